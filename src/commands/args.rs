@@ -1,0 +1,129 @@
+//! A command's arguments, taken from the front.
+
+use super::{CommandError, Result};
+use crate::resp::{Request, parse_f64, parse_i64};
+
+/// Running out of arguments is a syntax error; the table has already checked the arity.
+#[derive(Clone)]
+pub struct Args<'a> {
+    request: Request<'a>,
+    position: usize,
+}
+
+impl<'a> Args<'a> {
+    #[inline]
+    pub fn new(request: Request<'a>, position: usize) -> Self {
+        Self { request, position }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
+        self.next().ok_or(CommandError::SYNTAX)
+    }
+
+    #[inline]
+    pub fn i64(&mut self) -> Result<i64> {
+        parse_i64(self.bytes()?).ok_or(CommandError::NOT_AN_INTEGER)
+    }
+
+    pub fn f64(&mut self) -> Result<f64> {
+        parse_f64(self.bytes()?).ok_or(CommandError::NOT_A_FLOAT)
+    }
+
+    /// An integer of at least `min`. Anything else gives `error`.
+    pub fn at_least(&mut self, min: usize, error: CommandError) -> Result<usize> {
+        let number = parse_i64(self.bytes()?).and_then(|number| usize::try_from(number).ok());
+        number.filter(|number| *number >= min).ok_or(error)
+    }
+
+    /// Takes the next argument if it is `keyword`, in any case.
+    #[inline]
+    pub fn keyword(&mut self, keyword: &str) -> bool {
+        let next = self.request.get(self.position);
+        let matches = next.is_some_and(|word| word.eq_ignore_ascii_case(keyword.as_bytes()));
+        self.position += usize::from(matches);
+        matches
+    }
+
+    /// Takes the next argument if it is one of these keywords, and gives what that one stands for.
+    pub fn one_of<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
+        let choice = choices.iter().find(|(keyword, _)| self.keyword(keyword));
+        choice.map(|(_, meaning)| *meaning)
+    }
+
+    /// Takes the next `count` arguments, if there are that many.
+    pub fn split_off(&mut self, count: usize) -> Option<Self> {
+        let start = self.position;
+        (count <= self.len()).then(|| {
+            self.position += count;
+            Self::new(self.request.slice(0..self.position), start)
+        })
+    }
+
+    /// The remaining arguments two by two, if their number is even.
+    pub fn pairs(mut self) -> Option<impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone> {
+        let is_even = self.len().is_multiple_of(2);
+        is_even.then(|| std::iter::from_fn(move || Some((self.next()?, self.next()?))))
+    }
+
+    /// Refuses arguments that are left over.
+    pub fn finish(&self) -> Result {
+        if self.is_empty() {
+            Ok(())
+        } else {
+            Err(CommandError::SYNTAX)
+        }
+    }
+}
+
+impl<'a> Iterator for Args<'a> {
+    type Item = &'a [u8];
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        let word = self.request.get(self.position)?;
+        self.position += 1;
+        Some(word)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = self.request.len().saturating_sub(self.position);
+        (left, Some(left))
+    }
+}
+
+impl ExactSizeIterator for Args<'_> {}
+
+/// The positions from `start` to `stop` inclusive, where negative ones count from the end, as far
+/// as they lie in a sequence of `len` elements.
+pub fn index_range(start: i64, stop: i64, len: usize) -> std::ops::Range<usize> {
+    let len = len as i64;
+    let from_front = |index: i64| if index < 0 { index + len } else { index };
+    let start = from_front(start).clamp(0, len);
+    let end = from_front(stop).saturating_add(1).clamp(start, len);
+    start as usize..end as usize
+}
+
+/// The arguments of `LMPOP` and `ZMPOP`: `numkeys key [key ...] side [COUNT count]`.
+pub fn multi_pop<'a, T: Copy>(
+    mut args: Args<'a>,
+    sides: &[(&str, T)],
+) -> Result<(Args<'a>, T, usize)> {
+    let key_count = args.at_least(
+        1,
+        CommandError::fixed("ERR numkeys should be greater than 0"),
+    )?;
+    let keys = args.split_off(key_count).ok_or(CommandError::SYNTAX)?;
+    let side = args.one_of(sides).ok_or(CommandError::SYNTAX)?;
+    let count = match args.keyword("COUNT") {
+        true => args.at_least(1, CommandError::fixed("ERR count should be greater than 0"))?,
+        false => 1,
+    };
+    args.finish()?;
+    Ok((keys, side, count))
+}

@@ -1,0 +1,207 @@
+//! What the table knows of a command. Dispatch, key checks and `COMMAND` all derive from it.
+
+use super::{Args, Control, Result, TransactionVerb, Txn};
+use crate::resp::{Request, parse_i64};
+
+pub struct Command {
+    /// In lower case; `container|name` for a subcommand.
+    pub name: &'static str,
+    /// As in Redis: the number of words including the name, negated if that is only a minimum.
+    pub arity: i8,
+    pub flags: Flags,
+    pub keys: Keys,
+    pub handler: Handler,
+    pub summary: &'static str,
+}
+
+pub type DataHandler = fn(&mut Txn, Args) -> Result;
+pub type ControlHandler = fn(&mut Control, Args) -> Result;
+
+#[derive(Clone, Copy)]
+pub enum Handler {
+    /// Reads the keyspace, and may emit ops.
+    Data(DataHandler),
+    /// Acts on the connection or the server.
+    Control(ControlHandler),
+    /// Carried out by the shard.
+    Transaction(TransactionVerb),
+    /// Picks one of these by the second word. A subcommand named `container|` runs if there is none.
+    Container(&'static [Command]),
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub struct Flags: u8 {
+        const WRITE = 1;
+        const READONLY = 1 << 1;
+        /// It can add data.
+        const DENYOOM = 1 << 2;
+        const ADMIN = 1 << 3;
+        /// It takes constant or logarithmic time.
+        const FAST = 1 << 4;
+        const NO_AUTH = 1 << 5;
+        const NO_MULTI = 1 << 6;
+    }
+}
+
+/// Which words of a request are keys. The command's name is word 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keys {
+    None,
+    /// A negative `last` counts from the end.
+    Range {
+        first: u8,
+        last: i8,
+        step: u8,
+    },
+    /// Word `count_at` says how many keys follow it. The words between it and the name are keys too.
+    Counted {
+        count_at: u8,
+    },
+}
+
+impl Keys {
+    pub const FIRST: Self = Self::Range {
+        first: 1,
+        last: 1,
+        step: 1,
+    };
+    pub const FIRST_TWO: Self = Self::Range {
+        first: 1,
+        last: 2,
+        step: 1,
+    };
+    pub const ALL: Self = Self::Range {
+        first: 1,
+        last: -1,
+        step: 1,
+    };
+
+    /// The keys in `request`. A count that is not valid gives none: the handler will refuse it.
+    #[inline]
+    pub fn of<'a>(self, request: Request<'a>) -> impl Iterator<Item = &'a [u8]> {
+        let (mut position, end, step, skipped) = match self {
+            Self::None => (0, 0, 1, 0),
+            Self::Range { first, last, step } => {
+                let origin = if last < 0 { request.len() } else { 0 };
+                (
+                    first.into(),
+                    origin.saturating_add_signed(last.into()) + 1,
+                    step.into(),
+                    0,
+                )
+            }
+            Self::Counted { count_at } => {
+                let at = usize::from(count_at);
+                let count = request.get(at).and_then(parse_i64).unwrap_or(0);
+                let is_valid = (1..request.len().saturating_sub(at) as i64).contains(&count);
+                (
+                    1,
+                    if is_valid { at + 1 + count as usize } else { 0 },
+                    1usize,
+                    at,
+                )
+            }
+        };
+        std::iter::from_fn(move || {
+            position += usize::from(position == skipped);
+            let key = request.get(position).filter(|_| position < end)?;
+            position += step;
+            Some(key)
+        })
+    }
+}
+
+impl Command {
+    const fn new(
+        name: &'static str,
+        arity: i8,
+        flags: Flags,
+        keys: Keys,
+        handler: Handler,
+    ) -> Self {
+        Self {
+            name,
+            arity,
+            flags,
+            keys,
+            handler,
+            summary: "",
+        }
+    }
+
+    /// A command that emits no ops.
+    pub const fn read(name: &'static str, arity: i8, keys: Keys, run: DataHandler) -> Self {
+        Self::new(name, arity, Flags::READONLY, keys, Handler::Data(run))
+    }
+
+    pub const fn write(name: &'static str, arity: i8, keys: Keys, run: DataHandler) -> Self {
+        Self::new(name, arity, Flags::WRITE, keys, Handler::Data(run))
+    }
+
+    /// A write that can add data.
+    pub const fn grow(name: &'static str, arity: i8, keys: Keys, run: DataHandler) -> Self {
+        Self::write(name, arity, keys, run).with(Flags::DENYOOM)
+    }
+
+    pub const fn control(name: &'static str, arity: i8, run: ControlHandler) -> Self {
+        Self::new(
+            name,
+            arity,
+            Flags::empty(),
+            Keys::None,
+            Handler::Control(run),
+        )
+    }
+
+    pub const fn transaction(
+        name: &'static str,
+        arity: i8,
+        keys: Keys,
+        verb: TransactionVerb,
+    ) -> Self {
+        Self::new(
+            name,
+            arity,
+            Flags::empty(),
+            keys,
+            Handler::Transaction(verb),
+        )
+    }
+
+    pub const fn container(name: &'static str, arity: i8, subcommands: &'static [Command]) -> Self {
+        Self::new(
+            name,
+            arity,
+            Flags::empty(),
+            Keys::None,
+            Handler::Container(subcommands),
+        )
+    }
+
+    pub const fn with(mut self, flags: Flags) -> Self {
+        self.flags = self.flags.union(flags);
+        self
+    }
+
+    pub const fn fast(self) -> Self {
+        self.with(Flags::FAST)
+    }
+
+    /// One sentence on what it does.
+    pub const fn about(mut self, summary: &'static str) -> Self {
+        self.summary = summary;
+        self
+    }
+
+    #[inline]
+    pub fn accepts_word_count(&self, words: usize) -> bool {
+        let stated = usize::from(self.arity.unsigned_abs());
+        words == stated || (self.arity < 0 && words > stated)
+    }
+
+    /// The name without its container's.
+    pub fn own_name(&self) -> &'static str {
+        self.name.rsplit('|').next().unwrap_or(self.name)
+    }
+}

@@ -1,0 +1,49 @@
+//! Errors that become replies.
+
+use std::borrow::Cow;
+
+pub type Result<T = ()> = std::result::Result<T, CommandError>;
+
+/// The whole text of an error reply, starting with its code.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CommandError(Cow<'static, str>);
+
+impl CommandError {
+    pub const SYNTAX: Self = Self::fixed("ERR syntax error");
+    pub const WRONG_TYPE: Self =
+        Self::fixed("WRONGTYPE Operation against a key holding the wrong kind of value");
+    pub const NOT_AN_INTEGER: Self = Self::fixed("ERR value is not an integer or out of range");
+    pub const NOT_A_FLOAT: Self = Self::fixed("ERR value is not a valid float");
+    pub const NOT_POSITIVE: Self = Self::fixed("ERR value is out of range, must be positive");
+    pub const OVERFLOW: Self = Self::fixed("ERR increment or decrement would overflow");
+    pub const NO_SUCH_KEY: Self = Self::fixed("ERR no such key");
+
+    pub const fn fixed(text: &'static str) -> Self {
+        Self(Cow::Borrowed(text))
+    }
+
+    pub fn new(text: String) -> Self {
+        Self(Cow::Owned(text))
+    }
+
+    pub fn wrong_arity(command: &str) -> Self {
+        Self::new(format!(
+            "ERR wrong number of arguments for '{command}' command"
+        ))
+    }
+
+    pub fn value_too_large(limit: usize) -> Self {
+        Self::new(format!(
+            "ERR string exceeds maximum allowed size (max-value-bytes is {limit})"
+        ))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The start of a client's word, for quoting in an error.
+pub fn excerpt(word: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&word[..word.len().min(128)])
+}

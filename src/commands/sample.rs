@@ -1,0 +1,43 @@
+//! Random elements, for `SPOP`, `SRANDMEMBER`, `HRANDFIELD` and `ZRANDMEMBER`.
+
+use std::collections::HashSet;
+
+use fastrand::Rng;
+
+use super::{CommandError, Result};
+
+/// The most picks that a negative count may ask for.
+const REPEATED_PICKS_MAX: u64 = 16 << 20;
+
+/// For a positive `count`, up to that many distinct elements; for a negative one, exactly that
+/// many, with repeats. The collection has `len` elements and is not empty. `name` tells them apart.
+pub fn sample<'a, T: Copy, I: Iterator<Item = T>>(
+    rng: &mut Rng,
+    count: i64,
+    len: usize,
+    all: impl FnOnce() -> I,
+    mut pick: impl FnMut(&mut Rng) -> T,
+    name: impl Fn(T) -> &'a [u8],
+) -> Result<Vec<T>> {
+    if count < 0 && count.unsigned_abs() > REPEATED_PICKS_MAX {
+        let text = format!("ERR value is out of range, must be at least -{REPEATED_PICKS_MAX}");
+        return Err(CommandError::new(text));
+    }
+    let wanted = count.unsigned_abs() as usize;
+    // Picking one by one pays only for a small share: it must retry whenever it meets a repeat.
+    if wanted > len / 3 {
+        let mut all: Vec<T> = all().collect();
+        if count < 0 {
+            return Ok((0..wanted).map(|_| all[rng.usize(..all.len())]).collect());
+        }
+        rng.shuffle(&mut all);
+        all.truncate(wanted);
+        return Ok(all);
+    }
+    let mut seen = HashSet::new();
+    let picks = std::iter::repeat_with(|| pick(rng));
+    Ok(picks
+        .filter(|picked| count < 0 || seen.insert(name(*picked)))
+        .take(wanted)
+        .collect())
+}

@@ -1,0 +1,49 @@
+//! What `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` share.
+
+use super::{Args, CommandError, Result, glob};
+use crate::resp::Reply;
+
+pub struct Scan<'a> {
+    pub cursor: u64,
+    pub count: usize,
+    pattern: Option<&'a [u8]>,
+}
+
+impl<'a> Scan<'a> {
+    /// Takes the cursor.
+    pub fn start(args: &mut Args) -> Result<Self> {
+        let cursor = str::from_utf8(args.bytes()?)
+            .ok()
+            .and_then(|text| text.parse().ok());
+        let cursor = cursor.ok_or(CommandError::fixed("ERR invalid cursor"))?;
+        Ok(Self {
+            cursor,
+            count: 10,
+            pattern: None,
+        })
+    }
+
+    /// Takes one `MATCH` or `COUNT` option. Anything else is a syntax error.
+    pub fn option(&mut self, args: &mut Args<'a>) -> Result {
+        if args.keyword("MATCH") {
+            self.pattern = Some(args.bytes()?);
+        } else if args.keyword("COUNT") {
+            let count = usize::try_from(args.i64()?).ok().filter(|count| *count > 0);
+            self.count = count.ok_or(CommandError::SYNTAX)?;
+        } else {
+            return Err(CommandError::SYNTAX);
+        }
+        Ok(())
+    }
+
+    pub fn matches(&self, name: &[u8]) -> bool {
+        self.pattern
+            .is_none_or(|pattern| glob::matches(pattern, name))
+    }
+}
+
+/// Writes the reply up to its array of elements, which the caller adds.
+pub fn open_page(reply: &mut Reply, next_cursor: u64) {
+    reply.array(2);
+    reply.bulk(itoa::Buffer::new().format(next_cursor));
+}

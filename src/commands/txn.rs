@@ -1,0 +1,138 @@
+//! What a data command gets: a read-only view of the keyspace, and a record to emit ops into.
+
+use super::{CommandError, Result};
+use crate::config::Config;
+use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX};
+use crate::resp::{Reply, parse_i64};
+use crate::store::hash::Hash;
+use crate::store::list::List;
+use crate::store::set::Set;
+use crate::store::zset::Zset;
+use crate::store::{Database, DueKey, Entry, Keyspace, Value};
+
+/// What handlers leave for the shard to commit.
+#[derive(Default)]
+pub struct Draft {
+    pub ops: OpBuffer,
+    /// Keys in which a lookup met something expired.
+    pub due: Vec<DueKey>,
+    pub hits: u64,
+    pub misses: u64,
+}
+
+/// Ops take effect after the handler has returned, so it never sees its own. If it returns an
+/// error, its ops and whatever it has replied are dropped.
+///
+/// Expired keys and fields are invisible here, and their expiry is logged ahead of any op on them.
+pub struct Txn<'k> {
+    pub keyspace: &'k Keyspace,
+    pub config: &'k Config,
+    /// Unix milliseconds. It stands still during a command or transaction.
+    pub now: u64,
+    pub db: u8,
+    pub reply: &'k mut Reply,
+    pub rng: &'k mut fastrand::Rng,
+    pub draft: &'k mut Draft,
+}
+
+macro_rules! typed_lookups {
+    ($($name:ident: $variant:ident => $view:ty,)*) => {$(
+        #[inline]
+        pub fn $name(&mut self, key: &[u8]) -> Result<Option<$view>> {
+            match self.value(key) {
+                None => Ok(None),
+                Some(Value::$variant(view)) => Ok(Some(view)),
+                Some(_) => Err(CommandError::WRONG_TYPE),
+            }
+        }
+    )*};
+}
+
+impl<'k> Txn<'k> {
+    /// The selected database. Unlike the lookups below, it shows expired keys.
+    pub fn database(&self) -> &'k Database {
+        self.keyspace.database(self.db)
+    }
+
+    #[inline]
+    pub fn entry_in(&mut self, db: u8, key: &[u8]) -> Option<&'k Entry> {
+        let mut found = self.keyspace.database(db).get(key);
+        if let Some(entry) = found
+            && entry.next_deadline() <= self.now
+        {
+            self.draft.due.push(DueKey {
+                db,
+                key: key.into(),
+            });
+            found.take_if(|entry| entry.is_expired(self.now));
+        }
+        self.draft.hits += u64::from(found.is_some());
+        self.draft.misses += u64::from(found.is_none());
+        found
+    }
+
+    #[inline]
+    pub fn entry(&mut self, key: &[u8]) -> Option<&'k Entry> {
+        self.entry_in(self.db, key)
+    }
+
+    #[inline]
+    pub fn value(&mut self, key: &[u8]) -> Option<Value<'k>> {
+        self.entry(key).map(|entry| entry.value_at(self.now))
+    }
+
+    typed_lookups! {
+        string: String => &'k [u8],
+        list: List => List<'k>,
+        hash: Hash => Hash<'k>,
+        set: Set => Set<'k>,
+        zset: Zset => Zset<'k>,
+    }
+
+    #[inline]
+    pub fn emit_in<'e>(&mut self, db: u8, key: &'e [u8], change: impl Into<Change<'e>>) {
+        // The shard refuses a record that has passed the limit; it need not grow any further.
+        if self.draft.ops.len() <= RECORD_BYTES_MAX {
+            let (cause, change) = (Cause::Command, change.into());
+            self.draft.ops.push(&Op {
+                cause,
+                db,
+                key,
+                change,
+            });
+        }
+    }
+
+    #[inline]
+    pub fn emit<'e>(&mut self, key: &'e [u8], change: impl Into<Change<'e>>) {
+        self.emit_in(self.db, key, change);
+    }
+
+    /// Emits the key's deletion if it exists, and says whether it does.
+    pub fn delete(&mut self, key: &[u8]) -> bool {
+        let exists = self.entry(key).is_some();
+        if exists {
+            self.emit(key, KeyEdit::Delete);
+        }
+        exists
+    }
+
+    /// Refuses to grow a string to `len` bytes if that is past the limit.
+    pub fn check_value_len(&self, len: u64) -> Result {
+        let limit = self.config.max_value_bytes;
+        if len > limit as u64 {
+            Err(CommandError::value_too_large(limit))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Reads the number of one of the configured databases.
+pub fn parse_db(word: &[u8], config: &Config) -> Result<u8> {
+    let number = parse_i64(word).ok_or(CommandError::NOT_AN_INTEGER)?;
+    let db = u8::try_from(number)
+        .ok()
+        .filter(|db| usize::from(*db) < config.databases);
+    db.ok_or(CommandError::fixed("ERR DB index is out of range"))
+}

@@ -1,0 +1,43 @@
+//! The stored types, apart from the in-memory ones. `docs/FORMAT.md` gives their bytes.
+
+pub mod codec;
+mod op;
+mod ops;
+
+use serde::{Deserialize, Serialize};
+
+pub use codec::DecodeError;
+pub use op::*;
+pub use ops::{OpBuffer, RawOp, ops};
+
+/// The most that the ops of one record may take.
+pub const RECORD_BYTES_MAX: usize = 1 << 30;
+/// The most that a record takes on top of its ops: three integers.
+pub const RECORD_HEADER_BYTES_MAX: usize = 27;
+
+/// How many groups `partition_of` deals keys into.
+pub const PARTITIONS: usize = 256;
+
+/// The group that a key is stored and folded with. It ignores the database, so that `SWAPDB`
+/// moves no key to another partition.
+#[inline]
+pub fn partition_of(key: &[u8]) -> usize {
+    (xxhash_rust::xxh3::xxh3_64(key) >> 56) as usize
+}
+
+/// One atomic write: a command, a transaction or a round of expiries.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record<'a> {
+    /// Counts a shard's records from 1, without gaps.
+    pub sequence: u64,
+    /// Unix microseconds; never less than the previous record's.
+    pub time_micros: u64,
+    /// Encoded ops, to be walked with [`ops`].
+    #[serde(serialize_with = "codec::bytes")]
+    pub ops: &'a [u8],
+}
+
+/// Walks records that stand back to back.
+pub fn records(bytes: &[u8]) -> impl Iterator<Item = Result<Record<'_>, DecodeError>> {
+    codec::sequence(bytes).map(|item| item.map(|(record, _)| record))
+}

@@ -1,0 +1,179 @@
+//! Every change that stored data can undergo.
+//!
+//! The order of variants and fields is the disk format: only ever add variants, at the end.
+//! Each op is an outcome, and can be turned into Redis commands with no keyspace at hand.
+//! Deadlines are Unix milliseconds, and a key or field is gone from its deadline on.
+
+use serde::{Deserialize, Serialize};
+
+use super::codec::{self, byte_list, byte_pairs, scored};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Op<'a> {
+    pub cause: Cause,
+    pub db: u8,
+    /// Empty for [`Change::Shard`].
+    #[serde(serialize_with = "codec::bytes")]
+    pub key: &'a [u8],
+    #[serde(borrow)]
+    pub change: Change<'a>,
+}
+
+/// The front of an encoded [`Op`]: enough to route or skip it.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Envelope<'a> {
+    pub cause: Cause,
+    pub db: u8,
+    pub key: &'a [u8],
+    /// The number of the [`Change`] variant.
+    value_type: u32,
+}
+
+impl Envelope<'_> {
+    pub fn is_shard_wide(&self) -> bool {
+        self.value_type == 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    Command,
+    Expiry,
+}
+
+/// No edit may leave a collection empty: the key's deletion is logged in its place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change<'a> {
+    Shard(ShardEdit),
+    Key(KeyEdit),
+    String(#[serde(borrow)] StringEdit<'a>),
+    List(#[serde(borrow)] ListEdit<'a>),
+    Hash(#[serde(borrow)] HashEdit<'a>),
+    Set(#[serde(borrow)] SetEdit<'a>),
+    Zset(#[serde(borrow)] ZsetEdit<'a>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ShardEdit {
+    /// Empties the op's database.
+    Flush,
+    /// Exchanges the op's database with another.
+    Swap { with: u8 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum KeyEdit {
+    /// Deleting a missing key changes nothing.
+    Delete,
+    SetDeadline(Option<u64>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Expiry {
+    Never,
+    Keep,
+    At(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StringEdit<'a> {
+    /// Replaces whatever the key holds, of any type.
+    Set {
+        #[serde(serialize_with = "codec::bytes")]
+        value: &'a [u8],
+        expiry: Expiry,
+    },
+    /// Overwrites from `offset` on, padding with zeros up to it. Creates the key.
+    Write {
+        offset: u64,
+        #[serde(serialize_with = "codec::bytes")]
+        bytes: &'a [u8],
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End {
+    Head,
+    Tail,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ListEdit<'a> {
+    /// Pushes one item after the other. Creates the key.
+    Push {
+        end: End,
+        #[serde(borrow, serialize_with = "byte_list")]
+        items: Vec<&'a [u8]>,
+    },
+    Pop {
+        end: End,
+        count: u64,
+    },
+    /// `index` counts from the head.
+    Set {
+        index: u64,
+        #[serde(serialize_with = "codec::bytes")]
+        item: &'a [u8],
+    },
+    /// Inserts on that side of the first item that equals `pivot`.
+    Insert {
+        side: End,
+        #[serde(serialize_with = "codec::bytes")]
+        pivot: &'a [u8],
+        #[serde(serialize_with = "codec::bytes")]
+        item: &'a [u8],
+    },
+    /// Removes the `count` occurrences of `item` that are nearest to `from`.
+    Remove {
+        from: End,
+        count: u64,
+        #[serde(serialize_with = "codec::bytes")]
+        item: &'a [u8],
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum HashEdit<'a> {
+    /// Sets fields to values, in order, and clears their deadlines. Creates the key.
+    Set(#[serde(borrow, serialize_with = "byte_pairs")] Vec<(&'a [u8], &'a [u8])>),
+    Remove(#[serde(borrow, serialize_with = "byte_list")] Vec<&'a [u8]>),
+    SetDeadline {
+        deadline: Option<u64>,
+        #[serde(borrow, serialize_with = "byte_list")]
+        fields: Vec<&'a [u8]>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SetEdit<'a> {
+    /// Creates the key.
+    Add(#[serde(borrow, serialize_with = "byte_list")] Vec<&'a [u8]>),
+    Remove(#[serde(borrow, serialize_with = "byte_list")] Vec<&'a [u8]>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ZsetEdit<'a> {
+    /// Gives members their scores, in order. Creates the key.
+    Add(#[serde(borrow, serialize_with = "scored")] Vec<(f64, &'a [u8])>),
+    Remove(#[serde(borrow, serialize_with = "byte_list")] Vec<&'a [u8]>),
+}
+
+macro_rules! edits_are_changes {
+    ($($variant:ident($edit:ty)),*) => {$(
+        impl<'a> From<$edit> for Change<'a> {
+            fn from(edit: $edit) -> Self {
+                Self::$variant(edit)
+            }
+        }
+    )*};
+}
+
+edits_are_changes!(
+    Shard(ShardEdit),
+    Key(KeyEdit),
+    String(StringEdit<'a>),
+    List(ListEdit<'a>),
+    Hash(HashEdit<'a>),
+    Set(SetEdit<'a>),
+    Zset(ZsetEdit<'a>)
+);

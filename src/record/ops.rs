@@ -1,0 +1,139 @@
+//! Runs of encoded ops, each behind its length.
+
+use super::codec::{self, DecodeError};
+use super::{Envelope, Op};
+
+/// The largest integer that bincode writes as a single byte.
+const ONE_BYTE_MAX: usize = 250;
+
+#[derive(Default)]
+pub struct OpBuffer(Vec<u8>);
+
+impl OpBuffer {
+    #[inline]
+    pub fn push(&mut self, op: &Op) {
+        let length_at = self.0.len();
+        self.0.push(0);
+        codec::encode(op, &mut self.0);
+        let end = self.0.len();
+        let length = end - length_at - 1;
+        if length <= ONE_BYTE_MAX {
+            self.0[length_at] = length as u8;
+            return;
+        }
+        // The length needs more room than was left for it: encode it behind, then move it up front.
+        codec::encode(&length, &mut self.0);
+        let mut prefix = [0; 9];
+        let prefix = &mut prefix[..self.0.len() - end];
+        prefix.copy_from_slice(&self.0[end..]);
+        let body_at = length_at + prefix.len();
+        self.0.copy_within(length_at + 1..end, body_at);
+        self.0[length_at..body_at].copy_from_slice(prefix);
+        self.0.truncate(body_at + length);
+    }
+
+    pub fn push_raw(&mut self, op: RawOp) {
+        self.0.extend_from_slice(op.with_length);
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Drops the ops pushed since `len()` was `len`.
+    pub fn truncate(&mut self, len: usize) {
+        self.0.truncate(len);
+    }
+
+    /// Empties the buffer, and gives back the memory that an unusually large run took.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.0.clear();
+        self.0.shrink_to(1 << 20);
+    }
+
+    /// The ops pushed since `len()` was `len`.
+    #[inline]
+    pub fn since(&self, len: usize) -> impl Iterator<Item = RawOp<'_>> {
+        ops(&self.0[len..]).map(|op| op.expect("the buffer holds whole ops"))
+    }
+}
+
+/// An op that is still encoded.
+#[derive(Clone, Copy)]
+pub struct RawOp<'a> {
+    with_length: &'a [u8],
+    body: &'a [u8],
+}
+
+impl<'a> RawOp<'a> {
+    #[inline]
+    pub fn envelope(&self) -> Result<Envelope<'a>, DecodeError> {
+        codec::decode_prefix(self.body).map(|(envelope, _)| envelope)
+    }
+
+    #[inline]
+    pub fn decode(&self) -> Result<Op<'a>, DecodeError> {
+        codec::decode(self.body)
+    }
+}
+
+/// Walks the ops of a record or of a snapshot chunk.
+#[inline]
+pub fn ops(bytes: &[u8]) -> impl Iterator<Item = Result<RawOp<'_>, DecodeError>> {
+    codec::sequence(bytes).map(|item| item.map(|(body, with_length)| RawOp { with_length, body }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Cause, Expiry, ShardEdit, StringEdit};
+
+    #[test]
+    fn ops_come_back_at_every_width_of_length() {
+        for size in (235..260).chain(65_520..65_540) {
+            let value = &vec![7; size];
+            let expiry = Expiry::Never;
+            let op = Op {
+                cause: Cause::Command,
+                db: 3,
+                key: b"k",
+                change: StringEdit::Set { value, expiry }.into(),
+            };
+            let mut buffer = OpBuffer::default();
+            buffer.push(&op);
+            buffer.push(&op);
+            let read: Vec<_> = buffer.since(0).map(|raw| raw.decode().unwrap()).collect();
+            assert_eq!(read, [op.clone(), op]);
+        }
+    }
+
+    #[test]
+    fn the_envelope_tells_a_flush_from_a_write_to_the_empty_key() {
+        let mut buffer = OpBuffer::default();
+        let (offset, bytes) = (0, &b"x"[..]);
+        for change in [
+            ShardEdit::Flush.into(),
+            StringEdit::Write { offset, bytes }.into(),
+        ] {
+            buffer.push(&Op {
+                cause: Cause::Command,
+                db: 0,
+                key: b"",
+                change,
+            });
+        }
+        let wide = buffer
+            .since(0)
+            .map(|op| op.envelope().unwrap().is_shard_wide());
+        assert_eq!(wide.collect::<Vec<_>>(), [true, false]);
+    }
+}

@@ -1,0 +1,12 @@
+//! RESP2 and RESP3. Knows no keys.
+
+mod inline;
+mod number;
+mod parser;
+mod reply;
+mod request;
+
+pub use number::{format_f64, parse_f64, parse_i64};
+pub use parser::{Parsed, Parser, ProtocolError, REQUEST_BYTES_MAX, RequestLimits};
+pub use reply::{Protocol, Reply};
+pub use request::{OwnedRequest, Request, Span};

@@ -1,0 +1,344 @@
+//! Cuts a connection's input into requests, keeping its place when the input ends mid-request.
+
+use super::{Span, inline, parse_i64};
+
+/// The most that one request may take on the wire.
+pub const REQUEST_BYTES_MAX: usize = 1 << 30;
+/// A longer string is taken for garbage rather than for a value that is too large.
+const BULK_BYTES_MAX: usize = 512 << 20;
+const INLINE_BYTES_MAX: usize = 64 << 10;
+/// A sigil, a sign, 19 digits and the line end.
+const HEADER_BYTES_MAX: usize = 23;
+
+#[derive(Clone, Copy)]
+pub struct RequestLimits {
+    words: usize,
+    word_bytes: usize,
+    /// Whether a longer word only fails its request, instead of ending the connection.
+    forgiving: bool,
+}
+
+impl RequestLimits {
+    /// Enough for `HELLO` with all its options.
+    pub const UNAUTHENTICATED: Self = Self {
+        words: 10,
+        word_bytes: 16 << 10,
+        forgiving: false,
+    };
+
+    pub fn with_word_bytes(word_bytes: usize) -> Self {
+        Self {
+            words: 16 << 20,
+            word_bytes,
+            forgiving: true,
+        }
+    }
+}
+
+/// Input after which the start of the next request cannot be found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProtocolError {
+    #[error("invalid multibulk length")]
+    WordCount,
+    #[error("invalid bulk length")]
+    WordLength,
+    #[error("expected '$', got '{}'", .0.escape_ascii())]
+    NotBulk(u8),
+    #[error("bulk string is longer than its stated length")]
+    Unterminated,
+    #[error("too big inline request")]
+    InlineTooLong,
+    #[error("unbalanced quotes in request")]
+    UnbalancedQuotes,
+    #[error("request is larger than 1 GiB")]
+    RequestTooLarge,
+    #[error("this port speaks RESP, not HTTP")]
+    Http,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parsed {
+    /// A request, whose words are the spans that were added last.
+    Request {
+        words: usize,
+    },
+    /// A request that announced a word past the limit. Its bytes are dropped as they arrive.
+    Oversized,
+    Incomplete,
+}
+
+#[derive(Default)]
+pub struct Parser {
+    /// The first byte that has not been looked at.
+    position: usize,
+    /// Where the unfinished request starts.
+    request_start: usize,
+    words_read: usize,
+    words_left: usize,
+    /// Set while an oversized request passes: the bytes left of its current word.
+    dropping: Option<usize>,
+}
+
+impl Parser {
+    /// Parses on in `buffer`, which is the one passed last time with new input appended.
+    #[inline]
+    pub fn next(
+        &mut self,
+        buffer: &mut [u8],
+        spans: &mut Vec<Span>,
+        limits: RequestLimits,
+    ) -> Result<Parsed, ProtocolError> {
+        if self.dropping.is_some() && !self.drop_rest(buffer)? {
+            return Ok(Parsed::Incomplete);
+        }
+        while self.words_left == 0 {
+            self.request_start = self.position;
+            match buffer.get(self.position) {
+                None => return Ok(Parsed::Incomplete),
+                Some(b'*') => {}
+                Some(_) => match self.inline(buffer, spans)? {
+                    Parsed::Request { words: 0 } => continue,
+                    parsed => return Ok(parsed),
+                },
+            }
+            let Some((count, end)) = header(buffer, self.position, ProtocolError::WordCount)?
+            else {
+                return Ok(Parsed::Incomplete);
+            };
+            if count > limits.words as i64 {
+                return Err(ProtocolError::WordCount);
+            }
+            (self.position, self.words_left) = (end, count.max(0) as usize);
+        }
+        while self.words_left > 0 {
+            let Some((len, start)) = bulk_header(buffer, self.position)? else {
+                return Ok(Parsed::Incomplete);
+            };
+            if len > limits.word_bytes {
+                if !limits.forgiving {
+                    return Err(ProtocolError::WordLength);
+                }
+                spans.truncate(spans.len() - std::mem::take(&mut self.words_read));
+                self.dropping = Some(0);
+                return Ok(Parsed::Oversized);
+            }
+            let end = start + len;
+            if end - self.request_start > REQUEST_BYTES_MAX {
+                return Err(ProtocolError::RequestTooLarge);
+            }
+            match buffer.get(end..end + 2) {
+                None => return Ok(Parsed::Incomplete),
+                Some(b"\r\n") => spans.push(Span::new(start, end)),
+                Some(_) => return Err(ProtocolError::Unterminated),
+            }
+            self.position = end + 2;
+            self.words_read += 1;
+            self.words_left -= 1;
+        }
+        self.request_start = self.position;
+        Ok(Parsed::Request {
+            words: std::mem::take(&mut self.words_read),
+        })
+    }
+
+    /// Forgets the finished requests, and says how many bytes to remove from the buffer's front.
+    pub fn release(&mut self, spans: &mut Vec<Span>) -> usize {
+        let finished = std::mem::take(&mut self.request_start);
+        if finished > 0 {
+            // An unfinished request is parsed again, but only once: it now starts the buffer.
+            self.position = 0;
+            self.words_read = 0;
+            if self.dropping.is_none() {
+                self.words_left = 0;
+            }
+            spans.clear();
+        }
+        finished
+    }
+
+    fn inline(
+        &mut self,
+        buffer: &mut [u8],
+        spans: &mut Vec<Span>,
+    ) -> Result<Parsed, ProtocolError> {
+        let rest = &buffer[self.position..];
+        let Some(len) = memchr::memchr(b'\n', &rest[..rest.len().min(INLINE_BYTES_MAX)]) else {
+            return match rest.len() {
+                ..INLINE_BYTES_MAX => Ok(Parsed::Incomplete),
+                _ => Err(ProtocolError::InlineTooLong),
+            };
+        };
+        // A web page can make a browser post commands to a local port, behind these lines.
+        let opening = rest.get(..5).unwrap_or_default();
+        if opening.eq_ignore_ascii_case(b"post ") || opening.eq_ignore_ascii_case(b"host:") {
+            return Err(ProtocolError::Http);
+        }
+        let spans_before = spans.len();
+        inline::split(buffer, self.position..self.position + len, spans)?;
+        self.position += len + 1;
+        self.request_start = self.position;
+        Ok(Parsed::Request {
+            words: spans.len() - spans_before,
+        })
+    }
+
+    /// Passes over the rest of an oversized request, and says whether it has ended.
+    #[cold]
+    fn drop_rest(&mut self, buffer: &[u8]) -> Result<bool, ProtocolError> {
+        while let Some(left) = self.dropping {
+            let dropped = left.min(buffer.len() - self.position);
+            self.position += dropped;
+            self.request_start = self.position;
+            self.dropping = Some(left - dropped);
+            if dropped < left {
+                break;
+            } else if self.words_left == 0 {
+                self.dropping = None;
+            } else if let Some((len, start)) = bulk_header(buffer, self.position)? {
+                (self.position, self.dropping) = (start, Some(len + 2));
+                self.words_left -= 1;
+            } else {
+                break;
+            }
+        }
+        Ok(self.dropping.is_none())
+    }
+}
+
+/// The length in the `$` line at `at`, and where the line ends.
+#[inline]
+fn bulk_header(buffer: &[u8], at: usize) -> Result<Option<(usize, usize)>, ProtocolError> {
+    match buffer.get(at) {
+        None => return Ok(None),
+        Some(b'$') => {}
+        Some(other) => return Err(ProtocolError::NotBulk(*other)),
+    }
+    match header(buffer, at, ProtocolError::WordLength)? {
+        Some((len, _)) if !(0..=BULK_BYTES_MAX as i64).contains(&len) => {
+            Err(ProtocolError::WordLength)
+        }
+        found => Ok(found.map(|(len, end)| (len as usize, end))),
+    }
+}
+
+/// The number after the sigil at `at`, and where its line ends.
+#[inline]
+fn header(
+    buffer: &[u8],
+    at: usize,
+    invalid: ProtocolError,
+) -> Result<Option<(i64, usize)>, ProtocolError> {
+    let digit = |byte: &u8| i64::from(byte - b'0');
+    match &buffer[at + 1..] {
+        [ones @ b'0'..=b'9', b'\r', b'\n', ..] => Ok(Some((digit(ones), at + 4))),
+        [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            Ok(Some((digit(tens) * 10 + digit(ones), at + 5)))
+        }
+        rest => match rest
+            .iter()
+            .take(HEADER_BYTES_MAX)
+            .position(|byte| *byte == b'\n')
+        {
+            Some(len) => {
+                let number = rest[..len].strip_suffix(b"\r").and_then(parse_i64);
+                Ok(Some((number.ok_or(invalid)?, at + len + 2)))
+            }
+            None if rest.len() < HEADER_BYTES_MAX => Ok(None),
+            None => Err(invalid),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::resp::Request;
+
+    const WORD_BYTES: usize = 120;
+    /// A request's words, or `None` for an oversized one.
+    type Words = Option<Vec<Vec<u8>>>;
+
+    fn parse_in_pieces(input: &[u8], piece: usize) -> (Vec<Words>, Option<ProtocolError>) {
+        let (mut parser, mut buffer, mut spans) = (Parser::default(), vec![], vec![]);
+        let mut found = vec![];
+        for piece in input.chunks(piece) {
+            buffer.extend_from_slice(piece);
+            loop {
+                let limits = RequestLimits::with_word_bytes(WORD_BYTES);
+                match parser.next(&mut buffer, &mut spans, limits) {
+                    Ok(Parsed::Request { words }) => {
+                        let request = Request::new(&buffer, &spans[spans.len() - words..]);
+                        found.push(Some(request.words().map(Vec::from).collect()));
+                    }
+                    Ok(Parsed::Oversized) => found.push(None),
+                    Ok(Parsed::Incomplete) => break,
+                    Err(error) => return (found, Some(error)),
+                }
+            }
+            buffer.drain(..parser.release(&mut spans));
+        }
+        (found, None)
+    }
+
+    fn words(words: &[&str]) -> Words {
+        Some(words.iter().map(|word| word.as_bytes().to_vec()).collect())
+    }
+
+    #[test]
+    fn inline_commands_are_unquoted() {
+        let input = b"\r\n  set \"a\\x41\\n\" 'it\\'s' \"\"\r\n*0\r\n*-1\r\nping\n";
+        let expected = vec![words(&["set", "aA\n", "it's", ""]), words(&["ping"])];
+        assert_eq!(parse_in_pieces(input, 3), (expected, None));
+    }
+
+    #[test]
+    fn malformed_input_names_its_fault() {
+        use ProtocolError::*;
+        for (input, error) in [
+            (&b"*x\r\n"[..], WordCount),
+            (b"*99999999999\r\n", WordCount),
+            (b"*1111111111111111111111111111", WordCount),
+            (b"*1\r\n$-1\r\n", WordLength),
+            (b"*1\r\n$9999999999\r\n", WordLength),
+            (b"*1\r\n+OK\r\n", NotBulk(b'+')),
+            (b"*1\r\n$1\r\nabc\r\n", Unterminated),
+            (b"get \"a\r\n", UnbalancedQuotes),
+            (b"get \"a\"b\r\n", UnbalancedQuotes),
+            (b"POST / HTTP/1.1\r\n", Http),
+            (&[b'a'; INLINE_BYTES_MAX], InlineTooLong),
+        ] {
+            assert_eq!(parse_in_pieces(input, 999), (vec![], Some(error)));
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn requests_survive_any_split(
+            requests in vec(vec(vec(any::<u8>(), 0..130), 1..5), 1..8),
+            piece in 1..400usize,
+        ) {
+            let mut input = vec![];
+            for request in &requests {
+                input.extend(format!("*{}\r\n", request.len()).bytes());
+                for word in request {
+                    input.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
+                }
+            }
+            let fits = |request: &Vec<Vec<u8>>| request.iter().all(|word| word.len() <= WORD_BYTES);
+            let expected = requests.into_iter().map(|request| Some(request).filter(fits)).collect();
+            prop_assert_eq!(parse_in_pieces(&input, piece), (expected, None));
+        }
+
+        #[test]
+        fn garbage_reads_the_same_however_it_arrives(
+            input in "([*$]-?[0-9]{1,3}\r\n|\r\n|[a \"'\\\\x4*$]){0,40}",
+            piece in 1..9usize,
+        ) {
+            let input = input.as_bytes();
+            prop_assert_eq!(parse_in_pieces(input, piece), parse_in_pieces(input, 9999));
+        }
+    }
+}

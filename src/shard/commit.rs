@@ -1,0 +1,179 @@
+//! From emitted ops to a logged and applied record.
+
+use super::Shard;
+use super::journal::NoRoom;
+use crate::record::{Cause, Change, Op, OpBuffer};
+use crate::store::{DueKey, Keyspace, UndoLog, apply, unwind};
+
+/// How many expired fields of a hash a mere read removes.
+const FIELDS_PER_READ: usize = 64;
+
+impl Shard {
+    /// Logs and applies the draft of a single command, and says whether the command wrote.
+    #[inline]
+    pub(super) fn commit(&mut self) -> Result<bool, NoRoom> {
+        if self.draft.ops.is_empty() && self.draft.due.is_empty() {
+            return Ok(false);
+        }
+        let mut expired_keys = 0;
+        for (fields_max, due) in self.take_due(0) {
+            expired_keys += self.draft_expiry(&due, due.db, fields_max);
+        }
+        if let Err(no_room) = self.reserve() {
+            return self.abandon(no_room);
+        }
+        apply_since(&mut self.keyspace, &self.expiries, 0, None);
+        apply_since(&mut self.keyspace, &self.draft.ops, 0, None);
+        self.host.stats.expired_on_access += expired_keys;
+        Ok(self.append())
+    }
+
+    /// Applies the ops from `ops_start` on, so that the transaction's next command sees them.
+    /// Returns the number of keys that expired.
+    pub(super) fn apply_step(&mut self, ops_start: usize, undo: &mut UndoLog) -> u64 {
+        let mut expired_keys = 0;
+        for (fields_max, due) in self.take_due(ops_start) {
+            // The expiry is logged ahead of the whole transaction, and so ahead of its swaps.
+            let expiries_start = self.expiries.len();
+            expired_keys += self.draft_expiry(&due, undo.original_db(due.db), fields_max);
+            for op in self.expiries.since(expiries_start) {
+                let op = Op {
+                    db: due.db,
+                    ..op.decode().expect("it was just encoded")
+                };
+                apply(&mut self.keyspace, &op, Some(undo)).expect("an expiry fits its key");
+            }
+        }
+        apply_since(&mut self.keyspace, &self.draft.ops, ops_start, Some(undo));
+        expired_keys
+    }
+
+    /// Logs a transaction whose steps are applied, or else takes them back. Says whether it wrote.
+    pub(super) fn commit_steps(
+        &mut self,
+        undo: UndoLog,
+        expired_keys: u64,
+    ) -> Result<bool, NoRoom> {
+        if let Err(no_room) = self.reserve() {
+            unwind(&mut self.keyspace, undo);
+            return self.abandon(no_room);
+        }
+        undo.forget(&mut self.keyspace);
+        self.host.stats.expired_on_access += expired_keys;
+        Ok(self.append())
+    }
+
+    /// Logs and applies the expiries that the sweep found, and says how many keys went.
+    pub(super) fn commit_expiries(&mut self, due: &[DueKey], fields_max: usize) -> Option<u64> {
+        let expired_keys = due
+            .iter()
+            .map(|due| self.draft_expiry(due, due.db, fields_max))
+            .sum();
+        if self.reserve().is_err() {
+            self.expiries.clear();
+            return None;
+        }
+        apply_since(&mut self.keyspace, &self.expiries, 0, None);
+        self.append();
+        Some(expired_keys)
+    }
+
+    /// The keys to expire before the ops from `ops_start` on, each with how many of its expired
+    /// fields to remove. An op needs them all gone, since its handler did not see them.
+    #[inline]
+    fn take_due(&mut self, ops_start: usize) -> Vec<(usize, DueKey)> {
+        let now = self.now_ms();
+        let mut due: Vec<_> = self
+            .draft
+            .due
+            .drain(..)
+            .map(|due| (FIELDS_PER_READ, due))
+            .collect();
+        for op in self.draft.ops.since(ops_start) {
+            let envelope = op.envelope().expect("it was just encoded");
+            let (db, key) = (envelope.db, envelope.key);
+            let database = self.keyspace.database(db);
+            if database.may_have_due(now)
+                && !envelope.is_shard_wide()
+                && database
+                    .get(key)
+                    .is_some_and(|entry| entry.next_deadline() <= now)
+            {
+                due.push((
+                    usize::MAX,
+                    DueKey {
+                        db,
+                        key: key.into(),
+                    },
+                ));
+            }
+        }
+        if due.len() > 1 {
+            due.sort_unstable_by(|a, b| a.1.cmp(&b.1).then(b.0.cmp(&a.0)));
+            due.dedup_by(|a, b| a.1 == b.1);
+        }
+        due
+    }
+
+    /// Adds the expiry of a key or its fields to `self.expiries`. Returns 1 if the key goes.
+    fn draft_expiry(&mut self, due: &DueKey, logged_db: u8, fields_max: usize) -> u64 {
+        let now = self.now_ms();
+        let entry = self
+            .keyspace
+            .database(due.db)
+            .get(&due.key)
+            .expect("it was just found");
+        entry.describe_expiry(now, fields_max, |change: Change| {
+            self.expiries.push(&Op {
+                cause: Cause::Expiry,
+                db: logged_db,
+                key: &due.key,
+                change,
+            });
+        });
+        entry.is_expired(now).into()
+    }
+
+    #[inline]
+    fn reserve(&mut self) -> Result<(), NoRoom> {
+        match self.expiries.len() + self.draft.ops.len() {
+            0 => Ok(()),
+            bytes => self.host.journal.reserve(bytes),
+        }
+    }
+
+    /// A read does not fail for want of room: what has expired merely stays hidden.
+    fn abandon(&mut self, no_room: NoRoom) -> Result<bool, NoRoom> {
+        let is_read = self.draft.ops.is_empty();
+        self.expiries.clear();
+        self.draft.ops.clear();
+        if is_read { Ok(false) } else { Err(no_room) }
+    }
+
+    #[inline]
+    fn append(&mut self) -> bool {
+        let wrote = !self.draft.ops.is_empty();
+        self.watches.note_writes(&self.draft.ops);
+        for ops in [&mut self.expiries, &mut self.draft.ops] {
+            if !ops.is_empty() {
+                self.host.journal.append(ops, self.now_micros);
+                ops.clear();
+            }
+        }
+        wrote
+    }
+}
+
+/// Serving goes through the encoded ops, so it cannot differ from a replay of them.
+#[inline]
+fn apply_since(
+    keyspace: &mut Keyspace,
+    ops: &OpBuffer,
+    start: usize,
+    mut undo: Option<&mut UndoLog>,
+) {
+    for op in ops.since(start) {
+        let op = op.decode().expect("it was just encoded");
+        apply(keyspace, &op, undo.as_deref_mut()).expect("an emitted op fits the data");
+    }
+}

@@ -1,0 +1,228 @@
+//! From a request to its handler.
+
+use super::journal::NoRoom;
+use super::{Session, Shard};
+use crate::commands::{
+    Args, Command, CommandError, Control, Flags, Handler, Keys, Result, TransactionVerb, Txn,
+    lookup,
+};
+use crate::record::RECORD_BYTES_MAX;
+use crate::resp::Request;
+use crate::routing::hash_slot;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// It waits for the disk. Nothing was replied: pass the request again after the next progress.
+    Stalled,
+    /// The same, but it may wait for ever, so there is no point once the client has gone.
+    Blocked,
+}
+
+/// A request that has been looked up.
+pub type Resolved<'a> = Result<(&'static Command, Args<'a>)>;
+
+impl Shard {
+    /// Runs one request, and adds its reply to the session's.
+    pub fn execute(&mut self, session: &mut Session, request: Request) -> Outcome {
+        self.execute_resolved(session, request, lookup(request))
+    }
+
+    #[inline]
+    pub fn execute_resolved(
+        &mut self,
+        session: &mut Session,
+        request: Request,
+        resolved: Resolved,
+    ) -> Outcome {
+        let admitted = resolved.and_then(|(command, args)| {
+            self.admit(session, command, request)?;
+            Ok((command, args))
+        });
+        let (command, args) = match admitted {
+            Ok(admitted) => admitted,
+            Err(error) => {
+                self.refuse(session, &error);
+                return Outcome::Done;
+            }
+        };
+        let reply_start = session.reply.len();
+        let result = match (command.handler, &mut session.queue) {
+            (Handler::Transaction(verb), queue)
+                if queue.is_none() || verb != TransactionVerb::Unwatch =>
+            {
+                self.run_transaction_verb(session, verb, args)
+            }
+            (_, Some(queue)) => {
+                match queue.push(command, request) {
+                    Ok(()) => session.reply.simple("QUEUED"),
+                    Err(error) => self.refuse(session, &error),
+                }
+                return Outcome::Done;
+            }
+            (Handler::Data(_), None) => self.run_alone(session, command, request, args),
+            (_, None) => {
+                self.run_handler(session, command, args);
+                Ok(())
+            }
+        };
+        match result {
+            Ok(()) => {}
+            Err(NoRoom::Yet) => {
+                session.reply.truncate(reply_start);
+                return Outcome::Stalled;
+            }
+            Err(NoRoom::Refused(error)) => {
+                session.reply.truncate(reply_start);
+                session.reply.error(error.text());
+            }
+        }
+        self.count(command);
+        Outcome::Done
+    }
+
+    /// Answers a request that cannot be run or queued. This dooms an open transaction.
+    pub fn refuse(&mut self, session: &mut Session, error: &CommandError) {
+        session.reply.error(error.text());
+        if let Some(queue) = &mut session.queue {
+            queue.doom();
+        }
+    }
+
+    #[inline]
+    fn admit(&self, session: &Session, command: &Command, request: Request) -> Result {
+        let config = self.config();
+        if !session.client.authenticated
+            && config.requirepass.is_some()
+            && !command.flags.contains(Flags::NO_AUTH)
+        {
+            return Err(CommandError::fixed("NOAUTH Authentication required."));
+        }
+        let limit = config.max_key_bytes;
+        if command.keys.of(request).any(|key| key.len() > limit) {
+            let text = format!("ERR key exceeds maximum allowed size (max-key-bytes is {limit})");
+            return Err(CommandError::new(text));
+        }
+        if config.strict_slots {
+            check_one_slot(command.keys.of(request))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn run_alone(
+        &mut self,
+        session: &mut Session,
+        command: &Command,
+        request: Request,
+        args: Args,
+    ) -> std::result::Result<(), NoRoom> {
+        self.run_handler(session, command, args);
+        let wrote = self.commit()?;
+        let journal = &self.host.journal;
+        // `MOVE` and the like look at other databases, which the marks do not tell apart.
+        let reflected = match wrote || command.keys == Keys::None {
+            true => journal.last_sequence(),
+            false => journal.last_write_to(command.keys.of(request)),
+        };
+        self.hold_reply(session, reflected, wrote)
+    }
+
+    /// Makes the reply wait for record `reflected`.
+    #[inline]
+    pub(super) fn hold_reply(
+        &self,
+        session: &mut Session,
+        reflected: u64,
+        _wrote: bool,
+    ) -> std::result::Result<(), NoRoom> {
+        self.host
+            .journal
+            .check_shown(reflected)
+            .map_err(NoRoom::Refused)?;
+        session.depends_on = session.depends_on.max(reflected);
+        Ok(())
+    }
+
+    /// Leaves the handler's reply in the session and its ops in the draft, or else only its error.
+    #[inline]
+    pub(super) fn run_handler(&mut self, session: &mut Session, command: &Command, args: Args) {
+        let (reply_start, ops_start) = (session.reply.len(), self.draft.ops.len());
+        let Session { client, reply, .. } = session;
+        let mut result = match command.handler {
+            Handler::Data(run) => run(
+                &mut Txn {
+                    keyspace: &self.keyspace,
+                    config: &self.host.config,
+                    now: self.now_micros / 1000,
+                    db: client.db,
+                    reply,
+                    rng: &mut self.rng,
+                    draft: &mut self.draft,
+                },
+                args,
+            ),
+            Handler::Control(run) => run(
+                &mut Control {
+                    client,
+                    reply,
+                    host: &mut self.host,
+                },
+                args,
+            ),
+            // Only `UNWATCH` is queued, and `EXEC` ends all watches anyway.
+            Handler::Transaction(_) => {
+                reply.ok();
+                Ok(())
+            }
+            Handler::Container(_) => unreachable!("lookup gives the subcommand"),
+        };
+        let (hits, misses) = (
+            std::mem::take(&mut self.draft.hits),
+            std::mem::take(&mut self.draft.misses),
+        );
+        if command.flags.contains(Flags::READONLY) {
+            assert_eq!(
+                self.draft.ops.len(),
+                ops_start,
+                "{} is declared read-only",
+                command.name
+            );
+            self.host.stats.keyspace_hits += hits;
+            self.host.stats.keyspace_misses += misses;
+        }
+        if reply.overflowed() {
+            result = Err(CommandError::fixed(
+                "ERR the reply would be larger than 1 GiB",
+            ));
+        } else if self.draft.ops.len() > RECORD_BYTES_MAX {
+            result = Err(CommandError::fixed(
+                "ERR the write would be larger than 1 GiB",
+            ));
+        }
+        if let Err(error) = result {
+            self.draft.ops.truncate(ops_start);
+            reply.truncate(reply_start);
+            reply.error(error.text());
+        }
+    }
+
+    #[inline]
+    pub(super) fn count(&mut self, command: &Command) {
+        let stats = &mut self.host.stats;
+        stats.commands += 1;
+        stats.get_commands += u64::from(command.name == "get");
+        stats.set_commands += u64::from(command.name == "set");
+    }
+}
+
+pub(super) fn check_one_slot<'a>(keys: impl Iterator<Item = &'a [u8]>) -> Result {
+    let mut slots = keys.map(hash_slot);
+    let first = slots.next();
+    match slots.all(|slot| Some(slot) == first) {
+        true => Ok(()),
+        false => Err(CommandError::fixed(
+            "CROSSSLOT Keys in request do not hash to the same slot",
+        )),
+    }
+}

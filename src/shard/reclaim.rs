@@ -1,0 +1,35 @@
+//! Removes expired keys that nobody asks for, a bounded step at a time.
+
+use super::Shard;
+
+/// How many keys one step looks at.
+const KEYS_PER_STEP: usize = 2048;
+/// How many expired fields one step removes, over all hashes, unless there are more hashes.
+const FIELDS_PER_STEP: usize = 2048;
+/// A step that finds this much is worth repeating at once: about one key in twenty.
+const RICH_STEP: usize = 100;
+
+impl Shard {
+    /// Takes one step of the sweep, and says whether another should follow without waiting.
+    pub fn reclaim_expired(&mut self) -> bool {
+        self.read_clock();
+        let (now, mut due) = (self.now_ms(), Vec::new());
+        self.sweep
+            .step(&mut self.keyspace, now, KEYS_PER_STEP, &mut due);
+        if due.is_empty() {
+            return false;
+        }
+        let Some(expired_keys) = self.commit_expiries(&due, FIELDS_PER_STEP.div_ceil(due.len()))
+        else {
+            return false;
+        };
+        self.host.stats.expired_by_sweep += expired_keys;
+        let has_more = |db, key| {
+            self.keyspace
+                .database(db)
+                .get(key)
+                .is_some_and(|entry| entry.next_deadline() <= now)
+        };
+        due.len() >= RICH_STEP || due.iter().any(|due| has_more(due.db, &due.key))
+    }
+}

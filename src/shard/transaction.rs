@@ -1,0 +1,156 @@
+//! `MULTI`, `EXEC` and the commands that end a transaction.
+
+use super::dispatch::check_one_slot;
+use super::journal::NoRoom;
+use super::{Session, Shard};
+use crate::commands::{Args, Command, CommandError, Flags, TransactionVerb, lookup};
+use crate::resp::{OwnedRequest, Protocol, REQUEST_BYTES_MAX, Request};
+use crate::store::UndoLog;
+
+/// The most keys that one connection can watch.
+const WATCHED_KEYS_MAX: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Queue {
+    commands: Vec<(&'static Command, OwnedRequest)>,
+    bytes: usize,
+    is_doomed: bool,
+}
+
+impl Queue {
+    pub fn push(
+        &mut self,
+        command: &'static Command,
+        request: Request,
+    ) -> Result<(), CommandError> {
+        if command.flags.contains(Flags::NO_MULTI) {
+            return Err(CommandError::fixed(
+                "ERR Command not allowed inside a transaction",
+            ));
+        }
+        if !self.is_doomed {
+            let request: OwnedRequest = request.words().collect();
+            self.bytes += request.memory_bytes();
+            if self.bytes > REQUEST_BYTES_MAX {
+                return Err(CommandError::fixed(
+                    "ERR the transaction is larger than 1 GiB",
+                ));
+            }
+            self.commands.push((command, request));
+        }
+        Ok(())
+    }
+
+    /// Makes `EXEC` fail.
+    pub fn doom(&mut self) {
+        *self = Self {
+            is_doomed: true,
+            ..Self::default()
+        };
+    }
+}
+
+impl Shard {
+    pub(super) fn run_transaction_verb(
+        &mut self,
+        session: &mut Session,
+        verb: TransactionVerb,
+        args: Args,
+    ) -> Result<(), NoRoom> {
+        let refuse = |text| Err(NoRoom::Refused(CommandError::fixed(text)));
+        match (verb, session.queue.is_some()) {
+            (TransactionVerb::Multi, true) => return refuse("ERR MULTI calls can not be nested"),
+            (TransactionVerb::Watch, true) => {
+                return refuse("ERR WATCH inside MULTI is not allowed");
+            }
+            (TransactionVerb::Exec, false) => return refuse("ERR EXEC without MULTI"),
+            (TransactionVerb::Discard, false) => return refuse("ERR DISCARD without MULTI"),
+            (TransactionVerb::Exec, true) => return self.exec(session),
+            (TransactionVerb::Multi, false) => session.queue = Some(Queue::default()),
+            (TransactionVerb::Discard | TransactionVerb::Unwatch, _) => {
+                self.end_transaction(session)
+            }
+            (TransactionVerb::Watch, false) => {
+                if session.watched.len() + args.len() > WATCHED_KEYS_MAX {
+                    return refuse("ERR a connection can watch at most 1048576 keys");
+                }
+                let (db, now) = (session.client.db, self.now_ms());
+                session
+                    .watched
+                    .extend(args.map(|key| self.watches.watch(&self.keyspace, db, key, now)));
+            }
+            (TransactionVerb::Quit, _) => session.client.closing = true,
+            (TransactionVerb::Reset, _) => {
+                self.end_transaction(session);
+                session.client.db = 0;
+                session.client.name.clear();
+                session.client.authenticated = self.config().requirepass.is_none();
+                session.reply.protocol = Protocol::Resp2;
+                session.reply.simple("RESET");
+                return Ok(());
+            }
+        }
+        session.reply.ok();
+        Ok(())
+    }
+
+    pub(super) fn end_transaction(&mut self, session: &mut Session) {
+        session.queue = None;
+        self.watches.unwatch(&mut session.watched);
+    }
+
+    fn exec(&mut self, session: &mut Session) -> Result<(), NoRoom> {
+        let queue = session.queue.take().expect("the caller checked");
+        let result = self.run_queue(session, &queue);
+        match result {
+            Err(NoRoom::Yet) => session.queue = Some(queue),
+            _ => self.end_transaction(session),
+        }
+        result
+    }
+
+    fn run_queue(&mut self, session: &mut Session, queue: &Queue) -> Result<(), NoRoom> {
+        if queue.is_doomed {
+            let text = "EXECABORT Transaction discarded because of previous errors.";
+            return Err(NoRoom::Refused(CommandError::fixed(text)));
+        }
+        if self.config().strict_slots {
+            let keys = queue
+                .commands
+                .iter()
+                .flat_map(|(command, request)| command.keys.of(request.borrow()));
+            let watched = session.watched.iter().map(|watched| watched.key());
+            check_one_slot(keys.chain(watched)).map_err(NoRoom::Refused)?;
+        }
+        let has_changed = |watched| {
+            self.watches
+                .has_changed(&self.keyspace, watched, self.now_ms())
+        };
+        if session.watched.iter().any(has_changed) {
+            session.reply.null_array();
+            return self.hold_reply(session, self.last_sequence(), false);
+        }
+
+        let (client_before, protocol_before) = (session.client.clone(), session.reply.protocol);
+        let (mut undo, mut expired_keys) = (UndoLog::default(), 0);
+        session.reply.array(queue.commands.len());
+        for (_, request) in &queue.commands {
+            let (command, args) =
+                lookup(request.borrow()).expect("it was found when it was queued");
+            let ops_start = self.draft.ops.len();
+            self.run_handler(session, command, args);
+            expired_keys += self.apply_step(ops_start, &mut undo);
+        }
+        let result = self
+            .commit_steps(undo, expired_keys)
+            .and_then(|wrote| self.hold_reply(session, self.last_sequence(), wrote));
+        match result {
+            Ok(()) => queue
+                .commands
+                .iter()
+                .for_each(|(command, _)| self.count(command)),
+            Err(_) => (session.client, session.reply.protocol) = (client_before, protocol_before),
+        }
+        result
+    }
+}

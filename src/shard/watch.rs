@@ -1,0 +1,118 @@
+//! `WATCH`, driven by committed ops.
+
+use std::collections::HashMap;
+
+use crate::record::{Change, OpBuffer, ShardEdit};
+use crate::store::{Entry, Keyspace};
+
+#[derive(Default)]
+pub struct Watches {
+    /// Only the databases and keys that someone watches.
+    databases: HashMap<u8, WatchedDatabase>,
+}
+
+#[derive(Default)]
+struct WatchedDatabase {
+    keys: HashMap<Box<[u8]>, WatchedKey>,
+    flushes: u64,
+    swaps: u64,
+}
+
+#[derive(Default)]
+struct WatchedKey {
+    watchers: usize,
+    writes: u64,
+}
+
+/// A key as one connection saw it at `WATCH`.
+pub struct Watched {
+    db: u8,
+    key: Box<[u8]>,
+    /// The counts of writes, flushes and swaps.
+    counts: (u64, u64, u64),
+    /// If the key existed, when it or one of its fields would next expire.
+    next_expiry: Option<u64>,
+}
+
+impl Watched {
+    pub fn key(&self) -> &[u8] {
+        &self.key
+    }
+}
+
+impl Watches {
+    pub fn watch(&mut self, keyspace: &Keyspace, db: u8, key: &[u8], now: u64) -> Watched {
+        let database = self.databases.entry(db).or_default();
+        let watched = database.keys.entry(key.into()).or_default();
+        watched.watchers += 1;
+        let counts = (watched.writes, database.flushes, database.swaps);
+        let next_expiry =
+            live_entry(keyspace, db, key, now).map(|entry| entry.next_deadline_after(now));
+        Watched {
+            db,
+            key: key.into(),
+            counts,
+            next_expiry,
+        }
+    }
+
+    pub fn unwatch(&mut self, all: &mut Vec<Watched>) {
+        for Watched { db, key, .. } in std::mem::take(all) {
+            let keys = &mut self.databases.get_mut(&db).expect("it is watched").keys;
+            let watched = keys.get_mut(&key).expect("it is watched");
+            watched.watchers -= 1;
+            if watched.watchers == 0 {
+                keys.remove(&key);
+            }
+            if keys.is_empty() {
+                self.databases.remove(&db);
+            }
+        }
+    }
+
+    pub fn has_changed(&self, keyspace: &Keyspace, watched: &Watched, now: u64) -> bool {
+        let database = &self.databases[&watched.db];
+        let (writes, flushes, swaps) = watched.counts;
+        let existed = watched.next_expiry.is_some();
+        let exists = live_entry(keyspace, watched.db, &watched.key, now).is_some();
+        database.keys[&watched.key].writes != writes
+            || watched.next_expiry.is_some_and(|expiry| expiry <= now)
+            || (existed && database.flushes != flushes)
+            || ((existed || exists) && database.swaps != swaps)
+    }
+
+    /// Expiries are not passed here: a key changes at its deadline, whenever that is logged.
+    #[inline]
+    pub fn note_writes(&mut self, ops: &OpBuffer) {
+        if self.databases.is_empty() {
+            return;
+        }
+        for op in ops.since(0) {
+            let op = op.decode().expect("it was just encoded");
+            if let Change::Shard(ShardEdit::Swap { with }) = op.change
+                && let Some(other) = self.databases.get_mut(&with)
+            {
+                other.swaps += 1;
+            }
+            let Some(database) = self.databases.get_mut(&op.db) else {
+                continue;
+            };
+            match op.change {
+                Change::Shard(ShardEdit::Flush) => database.flushes += 1,
+                Change::Shard(ShardEdit::Swap { .. }) => database.swaps += 1,
+                _ => {
+                    if let Some(watched) = database.keys.get_mut(op.key) {
+                        watched.writes += 1;
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn live_entry<'k>(keyspace: &'k Keyspace, db: u8, key: &[u8], now: u64) -> Option<&'k Entry> {
+    keyspace
+        .database(db)
+        .get(key)
+        .filter(|entry| !entry.is_expired(now))
+}

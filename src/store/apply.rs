@@ -1,0 +1,243 @@
+//! The only way in which stored data changes.
+
+use super::database::Database;
+use super::entry::{Entry, Form};
+use super::keyspace::Keyspace;
+use super::{hash, list, set, string, zset};
+use crate::record::{Change, Expiry, KeyEdit, Op, ShardEdit, StringEdit};
+
+/// Why an op does not fit the data. Handlers never emit such an op, so it came from foreign bytes,
+/// and the keyspace, which it may have changed in part, must be dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Misfit {
+    #[error("it edits a key of another type")]
+    WrongType,
+    #[error("it edits a key or an element that is not there")]
+    Missing,
+    #[error("it holds a position, size or score that is out of range")]
+    OutOfRange,
+    #[error("it leaves a collection empty")]
+    LeavesEmpty,
+}
+
+/// What applied ops displaced, so that a transaction that cannot be logged can be taken back.
+#[derive(Default)]
+pub struct UndoLog(Vec<Step>);
+
+enum Step {
+    Key {
+        db: u8,
+        key: Box<[u8]>,
+        undo: KeyUndo,
+    },
+    Flush {
+        db: u8,
+        database: Box<Database>,
+    },
+    Swap(u8, u8),
+}
+
+enum KeyUndo {
+    Entry(Option<Entry>),
+    Deadline(Option<u64>),
+    String(Vec<string::Undo>),
+    List(Vec<list::Undo>),
+    Hash(Vec<hash::Undo>),
+    Set(Vec<set::Undo>),
+    Zset(Vec<zset::Undo>),
+}
+
+impl UndoLog {
+    /// Lets the applied ops stand.
+    pub fn forget(self, keyspace: &mut Keyspace) {
+        for step in self.0 {
+            match step {
+                Step::Key {
+                    undo: KeyUndo::Entry(Some(entry)),
+                    ..
+                } => keyspace.discard(entry),
+                Step::Flush { database, .. } => keyspace.discard_database(*database),
+                Step::Key { .. } | Step::Swap(..) => {}
+            }
+        }
+    }
+
+    /// The number that the database now called `db` had before the first of these ops.
+    pub fn original_db(&self, db: u8) -> u8 {
+        self.0.iter().rev().fold(db, |db, step| match *step {
+            Step::Swap(a, b) if db == a => b,
+            Step::Swap(a, b) if db == b => a,
+            _ => db,
+        })
+    }
+}
+
+/// Applies `op`, using no clock, randomness or setting.
+#[inline]
+pub fn apply(
+    keyspace: &mut Keyspace,
+    op: &Op,
+    undo_log: Option<&mut UndoLog>,
+) -> Result<(), Misfit> {
+    let Op { db, key, .. } = *op;
+    if let Change::Shard(edit) = op.change {
+        apply_to_shard(keyspace, db, edit, undo_log);
+        return Ok(());
+    }
+    if key.len() > string::STRING_BYTES_MAX {
+        return Err(Misfit::OutOfRange);
+    }
+    let undoable = undo_log.is_some();
+    let undo = keyspace
+        .database_mut(db)
+        .edit(key, |slot| apply_to_key(slot, op, undoable))?;
+    match (undo_log, undo) {
+        (Some(log), undo) => log.0.push(Step::Key {
+            db,
+            key: key.into(),
+            undo,
+        }),
+        (None, KeyUndo::Entry(Some(displaced))) => keyspace.discard(displaced),
+        (None, _) => {}
+    }
+    Ok(())
+}
+
+fn apply_to_shard(
+    keyspace: &mut Keyspace,
+    db: u8,
+    edit: ShardEdit,
+    undo_log: Option<&mut UndoLog>,
+) {
+    match edit {
+        ShardEdit::Flush => {
+            let database = std::mem::replace(keyspace.database_mut(db), Database::new());
+            match undo_log {
+                Some(log) => log.0.push(Step::Flush {
+                    db,
+                    database: Box::new(database),
+                }),
+                None => keyspace.discard_database(database),
+            }
+        }
+        ShardEdit::Swap { with } => {
+            keyspace.databases.swap(db.into(), with.into());
+            if let Some(log) = undo_log {
+                log.0.push(Step::Swap(db, with));
+            }
+        }
+    }
+}
+
+/// The result takes the op back only if `undoable` is set.
+#[inline]
+fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<KeyUndo, Misfit> {
+    let target = Target {
+        slot,
+        key: op.key,
+        undoable,
+    };
+    match &op.change {
+        Change::Shard(_) => unreachable!("shard-wide ops name no key"),
+        Change::Key(KeyEdit::Delete) => Ok(KeyUndo::Entry(slot.take())),
+        Change::Key(KeyEdit::SetDeadline(deadline)) => {
+            let entry = slot.as_mut().ok_or(Misfit::Missing)?;
+            let old = entry.deadline();
+            entry.set_deadline(*deadline);
+            Ok(KeyUndo::Deadline(old))
+        }
+        Change::String(StringEdit::Set { value, .. }) if value.len() > string::STRING_BYTES_MAX => {
+            Err(Misfit::OutOfRange)
+        }
+        Change::String(StringEdit::Set { value, expiry }) => {
+            let deadline = match *expiry {
+                Expiry::Never => None,
+                Expiry::Keep => slot.as_ref().and_then(Entry::deadline),
+                Expiry::At(deadline) => Some(deadline),
+            };
+            Ok(KeyUndo::Entry(string::set(
+                slot, op.key, value, deadline, !undoable,
+            )))
+        }
+        Change::String(StringEdit::Write { offset, bytes }) => {
+            target.edit(Form::String, KeyUndo::String, |entry, undo| {
+                string::write(entry, *offset, bytes, undo)
+            })
+        }
+        Change::List(edit) => target.edit(Form::List, KeyUndo::List, |entry, undo| {
+            list::apply(entry, edit, undo)
+        }),
+        Change::Hash(edit) => target.edit(Form::Hash, KeyUndo::Hash, |entry, undo| {
+            hash::apply(entry, edit, undo)
+        }),
+        Change::Set(edit) => target.edit(Form::Set, KeyUndo::Set, |entry, undo| {
+            set::apply(entry, edit, undo)
+        }),
+        Change::Zset(edit) => target.edit(Form::Zset, KeyUndo::Zset, |entry, undo| {
+            zset::apply(entry, edit, undo)
+        }),
+    }
+}
+
+/// The key that an edit in place goes to.
+struct Target<'a> {
+    slot: &'a mut Option<Entry>,
+    key: &'a [u8],
+    undoable: bool,
+}
+
+impl Target<'_> {
+    /// Runs `edit`, on an empty value of `form` if the key is missing.
+    fn edit<U>(
+        self,
+        form: Form,
+        wrap: impl FnOnce(Vec<U>) -> KeyUndo,
+        edit: impl FnOnce(&mut Entry, Option<&mut Vec<U>>) -> Result<(), Misfit>,
+    ) -> Result<KeyUndo, Misfit> {
+        let existed = self.slot.is_some();
+        let entry = self
+            .slot
+            .get_or_insert_with(|| Entry::new(self.key, form, b"", None));
+        let mut steps = Vec::new();
+        edit(entry, (self.undoable && existed).then_some(&mut steps))?;
+        let is_empty = match entry.form() {
+            Form::String => false,
+            Form::Large => entry.value().len() == 0,
+            _ => entry.payload().is_empty(),
+        };
+        match (is_empty, existed) {
+            (true, _) => Err(Misfit::LeavesEmpty),
+            (false, true) => Ok(wrap(steps)),
+            (false, false) => Ok(KeyUndo::Entry(None)),
+        }
+    }
+}
+
+/// Takes back the ops that `log` was passed with, last first.
+pub fn unwind(keyspace: &mut Keyspace, log: UndoLog) {
+    for step in log.0.into_iter().rev() {
+        match step {
+            Step::Flush { db, database } => *keyspace.database_mut(db) = *database,
+            Step::Swap(a, b) => keyspace.databases.swap(a.into(), b.into()),
+            Step::Key { db, key, undo } => keyspace
+                .database_mut(db)
+                .edit(&key, |slot| revert(slot, undo)),
+        }
+    }
+}
+
+fn revert(slot: &mut Option<Entry>, undo: KeyUndo) {
+    fn each<U>(entry: &mut Entry, steps: Vec<U>, revert: fn(&mut Entry, U)) {
+        steps.into_iter().rev().for_each(|step| revert(entry, step));
+    }
+    match (undo, slot) {
+        (KeyUndo::Entry(old), slot) => *slot = old,
+        (_, None) => unreachable!("an edit in place leaves its key"),
+        (KeyUndo::Deadline(old), Some(entry)) => entry.set_deadline(old),
+        (KeyUndo::String(steps), Some(entry)) => each(entry, steps, string::revert),
+        (KeyUndo::List(steps), Some(entry)) => each(entry, steps, list::revert),
+        (KeyUndo::Hash(steps), Some(entry)) => each(entry, steps, hash::revert),
+        (KeyUndo::Set(steps), Some(entry)) => each(entry, steps, set::revert),
+        (KeyUndo::Zset(steps), Some(entry)) => each(entry, steps, zset::revert),
+    }
+}

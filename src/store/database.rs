@@ -1,0 +1,173 @@
+//! One numbered database: a fixed number of tables, so that several threads can each load some.
+
+use super::entry::Entry;
+use super::table::{CURSOR_BITS, KeyHash, Table};
+use crate::record::{PARTITIONS, partition_of};
+
+/// How many tables a database has. Each holds a run of whole partitions.
+pub const PARTS: usize = 64;
+
+#[inline]
+pub fn part_of_partition(partition: usize) -> usize {
+    partition / (PARTITIONS / PARTS)
+}
+
+#[inline]
+fn part_of(key: &[u8]) -> usize {
+    part_of_partition(partition_of(key))
+}
+
+/// Holds expired keys too, until their expiry is logged.
+pub struct Database {
+    /// Empty until the first write.
+    pub(super) tables: Vec<Table>,
+    len: usize,
+    deadline_count: usize,
+    deadline_sum: u128,
+    /// No key or field expires before this. It may be too early, never too late.
+    pub(super) earliest_deadline: u64,
+}
+
+/// A key on its way into the cache.
+#[derive(Clone, Copy)]
+pub struct Prefetch<'d>(&'d Table, KeyHash);
+
+impl Prefetch<'_> {
+    /// Goes on from the key's slot to its entry.
+    #[inline]
+    pub fn follow(self) {
+        self.0.prefetch_entry(self.1);
+    }
+}
+
+impl Database {
+    pub(super) const fn new() -> Self {
+        Self {
+            tables: Vec::new(),
+            len: 0,
+            deadline_count: 0,
+            deadline_sum: 0,
+            earliest_deadline: u64::MAX,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn deadline_count(&self) -> usize {
+        self.deadline_count
+    }
+
+    pub fn mean_deadline(&self) -> Option<u64> {
+        let mean = self.deadline_sum.checked_div(self.deadline_count as u128)?;
+        Some(mean as u64)
+    }
+
+    /// False if it is certain that no key or field has expired.
+    #[inline]
+    pub fn may_have_due(&self, now: u64) -> bool {
+        self.earliest_deadline <= now
+    }
+
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&Entry> {
+        self.tables.get(part_of(key))?.get(key)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, key: &[u8]) -> Option<Prefetch<'_>> {
+        let table = self.tables.get(part_of(key))?;
+        let hash = table.hash(key);
+        table.prefetch_slot(hash);
+        Some(Prefetch(table, hash))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.tables.iter().flat_map(Table::iter)
+    }
+
+    /// As [`Table::scan`]. Cursors stay below 2^48.
+    pub fn scan<'d>(&'d self, cursor: u64, count: usize, mut visit: impl FnMut(&'d Entry)) -> u64 {
+        let mut position = cursor & ((1 << CURSOR_BITS) - 1);
+        let mut wanted = count.max(1);
+        for (part, table) in self
+            .tables
+            .iter()
+            .enumerate()
+            .skip((cursor >> CURSOR_BITS) as usize)
+        {
+            if table.len() > 0 && wanted > 0 {
+                position = table.scan(position, wanted, |entry| {
+                    wanted = wanted.saturating_sub(1);
+                    visit(entry);
+                });
+                if position == 0 {
+                    continue;
+                }
+            }
+            if table.len() > 0 {
+                return (part as u64) << CURSOR_BITS | position;
+            }
+            position = 0;
+        }
+        0
+    }
+
+    /// Picks an entry, each with the same chance.
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<&Entry> {
+        let mut rank = rng.usize(..self.len.max(1));
+        for table in &self.tables {
+            match rank.checked_sub(table.len()) {
+                Some(rest) => rank = rest,
+                None => return table.random(rng),
+            }
+        }
+        None
+    }
+
+    /// As [`Table::edit`].
+    #[inline]
+    pub(super) fn edit<R>(&mut self, key: &[u8], edit: impl FnOnce(&mut Option<Entry>) -> R) -> R {
+        if self.tables.is_empty() {
+            self.tables.resize_with(PARTS, Table::default);
+        }
+        self.tables[part_of(key)].edit(key, |slot| {
+            if let Some(entry) = slot {
+                self.len -= 1;
+                if let Some(deadline) = entry.deadline() {
+                    self.deadline_count -= 1;
+                    self.deadline_sum -= u128::from(deadline);
+                }
+            }
+            let result = edit(slot);
+            if let Some(entry) = slot {
+                self.len += 1;
+                self.earliest_deadline = self.earliest_deadline.min(entry.next_deadline());
+                if let Some(deadline) = entry.deadline() {
+                    self.deadline_count += 1;
+                    self.deadline_sum += u128::from(deadline);
+                }
+            }
+            result
+        })
+    }
+
+    /// Takes over a database that has keys only in parts where this one has none.
+    pub(super) fn absorb(&mut self, other: Self) {
+        if self.tables.is_empty() {
+            *self = other;
+            return;
+        }
+        for (ours, theirs) in self.tables.iter_mut().zip(other.tables) {
+            if theirs.len() > 0 {
+                assert_eq!(ours.len(), 0, "each part is loaded by one thread");
+                *ours = theirs;
+            }
+        }
+        self.len += other.len;
+        self.deadline_count += other.deadline_count;
+        self.deadline_sum += other.deadline_sum;
+        self.earliest_deadline = self.earliest_deadline.min(other.earliest_deadline);
+    }
+}

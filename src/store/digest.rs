@@ -1,0 +1,106 @@
+//! A fingerprint of keys, values and deadlines that depends on neither order nor layout.
+
+use std::fmt;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::keyspace::Keyspace;
+use crate::record::{Change, Expiry, HashEdit, KeyEdit, ListEdit, SetEdit, StringEdit, ZsetEdit};
+
+/// The sum of the hashes of all facts, such as "this set has that member". `docs/FORMAT.md` lists
+/// them: users compare digests across versions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Digest(u128);
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+#[derive(Default)]
+struct Facts {
+    sum: u128,
+    /// The hash of the current database and key.
+    subject: u128,
+    list_index: u64,
+    scratch: Vec<u8>,
+}
+
+impl Facts {
+    fn hash(&mut self, kind: u8, first: &[u8], second: &[u8]) -> u128 {
+        let len = (first.len() as u64).to_le_bytes();
+        self.scratch.clear();
+        for part in [
+            &self.subject.to_le_bytes()[..],
+            &[kind],
+            &len,
+            first,
+            second,
+        ] {
+            self.scratch.extend_from_slice(part);
+        }
+        xxh3_128(&self.scratch)
+    }
+
+    fn add(&mut self, kind: u8, first: &[u8], second: &[u8]) {
+        self.sum = self.sum.wrapping_add(self.hash(kind, first, second));
+    }
+
+    fn add_all(&mut self, change: Change) {
+        match change {
+            Change::Key(KeyEdit::SetDeadline(Some(at))) => self.add(b'd', &at.to_le_bytes(), b""),
+            Change::String(StringEdit::Set { value, expiry }) => {
+                self.add(b's', value, b"");
+                if let Expiry::At(at) = expiry {
+                    self.add_all(KeyEdit::SetDeadline(Some(at)).into());
+                }
+            }
+            Change::List(ListEdit::Push { items, .. }) => {
+                for item in items {
+                    self.add(b'l', &self.list_index.to_le_bytes(), item);
+                    self.list_index += 1;
+                }
+            }
+            Change::Hash(HashEdit::Set(fields)) => {
+                fields
+                    .iter()
+                    .for_each(|(field, value)| self.add(b'h', field, value));
+            }
+            Change::Hash(HashEdit::SetDeadline {
+                deadline: Some(at),
+                fields,
+            }) => {
+                fields
+                    .iter()
+                    .for_each(|field| self.add(b'f', &at.to_le_bytes(), field));
+            }
+            Change::Set(SetEdit::Add(members)) => {
+                members
+                    .iter()
+                    .for_each(|member| self.add(b'm', member, b""));
+            }
+            Change::Zset(ZsetEdit::Add(members)) => {
+                members
+                    .iter()
+                    .for_each(|(score, member)| self.add(b'z', &score.to_le_bytes(), member));
+            }
+            other => unreachable!("{other:?} is not part of a description"),
+        }
+    }
+}
+
+impl Keyspace {
+    /// Covers what is stored, so an expired key counts until its expiry is logged.
+    pub fn digest(&self) -> Digest {
+        let mut facts = Facts::default();
+        for (db, database) in self.databases() {
+            for entry in database.iter() {
+                (facts.subject, facts.list_index) = (0, 0);
+                facts.subject = facts.hash(b'k', &[db], entry.key());
+                entry.describe(entry.value(), |change| facts.add_all(change));
+            }
+        }
+        Digest(facts.sum)
+    }
+}

@@ -1,0 +1,388 @@
+//! A key, its deadline and its value in one allocation, behind one word.
+//!
+//! ```text
+//! header (8 bytes) | deadline (8 bytes, if any) | key | payload
+//! ```
+//!
+//! The payload is a string, a packed collection, or a pointer to a [`Large`] one. Large hashes,
+//! sets and sorted sets use entries for their own elements too.
+//!
+//! Everything here relies on one invariant: the pointer owns an allocation of
+//! `capacity(header.size())` bytes, of which the first `header.size()` are initialised.
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+
+use super::value::Large;
+
+const _: () = assert!(
+    usize::BITS == 64,
+    "entries keep a tag in a pointer's spare bits"
+);
+
+/// The longest key or payload.
+pub const LEN_MAX: usize = (1 << 30) - 1;
+const WORD: usize = 8;
+const TAG_SHIFT: u32 = 48;
+const ADDRESS_MASK: usize = (1 << TAG_SHIFT) - 1;
+
+/// How an entry's payload is to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    String,
+    List,
+    Hash,
+    Set,
+    Zset,
+    Large,
+}
+
+#[derive(Clone, Copy)]
+struct Header(u64);
+
+impl Header {
+    #[inline]
+    fn new(form: Form, has_deadline: bool, key_len: usize, payload_len: usize) -> Self {
+        assert!(key_len <= LEN_MAX && payload_len <= LEN_MAX);
+        let lengths = (key_len as u64) << 4 | (payload_len as u64) << 34;
+        Self(form as u64 | u64::from(has_deadline) << 3 | lengths)
+    }
+
+    #[inline]
+    fn form(self) -> Form {
+        match self.0 & 7 {
+            0 => Form::String,
+            1 => Form::List,
+            2 => Form::Hash,
+            3 => Form::Set,
+            4 => Form::Zset,
+            _ => Form::Large,
+        }
+    }
+
+    #[inline]
+    fn has_deadline(self) -> bool {
+        self.0 & 8 != 0
+    }
+
+    #[inline]
+    fn key(self) -> Range<usize> {
+        let start = WORD + WORD * usize::from(self.has_deadline());
+        start..start + ((self.0 >> 4) as usize & LEN_MAX)
+    }
+
+    #[inline]
+    fn payload(self) -> Range<usize> {
+        let start = self.key().end;
+        start..start + (self.0 >> 34) as usize
+    }
+
+    #[inline]
+    fn size(self) -> usize {
+        self.payload().end
+    }
+}
+
+/// Rounds up to four steps per doubling, as the allocator would anyway. A growing value therefore
+/// moves only now and then, and no capacity has to be stored.
+#[inline]
+fn capacity(size: usize) -> Layout {
+    let step = 1 << (size | 32).ilog2().saturating_sub(2);
+    Layout::from_size_align((size + step - 1) & !(step - 1), WORD).expect("lengths are bounded")
+}
+
+#[inline]
+fn checked(address: *mut u8, layout: Layout) -> NonNull<u8> {
+    assert!(address.addr() <= ADDRESS_MASK, "heap addresses fit 48 bits");
+    NonNull::new(address).unwrap_or_else(|| alloc::handle_alloc_error(layout))
+}
+
+/// The pointer's top 16 bits hold a tag for the table that owns the entry.
+pub struct Entry(NonNull<u8>);
+
+// SAFETY: an entry owns its allocation, and any `Large` in it, as a `Box` would.
+unsafe impl Send for Entry {}
+
+impl Entry {
+    /// `form` must not be `Form::Large`.
+    #[inline]
+    pub(super) fn new(key: &[u8], form: Form, payload: &[u8], deadline: Option<u64>) -> Self {
+        assert_ne!(form, Form::Large);
+        let header = Header::new(form, deadline.is_some(), key.len(), payload.len());
+        let layout = capacity(header.size());
+        // SAFETY: the layout is not empty and has room for all that the header describes, and
+        // each described byte is written here.
+        unsafe {
+            let base = checked(alloc::alloc(layout), layout);
+            base.cast().write(header);
+            if let Some(deadline) = deadline {
+                base.add(WORD).cast().write(deadline);
+            }
+            for (bytes, at) in [(key, header.key().start), (payload, header.payload().start)] {
+                ptr::copy_nonoverlapping(bytes.as_ptr(), base.add(at).as_ptr(), bytes.len());
+            }
+            Self(base)
+        }
+    }
+
+    #[inline]
+    fn base(&self) -> *mut u8 {
+        self.0.as_ptr().map_addr(|address| address & ADDRESS_MASK)
+    }
+
+    #[inline]
+    fn header(&self) -> Header {
+        // SAFETY: the allocation is aligned, and starts with a header.
+        unsafe { self.base().cast::<Header>().read() }
+    }
+
+    #[inline]
+    pub(super) fn tag(&self) -> u16 {
+        (self.0.addr().get() >> TAG_SHIFT) as u16
+    }
+
+    #[inline]
+    pub(super) fn set_tag(&mut self, tag: u16) {
+        let tagged = self
+            .base()
+            .map_addr(|address| address | usize::from(tag) << TAG_SHIFT);
+        self.0 = NonNull::new(tagged).expect("the address is not null");
+    }
+
+    /// Starts loading the key and a short value into the cache.
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        prefetch(self.base());
+        prefetch(self.base().wrapping_add(64));
+    }
+
+    #[inline]
+    pub(super) fn form(&self) -> Form {
+        self.header().form()
+    }
+
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        let key = self.header().key();
+        // SAFETY: the header's ranges are initialised.
+        unsafe { std::slice::from_raw_parts(self.base().add(key.start), key.len()) }
+    }
+
+    #[inline]
+    pub(super) fn payload(&self) -> &[u8] {
+        let payload = self.header().payload();
+        // SAFETY: the header's ranges are initialised.
+        unsafe { std::slice::from_raw_parts(self.base().add(payload.start), payload.len()) }
+    }
+
+    #[inline]
+    pub(super) fn payload_mut(&mut self) -> &mut [u8] {
+        assert_ne!(self.form(), Form::Large);
+        let payload = self.header().payload();
+        // SAFETY: as in `payload`, and these bytes hold no pointer.
+        unsafe { std::slice::from_raw_parts_mut(self.base().add(payload.start), payload.len()) }
+    }
+
+    /// The key's own deadline, in Unix milliseconds.
+    #[inline]
+    pub fn deadline(&self) -> Option<u64> {
+        // SAFETY: the flag says that an aligned deadline follows the header.
+        (self.header().has_deadline())
+            .then(|| unsafe { self.base().add(WORD).cast::<u64>().read() })
+    }
+
+    #[inline]
+    pub(super) fn set_deadline(&mut self, deadline: Option<u64>) {
+        let old = self.header();
+        if old.has_deadline() != deadline.is_some() {
+            let (key_len, payload_len) = (old.key().len(), old.payload().len());
+            let new = Header::new(old.form(), deadline.is_some(), key_len, payload_len);
+            // SAFETY: key and payload move together, and a new deadline is written below.
+            unsafe { self.reshape(new, old.key().start, new.key().start) };
+        }
+        if let Some(deadline) = deadline {
+            // SAFETY: the header now has the flag, so there is room.
+            unsafe { self.base().add(WORD).cast::<u64>().write(deadline) };
+        }
+    }
+
+    /// Replaces `range` of the payload with `parts`, one after the other.
+    #[inline]
+    pub(super) fn splice(&mut self, range: Range<usize>, parts: &[&[u8]]) {
+        let old = self.header();
+        assert!(
+            old.form() != Form::Large
+                && range.start <= range.end
+                && range.end <= old.payload().len()
+        );
+        let added: usize = parts.iter().map(|part| part.len()).sum();
+        let payload_len = old.payload().len() - range.len() + added;
+        let new = Header::new(old.form(), old.has_deadline(), old.key().len(), payload_len);
+        let mut at = old.payload().start + range.start;
+        // SAFETY: the range was checked, and the parts fill the gap that `reshape` leaves.
+        unsafe {
+            if added != range.len() {
+                self.reshape(new, at + range.len(), at + added);
+            }
+            for part in parts {
+                ptr::copy_nonoverlapping(part.as_ptr(), self.base().add(at), part.len());
+                at += part.len();
+            }
+        }
+    }
+
+    /// Takes on `new` as header, moving all bytes from offset `from` on to offset `to`.
+    ///
+    /// # Safety
+    /// `from` is at most the old size, `new.size() - to` equals the old size minus `from`, and the
+    /// caller initialises `from..to`.
+    unsafe fn reshape(&mut self, new: Header, from: usize, to: usize) {
+        let (old_size, tag) = (self.header().size(), self.tag());
+        let (old_layout, new_layout) = (capacity(old_size), capacity(new.size()));
+        let mut base = self.base();
+        // SAFETY: bytes move down before the allocation shrinks, and up after it grows.
+        unsafe {
+            if to < from {
+                ptr::copy(base.add(from), base.add(to), old_size - from);
+            }
+            if new_layout != old_layout {
+                self.0 = checked(
+                    alloc::realloc(base, old_layout, new_layout.size()),
+                    new_layout,
+                );
+                base = self.0.as_ptr();
+                self.set_tag(tag);
+            }
+            if to > from {
+                ptr::copy(base.add(from), base.add(to), old_size - from);
+            }
+            base.cast::<Header>().write(new);
+        }
+    }
+
+    #[inline]
+    fn large_pointer(&self) -> Option<*mut Large> {
+        // SAFETY: only `set_large` gives an entry this form, and it stores a pointer as payload.
+        (self.form() == Form::Large).then(|| unsafe {
+            self.payload()
+                .as_ptr()
+                .cast::<*mut Large>()
+                .read_unaligned()
+        })
+    }
+
+    #[inline]
+    pub(super) fn large(&self) -> Option<&Large> {
+        // SAFETY: the entry owns the pointee.
+        self.large_pointer().map(|large| unsafe { &*large })
+    }
+
+    #[inline]
+    pub(super) fn large_mut(&mut self) -> Option<&mut Large> {
+        // SAFETY: the entry owns the pointee, and is borrowed exclusively.
+        self.large_pointer().map(|large| unsafe { &mut *large })
+    }
+
+    /// Replaces the value, keeping key and deadline.
+    pub(super) fn set_large(&mut self, large: Large) {
+        self.set_payload(Form::String, &[0; WORD]);
+        let header = self.header();
+        let pointer = Box::into_raw(Box::new(large));
+        // SAFETY: the payload is one word, and the header changes only in its form.
+        unsafe {
+            self.base()
+                .add(header.payload().start)
+                .cast::<*mut Large>()
+                .write_unaligned(pointer);
+            self.base()
+                .cast::<Header>()
+                .write(Header(header.0 | Form::Large as u64));
+        }
+    }
+
+    /// Replaces the value, keeping key and deadline. `form` must not be `Form::Large`.
+    pub(super) fn set_payload(&mut self, form: Form, payload: &[u8]) {
+        let tag = self.tag();
+        *self = Self::new(self.key(), form, payload, self.deadline());
+        self.set_tag(tag);
+    }
+
+    /// A second way to reach the key, for an index beside the table that owns the entry.
+    pub(super) fn alias(&self) -> KeyAlias {
+        KeyAlias(self.0)
+    }
+}
+
+impl Drop for Entry {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the entry owns both allocations, and `capacity` gives the layout it was made with.
+        unsafe {
+            if let Some(large) = self.large_pointer() {
+                drop(Box::from_raw(large));
+            }
+            alloc::dealloc(self.base(), capacity(self.header().size()));
+        }
+    }
+}
+
+/// Points at an entry's key without owning it.
+#[derive(Clone, Copy)]
+pub(super) struct KeyAlias(NonNull<u8>);
+
+// SAFETY: it gives no access by itself; `key`'s caller answers for the entry.
+unsafe impl Send for KeyAlias {}
+
+impl KeyAlias {
+    /// # Safety
+    /// From `Entry::alias` until the end of `'a` the entry is neither dropped nor resized.
+    #[inline]
+    pub(super) unsafe fn key<'a>(self) -> &'a [u8] {
+        let entry = std::mem::ManuallyDrop::new(Entry(self.0));
+        // SAFETY: the bytes are in the allocation, which the caller keeps in place.
+        unsafe { &*ptr::from_ref(entry.key()) }
+    }
+}
+
+/// Hints that `address` will be read soon.
+#[inline]
+pub(super) fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch never faults, whatever the address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn an_entry_behaves_like_its_parts(
+            key in vec(any::<u8>(), 0..40),
+            steps in vec((any::<(usize, usize, Option<u64>)>(), vec(any::<u8>(), 0..300)), 0..30),
+        ) {
+            let mut entry = Entry::new(&key, Form::Set, b"", None);
+            entry.set_tag(0xbeef);
+            let mut payload = vec![];
+            for ((start, len, deadline), bytes) in steps {
+                let start = start % (payload.len() + 1);
+                let range = start..start + len % (payload.len() - start + 1);
+                entry.splice(range.clone(), &[&bytes, b"!"]);
+                entry.set_deadline(deadline);
+                payload.splice(range, bytes.into_iter().chain(*b"!"));
+                prop_assert_eq!((entry.key(), entry.payload()), (&key[..], &payload[..]));
+                prop_assert_eq!((entry.deadline(), entry.form(), entry.tag()), (deadline, Form::Set, 0xbeef));
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The data in memory. It does no I/O, and outside this module only [`apply`] can change it.
+
+mod apply;
+mod database;
+mod digest;
+mod entry;
+mod expiry;
+pub mod hash;
+mod keyspace;
+pub mod list;
+mod packed;
+pub mod set;
+mod string;
+mod table;
+mod value;
+pub mod zset;
+
+pub use apply::{Misfit, UndoLog, apply, unwind};
+pub use database::{Database, PARTS, part_of_partition};
+pub use digest::Digest;
+pub use entry::Entry;
+pub use expiry::{DueKey, Sweep};
+pub use keyspace::{Garbage, Keyspace};
+pub use string::STRING_BYTES_MAX;
+pub use value::Value;

@@ -1,0 +1,377 @@
+//! A hash table of entries that grows and shrinks one small bucket at a time.
+//!
+//! A directory maps the leading bits of a key's hash to its bucket. Buckets split and merge on
+//! those bits, so a place in the order of hashes is a cursor that no resizing disturbs.
+
+mod bucket;
+
+use std::cell::Cell;
+use std::hash::Hasher;
+
+use foldhash::SharedSeed;
+
+use self::bucket::{Bucket, SLOTS_MAX};
+use super::entry::Entry;
+
+/// Cursors are the leading this many bits of a hash.
+pub const CURSOR_BITS: u32 = 40;
+/// A cursor must hold a prefix and a tag. Deeper buckets grow instead of splitting.
+const DEPTH_MAX: u32 = CURSOR_BITS - 16;
+/// Two halves merge when together they hold at most this many entries.
+const MERGED_LEN_MAX: usize = SLOTS_MAX / 4;
+
+thread_local! {
+    static TABLES_MADE: Cell<u64> = const { Cell::new(0) };
+}
+
+pub struct Table {
+    /// Indexes into `buckets`, one for each value of a hash's leading `depth` bits.
+    directory: Vec<u32>,
+    depth: u32,
+    buckets: Vec<Bucket>,
+    len: usize,
+    /// Differs between tables: filling one in another's order would crowd its buckets in turn.
+    salt: u64,
+}
+
+/// A key's hash in one table.
+#[derive(Clone, Copy)]
+pub struct KeyHash(u64);
+
+impl Default for Table {
+    fn default() -> Self {
+        TABLES_MADE.set(TABLES_MADE.get() + 1);
+        Self {
+            directory: vec![0],
+            depth: 0,
+            buckets: vec![Bucket::new(0, 0, 0)],
+            len: 0,
+            salt: TABLES_MADE.get().wrapping_mul(0x9e37_79b9_7f4a_7c15),
+        }
+    }
+}
+
+impl Table {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(super) fn hash(&self, key: &[u8]) -> KeyHash {
+        // Tests need a seed to replay exactly; a server needs hashes that clients cannot predict.
+        let seed = if cfg!(test) {
+            SharedSeed::global_fixed()
+        } else {
+            SharedSeed::global_random()
+        };
+        let mut hasher = foldhash::quality::FoldHasher::with_seed(self.salt, seed);
+        hasher.write(key);
+        KeyHash(hasher.finish())
+    }
+
+    #[inline]
+    fn directory_index(&self, hash: u64) -> usize {
+        (hash >> 32 >> (32 - self.depth)) as usize
+    }
+
+    #[inline]
+    fn bucket_index(&self, hash: u64) -> usize {
+        self.directory[self.directory_index(hash)] as usize
+    }
+
+    #[inline]
+    fn bucket(&self, hash: u64) -> &Bucket {
+        &self.buckets[self.bucket_index(hash)]
+    }
+
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&Entry> {
+        let KeyHash(hash) = self.hash(key);
+        let bucket = self.bucket(hash);
+        bucket.slots()[bucket.probe(bucket.tag(hash), |entry| entry.key() == key)].as_ref()
+    }
+
+    /// The first step of warming the cache for a key: its slot.
+    #[inline]
+    pub(super) fn prefetch_slot(&self, KeyHash(hash): KeyHash) {
+        let bucket = self.bucket(hash);
+        bucket.prefetch_home(bucket.tag(hash));
+    }
+
+    /// The second step, once the slot has had time to arrive: the entry that it points to.
+    #[inline]
+    pub(super) fn prefetch_entry(&self, KeyHash(hash): KeyHash) {
+        let bucket = self.bucket(hash);
+        if let Some(entry) = &bucket.slots()[bucket.probe(bucket.tag(hash), |_| true)] {
+            entry.prefetch();
+        }
+    }
+
+    /// Inserts, changes or removes `key`'s entry. What `edit` leaves in the slot must have that key.
+    #[inline]
+    pub(super) fn edit<R>(&mut self, key: &[u8], edit: impl FnOnce(&mut Option<Entry>) -> R) -> R {
+        let KeyHash(hash) = self.hash(key);
+        let index = self.bucket_index(hash);
+        let bucket = &mut self.buckets[index];
+        let (tag, len_before) = (bucket.tag(hash), bucket.len());
+        let result = bucket.edit(bucket.probe(tag, |entry| entry.key() == key), tag, edit);
+        if bucket.len() > len_before {
+            self.len += 1;
+            if bucket.is_crowded() {
+                self.grow(index);
+            }
+        } else if bucket.len() < len_before {
+            self.len -= 1;
+            self.shrink(index);
+        }
+        result
+    }
+
+    /// Visits every entry, in no useful order.
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.buckets.iter().flat_map(Bucket::entries_prefetched)
+    }
+
+    /// Visits about `count` entries from `cursor` on, and returns the next cursor, or 0 at the end.
+    /// An entry that is there from the first call to the last is visited at least once.
+    pub fn scan<'t>(&'t self, cursor: u64, count: usize, mut visit: impl FnMut(&'t Entry)) -> u64 {
+        let mut position = cursor << (64 - CURSOR_BITS);
+        let mut wanted = count.max(1);
+        loop {
+            let bucket = self.bucket(position);
+            let first = usize::from(bucket.tag(position));
+            let width = (wanted.min(1 << 16) << 16).div_ceil(bucket.len().max(1));
+            let tags = first..(first + width).min(1 << 16);
+            for entry in bucket
+                .entries()
+                .filter(|entry| tags.contains(&entry.tag().into()))
+            {
+                wanted = wanted.saturating_sub(1);
+                visit(entry);
+            }
+            // Past the last bucket this wraps to 0.
+            position = bucket
+                .prefix
+                .wrapping_add((tags.end as u64) << (48 - bucket.depth));
+            if position == 0 || wanted == 0 {
+                return position >> (64 - CURSOR_BITS);
+            }
+        }
+    }
+
+    /// Picks an entry, each with the same chance.
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<&Entry> {
+        if self.len == 0 {
+            return None;
+        }
+        let slots_max = match &self.buckets[..] {
+            [only] => only.slots().len(),
+            _ => SLOTS_MAX,
+        };
+        loop {
+            let slots = self.buckets[rng.usize(..self.buckets.len())].slots();
+            if let Some(Some(entry)) = slots.get(rng.usize(..slots_max.max(slots.len()))) {
+                return Some(entry);
+            }
+        }
+    }
+
+    pub(super) fn bucket_count(&self) -> usize {
+        self.buckets.len()
+    }
+
+    /// Nothing here expires before this.
+    pub(super) fn earliest_deadline(&self) -> u64 {
+        let deadlines = self.buckets.iter().map(|bucket| bucket.earliest_deadline);
+        deadlines.min().unwrap_or(u64::MAX)
+    }
+
+    /// Reports one bucket's entries that have something to expire, and says how many it looked at.
+    pub(super) fn find_due(
+        &mut self,
+        index: usize,
+        now: u64,
+        mut found: impl FnMut(&Entry),
+    ) -> usize {
+        let bucket = &mut self.buckets[index];
+        if bucket.earliest_deadline > now {
+            return 0;
+        }
+        // Due entries count too, in case their expiry cannot be logged now.
+        let mut earliest = u64::MAX;
+        for entry in bucket.entries_prefetched() {
+            earliest = earliest.min(entry.next_deadline());
+            if entry.next_deadline() <= now {
+                found(entry);
+            }
+        }
+        bucket.earliest_deadline = earliest;
+        bucket.len()
+    }
+
+    #[cold]
+    fn grow(&mut self, index: usize) {
+        let bucket = &mut self.buckets[index];
+        if bucket.slots().len() < SLOTS_MAX || bucket.depth == DEPTH_MAX {
+            return bucket.refit();
+        }
+        let (prefix, depth) = (bucket.prefix, bucket.depth + 1);
+        let entries = bucket.take_entries();
+        if depth > self.depth {
+            self.directory = self
+                .directory
+                .iter()
+                .flat_map(|&bucket| [bucket; 2])
+                .collect();
+            self.depth = depth;
+        }
+        // The split is on the bit that leads each tag.
+        let upper_len = entries
+            .iter()
+            .filter(|entry| entry.tag() >> 15 == 1)
+            .count();
+        self.buckets[index] = Bucket::new(prefix, depth, entries.len() - upper_len);
+        self.buckets
+            .push(Bucket::new(prefix | 1 << (64 - depth), depth, upper_len));
+        self.point_directory_at(self.buckets.len() - 1);
+        self.place_all(entries);
+    }
+
+    fn shrink(&mut self, mut index: usize) {
+        while let Some(other) = self.mergeable_half(index) {
+            let (kept, removed) = (index.min(other), index.max(other));
+            let mut entries = self.buckets[kept].take_entries();
+            let mut gone = self.buckets.swap_remove(removed);
+            entries.append(&mut gone.take_entries());
+            if removed < self.buckets.len() {
+                self.point_directory_at(removed);
+            }
+            let prefix = gone.prefix.min(self.buckets[kept].prefix);
+            self.buckets[kept] = Bucket::new(prefix, gone.depth - 1, entries.len());
+            if self.buckets.len() == 1 {
+                (self.directory, self.depth) = (vec![0], 0);
+                self.buckets.shrink_to_fit();
+            }
+            self.point_directory_at(kept);
+            self.place_all(entries);
+            index = kept;
+        }
+        if self.buckets[index].is_sparse() {
+            self.buckets[index].refit();
+        }
+    }
+
+    /// The bucket that this one was split from or with, if the two are small enough to merge.
+    fn mergeable_half(&self, index: usize) -> Option<usize> {
+        let bucket = &self.buckets[index];
+        if bucket.depth == 0 || bucket.len() > MERGED_LEN_MAX {
+            return None;
+        }
+        let other = self.bucket_index(bucket.prefix ^ 1 << (64 - bucket.depth));
+        let half = &self.buckets[other];
+        (half.depth == bucket.depth && half.len() + bucket.len() <= MERGED_LEN_MAX).then_some(other)
+    }
+
+    fn point_directory_at(&mut self, index: usize) {
+        let bucket = &self.buckets[index];
+        let first = self.directory_index(bucket.prefix);
+        self.directory[first..first + (1 << (self.depth - bucket.depth))].fill(index as u32);
+    }
+
+    /// Puts back entries that were taken out, into buckets that have room for them.
+    fn place_all(&mut self, entries: Vec<Entry>) {
+        let mut entries = entries.into_iter();
+        while let Some(entry) = entries.next() {
+            if let Some(ahead) = entries.as_slice().get(12) {
+                ahead.prefetch();
+            }
+            let KeyHash(hash) = self.hash(entry.key());
+            let index = self.bucket_index(hash);
+            let bucket = &mut self.buckets[index];
+            bucket.earliest_deadline = bucket.earliest_deadline.min(entry.next_deadline());
+            bucket.place(entry, bucket.tag(hash));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::store::entry::Form;
+
+    fn insert(table: &mut Table, number: u32) {
+        let key = number.to_le_bytes();
+        table.edit(&key, |slot| {
+            *slot = Some(Entry::new(&key, Form::String, b"", None))
+        });
+    }
+
+    fn remove(table: &mut Table, number: u32) -> bool {
+        table.edit(&number.to_le_bytes(), Option::take).is_some()
+    }
+
+    fn number(entry: &Entry) -> u32 {
+        u32::from_le_bytes(entry.key().try_into().unwrap())
+    }
+
+    #[test]
+    fn it_follows_a_plain_set_up_and_down() {
+        let (mut table, mut model) = (Table::default(), HashSet::new());
+        let mut rng = fastrand::Rng::with_seed(1);
+        for percent_inserts in [90, 1, 60, 0] {
+            for _ in 0..120_000 {
+                let key = rng.u32(..20_000);
+                assert_eq!(
+                    table.get(&key.to_le_bytes()).is_some(),
+                    model.contains(&key)
+                );
+                if rng.u32(..100) < percent_inserts {
+                    insert(&mut table, key);
+                    model.insert(key);
+                } else {
+                    assert_eq!(remove(&mut table, key), model.remove(&key));
+                }
+            }
+            assert_eq!(table.len(), model.len());
+            assert_eq!(table.iter().map(number).collect::<HashSet<_>>(), model);
+        }
+        assert_eq!(table.bucket_count(), 1);
+    }
+
+    #[test]
+    fn a_scan_misses_nothing_while_the_table_grows_and_shrinks() {
+        let mut table = Table::default();
+        (0..2000).for_each(|key| insert(&mut table, key));
+        let (mut seen, mut cursor) = (HashSet::new(), 0);
+        for page in 0.. {
+            cursor = table.scan(cursor, 40, |entry| _ = seen.insert(number(entry)));
+            if cursor == 0 {
+                break;
+            }
+            assert!(cursor < 1 << CURSOR_BITS);
+            for key in 10_000..18_000 {
+                match page % 8 {
+                    1 => insert(&mut table, key),
+                    4 => _ = remove(&mut table, key),
+                    _ => break,
+                }
+            }
+        }
+        assert!((0..2000).all(|key| seen.contains(&key)));
+    }
+
+    #[test]
+    fn random_picks_are_even() {
+        let mut table = Table::default();
+        (0..3000).for_each(|key| insert(&mut table, key));
+        let mut rng = fastrand::Rng::with_seed(2);
+        let mut picks = [0; 3000];
+        for _ in 0..300_000 {
+            picks[number(table.random(&mut rng).unwrap()) as usize] += 1;
+        }
+        assert!(picks.iter().all(|count| (55..150).contains(count)));
+    }
+}

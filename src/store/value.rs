@@ -1,0 +1,119 @@
+//! What an entry holds, whichever way it is laid out.
+
+use super::entry::{Entry, Form};
+use super::hash::{Hash, LargeHash};
+use super::list::{LargeList, List};
+use super::set::Set;
+use super::table::Table;
+use super::zset::{LargeZset, Zset};
+use crate::record::{Change, Expiry, KeyEdit, StringEdit};
+
+/// A collection that has outgrown its packed form.
+pub(super) enum Large {
+    List(LargeList),
+    Hash(LargeHash),
+    Set(Table),
+    Zset(LargeZset),
+}
+
+/// A read-only view of a value.
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    String(&'a [u8]),
+    List(List<'a>),
+    Hash(Hash<'a>),
+    Set(Set<'a>),
+    Zset(Zset<'a>),
+}
+
+impl Value<'_> {
+    /// The name that `TYPE` gives.
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Self::String(_) => "string",
+            Self::List(_) => "list",
+            Self::Hash(_) => "hash",
+            Self::Set(_) => "set",
+            Self::Zset(_) => "zset",
+        }
+    }
+
+    /// The number of elements; a string is one.
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::String(_) => 1,
+            Self::List(list) => list.len(),
+            Self::Hash(hash) => hash.len(),
+            Self::Set(set) => set.len(),
+            Self::Zset(zset) => zset.len(),
+        }
+    }
+}
+
+impl Entry {
+    /// The value as it is stored, expired fields included.
+    #[inline]
+    pub fn value(&self) -> Value<'_> {
+        match self.form() {
+            Form::String => Value::String(self.payload()),
+            Form::List => Value::List(List::packed(self.payload())),
+            Form::Hash => Value::Hash(Hash::packed(self.payload())),
+            Form::Set => Value::Set(Set::packed(self.payload())),
+            Form::Zset => Value::Zset(Zset::packed(self.payload())),
+            Form::Large => match self.large().expect("the form says so") {
+                Large::List(list) => Value::List(List::large(list)),
+                Large::Hash(hash) => Value::Hash(Hash::large(hash)),
+                Large::Set(table) => Value::Set(Set::large(table)),
+                Large::Zset(zset) => Value::Zset(Zset::large(zset)),
+            },
+        }
+    }
+
+    /// The value without the fields that have expired by `now`.
+    #[inline]
+    pub fn value_at(&self, now: u64) -> Value<'_> {
+        match self.value() {
+            Value::Hash(hash) => Value::Hash(hash.at(now)),
+            value => value,
+        }
+    }
+
+    /// Gives the changes that rebuild a missing key into `value` with this entry's deadline.
+    pub fn describe<'a>(&self, value: Value<'a>, mut emit: impl FnMut(Change<'a>)) {
+        match value {
+            Value::String(value) => {
+                let expiry = self.deadline().map_or(Expiry::Never, Expiry::At);
+                return emit(StringEdit::Set { value, expiry }.into());
+            }
+            Value::List(list) => list.describe(|edit| emit(edit.into())),
+            Value::Hash(hash) => hash.describe(|edit| emit(edit.into())),
+            Value::Set(set) => set.describe(|edit| emit(edit.into())),
+            Value::Zset(zset) => zset.describe(|edit| emit(edit.into())),
+        }
+        if let Some(deadline) = self.deadline() {
+            emit(KeyEdit::SetDeadline(Some(deadline)).into());
+        }
+    }
+}
+
+/// Groups a collection's elements into ops of moderate size, so that no reader of a huge value has
+/// to hold it in one piece.
+pub(super) fn in_batches<T>(
+    elements: impl Iterator<Item = T>,
+    size_of: impl Fn(&T) -> usize,
+    mut emit: impl FnMut(Vec<T>),
+) {
+    const BATCH_BYTES: usize = 64 << 10;
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    for element in elements {
+        bytes += size_of(&element) + 16;
+        batch.push(element);
+        if bytes >= BATCH_BYTES {
+            emit(std::mem::take(&mut batch));
+            bytes = 0;
+        }
+    }
+    if !batch.is_empty() {
+        emit(batch);
+    }
+}

@@ -1,0 +1,6 @@
+//! Tests that drive a real shard on a simulated disk and clock. They need the crate's private
+//! modules, so `src/lib.rs` includes them.
+
+mod commands;
+mod conversation;
+mod rig;
