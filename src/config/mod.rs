@@ -1,7 +1,122 @@
-//! Settings, as plain data.
+//! Settings, as plain data. Flags, variables, the file and `CONFIG` all derive from the
+//! declarations here.
 
+mod error;
+mod file;
+mod kind;
+mod load;
+mod setting;
+
+use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+
+use tracing::Level;
+
+pub use self::error::ConfigError;
+pub use self::file::rewrite;
+use self::kind::{Address, Choice, Directory, Integer, Kind, OneShard, Password, Size, Switch};
+pub use self::load::{Loaded, load};
+pub use self::setting::Setting;
+use self::setting::settings;
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+const PIB: u64 = 1 << 50;
+
+/// Small enough that adding it to a time cannot overflow.
+const INTERVAL_MS_MAX: u64 = u32::MAX as u64;
+
+settings! {
+    /// Where to listen. Any address but loopback needs a password.
+    address: SocketAddr = ([127, 0, 0, 1], 6379).into(), Address,
+        flag "address", env "ADDR", key "address", live false;
+
+    /// How many shards share the keys.
+    shards: usize = 1, OneShard,
+        flag "shards", env "SHARDS", key "shards", live false;
+
+    /// Refuses commands and transactions with keys in different hash slots, as a cluster does.
+    strict_slots: bool = false, Switch,
+        flag "strict-slots", env "STRICT_SLOTS", key "strict_slots", live false;
+
+    /// The least severe messages that are printed.
+    log_level: Level = Level::INFO, LOG_LEVELS,
+        flag "log-level", env "LOG_LEVEL", key "log_level", live false;
+
+    /// How many databases SELECT can choose from.
+    databases: usize = 16, Integer(1..=256),
+        flag "databases", env "DATABASES", key "protocol.databases", live false;
+
+    /// The longest key.
+    max_key_bytes: usize = 1 << 20, Size(KIB..=512 * MIB),
+        flag "max-key-bytes", env "MAX_KEY_BYTES", key "protocol.max_key_bytes", live false;
+
+    /// The longest string, element or other argument.
+    max_value_bytes: usize = 16 << 20, Size(KIB..=512 * MIB),
+        flag "max-value-bytes", env "MAX_VALUE_BYTES", key "protocol.max_value_bytes", live false;
+
+    /// How many clients can be connected at once.
+    max_connections: usize = 10_000, Integer(1..=u32::MAX as u64),
+        flag "max-connections", env "MAX_CONNECTIONS", key "connections.max_global", live true;
+
+    /// The password that clients must give. An empty one is none.
+    requirepass: Option<String> = None, Password,
+        flag "requirepass", env "REQUIREPASS", key "security.requirepass", live true;
+
+    /// When the log is synced: never (nothing is stored), at each snapshot, on a timer, or before
+    /// each reply.
+    durability: Durability = Durability::Memory, DURABILITIES,
+        flag "durability", env "DURABILITY", key "persistence.profile", live false;
+
+    /// Where the log and the snapshots are kept.
+    data_dir: PathBuf = "./data".into(), Directory,
+        flag "data-dir", env "DATA_DIR", key "persistence.data_dir", live false;
+
+    /// The time between syncs under everysec, and so the writes that a power cut can lose.
+    wal_sync_interval_ms: u64 = 1000, Integer(1..=INTERVAL_MS_MAX),
+        flag "wal-sync-interval-ms", env "WAL_SYNC_INTERVAL_MS",
+        key "persistence.sync_interval_ms", live false;
+
+    /// The time between snapshots under the snapshot profile. With 0 they are taken only on demand.
+    snapshot_interval_ms: u64 = 60_000, Integer(0..=INTERVAL_MS_MAX),
+        flag "snapshot-interval-ms", env "SNAPSHOT_INTERVAL_MS",
+        key "persistence.snapshot_interval_ms", live false;
+
+    /// The size of one log file. A larger record still fits.
+    wal_segment_bytes: u64 = 64 * MIB, Size(4 * KIB..=GIB),
+        flag "wal-segment-bytes", env "WAL_SEGMENT_BYTES",
+        key "persistence.wal_segment_bytes", live false;
+
+    /// How much of the log is kept although a snapshot covers it.
+    cdc_retain_bytes: u64 = 256 * MIB, Size(0..=PIB),
+        flag "cdc-retain-bytes", env "CDC_RETAIN_BYTES",
+        key "persistence.cdc_retain_bytes", live false;
+}
+
+impl Config {
+    /// Refuses a server that anyone on the network could use.
+    pub fn check_protected(&self) -> Result<(), String> {
+        if self.requirepass.is_some() || self.address.ip().to_canonical().is_loopback() {
+            return Ok(());
+        }
+        Err(format!(
+            "{} is not a loopback address, so it needs a password (requirepass)",
+            self.address
+        ))
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = f.debug_struct("Config");
+        for setting in SETTINGS {
+            fields.field(setting.name, &setting.show(self));
+        }
+        fields.finish()
+    }
+}
 
 /// When the log is synced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,41 +127,23 @@ pub enum Durability {
     Always,
 }
 
-#[derive(Clone, Debug)]
-pub struct Config {
-    pub address: SocketAddr,
-    pub shards: usize,
-    pub strict_slots: bool,
-    pub databases: usize,
-    pub max_key_bytes: usize,
-    pub max_value_bytes: usize,
-    pub max_connections: usize,
-    pub requirepass: Option<String>,
-    pub durability: Durability,
-    pub data_dir: PathBuf,
-    pub wal_sync_interval_ms: u64,
-    pub snapshot_interval_ms: u64,
-    pub wal_segment_bytes: u64,
-    pub cdc_retain_bytes: u64,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            address: ([127, 0, 0, 1], 6379).into(),
-            shards: 1,
-            strict_slots: false,
-            databases: 16,
-            max_key_bytes: 1 << 20,
-            max_value_bytes: 16 << 20,
-            max_connections: 10_000,
-            requirepass: None,
-            durability: Durability::Memory,
-            data_dir: "./data".into(),
-            wal_sync_interval_ms: 1000,
-            snapshot_interval_ms: 60_000,
-            wal_segment_bytes: 64 << 20,
-            cdc_retain_bytes: 256 << 20,
-        }
+impl fmt::Display for Durability {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&DURABILITIES.show(self))
     }
 }
+
+const DURABILITIES: Choice<Durability> = Choice(&[
+    ("memory", Durability::Memory),
+    ("snapshot", Durability::Snapshot),
+    ("everysec", Durability::Everysec),
+    ("always", Durability::Always),
+]);
+
+const LOG_LEVELS: Choice<Level> = Choice(&[
+    ("error", Level::ERROR),
+    ("warn", Level::WARN),
+    ("info", Level::INFO),
+    ("debug", Level::DEBUG),
+    ("trace", Level::TRACE),
+]);

@@ -1,0 +1,165 @@
+//! The TOML file: reading it, and saving settings to it.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::path::Path;
+
+use toml_edit::{Document, Item, TableLike, Value};
+
+use super::error::Origin;
+use super::{Config, ConfigError, SETTINGS, Setting};
+
+pub struct SettingsFile<'a> {
+    path: &'a Path,
+    document: Document<String>,
+}
+
+impl<'a> SettingsFile<'a> {
+    pub fn read(path: &'a Path) -> Result<Self, ConfigError> {
+        let text = fs::read_to_string(path).map_err(|cause| ConfigError::Read {
+            path: path.into(),
+            cause,
+        })?;
+        // The parser's full report quotes the line, which may hold a password.
+        let document = Document::parse(text.clone()).map_err(|error| {
+            origin(path, &text, error.span()).error(format!("invalid TOML: {}", error.message()))
+        })?;
+        Ok(Self { path, document })
+    }
+
+    /// Gives the names of the settings that it set, and where.
+    pub fn apply_to(
+        &self,
+        config: &mut Config,
+    ) -> Result<HashMap<&'static str, Origin>, ConfigError> {
+        let mut origins = HashMap::new();
+        for (key, item) in leaves(self.document.as_table()) {
+            let origin = origin(self.path, self.document.raw(), item.span());
+            let setting = SETTINGS.iter().find(|setting| setting.key == key);
+            let setting = setting.ok_or_else(|| origin.error(unknown_key(&key)))?;
+            set(setting, config, item).map_err(|cause| origin.error(format!("{key}: {cause}")))?;
+            origins.insert(setting.name, origin);
+        }
+        Ok(origins)
+    }
+}
+
+fn origin(path: &Path, text: &str, span: Option<Range<usize>>) -> Origin {
+    let before = text.bytes().take(span.map_or(0, |span| span.start));
+    Origin::File {
+        path: path.into(),
+        line: 1 + before.filter(|byte| *byte == b'\n').count(),
+    }
+}
+
+/// Everything in `table` that is not itself a table, by its dotted key.
+fn leaves(table: &dyn TableLike) -> Vec<(String, &Item)> {
+    let mut found = Vec::new();
+    for (name, item) in table.iter() {
+        match item.as_table_like() {
+            Some(inner) => {
+                let inner = leaves(inner).into_iter();
+                found.extend(inner.map(|(key, item)| (format!("{name}.{key}"), item)));
+            }
+            None => found.push((name.into(), item)),
+        }
+    }
+    found
+}
+
+/// Recognises a key that is in the wrong table, or is spelled like the flag.
+fn unknown_key(key: &str) -> String {
+    let word = split_key(key).1.to_lowercase().replace('-', "_");
+    let is_meant = |setting: &&Setting| {
+        split_key(setting.key).1 == word || setting.name.replace('-', "_") == word
+    };
+    let hint = SETTINGS.iter().find(is_meant);
+    match hint.map(|setting| split_key(setting.key)) {
+        Some((Some(table), name)) => format!("unknown key {key}; write {name} under [{table}]"),
+        Some((None, name)) => format!("unknown key {key}; write {name} above the first table"),
+        None => format!("unknown key {key}"),
+    }
+}
+
+fn split_key(key: &str) -> (Option<&str>, &str) {
+    let parts = key.rsplit_once('.');
+    parts.map_or((None, key), |(table, name)| (Some(table), name))
+}
+
+fn set(setting: &Setting, config: &mut Config, item: &Item) -> Result<(), String> {
+    // As text, the integer `1_000` would be "1000": not the password that was meant.
+    let needs_quotes = (setting.to_toml)(config).is_str();
+    let text = match item.as_value() {
+        Some(Value::String(text)) => text.value().clone(),
+        Some(Value::Integer(number)) if !needs_quotes => number.value().to_string(),
+        Some(Value::Boolean(yes)) if !needs_quotes => yes.value().to_string(),
+        _ => {
+            let (found, expected) = (item.type_name(), setting.expected());
+            let advice = if needs_quotes { ", in quotes" } else { "" };
+            return Err(format!("unexpected {found}: expected {expected}{advice}"));
+        }
+    };
+    setting.set(config, text.as_bytes())
+}
+
+/// Makes the file at `path` give `config`, changing only the values that differ. A crash leaves the
+/// old file or the new one.
+pub fn rewrite(config: &Config, path: &Path) -> Result<(), ConfigError> {
+    let file = SettingsFile::read(path)?;
+    let mut saved = Config::default();
+    file.apply_to(&mut saved)?;
+
+    let mut document = file.document.into_mut();
+    for setting in SETTINGS {
+        if setting.is_same_in(config, &saved) {
+            continue;
+        }
+        let item = match split_key(setting.key) {
+            (Some(table), name) => &mut document[table].or_insert(toml_edit::table())[name],
+            (None, name) => &mut document[name],
+        };
+        let mut value = (setting.to_toml)(config);
+        if let Some(old) = item.as_value() {
+            // This holds the comment at the end of the line.
+            *value.decor_mut() = old.decor().clone();
+        }
+        *item = value.into();
+    }
+    replace(path, &document.to_string()).map_err(|cause| ConfigError::Write {
+        path: path.into(),
+        cause,
+    })
+}
+
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    // Renaming over a symbolic link would replace the link, and leave the real file as it was.
+    let path = path.canonicalize()?;
+    let temporary = path.with_added_extension("rewriting");
+    // A crash may have left one. If it cannot be removed, creating the new one fails.
+    let _ = fs::remove_file(&temporary);
+    let renamed = write_like(&fs::metadata(&path)?, &temporary, text)
+        .and_then(|()| fs::rename(&temporary, &path));
+    if renamed.is_err() {
+        let _ = fs::remove_file(&temporary);
+    }
+    renamed?;
+    File::open(path.parent().expect("a canonical file has a directory"))?.sync_all()
+}
+
+/// Creates a synced file with the permissions of `model`, and its owner if that is allowed.
+fn write_like(model: &fs::Metadata, path: &Path, text: &str) -> io::Result<()> {
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    // Apart, because anyone may choose a group of their own but only root an owner.
+    let _ = fchown(&file, None, Some(model.gid()));
+    let _ = fchown(&file, Some(model.uid()), None);
+    file.set_permissions(model.permissions())?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()
+}

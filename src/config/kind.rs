@@ -1,0 +1,232 @@
+//! The kinds of value that a setting can have, and how each is spelled.
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+/// A way to read and write values of type `T`.
+pub trait Kind<T> {
+    /// Stands for the value in `--help`.
+    const PLACEHOLDER: &str;
+    const IS_SECRET: bool = false;
+
+    /// What `parse` accepts, worded to follow "expected".
+    fn expected(&self) -> String;
+
+    fn parse(&self, text: &str) -> Option<T>;
+
+    /// Text that `parse` turns back into `value`.
+    fn show(&self, value: &T) -> String;
+
+    fn to_toml(&self, value: &T) -> toml_edit::Value {
+        self.show(value).into()
+    }
+}
+
+pub struct Integer(pub RangeInclusive<u64>);
+
+impl<T: Number> Kind<T> for Integer {
+    const PLACEHOLDER: &str = "NUMBER";
+
+    fn expected(&self) -> String {
+        format!("an integer from {} to {}", self.0.start(), self.0.end())
+    }
+
+    fn parse(&self, text: &str) -> Option<T> {
+        T::within(&self.0, text.trim().parse().ok()?)
+    }
+
+    fn show(&self, value: &T) -> String {
+        value.to_string()
+    }
+
+    fn to_toml(&self, value: &T) -> toml_edit::Value {
+        value.to_toml()
+    }
+}
+
+/// A number of bytes.
+pub struct Size(pub RangeInclusive<u64>);
+
+impl<T: Number> Kind<T> for Size {
+    const PLACEHOLDER: &str = "SIZE";
+
+    fn expected(&self) -> String {
+        let (min, max) = (with_unit(*self.0.start()), with_unit(*self.0.end()));
+        format!("a size from {min} to {max}")
+    }
+
+    fn parse(&self, text: &str) -> Option<T> {
+        // As in Redis, `1kb` is 1024 and `1k` is 1000.
+        let text = text.trim();
+        let units = match text.ends_with(['b', 'B']) {
+            true => parse_size::Config::new().with_binary(),
+            false => parse_size::Config::new().with_decimal(),
+        };
+        T::within(&self.0, units.parse_size(text).ok()?)
+    }
+
+    fn show(&self, value: &T) -> String {
+        value.to_string()
+    }
+
+    fn to_toml(&self, value: &T) -> toml_edit::Value {
+        value.to_toml()
+    }
+}
+
+/// `bytes` in the largest unit that divides it.
+fn with_unit(bytes: u64) -> String {
+    const UNITS: [&str; 7] = ["", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    let power = bytes.max(1).trailing_zeros() / 10;
+    format!("{}{}", bytes >> (10 * power), UNITS[power as usize])
+}
+
+trait Number: Copy + ToString + TryFrom<u64> + TryInto<i64> {
+    fn within(range: &RangeInclusive<u64>, number: u64) -> Option<Self> {
+        let fitting = Self::try_from(number).ok();
+        fitting.filter(|_| range.contains(&number))
+    }
+
+    fn to_toml(self) -> toml_edit::Value {
+        // TOML's integers are signed.
+        let signed: Result<i64, _> = self.try_into();
+        signed.map_or_else(|_| self.to_string().into(), Into::into)
+    }
+}
+
+impl Number for u64 {}
+impl Number for usize {}
+
+pub struct OneShard;
+
+impl Kind<usize> for OneShard {
+    const PLACEHOLDER: &str = "NUMBER";
+
+    fn expected(&self) -> String {
+        "1, since this version runs a single shard".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<usize> {
+        Integer(1..=1).parse(text)
+    }
+
+    fn show(&self, value: &usize) -> String {
+        value.to_string()
+    }
+
+    fn to_toml(&self, value: &usize) -> toml_edit::Value {
+        value.to_toml()
+    }
+}
+
+/// One of some words, in any case. A value is shown as the first word that stands for it.
+pub struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
+
+impl<T: Copy + PartialEq> Kind<T> for Choice<T> {
+    const PLACEHOLDER: &str = "NAME";
+
+    fn expected(&self) -> String {
+        let words: Vec<_> = self.0.iter().map(|(word, _)| *word).collect();
+        format!("one of {}", words.join(", "))
+    }
+
+    fn parse(&self, text: &str) -> Option<T> {
+        let mut choices = self.0.iter();
+        let (_, value) = choices.find(|(word, _)| word.eq_ignore_ascii_case(text.trim()))?;
+        Some(*value)
+    }
+
+    fn show(&self, value: &T) -> String {
+        let choice = self.0.iter().find(|(_, meaning)| meaning == value);
+        choice.expect("every value has a word").0.into()
+    }
+}
+
+pub struct Switch;
+
+const SWITCH_WORDS: Choice<bool> = Choice(&[
+    ("yes", true),
+    ("no", false),
+    ("true", true),
+    ("false", false),
+    ("on", true),
+    ("off", false),
+    ("1", true),
+    ("0", false),
+]);
+
+impl Kind<bool> for Switch {
+    const PLACEHOLDER: &str = "yes|no";
+
+    fn expected(&self) -> String {
+        "yes or no".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<bool> {
+        SWITCH_WORDS.parse(text)
+    }
+
+    fn show(&self, value: &bool) -> String {
+        SWITCH_WORDS.show(value)
+    }
+
+    fn to_toml(&self, value: &bool) -> toml_edit::Value {
+        (*value).into()
+    }
+}
+
+pub struct Address;
+
+impl Kind<SocketAddr> for Address {
+    const PLACEHOLDER: &str = "IP:PORT";
+
+    fn expected(&self) -> String {
+        "an IP address and a port, as in 127.0.0.1:6379 or [::1]:6379".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<SocketAddr> {
+        text.trim().parse().ok()
+    }
+
+    fn show(&self, value: &SocketAddr) -> String {
+        value.to_string()
+    }
+}
+
+pub struct Directory;
+
+impl Kind<PathBuf> for Directory {
+    const PLACEHOLDER: &str = "DIR";
+
+    fn expected(&self) -> String {
+        "a path".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<PathBuf> {
+        (!text.is_empty()).then(|| text.into())
+    }
+
+    fn show(&self, value: &PathBuf) -> String {
+        value.display().to_string()
+    }
+}
+
+pub struct Password;
+
+impl Kind<Option<String>> for Password {
+    const PLACEHOLDER: &str = "PASSWORD";
+    const IS_SECRET: bool = true;
+
+    fn expected(&self) -> String {
+        "text".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<Option<String>> {
+        Some((!text.is_empty()).then(|| text.into()))
+    }
+
+    fn show(&self, value: &Option<String>) -> String {
+        value.clone().unwrap_or_default()
+    }
+}

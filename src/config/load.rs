@@ -1,0 +1,118 @@
+//! From the file, the environment and the flags to a `Config`.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::{Arg, value_parser};
+
+use super::error::Origin;
+use super::file::SettingsFile;
+use super::{Config, ConfigError, Durability, SETTINGS, Setting};
+
+const FILE_FLAG: &str = "config";
+const FILE_VARIABLE: &str = "RUVIO_CONFIG";
+const DEFAULT_FILE: &str = "./ruvio.toml";
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: Config,
+    /// The file that was read, which is the one for `CONFIG REWRITE`.
+    pub file: Option<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+/// Later sources win: defaults, file, environment, flags. `args` starts with the program's name.
+pub fn load(
+    args: impl IntoIterator<Item = OsString>,
+    env: impl Fn(&str) -> Option<OsString>,
+) -> Result<Loaded, ConfigError> {
+    let mut matches = command().try_get_matches_from(args)?;
+    let mut flag = |name: &str| matches.remove_one::<OsString>(name);
+    let file = flag(FILE_FLAG)
+        .or_else(|| env(FILE_VARIABLE).filter(|path| !path.is_empty()))
+        .or_else(|| {
+            Path::new(DEFAULT_FILE)
+                .exists()
+                .then(|| DEFAULT_FILE.into())
+        })
+        .map(PathBuf::from);
+
+    let mut config = Config::default();
+    let mut origins = HashMap::new();
+    if let Some(path) = &file {
+        origins = SettingsFile::read(path)?.apply_to(&mut config)?;
+    }
+    for setting in SETTINGS {
+        for (value, origin) in [
+            (env(setting.variable), Origin::Variable(setting.variable)),
+            (flag(setting.name), Origin::Flag(setting.name)),
+        ] {
+            let Some(value) = value else { continue };
+            let outcome = setting.set(&mut config, value.as_encoded_bytes());
+            outcome.map_err(|cause| origin.error(cause))?;
+            origins.insert(setting.name, origin);
+        }
+    }
+
+    // The default address passes, so one that fails was given somewhere.
+    let protected = config.check_protected();
+    protected.map_err(|cause| origins["address"].error(cause))?;
+    let mut warnings = Vec::new();
+    if let (Some(origin), Durability::Memory) = (origins.get("data-dir"), config.durability) {
+        warnings.push(format!(
+            "{origin}: nothing is stored in {}, because durability is memory; \
+             choose snapshot, everysec or always to keep the data",
+            config.data_dir.display()
+        ));
+    }
+    Ok(Loaded {
+        config,
+        file,
+        warnings,
+    })
+}
+
+/// Clap only splits the command line. Values are checked later, alike for all sources.
+fn command() -> clap::Command {
+    let file_help = format!(
+        "A TOML file of settings. Variables override it, and flags override both.\n\
+         [env: {FILE_VARIABLE}] [default: {DEFAULT_FILE}, if it exists]"
+    );
+    clap::Command::new("ruvio")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .args_override_self(true)
+        .next_line_help(true)
+        .arg(option(FILE_FLAG).value_name("FILE").help(file_help))
+        .args(SETTINGS.iter().map(setting_option))
+}
+
+fn option(name: &'static str) -> Arg {
+    Arg::new(name)
+        .long(name)
+        .value_parser(value_parser!(OsString))
+}
+
+fn setting_option(setting: &Setting) -> Arg {
+    let (form, defaults) = ((setting.form)(), Config::default());
+    let default = match setting.show(&defaults) {
+        none if none.is_empty() => "none".into(),
+        default => default,
+    };
+    let option = option(setting.name)
+        .value_name(form.placeholder)
+        .allow_negative_numbers(true)
+        // Clap would take a password that starts with a dash for a flag, and print it.
+        .allow_hyphen_values(form.is_secret)
+        .help(format!(
+            "{}\nTakes {}. [env: {}] [default: {default}]",
+            setting.help(),
+            form.expected,
+            setting.variable
+        ));
+    match (setting.to_toml)(&defaults).is_bool() {
+        true => option.num_args(0..=1).default_missing_value("yes"),
+        false => option,
+    }
+}

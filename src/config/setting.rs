@@ -1,0 +1,107 @@
+//! One setting, whatever the type of its field.
+
+use super::Config;
+
+pub struct Setting {
+    /// The flag without its dashes, which is also what `CONFIG` calls it.
+    pub name: &'static str,
+    pub variable: &'static str,
+    /// In the file: `key` or `table.key`.
+    pub key: &'static str,
+    /// Whether `CONFIG SET` may change it.
+    pub is_live: bool,
+    pub(super) doc_comment: &'static str,
+    pub(super) form: fn() -> Form,
+    pub(super) parse_into: fn(&mut Config, &str) -> Option<()>,
+    pub(super) to_text: fn(&Config) -> String,
+    pub(super) to_toml: fn(&Config) -> toml_edit::Value,
+}
+
+/// What a setting's kind says of its values.
+pub(super) struct Form {
+    pub placeholder: &'static str,
+    pub expected: String,
+    pub is_secret: bool,
+}
+
+impl Form {
+    pub fn of<T, K: super::Kind<T>>(kind: K) -> Self {
+        Self {
+            placeholder: K::PLACEHOLDER,
+            expected: kind.expected(),
+            is_secret: K::IS_SECRET,
+        }
+    }
+}
+
+impl Setting {
+    pub fn help(&self) -> &'static str {
+        self.doc_comment.trim()
+    }
+
+    /// The values that it takes, in words.
+    pub fn expected(&self) -> String {
+        (self.form)().expected
+    }
+
+    /// Its value in `config`. A secret shows only whether it is set.
+    pub fn show(&self, config: &Config) -> String {
+        let text = (self.to_text)(config);
+        match (self.form)().is_secret && !text.is_empty() {
+            true => "********".into(),
+            false => text,
+        }
+    }
+
+    /// Changes its value in `config`, or says what is wrong with `text`.
+    pub fn set(&self, config: &mut Config, text: &[u8]) -> Result<(), String> {
+        let Ok(text) = str::from_utf8(text) else {
+            return Err("the value is not UTF-8".into());
+        };
+        (self.parse_into)(config, text).ok_or_else(|| {
+            let form = (self.form)();
+            match form.is_secret {
+                true => format!("expected {}", form.expected),
+                false => format!("invalid value {text:?}: expected {}", form.expected),
+            }
+        })
+    }
+
+    pub(super) fn is_same_in(&self, a: &Config, b: &Config) -> bool {
+        (self.to_text)(a) == (self.to_text)(b)
+    }
+}
+
+/// Defines `Config`, its `Default` and `SETTINGS`. A field's doc comment is its help text.
+macro_rules! settings {
+    ($(
+        $(#[doc = $doc:literal])+
+        $field:ident: $type:ty = $default:expr, $kind:expr,
+            flag $name:literal, env $variable:literal, key $key:literal, live $is_live:literal;
+    )+) => {
+        #[derive(Clone, PartialEq, Eq)]
+        pub struct Config {
+            $($(#[doc = $doc])+ pub $field: $type,)+
+        }
+
+        impl Default for Config {
+            fn default() -> Self {
+                Self { $($field: $default,)+ }
+            }
+        }
+
+        pub static SETTINGS: &[Setting] = &[$(Setting {
+            name: $name,
+            variable: concat!("RUVIO_", $variable),
+            key: $key,
+            is_live: $is_live,
+            doc_comment: concat!($($doc),+),
+            form: || setting::Form::of::<$type, _>($kind),
+            parse_into: |config, text| $kind.parse(text).map(|value| config.$field = value),
+            to_text: |config| $kind.show(&config.$field),
+            to_toml: |config| $kind.to_toml(&config.$field),
+        },)+];
+    };
+}
+
+pub(super) use settings;
