@@ -1,0 +1,95 @@
+//! Commands on keys of any type, and on whole databases.
+
+mod database;
+mod expiry;
+mod presence;
+mod search;
+mod transfer;
+
+pub use self::expiry::change_deadline;
+use self::expiry::{expire, report_deadline};
+use super::deadline::TimeForm;
+use super::{Command, Keys};
+
+pub static COMMANDS: &[Command] = &[
+    Command::write("del", -2, Keys::ALL, presence::del).about("Deletes keys."),
+    Command::write("unlink", -2, Keys::ALL, presence::del)
+        .fast()
+        .about("Deletes keys, as DEL does."),
+    Command::read("exists", -2, Keys::ALL, presence::exists)
+        .fast()
+        .about("Counts how many of the given keys exist."),
+    Command::read("touch", -2, Keys::ALL, presence::exists)
+        .fast()
+        .about("Looks keys up, and counts those that exist."),
+    Command::read("type", 2, Keys::FIRST, presence::type_name)
+        .fast()
+        .about("Names the type of a key's value."),
+    Command::read("keys", 2, Keys::None, search::keys)
+        .about("Returns every key that matches a pattern."),
+    Command::read("scan", -2, Keys::None, search::scan)
+        .about("Returns some keys, and a cursor from which to go on."),
+    Command::read("randomkey", 1, Keys::None, search::randomkey).about("Picks a key at random."),
+    Command::write("rename", 3, Keys::FIRST_TWO, transfer::rename)
+        .about("Gives a key a new name, replacing any key of that name."),
+    Command::write("renamenx", 3, Keys::FIRST_TWO, transfer::renamenx)
+        .fast()
+        .about("Gives a key a new name, unless that name is taken."),
+    Command::grow("copy", -3, Keys::FIRST_TWO, transfer::copy)
+        .about("Copies a key's value and deadline to another key."),
+    Command::write("move", 3, Keys::FIRST, transfer::move_to_db)
+        .fast()
+        .about("Moves a key to another database, unless its name is taken there."),
+    Command::read("dbsize", 1, Keys::None, database::dbsize)
+        .fast()
+        .about("Counts the keys of the selected database."),
+    Command::write("swapdb", 3, Keys::None, database::swapdb)
+        .fast()
+        .about("Exchanges the contents of two databases."),
+    Command::write("flushdb", -1, Keys::None, database::flushdb)
+        .about("Empties the selected database."),
+    Command::write("flushall", -1, Keys::None, database::flushall).about("Empties every database."),
+    Command::write("expire", -3, Keys::FIRST, |tx, args| {
+        expire(tx, args, TimeForm::Seconds, "expire")
+    })
+    .fast()
+    .about("Makes a key expire after a number of seconds."),
+    Command::write("pexpire", -3, Keys::FIRST, |tx, args| {
+        expire(tx, args, TimeForm::Millis, "pexpire")
+    })
+    .fast()
+    .about("Makes a key expire after a number of milliseconds."),
+    Command::write("expireat", -3, Keys::FIRST, |tx, args| {
+        expire(tx, args, TimeForm::UnixSeconds, "expireat")
+    })
+    .fast()
+    .about("Makes a key expire at a Unix time in seconds."),
+    Command::write("pexpireat", -3, Keys::FIRST, |tx, args| {
+        expire(tx, args, TimeForm::UnixMillis, "pexpireat")
+    })
+    .fast()
+    .about("Makes a key expire at a Unix time in milliseconds."),
+    Command::write("persist", 2, Keys::FIRST, expiry::persist)
+        .fast()
+        .about("Clears a key's deadline."),
+    Command::read("ttl", 2, Keys::FIRST, |tx, args| {
+        report_deadline(tx, args, TimeForm::Seconds)
+    })
+    .fast()
+    .about("Returns the seconds that a key has left."),
+    Command::read("pttl", 2, Keys::FIRST, |tx, args| {
+        report_deadline(tx, args, TimeForm::Millis)
+    })
+    .fast()
+    .about("Returns the milliseconds that a key has left."),
+    Command::read("expiretime", 2, Keys::FIRST, |tx, args| {
+        report_deadline(tx, args, TimeForm::UnixSeconds)
+    })
+    .fast()
+    .about("Returns a key's deadline in Unix seconds."),
+    Command::read("pexpiretime", 2, Keys::FIRST, |tx, args| {
+        report_deadline(tx, args, TimeForm::UnixMillis)
+    })
+    .fast()
+    .about("Returns a key's deadline in Unix milliseconds."),
+];
