@@ -1,0 +1,76 @@
+//! Strings and counters.
+
+mod counter;
+mod options;
+mod range;
+mod whole;
+
+use super::deadline::TimeForm;
+use super::{Command, Keys};
+
+/// Keys that alternate with their values.
+const PAIRED_KEYS: Keys = Keys::Range {
+    first: 1,
+    last: -1,
+    step: 2,
+};
+
+pub static COMMANDS: &[Command] = &[
+    Command::read("get", 2, Keys::FIRST, whole::get)
+        .fast()
+        .about("Returns a string."),
+    Command::read("mget", -2, Keys::ALL, whole::mget)
+        .fast()
+        .about("Returns several strings, with nil for each key that is not one."),
+    Command::write("getdel", 2, Keys::FIRST, whole::getdel)
+        .fast()
+        .about("Returns a string and deletes it."),
+    Command::write("getex", -2, Keys::FIRST, whole::getex)
+        .fast()
+        .about("Returns a string, and can set or clear its deadline."),
+    Command::grow("set", -3, Keys::FIRST, whole::set)
+        .about("Makes a key a string, whatever it was."),
+    Command::grow("setnx", 3, Keys::FIRST, whole::setnx)
+        .fast()
+        .about("Stores a string unless the key exists."),
+    Command::grow("setex", 4, Keys::FIRST, |tx, args| {
+        whole::set_expiring(tx, args, TimeForm::Seconds, "setex")
+    })
+    .about("Stores a string for a number of seconds."),
+    Command::grow("psetex", 4, Keys::FIRST, |tx, args| {
+        whole::set_expiring(tx, args, TimeForm::Millis, "psetex")
+    })
+    .about("Stores a string for a number of milliseconds."),
+    Command::grow("getset", 3, Keys::FIRST, whole::getset)
+        .fast()
+        .about("Stores a string and returns the one that it replaces."),
+    Command::grow("mset", -3, PAIRED_KEYS, whole::mset).about("Stores several strings at once."),
+    Command::grow("msetnx", -3, PAIRED_KEYS, whole::msetnx)
+        .about("Stores several strings at once, unless one of the keys exists."),
+    Command::read("strlen", 2, Keys::FIRST, range::strlen)
+        .fast()
+        .about("Returns a string's length in bytes."),
+    Command::read("getrange", 4, Keys::FIRST, range::getrange)
+        .about("Returns the bytes between two positions of a string."),
+    Command::read("substr", 4, Keys::FIRST, range::getrange).about("An older name for GETRANGE."),
+    Command::grow("append", 3, Keys::FIRST, range::append)
+        .fast()
+        .about("Adds bytes to the end of a string."),
+    Command::grow("setrange", 4, Keys::FIRST, range::setrange)
+        .about("Overwrites part of a string, padding it with zeros if it is too short."),
+    Command::grow("incr", 2, Keys::FIRST, counter::incr)
+        .fast()
+        .about("Adds one to an integer."),
+    Command::grow("decr", 2, Keys::FIRST, counter::decr)
+        .fast()
+        .about("Subtracts one from an integer."),
+    Command::grow("incrby", 3, Keys::FIRST, counter::incrby)
+        .fast()
+        .about("Adds to an integer."),
+    Command::grow("decrby", 3, Keys::FIRST, counter::decrby)
+        .fast()
+        .about("Subtracts from an integer."),
+    Command::grow("incrbyfloat", 3, Keys::FIRST, counter::incrbyfloat)
+        .fast()
+        .about("Adds to a floating-point number."),
+];

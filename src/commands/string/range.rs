@@ -1,0 +1,57 @@
+//! Reading and writing parts of a string.
+
+use crate::commands::args::index_range;
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::StringEdit;
+
+pub fn strlen(tx: &mut Txn, mut args: Args) -> Result {
+    let value = tx.string(args.bytes()?)?.unwrap_or_default();
+    tx.reply.count(value.len());
+    Ok(())
+}
+
+pub fn getrange(tx: &mut Txn, mut args: Args) -> Result {
+    let (key, start, stop) = (args.bytes()?, args.i64()?, args.i64()?);
+    let value = tx.string(key)?.unwrap_or_default();
+    let range = if stop < start && start < 0 {
+        0..0
+    } else {
+        // Unlike in a list, a stop before the front stands for the first byte.
+        index_range(start, stop.max(-(value.len() as i64)), value.len())
+    };
+    tx.reply.bulk(&value[range]);
+    Ok(())
+}
+
+pub fn append(tx: &mut Txn, mut args: Args) -> Result {
+    let (key, bytes) = (args.bytes()?, args.bytes()?);
+    let old = tx.string(key)?;
+    let old_len = old.unwrap_or_default().len();
+    // Appending nothing still creates the key.
+    if old.is_none() || !bytes.is_empty() {
+        write(tx, key, old_len, bytes)?;
+    }
+    tx.reply.count(old_len + bytes.len());
+    Ok(())
+}
+
+pub fn setrange(tx: &mut Txn, mut args: Args) -> Result {
+    let (key, offset, bytes) = (args.bytes()?, args.i64()?, args.bytes()?);
+    let offset =
+        usize::try_from(offset).map_err(|_| CommandError::fixed("ERR offset is out of range"))?;
+    let old = tx.string(key)?.unwrap_or_default();
+    let end = offset + bytes.len();
+    if bytes.is_empty() || old.get(offset..end) == Some(bytes) {
+        tx.reply.count(old.len());
+        return Ok(());
+    }
+    tx.reply.count(old.len().max(end));
+    write(tx, key, offset, bytes)
+}
+
+fn write(tx: &mut Txn, key: &[u8], offset: usize, bytes: &[u8]) -> Result {
+    let offset = offset as u64;
+    tx.check_value_len(offset + bytes.len() as u64)?;
+    tx.emit(key, StringEdit::Write { offset, bytes });
+    Ok(())
+}
