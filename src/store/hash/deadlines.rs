@@ -1,0 +1,68 @@
+//! A hash's field deadlines in order of time. It holds no memory while there are none.
+
+use std::collections::BTreeSet;
+
+pub struct Deadlines {
+    by_time: BTreeSet<(u64, Box<[u8]>)>,
+    /// Kept beside the tree because every lookup of the key asks for it.
+    earliest: u64,
+}
+
+impl Default for Deadlines {
+    fn default() -> Self {
+        Self {
+            by_time: BTreeSet::new(),
+            earliest: u64::MAX,
+        }
+    }
+}
+
+impl Deadlines {
+    pub fn len(&self) -> usize {
+        self.by_time.len()
+    }
+
+    /// `u64::MAX` if there is none.
+    #[inline]
+    pub fn earliest(&self) -> u64 {
+        self.earliest
+    }
+
+    pub fn earliest_after(&self, now: u64) -> u64 {
+        let start = (now.saturating_add(1), Box::default());
+        let first = self.by_time.range(start..).next();
+        first.map_or(u64::MAX, |(deadline, _)| *deadline)
+    }
+
+    pub fn latest(&self) -> Option<u64> {
+        self.by_time.last().map(|(deadline, _)| *deadline)
+    }
+
+    /// Each deadline with its field's name, earliest first.
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let all = self.by_time.iter();
+        all.map(|(deadline, name)| (*deadline, &**name))
+    }
+
+    /// Notes that a field's deadline has gone from `old` to `new`.
+    #[inline]
+    pub fn change(&mut self, name: &[u8], old: Option<u64>, new: Option<u64>) {
+        if old == new {
+            return;
+        }
+        let mut item = (0, Box::from(name));
+        if let Some(old) = old {
+            item.0 = old;
+            self.by_time.remove(&item);
+        }
+        if let Some(new) = new {
+            item.0 = new;
+            self.by_time.insert(item);
+        }
+        match self.by_time.first() {
+            Some((deadline, _)) => self.earliest = *deadline,
+            // An emptied tree would keep its root.
+            None => *self = Self::default(),
+        }
+    }
+}
