@@ -1,5 +1,6 @@
 //! Sets: packed members while they are few and short, then a table of entries without payload.
 
+use super::STRING_BYTES_MAX;
 use super::apply::Misfit;
 use super::entry::{Entry, Form};
 use super::packed;
@@ -48,6 +49,30 @@ impl<'a> Set<'a> {
         }
     }
 
+    /// Picks a member, each with the same chance.
+    pub fn random(self, rng: &mut fastrand::Rng) -> &'a [u8] {
+        let picked = match self.0 {
+            Layout::Packed(payload) => {
+                let item = packed::items(payload).nth(rng.usize(..self.len()));
+                item.map(|item| item.bytes)
+            }
+            Layout::Large(table) => table.random(rng).map(Entry::key),
+        };
+        picked.expect("a stored set is not empty")
+    }
+
+    /// Visits about `count` members from `cursor` on, and returns the next cursor, or 0 at the end.
+    /// A packed set is visited whole.
+    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(&'a [u8])) -> u64 {
+        match self.0 {
+            Layout::Packed(_) => {
+                self.members().for_each(visit);
+                0
+            }
+            Layout::Large(table) => table.scan(cursor, count, |entry| visit(entry.key())),
+        }
+    }
+
     pub(super) fn describe(self, mut emit: impl FnMut(SetEdit<'a>)) {
         in_batches(
             self.members(),
@@ -73,6 +98,9 @@ pub(super) fn apply(
     match edit {
         SetEdit::Add(members) => {
             for &member in members {
+                if member.len() > STRING_BYTES_MAX {
+                    return Err(Misfit::OutOfRange);
+                }
                 if add(entry, member)
                     && let Some(undo) = &mut undo
                 {
@@ -137,4 +165,67 @@ fn remove(entry: &mut Entry, member: &[u8]) -> bool {
         .map(|item| item.range)
         .map(|range| entry.splice(range, &[]))
         .is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn view(entry: &Entry) -> Set<'_> {
+        match entry.value() {
+            Value::Set(set) => set,
+            _ => panic!("not a set"),
+        }
+    }
+
+    fn check(entry: &Entry, model: &BTreeSet<&[u8]>) {
+        let set = view(entry);
+        assert_eq!(set.len(), model.len());
+        assert_eq!(&set.members().collect::<BTreeSet<_>>(), model);
+        assert!(model.iter().all(|member| set.contains(member)));
+    }
+
+    fn member() -> impl Strategy<Value = Vec<u8>> {
+        let len = prop_oneof![500 => 0..3usize, 1 => 64..66usize];
+        (0..150u8, len).prop_map(|(byte, len)| vec![byte; len])
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(48))]
+
+        #[test]
+        fn a_set_follows_a_plain_one_there_and_back(
+            steps in vec((prop::bool::weighted(0.7), vec(member(), 1..80)), 1..16),
+        ) {
+            let empty = || Entry::new(b"key", Form::Set, b"", None);
+            let (mut entry, mut model, mut history) = (empty(), BTreeSet::new(), vec![]);
+            for (adds, members) in &steps {
+                let (before, mut undo) = (model.clone(), vec![]);
+                let members: Vec<_> = members.iter().map(Vec::as_slice).collect();
+                let edit = if *adds {
+                    model.extend(&members);
+                    SetEdit::Add(members)
+                } else {
+                    model.retain(|member| !members.contains(member));
+                    SetEdit::Remove(members)
+                };
+                apply(&mut entry, &edit, Some(&mut undo)).unwrap();
+                check(&entry, &model);
+                prop_assert_eq!(undo.len(), before.len().abs_diff(model.len()));
+                history.push((before, undo));
+            }
+            let mut rebuilt = empty();
+            view(&entry).describe(|edit| apply(&mut rebuilt, &edit, None).unwrap());
+            check(&rebuilt, &model);
+            for (before, undo) in history.into_iter().rev() {
+                undo.into_iter().rev().for_each(|step| revert(&mut entry, step));
+                check(&entry, &before);
+            }
+        }
+    }
 }

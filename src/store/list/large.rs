@@ -1,0 +1,178 @@
+//! A list that has outgrown its entry: a deque of chunks.
+
+use std::collections::{VecDeque, vec_deque};
+
+use super::chunk::{CHUNK_BYTES, Chunk};
+use super::purge::Purge;
+use super::run::{Framed, Run};
+use crate::record::End;
+
+#[derive(Default)]
+pub struct LargeList {
+    /// None is empty.
+    chunks: VecDeque<Chunk>,
+    len: usize,
+}
+
+impl LargeList {
+    pub(super) fn new(run: Run) -> Self {
+        let mut list = Self::default();
+        list.attach(End::Tail, Chunk::of_run(run));
+        list.len = run.len;
+        list
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(super) fn chunks_from(&self, first: usize) -> vec_deque::Iter<'_, Chunk> {
+        self.chunks.range(first..)
+    }
+
+    /// All items, if they are in one chunk.
+    #[inline]
+    pub(super) fn only_run(&self) -> Option<Run<'_>> {
+        (self.chunks.len() == 1).then(|| self.chunks[0].run())
+    }
+
+    /// The chunk that holds item `index`, and the item's index in it.
+    pub(super) fn locate(&self, index: usize) -> (usize, usize) {
+        let mut lens = self.chunks.iter().map(Chunk::len).enumerate();
+        let found = if index < self.len / 2 {
+            let mut end = 0;
+            lens.find_map(|(at, len)| {
+                end += len;
+                (index < end).then(|| (at, index + len - end))
+            })
+        } else {
+            let mut start = self.len;
+            lens.rev().find_map(|(at, len)| {
+                start -= len;
+                (index >= start).then(|| (at, index - start))
+            })
+        };
+        found.expect("the index is in range")
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, end: End, item: &Framed) {
+        self.len += 1;
+        if let Some(outer) = self.outer(end) {
+            if outer.try_push(end, item) {
+                return;
+            }
+            outer.trim();
+        }
+        // Room beside a large item would mostly be trimmed away again.
+        let room = match item.size() {
+            size if size > CHUNK_BYTES / 4 => size,
+            _ => CHUNK_BYTES,
+        };
+        let mut chunk = Chunk::with_room(end, room);
+        let fits = chunk.try_push(end, item);
+        assert!(fits, "the chunk was made for the item");
+        self.attach(end, chunk);
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self, end: End, mut count: usize) {
+        self.len -= count;
+        while let Some(outer) = self.outer(end) {
+            if count < outer.len() {
+                return outer.pop(end, count);
+            }
+            count -= outer.len();
+            self.detach(end);
+            self.shrink();
+        }
+    }
+
+    /// Puts `item` in the place of `count` items from `index` on, which lie in one chunk.
+    pub(super) fn splice(&mut self, index: usize, count: usize, item: Option<&Framed>) {
+        let (at, index) = self.locate(index);
+        self.len = self.len + usize::from(item.is_some()) - count;
+        let (before, behind) = self.chunks[at].run().around(index, count);
+        let size = before.bytes.len() + item.map_or(0, Framed::size) + behind.bytes.len();
+        let mut last = at;
+        if size == 0 {
+            self.chunks.remove(at);
+        } else if let Some(item) = item.filter(|_| size > CHUNK_BYTES) {
+            let [before, behind] = [before, behind].map(Chunk::of_run);
+            self.chunks[at] = Chunk::of_item(item);
+            for (at, side) in [(at + 1, behind), (at, before)] {
+                if side.len() > 0 {
+                    self.chunks.insert(at, side);
+                    last += 1;
+                }
+            }
+        } else {
+            self.chunks[at] = Chunk::joined(before, item, behind);
+        }
+        for at in (at.saturating_sub(1)..=last).rev() {
+            self.merge_with_next(at);
+        }
+    }
+
+    pub(super) fn purge(&mut self, purge: &mut Purge) {
+        let mut visited = Vec::new();
+        while purge.wanted > 0
+            && let Some(old) = self.detach(purge.from)
+        {
+            let old_len = old.len();
+            let new = purge.filter(old.run()).unwrap_or(old);
+            self.len -= old_len - new.len();
+            visited.push(new);
+        }
+        for chunk in visited.into_iter().rev() {
+            self.attach(purge.from, chunk);
+            self.merge_with_next(match purge.from {
+                End::Head => 0,
+                End::Tail => self.chunks.len().saturating_sub(2),
+            });
+        }
+        self.shrink();
+    }
+
+    /// Keeps edits in the middle from leaving ever smaller chunks behind.
+    fn merge_with_next(&mut self, at: usize) {
+        if let (Some(first), Some(second)) = (self.chunks.get(at), self.chunks.get(at + 1))
+            && first.size() + second.size() <= CHUNK_BYTES
+        {
+            self.chunks[at] = Chunk::joined(first.run(), None, second.run());
+            self.chunks.remove(at + 1);
+        }
+    }
+
+    fn shrink(&mut self) {
+        let slots = (2 * self.chunks.len()).max(8);
+        if self.chunks.capacity() > 2 * slots {
+            self.chunks.shrink_to(slots);
+        }
+    }
+
+    #[inline]
+    fn outer(&mut self, end: End) -> Option<&mut Chunk> {
+        match end {
+            End::Head => self.chunks.front_mut(),
+            End::Tail => self.chunks.back_mut(),
+        }
+    }
+
+    fn attach(&mut self, end: End, chunk: Chunk) {
+        match end {
+            _ if chunk.len() == 0 => {}
+            End::Head => self.chunks.push_front(chunk),
+            End::Tail => self.chunks.push_back(chunk),
+        }
+    }
+
+    fn detach(&mut self, end: End) -> Option<Chunk> {
+        match end {
+            End::Head => self.chunks.pop_front(),
+            End::Tail => self.chunks.pop_back(),
+        }
+    }
+}
