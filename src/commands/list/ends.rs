@@ -1,0 +1,141 @@
+//! The commands that work at the ends of a list.
+
+use crate::commands::args::{index_range, multi_pop};
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::{End, KeyEdit, ListEdit};
+use crate::store::list::List;
+
+const ENDS: &[(&str, End)] = &[("LEFT", End::Head), ("RIGHT", End::Tail)];
+
+#[derive(PartialEq)]
+enum IfMissing {
+    Create,
+    Skip,
+}
+
+pub fn lpush(tx: &mut Txn, args: Args) -> Result {
+    push(tx, args, End::Head, IfMissing::Create)
+}
+
+pub fn rpush(tx: &mut Txn, args: Args) -> Result {
+    push(tx, args, End::Tail, IfMissing::Create)
+}
+
+pub fn lpushx(tx: &mut Txn, args: Args) -> Result {
+    push(tx, args, End::Head, IfMissing::Skip)
+}
+
+pub fn rpushx(tx: &mut Txn, args: Args) -> Result {
+    push(tx, args, End::Tail, IfMissing::Skip)
+}
+
+fn push(tx: &mut Txn, mut args: Args, end: End, if_missing: IfMissing) -> Result {
+    let key = args.bytes()?;
+    let mut len = tx.list(key)?.map_or(0, List::len);
+    if len > 0 || if_missing == IfMissing::Create {
+        len += args.len();
+        let items = args.collect();
+        tx.emit(key, ListEdit::Push { end, items });
+    }
+    tx.reply.count(len);
+    Ok(())
+}
+
+pub fn lpop(tx: &mut Txn, args: Args) -> Result {
+    pop(tx, args, End::Head, "lpop")
+}
+
+pub fn rpop(tx: &mut Txn, args: Args) -> Result {
+    pop(tx, args, End::Tail, "rpop")
+}
+
+fn pop(tx: &mut Txn, mut args: Args, end: End, name: &str) -> Result {
+    let key = args.bytes()?;
+    let count = match args.len() {
+        0 => None,
+        1 => Some(args.at_least(0, CommandError::NOT_POSITIVE)?),
+        _ => return Err(CommandError::wrong_arity(name)),
+    };
+    match (tx.list(key)?, count) {
+        (None, None) => tx.reply.null(),
+        (None, Some(_)) => tx.reply.null_array(),
+        (Some(list), None) => {
+            tx.reply.bulk_or_null(list.items(end).next());
+            emit_pop(tx, key, list, end, 1);
+        }
+        (Some(list), Some(count)) => pop_many(tx, key, list, end, count),
+    }
+    Ok(())
+}
+
+pub fn lmpop(tx: &mut Txn, args: Args) -> Result {
+    let (keys, end, count) = multi_pop(args, ENDS)?;
+    for key in keys {
+        if let Some(list) = tx.list(key)? {
+            tx.reply.array(2);
+            tx.reply.bulk(key);
+            pop_many(tx, key, list, end, count);
+            return Ok(());
+        }
+    }
+    tx.reply.null_array();
+    Ok(())
+}
+
+fn pop_many(tx: &mut Txn, key: &[u8], list: List, end: End, count: usize) {
+    tx.reply.bulks(list.items(end).take(count));
+    emit_pop(tx, key, list, end, count);
+}
+
+fn emit_pop(tx: &mut Txn, key: &[u8], list: List, end: End, count: usize) {
+    if count >= list.len() {
+        tx.emit(key, KeyEdit::Delete);
+    } else if count > 0 {
+        let count = count as u64;
+        tx.emit(key, ListEdit::Pop { end, count });
+    }
+}
+
+pub fn lmove(tx: &mut Txn, mut args: Args) -> Result {
+    let (source, target) = (args.bytes()?, args.bytes()?);
+    let from = args.one_of(ENDS).ok_or(CommandError::SYNTAX)?;
+    let to = args.one_of(ENDS).ok_or(CommandError::SYNTAX)?;
+    move_item(tx, (source, from), (target, to))
+}
+
+pub fn rpoplpush(tx: &mut Txn, mut args: Args) -> Result {
+    move_item(tx, (args.bytes()?, End::Tail), (args.bytes()?, End::Head))
+}
+
+fn move_item(tx: &mut Txn, (source, from): (&[u8], End), (target, to): (&[u8], End)) -> Result {
+    let Some(list) = tx.list(source)? else {
+        tx.reply.null();
+        return Ok(());
+    };
+    tx.list(target)?;
+    let item = list.items(from).next().expect("a stored list is not empty");
+    // An item that would land where it is stays: deleting its key would also drop the deadline.
+    let stays = source == target && (from == to || list.len() == 1);
+    if !stays {
+        emit_pop(tx, source, list, from, 1);
+        let items = vec![item];
+        tx.emit(target, ListEdit::Push { end: to, items });
+    }
+    tx.reply.bulk(item);
+    Ok(())
+}
+
+pub fn ltrim(tx: &mut Txn, mut args: Args) -> Result {
+    let (key, start, stop) = (args.bytes()?, args.i64()?, args.i64()?);
+    if let Some(list) = tx.list(key)? {
+        let kept = index_range(start, stop, list.len());
+        if kept.is_empty() {
+            tx.emit(key, KeyEdit::Delete);
+        } else {
+            emit_pop(tx, key, list, End::Head, kept.start);
+            emit_pop(tx, key, list, End::Tail, list.len() - kept.end);
+        }
+    }
+    tx.reply.ok();
+    Ok(())
+}

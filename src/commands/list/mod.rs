@@ -1,0 +1,57 @@
+//! Lists.
+
+mod ends;
+mod middle;
+
+use super::{Args, Command, CommandError, Keys, Result};
+
+pub static COMMANDS: &[Command] = &[
+    Command::grow("lpush", -3, Keys::FIRST, ends::lpush)
+        .fast()
+        .about("Adds items at the head of a list."),
+    Command::grow("rpush", -3, Keys::FIRST, ends::rpush)
+        .fast()
+        .about("Adds items at the tail of a list."),
+    Command::grow("lpushx", -3, Keys::FIRST, ends::lpushx)
+        .fast()
+        .about("Adds items at the head of a list, if the list exists."),
+    Command::grow("rpushx", -3, Keys::FIRST, ends::rpushx)
+        .fast()
+        .about("Adds items at the tail of a list, if the list exists."),
+    Command::write("lpop", -2, Keys::FIRST, ends::lpop)
+        .fast()
+        .about("Takes items from the head of a list."),
+    Command::write("rpop", -2, Keys::FIRST, ends::rpop)
+        .fast()
+        .about("Takes items from the tail of a list."),
+    Command::write("lmpop", -4, Keys::Counted { count_at: 1 }, ends::lmpop)
+        .about("Takes items from the first of several lists that exists."),
+    Command::grow("lmove", 5, Keys::FIRST_TWO, ends::lmove)
+        .about("Moves an item from an end of one list to an end of another."),
+    Command::grow("rpoplpush", 3, Keys::FIRST_TWO, ends::rpoplpush)
+        .about("Moves an item from the tail of one list to the head of another."),
+    Command::write("ltrim", 4, Keys::FIRST, ends::ltrim)
+        .about("Cuts a list down to a range of indexes."),
+    Command::read("llen", 2, Keys::FIRST, middle::llen)
+        .fast()
+        .about("Counts the items of a list."),
+    Command::read("lindex", 3, Keys::FIRST, middle::lindex).about("Returns the item at an index."),
+    Command::read("lrange", 4, Keys::FIRST, middle::lrange)
+        .about("Returns the items in a range of indexes."),
+    Command::read("lpos", -3, Keys::FIRST, middle::lpos)
+        .about("Finds the indexes at which an item occurs."),
+    Command::grow("lset", 4, Keys::FIRST, middle::lset).about("Replaces the item at an index."),
+    Command::grow("linsert", 5, Keys::FIRST, middle::linsert)
+        .about("Adds an item before or after the first occurrence of another."),
+    Command::write("lrem", 4, Keys::FIRST, middle::lrem).about("Removes occurrences of an item."),
+];
+
+/// An integer whose sign picks a mode, so that its negation must exist too.
+pub(super) fn signed_count(args: &mut Args) -> Result<i64> {
+    match args.i64()? {
+        i64::MIN => Err(CommandError::fixed(
+            "ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807",
+        )),
+        count => Ok(count),
+    }
+}
