@@ -1,0 +1,117 @@
+//! Intersections, unions and differences.
+
+use foldhash::HashSet;
+
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::SetEdit;
+use crate::store::set::Set;
+
+/// The sets that a command names. A missing key is an empty set.
+type Operands<'a> = Vec<Option<Set<'a>>>;
+/// Gives each member once, in any order.
+type Operation = for<'a> fn(Operands<'a>) -> Vec<&'a [u8]>;
+
+pub fn sinter(tx: &mut Txn, args: Args) -> Result {
+    reply_sorted(tx, args, intersection)
+}
+
+pub fn sunion(tx: &mut Txn, args: Args) -> Result {
+    reply_sorted(tx, args, union)
+}
+
+pub fn sdiff(tx: &mut Txn, args: Args) -> Result {
+    reply_sorted(tx, args, difference)
+}
+
+pub fn sinterstore(tx: &mut Txn, args: Args) -> Result {
+    store(tx, args, intersection)
+}
+
+pub fn sunionstore(tx: &mut Txn, args: Args) -> Result {
+    store(tx, args, union)
+}
+
+pub fn sdiffstore(tx: &mut Txn, args: Args) -> Result {
+    store(tx, args, difference)
+}
+
+pub fn sintercard(tx: &mut Txn, mut args: Args) -> Result {
+    let key_count = args.at_least(
+        1,
+        CommandError::fixed("ERR numkeys should be greater than 0"),
+    )?;
+    let keys = args.split_off(key_count).ok_or(CommandError::fixed(
+        "ERR Number of keys can't be greater than number of args",
+    ))?;
+    let mut limit = 0;
+    while args.keyword("LIMIT") {
+        limit = args.at_least(0, CommandError::fixed("ERR LIMIT can't be negative"))?;
+    }
+    args.finish()?;
+    let limit = if limit == 0 { usize::MAX } else { limit };
+    let count = common_members(operands(tx, keys)?).take(limit).count();
+    tx.reply.count(count);
+    Ok(())
+}
+
+fn operands<'k>(tx: &mut Txn<'k>, keys: Args) -> Result<Operands<'k>> {
+    keys.map(|key| tx.set(key)).collect()
+}
+
+fn reply_sorted(tx: &mut Txn, keys: Args, operation: Operation) -> Result {
+    let mut members = operation(operands(tx, keys)?);
+    members.sort_unstable();
+    tx.reply.set(members.len());
+    members.iter().for_each(|member| tx.reply.bulk(member));
+    Ok(())
+}
+
+fn store(tx: &mut Txn, mut args: Args, operation: Operation) -> Result {
+    let target = args.bytes()?;
+    let members = operation(operands(tx, args)?);
+    tx.reply.count(members.len());
+    tx.delete(target);
+    if !members.is_empty() {
+        tx.emit(target, SetEdit::Add(members));
+    }
+    Ok(())
+}
+
+/// Walks the smallest set. The next smallest is asked first, being the likeliest to say no.
+fn common_members(operands: Operands<'_>) -> impl Iterator<Item = &[u8]> {
+    let all_present: Option<Vec<_>> = operands.into_iter().collect();
+    let mut sets = all_present.unwrap_or_default();
+    sets.sort_by_cached_key(|set| set.len());
+    let candidates = sets.first().copied().into_iter().flat_map(Set::members);
+    candidates.filter(move |member| sets[1..].iter().all(|set| set.contains(member)))
+}
+
+fn intersection(operands: Operands<'_>) -> Vec<&[u8]> {
+    common_members(operands).collect()
+}
+
+fn union(operands: Operands<'_>) -> Vec<&[u8]> {
+    let all = operands.into_iter().flatten().flat_map(Set::members);
+    // Keeping the order of arrival makes the logged op the same from run to run.
+    let mut seen = HashSet::default();
+    all.filter(|member| seen.insert(*member)).collect()
+}
+
+fn difference(operands: Operands<'_>) -> Vec<&[u8]> {
+    let Some(first) = operands[0] else {
+        return Vec::new();
+    };
+    let mut members: Vec<_> = first.members().collect();
+    // Asking every set about every member would be quadratic in many small sets, and reading every
+    // set whole would be wasted on huge ones. So each is taken the cheaper way.
+    let mut excluded = HashSet::default();
+    for other in operands[1..].iter().flatten() {
+        if other.len() < members.len() / 2 {
+            excluded.extend(other.members());
+        } else {
+            members.retain(|member| !other.contains(member));
+        }
+    }
+    members.retain(|member| !excluded.contains(member));
+    members
+}

@@ -1,0 +1,161 @@
+//! The commands on single members of a set.
+
+use crate::commands::list::signed_count;
+use crate::commands::sample::sample;
+use crate::commands::scan::{Scan, open_page};
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::{KeyEdit, SetEdit};
+use crate::store::set::Set;
+
+pub fn sadd(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    let set = tx.set(key)?;
+    let added = distinct(args.filter(|member| !has(set, member)));
+    tx.reply.count(added.len());
+    if !added.is_empty() {
+        tx.emit(key, SetEdit::Add(added));
+    }
+    Ok(())
+}
+
+pub fn srem(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    let set = tx.set(key)?;
+    let removed = distinct(args.filter(|member| has(set, member)));
+    tx.reply.count(removed.len());
+    if let Some(set) = set {
+        emit_removal(tx, key, set, removed);
+    }
+    Ok(())
+}
+
+pub fn smove(tx: &mut Txn, mut args: Args) -> Result {
+    let (source_key, target_key, member) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let Some(source) = tx.set(source_key)? else {
+        tx.reply.flag(false);
+        return Ok(());
+    };
+    let target = tx.set(target_key)?;
+    let is_member = source.contains(member);
+    if is_member && source_key != target_key {
+        emit_removal(tx, source_key, source, vec![member]);
+        if !has(target, member) {
+            tx.emit(target_key, SetEdit::Add(vec![member]));
+        }
+    }
+    tx.reply.flag(is_member);
+    Ok(())
+}
+
+pub fn spop(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    let count = optional_count(args, |args| args.at_least(0, CommandError::NOT_POSITIVE))?;
+    match (tx.set(key)?, count) {
+        (None, None) => tx.reply.null(),
+        (None, Some(_)) => tx.reply.set(0),
+        (Some(set), None) => {
+            let member = set.random(tx.rng);
+            tx.reply.bulk(member);
+            emit_removal(tx, key, set, vec![member]);
+        }
+        (Some(set), Some(count)) => {
+            let members = pick(tx, set, count as i64)?;
+            tx.reply.set(members.len());
+            members.iter().for_each(|member| tx.reply.bulk(member));
+            emit_removal(tx, key, set, members);
+        }
+    }
+    Ok(())
+}
+
+pub fn srandmember(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    let count = optional_count(args, signed_count)?;
+    match (tx.set(key)?, count) {
+        (set, None) => tx.reply.bulk_or_null(set.map(|set| set.random(tx.rng))),
+        (None, Some(_)) => tx.reply.array(0),
+        (Some(set), Some(count)) => {
+            let members = pick(tx, set, count)?;
+            tx.reply.bulks(members);
+        }
+    }
+    Ok(())
+}
+
+pub fn scard(tx: &mut Txn, mut args: Args) -> Result {
+    let len = tx.set(args.bytes()?)?.map_or(0, Set::len);
+    tx.reply.count(len);
+    Ok(())
+}
+
+pub fn sismember(tx: &mut Txn, mut args: Args) -> Result {
+    let set = tx.set(args.bytes()?)?;
+    tx.reply.flag(has(set, args.bytes()?));
+    Ok(())
+}
+
+pub fn smismember(tx: &mut Txn, mut args: Args) -> Result {
+    let set = tx.set(args.bytes()?)?;
+    tx.reply.array(args.len());
+    args.for_each(|member| tx.reply.flag(has(set, member)));
+    Ok(())
+}
+
+pub fn sscan(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    let mut scan = Scan::start(&mut args)?;
+    let (mut page, mut next_cursor) = (Vec::new(), 0);
+    // As in Redis, the options go unread if the key is missing.
+    if let Some(set) = tx.set(key)? {
+        while !args.is_empty() {
+            if args.keyword("NOVALUES") {
+                return Err(CommandError::fixed(
+                    "ERR NOVALUES option can only be used in HSCAN",
+                ));
+            }
+            scan.option(&mut args)?;
+        }
+        next_cursor = set.scan(scan.cursor, scan.count, |member| page.push(member));
+        page.retain(|member| scan.matches(member));
+    }
+    open_page(tx.reply, next_cursor);
+    tx.reply.bulks(page);
+    Ok(())
+}
+
+fn has(set: Option<Set>, member: &[u8]) -> bool {
+    set.is_some_and(|set| set.contains(member))
+}
+
+/// Drops repeats, and keeps the order.
+fn distinct<'a>(members: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
+    let mut members: Vec<_> = members.collect();
+    if members.len() > 1 {
+        let mut seen = foldhash::HashSet::default();
+        seen.reserve(members.len());
+        members.retain(|member| seen.insert(*member));
+    }
+    members
+}
+
+/// `members` are distinct, and all in `set`.
+fn emit_removal(tx: &mut Txn, key: &[u8], set: Set, members: Vec<&[u8]>) {
+    if members.len() == set.len() {
+        tx.emit(key, KeyEdit::Delete);
+    } else if !members.is_empty() {
+        tx.emit(key, SetEdit::Remove(members));
+    }
+}
+
+fn optional_count<T>(mut args: Args, read: fn(&mut Args) -> Result<T>) -> Result<Option<T>> {
+    match args.len() {
+        0 => Ok(None),
+        1 => read(&mut args).map(Some),
+        _ => Err(CommandError::SYNTAX),
+    }
+}
+
+fn pick<'a>(tx: &mut Txn, set: Set<'a>, count: i64) -> Result<Vec<&'a [u8]>> {
+    let (all, one) = (|| set.members(), |rng: &mut _| set.random(rng));
+    sample(tx.rng, count, set.len(), all, one, |member| member)
+}

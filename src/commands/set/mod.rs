@@ -1,0 +1,56 @@
+//! Sets.
+
+mod algebra;
+mod members;
+
+use super::{Command, Keys};
+
+pub static COMMANDS: &[Command] = &[
+    Command::grow("sadd", -3, Keys::FIRST, members::sadd)
+        .fast()
+        .about("Adds members to a set."),
+    Command::write("srem", -3, Keys::FIRST, members::srem)
+        .fast()
+        .about("Removes members from a set."),
+    Command::write("smove", 4, Keys::FIRST_TWO, members::smove)
+        .fast()
+        .about("Moves a member from one set to another."),
+    Command::write("spop", -2, Keys::FIRST, members::spop)
+        .fast()
+        .about("Takes random members from a set."),
+    Command::read("srandmember", -2, Keys::FIRST, members::srandmember)
+        .about("Returns random members of a set."),
+    Command::read("scard", 2, Keys::FIRST, members::scard)
+        .fast()
+        .about("Counts the members of a set."),
+    Command::read("sismember", 3, Keys::FIRST, members::sismember)
+        .fast()
+        .about("Says whether a set has a member."),
+    Command::read("smismember", -3, Keys::FIRST, members::smismember)
+        .fast()
+        .about("Says which of several members a set has."),
+    Command::read("sscan", -3, Keys::FIRST, members::sscan)
+        .about("Returns the members of a set, a page at a time."),
+    // The intersection of one set is that set.
+    Command::read("smembers", 2, Keys::FIRST, algebra::sinter)
+        .about("Returns all members of a set, sorted by bytes."),
+    Command::read("sinter", -2, Keys::ALL, algebra::sinter)
+        .about("Returns the members that all the sets have, sorted by bytes."),
+    Command::read("sunion", -2, Keys::ALL, algebra::sunion)
+        .about("Returns the members that any of the sets has, sorted by bytes."),
+    Command::read("sdiff", -2, Keys::ALL, algebra::sdiff)
+        .about("Returns the members that only the first set has, sorted by bytes."),
+    Command::read(
+        "sintercard",
+        -3,
+        Keys::Counted { count_at: 1 },
+        algebra::sintercard,
+    )
+    .about("Counts the members that all the sets have."),
+    Command::grow("sinterstore", -3, Keys::ALL, algebra::sinterstore)
+        .about("Stores the members that all the sets have."),
+    Command::grow("sunionstore", -3, Keys::ALL, algebra::sunionstore)
+        .about("Stores the members that any of the sets has."),
+    Command::grow("sdiffstore", -3, Keys::ALL, algebra::sdiffstore)
+        .about("Stores the members that only the first set has."),
+];
