@@ -55,16 +55,17 @@ fn origin(path: &Path, text: &str, span: Option<Range<usize>>) -> Origin {
     }
 }
 
-/// Everything in `table` that is not itself a table, by its dotted key.
+/// Everything in `table` but the tables that lead to keys, by its dotted key.
 fn leaves(table: &dyn TableLike) -> Vec<(String, &Item)> {
     let mut found = Vec::new();
     for (name, item) in table.iter() {
+        let is_known = |setting: &Setting| split_key(setting.key).0 == Some(name);
         match item.as_table_like() {
-            Some(inner) => {
+            Some(inner) if !inner.is_empty() || SETTINGS.iter().any(is_known) => {
                 let inner = leaves(inner).into_iter();
                 found.extend(inner.map(|(key, item)| (format!("{name}.{key}"), item)));
             }
-            None => found.push((name.into(), item)),
+            _ => found.push((name.into(), item)),
         }
     }
     found

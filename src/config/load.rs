@@ -95,11 +95,7 @@ fn option(name: &'static str) -> Arg {
 }
 
 fn setting_option(setting: &Setting) -> Arg {
-    let (form, defaults) = ((setting.form)(), Config::default());
-    let default = match setting.show(&defaults) {
-        none if none.is_empty() => "none".into(),
-        default => default,
-    };
+    let (form, default) = ((setting.form)(), setting.default_text());
     let option = option(setting.name)
         .value_name(form.placeholder)
         .allow_negative_numbers(true)
@@ -111,7 +107,7 @@ fn setting_option(setting: &Setting) -> Arg {
             form.expected,
             setting.variable
         ));
-    match (setting.to_toml)(&defaults).is_bool() {
+    match (setting.to_toml)(&Config::default()).is_bool() {
         true => option.num_args(0..=1).default_missing_value("yes"),
         false => option,
     }

@@ -6,6 +6,8 @@ mod file;
 mod kind;
 mod load;
 mod setting;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::net::SocketAddr;

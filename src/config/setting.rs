@@ -44,6 +44,11 @@ impl Setting {
         (self.form)().expected
     }
 
+    pub(super) fn default_text(&self) -> String {
+        let text = Some(self.show(&Config::default())).filter(|text| !text.is_empty());
+        text.unwrap_or_else(|| "none".into())
+    }
+
     /// Its value in `config`. A secret shows only whether it is set.
     pub fn show(&self, config: &Config) -> String {
         let text = (self.to_text)(config);
@@ -62,7 +67,8 @@ impl Setting {
             let form = (self.form)();
             match form.is_secret {
                 true => format!("expected {}", form.expected),
-                false => format!("invalid value {text:?}: expected {}", form.expected),
+                // A client's value can be of any length.
+                false => format!("invalid value '{text:.128}': expected {}", form.expected),
             }
         })
     }
