@@ -1,3 +1,228 @@
-use super::Command;
+//! Commands that open, describe and steer a connection.
 
-pub static COMMANDS: &[Command] = &[];
+use subtle::ConstantTimeEq;
+
+use super::error::excerpt;
+use super::introspection::help;
+use super::txn::parse_db;
+use super::{Args, Command, CommandError, Control, Flags, Result};
+use crate::resp::{Protocol, Reply, parse_i64};
+
+/// The Redis whose commands Ruvio follows. Libraries pick their features by this number.
+pub const REDIS_VERSION: &str = "7.4.0";
+
+const DEFAULT_USER: &str = "default";
+
+pub static COMMANDS: &[Command] = &[
+    Command::control("auth", -2, auth)
+        .fast()
+        .with(Flags::NO_AUTH)
+        .about("Logs the connection in."),
+    Command::control("hello", -1, hello)
+        .fast()
+        .with(Flags::NO_AUTH)
+        .about("Describes the server, and can pick the protocol, log in and name the connection."),
+    Command::control("ping", -1, ping)
+        .fast()
+        .about("Replies with PONG, or with the message given."),
+    Command::control("echo", 2, echo)
+        .fast()
+        .about("Replies with the message given."),
+    Command::control("select", 2, select)
+        .fast()
+        .about("Switches the connection to another database."),
+    Command::container("client", -2, CLIENT).about("Describes or labels the connection."),
+];
+
+static CLIENT: &[Command] = &[
+    Command::control("client|id", 2, client_id).about("Returns the connection's number."),
+    Command::control("client|getname", 2, client_getname).about("Returns the connection's name."),
+    Command::control("client|setname", 3, client_setname)
+        .about("Names the connection; an empty name is none."),
+    Command::control("client|setinfo", 4, client_setinfo)
+        .about("Records the client library's LIB-NAME or LIB-VER."),
+    Command::control("client|info", 2, client_info).about("Describes the connection on one line."),
+    Command::control("client|help", 2, |control, _| help(control.reply, "client"))
+        .about("Lists the subcommands of CLIENT."),
+];
+
+fn auth(control: &mut Control, mut args: Args) -> Result {
+    let user = match args.len() {
+        1 if control.host.config().requirepass.is_none() => {
+            return Err(CommandError::fixed(
+                "ERR AUTH <password> called without any password configured for the default \
+                 user. Are you sure your configuration is correct?",
+            ));
+        }
+        1 => DEFAULT_USER.as_bytes(),
+        2 => args.bytes()?,
+        _ => return Err(CommandError::SYNTAX),
+    };
+    log_in(control, user, args.bytes()?)?;
+    control.reply.ok();
+    Ok(())
+}
+
+/// A failure leaves an earlier login in force.
+fn log_in(control: &mut Control, user: &[u8], password: &[u8]) -> Result {
+    let required = control.host.config().requirepass.as_ref();
+    let is_right = required.is_none_or(|required| required.as_bytes().ct_eq(password).into());
+    if !is_right || user != DEFAULT_USER.as_bytes() {
+        return Err(CommandError::fixed(
+            "WRONGPASS invalid username-password pair or user is disabled.",
+        ));
+    }
+    control.client.authenticated = true;
+    Ok(())
+}
+
+fn hello(control: &mut Control, mut args: Args) -> Result {
+    let protocol = args.next().map(parse_protocol).transpose()?;
+    let (mut login, mut name) = (None, None);
+    while let Some(option) = args.next() {
+        if option.eq_ignore_ascii_case(b"AUTH") && args.len() >= 2 {
+            login = Some((args.bytes()?, args.bytes()?));
+        } else if option.eq_ignore_ascii_case(b"SETNAME") && !args.is_empty() {
+            name = Some(parse_name(args.bytes()?)?);
+        } else {
+            let text = format!("ERR Syntax error in HELLO option '{}'", excerpt(option));
+            return Err(CommandError::new(text));
+        }
+    }
+    if let Some((user, password)) = login {
+        log_in(control, user, password)?;
+    }
+    if !control.client.authenticated && control.host.config().requirepass.is_some() {
+        return Err(CommandError::fixed(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
+             HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and \
+             select the RESP protocol version at the same time",
+        ));
+    }
+
+    let Control { client, reply, .. } = control;
+    if let Some(name) = name {
+        client.name = name;
+    }
+    reply.protocol = protocol.unwrap_or(reply.protocol);
+    reply.map(7);
+    reply.bulk("server");
+    reply.bulk("redis");
+    reply.bulk("version");
+    reply.bulk(REDIS_VERSION);
+    reply.bulk("proto");
+    reply.integer(protocol_version(reply));
+    reply.bulk("id");
+    reply.integer(client.id as i64);
+    reply.bulk("mode");
+    reply.bulk("standalone");
+    reply.bulk("role");
+    reply.bulk("master");
+    reply.bulk("modules");
+    reply.array(0);
+    Ok(())
+}
+
+fn parse_protocol(word: &[u8]) -> Result<Protocol> {
+    match parse_i64(word) {
+        Some(2) => Ok(Protocol::Resp2),
+        Some(3) => Ok(Protocol::Resp3),
+        Some(_) => Err(CommandError::fixed("NOPROTO unsupported protocol version")),
+        None => Err(CommandError::fixed(
+            "ERR Protocol version is not an integer or out of range",
+        )),
+    }
+}
+
+fn protocol_version(reply: &Reply) -> i64 {
+    match reply.protocol {
+        Protocol::Resp2 => 2,
+        Protocol::Resp3 => 3,
+    }
+}
+
+fn ping(control: &mut Control, mut args: Args) -> Result {
+    match args.len() {
+        0 => control.reply.simple("PONG"),
+        1 => control.reply.bulk(args.bytes()?),
+        _ => return Err(CommandError::wrong_arity("ping")),
+    }
+    Ok(())
+}
+
+fn echo(control: &mut Control, mut args: Args) -> Result {
+    control.reply.bulk(args.bytes()?);
+    Ok(())
+}
+
+fn select(control: &mut Control, mut args: Args) -> Result {
+    control.client.db = parse_db(args.bytes()?, control.host.config())?;
+    control.reply.ok();
+    Ok(())
+}
+
+fn client_id(control: &mut Control, _: Args) -> Result {
+    control.reply.integer(control.client.id as i64);
+    Ok(())
+}
+
+fn client_getname(control: &mut Control, _: Args) -> Result {
+    let name = Some(&control.client.name).filter(|name| !name.is_empty());
+    control.reply.bulk_or_null(name);
+    Ok(())
+}
+
+fn client_setname(control: &mut Control, mut args: Args) -> Result {
+    control.client.name = parse_name(args.bytes()?)?;
+    control.reply.ok();
+    Ok(())
+}
+
+fn client_setinfo(control: &mut Control, mut args: Args) -> Result {
+    let attribute = excerpt(args.bytes()?);
+    let field = if attribute.eq_ignore_ascii_case("LIB-NAME") {
+        &mut control.client.library_name
+    } else if attribute.eq_ignore_ascii_case("LIB-VER") {
+        &mut control.client.library_version
+    } else {
+        let text = format!("ERR Unrecognized option '{attribute}'");
+        return Err(CommandError::new(text));
+    };
+    *field = parse_label(args.bytes()?, &attribute)?;
+    control.reply.ok();
+    Ok(())
+}
+
+fn parse_name(word: &[u8]) -> Result<String> {
+    parse_label(word, "Client names")
+}
+
+/// Only what cannot break up the line of `CLIENT INFO`.
+fn parse_label(word: &[u8], what: &str) -> Result<String> {
+    if !word.iter().all(u8::is_ascii_graphic) {
+        return Err(CommandError::new(format!(
+            "ERR {what} cannot contain spaces, newlines or special characters."
+        )));
+    }
+    Ok(String::from_utf8_lossy(word).into())
+}
+
+fn client_info(control: &mut Control, _: Args) -> Result {
+    let client = &control.client;
+    let age_ms = (control.host.now_micros() / 1000).saturating_sub(client.connected_at_ms);
+    let line = format!(
+        "id={} addr={} laddr={} name={} age={} idle=0 db={} cmd=client|info user={DEFAULT_USER} \
+         resp={} lib-name={} lib-ver={}\n",
+        client.id,
+        client.address,
+        client.local_address,
+        client.name,
+        age_ms / 1000,
+        client.db,
+        protocol_version(control.reply),
+        client.library_name,
+        client.library_version,
+    );
+    control.reply.text(&line);
+    Ok(())
+}

@@ -2,9 +2,11 @@
 
 mod connection;
 mod hash;
+mod introspection;
 mod keys;
 mod list;
 mod set;
+mod settings;
 mod string;
 mod transaction;
 mod zset;
