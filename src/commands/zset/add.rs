@@ -1,0 +1,128 @@
+//! `ZADD` and `ZINCRBY`.
+
+use foldhash::HashMap;
+
+use super::outcome::reply_score;
+use super::zset_or_empty;
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::ZsetEdit;
+use crate::resp::parse_f64;
+use crate::store::zset::Scored;
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    struct Options: u8 {
+        const NX = 1;
+        const XX = 1 << 1;
+        const GT = 1 << 2;
+        const LT = 1 << 3;
+        const CH = 1 << 4;
+        const INCR = 1 << 5;
+    }
+}
+
+impl Options {
+    const KEYWORDS: &[(&str, Self)] = &[
+        ("NX", Self::NX),
+        ("XX", Self::XX),
+        ("GT", Self::GT),
+        ("LT", Self::LT),
+        ("CH", Self::CH),
+        ("INCR", Self::INCR),
+    ];
+
+    fn check(self, pair_count: usize) -> Result {
+        let conditions = self & (Self::NX | Self::GT | Self::LT);
+        let conflict = if self.contains(Self::NX | Self::XX) {
+            "ERR XX and NX options at the same time are not compatible"
+        } else if conditions.bits().count_ones() > 1 {
+            "ERR GT, LT, and/or NX options at the same time are not compatible"
+        } else if self.contains(Self::INCR) && pair_count > 1 {
+            "ERR INCR option supports a single increment-element pair"
+        } else {
+            return Ok(());
+        };
+        Err(CommandError::fixed(conflict))
+    }
+
+    /// The score that a member is to have, unless a condition leaves it alone.
+    fn new_score(self, old: Option<f64>, given: f64) -> Result<Option<f64>> {
+        let Some(old) = old else {
+            return Ok((!self.contains(Self::XX)).then_some(given));
+        };
+        if self.contains(Self::NX) {
+            return Ok(None);
+        }
+        let new = match self.contains(Self::INCR) {
+            true => old + given,
+            false => given,
+        };
+        if new.is_nan() {
+            let text = "ERR resulting score is not a number (NaN)";
+            return Err(CommandError::fixed(text));
+        }
+        let is_refused =
+            (self.contains(Self::GT) && new <= old) || (self.contains(Self::LT) && new >= old);
+        Ok((!is_refused).then_some(new))
+    }
+}
+
+pub fn zadd(tx: &mut Txn, args: Args) -> Result {
+    add(tx, args, Options::empty())
+}
+
+pub fn zincrby(tx: &mut Txn, args: Args) -> Result {
+    add(tx, args, Options::INCR)
+}
+
+fn add(tx: &mut Txn, mut args: Args, mut options: Options) -> Result {
+    let key = args.bytes()?;
+    while let Some(option) = args.one_of(Options::KEYWORDS) {
+        options |= option;
+    }
+    let mut members = scored_members(args, options)?;
+    let zset = zset_or_empty(tx, key)?;
+
+    // A member that is named again must meet the score that this command has given it.
+    let mut pending = (members.len() > 1).then(HashMap::default);
+    let (mut added, mut changed, mut last_score) = (0, 0, None);
+    for index in 0..members.len() {
+        let (given, member) = members[index];
+        let earlier = pending.as_ref().and_then(|scores| scores.get(member));
+        let old = earlier.copied().or_else(|| zset.score(member));
+        last_score = options.new_score(old, given)?;
+        if let Some(new) = last_score.filter(|new| Some(*new) != old) {
+            if let Some(scores) = &mut pending {
+                scores.insert(member, new);
+            }
+            members[changed] = (new, member);
+            changed += 1;
+            added += usize::from(old.is_none());
+        }
+    }
+    if changed > 0 {
+        members.truncate(changed);
+        tx.emit(key, ZsetEdit::Add(members));
+    }
+
+    if options.contains(Options::INCR) {
+        reply_score(tx.reply, last_score);
+    } else if options.contains(Options::CH) {
+        tx.reply.count(changed);
+    } else {
+        tx.reply.count(added);
+    }
+    Ok(())
+}
+
+fn scored_members<'a>(args: Args<'a>, options: Options) -> Result<Vec<Scored<'a>>> {
+    let pair_count = args.len() / 2;
+    let pairs = args.pairs().filter(|_| pair_count > 0);
+    let pairs = pairs.ok_or(CommandError::SYNTAX)?;
+    options.check(pair_count)?;
+    let mut members = Vec::with_capacity(pair_count);
+    for (score, member) in pairs {
+        members.push((parse_f64(score).ok_or(CommandError::NOT_A_FLOAT)?, member));
+    }
+    Ok(members)
+}

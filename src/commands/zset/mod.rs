@@ -1,0 +1,142 @@
+//! Sorted sets.
+
+mod add;
+mod combine;
+mod interval;
+mod outcome;
+mod range;
+mod read;
+mod remove;
+
+use self::combine::Operation::{Difference, Intersection, Union};
+use self::interval::By;
+use super::{Command, Keys, Result, Txn};
+use crate::store::zset::Direction::{Ascending, Descending};
+use crate::store::zset::Zset;
+
+const SOURCES: Keys = Keys::Counted { count_at: 1 };
+const DESTINATION_AND_SOURCES: Keys = Keys::Counted { count_at: 2 };
+
+pub static COMMANDS: &[Command] = &[
+    Command::grow("zadd", -4, Keys::FIRST, add::zadd)
+        .fast()
+        .about("Adds members to a sorted set, or changes their scores."),
+    Command::grow("zincrby", 4, Keys::FIRST, add::zincrby)
+        .fast()
+        .about("Adds to a member's score."),
+    Command::read("zcard", 2, Keys::FIRST, read::zcard)
+        .fast()
+        .about("Counts a sorted set's members."),
+    Command::read("zscore", 3, Keys::FIRST, read::zscore)
+        .fast()
+        .about("Returns a member's score."),
+    Command::read("zmscore", -3, Keys::FIRST, read::zmscore)
+        .fast()
+        .about("Returns the scores of several members."),
+    Command::read("zrank", -3, Keys::FIRST, |tx, args| {
+        read::rank(tx, args, Ascending)
+    })
+    .fast()
+    .about("Returns a member's position, from the lowest score."),
+    Command::read("zrevrank", -3, Keys::FIRST, |tx, args| {
+        read::rank(tx, args, Descending)
+    })
+    .fast()
+    .about("Returns a member's position, from the highest score."),
+    Command::read("zcount", 4, Keys::FIRST, |tx, args| {
+        read::count(tx, args, By::Score)
+    })
+    .fast()
+    .about("Counts the members between two scores."),
+    Command::read("zlexcount", 4, Keys::FIRST, |tx, args| {
+        read::count(tx, args, By::Member)
+    })
+    .fast()
+    .about("Counts the members between two strings."),
+    Command::read("zrandmember", -2, Keys::FIRST, read::zrandmember)
+        .about("Returns random members of a sorted set."),
+    Command::read("zscan", -3, Keys::FIRST, read::zscan)
+        .about("Returns a page of members and their scores."),
+    Command::read("zrange", -4, Keys::FIRST, range::zrange)
+        .about("Returns the members between two ranks, scores or strings."),
+    Command::grow("zrangestore", -5, Keys::FIRST_TWO, range::zrangestore)
+        .about("Stores the members between two ranks, scores or strings."),
+    Command::read("zrevrange", -4, Keys::FIRST, |tx, args| {
+        range::preset(tx, args, By::Rank, Descending)
+    })
+    .about("Returns the members between two ranks, highest first."),
+    Command::read("zrangebyscore", -4, Keys::FIRST, |tx, args| {
+        range::preset(tx, args, By::Score, Ascending)
+    })
+    .about("Returns the members between two scores."),
+    Command::read("zrevrangebyscore", -4, Keys::FIRST, |tx, args| {
+        range::preset(tx, args, By::Score, Descending)
+    })
+    .about("Returns the members between two scores, highest first."),
+    Command::read("zrangebylex", -4, Keys::FIRST, |tx, args| {
+        range::preset(tx, args, By::Member, Ascending)
+    })
+    .about("Returns the members between two strings."),
+    Command::read("zrevrangebylex", -4, Keys::FIRST, |tx, args| {
+        range::preset(tx, args, By::Member, Descending)
+    })
+    .about("Returns the members between two strings, highest first."),
+    Command::write("zrem", -3, Keys::FIRST, remove::zrem)
+        .fast()
+        .about("Removes members from a sorted set."),
+    Command::write("zremrangebyrank", 4, Keys::FIRST, |tx, args| {
+        remove::interval(tx, args, By::Rank)
+    })
+    .about("Removes the members between two ranks."),
+    Command::write("zremrangebyscore", 4, Keys::FIRST, |tx, args| {
+        remove::interval(tx, args, By::Score)
+    })
+    .about("Removes the members between two scores."),
+    Command::write("zremrangebylex", 4, Keys::FIRST, |tx, args| {
+        remove::interval(tx, args, By::Member)
+    })
+    .about("Removes the members between two strings."),
+    Command::write("zpopmin", -2, Keys::FIRST, |tx, args| {
+        remove::pop(tx, args, Ascending)
+    })
+    .fast()
+    .about("Removes and returns the members with the lowest scores."),
+    Command::write("zpopmax", -2, Keys::FIRST, |tx, args| {
+        remove::pop(tx, args, Descending)
+    })
+    .fast()
+    .about("Removes and returns the members with the highest scores."),
+    Command::write("zmpop", -4, SOURCES, remove::zmpop)
+        .about("Pops from the first of several sorted sets that exists."),
+    Command::read("zunion", -3, SOURCES, |tx, args| {
+        combine::show(tx, args, Union)
+    })
+    .about("Returns the members that are in any of the sorted sets."),
+    Command::read("zinter", -3, SOURCES, |tx, args| {
+        combine::show(tx, args, Intersection)
+    })
+    .about("Returns the members that are in all of the sorted sets."),
+    Command::read("zdiff", -3, SOURCES, |tx, args| {
+        combine::show(tx, args, Difference)
+    })
+    .about("Returns the members that are only in the first sorted set."),
+    Command::grow("zunionstore", -4, DESTINATION_AND_SOURCES, |tx, args| {
+        combine::store(tx, args, Union)
+    })
+    .about("Stores the members that are in any of the sorted sets."),
+    Command::grow("zinterstore", -4, DESTINATION_AND_SOURCES, |tx, args| {
+        combine::store(tx, args, Intersection)
+    })
+    .about("Stores the members that are in all of the sorted sets."),
+    Command::grow("zdiffstore", -4, DESTINATION_AND_SOURCES, |tx, args| {
+        combine::store(tx, args, Difference)
+    })
+    .about("Stores the members that are only in the first sorted set."),
+    Command::read("zintercard", -3, SOURCES, combine::zintercard)
+        .about("Counts the members that are in all of the sorted sets."),
+];
+
+/// A missing key reads as an empty sorted set.
+fn zset_or_empty<'k>(tx: &mut Txn<'k>, key: &[u8]) -> Result<Zset<'k>> {
+    Ok(tx.zset(key)?.unwrap_or(Zset::EMPTY))
+}

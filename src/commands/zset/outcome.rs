@@ -1,0 +1,58 @@
+//! What commands do with the members that they have found: reply with them, or store them.
+
+use crate::commands::Txn;
+use crate::record::ZsetEdit;
+use crate::resp::Reply;
+use crate::store::zset::Scored;
+
+pub fn reply_score(reply: &mut Reply, score: Option<f64>) {
+    match score {
+        Some(score) => reply.double(score),
+        None => reply.null(),
+    }
+}
+
+/// Two replies: the member, then its score.
+pub fn reply_scored(reply: &mut Reply, (score, member): Scored) {
+    reply.bulk(member);
+    reply.double(score);
+}
+
+/// `members` must yield `len` of them.
+pub fn reply_members<'a>(
+    reply: &mut Reply,
+    len: usize,
+    members: impl IntoIterator<Item = Scored<'a>>,
+    with_scores: bool,
+) {
+    if with_scores {
+        reply.pairs(len);
+        for scored in members {
+            reply.pair();
+            reply_scored(reply, scored);
+        }
+    } else {
+        reply.array(len);
+        for (_, member) in members {
+            reply.bulk(member);
+        }
+    }
+}
+
+/// Replaces whatever `key` holds with `members`, and replies with their number.
+pub fn store_members<'a>(tx: &mut Txn, key: &[u8], members: impl IntoIterator<Item = Scored<'a>>) {
+    tx.delete(key);
+    let mut len = 0;
+    for batch in batches(members.into_iter()) {
+        len += batch.len();
+        tx.emit(key, ZsetEdit::Add(batch));
+    }
+    tx.reply.count(len);
+}
+
+/// Deals elements into ops of moderate length, which readers of the log decode one at a time.
+pub fn batches<T>(mut elements: impl Iterator<Item = T>) -> impl Iterator<Item = Vec<T>> {
+    const BATCH_LEN_MAX: usize = 1024;
+    std::iter::repeat_with(move || Vec::from_iter(elements.by_ref().take(BATCH_LEN_MAX)))
+        .take_while(|batch| !batch.is_empty())
+}

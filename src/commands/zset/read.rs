@@ -1,0 +1,130 @@
+//! Scores, ranks, counts, random members and scans.
+
+use super::interval::{By, Interval};
+use super::outcome::{reply_members, reply_score};
+use super::zset_or_empty;
+use crate::commands::sample::sample;
+use crate::commands::scan::{Scan, open_page};
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::resp::format_f64;
+use crate::store::zset::Direction;
+
+pub fn zcard(tx: &mut Txn, mut args: Args) -> Result {
+    let zset = zset_or_empty(tx, args.bytes()?)?;
+    tx.reply.count(zset.len());
+    Ok(())
+}
+
+pub fn zscore(tx: &mut Txn, mut args: Args) -> Result {
+    let zset = zset_or_empty(tx, args.bytes()?)?;
+    reply_score(tx.reply, zset.score(args.bytes()?));
+    Ok(())
+}
+
+pub fn zmscore(tx: &mut Txn, mut args: Args) -> Result {
+    let zset = zset_or_empty(tx, args.bytes()?)?;
+    tx.reply.array(args.len());
+    args.for_each(|member| reply_score(tx.reply, zset.score(member)));
+    Ok(())
+}
+
+pub fn rank(tx: &mut Txn, mut args: Args, direction: Direction) -> Result {
+    let (key, member) = (args.bytes()?, args.bytes()?);
+    if args.len() > 1 {
+        return Err(CommandError::wrong_arity(match direction {
+            Direction::Ascending => "zrank",
+            Direction::Descending => "zrevrank",
+        }));
+    }
+    let with_score = args.keyword("WITHSCORE");
+    args.finish()?;
+    let zset = zset_or_empty(tx, key)?;
+    let found = zset.rank(member).map(|(rank, score)| match direction {
+        Direction::Ascending => (rank, score),
+        Direction::Descending => (zset.len() - 1 - rank, score),
+    });
+    match (found, with_score) {
+        (None, false) => tx.reply.null(),
+        (None, true) => tx.reply.null_array(),
+        (Some((rank, _)), false) => tx.reply.count(rank),
+        (Some((rank, score)), true) => {
+            tx.reply.array(2);
+            tx.reply.count(rank);
+            tx.reply.double(score);
+        }
+    }
+    Ok(())
+}
+
+pub fn count(tx: &mut Txn, mut args: Args, by: By) -> Result {
+    let key = args.bytes()?;
+    let interval = Interval::parse(by, args.bytes()?, args.bytes()?, Direction::Ascending)?;
+    let zset = zset_or_empty(tx, key)?;
+    tx.reply.count(interval.ranks(zset).len());
+    Ok(())
+}
+
+pub fn zrandmember(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    if args.is_empty() {
+        let picked = tx
+            .zset(key)?
+            .map(|zset| zset.at(tx.rng.usize(..zset.len())));
+        tx.reply.bulk_or_null(picked.map(|(_, member)| member));
+        return Ok(());
+    }
+    let count = args.i64()?;
+    if count == i64::MIN {
+        let max = i64::MAX;
+        let text = format!("ERR value is out of range, value must between -{max} and {max}");
+        return Err(CommandError::new(text));
+    }
+    let with_scores = args.keyword("WITHSCORES");
+    args.finish()?;
+    if with_scores && count.abs() > i64::MAX / 2 {
+        return Err(CommandError::fixed("ERR value is out of range"));
+    }
+    let picks = match tx.zset(key)? {
+        None => Vec::new(),
+        Some(zset) => {
+            let len = zset.len();
+            let pick = |rng: &mut fastrand::Rng| zset.at(rng.usize(..len));
+            sample(
+                tx.rng,
+                count,
+                len,
+                || zset.members(),
+                pick,
+                |(_, member)| member,
+            )?
+        }
+    };
+    reply_members(tx.reply, picks.len(), picks, with_scores);
+    Ok(())
+}
+
+pub fn zscan(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    let mut scan = Scan::start(&mut args)?;
+    let (mut page, mut cursor) = (Vec::new(), 0);
+    // Redis reads the options only if the key exists.
+    if let Some(zset) = tx.zset(key)? {
+        while !args.is_empty() {
+            if args.keyword("NOVALUES") {
+                let text = "ERR NOVALUES option can only be used in HSCAN";
+                return Err(CommandError::fixed(text));
+            }
+            scan.option(&mut args)?;
+        }
+        cursor = zset.scan(scan.cursor, scan.count, |scored| page.push(scored));
+        page.retain(|(_, member)| scan.matches(member));
+    }
+    open_page(tx.reply, cursor);
+    tx.reply.array(2 * page.len());
+    for (score, member) in page {
+        tx.reply.bulk(member);
+        // Here a score is a string under RESP3 too.
+        tx.reply.bulk(format_f64(score, &mut [0; 48]));
+    }
+    Ok(())
+}

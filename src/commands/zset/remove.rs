@@ -1,0 +1,93 @@
+//! Removing members: by name, by range, or from either end.
+
+use std::ops::Range;
+
+use super::interval::{By, Interval, part_of};
+use super::outcome::{batches, reply_members, reply_scored};
+use super::zset_or_empty;
+use crate::commands::args::multi_pop;
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::{KeyEdit, ZsetEdit};
+use crate::store::zset::{Direction, Zset};
+
+pub fn zrem(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    let zset = zset_or_empty(tx, key)?;
+    let mut members = Vec::from_iter(args.filter(|member| zset.score(member).is_some()));
+    members.sort_unstable();
+    members.dedup();
+    tx.reply.count(members.len());
+    match members.len() {
+        0 => {}
+        len if len == zset.len() => tx.emit(key, KeyEdit::Delete),
+        _ => tx.emit(key, ZsetEdit::Remove(members)),
+    }
+    Ok(())
+}
+
+pub fn interval(tx: &mut Txn, mut args: Args, by: By) -> Result {
+    let key = args.bytes()?;
+    let interval = Interval::parse(by, args.bytes()?, args.bytes()?, Direction::Ascending)?;
+    let zset = zset_or_empty(tx, key)?;
+    let ranks = interval.ranks(zset);
+    tx.reply.count(ranks.len());
+    remove_ranks(tx, key, zset, ranks);
+    Ok(())
+}
+
+pub fn pop(tx: &mut Txn, mut args: Args, direction: Direction) -> Result {
+    let key = args.bytes()?;
+    let count = match args.len() {
+        0 => None,
+        1 => Some(args.at_least(0, CommandError::NOT_POSITIVE)?),
+        _ => return Err(CommandError::SYNTAX),
+    };
+    let zset = zset_or_empty(tx, key)?;
+    let ranks = part_of(0..zset.len(), 0..count.unwrap_or(1), direction);
+    if count.is_none() && !ranks.is_empty() {
+        // Without a count the pair is not nested, even under RESP3.
+        tx.reply.array(2);
+        reply_scored(tx.reply, zset.at(ranks.start));
+    } else {
+        let members = zset.range(ranks.clone(), direction);
+        reply_members(tx.reply, ranks.len(), members, true);
+    }
+    remove_ranks(tx, key, zset, ranks);
+    Ok(())
+}
+
+pub fn zmpop(tx: &mut Txn, args: Args) -> Result {
+    let sides = [
+        ("MIN", Direction::Ascending),
+        ("MAX", Direction::Descending),
+    ];
+    let (keys, direction, count) = multi_pop(args, &sides)?;
+    for key in keys {
+        let Some(zset) = tx.zset(key)? else { continue };
+        let ranks = part_of(0..zset.len(), 0..count, direction);
+        tx.reply.array(2);
+        tx.reply.bulk(key);
+        tx.reply.array(ranks.len());
+        for scored in zset.range(ranks.clone(), direction) {
+            tx.reply.array(2);
+            reply_scored(tx.reply, scored);
+        }
+        remove_ranks(tx, key, zset, ranks);
+        return Ok(());
+    }
+    tx.reply.null_array();
+    Ok(())
+}
+
+fn remove_ranks(tx: &mut Txn, key: &[u8], zset: Zset, ranks: Range<usize>) {
+    match ranks.len() {
+        0 => {}
+        len if len == zset.len() => tx.emit(key, KeyEdit::Delete),
+        _ => {
+            let members = zset.range(ranks, Direction::Ascending);
+            for batch in batches(members.map(|(_, member)| member)) {
+                tx.emit(key, ZsetEdit::Remove(batch));
+            }
+        }
+    }
+}
