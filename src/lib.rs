@@ -1,7 +1,6 @@
 //! Ruvio: a Redis-protocol key-value server whose write-ahead log is the source of truth.
 //!
 //! Each module imports only those declared before it. `docs/ARCHITECTURE.md` is the map.
-#![allow(dead_code, unused_imports)]
 
 mod clock;
 
@@ -13,11 +12,19 @@ mod resp;
 
 mod record;
 
+mod log;
+
 mod store;
+
+mod snapshot;
 
 mod commands;
 
 mod shard;
+
+mod server;
+
+pub use server::run;
 
 #[cfg(test)]
 #[path = "../tests/in_process/mod.rs"]

@@ -2,13 +2,29 @@
 
 use std::net::SocketAddr;
 
+use super::CommandError;
+use super::status::Status;
 use crate::config::Config;
 use crate::resp::Reply;
+use crate::store::Keyspace;
 
 pub struct Control<'c> {
     pub client: &'c mut Client,
     pub reply: &'c mut Reply,
     pub host: &'c mut dyn Host,
+    pub keyspace: &'c Keyspace,
+    /// False inside a transaction.
+    pub may_wait: bool,
+}
+
+/// Why a command has not replied yet. It is run again, from the start, whenever the shard has made
+/// progress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// For a snapshot that holds this record.
+    Snapshot(u64),
+    /// For acknowledgements, until this elapsed time at the latest.
+    Acknowledgement { until_ms: u64 },
 }
 
 /// The state of a connection that commands can see and change. The protocol version is the reply
@@ -26,6 +42,10 @@ pub struct Client {
     pub library_version: String,
     /// Closes the connection once its replies are sent.
     pub closing: bool,
+    /// The record of its last write.
+    pub last_write: u64,
+    /// Set by a command instead of replying, and still set when that command is run again.
+    pub waiting: Option<Wait>,
 }
 
 /// The shard and the server, as commands see them.
@@ -42,4 +62,21 @@ pub trait Host {
 
     /// Zeroes the counters that `INFO` shows.
     fn reset_stats(&mut self);
+
+    /// Milliseconds on a clock that never jumps.
+    fn elapsed_ms(&self) -> u64;
+
+    fn status(&self) -> Status;
+
+    /// Says whether record `sequence` is on disk, and if not, brings its sync forward.
+    fn sync(&mut self, sequence: u64) -> Result<bool, CommandError>;
+
+    /// Asks for a snapshot that holds all records so far, and gives the last one's number.
+    fn request_snapshot(&mut self) -> Result<u64, CommandError>;
+
+    /// Says whether the snapshot that was asked for is published.
+    fn has_snapshot(&self, sequence: u64) -> Result<bool, CommandError>;
+
+    /// Begins a clean stop.
+    fn shut_down(&mut self);
 }

@@ -1,3 +1,189 @@
-use super::Command;
+//! `INFO`.
 
-pub static COMMANDS: &[Command] = &[];
+use std::fmt::{Display, Write};
+
+use super::connection::REDIS_VERSION;
+use super::{Args, Command, Control, Result, Status};
+use crate::config::Durability;
+
+pub static COMMANDS: &[Command] =
+    &[Command::control("info", -1, info).about("Describes the server and its state.")];
+
+type Section = fn(&mut Lines, &Status, &Control);
+
+const SECTIONS: &[(&str, Section)] = &[
+    ("Server", server),
+    ("Clients", clients),
+    ("Memory", memory),
+    ("Persistence", persistence),
+    ("Stats", stats),
+    ("Command counters", command_counters),
+    ("Replication", replication),
+    ("Cluster", |lines, _, _| lines.add("cluster_enabled", 0)),
+    ("Keyspace", keyspace),
+];
+
+struct Lines(String);
+
+impl Lines {
+    fn add(&mut self, name: impl Display, value: impl Display) {
+        let value = value.to_string().replace(char::is_control, " ");
+        write!(self.0, "{name}:{value}\r\n").expect("a string takes every write");
+    }
+}
+
+/// It does not wait for the log, as reads do: it is needed most when the disk hangs.
+fn info(cx: &mut Control, args: Args) -> Result {
+    let plain = |name: &[u8]| -> Vec<u8> {
+        name.iter()
+            .filter(|byte| **byte != b' ')
+            .map(u8::to_ascii_lowercase)
+            .collect()
+    };
+    let wanted: Vec<_> = args.map(plain).collect();
+    let is_wanted = |name: &str| wanted.contains(&plain(name.as_bytes()));
+    let wants_all =
+        wanted.is_empty() || ["all", "default", "everything"].into_iter().any(is_wanted);
+    let status = cx.host.status();
+    let sections = SECTIONS
+        .iter()
+        .filter(|(name, _)| wants_all || is_wanted(name));
+    let texts = sections.map(|(name, write)| {
+        let mut lines = Lines(format!("# {name}\r\n"));
+        write(&mut lines, &status, cx);
+        lines.0
+    });
+    let text = texts.collect::<Vec<_>>().join("\r\n");
+    cx.reply.text(&text);
+    Ok(())
+}
+
+fn ok_unless(has_failed: bool, word: &'static str) -> &'static str {
+    if has_failed { word } else { "ok" }
+}
+
+fn server(lines: &mut Lines, status: &Status, cx: &Control) {
+    let (config, log) = (cx.host.config(), &status.log);
+    lines.add("redis_version", REDIS_VERSION);
+    lines.add("redis_mode", "standalone");
+    lines.add("ruvio_version", env!("CARGO_PKG_VERSION"));
+    lines.add("arch_bits", usize::BITS);
+    lines.add("process_id", status.process.id);
+    lines.add("run_id", &status.run_id);
+    lines.add("tcp_port", cx.client.local_address.port());
+    lines.add("server_time_usec", cx.host.now_micros());
+    lines.add("uptime_in_seconds", status.uptime_ms / 1000);
+    lines.add("uptime_in_days", status.uptime_ms / 86_400_000);
+    lines.add("config_file", &status.process.config_file);
+    lines.add("ruvio_health", "ok");
+    lines.add("ruvio_readiness", "ready");
+    lines.add("ruvio_durability", config.durability);
+    lines.add(
+        "ruvio_persistence_state",
+        ok_unless(log.trouble.is_some(), "error"),
+    );
+    if let Some(trouble) = &log.trouble {
+        lines.add("ruvio_persistence_error", trouble);
+    }
+    lines.add("recovered_wal_records", log.recovered_records);
+    lines.add("wal_last_sequence", status.last_sequence);
+    lines.add("wal_unsynced_bytes", log.unsynced_bytes);
+    lines.add("ruvio_shard_id", 0);
+    lines.add("ruvio_shard_count", config.shards);
+}
+
+fn clients(lines: &mut Lines, status: &Status, cx: &Control) {
+    lines.add("connected_clients", status.connected_clients);
+    lines.add("maxclients", cx.host.config().max_connections);
+}
+
+fn memory(lines: &mut Lines, status: &Status, _: &Control) {
+    lines.add("used_memory", status.process.private_bytes);
+    lines.add("used_memory_rss", status.process.resident_bytes);
+    lines.add("maxmemory", 0);
+    lines.add("maxmemory_policy", "noeviction");
+}
+
+fn persistence(lines: &mut Lines, status: &Status, cx: &Control) {
+    let log = &status.log;
+    lines.add("loading", 0);
+    lines.add(
+        "rdb_changes_since_last_save",
+        status.last_sequence - log.snapshot_sequence,
+    );
+    lines.add("rdb_bgsave_in_progress", u8::from(log.is_saving));
+    lines.add("rdb_last_save_time", status.last_save);
+    lines.add(
+        "rdb_last_bgsave_status",
+        ok_unless(log.last_save_failed, "err"),
+    );
+    let syncs_the_log = matches!(
+        cx.host.config().durability,
+        Durability::Everysec | Durability::Always
+    );
+    lines.add("aof_enabled", u8::from(syncs_the_log));
+    lines.add(
+        "aof_last_write_status",
+        ok_unless(log.trouble.is_some(), "err"),
+    );
+    lines.add("wal_syncs", log.sync_count);
+}
+
+fn stats(lines: &mut Lines, status: &Status, _: &Control) {
+    let stats = &status.stats;
+    lines.add("connected_clients", status.connected_clients);
+    lines.add("total_connections_received", stats.connections);
+    lines.add("rejected_connections", stats.rejected_connections);
+    lines.add("total_commands_processed", stats.commands);
+    lines.add(
+        "expired_keys",
+        stats.expired_on_access + stats.expired_by_sweep,
+    );
+    lines.add("keyspace_hits", stats.keyspace_hits);
+    lines.add("keyspace_misses", stats.keyspace_misses);
+}
+
+fn command_counters(lines: &mut Lines, status: &Status, _: &Control) {
+    lines.add("total_commands_processed", status.stats.commands);
+    lines.add("get_commands", status.stats.get_commands);
+    lines.add("set_commands", status.stats.set_commands);
+}
+
+fn replication(lines: &mut Lines, status: &Status, _: &Control) {
+    lines.add("role", "master");
+    lines.add("connected_slaves", 0);
+    lines.add("replication_role", "off");
+    lines.add("wal_durable_sequence", status.log.synced_sequence);
+}
+
+fn keyspace(lines: &mut Lines, Status { stats, .. }: &Status, cx: &Control) {
+    let databases = || cx.keyspace.databases().map(|(_, database)| database);
+    lines.add(
+        "keys",
+        databases().map(|database| database.len()).sum::<usize>(),
+    );
+    lines.add(
+        "expires",
+        databases()
+            .map(|database| database.deadline_count())
+            .sum::<usize>(),
+    );
+    lines.add(
+        "expired_keys",
+        stats.expired_on_access + stats.expired_by_sweep,
+    );
+    lines.add("expired_keys_passive", stats.expired_on_access);
+    lines.add("expired_keys_active", stats.expired_by_sweep);
+    lines.add("evicted_keys", 0);
+    for (db, database) in cx.keyspace.databases() {
+        let (keys, expires) = (database.len(), database.deadline_count());
+        let ttl = database
+            .mean_deadline()
+            .unwrap_or(0)
+            .saturating_sub(cx.host.now_micros() / 1000);
+        lines.add(
+            format_args!("db{db}"),
+            format_args!("keys={keys},expires={expires},avg_ttl={ttl}"),
+        );
+    }
+}

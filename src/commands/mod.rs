@@ -9,6 +9,7 @@ mod float;
 mod glob;
 mod sample;
 mod scan;
+mod status;
 mod table;
 mod txn;
 
@@ -27,8 +28,9 @@ mod zset;
 
 pub use args::Args;
 pub use command::{Command, Flags, Handler, Keys};
-pub use control::{Client, Control, Host};
+pub use control::{Client, Control, Host, Wait};
 pub use error::{CommandError, Result};
-pub use table::{Family, lookup};
+pub use status::{LogStatus, ProcessStatus, Stats, Status};
+pub use table::lookup;
 pub use transaction::TransactionVerb;
 pub use txn::{Draft, Txn};

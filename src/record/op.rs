@@ -22,7 +22,7 @@ pub struct Op<'a> {
 /// The front of an encoded [`Op`]: enough to route or skip it.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Envelope<'a> {
-    pub cause: Cause,
+    _cause: Cause,
     pub db: u8,
     pub key: &'a [u8],
     /// The number of the [`Change`] variant.

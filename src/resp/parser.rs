@@ -119,7 +119,7 @@ impl Parser {
                     return Err(ProtocolError::WordLength);
                 }
                 spans.truncate(spans.len() - std::mem::take(&mut self.words_read));
-                self.dropping = Some(0);
+                (self.request_start, self.dropping) = (self.position, Some(0));
                 return Ok(Parsed::Oversized);
             }
             let end = start + len;
@@ -273,7 +273,10 @@ mod tests {
                         let request = Request::new(&buffer, &spans[spans.len() - words..]);
                         found.push(Some(request.words().map(Vec::from).collect()));
                     }
-                    Ok(Parsed::Oversized) => found.push(None),
+                    Ok(Parsed::Oversized) => {
+                        found.push(None);
+                        buffer.drain(..parser.release(&mut spans));
+                    }
                     Ok(Parsed::Incomplete) => break,
                     Err(error) => return (found, Some(error)),
                 }

@@ -3,8 +3,7 @@
 use super::journal::NoRoom;
 use super::{Session, Shard};
 use crate::commands::{
-    Args, Command, CommandError, Control, Flags, Handler, Keys, Result, TransactionVerb, Txn,
-    lookup,
+    Args, Command, CommandError, Control, Flags, Handler, Keys, Result, TransactionVerb, Txn, Wait,
 };
 use crate::record::RECORD_BYTES_MAX;
 use crate::resp::Request;
@@ -24,12 +23,8 @@ pub type Resolved<'a> = Result<(&'static Command, Args<'a>)>;
 
 impl Shard {
     /// Runs one request, and adds its reply to the session's.
-    pub fn execute(&mut self, session: &mut Session, request: Request) -> Outcome {
-        self.execute_resolved(session, request, lookup(request))
-    }
-
     #[inline]
-    pub fn execute_resolved(
+    pub fn execute(
         &mut self,
         session: &mut Session,
         request: Request,
@@ -43,6 +38,7 @@ impl Shard {
             Ok(admitted) => admitted,
             Err(error) => {
                 self.refuse(session, &error);
+                self.end_if_exec(session, request);
                 return Outcome::Done;
             }
         };
@@ -62,8 +58,15 @@ impl Shard {
             }
             (Handler::Data(_), None) => self.run_alone(session, command, request, args),
             (_, None) => {
-                self.run_handler(session, command, args);
-                Ok(())
+                self.run_handler(session, command, args, true);
+                match session.client.waiting {
+                    Some(Wait::Snapshot(_)) => return Outcome::Stalled,
+                    Some(Wait::Acknowledgement { .. }) => return Outcome::Blocked,
+                    None if command.flags.contains(Flags::READONLY) => {
+                        self.hold_reply(session, self.last_sequence(), false)
+                    }
+                    None => Ok(()),
+                }
             }
         };
         match result {
@@ -90,18 +93,29 @@ impl Shard {
     }
 
     #[inline]
+    pub fn needs_auth(&self, session: &Session) -> bool {
+        !session.client.authenticated && self.config().requirepass.is_some()
+    }
+
+    #[inline]
     fn admit(&self, session: &Session, command: &Command, request: Request) -> Result {
         let config = self.config();
-        if !session.client.authenticated
-            && config.requirepass.is_some()
-            && !command.flags.contains(Flags::NO_AUTH)
-        {
+        if self.needs_auth(session) && !command.flags.contains(Flags::NO_AUTH) {
             return Err(CommandError::fixed("NOAUTH Authentication required."));
         }
         let limit = config.max_key_bytes;
         if command.keys.of(request).any(|key| key.len() > limit) {
             let text = format!("ERR key exceeds maximum allowed size (max-key-bytes is {limit})");
             return Err(CommandError::new(text));
+        }
+        // The parser holds every word to the larger of the two limits.
+        let limit = config.max_value_bytes;
+        let is_long = |word: &&[u8]| word.len() > limit;
+        if config.max_key_bytes > limit
+            && request.words().filter(is_long).count()
+                > command.keys.of(request).filter(is_long).count()
+        {
+            return Err(CommandError::value_too_large(limit));
         }
         if config.strict_slots {
             check_one_slot(command.keys.of(request))?;
@@ -117,10 +131,9 @@ impl Shard {
         request: Request,
         args: Args,
     ) -> std::result::Result<(), NoRoom> {
-        self.run_handler(session, command, args);
+        self.run_handler(session, command, args, true);
         let wrote = self.commit()?;
         let journal = &self.host.journal;
-        // `MOVE` and the like look at other databases, which the marks do not tell apart.
         let reflected = match wrote || command.keys == Keys::None {
             true => journal.last_sequence(),
             false => journal.last_write_to(command.keys.of(request)),
@@ -134,19 +147,25 @@ impl Shard {
         &self,
         session: &mut Session,
         reflected: u64,
-        _wrote: bool,
+        wrote: bool,
     ) -> std::result::Result<(), NoRoom> {
-        self.host
-            .journal
-            .check_shown(reflected)
-            .map_err(NoRoom::Refused)?;
-        session.depends_on = session.depends_on.max(reflected);
+        let needed = self.host.journal.needed_to_show(reflected);
+        session.depends_on = session.depends_on.max(needed.map_err(NoRoom::Refused)?);
+        if wrote {
+            session.client.last_write = reflected;
+        }
         Ok(())
     }
 
     /// Leaves the handler's reply in the session and its ops in the draft, or else only its error.
     #[inline]
-    pub(super) fn run_handler(&mut self, session: &mut Session, command: &Command, args: Args) {
+    pub(super) fn run_handler(
+        &mut self,
+        session: &mut Session,
+        command: &Command,
+        args: Args,
+        may_wait: bool,
+    ) {
         let (reply_start, ops_start) = (session.reply.len(), self.draft.ops.len());
         let Session { client, reply, .. } = session;
         let mut result = match command.handler {
@@ -167,6 +186,8 @@ impl Shard {
                     client,
                     reply,
                     host: &mut self.host,
+                    keyspace: &self.keyspace,
+                    may_wait,
                 },
                 args,
             ),
@@ -201,6 +222,7 @@ impl Shard {
             ));
         }
         if let Err(error) = result {
+            client.waiting = None;
             self.draft.ops.truncate(ops_start);
             reply.truncate(reply_start);
             reply.error(error.text());
@@ -209,6 +231,7 @@ impl Shard {
 
     #[inline]
     pub(super) fn count(&mut self, command: &Command) {
+        self.commands_since_sweep += 1;
         let stats = &mut self.host.stats;
         stats.commands += 1;
         stats.get_commands += u64::from(command.name == "get");

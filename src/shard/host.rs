@@ -1,26 +1,33 @@
-use super::journal::Journal;
+//! The shard as control commands see it.
+
+use super::journal::{Journal, Storage, misconf};
 use crate::clock::Clock;
-use crate::commands::Host;
+use crate::commands::{CommandError, Host, ProcessStatus, Stats, Status};
 use crate::config::Config;
 
-#[derive(Default)]
-pub struct Stats {
-    pub last_client_id: u64,
-    pub commands: u64,
-    pub get_commands: u64,
-    pub set_commands: u64,
-    pub keyspace_hits: u64,
-    pub keyspace_misses: u64,
-    pub expired_on_access: u64,
-    pub expired_by_sweep: u64,
+/// What only the server around the shard can do.
+pub trait Process {
+    fn status(&self) -> ProcessStatus;
+
+    fn rewrite_config(&self, config: &Config) -> Result<(), String>;
 }
 
 pub struct Surroundings {
     pub config: Config,
     pub clock: Box<dyn Clock>,
+    pub process: Box<dyn Process>,
     pub journal: Journal,
     pub stats: Stats,
+    pub run_id: String,
+    /// Unix seconds.
+    pub started_at: u64,
+    pub session_count: usize,
+    pub last_client_id: u64,
+    pub is_stopping: bool,
 }
+
+const NO_LOG: CommandError =
+    CommandError::fixed("ERR nothing is stored under durability memory: see --durability");
 
 impl Host for Surroundings {
     fn now_micros(&self) -> u64 {
@@ -36,8 +43,71 @@ impl Host for Surroundings {
     }
 
     fn rewrite_config(&mut self) -> Result<(), String> {
-        Err("The server is running without a config file".into())
+        self.process.rewrite_config(&self.config)
     }
 
-    fn reset_stats(&mut self) {}
+    fn reset_stats(&mut self) {
+        self.stats = Stats::default();
+    }
+
+    fn elapsed_ms(&self) -> u64 {
+        self.clock.elapsed_ms()
+    }
+
+    fn status(&self) -> Status {
+        let saved_at = self
+            .journal
+            .storage
+            .as_ref()
+            .and_then(|storage| storage.checkpoints.saved_at());
+        Status {
+            run_id: self.run_id.clone(),
+            uptime_ms: self.clock.elapsed_ms(),
+            connected_clients: self.session_count,
+            last_sequence: self.journal.last_sequence(),
+            last_save: saved_at.unwrap_or(self.started_at),
+            stats: self.stats,
+            process: self.process.status(),
+            log: self.journal.status(),
+        }
+    }
+
+    fn sync(&mut self, sequence: u64) -> Result<bool, CommandError> {
+        let Storage { log, .. } = self.journal.storage.as_mut().ok_or(NO_LOG)?;
+        if log.synced().sequence() >= sequence {
+            return Ok(true);
+        }
+        log.await_sync(sequence);
+        log.failure().map_or(Ok(false), |cause| Err(misconf(cause)))
+    }
+
+    fn request_snapshot(&mut self) -> Result<u64, CommandError> {
+        let sequence = self.journal.last_sequence();
+        let Storage {
+            log, checkpoints, ..
+        } = self.journal.storage.as_mut().ok_or(NO_LOG)?;
+        if let Some(cause) = log.stoppage() {
+            return Err(misconf(cause));
+        }
+        checkpoints.request(sequence, &*self.clock);
+        Ok(sequence)
+    }
+
+    fn has_snapshot(&self, sequence: u64) -> Result<bool, CommandError> {
+        let Storage { checkpoints, .. } = self.journal.storage.as_ref().ok_or(NO_LOG)?;
+        let is_there = checkpoints.snapshot_sequence() >= sequence;
+        match checkpoints
+            .failure()
+            .filter(|_| !is_there && !checkpoints.is_saving())
+        {
+            Some(cause) => Err(CommandError::new(format!(
+                "ERR the snapshot failed: {cause}"
+            ))),
+            None => Ok(is_there),
+        }
+    }
+
+    fn shut_down(&mut self) {
+        self.is_stopping = true;
+    }
 }

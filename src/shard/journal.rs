@@ -1,39 +1,190 @@
-use crate::commands::CommandError;
-use crate::record::{Envelope, OpBuffer};
+//! Numbers and stamps records, passes them to the log if there is one, and knows what may be shown.
+
+use super::checkpoints::Checkpoints;
+use super::marks::Marks;
+use super::{Done, Job};
+use crate::clock::Clock;
+use crate::commands::{CommandError, LogStatus};
+use crate::log::{self, Log, Shortage, StorageError};
+use crate::record::{OpBuffer, Record};
 
 pub enum NoRoom {
+    /// The disk is behind, and will catch up.
     Yet,
     Refused(CommandError),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplyState {
+    Released,
+    Held,
+    /// The log failed under it. Its writes may or may not last, so the connection must be closed.
+    Lost,
+}
+
 #[derive(Default)]
 pub struct Journal {
-    last: u64,
-    pub refuse: bool,
+    pub(super) last_sequence: u64,
+    pub(super) last_time_micros: u64,
+    /// `None` under `memory`, where records are applied and dropped.
+    pub(super) storage: Option<Storage>,
+    #[cfg(test)]
+    pub(super) refuses_writes: bool,
+}
+
+pub struct Storage {
+    pub log: Log,
+    pub checkpoints: Checkpoints,
+    /// Only where replies wait for a sync. A write alone is too quick to be worth avoiding.
+    pub marks: Option<Marks>,
+    pub recovered_records: u64,
+}
+
+pub fn misconf(cause: &StorageError) -> CommandError {
+    CommandError::new(format!("MISCONF The log cannot be written: {cause}"))
 }
 
 impl Journal {
+    #[inline]
     pub fn last_sequence(&self) -> u64 {
-        self.last
+        self.last_sequence
     }
 
-    pub fn reserve(&mut self, _bytes: usize) -> Result<(), NoRoom> {
-        if self.refuse {
-            Err(NoRoom::Refused(CommandError::fixed("MISCONF full")))
-        } else {
-            Ok(())
+    /// Makes sure that up to two records with `op_bytes` of ops between them can be appended.
+    #[inline]
+    pub fn reserve(&mut self, op_bytes: usize) -> Result<(), NoRoom> {
+        #[cfg(test)]
+        if self.refuses_writes {
+            return Err(NoRoom::Refused(CommandError::fixed("MISCONF full")));
+        }
+        let Some(Storage {
+            log, checkpoints, ..
+        }) = &mut self.storage
+        else {
+            return Ok(());
+        };
+        if log.failure().is_none() && checkpoints.holds_writers(log.appended_bytes()) {
+            return Err(NoRoom::Yet);
+        }
+        log.reserve(op_bytes).map_err(|shortage| match shortage {
+            Shortage::Passing => NoRoom::Yet,
+            Shortage::Lasting(cause) => NoRoom::Refused(misconf(cause)),
+        })
+    }
+
+    #[inline]
+    pub fn append(&mut self, ops: &OpBuffer, now_micros: u64) {
+        self.last_sequence += 1;
+        self.last_time_micros = self.last_time_micros.max(now_micros);
+        let Some(Storage { log, marks, .. }) = &mut self.storage else {
+            return;
+        };
+        let (sequence, time_micros) = (self.last_sequence, self.last_time_micros);
+        log.append(&Record {
+            sequence,
+            time_micros,
+            ops: ops.bytes(),
+        });
+        if let Some(marks) = marks {
+            marks.note(ops, sequence);
         }
     }
 
-    pub fn append(&mut self, _ops: &OpBuffer, _now_micros: u64) {
-        self.last += 1;
+    /// A record that is no earlier than the last one to write any of `keys`.
+    #[inline]
+    pub fn last_write_to<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> u64 {
+        match &self.storage {
+            Some(Storage {
+                marks: Some(marks),
+                log,
+                ..
+            }) if log.released() < self.last_sequence => marks.last_write_to(keys),
+            _ => self.last_sequence,
+        }
     }
 
-    pub fn last_write_to<'a>(&self, _keys: impl Iterator<Item = &'a [u8]>) -> u64 {
-        0
+    /// The record that must be released before a reply that reflects `sequence` may be sent.
+    #[inline]
+    pub fn needed_to_show(&self, sequence: u64) -> Result<u64, CommandError> {
+        let Some(Storage { log, marks, .. }) = &self.storage else {
+            return Ok(0);
+        };
+        match log.failure().filter(|_| sequence > log.released()) {
+            None => Ok(sequence),
+            Some(cause) if marks.is_some() => Err(misconf(cause)),
+            // The weaker profiles never promised that what a read shows is on disk.
+            Some(_) => Ok(0),
+        }
     }
 
-    pub fn check_shown(&self, _sequence: u64) -> Result<(), CommandError> {
-        Ok(())
+    #[inline]
+    pub fn reply_state(&self, depends_on: u64) -> ReplyState {
+        match self
+            .storage
+            .as_ref()
+            .filter(|storage| depends_on > storage.log.released())
+        {
+            None => ReplyState::Released,
+            Some(storage) if storage.log.failure().is_some() => ReplyState::Lost,
+            Some(_) => ReplyState::Held,
+        }
+    }
+
+    /// Says whether this released or lost any record.
+    pub fn flush(&mut self, now_ms: u64, start: &mut impl FnMut(Job)) -> bool {
+        let Some(Storage {
+            log, checkpoints, ..
+        }) = &mut self.storage
+        else {
+            return false;
+        };
+        let before = (log.released(), log.failure().is_some());
+        let checkpoint = checkpoints.poll(log, self.last_sequence, now_ms);
+        let jobs = [
+            log.flush(now_ms).map(Job::Sync),
+            log.segment_job(now_ms).map(Job::Segment),
+            checkpoint.map(Job::Checkpoint),
+        ];
+        jobs.into_iter().flatten().for_each(start);
+        before != (log.released(), log.failure().is_some())
+    }
+
+    pub fn complete(&mut self, done: Done, clock: &dyn Clock) {
+        let Storage {
+            log, checkpoints, ..
+        } = self.storage.as_mut().expect("it started the job");
+        match done {
+            Done::Sync(done) => log.finish_sync(done),
+            Done::Segment(done) => log.finish_segment(done, clock.elapsed_ms()),
+            Done::Checkpoint(done) => checkpoints.finish(done, clock),
+        }
+    }
+
+    pub fn close(&mut self) -> log::Result {
+        self.storage
+            .take()
+            .map_or(Ok(()), |storage| storage.log.close())
+    }
+
+    pub fn status(&self) -> LogStatus {
+        let Some(Storage {
+            log,
+            checkpoints,
+            recovered_records,
+            ..
+        }) = &self.storage
+        else {
+            return LogStatus::default();
+        };
+        LogStatus {
+            recovered_records: *recovered_records,
+            synced_sequence: log.synced().sequence(),
+            unsynced_bytes: log.appended_bytes() - log.synced().bytes,
+            sync_count: log.sync_count,
+            trouble: log.trouble().map(ToString::to_string),
+            is_saving: checkpoints.is_saving(),
+            last_save_failed: checkpoints.failure().is_some(),
+            snapshot_sequence: checkpoints.snapshot_sequence(),
+        }
     }
 }

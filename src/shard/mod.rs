@@ -1,29 +1,44 @@
 //! One keyspace and its log. Everything here is synchronous: tokio or a simulator drives it.
+//!
+//! The driver passes requests to `execute`, then calls `end_turn` and runs the jobs that it gets on
+//! other threads. It passes their results to `complete`, and sends a session's reply once
+//! `reply_state` allows it.
 
+mod checkpoints;
 mod commit;
 mod dispatch;
 mod host;
+mod jobs;
 mod journal;
+mod marks;
 mod reclaim;
 mod session;
+mod startup;
 mod transaction;
 mod watch;
 
 use std::net::SocketAddr;
 
-pub use self::dispatch::Outcome;
+pub use self::dispatch::{Outcome, Resolved};
+pub use self::host::Process;
 use self::host::Surroundings;
+pub use self::jobs::{Done, Job};
+pub use self::journal::ReplyState;
 pub use self::session::Session;
+pub use self::startup::Setup;
 use self::watch::Watches;
-use crate::clock::Clock;
-use crate::commands::Draft;
+use crate::commands::{Draft, Host};
 use crate::config::Config;
+use crate::log;
 use crate::record::OpBuffer;
 use crate::store::{Keyspace, Sweep};
 
+/// A busy shard takes a step of the expiry sweep after this many commands, besides the timer's.
+const COMMANDS_PER_SWEEP_STEP: u64 = 4096;
+
 pub struct Shard {
-    pub keyspace: Keyspace,
-    /// All that control commands can reach.
+    keyspace: Keyspace,
+    /// All that control commands can change.
     host: Surroundings,
     /// The record that the running command or transaction will become.
     draft: Draft,
@@ -31,41 +46,25 @@ pub struct Shard {
     expiries: OpBuffer,
     watches: Watches,
     sweep: Sweep,
+    commands_since_sweep: u64,
     rng: fastrand::Rng,
     /// The time for the commands in hand.
     now_micros: u64,
 }
 
 impl Shard {
-    pub fn new(config: Config, clock: Box<dyn Clock>, seed: u64) -> Self {
-        Self {
-            keyspace: Keyspace::default(),
-            now_micros: clock.now_micros(),
-            host: Surroundings {
-                config,
-                clock,
-                journal: Default::default(),
-                stats: Default::default(),
-            },
-            draft: Draft::default(),
-            expiries: OpBuffer::default(),
-            watches: Watches::default(),
-            sweep: Sweep::default(),
-            rng: fastrand::Rng::with_seed(seed),
-        }
+    #[inline]
+    pub fn keyspace(&self) -> &Keyspace {
+        &self.keyspace
     }
 
+    #[inline]
     pub fn config(&self) -> &Config {
         &self.host.config
     }
 
     pub fn last_sequence(&self) -> u64 {
         self.host.journal.last_sequence()
-    }
-
-    #[cfg(test)]
-    pub fn refuse_writes(&mut self, refuse: bool) {
-        self.host.journal.refuse = refuse;
     }
 
     /// Sets the time for the commands that have just arrived.
@@ -77,16 +76,76 @@ impl Shard {
         self.now_micros / 1000
     }
 
-    pub fn open_session(&mut self, address: SocketAddr, local_address: SocketAddr) -> Session {
-        let stats = &mut self.host.stats;
-        stats.last_client_id += 1;
-        let authenticated = self.host.config.requirepass.is_none();
-        Session::new(
-            stats.last_client_id,
+    /// `None` if there are too many.
+    pub fn open_session(
+        &mut self,
+        address: SocketAddr,
+        local_address: SocketAddr,
+    ) -> Option<Session> {
+        let host = &mut self.host;
+        if host.session_count >= host.config.max_connections {
+            host.stats.rejected_connections += 1;
+            return None;
+        }
+        host.session_count += 1;
+        host.stats.connections += 1;
+        host.last_client_id += 1;
+        let authenticated = host.config.requirepass.is_none();
+        Some(Session::new(
+            host.last_client_id,
             address,
             local_address,
-            self.host.clock.now_ms(),
+            host.clock.now_ms(),
             authenticated,
-        )
+        ))
+    }
+
+    pub fn close_session(&mut self, mut session: Session) {
+        self.end_transaction(&mut session);
+        self.host.session_count -= 1;
+    }
+
+    #[inline]
+    pub fn reply_state(&self, session: &Session) -> ReplyState {
+        self.host.journal.reply_state(session.depends_on)
+    }
+
+    /// Writes the turn's records in one go, and hands out the background work that is due. It must
+    /// also be called on a timer, and after `complete`. Says whether held replies should look again.
+    pub fn end_turn(&mut self, mut start: impl FnMut(Job)) -> bool {
+        if self.commands_since_sweep >= COMMANDS_PER_SWEEP_STEP {
+            self.reclaim_expired();
+        }
+        let has_moved = self
+            .host
+            .journal
+            .flush(self.host.clock.elapsed_ms(), &mut start);
+        let garbage = self.keyspace.take_garbage();
+        if !garbage.is_empty() {
+            start(Job::Free(garbage));
+        }
+        has_moved
+    }
+
+    pub fn complete(&mut self, done: Done) {
+        self.host.journal.complete(done, &*self.host.clock);
+    }
+
+    pub fn shut_down(&mut self) {
+        self.host.shut_down();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.host.is_stopping
+    }
+
+    /// Makes all records durable. No sync or segment job may be running, and no request may follow.
+    pub fn close(&mut self) -> log::Result {
+        self.host.journal.close()
+    }
+
+    #[cfg(test)]
+    pub fn refuse_writes(&mut self, refuse: bool) -> bool {
+        std::mem::replace(&mut self.host.journal.refuses_writes, refuse)
     }
 }

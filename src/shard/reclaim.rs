@@ -13,6 +13,7 @@ impl Shard {
     /// Takes one step of the sweep, and says whether another should follow without waiting.
     pub fn reclaim_expired(&mut self) -> bool {
         self.read_clock();
+        self.commands_since_sweep = 0;
         let (now, mut due) = (self.now_ms(), Vec::new());
         self.sweep
             .step(&mut self.keyspace, now, KEYS_PER_STEP, &mut due);

@@ -37,6 +37,8 @@ impl Session {
             library_name: String::new(),
             library_version: String::new(),
             closing: false,
+            last_write: 0,
+            waiting: None,
         };
         Self {
             client,

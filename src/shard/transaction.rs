@@ -41,6 +41,12 @@ impl Queue {
         Ok(())
     }
 
+    fn has_admin_command(&self) -> bool {
+        self.commands
+            .iter()
+            .any(|(command, _)| command.flags.contains(Flags::ADMIN))
+    }
+
     /// Makes `EXEC` fail.
     pub fn doom(&mut self) {
         *self = Self {
@@ -99,6 +105,16 @@ impl Shard {
         self.watches.unwatch(&mut session.watched);
     }
 
+    /// Even a malformed `EXEC` ends the transaction.
+    pub(super) fn end_if_exec(&mut self, session: &mut Session, refused: Request) {
+        if refused
+            .get(0)
+            .is_some_and(|name| name.eq_ignore_ascii_case(b"exec"))
+        {
+            self.end_transaction(session);
+        }
+    }
+
     fn exec(&mut self, session: &mut Session) -> Result<(), NoRoom> {
         let queue = session.queue.take().expect("the caller checked");
         let result = self.run_queue(session, &queue);
@@ -132,13 +148,14 @@ impl Shard {
         }
 
         let (client_before, protocol_before) = (session.client.clone(), session.reply.protocol);
+        let config_before = queue.has_admin_command().then(|| self.config().clone());
         let (mut undo, mut expired_keys) = (UndoLog::default(), 0);
         session.reply.array(queue.commands.len());
         for (_, request) in &queue.commands {
             let (command, args) =
                 lookup(request.borrow()).expect("it was found when it was queued");
             let ops_start = self.draft.ops.len();
-            self.run_handler(session, command, args);
+            self.run_handler(session, command, args, false);
             expired_keys += self.apply_step(ops_start, &mut undo);
         }
         let result = self
@@ -149,7 +166,12 @@ impl Shard {
                 .commands
                 .iter()
                 .for_each(|(command, _)| self.count(command)),
-            Err(_) => (session.client, session.reply.protocol) = (client_before, protocol_before),
+            Err(_) => {
+                (session.client, session.reply.protocol) = (client_before, protocol_before);
+                if let Some(config) = config_before {
+                    self.host.config = config;
+                }
+            }
         }
         result
     }

@@ -75,10 +75,12 @@ impl Watches {
         let (writes, flushes, swaps) = watched.counts;
         let existed = watched.next_expiry.is_some();
         let exists = live_entry(keyspace, watched.db, &watched.key, now).is_some();
+        // After one swap it is plain whether the key was touched. After several it is not.
+        let is_swapped = database.swaps - swaps > u64::from(!existed && !exists);
         database.keys[&watched.key].writes != writes
             || watched.next_expiry.is_some_and(|expiry| expiry <= now)
             || (existed && database.flushes != flushes)
-            || ((existed || exists) && database.swaps != swaps)
+            || is_swapped
     }
 
     /// Expiries are not passed here: a key changes at its deadline, whenever that is logged.

@@ -15,11 +15,10 @@ mod table;
 mod value;
 pub mod zset;
 
-pub use apply::{Misfit, UndoLog, apply, unwind};
-pub use database::{Database, PARTS, part_of_partition};
-pub use digest::Digest;
+pub use apply::{UndoLog, apply, unwind};
+pub use database::{Database, part_of_partition};
 pub use entry::Entry;
 pub use expiry::{DueKey, Sweep};
 pub use keyspace::{Garbage, Keyspace};
-pub use string::STRING_BYTES_MAX;
+use string::STRING_BYTES_MAX;
 pub use value::Value;

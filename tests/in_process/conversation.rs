@@ -14,9 +14,9 @@
 //! Replies read `OK`, `-ERR text`, `5`, `"bulk"`, `nil`, `nil[]` (RESP2's null array) and `[a, b]`;
 //! RESP3 adds `{key: value}`, `~[a, b]` for a set, `,1.5` for a double and `="text"`.
 
-use super::rig::Rig;
+use super::rig::{Rig, config};
 use crate::commands::{Flags, lookup};
-use crate::config::Config;
+use crate::config::{Config, Durability};
 use crate::resp::{OwnedRequest, Parsed, Parser, Request, RequestLimits};
 use crate::shard::Session;
 
@@ -32,7 +32,7 @@ pub struct Conversation {
 
 impl Conversation {
     pub fn new() -> Self {
-        Self::with_config(Config::default())
+        Self::with_config(config(Durability::Everysec))
     }
 
     pub fn with_config(config: Config) -> Self {
@@ -130,7 +130,7 @@ impl Conversation {
 
     /// First runs the write twice in a transaction that the log refuses: it must leave no trace.
     fn check_unwinding(&mut self, connection: usize, request: Request) {
-        let keyspace = &self.rig.shard.keyspace;
+        let keyspace = self.rig.shard.keyspace();
         // Tests that build large data would take quadratic time.
         if self.rig.shard.last_sequence() > 400 {
             return;
@@ -138,7 +138,7 @@ impl Conversation {
         let before = keyspace.digest();
         let mut session = self.rig.connect();
         session.client = self.sessions[connection].client.clone();
-        self.rig.refuse_writes(true);
+        let refused_before = self.rig.refuse_writes(true);
         for request in [
             words("MULTI").borrow(),
             request,
@@ -147,9 +147,10 @@ impl Conversation {
         ] {
             self.rig.call(&mut session, request);
         }
-        self.rig.refuse_writes(false);
+        self.rig.refuse_writes(refused_before);
+        self.rig.shard.close_session(session);
         assert_eq!(
-            self.rig.shard.keyspace.digest(),
+            self.rig.shard.keyspace().digest(),
             before,
             "the write was not unwound"
         );

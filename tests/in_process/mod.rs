@@ -4,3 +4,4 @@
 mod commands;
 mod conversation;
 mod rig;
+mod sim_disk;

@@ -1,42 +1,215 @@
-//! A shard with its clock.
+//! A real shard on the simulated disk and clock. Its background jobs run when the test says so.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::conversation::{render, words};
+use super::sim_disk::SimDisk;
 use crate::clock::TestClock;
-use crate::config::Config;
+use crate::commands::{ProcessStatus, lookup};
+use crate::config::{Config, Durability};
+use crate::log::{self, SegmentJob, SyncJob};
 use crate::resp::Request;
-use crate::shard::{Session, Shard};
+use crate::shard::{Done, Job, Outcome, Process, ReplyState, Session, Setup, Shard};
+use crate::snapshot::CheckpointJob;
+
+pub fn config(durability: Durability) -> Config {
+    Config {
+        durability,
+        data_dir: "/srv/data".into(),
+        wal_segment_bytes: 16 << 10,
+        ..Config::default()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Sync,
+    Segment,
+    Checkpoint,
+}
 
 pub struct Rig {
     pub shard: Shard,
     pub clock: TestClock,
+    pub disk: SimDisk,
+    syncs: VecDeque<SyncJob>,
+    segment: Option<SegmentJob>,
+    checkpoint: Option<CheckpointJob>,
+}
+
+struct NoProcess;
+
+impl Process for NoProcess {
+    fn status(&self) -> ProcessStatus {
+        ProcessStatus::default()
+    }
+
+    fn rewrite_config(&self, _: &Config) -> Result<(), String> {
+        Err("The server is running without a config file".into())
+    }
 }
 
 impl Rig {
     pub fn new(config: Config) -> Self {
-        let clock = TestClock::new();
-        Self {
-            shard: Shard::new(config, Box::new(clock.clone()), 1),
+        Self::open(config, SimDisk::default(), TestClock::new()).unwrap()
+    }
+
+    pub fn open(config: Config, disk: SimDisk, clock: TestClock) -> log::Result<Self> {
+        let storage_seed = disk.state().calls;
+        let shard = Shard::open(Setup {
+            config,
+            disk: Arc::new(disk.clone()),
+            clock: Box::new(clock.clone()),
+            process: Box::new(NoProcess),
+            command_seed: 1,
+            storage_seed,
+            recovery_threads: 2,
+        })?;
+        Ok(Self {
+            shard,
             clock,
-        }
+            disk,
+            syncs: VecDeque::new(),
+            segment: None,
+            checkpoint: None,
+        })
+    }
+
+    /// Another shard with the same settings and clock.
+    pub fn start_on(&self, disk: SimDisk) -> log::Result<Self> {
+        Self::open(self.shard.config().clone(), disk, self.clock.clone())
+    }
+
+    pub fn kill_and_restart(&self) -> Self {
+        self.start_on(self.disk.after_kill()).unwrap()
+    }
+
+    /// A clean stop. It leaves the disk.
+    pub fn stop(&mut self) -> log::Result<SimDisk> {
+        while self.run(Lane::Sync) | self.run(Lane::Segment) {}
+        self.shard.close()?;
+        Ok(self.disk.after_kill())
     }
 
     pub fn connect(&mut self) -> Session {
-        self.shard.open_session(
+        let addresses = (
             ([127, 0, 0, 1], 50_000).into(),
             ([127, 0, 0, 1], 6379).into(),
-        )
+        );
+        self.shard.open_session(addresses.0, addresses.1).unwrap()
     }
 
-    pub fn call(&mut self, session: &mut Session, request: Request) -> Vec<u8> {
+    pub fn execute(&mut self, session: &mut Session, request: Request) -> Outcome {
         self.shard.read_clock();
-        self.shard.execute(session, request);
+        self.shard.execute(session, request, lookup(request))
+    }
+
+    pub fn end_turn(&mut self) {
+        self.shard.end_turn(|job| match job {
+            Job::Sync(job) => self.syncs.push_back(job),
+            Job::Segment(job) => assert!(self.segment.replace(job).is_none()),
+            Job::Checkpoint(job) => assert!(self.checkpoint.replace(job).is_none()),
+            Job::Free(_) => {}
+        });
+    }
+
+    /// Runs the next job of that kind, and says whether there was one.
+    pub fn run(&mut self, lane: Lane) -> bool {
+        let done = self.work(lane, 1);
+        done.map(|done| self.shard.complete(done)).is_some()
+    }
+
+    /// Runs a job without telling the shard. Up to `group` syncs become one.
+    pub fn work(&mut self, lane: Lane, group: usize) -> Option<Done> {
+        Some(match lane {
+            Lane::Sync => {
+                let mut job = self.syncs.pop_front()?;
+                self.syncs
+                    .drain(..(group - 1).min(self.syncs.len()))
+                    .for_each(|next| job.absorb(next));
+                Done::Sync(job.run())
+            }
+            Lane::Segment => Done::Segment(self.segment.take()?.run()),
+            Lane::Checkpoint => Done::Checkpoint(self.checkpoint.take()?.run()),
+        })
+    }
+
+    /// Runs turns and jobs until nothing is left that does not need time to pass.
+    pub fn settle(&mut self) {
+        self.end_turn();
+        while self.run(Lane::Sync) | self.run(Lane::Segment) | self.run(Lane::Checkpoint) {
+            self.end_turn();
+        }
+    }
+
+    /// Runs a request to its end, and gives the reply.
+    pub fn call(&mut self, session: &mut Session, request: Request) -> Vec<u8> {
+        for waited_ms in 0.. {
+            let outcome = self.execute(session, request);
+            self.settle();
+            match outcome {
+                Outcome::Done => break,
+                Outcome::Blocked => self.clock.advance_ms(1),
+                Outcome::Stalled => {}
+            }
+            assert!(waited_ms < 10_000, "the command waits for ever");
+        }
+        assert_eq!(self.shard.reply_state(session), ReplyState::Released);
         let reply = session.reply.bytes().to_vec();
         session.reply.clear();
         reply
     }
 
-    pub fn refuse_writes(&mut self, refuse: bool) {
-        self.shard.refuse_writes(refuse);
+    /// Runs an inline command on a connection of its own, and gives the reply in script notation.
+    pub fn ask(&mut self, command: &str) -> String {
+        let mut session = self.connect();
+        let reply = self.call(&mut session, words(command).borrow());
+        self.shard.close_session(session);
+        render(&reply)
     }
 
-    pub fn check_replay(&mut self) {}
+    pub fn info(&mut self, field: &str) -> String {
+        let info = self.ask("INFO");
+        let value = info
+            .split("\\r\\n")
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        value
+            .unwrap_or_else(|| panic!("INFO has no {field}"))
+            .into()
+    }
+
+    pub fn digest(&self) -> String {
+        self.shard.keyspace().digest().to_string()
+    }
+
+    pub fn refuse_writes(&mut self, refuse: bool) -> bool {
+        self.shard.refuse_writes(refuse)
+    }
+
+    /// Checks that replaying the log, and folding then loading it, both give the live data.
+    pub fn check_replay(&mut self) {
+        assert_ne!(self.shard.config().durability, Durability::Memory);
+        self.settle();
+        let mut replayed = self.kill_and_restart();
+        assert_eq!(
+            replayed.digest(),
+            self.digest(),
+            "replaying the log gives other data"
+        );
+        let mut session = replayed.connect();
+        session.client.authenticated = true;
+        assert_eq!(
+            render(&replayed.call(&mut session, words("SAVE").borrow())),
+            "OK"
+        );
+        let mut loaded = replayed.kill_and_restart();
+        assert_eq!(
+            loaded.digest(),
+            self.digest(),
+            "the snapshot holds other data"
+        );
+        let info = loaded.call(&mut session, words("INFO server").borrow());
+        assert!(render(&info).contains("recovered_wal_records:0"));
+    }
 }

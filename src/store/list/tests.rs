@@ -5,8 +5,9 @@ use proptest::prelude::*;
 
 use super::chunk::CHUNK_BYTES;
 use super::*;
+use crate::store::Value;
+use crate::store::apply::Misfit;
 use crate::store::entry::{Entry, Form};
-use crate::store::{Misfit, Value};
 
 type Model = VecDeque<Vec<u8>>;
 

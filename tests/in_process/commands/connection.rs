@@ -1,5 +1,6 @@
-use crate::config::Config;
+use crate::config::{Config, Durability};
 use crate::tests::conversation::{Conversation, converse};
+use crate::tests::rig::config;
 
 const HELLO_2: &str = r#"["server", "redis", "version", "7.4.0", "proto", 2, "id", 1, "mode", "standalone", "role", "master", "modules", []]"#;
 const HELLO_3: &str = r#"{"server": "redis", "version": "7.4.0", "proto": 3, "id": 1, "mode": "standalone", "role": "master", "modules": []}"#;
@@ -7,7 +8,7 @@ const HELLO_3: &str = r#"{"server": "redis", "version": "7.4.0", "proto": 3, "id
 fn converse_with_password(script: &str) {
     let config = Config {
         requirepass: Some("sesame".into()),
-        ..Config::default()
+        ..config(Durability::Everysec)
     };
     Conversation::with_config(config).run(script).finish();
 }

@@ -1,5 +1,6 @@
-use crate::config::Config;
+use crate::config::{Config, Durability};
 use crate::tests::conversation::{Conversation, converse};
+use crate::tests::rig::config;
 
 #[test]
 fn set_replaces_any_value_and_its_deadline() {
@@ -258,7 +259,7 @@ fn getrange_clamps_its_positions() {
 fn a_string_cannot_pass_the_size_limit() {
     let config = Config {
         max_value_bytes: 8,
-        ..Config::default()
+        ..config(Durability::Everysec)
     };
     let script = r#"
         APPEND k 12345678 => 8

@@ -131,7 +131,7 @@ fn a_transaction_that_cannot_be_logged_leaves_no_trace() {
         +100 ms
         "#,
     );
-    let before = conversation.rig.shard.keyspace.digest();
+    let before = conversation.rig.shard.keyspace().digest();
     conversation.rig.refuse_writes(true);
     conversation.run(
         r#"
@@ -149,7 +149,7 @@ fn a_transaction_that_cannot_be_logged_leaves_no_trace() {
         EXEC => ["old", ["b", "2"]] (not logged)
         "#,
     );
-    assert_eq!(conversation.rig.shard.keyspace.digest(), before);
+    assert_eq!(conversation.rig.shard.keyspace().digest(), before);
     conversation.rig.refuse_writes(false);
     conversation.run(EXEC_RUNS).finish();
 }

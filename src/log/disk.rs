@@ -1,0 +1,130 @@
+//! All access to stored files goes through these traits, so that tests can put a hostile disk there.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
+use rustix::io::Errno;
+
+pub type Mapping = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+pub trait Disk: Send + Sync {
+    /// Creates one directory. Its parent must exist; it may too.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// Holds the directory until the result is dropped. `WouldBlock` means that someone else does.
+    fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    /// Makes the creations, renames and removals in `dir` durable.
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Creates an empty file, or empties one, for reading and writing.
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    /// Opens a file for reading.
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+}
+
+pub trait File: Send + Sync {
+    fn len(&self) -> io::Result<u64>;
+    /// A length past which the file holds only zeros.
+    fn written_len(&self) -> io::Result<u64>;
+    fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()>;
+    fn map(&self) -> io::Result<Mapping>;
+    /// Extends the file with zeros to `len`, so that no write below that fails for lack of space.
+    fn allocate(&self, len: u64) -> io::Result<()>;
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Makes the contents and the length durable.
+    fn sync(&self) -> io::Result<()>;
+}
+
+pub struct RealDisk;
+
+impl Disk for RealDisk {
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        match fs::DirBuilder::new().mode(0o700).create(path) {
+            Err(_) if path.is_dir() => Ok(()),
+            result => result,
+        }
+    }
+
+    fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
+        let dir = fs::File::open(path)?;
+        dir.try_lock()?;
+        Ok(Box::new(dir))
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into()));
+        names.collect()
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::File::open(dir)?.sync_all()
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        let mut options = fs::File::options();
+        options
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600);
+        Ok(Arc::new(options.open(path)?))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(fs::File::open(path)?))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+}
+
+impl File for fs::File {
+    fn len(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn written_len(&self) -> io::Result<u64> {
+        let mut end = 0;
+        loop {
+            match seek(self, SeekFrom::Data(end)) {
+                Ok(data) => end = seek(self, SeekFrom::Hole(data))?,
+                Err(Errno::NXIO) => return Ok(end),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        self.read_exact_at(into, offset)
+    }
+
+    #[allow(unsafe_code)]
+    fn map(&self) -> io::Result<Mapping> {
+        // SAFETY: files are mapped only under the directory's lock and before the log takes
+        // writes, and Ruvio never truncates one.
+        Ok(Arc::new(unsafe { memmap2::Mmap::map(self)? }))
+    }
+
+    fn allocate(&self, len: u64) -> io::Result<()> {
+        Ok(fallocate(self, FallocateFlags::empty(), 0, len)?)
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

@@ -1,0 +1,66 @@
+//! Errors that name a file.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub type Result<T = ()> = std::result::Result<T, StorageError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error("cannot {action} {}: {source}", path.display())]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
+    #[error("{} is damaged at offset {offset}: {cause}", path.display())]
+    Damaged {
+        path: PathBuf,
+        offset: u64,
+        cause: String,
+    },
+    /// Intact, but not for this server. `reason` includes the way out.
+    #[error("{} {reason}", path.display())]
+    Unusable { path: PathBuf, reason: String },
+}
+
+impl StorageError {
+    pub fn damaged(path: &Path, offset: u64, cause: impl ToString) -> Self {
+        Self::Damaged {
+            path: path.into(),
+            offset,
+            cause: cause.to_string(),
+        }
+    }
+
+    pub fn unusable(path: &Path, reason: impl ToString) -> Self {
+        Self::Unusable {
+            path: path.into(),
+            reason: reason.to_string(),
+        }
+    }
+
+    pub fn is_damage_in(&self, file_name: &str) -> bool {
+        matches!(self, Self::Damaged { path, .. } if path.ends_with(file_name))
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded))
+    }
+}
+
+pub trait Context<T> {
+    /// Completes "cannot ... `path`".
+    fn trying_to(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn trying_to(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|source| StorageError::Io {
+            action,
+            path: path.into(),
+            source,
+        })
+    }
+}

@@ -1,0 +1,438 @@
+//! The log of a running shard: what is written and synced, and when to do more of either.
+//!
+//! Times here are monotonic milliseconds, so a wall clock that jumps cannot delay a sync.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::jobs::SegmentState;
+use super::segment::{FRAMES_AT, Link, WritableSegment};
+use super::writer::{Write, Writer, room_for};
+use super::{
+    DataDir, Position, Progress, Result, Resume, SegmentDone, SegmentJob, StorageError, SyncDone,
+    SyncJob, SyncPoint,
+};
+use crate::record::Record;
+
+/// This much unsynced log starts a sync under every profile, to keep each one short.
+const EAGER_SYNC_BYTES: u64 = 16 << 20;
+/// With this much unsynced log, writers wait.
+const UNSYNCED_BYTES_MAX: u64 = 256 << 20;
+const SEGMENT_RETRY_MS: u64 = 250;
+/// How long the log must have been quiet to get a frame that is only a witness.
+const IDLE_MS: u64 = 20;
+
+#[derive(Clone, Copy)]
+pub struct LogSettings {
+    pub segment_bytes: u64,
+    /// Whether replies wait for the sync. The write is then left to the sync job too.
+    pub syncs_each_write: bool,
+    /// How long a written record may stay unsynced.
+    pub loss_window_ms: Option<u64>,
+}
+
+/// Why a record cannot be appended.
+pub enum Shortage<'l> {
+    /// The disk is behind. A running job will end that.
+    Passing,
+    Lasting(&'l StorageError),
+}
+
+pub struct Log {
+    dir: Arc<DataDir>,
+    shard: usize,
+    settings: LogSettings,
+
+    /// `None` only if the server started on a full disk.
+    writer: Option<Writer>,
+    /// What the next segment job starts from; `None` while one runs.
+    next_segment: Option<SegmentState>,
+    /// The length of segment that a waiting record needs.
+    wanted_len: u64,
+    /// Why the last segment job failed, and when.
+    segment_failure: Option<(StorageError, u64)>,
+    /// Ended segments that the manifest does not show as sealed, with the byte count at their end.
+    ended: VecDeque<(Link, u64)>,
+
+    last_time_micros: u64,
+    /// Writes that the next `flush` carries out or passes on.
+    pending: Vec<Write>,
+    /// Taken from the writer.
+    framed: SyncPoint,
+    /// The last record that the kernel has.
+    written: u64,
+    synced: SyncPoint,
+    /// The last record that a bare witness or the manifest vouches for.
+    witnessed: u64,
+    last_write_ms: u64,
+
+    /// What has been flushed since the last sync job, and when the first of it was.
+    next_sync: Option<(SyncJob, u64)>,
+    /// For each running sync job, the byte count that it covers and the time of its first write.
+    running_syncs: VecDeque<(u64, u64)>,
+    /// A record that someone waits to see synced.
+    awaited: u64,
+    is_behind: bool,
+    pub sync_count: u64,
+    /// A write or sync failed. What is on disk is then unknown, so this is final.
+    failure: Option<StorageError>,
+}
+
+impl Log {
+    /// Goes on from a recovered log. On a full disk that is put off, and writes are refused.
+    pub fn resume(
+        dir: Arc<DataDir>,
+        shard: usize,
+        settings: LogSettings,
+        mut resume: Resume,
+        last: Position,
+    ) -> Result<Self> {
+        dir.remove_strays(shard)?;
+        let (writer, next_segment, segment_failure) =
+            match resume.carry_out(&dir, shard, settings.segment_bytes) {
+                Ok(writer) => (Some(writer), SegmentState::Spare(None), None),
+                Err(error) if error.is_disk_full() => {
+                    resume.sync_in_place(&dir)?;
+                    tracing::error!("{error}; writes are refused until there is room");
+                    (
+                        None,
+                        SegmentState::Recovered(Box::new(resume)),
+                        Some((error, 0)),
+                    )
+                }
+                Err(error) => return Err(error),
+            };
+        let point = SyncPoint {
+            position: last,
+            bytes: 0,
+        };
+        Ok(Self {
+            dir,
+            shard,
+            settings,
+            writer,
+            next_segment: Some(next_segment),
+            wanted_len: 0,
+            segment_failure,
+            ended: VecDeque::new(),
+            last_time_micros: last.time_micros,
+            pending: Vec::new(),
+            framed: point,
+            written: last.mark.sequence,
+            synced: point,
+            witnessed: last.mark.sequence,
+            last_write_ms: 0,
+            next_sync: None,
+            running_syncs: VecDeque::new(),
+            awaited: 0,
+            is_behind: false,
+            sync_count: 0,
+            failure: None,
+        })
+    }
+
+    pub fn dir(&self) -> &Arc<DataDir> {
+        &self.dir
+    }
+
+    pub fn synced(&self) -> SyncPoint {
+        self.synced
+    }
+
+    /// The last record that replies may reflect.
+    #[inline]
+    pub fn released(&self) -> u64 {
+        if self.settings.syncs_each_write {
+            self.synced.sequence()
+        } else {
+            self.written
+        }
+    }
+
+    /// Counts from start-up.
+    #[inline]
+    pub fn appended_bytes(&self) -> u64 {
+        self.framed.bytes + self.writer.as_ref().map_or(0, Writer::pending_bytes) as u64
+    }
+
+    #[inline]
+    pub fn failure(&self) -> Option<&StorageError> {
+        self.failure.as_ref()
+    }
+
+    /// Why the log cannot be written at all, if that is so.
+    pub fn stoppage(&self) -> Option<&StorageError> {
+        self.trouble()
+            .filter(|_| self.failure.is_some() || self.writer.is_none())
+    }
+
+    /// Why writes are refused, or will be when the current segment is full.
+    pub fn trouble(&self) -> Option<&StorageError> {
+        self.failure()
+            .or(self.segment_failure.as_ref().map(|(error, _)| error))
+    }
+
+    /// What the next manifest should record.
+    pub fn progress(&self) -> Progress {
+        let synced_ends = self
+            .ended
+            .iter()
+            .filter(|(_, bytes)| *bytes <= self.synced.bytes);
+        Progress {
+            synced: self.synced.sequence(),
+            seals: synced_ends.map(|(link, _)| (link.id, link.seal)).collect(),
+        }
+    }
+
+    /// Makes sure that up to two records with `op_bytes` of ops between them can be appended.
+    #[inline]
+    pub fn reserve(&mut self, op_bytes: usize) -> std::result::Result<(), Shortage<'_>> {
+        let room = room_for(op_bytes);
+        if self.failure.is_none() {
+            if self.is_behind || self.appended_bytes() - self.synced.bytes > UNSYNCED_BYTES_MAX {
+                return Err(Shortage::Passing);
+            }
+            if self
+                .writer
+                .as_ref()
+                .is_some_and(|writer| writer.room() >= room)
+                || self.rotate(room)
+            {
+                return Ok(());
+            }
+        }
+        Err(self.trouble().map_or(Shortage::Passing, Shortage::Lasting))
+    }
+
+    /// Moves on to the spare segment if that has `room`, or else asks for one that has.
+    #[cold]
+    fn rotate(&mut self, room: u64) -> bool {
+        let fits = |spare: &mut WritableSegment| spare.listing.len >= FRAMES_AT + room;
+        if let Some(SegmentState::Spare(spare)) = &mut self.next_segment
+            && let Some(segment) = spare.take_if(fits)
+        {
+            let link = self.take_frames();
+            self.ended.push_back((link, self.framed.bytes));
+            self.writer = Some(Writer::open(
+                segment,
+                self.dir.generation,
+                link,
+                self.synced.sequence(),
+            ));
+            self.wanted_len = 0;
+            return true;
+        }
+        self.wanted_len = self.wanted_len.max(FRAMES_AT + room);
+        false
+    }
+
+    #[inline]
+    pub fn append(&mut self, record: &Record) {
+        self.writer
+            .as_mut()
+            .expect("room was reserved")
+            .append(record);
+        self.last_time_micros = record.time_micros;
+    }
+
+    fn take_frames(&mut self) -> Link {
+        let (write, link) = self.writer.as_mut().expect("the log is open").take();
+        let position = Position {
+            mark: link.seal.last,
+            time_micros: self.last_time_micros,
+        };
+        self.framed = SyncPoint {
+            position,
+            bytes: self.framed.bytes + write.bytes.len() as u64,
+        };
+        if !write.bytes.is_empty() {
+            self.pending.push(write);
+        }
+        link
+    }
+
+    /// Brings the sync of record `sequence` forward.
+    pub fn await_sync(&mut self, sequence: u64) {
+        self.awaited = self.awaited.max(sequence);
+    }
+
+    /// Writes what has been appended, and starts a sync if one is due.
+    pub fn flush(&mut self, now_ms: u64) -> Option<SyncJob> {
+        if self.failure.is_some() {
+            return None;
+        }
+        if now_ms >= self.last_write_ms + IDLE_MS {
+            self.add_witness();
+        }
+        self.write_pending(now_ms);
+
+        let unsynced_since = self
+            .running_syncs
+            .front()
+            .map(|sync| sync.1)
+            .or(self.next_sync.as_ref().map(|sync| sync.1));
+        let age_and_window = unsynced_since
+            .map(|since| now_ms - since)
+            .zip(self.settings.loss_window_ms);
+        // Past the window, more writes would only add to what a power cut can take.
+        self.is_behind = age_and_window.is_some_and(|(age, window)| age > window);
+        // A sync starts halfway through the window, so that it can end within it.
+        let is_due = age_and_window.is_some_and(|(age, window)| age >= window / 2)
+            || self.awaited > self.synced.sequence()
+            || self.framed.bytes - self.synced.bytes >= EAGER_SYNC_BYTES;
+        if self.settings.syncs_each_write || (is_due && self.running_syncs.is_empty()) {
+            return self.start_sync();
+        }
+        None
+    }
+
+    /// Lets the log say that its last record is synced. `room_for` leaves room for one such frame.
+    fn add_witness(&mut self) {
+        let synced = self.synced.sequence();
+        if let Some(writer) = &mut self.writer
+            && writer.pending_bytes() == 0
+            && self.framed.sequence() == synced
+            && self.witnessed < synced
+        {
+            writer.open_frame();
+            self.witnessed = synced;
+        }
+    }
+
+    fn write_pending(&mut self, now_ms: u64) {
+        if self
+            .writer
+            .as_ref()
+            .is_none_or(|writer| writer.pending_bytes() == 0)
+        {
+            return;
+        }
+        self.take_frames();
+        self.last_write_ms = now_ms;
+        let (job, _) = self
+            .next_sync
+            .get_or_insert_with(|| (SyncJob::default(), now_ms));
+        job.covers = self.framed;
+        self.pending
+            .iter()
+            .for_each(|write| job.include(&write.segment));
+        if self.settings.syncs_each_write {
+            return job.writes.append(&mut self.pending);
+        }
+        let written = self
+            .pending
+            .drain(..)
+            .try_for_each(|write| write.carry_out());
+        match written {
+            Ok(()) => self.written = self.framed.sequence(),
+            Err(error) => self.fail(error),
+        }
+    }
+
+    fn start_sync(&mut self) -> Option<SyncJob> {
+        let (job, since_ms) = self.next_sync.take()?;
+        self.running_syncs.push_back((job.covers.bytes, since_ms));
+        Some(job)
+    }
+
+    pub fn finish_sync(&mut self, SyncDone(result): SyncDone) {
+        match result {
+            // It says nothing of the pages that the failed one dropped.
+            _ if self.failure.is_some() => {}
+            Err(error) => self.fail(error),
+            Ok(point) => {
+                self.synced = point;
+                self.sync_count += 1;
+                self.running_syncs.retain(|(bytes, _)| *bytes > point.bytes);
+                self.writer.as_mut().expect("the log is open").witness = point.sequence();
+            }
+        }
+    }
+
+    fn fail(&mut self, error: StorageError) {
+        tracing::error!("{error}; no write is taken until the server is restarted");
+        self.next_sync = None;
+        self.failure = Some(error);
+    }
+
+    pub fn segment_job(&mut self, now_ms: u64) -> Option<SegmentJob> {
+        let is_resting = self
+            .segment_failure
+            .as_ref()
+            .is_some_and(|(_, at)| now_ms < at + SEGMENT_RETRY_MS);
+        if self.failure.is_some() || is_resting {
+            return None;
+        }
+        if let Some(SegmentState::Spare(Some(spare))) = &self.next_segment
+            && spare.listing.len >= self.wanted_len
+        {
+            self.segment_failure = None;
+            return None;
+        }
+        let state = self.next_segment.take()?;
+        let len = self.settings.segment_bytes.max(self.wanted_len);
+        Some(SegmentJob {
+            dir: self.dir.clone(),
+            shard: self.shard,
+            len,
+            progress: self.progress(),
+            state,
+        })
+    }
+
+    pub fn finish_segment(&mut self, done: SegmentDone, now_ms: u64) {
+        self.wanted_len = 0;
+        self.next_segment = Some(match done.state {
+            SegmentState::Resumed(writer) => {
+                self.writer = Some(*writer);
+                SegmentState::Spare(None)
+            }
+            state => state,
+        });
+        let was_failing = self.segment_failure.take().is_some();
+        match done.result {
+            Ok(()) => {
+                self.ended.drain(..done.progress.seals.len());
+                if was_failing {
+                    tracing::info!("the log has room again");
+                }
+            }
+            Err(error) => {
+                if !was_failing {
+                    tracing::error!(
+                        "{error}; writes that do not fit are refused until there is room"
+                    );
+                }
+                self.segment_failure = Some((error, now_ms));
+            }
+        }
+    }
+
+    /// Makes all records durable and witnessed. No sync or segment job may be running.
+    pub fn close(mut self) -> Result {
+        for _records_then_witness in 0..2 {
+            if self.failure.is_none() {
+                self.add_witness();
+                self.write_pending(0);
+            }
+            if let Some(job) = self.start_sync() {
+                self.finish_sync(job.run());
+            }
+        }
+        let progress = self.progress();
+        let spare = match (self.failure, self.next_segment) {
+            (Some(error), _) => return Err(error),
+            (None, Some(SegmentState::Spare(spare))) => spare.map(|spare| spare.listing.id),
+            (None, _) => return Ok(()),
+        };
+        let noted = self.dir.update(self.shard, None, |files| {
+            files.note(&progress);
+            files.segments.retain(|segment| Some(segment.id) != spare);
+        });
+        // The records are safe without it: the manifest is only a second witness.
+        if let Err(error) = noted {
+            tracing::warn!("{error}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! Makes a recovered log writable again, in a new segment.
+//!
+//! Records that no witness vouches for are written once more, because after a failed sync Linux
+//! may serve pages from its cache that never reached the disk.
+
+use std::path::PathBuf;
+
+use super::reader::FrameReader;
+use super::segment::{FRAMES_AT, Link, WritableSegment};
+use super::survey::{Junk, Run};
+use super::writer::{Writer, room_for};
+use super::{Context, DataDir, FileKind, Result, Seal, SegmentFile, StorageError, Survey};
+use crate::record;
+
+/// A last segment that is less than this much full is copied whole and removed, so that restarts
+/// do not pile up nearly empty files.
+const KEPT_FROM_ONE_IN: u64 = 4;
+
+#[derive(Default)]
+pub struct Resume {
+    kept: Vec<SegmentFile>,
+    /// Where the kept segments end.
+    link: Link,
+    /// The encoded records after that.
+    carried: Vec<u8>,
+    carried_from: Vec<PathBuf>,
+    witnessed: u64,
+    /// Each with the file and offset that it is cut from.
+    torn: Vec<(PathBuf, u64, Vec<u8>)>,
+}
+
+impl Resume {
+    pub fn plan(survey: Survey) -> Result<Self> {
+        let Survey {
+            runs,
+            junk,
+            witnessed,
+            ..
+        } = survey;
+        let link = runs.first().map(|run| run.previous).unwrap_or_default();
+        let mut plan = Self {
+            link,
+            witnessed,
+            ..Self::default()
+        };
+        for Run {
+            mut segment,
+            previous,
+            end,
+        } in runs
+        {
+            let (listing, is_cut) = (segment.listing, !plan.carried_from.is_empty());
+            if !is_cut && (listing.seal.is_some() || end.last.sequence < witnessed) {
+                plan.keep(listing, end);
+                continue;
+            }
+            plan.carried_from.push(segment.source.path.clone());
+            let mut reader = FrameReader::new(&mut segment, previous.seal.last);
+            if !is_cut {
+                // Not even a bare witness after the last witnessed record is known to be on disk.
+                while reader.place.last.sequence < witnessed && reader.next_batch()?.is_some() {}
+                if reader.place.end > (listing.len / KEPT_FROM_ONE_IN).max(FRAMES_AT) {
+                    plan.keep(listing, reader.place);
+                } else {
+                    reader = FrameReader::new(&mut segment, previous.seal.last);
+                }
+            }
+            while let Some(batch) = reader.next_batch()? {
+                plan.carried.extend_from_slice(batch);
+            }
+        }
+        for Junk { mut segment, range } in junk {
+            let bytes = segment.source.read(range.clone())?.to_vec();
+            plan.torn.push((segment.source.path, range.start, bytes));
+        }
+        Ok(plan)
+    }
+
+    fn keep(&mut self, listing: SegmentFile, seal: Seal) {
+        self.kept.push(SegmentFile {
+            seal: Some(seal),
+            ..listing
+        });
+        self.link = Link {
+            id: listing.id,
+            seal,
+        };
+    }
+
+    /// Until its one manifest write the old files stand as they are, so it can be tried again.
+    pub fn carry_out(&mut self, dir: &DataDir, shard: usize, segment_bytes: u64) -> Result<Writer> {
+        while let Some((path, offset, bytes)) = self.torn.last() {
+            let copy = dir.set_aside(shard, bytes)?;
+            let (len, path, copy) = (bytes.len(), path.display(), copy.display());
+            tracing::warn!(
+                "dropped {len} bytes of {path} from offset {offset}, and kept them in {copy}"
+            );
+            self.torn.pop();
+        }
+        // `room_for` counts on full frames, and these may be only half full.
+        let needed = FRAMES_AT + room_for(self.carried.len() + self.carried.len() / 1024);
+        let (segment, new) = WritableSegment::create(dir, shard, segment_bytes.max(needed))?;
+        let mut writer = Writer::open(segment.clone(), dir.generation, self.link, self.witnessed);
+        for (record, sequence) in
+            record::records(&self.carried).zip(self.link.seal.last.sequence + 1..)
+        {
+            let record = record.ok().filter(|record| record.sequence == sequence);
+            let invalid = || {
+                StorageError::damaged(
+                    &self.carried_from[0],
+                    FRAMES_AT,
+                    format!("record {sequence} is not valid"),
+                )
+            };
+            writer.append(&record.ok_or_else(invalid)?);
+        }
+        let (write, end) = writer.take();
+        write.carry_out()?;
+        dir.update(shard, Some((FileKind::Segment, new)), |files| {
+            files.segments = [&self.kept[..], &[segment.listing]].concat();
+            files.synced = end.seal.last.sequence;
+        })?;
+        writer.witness = end.seal.last.sequence;
+        Ok(writer)
+    }
+
+    /// The next best thing on a full disk, before reads may show the carried records.
+    pub fn sync_in_place(&self, dir: &DataDir) -> Result {
+        let sync = |path: &PathBuf| {
+            dir.disk
+                .open(path)
+                .and_then(|file| file.sync())
+                .trying_to("sync", path)
+        };
+        self.carried_from.iter().try_for_each(sync)
+    }
+}

@@ -1,0 +1,55 @@
+//! The wrapping of everything stored that is not a record: magic, version, length, body, checksum.
+
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Result, StorageError};
+use crate::record::codec;
+
+pub const FORMAT_VERSION: u32 = 1;
+const HEAD_BYTES: usize = 16;
+
+pub trait Sealed: Serialize + DeserializeOwned {
+    const MAGIC: &[u8; 8];
+    /// Completes "it is not a Ruvio ...".
+    const NAME: &str;
+
+    fn seal(&self) -> Vec<u8> {
+        let mut bytes = [&Self::MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
+        codec::encode(self, &mut bytes);
+        let body_len = u32::try_from(bytes.len() - HEAD_BYTES).expect("metadata is small");
+        bytes[12..HEAD_BYTES].copy_from_slice(&body_len.to_le_bytes());
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    /// Reads from the front of `bytes`, which lie in `path` at `offset`.
+    fn unseal(bytes: &[u8], path: &Path, offset: u64) -> Result<Self> {
+        let name = Self::NAME;
+        let damaged = |cause: String| StorageError::damaged(path, offset, cause);
+        let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
+        if !bytes.starts_with(Self::MAGIC) {
+            return Err(damaged(format!("it is not a Ruvio {name}")));
+        }
+        let end = HEAD_BYTES + word(12).unwrap_or(0) as usize;
+        if word(end).is_none_or(|checksum| checksum != crc32fast::hash(&bytes[..end])) {
+            return Err(damaged(format!(
+                "the checksum of the {name} does not match"
+            )));
+        }
+        match word(8).unwrap_or(0) {
+            FORMAT_VERSION => {
+                codec::decode(&bytes[HEAD_BYTES..end]).map_err(|error| damaged(error.to_string()))
+            }
+            version => {
+                let reason = format!(
+                    "has format version {version}, and this Ruvio reads version {FORMAT_VERSION}. \
+                     Use the release that wrote it, or a later one"
+                );
+                Err(StorageError::unusable(path, reason))
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! A stored file, opened for reading.
+
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Context, Disk, File, Mapping, Result, StorageError};
+
+const READ_AHEAD_BYTES: u64 = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Fastest, but a bad sector raises a signal.
+    Map,
+    /// For a serving process, where a bad sector must be an error.
+    Read,
+}
+
+#[derive(Clone)]
+pub struct Source {
+    pub path: PathBuf,
+    pub len: u64,
+    /// Only zeros follow this offset.
+    pub written_len: u64,
+    bytes: Bytes,
+}
+
+#[derive(Clone)]
+enum Bytes {
+    Mapped(Mapping),
+    Buffered {
+        file: Arc<dyn File>,
+        buffer: Vec<u8>,
+        buffer_at: u64,
+    },
+}
+
+impl Source {
+    /// Opens a file that the manifest names with at least `len_min` bytes.
+    pub fn open(disk: &dyn Disk, path: PathBuf, len_min: u64, access: Access) -> Result<Self> {
+        let file = match disk.open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Err(StorageError::damaged(&path, 0, "the file is missing"));
+            }
+            file => file.trying_to("open", &path)?,
+        };
+        let len = file.len().trying_to("measure", &path)?;
+        if len < len_min {
+            let cause = format!("the file ends there, but should have {len_min} bytes");
+            return Err(StorageError::damaged(&path, len, cause));
+        }
+        let written_len = file.written_len().trying_to("measure", &path)?.min(len);
+        let bytes = match access {
+            Access::Map => Bytes::Mapped(file.map().trying_to("map", &path)?),
+            Access::Read => Bytes::Buffered {
+                file,
+                buffer: Vec::new(),
+                buffer_at: 0,
+            },
+        };
+        Ok(Self {
+            path,
+            len,
+            written_len,
+            bytes,
+        })
+    }
+
+    #[inline]
+    pub fn read(&mut self, range: Range<u64>) -> Result<&[u8]> {
+        if range.start > range.end || range.end > self.len {
+            return Err(self.damaged(range.start, "the file ends too early"));
+        }
+        let (bytes, origin) = match &mut self.bytes {
+            Bytes::Mapped(mapping) => ((**mapping).as_ref(), 0),
+            Bytes::Buffered {
+                file,
+                buffer,
+                buffer_at,
+            } => {
+                if range.start < *buffer_at || range.end > *buffer_at + buffer.len() as u64 {
+                    let end = range.end.max(self.len.min(range.start + READ_AHEAD_BYTES));
+                    let mut fresh = std::mem::take(buffer);
+                    fresh.resize((end - range.start) as usize, 0);
+                    file.read_at(range.start, &mut fresh)
+                        .trying_to("read", &self.path)?;
+                    (*buffer, *buffer_at) = (fresh, range.start);
+                }
+                (&buffer[..], *buffer_at)
+            }
+        };
+        Ok(&bytes[(range.start - origin) as usize..(range.end - origin) as usize])
+    }
+
+    pub fn damaged(&self, offset: u64, cause: impl ToString) -> StorageError {
+        StorageError::damaged(&self.path, offset, cause)
+    }
+}

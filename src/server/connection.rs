@@ -1,0 +1,149 @@
+//! One client's socket.
+
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::yield_now;
+
+use super::Shared;
+use super::inbox::{Inbox, Pause};
+use crate::shard::{Outcome, ReplyState, Session};
+
+/// Many clients send a whole pipeline before they read a reply. Taking their input while the
+/// replies wait keeps both ends from waiting for each other, up to this much of it.
+const READ_AHEAD_BYTES: usize = 512 << 20;
+
+struct Connection<'s> {
+    shared: &'s Shared,
+    stream: TcpStream,
+    session: Session,
+    inbox: Inbox,
+    /// The client has closed its side. What it sent before still runs.
+    has_ended: bool,
+}
+
+pub async fn serve(shared: Rc<Shared>, stream: TcpStream) {
+    if let Err(error) = open_and_converse(&shared, stream).await {
+        tracing::debug!("a connection ended: {error}");
+    }
+}
+
+async fn open_and_converse(shared: &Shared, mut stream: TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    // Without it, a client whose machine has vanished would hold its place for ever.
+    rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+    let session = shared
+        .shard
+        .borrow_mut()
+        .open_session(stream.peer_addr()?, stream.local_addr()?);
+    let Some(session) = session else {
+        return stream
+            .write_all(b"-ERR max number of clients reached\r\n")
+            .await;
+    };
+    let mut connection = Connection {
+        shared,
+        stream,
+        session,
+        inbox: Inbox::default(),
+        has_ended: false,
+    };
+    let result = connection.converse().await;
+    shared.shard.borrow_mut().close_session(connection.session);
+    result
+}
+
+impl Connection<'_> {
+    async fn converse(&mut self) -> io::Result<()> {
+        let shared = self.shared;
+        let mut is_flooding = false;
+        while !shared.shard.borrow().is_stopping() {
+            let pause = self
+                .inbox
+                .run(&mut shared.shard.borrow_mut(), &mut self.session);
+            shared.turn_is_over.notify_one();
+            // Made before the first await, so that it misses no progress since the command ran.
+            let progress = matches!(pause, Pause::Waits(_)).then(|| shared.progress.notified());
+
+            shared.busy_connections.update(|count| count + 1);
+            let sent = self.send_reply().await;
+            shared.busy_connections.update(|count| count - 1);
+            sent?;
+
+            match (pause, progress) {
+                (Pause::Closes, _) => break,
+                (Pause::NeedsInput | Pause::Waits(Outcome::Blocked), _) if self.has_ended => break,
+                (Pause::Waits(Outcome::Blocked), Some(progress)) if self.may_read_ahead() => {
+                    tokio::select! {
+                        () = progress => {}
+                        read = self.read() => { read?; }
+                    }
+                }
+                (_, Some(progress)) => progress.await,
+                (Pause::NeedsInput, _) => {
+                    if is_flooding {
+                        yield_now().await;
+                    }
+                    is_flooding = self.read().await?;
+                }
+                _ => yield_now().await,
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether more input is likely to be there already.
+    async fn read(&mut self) -> io::Result<bool> {
+        let len = self.stream.read_buf(self.inbox.with_room()).await?;
+        self.has_ended = len == 0;
+        Ok(self.inbox.note_read(len))
+    }
+
+    fn may_read_ahead(&self) -> bool {
+        !self.has_ended
+            && self.inbox.len() < READ_AHEAD_BYTES
+            && !self.shared.shard.borrow().needs_auth(&self.session)
+    }
+
+    async fn send_reply(&mut self) -> io::Result<()> {
+        loop {
+            let state = self.shared.shard.borrow().reply_state(&self.session);
+            match state {
+                ReplyState::Released => break,
+                ReplyState::Held => self.shared.progress.notified().await,
+                ReplyState::Lost => return Err(io::Error::other("the log failed under its reply")),
+            }
+        }
+        let mut sent = 0;
+        while sent < self.session.reply.len() {
+            match self.stream.try_write(&self.session.reply.bytes()[sent..]) {
+                Ok(len) => sent += len,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.wait_until_writable().await?
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.session.reply.clear();
+        Ok(())
+    }
+
+    async fn wait_until_writable(&mut self) -> io::Result<()> {
+        while self.may_read_ahead() {
+            tokio::select! {
+                biased;
+                writable = self.stream.writable() => return writable,
+                readable = self.stream.readable() => readable?,
+            }
+            match self.stream.try_read_buf(self.inbox.with_room()) {
+                Ok(len) => self.has_ended = len == 0,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+            }
+            yield_now().await;
+        }
+        self.stream.writable().await
+    }
+}

@@ -1,0 +1,75 @@
+//! The operating system's view of this process.
+
+use std::path::PathBuf;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::commands::ProcessStatus;
+use crate::config::{self, Config};
+use crate::shard::Process;
+
+/// For the log, the snapshots, the listener and the runtime.
+const OWN_DESCRIPTORS: u64 = 32;
+
+pub struct ThisProcess {
+    config_file: Option<PathBuf>,
+}
+
+impl ThisProcess {
+    /// Raises the limit on open files as far as it may.
+    pub fn prepare(config_file: Option<PathBuf>, config: &Config) -> Self {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        if let Err(error) = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        ) {
+            tracing::warn!("cannot raise the limit on open files: {error}");
+        }
+        let needed = config.max_connections as u64 + OWN_DESCRIPTORS;
+        if let Some(limit) = getrlimit(Resource::Nofile)
+            .current
+            .filter(|limit| *limit < needed)
+        {
+            tracing::warn!("max-connections needs {needed} open files, but the limit is {limit}");
+        }
+        Self { config_file }
+    }
+}
+
+impl Process for ThisProcess {
+    fn status(&self) -> ProcessStatus {
+        let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_else(|error| {
+            tracing::warn!("cannot read the memory use: {error}");
+            String::new()
+        });
+        let bytes = |field: usize| {
+            let pages = statm
+                .split(' ')
+                .nth(field)
+                .and_then(|pages| pages.parse().ok());
+            pages.unwrap_or(0) * rustix::param::page_size() as u64
+        };
+        ProcessStatus {
+            id: std::process::id(),
+            resident_bytes: bytes(1),
+            private_bytes: bytes(1) - bytes(2),
+            config_file: self
+                .config_file
+                .clone()
+                .unwrap_or_default()
+                .display()
+                .to_string(),
+        }
+    }
+
+    fn rewrite_config(&self, config: &Config) -> Result<(), String> {
+        let file = self
+            .config_file
+            .as_ref()
+            .ok_or("The server is running without a config file")?;
+        config::rewrite(config, file).map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,39 @@
+//! Folds the synced log into a snapshot, publishes it, and removes what is no longer needed.
+
+use std::sync::Arc;
+
+use super::{fold::fold, retention, with_newest_intact};
+use crate::log::{DataDir, FileKind, Position, Progress, Result, SnapshotFile};
+
+pub struct CheckpointJob {
+    pub dir: Arc<DataDir>,
+    pub shard: usize,
+    pub target: Position,
+    pub progress: Progress,
+    pub retain_bytes: u64,
+}
+
+pub struct CheckpointDone(pub Result<SnapshotFile>);
+
+impl CheckpointJob {
+    pub fn run(self) -> CheckpointDone {
+        CheckpointDone(self.publish())
+    }
+
+    fn publish(&self) -> Result<SnapshotFile> {
+        let (dir, shard) = (&*self.dir, self.shard);
+        let mut files = dir.files(shard);
+        files.note(&self.progress);
+        let ((snapshot, new), damaged) =
+            with_newest_intact(&files, |base| fold(dir, shard, &files, base, self.target))?;
+        dir.update(shard, Some((FileKind::Snapshot, new)), |files| {
+            files.note(&self.progress);
+            files
+                .snapshots
+                .retain(|snapshot| !damaged.contains(&snapshot.id));
+            files.snapshots.push(snapshot);
+            retention::trim(files, self.retain_bytes);
+        })?;
+        Ok(snapshot)
+    }
+}

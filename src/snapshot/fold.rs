@@ -1,0 +1,97 @@
+//! A snapshot and the log after it make the next snapshot. The live keyspace plays no part.
+
+use std::collections::HashSet;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::apply_stored;
+use super::format::{SnapshotReader, SnapshotWriter};
+use super::route::Routed;
+use crate::log::{
+    Access, DataDir, NewFile, Position, Result, Segment, ShardFiles, SnapshotFile, read_records,
+};
+use crate::record::{self, Cause, Op, PARTITIONS};
+use crate::store::Keyspace;
+
+/// Writes the snapshot at `target`, which must be synced. The caller publishes it.
+pub fn fold(
+    dir: &DataDir,
+    shard: usize,
+    files: &ShardFiles,
+    base: Option<SnapshotFile>,
+    target: Position,
+) -> Result<(SnapshotFile, NewFile)> {
+    let after = base.map_or(0, |base| base.position.mark.sequence);
+    let mut base = base
+        .map(|base| SnapshotReader::open(dir, shard, base, Access::Read))
+        .transpose()?;
+
+    let mut routed = Routed::new(dir, shard)?;
+    let segments = files
+        .segments_after(after)
+        .map(|listing| Segment::open(dir, shard, *listing, Access::Read));
+    read_records(dir, segments, after, target.mark, |record| {
+        for op in record::ops(record.ops) {
+            match op.and_then(|op| Ok((op, op.envelope()?))) {
+                Ok((op, envelope)) => routed.push(op, envelope)?,
+                Err(error) => return Ok(Err(error.to_string())),
+            }
+        }
+        Ok(Ok(()))
+    })?;
+
+    let mut out = SnapshotWriter::create(dir, shard, target)?;
+    for partition in 0..PARTITIONS {
+        out.begin_partition(partition)?;
+        if !routed.is_empty(partition) {
+            fold_partition(partition, base.as_mut(), &routed, &mut out)?;
+        } else if let Some(base) = &mut base {
+            out.copy_partition(base)?;
+        }
+    }
+    out.finish()
+}
+
+/// Only the keys that the log touches are loaded. The others pass through as bytes.
+fn fold_partition(
+    partition: usize,
+    base: Option<&mut SnapshotReader>,
+    routed: &Routed,
+    out: &mut SnapshotWriter,
+) -> Result {
+    let mut keyspace = Keyspace::default();
+    if let Some(base) = base {
+        // Two keys with one hash only cost the load of a key that could have been copied.
+        let mut touched = HashSet::<_, foldhash::fast::RandomState>::default();
+        routed.read(partition, |op| {
+            touched.insert(xxh3_64(
+                op.envelope().map_err(|error| error.to_string())?.key,
+            ));
+            Ok(())
+        })?;
+        let is_touched = |key| routed.has_shard_wide || touched.contains(&key);
+        base.read_partition(partition, |op| match op.envelope() {
+            Ok(envelope) if !is_touched(xxh3_64(envelope.key)) => out.push_raw(op).map(Ok),
+            _ => Ok(apply_stored(&mut keyspace, op)),
+        })?;
+    }
+    routed.read(partition, |op| apply_stored(&mut keyspace, op))?;
+
+    for (db, database) in keyspace.databases() {
+        for entry in database.iter() {
+            let mut result = Ok(());
+            entry.describe(entry.value(), |change| {
+                if result.is_ok() {
+                    result = out.push(&Op {
+                        cause: Cause::Command,
+                        db,
+                        key: entry.key(),
+                        change,
+                    });
+                }
+            });
+            result?;
+        }
+    }
+    Ok(())
+}
