@@ -40,6 +40,34 @@ impl<'a> Args<'a> {
         number.filter(|number| *number >= min).ok_or(error)
     }
 
+    /// An integer whose sign picks a mode, so that its negation must exist too.
+    pub fn signed_count(&mut self) -> Result<i64> {
+        match self.i64()? {
+            i64::MIN => Err(CommandError::not_between(-i64::MAX, i64::MAX)),
+            count => Ok(count),
+        }
+    }
+
+    /// The `numkeys` ahead of a list of keys.
+    pub fn key_count(&mut self) -> Result<usize> {
+        let error = CommandError::fixed("ERR numkeys should be greater than 0");
+        self.at_least(1, error)
+    }
+
+    /// The count that may end `SPOP`, `ZPOPMIN` and their like, as `read` takes it.
+    pub fn optional_count<T>(mut self, read: fn(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        match self.len() {
+            0 => Ok(None),
+            1 => read(&mut self).map(Some),
+            _ => Err(CommandError::SYNTAX),
+        }
+    }
+
+    /// How many elements to pop.
+    pub fn pop_count(&mut self) -> Result<usize> {
+        self.at_least(0, CommandError::NOT_POSITIVE)
+    }
+
     /// Takes the next argument if it is `keyword`, in any case.
     #[inline]
     pub fn keyword(&mut self, keyword: &str) -> bool {
@@ -109,15 +137,37 @@ pub fn index_range(start: i64, stop: i64, len: usize) -> std::ops::Range<usize> 
     start as usize..end as usize
 }
 
+/// Drops repeats, and keeps the order.
+pub fn distinct<'a>(words: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
+    let mut words: Vec<_> = words.collect();
+    if words.len() > 1 {
+        let mut seen = foldhash::HashSet::default();
+        seen.reserve(words.len());
+        words.retain(|word| seen.insert(*word));
+    }
+    words
+}
+
+pub fn zero_is_all(limit: usize) -> usize {
+    if limit == 0 { usize::MAX } else { limit }
+}
+
+/// The `[LIMIT limit]` that ends `SINTERCARD` and `ZINTERCARD`.
+pub fn intersection_limit(mut args: Args) -> Result<usize> {
+    let mut limit = 0;
+    while args.keyword("LIMIT") {
+        limit = args.at_least(0, CommandError::fixed("ERR LIMIT can't be negative"))?;
+    }
+    args.finish()?;
+    Ok(zero_is_all(limit))
+}
+
 /// The arguments of `LMPOP` and `ZMPOP`: `numkeys key [key ...] side [COUNT count]`.
 pub fn multi_pop<'a, T: Copy>(
     mut args: Args<'a>,
     sides: &[(&str, T)],
 ) -> Result<(Args<'a>, T, usize)> {
-    let key_count = args.at_least(
-        1,
-        CommandError::fixed("ERR numkeys should be greater than 0"),
-    )?;
+    let key_count = args.key_count()?;
     let keys = args.split_off(key_count).ok_or(CommandError::SYNTAX)?;
     let side = args.one_of(sides).ok_or(CommandError::SYNTAX)?;
     let count = match args.keyword("COUNT") {

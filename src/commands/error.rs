@@ -16,6 +16,7 @@ impl CommandError {
     pub const NOT_A_FLOAT: Self = Self::fixed("ERR value is not a valid float");
     pub const NOT_POSITIVE: Self = Self::fixed("ERR value is out of range, must be positive");
     pub const OVERFLOW: Self = Self::fixed("ERR increment or decrement would overflow");
+    pub const NOT_FINITE: Self = Self::fixed("ERR increment would produce NaN or Infinity");
     pub const NO_SUCH_KEY: Self = Self::fixed("ERR no such key");
 
     pub const fn fixed(text: &'static str) -> Self {
@@ -29,6 +30,13 @@ impl CommandError {
     pub fn wrong_arity(command: &str) -> Self {
         Self::new(format!(
             "ERR wrong number of arguments for '{command}' command"
+        ))
+    }
+
+    /// The grammar is Redis's.
+    pub fn not_between(min: i64, max: i64) -> Self {
+        Self::new(format!(
+            "ERR value is out of range, value must between {min} and {max}"
         ))
     }
 

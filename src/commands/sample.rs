@@ -4,10 +4,21 @@ use std::collections::HashSet;
 
 use fastrand::Rng;
 
-use super::{CommandError, Result};
+use super::{Args, CommandError, Result};
 
 /// The most picks that a negative count may ask for.
 const REPEATED_PICKS_MAX: u64 = 16 << 20;
+
+/// The arguments `count [keyword]`, where the keyword asks for each element's value or score too.
+pub fn count_and_pairing(mut args: Args, keyword: &str) -> Result<(i64, bool)> {
+    let count = args.signed_count()?;
+    let is_paired = args.keyword(keyword);
+    args.finish()?;
+    if is_paired && count.abs() > i64::MAX / 2 {
+        return Err(CommandError::fixed("ERR value is out of range"));
+    }
+    Ok((count, is_paired))
+}
 
 /// For a positive `count`, up to that many distinct elements; for a negative one, exactly that
 /// many, with repeats. The collection has `len` elements and is not empty. `name` tells them apart.

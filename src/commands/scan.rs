@@ -23,15 +23,26 @@ impl<'a> Scan<'a> {
         })
     }
 
-    /// Takes one `MATCH` or `COUNT` option. Anything else is a syntax error.
+    /// Takes one `MATCH` or `COUNT` option. Anything else is an error.
     pub fn option(&mut self, args: &mut Args<'a>) -> Result {
         if args.keyword("MATCH") {
             self.pattern = Some(args.bytes()?);
         } else if args.keyword("COUNT") {
             let count = usize::try_from(args.i64()?).ok().filter(|count| *count > 0);
             self.count = count.ok_or(CommandError::SYNTAX)?;
+        } else if args.keyword("NOVALUES") {
+            let text = "ERR NOVALUES option can only be used in HSCAN";
+            return Err(CommandError::fixed(text));
         } else {
             return Err(CommandError::SYNTAX);
+        }
+        Ok(())
+    }
+
+    /// Takes all remaining arguments as options.
+    pub fn options(&mut self, mut args: Args<'a>) -> Result {
+        while !args.is_empty() {
+            self.option(&mut args)?;
         }
         Ok(())
     }

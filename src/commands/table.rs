@@ -54,6 +54,10 @@ pub static FAMILIES: &[Family] = &[
     },
     Family {
         group: "server",
+        commands: super::keys::DATABASE_COMMANDS,
+    },
+    Family {
+        group: "server",
         commands: super::admin::COMMANDS,
     },
     Family {
@@ -98,10 +102,17 @@ pub fn lookup(request: Request<'_>) -> Result<(&'static Command, Args<'_>)> {
     if let Handler::Container(subcommands) = command.handler
         && command.accepts_word_count(request.len())
     {
-        let name = args.next().unwrap_or_default();
-        let is_named = |sub: &&Command| sub.own_name().as_bytes().eq_ignore_ascii_case(name);
+        // The subcommand with an empty name stands for the bare container; no word selects it.
+        let name = args.next();
+        let is_named = |sub: &&Command| match (sub.own_name(), name) {
+            ("", name) => name.is_none(),
+            (own, name) => name.is_some_and(|name| name.eq_ignore_ascii_case(own.as_bytes())),
+        };
         command = subcommands.iter().find(is_named).ok_or_else(|| {
-            let (name, container) = (excerpt(name), command.name.to_uppercase());
+            let (name, container) = (
+                excerpt(name.unwrap_or_default()),
+                command.name.to_uppercase(),
+            );
             CommandError::new(format!(
                 "ERR unknown subcommand '{name}'. Try {container} HELP."
             ))
@@ -130,6 +141,14 @@ fn unknown_command(name: &[u8], args: Args) -> CommandError {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::resp::OwnedRequest;
+
+    #[test]
+    fn an_empty_word_names_no_subcommand() {
+        let request: OwnedRequest = ["COMMAND", ""].into_iter().collect();
+        let error = lookup(request.borrow()).err().unwrap();
+        assert_eq!(error.text(), "ERR unknown subcommand ''. Try COMMAND HELP.");
+    }
 
     #[test]
     fn every_command_is_declared_once_and_described() {

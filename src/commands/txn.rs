@@ -117,6 +117,23 @@ impl<'k> Txn<'k> {
         exists
     }
 
+    /// Emits the removal of `count` of a collection's `len` elements. That is nothing for none, and
+    /// the key's deletion for all, since no collection may be left empty.
+    #[inline]
+    pub fn emit_removal<'e>(
+        &mut self,
+        key: &'e [u8],
+        count: usize,
+        len: usize,
+        edit: impl Into<Change<'e>>,
+    ) {
+        match count {
+            0 => {}
+            _ if count >= len => self.emit(key, KeyEdit::Delete),
+            _ => self.emit(key, edit),
+        }
+    }
+
     /// Refuses to grow a string to `len` bytes if that is past the limit.
     pub fn check_value_len(&self, len: u64) -> Result {
         let limit = self.config.max_value_bytes;
@@ -131,6 +148,9 @@ impl<'k> Txn<'k> {
 /// Reads the number of one of the configured databases.
 pub fn parse_db(word: &[u8], config: &Config) -> Result<u8> {
     let number = parse_i64(word).ok_or(CommandError::NOT_AN_INTEGER)?;
+    if i32::try_from(number).is_err() {
+        return Err(CommandError::not_between(i32::MIN.into(), i32::MAX.into()));
+    }
     let db = u8::try_from(number)
         .ok()
         .filter(|db| usize::from(*db) < config.databases);

@@ -5,7 +5,7 @@ mod read;
 mod write;
 
 use super::{Command, Keys, Txn};
-use crate::record::{HashEdit, KeyEdit};
+use crate::record::HashEdit;
 use crate::store::hash::{Field, Hash};
 
 pub static COMMANDS: &[Command] = &[
@@ -87,12 +87,6 @@ fn field_of<'k>(hash: Option<Hash<'k>>, name: &[u8]) -> Option<Field<'k>> {
 
 /// Emits the removal of fields, which must be distinct and in the hash.
 fn remove_fields(tx: &mut Txn, key: &[u8], hash: Option<Hash>, names: Vec<&[u8]>) {
-    if names.is_empty() {
-        return;
-    }
-    if hash.map(Hash::len) == Some(names.len()) {
-        tx.emit(key, KeyEdit::Delete);
-    } else {
-        tx.emit(key, HashEdit::Remove(names));
-    }
+    let len = hash.map_or(0, Hash::len);
+    tx.emit_removal(key, names.len(), len, HashEdit::Remove(names));
 }

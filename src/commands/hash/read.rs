@@ -1,9 +1,9 @@
 //! The commands that read fields and values.
 
 use super::field_of;
-use crate::commands::sample::sample;
+use crate::commands::sample::{count_and_pairing, sample};
 use crate::commands::scan::{Scan, open_page};
-use crate::commands::{Args, CommandError, Result, Txn};
+use crate::commands::{Args, Result, Txn};
 use crate::resp::Reply;
 use crate::store::hash::{Field, Hash};
 
@@ -90,17 +90,7 @@ pub fn hrandfield(tx: &mut Txn, mut args: Args) -> Result {
         tx.reply.bulk_or_null(name);
         return Ok(());
     }
-    let count = args.i64()?;
-    if count == i64::MIN {
-        return Err(CommandError::fixed(
-            "ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807",
-        ));
-    }
-    let with_values = args.keyword("WITHVALUES");
-    args.finish()?;
-    if with_values && count.abs() > i64::MAX / 2 {
-        return Err(CommandError::fixed("ERR value is out of range"));
-    }
+    let (count, with_values) = count_and_pairing(args, "WITHVALUES")?;
     let picks = match tx.hash(key)? {
         Some(hash) => sample(
             tx.rng,

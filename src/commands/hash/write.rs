@@ -1,6 +1,7 @@
 //! The commands that change fields and values.
 
 use super::{field_of, remove_fields};
+use crate::commands::args::distinct;
 use crate::commands::float::Float;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::HashEdit;
@@ -74,9 +75,7 @@ pub fn hincrbyfloat(tx: &mut Txn, mut args: Args) -> Result {
         .map_or(Some(Float::ZERO), |old| Float::parse(old.value))
         .ok_or(CommandError::fixed("ERR hash value is not a float"))?
         .add_to_text(step)
-        .ok_or(CommandError::fixed(
-            "ERR increment would produce NaN or Infinity",
-        ))?;
+        .ok_or(CommandError::NOT_FINITE)?;
     store_sum(tx, key, name, old, &sum);
     tx.reply.bulk(sum);
     Ok(())
@@ -89,11 +88,4 @@ fn store_sum(tx: &mut Txn, key: &[u8], name: &[u8], old: Option<Field>, sum: &st
         let fields = vec![name];
         tx.emit(key, HashEdit::SetDeadline { deadline, fields });
     }
-}
-
-fn distinct<'a>(names: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
-    let mut names: Vec<_> = names.collect();
-    names.sort_unstable();
-    names.dedup();
-    names
 }

@@ -40,15 +40,6 @@ pub static COMMANDS: &[Command] = &[
     Command::write("move", 3, Keys::FIRST, transfer::move_to_db)
         .fast()
         .about("Moves a key to another database, unless its name is taken there."),
-    Command::read("dbsize", 1, Keys::None, database::dbsize)
-        .fast()
-        .about("Counts the keys of the selected database."),
-    Command::write("swapdb", 3, Keys::None, database::swapdb)
-        .fast()
-        .about("Exchanges the contents of two databases."),
-    Command::write("flushdb", -1, Keys::None, database::flushdb)
-        .about("Empties the selected database."),
-    Command::write("flushall", -1, Keys::None, database::flushall).about("Empties every database."),
     Command::write("expire", -3, Keys::FIRST, |tx, args| {
         expire(tx, args, TimeForm::Seconds, "expire")
     })
@@ -92,4 +83,16 @@ pub static COMMANDS: &[Command] = &[
     })
     .fast()
     .about("Returns a key's deadline in Unix milliseconds."),
+];
+
+pub static DATABASE_COMMANDS: &[Command] = &[
+    Command::read("dbsize", 1, Keys::None, database::dbsize)
+        .fast()
+        .about("Counts the keys of the selected database."),
+    Command::write("swapdb", 3, Keys::None, database::swapdb)
+        .fast()
+        .about("Exchanges the contents of two databases."),
+    Command::write("flushdb", -1, Keys::None, database::flushdb)
+        .about("Empties the selected database."),
+    Command::write("flushall", -1, Keys::None, database::flushall).about("Empties every database."),
 ];

@@ -53,7 +53,7 @@ fn pop(tx: &mut Txn, mut args: Args, end: End, name: &str) -> Result {
     let key = args.bytes()?;
     let count = match args.len() {
         0 => None,
-        1 => Some(args.at_least(0, CommandError::NOT_POSITIVE)?),
+        1 => Some(args.pop_count()?),
         _ => return Err(CommandError::wrong_arity(name)),
     };
     match (tx.list(key)?, count) {
@@ -88,12 +88,11 @@ fn pop_many(tx: &mut Txn, key: &[u8], list: List, end: End, count: usize) {
 }
 
 fn emit_pop(tx: &mut Txn, key: &[u8], list: List, end: End, count: usize) {
-    if count >= list.len() {
-        tx.emit(key, KeyEdit::Delete);
-    } else if count > 0 {
-        let count = count as u64;
-        tx.emit(key, ListEdit::Pop { end, count });
-    }
+    let edit = ListEdit::Pop {
+        end,
+        count: count as u64,
+    };
+    tx.emit_removal(key, count, list.len(), edit);
 }
 
 pub fn lmove(tx: &mut Txn, mut args: Args) -> Result {

@@ -1,9 +1,8 @@
 //! The commands that reach into a list, by index or by item.
 
-use super::signed_count;
-use crate::commands::args::index_range;
+use crate::commands::args::{index_range, zero_is_all};
 use crate::commands::{Args, CommandError, Result, Txn};
-use crate::record::{End, KeyEdit, ListEdit};
+use crate::record::{End, ListEdit};
 use crate::store::list::List;
 
 pub fn llen(tx: &mut Txn, mut args: Args) -> Result {
@@ -69,7 +68,7 @@ pub fn linsert(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn lrem(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, count, item) = (args.bytes()?, signed_count(&mut args)?, args.bytes()?);
+    let (key, count, item) = (args.bytes()?, args.signed_count()?, args.bytes()?);
     let Some(list) = tx.list(key)? else {
         tx.reply.count(0);
         return Ok(());
@@ -77,12 +76,9 @@ pub fn lrem(tx: &mut Txn, mut args: Args) -> Result {
     let (from, count) = direction(count);
     let occurrences = list.items(from).filter(|other| *other == item);
     let removed = occurrences.take(zero_is_all(count)).count();
-    if removed == list.len() {
-        tx.emit(key, KeyEdit::Delete);
-    } else if removed > 0 {
-        let count = removed as u64;
-        tx.emit(key, ListEdit::Remove { from, count, item });
-    }
+    let count = removed as u64;
+    let edit = ListEdit::Remove { from, count, item };
+    tx.emit_removal(key, removed, list.len(), edit);
     tx.reply.count(removed);
     Ok(())
 }
@@ -92,7 +88,7 @@ pub fn lpos(tx: &mut Txn, mut args: Args) -> Result {
     let (mut rank, mut count, mut looks_max) = (1, None, 0);
     while !args.is_empty() {
         if args.keyword("RANK") {
-            rank = signed_count(&mut args)?;
+            rank = args.signed_count()?;
             if rank == 0 {
                 return Err(CommandError::fixed(
                     "ERR RANK can't be zero: use 1 to start from the first match, 2 from the second ... \
@@ -134,8 +130,4 @@ pub fn lpos(tx: &mut Txn, mut args: Args) -> Result {
 fn direction(number: i64) -> (End, usize) {
     let from = if number < 0 { End::Tail } else { End::Head };
     (from, number.unsigned_abs() as usize)
-}
-
-fn zero_is_all(limit: usize) -> usize {
-    if limit == 0 { usize::MAX } else { limit }
 }

@@ -3,7 +3,7 @@
 mod ends;
 mod middle;
 
-use super::{Args, Command, CommandError, Keys, Result};
+use super::{Command, Keys};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("lpush", -3, Keys::FIRST, ends::lpush)
@@ -45,13 +45,3 @@ pub static COMMANDS: &[Command] = &[
         .about("Adds an item before or after the first occurrence of another."),
     Command::write("lrem", 4, Keys::FIRST, middle::lrem).about("Removes occurrences of an item."),
 ];
-
-/// An integer whose sign picks a mode, so that its negation must exist too.
-pub(super) fn signed_count(args: &mut Args) -> Result<i64> {
-    match args.i64()? {
-        i64::MIN => Err(CommandError::fixed(
-            "ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807",
-        )),
-        count => Ok(count),
-    }
-}

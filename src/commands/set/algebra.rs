@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use crate::commands::args::intersection_limit;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::SetEdit;
 use crate::store::set::Set;
@@ -36,19 +37,11 @@ pub fn sdiffstore(tx: &mut Txn, args: Args) -> Result {
 }
 
 pub fn sintercard(tx: &mut Txn, mut args: Args) -> Result {
-    let key_count = args.at_least(
-        1,
-        CommandError::fixed("ERR numkeys should be greater than 0"),
-    )?;
+    let key_count = args.key_count()?;
     let keys = args.split_off(key_count).ok_or(CommandError::fixed(
         "ERR Number of keys can't be greater than number of args",
     ))?;
-    let mut limit = 0;
-    while args.keyword("LIMIT") {
-        limit = args.at_least(0, CommandError::fixed("ERR LIMIT can't be negative"))?;
-    }
-    args.finish()?;
-    let limit = if limit == 0 { usize::MAX } else { limit };
+    let limit = intersection_limit(args)?;
     let count = common_members(operands(tx, keys)?).take(limit).count();
     tx.reply.count(count);
     Ok(())

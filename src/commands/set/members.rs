@@ -1,10 +1,10 @@
 //! The commands on single members of a set.
 
-use crate::commands::list::signed_count;
+use crate::commands::args::distinct;
 use crate::commands::sample::sample;
 use crate::commands::scan::{Scan, open_page};
-use crate::commands::{Args, CommandError, Result, Txn};
-use crate::record::{KeyEdit, SetEdit};
+use crate::commands::{Args, Result, Txn};
+use crate::record::SetEdit;
 use crate::store::set::Set;
 
 pub fn sadd(tx: &mut Txn, mut args: Args) -> Result {
@@ -49,7 +49,7 @@ pub fn smove(tx: &mut Txn, mut args: Args) -> Result {
 
 pub fn spop(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
-    let count = optional_count(args, |args| args.at_least(0, CommandError::NOT_POSITIVE))?;
+    let count = args.optional_count(Args::pop_count)?;
     match (tx.set(key)?, count) {
         (None, None) => tx.reply.null(),
         (None, Some(_)) => tx.reply.set(0),
@@ -70,7 +70,7 @@ pub fn spop(tx: &mut Txn, mut args: Args) -> Result {
 
 pub fn srandmember(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
-    let count = optional_count(args, signed_count)?;
+    let count = args.optional_count(Args::signed_count)?;
     match (tx.set(key)?, count) {
         (set, None) => tx.reply.bulk_or_null(set.map(|set| set.random(tx.rng))),
         (None, Some(_)) => tx.reply.array(0),
@@ -107,14 +107,7 @@ pub fn sscan(tx: &mut Txn, mut args: Args) -> Result {
     let (mut page, mut next_cursor) = (Vec::new(), 0);
     // As in Redis, the options go unread if the key is missing.
     if let Some(set) = tx.set(key)? {
-        while !args.is_empty() {
-            if args.keyword("NOVALUES") {
-                return Err(CommandError::fixed(
-                    "ERR NOVALUES option can only be used in HSCAN",
-                ));
-            }
-            scan.option(&mut args)?;
-        }
+        scan.options(args)?;
         next_cursor = set.scan(scan.cursor, scan.count, |member| page.push(member));
         page.retain(|member| scan.matches(member));
     }
@@ -127,32 +120,9 @@ fn has(set: Option<Set>, member: &[u8]) -> bool {
     set.is_some_and(|set| set.contains(member))
 }
 
-/// Drops repeats, and keeps the order.
-fn distinct<'a>(members: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
-    let mut members: Vec<_> = members.collect();
-    if members.len() > 1 {
-        let mut seen = foldhash::HashSet::default();
-        seen.reserve(members.len());
-        members.retain(|member| seen.insert(*member));
-    }
-    members
-}
-
 /// `members` are distinct, and all in `set`.
 fn emit_removal(tx: &mut Txn, key: &[u8], set: Set, members: Vec<&[u8]>) {
-    if members.len() == set.len() {
-        tx.emit(key, KeyEdit::Delete);
-    } else if !members.is_empty() {
-        tx.emit(key, SetEdit::Remove(members));
-    }
-}
-
-fn optional_count<T>(mut args: Args, read: fn(&mut Args) -> Result<T>) -> Result<Option<T>> {
-    match args.len() {
-        0 => Ok(None),
-        1 => read(&mut args).map(Some),
-        _ => Err(CommandError::SYNTAX),
-    }
+    tx.emit_removal(key, members.len(), set.len(), SetEdit::Remove(members));
 }
 
 fn pick<'a>(tx: &mut Txn, set: Set<'a>, count: i64) -> Result<Vec<&'a [u8]>> {

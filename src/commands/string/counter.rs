@@ -31,9 +31,7 @@ pub fn incrbyfloat(tx: &mut Txn, mut args: Args) -> Result {
         .map_or(Some(Float::ZERO), Float::parse)
         .zip(Float::parse(step))
         .ok_or(CommandError::NOT_A_FLOAT)?;
-    let sum = number.add_to_text(step).ok_or(CommandError::fixed(
-        "ERR increment would produce NaN or Infinity",
-    ))?;
+    let sum = number.add_to_text(step).ok_or(CommandError::NOT_FINITE)?;
     tx.reply.bulk(&sum);
     store_sum(tx, key, old, &sum)
 }

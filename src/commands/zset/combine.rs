@@ -3,6 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::outcome::{reply_members, store_members};
+use crate::commands::args::intersection_limit;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::parse_f64;
 use crate::store::Value;
@@ -99,12 +100,7 @@ pub fn store(tx: &mut Txn, mut args: Args, operation: Operation) -> Result {
 
 pub fn zintercard(tx: &mut Txn, mut args: Args) -> Result {
     let mut sources = take_sources(tx, &mut args, "zintercard", "")?;
-    let mut limit = 0;
-    while args.keyword("LIMIT") {
-        limit = args.at_least(0, CommandError::fixed("ERR LIMIT can't be negative"))?;
-    }
-    args.finish()?;
-    let limit = if limit == 0 { usize::MAX } else { limit };
+    let limit = intersection_limit(args)?;
     let common = intersection(&mut sources, Aggregate::Sum);
     tx.reply.count(common.take(limit).count());
     Ok(())

@@ -3,7 +3,7 @@
 use super::interval::{By, Interval};
 use super::outcome::{reply_members, reply_score};
 use super::zset_or_empty;
-use crate::commands::sample::sample;
+use crate::commands::sample::{count_and_pairing, sample};
 use crate::commands::scan::{Scan, open_page};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::format_f64;
@@ -73,17 +73,7 @@ pub fn zrandmember(tx: &mut Txn, mut args: Args) -> Result {
         tx.reply.bulk_or_null(picked.map(|(_, member)| member));
         return Ok(());
     }
-    let count = args.i64()?;
-    if count == i64::MIN {
-        let max = i64::MAX;
-        let text = format!("ERR value is out of range, value must between -{max} and {max}");
-        return Err(CommandError::new(text));
-    }
-    let with_scores = args.keyword("WITHSCORES");
-    args.finish()?;
-    if with_scores && count.abs() > i64::MAX / 2 {
-        return Err(CommandError::fixed("ERR value is out of range"));
-    }
+    let (count, with_scores) = count_and_pairing(args, "WITHSCORES")?;
     let picks = match tx.zset(key)? {
         None => Vec::new(),
         Some(zset) => {
@@ -109,13 +99,7 @@ pub fn zscan(tx: &mut Txn, mut args: Args) -> Result {
     let (mut page, mut cursor) = (Vec::new(), 0);
     // Redis reads the options only if the key exists.
     if let Some(zset) = tx.zset(key)? {
-        while !args.is_empty() {
-            if args.keyword("NOVALUES") {
-                let text = "ERR NOVALUES option can only be used in HSCAN";
-                return Err(CommandError::fixed(text));
-            }
-            scan.option(&mut args)?;
-        }
+        scan.options(args)?;
         cursor = zset.scan(scan.cursor, scan.count, |scored| page.push(scored));
         page.retain(|(_, member)| scan.matches(member));
     }

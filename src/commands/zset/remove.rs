@@ -5,23 +5,17 @@ use std::ops::Range;
 use super::interval::{By, Interval, part_of};
 use super::outcome::{batches, reply_members, reply_scored};
 use super::zset_or_empty;
-use crate::commands::args::multi_pop;
-use crate::commands::{Args, CommandError, Result, Txn};
+use crate::commands::args::{distinct, multi_pop};
+use crate::commands::{Args, Result, Txn};
 use crate::record::{KeyEdit, ZsetEdit};
 use crate::store::zset::{Direction, Zset};
 
 pub fn zrem(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
     let zset = zset_or_empty(tx, key)?;
-    let mut members = Vec::from_iter(args.filter(|member| zset.score(member).is_some()));
-    members.sort_unstable();
-    members.dedup();
+    let members = distinct(args.filter(|member| zset.score(member).is_some()));
     tx.reply.count(members.len());
-    match members.len() {
-        0 => {}
-        len if len == zset.len() => tx.emit(key, KeyEdit::Delete),
-        _ => tx.emit(key, ZsetEdit::Remove(members)),
-    }
+    tx.emit_removal(key, members.len(), zset.len(), ZsetEdit::Remove(members));
     Ok(())
 }
 
@@ -37,11 +31,7 @@ pub fn interval(tx: &mut Txn, mut args: Args, by: By) -> Result {
 
 pub fn pop(tx: &mut Txn, mut args: Args, direction: Direction) -> Result {
     let key = args.bytes()?;
-    let count = match args.len() {
-        0 => None,
-        1 => Some(args.at_least(0, CommandError::NOT_POSITIVE)?),
-        _ => return Err(CommandError::SYNTAX),
-    };
+    let count = args.optional_count(Args::pop_count)?;
     let zset = zset_or_empty(tx, key)?;
     let ranks = part_of(0..zset.len(), 0..count.unwrap_or(1), direction);
     if count.is_none() && !ranks.is_empty() {

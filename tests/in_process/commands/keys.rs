@@ -92,7 +92,7 @@ fn scan_refuses_bad_arguments() {
         SCAN 0 COUNT 0 => -ERR syntax error
         SCAN 0 COUNT many => -ERR value is not an integer or out of range
         SCAN 0 TYPE => -ERR syntax error
-        SCAN 0 NOVALUES => -ERR...
+        SCAN 0 NOVALUES => -ERR NOVALUES option can only be used in HSCAN
         SCAN 0 SLOT 16384 => -ERR Invalid or out of range slot
         SCAN 0 SLOT -1 => -ERR Invalid or out of range slot
         SCAN 0 SLOT 1 SLOT 2 => -ERR syntax error
@@ -238,6 +238,8 @@ fn move_needs_the_name_to_be_free_in_another_database() {
         MOVE k 1 => 0 (not logged)
         2> GET k => "first"
         MOVE k 0 => -ERR source and destination objects are the same
+        MOVE k 2147483647 => -ERR DB index is out of range
+        MOVE k 2147483648 => -ERR value is out of range, value must between -2147483648 and 2147483647
         MOVE k -1 => -ERR DB index is out of range
         MOVE k one => -ERR value is not an integer or out of range
         +100000 ms
@@ -410,4 +412,13 @@ fn persist_clears_the_deadline() {
         GET k => "v"
         "#,
     );
+}
+
+#[test]
+fn commands_on_whole_databases_are_in_the_server_group() {
+    let mut conversation = Conversation::new();
+    for name in ["dbsize", "swapdb", "flushdb", "flushall"] {
+        let docs = conversation.ask(&format!("COMMAND DOCS {name}"));
+        assert!(docs.contains(r#""group", "server""#), "{docs}");
+    }
 }
