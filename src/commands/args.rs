@@ -1,7 +1,7 @@
 //! A command's arguments, taken from the front.
 
 use super::{CommandError, Result};
-use crate::resp::{Request, parse_f64, parse_i64};
+use crate::resp::{Request, parse_i64};
 
 /// Running out of arguments is a syntax error; the table has already checked the arity.
 #[derive(Clone)]
@@ -28,10 +28,6 @@ impl<'a> Args<'a> {
     #[inline]
     pub fn i64(&mut self) -> Result<i64> {
         parse_i64(self.bytes()?).ok_or(CommandError::NOT_AN_INTEGER)
-    }
-
-    pub fn f64(&mut self) -> Result<f64> {
-        parse_f64(self.bytes()?).ok_or(CommandError::NOT_A_FLOAT)
     }
 
     /// An integer of at least `min`. Anything else gives `error`.
