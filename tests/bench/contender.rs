@@ -1,0 +1,82 @@
+//! The servers that are compared, each set up to make the same promise about a write.
+
+use std::io::{ErrorKind, Result};
+use std::process::Command;
+
+use crate::support::server::{FREE_PORT, RUVIO, Server};
+
+const PEERS: &[(&str, &str)] = &[("Redis", "redis-server"), ("Valkey", "valkey-server")];
+
+#[derive(Clone, Copy)]
+pub enum Durability {
+    Memory,
+    Everysec,
+    Always,
+}
+
+impl Durability {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Everysec => "everysec",
+            Self::Always => "always",
+        }
+    }
+}
+
+pub struct Contender {
+    pub name: &'static str,
+    pub version: String,
+    program: &'static str,
+}
+
+impl Contender {
+    /// Ruvio, then the peers that are on `PATH`.
+    pub fn all() -> Result<Vec<Self>> {
+        let mut all = vec![Self {
+            name: "Ruvio",
+            version: env!("CARGO_PKG_VERSION").into(),
+            program: RUVIO,
+        }];
+        for &(name, program) in PEERS {
+            let Some(banner) = version_banner(program)? else {
+                eprintln!("{program} is not on PATH, and is left out");
+                continue;
+            };
+            let version = banner.split(' ').find_map(|word| word.strip_prefix("v="));
+            // Valkey installs itself under Redis's name too.
+            if banner.starts_with("Valkey") && name != "Valkey" {
+                eprintln!("{program} is Valkey, and is left out");
+                continue;
+            }
+            all.push(Self {
+                name,
+                version: version.unwrap_or("of an unknown version").into(),
+                program,
+            });
+        }
+        Ok(all)
+    }
+
+    pub fn start(&self, durability: Durability) -> Result<Server> {
+        let mode = durability.name();
+        let ruvio = ["--address", "127.0.0.1:0", "--durability", mode];
+        let peer = ["--bind", "127.0.0.1", "--port", FREE_PORT, "--save", ""];
+        let args: [&[&str]; 2] = match (self.program == RUVIO, durability) {
+            (true, Durability::Memory) => [&ruvio, &[]],
+            (true, _) => [&ruvio, &["--data-dir", "data"]],
+            (false, Durability::Memory) => [&peer, &["--appendonly", "no"]],
+            (false, _) => [&peer, &["--appendonly", "yes", "--appendfsync", mode]],
+        };
+        Server::start(self.program, args.concat())
+    }
+}
+
+/// What `program --version` prints, if there is such a program on `PATH`.
+pub fn version_banner(program: &str) -> Result<Option<String>> {
+    match Command::new(program).arg("--version").output() {
+        Ok(output) => Ok(Some(String::from_utf8_lossy(&output.stdout).trim().into())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}

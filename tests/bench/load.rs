@@ -1,0 +1,70 @@
+//! Load from `redis-benchmark`.
+
+use std::fmt;
+use std::io::{Error, Result};
+use std::net::SocketAddr;
+use std::process::Command;
+
+use crate::rows::VALUE_BYTES;
+
+pub const PROGRAM: &str = "redis-benchmark";
+
+pub struct Load {
+    /// `{value}` stands for a value, and each `__rand_int__` for twelve random digits.
+    pub command: &'static str,
+    pub clients: usize,
+    pub pipeline: usize,
+}
+
+impl Load {
+    /// Requests per second, in a run of about `seconds`.
+    pub fn rate(&self, address: SocketAddr, random_keys: usize, seconds: f64) -> Result<f64> {
+        // The program takes a count, not a time. Ever longer trials find it, and warm the server.
+        let wave = self.clients * self.pipeline;
+        let mut requests = 4 * wave;
+        loop {
+            let rate = self.run(address, random_keys, requests)?;
+            if requests as f64 / rate >= seconds / 10.0 {
+                let requests = ((rate * seconds) as usize).max(1).next_multiple_of(wave);
+                return self.run(address, random_keys, requests);
+            }
+            requests *= 3;
+        }
+    }
+
+    fn run(&self, address: SocketAddr, random_keys: usize, requests: usize) -> Result<f64> {
+        let Self {
+            command,
+            clients,
+            pipeline,
+        } = self;
+        let (host, port) = (address.ip(), address.port());
+        let command = command.replace("{value}", &"x".repeat(VALUE_BYTES));
+        let args = format!(
+            "--csv -h {host} -p {port} -c {clients} -P {pipeline} -r {random_keys} -n {requests} {command}"
+        );
+        let output = Command::new(PROGRAM).args(args.split(' ')).output()?;
+        let csv = String::from_utf8_lossy(&output.stdout);
+        // An error reply makes the program fail, so refused commands never count as served.
+        let rate = parse_rate(&csv).filter(|_| output.status.success());
+        rate.ok_or_else(|| {
+            let errors = String::from_utf8_lossy(&output.stderr);
+            Error::other(format!(
+                "{PROGRAM} {args}: {}\n{csv}{errors}",
+                output.status
+            ))
+        })
+    }
+}
+
+/// The last line reads `"command","requests per second",...`.
+fn parse_rate(csv: &str) -> Option<f64> {
+    csv.lines().last()?.split('"').nth(3)?.parse().ok()
+}
+
+impl fmt::Display for Load {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let name = self.command.split(' ').next().unwrap_or_default();
+        write!(out, "{name} c{} p{}", self.clients, self.pipeline)
+    }
+}

@@ -1,0 +1,115 @@
+//! `cargo bench`: Ruvio beside Redis and Valkey, at the same durability.
+//!
+//! This file is not `main.rs`, because Cargo would then take the directory for a test.
+
+mod contender;
+mod load;
+mod measure;
+mod report;
+mod rows;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::io::{Error, Result};
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::contender::{Contender, version_banner};
+use self::rows::{ROWS, Row};
+
+/// Compares Ruvio with each of redis-server and valkey-server that is on PATH, and prints a
+/// Markdown table. Needs redis-benchmark on PATH.
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --", after_help = list_rows())]
+struct Options {
+    /// Runs only the rows whose names start with one of these
+    prefixes: Vec<String>,
+    /// How often each server runs each row
+    #[arg(long, value_name = "N", default_value = "3")]
+    rounds: NonZeroUsize,
+    /// Multiplies the numbers of keys and the length of a run
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = parse_scale)]
+    scale: f64,
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn list_rows() -> String {
+    let names = Vec::from_iter(ROWS.iter().map(Row::name)).join("\n  ");
+    format!("Rows (c is the number of clients, p the depth of each one's pipeline):\n  {names}")
+}
+
+fn parse_scale(text: &str) -> std::result::Result<f64, &'static str> {
+    let scale = text
+        .parse()
+        .ok()
+        .filter(|scale| (0.001..=100.0).contains(scale));
+    scale.ok_or("expected a number from 0.001 to 100")
+}
+
+fn main() -> ExitCode {
+    // `cargo test --all-targets` runs this program too, but without the flag.
+    if !std::env::args().any(|arg| arg == "--bench") {
+        return ExitCode::SUCCESS;
+    }
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> Result<()> {
+    let rows = chosen_rows(&options.prefixes)?;
+    if version_banner(load::PROGRAM)?.is_none() {
+        return Err(Error::other(
+            "redis-benchmark is not on PATH; it comes with Redis, or in Debian's redis-tools",
+        ));
+    }
+    let contenders = Contender::all()?;
+    report::print_head(&contenders, options);
+    for row in rows {
+        report::print_row(row, run_rounds(row, &contenders, options)?);
+    }
+    Ok(())
+}
+
+fn chosen_rows(prefixes: &[String]) -> Result<Vec<&'static Row>> {
+    let picks = |prefix: &String, row: &Row| row.name().starts_with(prefix);
+    let picks_nothing = |prefix: &&String| !ROWS.iter().any(|row| picks(prefix, row));
+    if let Some(prefix) = prefixes.iter().find(picks_nothing) {
+        let text = format!("no row starts with '{prefix}'\n\n{}", list_rows());
+        return Err(Error::other(text));
+    }
+    let is_chosen =
+        |row: &&Row| prefixes.is_empty() || prefixes.iter().any(|prefix| picks(prefix, row));
+    Ok(ROWS.iter().filter(is_chosen).collect())
+}
+
+/// The servers take turns, and another opens each round, so that drift favours none of them.
+fn run_rounds(row: &Row, contenders: &[Contender], options: &Options) -> Result<Vec<Vec<f64>>> {
+    let mut samples = vec![Vec::new(); contenders.len()];
+    for round in 0..options.rounds.get() {
+        for turn in 0..contenders.len() {
+            let index = (round + turn) % contenders.len();
+            let contender = &contenders[index];
+            let figure = measure::measure(row, contender, options.scale).map_err(|error| {
+                Error::other(format!("{}, {}: {error}", row.name(), contender.name))
+            })?;
+            samples[index].push(figure);
+        }
+    }
+    Ok(samples)
+}
+
+/// The value of the first `name: value` line in a file under `/proc`.
+fn proc_field(path: &str, name: &str) -> Option<String> {
+    let text = std::fs::read_to_string(path).ok()?;
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) = fields.find(|(own_name, _)| own_name.trim() == name)?;
+    Some(value.trim().into())
+}

@@ -1,0 +1,101 @@
+//! A blocking RESP2 client that can pipeline.
+
+use std::io::{BufRead, BufReader, BufWriter, Error, ErrorKind, Read, Result, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Simple(String),
+    Error(String),
+    Integer(i64),
+    Bulk(Vec<u8>),
+    Array(Vec<Reply>),
+    Null,
+}
+
+impl Reply {
+    pub fn ok() -> Self {
+        Self::Simple("OK".into())
+    }
+
+    pub fn bulk(bytes: impl AsRef<[u8]>) -> Self {
+        Self::Bulk(bytes.as_ref().into())
+    }
+
+    /// The text of a string or an error.
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Simple(text) | Self::Error(text) => Some(text),
+            Self::Bulk(bytes) => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+}
+
+pub struct Client {
+    input: BufReader<TcpStream>,
+    output: BufWriter<TcpStream>,
+}
+
+impl Client {
+    pub fn connect(address: SocketAddr) -> Result<Self> {
+        let stream = TcpStream::connect(address)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        Ok(Self {
+            input: BufReader::new(stream.try_clone()?),
+            output: BufWriter::new(stream),
+        })
+    }
+
+    pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Reply> {
+        self.send(words)?;
+        self.receive()
+    }
+
+    /// Queues a command. It leaves with the next `receive` at the latest.
+    pub fn send(&mut self, words: &[impl AsRef<[u8]>]) -> Result<()> {
+        write!(self.output, "*{}\r\n", words.len())?;
+        for word in words.iter().map(AsRef::as_ref) {
+            write!(self.output, "${}\r\n", word.len())?;
+            self.output.write_all(word)?;
+            self.output.write_all(b"\r\n")?;
+        }
+        Ok(())
+    }
+
+    /// Queues bytes that need not be a whole or valid command.
+    pub fn send_raw(&mut self, bytes: &[u8]) -> Result<()> {
+        self.output.write_all(bytes)
+    }
+
+    /// The next reply. A closed connection gives `UnexpectedEof`.
+    pub fn receive(&mut self) -> Result<Reply> {
+        self.output.flush()?;
+        let mut line = String::new();
+        self.input.read_line(&mut line)?;
+        let line = line.strip_suffix("\r\n").ok_or(ErrorKind::UnexpectedEof)?;
+        let malformed = || Error::new(ErrorKind::InvalidData, format!("not RESP2: {line:?}"));
+        let (kind, rest) = line.split_at_checked(1).ok_or_else(malformed)?;
+        Ok(match (kind, rest.parse::<i64>()) {
+            ("+", _) => Reply::Simple(rest.into()),
+            ("-", _) => Reply::Error(rest.into()),
+            (":", Ok(number)) => Reply::Integer(number),
+            ("$" | "*", Ok(-1)) => Reply::Null,
+            ("$", Ok(len @ 0..)) => {
+                let mut bytes = vec![0; len as usize + 2];
+                self.input.read_exact(&mut bytes)?;
+                bytes.truncate(len as usize);
+                Reply::Bulk(bytes)
+            }
+            ("*", Ok(len @ 0..)) => {
+                Reply::Array((0..len).map(|_| self.receive()).collect::<Result<_>>()?)
+            }
+            _ => return Err(malformed()),
+        })
+    }
+}

@@ -1,0 +1,5 @@
+//! Real server processes, and a client for them. A target includes this file by `#[path]`.
+#![allow(dead_code, reason = "each target uses its own part")]
+
+pub mod client;
+pub mod server;

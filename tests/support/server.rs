@@ -1,0 +1,161 @@
+//! A Ruvio, Redis or Valkey process in a directory of its own.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{Error, Result};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::client::Client;
+
+pub const RUVIO: &str = env!("CARGO_BIN_EXE_ruvio");
+
+/// An argument that stands for a free port, for servers that cannot pick their own.
+pub const FREE_PORT: &str = "{port}";
+
+const LOG_FILE: &str = "output.log";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Dropping it kills the process and removes the directory.
+pub struct Server {
+    program: OsString,
+    /// What the next restart passes.
+    pub args: Vec<String>,
+    dir: TempDir,
+    child: Child,
+    address: SocketAddr,
+}
+
+impl Server {
+    /// Runs `program` in a new directory, where relative paths then start, and waits until it
+    /// serves. Give Ruvio `--address 127.0.0.1:0`, and the others `--port` with [`FREE_PORT`].
+    /// If it exits instead, the error has its status and its log.
+    pub fn start(
+        program: impl AsRef<OsStr>,
+        args: impl IntoIterator<Item: Into<String>>,
+    ) -> Result<Self> {
+        let program = program.as_ref().to_owned();
+        let args: Vec<_> = args.into_iter().map(Into::into).collect();
+        let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+        let (child, address) = spawn(&program, &args, dir.path())?;
+        let mut server = Self {
+            program,
+            args,
+            dir,
+            child,
+            address,
+        };
+        server.wait_until_serving()?;
+        Ok(server)
+    }
+
+    /// Kills the process if it still runs, and starts another in the same directory, on a new port.
+    pub fn restart(&mut self) -> Result<()> {
+        self.kill()?;
+        (self.child, self.address) = spawn(&self.program, &self.args, self.dir.path())?;
+        self.wait_until_serving()
+    }
+
+    /// Sends SIGKILL, and waits for the process to end.
+    pub fn kill(&mut self) -> Result<()> {
+        self.child.kill()?;
+        self.child.wait().map(drop)
+    }
+
+    /// Sends SIGTERM, and waits for the process to end.
+    pub fn terminate(&mut self) -> Result<ExitStatus> {
+        // The id of a process that has been waited for may be another's by now.
+        if self.child.try_wait()?.is_none() {
+            kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        }
+        self.wait()
+    }
+
+    /// Waits for the process to end by itself.
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        poll("the server to exit", || self.child.try_wait())
+    }
+
+    pub fn connect(&self) -> Result<Client> {
+        Client::connect(self.address)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// What the latest process has written to its standard output and error.
+    pub fn log(&self) -> Result<String> {
+        let bytes = fs::read(self.dir().join(LOG_FILE))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Asks the log, not the port: another process could have taken that.
+    fn wait_until_serving(&mut self) -> Result<()> {
+        self.address = poll("the server to start", || {
+            let (status, log) = (self.child.try_wait()?, self.log()?);
+            if let Some(status) = status {
+                let program = self.program.display();
+                return Err(Error::other(format!("{program}: {status}\n{log}")));
+            }
+            let peer_is_ready = log.contains("Ready to accept connections");
+            Ok(announced_address(&log).or(peer_is_ready.then_some(self.address)))
+        })?;
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.kill();
+    }
+}
+
+/// Also gives the address that [`FREE_PORT`] stood for.
+fn spawn(program: &OsStr, args: &[String], dir: &Path) -> Result<(Child, SocketAddr)> {
+    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+    let port = address.port().to_string();
+    let log = File::create(dir.join(LOG_FILE))?;
+    // The user's own settings must not reach the server.
+    let is_setting = |name: &OsStr| name.as_encoded_bytes().starts_with(b"RUVIO_");
+    let child = Command::new(program)
+        .args(args.iter().map(|arg| arg.replace(FREE_PORT, &port)))
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| !is_setting(name)))
+        .current_dir(dir)
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .spawn()?;
+    Ok((child, address))
+}
+
+fn announced_address(log: &str) -> Option<SocketAddr> {
+    let (_, rest) = log.split_once("serving on ")?;
+    rest.split_once(' ')?.0.parse().ok()
+}
+
+/// Repeats `attempt` until it gives something, or for too long.
+pub fn poll<T>(awaited: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
+        if let Some(outcome) = attempt()? {
+            return Ok(outcome);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Err(Error::other(format!("waited {PATIENCE:?} for {awaited}")))
+}
