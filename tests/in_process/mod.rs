@@ -3,5 +3,7 @@
 
 mod commands;
 mod conversation;
+mod crash;
 mod rig;
 mod sim_disk;
+mod storage;

@@ -1,0 +1,139 @@
+use super::*;
+use crate::shard::ReplyState;
+use crate::tests::rig::Lane;
+
+#[test]
+fn overwriting_for_ever_keeps_the_disk_bounded() {
+    let mut rig = Rig::new(Config {
+        wal_segment_bytes: 4096,
+        cdc_retain_bytes: 16 << 10,
+        ..config(Durability::Everysec)
+    });
+    for round in 0..3000 {
+        assert_eq!(
+            rig.ask(&format!("SET key:{} {round:0200}", round % 10)),
+            "OK"
+        );
+        assert!(rig.disk.state().used_bytes() < 80 << 10);
+    }
+    rig.check_replay();
+}
+
+#[test]
+fn a_slow_fold_slows_writers_and_neither_syncs_nor_reads() {
+    let mut rig = with_small_segments();
+    write_keys(&mut rig, 0..1);
+    let (mut writer, mut reader) = (rig.connect(), rig.connect());
+    let mut accepted = 0;
+    for _ in 0..2000 {
+        let reply = send(&mut rig, &mut writer, &format!("SET hot {:0500}", 0));
+        accepted += usize::from(reply.is_some());
+        rig.end_turn();
+        assert_eq!(
+            send(&mut rig, &mut reader, "GET key:0").unwrap(),
+            r#""value:0""#
+        );
+        assert_eq!(rig.shard.reply_state(&reader), ReplyState::Released);
+        while rig.run(Lane::Sync) | rig.run(Lane::Segment) {}
+        assert_eq!(rig.shard.reply_state(&writer), ReplyState::Released);
+        rig.clock.advance_ms(5);
+    }
+    assert!((100..300).contains(&accepted), "{accepted}");
+    assert_eq!(send(&mut rig, &mut writer, "SET hot 1"), None);
+
+    assert!(rig.run(Lane::Checkpoint));
+    assert_eq!(rig.ask("SET hot 1"), "OK");
+    rig.check_replay();
+}
+
+#[test]
+fn a_snapshot_is_exactly_at_its_record_while_writes_go_on() {
+    let mut rig = always();
+    write_keys(&mut rig, 0..10);
+    let mut session = rig.connect();
+    assert_eq!(
+        send(&mut rig, &mut session, "BGSAVE").unwrap(),
+        "Background saving started"
+    );
+    rig.end_turn();
+    assert_eq!(
+        send(&mut rig, &mut session, "BGSAVE").unwrap(),
+        "-ERR Background save already in progress"
+    );
+    assert!(
+        send(&mut rig, &mut session, "INFO persistence")
+            .unwrap()
+            .contains("rdb_bgsave_in_progress:1")
+    );
+    for _ in 0..5 {
+        send(&mut rig, &mut session, "RPUSH list x");
+    }
+    rig.clock.advance_ms(7000);
+    rig.settle();
+    assert_eq!(
+        (rig.info("rdb_bgsave_in_progress"), rig.ask("LASTSAVE")),
+        ("0".into(), "1800000007".into())
+    );
+    let mut restarted = rig.kill_and_restart();
+    assert_eq!(
+        (
+            restarted.info("recovered_wal_records"),
+            restarted.ask("LLEN list")
+        ),
+        ("5".into(), "5".into())
+    );
+}
+
+#[test]
+fn the_snapshot_profile_checkpoints_on_its_interval() {
+    for (snapshot_interval_ms, snapshots) in [(60_000, 1), (0, 0)] {
+        let mut rig = Rig::new(Config {
+            snapshot_interval_ms,
+            ..config(Durability::Snapshot)
+        });
+        write_keys(&mut rig, 0..10);
+        rig.clock.advance_ms(59_999);
+        rig.settle();
+        assert_eq!(rig.info("wal_durable_sequence"), "0");
+        rig.clock.advance_ms(1);
+        rig.settle();
+        assert_eq!(rig.disk.paths(".snap").len(), snapshots);
+    }
+}
+
+#[test]
+fn folding_over_a_snapshot_keeps_large_and_untouched_values() {
+    let mut rig = Rig::new(Config {
+        wal_segment_bytes: 4 << 20,
+        ..config(Durability::Everysec)
+    });
+    write_keys(&mut rig, 0..600);
+    for batch in 0..30 {
+        let words = |form: fn(u32) -> String| {
+            (batch * 1000..batch * 1000 + 1000)
+                .map(form)
+                .collect::<String>()
+        };
+        rig.ask(&format!("RPUSH list {}", words(|n| format!("item-{n} "))));
+        rig.ask(&format!(
+            "ZADD zset {}",
+            words(|n| format!("{n} member-{n} "))
+        ));
+    }
+    for command in [
+        "SAVE",
+        "LPOP list",
+        "DEL key:1",
+        "SAVE",
+        "SWAPDB 0 3",
+        "SET key:2 other",
+        "SAVE",
+    ] {
+        assert!(!rig.ask(command).starts_with('-'));
+        assert_eq!(
+            rig.kill_and_restart().digest(),
+            rig.digest(),
+            "after {command}"
+        );
+    }
+}

@@ -1,0 +1,123 @@
+use super::*;
+use crate::shard::ReplyState;
+use crate::tests::rig::Lane;
+
+#[test]
+fn a_failed_sync_acknowledges_nothing_and_is_final() {
+    let mut rig = always();
+    write_keys(&mut rig, 0..1);
+    let (mut first, mut second) = (rig.connect(), rig.connect());
+    for (session, command) in [(&mut first, "SET a 1"), (&mut second, "SET b 2")] {
+        send(&mut rig, session, command);
+        rig.end_turn();
+    }
+    rig.disk.state().faults.fail_sync_of = Some(".wal");
+    assert!(
+        rig.run(Lane::Sync) && rig.run(Lane::Sync),
+        "the second one succeeds"
+    );
+    assert_eq!(rig.shard.reply_state(&first), ReplyState::Lost);
+    assert_eq!(rig.shard.reply_state(&second), ReplyState::Lost);
+
+    rig.clock.advance_ms(60_000);
+    for command in ["SET c 3", "GET a", "DBSIZE", "SAVE", "RUVIO DIGEST"] {
+        assert!(rig.ask(command).starts_with("-MISCONF"), "{command}");
+    }
+    assert_eq!(rig.ask("GET key:0"), r#""value:0""#);
+    assert_eq!(rig.info("ruvio_persistence_state"), "error");
+    assert!(rig.stop().is_err());
+}
+
+#[test]
+fn what_a_restart_shows_after_a_failed_sync_is_really_on_disk() {
+    let mut rig = Rig::new(config(Durability::Everysec));
+    // Enough that the segment is kept, not copied whole.
+    write_keys(&mut rig, 0..100);
+    rig.clock.advance_ms(500);
+    rig.settle();
+    write_keys(&mut rig, 100..120);
+    rig.disk.state().faults.fail_sync_of = Some(".wal");
+    rig.clock.advance_ms(500);
+    rig.settle();
+    assert!(rig.ask("SET a 1").starts_with("-MISCONF"));
+    assert_eq!(rig.ask("DBSIZE"), "120", "reads go on");
+
+    let mut restarted = rig.kill_and_restart();
+    assert_eq!(
+        restarted.ask("DBSIZE"),
+        "120",
+        "the page cache still has them"
+    );
+    let disk = restarted
+        .disk
+        .after_power_cut(&mut fastrand::Rng::with_seed(0));
+    assert_eq!(rig.start_on(disk).unwrap().ask("DBSIZE"), "120");
+}
+
+fn fill_disk(disk: &SimDisk) {
+    let used = disk.state().used_bytes();
+    disk.state().faults.capacity = Some(used);
+}
+
+fn free_disk(rig: &mut Rig) {
+    rig.disk.state().faults.capacity = None;
+    rig.clock.advance_ms(250);
+    rig.settle();
+}
+
+#[test]
+fn a_full_disk_refuses_writes_until_there_is_room() {
+    let mut rig = always();
+    assert_eq!(rig.ask("SET soon-gone 1 PX 100"), "OK");
+    fill_disk(&rig.disk);
+    let push = format!("RPUSH list {}", "x".repeat(10));
+    let pushed = (0..)
+        .take_while(|_| !rig.ask(&push).starts_with("-MISCONF"))
+        .count()
+        .to_string();
+    assert_eq!(rig.info("ruvio_persistence_state"), "error");
+    assert!(rig.ask("SAVE").starts_with("-ERR the snapshot failed"));
+
+    let mut session = rig.connect();
+    let commands = [
+        "MULTI",
+        "FLUSHALL",
+        "SELECT 1",
+        "CONFIG SET max-connections 5",
+        "SET a 1",
+        "EXEC",
+    ];
+    let replies = commands.map(|command| render(&rig.call(&mut session, words(command).borrow())));
+    assert!(replies[5].starts_with("-MISCONF"), "{replies:?}");
+    assert_eq!(
+        (session.client.db, rig.shard.config().max_connections),
+        (0, 10_000)
+    );
+    rig.clock.advance_ms(100);
+    assert_eq!(
+        (rig.ask("LLEN list"), rig.ask("GET soon-gone")),
+        (pushed.clone(), "nil".into())
+    );
+    assert_eq!(rig.kill_and_restart().ask("LLEN list"), pushed);
+
+    free_disk(&mut rig);
+    assert_eq!(rig.ask("SET resumed 1"), "OK");
+    assert_eq!(rig.info("ruvio_persistence_state"), "ok");
+    rig.check_replay();
+}
+
+#[test]
+fn started_on_a_full_disk_it_serves_reads() {
+    let mut rig = Rig::new(config(Durability::Everysec));
+    write_keys(&mut rig, 0..20);
+    fill_disk(&rig.disk);
+    for _crash_loop in 0..3 {
+        rig = rig.kill_and_restart();
+        assert_eq!(rig.ask("DBSIZE"), "20");
+        assert!(rig.ask("SET a 1").starts_with("-MISCONF"));
+        assert_eq!(rig.disk.paths(".wal").len(), 2);
+    }
+    free_disk(&mut rig);
+    assert_eq!(rig.ask("SET a 1"), "OK");
+    rig.check_replay();
+}

@@ -1,0 +1,118 @@
+//! Pins the stored format. The files in `tests/golden` are never made again: a release wrote them.
+
+use std::path::Path;
+
+use super::*;
+use crate::clock::TestClock;
+
+/// Between them these use every op, in the snapshot and in the log after it.
+const WRITES: &str = r#"
+    SET flushed 1
+    FLUSHDB
+    SET plain "bytes \x00\xff"
+    SET timed v PXAT 4102444800000
+    SET timed w KEEPTTL
+    SETRANGE plain 12 tail
+    RPUSH list a b c d b
+    LPUSH list z
+    LPOP list
+    LSET list 0 A
+    LINSERT list AFTER c x
+    LREM list -1 b
+    PEXPIREAT list 4102444801000
+    HSET hash f 1 g 2 h 3
+    HDEL hash h
+    HPEXPIREAT hash 4102444802000 FIELDS 2 f g
+    HPERSIST hash FIELDS 1 g
+    SADD set a b c
+    SREM set b
+    PEXPIREAT set 4102444803000
+    PERSIST set
+    ZADD zset 1.5 a -inf b 3 c
+    ZREM zset c
+    SET deleted 1
+    DEL deleted
+    SET expired 1 PX 1
+"#;
+const DIGEST: &str = "e56cb951d5c00b48c55e835457582abf";
+
+fn write_sample() -> SimDisk {
+    let mut rig = with_small_segments();
+    for ending in ["SAVE", "SWAPDB 0 1", "SAVE", "SWAPDB 0 2"]
+        .chunks(2)
+        .map(Some)
+        .chain([None])
+    {
+        for command in WRITES.trim().lines() {
+            assert!(!rig.ask(command).starts_with('-'), "{command}");
+        }
+        rig.clock.advance_ms(1);
+        assert_eq!(rig.ask("GET expired"), "nil");
+        ending
+            .into_iter()
+            .flatten()
+            .for_each(|command| assert_eq!(rig.ask(command), "OK"));
+    }
+    // A record that spans two frames.
+    let request: crate::resp::OwnedRequest =
+        ["SET", "large", &"x".repeat(263_000)].into_iter().collect();
+    let mut session = rig.connect();
+    rig.call(&mut session, request.borrow());
+    rig.stop().unwrap()
+}
+
+fn golden(version: &str) -> SimDisk {
+    let (root, disk) = (
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/golden")
+            .join(version),
+        SimDisk::default(),
+    );
+    let shard_files = std::fs::read_dir(root.join("shard-0"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    for path in shard_files.chain([root.join("MANIFEST")]) {
+        let place = Path::new("/srv/data").join(path.strip_prefix(&root).unwrap());
+        disk.edit(&place, |bytes| *bytes = std::fs::read(&path).unwrap());
+    }
+    disk
+}
+
+#[test]
+fn a_version_1_directory_opens_whole() {
+    let mut rig = Rig::open(config(Durability::Always), golden("v1"), TestClock::new()).unwrap();
+    assert_eq!(rig.digest(), DIGEST);
+    for (command, reply) in [
+        ("STRLEN large", "263000"),
+        ("SWAPDB 0 1", "OK"),
+        ("GET plain", r#""bytes \x00\xff\x00\x00\x00\x00tail""#),
+        ("PEXPIRETIME timed", "4102444800000"),
+        ("LRANGE list 0 -1", r#"["A", "b", "c", "x", "d"]"#),
+        (
+            "HPEXPIRETIME hash FIELDS 3 f g h",
+            "[4102444802000, -1, -2]",
+        ),
+        ("SMEMBERS set", r#"["a", "c"]"#),
+        (
+            "ZRANGE zset 0 -1 WITHSCORES",
+            r#"["b", "-inf", "a", "1.5"]"#,
+        ),
+        ("DBSIZE", "6"),
+    ] {
+        assert_eq!(rig.ask(command), reply, "{command}");
+    }
+    rig.check_replay();
+}
+
+/// Snapshots are left out, because their order and compression are free.
+#[test]
+fn the_log_is_written_byte_for_byte_as_version_1() {
+    let (written, golden) = (write_sample(), golden("v1"));
+    assert_eq!(written.paths(".wal"), golden.paths(".wal"));
+    for segment in golden.paths(".wal") {
+        assert!(
+            written.files()[&segment] == golden.files()[&segment],
+            "{segment:?} differs"
+        );
+    }
+}
