@@ -6,6 +6,9 @@ use super::segment::WritableSegment;
 use super::writer::{Write, Writer};
 use super::{Context, DataDir, FileKind, Position, Progress, Result, Resume};
 
+/// For larger writes, zeroing ahead costs more than it saves.
+const SMALL_WRITE_BYTES: usize = 64 << 10;
+
 /// How far the log has got, in records and in bytes.
 #[derive(Clone, Copy, Default)]
 pub struct SyncPoint {
@@ -60,13 +63,21 @@ impl SyncJob {
     }
 
     pub fn run(self) -> SyncDone {
+        SyncDone(self.write_and_sync().map(|()| self.covers))
+    }
+
+    fn write_and_sync(&self) -> Result {
+        self.writes.iter().try_for_each(Write::carry_out)?;
+        if let Some(last) = self
+            .writes
+            .last()
+            .filter(|last| last.bytes.len() <= SMALL_WRITE_BYTES)
+        {
+            last.segment
+                .zero_ahead(last.offset + last.bytes.len() as u64)?;
+        }
         let sync = |segment: &WritableSegment| segment.file.sync().trying_to("sync", &segment.path);
-        let written = self.writes.iter().try_for_each(Write::carry_out);
-        SyncDone(
-            written
-                .and_then(|()| self.segments.iter().try_for_each(sync))
-                .map(|()| self.covers),
-        )
+        self.segments.iter().try_for_each(sync)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,8 @@ use super::{Access, Context, DataDir, File, FileKind, NewFile, Result, Seal, Seg
 /// The label has a sector to itself, so no later write can tear it.
 pub const OPENING_AT: u64 = 512;
 pub const FRAMES_AT: u64 = OPENING_AT + 128;
+
+const ZEROED_AHEAD_BYTES: u64 = 512 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct Label {
@@ -51,6 +54,8 @@ pub struct WritableSegment {
     pub listing: SegmentFile,
     pub file: Arc<dyn File>,
     pub path: Arc<PathBuf>,
+    /// The end of the zeros that were last written ahead of the log.
+    zeroed_to: Arc<AtomicU64>,
 }
 
 impl WritableSegment {
@@ -81,9 +86,26 @@ impl WritableSegment {
                 listing,
                 file: new.file.clone(),
                 path,
+                zeroed_to: Arc::default(),
             },
             new,
         ))
+    }
+
+    /// Writes zeros over the allocated space after `end`, the end of the log, unless that is done.
+    /// The first write to a block makes its sync wait for the file system's journal too, which
+    /// takes as long again. This pays that price once for many small syncs.
+    pub fn zero_ahead(&self, end: u64) -> Result {
+        if end < self.zeroed_to.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let to = (end + ZEROED_AHEAD_BYTES)
+            .next_multiple_of(4096)
+            .min(self.listing.len);
+        self.zeroed_to.store(to, Ordering::Relaxed);
+        self.file
+            .write_at(end, &vec![0; (to - end) as usize])
+            .trying_to("write", &self.path)
     }
 }
 

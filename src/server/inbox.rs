@@ -8,9 +8,10 @@ use bytes::{Buf, BytesMut};
 use crate::commands::{CommandError, lookup};
 use crate::resp::{Parsed, Parser, ProtocolError, Request, RequestLimits, Span};
 use crate::shard::{Outcome, Resolved, Session, Shard};
+use crate::store::PREFETCH_MAX;
 
 /// This many requests are parsed ahead, so that the cache misses on their keys overlap.
-const BATCH: usize = 16;
+const BATCH: usize = PREFETCH_MAX;
 /// With this much to send, the connection sends it before it runs more.
 const REPLY_BYTES_PER_TURN: usize = 64 << 10;
 const READ_BYTES_MIN: usize = 1 << 10;
@@ -117,23 +118,20 @@ impl Inbox {
     fn run_batch(&mut self, shard: &mut Shard, session: &mut Session) -> Option<Pause> {
         let request = |words: &Range<usize>| Request::new(&self.buffer, &self.spans[words.clone()]);
         let mut resolved: [Option<Resolved>; BATCH] = Default::default();
-        let mut prefetches = [None; BATCH];
-        let database = shard.keyspace().database(session.client.db);
+        let mut first_keys = [None; BATCH];
         for (index, pending) in self.pending.iter().enumerate() {
             if let Pending::Request(words) = pending
                 && let Ok((command, _)) = resolved[index].insert(lookup(request(words)))
             {
-                prefetches[index] = command
-                    .keys
-                    .of(request(words))
-                    .next()
-                    .and_then(|key| database.prefetch(key));
+                first_keys[index] = command.keys.of(request(words)).next();
             }
         }
-        prefetches
-            .into_iter()
-            .flatten()
-            .for_each(|prefetch| prefetch.follow());
+        if self.pending.len() > 1 {
+            shard
+                .keyspace()
+                .database(session.client.db)
+                .prefetch(first_keys.into_iter().flatten());
+        }
 
         shard.read_clock();
         for resolved in &mut resolved {

@@ -1,7 +1,7 @@
 //! One numbered database: a fixed number of tables, so that several threads can each load some.
 
 use super::entry::Entry;
-use super::table::{CURSOR_BITS, KeyHash, Table};
+use super::table::{CURSOR_BITS, Table};
 use crate::record::{PARTITIONS, partition_of};
 
 /// How many tables a database has. Each holds a run of whole partitions.
@@ -26,18 +26,6 @@ pub struct Database {
     deadline_sum: u128,
     /// No key or field expires before this. It may be too early, never too late.
     pub(super) earliest_deadline: u64,
-}
-
-/// A key on its way into the cache.
-#[derive(Clone, Copy)]
-pub struct Prefetch<'d>(&'d Table, KeyHash);
-
-impl Prefetch<'_> {
-    /// Goes on from the key's slot to its entry.
-    #[inline]
-    pub fn follow(self) {
-        self.0.prefetch_entry(self.1);
-    }
 }
 
 impl Database {
@@ -75,12 +63,10 @@ impl Database {
         self.tables.get(part_of(key))?.get(key)
     }
 
+    /// As [`Table::prefetch`].
     #[inline]
-    pub fn prefetch(&self, key: &[u8]) -> Option<Prefetch<'_>> {
-        let table = self.tables.get(part_of(key))?;
-        let hash = table.hash(key);
-        table.prefetch_slot(hash);
-        Some(Prefetch(table, hash))
+    pub fn prefetch<'d>(&'d self, keys: impl Iterator<Item = &'d [u8]>) {
+        Table::prefetch(keys.filter_map(|key| Some((self.tables.get(part_of(key))?, key))));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {

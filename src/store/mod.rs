@@ -21,4 +21,5 @@ pub use entry::Entry;
 pub use expiry::{DueKey, Sweep};
 pub use keyspace::{Garbage, Keyspace};
 use string::STRING_BYTES_MAX;
-pub use value::Value;
+pub use table::PREFETCH_MAX;
+pub use value::{Value, in_batches};

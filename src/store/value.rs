@@ -98,7 +98,7 @@ impl Entry {
 
 /// Groups a collection's elements into ops of moderate size, so that no reader of a huge value has
 /// to hold it in one piece.
-pub(super) fn in_batches<T>(
+pub fn in_batches<T>(
     elements: impl Iterator<Item = T>,
     size_of: impl Fn(&T) -> usize,
     mut emit: impl FnMut(Vec<T>),

@@ -60,7 +60,11 @@ impl Listing {
         let has = |flag| self.command.flags.contains(flag);
         let in_group = |group| self.group == group;
         let categories = [
-            ("keyspace", in_group("generic")),
+            (
+                "keyspace",
+                in_group("generic")
+                    || (in_group("server") && (has(Flags::READONLY) || has(Flags::WRITE))),
+            ),
             ("read", has(Flags::READONLY)),
             ("write", has(Flags::WRITE)),
             ("set", in_group("set")),

@@ -3,6 +3,7 @@
 use crate::commands::Txn;
 use crate::record::ZsetEdit;
 use crate::resp::Reply;
+use crate::store::in_batches;
 use crate::store::zset::Scored;
 
 pub fn reply_score(reply: &mut Reply, score: Option<f64>) {
@@ -43,16 +44,13 @@ pub fn reply_members<'a>(
 pub fn store_members<'a>(tx: &mut Txn, key: &[u8], members: impl IntoIterator<Item = Scored<'a>>) {
     tx.delete(key);
     let mut len = 0;
-    for batch in batches(members.into_iter()) {
-        len += batch.len();
-        tx.emit(key, ZsetEdit::Add(batch));
-    }
+    in_batches(
+        members.into_iter(),
+        |(_, member)| member.len(),
+        |batch| {
+            len += batch.len();
+            tx.emit(key, ZsetEdit::Add(batch));
+        },
+    );
     tx.reply.count(len);
-}
-
-/// Deals elements into ops of moderate length, which readers of the log decode one at a time.
-pub fn batches<T>(mut elements: impl Iterator<Item = T>) -> impl Iterator<Item = Vec<T>> {
-    const BATCH_LEN_MAX: usize = 1024;
-    std::iter::repeat_with(move || Vec::from_iter(elements.by_ref().take(BATCH_LEN_MAX)))
-        .take_while(|batch| !batch.is_empty())
 }

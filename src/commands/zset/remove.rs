@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::interval::{By, Interval, part_of};
-use super::outcome::{batches, reply_members, reply_scored};
+use super::outcome::{reply_members, reply_scored};
 use super::zset_or_empty;
 use crate::commands::args::{distinct, multi_pop};
 use crate::commands::{Args, Result, Txn};
 use crate::record::{KeyEdit, ZsetEdit};
+use crate::store::in_batches;
 use crate::store::zset::{Direction, Zset};
 
 pub fn zrem(tx: &mut Txn, mut args: Args) -> Result {
@@ -75,9 +76,12 @@ fn remove_ranks(tx: &mut Txn, key: &[u8], zset: Zset, ranks: Range<usize>) {
         len if len == zset.len() => tx.emit(key, KeyEdit::Delete),
         _ => {
             let members = zset.range(ranks, Direction::Ascending);
-            for batch in batches(members.map(|(_, member)| member)) {
-                tx.emit(key, ZsetEdit::Remove(batch));
-            }
+            let emit = |batch| tx.emit(key, ZsetEdit::Remove(batch));
+            in_batches(
+                members.map(|(_, member)| member),
+                |member| member.len(),
+                emit,
+            );
         }
     }
 }

@@ -1,5 +1,8 @@
 //! One small open-addressing table. An entry's tag gives its home slot, so growing, shrinking and
 //! deleting never read the entries themselves.
+//!
+//! Each run of filled slots is in order of home slot. A search for a missing key can therefore stop
+//! early, which is what allows a bucket to be nearly full.
 
 use crate::store::entry::{self, Entry};
 
@@ -79,17 +82,36 @@ impl Bucket {
         }
     }
 
-    /// The slot of the first entry with `tag` that `matches`, or else the free slot for one.
+    /// How far `entry`, which is in slot `index`, lies past its home.
     #[inline]
-    pub fn probe(&self, tag: u16, matches: impl Fn(&Entry) -> bool) -> usize {
-        let mut index = self.home(tag);
+    fn displacement(&self, index: usize, entry: &Entry) -> usize {
+        let home = self.home(entry.tag());
+        if home <= index {
+            index - home
+        } else {
+            index + self.slots.len() - home
+        }
+    }
+
+    /// The slot of the first entry with `tag` that `matches`, or else the slot where one belongs.
+    #[inline]
+    fn probe(&self, tag: u16, matches: impl Fn(&Entry) -> bool) -> Result<usize, usize> {
+        let (mut index, mut distance) = (self.home(tag), 0);
         while let Some(entry) = &self.slots[index] {
             if entry.tag() == tag && matches(entry) {
+                return Ok(index);
+            }
+            if self.displacement(index, entry) < distance {
                 break;
             }
-            index = self.after(index);
+            (index, distance) = (self.after(index), distance + 1);
         }
-        index
+        Err(index)
+    }
+
+    #[inline]
+    pub fn find(&self, tag: u16, matches: impl Fn(&Entry) -> bool) -> Option<&Entry> {
+        self.slots[self.probe(tag, matches).ok()?].as_ref()
     }
 
     #[inline]
@@ -99,25 +121,26 @@ impl Bucket {
         entry::prefetch(home.wrapping_add(6));
     }
 
-    /// Lets `edit` fill, change or empty the slot that `probe` found for `tag`.
+    /// Lets `edit` make, change or remove the entry for `key`.
     #[inline]
     pub fn edit<R>(
         &mut self,
-        index: usize,
         tag: u16,
+        key: &[u8],
         edit: impl FnOnce(&mut Option<Entry>) -> R,
     ) -> R {
-        let slot = &mut self.slots[index];
-        let was_filled = slot.is_some();
-        let result = edit(slot);
-        match slot {
-            Some(entry) => {
-                entry.set_tag(tag);
-                self.earliest_deadline = self.earliest_deadline.min(entry.next_deadline());
-                self.len += u32::from(!was_filled);
-            }
-            None if was_filled => self.close_gap(index),
-            None => {}
+        let place = self.probe(tag, |entry| entry.key() == key);
+        let mut slot = place.ok().and_then(|index| self.slots[index].take());
+        let result = edit(&mut slot);
+        if let Some(entry) = &mut slot {
+            entry.set_tag(tag);
+            self.earliest_deadline = self.earliest_deadline.min(entry.next_deadline());
+        }
+        match (place, slot) {
+            (Ok(index), None) => self.close_gap(index),
+            (Ok(index), slot) => self.slots[index] = slot,
+            (Err(index), Some(entry)) => self.insert_at(index, entry),
+            (Err(_), None) => {}
         }
         result
     }
@@ -126,41 +149,46 @@ impl Bucket {
     #[inline]
     pub fn place(&mut self, mut entry: Entry, tag: u16) {
         entry.set_tag(tag);
-        let index = self.probe(tag, |_| false);
-        self.slots[index] = Some(entry);
-        self.len += 1;
+        let (Ok(index) | Err(index)) = self.probe(tag, |_| false);
+        self.insert_at(index, entry);
     }
 
-    /// Moves later entries of the run back, so that no probe stops early at the gap.
+    /// Moves the rest of the run up by one.
+    #[inline]
+    fn insert_at(&mut self, index: usize, entry: Entry) {
+        self.len += 1;
+        let (front, back) = self.slots.split_at_mut(index);
+        let mut carried = entry;
+        for slot in back.iter_mut().chain(front) {
+            match slot.replace(carried) {
+                Some(next) => carried = next,
+                None => return,
+            }
+        }
+        unreachable!("a bucket grows before it is full");
+    }
+
+    /// Moves the rest of the run back by one, as far as that is displaced.
     fn close_gap(&mut self, mut gap: usize) {
         self.len -= 1;
-        let distance = |from: usize, to: usize, len: usize| {
-            if from <= to {
-                to - from
-            } else {
-                to + len - from
-            }
-        };
         let mut index = self.after(gap);
-        while let Some(entry) = &self.slots[index] {
-            let len = self.slots.len();
-            if distance(self.home(entry.tag()), index, len) >= distance(gap, index, len) {
-                self.slots.swap(gap, index);
-                gap = index;
-            }
-            index = self.after(index);
+        while self.slots[index]
+            .as_ref()
+            .is_some_and(|entry| self.displacement(index, entry) > 0)
+        {
+            self.slots.swap(gap, index);
+            (gap, index) = (index, self.after(index));
         }
     }
 
-    /// Probes get long above four fifths, and there must always be a free slot to stop one.
     #[inline]
     pub fn is_crowded(&self) -> bool {
-        self.len() * 5 > self.slots.len() * 4
+        self.len() * 16 > self.slots.len() * 15
     }
 
     #[inline]
     pub fn is_sparse(&self) -> bool {
-        self.len() * 5 < self.slots.len() && self.slots.len() > SLOTS_MIN
+        self.len() * 3 < self.slots.len() && self.slots.len() > SLOTS_MIN
     }
 
     /// Resizes the bucket to suit its length.
@@ -177,14 +205,11 @@ impl Bucket {
     }
 }
 
-/// Sizes go 4, 6, 8, 12, 16 and so on, which the allocator serves without waste.
+/// Sizes go up in four steps to each doubling, which the allocator serves without waste.
 fn empty_slots(len: usize) -> Box<[Option<Entry>]> {
-    let wanted = (len * 4 / 3 + 1).max(SLOTS_MIN);
-    let power = wanted.next_power_of_two();
-    let count = if wanted <= power / 4 * 3 {
-        power / 4 * 3
-    } else {
-        power
-    };
-    std::iter::repeat_with(|| None).take(count).collect()
+    let wanted = (len * 16 / 15 + 1).max(SLOTS_MIN);
+    let step = 1 << (wanted.ilog2() - 2).max(1);
+    std::iter::repeat_with(|| None)
+        .take(wanted.next_multiple_of(step))
+        .collect()
 }

@@ -11,10 +11,11 @@ use std::hash::Hasher;
 use foldhash::SharedSeed;
 
 use self::bucket::{Bucket, SLOTS_MAX};
-use super::entry::Entry;
+use super::entry::{self, Entry};
 
 /// Cursors are the leading this many bits of a hash.
 pub const CURSOR_BITS: u32 = 40;
+pub const PREFETCH_MAX: usize = 16;
 /// A cursor must hold a prefix and a tag. Deeper buckets grow instead of splitting.
 const DEPTH_MAX: u32 = CURSOR_BITS - 16;
 /// Two halves merge when together they hold at most this many entries.
@@ -33,10 +34,6 @@ pub struct Table {
     /// Differs between tables: filling one in another's order would crowd its buckets in turn.
     salt: u64,
 }
-
-/// A key's hash in one table.
-#[derive(Clone, Copy)]
-pub struct KeyHash(u64);
 
 impl Default for Table {
     fn default() -> Self {
@@ -58,7 +55,7 @@ impl Table {
     }
 
     #[inline]
-    pub(super) fn hash(&self, key: &[u8]) -> KeyHash {
+    fn hash(&self, key: &[u8]) -> u64 {
         // Tests need a seed to replay exactly; a server needs hashes that clients cannot predict.
         let seed = if cfg!(test) {
             SharedSeed::global_fixed()
@@ -67,7 +64,7 @@ impl Table {
         };
         let mut hasher = foldhash::quality::FoldHasher::with_seed(self.salt, seed);
         hasher.write(key);
-        KeyHash(hasher.finish())
+        hasher.finish()
     }
 
     #[inline]
@@ -87,35 +84,41 @@ impl Table {
 
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&Entry> {
-        let KeyHash(hash) = self.hash(key);
+        let hash = self.hash(key);
         let bucket = self.bucket(hash);
-        bucket.slots()[bucket.probe(bucket.tag(hash), |entry| entry.key() == key)].as_ref()
+        bucket.find(bucket.tag(hash), |entry| entry.key() == key)
     }
 
-    /// The first step of warming the cache for a key: its slot.
+    /// Brings up to `PREFETCH_MAX` keys into the cache. Each lookup is a chain of four misses, so
+    /// this takes one link at a time for all keys, and their waits overlap.
     #[inline]
-    pub(super) fn prefetch_slot(&self, KeyHash(hash): KeyHash) {
-        let bucket = self.bucket(hash);
-        bucket.prefetch_home(bucket.tag(hash));
-    }
-
-    /// The second step, once the slot has had time to arrive: the entry that it points to.
-    #[inline]
-    pub(super) fn prefetch_entry(&self, KeyHash(hash): KeyHash) {
-        let bucket = self.bucket(hash);
-        if let Some(entry) = &bucket.slots()[bucket.probe(bucket.tag(hash), |_| true)] {
-            entry.prefetch();
+    pub(super) fn prefetch<'t>(keys: impl Iterator<Item = (&'t Self, &'t [u8])>) {
+        let mut hashes = [None; PREFETCH_MAX];
+        for (slot, (table, key)) in hashes.iter_mut().zip(keys) {
+            let hash = table.hash(key);
+            entry::prefetch(&table.directory[table.directory_index(hash)]);
+            *slot = Some((table, hash));
         }
+        let buckets = || {
+            hashes
+                .iter()
+                .map_while(|slot| slot.map(|(table, hash)| (table.bucket(hash), hash)))
+        };
+        buckets().for_each(|(bucket, _)| entry::prefetch(bucket));
+        buckets().for_each(|(bucket, hash)| bucket.prefetch_home(bucket.tag(hash)));
+        buckets()
+            .filter_map(|(bucket, hash)| bucket.find(bucket.tag(hash), |_| true))
+            .for_each(Entry::prefetch);
     }
 
     /// Inserts, changes or removes `key`'s entry. What `edit` leaves in the slot must have that key.
     #[inline]
     pub(super) fn edit<R>(&mut self, key: &[u8], edit: impl FnOnce(&mut Option<Entry>) -> R) -> R {
-        let KeyHash(hash) = self.hash(key);
+        let hash = self.hash(key);
         let index = self.bucket_index(hash);
         let bucket = &mut self.buckets[index];
         let (tag, len_before) = (bucket.tag(hash), bucket.len());
-        let result = bucket.edit(bucket.probe(tag, |entry| entry.key() == key), tag, edit);
+        let result = bucket.edit(tag, key, edit);
         if bucket.len() > len_before {
             self.len += 1;
             if bucket.is_crowded() {
@@ -286,7 +289,7 @@ impl Table {
             if let Some(ahead) = entries.as_slice().get(12) {
                 ahead.prefetch();
             }
-            let KeyHash(hash) = self.hash(entry.key());
+            let hash = self.hash(entry.key());
             let index = self.bucket_index(hash);
             let bucket = &mut self.buckets[index];
             bucket.earliest_deadline = bucket.earliest_deadline.min(entry.next_deadline());
