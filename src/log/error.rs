@@ -44,6 +44,11 @@ impl StorageError {
         matches!(self, Self::Damaged { path, .. } if path.ends_with(file_name))
     }
 
+    /// Whether the manifest, a segment or a snapshot is damaged, as opposed to a scratch file.
+    pub fn is_stored_damage(&self) -> bool {
+        matches!(self, Self::Damaged { path, .. } if path.extension().is_none_or(|ending| ending != "tmp"))
+    }
+
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded))

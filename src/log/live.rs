@@ -5,8 +5,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::jobs::SegmentState;
-use super::segment::{FRAMES_AT, Link, WritableSegment};
+use super::segment::Link;
+use super::supply::Supply;
 use super::writer::{Write, Writer, room_for};
 use super::{
     DataDir, Position, Progress, Result, Resume, SegmentDone, SegmentJob, StorageError, SyncDone,
@@ -18,7 +18,6 @@ use crate::record::Record;
 const EAGER_SYNC_BYTES: u64 = 16 << 20;
 /// With this much unsynced log, writers wait.
 const UNSYNCED_BYTES_MAX: u64 = 256 << 20;
-const SEGMENT_RETRY_MS: u64 = 250;
 /// How long the log must have been quiet to get a frame that is only a witness.
 const IDLE_MS: u64 = 20;
 
@@ -33,24 +32,17 @@ pub struct LogSettings {
 
 /// Why a record cannot be appended.
 pub enum Shortage<'l> {
-    /// The disk is behind. A running job will end that.
+    /// The next segment is on its way.
     Passing,
     Lasting(&'l StorageError),
 }
 
 pub struct Log {
-    dir: Arc<DataDir>,
-    shard: usize,
     settings: LogSettings,
 
     /// `None` only if the server started on a full disk.
     writer: Option<Writer>,
-    /// What the next segment job starts from; `None` while one runs.
-    next_segment: Option<SegmentState>,
-    /// The length of segment that a waiting record needs.
-    wanted_len: u64,
-    /// Why the last segment job failed, and when.
-    segment_failure: Option<(StorageError, u64)>,
+    supply: Supply,
     /// Ended segments that the manifest does not show as sealed, with the byte count at their end.
     ended: VecDeque<(Link, u64)>,
 
@@ -84,36 +76,18 @@ impl Log {
         dir: Arc<DataDir>,
         shard: usize,
         settings: LogSettings,
-        mut resume: Resume,
+        resume: Resume,
         last: Position,
     ) -> Result<Self> {
-        dir.remove_strays(shard)?;
-        let (writer, next_segment, segment_failure) =
-            match resume.carry_out(&dir, shard, settings.segment_bytes) {
-                Ok(writer) => (Some(writer), SegmentState::Spare(None), None),
-                Err(error) if error.is_disk_full() => {
-                    resume.sync_in_place(&dir)?;
-                    tracing::error!("{error}; writes are refused until there is room");
-                    (
-                        None,
-                        SegmentState::Recovered(Box::new(resume)),
-                        Some((error, 0)),
-                    )
-                }
-                Err(error) => return Err(error),
-            };
+        let (supply, writer) = Supply::open(dir, shard, settings.segment_bytes, resume)?;
         let point = SyncPoint {
             position: last,
             bytes: 0,
         };
         Ok(Self {
-            dir,
-            shard,
             settings,
             writer,
-            next_segment: Some(next_segment),
-            wanted_len: 0,
-            segment_failure,
+            supply,
             ended: VecDeque::new(),
             last_time_micros: last.time_micros,
             pending: Vec::new(),
@@ -132,7 +106,7 @@ impl Log {
     }
 
     pub fn dir(&self) -> &Arc<DataDir> {
-        &self.dir
+        self.supply.dir()
     }
 
     pub fn synced(&self) -> SyncPoint {
@@ -168,62 +142,46 @@ impl Log {
 
     /// Why writes are refused, or will be when the current segment is full.
     pub fn trouble(&self) -> Option<&StorageError> {
-        self.failure()
-            .or(self.segment_failure.as_ref().map(|(error, _)| error))
+        self.failure().or(self.supply.failure())
     }
 
     /// What the next manifest should record.
     pub fn progress(&self) -> Progress {
-        let synced_ends = self
-            .ended
-            .iter()
-            .filter(|(_, bytes)| *bytes <= self.synced.bytes);
-        Progress {
-            synced: self.synced.sequence(),
-            seals: synced_ends.map(|(link, _)| (link.id, link.seal)).collect(),
-        }
+        progress(&self.ended, self.synced)
+    }
+
+    /// Whether writers must wait for a sync to finish.
+    #[inline]
+    pub fn holds_writers(&self) -> bool {
+        self.is_behind || self.appended_bytes() - self.synced.bytes > UNSYNCED_BYTES_MAX
     }
 
     /// Makes sure that up to two records with `op_bytes` of ops between them can be appended.
     #[inline]
     pub fn reserve(&mut self, op_bytes: usize) -> std::result::Result<(), Shortage<'_>> {
         let room = room_for(op_bytes);
-        if self.failure.is_none() {
-            if self.is_behind || self.appended_bytes() - self.synced.bytes > UNSYNCED_BYTES_MAX {
-                return Err(Shortage::Passing);
-            }
-            if self
-                .writer
-                .as_ref()
-                .is_some_and(|writer| writer.room() >= room)
-                || self.rotate(room)
-            {
-                return Ok(());
-            }
+        let fits = |writer: &Writer| writer.room() >= room;
+        if self.failure.is_none() && (self.writer.as_ref().is_some_and(fits) || self.rotate(room)) {
+            return Ok(());
         }
         Err(self.trouble().map_or(Shortage::Passing, Shortage::Lasting))
     }
 
-    /// Moves on to the spare segment if that has `room`, or else asks for one that has.
+    /// Moves on to a segment that has `room`, if one is ready.
     #[cold]
     fn rotate(&mut self, room: u64) -> bool {
-        let fits = |spare: &mut WritableSegment| spare.listing.len >= FRAMES_AT + room;
-        if let Some(SegmentState::Spare(spare)) = &mut self.next_segment
-            && let Some(segment) = spare.take_if(fits)
-        {
-            let link = self.take_frames();
-            self.ended.push_back((link, self.framed.bytes));
-            self.writer = Some(Writer::open(
-                segment,
-                self.dir.generation,
-                link,
-                self.synced.sequence(),
-            ));
-            self.wanted_len = 0;
-            return true;
-        }
-        self.wanted_len = self.wanted_len.max(FRAMES_AT + room);
-        false
+        let Some(segment) = self.supply.take(room) else {
+            return false;
+        };
+        let link = self.take_frames();
+        self.ended.push_back((link, self.framed.bytes));
+        self.writer = Some(Writer::open(
+            segment,
+            self.dir().generation,
+            link,
+            self.synced.sequence(),
+        ));
+        true
     }
 
     #[inline]
@@ -349,62 +307,23 @@ impl Log {
         }
     }
 
-    fn fail(&mut self, error: StorageError) {
+    pub fn fail(&mut self, error: StorageError) {
         tracing::error!("{error}; no write is taken until the server is restarted");
         self.next_sync = None;
-        self.failure = Some(error);
+        self.failure.get_or_insert(error);
     }
 
     pub fn segment_job(&mut self, now_ms: u64) -> Option<SegmentJob> {
-        let is_resting = self
-            .segment_failure
-            .as_ref()
-            .is_some_and(|(_, at)| now_ms < at + SEGMENT_RETRY_MS);
-        if self.failure.is_some() || is_resting {
-            return None;
-        }
-        if let Some(SegmentState::Spare(Some(spare))) = &self.next_segment
-            && spare.listing.len >= self.wanted_len
-        {
-            self.segment_failure = None;
-            return None;
-        }
-        let state = self.next_segment.take()?;
-        let len = self.settings.segment_bytes.max(self.wanted_len);
-        Some(SegmentJob {
-            dir: self.dir.clone(),
-            shard: self.shard,
-            len,
-            progress: self.progress(),
-            state,
-        })
+        let (ended, synced) = (&self.ended, self.synced);
+        self.failure
+            .is_none()
+            .then(|| self.supply.job(now_ms, || progress(ended, synced)))?
     }
 
     pub fn finish_segment(&mut self, done: SegmentDone, now_ms: u64) {
-        self.wanted_len = 0;
-        self.next_segment = Some(match done.state {
-            SegmentState::Resumed(writer) => {
-                self.writer = Some(*writer);
-                SegmentState::Spare(None)
-            }
-            state => state,
-        });
-        let was_failing = self.segment_failure.take().is_some();
-        match done.result {
-            Ok(()) => {
-                self.ended.drain(..done.progress.seals.len());
-                if was_failing {
-                    tracing::info!("the log has room again");
-                }
-            }
-            Err(error) => {
-                if !was_failing {
-                    tracing::error!(
-                        "{error}; writes that do not fit are refused until there is room"
-                    );
-                }
-                self.segment_failure = Some((error, now_ms));
-            }
+        if let Some((recorded, first_writer)) = self.supply.finish(done, now_ms) {
+            self.ended.drain(..recorded.seals.len());
+            self.writer = self.writer.take().or(first_writer);
         }
     }
 
@@ -420,19 +339,19 @@ impl Log {
             }
         }
         let progress = self.progress();
-        let spare = match (self.failure, self.next_segment) {
-            (Some(error), _) => return Err(error),
-            (None, Some(SegmentState::Spare(spare))) => spare.map(|spare| spare.listing.id),
-            (None, _) => return Ok(()),
-        };
-        let noted = self.dir.update(self.shard, None, |files| {
-            files.note(&progress);
-            files.segments.retain(|segment| Some(segment.id) != spare);
-        });
+        self.failure.map_or(Ok(()), Err)?;
         // The records are safe without it: the manifest is only a second witness.
-        if let Err(error) = noted {
+        if let Err(error) = self.supply.close(&progress) {
             tracing::warn!("{error}");
         }
         Ok(())
+    }
+}
+
+fn progress(ended: &VecDeque<(Link, u64)>, synced: SyncPoint) -> Progress {
+    let synced_ends = ended.iter().filter(|(_, bytes)| *bytes <= synced.bytes);
+    Progress {
+        synced: synced.sequence(),
+        seals: synced_ends.map(|(link, _)| (link.id, link.seal)).collect(),
     }
 }

@@ -4,7 +4,6 @@ mod directory;
 mod disk;
 mod error;
 mod frame;
-mod jobs;
 mod live;
 mod manifest;
 mod reader;
@@ -12,13 +11,14 @@ mod resume;
 pub mod sealed;
 mod segment;
 mod source;
+mod supply;
 mod survey;
+mod sync;
 mod writer;
 
 pub use directory::{DataDir, NewFile};
 pub use disk::{Disk, File, Mapping, RealDisk};
 pub use error::{Context, Result, StorageError};
-pub use jobs::{SegmentDone, SegmentJob, SyncDone, SyncJob, SyncPoint};
 pub use live::{Log, LogSettings, Shortage};
 pub use manifest::{
     FileKind, Mark, Position, Progress, Seal, SegmentFile, ShardFiles, SnapshotFile,
@@ -27,4 +27,6 @@ pub use reader::read_records;
 pub use resume::Resume;
 pub use segment::Segment;
 pub use source::{Access, Source};
+pub use supply::{SegmentDone, SegmentJob};
 pub use survey::Survey;
+pub use sync::{SyncDone, SyncJob, SyncPoint};

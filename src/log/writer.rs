@@ -4,7 +4,7 @@ use super::frame::{self, BODY_BYTES_MAX, HEADER_BYTES, Header, Kind};
 use super::sealed::Sealed;
 use super::segment::{FRAMES_AT, Link, OPENING_AT, Opening, WritableSegment};
 use super::{Context, Mark, Result, Seal};
-use crate::record::{RECORD_HEADER_BYTES_MAX, Record, codec};
+use crate::record::{RECORD_BYTES_MAX, RECORD_HEADER_BYTES_MAX, Record, codec};
 
 pub struct Write {
     pub segment: WritableSegment,
@@ -89,6 +89,10 @@ impl Writer {
 
     #[cold]
     fn append_in_pieces(&mut self, record: &Record, len_max: usize) {
+        assert!(
+            len_max <= RECORD_BYTES_MAX + BODY_BYTES_MAX,
+            "readers would refuse it"
+        );
         let mut whole = Vec::with_capacity(len_max);
         codec::encode(record, &mut whole);
         self.buffer.reserve(room_for(len_max) as usize);

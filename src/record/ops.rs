@@ -60,6 +60,19 @@ impl OpBuffer {
         self.0.shrink_to(1 << 20);
     }
 
+    /// Cuts the ops into runs of up to `bytes_max`. A larger op is a run of its own.
+    pub fn runs(&self, bytes_max: usize) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.0[..];
+        let mut lengths = self.since(0).map(|op| op.with_length.len()).peekable();
+        std::iter::from_fn(move || {
+            let mut len = lengths.next()?;
+            while let Some(next) = lengths.next_if(|next| len + next <= bytes_max) {
+                len += next;
+            }
+            rest.split_off(..len)
+        })
+    }
+
     /// The ops pushed since `len()` was `len`.
     #[inline]
     pub fn since(&self, len: usize) -> impl Iterator<Item = RawOp<'_>> {
@@ -75,6 +88,11 @@ pub struct RawOp<'a> {
 }
 
 impl<'a> RawOp<'a> {
+    /// With its length.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.with_length
+    }
+
     #[inline]
     pub fn envelope(&self) -> Result<Envelope<'a>, DecodeError> {
         codec::decode_prefix(self.body).map(|(envelope, _)| envelope)

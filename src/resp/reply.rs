@@ -40,7 +40,7 @@ impl Reply {
         self.bytes.shrink_to(128 << 10);
     }
 
-    /// Whether strings were left out for size. The reply is then unusable, and must be taken back.
+    /// Whether anything was left out for size. The reply is then unusable, and must be taken back.
     pub fn overflowed(&self) -> bool {
         self.overflowed
     }
@@ -51,7 +51,21 @@ impl Reply {
 
     #[inline]
     fn header(&mut self, kind: u8, number: impl itoa::Integer) {
-        self.line(kind, itoa::Buffer::new().format(number).as_bytes());
+        self.item(kind, itoa::Buffer::new().format(number).as_bytes());
+    }
+
+    /// A line of a kind that one command can write any number of.
+    #[inline]
+    fn item(&mut self, kind: u8, text: &[u8]) {
+        if self.has_room(text.len()) {
+            self.line(kind, text);
+        }
+    }
+
+    #[inline]
+    fn has_room(&mut self, len: usize) -> bool {
+        self.overflowed |= self.bytes.len() + len > REPLY_BYTES_MAX;
+        !self.overflowed
     }
 
     #[inline]
@@ -94,8 +108,7 @@ impl Reply {
     #[inline]
     pub fn bulk(&mut self, value: impl AsRef<[u8]>) {
         let value = value.as_ref();
-        if self.overflowed || self.bytes.len() + value.len() > REPLY_BYTES_MAX {
-            self.overflowed = true;
+        if !self.has_room(value.len()) {
             return;
         }
         self.bytes.reserve(value.len() + 16);
@@ -126,7 +139,7 @@ impl Reply {
         let mut buffer = [0; 48];
         let text = format_f64(number, &mut buffer);
         if self.is_resp3() {
-            self.line(b',', text)
+            self.item(b',', text)
         } else {
             self.bulk(text)
         }
@@ -135,9 +148,9 @@ impl Reply {
     #[inline]
     pub fn null(&mut self) {
         if self.is_resp3() {
-            self.line(b'_', b"")
+            self.item(b'_', b"")
         } else {
-            self.line(b'$', b"-1")
+            self.item(b'$', b"-1")
         }
     }
 
@@ -145,7 +158,7 @@ impl Reply {
         if self.is_resp3() {
             self.null()
         } else {
-            self.line(b'*', b"-1")
+            self.item(b'*', b"-1")
         }
     }
 

@@ -60,38 +60,46 @@ impl Connection<'_> {
         let shared = self.shared;
         let mut is_flooding = false;
         while !shared.shard.borrow().is_stopping() {
-            let pause = self
-                .inbox
-                .run(&mut shared.shard.borrow_mut(), &mut self.session);
-            shared.turn_is_over.notify_one();
-            // Made before the first await, so that it misses no progress since the command ran.
-            let progress = matches!(pause, Pause::Waits(_)).then(|| shared.progress.notified());
-
             shared.busy_connections.update(|count| count + 1);
-            let sent = self.send_reply().await;
+            let pause = self.answer().await;
             shared.busy_connections.update(|count| count - 1);
-            sent?;
-
-            match (pause, progress) {
-                (Pause::Closes, _) => break,
-                (Pause::NeedsInput | Pause::Waits(Outcome::Blocked), _) if self.has_ended => break,
-                (Pause::Waits(Outcome::Blocked), Some(progress)) if self.may_read_ahead() => {
-                    tokio::select! {
-                        () = progress => {}
-                        read = self.read() => { read?; }
-                    }
-                }
-                (_, Some(progress)) => progress.await,
-                (Pause::NeedsInput, _) => {
+            match pause? {
+                Pause::HasMore => yield_now().await,
+                Pause::NeedsInput if !self.has_ended => {
                     if is_flooding {
                         yield_now().await;
                     }
                     is_flooding = self.read().await?;
                 }
-                _ => yield_now().await,
+                _ => break,
             }
         }
         Ok(())
+    }
+
+    /// Runs the requests in hand and sends their replies, seeing a command that waits to its end.
+    async fn answer(&mut self) -> io::Result<Pause> {
+        let shared = self.shared;
+        loop {
+            let pause = self
+                .inbox
+                .run(&mut shared.shard.borrow_mut(), &mut self.session);
+            shared.turn_is_over.notify_one();
+            let Pause::Waits(outcome) = pause else {
+                return self.send_reply().await.map(|()| pause);
+            };
+            // Made before the first await, so that it misses no progress since the command ran.
+            let progress = shared.progress.notified();
+            self.send_reply().await?;
+            match outcome {
+                Outcome::Blocked if self.has_ended => return Ok(Pause::Closes),
+                Outcome::Blocked if self.may_read_ahead() => tokio::select! {
+                    () = progress => {}
+                    read = self.read() => { read?; }
+                },
+                _ => progress.await,
+            }
+        }
     }
 
     /// Says whether more input is likely to be there already.
@@ -108,11 +116,18 @@ impl Connection<'_> {
     }
 
     async fn send_reply(&mut self) -> io::Result<()> {
+        if self.session.reply.len() == 0 {
+            return Ok(());
+        }
+        let shared = self.shared;
+        let state = || shared.shard.borrow().reply_state(&self.session);
+        if state() == ReplyState::Released {
+            shared.syncer.note_reader();
+        }
         loop {
-            let state = self.shared.shard.borrow().reply_state(&self.session);
-            match state {
+            match state() {
                 ReplyState::Released => break,
-                ReplyState::Held => self.shared.progress.notified().await,
+                ReplyState::Held => shared.progress.notified().await,
                 ReplyState::Lost => return Err(io::Error::other("the log failed under its reply")),
             }
         }

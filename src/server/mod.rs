@@ -4,6 +4,7 @@ mod connection;
 mod inbox;
 mod process;
 mod program;
+mod syncer;
 mod workers;
 
 use std::cell::{Cell, RefCell};
@@ -18,8 +19,9 @@ use tokio::task::{spawn_local, yield_now};
 use tokio::time::{Instant, sleep};
 
 pub use self::program::run;
-use self::workers::Workers;
-use crate::shard::{Done, Shard};
+use self::syncer::{Synced, Syncer};
+use self::workers::{Report, Workers};
+use crate::shard::{Job, Shard};
 
 const TICK_MS: u64 = 25;
 /// How long a clean stop waits for replies to be sent.
@@ -30,20 +32,29 @@ const LISTEN_BACKLOG: u32 = 4096;
 struct Shared {
     shard: RefCell<Shard>,
     workers: Workers,
+    syncer: Syncer,
     /// Asks for `end_turn`, which then runs after every connection that is ready has had its go.
     turn_is_over: Notify,
     /// Tells held replies and waiting commands to look again.
     progress: Notify,
-    /// How many connections have replies that are not sent yet.
+    /// How many connections have a command that waits, or replies that are not sent yet.
     busy_connections: Cell<usize>,
 }
 
 impl Shared {
     /// Says whether the fate of a held reply may have been decided.
     fn end_turn(&self) -> bool {
-        self.shard
-            .borrow_mut()
-            .end_turn(|job| self.workers.start(job))
+        let mut in_place = None;
+        let has_moved = self.shard.borrow_mut().end_turn(|job| match job {
+            Job::Sync(job) if self.syncer.starts_in_place(&job) => in_place = Some(job),
+            job => self.workers.start(job),
+        });
+        let Some(job) = in_place else {
+            return has_moved;
+        };
+        let done = Report::Synced(Synced::run(job, None)).into_done(&self.syncer);
+        self.shard.borrow_mut().complete(done);
+        true
     }
 }
 
@@ -51,7 +62,7 @@ impl Shared {
 async fn serve(
     shared: Rc<Shared>,
     socket: TcpSocket,
-    results: &mut mpsc::UnboundedReceiver<Done>,
+    results: &mut mpsc::UnboundedReceiver<Report>,
 ) -> io::Result<()> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
@@ -115,8 +126,9 @@ async fn end_turns(shared: Rc<Shared>) {
     }
 }
 
-async fn take_results(shared: &Shared, results: &mut mpsc::UnboundedReceiver<Done>) {
-    while let Some(done) = results.recv().await {
+async fn take_results(shared: &Shared, results: &mut mpsc::UnboundedReceiver<Report>) {
+    while let Some(report) = results.recv().await {
+        let done = report.into_done(&shared.syncer);
         shared.shard.borrow_mut().complete(done);
         shared.end_turn();
         shared.progress.notify_waiters();

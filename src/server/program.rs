@@ -91,6 +91,7 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
     let shared = Rc::new(Shared {
         shard: RefCell::new(shard),
         workers: Workers::spawn(&sender)?,
+        syncer: Default::default(),
         turn_is_over: Notify::new(),
         progress: Notify::new(),
         busy_connections: Cell::new(0),
@@ -102,11 +103,16 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
     served.map_err(|error| Failure::Listen(address, error))?;
     drop(runtime);
 
-    let Shared { shard, workers, .. } = Rc::into_inner(shared).expect("the tasks are gone");
+    let Shared {
+        shard,
+        workers,
+        syncer,
+        ..
+    } = Rc::into_inner(shared).expect("the tasks are gone");
     let mut shard = shard.into_inner();
     workers.finish_log_jobs();
-    while let Ok(done) = results.try_recv() {
-        shard.complete(done);
+    while let Ok(report) = results.try_recv() {
+        shard.complete(report.into_done(&syncer));
     }
     shard.close().map_err(Failure::Close)?;
     // The kernel frees it faster.

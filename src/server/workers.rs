@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::syncer::{Synced, Syncer};
 use crate::log::{SegmentJob, SyncJob};
 use crate::shard::{Done, Job};
 use crate::snapshot::CheckpointJob;
@@ -13,6 +14,20 @@ use crate::store::Garbage;
 
 /// Folding takes the processor time that serving leaves.
 const CHECKPOINT_NICENESS: i32 = 15;
+
+pub enum Report {
+    Synced(Synced),
+    Other(Box<Done>),
+}
+
+impl Report {
+    pub fn into_done(self, syncer: &Syncer) -> Done {
+        match self {
+            Self::Synced(synced) => Done::Sync(syncer.finish(synced)),
+            Self::Other(done) => *done,
+        }
+    }
+}
 
 pub struct Workers {
     sync: Worker<SyncJob>,
@@ -27,8 +42,8 @@ impl<J: Send + 'static> Worker<J> {
     /// `run` gets each job, and the queue behind it.
     fn spawn(
         name: &str,
-        results: &UnboundedSender<Done>,
-        run: fn(J, &Receiver<J>) -> Option<Done>,
+        results: &UnboundedSender<Report>,
+        run: fn(J, &Receiver<J>) -> Option<Report>,
     ) -> io::Result<Self> {
         let ((sender, queue), results) = (channel(), results.clone());
         let thread = std::thread::Builder::new()
@@ -56,14 +71,13 @@ impl<J: Send + 'static> Worker<J> {
 }
 
 impl Workers {
-    pub fn spawn(results: &UnboundedSender<Done>) -> io::Result<Self> {
+    pub fn spawn(results: &UnboundedSender<Report>) -> io::Result<Self> {
         Ok(Self {
-            sync: Worker::spawn("sync", results, |mut job: SyncJob, queue| {
-                queue.try_iter().for_each(|next| job.absorb(next));
-                Some(Done::Sync(job.run()))
+            sync: Worker::spawn("sync", results, |job, queue| {
+                Some(Report::Synced(Synced::run(job, queue.try_iter())))
             })?,
             segment: Worker::spawn("segment", results, |job: SegmentJob, _| {
-                Some(Done::Segment(job.run()))
+                Some(Report::Other(Done::Segment(job.run()).into()))
             })?,
             checkpoint: Worker::spawn("checkpoint", results, |job: CheckpointJob, _| {
                 let this_thread = Some(rustix::thread::gettid());
@@ -72,7 +86,7 @@ impl Workers {
                 {
                     tracing::debug!("cannot lower the checkpoint's priority: {error}");
                 }
-                Some(Done::Checkpoint(job.run()))
+                Some(Report::Other(Done::Checkpoint(job.run()).into()))
             })?,
             free: Worker::spawn("free", results, |_garbage, _| None)?,
         })

@@ -2,7 +2,7 @@
 
 use crate::clock::Clock;
 use crate::config::{Config, Durability};
-use crate::log::{Log, SnapshotFile};
+use crate::log::{Log, SnapshotFile, StorageError};
 use crate::snapshot::{CheckpointDone, CheckpointJob, Recovered};
 
 /// However small the data, the log may grow by this many segments between checkpoints.
@@ -142,11 +142,16 @@ impl Checkpoints {
         })
     }
 
-    pub fn finish(&mut self, CheckpointDone(result): CheckpointDone, clock: &dyn Clock) {
+    /// Gives back the job's error.
+    pub fn finish(
+        &mut self,
+        CheckpointDone(result): CheckpointDone,
+        clock: &dyn Clock,
+    ) -> Option<StorageError> {
         let bytes = self.running.take().expect("it started the job");
         self.ration = (u64::MAX, 0);
-        match result {
-            Ok(snapshot) => {
+        match &result {
+            &Ok(snapshot) => {
                 let sequence = snapshot.position.mark.sequence;
                 tracing::info!(
                     "took a snapshot of {} bytes at record {sequence}",
@@ -163,5 +168,6 @@ impl Checkpoints {
                     (Some(error.to_string()), clock.elapsed_ms());
             }
         }
+        result.err()
     }
 }

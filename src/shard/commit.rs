@@ -7,6 +7,8 @@ use crate::store::{DueKey, Keyspace, UndoLog, apply, unwind};
 
 /// How many expired fields of a hash a mere read removes.
 const FIELDS_PER_READ: usize = 64;
+/// Any amount can expire at once, so expiries are split into records of about this size.
+const EXPIRY_RECORD_BYTES: usize = 4 << 20;
 
 impl Shard {
     /// Logs and applies the draft of a single command, and says whether the command wrote.
@@ -154,11 +156,17 @@ impl Shard {
     fn append(&mut self) -> bool {
         let wrote = !self.draft.ops.is_empty();
         self.watches.note_writes(&self.draft.ops);
-        for ops in [&mut self.expiries, &mut self.draft.ops] {
-            if !ops.is_empty() {
-                self.host.journal.append(ops, self.now_micros);
-                ops.clear();
+        if !self.expiries.is_empty() {
+            for run in self.expiries.runs(EXPIRY_RECORD_BYTES) {
+                self.host.journal.append(run, self.now_micros);
             }
+            self.expiries.clear();
+        }
+        if wrote {
+            self.host
+                .journal
+                .append(self.draft.ops.bytes(), self.now_micros);
+            self.draft.ops.clear();
         }
         wrote
     }

@@ -131,6 +131,9 @@ impl Shard {
         request: Request,
         args: Args,
     ) -> std::result::Result<(), NoRoom> {
+        if command.flags.contains(Flags::WRITE) {
+            self.host.journal.admit_writer()?;
+        }
         self.run_handler(session, command, args, true);
         let wrote = self.commit()?;
         let journal = &self.host.journal;

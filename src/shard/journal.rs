@@ -6,7 +6,7 @@ use super::{Done, Job};
 use crate::clock::Clock;
 use crate::commands::{CommandError, LogStatus};
 use crate::log::{self, Log, Shortage, StorageError};
-use crate::record::{OpBuffer, Record};
+use crate::record::Record;
 
 pub enum NoRoom {
     /// The disk is behind, and will catch up.
@@ -50,22 +50,36 @@ impl Journal {
         self.last_sequence
     }
 
-    /// Makes sure that up to two records with `op_bytes` of ops between them can be appended.
+    /// Fails while the disk is too far behind. Asking before a handler runs saves running it again.
+    #[inline]
+    pub fn admit_writer(&self) -> Result<(), NoRoom> {
+        let Some(Storage {
+            log, checkpoints, ..
+        }) = &self.storage
+        else {
+            return Ok(());
+        };
+        let is_held = log.holds_writers() || checkpoints.holds_writers(log.appended_bytes());
+        if is_held && log.failure().is_none() {
+            Err(NoRoom::Yet)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Makes sure that a record with `op_bytes` of ops, its expiries included, can be appended.
     #[inline]
     pub fn reserve(&mut self, op_bytes: usize) -> Result<(), NoRoom> {
         #[cfg(test)]
         if self.refuses_writes {
             return Err(NoRoom::Refused(CommandError::fixed("MISCONF full")));
         }
-        let Some(Storage {
-            log, checkpoints, ..
-        }) = &mut self.storage
-        else {
+        self.admit_writer()?;
+        let Some(Storage { log, .. }) = &mut self.storage else {
             return Ok(());
         };
-        if log.failure().is_none() && checkpoints.holds_writers(log.appended_bytes()) {
-            return Err(NoRoom::Yet);
-        }
+        // The surplus is for the headers of expiries that take several records.
+        let op_bytes = op_bytes + op_bytes / 1024;
         log.reserve(op_bytes).map_err(|shortage| match shortage {
             Shortage::Passing => NoRoom::Yet,
             Shortage::Lasting(cause) => NoRoom::Refused(misconf(cause)),
@@ -73,7 +87,7 @@ impl Journal {
     }
 
     #[inline]
-    pub fn append(&mut self, ops: &OpBuffer, now_micros: u64) {
+    pub fn append(&mut self, ops: &[u8], now_micros: u64) {
         self.last_sequence += 1;
         self.last_time_micros = self.last_time_micros.max(now_micros);
         let Some(Storage { log, marks, .. }) = &mut self.storage else {
@@ -83,7 +97,7 @@ impl Journal {
         log.append(&Record {
             sequence,
             time_micros,
-            ops: ops.bytes(),
+            ops,
         });
         if let Some(marks) = marks {
             marks.note(ops, sequence);
@@ -156,7 +170,18 @@ impl Journal {
         match done {
             Done::Sync(done) => log.finish_sync(done),
             Done::Segment(done) => log.finish_segment(done, clock.elapsed_ms()),
-            Done::Checkpoint(done) => checkpoints.finish(done, clock),
+            Done::Checkpoint(done) => {
+                // Writes on top of damage would be acknowledged, and could not be recovered.
+                if let Some(damage) = checkpoints
+                    .finish(done, clock)
+                    .filter(StorageError::is_stored_damage)
+                {
+                    tracing::error!(
+                        "memory may hold the only good copy: read the data out before a restart"
+                    );
+                    log.fail(damage);
+                }
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::record::OpBuffer;
+use crate::record;
 
 /// Many times the writes in flight, so that few reads wait for a neighbour's.
 const SLOTS: usize = 1 << 14;
@@ -22,9 +22,12 @@ impl Marks {
     }
 
     #[inline]
-    pub fn note(&mut self, ops: &OpBuffer, sequence: u64) {
-        for op in ops.since(0) {
-            match op.envelope().expect("it was just encoded") {
+    pub fn note(&mut self, ops: &[u8], sequence: u64) {
+        for op in record::ops(ops) {
+            match op
+                .and_then(|op| op.envelope())
+                .expect("it was just encoded")
+            {
                 envelope if envelope.is_shard_wide() => self.shard_wide = sequence,
                 envelope => self.by_key[slot(envelope.key)] = sequence,
             }

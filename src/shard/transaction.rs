@@ -41,10 +41,10 @@ impl Queue {
         Ok(())
     }
 
-    fn has_admin_command(&self) -> bool {
+    fn has(&self, flag: Flags) -> bool {
         self.commands
             .iter()
-            .any(|(command, _)| command.flags.contains(Flags::ADMIN))
+            .any(|(command, _)| command.flags.contains(flag))
     }
 
     /// Makes `EXEC` fail.
@@ -147,8 +147,11 @@ impl Shard {
             return self.hold_reply(session, self.last_sequence(), false);
         }
 
+        if queue.has(Flags::WRITE) {
+            self.host.journal.admit_writer()?;
+        }
         let (client_before, protocol_before) = (session.client.clone(), session.reply.protocol);
-        let config_before = queue.has_admin_command().then(|| self.config().clone());
+        let config_before = queue.has(Flags::ADMIN).then(|| self.config().clone());
         let (mut undo, mut expired_keys) = (UndoLog::default(), 0);
         session.reply.array(queue.commands.len());
         for (_, request) in &queue.commands {

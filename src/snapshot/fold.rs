@@ -69,7 +69,7 @@ fn fold_partition(
             ));
             Ok(())
         })?;
-        let is_touched = |key| routed.has_shard_wide || touched.contains(&key);
+        let is_touched = |key| routed.has_shard_wide() || touched.contains(&key);
         base.read_partition(partition, |op| match op.envelope() {
             Ok(envelope) if !is_touched(xxh3_64(envelope.key)) => out.push_raw(op).map(Ok),
             _ => Ok(apply_stored(&mut keyspace, op)),

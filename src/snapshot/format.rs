@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::log::sealed::Sealed;
 use crate::log::{
     Access, Context, DataDir, FileKind, NewFile, Position, Result, SnapshotFile, Source,
+    StorageError,
 };
 use crate::record::{self, Op, OpBuffer, PARTITIONS, RECORD_BYTES_MAX, RawOp};
 
@@ -19,6 +20,8 @@ struct Index {
     identity: [u8; 16],
     shard: u32,
     position: Position,
+    /// The ops that rebuild state which belongs to no key. No op leaves such state yet.
+    shard_ops: Vec<u8>,
     /// In file order, which is by partition.
     chunks: Vec<Chunk>,
 }
@@ -66,6 +69,12 @@ impl SnapshotReader {
             != (dir.identity, shard, listing.position)
         {
             return Err(source.damaged(index_at, "it is not the snapshot that the manifest lists"));
+        }
+        if !index.shard_ops.is_empty() {
+            return Err(StorageError::unusable(
+                &path,
+                "was written by a newer Ruvio. Use that release",
+            ));
         }
         let is_sane = |chunk: &Chunk| {
             usize::from(chunk.partition) < PARTITIONS
@@ -144,6 +153,7 @@ impl SnapshotWriter {
             identity: dir.identity,
             shard: shard as u32,
             position,
+            shard_ops: Vec::new(),
             chunks: Vec::new(),
         };
         let len = MAGIC.len() as u64;

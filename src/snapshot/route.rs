@@ -1,7 +1,7 @@
 //! Deals a stretch of the log into partitions, through a scratch file so that memory stays small.
 
 use crate::log::{Context, DataDir, NewFile, Result, StorageError};
-use crate::record::{self, Envelope, OpBuffer, PARTITIONS, RawOp, partition_of};
+use crate::record::{self, Envelope, OpBuffer, PARTITIONS, RawOp, codec, partition_of};
 
 const BLOCK_BYTES: usize = 24 << 10;
 
@@ -9,15 +9,16 @@ pub struct Routed {
     partitions: Vec<Partition>,
     scratch: NewFile,
     scratch_len: u64,
-    /// Whether there is a flush or a swap among the ops, which can touch any key.
-    pub has_shard_wide: bool,
+    /// These reach every partition, but are kept once.
+    shard_wide: OpBuffer,
 }
 
+/// Each op stands behind the length that `shard_wide` had when the op came.
 #[derive(Default)]
 struct Partition {
     blocks: Vec<Block>,
     /// The ops after those in `blocks`.
-    rest: OpBuffer,
+    rest: Vec<u8>,
 }
 
 struct Block {
@@ -35,40 +36,40 @@ impl Routed {
             partitions,
             scratch: dir.create(shard)?,
             scratch_len: 0,
-            has_shard_wide: false,
+            shard_wide: OpBuffer::default(),
         })
     }
 
     pub fn push(&mut self, op: RawOp, envelope: Envelope) -> Result {
         if envelope.is_shard_wide() {
-            self.has_shard_wide = true;
-            return (0..PARTITIONS).try_for_each(|partition| self.push_to(partition, op));
+            self.shard_wide.push_raw(op);
+            return Ok(());
         }
-        self.push_to(partition_of(envelope.key), op)
-    }
-
-    fn push_to(&mut self, partition: usize, op: RawOp) -> Result {
-        let Partition { blocks, rest } = &mut self.partitions[partition];
-        rest.push_raw(op);
+        let Partition { blocks, rest } = &mut self.partitions[partition_of(envelope.key)];
+        codec::encode(&self.shard_wide.len(), rest);
+        rest.extend_from_slice(op.bytes());
         if rest.len() >= BLOCK_BYTES {
-            self.scratch.write_at(self.scratch_len, rest.bytes())?;
+            self.scratch.write_at(self.scratch_len, rest)?;
             blocks.push(Block {
                 offset: self.scratch_len,
                 len: rest.len(),
-                checksum: crc32fast::hash(rest.bytes()),
+                checksum: crc32fast::hash(rest),
             });
             self.scratch_len += rest.len() as u64;
-            if rest.len() > 2 * BLOCK_BYTES {
-                *rest = OpBuffer::default();
-            }
             rest.clear();
+            rest.shrink_to(2 * BLOCK_BYTES);
         }
         Ok(())
     }
 
+    /// Whether there is a flush or a swap among the ops, which can touch any key.
+    pub fn has_shard_wide(&self) -> bool {
+        !self.shard_wide.is_empty()
+    }
+
     pub fn is_empty(&self, partition: usize) -> bool {
         let Partition { blocks, rest } = &self.partitions[partition];
-        blocks.is_empty() && rest.is_empty()
+        blocks.is_empty() && rest.is_empty() && !self.has_shard_wide()
     }
 
     /// Visits a partition's ops in log order. If `visit` finds fault with one, that is an error.
@@ -79,12 +80,25 @@ impl Routed {
     ) -> Result {
         let Partition { blocks, rest } = &self.partitions[partition];
         let path = &self.scratch.path;
-        let mut visit_all = |bytes: &[u8], offset| {
-            let visited =
-                record::ops(bytes).try_for_each(|op| visit(op.expect("blocks hold whole ops")));
-            visited.map_err(|cause| {
-                StorageError::damaged(path, offset, format!("the log has {cause}"))
-            })
+        let mut shard_wide_done = 0;
+        let mut visit_after = |shard_wide_len: usize, op: Option<RawOp>| {
+            let earlier = &self.shard_wide.bytes()[shard_wide_done..shard_wide_len];
+            shard_wide_done = shard_wide_len;
+            let earlier = record::ops(earlier).map(|op| op.expect("they are whole"));
+            let visited = earlier.chain(op).try_for_each(&mut visit);
+            visited.map_err(|cause| StorageError::damaged(path, 0, format!("the log has {cause}")))
+        };
+        let mut visit_block = |mut bytes: &[u8]| {
+            while !bytes.is_empty() {
+                let (shard_wide_len, used) = codec::decode_prefix(bytes).expect("it was checked");
+                let op = record::ops(&bytes[used..])
+                    .flatten()
+                    .next()
+                    .expect("an op follows");
+                visit_after(shard_wide_len, Some(op))?;
+                bytes = &bytes[used + op.bytes().len()..];
+            }
+            Ok(())
         };
         let mut bytes = Vec::new();
         for block in blocks {
@@ -100,8 +114,9 @@ impl Routed {
                     "it does not read back as written",
                 ));
             }
-            visit_all(&bytes, block.offset)?;
+            visit_block(&bytes)?;
         }
-        visit_all(rest.bytes(), self.scratch_len)
+        visit_block(rest)?;
+        visit_after(self.shard_wide.len(), None)
     }
 }

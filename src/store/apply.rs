@@ -1,5 +1,7 @@
 //! The only way in which stored data changes.
 
+use std::collections::BTreeMap;
+
 use super::database::Database;
 use super::entry::{Entry, Form};
 use super::keyspace::Keyspace;
@@ -22,7 +24,11 @@ pub enum Misfit {
 
 /// What applied ops displaced, so that a transaction that cannot be logged can be taken back.
 #[derive(Default)]
-pub struct UndoLog(Vec<Step>);
+pub struct UndoLog {
+    steps: Vec<Step>,
+    /// For each database that has been swapped, the number that its contents had at first.
+    origins: BTreeMap<u8, u8>,
+}
 
 enum Step {
     Key {
@@ -50,7 +56,7 @@ enum KeyUndo {
 impl UndoLog {
     /// Lets the applied ops stand.
     pub fn forget(self, keyspace: &mut Keyspace) {
-        for step in self.0 {
+        for step in self.steps {
             match step {
                 Step::Key {
                     undo: KeyUndo::Entry(Some(entry)),
@@ -64,11 +70,7 @@ impl UndoLog {
 
     /// The number that the database now called `db` had before the first of these ops.
     pub fn original_db(&self, db: u8) -> u8 {
-        self.0.iter().rev().fold(db, |db, step| match *step {
-            Step::Swap(a, b) if db == a => b,
-            Step::Swap(a, b) if db == b => a,
-            _ => db,
-        })
+        self.origins.get(&db).copied().unwrap_or(db)
     }
 }
 
@@ -92,7 +94,7 @@ pub fn apply(
         .database_mut(db)
         .edit(key, |slot| apply_to_key(slot, op, undoable))?;
     match (undo_log, undo) {
-        (Some(log), undo) => log.0.push(Step::Key {
+        (Some(log), undo) => log.steps.push(Step::Key {
             db,
             key: key.into(),
             undo,
@@ -113,7 +115,7 @@ fn apply_to_shard(
         ShardEdit::Flush => {
             let database = std::mem::replace(keyspace.database_mut(db), Database::new());
             match undo_log {
-                Some(log) => log.0.push(Step::Flush {
+                Some(log) => log.steps.push(Step::Flush {
                     db,
                     database: Box::new(database),
                 }),
@@ -123,7 +125,9 @@ fn apply_to_shard(
         ShardEdit::Swap { with } => {
             keyspace.databases.swap(db.into(), with.into());
             if let Some(log) = undo_log {
-                log.0.push(Step::Swap(db, with));
+                log.steps.push(Step::Swap(db, with));
+                let origins = [(db, log.original_db(with)), (with, log.original_db(db))];
+                log.origins.extend(origins);
             }
         }
     }
@@ -215,7 +219,7 @@ impl Target<'_> {
 
 /// Takes back the ops that `log` was passed with, last first.
 pub fn unwind(keyspace: &mut Keyspace, log: UndoLog) {
-    for step in log.0.into_iter().rev() {
+    for step in log.steps.into_iter().rev() {
         match step {
             Step::Flush { db, database } => *keyspace.database_mut(db) = *database,
             Step::Swap(a, b) => keyspace.databases.swap(a.into(), b.into()),

@@ -137,3 +137,15 @@ fn folding_over_a_snapshot_keeps_large_and_untouched_values() {
         );
     }
 }
+
+#[test]
+fn damage_that_a_fold_finds_stops_writes() {
+    let mut rig = always();
+    write_keys(&mut rig, 0..10);
+    let (segment, offset) = find_in_log(&rig.disk, "value:3");
+    rig.disk.edit(&segment, |bytes| bytes[offset] ^= 1);
+    assert!(rig.ask("SAVE").contains(".wal is damaged at offset"));
+    assert!(rig.ask("SET a 1").starts_with("-MISCONF"));
+    assert_eq!(rig.info("ruvio_persistence_state"), "error");
+    assert_eq!(rig.ask("GET key:3"), r#""value:3""#);
+}

@@ -121,3 +121,20 @@ fn started_on_a_full_disk_it_serves_reads() {
     assert_eq!(rig.ask("SET a 1"), "OK");
     rig.check_replay();
 }
+
+#[test]
+fn a_write_too_large_for_the_disk_starves_no_other() {
+    let mut rig = with_small_segments();
+    rig.disk.state().faults.capacity = Some(40_000);
+    let large = format!("SET large {}", "x".repeat(50_000));
+    let mut session = rig.connect();
+    for round in 0..4 {
+        // Uses up the spare, then asks for a huge one before the next is made.
+        rig.clock.advance_ms(250);
+        assert_eq!(
+            send(&mut rig, &mut session, &format!("SET {round} {:03000}", 0)).unwrap(),
+            "OK"
+        );
+        assert!(rig.ask(&large).starts_with("-MISCONF"));
+    }
+}

@@ -108,3 +108,28 @@ fn record_times_never_decrease() {
     // After a restart this is the time of the snapshot's last record.
     assert_eq!(rig.kill_and_restart().ask("LASTSAVE"), "1800000000");
 }
+
+#[test]
+fn a_large_expiry_is_split_into_records() {
+    let mut rig = Rig::new(Config {
+        wal_segment_bytes: 4 << 20,
+        ..config(Durability::Everysec)
+    });
+    let mut session = rig.connect();
+    rig.ask("HSET hash kept 1");
+    for letter in ["a", "b", "c"] {
+        let field = &letter.repeat(3 << 20);
+        for words in [
+            &["HSET", "hash", field, "v"][..],
+            &["HEXPIRE", "hash", "1", "FIELDS", "1", field],
+        ] {
+            let request: crate::resp::OwnedRequest = words.iter().collect();
+            rig.call(&mut session, request.borrow());
+        }
+    }
+    rig.clock.advance_ms(1000);
+    let before = rig.shard.last_sequence();
+    assert_eq!(rig.ask("HSET hash new 2"), "1");
+    assert_eq!(rig.shard.last_sequence(), before + 4);
+    assert_eq!(rig.kill_and_restart().digest(), rig.digest());
+}

@@ -1,10 +1,8 @@
-//! The log's slow work, packed up to run off the serving thread.
-
-use std::sync::Arc;
+//! A sync of the log, packed up to run on any thread.
 
 use super::segment::WritableSegment;
-use super::writer::{Write, Writer};
-use super::{Context, DataDir, FileKind, Position, Progress, Result, Resume};
+use super::writer::Write;
+use super::{Context, Position, Result};
 
 /// For larger writes, zeroing ahead costs more than it saves.
 const SMALL_WRITE_BYTES: usize = 64 << 10;
@@ -46,6 +44,11 @@ impl SyncJob {
         }
     }
 
+    /// The size of the writes that it has to carry out. It has some only if replies wait for it.
+    pub fn write_bytes(&self) -> usize {
+        self.writes.iter().map(|write| write.bytes.len()).sum()
+    }
+
     /// Group commit: takes on the next job's work, so that one sync serves both.
     pub fn absorb(&mut self, next: Self) {
         for write in next.writes {
@@ -78,61 +81,5 @@ impl SyncJob {
         }
         let sync = |segment: &WritableSegment| segment.file.sync().trying_to("sync", &segment.path);
         self.segments.iter().try_for_each(sync)
-    }
-}
-
-/// Gets the log a segment to write to. A failure loses nothing, so it is tried again later.
-pub struct SegmentJob {
-    pub(super) dir: Arc<DataDir>,
-    pub(super) shard: usize,
-    pub(super) len: u64,
-    pub(super) progress: Progress,
-    pub(super) state: SegmentState,
-}
-
-pub(super) enum SegmentState {
-    /// The log has not been writable since recovery.
-    Recovered(Box<Resume>),
-    Resumed(Box<Writer>),
-    /// The segment after the one being written.
-    Spare(Option<WritableSegment>),
-}
-
-pub struct SegmentDone {
-    pub(super) state: SegmentState,
-    pub(super) progress: Progress,
-    pub(super) result: Result,
-}
-
-impl SegmentJob {
-    pub fn run(mut self) -> SegmentDone {
-        let result = self.advance();
-        SegmentDone {
-            state: self.state,
-            progress: self.progress,
-            result,
-        }
-    }
-
-    fn advance(&mut self) -> Result {
-        let (dir, shard, len) = (&*self.dir, self.shard, self.len);
-        match &mut self.state {
-            SegmentState::Recovered(resume) => {
-                self.state = SegmentState::Resumed(Box::new(resume.carry_out(dir, shard, len)?));
-            }
-            SegmentState::Resumed(_) => unreachable!("only a finished job is in this state"),
-            SegmentState::Spare(spare) => {
-                // One that is there is too small for a record that waits.
-                let replaced = spare.as_ref().map(|spare| spare.listing.id);
-                let (segment, new) = WritableSegment::create(dir, shard, len)?;
-                dir.update(shard, Some((FileKind::Segment, new)), |files| {
-                    files.note(&self.progress);
-                    files.segments.retain(|listed| Some(listed.id) != replaced);
-                    files.segments.push(segment.listing);
-                })?;
-                *spare = Some(segment);
-            }
-        }
-        Ok(())
     }
 }

@@ -1,0 +1,78 @@
+//! Chooses the thread for each sync.
+//!
+//! Handing a sync to another thread lets reads go on meanwhile, but costs two wake-ups and makes
+//! the batches small. While the disk is quick and every client is waiting for it anyway, the
+//! serving thread syncs by itself, and the next batch fills in the sockets.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use crate::log::{SyncDone, SyncJob};
+
+const QUICK_SYNC: Duration = Duration::from_millis(2);
+const QUICK_SYNC_BYTES: usize = 1 << 20;
+/// For this long after a reply that needed no sync, more such requests are expected.
+const READERS_EXPECTED: Duration = Duration::from_millis(100);
+
+/// The result of one sync, which has served one job or several.
+pub struct Synced {
+    done: SyncDone,
+    jobs: usize,
+    took: Duration,
+}
+
+impl Synced {
+    pub fn run(mut job: SyncJob, queued: impl IntoIterator<Item = SyncJob>) -> Self {
+        let mut jobs = 1;
+        for next in queued {
+            job.absorb(next);
+            jobs += 1;
+        }
+        let start = Instant::now();
+        Self {
+            done: job.run(),
+            jobs,
+            took: start.elapsed(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Syncer {
+    /// Jobs whose result has not come back.
+    unfinished: Cell<usize>,
+    was_slow: Cell<bool>,
+    has_new_reader: Cell<bool>,
+    last_reader: Cell<Option<Instant>>,
+}
+
+impl Syncer {
+    /// A reply has gone out without waiting for the log.
+    #[inline]
+    pub fn note_reader(&self) {
+        self.has_new_reader.set(true);
+    }
+
+    /// Counts a job as started, and says whether the serving thread should run it.
+    pub fn starts_in_place(&self, job: &SyncJob) -> bool {
+        if self.has_new_reader.take() {
+            self.last_reader.set(Some(Instant::now()));
+        }
+        let earlier = self.unfinished.replace(self.unfinished.get() + 1);
+        earlier == 0 && self.wants_in_place() && (1..=QUICK_SYNC_BYTES).contains(&job.write_bytes())
+    }
+
+    fn wants_in_place(&self) -> bool {
+        !self.was_slow.get()
+            && self
+                .last_reader
+                .get()
+                .is_none_or(|last| last.elapsed() > READERS_EXPECTED)
+    }
+
+    pub fn finish(&self, synced: Synced) -> SyncDone {
+        self.unfinished.update(|count| count - synced.jobs);
+        self.was_slow.set(synced.took > QUICK_SYNC);
+        synced.done
+    }
+}
