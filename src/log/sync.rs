@@ -5,7 +5,7 @@ use super::writer::Write;
 use super::{Context, Position, Result};
 
 /// For larger writes, zeroing ahead costs more than it saves.
-const SMALL_WRITE_BYTES: usize = 64 << 10;
+const SMALL_WRITE_BYTES: usize = 16 << 10;
 
 /// How far the log has got, in records and in bytes.
 #[derive(Clone, Copy, Default)]

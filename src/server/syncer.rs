@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use crate::log::{SyncDone, SyncJob};
 
 const QUICK_SYNC: Duration = Duration::from_millis(2);
-const QUICK_SYNC_BYTES: usize = 1 << 20;
+/// A larger batch took long enough to run that overlapping its sync with the next one pays.
+const IN_PLACE_BYTES_MAX: usize = 16 << 10;
 /// For this long after a reply that needed no sync, more such requests are expected.
 const READERS_EXPECTED: Duration = Duration::from_millis(100);
 
@@ -59,7 +60,7 @@ impl Syncer {
             self.last_reader.set(Some(Instant::now()));
         }
         let earlier = self.unfinished.replace(self.unfinished.get() + 1);
-        earlier == 0 && self.wants_in_place() && (1..=QUICK_SYNC_BYTES).contains(&job.write_bytes())
+        earlier == 0 && self.wants_in_place() && (1..=IN_PLACE_BYTES_MAX).contains(&job.write_bytes())
     }
 
     fn wants_in_place(&self) -> bool {
