@@ -117,11 +117,10 @@ fn persistence(lines: &mut Lines, status: &Status, cx: &Control) {
         "rdb_last_bgsave_status",
         ok_unless(log.last_save_failed, "err"),
     );
-    let syncs_the_log = matches!(
-        cx.host.config().durability,
-        Durability::Everysec | Durability::Always
+    lines.add(
+        "aof_enabled",
+        u8::from(cx.host.config().durability != Durability::Memory),
     );
-    lines.add("aof_enabled", u8::from(syncs_the_log));
     lines.add(
         "aof_last_write_status",
         ok_unless(log.trouble.is_some(), "err"),

@@ -76,7 +76,7 @@ settings! {
     data_dir: PathBuf = "./data".into(), Directory,
         flag "data-dir", env "DATA_DIR", key "persistence.data_dir", live false;
 
-    /// The time between syncs under everysec, and so the writes that a power cut can lose.
+    /// How long a write can stay unsynced under everysec, and so what a power cut can lose.
     wal_sync_interval_ms: u64 = 1000, Integer(1..=INTERVAL_MS_MAX),
         flag "wal-sync-interval-ms", env "WAL_SYNC_INTERVAL_MS",
         key "persistence.sync_interval_ms", live false;

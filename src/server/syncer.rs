@@ -60,7 +60,9 @@ impl Syncer {
             self.last_reader.set(Some(Instant::now()));
         }
         let earlier = self.unfinished.replace(self.unfinished.get() + 1);
-        earlier == 0 && self.wants_in_place() && (1..=IN_PLACE_BYTES_MAX).contains(&job.write_bytes())
+        earlier == 0
+            && self.wants_in_place()
+            && (1..=IN_PLACE_BYTES_MAX).contains(&job.write_bytes())
     }
 
     fn wants_in_place(&self) -> bool {

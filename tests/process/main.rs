@@ -1,0 +1,39 @@
+//! Tests of the real program, over TCP and on the real disk.
+
+mod lifecycle;
+mod protocol;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::io::Result;
+
+use support::client::{Client, Reply};
+use support::server::{RUVIO, Server, poll};
+
+fn start(flags: &str) -> Result<Server> {
+    Server::start(
+        RUVIO,
+        format!("--address 127.0.0.1:0 {flags}").split_whitespace(),
+    )
+}
+
+fn ask(client: &mut Client, command: &str) -> Result<Reply> {
+    client.call(&command.split(' ').collect::<Vec<_>>())
+}
+
+#[track_caller]
+fn assert_error(reply: Reply, start: &str) {
+    assert!(
+        matches!(&reply, Reply::Error(text) if text.starts_with(start)),
+        "{reply:?}"
+    );
+}
+
+#[track_caller]
+fn assert_closed(client: &mut Client) {
+    use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
+    assert!(matches!(
+        client.receive().map_err(|error| error.kind()),
+        Err(UnexpectedEof | ConnectionReset)
+    ));
+}
