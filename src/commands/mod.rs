@@ -22,6 +22,7 @@ mod keys;
 mod list;
 mod set;
 mod settings;
+mod stream;
 mod string;
 mod transaction;
 mod zset;

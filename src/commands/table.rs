@@ -41,6 +41,10 @@ pub static FAMILIES: &[Family] = &[
         commands: super::zset::COMMANDS,
     },
     Family {
+        group: "stream",
+        commands: super::stream::COMMANDS,
+    },
+    Family {
         group: "transactions",
         commands: super::transaction::COMMANDS,
     },

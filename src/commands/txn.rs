@@ -7,6 +7,7 @@ use crate::resp::{Reply, parse_i64};
 use crate::store::hash::Hash;
 use crate::store::list::List;
 use crate::store::set::Set;
+use crate::store::stream::Stream;
 use crate::store::zset::Zset;
 use crate::store::{Database, DueKey, Entry, Keyspace, Value};
 
@@ -87,6 +88,7 @@ impl<'k> Txn<'k> {
         hash: Hash => Hash<'k>,
         set: Set => Set<'k>,
         zset: Zset => Zset<'k>,
+        stream: Stream => &'k Stream,
     }
 
     #[inline]
@@ -118,7 +120,7 @@ impl<'k> Txn<'k> {
     }
 
     /// Emits the removal of `count` of a collection's `len` elements. That is nothing for none, and
-    /// the key's deletion for all, since no collection may be left empty.
+    /// the key's deletion for all, since only a stream may be left empty.
     #[inline]
     pub fn emit_removal<'e>(
         &mut self,

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::StreamEntry;
+
 const CONFIG: bincode::config::Configuration = bincode::config::standard();
 
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +75,13 @@ pub fn byte_list<S: Serializer>(items: &[&[u8]], to: S) -> Result<S::Ok, S::Erro
 
 pub fn byte_pairs<S: Serializer>(pairs: &[(&[u8], &[u8])], to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(pairs.iter().map(|(a, b)| (Bytes(a), Bytes(b))))
+}
+
+pub fn stream_entries<S: Serializer>(entries: &[StreamEntry], to: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Pairs<'a>(#[serde(serialize_with = "byte_pairs")] &'a [(&'a [u8], &'a [u8])]);
+
+    to.collect_seq(entries.iter().map(|(id, pairs)| (id, Pairs(pairs))))
 }
 
 pub fn scored<S: Serializer>(members: &[(f64, &[u8])], to: S) -> Result<S::Ok, S::Error> {

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, byte_list, byte_pairs, scored};
+use super::codec::{self, byte_list, byte_pairs, scored, stream_entries};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Op<'a> {
@@ -41,7 +41,8 @@ pub enum Cause {
     Expiry,
 }
 
-/// No edit may leave a collection empty: the key's deletion is logged in its place.
+/// No edit may leave a collection empty: the key's deletion is logged in its place. Streams are the
+/// exception, because their counters outlive their entries.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change<'a> {
     Shard(ShardEdit),
@@ -51,6 +52,7 @@ pub enum Change<'a> {
     Hash(#[serde(borrow)] HashEdit<'a>),
     Set(#[serde(borrow)] SetEdit<'a>),
     Zset(#[serde(borrow)] ZsetEdit<'a>),
+    Stream(#[serde(borrow)] StreamEdit<'a>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,6 +160,31 @@ pub enum ZsetEdit<'a> {
     Remove(#[serde(borrow, serialize_with = "byte_list")] Vec<&'a [u8]>),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StreamId {
+    pub ms: u64,
+    pub seq: u64,
+}
+
+/// An id, and fields with their values. A field may repeat.
+pub type StreamEntry<'a> = (StreamId, Vec<(&'a [u8], &'a [u8])>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StreamEdit<'a> {
+    /// Appends entries, each above the last id, and counts them as added. Creates the key.
+    Add(#[serde(borrow, serialize_with = "stream_entries")] Vec<StreamEntry<'a>>),
+    /// Removes the entries up to and including an id. The counters stay.
+    Trim { through: StreamId },
+    /// Removes those of the entries that are there, raising the highest deleted id.
+    Remove(Vec<StreamId>),
+    /// Creates the key, as an empty stream.
+    SetCounters {
+        last_id: StreamId,
+        entries_added: u64,
+        max_deleted_id: StreamId,
+    },
+}
+
 macro_rules! edits_are_changes {
     ($($variant:ident($edit:ty)),*) => {$(
         impl<'a> From<$edit> for Change<'a> {
@@ -175,5 +202,6 @@ edits_are_changes!(
     List(ListEdit<'a>),
     Hash(HashEdit<'a>),
     Set(SetEdit<'a>),
-    Zset(ZsetEdit<'a>)
+    Zset(ZsetEdit<'a>),
+    Stream(StreamEdit<'a>)
 );

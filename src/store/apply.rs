@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::database::Database;
 use super::entry::{Entry, Form};
 use super::keyspace::Keyspace;
-use super::{hash, list, set, string, zset};
-use crate::record::{Change, Expiry, KeyEdit, Op, ShardEdit, StringEdit};
+use super::value::Value;
+use super::{hash, list, set, stream, string, zset};
+use crate::record::{Change, Expiry, KeyEdit, Op, ShardEdit, StreamEdit, StringEdit};
 
 /// Why an op does not fit the data. Handlers never emit such an op, so it came from foreign bytes,
 /// and the keyspace, which it may have changed in part, must be dropped.
@@ -16,7 +17,7 @@ pub enum Misfit {
     WrongType,
     #[error("it edits a key or an element that is not there")]
     Missing,
-    #[error("it holds a position, size or score that is out of range")]
+    #[error("it holds a position, size, score or id that is out of range")]
     OutOfRange,
     #[error("it leaves a collection empty")]
     LeavesEmpty,
@@ -51,6 +52,7 @@ enum KeyUndo {
     Hash(Vec<hash::Undo>),
     Set(Vec<set::Undo>),
     Zset(Vec<zset::Undo>),
+    Stream(Vec<stream::Undo>),
 }
 
 impl UndoLog {
@@ -180,6 +182,16 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
         Change::Zset(edit) => target.edit(Form::Zset, KeyUndo::Zset, |entry, undo| {
             zset::apply(entry, edit, undo)
         }),
+        Change::Stream(StreamEdit::Trim { .. } | StreamEdit::Remove(_))
+            if target.slot.is_none() =>
+        {
+            Err(Misfit::Missing)
+        }
+        Change::Stream(edit) => {
+            target.edit_or_create(stream::empty, KeyUndo::Stream, |entry, undo| {
+                stream::apply(entry, edit, undo)
+            })
+        }
     }
 }
 
@@ -198,18 +210,29 @@ impl Target<'_> {
         wrap: impl FnOnce(Vec<U>) -> KeyUndo,
         edit: impl FnOnce(&mut Entry, Option<&mut Vec<U>>) -> Result<(), Misfit>,
     ) -> Result<KeyUndo, Misfit> {
+        self.edit_or_create(|key| Entry::new(key, form, b"", None), wrap, edit)
+    }
+
+    fn edit_or_create<U>(
+        self,
+        create: impl FnOnce(&[u8]) -> Entry,
+        wrap: impl FnOnce(Vec<U>) -> KeyUndo,
+        edit: impl FnOnce(&mut Entry, Option<&mut Vec<U>>) -> Result<(), Misfit>,
+    ) -> Result<KeyUndo, Misfit> {
         let existed = self.slot.is_some();
-        let entry = self
-            .slot
-            .get_or_insert_with(|| Entry::new(self.key, form, b"", None));
+        let entry = self.slot.get_or_insert_with(|| create(self.key));
         let mut steps = Vec::new();
         edit(entry, (self.undoable && existed).then_some(&mut steps))?;
-        let is_empty = match entry.form() {
+        let must_not_stay = match entry.form() {
             Form::String => false,
-            Form::Large => entry.value().len() == 0,
+            Form::Large => match entry.value() {
+                // An empty stream still has its counters.
+                Value::Stream(_) => false,
+                value => value.len() == 0,
+            },
             _ => entry.payload().is_empty(),
         };
-        match (is_empty, existed) {
+        match (must_not_stay, existed) {
             (true, _) => Err(Misfit::LeavesEmpty),
             (false, true) => Ok(wrap(steps)),
             (false, false) => Ok(KeyUndo::Entry(None)),
@@ -243,5 +266,6 @@ fn revert(slot: &mut Option<Entry>, undo: KeyUndo) {
         (KeyUndo::Hash(steps), Some(entry)) => each(entry, steps, hash::revert),
         (KeyUndo::Set(steps), Some(entry)) => each(entry, steps, set::revert),
         (KeyUndo::Zset(steps), Some(entry)) => each(entry, steps, zset::revert),
+        (KeyUndo::Stream(steps), Some(entry)) => each(entry, steps, stream::revert),
     }
 }

@@ -5,7 +5,9 @@ use std::fmt;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::keyspace::Keyspace;
-use crate::record::{Change, Expiry, HashEdit, KeyEdit, ListEdit, SetEdit, StringEdit, ZsetEdit};
+use crate::record::{
+    Change, Expiry, HashEdit, KeyEdit, ListEdit, SetEdit, StreamEdit, StringEdit, ZsetEdit,
+};
 
 /// The sum of the hashes of all facts, such as "this set has that member". `docs/FORMAT.md` lists
 /// them: users compare digests across versions.
@@ -84,6 +86,22 @@ impl Facts {
                 members
                     .iter()
                     .for_each(|(score, member)| self.add(b'z', &score.to_le_bytes(), member));
+            }
+            Change::Stream(StreamEdit::Add(entries)) => {
+                for (id, pairs) in entries {
+                    for (index, (field, value)) in (0..).zip(pairs) {
+                        let place = [id.ms, id.seq, index].map(u64::to_le_bytes);
+                        self.add(b'x', &[place.as_flattened(), field].concat(), value);
+                    }
+                }
+            }
+            Change::Stream(StreamEdit::SetCounters {
+                last_id: last,
+                entries_added,
+                max_deleted_id: deleted,
+            }) => {
+                let numbers = [last.ms, last.seq, entries_added, deleted.ms, deleted.seq];
+                self.add(b'c', numbers.map(u64::to_le_bytes).as_flattened(), b"");
             }
             other => unreachable!("{other:?} is not part of a description"),
         }

@@ -10,6 +10,7 @@ mod keyspace;
 pub mod list;
 mod packed;
 pub mod set;
+pub mod stream;
 mod string;
 mod table;
 mod value;

@@ -4,16 +4,18 @@ use super::entry::{Entry, Form};
 use super::hash::{Hash, LargeHash};
 use super::list::{LargeList, List};
 use super::set::Set;
+use super::stream::Stream;
 use super::table::Table;
 use super::zset::{LargeZset, Zset};
 use crate::record::{Change, Expiry, KeyEdit, StringEdit};
 
-/// A collection that has outgrown its packed form.
+/// A collection that has outgrown its packed form, or a stream, which has none.
 pub(super) enum Large {
     List(LargeList),
     Hash(LargeHash),
     Set(Table),
     Zset(LargeZset),
+    Stream(Stream),
 }
 
 /// A read-only view of a value.
@@ -24,6 +26,7 @@ pub enum Value<'a> {
     Hash(Hash<'a>),
     Set(Set<'a>),
     Zset(Zset<'a>),
+    Stream(&'a Stream),
 }
 
 impl Value<'_> {
@@ -35,6 +38,7 @@ impl Value<'_> {
             Self::Hash(_) => "hash",
             Self::Set(_) => "set",
             Self::Zset(_) => "zset",
+            Self::Stream(_) => "stream",
         }
     }
 
@@ -46,6 +50,7 @@ impl Value<'_> {
             Self::Hash(hash) => hash.len(),
             Self::Set(set) => set.len(),
             Self::Zset(zset) => zset.len(),
+            Self::Stream(stream) => stream.len(),
         }
     }
 }
@@ -65,6 +70,7 @@ impl Entry {
                 Large::Hash(hash) => Value::Hash(Hash::large(hash)),
                 Large::Set(table) => Value::Set(Set::large(table)),
                 Large::Zset(zset) => Value::Zset(Zset::large(zset)),
+                Large::Stream(stream) => Value::Stream(stream),
             },
         }
     }
@@ -89,6 +95,7 @@ impl Entry {
             Value::Hash(hash) => hash.describe(|edit| emit(edit.into())),
             Value::Set(set) => set.describe(|edit| emit(edit.into())),
             Value::Zset(zset) => zset.describe(|edit| emit(edit.into())),
+            Value::Stream(stream) => stream.describe(|edit| emit(edit.into())),
         }
         if let Some(deadline) = self.deadline() {
             emit(KeyEdit::SetDeadline(Some(deadline)).into());

@@ -72,6 +72,7 @@ impl Listing {
             ("list", in_group("list")),
             ("hash", in_group("hash")),
             ("string", in_group("string")),
+            ("stream", in_group("stream")),
             ("admin", has(Flags::ADMIN)),
             ("fast", has(Flags::FAST)),
             ("slow", !has(Flags::FAST)),

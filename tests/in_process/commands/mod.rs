@@ -7,6 +7,7 @@ mod keys;
 mod list;
 mod set;
 mod settings;
+mod stream;
 mod string;
 mod transaction;
 mod zset;

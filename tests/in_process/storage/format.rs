@@ -30,11 +30,18 @@ const WRITES: &str = r#"
     PERSIST set
     ZADD zset 1.5 a -inf b 3 c
     ZREM zset c
+    XADD draft 1-1 a 1
+    XADD draft 1-2 b 2
+    XADD draft 300-70000 c 3 c 4
+    XADD draft MAXLEN 3 1800000000000-* d 5
+    XDEL draft 1800000000000-0
+    RENAME draft stream
+    XADD drained MAXLEN 0 * f v
     SET deleted 1
     DEL deleted
     SET expired 1 PX 1
 "#;
-const DIGEST: &str = "e56cb951d5c00b48c55e835457582abf";
+const DIGEST: &str = "1b26dad5caf73549f747c998ea4ef793";
 
 fn write_sample() -> SimDisk {
     let mut rig = with_small_segments();
@@ -97,7 +104,14 @@ fn a_version_1_directory_opens_whole() {
             "ZRANGE zset 0 -1 WITHSCORES",
             r#"["b", "-inf", "a", "1.5"]"#,
         ),
-        ("DBSIZE", "6"),
+        (
+            "XRANGE stream - +",
+            r#"[["1-2", ["b", "2"]], ["300-70000", ["c", "3", "c", "4"]]]"#,
+        ),
+        ("XLEN drained", "0"),
+        ("TYPE drained", "stream"),
+        ("DBSIZE", "8"),
+        ("XADD stream 1800000000000-* e 6", r#""1800000000000-1""#),
     ] {
         assert_eq!(rig.ask(command), reply, "{command}");
     }

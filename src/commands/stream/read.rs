@@ -1,0 +1,52 @@
+//! Reading entries.
+
+use super::id;
+use crate::commands::{Args, Result, Txn};
+use crate::resp::Reply;
+use crate::store::stream::{Item, Stream};
+
+pub fn xlen(tx: &mut Txn, mut args: Args) -> Result {
+    let len = tx.stream(args.bytes()?)?.map_or(0, Stream::len);
+    tx.reply.count(len);
+    Ok(())
+}
+
+pub fn xrange(tx: &mut Txn, args: Args) -> Result {
+    range(tx, args, false)
+}
+
+pub fn xrevrange(tx: &mut Txn, args: Args) -> Result {
+    range(tx, args, true)
+}
+
+fn range(tx: &mut Txn, mut args: Args, is_reversed: bool) -> Result {
+    let (key, from, to) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let (start, end) = if is_reversed { (to, from) } else { (from, to) };
+    let (first, last) = (id::range_start(start)?, id::range_end(end)?);
+    let mut count = usize::MAX;
+    while args.keyword("COUNT") {
+        count = usize::try_from(args.i64()?).unwrap_or(0);
+    }
+    args.finish()?;
+    match tx.stream(key)?.map(|stream| stream.range(first, last)) {
+        None => tx.reply.array(0),
+        Some(_) if count == 0 => tx.reply.null_array(),
+        Some(items) if is_reversed => write_items(items.rev().take(count), tx.reply),
+        Some(items) => write_items(items.take(count), tx.reply),
+    }
+    Ok(())
+}
+
+fn write_items<'a>(items: impl Iterator<Item = Item<'a>> + Clone, reply: &mut Reply) {
+    reply.array(items.clone().count());
+    for item in items {
+        let pairs = item.pairs();
+        reply.array(2);
+        id::write(item.id, reply);
+        reply.array(2 * pairs.len());
+        for (field, value) in pairs {
+            reply.bulk(field);
+            reply.bulk(value);
+        }
+    }
+}

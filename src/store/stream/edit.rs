@@ -1,0 +1,156 @@
+//! Applying ops to a stream, and taking them back.
+
+use std::ops::Range;
+
+use super::{Chunk, Counters, Stream};
+use crate::record::{StreamEdit, StreamId};
+use crate::store::apply::Misfit;
+use crate::store::entry::{Entry, Form};
+use crate::store::value::Large;
+
+/// Steps can name places in chunks, because reverting restores the chunks exactly.
+pub(in crate::store) enum Undo {
+    Counters(Counters),
+    Appended,
+    Removed {
+        key: StreamId,
+        index: usize,
+        piece: Chunk,
+    },
+}
+
+type Steps<'a> = Option<&'a mut Vec<Undo>>;
+
+pub(in crate::store) fn empty(key: &[u8]) -> Entry {
+    let mut entry = Entry::new(key, Form::String, b"", None);
+    entry.set_large(Large::Stream(Stream::default()));
+    entry
+}
+
+pub(in crate::store) fn apply(
+    entry: &mut Entry,
+    edit: &StreamEdit,
+    mut undo: Steps,
+) -> Result<(), Misfit> {
+    let Some(Large::Stream(stream)) = entry.large_mut() else {
+        return Err(Misfit::WrongType);
+    };
+    if let Some(steps) = &mut undo {
+        steps.push(Undo::Counters(stream.counters));
+    }
+    match *edit {
+        StreamEdit::Add(ref entries) => {
+            for (id, pairs) in entries {
+                stream.append(*id, pairs, &mut undo)?;
+            }
+        }
+        StreamEdit::Trim { through } => stream.trim(through, &mut undo),
+        StreamEdit::Remove(ref ids) => ids.iter().for_each(|id| stream.delete(*id, &mut undo)),
+        StreamEdit::SetCounters {
+            last_id,
+            entries_added,
+            max_deleted_id,
+        } => {
+            stream.set_counters(Counters {
+                last_id,
+                entries_added,
+                max_deleted_id,
+            })?;
+        }
+    }
+    Ok(())
+}
+
+pub(in crate::store) fn revert(entry: &mut Entry, step: Undo) {
+    let Some(Large::Stream(stream)) = entry.large_mut() else {
+        unreachable!("the step came from a stream");
+    };
+    match step {
+        Undo::Counters(counters) => stream.counters = counters,
+        Undo::Appended => {
+            let (key, chunk) = stream.chunks.last_key_value().expect("it was appended to");
+            stream.remove(*key, chunk.len() - 1..chunk.len(), &mut None);
+        }
+        Undo::Removed { key, index, piece } => {
+            stream.len += piece.len();
+            match stream.chunks.get_mut(&key) {
+                Some(chunk) => chunk.restore(index, piece),
+                None => drop(stream.chunks.insert(key, piece)),
+            }
+        }
+    }
+}
+
+impl Stream {
+    fn append(
+        &mut self,
+        id: StreamId,
+        pairs: &[(&[u8], &[u8])],
+        undo: &mut Steps,
+    ) -> Result<(), Misfit> {
+        if id <= self.last_id() || pairs.is_empty() || self.counters.entries_added == u64::MAX {
+            return Err(Misfit::OutOfRange);
+        }
+        match self.chunks.last_entry().map(|last| last.into_mut()) {
+            Some(last) if last.has_room_for(pairs) => last.push(id, pairs),
+            full => {
+                if let Some(full) = full {
+                    full.shrink_to_fit();
+                }
+                let chunk = self.chunks.entry(id).or_insert(Chunk::new(id.ms));
+                chunk.push(id, pairs);
+            }
+        }
+        self.len += 1;
+        self.counters.last_id = id;
+        self.counters.entries_added += 1;
+        if let Some(steps) = undo {
+            steps.push(Undo::Appended);
+        }
+        Ok(())
+    }
+
+    fn trim(&mut self, through: StreamId, undo: &mut Steps) {
+        while let Some((key, chunk)) = self.chunks.first_key_value()
+            && chunk.get(0).id <= through
+        {
+            self.remove(*key, 0..chunk.count_while(|id| id <= through), undo);
+        }
+    }
+
+    fn delete(&mut self, id: StreamId, undo: &mut Steps) {
+        if let Some((key, index)) = self.find(id) {
+            self.remove(key, index..index + 1, undo);
+            self.counters.max_deleted_id = self.counters.max_deleted_id.max(id);
+        }
+    }
+
+    /// Removes some or all of the entries of the chunk under `key`.
+    fn remove(&mut self, key: StreamId, indexes: Range<usize>, undo: &mut Steps) {
+        self.len -= indexes.len();
+        let index = indexes.start;
+        let chunk = self.chunks.get_mut(&key).expect("the caller found it");
+        let piece = if indexes.len() == chunk.len() {
+            self.chunks.remove(&key)
+        } else {
+            let piece = undo.is_some().then(|| chunk.copy(indexes.clone()));
+            chunk.remove(indexes);
+            piece
+        };
+        if let (Some(steps), Some(piece)) = (undo, piece) {
+            steps.push(Undo::Removed { key, index, piece });
+        }
+    }
+
+    fn set_counters(&mut self, counters: Counters) -> Result<(), Misfit> {
+        let top = self.range(StreamId::default(), self.last_id()).next_back();
+        if top.is_some_and(|top| top.id > counters.last_id)
+            || counters.max_deleted_id > counters.last_id
+            || counters.entries_added < self.len as u64
+        {
+            return Err(Misfit::OutOfRange);
+        }
+        self.counters = counters;
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Streams: entries in the order of their ids, and counters that outlive them.
+
+mod chunk;
+mod edit;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use chunk::Chunk;
+pub use chunk::Item;
+pub(super) use edit::{Undo, apply, empty, revert};
+
+use super::in_batches;
+use crate::record::{StreamEdit, StreamId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Counters {
+    last_id: StreamId,
+    entries_added: u64,
+    /// As in Redis, trimming does not raise it.
+    max_deleted_id: StreamId,
+}
+
+#[derive(Default)]
+pub struct Stream {
+    /// Each under the id that it began with, whose entry may be gone. None is empty.
+    chunks: BTreeMap<StreamId, Chunk>,
+    len: usize,
+    counters: Counters,
+}
+
+impl Stream {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// New ids must be above this one, whether or not its entry is still there.
+    pub fn last_id(&self) -> StreamId {
+        self.counters.last_id
+    }
+
+    /// The only chunk that can hold `id`, with its key.
+    fn chunk_for(&self, id: StreamId) -> Option<(StreamId, &Chunk)> {
+        let (key, chunk) = self.chunks.range(..=id).next_back()?;
+        Some((*key, chunk))
+    }
+
+    /// The key of an entry's chunk, and its index there.
+    fn find(&self, id: StreamId) -> Option<(StreamId, usize)> {
+        let (key, chunk) = self.chunk_for(id)?;
+        let index = chunk.count_while(|other| other < id);
+        (index < chunk.len() && chunk.get(index).id == id).then_some((key, index))
+    }
+
+    pub fn contains(&self, id: StreamId) -> bool {
+        self.find(id).is_some()
+    }
+
+    /// The entries from `first` to `last` inclusive.
+    pub fn range(
+        &self,
+        first: StreamId,
+        last: StreamId,
+    ) -> impl DoubleEndedIterator<Item = Item<'_>> + Clone {
+        let from = self.chunk_for(first).map_or(first, |(key, _)| key);
+        let chunks = self.chunks.range(from.min(last)..=last);
+        chunks.flat_map(move |(_, chunk)| {
+            let indexes = chunk.count_while(|id| id < first)..chunk.count_while(|id| id <= last);
+            indexes.map(|index| chunk.get(index))
+        })
+    }
+
+    /// Measures the run of at most `limit` oldest entries whose ids pass the test, which must fail
+    /// for good once it has failed. Gives their number and the last of their ids.
+    pub fn oldest(
+        &self,
+        limit: usize,
+        test: impl Fn(StreamId) -> bool,
+    ) -> (usize, Option<StreamId>) {
+        let (mut count, mut last) = (0, None);
+        for chunk in self.chunks.values() {
+            let taken = chunk.count_while(&test).min(limit - count);
+            count += taken;
+            if taken > 0 {
+                last = Some(chunk.get(taken - 1).id);
+            }
+            if taken < chunk.len() {
+                break;
+            }
+        }
+        (count, last)
+    }
+
+    pub(super) fn describe<'a>(&'a self, mut emit: impl FnMut(StreamEdit<'a>)) {
+        let items = self.range(StreamId::default(), self.last_id());
+        in_batches(items, Item::size, |batch| {
+            let entries = batch.iter().map(|item| (item.id, item.pairs().collect()));
+            emit(StreamEdit::Add(entries.collect()));
+        });
+        emit(StreamEdit::SetCounters {
+            last_id: self.counters.last_id,
+            entries_added: self.counters.entries_added,
+            max_deleted_id: self.counters.max_deleted_id,
+        });
+    }
+}
