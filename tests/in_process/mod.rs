@@ -1,6 +1,7 @@
 //! Tests that drive a real shard on a simulated disk and clock. They need the crate's private
 //! modules, so `src/lib.rs` includes them.
 
+mod allocations;
 mod commands;
 mod conversation;
 mod crash;
