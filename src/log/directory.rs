@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::manifest::{Generation, Manifest};
 use super::sealed::Sealed;
-use super::{Access, Context, Disk, File, FileKind, Result, ShardFiles, Source, StorageError};
+use super::{
+    Access, Context, Disk, File, FileKind, LockedDir, Result, ShardFiles, Source, StorageError,
+};
 
 const MANIFEST: &str = "MANIFEST";
 const NEXT_MANIFEST: &str = "MANIFEST.tmp";
@@ -21,13 +23,12 @@ pub struct DataDir {
     root: PathBuf,
     next_id: AtomicU64,
     state: Mutex<State>,
-    _lock: Box<dyn Send + Sync>,
+    lock: Box<dyn LockedDir>,
 }
 
 struct State {
     manifest: Manifest,
     rng: fastrand::Rng,
-    /// A change failed at a point where either manifest may be the durable one.
     is_in_doubt: bool,
 }
 
@@ -91,7 +92,7 @@ impl DataDir {
                 }],
                 shards: vec![ShardFiles::default(); shards],
             };
-            set_up(&*disk, root, &manifest)?;
+            set_up(&*disk, root, &*lock, &manifest)?;
             manifest
         };
         let dir = Self {
@@ -105,7 +106,7 @@ impl DataDir {
                 rng,
                 is_in_doubt: false,
             }),
-            _lock: lock,
+            lock,
         };
         for shard in 0..shards {
             let listed = dir.files(shard);
@@ -132,6 +133,11 @@ impl DataDir {
         self.root.join(MANIFEST)
     }
 
+    /// Whether a change failed at a point where either manifest may be the durable one. That is final.
+    pub fn is_in_doubt(&self) -> bool {
+        self.state().is_in_doubt
+    }
+
     pub fn files(&self, shard: usize) -> ShardFiles {
         self.state().manifest.shards[shard].clone()
     }
@@ -156,9 +162,7 @@ impl DataDir {
 
     pub fn remove_strays(&self, shard: usize) -> Result {
         // A killed process may have left a manifest that a power cut could still take back.
-        self.disk
-            .sync_dir(&self.root)
-            .trying_to("sync", &self.root)?;
+        self.lock.sync().trying_to("sync", &self.root)?;
         for (kind, id) in self.strays(shard)? {
             remove_unneeded(&*self.disk, &self.path(shard, kind, id));
         }
@@ -226,7 +230,7 @@ impl DataDir {
             new.remove_from = None;
         }
         state.is_in_doubt = true;
-        switch_manifest(&*self.disk, &self.root)?;
+        switch_manifest(&*self.disk, &self.root, &*self.lock)?;
         state.is_in_doubt = false;
 
         let kept: HashSet<u64> = manifest.shards[shard].files().map(|(_, id)| id).collect();
@@ -301,7 +305,7 @@ fn refuse_unless_empty(disk: &dyn Disk, root: &Path, names: &[String]) -> Result
     Ok(())
 }
 
-fn set_up(disk: &dyn Disk, root: &Path, manifest: &Manifest) -> Result {
+fn set_up(disk: &dyn Disk, root: &Path, lock: &dyn LockedDir, manifest: &Manifest) -> Result {
     use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
     for shard in 0..manifest.shards.len() {
         create_dirs(disk, &shard_dir(root, shard))?;
@@ -320,7 +324,7 @@ fn set_up(disk: &dyn Disk, root: &Path, manifest: &Manifest) -> Result {
         }
     }
     write_next_manifest(disk, root, manifest)?;
-    switch_manifest(disk, root)
+    switch_manifest(disk, root, lock)
 }
 
 fn write_next_manifest(disk: &dyn Disk, root: &Path, manifest: &Manifest) -> Result {
@@ -331,9 +335,9 @@ fn write_next_manifest(disk: &dyn Disk, root: &Path, manifest: &Manifest) -> Res
     file.sync().trying_to("sync", &path)
 }
 
-fn switch_manifest(disk: &dyn Disk, root: &Path) -> Result {
+fn switch_manifest(disk: &dyn Disk, root: &Path, lock: &dyn LockedDir) -> Result {
     let path = root.join(MANIFEST);
     disk.rename(&root.join(NEXT_MANIFEST), &path)
         .trying_to("replace", &path)?;
-    disk.sync_dir(root).trying_to("sync", root)
+    lock.sync().trying_to("sync", root)
 }

@@ -15,7 +15,7 @@ pub trait Disk: Send + Sync {
     /// Creates one directory. Its parent must exist; it may too.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     /// Holds the directory until the result is dropped. `WouldBlock` means that someone else does.
-    fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
+    fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn LockedDir>>;
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     /// Makes the creations, renames and removals in `dir` durable.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
@@ -25,6 +25,11 @@ pub trait Disk: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
+}
+
+pub trait LockedDir: Send + Sync {
+    /// As [`Disk::sync_dir`], but it cannot fail for want of a file descriptor.
+    fn sync(&self) -> io::Result<()>;
 }
 
 pub trait File: Send + Sync {
@@ -50,7 +55,7 @@ impl Disk for RealDisk {
         }
     }
 
-    fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
+    fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn LockedDir>> {
         let dir = fs::File::open(path)?;
         dir.try_lock()?;
         Ok(Box::new(dir))
@@ -86,6 +91,12 @@ impl Disk for RealDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+}
+
+impl LockedDir for fs::File {
+    fn sync(&self) -> io::Result<()> {
+        self.sync_all()
     }
 }
 

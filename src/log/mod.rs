@@ -17,7 +17,7 @@ mod sync;
 mod writer;
 
 pub use directory::{DataDir, NewFile};
-pub use disk::{Disk, File, Mapping, RealDisk};
+pub use disk::{Disk, File, LockedDir, Mapping, RealDisk};
 pub use error::{Context, Result, StorageError};
 pub use live::{Log, LogSettings, Shortage};
 pub use manifest::{

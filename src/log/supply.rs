@@ -171,19 +171,26 @@ impl SegmentJob {
             return Ok(Some(Box::new(writer)));
         }
         // The usual one first, so that a huge record for which there is no room starves no other.
-        for len in [self.usual_len, self.wanted_len] {
+        // A waiting command is run again, and its record may have grown by then.
+        for (len, surplus) in [(self.usual_len, 0), (self.wanted_len, self.wanted_len / 4)] {
             let replaced = match &self.stock {
                 Stock::Spare(Some(spare)) if spare.listing.len >= len => continue,
                 Stock::Spare(Some(spare)) => Some(spare.listing.id),
                 _ => None,
             };
-            let (segment, new) = WritableSegment::create(&self.dir, self.shard, len)?;
-            self.dir
+            let (segment, new) = WritableSegment::create(&self.dir, self.shard, len + surplus)?;
+            let listed = self
+                .dir
                 .update(self.shard, Some((FileKind::Segment, new)), |files| {
                     files.note(&self.progress);
                     files.segments.retain(|listed| Some(listed.id) != replaced);
                     files.segments.push(segment.listing);
-                })?;
+                });
+            if self.dir.is_in_doubt() {
+                // Recovery may find either manifest, and neither spare is in both.
+                self.stock = Stock::Spare(None);
+            }
+            listed?;
             self.stock = Stock::Spare(Some(segment));
         }
         Ok(None)

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
 
-use crate::log::{Disk, File, Mapping};
+use crate::log::{Disk, File, LockedDir, Mapping};
 
 const SECTOR: usize = 512;
 
@@ -289,8 +289,8 @@ impl Disk for SimDisk {
         })
     }
 
-    fn lock_dir(&self, _: &Path) -> io::Result<Box<dyn Send + Sync>> {
-        self.call(|_| Ok(Box::new(()) as _))
+    fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn LockedDir>> {
+        self.call(|_| Ok(Box::new(SimDir(self.clone(), path.into())) as _))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
@@ -351,6 +351,14 @@ impl Disk for SimDisk {
             state.rename(vec![(path.into(), None)]);
             Ok(())
         })
+    }
+}
+
+struct SimDir(SimDisk, PathBuf);
+
+impl LockedDir for SimDir {
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_dir(&self.1)
     }
 }
 

@@ -138,3 +138,39 @@ fn a_write_too_large_for_the_disk_starves_no_other() {
         assert!(rig.ask(&large).starts_with("-MISCONF"));
     }
 }
+
+#[test]
+fn a_fault_while_the_spare_is_replaced_loses_no_later_write() {
+    for failing_call in 1..20 {
+        let mut rig = with_small_segments();
+        write_keys(&mut rig, 0..1);
+        let (mut session, large) = (rig.connect(), format!("SET large {:09000}", 0));
+        assert_eq!(send(&mut rig, &mut session, &large), None);
+        rig.end_turn();
+        let calls = rig.disk.state().calls;
+        rig.disk.state().faults.fail_call = Some(calls + failing_call);
+        assert!(rig.run(Lane::Segment));
+        rig.disk.state().faults.fail_call = None;
+
+        let is_taken = |number: &u32| rig.ask(&format!("SET {number} {:01000}", 0)) == "OK";
+        assert!((0..6).filter(is_taken).count() >= 3);
+        let cut = rig.disk.after_power_cut(&mut fastrand::Rng::with_seed(0));
+        for disk in [rig.disk.after_kill(), cut] {
+            let digest = rig.start_on(disk).unwrap().digest();
+            assert_eq!(digest, rig.digest(), "call {failing_call} failed");
+        }
+    }
+}
+
+#[test]
+fn a_large_write_that_grows_while_it_waits_gets_its_turn() {
+    let mut rig = with_small_segments();
+    assert_eq!(rig.ask(&format!("SET source {:09000}", 0)), "OK");
+    let mut session = rig.connect();
+    let is_done = |_| {
+        let reply = send(&mut rig, &mut session, "COPY source copy");
+        rig.ask("APPEND source more");
+        reply.is_some()
+    };
+    assert!((0..3).any(is_done));
+}
