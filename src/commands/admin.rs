@@ -99,12 +99,15 @@ fn waitaof(cx: &mut Control, mut args: Args) -> Result {
     };
     let now_ms = cx.host.elapsed_ms();
     let until_ms = match cx.client.waiting.take() {
-        Some(Wait::Acknowledgement { until_ms }) => until_ms,
+        Some(Wait::Acknowledgement { until_ms, .. }) => until_ms,
         _ if timeout_ms == 0 => u64::MAX,
         _ => now_ms + timeout_ms,
     };
     if (wants_replicas || (wants_local && !is_synced)) && cx.may_wait && now_ms <= until_ms {
-        cx.client.waiting = Some(Wait::Acknowledgement { until_ms });
+        cx.client.waiting = Some(Wait::Acknowledgement {
+            until_ms,
+            wants_replicas,
+        });
         return Ok(());
     }
     cx.reply.array(2);

@@ -24,7 +24,7 @@ pub enum Wait {
     /// For a snapshot that holds this record.
     Snapshot(u64),
     /// For acknowledgements, until this elapsed time at the latest.
-    Acknowledgement { until_ms: u64 },
+    Acknowledgement { until_ms: u64, wants_replicas: bool },
 }
 
 /// The state of a connection that commands can see and change. The protocol version is the reply

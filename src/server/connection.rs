@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::task::yield_now;
+use tokio::task::{spawn_local, yield_now};
 
 use super::Shared;
 use super::inbox::{Inbox, Pause};
@@ -24,13 +24,8 @@ struct Connection<'s> {
     has_ended: bool,
 }
 
-pub async fn serve(shared: Rc<Shared>, stream: TcpStream) {
-    if let Err(error) = open_and_converse(&shared, stream).await {
-        tracing::debug!("a connection ended: {error}");
-    }
-}
-
-async fn open_and_converse(shared: &Shared, mut stream: TcpStream) -> io::Result<()> {
+/// Starts a task for the connection, or turns it away before the next one is accepted.
+pub async fn admit(shared: &Rc<Shared>, mut stream: TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     // Without it, a client whose machine has vanished would hold its place for ever.
     rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
@@ -43,16 +38,22 @@ async fn open_and_converse(shared: &Shared, mut stream: TcpStream) -> io::Result
             .write_all(b"-ERR max number of clients reached\r\n")
             .await;
     };
+    spawn_local(serve(shared.clone(), stream, session));
+    Ok(())
+}
+
+async fn serve(shared: Rc<Shared>, stream: TcpStream, session: Session) {
     let mut connection = Connection {
-        shared,
+        shared: &shared,
         stream,
         session,
         inbox: Inbox::default(),
         has_ended: false,
     };
-    let result = connection.converse().await;
+    if let Err(error) = connection.converse().await {
+        tracing::debug!("a connection ended: {error}");
+    }
     shared.shard.borrow_mut().close_session(connection.session);
-    result
 }
 
 impl Connection<'_> {
@@ -92,7 +93,9 @@ impl Connection<'_> {
             let progress = shared.progress.notified();
             self.send_reply().await?;
             match outcome {
-                Outcome::Blocked if self.has_ended => return Ok(Pause::Closes),
+                Outcome::Blocked if self.has_ended || shared.shard.borrow().is_stopping() => {
+                    return Ok(Pause::Closes);
+                }
                 Outcome::Blocked if self.may_read_ahead() => tokio::select! {
                     () = progress => {}
                     read = self.read() => { read?; }

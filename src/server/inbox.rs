@@ -14,6 +14,8 @@ use crate::store::PREFETCH_MAX;
 const BATCH: usize = PREFETCH_MAX;
 /// With this much to send, the connection sends it before it runs more.
 const REPLY_BYTES_PER_TURN: usize = 64 << 10;
+/// A short request can write much, as `COPY` does. After this much, other connections get a go.
+const OP_BYTES_PER_TURN: u64 = 1 << 20;
 const READ_BYTES_MIN: usize = 1 << 10;
 const READ_BYTES_MAX: usize = 64 << 10;
 
@@ -63,6 +65,7 @@ impl Inbox {
 
     pub fn run(&mut self, shard: &mut Shard, session: &mut Session) -> Pause {
         let mut bytes_run = 0;
+        let committed_max = shard.committed_bytes() + OP_BYTES_PER_TURN;
         loop {
             if self.pending.is_empty() {
                 bytes_run += self.release();
@@ -75,7 +78,7 @@ impl Inbox {
                 self.release();
                 return Pause::NeedsInput;
             }
-            if let Some(pause) = self.run_batch(shard, session) {
+            if let Some(pause) = self.run_batch(shard, session, committed_max) {
                 return pause;
             }
         }
@@ -115,7 +118,12 @@ impl Inbox {
         }
     }
 
-    fn run_batch(&mut self, shard: &mut Shard, session: &mut Session) -> Option<Pause> {
+    fn run_batch(
+        &mut self,
+        shard: &mut Shard,
+        session: &mut Session,
+        committed_max: u64,
+    ) -> Option<Pause> {
         let request = |words: &Range<usize>| Request::new(&self.buffer, &self.spans[words.clone()]);
         let mut resolved: [Option<Resolved>; BATCH] = Default::default();
         let mut first_keys = [None; BATCH];
@@ -161,10 +169,30 @@ impl Inbox {
             if session.client.closing {
                 return Some(Pause::Closes);
             }
-            if session.reply.len() >= REPLY_BYTES_PER_TURN {
+            if session.reply.len() >= REPLY_BYTES_PER_TURN
+                || shard.committed_bytes() >= committed_max
+            {
                 return Some(Pause::HasMore);
             }
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Durability;
+    use crate::tests::rig::{Rig, config};
+
+    #[test]
+    fn a_pipeline_of_short_but_heavy_writes_makes_way_for_others() {
+        let mut rig = Rig::new(config(Durability::Memory));
+        assert_eq!(rig.ask("SETRANGE source 599999 x"), "600000");
+        let (mut session, mut inbox) = (rig.connect(), Inbox::default());
+        let pipeline = "COPY source copy REPLACE\r\n".repeat(10);
+        inbox.with_room().extend_from_slice(pipeline.as_bytes());
+        assert!(inbox.run(&mut rig.shard, &mut session) == Pause::HasMore);
+        assert_eq!(session.reply.bytes(), b":1\r\n:1\r\n");
     }
 }

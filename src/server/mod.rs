@@ -108,7 +108,11 @@ async fn shutdown_command(shared: &Shared) {
 async fn accept(shared: Rc<Shared>, listener: TcpListener) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(spawn_local(connection::serve(shared.clone(), stream))),
+            Ok((stream, _)) => {
+                if let Err(error) = connection::admit(&shared, stream).await {
+                    tracing::debug!("a connection ended: {error}");
+                }
+            }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(100)).await;

@@ -13,6 +13,7 @@ const OWN_DESCRIPTORS: u64 = 32;
 
 pub struct ThisProcess {
     config_file: Option<PathBuf>,
+    connections_max: usize,
 }
 
 impl ThisProcess {
@@ -28,14 +29,17 @@ impl ThisProcess {
         ) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let needed = config.max_connections as u64 + OWN_DESCRIPTORS;
-        if let Some(limit) = getrlimit(Resource::Nofile)
-            .current
-            .filter(|limit| *limit < needed)
-        {
-            tracing::warn!("max-connections needs {needed} open files, but the limit is {limit}");
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let connections_max = limit.saturating_sub(OWN_DESCRIPTORS).max(1) as usize;
+        if connections_max < config.max_connections {
+            tracing::warn!(
+                "only {connections_max} clients can connect, since the limit on open files is {limit}"
+            );
         }
-        Self { config_file }
+        Self {
+            config_file,
+            connections_max,
+        }
     }
 }
 
@@ -63,6 +67,10 @@ impl Process for ThisProcess {
                 .display()
                 .to_string(),
         }
+    }
+
+    fn connections_max(&self) -> usize {
+        self.connections_max
     }
 
     fn rewrite_config(&self, config: &Config) -> Result<(), String> {

@@ -14,7 +14,8 @@ pub enum Outcome {
     Done,
     /// It waits for the disk. Nothing was replied: pass the request again after the next progress.
     Stalled,
-    /// The same, but it may wait for ever, so there is no point once the client has gone.
+    /// The same, but it may wait for ever, so there is no point once the client has gone or the
+    /// server is stopping.
     Blocked,
 }
 
@@ -60,8 +61,11 @@ impl Shard {
             (_, None) => {
                 self.run_handler(session, command, args, true);
                 match session.client.waiting {
-                    Some(Wait::Snapshot(_)) => return Outcome::Stalled,
-                    Some(Wait::Acknowledgement { .. }) => return Outcome::Blocked,
+                    Some(Wait::Acknowledgement {
+                        wants_replicas: true,
+                        ..
+                    }) => return Outcome::Blocked,
+                    Some(_) => return Outcome::Stalled,
                     None if command.flags.contains(Flags::READONLY) => {
                         self.hold_reply(session, self.last_sequence(), false)
                     }

@@ -9,6 +9,9 @@ use crate::config::Config;
 pub trait Process {
     fn status(&self) -> ProcessStatus;
 
+    /// More would take the file descriptors that the log needs.
+    fn connections_max(&self) -> usize;
+
     fn rewrite_config(&self, config: &Config) -> Result<(), String>;
 }
 

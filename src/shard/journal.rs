@@ -26,6 +26,8 @@ pub enum ReplyState {
 pub struct Journal {
     pub(super) last_sequence: u64,
     pub(super) last_time_micros: u64,
+    /// Counts from start-up.
+    pub(super) op_bytes: u64,
     /// `None` under `memory`, where records are applied and dropped.
     pub(super) storage: Option<Storage>,
     #[cfg(test)]
@@ -89,6 +91,7 @@ impl Journal {
     #[inline]
     pub fn append(&mut self, ops: &[u8], now_micros: u64) {
         self.last_sequence += 1;
+        self.op_bytes += ops.len() as u64;
         self.last_time_micros = self.last_time_micros.max(now_micros);
         let Some(Storage { log, marks, .. }) = &mut self.storage else {
             return;

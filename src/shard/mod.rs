@@ -67,6 +67,12 @@ impl Shard {
         self.host.journal.last_sequence()
     }
 
+    /// The size of all ops since start-up.
+    #[inline]
+    pub fn committed_bytes(&self) -> u64 {
+        self.host.journal.op_bytes
+    }
+
     /// Sets the time for the commands that have just arrived.
     pub fn read_clock(&mut self) {
         self.now_micros = self.host.clock.now_micros();
@@ -83,7 +89,12 @@ impl Shard {
         local_address: SocketAddr,
     ) -> Option<Session> {
         let host = &mut self.host;
-        if host.session_count >= host.config.max_connections {
+        if host.session_count
+            >= host
+                .config
+                .max_connections
+                .min(host.process.connections_max())
+        {
             host.stats.rejected_connections += 1;
             return None;
         }

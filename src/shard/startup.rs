@@ -116,6 +116,7 @@ fn open_storage(setup: &Setup) -> Result<(Keyspace, Journal)> {
     let journal = Journal {
         last_sequence: last.mark.sequence,
         last_time_micros: last.time_micros,
+        op_bytes: 0,
         storage: Some(storage),
         #[cfg(test)]
         refuses_writes: false,

@@ -1,6 +1,6 @@
 //! The only way in which stored data changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::database::Database;
 use super::entry::{Entry, Form};
@@ -29,6 +29,15 @@ pub struct UndoLog {
     steps: Vec<Step>,
     /// For each database that has been swapped, the number that its contents had at first.
     origins: BTreeMap<u8, u8>,
+    /// What a step puts back whole, by original database. Later ops on it need no step, so the log
+    /// never holds the values that a transaction both makes and replaces.
+    replaced: BTreeMap<u8, Replaced>,
+}
+
+#[derive(Default)]
+struct Replaced {
+    is_flushed: bool,
+    keys: BTreeSet<Box<[u8]>>,
 }
 
 enum Step {
@@ -74,6 +83,18 @@ impl UndoLog {
     pub fn original_db(&self, db: u8) -> u8 {
         self.origins.get(&db).copied().unwrap_or(db)
     }
+
+    fn replaced_in(&mut self, db: u8) -> &mut Replaced {
+        let db = self.original_db(db);
+        self.replaced.entry(db).or_default()
+    }
+
+    /// `None` if an earlier step already puts back `key`, or with no key the whole database.
+    fn unless_replaced(&mut self, db: u8, key: Option<&[u8]>) -> Option<&mut Self> {
+        let Replaced { is_flushed, keys } = self.replaced_in(db);
+        let is_replaced = *is_flushed || key.is_some_and(|key| keys.contains(key));
+        (!is_replaced).then_some(self)
+    }
 }
 
 /// Applies `op`, using no clock, randomness or setting.
@@ -91,16 +112,19 @@ pub fn apply(
     if key.len() > string::STRING_BYTES_MAX {
         return Err(Misfit::OutOfRange);
     }
+    let undo_log = undo_log.and_then(|log| log.unless_replaced(db, Some(key)));
     let undoable = undo_log.is_some();
     let undo = keyspace
         .database_mut(db)
         .edit(key, |slot| apply_to_key(slot, op, undoable))?;
     match (undo_log, undo) {
-        (Some(log), undo) => log.steps.push(Step::Key {
-            db,
-            key: key.into(),
-            undo,
-        }),
+        (Some(log), undo) => {
+            if let KeyUndo::Entry(_) = undo {
+                log.replaced_in(db).keys.insert(key.into());
+            }
+            let key = key.into();
+            log.steps.push(Step::Key { db, key, undo });
+        }
         (None, KeyUndo::Entry(Some(displaced))) => keyspace.discard(displaced),
         (None, _) => {}
     }
@@ -116,11 +140,12 @@ fn apply_to_shard(
     match edit {
         ShardEdit::Flush => {
             let database = std::mem::replace(keyspace.database_mut(db), Database::new());
-            match undo_log {
-                Some(log) => log.steps.push(Step::Flush {
-                    db,
-                    database: Box::new(database),
-                }),
+            match undo_log.and_then(|log| log.unless_replaced(db, None)) {
+                Some(log) => {
+                    log.replaced_in(db).is_flushed = true;
+                    let database = Box::new(database);
+                    log.steps.push(Step::Flush { db, database });
+                }
                 None => keyspace.discard_database(database),
             }
         }

@@ -61,14 +61,19 @@ impl Keyspace {
 
     #[inline]
     pub(super) fn discard(&mut self, entry: Entry) {
-        if entry.large().is_some() && entry.value().len() > FREED_IN_PLACE_MAX {
+        if is_slow_to_free(&entry) {
             self.garbage.push(Box::new(entry));
         }
     }
 
     pub(super) fn discard_database(&mut self, database: Database) {
-        if database.len() > 0 {
+        if database.len() > FREED_IN_PLACE_MAX || database.iter().any(is_slow_to_free) {
             self.garbage.push(Box::new(database));
         }
     }
+}
+
+#[inline]
+fn is_slow_to_free(entry: &Entry) -> bool {
+    entry.large().is_some() && entry.value().len() > FREED_IN_PLACE_MAX
 }

@@ -5,6 +5,6 @@ mod allocations;
 mod commands;
 mod conversation;
 mod crash;
-mod rig;
+pub mod rig;
 mod sim_disk;
 mod storage;

@@ -45,6 +45,10 @@ impl Process for NoProcess {
         ProcessStatus::default()
     }
 
+    fn connections_max(&self) -> usize {
+        usize::MAX
+    }
+
     fn rewrite_config(&self, _: &Config) -> Result<(), String> {
         Err("The server is running without a config file".into())
     }

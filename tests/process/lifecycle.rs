@@ -1,3 +1,4 @@
+use std::io::Write;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use super::*;
@@ -66,13 +67,41 @@ fn sigterm_and_shutdown_sync_the_log_and_exit_with_zero() -> Result<()> {
 }
 
 #[test]
-fn a_stop_lets_a_waiting_command_finish() -> Result<()> {
+fn a_stop_does_not_wait_for_a_command_that_may_wait_for_ever() -> Result<()> {
     let mut server = start("--durability everysec")?;
     let mut client = server.connect()?;
-    client.send_raw(b"SET a 1\r\nWAITAOF 1 1 500\r\n")?;
+    // A stop that waited would see the timeout pass, and send its reply.
+    client.send_raw(b"SET a 1\r\nWAITAOF 1 1 25000\r\n")?;
     assert_eq!(client.receive()?, Reply::ok());
     assert!(server.terminate()?.success());
-    assert!(matches!(client.receive()?, Reply::Array(_)));
+    assert_closed(&mut client);
+    Ok(())
+}
+
+#[test]
+fn commands_after_a_wait_for_the_disk_run_although_the_client_has_stopped_sending() -> Result<()> {
+    let server = start("--durability snapshot")?;
+    let mut stream = std::net::TcpStream::connect(server.address())?;
+    stream.write_all(b"SET a 1\r\nWAITAOF 1 0 0\r\nINCR a\r\n")?;
+    stream.shutdown(std::net::Shutdown::Write)?;
+    let replies = std::io::read_to_string(stream)?;
+    assert_eq!(replies, "+OK\r\n*2\r\n:1\r\n:0\r\n:2\r\n");
+    Ok(())
+}
+
+#[test]
+fn clients_cannot_take_the_file_descriptors_that_the_log_needs() -> Result<()> {
+    let flags = "--address 127.0.0.1:0 --durability always --wal-segment-bytes 4kb";
+    let script = format!("ulimit -n 48 && exec \"$0\" {flags}");
+    let server = Server::start("sh", ["-c", &script, RUVIO])?;
+    let mut clients: Vec<_> = (0..60).map(|_| server.connect()).collect::<Result<_>>()?;
+    assert_error(clients[16].receive()?, "ERR max number of clients");
+    for _ in 0..20 {
+        assert_eq!(
+            ask(&mut clients[15], &format!("SET a {:03000}", 0))?,
+            Reply::ok()
+        );
+    }
     Ok(())
 }
 

@@ -5,10 +5,8 @@ use crate::commands::{Args, CommandError, Result, Txn, glob};
 use crate::routing::{SLOT_COUNT, hash_slot};
 use crate::store::Entry;
 
-/// How often `RANDOMKEY` picks again after meeting an expired key.
+/// How often `RANDOMKEY` picks again after meeting an expired key, before it searches in order.
 const RANDOM_PICKS_MAX: usize = 100;
-/// How many keys it then goes through in order, before it answers that there is none.
-const RANDOM_WALK_KEYS_MAX: usize = 10_000;
 
 pub fn keys(tx: &mut Txn, mut args: Args) -> Result {
     let pattern = args.bytes()?;
@@ -64,7 +62,7 @@ pub fn randomkey(tx: &mut Txn, _: Args) -> Result {
     let database = tx.database();
     let picks = std::iter::from_fn(|| database.random(tx.rng)).take(RANDOM_PICKS_MAX);
     let found = picks
-        .chain(database.iter().take(RANDOM_WALK_KEYS_MAX))
+        .chain(database.iter())
         .find(|entry| !entry.is_expired(tx.now));
     tx.reply.bulk_or_null(found.map(Entry::key));
     Ok(())

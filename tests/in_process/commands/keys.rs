@@ -136,7 +136,7 @@ fn randomkey_reaches_every_key() {
 fn randomkey_finds_a_live_key_among_many_expired_ones() {
     let mut conversation = Conversation::new();
     conversation.run("SET live v => OK\nMULTI => OK");
-    for number in 0..1000 {
+    for number in 0..50_000 {
         conversation.run(&format!("PSETEX k{number} 10 v => QUEUED"));
     }
     conversation.run("EXEC => [OK, ...\n+10 ms");
