@@ -87,7 +87,14 @@ impl Connection<'_> {
                 .run(&mut shared.shard.borrow_mut(), &mut self.session);
             shared.turn_is_over.notify_one();
             let Pause::Waits(outcome) = pause else {
-                return self.send_reply().await.map(|()| pause);
+                let unread = self.inbox.len();
+                self.send_reply().await?;
+                let has_read_ahead = pause == Pause::NeedsInput && self.inbox.len() > unread;
+                return Ok(if has_read_ahead {
+                    Pause::HasMore
+                } else {
+                    pause
+                });
             };
             // Made before the first await, so that it misses no progress since the command ran.
             let progress = shared.progress.notified();

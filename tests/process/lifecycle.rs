@@ -1,4 +1,3 @@
-use std::io::Write;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use super::*;

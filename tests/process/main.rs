@@ -5,7 +5,7 @@ mod protocol;
 #[path = "../support/mod.rs"]
 mod support;
 
-use std::io::Result;
+use std::io::{Result, Write};
 
 use support::client::{Client, Reply};
 use support::server::{RUVIO, Server, poll};

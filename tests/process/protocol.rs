@@ -98,6 +98,19 @@ fn a_pipeline_larger_than_the_socket_buffers_can_be_sent_before_any_reading() ->
 }
 
 #[test]
+fn a_request_that_arrives_while_a_large_reply_is_being_sent_is_answered() -> Result<()> {
+    let server = start("")?;
+    ask(&mut server.connect()?, "SETRANGE large 15999999 x")?;
+    let mut stream = std::net::TcpStream::connect(server.address())?;
+    stream.write_all(b"GET large\r\n")?;
+    stream.peek(&mut [0])?;
+    stream.write_all(b"PING\r\n")?;
+    stream.shutdown(std::net::Shutdown::Write)?;
+    assert!(std::io::read_to_string(stream)?.ends_with("x\r\n+PONG\r\n"));
+    Ok(())
+}
+
+#[test]
 fn a_password_guards_commands_and_large_requests() -> Result<()> {
     let server = start("--requirepass sesame")?;
     let mut client = server.connect()?;
