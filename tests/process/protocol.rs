@@ -105,6 +105,10 @@ fn a_request_that_arrives_while_a_large_reply_is_being_sent_is_answered() -> Res
     stream.write_all(b"GET large\r\n")?;
     stream.peek(&mut [0])?;
     stream.write_all(b"PING\r\n")?;
+    // Two turns of the server, so that it has seen the request before the reply can go on.
+    for _ in 0..2 {
+        ask(&mut server.connect()?, "PING")?;
+    }
     stream.shutdown(std::net::Shutdown::Write)?;
     assert!(std::io::read_to_string(stream)?.ends_with("x\r\n+PONG\r\n"));
     Ok(())
