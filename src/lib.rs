@@ -22,6 +22,11 @@ mod commands;
 
 mod shard;
 
+mod changes;
+
+#[doc(hidden)]
+pub mod tools;
+
 mod server;
 
 pub use server::run;

@@ -6,7 +6,7 @@ mod control;
 mod deadline;
 mod error;
 mod float;
-mod glob;
+pub mod glob;
 mod sample;
 mod scan;
 mod status;

@@ -2,16 +2,17 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub type Result<T = ()> = std::result::Result<T, StorageError>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum StorageError {
     #[error("cannot {action} {}: {source}", path.display())]
     Io {
         action: &'static str,
         path: PathBuf,
-        source: io::Error,
+        source: Arc<io::Error>,
     },
     #[error("{} is damaged at offset {offset}: {cause}", path.display())]
     Damaged {
@@ -40,6 +41,22 @@ impl StorageError {
         }
     }
 
+    /// Says why the place where the frames end is damage, and not merely the end of the log.
+    pub fn despite_witness(mut self, witnessed: u64) -> Self {
+        if let Self::Damaged { cause, .. } = &mut self {
+            *cause += &format!(", and the log was synced up to record {witnessed}");
+        }
+        self
+    }
+
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Io { path, .. } | Self::Damaged { path, .. } | Self::Unusable { path, .. } => {
+                path
+            }
+        }
+    }
+
     pub fn is_damage_in(&self, file_name: &str) -> bool {
         matches!(self, Self::Damaged { path, .. } if path.ends_with(file_name))
     }
@@ -65,7 +82,7 @@ impl<T> Context<T> for io::Result<T> {
         self.map_err(|source| StorageError::Io {
             action,
             path: path.into(),
-            source,
+            source: source.into(),
         })
     }
 }

@@ -1,10 +1,14 @@
 //! The list of a data directory's files. A file that is not listed holds nothing that counts.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
+use super::layout::MANIFEST;
 use super::sealed::Sealed;
+use super::{Disk, Result, StorageError};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// Random, and shared by all copies of one history.
     pub identity: [u8; 16],
@@ -18,7 +22,70 @@ impl Sealed for Manifest {
     const NAME: &str = "manifest";
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+impl Manifest {
+    pub fn read(disk: &dyn Disk, root: &Path) -> Result<Self> {
+        let path = root.join(MANIFEST);
+        let manifest = Self::read_file(disk, &path)?;
+        manifest.check(&path).map(|()| manifest)
+    }
+
+    /// Checks what the methods count on.
+    pub fn check(&self, path: &Path) -> Result {
+        let fits = |generation: &Generation| generation.forks.len() == self.shards.len();
+        let has_base = |files: &ShardFiles| {
+            files.oldest().mark.sequence == files.retained_after
+                && files
+                    .snapshots
+                    .is_sorted_by_key(|base| base.position.mark.sequence)
+        };
+        match !self.generations.is_empty()
+            && self.generations.iter().all(fits)
+            && self.shards.iter().all(has_base)
+        {
+            true => Ok(()),
+            false => Err(StorageError::damaged(path, 0, "it contradicts itself")),
+        }
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generations.last().expect("it was checked").number
+    }
+
+    /// The generation in which a record was written.
+    pub fn generation_of(&self, shard: usize, sequence: u64) -> u64 {
+        let mut generations = self.generations.iter();
+        let writer = generations.rfind(|generation| generation.forks[shard] < sequence);
+        writer.unwrap_or(&self.generations[0]).number
+    }
+
+    /// The last record of a generation that is still part of this history, if it is an ancestor.
+    pub fn kept_of(&self, generation: u64, shard: usize) -> Option<u64> {
+        let mut generations = self.generations.iter();
+        generations.find(|ours| ours.number == generation)?;
+        Some(generations.fold(u64::MAX, |kept, later| kept.min(later.forks[shard])))
+    }
+
+    /// The last record that the two histories can have in common.
+    pub fn shared_with(&self, other: &Self, shard: usize) -> Option<u64> {
+        let mut numbers = self.generations.iter().rev().map(|ours| ours.number);
+        numbers
+            .find_map(|number| {
+                Some(
+                    self.kept_of(number, shard)?
+                        .min(other.kept_of(number, shard)?),
+                )
+            })
+            .filter(|_| self.identity == other.identity)
+    }
+
+    /// Starts a generation after the records `forks`, numbered above `floor` and its parent.
+    pub fn fork(&mut self, forks: Vec<u64>, now_ms: u64, floor: u64) {
+        let number = now_ms.max(self.generation().max(floor).saturating_add(1));
+        self.generations.push(Generation { number, forks });
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Generation {
     /// The Unix millisecond in which it began.
     pub number: u64,
@@ -26,7 +93,7 @@ pub struct Generation {
     pub forks: Vec<u64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ShardFiles {
     /// A witness: the log was synced at least up to this record.
     pub synced: u64,
@@ -36,6 +103,8 @@ pub struct ShardFiles {
     pub snapshots: Vec<SnapshotFile>,
     /// In log order. The sealed ones come first.
     pub segments: Vec<SegmentFile>,
+    /// The server stopped cleanly, so no record follows `synced`.
+    pub is_closed: bool,
 }
 
 /// A point between two records.
@@ -80,7 +149,7 @@ pub struct SnapshotFile {
     pub position: Position,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FileKind {
     Segment,
     Snapshot,
@@ -88,6 +157,8 @@ pub enum FileKind {
     Torn,
     /// Still being written, or left by a crash.
     Temporary,
+    /// What a backup has in place of a manifest.
+    Catalog,
 }
 
 impl FileKind {
@@ -97,6 +168,7 @@ impl FileKind {
             Self::Snapshot => "snap",
             Self::Torn => "torn",
             Self::Temporary => "tmp",
+            Self::Catalog => "catalog",
         };
         format!("{id:012}.{extension}")
     }
@@ -108,7 +180,13 @@ impl FileKind {
             .parse()
             .ok()
             .filter(|id| *id < 1 << 63)?;
-        let kinds = [Self::Segment, Self::Snapshot, Self::Torn, Self::Temporary];
+        let kinds = [
+            Self::Segment,
+            Self::Snapshot,
+            Self::Torn,
+            Self::Temporary,
+            Self::Catalog,
+        ];
         Some((kinds.into_iter().find(|kind| kind.name(id) == name)?, id))
     }
 }
@@ -133,6 +211,13 @@ impl ShardFiles {
         )
     }
 
+    /// The size of all files, with their unused space.
+    pub fn bytes(&self) -> u64 {
+        let segments = self.segments.iter().map(|segment| segment.len);
+        let snapshots = self.snapshots.iter().map(|snapshot| snapshot.len);
+        segments.chain(snapshots).sum()
+    }
+
     /// The segments that may hold records after `sequence`.
     pub fn segments_after(&self, sequence: u64) -> impl Iterator<Item = &SegmentFile> {
         self.segments.iter().filter(move |segment| {
@@ -140,6 +225,32 @@ impl ShardFiles {
                 .seal
                 .is_none_or(|seal| seal.last.sequence > sequence)
         })
+    }
+
+    /// Where the retained log starts.
+    pub fn oldest(&self) -> Position {
+        self.bases()
+            .next()
+            .flatten()
+            .map_or(Position::default(), |base| base.position)
+    }
+
+    /// What the log can be replayed onto, oldest first. `None` is its very beginning.
+    pub fn bases(&self) -> impl DoubleEndedIterator<Item = Option<SnapshotFile>> {
+        let beginning = (self.retained_after == 0).then_some(None);
+        beginning
+            .into_iter()
+            .chain(self.snapshots.iter().copied().map(Some))
+    }
+
+    /// Makes the snapshot at `index` the start of the retained log.
+    pub fn drop_before_snapshot(&mut self, index: usize) {
+        self.snapshots.drain(..index);
+        self.retained_after = self.snapshots[0].position.mark.sequence;
+        // The last segment stays in any case: it says where the log stands.
+        let kept = self.segments_after(self.retained_after).count().max(1);
+        self.segments
+            .drain(..self.segments.len().saturating_sub(kept));
     }
 
     pub fn note(&mut self, progress: &Progress) {

@@ -1,32 +1,41 @@
-//! The files of a data directory, and the log in them. Knows no commands.
+//! The files of a data directory or a backup, and the log in them. Knows no commands.
 
+mod copy;
 mod directory;
 mod disk;
 mod error;
+mod folder;
 mod frame;
+pub mod layout;
 mod live;
 mod manifest;
 mod reader;
 mod resume;
+mod salvage;
 pub mod sealed;
 mod segment;
 mod source;
 mod supply;
 mod survey;
 mod sync;
+mod tail;
 mod writer;
 
-pub use directory::{DataDir, NewFile};
+pub use copy::{COPIED_SEGMENT_BYTES, LogCopy};
+pub use directory::{DataDir, lock, publish_manifest, switch};
 pub use disk::{Disk, File, LockedDir, Mapping, RealDisk};
 pub use error::{Context, Result, StorageError};
+pub use folder::{Folder, NewFile, StoredShard, create_dirs, remove_unneeded};
 pub use live::{Log, LogSettings, Shortage};
 pub use manifest::{
-    FileKind, Mark, Position, Progress, Seal, SegmentFile, ShardFiles, SnapshotFile,
+    FileKind, Generation, Manifest, Mark, Position, Progress, Seal, SegmentFile, ShardFiles,
+    SnapshotFile,
 };
-pub use reader::read_records;
 pub use resume::Resume;
-pub use segment::Segment;
-pub use source::{Access, Source};
+pub use salvage::{Salvage, Stretch};
+pub use segment::{Link, Provenance, Segment};
+pub use source::{Access, OnRead, Source};
 pub use supply::{SegmentDone, SegmentJob};
-pub use survey::Survey;
+pub use survey::{Survey, check_strays};
 pub use sync::{SyncDone, SyncJob, SyncPoint};
+pub use tail::{Ending, Limit, Tail, Verdict};

@@ -1,9 +1,13 @@
 //! Reads frames back into records.
 
-use super::frame::{self, HEADER_BYTES, Header, Kind};
-use super::segment::{FRAMES_AT, OPENING_AT};
-use super::{DataDir, Mark, Result, Seal, Segment, StorageError};
-use crate::record::{self, RECORD_BYTES_MAX, Record};
+use std::ops::Range;
+
+use super::frame::{self, HEADER_BYTES, Header, Kind, MAGIC, MAGIC_AT};
+use super::{Mark, Result, Seal, Segment, StorageError};
+use crate::record::RECORD_BYTES_MAX;
+
+/// How much of a segment a search holds at once.
+const SEARCH_BYTES: u64 = 64 << 10;
 
 /// Walks one segment's intact frames.
 pub struct FrameReader<'s> {
@@ -18,23 +22,20 @@ pub struct FrameReader<'s> {
 }
 
 impl<'s> FrameReader<'s> {
-    /// `start` is where the previous segment ended.
-    pub fn new(segment: &'s mut Segment, start: Mark) -> Self {
-        let place = Seal {
-            end: FRAMES_AT,
-            last: start,
-        };
+    /// `place` is a frame boundary, with the mark that the log has there.
+    pub fn new(segment: &'s mut Segment, place: Seal) -> Self {
         Self {
             segment,
             place,
             witness: 0,
-            fault: (FRAMES_AT, ""),
+            fault: (place.end, ""),
             pieces: Vec::new(),
         }
     }
 
-    /// The next run of whole records, which may be empty. `None` where the intact frames end.
-    pub fn next_batch(&mut self) -> Result<Option<&[u8]>> {
+    /// The next run of whole records, which may be empty, and the mark after it. `None` where the
+    /// intact frames end.
+    pub fn next_batch(&mut self) -> Result<Option<(&[u8], Mark)>> {
         let Segment { listing, source } = &mut *self.segment;
         let limit = listing.seal.map_or(listing.len, |seal| seal.end);
         let (mut offset, mut checksum) = (self.place.end, self.place.last.checksum);
@@ -71,11 +72,11 @@ impl<'s> FrameReader<'s> {
                     end: body.end,
                     last: header.mark,
                 };
-                return Ok(Some(if self.pieces.is_empty() {
-                    source.read(body)?
-                } else {
-                    &self.pieces
-                }));
+                let records = match self.pieces.is_empty() {
+                    true => source.read(body)?,
+                    false => &self.pieces,
+                };
+                return Ok(Some((records, header.mark)));
             }
             offset = body.end;
         };
@@ -89,67 +90,48 @@ impl<'s> FrameReader<'s> {
     }
 }
 
-/// Visits the records after `after` up to `last`, all of which must be there, and checks their
-/// numbers. If `visit` finds fault with a record, that is reported as damage at the record's place.
-pub fn read_records(
-    dir: &DataDir,
-    segments: impl IntoIterator<Item = Result<Segment>>,
-    after: u64,
-    last: Mark,
-    mut visit: impl FnMut(Record) -> Result<std::result::Result<(), String>>,
-) -> Result {
-    let mut segments = segments.into_iter();
-    let (mut reached, mut fault) = (after, None);
-    while reached < last.sequence {
-        let Some(segment) = segments.next() else {
-            break;
-        };
-        let mut segment = segment?;
-        let path = segment.source.path.clone();
-        let start = segment.opening()?.map(|opening| opening.previous.seal.last);
-        let Some(start) = start.filter(|start| start.sequence <= reached) else {
-            let cause = format!("it does not go on from record {reached}");
-            fault.get_or_insert(StorageError::damaged(&path, OPENING_AT, cause));
-            break;
-        };
-        let mut reader = FrameReader::new(&mut segment, start);
-        while reached < last.sequence {
-            let Seal {
-                end: offset,
-                last: before,
-            } = reader.place;
-            let Some(batch) = reader.next_batch()? else {
-                break;
-            };
-            let damaged = |cause: String| StorageError::damaged(&path, offset, cause);
-            let mut sequence = before.sequence;
-            for record in record::records(batch) {
-                let record = record.map_err(|error| damaged(error.to_string()))?;
-                if Some(record.sequence) != sequence.checked_add(1) {
-                    return Err(damaged(format!(
-                        "record {} follows record {sequence}",
-                        record.sequence
-                    )));
-                }
-                sequence = record.sequence;
-                if sequence > reached && sequence <= last.sequence {
-                    visit(record)?
-                        .map_err(|cause| damaged(format!("record {sequence} has {cause}")))?;
-                    reached = sequence;
-                }
-            }
-            let mark = reader.place.last;
-            if mark.sequence != sequence || (sequence == last.sequence && mark != last) {
-                return Err(damaged(
-                    "the frame is at odds with the rest of the log".into(),
-                ));
-            }
+/// The bytes from `start` up to the last one that is not zero.
+pub fn find_junk(segment: &mut Segment, start: u64) -> Result<Option<Range<u64>>> {
+    let (source, mut end) = (&mut segment.source, None);
+    for at in (start..source.written_len).step_by(SEARCH_BYTES as usize) {
+        let mut bytes = source.read(at..source.written_len.min(at + SEARCH_BYTES))?;
+        while let Some(rest) = bytes.strip_suffix(&[0; 512]) {
+            bytes = rest;
         }
-        fault = Some(reader.damage());
+        let last = bytes.iter().rposition(|byte| *byte != 0);
+        end = last.map(|last| at + last as u64 + 1).or(end);
     }
-    if reached >= last.sequence {
-        return Ok(());
+    Ok(end.map(|end| start..end))
+}
+
+/// The first valid frame header at any offset from `start` on, with that offset.
+pub fn find_header(segment: &mut Segment, start: u64) -> Result<Option<(u64, Header)>> {
+    let Segment { listing, source } = segment;
+    let limit = listing.len;
+    for at in (start..source.written_len.min(limit)).step_by(SEARCH_BYTES as usize) {
+        // A header may reach into the next window, or end in zeros that lie in a hole.
+        let bytes = source.read(at..limit.min(at + SEARCH_BYTES + HEADER_BYTES as u64))?;
+        let found = memchr::memmem::find_iter(bytes, &MAGIC)
+            .filter_map(|magic| magic.checked_sub(MAGIC_AT))
+            .find_map(|index| {
+                let offset = at + index as u64;
+                Some((
+                    offset,
+                    Header::decode(&bytes[index..], listing.salt, offset)?,
+                ))
+            });
+        if found.is_some() {
+            return Ok(found);
+        }
     }
-    let cause = format!("it lists no segment after record {reached}");
-    Err(fault.unwrap_or_else(|| StorageError::damaged(&dir.manifest_path(), 0, cause)))
+    Ok(None)
+}
+
+/// A valid header was written, so its witness is true, whatever has become of its body.
+pub fn highest_witness(segment: &mut Segment, mut start: u64) -> Result<u64> {
+    let mut highest = 0;
+    while let Some((offset, header)) = find_header(segment, start)? {
+        (highest, start) = (highest.max(header.witness), offset + HEADER_BYTES as u64);
+    }
+    Ok(highest)
 }

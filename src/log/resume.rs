@@ -7,9 +7,12 @@ use std::path::PathBuf;
 
 use super::reader::FrameReader;
 use super::segment::{FRAMES_AT, Link, WritableSegment};
-use super::survey::{Junk, Run};
+use super::survey::Junk;
 use super::writer::{Writer, room_for};
-use super::{Context, DataDir, FileKind, Result, Seal, SegmentFile, StorageError, Survey};
+use super::{
+    Context, DataDir, FileKind, Result, Seal, Segment, SegmentFile, StorageError, StoredShard,
+    Survey,
+};
 use crate::record;
 
 /// A last segment that is less than this much full is copied whole and removed, so that restarts
@@ -30,12 +33,11 @@ pub struct Resume {
 }
 
 impl Resume {
-    pub fn plan(survey: Survey) -> Result<Self> {
+    pub fn plan(log: StoredShard, survey: Survey) -> Result<Self> {
         let Survey {
             runs,
             junk,
             witnessed,
-            ..
         } = survey;
         let link = runs.first().map(|run| run.previous).unwrap_or_default();
         let mut plan = Self {
@@ -43,35 +45,35 @@ impl Resume {
             witnessed,
             ..Self::default()
         };
-        for Run {
-            mut segment,
-            previous,
-            end,
-        } in runs
-        {
-            let (listing, is_cut) = (segment.listing, !plan.carried_from.is_empty());
-            if !is_cut && (listing.seal.is_some() || end.last.sequence < witnessed) {
-                plan.keep(listing, end);
+        for run in runs {
+            let (listing, is_cut) = (run.listing, !plan.carried_from.is_empty());
+            if !is_cut && (listing.seal.is_some() || run.end.last.sequence < witnessed) {
+                plan.keep(listing, run.end);
                 continue;
             }
+            let mut segment = Segment::open(log, listing)?;
             plan.carried_from.push(segment.source.path.clone());
-            let mut reader = FrameReader::new(&mut segment, previous.seal.last);
+            let mut reader = FrameReader::new(&mut segment, run.start());
             if !is_cut {
                 // Not even a bare witness after the last witnessed record is known to be on disk.
                 while reader.place.last.sequence < witnessed && reader.next_batch()?.is_some() {}
                 if reader.place.end > (listing.len / KEPT_FROM_ONE_IN).max(FRAMES_AT) {
                     plan.keep(listing, reader.place);
                 } else {
-                    reader = FrameReader::new(&mut segment, previous.seal.last);
+                    reader = FrameReader::new(&mut segment, run.start());
                 }
             }
-            while let Some(batch) = reader.next_batch()? {
+            while let Some((batch, _)) = reader.next_batch()? {
                 plan.carried.extend_from_slice(batch);
             }
+            if reader.place != run.end {
+                return Err(reader.damage());
+            }
         }
-        for Junk { mut segment, range } in junk {
-            let bytes = segment.source.read(range.clone())?.to_vec();
-            plan.torn.push((segment.source.path, range.start, bytes));
+        for Junk { listing, range } in junk {
+            let mut source = Segment::open(log, listing)?.source;
+            let bytes = source.read(range.clone())?.to_vec();
+            plan.torn.push((source.path, range.start, bytes));
         }
         Ok(plan)
     }
@@ -87,16 +89,24 @@ impl Resume {
         };
     }
 
-    /// Until its one manifest write the old files stand as they are, so it can be tried again.
-    pub fn carry_out(&mut self, dir: &DataDir, shard: usize, segment_bytes: u64) -> Result<Writer> {
+    /// Copies the torn tail into files of its own, outside the manifest.
+    pub fn set_torn_aside(&mut self, dir: &DataDir, shard: usize) -> Result {
         while let Some((path, offset, bytes)) = self.torn.last() {
-            let copy = dir.set_aside(shard, bytes)?;
+            let new = dir.create(shard)?;
+            new.write_at(0, bytes)?;
+            let copy = dir.store(shard, FileKind::Torn, new)?;
             let (len, path, copy) = (bytes.len(), path.display(), copy.display());
             tracing::warn!(
-                "dropped {len} bytes of {path} from offset {offset}, and kept them in {copy}"
+                "dropped a torn tail of {len} bytes from {path} at offset {offset}, and kept it in {copy}"
             );
             self.torn.pop();
         }
+        Ok(())
+    }
+
+    /// Until its one manifest write the old files stand as they are, so it can be tried again.
+    pub fn carry_out(&mut self, dir: &DataDir, shard: usize, segment_bytes: u64) -> Result<Writer> {
+        self.set_torn_aside(dir, shard)?;
         // `room_for` counts on full frames, and these may be only half full.
         let needed = FRAMES_AT + room_for(self.carried.len() + self.carried.len() / 1024);
         let (segment, new) = WritableSegment::create(dir, shard, segment_bytes.max(needed))?;
@@ -118,7 +128,7 @@ impl Resume {
         write.carry_out()?;
         dir.update(shard, Some((FileKind::Segment, new)), |files| {
             files.segments = [&self.kept[..], &[segment.listing]].concat();
-            files.synced = end.seal.last.sequence;
+            (files.synced, files.is_closed) = (end.seal.last.sequence, false);
         })?;
         writer.witness = end.seal.last.sequence;
         Ok(writer)

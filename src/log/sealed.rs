@@ -5,11 +5,14 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Result, StorageError};
+use super::folder::open_expected;
+use super::{Access, Context, Disk, Result, Source, StorageError};
 use crate::record::codec;
 
 pub const FORMAT_VERSION: u32 = 1;
 const HEAD_BYTES: usize = 16;
+/// What follows this much of a file cannot be metadata, so it is not read.
+const FILE_BYTES_MAX: u64 = 256 << 20;
 
 pub trait Sealed: Serialize + DeserializeOwned {
     const MAGIC: &[u8; 8];
@@ -23,6 +26,18 @@ pub trait Sealed: Serialize + DeserializeOwned {
         bytes[12..HEAD_BYTES].copy_from_slice(&body_len.to_le_bytes());
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
+    }
+
+    /// Reads a file that holds nothing else.
+    fn read_file(disk: &dyn Disk, path: &Path) -> Result<Self> {
+        let mut source = Source::new(
+            open_expected(disk, path)?,
+            path.into(),
+            0,
+            Access::Read,
+            None,
+        )?;
+        Self::unseal(source.read(0..source.len.min(FILE_BYTES_MAX))?, path, 0)
     }
 
     /// Reads from the front of `bytes`, which lie in `path` at `offset`.
@@ -52,4 +67,11 @@ pub trait Sealed: Serialize + DeserializeOwned {
             }
         }
     }
+}
+
+/// Creates or replaces a file, and syncs it.
+pub fn write_whole(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> Result {
+    let file = disk.create(path).trying_to("create", path)?;
+    file.write_at(0, bytes).trying_to("write", path)?;
+    file.sync().trying_to("sync", path)
 }

@@ -6,8 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use super::reader::{FrameReader, highest_witness};
 use super::sealed::Sealed;
-use super::{Access, Context, DataDir, File, FileKind, NewFile, Result, Seal, SegmentFile, Source};
+use super::{
+    Context, File, FileKind, Folder, Mark, NewFile, Result, Seal, SegmentFile, Source, StoredShard,
+};
 
 /// The label has a sector to itself, so no later write can tear it.
 pub const OPENING_AT: u64 = 512;
@@ -15,12 +18,12 @@ pub const FRAMES_AT: u64 = OPENING_AT + 128;
 
 const ZEROED_AHEAD_BYTES: u64 = 512 << 10;
 
-#[derive(Serialize, Deserialize)]
-struct Label {
-    identity: [u8; 16],
-    shard: u32,
-    id: u64,
-    salt: u64,
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Label {
+    pub identity: [u8; 16],
+    pub shard: u32,
+    pub id: u64,
+    pub salt: u64,
 }
 
 impl Sealed for Label {
@@ -48,6 +51,41 @@ pub struct Link {
     pub seal: Seal,
 }
 
+impl Link {
+    /// `None` unless the segment is sealed.
+    pub fn after(listing: &SegmentFile) -> Option<Self> {
+        let (id, seal) = (listing.id, listing.seal?);
+        Some(Self { id, seal })
+    }
+
+    /// For a segment that has none before it.
+    pub fn at(last: Mark) -> Self {
+        let seal = Seal { end: 0, last };
+        Self { id: 0, seal }
+    }
+}
+
+/// What a file says about itself, as far as that is intact.
+#[derive(Default)]
+pub struct Provenance {
+    pub label: Option<Label>,
+    /// If only a damaged one.
+    pub has_any_label: bool,
+    pub opening: Option<Opening>,
+}
+
+impl Provenance {
+    pub fn read(source: &mut Source) -> Result<Self> {
+        let path = source.path.clone();
+        let (label, opening) = source.read(0..FRAMES_AT)?.split_at(OPENING_AT as usize);
+        Ok(Self {
+            label: Label::unseal(label, &path, 0).ok(),
+            has_any_label: label.iter().any(|byte| *byte != 0),
+            opening: Opening::unseal(opening, &path, OPENING_AT).ok(),
+        })
+    }
+}
+
 /// A segment that is open for writing.
 #[derive(Clone)]
 pub struct WritableSegment {
@@ -60,10 +98,17 @@ pub struct WritableSegment {
 
 impl WritableSegment {
     /// It takes new records only once the `NewFile` is in the manifest.
-    pub fn create(dir: &DataDir, shard: usize, len: u64) -> Result<(Self, NewFile)> {
+    pub fn create(dir: &Folder, shard: usize, len: u64) -> Result<(Self, NewFile)> {
+        let (mut segment, new) = Self::create_growing(dir, shard)?;
+        new.file.allocate(len).trying_to("allocate", &new.path)?;
+        segment.listing.len = len;
+        Ok((segment, new))
+    }
+
+    /// One that has no space reserved, and no limit.
+    pub fn create_growing(dir: &Folder, shard: usize) -> Result<(Self, NewFile)> {
         let new = dir.create(shard)?;
         let (id, salt) = (new.id, dir.new_salt());
-        new.file.allocate(len).trying_to("allocate", &new.path)?;
         new.write_at(
             0,
             &Label {
@@ -76,7 +121,7 @@ impl WritableSegment {
         )?;
         let listing = SegmentFile {
             id,
-            len,
+            len: u64::MAX,
             salt,
             seal: None,
         };
@@ -117,8 +162,8 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub fn open(dir: &DataDir, shard: usize, listing: SegmentFile, access: Access) -> Result<Self> {
-        let (source, label) = Self::open_labelled(dir, shard, listing.id, listing.len, access)?;
+    pub fn open(log: StoredShard, listing: SegmentFile) -> Result<Self> {
+        let (source, label) = Self::open_labelled(log, listing.id, listing.len)?;
         if label.salt != listing.salt {
             return Err(source.damaged(0, "it is not the segment that the manifest lists"));
         }
@@ -126,8 +171,8 @@ impl Segment {
     }
 
     /// Opens a segment that the manifest does not list.
-    pub fn open_stray(dir: &DataDir, shard: usize, id: u64, access: Access) -> Result<Self> {
-        let (source, label) = Self::open_labelled(dir, shard, id, 0, access)?;
+    pub fn open_stray(log: StoredShard, id: u64) -> Result<Self> {
+        let (source, label) = Self::open_labelled(log, id, 0)?;
         let listing = SegmentFile {
             id,
             len: source.len,
@@ -137,20 +182,16 @@ impl Segment {
         Ok(Self { listing, source })
     }
 
-    fn open_labelled(
-        dir: &DataDir,
-        shard: usize,
-        id: u64,
-        len: u64,
-        access: Access,
-    ) -> Result<(Source, Label)> {
-        let path = dir.path(shard, FileKind::Segment, id);
-        let mut source = Source::open(&*dir.disk, path.clone(), len.max(FRAMES_AT), access)?;
+    fn open_labelled(log: StoredShard, id: u64, len: u64) -> Result<(Source, Label)> {
+        let path = log.path(FileKind::Segment, id);
+        let mut source = log
+            .folder
+            .open(path.clone(), len.max(FRAMES_AT), log.access)?;
         let label = Label::unseal(source.read(0..OPENING_AT)?, &path, 0)?;
-        if label.identity != dir.identity {
+        if label.identity != log.folder.identity {
             return Err(source.damaged(0, "it belongs to another data directory"));
         }
-        if (label.shard as usize, label.id) != (shard, id) {
+        if (label.shard as usize, label.id) != (log.shard, id) {
             return Err(source.damaged(
                 0,
                 format!("it is segment {} of shard {}", label.id, label.shard),
@@ -159,12 +200,40 @@ impl Segment {
         Ok((source, label))
     }
 
+    /// Checks the frames against what this segment and its seal say.
+    pub fn check(&mut self) -> Result {
+        let seal = self.listing.seal;
+        let witnessed = match seal {
+            Some(_) => 0,
+            None => highest_witness(self, OPENING_AT)?,
+        };
+        if seal.is_none() && witnessed == 0 {
+            return Ok(());
+        }
+        let start = Seal {
+            end: FRAMES_AT,
+            last: self.previous()?.seal.last,
+        };
+        let mut reader = FrameReader::new(self, start);
+        while reader.next_batch()?.is_some() {}
+        let end = reader.place;
+        match seal.is_none_or(|seal| seal == end) && end.last.sequence >= witnessed {
+            true => Ok(()),
+            false => Err(reader.damage()),
+        }
+    }
+
+    /// Where the log stood before a segment that has been used.
+    pub fn previous(&mut self) -> Result<Link> {
+        match self.opening()? {
+            Some(opening) => Ok(opening.previous),
+            None => Err(self.source.damaged(OPENING_AT, "it has no valid opening")),
+        }
+    }
+
     /// `None` if the segment has not been used, or if that write was torn or damaged.
     pub fn opening(&mut self) -> Result<Option<Opening>> {
-        let path = self.source.path.clone();
-        let opening = Opening::unseal(self.source.read(OPENING_AT..FRAMES_AT)?, &path, OPENING_AT);
-        Ok(opening
-            .ok()
-            .filter(|opening| opening.salt == self.listing.salt))
+        let opening = Provenance::read(&mut self.source)?.opening;
+        Ok(opening.filter(|opening| opening.salt == self.listing.salt))
     }
 }

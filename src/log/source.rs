@@ -1,19 +1,23 @@
 //! A stored file, opened for reading.
 
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Context, Disk, File, Mapping, Result, StorageError};
+use rustix::io::Errno;
+
+use super::{Context, File, Mapping, Result, StorageError};
 
 const READ_AHEAD_BYTES: u64 = 256 << 10;
+
+/// Is told the number of bytes of each read, to show progress.
+pub type OnRead = Arc<dyn Fn(u64) + Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     /// Fastest, but a bad sector raises a signal.
     Map,
-    /// For a serving process, where a bad sector must be an error.
+    /// Where a bad sector must be an error, memory is short, or the file may change.
     Read,
 }
 
@@ -33,18 +37,19 @@ enum Bytes {
         file: Arc<dyn File>,
         buffer: Vec<u8>,
         buffer_at: u64,
+        on_read: Option<OnRead>,
     },
 }
 
 impl Source {
-    /// Opens a file that the manifest names with at least `len_min` bytes.
-    pub fn open(disk: &dyn Disk, path: PathBuf, len_min: u64, access: Access) -> Result<Self> {
-        let file = match disk.open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Err(StorageError::damaged(&path, 0, "the file is missing"));
-            }
-            file => file.trying_to("open", &path)?,
-        };
+    /// The file should have at least `len_min` bytes.
+    pub fn new(
+        file: Arc<dyn File>,
+        path: PathBuf,
+        len_min: u64,
+        access: Access,
+        on_read: Option<OnRead>,
+    ) -> Result<Self> {
         let len = file.len().trying_to("measure", &path)?;
         if len < len_min {
             let cause = format!("the file ends there, but should have {len_min} bytes");
@@ -57,6 +62,7 @@ impl Source {
                 file,
                 buffer: Vec::new(),
                 buffer_at: 0,
+                on_read,
             },
         };
         Ok(Self {
@@ -78,13 +84,25 @@ impl Source {
                 file,
                 buffer,
                 buffer_at,
+                on_read,
             } => {
                 if range.start < *buffer_at || range.end > *buffer_at + buffer.len() as u64 {
                     let end = range.end.max(self.len.min(range.start + READ_AHEAD_BYTES));
                     let mut fresh = std::mem::take(buffer);
                     fresh.resize((end - range.start) as usize, 0);
-                    file.read_at(range.start, &mut fresh)
-                        .trying_to("read", &self.path)?;
+                    match file.read_at(range.start, &mut fresh) {
+                        Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => {
+                            let cause = format!(
+                                "the disk cannot read all of the next {} bytes",
+                                fresh.len()
+                            );
+                            return Err(StorageError::damaged(&self.path, range.start, cause));
+                        }
+                        result => result.trying_to("read", &self.path)?,
+                    }
+                    if let Some(on_read) = on_read {
+                        on_read(fresh.len() as u64);
+                    }
                     (*buffer, *buffer_at) = (fresh, range.start);
                 }
                 (&buffer[..], *buffer_at)

@@ -136,6 +136,7 @@ impl Supply {
         let spare = spare.map(|spare| spare.listing.id);
         self.dir.update(self.shard, None, |files| {
             files.note(progress);
+            files.is_closed = true;
             files.segments.retain(|segment| Some(segment.id) != spare);
         })
     }

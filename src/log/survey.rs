@@ -2,30 +2,37 @@
 
 use std::ops::Range;
 
-use super::frame::{HEADER_BYTES, Header, MAGIC, MAGIC_AT};
-use super::reader::FrameReader;
-use super::segment::{Link, OPENING_AT};
-use super::{Access, DataDir, FileKind, Mark, Result, Seal, Segment, ShardFiles, StorageError};
+use super::reader::{FrameReader, find_junk, highest_witness};
+use super::segment::{FRAMES_AT, Link, OPENING_AT};
+use super::{FileKind, Mark, Result, Seal, Segment, SegmentFile, StorageError, StoredShard};
 
 /// The intact frames of one segment.
 pub struct Run {
-    pub segment: Segment,
+    pub listing: SegmentFile,
     pub previous: Link,
     pub end: Seal,
 }
 
+impl Run {
+    pub fn start(&self) -> Seal {
+        Seal {
+            end: FRAMES_AT,
+            last: self.previous.seal.last,
+        }
+    }
+}
+
 /// Bytes after the intact frames that are not zeros.
 pub struct Junk {
-    pub segment: Segment,
+    pub listing: SegmentFile,
     pub range: Range<u64>,
 }
 
+#[derive(Default)]
 pub struct Survey {
-    pub files: ShardFiles,
     /// The log: each run goes on where the one before it ended.
     pub runs: Vec<Run>,
     pub junk: Vec<Junk>,
-    pub last: Mark,
     /// The highest record that anything says was synced.
     pub witnessed: u64,
 }
@@ -50,26 +57,60 @@ fn judge(last_intact: u64, witnessed: u64, has_junk: bool) -> Ending {
 }
 
 impl Survey {
-    pub fn take(dir: &DataDir, shard: usize, access: Access) -> Result<Self> {
-        let files = dir.files(shard);
-        let mut survey = Self {
-            witnessed: files.synced,
-            files,
-            runs: Vec::new(),
-            junk: Vec::new(),
-            last: Mark::default(),
-        };
-        // What to blame if the log turns out to end too early.
-        let mut fault = StorageError::damaged(&dir.manifest_path(), 0, "it lists no segment");
-        for (index, listing) in survey.files.segments.clone().into_iter().enumerate() {
-            let mut segment = Segment::open(dir, shard, listing, access)?;
+    pub fn take(log: StoredShard) -> Result<Self> {
+        let mut survey = Self::default();
+        let fault = survey.walk(log)?;
+        survey.conclude(fault)
+    }
+
+    /// The same, although a server may be writing. What looks torn or corrupt then is a write that
+    /// came between two of our reads, and a second look gets further.
+    pub fn take_beside_server(log: StoredShard) -> Result<Self> {
+        let mut survey = Self::default();
+        let mut fault = survey.walk(log)?;
+        if survey.ending() != Ending::Clean {
+            let (intact, witnessed) = (survey.last().sequence, survey.witnessed);
+            survey.runs.retain(|run| run.listing.seal.is_some());
+            survey.junk.clear();
+            fault = survey.walk(log)?;
+            survey.witnessed = witnessed;
+            if survey.last().sequence > intact {
+                survey.junk.clear();
+            }
+        }
+        survey.conclude(fault)
+    }
+
+    pub fn last(&self) -> Mark {
+        self.runs.last().map(|run| run.end.last).unwrap_or_default()
+    }
+
+    fn ending(&self) -> Ending {
+        judge(self.last().sequence, self.witnessed, !self.junk.is_empty())
+    }
+
+    fn conclude(self, fault: StorageError) -> Result<Self> {
+        match self.ending() {
+            Ending::Corrupt => Err(fault.despite_witness(self.witnessed)),
+            Ending::Clean | Ending::Torn => Ok(self),
+        }
+    }
+
+    /// Goes on after the runs so far, and gives what to blame if the log ends too early.
+    fn walk(&mut self, log: StoredShard) -> Result<StorageError> {
+        self.witnessed = self.witnessed.max(log.files.synced);
+        let mut fault = StorageError::damaged(&log.folder.listing_path, 0, "it lists no segment");
+        let listings = log.files.segments.iter().copied().enumerate();
+        let first = self.runs.len();
+        for (index, listing) in listings.skip(first) {
+            let mut segment = Segment::open(log, listing)?;
             let opening = segment.opening()?;
-            let expected = survey.runs.last().map(|run| Link {
-                id: run.segment.listing.id,
+            let expected = self.runs.last().map(|run| Link {
+                id: run.listing.id,
                 seal: run.end,
             });
             let previous = opening.map(|opening| opening.previous).filter(|previous| {
-                index == survey.runs.len() && expected.is_none_or(|expected| expected == *previous)
+                index == self.runs.len() && expected.is_none_or(|expected| expected == *previous)
             });
             let Some(previous) = previous else {
                 let unlinked = segment
@@ -78,43 +119,31 @@ impl Survey {
                 if listing.seal.is_some() {
                     return Err(unlinked);
                 }
-                let is_first_junk = survey.junk.is_empty();
-                let has_junk = survey.search_tail(&mut segment, OPENING_AT)?;
-                if index == 0 || (has_junk && is_first_junk && opening.is_none()) {
+                let is_first_junk = self.junk.is_empty();
+                let has_junk = self.search_tail(&mut segment, OPENING_AT)?;
+                if index == first || (has_junk && is_first_junk && opening.is_none()) {
                     fault = unlinked;
                 }
                 continue;
             };
-            let mut reader = FrameReader::new(&mut segment, previous.seal.last);
+            let mut run = Run {
+                listing,
+                previous,
+                end: Seal::default(),
+            };
+            let mut reader = FrameReader::new(&mut segment, run.start());
             while reader.next_batch()?.is_some() {}
-            let end = reader.place;
-            survey.witnessed = survey.witnessed.max(reader.witness);
+            run.end = reader.place;
+            self.witnessed = self.witnessed.max(reader.witness);
             fault = reader.damage();
             match listing.seal {
-                Some(seal) if seal != end => return Err(fault),
+                Some(seal) if seal != run.end => return Err(fault),
                 Some(_) => {}
-                None => _ = survey.search_tail(&mut segment, end.end)?,
+                None => _ = self.search_tail(&mut segment, run.end.end)?,
             }
-            survey.last = end.last;
-            survey.runs.push(Run {
-                segment,
-                previous,
-                end,
-            });
+            self.runs.push(run);
         }
-        let (intact, witnessed) = (survey.last.sequence, survey.witnessed);
-        match judge(intact, witnessed, !survey.junk.is_empty()) {
-            Ending::Clean => {}
-            Ending::Torn => tracing::warn!("the log has a torn tail after record {intact}"),
-            Ending::Corrupt => {
-                if let StorageError::Damaged { cause, .. } = &mut fault {
-                    *cause += &format!(", and the log was synced up to record {witnessed}");
-                }
-                return Err(fault);
-            }
-        }
-        survey.check_strays(dir, shard, access)?;
-        Ok(survey)
+        Ok(fault)
     }
 
     /// Notes the junk and the witnesses from `start` on, and says whether there is any junk.
@@ -123,53 +152,37 @@ impl Survey {
             return Ok(false);
         };
         self.witnessed = self.witnessed.max(highest_witness(segment, start)?);
-        self.junk.push(Junk {
-            segment: segment.clone(),
-            range,
-        });
+        let listing = segment.listing;
+        self.junk.push(Junk { listing, range });
         Ok(true)
     }
+}
 
-    /// An unlisted segment is about to be removed, so make sure that it is only a leftover.
-    fn check_strays(&self, dir: &DataDir, shard: usize, access: Access) -> Result {
-        for (_, id) in dir
-            .strays(shard)?
-            .into_iter()
-            .filter(|(kind, _)| *kind == FileKind::Segment)
-        {
-            let mut segment = Segment::open_stray(dir, shard, id, access)?;
-            if highest_witness(&mut segment, OPENING_AT)? > self.last.sequence {
-                let cause = format!(
-                    "it is older than the log: it does not list {}",
-                    segment.source.path.display()
-                );
-                return Err(StorageError::damaged(&dir.manifest_path(), 0, cause));
-            }
+/// Unlisted segments get removed, so this makes sure that none goes on after record `last`, as
+/// one does if the manifest is an old one.
+pub fn check_strays(log: StoredShard, last: u64) -> Result {
+    for id in newer_strays(log)? {
+        let mut segment = match Segment::open_stray(log, id) {
+            // A server that is starting has removed it.
+            Err(_) if newer_strays(log)?.all(|other| other != id) => continue,
+            segment => segment?,
+        };
+        if highest_witness(&mut segment, OPENING_AT)? > last {
+            let cause = format!(
+                "it is older than the log: it does not list {}",
+                segment.source.path.display()
+            );
+            return Err(StorageError::damaged(&log.folder.listing_path, 0, cause));
         }
-        Ok(())
     }
+    Ok(())
 }
 
-fn find_junk(segment: &mut Segment, start: u64) -> Result<Option<Range<u64>>> {
-    let source = &mut segment.source;
-    let mut tail = source.read(start..source.written_len.max(start))?;
-    while let Some(rest) = tail.strip_suffix(&[0; 512]) {
-        tail = rest;
-    }
-    let last = tail.iter().rposition(|byte| *byte != 0);
-    Ok(last.map(|last| start..start + last as u64 + 1))
-}
-
-/// Finds frame headers at any offset. A valid one was written, so its witness is true, whatever
-/// has become of its body.
-fn highest_witness(segment: &mut Segment, start: u64) -> Result<u64> {
-    let (salt, source) = (segment.listing.salt, &mut segment.source);
-    // A header may end in zeros that lie in a hole.
-    let end = (source.written_len + HEADER_BYTES as u64).clamp(start, source.len);
-    let tail = source.read(start..end)?;
-    let starts = memchr::memmem::find_iter(tail, &MAGIC).filter_map(|at| at.checked_sub(MAGIC_AT));
-    let headers = starts.filter_map(|at| Header::decode(&tail[at..], salt, start + at as u64));
-    Ok(headers.map(|header| header.witness).max().unwrap_or(0))
+/// The unlisted segments that were made after all listed ones.
+pub fn newer_strays(log: StoredShard) -> Result<impl Iterator<Item = u64>> {
+    let newest = log.files.segments.iter().map(|listing| listing.id).max();
+    let is_newer = move |(kind, id)| (kind == FileKind::Segment && Some(id) > newest).then_some(id);
+    Ok(log.strays()?.into_iter().filter_map(is_newer))
 }
 
 #[cfg(test)]

@@ -1,12 +1,14 @@
 //! The stored types, apart from the in-memory ones. `docs/FORMAT.md` gives their bytes.
 
 pub mod codec;
+mod cursor;
 mod op;
 mod ops;
 
 use serde::{Deserialize, Serialize};
 
 pub use codec::DecodeError;
+pub use cursor::Cursor;
 pub use op::*;
 pub use ops::{OpBuffer, RawOp, ops};
 

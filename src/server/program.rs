@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,15 +19,15 @@ use crate::config::{self, ConfigError, Loaded};
 use crate::log::{RealDisk, StorageError};
 use crate::shard::{Setup, Shard};
 
-/// Each recovery thread reads the whole log, so more would gain little.
-const RECOVERY_THREADS_MAX: usize = 16;
-
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("cannot listen on {0}: {1}. Free that address, or choose another with --address")]
     Listen(SocketAddr, io::Error),
-    #[error("{0}. Nothing was changed. Put back the intact file, or the directory from a backup")]
-    Damage(StorageError),
+    #[error(
+        "{0}. Nothing was changed. `wal-tools repair {dir}` shows how to mend it, from a backup if you have one",
+        dir = .1.display()
+    )]
+    Damage(StorageError, PathBuf),
     #[error(transparent)]
     Storage(StorageError),
     #[error("the last writes may not be on disk: {0}")]
@@ -67,7 +68,7 @@ pub fn run() -> ExitCode {
 }
 
 fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failure> {
-    let address = config.address;
+    let (address, data_dir) = (config.address, config.data_dir.clone());
     // Bound now, so that a port in use fails at once, but open only after recovery.
     let socket = bind(address).map_err(|error| Failure::Listen(address, error))?;
     let process = ThisProcess::prepare(file, &config);
@@ -78,12 +79,10 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
         process: Box::new(process),
         command_seed: getrandom::u64().map_err(io::Error::from)?,
         storage_seed: getrandom::u64().map_err(io::Error::from)?,
-        recovery_threads: std::thread::available_parallelism()?
-            .get()
-            .min(RECOVERY_THREADS_MAX),
+        recovery_threads: std::thread::available_parallelism()?.get(),
     });
     let shard = shard.map_err(|error| match error {
-        StorageError::Damaged { .. } => Failure::Damage(error),
+        StorageError::Damaged { .. } => Failure::Damage(error, data_dir),
         _ => Failure::Storage(error),
     })?;
 

@@ -24,8 +24,9 @@ impl CheckpointJob {
         let (dir, shard) = (&*self.dir, self.shard);
         let mut files = dir.files(shard);
         files.note(&self.progress);
+        let log = dir.shard(shard, &files);
         let ((snapshot, new), damaged) =
-            with_newest_intact(&files, |base| fold(dir, shard, &files, base, self.target))?;
+            with_newest_intact(&files, u64::MAX, |base| fold(log, base, self.target, dir))?;
         dir.update(shard, Some((FileKind::Snapshot, new)), |files| {
             files.note(&self.progress);
             files

@@ -4,33 +4,27 @@ use std::collections::HashSet;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::apply_stored;
 use super::format::{SnapshotReader, SnapshotWriter};
 use super::route::Routed;
-use crate::log::{
-    Access, DataDir, NewFile, Position, Result, Segment, ShardFiles, SnapshotFile, read_records,
-};
+use super::{apply_stored, position_of};
+use crate::log::{Folder, NewFile, Position, Result, SnapshotFile, StoredShard, Tail, Verdict};
 use crate::record::{self, Cause, Op, PARTITIONS};
 use crate::store::Keyspace;
 
-/// Writes the snapshot at `target`, which must be synced. The caller publishes it.
+/// Writes the snapshot at `target` into a folder of the same history. The caller publishes it.
 pub fn fold(
-    dir: &DataDir,
-    shard: usize,
-    files: &ShardFiles,
+    log: StoredShard,
     base: Option<SnapshotFile>,
     target: Position,
+    into: &Folder,
 ) -> Result<(SnapshotFile, NewFile)> {
-    let after = base.map_or(0, |base| base.position.mark.sequence);
+    let mut tail = Tail::after(position_of(base));
     let mut base = base
-        .map(|base| SnapshotReader::open(dir, shard, base, Access::Read))
+        .map(|base| SnapshotReader::open(log, base))
         .transpose()?;
 
-    let mut routed = Routed::new(dir, shard)?;
-    let segments = files
-        .segments_after(after)
-        .map(|listing| Segment::open(dir, shard, *listing, Access::Read));
-    read_records(dir, segments, after, target.mark, |record| {
+    let mut routed = Routed::new(into.create(log.shard)?);
+    tail.read_to(log, target.mark, |record| -> Verdict {
         for op in record::ops(record.ops) {
             match op.and_then(|op| Ok((op, op.envelope()?))) {
                 Ok((op, envelope)) => routed.push(op, envelope)?,
@@ -40,7 +34,7 @@ pub fn fold(
         Ok(Ok(()))
     })?;
 
-    let mut out = SnapshotWriter::create(dir, shard, target)?;
+    let mut out = SnapshotWriter::create(into, log.shard, target)?;
     for partition in 0..PARTITIONS {
         out.begin_partition(partition)?;
         if !routed.is_empty(partition) {

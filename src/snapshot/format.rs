@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::log::sealed::Sealed;
 use crate::log::{
-    Access, Context, DataDir, FileKind, NewFile, Position, Result, SnapshotFile, Source,
-    StorageError,
+    Context, FileKind, Folder, NewFile, Position, Result, SnapshotFile, Source, StorageError,
+    StoredShard, Verdict,
 };
 use crate::record::{self, Op, OpBuffer, PARTITIONS, RECORD_BYTES_MAX, RawOp};
 
@@ -31,6 +31,21 @@ impl Sealed for Index {
     const NAME: &str = "snapshot index";
 }
 
+impl Index {
+    fn listing(&self, id: u64, len: u64) -> SnapshotFile {
+        SnapshotFile {
+            id,
+            len,
+            op_bytes: self
+                .chunks
+                .iter()
+                .map(|chunk| u64::from(chunk.op_bytes))
+                .sum(),
+            position: self.position,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Chunk {
     partition: u16,
@@ -43,20 +58,29 @@ struct Chunk {
 
 #[derive(Clone)]
 pub struct SnapshotReader {
+    pub listing: SnapshotFile,
     source: Source,
     chunks: Vec<Chunk>,
 }
 
 impl SnapshotReader {
-    pub fn open(
-        dir: &DataDir,
-        shard: usize,
-        listing: SnapshotFile,
-        access: Access,
-    ) -> Result<Self> {
-        let path = dir.path(shard, FileKind::Snapshot, listing.id);
-        let len = listing.len.max(16);
-        let mut source = Source::open(&*dir.disk, path.clone(), len, access)?;
+    pub fn open(log: StoredShard, listing: SnapshotFile) -> Result<Self> {
+        let reader = Self::open_unlisted(log, listing.id, Some(listing.len))?;
+        if reader.listing != listing {
+            return Err(reader
+                .source
+                .damaged(0, "it is not the snapshot that is listed"));
+        }
+        Ok(reader)
+    }
+
+    /// Without `len`, the file's own length counts.
+    pub fn open_unlisted(log: StoredShard, id: u64, len: Option<u64>) -> Result<Self> {
+        let path = log.path(FileKind::Snapshot, id);
+        let mut source = log
+            .folder
+            .open(path.clone(), len.unwrap_or(0).max(16), log.access)?;
+        let len = len.unwrap_or(source.len).max(16);
         if source.read(0..8)? != MAGIC {
             return Err(source.damaged(0, "it is not a Ruvio snapshot"));
         }
@@ -65,10 +89,8 @@ impl SnapshotReader {
             return Err(source.damaged(len - 8, "the offset of the index is out of range"));
         }
         let index = Index::unseal(source.read(index_at..len - 8)?, &path, index_at)?;
-        if (index.identity, index.shard as usize, index.position)
-            != (dir.identity, shard, listing.position)
-        {
-            return Err(source.damaged(index_at, "it is not the snapshot that the manifest lists"));
+        if (index.identity, index.shard as usize) != (log.folder.identity, log.shard) {
+            return Err(source.damaged(index_at, "it belongs to another data directory or shard"));
         }
         if !index.shard_ops.is_empty() {
             return Err(StorageError::unusable(
@@ -87,6 +109,7 @@ impl SnapshotReader {
             return Err(source.damaged(index_at, "the index lists a chunk that cannot be"));
         }
         Ok(Self {
+            listing: index.listing(id, len),
             source,
             chunks: index.chunks,
         })
@@ -111,12 +134,32 @@ impl SnapshotReader {
         self.source.read(range)
     }
 
+    pub fn check_checksums(&mut self) -> Result {
+        let chunks = self.chunks.clone();
+        chunks
+            .into_iter()
+            .try_for_each(|chunk| self.compressed(chunk).map(drop))
+    }
+
+    /// Copies the snapshot to another folder, and checks both ends. The copy is durable.
+    pub fn copy_to(&mut self, into: StoredShard) -> Result<SnapshotFile> {
+        let mut out = SnapshotWriter::create(into.folder, into.shard, self.listing.position)?;
+        for partition in 0..PARTITIONS {
+            out.begin_partition(partition)?;
+            out.copy_partition(self)?;
+        }
+        let (listing, new) = out.finish()?;
+        into.folder.store(into.shard, FileKind::Snapshot, new)?;
+        Self::open(into, listing)?.check_checksums()?;
+        Ok(listing)
+    }
+
     /// If `visit` finds fault with an op, that is reported as damage in the op's chunk.
-    pub fn read_partition(
+    pub fn read_partition<E: From<StorageError>>(
         &mut self,
         partition: usize,
-        mut visit: impl FnMut(RawOp) -> Result<std::result::Result<(), String>>,
-    ) -> Result {
+        mut visit: impl FnMut(RawOp) -> Verdict<E>,
+    ) -> std::result::Result<(), E> {
         for chunk in self.chunks_of(partition) {
             let bytes = zstd::bulk::decompress(self.compressed(chunk)?, chunk.op_bytes as usize);
             let damaged = |cause: String| {
@@ -144,7 +187,7 @@ pub struct SnapshotWriter {
 }
 
 impl SnapshotWriter {
-    pub fn create(dir: &DataDir, shard: usize, position: Position) -> Result<Self> {
+    pub fn create(dir: &Folder, shard: usize, position: Position) -> Result<Self> {
         let new = dir.create(shard)?;
         new.write_at(0, MAGIC)?;
         let compressor =
@@ -234,17 +277,9 @@ impl SnapshotWriter {
         self.end_chunk()?;
         let ending = [&self.index.seal()[..], &self.len.to_le_bytes()].concat();
         self.new.write_at(self.len, &ending)?;
-        let listing = SnapshotFile {
-            id: self.new.id,
-            len: self.len + ending.len() as u64,
-            op_bytes: self
-                .index
-                .chunks
-                .iter()
-                .map(|chunk| u64::from(chunk.op_bytes))
-                .sum(),
-            position: self.index.position,
-        };
+        let listing = self
+            .index
+            .listing(self.new.id, self.len + ending.len() as u64);
         Ok((listing, self.new))
     }
 }

@@ -4,19 +4,24 @@ mod checkpoint;
 mod fold;
 mod format;
 mod recovery;
+mod replay;
 mod retention;
 mod route;
 
 pub use checkpoint::{CheckpointDone, CheckpointJob};
+pub use fold::fold;
+pub use format::SnapshotReader;
 pub use recovery::{Recovered, recover};
+pub use replay::{Replay, digest_of};
+pub use route::Routed;
 
-use crate::log::{FileKind, Result, ShardFiles, SnapshotFile, StorageError};
+use crate::log::{FileKind, Position, Result, ShardFiles, SnapshotFile, StorageError};
 use crate::record::RawOp;
 use crate::store::{Keyspace, apply};
 
 /// Applies an op that came from a disk. The error completes "record 7 has ...".
 #[inline]
-fn apply_stored(keyspace: &mut Keyspace, op: RawOp) -> std::result::Result<(), String> {
+pub fn apply_stored(keyspace: &mut Keyspace, op: RawOp) -> std::result::Result<(), String> {
     let op = op.decode().map_err(|error| error.to_string())?;
     apply(keyspace, &op, None)
         .map_err(|misfit| format!("an op that does not fit the data: {misfit}"))?;
@@ -24,33 +29,31 @@ fn apply_stored(keyspace: &mut Keyspace, op: RawOp) -> std::result::Result<(), S
     Ok(())
 }
 
-/// Tries `attempt` on the newest snapshot, and while it finds that snapshot damaged, on older ones
-/// and last on none, as far as the log reaches back to them. Also gives the damaged ones' ids.
-fn with_newest_intact<T>(
+/// Where the log goes on after a base.
+pub fn position_of(base: Option<SnapshotFile>) -> Position {
+    base.map_or(Position::default(), |base| base.position)
+}
+
+/// Tries `attempt` on the newest snapshot up to record `through`, and while it finds that snapshot
+/// damaged, on older ones and last on none, as far as the log reaches back to them. Also gives the
+/// damaged ones' ids.
+pub fn with_newest_intact<T>(
     files: &ShardFiles,
+    through: u64,
     mut attempt: impl FnMut(Option<SnapshotFile>) -> Result<T>,
 ) -> Result<(T, Vec<u64>)> {
-    let bases = files
-        .snapshots
-        .iter()
-        .rev()
-        .copied()
-        .map(Some)
-        .chain([None]);
     let (mut damaged, mut first_error) = (Vec::new(), None::<StorageError>);
-    for base in bases {
-        let sequence = base.map_or(0, |base| base.position.mark.sequence);
-        if let Some(error) = first_error.take_if(|_| sequence < files.retained_after) {
-            return Err(error);
-        }
+    let is_early_enough = |base: &_| position_of(*base).mark.sequence <= through;
+    for base in files.bases().rev().filter(is_early_enough) {
         match (attempt(base), base) {
             (Err(error), Some(base)) if error.is_damage_in(&FileKind::Snapshot.name(base.id)) => {
-                tracing::warn!("{error}; trying an older snapshot and the log after it");
+                tracing::warn!("{error}; looking for an older snapshot and the log after it");
                 damaged.push(base.id);
                 first_error.get_or_insert(error);
             }
             (result, _) => return Ok((result?, damaged)),
         }
     }
-    unreachable!("the last attempt has no snapshot to blame")
+    Err(first_error
+        .expect("the manifest was checked to have a base, and the caller is not before it"))
 }

@@ -30,12 +30,7 @@ pub fn trim(files: &mut ShardFiles, retain_bytes: u64) {
         .iter()
         .rposition(|snapshot| is_old_enough(snapshot.position.mark.sequence));
     if let Some(base) = base {
-        files.snapshots.drain(..base);
-        files.retained_after = files.snapshots[0].position.mark.sequence;
-        files.segments = files
-            .segments_after(files.retained_after)
-            .copied()
-            .collect();
+        files.drop_before_snapshot(base);
     }
 
     // The snapshots in between are only there to become the base one day. A few will do.

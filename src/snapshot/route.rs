@@ -1,6 +1,6 @@
 //! Deals a stretch of the log into partitions, through a scratch file so that memory stays small.
 
-use crate::log::{Context, DataDir, NewFile, Result, StorageError};
+use crate::log::{Context, NewFile, Result, StorageError};
 use crate::record::{self, Envelope, OpBuffer, PARTITIONS, RawOp, codec, partition_of};
 
 const BLOCK_BYTES: usize = 24 << 10;
@@ -28,16 +28,16 @@ struct Block {
 }
 
 impl Routed {
-    pub fn new(dir: &DataDir, shard: usize) -> Result<Self> {
+    pub fn new(scratch: NewFile) -> Self {
         let partitions = std::iter::repeat_with(Partition::default)
             .take(PARTITIONS)
             .collect();
-        Ok(Self {
+        Self {
             partitions,
-            scratch: dir.create(shard)?,
+            scratch,
             scratch_len: 0,
             shard_wide: OpBuffer::default(),
-        })
+        }
     }
 
     pub fn push(&mut self, op: RawOp, envelope: Envelope) -> Result {

@@ -18,6 +18,7 @@ pub mod zset;
 
 pub use apply::{UndoLog, apply, unwind};
 pub use database::{Database, part_of_partition};
+pub use digest::Digest;
 pub use entry::Entry;
 pub use expiry::{DueKey, Sweep};
 pub use keyspace::{Garbage, Keyspace};

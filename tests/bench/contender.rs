@@ -3,8 +3,9 @@
 use std::io::{ErrorKind, Result};
 use std::process::Command;
 
-use crate::support::server::{FREE_PORT, RUVIO, Server};
+use crate::support::server::{FREE_PORT, Server};
 
+pub const RUVIO: &str = env!("CARGO_BIN_EXE_ruvio");
 const PEERS: &[(&str, &str)] = &[("Redis", "redis-server"), ("Valkey", "valkey-server")];
 
 #[derive(Clone, Copy)]

@@ -32,7 +32,7 @@ impl Load {
         }
     }
 
-    fn run(&self, address: SocketAddr, random_keys: usize, requests: usize) -> Result<f64> {
+    pub fn run(&self, address: SocketAddr, random_keys: usize, requests: usize) -> Result<f64> {
         let Self {
             command,
             clients,

@@ -9,6 +9,7 @@ mod report;
 mod rows;
 #[path = "../support/mod.rs"]
 mod support;
+mod tools;
 
 use std::io::{Error, Result};
 use std::num::NonZeroUsize;
@@ -36,8 +37,12 @@ struct Options {
     bench: bool,
 }
 
+fn row_names() -> impl Iterator<Item = String> {
+    ROWS.iter().map(Row::name).chain([tools::NAME.into()])
+}
+
 fn list_rows() -> String {
-    let names = Vec::from_iter(ROWS.iter().map(Row::name)).join("\n  ");
+    let names = Vec::from_iter(row_names()).join("\n  ");
     format!("Rows (c is the number of clients, p the depth of each one's pipeline):\n  {names}")
 }
 
@@ -64,7 +69,14 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let rows = chosen_rows(&options.prefixes)?;
+    let prefixes = &options.prefixes;
+    let picks_nothing = |prefix: &&String| !row_names().any(|name| name.starts_with(*prefix));
+    if let Some(prefix) = prefixes.iter().find(picks_nothing) {
+        let text = format!("no row starts with '{prefix}'\n\n{}", list_rows());
+        return Err(Error::other(text));
+    }
+    let is_chosen =
+        |name: &str| prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix));
     if version_banner(load::PROGRAM)?.is_none() {
         return Err(Error::other(
             "redis-benchmark is not on PATH; it comes with Redis, or in Debian's redis-tools",
@@ -72,22 +84,16 @@ fn run(options: &Options) -> Result<()> {
     }
     let contenders = Contender::all()?;
     report::print_head(&contenders, options);
-    for row in rows {
+    for (index, row) in ROWS.iter().filter(|row| is_chosen(&row.name())).enumerate() {
+        if index == 0 {
+            report::print_columns(&contenders);
+        }
         report::print_row(row, run_rounds(row, &contenders, options)?);
     }
-    Ok(())
-}
-
-fn chosen_rows(prefixes: &[String]) -> Result<Vec<&'static Row>> {
-    let picks = |prefix: &String, row: &Row| row.name().starts_with(prefix);
-    let picks_nothing = |prefix: &&String| !ROWS.iter().any(|row| picks(prefix, row));
-    if let Some(prefix) = prefixes.iter().find(picks_nothing) {
-        let text = format!("no row starts with '{prefix}'\n\n{}", list_rows());
-        return Err(Error::other(text));
+    if is_chosen(tools::NAME) {
+        tools::print_table(options.rounds.get(), options.scale)?;
     }
-    let is_chosen =
-        |row: &&Row| prefixes.is_empty() || prefixes.iter().any(|prefix| picks(prefix, row));
-    Ok(ROWS.iter().filter(is_chosen).collect())
+    Ok(())
 }
 
 /// The servers take turns, and another opens each round, so that drift favours none of them.

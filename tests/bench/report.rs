@@ -20,6 +20,9 @@ pub fn print_head(contenders: &[Contender], options: &Options) {
     if cfg!(debug_assertions) {
         println!("Ruvio is a debug build, so these figures say nothing about it.");
     }
+}
+
+pub fn print_columns(contenders: &[Contender]) {
     let names = Vec::from_iter(contenders.iter().map(|one| one.name)).join(" | ");
     println!("\n| Row | Unit | {names} | Lead over the better peer |");
     println!("|---|---|{}", "--:|".repeat(contenders.len() + 1));
@@ -42,7 +45,7 @@ pub fn print_row(row: &Row, samples: Vec<Vec<f64>>) {
     );
 }
 
-fn median(mut figures: Vec<f64>) -> f64 {
+pub fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
 }

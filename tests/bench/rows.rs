@@ -8,7 +8,7 @@ pub const VALUE_BYTES: usize = 64;
 pub const RANDOM_KEYS: usize = 1_000_000;
 
 // A fill writes the keys that `key:__rand_int__` names.
-const SET: &str = "SET key:__rand_int__ {value}";
+pub const SET: &str = "SET key:__rand_int__ {value}";
 const GET: &str = "GET key:__rand_int__";
 const INCR: &str = "INCR counter:__rand_int__";
 const HSET: &str = "HSET hash field:__rand_int__ {value}";

@@ -8,3 +8,4 @@ mod crash;
 pub mod rig;
 mod sim_disk;
 mod storage;
+mod tools;

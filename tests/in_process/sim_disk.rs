@@ -345,6 +345,16 @@ impl Disk for SimDisk {
         })
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.call(|state| {
+            if state.inode(to).is_ok() {
+                return Err(ErrorKind::AlreadyExists.into());
+            }
+            state.rename(vec![(to.into(), Some(Node::File(state.inode(from)?)))]);
+            Ok(())
+        })
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.call(|state| {
             state.inode(path)?;

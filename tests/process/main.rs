@@ -8,7 +8,9 @@ mod support;
 use std::io::{Result, Write};
 
 use support::client::{Client, Reply};
-use support::server::{RUVIO, Server, poll};
+use support::server::{Server, poll};
+
+const RUVIO: &str = env!("CARGO_BIN_EXE_ruvio");
 
 fn start(flags: &str) -> Result<Server> {
     Server::start(

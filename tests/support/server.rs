@@ -13,8 +13,6 @@ use tempfile::TempDir;
 
 use super::client::Client;
 
-pub const RUVIO: &str = env!("CARGO_BIN_EXE_ruvio");
-
 /// An argument that stands for a free port, for servers that cannot pick their own.
 pub const FREE_PORT: &str = "{port}";
 

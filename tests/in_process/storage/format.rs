@@ -1,9 +1,11 @@
 //! Pins the stored format. The files in `tests/golden` are never made again: a release wrote them.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::*;
 use crate::clock::TestClock;
+use crate::tools::{Target, Tools};
 
 /// Between them these use every op, in the snapshot and in the log after it.
 const WRITES: &str = r#"
@@ -75,10 +77,9 @@ fn golden(version: &str) -> SimDisk {
             .join(version),
         SimDisk::default(),
     );
-    let shard_files = std::fs::read_dir(root.join("shard-0"))
-        .unwrap()
-        .map(|file| file.unwrap().path());
-    for path in shard_files.chain([root.join("MANIFEST")]) {
+    let paths_in = |dir: &Path| dir.read_dir().unwrap().map(|file| file.unwrap().path());
+    let all = paths_in(&root).chain(paths_in(&root.join("shard-0")));
+    for path in all.filter(|path| path.is_file()) {
         let place = Path::new("/srv/data").join(path.strip_prefix(&root).unwrap());
         disk.edit(&place, |bytes| *bytes = std::fs::read(&path).unwrap());
     }
@@ -131,4 +132,14 @@ fn the_log_is_written_byte_for_byte_as_version_1() {
         });
         assert!(ours == theirs, "{segment:?} differs");
     }
+}
+
+#[test]
+fn a_version_1_backup_restores_whole() {
+    let disk = golden("v1-backup");
+    let tools = Tools::on(Arc::new(disk.clone()), Box::new(TestClock::new()), 0);
+    let (backup, restored) = (Path::new("/srv/data"), Path::new("/srv/restored"));
+    assert_eq!(tools.verify(backup, true).unwrap().damage, []);
+    let report = tools.restore(backup, restored, Target::Latest).unwrap();
+    assert_eq!(report.shards[0].digest, DIGEST);
 }

@@ -1,0 +1,88 @@
+//! Writes records into finished segments that have no unused space, for backups and repairs.
+
+use super::segment::{Link, WritableSegment};
+use super::writer::Writer;
+use super::{FileKind, Folder, NewFile, Result, Segment, SegmentFile, ShardFiles};
+use crate::record::Record;
+
+/// A segment ends once it is this long.
+pub const COPIED_SEGMENT_BYTES: u64 = 64 << 20;
+const WRITE_BYTES: usize = 1 << 20;
+
+pub struct LogCopy<'f> {
+    folder: &'f Folder,
+    shard: usize,
+    generation: u64,
+    /// Where the finished segments end.
+    link: Link,
+    finished: Vec<SegmentFile>,
+    open: Option<(Writer, NewFile)>,
+}
+
+impl<'f> LogCopy<'f> {
+    /// The first record will follow `link`.
+    pub fn new(folder: &'f Folder, shard: usize, generation: u64, link: Link) -> Self {
+        Self {
+            folder,
+            shard,
+            generation,
+            link,
+            finished: Vec::new(),
+            open: None,
+        }
+    }
+
+    fn writer(&mut self) -> Result<&mut Writer> {
+        if self.open.is_none() {
+            let (segment, new) = WritableSegment::create_growing(self.folder, self.shard)?;
+            let witness = self.link.seal.last.sequence;
+            self.open = Some((
+                Writer::open(segment, self.generation, self.link, witness),
+                new,
+            ));
+        }
+        Ok(&mut self.open.as_mut().expect("see above").0)
+    }
+
+    pub fn push(&mut self, record: &Record) -> Result {
+        let writer = self.writer()?;
+        writer.append(record);
+        if writer.pending_bytes() >= WRITE_BYTES {
+            let (write, link) = writer.take();
+            write.carry_out()?;
+            if link.seal.end >= COPIED_SEGMENT_BYTES {
+                self.end_segment()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_segment(&mut self) -> Result {
+        let Some((mut writer, new)) = self.open.take() else {
+            return Ok(());
+        };
+        let (write, link) = writer.take();
+        write.carry_out()?;
+        self.folder.store(self.shard, FileKind::Segment, new)?;
+        let listing = SegmentFile {
+            len: link.seal.end,
+            seal: Some(link.seal),
+            ..write.segment.listing
+        };
+        let no_files = ShardFiles::default();
+        Segment::open(self.folder.shard(self.shard, &no_files), listing)?.check()?;
+        self.finished.push(listing);
+        self.link = link;
+        Ok(())
+    }
+
+    /// Gives the segments, which are durable. A log needs one to say where it stands, so unless
+    /// this copy goes on from a segment, it makes one even for no records.
+    pub fn finish(mut self) -> Result<Vec<SegmentFile>> {
+        if self.link.id == 0 {
+            self.writer()?;
+        }
+        self.end_segment()?;
+        Ok(self.finished)
+    }
+}

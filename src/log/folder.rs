@@ -1,0 +1,274 @@
+//! The numbered files under a data directory or a backup, whatever lists them.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::source::OnRead;
+use super::{Access, Context, Disk, File, FileKind, Result, ShardFiles, Source, StorageError};
+
+pub struct Folder {
+    pub disk: Arc<dyn Disk>,
+    pub root: PathBuf,
+    /// The manifest or catalog that says which files count.
+    pub listing_path: PathBuf,
+    pub identity: [u8; 16],
+    pub on_read: Option<OnRead>,
+    /// Opened ahead, so that they stay readable although another process removes them.
+    pinned: HashMap<PathBuf, Arc<dyn File>>,
+    next_id: AtomicU64,
+    salts: Mutex<fastrand::Rng>,
+}
+
+/// One shard's log and snapshots, as a listing has them.
+#[derive(Clone, Copy)]
+pub struct StoredShard<'a> {
+    pub folder: &'a Folder,
+    pub shard: usize,
+    pub files: &'a ShardFiles,
+    pub access: Access,
+}
+
+/// A file under a temporary name. Dropping it removes it, unless it is kept.
+pub struct NewFile {
+    pub id: u64,
+    pub file: Arc<dyn File>,
+    pub path: PathBuf,
+    remove_from: Option<Arc<dyn Disk>>,
+}
+
+impl NewFile {
+    /// Scratch space that has no name. `place` stands for it in errors.
+    pub fn unnamed(file: Arc<dyn File>, place: PathBuf) -> Self {
+        Self {
+            id: 0,
+            file,
+            path: place,
+            remove_from: None,
+        }
+    }
+
+    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result {
+        self.file
+            .write_at(offset, bytes)
+            .trying_to("write", &self.path)
+    }
+
+    pub fn sync(&self) -> Result {
+        self.file.sync().trying_to("sync", &self.path)
+    }
+
+    pub fn keep(&mut self) {
+        self.remove_from = None;
+    }
+}
+
+impl Drop for NewFile {
+    fn drop(&mut self) {
+        if let Some(disk) = &self.remove_from {
+            remove_unneeded(&**disk, &self.path);
+        }
+    }
+}
+
+impl Folder {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        root: &Path,
+        listing_name: &str,
+        identity: [u8; 16],
+        salts: fastrand::Rng,
+    ) -> Self {
+        Self {
+            disk,
+            root: root.into(),
+            listing_path: root.join(listing_name),
+            identity,
+            on_read: None,
+            pinned: HashMap::new(),
+            next_id: AtomicU64::new(1),
+            salts: Mutex::new(salts),
+        }
+    }
+
+    pub fn shard<'a>(&'a self, shard: usize, files: &'a ShardFiles) -> StoredShard<'a> {
+        StoredShard {
+            folder: self,
+            shard,
+            files,
+            access: Access::Read,
+        }
+    }
+
+    pub fn shard_dir(&self, shard: usize) -> PathBuf {
+        self.root.join(format!("shard-{shard}"))
+    }
+
+    pub fn path(&self, shard: usize, kind: FileKind, id: u64) -> PathBuf {
+        self.shard_dir(shard).join(kind.name(id))
+    }
+
+    /// Whether `path` is that of a shard's file here.
+    pub fn holds(&self, path: &Path) -> bool {
+        path.ancestors().nth(2) == Some(&self.root)
+    }
+
+    /// The shard's files that are there, listed or not.
+    pub fn list(&self, shard: usize) -> Result<Vec<(FileKind, u64)>> {
+        let dir = self.shard_dir(shard);
+        let names = match self.disk.list(&dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            names => names.trying_to("list", &dir)?,
+        };
+        let mut found: Vec<_> = names
+            .iter()
+            .flat_map(|name| FileKind::parse(name))
+            .collect();
+        found.sort_by_key(|(_, id)| *id);
+        Ok(found)
+    }
+
+    /// Says whether the file is there.
+    pub fn pin(&mut self, path: PathBuf) -> Result<bool> {
+        let file = match self.disk.open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            file => file.trying_to("open", &path)?,
+        };
+        self.pinned.insert(path, file);
+        Ok(true)
+    }
+
+    /// Opens a file that should be there.
+    pub fn open_file(&self, path: &Path) -> Result<Arc<dyn File>> {
+        match self.pinned.get(path) {
+            Some(file) => Ok(file.clone()),
+            None => open_expected(&*self.disk, path),
+        }
+    }
+
+    /// Opens a file that should have at least `len_min` bytes.
+    pub fn open(&self, path: PathBuf, len_min: u64, access: Access) -> Result<Source> {
+        let file = self.open_file(&path)?;
+        Source::new(file, path, len_min, access, self.on_read.clone())
+    }
+
+    pub fn new_salt(&self) -> u64 {
+        self.salts.lock().expect("no holder panics").u64(..)
+    }
+
+    pub fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn use_ids_above(&self, id: u64) {
+        self.next_id
+            .fetch_max(id.saturating_add(1), Ordering::Relaxed);
+    }
+
+    /// Keeps new files clear of those that are there or listed.
+    pub fn use_ids_above_those_of(&self, shard: usize, files: &ShardFiles) -> Result {
+        for (_, id) in self.list(shard)?.into_iter().chain(files.files()) {
+            self.use_ids_above(id);
+        }
+        Ok(())
+    }
+
+    pub fn create(&self, shard: usize) -> Result<NewFile> {
+        let id = self.new_id();
+        let path = self.path(shard, FileKind::Temporary, id);
+        let file = self.disk.create(&path).trying_to("create", &path)?;
+        Ok(NewFile {
+            id,
+            file,
+            path,
+            remove_from: Some(self.disk.clone()),
+        })
+    }
+
+    /// Makes `new` durable under its final name.
+    pub(super) fn finish(&self, shard: usize, kind: FileKind, new: &mut NewFile) -> Result {
+        new.sync()?;
+        let (dir, path) = (self.shard_dir(shard), self.path(shard, kind, new.id));
+        self.disk
+            .rename(&new.path, &path)
+            .trying_to("rename", &new.path)?;
+        new.path = path;
+        self.disk.sync_dir(&dir).trying_to("sync", &dir)
+    }
+
+    /// Makes `new` durable under its final name, and keeps it although nothing lists it yet.
+    pub fn store(&self, shard: usize, kind: FileKind, mut new: NewFile) -> Result<PathBuf> {
+        self.finish(shard, kind, &mut new)?;
+        new.keep();
+        Ok(new.path.clone())
+    }
+
+    pub fn remove_unneeded(&self, shard: usize, (kind, id): (FileKind, u64)) {
+        remove_unneeded(&*self.disk, &self.path(shard, kind, id));
+    }
+
+    /// Makes the directories of `shards` shards, and all above them, durable.
+    pub fn set_up(&self, shards: usize) -> Result {
+        use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        for shard in 0..shards {
+            create_dirs(&*self.disk, &self.shard_dir(shard))?;
+        }
+        // Any of these may be new. One that we may not open, or cannot sync, was not made by us.
+        let root = std::path::absolute(&self.root).trying_to("find", &self.root)?;
+        for dir in root.ancestors() {
+            match self.disk.sync_dir(dir) {
+                Err(error)
+                    if dir != root
+                        && [PermissionDenied, InvalidInput, ReadOnlyFilesystem]
+                            .contains(&error.kind()) =>
+                {
+                    break;
+                }
+                result => result.trying_to("sync", dir)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl StoredShard<'_> {
+    pub fn path(&self, kind: FileKind, id: u64) -> PathBuf {
+        self.folder.path(self.shard, kind, id)
+    }
+
+    /// What a crash left behind: files that were not yet, or no longer, listed.
+    pub fn strays(&self) -> Result<Vec<(FileKind, u64)>> {
+        let listed: std::collections::HashSet<_> = self.files.files().collect();
+        let mut found = self.folder.list(self.shard)?;
+        found.retain(|file| file.0 != FileKind::Torn && !listed.contains(file));
+        Ok(found)
+    }
+}
+
+pub(super) fn open_expected(disk: &dyn Disk, path: &Path) -> Result<Arc<dyn File>> {
+    match disk.open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(StorageError::damaged(path, 0, "the file is missing"))
+        }
+        file => file.trying_to("open", path),
+    }
+}
+
+/// A failure costs only space, and the next start tries again.
+pub fn remove_unneeded(disk: &dyn Disk, path: &Path) {
+    if let Err(error) = disk.remove(path).trying_to("remove", path) {
+        tracing::warn!("{error}");
+    }
+}
+
+pub fn create_dirs(disk: &dyn Disk, path: &Path) -> Result {
+    match (disk.create_dir(path), path.parent()) {
+        (Err(error), Some(parent)) if error.kind() == ErrorKind::NotFound => {
+            create_dirs(disk, parent)?;
+            disk.create_dir(path).trying_to("create", path)
+        }
+        (result, _) => result.trying_to("create", path),
+    }
+}

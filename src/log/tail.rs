@@ -1,0 +1,273 @@
+//! Reads a shard's records in order, from any position, and can go on later where it stopped.
+
+use std::path::Path;
+
+use super::frame::extend_checksum;
+use super::reader::{FrameReader, highest_witness};
+use super::segment::{FRAMES_AT, Link, OPENING_AT};
+use super::{Mark, Position, Result, Seal, Segment, StorageError, StoredShard};
+use crate::record::{Record, codec};
+
+/// What a visitor makes of a record. A fault completes "record 7 has ...", and is reported as
+/// damage at the record's place.
+pub type Verdict<E = StorageError> = std::result::Result<std::result::Result<(), String>, E>;
+
+/// The last record to read is at or before both.
+#[derive(Clone, Copy)]
+pub struct Limit {
+    pub sequence: u64,
+    pub time_micros: u64,
+}
+
+impl Limit {
+    pub const NONE: Self = Self::through(u64::MAX);
+
+    pub const fn through(sequence: u64) -> Self {
+        Self {
+            sequence,
+            time_micros: u64::MAX,
+        }
+    }
+}
+
+pub enum Ending {
+    AtLimit,
+    /// The intact frames end. The error is what to blame if they should not have.
+    NoMore(StorageError),
+    /// The log does not pass through the position that the tail started from.
+    Diverged(StorageError),
+}
+
+#[derive(Clone)]
+pub struct Tail {
+    /// After the last record that was visited.
+    pub position: Position,
+    /// The salt of the segment in hand, and a frame boundary in it at or before `position`.
+    bookmark: Option<(u64, Seal)>,
+    /// Whether the log has been seen to pass through `position`.
+    is_confirmed: bool,
+}
+
+impl Tail {
+    pub fn after(position: Position) -> Self {
+        Self {
+            position,
+            bookmark: None,
+            is_confirmed: position.mark.sequence == 0,
+        }
+    }
+
+    pub fn sequence(&self) -> u64 {
+        self.position.mark.sequence
+    }
+
+    /// Visits the records up to `last`, all of which must be there.
+    pub fn read_to<E: From<StorageError>>(
+        &mut self,
+        log: StoredShard,
+        last: Mark,
+        visit: impl FnMut(Record) -> Verdict<E>,
+    ) -> std::result::Result<(), E> {
+        match self.read(log, Limit::through(last.sequence), visit)? {
+            Ending::AtLimit if self.position.mark == last => Ok(()),
+            Ending::AtLimit => Err(at_odds(&log.folder.listing_path, 0, last.sequence).into()),
+            Ending::NoMore(fault) | Ending::Diverged(fault) => Err(fault.into()),
+        }
+    }
+
+    /// Visits the records up to `limit`, or else up to the end of the log, which it makes sure is
+    /// the real end and not damage. A server may be writing meanwhile.
+    pub fn read_all<E: From<StorageError>>(
+        &mut self,
+        log: StoredShard,
+        limit: Limit,
+        mut visit: impl FnMut(Record) -> Verdict<E>,
+    ) -> std::result::Result<Ending, E> {
+        let mut ending = self.read(log, limit, &mut visit)?;
+        let mut witnessed = log.files.synced;
+        if let Ending::NoMore(_) = ending {
+            witnessed = witnessed.max(self.highest_witness_ahead(log)?);
+            // What a witness vouches for was written before it, so a second look must find that.
+            if witnessed > self.sequence() {
+                ending = self.read(log, limit, visit)?;
+            }
+        }
+        match ending {
+            Ending::NoMore(fault) if witnessed > self.sequence() => {
+                Err(fault.despite_witness(witnessed).into())
+            }
+            Ending::NoMore(fault) if !self.is_confirmed => Ok(Ending::Diverged(fault)),
+            ending => Ok(ending),
+        }
+    }
+
+    fn highest_witness_ahead(&self, log: StoredShard) -> Result<u64> {
+        let mut highest = 0;
+        for listing in &log.files.segments[self.first_index(log)..] {
+            if listing.seal.is_none() {
+                let place = self.bookmark.filter(|(salt, _)| *salt == listing.salt);
+                let start = place.map_or(OPENING_AT, |(_, place)| place.end);
+                highest = highest.max(highest_witness(&mut Segment::open(log, *listing)?, start)?);
+            }
+        }
+        Ok(highest)
+    }
+
+    fn first_index(&self, log: StoredShard) -> usize {
+        let mut salts = log.files.segments.iter().map(|listing| listing.salt);
+        let bookmarked = |(ours, _)| salts.position(|salt| salt == ours);
+        self.bookmark.and_then(bookmarked).unwrap_or(0)
+    }
+
+    /// Visits the records up to `limit`, or as far as the intact frames of the open segments go.
+    pub fn read<E: From<StorageError>>(
+        &mut self,
+        log: StoredShard,
+        limit: Limit,
+        mut visit: impl FnMut(Record) -> Verdict<E>,
+    ) -> std::result::Result<Ending, E> {
+        let (listing_path, mut previous) = (&log.folder.listing_path, None::<Link>);
+        let mut fault = None;
+        for listing in &log.files.segments[self.first_index(log)..] {
+            if self.sequence() >= limit.sequence {
+                break;
+            }
+            match listing.seal.map(|seal| seal.last) {
+                Some(last) if last == self.position.mark => self.is_confirmed = true,
+                Some(last) if last.sequence == self.sequence() => {
+                    return Ok(Ending::Diverged(at_odds(listing_path, 0, last.sequence)));
+                }
+                _ => {}
+            }
+            if let Some(seal) = listing
+                .seal
+                .filter(|seal| seal.last.sequence <= self.sequence())
+            {
+                previous = Some(Link {
+                    id: listing.id,
+                    seal,
+                });
+                continue;
+            }
+            let mut segment = Segment::open(log, *listing)?;
+            let Some(start) = self.start_in(&mut segment, previous)? else {
+                let cause = format!("it does not go on from record {}", self.sequence());
+                let unlinked = segment.source.damaged(OPENING_AT, cause);
+                if listing.seal.is_some() {
+                    return Err(unlinked.into());
+                }
+                fault.get_or_insert(unlinked);
+                break;
+            };
+            let ending = self.read_segment(&mut segment, start, limit, &mut visit)?;
+            let (Ending::NoMore(end_fault), Some((_, end))) = (&ending, self.bookmark) else {
+                return Ok(ending);
+            };
+            if listing.seal.is_some_and(|seal| seal != end) {
+                return Err(end_fault.clone().into());
+            }
+            fault = listing.seal.is_none().then(|| end_fault.clone());
+            previous = Some(Link {
+                id: listing.id,
+                seal: end,
+            });
+        }
+        if self.sequence() >= limit.sequence {
+            return Ok(Ending::AtLimit);
+        }
+        Ok(Ending::NoMore(fault.unwrap_or_else(|| {
+            let cause = format!("it lists no segment after record {}", self.sequence());
+            StorageError::damaged(listing_path, 0, cause)
+        })))
+    }
+
+    /// `None` if the segment is unused, or does not follow what came before.
+    fn start_in(&self, segment: &mut Segment, previous: Option<Link>) -> Result<Option<Seal>> {
+        if let Some((salt, place)) = self.bookmark
+            && salt == segment.listing.salt
+        {
+            return Ok(Some(place));
+        }
+        let link = segment.opening()?.map(|opening| opening.previous);
+        let follows = |link: &Link| {
+            link.seal.last.sequence <= self.sequence() && previous.is_none_or(|end| end == *link)
+        };
+        Ok(link.filter(follows).map(|link| Seal {
+            end: FRAMES_AT,
+            last: link.seal.last,
+        }))
+    }
+
+    /// Reads on in one segment, from a frame boundary at or before the tail's position.
+    pub fn read_segment<E: From<StorageError>>(
+        &mut self,
+        segment: &mut Segment,
+        start: Seal,
+        limit: Limit,
+        visit: &mut impl FnMut(Record) -> Verdict<E>,
+    ) -> std::result::Result<Ending, E> {
+        let (path, salt) = (segment.source.path.clone(), segment.listing.salt);
+        let mut reader = FrameReader::new(segment, start);
+        loop {
+            let place = reader.place;
+            self.bookmark = Some((salt, place));
+            if place.last.sequence == self.sequence() && !self.confirm(place.last) {
+                return Ok(Ending::Diverged(at_odds(&path, place.end, self.sequence())));
+            }
+            if self.sequence() >= limit.sequence {
+                return Ok(Ending::AtLimit);
+            }
+            let Some((batch, end)) = reader.next_batch()? else {
+                return Ok(Ending::NoMore(reader.damage()));
+            };
+            if end.sequence < self.sequence() {
+                continue;
+            }
+            let damaged = |cause: String| StorageError::damaged(&path, place.end, cause);
+            // A frame has the checksum only at its end, so one within it is worked out if needed.
+            let mark_at = |sequence, len| Mark {
+                sequence,
+                checksum: extend_checksum(place.last.checksum, &batch[..len]),
+            };
+            let (mut sequence, mut len) = (place.last.sequence, 0);
+            let (skipped, mut time_micros) = (self.sequence(), self.position.time_micros);
+            for item in codec::sequence::<Record>(batch) {
+                let (record, bytes) = item.map_err(|error| damaged(error.to_string()))?;
+                let next = record.sequence;
+                if Some(next) != sequence.checked_add(1) {
+                    return Err(damaged(format!("record {next} follows record {sequence}")).into());
+                }
+                if next > skipped {
+                    if next > limit.sequence || record.time_micros > limit.time_micros {
+                        let mark = mark_at(sequence, len);
+                        self.position = Position { mark, time_micros };
+                        return Ok(Ending::AtLimit);
+                    }
+                    visit(record)?
+                        .map_err(|fault| damaged(format!("record {next} has {fault}")))?;
+                }
+                (sequence, len, time_micros) = (next, len + bytes.len(), record.time_micros);
+                if next == skipped && !self.confirm(mark_at(next, len)) {
+                    return Ok(Ending::Diverged(at_odds(&path, place.end, next)));
+                }
+            }
+            if end.sequence != sequence {
+                return Err(at_odds(&path, place.end, sequence).into());
+            }
+            self.position = Position {
+                mark: end,
+                time_micros,
+            };
+        }
+    }
+
+    fn confirm(&mut self, found: Mark) -> bool {
+        self.is_confirmed = found == self.position.mark;
+        self.is_confirmed
+    }
+}
+
+fn at_odds(path: &Path, offset: u64, sequence: u64) -> StorageError {
+    let cause = format!("it is at odds with the other files about record {sequence}");
+    StorageError::damaged(path, offset, cause)
+}

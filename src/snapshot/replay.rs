@@ -1,0 +1,130 @@
+//! Rebuilds a shard's data from a snapshot and the log after it.
+//!
+//! Each thread loads some of the partitions, then reads the whole log and applies their ops.
+
+use super::format::SnapshotReader;
+use super::{apply_stored, position_of};
+use crate::log::{Mark, Position, Result, SnapshotFile, StoredShard, Tail};
+use crate::record::{self, PARTITIONS, partition_of};
+use crate::store::{Digest, Keyspace, part_of_partition};
+
+/// Each thread reads the whole log, so more would gain little.
+const THREADS_MAX: usize = 16;
+
+pub struct Replay<'a> {
+    log: StoredShard<'a>,
+    shares: Vec<Share>,
+}
+
+struct Share {
+    is_ours: [bool; PARTITIONS],
+    keyspace: Keyspace,
+    tail: Tail,
+}
+
+impl<'a> Replay<'a> {
+    pub fn load(log: StoredShard<'a>, base: Option<SnapshotFile>, cores: usize) -> Result<Self> {
+        let threads = cores.min(THREADS_MAX);
+        let share = |thread| Share {
+            is_ours: std::array::from_fn(|partition| {
+                part_of_partition(partition) % threads == thread
+            }),
+            keyspace: Keyspace::default(),
+            tail: Tail::after(position_of(base)),
+        };
+        let shares = (0..threads).map(share).collect();
+        let mut replay = Self { log, shares };
+        if let Some(base) = base {
+            let snapshot = SnapshotReader::open(log, base)?;
+            replay
+                .in_parallel(|share| {
+                    let mut snapshot = snapshot.clone();
+                    let mut ours = (0..PARTITIONS).filter(|partition| share.is_ours[*partition]);
+                    ours.try_for_each(|partition| {
+                        load_partition(&mut snapshot, partition, &mut share.keyspace)
+                    })
+                })
+                .into_iter()
+                .collect::<Result>()?;
+        }
+        Ok(replay)
+    }
+
+    /// Applies the records up to `last`, all of which must be there.
+    pub fn advance_to(&mut self, last: Mark) -> Result {
+        let log = self.log;
+        let results = self.in_parallel(
+            |Share {
+                 is_ours,
+                 keyspace,
+                 tail,
+             }| {
+                tail.read_to(log, last, |record| {
+                    Ok(record::ops(record.ops).try_for_each(|op| {
+                        let op = op.map_err(|error| error.to_string())?;
+                        match op.envelope() {
+                            Ok(envelope)
+                                if !envelope.is_shard_wide()
+                                    && !is_ours[partition_of(envelope.key)] =>
+                            {
+                                Ok(())
+                            }
+                            _ => apply_stored(keyspace, op),
+                        }
+                    }))
+                })
+            },
+        );
+        results.into_iter().collect()
+    }
+
+    pub fn position(&self) -> Position {
+        self.shares[0].tail.position
+    }
+
+    pub fn digest(&mut self) -> Digest {
+        let digests = self.in_parallel(|share| share.keyspace.digest());
+        digests.into_iter().sum()
+    }
+
+    pub fn into_keyspace(self) -> Keyspace {
+        Keyspace::join(self.shares.into_iter().map(|share| share.keyspace))
+    }
+
+    fn in_parallel<T: Send>(&mut self, work: impl Fn(&mut Share) -> T + Sync) -> Vec<T> {
+        std::thread::scope(|scope| {
+            let shares = self.shares.iter_mut();
+            let threads: Vec<_> = shares.map(|share| scope.spawn(|| work(share))).collect();
+            let results = threads.into_iter().map(|thread| thread.join());
+            results
+                .map(|result| result.expect("no loader panics"))
+                .collect()
+        })
+    }
+}
+
+fn load_partition(
+    snapshot: &mut SnapshotReader,
+    partition: usize,
+    keyspace: &mut Keyspace,
+) -> Result {
+    snapshot.read_partition(partition, |op| {
+        Ok(match op.envelope() {
+            Ok(envelope) if envelope.is_shard_wide() || partition_of(envelope.key) != partition => {
+                Err("an op of another partition".into())
+            }
+            _ => apply_stored(keyspace, op),
+        })
+    })
+}
+
+/// Needs memory for one partition only.
+pub fn digest_of(log: StoredShard, snapshot: SnapshotFile) -> Result<Digest> {
+    let mut snapshot = SnapshotReader::open(log, snapshot)?;
+    let digest = |partition| {
+        let mut keyspace = Keyspace::default();
+        load_partition(&mut snapshot, partition, &mut keyspace)?;
+        Ok(keyspace.digest())
+    };
+    (0..PARTITIONS).map(digest).sum()
+}

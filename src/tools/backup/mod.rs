@@ -1,0 +1,175 @@
+//! Copies a data directory's history into a backup while a server runs in it.
+
+mod destination;
+mod keep;
+mod merge;
+mod take;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use destination::Destination;
+use serde::Serialize;
+use take::Taker;
+
+use super::catalog::Catalog;
+use super::error::Findings;
+use super::stored::Stored;
+use super::{Coverage, Damage, Error, Place, Result, Tools};
+
+/// How often a backup that follows an idle server notes that it is still up to date.
+const IDLE_CATALOG_MICROS: u64 = 10_000_000;
+/// How long it leaves a file that it no longer needs, for programs that are copying the backup.
+const GRACE: Duration = Duration::from_secs(600);
+
+#[derive(Debug, Default, Serialize)]
+pub struct BackupReport {
+    /// Where each shard's copy ends.
+    pub shards: Vec<Place>,
+    pub copied_records: u64,
+    pub copied_snapshots: u64,
+    pub copied_bytes: u64,
+    pub gaps: Vec<Gap>,
+    pub damage: Vec<Damage>,
+    pub restorable: Vec<Coverage>,
+}
+
+/// Where one unbroken stretch of history ends and the next begins.
+#[derive(Debug, Serialize)]
+pub struct Gap {
+    pub after: Place,
+    pub resumes_at: Place,
+    pub cause: &'static str,
+}
+
+pub struct Backup<'t> {
+    tools: &'t Tools,
+    source_root: PathBuf,
+    /// As it was in the last run. Its files are still open.
+    earlier_source: Option<Stored>,
+    destination: Destination,
+    taker: Taker,
+    keep: Option<Duration>,
+    follows: bool,
+}
+
+impl Tools {
+    /// A backup that `follows` is run again and again.
+    pub fn open_backup(
+        &self,
+        source_root: &Path,
+        root: &Path,
+        keep: Option<Duration>,
+        follows: bool,
+    ) -> Result<Backup<'_>> {
+        let source = open_source(self, source_root)?;
+        Ok(Backup {
+            tools: self,
+            source_root: source_root.into(),
+            earlier_source: None,
+            destination: Destination::open(self, root, &source)?,
+            taker: Taker::default(),
+            keep,
+            follows,
+        })
+    }
+}
+
+fn open_source(tools: &Tools, root: &Path) -> Result<Stored> {
+    let source = Stored::open(tools, root)?;
+    match source.is_backup {
+        true => Err(Error::refusing(root, "is a backup. Copy it as plain files")),
+        false => Ok(source),
+    }
+}
+
+impl Backup<'_> {
+    /// Copies what is new. After an error, only `close` is left to call.
+    pub fn run(&mut self) -> Result<BackupReport> {
+        let (mut report, mut findings) = (BackupReport::default(), Findings::default());
+        let now = self.tools.clock.now_micros();
+        let horizon = (self.keep)
+            .map(|keep| now.saturating_sub(u64::try_from(keep.as_micros()).unwrap_or(u64::MAX)));
+        // Dropping comes first too, since it may be what makes room.
+        self.publish(self.destination.catalog.clone(), horizon, &mut findings)?;
+
+        let mut source = open_source(self.tools, &self.source_root);
+        if let Some(earlier) = self.earlier_source.take() {
+            match &mut source {
+                Ok(now) if now.newest().manifest == earlier.newest().manifest => {
+                    now.folder = earlier.folder;
+                }
+                // Its files may have been removed since, with records that we have not seen.
+                _ => self.take(&earlier, horizon, &mut report, &mut findings)?,
+            }
+        }
+        let source = source?;
+        self.take(&source, horizon, &mut report, &mut findings)?;
+        self.earlier_source = Some(source);
+
+        for span in &self.destination.catalog.spans {
+            let ends = span.ends.iter().copied().enumerate();
+            report.shards = Vec::from_iter(ends.clone().map(|(shard, end)| span.place(shard, end)));
+            (report.restorable).extend(ends.map(|(shard, end)| span.coverage(shard, end)));
+        }
+        report.damage = findings.0;
+        Ok(report)
+    }
+
+    /// The next run is the last, so it leaves nothing for later.
+    pub fn stop_following(&mut self) {
+        self.follows = false;
+    }
+
+    fn take(
+        &mut self,
+        source: &Stored,
+        horizon: Option<u64>,
+        report: &mut BackupReport,
+        findings: &mut Findings,
+    ) -> Result {
+        let (into, mut catalog) = (&self.destination.folder, self.destination.catalog.clone());
+        (self.taker).take(source, into, &mut catalog, horizon, report, findings)?;
+        let span = catalog.spans.last_mut().expect("taking makes one");
+        let replaced = merge::merge_pieces(into, span)?;
+        self.destination.note_unlisted(replaced);
+        self.publish(catalog, horizon, findings)
+    }
+
+    fn publish(
+        &mut self,
+        mut catalog: Catalog,
+        horizon: Option<u64>,
+        findings: &mut Findings,
+    ) -> Result {
+        let destination = &mut self.destination;
+        if let Some(horizon) = horizon {
+            let dropped = keep::drop_older(&destination.folder, &mut catalog, horizon, findings)?;
+            destination.note_unlisted(dropped);
+        }
+        let mut unchanged = destination.catalog.clone();
+        if let Some((old, new)) = unchanged.spans.last_mut().zip(catalog.spans.last())
+            && self.follows
+            && new.seen_until_micros < old.seen_until_micros + IDLE_CATALOG_MICROS
+        {
+            old.seen_until_micros = new.seen_until_micros;
+        }
+        let now_ms = self.tools.clock.elapsed_ms();
+        if catalog != unchanged {
+            destination.publish(&catalog, now_ms)?;
+        }
+        let grace = match self.follows {
+            true => self.keep.map_or(GRACE, |keep| keep.min(GRACE)),
+            false => Duration::ZERO,
+        };
+        if let Some(due_ms) = now_ms.checked_sub(grace.as_millis() as u64) {
+            destination.remove_retired(due_ms);
+        }
+        Ok(())
+    }
+
+    /// Removes the files that the backup does not need, such as those of a run that failed.
+    pub fn close(self) -> Result {
+        self.destination.remove_strays()
+    }
+}

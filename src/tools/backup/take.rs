@@ -1,0 +1,302 @@
+//! Copies the records and snapshots that a backup lacks.
+
+use std::io::ErrorKind;
+
+use super::{BackupReport, Gap};
+use crate::log::{
+    Context, Ending, FileKind, Folder, Limit, Link, LogCopy, Manifest, Position, Segment,
+    ShardFiles, SnapshotFile, StorageError, StoredShard, Tail,
+};
+use crate::snapshot::{SnapshotReader, position_of};
+use crate::tools::catalog::{Catalog, Span};
+use crate::tools::error::Findings;
+use crate::tools::stored::Stored;
+use crate::tools::{Error, Result};
+
+/// What is worth remembering from one run to the next.
+#[derive(Default)]
+pub struct Taker {
+    /// Where each shard's log was left, to spare reading a segment from its start.
+    tails: Vec<Tail>,
+    damaged_snapshots: Vec<u64>,
+}
+
+struct Run<'a> {
+    taker: &'a mut Taker,
+    source: &'a Stored,
+    into: &'a Folder,
+    /// No restore to an earlier time is asked for.
+    horizon: Option<u64>,
+    report: &'a mut BackupReport,
+    findings: &'a mut Findings,
+}
+
+impl Taker {
+    /// The files that it adds to `catalog` are durable.
+    pub fn take(
+        &mut self,
+        source: &Stored,
+        into: &Folder,
+        catalog: &mut Catalog,
+        horizon: Option<u64>,
+        report: &mut BackupReport,
+        findings: &mut Findings,
+    ) -> Result {
+        let mut run = Run {
+            taker: self,
+            source,
+            into,
+            horizon,
+            report,
+            findings,
+        };
+        if let Some(cause) = run.reason_for_a_new_span(catalog.spans.last())?
+            && !run.start_span(catalog, cause, false)?
+        {
+            let reason = "has no intact snapshot to start from. Run `wal-tools verify`";
+            return Err(Error::refusing(source.root(), reason));
+        }
+        while !run.extend(catalog.spans.last_mut().expect("see above"))?
+            && run.start_span(catalog, "the source's log is damaged there", true)?
+        {}
+        Ok(())
+    }
+}
+
+impl Run<'_> {
+    fn log(&self, shard: usize) -> StoredShard<'_> {
+        self.source.log(self.source.newest(), shard)
+    }
+
+    fn generation(&self) -> u64 {
+        self.source.newest().manifest.generation()
+    }
+
+    fn reason_for_a_new_span(&self, span: Option<&Span>) -> Result<Option<&'static str>> {
+        let manifest = &self.source.newest().manifest;
+        if manifest.identity != self.into.identity {
+            return Err(self.refusal("holds another history than the backup"));
+        }
+        let Some(span) = span else {
+            return Ok(Some("it is the first"));
+        };
+        if manifest.generation() < span.manifest.generation() {
+            return Err(self.refusal("is of an older generation than the backup"));
+        }
+        for (shard, end) in span.ends.iter().enumerate() {
+            let (log, last) = (self.log(shard), end.mark.sequence);
+            if manifest.kept_of(span.manifest.generation(), shard) < Some(last) {
+                return Ok(Some("a restore or repair took the history another way"));
+            }
+            if last < log.files.retained_after && !still_reaches_back(log, last)? {
+                return Ok(Some("the server dropped the log in between"));
+            }
+        }
+        Ok(None)
+    }
+
+    fn refusal(&self, reason: &str) -> Error {
+        let backup = self.into.root.display();
+        let reason = format!("{reason} in {backup}. Back it up into a new directory");
+        Error::refusing(self.source.root(), reason)
+    }
+
+    /// Says whether every shard has an intact base, and one past the last span if that is asked.
+    fn start_span(
+        &mut self,
+        catalog: &mut Catalog,
+        cause: &'static str,
+        must_be_later: bool,
+    ) -> Result<bool> {
+        let mut span = Span {
+            manifest: Manifest {
+                shards: Vec::new(),
+                ..self.source.newest().manifest.clone()
+            },
+            ends: Vec::new(),
+            seen_until_micros: 0,
+        };
+        let earlier = catalog.spans.last();
+        for shard in self.source.shards() {
+            let floor = earlier.filter(|_| must_be_later);
+            let floor = floor.map(|earlier| earlier.ends[shard].mark.sequence);
+            let Some(base) = self.copy_base(shard, floor)? else {
+                return Ok(false);
+            };
+            let start = position_of(base);
+            span.ends.push(start);
+            span.manifest.shards.push(ShardFiles {
+                synced: start.mark.sequence,
+                retained_after: start.mark.sequence,
+                snapshots: Vec::from_iter(base),
+                segments: Vec::new(),
+                is_closed: true,
+            });
+        }
+        for (shard, start) in span.ends.iter().enumerate() {
+            self.report.gaps.extend(earlier.map(|earlier| Gap {
+                after: earlier.place(shard, earlier.ends[shard]),
+                resumes_at: span.place(shard, *start),
+                cause,
+            }));
+        }
+        self.taker.tails.clear();
+        // A log needs a segment to say where it stands, even if no record can be copied.
+        for (shard, start) in span.ends.iter().enumerate() {
+            let copy = LogCopy::new(self.into, shard, self.generation(), Link::at(start.mark));
+            span.manifest.shards[shard].segments = copy.finish()?;
+        }
+        catalog.spans.push(span);
+        Ok(true)
+    }
+
+    /// Takes the oldest intact base after record `floor` that a restore could need.
+    fn copy_base(
+        &mut self,
+        shard: usize,
+        floor: Option<u64>,
+    ) -> Result<Option<Option<SnapshotFile>>> {
+        let is_late_enough = |base: &_| Some(position_of(*base).mark.sequence) > floor;
+        let mut bases = Vec::from_iter(self.log(shard).files.bases().filter(is_late_enough));
+        let is_old = |base: &&_| Some(position_of(**base).time_micros) <= self.horizon;
+        let old = bases.iter().take_while(is_old).count();
+        bases[..old].reverse();
+        for base in bases {
+            let Some(base) = base else {
+                return Ok(Some(None));
+            };
+            if let Some(copy) = self.copy_snapshot(shard, base)? {
+                return Ok(Some(Some(copy)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn copy_snapshot(&mut self, shard: usize, base: SnapshotFile) -> Result<Option<SnapshotFile>> {
+        if self.taker.damaged_snapshots.contains(&base.id) {
+            return Ok(None);
+        }
+        let no_files = ShardFiles::default();
+        let copied = SnapshotReader::open(self.log(shard), base)
+            .and_then(|mut snapshot| snapshot.copy_to(self.into.shard(shard, &no_files)));
+        let copy = self.unless_source_is_damaged(copied)?;
+        match copy {
+            Some(copy) => {
+                self.report.copied_snapshots += 1;
+                self.report.copied_bytes += copy.len;
+            }
+            None => self.taker.damaged_snapshots.push(base.id),
+        }
+        Ok(copy)
+    }
+
+    fn unless_source_is_damaged<T>(&mut self, result: crate::log::Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if self.into.holds(error.path()) => Err(error.into()),
+            result => self.findings.note(result),
+        }
+    }
+
+    /// Says whether it got to the end of the source's logs, and not just to damage.
+    fn extend(&mut self, span: &mut Span) -> Result<bool> {
+        let mut is_complete = true;
+        if self.taker.tails.is_empty() {
+            self.taker.tails = span.ends.iter().copied().map(Tail::after).collect();
+        }
+        for shard in self.source.shards() {
+            let (files, end) = (&mut span.manifest.shards[shard], &mut span.ends[shard]);
+            is_complete &= self.copy_log(shard, files, end)?;
+            if let Some(base) = self.worthwhile_snapshot(shard, files) {
+                files.snapshots.extend(self.copy_snapshot(shard, base)?);
+            }
+        }
+        let source = self.source.newest();
+        (span.manifest.generations).clone_from(&source.manifest.generations);
+        if is_complete {
+            span.seen_until_micros = span.seen_until_micros.max(source.seen_until_micros);
+        }
+        Ok(is_complete)
+    }
+
+    fn copy_log(
+        &mut self,
+        shard: usize,
+        files: &mut ShardFiles,
+        end: &mut Position,
+    ) -> Result<bool> {
+        let log = self.source.log(self.source.newest(), shard);
+        let last_segment = files.segments.last().and_then(Link::after);
+        let link = last_segment.unwrap_or(Link::at(end.mark));
+        let mut copy = LogCopy::new(self.into, shard, self.generation(), link);
+        let mut tail = self.taker.tails[shard].clone();
+        let ending = tail
+            .read_all(log, Limit::NONE, |record| copy.push(&record).map(Ok))
+            .and_then(|ending| {
+                self.source.check_strays(shard, tail.sequence())?;
+                Ok(ending)
+            });
+        let ending = self.unless_source_is_damaged(ending)?;
+        if let Some(Ending::Diverged(_)) = ending {
+            let last = end.mark.sequence;
+            return Err(self.refusal(&format!("does not go on from record {last} of the backup")));
+        }
+        let segments = copy.finish()?;
+        if let Some(last) = segments.last().and_then(Link::after) {
+            if last.seal.last != tail.position.mark {
+                let cause = "its records are at odds with the frames that hold them";
+                return Err(StorageError::damaged(&log.folder.listing_path, 0, cause).into());
+            }
+            sync_open_segments(log)?;
+        }
+        self.report.copied_records += tail.sequence() - end.mark.sequence;
+        self.report.copied_bytes += segments.iter().map(|new| new.len).sum::<u64>();
+        files.segments.extend(segments);
+        (*end, files.synced) = (tail.position, tail.sequence());
+        self.taker.tails[shard] = tail;
+        Ok(ending.is_some())
+    }
+
+    /// A snapshot pays once replaying the log to it would read more, or if it lets old files go.
+    fn worthwhile_snapshot(&self, shard: usize, ours: &ShardFiles) -> Option<SnapshotFile> {
+        let base = position_of(ours.snapshots.last().copied());
+        let newest = *self.log(shard).files.snapshots.last()?;
+        let since_base = ours.segments_after(base.mark.sequence);
+        let log_bytes: u64 = since_base.map(|listing| listing.len).sum();
+        let is_new =
+            (base.mark.sequence + 1..=ours.synced).contains(&newest.position.mark.sequence);
+        let pays = log_bytes >= newest.len || Some(base.time_micros) < self.horizon;
+        (is_new && pays).then_some(newest)
+    }
+}
+
+/// The first segment usually starts before the oldest snapshot.
+fn still_reaches_back(log: StoredShard, last: u64) -> Result<bool> {
+    let Some(first) = log.files.segments.first() else {
+        return Ok(false);
+    };
+    match Segment::open(log, *first).and_then(|mut segment| segment.previous()) {
+        Err(StorageError::Damaged { .. }) => Ok(false),
+        previous => Ok(previous?.seal.last.sequence <= last),
+    }
+}
+
+/// Otherwise a power cut could take records from the server that the backup has, and the server
+/// would then give their numbers to others.
+fn sync_open_segments(log: StoredShard) -> Result {
+    for listing in log.files.segments.iter().filter(|one| one.seal.is_none()) {
+        let path = log.path(FileKind::Segment, listing.id);
+        let file = match log.folder.open_file(&path) {
+            // It is missing, which the reader has reported if it matters.
+            Err(StorageError::Damaged { .. }) => continue,
+            file => file?,
+        };
+        // A file system that cannot be written to has nothing to sync, and may say so.
+        let is_read_only =
+            |kind| [ErrorKind::ReadOnlyFilesystem, ErrorKind::InvalidInput].contains(&kind);
+        match file.sync() {
+            Err(error) if is_read_only(error.kind()) => {}
+            synced => synced.trying_to("sync", &path)?,
+        }
+    }
+    Ok(())
+}

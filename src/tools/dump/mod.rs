@@ -1,0 +1,270 @@
+//! Shows the ops in a log.
+
+mod deadlines;
+mod event;
+
+use std::path::Path;
+
+use deadlines::Withheld;
+pub use event::{Event, Sink};
+
+use super::catalog::Span;
+use super::place::known_position;
+use super::stored::Stored;
+use super::{Cursor, Error, Place, Result, Target, Time, Tools};
+use crate::commands::glob;
+use crate::log::{Ending, Limit, Position, StoredShard, Tail, Verdict};
+use crate::record::{self, PARTITIONS, RawOp};
+use crate::snapshot::{SnapshotReader, position_of, with_newest_intact};
+
+#[derive(Default)]
+pub struct Selection {
+    pub shard: Option<usize>,
+    /// The first record is the one after this.
+    pub from: Option<Cursor>,
+    pub to: Option<Cursor>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
+    /// A glob. Ops that have no key always match.
+    pub pattern: Option<Vec<u8>>,
+    /// Starts with a snapshot, in place of the records that it covers.
+    pub with_base: bool,
+    /// Gives all deadlines last, for a reader that would act on them at once.
+    pub withholds_deadlines: bool,
+    pub follows: bool,
+}
+
+struct Dump<'a> {
+    selection: &'a Selection,
+    sink: &'a mut dyn Sink,
+    withheld: Option<Withheld>,
+}
+
+/// How far one shard's log has been read.
+struct Reading {
+    shard: usize,
+    tail: Tail,
+    /// The records up to this one are not wanted, or have been shown.
+    skipped: u64,
+    is_done: bool,
+}
+
+impl Tools {
+    pub fn dump(&self, root: &Path, selection: &Selection, sink: &mut dyn Sink) -> Result {
+        let mut stored = Stored::open(self, root)?;
+        let withheld = selection.withholds_deadlines.then(Withheld::new);
+        let mut dump = Dump {
+            selection,
+            sink,
+            withheld: withheld.transpose()?,
+        };
+        let mut readings = Vec::new();
+        for shard in selection.shards(&stored)? {
+            readings.push(match selection.with_base {
+                true => dump.base_and_log(&stored, shard)?,
+                false => dump.all_spans(&stored, shard)?,
+            });
+        }
+        if let Some((withheld, last)) = dump.withheld.take().zip(readings.last()) {
+            let place = stored.newest().place(last.shard, last.tail.position);
+            withheld.release(|op| dump.emit(&Event::new(place, op)))?;
+        }
+
+        let is_over = |stored: &Stored| {
+            let seen_until = Time(stored.newest().seen_until_micros);
+            selection.until.is_some_and(|until| until < seen_until)
+        };
+        while selection.follows
+            && !readings.iter().all(|reading| reading.is_done)
+            && !is_over(&stored)
+            && dump.sink.wait().map_err(Error::Output)?
+        {
+            let earlier = std::mem::replace(&mut stored, Stored::open(self, root)?);
+            for reading in &mut readings {
+                // What the server has dropped since may be in the files that are still held open.
+                dump.read_on(&earlier, earlier.newest(), reading)?;
+                let cursor = earlier
+                    .newest()
+                    .cursor(reading.shard, reading.tail.sequence());
+                let files = stored.log(stored.newest(), reading.shard).files;
+                if cursor.sequence < files.retained_after
+                    || !stored.is_in_line(stored.newest(), cursor)
+                {
+                    return Err(stored.not_covered(Target::To(cursor)));
+                }
+                dump.read_on(&stored, stored.newest(), reading)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Selection {
+    fn shards(&self, stored: &Stored) -> Result<std::ops::Range<usize>> {
+        let cursors = [self.from, self.to].into_iter().flatten();
+        let mut named = cursors.map(|cursor| cursor.shard).chain(self.shard);
+        let Some(shard) = named.next() else {
+            return Ok(stored.shards());
+        };
+        if named.any(|other| other != shard) {
+            return Err(Error::Refused("the options name different shards".into()));
+        }
+        stored.check_shard(shard)?;
+        Ok(shard..shard + 1)
+    }
+
+    fn limit(&self) -> Limit {
+        Limit {
+            sequence: self.to.map_or(u64::MAX, |to| to.sequence),
+            time_micros: self.until.map_or(u64::MAX, |until| until.0),
+        }
+    }
+}
+
+impl Dump<'_> {
+    fn all_spans(&mut self, stored: &Stored, shard: usize) -> Result<Reading> {
+        let Selection { from, to, .. } = *self.selection;
+        let index_of = |span| {
+            stored
+                .spans()
+                .iter()
+                .position(|one| std::ptr::eq(one, span))
+        };
+        let mut spans = stored.spans();
+        if let Some(to) = to {
+            let is_in_line = |span| stored.is_in_line(span, to);
+            let last = spans.iter().rposition(is_in_line);
+            spans = &spans[..=last.ok_or_else(|| stored.not_covered(Target::To(to)))?];
+        }
+        // A script that goes on from a cursor must not miss records, so that has to be covered.
+        if let Some(from) = from.filter(|from| !from.is_beginning()) {
+            let first = index_of(stored.locate(Target::To(from))?.0).expect("it is one of them");
+            spans = spans
+                .get(first..)
+                .filter(|rest| !rest.is_empty())
+                .ok_or_else(|| {
+                    Error::Refused("--from is not in the history that leads to --to".into())
+                })?;
+        }
+
+        let mut earlier: Option<(&Span, Reading)> = None;
+        for span in spans {
+            let log = stored.log(span, shard);
+            let skipped = match &earlier {
+                None => from.map_or(0, |from| from.sequence),
+                Some((earlier, reading)) => {
+                    let last = reading.tail.sequence();
+                    let shared = span.manifest.shared_with(&earlier.manifest, shard);
+                    let shown = last.min(shared.unwrap_or(0));
+                    if shown != last || last < log.files.retained_after {
+                        let last = earlier.cursor(shard, last);
+                        let next = span.cursor(shard, shown.max(log.files.retained_after));
+                        tracing::warn!("the log breaks off after {last}, and goes on after {next}");
+                    }
+                    shown
+                }
+            };
+            let since = self.selection.since.map_or(0, |since| since.0);
+            let start = known_position(log, |known| {
+                known.mark.sequence <= skipped || (1..since).contains(&known.time_micros)
+            });
+            let mut reading = Reading::new(shard, start, skipped);
+            self.read_on(stored, span, &mut reading)?;
+            earlier = Some((span, reading));
+        }
+        Ok(earlier.expect("there is a span").1)
+    }
+
+    fn base_and_log(&mut self, stored: &Stored, shard: usize) -> Result<Reading> {
+        let Selection { to, until, .. } = *self.selection;
+        let target = to.map(Target::To).or(until.map(Target::Until));
+        let (span, last) = match target {
+            Some(target) => {
+                let (span, positions) = stored.locate(target)?;
+                (span, positions[shard].mark.sequence)
+            }
+            None => (stored.newest(), u64::MAX),
+        };
+        let log = stored.log(span, shard);
+        // Nothing can be taken back once it is shown, so the snapshot is checked first.
+        let (base, _) = with_newest_intact(log.files, last, |base| {
+            let check = |base| SnapshotReader::open(log, base)?.check_checksums();
+            base.map(check).transpose().map(|_| base)
+        })?;
+        if let Some(base) = base {
+            let place = span.place(shard, base.position);
+            let mut snapshot = SnapshotReader::open(log, base)?;
+            for partition in 0..PARTITIONS {
+                snapshot.read_partition(partition, |op| self.show(place, op, true))?;
+            }
+        }
+        let mut reading = Reading::new(shard, position_of(base), 0);
+        self.read_on(stored, span, &mut reading)?;
+        Ok(reading)
+    }
+
+    fn read_on(&mut self, stored: &Stored, span: &Span, reading: &mut Reading) -> Result {
+        let (shard, skipped) = (reading.shard, reading.skipped);
+        let (log, selection): (StoredShard, _) = (stored.log(span, shard), self.selection);
+        let ending = (reading.tail).read_all(log, selection.limit(), |record| {
+            let time = Time(record.time_micros);
+            if record.sequence <= skipped || Some(time) < selection.since {
+                return Ok(Ok(()));
+            }
+            let cursor = span.cursor(shard, record.sequence);
+            for op in record::ops(record.ops) {
+                let verdict = match op {
+                    Ok(op) => self.show(Place { cursor, time }, op, false)?,
+                    Err(error) => Err(error.to_string()),
+                };
+                if verdict.is_err() {
+                    return Ok::<_, Error>(verdict);
+                }
+            }
+            Ok(Ok(()))
+        })?;
+        match ending {
+            Ending::AtLimit => reading.is_done = true,
+            Ending::NoMore(_) => stored.check_strays(shard, reading.tail.sequence())?,
+            Ending::Diverged(fault) => return Err(fault.into()),
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, place: Place, op: RawOp, is_base: bool) -> Verdict<Error> {
+        if let (Some(pattern), Ok(envelope)) = (&self.selection.pattern, op.envelope())
+            && !envelope.is_shard_wide()
+            && !glob::matches(pattern, envelope.key)
+        {
+            return Ok(Ok(()));
+        }
+        let op = match (op.decode(), &mut self.withheld) {
+            (Err(error), _) => return Ok(Err(error.to_string())),
+            (Ok(op), Some(withheld)) => withheld.take_from(op)?,
+            (Ok(op), None) => Some(op),
+        };
+        if let Some(op) = op {
+            let mut event = Event::new(place, &op);
+            if is_base {
+                event.cause = "snapshot";
+            }
+            self.emit(&event)?;
+        }
+        Ok(Ok(()))
+    }
+
+    fn emit(&mut self, event: &Event) -> Result {
+        self.sink.event(event).map_err(Error::Output)
+    }
+}
+
+impl Reading {
+    fn new(shard: usize, start: Position, skipped: u64) -> Self {
+        Self {
+            shard,
+            tail: Tail::after(start),
+            skipped,
+            is_done: false,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What the `wal-tools` program does, as calls that give reports.
+//!
+//! This is public only so that that crate can reach it. Use the program: its output is stable,
+//! and these items are not.
+
+mod backup;
+mod catalog;
+mod compact;
+mod digest;
+mod dump;
+mod error;
+mod inspect;
+mod place;
+mod repair;
+mod restore;
+mod stored;
+mod verify;
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Serializer;
+
+pub use backup::{Backup, BackupReport};
+pub use compact::Compaction;
+pub use digest::ShardDigest;
+pub use dump::{Event, Selection, Sink};
+pub use error::{Damage, Error, Result};
+pub use inspect::{Inspection, Stats, Tally};
+pub use place::{Coverage, Place, Target, Time};
+pub use repair::{Repair, RepairReport};
+pub use restore::Restoration;
+pub use verify::Verification;
+
+use crate::clock::{Clock, SystemClock};
+use crate::log::{Disk, Folder, OnRead, RealDisk};
+pub use crate::record::Cursor;
+
+/// The surroundings that the tools work in.
+pub struct Tools {
+    disk: Arc<dyn Disk>,
+    clock: Box<dyn Clock>,
+    rng: RefCell<fastrand::Rng>,
+    cores: usize,
+    /// How many of a directory's files may be held open at once.
+    open_files_max: usize,
+    on_read: Option<OnRead>,
+}
+
+impl Tools {
+    /// `on_read` is told the number of bytes of each read, to show progress.
+    pub fn new(on_read: impl Fn(u64) + Send + Sync + 'static) -> std::io::Result<Self> {
+        let (disk, clock) = (Arc::new(RealDisk), Box::new(SystemClock::new()));
+        Ok(Self {
+            cores: std::thread::available_parallelism()?.get(),
+            // Two directories can be open at once, and more files are read and written.
+            open_files_max: raise_open_files_limit()? / 3,
+            on_read: Some(Arc::new(on_read)),
+            ..Self::on(disk, clock, getrandom::u64()?)
+        })
+    }
+
+    pub(crate) fn on(disk: Arc<dyn Disk>, clock: Box<dyn Clock>, seed: u64) -> Self {
+        Self {
+            disk,
+            clock,
+            rng: RefCell::new(fastrand::Rng::with_seed(seed)),
+            cores: 1,
+            open_files_max: usize::MAX,
+            on_read: None,
+        }
+    }
+
+    fn folder(&self, root: &Path, listing_name: &str, identity: [u8; 16]) -> Folder {
+        let salts = self.rng.borrow_mut().fork();
+        let mut folder = Folder::new(self.disk.clone(), root, listing_name, identity, salts);
+        folder.on_read.clone_from(&self.on_read);
+        folder
+    }
+}
+
+/// For JSON: a string if the bytes are UTF-8, and `{"base64": ...}` otherwise.
+pub fn serialize_bytes<S: Serializer>(
+    bytes: &impl AsRef<[u8]>,
+    to: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    match str::from_utf8(bytes.as_ref()) {
+        Ok(text) => to.serialize_str(text),
+        Err(_) => to.collect_map([("base64", BASE64_STANDARD.encode(bytes))]),
+    }
+}
+
+fn raise_open_files_limit() -> std::io::Result<usize> {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit)?;
+    Ok(limit.maximum.map_or(usize::MAX, |files| files as usize))
+}

@@ -1,0 +1,273 @@
+//! Finds the place in a stored history that a cursor or a time stands for.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use super::catalog::Span;
+use super::stored::Stored;
+use super::{Cursor, Error, Result};
+use crate::log::{self, Ending, Limit, Position, StoredShard, Tail};
+
+/// Unix microseconds. It is shown in RFC 3339, as UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub u64);
+
+impl fmt::Display for Time {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let micros = i64::try_from(self.0).unwrap_or(i64::MAX);
+        let time = jiff::Timestamp::from_microsecond(micros).unwrap_or(jiff::Timestamp::MAX);
+        write!(out, "{time:.6}")
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Place {
+    pub cursor: Cursor,
+    pub time: Time,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} ({})", self.cursor, self.time)
+    }
+}
+
+/// What can be restored to, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Coverage {
+    pub from: Place,
+    /// Its time is the last at which the data is known to have been so.
+    pub to: Place,
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} to {}", self.from, self.to)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Latest,
+    /// After the last record of that time or earlier.
+    Until(Time),
+    To(Cursor),
+    Before(Cursor),
+}
+
+impl Span {
+    pub fn cursor(&self, shard: usize, sequence: u64) -> Cursor {
+        Cursor {
+            generation: Some(self.manifest.generation_of(shard, sequence)),
+            shard,
+            sequence,
+        }
+    }
+
+    /// The beginning, which has no record, has the time at which the history began.
+    pub fn place(&self, shard: usize, position: Position) -> Place {
+        let time = match position.mark.sequence {
+            0 => self.manifest.generations[0].number.saturating_mul(1000),
+            _ => position.time_micros,
+        };
+        Place {
+            cursor: self.cursor(shard, position.mark.sequence),
+            time: Time(time),
+        }
+    }
+
+    pub fn coverage(&self, shard: usize, end: Position) -> Coverage {
+        let mut to = self.place(shard, end);
+        to.time = to.time.max(Time(self.seen_until_micros));
+        let from = self.place(shard, self.manifest.shards[shard].oldest());
+        Coverage { from, to }
+    }
+}
+
+impl Stored {
+    /// Where a span's log ends.
+    pub fn end(&self, span: &Span, shard: usize) -> log::Result<Position> {
+        if let Some(end) = span.ends.get(shard) {
+            return Ok(*end);
+        }
+        let log = self.log(span, shard);
+        let mut before = u64::MAX;
+        loop {
+            let start = known_position(log, |position| position.mark.sequence < before);
+            let mut tail = Tail::after(start);
+            reaches_limit(&mut tail, log, Limit::NONE)?;
+            let end = tail.position;
+            // Only a record or a snapshot tells the time, so an empty segment is not enough.
+            if end.time_micros > 0 || start == log.files.oldest() {
+                self.check_strays(shard, end.mark.sequence)?;
+                return Ok(end);
+            }
+            before = start.mark.sequence;
+        }
+    }
+
+    pub fn coverage(&self) -> log::Result<Vec<Coverage>> {
+        let mut all = Vec::new();
+        for span in self.spans() {
+            for shard in 0..span.manifest.shards.len() {
+                all.push(span.coverage(shard, self.end(span, shard)?));
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn check_shard(&self, shard: usize) -> Result {
+        match self.shards().contains(&shard) {
+            true => Ok(()),
+            false => Err(Error::refusing(
+                self.root(),
+                format!("has no shard {shard}"),
+            )),
+        }
+    }
+
+    /// Whether the record that `cursor` names is in the history that led to `span`, or would be.
+    pub fn is_in_line(&self, span: &Span, cursor: Cursor) -> bool {
+        let current = self.newest().manifest.generation();
+        let generation = cursor.generation.unwrap_or(current);
+        let shared = self.spans().iter().filter_map(|holder| {
+            let kept = holder.manifest.kept_of(generation, cursor.shard)?;
+            Some(kept.min(holder.manifest.shared_with(&span.manifest, cursor.shard)?))
+        });
+        cursor.is_beginning() || shared.max() >= Some(cursor.sequence)
+    }
+
+    /// The span that holds the target, and each shard's position there.
+    pub fn locate(&self, target: Target) -> Result<(&Span, Vec<Position>)> {
+        let found = match target {
+            Target::Latest => {
+                let span = self.newest();
+                let ends = self.shards().map(|shard| self.end(span, shard));
+                Some((span, ends.collect::<log::Result<_>>()?))
+            }
+            Target::Until(time) => self.locate_time(time)?,
+            Target::To(cursor) => self.locate_record(cursor, Some(cursor.sequence))?,
+            Target::Before(cursor) => self.locate_record(cursor, cursor.sequence.checked_sub(1))?,
+        };
+        found.ok_or_else(|| self.not_covered(target))
+    }
+
+    pub fn not_covered(&self, target: Target) -> Error {
+        let target = match target {
+            Target::Latest => "its end".into(),
+            Target::Until(time) => time.to_string(),
+            Target::To(cursor) => cursor.to_string(),
+            Target::Before(cursor) => format!("the moment before {cursor}"),
+        };
+        let ranges = match self.coverage() {
+            Ok(ranges) => Vec::from_iter(ranges.iter().map(Coverage::to_string)).join(" and "),
+            Err(error) => return error.into(),
+        };
+        let reason = format!("does not cover {target}. It covers {ranges}");
+        Error::refusing(self.root(), reason)
+    }
+
+    /// Spans overlap after a restore. The older one has what was really there at the time.
+    fn locate_time(&self, time: Time) -> Result<Option<(&Span, Vec<Position>)>> {
+        for span in self.spans() {
+            let shards = 0..span.manifest.shards.len();
+            let positions = shards.map(|shard| self.position_at(span, shard, time));
+            if let Some(positions) = positions.collect::<log::Result<Option<_>>>()? {
+                return Ok(Some((span, positions)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn position_at(&self, span: &Span, shard: usize, time: Time) -> log::Result<Option<Position>> {
+        let log = self.log(span, shard);
+        let is_too_early = time < span.place(shard, log.files.oldest()).time;
+        if is_too_early
+            || (time.0 > span.seen_until_micros && time.0 > self.end(span, shard)?.time_micros)
+        {
+            return Ok(None);
+        }
+        let limit = Limit {
+            time_micros: time.0,
+            ..Limit::NONE
+        };
+        let start = known_position(log, |known| (1..=time.0).contains(&known.time_micros));
+        let mut tail = Tail::after(start);
+        if !reaches_limit(&mut tail, log, limit)? {
+            self.check_strays(shard, tail.sequence())?;
+        }
+        Ok(Some(tail.position))
+    }
+
+    /// The position after record `last`, in a span that has the record that `named` names.
+    fn locate_record(
+        &self,
+        named: Cursor,
+        last: Option<u64>,
+    ) -> Result<Option<(&Span, Vec<Position>)>> {
+        self.check_shard(named.shard)?;
+        let Some(last) = last else { return Ok(None) };
+        for span in self.spans().iter().rev() {
+            let log = self.log(span, named.shard);
+            if !self.is_in_line(span, named) || last < log.files.retained_after {
+                continue;
+            }
+            // A seal at `last` itself would not tell the time.
+            let start = known_position(log, |known| {
+                known.mark.sequence < last || (known.mark.sequence == last && known.time_micros > 0)
+            });
+            let mut tail = Tail::after(start);
+            if !reaches_limit(&mut tail, log, Limit::through(last))? {
+                continue;
+            }
+            let position = tail.position;
+            // The record itself may be the damaged one that the user wants to stop before.
+            let is_there = named.sequence <= log.files.synced.max(last)
+                || match reaches_limit(&mut tail, log, Limit::through(named.sequence)) {
+                    Err(log::StorageError::Damaged { .. }) => true,
+                    reached => reached?,
+                };
+            if !is_there {
+                continue;
+            }
+            let positions = self.shards().map(|shard| match shard == named.shard {
+                true => Ok(Some(position)),
+                false => self.position_at(span, shard, Time(position.time_micros)),
+            });
+            if let Some(positions) = positions.collect::<log::Result<Option<_>>>()? {
+                return Ok(Some((span, positions)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The latest position that the listing knows and `is_early_enough` takes, or else the oldest.
+/// The end of a segment has the time 0.
+pub fn known_position(log: StoredShard, is_early_enough: impl Fn(&Position) -> bool) -> Position {
+    let seals = log.files.segments.iter().filter_map(|listing| listing.seal);
+    let ends = seals.map(|seal| Position {
+        mark: seal.last,
+        time_micros: 0,
+    });
+    let snapshots = log.files.snapshots.iter().map(|base| base.position);
+    let known = ends.chain(snapshots).filter(is_early_enough);
+    let all = known.chain([log.files.oldest()]);
+    all.max_by_key(|known| (known.mark.sequence, known.time_micros))
+        .expect("the oldest is among them")
+}
+
+fn reaches_limit(tail: &mut Tail, log: StoredShard, limit: Limit) -> log::Result<bool> {
+    match tail.read_all(log, limit, |_| Ok(Ok(())))? {
+        Ending::AtLimit => Ok(true),
+        Ending::NoMore(_) => Ok(false),
+        Ending::Diverged(fault) => Err(fault),
+    }
+}

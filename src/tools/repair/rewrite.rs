@@ -1,0 +1,150 @@
+//! Carries out a repair: new files first, then one change of the manifest.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use super::Repair;
+use super::plan::{ShardPlan, copies};
+use crate::log::layout::{MANIFEST, NEXT_MANIFEST};
+use crate::log::{
+    Context, FileKind, Folder, Link, LogCopy, Manifest, ShardFiles, StorageError, publish_manifest,
+};
+use crate::snapshot::SnapshotReader;
+use crate::tools::Result;
+use crate::tools::catalog::StoredFile;
+use crate::tools::error::Findings;
+
+impl Repair<'_> {
+    /// Until the manifest is replaced the old files stand as they are, so it can be run again.
+    pub fn carry_out(&mut self) -> Result {
+        let (root, old) = (self.own.root(), &self.own.newest().manifest);
+        let folder = self.tools.folder(root, MANIFEST, old.identity);
+        let mut manifest = old.clone();
+        let is_lossy = self.report.shards.iter().any(|shard| shard.lost.is_some());
+        if is_lossy {
+            let others = self
+                .other
+                .iter()
+                .map(|other| other.newest().manifest.generation());
+            let named = self.plans.iter().map(|plan| plan.generation);
+            let floor = others.chain(named).max().unwrap_or(0);
+            let forks = self.plans.iter().map(|plan| plan.chain.end.mark.sequence);
+            manifest.fork(forks.collect(), self.tools.clock.now_ms(), floor);
+        }
+        folder.set_up(self.plans.len())?;
+        let old_files = self.present_files(&folder)?;
+
+        let prepared = (self.write_shards(&folder, &mut manifest))
+            .and_then(|()| self.set_aside(&folder, &old_files));
+        let set_aside = match prepared {
+            Ok(set_aside) => set_aside,
+            Err(error) => {
+                match self.present_files(&folder) {
+                    Ok(present) => remove(&folder, present.difference(&old_files)),
+                    Err(error) => tracing::warn!("{error}"),
+                }
+                return Err(error);
+            }
+        };
+        publish_manifest(&folder, &*self.lock, NEXT_MANIFEST, &manifest)?;
+        let mut replaced = old_files;
+        for (shard, files) in manifest.shards.iter().enumerate() {
+            for (kind, id) in files.files() {
+                replaced.remove(&(shard, kind, id));
+            }
+        }
+        remove(&folder, replaced.iter());
+        self.report.set_aside = Some(set_aside.display().to_string());
+        self.report.new_generation = is_lossy.then(|| manifest.generation());
+        Ok(())
+    }
+
+    fn present_files(&self, folder: &Folder) -> Result<HashSet<StoredFile>> {
+        let mut present = HashSet::new();
+        for shard in self.own.shards() {
+            let files = folder.list(shard)?.into_iter();
+            let ours = files.filter(|(kind, _)| *kind != FileKind::Torn);
+            present.extend(ours.map(|(kind, id)| (shard, kind, id)));
+        }
+        Ok(present)
+    }
+
+    fn write_shards(&self, folder: &Folder, manifest: &mut Manifest) -> Result {
+        let generation = manifest.generation();
+        for (shard, (plan, files)) in self.plans.iter().zip(&mut manifest.shards).enumerate() {
+            folder.use_ids_above_those_of(shard, files)?;
+            *files = self.write_shard(folder, shard, plan, generation)?;
+            let mut findings = Findings::default();
+            (self.tools).check_shard(folder.shard(shard, files), true, &mut findings)?;
+            if let Some(damage) = findings.0.first() {
+                let reason = format!(
+                    "cannot be repaired, since what is left of it does not replay ({}). \
+                     `wal-tools restore --before` can give the data up to there",
+                    damage.cause
+                );
+                return Err(StorageError::unusable(&folder.root, reason).into());
+            }
+        }
+        Ok(())
+    }
+
+    fn write_shard(
+        &self,
+        folder: &Folder,
+        shard: usize,
+        plan: &ShardPlan,
+        generation: u64,
+    ) -> Result<ShardFiles> {
+        let logs = copies(&self.own, self.other.as_ref(), shard);
+        let mut files = ShardFiles {
+            synced: plan.chain.end.mark.sequence,
+            retained_after: plan.chain.start.mark.sequence,
+            is_closed: true,
+            ..ShardFiles::default()
+        };
+        let base = match plan.base.snapshot {
+            Some(base) if plan.base.supply > 0 => {
+                let mut theirs = SnapshotReader::open(logs[plan.base.supply].0, base)?;
+                Some(theirs.copy_to(folder.shard(shard, &files))?)
+            }
+            base => base,
+        };
+        files.snapshots = base.into_iter().chain(plan.snapshots.clone()).collect();
+        let mut copy = LogCopy::new(folder, shard, generation, Link::at(plan.chain.start.mark));
+        for step in &plan.chain.steps {
+            step.visit(logs[step.supply].0, |record| copy.push(&record).map(Ok))?;
+        }
+        files.segments = copy.finish()?;
+        Ok(files)
+    }
+
+    /// Gives the old files second names, in a directory that is laid out as the old one was.
+    fn set_aside(&self, folder: &Folder, files: &HashSet<StoredFile>) -> Result<PathBuf> {
+        let (disk, root) = (&*folder.disk, &folder.root);
+        let names = disk.list(root).trying_to("list", root)?;
+        let mut candidates = (self.tools.clock.now_ms()..).map(|ms| format!("set-aside-{ms}"));
+        let name = candidates.find(|name| !names.contains(name));
+        let aside = root.join(name.expect("some number is free"));
+        let aside = self.tools.folder(&aside, MANIFEST, folder.identity);
+        aside.set_up(self.plans.len())?;
+
+        let link = |from: PathBuf, to: PathBuf| disk.link(&from, &to).trying_to("create", &to);
+        for &(shard, kind, id) in files {
+            link(folder.path(shard, kind, id), aside.path(shard, kind, id))?;
+        }
+        if names.iter().any(|name| name == MANIFEST) {
+            link(folder.listing_path.clone(), aside.listing_path.clone())?;
+        }
+        let shard_dirs = self.own.shards().map(|shard| aside.shard_dir(shard));
+        for dir in shard_dirs.chain([aside.root.clone()]) {
+            disk.sync_dir(&dir).trying_to("sync", &dir)?;
+        }
+        Ok(aside.root)
+    }
+}
+
+fn remove<'a>(folder: &Folder, files: impl Iterator<Item = &'a StoredFile>) {
+    for &(shard, kind, id) in files {
+        folder.remove_unneeded(shard, (kind, id));
+    }
+}

@@ -1,0 +1,69 @@
+//! Makes a new data directory that holds the data of one moment.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::compact::fold_afresh;
+use super::stored::Stored;
+use super::{Error, Result, ShardDigest, Target, Tools};
+use crate::log::layout::{Layout, MANIFEST, RESTORED_MANIFEST};
+use crate::log::sealed::write_whole;
+use crate::log::{Context, create_dirs, publish_manifest};
+
+#[derive(Debug, Serialize)]
+pub struct Restoration {
+    pub generation: u64,
+    pub shards: Vec<ShardDigest>,
+}
+
+impl Tools {
+    pub fn restore(&self, source: &Path, root: &Path, target: Target) -> Result<Restoration> {
+        // A backup stays open to the process that adds to it.
+        let is_data = self.layout_of(source)? == Layout::Data;
+        let _source_lock = is_data.then(|| self.lock(source)).transpose()?;
+        let stored = Stored::open(self, source)?;
+        self.check_restorable_into(root)?;
+        let (span, positions) = stored.locate(target)?;
+
+        create_dirs(&*self.disk, root)?;
+        let lock = self.lock(root)?;
+        self.check_restorable_into(root)?;
+        // While this name is there, a server refuses the directory and a restore may clear it.
+        write_whole(&*self.disk, &root.join(RESTORED_MANIFEST), &[])?;
+        let folder = self.folder(root, MANIFEST, stored.folder.identity);
+        folder.set_up(positions.len())?;
+
+        let mut manifest = span.manifest.clone();
+        let forks = positions.iter().map(|end| end.mark.sequence).collect();
+        let highest = stored.newest().manifest.generation();
+        manifest.fork(forks, self.clock.now_ms(), highest);
+        let (generation, mut shards) = (manifest.generation(), Vec::new());
+        for (shard, end) in positions.into_iter().enumerate() {
+            for (kind, id) in folder.list(shard)? {
+                let path = folder.path(shard, kind, id);
+                self.disk.remove(&path).trying_to("remove", &path)?;
+            }
+            let (files, digest) = fold_afresh(stored.log(span, shard), end, &folder, generation)?;
+            manifest.shards[shard] = files;
+            shards.push(ShardDigest {
+                shard,
+                place: span.place(shard, end),
+                digest: digest.to_string(),
+            });
+        }
+        publish_manifest(&folder, &*lock, RESTORED_MANIFEST, &manifest)?;
+        Ok(Restoration { generation, shards })
+    }
+
+    fn check_restorable_into(&self, root: &Path) -> Result {
+        let content = match self.layout_of_destination(root)? {
+            Layout::Empty | Layout::UnfinishedRestore => return Ok(()),
+            Layout::Data | Layout::Unlisted => "Ruvio's data".into(),
+            Layout::Backup(_) => "a backup".into(),
+            Layout::Foreign(name) => format!("{name:?}"),
+        };
+        let reason = format!("is not empty: it holds {content}. Restore into a new directory");
+        Err(Error::refusing(root, reason))
+    }
+}

@@ -1,0 +1,285 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::*;
+
+/// Writes, checkpoints, crashes and backups in a random order.
+fn run_seed(seed: u64) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut rig = Rig::new(Config {
+        durability: [Durability::Always, Durability::Everysec][rng.usize(..2)],
+        ..settings([0, 6000, 1 << 30][rng.usize(..3)])
+    });
+    let keep_ms = rng.bool().then(|| rng.u64(50..400));
+    let mut history = BTreeMap::from([(0, (rig.digest(), now(&rig)))]);
+    let last = |rig: &mut Rig| rig.info("wal_last_sequence").parse::<u64>().unwrap();
+    for _ in 0..60 {
+        match rng.u32(..10) {
+            0..5 => {
+                for number in 0..rng.u32(1..40) {
+                    write(&mut rig, number..number + 1);
+                    history.insert(last(&mut rig), (rig.digest(), now(&rig)));
+                }
+            }
+            5 => save(&mut rig),
+            6 => rig = rig.kill_and_restart(),
+            7 => {
+                rig = rig.start_on(rig.disk.after_power_cut(&mut rng)).unwrap();
+                history.split_off(&(last(&mut rig) + 1));
+            }
+            _ => {
+                let bench = Bench::beside(&rig);
+                let report = bench.back_up_from(DATA, keep_ms).unwrap();
+                assert_eq!(report.shards[0].cursor.sequence, last(&mut rig));
+                bench.assert_healthy(BACKUP);
+                assert_eq!(
+                    bench.restored(BACKUP, Target::Latest).unwrap(),
+                    rig.digest()
+                );
+                let range = report.restorable[rng.usize(..report.restorable.len())];
+                let sequence = rng.u64(range.from.cursor.sequence..=range.to.cursor.sequence);
+                let (digest, time) = &history[&sequence];
+                for target in [Target::To(record(sequence)), Target::Until(*time)] {
+                    assert_eq!(
+                        &bench.restored(BACKUP, target).unwrap(),
+                        digest,
+                        "{target:?}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn every_backup_restores_to_what_the_server_had() {
+    for seed in 0..40 {
+        println!("seed {seed}");
+        run_seed(seed);
+    }
+}
+
+#[test]
+fn a_second_run_copies_only_what_is_new_and_rewrites_no_file() {
+    let mut rig = retentive();
+    let bench = Bench::beside(&rig);
+    write(&mut rig, 0..200);
+    assert_eq!(bench.back_up().unwrap().copied_records, 200);
+    let first = bench.disk.files();
+    assert_eq!(bench.back_up().unwrap().copied_bytes, 0);
+    assert!(bench.disk.files() == first);
+
+    write(&mut rig, 200..203);
+    let report = bench.back_up().unwrap();
+    assert_eq!(report.copied_records, 3);
+    assert!(report.copied_bytes < 1000);
+    for (path, bytes) in bench.disk.files() {
+        let was = first.get(&path).filter(|_| path.starts_with(BACKUP));
+        assert!(was.is_none_or(|was| *was == bytes), "{path:?}");
+    }
+}
+
+#[test]
+fn log_that_the_server_dropped_between_runs_is_a_gap() {
+    let mut rig = forgetful();
+    let bench = Bench::beside(&rig);
+    write(&mut rig, 0..10);
+    let early = rig.digest();
+    bench.back_up().unwrap();
+    let mut in_the_gap = now(&rig);
+    for round in 0..3 {
+        write(&mut rig, 0..100);
+        if round == 0 {
+            in_the_gap = now(&rig);
+        }
+        save(&mut rig);
+    }
+    let report = bench.back_up().unwrap();
+    assert_eq!(report.gaps[0].after.cursor.sequence, 10);
+    assert_eq!(report.restorable.len(), 2);
+    assert_eq!(
+        bench.restored(BACKUP, Target::Latest).unwrap(),
+        rig.digest()
+    );
+    assert_eq!(
+        bench.restored(BACKUP, Target::To(record(10))).unwrap(),
+        early
+    );
+    for target in [Target::To(record(11)), Target::Until(in_the_gap)] {
+        let ranges = format!(
+            "covers {} and {}",
+            report.restorable[0], report.restorable[1]
+        );
+        assert_refused(bench.restored(BACKUP, target), &ranges);
+    }
+}
+
+#[test]
+fn following_stays_within_a_bounded_number_of_files_and_keeps_its_window() {
+    let mut rig = forgetful();
+    let bench = Bench::beside(&rig);
+    let keep = Some(Duration::from_secs(20));
+    let mut backup = (bench
+        .tools
+        .open_backup(DATA.as_ref(), BACKUP.as_ref(), keep, true))
+    .unwrap();
+    let mut history = Vec::new();
+    for round in 0..400 {
+        write(&mut rig, round..round + 3);
+        if round % 25 == 0 {
+            save(&mut rig);
+        }
+        rig.clock.advance_ms(497);
+        history.push((now(&rig), rig.digest()));
+        assert!(backup.run().unwrap().gaps.is_empty());
+        assert!(bench.paths(BACKUP, "").len() < 200);
+    }
+    backup.stop_following();
+    backup.run().unwrap();
+    backup.close().unwrap();
+    assert!(bench.paths(BACKUP, "").len() < 45);
+    bench.assert_healthy(BACKUP);
+    for (time, digest) in &history[359..] {
+        assert_eq!(
+            &bench.restored(BACKUP, Target::Until(*time)).unwrap(),
+            digest
+        );
+    }
+    assert_refused(
+        bench.restored(BACKUP, Target::Until(history[250].0)),
+        "does not cover",
+    );
+}
+
+#[test]
+fn following_gets_the_last_writes_of_a_directory_that_is_deleted() {
+    let mut rig = retentive();
+    let bench = Bench::beside(&rig);
+    let mut backup = (bench
+        .tools
+        .open_backup(DATA.as_ref(), BACKUP.as_ref(), None, true))
+    .unwrap();
+    backup.run().unwrap();
+    write(&mut rig, 0..20);
+    bench.remove_all(DATA);
+    assert_refused(backup.run(), "is empty");
+    backup.close().unwrap();
+    assert_eq!(
+        bench.restored(BACKUP, Target::Latest).unwrap(),
+        rig.digest()
+    );
+}
+
+#[test]
+fn damage_in_the_source_is_reported_and_passed_by_way_of_a_snapshot() {
+    let mut rig = retentive();
+    let bench = Bench::beside(&rig);
+    write(&mut rig, 0..100);
+    bench.damage_record(DATA, "item:50");
+    let report = bench.back_up().unwrap();
+    assert_eq!((report.damage.len(), report.copied_records), (1, 50));
+    bench.assert_healthy(BACKUP);
+
+    bench.damage_record(DATA, "htem:50");
+    write(&mut rig, 100..200);
+    save(&mut rig);
+    write(&mut rig, 200..300);
+    bench.damage_record(DATA, "item:50");
+    let report = bench.back_up().unwrap();
+    assert_eq!((report.damage.len(), report.gaps.len()), (1, 1));
+    assert_eq!(
+        bench.restored(BACKUP, Target::Latest).unwrap(),
+        rig.digest()
+    );
+    assert!(bench.back_up().unwrap().damage.is_empty());
+}
+
+#[test]
+fn a_backup_goes_on_across_a_restore_and_keeps_the_abandoned_history() {
+    const NEXT: &str = "/srv/next";
+    let mut rig = retentive();
+    write(&mut rig, 0..200);
+    let (abandoned, then) = (rig.digest(), now(&rig));
+    let bench = Bench::after_stop(rig);
+    let old_end = bench.back_up().unwrap().shards[0].cursor;
+    let target = Target::To(record(100));
+    (bench.tools.restore(BACKUP.as_ref(), NEXT.as_ref(), target)).unwrap();
+    let mut rig = bench.start_in(NEXT).unwrap();
+    write(&mut rig, 500..650);
+
+    assert_eq!(bench.back_up_from(NEXT, None).unwrap().gaps.len(), 1);
+    bench.assert_healthy(BACKUP);
+    for (target, digest) in [
+        (Target::Latest, &rig.digest()),
+        (Target::To(record(250)), &rig.digest()),
+        (Target::To(old_end), &abandoned),
+        (Target::Until(then), &abandoned),
+    ] {
+        assert_eq!(
+            &bench.restored(BACKUP, target).unwrap(),
+            digest,
+            "{target:?}"
+        );
+    }
+    let shared = bench.restored(DATA, Target::To(record(50))).unwrap();
+    assert_eq!(
+        bench.restored(BACKUP, Target::To(record(50))).unwrap(),
+        shared
+    );
+    assert_refused(bench.back_up(), "older generation");
+}
+
+#[test]
+fn a_directory_that_was_copied_by_hand_and_went_its_own_way_is_refused() {
+    let mut rig = retentive();
+    write(&mut rig, 0..10);
+    let mut twin = rig.kill_and_restart();
+    write(&mut rig, 10..20);
+    Bench::beside(&rig).back_up().unwrap();
+    let bench = Bench::beside(&twin);
+    for (path, bytes) in rig
+        .disk
+        .files()
+        .into_iter()
+        .filter(|(path, _)| path.starts_with(BACKUP))
+    {
+        bench.disk.edit(&path, |copy| *copy = bytes);
+    }
+    for numbers in [100..105, 105..110, 110..120] {
+        write(&mut twin, numbers);
+        let before = bench.disk.files();
+        assert_refused(bench.back_up(), "does not go on from record 20");
+        assert!(bench.disk.files() == before);
+    }
+}
+
+#[test]
+fn a_backup_that_has_lost_a_file_is_not_added_to() {
+    let mut rig = retentive();
+    let bench = Bench::beside(&rig);
+    write(&mut rig, 0..10);
+    bench.back_up().unwrap();
+    bench.disk.remove(&bench.paths(BACKUP, ".wal")[0]).unwrap();
+    assert_refused(bench.back_up(), "the file is missing");
+}
+
+#[test]
+fn keep_spares_the_older_files_while_the_next_base_is_damaged() {
+    let mut rig = retentive();
+    let bench = Bench::beside(&rig);
+    write(&mut rig, 0..300);
+    save(&mut rig);
+    bench.back_up().unwrap();
+    bench
+        .disk
+        .edit(&bench.paths(BACKUP, ".snap")[0], |bytes| bytes[20] ^= 1);
+    rig.clock.advance_ms(10_000);
+    assert_eq!(
+        bench.back_up_from(DATA, Some(1000)).unwrap().damage.len(),
+        1
+    );
+    assert_eq!(
+        bench.restored(BACKUP, Target::Latest).unwrap(),
+        rig.digest()
+    );
+}

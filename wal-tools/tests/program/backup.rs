@@ -1,0 +1,136 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::*;
+
+#[test]
+fn backups_during_writes_and_checkpoints_restore_to_the_digest_at_their_cursor() -> Result<()> {
+    let server = start(FORGETFUL)?;
+    let (dir, mut client, is_done) = (server.dir(), server.connect()?, AtomicBool::new(false));
+    let (digests, backups) = std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let mut digests = vec![digest(&mut client)?];
+            while !is_done.load(Ordering::Relaxed) {
+                let number = digests.len();
+                let value = "v".repeat(number % 900);
+                ask(
+                    &mut client,
+                    &format!("SET key:{} {number}{value}", number % 31),
+                )?;
+                digests.push(digest(&mut client)?);
+                if number % 100 == 0 {
+                    ask(&mut client, "SAVE")?;
+                }
+            }
+            Result::Ok(digests)
+        });
+        let taker = scope.spawn(|| {
+            let mut backups = Vec::new();
+            let is_log_dropped = || !dir.join("data/shard-0/000000000001.wal").exists();
+            while backups.len() < 25 || !is_log_dropped() {
+                // Into one that grows, and now and then into a new one.
+                let backup = format!("backup{}", backups.len() / 10);
+                let taken = json(dir, &format!("backup data {backup}"));
+                text(dir, &format!("verify {backup}"));
+                text(dir, "verify data");
+                let restored = json(dir, &format!("restore {backup} restored{}", backups.len()));
+                assert_eq!(
+                    restored["shards"][0]["cursor"],
+                    taken["shards"][0]["cursor"]
+                );
+                backups.push(restored["shards"][0].clone());
+            }
+            backups
+        });
+        let backups = taker.join();
+        is_done.store(true, Ordering::Relaxed);
+        (writer.join().unwrap(), backups.unwrap())
+    });
+    let digests = digests?;
+    for (index, backup) in backups.iter().enumerate() {
+        let (_, sequence) = backup["cursor"].as_str().unwrap().rsplit_once(':').unwrap();
+        let expected = &digests[sequence.parse::<usize>().unwrap()];
+        assert_eq!(&backup["digest"], expected);
+        if index % 8 == 0 {
+            assert_eq!(&served(&dir.join(format!("restored{index}")))?, expected);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_flush_is_undone_from_a_continuous_backup_after_the_directory_is_gone() -> Result<()> {
+    let server = start("")?;
+    let (dir, mut client) = (server.dir(), server.connect()?);
+    let mut follower = Background::start(&mut command(dir, "backup data backup --follow --json"))?;
+    let mut reports = follower.lines();
+    reports.next().unwrap();
+    write(&mut client, 0..100)?;
+    let (earlier, then) = (digest(&mut client)?, jiff::Timestamp::now());
+    ask(&mut client, "FLUSHALL")?;
+    write(&mut client, 100..110)?;
+    let latest = digest(&mut client)?;
+    std::fs::remove_dir_all(dir.join("data"))?;
+    assert!(!follower.wait()?.success());
+
+    let dump = text(dir, "dump backup --since 10m~ago");
+    let flush = dump.lines().find(|line| line.contains("flush")).unwrap();
+    let cursor = flush.split(' ').nth(1).unwrap();
+    let local = then.to_zoned(jiff::tz::offset(1).to_time_zone()).datetime();
+    for (name, target, expected) in [
+        ("a", format!("--before {cursor}"), &earlier),
+        ("b", format!("--until {then}"), &earlier),
+        (
+            "c",
+            format!("--until {}~{}", local.date(), local.time()),
+            &earlier,
+        ),
+        ("d", "--json".into(), &latest),
+    ] {
+        text(dir, &format!("restore backup {name} {target}"));
+        assert_eq!(&served(&dir.join(name))?, expected, "{target}");
+    }
+    Ok(())
+}
+
+#[test]
+fn following_goes_on_across_restarts_and_copies_the_last_writes_when_told_to_stop() -> Result<()> {
+    let mut server = start("--wal-segment-bytes 16kb")?;
+    let dir = server.dir().to_owned();
+    let mut follower = Background::start(&mut command(&dir, "backup data backup --follow --json"))?;
+    let mut reports = follower.lines();
+    reports.next().unwrap();
+    for round in 0..3 {
+        server.restart()?;
+        write(&mut server.connect()?, round * 300..(round + 1) * 300)?;
+        let expected = digest(&mut server.connect()?)?;
+        if round == 2 {
+            assert!(follower.terminate()?.success());
+        }
+        poll("the backup to catch up", || {
+            Ok(text(&dir, "digest backup")
+                .trim()
+                .ends_with(&expected)
+                .then_some(()))
+        })?;
+    }
+    let last: Value = serde_json::from_str(&reports.last().unwrap())?;
+    assert_eq!(last["restorable"].as_array().unwrap().len(), 1);
+    assert_eq!(json(&dir, "backup data backup")["copied_bytes"], 0);
+    Ok(())
+}
+
+#[test]
+fn the_server_starts_from_a_compacted_directory_with_the_same_digest() -> Result<()> {
+    let mut server = start("")?;
+    write(&mut server.connect()?, 0..500)?;
+    let expected = digest(&mut server.connect()?)?;
+    server.kill()?;
+    let before = json(server.dir(), "digest data");
+    let report = json(server.dir(), "compact data");
+    assert_eq!(report["shards"], before["shards"]);
+    assert_eq!(report["shards"][0]["digest"], expected);
+    assert!(report["bytes_after"].as_u64().unwrap() < 10_000);
+    server.restart()?;
+    assert_eq!(digest(&mut server.connect()?)?, expected);
+    Ok(())
+}
