@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::folder::create_dirs;
-use super::layout::{Layout, MANIFEST, NEXT_MANIFEST};
+use super::layout::{Layout, MANIFEST, NEXT_MANIFEST, UNFINISHED_RESTORE};
 use super::sealed::{Sealed, write_whole};
 use super::{
     Context, Disk, FileKind, Folder, Generation, LockedDir, Manifest, NewFile, Result, ShardFiles,
@@ -66,11 +66,7 @@ impl DataDir {
                     "is a backup. Make a data directory from it with `wal-tools restore`",
                 );
             }
-            Layout::UnfinishedRestore => {
-                return refuse(
-                    "holds a restore that did not finish. Run `wal-tools restore` again",
-                );
-            }
+            Layout::UnfinishedRestore => return refuse(UNFINISHED_RESTORE),
             Layout::Foreign(name) => {
                 return refuse(&format!(
                     "is not a Ruvio data directory: it holds {name:?} and no {MANIFEST}. \

@@ -72,6 +72,13 @@ impl StorageError {
     }
 }
 
+pub fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(StorageError::Damaged { .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 pub trait Context<T> {
     /// Completes "cannot ... `path`".
     fn trying_to(self, action: &'static str, path: &Path) -> Result<T>;

@@ -10,6 +10,9 @@ pub const NEXT_MANIFEST: &str = "MANIFEST.tmp";
 pub const RESTORED_MANIFEST: &str = "MANIFEST.restoring";
 pub const NEXT_CATALOG: &str = "catalog.tmp";
 
+pub const UNFINISHED_RESTORE: &str =
+    "holds a restore that did not finish. Run `wal-tools restore` again";
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Layout {
     /// Nothing that could be lost.

@@ -24,7 +24,7 @@ mod writer;
 pub use copy::{COPIED_SEGMENT_BYTES, LogCopy};
 pub use directory::{DataDir, lock, publish_manifest, switch};
 pub use disk::{Disk, File, LockedDir, Mapping, RealDisk};
-pub use error::{Context, Result, StorageError};
+pub use error::{Context, Result, StorageError, unless_damaged};
 pub use folder::{Folder, NewFile, StoredShard, create_dirs, remove_unneeded};
 pub use live::{Log, LogSettings, Shortage};
 pub use manifest::{

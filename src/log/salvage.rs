@@ -6,7 +6,7 @@ use super::frame::{HEADER_BYTES, Kind};
 use super::reader::{FrameReader, find_header};
 use super::segment::{FRAMES_AT, OPENING_AT, Provenance};
 use super::survey::newer_strays;
-use super::{FileKind, Mark, Result, Seal, Segment, SegmentFile, StorageError, StoredShard};
+use super::{FileKind, Mark, Result, Seal, Segment, SegmentFile, StoredShard, unless_damaged};
 
 /// How far to jump over what the disk cannot read.
 const UNREADABLE_STEP_BYTES: u64 = 64 << 10;
@@ -190,12 +190,5 @@ impl Salvage {
                 }
             }
         }
-    }
-}
-
-fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(StorageError::Damaged { .. }) => Ok(None),
-        result => result.map(Some),
     }
 }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::log::sealed::Sealed;
 use crate::log::{
-    Context, FileKind, Folder, NewFile, Position, Result, SnapshotFile, Source, StorageError,
-    StoredShard, Verdict,
+    Context, FileKind, Folder, NewFile, Position, Result, ShardFiles, SnapshotFile, Source,
+    StorageError, StoredShard, Verdict,
 };
 use crate::record::{self, Op, OpBuffer, PARTITIONS, RECORD_BYTES_MAX, RawOp};
 
@@ -142,15 +142,15 @@ impl SnapshotReader {
     }
 
     /// Copies the snapshot to another folder, and checks both ends. The copy is durable.
-    pub fn copy_to(&mut self, into: StoredShard) -> Result<SnapshotFile> {
-        let mut out = SnapshotWriter::create(into.folder, into.shard, self.listing.position)?;
+    pub fn copy_to(&mut self, into: &Folder, shard: usize) -> Result<SnapshotFile> {
+        let mut out = SnapshotWriter::create(into, shard, self.listing.position)?;
         for partition in 0..PARTITIONS {
             out.begin_partition(partition)?;
             out.copy_partition(self)?;
         }
         let (listing, new) = out.finish()?;
-        into.folder.store(into.shard, FileKind::Snapshot, new)?;
-        Self::open(into, listing)?.check_checksums()?;
+        into.store(shard, FileKind::Snapshot, new)?;
+        check_base(into.shard(shard, &ShardFiles::default()), Some(listing))?;
         Ok(listing)
     }
 
@@ -173,6 +173,13 @@ impl SnapshotReader {
         }
         Ok(())
     }
+}
+
+/// Checks the checksums of a snapshot. The log's beginning, `None`, has none.
+pub fn check_base(log: StoredShard, base: Option<SnapshotFile>) -> Result {
+    base.map_or(Ok(()), |base| {
+        SnapshotReader::open(log, base)?.check_checksums()
+    })
 }
 
 /// Takes partitions in ascending order.

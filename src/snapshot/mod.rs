@@ -10,7 +10,9 @@ mod route;
 
 pub use checkpoint::{CheckpointDone, CheckpointJob};
 pub use fold::fold;
-pub use format::SnapshotReader;
+#[cfg(test)]
+pub use format::SnapshotWriter;
+pub use format::{SnapshotReader, check_base};
 pub use recovery::{Recovered, recover};
 pub use replay::{Replay, digest_of};
 pub use route::Routed;

@@ -84,6 +84,12 @@ impl std::fmt::Display for Damage {
 pub struct Findings(pub Vec<Damage>);
 
 impl Findings {
+    pub fn cause_in(&self, path: &Path) -> Option<&str> {
+        let file = path.display().to_string();
+        let damage = self.0.iter().find(|damage| damage.file == file)?;
+        Some(&damage.cause)
+    }
+
     /// Notes damage and goes on. Any other error stops the work.
     pub fn note<T>(&mut self, result: crate::log::Result<T>) -> Result<Option<T>> {
         let damage = match result {

@@ -10,6 +10,7 @@ mod digest;
 mod dump;
 mod error;
 mod inspect;
+mod paths;
 mod place;
 mod repair;
 mod restore;

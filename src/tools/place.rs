@@ -86,8 +86,24 @@ impl Span {
     pub fn coverage(&self, shard: usize, end: Position) -> Coverage {
         let mut to = self.place(shard, end);
         to.time = to.time.max(Time(self.seen_until_micros));
-        let from = self.place(shard, self.manifest.shards[shard].oldest());
+        let from = self.start(shard);
+        to.time = to.time.max(from.time);
         Coverage { from, to }
+    }
+
+    fn start(&self, shard: usize) -> Place {
+        let mut start = self.place(shard, self.manifest.shards[shard].oldest());
+        let resumed = self.resumed_after(shard, start.cursor.sequence);
+        start.time = resumed.map_or(start.time, |resumed| resumed.max(start.time));
+        start
+    }
+
+    /// When the last generation began that goes on from a record. Between that record and then, its
+    /// parent may have had writes that this history knows nothing of.
+    fn resumed_after(&self, shard: usize, sequence: u64) -> Option<Time> {
+        let mut children = self.manifest.generations[1..].iter();
+        let child = children.rfind(|child| child.forks[shard] == sequence)?;
+        Some(Time(child.number.saturating_mul(1000)))
     }
 }
 
@@ -179,16 +195,29 @@ impl Stored {
         for span in self.spans() {
             let shards = 0..span.manifest.shards.len();
             let positions = shards.map(|shard| self.position_at(span, shard, time));
-            if let Some(positions) = positions.collect::<log::Result<Option<_>>>()? {
-                return Ok(Some((span, positions)));
+            let Some(positions) = positions.collect::<log::Result<Option<Vec<_>>>>()? else {
+                continue;
+            };
+            for (shard, position) in positions.iter().enumerate() {
+                if time.0 > position.time_micros
+                    && let Some(resumed) = span.resumed_after(shard, position.mark.sequence)
+                    && time < resumed
+                {
+                    let cut = span.place(shard, *position);
+                    let reason = format!(
+                        "does not cover {time}: its history was cut at {cut}, and resumed at {resumed}"
+                    );
+                    return Err(Error::refusing(self.root(), reason));
+                }
             }
+            return Ok(Some((span, positions)));
         }
         Ok(None)
     }
 
     fn position_at(&self, span: &Span, shard: usize, time: Time) -> log::Result<Option<Position>> {
         let log = self.log(span, shard);
-        let is_too_early = time < span.place(shard, log.files.oldest()).time;
+        let is_too_early = time < span.start(shard).time;
         if is_too_early
             || (time.0 > span.seen_until_micros && time.0 > self.end(span, shard)?.time_micros)
         {

@@ -1,14 +1,11 @@
 //! A data directory or a backup, opened for reading while another process may be changing it.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
 use super::catalog::{Catalog, Span};
 use super::{Error, Result, Tools};
-use crate::log::layout::{Layout, MANIFEST};
-use crate::log::{
-    self, Context, FileKind, Folder, LockedDir, Manifest, StorageError, StoredShard, check_strays,
-};
+use crate::log::layout::{Layout, MANIFEST, UNFINISHED_RESTORE};
+use crate::log::{self, FileKind, Folder, Manifest, StorageError, StoredShard, check_strays};
 
 pub struct Stored {
     pub folder: Folder,
@@ -59,8 +56,7 @@ impl Stored {
                 (name, catalog)
             }
             Layout::UnfinishedRestore => {
-                let reason = "holds a restore that did not finish. Run `wal-tools restore` again";
-                return Err(Error::refusing(root, reason));
+                return Err(Error::refusing(root, UNFINISHED_RESTORE));
             }
             Layout::Empty => return wrong("is empty, not a data directory or a backup"),
             Layout::Foreign(name) if is_redis_name(name) => {
@@ -120,65 +116,6 @@ impl Stored {
             Err(StorageError::Damaged { .. }) if has_moved_on()? => Ok(()),
             checked => checked,
         }
-    }
-}
-
-impl Tools {
-    pub(super) fn layout_of(&self, root: &Path) -> Result<Layout> {
-        match Layout::of(&*self.disk, root) {
-            Err(StorageError::Io { source, path, .. })
-                if path == root && source.kind() == ErrorKind::NotADirectory =>
-            {
-                let (path, kind) = (root.display(), self.describe_file(root)?);
-                Err(Error::WrongPath(format!("{path} is {kind}")))
-            }
-            layout => Ok(layout?),
-        }
-    }
-
-    /// The same, for a directory that the tool may create.
-    pub(super) fn layout_of_destination(&self, root: &Path) -> Result<Layout> {
-        match self.layout_of(root) {
-            Err(Error::Storage(StorageError::Io { source, .. }))
-                if source.kind() == ErrorKind::NotFound =>
-            {
-                Ok(Layout::Empty)
-            }
-            layout => layout,
-        }
-    }
-
-    fn describe_file(&self, path: &Path) -> Result<&'static str> {
-        let mut start = [0; 5];
-        // Opening a pipe would wait for a writer.
-        if path.is_file() {
-            let file = self.disk.open(path).trying_to("open", path)?;
-            if file.len().trying_to("measure", path)? >= start.len() as u64 {
-                file.read_at(0, &mut start).trying_to("read", path)?;
-            }
-        }
-        Ok(match &start {
-            b"REDIS" | b"VALKE" => "a Redis RDB file, and only Ruvio's directories can be read",
-            [b'*', b'0'..=b'9', ..] | [b'#', b'T', b'S', b':', _] | b"file " => {
-                "a Redis AOF file, and only Ruvio's directories can be read"
-            }
-            b"RUVIO" => "one of Ruvio's files. Give the whole data directory or backup",
-            _ => "not a directory",
-        })
-    }
-
-    /// Keeps servers and other tools out of a directory.
-    pub(super) fn lock(&self, root: &Path) -> Result<Box<dyn LockedDir>> {
-        Ok(log::lock(&*self.disk, root, "Stop that first")?)
-    }
-
-    /// Locks a data directory that `verb` is about to change.
-    pub(super) fn lock_data(&self, root: &Path, verb: &str) -> Result<Box<dyn LockedDir>> {
-        if let Layout::Backup(_) = self.layout_of(root)? {
-            let reason = format!("is a backup, and `{verb}` works on data directories");
-            return Err(Error::refusing(root, reason));
-        }
-        self.lock(root)
     }
 }
 

@@ -9,8 +9,10 @@ use super::repair::{RecordRange, unreadable_records};
 use super::stored::Stored;
 use super::{Cursor, Damage, Error, Result, Tools};
 use crate::log::{self, FileKind, Mark, Segment, SnapshotFile, StorageError, StoredShard, Survey};
-use crate::snapshot::{Replay, SnapshotReader, digest_of};
+use crate::snapshot::{Replay, check_base, digest_of};
 use crate::store::Digest;
+
+const OTHER_DATA: &str = "it holds other data than replaying the log gives";
 
 #[derive(Debug, Default, Serialize)]
 pub struct Verification {
@@ -20,6 +22,8 @@ pub struct Verification {
     pub unreadable: Vec<RecordRange>,
     /// Whether the newest data can be loaded, with the damage or without. A server starts if so.
     pub loads: bool,
+    /// The newest snapshot passes its checksums, so a server would load it, but is not the data.
+    pub loads_wrong_data: bool,
     /// Writes that a crash cut short. Nobody was promised them.
     pub torn_tails: Vec<TornTail>,
     /// The shards whose newest data can be loaded.
@@ -90,6 +94,16 @@ impl Tools {
         }
         report.is_backup = stored.is_backup;
         report.loads = report.shards.len() == stored.shards().len();
+        report.loads_wrong_data = stored.shards().any(|shard| {
+            let log = stored.log(stored.newest(), shard);
+            let paths =
+                (log.files.snapshots.iter()).map(|base| log.path(FileKind::Snapshot, base.id));
+            let mut causes = paths.rev().map(|path| findings.cause_in(&path));
+            // A server passes over those whose damage it can see.
+            causes.find(|cause| cause.is_none_or(|cause| cause == OTHER_DATA))
+                == Some(Some(OTHER_DATA))
+        });
+        report.loads &= !report.loads_wrong_data;
         report.damage = findings.0;
         Ok(report)
     }
@@ -109,8 +123,7 @@ impl Tools {
         }
         let mut bases = Vec::new();
         for base in log.files.bases() {
-            let check = |base| SnapshotReader::open(log, base)?.check_checksums();
-            if findings.note(base.map(check).transpose())?.is_some() {
+            if findings.note(check_base(log, base))?.is_some() {
                 bases.push(base);
             }
         }
@@ -168,6 +181,5 @@ fn compare(log: StoredShard, snapshot: SnapshotFile, replayed: Digest) -> log::R
         return Ok(());
     }
     let path = log.path(FileKind::Snapshot, snapshot.id);
-    let cause = "it holds other data than replaying the log gives";
-    Err(StorageError::damaged(&path, 0, cause))
+    Err(StorageError::damaged(&path, 0, OTHER_DATA))
 }

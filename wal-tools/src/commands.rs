@@ -1,5 +1,6 @@
 //! Runs each command, and says whether all was well.
 
+use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
@@ -50,7 +51,6 @@ pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool>
         Command::Backup(options) => return backup(tools, options, output),
         Command::Restore(options) => {
             check_outside(&options.src, &options.dir)?;
-            check_owner(&options.dir)?;
             let report = tools.restore(&options.src, &options.dir, options.target())?;
             output.report(&report, describe::restoration)?;
         }
@@ -101,7 +101,7 @@ fn dump(tools: &Tools, options: args::Dump, output: &mut Output) -> Result {
         until: options.until,
         pattern: options.pattern.map(OsStringExt::into_vec),
         with_base: options.base,
-        withholds_deadlines: options.base && format == Format::Resp,
+        is_replayed: format == Format::Resp,
         follows: options.follow,
     };
     if format == Format::Resp && output.out.get_ref().is_terminal() {
@@ -136,10 +136,10 @@ fn repair(tools: &Tools, options: args::Repair, output: &mut Output) -> Result<b
         check_owner(dir)?;
     }
     let mut repair = tools.plan_repair(dir, from.as_deref())?;
-    let goes_ahead = is_ordered && (repair.report.is_lossless || options.accept_loss);
-    if repair.is_needed() && goes_ahead {
-        repair.carry_out()?;
-    }
+    let is_sound = match is_ordered {
+        true => repair.carry_out(options.accept_loss)?,
+        false => !repair.is_needed(),
+    };
     output.hide_progress();
     if !output.is_json {
         let out = &mut output.out;
@@ -153,7 +153,7 @@ fn repair(tools: &Tools, options: args::Repair, output: &mut Output) -> Result<b
         lost_ops: &repair,
     };
     output.report(&whole, |whole| describe::repair(whole.report, dir))?;
-    Ok(goes_ahead || !repair.is_needed())
+    Ok(is_sound)
 }
 
 /// There can be more of them than memory holds.
@@ -177,6 +177,7 @@ fn serialize_lost_ops<S: Serializer>(
 fn backup(tools: &Tools, options: args::Backup, output: &mut Output) -> Result<bool> {
     let args::Backup { dir, dest, .. } = &options;
     check_outside(dir, dest)?;
+    check_owner(dest)?;
     let mut backup = tools.open_backup(dir, dest, options.keep, options.follow)?;
     let outcome = match options.follow {
         true => follow(&mut backup, output),
@@ -192,7 +193,7 @@ fn backup(tools: &Tools, options: args::Backup, output: &mut Output) -> Result<b
 /// Reports the first run and the last, and those that find a gap or new damage.
 fn follow(backup: &mut Backup, output: &mut Output) -> Result<bool> {
     let is_told_to_stop = Arc::new(AtomicBool::new(false));
-    let mut known_damage = Vec::new();
+    let mut known_damage = HashSet::new();
     for runs in 0_u64.. {
         let (start, is_last) = (Instant::now(), is_told_to_stop.load(Ordering::Relaxed));
         if is_last {
@@ -204,10 +205,7 @@ fn follow(backup: &mut Backup, output: &mut Output) -> Result<bool> {
             signal_hook::flag::register(signal, is_told_to_stop.clone())
                 .map_err(|error| Error::Refused(format!("cannot catch signals: {error}")))?;
         }
-        report
-            .damage
-            .retain(|damage| !known_damage.contains(damage));
-        known_damage.extend(report.damage.iter().cloned());
+        (report.damage).retain(|damage| known_damage.insert((damage.file.clone(), damage.offset)));
         if runs == 0 || is_last || !report.gaps.is_empty() || !report.damage.is_empty() {
             output.report(&report, describe::backup)?;
         }

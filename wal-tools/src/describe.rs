@@ -97,6 +97,7 @@ pub fn verification(report: &Verification, remedy: Option<&str>) -> Vec<String> 
         return lines;
     };
     let verdict = match (report.is_backup, report.loads) {
+        _ if report.loads_wrong_data => "A server or a restore would give wrong data",
         (false, true) => "A server still starts, with all the data",
         (false, false) => "A server does not start",
         (true, true) => "The latest data can still be restored",

@@ -5,12 +5,13 @@ use std::path::Path;
 
 use ruvio::tools::{Error, Result};
 
-/// Files that root writes into another user's directory would be closed to that user's server.
+/// Files that root adds to another user's would be closed to that user's server or next backup.
 /// A path that cannot be examined is left for the command to report.
 pub fn check_owner(dir: &Path) -> Result {
     let user = rustix::process::geteuid().as_raw();
-    match dir.metadata() {
-        Ok(found) if found.is_dir() && found.uid() != user => {
+    // The directory itself may be a mount point that belongs to neither.
+    match dir.join("shard-0").metadata() {
+        Ok(found) if found.uid() != user => {
             let (dir, owner) = (dir.display(), found.uid());
             Err(Error::Refused(format!(
                 "{dir} belongs to user {owner}, who could not read the files that user {user} \

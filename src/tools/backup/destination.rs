@@ -2,6 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::log::layout::{Layout, NEXT_CATALOG, catalog_ids};
 use crate::log::sealed::{Sealed, write_whole};
@@ -13,7 +14,7 @@ use crate::tools::stored::Stored;
 use crate::tools::{Error, Result, Tools};
 
 pub struct Destination {
-    pub folder: Folder,
+    pub folder: Arc<Folder>,
     pub catalog: Catalog,
     catalog_id: Option<u64>,
     shards: usize,
@@ -33,7 +34,7 @@ impl Destination {
         let lock = tools.lock(root)?;
         let (catalog_id, catalog) = read_catalog(tools, root, source)?;
         let mut opened = Self {
-            folder: tools.folder(root, NEXT_CATALOG, catalog.identity),
+            folder: Arc::new(tools.folder(root, NEXT_CATALOG, catalog.identity)),
             catalog: catalog.clone(),
             catalog_id,
             shards: source.shards().len(),
@@ -67,7 +68,7 @@ impl Destination {
         Ok(opened)
     }
 
-    pub fn note_unlisted(&mut self, files: Vec<StoredFile>) {
+    pub fn note_unlisted(&mut self, files: impl IntoIterator<Item = StoredFile>) {
         let paths = (files.into_iter()).map(|(shard, kind, id)| self.folder.path(shard, kind, id));
         self.unlisted.extend(paths);
     }

@@ -1,27 +1,80 @@
 //! Which files `--keep` lets go.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::thread::JoinHandle;
 
-use crate::log::Folder;
+use super::Pass;
+use crate::log::{self, Folder, SnapshotFile, StoredShard};
 use crate::snapshot::SnapshotReader;
 use crate::tools::Result;
 use crate::tools::catalog::{Catalog, StoredFile};
-use crate::tools::error::Findings;
 
-/// Takes what no restore to `horizon` or later needs off the catalog, and gives that.
-pub fn drop_older(
-    folder: &Folder,
-    catalog: &mut Catalog,
-    horizon: u64,
-    findings: &mut Findings,
-) -> Result<Vec<StoredFile>> {
-    let mut trimmed = catalog.clone();
-    let newest = trimmed.spans.pop();
-    trimmed.spans.retain(|span| {
+/// The older files are the way past a base that has rotted since it was copied, so it checks a base
+/// before they go. That takes long, so a thread does it.
+#[derive(Default)]
+pub struct Keeper {
+    /// By id, since the last time that files were dropped.
+    is_intact: HashMap<u64, bool>,
+    checking: Option<(u64, JoinHandle<log::Result>)>,
+}
+
+impl Keeper {
+    /// Takes what no restore within the window needs off the catalog, and gives that.
+    pub fn drop_older(
+        &mut self,
+        folder: &Folder,
+        catalog: &mut Catalog,
+        pass: &mut Pass,
+    ) -> Result<Vec<StoredFile>> {
+        let trimmed = pass.horizon.map(|horizon| trim(catalog.clone(), horizon));
+        let Some(trimmed) = trimmed.filter(|trimmed| trimmed != catalog) else {
+            return Ok(Vec::new());
+        };
+        for span in &trimmed.spans {
+            for (shard, files) in span.manifest.shards.iter().enumerate() {
+                if let Some(base) = files.bases().next().flatten()
+                    && !self.is_known_intact(folder.shard(shard, files), base, pass)?
+                {
+                    return Ok(Vec::new());
+                }
+            }
+        }
+        self.is_intact.clear();
+        let kept = HashSet::<_>::from_iter(trimmed.files());
+        let all = std::mem::replace(catalog, trimmed).files().into_iter();
+        Ok(all.filter(|file| !kept.contains(file)).collect())
+    }
+
+    fn is_known_intact(
+        &mut self,
+        log: StoredShard,
+        base: SnapshotFile,
+        pass: &mut Pass,
+    ) -> Result<bool> {
+        while !self.is_intact.contains_key(&base.id) {
+            self.checking.get_or_insert_with(|| {
+                let opened = SnapshotReader::open(log, base);
+                (base.id, std::thread::spawn(|| opened?.check_checksums()))
+            });
+            let Some((id, thread)) =
+                (self.checking).take_if(|(_, thread)| pass.waits || thread.is_finished())
+            else {
+                return Ok(false);
+            };
+            let checked = thread.join().expect("checking does not panic");
+            (self.is_intact).insert(id, pass.findings.note(checked)?.is_some());
+        }
+        Ok(self.is_intact[&base.id])
+    }
+}
+
+fn trim(mut catalog: Catalog, horizon: u64) -> Catalog {
+    let newest = catalog.spans.pop();
+    catalog.spans.retain(|span| {
         span.seen_until_micros >= horizon || span.ends.iter().any(|end| end.time_micros >= horizon)
     });
-    trimmed.spans.extend(newest);
-    for span in &mut trimmed.spans {
+    catalog.spans.extend(newest);
+    for span in &mut catalog.spans {
         for files in &mut span.manifest.shards {
             let mut snapshots = files.snapshots.iter();
             if let Some(base) = snapshots.rposition(|base| base.position.time_micros <= horizon) {
@@ -29,22 +82,5 @@ pub fn drop_older(
             }
         }
     }
-    if trimmed == *catalog {
-        return Ok(Vec::new());
-    }
-
-    // The older files are the way past a base that has rotted since it was copied.
-    for span in &trimmed.spans {
-        for (shard, files) in span.manifest.shards.iter().enumerate() {
-            let check =
-                |base| SnapshotReader::open(folder.shard(shard, files), base)?.check_checksums();
-            let base = files.bases().next().flatten();
-            if findings.note(base.map(check).transpose())?.is_none() {
-                return Ok(Vec::new());
-            }
-        }
-    }
-    let kept = HashSet::<_>::from_iter(trimmed.files());
-    let all = std::mem::replace(catalog, trimmed).files().into_iter();
-    Ok(all.filter(|file| !kept.contains(file)).collect())
+    catalog
 }

@@ -3,19 +3,23 @@
 mod destination;
 mod keep;
 mod merge;
+mod snapshots;
 mod take;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use destination::Destination;
+use keep::Keeper;
 use serde::Serialize;
+use snapshots::SnapshotCopier;
 use take::Taker;
 
 use super::catalog::Catalog;
 use super::error::Findings;
 use super::stored::Stored;
 use super::{Coverage, Damage, Error, Place, Result, Tools};
+use crate::log::{self, Folder};
 
 /// How often a backup that follows an idle server notes that it is still up to date.
 const IDLE_CATALOG_MICROS: u64 = 10_000_000;
@@ -49,8 +53,35 @@ pub struct Backup<'t> {
     earlier_source: Option<Stored>,
     destination: Destination,
     taker: Taker,
+    snapshots: SnapshotCopier,
+    keeper: Keeper,
     keep: Option<Duration>,
     follows: bool,
+    pub(crate) waits_for_threads: bool,
+}
+
+/// One run.
+struct Pass {
+    /// No restore to an earlier time is asked for.
+    horizon: Option<u64>,
+    /// Whether it waits for the threads that it starts, or leaves their results to a later run.
+    waits: bool,
+    report: BackupReport,
+    findings: Findings,
+}
+
+impl Pass {
+    /// Damage in the source is a finding. In the backup, `into`, it is an error.
+    fn unless_source_is_damaged<T>(
+        &mut self,
+        result: log::Result<T>,
+        into: &Folder,
+    ) -> Result<Option<T>> {
+        match result {
+            Err(error) if into.holds(error.path()) => Err(error.into()),
+            result => self.findings.note(result),
+        }
+    }
 }
 
 impl Tools {
@@ -69,8 +100,11 @@ impl Tools {
             earlier_source: None,
             destination: Destination::open(self, root, &source)?,
             taker: Taker::default(),
+            snapshots: SnapshotCopier::default(),
+            keeper: Keeper::default(),
             keep,
             follows,
+            waits_for_threads: !follows,
         })
     }
 }
@@ -86,12 +120,16 @@ fn open_source(tools: &Tools, root: &Path) -> Result<Stored> {
 impl Backup<'_> {
     /// Copies what is new. After an error, only `close` is left to call.
     pub fn run(&mut self) -> Result<BackupReport> {
-        let (mut report, mut findings) = (BackupReport::default(), Findings::default());
         let now = self.tools.clock.now_micros();
-        let horizon = (self.keep)
-            .map(|keep| now.saturating_sub(u64::try_from(keep.as_micros()).unwrap_or(u64::MAX)));
+        let micros = |keep: Duration| u64::try_from(keep.as_micros()).unwrap_or(u64::MAX);
+        let mut pass = Pass {
+            horizon: self.keep.map(|keep| now.saturating_sub(micros(keep))),
+            waits: self.waits_for_threads,
+            report: BackupReport::default(),
+            findings: Findings::default(),
+        };
         // Dropping comes first too, since it may be what makes room.
-        self.publish(self.destination.catalog.clone(), horizon, &mut findings)?;
+        self.publish(self.destination.catalog.clone(), &mut pass)?;
 
         let mut source = open_source(self.tools, &self.source_root);
         if let Some(earlier) = self.earlier_source.take() {
@@ -100,53 +138,47 @@ impl Backup<'_> {
                     now.folder = earlier.folder;
                 }
                 // Its files may have been removed since, with records that we have not seen.
-                _ => self.take(&earlier, horizon, &mut report, &mut findings)?,
+                _ => self.take(&earlier, &mut pass)?,
             }
         }
         let source = source?;
-        self.take(&source, horizon, &mut report, &mut findings)?;
+        self.take(&source, &mut pass)?;
+        let (into, mut catalog) = (&self.destination.folder, self.destination.catalog.clone());
+        let span = catalog.spans.last().expect("taking makes one");
+        self.snapshots.start(&source, span, into, &pass);
+        let unneeded = self.snapshots.finish(&mut catalog, into, &mut pass)?;
+        self.destination.note_unlisted(unneeded);
+        self.publish(catalog, &mut pass)?;
         self.earlier_source = Some(source);
 
+        let mut report = pass.report;
         for span in &self.destination.catalog.spans {
             let ends = span.ends.iter().copied().enumerate();
             report.shards = Vec::from_iter(ends.clone().map(|(shard, end)| span.place(shard, end)));
             (report.restorable).extend(ends.map(|(shard, end)| span.coverage(shard, end)));
         }
-        report.damage = findings.0;
+        report.damage = pass.findings.0;
         Ok(report)
     }
 
     /// The next run is the last, so it leaves nothing for later.
     pub fn stop_following(&mut self) {
-        self.follows = false;
+        (self.follows, self.waits_for_threads) = (false, true);
     }
 
-    fn take(
-        &mut self,
-        source: &Stored,
-        horizon: Option<u64>,
-        report: &mut BackupReport,
-        findings: &mut Findings,
-    ) -> Result {
+    fn take(&mut self, source: &Stored, pass: &mut Pass) -> Result {
         let (into, mut catalog) = (&self.destination.folder, self.destination.catalog.clone());
-        (self.taker).take(source, into, &mut catalog, horizon, report, findings)?;
+        (self.taker).take(source, into, &mut catalog, &mut self.snapshots, pass)?;
         let span = catalog.spans.last_mut().expect("taking makes one");
         let replaced = merge::merge_pieces(into, span)?;
         self.destination.note_unlisted(replaced);
-        self.publish(catalog, horizon, findings)
+        self.publish(catalog, pass)
     }
 
-    fn publish(
-        &mut self,
-        mut catalog: Catalog,
-        horizon: Option<u64>,
-        findings: &mut Findings,
-    ) -> Result {
+    fn publish(&mut self, mut catalog: Catalog, pass: &mut Pass) -> Result {
         let destination = &mut self.destination;
-        if let Some(horizon) = horizon {
-            let dropped = keep::drop_older(&destination.folder, &mut catalog, horizon, findings)?;
-            destination.note_unlisted(dropped);
-        }
+        let dropped = (self.keeper).drop_older(&destination.folder, &mut catalog, pass)?;
+        destination.note_unlisted(dropped);
         let mut unchanged = destination.catalog.clone();
         if let Some((old, new)) = unchanged.spans.last_mut().zip(catalog.spans.last())
             && self.follows
@@ -169,7 +201,8 @@ impl Backup<'_> {
     }
 
     /// Removes the files that the backup does not need, such as those of a run that failed.
-    pub fn close(self) -> Result {
+    pub fn close(mut self) -> Result {
+        self.snapshots.abandon();
         self.destination.remove_strays()
     }
 }

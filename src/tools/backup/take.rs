@@ -1,15 +1,15 @@
-//! Copies the records and snapshots that a backup lacks.
+//! Copies the records that a backup lacks, with a new base if they do not follow on.
 
 use std::io::ErrorKind;
 
-use super::{BackupReport, Gap};
+use super::snapshots::SnapshotCopier;
+use super::{Gap, Pass};
 use crate::log::{
     Context, Ending, FileKind, Folder, Limit, Link, LogCopy, Manifest, Position, Segment,
-    ShardFiles, SnapshotFile, StorageError, StoredShard, Tail,
+    ShardFiles, SnapshotFile, StorageError, StoredShard, Tail, unless_damaged,
 };
-use crate::snapshot::{SnapshotReader, position_of};
+use crate::snapshot::position_of;
 use crate::tools::catalog::{Catalog, Span};
-use crate::tools::error::Findings;
 use crate::tools::stored::Stored;
 use crate::tools::{Error, Result};
 
@@ -18,17 +18,14 @@ use crate::tools::{Error, Result};
 pub struct Taker {
     /// Where each shard's log was left, to spare reading a segment from its start.
     tails: Vec<Tail>,
-    damaged_snapshots: Vec<u64>,
 }
 
 struct Run<'a> {
     taker: &'a mut Taker,
     source: &'a Stored,
     into: &'a Folder,
-    /// No restore to an earlier time is asked for.
-    horizon: Option<u64>,
-    report: &'a mut BackupReport,
-    findings: &'a mut Findings,
+    snapshots: &'a mut SnapshotCopier,
+    pass: &'a mut Pass,
 }
 
 impl Taker {
@@ -38,17 +35,15 @@ impl Taker {
         source: &Stored,
         into: &Folder,
         catalog: &mut Catalog,
-        horizon: Option<u64>,
-        report: &mut BackupReport,
-        findings: &mut Findings,
+        snapshots: &mut SnapshotCopier,
+        pass: &mut Pass,
     ) -> Result {
         let mut run = Run {
             taker: self,
             source,
             into,
-            horizon,
-            report,
-            findings,
+            snapshots,
+            pass,
         };
         if let Some(cause) = run.reason_for_a_new_span(catalog.spans.last())?
             && !run.start_span(catalog, cause, false)?
@@ -63,8 +58,8 @@ impl Taker {
     }
 }
 
-impl Run<'_> {
-    fn log(&self, shard: usize) -> StoredShard<'_> {
+impl<'a> Run<'a> {
+    fn log(&self, shard: usize) -> StoredShard<'a> {
         self.source.log(self.source.newest(), shard)
     }
 
@@ -83,11 +78,11 @@ impl Run<'_> {
         if manifest.generation() < span.manifest.generation() {
             return Err(self.refusal("is of an older generation than the backup"));
         }
+        if manifest.generation() > span.manifest.generation() {
+            return Ok(Some("a restore or repair has started a new generation"));
+        }
         for (shard, end) in span.ends.iter().enumerate() {
             let (log, last) = (self.log(shard), end.mark.sequence);
-            if manifest.kept_of(span.manifest.generation(), shard) < Some(last) {
-                return Ok(Some("a restore or repair took the history another way"));
-            }
             if last < log.files.retained_after && !still_reaches_back(log, last)? {
                 return Ok(Some("the server dropped the log in between"));
             }
@@ -134,7 +129,7 @@ impl Run<'_> {
             });
         }
         for (shard, start) in span.ends.iter().enumerate() {
-            self.report.gaps.extend(earlier.map(|earlier| Gap {
+            self.pass.report.gaps.extend(earlier.map(|earlier| Gap {
                 after: earlier.place(shard, earlier.ends[shard]),
                 resumes_at: span.place(shard, *start),
                 cause,
@@ -145,6 +140,13 @@ impl Run<'_> {
         for (shard, start) in span.ends.iter().enumerate() {
             let copy = LogCopy::new(self.into, shard, self.generation(), Link::at(start.mark));
             span.manifest.shards[shard].segments = copy.finish()?;
+        }
+        // The directory that a restore has replaced may have been backed up, idle, ever since.
+        for earlier in &mut catalog.spans {
+            if earlier.manifest.generation() < self.generation() {
+                let replaced_at = self.generation().saturating_mul(1000);
+                earlier.seen_until_micros = earlier.seen_until_micros.min(replaced_at);
+            }
         }
         catalog.spans.push(span);
         Ok(true)
@@ -158,43 +160,19 @@ impl Run<'_> {
     ) -> Result<Option<Option<SnapshotFile>>> {
         let is_late_enough = |base: &_| Some(position_of(*base).mark.sequence) > floor;
         let mut bases = Vec::from_iter(self.log(shard).files.bases().filter(is_late_enough));
-        let is_old = |base: &&_| Some(position_of(**base).time_micros) <= self.horizon;
+        let is_old = |base: &&_| Some(position_of(**base).time_micros) <= self.pass.horizon;
         let old = bases.iter().take_while(is_old).count();
         bases[..old].reverse();
         for base in bases {
             let Some(base) = base else {
                 return Ok(Some(None));
             };
-            if let Some(copy) = self.copy_snapshot(shard, base)? {
+            let log = self.log(shard);
+            if let Some(copy) = self.snapshots.copy_now(log, base, self.into, self.pass)? {
                 return Ok(Some(Some(copy)));
             }
         }
         Ok(None)
-    }
-
-    fn copy_snapshot(&mut self, shard: usize, base: SnapshotFile) -> Result<Option<SnapshotFile>> {
-        if self.taker.damaged_snapshots.contains(&base.id) {
-            return Ok(None);
-        }
-        let no_files = ShardFiles::default();
-        let copied = SnapshotReader::open(self.log(shard), base)
-            .and_then(|mut snapshot| snapshot.copy_to(self.into.shard(shard, &no_files)));
-        let copy = self.unless_source_is_damaged(copied)?;
-        match copy {
-            Some(copy) => {
-                self.report.copied_snapshots += 1;
-                self.report.copied_bytes += copy.len;
-            }
-            None => self.taker.damaged_snapshots.push(base.id),
-        }
-        Ok(copy)
-    }
-
-    fn unless_source_is_damaged<T>(&mut self, result: crate::log::Result<T>) -> Result<Option<T>> {
-        match result {
-            Err(error) if self.into.holds(error.path()) => Err(error.into()),
-            result => self.findings.note(result),
-        }
     }
 
     /// Says whether it got to the end of the source's logs, and not just to damage.
@@ -206,12 +184,8 @@ impl Run<'_> {
         for shard in self.source.shards() {
             let (files, end) = (&mut span.manifest.shards[shard], &mut span.ends[shard]);
             is_complete &= self.copy_log(shard, files, end)?;
-            if let Some(base) = self.worthwhile_snapshot(shard, files) {
-                files.snapshots.extend(self.copy_snapshot(shard, base)?);
-            }
         }
         let source = self.source.newest();
-        (span.manifest.generations).clone_from(&source.manifest.generations);
         if is_complete {
             span.seen_until_micros = span.seen_until_micros.max(source.seen_until_micros);
         }
@@ -224,7 +198,7 @@ impl Run<'_> {
         files: &mut ShardFiles,
         end: &mut Position,
     ) -> Result<bool> {
-        let log = self.source.log(self.source.newest(), shard);
+        let log = self.log(shard);
         let last_segment = files.segments.last().and_then(Link::after);
         let link = last_segment.unwrap_or(Link::at(end.mark));
         let mut copy = LogCopy::new(self.into, shard, self.generation(), link);
@@ -235,7 +209,7 @@ impl Run<'_> {
                 self.source.check_strays(shard, tail.sequence())?;
                 Ok(ending)
             });
-        let ending = self.unless_source_is_damaged(ending)?;
+        let ending = self.pass.unless_source_is_damaged(ending, self.into)?;
         if let Some(Ending::Diverged(_)) = ending {
             let last = end.mark.sequence;
             return Err(self.refusal(&format!("does not go on from record {last} of the backup")));
@@ -248,24 +222,12 @@ impl Run<'_> {
             }
             sync_open_segments(log)?;
         }
-        self.report.copied_records += tail.sequence() - end.mark.sequence;
-        self.report.copied_bytes += segments.iter().map(|new| new.len).sum::<u64>();
+        self.pass.report.copied_records += tail.sequence() - end.mark.sequence;
+        self.pass.report.copied_bytes += segments.iter().map(|new| new.len).sum::<u64>();
         files.segments.extend(segments);
         (*end, files.synced) = (tail.position, tail.sequence());
         self.taker.tails[shard] = tail;
         Ok(ending.is_some())
-    }
-
-    /// A snapshot pays once replaying the log to it would read more, or if it lets old files go.
-    fn worthwhile_snapshot(&self, shard: usize, ours: &ShardFiles) -> Option<SnapshotFile> {
-        let base = position_of(ours.snapshots.last().copied());
-        let newest = *self.log(shard).files.snapshots.last()?;
-        let since_base = ours.segments_after(base.mark.sequence);
-        let log_bytes: u64 = since_base.map(|listing| listing.len).sum();
-        let is_new =
-            (base.mark.sequence + 1..=ours.synced).contains(&newest.position.mark.sequence);
-        let pays = log_bytes >= newest.len || Some(base.time_micros) < self.horizon;
-        (is_new && pays).then_some(newest)
     }
 }
 
@@ -274,10 +236,8 @@ fn still_reaches_back(log: StoredShard, last: u64) -> Result<bool> {
     let Some(first) = log.files.segments.first() else {
         return Ok(false);
     };
-    match Segment::open(log, *first).and_then(|mut segment| segment.previous()) {
-        Err(StorageError::Damaged { .. }) => Ok(false),
-        previous => Ok(previous?.seal.last.sequence <= last),
-    }
+    let previous = Segment::open(log, *first).and_then(|mut segment| segment.previous());
+    Ok(unless_damaged(previous)?.is_some_and(|link| link.seal.last.sequence <= last))
 }
 
 /// Otherwise a power cut could take records from the server that the backup has, and the server
@@ -285,10 +245,9 @@ fn still_reaches_back(log: StoredShard, last: u64) -> Result<bool> {
 fn sync_open_segments(log: StoredShard) -> Result {
     for listing in log.files.segments.iter().filter(|one| one.seal.is_none()) {
         let path = log.path(FileKind::Segment, listing.id);
-        let file = match log.folder.open_file(&path) {
-            // It is missing, which the reader has reported if it matters.
-            Err(StorageError::Damaged { .. }) => continue,
-            file => file?,
+        // If it is missing, the reader has reported that if it matters.
+        let Some(file) = unless_damaged(log.folder.open_file(&path))? else {
+            continue;
         };
         // A file system that cannot be written to has nothing to sync, and may say so.
         let is_read_only =

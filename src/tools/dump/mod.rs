@@ -1,10 +1,12 @@
 //! Shows the ops in a log.
 
+mod course;
 mod deadlines;
 mod event;
 
 use std::path::Path;
 
+use course::Leg;
 use deadlines::Withheld;
 pub use event::{Event, Sink};
 
@@ -15,7 +17,7 @@ use super::{Cursor, Error, Place, Result, Target, Time, Tools};
 use crate::commands::glob;
 use crate::log::{Ending, Limit, Position, StoredShard, Tail, Verdict};
 use crate::record::{self, PARTITIONS, RawOp};
-use crate::snapshot::{SnapshotReader, position_of, with_newest_intact};
+use crate::snapshot::{SnapshotReader, check_base, position_of, with_newest_intact};
 
 #[derive(Default)]
 pub struct Selection {
@@ -29,8 +31,8 @@ pub struct Selection {
     pub pattern: Option<Vec<u8>>,
     /// Starts with a snapshot, in place of the records that it covers.
     pub with_base: bool,
-    /// Gives all deadlines last, for a reader that would act on them at once.
-    pub withholds_deadlines: bool,
+    /// The output is for a server to run, and not for someone to search.
+    pub is_replayed: bool,
     pub follows: bool,
 }
 
@@ -46,13 +48,14 @@ struct Reading {
     tail: Tail,
     /// The records up to this one are not wanted, or have been shown.
     skipped: u64,
+    last: u64,
     is_done: bool,
 }
 
 impl Tools {
     pub fn dump(&self, root: &Path, selection: &Selection, sink: &mut dyn Sink) -> Result {
         let mut stored = Stored::open(self, root)?;
-        let withheld = selection.withholds_deadlines.then(Withheld::new);
+        let withheld = (selection.is_replayed && selection.with_base).then(Withheld::new);
         let mut dump = Dump {
             selection,
             sink,
@@ -113,9 +116,9 @@ impl Selection {
         Ok(shard..shard + 1)
     }
 
-    fn limit(&self) -> Limit {
+    fn limit(&self, last: u64) -> Limit {
         Limit {
-            sequence: self.to.map_or(u64::MAX, |to| to.sequence),
+            sequence: self.to.map_or(last, |to| to.sequence.min(last)),
             time_micros: self.until.map_or(u64::MAX, |until| until.0),
         }
     }
@@ -123,56 +126,16 @@ impl Selection {
 
 impl Dump<'_> {
     fn all_spans(&mut self, stored: &Stored, shard: usize) -> Result<Reading> {
-        let Selection { from, to, .. } = *self.selection;
-        let index_of = |span| {
-            stored
-                .spans()
-                .iter()
-                .position(|one| std::ptr::eq(one, span))
-        };
-        let mut spans = stored.spans();
-        if let Some(to) = to {
-            let is_in_line = |span| stored.is_in_line(span, to);
-            let last = spans.iter().rposition(is_in_line);
-            spans = &spans[..=last.ok_or_else(|| stored.not_covered(Target::To(to)))?];
-        }
-        // A script that goes on from a cursor must not miss records, so that has to be covered.
-        if let Some(from) = from.filter(|from| !from.is_beginning()) {
-            let first = index_of(stored.locate(Target::To(from))?.0).expect("it is one of them");
-            spans = spans
-                .get(first..)
-                .filter(|rest| !rest.is_empty())
-                .ok_or_else(|| {
-                    Error::Refused("--from is not in the history that leads to --to".into())
-                })?;
-        }
-
-        let mut earlier: Option<(&Span, Reading)> = None;
-        for span in spans {
-            let log = stored.log(span, shard);
-            let skipped = match &earlier {
-                None => from.map_or(0, |from| from.sequence),
-                Some((earlier, reading)) => {
-                    let last = reading.tail.sequence();
-                    let shared = span.manifest.shared_with(&earlier.manifest, shard);
-                    let shown = last.min(shared.unwrap_or(0));
-                    if shown != last || last < log.files.retained_after {
-                        let last = earlier.cursor(shard, last);
-                        let next = span.cursor(shard, shown.max(log.files.retained_after));
-                        tracing::warn!("the log breaks off after {last}, and goes on after {next}");
-                    }
-                    shown
-                }
-            };
-            let since = self.selection.since.map_or(0, |since| since.0);
-            let start = known_position(log, |known| {
-                known.mark.sequence <= skipped || (1..since).contains(&known.time_micros)
+        let (since, mut last_reading) = (self.selection.since.map_or(0, |since| since.0), None);
+        for Leg { span, after, last } in course::legs(stored, shard, self.selection)? {
+            let start = known_position(stored.log(span, shard), |known| {
+                known.mark.sequence <= after || (1..since).contains(&known.time_micros)
             });
-            let mut reading = Reading::new(shard, start, skipped);
+            let mut reading = Reading::new(shard, start, after, last);
             self.read_on(stored, span, &mut reading)?;
-            earlier = Some((span, reading));
+            last_reading = Some(reading);
         }
-        Ok(earlier.expect("there is a span").1)
+        Ok(last_reading.expect("the newest span is always a leg"))
     }
 
     fn base_and_log(&mut self, stored: &Stored, shard: usize) -> Result<Reading> {
@@ -187,10 +150,8 @@ impl Dump<'_> {
         };
         let log = stored.log(span, shard);
         // Nothing can be taken back once it is shown, so the snapshot is checked first.
-        let (base, _) = with_newest_intact(log.files, last, |base| {
-            let check = |base| SnapshotReader::open(log, base)?.check_checksums();
-            base.map(check).transpose().map(|_| base)
-        })?;
+        let (base, _) =
+            with_newest_intact(log.files, last, |base| check_base(log, base).map(|()| base))?;
         if let Some(base) = base {
             let place = span.place(shard, base.position);
             let mut snapshot = SnapshotReader::open(log, base)?;
@@ -198,7 +159,7 @@ impl Dump<'_> {
                 snapshot.read_partition(partition, |op| self.show(place, op, true))?;
             }
         }
-        let mut reading = Reading::new(shard, position_of(base), 0);
+        let mut reading = Reading::new(shard, position_of(base), 0, u64::MAX);
         self.read_on(stored, span, &mut reading)?;
         Ok(reading)
     }
@@ -206,7 +167,7 @@ impl Dump<'_> {
     fn read_on(&mut self, stored: &Stored, span: &Span, reading: &mut Reading) -> Result {
         let (shard, skipped) = (reading.shard, reading.skipped);
         let (log, selection): (StoredShard, _) = (stored.log(span, shard), self.selection);
-        let ending = (reading.tail).read_all(log, selection.limit(), |record| {
+        let ending = (reading.tail).read_all(log, selection.limit(reading.last), |record| {
             let time = Time(record.time_micros);
             if record.sequence <= skipped || Some(time) < selection.since {
                 return Ok(Ok(()));
@@ -232,11 +193,18 @@ impl Dump<'_> {
     }
 
     fn show(&mut self, place: Place, op: RawOp, is_base: bool) -> Verdict<Error> {
-        if let (Some(pattern), Ok(envelope)) = (&self.selection.pattern, op.envelope())
-            && !envelope.is_shard_wide()
-            && !glob::matches(pattern, envelope.key)
-        {
-            return Ok(Ok(()));
+        if let (Some(pattern), Ok(envelope)) = (&self.selection.pattern, op.envelope()) {
+            match envelope.is_shard_wide() {
+                true if self.selection.is_replayed => {
+                    return Err(Error::Refused(format!(
+                        "stopped at the flush or swap {}, which would touch more than the keys of \
+                         --match. Restore first, and export from the result",
+                        place.cursor
+                    )));
+                }
+                false if !glob::matches(pattern, envelope.key) => return Ok(Ok(())),
+                _ => {}
+            }
         }
         let op = match (op.decode(), &mut self.withheld) {
             (Err(error), _) => return Ok(Err(error.to_string())),
@@ -259,11 +227,12 @@ impl Dump<'_> {
 }
 
 impl Reading {
-    fn new(shard: usize, start: Position, skipped: u64) -> Self {
+    fn new(shard: usize, start: Position, skipped: u64, last: u64) -> Self {
         Self {
             shard,
             tail: Tail::after(start),
             skipped,
+            last,
             is_done: false,
         }
     }

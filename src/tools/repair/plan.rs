@@ -1,9 +1,8 @@
 //! Chooses the base and the records that a repaired shard will have.
 
 use super::trace::{Chain, Hole, Supply, Tracer};
-use crate::log::{FileKind, Salvage, SnapshotFile, StoredShard};
-use crate::snapshot::{SnapshotReader, position_of};
-use crate::tools::error::Findings;
+use crate::log::{FileKind, Salvage, SnapshotFile, StoredShard, unless_damaged};
+use crate::snapshot::{SnapshotReader, check_base, position_of};
 use crate::tools::stored::Stored;
 use crate::tools::{Damage, Error, Result};
 
@@ -68,10 +67,8 @@ impl ShardPlan {
                 .path(FileKind::Snapshot, snapshot.id)
                 .display()
                 .to_string();
-            let checked =
-                SnapshotReader::open(log, snapshot).and_then(|mut one| one.check_checksums());
-            Ok(Findings::default().note(checked)?.is_some()
-                && damage.iter().all(|one| one.file != path))
+            let is_blamed = damage.iter().any(|one| one.file == path);
+            Ok(!is_blamed && unless_damaged(check_base(log, Some(snapshot)))?.is_some())
         };
         let bases = all_bases(copies)?;
         let old_enough = bases.partition_point(|base| base.sequence() <= own.files.retained_after);
@@ -144,7 +141,7 @@ fn all_bases(copies: &[(StoredShard, u64)]) -> Result<Vec<Base>> {
     let own = copies[0].0;
     for (kind, id) in own.strays()? {
         if kind == FileKind::Snapshot {
-            let opened = Findings::default().note(SnapshotReader::open_unlisted(own, id, None))?;
+            let opened = unless_damaged(SnapshotReader::open_unlisted(own, id, None))?;
             bases.extend(opened.map(|stray| Base {
                 supply: 0,
                 snapshot: Some(stray.listing),

@@ -6,9 +6,9 @@ use std::path::Path;
 use crate::log::layout::MANIFEST;
 use crate::log::{
     Access, Context, FileKind, Folder, Generation, Manifest, Provenance, SegmentFile, ShardFiles,
+    unless_damaged,
 };
 use crate::snapshot::SnapshotReader;
-use crate::tools::error::Findings;
 use crate::tools::stored::Stored;
 use crate::tools::{Error, Result, Tools};
 
@@ -76,7 +76,7 @@ fn segments_of(folder: &Folder, shard: usize) -> Result<Vec<Found>> {
     for (kind, id) in folder.list(shard)? {
         if kind == FileKind::Segment {
             let mut source = folder.open(folder.path(shard, kind, id), 0, Access::Read)?;
-            let provenance = Findings::default().note(Provenance::read(&mut source))?;
+            let provenance = unless_damaged(Provenance::read(&mut source))?;
             found.push(Found {
                 id,
                 len: source.len,
@@ -113,7 +113,7 @@ fn files_of(folder: &Folder, shard: usize, found: &[Found]) -> Result<ShardFiles
     for (kind, id) in folder.list(shard)? {
         if kind == FileKind::Snapshot {
             let opened = SnapshotReader::open_unlisted(folder.shard(shard, &files), id, None);
-            snapshots.extend(Findings::default().note(opened)?.map(|one| one.listing));
+            snapshots.extend(unless_damaged(opened)?.map(|one| one.listing));
         }
     }
     snapshots.retain(|base| base.position.mark.sequence >= log_start);

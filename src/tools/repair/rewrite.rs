@@ -15,8 +15,17 @@ use crate::tools::catalog::StoredFile;
 use crate::tools::error::Findings;
 
 impl Repair<'_> {
-    /// Until the manifest is replaced the old files stand as they are, so it can be run again.
-    pub fn carry_out(&mut self) -> Result {
+    /// Says whether the directory is sound now, which it is not if that takes a loss that is not
+    /// accepted. Until the manifest is replaced the old files stand, so it can be run again.
+    pub fn carry_out(&mut self, accepts_loss: bool) -> Result<bool> {
+        let goes_ahead = self.report.is_lossless || accepts_loss;
+        if self.is_needed() && goes_ahead {
+            self.rewrite()?;
+        }
+        Ok(goes_ahead)
+    }
+
+    fn rewrite(&mut self) -> Result {
         let (root, old) = (self.own.root(), &self.own.newest().manifest);
         let folder = self.tools.folder(root, MANIFEST, old.identity);
         let mut manifest = old.clone();
@@ -105,7 +114,7 @@ impl Repair<'_> {
         let base = match plan.base.snapshot {
             Some(base) if plan.base.supply > 0 => {
                 let mut theirs = SnapshotReader::open(logs[plan.base.supply].0, base)?;
-                Some(theirs.copy_to(folder.shard(shard, &files))?)
+                Some(theirs.copy_to(folder, shard)?)
             }
             base => base,
         };

@@ -123,6 +123,7 @@ fn following_stays_within_a_bounded_number_of_files_and_keeps_its_window() {
         .tools
         .open_backup(DATA.as_ref(), BACKUP.as_ref(), keep, true))
     .unwrap();
+    backup.waits_for_threads = true;
     let mut history = Vec::new();
     for round in 0..400 {
         write(&mut rig, round..round + 3);
@@ -282,4 +283,41 @@ fn keep_spares_the_older_files_while_the_next_base_is_damaged() {
         bench.restored(BACKUP, Target::Latest).unwrap(),
         rig.digest()
     );
+}
+
+#[test]
+fn a_time_is_never_answered_from_a_generation_that_was_not_live_then() {
+    const NEXT: &str = "/srv/next";
+    let an_hour_later = |bench: &Bench| {
+        bench.clock.advance_ms(3_600_000);
+        Time(bench.clock.now_micros())
+    };
+    for is_old_directory_followed in [false, true] {
+        let mut rig = retentive();
+        write(&mut rig, 0..10);
+        let (old, bench) = (rig.digest(), Bench::after_stop(rig));
+        bench.back_up().unwrap();
+        let before_restore = an_hour_later(&bench);
+        an_hour_later(&bench);
+        (bench
+            .tools
+            .restore(BACKUP.as_ref(), NEXT.as_ref(), Target::Latest))
+        .unwrap();
+        let mut rig = bench.start_in(NEXT).unwrap();
+        write(&mut rig, 10..20);
+        let after_restore = an_hour_later(&bench);
+        an_hour_later(&bench);
+        if is_old_directory_followed {
+            bench.back_up().unwrap();
+        }
+        bench.back_up_from(NEXT, None).unwrap();
+
+        let at = |source, time| bench.restored(source, Target::Until(time));
+        assert_eq!(at(BACKUP, after_restore).unwrap(), rig.digest());
+        assert_refused(at(NEXT, before_restore), "does not cover");
+        match is_old_directory_followed {
+            true => assert_eq!(at(BACKUP, before_restore).unwrap(), old),
+            false => assert_refused(at(BACKUP, before_restore), "does not cover"),
+        }
+    }
 }

@@ -1,6 +1,8 @@
 //! Whatever is damaged, `verify` and the server agree, and a backup mends it.
 
 use super::*;
+use crate::log::{DataDir, FileKind};
+use crate::snapshot::SnapshotWriter;
 
 /// A stopped directory with two snapshots and the log from the older one on, and its backup.
 fn sample(identity_seed: u64) -> (Bench, String) {
@@ -67,6 +69,13 @@ fn check_outcome(bench: &Bench, digest: &str, culprits: &[&Path]) -> bool {
     served.is_err()
 }
 
+/// Whether a byte is among the zeros after a segment's label, its opening or its last frame.
+fn is_unused(path: &Path, bytes: &[u8], offset: usize) -> bool {
+    let part_end = [512, 640].into_iter().find(|end| offset < *end);
+    let rest = &bytes[offset..part_end.unwrap_or(usize::MAX).min(bytes.len())];
+    path.extension().is_some_and(|ending| ending == "wal") && rest.iter().all(|byte| *byte == 0)
+}
+
 /// Every offset, but in long runs of one byte only some.
 fn offsets(bytes: &[u8]) -> impl Iterator<Item = usize> {
     let is_dull = |at: usize| bytes[at..].iter().take(32).all(|byte| *byte == bytes[at]);
@@ -86,6 +95,9 @@ fn a_flipped_bit_in_a_data_directory() {
             bench
                 .disk
                 .edit(&path, |bytes| bytes[offset] ^= 1 << (offset % 8));
+            let report = bench.tools.verify(DATA.as_ref(), false).unwrap();
+            let is_noticed = !report.damage.is_empty() || !report.torn_tails.is_empty();
+            assert!(is_noticed || is_unused(&path, &files[&path], offset));
             refusals += u32::from(check_outcome(&bench, &digest, &[&path]));
         }
     }
@@ -103,6 +115,7 @@ fn a_flipped_bit_in_a_backup() {
                 .disk
                 .edit(&path, |bytes| bytes[offset] ^= 1 << (offset % 8));
             let report = bench.tools.verify(BACKUP.as_ref(), true).unwrap();
+            assert!(!report.damage.is_empty() || is_unused(&path, &files[&path], offset));
             match bench.tools.digest(BACKUP.as_ref(), Target::Latest) {
                 Ok(found) => assert_eq!(found[0].digest, digest),
                 Err(error) => {
@@ -158,4 +171,26 @@ fn a_missing_truncated_swapped_or_foreign_file() {
         bench.disk.remove(path).unwrap();
         check_outcome(&bench, &digest, &[path]);
     }
+}
+
+#[test]
+fn a_snapshot_with_good_checksums_and_wrong_data_is_found() {
+    let mut rig = retentive();
+    write(&mut rig, 0..10);
+    save(&mut rig);
+    let (digest, bench) = (rig.digest(), Bench::after_stop(rig));
+    let dir = DataDir::open(Arc::new(bench.disk.clone()), DATA.as_ref(), 1, 0, 0).unwrap();
+    let position = dir.files(0).snapshots[0].position;
+    let (empty, new) = SnapshotWriter::create(&dir, 0, position)
+        .unwrap()
+        .finish()
+        .unwrap();
+    let added = Some((FileKind::Snapshot, new));
+    dir.update(0, added, |files| files.snapshots = vec![empty])
+        .unwrap();
+
+    let report = bench.tools.verify(DATA.as_ref(), true).unwrap();
+    assert!(report.loads_wrong_data && !report.loads, "{report:?}");
+    assert!(bench.repair(None, false).unwrap());
+    assert_eq!(bench.served(DATA).unwrap(), digest);
 }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod damage;
+mod dump;
 mod interrupted;
 mod repair;
 mod restore;
@@ -133,11 +134,7 @@ impl Bench {
         let mut repair = self
             .tools
             .plan_repair(DATA.as_ref(), other.map(Path::new))?;
-        let goes_ahead = repair.report.is_lossless || accepts_loss;
-        if repair.is_needed() && goes_ahead {
-            repair.carry_out()?;
-        }
-        Ok(goes_ahead)
+        repair.carry_out(accepts_loss)
     }
 
     /// The files under `dir` with that ending, oldest first.

@@ -36,6 +36,8 @@ fn a_lossy_repair_lists_the_loss_keeps_the_original_and_starts_a_generation() {
     write(&mut rig, 0..30);
     let kept = rig.digest();
     write(&mut rig, 30..100);
+    let lost_time = now(&rig);
+    rig.clock.advance_ms(1000);
     let bench = Bench::after_stop(rig);
     bench.damage_record(DATA, "item:30");
     bench.damage_record(DATA, "item:90");
@@ -50,7 +52,7 @@ fn a_lossy_repair_lists_the_loss_keeps_the_original_and_starts_a_generation() {
         [vec![(31, Some(100))], unreadable, vec![]]
     );
     assert!(bench.disk.files() == before);
-    repair.carry_out().unwrap();
+    assert!(repair.carry_out(true).unwrap());
     let mut listed = Vec::new();
     let list = repair.lost_ops(|event| {
         listed.push(event.place.cursor.sequence);
@@ -63,6 +65,7 @@ fn a_lossy_repair_lists_the_loss_keeps_the_original_and_starts_a_generation() {
         (bench.served(DATA).unwrap(), generations(&bench)),
         (kept, 2)
     );
+    assert_refused(bench.restored(DATA, Target::Until(lost_time)), "was cut at");
     let (aside, after) = (repair.report.set_aside.clone().unwrap(), bench.disk.files());
     for (path, bytes) in before {
         assert!(after[&Path::new(&aside).join(path.strip_prefix(DATA).unwrap())] == bytes);

@@ -1,3 +1,4 @@
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::*;
@@ -23,10 +24,10 @@ fn backups_during_writes_and_checkpoints_restore_to_the_digest_at_their_cursor()
             }
             Result::Ok(digests)
         });
-        let taker = scope.spawn(|| {
+        let taken = std::panic::catch_unwind(AssertUnwindSafe(|| {
             let mut backups = Vec::new();
             let is_log_dropped = || !dir.join("data/shard-0/000000000001.wal").exists();
-            while backups.len() < 25 || !is_log_dropped() {
+            while (backups.len() < 25 || !is_log_dropped()) && !writer.is_finished() {
                 // Into one that grows, and now and then into a new one.
                 let backup = format!("backup{}", backups.len() / 10);
                 let taken = json(dir, &format!("backup data {backup}"));
@@ -40,10 +41,9 @@ fn backups_during_writes_and_checkpoints_restore_to_the_digest_at_their_cursor()
                 backups.push(restored["shards"][0].clone());
             }
             backups
-        });
-        let backups = taker.join();
+        }));
         is_done.store(true, Ordering::Relaxed);
-        (writer.join().unwrap(), backups.unwrap())
+        (writer.join().unwrap(), taken.unwrap())
     });
     let digests = digests?;
     for (index, backup) in backups.iter().enumerate() {
@@ -132,5 +132,30 @@ fn the_server_starts_from_a_compacted_directory_with_the_same_digest() -> Result
     assert!(report["bytes_after"].as_u64().unwrap() < 10_000);
     server.restart()?;
     assert_eq!(digest(&mut server.connect()?)?, expected);
+    Ok(())
+}
+
+#[test]
+fn following_takes_the_servers_snapshots_and_drops_what_they_replace() -> Result<()> {
+    let server = start("")?;
+    let (dir, mut client) = (server.dir(), server.connect()?);
+    let args = "backup data backup --follow --keep 0s";
+    let mut follower = Background::start(&mut command(dir, args))?;
+    let mut reports = follower.lines();
+    reports.next().unwrap();
+    for last in [100, 200] {
+        write(&mut client, last - 100..last)?;
+        ask(&mut client, "SAVE")?;
+        poll("the backup to start at the snapshot", || {
+            let oldest = &json(dir, "inspect backup")["shards"][0]["restorable"][0]["from"];
+            let cursor = oldest["cursor"].as_str().unwrap();
+            Ok(cursor.ends_with(&format!(":0:{last}")).then_some(()))
+        })?;
+    }
+    assert!(follower.terminate()?.success());
+    assert_eq!(
+        json(dir, "verify backup")["shards"][0]["digest"],
+        digest(&mut client)?
+    );
     Ok(())
 }

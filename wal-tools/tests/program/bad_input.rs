@@ -68,6 +68,7 @@ fn each_gets_one_line_that_names_the_cause_and_nothing_is_written() -> Result<()
         ("repair stopped --from LIVE", 1, "another history"),
         ("compact backup", 1, "is a backup"),
         ("dump stopped --from 0:5", 1, "does not cover"),
+        ("dump stopped --to 7:0:0", 1, "does not cover"),
         ("dump stopped --shard 1", 1, "has no shard 1"),
     ];
     cases.extend(others.map(|(args, status, cause)| (args.replace("LIVE", &live), status, cause)));

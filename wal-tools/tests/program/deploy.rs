@@ -11,11 +11,7 @@ fn script(dir: &Path, action: &str) -> Command {
         "PATH",
         format!("{own_dir}:{}", std::env::var("PATH").unwrap()),
     );
-    command.envs([
-        ("DATA_DIR", "data"),
-        ("BACKUP_DIR", "the backup"),
-        ("DRILL_DIR", "drills"),
-    ]);
+    command.env("BACKUP_SETTINGS", dir.join("settings"));
     command
 }
 
@@ -24,6 +20,8 @@ fn the_script_backs_up_and_its_drill_notices_a_stale_or_damaged_backup() -> Resu
     let server = start("")?;
     let (dir, mut client) = (server.dir(), server.connect()?);
     std::fs::create_dir(dir.join("drills"))?;
+    let settings = "DATA_DIR=data\nBACKUP_DIR='the backup'\nDRILL_DIR=drills\n";
+    std::fs::write(dir.join("settings"), settings)?;
     write(&mut client, 0..10)?;
     assert_eq!(Outcome::of(&mut script(dir, "once")).status, 0);
     let mut follower = Background::start(&mut script(dir, "follow"))?;
@@ -44,11 +42,17 @@ fn the_script_backs_up_and_its_drill_notices_a_stale_or_damaged_backup() -> Resu
     );
     let (path, mut bytes) = files(&dir.join("the backup")).pop_last().unwrap();
     *bytes.last_mut().unwrap() ^= 1;
-    std::fs::write(path, bytes)?;
+    std::fs::write(&path, bytes)?;
     let damaged = Outcome::of(&mut script(dir, "drill"));
     assert!(
         damaged.status == 1 && damaged.out.contains("is damaged"),
         "{damaged:?}"
+    );
+    std::fs::remove_file(path)?;
+    let incomplete = Outcome::of(&mut script(dir, "drill"));
+    assert!(
+        incomplete.status == 1 && incomplete.errors.contains("is missing"),
+        "{incomplete:?}"
     );
     assert!(files(&dir.join("drills")).is_empty());
     Ok(())

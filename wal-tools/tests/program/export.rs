@@ -101,28 +101,15 @@ fn an_export_reproduces_the_data_in_redis() -> Result<()> {
         let (server, mut rng) = (start("")?, fastrand::Rng::with_seed(seed));
         let mut client = server.connect()?;
         write_at_random(&mut client, &mut rng, 2000)?;
-        // Deadlines that were lifted in time, and have passed by the time of the export.
-        for command in [
-            "SET lifted 1 PX 500",
-            "HSET fields f 1",
-            "HPEXPIRE fields 500 FIELDS 1 f",
-            "SAVE",
-            "INCR lifted",
-            "PERSIST lifted",
-            "HPERSIST fields FIELDS 1 f",
-            "SET timer 1 PX 500",
-            "SELECT 1",
-            "FLUSHDB",
-        ] {
+        // Deadlines that are lifted in time, and have passed by the time of the export.
+        let lifted = "SAVE|SELECT 1|FLUSHDB|MULTI|SET lifted 1 PX 1|INCR lifted|PERSIST lifted\
+            |HSET fields f 1|HPEXPIRE fields 1 FIELDS 1 f|HPERSIST fields FIELDS 1 f|EXEC";
+        for command in lifted.split('|') {
             ask(&mut client, command)?;
         }
+        assert_eq!(ask(&mut client, "EXISTS lifted fields")?, Reply::Integer(2));
+        std::thread::sleep(Duration::from_millis(2));
         write_at_random(&mut client, &mut rng, 1000)?;
-        poll("the deadlines to pass", || {
-            Ok(contents(&mut client)?
-                .keys()
-                .all(|(_, key)| key != b"timer")
-                .then_some(()))
-        })?;
 
         ask(&mut redis.connect()?, "FLUSHALL")?;
         let mut dump =

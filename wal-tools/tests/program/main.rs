@@ -10,10 +10,11 @@ mod export;
 mod support;
 
 use std::collections::BTreeMap;
-use std::io::{Error, Result};
+use std::io::{BufRead, BufReader, Error, Result};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -147,8 +148,11 @@ impl Background {
     }
 
     fn lines(&mut self) -> impl Iterator<Item = String> + use<> {
-        let out = std::io::BufReader::new(self.0.stdout.take().unwrap());
-        std::io::BufRead::lines(out).map(Result::unwrap)
+        let out = BufReader::new(self.0.stdout.take().unwrap());
+        let (sender, lines) = std::sync::mpsc::sync_channel(0);
+        // It closes the pipe at the first line that nobody takes.
+        std::thread::spawn(move || out.lines().try_for_each(|line| sender.send(line.unwrap())));
+        std::iter::from_fn(move || lines.recv_timeout(Duration::from_secs(120)).ok())
     }
 }
 
