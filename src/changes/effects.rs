@@ -45,6 +45,7 @@ pub fn effects<'a>(op: &Op<'a>) -> Vec<Command<'a>> {
                 words.score(*score).bytes(member)
             }),
         Change::Zset(ZsetEdit::Remove(members)) => on_key("ZREM").all(members),
+        Change::Consumer(_) => return Vec::new(),
         Change::Stream(edit) => {
             let commands = stream(op.key, edit).into_iter();
             return commands.map(|words| words.0).collect();

@@ -25,7 +25,8 @@ pub enum Handler {
     Control(ControlHandler),
     /// Carried out by the shard.
     Transaction(TransactionVerb),
-    /// Picks one of these by the second word. A subcommand named `container|` runs if there is none.
+    /// Picks one of these by the second word. A subcommand named `container|` runs if there is none,
+    /// or, if it takes an argument, if that word is a number.
     Container(&'static [Command]),
 }
 

@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 
-use super::CommandError;
 use super::status::Status;
+use super::{CommandError, Draft, History, Notes, Subscribing};
 use crate::config::Config;
+use crate::record::{Cause, ConsumerEdit, Op};
 use crate::resp::Reply;
 use crate::store::Keyspace;
 
@@ -15,6 +16,20 @@ pub struct Control<'c> {
     pub keyspace: &'c Keyspace,
     /// False inside a transaction.
     pub may_wait: bool,
+    pub draft: &'c mut Draft,
+}
+
+impl Control<'_> {
+    /// Emits an op, as a data command would. The command must have the flag `WRITE`.
+    pub fn edit_consumer(&mut self, name: &[u8], edit: ConsumerEdit) {
+        self.draft.has_bookkeeping = true;
+        self.draft.ops.push(&Op {
+            cause: Cause::Command,
+            db: 0,
+            key: name,
+            change: edit.into(),
+        });
+    }
 }
 
 /// Why a command has not replied yet. It is run again, from the start, whenever the shard has made
@@ -23,6 +38,8 @@ pub struct Control<'c> {
 pub enum Wait {
     /// For a snapshot that holds this record.
     Snapshot(u64),
+    /// For the sync of this record.
+    Sync(u64),
     /// For acknowledgements, until this elapsed time at the latest.
     Acknowledgement { until_ms: u64, wants_replicas: bool },
 }
@@ -46,6 +63,7 @@ pub struct Client {
     pub last_write: u64,
     /// Set by a command instead of replying, and still set when that command is run again.
     pub waiting: Option<Wait>,
+    pub subscribing: Subscribing,
 }
 
 /// The shard and the server, as commands see them.
@@ -76,6 +94,14 @@ pub trait Host {
 
     /// Says whether the snapshot that was asked for is published.
     fn has_snapshot(&self, sequence: u64) -> Result<bool, CommandError>;
+
+    /// `None` if there is no log.
+    fn history(&self) -> Option<&dyn History>;
+
+    /// Whether there is a file descriptor to spare for one more reader of the log.
+    fn has_room_for_a_follower(&self) -> bool;
+
+    fn notes(&mut self) -> &mut Notes;
 
     /// Begins a clean stop.
     fn shut_down(&mut self);

@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use super::changes::ConsumerState;
 use super::connection::REDIS_VERSION;
 use super::{Args, Command, Control, Result, Status};
 use crate::config::Durability;
@@ -19,6 +20,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Stats", stats),
     ("Command counters", command_counters),
     ("Replication", replication),
+    ("Changes", changes),
     ("Cluster", |lines, _, _| lines.add("cluster_enabled", 0)),
     ("Keyspace", keyspace),
 ];
@@ -153,6 +155,28 @@ fn replication(lines: &mut Lines, status: &Status, _: &Control) {
     lines.add("connected_slaves", 0);
     lines.add("replication_role", "off");
     lines.add("wal_durable_sequence", status.log.synced_sequence);
+}
+
+fn changes(lines: &mut Lines, status: &Status, cx: &Control) {
+    let consumers = ConsumerState::all(cx);
+    let held = || {
+        consumers
+            .iter()
+            .map(|(_, state)| state)
+            .filter(|state| !state.is_lost)
+    };
+    lines.add("cdc_subscribers", status.log.followers);
+    lines.add("cdc_consumers", consumers.len());
+    lines.add("cdc_lost_consumers", consumers.len() - held().count());
+    let most = |figure: fn(&ConsumerState) -> u64| held().map(figure).max().unwrap_or(0);
+    lines.add("cdc_max_lag_records", most(|state| state.lag.records));
+    lines.add("cdc_max_lag_bytes", most(|state| state.lag.bytes));
+    for (index, (name, state)) in consumers.iter().enumerate() {
+        let (cursor, records, bytes) = (state.cursor, state.lag.records, state.lag.bytes);
+        let fields = format!("cursor={cursor},lag_records={records},lag_bytes={bytes}");
+        let value = format!("name={name},{fields},state={}", state.word());
+        lines.add(format_args!("cdc_consumer{index}"), value);
+    }
 }
 
 fn keyspace(lines: &mut Lines, Status { stats, .. }: &Status, cx: &Control) {

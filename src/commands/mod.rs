@@ -14,6 +14,7 @@ mod table;
 mod txn;
 
 mod admin;
+mod changes;
 mod connection;
 mod hash;
 mod info;
@@ -28,6 +29,9 @@ mod transaction;
 mod zset;
 
 pub use args::Args;
+pub use changes::{
+    Filter, History, Lag, Notes, Payload, Start, Subscribing, Subscription, WHILE_SUBSCRIBED,
+};
 pub use command::{Command, Flags, Handler, Keys};
 pub use control::{Client, Control, Host, Wait};
 pub use error::{CommandError, Result};

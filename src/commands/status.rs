@@ -34,6 +34,7 @@ pub struct LogStatus {
     pub is_saving: bool,
     pub last_save_failed: bool,
     pub snapshot_sequence: u64,
+    pub followers: usize,
 }
 
 pub struct Status {

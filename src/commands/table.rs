@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::error::excerpt;
 use super::{Args, Command, CommandError, Handler, Result};
-use crate::resp::Request;
+use crate::resp::{Request, parse_i64};
 
 const NAME_BYTES_MAX: usize = 24;
 
@@ -66,6 +66,10 @@ pub static FAMILIES: &[Family] = &[
     },
     Family {
         group: "server",
+        commands: super::changes::COMMANDS,
+    },
+    Family {
+        group: "server",
         commands: super::info::COMMANDS,
     },
     Family {
@@ -103,24 +107,28 @@ pub fn lookup(request: Request<'_>) -> Result<(&'static Command, Args<'_>)> {
     let mut args = Args::new(request, 0);
     let name = args.next().unwrap_or_default();
     let mut command = by_name(name).ok_or_else(|| unknown_command(name, args.clone()))?;
-    if let Handler::Container(subcommands) = command.handler
+    while let Handler::Container(subcommands) = command.handler
         && command.accepts_word_count(request.len())
     {
-        // The subcommand with an empty name stands for the bare container; no word selects it.
-        let name = args.next();
+        // The subcommand with an empty name stands for the bare container, or for one with a number.
+        let name = args.clone().next();
         let is_named = |sub: &&Command| match (sub.own_name(), name) {
-            ("", name) => name.is_none(),
+            ("", None) => true,
+            ("", Some(word)) => sub.arity > 1 && parse_i64(word).is_some(),
             (own, name) => name.is_some_and(|name| name.eq_ignore_ascii_case(own.as_bytes())),
         };
         command = subcommands.iter().find(is_named).ok_or_else(|| {
             let (name, container) = (
                 excerpt(name.unwrap_or_default()),
-                command.name.to_uppercase(),
+                command.name.to_uppercase().replace('|', " "),
             );
             CommandError::new(format!(
                 "ERR unknown subcommand '{name}'. Try {container} HELP."
             ))
         })?;
+        if !command.own_name().is_empty() {
+            args.next();
+        }
     }
     if !command.accepts_word_count(request.len()) {
         return Err(CommandError::wrong_arity(command.name));

@@ -17,6 +17,8 @@ pub struct Draft {
     pub ops: OpBuffer,
     /// Keys in which a lookup met something expired.
     pub due: Vec<DueKey>,
+    /// Whether `ops` may hold some.
+    pub has_bookkeeping: bool,
     pub hits: u64,
     pub misses: u64,
 }

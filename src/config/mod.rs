@@ -95,6 +95,11 @@ settings! {
     cdc_retain_bytes: u64 = 256 * MIB, Size(0..=PIB),
         flag "cdc-retain-bytes", env "CDC_RETAIN_BYTES",
         key "persistence.cdc_retain_bytes", live false;
+
+    /// The most log that a consumer of changes can hold back.
+    cdc_max_pinned_bytes: u64 = 4 * GIB, Size(0..=PIB),
+        flag "cdc-max-pinned-bytes", env "CDC_MAX_PINNED_BYTES",
+        key "persistence.cdc_max_pinned_bytes", live false;
 }
 
 impl Config {

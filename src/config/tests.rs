@@ -59,6 +59,7 @@ fn unusual_config() -> Config {
         snapshot_interval_ms: 0,
         wal_segment_bytes: 4096,
         cdc_retain_bytes: 0,
+        cdc_max_pinned_bytes: 1,
     }
 }
 

@@ -37,7 +37,7 @@ impl<'f> LogCopy<'f> {
             let (segment, new) = WritableSegment::create_growing(self.folder, self.shard)?;
             let witness = self.link.seal.last.sequence;
             self.open = Some((
-                Writer::open(segment, self.generation, self.link, witness),
+                Writer::open_for_copies(segment, self.generation, self.link, witness, u64::MAX),
                 new,
             ));
         }

@@ -10,21 +10,20 @@ use super::folder::create_dirs;
 use super::layout::{Layout, MANIFEST, NEXT_MANIFEST, UNFINISHED_RESTORE};
 use super::sealed::{Sealed, write_whole};
 use super::{
-    Context, Disk, FileKind, Folder, Generation, LockedDir, Manifest, NewFile, Result, ShardFiles,
-    StorageError,
+    Context, Disk, FileKind, Folder, Generation, LockedDir, Manifest, NewFile, Pins, Result,
+    ShardFiles, StorageError,
 };
 
-/// Its methods wait for the disk and for each other, so the serving thread leaves them to jobs.
+/// Its changes wait for the disk and for each other, so the serving thread leaves them to jobs.
 pub struct DataDir {
     folder: Folder,
     pub generation: u64,
-    state: Mutex<State>,
+    /// As it is on disk. Nobody holds this lock for long.
+    manifest: Mutex<Arc<Manifest>>,
+    /// Held throughout a change.
+    is_in_doubt: Mutex<bool>,
+    pins: Vec<Pins>,
     lock: Box<dyn LockedDir>,
-}
-
-struct State {
-    manifest: Manifest,
-    is_in_doubt: bool,
 }
 
 impl Deref for DataDir {
@@ -96,25 +95,28 @@ impl DataDir {
         Ok(Self {
             folder,
             generation: manifest.generation(),
-            state: Mutex::new(State {
-                manifest,
-                is_in_doubt: false,
-            }),
+            pins: manifest.shards.iter().map(|_| Pins::default()).collect(),
+            manifest: Mutex::new(Arc::new(manifest)),
+            is_in_doubt: Mutex::new(false),
             lock,
         })
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no holder panics")
+    pub fn manifest(&self) -> Arc<Manifest> {
+        locked(&self.manifest).clone()
+    }
+
+    pub fn pins(&self, shard: usize) -> &Pins {
+        &self.pins[shard]
     }
 
     /// Whether a change failed at a point where either manifest may be the durable one. That is final.
     pub fn is_in_doubt(&self) -> bool {
-        self.state().is_in_doubt
+        *locked(&self.is_in_doubt)
     }
 
     pub fn files(&self, shard: usize) -> ShardFiles {
-        self.state().manifest.shards[shard].clone()
+        self.manifest().shards[shard].clone()
     }
 
     pub fn remove_strays(&self, shard: usize) -> Result {
@@ -137,12 +139,13 @@ impl DataDir {
         if let Some((kind, new)) = &mut added {
             self.finish(shard, *kind, new)?;
         }
-        let mut state = self.state();
-        if state.is_in_doubt {
+        let mut is_in_doubt = locked(&self.is_in_doubt);
+        if *is_in_doubt {
             let reason = "could not be written earlier. Check the disk, then restart the server";
             return Err(StorageError::unusable(&self.listing_path, reason));
         }
-        let mut manifest = state.manifest.clone();
+        let old = self.manifest();
+        let mut manifest = Manifest::clone(&old);
         edit(&mut manifest.shards[shard]);
         write_whole(
             &*self.disk,
@@ -154,13 +157,13 @@ impl DataDir {
         if let Some((_, new)) = &mut added {
             new.keep();
         }
-        state.is_in_doubt = true;
+        *is_in_doubt = true;
         switch(self, &*self.lock, NEXT_MANIFEST, MANIFEST)?;
-        state.is_in_doubt = false;
+        *is_in_doubt = false;
 
         let kept: HashSet<_> = manifest.shards[shard].files().collect();
-        let old = std::mem::replace(&mut state.manifest, manifest);
-        drop(state);
+        *locked(&self.manifest) = Arc::new(manifest);
+        drop(is_in_doubt);
         for file in old.shards[shard]
             .files()
             .filter(|file| !kept.contains(file))
@@ -169,6 +172,10 @@ impl DataDir {
         }
         Ok(())
     }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder panics")
 }
 
 /// Keeps every other writer out of `root`. `way_out` is for the message if one is in it.

@@ -113,6 +113,28 @@ impl Log {
         self.synced
     }
 
+    pub fn last_sequence(&self) -> u64 {
+        (self.writer.as_ref()).map_or(self.framed.sequence(), |writer| writer.end().0)
+    }
+
+    /// About how much log there is after a record, and whether some of that has been dropped.
+    pub fn bytes_after(&self, sequence: u64) -> (u64, bool) {
+        let manifest = self.dir().manifest();
+        let files = &manifest.shards[self.supply.shard()];
+        let sealed = files.segments.iter().filter_map(|listing| listing.seal);
+        let seals = sealed.chain(self.ended.iter().map(|(link, _)| link.seal));
+        let ends = seals.map(|seal| (seal.last.sequence, seal.end));
+        let (mut before, mut bytes) = (files.retained_after, 0);
+        for (last, len) in ends.chain(self.writer.as_ref().map(Writer::end)) {
+            // Within a segment, it takes all records to be of one size.
+            if last > before.max(sequence) {
+                bytes += len * (last - before.max(sequence)) / (last - before);
+            }
+            before = before.max(last);
+        }
+        (bytes, sequence < files.retained_after)
+    }
+
     /// The last record that replies may reflect.
     #[inline]
     pub fn released(&self) -> u64 {
@@ -209,9 +231,11 @@ impl Log {
         link
     }
 
-    /// Brings the sync of record `sequence` forward.
-    pub fn await_sync(&mut self, sequence: u64) {
+    /// Brings the sync of record `sequence` forward, and says whether that is news.
+    pub fn await_sync(&mut self, sequence: u64) -> bool {
+        let is_news = sequence > self.awaited;
         self.awaited = self.awaited.max(sequence);
+        is_news
     }
 
     /// Writes what has been appended, and starts a sync if one is due.

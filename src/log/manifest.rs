@@ -78,6 +78,16 @@ impl Manifest {
             .filter(|_| self.identity == other.identity)
     }
 
+    /// Whether `path` is that of one of a shard's files.
+    pub fn lists(&self, shard: usize, path: &Path) -> bool {
+        let file = path
+            .file_name()
+            .and_then(|name| FileKind::parse(name.to_str()?));
+        self.shards[shard]
+            .files()
+            .any(|listed| Some(listed) == file)
+    }
+
     /// Starts a generation after the records `forks`, numbered above `floor` and its parent.
     pub fn fork(&mut self, forks: Vec<u64>, now_ms: u64, floor: u64) {
         let number = now_ms.max(self.generation().max(floor).saturating_add(1));

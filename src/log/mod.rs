@@ -5,6 +5,7 @@ mod directory;
 mod disk;
 mod error;
 mod folder;
+mod follower;
 mod frame;
 pub mod layout;
 mod live;
@@ -13,6 +14,7 @@ mod reader;
 mod resume;
 mod salvage;
 pub mod sealed;
+mod seek;
 mod segment;
 mod source;
 mod supply;
@@ -26,6 +28,7 @@ pub use directory::{DataDir, lock, publish_manifest, switch};
 pub use disk::{Disk, File, LockedDir, Mapping, RealDisk};
 pub use error::{Context, Result, StorageError, unless_damaged};
 pub use folder::{Folder, NewFile, StoredShard, create_dirs, remove_unneeded};
+pub use follower::{FollowError, Follower, Pins};
 pub use live::{Log, LogSettings, Shortage};
 pub use manifest::{
     FileKind, Generation, Manifest, Mark, Position, Progress, Seal, SegmentFile, ShardFiles,

@@ -104,11 +104,13 @@ pub fn find_junk(segment: &mut Segment, start: u64) -> Result<Option<Range<u64>>
     Ok(end.map(|end| start..end))
 }
 
-/// The first valid frame header at any offset from `start` on, with that offset.
-pub fn find_header(segment: &mut Segment, start: u64) -> Result<Option<(u64, Header)>> {
+/// The first valid frame header at any offset in `within` or a little past it, with that offset.
+pub fn find_header(segment: &mut Segment, within: Range<u64>) -> Result<Option<(u64, Header)>> {
     let Segment { listing, source } = segment;
     let limit = listing.len;
-    for at in (start..source.written_len.min(limit)).step_by(SEARCH_BYTES as usize) {
+    for at in
+        (within.start..within.end.min(source.written_len).min(limit)).step_by(SEARCH_BYTES as usize)
+    {
         // A header may reach into the next window, or end in zeros that lie in a hole.
         let bytes = source.read(at..limit.min(at + SEARCH_BYTES + HEADER_BYTES as u64))?;
         let found = memchr::memmem::find_iter(bytes, &MAGIC)
@@ -128,10 +130,18 @@ pub fn find_header(segment: &mut Segment, start: u64) -> Result<Option<(u64, Hea
 }
 
 /// A valid header was written, so its witness is true, whatever has become of its body.
-pub fn highest_witness(segment: &mut Segment, mut start: u64) -> Result<u64> {
+pub fn highest_witness(segment: &mut Segment, start: u64) -> Result<u64> {
+    highest_in_headers(segment, start, |header| header.witness)
+}
+
+pub fn highest_in_headers(
+    segment: &mut Segment,
+    mut start: u64,
+    figure: impl Fn(&Header) -> u64,
+) -> Result<u64> {
     let mut highest = 0;
-    while let Some((offset, header)) = find_header(segment, start)? {
-        (highest, start) = (highest.max(header.witness), offset + HEADER_BYTES as u64);
+    while let Some((offset, header)) = find_header(segment, start..u64::MAX)? {
+        (highest, start) = (highest.max(figure(&header)), offset + HEADER_BYTES as u64);
     }
     Ok(highest)
 }

@@ -28,12 +28,14 @@ pub struct Resume {
     carried: Vec<u8>,
     carried_from: Vec<PathBuf>,
     witnessed: u64,
+    last: u64,
     /// Each with the file and offset that it is cut from.
     torn: Vec<(PathBuf, u64, Vec<u8>)>,
 }
 
 impl Resume {
     pub fn plan(log: StoredShard, survey: Survey) -> Result<Self> {
+        let last = survey.last().sequence;
         let Survey {
             runs,
             junk,
@@ -43,6 +45,7 @@ impl Resume {
         let mut plan = Self {
             link,
             witnessed,
+            last,
             ..Self::default()
         };
         for run in runs {
@@ -110,7 +113,13 @@ impl Resume {
         // `room_for` counts on full frames, and these may be only half full.
         let needed = FRAMES_AT + room_for(self.carried.len() + self.carried.len() / 1024);
         let (segment, new) = WritableSegment::create(dir, shard, segment_bytes.max(needed))?;
-        let mut writer = Writer::open(segment.clone(), dir.generation, self.link, self.witnessed);
+        let mut writer = Writer::open_for_copies(
+            segment.clone(),
+            dir.generation,
+            self.link,
+            self.witnessed,
+            self.last,
+        );
         for (record, sequence) in
             record::records(&self.carried).zip(self.link.seal.last.sequence + 1..)
         {

@@ -169,7 +169,7 @@ impl Salvage {
             // A record in pieces starts at the first header found, and ends with a records frame.
             let mut first = None;
             while start.is_none() {
-                let (at, header) = match unless_damaged(find_header(segment, offset))? {
+                let (at, header) = match unless_damaged(find_header(segment, offset..u64::MAX))? {
                     Some(Some(found)) => found,
                     Some(None) => return Ok(end),
                     None => {

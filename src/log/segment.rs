@@ -37,6 +37,8 @@ pub struct Opening {
     pub salt: u64,
     pub generation: u64,
     pub previous: Link,
+    /// Its records up to this one are copies, which it got before a manifest listed it.
+    pub copied_to: u64,
 }
 
 impl Sealed for Opening {

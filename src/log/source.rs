@@ -1,6 +1,6 @@
 //! A stored file, opened for reading.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,7 +8,8 @@ use rustix::io::Errno;
 
 use super::{Context, File, Mapping, Result, StorageError};
 
-const READ_AHEAD_BYTES: u64 = 256 << 10;
+/// It reads ever more at once, so that a look at a header or a few new frames stays cheap.
+const READ_AHEAD_BYTES: RangeInclusive<u64> = 4 << 10..=256 << 10;
 
 /// Is told the number of bytes of each read, to show progress.
 pub type OnRead = Arc<dyn Fn(u64) + Send + Sync>;
@@ -87,7 +88,9 @@ impl Source {
                 on_read,
             } => {
                 if range.start < *buffer_at || range.end > *buffer_at + buffer.len() as u64 {
-                    let end = range.end.max(self.len.min(range.start + READ_AHEAD_BYTES));
+                    let (least, most) = READ_AHEAD_BYTES.into_inner();
+                    let ahead = (4 * buffer.len() as u64).clamp(least, most);
+                    let end = range.end.max(self.len.min(range.start + ahead));
                     let mut fresh = std::mem::take(buffer);
                     fresh.resize((end - range.start) as usize, 0);
                     match file.read_at(range.start, &mut fresh) {

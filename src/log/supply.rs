@@ -62,6 +62,10 @@ impl Supply {
         &self.dir
     }
 
+    pub fn shard(&self) -> usize {
+        self.shard
+    }
+
     pub fn failure(&self) -> Option<&StorageError> {
         self.failure.as_ref().map(|(error, _)| error)
     }

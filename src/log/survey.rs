@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::reader::{FrameReader, find_junk, highest_witness};
+use super::reader::{FrameReader, find_junk, highest_in_headers, highest_witness};
 use super::segment::{FRAMES_AT, Link, OPENING_AT};
 use super::{FileKind, Mark, Result, Seal, Segment, SegmentFile, StorageError, StoredShard};
 
@@ -167,7 +167,19 @@ pub fn check_strays(log: StoredShard, last: u64) -> Result {
             Err(_) if newer_strays(log)?.all(|other| other != id) => continue,
             segment => segment?,
         };
-        if highest_witness(&mut segment, OPENING_AT)? > last {
+        // A copy may outlast its original in a power cut. New records go only to listed segments.
+        let copied_to = segment
+            .opening()?
+            .map_or(u64::MAX, |opening| opening.copied_to);
+        let proven = highest_in_headers(&mut segment, OPENING_AT, |header| {
+            let is_new = header.mark.sequence > copied_to;
+            if is_new {
+                header.mark.sequence
+            } else {
+                header.witness
+            }
+        });
+        if proven? > last {
             let cause = format!(
                 "it is older than the log: it does not list {}",
                 segment.source.path.display()

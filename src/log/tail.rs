@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::frame::extend_checksum;
 use super::reader::{FrameReader, highest_witness};
+use super::seek::boundary_before;
 use super::segment::{FRAMES_AT, Link, OPENING_AT};
 use super::{Mark, Position, Result, Seal, Segment, StorageError, StoredShard};
 use crate::record::{Record, codec};
@@ -17,6 +18,8 @@ pub type Verdict<E = StorageError> = std::result::Result<std::result::Result<(),
 pub struct Limit {
     pub sequence: u64,
     pub time_micros: u64,
+    /// It also stops at the end of the frame that takes `Tail::bytes_read` to this.
+    pub bytes_read: u64,
 }
 
 impl Limit {
@@ -26,6 +29,7 @@ impl Limit {
         Self {
             sequence,
             time_micros: u64::MAX,
+            bytes_read: u64::MAX,
         }
     }
 }
@@ -42,6 +46,7 @@ pub enum Ending {
 pub struct Tail {
     /// After the last record that was visited.
     pub position: Position,
+    pub bytes_read: u64,
     /// The salt of the segment in hand, and a frame boundary in it at or before `position`.
     bookmark: Option<(u64, Seal)>,
     /// Whether the log has been seen to pass through `position`.
@@ -52,9 +57,20 @@ impl Tail {
     pub fn after(position: Position) -> Self {
         Self {
             position,
+            bytes_read: 0,
             bookmark: None,
             is_confirmed: position.mark.sequence == 0,
         }
+    }
+
+    /// One that stands at record `sequence` or shortly before. The next record must be synced.
+    pub fn near(log: StoredShard, sequence: u64) -> Result<Self> {
+        let (salt, place) = boundary_before(log, sequence)?;
+        let (mark, time_micros) = (place.last, 0);
+        Ok(Self {
+            bookmark: Some((salt, place)),
+            ..Self::after(Position { mark, time_micros })
+        })
     }
 
     pub fn sequence(&self) -> u64 {
@@ -214,12 +230,13 @@ impl Tail {
             if place.last.sequence == self.sequence() && !self.confirm(place.last) {
                 return Ok(Ending::Diverged(at_odds(&path, place.end, self.sequence())));
             }
-            if self.sequence() >= limit.sequence {
+            if self.sequence() >= limit.sequence || self.bytes_read >= limit.bytes_read {
                 return Ok(Ending::AtLimit);
             }
             let Some((batch, end)) = reader.next_batch()? else {
                 return Ok(Ending::NoMore(reader.damage()));
             };
+            self.bytes_read += batch.len() as u64;
             if end.sequence < self.sequence() {
                 continue;
             }

@@ -42,10 +42,22 @@ pub struct Writer {
 
 impl Writer {
     pub fn open(segment: WritableSegment, generation: u64, previous: Link, witness: u64) -> Self {
+        Self::open_for_copies(segment, generation, previous, witness, 0)
+    }
+
+    /// Its records up to `copied_to` will be copies.
+    pub fn open_for_copies(
+        segment: WritableSegment,
+        generation: u64,
+        previous: Link,
+        witness: u64,
+        copied_to: u64,
+    ) -> Self {
         let mut buffer = Opening {
             salt: segment.listing.salt,
             generation,
             previous,
+            copied_to,
         }
         .seal();
         buffer.resize((FRAMES_AT - OPENING_AT) as usize, 0);
@@ -67,6 +79,11 @@ impl Writer {
     #[inline]
     pub fn pending_bytes(&self) -> usize {
         self.buffer.len()
+    }
+
+    /// The last record, and the offset after it.
+    pub fn end(&self) -> (u64, u64) {
+        (self.mark.sequence, self.offset + self.buffer.len() as u64)
     }
 
     /// The caller has checked `room`.

@@ -1,5 +1,6 @@
 //! The stored types, apart from the in-memory ones. `docs/FORMAT.md` gives their bytes.
 
+mod change_type;
 pub mod codec;
 mod cursor;
 mod op;
@@ -7,6 +8,7 @@ mod ops;
 
 use serde::{Deserialize, Serialize};
 
+pub use change_type::ChangeType;
 pub use codec::DecodeError;
 pub use cursor::Cursor;
 pub use op::*;

@@ -12,7 +12,7 @@ use super::codec::{self, byte_list, byte_pairs, scored, stream_entries};
 pub struct Op<'a> {
     pub cause: Cause,
     pub db: u8,
-    /// Empty for [`Change::Shard`].
+    /// Empty for [`Change::Shard`], and the consumer's name for [`Change::Consumer`].
     #[serde(serialize_with = "codec::bytes")]
     pub key: &'a [u8],
     #[serde(borrow)]
@@ -30,8 +30,14 @@ pub struct Envelope<'a> {
 }
 
 impl Envelope<'_> {
+    /// Whether it can touch any key.
     pub fn is_shard_wide(&self) -> bool {
         self.value_type == 0
+    }
+
+    /// Whether it touches no key, but state of the shard's own.
+    pub fn is_bookkeeping(&self) -> bool {
+        self.value_type == 8
     }
 }
 
@@ -53,6 +59,23 @@ pub enum Change<'a> {
     Set(#[serde(borrow)] SetEdit<'a>),
     Zset(#[serde(borrow)] ZsetEdit<'a>),
     Stream(#[serde(borrow)] StreamEdit<'a>),
+    Consumer(ConsumerEdit),
+}
+
+/// Consumers belong to the shard, and no flush or swap touches them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ConsumerEdit {
+    /// Creates the consumer.
+    Set(ConsumerPosition),
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConsumerPosition {
+    /// The one in which this was logged.
+    pub generation: u64,
+    /// The last record that the consumer has dealt with.
+    pub sequence: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -203,5 +226,6 @@ edits_are_changes!(
     Hash(HashEdit<'a>),
     Set(SetEdit<'a>),
     Zset(ZsetEdit<'a>),
-    Stream(StreamEdit<'a>)
+    Stream(StreamEdit<'a>),
+    Consumer(ConsumerEdit)
 );

@@ -167,6 +167,11 @@ impl Reply {
         self.header(b'*', len);
     }
 
+    /// A message that answers no request. `len` replies must follow.
+    pub fn push(&mut self, len: usize) {
+        self.header(if self.is_resp3() { b'>' } else { b'*' }, len);
+    }
+
     /// `len` replies must follow.
     pub fn set(&mut self, len: usize) {
         self.header(if self.is_resp3() { b'~' } else { b'*' }, len);

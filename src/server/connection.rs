@@ -8,7 +8,9 @@ use tokio::net::TcpStream;
 use tokio::task::{spawn_local, yield_now};
 
 use super::Shared;
+use super::delivery::Delivery;
 use super::inbox::{Inbox, Pause};
+use crate::commands::Subscribing;
 use crate::shard::{Outcome, ReplyState, Session};
 
 /// Many clients send a whole pipeline before they read a reply. Taking their input while the
@@ -22,6 +24,7 @@ struct Connection<'s> {
     inbox: Inbox,
     /// The client has closed its side. What it sent before still runs.
     has_ended: bool,
+    delivery: Option<Box<Delivery>>,
 }
 
 /// Starts a task for the connection, or turns it away before the next one is accepted.
@@ -49,6 +52,7 @@ async fn serve(shared: Rc<Shared>, stream: TcpStream, session: Session) {
         session,
         inbox: Inbox::default(),
         has_ended: false,
+        delivery: None,
     };
     if let Err(error) = connection.converse().await {
         tracing::debug!("a connection ended: {error}");
@@ -64,7 +68,17 @@ impl Connection<'_> {
             shared.busy_connections.update(|count| count + 1);
             let pause = self.answer().await;
             shared.busy_connections.update(|count| count - 1);
-            match pause? {
+            let pause = pause?;
+            let is_subscribed = !matches!(self.session.client.subscribing, Subscribing::No);
+            if !is_subscribed {
+                self.delivery = None;
+            }
+            match pause {
+                Pause::HasMore | Pause::NeedsInput if is_subscribed => {
+                    if !Box::pin(self.deliver(pause == Pause::HasMore)).await? {
+                        break;
+                    }
+                }
                 Pause::HasMore => yield_now().await,
                 Pause::NeedsInput if !self.has_ended => {
                     if is_flooding {
@@ -76,6 +90,49 @@ impl Connection<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Sends changes until there are requests to run. Says whether the connection goes on.
+    async fn deliver(&mut self, mut has_requests: bool) -> io::Result<bool> {
+        let shared = self.shared;
+        let subscribing =
+            std::mem::replace(&mut self.session.client.subscribing, Subscribing::Active);
+        let mut is_ready = false;
+        let mut delivery = match subscribing {
+            Subscribing::Ordered(subscription) => {
+                is_ready = true;
+                Box::new(Delivery::new(shared, *subscription))
+            }
+            _ => self.delivery.take().expect("the subscription is active"),
+        };
+        // A stream of requests must not starve the feed, nor the other way round.
+        while !self.has_ended || has_requests {
+            let unread = self.inbox.len();
+            if !is_ready {
+                tokio::select! {
+                    biased;
+                    () = delivery.ready(shared) => is_ready = true,
+                    () = yield_now(), if has_requests => {}
+                    readable = self.stream.readable(), if !has_requests => readable?,
+                }
+            }
+            if std::mem::take(&mut is_ready) {
+                delivery.step(shared, &mut self.session.reply).await?;
+                self.send_reply().await?;
+            }
+            if delivery.has_ended() || shared.shard.borrow().is_stopping() {
+                break;
+            }
+            if !has_requests {
+                self.try_read()?;
+            }
+            has_requests |= self.inbox.len() > unread;
+            if has_requests {
+                self.delivery = Some(delivery);
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Runs the requests in hand and sends their replies, seeing a command that waits to its end.
@@ -117,6 +174,15 @@ impl Connection<'_> {
         let len = self.stream.read_buf(self.inbox.with_room()).await?;
         self.has_ended = len == 0;
         Ok(self.inbox.note_read(len))
+    }
+
+    fn try_read(&mut self) -> io::Result<()> {
+        match self.stream.try_read_buf(self.inbox.with_room()) {
+            Ok(len) => self.has_ended = len == 0,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     fn may_read_ahead(&self) -> bool {
@@ -162,11 +228,7 @@ impl Connection<'_> {
                 writable = self.stream.writable() => return writable,
                 readable = self.stream.readable() => readable?,
             }
-            match self.stream.try_read_buf(self.inbox.with_room()) {
-                Ok(len) => self.has_ended = len == 0,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error) => return Err(error),
-            }
+            self.try_read()?;
             yield_now().await;
         }
         self.stream.writable().await

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::{Buf, BytesMut};
 
-use crate::commands::{CommandError, lookup};
+use crate::commands::{CommandError, Subscribing, lookup};
 use crate::resp::{Parsed, Parser, ProtocolError, Request, RequestLimits, Span};
 use crate::shard::{Outcome, Resolved, Session, Shard};
 use crate::store::PREFETCH_MAX;
@@ -169,7 +169,8 @@ impl Inbox {
             if session.client.closing {
                 return Some(Pause::Closes);
             }
-            if session.reply.len() >= REPLY_BYTES_PER_TURN
+            if matches!(session.client.subscribing, Subscribing::Ordered(_))
+                || session.reply.len() >= REPLY_BYTES_PER_TURN
                 || shard.committed_bytes() >= committed_max
             {
                 return Some(Pause::HasMore);

@@ -1,6 +1,7 @@
 //! The process around a shard: its port, its connections, its threads and its signals.
 
 mod connection;
+mod delivery;
 mod inbox;
 mod process;
 mod program;

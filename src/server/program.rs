@@ -19,6 +19,9 @@ use crate::config::{self, ConfigError, Loaded};
 use crate::log::{RealDisk, StorageError};
 use crate::shard::{Setup, Shard};
 
+/// They read the log for all its followers, a bounded step at a time.
+const FOLLOWER_THREADS: usize = 8;
+
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("cannot listen on {0}: {1}. Free that address, or choose another with --address")]
@@ -97,6 +100,8 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
     });
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        .max_blocking_threads(FOLLOWER_THREADS)
+        .thread_name("follow")
         .build_local(Default::default())?;
     let served = runtime.block_on(serve(shared.clone(), socket, &mut results));
     served.map_err(|error| Failure::Listen(address, error))?;

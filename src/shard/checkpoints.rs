@@ -3,7 +3,7 @@
 use crate::clock::Clock;
 use crate::config::{Config, Durability};
 use crate::log::{Log, SnapshotFile, StorageError};
-use crate::snapshot::{CheckpointDone, CheckpointJob, Recovered};
+use crate::snapshot::{CheckpointDone, CheckpointJob, Recovered, Retention};
 
 /// However small the data, the log may grow by this many segments between checkpoints.
 const SEGMENTS_MIN: u64 = 4;
@@ -15,7 +15,7 @@ const RETRY_MS: u64 = 5000;
 
 pub struct Checkpoints {
     segment_bytes: u64,
-    retain_bytes: u64,
+    retention: Retention,
     interval_ms: Option<u64>,
 
     newest: Option<SnapshotFile>,
@@ -39,7 +39,10 @@ impl Checkpoints {
             config.durability == Durability::Snapshot && config.snapshot_interval_ms > 0;
         Self {
             segment_bytes: config.wal_segment_bytes,
-            retain_bytes: config.cdc_retain_bytes,
+            retention: Retention {
+                retain_bytes: config.cdc_retain_bytes,
+                pinned_bytes_max: config.cdc_max_pinned_bytes,
+            },
             interval_ms: has_interval.then_some(config.snapshot_interval_ms),
             newest: recovered.snapshot,
             saved_at: recovered
@@ -138,7 +141,7 @@ impl Checkpoints {
             shard: 0,
             target: synced.position,
             progress: log.progress(),
-            retain_bytes: self.retain_bytes,
+            retention: self.retention,
         })
     }
 

@@ -156,6 +156,7 @@ impl Shard {
     fn append(&mut self) -> bool {
         let wrote = !self.draft.ops.is_empty();
         self.watches.note_writes(&self.draft.ops);
+        self.host.notes.note_writes(&self.draft.ops);
         if !self.expiries.is_empty() {
             for run in self.expiries.runs(EXPIRY_RECORD_BYTES) {
                 self.host.journal.append(run, self.now_micros);
@@ -166,9 +167,27 @@ impl Shard {
             self.host
                 .journal
                 .append(self.draft.ops.bytes(), self.now_micros);
+            if self.draft.has_bookkeeping {
+                self.note_bookkeeping();
+            }
             self.draft.ops.clear();
         }
         wrote
+    }
+
+    #[cold]
+    fn note_bookkeeping(&mut self) {
+        self.draft.has_bookkeeping = false;
+        let (sequence, mut ops) = (self.last_sequence(), self.draft.ops.since(0));
+        if let Some(storage) = &mut self.host.journal.storage {
+            storage.pin_consumers(&self.keyspace);
+            if ops.all(|op| {
+                op.envelope()
+                    .is_ok_and(|envelope| envelope.is_bookkeeping())
+            }) {
+                storage.bookkeeping.note(sequence);
+            }
+        }
     }
 }
 

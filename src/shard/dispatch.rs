@@ -3,7 +3,8 @@
 use super::journal::NoRoom;
 use super::{Session, Shard};
 use crate::commands::{
-    Args, Command, CommandError, Control, Flags, Handler, Keys, Result, TransactionVerb, Txn, Wait,
+    Args, Command, CommandError, Control, Flags, Handler, Keys, Result, Subscribing,
+    TransactionVerb, Txn, WHILE_SUBSCRIBED, Wait,
 };
 use crate::record::RECORD_BYTES_MAX;
 use crate::resp::Request;
@@ -66,6 +67,9 @@ impl Shard {
                         ..
                     }) => return Outcome::Blocked,
                     Some(_) => return Outcome::Stalled,
+                    None if command.flags.contains(Flags::WRITE) => self
+                        .commit()
+                        .and_then(|wrote| self.hold_reply(session, self.last_sequence(), wrote)),
                     None if command.flags.contains(Flags::READONLY) => {
                         self.hold_reply(session, self.last_sequence(), false)
                     }
@@ -106,6 +110,14 @@ impl Shard {
         let config = self.config();
         if self.needs_auth(session) && !command.flags.contains(Flags::NO_AUTH) {
             return Err(CommandError::fixed("NOAUTH Authentication required."));
+        }
+        if !matches!(session.client.subscribing, Subscribing::No)
+            && !WHILE_SUBSCRIBED.contains(&command.name)
+        {
+            return Err(CommandError::new(format!(
+                "ERR Can't execute '{}': only CHANGES ACK / CHANGES UNSUBSCRIBE / PING / QUIT are allowed in this context",
+                command.name
+            )));
         }
         let limit = config.max_key_bytes;
         if command.keys.of(request).any(|key| key.len() > limit) {
@@ -195,6 +207,7 @@ impl Shard {
                     host: &mut self.host,
                     keyspace: &self.keyspace,
                     may_wait,
+                    draft: &mut self.draft,
                 },
                 args,
             ),

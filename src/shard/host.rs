@@ -2,7 +2,7 @@
 
 use super::journal::{Journal, Storage, misconf};
 use crate::clock::Clock;
-use crate::commands::{CommandError, Host, ProcessStatus, Stats, Status};
+use crate::commands::{CommandError, History, Host, Notes, ProcessStatus, Stats, Status};
 use crate::config::Config;
 
 /// What only the server around the shard can do.
@@ -21,6 +21,7 @@ pub struct Surroundings {
     pub process: Box<dyn Process>,
     pub journal: Journal,
     pub stats: Stats,
+    pub notes: Notes,
     pub run_id: String,
     /// Unix seconds.
     pub started_at: u64,
@@ -31,6 +32,13 @@ pub struct Surroundings {
 
 const NO_LOG: CommandError =
     CommandError::fixed("ERR nothing is stored under durability memory: see --durability");
+
+impl Surroundings {
+    /// A follower may hold a file open besides its socket.
+    pub fn has_spare_descriptor(&self) -> bool {
+        self.session_count + self.journal.follower_count() < self.process.connections_max()
+    }
+}
 
 impl Host for Surroundings {
     fn now_micros(&self) -> u64 {
@@ -108,6 +116,18 @@ impl Host for Surroundings {
             ))),
             None => Ok(is_there),
         }
+    }
+
+    fn history(&self) -> Option<&dyn History> {
+        Some(self.journal.storage.as_ref()?)
+    }
+
+    fn has_room_for_a_follower(&self) -> bool {
+        self.has_spare_descriptor()
+    }
+
+    fn notes(&mut self) -> &mut Notes {
+        &mut self.notes
     }
 
     fn shut_down(&mut self) {

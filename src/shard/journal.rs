@@ -1,12 +1,14 @@
 //! Numbers and stamps records, passes them to the log if there is one, and knows what may be shown.
 
 use super::checkpoints::Checkpoints;
+use super::history::Bookkeeping;
 use super::marks::Marks;
 use super::{Done, Job};
 use crate::clock::Clock;
 use crate::commands::{CommandError, LogStatus};
 use crate::log::{self, Log, Shortage, StorageError};
 use crate::record::Record;
+use crate::store::Keyspace;
 
 pub enum NoRoom {
     /// The disk is behind, and will catch up.
@@ -40,6 +42,16 @@ pub struct Storage {
     /// Only where replies wait for a sync. A write alone is too quick to be worth avoiding.
     pub marks: Option<Marks>,
     pub recovered_records: u64,
+    pub bookkeeping: Bookkeeping,
+}
+
+impl Storage {
+    /// Holds the log back for the named consumers.
+    pub fn pin_consumers(&self, keyspace: &Keyspace) {
+        let positions = keyspace.consumers().values();
+        let sequences = positions.map(|position| position.sequence).collect();
+        self.log.dir().pins(0).set_absent(sequences);
+    }
 }
 
 pub fn misconf(cause: &StorageError) -> CommandError {
@@ -194,6 +206,11 @@ impl Journal {
             .map_or(Ok(()), |storage| storage.log.close())
     }
 
+    pub fn follower_count(&self) -> usize {
+        let count = |storage: &Storage| storage.log.dir().pins(0).follower_count();
+        self.storage.as_ref().map_or(0, count)
+    }
+
     pub fn status(&self) -> LogStatus {
         let Some(Storage {
             log,
@@ -213,6 +230,7 @@ impl Journal {
             is_saving: checkpoints.is_saving(),
             last_save_failed: checkpoints.failure().is_some(),
             snapshot_sequence: checkpoints.snapshot_sequence(),
+            followers: self.follower_count(),
         }
     }
 }

@@ -7,6 +7,7 @@
 mod checkpoints;
 mod commit;
 mod dispatch;
+mod history;
 mod host;
 mod jobs;
 mod journal;
@@ -18,6 +19,7 @@ mod transaction;
 mod watch;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 pub use self::dispatch::{Outcome, Resolved};
 pub use self::host::Process;
@@ -29,7 +31,7 @@ pub use self::startup::Setup;
 use self::watch::Watches;
 use crate::commands::{Draft, Host};
 use crate::config::Config;
-use crate::log;
+use crate::log::{self, DataDir};
 use crate::record::OpBuffer;
 use crate::store::{Keyspace, Sweep};
 
@@ -67,6 +69,24 @@ impl Shard {
         self.host.journal.last_sequence()
     }
 
+    /// The last record that followers may be sent.
+    pub fn synced_sequence(&self) -> u64 {
+        let storage = self.host.journal.storage.as_ref();
+        storage.map_or(0, |storage| storage.log.synced().sequence())
+    }
+
+    /// Has the next `end_turn` sync all records so far. Says whether it was not going to.
+    pub fn hasten_sync(&mut self) -> bool {
+        let (last, storage) = (self.last_sequence(), &mut self.host.journal.storage);
+        storage
+            .as_mut()
+            .is_some_and(|storage| storage.log.await_sync(last))
+    }
+
+    pub fn data_dir(&self) -> Option<&Arc<DataDir>> {
+        Some(self.host.journal.storage.as_ref()?.log.dir())
+    }
+
     /// The size of all ops since start-up.
     #[inline]
     pub fn committed_bytes(&self) -> u64 {
@@ -78,7 +98,7 @@ impl Shard {
         self.now_micros = self.host.clock.now_micros();
     }
 
-    fn now_ms(&self) -> u64 {
+    pub fn now_ms(&self) -> u64 {
         self.now_micros / 1000
     }
 
@@ -89,12 +109,7 @@ impl Shard {
         local_address: SocketAddr,
     ) -> Option<Session> {
         let host = &mut self.host;
-        if host.session_count
-            >= host
-                .config
-                .max_connections
-                .min(host.process.connections_max())
-        {
+        if host.session_count >= host.config.max_connections || !host.has_spare_descriptor() {
             host.stats.rejected_connections += 1;
             return None;
         }

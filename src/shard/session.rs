@@ -39,6 +39,7 @@ impl Session {
             closing: false,
             last_write: 0,
             waiting: None,
+            subscribing: Default::default(),
         };
         Self {
             client,

@@ -50,6 +50,7 @@ impl Shard {
                 process,
                 journal,
                 stats: Default::default(),
+                notes: Default::default(),
                 session_count: 0,
                 last_client_id: 0,
                 is_stopping: false,
@@ -112,7 +113,9 @@ fn open_storage(setup: &Setup) -> Result<(Keyspace, Journal)> {
         checkpoints,
         marks: settings.syncs_each_write.then(Marks::new),
         recovered_records,
+        bookkeeping: Default::default(),
     };
+    storage.pin_consumers(&recovered.keyspace);
     let journal = Journal {
         last_sequence: last.mark.sequence,
         last_time_micros: last.time_micros,

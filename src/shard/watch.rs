@@ -102,6 +102,7 @@ impl Watches {
             match op.change {
                 Change::Shard(ShardEdit::Flush) => database.flushes += 1,
                 Change::Shard(ShardEdit::Swap { .. }) => database.swaps += 1,
+                Change::Consumer(_) => {}
                 _ => {
                     if let Some(watched) = database.keys.get_mut(op.key) {
                         watched.writes += 1;

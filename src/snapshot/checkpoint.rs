@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{fold::fold, retention, with_newest_intact};
+use super::{Retention, fold, with_newest_intact};
 use crate::log::{DataDir, FileKind, Position, Progress, Result, SnapshotFile};
 
 pub struct CheckpointJob {
@@ -10,7 +10,7 @@ pub struct CheckpointJob {
     pub shard: usize,
     pub target: Position,
     pub progress: Progress,
-    pub retain_bytes: u64,
+    pub retention: Retention,
 }
 
 pub struct CheckpointDone(pub Result<SnapshotFile>);
@@ -25,7 +25,7 @@ impl CheckpointJob {
         let mut files = dir.files(shard);
         files.note(&self.progress);
         let log = dir.shard(shard, &files);
-        let ((snapshot, new), damaged) =
+        let ((snapshot, new, bookkeeping), damaged) =
             with_newest_intact(&files, u64::MAX, |base| fold(log, base, self.target, dir))?;
         dir.update(shard, Some((FileKind::Snapshot, new)), |files| {
             files.note(&self.progress);
@@ -33,7 +33,13 @@ impl CheckpointJob {
                 .snapshots
                 .retain(|snapshot| !damaged.contains(&snapshot.id));
             files.snapshots.push(snapshot);
-            retention::trim(files, self.retain_bytes);
+            // A power cut can take back the acknowledgements that came after the snapshot.
+            let synced = bookkeeping
+                .consumers()
+                .values()
+                .map(|position| position.sequence);
+            let pins = Vec::from_iter(synced.chain(dir.pins(shard).all()));
+            self.retention.trim(files, &pins);
         })?;
         Ok(snapshot)
     }

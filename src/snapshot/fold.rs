@@ -11,22 +11,32 @@ use crate::log::{Folder, NewFile, Position, Result, SnapshotFile, StoredShard, T
 use crate::record::{self, Cause, Op, PARTITIONS};
 use crate::store::Keyspace;
 
-/// Writes the snapshot at `target` into a folder of the same history. The caller publishes it.
+/// Writes the snapshot at `target` into a folder of the same history. The caller publishes it. Also
+/// gives a keyspace with the snapshot's bookkeeping, and no keys.
 pub fn fold(
     log: StoredShard,
     base: Option<SnapshotFile>,
     target: Position,
     into: &Folder,
-) -> Result<(SnapshotFile, NewFile)> {
+) -> Result<(SnapshotFile, NewFile, Keyspace)> {
     let mut tail = Tail::after(position_of(base));
     let mut base = base
         .map(|base| SnapshotReader::open(log, base))
         .transpose()?;
 
+    let mut bookkeeping = Keyspace::default();
+    if let Some(base) = &base {
+        base.read_bookkeeping(|op| apply_stored(&mut bookkeeping, op))?;
+    }
     let mut routed = Routed::new(into.create(log.shard)?);
     tail.read_to(log, target.mark, |record| -> Verdict {
         for op in record::ops(record.ops) {
             match op.and_then(|op| Ok((op, op.envelope()?))) {
+                Ok((op, envelope)) if envelope.is_bookkeeping() => {
+                    if let Err(fault) = apply_stored(&mut bookkeeping, op) {
+                        return Ok(Err(fault));
+                    }
+                }
                 Ok((op, envelope)) => routed.push(op, envelope)?,
                 Err(error) => return Ok(Err(error.to_string())),
             }
@@ -35,6 +45,7 @@ pub fn fold(
     })?;
 
     let mut out = SnapshotWriter::create(into, log.shard, target)?;
+    out.set_bookkeeping(bookkeeping.describe_bookkeeping());
     for partition in 0..PARTITIONS {
         out.begin_partition(partition)?;
         if !routed.is_empty(partition) {
@@ -43,7 +54,8 @@ pub fn fold(
             out.copy_partition(base)?;
         }
     }
-    out.finish()
+    let (snapshot, new) = out.finish()?;
+    Ok((snapshot, new, bookkeeping))
 }
 
 /// Only the keys that the log touches are loaded. The others pass through as bytes.

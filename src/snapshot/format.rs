@@ -20,7 +20,7 @@ struct Index {
     identity: [u8; 16],
     shard: u32,
     position: Position,
-    /// The ops that rebuild state which belongs to no key. No op leaves such state yet.
+    /// The ops that rebuild state which belongs to no key.
     shard_ops: Vec<u8>,
     /// In file order, which is by partition.
     chunks: Vec<Chunk>,
@@ -47,7 +47,7 @@ impl Index {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Chunk {
+pub struct Chunk {
     partition: u16,
     offset: u64,
     len: u32,
@@ -60,6 +60,8 @@ struct Chunk {
 pub struct SnapshotReader {
     pub listing: SnapshotFile,
     source: Source,
+    index_at: u64,
+    shard_ops: Vec<u8>,
     chunks: Vec<Chunk>,
 }
 
@@ -92,12 +94,6 @@ impl SnapshotReader {
         if (index.identity, index.shard as usize) != (log.folder.identity, log.shard) {
             return Err(source.damaged(index_at, "it belongs to another data directory or shard"));
         }
-        if !index.shard_ops.is_empty() {
-            return Err(StorageError::unusable(
-                &path,
-                "was written by a newer Ruvio. Use that release",
-            ));
-        }
         let is_sane = |chunk: &Chunk| {
             usize::from(chunk.partition) < PARTITIONS
                 && chunk.offset <= index_at
@@ -111,6 +107,8 @@ impl SnapshotReader {
         Ok(Self {
             listing: index.listing(id, len),
             source,
+            index_at,
+            shard_ops: index.shard_ops,
             chunks: index.chunks,
         })
     }
@@ -148,28 +146,53 @@ impl SnapshotReader {
             out.begin_partition(partition)?;
             out.copy_partition(self)?;
         }
+        out.index.shard_ops.clone_from(&self.shard_ops);
         let (listing, new) = out.finish()?;
         into.store(shard, FileKind::Snapshot, new)?;
         check_base(into.shard(shard, &ShardFiles::default()), Some(listing))?;
         Ok(listing)
     }
 
-    /// If `visit` finds fault with an op, that is reported as damage in the op's chunk.
+    /// Visits the ops that rebuild what belongs to no key.
+    pub fn read_bookkeeping(
+        &self,
+        mut visit: impl FnMut(RawOp) -> std::result::Result<(), String>,
+    ) -> Result {
+        let mut ops = record::ops(&self.shard_ops);
+        let visited = ops.try_for_each(|op| visit(op.map_err(|error| error.to_string())?));
+        visited.map_err(|cause| {
+            self.source
+                .damaged(self.index_at, format!("the index has {cause}"))
+        })
+    }
+
     pub fn read_partition<E: From<StorageError>>(
         &mut self,
         partition: usize,
         mut visit: impl FnMut(RawOp) -> Verdict<E>,
     ) -> std::result::Result<(), E> {
-        for chunk in self.chunks_of(partition) {
-            let bytes = zstd::bulk::decompress(self.compressed(chunk)?, chunk.op_bytes as usize);
-            let damaged = |cause: String| {
-                self.source
-                    .damaged(chunk.offset, format!("the chunk has {cause}"))
-            };
-            let bytes = bytes.map_err(|error| damaged(format!("no valid zstd data ({error})")))?;
-            for op in record::ops(&bytes) {
-                visit(op.map_err(|error| damaged(error.to_string()))?)?.map_err(damaged)?;
-            }
+        let mut chunks = self.chunks_of(partition).into_iter();
+        chunks.try_for_each(|chunk| self.read_chunk(chunk, &mut visit))
+    }
+
+    pub fn chunk(&self, index: usize) -> Option<Chunk> {
+        self.chunks.get(index).copied()
+    }
+
+    /// If `visit` finds fault with an op, that is reported as damage in the op's chunk.
+    pub fn read_chunk<E: From<StorageError>>(
+        &mut self,
+        chunk: Chunk,
+        mut visit: impl FnMut(RawOp) -> Verdict<E>,
+    ) -> std::result::Result<(), E> {
+        let bytes = zstd::bulk::decompress(self.compressed(chunk)?, chunk.op_bytes as usize);
+        let damaged = |cause: String| {
+            self.source
+                .damaged(chunk.offset, format!("the chunk has {cause}"))
+        };
+        let bytes = bytes.map_err(|error| damaged(format!("no valid zstd data ({error})")))?;
+        for op in record::ops(&bytes) {
+            visit(op.map_err(|error| damaged(error.to_string()))?)?.map_err(damaged)?;
         }
         Ok(())
     }
@@ -216,6 +239,12 @@ impl SnapshotWriter {
             partition: 0,
             ops: OpBuffer::default(),
         })
+    }
+
+    pub fn set_bookkeeping<'a>(&mut self, ops: impl Iterator<Item = Op<'a>>) {
+        let mut encoded = OpBuffer::default();
+        ops.for_each(|op| encoded.push(&op));
+        self.index.shard_ops = encoded.bytes().into();
     }
 
     pub fn begin_partition(&mut self, partition: usize) -> Result {

@@ -1,5 +1,6 @@
 //! Where log and store meet: snapshots, folding the log into them, and recovery.
 
+mod base;
 mod checkpoint;
 mod fold;
 mod format;
@@ -8,6 +9,7 @@ mod replay;
 mod retention;
 mod route;
 
+pub use base::Base;
 pub use checkpoint::{CheckpointDone, CheckpointJob};
 pub use fold::fold;
 #[cfg(test)]
@@ -15,6 +17,7 @@ pub use format::SnapshotWriter;
 pub use format::{SnapshotReader, check_base};
 pub use recovery::{Recovered, recover};
 pub use replay::{Replay, digest_of};
+pub use retention::Retention;
 pub use route::Routed;
 
 use crate::log::{FileKind, Position, Result, ShardFiles, SnapshotFile, StorageError};

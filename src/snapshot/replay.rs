@@ -5,7 +5,7 @@
 use super::format::SnapshotReader;
 use super::{apply_stored, position_of};
 use crate::log::{Mark, Position, Result, SnapshotFile, StoredShard, Tail};
-use crate::record::{self, PARTITIONS, partition_of};
+use crate::record::{self, PARTITIONS, RawOp, partition_of};
 use crate::store::{Digest, Keyspace, part_of_partition};
 
 /// Each thread reads the whole log, so more would gain little.
@@ -39,6 +39,9 @@ impl<'a> Replay<'a> {
             replay
                 .in_parallel(|share| {
                     let mut snapshot = snapshot.clone();
+                    snapshot.read_bookkeeping(|op| {
+                        apply_if_ours(&share.is_ours, &mut share.keyspace, op)
+                    })?;
                     let mut ours = (0..PARTITIONS).filter(|partition| share.is_ours[*partition]);
                     ours.try_for_each(|partition| {
                         load_partition(&mut snapshot, partition, &mut share.keyspace)
@@ -61,16 +64,7 @@ impl<'a> Replay<'a> {
              }| {
                 tail.read_to(log, last, |record| {
                     Ok(record::ops(record.ops).try_for_each(|op| {
-                        let op = op.map_err(|error| error.to_string())?;
-                        match op.envelope() {
-                            Ok(envelope)
-                                if !envelope.is_shard_wide()
-                                    && !is_ours[partition_of(envelope.key)] =>
-                            {
-                                Ok(())
-                            }
-                            _ => apply_stored(keyspace, op),
-                        }
+                        apply_if_ours(is_ours, keyspace, op.map_err(|error| error.to_string())?)
                     }))
                 })
             },
@@ -100,6 +94,19 @@ impl<'a> Replay<'a> {
                 .map(|result| result.expect("no loader panics"))
                 .collect()
         })
+    }
+}
+
+/// Bookkeeping goes by its name, as if that were a key.
+#[inline]
+fn apply_if_ours(
+    is_ours: &[bool; PARTITIONS],
+    keyspace: &mut Keyspace,
+    op: RawOp,
+) -> std::result::Result<(), String> {
+    match op.envelope() {
+        Ok(envelope) if !envelope.is_shard_wide() && !is_ours[partition_of(envelope.key)] => Ok(()),
+        _ => apply_stored(keyspace, op),
     }
 }
 

@@ -2,49 +2,66 @@
 
 use crate::log::ShardFiles;
 
-/// Keeps at least `retain_bytes` of log, and a base for it: a snapshot that is not the newest, or
-/// the log's very beginning. So any retained moment can be rebuilt, even if the newest is damaged.
-pub fn trim(files: &mut ShardFiles, retain_bytes: u64) {
-    let Some(newest) = files.snapshots.pop() else {
-        return;
-    };
-    let seals: Vec<_> = files
-        .segments
-        .iter()
-        .filter_map(|segment| segment.seal)
-        .collect();
-    // The size of the sealed segments that lie wholly after a record.
-    let bytes_after = |sequence: u64| -> u64 {
-        let later = seals
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub retain_bytes: u64,
+    /// A pin with more log than this after it holds nothing back.
+    pub pinned_bytes_max: u64,
+}
+
+impl Retention {
+    /// Keeps at least `retain_bytes` of log and all that comes after a pin, and a base for it: a
+    /// snapshot that is not the newest, or the log's very beginning. So any retained moment can be
+    /// rebuilt, even if the newest is damaged.
+    pub fn trim(self, files: &mut ShardFiles, pins: &[u64]) {
+        let Some(newest) = files.snapshots.pop() else {
+            return;
+        };
+        let seals: Vec<_> = files
+            .segments
             .iter()
-            .skip_while(|seal| seal.last.sequence < sequence);
-        later
-            .skip(usize::from(sequence > 0))
-            .map(|seal| seal.end)
-            .sum()
-    };
+            .filter_map(|segment| segment.seal)
+            .collect();
+        // The size of the sealed segments that lie wholly after a record.
+        let bytes_after = |sequence: u64| -> u64 {
+            let later = seals
+                .iter()
+                .skip_while(|seal| seal.last.sequence < sequence);
+            later
+                .skip(usize::from(sequence > 0))
+                .map(|seal| seal.end)
+                .sum()
+        };
 
-    let is_old_enough = |sequence| bytes_after(sequence) >= retain_bytes;
-    let base = files
-        .snapshots
-        .iter()
-        .rposition(|snapshot| is_old_enough(snapshot.position.mark.sequence));
-    if let Some(base) = base {
-        files.drop_before_snapshot(base);
-    }
-
-    // The snapshots in between are only there to become the base one day. A few will do.
-    let mut last_kept = (files.retained_after == 0).then_some(0);
-    files.snapshots.retain(|snapshot| {
-        let sequence = snapshot.position.mark.sequence;
-        let is_kept = last_kept
-            .is_none_or(|kept| bytes_after(kept) - bytes_after(sequence) > retain_bytes / 2);
-        if is_kept {
-            last_kept = Some(sequence);
+        let holds =
+            |pin: &u64| *pin >= files.retained_after && bytes_after(*pin) <= self.pinned_bytes_max;
+        let pinned = pins.iter().copied().filter(holds).min().unwrap_or(u64::MAX);
+        let is_old_enough = |sequence| bytes_after(sequence) >= self.retain_bytes;
+        let mut sequences = files
+            .snapshots
+            .iter()
+            .map(|snapshot| snapshot.position.mark.sequence);
+        let base = sequences.rposition(|sequence| is_old_enough(sequence) && sequence <= pinned);
+        if let Some(base) = base {
+            files.drop_before_snapshot(base);
         }
-        is_kept
-    });
-    files.snapshots.push(newest);
+
+        // The snapshots in between are only there to become the base one day. A few will do.
+        let mut last_kept = (files.retained_after == 0).then_some(0);
+        files.snapshots.retain(|snapshot| {
+            let sequence = snapshot.position.mark.sequence;
+            // Those that only a pin keeps must not take more room than the log between them.
+            let is_pinned = sequence > pinned && is_old_enough(sequence);
+            let spacing = (self.retain_bytes / 2).max(if is_pinned { snapshot.len } else { 0 });
+            let is_kept =
+                last_kept.is_none_or(|kept| bytes_after(kept) - bytes_after(sequence) > spacing);
+            if is_kept {
+                last_kept = Some(sequence);
+            }
+            is_kept
+        });
+        files.snapshots.push(newest);
+    }
 }
 
 #[cfg(test)]
@@ -83,7 +100,12 @@ mod tests {
                     op_bytes: 0,
                     position,
                 });
-                trim(&mut files, retain_bytes);
+                let pinned_bytes_max = 0;
+                Retention {
+                    retain_bytes,
+                    pinned_bytes_max,
+                }
+                .trim(&mut files, &[]);
                 let base = files.retained_after;
                 assert!(base == 0 || (base < sequence && (sequence - base) * 10 >= retain_bytes));
                 assert!(base == 0 || files.snapshots[0].id == base);

@@ -7,7 +7,9 @@ use super::entry::{Entry, Form};
 use super::keyspace::Keyspace;
 use super::value::Value;
 use super::{hash, list, set, stream, string, zset};
-use crate::record::{Change, Expiry, KeyEdit, Op, ShardEdit, StreamEdit, StringEdit};
+use crate::record::{
+    Change, ConsumerEdit, ConsumerPosition, Expiry, KeyEdit, Op, ShardEdit, StreamEdit, StringEdit,
+};
 
 /// Why an op does not fit the data. Handlers never emit such an op, so it came from foreign bytes,
 /// and the keyspace, which it may have changed in part, must be dropped.
@@ -51,6 +53,7 @@ enum Step {
         database: Box<Database>,
     },
     Swap(u8, u8),
+    Consumer(Box<[u8]>, Option<ConsumerPosition>),
 }
 
 enum KeyUndo {
@@ -74,7 +77,7 @@ impl UndoLog {
                     ..
                 } => keyspace.discard(entry),
                 Step::Flush { database, .. } => keyspace.discard_database(*database),
-                Step::Key { .. } | Step::Swap(..) => {}
+                Step::Key { .. } | Step::Swap(..) | Step::Consumer(..) => {}
             }
         }
     }
@@ -107,6 +110,16 @@ pub fn apply(
     let Op { db, key, .. } = *op;
     if let Change::Shard(edit) = op.change {
         apply_to_shard(keyspace, db, edit, undo_log);
+        return Ok(());
+    }
+    if let Change::Consumer(edit) = op.change {
+        let old = match edit {
+            ConsumerEdit::Set(position) => keyspace.consumers.insert(key.into(), position),
+            ConsumerEdit::Delete => keyspace.consumers.remove(key),
+        };
+        if let Some(log) = undo_log {
+            log.steps.push(Step::Consumer(key.into(), old));
+        }
         return Ok(());
     }
     if key.len() > string::STRING_BYTES_MAX {
@@ -169,7 +182,7 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
         undoable,
     };
     match &op.change {
-        Change::Shard(_) => unreachable!("shard-wide ops name no key"),
+        Change::Shard(_) | Change::Consumer(_) => unreachable!("these name no key"),
         Change::Key(KeyEdit::Delete) => Ok(KeyUndo::Entry(slot.take())),
         Change::Key(KeyEdit::SetDeadline(deadline)) => {
             let entry = slot.as_mut().ok_or(Misfit::Missing)?;
@@ -271,6 +284,8 @@ pub fn unwind(keyspace: &mut Keyspace, log: UndoLog) {
         match step {
             Step::Flush { db, database } => *keyspace.database_mut(db) = *database,
             Step::Swap(a, b) => keyspace.databases.swap(a.into(), b.into()),
+            Step::Consumer(name, Some(old)) => _ = keyspace.consumers.insert(name, old),
+            Step::Consumer(name, None) => _ = keyspace.consumers.remove(&name),
             Step::Key { db, key, undo } => keyspace
                 .database_mut(db)
                 .edit(&key, |slot| revert(slot, undo)),

@@ -1,7 +1,10 @@
 //! All of a shard's databases.
 
+use std::collections::BTreeMap;
+
 use super::database::Database;
 use super::entry::Entry;
+use crate::record::{Cause, ConsumerEdit, ConsumerPosition, Op};
 
 /// Freeing more elements than this is left to another thread.
 const FREED_IN_PLACE_MAX: usize = 128;
@@ -12,6 +15,7 @@ pub type Garbage = Box<dyn Send>;
 pub struct Keyspace {
     /// One for every number that an op can name. An unused one owns no memory.
     pub(super) databases: Box<[Database; 256]>,
+    pub(super) consumers: BTreeMap<Box<[u8]>, ConsumerPosition>,
     garbage: Vec<Garbage>,
 }
 
@@ -19,6 +23,7 @@ impl Default for Keyspace {
     fn default() -> Self {
         Self {
             databases: Box::new([const { Database::new() }; 256]),
+            consumers: BTreeMap::new(),
             garbage: Vec::new(),
         }
     }
@@ -37,10 +42,26 @@ impl Keyspace {
             .filter(|(_, database)| database.len() > 0)
     }
 
+    /// The named consumers of changes.
+    pub fn consumers(&self) -> &BTreeMap<Box<[u8]>, ConsumerPosition> {
+        &self.consumers
+    }
+
+    /// The ops that rebuild all that belongs to no key.
+    pub fn describe_bookkeeping(&self) -> impl Iterator<Item = Op<'_>> {
+        self.consumers.iter().map(|(name, position)| Op {
+            cause: Cause::Command,
+            db: 0,
+            key: name,
+            change: ConsumerEdit::Set(*position).into(),
+        })
+    }
+
     /// Joins keyspaces that were built from disjoint parts of the same data.
     pub fn join(pieces: impl IntoIterator<Item = Self>) -> Self {
         let mut whole = Self::default();
         for piece in pieces {
+            whole.consumers.extend(piece.consumers);
             for (ours, theirs) in whole.databases.iter_mut().zip(*piece.databases) {
                 ours.absorb(theirs);
             }

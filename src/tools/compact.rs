@@ -66,7 +66,7 @@ pub fn fold_afresh(
     generation: u64,
 ) -> log::Result<(ShardFiles, Digest)> {
     let (shard, last) = (log.shard, end.mark.sequence);
-    let ((snapshot, new), _) =
+    let ((snapshot, new, _), _) =
         with_newest_intact(log.files, last, |base| fold(log, base, end, into))?;
     into.store(shard, FileKind::Snapshot, new)?;
     let files = ShardFiles {

@@ -5,9 +5,16 @@ use std::io::{Error, Result};
 use std::net::SocketAddr;
 use std::process::Command;
 
-use crate::rows::VALUE_BYTES;
+use crate::rows::{SET, VALUE_BYTES};
 
 pub const PROGRAM: &str = "redis-benchmark";
+
+/// Fills a log quickly.
+pub const SETS: Load = Load {
+    command: SET,
+    clients: 50,
+    pipeline: 16,
+};
 
 pub struct Load {
     /// `{value}` stands for a value, and each `__rand_int__` for twelve random digits.

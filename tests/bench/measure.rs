@@ -82,7 +82,7 @@ fn expect(command: &str, reply: Reply, expected: Reply) -> Result<()> {
     Err(Error::other(text))
 }
 
-fn anonymous_bytes(server: &Server) -> Result<f64> {
+pub fn anonymous_bytes(server: &Server) -> Result<f64> {
     let path = format!("/proc/{}/smaps_rollup", server.pid());
     let kib = crate::proc_field(&path, "Pss_Anon")
         .and_then(|size| size.strip_suffix(" kB")?.parse::<f64>().ok())

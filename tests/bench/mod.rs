@@ -2,6 +2,7 @@
 //!
 //! This file is not `main.rs`, because Cargo would then take the directory for a test.
 
+mod changes;
 mod contender;
 mod load;
 mod measure;
@@ -37,8 +38,19 @@ struct Options {
     bench: bool,
 }
 
+/// Takes the number of rounds and the scale.
+type PrintTable = fn(usize, f64) -> Result<()>;
+
+/// What has no peer to be compared with.
+const TABLES: &[(&str, PrintTable)] = &[
+    (tools::NAME, tools::print_table),
+    (changes::NAME, changes::print_table),
+];
+
 fn row_names() -> impl Iterator<Item = String> {
-    ROWS.iter().map(Row::name).chain([tools::NAME.into()])
+    ROWS.iter()
+        .map(Row::name)
+        .chain(TABLES.iter().map(|(name, _)| (*name).into()))
 }
 
 fn list_rows() -> String {
@@ -90,8 +102,8 @@ fn run(options: &Options) -> Result<()> {
         }
         report::print_row(row, run_rounds(row, &contenders, options)?);
     }
-    if is_chosen(tools::NAME) {
-        tools::print_table(options.rounds.get(), options.scale)?;
+    for (_, print_table) in TABLES.iter().filter(|(name, _)| is_chosen(name)) {
+        print_table(options.rounds.get(), options.scale)?;
     }
     Ok(())
 }

@@ -6,9 +6,9 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use crate::contender::RUVIO;
-use crate::load::Load;
+use crate::load::SETS;
 use crate::report::median;
-use crate::rows::{RANDOM_KEYS, SET};
+use crate::rows::RANDOM_KEYS;
 use crate::support::server::{Server, poll};
 
 pub const NAME: &str = "wal-tools";
@@ -60,12 +60,7 @@ fn build() -> Result<()> {
 fn write_log(records: usize) -> Result<Server> {
     let flags = "--address 127.0.0.1:0 --durability everysec --wal-segment-bytes 16mb --cdc-retain-bytes 1000gb";
     let mut server = Server::start(RUVIO, flags.split(' '))?;
-    let load = Load {
-        command: SET,
-        clients: 50,
-        pipeline: 16,
-    };
-    load.run(server.address(), RANDOM_KEYS, records)?;
+    SETS.run(server.address(), RANDOM_KEYS, records)?;
     server.terminate()?;
     Ok(server)
 }

@@ -179,7 +179,7 @@ pub fn render(mut reply: &[u8]) -> String {
     text
 }
 
-fn render_next(input: &mut &[u8]) -> String {
+pub fn render_next(input: &mut &[u8]) -> String {
     let end = memchr::memmem::find(input, b"\r\n").expect("the reply is cut short");
     let (kind, line) = (input[0], str::from_utf8(&input[1..end]).unwrap());
     *input = &input[end + 2..];
@@ -195,6 +195,7 @@ fn render_next(input: &mut &[u8]) -> String {
         (b'_', _) | (b'$', "-1") => "nil".into(),
         (b'*', "-1") => "nil[]".into(),
         (b'*', _) => format!("[{}]", children(render_next)),
+        (b'>', _) => format!(">[{}]", children(render_next)),
         (b'~', _) => format!("~[{}]", children(render_next)),
         (b'%', _) => format!(
             "{{{}}}",

@@ -2,6 +2,7 @@
 //! modules, so `src/lib.rs` includes them.
 
 mod allocations;
+mod changes;
 mod commands;
 mod conversation;
 mod crash;

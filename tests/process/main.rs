@@ -1,5 +1,6 @@
 //! Tests of the real program, over TCP and on the real disk.
 
+mod changes;
 mod lifecycle;
 mod protocol;
 #[path = "../support/mod.rs"]

@@ -2,4 +2,5 @@
 #![allow(dead_code, reason = "each target uses its own part")]
 
 pub mod client;
+pub mod dataset;
 pub mod server;

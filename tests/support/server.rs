@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{Error, Result};
+use std::io::{BufRead, BufReader, Error, Result};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -119,6 +119,39 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         let _ = self.kill();
+    }
+}
+
+/// Any other program. Dropping it kills the process.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        command.stdout(Stdio::piped()).spawn().map(Self)
+    }
+
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        poll("the program to exit", || self.0.try_wait())
+    }
+
+    pub fn terminate(&mut self) -> Result<ExitStatus> {
+        kill_process(Pid::from_child(&self.0), Signal::TERM)?;
+        self.wait()
+    }
+
+    pub fn lines(&mut self) -> impl Iterator<Item = String> + use<> {
+        let out = BufReader::new(self.0.stdout.take().unwrap());
+        let (sender, lines) = std::sync::mpsc::sync_channel(0);
+        // It closes the pipe at the first line that nobody takes.
+        std::thread::spawn(move || out.lines().try_for_each(|line| sender.send(line.unwrap())));
+        std::iter::from_fn(move || lines.recv_timeout(PATIENCE).ok())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
     }
 }
 

@@ -131,7 +131,10 @@ pub fn backup(report: &BackupReport) -> Vec<String> {
     let mut lines = Vec::from_iter(damage);
     lines.extend(report.gaps.iter().map(|gap| {
         let (after, next, cause) = (gap.after, gap.resumes_at, gap.cause);
-        format!("gap: took a new base at {next} after {after}, since {cause}")
+        match after.cursor.sequence == next.cursor.sequence {
+            true => format!("took a new base at {next}, since {cause}"),
+            false => format!("gap: took a new base at {next} after {after}, since {cause}"),
+        }
     }));
     let (records, snapshots) = (report.copied_records, report.copied_snapshots);
     let size = Size(report.copied_bytes);
@@ -152,7 +155,7 @@ pub fn repair(report: &RepairReport, dir: &Path) -> Vec<String> {
         .map(|damage| format!("damage: {damage}"));
     let mut lines = Vec::from_iter(damage);
     if report.rebuilds_manifest {
-        lines.push("rebuild: the manifest, from the files that are there".into());
+        lines.push("rebuild: the manifest, from the files that are there. If the newest segment is missing too, nothing can tell".into());
     }
     for shard in &report.shards {
         lines.push(format!("keep: the data up to {}", shard.last));

@@ -40,7 +40,7 @@ pub fn help(reply: &mut Reply, container: &str) -> Result {
     reply.array(1 + 2 * subcommands.len());
     reply.simple(&format!(
         "{} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
-        container.to_uppercase()
+        container.to_uppercase().replace('|', " ")
     ));
     for subcommand in subcommands {
         match subcommand.own_name() {

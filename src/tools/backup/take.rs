@@ -84,7 +84,7 @@ impl<'a> Run<'a> {
         for (shard, end) in span.ends.iter().enumerate() {
             let (log, last) = (self.log(shard), end.mark.sequence);
             if last < log.files.retained_after && !still_reaches_back(log, last)? {
-                return Ok(Some("the server dropped the log in between"));
+                return Ok(Some("the source no longer has the log in between"));
             }
         }
         Ok(None)

@@ -60,7 +60,8 @@ impl Withheld {
             | Change::List(_)
             | Change::Set(_)
             | Change::Zset(_)
-            | Change::Stream(_) => return Ok(Some(op)),
+            | Change::Stream(_)
+            | Change::Consumer(_) => return Ok(Some(op)),
         };
         let has_deadlines = &mut self.has_deadlines[partition_of(op.key)];
         *has_deadlines |= is_deadline_only

@@ -1,7 +1,7 @@
 //! One op, as it is shown.
 
-use crate::changes::{ChangeType, Command, effects, key_of};
-use crate::record::{Cause, Op};
+use crate::changes::{Command, effects};
+use crate::record::{Cause, Change, ChangeType, ConsumerEdit, Op};
 use crate::tools::Place;
 
 pub struct Event<'a> {
@@ -17,18 +17,44 @@ pub struct Event<'a> {
 
 impl<'a> Event<'a> {
     pub(in crate::tools) fn new(place: Place, op: &Op<'a>) -> Self {
+        let (change_type, key) = op.as_event().unwrap_or((ChangeType::Other, None));
         Self {
             place,
             db: op.db,
-            change_type: ChangeType::of(&op.change).name(),
-            key: key_of(op),
+            change_type: change_type.name(),
+            key,
             cause: match op.cause {
                 Cause::Command => "command",
                 Cause::Expiry => "expiry",
             },
-            commands: effects(op),
+            commands: commands(op, place.cursor.shard),
         }
     }
+}
+
+/// Bookkeeping has no effect on Redis, and is shown as the command that does it here.
+pub fn commands<'a>(op: &Op<'a>, shard: usize) -> Vec<Command<'a>> {
+    let word = |text: &'static str| text.as_bytes().into();
+    vec![match op.change {
+        Change::Consumer(ConsumerEdit::Set(position)) => {
+            let cursor = format!("{}:{shard}:{}", position.generation, position.sequence);
+            vec![
+                word("CHANGES"),
+                word("ACK"),
+                op.key.into(),
+                cursor.into_bytes().into(),
+            ]
+        }
+        Change::Consumer(ConsumerEdit::Delete) => {
+            vec![
+                word("CHANGES"),
+                word("CONSUMER"),
+                word("DELETE"),
+                op.key.into(),
+            ]
+        }
+        _ => return effects(op),
+    }]
 }
 
 pub trait Sink {

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use course::Leg;
 use deadlines::Withheld;
-pub use event::{Event, Sink};
+pub use event::{Event, Sink, commands};
 
 use super::catalog::Span;
 use super::place::known_position;
@@ -55,7 +55,8 @@ struct Reading {
 impl Tools {
     pub fn dump(&self, root: &Path, selection: &Selection, sink: &mut dyn Sink) -> Result {
         let mut stored = Stored::open(self, root)?;
-        let withheld = (selection.is_replayed && selection.with_base).then(Withheld::new);
+        let is_whole = selection.from.is_none() && selection.since.is_none();
+        let withheld = (selection.is_replayed && is_whole).then(Withheld::new);
         let mut dump = Dump {
             selection,
             sink,
@@ -90,9 +91,11 @@ impl Tools {
                     .newest()
                     .cursor(reading.shard, reading.tail.sequence());
                 let files = stored.log(stored.newest(), reading.shard).files;
-                if cursor.sequence < files.retained_after
-                    || !stored.is_in_line(stored.newest(), cursor)
-                {
+                if !stored.is_in_line(stored.newest(), cursor) {
+                    let reason = format!("now holds a history that does not pass through {cursor}");
+                    return Err(Error::refusing(root, reason));
+                }
+                if cursor.sequence < files.retained_after {
                     return Err(stored.not_covered(Target::To(cursor)));
                 }
                 dump.read_on(&stored, stored.newest(), reading)?;
@@ -120,6 +123,7 @@ impl Selection {
         Limit {
             sequence: self.to.map_or(last, |to| to.sequence.min(last)),
             time_micros: self.until.map_or(u64::MAX, |until| until.0),
+            ..Limit::NONE
         }
     }
 }
@@ -193,6 +197,14 @@ impl Dump<'_> {
     }
 
     fn show(&mut self, place: Place, op: RawOp, is_base: bool) -> Verdict<Error> {
+        let wants_data_only = self.selection.is_replayed || self.selection.pattern.is_some();
+        if wants_data_only
+            && op
+                .envelope()
+                .is_ok_and(|envelope| envelope.is_bookkeeping())
+        {
+            return Ok(Ok(()));
+        }
         if let (Some(pattern), Ok(envelope)) = (&self.selection.pattern, op.envelope()) {
             match envelope.is_shard_wide() {
                 true if self.selection.is_replayed => {

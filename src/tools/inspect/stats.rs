@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use crate::changes::{effects, key_of};
 use crate::log::{Ending, Limit, Result, Tail};
 use crate::record::{self, Record};
+use crate::tools::dump::commands;
 use crate::tools::stored::Stored;
 use serde::Serialize;
 
@@ -45,10 +45,10 @@ impl Stats {
             records += 1;
             record::ops(record.ops).try_for_each(|raw| {
                 let (op, len) = raw.and_then(|raw| Ok((raw.decode()?, raw.bytes().len())))?;
-                if let Some(command) = effects(&op).last() {
+                if let Some(command) = commands(&op, shard).last() {
                     ops.add(&command[0], len);
                 }
-                if let Some(key) = key_of(&op) {
+                if let Some((_, Some(key))) = op.as_event() {
                     prefixes.add(prefix_of(key), len);
                 }
                 Ok::<_, record::DecodeError>(())

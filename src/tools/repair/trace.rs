@@ -133,7 +133,8 @@ impl<'a> Tracer<'a> {
         Some(Mark { sequence, checksum })
     }
 
-    /// What can be read after `chain`, and what cannot, up to the last record known to be synced.
+    /// What can be read after `chain`, and what cannot. Records that no witness vouches for count
+    /// too: only in an otherwise intact log can a hole before them be put down to a power cut.
     pub fn beyond(&self, chain: &Chain) -> Result<(Vec<Chain>, Vec<Hole>)> {
         let (mut chains, mut holes) = (Vec::new(), Vec::<Hole>::new());
         let mut push_hole = |first: u64, last| match holes.last_mut() {
@@ -141,8 +142,7 @@ impl<'a> Tracer<'a> {
             _ => holes.push(Hole { first, last }),
         };
         let mut end = chain.end.mark.sequence;
-        let is_loss = end < self.witnessed || self.is_open_ended;
-        while let Some(mark) = self.next_known(end).filter(|_| is_loss) {
+        while let Some(mark) = self.next_known(end) {
             push_hole(end + 1, Some(mark.sequence));
             let time_micros = 0;
             let next = self.trace(Position { mark, time_micros }, 0)?;

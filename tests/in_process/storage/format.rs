@@ -41,12 +41,18 @@ const WRITES: &str = r#"
     XADD drained MAXLEN 0 * f v
     SET deleted 1
     DEL deleted
+    CHANGES CONSUMER CREATE gone
+    CHANGES CONSUMER DELETE gone
     SET expired 1 PX 1
 "#;
 const DIGEST: &str = "1b26dad5caf73549f747c998ea4ef793";
 
 fn write_sample() -> SimDisk {
-    let mut rig = with_small_segments();
+    let mut rig = Rig::new(Config {
+        cdc_max_pinned_bytes: 0,
+        ..with_small_segments().shard.config().clone()
+    });
+    assert!(rig.ask("CHANGES CONSUMER CREATE kept").ends_with(":0:0\""));
     for ending in ["SAVE", "SWAPDB 0 1", "SAVE", "SWAPDB 0 2"]
         .chunks(2)
         .map(Some)
@@ -112,6 +118,8 @@ fn a_version_1_directory_opens_whole() {
         ("XLEN drained", "0"),
         ("TYPE drained", "stream"),
         ("DBSIZE", "8"),
+        ("CHANGES CONSUMER DELETE gone", "0"),
+        ("CHANGES CONSUMER DELETE kept", "1"),
         ("XADD stream 1800000000000-* e 6", r#""1800000000000-1""#),
     ] {
         assert_eq!(rig.ask(command), reply, "{command}");

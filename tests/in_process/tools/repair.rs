@@ -210,3 +210,44 @@ fn a_restored_directory_takes_no_records_from_the_history_that_it_left() {
         [(51, Some(60))]
     );
 }
+
+/// Killed, with several segments of which none is known to be synced.
+fn killed_before_any_sync() -> (Bench, Vec<u8>) {
+    let mut rig = Rig::new(Config {
+        durability: Durability::Snapshot,
+        ..settings(1 << 30)
+    });
+    write(&mut rig, 0..1);
+    let early_manifest = rig.disk.files().remove(&Path::new(DATA).join("MANIFEST"));
+    write(&mut rig, 1..190);
+    (
+        Bench::new(rig.disk.after_kill(), &rig.clock),
+        early_manifest.unwrap(),
+    )
+}
+
+#[test]
+fn records_past_a_missing_segment_are_a_loss_although_no_witness_vouches_for_them() {
+    let (bench, _) = killed_before_any_sync();
+    bench.disk.remove(&bench.paths(DATA, ".wal")[1]).unwrap();
+    assert_eq!(losses(&plan(&bench, None).report)[0][0].1, Some(190));
+    assert!(!bench.repair(None, false).unwrap());
+}
+
+#[test]
+fn an_old_manifest_is_noticed_although_no_witness_shows_it() {
+    let (bench, early_manifest) = killed_before_any_sync();
+    let digest = bench.served(DATA).unwrap();
+    (bench.disk).edit(&Path::new(DATA).join("MANIFEST"), |bytes| {
+        *bytes = early_manifest
+    });
+    assert!(
+        bench
+            .served(DATA)
+            .unwrap_err()
+            .to_string()
+            .contains("older than the log")
+    );
+    assert!(bench.repair(None, false).unwrap());
+    assert_eq!(bench.served(DATA).unwrap(), digest);
+}

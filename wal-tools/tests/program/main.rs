@@ -10,16 +10,14 @@ mod export;
 mod support;
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Error, Result};
+use std::io::{Error, Result};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::process::{Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use support::client::{Client, Reply};
-use support::server::{Server, poll};
+use support::server::{Background, Server, poll};
 
 const WAL_TOOLS: &str = env!("CARGO_BIN_EXE_wal-tools");
 const FORGETFUL: &str = "--wal-segment-bytes 16kb --cdc-retain-bytes 0";
@@ -128,37 +126,4 @@ fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         }
     }
     all
-}
-
-/// Dropping it kills the process.
-struct Background(Child);
-
-impl Background {
-    fn start(command: &mut Command) -> Result<Self> {
-        command.stdout(Stdio::piped()).spawn().map(Self)
-    }
-
-    fn wait(&mut self) -> Result<ExitStatus> {
-        poll("wal-tools to exit", || self.0.try_wait())
-    }
-
-    fn terminate(&mut self) -> Result<ExitStatus> {
-        kill_process(Pid::from_child(&self.0), Signal::TERM)?;
-        self.wait()
-    }
-
-    fn lines(&mut self) -> impl Iterator<Item = String> + use<> {
-        let out = BufReader::new(self.0.stdout.take().unwrap());
-        let (sender, lines) = std::sync::mpsc::sync_channel(0);
-        // It closes the pipe at the first line that nobody takes.
-        std::thread::spawn(move || out.lines().try_for_each(|line| sender.send(line.unwrap())));
-        std::iter::from_fn(move || lines.recv_timeout(Duration::from_secs(120)).ok())
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
 }

@@ -1,0 +1,141 @@
+//! One subscription. It reads files, so its steps are for a thread other than the serving one.
+
+use std::sync::Arc;
+
+use super::messages::{Messages, resync};
+use crate::commands::{Start, Subscription};
+use crate::log::{DataDir, FollowError, Follower, StorageError, Verdict};
+use crate::record::{self, Cursor, RawOp};
+use crate::resp::Reply;
+use crate::snapshot::Base;
+
+/// How much of the log one step reads, give or take a frame.
+const STEP_BYTES: u64 = 128 << 10;
+
+pub struct Feed {
+    follower: Follower,
+    /// `Some` until the first step has replied to the subscription.
+    start: Option<Start>,
+    base: Option<Base>,
+    messages: Messages,
+    has_ended: bool,
+}
+
+impl Feed {
+    /// Touches no file. The log that it needs is held back from now on.
+    pub fn new(dir: Arc<DataDir>, shard: usize, subscription: Subscription) -> Self {
+        let sequence = match subscription.start {
+            Start::After { sequence, .. } | Start::Lost(sequence) => sequence,
+            Start::Snapshot => {
+                let newest = dir.manifest().shards[shard].snapshots.last().copied();
+                crate::snapshot::position_of(newest).mark.sequence
+            }
+        };
+        let cursor = Cursor {
+            generation: Some(dir.generation),
+            shard,
+            sequence,
+        };
+        Self {
+            follower: Follower::after(dir, shard, sequence),
+            start: Some(subscription.start),
+            base: None,
+            messages: Messages::new(subscription.filter, subscription.payload, cursor),
+            has_ended: false,
+        }
+    }
+
+    /// The last record that it has sent.
+    pub fn sequence(&self) -> u64 {
+        self.follower.sequence()
+    }
+
+    /// Whether a step would get further.
+    pub fn has_work(&self, synced: u64) -> bool {
+        self.start.is_some() || self.base.is_some() || self.sequence() < synced
+    }
+
+    /// Whether the connection is to be closed, once the last step's messages are sent.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// Adds a bounded amount of messages, of whole records up to `synced`.
+    pub fn step(&mut self, synced: u64, now_ms: u64, out: &mut Reply) {
+        self.messages.now = now_ms;
+        let stepped = match self.start.take() {
+            Some(start) => self.begin(start, out),
+            None => self.send_more(synced, out),
+        };
+        let Err(error) = stepped else { return };
+        self.has_ended = true;
+        if let FollowError::Storage(error) = &error {
+            tracing::error!("a change subscription has ended: {error}");
+        }
+        match error {
+            // It may pass, so the consumer need not throw away what it has.
+            FollowError::Storage(StorageError::Io { .. }) => out.error(&format!("ERR {error}")),
+            _ => resync(&error.to_string(), out),
+        }
+    }
+
+    /// Says that all up to its cursor has been sent. Within a snapshot that is not so.
+    pub fn heartbeat(&mut self, out: &mut Reply) {
+        if self.base.is_none() {
+            self.messages.move_to(self.sequence());
+            self.messages.heartbeat(out);
+        }
+    }
+
+    fn begin(&mut self, start: Start, out: &mut Reply) -> Result<(), FollowError> {
+        if let Start::Snapshot = start {
+            match Base::open(&mut self.follower) {
+                Ok(base) => self.base = base,
+                Err(error) => {
+                    out.error(&format!("ERR {error}"));
+                    self.has_ended = true;
+                    return Ok(());
+                }
+            }
+        }
+        self.messages.move_to(self.sequence());
+        out.bulk(self.messages.cursor());
+        match start {
+            Start::Lost(_) => return Err(FollowError::Dropped),
+            Start::After { is_rewound, .. } if is_rewound => self.messages.rewound(out),
+            Start::After { .. } | Start::Snapshot => {}
+        }
+        Ok(())
+    }
+
+    fn send_more(&mut self, synced: u64, out: &mut Reply) -> Result<(), FollowError> {
+        let (messages, enough) = (&mut self.messages, out.len() + STEP_BYTES as usize);
+        if let Some(base) = &mut self.base {
+            for _ in 0..16 {
+                if !base.read(|op| Ok(send(messages, op, out)))? {
+                    self.base = None;
+                    break;
+                } else if out.len() >= enough {
+                    break;
+                }
+            }
+            return Ok(());
+        }
+        self.follower.read(synced, STEP_BYTES, |record| -> Verdict {
+            let record_start = out.len();
+            messages.move_to(record.sequence);
+            let mut ops = record::ops(record.ops);
+            let sent =
+                ops.try_for_each(|op| send(messages, op.map_err(|error| error.to_string())?, out));
+            Ok(sent.inspect_err(|_| out.truncate(record_start)))
+        })
+    }
+}
+
+fn send(messages: &Messages, op: RawOp, out: &mut Reply) -> Result<(), String> {
+    messages.change(op.decode().map_err(|error| error.to_string())?, out);
+    match out.overflowed() {
+        true => Err("changes that would take more than 1 GiB to send".into()),
+        false => Ok(()),
+    }
+}

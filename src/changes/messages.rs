@@ -1,0 +1,114 @@
+//! What a consumer is sent.
+
+use super::effects;
+use crate::commands::{Filter, Payload};
+use crate::record::{Change, Cursor, Expiry, HashEdit, KeyEdit, Op, StringEdit};
+use crate::resp::Reply;
+
+pub struct Messages {
+    filter: Filter,
+    payload: Payload,
+    /// The current cursor, and how much of it comes before the sequence.
+    cursor: Vec<u8>,
+    prefix_len: usize,
+    /// Unix milliseconds.
+    pub now: u64,
+}
+
+impl Messages {
+    pub fn new(filter: Filter, payload: Payload, any_cursor: Cursor) -> Self {
+        let cursor = any_cursor.to_string();
+        Self {
+            filter,
+            payload,
+            prefix_len: cursor.rfind(':').map_or(0, |colon| colon + 1),
+            cursor: cursor.into(),
+            now: 0,
+        }
+    }
+
+    /// Sets the cursor of the messages that follow.
+    pub fn move_to(&mut self, sequence: u64) {
+        self.cursor.truncate(self.prefix_len);
+        let mut digits = itoa::Buffer::new();
+        self.cursor.extend(digits.format(sequence).bytes());
+    }
+
+    pub fn cursor(&self) -> &[u8] {
+        &self.cursor
+    }
+
+    pub fn change(&self, mut op: Op, out: &mut Reply) {
+        let event = op.as_event();
+        let Some((change_type, key)) = event.filter(|(kind, key)| self.filter.takes(*kind, *key))
+        else {
+            return;
+        };
+        out.push(6);
+        out.bulk("change");
+        out.bulk(&self.cursor);
+        out.integer(op.db.into());
+        out.bulk(change_type.name());
+        out.bulk_or_null(key);
+        match self.payload {
+            Payload::None => out.null(),
+            Payload::Values => out.bulk_or_null(whole_value(&op.change)),
+            Payload::Effects => {
+                drop_past_deadline(&mut op.change, self.now);
+                let commands = effects(&op);
+                out.array(commands.len());
+                commands.iter().for_each(|words| out.bulks(words));
+            }
+        }
+    }
+
+    pub fn heartbeat(&self, out: &mut Reply) {
+        notice("cursor", &self.cursor, out);
+    }
+
+    pub fn rewound(&self, out: &mut Reply) {
+        notice("rewound", &self.cursor, out);
+    }
+}
+
+pub fn resync(reason: &str, out: &mut Reply) {
+    notice("resync", reason.as_bytes(), out);
+}
+
+fn notice(name: &str, text: &[u8], out: &mut Reply) {
+    out.push(2);
+    out.bulk(name);
+    out.bulk(text);
+}
+
+fn whole_value<'a>(change: &Change<'a>) -> Option<&'a [u8]> {
+    match change {
+        Change::String(StringEdit::Set { value, .. }) => Some(value),
+        Change::String(StringEdit::Write { .. })
+        | Change::Shard(_)
+        | Change::Key(_)
+        | Change::List(_)
+        | Change::Hash(_)
+        | Change::Set(_)
+        | Change::Zset(_)
+        | Change::Stream(_)
+        | Change::Consumer(_) => None,
+    }
+}
+
+/// A mirror would drop the key at once, although a later record may have moved the deadline in
+/// time. If none did, the log has the key's deletion.
+fn drop_past_deadline(change: &mut Change, now: u64) {
+    match change {
+        Change::String(StringEdit::Set { expiry, .. }) => {
+            if matches!(*expiry, Expiry::At(at) if at <= now) {
+                *expiry = Expiry::Never;
+            }
+        }
+        Change::Key(KeyEdit::SetDeadline(deadline))
+        | Change::Hash(HashEdit::SetDeadline { deadline, .. }) => {
+            deadline.take_if(|at| *at <= now);
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,155 @@
+//! Turns a `CHANGES SUBSCRIBE` into an order for the connection, which reads the log.
+
+use super::consumers::{self, ConsumerState};
+use super::history::{Located, history, locate, parse_cursor, synced_now};
+use crate::commands::error::excerpt;
+use crate::commands::{Args, CommandError, Control, Result, glob};
+use crate::record::{ChangeType, Cursor};
+
+#[derive(Clone, Default)]
+pub enum Subscribing {
+    #[default]
+    No,
+    /// Whoever takes the order also gives the reply.
+    Ordered(Box<Subscription>),
+    Active,
+}
+
+#[derive(Clone)]
+pub struct Subscription {
+    pub start: Start,
+    pub filter: Filter,
+    pub payload: Payload,
+}
+
+#[derive(Clone, Copy)]
+pub enum Start {
+    After {
+        sequence: u64,
+        is_rewound: bool,
+    },
+    Snapshot,
+    /// A named consumer that fell too far behind, at this record.
+    Lost(u64),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Payload {
+    None,
+    Values,
+    Effects,
+}
+
+#[derive(Clone, Default)]
+pub struct Filter {
+    pattern: Option<Vec<u8>>,
+    types: Option<Vec<ChangeType>>,
+}
+
+impl Filter {
+    pub fn takes(&self, change_type: ChangeType, key: Option<&[u8]>) -> bool {
+        (self.types.as_ref()).is_none_or(|types| types.contains(&change_type))
+            && (self.pattern.as_ref().zip(key)).is_none_or(|(glob, key)| glob::matches(glob, key))
+    }
+}
+
+enum Origin<'a> {
+    Now,
+    Snapshot,
+    Cursor(Cursor),
+    Consumer(&'a [u8]),
+}
+
+pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
+    let (mut origin, mut payload, mut filter) = (None, None, Filter::default());
+    let mut is_committed = false;
+    while !args.is_empty() {
+        let payloads = [("VALUES", Payload::Values), ("EFFECTS", Payload::Effects)];
+        let is_repeated = if let Some(chosen) = take_origin(&mut args)? {
+            origin.replace(chosen).is_some()
+        } else if let Some(chosen) = args.one_of(&payloads) {
+            payload.replace(chosen).is_some()
+        } else if args.keyword("MATCH") {
+            filter.pattern.replace(args.bytes()?.into()).is_some()
+        } else if args.keyword("TYPES") {
+            filter.types.replace(parse_types(args.bytes()?)?).is_some()
+        } else {
+            !args.keyword("COMMITTED") || std::mem::replace(&mut is_committed, true)
+        };
+        if is_repeated {
+            return Err(CommandError::SYNTAX);
+        }
+    }
+    let log = history(cx, "SUBSCRIBE")?;
+    if is_committed {
+        let text = "ERR CHANGES SUBSCRIBE COMMITTED needs replication on this server";
+        return Err(CommandError::fixed(text));
+    }
+    let after = |sequence, is_rewound| Start::After {
+        sequence,
+        is_rewound,
+    };
+    let start = match origin.unwrap_or(Origin::Now) {
+        Origin::Snapshot => Start::Snapshot,
+        Origin::Cursor(cursor) => {
+            let Located {
+                sequence,
+                is_rewound,
+            } = locate(log, cursor)?;
+            after(sequence, is_rewound)
+        }
+        Origin::Consumer(name) => {
+            let position = consumers::position(cx, name)?;
+            match ConsumerState::of(cx, log, position).is_lost {
+                true => Start::Lost(position.sequence),
+                // It may have been sent records, after its last acknowledgement, that are now gone.
+                false => after(
+                    position.sequence,
+                    Some(position.generation) != log.cursor(0).generation,
+                ),
+            }
+        }
+        Origin::Now => match synced_now(cx, log.last_sequence())? {
+            Some(sequence) => after(sequence, false),
+            None => return Ok(()),
+        },
+    };
+    if !cx.host.has_room_for_a_follower() {
+        return Err(CommandError::fixed("ERR max number of clients reached"));
+    }
+    cx.client.subscribing = Subscribing::Ordered(Box::new(Subscription {
+        start,
+        filter,
+        payload: payload.unwrap_or(Payload::None),
+    }));
+    Ok(())
+}
+
+fn take_origin<'a>(args: &mut Args<'a>) -> Result<Option<Origin<'a>>> {
+    let has_from = args.keyword("FROM");
+    Ok(Some(match has_from {
+        _ if args.keyword("NOW") => Origin::Now,
+        true if args.keyword("SNAPSHOT") => Origin::Snapshot,
+        true => Origin::Cursor(parse_cursor(args.bytes()?)?),
+        false if args.keyword("CONSUMER") => Origin::Consumer(args.bytes()?),
+        false => return Ok(None),
+    }))
+}
+
+fn parse_types(list: &[u8]) -> Result<Vec<ChangeType>> {
+    let mut types = Vec::new();
+    for name in list.split(|byte| *byte == b',') {
+        let unknown = || CommandError::new(format!("ERR unknown change type '{}'", excerpt(name)));
+        let change_type = ChangeType::named(name).ok_or_else(unknown)?;
+        if !types.contains(&change_type) {
+            types.push(change_type);
+        }
+    }
+    Ok(types)
+}
+
+pub fn unsubscribe(cx: &mut Control, _: Args) -> Result {
+    cx.client.subscribing = Subscribing::No;
+    cx.reply.ok();
+    Ok(())
+}

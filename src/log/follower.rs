@@ -1,0 +1,154 @@
+//! Reads a running shard's log as it grows, off the serving thread, and keeps checkpoints from
+//! removing what it has yet to read.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use super::{DataDir, Ending, Limit, Manifest, StorageError, Tail, Verdict};
+use crate::record::Record;
+
+/// The records after which someone still needs a shard's log.
+#[derive(Default)]
+pub struct Pins(Mutex<Holders>);
+
+#[derive(Default)]
+struct Holders {
+    absent: Vec<u64>,
+    following: Vec<Weak<AtomicU64>>,
+}
+
+impl Pins {
+    fn holders(&self) -> MutexGuard<'_, Holders> {
+        let mut holders = self.0.lock().expect("no holder panics");
+        holders.following.retain(|pin| pin.strong_count() > 0);
+        holders
+    }
+
+    /// Sets the pins of those who need not be connected.
+    pub fn set_absent(&self, sequences: Vec<u64>) {
+        self.holders().absent = sequences;
+    }
+
+    pub fn follower_count(&self) -> usize {
+        self.holders().following.len()
+    }
+
+    pub fn all(&self) -> Vec<u64> {
+        let holders = self.holders();
+        let following = holders.following.iter().filter_map(Weak::upgrade);
+        let following = following.map(|pin| pin.load(Ordering::Relaxed));
+        following.chain(holders.absent.iter().copied()).collect()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FollowError {
+    #[error("the log after this position is no longer kept")]
+    Dropped,
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+pub struct Follower {
+    dir: Arc<DataDir>,
+    shard: usize,
+    /// The last record that it has passed on, or does not need.
+    pin: Arc<AtomicU64>,
+    /// `None` until it has found its place.
+    tail: Option<Tail>,
+}
+
+impl Follower {
+    /// Touches no file, so the serving thread can call it.
+    pub fn after(dir: Arc<DataDir>, shard: usize, sequence: u64) -> Self {
+        let pin = Arc::new(AtomicU64::new(sequence));
+        (dir.pins(shard).holders().following).push(Arc::downgrade(&pin));
+        Self {
+            dir,
+            shard,
+            pin,
+            tail: None,
+        }
+    }
+
+    pub fn dir(&self) -> &DataDir {
+        &self.dir
+    }
+
+    pub fn shard(&self) -> usize {
+        self.shard
+    }
+
+    pub fn sequence(&self) -> u64 {
+        self.pin.load(Ordering::Relaxed)
+    }
+
+    pub fn move_to(&mut self, sequence: u64) {
+        self.pin.store(sequence, Ordering::Relaxed);
+        self.tail = None;
+    }
+
+    /// Visits the next records, up to `synced` or until they have about `bytes`.
+    pub fn read(
+        &mut self,
+        synced: u64,
+        bytes: u64,
+        visit: impl FnMut(Record) -> Verdict,
+    ) -> Result<(), FollowError> {
+        let shard = self.shard;
+        let is_dropped = |manifest: &Manifest, last| last < manifest.shards[shard].retained_after;
+        let manifest = self.dir.manifest();
+        if is_dropped(&manifest, self.sequence()) {
+            return Err(FollowError::Dropped);
+        }
+        match self.read_listed(&manifest, synced, bytes, visit) {
+            // A checkpoint has removed a file meanwhile.
+            Err(_) if is_dropped(&self.dir.manifest(), self.sequence()) => {
+                Err(FollowError::Dropped)
+            }
+            Err(error)
+                if !self.dir.manifest().lists(shard, error.path())
+                    && manifest.lists(shard, error.path()) =>
+            {
+                self.tail = None;
+                Ok(())
+            }
+            result => Ok(result?),
+        }
+    }
+
+    fn read_listed(
+        &mut self,
+        manifest: &Manifest,
+        synced: u64,
+        bytes: u64,
+        mut visit: impl FnMut(Record) -> Verdict,
+    ) -> super::Result {
+        let (log, start) = (
+            self.dir.shard(self.shard, &manifest.shards[self.shard]),
+            self.sequence(),
+        );
+        if synced <= start {
+            return Ok(());
+        }
+        let tail = match &mut self.tail {
+            Some(tail) => tail,
+            tail => tail.insert(Tail::near(log, start)?),
+        };
+        let limit = Limit {
+            bytes_read: tail.bytes_read + bytes,
+            ..Limit::through(synced)
+        };
+        let ending = tail.read(log, limit, |record| {
+            if record.sequence <= start {
+                return Ok(Ok(()));
+            }
+            let verdict = visit(record)?;
+            Ok(verdict.map(|()| self.pin.store(record.sequence, Ordering::Relaxed)))
+        })?;
+        match ending {
+            Ending::AtLimit => Ok(()),
+            Ending::NoMore(fault) | Ending::Diverged(fault) => Err(fault.despite_witness(synced)),
+        }
+    }
+}

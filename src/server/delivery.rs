@@ -1,0 +1,99 @@
+//! Drives a connection's change feed. It takes a step only once the last one's messages are sent,
+//! so a consumer that does not read costs nothing.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep_until};
+
+use super::Shared;
+use crate::changes::Feed;
+use crate::commands::Subscription;
+use crate::resp::Reply;
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// A consumer that keeps up asks for a sync no more often than this.
+const SYNC_PAUSE: Duration = Duration::from_millis(2);
+
+pub struct Delivery {
+    /// `None` while a thread has it.
+    feed: Option<Feed>,
+    next_heartbeat: Instant,
+    next_sync: Instant,
+}
+
+impl Delivery {
+    pub fn new(shared: &Shared, subscription: Subscription) -> Self {
+        let dir = shared
+            .shard
+            .borrow()
+            .data_dir()
+            .expect("the command checked")
+            .clone();
+        Self {
+            feed: Some(Feed::new(dir, 0, subscription)),
+            next_heartbeat: Instant::now() + HEARTBEAT,
+            next_sync: Instant::now(),
+        }
+    }
+
+    fn feed(&self) -> &Feed {
+        self.feed.as_ref().expect("no step is under way")
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.feed().has_ended()
+    }
+
+    /// Waits until `step` has something to do. It can be cancelled.
+    pub async fn ready(&mut self, shared: &Shared) {
+        loop {
+            let progress = shared.progress.notified();
+            let (synced, last) = {
+                let shard = shared.shard.borrow();
+                (shard.synced_sequence(), shard.last_sequence())
+            };
+            let now = Instant::now();
+            if self.feed().has_work(synced) || now >= self.next_heartbeat {
+                return;
+            }
+            let is_waiting = last > self.feed().sequence();
+            if is_waiting && now < self.next_sync {
+                sleep_until(self.next_sync).await;
+                continue;
+            }
+            if is_waiting && shared.shard.borrow_mut().hasten_sync() {
+                self.next_sync = now + SYNC_PAUSE;
+                shared.turn_is_over.notify_one();
+            }
+            tokio::select! {
+                () = progress => {}
+                () = sleep_until(self.next_heartbeat) => {}
+            }
+        }
+    }
+
+    pub async fn step(&mut self, shared: &Shared, reply: &mut Reply) -> io::Result<()> {
+        let (synced, now_ms) = {
+            let mut shard = shared.shard.borrow_mut();
+            shard.read_clock();
+            (shard.synced_sequence(), shard.now_ms())
+        };
+        let mut feed = self.feed.take().expect("no step is under way");
+        if feed.has_work(synced) {
+            let mut out = std::mem::take(reply);
+            (feed, *reply) = spawn_blocking(move || {
+                feed.step(synced, now_ms, &mut out);
+                (feed, out)
+            })
+            .await?;
+        }
+        if Instant::now() >= self.next_heartbeat && !feed.has_ended() {
+            feed.heartbeat(reply);
+            self.next_heartbeat = Instant::now() + HEARTBEAT;
+        }
+        self.feed = Some(feed);
+        Ok(())
+    }
+}

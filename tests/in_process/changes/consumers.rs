@@ -1,0 +1,156 @@
+use std::sync::Arc;
+
+use super::*;
+use crate::tests::rig::Lane;
+use crate::tools::Tools;
+
+#[test]
+fn consumers_are_created_moved_listed_and_deleted() {
+    converse(
+        r#"
+        CHANGES CONSUMER LIST => []
+        SET a 1 => OK
+        CHANGES CONSUMER CREATE mirror => "1800000000000:0:1"
+        CHANGES CONSUMER CREATE mirror FROM 0:0 => -ERR change consumer already exists (not logged)
+        CHANGES CONSUMER CREATE "a b" => -ERR a change consumer's name is...
+        CHANGES CONSUMER CREATE other FROM 0:9 => -ERR change cursor is ahead of this server
+        CHANGES CONSUMER CREATE other FROM SNAPSHOT => -ERR invalid change cursor
+        CHANGES CONSUMER MAKE other => -ERR unknown subcommand 'MAKE'. Try CHANGES CONSUMER HELP.
+        CHANGES CONSUMER LIST => [["name", "mirror", "cursor", "1800000000000:0:1", "lag_records", 0, "lag_bytes", 0, "state", "ok"]]
+        SET b 1 => OK
+        FLUSHALL => OK
+        CHANGES CONSUMER LIST => [["name", "mirror", "cursor", "1800000000000:0:1", "lag_records", 2, ...
+        CHANGES ACK mirror 0:3 => OK
+        CHANGES ACK mirror 0:2 => OK (not logged)
+        CHANGES ACK mirror 0:9 => -ERR change cursor is ahead of this server
+        CHANGES ACK nobody 0:3 => -ERR no such change consumer 'nobody'
+        CHANGES CONSUMER LIST => [["name", "mirror", "cursor", "1800000000000:0:3", "lag_records", 1, ...
+        CHANGES ACK mirror 0:5 => OK
+        # Passing only acknowledgements is no news, or an idle log would grow for ever.
+        CHANGES ACK mirror 0:6 => OK (not logged)
+        WATCH mirror => OK
+        2> CHANGES CONSUMER DELETE mirror => 1
+        MULTI => OK
+        CHANGES CONSUMER DELETE mirror => QUEUED
+        EXEC => [0]
+        "#,
+    );
+}
+
+#[test]
+fn a_consumer_that_is_away_resumes_with_nothing_missed() {
+    let mut rig = rig_keeping(8192, 1 << 20);
+    write(&mut rig, 0..10);
+    assert_eq!(ask(&mut rig, "CHANGES CONSUMER CREATE away"), "\"G:0:10\"");
+    for round in 0..4 {
+        write(&mut rig, 10 + round * 500..510 + round * 500);
+        rig = rig.kill_and_restart();
+    }
+    assert!(rig.info("cdc_max_lag_bytes").parse::<u64>().unwrap() > 10 * 8192);
+    let line = rig.info("cdc_consumer0");
+    assert!(
+        line.starts_with("name=away,cursor=") && line.ends_with(",state=ok"),
+        "{line}"
+    );
+    assert_eq!(
+        values(&feed(&mut rig, "CONSUMER away VALUES")),
+        Vec::from_iter(10..2010)
+    );
+
+    let held = rig.disk.state().used_bytes();
+    assert_eq!(ask(&mut rig, "CHANGES ACK away 0:2011"), "OK");
+    assert_eq!(rig.info("cdc_max_lag_records"), "0");
+    write(&mut rig, 0..50);
+    assert!(rig.disk.state().used_bytes() < held / 3);
+}
+
+#[test]
+fn a_consumer_past_the_limit_is_lost_and_the_disk_does_not_fill() {
+    let mut rig = rig_keeping(4096, 40_000);
+    ask(&mut rig, "CHANGES CONSUMER CREATE away");
+    for round in 0..60 {
+        write(&mut rig, round * 50..(round + 1) * 50);
+        assert!(rig.disk.state().used_bytes() < 70_000);
+        let is_lost = ask(&mut rig, "CHANGES CONSUMER LIST").contains("lost");
+        assert!(is_lost || round < 20);
+        let messages = feed(&mut rig, "CONSUMER away VALUES");
+        match is_lost {
+            true => assert!(round > 8 && messages[1].starts_with("[resync"), "{round}"),
+            false => assert_eq!(values(&messages), Vec::from_iter(0..(round + 1) * 50)),
+        }
+    }
+    assert_eq!(rig.info("cdc_lost_consumers"), "1");
+    let refusal = ask(&mut rig, "CHANGES CONSUMER CREATE late FROM 0:5");
+    assert_eq!(refusal, "-ERR change cursor is older than the retained log");
+    assert_eq!(ask(&mut rig, "CHANGES ACK away 0:3001"), "OK");
+    assert_eq!(rig.info("cdc_lost_consumers"), "0");
+}
+
+#[test]
+fn an_acknowledgement_that_a_power_cut_takes_back_has_let_no_log_go() {
+    let mut rig = Rig::new(Config {
+        durability: Durability::Everysec,
+        ..rig_keeping(0, 1 << 20).shard.config().clone()
+    });
+    ask(&mut rig, "CHANGES CONSUMER CREATE slow");
+    write(&mut rig, 0..310);
+    let mut session = rig.connect();
+    rig.execute(&mut session, words("BGSAVE").borrow());
+    while {
+        rig.end_turn();
+        rig.run(Lane::Sync)
+    } {}
+    rig.execute(&mut session, words("CHANGES ACK slow 0:311").borrow());
+    assert!(rig.run(Lane::Checkpoint));
+    let mut restarted = rig.kill_and_restart();
+    assert_eq!(
+        values(&feed(&mut restarted, "CONSUMER slow VALUES")),
+        Vec::from_iter(0..310)
+    );
+}
+
+#[test]
+fn an_acknowledgement_in_a_refused_transaction_is_taken_back() {
+    let mut rig = always();
+    ask(&mut rig, "CHANGES CONSUMER CREATE c");
+    write(&mut rig, 0..3);
+    let (before, mut session) = (rig.ask("CHANGES CONSUMER LIST"), rig.connect());
+    rig.refuse_writes(true);
+    for command in [
+        "MULTI",
+        "CHANGES ACK c 0:4",
+        "CHANGES CONSUMER DELETE c",
+        "EXEC",
+    ] {
+        rig.call(&mut session, words(command).borrow());
+    }
+    assert_eq!(rig.ask("CHANGES CONSUMER LIST"), before);
+}
+
+#[test]
+fn after_a_lossy_repair_a_consumer_is_rewound_to_its_last_acknowledgement() {
+    let mut rig = always();
+    ask(&mut rig, "CHANGES CONSUMER CREATE c");
+    write(&mut rig, 0..10);
+    ask(&mut rig, "CHANGES ACK c 0:6");
+    ask(&mut rig, "SET doomed 1");
+    let disk = rig.stop().unwrap();
+    disk.edit(&disk.paths(".wal")[0], |bytes| {
+        let at = memchr::memmem::find(bytes, b"doomed").unwrap();
+        bytes[at] ^= 1;
+    });
+    let tools = Tools::on(Arc::new(disk.clone()), Box::new(rig.clock.clone()), 0);
+    (tools
+        .plan_repair("/srv/data".as_ref(), None)
+        .unwrap()
+        .carry_out(true))
+    .unwrap();
+    let mut rig = rig.start_on(disk).unwrap();
+    let messages = feed(&mut rig, "CONSUMER c VALUES");
+    assert_eq!(
+        (&*messages[1], values(&messages)),
+        ("[rewound, 1800000000001:0:6]", (5..10).collect())
+    );
+    ask(&mut rig, "CHANGES ACK c 1800000000001:0:6");
+    assert_eq!(feed(&mut rig, "CONSUMER c VALUES")[1..], messages[2..]);
+}

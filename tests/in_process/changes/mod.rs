@@ -1,0 +1,123 @@
+//! Change feeds, stepped by hand on a real shard.
+
+mod consumers;
+mod crashes;
+mod cursors;
+mod events;
+
+use std::ops::Range;
+
+use super::conversation::{converse, render_next, words};
+use super::rig::{Rig, config};
+use crate::changes::Feed;
+use crate::clock::Clock;
+use crate::commands::Subscribing;
+use crate::config::{Config, Durability};
+use crate::shard::Session;
+
+/// That of a directory made at the test clock's start. Messages show it as `G`.
+const GENERATION: &str = "1800000000000";
+
+fn rig_keeping(retain_bytes: u64, pinned_bytes_max: u64) -> Rig {
+    Rig::new(Config {
+        wal_segment_bytes: 4096,
+        cdc_retain_bytes: retain_bytes,
+        cdc_max_pinned_bytes: pinned_bytes_max,
+        ..config(Durability::Always)
+    })
+}
+
+fn always() -> Rig {
+    Rig::new(config(Durability::Always))
+}
+
+fn ask(rig: &mut Rig, command: &str) -> String {
+    let command = command.replace("G:", &format!("{GENERATION}:"));
+    rig.ask(&command).replace(GENERATION, "G")
+}
+
+/// One record each, with a checkpoint after every fifty.
+fn write(rig: &mut Rig, numbers: Range<u32>) {
+    for number in numbers {
+        assert_eq!(rig.ask(&format!("SET key:{} {number}", number % 5)), "OK");
+        if number % 50 == 49 {
+            assert_eq!(rig.ask("SAVE"), "OK");
+        }
+    }
+}
+
+struct Subscriber {
+    session: Session,
+    feed: Feed,
+}
+
+impl Subscriber {
+    fn new(rig: &mut Rig, options: &str) -> Self {
+        let session = rig.connect();
+        Self::on(rig, session, options)
+    }
+
+    fn on(rig: &mut Rig, mut session: Session, options: &str) -> Self {
+        let options = options.replace("G:", &format!("{GENERATION}:"));
+        let reply = rig.call(
+            &mut session,
+            words(&format!("CHANGES SUBSCRIBE {options}")).borrow(),
+        );
+        let order = std::mem::replace(&mut session.client.subscribing, Subscribing::Active);
+        let Subscribing::Ordered(subscription) = order else {
+            panic!("{}", reply.escape_ascii());
+        };
+        let feed = Feed::new(rig.shard.data_dir().unwrap().clone(), 0, *subscription);
+        Self { session, feed }
+    }
+
+    /// The messages of one step, without quotes.
+    fn step(&mut self, rig: &Rig) -> Vec<String> {
+        let out = &mut self.session.reply;
+        (self.feed).step(rig.shard.synced_sequence(), rig.clock.now_ms(), out);
+        self.take_messages()
+    }
+
+    fn take_messages(&mut self) -> Vec<String> {
+        let (mut bytes, mut messages) = (self.session.reply.bytes(), Vec::new());
+        while !bytes.is_empty() {
+            messages.push(
+                render_next(&mut bytes)
+                    .replace('"', "")
+                    .replace(GENERATION, "G"),
+            );
+        }
+        self.session.reply.clear();
+        messages
+    }
+
+    fn drain(&mut self, rig: &Rig) -> Vec<String> {
+        let mut messages = Vec::new();
+        while self.feed.has_work(rig.shard.synced_sequence()) && !self.feed.has_ended() {
+            messages.extend(self.step(rig));
+        }
+        messages
+    }
+}
+
+/// The reply, and all that there is to send.
+fn feed(rig: &mut Rig, options: &str) -> Vec<String> {
+    Subscriber::new(rig, options).drain(rig)
+}
+
+/// The values in the changes that `write` made.
+fn values(messages: &[String]) -> Vec<u32> {
+    let changes = messages
+        .iter()
+        .filter(|message| message.starts_with("[change"));
+    let value = |message: &String| {
+        message
+            .trim_end_matches(']')
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
+    };
+    changes.map(value).collect()
+}
