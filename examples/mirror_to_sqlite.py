@@ -87,10 +87,10 @@ def main() -> None:
     while True:
         try:
             follow(sys.argv[1], mirror)
-        except (redis.ConnectionError, redis.TimeoutError) as error:
+        except redis.RedisError as error:
             mirror.rollback()
             print(f"reconnecting: {error}", file=sys.stderr)
-            time.sleep(1)
+        time.sleep(1)
 
 
 if __name__ == "__main__":

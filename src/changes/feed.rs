@@ -79,9 +79,15 @@ impl Feed {
         }
     }
 
+    /// Lets go of a snapshot that the log no longer follows on from. It is open, and so takes up
+    /// room although it has been removed. The next step then ends the feed.
+    pub fn release_if_dropped(&mut self) {
+        self.base.take_if(|_| self.follower.is_dropped());
+    }
+
     /// Says that all up to its cursor has been sent. Within a snapshot that is not so.
     pub fn heartbeat(&mut self, out: &mut Reply) {
-        if self.base.is_none() {
+        if self.base.is_none() && !self.follower.is_dropped() {
             self.messages.move_to(self.sequence());
             self.messages.heartbeat(out);
         }
@@ -101,7 +107,10 @@ impl Feed {
         self.messages.move_to(self.sequence());
         out.bulk(self.messages.cursor());
         match start {
-            Start::Lost(_) => return Err(FollowError::Dropped),
+            Start::Lost(_) => {
+                resync("the consumer is lost: it fell too far behind", out);
+                self.has_ended = true;
+            }
             Start::After { is_rewound, .. } if is_rewound => self.messages.rewound(out),
             Start::After { .. } | Start::Snapshot => {}
         }
@@ -112,7 +121,7 @@ impl Feed {
         let (messages, enough) = (&mut self.messages, out.len() + STEP_BYTES as usize);
         if let Some(base) = &mut self.base {
             for _ in 0..16 {
-                if !base.read(|op| Ok(send(messages, op, out)))? {
+                if !base.read(self.follower.dir(), |op| Ok(send(messages, op, out)))? {
                     self.base = None;
                     break;
                 } else if out.len() >= enough {

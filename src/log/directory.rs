@@ -23,6 +23,8 @@ pub struct DataDir {
     /// Held throughout a change.
     is_in_doubt: Mutex<bool>,
     pins: Vec<Pins>,
+    /// In listed files, as followers have met it.
+    known_damage: Mutex<Vec<StorageError>>,
     lock: Box<dyn LockedDir>,
 }
 
@@ -98,6 +100,7 @@ impl DataDir {
             pins: manifest.shards.iter().map(|_| Pins::default()).collect(),
             manifest: Mutex::new(Arc::new(manifest)),
             is_in_doubt: Mutex::new(false),
+            known_damage: Mutex::default(),
             lock,
         })
     }
@@ -108,6 +111,17 @@ impl DataDir {
 
     pub fn pins(&self, shard: usize) -> &Pins {
         &self.pins[shard]
+    }
+
+    pub fn note_damage(&self, error: &StorageError) {
+        if error.is_stored_damage() && self.check_known_damage(error.path()).is_ok() {
+            locked(&self.known_damage).push(error.clone());
+        }
+    }
+
+    pub fn check_known_damage(&self, path: &Path) -> Result {
+        let known = locked(&self.known_damage);
+        (known.iter().find(|error| error.path() == path)).map_or(Ok(()), |error| Err(error.clone()))
     }
 
     /// Whether a change failed at a point where either manifest may be the durable one. That is final.

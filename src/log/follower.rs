@@ -88,6 +88,11 @@ impl Follower {
         self.tail = None;
     }
 
+    /// Whether the log that it needs is gone.
+    pub fn is_dropped(&self) -> bool {
+        self.sequence() < self.dir.manifest().shards[self.shard].retained_after
+    }
+
     /// Visits the next records, up to `synced` or until they have about `bytes`.
     pub fn read(
         &mut self,
@@ -95,20 +100,17 @@ impl Follower {
         bytes: u64,
         visit: impl FnMut(Record) -> Verdict,
     ) -> Result<(), FollowError> {
-        let shard = self.shard;
-        let is_dropped = |manifest: &Manifest, last| last < manifest.shards[shard].retained_after;
         let manifest = self.dir.manifest();
-        if is_dropped(&manifest, self.sequence()) {
+        if self.is_dropped() {
             return Err(FollowError::Dropped);
         }
         match self.read_listed(&manifest, synced, bytes, visit) {
             // A checkpoint has removed a file meanwhile.
-            Err(_) if is_dropped(&self.dir.manifest(), self.sequence()) => {
-                Err(FollowError::Dropped)
-            }
+            Err(_) if self.is_dropped() => Err(FollowError::Dropped),
+            // A larger spare has replaced one meanwhile.
             Err(error)
-                if !self.dir.manifest().lists(shard, error.path())
-                    && manifest.lists(shard, error.path()) =>
+                if manifest.lists(self.shard, error.path())
+                    && !self.dir.manifest().lists(self.shard, error.path()) =>
             {
                 self.tail = None;
                 Ok(())

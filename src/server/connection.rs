@@ -16,6 +16,7 @@ use crate::shard::{Outcome, ReplyState, Session};
 /// Many clients send a whole pipeline before they read a reply. Taking their input while the
 /// replies wait keeps both ends from waiting for each other, up to this much of it.
 const READ_AHEAD_BYTES: usize = 512 << 20;
+const SUBSCRIBED_READ_AHEAD_BYTES: usize = 4 << 20;
 
 struct Connection<'s> {
     shared: &'s Shared,
@@ -118,7 +119,11 @@ impl Connection<'_> {
             }
             if std::mem::take(&mut is_ready) {
                 delivery.step(shared, &mut self.session.reply).await?;
-                self.send_reply().await?;
+                tokio::select! {
+                    biased;
+                    written = self.write_reply() => written?,
+                    never = delivery.watch_while_stalled() => match never {},
+                }
             }
             if delivery.has_ended() || shared.shard.borrow().is_stopping() {
                 break;
@@ -186,8 +191,12 @@ impl Connection<'_> {
     }
 
     fn may_read_ahead(&self) -> bool {
+        let bytes_max = match self.session.client.subscribing {
+            Subscribing::No => READ_AHEAD_BYTES,
+            _ => SUBSCRIBED_READ_AHEAD_BYTES,
+        };
         !self.has_ended
-            && self.inbox.len() < READ_AHEAD_BYTES
+            && self.inbox.len() < bytes_max
             && !self.shared.shard.borrow().needs_auth(&self.session)
     }
 
@@ -207,6 +216,10 @@ impl Connection<'_> {
                 ReplyState::Lost => return Err(io::Error::other("the log failed under its reply")),
             }
         }
+        self.write_reply().await
+    }
+
+    async fn write_reply(&mut self) -> io::Result<()> {
         let mut sent = 0;
         while sent < self.session.reply.len() {
             match self.stream.try_write(&self.session.reply.bytes()[sent..]) {

@@ -1,11 +1,12 @@
 //! Drives a connection's change feed. It takes a step only once the last one's messages are sent,
 //! so a consumer that does not read costs nothing.
 
+use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Shared;
 use crate::changes::Feed;
@@ -71,6 +72,14 @@ impl Delivery {
                 () = progress => {}
                 () = sleep_until(self.next_heartbeat) => {}
             }
+        }
+    }
+
+    /// To run while messages wait to be sent.
+    pub async fn watch_while_stalled(&mut self) -> Infallible {
+        loop {
+            sleep(HEARTBEAT).await;
+            self.feed.iter_mut().for_each(Feed::release_if_dropped);
         }
     }
 

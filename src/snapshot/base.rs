@@ -1,7 +1,7 @@
 //! The snapshot that a follower starts from, read a piece at a time.
 
-use super::{SnapshotReader, check_base, position_of, with_newest_intact};
-use crate::log::{Follower, Result, Verdict};
+use super::{SnapshotReader, position_of, with_newest_intact};
+use crate::log::{DataDir, FileKind, Follower, Result, SnapshotFile, Verdict};
 use crate::record::RawOp;
 
 /// Its file stays readable although a checkpoint removes it.
@@ -11,7 +11,7 @@ pub struct Base {
 }
 
 impl Base {
-    /// Takes the newest intact snapshot, and moves the follower to the log after it. `None` if that
+    /// Takes the newest snapshot that is not known to be damaged, and moves the follower to the log after it. `None` if that
     /// is the whole log.
     pub fn open(follower: &mut Follower) -> Result<Option<Self>> {
         loop {
@@ -19,11 +19,11 @@ impl Base {
             let manifest = dir.manifest();
             let log = dir.shard(shard, &manifest.shards[shard]);
             let opened = with_newest_intact(log.files, u64::MAX, |base| {
-                let snapshot = base
-                    .map(|base| SnapshotReader::open(log, base))
-                    .transpose()?;
-                // Nothing can be taken back once it is sent.
-                check_base(log, base)?;
+                let open = |base: SnapshotFile| {
+                    dir.check_known_damage(&log.path(FileKind::Snapshot, base.id))?;
+                    SnapshotReader::open(log, base)
+                };
+                let snapshot = base.map(open).transpose()?;
                 Ok((position_of(base).mark.sequence, snapshot))
             });
             let ((sequence, snapshot), _) = match opened {
@@ -41,11 +41,13 @@ impl Base {
     }
 
     /// Visits some more of the keys' ops, and says whether there were any left.
-    pub fn read(&mut self, visit: impl FnMut(RawOp) -> Verdict) -> Result<bool> {
+    pub fn read(&mut self, dir: &DataDir, visit: impl FnMut(RawOp) -> Verdict) -> Result<bool> {
         let Some(chunk) = self.snapshot.chunk(self.next_chunk) else {
             return Ok(false);
         };
         self.next_chunk += 1;
-        self.snapshot.read_chunk(chunk, visit).map(|()| true)
+        let read = self.snapshot.read_chunk(chunk, visit);
+        read.inspect_err(|error| dir.note_damage(error))
+            .map(|()| true)
     }
 }

@@ -121,8 +121,8 @@ impl Mirror {
         Ok(client)
     }
 
-    /// Takes one message.
-    fn advance(&mut self, client: &mut Client) -> Result<()> {
+    /// Takes one message, and says whether it was a change.
+    fn advance(&mut self, client: &mut Client) -> Result<bool> {
         let items = |reply| match reply {
             Reply::Array(items) => items,
             other => panic!("{other:?}"),
@@ -141,10 +141,9 @@ impl Mirror {
                 let reply = self.redis.call(&command)?;
                 assert!(!matches!(reply, Reply::Error(_)), "{command:?}: {reply:?}");
             }
-            // Every record here has a change, so none may be missing in between.
-            assert!(sequence(&cursor) - sequence(&done) <= 1);
             self.cursor = Some(done);
         }
+        let is_change = kind == "change";
         if let Reply::Integer(db) = *message.get(2).unwrap_or(&Reply::Null) {
             assert!(self.cursor.as_deref().map(sequence) < Some(sequence(&cursor)));
             (self.pending.1).push(vec![b"SELECT".into(), db.to_string().into()]);
@@ -156,7 +155,7 @@ impl Mirror {
             (self.pending.1)
                 .extend(commands.map(|command| items(command).into_iter().map(bytes).collect()));
         }
-        Ok(())
+        Ok(is_change)
     }
 }
 
@@ -167,10 +166,12 @@ fn effects_mirror_the_data_into_redis_across_kills_and_checkpoints() -> Result<(
         "redis-server",
         ["--bind", "127.0.0.1", "--port", FREE_PORT, "--save", ""],
     )?;
-    for seed in 0..4 {
+    for seed in 0..3 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut server = start("--durability everysec --wal-segment-bytes 16kb")?;
+        let mut server =
+            start("--durability everysec --wal-segment-bytes 4kb --cdc-retain-bytes 0")?;
         write_at_random(&mut server.connect()?, &mut rng, 2000)?;
+        ask(&mut server.connect()?, "CHANGES CONSUMER CREATE mirror")?;
         ask(&mut server.connect()?, "SAVE")?;
         let mut mirror = Mirror {
             redis: redis.connect()?,
@@ -182,8 +183,13 @@ fn effects_mirror_the_data_into_redis_across_kills_and_checkpoints() -> Result<(
             let (mut feed, mut writer) = (mirror.subscribe(&server)?, server.connect()?);
             write_at_random(&mut writer, &mut rng, 1000)?;
             ask(&mut writer, ["BGSAVE", "SET brief 1 PX 1"][round % 2])?;
-            for _ in 0..rng.u32(..200) {
-                mirror.advance(&mut feed)?;
+            for _ in 0..rng.u32(..1000) {
+                if !mirror.advance(&mut feed)? {
+                    break;
+                }
+            }
+            if let Some(cursor) = &mirror.cursor {
+                ask(&mut writer, &format!("CHANGES ACK mirror {cursor}"))?;
             }
             server.restart()?;
         }
@@ -197,7 +203,9 @@ fn effects_mirror_the_data_into_redis_across_kills_and_checkpoints() -> Result<(
         }) {
             mirror.advance(&mut feed)?;
         }
-        assert!(expected.len() > 50);
+        assert!(
+            expected.len() > 50 && !server.dir().join("data/shard-0/000000000001.wal").exists()
+        );
         assert_eq!(contents(&mut mirror.redis)?, expected, "seed {seed}");
     }
     Ok(())

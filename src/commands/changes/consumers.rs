@@ -1,6 +1,6 @@
 //! Named consumers, whose positions are kept in the log itself.
 
-use super::history::{History, Lag, history, locate, parse_cursor, synced_now};
+use super::history::{History, Lag, history, locate, once_synced, parse_cursor};
 use crate::commands::error::excerpt;
 use crate::commands::{Args, CommandError, Control, Result};
 use crate::record::{ConsumerEdit, ConsumerPosition, Cursor};
@@ -57,8 +57,8 @@ fn position_at(log: &dyn History, sequence: u64) -> ConsumerPosition {
     }
 }
 
-fn sequence_of(log: &dyn History, word: &[u8]) -> Result<u64> {
-    let located = locate(log, parse_cursor(word)?)?;
+fn sequence_of(log: &dyn History, cursor: Cursor) -> Result<u64> {
+    let located = locate(log, cursor)?;
     match located.is_rewound {
         true => Err(CommandError::fixed(
             "ERR change cursor is in a history that was abandoned",
@@ -87,11 +87,11 @@ pub fn create(cx: &mut Control, mut args: Args) -> Result {
         return Err(CommandError::new(text));
     }
     let sequence = match from.filter(|from| !from.eq_ignore_ascii_case(b"NOW")) {
-        Some(cursor) => sequence_of(log, cursor)?,
-        None => match synced_now(cx, log.last_sequence())? {
-            Some(sequence) => sequence,
-            None => return Ok(()),
-        },
+        Some(word) => sequence_of(log, parse_cursor(word)?)?,
+        None => log.last_sequence(),
+    };
+    let Some(sequence) = once_synced(cx, sequence)? else {
+        return Ok(());
     };
     let log = history(cx, "CONSUMER")?;
     if log.lag(sequence).is_dropped {
@@ -106,9 +106,16 @@ pub fn create(cx: &mut Control, mut args: Args) -> Result {
 
 pub fn ack(cx: &mut Control, mut args: Args) -> Result {
     let (name, log) = (args.bytes()?, history(cx, "ACK")?);
-    let sequence = sequence_of(log, args.bytes()?)?;
-    let old = position(cx, name)?;
-    let new = position_at(log, sequence.max(old.sequence));
+    let cursor = parse_cursor(args.bytes()?)?;
+    let (sequence, old) = (sequence_of(log, cursor)?, position(cx, name)?);
+    let mut new = position_at(log, sequence.max(old.sequence));
+    // Only a cursor of this generation shows that the consumer has been told of the fork.
+    if cursor
+        .generation
+        .is_some_and(|generation| generation != new.generation)
+    {
+        new.generation = old.generation;
+    }
     // Each acknowledgement is a record, so passing only those would keep an idle log growing.
     let (before, after) = (log.lag(old.sequence), log.lag(new.sequence));
     let is_news = after.records < before.records

@@ -71,12 +71,12 @@ pub fn locate(history: &dyn History, cursor: Cursor) -> Result<Located> {
     })
 }
 
-/// The last record as of the call, or `None` if the command must wait for that to be synced. A
-/// cursor that a power cut could take back would later stand for other records, and skip them.
-pub fn synced_now(cx: &mut Control, last_sequence: u64) -> Result<Option<u64>> {
+/// The record that was given when the command first ran, or `None` while it must wait for that to be
+/// synced. A cursor that a power cut could take back would later stand for other records.
+pub fn once_synced(cx: &mut Control, sequence: u64) -> Result<Option<u64>> {
     let sequence = match cx.client.waiting.take() {
         Some(Wait::Sync(sequence)) => sequence,
-        _ => last_sequence,
+        _ => sequence,
     };
     let is_synced = cx.host.sync(sequence)?;
     cx.client.waiting = (!is_synced).then_some(Wait::Sync(sequence));

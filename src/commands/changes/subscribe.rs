@@ -1,7 +1,7 @@
 //! Turns a `CHANGES SUBSCRIBE` into an order for the connection, which reads the log.
 
 use super::consumers::{self, ConsumerState};
-use super::history::{Located, history, locate, parse_cursor, synced_now};
+use super::history::{Located, history, locate, once_synced, parse_cursor};
 use crate::commands::error::excerpt;
 use crate::commands::{Args, CommandError, Control, Result, glob};
 use crate::record::{ChangeType, Cursor};
@@ -89,7 +89,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         sequence,
         is_rewound,
     };
-    let start = match origin.unwrap_or(Origin::Now) {
+    let mut start = match origin.unwrap_or(Origin::Now) {
         Origin::Snapshot => Start::Snapshot,
         Origin::Cursor(cursor) => {
             let Located {
@@ -109,11 +109,14 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
                 ),
             }
         }
-        Origin::Now => match synced_now(cx, log.last_sequence())? {
-            Some(sequence) => after(sequence, false),
-            None => return Ok(()),
-        },
+        Origin::Now => after(log.last_sequence(), false),
     };
+    if let Start::After { sequence, .. } = &mut start {
+        match once_synced(cx, *sequence)? {
+            Some(synced) => *sequence = synced,
+            None => return Ok(()),
+        }
+    }
     if !cx.host.has_room_for_a_follower() {
         return Err(CommandError::fixed("ERR max number of clients reached"));
     }

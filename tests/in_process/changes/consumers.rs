@@ -146,6 +146,7 @@ fn after_a_lossy_repair_a_consumer_is_rewound_to_its_last_acknowledgement() {
         .carry_out(true))
     .unwrap();
     let mut rig = rig.start_on(disk).unwrap();
+    assert_eq!(ask(&mut rig, "CHANGES ACK c G:0:6"), "OK");
     let messages = feed(&mut rig, "CONSUMER c VALUES");
     assert_eq!(
         (&*messages[1], values(&messages)),

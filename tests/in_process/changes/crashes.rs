@@ -77,8 +77,12 @@ fn a_consumer_sees_each_lasting_record_once_and_no_other() {
 }
 
 #[test]
-fn a_cursor_for_now_is_given_only_once_it_is_synced() {
-    for command in ["CHANGES SUBSCRIBE", "CHANGES CONSUMER CREATE c"] {
+fn a_cursor_is_given_only_once_it_is_synced() {
+    for command in [
+        "CHANGES SUBSCRIBE",
+        "CHANGES SUBSCRIBE FROM 0:3",
+        "CHANGES CONSUMER CREATE c",
+    ] {
         let mut rig = Rig::new(config(Durability::Everysec));
         write(&mut rig, 0..3);
         assert_eq!(rig.shard.synced_sequence(), 0);

@@ -25,7 +25,7 @@ fn a_feed_starts_exactly_after_any_record_of_a_large_segment() {
     for after in 0..400 {
         let mut subscriber = Subscriber::new(&mut rig, &format!("FROM 0:{after}"));
         let calls = rig.disk.state().calls;
-        let first = (0..).find_map(|_| {
+        let first = (0..10).find_map(|_| {
             subscriber
                 .step(&rig)
                 .into_iter()

@@ -144,6 +144,7 @@ fn a_damaged_snapshot_is_passed_over_and_a_damaged_log_is_never_skipped() {
     write(&mut rig, 0..60);
     rig.disk
         .edit(&rig.disk.paths(".snap")[0], |bytes| bytes[20] ^= 1);
+    assert!(feed(&mut rig, "FROM SNAPSHOT")[1].starts_with("[resync"));
     assert_eq!(
         values(&feed(&mut rig, "FROM SNAPSHOT VALUES")),
         Vec::from_iter(0..60)
@@ -184,5 +185,20 @@ fn notes_are_kept_in_memory_once_started() {
     let notes = rig.ask("CHANGES 0");
     assert!(
         notes.starts_with(r#"[[477, "SET 476"], "#) && notes.ends_with(r#"[1500, "SET 1499"]]"#)
+    );
+}
+
+#[test]
+fn a_snapshot_is_let_go_once_the_log_after_it_is_gone() {
+    let mut rig = rig_keeping(0, 0);
+    write(&mut rig, 0..50);
+    let mut stalled = Subscriber::new(&mut rig, "FROM SNAPSHOT");
+    assert_eq!(stalled.step(&rig), ["G:0:50"]);
+    write(&mut rig, 50..300);
+    stalled.feed.release_if_dropped();
+    stalled.feed.heartbeat(&mut stalled.session.reply);
+    assert_eq!(
+        stalled.drain(&rig),
+        ["[resync, the log after this position is no longer kept]"]
     );
 }
