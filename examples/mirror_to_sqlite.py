@@ -89,6 +89,8 @@ def main() -> None:
             follow(sys.argv[1], mirror)
         except redis.RedisError as error:
             mirror.rollback()
+            if "change cursor" in str(error):
+                sys.exit(f"{error}. To mirror this server afresh, delete {sys.argv[2]}")
             print(f"reconnecting: {error}", file=sys.stderr)
         time.sleep(1)
 

@@ -108,7 +108,7 @@ impl Feed {
         out.bulk(self.messages.cursor());
         match start {
             Start::Lost(_) => {
-                resync("the consumer is lost: it fell too far behind", out);
+                resync("the consumer is lost: its log is no longer held", out);
                 self.has_ended = true;
             }
             Start::After { is_rewound, .. } if is_rewound => self.messages.rewound(out),

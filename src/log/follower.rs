@@ -15,6 +15,8 @@ pub struct Pins(Mutex<Holders>);
 struct Holders {
     absent: Vec<u64>,
     following: Vec<Weak<AtomicU64>>,
+    /// A checkpoint has decided to drop the log up to this record, and the manifest may not show it yet.
+    doomed: u64,
 }
 
 impl Pins {
@@ -33,11 +35,21 @@ impl Pins {
         self.holders().following.len()
     }
 
-    pub fn all(&self) -> Vec<u64> {
-        let holders = self.holders();
+    /// Adds one until the next `set_absent`. Says whether that was in time.
+    pub fn add_absent(&self, sequence: u64) -> bool {
+        let mut holders = self.holders();
+        let is_in_time = sequence >= holders.doomed;
+        holders.absent.extend(is_in_time.then_some(sequence));
+        is_in_time
+    }
+
+    /// `decide` gets the pins, and gives the last record that is to be dropped. Pins before that
+    /// are turned away from then on.
+    pub fn trim(&self, decide: impl FnOnce(Vec<u64>) -> u64) {
+        let mut holders = self.holders();
         let following = holders.following.iter().filter_map(Weak::upgrade);
         let following = following.map(|pin| pin.load(Ordering::Relaxed));
-        following.chain(holders.absent.iter().copied()).collect()
+        holders.doomed = decide(following.chain(holders.absent.iter().copied()).collect());
     }
 }
 

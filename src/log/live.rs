@@ -117,22 +117,26 @@ impl Log {
         (self.writer.as_ref()).map_or(self.framed.sequence(), |writer| writer.end().0)
     }
 
-    /// About how much log there is after a record, and whether some of that has been dropped.
-    pub fn bytes_after(&self, sequence: u64) -> (u64, bool) {
+    /// How much log there is after a record: an estimate, and the part of that which is certain.
+    pub fn bytes_after(&self, sequence: u64) -> (u64, u64) {
         let manifest = self.dir().manifest();
         let files = &manifest.shards[self.supply.shard()];
         let sealed = files.segments.iter().filter_map(|listing| listing.seal);
         let seals = sealed.chain(self.ended.iter().map(|(link, _)| link.seal));
         let ends = seals.map(|seal| (seal.last.sequence, seal.end));
-        let (mut before, mut bytes) = (files.retained_after, 0);
+        let (mut before, mut bytes, mut whole_bytes) = (files.retained_after, 0, 0);
+        // The first segment may begin before the retained log does.
+        let mut is_whole = sequence == 0;
         for (last, len) in ends.chain(self.writer.as_ref().map(Writer::end)) {
             // Within a segment, it takes all records to be of one size.
             if last > before.max(sequence) {
                 bytes += len * (last - before.max(sequence)) / (last - before);
+                whole_bytes += if is_whole { len } else { 0 };
             }
+            is_whole = last >= sequence;
             before = before.max(last);
         }
-        (bytes, sequence < files.retained_after)
+        (bytes, whole_bytes)
     }
 
     /// The last record that replies may reflect.

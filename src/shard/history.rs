@@ -46,11 +46,16 @@ impl History for Storage {
     fn lag(&self, sequence: u64) -> Lag {
         let behind = self.last_sequence().saturating_sub(sequence);
         let records = behind - self.bookkeeping.count_after(sequence);
-        let (bytes, is_dropped) = self.log.bytes_after(sequence);
+        let (bytes, bytes_min) = self.log.bytes_after(sequence);
         Lag {
             records,
             bytes: if records == 0 { 0 } else { bytes },
-            is_dropped,
+            bytes_min,
+            is_dropped: sequence < self.log.dir().manifest().shards[0].retained_after,
         }
+    }
+
+    fn hold(&self, sequence: u64) -> bool {
+        !self.lag(sequence).is_dropped && self.log.dir().pins(0).add_absent(sequence)
     }
 }

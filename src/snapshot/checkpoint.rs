@@ -38,8 +38,11 @@ impl CheckpointJob {
                 .consumers()
                 .values()
                 .map(|position| position.sequence);
-            let pins = Vec::from_iter(synced.chain(dir.pins(shard).all()));
-            self.retention.trim(files, &pins);
+            dir.pins(shard).trim(|mut pins| {
+                pins.extend(synced);
+                self.retention.trim(files, &pins);
+                files.retained_after
+            });
         })?;
         Ok(snapshot)
     }

@@ -23,7 +23,7 @@ impl ConsumerState {
         Self {
             cursor: log.cursor(position.sequence),
             lag,
-            is_lost: lag.is_dropped || (lag.records > 0 && lag.bytes > held_max),
+            is_lost: lag.is_dropped || (lag.records > 0 && lag.bytes_min > held_max),
         }
     }
 
@@ -94,7 +94,7 @@ pub fn create(cx: &mut Control, mut args: Args) -> Result {
         return Ok(());
     };
     let log = history(cx, "CONSUMER")?;
-    if log.lag(sequence).is_dropped {
+    if !log.hold(sequence) {
         let text = "ERR change cursor is older than the retained log";
         return Err(CommandError::fixed(text));
     }

@@ -14,13 +14,18 @@ pub trait History {
 
     /// How far behind someone is who has everything up to a record.
     fn lag(&self, sequence: u64) -> Lag;
+
+    /// Keeps the log after a record for a consumer that is about to be made, unless it is too late.
+    fn hold(&self, sequence: u64) -> bool;
 }
 
 #[derive(Clone, Copy)]
 pub struct Lag {
     /// Leaves out the records that only move consumers.
     pub records: u64,
+    /// An estimate, which can be off by a segment.
     pub bytes: u64,
+    pub bytes_min: u64,
     /// Whether the log after it is gone.
     pub is_dropped: bool,
 }

@@ -155,3 +155,28 @@ fn after_a_lossy_repair_a_consumer_is_rewound_to_its_last_acknowledgement() {
     ask(&mut rig, "CHANGES ACK c 1800000000001:0:6");
     assert_eq!(feed(&mut rig, "CONSUMER c VALUES")[1..], messages[2..]);
 }
+
+#[test]
+fn large_writes_before_a_consumer_do_not_count_against_it() {
+    let mut rig = Rig::new(Config {
+        wal_segment_bytes: 1 << 20,
+        ..rig_keeping(0, 10_000).shard.config().clone()
+    });
+    rig.ask(&format!("SET large {}", "x".repeat(60_000)));
+    ask(&mut rig, "CHANGES CONSUMER CREATE c");
+    write(&mut rig, 0..3);
+    assert_eq!(values(&feed(&mut rig, "CONSUMER c VALUES")), [0, 1, 2]);
+}
+
+#[test]
+fn no_consumer_is_made_in_log_that_a_running_checkpoint_has_given_up() {
+    let mut rig = always();
+    write(&mut rig, 0..10);
+    rig.shard.data_dir().unwrap().pins(0).trim(|_| 5);
+    let refusal = ask(&mut rig, "CHANGES CONSUMER CREATE c FROM 0:4");
+    assert_eq!(refusal, "-ERR change cursor is older than the retained log");
+    assert_eq!(
+        ask(&mut rig, "CHANGES CONSUMER CREATE c FROM 0:5"),
+        "\"G:0:5\""
+    );
+}
