@@ -59,6 +59,11 @@ pub enum Keys {
     Counted {
         count_at: u8,
     },
+    /// Word 1, and the word after the last of these keywords from word `from` on.
+    FirstAndAfter {
+        keywords: &'static [&'static str],
+        from: u8,
+    },
 }
 
 impl Keys {
@@ -92,6 +97,10 @@ impl Keys {
                     0,
                 )
             }
+            Self::FirstAndAfter { keywords, from } => {
+                let second = word_after(request, keywords, from.into());
+                second.map_or((1, 2, 1, 0), |second| (1, second + 1, second - 1, 0))
+            }
             Self::Counted { count_at } => {
                 let at = usize::from(count_at);
                 let count = request.get(at).and_then(parse_i64).unwrap_or(0);
@@ -111,6 +120,19 @@ impl Keys {
             Some(key)
         })
     }
+}
+
+#[cold]
+fn word_after(request: Request, keywords: &[&str], mut position: usize) -> Option<usize> {
+    let mut found = None;
+    while let Some(word) = request.get(position) {
+        position += 1;
+        if (keywords.iter()).any(|keyword| word.eq_ignore_ascii_case(keyword.as_bytes())) {
+            found = Some(position);
+            position += 1;
+        }
+    }
+    found
 }
 
 impl Command {

@@ -14,6 +14,7 @@ mod table;
 mod txn;
 
 mod admin;
+mod bitmap;
 mod changes;
 mod connection;
 mod hash;

@@ -41,6 +41,14 @@ pub static FAMILIES: &[Family] = &[
         commands: super::zset::COMMANDS,
     },
     Family {
+        group: "geo",
+        commands: super::zset::geo::COMMANDS,
+    },
+    Family {
+        group: "bitmap",
+        commands: super::bitmap::COMMANDS,
+    },
+    Family {
         group: "stream",
         commands: super::stream::COMMANDS,
     },

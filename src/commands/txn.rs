@@ -2,7 +2,7 @@
 
 use super::{CommandError, Result};
 use crate::config::Config;
-use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX};
+use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, StringEdit};
 use crate::resp::{Reply, parse_i64};
 use crate::store::hash::Hash;
 use crate::store::list::List;
@@ -136,6 +136,14 @@ impl<'k> Txn<'k> {
             _ if count >= len => self.emit(key, KeyEdit::Delete),
             _ => self.emit(key, edit),
         }
+    }
+
+    /// Emits a write into a string, unless that would grow it past the limit.
+    pub fn write_string(&mut self, key: &[u8], offset: usize, bytes: &[u8]) -> Result {
+        let offset = offset as u64;
+        self.check_value_len(offset + bytes.len() as u64)?;
+        self.emit(key, StringEdit::Write { offset, bytes });
+        Ok(())
     }
 
     /// Refuses to grow a string to `len` bytes if that is past the limit.

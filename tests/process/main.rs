@@ -2,6 +2,7 @@
 
 mod changes;
 mod lifecycle;
+mod like_redis;
 mod protocol;
 #[path = "../support/mod.rs"]
 mod support;

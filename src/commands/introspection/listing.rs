@@ -72,6 +72,8 @@ impl Listing {
             ("list", in_group("list")),
             ("hash", in_group("hash")),
             ("string", in_group("string")),
+            ("bitmap", in_group("bitmap")),
+            ("geo", in_group("geo")),
             ("stream", in_group("stream")),
             ("admin", has(Flags::ADMIN)),
             ("fast", has(Flags::FAST)),
@@ -94,7 +96,8 @@ impl Listing {
 
         let flags = command.flags.iter_names();
         let flags = flags.map(|(name, _)| name.to_lowercase());
-        write_words(flags.chain(count_at.map(|_| "movablekeys".into())), reply);
+        let is_movable = count_at.is_some() || matches!(command.keys, Keys::FirstAndAfter { .. });
+        write_words(flags.chain(is_movable.then(|| "movablekeys".into())), reply);
         for position in fixed.unwrap_or_default() {
             reply.integer(position);
         }
@@ -153,6 +156,7 @@ fn split_keys(keys: Keys) -> (Option<[i64; 3]>, Option<i64>) {
     match keys {
         Keys::None => (None, None),
         Keys::Range { first, last, step } => (Some([first.into(), last.into(), step.into()]), None),
+        Keys::FirstAndAfter { .. } => (Some([1, 1, 1]), None),
         Keys::Counted { count_at } => {
             let at = i64::from(count_at);
             ((at > 1).then_some([1, at - 1, 1]), Some(at))

@@ -1,6 +1,7 @@
 //! Strings and counters.
 
 mod counter;
+mod lcs;
 mod options;
 mod range;
 mod whole;
@@ -53,6 +54,8 @@ pub static COMMANDS: &[Command] = &[
     Command::read("getrange", 4, Keys::FIRST, range::getrange)
         .about("Returns the bytes between two positions of a string."),
     Command::read("substr", 4, Keys::FIRST, range::getrange).about("An older name for GETRANGE."),
+    Command::read("lcs", -3, Keys::FIRST_TWO, lcs::lcs)
+        .about("Finds the longest common subsequence of two strings."),
     Command::grow("append", 3, Keys::FIRST, range::append)
         .fast()
         .about("Adds bytes to the end of a string."),

@@ -2,7 +2,6 @@
 
 use crate::commands::args::index_range;
 use crate::commands::{Args, CommandError, Result, Txn};
-use crate::record::StringEdit;
 
 pub fn strlen(tx: &mut Txn, mut args: Args) -> Result {
     let value = tx.string(args.bytes()?)?.unwrap_or_default();
@@ -29,7 +28,7 @@ pub fn append(tx: &mut Txn, mut args: Args) -> Result {
     let old_len = old.unwrap_or_default().len();
     // Appending nothing still creates the key.
     if old.is_none() || !bytes.is_empty() {
-        write(tx, key, old_len, bytes)?;
+        tx.write_string(key, old_len, bytes)?;
     }
     tx.reply.count(old_len + bytes.len());
     Ok(())
@@ -46,12 +45,5 @@ pub fn setrange(tx: &mut Txn, mut args: Args) -> Result {
         return Ok(());
     }
     tx.reply.count(old.len().max(end));
-    write(tx, key, offset, bytes)
-}
-
-fn write(tx: &mut Txn, key: &[u8], offset: usize, bytes: &[u8]) -> Result {
-    let offset = offset as u64;
-    tx.check_value_len(offset + bytes.len() as u64)?;
-    tx.emit(key, StringEdit::Write { offset, bytes });
-    Ok(())
+    tx.write_string(key, offset, bytes)
 }

@@ -11,7 +11,7 @@ use crate::store::zset::Scored;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy)]
-    struct Options: u8 {
+    pub struct Options: u8 {
         const NX = 1;
         const XX = 1 << 1;
         const GT = 1 << 2;
@@ -80,7 +80,10 @@ fn add(tx: &mut Txn, mut args: Args, mut options: Options) -> Result {
     while let Some(option) = args.one_of(Options::KEYWORDS) {
         options |= option;
     }
-    let mut members = scored_members(args, options)?;
+    add_members(tx, key, scored_members(args, options)?, options)
+}
+
+pub fn add_members(tx: &mut Txn, key: &[u8], mut members: Vec<Scored>, options: Options) -> Result {
     let zset = zset_or_empty(tx, key)?;
 
     // A member that is named again must meet the score that this command has given it.

@@ -2,6 +2,7 @@
 
 mod add;
 mod combine;
+pub mod geo;
 mod interval;
 mod outcome;
 mod range;

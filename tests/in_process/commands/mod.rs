@@ -1,6 +1,8 @@
 //! One file of conversations for each family of commands.
 
+mod bitmap;
 mod connection;
+mod geo;
 mod hash;
 mod introspection;
 mod keys;

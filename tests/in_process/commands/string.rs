@@ -368,3 +368,18 @@ fn resp3_gives_floats_as_strings_too() {
         "#;
     Conversation::new().use_resp3().run(script).finish();
 }
+
+#[test]
+fn the_longest_common_subsequence_comes_as_text_length_or_runs() {
+    converse(
+        r#"
+        MSET a logbook b bookkeeping => OK
+        LCS a b => "book"
+        LCS a missing LEN => 0
+        LCS a b IDX WITHMATCHLEN => ["matches", [[[6, 6], [4, 4], 1], [[3, 5], [0, 2], 3]], "len", 4]
+        LCS a b IDX MINMATCHLEN 2 => ["matches", [[[3, 5], [0, 2]]], "len", 4]
+        SETRANGE long 20000 x => 20001
+        LCS long long => -ERR Insufficient memory...
+        "#,
+    );
+}

@@ -1,0 +1,157 @@
+//! Single bits, ranges of them, and whole strings.
+
+use std::ops::Range;
+
+use super::{bit, mask, parse_offset};
+use crate::commands::args::index_range;
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::{Expiry, StringEdit};
+
+pub fn getbit(tx: &mut Txn, mut args: Args) -> Result {
+    let (key, offset) = (args.bytes()?, parse_offset(args.bytes()?, 1)?);
+    let value = tx.string(key)?.unwrap_or_default();
+    tx.reply.flag(bit(value, offset));
+    Ok(())
+}
+
+pub fn setbit(tx: &mut Txn, mut args: Args) -> Result {
+    let (key, offset) = (args.bytes()?, parse_offset(args.bytes()?, 1)?);
+    let not_a_bit = CommandError::fixed("ERR bit is not an integer or out of range");
+    let is_set = args.one_of(&[("0", false), ("1", true)]).ok_or(not_a_bit)?;
+    let value = tx.string(key)?.unwrap_or_default();
+    let old = value.get(offset / 8).copied();
+    let cleared = old.unwrap_or(0) & !mask(offset);
+    let new = cleared | if is_set { mask(offset) } else { 0 };
+    tx.reply.flag(bit(value, offset));
+    match old == Some(new) {
+        true => Ok(()),
+        false => tx.write_string(key, offset / 8, &[new]),
+    }
+}
+
+/// The ends of a range, both included, and how many bits each step of them is.
+struct Span {
+    start: i64,
+    stop: i64,
+    unit: usize,
+}
+
+impl Span {
+    fn parse(mut args: Args) -> Result<Self> {
+        if args.len() > 3 {
+            return Err(CommandError::SYNTAX);
+        }
+        let start = if args.is_empty() { 0 } else { args.i64()? };
+        let stop = if args.is_empty() { -1 } else { args.i64()? };
+        let unit = args.one_of(&[("BYTE", 8), ("BIT", 1)]).unwrap_or(8);
+        args.finish().map(|()| Self { start, stop, unit })
+    }
+
+    fn bits_of(&self, value: &[u8]) -> Range<usize> {
+        let len = value.len() * 8 / self.unit;
+        // A stop before the front stands for the first place.
+        let range = index_range(self.start, self.stop.max(-(len as i64)), len);
+        range.start * self.unit..range.end * self.unit
+    }
+}
+
+/// The bits before the first whole byte, the whole bytes, and the bits after those.
+fn split(bits: Range<usize>) -> [Range<usize>; 3] {
+    let first = bits.start.next_multiple_of(8).min(bits.end);
+    let end = (bits.end / 8 * 8).max(first);
+    [bits.start..first, first / 8..end / 8, end..bits.end]
+}
+
+pub fn bitcount(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    if args.len() == 1 {
+        return Err(CommandError::SYNTAX);
+    }
+    let span = Span::parse(args)?;
+    let value = tx.string(key)?.unwrap_or_default();
+    let is_reversed = span.stop < span.start && span.start < 0;
+    let [head, bytes, tail] = split(if is_reversed {
+        0..0
+    } else {
+        span.bits_of(value)
+    });
+    let (words, rest) = value[bytes].as_chunks();
+    let ones = (words
+        .iter()
+        .map(|word| u64::from_ne_bytes(*word).count_ones()))
+    .chain(rest.iter().map(|byte| byte.count_ones()))
+    .chain(head.chain(tail).map(|offset| bit(value, offset).into()));
+    tx.reply.count(ones.map(|count| count as usize).sum());
+    Ok(())
+}
+
+pub fn bitpos(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    let wanted = match args.i64()? {
+        wanted @ 0..=1 => wanted == 1,
+        _ => return Err(CommandError::fixed("ERR The bit argument must be 1 or 0.")),
+    };
+    let (has_stop, span) = (args.len() > 1, Span::parse(args)?);
+    let Some(value) = tx.string(key)? else {
+        tx.reply.integer(-i64::from(wanted));
+        return Ok(());
+    };
+    let bits = span.bits_of(value);
+    let [head, mut bytes, tail] = split(bits.clone());
+    let unwanted_byte = if wanted { 0 } else { u8::MAX };
+    let in_bytes = bytes.find(|index| value[*index] != unwanted_byte);
+    let in_bytes = in_bytes.map_or(0..0, |index| index * 8..index * 8 + 8);
+    let found = (head.chain(in_bytes).chain(tail)).find(|offset| bit(value, *offset) == wanted);
+    // With no stop, the string goes on with zeros.
+    let past_the_end = (!wanted && !has_stop && !bits.is_empty()).then_some(bits.end);
+    (tx.reply).integer(found.or(past_the_end).map_or(-1, |offset| offset as i64));
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Operation {
+    And,
+    Or,
+    Xor,
+    Not,
+}
+
+pub fn bitop(tx: &mut Txn, mut args: Args) -> Result {
+    use Operation::{And, Not, Or, Xor};
+    let operation = args.one_of(&[("AND", And), ("OR", Or), ("XOR", Xor), ("NOT", Not)]);
+    let (operation, key) = (operation.ok_or(CommandError::SYNTAX)?, args.bytes()?);
+    if operation == Not && args.len() > 1 {
+        let text = "ERR BITOP NOT must be called with a single source key.";
+        return Err(CommandError::fixed(text));
+    }
+    let sources = args.map(|key| Ok(tx.string(key)?.unwrap_or_default()));
+    let sources = sources.collect::<Result<Vec<_>>>()?;
+    let len = sources.iter().map(|source| source.len()).max().unwrap_or(0);
+    let mut value = vec![
+        if matches!(operation, And | Not) {
+            u8::MAX
+        } else {
+            0
+        };
+        len
+    ];
+    for source in sources {
+        let pairs = value.iter_mut().zip(source);
+        match operation {
+            And => {
+                pairs.for_each(|(byte, other)| *byte &= other);
+                value[source.len()..].fill(0);
+            }
+            Or => pairs.for_each(|(byte, other)| *byte |= other),
+            Xor | Not => pairs.for_each(|(byte, other)| *byte ^= other),
+        }
+    }
+    if value.is_empty() {
+        tx.delete(key);
+    } else {
+        let (value, expiry) = (&value[..], Expiry::Never);
+        tx.emit(key, StringEdit::Set { value, expiry });
+    }
+    tx.reply.count(len);
+    Ok(())
+}

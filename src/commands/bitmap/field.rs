@@ -1,0 +1,180 @@
+//! `BITFIELD`.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use super::{mask, parse_offset};
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::resp::parse_i64;
+
+#[derive(Clone, Copy)]
+enum Overflow {
+    Wrap,
+    Saturate,
+    Fail,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Get,
+    Set,
+    Add,
+}
+
+struct Field {
+    is_signed: bool,
+    width: u32,
+    offset: usize,
+}
+
+struct Step {
+    action: Action,
+    field: Field,
+    operand: i64,
+    overflow: Overflow,
+}
+
+/// A string, with the bytes that the steps so far have changed.
+struct Edited<'a> {
+    old: &'a [u8],
+    changed: BTreeMap<usize, u8>,
+}
+
+impl Field {
+    fn parse(args: &mut Args) -> Result<Self> {
+        let (is_signed, width) = match args.bytes()? {
+            [b'i', width @ ..] => (true, parse_i64(width)),
+            [b'u', width @ ..] => (false, parse_i64(width).filter(|width| *width < 64)),
+            _ => (false, None),
+        };
+        let width = width.filter(|width| (1..=64).contains(width)).ok_or(CommandError::fixed(
+            "ERR Invalid bitfield type. Use something like i16 u8. Note that u64 is not supported but i64 is.",
+        ))? as u32;
+        let offset = match args.bytes()? {
+            [b'#', index @ ..] => parse_offset(index, width)?,
+            offset => parse_offset(offset, 1)?,
+        };
+        Ok(Self {
+            is_signed,
+            width,
+            offset,
+        })
+    }
+
+    fn values(&self) -> RangeInclusive<i128> {
+        let count = 1_i128 << self.width;
+        let least = if self.is_signed { -count / 2 } else { 0 };
+        least..=least + count - 1
+    }
+
+    fn wrap(&self, value: i128) -> i128 {
+        let least = *self.values().start();
+        (value - least).rem_euclid(1 << self.width) + least
+    }
+
+    fn fit(&self, value: i128, overflow: Overflow) -> Option<i128> {
+        let values = self.values();
+        match overflow {
+            Overflow::Wrap => Some(self.wrap(value)),
+            Overflow::Saturate => Some(value.clamp(*values.start(), *values.end())),
+            Overflow::Fail => values.contains(&value).then_some(value),
+        }
+    }
+
+    fn bits(&self) -> std::ops::Range<usize> {
+        self.offset..self.offset + self.width as usize
+    }
+}
+
+impl Edited<'_> {
+    fn byte(&self, index: usize) -> u8 {
+        let byte = self.changed.get(&index).or(self.old.get(index));
+        byte.copied().unwrap_or(0)
+    }
+
+    fn get(&self, field: &Field) -> i128 {
+        let bits = field.bits().map(|at| self.byte(at / 8) & mask(at) != 0);
+        field.wrap(bits.fold(0, |value, bit| value << 1 | i128::from(bit)))
+    }
+
+    fn set(&mut self, field: &Field, value: i128) {
+        for (place, at) in field.bits().rev().enumerate() {
+            let bit = if value >> place & 1 == 1 { mask(at) } else { 0 };
+            let byte = self.byte(at / 8) & !mask(at) | bit;
+            self.changed.insert(at / 8, byte);
+        }
+    }
+
+    /// `None` if it fails for overflow.
+    fn take(&mut self, step: &Step) -> Option<i128> {
+        let (field, old) = (&step.field, self.get(&step.field));
+        let new = match step.action {
+            Action::Get => return Some(old),
+            Action::Set if field.is_signed => step.operand.into(),
+            Action::Set => step.operand.cast_unsigned().into(),
+            Action::Add => old + i128::from(step.operand),
+        };
+        let new = field.fit(new, step.overflow);
+        // Even one that fails makes the string long enough for its field.
+        self.set(field, new.unwrap_or(old));
+        new.map(|new| if step.action == Action::Set { old } else { new })
+    }
+}
+
+fn parse_steps(mut args: Args) -> Result<Vec<Step>> {
+    use Overflow::{Fail, Saturate, Wrap};
+    let (mut steps, mut overflow) = (Vec::new(), Wrap);
+    while !args.is_empty() {
+        if args.len() > 1 && args.keyword("OVERFLOW") {
+            let chosen = args.one_of(&[("WRAP", Wrap), ("SAT", Saturate), ("FAIL", Fail)]);
+            overflow = chosen.ok_or(CommandError::fixed("ERR Invalid OVERFLOW type specified"))?;
+            continue;
+        }
+        let actions = [
+            ("GET", Action::Get),
+            ("SET", Action::Set),
+            ("INCRBY", Action::Add),
+        ];
+        let is_complete = |action: &Action, left| left >= 2 + usize::from(*action != Action::Get);
+        let action = args.one_of(&actions);
+        let action = action.filter(|action| is_complete(action, args.len()));
+        let action = action.ok_or(CommandError::SYNTAX)?;
+        steps.push(Step {
+            action,
+            field: Field::parse(&mut args)?,
+            operand: if action == Action::Get {
+                0
+            } else {
+                args.i64()?
+            },
+            overflow,
+        });
+    }
+    Ok(steps)
+}
+
+pub fn bitfield(tx: &mut Txn, mut args: Args, may_write: bool) -> Result {
+    let (key, steps) = (args.bytes()?, parse_steps(args)?);
+    if !may_write && steps.iter().any(|step| step.action != Action::Get) {
+        let text = "ERR BITFIELD_RO only supports the GET subcommand";
+        return Err(CommandError::fixed(text));
+    }
+    let mut edited = Edited {
+        old: tx.string(key)?.unwrap_or_default(),
+        changed: BTreeMap::new(),
+    };
+    tx.reply.array(steps.len());
+    for step in &steps {
+        match edited.take(step) {
+            Some(value) => tx.reply.integer(value as i64),
+            None => tx.reply.null(),
+        }
+    }
+    let is_new = |(index, byte): &(usize, u8)| edited.old.get(*index) != Some(byte);
+    let changed = Vec::from_iter(edited.changed.into_iter().filter(is_new));
+    for run in changed.chunk_by(|a, b| a.0 + 1 == b.0) {
+        let bytes = Vec::from_iter(run.iter().map(|(_, byte)| *byte));
+        tx.write_string(key, run[0].0, &bytes)?;
+    }
+    Ok(())
+}
