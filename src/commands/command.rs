@@ -42,6 +42,7 @@ bitflags::bitflags! {
         const FAST = 1 << 4;
         const NO_AUTH = 1 << 5;
         const NO_MULTI = 1 << 6;
+        const BLOCKING = 1 << 7;
     }
 }
 
@@ -57,6 +58,10 @@ pub enum Keys {
     },
     /// Word `count_at` says how many keys follow it. The words between it and the name are keys too.
     Counted {
+        count_at: u8,
+    },
+    /// The same, but those words are not keys.
+    OnlyCounted {
         count_at: u8,
     },
     /// Word 1, and the word after the last of these keywords from word `from` on.
@@ -75,6 +80,11 @@ impl Keys {
     pub const FIRST_TWO: Self = Self::Range {
         first: 1,
         last: 2,
+        step: 1,
+    };
+    pub const ALL_BUT_LAST: Self = Self::Range {
+        first: 1,
+        last: -2,
         step: 1,
     };
     pub const ALL: Self = Self::Range {
@@ -101,12 +111,16 @@ impl Keys {
                 let second = word_after(request, keywords, from.into());
                 second.map_or((1, 2, 1, 0), |second| (1, second + 1, second - 1, 0))
             }
-            Self::Counted { count_at } => {
+            Self::Counted { count_at } | Self::OnlyCounted { count_at } => {
                 let at = usize::from(count_at);
                 let count = request.get(at).and_then(parse_i64).unwrap_or(0);
                 let is_valid = (1..request.len().saturating_sub(at) as i64).contains(&count);
                 (
-                    1,
+                    if matches!(self, Self::Counted { .. }) {
+                        1
+                    } else {
+                        at
+                    },
                     if is_valid { at + 1 + count as usize } else { 0 },
                     1usize,
                     at,
@@ -209,6 +223,10 @@ impl Command {
 
     pub const fn fast(self) -> Self {
         self.with(Flags::FAST)
+    }
+
+    pub const fn blocking(self) -> Self {
+        self.with(Flags::BLOCKING)
     }
 
     /// One sentence on what it does.

@@ -42,6 +42,9 @@ static CLIENT: &[Command] = &[
     Command::control("client|setinfo", 4, client_setinfo)
         .about("Records the client library's LIB-NAME or LIB-VER."),
     Command::control("client|info", 2, client_info).about("Describes the connection on one line."),
+    Command::control("client|unblock", -3, client_unblock)
+        .with(Flags::ADMIN)
+        .about("Ends another connection's wait for a key, as a TIMEOUT or with an ERROR."),
     Command::control("client|help", 2, |control, _| help(control.reply, "client"))
         .about("Lists the subcommands of CLIENT."),
 ];
@@ -163,6 +166,20 @@ fn select(control: &mut Control, mut args: Args) -> Result {
 
 fn client_id(control: &mut Control, _: Args) -> Result {
     control.reply.integer(control.client.id as i64);
+    Ok(())
+}
+
+fn client_unblock(control: &mut Control, mut args: Args) -> Result {
+    let (id, error) = (args.i64()?, "UNBLOCKED client unblocked via CLIENT UNBLOCK");
+    let is_error = args.optional_count(|args| {
+        let is_error = args.one_of(&[("TIMEOUT", false), ("ERROR", true)]);
+        is_error.ok_or(CommandError::fixed(
+            "ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR",
+        ))
+    })?;
+    let error = (is_error == Some(true)).then_some(CommandError::fixed(error));
+    let was_waiting = control.host.unblock(id.cast_unsigned(), error);
+    control.reply.flag(was_waiting);
     Ok(())
 }
 

@@ -38,6 +38,8 @@ impl Control<'_> {
 pub enum Wait {
     /// For a snapshot that holds this record.
     Snapshot(u64),
+    /// For a write to one of its keys, until this elapsed time at the latest.
+    Key { until_ms: Option<u64> },
     /// For the sync of this record.
     Sync(u64),
     /// For acknowledgements, until this elapsed time at the latest.
@@ -102,6 +104,9 @@ pub trait Host {
     fn has_room_for_a_follower(&self) -> bool;
 
     fn notes(&mut self) -> &mut Notes;
+
+    /// Ends a client's wait for a key, with an error or as a timeout. Says whether it was waiting.
+    fn unblock(&mut self, client_id: u64, error: Option<CommandError>) -> bool;
 
     /// Begins a clean stop.
     fn shut_down(&mut self);

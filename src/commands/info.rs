@@ -96,6 +96,7 @@ fn server(lines: &mut Lines, status: &Status, cx: &Control) {
 
 fn clients(lines: &mut Lines, status: &Status, cx: &Control) {
     lines.add("connected_clients", status.connected_clients);
+    lines.add("blocked_clients", status.blocked_clients);
     lines.add("maxclients", cx.host.config().max_connections);
 }
 

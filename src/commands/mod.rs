@@ -1,6 +1,7 @@
 //! The command table and its handlers. Knows no tokio, files or sockets.
 
 mod args;
+mod block;
 mod command;
 mod control;
 mod deadline;
@@ -30,6 +31,7 @@ mod transaction;
 mod zset;
 
 pub use args::Args;
+pub use block::Block;
 pub use changes::{
     Filter, History, Lag, Notes, Payload, Start, Subscribing, Subscription, WHILE_SUBSCRIBED,
 };

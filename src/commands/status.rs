@@ -41,6 +41,7 @@ pub struct Status {
     pub run_id: String,
     pub uptime_ms: u64,
     pub connected_clients: usize,
+    pub blocked_clients: usize,
     pub last_sequence: u64,
     /// Unix seconds. Until there is a snapshot, the time of start-up.
     pub last_save: u64,

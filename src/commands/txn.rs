@@ -1,6 +1,6 @@
 //! What a data command gets: a read-only view of the keyspace, and a record to emit ops into.
 
-use super::{CommandError, Result};
+use super::{Block, CommandError, Result};
 use crate::config::Config;
 use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, StringEdit};
 use crate::resp::{Reply, parse_i64};
@@ -19,6 +19,7 @@ pub struct Draft {
     pub due: Vec<DueKey>,
     /// Whether `ops` may hold some.
     pub has_bookkeeping: bool,
+    pub block: Option<Box<Block>>,
     pub hits: u64,
     pub misses: u64,
 }

@@ -40,6 +40,11 @@ impl Reply {
         self.bytes.shrink_to(128 << 10);
     }
 
+    /// Adds the replies in another buffer.
+    pub fn append(&mut self, other: &Self) {
+        self.bytes.extend_from_slice(&other.bytes);
+    }
+
     /// Whether anything was left out for size. The reply is then unusable, and must be taken back.
     pub fn overflowed(&self) -> bool {
         self.overflowed

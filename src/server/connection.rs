@@ -2,25 +2,32 @@
 
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::net::tcp::OwnedReadHalf;
+use tokio::sync::Notify;
 use tokio::task::{spawn_local, yield_now};
+use tokio::time::sleep;
 
 use super::Shared;
 use super::delivery::Delivery;
 use super::inbox::{Inbox, Pause};
+use super::link::Link;
 use crate::commands::Subscribing;
 use crate::shard::{Outcome, ReplyState, Session};
 
 /// Many clients send a whole pipeline before they read a reply. Taking their input while the
 /// replies wait keeps both ends from waiting for each other, up to this much of it.
 const READ_AHEAD_BYTES: usize = 512 << 20;
+const LONGEST_SLEEP_MS: u64 = 3_600_000;
 const SUBSCRIBED_READ_AHEAD_BYTES: usize = 4 << 20;
 
 struct Connection<'s> {
     shared: &'s Shared,
-    stream: TcpStream,
+    reader: OwnedReadHalf,
+    link: Rc<Link>,
     session: Session,
     inbox: Inbox,
     /// The client has closed its side. What it sent before still runs.
@@ -46,10 +53,15 @@ pub async fn admit(shared: &Rc<Shared>, mut stream: TcpStream) -> io::Result<()>
     Ok(())
 }
 
-async fn serve(shared: Rc<Shared>, stream: TcpStream, session: Session) {
+async fn serve(shared: Rc<Shared>, stream: TcpStream, mut session: Session) {
+    let (reader, writer) = stream.into_split();
+    let woken = Notify::new();
+    let link = Rc::new(Link { writer, woken });
+    session.peer = Some(link.clone());
     let mut connection = Connection {
         shared: &shared,
-        stream,
+        reader,
+        link,
         session,
         inbox: Inbox::default(),
         has_ended: false,
@@ -114,7 +126,7 @@ impl Connection<'_> {
                     biased;
                     () = delivery.ready(shared) => is_ready = true,
                     () = yield_now(), if has_requests => {}
-                    readable = self.stream.readable(), if !has_requests => readable?,
+                    readable = self.reader.readable(), if !has_requests => readable?,
                 }
             }
             if std::mem::take(&mut is_ready) {
@@ -161,28 +173,48 @@ impl Connection<'_> {
             // Made before the first await, so that it misses no progress since the command ran.
             let progress = shared.progress.notified();
             self.send_reply().await?;
-            match outcome {
-                Outcome::Blocked if self.has_ended || shared.shard.borrow().is_stopping() => {
-                    return Ok(Pause::Closes);
-                }
-                Outcome::Blocked if self.may_read_ahead() => tokio::select! {
-                    () = progress => {}
-                    read = self.read() => { read?; }
-                },
-                _ => progress.await,
+            if !Box::pin(self.wait(outcome, progress)).await? {
+                return Ok(Pause::Closes);
             }
         }
     }
 
+    /// Waits until a command is worth passing again, unless it could wait for ever in vain.
+    async fn wait(
+        &mut self,
+        outcome: Outcome,
+        progress: impl Future<Output = ()>,
+    ) -> io::Result<bool> {
+        if outcome != Outcome::Blocked {
+            progress.await;
+            return Ok(true);
+        }
+        let (link, shard) = (self.link.clone(), &self.shared.shard);
+        if self.has_ended || shard.borrow().is_stopping() {
+            // An answer may have come while the earlier replies were being sent.
+            return Ok(shard.borrow().has_answer(&self.session));
+        }
+        let patience_ms = shard.borrow().patience_ms(&self.session);
+        let timeout = Duration::from_millis(patience_ms.unwrap_or(0).min(LONGEST_SLEEP_MS));
+        let may_read = self.may_read_ahead();
+        tokio::select! {
+            () = progress, if patience_ms.is_none() => {}
+            () = link.woken.notified() => {}
+            () = sleep(timeout), if patience_ms.is_some() => {}
+            read = self.read(), if may_read => { read?; }
+        }
+        Ok(true)
+    }
+
     /// Says whether more input is likely to be there already.
     async fn read(&mut self) -> io::Result<bool> {
-        let len = self.stream.read_buf(self.inbox.with_room()).await?;
+        let len = self.reader.read_buf(self.inbox.with_room()).await?;
         self.has_ended = len == 0;
         Ok(self.inbox.note_read(len))
     }
 
     fn try_read(&mut self) -> io::Result<()> {
-        match self.stream.try_read_buf(self.inbox.with_room()) {
+        match self.reader.try_read_buf(self.inbox.with_room()) {
             Ok(len) => self.has_ended = len == 0,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
@@ -222,7 +254,11 @@ impl Connection<'_> {
     async fn write_reply(&mut self) -> io::Result<()> {
         let mut sent = 0;
         while sent < self.session.reply.len() {
-            match self.stream.try_write(&self.session.reply.bytes()[sent..]) {
+            match self
+                .link
+                .writer
+                .try_write(&self.session.reply.bytes()[sent..])
+            {
                 Ok(len) => sent += len,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     self.wait_until_writable().await?
@@ -238,12 +274,12 @@ impl Connection<'_> {
         while self.may_read_ahead() {
             tokio::select! {
                 biased;
-                writable = self.stream.writable() => return writable,
-                readable = self.stream.readable() => readable?,
+                writable = self.link.writer.writable() => return writable,
+                readable = self.reader.readable() => readable?,
             }
             self.try_read()?;
             yield_now().await;
         }
-        self.stream.writable().await
+        self.link.writer.writable().await
     }
 }

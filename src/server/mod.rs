@@ -3,6 +3,7 @@
 mod connection;
 mod delivery;
 mod inbox;
+mod link;
 mod process;
 mod program;
 mod syncer;

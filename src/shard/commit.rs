@@ -157,6 +157,7 @@ impl Shard {
         let wrote = !self.draft.ops.is_empty();
         self.watches.note_writes(&self.draft.ops);
         self.host.notes.note_writes(&self.draft.ops);
+        self.host.waiters.note_writes(&self.draft.ops);
         if !self.expiries.is_empty() {
             for run in self.expiries.runs(EXPIRY_RECORD_BYTES) {
                 self.host.journal.append(run, self.now_micros);

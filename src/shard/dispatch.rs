@@ -32,6 +32,9 @@ impl Shard {
         request: Request,
         resolved: Resolved,
     ) -> Outcome {
+        if let Some(Wait::Key { .. }) = session.client.waiting {
+            return self.resume(session);
+        }
         let admitted = resolved.and_then(|(command, args)| {
             self.admit(session, command, request)?;
             Ok((command, args))
@@ -77,6 +80,12 @@ impl Shard {
                 }
             }
         };
+        if let Some(block) = self.draft.block.take() {
+            session.reply.truncate(reply_start);
+            self.park(session, request, block);
+            self.count(command);
+            return Outcome::Blocked;
+        }
         match result {
             Ok(()) => {}
             Err(NoRoom::Yet) => {
@@ -89,6 +98,7 @@ impl Shard {
             }
         }
         self.count(command);
+        self.serve_waiters();
         Outcome::Done
     }
 
@@ -140,7 +150,7 @@ impl Shard {
     }
 
     #[inline]
-    fn run_alone(
+    pub(super) fn run_alone(
         &mut self,
         session: &mut Session,
         command: &Command,

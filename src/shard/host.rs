@@ -1,6 +1,7 @@
 //! The shard as control commands see it.
 
 use super::journal::{Journal, Storage, misconf};
+use super::waiters::Waiters;
 use crate::clock::Clock;
 use crate::commands::{CommandError, History, Host, Notes, ProcessStatus, Stats, Status};
 use crate::config::Config;
@@ -22,6 +23,7 @@ pub struct Surroundings {
     pub journal: Journal,
     pub stats: Stats,
     pub notes: Notes,
+    pub waiters: Waiters,
     pub run_id: String,
     /// Unix seconds.
     pub started_at: u64,
@@ -75,6 +77,7 @@ impl Host for Surroundings {
             run_id: self.run_id.clone(),
             uptime_ms: self.clock.elapsed_ms(),
             connected_clients: self.session_count,
+            blocked_clients: self.waiters.len(),
             last_sequence: self.journal.last_sequence(),
             last_save: saved_at.unwrap_or(self.started_at),
             stats: self.stats,
@@ -130,7 +133,20 @@ impl Host for Surroundings {
         &mut self.notes
     }
 
+    fn unblock(&mut self, client_id: u64, error: Option<CommandError>) -> bool {
+        let Some(mut waiter) = self.waiters.take(client_id) else {
+            return false;
+        };
+        match error {
+            Some(error) => waiter.session.reply.error(error.text()),
+            None => waiter.session.reply.null_array(),
+        }
+        self.waiters.answer(waiter);
+        true
+    }
+
     fn shut_down(&mut self) {
         self.is_stopping = true;
+        self.waiters.wake_all();
     }
 }

@@ -4,6 +4,7 @@
 //! other threads. It passes their results to `complete`, and sends a session's reply once
 //! `reply_state` allows it.
 
+mod blocking;
 mod checkpoints;
 mod commit;
 mod dispatch;
@@ -16,6 +17,7 @@ mod reclaim;
 mod session;
 mod startup;
 mod transaction;
+mod waiters;
 mod watch;
 
 use std::net::SocketAddr;
@@ -28,6 +30,7 @@ pub use self::jobs::{Done, Job};
 pub use self::journal::ReplyState;
 pub use self::session::Session;
 pub use self::startup::Setup;
+pub use self::waiters::Peer;
 use self::watch::Watches;
 use crate::commands::{Draft, Host};
 use crate::config::Config;
@@ -128,6 +131,8 @@ impl Shard {
 
     pub fn close_session(&mut self, mut session: Session) {
         self.end_transaction(&mut session);
+        self.host.waiters.take(session.client.id);
+        self.host.waiters.fetch_answer(session.client.id);
         self.host.session_count -= 1;
     }
 
@@ -141,6 +146,10 @@ impl Shard {
     pub fn end_turn(&mut self, mut start: impl FnMut(Job)) -> bool {
         if self.commands_since_sweep >= COMMANDS_PER_SWEEP_STEP {
             self.reclaim_expired();
+        }
+        if !self.host.waiters.written.is_empty() {
+            self.read_clock();
+            self.serve_waiters();
         }
         let has_moved = self
             .host

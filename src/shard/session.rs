@@ -1,8 +1,10 @@
 //! A connection, as the shard sees it.
 
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 use super::transaction::Queue;
+use super::waiters::Peer;
 use super::watch::Watched;
 use crate::commands::Client;
 use crate::resp::Reply;
@@ -16,6 +18,7 @@ pub struct Session {
     /// Set between `MULTI` and `EXEC`.
     pub(super) queue: Option<Queue>,
     pub(super) watched: Vec<Watched>,
+    pub peer: Option<Rc<dyn Peer>>,
 }
 
 impl Session {
@@ -41,12 +44,30 @@ impl Session {
             waiting: None,
             subscribing: Default::default(),
         };
+        Self::of(client)
+    }
+
+    /// One in which a waiting command can be run for this one.
+    pub(super) fn stand_in(&self) -> Self {
+        let mut stand_in = Self::of(self.client.clone());
+        stand_in.reply.protocol = self.reply.protocol;
+        stand_in
+    }
+
+    pub(super) fn take_over(&mut self, stand_in: Self) {
+        self.reply.append(&stand_in.reply);
+        self.depends_on = self.depends_on.max(stand_in.depends_on);
+        self.client.last_write = stand_in.client.last_write;
+    }
+
+    fn of(client: Client) -> Self {
         Self {
             client,
             reply: Reply::default(),
             depends_on: 0,
             queue: None,
             watched: Vec::new(),
+            peer: None,
         }
     }
 }

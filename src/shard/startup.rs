@@ -51,6 +51,7 @@ impl Shard {
                 journal,
                 stats: Default::default(),
                 notes: Default::default(),
+                waiters: Default::default(),
                 session_count: 0,
                 last_client_id: 0,
                 is_stopping: false,

@@ -159,6 +159,7 @@ impl Shard {
                 lookup(request.borrow()).expect("it was found when it was queued");
             let ops_start = self.draft.ops.len();
             self.run_handler(session, command, args, false);
+            self.draft.block = None;
             expired_keys += self.apply_step(ops_start, &mut undo);
         }
         let result = self

@@ -6,12 +6,13 @@ use std::net::TcpStream;
 use super::*;
 use crate::support::server::FREE_PORT;
 
-/// `a,b` is a choice, in which `+` is a space. `$name` is a choice from `POOLS`.
+/// `a,b` is a choice, in which `+` is a space. `$name` is a choice from `POOLS`. `;` ends a command.
 const TEMPLATES: &str = "SET $s $text|GET $s|GET $s|DEL $s|RPUSH list x|PEXPIREAT $s 4102444800000|PEXPIRETIME $s
     |SETBIT $s $offset 0,1,1,2|GETBIT $s $offset|BITCOUNT $s|BITCOUNT $s $index $index ,BIT,byte,x|BITCOUNT $s 1
     |BITPOS $s 0,1,0,1,2 ,$index|BITPOS $s 0,1 $index $index ,BIT,BYTE
     |BITOP AND,OR,XOR,NOT,x $s $s ,$s,$s+$s|BITFIELD $s $step $step $step|BITFIELD_RO $s ,$step GET $type $offset
     |BITFIELD $s ,GET,GET+i8,SET+i8+0,OVERFLOW
+    |RPUSH $q $m $m|RPUSH $q $m $m|ZADD $z $index $m $index $m|MULTI ; $blocking ; EXEC|MULTI ; $blocking ; EXEC
     |LCS $s $s ,LEN,IDX,IDX,x ,,WITHMATCHLEN,LEN ,MINMATCHLEN+$index
     |GEOADD $g ,,,NX,XX,CH,NX+XX $point $m ,$point+$m,1|GEOADD $g $point $m $point $m|GEOPOS $g $m $m|GEOHASH $g $m $m
     |GEODIST $g $m $m ,$unit|ZSCORE $g $m|DEL out|ZRANGE out 0 -1
@@ -55,6 +56,15 @@ const POOLS: &[(&str, &str)] = &[
         "shape",
         "BYRADIUS+$radius+$unit,BYBOX+$radius+$radius+$unit",
     ),
+    ("q", "q1,q2,q1,q2,z1"),
+    ("z", "z1,z2,z1,z2,q1"),
+    ("seconds", "0,0,0,0.5,-1,x,1e100"),
+    (
+        "blocking",
+        "BLPOP+$q+$q+$seconds,BRPOP+$q+$seconds,BLMOVE+$q+$q+LEFT+RIGHT+$seconds,BRPOPLPUSH+$q+$q+$seconds,\
+         BLMPOP+$seconds+2+$q+$q+LEFT+COUNT+$index,BZPOPMIN+$z+$z+$seconds,BZPOPMAX+$z+$seconds,\
+         BZMPOP+$seconds+2+$z+$z+MAX+COUNT+$index",
+    ),
     ("with", "WITHDIST,WITHHASH,WITHCOORD"),
 ];
 
@@ -72,6 +82,7 @@ fn fill_in(template: &str, rng: &mut fastrand::Rng) -> String {
 }
 
 fn raw_reply(connection: &mut BufReader<TcpStream>, command: &str) -> Result<String> {
+    let command = command.replace(';', "\r\n");
     const END: &[u8] = b"$7\r\nthe-end\r\n";
     (connection.get_mut()).write_all(format!("{command}\r\nECHO the-end\r\n").as_bytes())?;
     let mut bytes = Vec::new();
@@ -93,7 +104,7 @@ fn with_shortest_floats(reply: &str) -> Vec<String> {
 
 #[test]
 #[ignore = "needs redis-server, 8.8, on PATH"]
-fn bitmaps_places_and_subsequences_reply_as_in_redis() -> Result<()> {
+fn replies_are_those_of_redis_under_both_protocols() -> Result<()> {
     let redis = Server::start(
         "redis-server",
         ["--bind", "127.0.0.1", "--port", FREE_PORT, "--save", ""],

@@ -1,5 +1,6 @@
 //! Tests of the real program, over TCP and on the real disk.
 
+mod blocking;
 mod changes;
 mod lifecycle;
 mod like_redis;

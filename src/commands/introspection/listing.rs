@@ -78,6 +78,7 @@ impl Listing {
             ("admin", has(Flags::ADMIN)),
             ("fast", has(Flags::FAST)),
             ("slow", !has(Flags::FAST)),
+            ("blocking", has(Flags::BLOCKING)),
             ("dangerous", has(Flags::ADMIN)),
             ("connection", in_group("connection")),
             ("transaction", in_group("transactions")),
@@ -157,6 +158,7 @@ fn split_keys(keys: Keys) -> (Option<[i64; 3]>, Option<i64>) {
         Keys::None => (None, None),
         Keys::Range { first, last, step } => (Some([first.into(), last.into(), step.into()]), None),
         Keys::FirstAndAfter { .. } => (Some([1, 1, 1]), None),
+        Keys::OnlyCounted { count_at } => (None, Some(count_at.into())),
         Keys::Counted { count_at } => {
             let at = i64::from(count_at);
             ((at > 1).then_some([1, at - 1, 1]), Some(at))

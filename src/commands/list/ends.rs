@@ -1,6 +1,7 @@
 //! The commands that work at the ends of a list.
 
 use crate::commands::args::{index_range, multi_pop};
+use crate::commands::block::Timeout;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{End, KeyEdit, ListEdit};
 use crate::store::list::List;
@@ -68,9 +69,35 @@ fn pop(tx: &mut Txn, mut args: Args, end: End, name: &str) -> Result {
     Ok(())
 }
 
+pub fn wait_and_pop(tx: &mut Txn, args: Args, end: End) -> Result {
+    let (keys, timeout) = Timeout::after_keys(args, tx.now)?;
+    for key in keys.clone() {
+        if let Some(list) = tx.list(key)? {
+            tx.reply.array(2);
+            tx.reply.bulk(key);
+            tx.reply.bulk_or_null(list.items(end).next());
+            emit_pop(tx, key, list, end, 1);
+            return Ok(());
+        }
+    }
+    tx.block(keys, "list", Some(timeout));
+    tx.reply.null_array();
+    Ok(())
+}
+
+pub fn blmpop(tx: &mut Txn, mut args: Args) -> Result {
+    let timeout = args.next();
+    pop_from_first(tx, args, timeout)
+}
+
 pub fn lmpop(tx: &mut Txn, args: Args) -> Result {
+    pop_from_first(tx, args, None)
+}
+
+fn pop_from_first(tx: &mut Txn, args: Args, timeout: Option<&[u8]>) -> Result {
     let (keys, end, count) = multi_pop(args, ENDS)?;
-    for key in keys {
+    let timeout = Timeout::if_given(timeout, tx.now)?;
+    for key in keys.clone() {
         if let Some(list) = tx.list(key)? {
             tx.reply.array(2);
             tx.reply.bulk(key);
@@ -78,6 +105,7 @@ pub fn lmpop(tx: &mut Txn, args: Args) -> Result {
             return Ok(());
         }
     }
+    tx.block(keys, "list", timeout);
     tx.reply.null_array();
     Ok(())
 }
@@ -99,15 +127,28 @@ pub fn lmove(tx: &mut Txn, mut args: Args) -> Result {
     let (source, target) = (args.bytes()?, args.bytes()?);
     let from = args.one_of(ENDS).ok_or(CommandError::SYNTAX)?;
     let to = args.one_of(ENDS).ok_or(CommandError::SYNTAX)?;
-    move_item(tx, (source, from), (target, to))
+    move_item(tx, (source, from), (target, to), args.next())
 }
 
 pub fn rpoplpush(tx: &mut Txn, mut args: Args) -> Result {
-    move_item(tx, (args.bytes()?, End::Tail), (args.bytes()?, End::Head))
+    move_item(
+        tx,
+        (args.bytes()?, End::Tail),
+        (args.bytes()?, End::Head),
+        args.next(),
+    )
 }
 
-fn move_item(tx: &mut Txn, (source, from): (&[u8], End), (target, to): (&[u8], End)) -> Result {
+/// The blocking forms end with a timeout.
+fn move_item(
+    tx: &mut Txn,
+    (source, from): (&[u8], End),
+    (target, to): (&[u8], End),
+    timeout: Option<&[u8]>,
+) -> Result {
+    let timeout = Timeout::if_given(timeout, tx.now)?;
     let Some(list) = tx.list(source)? else {
+        tx.block([source], "list", timeout);
         tx.reply.null();
         return Ok(());
     };

@@ -4,6 +4,7 @@ mod ends;
 mod middle;
 
 use super::{Command, Keys};
+use crate::record::End;
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("lpush", -3, Keys::FIRST, ends::lpush)
@@ -30,6 +31,30 @@ pub static COMMANDS: &[Command] = &[
         .about("Moves an item from an end of one list to an end of another."),
     Command::grow("rpoplpush", 3, Keys::FIRST_TWO, ends::rpoplpush)
         .about("Moves an item from the tail of one list to the head of another."),
+    Command::write("blpop", -3, Keys::ALL_BUT_LAST, |tx, args| {
+        ends::wait_and_pop(tx, args, End::Head)
+    })
+    .blocking()
+    .about("Takes an item from the head of the first of several lists, waiting for one."),
+    Command::write("brpop", -3, Keys::ALL_BUT_LAST, |tx, args| {
+        ends::wait_and_pop(tx, args, End::Tail)
+    })
+    .blocking()
+    .about("Takes an item from the tail of the first of several lists, waiting for one."),
+    Command::write(
+        "blmpop",
+        -5,
+        Keys::OnlyCounted { count_at: 2 },
+        ends::blmpop,
+    )
+    .blocking()
+    .about("Does what LMPOP does, waiting for an item."),
+    Command::grow("blmove", 6, Keys::FIRST_TWO, ends::lmove)
+        .blocking()
+        .about("Does what LMOVE does, waiting for an item."),
+    Command::grow("brpoplpush", 4, Keys::FIRST_TWO, ends::rpoplpush)
+        .blocking()
+        .about("Does what RPOPLPUSH does, waiting for an item."),
     Command::write("ltrim", 4, Keys::FIRST, ends::ltrim)
         .about("Cuts a list down to a range of indexes."),
     Command::read("llen", 2, Keys::FIRST, middle::llen)

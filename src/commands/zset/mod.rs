@@ -109,6 +109,26 @@ pub static COMMANDS: &[Command] = &[
     .about("Removes and returns the members with the highest scores."),
     Command::write("zmpop", -4, SOURCES, remove::zmpop)
         .about("Pops from the first of several sorted sets that exists."),
+    Command::write("bzpopmin", -3, Keys::ALL_BUT_LAST, |tx, args| {
+        remove::wait_and_pop(tx, args, Ascending)
+    })
+    .fast()
+    .blocking()
+    .about("Takes the lowest member of the first of several sorted sets, waiting for one."),
+    Command::write("bzpopmax", -3, Keys::ALL_BUT_LAST, |tx, args| {
+        remove::wait_and_pop(tx, args, Descending)
+    })
+    .fast()
+    .blocking()
+    .about("Takes the highest member of the first of several sorted sets, waiting for one."),
+    Command::write(
+        "bzmpop",
+        -5,
+        Keys::OnlyCounted { count_at: 2 },
+        remove::bzmpop,
+    )
+    .blocking()
+    .about("Does what ZMPOP does, waiting for a member."),
     Command::read("zunion", -3, SOURCES, |tx, args| {
         combine::show(tx, args, Union)
     })

@@ -6,6 +6,7 @@ use super::interval::{By, Interval, part_of};
 use super::outcome::{reply_members, reply_scored};
 use super::zset_or_empty;
 use crate::commands::args::{distinct, multi_pop};
+use crate::commands::block::Timeout;
 use crate::commands::{Args, Result, Txn};
 use crate::record::{KeyEdit, ZsetEdit};
 use crate::store::in_batches;
@@ -47,13 +48,39 @@ pub fn pop(tx: &mut Txn, mut args: Args, direction: Direction) -> Result {
     Ok(())
 }
 
+pub fn wait_and_pop(tx: &mut Txn, args: Args, direction: Direction) -> Result {
+    let (keys, timeout) = Timeout::after_keys(args, tx.now)?;
+    for key in keys.clone() {
+        let Some(zset) = tx.zset(key)? else { continue };
+        let ranks = part_of(0..zset.len(), 0..1, direction);
+        tx.reply.array(3);
+        tx.reply.bulk(key);
+        reply_scored(tx.reply, zset.at(ranks.start));
+        remove_ranks(tx, key, zset, ranks);
+        return Ok(());
+    }
+    tx.block(keys, "zset", Some(timeout));
+    tx.reply.null_array();
+    Ok(())
+}
+
+pub fn bzmpop(tx: &mut Txn, mut args: Args) -> Result {
+    let timeout = args.next();
+    pop_from_first(tx, args, timeout)
+}
+
 pub fn zmpop(tx: &mut Txn, args: Args) -> Result {
+    pop_from_first(tx, args, None)
+}
+
+fn pop_from_first(tx: &mut Txn, args: Args, timeout: Option<&[u8]>) -> Result {
     let sides = [
         ("MIN", Direction::Ascending),
         ("MAX", Direction::Descending),
     ];
     let (keys, direction, count) = multi_pop(args, &sides)?;
-    for key in keys {
+    let timeout = Timeout::if_given(timeout, tx.now)?;
+    for key in keys.clone() {
         let Some(zset) = tx.zset(key)? else { continue };
         let ranks = part_of(0..zset.len(), 0..count, direction);
         tx.reply.array(2);
@@ -66,6 +93,7 @@ pub fn zmpop(tx: &mut Txn, args: Args) -> Result {
         remove_ranks(tx, key, zset, ranks);
         return Ok(());
     }
+    tx.block(keys, "zset", timeout);
     tx.reply.null_array();
     Ok(())
 }

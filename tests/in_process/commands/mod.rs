@@ -1,6 +1,7 @@
 //! One file of conversations for each family of commands.
 
 mod bitmap;
+mod blocking;
 mod connection;
 mod geo;
 mod hash;

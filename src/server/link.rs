@@ -1,0 +1,25 @@
+//! The side of a connection that the shard can reach while its command waits for a key.
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::net::tcp::OwnedWriteHalf;
+use tokio::sync::Notify;
+
+use crate::shard::Peer;
+
+pub struct Link {
+    pub writer: OwnedWriteHalf,
+    pub woken: Notify,
+}
+
+impl Peer for Link {
+    /// It asks the kernel, since the close may have come in this very turn. If that fails, the
+    /// client is taken to be there.
+    fn is_gone(&self) -> bool {
+        let mut socket = [PollFd::new(self.writer.as_ref(), PollFlags::RDHUP)];
+        poll(&mut socket, Some(&Timespec::default())) == Ok(1)
+    }
+
+    fn wake(&self) {
+        self.woken.notify_one();
+    }
+}
