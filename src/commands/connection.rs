@@ -146,6 +146,11 @@ fn protocol_version(reply: &Reply) -> i64 {
 
 fn ping(control: &mut Control, mut args: Args) -> Result {
     match args.len() {
+        0 | 1 if control.client.is_listening && !control.reply.is_resp3() => {
+            control
+                .reply
+                .bulks([b"pong", args.next().unwrap_or_default()]);
+        }
         0 => control.reply.simple("PONG"),
         1 => control.reply.bulk(args.bytes()?),
         _ => return Err(CommandError::wrong_arity("ping")),

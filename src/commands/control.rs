@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::status::Status;
-use super::{CommandError, Draft, History, Notes, Subscribing};
+use super::{Broker, CommandError, Draft, History, Notes, Subscribing};
 use crate::config::Config;
 use crate::record::{Cause, ConsumerEdit, Op};
 use crate::resp::Reply;
@@ -66,6 +66,8 @@ pub struct Client {
     /// Set by a command instead of replying, and still set when that command is run again.
     pub waiting: Option<Wait>,
     pub subscribing: Subscribing,
+    /// Whether it has a channel or a pattern.
+    pub is_listening: bool,
 }
 
 /// The shard and the server, as commands see them.
@@ -104,6 +106,8 @@ pub trait Host {
     fn has_room_for_a_follower(&self) -> bool;
 
     fn notes(&mut self) -> &mut Notes;
+
+    fn broker(&mut self) -> &mut Broker;
 
     /// Ends a client's wait for a key, with an error or as a timeout. Says whether it was waiting.
     fn unblock(&mut self, client_id: u64, error: Option<CommandError>) -> bool;

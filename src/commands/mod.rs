@@ -23,6 +23,7 @@ mod info;
 mod introspection;
 mod keys;
 mod list;
+mod pubsub;
 mod set;
 mod settings;
 mod stream;
@@ -38,6 +39,7 @@ pub use changes::{
 pub use command::{Command, Flags, Handler, Keys};
 pub use control::{Client, Control, Host, Wait};
 pub use error::{CommandError, Result};
+pub use pubsub::{Broker, Message, WHILE_LISTENING};
 pub use status::{LogStatus, ProcessStatus, Stats, Status};
 pub use table::lookup;
 pub use transaction::TransactionVerb;

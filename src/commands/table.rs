@@ -53,6 +53,10 @@ pub static FAMILIES: &[Family] = &[
         commands: super::stream::COMMANDS,
     },
     Family {
+        group: "pubsub",
+        commands: super::pubsub::COMMANDS,
+    },
+    Family {
         group: "transactions",
         commands: super::transaction::COMMANDS,
     },

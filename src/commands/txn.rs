@@ -1,6 +1,6 @@
 //! What a data command gets: a read-only view of the keyspace, and a record to emit ops into.
 
-use super::{Block, CommandError, Result};
+use super::{Block, CommandError, Message, Result};
 use crate::config::Config;
 use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, StringEdit};
 use crate::resp::{Reply, parse_i64};
@@ -20,6 +20,8 @@ pub struct Draft {
     /// Whether `ops` may hold some.
     pub has_bookkeeping: bool,
     pub block: Option<Box<Block>>,
+    /// They are sent only if the command or transaction succeeds.
+    pub messages: Vec<Message>,
     pub hits: u64,
     pub misses: u64,
 }

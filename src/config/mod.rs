@@ -63,6 +63,11 @@ settings! {
     max_connections: usize = 10_000, Integer(1..=u32::MAX as u64),
         flag "max-connections", env "MAX_CONNECTIONS", key "connections.max_global", live true;
 
+    /// How much of published messages can wait for one client before it is disconnected.
+    pubsub_buffer_bytes: usize = 32 * MIB as usize, Size(KIB..=512 * MIB),
+        flag "pubsub-buffer-bytes", env "PUBSUB_BUFFER_BYTES",
+        key "connections.pubsub_buffer_bytes", live true;
+
     /// The password that clients must give. An empty one is none.
     requirepass: Option<String> = None, Password,
         flag "requirepass", env "REQUIREPASS", key "security.requirepass", live true;

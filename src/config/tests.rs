@@ -52,6 +52,7 @@ fn unusual_config() -> Config {
         max_key_bytes: 1024,
         max_value_bytes: 512 << 20,
         max_connections: 1,
+        pubsub_buffer_bytes: 1024,
         requirepass: Some("-\"it's\\ \u{e9}\n".into()),
         durability: Durability::Always,
         data_dir: "/var/lib/my data".into(),

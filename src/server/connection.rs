@@ -93,6 +93,9 @@ impl Connection<'_> {
                     }
                 }
                 Pause::HasMore => yield_now().await,
+                Pause::NeedsInput if !self.has_ended && self.session.client.is_listening => {
+                    Box::pin(self.listen()).await?;
+                }
                 Pause::NeedsInput if !self.has_ended => {
                     if is_flooding {
                         yield_now().await;
@@ -103,6 +106,23 @@ impl Connection<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Sends published messages until there is input.
+    async fn listen(&mut self) -> io::Result<()> {
+        let (link, unread) = (self.link.clone(), self.inbox.len());
+        yield_now().await;
+        loop {
+            self.shared.shard.borrow_mut().fetch_mail(&mut self.session);
+            self.send_reply().await?;
+            if self.has_ended || self.inbox.len() > unread {
+                return Ok(());
+            }
+            tokio::select! {
+                () = link.woken.notified() => {}
+                read = self.read() => return read.map(drop),
+            }
+        }
     }
 
     /// Sends changes until there are requests to run. Says whether the connection goes on.

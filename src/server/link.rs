@@ -1,6 +1,7 @@
-//! The side of a connection that the shard can reach while its command waits for a key.
+//! The side of a connection that the shard can reach between its requests.
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{Shutdown, shutdown};
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::Notify;
 
@@ -21,5 +22,12 @@ impl Peer for Link {
 
     fn wake(&self) {
         self.woken.notify_one();
+    }
+
+    /// Whatever its task is waiting for on the socket then fails.
+    fn disconnect(&self) {
+        if let Err(error) = shutdown(self.writer.as_ref(), Shutdown::Both) {
+            tracing::debug!("a connection had ended already: {error}");
+        }
     }
 }

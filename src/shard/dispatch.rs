@@ -4,7 +4,7 @@ use super::journal::NoRoom;
 use super::{Session, Shard};
 use crate::commands::{
     Args, Command, CommandError, Control, Flags, Handler, Keys, Result, Subscribing,
-    TransactionVerb, Txn, WHILE_SUBSCRIBED, Wait,
+    TransactionVerb, Txn, WHILE_LISTENING, WHILE_SUBSCRIBED, Wait,
 };
 use crate::record::RECORD_BYTES_MAX;
 use crate::resp::Request;
@@ -32,6 +32,10 @@ impl Shard {
         request: Request,
         resolved: Resolved,
     ) -> Outcome {
+        let was_listening = session.client.is_listening;
+        if was_listening {
+            self.fetch_mail(session);
+        }
         if let Some(Wait::Key { .. }) = session.client.waiting {
             return self.resume(session);
         }
@@ -86,6 +90,15 @@ impl Shard {
             self.count(command);
             return Outcome::Blocked;
         }
+        if was_listening || session.client.is_listening {
+            self.keep_mailbox(session);
+        }
+        if !self.draft.messages.is_empty() {
+            match result {
+                Ok(()) => self.post_messages(),
+                Err(_) => self.draft.messages.clear(),
+            }
+        }
         match result {
             Ok(()) => {}
             Err(NoRoom::Yet) => {
@@ -126,6 +139,15 @@ impl Shard {
         {
             return Err(CommandError::new(format!(
                 "ERR Can't execute '{}': only CHANGES ACK / CHANGES UNSUBSCRIBE / PING / QUIT are allowed in this context",
+                command.name
+            )));
+        }
+        if session.client.is_listening
+            && !session.reply.is_resp3()
+            && !WHILE_LISTENING.contains(&command.name)
+        {
+            return Err(CommandError::new(format!(
+                "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
                 command.name
             )));
         }

@@ -3,7 +3,7 @@
 use super::journal::{Journal, Storage, misconf};
 use super::waiters::Waiters;
 use crate::clock::Clock;
-use crate::commands::{CommandError, History, Host, Notes, ProcessStatus, Stats, Status};
+use crate::commands::{Broker, CommandError, History, Host, Notes, ProcessStatus, Stats, Status};
 use crate::config::Config;
 
 /// What only the server around the shard can do.
@@ -23,6 +23,7 @@ pub struct Surroundings {
     pub journal: Journal,
     pub stats: Stats,
     pub notes: Notes,
+    pub broker: Broker,
     pub waiters: Waiters,
     pub run_id: String,
     /// Unix seconds.
@@ -131,6 +132,10 @@ impl Host for Surroundings {
 
     fn notes(&mut self) -> &mut Notes {
         &mut self.notes
+    }
+
+    fn broker(&mut self) -> &mut Broker {
+        &mut self.broker
     }
 
     fn unblock(&mut self, client_id: u64, error: Option<CommandError>) -> bool {

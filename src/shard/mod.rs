@@ -12,6 +12,7 @@ mod history;
 mod host;
 mod jobs;
 mod journal;
+mod mail;
 mod marks;
 mod reclaim;
 mod session;
@@ -50,6 +51,7 @@ pub struct Shard {
     /// The record that goes ahead of it, with the expiries that it depends on or has met.
     expiries: OpBuffer,
     watches: Watches,
+    mailboxes: mail::Mailboxes,
     sweep: Sweep,
     commands_since_sweep: u64,
     rng: fastrand::Rng,
@@ -133,6 +135,7 @@ impl Shard {
         self.end_transaction(&mut session);
         self.host.waiters.take(session.client.id);
         self.host.waiters.fetch_answer(session.client.id);
+        self.close_mailbox(session.client.id);
         self.host.session_count -= 1;
     }
 

@@ -42,6 +42,7 @@ impl Session {
             closing: false,
             last_write: 0,
             waiting: None,
+            is_listening: false,
             subscribing: Default::default(),
         };
         Self::of(client)

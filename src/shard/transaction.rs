@@ -89,6 +89,7 @@ impl Shard {
             (TransactionVerb::Reset, _) => {
                 self.end_transaction(session);
                 session.client.db = 0;
+                session.client.is_listening = false;
                 session.client.name.clear();
                 session.client.authenticated = self.config().requirepass.is_none();
                 session.reply.protocol = Protocol::Resp2;

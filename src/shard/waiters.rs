@@ -8,13 +8,15 @@ use crate::commands::Block;
 use crate::record::{Change, OpBuffer, ShardEdit};
 use crate::resp::OwnedRequest;
 
-/// A connection, as far as the shard must reach it while its command waits.
+/// A connection, as far as the shard must reach it between its requests.
 pub trait Peer {
     /// Whether the client has closed its side, even if nobody has read that yet.
     fn is_gone(&self) -> bool;
 
-    /// Asks for the request to be passed again.
+    /// Asks it to fetch its mail, and to pass a waiting request again.
     fn wake(&self);
+
+    fn disconnect(&self);
 }
 
 pub struct Waiter {

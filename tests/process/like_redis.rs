@@ -13,6 +13,7 @@ const TEMPLATES: &str = "SET $s $text|GET $s|GET $s|DEL $s|RPUSH list x|PEXPIREA
     |BITOP AND,OR,XOR,NOT,x $s $s ,$s,$s+$s|BITFIELD $s $step $step $step|BITFIELD_RO $s ,$step GET $type $offset
     |BITFIELD $s ,GET,GET+i8,SET+i8+0,OVERFLOW
     |RPUSH $q $m $m|RPUSH $q $m $m|ZADD $z $index $m $index $m|MULTI ; $blocking ; EXEC|MULTI ; $blocking ; EXEC
+    |$listen $m ,$m ; PING ,$m ; $listen,GET $m ; PUBSUB NUMSUB,SHARDNUMSUB $m $m ; PUBSUB NUMPAT ; $leave $m ; $leave $m ; UNSUBSCRIBE $all ; PUNSUBSCRIBE $all ; SUNSUBSCRIBE $all ; $leave
     |LCS $s $s ,LEN,IDX,IDX,x ,,WITHMATCHLEN,LEN ,MINMATCHLEN+$index
     |GEOADD $g ,,,NX,XX,CH,NX+XX $point $m ,$point+$m,1|GEOADD $g $point $m $point $m|GEOPOS $g $m $m|GEOHASH $g $m $m
     |GEODIST $g $m $m ,$unit|ZSCORE $g $m|DEL out|ZRANGE out 0 -1
@@ -65,6 +66,9 @@ const POOLS: &[(&str, &str)] = &[
          BLMPOP+$seconds+2+$q+$q+LEFT+COUNT+$index,BZPOPMIN+$z+$z+$seconds,BZPOPMAX+$z+$seconds,\
          BZMPOP+$seconds+2+$z+$z+MAX+COUNT+$index",
     ),
+    ("all", "m1+m2+m3+m4+m5+m6+m7+m8+m9"),
+    ("listen", "SUBSCRIBE,PSUBSCRIBE,SSUBSCRIBE"),
+    ("leave", "UNSUBSCRIBE,PUNSUBSCRIBE,SUNSUBSCRIBE"),
     ("with", "WITHDIST,WITHHASH,WITHCOORD"),
 ];
 

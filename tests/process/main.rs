@@ -5,6 +5,7 @@ mod changes;
 mod lifecycle;
 mod like_redis;
 mod protocol;
+mod pubsub;
 #[path = "../support/mod.rs"]
 mod support;
 

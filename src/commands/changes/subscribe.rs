@@ -81,6 +81,10 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         }
     }
     let log = history(cx, "SUBSCRIBE")?;
+    if cx.client.is_listening {
+        let text = "ERR CHANGES SUBSCRIBE needs a connection that listens to no channel";
+        return Err(CommandError::fixed(text));
+    }
     if is_committed {
         let text = "ERR CHANGES SUBSCRIBE COMMITTED needs replication on this server";
         return Err(CommandError::fixed(text));

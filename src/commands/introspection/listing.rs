@@ -75,6 +75,7 @@ impl Listing {
             ("bitmap", in_group("bitmap")),
             ("geo", in_group("geo")),
             ("stream", in_group("stream")),
+            ("pubsub", in_group("pubsub")),
             ("admin", has(Flags::ADMIN)),
             ("fast", has(Flags::FAST)),
             ("slow", !has(Flags::FAST)),

@@ -129,6 +129,8 @@ fn nothing_is_handed_to_a_client_that_has_gone() {
         }
 
         fn wake(&self) {}
+
+        fn disconnect(&self) {}
     }
     let mut rig = always();
     let closed = Waiting::on(&mut rig, "BLPOP k 0");

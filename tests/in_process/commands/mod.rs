@@ -8,6 +8,7 @@ mod hash;
 mod introspection;
 mod keys;
 mod list;
+mod pubsub;
 mod set;
 mod settings;
 mod stream;

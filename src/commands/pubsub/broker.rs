@@ -1,0 +1,94 @@
+//! Who listens to what. None of this is stored.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::commands::glob;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Channel,
+    Pattern,
+    ShardChannel,
+}
+
+type Name = Box<[u8]>;
+
+/// Its tables are indexed by `Kind`.
+#[derive(Default)]
+pub struct Broker {
+    listeners: [BTreeMap<Name, BTreeSet<u64>>; 3],
+    by_client: HashMap<u64, [BTreeSet<Name>; 3]>,
+}
+
+pub struct Message {
+    /// `Channel` or `ShardChannel`.
+    pub kind: Kind,
+    pub channel: Name,
+    pub payload: Box<[u8]>,
+}
+
+impl Broker {
+    pub fn subscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) {
+        let listeners = self.listeners[kind as usize].entry(name.into());
+        listeners.or_default().insert(client_id);
+        self.by_client.entry(client_id).or_default()[kind as usize].insert(name.into());
+    }
+
+    pub fn unsubscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) {
+        let table = &mut self.listeners[kind as usize];
+        if let Some(listeners) = table.get_mut(name)
+            && listeners.remove(&client_id)
+            && listeners.is_empty()
+        {
+            table.remove(name);
+        }
+        if let Some(own) = self.by_client.get_mut(&client_id)
+            && own[kind as usize].remove(name)
+            && own.iter().all(BTreeSet::is_empty)
+        {
+            self.by_client.remove(&client_id);
+        }
+    }
+
+    pub fn forget(&mut self, client_id: u64) {
+        for kind in [Kind::Channel, Kind::Pattern, Kind::ShardChannel] {
+            for name in self.names_of(client_id, kind) {
+                self.unsubscribe(client_id, kind, &name);
+            }
+        }
+    }
+
+    pub fn names_of(&self, client_id: u64, kind: Kind) -> Vec<Name> {
+        let own = self.by_client.get(&client_id).into_iter();
+        own.flat_map(|own| &own[kind as usize]).cloned().collect()
+    }
+
+    /// By `Kind`.
+    pub fn counts_of(&self, client_id: u64) -> [usize; 3] {
+        let own = self.by_client.get(&client_id);
+        own.map_or([0; 3], |own| own.each_ref().map(BTreeSet::len))
+    }
+
+    /// Those that have a listener.
+    pub fn names(&self, kind: Kind) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.listeners[kind as usize].keys().map(|name| &**name)
+    }
+
+    pub fn listener_count(&self, kind: Kind, name: &[u8]) -> usize {
+        self.listeners[kind as usize]
+            .get(name)
+            .map_or(0, BTreeSet::len)
+    }
+
+    /// Each client that gets a message, with the pattern through which it does, if any.
+    pub fn receivers(&self, message: &Message) -> impl Iterator<Item = (u64, Option<&[u8]>)> {
+        let direct = self.listeners[message.kind as usize].get(&message.channel);
+        let patterns = self.listeners[Kind::Pattern as usize].iter();
+        let matching = patterns.filter(|(pattern, _)| {
+            message.kind == Kind::Channel && glob::matches(pattern, &message.channel)
+        });
+        let by_pattern =
+            matching.flat_map(|(pattern, ids)| ids.iter().map(|id| (*id, Some(&**pattern))));
+        (direct.into_iter().flatten().map(|id| (*id, None))).chain(by_pattern)
+    }
+}

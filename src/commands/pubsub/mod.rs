@@ -1,0 +1,175 @@
+//! Publish and subscribe.
+
+mod broker;
+
+use self::broker::Kind::{self, Channel, Pattern, ShardChannel};
+pub use self::broker::{Broker, Message};
+use super::{Args, Command, CommandError, Control, Flags, Result, glob, introspection};
+use crate::resp::Reply;
+
+/// The most channels and patterns that one connection can have.
+const SUBSCRIPTIONS_MAX: usize = 1 << 20;
+
+/// What a connection that listens under RESP2 may send, since replies look like messages there.
+pub const WHILE_LISTENING: &[&str] = &[
+    "subscribe",
+    "psubscribe",
+    "ssubscribe",
+    "unsubscribe",
+    "punsubscribe",
+    "sunsubscribe",
+    "ping",
+    "quit",
+    "reset",
+];
+
+pub static COMMANDS: &[Command] = &[
+    Command::control("subscribe", -2, |cx, args| subscribe(cx, args, Channel))
+        .with(Flags::NO_MULTI)
+        .about("Listens to channels."),
+    Command::control("psubscribe", -2, |cx, args| subscribe(cx, args, Pattern))
+        .with(Flags::NO_MULTI)
+        .about("Listens to the channels that match patterns."),
+    Command::control("ssubscribe", -2, |cx, args| {
+        subscribe(cx, args, ShardChannel)
+    })
+    .with(Flags::NO_MULTI)
+    .about("Listens to shard channels."),
+    Command::control("unsubscribe", -1, |cx, args| unsubscribe(cx, args, Channel))
+        .with(Flags::NO_MULTI)
+        .about("Stops listening to some channels, or to all."),
+    Command::control("punsubscribe", -1, |cx, args| {
+        unsubscribe(cx, args, Pattern)
+    })
+    .with(Flags::NO_MULTI)
+    .about("Stops listening to some patterns, or to all."),
+    Command::control("sunsubscribe", -1, |cx, args| {
+        unsubscribe(cx, args, ShardChannel)
+    })
+    .with(Flags::NO_MULTI)
+    .about("Stops listening to some shard channels, or to all."),
+    Command::control("publish", 3, |cx, args| publish(cx, args, Channel))
+        .fast()
+        .about("Sends a message to those who listen to a channel."),
+    Command::control("spublish", 3, |cx, args| publish(cx, args, ShardChannel))
+        .fast()
+        .about("Sends a message to those who listen to a shard channel."),
+    Command::container("pubsub", -2, PUBSUB).about("Tells what is being listened to."),
+];
+
+static PUBSUB: &[Command] = &[
+    Command::control("pubsub|channels", -2, |cx, args| {
+        channels(cx, args, Channel)
+    })
+    .about("Returns the channels that have listeners, or those of them that match a pattern."),
+    Command::control("pubsub|shardchannels", -2, |cx, args| {
+        channels(cx, args, ShardChannel)
+    })
+    .about("Does the same for shard channels."),
+    Command::control("pubsub|numsub", -2, |cx, args| {
+        count_listeners(cx, args, Channel)
+    })
+    .about("Counts the listeners of channels."),
+    Command::control("pubsub|shardnumsub", -2, |cx, args| {
+        count_listeners(cx, args, ShardChannel)
+    })
+    .about("Counts the listeners of shard channels."),
+    Command::control("pubsub|numpat", 2, |cx, _| {
+        cx.reply.count(cx.host.broker().names(Pattern).len());
+        Ok(())
+    })
+    .about("Counts the patterns that have listeners."),
+    Command::control("pubsub|help", 2, |cx, _| {
+        introspection::help(cx.reply, "pubsub")
+    })
+    .about("Lists the subcommands."),
+];
+
+impl Kind {
+    fn word(self, stem: &str) -> String {
+        match self {
+            Channel => stem.into(),
+            Pattern => format!("p{stem}"),
+            ShardChannel => format!("s{stem}"),
+        }
+    }
+}
+
+impl Message {
+    pub fn write(&self, pattern: Option<&[u8]>, out: &mut Reply) {
+        out.push(3 + usize::from(pattern.is_some()));
+        out.bulk(pattern.map_or(self.kind, |_| Pattern).word("message"));
+        pattern.into_iter().for_each(|pattern| out.bulk(pattern));
+        out.bulk(&self.channel);
+        out.bulk(&self.payload);
+    }
+}
+
+fn confirm(cx: &mut Control, kind: Kind, verb: &str, name: Option<&[u8]>) {
+    let counts @ [channels, patterns, shard_channels] = cx.host.broker().counts_of(cx.client.id);
+    cx.client.is_listening = counts != [0; 3];
+    cx.reply.push(3);
+    cx.reply.bulk(kind.word(verb));
+    cx.reply.bulk_or_null(name);
+    cx.reply.count(match kind {
+        Channel | Pattern => channels + patterns,
+        ShardChannel => shard_channels,
+    });
+}
+
+fn subscribe(cx: &mut Control, names: Args, kind: Kind) -> Result {
+    let count: usize = cx.host.broker().counts_of(cx.client.id).iter().sum();
+    if count + names.len() > SUBSCRIPTIONS_MAX {
+        let text = format!("ERR a connection can have at most {SUBSCRIPTIONS_MAX} subscriptions");
+        return Err(CommandError::new(text));
+    }
+    for name in names {
+        cx.host.broker().subscribe(cx.client.id, kind, name);
+        confirm(cx, kind, "subscribe", Some(name));
+    }
+    Ok(())
+}
+
+fn unsubscribe(cx: &mut Control, args: Args, kind: Kind) -> Result {
+    let names = match args.is_empty() {
+        true => cx.host.broker().names_of(cx.client.id, kind),
+        false => args.map(Box::from).collect(),
+    };
+    if names.is_empty() {
+        confirm(cx, kind, "unsubscribe", None);
+    }
+    for name in names {
+        cx.host.broker().unsubscribe(cx.client.id, kind, &name);
+        confirm(cx, kind, "unsubscribe", Some(&name));
+    }
+    Ok(())
+}
+
+fn publish(cx: &mut Control, mut args: Args, kind: Kind) -> Result {
+    let message = Message {
+        kind,
+        channel: args.bytes()?.into(),
+        payload: args.bytes()?.into(),
+    };
+    cx.reply.count(cx.host.broker().receivers(&message).count());
+    cx.draft.messages.push(message);
+    Ok(())
+}
+
+fn channels(cx: &mut Control, args: Args, kind: Kind) -> Result {
+    let pattern = args.optional_count(Args::bytes)?.unwrap_or(b"*");
+    let names = cx.host.broker().names(kind);
+    (cx.reply).bulks(Vec::from_iter(
+        names.filter(|name| glob::matches(pattern, name)),
+    ));
+    Ok(())
+}
+
+fn count_listeners(cx: &mut Control, names: Args, kind: Kind) -> Result {
+    cx.reply.array(2 * names.len());
+    for name in names {
+        cx.reply.bulk(name);
+        cx.reply.count(cx.host.broker().listener_count(kind, name));
+    }
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! Carries published messages to the connections that listen.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::{Peer, Session, Shard};
+use crate::resp::Reply;
+
+/// By client id, for each connection that listens.
+pub type Mailboxes = HashMap<u64, Mailbox>;
+
+#[derive(Default)]
+pub struct Mailbox {
+    messages: Reply,
+    /// A message can tell of any write before it, so it waits as a reply would.
+    depends_on: u64,
+    peer: Option<Rc<dyn Peer>>,
+}
+
+impl Shard {
+    /// Adds the messages that have come for a session to its reply.
+    pub fn fetch_mail(&mut self, session: &mut Session) {
+        if let Some(mailbox) = self.mailboxes.get_mut(&session.client.id) {
+            session.reply.append(&mailbox.messages);
+            session.depends_on = session.depends_on.max(mailbox.depends_on);
+            mailbox.messages.clear();
+        }
+    }
+
+    /// To be called after each command that found the session listening, or left it so.
+    #[cold]
+    pub(super) fn keep_mailbox(&mut self, session: &Session) {
+        if session.client.is_listening {
+            let mailbox = self.mailboxes.entry(session.client.id).or_default();
+            mailbox.messages.protocol = session.reply.protocol;
+            mailbox.peer.clone_from(&session.peer);
+        } else {
+            self.close_mailbox(session.client.id);
+        }
+    }
+
+    pub(super) fn close_mailbox(&mut self, client_id: u64) {
+        self.mailboxes.remove(&client_id);
+        self.host.broker.forget(client_id);
+    }
+
+    /// Sends what the command or transaction that has just succeeded has published.
+    #[cold]
+    pub(super) fn post_messages(&mut self) {
+        // After a failure no record will be released, and a message must not wait for ever.
+        let depends_on = self.host.journal.needed_to_show(self.last_sequence());
+        let (depends_on, limit) = (depends_on.unwrap_or(0), self.config().pubsub_buffer_bytes);
+        for message in std::mem::take(&mut self.draft.messages) {
+            let mut overrun = Vec::new();
+            for (id, pattern) in self.host.broker.receivers(&message) {
+                let mailbox = self.mailboxes.get_mut(&id).expect("a listener has one");
+                if mailbox.messages.len() >= limit {
+                    overrun.push(id);
+                    continue;
+                }
+                message.write(pattern, &mut mailbox.messages);
+                mailbox.depends_on = depends_on;
+                if mailbox.messages.overflowed() {
+                    overrun.push(id);
+                }
+                mailbox.peer.iter().for_each(|peer| peer.wake());
+            }
+            for id in overrun {
+                if let Some(mailbox) = self.mailboxes.get(&id) {
+                    tracing::warn!(
+                        "closing client {id}, which has not read {limit} bytes of messages"
+                    );
+                    mailbox.peer.iter().for_each(|peer| peer.disconnect());
+                }
+                self.close_mailbox(id);
+            }
+        }
+    }
+}
