@@ -43,7 +43,7 @@ static CLIENT: &[Command] = &[
         .about("Records the client library's LIB-NAME or LIB-VER."),
     Command::control("client|info", 2, client_info).about("Describes the connection on one line."),
     Command::control("client|unblock", -3, client_unblock)
-        .with(Flags::ADMIN)
+        .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .about("Ends another connection's wait for a key, as a TIMEOUT or with an ERROR."),
     Command::control("client|help", 2, |control, _| help(control.reply, "client"))
         .about("Lists the subcommands of CLIENT."),

@@ -16,12 +16,11 @@ use super::delivery::Delivery;
 use super::inbox::{Inbox, Pause};
 use super::link::Link;
 use crate::commands::Subscribing;
-use crate::shard::{Outcome, ReplyState, Session};
+use crate::shard::{Outcome, Peer, ReplyState, Session};
 
 /// Many clients send a whole pipeline before they read a reply. Taking their input while the
 /// replies wait keeps both ends from waiting for each other, up to this much of it.
 const READ_AHEAD_BYTES: usize = 512 << 20;
-const LONGEST_SLEEP_MS: u64 = 3_600_000;
 const SUBSCRIBED_READ_AHEAD_BYTES: usize = 4 << 20;
 
 struct Connection<'s> {
@@ -215,8 +214,11 @@ impl Connection<'_> {
             return Ok(shard.borrow().has_answer(&self.session));
         }
         let patience_ms = shard.borrow().patience_ms(&self.session);
-        let timeout = Duration::from_millis(patience_ms.unwrap_or(0).min(LONGEST_SLEEP_MS));
         let may_read = self.may_read_ahead();
+        // Without reading, only asking now and then shows that the client has gone.
+        self.has_ended |= !may_read && link.is_gone();
+        let longest_ms = if may_read { 3_600_000 } else { 1000 };
+        let timeout = Duration::from_millis(patience_ms.unwrap_or(0).min(longest_ms));
         tokio::select! {
             () = progress, if patience_ms.is_none() => {}
             () = link.woken.notified() => {}

@@ -51,6 +51,9 @@ impl Shard {
                 return Outcome::Done;
             }
         };
+        if !self.host.waiters.written.is_empty() && !self.make_way_for_waiters(command) {
+            return Outcome::Stalled;
+        }
         let reply_start = session.reply.len();
         let result = match (command.handler, &mut session.queue) {
             (Handler::Transaction(verb), queue)

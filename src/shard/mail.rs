@@ -59,7 +59,7 @@ impl Shard {
                     continue;
                 }
                 message.write(pattern, &mut mailbox.messages);
-                mailbox.depends_on = depends_on;
+                mailbox.depends_on = mailbox.depends_on.max(depends_on);
                 if mailbox.messages.overflowed() {
                     overrun.push(id);
                 }

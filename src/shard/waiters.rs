@@ -1,6 +1,6 @@
 //! The commands that wait for a key, in the order in which they came.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
 use super::Session;
@@ -106,21 +106,24 @@ impl Waiters {
         if self.queues.is_empty() {
             return;
         }
+        // A transaction can write one key, or swap one database, any number of times.
+        let (mut seen, mut swapped) = (HashSet::new(), BTreeSet::new());
         for op in ops.since(0) {
             let op = op.decode().expect("it was just encoded");
             match op.change {
-                Change::Shard(ShardEdit::Swap { with }) => {
-                    let swapped = (self.queues.keys()).filter(|(db, _)| [op.db, with].contains(db));
-                    self.written.extend(swapped.cloned());
-                }
+                Change::Shard(ShardEdit::Swap { with }) => swapped.extend([op.db, with]),
                 Change::List(_) | Change::Zset(_) => {
                     let key = (op.db, op.key.into());
-                    if self.queues.contains_key(&key) && self.written.back() != Some(&key) {
+                    if self.queues.contains_key(&key) && seen.insert((op.db, op.key)) {
                         self.written.push_back(key);
                     }
                 }
                 _ => {}
             }
+        }
+        if !swapped.is_empty() {
+            let keys = self.queues.keys().filter(|(db, _)| swapped.contains(db));
+            self.written.extend(keys.cloned());
         }
     }
 }

@@ -164,3 +164,21 @@ fn a_wait_ends_at_its_timeout_or_when_it_is_unblocked() {
     }
     assert_eq!([rig.ask("RPUSH k x"), rig.ask("LLEN k")], ["1", "1"]);
 }
+
+#[test]
+fn a_waiter_for_which_the_log_has_no_room_yet_keeps_its_turn() {
+    let mut rig = always();
+    let mut mover = Waiting::on(&mut rig, "BLMOVE jobs taken LEFT LEFT 0");
+    let (mut other, job) = (rig.connect(), "x".repeat(9000));
+    // The move needs a new segment, and the spare has just been taken.
+    rig.ask(&format!("SET filler {job}"));
+    let push = words(&format!("RPUSH jobs {job}"));
+    assert_eq!(rig.execute(&mut other, push.borrow()), Outcome::Done);
+    assert_eq!(mover.reply(&mut rig), None);
+    assert_eq!(
+        rig.execute(&mut other, words("LPOP jobs").borrow()),
+        Outcome::Stalled
+    );
+    rig.settle();
+    assert_eq!(mover.reply(&mut rig).unwrap(), format!("\"{job}\""));
+}

@@ -86,3 +86,17 @@ fn a_message_follows_the_fate_of_its_transaction_and_waits_for_its_sync() {
     rig.settle();
     assert_eq!(rig.shard.reply_state(&session), ReplyState::Released);
 }
+
+#[test]
+fn a_message_about_a_write_whose_sync_failed_is_never_shown() {
+    let mut rig = Rig::new(config(Durability::Always));
+    let (mut session, mut writer) = (listener(&mut rig, &["SUBSCRIBE news"]), rig.connect());
+    rig.disk.state().faults.fail_sync_of = Some(".wal");
+    for command in ["SET k v", "PUBLISH news stored"] {
+        rig.execute(&mut writer, words(command).borrow());
+    }
+    rig.settle();
+    assert_eq!(rig.ask("PUBLISH news later"), "1");
+    rig.shard.fetch_mail(&mut session);
+    assert_eq!(rig.shard.reply_state(&session), ReplyState::Lost);
+}
