@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ruvio::tools::{
-    Backup, Error, Repair, RepairReport, Result, Selection, Target, Tools, Verification,
+    Backup, BackupReport, Error, Repair, RepairReport, Result, Selection, Target, Tools,
+    Verification,
 };
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Serialize, Serializer};
@@ -190,10 +191,11 @@ fn backup(tools: &Tools, options: args::Backup, output: &mut Output) -> Result<b
     outcome.and_then(|is_well| closed.map(|()| is_well))
 }
 
-/// Reports the first run and the last, and those that find a gap or new damage.
+/// Reports the first run and the last, and those that find a gap or new damage. Each report counts
+/// what was copied since the one before.
 fn follow(backup: &mut Backup, output: &mut Output) -> Result<bool> {
     let is_told_to_stop = Arc::new(AtomicBool::new(false));
-    let mut known_damage = HashSet::new();
+    let (mut known_damage, mut unreported) = (HashSet::new(), BackupReport::default());
     for runs in 0_u64.. {
         let (start, is_last) = (Instant::now(), is_told_to_stop.load(Ordering::Relaxed));
         if is_last {
@@ -206,9 +208,13 @@ fn follow(backup: &mut Backup, output: &mut Output) -> Result<bool> {
                 .map_err(|error| Error::Refused(format!("cannot catch signals: {error}")))?;
         }
         (report.damage).retain(|damage| known_damage.insert((damage.file.clone(), damage.offset)));
+        report.copied_records += unreported.copied_records;
+        report.copied_snapshots += unreported.copied_snapshots;
+        report.copied_bytes += unreported.copied_bytes;
         if runs == 0 || is_last || !report.gaps.is_empty() || !report.damage.is_empty() {
-            output.report(&report, describe::backup)?;
+            output.report(&std::mem::take(&mut report), describe::backup)?;
         }
+        unreported = report;
         if is_last {
             break;
         }

@@ -114,6 +114,7 @@ fn following_goes_on_across_restarts_and_copies_the_last_writes_when_told_to_sto
         })?;
     }
     let last: Value = serde_json::from_str(&reports.last().unwrap())?;
+    assert_eq!(last["copied_records"], 900);
     assert_eq!(last["restorable"].as_array().unwrap().len(), 1);
     assert_eq!(json(&dir, "backup data backup")["copied_bytes"], 0);
     Ok(())
