@@ -20,6 +20,8 @@ mod snapshot;
 
 mod commands;
 
+mod script;
+
 mod shard;
 
 mod changes;

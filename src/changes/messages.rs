@@ -81,9 +81,10 @@ fn notice(name: &str, text: &[u8], out: &mut Reply) {
     out.bulk(text);
 }
 
-fn whole_value<'a>(change: &Change<'a>) -> Option<&'a [u8]> {
+fn whole_value<'a>(change: &'a Change) -> Option<&'a [u8]> {
     match change {
         Change::String(StringEdit::Set { value, .. }) => Some(value),
+        Change::Json(edit) => edit.whole_document(),
         Change::String(StringEdit::Write { .. })
         | Change::Shard(_)
         | Change::Key(_)
@@ -92,6 +93,7 @@ fn whole_value<'a>(change: &Change<'a>) -> Option<&'a [u8]> {
         | Change::Set(_)
         | Change::Zset(_)
         | Change::Stream(_)
+        | Change::Bloom(_)
         | Change::Consumer(_) => None,
     }
 }

@@ -69,12 +69,19 @@ pub enum Keys {
         keywords: &'static [&'static str],
         from: u8,
     },
+    /// The first half of the words after `STREAMS`.
+    Streams,
 }
 
 impl Keys {
     pub const FIRST: Self = Self::Range {
         first: 1,
         last: 1,
+        step: 1,
+    };
+    pub const SECOND: Self = Self::Range {
+        first: 2,
+        last: 2,
         step: 1,
     };
     pub const FIRST_TWO: Self = Self::Range {
@@ -110,6 +117,10 @@ impl Keys {
             Self::FirstAndAfter { keywords, from } => {
                 let second = word_after(request, keywords, from.into());
                 second.map_or((1, 2, 1, 0), |second| (1, second + 1, second - 1, 0))
+            }
+            Self::Streams => {
+                let first = word_after_streams(request);
+                (first, first + (request.len() - first) / 2, 1, 0)
             }
             Self::Counted { count_at } | Self::OnlyCounted { count_at } => {
                 let at = usize::from(count_at);
@@ -147,6 +158,20 @@ fn word_after(request: Request, keywords: &[&str], mut position: usize) -> Optio
         }
     }
     found
+}
+
+/// It passes over the options as the handler does, since a group can be called `STREAMS` too.
+fn word_after_streams(request: Request) -> usize {
+    let mut position = 1;
+    while let Some(word) = request.get(position) {
+        let is = |keyword: &str| word.eq_ignore_ascii_case(keyword.as_bytes());
+        match () {
+            () if is("STREAMS") => return position + 1,
+            () if is("GROUP") => position += 3,
+            () => position += 1,
+        }
+    }
+    request.len()
 }
 
 impl Command {

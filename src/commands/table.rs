@@ -15,83 +15,34 @@ pub struct Family {
     pub commands: &'static [Command],
 }
 
+const fn family(group: &'static str, commands: &'static [Command]) -> Family {
+    Family { group, commands }
+}
+
 pub static FAMILIES: &[Family] = &[
-    Family {
-        group: "generic",
-        commands: super::keys::COMMANDS,
-    },
-    Family {
-        group: "string",
-        commands: super::string::COMMANDS,
-    },
-    Family {
-        group: "list",
-        commands: super::list::COMMANDS,
-    },
-    Family {
-        group: "hash",
-        commands: super::hash::COMMANDS,
-    },
-    Family {
-        group: "set",
-        commands: super::set::COMMANDS,
-    },
-    Family {
-        group: "sorted-set",
-        commands: super::zset::COMMANDS,
-    },
-    Family {
-        group: "geo",
-        commands: super::zset::geo::COMMANDS,
-    },
-    Family {
-        group: "bitmap",
-        commands: super::bitmap::COMMANDS,
-    },
-    Family {
-        group: "stream",
-        commands: super::stream::COMMANDS,
-    },
-    Family {
-        group: "pubsub",
-        commands: super::pubsub::COMMANDS,
-    },
-    Family {
-        group: "transactions",
-        commands: super::transaction::COMMANDS,
-    },
-    Family {
-        group: "connection",
-        commands: super::connection::COMMANDS,
-    },
-    Family {
-        group: "connection",
-        commands: super::transaction::ENDINGS,
-    },
-    Family {
-        group: "server",
-        commands: super::keys::DATABASE_COMMANDS,
-    },
-    Family {
-        group: "server",
-        commands: super::admin::COMMANDS,
-    },
-    Family {
-        group: "server",
-        commands: super::changes::COMMANDS,
-    },
-    Family {
-        group: "server",
-        commands: super::info::COMMANDS,
-    },
-    Family {
-        group: "server",
-        commands: super::introspection::COMMANDS,
-    },
-    Family {
-        group: "server",
-        commands: super::settings::COMMANDS,
-    },
+    family("generic", super::keys::COMMANDS),
+    family("generic", super::sort::COMMANDS),
+    family("string", super::string::COMMANDS),
+    family("list", super::list::COMMANDS),
+    family("hash", super::hash::COMMANDS),
+    family("set", super::set::COMMANDS),
+    family("sorted-set", super::zset::COMMANDS),
+    family("geo", super::zset::geo::COMMANDS),
+    family("bitmap", super::bitmap::COMMANDS),
+    family("hyperloglog", super::hyperloglog::COMMANDS),
+    family("stream", super::stream::COMMANDS),
+    family("json", super::json::COMMANDS),
+    family("bf", super::bloom::COMMANDS),
+    family("pubsub", super::pubsub::COMMANDS),
+    family("transactions", super::transaction::COMMANDS),
+    family("connection", super::connection::COMMANDS),
+    family("connection", super::transaction::ENDINGS),
+    family("server", super::keys::DATABASE_COMMANDS),
+    family("server", super::admin::COMMANDS),
+    family("server", super::changes::COMMANDS),
+    family("server", super::info::COMMANDS),
+    family("server", super::introspection::COMMANDS),
+    family("server", super::settings::COMMANDS),
 ];
 
 static BY_NAME: LazyLock<HashMap<&[u8], &Command, foldhash::fast::FixedState>> =

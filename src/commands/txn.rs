@@ -4,7 +4,9 @@ use super::{Block, CommandError, Message, Result};
 use crate::config::Config;
 use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, StringEdit};
 use crate::resp::{Reply, parse_i64};
+use crate::store::bloom::Filter;
 use crate::store::hash::Hash;
+use crate::store::json::Document;
 use crate::store::list::List;
 use crate::store::set::Set;
 use crate::store::stream::Stream;
@@ -22,6 +24,8 @@ pub struct Draft {
     pub block: Option<Box<Block>>,
     /// They are sent only if the command or transaction succeeds.
     pub messages: Vec<Message>,
+    /// Whether a handler has read keys that its request does not name.
+    pub has_unnamed_keys: bool,
     pub hits: u64,
     pub misses: u64,
 }
@@ -87,6 +91,13 @@ impl<'k> Txn<'k> {
         self.entry(key).map(|entry| entry.value_at(self.now))
     }
 
+    /// Must come before any lookup of a key that the request does not name, such as those that
+    /// `SORT` builds from `pattern`.
+    pub fn allow_unnamed_keys(&mut self, named_key: &[u8], pattern: &[u8]) -> Result {
+        self.draft.has_unnamed_keys = true;
+        Ok(())
+    }
+
     typed_lookups! {
         string: String => &'k [u8],
         list: List => List<'k>,
@@ -94,6 +105,8 @@ impl<'k> Txn<'k> {
         set: Set => Set<'k>,
         zset: Zset => Zset<'k>,
         stream: Stream => &'k Stream,
+        json: Json => &'k Document,
+        bloom: Bloom => &'k Filter,
     }
 
     #[inline]

@@ -59,6 +59,8 @@ impl<'a> Op<'a> {
             Change::Set(_) => ChangeType::Set,
             Change::Zset(_) => ChangeType::Zset,
             Change::Stream(_) => ChangeType::Stream,
+            Change::Json(_) => ChangeType::Json,
+            Change::Bloom(_) => ChangeType::Other,
         };
         Some((change_type, Some(self.key)))
     }

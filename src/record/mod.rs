@@ -1,16 +1,22 @@
 //! The stored types, apart from the in-memory ones. `docs/FORMAT.md` gives their bytes.
 
+mod bloom;
 mod change_type;
 pub mod codec;
 mod cursor;
+mod group;
+mod json;
 mod op;
 mod ops;
 
 use serde::{Deserialize, Serialize};
 
+pub use bloom::*;
 pub use change_type::ChangeType;
 pub use codec::DecodeError;
 pub use cursor::Cursor;
+pub use group::*;
+pub use json::*;
 pub use op::*;
 pub use ops::{OpBuffer, RawOp, ops};
 

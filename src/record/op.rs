@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, byte_list, byte_pairs, scored, stream_entries};
+use super::{BloomEdit, GroupEdit, JsonEdit};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Op<'a> {
@@ -45,6 +46,7 @@ impl Envelope<'_> {
 pub enum Cause {
     Command,
     Expiry,
+    Eviction,
 }
 
 /// No edit may leave a collection empty: the key's deletion is logged in its place. Streams are the
@@ -60,6 +62,8 @@ pub enum Change<'a> {
     Zset(#[serde(borrow)] ZsetEdit<'a>),
     Stream(#[serde(borrow)] StreamEdit<'a>),
     Consumer(ConsumerEdit),
+    Json(#[serde(borrow)] JsonEdit<'a>),
+    Bloom(#[serde(borrow)] BloomEdit<'a>),
 }
 
 /// Consumers belong to the shard, and no flush or swap touches them.
@@ -206,6 +210,13 @@ pub enum StreamEdit<'a> {
         entries_added: u64,
         max_deleted_id: StreamId,
     },
+    /// The stream must exist.
+    Group {
+        #[serde(serialize_with = "codec::bytes")]
+        name: &'a [u8],
+        #[serde(borrow)]
+        edit: GroupEdit<'a>,
+    },
 }
 
 macro_rules! edits_are_changes {
@@ -227,5 +238,7 @@ edits_are_changes!(
     Set(SetEdit<'a>),
     Zset(ZsetEdit<'a>),
     Stream(StreamEdit<'a>),
-    Consumer(ConsumerEdit)
+    Consumer(ConsumerEdit),
+    Json(JsonEdit<'a>),
+    Bloom(BloomEdit<'a>)
 );

@@ -6,7 +6,7 @@ use super::database::Database;
 use super::entry::{Entry, Form};
 use super::keyspace::Keyspace;
 use super::value::Value;
-use super::{hash, list, set, stream, string, zset};
+use super::{bloom, hash, json, list, set, stream, string, zset};
 use crate::record::{
     Change, ConsumerEdit, ConsumerPosition, Expiry, KeyEdit, Op, ShardEdit, StreamEdit, StringEdit,
 };
@@ -65,6 +65,8 @@ enum KeyUndo {
     Set(Vec<set::Undo>),
     Zset(Vec<zset::Undo>),
     Stream(Vec<stream::Undo>),
+    Json(Vec<json::Undo>),
+    Bloom(Vec<bloom::Undo>),
 }
 
 impl UndoLog {
@@ -220,14 +222,20 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
         Change::Zset(edit) => target.edit(Form::Zset, KeyUndo::Zset, |entry, undo| {
             zset::apply(entry, edit, undo)
         }),
-        Change::Stream(StreamEdit::Trim { .. } | StreamEdit::Remove(_))
-            if target.slot.is_none() =>
-        {
-            Err(Misfit::Missing)
-        }
+        Change::Stream(
+            StreamEdit::Trim { .. } | StreamEdit::Remove(_) | StreamEdit::Group { .. },
+        ) if target.slot.is_none() => Err(Misfit::Missing),
         Change::Stream(edit) => {
             target.edit_or_create(stream::empty, KeyUndo::Stream, |entry, undo| {
                 stream::apply(entry, edit, undo)
+            })
+        }
+        Change::Json(edit) => target.edit_or_create(json::empty, KeyUndo::Json, |entry, undo| {
+            json::apply(entry, edit, undo)
+        }),
+        Change::Bloom(edit) => {
+            target.edit_or_create(bloom::empty, KeyUndo::Bloom, |entry, undo| {
+                bloom::apply(entry, edit, undo)
             })
         }
     }
@@ -307,5 +315,7 @@ fn revert(slot: &mut Option<Entry>, undo: KeyUndo) {
         (KeyUndo::Set(steps), Some(entry)) => each(entry, steps, set::revert),
         (KeyUndo::Zset(steps), Some(entry)) => each(entry, steps, zset::revert),
         (KeyUndo::Stream(steps), Some(entry)) => each(entry, steps, stream::revert),
+        (KeyUndo::Json(steps), Some(entry)) => each(entry, steps, json::revert),
+        (KeyUndo::Bloom(steps), Some(entry)) => each(entry, steps, bloom::revert),
     }
 }

@@ -4,10 +4,10 @@ use std::fmt;
 
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::entry::Entry;
 use super::keyspace::Keyspace;
-use crate::record::{
-    Change, Expiry, HashEdit, KeyEdit, ListEdit, SetEdit, StreamEdit, StringEdit, ZsetEdit,
-};
+use super::value::Value;
+use crate::record::{Change, Expiry, HashEdit, KeyEdit, ListEdit, SetEdit, StringEdit, ZsetEdit};
 
 /// The sum of the hashes of all facts, such as "this set has that member". `docs/FORMAT.md` lists
 /// them: users compare digests across versions.
@@ -56,6 +56,19 @@ impl Facts {
         self.sum = self.sum.wrapping_add(self.hash(kind, first, second));
     }
 
+    fn add_entry(&mut self, entry: &Entry) {
+        let add = |kind, first: &[u8], second: &[u8]| self.add(kind, first, second);
+        match entry.value() {
+            Value::Stream(stream) => stream.facts(add),
+            Value::Json(document) => document.facts(add),
+            Value::Bloom(filter) => filter.facts(add),
+            value => return entry.describe(value, |change| self.add_all(change)),
+        }
+        if let Some(deadline) = entry.deadline() {
+            self.add_all(KeyEdit::SetDeadline(Some(deadline)).into());
+        }
+    }
+
     fn add_all(&mut self, change: Change) {
         match change {
             Change::Key(KeyEdit::SetDeadline(Some(at))) => self.add(b'd', &at.to_le_bytes(), b""),
@@ -94,22 +107,6 @@ impl Facts {
                     .iter()
                     .for_each(|(score, member)| self.add(b'z', &score.to_le_bytes(), member));
             }
-            Change::Stream(StreamEdit::Add(entries)) => {
-                for (id, pairs) in entries {
-                    for (index, (field, value)) in (0..).zip(pairs) {
-                        let place = [id.ms, id.seq, index].map(u64::to_le_bytes);
-                        self.add(b'x', &[place.as_flattened(), field].concat(), value);
-                    }
-                }
-            }
-            Change::Stream(StreamEdit::SetCounters {
-                last_id: last,
-                entries_added,
-                max_deleted_id: deleted,
-            }) => {
-                let numbers = [last.ms, last.seq, entries_added, deleted.ms, deleted.seq];
-                self.add(b'c', numbers.map(u64::to_le_bytes).as_flattened(), b"");
-            }
             other => unreachable!("{other:?} is not part of a description"),
         }
     }
@@ -123,7 +120,7 @@ impl Keyspace {
             for entry in database.iter() {
                 (facts.subject, facts.list_index) = (0, 0);
                 facts.subject = facts.hash(b'k', &[db], entry.key());
-                entry.describe(entry.value(), |change| facts.add_all(change));
+                facts.add_entry(entry);
             }
         }
         Digest(facts.sum)

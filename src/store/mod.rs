@@ -1,13 +1,16 @@
 //! The data in memory. It does no I/O, and outside this module only [`apply`] can change it.
 
 mod apply;
+pub mod bloom;
 mod database;
 mod digest;
 mod entry;
 mod expiry;
 pub mod hash;
+pub mod json;
 mod keyspace;
 pub mod list;
+mod memory;
 mod packed;
 pub mod set;
 pub mod stream;

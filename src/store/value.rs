@@ -1,7 +1,9 @@
 //! What an entry holds, whichever way it is laid out.
 
+use super::bloom::Filter;
 use super::entry::{Entry, Form};
 use super::hash::{Hash, LargeHash};
+use super::json::Document;
 use super::list::{LargeList, List};
 use super::set::Set;
 use super::stream::Stream;
@@ -9,13 +11,15 @@ use super::table::Table;
 use super::zset::{LargeZset, Zset};
 use crate::record::{Change, Expiry, KeyEdit, StringEdit};
 
-/// A collection that has outgrown its packed form, or a stream, which has none.
+/// A collection that has outgrown its packed form, or a value of a type that has none.
 pub(super) enum Large {
     List(LargeList),
     Hash(LargeHash),
     Set(Table),
     Zset(LargeZset),
     Stream(Stream),
+    Json(Document),
+    Bloom(Filter),
 }
 
 /// A read-only view of a value.
@@ -27,6 +31,8 @@ pub enum Value<'a> {
     Set(Set<'a>),
     Zset(Zset<'a>),
     Stream(&'a Stream),
+    Json(&'a Document),
+    Bloom(&'a Filter),
 }
 
 impl Value<'_> {
@@ -39,13 +45,16 @@ impl Value<'_> {
             Self::Set(_) => "set",
             Self::Zset(_) => "zset",
             Self::Stream(_) => "stream",
+            Self::Json(_) => "json",
+            Self::Bloom(_) => "bloomfilter",
         }
     }
 
-    /// The number of elements; a string is one.
+    /// The number of elements; a string or a document is one.
     pub(super) fn len(&self) -> usize {
         match self {
-            Self::String(_) => 1,
+            Self::String(_) | Self::Json(_) => 1,
+            Self::Bloom(filter) => filter.layer_count(),
             Self::List(list) => list.len(),
             Self::Hash(hash) => hash.len(),
             Self::Set(set) => set.len(),
@@ -71,6 +80,8 @@ impl Entry {
                 Large::Set(table) => Value::Set(Set::large(table)),
                 Large::Zset(zset) => Value::Zset(Zset::large(zset)),
                 Large::Stream(stream) => Value::Stream(stream),
+                Large::Json(document) => Value::Json(document),
+                Large::Bloom(filter) => Value::Bloom(filter),
             },
         }
     }
@@ -85,7 +96,7 @@ impl Entry {
     }
 
     /// Gives the changes that rebuild a missing key into `value` with this entry's deadline.
-    pub fn describe<'a>(&self, value: Value<'a>, mut emit: impl FnMut(Change<'a>)) {
+    pub fn describe(&self, value: Value, mut emit: impl FnMut(Change)) {
         match value {
             Value::String(value) => {
                 let expiry = self.deadline().map_or(Expiry::Never, Expiry::At);
@@ -96,6 +107,8 @@ impl Entry {
             Value::Set(set) => set.describe(|edit| emit(edit.into())),
             Value::Zset(zset) => zset.describe(|edit| emit(edit.into())),
             Value::Stream(stream) => stream.describe(|edit| emit(edit.into())),
+            Value::Json(document) => document.describe(|edit| emit(edit.into())),
+            Value::Bloom(filter) => filter.describe(|edit| emit(edit.into())),
         }
         if let Some(deadline) = self.deadline() {
             emit(KeyEdit::SetDeadline(Some(deadline)).into());

@@ -73,6 +73,10 @@ impl Listing {
             ("hash", in_group("hash")),
             ("string", in_group("string")),
             ("bitmap", in_group("bitmap")),
+            ("hyperloglog", in_group("hyperloglog")),
+            ("json", in_group("json")),
+            ("bloom", in_group("bf")),
+            ("scripting", in_group("scripting")),
             ("geo", in_group("geo")),
             ("stream", in_group("stream")),
             ("pubsub", in_group("pubsub")),
@@ -98,7 +102,8 @@ impl Listing {
 
         let flags = command.flags.iter_names();
         let flags = flags.map(|(name, _)| name.to_lowercase());
-        let is_movable = count_at.is_some() || matches!(command.keys, Keys::FirstAndAfter { .. });
+        let is_movable = count_at.is_some()
+            || matches!(command.keys, Keys::FirstAndAfter { .. } | Keys::Streams);
         write_words(flags.chain(is_movable.then(|| "movablekeys".into())), reply);
         for position in fixed.unwrap_or_default() {
             reply.integer(position);
@@ -156,7 +161,7 @@ impl Listing {
 /// The first, last and step of the keys at fixed positions, and the position of a count of more.
 fn split_keys(keys: Keys) -> (Option<[i64; 3]>, Option<i64>) {
     match keys {
-        Keys::None => (None, None),
+        Keys::None | Keys::Streams => (None, None),
         Keys::Range { first, last, step } => (Some([first.into(), last.into(), step.into()]), None),
         Keys::FirstAndAfter { .. } => (Some([1, 1, 1]), None),
         Keys::OnlyCounted { count_at } => (None, Some(count_at.into())),

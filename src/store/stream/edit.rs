@@ -57,6 +57,7 @@ pub(in crate::store) fn apply(
                 max_deleted_id,
             })?;
         }
+        StreamEdit::Group { .. } => todo!(),
     }
     Ok(())
 }

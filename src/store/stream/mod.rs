@@ -104,4 +104,26 @@ impl Stream {
             max_deleted_id: self.counters.max_deleted_id,
         });
     }
+
+    /// Its heap memory, in constant time.
+    pub(super) fn memory_bytes(&self) -> usize {
+        0
+    }
+
+    /// Gives its facts for the digest, each as a letter and two parts.
+    pub(super) fn facts(&self, mut add: impl FnMut(u8, &[u8], &[u8])) {
+        for item in self.range(StreamId::default(), self.last_id()) {
+            for (index, (field, value)) in (0..).zip(item.pairs()) {
+                let place = [item.id.ms, item.id.seq, index].map(u64::to_le_bytes);
+                add(b'x', &[place.as_flattened(), field].concat(), value);
+            }
+        }
+        let Counters {
+            last_id: last,
+            entries_added,
+            max_deleted_id: deleted,
+        } = self.counters;
+        let numbers = [last.ms, last.seq, entries_added, deleted.ms, deleted.seq];
+        add(b'c', numbers.map(u64::to_le_bytes).as_flattened(), b"");
+    }
 }

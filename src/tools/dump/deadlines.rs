@@ -61,6 +61,8 @@ impl Withheld {
             | Change::Set(_)
             | Change::Zset(_)
             | Change::Stream(_)
+            | Change::Json(_)
+            | Change::Bloom(_)
             | Change::Consumer(_) => return Ok(Some(op)),
         };
         let has_deadlines = &mut self.has_deadlines[partition_of(op.key)];

@@ -9,7 +9,7 @@ pub struct Event<'a> {
     pub db: u8,
     pub change_type: &'static str,
     pub key: Option<&'a [u8]>,
-    /// `command`, `expiry` or `snapshot`.
+    /// `command`, `expiry`, `eviction` or `snapshot`.
     pub cause: &'static str,
     /// They make the same change in Redis.
     pub commands: Vec<Command<'a>>,
@@ -26,6 +26,7 @@ impl<'a> Event<'a> {
             cause: match op.cause {
                 Cause::Command => "command",
                 Cause::Expiry => "expiry",
+                Cause::Eviction => "eviction",
             },
             commands: commands(op, place.cursor.shard),
         }

@@ -2,15 +2,20 @@
 
 mod bitmap;
 mod blocking;
+mod bloom;
 mod connection;
 mod geo;
+mod group;
 mod hash;
+mod hyperloglog;
 mod introspection;
+mod json;
 mod keys;
 mod list;
 mod pubsub;
 mod set;
 mod settings;
+mod sort;
 mod stream;
 mod string;
 mod transaction;

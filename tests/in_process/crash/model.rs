@@ -51,7 +51,7 @@ impl Model {
                             .collect(),
                     ),
                     Value::Set(set) => Data::Set(set.members().map(text).collect()),
-                    Value::Zset(_) | Value::Stream(_) => unreachable!("none is written"),
+                    _ => unreachable!("none is written"),
                 };
                 model.databases[usize::from(db)]
                     .insert(text(entry.key()), (data, entry.deadline()));

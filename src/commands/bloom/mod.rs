@@ -1,0 +1,5 @@
+//! Bloom filters.
+
+use super::Command;
+
+pub static COMMANDS: &[Command] = &[];

@@ -1,0 +1,5 @@
+//! HyperLogLog.
+
+use super::Command;
+
+pub static COMMANDS: &[Command] = &[];

@@ -1,0 +1,5 @@
+//! JSON documents.
+
+use super::Command;
+
+pub static COMMANDS: &[Command] = &[];

@@ -1,0 +1,5 @@
+//! `SORT`.
+
+use super::Command;
+
+pub static COMMANDS: &[Command] = &[];

@@ -1,0 +1,3 @@
+//! Lua.
+
+mod libraries;

@@ -1,0 +1,15 @@
+//! What stored data is charged against the memory budget.
+
+/// The memory that a heap block of `bytes` takes. Allocators round sizes up, in four steps to each
+/// doubling.
+#[inline]
+pub fn allocation(bytes: usize) -> usize {
+    let step = 1 << (bytes | 32).ilog2().saturating_sub(2);
+    (bytes + step - 1) & !(step - 1)
+}
+
+/// The memory that `len` items of type `T` take in one of the standard B-trees, whose nodes have
+/// room for eleven and hold about six when filled in order.
+pub fn b_tree<T>(len: usize) -> usize {
+    allocation(11 * size_of::<T>() + 16) * len.div_ceil(6)
+}
