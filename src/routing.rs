@@ -8,7 +8,7 @@ pub fn hash_slot(key: &[u8]) -> u16 {
 }
 
 /// What stands between the first `{` and the first `}` after it, unless that is nothing.
-fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+pub fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     let after_brace = &key[memchr::memchr(b'{', key)? + 1..];
     let tag = &after_brace[..memchr::memchr(b'}', after_brace)?];
     (!tag.is_empty()).then_some(tag)

@@ -16,6 +16,11 @@ impl<'a> Args<'a> {
         Self { request, position }
     }
 
+    /// All the words, those that have been taken too.
+    pub fn request(&self) -> Request<'a> {
+        self.request
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

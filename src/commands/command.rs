@@ -1,6 +1,6 @@
 //! What the table knows of a command. Dispatch, key checks and `COMMAND` all derive from it.
 
-use super::{Args, Control, Result, TransactionVerb, Txn};
+use super::{Args, Control, Result, ScriptVerb, TransactionVerb, Txn};
 use crate::resp::{Request, parse_i64};
 
 pub struct Command {
@@ -25,6 +25,7 @@ pub enum Handler {
     Control(ControlHandler),
     /// Carried out by the shard.
     Transaction(TransactionVerb),
+    Script(ScriptVerb),
     /// Picks one of these by the second word. A subcommand named `container|` runs if there is none,
     /// or, if it takes an argument, if that word is a number.
     Container(&'static [Command]),
@@ -231,6 +232,10 @@ impl Command {
         )
     }
 
+    pub const fn script(name: &'static str, arity: i8, keys: Keys, verb: ScriptVerb) -> Self {
+        Self::new(name, arity, Flags::empty(), keys, Handler::Script(verb))
+    }
+
     pub const fn container(name: &'static str, arity: i8, subcommands: &'static [Command]) -> Self {
         Self::new(
             name,
@@ -264,6 +269,23 @@ impl Command {
     pub fn accepts_word_count(&self, words: usize) -> bool {
         let stated = usize::from(self.arity.unsigned_abs());
         words == stated || (self.arity < 0 && words > stated)
+    }
+
+    pub fn may_write(&self) -> bool {
+        self.flags.contains(Flags::WRITE)
+            || self.runs_writing_script()
+            || matches!(self.handler, Handler::Transaction(TransactionVerb::Exec))
+    }
+
+    /// Whether it runs a script that may write.
+    pub fn runs_writing_script(&self) -> bool {
+        matches!(
+            self.handler,
+            Handler::Script(ScriptVerb::Run {
+                is_read_only: false,
+                ..
+            })
+        )
     }
 
     /// The name without its container's.

@@ -5,7 +5,7 @@ use subtle::ConstantTimeEq;
 use super::error::excerpt;
 use super::introspection::help;
 use super::txn::parse_db;
-use super::{Args, Command, CommandError, Control, Flags, Result};
+use super::{Args, Command, CommandError, Control, Flags, Replies, Result};
 use crate::resp::{Protocol, Reply, parse_i64};
 
 /// The Redis whose commands Ruvio follows. Libraries pick their features by this number.
@@ -45,6 +45,9 @@ static CLIENT: &[Command] = &[
     Command::control("client|unblock", -3, client_unblock)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .about("Ends another connection's wait for a key, as a TIMEOUT or with an ERROR."),
+    Command::control("client|reply", 3, client_reply)
+        .with(Flags::NO_MULTI)
+        .about("Turns replies ON or OFF, or makes the server SKIP the next one."),
     Command::control("client|help", 2, |control, _| help(control.reply, "client"))
         .about("Lists the subcommands of CLIENT."),
 ];
@@ -185,6 +188,22 @@ fn client_unblock(control: &mut Control, mut args: Args) -> Result {
     let error = (is_error == Some(true)).then_some(CommandError::fixed(error));
     let was_waiting = control.host.unblock(id.cast_unsigned(), error);
     control.reply.flag(was_waiting);
+    Ok(())
+}
+
+fn client_reply(control: &mut Control, mut args: Args) -> Result {
+    let choices = [
+        ("ON", Replies::On),
+        ("OFF", Replies::Off),
+        ("SKIP", Replies::SkipNext),
+    ];
+    let choice = args.one_of(&choices).ok_or(CommandError::SYNTAX)?;
+    if (choice, control.client.replies) != (Replies::SkipNext, Replies::Off) {
+        control.client.replies = choice;
+    }
+    if choice == Replies::On {
+        control.reply.ok();
+    }
     Ok(())
 }
 

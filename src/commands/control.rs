@@ -68,6 +68,15 @@ pub struct Client {
     pub subscribing: Subscribing,
     /// Whether it has a channel or a pattern.
     pub is_listening: bool,
+    pub replies: Replies,
+}
+
+/// What `CLIENT REPLY` has chosen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Replies {
+    On,
+    Off,
+    SkipNext,
 }
 
 /// The shard and the server, as commands see them.

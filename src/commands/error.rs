@@ -18,6 +18,11 @@ impl CommandError {
     pub const OVERFLOW: Self = Self::fixed("ERR increment or decrement would overflow");
     pub const NOT_FINITE: Self = Self::fixed("ERR increment would produce NaN or Infinity");
     pub const NO_SUCH_KEY: Self = Self::fixed("ERR no such key");
+    pub const REPLY_TOO_LARGE: Self = Self::fixed("ERR the reply would be larger than 1 GiB");
+    pub const CROSS_SLOT: Self =
+        Self::fixed("CROSSSLOT Keys in request do not hash to the same slot");
+    pub const OUT_OF_MEMORY: Self =
+        Self::fixed("OOM command not allowed when used memory > 'maxmemory'.");
 
     pub const fn fixed(text: &'static str) -> Self {
         Self(Cow::Borrowed(text))
@@ -43,6 +48,13 @@ impl CommandError {
     pub fn value_too_large(limit: usize) -> Self {
         Self::new(format!(
             "ERR string exceeds maximum allowed size (max-value-bytes is {limit})"
+        ))
+    }
+
+    pub fn undeclared_key(key: &[u8]) -> Self {
+        Self::new(format!(
+            "ERR Script used the undeclared key '{}': pass it in KEYS, or turn on script-undeclared-keys",
+            excerpt(key)
         ))
     }
 

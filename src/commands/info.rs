@@ -100,11 +100,16 @@ fn clients(lines: &mut Lines, status: &Status, cx: &Control) {
     lines.add("maxclients", cx.host.config().max_connections);
 }
 
-fn memory(lines: &mut Lines, status: &Status, _: &Control) {
+fn memory(lines: &mut Lines, status: &Status, cx: &Control) {
+    let config = cx.host.config();
     lines.add("used_memory", status.process.private_bytes);
     lines.add("used_memory_rss", status.process.resident_bytes);
-    lines.add("maxmemory", 0);
-    lines.add("maxmemory_policy", "noeviction");
+    lines.add(
+        "used_memory_dataset",
+        cx.keyspace.memory_bytes(config.databases),
+    );
+    lines.add("maxmemory", config.memory_budget().unwrap_or(0));
+    lines.add("maxmemory_policy", config.maxmemory_policy);
 }
 
 fn persistence(lines: &mut Lines, status: &Status, cx: &Control) {
@@ -141,6 +146,7 @@ fn stats(lines: &mut Lines, status: &Status, _: &Control) {
         "expired_keys",
         stats.expired_on_access + stats.expired_by_sweep,
     );
+    lines.add("evicted_keys", stats.evicted_keys);
     lines.add("keyspace_hits", stats.keyspace_hits);
     lines.add("keyspace_misses", stats.keyspace_misses);
 }
@@ -198,7 +204,7 @@ fn keyspace(lines: &mut Lines, Status { stats, .. }: &Status, cx: &Control) {
     );
     lines.add("expired_keys_passive", stats.expired_on_access);
     lines.add("expired_keys_active", stats.expired_by_sweep);
-    lines.add("evicted_keys", 0);
+    lines.add("evicted_keys", stats.evicted_keys);
     for (db, database) in cx.keyspace.databases() {
         let (keys, expires) = (database.len(), database.deadline_count());
         let ttl = database

@@ -27,6 +27,7 @@ mod json;
 mod keys;
 mod list;
 mod pubsub;
+mod scripting;
 mod set;
 mod settings;
 mod sort;
@@ -41,9 +42,11 @@ pub use changes::{
     Filter, History, Lag, Notes, Payload, Start, Subscribing, Subscription, WHILE_SUBSCRIBED,
 };
 pub use command::{Command, Flags, Handler, Keys};
-pub use control::{Client, Control, Host, Wait};
-pub use error::{CommandError, Result};
-pub use pubsub::{Broker, Message, WHILE_LISTENING};
+pub use connection::REDIS_VERSION;
+pub use control::{Client, Control, Host, Replies, Wait};
+pub use error::{CommandError, Result, excerpt};
+pub use pubsub::{Broker, Message, Notifier, Run, WHILE_LISTENING};
+pub use scripting::{FunctionVerb, ScriptVerb, Source};
 pub use status::{LogStatus, ProcessStatus, Stats, Status};
 pub use table::lookup;
 pub use transaction::TransactionVerb;

@@ -25,11 +25,20 @@ static CONFIG: &[Command] = &[
         .about("Lists the subcommands of CONFIG."),
 ];
 
+/// Each setting under its own name, and some under the name that Redis has for them too.
+fn named_settings() -> impl Iterator<Item = (&'static str, &'static Setting)> {
+    SETTINGS.iter().flat_map(|setting| {
+        let alias = (setting.name == "script-max-time-ms").then_some("lua-time-limit");
+        [setting.name]
+            .into_iter()
+            .chain(alias)
+            .map(move |name| (name, setting))
+    })
+}
+
 fn get(control: &mut Control, patterns: Args) -> Result {
     let config = control.host.config();
-    let own = SETTINGS
-        .iter()
-        .map(|setting| (setting.name, setting.show(config)));
+    let own = named_settings().map(|(name, setting)| (name, setting.show(config)));
     let mut unmatched: Vec<_> = own.chain(in_redis_terms(config)).collect();
     let mut matched = Vec::new();
     for pattern in patterns {
@@ -97,8 +106,8 @@ fn live_setting(name: &[u8], config: &Config) -> Result<&'static Setting> {
             .iter()
             .any(|(term, _)| is_meant(term))
     };
-    match SETTINGS.iter().find(|setting| is_meant(setting.name)) {
-        Some(setting) if setting.is_live => Ok(setting),
+    match named_settings().find(|(name, _)| is_meant(name)) {
+        Some((_, setting)) if setting.is_live => Ok(setting),
         None if !is_derived() => Err(CommandError::new(format!(
             "ERR Unknown option or number of arguments for CONFIG SET - '{}'",
             excerpt(name)

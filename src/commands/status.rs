@@ -12,6 +12,7 @@ pub struct Stats {
     pub keyspace_misses: u64,
     pub expired_on_access: u64,
     pub expired_by_sweep: u64,
+    pub evicted_keys: u64,
 }
 
 #[derive(Clone, Default)]

@@ -34,6 +34,7 @@ pub static FAMILIES: &[Family] = &[
     family("json", super::json::COMMANDS),
     family("bf", super::bloom::COMMANDS),
     family("pubsub", super::pubsub::COMMANDS),
+    family("scripting", super::scripting::COMMANDS),
     family("transactions", super::transaction::COMMANDS),
     family("connection", super::connection::COMMANDS),
     family("connection", super::transaction::ENDINGS),

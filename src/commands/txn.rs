@@ -4,6 +4,7 @@ use super::{Block, CommandError, Message, Result};
 use crate::config::Config;
 use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, StringEdit};
 use crate::resp::{Reply, parse_i64};
+use crate::routing::{hash_slot, hash_tag};
 use crate::store::bloom::Filter;
 use crate::store::hash::Hash;
 use crate::store::json::Document;
@@ -26,8 +27,19 @@ pub struct Draft {
     pub messages: Vec<Message>,
     /// Whether a handler has read keys that its request does not name.
     pub has_unnamed_keys: bool,
+    /// Set while a script runs that may touch only the keys that it has declared.
+    pub forbids_unnamed_keys: bool,
+    pub restored: Vec<RestoredUsage>,
     pub hits: u64,
     pub misses: u64,
+}
+
+/// The use that `RESTORE` gives a key once it is there.
+pub struct RestoredUsage {
+    pub db: u8,
+    pub key: Box<[u8]>,
+    pub idle_seconds: Option<u64>,
+    pub frequency: Option<u8>,
 }
 
 /// Ops take effect after the handler has returned, so it never sees its own. If it returns an
@@ -66,6 +78,17 @@ impl<'k> Txn<'k> {
 
     #[inline]
     pub fn entry_in(&mut self, db: u8, key: &[u8]) -> Option<&'k Entry> {
+        let usage = &self.keyspace.usage;
+        self.peek_in(db, key).inspect(|entry| usage.note_use(entry))
+    }
+
+    /// A lookup that eviction does not count as a use of the key.
+    pub fn peek(&mut self, key: &[u8]) -> Option<&'k Entry> {
+        self.peek_in(self.db, key)
+    }
+
+    #[inline]
+    fn peek_in(&mut self, db: u8, key: &[u8]) -> Option<&'k Entry> {
         let mut found = self.keyspace.database(db).get(key);
         if let Some(entry) = found
             && entry.next_deadline() <= self.now
@@ -94,6 +117,18 @@ impl<'k> Txn<'k> {
     /// Must come before any lookup of a key that the request does not name, such as those that
     /// `SORT` builds from `pattern`.
     pub fn allow_unnamed_keys(&mut self, named_key: &[u8], pattern: &[u8]) -> Result {
+        if self.draft.forbids_unnamed_keys {
+            return Err(CommandError::undeclared_key(pattern));
+        }
+        let fixed_part = pattern
+            .split(|byte| *byte == b'*')
+            .next()
+            .unwrap_or_default();
+        if self.config.strict_slots
+            && hash_tag(fixed_part).map(hash_slot) != Some(hash_slot(named_key))
+        {
+            return Err(CommandError::CROSS_SLOT);
+        }
         self.draft.has_unnamed_keys = true;
         Ok(())
     }

@@ -2,6 +2,7 @@
 //! declarations here.
 
 mod error;
+mod events;
 mod file;
 mod kind;
 mod load;
@@ -16,6 +17,8 @@ use std::path::PathBuf;
 use tracing::Level;
 
 pub use self::error::ConfigError;
+pub use self::events::EventClasses;
+use self::events::EventLetters;
 pub use self::file::rewrite;
 use self::kind::{Address, Choice, Directory, Integer, Kind, OneShard, Password, Size, Switch};
 pub use self::load::{Loaded, load};
@@ -46,6 +49,11 @@ settings! {
     /// The least severe messages that are printed.
     log_level: Level = Level::INFO, LOG_LEVELS,
         flag "log-level", env "LOG_LEVEL", key "log_level", live false;
+
+    /// Which keyspace notifications are published, in Redis's letters.
+    notify_keyspace_events: EventClasses = EventClasses::empty(), EventLetters,
+        flag "notify-keyspace-events", env "NOTIFY_KEYSPACE_EVENTS",
+        key "notify_keyspace_events", live true;
 
     /// How many databases SELECT can choose from.
     databases: usize = 16, Integer(1..=256),
@@ -105,9 +113,46 @@ settings! {
     cdc_max_pinned_bytes: u64 = 4 * GIB, Size(0..=PIB),
         flag "cdc-max-pinned-bytes", env "CDC_MAX_PINNED_BYTES",
         key "persistence.cdc_max_pinned_bytes", live false;
+
+    /// The memory budget for one shard's data. 0 is none.
+    max_shard_bytes: usize = 0, Size(0..=PIB),
+        flag "max-shard-bytes", env "MAX_SHARD_BYTES", key "memory.max_shard_bytes", live true;
+
+    /// The memory budget for all data, which the shards share evenly. 0 is none.
+    maxmemory: usize = 0, Size(0..=PIB),
+        flag "maxmemory", env "MAXMEMORY", key "memory.max_process_bytes", live true;
+
+    /// Which keys are deleted to stay within the budget.
+    maxmemory_policy: Eviction = Eviction::Never, EVICTIONS,
+        flag "maxmemory-policy", env "MAXMEMORY_POLICY", key "memory.maxmemory_policy", live true;
+
+    /// How long a script can run before it is stopped and undone.
+    script_max_time_ms: u64 = 5000, Integer(1..=INTERVAL_MS_MAX),
+        flag "script-max-time-ms", env "SCRIPT_MAX_TIME_MS", key "scripts.max_time_ms", live true;
+
+    /// The memory for Lua: the running script, its garbage, cached scripts and functions.
+    script_max_memory_bytes: usize = 256 << 20, Size(MIB..=PIB),
+        flag "script-max-memory-bytes", env "SCRIPT_MAX_MEMORY_BYTES",
+        key "scripts.max_memory_bytes", live true;
+
+    /// Lets a script use keys that are not in its KEYS, as some job queues need.
+    script_undeclared_keys: bool = false, Switch,
+        flag "script-undeclared-keys", env "SCRIPT_UNDECLARED_KEYS",
+        key "scripts.undeclared_keys", live true;
 }
 
 impl Config {
+    /// For each shard: the smaller of the two budgets.
+    #[inline]
+    pub fn memory_budget(&self) -> Option<usize> {
+        match (self.max_shard_bytes, self.maxmemory) {
+            (0, 0) => None,
+            (own, 0) => Some(own),
+            (0, shared) => Some(shared.div_ceil(self.shards)),
+            (own, shared) => Some(own.min(shared.div_ceil(self.shards))),
+        }
+    }
+
     /// Refuses a server that anyone on the network could use.
     pub fn check_protected(&self) -> Result<(), String> {
         if self.requirepass.is_some() || self.address.ip().to_canonical().is_loopback() {
@@ -150,6 +195,29 @@ const DURABILITIES: Choice<Durability> = Choice(&[
     ("snapshot", Durability::Snapshot),
     ("everysec", Durability::Everysec),
     ("always", Durability::Always),
+]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    Never,
+    AllKeysLru,
+    AllKeysLfu,
+    VolatileLru,
+    VolatileTtl,
+}
+
+impl fmt::Display for Eviction {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&EVICTIONS.show(self))
+    }
+}
+
+const EVICTIONS: Choice<Eviction> = Choice(&[
+    ("noeviction", Eviction::Never),
+    ("allkeys-lru", Eviction::AllKeysLru),
+    ("allkeys-lfu", Eviction::AllKeysLfu),
+    ("volatile-lru", Eviction::VolatileLru),
+    ("volatile-ttl", Eviction::VolatileTtl),
 ]);
 
 const LOG_LEVELS: Choice<Level> = Choice(&[

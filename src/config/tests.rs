@@ -61,6 +61,13 @@ fn unusual_config() -> Config {
         wal_segment_bytes: 4096,
         cdc_retain_bytes: 0,
         cdc_max_pinned_bytes: 1,
+        notify_keyspace_events: EventClasses::KEYEVENT | EventClasses::STRING,
+        max_shard_bytes: 1,
+        maxmemory: 1 << 40,
+        maxmemory_policy: Eviction::VolatileTtl,
+        script_max_time_ms: 1,
+        script_max_memory_bytes: 1 << 20,
+        script_undeclared_keys: true,
     }
 }
 

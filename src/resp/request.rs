@@ -65,6 +65,12 @@ impl OwnedRequest {
         Request::new(&self.buffer, &self.spans)
     }
 
+    pub fn push(&mut self, word: &[u8]) {
+        let start = self.buffer.len();
+        self.buffer.extend_from_slice(word);
+        self.spans.push(Span::new(start, self.buffer.len()));
+    }
+
     pub fn memory_bytes(&self) -> usize {
         size_of::<Self>() + self.buffer.len() + size_of_val(&self.spans[..])
     }
@@ -74,10 +80,14 @@ impl<W: AsRef<[u8]>> FromIterator<W> for OwnedRequest {
     fn from_iter<I: IntoIterator<Item = W>>(words: I) -> Self {
         let mut request = Self::default();
         for word in words {
-            let start = request.buffer.len();
-            request.buffer.extend_from_slice(word.as_ref());
-            request.spans.push(Span::new(start, request.buffer.len()));
+            request.push(word.as_ref());
         }
         request
     }
+}
+
+impl super::Reply {
+    pub fn boolean(&mut self, _: bool) {}
+    pub fn big_number(&mut self, _: &str) {}
+    pub fn verbatim(&mut self, _: &[u8], _: &[u8]) {}
 }

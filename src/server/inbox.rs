@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::{Buf, BytesMut};
 
-use crate::commands::{CommandError, Subscribing, lookup};
+use crate::commands::{Subscribing, lookup};
 use crate::resp::{Parsed, Parser, ProtocolError, Request, RequestLimits, Span};
 use crate::shard::{Outcome, Resolved, Session, Shard};
 use crate::store::PREFETCH_MAX;
@@ -154,12 +154,7 @@ impl Inbox {
                         outcome => return Some(Pause::Waits(outcome)),
                     }
                 }
-                Pending::Oversized => {
-                    shard.refuse(
-                        session,
-                        &CommandError::value_too_large(shard.config().max_value_bytes),
-                    );
-                }
+                Pending::Oversized => shard.refuse_oversized(session),
                 Pending::Malformed(error) => {
                     session.reply.error(&format!("ERR Protocol error: {error}"));
                     session.client.closing = true;

@@ -145,7 +145,10 @@ async fn tick(shared: &Shared) {
     let sync_interval_ms = shared.shard.borrow().config().wal_sync_interval_ms;
     let period = Duration::from_millis((sync_interval_ms / 4).clamp(1, TICK_MS));
     loop {
-        let has_more = shared.shard.borrow_mut().reclaim_expired();
+        let has_more = {
+            let mut shard = shared.shard.borrow_mut();
+            shard.reclaim_expired() | shard.evict_excess()
+        };
         shared.end_turn();
         shared.progress.notify_waiters();
         if has_more {

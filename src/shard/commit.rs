@@ -3,7 +3,7 @@
 use super::Shard;
 use super::journal::NoRoom;
 use crate::record::{Cause, Change, Op, OpBuffer};
-use crate::store::{DueKey, Keyspace, UndoLog, apply, unwind};
+use crate::store::{DueKey, Keyspace, UndoLog, apply};
 
 /// How many expired fields of a hash a mere read removes.
 const FIELDS_PER_READ: usize = 64;
@@ -24,43 +24,8 @@ impl Shard {
         if let Err(no_room) = self.reserve() {
             return self.abandon(no_room);
         }
-        apply_since(&mut self.keyspace, &self.expiries, 0, None);
+        apply_since(&mut self.keyspace, &self.removals, 0, None);
         apply_since(&mut self.keyspace, &self.draft.ops, 0, None);
-        self.host.stats.expired_on_access += expired_keys;
-        Ok(self.append())
-    }
-
-    /// Applies the ops from `ops_start` on, so that the transaction's next command sees them.
-    /// Returns the number of keys that expired.
-    pub(super) fn apply_step(&mut self, ops_start: usize, undo: &mut UndoLog) -> u64 {
-        let mut expired_keys = 0;
-        for (fields_max, due) in self.take_due(ops_start) {
-            // The expiry is logged ahead of the whole transaction, and so ahead of its swaps.
-            let expiries_start = self.expiries.len();
-            expired_keys += self.draft_expiry(&due, undo.original_db(due.db), fields_max);
-            for op in self.expiries.since(expiries_start) {
-                let op = Op {
-                    db: due.db,
-                    ..op.decode().expect("it was just encoded")
-                };
-                apply(&mut self.keyspace, &op, Some(undo)).expect("an expiry fits its key");
-            }
-        }
-        apply_since(&mut self.keyspace, &self.draft.ops, ops_start, Some(undo));
-        expired_keys
-    }
-
-    /// Logs a transaction whose steps are applied, or else takes them back. Says whether it wrote.
-    pub(super) fn commit_steps(
-        &mut self,
-        undo: UndoLog,
-        expired_keys: u64,
-    ) -> Result<bool, NoRoom> {
-        if let Err(no_room) = self.reserve() {
-            unwind(&mut self.keyspace, undo);
-            return self.abandon(no_room);
-        }
-        undo.forget(&mut self.keyspace);
         self.host.stats.expired_on_access += expired_keys;
         Ok(self.append())
     }
@@ -72,18 +37,23 @@ impl Shard {
             .map(|due| self.draft_expiry(due, due.db, fields_max))
             .sum();
         if self.reserve().is_err() {
-            self.expiries.clear();
+            self.removals.clear();
             return None;
         }
-        apply_since(&mut self.keyspace, &self.expiries, 0, None);
-        self.append();
+        self.commit_removals();
         Some(expired_keys)
+    }
+
+    /// There must be room for them, and no draft.
+    pub(super) fn commit_removals(&mut self) {
+        apply_since(&mut self.keyspace, &self.removals, 0, None);
+        self.append();
     }
 
     /// The keys to expire before the ops from `ops_start` on, each with how many of its expired
     /// fields to remove. An op needs them all gone, since its handler did not see them.
     #[inline]
-    fn take_due(&mut self, ops_start: usize) -> Vec<(usize, DueKey)> {
+    pub(super) fn take_due(&mut self, ops_start: usize) -> Vec<(usize, DueKey)> {
         let now = self.now_ms();
         let mut due: Vec<_> = self
             .draft
@@ -117,8 +87,8 @@ impl Shard {
         due
     }
 
-    /// Adds the expiry of a key or its fields to `self.expiries`. Returns 1 if the key goes.
-    fn draft_expiry(&mut self, due: &DueKey, logged_db: u8, fields_max: usize) -> u64 {
+    /// Adds the expiry of a key or its fields to `self.removals`. Returns 1 if the key goes.
+    pub(super) fn draft_expiry(&mut self, due: &DueKey, logged_db: u8, fields_max: usize) -> u64 {
         let now = self.now_ms();
         let entry = self
             .keyspace
@@ -126,7 +96,7 @@ impl Shard {
             .get(&due.key)
             .expect("it was just found");
         entry.describe_expiry(now, fields_max, |change: Change| {
-            self.expiries.push(&Op {
+            self.removals.push(&Op {
                 cause: Cause::Expiry,
                 db: logged_db,
                 key: &due.key,
@@ -137,32 +107,39 @@ impl Shard {
     }
 
     #[inline]
-    fn reserve(&mut self) -> Result<(), NoRoom> {
-        match self.expiries.len() + self.draft.ops.len() {
+    pub(super) fn reserve(&mut self) -> Result<(), NoRoom> {
+        match self.removals.len() + self.draft.ops.len() {
             0 => Ok(()),
             bytes => self.host.journal.reserve(bytes),
         }
     }
 
     /// A read does not fail for want of room: what has expired merely stays hidden.
-    fn abandon(&mut self, no_room: NoRoom) -> Result<bool, NoRoom> {
+    pub(super) fn abandon(&mut self, no_room: NoRoom) -> Result<bool, NoRoom> {
         let is_read = self.draft.ops.is_empty();
-        self.expiries.clear();
+        self.removals.clear();
         self.draft.ops.clear();
-        if is_read { Ok(false) } else { Err(no_room) }
+        if is_read {
+            return Ok(false);
+        }
+        self.draft.messages.clear();
+        self.draft.restored.clear();
+        Err(no_room)
     }
 
     #[inline]
-    fn append(&mut self) -> bool {
+    pub(super) fn append(&mut self) -> bool {
         let wrote = !self.draft.ops.is_empty();
         self.watches.note_writes(&self.draft.ops);
         self.host.notes.note_writes(&self.draft.ops);
         self.host.waiters.note_writes(&self.draft.ops);
-        if !self.expiries.is_empty() {
-            for run in self.expiries.runs(EXPIRY_RECORD_BYTES) {
+        if !self.removals.is_empty() {
+            for run in self.removals.runs(EXPIRY_RECORD_BYTES) {
                 self.host.journal.append(run, self.now_micros);
             }
-            self.expiries.clear();
+            self.host.waiters.note_writes(&self.removals);
+            self.notify_of_removals();
+            self.removals.clear();
         }
         if wrote {
             self.host
@@ -173,7 +150,22 @@ impl Shard {
             }
             self.draft.ops.clear();
         }
+        if !self.draft.restored.is_empty() {
+            self.restore_usage();
+        }
+        if !self.draft.messages.is_empty() {
+            self.post_messages();
+        }
         wrote
+    }
+
+    #[cold]
+    fn restore_usage(&mut self) {
+        for restored in self.draft.restored.drain(..) {
+            if let Some(entry) = self.keyspace.database(restored.db).get(&restored.key) {
+                (self.keyspace.usage).restore(entry, restored.idle_seconds, restored.frequency);
+            }
+        }
     }
 
     #[cold]
@@ -194,7 +186,7 @@ impl Shard {
 
 /// Serving goes through the encoded ops, so it cannot differ from a replay of them.
 #[inline]
-fn apply_since(
+pub(super) fn apply_since(
     keyspace: &mut Keyspace,
     ops: &OpBuffer,
     start: usize,

@@ -3,12 +3,11 @@
 use super::journal::NoRoom;
 use super::{Session, Shard};
 use crate::commands::{
-    Args, Command, CommandError, Control, Flags, Handler, Keys, Result, Subscribing,
-    TransactionVerb, Txn, WHILE_LISTENING, WHILE_SUBSCRIBED, Wait,
+    Args, Command, CommandError, Control, Flags, Handler, Keys, Replies, Result, TransactionVerb,
+    Txn, Wait,
 };
 use crate::record::RECORD_BYTES_MAX;
 use crate::resp::Request;
-use crate::routing::hash_slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -32,10 +31,31 @@ impl Shard {
         request: Request,
         resolved: Resolved,
     ) -> Outcome {
-        let was_listening = session.client.is_listening;
-        if was_listening {
+        if session.client.is_listening {
             self.fetch_mail(session);
         }
+        if session.client.replies == Replies::On {
+            return self.dispatch(session, request, resolved);
+        }
+        // These speak for themselves, and confirming a subscription is no reply.
+        let is_heard = resolved.as_ref().is_ok_and(|(command, _)| {
+            matches!(command.name, "client|reply" | "reset") || command.name.ends_with("subscribe")
+        });
+        session.muted(is_heard, |session| {
+            self.dispatch(session, request, resolved)
+        })
+    }
+
+    /// Answers a request that was too large to be read.
+    pub fn refuse_oversized(&mut self, session: &mut Session) {
+        let error = CommandError::value_too_large(self.config().max_value_bytes);
+        let is_heard = session.client.replies == Replies::On;
+        session.muted(is_heard, |session| self.refuse(session, &error));
+    }
+
+    #[inline]
+    fn dispatch(&mut self, session: &mut Session, request: Request, resolved: Resolved) -> Outcome {
+        let was_listening = session.client.is_listening;
         if let Some(Wait::Key { .. }) = session.client.waiting {
             return self.resume(session);
         }
@@ -54,6 +74,14 @@ impl Shard {
         if !self.host.waiters.written.is_empty() && !self.make_way_for_waiters(command) {
             return Outcome::Stalled;
         }
+        if command.flags.contains(Flags::DENYOOM) {
+            match self.make_room() {
+                Ok(true) => {}
+                Err(NoRoom::Yet) => return Outcome::Stalled,
+                Ok(false) => return self.refuse(session, &CommandError::OUT_OF_MEMORY),
+                Err(NoRoom::Refused(error)) => return self.refuse(session, &error),
+            }
+        }
         let reply_start = session.reply.len();
         let result = match (command.handler, &mut session.queue) {
             (Handler::Transaction(verb), queue)
@@ -64,11 +92,12 @@ impl Shard {
             (_, Some(queue)) => {
                 match queue.push(command, request) {
                     Ok(()) => session.reply.simple("QUEUED"),
-                    Err(error) => self.refuse(session, &error),
+                    Err(error) => return self.refuse(session, &error),
                 }
                 return Outcome::Done;
             }
             (Handler::Data(_), None) => self.run_alone(session, command, request, args),
+            (Handler::Script(_), None) => self.run_lone_script(session, command, args),
             (_, None) => {
                 self.run_handler(session, command, args, true);
                 match session.client.waiting {
@@ -119,59 +148,12 @@ impl Shard {
     }
 
     /// Answers a request that cannot be run or queued. This dooms an open transaction.
-    pub fn refuse(&mut self, session: &mut Session, error: &CommandError) {
+    fn refuse(&mut self, session: &mut Session, error: &CommandError) -> Outcome {
         session.reply.error(error.text());
         if let Some(queue) = &mut session.queue {
             queue.doom();
         }
-    }
-
-    #[inline]
-    pub fn needs_auth(&self, session: &Session) -> bool {
-        !session.client.authenticated && self.config().requirepass.is_some()
-    }
-
-    #[inline]
-    fn admit(&self, session: &Session, command: &Command, request: Request) -> Result {
-        let config = self.config();
-        if self.needs_auth(session) && !command.flags.contains(Flags::NO_AUTH) {
-            return Err(CommandError::fixed("NOAUTH Authentication required."));
-        }
-        if !matches!(session.client.subscribing, Subscribing::No)
-            && !WHILE_SUBSCRIBED.contains(&command.name)
-        {
-            return Err(CommandError::new(format!(
-                "ERR Can't execute '{}': only CHANGES ACK / CHANGES UNSUBSCRIBE / PING / QUIT are allowed in this context",
-                command.name
-            )));
-        }
-        if session.client.is_listening
-            && !session.reply.is_resp3()
-            && !WHILE_LISTENING.contains(&command.name)
-        {
-            return Err(CommandError::new(format!(
-                "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
-                command.name
-            )));
-        }
-        let limit = config.max_key_bytes;
-        if command.keys.of(request).any(|key| key.len() > limit) {
-            let text = format!("ERR key exceeds maximum allowed size (max-key-bytes is {limit})");
-            return Err(CommandError::new(text));
-        }
-        // The parser holds every word to the larger of the two limits.
-        let limit = config.max_value_bytes;
-        let is_long = |word: &&[u8]| word.len() > limit;
-        if config.max_key_bytes > limit
-            && request.words().filter(is_long).count()
-                > command.keys.of(request).filter(is_long).count()
-        {
-            return Err(CommandError::value_too_large(limit));
-        }
-        if config.strict_slots {
-            check_one_slot(command.keys.of(request))?;
-        }
-        Ok(())
+        Outcome::Done
     }
 
     #[inline]
@@ -188,7 +170,8 @@ impl Shard {
         self.run_handler(session, command, args, true);
         let wrote = self.commit()?;
         let journal = &self.host.journal;
-        let reflected = match wrote || command.keys == Keys::None {
+        let has_unnamed_keys = std::mem::take(&mut self.draft.has_unnamed_keys);
+        let reflected = match wrote || command.keys == Keys::None || has_unnamed_keys {
             true => journal.last_sequence(),
             false => journal.last_write_to(command.keys.of(request)),
         };
@@ -221,7 +204,7 @@ impl Shard {
         may_wait: bool,
     ) {
         let (reply_start, ops_start) = (session.reply.len(), self.draft.ops.len());
-        let Session { client, reply, .. } = session;
+        let (Session { client, reply, .. }, request) = (session, args.request());
         let mut result = match command.handler {
             Handler::Data(run) => run(
                 &mut Txn {
@@ -251,6 +234,7 @@ impl Shard {
                 reply.ok();
                 Ok(())
             }
+            Handler::Script(_) => unreachable!("it runs as steps"),
             Handler::Container(_) => unreachable!("lookup gives the subcommand"),
         };
         let (hits, misses) = (
@@ -268,9 +252,7 @@ impl Shard {
             self.host.stats.keyspace_misses += misses;
         }
         if reply.overflowed() {
-            result = Err(CommandError::fixed(
-                "ERR the reply would be larger than 1 GiB",
-            ));
+            result = Err(CommandError::REPLY_TOO_LARGE);
         } else if self.draft.ops.len() > RECORD_BYTES_MAX {
             result = Err(CommandError::fixed(
                 "ERR the write would be larger than 1 GiB",
@@ -281,6 +263,8 @@ impl Shard {
             self.draft.ops.truncate(ops_start);
             reply.truncate(reply_start);
             reply.error(error.text());
+        } else {
+            self.notify_of_command(client.db, command, request, ops_start);
         }
     }
 
@@ -291,16 +275,5 @@ impl Shard {
         stats.commands += 1;
         stats.get_commands += u64::from(command.name == "get");
         stats.set_commands += u64::from(command.name == "set");
-    }
-}
-
-pub(super) fn check_one_slot<'a>(keys: impl Iterator<Item = &'a [u8]>) -> Result {
-    let mut slots = keys.map(hash_slot);
-    let first = slots.next();
-    match slots.all(|slot| Some(slot) == first) {
-        true => Ok(()),
-        false => Err(CommandError::fixed(
-            "CROSSSLOT Keys in request do not hash to the same slot",
-        )),
     }
 }

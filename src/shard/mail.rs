@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::{Peer, Session, Shard};
-use crate::resp::Reply;
+use crate::commands::{Command, Notifier, Run};
+use crate::resp::{Reply, Request};
 
 /// By client id, for each connection that listens.
 pub type Mailboxes = HashMap<u64, Mailbox>;
@@ -42,6 +43,42 @@ impl Shard {
     pub(super) fn close_mailbox(&mut self, client_id: u64) {
         self.mailboxes.remove(&client_id);
         self.host.broker.forget(client_id);
+    }
+
+    #[inline]
+    fn notifier(&self) -> Option<Notifier> {
+        let classes = self.config().notify_keyspace_events;
+        Notifier::new(classes).filter(|_| !self.mailboxes.is_empty())
+    }
+
+    /// Drafts the notifications for a command's ops, which must not have been applied yet.
+    #[inline]
+    pub(super) fn notify_of_command(
+        &mut self,
+        db: u8,
+        command: &Command,
+        request: Request,
+        ops_start: usize,
+    ) {
+        if let Some(mut notifier) = self.notifier() {
+            let run = Run {
+                keyspace: &self.keyspace,
+                now: self.now_ms(),
+                db,
+                command,
+                request,
+            };
+            notifier.command(&run, self.draft.ops.since(ops_start));
+            self.draft.messages.append(&mut notifier.messages);
+        }
+    }
+
+    /// They go ahead of the command's own, as their record does.
+    pub(super) fn notify_of_removals(&mut self) {
+        if let Some(mut notifier) = self.notifier() {
+            notifier.removals(self.removals.since(0));
+            self.draft.messages.splice(..0, notifier.messages);
+        }
     }
 
     /// Sends what the command or transaction that has just succeeded has published.

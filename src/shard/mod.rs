@@ -4,10 +4,12 @@
 //! other threads. It passes their results to `complete`, and sends a session's reply once
 //! `reply_state` allows it.
 
+mod admission;
 mod blocking;
 mod checkpoints;
 mod commit;
 mod dispatch;
+mod eviction;
 mod history;
 mod host;
 mod jobs;
@@ -15,8 +17,10 @@ mod journal;
 mod mail;
 mod marks;
 mod reclaim;
+mod scripts;
 mod session;
 mod startup;
+mod steps;
 mod transaction;
 mod waiters;
 mod watch;
@@ -37,7 +41,8 @@ use crate::commands::{Draft, Host};
 use crate::config::Config;
 use crate::log::{self, DataDir};
 use crate::record::OpBuffer;
-use crate::store::{Keyspace, Sweep};
+use crate::script::Engine;
+use crate::store::{Keyspace, Sweep, Victims};
 
 /// A busy shard takes a step of the expiry sweep after this many commands, besides the timer's.
 const COMMANDS_PER_SWEEP_STEP: u64 = 4096;
@@ -48,11 +53,14 @@ pub struct Shard {
     host: Surroundings,
     /// The record that the running command or transaction will become.
     draft: Draft,
-    /// The record that goes ahead of it, with the expiries that it depends on or has met.
-    expiries: OpBuffer,
+    /// The record that goes ahead of it, with the expiries that it depends on or has met, or evictions.
+    removals: OpBuffer,
     watches: Watches,
     mailboxes: mail::Mailboxes,
+    /// Made when it is first needed, and taken out while it runs.
+    engine: Option<Box<Engine>>,
     sweep: Sweep,
+    victims: Victims,
     commands_since_sweep: u64,
     rng: fastrand::Rng,
     /// The time for the commands in hand.
@@ -101,6 +109,8 @@ impl Shard {
     /// Sets the time for the commands that have just arrived.
     pub fn read_clock(&mut self) {
         self.now_micros = self.host.clock.now_micros();
+        let (elapsed_ms, policy) = (self.host.clock.elapsed_ms(), self.config().maxmemory_policy);
+        self.keyspace.usage.set(elapsed_ms, policy);
     }
 
     pub fn now_ms(&self) -> u64 {

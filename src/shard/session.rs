@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 
+use super::Outcome;
 use super::transaction::Queue;
 use super::waiters::Peer;
 use super::watch::Watched;
-use crate::commands::Client;
+use crate::commands::{Client, Replies};
 use crate::resp::Reply;
 
 pub struct Session {
@@ -43,6 +44,7 @@ impl Session {
             last_write: 0,
             waiting: None,
             is_listening: false,
+            replies: Replies::On,
             subscribing: Default::default(),
         };
         Self::of(client)
@@ -59,6 +61,27 @@ impl Session {
         self.reply.append(&stand_in.reply);
         self.depends_on = self.depends_on.max(stand_in.depends_on);
         self.client.last_write = stand_in.client.last_write;
+    }
+
+    /// Runs a request under `CLIENT REPLY OFF` or `SKIP`.
+    #[cold]
+    pub(super) fn muted(
+        &mut self,
+        is_heard: bool,
+        run: impl FnOnce(&mut Self) -> Outcome,
+    ) -> Outcome {
+        let (reply_start, replies) = (self.reply.len(), self.client.replies);
+        if replies == Replies::SkipNext {
+            self.client.replies = Replies::On;
+        }
+        let outcome = run(self);
+        if outcome != Outcome::Done {
+            self.client.replies = replies;
+        }
+        if !is_heard {
+            self.reply.truncate(reply_start);
+        }
+        outcome
     }
 
     fn of(client: Client) -> Self {

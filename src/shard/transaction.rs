@@ -1,11 +1,11 @@
 //! `MULTI`, `EXEC` and the commands that end a transaction.
 
-use super::dispatch::check_one_slot;
+use super::admission::check_one_slot;
 use super::journal::NoRoom;
+use super::steps::Steps;
 use super::{Session, Shard};
-use crate::commands::{Args, Command, CommandError, Flags, TransactionVerb, lookup};
+use crate::commands::{Args, Command, CommandError, Flags, Replies, TransactionVerb, lookup};
 use crate::resp::{OwnedRequest, Protocol, REQUEST_BYTES_MAX, Request};
-use crate::store::UndoLog;
 
 /// The most keys that one connection can watch.
 const WATCHED_KEYS_MAX: usize = 1 << 20;
@@ -90,6 +90,7 @@ impl Shard {
                 self.end_transaction(session);
                 session.client.db = 0;
                 session.client.is_listening = false;
+                session.client.replies = Replies::On;
                 session.client.name.clear();
                 session.client.authenticated = self.config().requirepass.is_none();
                 session.reply.protocol = Protocol::Resp2;
@@ -139,6 +140,19 @@ impl Shard {
             let watched = session.watched.iter().map(|watched| watched.key());
             check_one_slot(keys.chain(watched)).map_err(NoRoom::Refused)?;
         }
+        let mut steps = Steps::default();
+        let mut commands = queue.commands.iter().map(|(command, _)| command);
+        if queue.has(Flags::DENYOOM) || commands.any(|command| command.runs_writing_script()) {
+            steps.is_over_budget = !self.make_room()?;
+        }
+        if steps.is_over_budget && queue.has(Flags::DENYOOM) {
+            let cause = CommandError::OUT_OF_MEMORY;
+            let text = format!(
+                "EXECABORT Transaction discarded because of: {}",
+                cause.text()
+            );
+            return Err(NoRoom::Refused(CommandError::new(text)));
+        }
         let has_changed = |watched| {
             self.watches
                 .has_changed(&self.keyspace, watched, self.now_ms())
@@ -153,18 +167,14 @@ impl Shard {
         }
         let (client_before, protocol_before) = (session.client.clone(), session.reply.protocol);
         let config_before = queue.has(Flags::ADMIN).then(|| self.config().clone());
-        let (mut undo, mut expired_keys) = (UndoLog::default(), 0);
         session.reply.array(queue.commands.len());
         for (_, request) in &queue.commands {
             let (command, args) =
                 lookup(request.borrow()).expect("it was found when it was queued");
-            let ops_start = self.draft.ops.len();
-            self.run_handler(session, command, args, false);
-            self.draft.block = None;
-            expired_keys += self.apply_step(ops_start, &mut undo);
+            self.run_step(session, command, args, &mut steps);
         }
         let result = self
-            .commit_steps(undo, expired_keys)
+            .commit_steps(steps)
             .and_then(|wrote| self.hold_reply(session, self.last_sequence(), wrote));
         match result {
             Ok(()) => queue

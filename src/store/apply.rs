@@ -8,7 +8,8 @@ use super::keyspace::Keyspace;
 use super::value::Value;
 use super::{bloom, hash, json, list, set, stream, string, zset};
 use crate::record::{
-    Change, ConsumerEdit, ConsumerPosition, Expiry, KeyEdit, Op, ShardEdit, StreamEdit, StringEdit,
+    Cause, Change, ConsumerEdit, ConsumerPosition, Expiry, KeyEdit, Op, ShardEdit, StreamEdit,
+    StringEdit,
 };
 
 /// Why an op does not fit the data. Handlers never emit such an op, so it came from foreign bytes,
@@ -69,19 +70,62 @@ enum KeyUndo {
     Bloom(Vec<bloom::Undo>),
 }
 
+impl Step {
+    fn forget(self, keyspace: &mut Keyspace) {
+        match self {
+            Self::Key {
+                undo: KeyUndo::Entry(Some(entry)),
+                ..
+            } => keyspace.discard(entry),
+            Self::Flush { database, .. } => keyspace.discard_database(*database),
+            Self::Key { .. } | Self::Swap(..) | Self::Consumer(..) => {}
+        }
+    }
+}
+
 impl UndoLog {
     /// Lets the applied ops stand.
     pub fn forget(self, keyspace: &mut Keyspace) {
-        for step in self.steps {
-            match step {
-                Step::Key {
-                    undo: KeyUndo::Entry(Some(entry)),
-                    ..
-                } => keyspace.discard(entry),
-                Step::Flush { database, .. } => keyspace.discard_database(*database),
-                Step::Key { .. } | Step::Swap(..) | Step::Consumer(..) => {}
+        self.steps
+            .into_iter()
+            .for_each(|step| step.forget(keyspace));
+    }
+
+    /// A log for the ops that follow, which can be taken back without these.
+    pub fn nested(&self) -> Self {
+        Self {
+            origins: self.origins.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Takes over a nested log, which must hold only ops on keys.
+    pub fn absorb(&mut self, nested: Self, keyspace: &mut Keyspace) {
+        if self.steps.is_empty() {
+            *self = nested;
+            return;
+        }
+        for step in nested.steps {
+            let Step::Key { db, key, .. } = &step else {
+                unreachable!("a script writes only keys");
+            };
+            match self.unless_replaced(*db, Some(key)) {
+                Some(log) => log.push_key_step(step),
+                None => step.forget(keyspace),
             }
         }
+    }
+
+    fn push_key_step(&mut self, step: Step) {
+        if let Step::Key {
+            db,
+            key,
+            undo: KeyUndo::Entry(_),
+        } = &step
+        {
+            self.replaced_in(*db).keys.insert(key.clone());
+        }
+        self.steps.push(step);
     }
 
     /// The number that the database now called `db` had before the first of these ops.
@@ -102,7 +146,7 @@ impl UndoLog {
     }
 }
 
-/// Applies `op`, using no clock, randomness or setting.
+/// Applies `op`, using no clock, randomness or setting for anything but the key's mark.
 #[inline]
 pub fn apply(
     keyspace: &mut Keyspace,
@@ -129,16 +173,12 @@ pub fn apply(
     }
     let undo_log = undo_log.and_then(|log| log.unless_replaced(db, Some(key)));
     let undoable = undo_log.is_some();
-    let undo = keyspace
-        .database_mut(db)
-        .edit(key, |slot| apply_to_key(slot, op, undoable))?;
+    let is_use = op.cause == Cause::Command;
+    let undo = keyspace.edit(db, key, is_use, |slot| apply_to_key(slot, op, undoable))?;
     match (undo_log, undo) {
         (Some(log), undo) => {
-            if let KeyUndo::Entry(_) = undo {
-                log.replaced_in(db).keys.insert(key.into());
-            }
             let key = key.into();
-            log.steps.push(Step::Key { db, key, undo });
+            log.push_key_step(Step::Key { db, key, undo });
         }
         (None, KeyUndo::Entry(Some(displaced))) => keyspace.discard(displaced),
         (None, _) => {}
@@ -294,9 +334,9 @@ pub fn unwind(keyspace: &mut Keyspace, log: UndoLog) {
             Step::Swap(a, b) => keyspace.databases.swap(a.into(), b.into()),
             Step::Consumer(name, Some(old)) => _ = keyspace.consumers.insert(name, old),
             Step::Consumer(name, None) => _ = keyspace.consumers.remove(&name),
-            Step::Key { db, key, undo } => keyspace
-                .database_mut(db)
-                .edit(&key, |slot| revert(slot, undo)),
+            Step::Key { db, key, undo } => {
+                keyspace.edit(db, &key, false, |slot| revert(slot, undo))
+            }
         }
     }
 }

@@ -22,6 +22,8 @@ pub struct Database {
     /// Empty until the first write.
     pub(super) tables: Vec<Table>,
     len: usize,
+    /// What its tables take beyond what they took when they were empty.
+    memory_bytes: usize,
     deadline_count: usize,
     deadline_sum: u128,
     /// No key or field expires before this. It may be too early, never too late.
@@ -33,6 +35,7 @@ impl Database {
         Self {
             tables: Vec::new(),
             len: 0,
+            memory_bytes: 0,
             deadline_count: 0,
             deadline_sum: 0,
             earliest_deadline: u64::MAX,
@@ -41,6 +44,11 @@ impl Database {
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    #[inline]
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
     }
 
     pub fn deadline_count(&self) -> usize {
@@ -118,7 +126,9 @@ impl Database {
         if self.tables.is_empty() {
             self.tables.resize_with(PARTS, Table::default);
         }
-        self.tables[part_of(key)].edit(key, |slot| {
+        let table = &mut self.tables[part_of(key)];
+        let bytes_before = table.memory_bytes();
+        let result = table.edit(key, |slot| {
             if let Some(entry) = slot {
                 self.len -= 1;
                 if let Some(deadline) = entry.deadline() {
@@ -136,7 +146,9 @@ impl Database {
                 }
             }
             result
-        })
+        });
+        self.memory_bytes = self.memory_bytes + table.memory_bytes() - bytes_before;
+        result
     }
 
     /// Takes over a database that has keys only in parts where this one has none.
@@ -152,6 +164,7 @@ impl Database {
             }
         }
         self.len += other.len;
+        self.memory_bytes += other.memory_bytes;
         self.deadline_count += other.deadline_count;
         self.deadline_sum += other.deadline_sum;
         self.earliest_deadline = self.earliest_deadline.min(other.earliest_deadline);

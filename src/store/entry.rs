@@ -1,7 +1,7 @@
 //! A key, its deadline and its value in one allocation, behind one word.
 //!
 //! ```text
-//! header (8 bytes) | deadline (8 bytes, if any) | key | payload
+//! header (8 bytes) | length of a long key (8 bytes) | deadline (8 bytes, if any) | key | payload
 //! ```
 //!
 //! The payload is a string, a packed collection, or a pointer to a [`Large`] one. Large hashes,
@@ -15,6 +15,7 @@ use std::alloc::{self, Layout};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
+use super::memory::allocation;
 use super::value::Large;
 
 const _: () = assert!(
@@ -25,6 +26,8 @@ const _: () = assert!(
 /// The longest key or payload.
 pub const LEN_MAX: usize = (1 << 30) - 1;
 const WORD: usize = 8;
+const LONG_KEY: usize = 255;
+pub const MARK_BITS: u32 = 22;
 const TAG_SHIFT: u32 = 48;
 const ADDRESS_MASK: usize = (1 << TAG_SHIFT) - 1;
 
@@ -39,20 +42,26 @@ pub(super) enum Form {
     Large,
 }
 
+/// From the lowest bit: the form (3 bits), whether there is a deadline (1), the key's length or
+/// `LONG_KEY` (8), the payload's length (30), and the mark (22).
 #[derive(Clone, Copy)]
-struct Header(u64);
+struct Header {
+    bits: u64,
+    key_len: usize,
+}
 
 impl Header {
     #[inline]
     fn new(form: Form, has_deadline: bool, key_len: usize, payload_len: usize) -> Self {
         assert!(key_len <= LEN_MAX && payload_len <= LEN_MAX);
-        let lengths = (key_len as u64) << 4 | (payload_len as u64) << 34;
-        Self(form as u64 | u64::from(has_deadline) << 3 | lengths)
+        let lengths = (key_len.min(LONG_KEY) as u64) << 4 | (payload_len as u64) << 12;
+        let bits = form as u64 | u64::from(has_deadline) << 3 | lengths;
+        Self { bits, key_len }
     }
 
     #[inline]
     fn form(self) -> Form {
-        match self.0 & 7 {
+        match self.bits & 7 {
             0 => Form::String,
             1 => Form::List,
             2 => Form::Hash,
@@ -64,19 +73,19 @@ impl Header {
 
     #[inline]
     fn has_deadline(self) -> bool {
-        self.0 & 8 != 0
+        self.bits & 8 != 0
     }
 
     #[inline]
     fn key(self) -> Range<usize> {
-        let start = WORD + WORD * usize::from(self.has_deadline());
-        start..start + ((self.0 >> 4) as usize & LEN_MAX)
+        let words = 1 + usize::from(self.key_len >= LONG_KEY) + usize::from(self.has_deadline());
+        words * WORD..words * WORD + self.key_len
     }
 
     #[inline]
     fn payload(self) -> Range<usize> {
         let start = self.key().end;
-        start..start + (self.0 >> 34) as usize
+        start..start + ((self.bits >> 12) as usize & LEN_MAX)
     }
 
     #[inline]
@@ -116,9 +125,12 @@ impl Entry {
         // each described byte is written here.
         unsafe {
             let base = checked(alloc::alloc(layout), layout);
-            base.cast().write(header);
+            base.cast().write(header.bits);
+            if key.len() >= LONG_KEY {
+                base.add(WORD).cast().write(key.len());
+            }
             if let Some(deadline) = deadline {
-                base.add(WORD).cast().write(deadline);
+                base.add(header.key().start - WORD).cast().write(deadline);
             }
             for (bytes, at) in [(key, header.key().start), (payload, header.payload().start)] {
                 ptr::copy_nonoverlapping(bytes.as_ptr(), base.add(at).as_ptr(), bytes.len());
@@ -134,8 +146,34 @@ impl Entry {
 
     #[inline]
     fn header(&self) -> Header {
-        // SAFETY: the allocation is aligned, and starts with a header.
-        unsafe { self.base().cast::<Header>().read() }
+        // SAFETY: the allocation is aligned, and starts with a header and a long key's length.
+        unsafe {
+            let bits = self.base().cast::<u64>().read();
+            let key_len = match (bits >> 4) as usize & LONG_KEY {
+                LONG_KEY => self.base().add(WORD).cast::<usize>().read(),
+                short => short,
+            };
+            Header { bits, key_len }
+        }
+    }
+
+    /// What eviction knows of the key's use. It is not stored data, and an edit may clear it.
+    #[inline]
+    pub(super) fn mark(&self) -> u32 {
+        (self.header().bits >> (64 - MARK_BITS)) as u32
+    }
+
+    #[inline]
+    pub(super) fn set_mark(&self, mark: u32) {
+        let bits = self.header().bits & u64::MAX >> MARK_BITS | u64::from(mark) << (64 - MARK_BITS);
+        // SAFETY: no reference to the header is ever made, and an entry is not `Sync`.
+        unsafe { self.base().cast::<u64>().write(bits) };
+    }
+
+    /// All the heap memory that it owns.
+    #[inline]
+    pub fn memory_bytes(&self) -> usize {
+        allocation(self.header().size()) + self.large().map_or(0, Large::memory_bytes)
     }
 
     #[inline]
@@ -188,9 +226,14 @@ impl Entry {
     /// The key's own deadline, in Unix milliseconds.
     #[inline]
     pub fn deadline(&self) -> Option<u64> {
-        // SAFETY: the flag says that an aligned deadline follows the header.
-        (self.header().has_deadline())
-            .then(|| unsafe { self.base().add(WORD).cast::<u64>().read() })
+        let header = self.header();
+        // SAFETY: the flag says that an aligned deadline comes before the key.
+        (header.has_deadline()).then(|| unsafe {
+            self.base()
+                .add(header.key().start - WORD)
+                .cast::<u64>()
+                .read()
+        })
     }
 
     #[inline]
@@ -203,8 +246,9 @@ impl Entry {
             unsafe { self.reshape(new, old.key().start, new.key().start) };
         }
         if let Some(deadline) = deadline {
+            let at = self.header().key().start - WORD;
             // SAFETY: the header now has the flag, so there is room.
-            unsafe { self.base().add(WORD).cast::<u64>().write(deadline) };
+            unsafe { self.base().add(at).cast::<u64>().write(deadline) };
         }
     }
 
@@ -258,7 +302,7 @@ impl Entry {
             if to > from {
                 ptr::copy(base.add(from), base.add(to), old_size - from);
             }
-            base.cast::<Header>().write(new);
+            base.cast::<u64>().write(new.bits);
         }
     }
 
@@ -297,8 +341,8 @@ impl Entry {
                 .cast::<*mut Large>()
                 .write_unaligned(pointer);
             self.base()
-                .cast::<Header>()
-                .write(Header(header.0 | Form::Large as u64));
+                .cast::<u64>()
+                .write(header.bits | Form::Large as u64);
         }
     }
 
@@ -368,7 +412,7 @@ mod tests {
     proptest! {
         #[test]
         fn an_entry_behaves_like_its_parts(
-            key in vec(any::<u8>(), 0..40),
+            key in vec(any::<u8>(), 0..300),
             steps in vec((any::<(usize, usize, Option<u64>)>(), vec(any::<u8>(), 0..300)), 0..30),
         ) {
             let mut entry = Entry::new(&key, Form::Set, b"", None);
@@ -379,6 +423,8 @@ mod tests {
                 let range = start..start + len % (payload.len() - start + 1);
                 entry.splice(range.clone(), &[&bytes, b"!"]);
                 entry.set_deadline(deadline);
+                entry.set_mark(len as u32 >> 10);
+                prop_assert_eq!(entry.mark(), len as u32 >> 10);
                 payload.splice(range, bytes.into_iter().chain(*b"!"));
                 prop_assert_eq!((entry.key(), entry.payload()), (&key[..], &payload[..]));
                 prop_assert_eq!((entry.deadline(), entry.form(), entry.tag()), (deadline, Form::Set, 0xbeef));

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::database::Database;
 use super::entry::Entry;
+use super::usage::Usage;
 use crate::record::{Cause, ConsumerEdit, ConsumerPosition, Op};
 
-/// Freeing more elements than this is left to another thread.
-const FREED_IN_PLACE_MAX: usize = 128;
+/// Freeing more of a collection or a database than this is left to another thread.
+const FREED_IN_PLACE_BYTES_MAX: usize = 16 << 10;
 
 /// Something that takes long to drop.
 pub type Garbage = Box<dyn Send>;
@@ -16,6 +17,7 @@ pub struct Keyspace {
     /// One for every number that an op can name. An unused one owns no memory.
     pub(super) databases: Box<[Database; 256]>,
     pub(super) consumers: BTreeMap<Box<[u8]>, ConsumerPosition>,
+    pub usage: Usage,
     garbage: Vec<Garbage>,
 }
 
@@ -24,6 +26,7 @@ impl Default for Keyspace {
         Self {
             databases: Box::new([const { Database::new() }; 256]),
             consumers: BTreeMap::new(),
+            usage: Usage::default(),
             garbage: Vec::new(),
         }
     }
@@ -40,6 +43,15 @@ impl Keyspace {
         (0..=u8::MAX)
             .zip(self.databases.iter())
             .filter(|(_, database)| database.len() > 0)
+    }
+
+    /// What the first `count` databases are charged against the memory budget.
+    #[inline]
+    pub fn memory_bytes(&self, count: usize) -> usize {
+        self.databases[..count]
+            .iter()
+            .map(Database::memory_bytes)
+            .sum()
     }
 
     /// The named consumers of changes.
@@ -80,21 +92,39 @@ impl Keyspace {
         &mut self.databases[usize::from(db)]
     }
 
+    /// As [`Database::edit`], and the key keeps its mark. `is_use` counts this as a use of it.
+    #[inline]
+    pub(super) fn edit<R>(
+        &mut self,
+        db: u8,
+        key: &[u8],
+        is_use: bool,
+        edit: impl FnOnce(&mut Option<Entry>) -> R,
+    ) -> R {
+        self.databases[usize::from(db)].edit(key, |slot| {
+            let mark = slot.as_ref().map(Entry::mark);
+            let result = edit(slot);
+            if let Some(entry) = slot {
+                entry.set_mark(match mark {
+                    Some(mark) if is_use => self.usage.after_use(mark),
+                    Some(mark) => mark,
+                    None => self.usage.fresh(),
+                });
+            }
+            result
+        })
+    }
+
     #[inline]
     pub(super) fn discard(&mut self, entry: Entry) {
-        if is_slow_to_free(&entry) {
+        if !entry.is_packed() && entry.memory_bytes() > FREED_IN_PLACE_BYTES_MAX {
             self.garbage.push(Box::new(entry));
         }
     }
 
     pub(super) fn discard_database(&mut self, database: Database) {
-        if database.len() > FREED_IN_PLACE_MAX || database.iter().any(is_slow_to_free) {
+        if database.memory_bytes() > FREED_IN_PLACE_BYTES_MAX {
             self.garbage.push(Box::new(database));
         }
     }
-}
-
-#[inline]
-fn is_slow_to_free(entry: &Entry) -> bool {
-    entry.large().is_some() && entry.value().len() > FREED_IN_PLACE_MAX
 }

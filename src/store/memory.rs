@@ -1,10 +1,10 @@
 //! What stored data is charged against the memory budget.
 
-/// The memory that a heap block of `bytes` takes. Allocators round sizes up, in four steps to each
-/// doubling.
+/// The memory that a heap block of `bytes` takes. The allocator rounds sizes up in four steps to
+/// each doubling, but the pages at the end of a large block that nobody touches cost nothing.
 #[inline]
 pub fn allocation(bytes: usize) -> usize {
-    let step = 1 << (bytes | 32).ilog2().saturating_sub(2);
+    let step = 1 << ((bytes | 64).ilog2() - 2).min(12);
     (bytes + step - 1) & !(step - 1)
 }
 

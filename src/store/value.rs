@@ -5,6 +5,7 @@ use super::entry::{Entry, Form};
 use super::hash::{Hash, LargeHash};
 use super::json::Document;
 use super::list::{LargeList, List};
+use super::memory::allocation;
 use super::set::Set;
 use super::stream::Stream;
 use super::table::Table;
@@ -20,6 +21,22 @@ pub(super) enum Large {
     Stream(Stream),
     Json(Document),
     Bloom(Filter),
+}
+
+impl Large {
+    /// With its own box, and in constant time.
+    pub(super) fn memory_bytes(&self) -> usize {
+        let contents = match self {
+            Self::List(list) => list.memory_bytes(),
+            Self::Hash(hash) => hash.memory_bytes(),
+            Self::Set(table) => table.memory_bytes(),
+            Self::Zset(zset) => zset.memory_bytes(),
+            Self::Stream(stream) => stream.memory_bytes(),
+            Self::Json(document) => document.memory_bytes(),
+            Self::Bloom(filter) => filter.memory_bytes(),
+        };
+        allocation(size_of::<Self>()) + contents
+    }
 }
 
 /// A read-only view of a value.
@@ -47,6 +64,23 @@ impl Value<'_> {
             Self::Stream(_) => "stream",
             Self::Json(_) => "json",
             Self::Bloom(_) => "bloomfilter",
+        }
+    }
+
+    /// Gives the changes that rebuild it in a missing key.
+    pub fn describe(self, mut emit: impl FnMut(Change)) {
+        match self {
+            Self::String(value) => {
+                let expiry = Expiry::Never;
+                emit(StringEdit::Set { value, expiry }.into());
+            }
+            Self::List(list) => list.describe(|edit| emit(edit.into())),
+            Self::Hash(hash) => hash.describe(|edit| emit(edit.into())),
+            Self::Set(set) => set.describe(|edit| emit(edit.into())),
+            Self::Zset(zset) => zset.describe(|edit| emit(edit.into())),
+            Self::Stream(stream) => stream.describe(|edit| emit(edit.into())),
+            Self::Json(document) => document.describe(|edit| emit(edit.into())),
+            Self::Bloom(filter) => filter.describe(|edit| emit(edit.into())),
         }
     }
 
@@ -86,6 +120,11 @@ impl Entry {
         }
     }
 
+    /// Whether the value lies in the key's own allocation.
+    pub fn is_packed(&self) -> bool {
+        self.form() != Form::Large
+    }
+
     /// The value without the fields that have expired by `now`.
     #[inline]
     pub fn value_at(&self, now: u64) -> Value<'_> {
@@ -97,19 +136,11 @@ impl Entry {
 
     /// Gives the changes that rebuild a missing key into `value` with this entry's deadline.
     pub fn describe(&self, value: Value, mut emit: impl FnMut(Change)) {
-        match value {
-            Value::String(value) => {
-                let expiry = self.deadline().map_or(Expiry::Never, Expiry::At);
-                return emit(StringEdit::Set { value, expiry }.into());
-            }
-            Value::List(list) => list.describe(|edit| emit(edit.into())),
-            Value::Hash(hash) => hash.describe(|edit| emit(edit.into())),
-            Value::Set(set) => set.describe(|edit| emit(edit.into())),
-            Value::Zset(zset) => zset.describe(|edit| emit(edit.into())),
-            Value::Stream(stream) => stream.describe(|edit| emit(edit.into())),
-            Value::Json(document) => document.describe(|edit| emit(edit.into())),
-            Value::Bloom(filter) => filter.describe(|edit| emit(edit.into())),
+        if let Value::String(value) = value {
+            let expiry = self.deadline().map_or(Expiry::Never, Expiry::At);
+            return emit(StringEdit::Set { value, expiry }.into());
         }
+        value.describe(&mut emit);
         if let Some(deadline) = self.deadline() {
             emit(KeyEdit::SetDeadline(Some(deadline)).into());
         }

@@ -136,7 +136,7 @@ impl Listing {
     fn write_key_spec(self, start: i64, method: &str, fields: &[(&str, i64)], reply: &mut Reply) {
         reply.map(3);
         // The table does not tell one key's use from another's: this is the most done to any.
-        let writes = self.command.flags.contains(Flags::WRITE);
+        let writes = self.command.may_write();
         reply.bulk("flags");
         reply.set(1);
         reply.simple(if writes { "RW" } else { "RO" });

@@ -71,7 +71,7 @@ pub fn change_deadline(tx: &mut Txn, entry: &Entry, deadline: Option<u64>) {
 /// `TTL`, `PTTL`, `EXPIRETIME` and `PEXPIRETIME`.
 pub fn report_deadline(tx: &mut Txn, mut args: Args, form: TimeForm) -> Result {
     let nearest_second = |millis: u64| millis.saturating_add(500) / 1000;
-    let answer = match tx.entry(args.bytes()?).map(Entry::deadline) {
+    let answer = match tx.peek(args.bytes()?).map(Entry::deadline) {
         None => REPLY_NO_KEY,
         Some(None) => REPLY_NO_DEADLINE,
         Some(Some(deadline)) => {

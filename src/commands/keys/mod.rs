@@ -1,7 +1,9 @@
 //! Commands on keys of any type, and on whole databases.
 
 mod database;
+mod dump;
 mod expiry;
+mod object;
 mod presence;
 mod search;
 mod transfer;
@@ -19,9 +21,9 @@ pub static COMMANDS: &[Command] = &[
     Command::read("exists", -2, Keys::ALL, presence::exists)
         .fast()
         .about("Counts how many of the given keys exist."),
-    Command::read("touch", -2, Keys::ALL, presence::exists)
+    Command::read("touch", -2, Keys::ALL, presence::touch)
         .fast()
-        .about("Looks keys up, and counts those that exist."),
+        .about("Marks keys as used, and counts those that exist."),
     Command::read("type", 2, Keys::FIRST, presence::type_name)
         .fast()
         .about("Names the type of a key's value."),
@@ -40,6 +42,11 @@ pub static COMMANDS: &[Command] = &[
     Command::write("move", 3, Keys::FIRST, transfer::move_to_db)
         .fast()
         .about("Moves a key to another database, unless its name is taken there."),
+    Command::read("dump", 2, Keys::FIRST, dump::dump)
+        .about("Returns a key's value as bytes for RESTORE."),
+    Command::grow("restore", -4, Keys::FIRST, dump::restore)
+        .about("Creates a key from what DUMP has returned."),
+    Command::container("object", -2, object::OBJECT).about("Tells how a key is held and used."),
     Command::write("expire", -3, Keys::FIRST, |tx, args| {
         expire(tx, args, TimeForm::Seconds, "expire")
     })
@@ -95,4 +102,5 @@ pub static DATABASE_COMMANDS: &[Command] = &[
     Command::write("flushdb", -1, Keys::None, database::flushdb)
         .about("Empties the selected database."),
     Command::write("flushall", -1, Keys::None, database::flushall).about("Empties every database."),
+    Command::container("memory", -2, object::MEMORY).about("Tells what memory a key takes."),
 ];

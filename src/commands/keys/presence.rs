@@ -23,13 +23,19 @@ pub fn del(tx: &mut Txn, mut keys: Args) -> Result {
 }
 
 pub fn exists(tx: &mut Txn, keys: Args) -> Result {
+    let count = keys.filter(|key| tx.peek(key).is_some()).count();
+    tx.reply.count(count);
+    Ok(())
+}
+
+pub fn touch(tx: &mut Txn, keys: Args) -> Result {
     let count = keys.filter(|key| tx.entry(key).is_some()).count();
     tx.reply.count(count);
     Ok(())
 }
 
 pub fn type_name(tx: &mut Txn, mut args: Args) -> Result {
-    let value = tx.value(args.bytes()?);
+    let value = tx.peek(args.bytes()?).map(|entry| entry.value());
     tx.reply
         .simple(value.map_or("none", |value| value.type_name()));
     Ok(())

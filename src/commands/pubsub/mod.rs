@@ -1,9 +1,13 @@
 //! Publish and subscribe.
 
 mod broker;
+mod events;
+mod notifier;
 
 use self::broker::Kind::{self, Channel, Pattern, ShardChannel};
 pub use self::broker::{Broker, Message};
+pub use self::events::Run;
+pub use self::notifier::Notifier;
 use super::{Args, Command, CommandError, Control, Flags, Result, glob, introspection};
 use crate::resp::Reply;
 

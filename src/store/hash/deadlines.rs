@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use crate::store::memory::{allocation, b_tree};
+
 pub struct Deadlines {
     by_time: BTreeSet<(u64, Box<[u8]>)>,
     /// Kept beside the tree because every lookup of the key asks for it.
     earliest: u64,
+    name_bytes: usize,
 }
 
 impl Default for Deadlines {
@@ -13,6 +16,7 @@ impl Default for Deadlines {
         Self {
             by_time: BTreeSet::new(),
             earliest: u64::MAX,
+            name_bytes: 0,
         }
     }
 }
@@ -20,6 +24,10 @@ impl Default for Deadlines {
 impl Deadlines {
     pub fn len(&self) -> usize {
         self.by_time.len()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        b_tree::<(u64, Box<[u8]>)>(self.len()) + self.name_bytes
     }
 
     /// `u64::MAX` if there is none.
@@ -54,10 +62,12 @@ impl Deadlines {
         if let Some(old) = old {
             item.0 = old;
             self.by_time.remove(&item);
+            self.name_bytes -= allocation(name.len());
         }
         if let Some(new) = new {
             item.0 = new;
             self.by_time.insert(item);
+            self.name_bytes += allocation(name.len());
         }
         match self.by_time.first() {
             Some((deadline, _)) => self.earliest = *deadline,

@@ -39,6 +39,10 @@ impl LargeHash {
             .map_while(move |(deadline, name)| (deadline <= now).then_some(name))
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.table.memory_bytes() + self.deadlines.memory_bytes()
+    }
+
     #[inline]
     pub(super) fn table(&self) -> &Table {
         &self.table

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::run::{Framed, Run};
 use crate::record::End;
+use crate::store::memory::allocation;
 
 /// Only a chunk of one item is larger.
 pub const CHUNK_BYTES: usize = 4096;
@@ -54,6 +55,10 @@ impl Chunk {
     #[inline]
     pub fn size(&self) -> usize {
         self.used.len()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        allocation(self.buffer.len())
     }
 
     #[inline]

@@ -12,6 +12,7 @@ pub struct LargeList {
     /// None is empty.
     chunks: VecDeque<Chunk>,
     len: usize,
+    chunk_bytes: usize,
 }
 
 impl LargeList {
@@ -25,6 +26,10 @@ impl LargeList {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.chunk_bytes + self.chunks.capacity() * size_of::<Chunk>()
     }
 
     #[inline]
@@ -60,11 +65,15 @@ impl LargeList {
     #[inline]
     pub(super) fn push(&mut self, end: End, item: &Framed) {
         self.len += 1;
-        if let Some(outer) = self.outer(end) {
-            if outer.try_push(end, item) {
-                return;
-            }
+        if self
+            .outer(end)
+            .is_some_and(|outer| outer.try_push(end, item))
+        {
+            return;
+        }
+        if let Some(mut outer) = self.detach(end) {
             outer.trim();
+            self.attach(end, outer);
         }
         // Room beside a large item would mostly be trimmed away again.
         let room = match item.size() {
@@ -98,18 +107,18 @@ impl LargeList {
         let size = before.bytes.len() + item.map_or(0, Framed::size) + behind.bytes.len();
         let mut last = at;
         if size == 0 {
-            self.chunks.remove(at);
+            self.remove(at);
         } else if let Some(item) = item.filter(|_| size > CHUNK_BYTES) {
             let [before, behind] = [before, behind].map(Chunk::of_run);
-            self.chunks[at] = Chunk::of_item(item);
+            self.replace(at, Chunk::of_item(item));
             for (at, side) in [(at + 1, behind), (at, before)] {
                 if side.len() > 0 {
-                    self.chunks.insert(at, side);
+                    self.insert(at, side);
                     last += 1;
                 }
             }
         } else {
-            self.chunks[at] = Chunk::joined(before, item, behind);
+            self.replace(at, Chunk::joined(before, item, behind));
         }
         for at in (at.saturating_sub(1)..=last).rev() {
             self.merge_with_next(at);
@@ -141,8 +150,8 @@ impl LargeList {
         if let (Some(first), Some(second)) = (self.chunks.get(at), self.chunks.get(at + 1))
             && first.size() + second.size() <= CHUNK_BYTES
         {
-            self.chunks[at] = Chunk::joined(first.run(), None, second.run());
-            self.chunks.remove(at + 1);
+            self.replace(at, Chunk::joined(first.run(), None, second.run()));
+            self.remove(at + 1);
         }
     }
 
@@ -164,15 +173,31 @@ impl LargeList {
     fn attach(&mut self, end: End, chunk: Chunk) {
         match end {
             _ if chunk.len() == 0 => {}
-            End::Head => self.chunks.push_front(chunk),
-            End::Tail => self.chunks.push_back(chunk),
+            End::Head => self.insert(0, chunk),
+            End::Tail => self.insert(self.chunks.len(), chunk),
         }
     }
 
     fn detach(&mut self, end: End) -> Option<Chunk> {
         match end {
-            End::Head => self.chunks.pop_front(),
-            End::Tail => self.chunks.pop_back(),
+            End::Head => self.remove(0),
+            End::Tail => self.remove(self.chunks.len().checked_sub(1)?),
         }
+    }
+
+    fn insert(&mut self, at: usize, chunk: Chunk) {
+        self.chunk_bytes += chunk.memory_bytes();
+        self.chunks.insert(at, chunk);
+    }
+
+    fn remove(&mut self, at: usize) -> Option<Chunk> {
+        let chunk = self.chunks.remove(at)?;
+        self.chunk_bytes -= chunk.memory_bytes();
+        Some(chunk)
+    }
+
+    fn replace(&mut self, at: usize, chunk: Chunk) {
+        self.chunk_bytes += chunk.memory_bytes();
+        self.chunk_bytes -= std::mem::replace(&mut self.chunks[at], chunk).memory_bytes();
     }
 }

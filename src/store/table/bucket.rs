@@ -5,6 +5,7 @@
 //! early, which is what allows a bucket to be nearly full.
 
 use crate::store::entry::{self, Entry};
+use crate::store::memory::allocation;
 
 /// A bucket with this many slots splits instead of growing.
 pub const SLOTS_MAX: usize = 1024;
@@ -41,6 +42,11 @@ impl Bucket {
     #[inline]
     pub fn slots(&self) -> &[Option<Entry>] {
         &self.slots
+    }
+
+    /// Without the entries, and with its share of the table's lists.
+    pub fn memory_bytes(&self) -> usize {
+        allocation(size_of_val(&*self.slots)) + size_of::<Self>() + 16
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {

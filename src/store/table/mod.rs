@@ -31,6 +31,8 @@ pub struct Table {
     depth: u32,
     buckets: Vec<Bucket>,
     len: usize,
+    /// Of the buckets and the entries.
+    memory_bytes: usize,
     /// Differs between tables: filling one in another's order would crowd its buckets in turn.
     salt: u64,
 }
@@ -38,10 +40,12 @@ pub struct Table {
 impl Default for Table {
     fn default() -> Self {
         TABLES_MADE.set(TABLES_MADE.get() + 1);
+        let bucket = Bucket::new(0, 0, 0);
         Self {
             directory: vec![0],
             depth: 0,
-            buckets: vec![Bucket::new(0, 0, 0)],
+            memory_bytes: bucket.memory_bytes(),
+            buckets: vec![bucket],
             len: 0,
             salt: TABLES_MADE.get().wrapping_mul(0x9e37_79b9_7f4a_7c15),
         }
@@ -52,6 +56,11 @@ impl Table {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    #[inline]
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.memory_bytes
     }
 
     #[inline]
@@ -121,7 +130,12 @@ impl Table {
         let index = self.bucket_index(hash);
         let bucket = &mut self.buckets[index];
         let (tag, len_before) = (bucket.tag(hash), bucket.len());
-        let result = bucket.edit(tag, key, edit);
+        let result = bucket.edit(tag, key, |slot| {
+            self.memory_bytes -= slot.as_ref().map_or(0, Entry::memory_bytes);
+            let result = edit(slot);
+            self.memory_bytes += slot.as_ref().map_or(0, Entry::memory_bytes);
+            result
+        });
         if bucket.len() > len_before {
             self.len += 1;
             if bucket.is_crowded() {
@@ -187,6 +201,18 @@ impl Table {
         self.buckets.len()
     }
 
+    /// Nothing for a bucket that is known to have no deadlines, if only those are wanted.
+    pub(super) fn entries_of(
+        &self,
+        index: usize,
+        wants_deadlines: bool,
+    ) -> impl Iterator<Item = &Entry> {
+        let bucket = Some(&self.buckets[index]);
+        let wanted =
+            bucket.filter(|bucket| !wants_deadlines || bucket.earliest_deadline < u64::MAX);
+        wanted.into_iter().flat_map(Bucket::entries_prefetched)
+    }
+
     /// Nothing here expires before this.
     pub(super) fn earliest_deadline(&self) -> u64 {
         let deadlines = self.buckets.iter().map(|bucket| bucket.earliest_deadline);
@@ -220,7 +246,7 @@ impl Table {
     fn grow(&mut self, index: usize) {
         let bucket = &mut self.buckets[index];
         if bucket.slots().len() < SLOTS_MAX || bucket.depth == DEPTH_MAX {
-            return bucket.refit();
+            return self.refit(index);
         }
         let (prefix, depth) = (bucket.prefix, bucket.depth + 1);
         let entries = bucket.take_entries();
@@ -237,9 +263,10 @@ impl Table {
             .iter()
             .filter(|entry| entry.tag() >> 15 == 1)
             .count();
-        self.buckets[index] = Bucket::new(prefix, depth, entries.len() - upper_len);
-        self.buckets
-            .push(Bucket::new(prefix | 1 << (64 - depth), depth, upper_len));
+        self.replace(index, Bucket::new(prefix, depth, entries.len() - upper_len));
+        let upper = Bucket::new(prefix | 1 << (64 - depth), depth, upper_len);
+        self.memory_bytes += upper.memory_bytes();
+        self.buckets.push(upper);
         self.point_directory_at(self.buckets.len() - 1);
         self.place_all(entries);
     }
@@ -254,7 +281,8 @@ impl Table {
                 self.point_directory_at(removed);
             }
             let prefix = gone.prefix.min(self.buckets[kept].prefix);
-            self.buckets[kept] = Bucket::new(prefix, gone.depth - 1, entries.len());
+            self.memory_bytes -= gone.memory_bytes();
+            self.replace(kept, Bucket::new(prefix, gone.depth - 1, entries.len()));
             if self.buckets.len() == 1 {
                 (self.directory, self.depth) = (vec![0], 0);
                 self.buckets.shrink_to_fit();
@@ -264,8 +292,19 @@ impl Table {
             index = kept;
         }
         if self.buckets[index].is_sparse() {
-            self.buckets[index].refit();
+            self.refit(index);
         }
+    }
+
+    fn refit(&mut self, index: usize) {
+        self.memory_bytes -= self.buckets[index].memory_bytes();
+        self.buckets[index].refit();
+        self.memory_bytes += self.buckets[index].memory_bytes();
+    }
+
+    fn replace(&mut self, index: usize, bucket: Bucket) {
+        self.memory_bytes += bucket.memory_bytes();
+        self.memory_bytes -= std::mem::replace(&mut self.buckets[index], bucket).memory_bytes();
     }
 
     /// The bucket that this one was split from or with, if the two are small enough to merge.
@@ -345,6 +384,11 @@ mod tests {
             assert_eq!(table.iter().map(number).collect::<HashSet<_>>(), model);
         }
         assert_eq!(table.bucket_count(), 1);
+        let entry_bytes: usize = table.iter().map(Entry::memory_bytes).sum();
+        assert_eq!(
+            table.memory_bytes,
+            entry_bytes + table.buckets[0].memory_bytes()
+        );
     }
 
     #[test]

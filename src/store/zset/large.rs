@@ -55,6 +55,11 @@ impl LargeZset {
         self.scores.len()
     }
 
+    /// The tree's share is an average: its leaves have a little spare room, and branches above.
+    pub(in crate::store) fn memory_bytes(&self) -> usize {
+        self.scores.memory_bytes() + self.len() * (size_of::<Place>() + 3)
+    }
+
     pub(super) fn score(&self, member: &[u8]) -> Option<f64> {
         self.scores.get(member).map(score_of)
     }

@@ -1,0 +1,170 @@
+//! `DUMP` and `RESTORE`. A payload is the ops that build the value, between a magic and a checksum.
+
+use crate::commands::txn::RestoredUsage;
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::{
+    self, Cause, Change, Expiry, HashEdit, KeyEdit, ListEdit, Op, OpBuffer, SetEdit, StreamEdit,
+    StringEdit, ZsetEdit,
+};
+use crate::store::{Keyspace, apply};
+
+/// Its last byte is the version.
+const MAGIC: &[u8] = b"RUVIODMP\x01";
+/// A few bytes can describe a large Bloom filter that is empty.
+const RESTORED_BYTES_MAX: usize = 1 << 30;
+const FORGED: CommandError = CommandError::fixed("ERR Bad data format");
+
+pub fn dump(tx: &mut Txn, mut args: Args) -> Result {
+    let Some(value) = tx.value(args.bytes()?) else {
+        tx.reply.null();
+        return Ok(());
+    };
+    let (mut ops, limit) = (OpBuffer::default(), tx.config.max_value_bytes);
+    value.describe(|change| {
+        if ops.len() <= limit {
+            ops.push(&unnamed(change));
+        }
+    });
+    let mut payload = [MAGIC, ops.bytes()].concat();
+    payload.extend(crc32fast::hash(&payload).to_le_bytes());
+    if payload.len() > limit {
+        return Err(CommandError::new(format!(
+            "ERR the payload would be too large for RESTORE (max-value-bytes is {limit})"
+        )));
+    }
+    tx.reply.bulk(payload);
+    Ok(())
+}
+
+fn unnamed(change: Change) -> Op {
+    Op {
+        cause: Cause::Command,
+        db: 0,
+        key: b"",
+        change,
+    }
+}
+
+#[derive(Default)]
+struct Options {
+    may_replace: bool,
+    is_absolute: bool,
+    idle_seconds: Option<u64>,
+    frequency: Option<u8>,
+}
+
+impl Options {
+    fn parse(mut args: Args) -> Result<Self> {
+        let mut options = Self::default();
+        while !args.is_empty() {
+            if args.keyword("REPLACE") {
+                options.may_replace = true;
+            } else if args.keyword("ABSTTL") {
+                options.is_absolute = true;
+            } else if options.frequency.is_none() && args.keyword("IDLETIME") {
+                let invalid = CommandError::fixed("ERR Invalid IDLETIME value, must be >= 0");
+                options.idle_seconds = Some(args.i64()?.try_into().map_err(|_| invalid)?);
+            } else if options.idle_seconds.is_none() && args.keyword("FREQ") {
+                let invalid =
+                    CommandError::fixed("ERR Invalid FREQ value, must be >= 0 and <= 255");
+                options.frequency = Some(args.i64()?.try_into().map_err(|_| invalid)?);
+            } else {
+                return Err(CommandError::SYNTAX);
+            }
+        }
+        Ok(options)
+    }
+}
+
+pub fn restore(tx: &mut Txn, mut args: Args) -> Result {
+    let (key, mut ttl, payload) = (
+        args.bytes()?,
+        args.split_off(1).ok_or(CommandError::SYNTAX)?,
+        args.bytes()?,
+    );
+    let Options {
+        may_replace,
+        is_absolute,
+        idle_seconds,
+        frequency,
+    } = Options::parse(args)?;
+    if tx.delete(key) && !may_replace {
+        return Err(CommandError::fixed(
+            "BUSYKEY Target key name already exists.",
+        ));
+    }
+    let deadline = match ttl.i64()? {
+        ..0 => return Err(CommandError::fixed("ERR Invalid TTL value, must be >= 0")),
+        0 => None,
+        at if is_absolute => Some(at as u64),
+        ms => Some(ms.checked_add_unsigned(tx.now).ok_or(CommandError::fixed(
+            "ERR invalid expire time in 'restore' command",
+        ))? as u64),
+    };
+    let scratch = rebuild(payload)?;
+    let entry = scratch.database(0).get(b"").ok_or(FORGED)?;
+    tx.reply.ok();
+    if entry.is_expired(tx.now) || deadline.is_some_and(|deadline| deadline <= tx.now) {
+        return Ok(());
+    }
+    // What is logged is our own description of the value, never the client's ops.
+    entry
+        .value_at(tx.now)
+        .describe(|change| tx.emit(key, change));
+    if deadline.is_some() {
+        tx.emit(key, KeyEdit::SetDeadline(deadline));
+    }
+    if idle_seconds.is_some() || frequency.is_some() {
+        let (db, key) = (tx.db, key.into());
+        tx.draft.restored.push(RestoredUsage {
+            db,
+            key,
+            idle_seconds,
+            frequency,
+        });
+    }
+    Ok(())
+}
+
+/// Builds the value under the empty key of a keyspace of its own, where no op can do harm.
+fn rebuild(payload: &[u8]) -> Result<Keyspace> {
+    let checked = payload
+        .split_last_chunk()
+        .filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
+    let ops = checked.and_then(|(body, _)| body.strip_prefix(MAGIC));
+    let ops = ops.ok_or(CommandError::fixed(
+        "ERR DUMP payload version or checksum are wrong",
+    ))?;
+    let mut scratch = Keyspace::default();
+    for op in record::ops(ops) {
+        let op = op.and_then(|op| op.decode()).map_err(|_| FORGED)?;
+        if (op.cause, op.db, op.key) != (Cause::Command, 0, b"") || !builds(&op.change) {
+            return Err(FORGED);
+        }
+        apply(&mut scratch, &op, None).map_err(|_| FORGED)?;
+        if scratch.memory_bytes(1) > RESTORED_BYTES_MAX {
+            return Err(FORGED);
+        }
+    }
+    Ok(scratch)
+}
+
+/// Whether a description can have it. Other ops could take long, or pad a string to any length.
+fn builds(change: &Change) -> bool {
+    match change {
+        Change::String(StringEdit::Set { expiry, .. }) => *expiry == Expiry::Never,
+        Change::Hash(HashEdit::SetDeadline { deadline, .. }) => {
+            deadline.is_some_and(|deadline| deadline < 1 << 48)
+        }
+        Change::List(ListEdit::Push { .. })
+        | Change::Hash(HashEdit::Set(_))
+        | Change::Set(SetEdit::Add(_))
+        | Change::Zset(ZsetEdit::Add(_))
+        | Change::Stream(
+            StreamEdit::Add(_) | StreamEdit::SetCounters { .. } | StreamEdit::Group { .. },
+        )
+        | Change::Json(_)
+        | Change::Bloom(_) => true,
+        _ => false,
+    }
+}

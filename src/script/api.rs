@@ -1,0 +1,195 @@
+//! The `redis` table.
+
+use mlua::{Lua, LuaString, MultiValue, Table, Value};
+use scoped_tls_hkt::scoped_thread_local;
+
+use super::cache::sha1_hex;
+use super::from_reply;
+use super::libraries::CheckTime;
+use super::sandbox::raise;
+use crate::commands::{CommandError, REDIS_VERSION, Result};
+use crate::resp::{OwnedRequest, Protocol, REQUEST_BYTES_MAX, Request, format_f64};
+
+/// What a script's commands go to.
+pub trait Server {
+    /// Runs a command, and gives its reply.
+    fn call(&mut self, request: Request) -> Result<&[u8]>;
+
+    /// The protocol of those replies.
+    fn protocol(&mut self) -> &mut Protocol;
+}
+
+// `redis.call` outlives any one run, since a library can keep it in a variable.
+scoped_thread_local!(static mut SERVER: for<'a> &'a mut (dyn Server + 'a));
+
+const REPL_ALL: i64 = 3;
+const LOG_LINE_BYTES_MAX: usize = 1024;
+
+pub fn with_server<T>(server: &mut dyn Server, run: impl FnOnce() -> T) -> T {
+    SERVER.set(server, run)
+}
+
+fn server<T>(act: impl FnOnce(&mut dyn Server) -> mlua::Result<T>) -> mlua::Result<T> {
+    match SERVER.is_set() {
+        true => SERVER.with(|server| act(server)),
+        false => refuse("ERR commands cannot be run while a library is being loaded"),
+    }
+}
+
+fn refuse<T>(text: &'static str) -> mlua::Result<T> {
+    Err(raise(CommandError::fixed(text)))
+}
+
+pub fn table(lua: &Lua, check_time: &CheckTime) -> mlua::Result<Table> {
+    let [major, minor, patch] = <[i64; 3]>::try_from(Vec::from_iter(
+        REDIS_VERSION.split('.').flat_map(str::parse),
+    ))
+    .expect("a version has three numbers");
+    let api = lua.create_table_from([
+        ("LOG_DEBUG", 0),
+        ("LOG_VERBOSE", 1),
+        ("LOG_NOTICE", 2),
+        ("LOG_WARNING", 3),
+        ("REPL_NONE", 0),
+        ("REPL_AOF", 1),
+        ("REPL_SLAVE", 2),
+        ("REPL_REPLICA", 2),
+        ("REPL_ALL", REPL_ALL),
+        ("REDIS_VERSION_NUM", major << 16 | minor << 8 | patch),
+    ])?;
+    api.set("REDIS_VERSION", REDIS_VERSION)?;
+    for (name, raises_errors) in [("call", true), ("pcall", false)] {
+        let check_time = check_time.clone();
+        let function = lua.create_function(move |lua, words| {
+            check_time()?;
+            match call(lua, words)? {
+                Ok(reply) => Ok(reply),
+                Err(error) if raises_errors => Err(raise(error)),
+                Err(error) => tagged(lua, "err", error.text().as_bytes()),
+            }
+        });
+        api.set(name, function?)?;
+    }
+    api.set(
+        "status_reply",
+        lua.create_function(|lua, args| reply_table(lua, "ok", args))?,
+    )?;
+    api.set(
+        "error_reply",
+        lua.create_function(|lua, args| reply_table(lua, "err", args))?,
+    )?;
+    api.set("sha1hex", lua.create_function(sha1hex)?)?;
+    api.set("setresp", lua.create_function(setresp)?)?;
+    api.set("log", lua.create_function(log)?)?;
+    api.set("replicate_commands", lua.create_function(|_, ()| Ok(true))?)?;
+    api.set(
+        "set_repl",
+        lua.create_function(|_, targets: i64| match targets {
+            REPL_ALL => Ok(()),
+            _ => refuse("ERR redis.set_repl() takes only REPL_ALL, since every write is logged"),
+        })?,
+    )?;
+    Ok(api)
+}
+
+/// A table such as `{ok = text}`.
+pub fn tagged(lua: &Lua, tag: &str, text: &[u8]) -> mlua::Result<Value> {
+    lua.create_table_from([(tag, LuaString::wrap(text))])
+        .map(Value::Table)
+}
+
+/// The inner error is the command's, and the outer one Lua's.
+fn call(lua: &Lua, words: MultiValue) -> mlua::Result<Result<Value>> {
+    let request = match request_of(words) {
+        Ok(request) => request,
+        Err(text) => return Ok(Err(CommandError::fixed(text))),
+    };
+    server(|server| match server.call(request.borrow()) {
+        Ok([b'-', text @ .., b'\r', b'\n']) => {
+            Ok(Err(CommandError::new(String::from_utf8_lossy(text).into())))
+        }
+        Ok(mut reply) => from_reply::read(lua, &mut reply).map(Ok),
+        Err(error) => Ok(Err(error)),
+    })
+}
+
+fn request_of(words: MultiValue) -> std::result::Result<OwnedRequest, &'static str> {
+    if words.is_empty() {
+        return Err("ERR Please specify at least one argument for this redis lib call");
+    }
+    let mut request = OwnedRequest::default();
+    for word in words {
+        match word {
+            Value::String(text)
+                if request.memory_bytes() + text.as_bytes().len() > REQUEST_BYTES_MAX =>
+            {
+                return Err("ERR the command is larger than 1 GiB");
+            }
+            Value::String(text) => request.push(&text.as_bytes()),
+            Value::Integer(number) => request.push(format_f64(number as f64, &mut [0; 48])),
+            Value::Number(number) => request.push(format_f64(number + 0.0, &mut [0; 48])),
+            _ => return Err("ERR Lua redis lib command arguments must be strings or integers"),
+        }
+    }
+    Ok(request)
+}
+
+fn reply_table(lua: &Lua, tag: &str, args: MultiValue) -> mlua::Result<Value> {
+    let [Value::String(text)] = &args.into_vec()[..] else {
+        return tagged(lua, "err", b"ERR wrong number or type of arguments");
+    };
+    let text = text.as_bytes();
+    match text.strip_prefix(b"-").unwrap_or(&text) {
+        _ if tag == "ok" => tagged(lua, tag, &text),
+        // The first of several words is the error's code.
+        text if text.contains(&b' ') => tagged(lua, tag, text),
+        text => tagged(lua, tag, &[b"ERR ", text].concat()),
+    }
+}
+
+fn sha1hex(lua: &Lua, args: MultiValue) -> mlua::Result<String> {
+    let Ok([value]) = <[Value; 1]>::try_from(args.into_vec()) else {
+        return refuse("ERR wrong number of arguments");
+    };
+    Ok(lua
+        .coerce_string(value)?
+        .map_or_else(|| sha1_hex(b""), |text| sha1_hex(&text.as_bytes())))
+}
+
+fn setresp(lua: &Lua, args: MultiValue) -> mlua::Result<()> {
+    let Ok([version]) = <[Value; 1]>::try_from(args.into_vec()) else {
+        return refuse("ERR redis.setresp() requires one argument.");
+    };
+    let protocol = match lua.coerce_integer(version)? {
+        Some(2) => Protocol::Resp2,
+        Some(3) => Protocol::Resp3,
+        _ => return refuse("ERR RESP version must be 2 or 3."),
+    };
+    server(|server| {
+        *server.protocol() = protocol;
+        Ok(())
+    })
+}
+
+fn log(lua: &Lua, (level, parts): (Value, MultiValue)) -> mlua::Result<()> {
+    if parts.is_empty() {
+        return refuse("ERR redis.log() requires two arguments or more.");
+    }
+    let mut line = Vec::new();
+    for part in parts {
+        if let Some(text) = lua.coerce_string(part)? {
+            let room = LOG_LINE_BYTES_MAX.saturating_sub(line.len());
+            line.extend([b' '].iter().chain(&text.as_bytes()).take(room));
+        }
+    }
+    let line = String::from_utf8_lossy(&line).replace(char::is_control, " ");
+    match lua.coerce_number(level)?.map(|level| level as i64) {
+        Some(0) => tracing::trace!("script:{line}"),
+        Some(1) => tracing::debug!("script:{line}"),
+        Some(2) => tracing::info!("script:{line}"),
+        Some(3) => tracing::warn!("script:{line}"),
+        Some(_) => return refuse("ERR Invalid log level."),
+        None => return refuse("ERR First argument must be a number (log level)."),
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! Compiled scripts, by SHA-1.
+
+use std::collections::HashMap;
+
+use super::flags::Shebang;
+use super::{Program, Sandbox, ScriptFlags};
+use crate::commands::{CommandError, Result, excerpt};
+
+/// How many scripts are kept that only `EVAL` has brought. Some programs make a new one each time.
+const UNPINNED_MAX: usize = 500;
+
+type Sha = [u8; 40];
+
+#[derive(Default)]
+pub struct Cache {
+    /// From `SCRIPT LOAD`.
+    pinned: HashMap<Sha, Program>,
+    /// Each with the value of `uses` at its last use.
+    unpinned: HashMap<Sha, (Program, u64)>,
+    uses: u64,
+}
+
+impl Cache {
+    pub fn get(&mut self, sha: &[u8]) -> Option<Program> {
+        let mut sha = Sha::try_from(sha).ok()?;
+        sha.make_ascii_lowercase();
+        self.pinned.get(&sha).cloned().or_else(|| {
+            let (program, last_use) = self.unpinned.get_mut(&sha)?;
+            self.uses += 1;
+            *last_use = self.uses;
+            Some(program.clone())
+        })
+    }
+
+    pub fn load(&mut self, sandbox: &Sandbox, text: &[u8], is_pinned: bool) -> Result<Program> {
+        let name = sha1_hex(text);
+        let sha = Sha::try_from(name.as_bytes()).expect("SHA-1 has 40 hex digits");
+        let program = match self.get(&sha) {
+            Some(program) if !is_pinned => return Ok(program),
+            Some(program) => program,
+            None => compile(sandbox, text, name)?,
+        };
+        if is_pinned {
+            sandbox.check_room(self.pinned.len())?;
+            self.unpinned.remove(&sha);
+            self.pinned.insert(sha, program.clone());
+            return Ok(program);
+        }
+        if self.unpinned.len() == UNPINNED_MAX {
+            let oldest = self.unpinned.values().map(|(_, last_use)| *last_use).min();
+            self.unpinned
+                .retain(|_, (_, last_use)| Some(*last_use) != oldest);
+        }
+        self.uses += 1;
+        self.unpinned.insert(sha, (program.clone(), self.uses));
+        Ok(program)
+    }
+}
+
+pub fn sha1_hex(text: &[u8]) -> String {
+    sha1_smol::Sha1::from(text).digest().to_string()
+}
+
+fn compile(sandbox: &Sandbox, text: &[u8], name: String) -> Result<Program> {
+    let (flags, code) = match text.strip_prefix(b"#!") {
+        Some(text) => read_shebang(text)?,
+        None => (ScriptFlags::UNDECLARED, text),
+    };
+    Ok(Program {
+        body: sandbox.compile(code, "user_script", "script (new function)")?,
+        name: name.into(),
+        flags,
+        has_parameters: false,
+    })
+}
+
+fn read_shebang(text: &[u8]) -> Result<(ScriptFlags, &[u8])> {
+    let refusal = |reason, word| CommandError::new(format!("ERR {reason}{}", excerpt(word)));
+    let line = Shebang::split(text).ok_or(CommandError::fixed("ERR Invalid script shebang"))?;
+    if line.engine != b"lua" {
+        return Err(refusal(
+            "Unexpected engine in script shebang: #!",
+            line.engine,
+        ));
+    }
+    let mut flags = ScriptFlags::empty();
+    for option in line.options {
+        let list = (option.strip_prefix(b"flags="))
+            .ok_or_else(|| refusal("Unknown lua shebang option: ", option))?;
+        for word in list
+            .split(|byte| *byte == b',')
+            .filter(|_| !list.is_empty())
+        {
+            flags |= ScriptFlags::named(word)
+                .ok_or_else(|| refusal("Unexpected flag in script shebang: ", word))?;
+        }
+    }
+    Ok((flags, line.rest))
+}

@@ -1,0 +1,67 @@
+//! A command's reply, as the Lua value that Redis makes of it.
+
+use mlua::{IntoLua, Lua, LuaString, Value};
+
+use super::api::tagged;
+use crate::resp::parse_i64;
+
+/// Takes one reply off the front of `input`, which a handler wrote.
+pub fn read(lua: &Lua, input: &mut &[u8]) -> mlua::Result<Value> {
+    let end = memchr::memchr(b'\r', input).expect("a reply starts with a line");
+    let (kind, line) = (input[0], &input[1..end]);
+    *input = &input[end + 2..];
+    let number = || parse_i64(line).expect("the line is a number");
+    let wrapped = |tag: &str, value: Value| lua.create_table_from([(tag, value)]).map(Value::Table);
+    match kind {
+        b'+' => tagged(lua, "ok", line),
+        b'-' => tagged(lua, "err", line),
+        b':' => Ok(Value::Number(number() as f64)),
+        b'_' => Ok(Value::Nil),
+        b'#' => Ok(Value::Boolean(line == b"t")),
+        b',' => {
+            let double = str::from_utf8(line).ok().and_then(|text| text.parse().ok());
+            wrapped(
+                "double",
+                Value::Number(double.expect("the line is a double")),
+            )
+        }
+        b'$' | b'*' if number() < 0 => Ok(Value::Boolean(false)),
+        b'$' | b'=' => {
+            let (text, rest) = input.split_at(number() as usize);
+            *input = &rest[2..];
+            if kind == b'$' {
+                return LuaString::wrap(text).into_lua(lua);
+            }
+            let parts = [("format", &text[..3]), ("string", &text[4..])];
+            let parts =
+                lua.create_table_from(parts.map(|(name, part)| (name, LuaString::wrap(part))))?;
+            wrapped("verbatim_string", Value::Table(parts))
+        }
+        b'*' => {
+            let table = lua.create_table_with_capacity(number() as usize, 0)?;
+            for index in 1..=number() as usize {
+                table.raw_seti(index, read(lua, input)?)?;
+            }
+            Ok(Value::Table(table))
+        }
+        b'%' | b'~' => {
+            let (table, is_map) = (lua.create_table()?, kind == b'%');
+            for _ in 0..number() {
+                let key = read(lua, input)?;
+                table.raw_set(
+                    key,
+                    if is_map {
+                        read(lua, input)?
+                    } else {
+                        Value::Boolean(true)
+                    },
+                )?;
+            }
+            wrapped(if is_map { "map" } else { "set" }, Value::Table(table))
+        }
+        _ => unreachable!(
+            "no command that a script can call replies with {}",
+            kind as char
+        ),
+    }
+}

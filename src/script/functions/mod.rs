@@ -1,0 +1,229 @@
+//! `FUNCTION`: libraries of named functions.
+
+mod register;
+
+use std::collections::{BTreeMap, HashMap};
+
+use mlua::LuaString;
+
+use self::register::{Registered, check_name, run_library};
+use super::flags::Shebang;
+use super::{Program, Sandbox, ScriptFlags, check_flush_mode};
+use crate::commands::{Args, CommandError, FunctionVerb, Result, excerpt, glob};
+use crate::resp::Reply;
+
+pub const CHUNK_NAME: &str = "user_function";
+
+#[derive(Default)]
+pub struct Functions {
+    libraries: BTreeMap<Vec<u8>, Library>,
+    /// By name in lower case.
+    programs: HashMap<Vec<u8>, Program>,
+}
+
+struct Library {
+    /// Kept by Lua, so that its limit on memory covers this too.
+    code: LuaString,
+    functions: Vec<Registered>,
+}
+
+fn refusal<T>(text: String) -> Result<T> {
+    Err(CommandError::new(format!("ERR {text}")))
+}
+
+fn lookup_name(function: &Registered) -> Vec<u8> {
+    function.program.name.to_ascii_lowercase().into()
+}
+
+impl Functions {
+    pub fn get(&self, name: &[u8]) -> Result<Program> {
+        let program = self.programs.get(&name.to_ascii_lowercase()).cloned();
+        program.ok_or(CommandError::fixed("ERR Function not found"))
+    }
+
+    pub fn manage(
+        &mut self,
+        sandbox: &Sandbox,
+        verb: FunctionVerb,
+        mut args: Args,
+        reply: &mut Reply,
+    ) -> Result {
+        match verb {
+            FunctionVerb::Load => reply.bulk(self.load(sandbox, args)?),
+            FunctionVerb::List => self.list(args, reply)?,
+            FunctionVerb::Delete => {
+                self.remove(args.bytes()?)
+                    .ok_or(CommandError::fixed("ERR Library not found"))?;
+                reply.ok();
+            }
+            FunctionVerb::Flush => {
+                check_flush_mode(args, "ERR FUNCTION FLUSH only supports SYNC|ASYNC option")?;
+                *self = Self::default();
+                sandbox.collect_garbage()?;
+                reply.ok();
+            }
+            FunctionVerb::Stats => self.write_stats(reply),
+        }
+        Ok(())
+    }
+
+    /// Gives the library's name.
+    fn load<'a>(&mut self, sandbox: &Sandbox, mut args: Args<'a>) -> Result<&'a [u8]> {
+        let may_replace = args.len() > 1 && args.keyword("REPLACE");
+        let first = args.bytes()?;
+        let (name, code, functions) = match args.len() {
+            0 => {
+                let (name, body) = read_header(first)?;
+                if !may_replace && self.libraries.contains_key(name) {
+                    return refusal(format!("Library '{}' already exists", excerpt(name)));
+                }
+                (name, first, run_library(sandbox, body)?)
+            }
+            1 if !may_replace => {
+                let body = args.bytes()?;
+                (first, body, vec![single_function(sandbox, first, body)?])
+            }
+            _ => return refusal(format!("Unknown option given: {}", excerpt(first))),
+        };
+        let replaced = self
+            .libraries
+            .get(name)
+            .into_iter()
+            .flat_map(|old| &old.functions);
+        let replaced: std::collections::HashSet<_> = replaced.map(lookup_name).collect();
+        for function in &functions {
+            let key = lookup_name(function);
+            if self.programs.contains_key(&key) && !replaced.contains(&key) {
+                return refusal(format!("Function {} already exists", function.program.name));
+            }
+        }
+        sandbox.check_room(self.programs.len() - replaced.len() + functions.len() - 1)?;
+        let code = sandbox
+            .lua
+            .create_string(code)
+            .map_err(|error| sandbox.explain(&error))?;
+        self.remove(name);
+        let programs = functions
+            .iter()
+            .map(|function| (lookup_name(function), function.program.clone()));
+        self.programs.extend(programs);
+        self.libraries
+            .insert(name.into(), Library { code, functions });
+        Ok(name)
+    }
+
+    fn remove(&mut self, name: &[u8]) -> Option<()> {
+        for function in self.libraries.remove(name)?.functions {
+            self.programs.remove(&lookup_name(&function));
+        }
+        Some(())
+    }
+
+    fn list(&self, mut args: Args, reply: &mut Reply) -> Result {
+        let (mut pattern, mut has_code) = (None, false);
+        while !args.is_empty() {
+            if !has_code && args.keyword("WITHCODE") {
+                has_code = true;
+            } else if pattern.is_none() && args.keyword("LIBRARYNAME") {
+                let missing = CommandError::fixed("ERR library name argument was not given");
+                pattern = Some(args.next().ok_or(missing)?.to_ascii_lowercase());
+            } else {
+                return refusal(format!("Unknown argument {}", excerpt(args.bytes()?)));
+            }
+        }
+        let pattern = pattern.as_deref().unwrap_or(b"*");
+        let libraries = self.libraries.iter();
+        let listed =
+            libraries.filter(|(name, _)| glob::matches(pattern, &name.to_ascii_lowercase()));
+        reply.array(listed.clone().count());
+        for (name, library) in listed {
+            reply.map(3 + usize::from(has_code));
+            for word in [b"library_name", &name[..], b"engine", b"LUA", b"functions"] {
+                reply.bulk(word);
+            }
+            reply.array(library.functions.len());
+            library
+                .functions
+                .iter()
+                .for_each(|function| write_function(function, reply));
+            if has_code {
+                reply.bulk("library_code");
+                reply.bulk(library.code.as_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    fn write_stats(&self, reply: &mut Reply) {
+        reply.map(2);
+        reply.bulk("running_script");
+        reply.null();
+        reply.bulk("engines");
+        reply.map(1);
+        reply.bulk("LUA");
+        reply.map(2);
+        reply.bulk("libraries_count");
+        reply.count(self.libraries.len());
+        reply.bulk("functions_count");
+        reply.count(self.programs.len());
+    }
+}
+
+fn write_function(
+    Registered {
+        program,
+        description,
+    }: &Registered,
+    reply: &mut Reply,
+) {
+    reply.map(3);
+    for word in ["name", &program.name, "description"] {
+        reply.bulk(word);
+    }
+    reply.bulk_or_null(description.as_ref().map(LuaString::as_bytes));
+    reply.bulk("flags");
+    reply.set(program.flags.words().count());
+    program
+        .flags
+        .words()
+        .for_each(|(word, _)| reply.simple(&word));
+}
+
+/// A body that runs as `EVAL`'s does.
+fn single_function(sandbox: &Sandbox, name: &[u8], body: &[u8]) -> Result<Registered> {
+    let program = Program {
+        name: check_name(name)?.into(),
+        body: sandbox.compile(body, CHUNK_NAME, "function")?,
+        flags: ScriptFlags::UNDECLARED,
+        has_parameters: false,
+    };
+    Ok(Registered {
+        program,
+        description: None,
+    })
+}
+
+/// Gives a library's name, and its code after the first line.
+fn read_header(code: &[u8]) -> Result<(&[u8], &[u8])> {
+    let line = code
+        .strip_prefix(b"#!")
+        .ok_or(CommandError::fixed("ERR Missing library metadata"))?;
+    let line = Shebang::split(line).ok_or(CommandError::fixed("ERR Invalid library metadata"))?;
+    let mut name = None;
+    for option in line.options {
+        let Some(given) = option.strip_prefix(b"name=") else {
+            return refusal(format!("Invalid metadata value given: {}", excerpt(option)));
+        };
+        if name.replace(given).is_some() {
+            return refusal(
+                "Invalid metadata value, name argument was given multiple times".into(),
+            );
+        }
+    }
+    let name = name.ok_or(CommandError::fixed("ERR Library name was not given"))?;
+    check_name(name)?;
+    if !line.engine.eq_ignore_ascii_case(b"lua") {
+        return refusal(format!("Engine '{}' not found", excerpt(line.engine)));
+    }
+    Ok((name, line.rest))
+}

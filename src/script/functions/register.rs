@@ -1,0 +1,140 @@
+//! Running a library's code, which calls `redis.register_function`.
+
+use std::collections::BTreeMap;
+
+use mlua::{Function, LuaString, MultiValue, Table, Value};
+
+use super::CHUNK_NAME;
+use crate::commands::{CommandError, Result};
+use crate::script::sandbox::{PROGRAMS_MAX, raise};
+use crate::script::{Program, Sandbox, ScriptFlags};
+
+const NAME_BYTES_MAX: usize = 1024;
+
+pub struct Registered {
+    pub program: Program,
+    pub description: Option<LuaString>,
+}
+
+pub fn check_name(name: &[u8]) -> Result<&str> {
+    let is_plain = name
+        .iter()
+        .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+    match str::from_utf8(name) {
+        _ if name.len() > NAME_BYTES_MAX => Err(CommandError::new(format!(
+            "ERR Library names can be at most {NAME_BYTES_MAX} characters long"
+        ))),
+        Ok(name) if is_plain && !name.is_empty() => Ok(name),
+        _ => Err(CommandError::fixed(
+            "ERR Library names can only contain letters, numbers, or underscores(_) and must be at \
+             least one character long",
+        )),
+    }
+}
+
+/// Gives the functions that `code` registers.
+pub fn run_library(sandbox: &Sandbox, code: &[u8]) -> Result<Vec<Registered>> {
+    let body = sandbox.compile(code, CHUNK_NAME, "function")?;
+    let mut functions = BTreeMap::new();
+    let outcome = sandbox.lua.scope(|scope| {
+        let register = scope.create_function_mut(|_, args: MultiValue| {
+            let function = read_arguments(args).map_err(raise)?;
+            let name = function.program.name.to_ascii_lowercase();
+            match functions.insert(name, function) {
+                Some(_) => Err(raise(error("Function already exists in the library"))),
+                None if functions.len() > PROGRAMS_MAX => Err(raise(error("too many functions"))),
+                None => Ok(()),
+            }
+        })?;
+        sandbox.api.raw_set("register_function", register)?;
+        let outcome = sandbox.call_unnamed(&body);
+        sandbox.api.raw_set("register_function", Value::Nil)?;
+        Ok(outcome)
+    });
+    outcome
+        .map_err(|error| sandbox.explain(&error))?
+        .map_err(|cause| error(&format!("Error registering functions: {}", cause.text())))?;
+    match functions.is_empty() {
+        true => Err(error("No functions registered")),
+        false => Ok(functions.into_values().collect()),
+    }
+}
+
+fn error(text: &str) -> CommandError {
+    CommandError::new(format!("ERR {text}"))
+}
+
+fn read_arguments(args: MultiValue) -> Result<Registered> {
+    let text = match &args.into_vec()[..] {
+        [Value::Table(named)] => return read_named(named),
+        [Value::String(name), Value::Function(body)] => {
+            return registered(name, body.clone(), ScriptFlags::empty(), None);
+        }
+        [_] => {
+            "calling redis.register_function with a single argument is only applicable to Lua \
+             table (representing named arguments)."
+        }
+        [Value::String(_), _] => "second argument to redis.register_function must be a function",
+        [_, _] => "first argument to redis.register_function must be a string",
+        _ => "wrong number of arguments to redis.register_function",
+    };
+    Err(error(text))
+}
+
+fn read_named(named: &Table) -> Result<Registered> {
+    let (mut name, mut body, mut description) = (None, None, None);
+    let mut flags = ScriptFlags::empty();
+    let unknown = || error("unknown argument given to redis.register_function");
+    for pair in named.pairs::<String, Value>() {
+        let (key, value) = pair.map_err(|_| unknown())?;
+        match (&*key.to_ascii_lowercase(), value) {
+            ("function_name", Value::String(given)) => name = Some(given),
+            ("callback", Value::Function(given)) => body = Some(given),
+            ("description", Value::String(given)) => description = Some(given),
+            ("flags", Value::Table(words)) => {
+                for word in words.sequence_values::<LuaString>() {
+                    let flag = word
+                        .ok()
+                        .and_then(|word| ScriptFlags::named(&word.as_bytes()));
+                    flags |= flag.ok_or_else(|| error("unknown flag given"))?;
+                }
+            }
+            ("function_name" | "callback" | "description" | "flags", _) => {
+                let text =
+                    format!("{key} argument given to redis.register_function has the wrong type");
+                return Err(error(&text));
+            }
+            _ => return Err(unknown()),
+        }
+    }
+    let missing = |what| {
+        error(&format!(
+            "redis.register_function must get a {what} argument"
+        ))
+    };
+    let name = name.ok_or_else(|| missing("function name"))?;
+    registered(
+        &name,
+        body.ok_or_else(|| missing("callback"))?,
+        flags,
+        description,
+    )
+}
+
+fn registered(
+    name: &LuaString,
+    body: Function,
+    flags: ScriptFlags,
+    description: Option<LuaString>,
+) -> Result<Registered> {
+    let program = Program {
+        name: check_name(&name.as_bytes())?.into(),
+        body,
+        flags,
+        has_parameters: true,
+    };
+    Ok(Registered {
+        program,
+        description,
+    })
+}

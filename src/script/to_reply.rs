@@ -1,0 +1,104 @@
+//! A script's result, as the reply that Redis makes of it.
+
+use mlua::{LuaString, Table, Value};
+
+use super::libraries::CheckTime;
+use super::sandbox::raise;
+use crate::commands::CommandError;
+use crate::resp::{Protocol, Reply};
+
+const DEPTH_MAX: usize = 200;
+
+struct Writer<'w> {
+    /// The one that the script has chosen, which decides what its booleans mean.
+    script_protocol: Protocol,
+    check_time: &'w CheckTime,
+    reply: &'w mut Reply,
+    values_written: usize,
+}
+
+pub fn write(
+    value: Value,
+    script_protocol: Protocol,
+    check_time: &CheckTime,
+    reply: &mut Reply,
+) -> mlua::Result<()> {
+    let mut writer = Writer {
+        script_protocol,
+        check_time,
+        reply,
+        values_written: 0,
+    };
+    writer.value(value, 0)
+}
+
+fn one_line(text: &LuaString) -> String {
+    text.to_string_lossy().replace(['\r', '\n'], " ")
+}
+
+impl Writer<'_> {
+    fn value(&mut self, value: Value, depth: usize) -> mlua::Result<()> {
+        // Tables that share their parts can make a reply of any size from little memory.
+        self.values_written += 1;
+        if self.values_written.is_multiple_of(64) {
+            (self.check_time)()?;
+        }
+        match value {
+            Value::String(text) => self.reply.bulk(text.as_bytes()),
+            Value::Integer(number) => self.reply.integer(number),
+            Value::Number(number) => self.reply.integer(number as i64),
+            Value::Boolean(truth) if self.script_protocol == Protocol::Resp3 => {
+                self.reply.boolean(truth)
+            }
+            Value::Boolean(true) => self.reply.integer(1),
+            Value::Table(_) if depth == DEPTH_MAX => {
+                let text = format!("ERR the script's reply is nested more than {DEPTH_MAX} deep");
+                return Err(raise(CommandError::new(text)));
+            }
+            Value::Table(table) => self.table(&table, depth + 1)?,
+            _ => self.reply.null(),
+        }
+        match self.reply.overflowed() {
+            true => Err(raise(CommandError::REPLY_TOO_LARGE)),
+            false => Ok(()),
+        }
+    }
+
+    fn table(&mut self, table: &Table, depth: usize) -> mlua::Result<()> {
+        if let Value::String(text) = table.raw_get("err")? {
+            self.reply.error(&one_line(&text));
+        } else if let Value::String(text) = table.raw_get("ok")? {
+            self.reply.simple(&one_line(&text));
+        } else if let Some(number) = double_of(table.raw_get("double")?) {
+            self.reply.double(number);
+        } else if let Value::String(digits) = table.raw_get("big_number")? {
+            self.reply.big_number(&one_line(&digits));
+        } else if let Value::Table(parts) = table.raw_get("verbatim_string")?
+            && let (Value::String(format), Value::String(text)) =
+                (parts.raw_get("format")?, parts.raw_get("string")?)
+        {
+            self.reply.verbatim(&format.as_bytes(), &text.as_bytes());
+        } else if let Value::Table(map) = table.raw_get("map")? {
+            self.reply.map(map.pairs::<Value, Value>().count());
+            map.for_each(|key, value| {
+                self.value(key, depth)
+                    .and_then(|()| self.value(value, depth))
+            })?;
+        } else if let Value::Table(set) = table.raw_get("set")? {
+            self.reply.set(set.pairs::<Value, Value>().count());
+            set.for_each(|member, _: Value| self.value(member, depth))?;
+        } else {
+            self.reply.array(table.sequence_values::<Value>().count());
+            table
+                .sequence_values()
+                .try_for_each(|item| self.value(item?, depth))?;
+        }
+        Ok(())
+    }
+}
+
+fn double_of(value: Value) -> Option<f64> {
+    value
+        .as_number()
+        .or(value.as_integer().map(|number| number as f64))
+}

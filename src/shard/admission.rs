@@ -1,0 +1,81 @@
+//! What a request must pass before it is run or queued.
+
+use super::{Session, Shard};
+use crate::commands::{
+    Command, CommandError, Flags, Result, Subscribing, WHILE_LISTENING, WHILE_SUBSCRIBED,
+};
+use crate::config::Config;
+use crate::resp::Request;
+use crate::routing::hash_slot;
+
+impl Shard {
+    #[inline]
+    pub fn needs_auth(&self, session: &Session) -> bool {
+        !session.client.authenticated && self.config().requirepass.is_some()
+    }
+
+    #[inline]
+    pub(super) fn admit(&self, session: &Session, command: &Command, request: Request) -> Result {
+        let config = self.config();
+        if self.needs_auth(session) && !command.flags.contains(Flags::NO_AUTH) {
+            return Err(CommandError::fixed("NOAUTH Authentication required."));
+        }
+        if !matches!(session.client.subscribing, Subscribing::No) {
+            let shown = "CHANGES ACK / CHANGES UNSUBSCRIBE / PING / QUIT";
+            allow_only(WHILE_SUBSCRIBED, shown, command)?;
+        }
+        if session.client.is_listening && !session.reply.is_resp3() {
+            let shown = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
+            allow_only(WHILE_LISTENING, shown, command)?;
+        }
+        // The parser holds every word to the larger of the two limits.
+        check_sizes(config, command, request, config.max_key_bytes)?;
+        if config.strict_slots {
+            check_one_slot(command.keys.of(request))?;
+        }
+        Ok(())
+    }
+}
+
+fn allow_only(names: &[&str], shown: &str, command: &Command) -> Result {
+    match names.contains(&command.name) {
+        true => Ok(()),
+        false => Err(CommandError::new(format!(
+            "ERR Can't execute '{}': only {shown} are allowed in this context",
+            command.name
+        ))),
+    }
+}
+
+/// No word is longer than both `word_bytes_max` and the limit on values.
+#[inline]
+pub fn check_sizes(
+    config: &Config,
+    command: &Command,
+    request: Request,
+    word_bytes_max: usize,
+) -> Result {
+    let limit = config.max_key_bytes;
+    if command.keys.of(request).any(|key| key.len() > limit) {
+        let text = format!("ERR key exceeds maximum allowed size (max-key-bytes is {limit})");
+        return Err(CommandError::new(text));
+    }
+    let limit = config.max_value_bytes;
+    let is_long = |word: &&[u8]| word.len() > limit;
+    if word_bytes_max > limit
+        && request.words().filter(is_long).count()
+            > command.keys.of(request).filter(is_long).count()
+    {
+        return Err(CommandError::value_too_large(limit));
+    }
+    Ok(())
+}
+
+pub fn check_one_slot<'a>(keys: impl Iterator<Item = &'a [u8]>) -> Result {
+    let mut slots = keys.map(hash_slot);
+    let first = slots.next();
+    match slots.all(|slot| Some(slot) == first) {
+        true => Ok(()),
+        false => Err(CommandError::CROSS_SLOT),
+    }
+}

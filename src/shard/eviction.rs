@@ -1,0 +1,54 @@
+//! Keeps the data within the memory budget.
+
+use super::Shard;
+use super::journal::NoRoom;
+use crate::record::{Cause, KeyEdit, Op};
+
+/// How many keys may go between two requests. A write that needs more room waits for it.
+const KEYS_PER_STEP: usize = 1024;
+
+impl Shard {
+    /// Evicts what the policy allows, and says whether the data is then within the budget.
+    #[inline]
+    pub(super) fn make_room(&mut self) -> Result<bool, NoRoom> {
+        match self.config().memory_budget() {
+            None => Ok(true),
+            Some(budget) => self.evict_down_to(budget),
+        }
+    }
+
+    /// Takes one step of eviction, and says whether another should follow without waiting.
+    pub fn evict_excess(&mut self) -> bool {
+        let before = self.host.stats.evicted_keys;
+        matches!(self.make_room(), Err(NoRoom::Yet)) && self.host.stats.evicted_keys > before
+    }
+
+    fn evict_down_to(&mut self, budget: usize) -> Result<bool, NoRoom> {
+        let (policy, databases) = (self.config().maxmemory_policy, self.config().databases);
+        let mut evicted = 0;
+        while let excess @ 1.. = self.keyspace.memory_bytes(databases).saturating_sub(budget) {
+            if evicted >= KEYS_PER_STEP {
+                return Err(NoRoom::Yet);
+            }
+            let victims = self.victims.take(&self.keyspace, policy, excess);
+            let count = victims.len();
+            if count == 0 {
+                return Ok(false);
+            }
+            for (db, entry) in victims {
+                self.removals.push(&Op {
+                    cause: Cause::Eviction,
+                    db,
+                    key: entry.key(),
+                    change: KeyEdit::Delete.into(),
+                });
+            }
+            self.reserve().inspect_err(|_| self.removals.clear())?;
+            self.watches.note_writes(&self.removals);
+            self.commit_removals();
+            self.host.stats.evicted_keys += count as u64;
+            evicted += count;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,187 @@
+//! Runs a script's commands as the steps of one record, and takes them back if it fails.
+
+use super::journal::NoRoom;
+use super::steps::Steps;
+use super::{Session, Shard};
+use crate::commands::{
+    Args, Command, CommandError, Flags, Handler, Keys, Result, ScriptVerb, lookup,
+};
+use crate::resp::{Protocol, Request};
+use crate::routing::hash_slot;
+use crate::script::{Engine, Invocation, ScriptFlags, Server};
+
+/// Those that a script may call, of the commands that act on no data.
+const ALLOWED_CONTROLS: &[&str] = &[
+    "ping", "echo", "time", "info", "lastsave", "publish", "spublish", "pubsub", "command",
+    "cluster",
+];
+
+/// The shard, as one run of a script may use it.
+struct Caller<'c> {
+    shard: &'c mut Shard,
+    session: Session,
+    steps: Steps,
+    flags: ScriptFlags,
+    /// Sorted.
+    keys: Vec<&'c [u8]>,
+    /// Under `strict-slots`, the slot of all its keys.
+    slot: Option<u16>,
+    ops_start: usize,
+}
+
+impl Shard {
+    pub(super) fn run_lone_script(
+        &mut self,
+        session: &mut Session,
+        command: &Command,
+        args: Args,
+    ) -> std::result::Result<(), NoRoom> {
+        let mut steps = Steps::default();
+        if command.runs_writing_script() {
+            self.host.journal.admit_writer()?;
+            steps.is_over_budget = !self.make_room()?;
+        }
+        self.run_step(session, command, args, &mut steps);
+        let wrote = self.commit_steps(steps)?;
+        // It may have taken seconds, and the requests in hand share one reading.
+        self.read_clock();
+        self.hold_reply(session, self.last_sequence(), wrote)
+    }
+
+    /// Leaves its reply in the session and its applied ops in `outer`, or else only its error.
+    pub(super) fn run_script(
+        &mut self,
+        session: &mut Session,
+        verb: ScriptVerb,
+        args: Args,
+        outer: &mut Steps,
+    ) {
+        let mut engine = self
+            .engine
+            .take()
+            .unwrap_or_else(|| Box::new(Engine::new()));
+        let reply_start = session.reply.len();
+        let result = match engine.prepare(verb, args, &self.host.config, &mut session.reply) {
+            Ok(Some(invocation)) => self.invoke(&engine, invocation, session, outer),
+            other => other.map(drop),
+        };
+        self.engine = Some(engine);
+        let overflow = session
+            .reply
+            .overflowed()
+            .then_some(CommandError::REPLY_TOO_LARGE);
+        if let Some(error) = result.err().or(overflow) {
+            session.reply.truncate(reply_start);
+            session.reply.error(error.text());
+        }
+    }
+
+    fn invoke(
+        &mut self,
+        engine: &Engine,
+        invocation: Invocation,
+        session: &mut Session,
+        outer: &mut Steps,
+    ) -> Result {
+        let flags = invocation.flags;
+        if outer.is_over_budget
+            && flags.declares_writes()
+            && !flags.contains(ScriptFlags::ALLOW_OOM)
+        {
+            return Err(CommandError::OUT_OF_MEMORY);
+        }
+        let mut keys: Vec<_> = invocation.keys.clone().collect();
+        keys.sort_unstable();
+        let start = self.savepoint();
+        self.draft.forbids_unnamed_keys = !self.config().script_undeclared_keys;
+        let mut caller = Caller {
+            session: session.stand_in(),
+            steps: outer.nested(),
+            flags,
+            slot: keys
+                .first()
+                .filter(|_| self.config().strict_slots)
+                .map(|key| hash_slot(key)),
+            keys,
+            ops_start: self.draft.ops.len(),
+            shard: self,
+        };
+        *caller.protocol() = Protocol::Resp2;
+        let result = engine.run(invocation, &mut caller, &mut session.reply);
+        let steps = caller.steps;
+        self.draft.forbids_unnamed_keys = false;
+        match result {
+            Ok(()) => outer.absorb(steps, &mut self.keyspace),
+            Err(_) => self.roll_back(start, steps),
+        }
+        result
+    }
+}
+
+impl Caller<'_> {
+    fn admit(&mut self, command: &Command, request: Request) -> Result {
+        let writes = command.flags.contains(Flags::WRITE);
+        let is_allowed = match command.handler {
+            // A write without keys is a flush or a swap.
+            Handler::Data(_) => !writes || command.keys != Keys::None,
+            _ => command
+                .name
+                .split('|')
+                .next()
+                .is_some_and(|name| ALLOWED_CONTROLS.contains(&name)),
+        };
+        if !is_allowed {
+            return Err(CommandError::fixed(
+                "ERR This Redis command is not allowed from script",
+            ));
+        }
+        if writes && self.flags.contains(ScriptFlags::NO_WRITES) {
+            return Err(CommandError::fixed(
+                "ERR Write commands are not allowed from read-only scripts.",
+            ));
+        }
+        let config = self.shard.config();
+        super::admission::check_sizes(config, command, request, usize::MAX)?;
+        let has_one_slot =
+            config.strict_slots && !self.flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS);
+        for key in command.keys.of(request) {
+            if !config.script_undeclared_keys && self.keys.binary_search(&key).is_err() {
+                return Err(CommandError::undeclared_key(key));
+            }
+            if has_one_slot && *self.slot.get_or_insert(hash_slot(key)) != hash_slot(key) {
+                return Err(CommandError::CROSS_SLOT);
+            }
+        }
+        // As in Redis, a script that has begun to write may go on: it may be one that frees memory.
+        let has_written = self.shard.draft.ops.len() > self.ops_start;
+        if self.steps.is_over_budget
+            && command.flags.contains(Flags::DENYOOM)
+            && !has_written
+            && !self.flags.contains(ScriptFlags::ALLOW_OOM)
+        {
+            return Err(CommandError::OUT_OF_MEMORY);
+        }
+        Ok(())
+    }
+}
+
+impl Server for Caller<'_> {
+    fn call(&mut self, request: Request) -> Result<&[u8]> {
+        let (command, args) = lookup(request).map_err(|error| {
+            CommandError::fixed(match error.text().starts_with("ERR unknown") {
+                true => "ERR Unknown Redis command called from script",
+                false => "ERR Wrong number of args calling Redis command from script",
+            })
+        })?;
+        self.admit(command, request)?;
+        self.session.reply.clear();
+        self.shard
+            .run_step(&mut self.session, command, args, &mut self.steps);
+        self.shard.count(command);
+        Ok(self.session.reply.bytes())
+    }
+
+    fn protocol(&mut self) -> &mut Protocol {
+        &mut self.session.reply.protocol
+    }
+}

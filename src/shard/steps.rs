@@ -1,0 +1,106 @@
+//! Several commands that become one record. Each is applied at once, so that the next one sees it.
+
+use super::commit::apply_since;
+use super::journal::NoRoom;
+use super::{Session, Shard};
+use crate::commands::{Args, Command, Handler};
+use crate::record::Op;
+use crate::store::{Keyspace, UndoLog, apply, unwind};
+
+#[derive(Default)]
+pub struct Steps {
+    undo: UndoLog,
+    expired_keys: u64,
+    /// Whether the memory budget was used up before the first step.
+    pub is_over_budget: bool,
+}
+
+/// How far the open record had come.
+pub struct Savepoint {
+    ops: usize,
+    expiries: usize,
+    messages: usize,
+    restored: usize,
+}
+
+impl Steps {
+    /// For steps that follow these, and can be taken back by themselves.
+    pub fn nested(&self) -> Self {
+        Self {
+            undo: self.undo.nested(),
+            expired_keys: 0,
+            is_over_budget: self.is_over_budget,
+        }
+    }
+
+    pub fn absorb(&mut self, nested: Self, keyspace: &mut Keyspace) {
+        self.undo.absorb(nested.undo, keyspace);
+        self.expired_keys += nested.expired_keys;
+    }
+}
+
+impl Shard {
+    pub(super) fn run_step(
+        &mut self,
+        session: &mut Session,
+        command: &Command,
+        args: Args,
+        steps: &mut Steps,
+    ) {
+        if let Handler::Script(verb) = command.handler {
+            return self.run_script(session, verb, args, steps);
+        }
+        let ops_start = self.draft.ops.len();
+        self.run_handler(session, command, args, false);
+        self.draft.block = None;
+        for (fields_max, due) in self.take_due(ops_start) {
+            // The expiry is logged ahead of all steps, and so ahead of their swaps.
+            let expiries_start = self.removals.len();
+            steps.expired_keys +=
+                self.draft_expiry(&due, steps.undo.original_db(due.db), fields_max);
+            for op in self.removals.since(expiries_start) {
+                let op = Op {
+                    db: due.db,
+                    ..op.decode().expect("it was just encoded")
+                };
+                apply(&mut self.keyspace, &op, Some(&mut steps.undo))
+                    .expect("an expiry fits its key");
+            }
+        }
+        apply_since(
+            &mut self.keyspace,
+            &self.draft.ops,
+            ops_start,
+            Some(&mut steps.undo),
+        );
+    }
+
+    pub(super) fn savepoint(&self) -> Savepoint {
+        Savepoint {
+            ops: self.draft.ops.len(),
+            expiries: self.removals.len(),
+            messages: self.draft.messages.len(),
+            restored: self.draft.restored.len(),
+        }
+    }
+
+    /// `steps` are all that have run since `start`.
+    pub(super) fn roll_back(&mut self, start: Savepoint, steps: Steps) {
+        unwind(&mut self.keyspace, steps.undo);
+        self.draft.ops.truncate(start.ops);
+        self.removals.truncate(start.expiries);
+        self.draft.messages.truncate(start.messages);
+        self.draft.restored.truncate(start.restored);
+    }
+
+    /// Logs the steps, or else takes them back. Says whether they wrote.
+    pub(super) fn commit_steps(&mut self, steps: Steps) -> Result<bool, NoRoom> {
+        if let Err(no_room) = self.reserve() {
+            unwind(&mut self.keyspace, steps.undo);
+            return self.abandon(no_room);
+        }
+        steps.undo.forget(&mut self.keyspace);
+        self.host.stats.expired_on_access += steps.expired_keys;
+        Ok(self.append())
+    }
+}

@@ -1,0 +1,146 @@
+//! Chooses keys to evict. Removing them is an op like any other.
+//!
+//! A hand goes round the buckets of each database. Of the keys that it passes, the sixteenth that
+//! the policy values least become the next victims.
+
+use std::collections::HashMap;
+
+use super::database::{Database, PARTS};
+use super::entry::Entry;
+use super::keyspace::Keyspace;
+use super::usage::Usage;
+use crate::config::Eviction;
+
+const SAMPLE_LEN: usize = 256;
+const SAMPLED_PER_VICTIM: usize = 16;
+/// Where few keys have deadlines, the hand settles for what it has after passing this many keys.
+const PASSED_MAX: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Victims {
+    /// The last one goes first.
+    chosen: Vec<Victim>,
+    chosen_under: Option<Eviction>,
+    hands: HashMap<u8, Hand>,
+}
+
+struct Victim {
+    db: u8,
+    key: Box<[u8]>,
+    /// The mark and the deadline that it was chosen for.
+    state: (u32, Option<u64>),
+}
+
+#[derive(Default)]
+struct Hand {
+    part: usize,
+    bucket: usize,
+}
+
+impl Victims {
+    /// The next few keys to evict, as far as they are needed to free `bytes`. They are distinct,
+    /// and there is at least one unless the policy allows none.
+    pub fn take<'k>(
+        &mut self,
+        keyspace: &'k Keyspace,
+        policy: Eviction,
+        bytes: usize,
+    ) -> Vec<(u8, &'k Entry)> {
+        if self.chosen_under.replace(policy) != Some(policy) {
+            self.chosen.clear();
+        }
+        let (mut taken, mut freed) = (Vec::new(), 0);
+        while freed < bytes {
+            if self.chosen.is_empty() && taken.is_empty() && policy != Eviction::Never {
+                self.choose(keyspace, policy);
+            }
+            let Some(Victim { db, key, state }) = self.chosen.pop() else {
+                break;
+            };
+            let entry = keyspace.database(db).get(&key);
+            if let Some(entry) = entry.filter(|entry| state_of(entry) == state) {
+                freed += entry.memory_bytes();
+                taken.push((db, entry));
+            }
+        }
+        taken
+    }
+
+    fn choose(&mut self, keyspace: &Keyspace, policy: Eviction) {
+        let wants_deadlines = matches!(policy, Eviction::VolatileLru | Eviction::VolatileTtl);
+        let eligible = |database: &Database| match wants_deadlines {
+            true => database.deadline_count(),
+            false => database.len(),
+        };
+        let total: usize = keyspace
+            .databases()
+            .map(|(_, database)| eligible(database))
+            .sum();
+        let mut sample = Vec::new();
+        for (db, database) in keyspace
+            .databases()
+            .filter(|(_, database)| eligible(database) > 0)
+        {
+            let share = (SAMPLE_LEN * eligible(database))
+                .div_ceil(total)
+                .min(eligible(database));
+            let hand = self.hands.entry(db).or_default();
+            hand.sample(database, share, wants_deadlines, |entry| {
+                sample.push((worth(entry, &keyspace.usage, policy), db, entry));
+            });
+        }
+        if sample.is_empty() {
+            return;
+        }
+        let last = (sample.len() - 1) / SAMPLED_PER_VICTIM;
+        sample.select_nth_unstable_by_key(last, |(worth, ..)| *worth);
+        sample[..=last].sort_unstable_by_key(|(worth, ..)| *worth);
+        let victims = sample[..=last].iter().rev().map(|&(_, db, entry)| Victim {
+            db,
+            key: entry.key().into(),
+            state: state_of(entry),
+        });
+        self.chosen.extend(victims);
+    }
+}
+
+impl Hand {
+    /// Visits whole buckets until it has seen `wanted` eligible keys. The database must have that
+    /// many, so the hand passes no bucket twice.
+    fn sample<'d>(
+        &mut self,
+        database: &'d Database,
+        wanted: usize,
+        wants_deadlines: bool,
+        mut visit: impl FnMut(&'d Entry),
+    ) {
+        let (mut found, mut passed) = (0, 0);
+        while found < wanted && (found == 0 || passed < PASSED_MAX) {
+            let table = &database.tables[self.part];
+            if self.bucket >= table.bucket_count() {
+                (self.part, self.bucket) = ((self.part + 1) % PARTS, 0);
+                continue;
+            }
+            for entry in table.entries_of(self.bucket, wants_deadlines) {
+                passed += 1;
+                if !wants_deadlines || entry.deadline().is_some() {
+                    found += 1;
+                    visit(entry);
+                }
+            }
+            self.bucket += 1;
+        }
+    }
+}
+
+fn state_of(entry: &Entry) -> (u32, Option<u64>) {
+    (entry.mark(), entry.deadline())
+}
+
+fn worth(entry: &Entry, usage: &Usage, policy: Eviction) -> u64 {
+    match policy {
+        Eviction::AllKeysLfu => usage.frequency(entry).into(),
+        Eviction::VolatileTtl => entry.deadline().unwrap_or(u64::MAX),
+        _ => (!usage.idle_seconds(entry)).into(),
+    }
+}

@@ -1,0 +1,80 @@
+use crate::config::Durability;
+use crate::shard::Session;
+use crate::tests::conversation::{render_next, words};
+use crate::tests::rig::{Rig, config};
+
+fn listening(classes: &str, subscription: &str) -> (Rig, Session) {
+    let mut rig = Rig::new(config(Durability::Always));
+    assert_eq!(
+        rig.ask(&format!("CONFIG SET notify-keyspace-events {classes}")),
+        "OK"
+    );
+    let mut listener = rig.connect();
+    rig.call(&mut listener, words(subscription).borrow());
+    (rig, listener)
+}
+
+/// The channel and payload of each message that has come.
+fn heard(rig: &mut Rig, listener: &mut Session) -> Vec<String> {
+    rig.shard.fetch_mail(listener);
+    let (mut bytes, mut messages) = (listener.reply.bytes(), Vec::new());
+    while !bytes.is_empty() {
+        let message = render_next(&mut bytes);
+        let words: Vec<_> = message.split('"').rev().collect();
+        messages.push(format!("{} {}", words[3], words[1]));
+    }
+    listener.reply.clear();
+    messages
+}
+
+#[test]
+fn expiries_and_evictions_are_announced_ahead_of_the_write_that_causes_them() {
+    let (mut rig, mut listener) = listening("Exe$", "PSUBSCRIBE *");
+    rig.ask("SET a 1 PX 5");
+    rig.ask("SET b 1 PX 5");
+    rig.clock.advance_ms(5);
+    rig.ask("INCR a");
+    rig.shard.reclaim_expired();
+    rig.ask("CONFIG SET maxmemory 1 maxmemory-policy allkeys-lru");
+    rig.ask("SET c 1");
+    let events = [
+        "set a",
+        "set b",
+        "expired a",
+        "incrby a",
+        "expired b",
+        "evicted a",
+        "set c",
+    ];
+    assert_eq!(
+        heard(&mut rig, &mut listener),
+        events.map(|event| format!("__keyevent@0__:{event}"))
+    );
+}
+
+#[test]
+fn what_is_undone_or_refused_is_not_announced() {
+    let (mut rig, mut listener) = listening("KA", "SSUBSCRIBE __keyspace@0__:a");
+    rig.ask(r#"EVAL "redis.call('SET',KEYS[1],1) redis.call('SPUBLISH',ARGV[1],1) error()" 1 a __keyspace@0__:a"#);
+    rig.refuse_writes(true);
+    rig.ask("SET a 1");
+    rig.refuse_writes(false);
+    rig.ask(r#"EVAL "redis.call('RPUSH',KEYS[1],1) redis.call('LPOP',KEYS[1])" 1 a"#);
+    rig.ask("JSON.SET a $ 1");
+    let events = ["rpush", "lpop", "del", "json.set"];
+    assert_eq!(
+        heard(&mut rig, &mut listener),
+        events.map(|event| format!("__keyspace@0__:a {event}"))
+    );
+}
+
+#[test]
+fn client_reply_mutes_replies_but_not_their_writes() {
+    let mut rig = Rig::new(config(Durability::Always));
+    let mut session = rig.connect();
+    let commands = "CLIENT REPLY OFF|INCR n|NOPE|CLIENT REPLY SKIP|BLPOP l 0.002|CLIENT REPLY ON|CLIENT REPLY SKIP|BLPOP l 0.002|INCR n|CLIENT REPLY OFF|RESET|INCR n";
+    let replies = commands
+        .split('|')
+        .flat_map(|command| rig.call(&mut session, words(command).borrow()));
+    assert_eq!(Vec::from_iter(replies), b"+OK\r\n:2\r\n+RESET\r\n:3\r\n");
+}
