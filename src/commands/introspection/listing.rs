@@ -8,7 +8,7 @@ use crate::resp::Reply;
 #[derive(Clone, Copy)]
 pub struct Listing {
     pub command: &'static Command,
-    group: &'static str,
+    pub group: &'static str,
 }
 
 impl Listing {

@@ -1,6 +1,8 @@
 //! What the server tells of itself: its commands, its clock and its hash slots.
 
 mod listing;
+#[cfg(test)]
+mod manual;
 
 use self::listing::Listing;
 use super::{Args, Command, CommandError, Control, Keys, Result, glob};

@@ -16,7 +16,7 @@ use super::stored::Stored;
 use super::{Cursor, Error, Place, Result, Target, Time, Tools};
 use crate::commands::glob;
 use crate::log::{Ending, Limit, Position, StoredShard, Tail, Verdict};
-use crate::record::{self, PARTITIONS, RawOp};
+use crate::record::{self, Change, PARTITIONS, RawOp};
 use crate::snapshot::{SnapshotReader, check_base, position_of, with_newest_intact};
 
 #[derive(Default)]
@@ -40,6 +40,7 @@ struct Dump<'a> {
     selection: &'a Selection,
     sink: &'a mut dyn Sink,
     withheld: Option<Withheld>,
+    has_left_out: bool,
 }
 
 /// How far one shard's log has been read.
@@ -61,6 +62,7 @@ impl Tools {
             selection,
             sink,
             withheld: withheld.transpose()?,
+            has_left_out: false,
         };
         let mut readings = Vec::new();
         for shard in selection.shards(&stored)? {
@@ -227,6 +229,15 @@ impl Dump<'_> {
             let mut event = Event::new(place, &op);
             if is_base {
                 event.cause = "snapshot";
+            }
+            if self.selection.is_replayed
+                && matches!(op.change, Change::Bloom(_))
+                && !std::mem::replace(&mut self.has_left_out, true)
+            {
+                tracing::warn!(
+                    "Bloom filters are left out, since no command sets their bits. The first is '{}'",
+                    op.key.escape_ascii()
+                );
             }
             self.emit(&event)?;
         }

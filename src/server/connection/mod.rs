@@ -1,22 +1,22 @@
 //! One client's socket.
 
+mod waits;
+
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::sync::Notify;
 use tokio::task::{spawn_local, yield_now};
-use tokio::time::sleep;
 
 use super::Shared;
 use super::delivery::Delivery;
 use super::inbox::{Inbox, Pause};
 use super::link::Link;
 use crate::commands::Subscribing;
-use crate::shard::{Outcome, Peer, ReplyState, Session};
+use crate::shard::{ReplyState, Session};
 
 /// Many clients send a whole pipeline before they read a reply. Taking their input while the
 /// replies wait keeps both ends from waiting for each other, up to this much of it.
@@ -107,70 +107,6 @@ impl Connection<'_> {
         Ok(())
     }
 
-    /// Sends published messages until there is input.
-    async fn listen(&mut self) -> io::Result<()> {
-        let (link, unread) = (self.link.clone(), self.inbox.len());
-        yield_now().await;
-        loop {
-            self.shared.shard.borrow_mut().fetch_mail(&mut self.session);
-            self.send_reply().await?;
-            if self.has_ended || self.inbox.len() > unread {
-                return Ok(());
-            }
-            tokio::select! {
-                () = link.woken.notified() => {}
-                read = self.read() => return read.map(drop),
-            }
-        }
-    }
-
-    /// Sends changes until there are requests to run. Says whether the connection goes on.
-    async fn deliver(&mut self, mut has_requests: bool) -> io::Result<bool> {
-        let shared = self.shared;
-        let subscribing =
-            std::mem::replace(&mut self.session.client.subscribing, Subscribing::Active);
-        let mut is_ready = false;
-        let mut delivery = match subscribing {
-            Subscribing::Ordered(subscription) => {
-                is_ready = true;
-                Box::new(Delivery::new(shared, *subscription))
-            }
-            _ => self.delivery.take().expect("the subscription is active"),
-        };
-        // A stream of requests must not starve the feed, nor the other way round.
-        while !self.has_ended || has_requests {
-            let unread = self.inbox.len();
-            if !is_ready {
-                tokio::select! {
-                    biased;
-                    () = delivery.ready(shared) => is_ready = true,
-                    () = yield_now(), if has_requests => {}
-                    readable = self.reader.readable(), if !has_requests => readable?,
-                }
-            }
-            if std::mem::take(&mut is_ready) {
-                delivery.step(shared, &mut self.session.reply).await?;
-                tokio::select! {
-                    biased;
-                    written = self.write_reply() => written?,
-                    never = delivery.watch_while_stalled() => match never {},
-                }
-            }
-            if delivery.has_ended() || shared.shard.borrow().is_stopping() {
-                break;
-            }
-            if !has_requests {
-                self.try_read()?;
-            }
-            has_requests |= self.inbox.len() > unread;
-            if has_requests {
-                self.delivery = Some(delivery);
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
     /// Runs the requests in hand and sends their replies, seeing a command that waits to its end.
     async fn answer(&mut self) -> io::Result<Pause> {
         let shared = self.shared;
@@ -196,36 +132,6 @@ impl Connection<'_> {
                 return Ok(Pause::Closes);
             }
         }
-    }
-
-    /// Waits until a command is worth passing again, unless it could wait for ever in vain.
-    async fn wait(
-        &mut self,
-        outcome: Outcome,
-        progress: impl Future<Output = ()>,
-    ) -> io::Result<bool> {
-        if outcome != Outcome::Blocked {
-            progress.await;
-            return Ok(true);
-        }
-        let (link, shard) = (self.link.clone(), &self.shared.shard);
-        if self.has_ended || shard.borrow().is_stopping() {
-            // An answer may have come while the earlier replies were being sent.
-            return Ok(shard.borrow().has_answer(&self.session));
-        }
-        let patience_ms = shard.borrow().patience_ms(&self.session);
-        let may_read = self.may_read_ahead();
-        // Without reading, only asking now and then shows that the client has gone.
-        self.has_ended |= !may_read && link.is_gone();
-        let longest_ms = if may_read { 3_600_000 } else { 1000 };
-        let timeout = Duration::from_millis(patience_ms.unwrap_or(0).min(longest_ms));
-        tokio::select! {
-            () = progress, if patience_ms.is_none() => {}
-            () = link.woken.notified() => {}
-            () = sleep(timeout), if patience_ms.is_some() => {}
-            read = self.read(), if may_read => { read?; }
-        }
-        Ok(true)
     }
 
     /// Says whether more input is likely to be there already.

@@ -1,0 +1,108 @@
+//! A connection that waits for something besides its client: messages, changes or a key.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::task::yield_now;
+use tokio::time::sleep;
+
+use super::Connection;
+use crate::commands::Subscribing;
+use crate::server::delivery::Delivery;
+use crate::shard::{Outcome, Peer};
+
+impl Connection<'_> {
+    /// Sends published messages until there is input.
+    pub(super) async fn listen(&mut self) -> io::Result<()> {
+        let (link, unread) = (self.link.clone(), self.inbox.len());
+        yield_now().await;
+        loop {
+            self.shared.shard.borrow_mut().fetch_mail(&mut self.session);
+            self.send_reply().await?;
+            if self.has_ended || self.inbox.len() > unread {
+                return Ok(());
+            }
+            tokio::select! {
+                () = link.woken.notified() => {}
+                read = self.read() => return read.map(drop),
+            }
+        }
+    }
+
+    /// Sends changes until there are requests to run. Says whether the connection goes on.
+    pub(super) async fn deliver(&mut self, mut has_requests: bool) -> io::Result<bool> {
+        let shared = self.shared;
+        let subscribing =
+            std::mem::replace(&mut self.session.client.subscribing, Subscribing::Active);
+        let mut is_ready = false;
+        let mut delivery = match subscribing {
+            Subscribing::Ordered(subscription) => {
+                is_ready = true;
+                Box::new(Delivery::new(shared, *subscription))
+            }
+            _ => self.delivery.take().expect("the subscription is active"),
+        };
+        // A stream of requests must not starve the feed, nor the other way round.
+        while !self.has_ended || has_requests {
+            let unread = self.inbox.len();
+            if !is_ready {
+                tokio::select! {
+                    biased;
+                    () = delivery.ready(shared) => is_ready = true,
+                    () = yield_now(), if has_requests => {}
+                    readable = self.reader.readable(), if !has_requests => readable?,
+                }
+            }
+            if std::mem::take(&mut is_ready) {
+                delivery.step(shared, &mut self.session.reply).await?;
+                tokio::select! {
+                    biased;
+                    written = self.write_reply() => written?,
+                    never = delivery.watch_while_stalled() => match never {},
+                }
+            }
+            if delivery.has_ended() || shared.shard.borrow().is_stopping() {
+                break;
+            }
+            if !has_requests {
+                self.try_read()?;
+            }
+            has_requests |= self.inbox.len() > unread;
+            if has_requests {
+                self.delivery = Some(delivery);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Waits until a command is worth passing again, unless it could wait for ever in vain.
+    pub(super) async fn wait(
+        &mut self,
+        outcome: Outcome,
+        progress: impl Future<Output = ()>,
+    ) -> io::Result<bool> {
+        if outcome != Outcome::Blocked {
+            progress.await;
+            return Ok(true);
+        }
+        let (link, shard) = (self.link.clone(), &self.shared.shard);
+        if self.has_ended || shard.borrow().is_stopping() {
+            // An answer may have come while the earlier replies were being sent.
+            return Ok(shard.borrow().has_answer(&self.session));
+        }
+        let patience_ms = shard.borrow().patience_ms(&self.session);
+        let may_read = self.may_read_ahead();
+        // Without reading, only asking now and then shows that the client has gone.
+        self.has_ended |= !may_read && link.is_gone();
+        let longest_ms = if may_read { 3_600_000 } else { 1000 };
+        let timeout = Duration::from_millis(patience_ms.unwrap_or(0).min(longest_ms));
+        tokio::select! {
+            () = progress, if patience_ms.is_none() => {}
+            () = link.woken.notified() => {}
+            () = sleep(timeout), if patience_ms.is_some() => {}
+            read = self.read(), if may_read => { read?; }
+        }
+        Ok(true)
+    }
+}
