@@ -67,8 +67,9 @@ impl Reply {
         }
     }
 
+    /// Whether `len` more bytes fit. If not, the reply has overflowed.
     #[inline]
-    fn has_room(&mut self, len: usize) -> bool {
+    pub fn has_room(&mut self, len: usize) -> bool {
         self.overflowed |= self.bytes.len() + len > REPLY_BYTES_MAX;
         !self.overflowed
     }
@@ -108,6 +109,15 @@ impl Reply {
     /// 1 or 0, under either protocol.
     pub fn flag(&mut self, yes: bool) {
         self.integer(yes.into());
+    }
+
+    /// 1 or 0 under RESP2.
+    pub fn boolean(&mut self, yes: bool) {
+        if self.is_resp3() {
+            self.item(b'#', if yes { b"t" } else { b"f" })
+        } else {
+            self.flag(yes)
+        }
     }
 
     #[inline]
