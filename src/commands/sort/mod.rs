@@ -1,5 +1,57 @@
 //! `SORT`.
 
-use super::Command;
+mod order;
+mod output;
+mod pattern;
 
-pub static COMMANDS: &[Command] = &[];
+use super::{Args, Command, CommandError, Keys, Result, Txn};
+use order::Order;
+use output::Output;
+use pattern::Pattern;
+
+const KEYS: Keys = Keys::FirstAndAfter {
+    keywords: &["STORE"],
+    from: 2,
+};
+
+pub static COMMANDS: &[Command] = &[
+    Command::grow("sort", -2, KEYS, |tx, args| sort(tx, args, true))
+        .about("Sorts a list, set or sorted set, and returns or stores the result."),
+    Command::read("sort_ro", -2, Keys::FIRST, |tx, args| sort(tx, args, false))
+        .about("Returns the elements of a list, set or sorted set, sorted."),
+];
+
+fn sort(tx: &mut Txn, mut args: Args, may_store: bool) -> Result {
+    let key = args.bytes()?;
+    let (mut order, mut gets, mut target) = (Order::default(), Vec::new(), None);
+    while !args.is_empty() {
+        if let Some(is_descending) = args.one_of(&[("ASC", false), ("DESC", true)]) {
+            order.is_descending = is_descending;
+        } else if args.keyword("ALPHA") {
+            order.is_alpha = true;
+        } else if args.len() > 2 && args.keyword("LIMIT") {
+            order.offset = usize::try_from(args.i64()?).unwrap_or(0);
+            order.count = usize::try_from(args.i64()?).ok();
+        } else if args.keyword("BY") {
+            order.by = Pattern::parse(tx, key, args.bytes()?)?;
+            // As in Redis, a later `BY` does not turn sorting back on.
+            order.is_unsorted |= !matches!(order.by, Pattern::Key { .. });
+        } else if args.keyword("GET") {
+            gets.push(Pattern::parse(tx, key, args.bytes()?)?);
+        } else if may_store && args.keyword("STORE") {
+            target = Some(args.bytes()?);
+        } else {
+            return Err(CommandError::SYNTAX);
+        }
+    }
+    if gets.is_empty() {
+        gets.push(Pattern::Element);
+    }
+    let elements = order.elements(tx, key)?;
+    let output = Output { elements, gets };
+    match target {
+        Some(target) => output.store(tx, target)?,
+        None => output.reply(tx),
+    }
+    Ok(())
+}
