@@ -148,13 +148,17 @@ impl Keys {
     }
 }
 
+/// It passes over the patterns of `SORT` as the handler does, since one can read `STORE` too.
 #[cold]
 fn word_after(request: Request, keywords: &[&str], mut position: usize) -> Option<usize> {
     let mut found = None;
     while let Some(word) = request.get(position) {
         position += 1;
-        if (keywords.iter()).any(|keyword| word.eq_ignore_ascii_case(keyword.as_bytes())) {
+        let is = |keyword: &str| word.eq_ignore_ascii_case(keyword.as_bytes());
+        if keywords.iter().copied().any(is) {
             found = Some(position);
+            position += 1;
+        } else if is("BY") || is("GET") {
             position += 1;
         }
     }

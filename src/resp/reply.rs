@@ -142,12 +142,28 @@ impl Reply {
 
     /// Text for people to read: a verbatim string, or a bulk string under RESP2.
     pub fn text(&mut self, text: &str) {
+        self.verbatim(b"txt", text.as_bytes());
+    }
+
+    /// `format` is cut or padded to three bytes.
+    pub fn verbatim(&mut self, format: &[u8], text: &[u8]) {
         if !self.is_resp3() {
             return self.bulk(text);
         }
-        self.header(b'=', text.len() + 4);
-        self.bytes.extend_from_slice(b"txt");
-        self.line(b':', text.as_bytes());
+        if self.has_room(text.len()) {
+            self.header(b'=', text.len() + 4);
+            self.bytes.extend(format.iter().chain(b"   ").take(3));
+            self.line(b':', text);
+        }
+    }
+
+    /// `digits` has no line break.
+    pub fn big_number(&mut self, digits: &str) {
+        if self.is_resp3() {
+            self.item(b'(', digits.as_bytes())
+        } else {
+            self.bulk(digits)
+        }
     }
 
     pub fn double(&mut self, number: f64) {

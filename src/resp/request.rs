@@ -85,9 +85,3 @@ impl<W: AsRef<[u8]>> FromIterator<W> for OwnedRequest {
         request
     }
 }
-
-impl super::Reply {
-    pub fn boolean(&mut self, _: bool) {}
-    pub fn big_number(&mut self, _: &str) {}
-    pub fn verbatim(&mut self, _: &[u8], _: &[u8]) {}
-}

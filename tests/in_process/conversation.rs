@@ -12,7 +12,7 @@
 //! | `# text` | A comment |
 //!
 //! Replies read `OK`, `-ERR text`, `5`, `"bulk"`, `nil`, `nil[]` (RESP2's null array) and `[a, b]`;
-//! RESP3 adds `{key: value}`, `~[a, b]` for a set, `,1.5` for a double and `="text"`.
+//! RESP3 adds `{key: value}`, `~[a, b]` for a set, `,1.5` for a double, `#t` and `="text"`.
 
 use super::rig::{Rig, config};
 use crate::commands::{Flags, lookup};
@@ -191,7 +191,7 @@ pub fn render_next(input: &mut &[u8]) -> String {
     };
     match (kind, line) {
         (b'+' | b':', _) => line.into(),
-        (b'-' | b',', _) => format!("{}{line}", kind as char),
+        (b'-' | b',' | b'#', _) => format!("{}{line}", kind as char),
         (b'_', _) | (b'$', "-1") => "nil".into(),
         (b'*', "-1") => "nil[]".into(),
         (b'*', _) => format!("[{}]", children(render_next)),

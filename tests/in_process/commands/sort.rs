@@ -64,6 +64,9 @@ fn store_replaces_its_target_with_a_list() {
         SORT missing STORE t => 0 (not logged)
         EXISTS t ignored => 0
         COMMAND GETKEYS SORT s STORE store STORE t => ["s", "t"]
+        COMMAND GETKEYS SORT s GET store ALPHA BY store DESC => ["s"]
+        COMMAND GETKEYS SORT s BY store STORE t GET store ALPHA => ["s", "t"]
+        COMMAND GETKEYS SORT s GET get STORE by STORE t => ["s", "t"]
         "#,
     );
 }
