@@ -1,8 +1,51 @@
 //! The effects of ops on JSON documents.
 
 use super::words::Words;
-use crate::record::JsonEdit;
+use crate::record::{JsonEdit, JsonStep, json_path};
+use crate::store::json::parse;
+
+/// Well within what a path may have in one pair of brackets.
+const UNION_BYTES_MAX: usize = 32 << 10;
+/// Well within the matches that one command can pay for.
+const SLICE_ITEMS_MAX: usize = 1 << 15;
 
 pub fn effects<'a>(key: &'a [u8], edit: &JsonEdit<'a>) -> Vec<Words<'a>> {
-    todo!()
+    let path = json_path(edit.path());
+    let at_path = |name| Words::new(name).bytes(key).shown(&path);
+    let delete = |selectors: String| {
+        let start = Words::new("JSON.DEL").bytes(key);
+        start.shown(format_args!("{path}[{selectors}]"))
+    };
+    match edit {
+        JsonEdit::Set { value, .. } => vec![at_path("JSON.SET").bytes(value)],
+        JsonEdit::Remove { children, .. } => unions(children).into_iter().map(delete).collect(),
+        JsonEdit::Insert { index, items, .. } => {
+            // An op with anything but an array was never applied.
+            let items = parse(items).unwrap_or_default();
+            let start = at_path("JSON.ARRINSERT").shown(index);
+            vec![(items.as_array().into_iter().flatten()).fold(start, Words::shown)]
+        }
+        JsonEdit::Cut { start, end, .. } => {
+            // No document has more items than this.
+            let [start, end] = [start, end].map(|index| *index.min(&u32::MAX.into()) as usize);
+            let slice = |first: usize| format!("{first}:{}", end.min(first + SLICE_ITEMS_MAX));
+            let firsts = (start..end).step_by(SLICE_ITEMS_MAX).rev();
+            firsts.map(slice).map(delete).collect()
+        }
+        JsonEdit::Append { suffix, .. } => vec![at_path("JSON.STRAPPEND").bytes(suffix)],
+    }
+}
+
+/// Lists of selectors, last child first, so that deleting one list shifts no index of the next.
+fn unions(children: &[JsonStep]) -> Vec<String> {
+    let mut unions: Vec<String> = Vec::new();
+    for selector in children.iter().rev().map(JsonStep::to_string) {
+        match unions.last_mut() {
+            Some(union) if union.len() + selector.len() < UNION_BYTES_MAX => {
+                union.extend([",", &selector]);
+            }
+            _ => unions.push(selector),
+        }
+    }
+    unions
 }

@@ -1,43 +1,86 @@
-//! JSON documents.
+//! JSON documents: a tree of `serde_json` values, which is what the JSONPath crate can query.
 
-use super::apply::Misfit;
-use super::entry::Entry;
+mod edit;
+mod patch;
+mod size;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use serde_json::Value;
+
+pub(super) use self::edit::{Undo, apply, empty, revert};
+use self::size::Size;
+pub use self::size::{name_len, text_len};
+pub use self::text::{DEPTH_MAX, ParseError, depth, parse, to_text};
 use crate::record::JsonEdit;
 
-pub struct Document;
-
-pub(super) enum Undo {}
+pub struct Document {
+    root: Value,
+    size: Size,
+}
 
 impl Document {
-    /// Its heap memory, in constant time.
-    pub(super) fn memory_bytes(&self) -> usize {
-        todo!()
+    /// One that belongs to no key.
+    pub fn new(mut root: Value) -> Self {
+        size::fit(&mut root);
+        let size = Size::of(&root);
+        Self { root, size }
     }
 
-    /// Gives the edits that rebuild it in a missing key.
-    pub(super) fn describe(&self, emit: impl FnMut(JsonEdit)) {
-        todo!()
+    pub fn root(&self) -> &Value {
+        &self.root
+    }
+
+    /// The length of its text without white space, in constant time.
+    pub fn text_len(&self) -> usize {
+        self.size.text
+    }
+
+    /// Its heap memory, in constant time.
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.size.heap
+    }
+
+    /// Gives the edits that rebuild it in a missing key. That is one, since the value limit bounds it.
+    pub(super) fn describe(&self, mut emit: impl FnMut(JsonEdit)) {
+        let (path, value) = (Vec::new(), &to_text(&self.root));
+        emit(JsonEdit::Set { path, value });
     }
 
     /// Gives its facts for the digest, each as a letter and two parts.
-    pub(super) fn facts(&self, add: impl FnMut(u8, &[u8], &[u8])) {
-        todo!()
+    pub(super) fn facts(&self, mut add: impl FnMut(u8, &[u8], &[u8])) {
+        let mut position = 0u64;
+        visit(&self.root, &mut |kind, content| {
+            let mut first = [kind; 9];
+            first[..8].copy_from_slice(&position.to_le_bytes());
+            add(b'j', &first, content);
+            position += 1;
+        });
     }
 }
 
-/// What an edit of a missing key is applied to.
-pub(super) fn empty(key: &[u8]) -> Entry {
-    todo!()
-}
-
-pub(super) fn apply(
-    entry: &mut Entry,
-    edit: &JsonEdit,
-    undo: Option<&mut Vec<Undo>>,
-) -> Result<(), Misfit> {
-    todo!()
-}
-
-pub(super) fn revert(entry: &mut Entry, step: Undo) {
-    todo!()
+/// Gives names and values in the order of the text. The text itself would not do for a digest: how
+/// a double is spelt is up to a library.
+fn visit(value: &Value, token: &mut impl FnMut(u8, &[u8])) {
+    match value {
+        Value::Null => token(b'n', b""),
+        Value::Bool(yes) => token(b'b', &[u8::from(*yes)]),
+        Value::Number(number) => match (number.as_i128(), number.as_f64()) {
+            (Some(integer), _) => token(b'i', &integer.to_le_bytes()),
+            (None, double) => token(b'f', &double.expect("it is one or the other").to_le_bytes()),
+        },
+        Value::String(string) => token(b's', string.as_bytes()),
+        Value::Array(items) => {
+            token(b'a', &(items.len() as u64).to_le_bytes());
+            items.iter().for_each(|item| visit(item, token));
+        }
+        Value::Object(members) => {
+            token(b'o', &(members.len() as u64).to_le_bytes());
+            for (name, member) in members {
+                token(b's', name.as_bytes());
+                visit(member, token);
+            }
+        }
+    }
 }

@@ -1,0 +1,132 @@
+//! Questions about the values at a path. A legacy path asks about its first match.
+
+use serde_json::{Map, Value};
+
+use super::array::nearest_index;
+use super::budget::{Budget, value_cost};
+use super::target::{NO_DOCUMENT, Target, type_name, wrong_type};
+use super::writer::parse;
+use crate::commands::{Args, Result, Txn};
+use crate::resp::Reply;
+
+/// When a legacy path gives nil instead of an error. RedisJSON's commands differ in that.
+#[derive(Clone, Copy, PartialEq)]
+enum NilFor {
+    Nothing,
+    MissingKey,
+    MissingKeyOrPath,
+}
+
+/// `ask` gives `None` for a value that is not of the `expected` type.
+fn inspect<'k, T>(
+    tx: &mut Txn<'k>,
+    mut target: Target,
+    (expected, nil_for): (&str, NilFor),
+    ask: impl Fn(&'k Value, &mut Budget) -> Result<Option<T>>,
+    write: impl Fn(&mut Reply, T),
+) -> Result {
+    let is_legacy = target.path.is_legacy;
+    let document = tx.json(target.key)?;
+    let answers = match document.map(|document| target.find(document)).transpose()? {
+        None if is_legacy && nil_for != NilFor::Nothing => vec![None],
+        None => return Err(NO_DOCUMENT),
+        Some(matches) if is_legacy => match matches.values().next() {
+            None if nil_for == NilFor::MissingKeyOrPath => vec![None],
+            None => return Err(target.path.not_found("")),
+            Some(value) => {
+                let answer = ask(value, &mut target.budget)?;
+                vec![Some(answer.ok_or_else(|| wrong_type(expected, value))?)]
+            }
+        },
+        Some(matches) => (matches.values())
+            .map(|value| ask(value, &mut target.budget))
+            .collect::<Result<_>>()?,
+    };
+    target.reply_each(tx.reply, answers, write);
+    Ok(())
+}
+
+pub fn type_of(tx: &mut Txn, args: Args) -> Result {
+    let mut target = Target::only(args)?;
+    if tx.reply.is_resp3() {
+        tx.reply.array(1);
+    }
+    let Some(document) = tx.json(target.key)? else {
+        tx.reply.null();
+        return Ok(());
+    };
+    let matches = target.find(document)?;
+    let mut names = matches.values().map(type_name);
+    match target.path.is_legacy {
+        true => tx.reply.bulk_or_null(names.next()),
+        false => tx.reply.bulks(names),
+    }
+    Ok(())
+}
+
+pub fn strlen(tx: &mut Txn, args: Args) -> Result {
+    let len = |value: &Value, _: &mut Budget| Ok(value.as_str().map(str::len));
+    inspect(
+        tx,
+        Target::only(args)?,
+        ("string", NilFor::MissingKey),
+        len,
+        Reply::count,
+    )
+}
+
+pub fn arrlen(tx: &mut Txn, args: Args) -> Result {
+    let len = |value: &Value, _: &mut Budget| Ok(value.as_array().map(Vec::len));
+    inspect(
+        tx,
+        Target::only(args)?,
+        ("array", NilFor::MissingKey),
+        len,
+        Reply::count,
+    )
+}
+
+const OF_OBJECTS: (&str, NilFor) = ("object", NilFor::MissingKeyOrPath);
+
+pub fn objlen(tx: &mut Txn, args: Args) -> Result {
+    let len = |value: &Value, _: &mut Budget| Ok(value.as_object().map(Map::len));
+    inspect(tx, Target::only(args)?, OF_OBJECTS, len, Reply::count)
+}
+
+pub fn objkeys<'k>(tx: &mut Txn<'k>, args: Args) -> Result {
+    let names = |value: &'k Value, budget: &mut Budget| {
+        budget.spend(value.as_object().map_or(0, Map::len))?;
+        Ok(value.as_object().map(Map::keys))
+    };
+    inspect(tx, Target::only(args)?, OF_OBJECTS, names, Reply::bulks)
+}
+
+/// The search ends before `stop`, and a `stop` of 0 is the end of the array.
+pub fn arrindex(tx: &mut Txn, mut args: Args) -> Result {
+    let target = Target::take(&mut args)?;
+    let wanted = parse(args.bytes()?)?;
+    let start = if args.is_empty() { 0 } else { args.i64()? };
+    let stop = args.optional_count(Args::i64)?.unwrap_or(0);
+    let search = |value: &Value, budget: &mut Budget| {
+        let Value::Array(items) = value else {
+            return Ok(None);
+        };
+        let len = items.len() as i64;
+        let end = if stop <= 0 { stop + len } else { stop };
+        let range = nearest_index(start, items.len())..end.clamp(0, len) as usize;
+        for (index, item) in items.iter().enumerate().take(range.end).skip(range.start) {
+            budget.spend(value_cost(item))?;
+            if *item == wanted {
+                return Ok(Some(index as i64));
+            }
+        }
+        Ok(Some(-1))
+    };
+    inspect(
+        tx,
+        target,
+        ("array", NilFor::Nothing),
+        search,
+        Reply::integer,
+    )
+}

@@ -1,0 +1,102 @@
+//! Changing booleans, numbers and strings.
+
+use serde_json::{Number, Value};
+
+use super::target::{Target, wrong_type};
+use super::writer::{Json, Slot, parse};
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::resp::Reply;
+use crate::store::json::to_text;
+
+pub fn toggle(tx: &mut Txn, args: Args) -> Result {
+    let mut target = Target::only(args)?;
+    let outcomes = target.edit_each(tx, " or not a bool", |writer, path, old| {
+        let Value::Bool(was) = old else {
+            return Ok(None);
+        };
+        writer.set(path, Slot::Taken(old), &Json::of(&Value::Bool(!was)))?;
+        Ok(Some(!was))
+    })?;
+    target.reply_each(tx.reply, outcomes, |reply, is| {
+        match target.path.is_legacy {
+            true => reply.bulk(is.to_string()),
+            false => reply.flag(is),
+        }
+    });
+    Ok(())
+}
+
+pub fn numincrby(tx: &mut Txn, args: Args) -> Result {
+    calculate(tx, args, i128::checked_add, |a, b| a + b)
+}
+
+pub fn nummultby(tx: &mut Txn, args: Args) -> Result {
+    calculate(tx, args, i128::checked_mul, |a, b| a * b)
+}
+
+/// Two integers give a signed 64-bit integer, and any other two numbers a double.
+fn calculate(
+    tx: &mut Txn,
+    mut args: Args,
+    on_integers: fn(i128, i128) -> Option<i128>,
+    on_doubles: fn(f64, f64) -> f64,
+) -> Result {
+    let mut target = Target::take(&mut args)?;
+    let Value::Number(operand) = parse(args.bytes()?)? else {
+        return Err(CommandError::fixed("ERR bad input number"));
+    };
+    let result_for = |number: &Number| match number.as_i128().zip(operand.as_i128()) {
+        Some((a, b)) => (on_integers(a, b).and_then(|result| i64::try_from(result).ok()))
+            .map(Number::from)
+            .ok_or(CommandError::fixed("ERR numeric overflow")),
+        None => (number.as_f64().zip(operand.as_f64()))
+            .and_then(|(a, b)| Number::from_f64(on_doubles(a, b)))
+            .ok_or(CommandError::fixed("ERR result is not a number")),
+    };
+    let or = " or does not contains a number";
+    let mut outcomes = target.edit_each(tx, or, |writer, path, old| {
+        let Value::Number(number) = old else {
+            return Ok(None);
+        };
+        let new = Value::Number(result_for(number)?);
+        writer.set(path, Slot::Taken(old), &Json::of(&new))?;
+        Ok(Some(new))
+    })?;
+    if tx.reply.is_resp3() {
+        tx.reply.array(outcomes.len());
+        for outcome in outcomes.into_iter().map(Option::unwrap_or_default) {
+            match (outcome.as_i64(), outcome.as_f64()) {
+                (Some(integer), _) => tx.reply.integer(integer),
+                (None, Some(double)) => tx.reply.double(double),
+                (None, None) => tx.reply.null(),
+            }
+        }
+    } else if target.path.is_legacy {
+        tx.reply.bulk(to_text(&outcomes.remove(0).into()));
+    } else {
+        tx.reply.bulk(to_text(&outcomes.into()));
+    }
+    Ok(())
+}
+
+pub fn strappend(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    let path = if args.len() > 1 { args.next() } else { None };
+    let mut target = Target::new(key, path)?;
+    let suffix = parse(args.bytes()?)?;
+    args.finish()?;
+    let added = suffix
+        .as_str()
+        .ok_or_else(|| wrong_type("string", &suffix))?
+        .len();
+    let suffix = Json::of(&suffix);
+    let outcomes = target.edit_each(tx, " or not a string", |writer, path, old| {
+        let Value::String(string) = old else {
+            return Ok(None);
+        };
+        writer.append(path, &suffix)?;
+        Ok(Some(string.len() + added))
+    })?;
+    target.reply_each(tx.reply, outcomes, Reply::count);
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! Applying ops to a document, and taking them back.
+
+use serde_json::Value;
+
+use super::patch::Patch;
+use super::size::{self, Size};
+use super::{DEPTH_MAX, Document, depth, parse};
+use crate::record::{JsonEdit, JsonStep};
+use crate::store::STRING_BYTES_MAX;
+use crate::store::apply::Misfit;
+use crate::store::entry::{Entry, Form};
+use crate::store::value::Large;
+
+pub(in crate::store) struct Undo {
+    path: Vec<OwnedStep>,
+    patch: Patch,
+}
+
+enum OwnedStep {
+    Member(Box<str>),
+    Index(u64),
+}
+
+/// What an edit of a missing key is applied to. Only setting the root fits a `null`.
+pub(in crate::store) fn empty(key: &[u8]) -> Entry {
+    let mut entry = Entry::new(key, Form::String, b"", None);
+    entry.set_large(Large::Json(Document::new(Value::Null)));
+    entry
+}
+
+pub(in crate::store) fn apply(
+    entry: &mut Entry,
+    edit: &JsonEdit,
+    undo: Option<&mut Vec<Undo>>,
+) -> Result<(), Misfit> {
+    let Some(Large::Json(document)) = entry.large_mut() else {
+        return Err(Misfit::WrongType);
+    };
+    let (path, patch) = document.edit(edit)?;
+    if let Some(steps) = undo {
+        let path = path.iter().map(|step| match *step {
+            JsonStep::Member(name) => OwnedStep::Member(name.into()),
+            JsonStep::Index(index) => OwnedStep::Index(index),
+        });
+        let path = path.collect();
+        steps.push(Undo { path, patch });
+    }
+    Ok(())
+}
+
+pub(in crate::store) fn revert(entry: &mut Entry, Undo { path, patch }: Undo) {
+    let Some(Large::Json(document)) = entry.large_mut() else {
+        unreachable!("the step came from a document");
+    };
+    let path = Vec::from_iter(path.iter().map(|step| match step {
+        OwnedStep::Member(name) => JsonStep::Member(name),
+        OwnedStep::Index(index) => JsonStep::Index(*index),
+    }));
+    document.patch(&path, patch).expect("an inverse fits");
+}
+
+impl Document {
+    /// Lets a handler follow its own ops on a copy. It never gets a stored document to change.
+    pub fn follow(&mut self, edit: &JsonEdit) {
+        self.edit(edit).expect("a handler's op fits");
+    }
+
+    /// Gives the patch that takes the edit back, and where it belongs.
+    fn edit<'e>(&mut self, edit: &'e JsonEdit) -> Result<(&'e [JsonStep<'e>], Patch), Misfit> {
+        let (path, patch) = self.plan(edit)?;
+        let inverse = self.patch(path, patch)?;
+        if self.size.text > STRING_BYTES_MAX {
+            self.patch(path, inverse)?;
+            return Err(Misfit::OutOfRange);
+        }
+        Ok((path, inverse))
+    }
+
+    fn plan<'e>(&mut self, edit: &'e JsonEdit) -> Result<(&'e [JsonStep<'e>], Patch), Misfit> {
+        let path = edit.path();
+        let patch = match *edit {
+            JsonEdit::Set { value, .. } => {
+                let value = read(value, path)?;
+                if let [parent @ .., JsonStep::Member(name)] = path
+                    && let Value::Object(members) = find(&mut self.root, parent)?
+                    && !members.contains_key(*name)
+                {
+                    let member = (members.len(), (name.to_string(), value));
+                    return Ok((parent, Patch::PutMembers(vec![member])));
+                }
+                Patch::Replace(value)
+            }
+            JsonEdit::Remove { ref children, .. } => {
+                let (mut names, mut indexes) = (Vec::new(), Vec::new());
+                for child in children {
+                    match *child {
+                        JsonStep::Member(name) => names.push(name.into()),
+                        JsonStep::Index(index) => indexes.push(position(index)),
+                    }
+                }
+                match (names.is_empty(), indexes.is_empty()) {
+                    (true, _) => Patch::TakeItems(indexes),
+                    (_, true) => Patch::TakeMembers(names),
+                    _ => return Err(Misfit::WrongType),
+                }
+            }
+            JsonEdit::Insert { index, items, .. } => match read(items, path)? {
+                Value::Array(items) if !items.is_empty() => {
+                    Patch::Splice(position(index)..position(index), items)
+                }
+                _ => return Err(Misfit::WrongType),
+            },
+            JsonEdit::Cut { start, end, .. } => {
+                Patch::Splice(position(start)..position(end), Vec::new())
+            }
+            JsonEdit::Append { suffix, .. } => {
+                match (find(&mut self.root, path)?, read(suffix, path)?) {
+                    (Value::String(old), Value::String(suffix)) => Patch::Tail(old.len(), suffix),
+                    _ => return Err(Misfit::WrongType),
+                }
+            }
+        };
+        Ok((path, patch))
+    }
+
+    fn patch(&mut self, path: &[JsonStep], patch: Patch) -> Result<Patch, Misfit> {
+        let target = find(&mut self.root, path)?;
+        let (old_shell, added) = (Size::shell(target), patch.size());
+        let inverse = patch.apply(target)?;
+        self.size = self.size + Size::shell(target) + added - old_shell - inverse.size();
+        Ok(inverse)
+    }
+}
+
+fn position(index: u64) -> usize {
+    index.try_into().unwrap_or(usize::MAX)
+}
+
+/// Parses a value that is to stand at `path`.
+fn read(text: &[u8], path: &[JsonStep]) -> Result<Value, Misfit> {
+    let mut value = (parse(text).ok())
+        .filter(|value| path.len() + depth(value) <= DEPTH_MAX)
+        .ok_or(Misfit::OutOfRange)?;
+    size::fit(&mut value);
+    Ok(value)
+}
+
+fn find<'v>(root: &'v mut Value, path: &[JsonStep]) -> Result<&'v mut Value, Misfit> {
+    let found = path.iter().try_fold(root, |value, step| match *step {
+        JsonStep::Member(name) => value.get_mut(name),
+        JsonStep::Index(index) => value.get_mut(position(index)),
+    });
+    found.ok_or(Misfit::Missing)
+}
