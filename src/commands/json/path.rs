@@ -53,6 +53,12 @@ pub struct Operand {
     pub segments: Vec<Segment>,
 }
 
+impl Segment {
+    pub fn is_plain(&self) -> bool {
+        !self.is_descendant && matches!(self.selector, Selector::Name(_) | Selector::Index(_))
+    }
+}
+
 impl<'a> Path<'a> {
     pub fn parse(word: &'a [u8], budget: &mut Budget) -> Result<Self> {
         let text = str::from_utf8(word).map_err(|_| invalid("it is not UTF-8"))?;
@@ -81,10 +87,7 @@ impl<'a> Path<'a> {
 
     /// Whether it has only names and indexes, and so at most one match.
     pub fn is_plain(&self) -> bool {
-        self.segments.iter().all(|segment| {
-            !segment.is_descendant
-                && matches!(segment.selector, Selector::Name(_) | Selector::Index(_))
-        })
+        self.segments.iter().all(Segment::is_plain)
     }
 
     /// `or` is what else may be wrong, if anything.

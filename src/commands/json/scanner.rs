@@ -156,6 +156,7 @@ impl<'a> Scanner<'a> {
                 }
                 c @ ('@' | '$') => {
                     let (is_absolute, segments) = (c == '$', self.segments()?);
+                    check_operand(&segments)?;
                     self.roots += usize::from(is_absolute);
                     selection.operands.push(Operand {
                         is_absolute,
@@ -213,4 +214,16 @@ impl<'a> Scanner<'a> {
             rest => invalid(&format!("unexpected '{}'", excerpt(rest.as_bytes()))),
         }
     }
+}
+
+/// In a query that can have only one match, the crate takes a negative index to match nothing. A
+/// refusal is better than a wrong answer.
+fn check_operand(segments: &[Segment]) -> Result {
+    let is_from_end = |segment: &Segment| matches!(segment.selector, Selector::Index(..0));
+    if segments.iter().all(Segment::is_plain) && segments.iter().any(is_from_end) {
+        return Err(invalid(
+            "in a filter, write a negative index as a slice, such as value(@[-1:])",
+        ));
+    }
+    Ok(())
 }
