@@ -1,0 +1,98 @@
+//! Why a library function failed, and how a script is told.
+
+use mlua::Lua;
+
+/// The name of every chunk of Lua in these libraries.
+pub const CHUNK_NAME: &str = "=library";
+
+pub type Result<T = ()> = std::result::Result<T, Fault>;
+
+/// Boxed, to keep the frames of recursive functions small.
+pub struct Fault(Box<Cause>);
+
+enum Cause {
+    Message(String),
+    /// The arguments count from 1.
+    Argument(usize, String),
+    /// Lua gives no position for the errors that its core raises inside a library function.
+    Unplaced(&'static str),
+    Lua(mlua::Error),
+}
+
+impl Fault {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(Box::new(Cause::Message(message.into())))
+    }
+
+    pub fn argument(number: usize, problem: impl Into<String>) -> Self {
+        Self(Box::new(Cause::Argument(number, problem.into())))
+    }
+
+    pub fn unplaced(message: &'static str) -> Self {
+        Self(Box::new(Cause::Unplaced(message)))
+    }
+
+    /// The string to raise in the script. A lack of memory or time stays the error that it was.
+    #[cold]
+    pub fn into_message(self, lua: &Lua, function: &str) -> mlua::Result<String> {
+        let CallSite {
+            position,
+            name,
+            is_method,
+        } = CallSite::find(lua, function);
+        Ok(match *self.0 {
+            Cause::Message(message) => position + &message,
+            Cause::Argument(1, problem) if is_method => {
+                format!("{position}calling '{name}' on bad self ({problem})")
+            }
+            Cause::Argument(number, problem) => {
+                let number = number.saturating_sub(is_method.into());
+                format!("{position}bad argument #{number} to '{name}' ({problem})")
+            }
+            Cause::Unplaced(message) => message.into(),
+            Cause::Lua(mlua::Error::StackError) => position + "stack overflow",
+            Cause::Lua(error) => return Err(error),
+        })
+    }
+}
+
+impl From<mlua::Error> for Fault {
+    fn from(error: mlua::Error) -> Self {
+        Self(Box::new(Cause::Lua(error)))
+    }
+}
+
+/// Where, and under what name, the script called the running function.
+struct CallSite {
+    /// Such as `user_script:1: `. Empty if the caller is not Lua code, or left by a tail call.
+    position: String,
+    name: String,
+    is_method: bool,
+}
+
+impl CallSite {
+    fn find(lua: &Lua, function: &str) -> Self {
+        let mut site = Self {
+            position: String::new(),
+            name: "?".into(),
+            is_method: false,
+        };
+        let mut visit = |frame: &mlua::debug::Debug| {
+            let source = frame.source();
+            let is_ours = source.source.as_deref() == Some(CHUNK_NAME);
+            if is_ours {
+                let names = frame.names();
+                site.name = names.name.as_deref().unwrap_or("?").into();
+                site.is_method = names.name_what == Some("method");
+            } else if source.what == "tail" {
+                site.name = function.into();
+            } else if let (Some(chunk), Some(line)) = (source.short_src, frame.current_line()) {
+                site.position = format!("{chunk}:{line}: ");
+            }
+            is_ours
+        };
+        // At most two functions of ours stand between the script and Rust.
+        (1..=3).all(|level| lua.inspect_stack(level, &mut visit) == Some(true));
+        site
+    }
+}

@@ -1,0 +1,232 @@
+//! The functions of `string` whose originals can overflow the stack or run for very long.
+
+use std::ops::Range;
+
+use mlua::{Lua, MultiValue, Table, Value};
+
+use super::args::{Args, is_true, type_name, until_nul};
+use super::binder::Binder;
+use super::fault::{CHUNK_NAME, Fault, Result};
+use super::limits::{Output, check_output_len};
+use super::pattern::{Capture, Matcher};
+
+pub fn replace(lua: &Lua, binder: &Binder) -> mlua::Result<()> {
+    let library: Table = lua.globals().get("string")?;
+    binder.add(lua, &library, "find", find)?;
+    binder.add(lua, &library, "match", first_match)?;
+    binder.add(lua, &library, "rep", rep)?;
+    let chunk = lua.load(include_str!("strings.lua"));
+    chunk.set_name(CHUNK_NAME).call((
+        binder.function(lua, "gmatch", start_gmatch)?,
+        binder.function(lua, "gsub", start_gsub)?,
+        binder.function(lua, "gmatch", next_match)?,
+        binder.function(lua, "gsub", next_replacement)?,
+        binder.function(lua, "gsub", as_replacement)?,
+    ))
+}
+
+fn rep(args: &Args) -> Result<Value> {
+    let text = args.bytes(1)?;
+    let count = (args.integer(2)? as i32).max(0) as usize;
+    let len = text.len().saturating_mul(count);
+    check_output_len(len)?;
+    args.meter.spend(len)?;
+    let count = if text.is_empty() { 0 } else { count };
+    Ok(Value::String(args.lua.create_string(text.repeat(count))?))
+}
+
+fn find(args: &Args) -> Result<MultiValue> {
+    let (subject, pattern) = (args.bytes(1)?, args.bytes(2)?);
+    let from = start_offset(args, subject.len())?;
+    let is_special = |byte| b"^$*+?.([%-".contains(byte);
+    if is_true(args.get(4)) || !until_nul(&pattern).iter().any(is_special) {
+        let skipped = memchr::memmem::find(&subject[from..], &pattern);
+        args.meter
+            .spend(skipped.unwrap_or(subject.len() - from) + pattern.len())?;
+        let span = |skipped| numbers([from + skipped + 1, from + skipped + pattern.len()]);
+        return Ok(skipped.map_or_else(nil, span));
+    }
+    let mut matcher = Matcher::new(&subject, &pattern, true, args.meter)?;
+    let Some(found) = matcher.find(from)? else {
+        return Ok(nil());
+    };
+    let span = numbers([found.start + 1, found.end]);
+    with_captures(span, args, &matcher, &found, matcher.capture_count())
+}
+
+fn first_match(args: &Args) -> Result<MultiValue> {
+    let (subject, pattern) = (args.bytes(1)?, args.bytes(2)?);
+    let mut matcher = Matcher::new(&subject, &pattern, true, args.meter)?;
+    let Some(found) = matcher.find(start_offset(args, subject.len())?)? else {
+        return Ok(nil());
+    };
+    with_captures(
+        numbers([]),
+        args,
+        &matcher,
+        &found,
+        matcher.capture_count().max(1),
+    )
+}
+
+fn start_offset(args: &Args, len: usize) -> Result<usize> {
+    let offset = match args.integer_or(3, 1)? {
+        from_end @ ..0 => from_end + len as i64,
+        position => position - 1,
+    };
+    Ok(offset.clamp(0, len as i64) as usize)
+}
+
+fn start_gmatch(args: &Args) -> Result<(Value, Value)> {
+    Ok((
+        Value::String(args.string(1)?),
+        Value::String(args.string(2)?),
+    ))
+}
+
+/// Takes a subject, a pattern and an offset. Gives the next offset and the captures, or nothing.
+fn next_match(args: &Args) -> Result<MultiValue> {
+    let (subject, pattern) = (args.bytes(1)?, args.bytes(2)?);
+    let mut matcher = Matcher::new(&subject, &pattern, false, args.meter)?;
+    let Some(found) = matcher.find(args.integer(3)? as usize)? else {
+        return Ok(MultiValue::new());
+    };
+    let resume = numbers([matcher.resume_after(&found)]);
+    with_captures(
+        resume,
+        args,
+        &matcher,
+        &found,
+        matcher.capture_count().max(1),
+    )
+}
+
+/// Like `next_match`, but with the span before the captures, of which a table needs only the first.
+fn next_replacement(args: &Args) -> Result<MultiValue> {
+    let (subject, pattern) = (args.bytes(1)?, args.bytes(2)?);
+    let mut matcher = Matcher::new(&subject, &pattern, true, args.meter)?;
+    let Some(found) = matcher.find(args.integer(3)? as usize)? else {
+        return Ok(MultiValue::new());
+    };
+    let offsets = numbers([matcher.resume_after(&found), found.start, found.end]);
+    let count = if is_true(args.get(4)) {
+        1
+    } else {
+        matcher.capture_count().max(1)
+    };
+    with_captures(offsets, args, &matcher, &found, count)
+}
+
+fn as_replacement(args: &Args) -> Result<Value> {
+    match type_name(args.get(1)) {
+        "number" => Ok(args.get(1).clone()),
+        kind => Err(Fault::new(format!("invalid replacement value (a {kind})"))),
+    }
+}
+
+/// Gives the results of `gsub` if the replacement is a string. Otherwise it gives the subject, the
+/// most matches to replace, and the pattern.
+fn start_gsub(args: &Args) -> Result<(Value, i32, Value)> {
+    let (subject, pattern) = (args.string(1)?, args.string(2)?);
+    let limit = args.integer_or(4, i32::MAX.into())? as i32;
+    let template = match type_name(args.get(3)) {
+        "string" | "number" => args.bytes(3)?,
+        "table" | "function" => return Ok((Value::String(subject), limit, Value::String(pattern))),
+        _ => return Err(Fault::argument(3, "string/function/table expected")),
+    };
+    let (subject, pattern) = (subject.as_bytes(), pattern.as_bytes());
+    let mut matcher = Matcher::new(&subject, &pattern, true, args.meter)?;
+    let mut output = Output::new(args.meter);
+    let (mut count, mut from, mut copied) = (0, 0, 0);
+    while count < limit
+        && let Some(found) = matcher.find(from)?
+    {
+        output.push(&subject[copied..found.start])?;
+        let mut rest = &template[..];
+        while let Some(index) = memchr::memchr(b'%', rest) {
+            output.push(&rest[..index])?;
+            // Lua takes a `%` at the end to escape the terminator of the string.
+            match rest.get(index + 1).copied().unwrap_or(0) {
+                b'0' => output.push(&subject[found.clone()]),
+                digit @ b'1'..=b'9' => match matcher.capture((digit - b'1').into(), &found)? {
+                    Capture::Text(text) => output.push(text),
+                    Capture::Position(at) => output.push(itoa::Buffer::new().format(at).as_bytes()),
+                },
+                literal => output.push(&[literal]),
+            }?;
+            rest = rest.get(index + 2..).unwrap_or_default();
+        }
+        output.push(rest)?;
+        (count, from, copied) = (count + 1, matcher.resume_after(&found), found.end);
+    }
+    output.push(&subject[copied..])?;
+    Ok((output.finish(args.lua)?, count, Value::Nil))
+}
+
+fn with_captures(
+    mut results: MultiValue,
+    args: &Args,
+    matcher: &Matcher,
+    found: &Range<usize>,
+    count: usize,
+) -> Result<MultiValue> {
+    for index in 0..count {
+        results.push_back(match matcher.capture(index, found)? {
+            Capture::Text(text) => Value::String(args.lua.create_string(text)?),
+            Capture::Position(position) => Value::Number(position as f64),
+        });
+    }
+    Ok(results)
+}
+
+fn numbers<const N: usize>(numbers: [usize; N]) -> MultiValue {
+    numbers
+        .map(|number| Value::Number(number as f64))
+        .into_iter()
+        .collect()
+}
+
+fn nil() -> MultiValue {
+    MultiValue::from_iter([Value::Nil])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{Sandbox, check};
+
+    #[test]
+    fn behaves_as_in_redis() {
+        check(include_str!("cases/string.txt"));
+    }
+
+    #[test]
+    fn random_patterns_match_as_in_lua() {
+        const ITEMS: &str = "a a a b b . . %a %d %S %z %% %. [ab] [^a] [a-c] [%d-] []] [a-%%] %b() \
+            %baa %f[a] %f[%z] %1 %2 (a) (.-) (a*) (.?) () ( ) * * + + - - ? ? ^ $ % [ ] %b %f \\0 1";
+        const LETTERS: &str = "a a a a b b c 1 ( ) ] % . ^ $ - \\0 \\11 \\200";
+        const CALLS: &str = "find(s,p) find(s,p,i) find(s,p,i,1) match(s,p) match(s,p,i) \
+            gsub(s,p,'<%0%%>') gsub(s,p,'%1',i) gsub(s,p,'%2%') gsub(s,p,{a='x',b=false,c={},7}) \
+            gsub(s,p,function(...)return(show{...})end,i)";
+        let (ours, original) = (Sandbox::new(), Sandbox::without_libraries());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut some = |words: &str, count: std::ops::Range<usize>| -> String {
+            let words: Vec<_> = words.split(' ').collect();
+            (0..random.usize(count))
+                .map(|_| words[random.usize(..words.len())])
+                .collect()
+        };
+        for _ in 0..10_000 {
+            let (subject, pattern) = (some(LETTERS, 0..10), some(ITEMS, 0..6));
+            let index = some("-20 -3 -1 0 1 2 3 9 20", 1..2);
+            let values = format!("'{subject}', '{pattern}', {index}").replace("\\01", "\\0001");
+            let values = values.replace("\\111", "\\0111");
+            for call in [
+                format!("string.{}", some(CALLS, 1..2)),
+                "matches(s,p)".into(),
+            ] {
+                let case = format!("(function(s, p, i) return all({call}) end)({values})");
+                assert_eq!(ours.outcome(&case), original.outcome(&case), "{case}");
+            }
+        }
+    }
+}
