@@ -67,6 +67,11 @@ impl Reply {
         }
     }
 
+    /// How many more bytes fit.
+    pub fn room(&self) -> usize {
+        REPLY_BYTES_MAX.saturating_sub(self.bytes.len())
+    }
+
     /// Whether `len` more bytes fit. If not, the reply has overflowed.
     #[inline]
     pub fn has_room(&mut self, len: usize) -> bool {

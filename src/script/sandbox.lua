@@ -64,6 +64,7 @@ function globals.loadstring(text, name)
   return setfenv(chunk, environment)
 end
 
+-- The parser does not guard its own strings against a reader that collects garbage.
 function globals.load(read, name)
   local pieces = {}
   for piece in read do

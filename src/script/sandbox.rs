@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mlua::chunk::ChunkMode;
 use mlua::{Error, Function, HookTriggers, Lua, LuaOptions, StdLib, Table, Value, VmState};
 
-use super::libraries::{self, CheckTime};
+use super::libraries::{self, CheckTime, Libraries};
 use super::{Program, api};
 use crate::commands::{Args, CommandError, Result};
 use crate::config::Config;
@@ -24,6 +24,7 @@ pub struct Sandbox {
     pub api: Table,
     environment: Table,
     run: Function,
+    libraries: Libraries,
     allowance: Rc<Cell<Allowance>>,
     check_time: CheckTime,
     /// Where the script was when its error was raised.
@@ -55,7 +56,7 @@ impl Sandbox {
         let (start, ms) = (Instant::now(), u64::MAX);
         let allowance = Rc::new(Cell::new(Allowance { start, ms }));
         let check_time = time_check(allowance.clone());
-        libraries::install(&lua, &check_time)?;
+        let libraries = libraries::install(&lua, &check_time)?;
 
         let (api, place) = (api::table(&lua, &check_time)?, Rc::new(Cell::new(None)));
         let (check, noted_place) = (check_time.clone(), place.clone());
@@ -82,6 +83,7 @@ impl Sandbox {
             api,
             environment,
             run,
+            libraries,
             allowance,
             check_time,
             place,
@@ -94,6 +96,7 @@ impl Sandbox {
     pub fn begin(&self, config: &Config) -> Result {
         let limit = config.script_max_memory_bytes;
         self.memory_limit.set(limit);
+        self.libraries.reset();
         // Lua 5.1 does not collect garbage when it runs out of memory.
         if self.lua.used_memory()
             > self.live_bytes.get() + limit.saturating_sub(self.live_bytes.get()) / 4

@@ -23,10 +23,13 @@ impl Shard {
         matches!(self.make_room(), Err(NoRoom::Yet)) && self.host.stats.evicted_keys > before
     }
 
+    pub(super) fn charged_bytes(&self) -> usize {
+        self.keyspace.memory_bytes(self.config().databases)
+    }
+
     fn evict_down_to(&mut self, budget: usize) -> Result<bool, NoRoom> {
-        let (policy, databases) = (self.config().maxmemory_policy, self.config().databases);
-        let mut evicted = 0;
-        while let excess @ 1.. = self.keyspace.memory_bytes(databases).saturating_sub(budget) {
+        let (policy, mut evicted) = (self.config().maxmemory_policy, 0);
+        while let excess @ 1.. = self.charged_bytes().saturating_sub(budget) {
             if evicted >= KEYS_PER_STEP {
                 return Err(NoRoom::Yet);
             }

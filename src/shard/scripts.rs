@@ -10,6 +10,9 @@ use crate::resp::{Protocol, Request};
 use crate::routing::hash_slot;
 use crate::script::{Engine, Invocation, ScriptFlags, Server};
 
+/// A short command can take much memory, as `SETRANGE` does, and nothing is evicted during a script.
+const GROWTH_BYTES_MAX: usize = 1 << 30;
+
 /// Those that a script may call, of the commands that act on no data.
 const ALLOWED_CONTROLS: &[&str] = &[
     "ping", "echo", "time", "info", "lastsave", "publish", "spublish", "pubsub", "command",
@@ -27,6 +30,8 @@ struct Caller<'c> {
     /// Under `strict-slots`, the slot of all its keys.
     slot: Option<u16>,
     ops_start: usize,
+    /// What the data was charged at the start.
+    bytes_before: usize,
 }
 
 impl Shard {
@@ -104,6 +109,7 @@ impl Shard {
                 .map(|key| hash_slot(key)),
             keys,
             ops_start: self.draft.ops.len(),
+            bytes_before: self.charged_bytes(),
             shard: self,
         };
         *caller.protocol() = Protocol::Resp2;
@@ -152,12 +158,17 @@ impl Caller<'_> {
                 return Err(CommandError::CROSS_SLOT);
             }
         }
+        if !command.flags.contains(Flags::DENYOOM) {
+            return Ok(());
+        }
+        if self.shard.charged_bytes() > self.bytes_before + GROWTH_BYTES_MAX {
+            return Err(CommandError::fixed(
+                "ERR the script has added more than 1 GiB of data",
+            ));
+        }
         // As in Redis, a script that has begun to write may go on: it may be one that frees memory.
         let has_written = self.shard.draft.ops.len() > self.ops_start;
-        if self.steps.is_over_budget
-            && command.flags.contains(Flags::DENYOOM)
-            && !has_written
-            && !self.flags.contains(ScriptFlags::ALLOW_OOM)
+        if self.steps.is_over_budget && !has_written && !self.flags.contains(ScriptFlags::ALLOW_OOM)
         {
             return Err(CommandError::OUT_OF_MEMORY);
         }

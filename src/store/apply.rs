@@ -171,6 +171,7 @@ pub fn apply(
     if key.len() > string::STRING_BYTES_MAX {
         return Err(Misfit::OutOfRange);
     }
+    let is_step = undo_log.is_some();
     let undo_log = undo_log.and_then(|log| log.unless_replaced(db, Some(key)));
     let undoable = undo_log.is_some();
     let is_use = op.cause == Cause::Command;
@@ -180,7 +181,8 @@ pub fn apply(
             let key = key.into();
             log.push_key_step(Step::Key { db, key, undo });
         }
-        (None, KeyUndo::Entry(Some(displaced))) => keyspace.discard(displaced),
+        // What a transaction has made itself is freed at once, or it could pile up without limit.
+        (None, KeyUndo::Entry(Some(displaced))) if !is_step => keyspace.discard(displaced),
         (None, _) => {}
     }
     Ok(())
@@ -195,8 +197,9 @@ fn apply_to_shard(
     match edit {
         ShardEdit::Flush => {
             let database = std::mem::replace(keyspace.database_mut(db), Database::new());
-            match undo_log.and_then(|log| log.unless_replaced(db, None)) {
-                Some(log) => {
+            match undo_log.map(|log| log.unless_replaced(db, None)) {
+                Some(None) => drop(database),
+                Some(Some(log)) => {
                     log.replaced_in(db).is_flushed = true;
                     let database = Box::new(database);
                     log.steps.push(Step::Flush { db, database });

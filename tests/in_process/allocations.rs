@@ -1,11 +1,11 @@
-//! Counts allocations, to hold the fast path to having none, and transactions to little memory.
+//! Counts allocations: the fast path has none, and memory is what it is said to be.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use super::conversation::words;
-use super::rig::{Rig, config};
+use super::rig::{Lane, Rig, config};
 use crate::config::Durability;
 
 thread_local! {
@@ -61,10 +61,16 @@ fn get_and_an_overwriting_set_allocate_nothing() {
 
 #[test]
 fn a_transaction_does_not_keep_the_values_that_it_makes_and_replaces() {
-    for removal in ["DEL key", "SET key short", "FLUSHDB"] {
+    let (string, filter) = ("SETRANGE key 1000000 x", "BF.RESERVE key 0.01 700000");
+    for round @ [_, removal] in [
+        [string, "DEL key"],
+        [string, "SET key short"],
+        [string, "FLUSHDB"],
+        [filter, "DEL key"],
+    ] {
         let mut rig = Rig::new(config(Durability::Memory));
         let mut session = rig.connect();
-        let rounds = ["SETRANGE key 1000000 x", removal].repeat(50);
+        let rounds = round.repeat(50);
         HELD.set((0, 0));
         for command in [&["MULTI"], &rounds[..], &["EXEC"]].concat() {
             rig.call(&mut session, words(command).borrow());
@@ -72,4 +78,98 @@ fn a_transaction_does_not_keep_the_values_that_it_makes_and_replaces() {
         assert_eq!(rig.shard.last_sequence(), 1);
         assert!(HELD.get().1 < 4_000_000, "{removal}: {:?}", HELD.get());
     }
+}
+
+#[test]
+fn the_charged_bytes_are_those_that_the_data_holds() {
+    let value = "v".repeat(40);
+    for (setup, write) in [
+        ("PING", "SET key:# $ EX 100"),
+        ("PING", "RPUSH key $"),
+        ("PING", "RPUSH key:# $ $ $"),
+        ("PING", "HSET key field:# $"),
+        (
+            "PING",
+            "HSET key field:# $ ; HEXPIRE key 100 FIELDS 1 field:#",
+        ),
+        ("PING", "SADD key $#"),
+        ("PING", "ZADD key # $#"),
+        ("PING", "XADD key * field $"),
+        ("PING", "XADD key:# * field $"),
+        (
+            "XGROUP CREATE key g 0 MKSTREAM",
+            "XADD key * f v ; XREADGROUP GROUP g c STREAMS key >",
+        ),
+        (
+            "JSON.SET key . []",
+            r#"JSON.ARRAPPEND key . '{"name":"$"}'"#,
+        ),
+        ("PING", "BF.ADD key:# $"),
+    ] {
+        let mut rig = Rig::new(config(Durability::Memory));
+        let charged = |rig: &Rig| rig.shard.keyspace().memory_bytes(1) as f64;
+        rig.ask(setup);
+        rig.ask("SET first 1");
+        HELD.set((0, 0));
+        for index in 10_000..14_000 {
+            for command in write
+                .replace('#', &index.to_string())
+                .replace('$', &value)
+                .split(';')
+            {
+                assert!(!rig.ask(command).starts_with('-'), "{command}");
+            }
+        }
+        let ratio = charged(&rig) / HELD.get().0 as f64;
+        assert!((0.85..1.15).contains(&ratio), "{write}: {ratio}");
+        (10_000..14_000).for_each(|index| _ = rig.ask(&format!("DEL key key:{index} first")));
+        assert_eq!(charged(&rig), 0.0, "{write}");
+    }
+}
+
+#[test]
+fn a_snapshot_of_huge_filters_takes_memory_for_one_and_stands_at_one_record() {
+    let mut rig = Rig::new(config(Durability::Everysec));
+    let add = |rig: &mut Rig, round: usize| {
+        let items = String::from_iter((0..200).map(|item| format!(" {round}:{item}")));
+        let mut session = rig.connect();
+        for key in ["a", "b", "c"] {
+            rig.execute(
+                &mut session,
+                words(&format!("BF.MADD {key}{items}")).borrow(),
+            );
+            assert!(session.reply.bytes().ends_with(b":1\r\n"));
+        }
+    };
+    for key in ["a", "b", "c"] {
+        assert_eq!(rig.ask(&format!("BF.RESERVE {key} 0.01 6000000")), "OK");
+    }
+    add(&mut rig, 0);
+    assert_eq!(rig.ask("SAVE"), "OK");
+    add(&mut rig, 1);
+    let digest = rig.digest();
+    let mut session = rig.connect();
+    rig.execute(&mut session, words("BGSAVE").borrow());
+    rig.end_turn();
+    while rig.run(Lane::Sync) {
+        rig.end_turn();
+    }
+    add(&mut rig, 2);
+
+    HELD.set((0, 0));
+    assert!(rig.run(Lane::Checkpoint));
+    let filter_bytes = rig.shard.keyspace().memory_bytes(1) as isize / 3;
+    assert!(
+        HELD.get().1 < filter_bytes + (3 << 20),
+        "{:?} beside {filter_bytes}",
+        HELD.get()
+    );
+
+    // The last adds were never written, so this is the snapshot alone.
+    let mut loaded = rig.kill_and_restart();
+    assert_eq!(
+        (loaded.digest(), loaded.info("recovered_wal_records")),
+        (digest, "0".into())
+    );
+    rig.check_replay();
 }

@@ -14,9 +14,6 @@ use crate::commands::args::distinct;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::Reply;
 
-/// The limit of a [`Reply`], which can apply it only to text that is already built.
-const REPLY_BYTES_MAX: usize = 1 << 30;
-
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Found<'v> {
@@ -41,15 +38,14 @@ impl<'v> Found<'v> {
     }
 
     fn write(&self, layout: Layout, reply: &mut Reply) -> Result {
-        let room = REPLY_BYTES_MAX.saturating_sub(reply.len());
         let mut text = Bounded {
             bytes: Vec::new(),
-            room,
+            room: reply.room(),
         };
         self.serialize(&mut serde_json::Serializer::with_formatter(
             &mut text, layout,
         ))
-        .map_err(|_| CommandError::fixed("ERR the reply would be larger than 1 GiB"))?;
+        .map_err(|_| CommandError::REPLY_TOO_LARGE)?;
         reply.bulk(text.bytes);
         Ok(())
     }

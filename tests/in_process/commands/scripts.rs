@@ -155,7 +155,7 @@ fn running_out_of_memory_or_stack_is_an_error_and_the_next_script_runs() {
     conversation.run("CONFIG SET script-max-memory-bytes 4mb script-max-time-ms 600000 => OK");
     let out_of_memory = "Script ran out of memory (script-max-memory-bytes is 4194304)";
     for (body, error) in [
-        ("return ('x'):rep(2^30)", out_of_memory),
+        ("return ('x'):rep(2^26)", out_of_memory),
         ("local t={} for i=1,1e9 do t[i]={} end", out_of_memory),
         (
             "local t={} for i=1,1e9 do t[i]=redis.call('ECHO',i) end",
@@ -179,6 +179,17 @@ fn running_out_of_memory_or_stack_is_an_error_and_the_next_script_runs() {
 }
 
 #[test]
+fn a_script_cannot_add_data_without_end() {
+    converse(
+        r#"
+        CONFIG SET script-undeclared-keys yes script-max-time-ms 600000 => OK
+        EVAL "for i=1,1e9 do redis.call('BF.RESERVE',i,0.01,40000000) end" 0 => -ERR the script has added more than 1 GiB of data... (not logged)
+        DBSIZE => 0
+        "#,
+    );
+}
+
+#[test]
 fn a_script_leaves_nothing_for_the_next_and_reaches_nothing_outside() {
     converse(
         r#"
@@ -189,6 +200,8 @@ fn a_script_leaves_nothing_for_the_next_and_reaches_nothing_outside() {
         EVAL "return {getmetatable('') == false, getmetatable(_G) == false}" 0 => [1, 1]
         EVAL "table.insert(math, 'left') return math[1]" 0 => "left"
         EVAL "return math[1]" 0 => nil
+        EVAL "cjson.encode_number_precision(2) return cjson.encode(1.234)" 0 => "1.2"
+        EVAL "return cjson.encode(1.234)" 0 => "1.234"
         EVAL "return select(2, loadstring(string.dump(function() end)))" 0 => "bytecode cannot be loaded"
         EVAL "\x1bLua" 0 => -ERR Error compiling script (new function): attempt to load a binary chunk...
         EVAL "for _, name in ipairs(ARGV) do if rawget(_G, name) then return name end end" 0 os io dofile loadfile require setfenv getfenv newproxy debug print => nil

@@ -39,12 +39,23 @@ fn junk_at_the_tail_is_set_aside() {
 
 #[test]
 fn a_transaction_cut_at_any_byte_is_whole_or_absent() {
+    cut_at_each_byte(&["MULTI", "SET {t}a 1", "SET {t}b 2", "EXEC"]);
+}
+
+#[test]
+fn a_script_cut_at_any_byte_is_whole_or_absent() {
+    cut_at_each_byte(&[
+        r#"EVAL "for i, key in ipairs(KEYS) do redis.call('SET', key, i) end" 2 {t}a {t}b"#,
+    ]);
+}
+
+fn cut_at_each_byte(commands: &[&str]) {
     let mut rig = always();
     write_keys(&mut rig, 0..3);
     let (segment, _) = find_in_log(&rig.disk, "value:2");
     let start = end_of_data(&rig.disk.files()[&segment]);
     let mut session = rig.connect();
-    for command in ["MULTI", "SET {t}a 1", "SET {t}b 2", "EXEC"] {
+    for command in commands {
         rig.call(&mut session, words(command).borrow());
     }
     let end = end_of_data(&rig.disk.files()[&segment]);
