@@ -1,17 +1,44 @@
 //! What a command leaves for the shard when it has found nothing, and may wait.
 
 use super::{Args, CommandError, Result, Txn};
-use crate::resp::parse_f64;
+use crate::resp::{OwnedRequest, parse_f64, parse_i64};
+use crate::store::Value;
 
-/// The command is run again whenever one of the keys has been written and holds such a value.
+/// The command is run again whenever one of the keys has been written and holds what it awaits.
 pub struct Block {
     pub keys: Vec<Box<[u8]>>,
-    pub type_name: &'static str,
+    awaited: Awaited,
     /// `None` is for ever.
     pub timeout_ms: Option<u64>,
+    /// What to run in place of a request that would mean something else by then.
+    pub request: Option<OwnedRequest>,
 }
 
-/// The limit of a wait, in seconds with a fraction. 0 is none.
+pub enum Awaited {
+    /// A value of the type with this name.
+    Type(&'static str),
+    /// A stream entry that is new to the group with this name, or else the loss of that group.
+    Group(Box<[u8]>),
+}
+
+impl Block {
+    /// Whether the key's removal ends the wait.
+    pub fn needs_key(&self) -> bool {
+        matches!(self.awaited, Awaited::Group(_))
+    }
+
+    /// Whether the command is worth running again when one of its keys holds this.
+    pub fn is_met_by(&self, value: Option<Value>) -> bool {
+        match (&self.awaited, value) {
+            (Awaited::Type(name), value) => value.is_some_and(|value| value.type_name() == *name),
+            (Awaited::Group(name), Some(Value::Stream(stream))) => (stream.group(name))
+                .is_none_or(|group| stream.has_entry_after(group.position().last_id)),
+            (Awaited::Group(_), _) => true,
+        }
+    }
+}
+
+/// The limit of a wait. 0 is none.
 #[derive(Clone, Copy)]
 pub struct Timeout(Option<u64>);
 
@@ -20,11 +47,19 @@ impl Timeout {
         word.map(|word| Self::parse(word, now_ms)).transpose()
     }
 
+    /// Reads seconds with a fraction.
     fn parse(word: &[u8], now_ms: u64) -> Result<Self> {
+        let error = CommandError::fixed("ERR timeout is not a float or out of range");
+        Self::new((parse_f64(word).ok_or(error)? * 1000.0).ceil(), now_ms)
+    }
+
+    pub fn parse_ms(word: &[u8], now_ms: u64) -> Result<Self> {
+        let error = CommandError::fixed("ERR timeout is not an integer or out of range");
+        Self::new(parse_i64(word).ok_or(error)? as f64, now_ms)
+    }
+
+    fn new(ms: f64, now_ms: u64) -> Result<Self> {
         let refuse = |text| Err(CommandError::fixed(text));
-        let Some(ms) = parse_f64(word).map(|seconds| (seconds * 1000.0).ceil()) else {
-            return refuse("ERR timeout is not a float or out of range");
-        };
         if ms < 0.0 {
             return refuse("ERR timeout is negative");
         }
@@ -50,12 +85,24 @@ impl Txn<'_> {
         type_name: &'static str,
         timeout: Option<Timeout>,
     ) {
-        self.draft.block = timeout.map(|Timeout(timeout_ms)| {
-            Box::new(Block {
-                keys: keys.into_iter().map(Box::from).collect(),
-                type_name,
-                timeout_ms,
-            })
-        });
+        if let Some(timeout) = timeout {
+            self.wait_for(Awaited::Type(type_name), keys, timeout, None);
+        }
+    }
+
+    /// Its ops are committed before the command waits.
+    pub fn wait_for<'a>(
+        &mut self,
+        awaited: Awaited,
+        keys: impl IntoIterator<Item = &'a [u8]>,
+        Timeout(timeout_ms): Timeout,
+        request: Option<OwnedRequest>,
+    ) {
+        self.draft.block = Some(Box::new(Block {
+            keys: keys.into_iter().map(Box::from).collect(),
+            awaited,
+            timeout_ms,
+            request,
+        }));
     }
 }

@@ -9,13 +9,13 @@ use crate::resp::Request;
 
 impl Shard {
     #[cold]
-    pub(super) fn park(&mut self, session: &mut Session, request: Request, block: Box<Block>) {
+    pub(super) fn park(&mut self, session: &mut Session, request: Request, mut block: Box<Block>) {
         let now_ms = self.host.clock.elapsed_ms();
         // The clock's own rounding must not cut the wait short.
         let until_ms = block.timeout_ms.map(|timeout| now_ms + timeout + 1);
         self.host.waiters.add(Waiter {
             session: session.stand_in(),
-            request: request.words().collect(),
+            request: (block.request.take()).unwrap_or_else(|| request.words().collect()),
             block,
             peer: session.peer.clone(),
         });
@@ -69,12 +69,16 @@ impl Shard {
         }
     }
 
+    fn next_waiter(&self, key: &DbKey, after: Ticket) -> Option<Ticket> {
+        let entry = self.keyspace.database(key.0).get(&key.1);
+        let entry = entry.filter(|entry| !entry.is_expired(self.now_ms()));
+        (self.host.waiters).next_for(key, entry.map(|entry| entry.value()), after)
+    }
+
     #[cold]
     fn serve_key(&mut self, key: &DbKey) -> bool {
         let mut last = Ticket::default();
-        while let Some(entry) = self.keyspace.database(key.0).get(&key.1)
-            && let Some(ticket) = (self.host.waiters).next_for(key, entry.value().type_name(), last)
-        {
+        while let Some(ticket) = self.next_waiter(key, last) {
             last = ticket;
             let mut waiter = self.host.waiters.take(ticket.1).expect("it is queued");
             if let Some(peer) = waiter.peer.as_ref().filter(|peer| peer.is_gone()) {

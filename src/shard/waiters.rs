@@ -1,12 +1,13 @@
 //! The commands that wait for a key, in the order in which they came.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
 use super::Session;
 use crate::commands::Block;
-use crate::record::{Change, OpBuffer, ShardEdit};
+use crate::record::{Change, GroupEdit, KeyEdit, OpBuffer, ShardEdit, StreamEdit, StringEdit};
 use crate::resp::OwnedRequest;
+use crate::store::Value;
 
 /// A connection, as far as the shard must reach it between its requests.
 pub trait Peer {
@@ -31,11 +32,20 @@ pub type DbKey = (u8, Box<[u8]>);
 /// The order of arrival, and the client's id.
 pub type Ticket = (u64, u64);
 
+/// Those that wait for one key. It is never empty.
+#[derive(Default)]
+struct Queue {
+    tickets: BTreeSet<Ticket>,
+    /// How many of them must be told if the key goes.
+    dependants: usize,
+}
+
 #[derive(Default)]
 pub struct Waiters {
     /// By client id.
     waiting: HashMap<u64, (Ticket, Waiter)>,
-    queues: HashMap<DbKey, BTreeSet<Ticket>>,
+    /// By database and key.
+    queues: BTreeMap<u8, HashMap<Box<[u8]>, Queue>>,
     arrivals: u64,
     /// The stand-ins that have a reply, until their connections fetch it.
     answered: HashMap<u64, Session>,
@@ -55,31 +65,44 @@ impl Waiters {
     }
 
     pub fn put_back(&mut self, ticket: Ticket, waiter: Waiter) {
+        let queues = self.queues.entry(waiter.session.client.db).or_default();
         for key in &waiter.block.keys {
-            let key = (waiter.session.client.db, key.clone());
-            self.queues.entry(key).or_default().insert(ticket);
+            let queue = queues.entry(key.clone()).or_default();
+            if queue.tickets.insert(ticket) {
+                queue.dependants += usize::from(waiter.block.needs_key());
+            }
         }
         self.waiting.insert(ticket.1, (ticket, waiter));
     }
 
     pub fn take(&mut self, client_id: u64) -> Option<Waiter> {
         let (ticket, waiter) = self.waiting.remove(&client_id)?;
+        let queues = self.queues.entry(waiter.session.client.db).or_default();
         for key in &waiter.block.keys {
-            let key = (waiter.session.client.db, key.clone());
-            if let Some(queue) = self.queues.get_mut(&key) {
-                queue.remove(&ticket);
-                if queue.is_empty() {
-                    self.queues.remove(&key);
+            if let Some(queue) = queues.get_mut(key)
+                && queue.tickets.remove(&ticket)
+            {
+                queue.dependants -= usize::from(waiter.block.needs_key());
+                if queue.tickets.is_empty() {
+                    queues.remove(key);
                 }
             }
         }
         Some(waiter)
     }
 
-    /// The first after `after` that waits for such a value in the key.
-    pub fn next_for(&self, key: &DbKey, type_name: &str, after: Ticket) -> Option<Ticket> {
-        let mut later = self.queues.get(key)?.range((after.0 + 1, 0)..).copied();
-        later.find(|ticket| self.waiting[&ticket.1].1.block.type_name == type_name)
+    fn queue(&self, db: u8, key: &[u8]) -> Option<&Queue> {
+        self.queues.get(&db)?.get(key)
+    }
+
+    /// The first after `after` that waits for the key to hold such a value, or none.
+    pub fn next_for(&self, key: &DbKey, value: Option<Value>, after: Ticket) -> Option<Ticket> {
+        let queue = self.queue(key.0, &key.1)?;
+        if value.is_none() && queue.dependants == 0 {
+            return None;
+        }
+        let mut later = queue.tickets.range((after.0 + 1, 0)..).copied();
+        later.find(|ticket| self.waiting[&ticket.1].1.block.is_met_by(value))
     }
 
     pub fn answer(&mut self, waiter: Waiter) {
@@ -103,27 +126,46 @@ impl Waiters {
 
     #[inline]
     pub fn note_writes(&mut self, ops: &OpBuffer) {
-        if self.queues.is_empty() {
+        if self.waiting.is_empty() {
             return;
         }
         // A transaction can write one key, or swap one database, any number of times.
-        let (mut seen, mut swapped) = (HashSet::new(), BTreeSet::new());
+        let (mut seen, mut replaced) = (HashSet::new(), BTreeSet::new());
         for op in ops.since(0) {
             let op = op.decode().expect("it was just encoded");
-            match op.change {
-                Change::Shard(ShardEdit::Swap { with }) => swapped.extend([op.db, with]),
-                Change::List(_) | Change::Zset(_) => {
-                    let key = (op.db, op.key.into());
-                    if self.queues.contains_key(&key) && seen.insert((op.db, op.key)) {
-                        self.written.push_back(key);
+            let is_removal = match op.change {
+                Change::Shard(edit) => {
+                    replaced.insert(op.db);
+                    if let ShardEdit::Swap { with } = edit {
+                        replaced.insert(with);
                     }
+                    continue;
                 }
-                _ => {}
+                Change::Key(KeyEdit::Delete) | Change::String(StringEdit::Set { .. }) => true,
+                _ if may_end_a_wait(&op.change) => false,
+                _ => continue,
+            };
+            let queue = self.queue(op.db, op.key);
+            if queue.is_some_and(|queue| !is_removal || queue.dependants > 0)
+                && seen.insert((op.db, op.key))
+            {
+                self.written.push_back((op.db, op.key.into()));
             }
         }
-        if !swapped.is_empty() {
-            let keys = self.queues.keys().filter(|(db, _)| swapped.contains(db));
-            self.written.extend(keys.cloned());
+        for db in replaced {
+            let keys = self.queues.get(&db).into_iter().flat_map(HashMap::keys);
+            self.written.extend(keys.map(|key| (db, key.clone())));
         }
+    }
+}
+
+/// Deliveries and acknowledgements do not, so they cost the same however many wait.
+fn may_end_a_wait(change: &Change) -> bool {
+    match change {
+        Change::List(_) | Change::Zset(_) | Change::Stream(StreamEdit::Add(_)) => true,
+        Change::Stream(StreamEdit::Group { edit, .. }) => {
+            matches!(edit, GroupEdit::Destroy | GroupEdit::SetPosition(_))
+        }
+        _ => false,
     }
 }

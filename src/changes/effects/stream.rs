@@ -1,10 +1,12 @@
 //! The effects of ops on streams.
 
 use super::words::Words;
-use crate::record::{StreamEdit, StreamId};
+use crate::record::{Delivery, GroupEdit, GroupPosition, StreamEdit, StreamId};
 
 /// Redis can create an empty stream only along with a consumer group.
 const PASSING_GROUP: &str = "ruvio:creating";
+/// One read can deliver more entries than a request may have words.
+const IDS_PER_CLAIM: usize = 1 << 16;
 
 pub fn effects<'a>(key: &'a [u8], edit: &StreamEdit<'a>) -> Vec<Words<'a>> {
     let on_key = |name| Words::new(name).bytes(key);
@@ -34,7 +36,56 @@ pub fn effects<'a>(key: &'a [u8], edit: &StreamEdit<'a>) -> Vec<Words<'a>> {
                 .text("MAXDELETEDID")
                 .id(*max_deleted_id),
         ],
-        StreamEdit::Group { .. } => todo!(),
+        StreamEdit::Group { name, edit } => group_effects(key, name, edit),
+    }
+}
+
+/// No command sets a consumer's times, or makes an id pending whose entry is gone.
+fn group_effects<'a>(key: &'a [u8], name: &'a [u8], edit: &GroupEdit<'a>) -> Vec<Words<'a>> {
+    let xgroup = |action| Words::new("XGROUP").text(action).all(&[key, name]);
+    let at = |action, position: &GroupPosition| {
+        let start = xgroup(action).id(position.last_id).text("ENTRIESREAD");
+        match position.entries_read {
+            Some(count) => start.shown(count),
+            None => start.text("-1"),
+        }
+    };
+    match edit {
+        GroupEdit::Create(position) => vec![at("CREATE", position)],
+        GroupEdit::Destroy => vec![xgroup("DESTROY")],
+        GroupEdit::SetPosition(position) => vec![at("SETID", position)],
+        GroupEdit::Serve {
+            consumer,
+            position,
+            deliveries,
+            ..
+        } => {
+            let claim = |alike: &[Delivery]| {
+                let start = Words::new("XCLAIM").all(&[key, name, consumer, b"0"]);
+                let ids = alike.iter().map(|delivery| delivery.id);
+                (ids.fold(start, Words::id))
+                    .text("TIME")
+                    .shown(alike[0].time)
+                    .text("RETRYCOUNT")
+                    .shown(alike[0].count)
+                    .text("FORCE")
+                    .text("JUSTID")
+            };
+            let runs = deliveries.chunk_by(|a, b| (a.time, a.count) == (b.time, b.count));
+            let runs = runs.flat_map(|run| run.chunks(IDS_PER_CLAIM));
+            let mut commands = Vec::from_iter(runs.map(claim));
+            // A claim would have created the consumer.
+            if commands.is_empty() {
+                commands.push(xgroup("CREATECONSUMER").bytes(consumer));
+            }
+            commands.extend(position.iter().map(|position| at("SETID", position)));
+            commands
+        }
+        GroupEdit::RemoveConsumer(consumer) => vec![xgroup("DELCONSUMER").bytes(consumer)],
+        GroupEdit::Acknowledge(ids) => {
+            let start = Words::new("XACK").all(&[key, name]);
+            vec![ids.iter().copied().fold(start, Words::id)]
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::record::StreamId;
 use crate::resp::Reply;
 
 pub const MIN: StreamId = StreamId { ms: 0, seq: 0 };
-const MAX: StreamId = StreamId {
+pub const MAX: StreamId = StreamId {
     ms: u64::MAX,
     seq: u64::MAX,
 };
@@ -60,6 +60,23 @@ fn bound(word: &[u8], missing_seq: u64, inward: i128) -> Result<Option<StreamId>
         [b'(', excluded @ ..] => offset(parse_or(excluded, missing_seq)?, inward),
         _ => Some(parse_or(word, missing_seq)?),
     })
+}
+
+pub fn after(id: StreamId) -> Option<StreamId> {
+    offset(id, 1)
+}
+
+pub fn before(id: StreamId) -> Option<StreamId> {
+    offset(id, -1)
+}
+
+/// An id, `-` or `+`.
+pub fn parse_or_extreme(word: &[u8]) -> Result<StreamId> {
+    match word {
+        b"-" => Ok(MIN),
+        b"+" => Ok(MAX),
+        _ => parse(word),
+    }
 }
 
 pub fn range_start(word: &[u8]) -> Result<StreamId> {

@@ -1,10 +1,18 @@
 //! Streams.
 
+mod claim;
+mod follow;
+mod group;
 mod id;
+mod info;
 mod options;
+mod pending;
+mod progress;
 mod read;
+mod serve;
 mod write;
 
+use super::introspection::help;
 use super::{Command, Keys};
 
 pub static COMMANDS: &[Command] = &[
@@ -23,4 +31,63 @@ pub static COMMANDS: &[Command] = &[
         .about("Returns the entries in a range of ids, oldest first."),
     Command::read("xrevrange", -4, Keys::FIRST, read::xrevrange)
         .about("Returns the entries in a range of ids, newest first."),
+    Command::grow("xsetid", -3, Keys::FIRST, write::xsetid)
+        .fast()
+        .about("Raises the last id of a stream, and sets its counters."),
+    Command::read("xread", -4, Keys::Streams, follow::xread)
+        .blocking()
+        .about("Returns the entries after given ids of streams, and can wait for some."),
+    Command::write("xreadgroup", -7, Keys::Streams, follow::xreadgroup)
+        .blocking()
+        .about("Delivers new or pending entries to a consumer of a group, and can wait for some."),
+    Command::write("xack", -4, Keys::FIRST, pending::xack)
+        .fast()
+        .about("Acknowledges pending entries of a group."),
+    Command::read("xpending", -3, Keys::FIRST, pending::xpending)
+        .about("Sums up or lists the pending entries of a group."),
+    Command::write("xclaim", -6, Keys::FIRST, claim::xclaim)
+        .fast()
+        .about("Hands the named pending entries to a consumer."),
+    Command::write("xautoclaim", -6, Keys::FIRST, claim::xautoclaim)
+        .fast()
+        .about("Hands the next pending entries that have lain idle to a consumer."),
+    Command::container("xgroup", -2, XGROUP).about("Manages consumer groups and their consumers."),
+    Command::container("xinfo", -2, XINFO)
+        .about("Describes a stream, its groups or their consumers."),
+];
+
+static XGROUP: &[Command] = &[
+    Command::grow("xgroup|create", -5, Keys::SECOND, group::create)
+        .about("Creates a group that reads the entries after an id."),
+    Command::write("xgroup|setid", -5, Keys::SECOND, group::setid)
+        .about("Makes a group read the entries after an id."),
+    Command::write("xgroup|destroy", 4, Keys::SECOND, group::destroy)
+        .about("Removes a group, with its consumers and pending entries."),
+    Command::grow(
+        "xgroup|createconsumer",
+        5,
+        Keys::SECOND,
+        group::create_consumer,
+    )
+    .about("Adds a consumer to a group."),
+    Command::write(
+        "xgroup|delconsumer",
+        5,
+        Keys::SECOND,
+        group::delete_consumer,
+    )
+    .about("Removes a consumer, with its pending entries."),
+    Command::control("xgroup|help", 2, |control, _| help(control.reply, "xgroup"))
+        .about("Lists the subcommands of XGROUP."),
+];
+
+static XINFO: &[Command] = &[
+    Command::read("xinfo|stream", -3, Keys::SECOND, info::stream)
+        .about("Describes a stream, or with FULL its entries and groups too."),
+    Command::read("xinfo|groups", 3, Keys::SECOND, info::groups)
+        .about("Describes the groups of a stream."),
+    Command::read("xinfo|consumers", 4, Keys::SECOND, info::consumers)
+        .about("Describes the consumers of a group."),
+    Command::control("xinfo|help", 2, |control, _| help(control.reply, "xinfo"))
+        .about("Lists the subcommands of XINFO."),
 ];

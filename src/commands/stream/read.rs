@@ -37,16 +37,18 @@ fn range(tx: &mut Txn, mut args: Args, is_reversed: bool) -> Result {
     Ok(())
 }
 
-fn write_items<'a>(items: impl Iterator<Item = Item<'a>> + Clone, reply: &mut Reply) {
+pub fn write_items<'a>(items: impl Iterator<Item = Item<'a>> + Clone, reply: &mut Reply) {
     reply.array(items.clone().count());
-    for item in items {
-        let pairs = item.pairs();
-        reply.array(2);
-        id::write(item.id, reply);
-        reply.array(2 * pairs.len());
-        for (field, value) in pairs {
-            reply.bulk(field);
-            reply.bulk(value);
-        }
+    items.for_each(|item| write_item(item, reply));
+}
+
+pub fn write_item(item: Item, reply: &mut Reply) {
+    let pairs = item.pairs();
+    reply.array(2);
+    id::write(item.id, reply);
+    reply.array(2 * pairs.len());
+    for (field, value) in pairs {
+        reply.bulk(field);
+        reply.bulk(value);
     }
 }

@@ -1,4 +1,4 @@
-//! Adding and removing entries. A stream stays when its last entry goes.
+//! Adding and removing entries, and setting the counters. A stream stays when its last entry goes.
 
 use super::id::{self, NewId};
 use super::options::TrimOptions;
@@ -35,6 +35,11 @@ pub fn xadd(tx: &mut Txn, mut args: Args) -> Result {
         }
     };
     let id = new_id.after(stream.last_id(), tx.now)?;
+    if stream.entries_added() >= i64::MAX as u64 {
+        return Err(CommandError::fixed(
+            "ERR The stream's count of added entries would overflow",
+        ));
+    }
     tx.emit(key, StreamEdit::Add(vec![(id, pairs.collect())]));
     if let (_, Some(through)) = trim.measure(stream, Some(id)) {
         tx.emit(key, StreamEdit::Trim { through });
@@ -72,5 +77,57 @@ pub fn xdel(tx: &mut Txn, mut args: Args) -> Result {
     if !ids.is_empty() {
         tx.emit(key, StreamEdit::Remove(ids));
     }
+    Ok(())
+}
+
+pub fn xsetid(tx: &mut Txn, mut args: Args) -> Result {
+    let too_small = |what: &str, limit: &str| {
+        let text = format!("ERR The {what} specified in XSETID is smaller than {limit}");
+        Err(CommandError::new(text))
+    };
+    let (key, last_id) = (args.bytes()?, id::parse(args.bytes()?)?);
+    let (mut entries_added, mut max_deleted_id) = (None, id::MIN);
+    while !args.is_empty() {
+        if args.keyword("ENTRIESADDED") {
+            let negative = CommandError::fixed("ERR entries_added must be positive");
+            entries_added = Some(u64::try_from(args.i64()?).map_err(|_| negative)?);
+        } else if args.keyword("MAXDELETEDID") {
+            max_deleted_id = id::parse(args.bytes()?)?;
+            if last_id < max_deleted_id {
+                return too_small("ID", "the provided max_deleted_entry_id");
+            }
+        } else {
+            return Err(CommandError::SYNTAX);
+        }
+    }
+    let stream = tx.stream(key)?.ok_or(CommandError::NO_SUCH_KEY)?;
+    let entries_added = entries_added.unwrap_or(stream.entries_added());
+    if last_id < stream.max_deleted_id() {
+        return too_small("ID", "current max_deleted_entry_id");
+    }
+    // Unlike in Redis, this holds even if that entry is gone: no id is ever given out twice.
+    if last_id < stream.last_id() {
+        return too_small("ID", "the target stream top item");
+    }
+    if entries_added < stream.len() as u64 {
+        return too_small("entries_added", "the target stream length");
+    }
+    if max_deleted_id == id::MIN {
+        max_deleted_id = stream.max_deleted_id();
+    }
+    let old = (
+        stream.last_id(),
+        stream.entries_added(),
+        stream.max_deleted_id(),
+    );
+    if (last_id, entries_added, max_deleted_id) != old {
+        let edit = StreamEdit::SetCounters {
+            last_id,
+            entries_added,
+            max_deleted_id,
+        };
+        tx.emit(key, edit);
+    }
+    tx.reply.ok();
     Ok(())
 }

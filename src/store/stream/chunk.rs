@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::record::{StreamId, codec};
+use crate::store::memory::allocation;
 
 /// Only a chunk of one entry is larger.
 const CHUNK_BYTES: usize = 4096;
@@ -53,6 +54,10 @@ impl Chunk {
 
     pub fn len(&self) -> usize {
         self.starts.len()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        allocation(self.bytes.capacity()) + allocation(self.starts.capacity() * size_of::<u16>())
     }
 
     /// Where the entry at `index` starts; for one past the last, the end.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Chunk, Counters, Stream};
+use super::{Chunk, Counters, Stream, group_edit};
 use crate::record::{StreamEdit, StreamId};
 use crate::store::apply::Misfit;
 use crate::store::entry::{Entry, Form};
@@ -17,6 +17,7 @@ pub(in crate::store) enum Undo {
         index: usize,
         piece: Chunk,
     },
+    Group(Box<[u8]>, Vec<group_edit::Undo>),
 }
 
 type Steps<'a> = Option<&'a mut Vec<Undo>>;
@@ -57,7 +58,14 @@ pub(in crate::store) fn apply(
                 max_deleted_id,
             })?;
         }
-        StreamEdit::Group { .. } => todo!(),
+        StreamEdit::Group { name, ref edit } => match undo {
+            Some(steps) => {
+                let mut own_steps = Vec::new();
+                stream.edit_group(name, edit, |step| own_steps.push(step))?;
+                steps.push(Undo::Group(name.into(), own_steps));
+            }
+            None => stream.edit_group(name, edit, drop)?,
+        },
     }
     Ok(())
 }
@@ -75,11 +83,26 @@ pub(in crate::store) fn revert(entry: &mut Entry, step: Undo) {
         Undo::Removed { key, index, piece } => {
             stream.len += piece.len();
             match stream.chunks.get_mut(&key) {
-                Some(chunk) => chunk.restore(index, piece),
-                None => drop(stream.chunks.insert(key, piece)),
+                Some(chunk) => measured(chunk, &mut stream.content_bytes, |chunk| {
+                    chunk.restore(index, piece)
+                }),
+                None => {
+                    stream.content_bytes += piece.memory_bytes();
+                    stream.chunks.insert(key, piece);
+                }
             }
         }
+        Undo::Group(name, steps) => {
+            (steps.into_iter().rev()).for_each(|step| stream.revert_group(&name, step));
+        }
     }
+}
+
+/// Changes a chunk that is counted in `total_bytes`.
+fn measured(chunk: &mut Chunk, total_bytes: &mut usize, change: impl FnOnce(&mut Chunk)) {
+    *total_bytes -= chunk.memory_bytes();
+    change(chunk);
+    *total_bytes += chunk.memory_bytes();
 }
 
 impl Stream {
@@ -92,16 +115,18 @@ impl Stream {
         if id <= self.last_id() || pairs.is_empty() || self.counters.entries_added == u64::MAX {
             return Err(Misfit::OutOfRange);
         }
-        match self.chunks.last_entry().map(|last| last.into_mut()) {
-            Some(last) if last.has_room_for(pairs) => last.push(id, pairs),
+        let chunk = match self.chunks.last_entry().map(|last| last.into_mut()) {
+            Some(last) if last.has_room_for(pairs) => last,
             full => {
                 if let Some(full) = full {
-                    full.shrink_to_fit();
+                    measured(full, &mut self.content_bytes, Chunk::shrink_to_fit);
                 }
-                let chunk = self.chunks.entry(id).or_insert(Chunk::new(id.ms));
-                chunk.push(id, pairs);
+                self.chunks.entry(id).or_insert(Chunk::new(id.ms))
             }
-        }
+        };
+        measured(chunk, &mut self.content_bytes, |chunk| {
+            chunk.push(id, pairs)
+        });
         self.len += 1;
         self.counters.last_id = id;
         self.counters.entries_added += 1;
@@ -132,10 +157,13 @@ impl Stream {
         let index = indexes.start;
         let chunk = self.chunks.get_mut(&key).expect("the caller found it");
         let piece = if indexes.len() == chunk.len() {
+            self.content_bytes -= chunk.memory_bytes();
             self.chunks.remove(&key)
         } else {
             let piece = undo.is_some().then(|| chunk.copy(indexes.clone()));
-            chunk.remove(indexes);
+            measured(chunk, &mut self.content_bytes, |chunk| {
+                chunk.remove(indexes)
+            });
             piece
         };
         if let (Some(steps), Some(piece)) = (undo, piece) {
@@ -144,8 +172,7 @@ impl Stream {
     }
 
     fn set_counters(&mut self, counters: Counters) -> Result<(), Misfit> {
-        let top = self.range(StreamId::default(), self.last_id()).next_back();
-        if top.is_some_and(|top| top.id > counters.last_id)
+        if self.last().is_some_and(|top| top.id > counters.last_id)
             || counters.max_deleted_id > counters.last_id
             || counters.entries_added < self.len as u64
         {

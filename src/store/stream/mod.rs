@@ -1,7 +1,9 @@
-//! Streams: entries in the order of their ids, and counters that outlive them.
+//! Streams: entries in the order of their ids, counters that outlive them, and consumer groups.
 
 mod chunk;
 mod edit;
+mod group;
+mod group_edit;
 #[cfg(test)]
 mod tests;
 
@@ -10,8 +12,10 @@ use std::collections::BTreeMap;
 use chunk::Chunk;
 pub use chunk::Item;
 pub(super) use edit::{Undo, apply, empty, revert};
+pub use group::{Consumer, Group};
 
 use super::in_batches;
+use super::memory::b_tree;
 use crate::record::{StreamEdit, StreamId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,6 +32,9 @@ pub struct Stream {
     chunks: BTreeMap<StreamId, Chunk>,
     len: usize,
     counters: Counters,
+    groups: BTreeMap<Box<[u8]>, Box<Group>>,
+    /// The memory of the chunks and groups, without that of the two trees.
+    content_bytes: usize,
 }
 
 impl Stream {
@@ -38,6 +45,41 @@ impl Stream {
     /// New ids must be above this one, whether or not its entry is still there.
     pub fn last_id(&self) -> StreamId {
         self.counters.last_id
+    }
+
+    pub fn entries_added(&self) -> u64 {
+        self.counters.entries_added
+    }
+
+    /// 0-0 if no entry has been deleted.
+    pub fn max_deleted_id(&self) -> StreamId {
+        self.counters.max_deleted_id
+    }
+
+    pub fn chunk_count(&self) -> usize {
+        self.chunks.len()
+    }
+
+    pub fn group(&self, name: &[u8]) -> Option<&Group> {
+        self.groups.get(name).map(|group| &**group)
+    }
+
+    /// In the order of their names.
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = (&[u8], &Group)> {
+        self.groups.iter().map(|(name, group)| (&**name, &**group))
+    }
+
+    pub fn first(&self) -> Option<Item<'_>> {
+        Some(self.chunks.first_key_value()?.1.get(0))
+    }
+
+    pub fn last(&self) -> Option<Item<'_>> {
+        let (_, chunk) = self.chunks.last_key_value()?;
+        Some(chunk.get(chunk.len() - 1))
+    }
+
+    pub fn has_entry_after(&self, id: StreamId) -> bool {
+        self.last().is_some_and(|last| last.id > id)
     }
 
     /// The only chunk that can hold `id`, with its key.
@@ -51,6 +93,11 @@ impl Stream {
         let (key, chunk) = self.chunk_for(id)?;
         let index = chunk.count_while(|other| other < id);
         (index < chunk.len() && chunk.get(index).id == id).then_some((key, index))
+    }
+
+    pub fn get(&self, id: StreamId) -> Option<Item<'_>> {
+        self.find(id)
+            .map(|(key, index)| self.chunks[&key].get(index))
     }
 
     pub fn contains(&self, id: StreamId) -> bool {
@@ -103,11 +150,16 @@ impl Stream {
             entries_added: self.counters.entries_added,
             max_deleted_id: self.counters.max_deleted_id,
         });
+        for (name, group) in self.groups() {
+            group.describe(|edit| emit(StreamEdit::Group { name, edit }));
+        }
     }
 
     /// Its heap memory, in constant time.
     pub(super) fn memory_bytes(&self) -> usize {
-        0
+        b_tree::<(StreamId, Chunk)>(self.chunks.len())
+            + b_tree::<(Box<[u8]>, Box<Group>)>(self.groups.len())
+            + self.content_bytes
     }
 
     /// Gives its facts for the digest, each as a letter and two parts.
@@ -125,5 +177,8 @@ impl Stream {
         } = self.counters;
         let numbers = [last.ms, last.seq, entries_added, deleted.ms, deleted.seq];
         add(b'c', numbers.map(u64::to_le_bytes).as_flattened(), b"");
+        for (name, group) in self.groups() {
+            group.facts(|letter, fact| add(letter, name, fact));
+        }
     }
 }

@@ -18,6 +18,8 @@ fn fill_in(template: &str, pools: Pools, rng: &mut fastrand::Rng) -> String {
         let choice = rng.choice(Vec::from_iter(choices.split(','))).unwrap();
         let part = |part: &str| match part.split_once('$') {
             Some((front, "digits")) => format!("{front}{}", rng.u32(..)),
+            Some((_, "plus")) => "+".into(),
+            Some((_, "")) => part.into(),
             Some((_, name)) => fill_in(
                 pools.iter().find(|pool| pool.0 == name).unwrap().1,
                 pools,
@@ -52,8 +54,13 @@ fn with_shortest_floats(reply: &str) -> Vec<String> {
 }
 
 /// Runs `templates` at random, under both protocols. `|` parts them. In one, `a,b` is a choice, in
-/// which `+` is a space, `$name` is a choice from `pools`, and `;` ends a command.
+/// which `+` is a space, `$plus` a plus, `$name` a choice from `pools`, and `;` ends a command.
 fn compare(templates: &str, pools: Pools) -> Result<()> {
+    compare_masked(templates, pools, |_, reply| reply)
+}
+
+/// The same, once `mask` has taken from each reply to a command what cannot be alike.
+fn compare_masked(templates: &str, pools: Pools, mask: fn(&str, String) -> String) -> Result<()> {
     let redis = Server::start(
         "redis-server",
         ["--bind", "127.0.0.1", "--port", FREE_PORT, "--save", ""],
@@ -72,8 +79,8 @@ fn compare(templates: &str, pools: Pools) -> Result<()> {
         for _ in 0..20_000 {
             let command = fill_in(rng.choice(&templates).unwrap(), pools, &mut rng);
             let (got, expected) = (
-                raw_reply(&mut ours, &command)?,
-                raw_reply(&mut theirs, &command)?,
+                mask(&command, raw_reply(&mut ours, &command)?),
+                mask(&command, raw_reply(&mut theirs, &command)?),
             );
             if got != expected && with_shortest_floats(&got) != with_shortest_floats(&expected) {
                 differences.push(format!("{command}\n     got {got}\nexpected {expected}"));

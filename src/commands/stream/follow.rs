@@ -1,0 +1,213 @@
+//! `XREAD` and `XREADGROUP`: the entries that follow a place in each of several streams.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use super::read::{write_item, write_items};
+use super::serve::Serving;
+use super::{group, id};
+use crate::commands::args::zero_is_all;
+use crate::commands::block::{Awaited, Timeout};
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::{Delivery, StreamId};
+use crate::resp::{OwnedRequest, Reply};
+use crate::store::stream::{Item, Stream};
+
+struct Options<'a> {
+    count: usize,
+    timeout: Option<Timeout>,
+    /// With the consumer.
+    group: Option<(&'a [u8], &'a [u8])>,
+    wants_acks: bool,
+    keys: Args<'a>,
+    ids: Args<'a>,
+}
+
+impl<'a> Options<'a> {
+    fn parse(mut args: Args<'a>, is_for_group: bool, now: u64) -> Result<Self> {
+        let (mut count, mut timeout, mut group, mut wants_acks) = (0, None, None, true);
+        let only_for_group = |option| match is_for_group {
+            true => Ok(()),
+            false => Err(CommandError::new(format!(
+                "ERR The {option} option is only supported by XREADGROUP. You called XREAD instead."
+            ))),
+        };
+        while !(args.len() > 1 && args.keyword("STREAMS")) {
+            if args.keyword("COUNT") {
+                count = usize::try_from(args.i64()?).unwrap_or(0);
+            } else if args.keyword("BLOCK") {
+                timeout = Some(Timeout::parse_ms(args.bytes()?, now)?);
+            } else if args.keyword("GROUP") {
+                group = Some((args.bytes()?, args.bytes()?));
+                only_for_group("GROUP")?;
+            } else if args.keyword("NOACK") {
+                wants_acks = false;
+                only_for_group("NOACK")?;
+            } else {
+                return Err(CommandError::SYNTAX);
+            }
+        }
+        if !args.len().is_multiple_of(2) {
+            let (name, ids) = match is_for_group {
+                true => ("xreadgroup", "an ID or '>'"),
+                false => ("xread", "an ID, '+', or '$'"),
+            };
+            return Err(CommandError::new(format!(
+                "ERR Unbalanced '{name}' list of streams: for each stream key {ids} must be specified."
+            )));
+        }
+        let keys = args.split_off(args.len() / 2).ok_or(CommandError::SYNTAX)?;
+        Ok(Self {
+            count: zero_is_all(count),
+            timeout,
+            group,
+            wants_acks,
+            keys,
+            ids: args,
+        })
+    }
+}
+
+/// A reply that must begin with the number of streams in it.
+struct Answers {
+    body: Reply,
+    len: usize,
+}
+
+impl Answers {
+    fn new(tx: &Txn) -> Self {
+        let mut body = Reply::default();
+        body.protocol = tx.reply.protocol;
+        Self { body, len: 0 }
+    }
+
+    fn add(&mut self, key: &[u8], write_entries: impl FnOnce(&mut Reply)) -> Result {
+        self.len += 1;
+        if !self.body.is_resp3() {
+            self.body.array(2);
+        }
+        self.body.bulk(key);
+        write_entries(&mut self.body);
+        match self.body.overflowed() {
+            true => Err(CommandError::fixed(
+                "ERR the reply would be larger than 1 GiB",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    fn write(&self, reply: &mut Reply) {
+        match self.len {
+            0 => reply.null_array(),
+            len if reply.is_resp3() => reply.map(len),
+            len => reply.array(len),
+        }
+        reply.append(&self.body);
+    }
+}
+
+/// `None` if there are none.
+fn entries_after(
+    stream: &Stream,
+    id: StreamId,
+    count: usize,
+) -> Option<impl Iterator<Item = Item<'_>> + Clone> {
+    let first = id::after(id).filter(|_| stream.has_entry_after(id))?;
+    Some(stream.range(first, id::MAX).take(count))
+}
+
+pub fn xread(tx: &mut Txn, args: Args) -> Result {
+    let options = Options::parse(args.clone(), false, tx.now)?;
+    let (mut answers, mut places) = (Answers::new(tx), Vec::new());
+    for (key, word) in options.keys.clone().zip(options.ids) {
+        let stream = tx.stream(key)?;
+        let place = match word {
+            b"$" => stream.map_or(id::MIN, Stream::last_id),
+            b"+" => (stream.and_then(Stream::last))
+                .and_then(|last| id::before(last.id))
+                .unwrap_or(id::MIN),
+            b">" => {
+                return Err(CommandError::fixed(
+                    "ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> option.",
+                ));
+            }
+            _ => id::parse(word)?,
+        };
+        if let Some(items) = stream.and_then(|stream| entries_after(stream, place, options.count)) {
+            answers.add(key, |reply| write_items(items, reply))?;
+        }
+        places.push(place);
+    }
+    answers.write(tx.reply);
+    if let (0, Some(timeout)) = (answers.len, options.timeout) {
+        let request = Some(frozen(args, &places));
+        tx.wait_for(Awaited::Type("stream"), options.keys, timeout, request);
+    }
+    Ok(())
+}
+
+/// The request with plain ids, since `$` and `+` move with the stream.
+fn frozen(args: Args, places: &[StreamId]) -> OwnedRequest {
+    let kept = args.len() - places.len();
+    let front = [&b"xread"[..]].into_iter().chain(args.take(kept));
+    let ids = (places.iter()).map(|id| format!("{}-{}", id.ms, id.seq).into_bytes().into());
+    front.map(Cow::Borrowed).chain(ids).collect()
+}
+
+pub fn xreadgroup(tx: &mut Txn, args: Args) -> Result {
+    let options = Options::parse(args, true, tx.now)?;
+    let missing = CommandError::fixed("ERR Missing GROUP option for XREADGROUP");
+    let (name, consumer) = options.group.ok_or(missing)?;
+    let (mut answers, mut servings) = (Answers::new(tx), BTreeMap::new());
+    for (key, word) in options.keys.clone().zip(options.ids) {
+        let (stream, group) = group::find(tx, key, name)?
+            .ok_or_else(|| group::no_key_or_group(key, name, " in XREADGROUP with GROUP option"))?;
+        let serving = (servings.entry(key)).or_insert(Serving::new(stream, group, consumer));
+        if let Some(after) = history_start(word)? {
+            let ids = serving.redeliver(after, options.count, tx.now);
+            answers.add(key, |reply| write_history(stream, &ids, reply))?;
+        } else if let Some(items) = entries_after(stream, serving.position.last_id, options.count) {
+            answers.add(key, |reply| write_items(items.clone(), reply))?;
+            for Item { id, .. } in items {
+                serving.advance_to(id);
+                if options.wants_acks {
+                    let (time, count) = (tx.now, 1);
+                    serving.assign(Delivery { id, time, count });
+                }
+            }
+        }
+    }
+    (servings.into_iter()).for_each(|(key, serving)| serving.finish(tx, key, name));
+    answers.write(tx.reply);
+    if let (0, Some(timeout)) = (answers.len, options.timeout) {
+        tx.wait_for(Awaited::Group(name.into()), options.keys, timeout, None);
+    }
+    Ok(())
+}
+
+/// `None` if the word asks for new entries.
+fn history_start(word: &[u8]) -> Result<Option<StreamId>> {
+    match word {
+        b">" => Ok(None),
+        [sign @ (b'$' | b'+')] => Err(CommandError::new(format!(
+            "ERR The {0} ID is meaningless in the context of XREADGROUP: you want to read the history \
+             of this consumer by specifying a proper ID, or use the > ID to get new messages. The {0} \
+             ID would just return an empty result set.",
+            char::from(*sign)
+        ))),
+        _ => id::parse(word).map(Some),
+    }
+}
+
+fn write_history(stream: &Stream, ids: &[StreamId], reply: &mut Reply) {
+    reply.array(ids.len());
+    for &id in ids {
+        if let Some(item) = stream.get(id) {
+            write_item(item, reply);
+        } else {
+            reply.array(2);
+            id::write(id, reply);
+            reply.null_array();
+        }
+    }
+}

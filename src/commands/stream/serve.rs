@@ -1,0 +1,100 @@
+//! What one read or claim does to a group.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use super::{group, progress};
+use crate::commands::Txn;
+use crate::record::{ConsumerTimes, Delivery, GroupEdit, GroupPosition, StreamId};
+use crate::store::stream::{Group, Stream};
+
+/// A handler does not see its own ops, but a request can name a key or an id twice. This shows the
+/// group as the request has left it so far, and is logged once.
+pub struct Serving<'a> {
+    pub stream: &'a Stream,
+    group: &'a Group,
+    consumer: &'a [u8],
+    pub position: GroupPosition,
+    delivered: BTreeMap<StreamId, Delivery>,
+    /// Whether the consumer has taken on an entry, as opposed to reading one of its own again.
+    is_active: bool,
+}
+
+/// Counts stay within what a reply or `RETRYCOUNT` can hold.
+pub fn one_more(count: u64) -> u64 {
+    count.min(i64::MAX as u64 - 1) + 1
+}
+
+impl<'a> Serving<'a> {
+    pub fn new(stream: &'a Stream, group: &'a Group, consumer: &'a [u8]) -> Self {
+        Self {
+            stream,
+            group,
+            consumer,
+            position: group.position(),
+            delivered: BTreeMap::new(),
+            is_active: false,
+        }
+    }
+
+    pub fn pending(&self, id: StreamId) -> Option<Delivery> {
+        let stored = || Some(self.group.pending(id)?.1);
+        self.delivered.get(&id).copied().or_else(stored)
+    }
+
+    /// Makes an entry pending for the consumer.
+    pub fn assign(&mut self, delivery: Delivery) {
+        self.delivered.insert(delivery.id, delivery);
+        self.is_active = true;
+    }
+
+    /// Moves the group past its next entry.
+    pub fn advance_to(&mut self, id: StreamId) {
+        self.position = progress::advance(self.stream, self.position, id);
+    }
+
+    /// Delivers the consumer's first `count` pending entries after `after` again, and gives their
+    /// ids. Those that have left the stream are among them, but stay as they are.
+    pub fn redeliver(&mut self, after: StreamId, count: usize, now: u64) -> Vec<StreamId> {
+        let start = Bound::Excluded(after);
+        let consumer = self.group.consumer(self.consumer).into_iter();
+        let stored = consumer.flat_map(|consumer| self.group.pending_for(consumer, start));
+        let fresh = self.delivered.range((start, Bound::Unbounded));
+        let mut deliveries = BTreeMap::from_iter(stored.take(count).map(|own| (own.id, own)));
+        deliveries.extend(fresh.take(count));
+        let again = |Delivery { id, count, .. }| {
+            if self.stream.contains(id) {
+                let (time, count) = (now, one_more(count));
+                self.delivered.insert(id, Delivery { id, time, count });
+            }
+            id
+        };
+        deliveries.into_values().take(count).map(again).collect()
+    }
+
+    /// Logs nothing for a known consumer that got nothing.
+    pub fn finish(self, tx: &mut Txn, key: &[u8], group_name: &[u8]) {
+        let known = self.group.consumer(self.consumer);
+        let position = Some(self.position).filter(|new| *new != self.group.position());
+        if let Some(consumer) = known
+            && self.delivered.is_empty()
+            && position.is_none()
+        {
+            return consumer.note_poll(tx.now);
+        }
+        let active = match self.is_active {
+            true => Some(tx.now),
+            false => known.and_then(|consumer| consumer.times().active),
+        };
+        let edit = GroupEdit::Serve {
+            consumer: self.consumer,
+            times: ConsumerTimes {
+                seen: tx.now,
+                active,
+            },
+            position,
+            deliveries: self.delivered.into_values().collect(),
+        };
+        group::emit(tx, key, group_name, edit);
+    }
+}

@@ -1,0 +1,182 @@
+//! Applying ops to a stream's consumer groups, and taking them back.
+
+use std::sync::Arc;
+
+use super::Stream;
+use super::group::{Consumer, Group, Pending};
+use crate::record::{ConsumerTimes, Delivery, GroupEdit, GroupPosition, StreamId};
+use crate::store::apply::Misfit;
+use crate::store::memory::allocation;
+
+/// What a part of the group was before. `None` if it was not there.
+pub(in crate::store) enum Undo {
+    Group(Option<Box<Group>>),
+    Position(GroupPosition),
+    Consumer(Arc<[u8]>, Option<ConsumerTimes>),
+    Pending(StreamId, Option<Pending>),
+}
+
+impl Stream {
+    pub(super) fn edit_group(
+        &mut self,
+        name: &[u8],
+        edit: &GroupEdit,
+        mut keep: impl FnMut(Undo),
+    ) -> Result<(), Misfit> {
+        let group = match (edit, self.groups.contains_key(name)) {
+            (GroupEdit::Create(position), false) => Some(Box::new(Group::new(*position))),
+            (GroupEdit::Destroy, true) => None,
+            (_, true) => return self.with_group(name, |group| group.apply(edit, keep)),
+            (_, false) => return Err(Misfit::Missing),
+        };
+        keep(Undo::Group(self.replace_group(name, group)));
+        Ok(())
+    }
+
+    pub(super) fn revert_group(&mut self, name: &[u8], step: Undo) {
+        match step {
+            Undo::Group(old) => _ = self.replace_group(name, old),
+            Undo::Position(old) => self.with_group(name, |group| group.position = old),
+            Undo::Consumer(consumer, old) => {
+                self.with_group(name, |group| group.replace_consumer(consumer, old));
+            }
+            Undo::Pending(id, old) => {
+                self.with_group(name, |group| group.replace_pending(id, old));
+            }
+        }
+    }
+
+    fn replace_group(&mut self, name: &[u8], new: Option<Box<Group>>) -> Option<Box<Group>> {
+        let own_bytes = allocation(name.len()) + allocation(size_of::<Group>());
+        let bytes = |group: &Option<Box<Group>>| {
+            (group.as_ref()).map_or(0, |group| own_bytes + group.memory_bytes())
+        };
+        self.content_bytes += bytes(&new);
+        let old = match new {
+            Some(group) => self.groups.insert(name.into(), group),
+            None => self.groups.remove(name),
+        };
+        self.content_bytes -= bytes(&old);
+        old
+    }
+
+    fn with_group<T>(&mut self, name: &[u8], change: impl FnOnce(&mut Group) -> T) -> T {
+        let group = self.groups.get_mut(name).expect("the caller found it");
+        self.content_bytes -= group.memory_bytes();
+        let result = change(group);
+        self.content_bytes += group.memory_bytes();
+        result
+    }
+}
+
+impl Group {
+    fn new(position: GroupPosition) -> Self {
+        Self {
+            position,
+            pending: Default::default(),
+            consumers: Default::default(),
+            consumer_bytes: 0,
+        }
+    }
+
+    fn apply(&mut self, edit: &GroupEdit, mut keep: impl FnMut(Undo)) -> Result<(), Misfit> {
+        match *edit {
+            GroupEdit::Create(_) => return Err(Misfit::OutOfRange),
+            GroupEdit::Destroy => unreachable!("the stream does that"),
+            GroupEdit::SetPosition(position) => keep(self.move_to(position)),
+            GroupEdit::Serve {
+                consumer,
+                times,
+                position,
+                ref deliveries,
+            } => {
+                let known = self.consumer(consumer);
+                let name = known.map_or_else(|| consumer.into(), |known| known.name.clone());
+                let old = self.replace_consumer(name.clone(), Some(times));
+                keep(Undo::Consumer(name.clone(), old));
+                if let Some(position) = position {
+                    keep(self.move_to(position));
+                }
+                for &Delivery { id, time, count } in deliveries {
+                    let owner = name.clone();
+                    let old = self.replace_pending(id, Some(Pending { owner, time, count }));
+                    keep(Undo::Pending(id, old));
+                }
+            }
+            GroupEdit::RemoveConsumer(name) => {
+                let name = self.consumer(name).ok_or(Misfit::Missing)?.name.clone();
+                while let Some(&id) = self.consumers[&name].pending.last() {
+                    keep(Undo::Pending(id, self.replace_pending(id, None)));
+                }
+                let old = self.replace_consumer(name.clone(), None);
+                keep(Undo::Consumer(name, old));
+            }
+            GroupEdit::Acknowledge(ref ids) => {
+                for &id in ids {
+                    let old = self.replace_pending(id, None).ok_or(Misfit::Missing)?;
+                    keep(Undo::Pending(id, Some(old)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn move_to(&mut self, position: GroupPosition) -> Undo {
+        Undo::Position(std::mem::replace(&mut self.position, position))
+    }
+
+    /// A consumer that goes must have nothing pending.
+    fn replace_consumer(
+        &mut self,
+        name: Arc<[u8]>,
+        new: Option<ConsumerTimes>,
+    ) -> Option<ConsumerTimes> {
+        let Some(times) = new else {
+            let old = self.consumers.remove(&name)?;
+            self.consumer_bytes -= old.memory_bytes();
+            return Some(old.times);
+        };
+        if let Some(consumer) = self.consumers.get_mut(&name) {
+            return Some(std::mem::replace(&mut consumer.times, times));
+        }
+        let consumer = Consumer {
+            name: name.clone(),
+            times,
+            polled: Default::default(),
+            pending: Default::default(),
+        };
+        self.consumer_bytes += consumer.memory_bytes();
+        self.consumers.insert(name, consumer);
+        None
+    }
+
+    fn replace_pending(&mut self, id: StreamId, new: Option<Pending>) -> Option<Pending> {
+        let owner = new.as_ref().map(|new| new.owner.clone());
+        let old = match new {
+            Some(new) => self.pending.insert(id, new),
+            None => self.pending.remove(&id),
+        };
+        if let Some(old) = &old {
+            self.set_owns(&old.owner, id, false);
+        }
+        if let Some(owner) = owner {
+            self.set_owns(&owner, id, true);
+        }
+        // An emptied tree keeps its root, which would be much of what an idle group takes.
+        if self.pending.is_empty() {
+            self.pending.clear();
+        }
+        old
+    }
+
+    fn set_owns(&mut self, name: &[u8], id: StreamId, owns: bool) {
+        let consumer = self.consumers.get_mut(name).expect("an owner exists");
+        self.consumer_bytes -= consumer.memory_bytes();
+        if owns {
+            consumer.pending.insert(id);
+        } else if consumer.pending.remove(&id) && consumer.pending.is_empty() {
+            consumer.pending.clear();
+        }
+        self.consumer_bytes += consumer.memory_bytes();
+    }
+}
