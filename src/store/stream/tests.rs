@@ -2,8 +2,12 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::record::{Cause, Change, Expiry, Op, StreamEntry, StringEdit};
+use crate::record::{
+    Cause, Change, ConsumerTimes, Delivery, Expiry, GroupEdit, GroupPosition, Op, StreamEntry,
+    StringEdit,
+};
 use crate::store::apply::Misfit;
+use crate::store::memory::allocation;
 use crate::store::{Entry, Keyspace, Value};
 
 static TEXT: [u8; 70_000] = [7; 70_000];
@@ -29,8 +33,47 @@ fn view(entry: &Entry) -> &Stream {
     }
 }
 
+/// The running sums are those of a count from scratch.
+fn check_memory(stream: &Stream) {
+    let mut bytes: usize = stream.chunks.values().map(Chunk::memory_bytes).sum();
+    for (name, group) in stream.groups() {
+        let consumer_bytes: usize = group.consumers().map(Consumer::memory_bytes).sum();
+        assert_eq!(group.consumer_bytes, consumer_bytes);
+        bytes += allocation(name.len()) + allocation(size_of::<Group>()) + group.memory_bytes();
+    }
+    assert_eq!(stream.content_bytes, bytes);
+}
+
+fn at(number: u64) -> GroupPosition {
+    GroupPosition {
+        last_id: id(number),
+        entries_read: number.checked_sub(9),
+    }
+}
+
+/// Its facts, once it is seen that groups and consumers agree on what is pending.
+fn checked_facts(entry: &Entry) -> Vec<Vec<u8>> {
+    let (stream, mut facts) = (view(entry), vec![]);
+    check_memory(stream);
+    for (_, group) in stream.groups() {
+        for consumer in group.consumers() {
+            let all = group.pending_from(id(0));
+            let own = all.filter(|(owner, _)| *owner == consumer.name());
+            assert!(
+                own.map(|(_, delivery)| delivery.id)
+                    .eq(consumer.pending.iter().copied())
+            );
+        }
+        let owned: usize = group.consumers().map(Consumer::pending_len).sum();
+        assert_eq!(owned, group.pending_len());
+    }
+    stream.facts(|letter, first, second| facts.push([&[letter], first, second].concat()));
+    facts
+}
+
 fn check(entry: &Entry, model: &Model, (first, last): (StreamId, StreamId)) {
     let stream = view(entry);
+    check_memory(stream);
     assert_eq!(
         (stream.len(), stream.counters),
         (model.entries.len(), model.counters)
@@ -109,6 +152,42 @@ proptest! {
             check(&entry, &before, bounds);
         }
     }
+
+    #[test]
+    fn any_group_edit_is_refused_or_can_be_described_and_reverted(
+        rounds in vec((0..12u8, 0..2usize, 0..3usize, vec(0..20u64, 1..9)), 1..80)
+    ) {
+        let (mut entry, mut history) = (empty(b"key"), vec![]);
+        for (kind, group, consumer, numbers) in rounds {
+            let (name, consumer, first) = (&TEXT[..group], &TEXT[..consumer * 20], numbers[0]);
+            let delivery = |number: &u64| Delivery { id: id(*number), time: first, count: *number };
+            let edit = match kind {
+                0 => GroupEdit::Destroy,
+                1 => GroupEdit::RemoveConsumer(consumer),
+                2 => GroupEdit::SetPosition(at(first)),
+                3 | 4 => GroupEdit::Create(at(first)),
+                5..8 => GroupEdit::Acknowledge(vec![id(first)]),
+                _ => GroupEdit::Serve {
+                    consumer,
+                    times: ConsumerTimes { seen: first, active: numbers.get(3).copied() },
+                    position: numbers.get(4).copied().map(at),
+                    deliveries: numbers[1..].iter().map(delivery).collect(),
+                },
+            };
+            let (before, mut steps) = (checked_facts(&entry), vec![]);
+            if apply(&mut entry, &StreamEdit::Group { name, edit }, Some(&mut steps)).is_ok() {
+                history.push((steps, before));
+            }
+        }
+        let mut copy = empty(b"key");
+        view(&entry).describe(|edit| apply(&mut copy, &edit, None).unwrap());
+        assert_eq!(checked_facts(&copy), checked_facts(&entry));
+        for (steps, before) in history.into_iter().rev() {
+            steps.into_iter().rev().for_each(|step| revert(&mut entry, step));
+            assert_eq!(checked_facts(&entry), before);
+        }
+        assert_eq!(view(&entry).memory_bytes(), 0);
+    }
 }
 
 #[test]
@@ -125,7 +204,20 @@ fn ops_that_do_not_fit_are_refused() {
         value: b"",
         expiry: Expiry::Never,
     };
+    let group = |edit| Change::from(StreamEdit::Group { name: b"g", edit });
+    let create = || group(GroupEdit::Create(at(0)));
     for (changes, misfit) in [
+        (vec![create()], Misfit::Missing),
+        (vec![add(1), create(), create()], Misfit::OutOfRange),
+        (vec![add(1), group(GroupEdit::Destroy)], Misfit::Missing),
+        (
+            vec![add(1), create(), group(GroupEdit::RemoveConsumer(b"c"))],
+            Misfit::Missing,
+        ),
+        (
+            vec![add(1), create(), group(GroupEdit::Acknowledge(vec![id(1)]))],
+            Misfit::Missing,
+        ),
         (vec![add(0)], Misfit::OutOfRange),
         (vec![add(5), add(5)], Misfit::OutOfRange),
         (

@@ -5,29 +5,29 @@ use crate::shard::{Outcome, Peer, ReplyState, Session};
 use crate::tests::conversation::{converse, render, words};
 use crate::tests::rig::{Rig, config};
 
-struct Waiting {
-    session: Session,
-    command: &'static str,
+pub struct Waiting {
+    pub session: Session,
+    pub command: &'static str,
 }
 
 impl Waiting {
-    fn on(rig: &mut Rig, command: &'static str) -> Self {
+    pub fn on(rig: &mut Rig, command: &'static str) -> Self {
         let session = rig.connect();
         Self { session, command }.start(rig)
     }
 
-    fn start(mut self, rig: &mut Rig) -> Self {
+    pub fn start(mut self, rig: &mut Rig) -> Self {
         assert_eq!(self.reply(rig), None);
         self
     }
 
-    fn reply(&mut self, rig: &mut Rig) -> Option<String> {
+    pub fn reply(&mut self, rig: &mut Rig) -> Option<String> {
         let outcome = rig.execute(&mut self.session, words(self.command).borrow());
         (outcome == Outcome::Done).then(|| render(self.session.reply.bytes()))
     }
 }
 
-fn always() -> Rig {
+pub fn always() -> Rig {
     Rig::new(config(Durability::Always))
 }
 

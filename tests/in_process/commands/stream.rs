@@ -1,3 +1,4 @@
+use super::blocking::{Waiting, always};
 use crate::tests::conversation::{Conversation, converse};
 
 const FIVE_ENTRIES: &str = r#"
@@ -8,7 +9,7 @@ const FIVE_ENTRIES: &str = r#"
     XADD s 3-1 e 5 => "3-1"
 "#;
 
-fn with_five_entries(script: &str) {
+pub fn with_five_entries(script: &str) {
     Conversation::new().run(FIVE_ENTRIES).run(script).finish();
 }
 
@@ -174,4 +175,67 @@ fn the_digest_covers_every_counter() {
         digest_after(&["XADD s 2 f v", "XDEL s 2"]),
     ]);
     assert_eq!(digests.len(), 4);
+}
+
+#[test]
+fn xread_gives_what_follows_each_id() {
+    with_five_entries(
+        r#"
+        XADD t 7 f v => "7-0"
+        XREAD COUNT 1 STREAMS s none t 1-0 0 0 => [["s", [["1-1", ["b", "2"]]]], ["t", [["7-0", ["f", "v"]]]]] (not logged)
+        XREAD STREAMS s t + $ => [["s", [["3-1", ["e", "5"]]]]]
+        XDEL s 3-1 => 1
+        XREAD STREAMS s + => [["s", [["3-0", ["d", "4"]]]]]
+        XREAD STREAMS s 3-0 => nil[]
+        XREAD BLOCK 5 STREAMS s $ => nil[] (not logged)
+        XREAD STREAMS s t 0 => -ERR Unbalanced 'xread' list of streams...
+        XREAD STREAMS s > => -ERR The > ID can be specified only when calling XREADGROUP...
+        XREAD BLOCK 0.5 STREAMS s 0 => -ERR timeout is not an integer or out of range
+        COMMAND GETKEYS XREAD COUNT 1 STREAMS a b 0 0 => ["a", "b"]
+        "#,
+    );
+}
+
+#[test]
+fn a_waiting_xread_keeps_its_place_and_outlasts_its_key() {
+    let mut rig = always();
+    rig.ask("XADD s 5 f old");
+    let commands = [
+        "XREAD BLOCK 0 STREAMS s $",
+        "XREAD BLOCK 0 STREAMS none s + 6",
+    ];
+    let [mut first, mut second] = commands.map(|command| Waiting::on(&mut rig, command));
+    for command in ["SET s text", "FLUSHALL", "XADD s 4 f low"] {
+        rig.ask(command);
+        assert_eq!(first.reply(&mut rig), None);
+    }
+    rig.ask("XADD s 6 f v");
+    assert_eq!(
+        first.reply(&mut rig).unwrap(),
+        r#"[["s", [["6-0", ["f", "v"]]]]]"#
+    );
+    assert_eq!(second.reply(&mut rig), None);
+    rig.ask("XADD none 1 f v");
+    assert_eq!(
+        second.reply(&mut rig).unwrap(),
+        r#"[["none", [["1-0", ["f", "v"]]]]]"#
+    );
+}
+
+#[test]
+fn xsetid_never_lowers_the_last_id() {
+    with_five_entries(
+        r#"
+        XSETID none 1 => -ERR no such key
+        XSETID s 3-1 => OK (not logged)
+        XSETID s 9 ENTRIESADDED 4 => -ERR The entries_added specified in XSETID is smaller...
+        XSETID s 9 MAXDELETEDID 10 => -ERR The ID specified in XSETID is smaller than the provided...
+        XSETID s 9 ENTRIESADDED 20 MAXDELETEDID 4 => OK
+        XSETID s 8 => -ERR The ID specified in XSETID is smaller than the target stream top item (not logged)
+        XADD s 9-* f v => "9-1"
+        XINFO STREAM s => ["length", 6, "radix-tree-keys", 1, "radix-tree-nodes", 1, "last-generated-id", "9-1", "max-deleted-entry-id", "4-0", "entries-added", 21, "recorded-first-entry-id", "1-0", "groups", 0, "first-entry", ["1-0", ["a", "1"]], "last-entry", ["9-1", ["f", "v"]]]
+        XSETID s 9-1 ENTRIESADDED 9223372036854775807 => OK
+        XADD s * f v => -ERR The stream's count of added entries would overflow
+        "#,
+    );
 }

@@ -1,0 +1,122 @@
+//! Consumers that wait in `XREADGROUP`.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use crate::shard::Peer;
+use crate::tests::commands::blocking::{Waiting, always};
+use crate::tests::rig::Rig;
+
+const ANN: &str = "XREADGROUP GROUP g ann BLOCK 0 STREAMS s >";
+const BOB: &str = "XREADGROUP GROUP g bob BLOCK 0 STREAMS s >";
+
+fn with_group() -> Rig {
+    let mut rig = always();
+    rig.ask("XGROUP CREATE s g $ MKSTREAM");
+    rig
+}
+
+fn delivery_of(ms: u32) -> Option<String> {
+    Some(format!(r#"[["s", [["{ms}-0", ["f", "v"]]]]]"#))
+}
+
+#[test]
+fn what_waiters_were_given_and_have_acknowledged_outlives_a_restart() {
+    let mut rig = with_group();
+    for ms in 1..=1000 {
+        let mut waiting = Waiting::on(&mut rig, ANN);
+        rig.ask(&format!("XADD s {ms} f v"));
+        assert_eq!(waiting.reply(&mut rig), delivery_of(ms));
+        rig.shard.close_session(waiting.session);
+        if ms % 400 != 0 {
+            assert_eq!(rig.ask(&format!("XACK s g {ms}")), "1");
+        }
+    }
+    rig.ask("XREADGROUP GROUP g ann STREAMS s 400");
+    rig.check_replay();
+    let mut restarted = rig.kill_and_restart();
+    let describe = "XINFO STREAM s FULL";
+    assert_eq!(restarted.ask(describe), rig.ask(describe));
+    assert_eq!(
+        restarted.ask("XPENDING s g - + 9"),
+        r#"[["400-0", "ann", 0, 1], ["800-0", "ann", 0, 2]]"#
+    );
+    assert_eq!(restarted.ask("XREADGROUP GROUP g bob STREAMS s >"), "nil[]");
+}
+
+#[test]
+fn each_group_serves_its_first_waiter_and_keeps_the_consumers_that_waited() {
+    let mut rig = with_group();
+    rig.ask("XGROUP CREATE s other $");
+    let commands = [
+        BOB,
+        ANN,
+        "XREADGROUP GROUP other cy BLOCK 0 STREAMS s s > >",
+    ];
+    let [mut bob, mut ann, mut other] = commands.map(|command| Waiting::on(&mut rig, command));
+    rig.settle();
+    assert_eq!(
+        rig.kill_and_restart().ask("XGROUP CREATECONSUMER s g ann"),
+        "0"
+    );
+    rig.ask("XADD s 1 f v");
+    assert_eq!(ann.reply(&mut rig), None);
+    assert_eq!(bob.reply(&mut rig), delivery_of(1));
+    assert_eq!(other.reply(&mut rig), delivery_of(1));
+    rig.ask("XGROUP SETID s g 0");
+    assert_eq!(ann.reply(&mut rig), delivery_of(1));
+    rig.check_replay();
+}
+
+#[test]
+fn a_wait_ends_with_its_key_or_group() {
+    let no_group = "-NOGROUP No such key 's' or consumer group 'g' in XREADGROUP with GROUP option";
+    for (command, error) in [
+        ("DEL s", no_group),
+        ("RENAME s t", no_group),
+        ("FLUSHALL", no_group),
+        ("SWAPDB 1 0", no_group),
+        ("XGROUP DESTROY s g", no_group),
+        ("RENAME plain s", no_group),
+        ("SET s text", "-WRONGTYPE"),
+        ("SUNIONSTORE s set", "-WRONGTYPE"),
+    ] {
+        let mut rig = with_group();
+        rig.ask("XADD plain 1 f v");
+        rig.ask("SADD set m");
+        let mut waiting = Waiting::on(&mut rig, ANN);
+        rig.ask(command);
+        assert!(
+            waiting.reply(&mut rig).unwrap().starts_with(error),
+            "{command}"
+        );
+    }
+}
+
+#[test]
+fn only_the_waiter_whose_turn_it_is_is_run_and_not_if_it_has_gone() {
+    /// The shard asks before each run.
+    struct Asked(Cell<u32>);
+    impl Peer for Asked {
+        fn is_gone(&self) -> bool {
+            self.0.replace(self.0.get() + 1) == 0
+        }
+
+        fn wake(&self) {}
+
+        fn disconnect(&self) {}
+    }
+    let (mut rig, asked) = (with_group(), Rc::new(Asked(Cell::new(0))));
+    let [_gone, mut bob, ..] = [ANN, BOB, ANN, ANN, ANN].map(|command| {
+        let mut session = rig.connect();
+        session.peer = Some(asked.clone());
+        Waiting { session, command }.start(&mut rig)
+    });
+    rig.ask("XADD s 1 f v");
+    assert_eq!(bob.reply(&mut rig), delivery_of(1));
+    assert_eq!(rig.ask("XACK s g 1"), "1");
+    assert_eq!(
+        (asked.0.get(), rig.info("blocked_clients")),
+        (2, "3".into())
+    );
+}
