@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use chunk::Chunk;
 pub use chunk::Item;
 pub(super) use edit::{Undo, apply, empty, revert};
-pub use group::{Consumer, Group};
+pub use group::Group;
 
 use super::in_batches;
 use super::memory::b_tree;

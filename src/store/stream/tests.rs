@@ -1,6 +1,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+use super::group::Consumer;
 use super::*;
 use crate::record::{
     Cause, Change, ConsumerTimes, Delivery, Expiry, GroupEdit, GroupPosition, Op, StreamEntry,
