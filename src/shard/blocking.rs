@@ -4,7 +4,7 @@
 use super::journal::NoRoom;
 use super::waiters::{DbKey, Ticket, Waiter};
 use super::{Outcome, Session, Shard};
-use crate::commands::{Block, Command, Flags, Wait, lookup};
+use crate::commands::{Block, Command, Wait, lookup};
 use crate::resp::Request;
 
 impl Shard {
@@ -55,8 +55,7 @@ impl Shard {
     #[cold]
     pub(super) fn make_way_for_waiters(&mut self, command: &Command) -> bool {
         self.serve_waiters();
-        let may_write = command.flags.contains(Flags::WRITE) || command.name == "exec";
-        self.host.waiters.written.is_empty() || !may_write
+        self.host.waiters.written.is_empty() || !command.may_write()
     }
 
     /// If the log has no room yet, the rest is left for the next call.

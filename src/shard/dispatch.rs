@@ -116,7 +116,7 @@ impl Shard {
                 }
             }
         };
-        if let Some(block) = self.draft.block.take() {
+        if let Some(block) = self.draft.block.take().filter(|_| result.is_ok()) {
             session.reply.truncate(reply_start);
             self.park(session, request, block);
             self.count(command);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::record::{Change, OpBuffer, ShardEdit};
+use crate::record::{Change, OpBuffer, ShardEdit, StreamEdit};
 use crate::store::{Entry, Keyspace};
 
 #[derive(Default)]
@@ -102,7 +102,8 @@ impl Watches {
             match op.change {
                 Change::Shard(ShardEdit::Flush) => database.flushes += 1,
                 Change::Shard(ShardEdit::Swap { .. }) => database.swaps += 1,
-                Change::Consumer(_) => {}
+                // As in Redis, what its groups do does not change a stream.
+                Change::Consumer(_) | Change::Stream(StreamEdit::Group { .. }) => {}
                 _ => {
                     if let Some(watched) = database.keys.get_mut(op.key) {
                         watched.writes += 1;

@@ -4,7 +4,8 @@
 use crate::commands::{Command, Flags};
 use crate::config::EventClasses as Class;
 use crate::record::{
-    Change, End, Expiry, HashEdit, KeyEdit, ListEdit, Op, SetEdit, StreamEdit, StringEdit, ZsetEdit,
+    Change, End, Expiry, GroupEdit, HashEdit, KeyEdit, ListEdit, Op, SetEdit, StreamEdit,
+    StringEdit, ZsetEdit,
 };
 use crate::resp::Request;
 use crate::store::{Keyspace, Value};
@@ -35,8 +36,12 @@ impl Run<'_> {
             let missing = keys.filter(|key| self.value(self.db, key).is_none());
             return missing.for_each(|key| raise(Class::KEY_MISS, "keymiss", self.db, key));
         }
-        let (mut ops, mut last) = (ops.peekable(), None);
+        let (mut ops, mut last, mut all) = (ops.peekable(), None, Vec::new());
         let mut created = foldhash::HashSet::default();
+        let is_transfer = matches!(
+            self.command.name,
+            "rename" | "renamenx" | "move" | "copy" | "restore"
+        );
         while let Some(op) = ops.next() {
             let place = (op.db, op.key);
             let is_delete = op.change == KeyEdit::Delete.into();
@@ -47,16 +52,26 @@ impl Run<'_> {
                 _ if is_delete => self.of_deletion(&op),
                 _ => self.of_edit(&op),
             };
-            if !is_delete && self.value(op.db, op.key).is_none() && created.insert(place) {
-                raise(Class::NEW, "new", op.db, op.key);
+            if !is_delete
+                && (is_transfer || self.value(op.db, op.key).is_none())
+                && created.insert(place)
+            {
+                all.push(((Class::NEW, "new"), place));
             }
             // One event stands for all the ops that build a value.
             if last.replace((place, events)) != Some((place, events)) || self.command.name == "mset"
             {
-                (events.into_iter().flatten())
-                    .for_each(|(class, name)| raise(class, name, op.db, op.key));
+                all.extend(events.into_iter().flatten().map(|event| (event, place)));
             }
         }
+        // Redis puts a value in its new place before it tells of the old one.
+        all.sort_by_key(|((_, name), _)| match *name {
+            "new" if is_transfer => 0,
+            "lpop" | "rpop" | "del" if self.command.name != "smove" => 2,
+            _ => 1,
+        });
+        all.into_iter()
+            .for_each(|((class, name), (db, key))| raise(class, name, db, key));
     }
 
     fn value(&self, db: u8, key: &[u8]) -> Option<Value<'_>> {
@@ -172,11 +187,21 @@ impl Run<'_> {
 
     /// Empty if there is no event, as for a delivery.
     fn of_group_edit(&self, op: &Op) -> &'static str {
+        if let Change::Stream(StreamEdit::Group {
+            name,
+            edit: GroupEdit::Serve { consumer, .. },
+        }) = op.change
+            && let Some(Value::Stream(stream)) = self.value(op.db, op.key)
+            && stream
+                .group(name)
+                .is_some_and(|group| group.consumer(consumer).is_none())
+        {
+            return "xgroup-createconsumer";
+        }
         match self.command.name {
             "xgroup|create" => "xgroup-create",
             "xgroup|setid" => "xgroup-setid",
             "xgroup|destroy" => "xgroup-destroy",
-            "xgroup|createconsumer" => "xgroup-createconsumer",
             "xgroup|delconsumer" => "xgroup-delconsumer",
             _ => "",
         }

@@ -89,9 +89,7 @@ impl Answers {
         self.body.bulk(key);
         write_entries(&mut self.body);
         match self.body.overflowed() {
-            true => Err(CommandError::fixed(
-                "ERR the reply would be larger than 1 GiB",
-            )),
+            true => Err(CommandError::REPLY_TOO_LARGE),
             false => Ok(()),
         }
     }
@@ -146,12 +144,15 @@ pub fn xread(tx: &mut Txn, args: Args) -> Result {
     Ok(())
 }
 
-/// The request with plain ids, since `$` and `+` move with the stream.
+/// The request with a plain id for each `$`, which would move with the stream.
 fn frozen(args: Args, places: &[StreamId]) -> OwnedRequest {
-    let kept = args.len() - places.len();
-    let front = [&b"xread"[..]].into_iter().chain(args.take(kept));
-    let ids = (places.iter()).map(|id| format!("{}-{}", id.ms, id.seq).into_bytes().into());
-    front.map(Cow::Borrowed).chain(ids).collect()
+    let mut words = Vec::from_iter(args.request().words().map(Cow::Borrowed));
+    for (word, id) in words.iter_mut().rev().zip(places.iter().rev()) {
+        if **word == *b"$" {
+            *word = format!("{}-{}", id.ms, id.seq).into_bytes().into();
+        }
+    }
+    words.into_iter().collect()
 }
 
 pub fn xreadgroup(tx: &mut Txn, args: Args) -> Result {

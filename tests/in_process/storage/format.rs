@@ -47,7 +47,36 @@ const WRITES: &str = r#"
 "#;
 const DIGEST: &str = "1b26dad5caf73549f747c998ea4ef793";
 
-fn write_sample() -> SimDisk {
+/// The same for the ops that are only in `v1-types`.
+const TYPE_WRITES: &str = r#"
+    SET evicted 1 PXAT 4102444800000
+    CONFIG SET maxmemory 1 maxmemory-policy volatile-ttl
+    EVAL "return 1" 0
+    CONFIG SET maxmemory 0
+    XGROUP CREATE stream readers 0 MKSTREAM
+    XGROUP CREATE stream gone $
+    XGROUP DESTROY stream gone
+    XADD stream 1-1 a 1
+    XADD stream 2-1 b 2
+    XADD stream 3-1 c 3
+    XREADGROUP GROUP readers ann COUNT 2 STREAMS stream >
+    XREADGROUP GROUP readers bob STREAMS stream >
+    XACK stream readers 1-1
+    XGROUP DELCONSUMER stream readers bob
+    XGROUP SETID stream readers 2-1 ENTRIESREAD 2
+    JSON.SET json $ '{"list":[1,2.5,null,true],"text":"a","gone":{}}'
+    JSON.DEL json $.gone
+    JSON.ARRINSERT json $.list 1 '"x"' 7
+    JSON.ARRTRIM json $.list 0 4
+    JSON.STRAPPEND json $.text '"b"'
+    BF.RESERVE draft 0.01 2
+    BF.MADD draft a b c
+    RENAME draft filter
+    PFADD sketch a b c
+"#;
+const TYPES_DIGEST: &str = "6db19471bfe37fb21785ab0239de598e";
+
+fn write_sample(writes: &str) -> SimDisk {
     let mut rig = Rig::new(Config {
         cdc_max_pinned_bytes: 0,
         ..with_small_segments().shard.config().clone()
@@ -58,7 +87,7 @@ fn write_sample() -> SimDisk {
         .map(Some)
         .chain([None])
     {
-        for command in WRITES.trim().lines() {
+        for command in writes.trim().lines() {
             assert!(!rig.ask(command).starts_with('-'), "{command}");
         }
         rig.clock.advance_ms(1);
@@ -127,10 +156,43 @@ fn a_version_1_directory_opens_whole() {
     rig.check_replay();
 }
 
+#[test]
+fn the_further_types_of_version_1_open_whole() {
+    let mut rig = Rig::open(
+        config(Durability::Always),
+        golden("v1-types"),
+        TestClock::new(),
+    )
+    .unwrap();
+    assert_eq!(rig.digest(), TYPES_DIGEST);
+    for (command, reply) in [
+        ("SWAPDB 0 1", "OK"),
+        ("EXISTS evicted", "0"),
+        ("XPENDING stream readers - + 9", r#"[["2-1", "ann", 0, 1]]"#),
+        (
+            "XREADGROUP GROUP readers ann STREAMS stream >",
+            r#"[["stream", [["3-1", ["c", "3"]]]]]"#,
+        ),
+        (
+            "JSON.GET json",
+            r#""{\"list\":[1,\"x\",7,2.5,null],\"text\":\"ab\"}""#,
+        ),
+        ("BF.MEXISTS filter a b c d", "[1, 1, 1, 0]"),
+        ("PFADD sketch a b c", "0"),
+    ] {
+        assert_eq!(rig.ask(command), reply, "{command}");
+    }
+    rig.check_replay();
+}
+
 /// Snapshots are left out, because their order and compression are free. So is unused space.
 #[test]
 fn the_log_is_written_byte_for_byte_as_version_1() {
-    let (written, golden) = (write_sample(), golden("v1"));
+    assert_same_log(write_sample(WRITES), golden("v1"));
+    assert_same_log(write_sample(TYPE_WRITES), golden("v1-types"));
+}
+
+fn assert_same_log(written: SimDisk, golden: SimDisk) {
     assert_eq!(written.paths(".wal"), golden.paths(".wal"));
     for segment in golden.paths(".wal") {
         let [ours, theirs] = [&written, &golden].map(|disk| {

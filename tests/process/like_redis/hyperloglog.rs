@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::*;
 
-const TEMPLATES: &str =
+pub const TEMPLATES: &str =
     "PFADD $h ,$e,$e+$e|PFADD $h $many|PFADD $h $many $many $many $many $many $many
     |PFADD $h $many $many $many $many $many $many|PFCOUNT $h|PFCOUNT $h $h ,$h|PFMERGE $h ,$h,$h+$h
     |DEL $h,x,x|SET text HYLL,HYLL0123456789abcdef|RPUSH list x|GETRANGE $h 0 4
     |PEXPIREAT $h 4102444800000|PEXPIRETIME $h";
 
-const POOLS: &[(&str, &str)] = &[
+pub const POOLS: &[(&str, &str)] = &[
     ("h", "a,b,c,d,a,b,c,d,text,list"),
     ("e", "1,2,3,e$digits,a-longer-element-$digits"),
     ("many", "$five+$five+$five+$five"),

@@ -61,7 +61,7 @@ const SAME: &str = r##"
     CLIENT GETNAME ; CLIENT SETNAME me ; CLIENT GETNAME ; CLIENT SETINFO LIB-VER 1 ; CLIENT UNBLOCK 999
     CLIENT REPLY SKIP ; PING ; CLIENT REPLY OFF ; PING ; CLIENT REPLY ON
     AUTH default any ; AUTH any ; SHUTDOWN ABORT
-    CONFIG SET maxmemory-policy volatile-ttl maxmemory 1gb lua-time-limit 4000 notify-keyspace-events mKgxAEn
+    CONFIG SET maxmemory-policy volatile-ttl maxmemory 1gb lua-time-limit 4000 notify-keyspace-events mKgxAE
     CONFIG GET maxmemory ; CONFIG GET maxmemory-policy ; CONFIG GET lua-time-limit ; CONFIG GET notify-keyspace-events
     CONFIG RESETSTAT ; CONFIG REWRITE
     COMMAND GETKEYS XREADGROUP GROUP STREAMS c STREAMS a b 0 0 ; COMMAND GETKEYS EVAL s 1 a b

@@ -1,6 +1,6 @@
 //! Bitmaps, geo, `LCS`, blocking pops and pub/sub.
 
-const TEMPLATES: &str = "SET $s $text|GET $s|GET $s|DEL $s|RPUSH list x|PEXPIREAT $s 4102444800000|PEXPIRETIME $s
+pub const TEMPLATES: &str = "SET $s $text|GET $s|GET $s|DEL $s|RPUSH list x|PEXPIREAT $s 4102444800000|PEXPIRETIME $s
     |SETBIT $s $offset 0,1,1,2|GETBIT $s $offset|BITCOUNT $s|BITCOUNT $s $index $index ,BIT,byte,x|BITCOUNT $s 1
     |BITPOS $s 0,1,0,1,2 ,$index|BITPOS $s 0,1 $index $index ,BIT,BYTE
     |BITOP AND,OR,XOR,NOT,x $s $s ,$s,$s+$s|BITFIELD $s $step $step $step|BITFIELD_RO $s ,$step GET $type $offset
@@ -16,7 +16,7 @@ const TEMPLATES: &str = "SET $s $text|GET $s|GET $s|DEL $s|RPUSH list x|PEXPIREA
     |GEORADIUS,GEORADIUS_RO $g $point $radius $unit ASC ,$with,STORE+out,STOREDIST+out,STORE+out+WITHHASH
     |GEORADIUSBYMEMBER,GEORADIUSBYMEMBER_RO $g $m $radius $unit DESC ,$with,STORE+out";
 
-const POOLS: &[(&str, &str)] = &[
+pub const POOLS: &[(&str, &str)] = &[
     ("s", "a,b,c,a,b,c,a,b,c,list"),
     (
         "text",

@@ -1,6 +1,9 @@
 //! The same random commands to Ruvio and to Redis. The replies must be the same bytes.
 
+mod basics;
+mod events;
 mod hyperloglog;
+mod listed;
 mod mixed;
 mod sort;
 mod stream;
@@ -12,6 +15,25 @@ use super::*;
 use crate::support::server::FREE_PORT;
 
 type Pools = &'static [(&'static str, &'static str)];
+
+const FAMILIES: &[(&str, Pools)] = &[
+    (basics::TEMPLATES, basics::POOLS),
+    (hyperloglog::TEMPLATES, hyperloglog::POOLS),
+    (mixed::TEMPLATES, mixed::POOLS),
+    (sort::TEMPLATES, sort::POOLS),
+    (stream::TEMPLATES, stream::POOLS),
+];
+
+fn start_redis() -> Result<Server> {
+    Server::start(
+        "redis-server",
+        ["--bind", "127.0.0.1", "--port", FREE_PORT, "--save", ""],
+    )
+}
+
+fn connect(server: &Server) -> Result<BufReader<TcpStream>> {
+    TcpStream::connect(server.address()).map(BufReader::new)
+}
 
 fn fill_in(template: &str, pools: Pools, rng: &mut fastrand::Rng) -> String {
     let word = |choices: &str| {
@@ -61,12 +83,7 @@ fn compare(templates: &str, pools: Pools) -> Result<()> {
 
 /// The same, once `mask` has taken from each reply to a command what cannot be alike.
 fn compare_masked(templates: &str, pools: Pools, mask: fn(&str, String) -> String) -> Result<()> {
-    let redis = Server::start(
-        "redis-server",
-        ["--bind", "127.0.0.1", "--port", FREE_PORT, "--save", ""],
-    )?;
-    let ruvio = start("")?;
-    let connect = |server: &Server| TcpStream::connect(server.address()).map(BufReader::new);
+    let (ruvio, redis) = (start("")?, start_redis()?);
     let (mut ours, mut theirs) = (connect(&ruvio)?, connect(&redis)?);
     let (templates, mut rng) = (
         Vec::from_iter(templates.split('|')),

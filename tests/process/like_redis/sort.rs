@@ -2,7 +2,7 @@
 //! and that of equal `BY` values under `ALPHA`. Without `STORE` it compares text by its locale, so
 //! the words are such as sort alike in any.
 
-const TEMPLATES: &str = "RPUSH l $n $n|SADD s $n $n|ZADD z $i $n|RPUSH words $n $text|LTRIM l,words -9 -1
+pub const TEMPLATES: &str = "RPUSH l $n $n|SADD s $n $n|ZADD z $i $n|RPUSH words $n $text|LTRIM l,words -9 -1
     |DEL l,s,z,words,out,w$n,h$n|SET w$n $i,$n,$n,$n|SET t$n $text|HSET h$n f,g $i,$n|SET h1-> arrow
     |LRANGE out 0 -1|PEXPIREAT out 4102444800000|PEXPIRETIME out
     |$sort $key $option $option $get $get $store|$sort $key $option $by $get $option $store
@@ -11,7 +11,7 @@ const TEMPLATES: &str = "RPUSH l $n $n|SADD s $n $n|ZADD z $i $n|RPUSH words $n 
     |$sort $key ALPHA BY t* $option GET t* $store|$sort $key ALPHA BY h*->f $option GET h*->f $store
     |SORT $key $option BY,GET,STORE,LIMIT,LIMIT+1,LIMIT+x+1,LIMIT+1+x,what";
 
-const POOLS: &[(&str, &str)] = &[
+pub const POOLS: &[(&str, &str)] = &[
     ("sort", "SORT,SORT,SORT_RO"),
     ("key", "l,l,s,s,z,z,words,missing,w1,h1"),
     ("n", "0,1,2,3,4,5,10,20,01,1e1,inf"),

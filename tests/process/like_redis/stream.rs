@@ -2,7 +2,7 @@
 //! there Ruvio differs on purpose.
 
 /// A delivery is either fresh or was made in 1970, so that no outcome hangs on the clock.
-const TEMPLATES: &str = "XADD $s $new f $n|XADD $s $new f $n|XADD $s $new f 1 g 2|XADD $s $new f $n|XADD $s $new f $n
+pub const TEMPLATES: &str = "XADD $s $new f $n|XADD $s $new f $n|XADD $s $new f 1 g 2|XADD $s $new f $n|XADD $s $new f $n
     |XADD $s ,NOMKSTREAM $trim $new f v,v,v,v+odd|XTRIM $s $trim|XDEL $s $id ,$id+$id|XLEN $s|DEL $s|RPUSH list x
     |XRANGE,XREVRANGE $s $bound $bound ,COUNT+$n|COPY $s $s REPLACE|MULTI ; XADD $s $new f v ; $poll ; $poll ; EXEC
     |XSETID $s 9-9000,9-9000,x ,ENTRIESADDED+$n,ENTRIESADDED+40 ,MAXDELETEDID+$id,MAXDELETEDID+10,x ; $look ; DEL a b
@@ -17,7 +17,7 @@ const TEMPLATES: &str = "XADD $s $new f $n|XADD $s $new f $n|XADD $s $new f 1 g 
     |XAUTOCLAIM $s $g $c $idle $bound ,COUNT+$n ,JUSTID,JUSTID,COUNT
     |XINFO STREAM $s ,FULL,FULL+COUNT+$n,FULL+COUNT,x|XINFO GROUPS $s|XINFO CONSUMERS $s $g|$look";
 
-const POOLS: &[(&str, &str)] = &[
+pub const POOLS: &[(&str, &str)] = &[
     ("s", "a,a,a,a,a,a,a,a,a,a,b,b,b,list"),
     ("g", "g,g,g,g,g2"),
     ("c", "ann,bob,cy"),

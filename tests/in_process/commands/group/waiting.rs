@@ -120,3 +120,30 @@ fn only_the_waiter_whose_turn_it_is_is_run_and_not_if_it_has_gone() {
         (2, "3".into())
     );
 }
+
+#[test]
+fn a_waiter_is_told_when_its_stream_expires_or_is_evicted() {
+    for ending in [
+        "PEXPIRE s 5",
+        "CONFIG SET maxmemory 1 maxmemory-policy allkeys-lru",
+    ] {
+        let mut rig = with_group();
+        let mut waiting = Waiting::on(&mut rig, ANN);
+        rig.ask(ending);
+        rig.clock.advance_ms(5);
+        rig.shard.reclaim_expired();
+        rig.shard.evict_excess();
+        rig.settle();
+        assert!(
+            waiting.reply(&mut rig).unwrap().starts_with("-NOGROUP"),
+            "{ending}"
+        );
+    }
+}
+
+#[test]
+fn a_reader_whose_consumer_cannot_be_logged_is_refused_and_does_not_wait() {
+    let mut rig = with_group();
+    rig.refuse_writes(true);
+    assert_eq!(rig.ask(ANN), "-MISCONF full");
+}
