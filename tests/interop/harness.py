@@ -1,0 +1,84 @@
+"""The processes of one test: a server, and the programs that use it."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+PATIENCE_SECONDS = 30
+
+
+def until(condition, what):
+    """Waits for `condition` to return something true, and returns that."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return value
+
+
+class Process:
+    """A program in a process group of its own, so that its children end with it."""
+
+    def __init__(self, command, log):
+        # The caller's settings must not reach the server, or send a worker to another one.
+        settings = ("RUVIO_", "CELERY_", "RQ_")
+        env = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
+        with log.open("ab") as output:
+            self.child = subprocess.Popen(
+                [str(word) for word in command],
+                cwd=log.parent,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def running(self):
+        return self.child.poll() is None
+
+    def succeeds(self):
+        return self.child.wait(2 * PATIENCE_SECONDS) == 0
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.child.pid, signal.SIGKILL)
+        self.child.wait()
+
+
+class Server:
+    def __init__(self, directory, flags):
+        # Bound but never listening: this keeps the port ours while the server is down.
+        self.reservation = socket.socket()
+        self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.reservation.bind(("127.0.0.1", 0))
+        self.port = self.reservation.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.log = directory / "server.log"
+        self.command = [os.environ["RUVIO"], "--address", f"127.0.0.1:{self.port}"]
+        self.command += ["--data-dir", directory / "data", *flags]
+        self.process = None
+
+    def start(self):
+        self.process = Process(self.command, self.log)
+        until(self.answers, "the server to start")
+
+    def answers(self):
+        assert self.process.running(), "the server has ended"
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 5) as link:
+            link.sendall(b"PING\r\n")
+            return link.recv(64) == b"+PONG\r\n"
+        return False
+
+    def crash_and_restart(self):
+        assert self.process.running(), "the server has ended"
+        self.process.kill()
+        self.start()
+
+    def close(self):
+        if self.process:
+            self.process.kill()
+        self.reservation.close()
