@@ -59,6 +59,14 @@ impl Contender {
         Ok(all)
     }
 
+    /// The field of `INFO` that it holds against `maxmemory`.
+    pub fn charged_field(&self) -> &'static str {
+        match self.program == RUVIO {
+            true => "used_memory_dataset",
+            false => "used_memory",
+        }
+    }
+
     pub fn start(&self, durability: Durability) -> Result<Server> {
         let mode = durability.name();
         let ruvio = ["--address", "127.0.0.1:0", "--durability", mode];

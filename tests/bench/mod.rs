@@ -4,8 +4,12 @@
 
 mod changes;
 mod contender;
+mod cost;
+mod eviction;
+mod lines;
 mod load;
 mod measure;
+mod memory;
 mod report;
 mod rows;
 #[path = "../support/mod.rs"]
@@ -41,10 +45,13 @@ struct Options {
 /// Takes the number of rounds and the scale.
 type PrintTable = fn(usize, f64) -> Result<()>;
 
-/// What has no peer to be compared with.
+/// What does not fit the columns of the rows.
 const TABLES: &[(&str, PrintTable)] = &[
     (tools::NAME, tools::print_table),
     (changes::NAME, changes::print_table),
+    (cost::NAME, cost::print_table),
+    (eviction::NAME, eviction::print_table),
+    (memory::NAME, memory::print_table),
 ];
 
 fn row_names() -> impl Iterator<Item = String> {
