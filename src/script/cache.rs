@@ -15,9 +15,15 @@ type Sha = [u8; 40];
 pub struct Cache {
     /// From `SCRIPT LOAD`.
     pinned: HashMap<Sha, Program>,
-    /// Each with the value of `uses` at its last use.
-    unpinned: HashMap<Sha, (Program, u64)>,
+    unpinned: HashMap<Sha, Unpinned>,
     uses: u64,
+}
+
+struct Unpinned {
+    program: Program,
+    text_len: usize,
+    /// The value of `uses` then.
+    last_use: u64,
 }
 
 impl Cache {
@@ -25,10 +31,10 @@ impl Cache {
         let mut sha = Sha::try_from(sha).ok()?;
         sha.make_ascii_lowercase();
         self.pinned.get(&sha).cloned().or_else(|| {
-            let (program, last_use) = self.unpinned.get_mut(&sha)?;
+            let cached = self.unpinned.get_mut(&sha)?;
             self.uses += 1;
-            *last_use = self.uses;
-            Some(program.clone())
+            cached.last_use = self.uses;
+            Some(cached.program.clone())
         })
     }
 
@@ -46,14 +52,31 @@ impl Cache {
             self.pinned.insert(sha, program.clone());
             return Ok(program);
         }
-        if self.unpinned.len() == UNPINNED_MAX {
-            let oldest = self.unpinned.values().map(|(_, last_use)| *last_use).min();
-            self.unpinned
-                .retain(|_, (_, last_use)| Some(*last_use) != oldest);
-        }
+        // They must leave most of Lua's memory to the scripts that run.
+        self.make_room((sandbox.memory_limit() / 32).saturating_sub(text.len()));
         self.uses += 1;
-        self.unpinned.insert(sha, (program.clone(), self.uses));
+        let cached = Unpinned {
+            program: program.clone(),
+            text_len: text.len(),
+            last_use: self.uses,
+        };
+        self.unpinned.insert(sha, cached);
         Ok(program)
+    }
+
+    fn make_room(&mut self, text_bytes_max: usize) {
+        while self.unpinned.len() >= UNPINNED_MAX
+            || self
+                .unpinned
+                .values()
+                .map(|cached| cached.text_len)
+                .sum::<usize>()
+                > text_bytes_max
+        {
+            let oldest = self.unpinned.values().map(|cached| cached.last_use).min();
+            self.unpinned
+                .retain(|_, cached| Some(cached.last_use) != oldest);
+        }
     }
 }
 

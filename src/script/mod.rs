@@ -23,7 +23,7 @@ use crate::resp::Reply;
 pub struct Engine {
     sandbox: Sandbox,
     cache: Cache,
-    functions: Functions,
+    pub functions: Functions,
 }
 
 /// A compiled script or function.

@@ -1,6 +1,7 @@
 -- Builds the globals that scripts see, and the function that runs one.
-local api, check_time, unwrap_error, locate_error = ...
+local api, check_time, check_compilable, unwrap_error, locate_error = ...
 local error, next, pcall, type, xpcall = error, next, pcall, type, xpcall
+local byte = string.byte
 
 local READ_ONLY = "Attempt to modify a readonly table"
 
@@ -38,7 +39,12 @@ globals.redis = read_only(api)
 globals.ruvio = globals.redis
 getmetatable("").__metatable = false
 
-function globals.pairs(t) return pairs(behind[t] or t) end
+-- The real table must not be among the results.
+function globals.pairs(t)
+  local real = behind[t]
+  if not real then return pairs(t) end
+  return function(_, key) return next(real, key) end, t, nil
+end
 
 function globals.rawget(t, key) return rawget(behind[t] or t, key) end
 
@@ -58,7 +64,9 @@ end
 
 -- Lua does not check bytecode, and runs whatever it says.
 function globals.loadstring(text, name)
-  if type(text) == "string" and text:byte() == 27 then return nil, "bytecode cannot be loaded" end
+  if type(text) == "string" and byte(text) == 27 then return nil, "bytecode cannot be loaded" end
+  check_time()
+  check_compilable(text)
   local chunk, message = loadstring(text, name)
   if not chunk then return nil, message end
   return setfenv(chunk, environment)

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use mlua::chunk::ChunkMode;
-use mlua::{Error, Function, HookTriggers, Lua, LuaOptions, StdLib, Table, Value, VmState};
+use mlua::{
+    Error, Function, HookTriggers, Lua, LuaOptions, LuaString, StdLib, Table, Value, VmState,
+};
 
 use super::libraries::{self, CheckTime, Libraries};
 use super::{Program, api};
@@ -16,6 +18,7 @@ use crate::config::Config;
 pub const PROGRAMS_MAX: usize = 100_000;
 /// Few enough that a loop whose every step copies a large string ends soon after its time.
 const INSTRUCTIONS_PER_CHECK: u32 = 250;
+const JUMPS_MAX: usize = 20_000;
 const ERROR_BYTES_MAX: usize = 16 << 10;
 
 pub struct Sandbox {
@@ -63,6 +66,9 @@ impl Sandbox {
         let services = (
             &api,
             lua.create_function(move |_, ()| check())?,
+            lua.create_function(|_, code: LuaString| {
+                check_compilable(&code.as_bytes()).map_err(raise)
+            })?,
             lua.create_function(unwrap_error)?,
             lua.create_function(move |lua, error: Value| {
                 noted_place.set(place_in_script(lua));
@@ -119,6 +125,10 @@ impl Sandbox {
         collected.map_err(|error| self.explain(&error))
     }
 
+    pub fn memory_limit(&self) -> usize {
+        self.memory_limit.get()
+    }
+
     pub fn check_time(&self) -> &CheckTime {
         &self.check_time
     }
@@ -135,6 +145,7 @@ impl Sandbox {
 
     /// Errors give their place by `chunk_name`, and call the code `what`.
     pub fn compile(&self, code: &[u8], chunk_name: &str, what: &str) -> Result<Function> {
+        check_compilable(code)?;
         let chunk = self.lua.load(code).set_name(format!("@{chunk_name}"));
         let chunk = chunk
             .set_mode(ChunkMode::Text)
@@ -209,6 +220,19 @@ impl Sandbox {
             "ERR Script ran out of memory (script-max-memory-bytes is {})",
             self.memory_limit.get()
         ))
+    }
+}
+
+/// No hook interrupts the compiler, and it takes quadratic time over a chain of these words.
+fn check_compilable(code: &[u8]) -> Result {
+    // A digit parts words, since a number can run into one.
+    let words = code.split(|byte| !byte.is_ascii_alphabetic());
+    let mut jumps = words.filter(|word| matches!(*word, b"and" | b"or" | b"elseif" | b"break"));
+    match jumps.nth(JUMPS_MAX) {
+        None => Ok(()),
+        Some(_) => Err(CommandError::new(format!(
+            "ERR the script has 'and', 'or', 'elseif' and 'break' more than {JUMPS_MAX} times"
+        ))),
     }
 }
 

@@ -14,7 +14,8 @@ impl Shard {
     /// Logs and applies the draft of a single command, and says whether the command wrote.
     #[inline]
     pub(super) fn commit(&mut self) -> Result<bool, NoRoom> {
-        if self.draft.ops.is_empty() && self.draft.due.is_empty() {
+        if self.draft.ops.is_empty() && self.draft.due.is_empty() && self.draft.messages.is_empty()
+        {
             return Ok(false);
         }
         let mut expired_keys = 0;
@@ -103,7 +104,11 @@ impl Shard {
                 change,
             });
         });
-        entry.is_expired(now).into()
+        let is_gone = entry.is_expired(now);
+        if is_gone && entry.deadline().is_none_or(|own| own > now) {
+            self.emptied_hashes.insert((logged_db, due.key.clone()));
+        }
+        is_gone.into()
     }
 
     #[inline]
@@ -139,6 +144,7 @@ impl Shard {
             }
             self.host.waiters.note_writes(&self.removals);
             self.notify_of_removals();
+            self.emptied_hashes.clear();
             self.removals.clear();
         }
         if wrote {

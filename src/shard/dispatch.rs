@@ -266,6 +266,9 @@ impl Shard {
         } else {
             self.notify_of_command(client.db, command, request, ops_start);
         }
+        if command.flags.contains(Flags::ADMIN) {
+            self.update_usage();
+        }
     }
 
     #[inline]

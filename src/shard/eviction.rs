@@ -33,16 +33,16 @@ impl Shard {
             if evicted >= KEYS_PER_STEP {
                 return Err(NoRoom::Yet);
             }
-            let victims = self.victims.take(&self.keyspace, policy, excess);
+            let victims = self.victims.take(&mut self.keyspace, policy, excess);
             let count = victims.len();
             if count == 0 {
                 return Ok(false);
             }
-            for (db, entry) in victims {
+            for victim in victims {
                 self.removals.push(&Op {
                     cause: Cause::Eviction,
-                    db,
-                    key: entry.key(),
+                    db: victim.db,
+                    key: &victim.key,
                     change: KeyEdit::Delete.into(),
                 });
             }

@@ -76,7 +76,8 @@ impl Shard {
     /// They go ahead of the command's own, as their record does.
     pub(super) fn notify_of_removals(&mut self) {
         if let Some(mut notifier) = self.notifier() {
-            notifier.removals(self.removals.since(0));
+            let is_emptied = |db, key: &[u8]| self.emptied_hashes.contains(&(db, key.into()));
+            notifier.removals(self.removals.since(0), is_emptied);
             self.draft.messages.splice(..0, notifier.messages);
         }
     }

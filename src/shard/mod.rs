@@ -25,6 +25,7 @@ mod transaction;
 mod waiters;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -55,6 +56,8 @@ pub struct Shard {
     draft: Draft,
     /// The record that goes ahead of it, with the expiries that it depends on or has met, or evictions.
     removals: OpBuffer,
+    /// Those keys in it that go with their last field, and not by a deadline of their own.
+    emptied_hashes: BTreeSet<waiters::DbKey>,
     watches: Watches,
     mailboxes: mail::Mailboxes,
     /// Made when it is first needed, and taken out while it runs.
@@ -109,6 +112,10 @@ impl Shard {
     /// Sets the time for the commands that have just arrived.
     pub fn read_clock(&mut self) {
         self.now_micros = self.host.clock.now_micros();
+        self.update_usage();
+    }
+
+    fn update_usage(&mut self) {
         let (elapsed_ms, policy) = (self.host.clock.elapsed_ms(), self.config().maxmemory_policy);
         self.keyspace.usage.set(elapsed_ms, policy);
     }

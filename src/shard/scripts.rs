@@ -12,6 +12,7 @@ use crate::script::{Engine, Invocation, ScriptFlags, Server};
 
 /// A short command can take much memory, as `SETRANGE` does, and nothing is evicted during a script.
 const GROWTH_BYTES_MAX: usize = 1 << 30;
+const PUBLISHED_BYTES_MAX: usize = 128 << 20;
 
 /// Those that a script may call, of the commands that act on no data.
 const ALLOWED_CONTROLS: &[&str] = &[
@@ -30,8 +31,10 @@ struct Caller<'c> {
     /// Under `strict-slots`, the slot of all its keys.
     slot: Option<u16>,
     ops_start: usize,
-    /// What the data was charged at the start.
-    bytes_before: usize,
+    /// What it deletes is not taken off, since the undo log may hold that.
+    added_bytes: usize,
+    /// Its messages are held until it ends.
+    published_bytes: usize,
 }
 
 impl Shard {
@@ -109,7 +112,8 @@ impl Shard {
                 .map(|key| hash_slot(key)),
             keys,
             ops_start: self.draft.ops.len(),
-            bytes_before: self.charged_bytes(),
+            added_bytes: 0,
+            published_bytes: 0,
             shard: self,
         };
         *caller.protocol() = Protocol::Resp2;
@@ -141,7 +145,8 @@ impl Caller<'_> {
                 "ERR This Redis command is not allowed from script",
             ));
         }
-        if writes && self.flags.contains(ScriptFlags::NO_WRITES) {
+        let publishes = command.name.ends_with("publish");
+        if (writes || publishes) && self.flags.contains(ScriptFlags::NO_WRITES) {
             return Err(CommandError::fixed(
                 "ERR Write commands are not allowed from read-only scripts.",
             ));
@@ -158,10 +163,18 @@ impl Caller<'_> {
                 return Err(CommandError::CROSS_SLOT);
             }
         }
+        if publishes {
+            self.published_bytes += request.words().map(|word| word.len() + 32).sum::<usize>();
+            if self.published_bytes > PUBLISHED_BYTES_MAX {
+                return Err(CommandError::fixed(
+                    "ERR the script has published more than 128 MiB",
+                ));
+            }
+        }
         if !command.flags.contains(Flags::DENYOOM) {
             return Ok(());
         }
-        if self.shard.charged_bytes() > self.bytes_before + GROWTH_BYTES_MAX {
+        if self.added_bytes > GROWTH_BYTES_MAX {
             return Err(CommandError::fixed(
                 "ERR the script has added more than 1 GiB of data",
             ));
@@ -186,8 +199,10 @@ impl Server for Caller<'_> {
         })?;
         self.admit(command, request)?;
         self.session.reply.clear();
+        let bytes_before = self.shard.charged_bytes();
         self.shard
             .run_step(&mut self.session, command, args, &mut self.steps);
+        self.added_bytes += self.shard.charged_bytes().saturating_sub(bytes_before);
         self.shard.count(command);
         Ok(self.session.reply.bytes())
     }

@@ -59,6 +59,7 @@ impl Shard {
             },
             draft: Default::default(),
             removals: Default::default(),
+            emptied_hashes: Default::default(),
             watches: Default::default(),
             mailboxes: Default::default(),
             engine: None,

@@ -95,6 +95,15 @@ impl Shard {
 
     /// Logs the steps, or else takes them back. Says whether they wrote.
     pub(super) fn commit_steps(&mut self, steps: Steps) -> Result<bool, NoRoom> {
+        // The caller is about to be refused what a script may have put in its messages.
+        if self
+            .host
+            .journal
+            .needed_to_show(self.last_sequence())
+            .is_err()
+        {
+            self.draft.messages.clear();
+        }
         if let Err(no_room) = self.reserve() {
             unwind(&mut self.keyspace, steps.undo);
             return self.abandon(no_room);

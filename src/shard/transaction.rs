@@ -41,10 +41,12 @@ impl Queue {
         Ok(())
     }
 
+    fn any(&self, test: impl Fn(&Command) -> bool) -> bool {
+        self.commands.iter().any(|(command, _)| test(command))
+    }
+
     fn has(&self, flag: Flags) -> bool {
-        self.commands
-            .iter()
-            .any(|(command, _)| command.flags.contains(flag))
+        self.any(|command| command.flags.contains(flag))
     }
 
     /// Makes `EXEC` fail.
@@ -141,8 +143,7 @@ impl Shard {
             check_one_slot(keys.chain(watched)).map_err(NoRoom::Refused)?;
         }
         let mut steps = Steps::default();
-        let mut commands = queue.commands.iter().map(|(command, _)| command);
-        if queue.has(Flags::DENYOOM) || commands.any(|command| command.runs_writing_script()) {
+        if queue.has(Flags::DENYOOM) || queue.any(Command::runs_writing_script) {
             steps.is_over_budget = !self.make_room()?;
         }
         if steps.is_over_budget && queue.has(Flags::DENYOOM) {
@@ -162,11 +163,19 @@ impl Shard {
             return self.hold_reply(session, self.last_sequence(), false);
         }
 
-        if queue.has(Flags::WRITE) {
+        if queue.any(Command::may_write) {
             self.host.journal.admit_writer()?;
         }
         let (client_before, protocol_before) = (session.client.clone(), session.reply.protocol);
         let config_before = queue.has(Flags::ADMIN).then(|| self.config().clone());
+        let functions_before = queue
+            .any(|command| command.name.starts_with("function|"))
+            .then(|| {
+                self.engine
+                    .as_ref()
+                    .map(|engine| engine.functions.clone())
+                    .unwrap_or_default()
+            });
         session.reply.array(queue.commands.len());
         for (_, request) in &queue.commands {
             let (command, args) =
@@ -185,6 +194,9 @@ impl Shard {
                 (session.client, session.reply.protocol) = (client_before, protocol_before);
                 if let Some(config) = config_before {
                     self.host.config = config;
+                }
+                if let (Some(functions), Some(engine)) = (functions_before, &mut self.engine) {
+                    engine.functions = functions;
                 }
             }
         }

@@ -26,6 +26,7 @@ const _: () = assert!(
 /// The longest key or payload.
 pub const LEN_MAX: usize = (1 << 30) - 1;
 const WORD: usize = 8;
+const NO_DEADLINE: u64 = u64::MAX;
 const LONG_KEY: usize = 255;
 pub const MARK_BITS: u32 = 22;
 const TAG_SHIFT: u32 = 48;
@@ -228,17 +229,23 @@ impl Entry {
     pub fn deadline(&self) -> Option<u64> {
         let header = self.header();
         // SAFETY: the flag says that an aligned deadline comes before the key.
-        (header.has_deadline()).then(|| unsafe {
-            self.base()
-                .add(header.key().start - WORD)
-                .cast::<u64>()
-                .read()
-        })
+        (header.has_deadline())
+            .then(|| unsafe {
+                self.base()
+                    .add(header.key().start - WORD)
+                    .cast::<u64>()
+                    .read()
+            })
+            .filter(|deadline| *deadline != NO_DEADLINE)
     }
 
     #[inline]
-    pub(super) fn set_deadline(&mut self, deadline: Option<u64>) {
+    pub(super) fn set_deadline(&mut self, mut deadline: Option<u64>) {
         let old = self.header();
+        // A long value keeps the room, or each `EXPIRE` and `PERSIST` would move all of it.
+        if old.has_deadline() && old.size() > 1024 {
+            deadline.get_or_insert(NO_DEADLINE);
+        }
         if old.has_deadline() != deadline.is_some() {
             let (key_len, payload_len) = (old.key().len(), old.payload().len());
             let new = Header::new(old.form(), deadline.is_some(), key_len, payload_len);
@@ -413,7 +420,7 @@ mod tests {
         #[test]
         fn an_entry_behaves_like_its_parts(
             key in vec(any::<u8>(), 0..300),
-            steps in vec((any::<(usize, usize, Option<u64>)>(), vec(any::<u8>(), 0..300)), 0..30),
+            steps in vec((any::<(usize, usize, Option<u64>)>(), vec(any::<u8>(), 0..900)), 0..30),
         ) {
             let mut entry = Entry::new(&key, Form::Set, b"", None);
             entry.set_tag(0xbeef);

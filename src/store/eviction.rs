@@ -22,11 +22,12 @@ pub struct Victims {
     chosen: Vec<Victim>,
     chosen_under: Option<Eviction>,
     hands: HashMap<u8, Hand>,
+    rounds: u64,
 }
 
-struct Victim {
-    db: u8,
-    key: Box<[u8]>,
+pub struct Victim {
+    pub db: u8,
+    pub key: Box<[u8]>,
     /// The mark and the deadline that it was chosen for.
     state: (u32, Option<u64>),
 }
@@ -35,17 +36,14 @@ struct Victim {
 struct Hand {
     part: usize,
     bucket: usize,
+    /// The buckets that seemed to have deadlines, and had none. They are to be told so.
+    barren: Vec<(usize, usize)>,
 }
 
 impl Victims {
     /// The next few keys to evict, as far as they are needed to free `bytes`. They are distinct,
     /// and there is at least one unless the policy allows none.
-    pub fn take<'k>(
-        &mut self,
-        keyspace: &'k Keyspace,
-        policy: Eviction,
-        bytes: usize,
-    ) -> Vec<(u8, &'k Entry)> {
+    pub fn take(&mut self, keyspace: &mut Keyspace, policy: Eviction, bytes: usize) -> Vec<Victim> {
         if self.chosen_under.replace(policy) != Some(policy) {
             self.chosen.clear();
         }
@@ -53,14 +51,19 @@ impl Victims {
         while freed < bytes {
             if self.chosen.is_empty() && taken.is_empty() && policy != Eviction::Never {
                 self.choose(keyspace, policy);
+                for (db, hand) in &mut self.hands {
+                    for (part, bucket) in hand.barren.drain(..) {
+                        keyspace.database_mut(*db).tables[part].find_due(bucket, u64::MAX, |_| {});
+                    }
+                }
             }
-            let Some(Victim { db, key, state }) = self.chosen.pop() else {
+            let Some(victim) = self.chosen.pop() else {
                 break;
             };
-            let entry = keyspace.database(db).get(&key);
-            if let Some(entry) = entry.filter(|entry| state_of(entry) == state) {
+            let entry = keyspace.database(victim.db).get(&victim.key);
+            if let Some(entry) = entry.filter(|entry| state_of(entry) == victim.state) {
                 freed += entry.memory_bytes();
-                taken.push((db, entry));
+                taken.push(victim);
             }
         }
         taken
@@ -76,7 +79,9 @@ impl Victims {
             .databases()
             .map(|(_, database)| eligible(database))
             .sum();
-        let mut sample = Vec::new();
+        // Ties are broken by chance. By place, the same cold keys would be spared in every round.
+        self.rounds += 1;
+        let (mut sample, mut rng) = (Vec::new(), fastrand::Rng::with_seed(self.rounds));
         for (db, database) in keyspace
             .databases()
             .filter(|(_, database)| eligible(database) > 0)
@@ -86,7 +91,11 @@ impl Victims {
                 .min(eligible(database));
             let hand = self.hands.entry(db).or_default();
             hand.sample(database, share, wants_deadlines, |entry| {
-                sample.push((worth(entry, &keyspace.usage, policy), db, entry));
+                sample.push((
+                    (worth(entry, &keyspace.usage, policy), rng.u32(..)),
+                    db,
+                    entry,
+                ));
             });
         }
         if sample.is_empty() {
@@ -121,12 +130,16 @@ impl Hand {
                 (self.part, self.bucket) = ((self.part + 1) % PARTS, 0);
                 continue;
             }
+            let before = (found, passed);
             for entry in table.entries_of(self.bucket, wants_deadlines) {
                 passed += 1;
                 if !wants_deadlines || entry.deadline().is_some() {
                     found += 1;
                     visit(entry);
                 }
+            }
+            if found == before.0 && passed > before.1 {
+                self.barren.push((self.part, self.bucket));
             }
             self.bucket += 1;
         }

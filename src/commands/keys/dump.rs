@@ -156,6 +156,7 @@ fn builds(change: &Change) -> bool {
         Change::Hash(HashEdit::SetDeadline { deadline, .. }) => {
             deadline.is_some_and(|deadline| deadline < 1 << 48)
         }
+        Change::Json(edit) => edit.whole_document().is_some(),
         Change::List(ListEdit::Push { .. })
         | Change::Hash(HashEdit::Set(_))
         | Change::Set(SetEdit::Add(_))
@@ -163,7 +164,6 @@ fn builds(change: &Change) -> bool {
         | Change::Stream(
             StreamEdit::Add(_) | StreamEdit::SetCounters { .. } | StreamEdit::Group { .. },
         )
-        | Change::Json(_)
         | Change::Bloom(_) => true,
         _ => false,
     }

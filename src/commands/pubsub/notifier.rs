@@ -25,12 +25,20 @@ impl Notifier {
         run.events(ops, |class, name, db, key| self.add(class, name, db, key));
     }
 
-    /// For expiries and evictions.
-    pub fn removals<'a>(&mut self, ops: impl Iterator<Item = RawOp<'a>>) {
+    /// For expiries and evictions. `is_emptied` tells a hash that has gone with its last field.
+    pub fn removals<'a>(
+        &mut self,
+        ops: impl Iterator<Item = RawOp<'a>>,
+        is_emptied: impl Fn(u8, &[u8]) -> bool,
+    ) {
         for op in ops.map(|op| op.decode().expect("it was just encoded")) {
             let (class, name) = match (op.cause, op.change) {
                 (Cause::Eviction, _) => (Class::EVICTED, "evicted"),
                 (_, Change::Hash(_)) => (Class::HASH, "hexpired"),
+                _ if is_emptied(op.db, op.key) => {
+                    self.add(Class::HASH, "hexpired", op.db, op.key);
+                    (Class::GENERIC, "del")
+                }
                 _ => (Class::EXPIRED, "expired"),
             };
             self.add(class, name, op.db, op.key);

@@ -14,13 +14,14 @@ use crate::resp::Reply;
 
 pub const CHUNK_NAME: &str = "user_function";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Functions {
     libraries: BTreeMap<Vec<u8>, Library>,
     /// By name in lower case.
     programs: HashMap<Vec<u8>, Program>,
 }
 
+#[derive(Clone)]
 struct Library {
     /// Kept by Lua, so that its limit on memory covers this too.
     code: LuaString,

@@ -11,6 +11,7 @@ use crate::script::{Program, Sandbox, ScriptFlags};
 
 const NAME_BYTES_MAX: usize = 1024;
 
+#[derive(Clone)]
 pub struct Registered {
     pub program: Program,
     pub description: Option<LuaString>,

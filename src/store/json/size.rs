@@ -26,7 +26,7 @@ impl Size {
             Value::String(string) => (2, buffer(string.capacity())),
             Value::Array(items) => (
                 punctuation(items.len()),
-                buffer(items.capacity() * size_of::<Value>()),
+                list_bytes::<Value>(items.len(), items.capacity()),
             ),
             Value::Object(members) => (punctuation(members.len()), object_bytes(members.len())),
             scalar => (text_len(scalar), 0),
@@ -110,6 +110,12 @@ fn buffer(bytes: usize) -> usize {
     if bytes == 0 { 0 } else { allocation(bytes) }
 }
 
+/// The spare room of a long list has not been touched, and so takes no memory yet.
+fn list_bytes<T>(len: usize, room: usize) -> usize {
+    let is_long = room * size_of::<T>() > 1 << 20;
+    buffer(size_of::<T>() * if is_long { len } else { room })
+}
+
 /// The members that an object has room for when it has grown to `len`. A map does not tell, so one
 /// that shrinks is rebuilt to keep this true.
 pub fn room_for(len: usize) -> usize {
@@ -125,7 +131,7 @@ fn object_bytes(len: usize) -> usize {
     match room_for(len) {
         0 => 0,
         room => {
-            allocation(room * size_of::<(u64, String, Value)>())
+            list_bytes::<(u64, String, Value)>(len, room)
                 + allocation(room.next_power_of_two() * 9 + 16)
         }
     }

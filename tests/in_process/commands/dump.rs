@@ -98,7 +98,17 @@ fn a_forged_payload_is_refused() {
             "-ERR Bad data format"
         );
     }
+    // An array, then an insert. Many of those would take quadratic time.
+    let edited = sealed(b"RUVIODMP\x01\x09\0\0\0\x09\0\0\x02[]\x0b\0\0\0\x09\x02\0\0\x03[0]");
+    assert_eq!(
+        restore(&mut conversation, &edited, "0"),
+        "-ERR Bad data format"
+    );
     assert_eq!(conversation.rig.shard.last_sequence(), 0);
+    assert_eq!(
+        restore(&mut conversation, &sealed(&edited[..19]), "0"),
+        "OK"
+    );
 }
 
 #[test]

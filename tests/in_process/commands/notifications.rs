@@ -1,5 +1,6 @@
 use crate::config::Durability;
 use crate::shard::Session;
+use crate::tests::commands::blocking::Waiting;
 use crate::tests::conversation::{render_next, words};
 use crate::tests::rig::{Rig, config};
 
@@ -46,6 +47,29 @@ fn expiries_and_evictions_are_announced_ahead_of_the_write_that_causes_them() {
         "evicted a",
         "set c",
     ];
+    assert_eq!(
+        heard(&mut rig, &mut listener),
+        events.map(|event| format!("__keyevent@0__:{event}"))
+    );
+}
+
+#[test]
+fn the_last_field_to_expire_takes_its_hash_along_and_a_reader_that_waits_has_missed() {
+    let (mut rig, mut listener) = listening("EAm", "PSUBSCRIBE *");
+    for command in [
+        "HSET h f 1 g 2",
+        "HPEXPIRE h 1 FIELDS 1 f",
+        "HPEXPIRE h 2 FIELDS 1 g",
+    ] {
+        rig.ask(command);
+    }
+    heard(&mut rig, &mut listener);
+    for _ in 0..2 {
+        rig.clock.advance_ms(1);
+        rig.shard.reclaim_expired();
+    }
+    Waiting::on(&mut rig, "XREAD BLOCK 0 STREAMS s $");
+    let events = ["hexpired h", "hexpired h", "del h", "keymiss s"];
     assert_eq!(
         heard(&mut rig, &mut listener),
         events.map(|event| format!("__keyevent@0__:{event}"))

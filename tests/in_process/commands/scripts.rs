@@ -11,6 +11,7 @@ fn a_script_is_one_record_and_sees_its_own_writes() {
         LRANGE l 0 -1 => ["1.5"]
         EVAL_RO "return redis.call('GET',KEYS[1])" 1 a => "6" (not logged)
         EVAL_RO "return redis.call('DEL',KEYS[1])" 1 a => -ERR Write commands are not allowed from read-only scripts...
+        EVAL_RO "return redis.call('PUBLISH','c','m')" 0 => -ERR Write commands are not allowed from read-only scripts...
         EVAL "return redis.call('TIME')" 0 => ["1800000000", "0"] (not logged)
         EVAL "return redis.call('BLPOP',KEYS[1],0)" 1 none => nil
         "#,
@@ -179,12 +180,14 @@ fn running_out_of_memory_or_stack_is_an_error_and_the_next_script_runs() {
 }
 
 #[test]
-fn a_script_cannot_add_data_without_end() {
+fn a_script_cannot_add_data_or_work_without_end() {
     converse(
         r#"
         CONFIG SET script-undeclared-keys yes script-max-time-ms 600000 => OK
-        EVAL "for i=1,1e9 do redis.call('BF.RESERVE',i,0.01,40000000) end" 0 => -ERR the script has added more than 1 GiB of data... (not logged)
+        EVAL "for i=1,1e9 do redis.call('BF.RESERVE',i,0.01,40000000) redis.call('DEL',i-5) end" 0 => -ERR the script has added more than 1 GiB of data... (not logged)
         DBSIZE => 0
+        EVAL "local s=('x'):rep(1e7) while true do redis.call('PUBLISH','c',s) end" 0 => -ERR the script has published more than 128 MiB...
+        EVAL "loadstring('return '..('1or '):rep(1e6)..'1')" 0 => -ERR the script has 'and', 'or', 'elseif' and 'break' more than 20000 times...
         "#,
     );
 }
@@ -198,6 +201,8 @@ fn a_script_leaves_nothing_for_the_next_and_reaches_nothing_outside() {
         EVAL "rawset(redis, 'call', 1)" 0 => -ERR Attempt to modify a readonly table...
         EVAL "loadstring('x = 1')()" 0 => -ERR [string "x = 1"]:1: Attempt to modify a readonly table...
         EVAL "return {getmetatable('') == false, getmetatable(_G) == false}" 0 => [1, 1]
+        EVAL "local _, globals = pairs(_G) globals.x = 1" 0 => -ERR user_script:1: Attempt to modify a readonly table...
+        EVAL "for name, value in pairs(redis) do if value == redis.call then return name end end" 0 => "call"
         EVAL "table.insert(math, 'left') return math[1]" 0 => "left"
         EVAL "return math[1]" 0 => nil
         EVAL "cjson.encode_number_precision(2) return cjson.encode(1.234)" 0 => "1.2"
@@ -227,6 +232,36 @@ fn only_loaded_scripts_stay_cached_for_good() {
         SCRIPT EXISTS e0e1f9fabfc9d4800c877a703b823ac0578ff8db 7f923f79fe76194c868d7e1d0820de36700eb649 => [1, 0]
         SCRIPT FLUSH => OK
         EVALSHA e0e1f9fabfc9d4800c877a703b823ac0578ff8db 0 => -NOSCRIPT ...
+        ",
+    );
+}
+
+#[test]
+fn large_scripts_make_way_for_new_ones() {
+    let mut conversation = Conversation::new();
+    conversation.run("CONFIG SET script-max-memory-bytes 4mb => OK");
+    for number in 10..99 {
+        let script = format!("return #'{}{number}'", "x".repeat(100_000));
+        assert_eq!(conversation.ask_words(["EVAL", &script, "0"]), "100002");
+    }
+}
+
+#[test]
+fn a_transaction_that_is_not_logged_leaves_the_functions_as_they_were() {
+    let mut conversation = Conversation::new();
+    conversation
+        .run("FUNCTION LOAD old 'return 1' => \"old\"")
+        .rig
+        .refuse_writes(true);
+    conversation.run(
+        "
+        MULTI => OK
+        FUNCTION FLUSH => QUEUED
+        FUNCTION LOAD new 'return 2' => QUEUED
+        SET a 1 => QUEUED
+        EXEC => -MISCONF full
+        FCALL old 0 => 1
+        FCALL new 0 => -ERR Function not found
         ",
     );
 }
