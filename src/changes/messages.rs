@@ -83,7 +83,9 @@ fn notice(name: &str, text: &[u8], out: &mut Reply) {
 
 fn whole_value<'a>(change: &'a Change) -> Option<&'a [u8]> {
     match change {
-        Change::String(StringEdit::Set { value, .. }) => Some(value),
+        Change::String(StringEdit::Set { value, .. } | StringEdit::SetVersioned { value, .. }) => {
+            Some(value)
+        }
         Change::Json(edit) => edit.whole_document(),
         Change::String(StringEdit::Write { .. })
         | Change::Shard(_)
@@ -94,6 +96,9 @@ fn whole_value<'a>(change: &'a Change) -> Option<&'a [u8]> {
         | Change::Zset(_)
         | Change::Stream(_)
         | Change::Bloom(_)
+        | Change::Guard(_)
+        | Change::Semaphore(_)
+        | Change::Tokens(_)
         | Change::Consumer(_) => None,
     }
 }

@@ -1,5 +1,8 @@
 //! A command's arguments, taken from the front.
 
+use std::ops::RangeInclusive;
+
+use super::deadline::DEADLINE_MAX;
 use super::{CommandError, Result};
 use crate::resp::{Request, parse_i64};
 
@@ -39,6 +42,36 @@ impl<'a> Args<'a> {
     pub fn at_least(&mut self, min: usize, error: CommandError) -> Result<usize> {
         let number = parse_i64(self.bytes()?).and_then(|number| usize::try_from(number).ok());
         number.filter(|number| *number >= min).ok_or(error)
+    }
+
+    /// An integer within `range`, which the error calls `what`.
+    pub fn within(&mut self, what: &str, range: RangeInclusive<u64>) -> Result<u64> {
+        let number = u64::try_from(self.i64()?)
+            .ok()
+            .filter(|number| range.contains(number));
+        number.ok_or_else(|| {
+            CommandError::new(format!(
+                "ERR {what} must be between {} and {}",
+                range.start(),
+                range.end()
+            ))
+        })
+    }
+
+    /// A version or a token.
+    pub fn u64(&mut self) -> Result<u64> {
+        let digits = Some(self.bytes()?).filter(|word| word.iter().all(u8::is_ascii_digit));
+        let number = digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+        number.ok_or(CommandError::NOT_AN_INTEGER)
+    }
+
+    /// Reads at least `ms_min` milliseconds, and gives the time that long after `start`.
+    pub fn deadline_after(&mut self, ms_min: u64, start: u64) -> Result<u64> {
+        Ok(start
+            + self.within(
+                "the time in milliseconds",
+                ms_min..=DEADLINE_MAX.saturating_sub(start),
+            )?)
     }
 
     /// An integer whose sign picks a mode, so that its negation must exist too.

@@ -1,7 +1,7 @@
 //! What a command leaves for the shard when it has found nothing, and may wait.
 
 use super::{Args, CommandError, Result, Txn};
-use crate::resp::{OwnedRequest, parse_f64, parse_i64};
+use crate::resp::{OwnedRequest, Reply, parse_f64, parse_i64};
 use crate::store::Value;
 
 /// The command is run again whenever one of the keys has been written and holds what it awaits.
@@ -19,21 +19,48 @@ pub enum Awaited {
     Type(&'static str),
     /// A stream entry that is new to the group with this name, or else the loss of that group.
     Group(Box<[u8]>),
+    /// A value, or the end of the claim to fill it.
+    Fill,
+}
+
+/// A key, as those who wait for it see it.
+#[derive(Clone, Copy)]
+pub struct Sight<'a> {
+    pub value: Option<Value<'a>>,
+    /// When the claim to fill it lapses, if there is one.
+    pub claimed_until: Option<u64>,
 }
 
 impl Block {
-    /// Whether the key's removal ends the wait.
+    /// Whether the key's removal, or the mere passing of time, can end the wait.
     pub fn needs_key(&self) -> bool {
-        matches!(self.awaited, Awaited::Group(_))
+        !matches!(self.awaited, Awaited::Type(_))
     }
 
-    /// Whether the command is worth running again when one of its keys holds this.
-    pub fn is_met_by(&self, value: Option<Value>) -> bool {
-        match (&self.awaited, value) {
-            (Awaited::Type(name), value) => value.is_some_and(|value| value.type_name() == *name),
-            (Awaited::Group(name), Some(Value::Stream(stream))) => (stream.group(name))
-                .is_none_or(|group| stream.has_entry_after(group.position().last_id)),
-            (Awaited::Group(_), _) => true,
+    /// The Unix millisecond from which the command is worth running again, if the key stays so.
+    pub fn ready_at(&self, sight: Sight) -> Option<u64> {
+        match (&self.awaited, sight.value) {
+            (Awaited::Type(name), value) => {
+                value.filter(|value| value.type_name() == *name).map(|_| 0)
+            }
+            (Awaited::Group(name), Some(Value::Stream(stream))) => match stream.group(name) {
+                Some(group) if !stream.has_entry_after(group.position().last_id) => {
+                    group.next_due()
+                }
+                _ => Some(0),
+            },
+            (Awaited::Fill, None) => sight.claimed_until.or(Some(0)),
+            (Awaited::Group(_) | Awaited::Fill, _) => Some(0),
+        }
+    }
+
+    pub fn write_timeout(&self, reply: &mut Reply) {
+        if let Awaited::Fill = self.awaited {
+            reply.array(2);
+            reply.bulk("BUSY");
+            reply.null();
+        } else {
+            reply.null_array();
         }
     }
 }

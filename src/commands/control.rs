@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::status::Status;
 use super::{Broker, CommandError, Draft, History, Notes, Subscribing};
 use crate::config::Config;
-use crate::record::{Cause, ConsumerEdit, Op};
+use crate::record::{ConsumerEdit, Op};
 use crate::resp::Reply;
 use crate::store::Keyspace;
 
@@ -23,12 +23,7 @@ impl Control<'_> {
     /// Emits an op, as a data command would. The command must have the flag `WRITE`.
     pub fn edit_consumer(&mut self, name: &[u8], edit: ConsumerEdit) {
         self.draft.has_bookkeeping = true;
-        self.draft.ops.push(&Op {
-            cause: Cause::Command,
-            db: 0,
-            key: name,
-            change: edit.into(),
-        });
+        self.draft.ops.push(&Op::of_shard(name, edit));
     }
 }
 

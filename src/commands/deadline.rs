@@ -2,6 +2,8 @@
 
 use super::{CommandError, Result};
 
+pub const DEADLINE_MAX: u64 = i64::MAX as u64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeForm {
     Seconds,

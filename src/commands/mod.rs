@@ -19,6 +19,7 @@ mod bitmap;
 mod bloom;
 mod changes;
 mod connection;
+mod coordination;
 mod hash;
 mod hyperloglog;
 mod info;
@@ -37,13 +38,14 @@ mod transaction;
 mod zset;
 
 pub use args::Args;
-pub use block::Block;
+pub use block::{Block, Sight};
 pub use changes::{
     Filter, History, Lag, Notes, Payload, Start, Subscribing, Subscription, WHILE_SUBSCRIBED,
 };
 pub use command::{Command, Flags, Handler, Keys};
 pub use connection::REDIS_VERSION;
 pub use control::{Client, Control, Host, Replies, Wait};
+pub use coordination::{Fills, Tokens};
 pub use error::{CommandError, Result, excerpt};
 pub use pubsub::{Broker, Message, Notifier, Run, WHILE_LISTENING};
 pub use scripting::{FunctionVerb, ScriptVerb, Source};

@@ -33,6 +33,7 @@ pub static FAMILIES: &[Family] = &[
     family("stream", super::stream::COMMANDS),
     family("json", super::json::COMMANDS),
     family("bf", super::bloom::COMMANDS),
+    family("coordination", super::coordination::COMMANDS),
     family("pubsub", super::pubsub::COMMANDS),
     family("scripting", super::scripting::COMMANDS),
     family("transactions", super::transaction::COMMANDS),

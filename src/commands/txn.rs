@@ -1,6 +1,6 @@
 //! What a data command gets: a read-only view of the keyspace, and a record to emit ops into.
 
-use super::{Block, CommandError, Message, Result};
+use super::{Block, CommandError, Fills, Message, Result, Tokens};
 use crate::config::Config;
 use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, StringEdit};
 use crate::resp::{Reply, parse_i64};
@@ -55,6 +55,10 @@ pub struct Txn<'k> {
     pub reply: &'k mut Reply,
     pub rng: &'k mut fastrand::Rng,
     pub draft: &'k mut Draft,
+    pub tokens: &'k mut Tokens,
+    pub fills: &'k mut Fills,
+    /// False inside a transaction or a script.
+    pub may_wait: bool,
 }
 
 macro_rules! typed_lookups {
@@ -133,6 +137,19 @@ impl<'k> Txn<'k> {
         Ok(())
     }
 
+    /// For an edit in place, which a string with a version does not allow.
+    #[inline]
+    pub fn editable_string(&mut self, key: &[u8]) -> Result<Option<&'k [u8]>> {
+        match self
+            .entry(key)
+            .map(|entry| (entry.value(), entry.version()))
+        {
+            None => Ok(None),
+            Some((Value::String(value), None)) => Ok(Some(value)),
+            Some(_) => Err(CommandError::WRONG_TYPE),
+        }
+    }
+
     typed_lookups! {
         string: String => &'k [u8],
         list: List => List<'k>,
@@ -146,15 +163,19 @@ impl<'k> Txn<'k> {
 
     #[inline]
     pub fn emit_in<'e>(&mut self, db: u8, key: &'e [u8], change: impl Into<Change<'e>>) {
+        self.emit_op(&Op {
+            cause: Cause::Command,
+            db,
+            key,
+            change: change.into(),
+        });
+    }
+
+    #[inline]
+    pub fn emit_op(&mut self, op: &Op) {
         // The shard refuses a record that has passed the limit; it need not grow any further.
         if self.draft.ops.len() <= RECORD_BYTES_MAX {
-            let (cause, change) = (Cause::Command, change.into());
-            self.draft.ops.push(&Op {
-                cause,
-                db,
-                key,
-                change,
-            });
+            self.draft.ops.push(op);
         }
     }
 
@@ -192,6 +213,12 @@ impl<'k> Txn<'k> {
     /// Emits a write into a string, unless that would grow it past the limit.
     pub fn write_string(&mut self, key: &[u8], offset: usize, bytes: &[u8]) -> Result {
         let offset = offset as u64;
+        if self
+            .peek(key)
+            .is_some_and(|entry| entry.version().is_some())
+        {
+            return Err(CommandError::WRONG_TYPE);
+        }
         self.check_value_len(offset + bytes.len() as u64)?;
         self.emit(key, StringEdit::Write { offset, bytes });
         Ok(())

@@ -48,7 +48,7 @@ impl<'a> Op<'a> {
     /// own bookkeeping, which would otherwise feed itself.
     pub fn as_event(&self) -> Option<(ChangeType, Option<&'a [u8]>)> {
         let change_type = match self.change {
-            Change::Consumer(_) => return None,
+            Change::Consumer(_) | Change::Tokens(_) => return None,
             Change::Shard(ShardEdit::Flush) => return Some((ChangeType::Flush, None)),
             Change::Shard(ShardEdit::Swap { .. }) => return Some((ChangeType::Other, None)),
             Change::Key(KeyEdit::Delete) => ChangeType::Del,
@@ -60,7 +60,7 @@ impl<'a> Op<'a> {
             Change::Zset(_) => ChangeType::Zset,
             Change::Stream(_) => ChangeType::Stream,
             Change::Json(_) => ChangeType::Json,
-            Change::Bloom(_) => ChangeType::Other,
+            Change::Bloom(_) | Change::Guard(_) | Change::Semaphore(_) => ChangeType::Other,
         };
         Some((change_type, Some(self.key)))
     }

@@ -23,6 +23,12 @@ pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
         .expect("stored types have known lengths, and a Vec takes every write");
 }
 
+/// For a value that is known to fit. Says how many bytes it took.
+#[inline]
+pub fn encode_short(value: &impl Serialize, out: &mut [u8]) -> usize {
+    bincode::serde::encode_into_slice(value, out, CONFIG).expect("the caller has made room")
+}
+
 /// Decodes a value from the front of `bytes`, and says how many of them it took.
 #[inline]
 pub fn decode_prefix<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, usize), DecodeError> {

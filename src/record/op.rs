@@ -7,17 +7,29 @@
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, byte_list, byte_pairs, scored, stream_entries};
-use super::{BloomEdit, GroupEdit, JsonEdit};
+use super::{BloomEdit, GroupEdit, GuardEdit, JsonEdit, SemaphoreEdit, TokenEdit};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Op<'a> {
     pub cause: Cause,
     pub db: u8,
-    /// Empty for [`Change::Shard`], and the consumer's name for [`Change::Consumer`].
+    /// Empty for [`Change::Shard`] and [`Change::Tokens`], and the consumer's name for [`Change::Consumer`].
     #[serde(serialize_with = "codec::bytes")]
     pub key: &'a [u8],
     #[serde(borrow)]
     pub change: Change<'a>,
+}
+
+impl<'a> Op<'a> {
+    /// For bookkeeping, which is in no database.
+    pub fn of_shard(name: &'a [u8], change: impl Into<Change<'a>>) -> Self {
+        Self {
+            cause: Cause::Command,
+            db: 0,
+            key: name,
+            change: change.into(),
+        }
+    }
 }
 
 /// The front of an encoded [`Op`]: enough to route or skip it.
@@ -38,7 +50,7 @@ impl Envelope<'_> {
 
     /// Whether it touches no key, but state of the shard's own.
     pub fn is_bookkeeping(&self) -> bool {
-        self.value_type == 8
+        matches!(self.value_type, 8 | 13)
     }
 }
 
@@ -47,6 +59,8 @@ pub enum Cause {
     Command,
     Expiry,
     Eviction,
+    /// The holder of a lease or a semaphore gave it up.
+    Release,
 }
 
 /// No edit may leave a collection empty: the key's deletion is logged in its place. Streams are the
@@ -64,6 +78,9 @@ pub enum Change<'a> {
     Consumer(ConsumerEdit),
     Json(#[serde(borrow)] JsonEdit<'a>),
     Bloom(#[serde(borrow)] BloomEdit<'a>),
+    Guard(GuardEdit),
+    Semaphore(SemaphoreEdit),
+    Tokens(TokenEdit),
 }
 
 /// Consumers belong to the shard, and no flush or swap touches them.
@@ -117,6 +134,12 @@ pub enum StringEdit<'a> {
         offset: u64,
         #[serde(serialize_with = "codec::bytes")]
         bytes: &'a [u8],
+    },
+    /// Replaces whatever the key holds, and clears its deadline. No `Write` fits the result.
+    SetVersioned {
+        #[serde(serialize_with = "codec::bytes")]
+        value: &'a [u8],
+        version: u64,
     },
 }
 
@@ -217,6 +240,8 @@ pub enum StreamEdit<'a> {
         #[serde(borrow)]
         edit: GroupEdit<'a>,
     },
+    /// Keeps entries, which must be there, from all groups until these times.
+    Delay(Vec<(StreamId, u64)>),
 }
 
 macro_rules! edits_are_changes {
@@ -240,5 +265,8 @@ edits_are_changes!(
     Stream(StreamEdit<'a>),
     Consumer(ConsumerEdit),
     Json(JsonEdit<'a>),
-    Bloom(BloomEdit<'a>)
+    Bloom(BloomEdit<'a>),
+    Guard(GuardEdit),
+    Semaphore(SemaphoreEdit),
+    Tokens(TokenEdit)
 );

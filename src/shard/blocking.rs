@@ -4,7 +4,7 @@
 use super::journal::NoRoom;
 use super::waiters::{DbKey, Ticket, Waiter};
 use super::{Outcome, Session, Shard};
-use crate::commands::{Block, Command, Wait, lookup};
+use crate::commands::{Block, Command, Sight, Wait, lookup};
 use crate::resp::Request;
 
 impl Shard {
@@ -13,13 +13,28 @@ impl Shard {
         let now_ms = self.host.clock.elapsed_ms();
         // The clock's own rounding must not cut the wait short.
         let until_ms = block.timeout_ms.map(|timeout| now_ms + timeout + 1);
+        let alarms = self.alarms_for(&block, session.client.db);
         self.host.waiters.add(Waiter {
             session: session.stand_in(),
             request: (block.request.take()).unwrap_or_else(|| request.words().collect()),
             block,
             peer: session.peer.clone(),
         });
+        alarms
+            .iter()
+            .for_each(|(at, key)| self.host.waiters.set_alarm(key, *at));
         session.client.waiting = Some(Wait::Key { until_ms });
+    }
+
+    /// When time alone gives a command that has just found nothing another chance, and at which key.
+    fn alarms_for(&self, block: &Block, db: u8) -> Vec<(u64, DbKey)> {
+        let keys = block
+            .keys
+            .iter()
+            .take_while(|_| block.needs_key())
+            .map(|key| (db, key.clone()));
+        keys.filter_map(|key| Some((block.ready_at(self.sight(&key))?, key)))
+            .collect()
     }
 
     /// How much longer a session's command may wait for a key. `None` if it waits for none.
@@ -42,8 +57,11 @@ impl Shard {
         if let Some(answered) = self.host.waiters.fetch_answer(id) {
             session.take_over(answered);
         } else if self.patience_ms(session) == Some(0) {
-            self.host.waiters.take(id);
-            session.reply.null_array();
+            match self.host.waiters.take(id) {
+                Some(waiter) => waiter.block.write_timeout(&mut session.reply),
+                // It was dropped when its client seemed to have gone.
+                None => session.reply.null_array(),
+            }
         } else {
             return Outcome::Blocked;
         }
@@ -68,16 +86,32 @@ impl Shard {
         }
     }
 
-    fn next_waiter(&self, key: &DbKey, after: Ticket) -> Option<Ticket> {
-        let entry = self.keyspace.database(key.0).get(&key.1);
-        let entry = entry.filter(|entry| !entry.is_expired(self.now_ms()));
-        (self.host.waiters).next_for(key, entry.map(|entry| entry.value()), after)
+    fn sight(&self, (db, key): &DbKey) -> Sight<'_> {
+        let entry = self.keyspace.database(*db).get(key);
+        let claim = self.fills.live_claim(*db, key, self.now_ms());
+        Sight {
+            value: entry
+                .filter(|entry| !entry.is_expired(self.now_ms()))
+                .map(|entry| entry.value()),
+            claimed_until: claim.map(|claim| claim.until),
+        }
+    }
+
+    /// The next one that the key can serve now. Those that it can serve later lower `alarm`.
+    fn next_waiter(&self, key: &DbKey, after: Ticket, alarm: &mut u64) -> Option<Ticket> {
+        for (ticket, ready_at) in self.host.waiters.chances(key, self.sight(key), after) {
+            if ready_at <= self.now_ms() {
+                return Some(ticket);
+            }
+            *alarm = ready_at.min(*alarm);
+        }
+        None
     }
 
     #[cold]
     fn serve_key(&mut self, key: &DbKey) -> bool {
-        let mut last = Ticket::default();
-        while let Some(ticket) = self.next_waiter(key, last) {
+        let (mut last, mut alarm) = (Ticket::default(), u64::MAX);
+        while let Some(ticket) = self.next_waiter(key, last, &mut alarm) {
             last = ticket;
             let mut waiter = self.host.waiters.take(ticket.1).expect("it is queued");
             if let Some(peer) = waiter.peer.as_ref().filter(|peer| peer.is_gone()) {
@@ -90,19 +124,26 @@ impl Shard {
             let result = self.run_alone(&mut waiter.session, command, request, args);
             match (result, self.draft.block.take()) {
                 (Ok(()), None) => self.host.waiters.answer(waiter),
-                (Err(NoRoom::Refused(error)), None) => {
+                (Err(NoRoom::Refused(error)), _) => {
                     waiter.session.reply.clear();
                     waiter.session.reply.error(error.text());
                     self.host.waiters.answer(waiter);
                 }
                 (result, _) => {
                     waiter.session.reply.clear();
+                    let alarms = self.alarms_for(&waiter.block, waiter.session.client.db);
                     self.host.waiters.put_back(ticket, waiter);
+                    alarms
+                        .iter()
+                        .for_each(|(at, key)| self.host.waiters.set_alarm(key, *at));
                     if let Err(NoRoom::Yet) = result {
                         return false;
                     }
                 }
             }
+        }
+        if alarm < u64::MAX {
+            self.host.waiters.set_alarm(key, alarm);
         }
         true
     }

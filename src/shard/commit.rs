@@ -21,7 +21,7 @@ impl Shard {
         for (fields_max, due) in self.take_due(0) {
             expired_keys += self.draft_expiry(&due, due.db, fields_max);
         }
-        if let Err(no_room) = self.reserve() {
+        if let Err(no_room) = self.reserve_for_draft() {
             return self.abandon(no_room);
         }
         apply_since(&mut self.keyspace, &self.removals, 0, None);
@@ -114,16 +114,39 @@ impl Shard {
         }
     }
 
+    #[inline]
+    pub(super) fn reserve_for_draft(&mut self) -> Result<(), NoRoom> {
+        self.reserve()?;
+        match self.fencing.has_drawn() {
+            true => self.cover_tokens(),
+            false => Ok(()),
+        }
+    }
+
+    /// To be called once a command, a transaction or a script stands.
+    #[inline]
+    pub(super) fn settle_fills(&mut self) {
+        if !self.fills.is_settled() {
+            for (db, key) in self.fills.settle() {
+                self.host.waiters.look_again(db, key);
+            }
+        }
+    }
+
     /// A read does not fail for want of room: what has expired merely stays hidden.
     pub(super) fn abandon(&mut self, no_room: NoRoom) -> Result<bool, NoRoom> {
         let is_read = self.draft.ops.is_empty();
         self.removals.clear();
         self.draft.ops.clear();
+        if self.fencing.has_drawn() {
+            self.settle_tokens(false);
+        }
         if is_read {
             return Ok(false);
         }
         self.draft.messages.clear();
         self.draft.restored.clear();
+        self.fills.roll_back(0);
         Err(no_room)
     }
 
@@ -149,6 +172,9 @@ impl Shard {
                 self.note_bookkeeping();
             }
             self.draft.ops.clear();
+        }
+        if self.fencing.has_drawn() {
+            self.settle_tokens(wrote);
         }
         if !self.draft.restored.is_empty() {
             self.restore_usage();

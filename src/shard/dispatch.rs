@@ -169,6 +169,7 @@ impl Shard {
         }
         self.run_handler(session, command, args, true);
         let wrote = self.commit()?;
+        self.settle_fills();
         let journal = &self.host.journal;
         let has_unnamed_keys = std::mem::take(&mut self.draft.has_unnamed_keys);
         let reflected = match wrote || command.keys == Keys::None || has_unnamed_keys {
@@ -204,6 +205,7 @@ impl Shard {
         may_wait: bool,
     ) {
         let (reply_start, ops_start) = (session.reply.len(), self.draft.ops.len());
+        let fills_start = self.fills.savepoint();
         let (Session { client, reply, .. }, request) = (session, args.request());
         let mut result = match command.handler {
             Handler::Data(run) => run(
@@ -214,6 +216,9 @@ impl Shard {
                     db: client.db,
                     reply,
                     rng: &mut self.rng,
+                    tokens: &mut self.fencing.tokens,
+                    fills: &mut self.fills,
+                    may_wait,
                     draft: &mut self.draft,
                 },
                 args,
@@ -261,9 +266,18 @@ impl Shard {
         if let Err(error) = result {
             client.waiting = None;
             self.draft.ops.truncate(ops_start);
+            self.fills.roll_back(fills_start);
             reply.truncate(reply_start);
             reply.error(error.text());
         } else {
+            if !self.fills.is_empty() {
+                (self.fills).note_command(
+                    client.db,
+                    command,
+                    request,
+                    self.draft.ops.since(ops_start),
+                );
+            }
             self.notify_of_command(client.db, command, request, ops_start);
         }
     }

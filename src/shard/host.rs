@@ -144,7 +144,7 @@ impl Host for Surroundings {
         };
         match error {
             Some(error) => waiter.session.reply.error(error.text()),
-            None => waiter.session.reply.null_array(),
+            None => waiter.block.write_timeout(&mut waiter.session.reply),
         }
         self.waiters.answer(waiter);
         true

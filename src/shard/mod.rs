@@ -10,6 +10,7 @@ mod checkpoints;
 mod commit;
 mod dispatch;
 mod eviction;
+mod fencing;
 mod history;
 mod host;
 mod jobs;
@@ -37,7 +38,7 @@ pub use self::session::Session;
 pub use self::startup::Setup;
 pub use self::waiters::Peer;
 use self::watch::Watches;
-use crate::commands::{Draft, Host};
+use crate::commands::{Draft, Fills, Host};
 use crate::config::Config;
 use crate::log::{self, DataDir};
 use crate::record::OpBuffer;
@@ -56,6 +57,8 @@ pub struct Shard {
     /// The record that goes ahead of it, with the expiries that it depends on or has met, or evictions.
     removals: OpBuffer,
     watches: Watches,
+    fencing: fencing::Fencing,
+    fills: Fills,
     mailboxes: mail::Mailboxes,
     /// Made when it is first needed, and taken out while it runs.
     engine: Option<Box<Engine>>,
@@ -160,8 +163,9 @@ impl Shard {
         if self.commands_since_sweep >= COMMANDS_PER_SWEEP_STEP {
             self.reclaim_expired();
         }
-        if !self.host.waiters.written.is_empty() {
+        if !self.host.waiters.written.is_empty() || self.host.waiters.has_alarms() {
             self.read_clock();
+            self.host.waiters.ring_alarms(self.now_micros / 1000);
             self.serve_waiters();
         }
         let has_moved = self

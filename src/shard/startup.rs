@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::checkpoints::Checkpoints;
+use super::fencing::Fencing;
 use super::host::Surroundings;
 use super::journal::{Journal, Storage};
 use super::marks::Marks;
@@ -40,6 +41,8 @@ impl Shard {
         } = setup;
         let mut rng = fastrand::Rng::with_seed(setup.command_seed);
         Ok(Self {
+            fencing: Fencing::new(&keyspace, clock.now_micros()),
+            fills: Default::default(),
             keyspace,
             now_micros: clock.now_micros(),
             host: Surroundings {

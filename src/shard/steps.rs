@@ -21,6 +21,7 @@ pub struct Savepoint {
     expiries: usize,
     messages: usize,
     restored: usize,
+    fills: usize,
 }
 
 impl Steps {
@@ -81,6 +82,7 @@ impl Shard {
             expiries: self.removals.len(),
             messages: self.draft.messages.len(),
             restored: self.draft.restored.len(),
+            fills: self.fills.savepoint(),
         }
     }
 
@@ -91,16 +93,20 @@ impl Shard {
         self.removals.truncate(start.expiries);
         self.draft.messages.truncate(start.messages);
         self.draft.restored.truncate(start.restored);
+        self.fills.roll_back(start.fills);
     }
 
     /// Logs the steps, or else takes them back. Says whether they wrote.
     pub(super) fn commit_steps(&mut self, steps: Steps) -> Result<bool, NoRoom> {
-        if let Err(no_room) = self.reserve() {
+        let wrote = if let Err(no_room) = self.reserve_for_draft() {
             unwind(&mut self.keyspace, steps.undo);
-            return self.abandon(no_room);
-        }
-        steps.undo.forget(&mut self.keyspace);
-        self.host.stats.expired_on_access += steps.expired_keys;
-        Ok(self.append())
+            self.abandon(no_room)?
+        } else {
+            steps.undo.forget(&mut self.keyspace);
+            self.host.stats.expired_on_access += steps.expired_keys;
+            self.append()
+        };
+        self.settle_fills();
+        Ok(wrote)
     }
 }

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
 use super::Session;
-use crate::commands::Block;
+use crate::commands::{Block, Sight};
 use crate::record::{Change, GroupEdit, KeyEdit, OpBuffer, ShardEdit, StreamEdit, StringEdit};
 use crate::resp::OwnedRequest;
-use crate::store::Value;
 
 /// A connection, as far as the shard must reach it between its requests.
 pub trait Peer {
@@ -38,6 +37,8 @@ struct Queue {
     tickets: BTreeSet<Ticket>,
     /// How many of them must be told if the key goes.
     dependants: usize,
+    /// Its place in `alarms`.
+    alarm: Option<u64>,
 }
 
 #[derive(Default)]
@@ -47,6 +48,8 @@ pub struct Waiters {
     /// By database and key.
     queues: BTreeMap<u8, HashMap<Box<[u8]>, Queue>>,
     arrivals: u64,
+    /// The keys to be served at a time, though nobody writes them.
+    alarms: BTreeSet<(u64, DbKey)>,
     /// The stand-ins that have a reply, until their connections fetch it.
     answered: HashMap<u64, Session>,
     /// The awaited keys that have been written since they were last served.
@@ -84,6 +87,10 @@ impl Waiters {
             {
                 queue.dependants -= usize::from(waiter.block.needs_key());
                 if queue.tickets.is_empty() {
+                    if let Some(at) = queue.alarm {
+                        self.alarms
+                            .remove(&(at, (waiter.session.client.db, key.clone())));
+                    }
                     queues.remove(key);
                 }
             }
@@ -95,14 +102,65 @@ impl Waiters {
         self.queues.get(&db)?.get(key)
     }
 
-    /// The first after `after` that waits for the key to hold such a value, or none.
-    pub fn next_for(&self, key: &DbKey, value: Option<Value>, after: Ticket) -> Option<Ticket> {
-        let queue = self.queue(key.0, &key.1)?;
-        if value.is_none() && queue.dependants == 0 {
-            return None;
+    /// Those after `after` whom the key can serve as it is, each with the time from which it can.
+    pub fn chances(
+        &self,
+        key: &DbKey,
+        sight: Sight,
+        after: Ticket,
+    ) -> impl Iterator<Item = (Ticket, u64)> {
+        let queue = self
+            .queue(key.0, &key.1)
+            .filter(|queue| sight.value.is_some() || queue.dependants > 0);
+        let later = queue
+            .into_iter()
+            .flat_map(move |queue| queue.tickets.range((after.0 + 1, 0)..));
+        later.filter_map(move |ticket| {
+            Some((*ticket, self.waiting[&ticket.1].1.block.ready_at(sight)?))
+        })
+    }
+
+    /// Has the key served at this Unix millisecond at the latest, if anyone still waits for it.
+    pub fn set_alarm(&mut self, key: &DbKey, at: u64) {
+        let queue = self
+            .queues
+            .get_mut(&key.0)
+            .and_then(|queues| queues.get_mut(&key.1));
+        if let Some(queue) = queue.filter(|queue| queue.alarm.is_none_or(|old| at < old)) {
+            if let Some(old) = queue.alarm.replace(at) {
+                self.alarms.remove(&(old, key.clone()));
+            }
+            self.alarms.insert((at, key.clone()));
         }
-        let mut later = queue.tickets.range((after.0 + 1, 0)..).copied();
-        later.find(|ticket| self.waiting[&ticket.1].1.block.is_met_by(value))
+    }
+
+    #[inline]
+    pub fn has_alarms(&self) -> bool {
+        !self.alarms.is_empty()
+    }
+
+    pub fn ring_alarms(&mut self, now: u64) {
+        while self.alarms.first().is_some_and(|(at, _)| *at <= now) {
+            let (_, key) = self.alarms.pop_first().expect("there is a first");
+            let queue = self
+                .queues
+                .get_mut(&key.0)
+                .and_then(|queues| queues.get_mut(&key.1));
+            queue.expect("an alarm goes with its queue").alarm = None;
+            self.written.push_back(key);
+        }
+    }
+
+    /// Has one key served, or all of a database.
+    pub fn look_again(&mut self, db: u8, key: Option<Box<[u8]>>) {
+        match key {
+            Some(key) if self.queue(db, &key).is_some() => self.written.push_back((db, key)),
+            Some(_) => {}
+            None => {
+                let keys = self.queues.get(&db).into_iter().flat_map(HashMap::keys);
+                self.written.extend(keys.map(|key| (db, key.clone())));
+            }
+        }
     }
 
     pub fn answer(&mut self, waiter: Waiter) {
@@ -141,7 +199,8 @@ impl Waiters {
                     }
                     continue;
                 }
-                Change::Key(KeyEdit::Delete) | Change::String(StringEdit::Set { .. }) => true,
+                Change::Key(KeyEdit::Delete)
+                | Change::String(StringEdit::Set { .. } | StringEdit::SetVersioned { .. }) => true,
                 _ if may_end_a_wait(&op.change) => false,
                 _ => continue,
             };
@@ -152,10 +211,9 @@ impl Waiters {
                 self.written.push_back((op.db, op.key.into()));
             }
         }
-        for db in replaced {
-            let keys = self.queues.get(&db).into_iter().flat_map(HashMap::keys);
-            self.written.extend(keys.map(|key| (db, key.clone())));
-        }
+        replaced
+            .into_iter()
+            .for_each(|db| self.look_again(db, None));
     }
 }
 

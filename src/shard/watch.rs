@@ -103,7 +103,9 @@ impl Watches {
                 Change::Shard(ShardEdit::Flush) => database.flushes += 1,
                 Change::Shard(ShardEdit::Swap { .. }) => database.swaps += 1,
                 // As in Redis, what its groups do does not change a stream.
-                Change::Consumer(_) | Change::Stream(StreamEdit::Group { .. }) => {}
+                Change::Consumer(_)
+                | Change::Tokens(_)
+                | Change::Stream(StreamEdit::Group { .. }) => {}
                 _ => {
                     if let Some(watched) = database.keys.get_mut(op.key) {
                         watched.writes += 1;

@@ -26,7 +26,9 @@ impl CheckpointJob {
         files.note(&self.progress);
         let log = dir.shard(shard, &files);
         let ((snapshot, new, bookkeeping), damaged) =
-            with_newest_intact(&files, u64::MAX, |base| fold(log, base, self.target, dir))?;
+            with_newest_intact(&files, u64::MAX, |base| {
+                fold(log, base, self.target, dir, 0)
+            })?;
         dir.update(shard, Some((FileKind::Snapshot, new)), |files| {
             files.note(&self.progress);
             files

@@ -8,16 +8,18 @@ use super::format::{SnapshotReader, SnapshotWriter};
 use super::route::Routed;
 use super::{apply_stored, position_of};
 use crate::log::{Folder, NewFile, Position, Result, SnapshotFile, StoredShard, Tail, Verdict};
-use crate::record::{self, Cause, Op, PARTITIONS};
-use crate::store::Keyspace;
+use crate::record::{self, Cause, Op, PARTITIONS, TokenEdit};
+use crate::store::{Keyspace, apply};
 
 /// Writes the snapshot at `target` into a folder of the same history. The caller publishes it. Also
-/// gives a keyspace with the snapshot's bookkeeping, and no keys.
+/// gives a keyspace with the snapshot's bookkeeping, and no keys. Its floor for tokens is at least
+/// `token_floor`.
 pub fn fold(
     log: StoredShard,
     base: Option<SnapshotFile>,
     target: Position,
     into: &Folder,
+    token_floor: u64,
 ) -> Result<(SnapshotFile, NewFile, Keyspace)> {
     let mut tail = Tail::after(position_of(base));
     let mut base = base
@@ -25,6 +27,8 @@ pub fn fold(
         .transpose()?;
 
     let mut bookkeeping = Keyspace::default();
+    let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(token_floor));
+    apply(&mut bookkeeping, &floor, None).expect("any floor fits");
     if let Some(base) = &base {
         base.read_bookkeeping(|op| apply_stored(&mut bookkeeping, op))?;
     }

@@ -6,10 +6,10 @@ use super::database::Database;
 use super::entry::{Entry, Form};
 use super::keyspace::Keyspace;
 use super::value::Value;
-use super::{bloom, hash, json, list, set, stream, string, zset};
+use super::{bloom, guard, hash, json, list, set, stream, string, zset};
 use crate::record::{
-    Cause, Change, ConsumerEdit, ConsumerPosition, Expiry, KeyEdit, Op, ShardEdit, StreamEdit,
-    StringEdit,
+    Cause, Change, ConsumerEdit, ConsumerPosition, Expiry, GuardEdit, KeyEdit, Op, ShardEdit,
+    StreamEdit, StringEdit, TokenEdit,
 };
 
 /// Why an op does not fit the data. Handlers never emit such an op, so it came from foreign bytes,
@@ -68,6 +68,7 @@ enum KeyUndo {
     Stream(Vec<stream::Undo>),
     Json(Vec<json::Undo>),
     Bloom(Vec<bloom::Undo>),
+    Semaphore(Vec<guard::Undo>),
 }
 
 impl Step {
@@ -158,6 +159,11 @@ pub fn apply(
         apply_to_shard(keyspace, db, edit, undo_log);
         return Ok(());
     }
+    // It is a record of its own, so it is never taken back.
+    if let Change::Tokens(TokenEdit::RaiseFloor(floor)) = op.change {
+        keyspace.token_floor = keyspace.token_floor.max(floor);
+        return Ok(());
+    }
     if let Change::Consumer(edit) = op.change {
         let old = match edit {
             ConsumerEdit::Set(position) => keyspace.consumers.insert(key.into(), position),
@@ -227,7 +233,9 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
         undoable,
     };
     match &op.change {
-        Change::Shard(_) | Change::Consumer(_) => unreachable!("these name no key"),
+        Change::Shard(_) | Change::Consumer(_) | Change::Tokens(_) => {
+            unreachable!("these name no key")
+        }
         Change::Key(KeyEdit::Delete) => Ok(KeyUndo::Entry(slot.take())),
         Change::Key(KeyEdit::SetDeadline(deadline)) => {
             let entry = slot.as_mut().ok_or(Misfit::Missing)?;
@@ -235,7 +243,9 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
             entry.set_deadline(*deadline);
             Ok(KeyUndo::Deadline(old))
         }
-        Change::String(StringEdit::Set { value, .. }) if value.len() > string::STRING_BYTES_MAX => {
+        Change::String(StringEdit::Set { value, .. } | StringEdit::SetVersioned { value, .. })
+            if value.len() > string::STRING_BYTES_MAX =>
+        {
             Err(Misfit::OutOfRange)
         }
         Change::String(StringEdit::Set { value, expiry }) => {
@@ -253,6 +263,17 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
                 string::write(entry, *offset, bytes, undo)
             })
         }
+        Change::String(StringEdit::SetVersioned { value, version }) => {
+            let mut entry = Entry::new(op.key, Form::Versioned, &version.to_ne_bytes(), None);
+            entry.splice(8..8, &[value]);
+            Ok(KeyUndo::Entry(slot.replace(entry)))
+        }
+        Change::Guard(GuardEdit::Set { guard, deadline }) => Ok(KeyUndo::Entry(
+            slot.replace(guard::entry(op.key, *guard, *deadline)),
+        )),
+        Change::Semaphore(edit) => target.edit(Form::Guard, KeyUndo::Semaphore, |entry, undo| {
+            guard::apply(entry, edit, undo)
+        }),
         Change::List(edit) => target.edit(Form::List, KeyUndo::List, |entry, undo| {
             list::apply(entry, edit, undo)
         }),
@@ -266,7 +287,10 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
             zset::apply(entry, edit, undo)
         }),
         Change::Stream(
-            StreamEdit::Trim { .. } | StreamEdit::Remove(_) | StreamEdit::Group { .. },
+            StreamEdit::Trim { .. }
+            | StreamEdit::Remove(_)
+            | StreamEdit::Group { .. }
+            | StreamEdit::Delay(_),
         ) if target.slot.is_none() => Err(Misfit::Missing),
         Change::Stream(edit) => {
             target.edit_or_create(stream::empty, KeyUndo::Stream, |entry, undo| {
@@ -360,5 +384,6 @@ fn revert(slot: &mut Option<Entry>, undo: KeyUndo) {
         (KeyUndo::Stream(steps), Some(entry)) => each(entry, steps, stream::revert),
         (KeyUndo::Json(steps), Some(entry)) => each(entry, steps, json::revert),
         (KeyUndo::Bloom(steps), Some(entry)) => each(entry, steps, bloom::revert),
+        (KeyUndo::Semaphore(steps), Some(entry)) => each(entry, steps, guard::revert),
     }
 }

@@ -7,7 +7,10 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::entry::Entry;
 use super::keyspace::Keyspace;
 use super::value::Value;
-use crate::record::{Change, Expiry, HashEdit, KeyEdit, ListEdit, SetEdit, StringEdit, ZsetEdit};
+use crate::record::{
+    Change, Expiry, GuardEdit, HashEdit, Holder, KeyEdit, ListEdit, SemaphoreEdit, SetEdit,
+    StringEdit, ZsetEdit, codec,
+};
 
 /// The sum of the hashes of all facts, such as "this set has that member". `docs/FORMAT.md` lists
 /// them: users compare digests across versions.
@@ -76,6 +79,19 @@ impl Facts {
                 self.add(b's', value, b"");
                 if let Expiry::At(at) = expiry {
                     self.add_all(KeyEdit::SetDeadline(Some(at)).into());
+                }
+            }
+            Change::String(StringEdit::SetVersioned { value, version }) => {
+                self.add(b'v', &version.to_le_bytes(), value);
+            }
+            Change::Guard(GuardEdit::Set { guard, .. }) => {
+                let mut encoded = Vec::new();
+                codec::encode(&guard, &mut encoded);
+                self.add(b'G', &encoded, b"");
+            }
+            Change::Semaphore(SemaphoreEdit::Hold(holders)) => {
+                for Holder { token, deadline } in holders {
+                    self.add(b'H', &token.to_le_bytes(), &deadline.to_le_bytes());
                 }
             }
             Change::List(ListEdit::Push { items, .. }) => {

@@ -40,6 +40,10 @@ pub(super) enum Form {
     Set,
     Zset,
     Large,
+    /// Eight bytes of version, then a string.
+    Versioned,
+    /// See `guard.rs`.
+    Guard,
 }
 
 /// From the lowest bit: the form (3 bits), whether there is a deadline (1), the key's length or
@@ -67,7 +71,9 @@ impl Header {
             2 => Form::Hash,
             3 => Form::Set,
             4 => Form::Zset,
-            _ => Form::Large,
+            5 => Form::Large,
+            6 => Form::Versioned,
+            _ => Form::Guard,
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::database::Database;
 use super::entry::Entry;
 use super::usage::Usage;
-use crate::record::{Cause, ConsumerEdit, ConsumerPosition, Op};
+use crate::record::{ConsumerEdit, ConsumerPosition, Op, TokenEdit};
 
 /// Freeing more of a collection or a database than this is left to another thread.
 const FREED_IN_PLACE_BYTES_MAX: usize = 16 << 10;
@@ -17,6 +17,7 @@ pub struct Keyspace {
     /// One for every number that an op can name. An unused one owns no memory.
     pub(super) databases: Box<[Database; 256]>,
     pub(super) consumers: BTreeMap<Box<[u8]>, ConsumerPosition>,
+    pub(super) token_floor: u64,
     pub usage: Usage,
     garbage: Vec<Garbage>,
 }
@@ -26,6 +27,7 @@ impl Default for Keyspace {
         Self {
             databases: Box::new([const { Database::new() }; 256]),
             consumers: BTreeMap::new(),
+            token_floor: 0,
             usage: Usage::default(),
             garbage: Vec::new(),
         }
@@ -59,14 +61,18 @@ impl Keyspace {
         &self.consumers
     }
 
+    /// No fencing token above this has been given out. 0 if there has been none.
+    pub fn token_floor(&self) -> u64 {
+        self.token_floor
+    }
+
     /// The ops that rebuild all that belongs to no key.
     pub fn describe_bookkeeping(&self) -> impl Iterator<Item = Op<'_>> {
-        self.consumers.iter().map(|(name, position)| Op {
-            cause: Cause::Command,
-            db: 0,
-            key: name,
-            change: ConsumerEdit::Set(*position).into(),
-        })
+        let consumers = self.consumers.iter();
+        let consumers =
+            consumers.map(|(name, position)| Op::of_shard(name, ConsumerEdit::Set(*position)));
+        let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(self.token_floor));
+        consumers.chain((self.token_floor > 0).then_some(floor))
     }
 
     /// Joins keyspaces that were built from disjoint parts of the same data.
@@ -74,6 +80,7 @@ impl Keyspace {
         let mut whole = Self::default();
         for piece in pieces {
             whole.consumers.extend(piece.consumers);
+            whole.token_floor = whole.token_floor.max(piece.token_floor);
             for (ours, theirs) in whole.databases.iter_mut().zip(*piece.databases) {
                 ours.absorb(theirs);
             }

@@ -7,6 +7,7 @@ mod digest;
 mod entry;
 mod eviction;
 mod expiry;
+pub mod guard;
 pub mod hash;
 pub mod json;
 mod keyspace;

@@ -2,6 +2,7 @@
 
 use super::bloom::Filter;
 use super::entry::{Entry, Form};
+use super::guard::{self, Holders, Semaphore};
 use super::hash::{Hash, LargeHash};
 use super::json::Document;
 use super::list::{LargeList, List};
@@ -10,7 +11,7 @@ use super::set::Set;
 use super::stream::Stream;
 use super::table::Table;
 use super::zset::{LargeZset, Zset};
-use crate::record::{Change, Expiry, KeyEdit, StringEdit};
+use crate::record::{Change, Expiry, Guard, GuardEdit, KeyEdit, StringEdit};
 
 /// A collection that has outgrown its packed form, or a value of a type that has none.
 pub(super) enum Large {
@@ -21,6 +22,7 @@ pub(super) enum Large {
     Stream(Stream),
     Json(Document),
     Bloom(Filter),
+    Semaphore(Holders),
 }
 
 impl Large {
@@ -34,6 +36,7 @@ impl Large {
             Self::Stream(stream) => stream.memory_bytes(),
             Self::Json(document) => document.memory_bytes(),
             Self::Bloom(filter) => filter.memory_bytes(),
+            Self::Semaphore(holders) => holders.memory_bytes(),
         };
         allocation(size_of::<Self>()) + contents
     }
@@ -50,6 +53,8 @@ pub enum Value<'a> {
     Stream(&'a Stream),
     Json(&'a Document),
     Bloom(&'a Filter),
+    Guard(Guard),
+    Semaphore(Semaphore<'a>),
 }
 
 impl Value<'_> {
@@ -64,11 +69,15 @@ impl Value<'_> {
             Self::Stream(_) => "stream",
             Self::Json(_) => "json",
             Self::Bloom(_) => "bloomfilter",
+            Self::Guard(Guard::Lease { .. }) => "lease",
+            Self::Guard(Guard::Once) => "once",
+            Self::Guard(Guard::Limiter(_)) => "limit",
+            Self::Semaphore(_) => "semaphore",
         }
     }
 
     /// Gives the changes that rebuild it in a missing key.
-    pub fn describe(self, mut emit: impl FnMut(Change)) {
+    fn describe(self, mut emit: impl FnMut(Change)) {
         match self {
             Self::String(value) => {
                 let expiry = Expiry::Never;
@@ -81,13 +90,22 @@ impl Value<'_> {
             Self::Stream(stream) => stream.describe(|edit| emit(edit.into())),
             Self::Json(document) => document.describe(|edit| emit(edit.into())),
             Self::Bloom(filter) => filter.describe(|edit| emit(edit.into())),
+            Self::Guard(guard) => emit(
+                GuardEdit::Set {
+                    guard,
+                    deadline: None,
+                }
+                .into(),
+            ),
+            Self::Semaphore(semaphore) => semaphore.describe(|edit| emit(edit.into())),
         }
     }
 
-    /// The number of elements; a string or a document is one.
+    /// The number of elements; what is no collection is one.
     pub(super) fn len(&self) -> usize {
         match self {
-            Self::String(_) | Self::Json(_) => 1,
+            Self::String(_) | Self::Json(_) | Self::Guard(_) => 1,
+            Self::Semaphore(semaphore) => semaphore.len(),
             Self::Bloom(filter) => filter.layer_count(),
             Self::List(list) => list.len(),
             Self::Hash(hash) => hash.len(),
@@ -104,6 +122,8 @@ impl Entry {
     pub fn value(&self) -> Value<'_> {
         match self.form() {
             Form::String => Value::String(self.payload()),
+            Form::Versioned => Value::String(&self.payload()[8..]),
+            Form::Guard => guard::view(self.payload()),
             Form::List => Value::List(List::packed(self.payload())),
             Form::Hash => Value::Hash(Hash::packed(self.payload())),
             Form::Set => Value::Set(Set::packed(self.payload())),
@@ -116,8 +136,19 @@ impl Entry {
                 Large::Stream(stream) => Value::Stream(stream),
                 Large::Json(document) => Value::Json(document),
                 Large::Bloom(filter) => Value::Bloom(filter),
+                Large::Semaphore(holders) => Value::Semaphore(Semaphore::Many(holders)),
             },
         }
+    }
+
+    /// That of a string which `SETV` has written.
+    #[inline]
+    pub fn version(&self) -> Option<u64> {
+        let bytes = self
+            .payload()
+            .first_chunk()
+            .filter(|_| self.form() == Form::Versioned)?;
+        Some(u64::from_ne_bytes(*bytes))
     }
 
     /// Whether the value lies in the key's own allocation.
@@ -136,13 +167,23 @@ impl Entry {
 
     /// Gives the changes that rebuild a missing key into `value` with this entry's deadline.
     pub fn describe(&self, value: Value, mut emit: impl FnMut(Change)) {
-        if let Value::String(value) = value {
+        if let (Value::String(value), None) = (value, self.version()) {
             let expiry = self.deadline().map_or(Expiry::Never, Expiry::At);
             return emit(StringEdit::Set { value, expiry }.into());
         }
-        value.describe(&mut emit);
+        self.describe_untimed(value, &mut emit);
         if let Some(deadline) = self.deadline() {
             emit(KeyEdit::SetDeadline(Some(deadline)).into());
+        }
+    }
+
+    /// The same, without the key's deadline.
+    pub fn describe_untimed(&self, value: Value, mut emit: impl FnMut(Change)) {
+        match (value, self.version()) {
+            (Value::String(value), Some(version)) => {
+                emit(StringEdit::SetVersioned { value, version }.into())
+            }
+            _ => value.describe(emit),
         }
     }
 }

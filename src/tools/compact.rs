@@ -39,7 +39,7 @@ impl Tools {
             }
             dir.remove_strays(shard)?;
             Resume::plan(log, survey)?.set_torn_aside(&dir, shard)?;
-            let (files, digest) = fold_afresh(log, end, &dir, dir.generation)?;
+            let (files, digest) = fold_afresh(log, end, &dir, dir.generation, 0)?;
             bytes_before += log.files.bytes();
             bytes_after += files.bytes();
             dir.update(shard, None, |listed| *listed = files)?;
@@ -64,10 +64,12 @@ pub fn fold_afresh(
     end: Position,
     into: &Folder,
     generation: u64,
+    token_floor: u64,
 ) -> log::Result<(ShardFiles, Digest)> {
     let (shard, last) = (log.shard, end.mark.sequence);
-    let ((snapshot, new, _), _) =
-        with_newest_intact(log.files, last, |base| fold(log, base, end, into))?;
+    let ((snapshot, new, _), _) = with_newest_intact(log.files, last, |base| {
+        fold(log, base, end, into, token_floor)
+    })?;
     into.store(shard, FileKind::Snapshot, new)?;
     let files = ShardFiles {
         synced: last,

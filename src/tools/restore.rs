@@ -9,7 +9,9 @@ use super::stored::Stored;
 use super::{Error, Result, ShardDigest, Target, Tools};
 use crate::log::layout::{Layout, MANIFEST, RESTORED_MANIFEST};
 use crate::log::sealed::write_whole;
-use crate::log::{Context, create_dirs, publish_manifest};
+use crate::log::{Context, Limit, Tail, Verdict, create_dirs, publish_manifest};
+use crate::record::{self, Change, RawOp, TokenEdit};
+use crate::snapshot::{SnapshotReader, position_of, with_newest_intact};
 
 #[derive(Debug, Serialize)]
 pub struct Restoration {
@@ -25,6 +27,7 @@ impl Tools {
         let stored = Stored::open(self, source)?;
         self.check_restorable_into(root)?;
         let (span, positions) = stored.locate(target)?;
+        let token_floor = highest_token_floor(&stored)?;
 
         create_dirs(&*self.disk, root)?;
         let lock = self.lock(root)?;
@@ -44,7 +47,13 @@ impl Tools {
                 let path = folder.path(shard, kind, id);
                 self.disk.remove(&path).trying_to("remove", &path)?;
             }
-            let (files, digest) = fold_afresh(stored.log(span, shard), end, &folder, generation)?;
+            let (files, digest) = fold_afresh(
+                stored.log(span, shard),
+                end,
+                &folder,
+                generation,
+                token_floor,
+            )?;
             manifest.shards[shard] = files;
             shards.push(ShardDigest {
                 shard,
@@ -66,4 +75,44 @@ impl Tools {
         let reason = format!("is not empty: it holds {content}. Restore into a new directory");
         Err(Error::refusing(root, reason))
     }
+}
+
+/// The tokens that were given out after the restored moment must not come again. A floor never
+/// falls within a span, so each one's last snapshot and the log after that tell.
+fn highest_token_floor(stored: &Stored) -> Result<u64> {
+    let mut floor = 0;
+    let mut note = |op: RawOp| {
+        if op
+            .envelope()
+            .is_ok_and(|envelope| envelope.is_bookkeeping())
+            && let Ok(Change::Tokens(TokenEdit::RaiseFloor(found))) =
+                op.decode().map(|op| op.change)
+        {
+            floor = floor.max(found);
+        }
+        Ok(())
+    };
+    for (span, shard) in stored
+        .spans()
+        .iter()
+        .flat_map(|span| stored.shards().map(move |shard| (span, shard)))
+    {
+        let log = stored.log(span, shard);
+        let read = with_newest_intact(log.files, u64::MAX, |base| {
+            if let Some(base) = base {
+                SnapshotReader::open(log, base)?.read_bookkeeping(&mut note)?;
+            }
+            Tail::after(position_of(base)).read_all(log, Limit::NONE, |record| -> Verdict {
+                Ok(record::ops(record.ops).flatten().try_for_each(&mut note))
+            })
+        });
+        match read {
+            // It must not stand in the way of restoring what came before it.
+            Err(error) if error.is_stored_damage() => {
+                tracing::warn!("{error}; fencing tokens after that are outdone by the clock alone");
+            }
+            read => drop(read?),
+        }
+    }
+    Ok(floor)
 }

@@ -28,6 +28,7 @@ pub fn effects<'a>(op: &Op<'a>) -> Vec<Command<'a>> {
                 Expiry::At(at) => set.text("PXAT").shown(at),
             }
         }
+        Change::String(StringEdit::SetVersioned { value, .. }) => on_key("SET").bytes(value),
         // SETRANGE of nothing would not create the key.
         Change::String(StringEdit::Write { bytes: [], .. }) => on_key("APPEND").text(""),
         Change::String(StringEdit::Write { offset, bytes }) => {
@@ -42,8 +43,12 @@ pub fn effects<'a>(op: &Op<'a>) -> Vec<Command<'a>> {
                 words.score(*score).bytes(member)
             }),
         Change::Zset(ZsetEdit::Remove(members)) => on_key("ZREM").all(members),
-        // No command sets the bits of a filter.
-        Change::Consumer(_) | Change::Bloom(_) => return Vec::new(),
+        // No command sets the bits of a filter, and Redis has none of the others.
+        Change::Bloom(_)
+        | Change::Guard(_)
+        | Change::Semaphore(_)
+        | Change::Consumer(_)
+        | Change::Tokens(_) => return Vec::new(),
         Change::Stream(edit) => return several(stream::effects(op.key, edit)),
         Change::Json(edit) => return several(json::effects(op.key, edit)),
     };

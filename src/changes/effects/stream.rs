@@ -37,6 +37,8 @@ pub fn effects<'a>(key: &'a [u8], edit: &StreamEdit<'a>) -> Vec<Words<'a>> {
                 .id(*max_deleted_id),
         ],
         StreamEdit::Group { name, edit } => group_effects(key, name, edit),
+        // Redis has no delays. Its groups get such an entry as a claim, once it has been delivered.
+        StreamEdit::Delay(_) => Vec::new(),
     }
 }
 
@@ -82,6 +84,7 @@ fn group_effects<'a>(key: &'a [u8], name: &'a [u8], edit: &GroupEdit<'a>) -> Vec
             commands
         }
         GroupEdit::RemoveConsumer(consumer) => vec![xgroup("DELCONSUMER").bytes(consumer)],
+        GroupEdit::PassOver(_) | GroupEdit::Ripen { .. } | GroupEdit::Settle(_) => Vec::new(),
         GroupEdit::Acknowledge(ids) => {
             let start = Words::new("XACK").all(&[key, name]);
             vec![ids.iter().copied().fold(start, Words::id)]

@@ -18,7 +18,7 @@ pub fn setbit(tx: &mut Txn, mut args: Args) -> Result {
     let (key, offset) = (args.bytes()?, parse_offset(args.bytes()?, 1)?);
     let not_a_bit = CommandError::fixed("ERR bit is not an integer or out of range");
     let is_set = args.one_of(&[("0", false), ("1", true)]).ok_or(not_a_bit)?;
-    let value = tx.string(key)?.unwrap_or_default();
+    let value = tx.editable_string(key)?.unwrap_or_default();
     let old = value.get(offset / 8).copied();
     let cleared = old.unwrap_or(0) & !mask(offset);
     let new = cleared | if is_set { mask(offset) } else { 0 };

@@ -155,12 +155,18 @@ fn parse_steps(mut args: Args) -> Result<Vec<Step>> {
 
 pub fn bitfield(tx: &mut Txn, mut args: Args, may_write: bool) -> Result {
     let (key, steps) = (args.bytes()?, parse_steps(args)?);
-    if !may_write && steps.iter().any(|step| step.action != Action::Get) {
+    let writes = steps.iter().any(|step| step.action != Action::Get);
+    if writes && !may_write {
         let text = "ERR BITFIELD_RO only supports the GET subcommand";
         return Err(CommandError::fixed(text));
     }
+    let old = if writes {
+        tx.editable_string(key)
+    } else {
+        tx.string(key)
+    };
     let mut edited = Edited {
-        old: tx.string(key)?.unwrap_or_default(),
+        old: old?.unwrap_or_default(),
         changed: BTreeMap::new(),
     };
     tx.reply.array(steps.len());

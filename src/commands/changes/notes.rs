@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::commands::{Args, CommandError, Control, Result};
-use crate::record::{Change, OpBuffer, StringEdit};
+use crate::record::{Cause, Change, Guard, GuardEdit, OpBuffer, StringEdit};
 
 const KEPT: usize = 1024;
 
@@ -23,13 +23,27 @@ impl Notes {
         }
         for op in ops.since(0) {
             let op = op.decode().expect("it was just encoded");
-            if let Change::String(StringEdit::Set { .. }) = op.change {
-                if self.texts.len() == KEPT {
-                    self.texts.pop_front();
+            let (verb, ending): (&[u8], _) = match (op.cause, op.change) {
+                (Cause::Release, _) => (b"RELEASE ", String::new()),
+                (
+                    _,
+                    Change::Guard(GuardEdit::Set {
+                        guard: Guard::Lease { .. },
+                        ..
+                    }),
+                ) => (b"LEASE ", String::new()),
+                (_, Change::String(StringEdit::Set { .. })) => (b"SET ", String::new()),
+                (_, Change::String(StringEdit::SetVersioned { version, .. })) => {
+                    (b"SETV ", format!(" {version}"))
                 }
-                self.texts.push_back([b"SET ", op.key].concat());
-                self.latest += 1;
+                _ => continue,
+            };
+            if self.texts.len() == KEPT {
+                self.texts.pop_front();
             }
+            self.texts
+                .push_back([verb, op.key, ending.as_bytes()].concat());
+            self.latest += 1;
         }
     }
 }

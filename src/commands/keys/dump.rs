@@ -3,8 +3,8 @@
 use crate::commands::txn::RestoredUsage;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{
-    self, Cause, Change, Expiry, HashEdit, KeyEdit, ListEdit, Op, OpBuffer, SetEdit, StreamEdit,
-    StringEdit, ZsetEdit,
+    self, Cause, Change, Expiry, GuardEdit, HashEdit, KeyEdit, ListEdit, Op, OpBuffer,
+    SemaphoreEdit, SetEdit, StreamEdit, StringEdit, ZsetEdit,
 };
 use crate::store::{Keyspace, apply};
 
@@ -15,12 +15,12 @@ const RESTORED_BYTES_MAX: usize = 1 << 30;
 const FORGED: CommandError = CommandError::fixed("ERR Bad data format");
 
 pub fn dump(tx: &mut Txn, mut args: Args) -> Result {
-    let Some(value) = tx.value(args.bytes()?) else {
+    let Some(entry) = tx.entry(args.bytes()?) else {
         tx.reply.null();
         return Ok(());
     };
     let (mut ops, limit) = (OpBuffer::default(), tx.config.max_value_bytes);
-    value.describe(|change| {
+    entry.describe_untimed(entry.value_at(tx.now), |change| {
         if ops.len() <= limit {
             ops.push(&unnamed(change));
         }
@@ -108,9 +108,7 @@ pub fn restore(tx: &mut Txn, mut args: Args) -> Result {
         return Ok(());
     }
     // What is logged is our own description of the value, never the client's ops.
-    entry
-        .value_at(tx.now)
-        .describe(|change| tx.emit(key, change));
+    entry.describe_untimed(entry.value_at(tx.now), |change| tx.emit(key, change));
     if deadline.is_some() {
         tx.emit(key, KeyEdit::SetDeadline(deadline));
     }
@@ -156,7 +154,11 @@ fn builds(change: &Change) -> bool {
         Change::Hash(HashEdit::SetDeadline { deadline, .. }) => {
             deadline.is_some_and(|deadline| deadline < 1 << 48)
         }
-        Change::List(ListEdit::Push { .. })
+        Change::Guard(GuardEdit::Set { deadline, .. }) => deadline.is_none(),
+        Change::String(StringEdit::SetVersioned { .. })
+        | Change::Semaphore(SemaphoreEdit::Hold(_))
+        | Change::Stream(StreamEdit::Delay(_))
+        | Change::List(ListEdit::Push { .. })
         | Change::Hash(HashEdit::Set(_))
         | Change::Set(SetEdit::Add(_))
         | Change::Zset(ZsetEdit::Add(_))

@@ -39,7 +39,11 @@ fn encoding(tx: &mut Txn, mut args: Args) -> Result {
     let name = tx.peek(args.bytes()?).map(|entry| match entry.value() {
         Value::String(text) if parse_i64(text).is_some() => "int",
         Value::String(text) if text.len() <= 44 => "embstr",
-        Value::String(_) | Value::Json(_) | Value::Bloom(_) => "raw",
+        Value::String(_)
+        | Value::Json(_)
+        | Value::Bloom(_)
+        | Value::Guard(_)
+        | Value::Semaphore(_) => "raw",
         Value::Stream(_) => "stream",
         _ if entry.is_packed() => "listpack",
         Value::List(_) => "quicklist",

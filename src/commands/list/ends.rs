@@ -42,6 +42,30 @@ fn push(tx: &mut Txn, mut args: Args, end: End, if_missing: IfMissing) -> Result
     Ok(())
 }
 
+/// `LPUSHCAP` and `RPUSHCAP`.
+pub fn push_capped(tx: &mut Txn, mut args: Args, end: End) -> Result {
+    let (key, cap) = (args.bytes()?, args.within("the cap", 1..=i64::MAX as u64)?);
+    let len = (tx.list(key)?.map_or(0, List::len) + args.len()) as u64;
+    let items = args.collect();
+    tx.emit(key, ListEdit::Push { end, items });
+    if len > cap {
+        let end = if end == End::Head {
+            End::Tail
+        } else {
+            End::Head
+        };
+        tx.emit(
+            key,
+            ListEdit::Pop {
+                end,
+                count: len - cap,
+            },
+        );
+    }
+    tx.reply.count(len.min(cap) as usize);
+    Ok(())
+}
+
 pub fn lpop(tx: &mut Txn, args: Args) -> Result {
     pop(tx, args, End::Head, "lpop")
 }

@@ -19,6 +19,14 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("rpushx", -3, Keys::FIRST, ends::rpushx)
         .fast()
         .about("Adds items at the tail of a list, if the list exists."),
+    Command::grow("lpushcap", -4, Keys::FIRST, |tx, args| {
+        ends::push_capped(tx, args, End::Head)
+    })
+    .about("Adds items at the head of a list, and drops from its tail what is over a cap."),
+    Command::grow("rpushcap", -4, Keys::FIRST, |tx, args| {
+        ends::push_capped(tx, args, End::Tail)
+    })
+    .about("Adds items at the tail of a list, and drops from its head what is over a cap."),
     Command::write("lpop", -2, Keys::FIRST, ends::lpop)
         .fast()
         .about("Takes items from the head of a list."),

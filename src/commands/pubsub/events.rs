@@ -99,6 +99,8 @@ impl Run<'_> {
             "ltrim" | "lrem" => (Class::LIST, name),
             "hdel" | "hexpire" | "hpexpire" | "hexpireat" | "hpexpireat" => (Class::HASH, "hdel"),
             "srem" | "smove" => (Class::SET, "srem"),
+            "lpushcap" | "rpushcap" => (Class::LIST, "ltrim"),
+            "zpopbyscore" | "zmovedue" => (Class::ZSET, "zremrangebyscore"),
             "spop" => (Class::SET, name),
             "zpopmin" | "bzpopmin" => zset(true),
             "zpopmax" | "bzpopmax" => zset(false),
@@ -139,7 +141,9 @@ impl Run<'_> {
             Change::Stream(StreamEdit::Trim { .. }) => (Class::STREAM, "xtrim"),
             Change::Stream(StreamEdit::Remove(_)) => (Class::STREAM, "xdel"),
             Change::Stream(_) => (Class::STREAM, self.of_group_edit(op)),
-            Change::Json(_) | Change::Bloom(_) => (Class::MODULE, self.command.name),
+            Change::Json(_) | Change::Bloom(_) | Change::Guard(_) | Change::Semaphore(_) => {
+                (Class::MODULE, self.command.name)
+            }
             _ => return [self.of_removal(), None],
         };
         let event = match self.command.name {
@@ -147,7 +151,7 @@ impl Run<'_> {
             "move" => (Class::GENERIC, "move_to"),
             "copy" => (Class::GENERIC, "copy_to"),
             "restore" => (Class::GENERIC, "restore"),
-            "incr" | "decr" | "incrby" | "decrby" => (class, "incrby"),
+            "incr" | "decr" | "incrby" | "decrby" | "take" | "transfer" => (class, "incrby"),
             "bitfield" => (class, "setbit"),
             "pfmerge" => (class, "pfadd"),
             "sort" => (class, "sortstore"),

@@ -167,14 +167,11 @@ pub fn xreadgroup(tx: &mut Txn, args: Args) -> Result {
         if let Some(after) = history_start(word)? {
             let ids = serving.redeliver(after, options.count, tx.now);
             answers.add(key, |reply| write_history(stream, &ids, reply))?;
-        } else if let Some(items) = entries_after(stream, serving.position.last_id, options.count) {
-            answers.add(key, |reply| write_items(items.clone(), reply))?;
-            for Item { id, .. } in items {
-                serving.advance_to(id);
-                if options.wants_acks {
-                    let (time, count) = (tx.now, 1);
-                    serving.assign(Delivery { id, time, count });
-                }
+        } else if let items @ [_, ..] = &serving.take_new(options.count, tx.now)[..] {
+            answers.add(key, |reply| write_items(items.iter().copied(), reply))?;
+            for &Item { id, .. } in items.iter().filter(|_| options.wants_acks) {
+                let (time, count) = (tx.now, 1);
+                serving.assign(Delivery { id, time, count });
             }
         }
     }

@@ -107,7 +107,10 @@ fn write_progress(stream: &Stream, group: &Group, reply: &mut Reply) {
             "entries-read",
             position.entries_read.map(|read| read as i64),
         ),
-        ("lag", progress::lag(stream, position)),
+        (
+            "lag",
+            progress::lag(stream, position).map(|lag| lag.saturating_add(group.owed_len() as i64)),
+        ),
     ] {
         match number {
             Some(number) => field(reply, name).integer(number),

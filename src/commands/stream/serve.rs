@@ -1,12 +1,12 @@
 //! What one read or claim does to a group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use super::{group, progress};
+use super::{group, id, progress};
 use crate::commands::Txn;
 use crate::record::{ConsumerTimes, Delivery, GroupEdit, GroupPosition, StreamId};
-use crate::store::stream::{Group, Stream};
+use crate::store::stream::{Group, Item, Stream};
 
 /// A handler does not see its own ops, but a request can name a key or an id twice. This shows the
 /// group as the request has left it so far, and is logged once.
@@ -18,6 +18,9 @@ pub struct Serving<'a> {
     delivered: BTreeMap<StreamId, Delivery>,
     /// Whether the consumer has taken on an entry, as opposed to reading one of its own again.
     is_active: bool,
+    passed_over: Vec<(StreamId, u64)>,
+    /// What the group was owed, and has now been given or has lost to a deletion.
+    settled: BTreeSet<StreamId>,
 }
 
 /// Counts stay within what a reply or `RETRYCOUNT` can hold.
@@ -34,6 +37,8 @@ impl<'a> Serving<'a> {
             position: group.position(),
             delivered: BTreeMap::new(),
             is_active: false,
+            passed_over: Vec::new(),
+            settled: BTreeSet::new(),
         }
     }
 
@@ -48,9 +53,29 @@ impl<'a> Serving<'a> {
         self.is_active = true;
     }
 
-    /// Moves the group past its next entry.
-    pub fn advance_to(&mut self, id: StreamId) {
-        self.position = progress::advance(self.stream, self.position, id);
+    /// Takes up to `count` entries that the group has not had: first those whose delay has ended
+    /// since it passed over them.
+    pub fn take_new(&mut self, count: usize, now: u64) -> Vec<Item<'a>> {
+        let (stream, group) = (self.stream, self.group);
+        let due = group.due(now).filter(|id| self.settled.insert(*id));
+        let mut items = Vec::from_iter(due.filter_map(|id| stream.get(id)).take(count));
+        let last_id = self.position.last_id;
+        let first = id::after(last_id).filter(|_| stream.has_entry_after(last_id));
+        let mut following = first
+            .into_iter()
+            .flat_map(|first| stream.range(first, id::MAX));
+        while items.len() < count
+            && let Some(item) = following.next()
+        {
+            self.position = progress::advance(stream, self.position, item.id);
+            match stream.delay_of(item.id) {
+                // The group has been set back.
+                Some(due) if group.is_owed(item.id, due) => {}
+                Some(due) if due > now => self.passed_over.push((item.id, due)),
+                _ => items.push(item),
+            }
+        }
+        items
     }
 
     /// Delivers the consumer's first `count` pending entries after `after` again, and gives their
@@ -74,6 +99,20 @@ impl<'a> Serving<'a> {
 
     /// Logs nothing for a known consumer that got nothing.
     pub fn finish(self, tx: &mut Txn, key: &[u8], group_name: &[u8]) {
+        if !self.settled.is_empty() {
+            if self.group.ripening(tx.now).next().is_some() {
+                group::emit(tx, key, group_name, GroupEdit::Ripen { through: tx.now });
+            }
+            group::emit(
+                tx,
+                key,
+                group_name,
+                GroupEdit::Settle(Vec::from_iter(self.settled)),
+            );
+        }
+        if !self.passed_over.is_empty() {
+            group::emit(tx, key, group_name, GroupEdit::PassOver(self.passed_over));
+        }
         let known = self.group.consumer(self.consumer);
         let position = Some(self.position).filter(|new| *new != self.group.position());
         if let Some(consumer) = known

@@ -8,10 +8,12 @@ use crate::store::stream::Stream;
 
 pub fn xadd(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
-    let (mut trim, mut may_create) = (TrimOptions::default(), true);
+    let (mut trim, mut may_create, mut due) = (TrimOptions::default(), true, None);
     loop {
         if args.keyword("NOMKSTREAM") {
             may_create = false;
+        } else if due.is_none() && args.keyword("DELAY") {
+            due = Some(args.deadline_after(0, tx.now)?);
         } else if !trim.take(&mut args)? {
             break;
         }
@@ -41,6 +43,9 @@ pub fn xadd(tx: &mut Txn, mut args: Args) -> Result {
         ));
     }
     tx.emit(key, StreamEdit::Add(vec![(id, pairs.collect())]));
+    if let Some(due) = due.filter(|due| *due > tx.now) {
+        tx.emit(key, StreamEdit::Delay(vec![(id, due)]));
+    }
     if let (_, Some(through)) = trim.measure(stream, Some(id)) {
         tx.emit(key, StreamEdit::Trim { through });
     }

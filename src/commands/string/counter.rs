@@ -7,26 +7,88 @@ use crate::record::Expiry;
 use crate::resp::parse_i64;
 
 pub fn incr(tx: &mut Txn, mut args: Args) -> Result {
-    add(tx, args.bytes()?, 1)
+    add(tx, args.bytes()?, 1, i64::MAX)
 }
 
 pub fn decr(tx: &mut Txn, mut args: Args) -> Result {
-    add(tx, args.bytes()?, -1)
+    add(tx, args.bytes()?, -1, i64::MAX)
 }
 
 pub fn incrby(tx: &mut Txn, mut args: Args) -> Result {
-    add(tx, args.bytes()?, args.i64()?)
+    if !matches!(args.len(), 2 | 4) {
+        return Err(CommandError::wrong_arity("incrby"));
+    }
+    add(tx, args.bytes()?, args.i64()?, ceiling(args)?)
+}
+
+/// The `[MAX limit]` that ends a command.
+fn ceiling(mut args: Args) -> Result<i64> {
+    let limit = if args.keyword("MAX") {
+        args.i64()?
+    } else {
+        i64::MAX
+    };
+    args.finish().map(|()| limit)
+}
+
+fn amount(args: &mut Args) -> Result<i64> {
+    Ok(args.within("the amount", 1..=i64::MAX as u64)? as i64)
+}
+
+fn integer(stored: Option<&[u8]>) -> Result<i64> {
+    stored
+        .map_or(Some(0), parse_i64)
+        .ok_or(CommandError::NOT_AN_INTEGER)
+}
+
+fn store_integer(tx: &mut Txn, key: &[u8], number: i64) -> Result {
+    tx.reply.integer(number);
+    store(
+        tx,
+        key,
+        itoa::Buffer::new().format(number).as_bytes(),
+        Expiry::Keep,
+    )
+}
+
+pub fn take(tx: &mut Txn, mut args: Args) -> Result {
+    let (key, amount) = (args.bytes()?, amount(&mut args)?);
+    match integer(tx.editable_string(key)?)? {
+        held if held >= amount => store_integer(tx, key, held - amount)?,
+        _ => tx.reply.null(),
+    }
+    Ok(())
+}
+
+pub fn transfer(tx: &mut Txn, mut args: Args) -> Result {
+    let (source, target, amount) = (args.bytes()?, args.bytes()?, amount(&mut args)?);
+    let limit = ceiling(args)?;
+    if source == target {
+        return Err(CommandError::fixed(
+            "ERR source and destination are the same key",
+        ));
+    }
+    let (held, received) = (tx.editable_string(source)?, tx.editable_string(target)?);
+    match (integer(held)?, integer(received)?.checked_add(amount)) {
+        (held, Some(sum)) if held >= amount && sum <= limit => {
+            tx.reply.array(2);
+            store_integer(tx, source, held - amount)?;
+            store_integer(tx, target, sum)?;
+        }
+        _ => tx.reply.null(),
+    }
+    Ok(())
 }
 
 pub fn decrby(tx: &mut Txn, mut args: Args) -> Result {
     let (key, step) = (args.bytes()?, args.i64()?.checked_neg());
     let step = step.ok_or(CommandError::fixed("ERR decrement would overflow"))?;
-    add(tx, key, step)
+    add(tx, key, step, i64::MAX)
 }
 
 pub fn incrbyfloat(tx: &mut Txn, mut args: Args) -> Result {
     let (key, step) = (args.bytes()?, args.bytes()?);
-    let old = tx.string(key)?;
+    let old = tx.editable_string(key)?;
     let (number, step) = old
         .map_or(Some(Float::ZERO), Float::parse)
         .zip(Float::parse(step))
@@ -36,12 +98,15 @@ pub fn incrbyfloat(tx: &mut Txn, mut args: Args) -> Result {
     store_sum(tx, key, old, &sum)
 }
 
-fn add(tx: &mut Txn, key: &[u8], step: i64) -> Result {
-    let old = tx.string(key)?;
-    let number = old
-        .map_or(Some(0), parse_i64)
-        .ok_or(CommandError::NOT_AN_INTEGER)?;
-    let sum = number.checked_add(step).ok_or(CommandError::OVERFLOW)?;
+fn add(tx: &mut Txn, key: &[u8], step: i64, limit: i64) -> Result {
+    let old = tx.editable_string(key)?;
+    let sum = integer(old)?
+        .checked_add(step)
+        .ok_or(CommandError::OVERFLOW)?;
+    if sum > limit {
+        tx.reply.null();
+        return Ok(());
+    }
     tx.reply.integer(sum);
     store_sum(tx, key, old, itoa::Buffer::new().format(sum))
 }

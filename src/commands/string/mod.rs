@@ -1,11 +1,13 @@
 //! Strings and counters.
 
+mod conditional;
 mod counter;
 mod lcs;
 mod options;
 mod range;
 mod whole;
 
+pub use self::whole::store;
 use super::deadline::TimeForm;
 use super::{Command, Keys};
 
@@ -30,7 +32,7 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Returns a string, and can set or clear its deadline."),
     Command::grow("set", -3, Keys::FIRST, whole::set)
-        .about("Makes a key a string, whatever it was."),
+        .about("Makes a key a string, whatever it was, or only on a condition."),
     Command::grow("setnx", 3, Keys::FIRST, whole::setnx)
         .fast()
         .about("Stores a string unless the key exists."),
@@ -67,13 +69,24 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("decr", 2, Keys::FIRST, counter::decr)
         .fast()
         .about("Subtracts one from an integer."),
-    Command::grow("incrby", 3, Keys::FIRST, counter::incrby)
+    Command::grow("incrby", -3, Keys::FIRST, counter::incrby)
         .fast()
-        .about("Adds to an integer."),
+        .about("Adds to an integer, unless that would take it past MAX."),
     Command::grow("decrby", 3, Keys::FIRST, counter::decrby)
         .fast()
         .about("Subtracts from an integer."),
     Command::grow("incrbyfloat", 3, Keys::FIRST, counter::incrbyfloat)
         .fast()
         .about("Adds to a floating-point number."),
+    Command::write("take", 3, Keys::FIRST, counter::take)
+        .fast()
+        .about("Subtracts from an integer, unless it is too small."),
+    Command::grow("transfer", -4, Keys::FIRST_TWO, counter::transfer)
+        .fast()
+        .about("Moves an amount from one integer to another, unless there is too little."),
+    Command::write("delex", 4, Keys::FIRST, conditional::delex)
+        .fast()
+        .about("Deletes a string if it equals the one given."),
+    Command::grow("setv", -3, Keys::FIRST, conditional::setv)
+        .about("Stores a string with a version, if it has the version given."),
 ];

@@ -1,5 +1,6 @@
 //! The options of `SET` and `GETEX`. Each may be repeated, but not joined by a rival.
 
+use super::conditional::Condition;
 use crate::commands::deadline::{TimeForm, invalid_expire_time};
 use crate::commands::{Args, CommandError, Result};
 use crate::record::Expiry;
@@ -17,6 +18,7 @@ pub struct SetOptions<'a> {
     /// True for `XX`, false for `NX`.
     pub must_exist: Option<bool>,
     pub returns_old: bool,
+    pub condition: Option<Condition<'a>>,
     pub lifetime: Option<Lifetime<'a>>,
 }
 
@@ -30,9 +32,16 @@ impl<'a> SetOptions<'a> {
                 }
             } else if args.keyword("GET") {
                 options.returns_old = true;
+            } else if let Some(condition) = Condition::take(&mut args)? {
+                if options.condition.replace(condition).is_some() {
+                    return Err(CommandError::SYNTAX);
+                }
             } else {
                 options.lifetime = Some(Lifetime::take(&mut args, "KEEPTTL", options.lifetime)?);
             }
+        }
+        if options.condition.is_some() && (options.returns_old || options.must_exist.is_some()) {
+            return Err(CommandError::SYNTAX);
         }
         Ok(options)
     }

@@ -24,7 +24,7 @@ pub fn getrange(tx: &mut Txn, mut args: Args) -> Result {
 
 pub fn append(tx: &mut Txn, mut args: Args) -> Result {
     let (key, bytes) = (args.bytes()?, args.bytes()?);
-    let old = tx.string(key)?;
+    let old = tx.editable_string(key)?;
     let old_len = old.unwrap_or_default().len();
     // Appending nothing still creates the key.
     if old.is_none() || !bytes.is_empty() {
@@ -38,7 +38,7 @@ pub fn setrange(tx: &mut Txn, mut args: Args) -> Result {
     let (key, offset, bytes) = (args.bytes()?, args.i64()?, args.bytes()?);
     let offset =
         usize::try_from(offset).map_err(|_| CommandError::fixed("ERR offset is out of range"))?;
-    let old = tx.string(key)?.unwrap_or_default();
+    let old = tx.editable_string(key)?.unwrap_or_default();
     let end = offset + bytes.len();
     if bytes.is_empty() || old.get(offset..end) == Some(bytes) {
         tx.reply.count(old.len());

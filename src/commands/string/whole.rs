@@ -60,9 +60,12 @@ pub fn set(tx: &mut Txn, mut args: Args) -> Result {
         let exists = reply_with_string(tx, key)?;
         options.must_exist.is_none_or(|wanted| wanted == exists)
     } else {
-        let is_allowed = options
-            .must_exist
-            .is_none_or(|wanted| wanted == tx.entry(key).is_some());
+        let is_allowed = match options.condition {
+            Some(condition) => condition.allows(tx, key, value)?,
+            None => options
+                .must_exist
+                .is_none_or(|wanted| wanted == tx.entry(key).is_some()),
+        };
         match is_allowed {
             true => tx.reply.ok(),
             false => tx.reply.null(),

@@ -2,6 +2,7 @@
 
 mod add;
 mod combine;
+mod due;
 pub mod geo;
 mod interval;
 mod outcome;
@@ -153,6 +154,10 @@ pub static COMMANDS: &[Command] = &[
         combine::store(tx, args, Difference)
     })
     .about("Stores the members that are only in the first sorted set."),
+    Command::write("zpopbyscore", -3, Keys::FIRST, due::zpopbyscore)
+        .about("Takes the lowest members, as far as their scores are within bounds."),
+    Command::grow("zmovedue", -4, Keys::FIRST_TWO, due::zmovedue)
+        .about("Moves the lowest members, up to a score, to the tail of a list."),
     Command::read("zintercard", -3, SOURCES, combine::zintercard)
         .about("Counts the members that are in all of the sorted sets."),
 ];

@@ -98,7 +98,7 @@ fn pop_from_first(tx: &mut Txn, args: Args, timeout: Option<&[u8]>) -> Result {
     Ok(())
 }
 
-fn remove_ranks(tx: &mut Txn, key: &[u8], zset: Zset, ranks: Range<usize>) {
+pub fn remove_ranks(tx: &mut Txn, key: &[u8], zset: Zset, ranks: Range<usize>) {
     match ranks.len() {
         0 => {}
         len if len == zset.len() => tx.emit(key, KeyEdit::Delete),

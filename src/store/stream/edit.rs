@@ -18,6 +18,7 @@ pub(in crate::store) enum Undo {
         piece: Chunk,
     },
     Group(Box<[u8]>, Vec<group_edit::Undo>),
+    Delay(StreamId, Option<u64>),
 }
 
 type Steps<'a> = Option<&'a mut Vec<Undo>>;
@@ -58,6 +59,12 @@ pub(in crate::store) fn apply(
                 max_deleted_id,
             })?;
         }
+        StreamEdit::Delay(ref delays) => {
+            for &(id, due) in delays {
+                stream.find(id).ok_or(Misfit::Missing)?;
+                stream.set_delay(id, Some(due), &mut undo);
+            }
+        }
         StreamEdit::Group { name, ref edit } => match undo {
             Some(steps) => {
                 let mut own_steps = Vec::new();
@@ -92,6 +99,7 @@ pub(in crate::store) fn revert(entry: &mut Entry, step: Undo) {
                 }
             }
         }
+        Undo::Delay(id, due) => stream.set_delay(id, due, &mut None),
         Undo::Group(name, steps) => {
             (steps.into_iter().rev()).for_each(|step| stream.revert_group(&name, step));
         }
@@ -142,11 +150,25 @@ impl Stream {
         {
             self.remove(*key, 0..chunk.count_while(|id| id <= through), undo);
         }
+        while let Some((&id, _)) = self.delays.range(..=through).next() {
+            self.set_delay(id, None, undo);
+        }
+    }
+
+    fn set_delay(&mut self, id: StreamId, due: Option<u64>, undo: &mut Steps) {
+        let old = match due {
+            Some(due) => self.delays.insert(id, due),
+            None => self.delays.remove(&id),
+        };
+        if let Some(steps) = undo.as_mut().filter(|_| old != due) {
+            steps.push(Undo::Delay(id, old));
+        }
     }
 
     fn delete(&mut self, id: StreamId, undo: &mut Steps) {
         if let Some((key, index)) = self.find(id) {
             self.remove(key, index..index + 1, undo);
+            self.set_delay(id, None, undo);
             self.counters.max_deleted_id = self.counters.max_deleted_id.max(id);
         }
     }

@@ -13,6 +13,9 @@ pub struct Group {
     pub(super) position: GroupPosition,
     pub(super) pending: BTreeMap<StreamId, Pending>,
     pub(super) consumers: BTreeMap<Arc<[u8]>, Consumer>,
+    /// The delayed entries that it has passed over, by when they are due. Those that a read has found
+    /// due have the time 0, which keeps them in the order of their ids.
+    pub(super) owed: BTreeSet<(u64, StreamId)>,
     /// The sum of the consumers' `memory_bytes`.
     pub(super) consumer_bytes: usize,
 }
@@ -84,6 +87,41 @@ impl Group {
         self.pending.len()
     }
 
+    pub fn owed_len(&self) -> usize {
+        self.owed.len()
+    }
+
+    /// `due` is the entry's own time.
+    pub fn is_owed(&self, id: StreamId, due: u64) -> bool {
+        self.owed.contains(&(due, id)) || self.owed.contains(&(0, id))
+    }
+
+    /// When the first of the entries that it is owed is due.
+    pub fn next_due(&self) -> Option<u64> {
+        self.owed.first().map(|(due, _)| *due)
+    }
+
+    /// The entries that it is owed and that no read has found due, as far as they are by `now`.
+    pub fn ripening(&self, now: u64) -> impl Iterator<Item = (u64, StreamId)> {
+        let unripe = self.owed.range((1, StreamId::default())..).copied();
+        unripe.take_while(move |(due, _)| *due <= now)
+    }
+
+    /// The entries that it is owed by `now`, in the order of their ids. Some may have been deleted.
+    pub fn due(&self, now: u64) -> impl Iterator<Item = StreamId> {
+        let mut ripening = Vec::from_iter(self.ripening(now).map(|(_, id)| id));
+        ripening.sort_unstable_by(|a, b| b.cmp(a));
+        let mut ripe = self
+            .owed
+            .iter()
+            .map_while(|&(due, id)| (due == 0).then_some(id))
+            .peekable();
+        std::iter::from_fn(move || {
+            ripe.next_if(|id| ripening.last().is_none_or(|other| id < other))
+                .or_else(|| ripening.pop())
+        })
+    }
+
     /// The owner of a pending entry, and its delivery.
     pub fn pending(&self, id: StreamId) -> Option<(&[u8], Delivery)> {
         Some(self.pending.get(&id)?.view(id))
@@ -110,11 +148,14 @@ impl Group {
     pub(super) fn memory_bytes(&self) -> usize {
         b_tree::<(StreamId, Pending)>(self.pending.len())
             + b_tree::<(Arc<[u8]>, Consumer)>(self.consumers.len())
+            + b_tree::<(u64, StreamId)>(self.owed.len())
             + self.consumer_bytes
     }
 
     pub(super) fn describe<'a>(&'a self, mut emit: impl FnMut(GroupEdit<'a>)) {
         emit(GroupEdit::Create(self.position));
+        let owed = self.owed.iter().map(|&(due, id)| (id, due));
+        in_batches(owed, |_| 8, |owed| emit(GroupEdit::PassOver(owed)));
         for consumer in self.consumers() {
             let mut serve = |deliveries| {
                 emit(GroupEdit::Serve {
@@ -141,6 +182,9 @@ impl Group {
         add(b'g', &[last.ms, last.seq, read.unwrap_or(u64::MAX)], b"");
         for Consumer { name, times, .. } in self.consumers() {
             add(b'u', &[times.seen, times.active.unwrap_or(u64::MAX)], name);
+        }
+        for (due, id) in &self.owed {
+            add(b'o', &[id.ms, id.seq, *due], b"");
         }
         for (id, Pending { owner, time, count }) in &self.pending {
             add(b'p', &[id.ms, id.seq, *time, *count], owner);

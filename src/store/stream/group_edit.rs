@@ -14,6 +14,7 @@ pub(in crate::store) enum Undo {
     Position(GroupPosition),
     Consumer(Arc<[u8]>, Option<ConsumerTimes>),
     Pending(StreamId, Option<Pending>),
+    Owed((u64, StreamId), bool),
 }
 
 impl Stream {
@@ -37,6 +38,7 @@ impl Stream {
         match step {
             Undo::Group(old) => _ = self.replace_group(name, old),
             Undo::Position(old) => self.with_group(name, |group| group.position = old),
+            Undo::Owed(entry, old) => _ = self.with_group(name, |group| group.set_owed(entry, old)),
             Undo::Consumer(consumer, old) => {
                 self.with_group(name, |group| group.replace_consumer(consumer, old));
             }
@@ -75,6 +77,7 @@ impl Group {
             position,
             pending: Default::default(),
             consumers: Default::default(),
+            owed: Default::default(),
             consumer_bytes: 0,
         }
     }
@@ -111,6 +114,20 @@ impl Group {
                 let old = self.replace_consumer(name.clone(), None);
                 keep(Undo::Consumer(name, old));
             }
+            GroupEdit::PassOver(ref entries) => {
+                entries
+                    .iter()
+                    .for_each(|&(id, due)| keep(self.set_owed((due, id), true)));
+            }
+            GroupEdit::Ripen { through } => {
+                for (due, id) in Vec::from_iter(self.ripening(through)) {
+                    keep(self.set_owed((due, id), false));
+                    keep(self.set_owed((0, id), true));
+                }
+            }
+            GroupEdit::Settle(ref ids) => ids
+                .iter()
+                .for_each(|&id| keep(self.set_owed((0, id), false))),
             GroupEdit::Acknowledge(ref ids) => {
                 for &id in ids {
                     let old = self.replace_pending(id, None).ok_or(Misfit::Missing)?;
@@ -119,6 +136,14 @@ impl Group {
             }
         }
         Ok(())
+    }
+
+    fn set_owed(&mut self, entry: (u64, StreamId), is_owed: bool) -> Undo {
+        let was_owed = match is_owed {
+            true => !self.owed.insert(entry),
+            false => self.owed.remove(&entry),
+        };
+        Undo::Owed(entry, was_owed)
     }
 
     fn move_to(&mut self, position: GroupPosition) -> Undo {

@@ -33,7 +33,9 @@ pub struct Stream {
     len: usize,
     counters: Counters,
     groups: BTreeMap<Box<[u8]>, Box<Group>>,
-    /// The memory of the chunks and groups, without that of the two trees.
+    /// When each delayed entry is due.
+    delays: BTreeMap<StreamId, u64>,
+    /// The memory of the chunks and groups, without that of the trees.
     content_bytes: usize,
 }
 
@@ -76,6 +78,11 @@ impl Stream {
     pub fn last(&self) -> Option<Item<'_>> {
         let (_, chunk) = self.chunks.last_key_value()?;
         Some(chunk.get(chunk.len() - 1))
+    }
+
+    /// The time before which no group gets this entry, if it was added with a delay.
+    pub fn delay_of(&self, id: StreamId) -> Option<u64> {
+        self.delays.get(&id).copied()
     }
 
     pub fn has_entry_after(&self, id: StreamId) -> bool {
@@ -150,6 +157,8 @@ impl Stream {
             entries_added: self.counters.entries_added,
             max_deleted_id: self.counters.max_deleted_id,
         });
+        let delays = self.delays.iter().map(|(id, due)| (*id, *due));
+        in_batches(delays, |_| 8, |delays| emit(StreamEdit::Delay(delays)));
         for (name, group) in self.groups() {
             group.describe(|edit| emit(StreamEdit::Group { name, edit }));
         }
@@ -159,6 +168,7 @@ impl Stream {
     pub(super) fn memory_bytes(&self) -> usize {
         b_tree::<(StreamId, Chunk)>(self.chunks.len())
             + b_tree::<(Box<[u8]>, Box<Group>)>(self.groups.len())
+            + b_tree::<(StreamId, u64)>(self.delays.len())
             + self.content_bytes
     }
 
@@ -177,6 +187,13 @@ impl Stream {
         } = self.counters;
         let numbers = [last.ms, last.seq, entries_added, deleted.ms, deleted.seq];
         add(b'c', numbers.map(u64::to_le_bytes).as_flattened(), b"");
+        for (id, due) in &self.delays {
+            add(
+                b'y',
+                [id.ms, id.seq, *due].map(u64::to_le_bytes).as_flattened(),
+                b"",
+            );
+        }
         for (name, group) in self.groups() {
             group.facts(|letter, fact| add(letter, name, fact));
         }

@@ -47,6 +47,8 @@ impl Withheld {
                 let expiry = std::mem::replace(expiry, Expiry::Never);
                 (StringEdit::Set { value: &[], expiry }.into(), false)
             }
+            // It ends all deadlines of what it replaces.
+            Change::String(StringEdit::SetVersioned { .. }) => (KeyEdit::Delete.into(), false),
             Change::Hash(HashEdit::Set(pairs)) => {
                 let fields = pairs.iter().map(|(field, _)| *field).collect();
                 (HashEdit::Remove(fields).into(), false)
@@ -63,6 +65,9 @@ impl Withheld {
             | Change::Stream(_)
             | Change::Json(_)
             | Change::Bloom(_)
+            | Change::Guard(_)
+            | Change::Semaphore(_)
+            | Change::Tokens(_)
             | Change::Consumer(_) => return Ok(Some(op)),
         };
         let has_deadlines = &mut self.has_deadlines[partition_of(op.key)];

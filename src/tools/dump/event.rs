@@ -9,7 +9,7 @@ pub struct Event<'a> {
     pub db: u8,
     pub change_type: &'static str,
     pub key: Option<&'a [u8]>,
-    /// `command`, `expiry`, `eviction` or `snapshot`.
+    /// `command`, `expiry`, `eviction`, `release` or `snapshot`.
     pub cause: &'static str,
     /// They make the same change in Redis.
     pub commands: Vec<Command<'a>>,
@@ -27,6 +27,7 @@ impl<'a> Event<'a> {
                 Cause::Command => "command",
                 Cause::Expiry => "expiry",
                 Cause::Eviction => "eviction",
+                Cause::Release => "release",
             },
             commands: commands(op, place.cursor.shard),
         }

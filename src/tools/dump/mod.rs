@@ -231,11 +231,14 @@ impl Dump<'_> {
                 event.cause = "snapshot";
             }
             if self.selection.is_replayed
-                && matches!(op.change, Change::Bloom(_))
+                && matches!(
+                    op.change,
+                    Change::Bloom(_) | Change::Guard(_) | Change::Semaphore(_)
+                )
                 && !std::mem::replace(&mut self.has_left_out, true)
             {
                 tracing::warn!(
-                    "Bloom filters are left out, since no command sets their bits. The first is '{}'",
+                    "Bloom filters, leases, semaphores, limiters and ONCE keys are left out. The first is '{}'",
                     op.key.escape_ascii()
                 );
             }

@@ -10,6 +10,11 @@ const VALUES: &[&str] = &[
     "XADD k 1-1 f v ; XADD k 2-1 f v ; XGROUP CREATE k g 0 ; XREADGROUP GROUP g c STREAMS k > ; XDEL k 1-1",
     r#"JSON.SET k $ '{"a":[1,2.5,null],"b":"c"}'"#,
     "BF.RESERVE k 0.1 2 ; BF.MADD k a b c d",
+    "SETV k a ; SETV k b 1",
+    "LEASE k 10 ; PERSIST k",
+    "LIMIT k 5 100 TOKENS ; PERSIST k",
+    "SEMAPHORE k 2 10 ; SEMAPHORE k 2 20 ; PERSIST k",
+    "XADD k DELAY 5 1 f v ; XGROUP CREATE k g 0 ; XREADGROUP GROUP g c STREAMS k >",
 ];
 
 fn dump(conversation: &mut Conversation) -> Vec<u8> {

@@ -3,7 +3,9 @@
 mod bitmap;
 mod blocking;
 mod bloom;
+mod conditional;
 mod connection;
+mod coordination;
 mod dump;
 mod geo;
 mod group;
@@ -16,6 +18,7 @@ mod list;
 mod memory;
 mod notifications;
 mod pubsub;
+mod queues;
 mod scripts;
 mod set;
 mod settings;

@@ -3,6 +3,7 @@
 mod backup;
 mod damage;
 mod dump;
+mod fencing;
 mod interrupted;
 mod repair;
 mod restore;

@@ -75,8 +75,10 @@ const SAME_TYPE: &str = "SET k v EX 100|TTL k|PTTL k|DUMP k|OBJECT IDLETIME k|ME
     |CLUSTER INFO|CLIENT HELP|COMMAND HELP|CONFIG HELP|FUNCTION HELP|MEMORY HELP|OBJECT HELP|PUBSUB HELP|SCRIPT HELP
     |XGROUP HELP|XINFO HELP";
 
-/// Redis has the first two only as modules, and the next two not at all. `QUIT` ends the talk.
-const NOT_COMPARED: &[&str] = &["JSON.", "BF.", "CHANGES", "RUVIO", "QUIT"];
+/// `QUIT` ends the talk. Redis 7.4 has the next two only as modules, and the rest not at all.
+const NOT_COMPARED: &str =
+    "QUIT JSON. BF. CHANGES RUVIO LEASE SEMAPHORE RENEW RELEASE ONCE LIMIT IDEM FILL
+    TAKE TRANSFER DELEX SETV LPUSHCAP RPUSHCAP ZPOPBYSCORE ZMOVEDUE";
 
 #[test]
 #[ignore = "needs redis-server, 8.8, on PATH"]
@@ -121,7 +123,11 @@ fn every_command_is_compared() -> Result<()> {
         panic!("it gives a list");
     };
     let all = all.iter().map(|name| name.text().unwrap().to_uppercase());
-    let is_exempt = |name: &String| NOT_COMPARED.iter().any(|start| name.starts_with(start));
+    let is_exempt = |name: &String| {
+        NOT_COMPARED
+            .split_whitespace()
+            .any(|start| name.starts_with(start))
+    };
     let left_out = all.filter(|name| !names.contains(name) && !is_exempt(name));
     assert_eq!(Vec::from_iter(left_out), [""; 0]);
     Ok(())

@@ -36,6 +36,9 @@ impl Mirrored {
             reply: &mut Reply::default(),
             rng: &mut fastrand::Rng::with_seed(0),
             draft: &mut draft,
+            tokens: &mut crate::commands::Tokens::above(0),
+            fills: &mut Default::default(),
+            may_wait: false,
         };
         let result = run(&mut tx, Args::new(request.borrow(), 1));
         result.map(|()| draft.ops).unwrap_or_default()

@@ -1,0 +1,154 @@
+//! `IDEM`. Its record is a string, so that whatever copies strings copies these.
+
+use crate::commands::string::store;
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::{Expiry, KeyEdit};
+use crate::store::Value;
+
+/// After it come a byte that says whether the record is completed, and the two lengths.
+const MAGIC: &[u8] = b"RUVIDEM\x01";
+const LABEL_BYTES_MAX: usize = 128;
+const RESULT_BYTES_MAX: usize = 4 << 20;
+const TTL_MS_MAX: u64 = 7 * 24 * 3600 * 1000;
+
+#[derive(Clone, Copy, PartialEq)]
+struct Record<'a> {
+    fingerprint: &'a [u8],
+    owner: &'a [u8],
+    /// `None` while it is pending.
+    result: Option<&'a [u8]>,
+}
+
+#[derive(Clone, Copy)]
+enum Action {
+    Begin,
+    Complete,
+    Abort,
+}
+
+impl<'a> Record<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (&[state, fingerprint_len, owner_len], rest) =
+            bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+        let (fingerprint, rest) = rest.split_at_checked(fingerprint_len.into())?;
+        let (owner, rest) = rest.split_at_checked(owner_len.into())?;
+        let result = match (state, rest) {
+            (0, []) => None,
+            (1, result) => Some(result),
+            _ => return None,
+        };
+        (is_label(fingerprint) && is_label(owner)).then_some(Self {
+            fingerprint,
+            owner,
+            result,
+        })
+    }
+
+    fn find(tx: &mut Txn<'a>, key: &[u8]) -> Result<Option<Self>> {
+        let Some(entry) = tx.entry(key) else {
+            return Ok(None);
+        };
+        let Value::String(bytes) = entry.value() else {
+            return Err(CommandError::WRONG_TYPE);
+        };
+        match (Self::parse(bytes), entry.deadline()) {
+            (None, _) => Err(CommandError::fixed("ERR the string is not an IDEM record")),
+            (_, None) => Err(CommandError::fixed(
+                "ERR the IDEM record has lost its deadline",
+            )),
+            (record, _) => Ok(record),
+        }
+    }
+
+    fn store(self, tx: &mut Txn, key: &[u8], expiry: Expiry) -> Result {
+        let header = [
+            self.result.is_some().into(),
+            self.fingerprint.len() as u8,
+            self.owner.len() as u8,
+        ];
+        let parts = [
+            MAGIC,
+            &header,
+            self.fingerprint,
+            self.owner,
+            self.result.unwrap_or_default(),
+        ];
+        store(tx, key, &parts.concat(), expiry)
+    }
+}
+
+fn is_label(word: &[u8]) -> bool {
+    (1..=LABEL_BYTES_MAX).contains(&word.len())
+}
+
+pub fn idem(tx: &mut Txn, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    let actions = [
+        ("BEGIN", Action::Begin),
+        ("COMPLETE", Action::Complete),
+        ("ABORT", Action::Abort),
+    ];
+    let action = args.one_of(&actions).ok_or(CommandError::SYNTAX)?;
+    let (fingerprint, owner) = (args.bytes()?, args.bytes()?);
+    if !is_label(fingerprint) || !is_label(owner) {
+        return Err(CommandError::fixed(
+            "ERR the fingerprint and the owner must have 1 to 128 bytes",
+        ));
+    }
+    let pending = Record {
+        fingerprint,
+        owner,
+        result: None,
+    };
+    match (action, args.len()) {
+        (Action::Begin, 1) => begin(
+            tx,
+            key,
+            pending,
+            args.within("the time in milliseconds", 1..=TTL_MS_MAX)?,
+        ),
+        (Action::Complete, 1) => complete(tx, key, pending, args.bytes()?),
+        (Action::Abort, 0) => {
+            let is_own = Record::find(tx, key)? == Some(pending);
+            if is_own {
+                tx.emit(key, KeyEdit::Delete);
+            }
+            tx.reply.flag(is_own);
+            Ok(())
+        }
+        _ => Err(CommandError::wrong_arity("idem")),
+    }
+}
+
+fn begin(tx: &mut Txn, key: &[u8], pending: Record, ttl_ms: u64) -> Result {
+    match Record::find(tx, key)? {
+        None => {
+            pending.store(tx, key, Expiry::At(tx.now + ttl_ms))?;
+            tx.reply.bulks(["acquired"]);
+        }
+        Some(found) if found.fingerprint != pending.fingerprint => tx.reply.bulks(["conflict"]),
+        Some(Record { result: None, .. }) => tx.reply.bulks(["pending"]),
+        Some(Record {
+            result: Some(result),
+            ..
+        }) => tx.reply.bulks([b"completed", result]),
+    }
+    Ok(())
+}
+
+fn complete(tx: &mut Txn, key: &[u8], pending: Record, result: &[u8]) -> Result {
+    if result.len() > RESULT_BYTES_MAX {
+        return Err(CommandError::fixed("ERR the result is larger than 4 MiB"));
+    }
+    let completed = Record {
+        result: Some(result),
+        ..pending
+    };
+    let found = Record::find(tx, key)?;
+    if found == Some(pending) {
+        completed.store(tx, key, Expiry::Keep)?;
+    }
+    tx.reply
+        .flag(found == Some(pending) || found == Some(completed));
+    Ok(())
+}

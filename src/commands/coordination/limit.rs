@@ -1,0 +1,212 @@
+//! `LIMIT`. All sums are exact, in integers wide enough for any stored state.
+
+use super::lease::put;
+use crate::commands::deadline::DEADLINE_MAX;
+use crate::commands::{Args, CommandError, Result, Txn};
+use crate::record::{Guard, Limiter};
+use crate::store::Value;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Fixed,
+    Sliding,
+    Tokens,
+}
+
+struct Call {
+    mode: Mode,
+    /// Or the capacity.
+    max: u64,
+    /// Or the time that a refill takes.
+    window_ms: u64,
+    cost: u64,
+    wants_retry: bool,
+    now: u64,
+}
+
+enum Verdict {
+    Passes {
+        remaining: u64,
+        state: Limiter,
+        deadline: u64,
+    },
+    Waits {
+        ms: u64,
+    },
+}
+
+impl Call {
+    fn parse(mut args: Args, now: u64) -> Result<Self> {
+        let mut numbers = args.split_off(2).ok_or(CommandError::SYNTAX)?;
+        let (mut mode, mut cost, mut wants_retry) = (None, None, false);
+        while !args.is_empty() {
+            if mode.is_none()
+                && let Some(given) =
+                    args.one_of(&[("SLIDING", Mode::Sliding), ("TOKENS", Mode::Tokens)])
+            {
+                mode = Some(given);
+            } else if cost.is_none() && args.keyword("COST") {
+                cost = Some(args.split_off(1).ok_or(CommandError::SYNTAX)?);
+            } else if !wants_retry && args.keyword("WITHRETRY") {
+                wants_retry = true;
+            } else {
+                return Err(CommandError::SYNTAX);
+            }
+        }
+        let mode = mode.unwrap_or(Mode::Fixed);
+        let (max_max, window_max) = match mode {
+            Mode::Fixed => (i64::MAX as u64, DEADLINE_MAX - now),
+            Mode::Sliding => (i32::MAX as u64, (DEADLINE_MAX - now) / 2),
+            Mode::Tokens => (1_000_000, u32::MAX.into()),
+        };
+        let max = numbers.within("the limit", 1..=max_max)?;
+        let window_ms = numbers.within("the time in milliseconds", 1..=window_max)?;
+        let cost = match cost {
+            Some(mut cost) if mode == Mode::Tokens => cost.within("COST", 1..=max)?,
+            Some(_) => return Err(CommandError::fixed("ERR COST needs TOKENS")),
+            None => 1,
+        };
+        Ok(Self {
+            mode,
+            max,
+            window_ms,
+            cost,
+            wants_retry,
+            now,
+        })
+    }
+
+    fn judge(&self, state: Option<Limiter>) -> Result<Verdict> {
+        let (now, window_ms) = (self.now, self.window_ms);
+        Ok(match (self.mode, state) {
+            (Mode::Fixed, Some(Limiter::Fixed { end, count })) if end > now => {
+                self.fixed(end.min(DEADLINE_MAX), count)
+            }
+            // A key that has lost its deadline outlives its window.
+            (Mode::Fixed, None | Some(Limiter::Fixed { .. })) => self.fixed(now + window_ms, 0),
+            (Mode::Sliding, None) => self.sliding(now, 0, 0),
+            (
+                Mode::Sliding,
+                Some(Limiter::Sliding {
+                    start,
+                    current,
+                    previous,
+                }),
+            ) => {
+                // If the clock has been set back, the window starts again and keeps its counts.
+                let age = now.saturating_sub(start);
+                let start = now - age % window_ms;
+                match age / window_ms {
+                    0 => self.sliding(start, current, previous),
+                    1 => self.sliding(start, 0, current),
+                    _ => self.sliding(now, 0, 0),
+                }
+            }
+            (Mode::Tokens, None) => self.bucket(u128::MAX),
+            (
+                Mode::Tokens,
+                Some(Limiter::Bucket {
+                    time,
+                    level,
+                    refill_ms,
+                }),
+            ) => {
+                let level = wide(level) * wide(window_ms) / wide(refill_ms.max(1));
+                self.bucket(level + wide(now.saturating_sub(time)) * wide(self.max))
+            }
+            _ => return Err(CommandError::fixed("ERR the limiter has another mode")),
+        })
+    }
+
+    fn fixed(&self, end: u64, count: u64) -> Verdict {
+        if count >= self.max {
+            return Verdict::Waits { ms: end - self.now };
+        }
+        let count = count + 1;
+        Verdict::Passes {
+            remaining: self.max - count,
+            state: Limiter::Fixed { end, count },
+            deadline: end,
+        }
+    }
+
+    fn sliding(&self, start: u64, current: u64, previous: u64) -> Verdict {
+        let (window, left_ms) = (wide(self.window_ms), start + self.window_ms - self.now);
+        // How long before a window's end its forerunner's `count` weighs no more than `room`.
+        let lead_ms = |room: u64, count: u64| (wide(room) * window / wide(count)) as u64;
+        let Some(room) = (self.max - 1).checked_sub(current) else {
+            return Verdict::Waits {
+                ms: left_ms + self.window_ms - lead_ms(self.max - 1, current),
+            };
+        };
+        let carried = (wide(previous) * wide(left_ms)).div_ceil(window) as u64;
+        match room.checked_sub(carried) {
+            Some(remaining) => Verdict::Passes {
+                remaining,
+                state: Limiter::Sliding {
+                    start,
+                    current: current + 1,
+                    previous,
+                },
+                deadline: start + 2 * self.window_ms,
+            },
+            None => Verdict::Waits {
+                ms: left_ms - lead_ms(room, previous),
+            },
+        }
+    }
+
+    /// A token is `window_ms` of `level`, which thus rises by `max` each millisecond.
+    fn bucket(&self, level: u128) -> Verdict {
+        let (full, price) = (self.max * self.window_ms, self.cost * self.window_ms);
+        let level = level.min(full.into()) as u64;
+        match level.checked_sub(price) {
+            Some(level) => Verdict::Passes {
+                remaining: level / self.window_ms,
+                state: Limiter::Bucket {
+                    time: self.now,
+                    level,
+                    refill_ms: self.window_ms,
+                },
+                deadline: self.now + (full - level).div_ceil(self.max),
+            },
+            None => Verdict::Waits {
+                ms: (price - level).div_ceil(self.max),
+            },
+        }
+    }
+}
+
+fn wide(number: u64) -> u128 {
+    number.into()
+}
+
+pub fn limit(tx: &mut Txn, mut args: Args) -> Result {
+    let (key, call) = (args.bytes()?, Call::parse(args, tx.now)?);
+    let state = match tx.value(key) {
+        None => None,
+        Some(Value::Guard(Guard::Limiter(state))) => Some(state),
+        Some(_) => return Err(CommandError::WRONG_TYPE),
+    };
+    let (remaining, wait_ms) = match call.judge(state)? {
+        Verdict::Passes {
+            remaining,
+            state,
+            deadline,
+        } => {
+            put(tx, key, Guard::Limiter(state), deadline);
+            (remaining as i64, 0)
+        }
+        Verdict::Waits { ms } => (-1, ms as i64),
+    };
+    if call.wants_retry {
+        tx.reply.array(2);
+        tx.reply.integer(remaining);
+        tx.reply.integer(wait_ms);
+    } else if remaining < 0 {
+        tx.reply.null();
+    } else {
+        tx.reply.integer(remaining);
+    }
+    Ok(())
+}

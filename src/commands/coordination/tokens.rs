@@ -1,0 +1,23 @@
+//! Fencing tokens. They follow the clock in microseconds, and so stay below 2^53 for two centuries.
+
+pub struct Tokens {
+    /// The last one that a committed record may hold.
+    pub given: u64,
+    /// The same, with the open record's.
+    pub drawn: u64,
+}
+
+impl Tokens {
+    pub fn above(given: u64) -> Self {
+        Self {
+            given,
+            drawn: given,
+        }
+    }
+
+    /// The shard commits no record with it until a floor at least as high is on disk.
+    pub(super) fn draw(&mut self, now_ms: u64) -> u64 {
+        self.drawn = (self.drawn + 1).max(now_ms * 1000);
+        self.drawn
+    }
+}

@@ -1,0 +1,89 @@
+//! Keeps a floor on disk ahead of the fencing tokens, so that a restart can begin above them all,
+//! whatever it has lost and whatever the clock says.
+
+use super::Shard;
+use super::commit::apply_since;
+use super::journal::NoRoom;
+use crate::commands::Tokens;
+use crate::record::{Op, OpBuffer, TokenEdit};
+use crate::store::Keyspace;
+
+/// How far a floor is ahead of the clock. Each start leaps as far, for where the last floor is not
+/// at hand: under `memory`, or after a restore from an older backup.
+const LEAD_MICROS: u64 = 10_000_000;
+/// How far a floor is ahead of the tokens, while those are ahead of the clock.
+const LEAD_TOKENS: u64 = 10_000;
+
+pub struct Fencing {
+    pub tokens: Tokens,
+    synced_floor: u64,
+    /// The record of a floor that may not be on disk yet.
+    unsynced: Option<u64>,
+}
+
+impl Fencing {
+    pub fn new(keyspace: &Keyspace, now_micros: u64) -> Self {
+        Self {
+            tokens: Tokens::above(keyspace.token_floor().max(now_micros + LEAD_MICROS)),
+            synced_floor: keyspace.token_floor(),
+            unsynced: None,
+        }
+    }
+
+    #[inline]
+    pub fn has_drawn(&self) -> bool {
+        self.tokens.drawn > self.tokens.given
+    }
+}
+
+impl Shard {
+    /// Makes the open record wait until its tokens are below a floor that is on disk.
+    pub(super) fn cover_tokens(&mut self) -> Result<(), NoRoom> {
+        let synced = self.synced_sequence();
+        if self
+            .fencing
+            .unsynced
+            .take_if(|sequence| *sequence <= synced)
+            .is_some()
+        {
+            self.fencing.synced_floor = self.keyspace.token_floor();
+        }
+        if self.host.journal.storage.is_none()
+            || self.fencing.tokens.drawn <= self.fencing.synced_floor
+        {
+            return Ok(());
+        }
+        Err(NoRoom::Yet)
+    }
+
+    /// To be called once the open record has been logged or dropped. It logs the next floor when
+    /// half of the lead is used up.
+    pub(super) fn settle_tokens(&mut self, is_committed: bool) {
+        let drawn = self.fencing.tokens.drawn;
+        self.fencing.tokens = Tokens::above(if is_committed {
+            drawn
+        } else {
+            self.fencing.tokens.given
+        });
+        let ahead =
+            |share: u64| (self.now_micros + LEAD_MICROS / share).max(drawn + LEAD_TOKENS / share);
+        if self.host.journal.storage.is_none()
+            || self.fencing.unsynced.is_some()
+            || self.keyspace.token_floor() >= ahead(2)
+        {
+            return;
+        }
+        let mut ops = OpBuffer::default();
+        ops.push(&Op::of_shard(b"", TokenEdit::RaiseFloor(ahead(1))));
+        // Without room there is no grant either, and the next one tries again.
+        if self.host.journal.reserve(ops.len()).is_ok() {
+            apply_since(&mut self.keyspace, &ops, 0, None);
+            self.host.journal.append(ops.bytes(), self.now_micros);
+            let sequence = self.last_sequence();
+            self.fencing.unsynced = Some(sequence);
+            (self.host.journal.storage.iter_mut())
+                .for_each(|storage| storage.bookkeeping.note(sequence));
+            self.hasten_sync();
+        }
+    }
+}

@@ -1,0 +1,4 @@
+mod fill;
+mod idempotency;
+mod lease;
+mod limit;
