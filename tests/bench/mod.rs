@@ -2,6 +2,7 @@
 //!
 //! This file is not `main.rs`, because Cargo would then take the directory for a test.
 
+mod blocks;
 mod changes;
 mod contender;
 mod cost;
@@ -49,6 +50,7 @@ type PrintTable = fn(usize, f64) -> Result<()>;
 const TABLES: &[(&str, PrintTable)] = &[
     (tools::NAME, tools::print_table),
     (changes::NAME, changes::print_table),
+    (blocks::NAME, blocks::print_table),
     (cost::NAME, cost::print_table),
     (eviction::NAME, eviction::print_table),
     (memory::NAME, memory::print_table),

@@ -31,18 +31,18 @@ pub fn print_columns(contenders: &[Contender]) {
 /// `samples` has the figures of each contender, Ruvio's first.
 pub fn print_row(row: &Row, samples: Vec<Vec<f64>>) {
     let medians: Vec<_> = samples.into_iter().map(median).collect();
-    let leads = medians[1..]
-        .iter()
-        .map(|peer| row.metric.lead(medians[0], *peer));
+    let lead = |ours, peer| row.metric.lead(ours, peer);
+    print_figures(&row.name(), row.metric.unit(), &medians, lead);
+}
+
+/// Ruvio's figure is the first.
+pub fn print_figures(name: &str, unit: &str, figures: &[f64], lead: impl Fn(f64, f64) -> f64) {
+    let leads = figures[1..].iter().map(|peer| lead(figures[0], *peer));
     let lead = leads
         .reduce(f64::min)
         .map_or("no peer".into(), |lead| format!("{lead:.2}×"));
-    let figures = Vec::from_iter(medians.into_iter().map(with_commas)).join(" | ");
-    println!(
-        "| {} | {} | {figures} | {lead} |",
-        row.name(),
-        row.metric.unit()
-    );
+    let figures = Vec::from_iter(figures.iter().copied().map(with_commas)).join(" | ");
+    println!("| {name} | {unit} | {figures} | {lead} |");
 }
 
 pub fn median(mut figures: Vec<f64>) -> f64 {

@@ -105,6 +105,8 @@ fn the_charged_bytes_are_those_that_the_data_holds() {
             r#"JSON.ARRAPPEND key . '{"name":"$"}'"#,
         ),
         ("PING", "BF.ADD key:# $"),
+        ("PING", "SEMAPHORE key 9999 #"),
+        ("PING", "XADD key DELAY # * f v"),
     ] {
         let mut rig = Rig::new(config(Durability::Memory));
         let charged = |rig: &Rig| rig.shard.keyspace().memory_bytes(1) as f64;

@@ -2,6 +2,7 @@
 
 mod blocking;
 mod changes;
+mod coordination;
 mod lifecycle;
 mod like_redis;
 mod protocol;

@@ -73,8 +73,25 @@ const TYPE_WRITES: &str = r#"
     BF.MADD draft a b c
     RENAME draft filter
     PFADD sketch a b c
+    SETV versioned a
+    LEASE lease 4000000000000
+    ONCE once 4000000000000
+    LIMIT fixed 5 4000000000000
+    LIMIT sliding 5 4000000000000 SLIDING
+    LIMIT bucket 5 4000000000 TOKENS
+    SEMAPHORE places 3 4000000000000
+    SEMAPHORE places 3 1
+    EVAL "redis.call('RELEASE', KEYS[1], redis.call('SEMAPHORE', KEYS[1], 3, 9))" 1 places
+    IDEM request BEGIN f o 604800000
+    IDEM request COMPLETE f o result
+    XGROUP CREATE delayed readers 0 MKSTREAM
+    XADD delayed DELAY 1 1-1 a 1
+    XADD delayed DELAY 4000000000000 2-1 b 2
+    XREADGROUP GROUP readers ann STREAMS delayed >
+    +1 ms
+    XREADGROUP GROUP readers ann STREAMS delayed >
 "#;
-const TYPES_DIGEST: &str = "6db19471bfe37fb21785ab0239de598e";
+const TYPES_DIGEST: &str = "8e72136ea599c6e42f8b288caa041d4a";
 
 fn write_sample(writes: &str) -> SimDisk {
     let mut rig = Rig::new(Config {
@@ -88,7 +105,10 @@ fn write_sample(writes: &str) -> SimDisk {
         .chain([None])
     {
         for command in writes.trim().lines() {
-            assert!(!rig.ask(command).starts_with('-'), "{command}");
+            match command.trim() {
+                "+1 ms" => rig.clock.advance_ms(1),
+                _ => assert!(!rig.ask(command).starts_with('-'), "{command}"),
+            }
         }
         rig.clock.advance_ms(1);
         assert_eq!(rig.ask("GET expired"), "nil");
@@ -179,6 +199,16 @@ fn the_further_types_of_version_1_open_whole() {
         ),
         ("BF.MEXISTS filter a b c d", "[1, 1, 1, 0]"),
         ("PFADD sketch a b c", "0"),
+        ("SETV versioned b 1", "2"),
+        ("RENEW lease 1800000010000001 1", "1"),
+        ("RELEASE places 1800000010000002", "1"),
+        ("LEASE new 1", "1800000010010002"),
+        ("ONCE once 1", "0"),
+        ("LIMIT fixed 5 1", "3"),
+        ("LIMIT sliding 5 4000000000000 SLIDING", "3"),
+        ("LIMIT bucket 5 4000000000 TOKENS", "3"),
+        ("IDEM request BEGIN f p 1", r#"["completed", "result"]"#),
+        ("XREADGROUP GROUP readers ann STREAMS delayed >", "nil[]"),
     ] {
         assert_eq!(rig.ask(command), reply, "{command}");
     }
