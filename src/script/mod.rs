@@ -28,7 +28,7 @@ pub struct Engine {
 
 /// A compiled script or function.
 #[derive(Clone)]
-struct Program {
+pub struct Program {
     body: Function,
     /// Its SHA-1 or its name, for errors.
     name: std::rc::Rc<str>,

@@ -72,6 +72,10 @@ pub fn write_text(out: &mut impl Write, event: &Event) -> io::Result<()> {
         }
         (command.iter()).try_for_each(|word| write!(out, " {}", Word(word)))?;
     }
+    if let Some(note) = &event.note {
+        (event.key.iter()).try_for_each(|key| write!(out, " {}", Word(key)))?;
+        write!(out, " # {note}")?;
+    }
     out.write_all(b"\n")
 }
 

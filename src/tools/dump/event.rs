@@ -1,7 +1,10 @@
 //! One op, as it is shown.
 
 use crate::changes::{Command, effects};
-use crate::record::{Cause, Change, ChangeType, ConsumerEdit, Op};
+use crate::record::{
+    Cause, Change, ChangeType, ConsumerEdit, GroupEdit, Guard, GuardEdit, Op, SemaphoreEdit,
+    StreamEdit, TokenEdit,
+};
 use crate::tools::Place;
 
 pub struct Event<'a> {
@@ -13,6 +16,8 @@ pub struct Event<'a> {
     pub cause: &'static str,
     /// They make the same change in Redis.
     pub commands: Vec<Command<'a>>,
+    /// What it does, in words, where no command can do it.
+    pub note: Option<String>,
 }
 
 impl<'a> Event<'a> {
@@ -30,8 +35,41 @@ impl<'a> Event<'a> {
                 Cause::Release => "release",
             },
             commands: commands(op, place.cursor.shard),
+            note: note(&op.change),
         }
     }
+}
+
+fn note(change: &Change) -> Option<String> {
+    let listed = |tokens: &mut dyn Iterator<Item = u64>| {
+        String::from_iter(tokens.map(|token| format!(" {token}")))
+    };
+    Some(match change {
+        Change::Guard(GuardEdit::Set { guard, .. }) => match guard {
+            Guard::Lease { token } => format!("lease with token {token}"),
+            Guard::Once => "once".into(),
+            Guard::Limiter(_) => "limiter".into(),
+        },
+        Change::Semaphore(SemaphoreEdit::Hold(holders)) => {
+            format!(
+                "semaphore held by{}",
+                listed(&mut holders.iter().map(|holder| holder.token))
+            )
+        }
+        Change::Semaphore(SemaphoreEdit::Remove(tokens)) => {
+            format!("semaphore left by{}", listed(&mut tokens.iter().copied()))
+        }
+        Change::Tokens(TokenEdit::RaiseFloor(floor)) => format!("floor of tokens {floor}"),
+        Change::Bloom(_) => "Bloom filter".into(),
+        Change::Stream(
+            StreamEdit::Delay(_)
+            | StreamEdit::Group {
+                edit: GroupEdit::PassOver(_) | GroupEdit::Ripen { .. } | GroupEdit::Settle(_),
+                ..
+            },
+        ) => "delayed entries".into(),
+        _ => return None,
+    })
 }
 
 /// Bookkeeping has no effect on Redis, and is shown as the command that does it here.

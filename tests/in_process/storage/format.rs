@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::clock::TestClock;
+use crate::record::{Cause, KeyEdit, Op, OpBuffer, TokenEdit};
 use crate::tools::{Target, Tools};
 
 /// Between them these use every op, in the snapshot and in the log after it.
@@ -49,10 +50,6 @@ const DIGEST: &str = "1b26dad5caf73549f747c998ea4ef793";
 
 /// The same for the ops that are only in `v1-types`.
 const TYPE_WRITES: &str = r#"
-    SET evicted 1 PXAT 4102444800000
-    CONFIG SET maxmemory 1 maxmemory-policy volatile-ttl
-    EVAL "return 1" 0
-    CONFIG SET maxmemory 0
     XGROUP CREATE stream readers 0 MKSTREAM
     XGROUP CREATE stream gone $
     XGROUP DESTROY stream gone
@@ -91,7 +88,7 @@ const TYPE_WRITES: &str = r#"
     +1 ms
     XREADGROUP GROUP readers ann STREAMS delayed >
 "#;
-const TYPES_DIGEST: &str = "8e72136ea599c6e42f8b288caa041d4a";
+const TYPES_DIGEST: &str = "1c89060caf335d689d33b682e99771b0";
 
 fn write_sample(writes: &str) -> SimDisk {
     let mut rig = Rig::new(Config {
@@ -187,7 +184,6 @@ fn the_further_types_of_version_1_open_whole() {
     assert_eq!(rig.digest(), TYPES_DIGEST);
     for (command, reply) in [
         ("SWAPDB 0 1", "OK"),
-        ("EXISTS evicted", "0"),
         ("XPENDING stream readers - + 9", r#"[["2-1", "ann", 0, 1]]"#),
         (
             "XREADGROUP GROUP readers ann STREAMS stream >",
@@ -220,6 +216,18 @@ fn the_further_types_of_version_1_open_whole() {
 fn the_log_is_written_byte_for_byte_as_version_1() {
     assert_same_log(write_sample(WRITES), golden("v1"));
     assert_same_log(write_sample(TYPE_WRITES), golden("v1-types"));
+}
+
+#[test]
+fn the_ops_that_no_golden_log_holds_keep_their_bytes() {
+    let eviction = Op {
+        cause: Cause::Eviction,
+        ..Op::of_shard(b"k", KeyEdit::Delete)
+    };
+    let mut ops = OpBuffer::default();
+    ops.push(&eviction);
+    ops.push(&Op::of_shard(b"", TokenEdit::RaiseFloor(7)));
+    assert_eq!(ops.bytes(), [6, 2, 0, 1, b'k', 1, 0, 6, 0, 0, 0, 13, 0, 7]);
 }
 
 fn assert_same_log(written: SimDisk, golden: SimDisk) {

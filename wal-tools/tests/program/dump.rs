@@ -171,3 +171,25 @@ fn inspect_tells_what_is_there_and_what_fills_the_log() -> Result<()> {
     assert_eq!(tallies("prefixes"), json!([["session:", 1], ["list:", 10]]));
     Ok(())
 }
+
+#[test]
+fn what_redis_has_no_command_for_is_shown_in_words_and_left_out_of_an_export_with_a_warning()
+-> Result<()> {
+    let server = start("")?;
+    let (dir, mut client) = (server.dir(), server.connect()?);
+    let Reply::Integer(token) = ask(&mut client, "LEASE k 600000")? else {
+        panic!("the lease is free");
+    };
+    ask(&mut client, &format!("RELEASE k {token}"))?;
+    let history = [
+        format!("db0 other k # lease with token {token}"),
+        "db0 del (release) DEL k".into(),
+    ];
+    assert_eq!(ops(dir, "dump data --match k"), history);
+    let export = run(dir, "dump data --base --format resp");
+    assert!(
+        export.errors.contains("are left out. The first is 'k'"),
+        "{export:?}"
+    );
+    Ok(())
+}
