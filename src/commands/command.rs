@@ -8,6 +8,8 @@ pub struct Command {
     pub name: &'static str,
     /// As in Redis: the number of words including the name, negated if that is only a minimum.
     pub arity: i8,
+    /// If there are any, only these numbers of words are valid.
+    word_counts: &'static [usize],
     pub flags: Flags,
     pub keys: Keys,
     pub handler: Handler,
@@ -193,6 +195,7 @@ impl Command {
             flags,
             keys,
             handler,
+            word_counts: &[],
             summary: "",
         }
     }
@@ -255,6 +258,11 @@ impl Command {
         self
     }
 
+    pub const fn only_with(mut self, word_counts: &'static [usize]) -> Self {
+        self.word_counts = word_counts;
+        self
+    }
+
     pub const fn fast(self) -> Self {
         self.with(Flags::FAST)
     }
@@ -272,7 +280,10 @@ impl Command {
     #[inline]
     pub fn accepts_word_count(&self, words: usize) -> bool {
         let stated = usize::from(self.arity.unsigned_abs());
-        words == stated || (self.arity < 0 && words > stated)
+        words == stated
+            || (self.arity < 0
+                && words > stated
+                && (self.word_counts.is_empty() || self.word_counts.contains(&words)))
     }
 
     pub fn may_write(&self) -> bool {

@@ -186,6 +186,10 @@ impl<'k> Txn<'k> {
 
     /// Emits the key's deletion if it exists, and says whether it does.
     pub fn delete(&mut self, key: &[u8]) -> bool {
+        // This is an invalidation even if it finds nothing: the value may be on its way.
+        if !self.fills.is_empty() {
+            self.fills.cancel(self.db, key);
+        }
         let exists = self.entry(key).is_some();
         if exists {
             self.emit(key, KeyEdit::Delete);

@@ -41,6 +41,12 @@ enum Failure {
 
 /// Runs the `ruvio` program, with this process's arguments and environment.
 pub fn run() -> ExitCode {
+    // A panic must stop the process in a debug build too, or a half-made record could be logged.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
     let loaded = match config::load(std::env::args_os(), |name| std::env::var_os(name)) {
         Ok(loaded) => loaded,
         Err(ConfigError::Usage(usage)) => usage.exit(),

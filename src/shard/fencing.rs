@@ -8,11 +8,9 @@ use crate::commands::Tokens;
 use crate::record::{Op, OpBuffer, TokenEdit};
 use crate::store::Keyspace;
 
-/// How far a floor is ahead of the clock. Each start leaps as far, for where the last floor is not
-/// at hand: under `memory`, or after a restore from an older backup.
-const LEAD_MICROS: u64 = 10_000_000;
-/// How far a floor is ahead of the tokens, while those are ahead of the clock.
-const LEAD_TOKENS: u64 = 10_000;
+/// How far a new floor is ahead of the tokens. A restart skips as many, so more would carry them
+/// further ahead of the clock.
+const LEAD: u64 = 100_000;
 
 pub struct Fencing {
     pub tokens: Tokens,
@@ -22,9 +20,11 @@ pub struct Fencing {
 }
 
 impl Fencing {
+    /// The clock is for where the last floor is not at hand: under `memory`, or after a restore
+    /// from an older backup. Tokens rise more slowly than it does.
     pub fn new(keyspace: &Keyspace, now_micros: u64) -> Self {
         Self {
-            tokens: Tokens::above(keyspace.token_floor().max(now_micros + LEAD_MICROS)),
+            tokens: Tokens::above(keyspace.token_floor().max(now_micros)),
             synced_floor: keyspace.token_floor(),
             unsynced: None,
         }
@@ -65,16 +65,14 @@ impl Shard {
         } else {
             self.fencing.tokens.given
         });
-        let ahead =
-            |share: u64| (self.now_micros + LEAD_MICROS / share).max(drawn + LEAD_TOKENS / share);
         if self.host.journal.storage.is_none()
             || self.fencing.unsynced.is_some()
-            || self.keyspace.token_floor() >= ahead(2)
+            || self.keyspace.token_floor() >= drawn + LEAD / 2
         {
             return;
         }
         let mut ops = OpBuffer::default();
-        ops.push(&Op::of_shard(b"", TokenEdit::RaiseFloor(ahead(1))));
+        ops.push(&Op::of_shard(b"", TokenEdit::RaiseFloor(drawn + LEAD)));
         // Without room there is no grant either, and the next one tries again.
         if self.host.journal.reserve(ops.len()).is_ok() {
             apply_since(&mut self.keyspace, &ops, 0, None);

@@ -22,6 +22,7 @@ pub struct Savepoint {
     messages: usize,
     restored: usize,
     fills: usize,
+    last_token: u64,
 }
 
 impl Steps {
@@ -83,6 +84,7 @@ impl Shard {
             messages: self.draft.messages.len(),
             restored: self.draft.restored.len(),
             fills: self.fills.savepoint(),
+            last_token: self.fencing.tokens.drawn,
         }
     }
 
@@ -94,6 +96,7 @@ impl Shard {
         self.draft.messages.truncate(start.messages);
         self.draft.restored.truncate(start.restored);
         self.fills.roll_back(start.fills);
+        self.fencing.tokens.drawn = start.last_token;
     }
 
     /// Logs the steps, or else takes them back. Says whether they wrote.

@@ -52,6 +52,7 @@ pub fn fillset(tx: &mut Txn, mut args: Args) -> Result {
         stale_from
     };
     args.finish()?;
+    tx.string(key)?;
     let claim = tx.fills.live_claim(tx.db, key, tx.now);
     let is_own = claim.is_some_and(|claim| Some(claim.number) == token);
     if is_own {

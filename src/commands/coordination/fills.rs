@@ -128,7 +128,7 @@ impl Fills {
         old.is_some()
     }
 
-    fn cancel(&mut self, db: u8, key: &[u8]) {
+    pub fn cancel(&mut self, db: u8, key: &[u8]) {
         let name = name(db, key);
         self.set(Kind::StaleMark, name, None);
         if self.set(Kind::Claim, name, None) {
@@ -167,7 +167,7 @@ impl Fills {
                     .filter_map(|word| str::from_utf8(word).ok()?.parse().ok());
                 numbers.for_each(|db| self.cancel_database(db));
             }
-            "del" | "unlink" | "getdel" => command
+            "getdel" => command
                 .keys
                 .of(request)
                 .for_each(|key| self.cancel(db, key)),

@@ -14,7 +14,7 @@ pub fn lease(tx: &mut Txn, mut args: Args) -> Result {
     let (key, deadline) = (args.bytes()?, args.deadline_after(1, tx.now)?);
     match tx.value(key) {
         None => {
-            let token = tx.tokens.draw(tx.now);
+            let token = tx.tokens.draw();
             put(tx, key, Guard::Lease { token }, deadline);
             tx.reply.integer(token as i64);
         }
@@ -52,7 +52,11 @@ pub fn semaphore(tx: &mut Txn, mut args: Args) -> Result {
         tx.reply.null();
         return Ok(());
     }
-    let token = tx.tokens.draw(tx.now);
+    // `RESTORE` can bring holders with any tokens.
+    let is_free = |token: &u64| found.is_none_or(|found| found.deadline_of(*token).is_none());
+    let token = std::iter::repeat_with(|| tx.tokens.draw())
+        .find(is_free)
+        .expect("the holders are finite");
     hold(tx, key, found, Holder { token, deadline });
     tx.reply.integer(token as i64);
     Ok(())

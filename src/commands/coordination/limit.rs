@@ -177,6 +177,16 @@ impl Call {
     }
 }
 
+/// A refusal stores nothing, so a limiter waits for a clock that has been set back.
+fn time_ahead(state: Option<Limiter>, now: u64) -> u64 {
+    match state {
+        Some(Limiter::Sliding { start: time, .. } | Limiter::Bucket { time, .. }) => {
+            time.saturating_sub(now)
+        }
+        _ => 0,
+    }
+}
+
 fn wide(number: u64) -> u128 {
     number.into()
 }
@@ -197,7 +207,11 @@ pub fn limit(tx: &mut Txn, mut args: Args) -> Result {
             put(tx, key, Guard::Limiter(state), deadline);
             (remaining as i64, 0)
         }
-        Verdict::Waits { ms } => (-1, ms as i64),
+        Verdict::Waits { ms } => (
+            -1,
+            ms.saturating_add(time_ahead(state, tx.now))
+                .min(DEADLINE_MAX) as i64,
+        ),
     };
     if call.wants_retry {
         tx.reply.array(2);

@@ -1,4 +1,5 @@
-//! Fencing tokens. They follow the clock in microseconds, and so stay below 2^53 for two centuries.
+//! Fencing tokens. They count up from the time of start-up in microseconds, and so stay below 2^53
+//! for two centuries.
 
 pub struct Tokens {
     /// The last one that a committed record may hold.
@@ -16,8 +17,8 @@ impl Tokens {
     }
 
     /// The shard commits no record with it until a floor at least as high is on disk.
-    pub(super) fn draw(&mut self, now_ms: u64) -> u64 {
-        self.drawn = (self.drawn + 1).max(now_ms * 1000);
+    pub(super) fn draw(&mut self) -> u64 {
+        self.drawn += 1;
         self.drawn
     }
 }

@@ -101,6 +101,7 @@ impl Run<'_> {
             "srem" | "smove" => (Class::SET, "srem"),
             "lpushcap" | "rpushcap" => (Class::LIST, "ltrim"),
             "zpopbyscore" | "zmovedue" => (Class::ZSET, "zremrangebyscore"),
+            "release" => (Class::MODULE, name),
             "spop" => (Class::SET, name),
             "zpopmin" | "bzpopmin" => zset(true),
             "zpopmax" | "bzpopmax" => zset(false),

@@ -19,7 +19,7 @@ pub struct Serving<'a> {
     /// Whether the consumer has taken on an entry, as opposed to reading one of its own again.
     is_active: bool,
     passed_over: Vec<(StreamId, u64)>,
-    /// What the group was owed, and has now been given or has lost to a deletion.
+    /// What the group was owed, and has now been given.
     settled: BTreeSet<StreamId>,
 }
 
@@ -57,9 +57,12 @@ impl<'a> Serving<'a> {
     /// since it passed over them.
     pub fn take_new(&mut self, count: usize, now: u64) -> Vec<Item<'a>> {
         let (stream, group) = (self.stream, self.group);
-        let due = group.due(now).filter(|id| self.settled.insert(*id));
-        let mut items = Vec::from_iter(due.filter_map(|id| stream.get(id)).take(count));
         let last_id = self.position.last_id;
+        let due = group
+            .due(now)
+            .take_while(|id| *id <= last_id)
+            .filter(|id| self.settled.insert(*id));
+        let mut items = Vec::from_iter(due.filter_map(|id| stream.get(id)).take(count));
         let first = id::after(last_id).filter(|_| stream.has_entry_after(last_id));
         let mut following = first
             .into_iter()
@@ -70,7 +73,9 @@ impl<'a> Serving<'a> {
             self.position = progress::advance(stream, self.position, item.id);
             match stream.delay_of(item.id) {
                 // The group has been set back.
-                Some(due) if group.is_owed(item.id, due) => {}
+                Some(due) if group.is_owed(item.id, due) => {
+                    items.extend((due <= now && self.settled.insert(item.id)).then_some(item));
+                }
                 Some(due) if due > now => self.passed_over.push((item.id, due)),
                 _ => items.push(item),
             }

@@ -15,9 +15,6 @@ pub fn decr(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn incrby(tx: &mut Txn, mut args: Args) -> Result {
-    if !matches!(args.len(), 2 | 4) {
-        return Err(CommandError::wrong_arity("incrby"));
-    }
     add(tx, args.bytes()?, args.i64()?, ceiling(args)?)
 }
 

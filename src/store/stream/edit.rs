@@ -151,7 +151,27 @@ impl Stream {
             self.remove(*key, 0..chunk.count_while(|id| id <= through), undo);
         }
         while let Some((&id, _)) = self.delays.range(..=through).next() {
-            self.set_delay(id, None, undo);
+            self.end_delay(id, undo);
+        }
+    }
+
+    /// For an entry that has gone. No group is owed it any longer.
+    fn end_delay(&mut self, id: StreamId, undo: &mut Steps) {
+        let Some(due) = self.delay_of(id) else {
+            return;
+        };
+        self.set_delay(id, None, undo);
+        for (name, group) in self
+            .groups
+            .iter_mut()
+            .filter(|(_, group)| group.is_owed(id, due))
+        {
+            self.content_bytes -= group.memory_bytes();
+            let own_steps = [due, 0].map(|time| group.set_owed((time, id), false));
+            self.content_bytes += group.memory_bytes();
+            if let Some(steps) = undo {
+                steps.push(Undo::Group(name.clone(), own_steps.into()));
+            }
         }
     }
 
@@ -168,7 +188,7 @@ impl Stream {
     fn delete(&mut self, id: StreamId, undo: &mut Steps) {
         if let Some((key, index)) = self.find(id) {
             self.remove(key, index..index + 1, undo);
-            self.set_delay(id, None, undo);
+            self.end_delay(id, undo);
             self.counters.max_deleted_id = self.counters.max_deleted_id.max(id);
         }
     }

@@ -107,7 +107,7 @@ impl Group {
         unripe.take_while(move |(due, _)| *due <= now)
     }
 
-    /// The entries that it is owed by `now`, in the order of their ids. Some may have been deleted.
+    /// The entries that it is owed by `now`, in the order of their ids.
     pub fn due(&self, now: u64) -> impl Iterator<Item = StreamId> {
         let mut ripening = Vec::from_iter(self.ripening(now).map(|(_, id)| id));
         ripening.sort_unstable_by(|a, b| b.cmp(a));

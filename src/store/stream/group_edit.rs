@@ -138,7 +138,7 @@ impl Group {
         Ok(())
     }
 
-    fn set_owed(&mut self, entry: (u64, StreamId), is_owed: bool) -> Undo {
+    pub(super) fn set_owed(&mut self, entry: (u64, StreamId), is_owed: bool) -> Undo {
         let was_owed = match is_owed {
             true => !self.owed.insert(entry),
             false => self.owed.remove(&entry),

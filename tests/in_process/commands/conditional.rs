@@ -39,6 +39,9 @@ fn counters_keep_within_their_bounds() {
         INCRBY a -1 MAX 5 => nil (not logged)
         INCRBY a 9223372036854775807 MAX 5 => -ERR increment or decrement would overflow
         INCRBY a 1 MIN 5 => -ERR syntax error
+        MULTI => OK
+        INCRBY a 1 2 => -ERR wrong number of arguments...
+        EXEC => -EXECABORT...
         TAKE a 11 => nil (not logged)
         TAKE a 0 => -ERR ...
         TAKE a 3 => 7

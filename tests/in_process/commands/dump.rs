@@ -80,6 +80,15 @@ fn a_payload_of_version_1_is_read_and_its_options_take_effect() {
 }
 
 #[test]
+fn a_grant_passes_over_the_token_of_a_restored_holder() {
+    let (payload, mut target) = (dump(&mut with("SEMAPHORE k 1 1")), Conversation::new());
+    assert_eq!(restore(&mut target, &payload, "0"), "OK");
+    target
+        .run("+1 ms \n SEMAPHORE k 1 10 => 1800000000000002")
+        .finish();
+}
+
+#[test]
 fn a_forged_payload_is_refused() {
     let mut conversation = Conversation::new();
     let (offset, bytes) = (500 << 20, &b"x"[..]);

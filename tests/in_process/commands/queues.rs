@@ -76,7 +76,15 @@ fn a_group_passes_over_a_delayed_entry_and_gets_it_once_it_is_due() {
         XREADGROUP GROUP g c COUNT 1 STREAMS t > => [["t", [["1-0", ["f", "v"]]]]]
         XREADGROUP GROUP g c STREAMS t t > > => [["t", [["2-0", ["f", "v"]]]]]
         XREADGROUP GROUP g c STREAMS t > => nil[] (not logged)
-        XTRIM t MAXLEN 0 => 3
+        XADD t DELAY 10 5 f v => "5-0"
+        XADD t DELAY 999 6 f v => "6-0"
+        XREADGROUP GROUP g c STREAMS t > => nil[]
+        XGROUP SETID t g 4 => OK
+        +10 ms
+        XREADGROUP GROUP g c COUNT 1 STREAMS t > => [["t", [["5-0", ["f", "v"]]]]]
+        XREADGROUP GROUP g c COUNT 1 STREAMS t > => nil[]
+        XTRIM t MAXLEN 0 => 5
+        XINFO GROUPS t => [["name", "g", "consumers", 1, "pending", 4, "last-delivered-id", "6-0", "entries-read", 6, "lag", 0]]
         "#,
     );
 }

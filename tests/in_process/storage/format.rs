@@ -88,7 +88,7 @@ const TYPE_WRITES: &str = r#"
     +1 ms
     XREADGROUP GROUP readers ann STREAMS delayed >
 "#;
-const TYPES_DIGEST: &str = "1c89060caf335d689d33b682e99771b0";
+const TYPES_DIGEST: &str = "975f7cb5210231574a81cb289d958a3c";
 
 fn write_sample(writes: &str) -> SimDisk {
     let mut rig = Rig::new(Config {
@@ -196,9 +196,9 @@ fn the_further_types_of_version_1_open_whole() {
         ("BF.MEXISTS filter a b c d", "[1, 1, 1, 0]"),
         ("PFADD sketch a b c", "0"),
         ("SETV versioned b 1", "2"),
-        ("RENEW lease 1800000010000001 1", "1"),
-        ("RELEASE places 1800000010000002", "1"),
-        ("LEASE new 1", "1800000010010002"),
+        ("RENEW lease 1800000000000001 1", "1"),
+        ("RELEASE places 1800000000000002", "1"),
+        ("LEASE new 1", "1800000000100002"),
         ("ONCE once 1", "0"),
         ("LIMIT fixed 5 1", "3"),
         ("LIMIT sliding 5 4000000000000 SLIDING", "3"),

@@ -62,9 +62,7 @@ fn a_power_cut_can_lose_a_grant_but_not_its_floor() {
     let (mut rig, mut fence, mut lost) =
         (Rig::new(config(Durability::Everysec)), Fence::default(), 0);
     for seed in 0..20 {
-        // Only the log can tell of tokens that are this far ahead of the clock.
-        rig.clock.advance_ms(HOUR_MS);
-        fence.pass(&rig.ask("LEASE l 9000000"));
+        fence.pass(&rig.ask("LEASE l 100"));
         rig.clock.advance_ms(-HOUR_MS);
         rig = rig
             .start_on(
@@ -74,31 +72,37 @@ fn a_power_cut_can_lose_a_grant_but_not_its_floor() {
             .unwrap();
         lost += u32::from(rig.ask("DEL l") == "0");
         fence.check(&mut rig);
-        rig.clock.advance_ms(HOUR_MS);
     }
     assert!(lost > 0);
 }
 
 #[test]
-fn a_grant_waits_for_a_sync_only_after_a_pause_and_is_refused_if_that_fails() {
-    let mut rig = Rig::new(config(Durability::Everysec));
-    let mut session = rig.connect();
-    rig.ask("LEASE first 1");
-    for _ in 0..60 {
-        rig.clock.advance_ms(1000);
-        assert_eq!(
-            rig.execute(&mut session, words("LEASE l 1").borrow()),
-            Outcome::Done
-        );
-        rig.settle();
+fn only_the_first_grant_waits_for_a_sync_however_long_that_takes() {
+    let mut rig = Rig::new(Config {
+        wal_segment_bytes: 32 << 20,
+        ..config(Durability::Snapshot)
+    });
+    let (mut session, lease) = (rig.connect(), words("LEASE l 1"));
+    rig.ask("SET first 1");
+    assert_eq!(rig.execute(&mut session, lease.borrow()), Outcome::Stalled);
+    rig.settle();
+    for round in 0..110_000 {
+        rig.clock.advance_ms(if round == 0 { HOUR_MS } else { 1 });
+        assert_eq!(rig.execute(&mut session, lease.borrow()), Outcome::Done);
+        if round % 10_000 == 0 {
+            rig.settle();
+        }
     }
-    rig.clock.advance_ms(HOUR_MS);
-    assert_eq!(
-        rig.execute(&mut session, words("LEASE l 1").borrow()),
-        Outcome::Stalled
-    );
-    rig.refuse_writes(true);
-    assert_eq!(rig.ask("LEASE l 1"), "-MISCONF full");
+    assert!(session.reply.bytes().ends_with(b":1800000000110000\r\n"));
+}
+
+#[test]
+fn no_token_is_given_if_its_floor_cannot_be_synced() {
+    let mut rig = Rig::new(config(Durability::Everysec));
+    rig.ask("SET first 1");
+    rig.disk.state().faults.fail_sync_of = Some(".wal");
+    assert!(rig.ask("LEASE l 100").starts_with("-MISCONF"));
+    assert_eq!(rig.ask("EXISTS l"), "0");
 }
 
 #[test]
@@ -129,7 +133,6 @@ fn a_restore_to_an_earlier_moment_keeps_the_highest_floor_of_its_source() {
     for has_snapshot in [false, true] {
         let (mut rig, mut fence) = (retentive(), Fence::default());
         write(&mut rig, 0..3);
-        rig.clock.advance_ms(HOUR_MS);
         fence.check(&mut rig);
         rig.clock.advance_ms(-HOUR_MS);
         if has_snapshot {

@@ -1,13 +1,11 @@
-//! The first token of a fresh server is ten seconds ahead of its clock, and the next ones follow.
+//! The first token of a fresh server follows the time at which it started.
 
-use crate::config::Durability;
 use crate::tests::conversation::{Conversation, converse};
-use crate::tests::rig::config;
 
 /// `#1` stands for the first token, and so on up to 9.
 fn with_tokens(script: &str) {
     let numbered =
-        |script: String, n| script.replace(&format!("#{n}"), &format!("180000001000000{n}"));
+        |script: String, n| script.replace(&format!("#{n}"), &format!("180000000000000{n}"));
     converse(&(1..=9).fold(script.into(), numbered));
 }
 
@@ -128,13 +126,11 @@ fn bad_input_changes_nothing() {
 }
 
 #[test]
-fn a_script_gets_exact_tokens_and_more_of_them_than_one_floor_covers() {
-    let mut conversation = Conversation::with_config(config(Durability::Everysec));
-    conversation.run(
+fn a_script_gets_exact_tokens_and_one_that_fails_gets_none() {
+    with_tokens(
         r#"
-        CONFIG SET script-max-time-ms 600000 => OK
-        EVAL "local t for i=1,12000 do t=redis.call('LEASE',KEYS[1],9) assert(redis.call('RELEASE',KEYS[1],t)==1) end return t" 1 l => 1800000010012000
+        EVAL "redis.call('LEASE',KEYS[1],9) error()" 1 l => -ERR ... (not logged)
+        EVAL "local t=redis.call('LEASE',KEYS[1],9) return {t, redis.call('RELEASE',KEYS[1],t)}" 1 l => [#1, 1]
         "#,
     );
-    conversation.finish();
 }

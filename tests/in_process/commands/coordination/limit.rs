@@ -53,6 +53,7 @@ fn a_bucket_refills_steadily() {
         +900 ms
         LIMIT k 3 1000 TOKENS => 2
         -60000 ms
+        LIMIT k 3 1000 TOKENS COST 3 WITHRETRY => [-1, 60334]
         LIMIT k 3 1000 TOKENS => 1
         LIMIT big 1000000 4294967295 TOKENS COST 1000000 => 0
         PTTL big => 4294967295
