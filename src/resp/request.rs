@@ -65,6 +65,14 @@ impl OwnedRequest {
         Request::new(&self.buffer, &self.spans)
     }
 
+    /// For that many short words.
+    pub fn with_room_for(words: usize) -> Self {
+        Self {
+            buffer: Vec::with_capacity(32 * words),
+            spans: Vec::with_capacity(words),
+        }
+    }
+
     pub fn push(&mut self, word: &[u8]) {
         let start = self.buffer.len();
         self.buffer.extend_from_slice(word);

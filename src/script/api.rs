@@ -5,7 +5,7 @@ use scoped_tls_hkt::scoped_thread_local;
 
 use super::cache::sha1_hex;
 use super::from_reply;
-use super::libraries::CheckTime;
+use super::libraries::{CheckTime, decoding};
 use super::sandbox::raise;
 use crate::commands::{CommandError, REDIS_VERSION, Result};
 use crate::resp::{OwnedRequest, Protocol, REQUEST_BYTES_MAX, Request, format_f64};
@@ -108,7 +108,7 @@ fn call(lua: &Lua, words: MultiValue) -> mlua::Result<Result<Value>> {
         Ok([b'-', text @ .., b'\r', b'\n']) => {
             Ok(Err(CommandError::new(String::from_utf8_lossy(text).into())))
         }
-        Ok(mut reply) => from_reply::read(lua, &mut reply).map(Ok),
+        Ok(mut reply) => decoding(lua, reply.len(), || from_reply::read(lua, &mut reply)).map(Ok),
         Err(error) => Ok(Err(error)),
     })
 }
@@ -117,7 +117,7 @@ fn request_of(words: MultiValue) -> std::result::Result<OwnedRequest, &'static s
     if words.is_empty() {
         return Err("ERR Please specify at least one argument for this redis lib call");
     }
-    let mut request = OwnedRequest::default();
+    let mut request = OwnedRequest::with_room_for(words.len());
     for word in words {
         match word {
             Value::String(text)

@@ -6,7 +6,7 @@ local byte = string.byte
 local READ_ONLY = "Attempt to modify a readonly table"
 
 -- Lua 5.1 has no read-only tables, so scripts get empty ones that read from the real ones.
-local behind = {}
+local behind, fronts = {}, {}
 
 local function read_only(real)
   local front = setmetatable({}, {
@@ -14,7 +14,7 @@ local function read_only(real)
     __newindex = function() error(READ_ONLY, 2) end,
     __metatable = false,
   })
-  behind[front] = real
+  behind[front], fronts[#fronts + 1] = real, front
   return front
 end
 
@@ -127,11 +127,10 @@ local function run(body, has_parameters, keys, args)
     succeeded, result = xpcall(body, locate_error)
     globals.KEYS, globals.ARGV = nil, nil
   end
-  -- table.insert writes past a metatable.
-  for front in next, behind do
-    if next(front) then
-      for key in next, front do front[key] = nil end
-    end
+  -- table.insert appends past a metatable.
+  for i = 1, #fronts do
+    local front = fronts[i]
+    while #front > 0 do front[#front] = nil end
   end
   return succeeded, result
 end

@@ -159,16 +159,22 @@ impl Sandbox {
     }
 
     pub fn call(&self, program: &Program, keys: Args, args: Args) -> Result<Value> {
-        let list = |words: Args| {
+        let list = |words: Args| -> mlua::Result<Table> {
             let table = self.lua.create_table_with_capacity(words.len(), 0)?;
             for (index, word) in (1..).zip(words) {
                 table.raw_seti(index, mlua::LuaString::wrap(word))?;
             }
             Ok(table)
         };
-        let ran = list(keys).and_then(|keys| {
+        let input_len = keys
+            .clone()
+            .chain(args.clone())
+            .map(|word| word.len() + 1)
+            .sum();
+        let lists = libraries::decoding(&self.lua, input_len, || Ok((list(keys)?, list(args)?)));
+        let ran = lists.and_then(|(keys, args)| {
             self.run
-                .call((&program.body, program.has_parameters, keys, list(args)?))
+                .call((&program.body, program.has_parameters, keys, args))
         });
         self.outcome(ran).map_err(|error| {
             let place = self.place.take().map(|place| format!(", on {place}"));

@@ -42,36 +42,42 @@ const BLOCKS: &[(&str, &str, &str)] = &[
 pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     let contenders = Contender::all()?;
     print_columns(&contenders);
-    for durability in [Durability::Everysec, Durability::Always] {
-        for &(command, script, arguments) in BLOCKS {
-            let load = |command| Load {
-                command,
-                clients: 50,
-                pipeline: 16,
+    let durabilities = [Durability::Everysec, Durability::Always];
+    let rows =
+        durabilities.map(|durability| BLOCKS.iter().map(move |block| (durability, block, true)));
+    // The last row has Ruvio run a script too.
+    for (durability, &(command, script, arguments), is_native) in rows
+        .into_iter()
+        .flatten()
+        .chain([(Durability::Everysec, &BLOCKS[0], false)])
+    {
+        let load = |command| Load {
+            command,
+            clients: 50,
+            pipeline: 16,
+        };
+        let mut samples = vec![Vec::new(); contenders.len()];
+        for turn in 0..rounds * contenders.len() {
+            let index = (turn + turn / contenders.len()) % contenders.len();
+            let server = contenders[index].start(durability)?;
+            let command = if index == 0 && is_native {
+                command
+            } else {
+                let reply = server.connect()?.call(&["SCRIPT", "LOAD", script])?;
+                let sha = reply
+                    .text()
+                    .ok_or(Error::other("SCRIPT LOAD gave no text"))?;
+                format!("EVALSHA {sha} {arguments}").leak()
             };
-            let mut samples = vec![Vec::new(); contenders.len()];
-            for turn in 0..rounds * contenders.len() {
-                let index = (turn + turn / contenders.len()) % contenders.len();
-                let server = contenders[index].start(durability)?;
-                let command = if index == 0 {
-                    command
-                } else {
-                    let reply = server.connect()?.call(&["SCRIPT", "LOAD", script])?;
-                    let sha = reply
-                        .text()
-                        .ok_or(Error::other("SCRIPT LOAD gave no text"))?;
-                    format!("EVALSHA {sha} {arguments}").leak()
-                };
-                samples[index].push(load(command).rate(
-                    server.address(),
-                    RANDOM_KEYS,
-                    2.0 * scale,
-                )?);
-            }
-            let medians = Vec::from_iter(samples.into_iter().map(median));
-            let name = format!("{} {}", durability.name(), load(command));
-            print_figures(&name, "requests/s", &medians, |ours, peer| ours / peer);
+            samples[index].push(load(command).rate(server.address(), RANDOM_KEYS, 2.0 * scale)?);
         }
+        let medians = Vec::from_iter(samples.into_iter().map(median));
+        let name = format!(
+            "{} {}",
+            durability.name(),
+            load(if is_native { command } else { "EVALSHA" })
+        );
+        print_figures(&name, "requests/s", &medians, |ours, peer| ours / peer);
     }
     Ok(())
 }

@@ -76,7 +76,11 @@ impl<'a> Output<'a> {
 /// Runs `decode`, which turns `input_len` bytes into Lua values and runs no Lua code. Under a
 /// memory limit mlua makes a protected call for every allocation, which costs more than the
 /// decoding. So the limit is lifted where no input of that length could reach it.
-pub fn decoding<T>(lua: &Lua, input_len: usize, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn decoding<T, E: From<mlua::Error>>(
+    lua: &Lua,
+    input_len: usize,
+    decode: impl FnOnce() -> std::result::Result<T, E>,
+) -> std::result::Result<T, E> {
     // The worst is a table, and its slot in another, for each byte.
     const GROWTH_MAX: usize = 256;
     let limit = lua.set_memory_limit(0)?;

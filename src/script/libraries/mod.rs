@@ -19,6 +19,7 @@ use std::rc::Rc;
 use mlua::Lua;
 
 use binder::Binder;
+pub use limits::decoding;
 
 /// Fails once the running script has had its time. Code that can run long calls it now and then,
 /// since no hook interrupts it.

@@ -20,6 +20,8 @@ function table.insert(...)
         append(list, position)
     else
         position = check_insert(...)
+        -- This lets a read-only table refuse.
+        if getmetatable(list) == false then list[position] = list[position] end
         shift(list, #list + 1, position + 1, -1)
         rawset(list, position, value)
     end

@@ -205,6 +205,7 @@ fn a_script_leaves_nothing_for_the_next_and_reaches_nothing_outside() {
         EVAL "for name, value in pairs(redis) do if value == redis.call then return name end end" 0 => "call"
         EVAL "table.insert(math, 'left') return math[1]" 0 => "left"
         EVAL "return math[1]" 0 => nil
+        EVAL "table.insert(math, 5, 'left')" 0 => -ERR ...
         EVAL "cjson.encode_number_precision(2) return cjson.encode(1.234)" 0 => "1.2"
         EVAL "return cjson.encode(1.234)" 0 => "1.234"
         EVAL "return select(2, loadstring(string.dump(function() end)))" 0 => "bytecode cannot be loaded"
