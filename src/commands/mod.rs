@@ -8,6 +8,7 @@ mod deadline;
 mod error;
 mod float;
 pub mod glob;
+mod key_positions;
 mod sample;
 mod scan;
 mod status;
@@ -42,11 +43,12 @@ pub use block::{Block, Sight};
 pub use changes::{
     Filter, History, Lag, Notes, Payload, Start, Subscribing, Subscription, WHILE_SUBSCRIBED,
 };
-pub use command::{Command, Flags, Handler, Keys};
+pub use command::{Command, Flags, Handler};
 pub use connection::REDIS_VERSION;
 pub use control::{Client, Control, Host, Replies, Wait};
 pub use coordination::{Fills, Tokens};
 pub use error::{CommandError, Result, excerpt};
+pub use key_positions::Keys;
 pub use pubsub::{Broker, Message, Notifier, Run, WHILE_LISTENING};
 pub use scripting::{FunctionVerb, ScriptVerb, Source};
 pub use status::{LogStatus, ProcessStatus, Stats, Status};

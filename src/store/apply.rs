@@ -1,15 +1,14 @@
 //! The only way in which stored data changes.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::database::Database;
 use super::entry::{Entry, Form};
 use super::keyspace::Keyspace;
+use super::undo::{KeyUndo, Step, UndoLog};
 use super::value::Value;
 use super::{bloom, guard, hash, json, list, set, stream, string, zset};
 use crate::record::{
-    Cause, Change, ConsumerEdit, ConsumerPosition, Expiry, GuardEdit, KeyEdit, Op, ShardEdit,
-    StreamEdit, StringEdit, TokenEdit,
+    Cause, Change, ConsumerEdit, Expiry, GuardEdit, KeyEdit, Op, ShardEdit, StreamEdit, StringEdit,
+    TokenEdit,
 };
 
 /// Why an op does not fit the data. Handlers never emit such an op, so it came from foreign bytes,
@@ -24,127 +23,6 @@ pub enum Misfit {
     OutOfRange,
     #[error("it leaves a collection empty")]
     LeavesEmpty,
-}
-
-/// What applied ops displaced, so that a transaction that cannot be logged can be taken back.
-#[derive(Default)]
-pub struct UndoLog {
-    steps: Vec<Step>,
-    /// For each database that has been swapped, the number that its contents had at first.
-    origins: BTreeMap<u8, u8>,
-    /// What a step puts back whole, by original database. Later ops on it need no step, so the log
-    /// never holds the values that a transaction both makes and replaces.
-    replaced: BTreeMap<u8, Replaced>,
-}
-
-#[derive(Default)]
-struct Replaced {
-    is_flushed: bool,
-    keys: BTreeSet<Box<[u8]>>,
-}
-
-enum Step {
-    Key {
-        db: u8,
-        key: Box<[u8]>,
-        undo: KeyUndo,
-    },
-    Flush {
-        db: u8,
-        database: Box<Database>,
-    },
-    Swap(u8, u8),
-    Consumer(Box<[u8]>, Option<ConsumerPosition>),
-}
-
-enum KeyUndo {
-    Entry(Option<Entry>),
-    Deadline(Option<u64>),
-    String(Vec<string::Undo>),
-    List(Vec<list::Undo>),
-    Hash(Vec<hash::Undo>),
-    Set(Vec<set::Undo>),
-    Zset(Vec<zset::Undo>),
-    Stream(Vec<stream::Undo>),
-    Json(Vec<json::Undo>),
-    Bloom(Vec<bloom::Undo>),
-    Semaphore(Vec<guard::Undo>),
-}
-
-impl Step {
-    fn forget(self, keyspace: &mut Keyspace) {
-        match self {
-            Self::Key {
-                undo: KeyUndo::Entry(Some(entry)),
-                ..
-            } => keyspace.discard(entry),
-            Self::Flush { database, .. } => keyspace.discard_database(*database),
-            Self::Key { .. } | Self::Swap(..) | Self::Consumer(..) => {}
-        }
-    }
-}
-
-impl UndoLog {
-    /// Lets the applied ops stand.
-    pub fn forget(self, keyspace: &mut Keyspace) {
-        self.steps
-            .into_iter()
-            .for_each(|step| step.forget(keyspace));
-    }
-
-    /// A log for the ops that follow, which can be taken back without these.
-    pub fn nested(&self) -> Self {
-        Self {
-            origins: self.origins.clone(),
-            ..Self::default()
-        }
-    }
-
-    /// Takes over a nested log, which must hold only ops on keys.
-    pub fn absorb(&mut self, nested: Self, keyspace: &mut Keyspace) {
-        if self.steps.is_empty() {
-            *self = nested;
-            return;
-        }
-        for step in nested.steps {
-            let Step::Key { db, key, .. } = &step else {
-                unreachable!("a script writes only keys");
-            };
-            match self.unless_replaced(*db, Some(key)) {
-                Some(log) => log.push_key_step(step),
-                None => step.forget(keyspace),
-            }
-        }
-    }
-
-    fn push_key_step(&mut self, step: Step) {
-        if let Step::Key {
-            db,
-            key,
-            undo: KeyUndo::Entry(_),
-        } = &step
-        {
-            self.replaced_in(*db).keys.insert(key.clone());
-        }
-        self.steps.push(step);
-    }
-
-    /// The number that the database now called `db` had before the first of these ops.
-    pub fn original_db(&self, db: u8) -> u8 {
-        self.origins.get(&db).copied().unwrap_or(db)
-    }
-
-    fn replaced_in(&mut self, db: u8) -> &mut Replaced {
-        let db = self.original_db(db);
-        self.replaced.entry(db).or_default()
-    }
-
-    /// `None` if an earlier step already puts back `key`, or with no key the whole database.
-    fn unless_replaced(&mut self, db: u8, key: Option<&[u8]>) -> Option<&mut Self> {
-        let Replaced { is_flushed, keys } = self.replaced_in(db);
-        let is_replaced = *is_flushed || key.is_some_and(|key| keys.contains(key));
-        (!is_replaced).then_some(self)
-    }
 }
 
 /// Applies `op`, using no clock, randomness or setting for anything but the key's mark.
@@ -170,7 +48,7 @@ pub fn apply(
             ConsumerEdit::Delete => keyspace.consumers.remove(key),
         };
         if let Some(log) = undo_log {
-            log.steps.push(Step::Consumer(key.into(), old));
+            log.push(Step::Consumer(key.into(), old));
         }
         return Ok(());
     }
@@ -185,7 +63,7 @@ pub fn apply(
     match (undo_log, undo) {
         (Some(log), undo) => {
             let key = key.into();
-            log.push_key_step(Step::Key { db, key, undo });
+            log.push(Step::Key { db, key, undo });
         }
         // What a transaction has made itself is freed at once, or it could pile up without limit.
         (None, KeyUndo::Entry(Some(displaced))) if !is_step => keyspace.discard(displaced),
@@ -206,9 +84,8 @@ fn apply_to_shard(
             match undo_log.map(|log| log.unless_replaced(db, None)) {
                 Some(None) => drop(database),
                 Some(Some(log)) => {
-                    log.replaced_in(db).is_flushed = true;
                     let database = Box::new(database);
-                    log.steps.push(Step::Flush { db, database });
+                    log.push(Step::Flush { db, database });
                 }
                 None => keyspace.discard_database(database),
             }
@@ -216,9 +93,7 @@ fn apply_to_shard(
         ShardEdit::Swap { with } => {
             keyspace.databases.swap(db.into(), with.into());
             if let Some(log) = undo_log {
-                log.steps.push(Step::Swap(db, with));
-                let origins = [(db, log.original_db(with)), (with, log.original_db(db))];
-                log.origins.extend(origins);
+                log.push(Step::Swap(db, with));
             }
         }
     }
@@ -350,40 +225,5 @@ impl Target<'_> {
             (false, true) => Ok(wrap(steps)),
             (false, false) => Ok(KeyUndo::Entry(None)),
         }
-    }
-}
-
-/// Takes back the ops that `log` was passed with, last first.
-pub fn unwind(keyspace: &mut Keyspace, log: UndoLog) {
-    for step in log.steps.into_iter().rev() {
-        match step {
-            Step::Flush { db, database } => *keyspace.database_mut(db) = *database,
-            Step::Swap(a, b) => keyspace.databases.swap(a.into(), b.into()),
-            Step::Consumer(name, Some(old)) => _ = keyspace.consumers.insert(name, old),
-            Step::Consumer(name, None) => _ = keyspace.consumers.remove(&name),
-            Step::Key { db, key, undo } => {
-                keyspace.edit(db, &key, false, |slot| revert(slot, undo))
-            }
-        }
-    }
-}
-
-fn revert(slot: &mut Option<Entry>, undo: KeyUndo) {
-    fn each<U>(entry: &mut Entry, steps: Vec<U>, revert: fn(&mut Entry, U)) {
-        steps.into_iter().rev().for_each(|step| revert(entry, step));
-    }
-    match (undo, slot) {
-        (KeyUndo::Entry(old), slot) => *slot = old,
-        (_, None) => unreachable!("an edit in place leaves its key"),
-        (KeyUndo::Deadline(old), Some(entry)) => entry.set_deadline(old),
-        (KeyUndo::String(steps), Some(entry)) => each(entry, steps, string::revert),
-        (KeyUndo::List(steps), Some(entry)) => each(entry, steps, list::revert),
-        (KeyUndo::Hash(steps), Some(entry)) => each(entry, steps, hash::revert),
-        (KeyUndo::Set(steps), Some(entry)) => each(entry, steps, set::revert),
-        (KeyUndo::Zset(steps), Some(entry)) => each(entry, steps, zset::revert),
-        (KeyUndo::Stream(steps), Some(entry)) => each(entry, steps, stream::revert),
-        (KeyUndo::Json(steps), Some(entry)) => each(entry, steps, json::revert),
-        (KeyUndo::Bloom(steps), Some(entry)) => each(entry, steps, bloom::revert),
-        (KeyUndo::Semaphore(steps), Some(entry)) => each(entry, steps, guard::revert),
     }
 }
