@@ -107,6 +107,9 @@ impl Shard {
         let is_gone = entry.is_expired(now);
         if is_gone && entry.deadline().is_none_or(|own| own > now) {
             self.emptied_hashes.insert((logged_db, due.key.clone()));
+        } else if !self.emptied_hashes.is_empty() {
+            // An earlier draft of this expiry may have been given up.
+            self.emptied_hashes.remove(&(logged_db, due.key.clone()));
         }
         is_gone.into()
     }

@@ -18,7 +18,7 @@ pub struct Steps {
 /// How far the open record had come.
 pub struct Savepoint {
     ops: usize,
-    expiries: usize,
+    removals: usize,
     messages: usize,
     restored: usize,
     fills: usize,
@@ -80,7 +80,7 @@ impl Shard {
     pub(super) fn savepoint(&self) -> Savepoint {
         Savepoint {
             ops: self.draft.ops.len(),
-            expiries: self.removals.len(),
+            removals: self.removals.len(),
             messages: self.draft.messages.len(),
             restored: self.draft.restored.len(),
             fills: self.fills.savepoint(),
@@ -92,7 +92,7 @@ impl Shard {
     pub(super) fn roll_back(&mut self, start: Savepoint, steps: Steps) {
         unwind(&mut self.keyspace, steps.undo);
         self.draft.ops.truncate(start.ops);
-        self.removals.truncate(start.expiries);
+        self.removals.truncate(start.removals);
         self.draft.messages.truncate(start.messages);
         self.draft.restored.truncate(start.restored);
         self.fills.roll_back(start.fills);
