@@ -227,3 +227,18 @@ impl Target<'_> {
         }
     }
 }
+
+/// Stops at the first change that does not fit.
+#[cfg(test)]
+pub(super) fn apply_to_new_key(changes: Vec<Change>) -> Result<(), Misfit> {
+    let mut keyspace = Keyspace::default();
+    changes.into_iter().try_for_each(|change| {
+        let op = Op {
+            cause: crate::record::Cause::Command,
+            db: 0,
+            key: b"key",
+            change,
+        };
+        apply(&mut keyspace, &op, None)
+    })
+}

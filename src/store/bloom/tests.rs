@@ -1,7 +1,7 @@
 use super::*;
-use crate::record::{Cause, Change, Expiry, Op, StringEdit};
-use crate::store::apply::Misfit;
-use crate::store::{Entry, Keyspace, Value};
+use crate::record::{Change, Expiry, StringEdit};
+use crate::store::apply::{Misfit, apply_to_new_key};
+use crate::store::{Entry, Value};
 
 const SETTINGS: BloomSettings = BloomSettings {
     error_rate: 0.01,
@@ -99,18 +99,6 @@ fn edits_can_be_described_in_pieces_and_reverted() {
 #[test]
 fn ops_that_do_not_fit_are_refused() {
     use BloomEdit::{Create, Grow, SetItemCount, SetWords};
-    let outcome = |changes: Vec<Change>| {
-        let mut keyspace = Keyspace::default();
-        changes.into_iter().try_for_each(|change| {
-            let op = Op {
-                cause: Cause::Command,
-                db: 0,
-                key: b"key",
-                change,
-            };
-            crate::store::apply(&mut keyspace, &op, None)
-        })
-    };
     let (small, huge) = (shape(2, 2, 3), shape(1, 8 << 20, 1));
     let create = |error_rate, expansion| {
         let settings = BloomSettings {
@@ -149,14 +137,14 @@ fn ops_that_do_not_fit_are_refused() {
     ] {
         let changes =
             |edits: &[BloomEdit<'static>]| edits.iter().cloned().map(Change::from).collect();
-        assert_eq!(outcome(changes(&edits)), Err(Misfit::OutOfRange));
+        assert_eq!(apply_to_new_key(changes(&edits)), Err(Misfit::OutOfRange));
         edits.pop();
-        assert_eq!(outcome(changes(&edits)), Ok(()));
+        assert_eq!(apply_to_new_key(changes(&edits)), Ok(()));
     }
     for edit in [Grow(small), add(0..1), words(0, &[]), SetItemCount(0)] {
-        assert_eq!(outcome(vec![edit.into()]), Err(Misfit::Missing));
+        assert_eq!(apply_to_new_key(vec![edit.into()]), Err(Misfit::Missing));
     }
     let (value, expiry) = (&b""[..], Expiry::Never);
     let changes = vec![StringEdit::Set { value, expiry }.into(), good().into()];
-    assert_eq!(outcome(changes), Err(Misfit::WrongType));
+    assert_eq!(apply_to_new_key(changes), Err(Misfit::WrongType));
 }

@@ -4,12 +4,11 @@ use proptest::prelude::*;
 use super::group::Consumer;
 use super::*;
 use crate::record::{
-    Cause, Change, ConsumerTimes, Delivery, Expiry, GroupEdit, GroupPosition, Op, StreamEntry,
-    StringEdit,
+    Change, ConsumerTimes, Delivery, Expiry, GroupEdit, GroupPosition, StreamEntry, StringEdit,
 };
-use crate::store::apply::Misfit;
+use crate::store::apply::{Misfit, apply_to_new_key};
 use crate::store::memory::allocation;
-use crate::store::{Entry, Keyspace, Value};
+use crate::store::{Entry, Value};
 
 static TEXT: [u8; 70_000] = [7; 70_000];
 
@@ -239,16 +238,7 @@ fn ops_that_do_not_fit_are_refused() {
         ),
         (vec![string.into(), add(1)], Misfit::WrongType),
     ] {
-        let mut keyspace = Keyspace::default();
-        let outcome = changes.iter().cloned().try_for_each(|change| {
-            let op = Op {
-                cause: Cause::Command,
-                db: 0,
-                key: b"key",
-                change,
-            };
-            crate::store::apply(&mut keyspace, &op, None)
-        });
+        let outcome = apply_to_new_key(changes.clone());
         assert_eq!(outcome, Err(misfit), "{changes:?}");
     }
 }
