@@ -20,9 +20,7 @@ impl Shard {
             block,
             peer: session.peer.clone(),
         });
-        alarms
-            .iter()
-            .for_each(|(at, key)| self.host.waiters.set_alarm(key, *at));
+        self.host.waiters.set_alarms(&alarms);
         session.client.waiting = Some(Wait::Key { until_ms });
     }
 
@@ -133,9 +131,7 @@ impl Shard {
                     waiter.session.reply.clear();
                     let alarms = self.alarms_for(&waiter.block, waiter.session.client.db);
                     self.host.waiters.put_back(ticket, waiter);
-                    alarms
-                        .iter()
-                        .for_each(|(at, key)| self.host.waiters.set_alarm(key, *at));
+                    self.host.waiters.set_alarms(&alarms);
                     if let Err(NoRoom::Yet) = result {
                         return false;
                     }

@@ -102,6 +102,10 @@ impl Waiters {
         self.queues.get(&db)?.get(key)
     }
 
+    fn queue_mut(&mut self, db: u8, key: &[u8]) -> Option<&mut Queue> {
+        self.queues.get_mut(&db)?.get_mut(key)
+    }
+
     /// Those after `after` whom the key can serve as it is, each with the time from which it can.
     pub fn chances(
         &self,
@@ -122,15 +126,18 @@ impl Waiters {
 
     /// Has the key served at this Unix millisecond at the latest, if anyone still waits for it.
     pub fn set_alarm(&mut self, key: &DbKey, at: u64) {
-        let queue = self
-            .queues
-            .get_mut(&key.0)
-            .and_then(|queues| queues.get_mut(&key.1));
+        let queue = self.queue_mut(key.0, &key.1);
         if let Some(queue) = queue.filter(|queue| queue.alarm.is_none_or(|old| at < old)) {
             if let Some(old) = queue.alarm.replace(at) {
                 self.alarms.remove(&(old, key.clone()));
             }
             self.alarms.insert((at, key.clone()));
+        }
+    }
+
+    pub fn set_alarms(&mut self, alarms: &[(u64, DbKey)]) {
+        for (at, key) in alarms {
+            self.set_alarm(key, *at);
         }
     }
 
@@ -142,10 +149,7 @@ impl Waiters {
     pub fn ring_alarms(&mut self, now: u64) {
         while self.alarms.first().is_some_and(|(at, _)| *at <= now) {
             let (_, key) = self.alarms.pop_first().expect("there is a first");
-            let queue = self
-                .queues
-                .get_mut(&key.0)
-                .and_then(|queues| queues.get_mut(&key.1));
+            let queue = self.queue_mut(key.0, &key.1);
             queue.expect("an alarm goes with its queue").alarm = None;
             self.written.push_back(key);
         }
