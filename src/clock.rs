@@ -14,6 +14,7 @@ pub trait Clock {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct SystemClock(Instant);
 
 impl SystemClock {

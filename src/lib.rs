@@ -4,9 +4,9 @@
 
 mod clock;
 
-mod config;
-
 mod routing;
+
+mod config;
 
 mod resp;
 
@@ -25,6 +25,8 @@ mod script;
 mod shard;
 
 mod changes;
+
+mod handover;
 
 #[doc(hidden)]
 pub mod tools;

@@ -1,17 +1,127 @@
-//! Which hash slot a key belongs to.
+//! Which hash slot a key belongs to, and which shard a slot.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
 
 pub const SLOT_COUNT: u16 = 16384;
+/// The cursor of `SCAN ... SLOT` has seven bits for a shard's number.
+pub const SHARDS_MAX: usize = 128;
 
 /// The slot that Redis Cluster gives `key`.
+#[inline]
 pub fn hash_slot(key: &[u8]) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key)) % SLOT_COUNT
 }
 
 /// What stands between the first `{` and the first `}` after it, unless that is nothing.
+#[inline]
 pub fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     let after_brace = &key[memchr::memchr(b'{', key)? + 1..];
     let tag = &after_brace[..memchr::memchr(b'}', after_brace)?];
     (!tag.is_empty()).then_some(tag)
+}
+
+/// The owner of a slot that has never been moved.
+pub fn shard_for_slot(slot: u16, shards: usize) -> usize {
+    usize::from(slot) * shards / usize::from(SLOT_COUNT)
+}
+
+/// Both ends are included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlotRange {
+    pub first: u16,
+    pub last: u16,
+}
+
+impl SlotRange {
+    pub fn is_valid(self) -> bool {
+        self.first <= self.last && self.last < SLOT_COUNT
+    }
+
+    #[inline]
+    pub fn contains(self, slot: u16) -> bool {
+        (self.first..=self.last).contains(&slot)
+    }
+
+    #[inline]
+    pub fn has_key(self, key: &[u8]) -> bool {
+        self.contains(hash_slot(key))
+    }
+
+    pub fn len(self) -> usize {
+        usize::from(self.last - self.first) + 1
+    }
+
+    pub fn overlap(self, other: Self) -> Option<Self> {
+        let (first, last) = (self.first.max(other.first), self.last.min(other.last));
+        (first <= last).then_some(Self { first, last })
+    }
+
+    /// What is left before `other`, and after it.
+    pub fn without(self, other: Self) -> [Option<Self>; 2] {
+        let before = (self.first < other.first).then(|| Self {
+            last: self.last.min(other.first - 1),
+            ..self
+        });
+        let after = (self.last > other.last).then(|| Self {
+            first: self.first.max(other.last + 1),
+            ..self
+        });
+        [before, after]
+    }
+}
+
+impl fmt::Display for SlotRange {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}-{}", self.first, self.last)
+    }
+}
+
+impl FromStr for SlotRange {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let number = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
+        let range = || {
+            let (first, last) = text.split_once('-')?;
+            let (first, last) = (number(first)?, number(last)?);
+            Some(Self { first, last })
+        };
+        range().filter(|range| range.is_valid()).ok_or(())
+    }
+}
+
+/// The owner of each slot.
+#[derive(Clone, PartialEq, Eq)]
+pub struct SlotTable(Box<[u8; SLOT_COUNT as usize]>);
+
+impl SlotTable {
+    /// As it is before any move.
+    pub fn new(shards: usize) -> Self {
+        let owner = |slot| shard_for_slot(slot as u16, shards) as u8;
+        Self(Box::new(std::array::from_fn(owner)))
+    }
+
+    #[inline]
+    pub fn owner(&self, slot: u16) -> usize {
+        self.0[usize::from(slot % SLOT_COUNT)].into()
+    }
+
+    pub fn assign(&mut self, slots: SlotRange, shard: usize) {
+        self.0[slots.first.into()..=slots.last.into()].fill(shard as u8);
+    }
+
+    /// The longest runs of slots that have one owner, in ascending order.
+    pub fn runs(&self) -> impl Iterator<Item = (SlotRange, usize)> {
+        let mut next = 0;
+        self.0.chunk_by(|a, b| a == b).map(move |run| {
+            let (first, last) = (next, next + run.len() as u16 - 1);
+            next = last + 1;
+            (SlotRange { first, last }, run[0].into())
+        })
+    }
 }
 
 #[cfg(test)]
@@ -20,16 +130,37 @@ mod tests {
 
     #[test]
     fn slots_match_redis_cluster() {
-        assert_eq!(hash_slot(b""), 0);
-        assert_eq!(hash_slot(b"123456789"), 0x31c3);
-        assert_eq!(hash_slot(b"foo"), 12182);
+        let vectors = include_str!("../tests/golden/slots.json");
+        let vectors: Vec<serde_json::Value> = serde_json::from_str(vectors).unwrap();
+        assert!(vectors.len() > 20);
+        for vector in vectors {
+            let hex = vector["hex"].as_str().unwrap();
+            let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+            let key = Vec::from_iter((0..hex.len()).step_by(2).map(byte));
+            assert_eq!(vector["slot"], hash_slot(&key), "{vector}");
+        }
     }
 
     #[test]
-    fn only_the_first_pair_of_braces_is_a_tag() {
-        assert_eq!(hash_tag(b"a{b}{c}"), Some(&b"b"[..]));
-        assert_eq!(hash_tag(b"a{{b}}"), Some(&b"{b"[..]));
-        assert_eq!(hash_tag(b"a{}{b}"), None);
-        assert_eq!(hash_tag(b"a}{b"), None);
+    fn shards_start_with_equal_runs() {
+        let runs = SlotTable::new(3);
+        let runs = runs.runs().map(|(slots, shard)| format!("{slots}:{shard}"));
+        assert_eq!(
+            Vec::from_iter(runs),
+            ["0-5461:0", "5462-10922:1", "10923-16383:2"]
+        );
+        assert_eq!(SlotTable::new(SHARDS_MAX).runs().count(), SHARDS_MAX);
+    }
+
+    #[test]
+    fn a_range_is_two_plain_numbers_in_order() {
+        for text in ["0-16383", "7-7"] {
+            assert_eq!(text.parse::<SlotRange>().unwrap().to_string(), text);
+        }
+        for text in [
+            "", "7", "-7", "7-", "8-7", "0-16384", "+1-2", "1-2-3", "a-b",
+        ] {
+            assert!(text.parse::<SlotRange>().is_err(), "{text}");
+        }
     }
 }

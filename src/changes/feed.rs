@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::messages::{Messages, resync};
 use crate::commands::{Start, Subscription};
-use crate::log::{DataDir, FollowError, Follower, StorageError, Verdict};
+use crate::log::{DataDir, FollowError, Follower, Purpose, StorageError, Verdict};
 use crate::record::{self, Cursor, RawOp};
 use crate::resp::Reply;
 use crate::snapshot::Base;
@@ -37,7 +37,7 @@ impl Feed {
             sequence,
         };
         Self {
-            follower: Follower::after(dir, shard, sequence),
+            follower: Follower::after(dir, shard, sequence, Purpose::Subscription),
             start: Some(subscription.start),
             base: None,
             messages: Messages::new(subscription.filter, subscription.payload, cursor),

@@ -2,8 +2,13 @@
 
 use super::effects;
 use crate::commands::{Filter, Payload};
-use crate::record::{Change, Cursor, Expiry, HashEdit, KeyEdit, Op, StringEdit};
+use crate::record::{
+    Change, Cursor, Expiry, Handover, HashEdit, KeyEdit, Op, ShardEdit, SlotEdit, StringEdit,
+};
 use crate::resp::Reply;
+
+/// The type of the change that says that slots have left.
+pub const MOVED: &str = "moved";
 
 pub struct Messages {
     filter: Filter,
@@ -11,6 +16,7 @@ pub struct Messages {
     /// The current cursor, and how much of it comes before the sequence.
     cursor: Vec<u8>,
     prefix_len: usize,
+    generation: Option<u64>,
     /// Unix milliseconds.
     pub now: u64,
 }
@@ -23,6 +29,7 @@ impl Messages {
             payload,
             prefix_len: cursor.rfind(':').map_or(0, |colon| colon + 1),
             cursor: cursor.into(),
+            generation: any_cursor.generation,
             now: 0,
         }
     }
@@ -39,16 +46,15 @@ impl Messages {
     }
 
     pub fn change(&self, mut op: Op, out: &mut Reply) {
+        if let Change::Shard(ShardEdit::Slots(SlotEdit::Drop(handover))) = op.change {
+            return self.moved(handover, out);
+        }
         let event = op.as_event();
         let Some((change_type, key)) = event.filter(|(kind, key)| self.filter.takes(*kind, *key))
         else {
             return;
         };
-        out.push(6);
-        out.bulk("change");
-        out.bulk(&self.cursor);
-        out.integer(op.db.into());
-        out.bulk(change_type.name());
+        self.open_change(op.db, change_type.name(), out);
         out.bulk_or_null(key);
         match self.payload {
             Payload::None => out.null(),
@@ -60,6 +66,28 @@ impl Messages {
                 commands.iter().for_each(|words| out.bulks(words));
             }
         }
+    }
+
+    /// No filter holds it back.
+    fn moved(&self, handover: Handover, out: &mut Reply) {
+        let resume_at = Cursor {
+            generation: self.generation,
+            shard: handover.to,
+            sequence: handover.target_sequence,
+        };
+        self.open_change(0, MOVED, out);
+        out.bulk(handover.slots.to_string());
+        out.bulk(resume_at.to_string());
+    }
+
+    /// The key and the value must follow.
+    #[inline]
+    fn open_change(&self, db: u8, type_name: &str, out: &mut Reply) {
+        out.push(6);
+        out.bulk("change");
+        out.bulk(&self.cursor);
+        out.integer(db.into());
+        out.bulk(type_name);
     }
 
     pub fn heartbeat(&self, out: &mut Reply) {

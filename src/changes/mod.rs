@@ -4,5 +4,6 @@ mod effects;
 mod feed;
 mod messages;
 
+pub use self::messages::MOVED;
 pub use effects::{Command, effects};
 pub use feed::Feed;

@@ -1,21 +1,27 @@
 //! Snapshots, syncs, the digest and stopping.
 
-use super::{Args, Command, CommandError, Control, Flags, Result, Wait, introspection};
+use super::{
+    Args, Command, CommandError, Control, Flags, Result, Scope, Wait, cluster, introspection,
+};
 use crate::config::Durability;
 
 pub static COMMANDS: &[Command] = &[
     Command::control("save", 1, save)
+        .on(Scope::Server)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .about("Takes a snapshot, and waits for it while other clients go on."),
     Command::control("bgsave", -1, bgsave)
+        .on(Scope::Server)
         .with(Flags::ADMIN)
         .about("Starts a snapshot."),
     Command::control("lastsave", 1, lastsave)
         .fast()
         .about("Returns the Unix time of the last snapshot."),
     Command::control("waitaof", 4, waitaof)
+        .on(Scope::Server)
         .about("Waits until this connection's writes are on disk."),
     Command::control("shutdown", -1, shutdown)
+        .on(Scope::Server)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .about("Makes all writes durable, and stops the server."),
     Command::container("ruvio", -2, RUVIO).about("Groups Ruvio's own administrative commands."),
@@ -25,6 +31,9 @@ static RUVIO: &[Command] = &[
     Command::control("ruvio|digest", 2, digest)
         .with(Flags::READONLY.union(Flags::ADMIN))
         .about("Returns a fingerprint of all keys, values and deadlines."),
+    Command::control("ruvio|moveslots", -3, cluster::moveslots)
+        .with(Flags::ADMIN)
+        .about("Starts to move a range of slots to another shard, or gives the STATUS of that."),
     Command::control("ruvio|help", 2, |cx, _| {
         introspection::help(cx.reply, "ruvio")
     })
@@ -32,7 +41,7 @@ static RUVIO: &[Command] = &[
 ];
 
 /// Asks for a snapshot, and says whether it is there. If not, the command must wait.
-fn await_snapshot(cx: &mut Control) -> Result<bool> {
+pub fn await_snapshot(cx: &mut Control) -> Result<bool> {
     let sequence = match cx.client.waiting.take() {
         Some(Wait::Snapshot(sequence)) => sequence,
         _ => cx.host.request_snapshot()?,
@@ -142,7 +151,10 @@ fn shutdown(cx: &mut Control, mut args: Args) -> Result {
             Ok(true) | Err(_) => {}
         }
     }
-    cx.host.shut_down();
+    // With several shards the connection stops the server, once each of them has got this far.
+    if !cx.client.is_guest {
+        cx.host.shut_down();
+    }
     cx.client.closing = true;
     Ok(())
 }

@@ -11,8 +11,22 @@ pub struct Command {
     word_counts: &'static [usize],
     pub flags: Flags,
     pub keys: Keys,
+    pub scope: Scope,
     pub handler: Handler,
     pub summary: &'static str,
+}
+
+/// Where a command runs, if there are several shards.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// On the owner of its keys, or else where it was received.
+    Keys,
+    /// On the owner of the slot that its `SLOT` option names.
+    SlotOption,
+    /// On every shard.
+    Server,
+    /// The same, while no other such command and no hand-over is under way.
+    ServerAlone,
 }
 
 pub type DataHandler = fn(&mut Txn, Args) -> Result;
@@ -62,6 +76,7 @@ impl Command {
             flags,
             keys,
             handler,
+            scope: Scope::Keys,
             word_counts: &[],
             summary: "",
         }
@@ -122,6 +137,11 @@ impl Command {
 
     pub const fn with(mut self, flags: Flags) -> Self {
         self.flags = self.flags.union(flags);
+        self
+    }
+
+    pub const fn on(mut self, scope: Scope) -> Self {
+        self.scope = scope;
         self
     }
 

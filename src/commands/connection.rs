@@ -5,7 +5,8 @@ use subtle::ConstantTimeEq;
 use super::error::excerpt;
 use super::introspection::help;
 use super::txn::parse_db;
-use super::{Args, Command, CommandError, Control, Flags, Replies, Result};
+use super::{Args, Command, CommandError, Control, Flags, Replies, Result, Scope};
+use crate::config::Config;
 use crate::resp::{Protocol, Reply, parse_i64};
 
 /// The Redis whose commands Ruvio follows. Libraries pick their features by this number.
@@ -43,6 +44,7 @@ static CLIENT: &[Command] = &[
         .about("Records the client library's LIB-NAME or LIB-VER."),
     Command::control("client|info", 2, client_info).about("Describes the connection on one line."),
     Command::control("client|unblock", -3, client_unblock)
+        .on(Scope::Server)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .about("Ends another connection's wait for a key, as a TIMEOUT or with an ERROR."),
     Command::control("client|reply", 3, client_reply)
@@ -106,6 +108,7 @@ fn hello(control: &mut Control, mut args: Args) -> Result {
         ));
     }
 
+    let mode = mode(control.host.config());
     let Control { client, reply, .. } = control;
     if let Some(name) = name {
         client.name = name;
@@ -121,12 +124,19 @@ fn hello(control: &mut Control, mut args: Args) -> Result {
     reply.bulk("id");
     reply.integer(client.id as i64);
     reply.bulk("mode");
-    reply.bulk("standalone");
+    reply.bulk(mode);
     reply.bulk("role");
     reply.bulk("master");
     reply.bulk("modules");
     reply.array(0);
     Ok(())
+}
+
+pub fn mode(config: &Config) -> &'static str {
+    match config.has_several_shards() {
+        true => "cluster",
+        false => "standalone",
+    }
 }
 
 fn parse_protocol(word: &[u8]) -> Result<Protocol> {
@@ -167,7 +177,7 @@ fn echo(control: &mut Control, mut args: Args) -> Result {
 }
 
 fn select(control: &mut Control, mut args: Args) -> Result {
-    control.client.db = parse_db(args.bytes()?, control.host.config())?;
+    control.client.db = parse_db(args.bytes()?, control.host.config(), "SELECT")?;
     control.reply.ok();
     Ok(())
 }

@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 
 use super::status::Status;
-use super::{Broker, CommandError, Draft, History, Notes, Subscribing};
+use super::{CommandError, Draft, History, MoveStatus, Notes, SharedBroker, Subscribing, Topology};
 use crate::config::Config;
 use crate::record::{ConsumerEdit, Op};
-use crate::resp::Reply;
+use crate::resp::{OwnedRequest, Reply};
+use crate::routing::SlotRange;
 use crate::store::Keyspace;
 
 pub struct Control<'c> {
@@ -35,6 +36,8 @@ pub enum Wait {
     Snapshot(u64),
     /// For a write to one of its keys, until this elapsed time at the latest.
     Key { until_ms: Option<u64> },
+    /// The same, but its slot has moved, and `Client::displaced` is to be run in its place.
+    Displaced { until_ms: Option<u64> },
     /// For the sync of this record.
     Sync(u64),
     /// For acknowledgements, until this elapsed time at the latest.
@@ -56,10 +59,13 @@ pub struct Client {
     pub library_version: String,
     /// Closes the connection once its replies are sent.
     pub closing: bool,
-    /// The record of its last write.
+    /// Whether its connection is to another shard's port, or its command is running on all shards.
+    pub is_guest: bool,
+    /// The record of its last write on this shard.
     pub last_write: u64,
     /// Set by a command instead of replying, and still set when that command is run again.
     pub waiting: Option<Wait>,
+    pub displaced: Option<Box<OwnedRequest>>,
     pub subscribing: Subscribing,
     /// Whether it has a channel or a pattern.
     pub is_listening: bool,
@@ -111,7 +117,21 @@ pub trait Host {
 
     fn notes(&mut self) -> &mut Notes;
 
-    fn broker(&mut self) -> &mut Broker;
+    fn broker(&self) -> &SharedBroker;
+
+    fn topology(&self) -> Topology;
+
+    /// Has the owner of `slots` start to move them, or says why not.
+    fn order_move(&mut self, slots: SlotRange, to: usize) -> Result<(), String>;
+
+    /// Of the running or latest move.
+    fn move_status(&self) -> Option<MoveStatus>;
+
+    /// No slot has come or gone after this record.
+    fn last_handover(&self) -> u64;
+
+    /// Says whether any shard was running one.
+    fn kill_scripts(&self) -> bool;
 
     /// Ends a client's wait for a key, with an error or as a timeout. Says whether it was waiting.
     fn unblock(&mut self, client_id: u64, error: Option<CommandError>) -> bool;

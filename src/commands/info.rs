@@ -3,9 +3,10 @@
 use std::fmt::{Display, Write};
 
 use super::changes::ConsumerState;
-use super::connection::REDIS_VERSION;
+use super::connection::{REDIS_VERSION, mode};
 use super::{Args, Command, Control, Result, Status};
 use crate::config::Durability;
+use crate::store::Tally;
 
 pub static COMMANDS: &[Command] =
     &[Command::control("info", -1, info).about("Describes the server and its state.")];
@@ -21,7 +22,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Command counters", command_counters),
     ("Replication", replication),
     ("Changes", changes),
-    ("Cluster", |lines, _, _| lines.add("cluster_enabled", 0)),
+    ("Cluster", cluster),
     ("Keyspace", keyspace),
 ];
 
@@ -67,7 +68,7 @@ fn ok_unless(has_failed: bool, word: &'static str) -> &'static str {
 fn server(lines: &mut Lines, status: &Status, cx: &Control) {
     let (config, log) = (cx.host.config(), &status.log);
     lines.add("redis_version", REDIS_VERSION);
-    lines.add("redis_mode", "standalone");
+    lines.add("redis_mode", mode(config));
     lines.add("ruvio_version", env!("CARGO_PKG_VERSION"));
     lines.add("arch_bits", usize::BITS);
     lines.add("process_id", status.process.id);
@@ -90,7 +91,7 @@ fn server(lines: &mut Lines, status: &Status, cx: &Control) {
     lines.add("recovered_wal_records", log.recovered_records);
     lines.add("wal_last_sequence", status.last_sequence);
     lines.add("wal_unsynced_bytes", log.unsynced_bytes);
-    lines.add("ruvio_shard_id", 0);
+    lines.add("ruvio_shard_id", status.shard);
     lines.add("ruvio_shard_count", config.shards);
 }
 
@@ -186,18 +187,22 @@ fn changes(lines: &mut Lines, status: &Status, cx: &Control) {
     }
 }
 
+fn cluster(lines: &mut Lines, _: &Status, cx: &Control) {
+    let is_enabled = cx.host.config().has_several_shards();
+    lines.add("cluster_enabled", u8::from(is_enabled));
+}
+
 fn keyspace(lines: &mut Lines, Status { stats, .. }: &Status, cx: &Control) {
-    let databases = || cx.keyspace.databases().map(|(_, database)| database);
-    lines.add(
-        "keys",
-        databases().map(|database| database.len()).sum::<usize>(),
-    );
-    lines.add(
-        "expires",
-        databases()
-            .map(|database| database.deadline_count())
-            .sum::<usize>(),
-    );
+    let tallies = (cx.keyspace.databases()).map(|(db, _)| (db, cx.keyspace.tally(db)));
+    let tallies = Vec::from_iter(tallies.filter(|(_, tally)| tally.keys > 0));
+    let sum = |figure: fn(&Tally) -> usize| {
+        tallies
+            .iter()
+            .map(|(_, tally)| figure(tally))
+            .sum::<usize>()
+    };
+    lines.add("keys", sum(|tally| tally.keys));
+    lines.add("expires", sum(|tally| tally.deadlines));
     lines.add(
         "expired_keys",
         stats.expired_on_access + stats.expired_by_sweep,
@@ -205,9 +210,9 @@ fn keyspace(lines: &mut Lines, Status { stats, .. }: &Status, cx: &Control) {
     lines.add("expired_keys_passive", stats.expired_on_access);
     lines.add("expired_keys_active", stats.expired_by_sweep);
     lines.add("evicted_keys", stats.evicted_keys);
-    for (db, database) in cx.keyspace.databases() {
-        let (keys, expires) = (database.len(), database.deadline_count());
-        let ttl = database
+    for (db, tally) in tallies {
+        let (keys, expires) = (tally.keys, tally.deadlines);
+        let ttl = tally
             .mean_deadline()
             .unwrap_or(0)
             .saturating_sub(cx.host.now_micros() / 1000);

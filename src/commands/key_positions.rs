@@ -1,6 +1,8 @@
 //! Finds the keys in a request.
 
+use super::{CommandError, Result};
 use crate::resp::{Request, parse_i64};
+use crate::routing::hash_slot;
 
 /// Which words of a request are keys. The command's name is word 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +102,21 @@ impl Keys {
             position += step;
             Some(key)
         })
+    }
+}
+
+/// The slot that all `keys` share. `None` if there are no keys.
+#[inline]
+pub fn one_slot<'a>(keys: impl Iterator<Item = &'a [u8]>) -> Result<Option<u16>> {
+    common_slot(keys.map(hash_slot))
+}
+
+#[inline]
+pub fn common_slot(mut slots: impl Iterator<Item = u16>) -> Result<Option<u16>> {
+    let first = slots.next();
+    match slots.all(|slot| Some(slot) == first) {
+        true => Ok(first),
+        false => Err(CommandError::CROSS_SLOT),
     }
 }
 

@@ -19,6 +19,7 @@ mod admin;
 mod bitmap;
 mod bloom;
 mod changes;
+mod cluster;
 mod connection;
 mod coordination;
 mod hash;
@@ -43,13 +44,15 @@ pub use block::{Block, Sight};
 pub use changes::{
     Filter, History, Lag, Notes, Payload, Start, Subscribing, Subscription, WHILE_SUBSCRIBED,
 };
-pub use command::{Command, Flags, Handler};
+pub use cluster::{MoveState, MoveStatus, Topology};
+pub use command::{Command, Flags, Handler, Scope};
 pub use connection::REDIS_VERSION;
 pub use control::{Client, Control, Host, Replies, Wait};
-pub use coordination::{Fills, Tokens};
+pub use coordination::{Fills, MovedFills, Tokens};
 pub use error::{CommandError, Result, excerpt};
-pub use key_positions::Keys;
-pub use pubsub::{Broker, Message, Notifier, Run, WHILE_LISTENING};
+pub use key_positions::{Keys, common_slot, one_slot};
+pub use keys::scanned_slot;
+pub use pubsub::{Message, Notifier, Run, SharedBroker, WHILE_LISTENING};
 pub use scripting::{FunctionVerb, ScriptVerb, Source};
 pub use status::{LogStatus, ProcessStatus, Stats, Status};
 pub use table::lookup;

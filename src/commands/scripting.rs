@@ -1,7 +1,7 @@
 //! The commands that run and manage scripts. The shard passes them to the `script` module.
 
 use super::introspection::help;
-use super::{Command, CommandError, Control, Flags, Keys, Result};
+use super::{Command, CommandError, Control, Flags, Keys, Result, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScriptVerb {
@@ -58,10 +58,15 @@ pub static COMMANDS: &[Command] = &[
 ];
 
 static SCRIPT: &[Command] = &[
-    manager("script|load", 3, ScriptVerb::Load).about("Caches a script, and returns its SHA-1."),
+    manager("script|load", 3, ScriptVerb::Load)
+        .on(Scope::ServerAlone)
+        .about("Caches a script, and returns its SHA-1."),
     manager("script|exists", -3, ScriptVerb::Exists).about("Tells which scripts are cached."),
-    manager("script|flush", -2, ScriptVerb::Flush).about("Empties the cache."),
-    Command::control("script|kill", 2, kill).about("Reports that no script is running."),
+    manager("script|flush", -2, ScriptVerb::Flush)
+        .on(Scope::ServerAlone)
+        .about("Empties the cache."),
+    Command::control("script|kill", 2, kill)
+        .about("Stops and undoes the scripts that other shards are running."),
     Command::control("script|help", 2, |cx, _| help(cx.reply, "script"))
         .about("Lists the subcommands."),
 ];
@@ -72,6 +77,7 @@ static FUNCTION: &[Command] = &[
         -3,
         ScriptVerb::Function(FunctionVerb::Load),
     )
+    .on(Scope::ServerAlone)
     .about("Loads a library, or a single function from a name and a body."),
     manager(
         "function|list",
@@ -84,12 +90,14 @@ static FUNCTION: &[Command] = &[
         3,
         ScriptVerb::Function(FunctionVerb::Delete),
     )
+    .on(Scope::ServerAlone)
     .about("Removes a library."),
     manager(
         "function|flush",
         -2,
         ScriptVerb::Function(FunctionVerb::Flush),
     )
+    .on(Scope::ServerAlone)
     .about("Removes all libraries."),
     manager(
         "function|stats",
@@ -97,14 +105,17 @@ static FUNCTION: &[Command] = &[
         ScriptVerb::Function(FunctionVerb::Stats),
     )
     .about("Counts the libraries and functions."),
-    Command::control("function|kill", 2, kill).about("Reports that no function is running."),
+    Command::control("function|kill", 2, kill).about("Does what SCRIPT KILL does."),
     Command::control("function|help", 2, |cx, _| help(cx.reply, "function"))
         .about("Lists the subcommands."),
 ];
 
-/// The only shard takes no request while it runs a script, so none can be running.
-fn kill(_: &mut Control, _: super::Args) -> Result {
-    Err(CommandError::fixed(
-        "NOTBUSY No scripts in execution right now.",
-    ))
+/// This shard takes no request while it runs a script, so only the others can be running one.
+fn kill(cx: &mut Control, _: super::Args) -> Result {
+    if !cx.host.kill_scripts() {
+        let text = "NOTBUSY No scripts in execution right now.";
+        return Err(CommandError::fixed(text));
+    }
+    cx.reply.ok();
+    Ok(())
 }

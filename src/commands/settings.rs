@@ -2,7 +2,7 @@
 
 use super::error::excerpt;
 use super::introspection::help;
-use super::{Args, Command, CommandError, Control, Flags, Result, glob};
+use super::{Args, Command, CommandError, Control, Flags, Result, Scope, glob};
 use crate::config::{Config, Durability, SETTINGS, Setting};
 
 pub static COMMANDS: &[Command] =
@@ -13,12 +13,14 @@ static CONFIG: &[Command] = &[
         .with(Flags::ADMIN)
         .about("Returns the settings whose names match any of the patterns."),
     Command::control("config|set", -4, set)
+        .on(Scope::ServerAlone)
         .with(Flags::ADMIN)
         .about("Changes settings, given as names and values: all of them or none."),
     Command::control("config|rewrite", 2, rewrite)
         .with(Flags::ADMIN)
         .about("Saves the settings to the file that the server was started with."),
     Command::control("config|resetstat", 2, resetstat)
+        .on(Scope::Server)
         .with(Flags::ADMIN)
         .about("Zeroes the counters that INFO shows."),
     Command::control("config|help", 2, |control, _| help(control.reply, "config"))

@@ -39,6 +39,7 @@ pub struct LogStatus {
 }
 
 pub struct Status {
+    pub shard: usize,
     pub run_id: String,
     pub uptime_ms: u64,
     pub connected_clients: usize,

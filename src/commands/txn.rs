@@ -51,6 +51,7 @@ pub struct Txn<'k> {
     pub config: &'k Config,
     /// Unix milliseconds. It stands still during a command or transaction.
     pub now: u64,
+    pub shard: usize,
     pub db: u8,
     pub reply: &'k mut Reply,
     pub rng: &'k mut fastrand::Rng,
@@ -75,7 +76,7 @@ macro_rules! typed_lookups {
 }
 
 impl<'k> Txn<'k> {
-    /// The selected database. Unlike the lookups below, it shows expired keys.
+    /// The selected database. Unlike the lookups below, it shows expired and hidden keys.
     pub fn database(&self) -> &'k Database {
         self.keyspace.database(self.db)
     }
@@ -128,7 +129,7 @@ impl<'k> Txn<'k> {
             .split(|byte| *byte == b'*')
             .next()
             .unwrap_or_default();
-        if self.config.strict_slots
+        if self.config.has_one_slot_rule()
             && hash_tag(fixed_part).map(hash_slot) != Some(hash_slot(named_key))
         {
             return Err(CommandError::CROSS_SLOT);
@@ -239,11 +240,16 @@ impl<'k> Txn<'k> {
     }
 }
 
-/// Reads the number of one of the configured databases.
-pub fn parse_db(word: &[u8], config: &Config) -> Result<u8> {
+/// Reads the number of one of the configured databases. Several shards have only the first, and
+/// refuse `action` on any other.
+pub fn parse_db(word: &[u8], config: &Config, action: &str) -> Result<u8> {
     let number = parse_i64(word).ok_or(CommandError::NOT_AN_INTEGER)?;
     if i32::try_from(number).is_err() {
         return Err(CommandError::not_between(i32::MIN.into(), i32::MAX.into()));
+    }
+    if number != 0 && config.has_several_shards() {
+        let text = format!("ERR {action} is not allowed in cluster mode");
+        return Err(CommandError::new(text));
     }
     let db = u8::try_from(number)
         .ok()

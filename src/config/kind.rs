@@ -1,6 +1,6 @@
 //! The kinds of value that a setting can have, and how each is spelled.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -95,30 +95,9 @@ trait Number: Copy + ToString + TryFrom<u64> + TryInto<i64> {
     }
 }
 
+impl Number for u16 {}
 impl Number for u64 {}
 impl Number for usize {}
-
-pub struct OneShard;
-
-impl Kind<usize> for OneShard {
-    const PLACEHOLDER: &str = "NUMBER";
-
-    fn expected(&self) -> String {
-        "1, since this version runs a single shard".into()
-    }
-
-    fn parse(&self, text: &str) -> Option<usize> {
-        Integer(1..=1).parse(text)
-    }
-
-    fn show(&self, value: &usize) -> String {
-        value.to_string()
-    }
-
-    fn to_toml(&self, value: &usize) -> toml_edit::Value {
-        value.to_toml()
-    }
-}
 
 /// One of some words, in any case. A value is shown as the first word that stands for it.
 pub struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
@@ -191,6 +170,27 @@ impl Kind<SocketAddr> for Address {
 
     fn show(&self, value: &SocketAddr) -> String {
         value.to_string()
+    }
+}
+
+pub struct HostName;
+
+impl Kind<String> for HostName {
+    const PLACEHOLDER: &str = "HOST";
+
+    fn expected(&self) -> String {
+        "a host name or an IP address, without a port".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<String> {
+        let host = text.trim();
+        let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
+        let is_name = (1..=255).contains(&host.len()) && host.chars().all(is_allowed);
+        (is_name || host.parse::<IpAddr>().is_ok()).then(|| host.into())
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
     }
 }
 

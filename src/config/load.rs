@@ -58,6 +58,16 @@ pub fn load(
     // The default address passes, so one that fails was given somewhere.
     let protected = config.check_protected();
     protected.map_err(|cause| origins["address"].error(cause))?;
+    for (name, port) in [
+        ("address", config.address.port()),
+        ("advertised-port", config.advertised_port),
+    ] {
+        if usize::from(port) + config.shards - 1 > u16::MAX.into() {
+            let shards = config.shards;
+            let cause = format!("{shards} shards need the ports from {port} on, past 65535");
+            return Err(origins[name].error(cause));
+        }
+    }
     let mut warnings = Vec::new();
     if let (Some(origin), Durability::Memory) = (origins.get("data-dir"), config.durability) {
         warnings.push(format!(

@@ -20,10 +20,11 @@ pub use self::error::ConfigError;
 pub use self::events::EventClasses;
 use self::events::EventLetters;
 pub use self::file::rewrite;
-use self::kind::{Address, Choice, Directory, Integer, Kind, OneShard, Password, Size, Switch};
+use self::kind::{Address, Choice, Directory, HostName, Integer, Kind, Password, Size, Switch};
 pub use self::load::{Loaded, load};
 pub use self::setting::Setting;
 use self::setting::settings;
+use crate::routing::SHARDS_MAX;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -34,15 +35,23 @@ const PIB: u64 = 1 << 50;
 const INTERVAL_MS_MAX: u64 = u32::MAX as u64;
 
 settings! {
-    /// Where to listen. Any address but loopback needs a password.
+    /// Where to listen. Each further shard takes the next port. Any address but loopback needs a password.
     address: SocketAddr = ([127, 0, 0, 1], 6379).into(), Address,
         flag "address", env "ADDR", key "address", live false;
 
-    /// How many shards share the keys.
-    shards: usize = 1, OneShard,
+    /// The host that cluster clients are told to connect to.
+    advertised_host: String = "127.0.0.1".into(), HostName,
+        flag "advertised-host", env "ADVERTISE_HOST", key "advertised_host", live false;
+
+    /// The port that cluster clients are told for the first shard. 0 is the one it listens on.
+    advertised_port: u16 = 0, Integer(0..=u16::MAX as u64),
+        flag "advertised-port", env "ADVERTISE_PORT", key "advertised_port", live false;
+
+    /// How many shards share the keys. Each has a thread, a log and a port.
+    shards: usize = 1, Integer(1..=SHARDS_MAX as u64),
         flag "shards", env "SHARDS", key "shards", live false;
 
-    /// Refuses commands and transactions with keys in different hash slots, as a cluster does.
+    /// Refuses commands and transactions with keys in different hash slots, as several shards always do.
     strict_slots: bool = false, Switch,
         flag "strict-slots", env "STRICT_SLOTS", key "strict_slots", live false;
 
@@ -142,6 +151,17 @@ settings! {
 }
 
 impl Config {
+    #[inline]
+    pub fn has_several_shards(&self) -> bool {
+        self.shards > 1
+    }
+
+    /// Whether all keys of a command, transaction or script must lie in one slot.
+    #[inline]
+    pub fn has_one_slot_rule(&self) -> bool {
+        self.strict_slots || self.has_several_shards()
+    }
+
     /// For each shard: the smaller of the two budgets.
     #[inline]
     pub fn memory_budget(&self) -> Option<usize> {

@@ -45,7 +45,9 @@ fn from_flags(flags: &str) -> Result<Config, String> {
 fn unusual_config() -> Config {
     Config {
         address: "[::]:7000".parse().unwrap(),
-        shards: 1,
+        shards: 3,
+        advertised_host: "db.example".into(),
+        advertised_port: 7100,
         strict_slots: true,
         log_level: Level::WARN,
         databases: 256,
@@ -149,7 +151,9 @@ fn a_file_from_windows_reads_the_same() {
 #[test]
 fn errors_in_flags_and_variables_name_source_value_and_cause() {
     for case in [
-        "--shards 2 => --shards: invalid value '2': expected 1, since this version runs a single shard",
+        "--shards 129 => --shards: invalid value '129': expected an integer from 1 to 128",
+        "--shards 3 --address 127.0.0.1:65534 => --address: 3 shards need the ports from 65534 on, past 65535",
+        "--advertised-host db:1 => --advertised-host: invalid value 'db:1': expected a host name or an IP address, without a port",
         "--databases -1 => --databases: invalid value '-1': expected an integer from 1 to 256",
         "--max-key-bytes 1023 => --max-key-bytes: invalid value '1023': expected a size from 1KiB to 512MiB",
         "--wal-segment-bytes 2gb => --wal-segment-bytes: invalid value '2gb': expected a size from 4KiB to 1GiB",

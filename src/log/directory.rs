@@ -78,7 +78,9 @@ impl DataDir {
         let found = manifest.shards.len();
         if found != shards {
             return refuse(&format!(
-                "holds {found} shards, not {shards}. Start with --shards {found}"
+                "has a shard count of {found}, not {shards}. Start with --shards {found}, \
+                 or change it with `wal-tools compact {} --shards {shards}`",
+                root.display()
             ));
         }
         let folder = Folder::new(disk, root, MANIFEST, manifest.identity, rng);
@@ -113,6 +115,10 @@ impl DataDir {
         &self.pins[shard]
     }
 
+    pub fn follower_count(&self) -> usize {
+        self.pins.iter().map(Pins::follower_count).sum()
+    }
+
     pub fn note_damage(&self, error: &StorageError) {
         if error.is_stored_damage() && self.check_known_damage(error.path()).is_ok() {
             locked(&self.known_damage).push(error.clone());
@@ -139,6 +145,13 @@ impl DataDir {
         for file in self.shard(shard, &self.files(shard)).strays()? {
             self.remove_unneeded(shard, file);
         }
+        Ok(())
+    }
+
+    /// For a tool that has the directory to itself. The files that `manifest` lists are durable.
+    pub fn replace(&self, manifest: Manifest) -> Result {
+        publish_manifest(self, &*self.lock, NEXT_MANIFEST, &manifest)?;
+        *locked(&self.manifest) = Arc::new(manifest);
         Ok(())
     }
 

@@ -27,6 +27,8 @@ pub trait Disk: Send + Sync {
     /// Gives a file a second name.
     fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// It must be empty.
+    fn remove_dir(&self, path: &Path) -> io::Result<()>;
 }
 
 pub trait LockedDir: Send + Sync {
@@ -93,6 +95,10 @@ impl Disk for RealDisk {
 
     fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
         fs::hard_link(from, to)
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

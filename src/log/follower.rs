@@ -11,10 +11,16 @@ use crate::record::Record;
 #[derive(Default)]
 pub struct Pins(Mutex<Holders>);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Subscription,
+    Move,
+}
+
 #[derive(Default)]
 struct Holders {
     absent: Vec<u64>,
-    following: Vec<Weak<AtomicU64>>,
+    following: Vec<(Weak<AtomicU64>, Purpose)>,
     /// A checkpoint has decided to drop the log up to this record, and the manifest may not show it yet.
     doomed: u64,
 }
@@ -22,7 +28,7 @@ struct Holders {
 impl Pins {
     fn holders(&self) -> MutexGuard<'_, Holders> {
         let mut holders = self.0.lock().expect("no holder panics");
-        holders.following.retain(|pin| pin.strong_count() > 0);
+        holders.following.retain(|(pin, _)| pin.strong_count() > 0);
         holders
     }
 
@@ -33,6 +39,12 @@ impl Pins {
 
     pub fn follower_count(&self) -> usize {
         self.holders().following.len()
+    }
+
+    pub fn subscriber_count(&self) -> usize {
+        let holders = self.holders();
+        let purposes = holders.following.iter().map(|(_, purpose)| *purpose);
+        purposes.filter(|it| *it == Purpose::Subscription).count()
     }
 
     /// Adds one until the next `set_absent`. Says whether that was in time.
@@ -47,7 +59,10 @@ impl Pins {
     /// are turned away from then on.
     pub fn trim(&self, decide: impl FnOnce(Vec<u64>) -> u64) {
         let mut holders = self.holders();
-        let following = holders.following.iter().filter_map(Weak::upgrade);
+        let following = holders
+            .following
+            .iter()
+            .filter_map(|(pin, _)| pin.upgrade());
         let following = following.map(|pin| pin.load(Ordering::Relaxed));
         holders.doomed = decide(following.chain(holders.absent.iter().copied()).collect());
     }
@@ -72,9 +87,9 @@ pub struct Follower {
 
 impl Follower {
     /// Touches no file, so the serving thread can call it.
-    pub fn after(dir: Arc<DataDir>, shard: usize, sequence: u64) -> Self {
+    pub fn after(dir: Arc<DataDir>, shard: usize, sequence: u64, purpose: Purpose) -> Self {
         let pin = Arc::new(AtomicU64::new(sequence));
-        (dir.pins(shard).holders().following).push(Arc::downgrade(&pin));
+        (dir.pins(shard).holders().following).push((Arc::downgrade(&pin), purpose));
         Self {
             dir,
             shard,

@@ -8,6 +8,8 @@ pub const MANIFEST: &str = "MANIFEST";
 pub const NEXT_MANIFEST: &str = "MANIFEST.tmp";
 /// A restore makes this first, and renames it to the manifest last.
 pub const RESTORED_MANIFEST: &str = "MANIFEST.restoring";
+pub const SLOTS: &str = "SLOTS";
+pub const NEXT_SLOTS: &str = "SLOTS.tmp";
 pub const NEXT_CATALOG: &str = "catalog.tmp";
 
 pub const UNFINISHED_RESTORE: &str =

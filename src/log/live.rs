@@ -9,8 +9,8 @@ use super::segment::Link;
 use super::supply::Supply;
 use super::writer::{Write, Writer, room_for};
 use super::{
-    DataDir, Position, Progress, Result, Resume, SegmentDone, SegmentJob, StorageError, SyncDone,
-    SyncJob, SyncPoint,
+    DataDir, Pins, Position, Progress, Result, Resume, SegmentDone, SegmentJob, StorageError,
+    SyncDone, SyncJob, SyncPoint,
 };
 use crate::record::Record;
 
@@ -107,6 +107,14 @@ impl Log {
 
     pub fn dir(&self) -> &Arc<DataDir> {
         self.supply.dir()
+    }
+
+    pub fn shard(&self) -> usize {
+        self.supply.shard()
+    }
+
+    pub fn pins(&self) -> &Pins {
+        self.dir().pins(self.shard())
     }
 
     pub fn synced(&self) -> SyncPoint {

@@ -28,7 +28,7 @@ pub use directory::{DataDir, lock, publish_manifest, switch};
 pub use disk::{Disk, File, LockedDir, Mapping, RealDisk};
 pub use error::{Context, Result, StorageError, unless_damaged};
 pub use folder::{Folder, NewFile, StoredShard, create_dirs, remove_unneeded};
-pub use follower::{FollowError, Follower, Pins};
+pub use follower::{FollowError, Follower, Pins, Purpose};
 pub use live::{Log, LogSettings, Shortage};
 pub use manifest::{
     FileKind, Generation, Manifest, Mark, Position, Progress, Seal, SegmentFile, ShardFiles,

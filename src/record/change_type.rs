@@ -1,6 +1,6 @@
 //! The kinds of change that users tell apart.
 
-use super::{Change, KeyEdit, Op, ShardEdit};
+use super::{Cause, Change, KeyEdit, Op, ShardEdit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChangeType {
@@ -45,10 +45,17 @@ impl ChangeType {
 
 impl<'a> Op<'a> {
     /// What the op is to those who follow the log, and the key that it is about. `None` for their
-    /// own bookkeeping, which would otherwise feed itself.
+    /// own bookkeeping, which would otherwise feed itself, and for a move, which changes no key.
     pub fn as_event(&self) -> Option<(ChangeType, Option<&'a [u8]>)> {
+        self.subject().filter(|_| self.cause != Cause::Import)
+    }
+
+    /// The same for an imported op too.
+    pub fn subject(&self) -> Option<(ChangeType, Option<&'a [u8]>)> {
         let change_type = match self.change {
-            Change::Consumer(_) | Change::Tokens(_) => return None,
+            Change::Consumer(_) | Change::Tokens(_) | Change::Shard(ShardEdit::Slots(_)) => {
+                return None;
+            }
             Change::Shard(ShardEdit::Flush) => return Some((ChangeType::Flush, None)),
             Change::Shard(ShardEdit::Swap { .. }) => return Some((ChangeType::Other, None)),
             Change::Key(KeyEdit::Delete) => ChangeType::Del,

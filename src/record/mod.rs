@@ -9,6 +9,7 @@ mod guard;
 mod json;
 mod op;
 mod ops;
+mod slots;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,7 @@ pub use guard::*;
 pub use json::*;
 pub use op::*;
 pub use ops::{OpBuffer, RawOp, ops};
+pub use slots::*;
 
 /// The most that the ops of one record may take.
 pub const RECORD_BYTES_MAX: usize = 1 << 30;
@@ -47,6 +49,18 @@ pub struct Record<'a> {
     /// Encoded ops, to be walked with [`ops`].
     #[serde(serialize_with = "codec::bytes")]
     pub ops: &'a [u8],
+}
+
+impl Record<'_> {
+    /// Such an op always comes first.
+    pub fn slot_edit(&self) -> Option<SlotEdit> {
+        let first = ops(self.ops).next()?.ok()?;
+        first.envelope().ok().filter(Envelope::is_shard_wide)?;
+        match first.decode().ok()?.change {
+            Change::Shard(ShardEdit::Slots(edit)) => Some(edit),
+            _ => None,
+        }
+    }
 }
 
 /// Walks records that stand back to back.

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, byte_list, byte_pairs, scored, stream_entries};
-use super::{BloomEdit, GroupEdit, GuardEdit, JsonEdit, SemaphoreEdit, TokenEdit};
+use super::{BloomEdit, GroupEdit, GuardEdit, JsonEdit, SemaphoreEdit, SlotEdit, TokenEdit};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Op<'a> {
@@ -61,6 +61,8 @@ pub enum Cause {
     Eviction,
     /// The holder of a lease or a semaphore gave it up.
     Release,
+    /// It copies a change from another shard, whose slots are being moved here.
+    Import,
 }
 
 /// No edit may leave a collection empty: the key's deletion is logged in its place. Streams are the
@@ -104,7 +106,10 @@ pub enum ShardEdit {
     /// Empties the op's database.
     Flush,
     /// Exchanges the op's database with another.
-    Swap { with: u8 },
+    Swap {
+        with: u8,
+    },
+    Slots(SlotEdit),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -270,3 +275,9 @@ edits_are_changes!(
     Semaphore(SemaphoreEdit),
     Tokens(TokenEdit)
 );
+
+impl From<SlotEdit> for Change<'_> {
+    fn from(edit: SlotEdit) -> Self {
+        Self::Shard(ShardEdit::Slots(edit))
+    }
+}

@@ -1,7 +1,7 @@
 //! Runs of encoded ops, each behind its length.
 
 use super::codec::{self, DecodeError};
-use super::{Envelope, Op};
+use super::{Cause, Envelope, Op};
 
 /// The largest integer that bincode writes as a single byte.
 const ONE_BYTE_MAX: usize = 250;
@@ -34,6 +34,13 @@ impl OpBuffer {
 
     pub fn push_raw(&mut self, op: RawOp) {
         self.0.extend_from_slice(op.with_length);
+    }
+
+    /// An op begins with its cause, which is one byte.
+    pub fn push_with_cause(&mut self, op: RawOp, cause: Cause) {
+        self.push_raw(op);
+        let body_at = self.0.len() - op.body.len();
+        codec::encode_short(&cause, &mut self.0[body_at..=body_at]);
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -113,7 +120,7 @@ pub fn ops(bytes: &[u8]) -> impl Iterator<Item = Result<RawOp<'_>, DecodeError>>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Cause, Expiry, ShardEdit, StringEdit};
+    use crate::record::{Expiry, ShardEdit, StringEdit};
 
     #[test]
     fn ops_come_back_at_every_width_of_length() {

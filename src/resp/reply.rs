@@ -45,6 +45,18 @@ impl Reply {
         self.bytes.extend_from_slice(&other.bytes);
     }
 
+    /// Adds replies that are written already.
+    #[inline]
+    pub fn raw(&mut self, replies: &[u8]) {
+        self.bytes.extend_from_slice(replies);
+    }
+
+    /// Leaves it empty.
+    pub fn take_bytes(&mut self) -> Vec<u8> {
+        let fresh = Vec::with_capacity(2 * self.len().min(64 << 10));
+        std::mem::replace(&mut self.bytes, fresh)
+    }
+
     /// Whether anything was left out for size. The reply is then unusable, and must be taken back.
     pub fn overflowed(&self) -> bool {
         self.overflowed

@@ -54,7 +54,7 @@ impl<'a> Request<'a> {
 }
 
 /// A request that outlives the read buffer, as one queued by `MULTI` does.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct OwnedRequest {
     buffer: Vec<u8>,
     spans: Vec<Span>,

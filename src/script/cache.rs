@@ -1,15 +1,16 @@
 //! Compiled scripts, by SHA-1.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::flags::Shebang;
-use super::{Program, Sandbox, ScriptFlags};
+use super::{Program, Sandbox, ScriptFlags, Texts};
 use crate::commands::{CommandError, Result, excerpt};
 
 /// How many scripts are kept that only `EVAL` has brought. Some programs make a new one each time.
-const UNPINNED_MAX: usize = 500;
+pub const UNPINNED_MAX: usize = 500;
 
-type Sha = [u8; 40];
+pub type Sha = [u8; 40];
 
 #[derive(Default)]
 pub struct Cache {
@@ -17,6 +18,8 @@ pub struct Cache {
     pinned: HashMap<Sha, Program>,
     unpinned: HashMap<Sha, Unpinned>,
     uses: u64,
+    /// Where there are other shards.
+    texts: Option<Arc<Texts>>,
 }
 
 struct Unpinned {
@@ -27,9 +30,33 @@ struct Unpinned {
 }
 
 impl Cache {
-    pub fn get(&mut self, sha: &[u8]) -> Option<Program> {
-        let mut sha = Sha::try_from(sha).ok()?;
+    pub fn new(texts: Option<Arc<Texts>>) -> Self {
+        Self {
+            texts,
+            ..Self::default()
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.texts.iter().for_each(|texts| texts.clear());
+        *self = Self::new(self.texts.take());
+    }
+
+    /// Finds a script that any shard has been sent.
+    pub fn find(&mut self, sandbox: &Sandbox, sha: &[u8]) -> Result<Option<Program>> {
+        let Ok(mut sha) = Sha::try_from(sha) else {
+            return Ok(None);
+        };
         sha.make_ascii_lowercase();
+        if let Some(program) = self.get(sha) {
+            return Ok(Some(program));
+        }
+        let text = self.texts.as_ref().and_then(|texts| texts.get(&sha));
+        text.map(|text| self.load(sandbox, &text, false))
+            .transpose()
+    }
+
+    fn get(&mut self, sha: Sha) -> Option<Program> {
         self.pinned.get(&sha).cloned().or_else(|| {
             let cached = self.unpinned.get_mut(&sha)?;
             self.uses += 1;
@@ -41,7 +68,7 @@ impl Cache {
     pub fn load(&mut self, sandbox: &Sandbox, text: &[u8], is_pinned: bool) -> Result<Program> {
         let name = sha1_hex(text);
         let sha = Sha::try_from(name.as_bytes()).expect("SHA-1 has 40 hex digits");
-        let program = match self.get(&sha) {
+        let program = match self.get(sha) {
             Some(program) if !is_pinned => return Ok(program),
             Some(program) => program,
             None => compile(sandbox, text, name)?,
@@ -52,6 +79,7 @@ impl Cache {
             self.pinned.insert(sha, program.clone());
             return Ok(program);
         }
+        self.texts.iter().for_each(|texts| texts.add(sha, text));
         // They must leave most of Lua's memory to the scripts that run.
         self.make_room((sandbox.memory_limit() / 32).saturating_sub(text.len()));
         self.uses += 1;

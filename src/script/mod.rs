@@ -7,15 +7,19 @@ mod from_reply;
 mod functions;
 mod libraries;
 mod sandbox;
+mod siblings;
 mod to_reply;
+
+use std::sync::Arc;
 
 use mlua::Function;
 
 pub use self::api::Server;
 use self::cache::Cache;
 pub use self::flags::ScriptFlags;
-use self::functions::Functions;
-use self::sandbox::Sandbox;
+pub use self::functions::Functions;
+use self::sandbox::{KILLED, Sandbox};
+pub use self::siblings::{KillSwitch, Texts};
 use crate::commands::{Args, CommandError, Result, ScriptVerb, Source};
 use crate::config::Config;
 use crate::resp::Reply;
@@ -24,6 +28,7 @@ pub struct Engine {
     sandbox: Sandbox,
     cache: Cache,
     pub functions: Functions,
+    switch: Arc<KillSwitch>,
 }
 
 /// A compiled script or function.
@@ -46,11 +51,14 @@ pub struct Invocation<'a> {
 }
 
 impl Engine {
-    pub fn new() -> Self {
+    /// `texts` is for a server with several shards.
+    pub fn new(switch: Arc<KillSwitch>, texts: Option<Arc<Texts>>) -> Self {
+        let sandbox = Sandbox::new(switch.clone());
         Self {
-            sandbox: Sandbox::new().expect("no limit applies yet, and the set-up is our own"),
-            cache: Cache::default(),
-            functions: Functions::default(),
+            sandbox: sandbox.expect("no limit applies yet, and the set-up is our own"),
+            functions: Functions::new(texts.is_some()),
+            cache: Cache::new(texts),
+            switch,
         }
     }
 
@@ -76,11 +84,13 @@ impl Engine {
             }
             ScriptVerb::Exists => {
                 reply.array(args.len());
-                args.for_each(|sha| reply.flag(self.cache.get(sha).is_some()));
+                for sha in args {
+                    reply.flag(self.cache.find(&self.sandbox, sha)?.is_some());
+                }
             }
             ScriptVerb::Flush => {
                 check_flush_mode(args, "ERR SCRIPT FLUSH only support SYNC|ASYNC option")?;
-                self.cache = Cache::default();
+                self.cache.clear();
                 self.sandbox.collect_garbage()?;
                 reply.ok();
             }
@@ -99,9 +109,16 @@ impl Engine {
             args,
             ..
         } = call;
-        let value = api::with_server(server, || self.sandbox.call(&program, keys, args))?;
-        let written = to_reply::write(value, *server.protocol(), self.sandbox.check_time(), reply);
-        written.map_err(|error| self.sandbox.explain(&error))
+        self.switch.start();
+        let value = api::with_server(server, || self.sandbox.call(&program, keys, args));
+        let result = value.and_then(|value| {
+            to_reply::write(value, *server.protocol(), self.sandbox.check_time(), reply)
+                .map_err(|error| self.sandbox.explain(&error))
+        });
+        match self.switch.finish() {
+            true => result.and(Err(KILLED)),
+            false => result,
+        }
     }
 
     fn find<'a>(
@@ -118,7 +135,7 @@ impl Engine {
             }
             Source::Sha => {
                 let missing = CommandError::fixed("NOSCRIPT No matching script. Please use EVAL.");
-                let program = self.cache.get(word).ok_or(missing)?;
+                let program = self.cache.find(&self.sandbox, word)?.ok_or(missing)?;
                 (program, take_keys(&mut args, CommandError::NOT_AN_INTEGER)?)
             }
             Source::FunctionName => {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mlua::chunk::ChunkMode;
@@ -10,7 +11,7 @@ use mlua::{
 };
 
 use super::libraries::{self, CheckTime, Libraries};
-use super::{Program, api};
+use super::{KillSwitch, Program, api};
 use crate::commands::{Args, CommandError, Result};
 use crate::config::Config;
 
@@ -20,6 +21,8 @@ pub const PROGRAMS_MAX: usize = 100_000;
 const INSTRUCTIONS_PER_CHECK: u32 = 250;
 const JUMPS_MAX: usize = 20_000;
 const ERROR_BYTES_MAX: usize = 16 << 10;
+pub const KILLED: CommandError =
+    CommandError::fixed("ERR Script killed by user with SCRIPT KILL, and undone");
 
 pub struct Sandbox {
     pub lua: Lua,
@@ -53,12 +56,12 @@ pub fn raise(error: CommandError) -> Error {
 }
 
 impl Sandbox {
-    pub fn new() -> mlua::Result<Self> {
+    pub fn new(switch: Arc<KillSwitch>) -> mlua::Result<Self> {
         let standard = StdLib::TABLE | StdLib::STRING | StdLib::MATH;
         let lua = Lua::new_with(standard, LuaOptions::default())?;
         let (start, ms) = (Instant::now(), u64::MAX);
         let allowance = Rc::new(Cell::new(Allowance { start, ms }));
-        let check_time = time_check(allowance.clone());
+        let check_time = time_check(allowance.clone(), switch);
         let libraries = libraries::install(&lua, &check_time)?;
 
         let (api, place) = (api::table(&lua, &check_time)?, Rc::new(Cell::new(None)));
@@ -243,8 +246,11 @@ fn check_compilable(code: &[u8]) -> Result {
 }
 
 /// Once it fails, it fails for the rest of the command.
-fn time_check(allowance: Rc<Cell<Allowance>>) -> CheckTime {
+fn time_check(allowance: Rc<Cell<Allowance>>, switch: Arc<KillSwitch>) -> CheckTime {
     Rc::new(move || {
+        if switch.is_killed() {
+            return Err(raise(KILLED));
+        }
         let Allowance { start, ms } = allowance.get();
         match start.elapsed() <= Duration::from_millis(ms) {
             true => Ok(()),

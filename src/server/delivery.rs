@@ -26,14 +26,10 @@ pub struct Delivery {
 
 impl Delivery {
     pub fn new(shared: &Shared, subscription: Subscription) -> Self {
-        let dir = shared
-            .shard
-            .borrow()
-            .data_dir()
-            .expect("the command checked")
-            .clone();
+        let shard = shared.shard.borrow();
+        let dir = shard.data_dir().expect("the command checked").clone();
         Self {
-            feed: Some(Feed::new(dir, 0, subscription)),
+            feed: Some(Feed::new(dir, shard.index(), subscription)),
             next_heartbeat: Instant::now() + HEARTBEAT,
             next_sync: Instant::now(),
         }

@@ -5,17 +5,18 @@ use std::ops::Range;
 
 use bytes::{Buf, BytesMut};
 
-use crate::commands::{Subscribing, lookup};
+use super::round::Round;
+use crate::commands::{Command, Flags, Handler, Replies, Subscribing, lookup};
 use crate::resp::{Parsed, Parser, ProtocolError, Request, RequestLimits, Span};
 use crate::shard::{Outcome, Resolved, Session, Shard};
 use crate::store::PREFETCH_MAX;
 
 /// This many requests are parsed ahead, so that the cache misses on their keys overlap.
-const BATCH: usize = PREFETCH_MAX;
+pub const BATCH: usize = PREFETCH_MAX;
 /// With this much to send, the connection sends it before it runs more.
-const REPLY_BYTES_PER_TURN: usize = 64 << 10;
+pub const REPLY_BYTES_PER_TURN: usize = 64 << 10;
 /// A short request can write much, as `COPY` does. After this much, other connections get a go.
-const OP_BYTES_PER_TURN: u64 = 1 << 20;
+pub const OP_BYTES_PER_TURN: u64 = 1 << 20;
 const READ_BYTES_MIN: usize = 1 << 10;
 const READ_BYTES_MAX: usize = 64 << 10;
 
@@ -63,7 +64,30 @@ impl Inbox {
         self.buffer.len() == self.buffer.capacity()
     }
 
-    pub fn run(&mut self, shard: &mut Shard, session: &mut Session) -> Pause {
+    /// The one that `run` has stopped at.
+    pub fn next_request(&self) -> Request<'_> {
+        let Some(Pending::Request(words)) = self.pending.front() else {
+            unreachable!("only a request makes it wait");
+        };
+        Request::new(&self.buffer, &self.spans[words.clone()])
+    }
+
+    pub fn next_command(&self) -> &'static Command {
+        lookup(self.next_request()).expect("it was admitted").0
+    }
+
+    pub fn may_hold_up_replies(&self) -> bool {
+        self.next_command().flags.contains(Flags::BLOCKING)
+    }
+
+    /// It has been answered elsewhere.
+    pub fn skip_request(&mut self) {
+        self.pending.pop_front();
+    }
+
+    /// What is for other shards goes into `round`, which must be finished before the next call.
+    pub fn run(&mut self, shard: &mut Shard, session: &mut Session, round: &mut Round) -> Pause {
+        shard.update_routes();
         let mut bytes_run = 0;
         let committed_max = shard.committed_bytes() + OP_BYTES_PER_TURN;
         loop {
@@ -78,7 +102,7 @@ impl Inbox {
                 self.release();
                 return Pause::NeedsInput;
             }
-            if let Some(pause) = self.run_batch(shard, session, committed_max) {
+            if let Some(pause) = self.run_batch(shard, session, round, committed_max) {
                 return pause;
             }
         }
@@ -122,35 +146,32 @@ impl Inbox {
         &mut self,
         shard: &mut Shard,
         session: &mut Session,
+        round: &mut Round,
         committed_max: u64,
     ) -> Option<Pause> {
         let request = |words: &Range<usize>| Request::new(&self.buffer, &self.spans[words.clone()]);
-        let mut resolved: [Option<Resolved>; BATCH] = Default::default();
-        let mut first_keys = [None; BATCH];
-        for (index, pending) in self.pending.iter().enumerate() {
-            if let Pending::Request(words) = pending
-                && let Ok((command, _)) = resolved[index].insert(lookup(request(words)))
-            {
-                first_keys[index] = command.keys.of(request(words)).next();
-            }
-        }
-        if self.pending.len() > 1 {
-            shard
-                .keyspace()
-                .database(session.client.db)
-                .prefetch(first_keys.into_iter().flatten());
-        }
-
-        shard.read_clock();
-        for resolved in &mut resolved {
+        let requests = self.pending.iter().map(|pending| match pending {
+            Pending::Request(words) => Some(request(words)),
+            _ => None,
+        });
+        for resolved in &mut resolve(requests, shard, session) {
             match self.pending.front()? {
                 Pending::Request(words) => {
-                    match shard.execute(
-                        session,
-                        request(words),
-                        resolved.take().expect("see above"),
-                    ) {
+                    let (request, resolved) = (request(words), resolved.take().expect("see above"));
+                    let command = resolved.as_ref().ok().map(|(command, _)| *command);
+                    let is_plain = |session: &Session| {
+                        session.client.replies != Replies::SkipNext
+                            && command.is_some_and(|command| is_plain(command, request))
+                    };
+                    if round.is_open() && !is_plain(session) {
+                        return Some(Pause::HasMore);
+                    }
+                    match shard.execute(session, request, resolved) {
                         Outcome::Done => {}
+                        Outcome::Elsewhere(slot) if round.is_open() || is_plain(session) => {
+                            let (home, owner) = (shard.index(), shard.owner(slot));
+                            round.add(home, owner, slot, request, session.reply.len());
+                        }
                         outcome => return Some(Pause::Waits(outcome)),
                     }
                 }
@@ -175,6 +196,39 @@ impl Inbox {
     }
 }
 
+/// Whether a request acts on its keys alone and cannot block, so that it may run beside earlier
+/// ones on other shards.
+#[inline]
+fn is_plain(command: &Command, request: Request) -> bool {
+    matches!(command.handler, Handler::Data(_) | Handler::Script(_))
+        && !command.flags.contains(Flags::BLOCKING)
+        && command.keys.of(request).next().is_some()
+}
+
+/// Looks up the first `BATCH` of `requests`, and prepares the shard for them.
+#[inline]
+pub fn resolve<'r>(
+    requests: impl ExactSizeIterator<Item = Option<Request<'r>>>,
+    shard: &mut Shard,
+    session: &Session,
+) -> [Option<Resolved<'r>>; BATCH] {
+    let mut resolved: [Option<Resolved>; BATCH] = Default::default();
+    let (mut first_keys, count) = ([None; BATCH], requests.len());
+    for (index, request) in requests.take(BATCH).enumerate() {
+        if let Some(request) = request
+            && let Ok((command, _)) = resolved[index].insert(lookup(request))
+        {
+            first_keys[index] = command.keys.of(request).next();
+        }
+    }
+    if count > 1 {
+        let database = shard.keyspace().database(session.client.db);
+        database.prefetch(first_keys.into_iter().flatten());
+    }
+    shard.read_clock();
+    resolved
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -188,7 +242,8 @@ mod tests {
         let (mut session, mut inbox) = (rig.connect(), Inbox::default());
         let pipeline = "COPY source copy REPLACE\r\n".repeat(10);
         inbox.with_room().extend_from_slice(pipeline.as_bytes());
-        assert!(inbox.run(&mut rig.shard, &mut session) == Pause::HasMore);
+        let pause = inbox.run(&mut rig.shard, &mut session, &mut Round::default());
+        assert!(pause == Pause::HasMore);
         assert_eq!(session.reply.bytes(), b":1\r\n:1\r\n");
     }
 }

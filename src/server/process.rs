@@ -8,9 +8,10 @@ use crate::commands::ProcessStatus;
 use crate::config::{self, Config};
 use crate::shard::Process;
 
-/// For the log, the snapshots, the listener and the runtime.
+/// For each shard's log, snapshots, listener and runtime.
 const OWN_DESCRIPTORS: u64 = 32;
 
+#[derive(Clone)]
 pub struct ThisProcess {
     config_file: Option<PathBuf>,
     connections_max: usize,
@@ -30,7 +31,9 @@ impl ThisProcess {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let connections_max = limit.saturating_sub(OWN_DESCRIPTORS).max(1) as usize;
+        let connections_max = limit
+            .saturating_sub(OWN_DESCRIPTORS * config.shards as u64)
+            .max(1) as usize;
         if connections_max < config.max_connections {
             tracing::warn!(
                 "only {connections_max} clients can connect, since the limit on open files is {limit}"

@@ -1,31 +1,31 @@
 //! Start-up and stop, in order.
 
-use std::cell::{Cell, RefCell};
 use std::io::{self, IsTerminal};
-use std::net::SocketAddr;
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::net::TcpSocket;
-use tokio::sync::{Notify, mpsc};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
 
+use super::ports::{PortError, Ports};
+use super::post::{Address, LetterBox, Post};
 use super::process::ThisProcess;
-use super::workers::Workers;
-use super::{Shared, serve};
+use super::thread::{ShardThread, Stop};
 use crate::clock::SystemClock;
 use crate::config::{self, ConfigError, Loaded};
+use crate::handover::SlotsFile;
 use crate::log::{RealDisk, StorageError};
-use crate::shard::{Setup, Shard};
+use crate::shard::{Setup, Unstarted};
 
-/// They read the log for all its followers, a bounded step at a time.
-const FOLLOWER_THREADS: usize = 8;
+/// As much as the main thread usually has, which scripts and nested values count on.
+const STACK_BYTES: usize = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
-    #[error("cannot listen on {0}: {1}. Free that address, or choose another with --address")]
-    Listen(SocketAddr, io::Error),
+    #[error(transparent)]
+    Port(#[from] PortError),
     #[error(
         "{0}. Nothing was changed. `wal-tools repair {dir}` shows how to mend it, from a backup if you have one",
         dir = .1.display()
@@ -76,68 +76,93 @@ pub fn run() -> ExitCode {
     }
 }
 
+/// What every shard's thread is given.
+struct Provisions {
+    clock: SystemClock,
+    process: ThisProcess,
+    addresses: Vec<Address>,
+    stop: Arc<Stop>,
+}
+
 fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failure> {
-    let (address, data_dir) = (config.address, config.data_dir.clone());
-    // Bound now, so that a port in use fails at once, but open only after recovery.
-    let socket = bind(address).map_err(|error| Failure::Listen(address, error))?;
-    let process = ThisProcess::prepare(file, &config);
-    let shard = Shard::open(Setup {
-        config,
+    let ports = Ports::bind(config.address, config.shards)?;
+    let (clock, process) = (SystemClock::new(), ThisProcess::prepare(file, &config));
+    let setup = Setup {
+        config: &config,
         disk: Arc::new(RealDisk),
-        clock: Box::new(SystemClock::new()),
-        process: Box::new(process),
-        command_seed: getrandom::u64().map_err(io::Error::from)?,
+        clock: &clock,
+        port: ports.first.port(),
         storage_seed: getrandom::u64().map_err(io::Error::from)?,
         recovery_threads: std::thread::available_parallelism()?.get(),
-    });
-    let shard = shard.map_err(|error| match error {
-        StorageError::Damaged { .. } => Failure::Damage(error, data_dir),
+    };
+    let shards = setup.open().map_err(|error| match error {
+        StorageError::Damaged { .. } => Failure::Damage(error, config.data_dir.clone()),
         _ => Failure::Storage(error),
     })?;
+    let (addresses, letter_boxes): (_, Vec<_>) = (0..config.shards)
+        .map(|_| mpsc::unbounded_channel())
+        .unzip();
+    let provisions = &Provisions {
+        clock,
+        process,
+        addresses,
+        stop: Arc::default(),
+    };
 
-    let (sender, mut results) = mpsc::unbounded_channel();
-    let shared = Rc::new(Shared {
-        shard: RefCell::new(shard),
-        workers: Workers::spawn(&sender)?,
-        syncer: Default::default(),
-        turn_is_over: Notify::new(),
-        progress: Notify::new(),
-        busy_connections: Cell::new(0),
-    });
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(FOLLOWER_THREADS)
-        .thread_name("follow")
-        .build_local(Default::default())?;
-    let served = runtime.block_on(serve(shared.clone(), socket, &mut results));
-    served.map_err(|error| Failure::Listen(address, error))?;
-    drop(runtime);
-
-    let Shared {
-        shard,
-        workers,
-        syncer,
-        ..
-    } = Rc::into_inner(shared).expect("the tasks are gone");
-    let mut shard = shard.into_inner();
-    workers.finish_log_jobs();
-    while let Ok(report) = results.try_recv() {
-        shard.complete(report.into_done(&syncer));
+    // This thread serves shard 0, and takes the signals before any port is open.
+    let mut shards = shards.into_iter().zip(letter_boxes);
+    let first = provisions.prepare(shards.next().expect("there is a shard"))?;
+    let (address, in_runtime) = (ports.first, first.runtime.enter());
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind)?, provisions.stop.clone());
+        first.runtime.spawn_local(async move {
+            signals.recv().await;
+            stop.order();
+        });
     }
-    shard.close().map_err(Failure::Close)?;
-    // The kernel frees it faster.
-    std::mem::forget(shard);
+    let mut listeners = ports.open()?.into_iter();
+    let listener = listeners.next().expect("there is a shard");
+    drop(in_runtime);
+    let others = Some(format!(
+        ", and {} shards on ports from there",
+        config.shards
+    ));
+    tracing::info!(
+        "serving on {address} with durability {}{}",
+        config.durability,
+        (others.filter(|_| config.has_several_shards())).unwrap_or_default()
+    );
+
+    std::thread::scope(|scope| {
+        let spawn = |(index, (shard, listener))| {
+            let builder = std::thread::Builder::new().name(format!("shard-{index}"));
+            let life = move || provisions.live(provisions.prepare(shard), listener);
+            let thread = builder.stack_size(STACK_BYTES).spawn_scoped(scope, life);
+            thread.inspect_err(|_| provisions.stop.order())
+        };
+        let threads = Vec::from_iter((1..).zip(shards.zip(listeners)).map(spawn));
+        provisions.live(Ok(first), listener)?;
+        (threads.into_iter()).try_for_each(|thread| thread?.join().expect("a panic aborts"))
+    })?;
     tracing::info!("stopped");
     Ok(())
 }
 
-fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
-    let socket = if address.is_ipv4() {
-        TcpSocket::new_v4()
-    } else {
-        TcpSocket::new_v6()
-    }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    Ok(socket)
+impl Provisions {
+    fn prepare(&self, (shard, letter_box): (Unstarted, LetterBox)) -> io::Result<ShardThread> {
+        let (clock, process) = (Box::new(self.clock), Box::new(self.process.clone()));
+        let shard = shard.start(clock, process, getrandom::u64()?);
+        if let Some(file) = SlotsFile::of(&shard).filter(|_| shard.index() == 0) {
+            file.write();
+        }
+        let post = Post::new(self.addresses.clone());
+        ShardThread::new(shard, post, letter_box, self.stop.clone())
+    }
+
+    /// However it ends, the other shards stop too.
+    fn live(&self, thread: io::Result<ShardThread>, listener: TcpListener) -> Result<(), Failure> {
+        let served = thread.and_then(|mut thread| thread.serve(listener).map(|()| thread));
+        self.stop.order();
+        served?.close().map_err(Failure::Close)
+    }
 }

@@ -2,11 +2,11 @@
 
 use super::{Session, Shard};
 use crate::commands::{
-    Command, CommandError, Flags, Result, Subscribing, WHILE_LISTENING, WHILE_SUBSCRIBED,
+    Command, CommandError, Flags, Result, Scope, Subscribing, WHILE_LISTENING, WHILE_SUBSCRIBED,
+    one_slot,
 };
 use crate::config::Config;
 use crate::resp::Request;
-use crate::routing::hash_slot;
 
 impl Shard {
     #[inline]
@@ -14,8 +14,14 @@ impl Shard {
         !session.client.authenticated && self.config().requirepass.is_some()
     }
 
+    /// Gives the slot of its keys, where they must have one.
     #[inline]
-    pub(super) fn admit(&self, session: &Session, command: &Command, request: Request) -> Result {
+    pub(super) fn admit(
+        &self,
+        session: &Session,
+        command: &Command,
+        request: Request,
+    ) -> Result<Option<u16>> {
         let config = self.config();
         if self.needs_auth(session) && !command.flags.contains(Flags::NO_AUTH) {
             return Err(CommandError::fixed("NOAUTH Authentication required."));
@@ -30,10 +36,19 @@ impl Shard {
         }
         // The parser holds every word to the larger of the two limits.
         check_sizes(config, command, request, config.max_key_bytes)?;
-        if config.strict_slots {
-            check_one_slot(command.keys.of(request))?;
+        if !config.has_one_slot_rule() {
+            return Ok(None);
         }
-        Ok(())
+        if session.queue.is_some()
+            && config.has_several_shards()
+            && matches!(command.scope, Scope::Server | Scope::ServerAlone)
+        {
+            return Err(CommandError::new(format!(
+                "ERR '{}' acts on all shards, so it is not allowed inside a transaction",
+                command.name
+            )));
+        }
+        one_slot(command.keys.of(request))
     }
 }
 
@@ -69,13 +84,4 @@ pub fn check_sizes(
         return Err(CommandError::value_too_large(limit));
     }
     Ok(())
-}
-
-pub fn check_one_slot<'a>(keys: impl Iterator<Item = &'a [u8]>) -> Result {
-    let mut slots = keys.map(hash_slot);
-    let first = slots.next();
-    match slots.all(|slot| Some(slot) == first) {
-        true => Ok(()),
-        false => Err(CommandError::CROSS_SLOT),
-    }
 }

@@ -50,9 +50,13 @@ impl Shard {
 
     /// Gives a parked command its reply, if it has one by now or its time is up.
     #[cold]
-    pub(super) fn resume(&mut self, session: &mut Session) -> Outcome {
+    pub(super) fn resume(&mut self, session: &mut Session, until_ms: Option<u64>) -> Outcome {
         let id = session.client.id;
-        if let Some(answered) = self.host.waiters.fetch_answer(id) {
+        if let Some(mut answered) = self.host.waiters.fetch_answer(id) {
+            if let Some(request) = answered.client.displaced.take() {
+                session.client.displaced = Some(request);
+                return self.run_displaced(session, until_ms);
+            }
             session.take_over(answered);
         } else if self.patience_ms(session) == Some(0) {
             match self.host.waiters.take(id) {
@@ -65,6 +69,42 @@ impl Shard {
         }
         session.client.waiting = None;
         Outcome::Done
+    }
+
+    /// Runs a command that was waiting when its slot paused. It keeps the time that it had left.
+    #[cold]
+    pub(super) fn run_displaced(
+        &mut self,
+        session: &mut Session,
+        until_ms: Option<u64>,
+    ) -> Outcome {
+        let displaced = session
+            .client
+            .displaced
+            .take()
+            .expect("it goes with the wait");
+        session.client.waiting = None;
+        if session.peer.as_ref().is_some_and(|peer| peer.is_gone()) {
+            session.reply.null_array();
+            return Outcome::Done;
+        }
+        let request = displaced.borrow();
+        let outcome = self.dispatch(session, request, lookup(request));
+        match outcome {
+            Outcome::Done => {}
+            Outcome::Blocked => session.client.waiting = Some(Wait::Key { until_ms }),
+            Outcome::Stalled | Outcome::Elsewhere(_) | Outcome::Everywhere => {
+                session.client.waiting = Some(Wait::Displaced { until_ms });
+                session.client.displaced = Some(displaced);
+            }
+        }
+        outcome
+    }
+
+    /// Forgets the command that a session has parked here, if any.
+    pub fn end_wait(&mut self, session: &Session) {
+        self.host.waiters.take(session.client.id);
+        self.host.waiters.fetch_answer(session.client.id);
     }
 
     /// Serves the waiters that had to be put off, and says whether `command` may run now.

@@ -138,7 +138,7 @@ impl Checkpoints {
         (self.wanted, self.running, self.last_attempt_ms) = (None, Some(synced.bytes), now_ms);
         Some(CheckpointJob {
             dir: log.dir().clone(),
-            shard: 0,
+            shard: log.shard(),
             target: synced.position,
             progress: log.progress(),
             retention: self.retention,

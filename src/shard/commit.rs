@@ -118,6 +118,7 @@ impl Shard {
     pub(super) fn reserve(&mut self) -> Result<(), NoRoom> {
         match self.removals.len() + self.draft.ops.len() {
             0 => Ok(()),
+            _ if self.tap.as_ref().is_some_and(|tap| tap.is_full()) => Err(NoRoom::Yet),
             bytes => self.host.journal.reserve(bytes),
         }
     }
@@ -164,6 +165,10 @@ impl Shard {
         self.watches.note_writes(&self.draft.ops);
         self.host.notes.note_writes(&self.draft.ops);
         self.host.waiters.note_writes(&self.draft.ops);
+        if let Some(tap) = &mut self.tap {
+            tap.note(&self.removals, &self.keyspace);
+            tap.note(&self.draft.ops, &self.keyspace);
+        }
         if !self.removals.is_empty() {
             for run in self.removals.runs(EXPIRY_RECORD_BYTES) {
                 self.host.journal.append(run, self.now_micros);

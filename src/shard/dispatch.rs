@@ -17,6 +17,10 @@ pub enum Outcome {
     /// The same, but it may wait for ever, so there is no point once the client has gone or the
     /// server is stopping.
     Blocked,
+    /// It is for the owner of this slot. Nothing was replied.
+    Elsewhere(u16),
+    /// It is to be run on every shard, as a guest. Nothing was replied.
+    Everywhere,
 }
 
 /// A request that has been looked up.
@@ -54,16 +58,22 @@ impl Shard {
     }
 
     #[inline]
-    fn dispatch(&mut self, session: &mut Session, request: Request, resolved: Resolved) -> Outcome {
+    pub(super) fn dispatch(
+        &mut self,
+        session: &mut Session,
+        request: Request,
+        resolved: Resolved,
+    ) -> Outcome {
         let was_listening = session.client.is_listening;
-        if let Some(Wait::Key { .. }) = session.client.waiting {
-            return self.resume(session);
+        match session.client.waiting {
+            Some(Wait::Key { until_ms }) => return self.resume(session, until_ms),
+            Some(Wait::Displaced { until_ms }) => return self.run_displaced(session, until_ms),
+            _ => {}
         }
         let admitted = resolved.and_then(|(command, args)| {
-            self.admit(session, command, request)?;
-            Ok((command, args))
+            Ok((command, args, self.admit(session, command, request)?))
         });
-        let (command, args) = match admitted {
+        let (command, args, slot) = match admitted {
             Ok(admitted) => admitted,
             Err(error) => {
                 self.refuse(session, &error);
@@ -71,6 +81,15 @@ impl Shard {
                 return Outcome::Done;
             }
         };
+        if self.config().has_several_shards() {
+            if let Some(outcome) = self.divert(session, command, request, slot) {
+                return outcome;
+            }
+            if self.relay.is_congested && (command.may_write() || command.name.ends_with("publish"))
+            {
+                return Outcome::Stalled;
+            }
+        }
         if !self.host.waiters.written.is_empty() && !self.make_way_for_waiters(command) {
             return Outcome::Stalled;
         }
@@ -213,6 +232,7 @@ impl Shard {
                     keyspace: &self.keyspace,
                     config: &self.host.config,
                     now: self.now_micros / 1000,
+                    shard: self.host.index,
                     db: client.db,
                     reply,
                     rng: &mut self.rng,

@@ -30,7 +30,7 @@ impl Shard {
     fn evict_down_to(&mut self, budget: usize) -> Result<bool, NoRoom> {
         let (policy, mut evicted) = (self.config().maxmemory_policy, 0);
         while let excess @ 1.. = self.charged_bytes().saturating_sub(budget) {
-            if evicted >= KEYS_PER_STEP {
+            if evicted >= KEYS_PER_STEP || self.routes.paused.is_some() {
                 return Err(NoRoom::Yet);
             }
             let victims = self.victims.take(&mut self.keyspace, policy, excess);

@@ -30,6 +30,12 @@ impl Fencing {
         }
     }
 
+    /// For slots that have come from another shard. `floor_record` has raised the floor, if any has.
+    pub fn go_on_above(&mut self, token: u64, floor_record: Option<u64>) {
+        self.tokens = Tokens::above(self.tokens.given.max(token));
+        self.unsynced = floor_record.or(self.unsynced);
+    }
+
     #[inline]
     pub fn has_drawn(&self) -> bool {
         self.tokens.drawn > self.tokens.given

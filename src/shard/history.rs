@@ -30,7 +30,7 @@ impl History for Storage {
     fn cursor(&self, sequence: u64) -> Cursor {
         Cursor {
             generation: Some(self.log.dir().generation),
-            shard: 0,
+            shard: self.log.shard(),
             sequence,
         }
     }
@@ -40,7 +40,10 @@ impl History for Storage {
     }
 
     fn kept_of(&self, generation: u64) -> Option<u64> {
-        self.log.dir().manifest().kept_of(generation, 0)
+        self.log
+            .dir()
+            .manifest()
+            .kept_of(generation, self.log.shard())
     }
 
     fn lag(&self, sequence: u64) -> Lag {
@@ -51,11 +54,12 @@ impl History for Storage {
             records,
             bytes: if records == 0 { 0 } else { bytes },
             bytes_min,
-            is_dropped: sequence < self.log.dir().manifest().shards[0].retained_after,
+            is_dropped: sequence
+                < self.log.dir().manifest().shards[self.log.shard()].retained_after,
         }
     }
 
     fn hold(&self, sequence: u64) -> bool {
-        !self.lag(sequence).is_dropped && self.log.dir().pins(0).add_absent(sequence)
+        !self.lag(sequence).is_dropped && self.log.pins().add_absent(sequence)
     }
 }

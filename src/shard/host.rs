@@ -1,10 +1,18 @@
 //! The shard as control commands see it.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Commons;
 use super::journal::{Journal, Storage, misconf};
 use super::waiters::Waiters;
 use crate::clock::Clock;
-use crate::commands::{Broker, CommandError, History, Host, Notes, ProcessStatus, Stats, Status};
+use crate::commands::{
+    CommandError, History, Host, MoveStatus, Notes, ProcessStatus, SharedBroker, Stats, Status,
+    Topology,
+};
 use crate::config::Config;
+use crate::routing::SlotRange;
 
 /// What only the server around the shard can do.
 pub trait Process {
@@ -17,19 +25,21 @@ pub trait Process {
 }
 
 pub struct Surroundings {
+    pub index: usize,
+    pub commons: Arc<Commons>,
     pub config: Config,
     pub clock: Box<dyn Clock>,
     pub process: Box<dyn Process>,
     pub journal: Journal,
     pub stats: Stats,
     pub notes: Notes,
-    pub broker: Broker,
     pub waiters: Waiters,
     pub run_id: String,
     /// Unix seconds.
     pub started_at: u64,
     pub session_count: usize,
-    pub last_client_id: u64,
+    pub sessions_opened: u64,
+    pub last_handover: u64,
     pub is_stopping: bool,
 }
 
@@ -38,8 +48,8 @@ const NO_LOG: CommandError =
 
 impl Surroundings {
     /// A follower may hold a file open besides its socket.
-    pub fn has_spare_descriptor(&self) -> bool {
-        self.session_count + self.journal.follower_count() < self.process.connections_max()
+    pub fn has_descriptor_beside(&self, sessions: usize) -> bool {
+        sessions + self.journal.all_follower_count() < self.process.connections_max()
     }
 }
 
@@ -75,6 +85,7 @@ impl Host for Surroundings {
             .as_ref()
             .and_then(|storage| storage.checkpoints.saved_at());
         Status {
+            shard: self.index,
             run_id: self.run_id.clone(),
             uptime_ms: self.clock.elapsed_ms(),
             connected_clients: self.session_count,
@@ -127,15 +138,44 @@ impl Host for Surroundings {
     }
 
     fn has_room_for_a_follower(&self) -> bool {
-        self.has_spare_descriptor()
+        self.has_descriptor_beside(self.commons.session_count.load(Relaxed))
     }
 
     fn notes(&mut self) -> &mut Notes {
         &mut self.notes
     }
 
-    fn broker(&mut self) -> &mut Broker {
-        &mut self.broker
+    fn broker(&self) -> &SharedBroker {
+        &self.commons.broker
+    }
+
+    fn topology(&self) -> Topology {
+        let ((table, epoch), seats) = (self.commons.table(), self.commons.seats.iter());
+        Topology {
+            host: self.config.advertised_host.clone(),
+            first_port: self.commons.first_port,
+            own_shard: self.index,
+            last_sequences: seats.map(|seat| seat.last_sequence.load(Relaxed)).collect(),
+            runs: table.runs().collect(),
+            epoch,
+        }
+    }
+
+    fn order_move(&mut self, slots: SlotRange, to: usize) -> Result<(), String> {
+        self.commons.order_move(slots, to, self.elapsed_ms())
+    }
+
+    fn move_status(&self) -> Option<MoveStatus> {
+        self.commons.move_status()
+    }
+
+    fn last_handover(&self) -> u64 {
+        self.last_handover
+    }
+
+    fn kill_scripts(&self) -> bool {
+        let seats = self.commons.seats.iter();
+        seats.filter(|seat| seat.kill_switch.kill()).count() > 0
     }
 
     fn unblock(&mut self, client_id: u64, error: Option<CommandError>) -> bool {

@@ -1,5 +1,7 @@
 //! Numbers and stamps records, passes them to the log if there is one, and knows what may be shown.
 
+use std::collections::VecDeque;
+
 use super::checkpoints::Checkpoints;
 use super::history::Bookkeeping;
 use super::marks::Marks;
@@ -7,7 +9,7 @@ use super::{Done, Job};
 use crate::clock::Clock;
 use crate::commands::{CommandError, LogStatus};
 use crate::log::{self, Log, Shortage, StorageError};
-use crate::record::Record;
+use crate::record::{OpBuffer, Record};
 use crate::store::Keyspace;
 
 pub enum NoRoom {
@@ -32,6 +34,8 @@ pub struct Journal {
     pub(super) op_bytes: u64,
     /// `None` under `memory`, where records are applied and dropped.
     pub(super) storage: Option<Storage>,
+    /// Records that have been applied, and had no room. They go ahead of any other.
+    pub(super) owed: VecDeque<OpBuffer>,
     #[cfg(test)]
     pub(super) refuses_writes: bool,
 }
@@ -50,7 +54,7 @@ impl Storage {
     pub fn pin_consumers(&self, keyspace: &Keyspace) {
         let positions = keyspace.consumers().values();
         let sequences = positions.map(|position| position.sequence).collect();
-        self.log.dir().pins(0).set_absent(sequences);
+        self.log.pins().set_absent(sequences);
     }
 }
 
@@ -84,6 +88,37 @@ impl Journal {
     /// Makes sure that a record with `op_bytes` of ops, its expiries included, can be appended.
     #[inline]
     pub fn reserve(&mut self, op_bytes: usize) -> Result<(), NoRoom> {
+        if !self.owed.is_empty() {
+            self.pay()?;
+        }
+        self.find_room(op_bytes)
+    }
+
+    /// Gives the number that the record has, or will have.
+    pub fn owe(&mut self, ops: OpBuffer, time_micros: u64) -> u64 {
+        self.last_time_micros = self.last_time_micros.max(time_micros);
+        self.owed.push_back(ops);
+        self.pay_if_possible();
+        self.last_sequence + self.owed.len() as u64
+    }
+
+    fn pay_if_possible(&mut self) {
+        // Why it is not, the next writer is told.
+        _ = self.pay();
+    }
+
+    #[cold]
+    fn pay(&mut self) -> Result<(), NoRoom> {
+        while let Some(len) = self.owed.front().map(OpBuffer::len) {
+            self.find_room(len)?;
+            let ops = self.owed.pop_front().expect("there is a first");
+            self.append(ops.bytes(), 0);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn find_room(&mut self, op_bytes: usize) -> Result<(), NoRoom> {
         #[cfg(test)]
         if self.refuses_writes {
             return Err(NoRoom::Refused(CommandError::fixed("MISCONF full")));
@@ -161,6 +196,9 @@ impl Journal {
 
     /// Says whether this released or lost any record.
     pub fn flush(&mut self, now_ms: u64, start: &mut impl FnMut(Job)) -> bool {
+        if !self.owed.is_empty() {
+            self.pay_if_possible();
+        }
         let Some(Storage {
             log, checkpoints, ..
         }) = &mut self.storage
@@ -206,8 +244,14 @@ impl Journal {
             .map_or(Ok(()), |storage| storage.log.close())
     }
 
-    pub fn follower_count(&self) -> usize {
-        let count = |storage: &Storage| storage.log.dir().pins(0).follower_count();
+    /// Of all shards.
+    pub fn all_follower_count(&self) -> usize {
+        let count = |storage: &Storage| storage.log.dir().follower_count();
+        self.storage.as_ref().map_or(0, count)
+    }
+
+    fn subscriber_count(&self) -> usize {
+        let count = |storage: &Storage| storage.log.pins().subscriber_count();
         self.storage.as_ref().map_or(0, count)
     }
 
@@ -230,7 +274,7 @@ impl Journal {
             is_saving: checkpoints.is_saving(),
             last_save_failed: checkpoints.failure().is_some(),
             snapshot_sequence: checkpoints.snapshot_sequence(),
-            followers: self.follower_count(),
+            followers: self.subscriber_count(),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Carries published messages to the connections that listen.
 
-use std::collections::HashMap;
-use std::rc::Rc;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::{Peer, Session, Shard};
-use crate::commands::{Command, Notifier, Run};
+use crate::commands::{Command, Message, Notifier, Run};
 use crate::resp::{Reply, Request};
 
 /// By client id, for each connection that listens.
@@ -15,7 +15,7 @@ pub struct Mailbox {
     messages: Reply,
     /// A message can tell of any write before it, so it waits as a reply would.
     depends_on: u64,
-    peer: Option<Rc<dyn Peer>>,
+    peer: Option<Arc<dyn Peer>>,
 }
 
 impl Shard {
@@ -42,13 +42,13 @@ impl Shard {
 
     pub(super) fn close_mailbox(&mut self, client_id: u64) {
         self.mailboxes.remove(&client_id);
-        self.host.broker.forget(client_id);
+        self.host.commons.broker.write().forget(client_id);
     }
 
     #[inline]
     fn notifier(&self) -> Option<Notifier> {
         let classes = self.config().notify_keyspace_events;
-        Notifier::new(classes).filter(|_| !self.mailboxes.is_empty())
+        Notifier::new(classes).filter(|_| !self.host.commons.broker.read().is_empty())
     }
 
     /// Drafts the notifications for a command's ops, which must not have been applied yet.
@@ -87,31 +87,43 @@ impl Shard {
     pub(super) fn post_messages(&mut self) {
         // After a failure no record will be released, and a message must not wait for ever.
         let depends_on = self.host.journal.needed_to_show(self.last_sequence());
-        let (depends_on, limit) = (depends_on.unwrap_or(0), self.config().pubsub_buffer_bytes);
+        let depends_on = depends_on.unwrap_or(0);
         for message in std::mem::take(&mut self.draft.messages) {
-            let mut overrun = Vec::new();
-            for (id, pattern) in self.host.broker.receivers(&message) {
-                let mailbox = self.mailboxes.get_mut(&id).expect("a listener has one");
-                if mailbox.messages.len() >= limit {
-                    overrun.push(id);
-                    continue;
-                }
-                message.write(pattern, &mut mailbox.messages);
-                mailbox.depends_on = mailbox.depends_on.max(depends_on);
-                if mailbox.messages.overflowed() {
-                    overrun.push(id);
-                }
-                mailbox.peer.iter().for_each(|peer| peer.wake());
-            }
-            for id in overrun {
-                if let Some(mailbox) = self.mailboxes.get(&id) {
-                    tracing::warn!(
-                        "closing client {id}, which has not read {limit} bytes of messages"
-                    );
-                    mailbox.peer.iter().for_each(|peer| peer.disconnect());
-                }
-                self.close_mailbox(id);
+            let message = Arc::new(message);
+            for shard in self.deliver(&message, depends_on) {
+                self.relay_message(shard, message.clone(), depends_on);
             }
         }
+    }
+
+    /// Gives a message to this shard's listeners, and says which other shards have any.
+    pub(super) fn deliver(&mut self, message: &Message, depends_on: u64) -> BTreeSet<usize> {
+        let limit = self.config().pubsub_buffer_bytes;
+        let (mut overrun, mut others) = (Vec::new(), BTreeSet::new());
+        for (id, pattern) in self.host.commons.broker.read().receivers(message) {
+            if self.home_of(id) != self.index() {
+                others.insert(self.home_of(id));
+                continue;
+            }
+            let mailbox = self.mailboxes.get_mut(&id).expect("a listener has one");
+            if mailbox.messages.len() >= limit {
+                overrun.push(id);
+                continue;
+            }
+            message.write(pattern, &mut mailbox.messages);
+            mailbox.depends_on = mailbox.depends_on.max(depends_on);
+            if mailbox.messages.overflowed() {
+                overrun.push(id);
+            }
+            mailbox.peer.iter().for_each(|peer| peer.wake());
+        }
+        for id in overrun {
+            if let Some(mailbox) = self.mailboxes.get(&id) {
+                tracing::warn!("closing client {id}, which has not read {limit} bytes of messages");
+                mailbox.peer.iter().for_each(|peer| peer.disconnect());
+            }
+            self.close_mailbox(id);
+        }
+        others
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! The driver passes requests to `execute`, then calls `end_turn` and runs the jobs that it gets on
 //! other threads. It passes their results to `complete`, and sends a session's reply once
-//! `reply_state` allows it.
+//! `reply_state` allows it. With several shards it also carries requests and letters between them.
 
 mod admission;
 mod blocking;
 mod checkpoints;
 mod commit;
+mod commons;
 mod dispatch;
 mod eviction;
 mod fencing;
@@ -18,10 +19,14 @@ mod journal;
 mod mail;
 mod marks;
 mod reclaim;
+mod relay;
+mod routes;
 mod scripts;
 mod session;
+mod slots;
 mod startup;
 mod steps;
+mod tap;
 mod transaction;
 mod waiters;
 mod watch;
@@ -29,14 +34,18 @@ mod watch;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+pub use self::commons::{Commons, Turn};
 pub use self::dispatch::{Outcome, Resolved};
 pub use self::host::Process;
 use self::host::Surroundings;
 pub use self::jobs::{Done, Job};
-pub use self::journal::ReplyState;
-pub use self::session::Session;
-pub use self::startup::Setup;
+pub use self::journal::{NoRoom, ReplyState};
+pub use self::relay::Letter;
+pub use self::session::{Luggage, Session};
+pub use self::slots::{Acquired, Parting};
+pub use self::startup::{Setup, Unstarted};
 pub use self::waiters::Peer;
 use self::watch::Watches;
 use crate::commands::{Draft, Fills, Host};
@@ -63,6 +72,11 @@ pub struct Shard {
     fencing: fencing::Fencing,
     fills: Fills,
     mailboxes: mail::Mailboxes,
+    relay: relay::Relay,
+    routes: routes::Routes,
+    tap: Option<Box<tap::Tap>>,
+    /// Whether commands that had to wait for something other than the log may now run.
+    has_freed_commands: bool,
     /// Made when it is first needed, and taken out while it runs.
     engine: Option<Box<Engine>>,
     sweep: Sweep,
@@ -74,6 +88,20 @@ pub struct Shard {
 }
 
 impl Shard {
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.host.index
+    }
+
+    #[inline]
+    pub fn commons(&self) -> &Arc<Commons> {
+        &self.host.commons
+    }
+
+    pub fn host(&mut self) -> &mut dyn Host {
+        &mut self.host
+    }
+
     #[inline]
     pub fn keyspace(&self) -> &Keyspace {
         &self.keyspace
@@ -134,16 +162,19 @@ impl Shard {
         local_address: SocketAddr,
     ) -> Option<Session> {
         let host = &mut self.host;
-        if host.session_count >= host.config.max_connections || !host.has_spare_descriptor() {
+        let others = host.commons.session_count.fetch_add(1, Relaxed);
+        if others >= host.config.max_connections || !host.has_descriptor_beside(others) {
+            host.commons.session_count.fetch_sub(1, Relaxed);
             host.stats.rejected_connections += 1;
             return None;
         }
         host.session_count += 1;
         host.stats.connections += 1;
-        host.last_client_id += 1;
+        host.sessions_opened += 1;
         let authenticated = host.config.requirepass.is_none();
         Some(Session::new(
-            host.last_client_id,
+            // `home_of` takes it apart again.
+            host.sessions_opened * host.config.shards as u64 + host.index as u64,
             address,
             local_address,
             host.clock.now_ms(),
@@ -153,10 +184,15 @@ impl Shard {
 
     pub fn close_session(&mut self, mut session: Session) {
         self.end_transaction(&mut session);
-        self.host.waiters.take(session.client.id);
-        self.host.waiters.fetch_answer(session.client.id);
+        self.end_wait(&session);
         self.close_mailbox(session.client.id);
         self.host.session_count -= 1;
+        self.host.commons.session_count.fetch_sub(1, Relaxed);
+    }
+
+    /// The shard to whose port a client is connected.
+    fn home_of(&self, client_id: u64) -> usize {
+        (client_id % self.config().shards as u64) as usize
     }
 
     #[inline]
@@ -183,7 +219,9 @@ impl Shard {
         if !garbage.is_empty() {
             start(Job::Free(garbage));
         }
-        has_moved
+        let seat = &self.host.commons.seats[self.index()];
+        seat.last_sequence.store(self.last_sequence(), Relaxed);
+        has_moved | std::mem::take(&mut self.has_freed_commands)
     }
 
     pub fn complete(&mut self, done: Done) {

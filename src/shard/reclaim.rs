@@ -14,6 +14,9 @@ impl Shard {
     pub fn reclaim_expired(&mut self) -> bool {
         self.read_clock();
         self.commands_since_sweep = 0;
+        if self.routes.paused.is_some() {
+            return false;
+        }
         let (now, mut due) = (self.now_ms(), Vec::new());
         self.sweep
             .step(&mut self.keyspace, now, KEYS_PER_STEP, &mut due);

@@ -4,7 +4,7 @@ use super::journal::NoRoom;
 use super::steps::Steps;
 use super::{Session, Shard};
 use crate::commands::{
-    Args, Command, CommandError, Flags, Handler, Keys, Result, ScriptVerb, lookup,
+    Args, Command, CommandError, Flags, Handler, Keys, Result, ScriptVerb, excerpt, lookup,
 };
 use crate::resp::{Protocol, Request};
 use crate::routing::hash_slot;
@@ -28,7 +28,7 @@ struct Caller<'c> {
     flags: ScriptFlags,
     /// Sorted.
     keys: Vec<&'c [u8]>,
-    /// Under `strict-slots`, the slot of all its keys.
+    /// The slot of all its keys, where they must have one.
     slot: Option<u16>,
     ops_start: usize,
     /// What it deletes is not taken off, since the undo log may hold that.
@@ -64,10 +64,7 @@ impl Shard {
         args: Args,
         outer: &mut Steps,
     ) {
-        let mut engine = self
-            .engine
-            .take()
-            .unwrap_or_else(|| Box::new(Engine::new()));
+        let mut engine = self.engine.take().unwrap_or_else(|| self.new_engine());
         let reply_start = session.reply.len();
         let result = match engine.prepare(verb, args, &self.host.config, &mut session.reply) {
             Ok(Some(invocation)) => self.invoke(&engine, invocation, session, outer),
@@ -82,6 +79,14 @@ impl Shard {
             session.reply.truncate(reply_start);
             session.reply.error(error.text());
         }
+    }
+
+    #[cold]
+    fn new_engine(&self) -> Box<Engine> {
+        let commons = self.commons();
+        let texts = (self.config().has_several_shards()).then(|| commons.script_texts.clone());
+        let switch = commons.seats[self.index()].kill_switch.clone();
+        Box::new(Engine::new(switch, texts))
     }
 
     fn invoke(
@@ -108,7 +113,7 @@ impl Shard {
             flags,
             slot: keys
                 .first()
-                .filter(|_| self.config().strict_slots)
+                .filter(|_| self.config().has_one_slot_rule())
                 .map(|key| hash_slot(key)),
             keys,
             ops_start: self.draft.ops.len(),
@@ -154,13 +159,19 @@ impl Caller<'_> {
         let config = self.shard.config();
         super::admission::check_sizes(config, command, request, usize::MAX)?;
         let has_one_slot =
-            config.strict_slots && !self.flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS);
+            config.has_one_slot_rule() && !self.flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS);
         for key in command.keys.of(request) {
             if !config.script_undeclared_keys && self.keys.binary_search(&key).is_err() {
                 return Err(CommandError::undeclared_key(key));
             }
             if has_one_slot && *self.slot.get_or_insert(hash_slot(key)) != hash_slot(key) {
                 return Err(CommandError::CROSS_SLOT);
+            }
+            if config.has_several_shards() && self.shard.divert_slot(hash_slot(key)).is_some() {
+                return Err(CommandError::new(format!(
+                    "ERR Script used the key '{}', which is on another shard: pass it in KEYS",
+                    excerpt(key)
+                )));
             }
         }
         if publishes {

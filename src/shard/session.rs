@@ -1,14 +1,14 @@
 //! A connection, as the shard sees it.
 
 use std::net::SocketAddr;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::Outcome;
 use super::transaction::Queue;
 use super::waiters::Peer;
 use super::watch::Watched;
 use crate::commands::{Client, Replies};
-use crate::resp::Reply;
+use crate::resp::{Protocol, Reply};
 
 pub struct Session {
     pub client: Client,
@@ -19,10 +19,76 @@ pub struct Session {
     /// Set between `MULTI` and `EXEC`.
     pub(super) queue: Option<Queue>,
     pub(super) watched: Vec<Watched>,
-    pub peer: Option<Rc<dyn Peer>>,
+    pub peer: Option<Arc<dyn Peer>>,
+}
+
+/// What of a session goes with its requests to another shard, and comes back.
+pub struct Luggage {
+    pub client: Client,
+    protocol: Protocol,
+    queue: Option<Queue>,
+    watched: Vec<Watched>,
+}
+
+impl Luggage {
+    pub fn into_session(self) -> Session {
+        let mut session = Session::of(self.client);
+        (session.queue, session.watched) = (self.queue, self.watched);
+        session.reply.protocol = self.protocol;
+        session
+    }
 }
 
 impl Session {
+    /// For requests that leave the session as it is. `last_write` is the one on the shard in question.
+    pub fn pack_copy(&self, last_write: u64) -> Luggage {
+        Luggage {
+            client: Client {
+                is_guest: true,
+                // Its mail stays at home, where it has been admitted.
+                is_listening: false,
+                authenticated: true,
+                last_write,
+                ..self.client.clone()
+            },
+            protocol: self.reply.protocol,
+            queue: None,
+            watched: Vec::new(),
+        }
+    }
+
+    /// The same with its transaction. It can run nothing until `unpack`.
+    pub fn pack(&mut self, last_write: u64) -> Luggage {
+        Luggage {
+            queue: self.queue.take(),
+            watched: std::mem::take(&mut self.watched),
+            ..self.pack_copy(last_write)
+        }
+    }
+
+    pub fn unpack(&mut self, luggage: Luggage) {
+        self.client = Client {
+            is_guest: false,
+            is_listening: self.client.is_listening,
+            authenticated: self.client.authenticated,
+            last_write: self.client.last_write,
+            ..luggage.client
+        };
+        (self.queue, self.watched) = (luggage.queue, luggage.watched);
+        self.reply.protocol = luggage.protocol;
+    }
+
+    /// Ends a guest's stay.
+    pub fn into_luggage(self) -> (Luggage, Reply) {
+        let luggage = Luggage {
+            client: self.client,
+            protocol: self.reply.protocol,
+            queue: self.queue,
+            watched: self.watched,
+        };
+        (luggage, self.reply)
+    }
+
     pub(super) fn new(
         id: u64,
         address: SocketAddr,
@@ -41,8 +107,10 @@ impl Session {
             library_name: String::new(),
             library_version: String::new(),
             closing: false,
+            is_guest: false,
             last_write: 0,
             waiting: None,
+            displaced: None,
             is_listening: false,
             replies: Replies::On,
             subscribing: Default::default(),

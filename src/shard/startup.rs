@@ -1,4 +1,4 @@
-//! From a data directory to a shard that serves.
+//! From a data directory to shards that serve.
 
 use std::sync::Arc;
 
@@ -7,57 +7,166 @@ use super::fencing::Fencing;
 use super::host::Surroundings;
 use super::journal::{Journal, Storage};
 use super::marks::Marks;
-use super::{Process, Shard};
+use super::routes::Routes;
+use super::{Commons, Process, Shard};
 use crate::clock::Clock;
 use crate::config::{Config, Durability};
 use crate::log::{DataDir, Disk, Log, LogSettings, Result, StorageError};
-use crate::snapshot::recover;
-use crate::store::Keyspace;
+use crate::record::{Handover, SlotEdit};
+use crate::snapshot::{Recovered, recover};
+use crate::store::{Keyspace, Ledger};
 
-/// All that a shard takes from outside, so that a test can supply and replay it.
-pub struct Setup {
-    pub config: Config,
+/// What a server takes from outside, so that a test can supply and replay it.
+pub struct Setup<'s> {
+    pub config: &'s Config,
     pub disk: Arc<dyn Disk>,
-    pub clock: Box<dyn Clock>,
-    pub process: Box<dyn Process>,
-    /// For commands that pick at random.
-    pub command_seed: u64,
-    /// For salts, which clients must not be able to work out from the picks.
+    pub clock: &'s dyn Clock,
+    /// The one that shard 0 listens on.
+    pub port: u16,
+    /// For salts, which clients must not be able to work out from the picks of commands.
     pub storage_seed: u64,
     pub recovery_threads: usize,
 }
 
-impl Shard {
-    pub fn open(setup: Setup) -> Result<Self> {
-        let (keyspace, journal) = match setup.config.durability {
-            Durability::Memory => Default::default(),
-            _ => open_storage(&setup)?,
+/// A recovered shard, on its way to the thread that will serve it.
+pub struct Unstarted {
+    index: usize,
+    config: Config,
+    keyspace: Keyspace,
+    journal: Journal,
+    commons: Arc<Commons>,
+    /// The time of the latest record on any shard.
+    latest_micros: u64,
+    /// Whether every log has been reopened, and so has all its records on disk.
+    is_all_synced: bool,
+}
+
+impl Setup<'_> {
+    pub fn open(&self) -> Result<Vec<Unstarted>> {
+        let config = self.config;
+        let shards = match config.durability {
+            Durability::Memory => (0..config.shards).map(|_| Default::default()).collect(),
+            _ => self.open_storage()?,
         };
-        let Setup {
-            config,
-            clock,
-            process,
-            ..
-        } = setup;
-        let mut rng = fastrand::Rng::with_seed(setup.command_seed);
-        Ok(Self {
-            fencing: Fencing::new(&keyspace, clock.now_micros()),
-            fills: Default::default(),
+        let ledger = Ledger::merge(shards.iter().map(|(keyspace, _)| keyspace.ledger()));
+        let first_port = Some(config.advertised_port).filter(|port| *port != 0);
+        let commons = Commons::new(config.shards, first_port.unwrap_or(self.port), ledger);
+        let commons = Arc::new(commons);
+        let journals = || shards.iter().map(|(_, journal)| journal);
+        let latest_micros = journals().map(|journal| journal.last_time_micros).max();
+        let is_all_synced = (journals().flat_map(|journal| &journal.storage))
+            .all(|storage| storage.log.stoppage().is_none());
+        let unstarted = |(index, (keyspace, journal))| Unstarted {
+            index,
+            config: config.clone(),
             keyspace,
+            journal,
+            commons: commons.clone(),
+            latest_micros: latest_micros.unwrap_or(0),
+            is_all_synced,
+        };
+        Ok(shards.into_iter().enumerate().map(unstarted).collect())
+    }
+
+    /// Changes no file before it has found all shards whole.
+    fn open_storage(&self) -> Result<Vec<(Keyspace, Journal)>> {
+        let config = self.config;
+        let dir = Arc::new(DataDir::open(
+            self.disk.clone(),
+            &config.data_dir,
+            config.shards,
+            self.storage_seed,
+            self.clock.now_ms(),
+        )?);
+        let mut shards = Vec::new();
+        for shard in 0..config.shards {
+            let recovered = recover(&dir, shard, self.recovery_threads)?;
+            let keyspace = &recovered.keyspace;
+            keyspace
+                .ledger()
+                .check(config.shards)
+                .map_err(|cause| StorageError::unusable(&dir.shard_dir(shard), cause))?;
+            let highest_db = keyspace.databases().last().map(|(db, _)| usize::from(db));
+            if let Some(db) = highest_db.filter(|db| *db >= config.databases) {
+                let reason = format!(
+                    "has keys in database {db}. Start with --databases {}",
+                    db + 1
+                );
+                return Err(StorageError::unusable(&config.data_dir, reason));
+            }
+            shards.push(recovered);
+        }
+        let resume = |(shard, recovered)| self.resume(&dir, shard, recovered);
+        shards.into_iter().enumerate().map(resume).collect()
+    }
+
+    fn resume(
+        &self,
+        dir: &Arc<DataDir>,
+        shard: usize,
+        recovered: Recovered,
+    ) -> Result<(Keyspace, Journal)> {
+        let config = self.config;
+        let settings = LogSettings {
+            segment_bytes: config.wal_segment_bytes,
+            syncs_each_write: config.durability == Durability::Always,
+            loss_window_ms: (config.durability == Durability::Everysec)
+                .then_some(config.wal_sync_interval_ms),
+        };
+        let checkpoints = Checkpoints::new(config, &recovered, self.clock.elapsed_ms());
+        let (keyspace, last) = (recovered.keyspace, recovered.last);
+        let recovered_records = last.mark.sequence - checkpoints.snapshot_sequence();
+        let keys: usize = keyspace.databases().map(|(_, db)| db.len()).sum();
+        let whose = Some(format!("shard {shard} ")).filter(|_| config.has_several_shards());
+        tracing::info!(
+            "{}recovered {keys} keys up to record {}, replaying {recovered_records}",
+            whose.unwrap_or_default(),
+            last.mark.sequence
+        );
+        let storage = Storage {
+            log: Log::resume(dir.clone(), shard, settings, recovered.resume, last)?,
+            checkpoints,
+            marks: settings.syncs_each_write.then(Marks::new),
+            recovered_records,
+            bookkeeping: Default::default(),
+        };
+        storage.pin_consumers(&keyspace);
+        let journal = Journal {
+            last_sequence: last.mark.sequence,
+            last_time_micros: last.time_micros,
+            storage: Some(storage),
+            ..Journal::default()
+        };
+        Ok((keyspace, journal))
+    }
+}
+
+impl Unstarted {
+    /// All shards' clocks must show the same elapsed time. `seed` is for commands that pick at random.
+    pub fn start(self, clock: Box<dyn Clock>, process: Box<dyn Process>, seed: u64) -> Shard {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let has_moved_slots = self.keyspace.ledger().epoch() > 0;
+        let mut shard = Shard {
+            fencing: Fencing::new(&self.keyspace, clock.now_micros()),
+            fills: Default::default(),
+            keyspace: self.keyspace,
             now_micros: clock.now_micros(),
+            routes: Routes::new(self.commons.table()),
             host: Surroundings {
+                index: self.index,
+                commons: self.commons,
                 run_id: std::iter::repeat_with(|| rng.digit(16)).take(40).collect(),
                 started_at: clock.now_ms() / 1000,
-                config,
+                config: self.config,
                 clock,
                 process,
-                journal,
+                last_handover: u64::from(has_moved_slots) * self.journal.last_sequence,
+                journal: self.journal,
                 stats: Default::default(),
                 notes: Default::default(),
-                broker: Default::default(),
                 waiters: Default::default(),
                 session_count: 0,
-                last_client_id: 0,
+                sessions_opened: 0,
                 is_stopping: false,
             },
             draft: Default::default(),
@@ -65,73 +174,44 @@ impl Shard {
             emptied_hashes: Default::default(),
             watches: Default::default(),
             mailboxes: Default::default(),
+            relay: Default::default(),
+            tap: None,
+            has_freed_commands: false,
             engine: None,
             victims: Default::default(),
             sweep: Default::default(),
             commands_since_sweep: 0,
             rng,
-        })
+        };
+        shard.finish_moves(self.latest_micros, self.is_all_synced);
+        shard
     }
 }
 
-fn open_storage(setup: &Setup) -> Result<(Keyspace, Journal)> {
-    let Setup { config, clock, .. } = setup;
-    let dir = DataDir::open(
-        setup.disk.clone(),
-        &config.data_dir,
-        config.shards,
-        setup.storage_seed,
-        clock.now_ms(),
-    )?;
-    let recovered = recover(&dir, 0, setup.recovery_threads)?;
-    let highest_db = recovered
-        .keyspace
-        .databases()
-        .last()
-        .map(|(db, _)| usize::from(db));
-    if let Some(db) = highest_db.filter(|db| *db >= config.databases) {
-        let reason = format!(
-            "has keys in database {db}. Start with --databases {}",
-            db + 1
-        );
-        return Err(StorageError::unusable(&config.data_dir, reason));
+impl Shard {
+    /// Takes back a move that had not committed, and logs what only another shard's log says of
+    /// this one's slots.
+    fn finish_moves(&mut self, latest_micros: u64, is_all_synced: bool) {
+        self.abandon_import();
+        let (index, own) = (self.index(), self.keyspace.ledger());
+        let own = own.table(self.config().shards);
+        for handover in self.host.commons.ledger().handovers() {
+            let is_ours = handover.to == index;
+            let differing = own.runs().filter(|(_, owner)| (*owner == index) != is_ours);
+            for slots in differing.filter_map(|(run, _)| run.overlap(handover.slots)) {
+                let handover = Handover { slots, ..handover };
+                match (is_ours, is_all_synced) {
+                    (true, _) => {
+                        tracing::warn!(
+                            "shard {index} has lost the records in which slots {slots} came to it"
+                        );
+                        self.edit_slots(SlotEdit::Acquire(handover), latest_micros);
+                    }
+                    (false, true) => self.edit_slots(SlotEdit::Drop(handover), latest_micros),
+                    (false, false) => self.edit_slots_unlogged(SlotEdit::Drop(handover)),
+                }
+            }
+        }
+        self.keyspace.free_removed_keys();
     }
-
-    let settings = LogSettings {
-        segment_bytes: config.wal_segment_bytes,
-        syncs_each_write: config.durability == Durability::Always,
-        loss_window_ms: (config.durability == Durability::Everysec)
-            .then_some(config.wal_sync_interval_ms),
-    };
-    let (last, checkpoints) = (
-        recovered.last,
-        Checkpoints::new(config, &recovered, clock.elapsed_ms()),
-    );
-    let recovered_records = last.mark.sequence - checkpoints.snapshot_sequence();
-    let keys: usize = recovered
-        .keyspace
-        .databases()
-        .map(|(_, database)| database.len())
-        .sum();
-    tracing::info!(
-        "recovered {keys} keys up to record {}, replaying {recovered_records}",
-        last.mark.sequence
-    );
-    let storage = Storage {
-        log: Log::resume(Arc::new(dir), 0, settings, recovered.resume, last)?,
-        checkpoints,
-        marks: settings.syncs_each_write.then(Marks::new),
-        recovered_records,
-        bookkeeping: Default::default(),
-    };
-    storage.pin_consumers(&recovered.keyspace);
-    let journal = Journal {
-        last_sequence: last.mark.sequence,
-        last_time_micros: last.time_micros,
-        op_bytes: 0,
-        storage: Some(storage),
-        #[cfg(test)]
-        refuses_writes: false,
-    };
-    Ok((recovered.keyspace, journal))
 }

@@ -1,11 +1,16 @@
 //! `MULTI`, `EXEC` and the commands that end a transaction.
 
-use super::admission::check_one_slot;
 use super::journal::NoRoom;
 use super::steps::Steps;
+use super::watch::Watched;
 use super::{Session, Shard};
-use crate::commands::{Args, Command, CommandError, Flags, Replies, TransactionVerb, lookup};
+use crate::commands::{
+    Args, Command, CommandError, Flags, Replies, Scope, TransactionVerb, common_slot, lookup,
+    scanned_slot,
+};
 use crate::resp::{OwnedRequest, Protocol, REQUEST_BYTES_MAX, Request};
+use crate::routing::hash_slot;
+use crate::script::Functions;
 
 /// The most keys that one connection can watch.
 const WATCHED_KEYS_MAX: usize = 1 << 20;
@@ -56,6 +61,23 @@ impl Queue {
             ..Self::default()
         };
     }
+
+    /// The slot of all its keys and of the watched ones. A doomed one needs none.
+    fn slot(&self, watched: &[Watched]) -> Result<Option<u16>, CommandError> {
+        let named = self.commands.iter().flat_map(|(command, request)| {
+            let request = request.borrow();
+            let scanned = (command.scope == Scope::SlotOption).then(|| scanned_slot(request));
+            (command.keys.of(request).map(hash_slot)).chain(scanned.flatten())
+        });
+        let watched = watched.iter().map(|watched| hash_slot(watched.key()));
+        common_slot(named.chain(watched).take_while(|_| !self.is_doomed))
+    }
+}
+
+impl Session {
+    pub(super) fn transaction_slot(&self) -> Result<Option<u16>, CommandError> {
+        (self.queue.as_ref()).map_or(Ok(None), |queue| queue.slot(&self.watched))
+    }
 }
 
 impl Shard {
@@ -83,9 +105,10 @@ impl Shard {
                     return refuse("ERR a connection can watch at most 1048576 keys");
                 }
                 let (db, now) = (session.client.db, self.now_ms());
-                session
-                    .watched
-                    .extend(args.map(|key| self.watches.watch(&self.keyspace, db, key, now)));
+                session.watched.extend(args.map(|key| {
+                    self.watches
+                        .watch(self.host.index, &self.keyspace, db, key, now)
+                }));
             }
             (TransactionVerb::Quit, _) => session.client.closing = true,
             (TransactionVerb::Reset, _) => {
@@ -106,7 +129,9 @@ impl Shard {
 
     pub(super) fn end_transaction(&mut self, session: &mut Session) {
         session.queue = None;
-        self.watches.unwatch(&mut session.watched);
+        for watched in std::mem::take(&mut session.watched) {
+            self.unwatch(watched);
+        }
     }
 
     /// Even a malformed `EXEC` ends the transaction.
@@ -134,13 +159,8 @@ impl Shard {
             let text = "EXECABORT Transaction discarded because of previous errors.";
             return Err(NoRoom::Refused(CommandError::fixed(text)));
         }
-        if self.config().strict_slots {
-            let keys = queue
-                .commands
-                .iter()
-                .flat_map(|(command, request)| command.keys.of(request.borrow()));
-            let watched = session.watched.iter().map(|watched| watched.key());
-            check_one_slot(keys.chain(watched)).map_err(NoRoom::Refused)?;
+        if self.config().has_one_slot_rule() {
+            queue.slot(&session.watched).map_err(NoRoom::Refused)?;
         }
         let mut steps = Steps::default();
         if queue.has(Flags::DENYOOM) || queue.any(Command::runs_writing_script) {
@@ -154,9 +174,11 @@ impl Shard {
             );
             return Err(NoRoom::Refused(CommandError::new(text)));
         }
-        let has_changed = |watched| {
-            self.watches
-                .has_changed(&self.keyspace, watched, self.now_ms())
+        let has_changed = |watched: &Watched| {
+            watched.shard != self.index()
+                || self
+                    .watches
+                    .has_changed(&self.keyspace, watched, self.now_ms())
         };
         if session.watched.iter().any(has_changed) {
             session.reply.null_array();
@@ -174,7 +196,7 @@ impl Shard {
                 self.engine
                     .as_ref()
                     .map(|engine| engine.functions.clone())
-                    .unwrap_or_default()
+                    .unwrap_or_else(|| Functions::new(self.config().has_several_shards()))
             });
         session.reply.array(queue.commands.len());
         for (_, request) in &queue.commands {

@@ -1,15 +1,16 @@
 //! The commands that wait for a key, in the order in which they came.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::Session;
 use crate::commands::{Block, Sight};
 use crate::record::{Change, GroupEdit, KeyEdit, OpBuffer, ShardEdit, StreamEdit, StringEdit};
 use crate::resp::OwnedRequest;
+use crate::routing::SlotRange;
 
 /// A connection, as far as the shard must reach it between its requests.
-pub trait Peer {
+pub trait Peer: Send + Sync {
     /// Whether the client has closed its side, even if nobody has read that yet.
     fn is_gone(&self) -> bool;
 
@@ -24,7 +25,7 @@ pub struct Waiter {
     pub session: Session,
     pub request: OwnedRequest,
     pub block: Box<Block>,
-    pub peer: Option<Rc<dyn Peer>>,
+    pub peer: Option<Arc<dyn Peer>>,
 }
 
 pub type DbKey = (u8, Box<[u8]>);
@@ -171,6 +172,21 @@ impl Waiters {
         waiter.peer.iter().for_each(|peer| peer.wake());
         self.answered
             .insert(waiter.session.client.id, waiter.session);
+    }
+
+    /// Sends those who wait in `slots` back to their connections, to be run again wherever the
+    /// slots end up.
+    pub fn displace(&mut self, slots: SlotRange) {
+        let is_affected = |waiter: &Waiter| waiter.block.keys.iter().any(|key| slots.has_key(key));
+        let affected = self
+            .waiting
+            .values()
+            .filter(|(_, waiter)| is_affected(waiter));
+        for (_, id) in BTreeSet::from_iter(affected.map(|(ticket, _)| *ticket)) {
+            let mut waiter = self.take(id).expect("it is waiting");
+            waiter.session.client.displaced = Some(Box::new(std::mem::take(&mut waiter.request)));
+            self.answer(waiter);
+        }
     }
 
     pub fn has_answer(&self, client_id: u64) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use crate::record::{Change, OpBuffer, ShardEdit, StreamEdit};
+use crate::routing::SlotRange;
 use crate::store::{Entry, Keyspace};
 
 #[derive(Default)]
@@ -26,6 +27,8 @@ struct WatchedKey {
 
 /// A key as one connection saw it at `WATCH`.
 pub struct Watched {
+    /// The one that counts its writes.
+    pub shard: usize,
     db: u8,
     key: Box<[u8]>,
     /// The counts of writes, flushes and swaps.
@@ -41,7 +44,14 @@ impl Watched {
 }
 
 impl Watches {
-    pub fn watch(&mut self, keyspace: &Keyspace, db: u8, key: &[u8], now: u64) -> Watched {
+    pub fn watch(
+        &mut self,
+        shard: usize,
+        keyspace: &Keyspace,
+        db: u8,
+        key: &[u8],
+        now: u64,
+    ) -> Watched {
         let database = self.databases.entry(db).or_default();
         let watched = database.keys.entry(key.into()).or_default();
         watched.watchers += 1;
@@ -49,6 +59,7 @@ impl Watches {
         let next_expiry =
             live_entry(keyspace, db, key, now).map(|entry| entry.next_deadline_after(now));
         Watched {
+            shard,
             db,
             key: key.into(),
             counts,
@@ -56,17 +67,23 @@ impl Watches {
         }
     }
 
-    pub fn unwatch(&mut self, all: &mut Vec<Watched>) {
-        for Watched { db, key, .. } in std::mem::take(all) {
-            let keys = &mut self.databases.get_mut(&db).expect("it is watched").keys;
-            let watched = keys.get_mut(&key).expect("it is watched");
-            watched.watchers -= 1;
-            if watched.watchers == 0 {
-                keys.remove(&key);
-            }
-            if keys.is_empty() {
-                self.databases.remove(&db);
-            }
+    pub fn unwatch(&mut self, Watched { db, key, .. }: Watched) {
+        let keys = &mut self.databases.get_mut(&db).expect("it is watched").keys;
+        let watched = keys.get_mut(&key).expect("it is watched");
+        watched.watchers -= 1;
+        if watched.watchers == 0 {
+            keys.remove(&key);
+        }
+        if keys.is_empty() {
+            self.databases.remove(&db);
+        }
+    }
+
+    /// Slots can come back, and their keys may have been written meanwhile.
+    pub fn note_departure(&mut self, slots: SlotRange) {
+        let keys = self.databases.values_mut().flat_map(|db| &mut db.keys);
+        for (_, watched) in keys.filter(|(key, _)| slots.has_key(key)) {
+            watched.writes += 1;
         }
     }
 

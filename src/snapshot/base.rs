@@ -3,11 +3,14 @@
 use super::{SnapshotReader, position_of, with_newest_intact};
 use crate::log::{DataDir, FileKind, Follower, Result, SnapshotFile, Verdict};
 use crate::record::RawOp;
+use crate::routing::SlotRange;
 
 /// Its file stays readable although a checkpoint removes it.
 pub struct Base {
     snapshot: SnapshotReader,
     next_chunk: usize,
+    /// Their keys were still being imported.
+    hidden: Option<SlotRange>,
 }
 
 impl Base {
@@ -21,7 +24,12 @@ impl Base {
             let opened = with_newest_intact(log.files, u64::MAX, |base| {
                 let open = |base: SnapshotFile| {
                     dir.check_known_damage(&log.path(FileKind::Snapshot, base.id))?;
-                    SnapshotReader::open(log, base)
+                    let snapshot = SnapshotReader::open(log, base)?;
+                    Ok(Self {
+                        hidden: snapshot.bookkeeping()?.arriving(),
+                        snapshot,
+                        next_chunk: 0,
+                    })
                 };
                 let snapshot = base.map(open).transpose()?;
                 Ok((position_of(base).mark.sequence, snapshot))
@@ -32,21 +40,24 @@ impl Base {
                 opened => opened?,
             };
             follower.move_to(sequence);
-            let next_chunk = 0;
-            return Ok(snapshot.map(|snapshot| Self {
-                snapshot,
-                next_chunk,
-            }));
+            return Ok(snapshot);
         }
     }
 
     /// Visits some more of the keys' ops, and says whether there were any left.
-    pub fn read(&mut self, dir: &DataDir, visit: impl FnMut(RawOp) -> Verdict) -> Result<bool> {
+    pub fn read(&mut self, dir: &DataDir, mut visit: impl FnMut(RawOp) -> Verdict) -> Result<bool> {
         let Some(chunk) = self.snapshot.chunk(self.next_chunk) else {
             return Ok(false);
         };
         self.next_chunk += 1;
-        let read = self.snapshot.read_chunk(chunk, visit);
+        let is_hidden = |op: RawOp, slots: SlotRange| {
+            op.envelope()
+                .is_ok_and(|envelope| slots.has_key(envelope.key))
+        };
+        let read = self.snapshot.read_chunk(chunk, |op| match self.hidden {
+            Some(slots) if is_hidden(op, slots) => Ok(Ok(())),
+            _ => visit(op),
+        });
         read.inspect_err(|error| dir.note_damage(error))
             .map(|()| true)
     }

@@ -26,23 +26,24 @@ pub fn fold(
         .map(|base| SnapshotReader::open(log, base))
         .transpose()?;
 
-    let mut bookkeeping = Keyspace::default();
+    let bookkeeping = base.as_ref().map(SnapshotReader::bookkeeping);
+    let mut bookkeeping = bookkeeping.transpose()?.unwrap_or_default();
     let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(token_floor));
     apply(&mut bookkeeping, &floor, None).expect("any floor fits");
-    if let Some(base) = &base {
-        base.read_bookkeeping(|op| apply_stored(&mut bookkeeping, op))?;
-    }
     let mut routed = Routed::new(into.create(log.shard)?);
     tail.read_to(log, target.mark, |record| -> Verdict {
         for op in record::ops(record.ops) {
-            match op.and_then(|op| Ok((op, op.envelope()?))) {
-                Ok((op, envelope)) if envelope.is_bookkeeping() => {
-                    if let Err(fault) = apply_stored(&mut bookkeeping, op) {
-                        return Ok(Err(fault));
-                    }
-                }
-                Ok((op, envelope)) => routed.push(op, envelope)?,
+            let (op, envelope) = match op.and_then(|op| Ok((op, op.envelope()?))) {
+                Ok(both) => both,
                 Err(error) => return Ok(Err(error.to_string())),
+            };
+            if (envelope.is_bookkeeping() || envelope.is_shard_wide())
+                && let Err(fault) = apply_stored(&mut bookkeeping, op)
+            {
+                return Ok(Err(fault));
+            }
+            if !envelope.is_bookkeeping() {
+                routed.push(op, envelope)?;
             }
         }
         Ok(Ok(()))

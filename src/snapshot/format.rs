@@ -8,6 +8,7 @@ use crate::log::{
     StorageError, StoredShard, Verdict,
 };
 use crate::record::{self, Op, OpBuffer, PARTITIONS, RECORD_BYTES_MAX, RawOp};
+use crate::store::Keyspace;
 
 const MAGIC: &[u8; 8] = b"RUVIOSNP";
 const CHUNK_BYTES: usize = 256 << 10;
@@ -164,6 +165,13 @@ impl SnapshotReader {
             self.source
                 .damaged(self.index_at, format!("the index has {cause}"))
         })
+    }
+
+    /// A keyspace with that, and no keys.
+    pub fn bookkeeping(&self) -> Result<Keyspace> {
+        let mut keyspace = Keyspace::default();
+        self.read_bookkeeping(|op| super::apply_stored(&mut keyspace, op))?;
+        Ok(keyspace)
     }
 
     pub fn read_partition<E: From<StorageError>>(

@@ -12,9 +12,7 @@ mod route;
 pub use base::Base;
 pub use checkpoint::{CheckpointDone, CheckpointJob};
 pub use fold::fold;
-#[cfg(test)]
-pub use format::SnapshotWriter;
-pub use format::{SnapshotReader, check_base};
+pub use format::{SnapshotReader, SnapshotWriter, check_base};
 pub use recovery::{Recovered, recover};
 pub use replay::{Replay, digest_of};
 pub use retention::Retention;
@@ -27,11 +25,18 @@ use crate::store::{Keyspace, apply};
 /// Applies an op that came from a disk. The error completes "record 7 has ...".
 #[inline]
 pub fn apply_stored(keyspace: &mut Keyspace, op: RawOp) -> std::result::Result<(), String> {
-    let op = op.decode().map_err(|error| error.to_string())?;
-    apply(keyspace, &op, None)
-        .map_err(|misfit| format!("an op that does not fit the data: {misfit}"))?;
+    apply_import(keyspace, op)?;
+    keyspace.free_removed_keys();
     drop(keyspace.take_garbage());
     Ok(())
+}
+
+/// The same for a shard that serves, and frees what is displaced in its own time.
+#[inline]
+pub fn apply_import(keyspace: &mut Keyspace, op: RawOp) -> std::result::Result<(), String> {
+    let op = op.decode().map_err(|error| error.to_string())?;
+    apply(keyspace, &op, None)
+        .map_err(|misfit| format!("an op that does not fit the data: {misfit}"))
 }
 
 /// Where the log goes on after a base.

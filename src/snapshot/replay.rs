@@ -77,7 +77,11 @@ impl<'a> Replay<'a> {
     }
 
     pub fn digest(&mut self) -> Digest {
-        let digests = self.in_parallel(|share| share.keyspace.digest());
+        self.digest_of(|_| true)
+    }
+
+    pub fn digest_of(&mut self, is_covered: impl Fn(&[u8]) -> bool + Sync) -> Digest {
+        let digests = self.in_parallel(|share| share.keyspace.digest_of(&is_covered));
         digests.into_iter().sum()
     }
 
@@ -126,12 +130,18 @@ fn load_partition(
 }
 
 /// Needs memory for one partition only.
-pub fn digest_of(log: StoredShard, snapshot: SnapshotFile) -> Result<Digest> {
+pub fn digest_of(
+    log: StoredShard,
+    snapshot: SnapshotFile,
+    is_covered: impl Fn(&[u8]) -> bool,
+) -> Result<Digest> {
     let mut snapshot = SnapshotReader::open(log, snapshot)?;
+    let arriving = snapshot.bookkeeping()?.arriving();
+    let is_covered = |key: &[u8]| is_covered(key) && arriving.is_none_or(|it| !it.has_key(key));
     let digest = |partition| {
         let mut keyspace = Keyspace::default();
         load_partition(&mut snapshot, partition, &mut keyspace)?;
-        Ok(keyspace.digest())
+        Ok(keyspace.digest_of(is_covered))
     };
     (0..PARTITIONS).map(digest).sum()
 }

@@ -62,7 +62,7 @@ impl Routed {
         Ok(())
     }
 
-    /// Whether there is a flush or a swap among the ops, which can touch any key.
+    /// Whether there is an op that can touch any key, such as a flush.
     pub fn has_shard_wide(&self) -> bool {
         !self.shard_wide.is_empty()
     }

@@ -34,8 +34,7 @@ pub fn apply(
 ) -> Result<(), Misfit> {
     let Op { db, key, .. } = *op;
     if let Change::Shard(edit) = op.change {
-        apply_to_shard(keyspace, db, edit, undo_log);
-        return Ok(());
+        return apply_to_shard(keyspace, db, edit, undo_log);
     }
     // It is a record of its own, so it is never taken back.
     if let Change::Tokens(TokenEdit::RaiseFloor(floor)) = op.change {
@@ -77,9 +76,14 @@ fn apply_to_shard(
     db: u8,
     edit: ShardEdit,
     undo_log: Option<&mut UndoLog>,
-) {
+) -> Result<(), Misfit> {
     match edit {
+        ShardEdit::Slots(edit) if !edit.slots().is_valid() => return Err(Misfit::OutOfRange),
+        // It is a record of its own, so it is never taken back.
+        ShardEdit::Slots(edit) => keyspace.edit_slots(edit),
         ShardEdit::Flush => {
+            // Nor is a flush where slots can move: no transaction may hold one there.
+            keyspace.slots.forget_keys();
             let database = std::mem::replace(keyspace.database_mut(db), Database::new());
             match undo_log.map(|log| log.unless_replaced(db, None)) {
                 Some(None) => drop(database),
@@ -97,6 +101,7 @@ fn apply_to_shard(
             }
         }
     }
+    Ok(())
 }
 
 /// The result takes the op back only if `undoable` is set.

@@ -17,6 +17,34 @@ fn part_of(key: &[u8]) -> usize {
     part_of_partition(partition_of(key))
 }
 
+/// A count of keys and of their deadlines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub keys: usize,
+    pub deadlines: usize,
+    deadline_sum: u128,
+}
+
+impl Tally {
+    pub fn mean_deadline(self) -> Option<u64> {
+        let mean = self.deadline_sum.checked_div(self.deadlines as u128)?;
+        Some(mean as u64)
+    }
+}
+
+/// It stops at zero.
+impl std::ops::Sub for Tally {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            keys: self.keys.saturating_sub(other.keys),
+            deadlines: self.deadlines.saturating_sub(other.deadlines),
+            deadline_sum: self.deadline_sum.saturating_sub(other.deadline_sum),
+        }
+    }
+}
+
 /// Holds expired keys too, until their expiry is logged.
 pub struct Database {
     /// Empty until the first write.
@@ -51,13 +79,12 @@ impl Database {
         self.memory_bytes
     }
 
-    pub fn deadline_count(&self) -> usize {
-        self.deadline_count
-    }
-
-    pub fn mean_deadline(&self) -> Option<u64> {
-        let mean = self.deadline_sum.checked_div(self.deadline_count as u128)?;
-        Some(mean as u64)
+    pub fn tally(&self) -> Tally {
+        Tally {
+            keys: self.len,
+            deadlines: self.deadline_count,
+            deadline_sum: self.deadline_sum,
+        }
     }
 
     /// False if it is certain that no key or field has expired.
@@ -79,6 +106,17 @@ impl Database {
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
         self.tables.iter().flat_map(Table::iter)
+    }
+
+    /// As [`Table::place_of`], in a database that has been written.
+    pub(super) fn place_of(&self, key: &[u8]) -> u64 {
+        let part = part_of(key);
+        (part as u64) << CURSOR_BITS | self.tables[part].place_of(key)
+    }
+
+    /// Where the table begins that a scan is in. Only that means the same on another shard.
+    pub fn start_of_table(cursor: u64) -> u64 {
+        cursor >> CURSOR_BITS << CURSOR_BITS
     }
 
     /// As [`Table::scan`]. Cursors stay below 2^48.

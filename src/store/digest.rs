@@ -131,9 +131,14 @@ impl Facts {
 impl Keyspace {
     /// Covers what is stored, so an expired key counts until its expiry is logged.
     pub fn digest(&self) -> Digest {
+        self.digest_of(|_| true)
+    }
+
+    pub fn digest_of(&self, is_covered: impl Fn(&[u8]) -> bool) -> Digest {
         let mut facts = Facts::default();
         for (db, database) in self.databases() {
-            for entry in database.iter() {
+            let shown = database.iter().filter(|entry| !self.hides(entry));
+            for entry in shown.filter(|entry| is_covered(entry.key())) {
                 (facts.subject, facts.list_index) = (0, 0);
                 facts.subject = facts.hash(b'k', &[db], entry.key());
                 facts.add_entry(entry);

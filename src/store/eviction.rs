@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::database::{Database, PARTS};
+use super::database::PARTS;
 use super::entry::Entry;
 use super::keyspace::Keyspace;
 use super::usage::Usage;
@@ -61,7 +61,10 @@ impl Victims {
                 break;
             };
             let entry = keyspace.database(victim.db).get(&victim.key);
-            if let Some(entry) = entry.filter(|entry| state_of(entry) == victim.state) {
+            if let Some(entry) = entry
+                && state_of(entry) == victim.state
+                && !keyspace.hides(entry)
+            {
                 freed += entry.memory_bytes();
                 taken.push(victim);
             }
@@ -71,26 +74,21 @@ impl Victims {
 
     fn choose(&mut self, keyspace: &Keyspace, policy: Eviction) {
         let wants_deadlines = matches!(policy, Eviction::VolatileLru | Eviction::VolatileTtl);
-        let eligible = |database: &Database| match wants_deadlines {
-            true => database.deadline_count(),
-            false => database.len(),
+        let eligible = |db| match wants_deadlines {
+            true => keyspace.tally(db).deadlines,
+            false => keyspace.tally(db).keys,
         };
-        let total: usize = keyspace
-            .databases()
-            .map(|(_, database)| eligible(database))
-            .sum();
+        let dbs = || keyspace.databases().map(|(db, _)| db);
+        let total: usize = dbs().map(eligible).sum();
         // Ties are broken by chance. By place, the same cold keys would be spared in every round.
         self.rounds += 1;
         let (mut sample, mut rng) = (Vec::new(), fastrand::Rng::with_seed(self.rounds));
-        for (db, database) in keyspace
-            .databases()
-            .filter(|(_, database)| eligible(database) > 0)
-        {
-            let share = (SAMPLE_LEN * eligible(database))
+        for db in dbs().filter(|db| eligible(*db) > 0) {
+            let share = (SAMPLE_LEN * eligible(db))
                 .div_ceil(total)
-                .min(eligible(database));
+                .min(eligible(db));
             let hand = self.hands.entry(db).or_default();
-            hand.sample(database, share, wants_deadlines, |entry| {
+            hand.sample(keyspace, db, share, wants_deadlines, |entry| {
                 sample.push((
                     (worth(entry, &keyspace.usage, policy), rng.u32(..)),
                     db,
@@ -118,14 +116,15 @@ impl Hand {
     /// many, so the hand passes no bucket twice.
     fn sample<'d>(
         &mut self,
-        database: &'d Database,
+        keyspace: &'d Keyspace,
+        db: u8,
         wanted: usize,
         wants_deadlines: bool,
         mut visit: impl FnMut(&'d Entry),
     ) {
         let (mut found, mut passed) = (0, 0);
         while found < wanted && (found == 0 || passed < PASSED_MAX) {
-            let table = &database.tables[self.part];
+            let table = &keyspace.database(db).tables[self.part];
             if self.bucket >= table.bucket_count() {
                 (self.part, self.bucket) = ((self.part + 1) % PARTS, 0);
                 continue;
@@ -133,7 +132,7 @@ impl Hand {
             let before = (found, passed);
             for entry in table.entries_of(self.bucket, wants_deadlines) {
                 passed += 1;
-                if !wants_deadlines || entry.deadline().is_some() {
+                if (!wants_deadlines || entry.deadline().is_some()) && !keyspace.hides(entry) {
                     found += 1;
                     visit(entry);
                 }

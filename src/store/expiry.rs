@@ -78,15 +78,15 @@ impl Sweep {
         let mut budget = budget * 16;
         while budget > 0 {
             let db = self.db;
-            let database = keyspace.database_mut(db);
+            let (database, slots) = (&mut keyspace.databases[usize::from(db)], &keyspace.slots);
             let may_have_due = database.may_have_due(now);
             match database.tables.get_mut(self.part).filter(|_| may_have_due) {
                 Some(table) if self.bucket < table.bucket_count() => {
                     let found = |entry: &Entry| {
-                        due.push(DueKey {
-                            db,
-                            key: entry.key().into(),
-                        })
+                        if !slots.hides(entry.key()) {
+                            let key = entry.key().into();
+                            due.push(DueKey { db, key });
+                        }
                     };
                     budget =
                         budget.saturating_sub(1 + 16 * table.find_due(self.bucket, now, found));

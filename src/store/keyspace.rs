@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use super::database::Database;
 use super::entry::Entry;
+use super::slots::Slots;
 use super::usage::Usage;
-use crate::record::{ConsumerEdit, ConsumerPosition, Op, TokenEdit};
+use crate::record::{ConsumerEdit, ConsumerPosition, Op, SlotEdit, TokenEdit};
 
 /// Freeing more of a collection or a database than this is left to another thread.
 const FREED_IN_PLACE_BYTES_MAX: usize = 16 << 10;
@@ -18,6 +19,7 @@ pub struct Keyspace {
     pub(super) databases: Box<[Database; 256]>,
     pub(super) consumers: BTreeMap<Box<[u8]>, ConsumerPosition>,
     pub(super) token_floor: u64,
+    pub(super) slots: Slots,
     pub usage: Usage,
     garbage: Vec<Garbage>,
 }
@@ -28,6 +30,7 @@ impl Default for Keyspace {
             databases: Box::new([const { Database::new() }; 256]),
             consumers: BTreeMap::new(),
             token_floor: 0,
+            slots: Slots::default(),
             usage: Usage::default(),
             garbage: Vec::new(),
         }
@@ -72,7 +75,11 @@ impl Keyspace {
         let consumers =
             consumers.map(|(name, position)| Op::of_shard(name, ConsumerEdit::Set(*position)));
         let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(self.token_floor));
-        consumers.chain((self.token_floor > 0).then_some(floor))
+        let slot_edits = self.ledger().handovers().map(SlotEdit::Recall);
+        let slot_edits = slot_edits.chain(self.arriving().map(SlotEdit::Expect));
+        consumers
+            .chain((self.token_floor > 0).then_some(floor))
+            .chain(slot_edits.map(|edit| Op::of_shard(b"", edit)))
     }
 
     /// Joins keyspaces that were built from disjoint parts of the same data.
@@ -80,6 +87,8 @@ impl Keyspace {
         let mut whole = Self::default();
         for piece in pieces {
             whole.consumers.extend(piece.consumers);
+            // Every piece has had the ops on slots.
+            whole.slots = piece.slots;
             whole.token_floor = whole.token_floor.max(piece.token_floor);
             for (ours, theirs) in whole.databases.iter_mut().zip(*piece.databases) {
                 ours.absorb(theirs);

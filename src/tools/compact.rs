@@ -4,12 +4,13 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::owners::Owners;
 use super::stored::Stored;
 use super::{Result, ShardDigest, Tools};
 use crate::log::layout::MANIFEST;
 use crate::log::{
-    self, DataDir, FileKind, Folder, Link, LogCopy, Position, Resume, ShardFiles, StorageError,
-    StoredShard, Survey,
+    self, DataDir, FileKind, Folder, Link, LogCopy, NewFile, Position, Resume, ShardFiles,
+    SnapshotFile, StorageError, StoredShard, Survey,
 };
 use crate::snapshot::{digest_of, fold, with_newest_intact};
 use crate::store::Digest;
@@ -19,27 +20,36 @@ pub struct Compaction {
     pub bytes_before: u64,
     pub bytes_after: u64,
     pub shards: Vec<ShardDigest>,
+    /// If the keys were dealt anew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_generation: Option<u64>,
 }
 
 impl Tools {
-    pub fn compact(&self, root: &Path) -> Result<Compaction> {
+    /// With `shard_count`, it then deals the keys to that many shards.
+    pub fn compact(&self, root: &Path, shard_count: Option<usize>) -> Result<Compaction> {
         let lock = self.lock_data(root, "compact")?;
         let stored = Stored::open(self, root)?;
         let span = stored.newest();
         let folder = self.folder(root, MANIFEST, stored.folder.identity);
         let dir = DataDir::new(folder, lock, span.manifest.clone())?;
         let (mut bytes_before, mut bytes_after, mut shards) = (0, 0, Vec::new());
-        for shard in stored.shards() {
-            let log = stored.log(span, shard);
-            let survey = Survey::take(log)?;
+        let ends = stored.shards().map(|shard| {
+            let survey = Survey::take(stored.log(span, shard))?;
             let end = stored.end(span, shard)?;
             if end.mark != survey.last() {
                 let cause = "it is at odds with the log about the last record";
-                return Err(StorageError::damaged(&dir.listing_path, 0, cause).into());
+                return Err(StorageError::damaged(&dir.listing_path, 0, cause));
             }
+            Ok((survey, end))
+        });
+        let (surveys, ends): (Vec<_>, Vec<_>) = ends.collect::<log::Result<_>>()?;
+        let owners = Owners::at(&stored, span, &ends)?;
+        for (shard, (survey, end)) in surveys.into_iter().zip(ends).enumerate() {
+            let log = stored.log(span, shard);
             dir.remove_strays(shard)?;
             Resume::plan(log, survey)?.set_torn_aside(&dir, shard)?;
-            let (files, digest) = fold_afresh(log, end, &dir, dir.generation, 0)?;
+            let (files, digest) = fold_afresh(log, end, &dir, dir.generation, 0, &owners)?;
             bytes_before += log.files.bytes();
             bytes_after += files.bytes();
             dir.update(shard, None, |listed| *listed = files)?;
@@ -49,7 +59,14 @@ impl Tools {
                 digest: digest.to_string(),
             });
         }
+        let mut new_generation = None;
+        if let Some(count) = shard_count {
+            shards = self.reshard(&dir, &owners, count)?;
+            bytes_after = dir.manifest().shards.iter().map(ShardFiles::bytes).sum();
+            new_generation = Some(dir.manifest().generation());
+        }
         Ok(Compaction {
+            new_generation,
             bytes_before,
             bytes_after,
             shards,
@@ -65,19 +82,33 @@ pub fn fold_afresh(
     into: &Folder,
     generation: u64,
     token_floor: u64,
+    owners: &Owners,
 ) -> log::Result<(ShardFiles, Digest)> {
     let (shard, last) = (log.shard, end.mark.sequence);
     let ((snapshot, new, _), _) = with_newest_intact(log.files, last, |base| {
         fold(log, base, end, into, token_floor)
     })?;
-    into.store(shard, FileKind::Snapshot, new)?;
-    let files = ShardFiles {
-        synced: last,
-        retained_after: last,
-        snapshots: vec![snapshot],
-        segments: LogCopy::new(into, shard, generation, Link::at(end.mark)).finish()?,
-        is_closed: true,
-    };
-    let digest = digest_of(into.shard(shard, &files), snapshot)?;
+    let files = store_afresh(into, shard, (snapshot, new), generation)?;
+    let digest = digest_of(into.shard(shard, &files), snapshot, |key| {
+        owners.has(shard, key)
+    })?;
     Ok((files, digest))
+}
+
+/// Stores a new snapshot, and an empty segment to go on from it.
+pub fn store_afresh(
+    into: &Folder,
+    shard: usize,
+    (snapshot, new): (SnapshotFile, NewFile),
+    generation: u64,
+) -> log::Result<ShardFiles> {
+    into.store(shard, FileKind::Snapshot, new)?;
+    let mark = snapshot.position.mark;
+    Ok(ShardFiles {
+        synced: mark.sequence,
+        retained_after: mark.sequence,
+        snapshots: vec![snapshot],
+        segments: LogCopy::new(into, shard, generation, Link::at(mark)).finish()?,
+        is_closed: true,
+    })
 }

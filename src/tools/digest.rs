@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::owners::Owners;
 use super::stored::Stored;
 use super::{Place, Result, Target, Tools};
 use crate::snapshot::{Replay, with_newest_intact};
@@ -21,13 +22,13 @@ impl Tools {
     pub fn digest(&self, root: &Path, target: Target) -> Result<Vec<ShardDigest>> {
         let stored = Stored::open(self, root)?;
         let (span, positions) = stored.locate(target)?;
-        let mut digests = Vec::new();
+        let (owners, mut digests) = (Owners::at(&stored, span, &positions)?, Vec::new());
         for (shard, position) in positions.into_iter().enumerate() {
             let log = stored.log(span, shard);
             let (digest, _) = with_newest_intact(log.files, position.mark.sequence, |base| {
                 let mut replay = Replay::load(log, base, self.cores)?;
                 replay.advance_to(position.mark)?;
-                Ok(replay.digest())
+                Ok(replay.digest_of(|key| owners.has(shard, key)))
             })?;
             digests.push(ShardDigest {
                 shard,

@@ -10,9 +10,11 @@ mod digest;
 mod dump;
 mod error;
 mod inspect;
+mod owners;
 mod paths;
 mod place;
 mod repair;
+mod reshard;
 mod restore;
 mod stored;
 mod verify;
@@ -38,6 +40,7 @@ pub use verify::Verification;
 use crate::clock::{Clock, SystemClock};
 use crate::log::{Disk, Folder, OnRead, RealDisk};
 pub use crate::record::Cursor;
+pub use crate::routing::SHARDS_MAX;
 
 /// The surroundings that the tools work in.
 pub struct Tools {

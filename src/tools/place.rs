@@ -258,17 +258,21 @@ impl Stored {
             }
             let position = tail.position;
             // The record itself may be the damaged one that the user wants to stop before.
-            let is_there = named.sequence <= log.files.synced.max(last)
-                || match reaches_limit(&mut tail, log, Limit::through(named.sequence)) {
-                    Err(log::StorageError::Damaged { .. }) => true,
-                    reached => reached?,
-                };
+            let is_there = match reaches_limit(&mut tail, log, Limit::through(named.sequence)) {
+                Err(log::StorageError::Damaged { .. }) => true,
+                reached => reached? || named.sequence <= log.files.synced,
+            };
             if !is_there {
                 continue;
             }
+            // What the other shards wrote up to the moment of the record that is left out, stays.
+            let moment = match tail.sequence() > last {
+                true => tail.position.time_micros.saturating_sub(1),
+                false => position.time_micros,
+            };
             let positions = self.shards().map(|shard| match shard == named.shard {
                 true => Ok(Some(position)),
-                false => self.position_at(span, shard, Time(position.time_micros)),
+                false => self.position_at(span, shard, Time(moment)),
             });
             if let Some(positions) = positions.collect::<log::Result<Option<_>>>()? {
                 return Ok(Some((span, positions)));

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::compact::fold_afresh;
+use super::owners::Owners;
 use super::stored::Stored;
 use super::{Error, Result, ShardDigest, Target, Tools};
 use crate::log::layout::{Layout, MANIFEST, RESTORED_MANIFEST};
@@ -27,6 +28,7 @@ impl Tools {
         let stored = Stored::open(self, source)?;
         self.check_restorable_into(root)?;
         let (span, positions) = stored.locate(target)?;
+        let owners = Owners::at(&stored, span, &positions)?;
         let token_floor = highest_token_floor(&stored)?;
 
         create_dirs(&*self.disk, root)?;
@@ -53,6 +55,7 @@ impl Tools {
                 &folder,
                 generation,
                 token_floor,
+                &owners,
             )?;
             manifest.shards[shard] = files;
             shards.push(ShardDigest {

@@ -177,7 +177,7 @@ impl Tools {
 }
 
 fn compare(log: StoredShard, snapshot: SnapshotFile, replayed: Digest) -> log::Result {
-    if digest_of(log, snapshot)? == replayed {
+    if digest_of(log, snapshot, |_| true)? == replayed {
         return Ok(());
     }
     let path = log.path(FileKind::Snapshot, snapshot.id);

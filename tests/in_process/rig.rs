@@ -10,7 +10,7 @@ use crate::commands::{ProcessStatus, lookup};
 use crate::config::{Config, Durability};
 use crate::log::{self, SegmentJob, SyncJob};
 use crate::resp::Request;
-use crate::shard::{Done, Job, Outcome, Process, ReplyState, Session, Setup, Shard};
+use crate::shard::{Done, Job, Outcome, Process, ReplyState, Session, Setup, Shard, Unstarted};
 use crate::snapshot::CheckpointJob;
 
 pub fn config(durability: Durability) -> Config {
@@ -60,24 +60,29 @@ impl Rig {
     }
 
     pub fn open(config: Config, disk: SimDisk, clock: TestClock) -> log::Result<Self> {
+        Ok(Self::open_all(&config, &disk, &clock)?.remove(0))
+    }
+
+    /// One for each shard.
+    pub fn open_all(config: &Config, disk: &SimDisk, clock: &TestClock) -> log::Result<Vec<Self>> {
         let storage_seed = disk.state().calls;
-        let shard = Shard::open(Setup {
+        let setup = Setup {
             config,
             disk: Arc::new(disk.clone()),
-            clock: Box::new(clock.clone()),
-            process: Box::new(NoProcess),
-            command_seed: 1,
+            clock,
+            port: 6379,
             storage_seed,
             recovery_threads: 2,
-        })?;
-        Ok(Self {
-            shard,
-            clock,
-            disk,
+        };
+        let start = |shard: Unstarted| Self {
+            shard: shard.start(Box::new(clock.clone()), Box::new(NoProcess), 1),
+            clock: clock.clone(),
+            disk: disk.clone(),
             syncs: VecDeque::new(),
             segment: None,
             checkpoint: None,
-        })
+        };
+        Ok(setup.open()?.into_iter().map(start).collect())
     }
 
     /// Another shard with the same settings and clock.
@@ -156,6 +161,7 @@ impl Rig {
                 Outcome::Done => break,
                 Outcome::Blocked => self.clock.advance_ms(1),
                 Outcome::Stalled => {}
+                Outcome::Elsewhere(_) | Outcome::Everywhere => panic!("it is for another shard"),
             }
             assert!(waited_ms < 10_000, "the command waits for ever");
         }

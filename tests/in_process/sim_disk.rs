@@ -289,6 +289,17 @@ impl Disk for SimDisk {
         })
     }
 
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        self.call(|state| {
+            state.check_dir(Some(path))?;
+            if state.names.keys().any(|name| name.parent() == Some(path)) {
+                return Err(ErrorKind::DirectoryNotEmpty.into());
+            }
+            state.rename(vec![(path.into(), None)]);
+            Ok(())
+        })
+    }
+
     fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn LockedDir>> {
         self.call(|_| Ok(Box::new(SimDir(self.clone(), path.into())) as _))
     }

@@ -61,6 +61,9 @@ pub enum Command {
     Compact {
         /// A data directory that is not in use
         dir: PathBuf,
+        /// Deals the keys to this many shards, in equal runs of slots, as a new generation
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=ruvio::tools::SHARDS_MAX as i64))]
+        shards: Option<u8>,
     },
     /// Copies what is new to a backup, while the server runs
     Backup(Backup),

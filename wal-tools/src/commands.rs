@@ -45,9 +45,10 @@ pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool>
             output.report(&Digests { shards }, |all| describe::digests(&all.shards))?;
         }
         Command::Repair(options) => return repair(tools, options, output),
-        Command::Compact { dir } => {
+        Command::Compact { dir, shards } => {
             check_owner(&dir)?;
-            output.report(&tools.compact(&dir)?, describe::compaction)?;
+            let report = tools.compact(&dir, shards.map(usize::from))?;
+            output.report(&report, describe::compaction)?;
         }
         Command::Backup(options) => return backup(tools, options, output),
         Command::Restore(options) => {

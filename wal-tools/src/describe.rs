@@ -114,8 +114,13 @@ pub fn digests(shards: &[ShardDigest]) -> Vec<String> {
 
 pub fn compaction(report: &Compaction) -> Vec<String> {
     let (before, after) = (Size(report.bytes_before), Size(report.bytes_after));
-    let summary = format!("compacted {before} to {after}");
-    [vec![summary], digests(&report.shards)].concat()
+    let mut lines = vec![format!("compacted {before} to {after}")];
+    let count = report.shards.len();
+    let dealt = |number| {
+        format!("dealt the keys anew, as generation {number}. Start with --shards {count}")
+    };
+    lines.extend(report.new_generation.map(dealt));
+    [lines, digests(&report.shards)].concat()
 }
 
 pub fn restoration(report: &Restoration) -> Vec<String> {

@@ -45,6 +45,7 @@ pub fn effects<'a>(op: &Op<'a>) -> Vec<Command<'a>> {
         Change::Zset(ZsetEdit::Remove(members)) => on_key("ZREM").all(members),
         // No command sets the bits of a filter, and Redis has none of the others.
         Change::Bloom(_)
+        | Change::Shard(ShardEdit::Slots(_))
         | Change::Guard(_)
         | Change::Semaphore(_)
         | Change::Consumer(_)

@@ -2,6 +2,7 @@
 
 use super::consumers::{self, ConsumerState};
 use super::history::{Located, history, locate, once_synced, parse_cursor};
+use crate::commands::admin::await_snapshot;
 use crate::commands::error::excerpt;
 use crate::commands::{Args, CommandError, Control, Result, glob};
 use crate::record::{ChangeType, Cursor};
@@ -120,6 +121,14 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
             Some(synced) => *sequence = synced,
             None => return Ok(()),
         }
+    }
+    // The keys of moved slots are in the snapshot of the shard that had them when it was taken.
+    if let Start::Snapshot = start
+        && (cx.client.waiting.is_some()
+            || cx.host.status().log.snapshot_sequence < cx.host.last_handover())
+        && !await_snapshot(cx)?
+    {
+        return Ok(());
     }
     if !cx.host.has_room_for_a_follower() {
         return Err(CommandError::fixed("ERR max number of clients reached"));

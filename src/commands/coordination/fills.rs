@@ -9,12 +9,13 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::commands::Command;
 use crate::record::RawOp;
 use crate::resp::Request;
+use crate::routing::{SlotRange, hash_slot};
 
 /// For the claims, and again for the marks, so that many stale values cannot stop all filling.
 const NOTES_MAX: usize = 1 << 16;
 
-/// A database and the hash of a key, so that long keys take no more room.
-type Name = (u8, u128);
+/// A database, and the slot and hash of a key, so that long keys take no more room.
+type Name = (u8, u16, u128);
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -46,8 +47,11 @@ pub struct Fills {
     ended: Vec<(u8, Option<Box<[u8]>>)>,
 }
 
+/// The claims and marks that go with their slots to another shard.
+pub struct MovedFills(Vec<(Kind, Name, Note)>, u64);
+
 fn name(db: u8, key: &[u8]) -> Name {
-    (db, xxh3_128(key))
+    (db, hash_slot(key), xxh3_128(key))
 }
 
 impl Notes {
@@ -140,7 +144,7 @@ impl Fills {
         for kind in [Kind::Claim, Kind::StaleMark] {
             let names = self.notes[kind as usize]
                 .by_name
-                .range((db, 0)..=(db, u128::MAX));
+                .range((db, 0, 0)..=(db, u16::MAX, u128::MAX));
             for name in Vec::from_iter(names.map(|(name, _)| *name)) {
                 self.set(kind, name, None);
             }
@@ -177,6 +181,29 @@ impl Fills {
                     .for_each(|envelope| self.cancel(envelope.db, envelope.key));
             }
         }
+    }
+
+    /// Only between two records.
+    pub fn take_slots(&mut self, slots: SlotRange) -> MovedFills {
+        let mut taken = Vec::new();
+        for kind in [Kind::Claim, Kind::StaleMark] {
+            let names = (0, slots.first, 0)..=(0, slots.last, u128::MAX);
+            let notes = self.notes[kind as usize].by_name.range(names);
+            taken.extend(notes.map(|(name, note)| (kind, *name, *note)));
+        }
+        for (kind, name, _) in &taken {
+            self.notes[*kind as usize].replace(*name, None);
+        }
+        MovedFills(taken, self.last_token)
+    }
+
+    /// Only between two records.
+    pub fn adopt(&mut self, MovedFills(notes, last_token): MovedFills, now: u64) {
+        self.last_token = self.last_token.max(last_token);
+        for (kind, name, note) in notes {
+            self.add(kind, name, note, now);
+        }
+        self.undo.clear();
     }
 
     /// How many changes can be taken back.

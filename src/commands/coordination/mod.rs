@@ -7,7 +7,7 @@ mod lease;
 mod limit;
 mod tokens;
 
-pub use self::fills::Fills;
+pub use self::fills::{Fills, MovedFills};
 pub use self::tokens::Tokens;
 use super::{Command, Keys};
 

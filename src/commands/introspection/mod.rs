@@ -1,4 +1,4 @@
-//! What the server tells of itself: its commands, its clock and its hash slots.
+//! What the server tells of itself: its commands and its clock.
 
 mod listing;
 #[cfg(test)]
@@ -7,15 +7,12 @@ mod manual;
 use self::listing::Listing;
 use super::{Args, Command, CommandError, Control, Keys, Result, glob};
 use crate::resp::{OwnedRequest, Reply};
-use crate::routing::hash_slot;
 
 pub static COMMANDS: &[Command] = &[
     Command::container("command", -1, COMMAND).about("Describes the server's commands."),
     Command::control("time", 1, time)
         .fast()
         .about("Returns the server's clock, in seconds and microseconds."),
-    // Not a container: clients detect a standalone server by the error for any other subcommand.
-    Command::control("cluster", -2, cluster).about("With KEYSLOT, returns the hash slot of a key."),
 ];
 
 static COMMAND: &[Command] = &[
@@ -58,17 +55,6 @@ fn time(control: &mut Control, _: Args) -> Result {
     let micros = control.host.now_micros();
     let parts = [micros / 1_000_000, micros % 1_000_000];
     control.reply.bulks(parts.map(|part| part.to_string()));
-    Ok(())
-}
-
-fn cluster(control: &mut Control, mut args: Args) -> Result {
-    if !args.keyword("KEYSLOT") {
-        return Err(CommandError::fixed("ERR cluster mode is disabled"));
-    }
-    if args.len() != 1 {
-        return Err(CommandError::wrong_arity("cluster|keyslot"));
-    }
-    control.reply.integer(hash_slot(args.bytes()?).into());
     Ok(())
 }
 

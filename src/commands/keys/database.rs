@@ -7,7 +7,7 @@ use crate::resp::parse_i64;
 
 /// As in Redis, an expired key counts until it has been removed.
 pub fn dbsize(tx: &mut Txn, _: Args) -> Result {
-    let len = tx.database().len();
+    let len = tx.keyspace.tally(tx.db).keys;
     tx.reply.count(len);
     Ok(())
 }
@@ -21,7 +21,8 @@ pub fn swapdb(tx: &mut Txn, mut args: Args) -> Result {
         let number = parse_i64(word).and_then(|number| i32::try_from(number).ok());
         number.ok_or(CommandError::fixed(error))?;
     }
-    let (db, with) = (parse_db(first, tx.config)?, parse_db(second, tx.config)?);
+    let db = parse_db(first, tx.config, "SWAPDB")?;
+    let with = parse_db(second, tx.config, "SWAPDB")?;
     if db != with && (has_keys(tx, db) || has_keys(tx, with)) {
         tx.emit_in(db, b"", ShardEdit::Swap { with });
     }

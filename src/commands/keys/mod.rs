@@ -10,8 +10,9 @@ mod transfer;
 
 pub use self::expiry::change_deadline;
 use self::expiry::{expire, report_deadline};
+pub use self::search::scanned_slot;
 use super::deadline::TimeForm;
-use super::{Command, Keys};
+use super::{Command, Keys, Scope};
 
 pub static COMMANDS: &[Command] = &[
     Command::write("del", -2, Keys::ALL, presence::del).about("Deletes keys."),
@@ -30,6 +31,7 @@ pub static COMMANDS: &[Command] = &[
     Command::read("keys", 2, Keys::None, search::keys)
         .about("Returns every key that matches a pattern."),
     Command::read("scan", -2, Keys::None, search::scan)
+        .on(Scope::SlotOption)
         .about("Returns some keys, and a cursor from which to go on."),
     Command::read("randomkey", 1, Keys::None, search::randomkey).about("Picks a key at random."),
     Command::write("rename", 3, Keys::FIRST_TWO, transfer::rename)
@@ -100,7 +102,10 @@ pub static DATABASE_COMMANDS: &[Command] = &[
         .fast()
         .about("Exchanges the contents of two databases."),
     Command::write("flushdb", -1, Keys::None, database::flushdb)
+        .on(Scope::ServerAlone)
         .about("Empties the selected database."),
-    Command::write("flushall", -1, Keys::None, database::flushall).about("Empties every database."),
+    Command::write("flushall", -1, Keys::None, database::flushall)
+        .on(Scope::ServerAlone)
+        .about("Empties every database."),
     Command::container("memory", -2, object::MEMORY).about("Tells what memory a key takes."),
 ];

@@ -33,7 +33,7 @@ pub fn renamenx(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn move_to_db(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, db) = (args.bytes()?, parse_db(args.bytes()?, tx.config)?);
+    let (key, db) = (args.bytes()?, parse_db(args.bytes()?, tx.config, "MOVE")?);
     if db == tx.db {
         return Err(SAME_PLACE);
     }
@@ -52,7 +52,7 @@ pub fn copy(tx: &mut Txn, mut args: Args) -> Result {
         if args.keyword("REPLACE") {
             may_replace = true;
         } else if args.keyword("DB") {
-            db = parse_db(args.bytes()?, tx.config)?;
+            db = parse_db(args.bytes()?, tx.config, "Copying to another database")?;
         } else {
             return Err(CommandError::SYNTAX);
         }

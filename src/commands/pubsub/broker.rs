@@ -1,6 +1,7 @@
 //! Who listens to what. None of this is stored.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::commands::glob;
 
@@ -20,6 +21,20 @@ pub struct Broker {
     by_client: HashMap<u64, [BTreeSet<Name>; 3]>,
 }
 
+/// All shards have the same one, so that each can count and find the receivers of a message.
+#[derive(Default)]
+pub struct SharedBroker(RwLock<Broker>);
+
+impl SharedBroker {
+    pub fn read(&self) -> RwLockReadGuard<'_, Broker> {
+        self.0.read().expect("no holder panics")
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, Broker> {
+        self.0.write().expect("no holder panics")
+    }
+}
+
 pub struct Message {
     /// `Channel` or `ShardChannel`.
     pub kind: Kind,
@@ -28,6 +43,10 @@ pub struct Message {
 }
 
 impl Broker {
+    pub fn is_empty(&self) -> bool {
+        self.by_client.is_empty()
+    }
+
     pub fn subscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) {
         let listeners = self.listeners[kind as usize].entry(name.into());
         listeners.or_default().insert(client_id);

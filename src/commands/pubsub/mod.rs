@@ -5,10 +5,10 @@ mod events;
 mod notifier;
 
 use self::broker::Kind::{self, Channel, Pattern, ShardChannel};
-pub use self::broker::{Broker, Message};
+pub use self::broker::{Message, SharedBroker};
 pub use self::events::Run;
 pub use self::notifier::Notifier;
-use super::{Args, Command, CommandError, Control, Flags, Result, glob, introspection};
+use super::{Args, Command, CommandError, Control, Flags, Result, glob, introspection, one_slot};
 use crate::resp::Reply;
 
 /// The most channels and patterns that one connection can have.
@@ -79,7 +79,7 @@ static PUBSUB: &[Command] = &[
     })
     .about("Counts the listeners of shard channels."),
     Command::control("pubsub|numpat", 2, |cx, _| {
-        cx.reply.count(cx.host.broker().names(Pattern).len());
+        cx.reply.count(cx.host.broker().read().names(Pattern).len());
         Ok(())
     })
     .about("Counts the patterns that have listeners."),
@@ -110,7 +110,8 @@ impl Message {
 }
 
 fn confirm(cx: &mut Control, kind: Kind, verb: &str, name: Option<&[u8]>) {
-    let counts @ [channels, patterns, shard_channels] = cx.host.broker().counts_of(cx.client.id);
+    let counts @ [channels, patterns, shard_channels] =
+        cx.host.broker().read().counts_of(cx.client.id);
     cx.client.is_listening = counts != [0; 3];
     cx.reply.push(3);
     cx.reply.bulk(kind.word(verb));
@@ -122,28 +123,45 @@ fn confirm(cx: &mut Control, kind: Kind, verb: &str, name: Option<&[u8]>) {
 }
 
 fn subscribe(cx: &mut Control, names: Args, kind: Kind) -> Result {
-    let count: usize = cx.host.broker().counts_of(cx.client.id).iter().sum();
+    let count: usize = cx.host.broker().read().counts_of(cx.client.id).iter().sum();
     if count + names.len() > SUBSCRIPTIONS_MAX {
         let text = format!("ERR a connection can have at most {SUBSCRIPTIONS_MAX} subscriptions");
         return Err(CommandError::new(text));
     }
+    if kind == ShardChannel && cx.host.config().has_several_shards() {
+        redirect_to_owner(cx, names.clone())?;
+    }
     for name in names {
-        cx.host.broker().subscribe(cx.client.id, kind, name);
+        cx.host.broker().write().subscribe(cx.client.id, kind, name);
         confirm(cx, kind, "subscribe", Some(name));
     }
     Ok(())
 }
 
+/// Cluster clients keep a connection for each node's shard channels, and count on this.
+fn redirect_to_owner(cx: &Control, channels: Args) -> Result {
+    let (slot, server) = (one_slot(channels)?.unwrap_or(0), cx.host.topology());
+    let owner = server.owner(slot);
+    if owner == server.own_shard {
+        return Ok(());
+    }
+    let (host, port) = (&server.host, server.port(owner));
+    Err(CommandError::new(format!("MOVED {slot} {host}:{port}")))
+}
+
 fn unsubscribe(cx: &mut Control, args: Args, kind: Kind) -> Result {
     let names = match args.is_empty() {
-        true => cx.host.broker().names_of(cx.client.id, kind),
+        true => cx.host.broker().read().names_of(cx.client.id, kind),
         false => args.map(Box::from).collect(),
     };
     if names.is_empty() {
         confirm(cx, kind, "unsubscribe", None);
     }
     for name in names {
-        cx.host.broker().unsubscribe(cx.client.id, kind, &name);
+        cx.host
+            .broker()
+            .write()
+            .unsubscribe(cx.client.id, kind, &name);
         confirm(cx, kind, "unsubscribe", Some(&name));
     }
     Ok(())
@@ -155,14 +173,16 @@ fn publish(cx: &mut Control, mut args: Args, kind: Kind) -> Result {
         channel: args.bytes()?.into(),
         payload: args.bytes()?.into(),
     };
-    cx.reply.count(cx.host.broker().receivers(&message).count());
+    cx.reply
+        .count(cx.host.broker().read().receivers(&message).count());
     cx.draft.messages.push(message);
     Ok(())
 }
 
 fn channels(cx: &mut Control, args: Args, kind: Kind) -> Result {
     let pattern = args.optional_count(Args::bytes)?.unwrap_or(b"*");
-    let names = cx.host.broker().names(kind);
+    let broker = cx.host.broker().read();
+    let names = broker.names(kind);
     (cx.reply).bulks(Vec::from_iter(
         names.filter(|name| glob::matches(pattern, name)),
     ));
@@ -173,7 +193,8 @@ fn count_listeners(cx: &mut Control, names: Args, kind: Kind) -> Result {
     cx.reply.array(2 * names.len());
     for name in names {
         cx.reply.bulk(name);
-        cx.reply.count(cx.host.broker().listener_count(kind, name));
+        cx.reply
+            .count(cx.host.broker().read().listener_count(kind, name));
     }
     Ok(())
 }

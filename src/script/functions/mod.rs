@@ -2,7 +2,7 @@
 
 mod register;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use mlua::LuaString;
 
@@ -13,12 +13,16 @@ use crate::commands::{Args, CommandError, FunctionVerb, Result, excerpt, glob};
 use crate::resp::Reply;
 
 pub const CHUNK_NAME: &str = "user_function";
+const DELETED_NAMES_MAX: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Functions {
     libraries: BTreeMap<Vec<u8>, Library>,
     /// By name in lower case.
     programs: HashMap<Vec<u8>, Program>,
+    /// Cluster clients send each change to every port, and each port passes it to every shard.
+    allows_repeats: bool,
+    lately_deleted: VecDeque<Vec<u8>>,
 }
 
 #[derive(Clone)]
@@ -37,6 +41,13 @@ fn lookup_name(function: &Registered) -> Vec<u8> {
 }
 
 impl Functions {
+    pub fn new(allows_repeats: bool) -> Self {
+        Self {
+            allows_repeats,
+            ..Self::default()
+        }
+    }
+
     pub fn get(&self, name: &[u8]) -> Result<Program> {
         let program = self.programs.get(&name.to_ascii_lowercase()).cloned();
         program.ok_or(CommandError::fixed("ERR Function not found"))
@@ -53,13 +64,12 @@ impl Functions {
             FunctionVerb::Load => reply.bulk(self.load(sandbox, args)?),
             FunctionVerb::List => self.list(args, reply)?,
             FunctionVerb::Delete => {
-                self.remove(args.bytes()?)
-                    .ok_or(CommandError::fixed("ERR Library not found"))?;
+                self.delete(args.bytes()?)?;
                 reply.ok();
             }
             FunctionVerb::Flush => {
                 check_flush_mode(args, "ERR FUNCTION FLUSH only supports SYNC|ASYNC option")?;
-                *self = Self::default();
+                *self = Self::new(self.allows_repeats);
                 sandbox.collect_garbage()?;
                 reply.ok();
             }
@@ -75,7 +85,10 @@ impl Functions {
         let (name, code, functions) = match args.len() {
             0 => {
                 let (name, body) = read_header(first)?;
-                if !may_replace && self.libraries.contains_key(name) {
+                if let Some(old) = self.libraries.get(name).filter(|_| !may_replace) {
+                    if self.allows_repeats && old.code == first {
+                        return Ok(name);
+                    }
                     return refusal(format!("Library '{}' already exists", excerpt(name)));
                 }
                 (name, first, run_library(sandbox, body)?)
@@ -111,6 +124,18 @@ impl Functions {
         self.libraries
             .insert(name.into(), Library { code, functions });
         Ok(name)
+    }
+
+    fn delete(&mut self, name: &[u8]) -> Result {
+        let is_repeat = self.lately_deleted.iter().any(|deleted| deleted == name);
+        if self.remove(name).is_none() && !is_repeat {
+            return Err(CommandError::fixed("ERR Library not found"));
+        }
+        if self.allows_repeats && !is_repeat {
+            self.lately_deleted.truncate(DELETED_NAMES_MAX - 1);
+            self.lately_deleted.push_front(name.into());
+        }
+        Ok(())
     }
 
     fn remove(&mut self, name: &[u8]) -> Option<()> {

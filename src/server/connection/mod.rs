@@ -1,22 +1,25 @@
 //! One client's socket.
 
+mod forwarding;
 mod waits;
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedReadHalf;
-use tokio::sync::Notify;
 use tokio::task::{spawn_local, yield_now};
 
 use super::Shared;
 use super::delivery::Delivery;
-use super::inbox::{Inbox, Pause};
+use super::inbox::{Inbox, Pause, REPLY_BYTES_PER_TURN};
 use super::link::Link;
+use super::round::Round;
 use crate::commands::Subscribing;
-use crate::shard::{ReplyState, Session};
+use crate::shard::{Outcome, Session};
 
 /// Many clients send a whole pipeline before they read a reply. Taking their input while the
 /// replies wait keeps both ends from waiting for each other, up to this much of it.
@@ -26,9 +29,12 @@ const SUBSCRIBED_READ_AHEAD_BYTES: usize = 4 << 20;
 struct Connection<'s> {
     shared: &'s Shared,
     reader: OwnedReadHalf,
-    link: Rc<Link>,
+    link: Arc<Link>,
     session: Session,
     inbox: Inbox,
+    round: Round,
+    /// By shard, the record of its last write as a guest.
+    last_writes: BTreeMap<usize, u64>,
     /// The client has closed its side. What it sent before still runs.
     has_ended: bool,
     delivery: Option<Box<Delivery>>,
@@ -54,8 +60,7 @@ pub async fn admit(shared: &Rc<Shared>, mut stream: TcpStream) -> io::Result<()>
 
 async fn serve(shared: Rc<Shared>, stream: TcpStream, mut session: Session) {
     let (reader, writer) = stream.into_split();
-    let woken = Notify::new();
-    let link = Rc::new(Link { writer, woken });
+    let link = Arc::new(Link::new(writer));
     session.peer = Some(link.clone());
     let mut connection = Connection {
         shared: &shared,
@@ -63,6 +68,8 @@ async fn serve(shared: Rc<Shared>, stream: TcpStream, mut session: Session) {
         link,
         session,
         inbox: Inbox::default(),
+        round: Round::default(),
+        last_writes: BTreeMap::new(),
         has_ended: false,
         delivery: None,
     };
@@ -70,6 +77,7 @@ async fn serve(shared: Rc<Shared>, stream: TcpStream, mut session: Session) {
         tracing::debug!("a connection ended: {error}");
     }
     shared.shard.borrow_mut().close_session(connection.session);
+    shared.turn_is_over.notify_one();
 }
 
 impl Connection<'_> {
@@ -111,12 +119,17 @@ impl Connection<'_> {
     async fn answer(&mut self) -> io::Result<Pause> {
         let shared = self.shared;
         loop {
-            let pause = self
-                .inbox
-                .run(&mut shared.shard.borrow_mut(), &mut self.session);
+            let (session, round) = (&mut self.session, &mut self.round);
+            let mut pause = (self.inbox).run(&mut shared.shard.borrow_mut(), session, round);
             shared.turn_is_over.notify_one();
+            let unread = self.inbox.len();
+            if self.round.is_open() {
+                self.finish_round().await?;
+                if let Pause::Waits(_) = pause {
+                    pause = Pause::HasMore;
+                }
+            }
             let Pause::Waits(outcome) = pause else {
-                let unread = self.inbox.len();
                 self.send_reply().await?;
                 let has_read_ahead = pause == Pause::NeedsInput && self.inbox.len() > unread;
                 return Ok(if has_read_ahead {
@@ -127,9 +140,20 @@ impl Connection<'_> {
             };
             // Made before the first await, so that it misses no progress since the command ran.
             let progress = shared.progress.notified();
-            self.send_reply().await?;
-            if !Box::pin(self.wait(outcome, progress)).await? {
+            if self.inbox.may_hold_up_replies() || !matches!(outcome, Outcome::Elsewhere(_)) {
+                self.send_reply().await?;
+            }
+            match outcome {
+                Outcome::Elsewhere(slot) => Box::pin(self.forward_alone(slot)).await?,
+                Outcome::Everywhere => Box::pin(self.forward_everywhere()).await?,
+                _ if Box::pin(self.wait(outcome, progress)).await? => {}
+                _ => return Ok(Pause::Closes),
+            }
+            if self.session.client.closing {
                 return Ok(Pause::Closes);
+            }
+            if self.session.reply.len() >= REPLY_BYTES_PER_TURN {
+                self.send_reply().await?;
             }
         }
     }
@@ -164,18 +188,7 @@ impl Connection<'_> {
         if self.session.reply.len() == 0 {
             return Ok(());
         }
-        let shared = self.shared;
-        let state = || shared.shard.borrow().reply_state(&self.session);
-        if state() == ReplyState::Released {
-            shared.syncer.note_reader();
-        }
-        loop {
-            match state() {
-                ReplyState::Released => break,
-                ReplyState::Held => shared.progress.notified().await,
-                ReplyState::Lost => return Err(io::Error::other("the log failed under its reply")),
-            }
-        }
+        self.shared.await_release(&self.session).await?;
         self.write_reply().await
     }
 

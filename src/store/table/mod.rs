@@ -153,6 +153,11 @@ impl Table {
         self.buckets.iter().flat_map(Bucket::entries_prefetched)
     }
 
+    /// A scan has passed `key` once its cursor is above this.
+    pub(super) fn place_of(&self, key: &[u8]) -> u64 {
+        self.hash(key) >> (64 - CURSOR_BITS)
+    }
+
     /// Visits about `count` entries from `cursor` on, and returns the next cursor, or 0 at the end.
     /// An entry that is there from the first call to the last is visited at least once.
     pub fn scan<'t>(&'t self, cursor: u64, count: usize, mut visit: impl FnMut(&'t Entry)) -> u64 {

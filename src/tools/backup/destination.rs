@@ -9,7 +9,7 @@ use crate::log::sealed::{Sealed, write_whole};
 use crate::log::{
     Context, FileKind, Folder, LockedDir, StorageError, create_dirs, remove_unneeded, switch,
 };
-use crate::tools::catalog::{Catalog, StoredFile};
+use crate::tools::catalog::{Catalog, Span, StoredFile};
 use crate::tools::stored::Stored;
 use crate::tools::{Error, Result, Tools};
 
@@ -130,10 +130,12 @@ fn read_catalog(tools: &Tools, root: &Path, source: &Stored) -> Result<(Option<u
         Layout::Empty => return Ok((None, Catalog { identity, spans })),
         Layout::Backup(id) => {
             let catalog = Catalog::read(&*tools.disk, &root.join(FileKind::Catalog.name(id)))?;
-            if catalog.identity == identity {
-                return Ok((Some(id), catalog));
+            let fits = |span: &Span| span.ends.len() == source.shards().len();
+            match (catalog.identity == identity, catalog.spans.iter().all(fits)) {
+                (true, true) => return Ok((Some(id), catalog)),
+                (true, false) => "a backup with another number of shards".into(),
+                (false, _) => "the backup of another history".into(),
             }
-            "the backup of another history".into()
         }
         Layout::Data | Layout::Unlisted | Layout::UnfinishedRestore => "a data directory".into(),
         Layout::Foreign(name) => format!("{name:?}, and no backup"),

@@ -169,6 +169,10 @@ impl Backup<'_> {
     fn take(&mut self, source: &Stored, pass: &mut Pass) -> Result {
         let (into, mut catalog) = (&self.destination.folder, self.destination.catalog.clone());
         (self.taker).take(source, into, &mut catalog, &mut self.snapshots, pass)?;
+        while (self.taker).has_half_a_handover(catalog.spans.last().expect("taking makes one")) {
+            let source = open_source(self.tools, &self.source_root)?;
+            (self.taker).take(&source, into, &mut catalog, &mut self.snapshots, pass)?;
+        }
         let span = catalog.spans.last_mut().expect("taking makes one");
         let replaced = merge::merge_pieces(into, span)?;
         self.destination.note_unlisted(replaced);

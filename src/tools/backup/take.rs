@@ -8,6 +8,7 @@ use crate::log::{
     Context, Ending, FileKind, Folder, Limit, Link, LogCopy, Manifest, Position, Segment,
     ShardFiles, SnapshotFile, StorageError, StoredShard, Tail, unless_damaged,
 };
+use crate::record::SlotEdit;
 use crate::snapshot::position_of;
 use crate::tools::catalog::{Catalog, Span};
 use crate::tools::stored::Stored;
@@ -18,6 +19,8 @@ use crate::tools::{Error, Result};
 pub struct Taker {
     /// Where each shard's log was left, to spare reading a segment from its start.
     tails: Vec<Tail>,
+    /// The shards and records that the hand-overs which were copied build on.
+    needs: Vec<(usize, u64)>,
 }
 
 struct Run<'a> {
@@ -29,6 +32,15 @@ struct Run<'a> {
 }
 
 impl Taker {
+    /// Whether a hand-over fell between the reading of its two logs. A look at the source that
+    /// begins now finds what is missing.
+    pub fn has_half_a_handover(&mut self, span: &Span) -> bool {
+        let is_met = |(shard, sequence): (usize, u64)| {
+            (span.ends.get(shard)).is_none_or(|end| end.mark.sequence >= sequence)
+        };
+        !std::mem::take(&mut self.needs).into_iter().all(is_met)
+    }
+
     /// The files that it adds to `catalog` are durable.
     pub fn take(
         &mut self,
@@ -75,6 +87,9 @@ impl<'a> Run<'a> {
         let Some(span) = span else {
             return Ok(Some("it is the first"));
         };
+        if manifest.shards.len() != span.ends.len() {
+            return Err(self.refusal("has another number of shards than the backup"));
+        }
         if manifest.generation() < span.manifest.generation() {
             return Err(self.refusal("is of an older generation than the backup"));
         }
@@ -204,7 +219,12 @@ impl<'a> Run<'a> {
         let mut copy = LogCopy::new(self.into, shard, self.generation(), link);
         let mut tail = self.taker.tails[shard].clone();
         let ending = tail
-            .read_all(log, Limit::NONE, |record| copy.push(&record).map(Ok))
+            .read_all(log, Limit::NONE, |record| {
+                self.taker
+                    .needs
+                    .extend(record.slot_edit().and_then(need_of));
+                copy.push(&record).map(Ok)
+            })
             .and_then(|ending| {
                 self.source.check_strays(shard, tail.sequence())?;
                 Ok(ending)
@@ -228,6 +248,14 @@ impl<'a> Run<'a> {
         (*end, files.synced) = (tail.position, tail.sequence());
         self.taker.tails[shard] = tail;
         Ok(ending.is_some())
+    }
+}
+
+fn need_of(edit: SlotEdit) -> Option<(usize, u64)> {
+    match edit {
+        SlotEdit::Acquire(handover) => Some((handover.from, handover.source_sequence)),
+        SlotEdit::Drop(handover) => Some((handover.to, handover.target_sequence)),
+        SlotEdit::Expect(_) | SlotEdit::Abandon(_) | SlotEdit::Recall(_) => None,
     }
 }
 

@@ -1,9 +1,9 @@
 //! One op, as it is shown.
 
-use crate::changes::{Command, effects};
+use crate::changes::{Command, MOVED, effects};
 use crate::record::{
     Cause, Change, ChangeType, ConsumerEdit, GroupEdit, Guard, GuardEdit, Op, SemaphoreEdit,
-    StreamEdit, TokenEdit,
+    ShardEdit, SlotEdit, StreamEdit, TokenEdit,
 };
 use crate::tools::Place;
 
@@ -12,7 +12,7 @@ pub struct Event<'a> {
     pub db: u8,
     pub change_type: &'static str,
     pub key: Option<&'a [u8]>,
-    /// `command`, `expiry`, `eviction`, `release` or `snapshot`.
+    /// `command`, `expiry`, `eviction`, `release`, `import` or `snapshot`.
     pub cause: &'static str,
     /// They make the same change in Redis.
     pub commands: Vec<Command<'a>>,
@@ -22,17 +22,22 @@ pub struct Event<'a> {
 
 impl<'a> Event<'a> {
     pub(in crate::tools) fn new(place: Place, op: &Op<'a>) -> Self {
-        let (change_type, key) = op.as_event().unwrap_or((ChangeType::Other, None));
+        let (change_type, key) = op.subject().unwrap_or((ChangeType::Other, None));
+        let is_moved = matches!(
+            op.change,
+            Change::Shard(ShardEdit::Slots(SlotEdit::Drop(_)))
+        );
         Self {
             place,
             db: op.db,
-            change_type: change_type.name(),
+            change_type: if is_moved { MOVED } else { change_type.name() },
             key,
             cause: match op.cause {
                 Cause::Command => "command",
                 Cause::Expiry => "expiry",
                 Cause::Eviction => "eviction",
                 Cause::Release => "release",
+                Cause::Import => "import",
             },
             commands: commands(op, place.cursor.shard),
             note: note(&op.change),
@@ -60,6 +65,17 @@ fn note(change: &Change) -> Option<String> {
             format!("semaphore left by{}", listed(&mut tokens.iter().copied()))
         }
         Change::Tokens(TokenEdit::RaiseFloor(floor)) => format!("floor of tokens {floor}"),
+        Change::Shard(ShardEdit::Slots(edit)) => {
+            let what = match edit {
+                SlotEdit::Expect(_) => "begin to arrive".into(),
+                SlotEdit::Abandon(_) => "do not arrive after all".into(),
+                SlotEdit::Acquire(it) | SlotEdit::Drop(it) | SlotEdit::Recall(it) => format!(
+                    "pass from shard {} after its record {} to shard {} with its record {}",
+                    it.from, it.source_sequence, it.to, it.target_sequence
+                ),
+            };
+            format!("slots {} {what}", edit.slots())
+        }
         Change::Bloom(_) => "Bloom filter".into(),
         Change::Stream(
             StreamEdit::Delay(_)

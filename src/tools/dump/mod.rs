@@ -3,6 +3,7 @@
 mod course;
 mod deadlines;
 mod event;
+mod shards;
 
 use std::path::Path;
 
@@ -41,6 +42,7 @@ struct Dump<'a> {
     sink: &'a mut dyn Sink,
     withheld: Option<Withheld>,
     has_left_out: bool,
+    has_several_shards: bool,
 }
 
 /// How far one shard's log has been read.
@@ -63,14 +65,16 @@ impl Tools {
             sink,
             withheld: withheld.transpose()?,
             has_left_out: false,
+            has_several_shards: stored.shards().len() > 1,
         };
-        let mut readings = Vec::new();
-        for shard in selection.shards(&stored)? {
-            readings.push(match selection.with_base {
-                true => dump.base_and_log(&stored, shard)?,
-                false => dump.all_spans(&stored, shard)?,
-            });
-        }
+        let shards = selection.shards(&stored)?;
+        let mut readings = match (selection.with_base, dump.has_several_shards) {
+            (true, true) => dump.state_of_shards(&stored, shards, self.cores)?,
+            (true, false) => vec![dump.base_and_log(&stored, 0)?],
+            (false, _) => {
+                (shards.map(|shard| dump.all_spans(&stored, shard))).collect::<Result<_>>()?
+            }
+        };
         if let Some((withheld, last)) = dump.withheld.take().zip(readings.last()) {
             let place = stored.newest().place(last.shard, last.tail.position);
             withheld.release(|op| dump.emit(&Event::new(place, op)))?;
@@ -121,6 +125,10 @@ impl Selection {
         Ok(shard..shard + 1)
     }
 
+    fn end(&self) -> Option<Target> {
+        self.to.map(Target::To).or(self.until.map(Target::Until))
+    }
+
     fn limit(&self, last: u64) -> Limit {
         Limit {
             sequence: self.to.map_or(last, |to| to.sequence.min(last)),
@@ -145,9 +153,7 @@ impl Dump<'_> {
     }
 
     fn base_and_log(&mut self, stored: &Stored, shard: usize) -> Result<Reading> {
-        let Selection { to, until, .. } = *self.selection;
-        let target = to.map(Target::To).or(until.map(Target::Until));
-        let (span, last) = match target {
+        let (span, last) = match self.selection.end() {
             Some(target) => {
                 let (span, positions) = stored.locate(target)?;
                 (span, positions[shard].mark.sequence)
@@ -199,6 +205,9 @@ impl Dump<'_> {
     }
 
     fn show(&mut self, place: Place, op: RawOp, is_base: bool) -> Verdict<Error> {
+        if self.selection.is_replayed && self.has_several_shards && !self.may_replay(place, op)? {
+            return Ok(Ok(()));
+        }
         let wants_data_only = self.selection.is_replayed || self.selection.pattern.is_some();
         if wants_data_only
             && op

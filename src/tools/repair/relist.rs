@@ -66,7 +66,8 @@ pub fn relist(tools: &Tools, root: &Path, other: Option<&Stored>) -> Result<Mani
     let is_same = others == Some(folder.identity);
     Ok(Manifest {
         identity: folder.identity,
-        generations: (known.filter(|_| is_same)).unwrap_or(vec![Generation { number, forks }]),
+        generations: (known.filter(|known| is_same && known[0].forks.len() == shards.len()))
+            .unwrap_or(vec![Generation { number, forks }]),
         shards,
     })
 }

@@ -1,4 +1,4 @@
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::config::Durability;
 use crate::shard::{Outcome, Peer, ReplyState, Session};
@@ -136,7 +136,7 @@ fn nothing_is_handed_to_a_client_that_has_gone() {
     let closed = Waiting::on(&mut rig, "BLPOP k 0");
     rig.shard.close_session(closed.session);
     let (mut session, command) = (rig.connect(), "BLPOP k 0");
-    session.peer = Some(Rc::new(Gone));
+    session.peer = Some(Arc::new(Gone));
     let _unnoticed = Waiting { session, command }.start(&mut rig);
     rig.ask("RPUSH k job");
     assert_eq!(

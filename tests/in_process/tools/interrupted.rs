@@ -4,7 +4,7 @@ use super::*;
 
 /// Runs `work` with each call failing in turn, with a kill and a power cut at each, and with ever
 /// more free space. After each, `check` gets the disk, and is told whether the work said it was done.
-fn interrupt(start: &Bench, work: impl Fn(&Bench) -> Result, check: impl Fn(&Bench, bool)) {
+pub fn interrupt(start: &Bench, work: impl Fn(&Bench) -> Result, check: impl Fn(&Bench, bool)) {
     let whole = start.copy();
     let first_call = whole.disk.state().calls + 1;
     work(&whole).unwrap();
@@ -121,7 +121,7 @@ fn an_interrupted_restore_is_never_served() {
 #[test]
 fn an_interrupted_compaction_loses_nothing() {
     let rig = with_some_history();
-    let compact = |bench: &Bench| bench.tools.compact(DATA.as_ref()).map(drop);
+    let compact = |bench: &Bench| bench.tools.compact(DATA.as_ref(), None).map(drop);
     interrupt(&Bench::beside(&rig), compact, |bench, _| {
         assert_eq!(bench.served(DATA).unwrap(), rig.digest());
     });

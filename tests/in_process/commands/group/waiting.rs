@@ -1,7 +1,7 @@
 //! Consumers that wait in `XREADGROUP`.
 
-use std::cell::Cell;
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::shard::Peer;
 use crate::tests::commands::blocking::{Waiting, always};
@@ -96,17 +96,17 @@ fn a_wait_ends_with_its_key_or_group() {
 #[test]
 fn only_the_waiter_whose_turn_it_is_is_run_and_not_if_it_has_gone() {
     /// The shard asks before each run.
-    struct Asked(Cell<u32>);
+    struct Asked(AtomicU32);
     impl Peer for Asked {
         fn is_gone(&self) -> bool {
-            self.0.replace(self.0.get() + 1) == 0
+            self.0.fetch_add(1, Relaxed) == 0
         }
 
         fn wake(&self) {}
 
         fn disconnect(&self) {}
     }
-    let (mut rig, asked) = (with_group(), Rc::new(Asked(Cell::new(0))));
+    let (mut rig, asked) = (with_group(), Arc::new(Asked(0.into())));
     let [_gone, mut bob, ..] = [ANN, BOB, ANN, ANN, ANN].map(|command| {
         let mut session = rig.connect();
         session.peer = Some(asked.clone());
@@ -116,7 +116,7 @@ fn only_the_waiter_whose_turn_it_is_is_run_and_not_if_it_has_gone() {
     assert_eq!(bob.reply(&mut rig), delivery_of(1));
     assert_eq!(rig.ask("XACK s g 1"), "1");
     assert_eq!(
-        (asked.0.get(), rig.info("blocked_clients")),
+        (asked.0.load(Relaxed), rig.info("blocked_clients")),
         (2, "3".into())
     );
 }

@@ -29,6 +29,7 @@ impl Mirrored {
         };
         let (shard, mut draft) = (&self.source.rig.shard, Draft::default());
         let mut tx = Txn {
+            shard: 0,
             keyspace: shard.keyspace(),
             config: shard.config(),
             now: 0,

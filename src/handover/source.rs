@@ -1,0 +1,340 @@
+//! The shard that slots are moved from. It leads the move.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+
+use super::reader::{Batch, Reader};
+use super::{Agenda, Done, Interruption, Job, Letter, SlotsFile, ToSource, ToTarget};
+use crate::commands::{CommandError, MoveState, MoveStatus};
+use crate::record::OpBuffer;
+use crate::routing::SlotRange;
+use crate::shard::{NoRoom, Parting, Shard, Turn};
+
+/// The target takes one letter between two turns, and this much takes it well under a millisecond.
+const LETTER_BYTES: usize = 32 << 10;
+const LETTERS_IN_FLIGHT: usize = 8;
+/// With this many letters waiting, nothing more is read.
+const BACKLOG_MAX: usize = 32;
+/// After a round through the log with less than this, the tap takes over.
+const SHORT_ROUND_BYTES: usize = 1 << 20;
+/// The slots pause once no more than this is left to send.
+const PAUSE_BYTES_MAX: usize = 8 << 10;
+/// After this many rounds of one kind it goes on anyway, since writers may be as fast as the copy.
+const LOG_ROUNDS_MAX: u64 = 8;
+const TAP_ROUNDS_MAX: u64 = 64;
+
+pub struct Departure {
+    slots: SlotRange,
+    to: usize,
+    stage: Stage,
+    backlog: VecDeque<ToTarget>,
+    in_flight: usize,
+    has_job_out: bool,
+    /// Of this kind, in this attempt.
+    rounds: u64,
+    round_bytes: usize,
+}
+
+enum Stage {
+    Starting,
+    AwaitingSnapshot(Box<Reader>),
+    /// `None` while a job has the reader.
+    Reading(Option<Box<Reader>>),
+    Walking,
+    Draining,
+    /// Both logs are brought up to date, so that the syncs in the pause are short.
+    Settling {
+        sequence: u64,
+        is_target_synced: bool,
+    },
+    /// For the sync of the last writes: a consumer must be able to read all that the target holds.
+    Paused(Box<Parting>, Pause),
+    Committing(Pause),
+    Cleaning,
+    Abandoning {
+        cause: Interruption,
+        is_confirmed: bool,
+    },
+    Ending(MoveState),
+}
+
+struct Pause {
+    since_micros: u64,
+    /// Keeps a flush from passing between the two shards.
+    _turn: Turn,
+}
+
+/// The next stage, and whether it can be gone on with at once.
+type Next = ControlFlow<Stage, Stage>;
+use ControlFlow::{Break as WaitIn, Continue as GoTo};
+
+impl Departure {
+    pub fn new(order: &MoveStatus) -> Self {
+        tracing::info!(
+            "moving slots {} from shard {} to shard {}",
+            order.slots,
+            order.from,
+            order.to
+        );
+        Self {
+            slots: order.slots,
+            to: order.to,
+            stage: Stage::Starting,
+            backlog: VecDeque::new(),
+            in_flight: 0,
+            has_job_out: false,
+            rounds: 0,
+            round_bytes: 0,
+        }
+    }
+
+    /// Breaks when the move is over.
+    pub fn step(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> ControlFlow<()> {
+        if shard.tap().is_some_and(|tap| tap.has_met_a_flush) {
+            self.interrupt(shard, Interruption::Flush);
+        }
+        loop {
+            let stage = std::mem::replace(&mut self.stage, Stage::Starting);
+            match self.advance(stage, shard, agenda) {
+                Ok(GoTo(stage)) => self.stage = stage,
+                Ok(WaitIn(stage)) => break self.stage = stage,
+                Err(error) => self.interrupt(shard, Interruption::on_shard(shard, &error)),
+            }
+        }
+        while self.in_flight < LETTERS_IN_FLIGHT
+            && let Some(letter) = self.backlog.pop_front()
+        {
+            self.in_flight += usize::from(matches!(letter, ToTarget::Ops(_)));
+            agenda.letters.push((self.to, Letter::ToTarget(letter)));
+        }
+        match self.stage {
+            Stage::Ending(state) if !self.has_job_out => ControlFlow::Break(self.end(shard, state)),
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    fn advance(
+        &mut self,
+        stage: Stage,
+        shard: &mut Shard,
+        agenda: &mut Agenda,
+    ) -> Result<Next, CommandError> {
+        Ok(match stage {
+            Stage::Starting => self.start(shard, agenda)?,
+            Stage::AwaitingSnapshot(reader) => match shard.host().has_snapshot(reader.goal)? {
+                true => GoTo(Stage::Reading(Some(reader))),
+                false => WaitIn(Stage::AwaitingSnapshot(reader)),
+            },
+            Stage::Reading(Some(reader)) if self.backlog.len() < BACKLOG_MAX => {
+                self.read(reader, shard, agenda)?
+            }
+            Stage::Walking if self.backlog.len() < BACKLOG_MAX => {
+                if !shard.walk_into_tap() {
+                    return Ok(GoTo(Stage::Draining));
+                }
+                self.send(&shard.drain_tap());
+                agenda.has_more = true;
+                WaitIn(Stage::Walking)
+            }
+            Stage::Draining => {
+                self.count_round(shard);
+                self.send(&shard.drain_tap());
+                self.backlog.push_back(ToTarget::Sync);
+                GoTo(Stage::Settling {
+                    sequence: shard.last_sequence(),
+                    is_target_synced: false,
+                })
+            }
+            Stage::Settling {
+                sequence,
+                is_target_synced,
+            } => match shard.sync(sequence)? && is_target_synced {
+                true => self.pause(shard).map_or(WaitIn(stage), GoTo),
+                false => WaitIn(stage),
+            },
+            Stage::Paused(parting, pause) if shard.sync(parting.sequence)? => {
+                self.backlog.push_back(ToTarget::Commit(parting));
+                WaitIn(Stage::Committing(pause))
+            }
+            Stage::Cleaning => self.clean(shard, agenda),
+            Stage::Abandoning {
+                cause,
+                is_confirmed: true,
+            } if !self.has_job_out => {
+                self.in_flight = 0;
+                GoTo(match cause {
+                    Interruption::Flush => Stage::Starting,
+                    Interruption::Failure(_) => Stage::Ending(MoveState::Cancelled),
+                })
+            }
+            stage => WaitIn(stage),
+        })
+    }
+
+    fn start(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> Result<Next, CommandError> {
+        let room = shard.check_log();
+        if let Err(NoRoom::Yet) = room {
+            return Ok(WaitIn(Stage::Starting));
+        }
+        // It goes even if the move fails here, so that every attempt ends in the same way.
+        let (slots, from) = (self.slots, shard.index());
+        let begin = Letter::ToTarget(ToTarget::Begin { slots, from });
+        agenda.letters.push((self.to, begin));
+        if let Err(NoRoom::Refused(error)) = room {
+            return Err(error);
+        }
+        self.rounds = 0;
+        self.count_round(shard);
+        let Some(dir) = shard.data_dir().cloned() else {
+            shard.open_tap(slots);
+            return Ok(GoTo(Stage::Walking));
+        };
+        let reader = Reader::new(dir, from, slots, shard.host().request_snapshot()?);
+        Ok(GoTo(Stage::AwaitingSnapshot(Box::new(reader))))
+    }
+
+    fn read(
+        &mut self,
+        mut reader: Box<Reader>,
+        shard: &mut Shard,
+        agenda: &mut Agenda,
+    ) -> Result<Next, CommandError> {
+        if reader.is_at_goal() {
+            if shard.tap().is_some() {
+                self.rounds = 0;
+                return Ok(GoTo(Stage::Draining));
+            }
+            let was_short = self.rounds > 1 && self.round_bytes < SHORT_ROUND_BYTES;
+            if was_short || self.rounds >= LOG_ROUNDS_MAX {
+                shard.open_tap(self.slots);
+            }
+            reader.goal = shard.last_sequence();
+            self.count_round(shard);
+            return Ok(GoTo(Stage::Reading(Some(reader))));
+        }
+        if !shard.sync(reader.goal)? {
+            return Ok(WaitIn(Stage::Reading(Some(reader))));
+        }
+        self.start_job(Job::Read(reader), agenda);
+        Ok(WaitIn(Stage::Reading(None)))
+    }
+
+    /// `None` while a flush or the like has the turn.
+    fn pause(&mut self, shard: &mut Shard) -> Option<Stage> {
+        let is_behind = shard.tap().is_some_and(|tap| tap.len() > PAUSE_BYTES_MAX);
+        if is_behind && self.rounds < TAP_ROUNDS_MAX {
+            return Some(Stage::Draining);
+        }
+        let pause = Pause {
+            _turn: shard.commons().take_turn()?,
+            since_micros: shard.host().now_micros(),
+        };
+        let parting = shard.pause(self.slots);
+        self.send(&shard.drain_tap());
+        Some(Stage::Paused(Box::new(parting), pause))
+    }
+
+    fn clean(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> Next {
+        let sequence = shard.host().last_handover();
+        // The move stands without this record: the next start would log it.
+        let is_settled = matches!(shard.check_log(), Err(NoRoom::Refused(_)))
+            || shard.sync(sequence).unwrap_or(true);
+        let has_more = shard.free_some_removed_keys();
+        agenda.has_more |= has_more;
+        if has_more || !is_settled {
+            return WaitIn(Stage::Cleaning);
+        }
+        if let Some(file) = SlotsFile::of(shard) {
+            self.start_job(Job::WriteSlots(file), agenda);
+        }
+        WaitIn(Stage::Ending(MoveState::Done))
+    }
+
+    fn end(&self, shard: &mut Shard, state: MoveState) {
+        let now_ms = shard.host().elapsed_ms();
+        shard.commons().report(|status| {
+            (status.state, status.ended_ms) = (state, Some(now_ms));
+            let (slots, keys) = (status.slots, status.keys);
+            match &status.error {
+                None => tracing::info!("moved slots {slots}, with {keys} keys"),
+                Some(error) => tracing::error!("the move of slots {slots} failed: {error}"),
+            }
+        });
+    }
+
+    /// Never once the target may have acquired the slots.
+    fn interrupt(&mut self, shard: &mut Shard, cause: Interruption) {
+        if let Stage::Abandoning { .. } = self.stage {
+            return;
+        }
+        shard.end_departure();
+        if let Interruption::Failure(error) = &cause {
+            shard.commons().report(|status| {
+                (status.state, status.error) = (MoveState::Cancelling, Some(error.clone()));
+            });
+        }
+        (self.backlog, self.in_flight) = ([ToTarget::Abandon].into(), 0);
+        let is_confirmed = false;
+        self.stage = Stage::Abandoning {
+            cause,
+            is_confirmed,
+        };
+    }
+
+    pub fn receive(&mut self, shard: &mut Shard, letter: ToSource) {
+        match (letter, &mut self.stage) {
+            (ToSource::Abandoned, Stage::Abandoning { is_confirmed, .. }) => *is_confirmed = true,
+            (_, Stage::Abandoning { .. }) => {}
+            (ToSource::TookOps, _) => self.in_flight -= 1,
+            (
+                ToSource::Synced,
+                Stage::Settling {
+                    is_target_synced, ..
+                },
+            ) => *is_target_synced = true,
+            (ToSource::Interrupted(cause), _) => self.interrupt(shard, cause),
+            (ToSource::Acquired(acquired, doubt), Stage::Committing(pause)) => {
+                shard.drop_slots(acquired, doubt.is_none());
+                let freeze_micros = shard.host().now_micros().saturating_sub(pause.since_micros);
+                shard.commons().report(|status| {
+                    (status.state, status.freeze_micros) =
+                        (MoveState::Cleaning, Some(freeze_micros));
+                    status.error =
+                        doubt.map(|cause| format!("{cause}. A restart decides the owner"));
+                });
+                self.stage = Stage::Cleaning;
+            }
+            (ToSource::Synced | ToSource::Acquired(..) | ToSource::Abandoned, _) => {
+                unreachable!("it answers what was not asked")
+            }
+        }
+    }
+
+    pub fn complete(&mut self, shard: &mut Shard, done: Done) {
+        self.has_job_out = false;
+        match (done, &self.stage) {
+            (Done::Read(Batch(Ok((reader, ops)))), Stage::Reading(_)) => {
+                self.send(&ops);
+                self.stage = Stage::Reading(Some(reader));
+            }
+            (Done::Read(Batch(Err(cause))), _) => self.interrupt(shard, cause),
+            (Done::Read(_) | Done::WroteSlots, _) => {}
+        }
+    }
+
+    fn start_job(&mut self, job: Job, agenda: &mut Agenda) {
+        self.has_job_out = true;
+        agenda.jobs.push(job);
+    }
+
+    fn send(&mut self, ops: &OpBuffer) {
+        self.round_bytes += ops.len();
+        let letters = ops.runs(LETTER_BYTES).map(|run| ToTarget::Ops(run.into()));
+        self.backlog.extend(letters);
+    }
+
+    fn count_round(&mut self, shard: &Shard) {
+        (self.rounds, self.round_bytes) = (self.rounds + 1, 0);
+        shard.commons().report(|status| status.rounds += 1);
+    }
+}

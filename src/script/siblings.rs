@@ -1,0 +1,70 @@
+//! What the engines of a server's shards share.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::cache::{Sha, UNPINNED_MAX};
+
+const TEXT_BYTES_MAX: usize = 8 << 20;
+
+const IDLE: u8 = 0;
+const RUNNING: u8 = 1;
+const KILLED: u8 = 2;
+
+/// The latest scripts that `EVAL` has brought to any shard. A client that has sent one once names
+/// it by its SHA-1 from then on, wherever its keys lie.
+#[derive(Default)]
+pub struct Texts(Mutex<VecDeque<(Sha, Arc<[u8]>)>>);
+
+impl Texts {
+    fn locked(&self) -> MutexGuard<'_, VecDeque<(Sha, Arc<[u8]>)>> {
+        self.0.lock().expect("no holder panics")
+    }
+
+    pub(super) fn get(&self, sha: &Sha) -> Option<Arc<[u8]>> {
+        let texts = self.locked();
+        Some(texts.iter().find(|(known, _)| known == sha)?.1.clone())
+    }
+
+    pub(super) fn add(&self, sha: Sha, text: &[u8]) {
+        let mut texts = self.locked();
+        texts.retain(|(known, _)| *known != sha);
+        let mut bytes = text.len() + texts.iter().map(|(_, text)| text.len()).sum::<usize>();
+        while (texts.len() >= UNPINNED_MAX || bytes > TEXT_BYTES_MAX)
+            && let Some((_, oldest)) = texts.pop_front()
+        {
+            bytes -= oldest.len();
+        }
+        texts.push_back((sha, text.into()));
+    }
+
+    pub(super) fn clear(&self) {
+        self.locked().clear();
+    }
+}
+
+/// Whether a shard is running a script. It has a cache line to itself.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct KillSwitch(AtomicU8);
+
+impl KillSwitch {
+    /// Says whether a script was running. If so, it will fail.
+    pub fn kill(&self) -> bool {
+        self.0.compare_exchange(RUNNING, KILLED, Relaxed, Relaxed) != Err(IDLE)
+    }
+
+    pub(super) fn start(&self) {
+        self.0.store(RUNNING, Relaxed);
+    }
+
+    pub(super) fn is_killed(&self) -> bool {
+        self.0.load(Relaxed) == KILLED
+    }
+
+    /// Says whether the script was killed.
+    pub(super) fn finish(&self) -> bool {
+        self.0.swap(IDLE, Relaxed) == KILLED
+    }
+}

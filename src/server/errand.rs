@@ -1,0 +1,135 @@
+//! Requests that one shard runs for a connection to another.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::Shared;
+use super::inbox::{BATCH, OP_BYTES_PER_TURN, REPLY_BYTES_PER_TURN, resolve};
+use super::link::Link;
+use super::post::{Letter, Receipt};
+use crate::resp::{OwnedRequest, Reply, Request};
+use crate::shard::{Luggage, Outcome, Peer, Session, Shard};
+
+pub struct Errand {
+    home: usize,
+    /// `None` while a session is made of it.
+    pub luggage: Option<Luggage>,
+    /// For a request that may block.
+    pub link: Option<Arc<Link>>,
+    words: OwnedRequest,
+    /// Those that have not run, each with its slot.
+    requests: VecDeque<(Range<usize>, u16)>,
+    replies: Reply,
+    /// Where in `replies` those lie that have not been taken.
+    untaken: VecDeque<Range<usize>>,
+    /// Its client has gone, the server stops, or the log failed under its replies.
+    pub is_void: bool,
+}
+
+impl Errand {
+    pub fn new(home: usize) -> Box<Self> {
+        Box::new(Self {
+            home,
+            luggage: None,
+            link: None,
+            words: OwnedRequest::with_room_for(2 * BATCH),
+            requests: VecDeque::with_capacity(BATCH),
+            replies: Reply::default(),
+            untaken: VecDeque::with_capacity(BATCH),
+            is_void: false,
+        })
+    }
+
+    #[inline]
+    pub fn push(&mut self, request: Request, slot: u16) {
+        let start = self.words.borrow().len();
+        request.words().for_each(|word| self.words.push(word));
+        self.requests
+            .push_back((start..start + request.len(), slot));
+    }
+
+    /// That of the first request that has not run.
+    pub fn next_slot(&self) -> Option<u16> {
+        self.requests.front().map(|(_, slot)| *slot)
+    }
+
+    #[inline]
+    pub fn take_reply(&mut self) -> Option<&[u8]> {
+        Some(&self.replies.bytes()[self.untaken.pop_front()?])
+    }
+
+    /// Runs requests until one does not finish, which it gives the outcome of, or until it has done
+    /// enough for one turn.
+    fn run(&mut self, shard: &mut Shard, session: &mut Session) -> Outcome {
+        let committed_max = shard.committed_bytes() + OP_BYTES_PER_TURN;
+        shard.update_routes();
+        while !self.requests.is_empty() {
+            let request = |words: &Range<usize>| self.words.borrow().slice(words.clone());
+            let batch = self.requests.iter().map(|(words, _)| Some(request(words)));
+            let mut batch = resolve(batch, shard, session);
+            for resolved in batch.iter_mut().map_while(Option::take) {
+                let start = session.reply.len();
+                match shard.execute(session, request(&self.requests[0].0), resolved) {
+                    Outcome::Done => self.requests.pop_front(),
+                    outcome => return outcome,
+                };
+                self.untaken.push_back(start..session.reply.len());
+                if session.reply.len() >= REPLY_BYTES_PER_TURN
+                    || shard.committed_bytes() >= committed_max
+                {
+                    return Outcome::Done;
+                }
+            }
+        }
+        Outcome::Done
+    }
+}
+
+/// Sends the errand back once the replies that it has may be shown. The requests that are left are
+/// for its connection to send again, to whoever owns the first of them by then.
+pub async fn carry_out(shared: Rc<Shared>, mut errand: Box<Errand>, receipt: Receipt) {
+    let mut session = errand.luggage.take().expect("it is packed").into_session();
+    session.peer = errand.link.clone().map(|link| link as Arc<dyn Peer>);
+    loop {
+        let outcome = errand.run(&mut shared.shard.borrow_mut(), &mut session);
+        shared.turn_is_over.notify_one();
+        match outcome {
+            Outcome::Done | Outcome::Elsewhere(_) => break,
+            Outcome::Stalled => shared.progress.notified().await,
+            Outcome::Blocked => {
+                let link = errand.link.as_ref().expect("what may block goes alone");
+                if !Box::pin(wait(&shared, &session, link)).await {
+                    shared.shard.borrow_mut().end_wait(&session);
+                    errand.is_void = true;
+                    break;
+                }
+            }
+            Outcome::Everywhere => unreachable!("a guest's commands are not passed on"),
+        }
+    }
+    errand.is_void |= shared.await_release(&session).await.is_err();
+    let (luggage, replies) = session.into_luggage();
+    (errand.luggage, errand.replies) = (Some(luggage), replies);
+    shared.post(errand.home, Letter::Return(errand, receipt));
+}
+
+/// Waits until a blocked request is worth passing again, unless it could wait for ever in vain.
+async fn wait(shared: &Shared, session: &Session, link: &Link) -> bool {
+    if link.is_gone() || shared.shard.borrow().is_stopping() {
+        return shared.shard.borrow().has_answer(session);
+    }
+    let patience_ms = shared.shard.borrow().patience_ms(session);
+    // The connection cannot tell that its client has gone while it is not reading.
+    let timeout = Duration::from_millis(patience_ms.unwrap_or(0).min(1000));
+    tokio::select! {
+        () = shared.progress.notified(), if patience_ms.is_none() => {}
+        () = link.woken.notified() => {}
+        () = sleep(timeout), if patience_ms.is_some() => {}
+    }
+    true
+}

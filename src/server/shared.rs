@@ -1,0 +1,104 @@
+//! What the tasks of one shard's thread share, and the end of each of their turns.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+
+use tokio::sync::Notify;
+use tokio::task::spawn_blocking;
+
+use super::post::{self, Letter, Post};
+use super::syncer::{Synced, Syncer};
+use super::workers::{Report, Workers};
+use crate::handover::Mover;
+use crate::shard::{Job, ReplyState, Session, Shard};
+
+pub struct Shared {
+    pub shard: RefCell<Shard>,
+    pub mover: RefCell<Mover>,
+    pub workers: Workers,
+    pub syncer: Syncer,
+    post: Post,
+    /// Asks for `end_turn`, which then runs after every connection that is ready has had its go.
+    pub turn_is_over: Notify,
+    /// Tells held replies and waiting commands to look again.
+    pub progress: Notify,
+    /// How many connections have a command that waits, or replies that are not sent yet.
+    pub busy_connections: Cell<usize>,
+}
+
+impl Shared {
+    pub fn new(shard: Shard, workers: Workers, post: Post) -> Self {
+        Self {
+            shard: RefCell::new(shard),
+            mover: RefCell::default(),
+            workers,
+            syncer: Syncer::default(),
+            post,
+            turn_is_over: Notify::new(),
+            progress: Notify::new(),
+            busy_connections: Cell::new(0),
+        }
+    }
+
+    pub fn into_parts(self) -> (Shard, Workers, Syncer) {
+        (self.shard.into_inner(), self.workers, self.syncer)
+    }
+
+    pub fn post(&self, to: usize, letter: Letter) {
+        self.post.add(to, letter);
+        self.turn_is_over.notify_one();
+    }
+
+    /// Says whether the fate of a held reply or a waiting command may have been decided.
+    pub fn end_turn(&self) -> bool {
+        let shard = &mut *self.shard.borrow_mut();
+        self.step_mover(shard);
+        // The other shards can work while this one writes.
+        self.post.dispatch();
+        let mut in_place = None;
+        let mut has_moved = shard.end_turn(|job| match job {
+            Job::Sync(job) if self.syncer.starts_in_place(&job) => in_place = Some(job),
+            job => self.workers.start(job),
+        });
+        if let Some(job) = in_place {
+            shard.complete(Report::Synced(Synced::run(job, None)).into_done(&self.syncer));
+            has_moved = true;
+            if self.mover.borrow().is_busy() {
+                self.step_mover(shard);
+                self.turn_is_over.notify_one();
+            }
+        }
+        shard.send_letters(|to, letter| self.post.add(to, Letter::Shard(letter)));
+        self.post.dispatch();
+        has_moved
+    }
+
+    fn step_mover(&self, shard: &mut Shard) {
+        let agenda = self.mover.borrow_mut().step(shard);
+        for (to, letter) in agenda.letters {
+            self.post.add(to, Letter::Move(letter));
+        }
+        for job in agenda.jobs {
+            let address = self.post.addresses[shard.index()].clone();
+            spawn_blocking(move || post::send(&address, vec![Letter::MoveJobDone(job.run())]));
+        }
+        if agenda.has_more {
+            self.turn_is_over.notify_one();
+        }
+    }
+
+    /// Waits until a session's reply may be shown.
+    pub async fn await_release(&self, session: &Session) -> io::Result<()> {
+        let state = || self.shard.borrow().reply_state(session);
+        if state() == ReplyState::Released {
+            self.syncer.note_reader();
+        }
+        loop {
+            match state() {
+                ReplyState::Released => return Ok(()),
+                ReplyState::Held => self.progress.notified().await,
+                ReplyState::Lost => return Err(io::Error::other("the log failed under its reply")),
+            }
+        }
+    }
+}

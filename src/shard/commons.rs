@@ -1,0 +1,172 @@
+//! What the shards of one server share. A command on keys writes to none of it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::commands::{MoveState, MoveStatus, SharedBroker};
+use crate::record::Handover;
+use crate::routing::{SlotRange, SlotTable};
+use crate::script::{KillSwitch, Texts};
+use crate::store::Ledger;
+
+pub struct Commons {
+    /// As clients are told it.
+    pub first_port: u16,
+    pub broker: SharedBroker,
+    pub script_texts: Arc<Texts>,
+    pub session_count: Apart<AtomicUsize>,
+    /// The size of the published messages that are on their way between shards.
+    pub relayed_bytes: Apart<AtomicUsize>,
+    pub seats: Vec<Apart<Seat>>,
+    board: Mutex<Board>,
+    /// The board's, to be read without its lock.
+    epoch: Apart<AtomicU64>,
+    is_turn_taken: AtomicBool,
+}
+
+/// Keeps a value off the cache lines that other threads write.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Apart<T>(T);
+
+impl<T> std::ops::Deref for Apart<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// What the others can see of one shard, and tell it.
+#[derive(Default)]
+pub struct Seat {
+    pub last_sequence: AtomicU64,
+    pub kill_switch: Arc<KillSwitch>,
+    has_order: AtomicBool,
+}
+
+struct Board {
+    ledger: Ledger,
+    latest_move: Option<MoveStatus>,
+    /// A shard keeps, in its log, keys that it has handed over. So nothing may move.
+    is_in_doubt: bool,
+}
+
+/// The right to act on all shards as one, or to hand slots over. Dropping it passes it on.
+pub struct Turn(Arc<Commons>);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.0.is_turn_taken.store(false, Release);
+    }
+}
+
+impl Commons {
+    pub(super) fn new(shards: usize, first_port: u16, ledger: Ledger) -> Self {
+        Self {
+            first_port,
+            broker: Default::default(),
+            script_texts: Default::default(),
+            session_count: Default::default(),
+            relayed_bytes: Default::default(),
+            seats: (0..shards).map(|_| Apart::default()).collect(),
+            epoch: Apart(ledger.epoch().into()),
+            board: Mutex::new(Board {
+                ledger,
+                latest_move: None,
+                is_in_doubt: false,
+            }),
+            is_turn_taken: false.into(),
+        }
+    }
+
+    fn board(&self) -> MutexGuard<'_, Board> {
+        self.board.lock().expect("no holder panics")
+    }
+
+    pub fn take_turn(self: &Arc<Self>) -> Option<Turn> {
+        (!self.is_turn_taken.swap(true, Acquire)).then(|| Turn(self.clone()))
+    }
+
+    /// That of the last hand-over.
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Acquire)
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        self.board().ledger.clone()
+    }
+
+    /// With its epoch.
+    pub fn table(&self) -> (SlotTable, u64) {
+        let ledger = &self.board().ledger;
+        (ledger.table(self.seats.len()), ledger.epoch())
+    }
+
+    pub fn publish(&self, handover: Handover) {
+        self.board().ledger.record(handover);
+        self.epoch.store(handover.epoch, Release);
+    }
+
+    pub(super) fn note_doubt(&self) {
+        self.board().is_in_doubt = true;
+    }
+
+    pub(super) fn order_move(
+        &self,
+        slots: SlotRange,
+        to: usize,
+        now_ms: u64,
+    ) -> Result<(), String> {
+        let mut board = self.board();
+        if board.is_in_doubt {
+            return Err("the last hand-over may not be on disk. Mend the disk, and restart".into());
+        }
+        if let Some(running) = (board.latest_move.as_ref()).filter(|it| it.ended_ms.is_none()) {
+            return Err(format!("a move of slots {} is running", running.slots));
+        }
+        let table = board.ledger.table(self.seats.len());
+        let run = table.runs().find(|(run, _)| run.contains(slots.first));
+        let (run, from) = run.expect("the runs cover all slots");
+        if slots.last > run.last {
+            return Err(format!(
+                "slots {slots} span several shards: those of shard {from} end at {}",
+                run.last
+            ));
+        }
+        if from == to {
+            return Err(format!("slots {slots} are already on that shard"));
+        }
+        board.latest_move = Some(MoveStatus {
+            state: MoveState::Copying,
+            slots,
+            from,
+            to,
+            keys: 0,
+            rounds: 0,
+            started_ms: now_ms,
+            ended_ms: None,
+            freeze_micros: None,
+            error: None,
+        });
+        self.seats[from].has_order.store(true, Release);
+        Ok(())
+    }
+
+    /// A move out of `shard` that has been ordered and not begun.
+    #[inline]
+    pub fn take_order(&self, shard: usize) -> Option<MoveStatus> {
+        let has_order = &self.seats[shard].has_order;
+        (has_order.load(Relaxed) && has_order.swap(false, Acquire)).then(|| self.move_status())?
+    }
+
+    pub fn move_status(&self) -> Option<MoveStatus> {
+        self.board().latest_move.clone()
+    }
+
+    pub fn report(&self, edit: impl FnOnce(&mut MoveStatus)) {
+        edit((self.board().latest_move.as_mut()).expect("a move has been ordered"));
+    }
+}

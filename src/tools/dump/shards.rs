@@ -1,0 +1,82 @@
+//! What a dump must mind where there are several shards. Their logs come one after the other, so
+//! nothing that depends on the order between them can be replayed.
+
+use std::ops::Range;
+
+use super::{Dump, Reading};
+use crate::record::{Cause, Change, Op, OpBuffer, RawOp, ShardEdit, SlotEdit};
+use crate::snapshot::{Replay, with_newest_intact};
+use crate::tools::owners::Owners;
+use crate::tools::stored::Stored;
+use crate::tools::{Error, Place, Result, Target};
+
+impl Dump<'_> {
+    /// Shows each key once, as it is at the end. It loads one shard at a time.
+    pub(super) fn state_of_shards(
+        &mut self,
+        stored: &Stored,
+        shards: Range<usize>,
+        cores: usize,
+    ) -> Result<Vec<Reading>> {
+        let (span, ends) = stored.locate(self.selection.end().unwrap_or(Target::Latest))?;
+        let owners = Owners::at(stored, span, &ends)?;
+        if let Some(handover) = owners.unmatched {
+            let reason = format!(
+                "has only one half of the move of slots {}. If a server is running there, try \
+                 again. If not, start one first",
+                handover.slots
+            );
+            return Err(Error::refusing(stored.root(), reason));
+        }
+        for shard in shards.clone() {
+            let (log, end) = (stored.log(span, shard), ends[shard]);
+            let (keyspace, _) = with_newest_intact(log.files, end.mark.sequence, |base| {
+                let mut replay = Replay::load(log, base, cores)?;
+                replay.advance_to(end.mark).map(|()| replay.into_keyspace())
+            })?;
+            let mut ops = OpBuffer::default();
+            for entry in keyspace.database(0).iter() {
+                let (cause, db, key) = (Cause::Command, 0, entry.key());
+                if keyspace.hides(entry) || !owners.has(shard, key) {
+                    continue;
+                }
+                ops.clear();
+                entry.describe(entry.value(), |change| {
+                    ops.push(&Op {
+                        cause,
+                        db,
+                        key,
+                        change,
+                    })
+                });
+                for op in ops.since(0) {
+                    let shown = self.show(span.place(shard, end), op, true)?;
+                    shown.expect("it was just encoded");
+                }
+            }
+        }
+        Ok((shards.map(|shard| Reading::new(shard, ends[shard], 0, u64::MAX))).collect())
+    }
+
+    /// Says whether the op belongs in the output, or why the dump must stop.
+    pub(super) fn may_replay(&self, place: Place, op: RawOp) -> Result<bool> {
+        let Ok(op) = op.decode() else {
+            return Ok(true);
+        };
+        let selection = self.selection;
+        let is_one_shard = selection.shard.is_some() || selection.from.or(selection.to).is_some();
+        let obstacle = match op.change {
+            Change::Shard(ShardEdit::Slots(SlotEdit::Expect(_) | SlotEdit::Abandon(_))) => {
+                return Ok(false);
+            }
+            Change::Shard(ShardEdit::Slots(_)) => "move",
+            Change::Shard(_) if !is_one_shard => "flush",
+            _ => return Ok(op.cause != Cause::Import),
+        };
+        Err(Error::Refused(format!(
+            "stopped at the {obstacle} {}, which cannot be replayed shard by shard. Export the \
+             data as it is now, with --base",
+            place.cursor
+        )))
+    }
+}
