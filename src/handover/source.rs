@@ -108,7 +108,10 @@ impl Departure {
             agenda.letters.push((self.to, Letter::ToTarget(letter)));
         }
         match self.stage {
-            Stage::Ending(state) if !self.has_job_out => ControlFlow::Break(self.end(shard, state)),
+            Stage::Ending(state) if !self.has_job_out => {
+                self.end(shard, state);
+                ControlFlow::Break(())
+            }
             _ => ControlFlow::Continue(()),
         }
     }

@@ -194,7 +194,14 @@ impl Stored {
     fn locate_time(&self, time: Time) -> Result<Option<(&Span, Vec<Position>)>> {
         for span in self.spans() {
             let shards = 0..span.manifest.shards.len();
-            let positions = shards.map(|shard| self.position_at(span, shard, time));
+            let positions = shards.map(|shard| {
+                let is_unseen =
+                    time.0 > span.seen_until_micros && time.0 > self.end(span, shard)?.time_micros;
+                match is_unseen {
+                    true => Ok(None),
+                    false => self.position_at(span, shard, time),
+                }
+            });
             let Some(positions) = positions.collect::<log::Result<Option<Vec<_>>>>()? else {
                 continue;
             };
@@ -217,10 +224,7 @@ impl Stored {
 
     fn position_at(&self, span: &Span, shard: usize, time: Time) -> log::Result<Option<Position>> {
         let log = self.log(span, shard);
-        let is_too_early = time < span.start(shard).time;
-        if is_too_early
-            || (time.0 > span.seen_until_micros && time.0 > self.end(span, shard)?.time_micros)
-        {
+        if time < span.start(shard).time {
             return Ok(None);
         }
         let limit = Limit {

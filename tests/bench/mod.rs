@@ -7,12 +7,14 @@ mod changes;
 mod contender;
 mod cost;
 mod eviction;
+mod keyed_load;
 mod lines;
 mod load;
 mod measure;
 mod memory;
 mod report;
 mod rows;
+mod shards;
 #[path = "../support/mod.rs"]
 mod support;
 mod tools;
@@ -51,6 +53,7 @@ const TABLES: &[(&str, PrintTable)] = &[
     (tools::NAME, tools::print_table),
     (changes::NAME, changes::print_table),
     (blocks::NAME, blocks::print_table),
+    (shards::NAME, shards::print_table),
     (cost::NAME, cost::print_table),
     (eviction::NAME, eviction::print_table),
     (memory::NAME, memory::print_table),

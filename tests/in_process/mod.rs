@@ -6,6 +6,7 @@ mod changes;
 mod commands;
 mod conversation;
 mod crash;
+mod moves;
 pub mod rig;
 mod sim_disk;
 mod storage;

@@ -31,8 +31,8 @@ def directory(cleanup, request):
 
 @pytest.fixture
 def serve(cleanup, directory):
-    def serve(*flags, durability="everysec"):
-        server = Server(directory, ["--durability", durability, *flags])
+    def serve(*flags, durability="everysec", shards=1):
+        server = Server(directory, ["--durability", durability, *flags], shards)
         cleanup.callback(server.close)
         server.start()
         return server

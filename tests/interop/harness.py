@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 PATIENCE_SECONDS = 30
 
@@ -49,17 +49,26 @@ class Process:
         self.child.wait()
 
 
+def reserve_ports(count):
+    """Binds ports in a row, but never listens: this keeps them ours while the server is down."""
+    with ExitStack() as sockets, suppress(OSError, OverflowError):
+        first = 0
+        for offset in range(count):
+            reservation = sockets.enter_context(socket.socket())
+            reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            reservation.bind(("127.0.0.1", first + offset))
+            first = first or reservation.getsockname()[1]
+        return first, sockets.pop_all()
+    return None
+
+
 class Server:
-    def __init__(self, directory, flags):
-        # Bound but never listening: this keeps the port ours while the server is down.
-        self.reservation = socket.socket()
-        self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self.reservation.bind(("127.0.0.1", 0))
-        self.port = self.reservation.getsockname()[1]
+    def __init__(self, directory, flags, shards):
+        self.port, self.reservation = until(lambda: reserve_ports(shards), "free ports")
         self.url = f"redis://127.0.0.1:{self.port}"
         self.log = directory / "server.log"
         self.command = [os.environ["RUVIO"], "--address", f"127.0.0.1:{self.port}"]
-        self.command += ["--data-dir", directory / "data", *flags]
+        self.command += ["--data-dir", directory / "data", "--shards", shards, *flags]
         self.process = None
 
     def start(self):

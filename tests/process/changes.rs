@@ -18,7 +18,7 @@ fn next_message(client: &mut Client) -> Result<Vec<String>> {
     })
 }
 
-fn next_but_heartbeats(client: &mut Client) -> Result<Vec<String>> {
+pub fn next_but_heartbeats(client: &mut Client) -> Result<Vec<String>> {
     loop {
         let message = next_message(client)?;
         if message[0] != "cursor" {

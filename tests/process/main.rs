@@ -7,6 +7,7 @@ mod lifecycle;
 mod like_redis;
 mod protocol;
 mod pubsub;
+mod shards;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -3,4 +3,5 @@
 
 pub mod client;
 pub mod dataset;
+pub mod moves;
 pub mod server;

@@ -83,8 +83,16 @@ impl Server {
         Client::connect(self.address)
     }
 
+    pub fn connect_to(&self, shard: u16) -> Result<Client> {
+        Client::connect(self.address_of(shard))
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    pub fn address_of(&self, shard: u16) -> SocketAddr {
+        (self.address.ip(), self.address.port() + shard).into()
     }
 
     pub fn pid(&self) -> u32 {

@@ -13,7 +13,7 @@ fn run(seed: u64, ignore_syncs_of: Option<&'static str>) -> Result<usize, String
     thread.join().unwrap_or_else(|_| Err("it panicked".into()))
 }
 
-fn chosen_seeds() -> Option<Range<u64>> {
+pub fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("RUVIO_CRASH_SEEDS").ok()?;
     let (first, end) = text
         .split_once("..")

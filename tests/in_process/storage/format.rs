@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::*;
 use crate::clock::TestClock;
 use crate::record::{Cause, KeyEdit, Op, OpBuffer, TokenEdit};
+use crate::tests::moves::{self, Shards};
 use crate::tools::{Target, Tools};
 
 /// Between them these use every op, in the snapshot and in the log after it.
-const WRITES: &str = r#"
+pub const WRITES: &str = r#"
     SET flushed 1
     FLUSHDB
     SET plain "bytes \x00\xff"
@@ -49,7 +50,7 @@ const WRITES: &str = r#"
 const DIGEST: &str = "1b26dad5caf73549f747c998ea4ef793";
 
 /// The same for the ops that are only in `v1-types`.
-const TYPE_WRITES: &str = r#"
+pub const TYPE_WRITES: &str = r#"
     XGROUP CREATE stream readers 0 MKSTREAM
     XGROUP CREATE stream gone $
     XGROUP DESTROY stream gone
@@ -89,6 +90,10 @@ const TYPE_WRITES: &str = r#"
     XREADGROUP GROUP readers ann STREAMS delayed >
 "#;
 const TYPES_DIGEST: &str = "975f7cb5210231574a81cb289d958a3c";
+const SHARD_DIGESTS: [&str; 2] = [
+    "1ded82a37e227a0a42fa92fc01908a27",
+    "9c4d57e72214f07185818538286c8698",
+];
 
 fn write_sample(writes: &str) -> SimDisk {
     let mut rig = Rig::new(Config {
@@ -130,7 +135,8 @@ fn golden(version: &str) -> SimDisk {
         SimDisk::default(),
     );
     let paths_in = |dir: &Path| dir.read_dir().unwrap().map(|file| file.unwrap().path());
-    let all = paths_in(&root).chain(paths_in(&root.join("shard-0")));
+    let shard_dirs = paths_in(&root).filter(|path| path.is_dir());
+    let all = paths_in(&root).chain(shard_dirs.flat_map(|dir| paths_in(&dir)));
     for path in all.filter(|path| path.is_file()) {
         let place = Path::new("/srv/data").join(path.strip_prefix(&root).unwrap());
         disk.edit(&place, |bytes| *bytes = std::fs::read(&path).unwrap());
@@ -209,6 +215,20 @@ fn the_further_types_of_version_1_open_whole() {
         assert_eq!(rig.ask(command), reply, "{command}");
     }
     rig.check_replay();
+}
+
+/// It has two moves, a third that was abandoned, and a fourth that a kill has cut short.
+#[test]
+fn a_version_1_directory_with_moved_slots_opens_whole() {
+    let config = moves::settings(Durability::Always, 2);
+    let mut shards = Shards::open(&config, golden("v1-shards"), &TestClock::new()).unwrap();
+    assert_eq!(shards.digests(), SHARD_DIGESTS);
+    for (key, owner) in [("{b}", 1), ("{f}", 0), ("{c}", 0), ("{a}", 1)] {
+        assert_eq!(shards.owner(key), owner);
+        let items = shards.ask(&format!("LRANGE {key} 0 -1"));
+        assert_eq!(items, r#"["0", "1", "2", "3"]"#);
+    }
+    shards.check_replay();
 }
 
 /// Snapshots are left out, because their order and compression are free. So is unused space.

@@ -3,7 +3,7 @@
 mod checkpoints;
 mod damage;
 mod disk_trouble;
-mod format;
+pub mod format;
 mod promises;
 mod restart;
 mod torn_tail;

@@ -7,6 +7,7 @@ mod fencing;
 mod interrupted;
 mod repair;
 mod restore;
+mod shards;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

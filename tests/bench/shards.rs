@@ -1,0 +1,142 @@
+//! What several shards cost: the pause of a move, forwarding, and a command at its owner.
+
+use std::io::{Error, Result};
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+use crate::contender::RUVIO;
+use crate::keyed_load::{Command, Load};
+use crate::lines::repeat;
+use crate::report::median;
+use crate::rows::{RANDOM_KEYS, VALUE_BYTES};
+use crate::support::moves::move_slots;
+use crate::support::server::Server;
+
+pub const NAME: &str = "shards";
+
+pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
+    let count = (RANDOM_KEYS as f64 * scale).ceil() as usize;
+    let keys = [0, 1].map(|shard| Vec::from_iter(keys_of(shard).take(count)));
+    println!("\n| Two shards | Figure |\n|---|--:|");
+    for durability in ["memory", "everysec", "always"] {
+        let mut pauses = pauses_ms(&start(2, durability, &keys[..1])?, &keys[0], 3 * rounds)?;
+        pauses.sort_by(f64::total_cmp);
+        let (longest, median) = (pauses[pauses.len() - 1], median(pauses));
+        println!(
+            "| Pause in a move of {count} keys, `{durability}` | {median:.2} ms, at most {longest:.2} |"
+        );
+    }
+    println!("| One sync of the idle disk | {:.2} ms |", sync_ms()?);
+
+    let both = keys.concat();
+    let time = Duration::from_secs_f64(scale.min(1.0));
+    for command in [Command::Set, Command::Get] {
+        let (name, server) = (command.name(), start(2, "everysec", &keys)?);
+        let rate = |keys_by_port: &[&[String]]| {
+            Ok(Load::new(&server, command, keys_by_port)?.run_for(time)? / time.as_secs_f64())
+        };
+        let (ratio, [at_owners, _]) = compare(rounds, |is_second| match is_second {
+            false => rate(&[&keys[0], &keys[1]]),
+            true => rate(&[&both]),
+        })?;
+        println!(
+            "| `{name}`s sent to their owners | {:.2} million/s |",
+            at_owners / 1e6
+        );
+        println!("| `{name}`s all sent to one port, against that | {ratio:.2}× |");
+        drop(server);
+
+        let servers = [
+            start(1, "everysec", &keys[..1])?,
+            start(2, "everysec", &keys[..1])?,
+        ];
+        let (ratio, _) = compare(rounds, |is_second| {
+            let server = &servers[usize::from(is_second)];
+            let (mut load, before) = (
+                Load::new(server, command, &[&keys[0]])?,
+                serving_nanos(server)?,
+            );
+            let requests = load.run_for(time)?;
+            Ok((serving_nanos(server)? - before) / requests)
+        })?;
+        println!("| CPU for a `{name}` at its owner, against one shard | {ratio:.2}× |");
+    }
+    Ok(())
+}
+
+/// Measures two things in turns. Gives the median ratio of the second to the first, and their own.
+fn compare(rounds: usize, measure: impl Fn(bool) -> Result<f64>) -> Result<(f64, [f64; 2])> {
+    let mut pairs = vec![[0.0; 2]; 5 * rounds];
+    for (round, pair) in pairs.iter_mut().enumerate() {
+        for is_second in [round % 2 == 0, round % 2 == 1] {
+            pair[usize::from(is_second)] = measure(is_second)?;
+        }
+    }
+    let of = |figure: fn(&[f64; 2]) -> f64| median(pairs.iter().map(figure).collect());
+    Ok((of(|it| it[1] / it[0]), [of(|it| it[0]), of(|it| it[1])]))
+}
+
+fn keys_of(shard: u16) -> impl Iterator<Item = String> {
+    let slot = |key: &str| crc16::State::<crc16::XMODEM>::calculate(key.as_bytes()) % 16384;
+    let keys = (0..).map(|number: u64| format!("key:{number:012}"));
+    keys.filter(move |key| slot(key) / 8192 == shard)
+}
+
+fn start(shards: usize, durability: &str, keys: &[Vec<String>]) -> Result<Server> {
+    let flags = format!("--address 127.0.0.1:0 --shards {shards} --durability {durability}");
+    let (server, value) = (
+        Server::start(RUVIO, flags.split(' '))?,
+        "x".repeat(VALUE_BYTES),
+    );
+    for keys in keys {
+        let set = |index: usize| format!("SET {} {value}", keys[index]);
+        repeat(&mut server.connect()?, 0..keys.len(), set)?;
+    }
+    Ok(server)
+}
+
+/// Moves all of `keys` there and back, while they are being written.
+fn pauses_ms(server: &Server, keys: &[String], moves: usize) -> Result<Vec<f64>> {
+    let (mut load, mut client) = (Load::new(server, Command::Set, &[keys])?, server.connect()?);
+    let mut pause_ms = move |to: usize| {
+        let status = move_slots(&mut client, "0-8191", to as u16)?;
+        status["freeze_ms"].parse().map_err(Error::other)
+    };
+    std::thread::scope(|scope| {
+        let mover = scope.spawn(move || (1..=moves).map(|round| pause_ms(round % 2)).collect());
+        while !mover.is_finished() {
+            load.run_for(Duration::from_millis(50))?;
+        }
+        mover.join().expect("it does not panic")
+    })
+}
+
+/// Of 4 KiB, written over blocks that are there.
+fn sync_ms() -> Result<f64> {
+    let file = tempfile::tempfile_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let sync = |_| {
+        let start = Instant::now();
+        file.write_all_at(&[1; 4096], 0)?;
+        file.sync_data()?;
+        Ok(start.elapsed().as_secs_f64() * 1000.0)
+    };
+    Ok(median((0..200).map(sync).collect::<Result<_>>()?))
+}
+
+/// The CPU time of the threads that serve. Checkpoints come at their own times, and are left out.
+fn serving_nanos(server: &Server) -> Result<f64> {
+    let mut nanos = 0.0;
+    for thread in std::fs::read_dir(format!("/proc/{}/task", server.pid()))? {
+        let path = thread?.path();
+        let read = |name| std::fs::read_to_string(path.join(name));
+        if ["ruvio", "shard"]
+            .iter()
+            .any(|name| read("comm").is_ok_and(|it| it.starts_with(name)))
+        {
+            let figures = read("schedstat")?;
+            let first = figures.split(' ').next().unwrap_or_default();
+            nanos += first.parse::<f64>().map_err(Error::other)?;
+        }
+    }
+    Ok(nanos)
+}

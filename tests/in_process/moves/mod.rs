@@ -1,0 +1,239 @@
+//! Several real shards on one simulated disk, and slots that move between them.
+
+mod contents;
+mod crashes;
+mod obstacles;
+mod routes;
+
+use std::collections::VecDeque;
+
+use super::conversation::{render, words};
+use super::rig::{Lane, Rig, config};
+use super::sim_disk::SimDisk;
+use crate::clock::TestClock;
+use crate::commands::MoveState;
+use crate::config::{Config, Durability};
+use crate::handover::{Job, Letter, Mover};
+use crate::log;
+use crate::resp::Request;
+use crate::routing::hash_slot;
+use crate::shard::Outcome;
+use crate::store::Digest;
+
+/// Tags, with their slots: `{b}` 3300 and `{f}` 3168 are in this range, which starts on shard 0 of
+/// two or three. `{c}` 7365 is outside it, and `{a}` 15495 starts on the last shard.
+pub const RANGE: &str = "3000-3999";
+
+pub fn settings(durability: Durability, shards: usize) -> Config {
+    Config {
+        shards,
+        wal_segment_bytes: 4096,
+        ..config(durability)
+    }
+}
+
+/// One thing that a shard's thread, or a thread beside it, does next.
+#[derive(Clone, Copy)]
+pub enum Step {
+    Turn,
+    Letter,
+    MoveJob,
+    Job(Lane),
+}
+
+pub const STEPS: [Step; 6] = [
+    Step::Turn,
+    Step::Letter,
+    Step::MoveJob,
+    Step::Job(Lane::Sync),
+    Step::Job(Lane::Segment),
+    Step::Job(Lane::Checkpoint),
+];
+
+#[derive(Default)]
+struct Desk {
+    mover: Mover,
+    letters: VecDeque<Letter>,
+    jobs: VecDeque<Job>,
+}
+
+pub struct Shards {
+    pub rigs: Vec<Rig>,
+    desks: Vec<Desk>,
+    pub disk: SimDisk,
+    pub clock: TestClock,
+}
+
+impl Shards {
+    pub fn new(config: Config) -> Self {
+        Self::open(&config, SimDisk::default(), &TestClock::new()).unwrap()
+    }
+
+    pub fn open(config: &Config, disk: SimDisk, clock: &TestClock) -> log::Result<Self> {
+        let rigs = Rig::open_all(config, &disk, clock)?;
+        Ok(Self {
+            desks: rigs.iter().map(|_| Desk::default()).collect(),
+            rigs,
+            disk,
+            clock: clock.clone(),
+        })
+    }
+
+    pub fn start_on(&self, disk: SimDisk) -> log::Result<Self> {
+        Self::open(self.rigs[0].shard.config(), disk, &self.clock)
+    }
+
+    pub fn kill_and_restart(&self) -> Self {
+        self.start_on(self.disk.after_kill()).unwrap()
+    }
+
+    /// Says whether there was such a thing to do.
+    pub fn step(&mut self, index: usize, step: Step) -> bool {
+        let (rig, desk) = (&mut self.rigs[index], &mut self.desks[index]);
+        match step {
+            Step::Job(lane) => rig.run(lane),
+            Step::Letter => (desk.letters.pop_front())
+                .map(|letter| desk.mover.receive(&mut rig.shard, letter))
+                .is_some(),
+            Step::MoveJob => (desk.jobs.pop_front())
+                .map(|job| desk.mover.complete(&mut rig.shard, job.run()))
+                .is_some(),
+            Step::Turn => {
+                let agenda = desk.mover.step(&mut rig.shard);
+                rig.end_turn();
+                let has_acted =
+                    agenda.has_more || !agenda.letters.is_empty() || !agenda.jobs.is_empty();
+                desk.jobs.extend(agenda.jobs);
+                for (to, letter) in agenda.letters {
+                    self.desks[to].letters.push_back(letter);
+                }
+                has_acted
+            }
+        }
+    }
+
+    /// Takes steps in a fixed order, and asks `is_so` before each.
+    pub fn run_until(&mut self, mut is_so: impl FnMut(&mut Self) -> bool) {
+        let mut idle_steps = 0;
+        for count in 0.. {
+            if is_so(self) {
+                return;
+            }
+            let (index, step) = (count / STEPS.len(), STEPS[count % STEPS.len()]);
+            let has_acted = self.step(index % self.rigs.len(), step);
+            idle_steps = if has_acted { 0 } else { idle_steps + 1 };
+            assert!(idle_steps < 1000, "it is stuck");
+        }
+    }
+
+    pub fn order_move(&mut self, slots: &str, to: usize) {
+        let order = format!("RUVIO MOVESLOTS {slots} {to}");
+        assert_eq!(self.rigs[0].ask(&order), "OK");
+    }
+
+    pub fn move_state(&self) -> MoveState {
+        self.rigs[0].shard.commons().move_status().unwrap().state
+    }
+
+    pub fn move_has_ended(&self) -> bool {
+        matches!(self.move_state(), MoveState::Done | MoveState::Cancelled)
+    }
+
+    /// Gives the move's error, if it has one.
+    pub fn finish_move(&mut self) -> Option<String> {
+        self.run_until(|shards| shards.move_has_ended());
+        self.rigs.iter_mut().for_each(Rig::settle);
+        self.rigs[0].shard.commons().move_status().unwrap().error
+    }
+
+    pub fn move_slots(&mut self, slots: &str, to: usize) {
+        self.order_move(slots, to);
+        assert_eq!(self.finish_move(), None);
+    }
+
+    pub fn owner(&self, key: &str) -> usize {
+        let (table, _) = self.rigs[0].shard.commons().table();
+        table.owner(hash_slot(key.as_bytes()))
+    }
+
+    /// Runs a request where it belongs, or gives `None` if its slot is paused.
+    pub fn try_call(&mut self, request: Request) -> Option<String> {
+        let mut index = 0;
+        loop {
+            let rig = &mut self.rigs[index];
+            let mut session = rig.connect();
+            rig.shard.update_routes();
+            let mut outcome = rig.execute(&mut session, request);
+            rig.settle();
+            if outcome == Outcome::Stalled {
+                outcome = rig.execute(&mut session, request);
+                rig.settle();
+            }
+            let reply = (outcome == Outcome::Done).then(|| render(session.reply.bytes()));
+            rig.shard.close_session(session);
+            match outcome {
+                Outcome::Elsewhere(slot) => index = rig.shard.owner(slot),
+                _ => return reply,
+            }
+        }
+    }
+
+    pub fn call(&mut self, request: Request) -> String {
+        let mut reply = None;
+        self.run_until(|shards| {
+            reply = shards.try_call(request);
+            reply.is_some()
+        });
+        reply.unwrap()
+    }
+
+    pub fn ask(&mut self, command: &str) -> String {
+        self.call(words(command).borrow())
+    }
+
+    /// Runs a command of the whole server, as a connection would.
+    pub fn ask_all(&mut self, command: &str) {
+        let commons = self.rigs[0].shard.commons().clone();
+        let mut turn = None;
+        self.run_until(|_| {
+            turn = commons.take_turn();
+            turn.is_some()
+        });
+        for rig in &mut self.rigs {
+            let mut session = rig.connect();
+            session.client.is_guest = true;
+            let reply = rig.call(&mut session, words(command).borrow());
+            assert_eq!(render(&reply), "OK");
+        }
+    }
+
+    pub fn digests(&self) -> Vec<String> {
+        self.rigs.iter().map(Rig::digest).collect()
+    }
+
+    /// Of each key at its owner, so it does not depend on where that is.
+    pub fn digest(&self) -> String {
+        let (table, _) = self.rigs[0].shard.commons().table();
+        let digests = self.rigs.iter().map(|Rig { shard, .. }| {
+            let is_own = |key: &[u8]| table.owner(hash_slot(key)) == shard.index();
+            shard.keyspace().digest_of(is_own)
+        });
+        digests.sum::<Digest>().to_string()
+    }
+
+    pub fn key_counts(&mut self) -> Vec<String> {
+        self.rigs.iter_mut().map(|rig| rig.ask("DBSIZE")).collect()
+    }
+
+    /// Checks that replaying the logs, and folding then loading them, both give the live data.
+    pub fn check_replay(&mut self) {
+        self.rigs.iter_mut().for_each(Rig::settle);
+        let mut replayed = self.kill_and_restart();
+        assert_eq!(replayed.digests(), self.digests());
+        replayed.ask_all("SAVE");
+        let loaded = replayed.kill_and_restart();
+        assert_eq!(loaded.digests(), self.digests());
+        let table = |shards: &Self| shards.rigs[0].shard.commons().table();
+        assert!(table(&loaded) == table(self));
+    }
+}

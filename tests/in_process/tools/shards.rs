@@ -1,0 +1,189 @@
+//! The tools, on a directory with several shards.
+
+use super::interrupted::interrupt;
+use super::*;
+use crate::tests::moves::{RANGE, Shards};
+use crate::tools::Selection;
+
+fn several(count: usize) -> Config {
+    Config {
+        cdc_retain_bytes: 1 << 30,
+        ..crate::tests::moves::settings(Durability::Always, count)
+    }
+}
+
+/// To keys that move and keys that stay, unless the slots are paused.
+fn write_all(shards: &mut Shards) {
+    for tag in ["b", "c", "a"] {
+        shards.clock.advance_ms(1);
+        let command = format!("RPUSH {{{tag}}} {}", shards.clock.now_ms());
+        shards.try_call(crate::tests::conversation::words(&command).borrow());
+    }
+}
+
+fn beside(shards: &Shards) -> Bench {
+    Bench::new(shards.disk.clone(), &shards.clock)
+}
+
+fn served(bench: &Bench, dir: &str, count: usize) -> crate::log::Result<Shards> {
+    let config = Config {
+        data_dir: dir.into(),
+        ..several(count)
+    };
+    Shards::open(&config, bench.disk.after_kill(), &bench.clock)
+}
+
+/// What a server finds after a restore, which must be what the restore has said.
+fn restored(bench: &Bench, source: &str, target: Target) -> Result<Shards> {
+    let copy = bench.copy();
+    let report = (copy.tools).restore(source.as_ref(), RESTORED.as_ref(), target)?;
+    copy.assert_healthy(RESTORED);
+    let shards = served(&copy, RESTORED, 2)?;
+    let reported = Vec::from_iter(report.shards.into_iter().map(|shard| shard.digest));
+    assert_eq!(shards.digests(), reported);
+    Ok(shards)
+}
+
+#[test]
+fn a_backup_at_any_step_of_a_move_restores_every_key_once() {
+    let mut shards = Shards::new(several(2));
+    let bench = beside(&shards);
+    for to in [1, 0] {
+        shards.order_move(RANGE, to);
+        shards.run_until(|shards| {
+            write_all(shards);
+            bench.back_up().unwrap();
+            let after = restored(&bench, BACKUP, Target::Latest).unwrap();
+            assert_eq!(after.digest(), shards.digest());
+            shards.move_has_ended()
+        });
+    }
+    bench.assert_healthy(BACKUP);
+}
+
+#[test]
+fn any_moment_of_a_move_can_be_restored() {
+    let (mut shards, mut moments) = (Shards::new(several(2)), Vec::new());
+    for to in [1, 0] {
+        shards.order_move(RANGE, to);
+        shards.run_until(|shards| {
+            write_all(shards);
+            moments.push((Time(shards.clock.now_micros()), shards.digest()));
+            shards.move_has_ended()
+        });
+    }
+    write_all(&mut shards);
+    let bench = beside(&shards);
+    bench.back_up().unwrap();
+    for (time, digest) in moments {
+        let mut after = restored(&bench, BACKUP, Target::Until(time)).unwrap();
+        assert_eq!(after.digest(), digest);
+        after.move_slots(RANGE, 1 - after.owner("{b}"));
+        assert_eq!(after.digest(), digest);
+    }
+}
+
+#[test]
+fn a_restore_to_any_record_of_a_move_has_the_moved_keys() {
+    let mut shards = Shards::new(several(2));
+    write_all(&mut shards);
+    shards.clock.advance_ms(1);
+    let digest = shards.digest();
+    let firsts = Vec::from_iter(shards.rigs.iter().map(|rig| rig.shard.last_sequence() + 1));
+    for to in [1, 0] {
+        shards.move_slots(RANGE, to);
+        // So only the records' own order can tell the shards where to stop.
+        shards.clock.advance_ms(-1000);
+    }
+    let bench = beside(&shards);
+    for (shard, rig) in shards.rigs.iter().enumerate() {
+        for sequence in firsts[shard]..=rig.shard.last_sequence() {
+            let cursor = format!("{shard}:{sequence}").parse().unwrap();
+            for target in [Target::To(cursor), Target::Before(cursor)] {
+                let after = restored(&bench, DATA, target).unwrap();
+                assert_eq!(after.digest(), digest, "{cursor}");
+            }
+        }
+    }
+}
+
+fn after_a_move() -> Shards {
+    let mut shards = Shards::new(several(2));
+    for number in 0..30 {
+        shards.ask(&format!("SET key:{number} {number} PX 100000"));
+    }
+    write_all(&mut shards);
+    shards.move_slots(RANGE, 1);
+    write_all(&mut shards);
+    shards
+}
+
+#[test]
+fn compacting_deals_the_keys_to_any_number_of_shards() {
+    let mut shards = after_a_move();
+    let token: u64 = shards.ask("LEASE {b}lock 1000").parse().unwrap();
+    // It stops in the middle of another move.
+    shards.order_move(RANGE, 0);
+    shards.run_until(|shards| shards.rigs[0].shard.keyspace().hidden().keys > 0);
+    shards.rigs.iter_mut().for_each(Rig::settle);
+    let bench = beside(&shards).copy();
+    bench.clock.advance_ms(-10_000);
+    for count in [5, 1, 3, 2] {
+        bench.tools.compact(DATA.as_ref(), Some(count)).unwrap();
+        bench.assert_healthy(DATA);
+        let mut after = served(&bench, DATA, count).unwrap();
+        assert_eq!(after.digest(), shards.digest());
+        for number in 0..30 {
+            assert_eq!(after.ask(&format!("EXISTS key:{number}")), "1");
+        }
+        assert!(after.ask("LEASE other 1").parse::<u64>().unwrap() > token);
+        assert_eq!(after.owner("{b}"), 3300 * count / 16384);
+        assert_eq!(
+            bench.paths(&format!("{DATA}/shard-{count}"), ""),
+            [""; 0].map(PathBuf::from)
+        );
+    }
+}
+
+#[test]
+fn an_interrupted_reshard_leaves_the_old_shards_or_the_new() {
+    let shards = after_a_move();
+    for count in [1, 3] {
+        let reshard = |bench: &Bench| bench.tools.compact(DATA.as_ref(), Some(count)).map(drop);
+        interrupt(&beside(&shards), reshard, |bench, is_done| {
+            let after = served(bench, DATA, count).or_else(|error| {
+                assert!(!is_done, "{error}");
+                served(bench, DATA, 2)
+            });
+            assert_eq!(after.unwrap().digest(), shards.digest());
+        });
+    }
+}
+
+#[test]
+fn several_shards_cannot_take_other_databases() {
+    let mut rig = forgetful();
+    rig.ask("SET a 1");
+    rig.ask("MOVE a 3");
+    let (digest, bench) = (rig.digest(), Bench::after_stop(rig));
+    assert_refused(bench.tools.compact(DATA.as_ref(), Some(2)), "database 3");
+    assert_eq!(bench.served(DATA).unwrap(), digest);
+    bench.assert_healthy(DATA);
+}
+
+#[test]
+fn a_replay_stops_at_a_move_and_an_export_has_each_key_once() {
+    let bench = beside(&after_a_move());
+    let dump = |with_base| {
+        let selection = Selection {
+            with_base,
+            is_replayed: true,
+            ..Selection::default()
+        };
+        let mut cursors = Vec::new();
+        (bench.tools.dump(DATA.as_ref(), &selection, &mut cursors)).map(|()| cursors.len())
+    };
+    assert_refused(dump(false), "stopped at the move");
+    // Thirty of the keys have deadlines, which are ops of their own.
+    assert_eq!(dump(true).unwrap(), 33 + 30);
+}

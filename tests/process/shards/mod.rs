@@ -1,0 +1,92 @@
+//! Servers with several shards. With two, `{b}` and `{c}` start on shard 0 and `{a}` on shard 1.
+
+mod forwarding;
+mod moves;
+mod whole_server;
+
+use super::*;
+use crate::support::moves::move_slots;
+
+/// It has the slot of `{b}`, and not that of `{c}`.
+const RANGE: &str = "0-4999";
+
+/// A server with two shards, and a client on each port.
+fn two_shards(flags: &str) -> Result<(Server, [Client; 2])> {
+    let server = start(&format!("--shards 2 --durability everysec {flags}"))?;
+    let clients = [server.connect_to(0)?, server.connect_to(1)?];
+    Ok((server, clients))
+}
+
+fn show(reply: Reply) -> String {
+    match reply {
+        Reply::Array(items) => format!(
+            "[{}]",
+            Vec::from_iter(items.into_iter().map(show)).join(" ")
+        ),
+        Reply::Integer(number) => number.to_string(),
+        Reply::Null => "nil".into(),
+        reply => reply.text().unwrap().into(),
+    }
+}
+
+/// Sends all lines at once. Each is an inline command, ` => `, and how its reply starts.
+#[track_caller]
+fn expect(client: &mut Client, script: &str) {
+    let steps = Vec::from_iter(
+        script
+            .lines()
+            .map(|it| it.trim().split_once(" => ").unwrap()),
+    );
+    for (command, _) in &steps {
+        send(client, command).unwrap();
+    }
+    for (command, start) in steps {
+        let reply = show(client.receive().unwrap());
+        let is_error = start.starts_with(|it: char| it.is_ascii_uppercase());
+        assert!(
+            reply == start || is_error && reply.starts_with(start),
+            "{command}: {reply}"
+        );
+    }
+}
+
+fn send(client: &mut Client, command: &str) -> Result<()> {
+    client.send_raw(format!("{command}\r\n").as_bytes())
+}
+
+/// Sends a command, and waits until it blocks on the shard that `observer` is connected to.
+fn block(client: &mut Client, command: &str, observer: &mut Client) -> Result<()> {
+    send(client, &format!("PING\r\n{command}"))?;
+    client.receive()?;
+    await_blocked(observer, 1)
+}
+
+fn await_blocked(observer: &mut Client, count: usize) -> Result<()> {
+    poll("clients to block", || {
+        let info = show(ask(observer, "INFO clients")?);
+        Ok(info
+            .contains(&format!("blocked_clients:{count}\r"))
+            .then_some(()))
+    })
+}
+
+#[test]
+fn a_port_in_use_stops_the_start_and_names_the_way_out() -> Result<()> {
+    use std::net::TcpListener;
+    // The first port must be free, and the one after it taken.
+    let (first, _taken) = poll("two ports in a row", || {
+        let first = tokio::net::TcpSocket::new_v4()?;
+        first.set_reuseaddr(true)?;
+        first.bind(([127, 0, 0, 1], 0).into())?;
+        let second = TcpListener::bind(("127.0.0.1", first.local_addr()?.port() + 1));
+        Ok(second.ok().map(|second| (first, second)))
+    })?;
+    let flags = format!("--shards 2 --address {}", first.local_addr()?);
+    let failure = start(&flags).err().unwrap().to_string();
+    assert!(failure.contains("the port of shard 1"), "{failure}");
+    assert!(
+        failure.contains("choose another with --address"),
+        "{failure}"
+    );
+    Ok(())
+}
