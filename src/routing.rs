@@ -1,9 +1,13 @@
 //! Which hash slot a key belongs to, and which shard a slot.
 
+use std::array::from_fn;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
+
+type Crc = crc16::State<crc16::XMODEM>;
 
 pub const SLOT_COUNT: u16 = 16384;
 /// The cursor of `SCAN ... SLOT` has seven bits for a shard's number.
@@ -12,7 +16,23 @@ pub const SHARDS_MAX: usize = 128;
 /// The slot that Redis Cluster gives `key`.
 #[inline]
 pub fn hash_slot(key: &[u8]) -> u16 {
-    crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key)) % SLOT_COUNT
+    checksum(hash_tag(key).unwrap_or(key)) % SLOT_COUNT
+}
+
+/// Takes eight bytes a step. Byte by byte, each waits for the last, which adds a tenth to a `GET`.
+#[inline]
+fn checksum(bytes: &[u8]) -> u16 {
+    /// By the number of bytes that follow, what each byte adds. A CRC is linear.
+    static TERMS: LazyLock<[[u16; 256]; 8]> = LazyLock::new(|| {
+        let term = |byte: usize, after| Crc::calculate(&(byte as u64).to_le_bytes()[..=after]);
+        from_fn(|after| from_fn(|byte| term(byte, after)))
+    });
+    let ((head, words), terms) = (bytes.as_rchunks(), &*TERMS);
+    words.iter().fold(Crc::calculate(head), |crc, word| {
+        let word = u64::from_be_bytes(*word) ^ u64::from(crc) << 48;
+        let terms = terms.iter().zip(word.to_le_bytes());
+        terms.fold(0, |sum, (terms, byte)| sum ^ terms[usize::from(byte)])
+    })
 }
 
 /// What stands between the first `{` and the first `}` after it, unless that is nothing.
@@ -101,7 +121,7 @@ impl SlotTable {
     /// As it is before any move.
     pub fn new(shards: usize) -> Self {
         let owner = |slot| shard_for_slot(slot as u16, shards) as u8;
-        Self(Box::new(std::array::from_fn(owner)))
+        Self(Box::new(from_fn(owner)))
     }
 
     #[inline]
@@ -138,6 +158,15 @@ mod tests {
             let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
             let key = Vec::from_iter((0..hex.len()).step_by(2).map(byte));
             assert_eq!(vector["slot"], hash_slot(&key), "{vector}");
+        }
+    }
+
+    #[test]
+    fn the_checksum_of_any_length_is_that_of_single_bytes() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for len in 0..2000 {
+            let bytes = Vec::from_iter((0..len % 70).map(|_| rng.u8(..)));
+            assert_eq!(checksum(&bytes), Crc::calculate(&bytes));
         }
     }
 

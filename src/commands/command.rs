@@ -26,7 +26,7 @@ pub enum Scope {
     /// On every shard.
     Server,
     /// The same, while no other such command and no hand-over is under way.
-    ServerAlone,
+    ServerInTurn,
 }
 
 pub type DataHandler = fn(&mut Txn, Args) -> Result;
@@ -177,6 +177,10 @@ impl Command {
         self.flags.contains(Flags::WRITE)
             || self.runs_writing_script()
             || matches!(self.handler, Handler::Transaction(TransactionVerb::Exec))
+    }
+
+    pub fn publishes(&self) -> bool {
+        matches!(self.name, "publish" | "spublish")
     }
 
     /// Whether it runs a script that may write.

@@ -62,6 +62,20 @@ impl Keys {
     #[inline]
     pub fn of<'a>(self, request: Request<'a>) -> impl Iterator<Item = &'a [u8]> {
         let (mut position, end, step, skipped) = match self {
+            Self::FIRST => (1, 2, 1, 0),
+            _ => self.positions(request),
+        };
+        std::iter::from_fn(move || {
+            position += usize::from(position == skipped);
+            let key = request.get(position).filter(|_| position < end)?;
+            position += step;
+            Some(key)
+        })
+    }
+
+    /// The first key's, the end, the step, and a position in between that is no key.
+    fn positions(self, request: Request) -> (usize, usize, usize, usize) {
+        match self {
             Self::None => (0, 0, 1, 0),
             Self::Range { first, last, step } => {
                 let origin = if last < 0 { request.len() } else { 0 };
@@ -95,13 +109,7 @@ impl Keys {
                     at,
                 )
             }
-        };
-        std::iter::from_fn(move || {
-            position += usize::from(position == skipped);
-            let key = request.get(position).filter(|_| position < end)?;
-            position += step;
-            Some(key)
-        })
+        }
     }
 }
 

@@ -59,11 +59,11 @@ pub static COMMANDS: &[Command] = &[
 
 static SCRIPT: &[Command] = &[
     manager("script|load", 3, ScriptVerb::Load)
-        .on(Scope::ServerAlone)
+        .on(Scope::ServerInTurn)
         .about("Caches a script, and returns its SHA-1."),
     manager("script|exists", -3, ScriptVerb::Exists).about("Tells which scripts are cached."),
     manager("script|flush", -2, ScriptVerb::Flush)
-        .on(Scope::ServerAlone)
+        .on(Scope::ServerInTurn)
         .about("Empties the cache."),
     Command::control("script|kill", 2, kill)
         .about("Stops and undoes the scripts that other shards are running."),
@@ -77,7 +77,7 @@ static FUNCTION: &[Command] = &[
         -3,
         ScriptVerb::Function(FunctionVerb::Load),
     )
-    .on(Scope::ServerAlone)
+    .on(Scope::ServerInTurn)
     .about("Loads a library, or a single function from a name and a body."),
     manager(
         "function|list",
@@ -90,14 +90,14 @@ static FUNCTION: &[Command] = &[
         3,
         ScriptVerb::Function(FunctionVerb::Delete),
     )
-    .on(Scope::ServerAlone)
+    .on(Scope::ServerInTurn)
     .about("Removes a library."),
     manager(
         "function|flush",
         -2,
         ScriptVerb::Function(FunctionVerb::Flush),
     )
-    .on(Scope::ServerAlone)
+    .on(Scope::ServerInTurn)
     .about("Removes all libraries."),
     manager(
         "function|stats",

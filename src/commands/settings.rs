@@ -13,7 +13,7 @@ static CONFIG: &[Command] = &[
         .with(Flags::ADMIN)
         .about("Returns the settings whose names match any of the patterns."),
     Command::control("config|set", -4, set)
-        .on(Scope::ServerAlone)
+        .on(Scope::ServerInTurn)
         .with(Flags::ADMIN)
         .about("Changes settings, given as names and values: all of them or none."),
     Command::control("config|rewrite", 2, rewrite)

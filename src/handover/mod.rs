@@ -101,6 +101,18 @@ impl Mover {
         self.departure.is_some() || self.arrival.is_some()
     }
 
+    /// Whether slots are paused until this shard has synced.
+    #[inline]
+    pub fn is_handing_over(&self) -> bool {
+        self.departure
+            .as_ref()
+            .is_some_and(|it| it.awaits_last_sync())
+            || self
+                .arrival
+                .as_ref()
+                .is_some_and(|it| it.awaits_last_sync())
+    }
+
     /// Does a bounded amount of work.
     #[inline]
     pub fn step(&mut self, shard: &mut Shard) -> Agenda {

@@ -48,8 +48,8 @@ enum Stage {
         is_target_synced: bool,
     },
     /// For the sync of the last writes: a consumer must be able to read all that the target holds.
-    Paused(Box<Parting>, Pause),
-    Committing(Pause),
+    Paused(Box<Parting>, Freeze),
+    Committing(Freeze),
     Cleaning,
     Abandoning {
         cause: Interruption,
@@ -58,7 +58,7 @@ enum Stage {
     Ending(MoveState),
 }
 
-struct Pause {
+struct Freeze {
     since_micros: u64,
     /// Keeps a flush from passing between the two shards.
     _turn: Turn,
@@ -86,6 +86,10 @@ impl Departure {
             rounds: 0,
             round_bytes: 0,
         }
+    }
+
+    pub fn awaits_last_sync(&self) -> bool {
+        matches!(self.stage, Stage::Paused(..))
     }
 
     /// Breaks when the move is over.
@@ -222,14 +226,16 @@ impl Departure {
         Ok(WaitIn(Stage::Reading(None)))
     }
 
-    /// `None` while a flush or the like has the turn.
+    /// `None` while a flush or the like has the turn. The tap is drained meanwhile, or that flush
+    /// could wait for room in it.
     fn pause(&mut self, shard: &mut Shard) -> Option<Stage> {
         let is_behind = shard.tap().is_some_and(|tap| tap.len() > PAUSE_BYTES_MAX);
-        if is_behind && self.rounds < TAP_ROUNDS_MAX {
-            return Some(Stage::Draining);
-        }
-        let pause = Pause {
-            _turn: shard.commons().take_turn()?,
+        let is_ready = !is_behind || self.rounds >= TAP_ROUNDS_MAX;
+        let Some(turn) = is_ready.then(|| shard.commons().take_turn()).flatten() else {
+            return is_behind.then_some(Stage::Draining);
+        };
+        let pause = Freeze {
+            _turn: turn,
             since_micros: shard.host().now_micros(),
         };
         let parting = shard.pause(self.slots);

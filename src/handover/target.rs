@@ -11,6 +11,7 @@ pub struct Arrival {
     slots: SlotRange,
     from: usize,
     stage: Stage,
+    taken_bytes: usize,
     /// The source sends only a few ahead of its answers.
     letters: VecDeque<ToTarget>,
 }
@@ -32,12 +33,17 @@ impl Arrival {
             slots,
             from,
             stage: Stage::Starting,
+            taken_bytes: 0,
             letters: VecDeque::new(),
         }
     }
 
     pub fn receive(&mut self, letter: ToTarget) {
         self.letters.push_back(letter);
+    }
+
+    pub fn awaits_last_sync(&self) -> bool {
+        matches!(self.stage, Stage::Acquiring(_))
     }
 
     /// Breaks when its part is over.
@@ -84,7 +90,7 @@ impl Arrival {
                 Stage::Importing => {
                     let next = match self.letters.front_mut() {
                         Some(ToTarget::Ops(ops)) => {
-                            shard.import(ops)?;
+                            shard.import(ops, &mut self.taken_bytes)?;
                             self.letters.pop_front();
                             let keys = shard.keyspace().hidden().keys;
                             shard.commons().report(|status| status.keys = keys);

@@ -71,7 +71,7 @@ impl Errand {
         while !self.requests.is_empty() {
             let request = |words: &Range<usize>| self.words.borrow().slice(words.clone());
             let batch = self.requests.iter().map(|(words, _)| Some(request(words)));
-            let mut batch = resolve(batch, shard, session);
+            let mut batch = resolve(batch, shard, session, false);
             for resolved in batch.iter_mut().map_while(Option::take) {
                 let start = session.reply.len();
                 match shard.execute(session, request(&self.requests[0].0), resolved) {

@@ -8,6 +8,7 @@ use bytes::{Buf, BytesMut};
 use super::round::Round;
 use crate::commands::{Command, Flags, Handler, Replies, Subscribing, lookup};
 use crate::resp::{Parsed, Parser, ProtocolError, Request, RequestLimits, Span};
+use crate::routing::hash_slot;
 use crate::shard::{Outcome, Resolved, Session, Shard};
 use crate::store::PREFETCH_MAX;
 
@@ -154,7 +155,7 @@ impl Inbox {
             Pending::Request(words) => Some(request(words)),
             _ => None,
         });
-        for resolved in &mut resolve(requests, shard, session) {
+        for resolved in &mut resolve(requests, shard, session, round.has_been_used) {
             match self.pending.front()? {
                 Pending::Request(words) => {
                     let (request, resolved) = (request(words), resolved.take().expect("see above"));
@@ -211,6 +212,7 @@ pub fn resolve<'r>(
     requests: impl ExactSizeIterator<Item = Option<Request<'r>>>,
     shard: &mut Shard,
     session: &Session,
+    expects_foreign_keys: bool,
 ) -> [Option<Resolved<'r>>; BATCH] {
     let mut resolved: [Option<Resolved>; BATCH] = Default::default();
     let (mut first_keys, count) = ([None; BATCH], requests.len());
@@ -223,7 +225,9 @@ pub fn resolve<'r>(
     }
     if count > 1 {
         let database = shard.keyspace().database(session.client.db);
-        database.prefetch(first_keys.into_iter().flatten());
+        let is_own =
+            |key: &&[u8]| !expects_foreign_keys || shard.owner(hash_slot(key)) == shard.index();
+        database.prefetch(first_keys.into_iter().flatten().filter(is_own));
     }
     shard.read_clock();
     resolved

@@ -14,6 +14,8 @@ pub struct Round {
     pub errands: Vec<(usize, Box<Errand>)>,
     /// Where in the session's reply each of their replies belongs, and the errand that brings it.
     pub gaps: VecDeque<(usize, usize)>,
+    /// Whether the client sends keys to any port, as all but cluster clients do.
+    pub has_been_used: bool,
 }
 
 impl Round {
@@ -31,5 +33,6 @@ impl Round {
         });
         self.errands[index].1.push(request, slot);
         self.gaps.push_back((reply_at, index));
+        self.has_been_used = true;
     }
 }

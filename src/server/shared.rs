@@ -55,9 +55,9 @@ impl Shared {
         self.step_mover(shard);
         // The other shards can work while this one writes.
         self.post.dispatch();
-        let mut in_place = None;
+        let (mut in_place, is_urgent) = (None, self.mover.borrow().is_handing_over());
         let mut has_moved = shard.end_turn(|job| match job {
-            Job::Sync(job) if self.syncer.starts_in_place(&job) => in_place = Some(job),
+            Job::Sync(job) if self.syncer.starts_in_place(&job, is_urgent) => in_place = Some(job),
             job => self.workers.start(job),
         });
         if let Some(job) = in_place {

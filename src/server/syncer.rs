@@ -54,23 +54,19 @@ impl Syncer {
         self.has_new_reader.set(true);
     }
 
-    /// Counts a job as started, and says whether the serving thread should run it.
-    pub fn starts_in_place(&self, job: &SyncJob) -> bool {
+    /// Counts a job as started, and says whether the serving thread should run it. An urgent one
+    /// ends the pause of some slots, which the two wake-ups would make twice as long.
+    pub fn starts_in_place(&self, job: &SyncJob, is_urgent: bool) -> bool {
         if self.has_new_reader.take() {
             self.last_reader.set(Some(Instant::now()));
         }
         let earlier = self.unfinished.replace(self.unfinished.get() + 1);
-        earlier == 0
-            && self.wants_in_place()
-            && (1..=IN_PLACE_BYTES_MAX).contains(&job.write_bytes())
+        let is_small = (1..=IN_PLACE_BYTES_MAX).contains(&job.write_bytes());
+        earlier == 0 && !self.was_slow.get() && (is_urgent || is_small && !self.expects_readers())
     }
 
-    fn wants_in_place(&self) -> bool {
-        !self.was_slow.get()
-            && self
-                .last_reader
-                .get()
-                .is_none_or(|last| last.elapsed() > READERS_EXPECTED)
+    fn expects_readers(&self) -> bool {
+        (self.last_reader.get()).is_some_and(|last| last.elapsed() <= READERS_EXPECTED)
     }
 
     pub fn finish(&self, synced: Synced) -> SyncDone {

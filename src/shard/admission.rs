@@ -41,7 +41,7 @@ impl Shard {
         }
         if session.queue.is_some()
             && config.has_several_shards()
-            && matches!(command.scope, Scope::Server | Scope::ServerAlone)
+            && matches!(command.scope, Scope::Server | Scope::ServerInTurn)
         {
             return Err(CommandError::new(format!(
                 "ERR '{}' acts on all shards, so it is not allowed inside a transaction",

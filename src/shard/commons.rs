@@ -1,4 +1,5 @@
-//! What the shards of one server share. A command on keys writes to none of it.
+//! What the shards of one server share. A command on keys only reads it, and takes a lock only to
+//! notify listeners.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};

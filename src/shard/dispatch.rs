@@ -85,8 +85,7 @@ impl Shard {
             if let Some(outcome) = self.divert(session, command, request, slot) {
                 return outcome;
             }
-            if self.relay.is_congested && (command.may_write() || command.name.ends_with("publish"))
-            {
+            if self.relay.is_congested && (command.may_write() || command.publishes()) {
                 return Outcome::Stalled;
             }
         }

@@ -42,13 +42,13 @@ impl Shard {
 
     pub(super) fn close_mailbox(&mut self, client_id: u64) {
         self.mailboxes.remove(&client_id);
-        self.host.commons.broker.write().forget(client_id);
+        (self.host.commons.broker).edit(|broker| broker.forget(client_id));
     }
 
     #[inline]
     fn notifier(&self) -> Option<Notifier> {
         let classes = self.config().notify_keyspace_events;
-        Notifier::new(classes).filter(|_| !self.host.commons.broker.read().is_empty())
+        Notifier::new(classes).filter(|_| self.host.commons.broker.has_listeners())
     }
 
     /// Drafts the notifications for a command's ops, which must not have been applied yet.

@@ -23,13 +23,13 @@ pub struct Relay {
     pub is_congested: bool,
 }
 
-fn size_of(message: &Message) -> usize {
+fn charged_bytes(message: &Message) -> usize {
     message.channel.len() + message.payload.len() + 128
 }
 
 impl Shard {
     pub(super) fn relay_message(&mut self, to: usize, message: Arc<Message>, depends_on: u64) {
-        let bytes = (self.host.commons.relayed_bytes).fetch_add(size_of(&message), Relaxed);
+        let bytes = (self.host.commons.relayed_bytes).fetch_add(charged_bytes(&message), Relaxed);
         self.relay.is_congested = bytes >= RELAYED_BYTES_MAX;
         (self.relay.outgoing).push_back((to, Letter::Message(message), depends_on));
     }
@@ -70,6 +70,6 @@ impl Shard {
     }
 
     fn count_as_relayed(&self, message: &Message) {
-        (self.host.commons.relayed_bytes).fetch_sub(size_of(message), Relaxed);
+        (self.host.commons.relayed_bytes).fetch_sub(charged_bytes(message), Relaxed);
     }
 }

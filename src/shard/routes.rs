@@ -65,7 +65,7 @@ impl Shard {
             },
             Scope::Keys => slot,
             Scope::SlotOption => scanned_slot(request),
-            Scope::Server | Scope::ServerAlone => {
+            Scope::Server | Scope::ServerInTurn => {
                 return (!session.client.is_guest).then_some(Outcome::Everywhere);
             }
         };

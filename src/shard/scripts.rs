@@ -4,7 +4,8 @@ use super::journal::NoRoom;
 use super::steps::Steps;
 use super::{Session, Shard};
 use crate::commands::{
-    Args, Command, CommandError, Flags, Handler, Keys, Result, ScriptVerb, excerpt, lookup,
+    Args, Command, CommandError, Flags, Handler, Keys, Result, Scope, ScriptVerb, excerpt, lookup,
+    scanned_slot,
 };
 use crate::resp::{Protocol, Request};
 use crate::routing::hash_slot;
@@ -97,6 +98,11 @@ impl Shard {
         outer: &mut Steps,
     ) -> Result {
         let flags = invocation.flags;
+        if flags.contains(ScriptFlags::NO_CLUSTER) && self.config().has_several_shards() {
+            return Err(CommandError::fixed(
+                "ERR Can not run script on cluster, 'no-cluster' flag is set.",
+            ));
+        }
         if outer.is_over_budget
             && flags.declares_writes()
             && !flags.contains(ScriptFlags::ALLOW_OOM)
@@ -150,7 +156,7 @@ impl Caller<'_> {
                 "ERR This Redis command is not allowed from script",
             ));
         }
-        let publishes = command.name.ends_with("publish");
+        let publishes = command.publishes();
         if (writes || publishes) && self.flags.contains(ScriptFlags::NO_WRITES) {
             return Err(CommandError::fixed(
                 "ERR Write commands are not allowed from read-only scripts.",
@@ -173,6 +179,13 @@ impl Caller<'_> {
                     excerpt(key)
                 )));
             }
+        }
+        let scanned = (command.scope == Scope::SlotOption).then(|| scanned_slot(request));
+        if let Some(slot) = scanned.flatten()
+            && self.shard.divert_slot(slot).is_some()
+        {
+            let text = format!("ERR Script scanned slot {slot}, which is on another shard");
+            return Err(CommandError::new(text));
         }
         if publishes {
             self.published_bytes += request.words().map(|word| word.len() + 32).sum::<usize>();

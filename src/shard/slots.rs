@@ -109,22 +109,25 @@ impl Shard {
         Ok(())
     }
 
-    /// Logs and applies ops of the slots that are arriving. After a refusal they must be abandoned.
-    pub fn import(&mut self, ops: &[u8]) -> Result<(), NoRoom> {
+    /// Logs and applies ops of the slots that are arriving, whose keys take `taken_bytes` so far.
+    /// After a refusal they must be abandoned.
+    pub fn import(&mut self, ops: &[u8], taken_bytes: &mut usize) -> Result<(), NoRoom> {
         let refusal = |text: &str| NoRoom::Refused(CommandError::new(format!("ERR {text}")));
-        // Where nothing is evicted it gives up early, before the shard's own clients are refused.
-        let is_nearly_full = self.config().maxmemory_policy == Eviction::Never
-            && (self.config().memory_budget())
-                .is_some_and(|budget| self.charged_bytes() + ops.len() > budget - budget / 16);
-        if is_nearly_full || !self.make_room()? {
+        // It gives up before the shard's own clients are refused, or most of its keys are evicted.
+        let is_too_much = |budget: usize| match self.config().maxmemory_policy {
+            Eviction::Never => self.charged_bytes() + ops.len() > budget - budget / 16,
+            _ => *taken_bytes > budget / 2,
+        };
+        if self.config().memory_budget().is_some_and(is_too_much) || !self.make_room()? {
             return Err(refusal("the keys do not fit into the memory budget"));
         }
         self.host.journal.reserve(ops.len())?;
-        let own = self.keyspace.tally(0);
+        let (own, bytes_before) = (self.keyspace.tally(0), self.charged_bytes());
         let applied = record::ops(ops).try_for_each(|op| {
             apply_import(&mut self.keyspace, op.expect("the source sends whole ops"))
         });
         (self.keyspace).count_hidden(self.keyspace.database(0).tally() - own);
+        *taken_bytes = (*taken_bytes + self.charged_bytes()).saturating_sub(bytes_before);
         applied.map_err(|fault| refusal(&format!("the source's log has {fault}")))?;
         self.read_clock();
         self.host.journal.append(ops, self.now_micros);

@@ -192,7 +192,14 @@ impl Shard {
     /// Takes back a move that had not committed, and logs what only another shard's log says of
     /// this one's slots.
     fn finish_moves(&mut self, latest_micros: u64, is_all_synced: bool) {
-        self.abandon_import();
+        // The copy is whole if a repair has cut only the record that would have acquired it.
+        let is_whole = |handover: Handover| {
+            (handover.to, handover.target_sequence) == (self.index(), self.last_sequence() + 1)
+                && Some(handover.slots) == self.keyspace.arriving()
+        };
+        if !self.host.commons.ledger().handovers().any(is_whole) {
+            self.abandon_import();
+        }
         let (index, own) = (self.index(), self.keyspace.ledger());
         let own = own.table(self.config().shards);
         for handover in self.host.commons.ledger().handovers() {

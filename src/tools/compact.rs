@@ -26,8 +26,12 @@ pub struct Compaction {
 }
 
 impl Tools {
+    pub fn compact(&self, root: &Path) -> Result<Compaction> {
+        self.compact_into(root, None)
+    }
+
     /// With `shard_count`, it then deals the keys to that many shards.
-    pub fn compact(&self, root: &Path, shard_count: Option<usize>) -> Result<Compaction> {
+    pub fn compact_into(&self, root: &Path, shard_count: Option<usize>) -> Result<Compaction> {
         let lock = self.lock_data(root, "compact")?;
         let stored = Stored::open(self, root)?;
         let span = stored.newest();

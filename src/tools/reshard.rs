@@ -156,12 +156,18 @@ fn deal(
 
 /// Removes the directories of shards that the manifest does not have, if any are there.
 fn clear_shards_from(dir: &DataDir, first: usize) -> log::Result {
-    for shard in (first..SHARDS_MAX).rev() {
+    let names = dir.disk.list(&dir.root).trying_to("list", &dir.root)?;
+    let is_there = |shard: &usize| {
+        names
+            .iter()
+            .any(|name| dir.shard_dir(*shard).ends_with(name))
+    };
+    for shard in (first..SHARDS_MAX).filter(is_there) {
         for file in dir.list(shard)? {
             dir.remove_unneeded(shard, file);
         }
         let path = dir.shard_dir(shard);
-        if let Err(error) = unless_missing(dir.disk.remove_dir(&path)).trying_to("remove", &path) {
+        if let Err(error) = dir.disk.remove_dir(&path).trying_to("remove", &path) {
             tracing::warn!("{error}");
         }
     }

@@ -29,16 +29,15 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     println!("| One sync of the idle disk | {:.2} ms |", sync_ms()?);
 
     let both = keys.concat();
-    let time = Duration::from_secs_f64(scale.min(1.0));
+    let time = Duration::from_secs_f64(scale.min(1.0) / 4.0);
     for command in [Command::Set, Command::Get] {
         let (name, server) = (command.name(), start(2, "everysec", &keys)?);
-        let rate = |keys_by_port: &[&[String]]| {
-            Ok(Load::new(&server, command, keys_by_port)?.run_for(time)? / time.as_secs_f64())
-        };
-        let (ratio, [at_owners, _]) = compare(rounds, |is_second| match is_second {
-            false => rate(&[&keys[0], &keys[1]]),
-            true => rate(&[&both]),
-        })?;
+        let mut loads = [
+            Load::new(&server, command, &[&keys[0], &keys[1]])?,
+            Load::new(&server, command, &[&both])?,
+        ];
+        let rate = |index: usize| Ok(loads[index].run_for(time)? / time.as_secs_f64());
+        let (ratio, [at_owners, _]) = compare(rounds, rate)?;
         println!(
             "| `{name}`s sent to their owners | {:.2} million/s |",
             at_owners / 1e6
@@ -50,14 +49,12 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
             start(1, "everysec", &keys[..1])?,
             start(2, "everysec", &keys[..1])?,
         ];
-        let (ratio, _) = compare(rounds, |is_second| {
-            let server = &servers[usize::from(is_second)];
-            let (mut load, before) = (
-                Load::new(server, command, &[&keys[0]])?,
-                serving_nanos(server)?,
-            );
-            let requests = load.run_for(time)?;
-            Ok((serving_nanos(server)? - before) / requests)
+        let load = |index: usize| Load::new(&servers[index], command, &[&keys[0]]);
+        let mut loads = [load(0)?, load(1)?];
+        let (ratio, _) = compare(rounds, |index| {
+            let before = serving_nanos(&servers[index])?;
+            let requests = loads[index].run_for(time)?;
+            Ok((serving_nanos(&servers[index])? - before) / requests)
         })?;
         println!("| CPU for a `{name}` at its owner, against one shard | {ratio:.2}× |");
     }
@@ -65,11 +62,14 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
 }
 
 /// Measures two things in turns. Gives the median ratio of the second to the first, and their own.
-fn compare(rounds: usize, measure: impl Fn(bool) -> Result<f64>) -> Result<(f64, [f64; 2])> {
-    let mut pairs = vec![[0.0; 2]; 5 * rounds];
+fn compare(
+    rounds: usize,
+    mut measure: impl FnMut(usize) -> Result<f64>,
+) -> Result<(f64, [f64; 2])> {
+    let mut pairs = vec![[0.0; 2]; 15 * rounds];
     for (round, pair) in pairs.iter_mut().enumerate() {
-        for is_second in [round % 2 == 0, round % 2 == 1] {
-            pair[usize::from(is_second)] = measure(is_second)?;
+        for index in [round % 2, 1 - round % 2] {
+            pair[index] = measure(index)?;
         }
     }
     let of = |figure: fn(&[f64; 2]) -> f64| median(pairs.iter().map(figure).collect());

@@ -94,6 +94,11 @@ def test_redis_py_cluster_wide_commands(server):
         assert client.dbsize(target_nodes=client.PRIMARIES) == len(LISTS)
         client.function_load("#!lua name=l\nredis.register_function('f', function() return 7 end)")
         assert [client.fcall("f", 1, key) for key in LISTS] == [7] * len(LISTS)
+        with client.pubsub() as listener:
+            listener.subscribe("news")
+            until(listener.get_message, "the confirmation")
+            assert (client.publish("news", "hello"), client.spublish("news", "hello")) == (1, 0)
+            assert until(listener.get_message, "the message")["data"] == b"hello"
         client.flushall()
         assert not any(client.exists(key) for key in LISTS)
 

@@ -47,7 +47,7 @@ pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool>
         Command::Repair(options) => return repair(tools, options, output),
         Command::Compact { dir, shards } => {
             check_owner(&dir)?;
-            let report = tools.compact(&dir, shards.map(usize::from))?;
+            let report = tools.compact_into(&dir, shards.map(usize::from))?;
             output.report(&report, describe::compaction)?;
         }
         Command::Backup(options) => return backup(tools, options, output),

@@ -98,6 +98,8 @@ pub struct JsonEvent<'a> {
     key: Option<Bytes<'a>>,
     cause: &'static str,
     commands: Vec<Vec<Bytes<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -113,6 +115,7 @@ impl<'a> JsonEvent<'a> {
             r#type: event.change_type,
             key: event.key.map(Bytes),
             cause: event.cause,
+            note: event.note.as_deref(),
             commands: (commands.map(|words| words.iter().map(|word| Bytes(word)).collect()))
                 .collect(),
         }

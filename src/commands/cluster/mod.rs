@@ -141,7 +141,7 @@ fn nodes(server: &Topology, reply: &mut Reply) {
     let mut text = String::new();
     for shard in server.shards() {
         let (id, host, port) = (server.id(shard), &server.host, server.port(shard));
-        let (bus_port, epoch) = (port + BUS_PORT_OFFSET, server.config_epoch());
+        let (bus_port, epoch) = ((port + BUS_PORT_OFFSET) % (1 << 16), server.config_epoch());
         let myself = if shard == server.own_shard {
             "myself,"
         } else {

@@ -104,7 +104,10 @@ impl Listing {
         let flags = flags.map(|(name, _)| name.to_lowercase());
         let is_movable = count_at.is_some()
             || matches!(command.keys, Keys::FirstAndAfter { .. } | Keys::Streams);
-        write_words(flags.chain(is_movable.then(|| "movablekeys".into())), reply);
+        let is_pubsub = self.categories().any(|name| name == "pubsub");
+        let derived = [("pubsub", is_pubsub), ("movablekeys", is_movable)];
+        let derived = derived.into_iter().filter(|(_, applies)| *applies);
+        write_words(flags.chain(derived.map(|(name, _)| name.into())), reply);
         for position in fixed.unwrap_or_default() {
             reply.integer(position);
         }

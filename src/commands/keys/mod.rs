@@ -102,10 +102,10 @@ pub static DATABASE_COMMANDS: &[Command] = &[
         .fast()
         .about("Exchanges the contents of two databases."),
     Command::write("flushdb", -1, Keys::None, database::flushdb)
-        .on(Scope::ServerAlone)
+        .on(Scope::ServerInTurn)
         .about("Empties the selected database."),
     Command::write("flushall", -1, Keys::None, database::flushall)
-        .on(Scope::ServerAlone)
+        .on(Scope::ServerInTurn)
         .about("Empties every database."),
     Command::container("memory", -2, object::MEMORY).about("Tells what memory a key takes."),
 ];

@@ -1,7 +1,9 @@
 //! Who listens to what. None of this is stored.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{RwLock, RwLockReadGuard};
 
 use crate::commands::glob;
 
@@ -23,15 +25,27 @@ pub struct Broker {
 
 /// All shards have the same one, so that each can count and find the receivers of a message.
 #[derive(Default)]
-pub struct SharedBroker(RwLock<Broker>);
+pub struct SharedBroker {
+    broker: RwLock<Broker>,
+    /// Spares writers the lock while notifications are on and nobody listens.
+    has_listeners: AtomicBool,
+}
 
 impl SharedBroker {
-    pub fn read(&self) -> RwLockReadGuard<'_, Broker> {
-        self.0.read().expect("no holder panics")
+    #[inline]
+    pub fn has_listeners(&self) -> bool {
+        self.has_listeners.load(Acquire)
     }
 
-    pub fn write(&self) -> RwLockWriteGuard<'_, Broker> {
-        self.0.write().expect("no holder panics")
+    pub fn read(&self) -> RwLockReadGuard<'_, Broker> {
+        self.broker.read().expect("no holder panics")
+    }
+
+    pub fn edit<T>(&self, edit: impl FnOnce(&mut Broker) -> T) -> T {
+        let mut broker = self.broker.write().expect("no holder panics");
+        let result = edit(&mut broker);
+        (self.has_listeners).store(!broker.by_client.is_empty(), Release);
+        result
     }
 }
 
@@ -43,10 +57,6 @@ pub struct Message {
 }
 
 impl Broker {
-    pub fn is_empty(&self) -> bool {
-        self.by_client.is_empty()
-    }
-
     pub fn subscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) {
         let listeners = self.listeners[kind as usize].entry(name.into());
         listeners.or_default().insert(client_id);

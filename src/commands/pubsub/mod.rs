@@ -132,7 +132,7 @@ fn subscribe(cx: &mut Control, names: Args, kind: Kind) -> Result {
         redirect_to_owner(cx, names.clone())?;
     }
     for name in names {
-        cx.host.broker().write().subscribe(cx.client.id, kind, name);
+        (cx.host.broker()).edit(|broker| broker.subscribe(cx.client.id, kind, name));
         confirm(cx, kind, "subscribe", Some(name));
     }
     Ok(())
@@ -158,10 +158,7 @@ fn unsubscribe(cx: &mut Control, args: Args, kind: Kind) -> Result {
         confirm(cx, kind, "unsubscribe", None);
     }
     for name in names {
-        cx.host
-            .broker()
-            .write()
-            .unsubscribe(cx.client.id, kind, &name);
+        (cx.host.broker()).edit(|broker| broker.unsubscribe(cx.client.id, kind, &name));
         confirm(cx, kind, "unsubscribe", Some(&name));
     }
     Ok(())

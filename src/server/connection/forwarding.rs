@@ -78,20 +78,25 @@ impl Connection<'_> {
         let (command, shared) = (self.inbox.next_command(), self.shared);
         let commons = shared.shard.borrow().commons().clone();
         let mut turn = None;
-        while command.scope == Scope::ServerAlone && turn.is_none() {
+        while command.scope == Scope::ServerInTurn && turn.is_none() {
             turn = commons.take_turn();
             if turn.is_none() {
                 sleep(Duration::from_millis(1)).await;
             }
         }
-        let mut trips = Vec::new();
+        let (mut trips, mut errands) = (Vec::new(), Vec::new());
         for shard in 0..commons.seats.len() {
             let errand = self.errand_for_next_request(0);
             let (link, mut luggage) = (errand.link.clone(), self.pack_copy(shard));
             luggage.client.replies = Replies::On;
-            trips.push((link, self.send(shard, errand, luggage)));
+            let trip = self.send(shard, errand, luggage);
+            match turn {
+                // In order, so that a restore to before a flush's first record is before them all.
+                // Without the link, since whoever has the turn must not wait for a socket.
+                Some(_) => errands.push(self.await_return(trip, None).await?),
+                None => trips.push((link, trip)),
+            }
         }
-        let mut errands = Vec::new();
         for (link, trip) in trips {
             errands.push(self.await_return(trip, link).await?);
         }
@@ -105,7 +110,7 @@ impl Connection<'_> {
         // One shard has the client to unblock. Otherwise the shard that has got least far counts.
         let agreed = match command.name {
             "client|unblock" => replies.iter().max(),
-            _ => replies.iter().min(),
+            _ => replies.iter().min_by_key(|reply| (reply.len(), **reply)),
         };
         let reply = error.or(agreed).expect("there is a shard");
         match self.session.client.replies {

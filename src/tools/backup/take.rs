@@ -94,7 +94,7 @@ impl<'a> Run<'a> {
             return Err(self.refusal("is of an older generation than the backup"));
         }
         if manifest.generation() > span.manifest.generation() {
-            return Ok(Some("a restore or repair has started a new generation"));
+            return Ok(Some("a new generation has begun"));
         }
         for (shard, end) in span.ends.iter().enumerate() {
             let (log, last) = (self.log(shard), end.mark.sequence);

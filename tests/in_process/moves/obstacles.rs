@@ -1,6 +1,7 @@
 //! Moves that are refused, start again or fail.
 
 use super::*;
+use crate::resp::OwnedRequest;
 
 fn filled(config: Config) -> Shards {
     let mut shards = Shards::new(config);
@@ -107,6 +108,38 @@ fn a_move_that_does_not_fit_the_targets_budget_is_cancelled() {
     assert_eq!(shards.rigs[1].shard.keyspace().database(0).len(), 60);
     assert_eq!(shards.ask("APPEND {b}0 y"), "10001");
     shards.check_replay();
+}
+
+#[test]
+fn a_move_evicts_at_most_half_of_the_target() {
+    let mut shards = Shards::new(Config {
+        maxmemory: 2 << 20,
+        maxmemory_policy: crate::config::Eviction::AllKeysLru,
+        ..settings(Durability::Memory, 2)
+    });
+    for number in 0..200 {
+        shards.ask(&format!("SETRANGE {{a}}{number} 9999 x"));
+        shards.ask(&format!("SETRANGE {{b}}{number} 9999 x"));
+    }
+    shards.order_move(RANGE, 1);
+    assert!(shards.finish_move().unwrap().contains("memory budget"));
+    assert!(shards.key_counts()[1].parse::<u32>().unwrap() > 40);
+}
+
+#[test]
+fn writers_go_on_while_a_move_waits_for_its_turn() {
+    let mut shards = filled(settings(Durability::Memory, 2));
+    let turn = shards.rigs[0].shard.commons().take_turn();
+    shards.order_move(RANGE, 1);
+    // Together they are more than the tap holds.
+    let write = OwnedRequest::from_iter(["SET", "{b}", &"x".repeat(1 << 20)]);
+    for _ in 0..200 {
+        assert_eq!(shards.call(write.borrow()), "OK");
+        let mut steps = 0..1000;
+        shards.run_until(|_| steps.next().is_none());
+    }
+    drop(turn);
+    assert_eq!(shards.finish_move(), None);
 }
 
 #[test]

@@ -29,6 +29,7 @@ fn keys_of_different_slots_are_refused_even_on_one_shard() {
         "MSET b 1 f 2 => {CROSSSLOT} (not logged)
          BRPOP b f 0 => {CROSSSLOT}
          EVAL 'return 1' 2 b f => {CROSSSLOT}
+         EVAL \"#!lua flags=no-cluster\\nreturn 1\" 0 => -ERR Can not run script on cluster...
          WATCH b f => {CROSSSLOT}
          MULTI => OK
          SET b 1 => QUEUED
@@ -59,6 +60,8 @@ fn a_script_may_build_keys_on_its_own_shard_only() {
     let keyless = |key: &str| format!(r#"EVAL "return redis.call('INCR', '{key}')" 0"#);
     let refusal = shards.ask(&keyless("{a}"));
     assert!(refusal.contains("another shard"), "{refusal}");
+    let scan = r#"EVAL "return redis.call('SCAN', 0, 'SLOT', 15495)" 0"#;
+    assert!(shards.ask(scan).contains("another shard"));
     assert_eq!(shards.key_counts(), ["2", "0"]);
     assert_eq!(shards.ask("GET {b}:id"), r#""1""#);
 

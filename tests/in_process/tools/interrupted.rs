@@ -4,7 +4,18 @@ use super::*;
 
 /// Runs `work` with each call failing in turn, with a kill and a power cut at each, and with ever
 /// more free space. After each, `check` gets the disk, and is told whether the work said it was done.
-pub fn interrupt(start: &Bench, work: impl Fn(&Bench) -> Result, check: impl Fn(&Bench, bool)) {
+fn interrupt(start: &Bench, work: impl Fn(&Bench) -> Result, check: impl Fn(&Bench, bool)) {
+    interrupt_every(1, start, work, check);
+}
+
+/// The same for long work, at only every `stride`th step unless the run is to be a long one.
+pub fn interrupt_every(
+    stride: usize,
+    start: &Bench,
+    work: impl Fn(&Bench) -> Result,
+    check: impl Fn(&Bench, bool),
+) {
+    let stride = crate::tests::crash::chosen_seeds().map_or(stride, |_| 1);
     let whole = start.copy();
     let first_call = whole.disk.state().calls + 1;
     work(&whole).unwrap();
@@ -27,7 +38,7 @@ pub fn interrupt(start: &Bench, work: impl Fn(&Bench) -> Result, check: impl Fn(
             }
         }
     };
-    for call in first_call..=last_call + 1 {
+    for call in (first_call..=last_call + 1).rev().step_by(stride) {
         for is_final in [true, false] {
             println!("call {call}, final: {is_final}");
             let bench = start.copy();
@@ -40,7 +51,7 @@ pub fn interrupt(start: &Bench, work: impl Fn(&Bench) -> Result, check: impl Fn(
         }
     }
     let used = start.disk.state().used_bytes();
-    for free in (0..).step_by(150) {
+    for free in (0..).step_by(150 * stride) {
         let bench = start.copy();
         bench.disk.state().faults.capacity = Some(used + free);
         let outcome = work(&bench);
@@ -121,7 +132,7 @@ fn an_interrupted_restore_is_never_served() {
 #[test]
 fn an_interrupted_compaction_loses_nothing() {
     let rig = with_some_history();
-    let compact = |bench: &Bench| bench.tools.compact(DATA.as_ref(), None).map(drop);
+    let compact = |bench: &Bench| bench.tools.compact(DATA.as_ref()).map(drop);
     interrupt(&Bench::beside(&rig), compact, |bench, _| {
         assert_eq!(bench.served(DATA).unwrap(), rig.digest());
     });

@@ -109,7 +109,7 @@ fn compaction_keeps_the_data_the_cursor_and_a_torn_tail() {
     bench.disk.edit(&spare, |bytes| bytes[4000] = 7);
     let before = bench.tools.digest(DATA.as_ref(), Target::Latest).unwrap();
 
-    let report = bench.tools.compact(DATA.as_ref(), None).unwrap();
+    let report = bench.tools.compact(DATA.as_ref()).unwrap();
     assert_eq!(report.shards, before);
     assert!(report.bytes_after < report.bytes_before / 3);
     let counts = [".wal", ".snap", ".torn"].map(|ending| bench.paths(DATA, ending).len());
@@ -128,6 +128,6 @@ fn a_damaged_directory_is_not_compacted() {
     let bench = Bench::after_stop(rig);
     bench.damage_record(DATA, "item:50");
     let before = bench.disk.files();
-    assert_refused(bench.tools.compact(DATA.as_ref(), None), "is damaged");
+    assert_refused(bench.tools.compact(DATA.as_ref()), "is damaged");
     assert!(bench.disk.files() == before);
 }

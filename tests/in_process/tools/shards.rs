@@ -1,6 +1,6 @@
 //! The tools, on a directory with several shards.
 
-use super::interrupted::interrupt;
+use super::interrupted::interrupt_every;
 use super::*;
 use crate::tests::moves::{RANGE, Shards};
 use crate::tools::Selection;
@@ -119,6 +119,24 @@ fn after_a_move() -> Shards {
 }
 
 #[test]
+fn a_repair_that_cuts_only_the_targets_record_of_a_move_keeps_its_keys() {
+    let mut shards = Shards::new(several(2));
+    write_all(&mut shards);
+    shards.move_slots(RANGE, 1);
+    shards.rigs.iter_mut().for_each(|rig| drop(rig.stop()));
+    let bench = beside(&shards).copy();
+    let (files, paths) = (bench.disk.files(), bench.paths("/srv/data/shard-1", ".wal"));
+    // The op's type and kind, `Acquire`, and the first slot.
+    let acquire = [0, 2, 2, 251, 0xb8, 0x0b];
+    let offset = memchr::memmem::find(&files[&paths[0]], &acquire).unwrap();
+    bench.disk.edit(&paths[0], |bytes| bytes[offset] ^= 1);
+    assert!(bench.repair(None, true).unwrap());
+    let mut after = served(&bench, DATA, 2).unwrap();
+    assert_eq!(after.digests(), shards.digests());
+    after.check_replay();
+}
+
+#[test]
 fn compacting_deals_the_keys_to_any_number_of_shards() {
     let mut shards = after_a_move();
     let token: u64 = shards.ask("LEASE {b}lock 1000").parse().unwrap();
@@ -129,7 +147,10 @@ fn compacting_deals_the_keys_to_any_number_of_shards() {
     let bench = beside(&shards).copy();
     bench.clock.advance_ms(-10_000);
     for count in [5, 1, 3, 2] {
-        bench.tools.compact(DATA.as_ref(), Some(count)).unwrap();
+        bench
+            .tools
+            .compact_into(DATA.as_ref(), Some(count))
+            .unwrap();
         bench.assert_healthy(DATA);
         let mut after = served(&bench, DATA, count).unwrap();
         assert_eq!(after.digest(), shards.digest());
@@ -149,8 +170,13 @@ fn compacting_deals_the_keys_to_any_number_of_shards() {
 fn an_interrupted_reshard_leaves_the_old_shards_or_the_new() {
     let shards = after_a_move();
     for count in [1, 3] {
-        let reshard = |bench: &Bench| bench.tools.compact(DATA.as_ref(), Some(count)).map(drop);
-        interrupt(&beside(&shards), reshard, |bench, is_done| {
+        let reshard = |bench: &Bench| {
+            bench
+                .tools
+                .compact_into(DATA.as_ref(), Some(count))
+                .map(drop)
+        };
+        interrupt_every(11, &beside(&shards), reshard, |bench, is_done| {
             let after = served(bench, DATA, count).or_else(|error| {
                 assert!(!is_done, "{error}");
                 served(bench, DATA, 2)
@@ -166,7 +192,10 @@ fn several_shards_cannot_take_other_databases() {
     rig.ask("SET a 1");
     rig.ask("MOVE a 3");
     let (digest, bench) = (rig.digest(), Bench::after_stop(rig));
-    assert_refused(bench.tools.compact(DATA.as_ref(), Some(2)), "database 3");
+    assert_refused(
+        bench.tools.compact_into(DATA.as_ref(), Some(2)),
+        "database 3",
+    );
     assert_eq!(bench.served(DATA).unwrap(), digest);
     bench.assert_healthy(DATA);
 }

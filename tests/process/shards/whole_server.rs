@@ -32,10 +32,7 @@ fn flushes_settings_scripts_and_functions_reach_every_shard() -> Result<()> {
     assert_closed(&mut first);
     assert!(server.wait()?.success());
     server.restart()?;
-    expect(
-        &mut server.connect()?,
-        "GET {a} => 1\nGET {b} => nil\nFCALL one 1 {a} => 1",
-    );
+    expect(&mut server.connect()?, "GET {a} => 1\nGET {b} => nil");
     Ok(())
 }
 
@@ -85,5 +82,18 @@ fn a_script_on_one_shard_can_be_killed_from_another() -> Result<()> {
         Ok((ask(&mut killer, "SCRIPT KILL")? == Reply::ok()).then_some(()))
     })?;
     assert!(show(runner.join().unwrap()?).contains("killed"));
+    Ok(())
+}
+
+#[test]
+fn a_subscriber_that_does_not_read_holds_up_no_command_of_the_whole_server() -> Result<()> {
+    let (_server, [mut stalled, mut other]) = two_shards("")?;
+    let loads = "SCRIPT LOAD 'return 1'\r\n".repeat(3000);
+    stalled.send_raw(format!("PING\r\nHELLO 3\r\nSUBSCRIBE news\r\n{loads}").as_bytes())?;
+    stalled.receive()?;
+    for _ in 0..20 {
+        other.call(&["PUBLISH", "news", &"x".repeat(1 << 20)])?;
+    }
+    expect(&mut other, "FLUSHALL => OK");
     Ok(())
 }

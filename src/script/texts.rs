@@ -1,16 +1,11 @@
-//! What the engines of a server's shards share.
+//! The script texts that a server's shards share.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::cache::{Sha, UNPINNED_MAX};
 
 const TEXT_BYTES_MAX: usize = 8 << 20;
-
-const IDLE: u8 = 0;
-const RUNNING: u8 = 1;
-const KILLED: u8 = 2;
 
 /// The latest scripts that `EVAL` has brought to any shard. A client that has sent one once names
 /// it by its SHA-1 from then on, wherever its keys lie.
@@ -41,30 +36,5 @@ impl Texts {
 
     pub(super) fn clear(&self) {
         self.locked().clear();
-    }
-}
-
-/// Whether a shard is running a script. It has a cache line to itself.
-#[derive(Default)]
-#[repr(align(128))]
-pub struct KillSwitch(AtomicU8);
-
-impl KillSwitch {
-    /// Says whether a script was running. If so, it will fail.
-    pub fn kill(&self) -> bool {
-        self.0.compare_exchange(RUNNING, KILLED, Relaxed, Relaxed) != Err(IDLE)
-    }
-
-    pub(super) fn start(&self) {
-        self.0.store(RUNNING, Relaxed);
-    }
-
-    pub(super) fn is_killed(&self) -> bool {
-        self.0.load(Relaxed) == KILLED
-    }
-
-    /// Says whether the script was killed.
-    pub(super) fn finish(&self) -> bool {
-        self.0.swap(IDLE, Relaxed) == KILLED
     }
 }
