@@ -26,6 +26,8 @@ mod shard;
 
 mod changes;
 
+mod replication;
+
 mod handover;
 
 #[doc(hidden)]
@@ -33,7 +35,15 @@ pub mod tools;
 
 mod server;
 
-pub use server::run;
+mod coordinator;
+
+/// Runs the `ruvio` program, with this process's arguments and environment.
+pub fn run() -> std::process::ExitCode {
+    match std::env::args_os().nth(1) {
+        Some(word) if word == "coordinator" => coordinator::run(),
+        _ => server::run(),
+    }
+}
 
 #[cfg(test)]
 #[path = "../tests/in_process/mod.rs"]

@@ -32,7 +32,7 @@ impl Feed {
             }
         };
         let cursor = Cursor {
-            generation: Some(dir.generation),
+            generation: Some(dir.generation()),
             shard,
             sequence,
         };
@@ -52,7 +52,10 @@ impl Feed {
 
     /// Whether a step would get further.
     pub fn has_work(&self, synced: u64) -> bool {
-        self.start.is_some() || self.base.is_some() || self.sequence() < synced
+        self.start.is_some()
+            || self.sequence() < synced
+            || (self.base.is_some() && self.sequence() == synced)
+            || self.follower.dir().is_retired()
     }
 
     /// Whether the connection is to be closed, once the last step's messages are sent.
@@ -63,10 +66,16 @@ impl Feed {
     /// Adds a bounded amount of messages, of whole records up to `synced`.
     pub fn step(&mut self, synced: u64, now_ms: u64, out: &mut Reply) {
         self.messages.now = now_ms;
+        self.messages
+            .set_generation(self.follower.dir().generation());
         let stepped = match self.start.take() {
             Some(start) => self.begin(start, out),
             None => self.send_more(synced, out),
         };
+        if self.follower.dir().is_retired() {
+            self.has_ended = true;
+            return out.error("ERR this server's history has changed. Subscribe again");
+        }
         let Err(error) = stepped else { return };
         self.has_ended = true;
         if let FollowError::Storage(error) = &error {

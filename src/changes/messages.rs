@@ -45,6 +45,16 @@ impl Messages {
         &self.cursor
     }
 
+    /// A promotion starts a new one under a running feed.
+    pub fn set_generation(&mut self, generation: u64) {
+        if self.generation.replace(generation) != Some(generation) {
+            let end = memchr::memchr(b':', &self.cursor).expect("a cursor has a generation");
+            let text = generation.to_string();
+            self.prefix_len = self.prefix_len - end + text.len();
+            self.cursor.splice(..end, text.bytes());
+        }
+    }
+
     pub fn change(&self, mut op: Op, out: &mut Reply) {
         if let Change::Shard(ShardEdit::Slots(SlotEdit::Drop(handover))) = op.change {
             return self.moved(handover, out);

@@ -2,8 +2,8 @@
 
 use super::{
     Args, Command, CommandError, Control, Flags, Result, Scope, Wait, cluster, introspection,
+    replication,
 };
-use crate::config::Durability;
 
 pub static COMMANDS: &[Command] = &[
     Command::control("save", 1, save)
@@ -17,7 +17,7 @@ pub static COMMANDS: &[Command] = &[
     Command::control("lastsave", 1, lastsave)
         .fast()
         .about("Returns the Unix time of the last snapshot."),
-    Command::control("waitaof", 4, waitaof)
+    Command::control("waitaof", 4, replication::waitaof)
         .on(Scope::Server)
         .about("Waits until this connection's writes are on disk."),
     Command::control("shutdown", -1, shutdown)
@@ -34,6 +34,18 @@ static RUVIO: &[Command] = &[
     Command::control("ruvio|moveslots", -3, cluster::moveslots)
         .with(Flags::ADMIN)
         .about("Starts to move a range of slots to another shard, or gives the STATUS of that."),
+    Command::control("ruvio|follow", 4, replication::follow)
+        .with(Flags::ADMIN.union(Flags::NO_MULTI))
+        .about("Turns a replica's connection into its link."),
+    Command::control("ruvio|report", 2, replication::report)
+        .with(Flags::ADMIN)
+        .about("Tells a coordinator the server's role, history and positions."),
+    Command::control("ruvio|assign", 3, replication::assign)
+        .with(Flags::ADMIN.union(Flags::NO_MULTI))
+        .about("Takes a role from a coordinator."),
+    Command::control("ruvio|renew", 3, replication::renew)
+        .with(Flags::ADMIN.union(Flags::NO_MULTI))
+        .about("Takes a coordinator's share in the primary's lease."),
     Command::control("ruvio|help", 2, |cx, _| {
         introspection::help(cx.reply, "ruvio")
     })
@@ -81,52 +93,7 @@ fn lastsave(cx: &mut Control, _: Args) -> Result {
     Ok(())
 }
 
-fn waitaof(cx: &mut Control, mut args: Args) -> Result {
-    let wants_local = match args.i64()? {
-        local @ 0..=1 => local == 1,
-        _ => {
-            return Err(CommandError::fixed(
-                "ERR value is out of range, value must between 0 and 1",
-            ));
-        }
-    };
-    let wants_replicas = args.at_least(0, CommandError::NOT_POSITIVE)? > 0;
-    let timeout_ms = args
-        .i64()
-        .map_err(|_| CommandError::fixed("ERR timeout is not an integer or out of range"))?;
-    let timeout_ms =
-        u64::try_from(timeout_ms).map_err(|_| CommandError::fixed("ERR timeout is negative"))?;
-
-    let has_log = cx.host.config().durability != Durability::Memory;
-    let is_synced = match (wants_local, has_log) {
-        (true, false) => {
-            let text = "ERR WAITAOF cannot be used when numlocal is set but durability is memory.";
-            return Err(CommandError::fixed(text));
-        }
-        (true, true) => cx.host.sync(cx.client.last_write)?,
-        (false, _) => has_log && cx.host.status().log.synced_sequence >= cx.client.last_write,
-    };
-    let now_ms = cx.host.elapsed_ms();
-    let until_ms = match cx.client.waiting.take() {
-        Some(Wait::Acknowledgement { until_ms, .. }) => until_ms,
-        _ if timeout_ms == 0 => u64::MAX,
-        _ => now_ms + timeout_ms,
-    };
-    if (wants_replicas || (wants_local && !is_synced)) && cx.may_wait && now_ms <= until_ms {
-        cx.client.waiting = Some(Wait::Acknowledgement {
-            until_ms,
-            wants_replicas,
-        });
-        return Ok(());
-    }
-    cx.reply.array(2);
-    cx.reply.flag(is_synced);
-    cx.reply.count(0);
-    Ok(())
-}
-
-/// The log makes a snapshot needless, so only `SAVE` takes one. There are no replicas to wait for,
-/// so every stop is `NOW`.
+/// The log makes a snapshot needless, so only `SAVE` takes one. `NOW` changes nothing.
 fn shutdown(cx: &mut Control, mut args: Args) -> Result {
     if args.keyword("ABORT") {
         args.finish()?;

@@ -50,6 +50,13 @@ static CLIENT: &[Command] = &[
     Command::control("client|reply", 3, client_reply)
         .with(Flags::NO_MULTI)
         .about("Turns replies ON or OFF, or makes the server SKIP the next one."),
+    Command::control(
+        "client|durability",
+        -4,
+        super::replication::client_durability,
+    )
+    .with(Flags::NO_MULTI)
+    .about("Makes the replies to writes wait until so many REPLICAS have them on disk."),
     Command::control("client|help", 2, |control, _| help(control.reply, "client"))
         .about("Lists the subcommands of CLIENT."),
 ];
@@ -109,6 +116,11 @@ fn hello(control: &mut Control, mut args: Args) -> Result {
     }
 
     let mode = mode(control.host.config());
+    let role = if control.host.role().takes_writes() {
+        "master"
+    } else {
+        "replica"
+    };
     let Control { client, reply, .. } = control;
     if let Some(name) = name {
         client.name = name;
@@ -126,7 +138,7 @@ fn hello(control: &mut Control, mut args: Args) -> Result {
     reply.bulk("mode");
     reply.bulk(mode);
     reply.bulk("role");
-    reply.bulk("master");
+    reply.bulk(role);
     reply.bulk("modules");
     reply.array(0);
     Ok(())

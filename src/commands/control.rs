@@ -3,7 +3,10 @@
 use std::net::SocketAddr;
 
 use super::status::Status;
-use super::{CommandError, Draft, History, MoveStatus, Notes, SharedBroker, Subscribing, Topology};
+use super::{
+    CommandError, Confirmation, Draft, Grant, History, MoveStatus, Notes, Order, Receipt,
+    ReplicationStatus, Report, Role, SharedBroker, Subscribing, Topology,
+};
 use crate::config::Config;
 use crate::record::{ConsumerEdit, Op};
 use crate::resp::{OwnedRequest, Reply};
@@ -40,6 +43,8 @@ pub enum Wait {
     Displaced { until_ms: Option<u64> },
     /// For the sync of this record.
     Sync(u64),
+    /// For `Client::receipt`.
+    Order,
     /// For acknowledgements, until this elapsed time at the latest.
     Acknowledgement { until_ms: u64, wants_replicas: bool },
 }
@@ -70,6 +75,13 @@ pub struct Client {
     /// Whether it has a channel or a pattern.
     pub is_listening: bool,
     pub replies: Replies,
+    pub confirmation: Option<Confirmation>,
+    /// Whether the server's data has been replaced since a write of its own.
+    pub has_lost_writes: bool,
+    pub receipt: Option<Receipt>,
+    pub is_on_replica_port: bool,
+    /// Once it is `closing`, the connection goes on as a replication link.
+    pub is_replica: bool,
 }
 
 /// What `CLIENT REPLY` has chosen.
@@ -129,6 +141,20 @@ pub trait Host {
 
     /// No slot has come or gone after this record.
     fn last_handover(&self) -> u64;
+
+    fn role(&self) -> &Role;
+
+    fn replication(&self) -> ReplicationStatus;
+
+    /// How many have this record on disk.
+    fn replicas_holding(&self, sequence: u64) -> usize;
+
+    fn order_role(&mut self, order: Order) -> Result<Receipt, CommandError>;
+
+    fn report(&self) -> Report;
+
+    /// Says whether it was meant for this process in its present role.
+    fn take_grant(&mut self, grant: &Grant) -> bool;
 
     /// Says whether any shard was running one.
     fn kill_scripts(&self) -> bool;

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 pub type Result<T = ()> = std::result::Result<T, CommandError>;
 
 /// The whole text of an error reply, starting with its code.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub struct CommandError(Cow<'static, str>);
 
 impl CommandError {

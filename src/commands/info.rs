@@ -4,8 +4,8 @@ use std::fmt::{Display, Write};
 
 use super::changes::ConsumerState;
 use super::connection::{REDIS_VERSION, mode};
-use super::{Args, Command, Control, Result, Status};
-use crate::config::Durability;
+use super::{Args, Command, Control, Result, Role, Status};
+use crate::config::{Durability, Endpoint};
 use crate::store::Tally;
 
 pub static COMMANDS: &[Command] =
@@ -115,7 +115,8 @@ fn memory(lines: &mut Lines, status: &Status, cx: &Control) {
 
 fn persistence(lines: &mut Lines, status: &Status, cx: &Control) {
     let log = &status.log;
-    lines.add("loading", 0);
+    let is_loading = cx.host.replication().standing.loading_since_ms.is_some();
+    lines.add("loading", u8::from(is_loading));
     lines.add(
         "rdb_changes_since_last_save",
         status.last_sequence - log.snapshot_sequence,
@@ -158,11 +159,63 @@ fn command_counters(lines: &mut Lines, status: &Status, _: &Control) {
     lines.add("set_commands", status.stats.set_commands);
 }
 
-fn replication(lines: &mut Lines, status: &Status, _: &Control) {
-    lines.add("role", "master");
-    lines.add("connected_slaves", 0);
-    lines.add("replication_role", "off");
+fn replication(lines: &mut Lines, status: &Status, cx: &Control) {
+    let replication = cx.host.replication();
+    let (standing, replicas) = (&replication.standing, &replication.replicas);
+    lines.add("role", standing.role.redis_name());
+    if standing.role.is_replica() {
+        if let Some(primary) = standing.primary().map(|it| it.plus(status.shard)) {
+            lines.add("master_host", primary.host);
+            lines.add("master_port", primary.port);
+        }
+        let silent_seconds = replication.silent_ms.map_or(-1, |ms| ms as i64 / 1000);
+        lines.add(
+            "master_link_status",
+            if standing.is_link_up { "up" } else { "down" },
+        );
+        lines.add("master_last_io_seconds_ago", silent_seconds);
+        lines.add(
+            "master_sync_in_progress",
+            u8::from(standing.loading_since_ms.is_some()),
+        );
+        lines.add("slave_repl_offset", status.last_sequence);
+    }
+    lines.add("connected_slaves", replicas.len());
+    for (index, replica) in replicas.iter().enumerate() {
+        let (Endpoint { host, port }, offset) = (&replica.address, replica.confirmed);
+        let lag = replica.silent_ms / 1000;
+        lines.add(
+            format_args!("slave{index}"),
+            format_args!("ip={host},port={port},state=online,offset={offset},lag={lag}"),
+        );
+    }
+    let role = match standing.role {
+        Role::Off => "off",
+        Role::Primary | Role::Replaced(_) => "primary",
+        Role::Replica(_) => "replica",
+    };
+    lines.add("replication_role", role);
     lines.add("wal_durable_sequence", status.log.synced_sequence);
+    let generation = cx.host.history().and_then(|log| log.cursor(0).generation);
+    lines.add("replication_epoch", generation.unwrap_or(0));
+    lines.add("replication_committed_sequence", replication.committed);
+    lines.add("replication_replicas", replicas.len());
+    let lags = (replicas.iter()).map(|it| status.last_sequence.saturating_sub(it.sent));
+    lines.add("replication_send_lag", lags.max().unwrap_or(0));
+    let is_fenced = matches!(standing.role, Role::Replaced(_) | Role::Replica(None));
+    lines.add("replication_fenced", u8::from(is_fenced));
+    lines.add(
+        "primary_lease",
+        if cx.host.config().primary_lease {
+            "on"
+        } else {
+            "off"
+        },
+    );
+    lines.add("primary_lease_remaining_ms", replication.lease_remaining_ms);
+    if let Some(trouble) = &standing.trouble {
+        lines.add("replication_error", trouble);
+    }
 }
 
 fn changes(lines: &mut Lines, status: &Status, cx: &Control) {

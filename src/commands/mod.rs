@@ -30,6 +30,7 @@ mod json;
 mod keys;
 mod list;
 mod pubsub;
+mod replication;
 mod scripting;
 mod set;
 mod settings;
@@ -53,6 +54,10 @@ pub use error::{CommandError, Result, excerpt};
 pub use key_positions::{Keys, common_slot, one_slot};
 pub use keys::scanned_slot;
 pub use pubsub::{Message, Notifier, Run, SharedBroker, WHILE_LISTENING};
+pub use replication::{
+    Assignment, Confirmation, FOR_REPLICAS, Grant, LINK_VERSION, Order, Receipt, ReplicaStatus,
+    ReplicationStatus, Report, Role, Standing, WHILE_LOADING,
+};
 pub use scripting::{FunctionVerb, ScriptVerb, Source};
 pub use status::{LogStatus, ProcessStatus, Stats, Status};
 pub use table::lookup;

@@ -45,6 +45,7 @@ pub static FAMILIES: &[Family] = &[
     family("server", super::info::COMMANDS),
     family("server", super::introspection::COMMANDS),
     family("server", super::settings::COMMANDS),
+    family("server", super::replication::COMMANDS),
     family("cluster", super::cluster::COMMANDS),
 ];
 

@@ -155,6 +155,28 @@ impl Kind<bool> for Switch {
     }
 }
 
+/// The empty text is none.
+pub struct Optional<K>(pub K);
+
+impl<T, K: Kind<T>> Kind<Option<T>> for Optional<K> {
+    const PLACEHOLDER: &str = K::PLACEHOLDER;
+
+    fn expected(&self) -> String {
+        self.0.expected()
+    }
+
+    fn parse(&self, text: &str) -> Option<Option<T>> {
+        match text.trim() {
+            "" => Some(None),
+            text => self.0.parse(text).map(Some),
+        }
+    }
+
+    fn show(&self, value: &Option<T>) -> String {
+        value.as_ref().map(|it| self.0.show(it)).unwrap_or_default()
+    }
+}
+
 pub struct Address;
 
 impl Kind<SocketAddr> for Address {

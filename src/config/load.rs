@@ -8,7 +8,7 @@ use clap::{Arg, value_parser};
 
 use super::error::Origin;
 use super::file::SettingsFile;
-use super::{Config, ConfigError, Durability, SETTINGS, Setting};
+use super::{Config, ConfigError, Durability, ReplicationRole, SETTINGS, Setting};
 
 const FILE_FLAG: &str = "config";
 const FILE_VARIABLE: &str = "RUVIO_CONFIG";
@@ -57,10 +57,23 @@ pub fn load(
 
     // The default address passes, so one that fails was given somewhere.
     let protected = config.check_protected();
-    protected.map_err(|cause| origins["address"].error(cause))?;
+    protected.map_err(|cause| {
+        let is_open = !config.address.ip().to_canonical().is_loopback();
+        origins[if is_open {
+            "address"
+        } else {
+            "replication-listen"
+        }]
+        .error(cause)
+    })?;
+    check_replication(&config).map_err(|(name, cause)| origins[name].error(cause))?;
     for (name, port) in [
         ("address", config.address.port()),
         ("advertised-port", config.advertised_port),
+        (
+            "replication-listen",
+            config.replication_listen.map_or(0, |it| it.port()),
+        ),
     ] {
         if usize::from(port) + config.shards - 1 > u16::MAX.into() {
             let shards = config.shards;
@@ -83,6 +96,33 @@ pub fn load(
     })
 }
 
+/// Gives the name of the setting that is at fault, which differs from its default.
+fn check_replication(config: &Config) -> Result<(), (&'static str, String)> {
+    let is_replica = config.replication_role == ReplicationRole::Replica;
+    let uses = [
+        (
+            "replication-role",
+            config.replication_role != ReplicationRole::Off,
+        ),
+        ("replication-listen", config.replication_listen.is_some()),
+    ];
+    let (name, cause) = match uses.into_iter().find(|(_, is_used)| *is_used) {
+        Some((name, _)) if config.durability == Durability::Memory => (
+            name,
+            "replication needs a log: choose a durability other than memory",
+        ),
+        _ if is_replica && config.replication_primary.is_none() => {
+            ("replication-role", "a replica needs replication-primary")
+        }
+        _ if !is_replica && config.replication_primary.is_some() => (
+            "replication-primary",
+            "it needs the replication-role replica",
+        ),
+        _ => return Ok(()),
+    };
+    Err((name, cause.into()))
+}
+
 /// Clap only splits the command line. Values are checked later, alike for all sources.
 fn command() -> clap::Command {
     let file_help = format!(
@@ -92,6 +132,7 @@ fn command() -> clap::Command {
     clap::Command::new("ruvio")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
+        .after_help("For automatic failover, see `ruvio coordinator --help`.")
         .args_override_self(true)
         .next_line_help(true)
         .arg(option(FILE_FLAG).value_name("FILE").help(file_help))

@@ -1,6 +1,7 @@
 //! Settings, as plain data. Flags, variables, the file and `CONFIG` all derive from the
 //! declarations here.
 
+mod endpoint;
 mod error;
 mod events;
 mod file;
@@ -16,11 +17,15 @@ use std::path::PathBuf;
 
 use tracing::Level;
 
+pub use self::endpoint::Endpoint;
+use self::endpoint::HostAndPort;
 pub use self::error::ConfigError;
 pub use self::events::EventClasses;
 use self::events::EventLetters;
 pub use self::file::rewrite;
-use self::kind::{Address, Choice, Directory, HostName, Integer, Kind, Password, Size, Switch};
+use self::kind::{
+    Address, Choice, Directory, HostName, Integer, Kind, Optional, Password, Size, Switch,
+};
 pub use self::load::{Loaded, load};
 pub use self::setting::Setting;
 use self::setting::settings;
@@ -148,6 +153,37 @@ settings! {
     script_undeclared_keys: bool = false, Switch,
         flag "script-undeclared-keys", env "SCRIPT_UNDECLARED_KEYS",
         key "scripts.undeclared_keys", live true;
+
+    /// The server's part in replication, until REPLICAOF or a coordinator gives it another.
+    replication_role: ReplicationRole = ReplicationRole::Off, REPLICATION_ROLES,
+        flag "replication-role", env "REPLICATION_ROLE", key "replication.role", live false;
+
+    /// The server that a replica follows.
+    replication_primary: Option<Endpoint> = None, Optional(HostAndPort),
+        flag "replication-primary", env "REPLICATION_PRIMARY", key "replication.primary", live false;
+
+    /// The password that a replica gives its primary, if that is not its own.
+    replication_password: Option<String> = None, Password,
+        flag "replication-password", env "REPLICATION_PASSWORD",
+        key "replication.password", live true;
+
+    /// Further ports, one for each shard, that serve only replicas.
+    replication_listen: Option<SocketAddr> = None, Optional(Address),
+        flag "replication-listen", env "REPLICATION_LISTEN", key "replication.listen", live false;
+
+    /// With fewer replicas than this, writes are refused.
+    min_replicas_to_write: usize = 0, Integer(0..=1000),
+        flag "min-replicas-to-write", env "MIN_REPLICAS_TO_WRITE",
+        key "replication.min_replicas_to_write", live true;
+
+    /// For how many seconds of silence a replica still counts for that.
+    min_replicas_max_lag: u64 = 10, Integer(1..=INTERVAL_MS_MAX),
+        flag "min-replicas-max-lag", env "MIN_REPLICAS_MAX_LAG",
+        key "replication.min_replicas_max_lag", live true;
+
+    /// Takes writes only while a majority of coordinators keep renewing its lease.
+    primary_lease: bool = false, Switch,
+        flag "primary-lease", env "PRIMARY_LEASE", key "replication.primary_lease", live true;
 }
 
 impl Config {
@@ -175,13 +211,17 @@ impl Config {
 
     /// Refuses a server that anyone on the network could use.
     pub fn check_protected(&self) -> Result<(), String> {
-        if self.requirepass.is_some() || self.address.ip().to_canonical().is_loopback() {
-            return Ok(());
+        let mut addresses = [self.address].into_iter().chain(self.replication_listen);
+        let is_open = |address: &SocketAddr| !address.ip().to_canonical().is_loopback();
+        match addresses
+            .find(is_open)
+            .filter(|_| self.requirepass.is_none())
+        {
+            None => Ok(()),
+            Some(address) => Err(format!(
+                "{address} is not a loopback address, so it needs a password (requirepass)"
+            )),
         }
-        Err(format!(
-            "{} is not a loopback address, so it needs a password (requirepass)",
-            self.address
-        ))
     }
 }
 
@@ -246,4 +286,17 @@ const LOG_LEVELS: Choice<Level> = Choice(&[
     ("info", Level::INFO),
     ("debug", Level::DEBUG),
     ("trace", Level::TRACE),
+]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplicationRole {
+    Off,
+    Primary,
+    Replica,
+}
+
+const REPLICATION_ROLES: Choice<ReplicationRole> = Choice(&[
+    ("off", ReplicationRole::Off),
+    ("primary", ReplicationRole::Primary),
+    ("replica", ReplicationRole::Replica),
 ]);

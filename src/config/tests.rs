@@ -70,6 +70,13 @@ fn unusual_config() -> Config {
         script_max_time_ms: 1,
         script_max_memory_bytes: 1 << 20,
         script_undeclared_keys: true,
+        replication_role: ReplicationRole::Replica,
+        replication_primary: "[::1]:7".parse().ok(),
+        replication_password: Some("other".into()),
+        replication_listen: "0.0.0.0:7200".parse().ok(),
+        min_replicas_to_write: 2,
+        min_replicas_max_lag: 3,
+        primary_lease: true,
     }
 }
 

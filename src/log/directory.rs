@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::folder::create_dirs;
@@ -17,7 +18,6 @@ use super::{
 /// Its changes wait for the disk and for each other, so the serving thread leaves them to jobs.
 pub struct DataDir {
     folder: Folder,
-    pub generation: u64,
     /// As it is on disk. Nobody holds this lock for long.
     manifest: Mutex<Arc<Manifest>>,
     /// Held throughout a change.
@@ -25,7 +25,9 @@ pub struct DataDir {
     pins: Vec<Pins>,
     /// In listed files, as followers have met it.
     known_damage: Mutex<Vec<StorageError>>,
-    lock: Box<dyn LockedDir>,
+    lock: Arc<dyn LockedDir>,
+    /// Its files are being replaced, and another will take its place.
+    is_retired: AtomicBool,
 }
 
 impl Deref for DataDir {
@@ -92,19 +94,50 @@ impl DataDir {
     }
 
     /// `manifest` was read under `lock`.
-    pub fn new(folder: Folder, lock: Box<dyn LockedDir>, manifest: Manifest) -> Result<Self> {
+    pub fn new(
+        folder: Folder,
+        lock: impl Into<Arc<dyn LockedDir>>,
+        manifest: Manifest,
+    ) -> Result<Self> {
         for (shard, files) in manifest.shards.iter().enumerate() {
             folder.use_ids_above_those_of(shard, files)?;
         }
         Ok(Self {
             folder,
-            generation: manifest.generation(),
             pins: manifest.shards.iter().map(|_| Pins::default()).collect(),
             manifest: Mutex::new(Arc::new(manifest)),
             is_in_doubt: Mutex::new(false),
             known_damage: Mutex::default(),
-            lock,
+            lock: lock.into(),
+            is_retired: false.into(),
         })
+    }
+
+    /// The directory as it is on disk now, under the same lock.
+    pub fn successor(&self) -> Result<Self> {
+        let manifest = Manifest::read(&*self.disk, &self.root)?;
+        Self::new(
+            self.with_identity(manifest.identity),
+            self.lock.clone(),
+            manifest,
+        )
+    }
+
+    pub fn retire(&self) {
+        self.is_retired.store(true, SeqCst);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(SeqCst)
+    }
+
+    pub fn generation(&self) -> u64 {
+        locked(&self.manifest).generation()
+    }
+
+    /// Durably gives a synced file in the root its final name.
+    pub fn switch(&self, from: &str, to: &str) -> Result {
+        switch(self, &*self.lock, from, to)
     }
 
     pub fn manifest(&self) -> Arc<Manifest> {
@@ -160,8 +193,23 @@ impl DataDir {
     pub fn update(
         &self,
         shard: usize,
-        mut added: Option<(FileKind, NewFile)>,
+        added: Option<(FileKind, NewFile)>,
         edit: impl FnOnce(&mut ShardFiles),
+    ) -> Result {
+        self.change(shard, added, |manifest| edit(&mut manifest.shards[shard]))
+    }
+
+    /// No shard may be adding to its log, and none may have a record that they do not lead to.
+    pub fn set_generations(&self, generations: Vec<Generation>) -> Result {
+        self.change(0, None, |manifest| manifest.generations = generations)
+    }
+
+    /// `edit` changes the files of no other shard.
+    fn change(
+        &self,
+        shard: usize,
+        mut added: Option<(FileKind, NewFile)>,
+        edit: impl FnOnce(&mut Manifest),
     ) -> Result {
         if let Some((kind, new)) = &mut added {
             self.finish(shard, *kind, new)?;
@@ -173,7 +221,7 @@ impl DataDir {
         }
         let old = self.manifest();
         let mut manifest = Manifest::clone(&old);
-        edit(&mut manifest.shards[shard]);
+        edit(&mut manifest);
         write_whole(
             &*self.disk,
             &self.root.join(NEXT_MANIFEST),

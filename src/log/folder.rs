@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use super::layout::MANIFEST;
 use super::source::OnRead;
 use super::{Access, Context, Disk, File, FileKind, Result, ShardFiles, Source, StorageError};
 
@@ -91,6 +92,51 @@ impl Folder {
             next_id: AtomicU64::new(1),
             salts: Mutex::new(salts),
         }
+    }
+
+    /// The same place, for the files of another history.
+    pub fn with_identity(&self, identity: [u8; 16]) -> Self {
+        self.derive(&self.root, identity)
+    }
+
+    fn derive(&self, root: &Path, identity: [u8; 16]) -> Self {
+        let salts = fastrand::Rng::with_seed(self.new_salt());
+        Self::new(self.disk.clone(), root, MANIFEST, identity, salts)
+    }
+
+    /// Makes a new, empty directory within this one, for files that are given up.
+    pub fn set_aside_folder(&self, now_ms: u64, shards: usize) -> Result<Self> {
+        let names = self.disk.list(&self.root).trying_to("list", &self.root)?;
+        let mut candidates = (now_ms..).map(|ms| format!("set-aside-{ms}"));
+        let name = candidates.find(|name| !names.contains(name));
+        let aside = self.derive(
+            &self.root.join(name.expect("some number is free")),
+            self.identity,
+        );
+        aside.set_up(shards).map(|()| aside)
+    }
+
+    /// Gives the manifest and some files second names, in such a directory.
+    pub fn set_aside(
+        &self,
+        now_ms: u64,
+        shards: usize,
+        files: impl Iterator<Item = (usize, FileKind, u64)>,
+    ) -> Result<PathBuf> {
+        let (disk, aside) = (&self.disk, self.set_aside_folder(now_ms, shards)?);
+        let link = |from: PathBuf, to: PathBuf| disk.link(&from, &to).trying_to("create", &to);
+        for (shard, kind, id) in files {
+            link(self.path(shard, kind, id), aside.path(shard, kind, id))?;
+        }
+        let names = disk.list(&self.root).trying_to("list", &self.root)?;
+        if names.iter().any(|name| name == MANIFEST) {
+            link(self.root.join(MANIFEST), aside.listing_path.clone())?;
+        }
+        let shard_dirs = (0..shards).map(|shard| aside.shard_dir(shard));
+        for dir in shard_dirs.chain([aside.root.clone()]) {
+            disk.sync_dir(&dir).trying_to("sync", &dir)?;
+        }
+        Ok(aside.root)
     }
 
     pub fn shard<'a>(&'a self, shard: usize, files: &'a ShardFiles) -> StoredShard<'a> {
@@ -188,7 +234,7 @@ impl Folder {
     }
 
     /// Makes `new` durable under its final name.
-    pub(super) fn finish(&self, shard: usize, kind: FileKind, new: &mut NewFile) -> Result {
+    pub fn finish(&self, shard: usize, kind: FileKind, new: &mut NewFile) -> Result {
         new.sync()?;
         let (dir, path) = (self.shard_dir(shard), self.path(shard, kind, new.id));
         self.disk

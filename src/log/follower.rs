@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use super::{DataDir, Ending, Limit, Manifest, StorageError, Tail, Verdict};
+use super::{DataDir, Ending, Limit, Manifest, Mark, StorageError, Tail, Verdict};
 use crate::record::Record;
 
 /// The records after which someone still needs a shard's log.
@@ -15,6 +15,7 @@ pub struct Pins(Mutex<Holders>);
 pub enum Purpose {
     Subscription,
     Move,
+    Replica,
 }
 
 #[derive(Default)]
@@ -113,6 +114,21 @@ impl Follower {
     pub fn move_to(&mut self, sequence: u64) {
         self.pin.store(sequence, Ordering::Relaxed);
         self.tail = None;
+    }
+
+    /// Where it stands, with the checksum of the log up to there. That record must be synced.
+    pub fn mark(&self) -> Result<Mark, FollowError> {
+        let (files, sequence) = (self.dir.files(self.shard), self.sequence());
+        let log = self.dir.shard(self.shard, &files);
+        if sequence <= files.retained_after {
+            let oldest = Some(files.oldest().mark).filter(|it| it.sequence == sequence);
+            return oldest.ok_or(FollowError::Dropped);
+        }
+        let mut tail = Tail::near(log, sequence - 1)?;
+        match tail.read(log, Limit::through(sequence), |_| -> Verdict { Ok(Ok(())) })? {
+            Ending::AtLimit => Ok(tail.position.mark),
+            Ending::NoMore(fault) | Ending::Diverged(fault) => Err(fault.into()),
+        }
     }
 
     /// Whether the log that it needs is gone.

@@ -10,6 +10,8 @@ pub const NEXT_MANIFEST: &str = "MANIFEST.tmp";
 pub const RESTORED_MANIFEST: &str = "MANIFEST.restoring";
 pub const SLOTS: &str = "SLOTS";
 pub const NEXT_SLOTS: &str = "SLOTS.tmp";
+pub const ROLE: &str = "ROLE";
+pub const NEXT_ROLE: &str = "ROLE.tmp";
 pub const NEXT_CATALOG: &str = "catalog.tmp";
 
 pub const UNFINISHED_RESTORE: &str =

@@ -42,6 +42,8 @@ pub struct Log {
 
     /// `None` only if the server started on a full disk.
     writer: Option<Writer>,
+    /// Its segment is of an earlier generation, and takes no more records.
+    is_writer_outdated: bool,
     supply: Supply,
     /// Ended segments that the manifest does not show as sealed, with the byte count at their end.
     ended: VecDeque<(Link, u64)>,
@@ -87,6 +89,7 @@ impl Log {
         Ok(Self {
             settings,
             writer,
+            is_writer_outdated: false,
             supply,
             ended: VecDeque::new(),
             last_time_micros: last.time_micros,
@@ -194,11 +197,19 @@ impl Log {
     #[inline]
     pub fn reserve(&mut self, op_bytes: usize) -> std::result::Result<(), Shortage<'_>> {
         let room = room_for(op_bytes);
-        let fits = |writer: &Writer| writer.room() >= room;
+        let fits = |writer: &Writer| writer.room() >= room && !self.is_writer_outdated;
         if self.failure.is_none() && (self.writer.as_ref().is_some_and(fits) || self.rotate(room)) {
             return Ok(());
         }
         Err(self.trouble().map_or(Shortage::Passing, Shortage::Lasting))
+    }
+
+    pub fn end_segment(&mut self) {
+        self.is_writer_outdated = self.writer.is_some();
+    }
+
+    pub fn has_jobs_out(&self) -> bool {
+        self.supply.has_job_out() || (!self.running_syncs.is_empty() && self.failure.is_none())
     }
 
     /// Moves on to a segment that has `room`, if one is ready.
@@ -207,11 +218,12 @@ impl Log {
         let Some(segment) = self.supply.take(room) else {
             return false;
         };
+        self.is_writer_outdated = false;
         let link = self.take_frames();
         self.ended.push_back((link, self.framed.bytes));
         self.writer = Some(Writer::open(
             segment,
-            self.dir().generation,
+            self.dir().generation(),
             link,
             self.synced.sequence(),
         ));

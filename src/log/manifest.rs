@@ -51,6 +51,23 @@ impl Manifest {
         self.generations.last().expect("it was checked").number
     }
 
+    pub fn lineage(&self) -> Lineage {
+        let (identity, generations) = (self.identity, self.generations.clone());
+        Lineage {
+            identity,
+            generations,
+        }
+    }
+
+    /// The same files as part of that history, if it has this number of shards.
+    pub fn with_lineage(&self, lineage: &Lineage) -> Option<Self> {
+        (lineage.shard_count() == Some(self.shards.len())).then(|| Self {
+            identity: lineage.identity,
+            generations: lineage.generations.clone(),
+            shards: self.shards.clone(),
+        })
+    }
+
     /// The generation in which a record was written.
     pub fn generation_of(&self, shard: usize, sequence: u64) -> u64 {
         let mut generations = self.generations.iter();
@@ -89,6 +106,34 @@ impl Manifest {
     }
 
     /// Starts a generation after the records `forks`, numbered above `floor` and its parent.
+    pub fn fork(&mut self, forks: Vec<u64>, now_ms: u64, floor: u64) {
+        let mut lineage = self.lineage();
+        lineage.fork(forks, now_ms, floor);
+        self.generations = lineage.generations;
+    }
+}
+
+/// What tells one history from all others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    pub identity: [u8; 16],
+    pub generations: Vec<Generation>,
+}
+
+impl Lineage {
+    pub fn generation(&self) -> u64 {
+        self.generations.last().map_or(0, |last| last.number)
+    }
+
+    /// `None` if it has no generation, or they disagree.
+    pub fn shard_count(&self) -> Option<usize> {
+        let mut counts = self.generations.iter().map(|it| it.forks.len());
+        counts
+            .next()
+            .filter(|first| counts.all(|count| count == *first))
+    }
+
+    /// As [`Manifest::fork`].
     pub fn fork(&mut self, forks: Vec<u64>, now_ms: u64, floor: u64) {
         let number = now_ms.max(self.generation().max(floor).saturating_add(1));
         self.generations.push(Generation { number, forks });

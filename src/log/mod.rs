@@ -31,8 +31,8 @@ pub use folder::{Folder, NewFile, StoredShard, create_dirs, remove_unneeded};
 pub use follower::{FollowError, Follower, Pins, Purpose};
 pub use live::{Log, LogSettings, Shortage};
 pub use manifest::{
-    FileKind, Generation, Manifest, Mark, Position, Progress, Seal, SegmentFile, ShardFiles,
-    SnapshotFile,
+    FileKind, Generation, Lineage, Manifest, Mark, Position, Progress, Seal, SegmentFile,
+    ShardFiles, SnapshotFile,
 };
 pub use resume::Resume;
 pub use salvage::{Salvage, Stretch};

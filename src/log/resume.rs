@@ -115,7 +115,7 @@ impl Resume {
         let (segment, new) = WritableSegment::create(dir, shard, segment_bytes.max(needed))?;
         let mut writer = Writer::open_for_copies(
             segment.clone(),
-            dir.generation,
+            dir.generation(),
             self.link,
             self.witnessed,
             self.last,

@@ -66,6 +66,10 @@ impl Supply {
         self.shard
     }
 
+    pub fn has_job_out(&self) -> bool {
+        self.stock.is_none()
+    }
+
     pub fn failure(&self) -> Option<&StorageError> {
         self.failure.as_ref().map(|(error, _)| error)
     }

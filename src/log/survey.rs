@@ -165,6 +165,16 @@ pub fn check_strays(log: StoredShard, last: u64) -> Result {
         let mut segment = match Segment::open_stray(log, id) {
             // A server that is starting has removed it.
             Err(_) if newer_strays(log)?.all(|other| other != id) => continue,
+            // A full copy from another history had made it, and it has no room for a record.
+            Err(_)
+                if log
+                    .folder
+                    .open(log.path(FileKind::Segment, id), 0, log.access)?
+                    .len
+                    <= FRAMES_AT =>
+            {
+                continue;
+            }
             segment => segment?,
         };
         // A copy may outlast its original in a power cut. New records go only to listed segments.

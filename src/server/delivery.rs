@@ -20,6 +20,7 @@ const SYNC_PAUSE: Duration = Duration::from_millis(2);
 pub struct Delivery {
     /// `None` while a thread has it.
     feed: Option<Feed>,
+    is_committed: bool,
     next_heartbeat: Instant,
     next_sync: Instant,
 }
@@ -29,6 +30,7 @@ impl Delivery {
         let shard = shared.shard.borrow();
         let dir = shard.data_dir().expect("the command checked").clone();
         Self {
+            is_committed: subscription.is_committed,
             feed: Some(Feed::new(dir, shard.index(), subscription)),
             next_heartbeat: Instant::now() + HEARTBEAT,
             next_sync: Instant::now(),
@@ -49,7 +51,7 @@ impl Delivery {
             let progress = shared.progress.notified();
             let (synced, last) = {
                 let shard = shared.shard.borrow();
-                (shard.synced_sequence(), shard.last_sequence())
+                (shard.deliverable(self.is_committed), shard.last_sequence())
             };
             let now = Instant::now();
             if self.feed().has_work(synced) || now >= self.next_heartbeat {
@@ -83,7 +85,7 @@ impl Delivery {
         let (synced, now_ms) = {
             let mut shard = shared.shard.borrow_mut();
             shard.read_clock();
-            (shard.synced_sequence(), shard.now_ms())
+            (shard.deliverable(self.is_committed), shard.now_ms())
         };
         let mut feed = self.feed.take().expect("no step is under way");
         if feed.has_work(synced) {

@@ -112,6 +112,15 @@ pub async fn carry_out(shared: Rc<Shared>, mut errand: Box<Errand>, receipt: Rec
             Outcome::Everywhere => unreachable!("a guest's commands are not passed on"),
         }
     }
+    if session.awaits_replicas() {
+        let ends = errand
+            .untaken
+            .iter_mut()
+            .flat_map(|it| [&mut it.start, &mut it.end]);
+        shared
+            .await_replicas(&mut session, &mut Vec::from_iter(ends))
+            .await;
+    }
     errand.is_void |= shared.await_release(&session).await.is_err();
     let (luggage, replies) = session.into_luggage();
     (errand.luggage, errand.replies) = (Some(luggage), replies);

@@ -2,6 +2,7 @@
 
 mod connection;
 mod delivery;
+pub mod dial;
 mod errand;
 mod inbox;
 mod link;
@@ -9,11 +10,12 @@ mod ports;
 mod post;
 mod process;
 mod program;
+mod replication;
 mod round;
 mod shared;
 mod syncer;
 mod thread;
 mod workers;
 
-pub use self::program::run;
+pub use self::program::{prepare_process, run};
 use self::shared::Shared;

@@ -11,11 +11,19 @@ const LISTEN_BACKLOG: u32 = 4096;
 const PICKS_MAX: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}{}: {cause}. Free that address, or choose another with --address", whose(*.shard))]
+#[error("cannot listen on {address}{}: {cause}. Free that address, or choose another with --{flag}", whose(*.shard))]
 pub struct PortError {
     address: SocketAddr,
     shard: usize,
     cause: io::Error,
+    flag: &'static str,
+}
+
+impl PortError {
+    pub fn for_replicas(self) -> Self {
+        let flag = "replication-listen";
+        Self { flag, ..self }
+    }
 }
 
 fn whose(shard: usize) -> String {
@@ -82,6 +90,7 @@ impl Ports {
             address,
             shard,
             cause,
+            flag: "address",
         }
     }
 }

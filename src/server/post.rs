@@ -18,6 +18,8 @@ pub enum Letter {
     Shard(shard::Letter),
     Move(handover::Letter),
     MoveJobDone(handover::Done),
+    /// Starts a task of the supervisor's.
+    Task(Box<dyn FnOnce(Rc<Shared>) + Send>),
 }
 
 pub type Receipt = oneshot::Sender<Box<Errand>>;
@@ -75,6 +77,7 @@ pub async fn take_letters(shared: Rc<Shared>, mut letter_box: LetterBox) {
                 Letter::Shard(letter) => shard.receive(letter),
                 Letter::Move(letter) => mover.receive(&mut shard, letter),
                 Letter::MoveJobDone(done) => mover.complete(&mut shard, done),
+                Letter::Task(start) => start(shared.clone()),
             }
         }
         shared.turn_is_over.notify_one();

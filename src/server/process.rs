@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::commands::ProcessStatus;
+use super::replication::Orders;
+use crate::commands::{Order, ProcessStatus, Receipt};
 use crate::config::{self, Config};
 use crate::shard::Process;
 
@@ -15,11 +16,12 @@ const OWN_DESCRIPTORS: u64 = 32;
 pub struct ThisProcess {
     config_file: Option<PathBuf>,
     connections_max: usize,
+    orders: Orders,
 }
 
 impl ThisProcess {
     /// Raises the limit on open files as far as it may.
-    pub fn prepare(config_file: Option<PathBuf>, config: &Config) -> Self {
+    pub fn prepare(config_file: Option<PathBuf>, config: &Config, orders: Orders) -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         if let Err(error) = setrlimit(
             Resource::Nofile,
@@ -42,11 +44,18 @@ impl ThisProcess {
         Self {
             config_file,
             connections_max,
+            orders,
         }
     }
 }
 
 impl Process for ThisProcess {
+    fn order_role(&self, order: Order) -> Option<Receipt> {
+        let receipt = Receipt::default();
+        self.orders.try_send((order, receipt.clone())).ok()?;
+        Some(receipt)
+    }
+
     fn status(&self) -> ProcessStatus {
         let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_else(|error| {
             tracing::warn!("cannot read the memory use: {error}");

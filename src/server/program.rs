@@ -8,15 +8,20 @@ use std::sync::Arc;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::ports::{PortError, Ports};
 use super::post::{Address, LetterBox, Post};
 use super::process::ThisProcess;
+use super::replication::{Supervisor, orders};
 use super::thread::{ShardThread, Stop};
 use crate::clock::SystemClock;
+use crate::commands::Standing;
 use crate::config::{self, ConfigError, Loaded};
 use crate::handover::SlotsFile;
 use crate::log::{RealDisk, StorageError};
+use crate::replication::RoleFile;
 use crate::shard::{Setup, Unstarted};
 
 /// As much as the main thread usually has, which scripts and nested values count on.
@@ -33,20 +38,37 @@ enum Failure {
     Damage(StorageError, PathBuf),
     #[error(transparent)]
     Storage(StorageError),
+    #[error("{0}. Delete it, and start with the replication-role that the server had last")]
+    Role(StorageError),
     #[error("the last writes may not be on disk: {0}")]
     Close(StorageError),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
 
-/// Runs the `ruvio` program, with this process's arguments and environment.
-pub fn run() -> ExitCode {
+/// Sets up the messages, and what a panic does.
+pub fn prepare_process(level: tracing::Level) {
     // A panic must stop the process in a debug build too, or a half-made record could be logged.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
         std::process::abort();
     }));
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        // It would report a log that cannot be written by printing to it, and panic.
+        .log_internal_errors(false)
+        .finish()
+        // openraft reports every failed attempt to reach a peer, several times a second.
+        .with(Targets::new().with_target("ruvio", level))
+        .init();
+}
+
+/// Runs the server, with this process's arguments and environment.
+pub fn run() -> ExitCode {
     let loaded = match config::load(std::env::args_os(), |name| std::env::var_os(name)) {
         Ok(loaded) => loaded,
         Err(ConfigError::Usage(usage)) => usage.exit(),
@@ -55,14 +77,7 @@ pub fn run() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    tracing_subscriber::fmt()
-        .with_max_level(loaded.config.log_level)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        // It would report a log that cannot be written by printing to it, and panic.
-        .log_internal_errors(false)
-        .init();
+    prepare_process(loaded.config.log_level);
     loaded
         .warnings
         .iter()
@@ -82,11 +97,18 @@ struct Provisions {
     process: ThisProcess,
     addresses: Vec<Address>,
     stop: Arc<Stop>,
+    standing: Standing,
 }
 
 fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failure> {
     let ports = Ports::bind(config.address, config.shards)?;
-    let (clock, process) = (SystemClock::new(), ThisProcess::prepare(file, &config));
+    let bind = |address| Ports::bind(address, config.shards).map_err(PortError::for_replicas);
+    let replica_ports = config.replication_listen.map(bind).transpose()?;
+    let (orders, order_box) = orders();
+    let (clock, process) = (
+        SystemClock::new(),
+        ThisProcess::prepare(file, &config, orders),
+    );
     let setup = Setup {
         config: &config,
         disk: Arc::new(RealDisk),
@@ -99,6 +121,11 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
         StorageError::Damaged { .. } => Failure::Damage(error, config.data_dir.clone()),
         _ => Failure::Storage(error),
     })?;
+    let role_file = shards[0].data_dir().map(|dir| RoleFile::read(dir));
+    let role_file = role_file
+        .transpose()
+        .map_err(Failure::Role)?
+        .unwrap_or_default();
     let (addresses, letter_boxes): (_, Vec<_>) = (0..config.shards)
         .map(|_| mpsc::unbounded_channel())
         .unzip();
@@ -107,6 +134,7 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
         process,
         addresses,
         stop: Arc::default(),
+        standing: role_file.standing(&config),
     };
 
     // This thread serves shard 0, and takes the signals before any port is open.
@@ -120,7 +148,16 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
             stop.order();
         });
     }
-    let mut listeners = ports.open()?.into_iter();
+    if let Some(supervisor) = Supervisor::new(first.shared.clone(), clock, order_box, role_file) {
+        first.runtime.spawn_local(supervisor.run());
+    }
+    let mut listeners = Vec::from_iter(ports.open()?.into_iter().map(|listener| vec![listener]));
+    if let Some(ports) = replica_ports {
+        tracing::info!("replicas can also connect to {}", ports.first);
+        let further = ports.open().map_err(PortError::for_replicas)?;
+        (listeners.iter_mut().zip(further)).for_each(|(own, further)| own.push(further));
+    }
+    let mut listeners = listeners.into_iter();
     let listener = listeners.next().expect("there is a shard");
     drop(in_runtime);
     let others = Some(format!(
@@ -151,7 +188,7 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
 impl Provisions {
     fn prepare(&self, (shard, letter_box): (Unstarted, LetterBox)) -> io::Result<ShardThread> {
         let (clock, process) = (Box::new(self.clock), Box::new(self.process.clone()));
-        let shard = shard.start(clock, process, getrandom::u64()?);
+        let shard = shard.start(clock, process, getrandom::u64()?, self.standing.clone());
         if let Some(file) = SlotsFile::of(&shard).filter(|_| shard.index() == 0) {
             file.write();
         }
@@ -160,7 +197,11 @@ impl Provisions {
     }
 
     /// However it ends, the other shards stop too.
-    fn live(&self, thread: io::Result<ShardThread>, listener: TcpListener) -> Result<(), Failure> {
+    fn live(
+        &self,
+        thread: io::Result<ShardThread>,
+        listener: Vec<TcpListener>,
+    ) -> Result<(), Failure> {
         let served = thread.and_then(|mut thread| thread.serve(listener).map(|()| thread));
         self.stop.order();
         served?.close().map_err(Failure::Close)

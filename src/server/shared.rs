@@ -17,7 +17,7 @@ pub struct Shared {
     pub mover: RefCell<Mover>,
     pub workers: Workers,
     pub syncer: Syncer,
-    post: Post,
+    pub post: Post,
     /// Asks for `end_turn`, which then runs after every connection that is ready has had its go.
     pub turn_is_over: Notify,
     /// Tells held replies and waiting commands to look again.
@@ -42,6 +42,11 @@ impl Shared {
 
     pub fn into_parts(self) -> (Shard, Workers, Syncer) {
         (self.shard.into_inner(), self.workers, self.syncer)
+    }
+
+    #[inline]
+    pub fn with<T>(&self, action: impl FnOnce(&mut Shard) -> T) -> T {
+        action(&mut self.shard.borrow_mut())
     }
 
     pub fn post(&self, to: usize, letter: Letter) {
@@ -87,10 +92,21 @@ impl Shared {
         }
     }
 
+    /// Waits for the replicas that a session's replies need. `offsets` lie in those replies.
+    pub async fn await_replicas(&self, session: &mut Session, offsets: &mut [&mut usize]) {
+        loop {
+            let offsets = offsets.iter_mut().map(|offset| &mut **offset);
+            if self.shard.borrow().settle_confirmations(session, offsets) {
+                return;
+            }
+            self.progress.notified().await;
+        }
+    }
+
     /// Waits until a session's reply may be shown.
     pub async fn await_release(&self, session: &Session) -> io::Result<()> {
         let state = || self.shard.borrow().reply_state(session);
-        if state() == ReplyState::Released {
+        if state() == ReplyState::Released && session.client.confirmation.is_none() {
             self.syncer.note_reader();
         }
         loop {

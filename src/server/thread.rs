@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::runtime::LocalRuntime;
 use tokio::sync::mpsc;
-use tokio::task::{spawn_local, yield_now};
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep};
 
 use super::post::{LetterBox, Post, take_letters};
@@ -21,6 +21,8 @@ use crate::shard::Shard;
 const TICK_MS: u64 = 25;
 /// How long a clean stop waits for replies to be sent.
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
+/// And then for replicas to confirm the last writes.
+const REPLICA_PATIENCE: Duration = Duration::from_secs(2);
 /// They read the log for all its followers, a bounded step at a time.
 const FOLLOWER_THREADS: usize = 8;
 
@@ -41,7 +43,7 @@ impl Stop {
 
 pub struct ShardThread {
     pub runtime: LocalRuntime,
-    shared: Rc<Shared>,
+    pub shared: Rc<Shared>,
     results: mpsc::UnboundedReceiver<Report>,
     stop: Arc<Stop>,
 }
@@ -70,22 +72,34 @@ impl ShardThread {
         })
     }
 
-    /// Serves until any shard is told to stop.
-    pub fn serve(&mut self, listener: std::net::TcpListener) -> io::Result<()> {
+    /// Serves until any shard is told to stop. A second listener is for replicas only.
+    pub fn serve(&mut self, listeners: Vec<std::net::TcpListener>) -> io::Result<()> {
         let (shared, stop) = (&self.shared, &self.stop);
         let life = async {
-            let accepting = spawn_local(accept(shared.clone(), TcpListener::from_std(listener)?));
+            let mut accepting = JoinSet::new();
+            for (index, listener) in listeners.into_iter().enumerate() {
+                let listener = TcpListener::from_std(listener)?;
+                accepting.spawn_local(accept(shared.clone(), listener, index > 0));
+            }
             stop.busy_shards.fetch_add(1, SeqCst);
             while !stop.is_ordered.load(SeqCst) && !shared.shard.borrow().is_stopping() {
                 sleep(Duration::from_millis(TICK_MS)).await;
             }
             stop.order();
-            accepting.abort();
+            accepting.abort_all();
             shared.shard.borrow_mut().shut_down();
             let deadline = Instant::now() + STOP_PATIENCE;
             wait_until(deadline, || shared.busy_connections.get() == 0).await;
             stop.busy_shards.fetch_sub(1, SeqCst);
             wait_until(deadline, || stop.busy_shards.load(SeqCst) == 0).await;
+            let has_no_lag = |shard: &mut Shard| {
+                let last = shard.last_sequence();
+                shard.replicas().holding(last) == shard.replicas().count()
+            };
+            wait_until(Instant::now() + REPLICA_PATIENCE, || {
+                shared.with(has_no_lag)
+            })
+            .await;
             Ok(())
         };
         self.runtime.block_on(async {
@@ -119,11 +133,11 @@ async fn wait_until(deadline: Instant, is_so: impl Fn() -> bool) {
     }
 }
 
-async fn accept(shared: Rc<Shared>, listener: TcpListener) {
+async fn accept(shared: Rc<Shared>, listener: TcpListener, is_for_replicas: bool) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                if let Err(error) = connection::admit(&shared, stream).await {
+                if let Err(error) = connection::admit(&shared, stream, is_for_replicas).await {
                     tracing::debug!("a connection ended: {error}");
                 }
             }

@@ -2,8 +2,8 @@
 
 use super::{Session, Shard};
 use crate::commands::{
-    Command, CommandError, Flags, Result, Scope, Subscribing, WHILE_LISTENING, WHILE_SUBSCRIBED,
-    one_slot,
+    Command, CommandError, FOR_REPLICAS, Flags, Result, Scope, Subscribing, WHILE_LISTENING,
+    WHILE_SUBSCRIBED, one_slot,
 };
 use crate::config::Config;
 use crate::resp::Request;
@@ -25,6 +25,12 @@ impl Shard {
         let config = self.config();
         if self.needs_auth(session) && !command.flags.contains(Flags::NO_AUTH) {
             return Err(CommandError::fixed("NOAUTH Authentication required."));
+        }
+        if let Some(since_ms) = self.standing().loading_since_ms {
+            self.admit_while_loading(command, since_ms)?;
+        }
+        if session.client.is_on_replica_port {
+            allow_only(FOR_REPLICAS, "a replica's commands", command)?;
         }
         if !matches!(session.client.subscribing, Subscribing::No) {
             let shown = "CHANGES ACK / CHANGES UNSUBSCRIBE / PING / QUIT";

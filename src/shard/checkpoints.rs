@@ -72,6 +72,10 @@ impl Checkpoints {
         self.wanted.is_some() || self.running.is_some()
     }
 
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref()
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::lease::Lease;
 use crate::commands::{MoveState, MoveStatus, SharedBroker};
 use crate::record::Handover;
 use crate::routing::{SlotRange, SlotTable};
@@ -19,6 +20,7 @@ pub struct Commons {
     pub session_count: Apart<AtomicUsize>,
     /// The size of the published messages that are on their way between shards.
     pub relayed_bytes: Apart<AtomicUsize>,
+    pub lease: Apart<Lease>,
     pub seats: Vec<Apart<Seat>>,
     board: Mutex<Board>,
     /// The board's, to be read without its lock.
@@ -43,6 +45,8 @@ impl<T> std::ops::Deref for Apart<T> {
 #[derive(Default)]
 pub struct Seat {
     pub last_sequence: AtomicU64,
+    pub synced_sequence: AtomicU64,
+    pub has_failed_log: AtomicBool,
     pub kill_switch: Arc<KillSwitch>,
     has_order: AtomicBool,
 }
@@ -52,6 +56,19 @@ struct Board {
     latest_move: Option<MoveStatus>,
     /// A shard keeps, in its log, keys that it has handed over. So nothing may move.
     is_in_doubt: bool,
+    is_replicating: bool,
+}
+
+impl Board {
+    fn check_idle(&self) -> Result<(), String> {
+        if self.is_in_doubt {
+            return Err("the last hand-over may not be on disk. Mend the disk, and restart".into());
+        }
+        match (self.latest_move.as_ref()).filter(|it| it.ended_ms.is_none()) {
+            Some(running) => Err(format!("a move of slots {} is running", running.slots)),
+            None => Ok(()),
+        }
+    }
 }
 
 /// The right to act on all shards as one, or to hand slots over. Dropping it passes it on.
@@ -71,12 +88,14 @@ impl Commons {
             script_texts: Default::default(),
             session_count: Default::default(),
             relayed_bytes: Default::default(),
+            lease: Default::default(),
             seats: (0..shards).map(|_| Apart::default()).collect(),
             epoch: Apart(ledger.epoch().into()),
             board: Mutex::new(Board {
                 ledger,
                 latest_move: None,
                 is_in_doubt: false,
+                is_replicating: false,
             }),
             is_turn_taken: false.into(),
         }
@@ -106,9 +125,26 @@ impl Commons {
         (ledger.table(self.seats.len()), ledger.epoch())
     }
 
+    /// A replica's shards may come to their hand-overs in any order.
     pub fn publish(&self, handover: Handover) {
-        self.board().ledger.record(handover);
-        self.epoch.store(handover.epoch, Release);
+        let mut single = Ledger::default();
+        single.record(handover);
+        let ledger = &mut self.board().ledger;
+        *ledger = Ledger::merge([&*ledger, &single]);
+        self.epoch.store(ledger.epoch(), Release);
+    }
+
+    pub fn replace_ledger(&self, ledger: Ledger) {
+        self.epoch.store(ledger.epoch(), Release);
+        self.board().ledger = ledger;
+    }
+
+    /// For as long as the process lives, since a hand-over does not wait for replicas.
+    pub fn forbid_moves(&self) -> Result<(), String> {
+        let mut board = self.board();
+        board.check_idle()?;
+        board.is_replicating = true;
+        Ok(())
     }
 
     pub(super) fn note_doubt(&self) {
@@ -122,11 +158,9 @@ impl Commons {
         now_ms: u64,
     ) -> Result<(), String> {
         let mut board = self.board();
-        if board.is_in_doubt {
-            return Err("the last hand-over may not be on disk. Mend the disk, and restart".into());
-        }
-        if let Some(running) = (board.latest_move.as_ref()).filter(|it| it.ended_ms.is_none()) {
-            return Err(format!("a move of slots {} is running", running.slots));
+        board.check_idle()?;
+        if board.is_replicating {
+            return Err("slots cannot be moved while replication is on".into());
         }
         let table = board.ledger.table(self.seats.len());
         let run = table.runs().find(|(run, _)| run.contains(slots.first));

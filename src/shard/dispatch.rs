@@ -39,7 +39,10 @@ impl Shard {
             self.fetch_mail(session);
         }
         if session.client.replies == Replies::On {
-            return self.dispatch(session, request, resolved);
+            return match session.client.confirmation {
+                None => self.dispatch(session, request, resolved),
+                Some(_) => self.dispatch_for_confirmation(session, request, resolved),
+            };
         }
         // These speak for themselves, and confirming a subscription is no reply.
         let is_heard = resolved.as_ref().is_ok_and(|(command, _)| {
@@ -88,6 +91,11 @@ impl Shard {
             if self.relay.is_congested && (command.may_write() || command.publishes()) {
                 return Outcome::Stalled;
             }
+        }
+        if let Some(ban) = &self.host.journal.ban
+            && command.flags.contains(Flags::WRITE)
+        {
+            return self.refuse(session, &ban.clone());
         }
         if !self.host.waiters.written.is_empty() && !self.make_way_for_waiters(command) {
             return Outcome::Stalled;

@@ -12,8 +12,8 @@ impl Shard {
     #[inline]
     pub(super) fn make_room(&mut self) -> Result<bool, NoRoom> {
         match self.config().memory_budget() {
-            None => Ok(true),
-            Some(budget) => self.evict_down_to(budget),
+            Some(budget) if self.host.journal.ban.is_none() => self.evict_down_to(budget),
+            _ => Ok(true),
         }
     }
 

@@ -11,6 +11,8 @@ use crate::store::Keyspace;
 /// How far a new floor is ahead of the tokens. A restart skips as many, so more would carry them
 /// further ahead of the clock.
 const LEAD: u64 = 100_000;
+/// How far a promotion skips: ten seconds of the clock, or as many tokens.
+const LEAP: u64 = 10_000_000;
 
 pub struct Fencing {
     pub tokens: Tokens,
@@ -43,6 +45,23 @@ impl Fencing {
 }
 
 impl Shard {
+    /// For a promotion. The primaries before it may have given out tokens above the floor that has
+    /// reached this log. Each one of whose records it has none has made such a leap itself.
+    pub(super) fn leap_over_unseen_tokens(&mut self) {
+        let manifest = self.data_dir().expect("a replica has a log").manifest();
+        let forks = manifest.generations[1..]
+            .iter()
+            .map(|it| it.forks[self.index()]);
+        let unseen = forks.filter(|fork| *fork >= self.last_sequence()).count();
+        let last = self.keyspace.token_floor().max(self.now_micros) + LEAP * unseen.max(1) as u64;
+        let mut ops = OpBuffer::default();
+        ops.push(&Op::of_shard(b"", TokenEdit::RaiseFloor(last + LEAD)));
+        apply_since(&mut self.keyspace, &ops, 0, None);
+        self.fencing.tokens = Tokens::above(last);
+        self.fencing.synced_floor = 0;
+        self.fencing.unsynced = Some(self.host.journal.owe(ops, self.now_micros));
+    }
+
     /// Makes the open record wait until its tokens are below a floor that is on disk.
     pub(super) fn cover_tokens(&mut self) -> Result<(), NoRoom> {
         let synced = self.synced_sequence();

@@ -29,7 +29,7 @@ impl Bookkeeping {
 impl History for Storage {
     fn cursor(&self, sequence: u64) -> Cursor {
         Cursor {
-            generation: Some(self.log.dir().generation),
+            generation: Some(self.log.dir().generation()),
             shard: self.log.shard(),
             sequence,
         }

@@ -1,17 +1,18 @@
 //! The shard as control commands see it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::Commons;
 use super::journal::{Journal, Storage, misconf};
 use super::waiters::Waiters;
+use super::{Commons, Replicas};
 use crate::clock::Clock;
 use crate::commands::{
-    CommandError, History, Host, MoveStatus, Notes, ProcessStatus, SharedBroker, Stats, Status,
+    CommandError, Grant, History, Host, MoveStatus, Notes, Order, ProcessStatus, Receipt,
+    ReplicaStatus, ReplicationStatus, Report, Role, SharedBroker, Standing, Stats, Status,
     Topology,
 };
-use crate::config::Config;
+use crate::config::{Config, Endpoint};
 use crate::routing::SlotRange;
 
 /// What only the server around the shard can do.
@@ -22,6 +23,9 @@ pub trait Process {
     fn connections_max(&self) -> usize;
 
     fn rewrite_config(&self, config: &Config) -> Result<(), String>;
+
+    /// `None` if too many orders wait already.
+    fn order_role(&self, order: Order) -> Option<Receipt>;
 }
 
 pub struct Surroundings {
@@ -40,6 +44,10 @@ pub struct Surroundings {
     pub session_count: usize,
     pub sessions_opened: u64,
     pub last_handover: u64,
+    pub standing: Standing,
+    pub replicas: Replicas,
+    /// When its primary last sent something.
+    pub upstream_heard_ms: Option<u64>,
     pub is_stopping: bool,
 }
 
@@ -47,6 +55,15 @@ const NO_LOG: CommandError =
     CommandError::fixed("ERR nothing is stored under durability memory: see --durability");
 
 impl Surroundings {
+    pub fn own_address(&self) -> Endpoint {
+        let (host, port) = (self.config.advertised_host.clone(), self.commons.first_port);
+        Endpoint { host, port }
+    }
+
+    pub fn lease_remaining_ms(&self) -> u64 {
+        self.commons.lease.remaining_ms(self.clock.elapsed_ms())
+    }
+
     /// A follower may hold a file open besides its socket.
     pub fn has_descriptor_beside(&self, sessions: usize) -> bool {
         sessions + self.journal.all_follower_count() < self.process.connections_max()
@@ -151,9 +168,20 @@ impl Host for Surroundings {
 
     fn topology(&self) -> Topology {
         let ((table, epoch), seats) = (self.commons.table(), self.commons.seats.iter());
+        let primary = self.standing.primary();
+        let replicas = self.replicas.status(self.elapsed_ms()).into_iter();
+        let replicas = replicas.map(|ReplicaStatus { address, .. }| Endpoint {
+            port: address.port.saturating_sub(self.index as u16),
+            ..address
+        });
+        let own_and_replicas = [self.own_address()].into_iter().chain(replicas);
         Topology {
-            host: self.config.advertised_host.clone(),
-            first_port: self.commons.first_port,
+            servers: primary
+                .cloned()
+                .into_iter()
+                .chain(own_and_replicas)
+                .collect(),
+            own_server: primary.is_some().into(),
             own_shard: self.index,
             last_sequences: seats.map(|seat| seat.last_sequence.load(Relaxed)).collect(),
             runs: table.runs().collect(),
@@ -171,6 +199,56 @@ impl Host for Surroundings {
 
     fn last_handover(&self) -> u64 {
         self.last_handover
+    }
+
+    fn role(&self) -> &Role {
+        &self.standing.role
+    }
+
+    fn replication(&self) -> ReplicationStatus {
+        let now_ms = self.elapsed_ms();
+        ReplicationStatus {
+            standing: self.standing.clone(),
+            replicas: self.replicas.status(now_ms),
+            committed: self.replicas.committed,
+            lease_remaining_ms: self.lease_remaining_ms(),
+            silent_ms: self.upstream_heard_ms.map(|heard_ms| now_ms - heard_ms),
+        }
+    }
+
+    fn replicas_holding(&self, sequence: u64) -> usize {
+        self.replicas.holding(sequence)
+    }
+
+    fn order_role(&mut self, order: Order) -> Result<Receipt, CommandError> {
+        let busy = CommandError::fixed("ERR too many changes of role are waiting");
+        self.process.order_role(order).ok_or(busy)
+    }
+
+    fn report(&self) -> Report {
+        let (seats, standing) = (&self.commons.seats, &self.standing);
+        let storage = self.journal.storage.as_ref();
+        Report {
+            run_id: self.run_id.clone(),
+            elapsed_ms: self.elapsed_ms(),
+            epoch: standing.epoch,
+            role: standing.role.clone(),
+            lineage: storage.map(|storage| storage.log.dir().manifest().lineage()),
+            synced: (seats.iter().map(|it| it.synced_sequence.load(Acquire))).collect(),
+            is_loading: standing.loading_since_ms.is_some(),
+            is_link_up: standing.is_link_up,
+            has_failed_log: seats.iter().any(|seat| seat.has_failed_log.load(Relaxed)),
+            trouble: standing.trouble.clone(),
+        }
+    }
+
+    fn take_grant(&mut self, grant: &Grant) -> bool {
+        let is_ours = self.standing.role == Role::Primary
+            && (grant.epoch, &grant.run_id) == (self.standing.epoch, &self.run_id);
+        if is_ours {
+            self.commons.lease.take(grant, self.elapsed_ms());
+        }
+        is_ours
     }
 
     fn kill_scripts(&self) -> bool {

@@ -36,6 +36,8 @@ pub struct Journal {
     pub(super) storage: Option<Storage>,
     /// Records that have been applied, and had no room. They go ahead of any other.
     pub(super) owed: VecDeque<OpBuffer>,
+    /// Why the shard may make no record of its own just now.
+    pub(super) ban: Option<CommandError>,
     #[cfg(test)]
     pub(super) refuses_writes: bool,
 }
@@ -88,6 +90,14 @@ impl Journal {
     /// Makes sure that a record with `op_bytes` of ops, its expiries included, can be appended.
     #[inline]
     pub fn reserve(&mut self, op_bytes: usize) -> Result<(), NoRoom> {
+        match &self.ban {
+            Some(ban) => Err(NoRoom::Refused(ban.clone())),
+            None => self.reserve_despite_ban(op_bytes),
+        }
+    }
+
+    #[inline]
+    pub fn reserve_despite_ban(&mut self, op_bytes: usize) -> Result<(), NoRoom> {
         if !self.owed.is_empty() {
             self.pay()?;
         }
@@ -108,7 +118,7 @@ impl Journal {
     }
 
     #[cold]
-    fn pay(&mut self) -> Result<(), NoRoom> {
+    pub fn pay(&mut self) -> Result<(), NoRoom> {
         while let Some(len) = self.owed.front().map(OpBuffer::len) {
             self.find_room(len)?;
             let ops = self.owed.pop_front().expect("there is a first");
@@ -154,6 +164,21 @@ impl Journal {
         }
     }
 
+    /// It keeps its time, since the checksum covers that too.
+    pub fn append_copy(&mut self, record: &Record) {
+        self.last_time_micros = record.time_micros;
+        self.append(record.ops, record.time_micros);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        (self.storage.as_ref()).is_some_and(|storage| storage.log.failure().is_some())
+    }
+
+    pub fn has_jobs_out(&self) -> bool {
+        let has_any = |it: &Storage| it.log.has_jobs_out() || it.checkpoints.is_running();
+        self.storage.as_ref().is_some_and(has_any)
+    }
+
     /// A record that is no earlier than the last one to write any of `keys`.
     #[inline]
     pub fn last_write_to<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> u64 {
@@ -183,6 +208,8 @@ impl Journal {
 
     #[inline]
     pub fn reply_state(&self, depends_on: u64) -> ReplyState {
+        // A higher one is from before the log was replaced, and was synced then.
+        let depends_on = depends_on.min(self.last_sequence);
         match self
             .storage
             .as_ref()

@@ -9,6 +9,8 @@ mod blocking;
 mod checkpoints;
 mod commit;
 mod commons;
+mod confirmation;
+mod copies;
 mod dispatch;
 mod eviction;
 mod fencing;
@@ -16,14 +18,17 @@ mod history;
 mod host;
 mod jobs;
 mod journal;
+mod lease;
 mod mail;
 mod marks;
 mod reclaim;
 mod relay;
+mod replicas;
 mod routes;
 mod scripts;
 mod session;
 mod slots;
+mod standing;
 mod startup;
 mod steps;
 mod tap;
@@ -34,7 +39,7 @@ mod watch;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 pub use self::commons::{Commons, Turn};
 pub use self::dispatch::{Outcome, Resolved};
@@ -43,9 +48,10 @@ use self::host::Surroundings;
 pub use self::jobs::{Done, Job};
 pub use self::journal::{NoRoom, ReplyState};
 pub use self::relay::Letter;
+pub use self::replicas::Replicas;
 pub use self::session::{Luggage, Session};
 pub use self::slots::{Acquired, Parting};
-pub use self::startup::{Setup, Unstarted};
+pub use self::startup::{Setup, Unstarted, reload};
 pub use self::waiters::Peer;
 use self::watch::Watches;
 use crate::commands::{Draft, Fills, Host};
@@ -82,6 +88,9 @@ pub struct Shard {
     sweep: Sweep,
     victims: Victims,
     commands_since_sweep: u64,
+    /// How often it has ceased to be a primary.
+    demotions: u32,
+    reloads: u32,
     rng: fastrand::Rng,
     /// The time for the commands in hand.
     now_micros: u64,
@@ -122,6 +131,14 @@ impl Shard {
         storage.map_or(0, |storage| storage.log.synced().sequence())
     }
 
+    /// The same for a consumer of changes, which may want only what replicas have confirmed.
+    pub fn deliverable(&self, is_committed: bool) -> u64 {
+        match is_committed {
+            true => self.synced_sequence().min(self.host.replicas.committed),
+            false => self.synced_sequence(),
+        }
+    }
+
     /// Has the next `end_turn` sync all records so far. Says whether it was not going to.
     pub fn hasten_sync(&mut self) -> bool {
         let (last, storage) = (self.last_sequence(), &mut self.host.journal.storage);
@@ -144,6 +161,7 @@ impl Shard {
     pub fn read_clock(&mut self) {
         self.now_micros = self.host.clock.now_micros();
         self.update_usage();
+        self.update_write_ban();
     }
 
     fn update_usage(&mut self) {
@@ -219,13 +237,21 @@ impl Shard {
         if !garbage.is_empty() {
             start(Job::Free(garbage));
         }
-        let seat = &self.host.commons.seats[self.index()];
-        seat.last_sequence.store(self.last_sequence(), Relaxed);
+        self.show_progress();
         has_moved | std::mem::take(&mut self.has_freed_commands)
     }
 
     pub fn complete(&mut self, done: Done) {
         self.host.journal.complete(done, &*self.host.clock);
+        self.show_progress();
+    }
+
+    fn show_progress(&self) {
+        let seat = &self.host.commons.seats[self.index()];
+        seat.last_sequence.store(self.last_sequence(), Relaxed);
+        seat.synced_sequence.store(self.synced_sequence(), Release);
+        seat.has_failed_log
+            .store(self.host.journal.has_failed(), Relaxed);
     }
 
     pub fn shut_down(&mut self) {

@@ -14,7 +14,8 @@ impl Shard {
     pub fn reclaim_expired(&mut self) -> bool {
         self.read_clock();
         self.commands_since_sweep = 0;
-        if self.routes.paused.is_some() {
+        (self.host.replicas).forget_the_long_absent(self.host.clock.elapsed_ms());
+        if self.routes.paused.is_some() || self.host.journal.ban.is_some() {
             return false;
         }
         let (now, mut due) = (self.now_ms(), Vec::new());

@@ -162,6 +162,9 @@ impl Caller<'_> {
                 "ERR Write commands are not allowed from read-only scripts.",
             ));
         }
+        if let Some(ban) = self.shard.host.journal.ban.as_ref().filter(|_| writes) {
+            return Err(ban.clone());
+        }
         let config = self.shard.config();
         super::admission::check_sizes(config, command, request, usize::MAX)?;
         let has_one_slot =

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::Outcome;
+use super::confirmation::Unconfirmed;
 use super::transaction::Queue;
 use super::waiters::Peer;
 use super::watch::Watched;
@@ -20,6 +21,7 @@ pub struct Session {
     pub(super) queue: Option<Queue>,
     pub(super) watched: Vec<Watched>,
     pub peer: Option<Arc<dyn Peer>>,
+    pub(super) unconfirmed: Vec<Unconfirmed>,
 }
 
 /// What of a session goes with its requests to another shard, and comes back.
@@ -78,6 +80,11 @@ impl Session {
         self.reply.protocol = luggage.protocol;
     }
 
+    #[inline]
+    pub fn awaits_replicas(&self) -> bool {
+        !self.unconfirmed.is_empty()
+    }
+
     /// Ends a guest's stay.
     pub fn into_luggage(self) -> (Luggage, Reply) {
         let luggage = Luggage {
@@ -114,6 +121,11 @@ impl Session {
             is_listening: false,
             replies: Replies::On,
             subscribing: Default::default(),
+            confirmation: None,
+            has_lost_writes: false,
+            receipt: None,
+            is_on_replica_port: false,
+            is_replica: false,
         };
         Self::of(client)
     }
@@ -160,6 +172,7 @@ impl Session {
             queue: None,
             watched: Vec::new(),
             peer: None,
+            unconfirmed: Vec::new(),
         }
     }
 }

@@ -8,10 +8,12 @@ use super::host::Surroundings;
 use super::journal::{Journal, Storage};
 use super::marks::Marks;
 use super::routes::Routes;
+use super::standing::Contents;
 use super::{Commons, Process, Shard};
 use crate::clock::Clock;
+use crate::commands::{Role, Standing};
 use crate::config::{Config, Durability};
-use crate::log::{DataDir, Disk, Log, LogSettings, Result, StorageError};
+use crate::log::{Access, DataDir, Disk, Log, LogSettings, Result, StorageError};
 use crate::record::{Handover, SlotEdit};
 use crate::snapshot::{Recovered, recover};
 use crate::store::{Keyspace, Ledger};
@@ -41,6 +43,27 @@ pub struct Unstarted {
     is_all_synced: bool,
 }
 
+/// Recovers a running server's directory again, after its logs were closed and its files changed.
+pub fn reload(
+    old: &DataDir,
+    config: &Config,
+    clock: &dyn Clock,
+) -> Result<(Arc<DataDir>, Ledger, Vec<Contents>)> {
+    let setup = Setup {
+        config,
+        disk: old.disk.clone(),
+        clock,
+        port: 0,
+        storage_seed: 0,
+        recovery_threads: std::thread::available_parallelism().map_or(1, usize::from),
+    };
+    let dir = Arc::new(old.successor()?);
+    let shards = setup.load(&dir, Access::Read)?;
+    let ledger = Ledger::merge(shards.iter().map(|(keyspace, _)| keyspace.ledger()));
+    let contents = |(keyspace, journal)| Contents { keyspace, journal };
+    Ok((dir, ledger, shards.into_iter().map(contents).collect()))
+}
+
 impl Setup<'_> {
     pub fn open(&self) -> Result<Vec<Unstarted>> {
         let config = self.config;
@@ -68,7 +91,6 @@ impl Setup<'_> {
         Ok(shards.into_iter().enumerate().map(unstarted).collect())
     }
 
-    /// Changes no file before it has found all shards whole.
     fn open_storage(&self) -> Result<Vec<(Keyspace, Journal)>> {
         let config = self.config;
         let dir = Arc::new(DataDir::open(
@@ -78,9 +100,14 @@ impl Setup<'_> {
             self.storage_seed,
             self.clock.now_ms(),
         )?);
-        let mut shards = Vec::new();
+        self.load(&dir, Access::Map)
+    }
+
+    /// Changes no file before it has found all shards whole.
+    fn load(&self, dir: &Arc<DataDir>, access: Access) -> Result<Vec<(Keyspace, Journal)>> {
+        let (config, mut shards) = (self.config, Vec::new());
         for shard in 0..config.shards {
-            let recovered = recover(&dir, shard, self.recovery_threads)?;
+            let recovered = recover(dir, shard, self.recovery_threads, access)?;
             let keyspace = &recovered.keyspace;
             keyspace
                 .ledger()
@@ -96,7 +123,7 @@ impl Setup<'_> {
             }
             shards.push(recovered);
         }
-        let resume = |(shard, recovered)| self.resume(&dir, shard, recovered);
+        let resume = |(shard, recovered)| self.resume(dir, shard, recovered);
         shards.into_iter().enumerate().map(resume).collect()
     }
 
@@ -142,8 +169,18 @@ impl Setup<'_> {
 }
 
 impl Unstarted {
+    pub fn data_dir(&self) -> Option<&Arc<DataDir>> {
+        Some(self.journal.storage.as_ref()?.log.dir())
+    }
+
     /// All shards' clocks must show the same elapsed time. `seed` is for commands that pick at random.
-    pub fn start(self, clock: Box<dyn Clock>, process: Box<dyn Process>, seed: u64) -> Shard {
+    pub fn start(
+        self,
+        clock: Box<dyn Clock>,
+        process: Box<dyn Process>,
+        seed: u64,
+        standing: Standing,
+    ) -> Shard {
         let mut rng = fastrand::Rng::with_seed(seed);
         let has_moved_slots = self.keyspace.ledger().epoch() > 0;
         let mut shard = Shard {
@@ -167,6 +204,9 @@ impl Unstarted {
                 waiters: Default::default(),
                 session_count: 0,
                 sessions_opened: 0,
+                standing,
+                replicas: Default::default(),
+                upstream_heard_ms: None,
                 is_stopping: false,
             },
             draft: Default::default(),
@@ -181,9 +221,19 @@ impl Unstarted {
             victims: Default::default(),
             sweep: Default::default(),
             commands_since_sweep: 0,
+            demotions: 0,
+            reloads: 0,
             rng,
         };
-        shard.finish_moves(self.latest_micros, self.is_all_synced);
+        if shard.standing().role != Role::Off {
+            // It fails only if another shard's start has left a hand-over in doubt, which does the same.
+            _ = shard.commons().forbid_moves();
+        }
+        if shard.standing().role.takes_writes() {
+            shard.finish_moves(self.latest_micros, self.is_all_synced);
+        }
+        shard.update_write_ban();
+        shard.show_progress();
         shard
     }
 }
@@ -191,7 +241,7 @@ impl Unstarted {
 impl Shard {
     /// Takes back a move that had not committed, and logs what only another shard's log says of
     /// this one's slots.
-    fn finish_moves(&mut self, latest_micros: u64, is_all_synced: bool) {
+    pub(super) fn finish_moves(&mut self, latest_micros: u64, is_all_synced: bool) {
         // The copy is whole if a repair has cut only the record that would have acquired it.
         let is_whole = |handover: Handover| {
             (handover.to, handover.target_sequence) == (self.index(), self.last_sequence() + 1)

@@ -116,6 +116,7 @@ impl Shard {
                 session.client.db = 0;
                 session.client.is_listening = false;
                 session.client.replies = Replies::On;
+                session.client.confirmation = None;
                 session.client.name.clear();
                 session.client.authenticated = self.config().requirepass.is_none();
                 session.reply.protocol = Protocol::Resp2;

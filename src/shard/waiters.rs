@@ -62,6 +62,11 @@ impl Waiters {
         self.waiting.len()
     }
 
+    pub fn client_ids(&self) -> Vec<u64> {
+        let tickets = BTreeSet::from_iter(self.waiting.values().map(|(ticket, _)| *ticket));
+        tickets.into_iter().map(|(_, id)| id).collect()
+    }
+
     pub fn add(&mut self, waiter: Waiter) {
         self.arrivals += 1;
         let client = &waiter.session.client;

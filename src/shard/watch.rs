@@ -87,6 +87,10 @@ impl Watches {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.databases.is_empty()
+    }
+
     pub fn has_changed(&self, keyspace: &Keyspace, watched: &Watched, now: u64) -> bool {
         let database = &self.databases[&watched.db];
         let (writes, flushes, swaps) = watched.counts;

@@ -18,10 +18,10 @@ pub struct Recovered {
     pub resume: Resume,
 }
 
-pub fn recover(dir: &DataDir, shard: usize, cores: usize) -> Result<Recovered> {
+pub fn recover(dir: &DataDir, shard: usize, cores: usize, access: Access) -> Result<Recovered> {
     let files = dir.files(shard);
     let log = StoredShard {
-        access: Access::Map,
+        access,
         ..dir.shard(shard, &files)
     };
     let survey = Survey::take(log)?;

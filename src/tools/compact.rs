@@ -53,7 +53,7 @@ impl Tools {
             let log = stored.log(span, shard);
             dir.remove_strays(shard)?;
             Resume::plan(log, survey)?.set_torn_aside(&dir, shard)?;
-            let (files, digest) = fold_afresh(log, end, &dir, dir.generation, 0, &owners)?;
+            let (files, digest) = fold_afresh(log, end, &dir, dir.generation(), 0, &owners)?;
             bytes_before += log.files.bytes();
             bytes_after += files.bytes();
             dir.update(shard, None, |listed| *listed = files)?;

@@ -2,6 +2,7 @@
 
 use std::io::{Error, Read, Result, Write};
 use std::net::TcpStream;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::rows::VALUE_BYTES;
@@ -64,6 +65,17 @@ impl Load {
             replies: command.request_and_reply("")[1].repeat(PIPELINE),
             waves: 0,
         })
+    }
+
+    /// Sends so many requests a second, until it is told to stop.
+    pub fn run_at(&mut self, rate: f64, stop: &AtomicBool) -> Result<()> {
+        let (start, mut requests) = (Instant::now(), 0.0);
+        while !stop.load(Relaxed) {
+            requests += self.run_for(Duration::from_micros(100))?;
+            let due = Duration::from_secs_f64(requests / rate);
+            std::thread::sleep(due.saturating_sub(start.elapsed()));
+        }
+        Ok(())
     }
 
     /// Gives the number of requests.

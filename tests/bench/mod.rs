@@ -12,6 +12,7 @@ mod lines;
 mod load;
 mod measure;
 mod memory;
+mod replication;
 mod report;
 mod rows;
 mod shards;
@@ -54,6 +55,7 @@ const TABLES: &[(&str, PrintTable)] = &[
     (changes::NAME, changes::print_table),
     (blocks::NAME, blocks::print_table),
     (shards::NAME, shards::print_table),
+    (replication::NAME, replication::print_table),
     (cost::NAME, cost::print_table),
     (eviction::NAME, eviction::print_table),
     (memory::NAME, memory::print_table),

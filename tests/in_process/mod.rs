@@ -7,6 +7,7 @@ mod commands;
 mod conversation;
 mod crash;
 mod moves;
+mod replication;
 pub mod rig;
 mod sim_disk;
 mod storage;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::conversation::{render, words};
 use super::sim_disk::SimDisk;
 use crate::clock::TestClock;
-use crate::commands::{ProcessStatus, lookup};
+use crate::commands::{Order, ProcessStatus, Receipt, lookup};
 use crate::config::{Config, Durability};
 use crate::log::{self, SegmentJob, SyncJob};
 use crate::resp::Request;
@@ -41,6 +41,10 @@ pub struct Rig {
 struct NoProcess;
 
 impl Process for NoProcess {
+    fn order_role(&self, _: Order) -> Option<Receipt> {
+        None
+    }
+
     fn status(&self) -> ProcessStatus {
         ProcessStatus::default()
     }
@@ -75,7 +79,12 @@ impl Rig {
             recovery_threads: 2,
         };
         let start = |shard: Unstarted| Self {
-            shard: shard.start(Box::new(clock.clone()), Box::new(NoProcess), 1),
+            shard: shard.start(
+                Box::new(clock.clone()),
+                Box::new(NoProcess),
+                1,
+                Default::default(),
+            ),
             clock: clock.clone(),
             disk: disk.clone(),
             syncs: VecDeque::new(),

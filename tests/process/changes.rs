@@ -27,7 +27,7 @@ pub fn next_but_heartbeats(client: &mut Client) -> Result<Vec<String>> {
     }
 }
 
-fn info(client: &mut Client, field: &str) -> Result<String> {
+pub fn info(client: &mut Client, field: &str) -> Result<String> {
     let text = ask(client, "INFO")?;
     let mut lines = text.text().unwrap().lines();
     Ok(lines

@@ -3,10 +3,12 @@
 mod blocking;
 mod changes;
 mod coordination;
+mod failover;
 mod lifecycle;
 mod like_redis;
 mod protocol;
 mod pubsub;
+mod replication;
 mod shards;
 #[path = "../support/mod.rs"]
 mod support;

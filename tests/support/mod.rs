@@ -4,4 +4,6 @@
 pub mod client;
 pub mod dataset;
 pub mod moves;
+pub mod ports;
+pub mod proxy;
 pub mod server;

@@ -74,6 +74,16 @@ impl Server {
         self.wait()
     }
 
+    /// Sends SIGSTOP, or SIGCONT. The process must be running.
+    pub fn pause(&self, stops: bool) -> Result<()> {
+        let signal = if stops { Signal::STOP } else { Signal::CONT };
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    pub fn is_running(&mut self) -> Result<bool> {
+        Ok(self.child.try_wait()?.is_none())
+    }
+
     /// Waits for the process to end by itself.
     pub fn wait(&mut self) -> Result<ExitStatus> {
         poll("the server to exit", || self.child.try_wait())

@@ -4,7 +4,7 @@ use super::consumers::{self, ConsumerState};
 use super::history::{Located, history, locate, once_synced, parse_cursor};
 use crate::commands::admin::await_snapshot;
 use crate::commands::error::excerpt;
-use crate::commands::{Args, CommandError, Control, Result, glob};
+use crate::commands::{Args, CommandError, Control, Result, Role, glob};
 use crate::record::{ChangeType, Cursor};
 
 #[derive(Clone, Default)]
@@ -21,6 +21,8 @@ pub struct Subscription {
     pub start: Start,
     pub filter: Filter,
     pub payload: Payload,
+    /// Whether it gets only what replicas have confirmed.
+    pub is_committed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -86,7 +88,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         let text = "ERR CHANGES SUBSCRIBE needs a connection that listens to no channel";
         return Err(CommandError::fixed(text));
     }
-    if is_committed {
+    if is_committed && *cx.host.role() == Role::Off {
         let text = "ERR CHANGES SUBSCRIBE COMMITTED needs replication on this server";
         return Err(CommandError::fixed(text));
     }
@@ -137,6 +139,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         start,
         filter,
         payload: payload.unwrap_or(Payload::None),
+        is_committed,
     }));
     Ok(())
 }

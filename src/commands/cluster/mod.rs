@@ -6,11 +6,12 @@ use std::fmt::Write;
 
 pub use self::moves::{MoveState, MoveStatus, moveslots};
 use super::{Args, Command, CommandError, Control, Result, excerpt};
+use crate::config::Endpoint;
 use crate::resp::Reply;
 use crate::routing::{SLOT_COUNT, SlotRange, hash_slot};
 
 /// Redis's nodes talk to each other on a port this much higher. Clients expect to be told one.
-const BUS_PORT_OFFSET: usize = 10_000;
+const BUS_PORT_OFFSET: u16 = 10_000;
 
 pub static COMMANDS: &[Command] = &[
     // Not a container: clients detect a standalone server by the error for any other subcommand.
@@ -19,12 +20,13 @@ pub static COMMANDS: &[Command] = &[
     ),
 ];
 
-/// The server, as its clients are told of it.
+/// The server and the others of its group, as its clients are told of them.
 pub struct Topology {
-    pub host: String,
-    pub first_port: u16,
+    /// The address of each one's shard 0. The primary is the first.
+    pub servers: Vec<Endpoint>,
+    pub own_server: usize,
     pub own_shard: usize,
-    /// For each shard.
+    /// For each of its own shards.
     pub last_sequences: Vec<u64>,
     pub runs: Vec<(SlotRange, usize)>,
     /// How many moves there have been.
@@ -32,8 +34,8 @@ pub struct Topology {
 }
 
 impl Topology {
-    pub fn port(&self, shard: usize) -> usize {
-        usize::from(self.first_port) + shard
+    pub fn own_address(&self, shard: usize) -> Endpoint {
+        self.servers[self.own_server].plus(shard)
     }
 
     pub fn owner(&self, slot: u16) -> usize {
@@ -41,9 +43,9 @@ impl Topology {
         run.expect("the runs cover all slots").1
     }
 
-    fn id(&self, shard: usize) -> String {
-        let address = format!("{}:{}", self.host, self.port(shard));
-        sha1_smol::Sha1::from(address).digest().to_string()
+    /// The nodes that have a shard's slots, the primary first.
+    fn nodes(&self, shard: usize) -> impl Iterator<Item = Endpoint> {
+        self.servers.iter().map(move |server| server.plus(shard))
     }
 
     fn shards(&self) -> std::ops::Range<usize> {
@@ -61,6 +63,11 @@ impl Topology {
     }
 }
 
+fn id(node: &Endpoint) -> String {
+    let address = format!("{}:{}", node.host, node.port);
+    sha1_smol::Sha1::from(address).digest().to_string()
+}
+
 type Description = fn(&Topology, &mut Reply);
 
 const DESCRIPTIONS: &[(&str, Description)] = &[
@@ -68,7 +75,7 @@ const DESCRIPTIONS: &[(&str, Description)] = &[
     ("SHARDS", shards),
     ("NODES", nodes),
     ("MYID", |server, reply| {
-        reply.bulk(server.id(server.own_shard))
+        reply.bulk(id(&server.own_address(server.own_shard)))
     }),
     ("INFO", info),
 ];
@@ -99,13 +106,15 @@ fn cluster(cx: &mut Control, mut args: Args) -> Result {
 fn slots(server: &Topology, reply: &mut Reply) {
     reply.array(server.runs.len());
     for &(slots, shard) in &server.runs {
-        reply.array(3);
+        reply.array(2 + server.servers.len());
         reply.integer(slots.first.into());
         reply.integer(slots.last.into());
-        reply.array(3);
-        reply.bulk(&server.host);
-        reply.count(server.port(shard));
-        reply.bulk(server.id(shard));
+        for node in server.nodes(shard) {
+            reply.array(3);
+            reply.bulk(&node.host);
+            reply.integer(node.port.into());
+            reply.bulk(id(&node));
+        }
     }
 }
 
@@ -120,43 +129,61 @@ fn shards(server: &Topology, reply: &mut Reply) {
             reply.integer(slots.last.into());
         }
         reply.bulk("nodes");
-        reply.array(1);
-        reply.map(7);
-        for word in ["id", &server.id(shard), "port"] {
-            reply.bulk(word);
+        reply.array(server.servers.len());
+        for (index, node) in server.nodes(shard).enumerate() {
+            reply.map(7);
+            for word in ["id", &id(&node), "port"] {
+                reply.bulk(word);
+            }
+            reply.integer(node.port.into());
+            let (host, role) = (&node.host, if index == 0 { "master" } else { "replica" });
+            for word in ["ip", host, "endpoint", host, "role", role] {
+                reply.bulk(word);
+            }
+            reply.bulk("replication-offset");
+            let is_known = index == server.own_server;
+            reply.integer(if is_known {
+                server.last_sequences[shard] as i64
+            } else {
+                0
+            });
+            reply.bulk("health");
+            reply.bulk("online");
         }
-        reply.count(server.port(shard));
-        let host = &server.host;
-        for word in ["ip", host, "endpoint", host, "role", "master"] {
-            reply.bulk(word);
-        }
-        reply.bulk("replication-offset");
-        reply.integer(server.last_sequences[shard] as i64);
-        reply.bulk("health");
-        reply.bulk("online");
     }
 }
 
 fn nodes(server: &Topology, reply: &mut Reply) {
     let mut text = String::new();
     for shard in server.shards() {
-        let (id, host, port) = (server.id(shard), &server.host, server.port(shard));
-        let (bus_port, epoch) = ((port + BUS_PORT_OFFSET) % (1 << 16), server.config_epoch());
-        let myself = if shard == server.own_shard {
-            "myself,"
-        } else {
-            ""
-        };
-        let slots = server.slots_of(shard).map(|slots| match slots.len() {
-            1 => format!(" {}", slots.first),
-            _ => format!(" {slots}"),
-        });
-        let slots = String::from_iter(slots);
-        writeln!(
-            text,
-            "{id} {host}:{port}@{bus_port} {myself}master - 0 0 {epoch} connected{slots}"
-        )
-        .expect("a string takes every write");
+        let primary = id(&server.servers[0].plus(shard));
+        for (index, node) in server.nodes(shard).enumerate() {
+            let is_own = (index, shard) == (server.own_server, server.own_shard);
+            let myself = if is_own { "myself," } else { "" };
+            let (role, of) = if index == 0 {
+                ("master", "-")
+            } else {
+                ("slave", &*primary)
+            };
+            let slots = server
+                .slots_of(shard)
+                .map(|slots| match (index, slots.len()) {
+                    (0, 1) => format!(" {}", slots.first),
+                    (0, _) => format!(" {slots}"),
+                    _ => String::new(),
+                });
+            let (id, slots, epoch) = (id(&node), String::from_iter(slots), server.config_epoch());
+            let (host, port, bus_port) = (
+                node.host,
+                node.port,
+                node.port.wrapping_add(BUS_PORT_OFFSET),
+            );
+            writeln!(
+                text,
+                "{id} {host}:{port}@{bus_port} {myself}{role} {of} 0 0 {epoch} connected{slots}"
+            )
+            .expect("a string takes every write");
+        }
     }
     reply.text(&text);
 }
@@ -168,7 +195,10 @@ fn info(server: &Topology, reply: &mut Reply) {
         ("slots_ok", SLOT_COUNT.into()),
         ("slots_pfail", 0),
         ("slots_fail", 0),
-        ("known_nodes", server.shards().len() as u64),
+        (
+            "known_nodes",
+            (server.shards().len() * server.servers.len()) as u64,
+        ),
         ("size", server.shards().filter(has_slots).count() as u64),
         ("current_epoch", server.config_epoch()),
         ("my_epoch", server.config_epoch()),

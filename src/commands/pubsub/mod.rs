@@ -9,6 +9,7 @@ pub use self::broker::{Message, SharedBroker};
 pub use self::events::Run;
 pub use self::notifier::Notifier;
 use super::{Args, Command, CommandError, Control, Flags, Result, glob, introspection, one_slot};
+use crate::config::Endpoint;
 use crate::resp::Reply;
 
 /// The most channels and patterns that one connection can have.
@@ -145,7 +146,7 @@ fn redirect_to_owner(cx: &Control, channels: Args) -> Result {
     if owner == server.own_shard {
         return Ok(());
     }
-    let (host, port) = (&server.host, server.port(owner));
+    let Endpoint { host, port } = server.own_address(owner);
     Err(CommandError::new(format!("MOVED {slot} {host}:{port}")))
 }
 

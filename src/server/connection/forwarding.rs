@@ -25,6 +25,12 @@ impl Connection<'_> {
         for (shard, errand) in std::mem::take(&mut self.round.errands) {
             trips.push(self.send_copy(shard, errand));
         }
+        if self.session.awaits_replicas() {
+            let mut gaps = Vec::from_iter(self.round.gaps.iter_mut().map(|(at, _)| at));
+            self.shared
+                .await_replicas(&mut self.session, &mut gaps)
+                .await;
+        }
         let mut errands = Vec::new();
         for trip in trips {
             errands.push(Some(self.welcome(trip).await?));
@@ -119,7 +125,7 @@ impl Connection<'_> {
             Replies::Off => {}
         }
         self.inbox.skip_request();
-        if self.session.client.closing {
+        if self.session.client.closing && command.name == "shutdown" {
             shared.shard.borrow_mut().shut_down();
         }
         Ok(())

@@ -17,6 +17,7 @@ use super::Shared;
 use super::delivery::Delivery;
 use super::inbox::{Inbox, Pause, REPLY_BYTES_PER_TURN};
 use super::link::Link;
+use super::replication::serve_replica;
 use super::round::Round;
 use crate::commands::Subscribing;
 use crate::shard::{Outcome, Session};
@@ -35,13 +36,19 @@ struct Connection<'s> {
     round: Round,
     /// By shard, the record of its last write as a guest.
     last_writes: BTreeMap<usize, u64>,
+    /// The shard's, when it last looked.
+    reloads: u32,
     /// The client has closed its side. What it sent before still runs.
     has_ended: bool,
     delivery: Option<Box<Delivery>>,
 }
 
 /// Starts a task for the connection, or turns it away before the next one is accepted.
-pub async fn admit(shared: &Rc<Shared>, mut stream: TcpStream) -> io::Result<()> {
+pub async fn admit(
+    shared: &Rc<Shared>,
+    mut stream: TcpStream,
+    is_on_replica_port: bool,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
     // Without it, a client whose machine has vanished would hold its place for ever.
     rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
@@ -49,11 +56,12 @@ pub async fn admit(shared: &Rc<Shared>, mut stream: TcpStream) -> io::Result<()>
         .shard
         .borrow_mut()
         .open_session(stream.peer_addr()?, stream.local_addr()?);
-    let Some(session) = session else {
+    let Some(mut session) = session else {
         return stream
             .write_all(b"-ERR max number of clients reached\r\n")
             .await;
     };
+    session.client.is_on_replica_port = is_on_replica_port;
     spawn_local(serve(shared.clone(), stream, session));
     Ok(())
 }
@@ -70,11 +78,17 @@ async fn serve(shared: Rc<Shared>, stream: TcpStream, mut session: Session) {
         inbox: Inbox::default(),
         round: Round::default(),
         last_writes: BTreeMap::new(),
+        reloads: shared.shard.borrow().reloads(),
         has_ended: false,
         delivery: None,
     };
     if let Err(error) = connection.converse().await {
         tracing::debug!("a connection ended: {error}");
+    }
+    let client = &connection.session.client;
+    if client.is_replica {
+        let writer = &connection.link.writer;
+        Box::pin(serve_replica(&shared, connection.reader, writer, client)).await;
     }
     shared.shard.borrow_mut().close_session(connection.session);
     shared.turn_is_over.notify_one();
@@ -119,6 +133,7 @@ impl Connection<'_> {
     async fn answer(&mut self) -> io::Result<Pause> {
         let shared = self.shared;
         loop {
+            self.forget_replaced_writes();
             let (session, round) = (&mut self.session, &mut self.round);
             let mut pause = (self.inbox).run(&mut shared.shard.borrow_mut(), session, round);
             shared.turn_is_over.notify_one();
@@ -158,6 +173,18 @@ impl Connection<'_> {
         }
     }
 
+    /// Once the data has been replaced, their numbers stand for other records.
+    #[inline]
+    fn forget_replaced_writes(&mut self) {
+        let reloads = self.shared.shard.borrow().reloads();
+        if std::mem::replace(&mut self.reloads, reloads) != reloads {
+            let client = &mut self.session.client;
+            let mut last_writes = std::mem::take(&mut self.last_writes).into_values();
+            client.has_lost_writes |=
+                std::mem::take(&mut client.last_write) > 0 || last_writes.any(|it| it > 0);
+        }
+    }
+
     /// Says whether more input is likely to be there already.
     async fn read(&mut self) -> io::Result<bool> {
         let len = self.reader.read_buf(self.inbox.with_room()).await?;
@@ -187,6 +214,9 @@ impl Connection<'_> {
     async fn send_reply(&mut self) -> io::Result<()> {
         if self.session.reply.len() == 0 {
             return Ok(());
+        }
+        if self.session.awaits_replicas() {
+            self.shared.await_replicas(&mut self.session, &mut []).await;
         }
         self.shared.await_release(&self.session).await?;
         self.write_reply().await

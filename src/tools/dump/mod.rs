@@ -3,6 +3,7 @@
 mod course;
 mod deadlines;
 mod event;
+mod segment;
 mod shards;
 
 use std::path::Path;
@@ -57,7 +58,16 @@ struct Reading {
 
 impl Tools {
     pub fn dump(&self, root: &Path, selection: &Selection, sink: &mut dyn Sink) -> Result {
-        let mut stored = Stored::open(self, root)?;
+        let mut stored = match self.open_segment(root)? {
+            Some(_) if selection.with_base || selection.follows => {
+                return Err(Error::refusing(
+                    root,
+                    "is one segment, with no base and nothing to follow",
+                ));
+            }
+            Some(segment) => segment,
+            None => Stored::open(self, root)?,
+        };
         let is_whole = selection.from.is_none() && selection.since.is_none();
         let withheld = (selection.is_replayed && is_whole).then(Withheld::new);
         let mut dump = Dump {

@@ -7,7 +7,7 @@ use super::Repair;
 use super::plan::{ShardPlan, copies};
 use crate::log::layout::{MANIFEST, NEXT_MANIFEST};
 use crate::log::{
-    Context, FileKind, Folder, Link, LogCopy, Manifest, ShardFiles, StorageError, publish_manifest,
+    FileKind, Folder, Link, LogCopy, Manifest, ShardFiles, StorageError, publish_manifest,
 };
 use crate::snapshot::SnapshotReader;
 use crate::tools::Result;
@@ -129,26 +129,11 @@ impl Repair<'_> {
 
     /// Gives the old files second names, in a directory that is laid out as the old one was.
     fn set_aside(&self, folder: &Folder, files: &HashSet<StoredFile>) -> Result<PathBuf> {
-        let (disk, root) = (&*folder.disk, &folder.root);
-        let names = disk.list(root).trying_to("list", root)?;
-        let mut candidates = (self.tools.clock.now_ms()..).map(|ms| format!("set-aside-{ms}"));
-        let name = candidates.find(|name| !names.contains(name));
-        let aside = root.join(name.expect("some number is free"));
-        let aside = self.tools.folder(&aside, MANIFEST, folder.identity);
-        aside.set_up(self.plans.len())?;
-
-        let link = |from: PathBuf, to: PathBuf| disk.link(&from, &to).trying_to("create", &to);
-        for &(shard, kind, id) in files {
-            link(folder.path(shard, kind, id), aside.path(shard, kind, id))?;
-        }
-        if names.iter().any(|name| name == MANIFEST) {
-            link(folder.listing_path.clone(), aside.listing_path.clone())?;
-        }
-        let shard_dirs = self.own.shards().map(|shard| aside.shard_dir(shard));
-        for dir in shard_dirs.chain([aside.root.clone()]) {
-            disk.sync_dir(&dir).trying_to("sync", &dir)?;
-        }
-        Ok(aside.root)
+        Ok(folder.set_aside(
+            self.tools.clock.now_ms(),
+            self.plans.len(),
+            files.iter().copied(),
+        )?)
     }
 }
 

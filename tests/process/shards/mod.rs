@@ -17,7 +17,7 @@ fn two_shards(flags: &str) -> Result<(Server, [Client; 2])> {
     Ok((server, clients))
 }
 
-fn show(reply: Reply) -> String {
+pub fn show(reply: Reply) -> String {
     match reply {
         Reply::Array(items) => format!(
             "[{}]",
@@ -31,7 +31,7 @@ fn show(reply: Reply) -> String {
 
 /// Sends all lines at once. Each is an inline command, ` => `, and how its reply starts.
 #[track_caller]
-fn expect(client: &mut Client, script: &str) {
+pub fn expect(client: &mut Client, script: &str) {
     let steps = Vec::from_iter(
         script
             .lines()
@@ -50,7 +50,7 @@ fn expect(client: &mut Client, script: &str) {
     }
 }
 
-fn send(client: &mut Client, command: &str) -> Result<()> {
+pub fn send(client: &mut Client, command: &str) -> Result<()> {
     client.send_raw(format!("{command}\r\n").as_bytes())
 }
 
@@ -72,16 +72,9 @@ fn await_blocked(observer: &mut Client, count: usize) -> Result<()> {
 
 #[test]
 fn a_port_in_use_stops_the_start_and_names_the_way_out() -> Result<()> {
-    use std::net::TcpListener;
-    // The first port must be free, and the one after it taken.
-    let (first, _taken) = poll("two ports in a row", || {
-        let first = tokio::net::TcpSocket::new_v4()?;
-        first.set_reuseaddr(true)?;
-        first.bind(([127, 0, 0, 1], 0).into())?;
-        let second = TcpListener::bind(("127.0.0.1", first.local_addr()?.port() + 1));
-        Ok(second.ok().map(|second| (first, second)))
-    })?;
-    let flags = format!("--shards 2 --address {}", first.local_addr()?);
+    let first = crate::support::ports::Ports::reserve(2)?;
+    let _taken = std::net::TcpListener::bind((first.first.ip(), first.first.port() + 1))?;
+    let flags = format!("--shards 2 --address {}", first.first);
     let failure = start(&flags).err().unwrap().to_string();
     assert!(failure.contains("the port of shard 1"), "{failure}");
     assert!(

@@ -1,0 +1,59 @@
+//! The commands that only replicas and coordinators send.
+
+use serde::de::DeserializeOwned;
+
+use super::{Grant, Order, Role, await_order, require_log};
+use crate::commands::{Args, CommandError, Control, Result};
+use crate::log::sealed::FORMAT_VERSION;
+
+/// Of the messages between a replica and its primary.
+pub const LINK_VERSION: u32 = 1;
+
+/// After its `OK` the connection is a replication link.
+pub fn follow(cx: &mut Control, mut args: Args) -> Result {
+    require_log(cx)?;
+    let (link, format) = (args.i64()?, args.i64()?);
+    if (link, format) != (LINK_VERSION.into(), FORMAT_VERSION.into()) {
+        return Err(CommandError::new(format!(
+            "ERR the replica has link version {link} and format version {format}, and this \
+             server {LINK_VERSION} and {FORMAT_VERSION}. Run the same release on both"
+        )));
+    }
+    if !cx.host.has_room_for_a_follower() {
+        return Err(CommandError::fixed("ERR max number of clients reached"));
+    }
+    let is_off = cx.host.replication().standing.role == Role::Off;
+    if (is_off || cx.client.waiting.is_some()) && !await_order(cx, Order::ServeReplicas)? {
+        return Ok(());
+    }
+    (cx.client.is_replica, cx.client.closing) = (true, true);
+    cx.reply.ok();
+    Ok(())
+}
+
+pub fn report(cx: &mut Control, _: Args) -> Result {
+    require_log(cx)?;
+    let report = serde_json::to_vec(&cx.host.report());
+    cx.reply.bulk(report.expect("it has only text for keys"));
+    Ok(())
+}
+
+/// It does not wait. The next reports show what has become of it.
+pub fn assign(cx: &mut Control, args: Args) -> Result {
+    require_log(cx)?;
+    cx.host.order_role(Order::Assign(from_json(args)?))?;
+    cx.reply.ok();
+    Ok(())
+}
+
+pub fn renew(cx: &mut Control, args: Args) -> Result {
+    let grant: Grant = from_json(args)?;
+    let is_taken = cx.host.take_grant(&grant);
+    cx.reply.flag(is_taken);
+    Ok(())
+}
+
+fn from_json<T: DeserializeOwned>(mut args: Args) -> Result<T> {
+    serde_json::from_slice(args.bytes()?)
+        .map_err(|error| CommandError::new(format!("ERR the argument is not valid: {error}")))
+}

@@ -1,0 +1,81 @@
+//! Another process's address, whose host may be a name.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::kind::{HostName, Kind};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Endpoint {
+    pub fn new(host: &str, port: &str) -> Option<Self> {
+        Some(Self {
+            host: HostName.parse(host)?,
+            port: port.parse().ok().filter(|port| *port != 0)?,
+        })
+    }
+
+    /// The port of a further shard.
+    pub fn plus(&self, shards: usize) -> Self {
+        let (host, port) = (self.host.clone(), self.port.saturating_add(shards as u16));
+        Self { host, port }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(out, "[{}]:{}", self.host, self.port),
+            false => write!(out, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.trim().rsplit_once(':');
+        let parsed = parts.and_then(|(host, port)| Self::new(host.trim_matches(['[', ']']), port));
+        parsed.ok_or_else(|| format!("{text:?} is not {}", HostAndPort.expected()))
+    }
+}
+
+impl TryFrom<String> for Endpoint {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Endpoint> for String {
+    fn from(endpoint: Endpoint) -> Self {
+        endpoint.to_string()
+    }
+}
+
+pub struct HostAndPort;
+
+impl Kind<Endpoint> for HostAndPort {
+    const PLACEHOLDER: &str = "HOST:PORT";
+
+    fn expected(&self) -> String {
+        "a host and a port, as in db1:6379".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<Endpoint> {
+        text.parse().ok()
+    }
+
+    fn show(&self, value: &Endpoint) -> String {
+        value.to_string()
+    }
+}

@@ -1,0 +1,144 @@
+//! The coordinator's start and stop.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Parser;
+use openraft::{BasicNode, SnapshotPolicy};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+
+use super::peers::Network;
+use super::store::Store;
+use super::{Coordinator, Raft, Settings, commands, failover, watch};
+use crate::server::prepare_process;
+
+/// Agrees with its peers on the primary of each group, and replaces one that fails.
+#[derive(Parser)]
+#[command(bin_name = "ruvio coordinator")]
+struct Options {
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+/// Runs `ruvio coordinator`.
+pub fn run() -> ExitCode {
+    let path = Options::parse_from(std::env::args_os().skip(1)).config;
+    let settings = match Settings::read(&path) {
+        Ok(settings) => settings,
+        Err(error) => {
+            eprintln!("ruvio: {}: {error}", path.display());
+            return ExitCode::from(2);
+        }
+    };
+    prepare_process(tracing::Level::INFO);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    match runtime
+        .map_err(Box::from)
+        .and_then(|it| it.block_on(serve(settings)))
+    {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let listen = &settings.listen;
+    let listener = (TcpListener::bind((&*listen.host, listen.port)).await)
+        .map_err(|error| format!("cannot listen on {listen}: {error}"))?;
+    let address = listener.local_addr()?;
+    if settings.secret.is_none() && !address.ip().to_canonical().is_loopback() {
+        return Err(format!("{address} is not a loopback address, so it needs a secret").into());
+    }
+    let store = Store::open(&settings.data_dir, settings.id)?;
+    // A new leader is elected in about the time in which a primary is found to be down.
+    let beat_ms = (settings.down_after_ms / 10).clamp(50, 200);
+    let config = openraft::Config {
+        heartbeat_interval: beat_ms,
+        election_timeout_min: 3 * beat_ms,
+        election_timeout_max: 5 * beat_ms,
+        install_snapshot_timeout: 5000,
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(16),
+        max_in_snapshot_log_to_keep: 8,
+        ..Default::default()
+    };
+    let (config, network) = (Arc::new(config.validate()?), Network(settings.to_peers()));
+    let raft = Raft::new(settings.id, config, network, store.clone(), store.clone()).await?;
+    if !settings.join && !raft.is_initialized().await? {
+        let peers = settings.peers()?.into_iter();
+        let nodes = BTreeMap::from_iter(peers.map(|(id, at)| (id, BasicNode::new(at))));
+        raft.initialize(nodes).await?;
+    }
+    let coordinator = Arc::new(Coordinator {
+        settings,
+        raft,
+        groups: store.groups(),
+        views: Default::default(),
+        hurry: Notify::new(),
+        has_news: Notify::new(),
+    });
+    tracing::info!(
+        "serving on {address} as coordinator {}",
+        coordinator.settings.id
+    );
+    tokio::select! {
+        () = accept(&coordinator, listener) => {}
+        () = watch::watch_members(coordinator.clone()) => {}
+        () = failover::lead(coordinator.clone()) => {}
+        failure = report_leaders(&coordinator) => return Err(failure.into()),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn accept(coordinator: &Arc<Coordinator>, listener: TcpListener) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                let served = commands::serve(coordinator.clone(), stream);
+                tokio::spawn(async {
+                    (served.await)
+                        .inspect_err(|error| tracing::debug!("a connection ended: {error}"))
+                });
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+/// Ends when openraft has stopped, with the cause.
+async fn report_leaders(coordinator: &Coordinator) -> String {
+    let (mut metrics, mut known) = (coordinator.raft.metrics(), None);
+    loop {
+        let has_stopped = metrics.changed().await.is_err();
+        let now = metrics.borrow();
+        match (&now.running_state, now.current_leader) {
+            (Err(cause), _) => return cause.to_string(),
+            _ if has_stopped => return "openraft has stopped".into(),
+            (_, leader) if leader == known => {}
+            (_, Some(leader)) => tracing::info!("coordinator {leader} leads"),
+            (_, None) => tracing::warn!("no coordinator leads"),
+        }
+        known = now.current_leader;
+    }
+}

@@ -1,0 +1,139 @@
+//! The coordinator's file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::groups::Member;
+use crate::config::Endpoint;
+use crate::server::dial::Caller;
+
+const SECRET_VARIABLE: &str = "RUVIO_COORDINATOR_SECRET";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub id: u64,
+    pub listen: Endpoint,
+    pub data_dir: PathBuf,
+    #[serde(default)]
+    peers: Vec<String>,
+    pub secret: Option<String>,
+    auth: Option<String>,
+    #[serde(default = "number::<500>")]
+    pub ping_interval_ms: u64,
+    #[serde(default = "number::<3000>")]
+    pub down_after_ms: u64,
+    #[serde(default)]
+    pub unclean_failover: bool,
+    #[serde(default)]
+    pub primary_lease_ms: u64,
+    #[serde(default)]
+    pub join: bool,
+    #[serde(default)]
+    pub groups: Vec<GroupSettings>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GroupSettings {
+    pub name: String,
+    pub members: Vec<Member>,
+    /// The smallest number in `CLIENT DURABILITY REPLICAS` whose writes must survive.
+    #[serde(default = "number::<1>")]
+    pub durability_replicas: u64,
+}
+
+fn number<const N: u64>() -> u64 {
+    N
+}
+
+impl Settings {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+        // The parser's full report quotes the line, which may hold a password.
+        let mut settings: Self = toml_edit::de::from_str(&text).map_err(|error| {
+            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            let line = before.split(|byte| *byte == b'\n').count();
+            format!("line {line}: {}", error.message())
+        })?;
+        if let Some(secret) = std::env::var_os(SECRET_VARIABLE) {
+            let not_text = |_| format!("{SECRET_VARIABLE} is not UTF-8");
+            settings.secret = Some(secret.into_string().map_err(not_text)?);
+        }
+        settings.secret.take_if(|secret| secret.is_empty());
+        settings.check().map(|()| settings)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let ensure = |holds: bool, fault: &str| holds.then_some(()).ok_or(fault.to_string());
+        let (ping, lease) = (self.ping_interval_ms, self.primary_lease_ms);
+        ensure(
+            self.join || self.peers()?.contains_key(&self.id),
+            "peers must list this coordinator too, unless join is true",
+        )?;
+        ensure(
+            ping >= 10 && (2 * ping..=3_600_000).contains(&self.down_after_ms),
+            "ping_interval_ms must be from 10 to half of down_after_ms, and that an hour at most",
+        )?;
+        ensure(
+            lease == 0 || (2 * ping..=3_600_000).contains(&lease),
+            "primary_lease_ms must be 0, or from twice ping_interval_ms to an hour",
+        )?;
+        let (mut names, mut addresses) = (BTreeSet::new(), BTreeSet::new());
+        for GroupSettings {
+            name,
+            members,
+            durability_replicas,
+        } in &self.groups
+        {
+            let is_allowed = |it: char| it.is_ascii_alphanumeric() || "-_.".contains(it);
+            ensure(
+                !name.is_empty() && name.chars().all(is_allowed) && names.insert(name),
+                &format!("the group name {name:?} must be unique, and of letters, digits and -_."),
+            )?;
+            ensure(
+                !members.is_empty() && members.iter().all(|it| addresses.insert(&it.address)),
+                &format!("the group {name} must have members, and none that is listed twice"),
+            )?;
+            ensure(
+                *durability_replicas > 0,
+                "durability_replicas must be at least 1",
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn peers(&self) -> Result<BTreeMap<u64, Endpoint>, String> {
+        let mut peers = BTreeMap::new();
+        for peer in &self.peers {
+            let parts = peer.split_once('@');
+            let parsed = parts.and_then(|(id, at)| Some((id.parse().ok()?, at.parse().ok()?)));
+            let (id, address) =
+                parsed.ok_or(format!("the peer {peer:?} is not <id>@<host>:<port>"))?;
+            if peers.insert(id, address).is_some() {
+                return Err(format!("two peers have the id {id}"));
+            }
+        }
+        Ok(peers)
+    }
+
+    pub fn group(&self, name: &str) -> Option<&GroupSettings> {
+        self.groups.iter().find(|group| group.name == name)
+    }
+
+    pub fn to_members(&self) -> Caller {
+        let words = self.auth.iter().flat_map(|auth| auth.splitn(2, ' '));
+        self.caller(words.map(String::from).collect())
+    }
+
+    pub fn to_peers(&self) -> Caller {
+        self.caller(self.secret.iter().cloned().collect())
+    }
+
+    fn caller(&self, login: Vec<String>) -> Caller {
+        let name = format!("coordinator-{}", self.id);
+        Caller { name, login }
+    }
+}

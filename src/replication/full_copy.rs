@@ -1,0 +1,94 @@
+//! Snapshots on their way to replace a replica's data. They lie beside its files, unlisted.
+
+use std::sync::Arc;
+
+use super::set_aside;
+use crate::log::{
+    DataDir, FileKind, Folder, Lineage, Link, LogCopy, Manifest, NewFile, Result, ShardFiles,
+    SnapshotFile,
+};
+use crate::snapshot::{SnapshotReader, digest_of, position_of};
+
+/// As when a snapshot is written, this keeps the disk's queue short.
+const SYNC_EVERY_BYTES: u64 = 4 << 20;
+
+/// Dropping it removes its files.
+pub struct FullCopy {
+    dir: Arc<DataDir>,
+    lineage: Lineage,
+    /// The same directory, as part of the other history.
+    folder: Folder,
+    /// By shard. `None` where the whole log is to follow.
+    finished: Vec<Option<(SnapshotFile, NewFile)>>,
+    unfinished: Option<(NewFile, u64)>,
+}
+
+impl FullCopy {
+    pub fn new(dir: Arc<DataDir>, lineage: Lineage) -> Self {
+        Self {
+            folder: dir.with_identity(lineage.identity),
+            dir,
+            lineage,
+            finished: Vec::new(),
+            unfinished: None,
+        }
+    }
+
+    /// Adds to the snapshot of the next shard.
+    pub fn add(&mut self, piece: &[u8]) -> Result {
+        let (new, len) = match &mut self.unfinished {
+            Some(unfinished) => unfinished,
+            none => none.insert((self.dir.create(self.finished.len())?, 0)),
+        };
+        new.write_at(*len, piece)?;
+        *len += piece.len() as u64;
+        match *len % SYNC_EVERY_BYTES < piece.len() as u64 {
+            true => new.sync(),
+            false => Ok(()),
+        }
+    }
+
+    /// Makes sure that it loads, while the old data is still there.
+    pub fn end_snapshot(&mut self) -> Result {
+        let (shard, no_files) = (self.finished.len(), ShardFiles::default());
+        let check = |(mut new, _): (NewFile, u64)| {
+            self.folder.finish(shard, FileKind::Snapshot, &mut new)?;
+            let log = self.folder.shard(shard, &no_files);
+            let listing = SnapshotReader::open_unlisted(log, new.id, None)?.listing;
+            digest_of(log, listing, |_| false).map(|_| (listing, new))
+        };
+        let finished = self.unfinished.take().map(check).transpose()?;
+        self.finished.push(finished);
+        Ok(())
+    }
+
+    /// Switches to the copy with one write of the manifest. The logs must be closed.
+    pub fn install(mut self, sets_aside: bool, now_ms: u64) -> Result {
+        if sets_aside {
+            let aside = set_aside::everything(&self.dir, now_ms)?;
+            tracing::warn!(
+                "the data that this server had is kept in {}",
+                aside.display()
+            );
+        }
+        self.folder.use_ids_above(self.dir.new_id());
+        let mut shards = Vec::new();
+        for (shard, snapshot) in self.finished.iter().enumerate() {
+            let snapshot = snapshot.as_ref().map(|(listing, _)| *listing);
+            let (mark, generation) = (position_of(snapshot).mark, self.lineage.generation());
+            shards.push(ShardFiles {
+                synced: mark.sequence,
+                retained_after: mark.sequence,
+                snapshots: snapshot.into_iter().collect(),
+                segments: LogCopy::new(&self.folder, shard, generation, Link::at(mark)).finish()?,
+                is_closed: true,
+            });
+        }
+        (self.finished.iter_mut().flatten()).for_each(|(_, new)| new.keep());
+        self.dir.replace(Manifest {
+            identity: self.lineage.identity,
+            generations: self.lineage.generations,
+            shards,
+        })
+    }
+}

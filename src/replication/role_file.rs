@@ -1,0 +1,61 @@
+//! What commands have made of a server's role. It overrides the settings.
+
+use serde::{Deserialize, Serialize};
+
+use crate::commands::{Role, Standing};
+use crate::config::{Config, ReplicationRole};
+use crate::log::layout::{NEXT_ROLE, ROLE};
+use crate::log::sealed::{Sealed, write_whole};
+use crate::log::{Context, DataDir, Lineage, Result};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RoleFile {
+    /// `None` leaves it to the settings.
+    pub role: Option<Role>,
+    /// Of the last assignment.
+    pub epoch: u64,
+    /// The history that coordinators have told this replica to follow.
+    pub assigned: Option<Lineage>,
+    /// Until each shard has this record, a full copy is unfinished. Empty otherwise.
+    pub complete_at: Vec<u64>,
+}
+
+impl Sealed for RoleFile {
+    const MAGIC: &[u8; 8] = b"RUVIOROL";
+    const NAME: &str = "role file";
+}
+
+impl RoleFile {
+    pub fn read(dir: &DataDir) -> Result<Self> {
+        let names = dir.disk.list(&dir.root).trying_to("list", &dir.root)?;
+        match names.iter().any(|name| name == ROLE) {
+            true => Self::read_file(&*dir.disk, &dir.root.join(ROLE)),
+            false => Ok(Self::default()),
+        }
+    }
+
+    /// What a server starts as.
+    pub fn standing(&self, config: &Config) -> Standing {
+        let configured = match config.replication_role {
+            ReplicationRole::Off => Role::Off,
+            ReplicationRole::Primary => Role::Primary,
+            ReplicationRole::Replica => Role::Replica(config.replication_primary.clone()),
+        };
+        let role = self.role.clone().unwrap_or(configured.clone());
+        if role != configured && configured != Role::Off {
+            tracing::warn!("the role in the file {ROLE} overrides replication-role");
+        }
+        Standing {
+            loading_since_ms: (role.is_replica() && !self.complete_at.is_empty()).then_some(0),
+            // A replica's assignment may not have been carried out in full, and is given again.
+            epoch: if role.is_replica() { 0 } else { self.epoch },
+            role,
+            ..Standing::default()
+        }
+    }
+
+    pub fn write(&self, dir: &DataDir) -> Result {
+        write_whole(&*dir.disk, &dir.root.join(NEXT_ROLE), &self.seal())?;
+        dir.switch(NEXT_ROLE, ROLE)
+    }
+}

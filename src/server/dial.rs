@@ -1,0 +1,100 @@
+//! The client's side of a connection to another Ruvio process.
+
+use std::io::{Error, Result};
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+
+use crate::config::Endpoint;
+use crate::resp::Reply;
+
+const LINE_BYTES_MAX: u64 = 4 << 10;
+const BULK_BYTES_MAX: usize = 64 << 20;
+
+/// Whom a connection is from, and how it logs in.
+#[derive(Clone)]
+pub struct Caller {
+    pub name: String,
+    /// The arguments of `AUTH`, if any.
+    pub login: Vec<String>,
+}
+
+pub struct Dialled(pub BufReader<TcpStream>);
+
+impl Dialled {
+    pub async fn connect(address: &Endpoint, caller: &Caller) -> Result<Self> {
+        let stream = TcpStream::connect((&*address.host, address.port)).await?;
+        stream.set_nodelay(true)?;
+        let mut dialled = Self(BufReader::new(stream));
+        if !caller.login.is_empty() {
+            let login = caller.login.iter().map(String::as_str);
+            (dialled.call(&Vec::from_iter(["AUTH"].into_iter().chain(login)))).await?;
+        }
+        dialled.call(&["CLIENT", "SETNAME", &caller.name]).await?;
+        Ok(dialled)
+    }
+
+    /// For commands that reply with a string or a number. After an error it must be dropped.
+    pub async fn call(&mut self, words: &[&str]) -> Result<Vec<u8>> {
+        let mut request = Reply::default();
+        request.array(words.len());
+        words.iter().for_each(|word| request.bulk(word));
+        self.0.write_all(request.bytes()).await?;
+
+        let mut line = Vec::new();
+        let mut start = (&mut self.0).take(LINE_BYTES_MAX);
+        start.read_until(b'\n', &mut line).await?;
+        let line = String::from_utf8_lossy(&line).replace(char::is_control, "");
+        match (line.split_at_checked(1), line.get(1..).map(str::parse)) {
+            (Some(("+" | ":", text)), _) => Ok(text.into()),
+            (Some(("-", text)), _) => Err(Error::other(format!("it replies: {text}"))),
+            (Some(("$", _)), Some(Ok(len @ ..BULK_BYTES_MAX))) => {
+                let mut bytes = vec![0; len + 2];
+                self.0.read_exact(&mut bytes).await?;
+                bytes.truncate(len);
+                Ok(bytes)
+            }
+            _ if line.is_empty() => Err(Error::other("it has closed the connection")),
+            _ => Err(Error::other("it does not speak RESP")),
+        }
+    }
+}
+
+/// Gives up on `work` after `patience`.
+pub async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let silent = |_| Error::other(format!("it has been silent for {patience:?}"));
+    tokio::time::timeout(patience, work).await.map_err(silent)?
+}
+
+/// A connection that is made when it is needed, and again after a failure.
+pub struct Redialled {
+    address: Endpoint,
+    caller: Caller,
+    open: Option<Dialled>,
+}
+
+impl Redialled {
+    pub fn new(address: Endpoint, caller: Caller) -> Self {
+        let open = None;
+        Self {
+            address,
+            caller,
+            open,
+        }
+    }
+
+    /// It can be cancelled.
+    pub async fn call(&mut self, words: &[&str], patience: Duration) -> Result<Vec<u8>> {
+        within(patience, async {
+            let mut dialled = match self.open.take() {
+                Some(dialled) => dialled,
+                None => Dialled::connect(&self.address, &self.caller).await?,
+            };
+            let reply = dialled.call(words).await?;
+            self.open = Some(dialled);
+            Ok(reply)
+        })
+        .await
+    }
+}

@@ -1,0 +1,293 @@
+//! One attempt at following a primary: the greetings, what they call for, then the logs.
+
+use std::convert::Infallible;
+use std::io::{Error, Result};
+use std::sync::atomic::Ordering::Acquire;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::Supervisor;
+use super::frames::{Frames, PATIENCE, out_of_turn};
+use super::receiver::receive;
+use crate::commands::{LINK_VERSION, Order, Receipt};
+use crate::config::{Config, Endpoint};
+use crate::log::sealed::FORMAT_VERSION;
+use crate::log::{Lineage, Mark};
+use crate::replication::wire::{Greeting, ToPrimary, ToReplica, frame};
+use crate::replication::{FullCopy, Local, Plan, Tolerance};
+use crate::server::Shared;
+use crate::server::dial::{Caller, Dialled, within};
+
+pub enum Interruption {
+    Order(Order, Receipt),
+    Failure(Error),
+}
+
+impl From<Error> for Interruption {
+    fn from(error: Error) -> Self {
+        Self::Failure(error)
+    }
+}
+
+type Link = Frames<TcpStream>;
+
+/// How to reach a primary, and what to tell it.
+#[derive(Clone)]
+struct Route {
+    primary: Endpoint,
+    own_address: Endpoint,
+    config: Config,
+}
+
+impl Supervisor {
+    pub(super) async fn follow(
+        &mut self,
+        primary: &Endpoint,
+    ) -> std::result::Result<Infallible, Interruption> {
+        loop {
+            let route = Route {
+                primary: primary.clone(),
+                own_address: self.shards.first.shard.borrow().own_address(),
+                config: self.shards.config(),
+            };
+            let marks = self.shards.settle().await?;
+            let (mut links, greetings) = self.unless_ordered(route.greet_all()).await?;
+            let (lineage, manifest) = (&greetings[0].lineage, &self.shards.dir.manifest());
+            let tolerance = match &self.file.assigned {
+                Some(assigned) => Tolerance::Assigned(assigned),
+                None if self.yields => Tolerance::Any,
+                None => Tolerance::Successors,
+            };
+            let local = Local {
+                manifest,
+                marks: &marks,
+            };
+            let sets_aside = match local.plan(&greetings, tolerance) {
+                Plan::Refuse(reason) => return Err(Error::other(reason).into()),
+                Plan::Outrank => {
+                    let outranked = frame(&ToPrimary::Outranked(manifest.generation()));
+                    links[0].reader.write_all(&outranked).await?;
+                    let reason =
+                        "it is of an older generation, and has been told to take no writes";
+                    return Err(Error::other(reason).into());
+                }
+                Plan::Copy { sets_aside } => sets_aside,
+                plan @ Plan::Rewind(_) => {
+                    self.align(plan, lineage).await?;
+                    continue;
+                }
+                // Its own list of generations changes only once the checksums have agreed.
+                plan => match self.unless_ordered(route.ask(&mut links, &marks)).await? {
+                    true => {
+                        self.align(plan, lineage).await?;
+                        return self.take_logs(links, &greetings).await;
+                    }
+                    false if self.yields => true,
+                    false => {
+                        let reason = "its records differ from this server's, as after a copy by \
+                                      hand. REPLICAOF ... YIELD sets this server's aside";
+                        return Err(Error::other(reason).into());
+                    }
+                },
+            };
+            drop(links);
+            (self.copy(&route, &greetings, local.is_empty(), sets_aside)).await?;
+        }
+    }
+
+    /// Data is replaced only by data that is no older. An empty server takes what is at hand.
+    async fn copy(
+        &mut self,
+        route: &Route,
+        greetings: &[Greeting],
+        is_empty: bool,
+        sets_aside: bool,
+    ) -> std::result::Result<(), Interruption> {
+        tracing::info!("taking a full copy from {}", route.primary);
+        let ends = Vec::from_iter(greetings.iter().map(|greeting| greeting.synced));
+        let marks = self.shards.settle().await?;
+        let mut copy = FullCopy::new(self.shards.dir.clone(), greetings[0].lineage.clone());
+        self.begin_loading().await;
+        for (shard, (end, mark)) in ends.iter().zip(marks).enumerate() {
+            let at_least = match (is_empty, sets_aside) {
+                (true, _) => 0,
+                (false, true) => *end,
+                (false, false) => mark.sequence.max(*end),
+            };
+            let download = route.download(shard, &greetings[0].lineage, at_least, copy);
+            copy = self.unless_ordered(download).await?;
+        }
+        if is_empty {
+            self.save(|file| file.complete_at = ends).await?;
+        }
+        let install = move |_: &_, now_ms| copy.install(sets_aside, now_ms);
+        self.shards.reopen(install).await?;
+        self.yields = false;
+        self.publish().await;
+        Ok(())
+    }
+
+    async fn take_logs(
+        &mut self,
+        links: Vec<Link>,
+        greetings: &[Greeting],
+    ) -> std::result::Result<Infallible, Interruption> {
+        let mut receivers = Vec::new();
+        for (shard, Frames { reader, input, .. }) in links.into_iter().enumerate() {
+            let link = reader.into_std()?;
+            let work = async move |shared: &Shared| receive(shared, link, input).await;
+            receivers.push(Box::pin(self.shards.start_on(shard, work)));
+        }
+        let mut any_failure = std::future::poll_fn(|context| {
+            let mut polls = receivers.iter_mut().map(|it| it.as_mut().poll(context));
+            polls.find(Poll::is_ready).unwrap_or(Poll::Pending).map(Err)
+        });
+        self.yields = false;
+        self.standing.client_address = greetings[0].client_address.clone();
+
+        // A later primary may have fewer records than the one that the copy came from.
+        let goal = |(end, greeting): (&u64, &Greeting)| match greeting.is_primary {
+            true => greeting.synced.min(*end),
+            false => *end,
+        };
+        let goals = Vec::from_iter(self.file.complete_at.iter().zip(greetings).map(goal));
+        let commons = self.shards.commons();
+        let synced = || {
+            commons
+                .seats
+                .iter()
+                .map(|seat| seat.synced_sequence.load(Acquire))
+        };
+        while synced().zip(&goals).any(|(synced, goal)| synced < *goal) {
+            self.unless_ordered(async {
+                tokio::select! {
+                    failure = &mut any_failure => failure.map(|never: Infallible| match never {}),
+                    () = sleep(Duration::from_millis(5)) => Ok(()),
+                }
+            })
+            .await?;
+        }
+        self.save(|file| file.complete_at.clear()).await?;
+        (self.standing.is_link_up, self.standing.trouble) = (true, None);
+        self.publish().await;
+        tracing::info!("the link to the primary is up");
+        self.unless_ordered::<Infallible>(any_failure).await
+    }
+}
+
+impl Route {
+    async fn greet(&self, shard: usize) -> Result<(Link, Greeting)> {
+        let config = &self.config;
+        let password = (config.replication_password.as_ref()).or(config.requirepass.as_ref());
+        let caller = Caller {
+            name: format!("replica-{}", self.own_address),
+            // With a user's name it also passes where no password is asked for.
+            login: password.map_or(Vec::new(), |it| vec!["default".into(), it.clone()]),
+        };
+        let open = async {
+            let mut dialled = Dialled::connect(&self.primary.plus(shard), &caller).await?;
+            let versions = [LINK_VERSION, FORMAT_VERSION].map(|version| version.to_string());
+            (dialled.call(&["RUVIO", "FOLLOW", &versions[0], &versions[1]])).await?;
+            Ok(dialled.0)
+        };
+        let buffered = within(PATIENCE, open).await?;
+        let mut link = Frames {
+            input: BytesMut::from(buffered.buffer()),
+            reader: buffered.into_inner(),
+            bytes_max: ToReplica::BYTES_MAX,
+        };
+        let ToReplica::Greeting(greeting) = link.next().await?.decode()? else {
+            return Err(out_of_turn());
+        };
+        let (shards, databases) = (greeting.lineage.shard_count(), greeting.databases);
+        let misfit = if shards != Some(config.shards) {
+            let shards = shards.unwrap_or(0);
+            format!("it has {shards} shards, and this server {}", config.shards)
+        } else if greeting.shard != shard {
+            format!(
+                "the port for shard {shard} is that of its shard {}",
+                greeting.shard
+            )
+        } else if databases > config.databases {
+            format!("it has {databases} databases. Start with --databases {databases}")
+        } else {
+            return Ok((link, greeting));
+        };
+        Err(Error::other(misfit))
+    }
+
+    async fn greet_all(&self) -> Result<(Vec<Link>, Vec<Greeting>)> {
+        let (mut links, mut greetings) = (Vec::new(), Vec::<Greeting>::new());
+        for shard in 0..self.config.shards {
+            let (link, greeting) = self.greet(shard).await?;
+            check_lineage(&greeting, &greetings.first().unwrap_or(&greeting).lineage)?;
+            links.push(link);
+            greetings.push(greeting);
+        }
+        Ok((links, greetings))
+    }
+
+    /// Asks for the logs after `marks`, and says whether they pass through those.
+    async fn ask(&self, links: &mut [Link], marks: &[Mark]) -> Result<bool> {
+        for (shard, (link, &after)) in links.iter_mut().zip(marks).enumerate() {
+            let address = self.own_address.plus(shard);
+            (link
+                .reader
+                .write_all(&frame(&ToPrimary::Log { after, address })))
+            .await?;
+            match link.next().await?.decode()? {
+                ToReplica::Accepted => {}
+                ToReplica::Diverged => return Ok(false),
+                ToReplica::Refused(reason) => return Err(Error::other(reason)),
+                _ => return Err(out_of_turn()),
+            }
+        }
+        Ok(true)
+    }
+
+    async fn download(
+        &self,
+        shard: usize,
+        lineage: &Lineage,
+        at_least: u64,
+        mut copy: FullCopy,
+    ) -> Result<FullCopy> {
+        let (mut link, greeting) = self.greet(shard).await?;
+        check_lineage(&greeting, lineage)?;
+        let address = self.own_address.plus(shard);
+        (link
+            .reader
+            .write_all(&frame(&ToPrimary::Snapshot { at_least, address })))
+        .await?;
+        loop {
+            let body = link.next().await?;
+            let store = move || {
+                let (stored, has_ended) = match body.decode()? {
+                    ToReplica::SnapshotPiece([]) => (Ok(()), false),
+                    ToReplica::SnapshotPiece(piece) => (copy.add(piece), false),
+                    ToReplica::SnapshotEnd => (copy.end_snapshot(), true),
+                    ToReplica::Refused(reason) => return Err(Error::other(reason)),
+                    _ => return Err(out_of_turn()),
+                };
+                stored.map(|()| (copy, has_ended)).map_err(Error::other)
+            };
+            match spawn_blocking(store).await?? {
+                (finished, true) => return Ok(finished),
+                (unfinished, false) => copy = unfinished,
+            }
+        }
+    }
+}
+
+fn check_lineage(greeting: &Greeting, expected: &Lineage) -> Result<()> {
+    match greeting.lineage == *expected {
+        true => Ok(()),
+        false => Err(Error::other("its history has just changed")),
+    }
+}

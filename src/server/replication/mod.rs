@@ -1,0 +1,11 @@
+//! The sockets and tasks of replication.
+
+mod following;
+mod frames;
+mod receiver;
+mod sender;
+mod shards;
+mod supervisor;
+
+pub use self::sender::serve_replica;
+pub use self::supervisor::{Orders, Supervisor, orders};

@@ -1,0 +1,283 @@
+//! A shard's side of the link to one replica. It reads a step only once the last one is sent, so
+//! a replica that stalls costs no memory.
+
+use std::convert::Infallible;
+use std::io::{Error, ErrorKind, Result};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::frames::{Frames, HEARTBEAT, PATIENCE, out_of_turn};
+use crate::commands::{Client, Order, Role};
+use crate::config::Endpoint;
+use crate::log::{DataDir, Follower, Mark, Purpose};
+use crate::replication::wire::{Greeting, ToPrimary, ToReplica, frame};
+use crate::replication::{Shipment, SnapshotShipment};
+use crate::server::Shared;
+use crate::server::dial::within;
+
+/// With no client waiting for it, a replica has the log synced no more often than this.
+const SYNC_PAUSE: Duration = Duration::from_millis(2);
+
+struct Sender<'s> {
+    shared: &'s Shared,
+    writer: &'s OwnedWriteHalf,
+    link: u64,
+    index: usize,
+    dir: Arc<DataDir>,
+    /// As it was in the greeting.
+    generation: u64,
+}
+
+pub async fn serve_replica(
+    shared: &Shared,
+    reader: OwnedReadHalf,
+    writer: &OwnedWriteHalf,
+    client: &Client,
+) {
+    let (index, dir) = shared.with(|shard| (shard.index(), shard.data_dir().cloned()));
+    let Some(dir) = dir else { return };
+    let sender = Sender {
+        shared,
+        writer,
+        link: client.id,
+        index,
+        generation: dir.generation(),
+        dir,
+    };
+    let mut frames = Frames {
+        reader,
+        input: Default::default(),
+        bytes_max: ToPrimary::BYTES_MAX,
+    };
+    let mut address = None;
+    let ended = sender.serve(&mut frames, client, &mut address).await;
+    shared.with(|shard| shard.replicas().disconnect(client.id));
+    match (ended, address) {
+        (Err(error), Some(address)) => tracing::warn!("lost the replica at {address}: {error}"),
+        (Err(error), None) => tracing::debug!("a replica has left after the greeting: {error}"),
+        (Ok(()), _) => {}
+    }
+}
+
+impl Sender<'_> {
+    async fn serve(
+        &self,
+        frames: &mut Frames<OwnedReadHalf>,
+        client: &Client,
+        known_as: &mut Option<Endpoint>,
+    ) -> Result<()> {
+        // So a copy is complete only with all that was written before it began.
+        let last = self.shared.shard.borrow().last_sequence();
+        while self.shared.with(|shard| shard.sync(last)) == Ok(false) && !self.dir.is_retired() {
+            self.shared.turn_is_over.notify_one();
+            self.shared.progress.notified().await;
+        }
+        self.say(&ToReplica::Greeting(self.greeting(client)))
+            .await?;
+        let mut identify = |mut address: Endpoint| {
+            // The default, which says nothing of a replica on another machine.
+            if address.host == "127.0.0.1" {
+                address.host = client.address.ip().to_canonical().to_string();
+            }
+            known_as.insert(address).clone()
+        };
+        match frames.next().await?.decode()? {
+            ToPrimary::Log { after, address } => {
+                let address = identify(address);
+                tokio::select! {
+                    ended = self.send_log(after, address) => ended,
+                    Err(error) = self.take_confirmations(frames) => Err(error),
+                }
+            }
+            ToPrimary::Snapshot { at_least, address } => {
+                self.send_snapshot(at_least, identify(address)).await
+            }
+            ToPrimary::Outranked(generation) => {
+                let order = Order::StepDown(generation);
+                let ordered = self.shared.with(|shard| shard.host().order_role(order));
+                ordered.map(drop).map_err(Error::other)
+            }
+            ToPrimary::Synced(_) => Err(out_of_turn()),
+        }
+    }
+
+    fn greeting(&self, client: &Client) -> Greeting {
+        let (shard, manifest) = (self.shared.shard.borrow(), self.dir.manifest());
+        Greeting {
+            lineage: manifest.lineage(),
+            shard: self.index,
+            databases: shard.config().databases,
+            is_primary: shard.standing().role == Role::Primary,
+            client_address: client.is_on_replica_port.then(|| shard.own_address()),
+            retained_after: manifest.shards[self.index].retained_after,
+            synced: shard.synced_sequence(),
+        }
+    }
+
+    /// The last record that may be sent. A replica must hear of another history before any of it.
+    fn synced(&self) -> Result<u64> {
+        match self.dir.is_retired() || self.dir.generation() != self.generation {
+            true => Err(Error::other(
+                "this server has gone over to another generation",
+            )),
+            false => Ok(self.shared.shard.borrow().synced_sequence()),
+        }
+    }
+
+    fn register(&self, address: Endpoint, link: Option<u64>, sequence: u64) {
+        let pin = Follower::after(self.dir.clone(), self.index, sequence, Purpose::Replica);
+        self.shared.with(|shard| {
+            let now_ms = shard.host().elapsed_ms();
+            shard.replicas().add(address, link, pin, now_ms);
+        });
+    }
+
+    async fn send_log(&self, after: Mark, address: Endpoint) -> Result<()> {
+        let mut shipment = Shipment::after(self.dir.clone(), self.index, after.sequence);
+        // A replica that is ahead of another waits for it, and is checked then.
+        let is_ahead = self.synced()? < after.sequence;
+        if is_ahead {
+            self.say(&ToReplica::Accepted).await?;
+            self.await_records(after.sequence - 1).await?;
+        }
+        let starts_there;
+        (starts_there, shipment) =
+            spawn_blocking(move || (shipment.starts_at(after), shipment)).await?;
+        if !self.or_refuse(starts_there).await? {
+            return self.say(&ToReplica::Diverged).await;
+        }
+        self.synced()?;
+        tracing::info!(
+            "a replica at {address} follows from record {}",
+            after.sequence
+        );
+        self.register(address, Some(self.link), after.sequence);
+        if !is_ahead {
+            self.say(&ToReplica::Accepted).await?;
+        }
+        loop {
+            let synced = self.await_records(shipment.sequence()).await?;
+            let (committed, records);
+            committed = self.shared.with(|shard| shard.replicas().committed);
+            (records, shipment) =
+                spawn_blocking(move || (shipment.step(synced, committed), shipment)).await?;
+            (self.shared).with(|shard| shard.replicas().note_sent(self.link, shipment.sequence()));
+            self.write(&self.or_refuse(records).await?).await?;
+        }
+    }
+
+    /// Gives the last synced record, once that is past `sent`, and sends signs of life meanwhile.
+    async fn await_records(&self, sent: u64) -> Result<u64> {
+        let (next_sync, mut next_heartbeat) = (Instant::now() + SYNC_PAUSE, None);
+        loop {
+            let (progress, synced) = (self.shared.progress.notified(), self.synced()?);
+            if synced > sent {
+                return Ok(synced);
+            }
+            let (now, last) = (Instant::now(), self.shared.shard.borrow().last_sequence());
+            if now >= next_sync && last > sent && self.shared.with(|shard| shard.hasten_sync()) {
+                self.shared.turn_is_over.notify_one();
+            }
+            // The first comes soon, with what the last records' confirmation has committed.
+            let due = *next_heartbeat.get_or_insert(now + HEARTBEAT / 50);
+            if now >= due {
+                let committed = self.shared.with(|shard| shard.replicas().committed);
+                let records = &[];
+                self.say(&ToReplica::Records { records, committed }).await?;
+                next_heartbeat = Some(now + HEARTBEAT);
+                continue;
+            }
+            tokio::select! {
+                () = progress => {}
+                () = sleep_until(if now < next_sync { next_sync } else { due }) => {}
+            }
+        }
+    }
+
+    async fn take_confirmations(&self, frames: &mut Frames<OwnedReadHalf>) -> Result<Infallible> {
+        let mut is_registered = false;
+        loop {
+            let ToPrimary::Synced(sequence) = frames.next().await?.decode()? else {
+                return Err(out_of_turn());
+            };
+            let is_its_link = (self.shared).with(|shard| shard.confirm(self.link, sequence));
+            if std::mem::replace(&mut is_registered, is_its_link) && !is_its_link {
+                return Err(Error::other("it has come again on another link"));
+            }
+            self.shared.progress.notify_waiters();
+        }
+    }
+
+    async fn send_snapshot(&self, at_least: u64, address: Endpoint) -> Result<()> {
+        tracing::info!("a replica at {address} takes a full copy");
+        let retained_after = self.dir.manifest().shards[self.index].retained_after;
+        self.register(address.clone(), None, retained_after);
+        let has_it = || {
+            self.shared
+                .with(|shard| shard.host().has_snapshot(at_least))
+        };
+        if has_it() != Ok(true) {
+            let requested = self.shared.with(|shard| shard.host().request_snapshot());
+            if self.or_refuse(requested).await? < at_least {
+                return self.or_refuse(Err("it is behind this replica")).await;
+            }
+            while !self.or_refuse(has_it()).await? {
+                self.say(&ToReplica::SnapshotPiece(&[])).await?;
+                sleep(HEARTBEAT / 20).await;
+            }
+        }
+        let (dir, index) = (self.dir.clone(), self.index);
+        let mut opening = spawn_blocking(move || SnapshotShipment::open(&dir, index, at_least));
+        let opened = loop {
+            tokio::select! {
+                opened = &mut opening => break opened?,
+                () = sleep(HEARTBEAT) => self.say(&ToReplica::SnapshotPiece(&[])).await?,
+            }
+        };
+        let mut shipment = self.or_refuse(opened).await?;
+        if shipment.sequence < at_least {
+            return self.or_refuse(Err("its newest snapshot is damaged")).await;
+        }
+        self.synced()?;
+        self.register(address, None, shipment.sequence);
+        loop {
+            let piece;
+            (piece, shipment) = spawn_blocking(move || (shipment.step(), shipment)).await?;
+            match self.or_refuse(piece).await? {
+                Some(piece) => self.write(&piece).await?,
+                None => return self.say(&ToReplica::SnapshotEnd).await,
+            }
+        }
+    }
+
+    /// Tells the replica too.
+    async fn or_refuse<T>(&self, result: std::result::Result<T, impl ToString>) -> Result<T> {
+        let reason = match result {
+            Ok(value) => return Ok(value),
+            Err(error) => error.to_string(),
+        };
+        self.say(&ToReplica::Refused(reason.clone())).await?;
+        Err(Error::other(reason))
+    }
+
+    async fn say(&self, message: &ToReplica<'_>) -> Result<()> {
+        self.write(&frame(message)).await
+    }
+
+    async fn write(&self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            match self.writer.try_write(bytes) {
+                Ok(len) => bytes = &bytes[len..],
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    within(PATIENCE, self.writer.writable()).await?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}

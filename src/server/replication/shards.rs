@@ -1,0 +1,153 @@
+//! What the supervisor does to all shards together.
+
+use std::io::{Error, Result};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+
+use crate::clock::{Clock, SystemClock};
+use crate::commands::Standing;
+use crate::config::Config;
+use crate::log::{self, DataDir, Generation, Mark};
+use crate::server::Shared;
+use crate::server::post::{self, Letter};
+use crate::shard::{Commons, Shard, reload};
+
+pub struct Shards {
+    /// The one on whose thread the supervisor runs.
+    pub first: Rc<Shared>,
+    pub dir: Arc<DataDir>,
+    pub clock: SystemClock,
+}
+
+impl Shards {
+    pub fn config(&self) -> Config {
+        self.first.shard.borrow().config().clone()
+    }
+
+    pub fn commons(&self) -> Arc<Commons> {
+        self.first.shard.borrow().commons().clone()
+    }
+
+    pub fn count(&self) -> usize {
+        self.first.post.addresses.len()
+    }
+
+    /// Starts `work` on a shard's thread. Once the result is dropped, it is not polled again.
+    pub fn start_on<T, W>(&self, index: usize, work: W) -> impl Future<Output = T> + use<T, W>
+    where
+        T: Send + 'static,
+        W: AsyncFnOnce(&Shared) -> T + Send + 'static,
+    {
+        let (mut sender, result) = oneshot::channel();
+        let start = move |shared: Rc<Shared>| {
+            tokio::task::spawn_local(async move {
+                tokio::select! {
+                    biased;
+                    () = sender.closed() => {}
+                    value = work(&shared) => drop(sender.send(value)),
+                }
+            });
+        };
+        let letter = Letter::Task(Box::new(start));
+        post::send(&self.first.post.addresses[index], vec![letter]);
+        async {
+            match result.await {
+                Ok(value) => value,
+                // The server is stopping.
+                Err(_) => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Repeats `attempt` on each shard, whenever that has made progress, until it gives something.
+    pub async fn on_each<T: Send + 'static>(
+        &self,
+        attempt: impl Fn(&mut Shard) -> Option<T> + Clone + Send + 'static,
+    ) -> Vec<T> {
+        let start = |index| {
+            let attempt = attempt.clone();
+            self.start_on(index, async move |shared: &Shared| {
+                loop {
+                    let outcome = shared.with(&attempt);
+                    shared.turn_is_over.notify_one();
+                    match outcome {
+                        Some(value) => {
+                            shared.progress.notify_waiters();
+                            return value;
+                        }
+                        None => shared.progress.notified().await,
+                    }
+                }
+            })
+        };
+        let mut values = Vec::new();
+        for started in Vec::from_iter((0..self.count()).map(start)) {
+            values.push(started.await);
+        }
+        values
+    }
+
+    pub async fn tell(&self, standing: &Standing) {
+        let standing = standing.clone();
+        self.on_each(move |shard| Some(shard.set_standing(standing.clone())))
+            .await;
+    }
+
+    /// Where each log ends, once all is on disk. Nothing may be adding to them.
+    pub async fn settle(&self) -> Result<Vec<Mark>> {
+        let marks = self.on_each(|shard| shard.settled_mark().transpose()).await;
+        marks
+            .into_iter()
+            .map(|mark| mark.map_err(Error::other))
+            .collect()
+    }
+
+    pub async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&DataDir) -> log::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let dir = self.dir.clone();
+        spawn_blocking(move || work(&dir))
+            .await?
+            .map_err(Error::other)
+    }
+
+    pub async fn adopt(&self, generations: Vec<Generation>) -> Result<()> {
+        self.on_disk(|dir| dir.set_generations(generations)).await?;
+        self.on_each(|shard| Some(shard.note_new_generation()))
+            .await;
+        Ok(())
+    }
+
+    /// Closes the logs, runs `edit`, and starts from the files as they are then, whether it has
+    /// failed or not. The shards must be loading.
+    pub async fn reopen(
+        &mut self,
+        edit: impl FnOnce(&DataDir, u64) -> log::Result + Send + 'static,
+    ) -> Result<()> {
+        self.dir.retire();
+        let unloaded = self.on_each(Shard::unload).await;
+        let (config, clock, dir) = (self.config(), self.clock, self.dir.clone());
+        let (edited, reloaded) = spawn_blocking(move || {
+            let closed = unloaded.into_iter().try_for_each(|(_, closed)| closed);
+            let edited = closed.and_then(|()| edit(&dir, clock.now_ms()));
+            (edited, reload(&dir, &config, &clock))
+        })
+        .await?;
+        let (dir, ledger, contents) = reloaded.unwrap_or_else(|error| {
+            // It is as if a start had failed, and the logs are closed.
+            tracing::error!("cannot load the data again: {error}");
+            std::process::exit(1)
+        });
+        self.dir = dir;
+        self.commons().replace_ledger(ledger);
+        for (index, contents) in contents.into_iter().enumerate() {
+            let load = async |shared: &Shared| shared.with(|shard| shard.load(contents));
+            self.start_on(index, load).await;
+        }
+        edited.map_err(Error::other)
+    }
+}

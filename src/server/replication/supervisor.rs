@@ -1,0 +1,316 @@
+//! The one task that changes a server's role, and keeps it following its primary.
+
+use std::io::{Error, Result};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::following::Interruption;
+use super::shards::Shards;
+use crate::clock::{Clock, SystemClock};
+use crate::commands::{Assignment, Order, Receipt, Role, Standing};
+use crate::log::{Lineage, Manifest};
+use crate::replication::{Local, Plan, RoleFile, rewind};
+use crate::server::Shared;
+
+const ORDERS_MAX: usize = 64;
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LAST_RETRY: Duration = Duration::from_secs(2);
+
+pub type Orders = mpsc::Sender<(Order, Receipt)>;
+
+pub fn orders() -> (Orders, mpsc::Receiver<(Order, Receipt)>) {
+    mpsc::channel(ORDERS_MAX)
+}
+
+pub struct Supervisor {
+    pub(super) shards: Shards,
+    orders: mpsc::Receiver<(Order, Receipt)>,
+    /// As it is on disk.
+    pub(super) file: RoleFile,
+    pub(super) standing: Standing,
+    /// Until it has once followed the primary that it was told to yield to.
+    pub(super) yields: bool,
+}
+
+impl Supervisor {
+    /// `None` where there is no log.
+    pub fn new(
+        first: Rc<Shared>,
+        clock: SystemClock,
+        orders: mpsc::Receiver<(Order, Receipt)>,
+        file: RoleFile,
+    ) -> Option<Self> {
+        let (dir, standing) = first.with(|it| (it.data_dir().cloned(), it.standing().clone()));
+        Some(Self {
+            shards: Shards {
+                dir: dir?,
+                first,
+                clock,
+            },
+            orders,
+            file,
+            standing,
+            yields: false,
+        })
+    }
+
+    pub async fn run(mut self) {
+        let mut retry = FIRST_RETRY;
+        loop {
+            let Err(interruption) = match self.standing.role.clone() {
+                Role::Replica(Some(primary)) => self.follow(&primary).await,
+                _ => self.unless_ordered(std::future::pending()).await,
+            };
+            let (order, receipt) = match interruption {
+                Interruption::Order(order, receipt) => (order, receipt),
+                Interruption::Failure(error) => {
+                    if self.standing.is_link_up {
+                        retry = FIRST_RETRY;
+                    }
+                    self.note_trouble(&error).await;
+                    let paused = self.unless_ordered(async { Ok(sleep(retry).await) }).await;
+                    retry = LAST_RETRY.min(2 * retry);
+                    match paused {
+                        Err(Interruption::Order(order, receipt)) => (order, receipt),
+                        _ => continue,
+                    }
+                }
+            };
+            retry = FIRST_RETRY;
+            let is_assignment = matches!(order, Order::Assign(_));
+            let outcome = self.carry_out(order).await;
+            if let Some(error) = outcome.as_ref().err().filter(|_| is_assignment) {
+                self.note_trouble(error).await;
+            }
+            receipt.get_or_init(|| outcome.map_err(|error| error.to_string()));
+            self.publish().await;
+        }
+    }
+
+    /// Gives `work` up for an order, unless that asks for what is being done anyway.
+    pub(super) async fn unless_ordered<T>(
+        &mut self,
+        work: impl Future<Output = Result<T>>,
+    ) -> std::result::Result<T, Interruption> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            let (order, receipt) = tokio::select! {
+                outcome = &mut work => return Ok(outcome?),
+                Some(order) = self.orders.recv() => order,
+            };
+            if !self.is_in_force(&order) {
+                return Err(Interruption::Order(order, receipt));
+            }
+            receipt.get_or_init(|| Ok(()));
+            self.publish().await;
+        }
+    }
+
+    fn is_in_force(&self, order: &Order) -> bool {
+        let Standing { role, epoch, .. } = &self.standing;
+        match order {
+            Order::Follow { primary, yields } => {
+                self.file.role == Some(Role::Replica(Some(primary.clone())))
+                    && self.file.assigned.is_none()
+                    && *yields == self.yields
+            }
+            Order::Promote { .. } => role.takes_writes(),
+            Order::Assign(new) => {
+                let follows =
+                    matches!(role, Role::Replica(Some(_))) && self.file.assigned.is_some();
+                new.epoch < self.file.epoch || (follows && (new.epoch, &new.role) == (*epoch, role))
+            }
+            Order::ServeReplicas => *role != Role::Off,
+            Order::StepDown(generation) => {
+                !role.takes_writes() || *generation <= self.shards.dir.generation()
+            }
+        }
+    }
+
+    async fn carry_out(&mut self, order: Order) -> Result<()> {
+        self.shards.commons().forbid_moves().map_err(Error::other)?;
+        match order {
+            Order::ServeReplicas => self.standing.role = Role::Primary,
+            Order::StepDown(generation) => {
+                tracing::error!(
+                    "a replica has generation {generation}, which has replaced this server's. It \
+                     takes no writes until REPLICAOF"
+                );
+                self.stop_writing(Role::Replaced(generation), None).await?;
+            }
+            Order::Follow { primary, yields } => {
+                self.stop_writing(Role::Replica(Some(primary)), None)
+                    .await?;
+                self.yields = yields;
+            }
+            Order::Promote { is_forced } => self.promote(is_forced).await?,
+            Order::Assign(assignment) => self.take_on(assignment).await?,
+        }
+        Ok(())
+    }
+
+    /// A role that cannot be saved still ends the writes.
+    async fn stop_writing(&mut self, role: Role, assigned: Option<Lineage>) -> Result<()> {
+        if role != self.standing.role {
+            match &role {
+                Role::Replica(Some(primary)) => tracing::info!("now a replica of {primary}"),
+                _ => tracing::info!("now neither takes writes nor follows a primary"),
+            }
+        }
+        self.yields = false;
+        self.standing = Standing {
+            role: role.clone(),
+            epoch: self.standing.epoch,
+            ..Standing::default()
+        };
+        self.publish().await;
+        self.save(|file| (file.role, file.assigned) = (Some(role), assigned))
+            .await
+    }
+
+    async fn promote(&mut self, is_forced: bool) -> Result<()> {
+        if self.standing.loading_since_ms.is_some() && !is_forced {
+            return Err(Error::other(
+                "a full copy is unfinished. REPLICAOF NO ONE FORCE promotes what this server has",
+            ));
+        }
+        let floor = match self.standing.role {
+            Role::Replaced(generation) => generation,
+            _ => 0,
+        };
+        self.stop_writing(Role::Replica(None), None).await?;
+        let marks = self.shards.settle().await?;
+        let mut manifest = Manifest::clone(&self.shards.dir.manifest());
+        let forks = marks.iter().map(|mark| mark.sequence).collect();
+        manifest.fork(forks, self.shards.clock.now_ms(), floor);
+        self.shards.adopt(manifest.generations).await?;
+        self.lead().await
+    }
+
+    /// Until the last step a crash leaves a replica of nobody.
+    async fn lead(&mut self) -> Result<()> {
+        self.shards
+            .on_each(|shard| Some(shard.prepare_to_lead()))
+            .await;
+        self.shards.settle().await?;
+        self.save(|file| {
+            (file.role, file.assigned) = (Some(Role::Primary), None);
+            file.complete_at.clear();
+        })
+        .await?;
+        self.standing.role = Role::Primary;
+        tracing::info!(
+            "now the primary, in generation {}",
+            self.shards.dir.generation()
+        );
+        Ok(())
+    }
+
+    async fn take_on(
+        &mut self,
+        Assignment {
+            epoch,
+            role,
+            lineage,
+        }: Assignment,
+    ) -> Result<()> {
+        let is_leading =
+            self.standing.role.takes_writes() && self.shards.dir.manifest().lineage() == lineage;
+        if role == Role::Primary && is_leading {
+            self.save(|file| (file.role, file.epoch) = (Some(Role::Primary), epoch))
+                .await?;
+            (self.standing.role, self.standing.epoch) = (role, epoch);
+            return Ok(());
+        }
+        let passive = Some(role.clone()).filter(Role::is_replica);
+        (self.stop_writing(
+            passive.unwrap_or(Role::Replica(None)),
+            Some(lineage.clone()),
+        ))
+        .await?;
+        self.save(|file| file.epoch = epoch).await?;
+        let marks = self.shards.settle().await?;
+        let manifest = &self.shards.dir.manifest();
+        let marks = &marks;
+        match (Local { manifest, marks }).align(&lineage) {
+            Plan::Copy { .. } if matches!(role, Role::Replica(Some(_))) => {}
+            Plan::Copy { .. } => return Err(Error::other("it needs a full copy from a primary")),
+            plan => self.align(plan, &lineage).await?,
+        }
+        if role == Role::Primary {
+            let forks = lineage
+                .generations
+                .last()
+                .map(|generation| &generation.forks);
+            let mut pairs = forks.into_iter().flatten().zip(self.shards.settle().await?);
+            if pairs.any(|(fork, mark)| mark.sequence < *fork) || !self.file.complete_at.is_empty()
+            {
+                return Err(Error::other(
+                    "it lacks records that it had when it was chosen",
+                ));
+            }
+            self.lead().await?;
+        }
+        // Only now may coordinators count on what it reports.
+        self.standing.epoch = epoch;
+        Ok(())
+    }
+
+    /// Carries out a plan that needs nothing from another server.
+    pub(super) async fn align(&mut self, plan: Plan, lineage: &Lineage) -> Result<()> {
+        let lineage = lineage.clone();
+        match plan {
+            Plan::Adopt => self.shards.adopt(lineage.generations).await,
+            Plan::Rewind(forks) => {
+                self.begin_loading().await;
+                let edit = move |dir: &_, now_ms| rewind(dir, &lineage, &forks, now_ms);
+                let rewound = self.shards.reopen(edit).await;
+                self.publish().await;
+                rewound
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn save(&mut self, edit: impl FnOnce(&mut RoleFile)) -> Result<()> {
+        let mut file = self.file.clone();
+        edit(&mut file);
+        if file != self.file {
+            let write = move |dir: &_| file.write(dir).map(|()| file);
+            self.file = self.shards.on_disk(write).await?;
+        }
+        Ok(())
+    }
+
+    /// Until the next `publish`.
+    pub(super) async fn begin_loading(&mut self) {
+        (self.standing.loading_since_ms).get_or_insert(self.shards.clock.elapsed_ms());
+        self.shards.tell(&self.standing).await;
+    }
+
+    pub(super) async fn publish(&mut self) {
+        if self.file.complete_at.is_empty() {
+            self.standing.loading_since_ms = None;
+        } else {
+            (self.standing.loading_since_ms).get_or_insert(self.shards.clock.elapsed_ms());
+        }
+        self.shards.tell(&self.standing).await;
+    }
+
+    async fn note_trouble(&mut self, error: &Error) {
+        let trouble = error.to_string().replace(char::is_control, " ");
+        if self.standing.trouble.as_ref() != Some(&trouble) {
+            match &self.standing.role {
+                Role::Replica(Some(primary)) => {
+                    tracing::warn!("cannot follow {primary}: {trouble}")
+                }
+                _ => tracing::warn!("cannot do as the coordinators say: {trouble}"),
+            }
+        }
+        (self.standing.trouble, self.standing.is_link_up) = (Some(trouble), false);
+        self.publish().await;
+    }
+}

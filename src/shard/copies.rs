@@ -1,0 +1,103 @@
+//! How a replica takes its primary's records: under the same numbers, and by the same `apply`.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use super::Shard;
+use super::journal::NoRoom;
+use crate::commands::CommandError;
+use crate::record::{self, OpBuffer, Record, SlotEdit};
+use crate::store::{UndoLog, apply, unwind};
+
+impl Shard {
+    /// A refusal changes nothing.
+    pub fn copy_record(&mut self, record: &Record) -> Result<(), NoRoom> {
+        let (sequence, journal) = (record.sequence, &self.host.journal);
+        let refuse = |fault: String| {
+            NoRoom::Refused(CommandError::new(format!("record {sequence} {fault}")))
+        };
+        if sequence != journal.last_sequence + 1 {
+            return Err(refuse(format!("follows record {}", journal.last_sequence)));
+        }
+        let slot_edit = record.slot_edit();
+        if let Some(edit) = slot_edit {
+            self.await_other_half(edit)?;
+        }
+        self.host.journal.reserve_despite_ban(record.ops.len())?;
+        let has_bookkeeping =
+            (self.apply_copied(record.ops)).map_err(|fault| refuse(format!("has {fault}")))?;
+        self.host.journal.append_copy(record);
+
+        if !self.watches.is_empty() || self.host.waiters.len() > 0 {
+            let mut ops = OpBuffer::default();
+            (record::ops(record.ops).flatten()).for_each(|op| ops.push_raw(op));
+            self.watches.note_writes(&ops);
+            self.host.waiters.note_writes(&ops);
+        }
+        if let Some(storage) = self
+            .host
+            .journal
+            .storage
+            .as_ref()
+            .filter(|_| has_bookkeeping)
+        {
+            storage.pin_consumers(&self.keyspace);
+        }
+        if let Some(SlotEdit::Acquire(handover) | SlotEdit::Drop(handover)) = slot_edit {
+            self.host.last_handover = sequence;
+            self.host.commons.publish(handover);
+        }
+        self.keyspace.free_removed_keys();
+        Ok(())
+    }
+
+    /// The two logs of an earlier move arrive at their own pace. A promotion between them must
+    /// find the keys on one of the shards.
+    fn await_other_half(&self, edit: SlotEdit) -> Result<(), NoRoom> {
+        let (shard, sequence) = match edit {
+            SlotEdit::Acquire(it) => (it.from, it.source_sequence),
+            SlotEdit::Drop(it) => (it.to, it.target_sequence),
+            SlotEdit::Expect(_) | SlotEdit::Abandon(_) | SlotEdit::Recall(_) => return Ok(()),
+        };
+        match self.host.commons.seats.get(shard) {
+            Some(seat) if seat.synced_sequence.load(Acquire) >= sequence => Ok(()),
+            Some(_) => Err(NoRoom::Yet),
+            None => Err(NoRoom::Refused(CommandError::fixed(
+                "a move names a shard that is not there",
+            ))),
+        }
+    }
+
+    /// Says whether any op was bookkeeping. The fault completes "record 7 has ...".
+    fn apply_copied(&mut self, ops: &[u8]) -> Result<bool, String> {
+        let (mut undo, mut has_bookkeeping) = (UndoLog::default(), false);
+        let mut ops = record::ops(ops).peekable();
+        let mut is_one_of_several = false;
+        while let Some(op) = ops.next() {
+            is_one_of_several |= ops.peek().is_some();
+            let decoded = op.and_then(|op| Ok((op.envelope()?, op.decode()?)));
+            let applied = decoded
+                .map_err(|error| error.to_string())
+                .and_then(|(envelope, op)| {
+                    has_bookkeeping |= envelope.is_bookkeeping();
+                    apply(
+                        &mut self.keyspace,
+                        &op,
+                        is_one_of_several.then_some(&mut undo),
+                    )
+                    .map_err(|misfit| format!("an op that does not fit the data: {misfit}"))
+                });
+            if let Err(fault) = applied {
+                unwind(&mut self.keyspace, undo);
+                return Err(fault);
+            }
+        }
+        undo.forget(&mut self.keyspace);
+        Ok(has_bookkeeping)
+    }
+
+    /// The primary has been heard from, and has said what its replicas have confirmed.
+    pub fn note_upstream(&mut self, committed: u64) {
+        self.host.upstream_heard_ms = Some(self.host.clock.elapsed_ms());
+        self.host.replicas.committed = self.host.replicas.committed.max(committed);
+    }
+}

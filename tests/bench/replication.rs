@@ -1,0 +1,151 @@
+//! Replication: its lag, what a full copy costs the primary, and writes that wait for a replica.
+
+use std::io::{Error, Result};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::contender::{Contender, Durability};
+use crate::keyed_load::{Command, Load};
+use crate::lines::{call, pipeline, repeat};
+use crate::measure::anonymous_bytes;
+use crate::report::{median, print_columns, print_figures};
+use crate::rows::{RANDOM_KEYS, VALUE_BYTES};
+use crate::support::client::Reply;
+use crate::support::server::{Server, poll};
+
+pub const NAME: &str = "replication";
+const CLIENTS: usize = 50;
+
+pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
+    let (contenders, time) = (
+        Contender::all()?,
+        Duration::from_secs_f64(2.0 * scale.min(1.0)),
+    );
+    print_columns(&contenders);
+    let mut samples = vec![Vec::new(); contenders.len()];
+    for turn in 0..rounds * contenders.len() {
+        let index = (turn + turn / contenders.len()) % contenders.len();
+        samples[index].push(confirmed_rate(&contenders[index], index == 0, time)?);
+    }
+    let rates = Vec::from_iter(samples.into_iter().map(median));
+    print_figures(
+        "SET c50 p1, on a replica's disk",
+        "requests/s",
+        &rates,
+        |ours, peer| ours / peer,
+    );
+
+    println!("\n| One replica, `everysec` | Figure |\n|---|--:|");
+    let (ruvio, count) = (&contenders[0], (RANDOM_KEYS as f64 * scale).ceil() as usize);
+    let keys = Vec::from_iter((0..count).map(|number| format!("key:{number:012}")));
+    let (primary, value) = (ruvio.start(Durability::Everysec)?, "x".repeat(VALUE_BYTES));
+    repeat(&mut primary.connect()?, 0..count, |index| {
+        format!("SET {} {value}", keys[index])
+    })?;
+    let replica = ruvio.start(Durability::Everysec)?;
+    // A replica that has data is sent a snapshot, which the primary must take first.
+    call(&mut replica.connect()?, "SET old 1")?;
+    let (before, mut peak) = (anonymous_bytes(&primary)?, 0.0_f64);
+    follow(&replica, &primary, "YIELD", || {
+        anonymous_bytes(&primary).map(|it| peak = peak.max(it))
+    })?;
+    let percent = 100.0 * (peak / before - 1.0);
+    println!("| Growth of the primary's memory in a full copy of {count} keys | {percent:.1}% |");
+
+    let mut load = Load::new(&primary, Command::Set, &[&keys])?;
+    let peak_rate = load.run_for(time)? / time.as_secs_f64();
+    let stop = &AtomicBool::new(false);
+    let lag_ms = std::thread::scope(|scope| {
+        let writer = scope.spawn(move || load.run_at(peak_rate / 2.0, stop));
+        let lag_ms = lag_p99_ms(&primary, &replica, 3 * time);
+        stop.store(true, Relaxed);
+        writer.join().expect("it does not panic").and(lag_ms)
+    })?;
+    println!(
+        "| Peak of `SET c50 p16` | {:.2} million/s |",
+        peak_rate / 1e6
+    );
+    println!(
+        "| From a write's reply until the replica shows it, p99, at half of that | {lag_ms:.1} ms |"
+    );
+    Ok(())
+}
+
+/// Runs `meanwhile` until the link is up.
+fn follow(
+    replica: &Server,
+    primary: &Server,
+    option: &str,
+    mut meanwhile: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    let mut client = replica.connect()?;
+    call(
+        &mut client,
+        &format!("REPLICAOF 127.0.0.1 {} {option}", primary.address().port()),
+    )?;
+    poll("the link", || {
+        meanwhile()?;
+        let info = call(&mut client, "INFO replication")?;
+        Ok(info
+            .text()
+            .is_some_and(|it| it.contains("master_link_status:up"))
+            .then_some(()))
+    })
+}
+
+/// A peer's replica syncs each write, and `WAITAOF` follows each `SET` without waiting for its reply.
+fn confirmed_rate(contender: &Contender, is_ruvio: bool, time: Duration) -> Result<f64> {
+    let mut primary = contender.start(Durability::Everysec)?;
+    let mut replica = contender.start(Durability::Always)?;
+    if !is_ruvio {
+        call(
+            &mut primary.connect()?,
+            "CONFIG SET repl-diskless-sync-delay 0",
+        )?;
+    }
+    follow(&replica, &primary, "", || Ok(()))?;
+    let (mut first, value) = (primary.connect()?, "x".repeat(VALUE_BYTES));
+    pipeline(&mut first, &["SET a 1".into(), "WAITAOF 0 1 0".into()])?;
+    let write = |_| -> Result<usize> {
+        let (mut client, mut count) = (primary.connect()?, 0);
+        if is_ruvio {
+            call(&mut client, "CLIENT DURABILITY REPLICAS 1")?;
+        }
+        let start = Instant::now();
+        while start.elapsed() < time {
+            let set = format!("SET key:{:012} {value}", fastrand::usize(..RANDOM_KEYS));
+            let lines = [set, "WAITAOF 0 1 0".into()];
+            pipeline(&mut client, &lines[..2 - usize::from(is_ruvio)])?;
+            count += 1;
+        }
+        Ok(count)
+    };
+    let count: usize = std::thread::scope(|scope| {
+        let clients = Vec::from_iter((0..CLIENTS).map(|it| scope.spawn(move || write(it))));
+        clients
+            .into_iter()
+            .map(|it| it.join().expect("it does not panic"))
+            .sum::<Result<_>>()
+    })?;
+    replica.terminate()?;
+    primary.terminate()?;
+    Ok(count as f64 / time.as_secs_f64())
+}
+
+fn lag_p99_ms(primary: &Server, replica: &Server, time: Duration) -> Result<f64> {
+    let (mut writer, mut reader) = (primary.connect()?, replica.connect()?);
+    let (start, mut lags) = (Instant::now(), Vec::new());
+    while start.elapsed() < time {
+        std::thread::sleep(Duration::from_millis(1));
+        let id = format!("1-{}", lags.len() + 1);
+        call(&mut writer, &format!("XADD probe {id} f v"))?;
+        let written = Instant::now();
+        let read = format!("XREAD BLOCK 10000 STREAMS probe 1-{}", lags.len());
+        if call(&mut reader, &read)? == Reply::Null {
+            return Err(Error::other("the replica is ten seconds behind"));
+        }
+        lags.push(written.elapsed().as_secs_f64() * 1000.0);
+    }
+    lags.sort_by(f64::total_cmp);
+    Ok(lags[lags.len() * 99 / 100])
+}

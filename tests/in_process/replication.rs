@@ -1,0 +1,201 @@
+//! What replication does to a directory, on the simulated disk. `tests/process` has the links.
+
+use std::sync::Arc;
+
+use super::rig::{Rig, config};
+use super::sim_disk::SimDisk;
+use crate::clock::Clock;
+use crate::commands::Role;
+use crate::config::{Config, Durability};
+use crate::log::sealed::Sealed;
+use crate::log::{self, DataDir, Generation, Lineage};
+use crate::record::{self, codec};
+use crate::replication::wire::{ToReplica, unframe};
+use crate::replication::{FullCopy, RoleFile, Shipment, SnapshotShipment, rewind};
+use crate::tools::{Selection, Tools};
+
+fn started(seed: u64) -> Rig {
+    let (disk, wal_segment_bytes) = (SimDisk::default(), 4096);
+    // The directory's identity comes from this.
+    disk.state().calls = seed;
+    let config = Config {
+        wal_segment_bytes,
+        ..config(Durability::Always)
+    };
+    Rig::open(config, disk, crate::clock::TestClock::new()).unwrap()
+}
+
+/// With a snapshot after every fortieth. Gives the digest after each record, from 0 on.
+fn write(rig: &mut Rig, count: usize) -> Vec<String> {
+    let mut digests = vec![rig.digest()];
+    for number in 1..=count {
+        rig.ask(&format!("RPUSH list:{} {number:060}", number % 7));
+        digests.push(rig.digest());
+        if number % 40 == 0 {
+            rig.ask("SAVE");
+        }
+    }
+    digests
+}
+
+fn open(rig: &Rig, disk: &SimDisk) -> Arc<DataDir> {
+    let root = &rig.shard.config().data_dir;
+    Arc::new(DataDir::open(Arc::new(disk.clone()), root, 1, 7, rig.clock.now_ms()).unwrap())
+}
+
+fn body(frame: &[u8]) -> Vec<u8> {
+    unframe(&mut frame.into(), usize::MAX)
+        .unwrap()
+        .unwrap()
+        .into()
+}
+
+/// Stops `change` at every call. A server must then find the old data or the new, each with its
+/// own history, and the new if `change` has said so.
+fn interrupt(
+    rig: &mut Rig,
+    (digest, lineage): (&str, &Lineage),
+    change: impl Fn(Arc<DataDir>) -> log::Result,
+) -> SimDisk {
+    let old = (
+        rig.digest(),
+        rig.shard.data_dir().unwrap().manifest().lineage(),
+    );
+    let (stopped, mut rng) = (rig.stop().unwrap(), fastrand::Rng::with_seed(1));
+    for call in 1.. {
+        let disk = stopped.after_kill();
+        let dir = open(rig, &disk);
+        let last_call = disk.state().calls + call;
+        disk.state().faults.fail_from_call = Some(last_call);
+        let is_done = change(dir).is_ok();
+        for after in [disk.after_kill(), disk.after_power_cut(&mut rng)] {
+            let mut after = rig.start_on(after).unwrap();
+            let found = (
+                after.digest(),
+                after.shard.data_dir().unwrap().manifest().lineage(),
+            );
+            let is_new = (&*found.0, &found.1) == (digest, lineage);
+            assert!(is_new || (!is_done && found == old), "call {call}");
+            after.ask("SET more 1");
+            if is_done {
+                after.check_replay();
+            }
+        }
+        if is_done {
+            return disk.after_kill();
+        }
+    }
+    unreachable!()
+}
+
+#[test]
+fn a_rewind_leaves_the_old_log_or_the_cut_one_and_keeps_what_it_cuts() {
+    let mut rig = started(0);
+    write(&mut rig, 100);
+    let files = rig.shard.data_dir().unwrap().files(0);
+    let first_end = files.segments[0].seal.unwrap().last.sequence;
+    for fork in [0, 1, first_end, first_end + 1, 40, 41, 99] {
+        let mut rig = started(0);
+        let digests = write(&mut rig, 100);
+        let mut lineage = rig.shard.data_dir().unwrap().manifest().lineage();
+        lineage.fork(vec![fork], 0, 0);
+        let change = |dir: Arc<DataDir>| rewind(&dir, &lineage, &[fork], 5);
+        let disk = interrupt(&mut rig, (&digests[fork as usize], &lineage), change);
+
+        let tools = Tools::on(Arc::new(disk.clone()), Box::new(rig.clock.clone()), 0);
+        let (aside, mut cursors) = ("/srv/data/set-aside-5/shard-0/000000000001.wal", Vec::new());
+        tools
+            .dump(aside.as_ref(), &Selection::default(), &mut cursors)
+            .unwrap();
+        assert!(
+            cursors
+                .iter()
+                .map(|it: &record::Cursor| it.sequence)
+                .eq(fork + 1..=100)
+        );
+    }
+}
+
+#[test]
+fn a_full_copy_leaves_the_old_data_or_the_new() {
+    let mut primary = started(1000);
+    let digests = write(&mut primary, 90);
+    let source = primary.shard.data_dir().unwrap();
+    let lineage = source.manifest().lineage();
+    for (at_least, sequence) in [(1, 80), (0, 0)] {
+        let mut replica = started(0);
+        write(&mut replica, 50);
+        let disk = interrupt(&mut replica, (&digests[sequence], &lineage), |dir| {
+            let mut copy = FullCopy::new(dir, lineage.clone());
+            let mut shipment = SnapshotShipment::open(source, 0, at_least)?;
+            while let Some(frame) = shipment.step()? {
+                let body = body(&frame);
+                let ToReplica::SnapshotPiece(piece) = codec::decode(&body).unwrap() else {
+                    panic!("it is no piece");
+                };
+                copy.add(piece)?;
+            }
+            copy.end_snapshot()?;
+            copy.install(true, 5)
+        });
+
+        let mut replica = replica.start_on(disk).unwrap();
+        let mut shipment = Shipment::after(source.clone(), 0, sequence as u64);
+        assert!(
+            shipment
+                .starts_at(replica.shard.settled_mark().unwrap().unwrap())
+                .unwrap()
+        );
+        let body = body(&shipment.step(90, 0).unwrap());
+        let ToReplica::Records { records, .. } = codec::decode(&body).unwrap() else {
+            panic!("they are no records");
+        };
+        for record in record::records(records) {
+            replica.settle();
+            assert!(replica.shard.copy_record(&record.unwrap()).is_ok());
+        }
+        replica.check_replay();
+        assert_eq!(replica.digest(), digests[90]);
+        let end = replica.shard.settled_mark().unwrap().unwrap();
+        assert!(
+            Shipment::after(source.clone(), 0, 90)
+                .starts_at(end)
+                .unwrap()
+        );
+    }
+}
+
+#[test]
+fn a_damaged_snapshot_is_not_installed() {
+    let rig = started(0);
+    let (dir, files) = (rig.shard.data_dir().unwrap(), rig.disk.files());
+    let mut copy = FullCopy::new(dir.clone(), dir.manifest().lineage());
+    copy.add(b"RUVIOSNP, and then nonsense").unwrap();
+    assert!(copy.end_snapshot().is_err());
+    assert!(rig.disk.files() == files);
+}
+
+#[test]
+fn the_role_file_keeps_its_bytes() {
+    let (number, forks) = (9, vec![8]);
+    let file = RoleFile {
+        role: Some(Role::Replica("h:1".parse().ok())),
+        epoch: 5,
+        assigned: Some(Lineage {
+            identity: [7; 16],
+            generations: vec![Generation { number, forks }],
+        }),
+        complete_at: vec![6],
+    };
+    let bytes = file.seal();
+    let expected = [
+        &b"\x01\x02\x01\x03h:1\x05\x01"[..],
+        &[7; 16],
+        &[1, 9, 1, 8, 1, 6],
+    ]
+    .concat();
+    assert_eq!(
+        (&bytes[..8], &bytes[16..bytes.len() - 4]),
+        (&b"RUVIOROL"[..], &expected[..])
+    );
+}

@@ -1,0 +1,88 @@
+"""Sentinel clients find the new primary of the group that `deploy/local.sh` starts."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from harness import reserve_ports, until
+
+HERE = Path(__file__).parent
+
+
+class Local:
+    def __init__(self, directory, port):
+        self.directory = directory
+        self.port = port
+        self.coordinators = [("127.0.0.1", port + offset) for offset in (3, 4, 5)]
+
+    def run(self, *words):
+        env = {name: value for name, value in os.environ.items() if not name.startswith("RUVIO_")}
+        env |= {"LOCAL_DIR": str(self.directory), "LOCAL_PORT": str(self.port)}
+        command = [HERE / "../../deploy/local.sh", *words]
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+
+    def kill_primary(self):
+        _, port = redis.Sentinel(self.coordinators).discover_master("main")
+        home = self.directory / f"server-{port - self.port + 1}"
+        os.kill(int((home / "pid").read_text()), signal.SIGKILL)
+        return time.monotonic()
+
+
+@pytest.fixture
+def local(cleanup, directory):
+    port, reservation = until(lambda: reserve_ports(6), "free ports")
+    cleanup.push(reservation)
+    local = Local(directory / "local", port)
+    cleanup.callback(local.run, "down")
+    return local
+
+
+def test_one_server_comes_up_and_goes_down_with_its_data(local):
+    assert local.run("up").stdout == f"server-1 127.0.0.1:{local.port} role:master\n"
+    redis.Redis("127.0.0.1", local.port).set("kept", 1)
+    assert local.run("down").returncode == 0
+    status = local.run("status")
+    assert (status.returncode, status.stdout) == (1, "server-1 is down\n")
+    assert local.run("up").returncode == 0
+    assert redis.Redis("127.0.0.1", local.port).get("kept") == b"1"
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_redis_py_writes_again(local, protocol):
+    assert local.run("up", "--ha").returncode == 0
+    options = {"protocol": protocol, "retry": Retry(NoBackoff(), 0)}
+    sentinel = redis.Sentinel(local.coordinators, sentinel_kwargs=options, **options)
+    client = sentinel.master_for("main")
+    client.set("before", 1)
+    until(lambda: client.wait(2, 100) == 2, "both replicas")
+
+    def writes():
+        with suppress(redis.ConnectionError, redis.ReadOnlyError):
+            return client.set("after", 1)
+
+    died = local.kill_primary()
+    until(writes, "a new primary")
+    print(f"redis-py wrote again after {time.monotonic() - died:.2f} s")
+    assert client.get("before") == b"1"
+    assert local.run("status").returncode == 1
+    assert local.run("up", "--ha").returncode == 0
+    until(lambda: client.wait(2, 100) == 2, "the old primary to follow")
+    assert sentinel.slave_for("main").get("after") == b"1"
+
+
+def test_ioredis_writes_again(local, spawn):
+    assert local.run("up", "--ha").returncode == 0
+    client = redis.Sentinel(local.coordinators).master_for("main")
+    program = spawn("node", HERE / "node/failover.js", local.coordinators[0][1])
+    until(lambda: client.exists("ready"), "the program")
+    died = local.kill_primary()
+    assert program.succeeds()
+    print(f"ioredis wrote again after {time.monotonic() - died:.2f} s")

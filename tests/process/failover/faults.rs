@@ -1,0 +1,197 @@
+//! Seeded kills, pauses and partitions under load. `RUVIO_FAILOVERS=100` makes it a long run, and
+//! `RUVIO_FAILOVER_SEED` picks other faults.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::load::Load;
+use super::*;
+
+const LEASE: &str = "primary_lease_ms = 600";
+
+fn chosen(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
+}
+
+impl Process {
+    fn strike(&mut self, network: &Network, rng: &mut Rng) -> Result<()> {
+        let cut = |from: &str, to: &str| {
+            let (from, to, shard) = (from.into(), to.into(), None);
+            network.cut(Cut { from, to, shard });
+        };
+        match rng.u8(..6) {
+            0 | 1 => return self.server.kill(),
+            2 => return self.server.pause(true),
+            3 => cut(&self.name, ""),
+            4 => cut("", &self.name),
+            _ => [(&*self.name, ""), ("", &self.name)]
+                .into_iter()
+                .for_each(|it| cut(it.0, it.1)),
+        }
+        Ok(())
+    }
+}
+
+impl Group {
+    fn heal(&mut self) -> Result<()> {
+        self.network.heal();
+        for process in self.members.iter_mut().chain(&mut self.coordinators) {
+            match process.server.is_running()? {
+                true => process.server.pause(false)?,
+                false => {
+                    let log = process.server.log()?;
+                    assert!(
+                        !log.contains("panicked") && !log.contains("ERROR cannot"),
+                        "{log}"
+                    );
+                    process.server.restart()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Strikes the primary, and often something else too. It does not wait for the group to mend.
+    fn suffer_a_round(&mut self, rng: &mut Rng) -> Result<()> {
+        let pause = |rng: &mut Rng| sleep(Duration::from_millis(rng.u64(..400)));
+        let witness = rng.usize(..3);
+        let (before, primary) = (self.failovers(witness)?, self.primary(witness)?.unwrap());
+        pause(rng);
+        // Each replica falls behind on another shard, so that neither has it all.
+        if rng.bool() {
+            for shard in 0..SHARDS {
+                let replica = &self.members[(primary + 1 + usize::from(shard)) % 3];
+                self.cut(&self.members[primary].name, &replica.name, Some(shard));
+            }
+            pause(rng);
+        }
+        self.members[primary].strike(&self.network, rng)?;
+        pause(rng);
+        match rng.u8(..6) {
+            0 | 1 => {
+                self.coordinators[(witness + rng.usize(1..3)) % 3].strike(&self.network, rng)?
+            }
+            2 => self.members[(primary + rng.usize(1..3)) % 3].strike(&self.network, rng)?,
+            _ => {}
+        }
+        let start = Instant::now();
+        while self.failovers(witness)? == before && start.elapsed() < Duration::from_secs(2) {
+            sleep(Duration::from_millis(10));
+        }
+        if rng.bool() {
+            pause(rng);
+        }
+        self.heal()
+    }
+}
+
+#[test]
+fn no_confirmed_write_is_lost_in_failovers_under_faults() -> Result<()> {
+    let (failovers, seed) = (
+        chosen("RUVIO_FAILOVERS", 10),
+        chosen("RUVIO_FAILOVER_SEED", 1),
+    );
+    let mut rng = Rng::with_seed(seed);
+    for settings in [LEASE, ""] {
+        let mut group = Group::start(settings)?;
+        let (load, mut rounds) = (Load::start(&group.addresses()), 0);
+        while group.failovers(0)? < failovers.div_ceil(2) as usize {
+            group.suffer_a_round(&mut rng)?;
+            rounds += 1;
+            if rounds % 20 == 0 {
+                assert!(group.failovers(0)? > rounds / 10, "it is stuck");
+            }
+        }
+        let mut history = load.finish();
+        let primary = &group.members[group.await_health()?];
+        let broken = history.check(&mut primary.server.connect()?, settings == LEASE)?;
+        if broken.is_some() {
+            group.print_logs();
+        }
+        assert_eq!(broken, None, "seed {seed}");
+        assert!(!history.items.is_empty());
+        let (writes, failovers) = (history.items.len(), group.failovers(0)?);
+        println!("{settings:?}: {writes} confirmed writes, {failovers} failovers, {rounds} rounds");
+    }
+    Ok(())
+}
+
+/// The primary and the only replica that has the last writes both die, and come back later.
+fn lose_both_copies(
+    settings: &str,
+    meanwhile: impl Fn(&Group, usize) -> Result<()>,
+) -> Result<Option<String>> {
+    let mut group = Group::start(settings)?;
+    let primary = group.await_health()?;
+    let [informed, behind] = [1, 2].map(|offset| (primary + offset) % 3);
+    let before = group.failovers(0)?;
+    for other in [primary, informed] {
+        group.cut(
+            &group.members[other].name,
+            &group.members[behind].name,
+            None,
+        );
+    }
+    let (load, mut client) = (
+        Load::start(&group.addresses()),
+        group.members[informed].server.connect()?,
+    );
+    poll("some writes", || {
+        Ok(matches!(ask(&mut client, "LLEN {b}list")?, Reply::Integer(20..)).then_some(()))
+    })?;
+    for member in [primary, informed] {
+        group.members[member].server.kill()?;
+    }
+    meanwhile(&group, before)?;
+    group.heal()?;
+    let mut history = load.finish();
+    history.check(
+        &mut group.members[group.await_health()?].server.connect()?,
+        false,
+    )
+}
+
+#[test]
+fn a_rule_that_promotes_without_a_quorum_is_caught_losing_writes() -> Result<()> {
+    let promoted = |group: &Group, before| group.await_failovers(0, before + 1);
+    let broken = lose_both_copies("unclean_failover = true", promoted)?;
+    assert!(broken.unwrap().contains("is lost"));
+    Ok(())
+}
+
+#[test]
+fn the_group_waits_for_a_member_that_may_have_the_only_copy() -> Result<()> {
+    let waits = |group: &Group, before| {
+        await_waiting(group)?;
+        sleep(Duration::from_secs(2));
+        assert_eq!(group.failovers(0)?, before);
+        Ok(())
+    };
+    assert_eq!(lose_both_copies("", waits)?, None);
+    Ok(())
+}
+
+#[test]
+fn an_operator_can_accept_that_loss() -> Result<()> {
+    let forces = |group: &Group, _| {
+        await_waiting(group)?;
+        poll("the promotion", || {
+            let mut leader = group.coordinators[group.leader()?].server.connect()?;
+            let reply = ask(&mut leader, "COORDINATOR FAILOVER main FORCE")?;
+            Ok(matches!(reply, Reply::Bulk(_)).then_some(()))
+        })
+    };
+    assert!(lose_both_copies("", forces)?.unwrap().contains("is lost"));
+    Ok(())
+}
+
+fn await_waiting(group: &Group) -> Result<()> {
+    poll("the group to wait", || {
+        Ok(group
+            .info(0, "group_main")?
+            .ends_with("1/3,state=waiting")
+            .then_some(()))
+    })
+}

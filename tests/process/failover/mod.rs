@@ -1,0 +1,170 @@
+//! A primary, two replicas and three coordinators, with a proxy in front of each.
+
+mod coordinators;
+mod faults;
+mod load;
+
+use std::net::SocketAddr;
+
+use super::*;
+use crate::shards::{expect, send, show};
+use crate::support::ports::Ports;
+use crate::support::proxy::{Cut, Network, Proxy};
+
+const SHARDS: u16 = 2;
+
+struct Process {
+    server: Server,
+    /// As it calls itself on its links.
+    name: String,
+    proxy: Proxy,
+    _ports: Ports,
+}
+
+struct Group {
+    members: Vec<Process>,
+    coordinators: Vec<Process>,
+    network: Network,
+    files: tempfile::TempDir,
+}
+
+impl Group {
+    /// `settings` are further lines for the coordinators' files.
+    fn start(settings: &str) -> Result<Self> {
+        let mut group = Self {
+            members: Vec::new(),
+            coordinators: Vec::new(),
+            network: Network::default(),
+            files: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?,
+        };
+        for _ in 0..3 {
+            let ports = Ports::reserve(SHARDS)?;
+            let role = group.members.first().map_or("primary".into(), |primary| {
+                format!("replica --replication-primary {}", primary.proxy.address())
+            });
+            let server = start(&format!(
+                "--address {} --shards {SHARDS} --durability everysec --wal-segment-bytes 256kb \
+                 --cdc-retain-bytes 1mb --primary-lease {} --replication-role {role}",
+                ports.first,
+                settings.contains("primary_lease_ms"),
+            ))?;
+            let name = format!("replica-{}", ports.first);
+            let proxy = Proxy::start(&group.network, &name, ports.first, SHARDS)?;
+            group.members.push(Process {
+                server,
+                name,
+                proxy,
+                _ports: ports,
+            });
+        }
+        let places: Vec<_> = (1..=3).map(|id| group.place(id)).collect::<Result<_>>()?;
+        let peer = |(id, (_, proxy)): (u32, &(Ports, Proxy))| format!("{id}@{}", proxy.address());
+        let peers = Vec::from_iter((1..).zip(&places).map(peer));
+        for place in places {
+            group.add_coordinator(place, &format!("peers = {peers:?}\n{settings}"))?;
+        }
+        group.await_health()?;
+        Ok(group)
+    }
+
+    fn place(&self, id: usize) -> Result<(Ports, Proxy)> {
+        let ports = Ports::reserve(1)?;
+        let proxy = Proxy::start(&self.network, &format!("coordinator-{id}"), ports.first, 1)?;
+        Ok((ports, proxy))
+    }
+
+    fn add_coordinator(&mut self, (ports, proxy): (Ports, Proxy), settings: &str) -> Result<()> {
+        let id = self.coordinators.len() + 1;
+        let member = |it: &Process| format!("{{ address = '{}' }}", it.proxy.address());
+        let members = Vec::from_iter(self.members.iter().map(member)).join(", ");
+        let (path, listen) = (self.files.path().join(format!("{id}.toml")), ports.first);
+        let text = format!(
+            "id = {id}\nlisten = '{listen}'\ndata_dir = 'state'\nping_interval_ms = 100\n\
+             down_after_ms = 600\n{settings}\n[[groups]]\nname = 'main'\nmembers = [{members}]\n"
+        );
+        std::fs::write(&path, text)?;
+        self.coordinators.push(Process {
+            server: Server::start(RUVIO, ["coordinator", "--config", path.to_str().unwrap()])?,
+            name: format!("coordinator-{id}"),
+            proxy,
+            _ports: ports,
+        });
+        Ok(())
+    }
+
+    fn info(&self, coordinator: usize, field: &str) -> Result<String> {
+        crate::changes::info(&mut self.coordinators[coordinator].server.connect()?, field)
+    }
+
+    fn failovers(&self, coordinator: usize) -> Result<usize> {
+        Ok(self.info(coordinator, "failovers_total")?.parse().unwrap())
+    }
+
+    /// As one coordinator has it.
+    fn primary(&self, coordinator: usize) -> Result<Option<usize>> {
+        let mut client = self.coordinators[coordinator].server.connect()?;
+        let answer = show(ask(&mut client, "SENTINEL get-master-addr-by-name main")?);
+        let is_it = |it: &Process| answer.ends_with(&format!(" {}]", it.proxy.address().port()));
+        Ok(self.members.iter().position(is_it))
+    }
+
+    fn leader(&self) -> Result<usize> {
+        let leads = |index: &usize| self.info(*index, "is_leader").is_ok_and(|it| it == "1");
+        poll("a leader", || Ok((0..self.coordinators.len()).find(leads)))
+    }
+
+    /// Waits for one primary that takes writes, and two replicas with its data. Gives the primary.
+    fn await_health(&self) -> Result<usize> {
+        let healthy = poll("the group to be whole", || {
+            let Some(primary) = self.primary(0)? else {
+                return Ok(None);
+            };
+            let mut client = self.members[primary].server.connect()?;
+            let mut answers = Vec::new();
+            for command in ["SET {a}probe 1", "SET {b}probe 1", "WAIT 2 100"] {
+                answers.push(show(ask(&mut client, command)?));
+            }
+            let mut digests = Vec::new();
+            for (member, shard) in self
+                .members
+                .iter()
+                .flat_map(|it| (0..SHARDS).map(move |shard| (it, shard)))
+            {
+                digests.push(show(ask(
+                    &mut member.server.connect_to(shard)?,
+                    "RUVIO DIGEST",
+                )?));
+            }
+            let agree = digests
+                .chunks(SHARDS.into())
+                .all(|it| *it == digests[..SHARDS.into()]);
+            let is_whole = self.info(0, "group_main")?.ends_with("3/3,state=ok");
+            Ok((answers == ["OK", "OK", "2"] && agree && is_whole).then_some(primary))
+        });
+        healthy.inspect_err(|_| self.print_logs())
+    }
+
+    fn await_failovers(&self, coordinator: usize, count: usize) -> Result<()> {
+        poll("a failover", || {
+            Ok((self.failovers(coordinator)? >= count).then_some(()))
+        })
+        .inspect_err(|_| self.print_logs())
+    }
+
+    fn print_logs(&self) {
+        for process in self.members.iter().chain(&self.coordinators) {
+            let (name, proxy) = (&process.name, process.proxy.address());
+            println!("{name}, behind {proxy}:\n{}", process.server.log().unwrap());
+        }
+    }
+
+    fn cut(&self, from: &str, to: &str, shard: Option<u16>) {
+        let (from, to) = (from.into(), to.into());
+        self.network.cut(Cut { from, to, shard });
+    }
+
+    /// Clients go round the proxies, so they still reach a primary that is cut off.
+    fn addresses(&self) -> Vec<SocketAddr> {
+        self.members.iter().map(|it| it.server.address()).collect()
+    }
+}

@@ -1,0 +1,165 @@
+//! Links between a test's own processes, which it can hold up in either direction, or damage.
+
+use std::io::{Read, Result, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{sleep, spawn};
+use std::time::Duration;
+
+use super::ports::Ports;
+
+#[derive(Clone, Default)]
+pub struct Network(Arc<Mutex<Faults>>);
+
+#[derive(Default)]
+struct Faults {
+    cuts: Vec<Cut>,
+    damaged: Option<&'static str>,
+    held: Option<&'static str>,
+}
+
+/// A process goes by the name that it gives with `CLIENT SETNAME`. The empty name is any.
+pub struct Cut {
+    pub from: String,
+    pub to: String,
+    /// Only the links to this shard's port.
+    pub shard: Option<u16>,
+}
+
+impl Network {
+    fn faults(&self) -> MutexGuard<'_, Faults> {
+        self.0.lock().unwrap()
+    }
+
+    pub fn cut(&self, cut: Cut) {
+        self.faults().cuts.push(cut);
+    }
+
+    pub fn heal(&self) {
+        *self.faults() = Faults::default();
+    }
+
+    /// Flips a bit where this text next passes.
+    pub fn damage_next(&self, text: &'static str) {
+        self.faults().damaged = Some(text);
+    }
+
+    /// A link on which this text is to pass stops there.
+    pub fn hold_from(&self, text: &'static str) {
+        self.faults().held = Some(text);
+    }
+
+    fn is_held(&self, [from, to]: [&str; 2], shard: u16, bytes: &mut [u8]) -> bool {
+        let mut faults = self.faults();
+        let find = |text: &str| {
+            bytes
+                .windows(text.len())
+                .position(|it| it == text.as_bytes())
+        };
+        let is_held = faults.held.and_then(find).is_some();
+        if let Some(offset) = faults.damaged.and_then(find) {
+            bytes[offset] ^= 1;
+            faults.damaged = None;
+        }
+        let is = |name: &str, wanted: &str| wanted.is_empty() || name == wanted;
+        let applies = |cut: &Cut| {
+            is(from, &cut.from) && is(to, &cut.to) && cut.shard.is_none_or(|it| it == shard)
+        };
+        is_held || faults.cuts.iter().any(applies)
+    }
+
+    /// `bytes` have been read already.
+    fn pump(
+        &self,
+        ends: [&str; 2],
+        shard: u16,
+        [mut from, mut to]: [&TcpStream; 2],
+        mut bytes: Vec<u8>,
+    ) {
+        let mut pump = || -> Result<()> {
+            loop {
+                while self.is_held(ends, shard, &mut bytes) {
+                    sleep(Duration::from_millis(5));
+                }
+                to.write_all(&bytes)?;
+                bytes.resize(64 << 10, 0);
+                let len = from.read(&mut bytes)?;
+                bytes.truncate(len);
+                if len == 0 {
+                    return Ok(());
+                }
+            }
+        };
+        _ = pump();
+        while self.is_held(ends, shard, &mut []) {
+            sleep(Duration::from_millis(5));
+        }
+        _ = to.shutdown(Shutdown::Both);
+    }
+
+    fn carry(
+        &self,
+        mut caller: TcpStream,
+        callee: &str,
+        target: SocketAddr,
+        shard: u16,
+    ) -> Result<()> {
+        let mut first = vec![0; 1024];
+        let len = caller.read(&mut first)?;
+        first.truncate(len);
+        let text = String::from_utf8_lossy(&first).into_owned();
+        let name = text.split("\r\n").nth(6).unwrap_or_default();
+        let target = TcpStream::connect((target.ip(), target.port() + shard))?;
+        [&caller, &target]
+            .into_iter()
+            .try_for_each(|it| it.set_nodelay(true))?;
+        std::thread::scope(|scope| {
+            scope.spawn(|| self.pump([callee, name], shard, [&target, &caller], Vec::new()));
+            self.pump([name, callee], shard, [&caller, &target], first);
+        });
+        Ok(())
+    }
+}
+
+/// Stands in front of one process. Dropping it closes its ports.
+pub struct Proxy {
+    ports: Ports,
+    listeners: Vec<TcpListener>,
+    network: Network,
+}
+
+impl Proxy {
+    pub fn start(network: &Network, name: &str, target: SocketAddr, shards: u16) -> Result<Self> {
+        let (ports, mut listeners) = (Ports::reserve(shards)?, Vec::new());
+        for shard in 0..shards {
+            let listener = TcpListener::bind((ports.first.ip(), ports.first.port() + shard))?;
+            listeners.push(listener.try_clone()?);
+            let (network, name) = (network.clone(), name.to_string());
+            spawn(move || {
+                for caller in listener.incoming().map_while(Result::ok) {
+                    let (network, name) = (network.clone(), name.clone());
+                    spawn(move || network.carry(caller, &name, target, shard));
+                }
+            });
+        }
+        let network = network.clone();
+        Ok(Self {
+            ports,
+            listeners,
+            network,
+        })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.ports.first
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.network.heal();
+        for listener in &self.listeners {
+            _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
+        }
+    }
+}
