@@ -5,8 +5,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::recent::Recent;
 use super::segment::Link;
 use super::supply::Supply;
+use super::sync::SMALL_WRITE_BYTES;
 use super::writer::{Write, Writer, room_for};
 use super::{
     DataDir, Pins, Position, Progress, Result, Resume, SegmentDone, SegmentJob, StorageError,
@@ -66,6 +68,10 @@ pub struct Log {
     running_syncs: VecDeque<(u64, u64)>,
     /// A record that someone waits to see synced.
     awaited: u64,
+    /// Replies wait for the next sync although the profile does not say so.
+    is_pressed: bool,
+    /// Only once a replica has asked for it.
+    recent: Option<Recent>,
     is_behind: bool,
     pub sync_count: u64,
     /// A write or sync failed. What is on disk is then unknown, so this is final.
@@ -102,6 +108,8 @@ impl Log {
             next_sync: None,
             running_syncs: VecDeque::new(),
             awaited: 0,
+            is_pressed: false,
+            recent: None,
             is_behind: false,
             sync_count: 0,
             failure: None,
@@ -237,6 +245,19 @@ impl Log {
             .expect("room was reserved")
             .append(record);
         self.last_time_micros = record.time_micros;
+        if let Some(recent) = &mut self.recent {
+            recent.push(record);
+        }
+    }
+
+    /// As [`Recent::between`].
+    pub fn recent_records(&mut self, sent: u64, last: u64) -> Option<&[u8]> {
+        self.recent.get_or_insert_default().between(sent, last)
+    }
+
+    /// Has all records so far synced at once, and in the way that is quickest for a few.
+    pub fn press(&mut self) {
+        self.is_pressed |= self.await_sync(self.last_sequence()) && !self.settings.syncs_each_write;
     }
 
     fn take_frames(&mut self) -> Link {
@@ -325,10 +346,14 @@ impl Log {
         if self.settings.syncs_each_write {
             return job.writes.append(&mut self.pending);
         }
-        let written = self
-            .pending
-            .drain(..)
-            .try_for_each(|write| write.carry_out());
+        let is_pressed = self.is_pressed;
+        let written = self.pending.drain(..).try_for_each(|write| {
+            write.carry_out()?;
+            match is_pressed && write.bytes.len() <= SMALL_WRITE_BYTES {
+                true => (write.segment).zero_ahead(write.offset + write.bytes.len() as u64),
+                false => Ok(()),
+            }
+        });
         match written {
             Ok(()) => self.written = self.framed.sequence(),
             Err(error) => self.fail(error),
@@ -336,7 +361,10 @@ impl Log {
     }
 
     fn start_sync(&mut self) -> Option<SyncJob> {
-        let (job, since_ms) = self.next_sync.take()?;
+        let (mut job, since_ms) = self.next_sync.take()?;
+        if std::mem::take(&mut self.is_pressed) {
+            job.pressed_bytes = (job.covers.bytes - self.synced.bytes) as usize;
+        }
         self.running_syncs.push_back((job.covers.bytes, since_ms));
         Some(job)
     }

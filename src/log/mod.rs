@@ -11,6 +11,7 @@ pub mod layout;
 mod live;
 mod manifest;
 mod reader;
+mod recent;
 mod resume;
 mod salvage;
 pub mod sealed;

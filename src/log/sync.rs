@@ -5,7 +5,7 @@ use super::writer::Write;
 use super::{Context, Position, Result};
 
 /// For larger writes, zeroing ahead costs more than it saves.
-const SMALL_WRITE_BYTES: usize = 16 << 10;
+pub(super) const SMALL_WRITE_BYTES: usize = 16 << 10;
 
 /// How far the log has got, in records and in bytes.
 #[derive(Clone, Copy, Default)]
@@ -29,6 +29,8 @@ pub struct SyncJob {
     pub(super) writes: Vec<Write>,
     pub(super) segments: Vec<WritableSegment>,
     pub(super) covers: SyncPoint,
+    /// What it syncs, if that has been written and replies wait for a replica to get it.
+    pub(super) pressed_bytes: usize,
 }
 
 pub struct SyncDone(pub(super) Result<SyncPoint>);
@@ -44,9 +46,10 @@ impl SyncJob {
         }
     }
 
-    /// The size of the writes that it has to carry out. It has some only if replies wait for it.
-    pub fn write_bytes(&self) -> usize {
-        self.writes.iter().map(|write| write.bytes.len()).sum()
+    /// How much it syncs if replies wait for it, and otherwise 0.
+    pub fn awaited_bytes(&self) -> usize {
+        let unwritten = self.writes.iter().map(|write| write.bytes.len());
+        self.pressed_bytes + unwritten.sum::<usize>()
     }
 
     /// Group commit: takes on the next job's work, so that one sync serves both.

@@ -25,6 +25,11 @@ impl Shipment {
         self.0.sequence()
     }
 
+    /// The records up to this one have been sent in another way.
+    pub fn skip_to(&mut self, sequence: u64) {
+        self.0.move_to(sequence);
+    }
+
     /// Whether the replica's records are this log's. The mark's record must be synced.
     pub fn starts_at(&self, mark: Mark) -> std::result::Result<bool, FollowError> {
         Ok(self.0.mark()? == mark)

@@ -61,7 +61,7 @@ impl Syncer {
             self.last_reader.set(Some(Instant::now()));
         }
         let earlier = self.unfinished.replace(self.unfinished.get() + 1);
-        let is_small = (1..=IN_PLACE_BYTES_MAX).contains(&job.write_bytes());
+        let is_small = (1..=IN_PLACE_BYTES_MAX).contains(&job.awaited_bytes());
         earlier == 0 && !self.was_slow.get() && (is_urgent || is_small && !self.expects_readers())
     }
 

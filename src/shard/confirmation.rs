@@ -30,26 +30,29 @@ impl Shard {
         let may_write = (resolved.as_ref()).is_ok_and(|(command, _)| command.may_write());
         let (start, last_write) = (session.reply.len(), session.client.last_write);
         let outcome = self.dispatch(session, request, resolved);
-        let is_refusal = session.reply.bytes().get(start) == Some(&b'-')
-            && session.client.last_write == last_write;
+        let (wrote, is_demoted) = (
+            session.client.last_write != last_write,
+            !self.standing().role.takes_writes(),
+        );
+        let is_refusal = is_demoted || session.reply.bytes().get(start) == Some(&b'-');
         if let Some(wanted) = session.client.confirmation
             && may_write
             && outcome == Outcome::Done
             && session.queue.is_none()
-            && !is_refusal
-            && !self.standing().role.is_replica()
+            && (wrote || !is_refusal)
         {
             session.unconfirmed.push(Unconfirmed {
                 bytes: start..session.reply.len(),
                 sequence: self.last_sequence(),
                 replicas: wanted.replicas,
-                demotions: self.demotions,
+                // A blocked command can have been served just before.
+                demotions: self.demotions.wrapping_sub(is_demoted.into()),
                 until_ms: match wanted.timeout_ms {
                     0 => u64::MAX,
                     timeout_ms => self.host.clock.elapsed_ms() + timeout_ms,
                 },
             });
-            self.hasten_sync();
+            self.press_sync();
         }
         outcome
     }

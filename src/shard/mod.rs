@@ -147,6 +147,16 @@ impl Shard {
             .is_some_and(|storage| storage.log.await_sync(last))
     }
 
+    /// The same where replies wait for it, here or on a primary.
+    pub fn press_sync(&mut self) {
+        (self.host.journal.storage.iter_mut()).for_each(|storage| storage.log.press());
+    }
+
+    /// The encoded records after `sent` up to `last`, if they are still in memory.
+    pub fn recent_records(&mut self, sent: u64, last: u64) -> Option<&[u8]> {
+        (self.host.journal.storage.as_mut()?.log).recent_records(sent, last)
+    }
+
     pub fn data_dir(&self) -> Option<&Arc<DataDir>> {
         Some(self.host.journal.storage.as_ref()?.log.dir())
     }

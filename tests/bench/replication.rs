@@ -1,8 +1,11 @@
 //! Replication: its lag, what a full copy costs the primary, and writes that wait for a replica.
 
-use std::io::{Error, Result};
+use std::io::{Error, Read, Result, Write};
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
 
 use crate::contender::{Contender, Durability};
 use crate::keyed_load::{Command, Load};
@@ -36,7 +39,10 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     );
 
     println!("\n| One replica, `everysec` | Figure |\n|---|--:|");
-    let (ruvio, count) = (&contenders[0], (RANDOM_KEYS as f64 * scale).ceil() as usize);
+    let (ruvio, count) = (
+        &contenders[0],
+        (3.0 * RANDOM_KEYS as f64 * scale).ceil() as usize,
+    );
     let keys = Vec::from_iter((0..count).map(|number| format!("key:{number:012}")));
     let (primary, value) = (ruvio.start(Durability::Everysec)?, "x".repeat(VALUE_BYTES));
     repeat(&mut primary.connect()?, 0..count, |index| {
@@ -106,27 +112,41 @@ fn confirmed_rate(contender: &Contender, is_ruvio: bool, time: Duration) -> Resu
     follow(&replica, &primary, "", || Ok(()))?;
     let (mut first, value) = (primary.connect()?, "x".repeat(VALUE_BYTES));
     pipeline(&mut first, &["SET a 1".into(), "WAITAOF 0 1 0".into()])?;
-    let write = |_| -> Result<usize> {
-        let (mut client, mut count) = (primary.connect()?, 0);
-        if is_ruvio {
-            call(&mut client, "CLIENT DURABILITY REPLICAS 1")?;
-        }
-        let start = Instant::now();
-        while start.elapsed() < time {
-            let set = format!("SET key:{:012} {value}", fastrand::usize(..RANDOM_KEYS));
-            let lines = [set, "WAITAOF 0 1 0".into()];
-            pipeline(&mut client, &lines[..2 - usize::from(is_ruvio)])?;
-            count += 1;
-        }
-        Ok(count)
+    let (setting, wait, reply) = match is_ruvio {
+        true => ("CLIENT DURABILITY REPLICAS 1", "", "+OK\r\n"),
+        false => ("PING", "WAITAOF 0 1 0\r\n", "+OK\r\n*2\r\n:0\r\n:1\r\n"),
     };
-    let count: usize = std::thread::scope(|scope| {
-        let clients = Vec::from_iter((0..CLIENTS).map(|it| scope.spawn(move || write(it))));
-        clients
-            .into_iter()
-            .map(|it| it.join().expect("it does not panic"))
-            .sum::<Result<_>>()
-    })?;
+    let request = || {
+        format!(
+            "SET key:{:012} {value}\r\n{wait}",
+            fastrand::usize(..RANDOM_KEYS)
+        )
+    };
+    let connect = |_| {
+        let stream = TcpStream::connect(primary.address())?;
+        stream.set_nodelay(true)?;
+        (&stream).write_all(format!("CLIENT REPLY SKIP\r\n{setting}\r\n").as_bytes())?;
+        (&stream).write_all(request().as_bytes()).map(|()| stream)
+    };
+    let clients: Vec<_> = (0..CLIENTS).map(connect).collect::<Result<_>>()?;
+    let mut polled = Vec::from_iter(clients.iter().map(|it| PollFd::new(it, PollFlags::IN)));
+    let (start, mut received, mut count) = (Instant::now(), vec![Vec::new(); CLIENTS], 0);
+    while start.elapsed() < time {
+        rustix::event::poll(&mut polled, None)?;
+        for index in (0..CLIENTS).filter(|index| !polled[*index].revents().is_empty()) {
+            let (mut client, got, mut bytes) = (&clients[index], &mut received[index], [0; 64]);
+            let len = client.read(&mut bytes)?;
+            got.extend(&bytes[..len]);
+            if len == 0 || got.contains(&b'-') {
+                return Err(Error::other(got.escape_ascii().to_string()));
+            }
+            if got.len() == reply.len() {
+                got.clear();
+                client.write_all(request().as_bytes())?;
+                count += 1;
+            }
+        }
+    }
     replica.terminate()?;
     primary.terminate()?;
     Ok(count as f64 / time.as_secs_f64())

@@ -71,7 +71,7 @@ async fn take_records(shared: &Shared, mut frames: Frames<ReadHalf<'_>>) -> Resu
 }
 
 fn end_turn(shared: &Shared) {
-    shared.with(|shard| shard.hasten_sync());
+    shared.with(|shard| shard.press_sync());
     shared.turn_is_over.notify_one();
 }
 

@@ -161,10 +161,21 @@ impl Sender<'_> {
         }
         loop {
             let synced = self.await_records(shipment.sequence()).await?;
-            let (committed, records);
-            committed = self.shared.with(|shard| shard.replicas().committed);
-            (records, shipment) =
-                spawn_blocking(move || (shipment.step(synced, committed), shipment)).await?;
+            let committed = self.shared.with(|shard| shard.replicas().committed);
+            let recent = self.shared.with(|shard| {
+                let records = shard.recent_records(shipment.sequence(), synced)?;
+                Some(frame(&ToReplica::Records { records, committed }))
+            });
+            let records;
+            (records, shipment) = match recent {
+                Some(records) => {
+                    shipment.skip_to(synced);
+                    (Ok(records), shipment)
+                }
+                None => {
+                    spawn_blocking(move || (shipment.step(synced, committed), shipment)).await?
+                }
+            };
             (self.shared).with(|shard| shard.replicas().note_sent(self.link, shipment.sequence()));
             self.write(&self.or_refuse(records).await?).await?;
         }

@@ -2,7 +2,7 @@
 
 use std::io::{Error, Result};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -60,6 +60,7 @@ impl Supervisor {
     pub async fn run(mut self) {
         let mut retry = FIRST_RETRY;
         loop {
+            let start = Instant::now();
             let Err(interruption) = match self.standing.role.clone() {
                 Role::Replica(Some(primary)) => self.follow(&primary).await,
                 _ => self.unless_ordered(std::future::pending()).await,
@@ -67,7 +68,7 @@ impl Supervisor {
             let (order, receipt) = match interruption {
                 Interruption::Order(order, receipt) => (order, receipt),
                 Interruption::Failure(error) => {
-                    if self.standing.is_link_up {
+                    if self.standing.is_link_up && start.elapsed() > LAST_RETRY {
                         retry = FIRST_RETRY;
                     }
                     self.note_trouble(&error).await;
