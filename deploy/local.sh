@@ -92,7 +92,7 @@ END
         start "coordinator-$number" coordinator --config coordinator.toml
     done
     for _ in $(seq 600); do
-        [ -n "$(ask $((port + 3)) INFO '3/3,state=ok')" ] && return
+        [ "$(status | grep -c '3/3,state=ok')" = 3 ] && return
         sleep 0.1
     done
     fail "the coordinators have found no primary. See $dir/*/log"

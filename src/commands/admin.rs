@@ -34,7 +34,7 @@ static RUVIO: &[Command] = &[
     Command::control("ruvio|moveslots", -3, cluster::moveslots)
         .with(Flags::ADMIN)
         .about("Starts to move a range of slots to another shard, or gives the STATUS of that."),
-    Command::control("ruvio|follow", 4, replication::follow)
+    Command::control("ruvio|follow", -4, replication::follow)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .about("Turns a replica's connection into its link."),
     Command::control("ruvio|report", 2, replication::report)

@@ -10,16 +10,54 @@ use super::Coordinator;
 use super::groups::Group;
 use super::peers::Peer;
 use crate::config::Endpoint;
+use crate::resp::Reply;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Coordinator {
+    pub(super) async fn administer(
+        &self,
+        verb: &str,
+        args: &[&str],
+        reply: &mut Reply,
+    ) -> Result<(), String> {
+        if let ("peer", [kind, request]) = (verb, args) {
+            let answer = self.answer_peer(kind, request).await;
+            reply.bulk(answer.map_err(|error| error.to_string())?);
+            return Ok(());
+        }
+        match self.leader() {
+            Some(leader) if leader == self.settings.id => {}
+            Some(leader) => return Err(format!("not the leader; send it to coordinator {leader}")),
+            None => return Err("not the leader, and there is none just now".into()),
+        }
+        let id = |text: &str| text.parse().map_err(|_| "an id is a number".to_string());
+        match (verb, args) {
+            ("failover", [name, word]) if word.eq_ignore_ascii_case("force") => {
+                reply.bulk(self.force(name).await?.to_string());
+                return Ok(());
+            }
+            ("forget", [name, address]) => self.forget(name, address.parse()?).await?,
+            ("add", [number, address]) => self.add(id(number)?, address.parse()?).await?,
+            ("remove", [number]) => self.remove(id(number)?).await?,
+            _ => {
+                return Err(
+                    "COORDINATOR takes FAILOVER group FORCE, FORGET group host:port, \
+                            ADD id host:port or REMOVE id"
+                        .into(),
+                );
+            }
+        }
+        reply.ok();
+        Ok(())
+    }
+
     fn named(&self, name: &str) -> Result<Group, String> {
         self.group(name).ok_or("there is no such group".into())
     }
 
     /// Promotes the best of the members that answer, however few they are.
-    pub(super) async fn force(&self, name: &str) -> Result<Endpoint, String> {
+    async fn force(&self, name: &str) -> Result<Endpoint, String> {
         let group = self.named(name)?;
         if !group.is_failing_over {
             return Err("the primary is not down".into());
@@ -48,10 +86,17 @@ impl Coordinator {
         Err(refusal.into())
     }
 
-    pub(super) async fn forget(&self, name: &str, address: Endpoint) -> Result<(), String> {
+    async fn forget(&self, name: &str, address: Endpoint) -> Result<(), String> {
         let mut group = self.named(name)?;
         if group.primary() == Some(&address) {
             return Err("it is the primary".into());
+        }
+        if self
+            .reports(name, &group)
+            .iter()
+            .any(|(whose, _)| *whose == address)
+        {
+            return Err("it still answers, and could confirm writes. Stop it first".into());
         }
         let position = group.members.iter().position(|it| it.address == address);
         group.members.remove(position.ok_or("it is not a member")?);
@@ -59,7 +104,7 @@ impl Coordinator {
         self.decide(name, group).await
     }
 
-    pub(super) async fn add(&self, id: u64, address: Endpoint) -> Result<(), String> {
+    async fn add(&self, id: u64, address: Endpoint) -> Result<(), String> {
         if self.voters().contains_key(&id) {
             return Err(format!("there is a coordinator {id} already"));
         }
@@ -74,7 +119,7 @@ impl Coordinator {
         await_raft(self.raft.change_membership(change, false)).await
     }
 
-    pub(super) async fn remove(&self, id: u64) -> Result<(), String> {
+    async fn remove(&self, id: u64) -> Result<(), String> {
         if !self.voters().contains_key(&id) {
             return Err(format!("there is no coordinator {id}"));
         }

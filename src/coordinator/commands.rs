@@ -107,7 +107,9 @@ impl Client {
             ("sentinel", [_, ..]) => {
                 (self.coordinator.sentinel(&verb, rest, &mut self.reply)).map_err(plain)
             }
-            ("coordinator", [_, ..]) => self.administer(&verb, rest).await.map_err(plain),
+            ("coordinator", [_, ..]) => (self.coordinator.administer(&verb, rest, &mut self.reply))
+                .await
+                .map_err(plain),
             _ => self.converse(&name, &verb, args),
         };
         if let Err(error) = outcome {
@@ -213,39 +215,6 @@ impl Client {
         self.reply.bulk(verb);
         self.reply.bulk(channel);
         self.reply.count(self.channels.len());
-    }
-
-    async fn administer(&mut self, verb: &str, args: &[&str]) -> Result<(), String> {
-        let coordinator = &*self.coordinator;
-        if let ("peer", [kind, request]) = (verb, args) {
-            let answer = coordinator.answer_peer(kind, request).await;
-            self.reply.bulk(answer.map_err(|error| error.to_string())?);
-            return Ok(());
-        }
-        match coordinator.leader() {
-            Some(leader) if leader == coordinator.settings.id => {}
-            Some(leader) => return Err(format!("not the leader; send it to coordinator {leader}")),
-            None => return Err("not the leader, and there is none just now".into()),
-        }
-        let id = |text: &str| text.parse().map_err(|_| "an id is a number".to_string());
-        match (verb, args) {
-            ("failover", [name, word]) if word.eq_ignore_ascii_case("force") => {
-                self.reply.bulk(coordinator.force(name).await?.to_string());
-                return Ok(());
-            }
-            ("forget", [name, address]) => coordinator.forget(name, address.parse()?).await?,
-            ("add", [number, address]) => coordinator.add(id(number)?, address.parse()?).await?,
-            ("remove", [number]) => coordinator.remove(id(number)?).await?,
-            _ => {
-                return Err(
-                    "COORDINATOR takes FAILOVER group FORCE, FORGET group host:port, \
-                            ADD id host:port or REMOVE id"
-                        .into(),
-                );
-            }
-        }
-        self.reply.ok();
-        Ok(())
     }
 }
 

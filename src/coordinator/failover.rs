@@ -149,8 +149,15 @@ impl Coordinator {
         let reports = self.reports(name, &group);
         let primaries = Vec::from_iter(reports.iter().filter(|(_, it)| it.role.takes_writes()));
         // One that does not answer may be the real primary, and this one merely new.
-        let ([(primary, report)], true) = (&primaries[..], reports.len() == group.members.len())
-        else {
+        if reports.len() < group.members.len() {
+            return Ok(());
+        }
+        let [(primary, report)] = primaries[..] else {
+            self.complain(
+                name,
+                &group,
+                "waits for exactly one of its members to be a primary",
+            );
             return Ok(());
         };
         let Some(lineage) = report.lineage.clone() else {
@@ -161,6 +168,11 @@ impl Coordinator {
             it.lineage.as_ref() == Some(&lineage) || it.synced.iter().all(|last| *last == 0)
         };
         if !reports.iter().all(agrees) {
+            self.complain(
+                name,
+                &group,
+                "waits for all its replicas to have the primary's history",
+            );
             return Ok(());
         }
         group.epoch = reports.iter().fold(0, |epoch, (_, it)| it.epoch.max(epoch)) + 1;
@@ -182,8 +194,20 @@ impl Coordinator {
         is_forced: bool,
     ) -> Result<Result<Endpoint, &'static str>, String> {
         let reports = self.reports(name, &group);
-        let fenced =
-            (reports.iter()).filter(|(_, it)| it.role.is_replica() && group.can_count_on(it));
+        let counts = |report: &Report| {
+            report.role.is_replica()
+                && group.can_count_on(report)
+                && (report.is_vouched_for || is_forced)
+        };
+        let report_of = |member| Some(&reports.iter().find(|(whose, _)| *whose == member)?.1);
+        // A candidate that must take a full copy does not count meanwhile.
+        if let Some((candidate, source)) = self.with_view(name, &group, |view| view.fill.clone())
+            && report_of(candidate).is_some_and(|report| report.is_loading)
+            && report_of(source).is_some_and(counts)
+        {
+            return Ok(Err("waiting"));
+        }
+        let fenced = reports.iter().filter(|(_, report)| counts(report));
         let heard = Vec::from_iter(fenced.map(|member| (member, &member.1.synced[..])));
         let replicas = self
             .settings
@@ -207,7 +231,12 @@ impl Coordinator {
                 (group.epoch, group.failovers) = (group.epoch + 1, group.failovers + 1);
                 group.is_failing_over = false;
                 self.decide(name, group).await?;
-                match heard.len() < needed {
+                match heard
+                    .iter()
+                    .filter(|((_, it), _)| it.is_vouched_for)
+                    .count()
+                    < needed
+                {
                     true => tracing::error!(
                         "promoting {primary} of {name}. It may lack confirmed writes"
                     ),

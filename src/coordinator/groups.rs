@@ -73,7 +73,7 @@ impl Group {
     }
 
     /// Whether the member has carried out this epoch's assignment, and holds a beginning of the
-    /// group's history, with all of it that it ever confirmed.
+    /// group's history.
     pub fn can_count_on(&self, report: &Report) -> bool {
         report.epoch == self.epoch
             && report.lineage.as_ref() == self.lineage()

@@ -66,6 +66,8 @@ struct View {
     is_forced: bool,
     /// What the failover waits for, if this is the leader.
     obstacle: &'static str,
+    /// The last one that was logged.
+    complaint: &'static str,
 }
 
 impl Coordinator {
@@ -87,12 +89,23 @@ impl Coordinator {
             fill: None,
             is_forced: false,
             obstacle: "waiting",
+            complaint: "",
         });
         if view.epoch < group.epoch {
             (view.epoch, view.fit_at) = (group.epoch, now);
             (view.fill, view.is_forced) = (None, false);
         }
         look(view)
+    }
+
+    /// Logs what an operator must mend, once.
+    fn complain(&self, name: &str, group: &Group, complaint: &'static str) {
+        let last = self.with_view(name, group, |it| {
+            std::mem::replace(&mut it.complaint, complaint)
+        });
+        if last != complaint {
+            tracing::warn!("the group {name} {complaint}");
+        }
     }
 
     fn down_after(&self) -> Duration {

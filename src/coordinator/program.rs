@@ -66,6 +66,13 @@ async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
         return Err(format!("{address} is not a loopback address, so it needs a secret").into());
     }
     let store = Store::open(&settings.data_dir, settings.id)?;
+    if let Some(name) = (store.groups().borrow().keys()).find(|it| settings.group(it).is_none()) {
+        return Err(format!(
+            "the coordinators have a group {name}, which the file does not list. List it, or stop \
+             them all and delete their directories"
+        )
+        .into());
+    }
     // A new leader is elected in about the time in which a primary is found to be down.
     let beat_ms = (settings.down_after_ms / 10).clamp(50, 200);
     let config = openraft::Config {

@@ -98,8 +98,8 @@ impl Settings {
                 &format!("the group {name} must have members, and none that is listed twice"),
             )?;
             ensure(
-                *durability_replicas > 0,
-                "durability_replicas must be at least 1",
+                (1..members.len().max(2) as u64).contains(durability_replicas),
+                "durability_replicas must be from 1 to the number of replicas",
             )?;
         }
         Ok(())

@@ -88,6 +88,11 @@ impl Coordinator {
             }
             view.fill.clone()
         });
+        if is_fit_primary && report.needs_lease != (self.settings.primary_lease_ms > 0) {
+            let complaint =
+                "needs both primary-lease on its servers and primary_lease_ms here, or neither";
+            self.complain(name, &group, complaint);
+        }
         let voters = self.voters();
         if is_fit_primary
             && self.settings.primary_lease_ms > 0

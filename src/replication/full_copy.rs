@@ -18,9 +18,16 @@ pub struct FullCopy {
     lineage: Lineage,
     /// The same directory, as part of the other history.
     folder: Folder,
-    /// By shard. `None` where the whole log is to follow.
-    finished: Vec<Option<(SnapshotFile, NewFile)>>,
+    /// By shard.
+    finished: Vec<Part>,
     unfinished: Option<(NewFile, u64)>,
+}
+
+enum Part {
+    Snapshot(SnapshotFile, NewFile),
+    /// The whole log is to follow.
+    Empty,
+    Unchanged,
 }
 
 impl FullCopy {
@@ -55,11 +62,16 @@ impl FullCopy {
             self.folder.finish(shard, FileKind::Snapshot, &mut new)?;
             let log = self.folder.shard(shard, &no_files);
             let listing = SnapshotReader::open_unlisted(log, new.id, None)?.listing;
-            digest_of(log, listing, |_| false).map(|_| (listing, new))
+            digest_of(log, listing, |_| false).map(|_| Part::Snapshot(listing, new))
         };
         let finished = self.unfinished.take().map(check).transpose()?;
-        self.finished.push(finished);
+        self.finished.push(finished.unwrap_or(Part::Empty));
         Ok(())
+    }
+
+    /// The next shard stays as it is. Its log must be a beginning of the other history's.
+    pub fn keep_shard(&mut self) {
+        self.finished.push(Part::Unchanged);
     }
 
     /// Switches to the copy with one write of the manifest. The logs must be closed.
@@ -73,8 +85,15 @@ impl FullCopy {
         }
         self.folder.use_ids_above(self.dir.new_id());
         let mut shards = Vec::new();
-        for (shard, snapshot) in self.finished.iter().enumerate() {
-            let snapshot = snapshot.as_ref().map(|(listing, _)| *listing);
+        for (shard, part) in self.finished.iter().enumerate() {
+            let snapshot = match part {
+                Part::Snapshot(listing, _) => Some(*listing),
+                Part::Empty => None,
+                Part::Unchanged => {
+                    shards.push(self.dir.files(shard));
+                    continue;
+                }
+            };
             let (mark, generation) = (position_of(snapshot).mark, self.lineage.generation());
             shards.push(ShardFiles {
                 synced: mark.sequence,
@@ -84,7 +103,11 @@ impl FullCopy {
                 is_closed: true,
             });
         }
-        (self.finished.iter_mut().flatten()).for_each(|(_, new)| new.keep());
+        for part in &mut self.finished {
+            if let Part::Snapshot(_, new) = part {
+                new.keep();
+            }
+        }
         self.dir.replace(Manifest {
             identity: self.lineage.identity,
             generations: self.lineage.generations,

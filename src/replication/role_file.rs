@@ -18,6 +18,9 @@ pub struct RoleFile {
     pub assigned: Option<Lineage>,
     /// Until each shard has this record, a full copy is unfinished. Empty otherwise.
     pub complete_at: Vec<u64>,
+    /// Whether it has led its group or caught up with the primary of that, and has taken orders
+    /// only from coordinators since. Otherwise it may have lost writes that it had confirmed.
+    pub is_vouched_for: bool,
 }
 
 impl Sealed for RoleFile {
@@ -49,6 +52,7 @@ impl RoleFile {
             loading_since_ms: (role.is_replica() && !self.complete_at.is_empty()).then_some(0),
             // A replica's assignment may not have been carried out in full, and is given again.
             epoch: if role.is_replica() { 0 } else { self.epoch },
+            is_vouched_for: self.is_vouched_for,
             role,
             ..Standing::default()
         }

@@ -29,6 +29,9 @@ impl Shard {
     ) -> Outcome {
         let may_write = (resolved.as_ref()).is_ok_and(|(command, _)| command.may_write());
         let (start, last_write) = (session.reply.len(), session.client.last_write);
+        if session.client.waiting.is_none() {
+            session.demotions = self.demotions;
+        }
         let outcome = self.dispatch(session, request, resolved);
         let (wrote, is_demoted) = (
             session.client.last_write != last_write,
@@ -45,8 +48,7 @@ impl Shard {
                 bytes: start..session.reply.len(),
                 sequence: self.last_sequence(),
                 replicas: wanted.replicas,
-                // A blocked command can have been served just before.
-                demotions: self.demotions.wrapping_sub(is_demoted.into()),
+                demotions: session.demotions,
                 until_ms: match wanted.timeout_ms {
                     0 => u64::MAX,
                     timeout_ms => self.host.clock.elapsed_ms() + timeout_ms,

@@ -236,9 +236,10 @@ impl Host for Surroundings {
             lineage: storage.map(|storage| storage.log.dir().manifest().lineage()),
             synced: (seats.iter().map(|it| it.synced_sequence.load(Acquire))).collect(),
             is_loading: standing.loading_since_ms.is_some(),
+            is_vouched_for: standing.is_vouched_for,
             is_link_up: standing.is_link_up,
             has_failed_log: seats.iter().any(|seat| seat.has_failed_log.load(Relaxed)),
-            trouble: standing.trouble.clone(),
+            needs_lease: self.config.primary_lease,
         }
     }
 

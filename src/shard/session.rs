@@ -22,6 +22,8 @@ pub struct Session {
     pub(super) watched: Vec<Watched>,
     pub peer: Option<Arc<dyn Peer>>,
     pub(super) unconfirmed: Vec<Unconfirmed>,
+    /// The shard's when its command began. A blocked one can be served long before it is answered.
+    pub(super) demotions: u32,
 }
 
 /// What of a session goes with its requests to another shard, and comes back.
@@ -173,6 +175,7 @@ impl Session {
             watched: Vec::new(),
             peer: None,
             unconfirmed: Vec::new(),
+            demotions: 0,
         }
     }
 }

@@ -25,18 +25,21 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
         Duration::from_secs_f64(2.0 * scale.min(1.0)),
     );
     print_columns(&contenders);
-    let mut samples = vec![Vec::new(); contenders.len()];
-    for turn in 0..rounds * contenders.len() {
-        let index = (turn + turn / contenders.len()) % contenders.len();
-        samples[index].push(confirmed_rate(&contenders[index], index == 0, time)?);
+    for (is_pipelined, how) in [(false, "after"), (true, "with")] {
+        let mut samples = vec![Vec::new(); contenders.len()];
+        for turn in 0..rounds * contenders.len() {
+            let index = (turn + turn / contenders.len()) % contenders.len();
+            samples[index].push(confirmed_rate(
+                &contenders[index],
+                index == 0,
+                is_pipelined,
+                time,
+            )?);
+        }
+        let rates = Vec::from_iter(samples.into_iter().map(median));
+        let name = format!("confirmed SET c50, `WAITAOF` {how} each");
+        print_figures(&name, "writes/s", &rates, |ours, peer| ours / peer);
     }
-    let rates = Vec::from_iter(samples.into_iter().map(median));
-    print_figures(
-        "SET c50 p1, on a replica's disk",
-        "requests/s",
-        &rates,
-        |ours, peer| ours / peer,
-    );
 
     println!("\n| One replica, `everysec` | Figure |\n|---|--:|");
     let (ruvio, count) = (
@@ -99,8 +102,13 @@ fn follow(
     })
 }
 
-/// A peer's replica syncs each write, and `WAITAOF` follows each `SET` without waiting for its reply.
-fn confirmed_rate(contender: &Contender, is_ruvio: bool, time: Duration) -> Result<f64> {
+/// A peer's replica syncs each write, and its clients send `WAITAOF` with each `SET` or after its reply.
+fn confirmed_rate(
+    contender: &Contender,
+    is_ruvio: bool,
+    is_pipelined: bool,
+    time: Duration,
+) -> Result<f64> {
     let mut primary = contender.start(Durability::Everysec)?;
     let mut replica = contender.start(Durability::Always)?;
     if !is_ruvio {
@@ -116,6 +124,7 @@ fn confirmed_rate(contender: &Contender, is_ruvio: bool, time: Duration) -> Resu
         true => ("CLIENT DURABILITY REPLICAS 1", "", "+OK\r\n"),
         false => ("PING", "WAITAOF 0 1 0\r\n", "+OK\r\n*2\r\n:0\r\n:1\r\n"),
     };
+    let [wait, later_wait] = if is_pipelined { [wait, ""] } else { ["", wait] };
     let request = || {
         format!(
             "SET key:{:012} {value}\r\n{wait}",
@@ -144,6 +153,8 @@ fn confirmed_rate(contender: &Contender, is_ruvio: bool, time: Duration) -> Resu
                 got.clear();
                 client.write_all(request().as_bytes())?;
                 count += 1;
+            } else if got == b"+OK\r\n" {
+                client.write_all(later_wait.as_bytes())?;
             }
         }
     }

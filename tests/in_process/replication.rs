@@ -186,12 +186,13 @@ fn the_role_file_keeps_its_bytes() {
             generations: vec![Generation { number, forks }],
         }),
         complete_at: vec![6],
+        is_vouched_for: true,
     };
     let bytes = file.seal();
     let expected = [
         &b"\x01\x02\x01\x03h:1\x05\x01"[..],
         &[7; 16],
-        &[1, 9, 1, 8, 1, 6],
+        &[1, 9, 1, 8, 1, 6, 1],
     ]
     .concat();
     assert_eq!(

@@ -19,6 +19,12 @@ pub fn follow(cx: &mut Control, mut args: Args) -> Result {
              server {LINK_VERSION} and {FORMAT_VERSION}. Run the same release on both"
         )));
     }
+    // Before it turns replication on.
+    let (theirs, ours) = (args.i64()?, cx.host.config().shards);
+    if theirs != ours as i64 {
+        let text = format!("ERR the replica has {theirs} shards, and its primary {ours}");
+        return Err(CommandError::new(text));
+    }
     if !cx.host.has_room_for_a_follower() {
         return Err(CommandError::fixed("ERR max number of clients reached"));
     }

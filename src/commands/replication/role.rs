@@ -74,6 +74,8 @@ pub struct Standing {
     pub epoch: u64,
     /// The elapsed time since which its data has been incomplete, or being replaced.
     pub loading_since_ms: Option<u64>,
+    /// Whether coordinators can count on it to have all that it has ever confirmed.
+    pub is_vouched_for: bool,
     pub is_link_up: bool,
     /// Why it does not follow, or could not do as it was told.
     pub trouble: Option<String>,
@@ -122,9 +124,10 @@ pub struct Report {
     /// By shard, its last record on disk.
     pub synced: Vec<u64>,
     pub is_loading: bool,
+    pub is_vouched_for: bool,
     pub is_link_up: bool,
     pub has_failed_log: bool,
-    pub trouble: Option<String>,
+    pub needs_lease: bool,
 }
 
 /// One coordinator's share in the primary's lease.

@@ -42,7 +42,7 @@ pub fn waitaof(cx: &mut Control, mut args: Args) -> Result {
         (false, _) => has_log && cx.host.status().log.synced_sequence >= cx.client.last_write,
     };
     let awaits_sync = wants_local && !is_synced;
-    if let Some(replicas) = await_copies(cx, "WAITAOF", wanted as usize, timeout_ms, awaits_sync)? {
+    if let Some(replicas) = await_copies(cx, "WAITAOF", wanted, timeout_ms, awaits_sync)? {
         cx.reply.array(2);
         cx.reply.flag(is_synced);
         cx.reply.count(replicas);
@@ -92,7 +92,7 @@ pub fn client_durability(cx: &mut Control, mut args: Args) -> Result {
     if !args.keyword("REPLICAS") {
         return Err(CommandError::SYNTAX);
     }
-    let replicas = args.at_least(0, CommandError::NOT_POSITIVE)? as usize;
+    let replicas = args.at_least(0, CommandError::NOT_POSITIVE)?;
     let timeout_ms = match args.keyword("TIMEOUT") {
         true => timeout_ms(&mut args)?,
         false => CONFIRMATION_TIMEOUT_MS,

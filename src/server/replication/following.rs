@@ -115,11 +115,11 @@ impl Supervisor {
         let mut copy = FullCopy::new(self.shards.dir.clone(), greetings[0].lineage.clone());
         self.begin_loading().await;
         for (shard, (end, mark)) in ends.iter().zip(marks).enumerate() {
-            let at_least = match (is_empty, sets_aside) {
-                (true, _) => 0,
-                (false, true) => *end,
-                (false, false) => mark.sequence.max(*end),
-            };
+            if !is_empty && !sets_aside && mark.sequence >= *end {
+                copy.keep_shard();
+                continue;
+            }
+            let at_least = if is_empty { 0 } else { *end };
             let download = route.download(shard, &greetings[0].lineage, at_least, copy);
             copy = self.unless_ordered(download).await?;
         }
@@ -156,7 +156,11 @@ impl Supervisor {
             true => greeting.synced.min(*end),
             false => *end,
         };
-        let goals = Vec::from_iter(self.file.complete_at.iter().zip(greetings).map(goal));
+        let vouches = self.file.assigned.is_some() && greetings[0].is_primary;
+        let goals = match vouches && !self.file.is_vouched_for {
+            true => Vec::from_iter(greetings.iter().map(|greeting| greeting.synced)),
+            false => Vec::from_iter(self.file.complete_at.iter().zip(greetings).map(goal)),
+        };
         let commons = self.shards.commons();
         let synced = || {
             commons
@@ -173,7 +177,11 @@ impl Supervisor {
             })
             .await?;
         }
-        self.save(|file| file.complete_at.clear()).await?;
+        self.save(|file| {
+            file.complete_at.clear();
+            file.is_vouched_for |= vouches;
+        })
+        .await?;
         (self.standing.is_link_up, self.standing.trouble) = (true, None);
         self.publish().await;
         tracing::info!("the link to the primary is up");
@@ -192,8 +200,15 @@ impl Route {
         };
         let open = async {
             let mut dialled = Dialled::connect(&self.primary.plus(shard), &caller).await?;
-            let versions = [LINK_VERSION, FORMAT_VERSION].map(|version| version.to_string());
-            (dialled.call(&["RUVIO", "FOLLOW", &versions[0], &versions[1]])).await?;
+            let (link, format) = (LINK_VERSION.to_string(), FORMAT_VERSION.to_string());
+            (dialled.call(&[
+                "RUVIO",
+                "FOLLOW",
+                &link,
+                &format,
+                &config.shards.to_string(),
+            ]))
+            .await?;
             Ok(dialled.0)
         };
         let buffered = within(PATIENCE, open).await?;

@@ -28,8 +28,9 @@ struct Sender<'s> {
     link: u64,
     index: usize,
     dir: Arc<DataDir>,
-    /// As it was in the greeting.
+    /// These two are as they were in the greeting.
     generation: u64,
+    is_primary: bool,
 }
 
 pub async fn serve_replica(
@@ -46,6 +47,7 @@ pub async fn serve_replica(
         link: client.id,
         index,
         generation: dir.generation(),
+        is_primary: shared.shard.borrow().standing().role == Role::Primary,
         dir,
     };
     let mut frames = Frames {
@@ -87,7 +89,12 @@ impl Sender<'_> {
         };
         match frames.next().await?.decode()? {
             ToPrimary::Log { after, address } => {
-                let address = identify(address);
+                let (address, own) = (identify(address), self.shared.with(|it| it.own_address()));
+                if client.address.ip() == client.local_address.ip()
+                    && address.port == own.plus(self.index).port
+                {
+                    return self.or_refuse(Err("a server cannot follow itself")).await;
+                }
                 tokio::select! {
                     ended = self.send_log(after, address) => ended,
                     Err(error) = self.take_confirmations(frames) => Err(error),
@@ -111,7 +118,7 @@ impl Sender<'_> {
             lineage: manifest.lineage(),
             shard: self.index,
             databases: shard.config().databases,
-            is_primary: shard.standing().role == Role::Primary,
+            is_primary: self.is_primary,
             client_address: client.is_on_replica_port.then(|| shard.own_address()),
             retained_after: manifest.shards[self.index].retained_after,
             synced: shard.synced_sequence(),
@@ -120,11 +127,14 @@ impl Sender<'_> {
 
     /// The last record that may be sent. A replica must hear of another history before any of it.
     fn synced(&self) -> Result<u64> {
-        match self.dir.is_retired() || self.dir.generation() != self.generation {
-            true => Err(Error::other(
-                "this server has gone over to another generation",
-            )),
-            false => Ok(self.shared.shard.borrow().synced_sequence()),
+        let shard = self.shared.shard.borrow();
+        let now = (
+            self.dir.generation(),
+            shard.standing().role == Role::Primary,
+        );
+        match self.dir.is_retired() || now != (self.generation, self.is_primary) {
+            true => Err(Error::other("this server's role or history has changed")),
+            false => Ok(shard.synced_sequence()),
         }
     }
 

@@ -90,9 +90,17 @@ impl Shards {
         values
     }
 
+    pub async fn for_each(&self, action: impl Fn(&mut Shard) + Clone + Send + 'static) {
+        let attempt = move |shard: &mut Shard| {
+            action(shard);
+            Some(())
+        };
+        self.on_each(attempt).await;
+    }
+
     pub async fn tell(&self, standing: &Standing) {
         let standing = standing.clone();
-        self.on_each(move |shard| Some(shard.set_standing(standing.clone())))
+        self.for_each(move |shard| shard.set_standing(standing.clone()))
             .await;
     }
 
@@ -117,8 +125,7 @@ impl Shards {
 
     pub async fn adopt(&self, generations: Vec<Generation>) -> Result<()> {
         self.on_disk(|dir| dir.set_generations(generations)).await?;
-        self.on_each(|shard| Some(shard.note_new_generation()))
-            .await;
+        self.for_each(Shard::note_new_generation).await;
         Ok(())
     }
 

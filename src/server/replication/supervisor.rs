@@ -72,7 +72,12 @@ impl Supervisor {
                         retry = FIRST_RETRY;
                     }
                     self.note_trouble(&error).await;
-                    let paused = self.unless_ordered(async { Ok(sleep(retry).await) }).await;
+                    let paused = self
+                        .unless_ordered(async {
+                            sleep(retry).await;
+                            Ok(())
+                        })
+                        .await;
                     retry = LAST_RETRY.min(2 * retry);
                     match paused {
                         Err(Interruption::Order(order, receipt)) => (order, receipt),
@@ -165,11 +170,16 @@ impl Supervisor {
         self.standing = Standing {
             role: role.clone(),
             epoch: self.standing.epoch,
+            // So that the same cause is not logged at each repeat of an assignment.
+            trouble: (self.standing.trouble.take()).filter(|_| role == self.standing.role),
             ..Standing::default()
         };
         self.publish().await;
-        self.save(|file| (file.role, file.assigned) = (Some(role), assigned))
-            .await
+        self.save(|file| {
+            file.is_vouched_for &= assigned.is_some();
+            (file.role, file.assigned) = (Some(role), assigned);
+        })
+        .await
     }
 
     async fn promote(&mut self, is_forced: bool) -> Result<()> {
@@ -188,17 +198,15 @@ impl Supervisor {
         let forks = marks.iter().map(|mark| mark.sequence).collect();
         manifest.fork(forks, self.shards.clock.now_ms(), floor);
         self.shards.adopt(manifest.generations).await?;
-        self.lead().await
+        self.lead(self.file.epoch).await
     }
 
     /// Until the last step a crash leaves a replica of nobody.
-    async fn lead(&mut self) -> Result<()> {
-        self.shards
-            .on_each(|shard| Some(shard.prepare_to_lead()))
-            .await;
+    async fn lead(&mut self, epoch: u64) -> Result<()> {
+        self.shards.for_each(|shard| shard.prepare_to_lead()).await;
         self.shards.settle().await?;
         self.save(|file| {
-            (file.role, file.assigned) = (Some(Role::Primary), None);
+            (file.role, file.assigned, file.epoch) = (Some(Role::Primary), None, epoch);
             file.complete_at.clear();
         })
         .await?;
@@ -218,46 +226,67 @@ impl Supervisor {
             lineage,
         }: Assignment,
     ) -> Result<()> {
-        let is_leading =
-            self.standing.role.takes_writes() && self.shards.dir.manifest().lineage() == lineage;
-        if role == Role::Primary && is_leading {
-            self.save(|file| (file.role, file.epoch) = (Some(Role::Primary), epoch))
-                .await?;
-            (self.standing.role, self.standing.epoch) = (role, epoch);
-            return Ok(());
-        }
-        let passive = Some(role.clone()).filter(Role::is_replica);
-        (self.stop_writing(
-            passive.unwrap_or(Role::Replica(None)),
-            Some(lineage.clone()),
-        ))
-        .await?;
-        self.save(|file| file.epoch = epoch).await?;
-        let marks = self.shards.settle().await?;
-        let manifest = &self.shards.dir.manifest();
-        let marks = &marks;
-        match (Local { manifest, marks }).align(&lineage) {
-            Plan::Copy { .. } if matches!(role, Role::Replica(Some(_))) => {}
-            Plan::Copy { .. } => return Err(Error::other("it needs a full copy from a primary")),
-            plan => self.align(plan, &lineage).await?,
-        }
         if role == Role::Primary {
-            let forks = lineage
-                .generations
-                .last()
-                .map(|generation| &generation.forks);
-            let mut pairs = forks.into_iter().flatten().zip(self.shards.settle().await?);
-            if pairs.any(|(fork, mark)| mark.sequence < *fork) || !self.file.complete_at.is_empty()
-            {
-                return Err(Error::other(
-                    "it lacks records that it had when it was chosen",
-                ));
+            self.take_lead(epoch, &lineage).await?;
+        } else {
+            let passive = Some(role).filter(Role::is_replica);
+            let follows = matches!(passive, Some(Role::Replica(Some(_))));
+            (self.stop_writing(
+                passive.unwrap_or(Role::Replica(None)),
+                Some(lineage.clone()),
+            ))
+            .await?;
+            self.save(|file| file.epoch = epoch).await?;
+            if !self.cut_back_to(&lineage).await? && !follows {
+                return Err(Error::other("it needs a full copy from a primary"));
             }
-            self.lead().await?;
         }
         // Only now may coordinators count on what it reports.
-        self.standing.epoch = epoch;
+        (self.standing.epoch, self.standing.trouble) = (epoch, None);
         Ok(())
+    }
+
+    /// A server leads a generation once, from its beginning. If it had stopped and lost some of its
+    /// records meanwhile, their numbers would be used twice.
+    async fn take_lead(&mut self, epoch: u64, lineage: &Lineage) -> Result<()> {
+        if self.standing.role.takes_writes() && self.shards.dir.manifest().lineage() == *lineage {
+            self.save(|file| {
+                (file.role, file.epoch, file.is_vouched_for) = (Some(Role::Primary), epoch, true);
+            })
+            .await?;
+            self.standing.role = Role::Primary;
+            return Ok(());
+        }
+        let is_earlier = |assigned: &Lineage| assigned.generation() < lineage.generation();
+        let fenced_in = self.file.assigned.clone().filter(is_earlier);
+        let was_chosen = fenced_in.is_some() && self.file.epoch + 1 == epoch;
+        self.stop_writing(Role::Replica(None), fenced_in).await?;
+        if !was_chosen || !self.cut_back_to(lineage).await? {
+            return Err(Error::other(
+                "it has changed since it was chosen as the primary",
+            ));
+        }
+        let forks = lineage
+            .generations
+            .last()
+            .map(|generation| &generation.forks);
+        let mut pairs = forks.into_iter().flatten().zip(self.shards.settle().await?);
+        if pairs.any(|(fork, mark)| mark.sequence < *fork) {
+            return Err(Error::other(
+                "it lacks records that it had when it was chosen",
+            ));
+        }
+        self.save(|file| file.is_vouched_for = true).await?;
+        self.lead(epoch).await
+    }
+
+    /// Makes its logs beginnings of `lineage`, and says whether that could be done without a copy.
+    async fn cut_back_to(&mut self, lineage: &Lineage) -> Result<bool> {
+        let (marks, manifest) = (&self.shards.settle().await?, &self.shards.dir.manifest());
+        match (Local { manifest, marks }).align(lineage) {
+            Plan::Copy { .. } => Ok(false),
+            plan => self.align(plan, lineage).await.map(|()| true),
+        }
     }
 
     /// Carries out a plan that needs nothing from another server.
@@ -293,6 +322,7 @@ impl Supervisor {
     }
 
     pub(super) async fn publish(&mut self) {
+        self.standing.is_vouched_for = self.file.is_vouched_for;
         if self.file.complete_at.is_empty() {
             self.standing.loading_since_ms = None;
         } else {

@@ -86,6 +86,14 @@ fn it_answers_as_a_sentinel() -> Result<()> {
          GET a => ERR unknown command
          COORDINATOR FAILOVER main FORCE => ERR",
     );
+    let replica = group.members[(group.await_health()? + 1) % 3]
+        .proxy
+        .address();
+    let mut leader = group.coordinators[group.leader()?].server.connect()?;
+    expect(
+        &mut leader,
+        &format!("COORDINATOR FORGET main {replica} => ERR"),
+    );
     let masters = show(ask(&mut client, "SENTINEL masters")?);
     assert!(
         masters.starts_with("[[name main ip 127.0.0.1 port "),

@@ -90,14 +90,14 @@ impl Group {
 #[test]
 fn no_confirmed_write_is_lost_in_failovers_under_faults() -> Result<()> {
     let (failovers, seed) = (
-        chosen("RUVIO_FAILOVERS", 10),
+        chosen("RUVIO_FAILOVERS", 6),
         chosen("RUVIO_FAILOVER_SEED", 1),
     );
     let mut rng = Rng::with_seed(seed);
     for settings in [LEASE, ""] {
         let mut group = Group::start(settings)?;
         let (load, mut rounds) = (Load::start(&group.addresses()), 0);
-        while group.failovers(0)? < failovers.div_ceil(2) as usize {
+        while group.failovers(0)? < failovers as usize {
             group.suffer_a_round(&mut rng)?;
             rounds += 1;
             if rounds % 20 == 0 {
@@ -194,4 +194,96 @@ fn await_waiting(group: &Group) -> Result<()> {
             .ends_with("1/3,state=waiting")
             .then_some(()))
     })
+}
+
+#[test]
+fn a_candidate_is_filled_even_from_a_log_that_is_gone() -> Result<()> {
+    let mut group = Group::start("")?;
+    let (primary, before) = (group.await_health()?, group.failovers(0)?);
+    let replicas = [1, 2].map(|offset| (primary + offset) % 3);
+    for (shard, replica) in (0..).zip(replicas) {
+        group.cut(
+            &group.members[primary].name,
+            &group.members[replica].name,
+            Some(shard),
+        );
+    }
+    let mut client = group.members[primary].server.connect()?;
+    for _ in 0..4 {
+        for key in ["{a}", "{b}"].repeat(10) {
+            client.call(&["RPUSH", key, &"x".repeat(10_000)])?;
+        }
+        expect(&mut client, "WAIT 1 0 => 1");
+        for replica in replicas {
+            expect(&mut group.members[replica].server.connect()?, "SAVE => OK");
+        }
+    }
+    group.members[primary].server.kill()?;
+    group.await_failovers(0, before + 1)?;
+    group.heal()?;
+    let new = &group.members[group.await_health()?].server;
+    expect(&mut new.connect()?, "LLEN {a} => 40\nLLEN {b} => 40");
+    Ok(())
+}
+
+#[test]
+fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() -> Result<()> {
+    let mut group = Group::start("")?;
+    let (primary, before) = (group.await_health()?, group.failovers(0)?);
+    let [wiped, behind] = [1, 2].map(|offset| (primary + offset) % 3);
+    group.members[behind].server.kill()?;
+    expect(
+        &mut group.members[primary].server.connect()?,
+        "SET kept 1 => OK\nWAIT 1 0 => 1",
+    );
+    for member in [primary, wiped] {
+        group.members[member].server.kill()?;
+    }
+    group.members[behind].server.restart()?;
+    let source = group.members[behind].proxy.address().to_string();
+    for id in 1..=3 {
+        group.cut(
+            &format!("coordinator-{id}"),
+            &group.members[wiped].name,
+            None,
+        );
+    }
+    let server = &mut group.members[wiped].server;
+    std::fs::remove_dir_all(server.dir().join("data"))?;
+    server.args.extend(
+        [
+            "--replication-role",
+            "replica",
+            "--replication-primary",
+            &source,
+        ]
+        .map(String::from),
+    );
+    server.restart()?;
+    poll("the copy", || {
+        Ok(server
+            .log()?
+            .contains("the link to the primary is up")
+            .then_some(()))
+    })?;
+    group.network.heal();
+    sleep(Duration::from_secs(2));
+    assert_eq!(group.failovers(0)?, before);
+    group.heal()?;
+    expect(
+        &mut group.members[group.await_health()?].server.connect()?,
+        "GET kept => 1",
+    );
+    Ok(())
+}
+
+#[test]
+fn a_primary_that_was_demoted_by_hand_does_not_lead_the_same_generation_again() -> Result<()> {
+    let group = Group::start("")?;
+    let (primary, before) = (group.await_health()?, group.failovers(0)?);
+    let port = group.members[(primary + 1) % 3].proxy.address().port();
+    let mut client = group.members[primary].server.connect()?;
+    expect(&mut client, &format!("REPLICAOF 127.0.0.1 {port} => OK"));
+    group.await_failovers(0, before + 1)?;
+    group.await_health().map(drop)
 }

@@ -43,8 +43,8 @@ impl Group {
                 format!("replica --replication-primary {}", primary.proxy.address())
             });
             let server = start(&format!(
-                "--address {} --shards {SHARDS} --durability everysec --wal-segment-bytes 256kb \
-                 --cdc-retain-bytes 1mb --primary-lease {} --replication-role {role}",
+                "--address {} --shards {SHARDS} --durability everysec --wal-segment-bytes 64kb \
+                 --cdc-retain-bytes 0 --primary-lease {} --replication-role {role}",
                 ports.first,
                 settings.contains("primary_lease_ms"),
             ))?;
@@ -138,7 +138,11 @@ impl Group {
             let agree = digests
                 .chunks(SHARDS.into())
                 .all(|it| *it == digests[..SHARDS.into()]);
-            let is_whole = self.info(0, "group_main")?.ends_with("3/3,state=ok");
+            let mut is_whole = self.info(0, "group_main")?.ends_with("3/3,state=ok");
+            for member in &self.members {
+                let report = show(ask(&mut member.server.connect()?, "RUVIO REPORT")?);
+                is_whole &= report.contains(r#""is_vouched_for":true"#);
+            }
             Ok((answers == ["OK", "OK", "2"] && agree && is_whole).then_some(primary))
         });
         healthy.inspect_err(|_| self.print_logs())

@@ -64,3 +64,17 @@ fn too_few_replicas_stop_writes_and_committed_changes() -> Result<()> {
     primary.expect("SET b 3 => NOREPLICAS Primary lease expired");
     Ok(())
 }
+
+#[test]
+fn a_blocked_command_that_was_served_before_a_demotion_is_not_acknowledged() -> Result<()> {
+    let (primary, other) = (Node::start("--replication-role primary")?, Node::start("")?);
+    let mut client = primary.server.connect()?;
+    expect(&mut client, "CLIENT DURABILITY REPLICAS 1 TIMEOUT 0 => OK");
+    send(&mut client, "SET x 1\r\nBLMOVE source target LEFT RIGHT 0")?;
+    let replies = std::thread::spawn(move || [(); 2].map(|()| client.receive().unwrap()));
+    primary.await_info("blocked_clients", "1")?;
+    primary.expect("RPUSH source job => 1");
+    primary.follow(&other, "");
+    (replies.join().unwrap().into_iter()).for_each(|reply| assert_error(reply, "NOREPLICAS"));
+    Ok(())
+}

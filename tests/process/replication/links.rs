@@ -18,7 +18,13 @@ fn a_wrong_password_or_shard_count_is_named_and_harms_nothing() -> Result<()> {
     replica.expect("REPLICAOF a 0 => ERR 'a' and '0' are not\nREPLICAOF a 1 x => ERR syntax error");
     let sharded = Node::start("--shards 2")?;
     replica.follow(&sharded, "");
-    replica.await_info("replication_error", "it has 2 shards, and this server 1")
+    replica.await_info(
+        "replication_error",
+        "the replica has 1 shards, and its primary 2",
+    )?;
+    assert_eq!(sharded.info("replication_role")?, "off");
+    replica.follow(&replica, "");
+    replica.await_info("replication_error", "cannot follow itself")
 }
 
 #[test]
