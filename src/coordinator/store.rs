@@ -273,6 +273,28 @@ mod tests {
     }
 
     #[test]
+    fn a_version_1_directory_opens_whole() {
+        let (dir, bytes) = (
+            TempDir::new().unwrap(),
+            include_bytes!("../../tests/golden/v1-coordinator/COORDINATOR"),
+        );
+        std::fs::write(dir.path().join(FILE), bytes).unwrap();
+        let refusal = Store::open(dir.path(), 2).err().unwrap().to_string();
+        assert!(refusal.contains("is that of coordinator 1"), "{refusal}");
+        let store = Store::open(dir.path(), 1).unwrap();
+        let state = store.state();
+        let group = &state.machine.groups["main"];
+        assert_eq!(
+            (group.epoch, group.failovers, group.members.len()),
+            (3, 1, 3)
+        );
+        assert_eq!(group.primary().unwrap().port, 24101);
+        assert_eq!(group.lineage().unwrap().generation(), 1_798_319_626_223);
+        assert_eq!(state.machine.membership.voter_ids().count(), 3);
+        assert!(state.vote.is_some() && state.log.len() == 7);
+    }
+
+    #[test]
     fn it_passes_the_tests_that_openraft_has_for_a_store() {
         Suite::test_all(Builder).unwrap();
     }
