@@ -100,7 +100,8 @@ fn it_answers_as_a_sentinel() -> Result<()> {
         "{masters}"
     );
     assert!(
-        masters.contains("num-slaves 2 num-other-sentinels 2 quorum 2 down-after-milliseconds 600")
+        masters
+            .contains("num-slaves 2 num-other-sentinels 2 quorum 2 down-after-milliseconds 2000")
     );
     for (verb, flags) in [("replicas", "flags slave"), ("sentinels", "flags sentinel")] {
         assert_eq!(

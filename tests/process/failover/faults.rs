@@ -95,7 +95,7 @@ fn no_confirmed_write_is_lost_in_failovers_under_faults() -> Result<()> {
     );
     let mut rng = Rng::with_seed(seed);
     for settings in [LEASE, ""] {
-        let mut group = Group::start(settings)?;
+        let mut group = Group::start(&format!("down_after_ms = 600\n{settings}"))?;
         let (load, mut rounds) = (Load::start(&group.addresses()), 0);
         while group.failovers(0)? < failovers as usize {
             group.suffer_a_round(&mut rng)?;
@@ -164,8 +164,8 @@ fn a_rule_that_promotes_without_a_quorum_is_caught_losing_writes() -> Result<()>
 #[test]
 fn the_group_waits_for_a_member_that_may_have_the_only_copy() -> Result<()> {
     let waits = |group: &Group, before| {
-        await_waiting(group)?;
-        sleep(Duration::from_secs(2));
+        await_waiting(group, "1/3")?;
+        sleep(Duration::from_secs(3));
         assert_eq!(group.failovers(0)?, before);
         Ok(())
     };
@@ -176,7 +176,7 @@ fn the_group_waits_for_a_member_that_may_have_the_only_copy() -> Result<()> {
 #[test]
 fn an_operator_can_accept_that_loss() -> Result<()> {
     let forces = |group: &Group, _| {
-        await_waiting(group)?;
+        await_waiting(group, "1/3")?;
         poll("the promotion", || {
             let mut leader = group.coordinators[group.leader()?].server.connect()?;
             let reply = ask(&mut leader, "COORDINATOR FAILOVER main FORCE")?;
@@ -187,11 +187,11 @@ fn an_operator_can_accept_that_loss() -> Result<()> {
     Ok(())
 }
 
-fn await_waiting(group: &Group) -> Result<()> {
+fn await_waiting(group: &Group, answering: &str) -> Result<()> {
     poll("the group to wait", || {
         Ok(group
             .info(0, "group_main")?
-            .ends_with("1/3,state=waiting")
+            .ends_with(&format!("{answering},state=waiting"))
             .then_some(()))
     })
 }
@@ -267,7 +267,8 @@ fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() ->
             .then_some(()))
     })?;
     group.network.heal();
-    sleep(Duration::from_secs(2));
+    await_waiting(&group, "2/3")?;
+    sleep(Duration::from_secs(1));
     assert_eq!(group.failovers(0)?, before);
     group.heal()?;
     expect(

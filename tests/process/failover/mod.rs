@@ -64,6 +64,9 @@ impl Group {
             group.add_coordinator(place, &format!("peers = {peers:?}\n{settings}"))?;
         }
         group.await_health()?;
+        for coordinator in 0..3 {
+            poll("all to know the primary", || group.primary(coordinator))?;
+        }
         Ok(group)
     }
 
@@ -78,9 +81,12 @@ impl Group {
         let member = |it: &Process| format!("{{ address = '{}' }}", it.proxy.address());
         let members = Vec::from_iter(self.members.iter().map(member)).join(", ");
         let (path, listen) = (self.files.path().join(format!("{id}.toml")), ports.first);
+        // Unless a test wants many failovers, a slow machine must not cause one.
+        let patience = Some("down_after_ms = 2000").filter(|_| !settings.contains("down_after_ms"));
+        let patience = patience.unwrap_or_default();
         let text = format!(
             "id = {id}\nlisten = '{listen}'\ndata_dir = 'state'\nping_interval_ms = 100\n\
-             down_after_ms = 600\n{settings}\n[[groups]]\nname = 'main'\nmembers = [{members}]\n"
+             {patience}\n{settings}\n[[groups]]\nname = 'main'\nmembers = [{members}]\n"
         );
         std::fs::write(&path, text)?;
         self.coordinators.push(Process {
