@@ -91,9 +91,16 @@ impl Supervisor {
             if let Some(error) = outcome.as_ref().err().filter(|_| is_assignment) {
                 self.note_trouble(error).await;
             }
-            receipt.get_or_init(|| outcome.map_err(|error| error.to_string()));
+            // Whoever is told `OK` must find every shard in its new role.
             self.publish().await;
+            self.answer(&receipt, outcome).await;
         }
+    }
+
+    async fn answer(&self, receipt: &Receipt, outcome: Result<()>) {
+        receipt.get_or_init(|| outcome.map_err(|error| error.to_string()));
+        // That wakes the command, on whichever shard it waits.
+        self.shards.for_each(|_| {}).await;
     }
 
     /// Gives `work` up for an order, unless that asks for what is being done anyway.
@@ -110,8 +117,7 @@ impl Supervisor {
             if !self.is_in_force(&order) {
                 return Err(Interruption::Order(order, receipt));
             }
-            receipt.get_or_init(|| Ok(()));
-            self.publish().await;
+            self.answer(&receipt, Ok(())).await;
         }
     }
 
