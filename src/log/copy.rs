@@ -2,7 +2,7 @@
 
 use super::segment::{Link, WritableSegment};
 use super::writer::Writer;
-use super::{FileKind, Folder, NewFile, Result, Segment, SegmentFile, ShardFiles};
+use super::{FileKind, Folder, NewFile, Result, Segment, SegmentFile, ShardFiles, SnapshotFile};
 use crate::record::Record;
 
 /// A segment ends once it is this long.
@@ -30,6 +30,23 @@ impl<'f> LogCopy<'f> {
             finished: Vec::new(),
             open: None,
         }
+    }
+
+    /// Stores an empty segment to go on from `base`, and lists the two as a closed log.
+    pub fn empty_after(
+        folder: &'f Folder,
+        shard: usize,
+        generation: u64,
+        base: Option<SnapshotFile>,
+    ) -> Result<ShardFiles> {
+        let mark = base.map(|base| base.position.mark).unwrap_or_default();
+        Ok(ShardFiles {
+            synced: mark.sequence,
+            retained_after: mark.sequence,
+            snapshots: base.into_iter().collect(),
+            segments: Self::new(folder, shard, generation, Link::at(mark)).finish()?,
+            is_closed: true,
+        })
     }
 
     fn writer(&mut self) -> Result<&mut Writer> {

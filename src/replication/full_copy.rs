@@ -4,13 +4,10 @@ use std::sync::Arc;
 
 use super::set_aside;
 use crate::log::{
-    DataDir, FileKind, Folder, Lineage, Link, LogCopy, Manifest, NewFile, Result, ShardFiles,
+    DataDir, FileKind, Folder, Lineage, LogCopy, Manifest, NewFile, Result, ShardFiles,
     SnapshotFile,
 };
-use crate::snapshot::{SnapshotReader, digest_of, position_of};
-
-/// As when a snapshot is written, this keeps the disk's queue short.
-const SYNC_EVERY_BYTES: u64 = 4 << 20;
+use crate::snapshot::{SYNC_EVERY_BYTES, SnapshotReader, digest_of};
 
 /// Dropping it removes its files.
 pub struct FullCopy {
@@ -84,25 +81,16 @@ impl FullCopy {
             );
         }
         self.folder.use_ids_above(self.dir.new_id());
-        let mut shards = Vec::new();
-        for (shard, part) in self.finished.iter().enumerate() {
-            let snapshot = match part {
-                Part::Snapshot(listing, _) => Some(*listing),
-                Part::Empty => None,
-                Part::Unchanged => {
-                    shards.push(self.dir.files(shard));
-                    continue;
-                }
-            };
-            let (mark, generation) = (position_of(snapshot).mark, self.lineage.generation());
-            shards.push(ShardFiles {
-                synced: mark.sequence,
-                retained_after: mark.sequence,
-                snapshots: snapshot.into_iter().collect(),
-                segments: LogCopy::new(&self.folder, shard, generation, Link::at(mark)).finish()?,
-                is_closed: true,
-            });
-        }
+        let generation = self.lineage.generation();
+        let files = |(shard, part): (usize, &Part)| {
+            let after = |base| LogCopy::empty_after(&self.folder, shard, generation, base);
+            match part {
+                Part::Snapshot(listing, _) => after(Some(*listing)),
+                Part::Empty => after(None),
+                Part::Unchanged => Ok(self.dir.files(shard)),
+            }
+        };
+        let shards = (self.finished.iter().enumerate().map(files)).collect::<Result<_>>()?;
         for part in &mut self.finished {
             if let Part::Snapshot(_, new) = part {
                 new.keep();

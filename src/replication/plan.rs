@@ -88,8 +88,9 @@ impl Local<'_> {
             Tolerance::Successors if is_older => return refuse("is of an older generation"),
             _ => {}
         }
-        let (aligned, Some(shared)) = (self.align(lineage), shared) else {
-            return self.align(lineage);
+        let aligned = self.align(lineage);
+        let Some(shared) = shared else {
+            return aligned;
         };
         let any = |is_so: fn(&Greeting, u64) -> bool| {
             (greetings.iter().zip(&shared)).any(|(greeting, shared)| is_so(greeting, *shared))

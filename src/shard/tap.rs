@@ -1,7 +1,7 @@
 //! Collects the ops on some slots as they are committed: the last stretch of a move, and under
 //! `memory` all of it.
 
-use crate::record::{Cause, Op, OpBuffer};
+use crate::record::{Cause, OpBuffer};
 use crate::routing::SlotRange;
 use crate::store::{Keyspace, Walk};
 
@@ -57,18 +57,10 @@ impl Tap {
     /// Says whether there are more keys.
     pub(super) fn walk_on(&mut self, keyspace: &Keyspace) -> bool {
         let walk = self.walk.as_mut().expect("it was made to walk");
-        let (ops, cause) = (&mut self.ops, Cause::Import);
+        let ops = &mut self.ops;
         let enough = ops.len() + BYTES_PER_STEP;
         walk.step(keyspace.database(0), self.slots, KEYS_PER_STEP, |entry| {
-            let (db, key) = (0, entry.key());
-            entry.describe(entry.value(), |change| {
-                ops.push(&Op {
-                    cause,
-                    db,
-                    key,
-                    change,
-                })
-            });
+            entry.push_ops(Cause::Import, ops);
             ops.len() < enough
         });
         !walk.is_done()

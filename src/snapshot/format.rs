@@ -14,7 +14,7 @@ const MAGIC: &[u8; 8] = b"RUVIOSNP";
 const CHUNK_BYTES: usize = 256 << 10;
 const COMPRESSION_LEVEL: i32 = 1;
 /// Syncing as we go keeps the disk's queue short for the log's own syncs.
-const SYNC_EVERY_BYTES: u64 = 4 << 20;
+pub const SYNC_EVERY_BYTES: u64 = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Index {

@@ -12,7 +12,7 @@ mod route;
 pub use base::Base;
 pub use checkpoint::{CheckpointDone, CheckpointJob};
 pub use fold::fold;
-pub use format::{SnapshotReader, SnapshotWriter, check_base};
+pub use format::{SYNC_EVERY_BYTES, SnapshotReader, SnapshotWriter, check_base};
 pub use recovery::{Recovered, recover};
 pub use replay::{Replay, digest_of};
 pub use retention::Retention;

@@ -11,7 +11,7 @@ use super::set::Set;
 use super::stream::Stream;
 use super::table::Table;
 use super::zset::{LargeZset, Zset};
-use crate::record::{Change, Expiry, Guard, GuardEdit, KeyEdit, StringEdit};
+use crate::record::{Cause, Change, Expiry, Guard, GuardEdit, KeyEdit, Op, OpBuffer, StringEdit};
 
 /// A collection that has outgrown its packed form, or a value of a type that has none.
 pub(super) enum Large {
@@ -177,7 +177,20 @@ impl Entry {
         }
     }
 
-    /// The same, without the key's deadline.
+    /// Adds the ops that rebuild this entry in database 0.
+    pub fn push_ops(&self, cause: Cause, ops: &mut OpBuffer) {
+        let (db, key) = (0, self.key());
+        self.describe(self.value(), |change| {
+            ops.push(&Op {
+                cause,
+                db,
+                key,
+                change,
+            })
+        });
+    }
+
+    /// As [`Self::describe`], without the key's deadline.
     pub fn describe_untimed(&self, value: Value, mut emit: impl FnMut(Change)) {
         match (value, self.version()) {
             (Value::String(value), Some(version)) => {

@@ -9,8 +9,8 @@ use super::stored::Stored;
 use super::{Result, ShardDigest, Tools};
 use crate::log::layout::MANIFEST;
 use crate::log::{
-    self, DataDir, FileKind, Folder, Link, LogCopy, NewFile, Position, Resume, ShardFiles,
-    SnapshotFile, StorageError, StoredShard, Survey,
+    self, DataDir, FileKind, Folder, LogCopy, NewFile, Position, Resume, ShardFiles, SnapshotFile,
+    StorageError, StoredShard, Survey,
 };
 use crate::snapshot::{digest_of, fold, with_newest_intact};
 use crate::store::Digest;
@@ -107,12 +107,5 @@ pub fn store_afresh(
     generation: u64,
 ) -> log::Result<ShardFiles> {
     into.store(shard, FileKind::Snapshot, new)?;
-    let mark = snapshot.position.mark;
-    Ok(ShardFiles {
-        synced: mark.sequence,
-        retained_after: mark.sequence,
-        snapshots: vec![snapshot],
-        segments: LogCopy::new(into, shard, generation, Link::at(mark)).finish()?,
-        is_closed: true,
-    })
+    LogCopy::empty_after(into, shard, generation, Some(snapshot))
 }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::{Dump, Reading};
-use crate::record::{Cause, Change, Op, OpBuffer, RawOp, ShardEdit, SlotEdit};
+use crate::record::{Cause, Change, OpBuffer, RawOp, ShardEdit, SlotEdit};
 use crate::snapshot::{Replay, with_newest_intact};
 use crate::tools::owners::Owners;
 use crate::tools::stored::Stored;
@@ -36,19 +36,11 @@ impl Dump<'_> {
             })?;
             let mut ops = OpBuffer::default();
             for entry in keyspace.database(0).iter() {
-                let (cause, db, key) = (Cause::Command, 0, entry.key());
-                if keyspace.hides(entry) || !owners.has(shard, key) {
+                if keyspace.hides(entry) || !owners.has(shard, entry.key()) {
                     continue;
                 }
                 ops.clear();
-                entry.describe(entry.value(), |change| {
-                    ops.push(&Op {
-                        cause,
-                        db,
-                        key,
-                        change,
-                    })
-                });
+                entry.push_ops(Cause::Command, &mut ops);
                 for op in ops.since(0) {
                     let shown = self.show(span.place(shard, end), op, true)?;
                     shown.expect("it was just encoded");

@@ -2,19 +2,23 @@
 
 use super::*;
 
-#[test]
-fn a_restarted_replica_resumes_from_its_cursor() -> Result<()> {
-    let primary = Node::start("--shards 2 --wal-segment-bytes 16kb --cdc-retain-bytes 0")?;
-    let mut replica = Node::start("--shards 2")?;
-    replica.follow(&primary, "");
+fn miss_some_checkpoints(replica: &mut Node, primary: &Node) -> Result<()> {
     primary.write(0..100)?;
-    replica.await_same_data(&primary)?;
+    replica.await_same_data(primary)?;
     replica.server.kill()?;
     for _ in 0..4 {
         primary.write(0..1000)?;
         primary.expect("SAVE => OK");
     }
-    replica.server.restart()?;
+    replica.server.restart()
+}
+
+#[test]
+fn a_restarted_replica_resumes_from_its_cursor() -> Result<()> {
+    let primary = Node::start("--shards 2 --wal-segment-bytes 16kb --cdc-retain-bytes 0")?;
+    let mut replica = Node::start("--shards 2")?;
+    replica.follow(&primary, "");
+    miss_some_checkpoints(&mut replica, &primary)?;
     replica.await_same_data(&primary)?;
     assert!(!replica.has_copied()?);
     Ok(())
@@ -24,14 +28,7 @@ fn a_restarted_replica_resumes_from_its_cursor() -> Result<()> {
 fn a_replica_that_is_too_far_behind_takes_a_full_copy() -> Result<()> {
     let primary = Node::start(&format!("--shards 2 {FORGETFUL}"))?;
     let mut replica = primary.replica("--shards 2")?;
-    primary.write(0..100)?;
-    replica.await_same_data(&primary)?;
-    replica.server.kill()?;
-    for _ in 0..4 {
-        primary.write(0..1000)?;
-        primary.expect("SAVE => OK");
-    }
-    replica.server.restart()?;
+    miss_some_checkpoints(&mut replica, &primary)?;
     primary.write(0..1000)?;
     replica.await_same_data(&primary)?;
     assert!(replica.has_copied()? && !replica.server.log()?.contains("set-aside"));
