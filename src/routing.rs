@@ -56,6 +56,16 @@ pub struct SlotRange {
 }
 
 impl SlotRange {
+    pub const ALL: Self = Self {
+        first: 0,
+        last: SLOT_COUNT - 1,
+    };
+
+    pub fn of(slot: u16) -> Self {
+        let (first, last) = (slot, slot);
+        Self { first, last }
+    }
+
     pub fn is_valid(self) -> bool {
         self.first <= self.last && self.last < SLOT_COUNT
     }

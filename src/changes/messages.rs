@@ -3,7 +3,7 @@
 use super::effects;
 use crate::commands::{Filter, Payload};
 use crate::record::{
-    Change, Cursor, Expiry, Handover, HashEdit, KeyEdit, Op, ShardEdit, SlotEdit, StringEdit,
+    Change, Cursor, Expiry, HashEdit, KeyEdit, Op, ShardEdit, SlotEdit, StringEdit,
 };
 use crate::resp::Reply;
 
@@ -56,8 +56,8 @@ impl Messages {
     }
 
     pub fn change(&self, mut op: Op, out: &mut Reply) {
-        if let Change::Shard(ShardEdit::Slots(SlotEdit::Drop(handover))) = op.change {
-            return self.moved(handover, out);
+        if let Change::Shard(ShardEdit::Slots(edit)) = op.change {
+            return self.moved(edit, op.key, out);
         }
         let event = op.as_event();
         let Some((change_type, key)) = event.filter(|(kind, key)| self.filter.takes(*kind, *key))
@@ -79,15 +79,22 @@ impl Messages {
     }
 
     /// No filter holds it back.
-    fn moved(&self, handover: Handover, out: &mut Reply) {
-        let resume_at = Cursor {
-            generation: self.generation,
-            shard: handover.to,
-            sequence: handover.target_sequence,
+    fn moved(&self, edit: SlotEdit, key: &[u8], out: &mut Reply) {
+        let resume_at = match edit {
+            SlotEdit::Drop(handover) => {
+                let cursor = Cursor {
+                    generation: self.generation,
+                    shard: handover.to,
+                    sequence: handover.target_sequence,
+                };
+                cursor.to_string().into_bytes()
+            }
+            SlotEdit::Release(_) => key.into(),
+            _ => return,
         };
         self.open_change(0, MOVED, out);
-        out.bulk(handover.slots.to_string());
-        out.bulk(resume_at.to_string());
+        out.bulk(edit.slots().to_string());
+        out.bulk(resume_at);
     }
 
     /// The key and the value must follow.

@@ -46,6 +46,16 @@ static RUVIO: &[Command] = &[
     Command::control("ruvio|renew", 3, replication::renew)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .about("Takes a coordinator's share in the primary's lease."),
+    Command::control("ruvio|map", -2, cluster::map)
+        .on(Scope::Server)
+        .with(Flags::ADMIN.union(Flags::NO_MULTI))
+        .about("Returns the cluster's map, or takes a newer one from a coordinator."),
+    Command::control("ruvio|transfer", 3, cluster::transfer)
+        .with(Flags::ADMIN.union(Flags::NO_MULTI))
+        .about("Carries out a coordinator's move, and tells it how far that is."),
+    Command::control("ruvio|import", 5, cluster::import)
+        .with(Flags::ADMIN.union(Flags::NO_MULTI))
+        .about("Turns the connection of a move's source into its link."),
     Command::control("ruvio|help", 2, |cx, _| {
         introspection::help(cx.reply, "ruvio")
     })

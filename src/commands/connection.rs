@@ -145,7 +145,7 @@ fn hello(control: &mut Control, mut args: Args) -> Result {
 }
 
 pub fn mode(config: &Config) -> &'static str {
-    match config.has_several_shards() {
+    match config.is_cluster() {
         true => "cluster",
         false => "standalone",
     }

@@ -1,13 +1,14 @@
 //! What a command gets that acts on its connection or on the server.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use super::status::Status;
 use super::{
-    CommandError, Confirmation, Draft, Grant, History, MoveStatus, Notes, Order, Receipt,
+    CommandError, Confirmation, Draft, Grant, History, MoveStatus, NO_MAP, Notes, Order, Receipt,
     ReplicationStatus, Report, Role, SharedBroker, Subscribing, Topology,
 };
-use crate::config::Config;
+use crate::config::{ClusterMap, Config, Route};
 use crate::record::{ConsumerEdit, Op};
 use crate::resp::{OwnedRequest, Reply};
 use crate::routing::SlotRange;
@@ -45,6 +46,8 @@ pub enum Wait {
     Sync(u64),
     /// For `Client::receipt`.
     Order,
+    /// For news of a move between groups, until this elapsed time at the latest.
+    Transfer { until_ms: u64 },
     /// For acknowledgements, until this elapsed time at the latest.
     Acknowledgement { until_ms: u64, wants_replicas: bool },
 }
@@ -80,8 +83,15 @@ pub struct Client {
     pub has_lost_writes: bool,
     pub receipt: Option<Receipt>,
     pub is_on_replica_port: bool,
-    /// Once it is `closing`, the connection goes on as a replication link.
-    pub is_replica: bool,
+    /// What the connection goes on as, once it is `closing`.
+    pub becomes: Option<LinkKind>,
+}
+
+#[derive(Clone, Copy)]
+pub enum LinkKind {
+    Replication,
+    /// For the move with this id.
+    Import(u64),
 }
 
 /// What `CLIENT REPLY` has chosen.
@@ -132,6 +142,27 @@ pub trait Host {
     fn broker(&self) -> &SharedBroker;
 
     fn topology(&self) -> Topology;
+
+    fn shard(&self) -> usize;
+
+    fn map(&self) -> Option<&ClusterMap>;
+
+    /// It must have passed all checks.
+    fn take_map(&mut self, map: Arc<ClusterMap>);
+
+    /// Gives the redirection for a slot that is another group's.
+    fn check_group_has(&self, slot: u16) -> Result<(), CommandError> {
+        let Some(own) = &self.config().cluster_group else {
+            return Ok(());
+        };
+        match self.map().ok_or(NO_MAP)?.owner(slot) {
+            (group, _) if group.name == *own => Ok(()),
+            (group, shard) => Err(CommandError::moved(slot, &group.address.plus(shard))),
+        }
+    }
+
+    /// Has this shard start on the move that its map has. `move_status` shows whether it has.
+    fn order_transfer(&mut self, id: u64, route: &Route);
 
     /// Has the owner of `slots` start to move them, or says why not.
     fn order_move(&mut self, slots: SlotRange, to: usize) -> Result<(), String>;

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::config::Endpoint;
+
 pub type Result<T = ()> = std::result::Result<T, CommandError>;
 
 /// The whole text of an error reply, starting with its code.
@@ -31,6 +33,10 @@ impl CommandError {
 
     pub fn new(text: String) -> Self {
         Self(Cow::Owned(text))
+    }
+
+    pub fn moved(slot: u16, Endpoint { host, port }: &Endpoint) -> Self {
+        Self::new(format!("MOVED {slot} {host}:{port}"))
     }
 
     pub fn wrong_arity(command: &str) -> Self {

@@ -241,7 +241,7 @@ fn changes(lines: &mut Lines, status: &Status, cx: &Control) {
 }
 
 fn cluster(lines: &mut Lines, _: &Status, cx: &Control) {
-    let is_enabled = cx.host.config().has_several_shards();
+    let is_enabled = cx.host.config().is_cluster();
     lines.add("cluster_enabled", u8::from(is_enabled));
 }
 

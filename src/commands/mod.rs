@@ -45,15 +45,18 @@ pub use block::{Block, Sight};
 pub use changes::{
     Filter, History, Lag, Notes, Payload, Start, Subscribing, Subscription, WHILE_SUBSCRIBED,
 };
-pub use cluster::{MoveState, MoveStatus, Topology};
+pub use cluster::{
+    Membership, MoveState, MoveStatus, NO_MAP, NodeSet, Progress, Topology, check_keys,
+    running_route,
+};
 pub use command::{Command, Flags, Handler, Scope};
 pub use connection::REDIS_VERSION;
-pub use control::{Client, Control, Host, Replies, Wait};
+pub use control::{Client, Control, Host, LinkKind, Replies, Wait};
 pub use coordination::{Fills, MovedFills, Tokens};
 pub use error::{CommandError, Result, excerpt};
 pub use key_positions::{Keys, common_slot, one_slot};
 pub use keys::scanned_slot;
-pub use pubsub::{Message, Notifier, Run, SharedBroker, WHILE_LISTENING};
+pub use pubsub::{Message, Notifier, Run, SharedBroker, WHILE_LISTENING, end_shard_channels};
 pub use replication::{
     Assignment, Confirmation, FOR_REPLICAS, Grant, LINK_VERSION, Order, Receipt, ReplicaStatus,
     ReplicationStatus, Report, Role, Standing, WHILE_LOADING,

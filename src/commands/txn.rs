@@ -247,7 +247,7 @@ pub fn parse_db(word: &[u8], config: &Config, action: &str) -> Result<u8> {
     if i32::try_from(number).is_err() {
         return Err(CommandError::not_between(i32::MIN.into(), i32::MAX.into()));
     }
-    if number != 0 && config.has_several_shards() {
+    if number != 0 && config.is_cluster() {
         let text = format!("ERR {action} is not allowed in cluster mode");
         return Err(CommandError::new(text));
     }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
 use toml_edit::{Document, Item, TableLike, Value};
 
 use super::error::Origin;
@@ -47,12 +48,24 @@ impl<'a> SettingsFile<'a> {
     }
 }
 
+/// For the files other than that of the settings. The error does not name the path.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
+    let text = fs::read_to_string(path).map_err(|error| error.to_string())?;
+    // The parser's full report quotes the line, which may hold a password.
+    toml_edit::de::from_str(&text)
+        .map_err(|error| format!("line {}: {}", line(&text, error.span()), error.message()))
+}
+
 fn origin(path: &Path, text: &str, span: Option<Range<usize>>) -> Origin {
-    let before = text.bytes().take(span.map_or(0, |span| span.start));
     Origin::File {
         path: path.into(),
-        line: 1 + before.filter(|byte| *byte == b'\n').count(),
+        line: line(text, span),
     }
+}
+
+fn line(text: &str, span: Option<Range<usize>>) -> usize {
+    let before = text.bytes().take(span.map_or(0, |span| span.start));
+    1 + before.filter(|byte| *byte == b'\n').count()
 }
 
 /// Everything in `table` but the tables that lead to keys, by its dotted key.

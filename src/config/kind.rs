@@ -234,6 +234,42 @@ impl Kind<PathBuf> for Directory {
     }
 }
 
+pub struct FileName;
+
+impl Kind<PathBuf> for FileName {
+    const PLACEHOLDER: &str = "FILE";
+
+    fn expected(&self) -> String {
+        Directory.expected()
+    }
+
+    fn parse(&self, text: &str) -> Option<PathBuf> {
+        Directory.parse(text)
+    }
+
+    fn show(&self, value: &PathBuf) -> String {
+        Directory.show(value)
+    }
+}
+
+pub struct GroupName;
+
+impl Kind<String> for GroupName {
+    const PLACEHOLDER: &str = "NAME";
+
+    fn expected(&self) -> String {
+        "a name of letters, digits and -_.".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<String> {
+        super::is_group_name(text).then(|| text.into())
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+}
+
 pub struct Password;
 
 impl Kind<Option<String>> for Password {

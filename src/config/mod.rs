@@ -1,6 +1,7 @@
 //! Settings, as plain data. Flags, variables, the file and `CONFIG` all derive from the
 //! declarations here.
 
+mod cluster_map;
 mod endpoint;
 mod error;
 mod events;
@@ -17,14 +18,16 @@ use std::path::PathBuf;
 
 use tracing::Level;
 
+pub use self::cluster_map::{ClusterMap, MapGroup, Route, Terminus, is_group_name};
 pub use self::endpoint::Endpoint;
 use self::endpoint::HostAndPort;
 pub use self::error::ConfigError;
 pub use self::events::EventClasses;
 use self::events::EventLetters;
-pub use self::file::rewrite;
+pub use self::file::{read_toml, rewrite};
 use self::kind::{
-    Address, Choice, Directory, HostName, Integer, Kind, Optional, Password, Size, Switch,
+    Address, Choice, Directory, FileName, GroupName, HostName, Integer, Kind, Optional, Password,
+    Size, Switch,
 };
 pub use self::load::{Loaded, load};
 pub use self::setting::Setting;
@@ -59,6 +62,14 @@ settings! {
     /// Refuses commands and transactions with keys in different hash slots, as several shards always do.
     strict_slots: bool = false, Switch,
         flag "strict-slots", env "STRICT_SLOTS", key "strict_slots", live false;
+
+    /// The server's group in a cluster of several. It then serves only that group's slots.
+    cluster_group: Option<String> = None, Optional(GroupName),
+        flag "cluster-group", env "CLUSTER_GROUP", key "cluster_group", live false;
+
+    /// The file with the cluster's map. Without it, the server waits for one from the coordinators.
+    cluster_topology: Option<PathBuf> = None, Optional(FileName),
+        flag "cluster-topology", env "CLUSTER_TOPOLOGY", key "cluster_topology", live false;
 
     /// The least severe messages that are printed.
     log_level: Level = Level::INFO, LOG_LEVELS,
@@ -192,10 +203,16 @@ impl Config {
         self.shards > 1
     }
 
+    /// Whether clients see a cluster, in which not every shard has every slot.
+    #[inline]
+    pub fn is_cluster(&self) -> bool {
+        self.has_several_shards() || self.cluster_group.is_some()
+    }
+
     /// Whether all keys of a command, transaction or script must lie in one slot.
     #[inline]
     pub fn has_one_slot_rule(&self) -> bool {
-        self.strict_slots || self.has_several_shards()
+        self.strict_slots || self.is_cluster()
     }
 
     /// For each shard: the smaller of the two budgets.

@@ -49,6 +49,8 @@ fn unusual_config() -> Config {
         advertised_host: "db.example".into(),
         advertised_port: 7100,
         strict_slots: true,
+        cluster_group: Some("b-2".into()),
+        cluster_topology: Some("/etc/my map.toml".into()),
         log_level: Level::WARN,
         databases: 256,
         max_key_bytes: 1024,

@@ -37,13 +37,21 @@ impl Coordinator {
                 reply.bulk(self.force(name).await?.to_string());
                 return Ok(());
             }
+            ("move", &[first, last, group, shard]) => {
+                return self.order_move([first, last, group, shard], reply).await;
+            }
+            ("status", []) => return self.write_status(reply),
+            ("rebalance", _) => return self.order_rebalance(args, reply).await,
+            ("cancel", []) => self.cancel().await?,
+            ("forget", [name]) => self.forget_group(name).await?,
             ("forget", [name, address]) => self.forget(name, address.parse()?).await?,
             ("add", [number, address]) => self.add(id(number)?, address.parse()?).await?,
             ("remove", [number]) => self.remove(id(number)?).await?,
             _ => {
                 return Err(
-                    "COORDINATOR takes FAILOVER group FORCE, FORGET group host:port, \
-                            ADD id host:port or REMOVE id"
+                    "COORDINATOR takes MOVE first last group shard, STATUS, CANCEL, REBALANCE \
+                     [DRYRUN] [WITHOUT group ...], FAILOVER group FORCE, FORGET group [host:port], \
+                     ADD id host:port or REMOVE id"
                         .into(),
                 );
             }
@@ -52,7 +60,7 @@ impl Coordinator {
         Ok(())
     }
 
-    fn named(&self, name: &str) -> Result<Group, String> {
+    pub(super) fn named(&self, name: &str) -> Result<Group, String> {
         self.group(name).ok_or("there is no such group".into())
     }
 

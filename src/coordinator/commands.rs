@@ -175,8 +175,8 @@ impl Client {
                 let groups = self.coordinator.groups.borrow();
                 reply.array(2);
                 reply.bulk("sentinel");
-                reply.array(groups.len());
-                groups.keys().for_each(|name| reply.bulk(name));
+                let kept = groups.iter().filter(|(_, it)| !it.members.is_empty());
+                reply.bulks(Vec::from_iter(kept.map(|(name, _)| name.as_bytes())));
             }
             // Libraries send these as they connect. Nothing here shows a client's name.
             ("client", [_, _, ..]) if ["setname", "setinfo"].contains(&verb) => reply.ok(),

@@ -109,6 +109,9 @@ impl Coordinator {
         if group != old {
             return self.decide(name, group).await;
         }
+        if group.members.is_empty() {
+            return Ok(());
+        }
         let Some(primary) = old.primary() else {
             return self.find_first_primary(name, group).await;
         };
@@ -209,11 +212,7 @@ impl Coordinator {
         }
         let fenced = reports.iter().filter(|(_, report)| counts(report));
         let heard = Vec::from_iter(fenced.map(|member| (member, &member.1.synced[..])));
-        let replicas = self
-            .settings
-            .group(name)
-            .map_or(1, |it| it.durability_replicas);
-        let needed = quorum(group.members.len(), replicas as usize);
+        let needed = quorum(group.members.len(), self.settings.durability_replicas(name));
         let has_lease_ended = poll.has_majority(name, &group, |it| it.has_lease_ended);
         let (obstacle, fill) = match choose(&heard, if is_forced { 1 } else { needed }) {
             Choice::Wait if heard.is_empty() => ("no_candidate", None),

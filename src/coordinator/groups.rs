@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::cluster::Cluster;
 use crate::commands::{Report, Role};
 use crate::config::Endpoint;
 use crate::log::Lineage;
@@ -40,19 +41,32 @@ pub struct Reign {
     pub lineage: Lineage,
 }
 
-/// A group's name, and what it is to be. It takes effect if its revision is still the group's.
+/// What something is to be. It takes effect if its revision is still the one in force.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Decision(pub String, pub Group);
+#[serde(untagged)]
+pub enum Decision {
+    Group(String, Box<Group>),
+    Cluster(Box<Cluster>),
+}
 
 impl Decision {
-    pub fn apply(self, groups: &mut Groups) -> bool {
-        let Self(name, mut group) = self;
-        let is_current = groups.get(&name).map_or(0, |old| old.revision) == group.revision;
-        if is_current {
-            group.revision += 1;
-            groups.insert(name, group);
+    pub fn apply(self, groups: &mut Groups, cluster: &mut Option<Cluster>) -> bool {
+        match self {
+            Self::Group(name, mut new)
+                if groups.get(&name).map_or(0, |it| it.revision) == new.revision =>
+            {
+                new.revision += 1;
+                groups.insert(name, *new);
+            }
+            Self::Cluster(mut new)
+                if cluster.as_ref().map_or(0, |it| it.revision) == new.revision =>
+            {
+                new.revision += 1;
+                *cluster = Some(*new);
+            }
+            _ => return false,
         }
-        is_current
+        true
     }
 }
 

@@ -1,11 +1,16 @@
 //! `ruvio coordinator`: a few processes that agree on each group's primary, and replace it when it
-//! fails. `docs/COORDINATOR.md` has the argument for how.
+//! fails. In a cluster they also agree on the slots. `docs/COORDINATOR.md` has the argument for how.
 
 mod admin;
+mod chart;
+mod cluster;
 mod commands;
 mod failover;
 mod groups;
+mod moves;
+mod orders;
 mod peers;
+mod plan;
 mod program;
 mod rule;
 mod sentinel;
@@ -20,6 +25,7 @@ use std::time::{Duration, Instant};
 use openraft::BasicNode;
 use tokio::sync::Notify;
 
+use self::cluster::Cluster;
 use self::groups::{Decision, Group, Groups};
 pub use self::program::run;
 use self::settings::Settings;
@@ -35,6 +41,8 @@ openraft::declare_raft_types!(
         SnapshotData = std::io::Cursor<Vec<u8>>,
 );
 
+const OVERTAKEN: &str = "another decision has come first";
+
 type Raft = openraft::Raft<Types>;
 
 pub struct Coordinator {
@@ -42,6 +50,8 @@ pub struct Coordinator {
     raft: Raft,
     /// As agreed, and as far as this one has it on disk.
     groups: tokio::sync::watch::Receiver<Arc<Groups>>,
+    /// It changes together with `groups`.
+    cluster: tokio::sync::watch::Receiver<Option<Arc<Cluster>>>,
     /// By group.
     views: Mutex<BTreeMap<String, View>>,
     /// Has every member looked at now.
@@ -73,6 +83,10 @@ struct View {
 impl Coordinator {
     fn group(&self, name: &str) -> Option<Group> {
         self.groups.borrow().get(name).cloned()
+    }
+
+    fn cluster(&self) -> Option<Arc<Cluster>> {
+        self.cluster.borrow().clone()
     }
 
     fn views(&self) -> MutexGuard<'_, BTreeMap<String, View>> {
@@ -128,14 +142,24 @@ impl Coordinator {
         nodes.map(|(id, node)| (*id, node.addr.clone())).collect()
     }
 
-    /// Replaces a group, unless another decision has come first.
     async fn decide(&self, name: &str, group: Group) -> Result<(), String> {
-        let written = self.raft.client_write(Decision(name.into(), group));
+        self.propose(Decision::Group(name.into(), group.into()))
+            .await
+    }
+
+    async fn decide_on_cluster(&self, cluster: Cluster) -> Result<(), String> {
+        self.propose(Decision::Cluster(cluster.into())).await
+    }
+
+    async fn propose(&self, decision: Decision) -> Result<(), String> {
+        let written = self.raft.client_write(decision);
         let outcome = match tokio::time::timeout(self.down_after(), written).await {
             Ok(Ok(response)) if response.data => Ok(()),
-            Ok(Ok(_)) => Err("the group has changed meanwhile".into()),
+            Ok(Ok(_)) => Err(OVERTAKEN.into()),
             Ok(Err(error)) => Err(error.to_string()),
-            Err(_) => Err("no majority of the coordinators has answered".into()),
+            Err(_) => {
+                Err("no majority of the coordinators has answered. It may still take effect".into())
+            }
         };
         self.hurry.notify_waiters();
         outcome

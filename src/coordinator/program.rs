@@ -15,10 +15,10 @@ use tokio::sync::Notify;
 
 use super::peers::Network;
 use super::store::Store;
-use super::{Coordinator, Raft, Settings, commands, failover, watch};
+use super::{Coordinator, Raft, Settings, chart, commands, failover, moves, watch};
 use crate::server::prepare_process;
 
-/// Agrees with its peers on the primary of each group, and replaces one that fails.
+/// Agrees with its peers on the primary of each group, and replaces one that fails. In a cluster it also moves slots.
 #[derive(Parser)]
 #[command(bin_name = "ruvio coordinator")]
 struct Options {
@@ -66,7 +66,9 @@ async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
         return Err(format!("{address} is not a loopback address, so it needs a secret").into());
     }
     let store = Store::open(&settings.data_dir, settings.id)?;
-    if let Some(name) = (store.groups().borrow().keys()).find(|it| settings.group(it).is_none()) {
+    let groups = store.groups().borrow().clone();
+    let mut kept = groups.iter().filter(|(_, group)| !group.members.is_empty());
+    if let Some((name, _)) = kept.find(|(name, _)| settings.group(name).is_none()) {
         return Err(format!(
             "the coordinators have a group {name}, which the file does not list. List it, or stop \
              them all and delete their directories"
@@ -95,6 +97,7 @@ async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
         settings,
         raft,
         groups: store.groups(),
+        cluster: store.cluster(),
         views: Default::default(),
         hurry: Notify::new(),
         has_news: Notify::new(),
@@ -107,6 +110,8 @@ async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
         () = accept(&coordinator, listener) => {}
         () = watch::watch_members(coordinator.clone()) => {}
         () = failover::lead(coordinator.clone()) => {}
+        () = chart::keep_charting(coordinator.clone()) => {}
+        () = moves::lead_moves(coordinator.clone()) => {}
         failure = report_leaders(&coordinator) => return Err(failure.into()),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

@@ -8,7 +8,7 @@ use crate::commands::REDIS_VERSION;
 use crate::config::Endpoint;
 use crate::resp::Reply;
 
-type Pairs = Vec<(&'static str, String)>;
+pub type Pairs = Vec<(&'static str, String)>;
 
 fn node(name: String, address: &Endpoint, kind: &str, trouble: &str) -> Pairs {
     vec![
@@ -19,7 +19,7 @@ fn node(name: String, address: &Endpoint, kind: &str, trouble: &str) -> Pairs {
     ]
 }
 
-fn write_pairs(pairs: &Pairs, reply: &mut Reply) {
+pub fn write_pairs(pairs: &Pairs, reply: &mut Reply) {
     reply.map(pairs.len());
     for (name, value) in pairs {
         reply.bulk(name);
@@ -137,7 +137,7 @@ impl Coordinator {
             self.settings.id,
             u8::from(self.is_leader()),
         );
-        for (name, group) in groups.iter() {
+        for (name, group) in groups.iter().filter(|(_, it)| !it.members.is_empty()) {
             let state = match (&group.reign, group.is_failing_over && self.is_leader()) {
                 (Some(_), true) => self.with_view(name, group, |view| view.obstacle),
                 (Some(_), false) if !group.is_failing_over => "ok",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::groups::Member;
-use crate::config::Endpoint;
+use crate::config::{ClusterMap, Endpoint, MapGroup, is_group_name, read_toml};
 use crate::server::dial::Caller;
 
 const SECRET_VARIABLE: &str = "RUVIO_COORDINATOR_SECRET";
@@ -42,7 +42,12 @@ pub struct GroupSettings {
     pub members: Vec<Member>,
     /// The smallest number in `CLIENT DURABILITY REPLICAS` whose writes must survive.
     #[serde(default = "number::<1>")]
-    pub durability_replicas: u64,
+    durability_replicas: u64,
+    /// With it, the groups are a cluster.
+    pub shards: Option<usize>,
+    /// Those that it has when the cluster begins.
+    #[serde(default)]
+    slots: Vec<String>,
 }
 
 fn number<const N: u64>() -> u64 {
@@ -51,13 +56,7 @@ fn number<const N: u64>() -> u64 {
 
 impl Settings {
     pub fn read(path: &Path) -> Result<Self, String> {
-        let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
-        // The parser's full report quotes the line, which may hold a password.
-        let mut settings: Self = toml_edit::de::from_str(&text).map_err(|error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            let line = before.split(|byte| *byte == b'\n').count();
-            format!("line {line}: {}", error.message())
-        })?;
+        let mut settings: Self = read_toml(path)?;
         if let Some(secret) = std::env::var_os(SECRET_VARIABLE) {
             let not_text = |_| format!("{SECRET_VARIABLE} is not UTF-8");
             settings.secret = Some(secret.into_string().map_err(not_text)?);
@@ -86,11 +85,11 @@ impl Settings {
             name,
             members,
             durability_replicas,
+            ..
         } in &self.groups
         {
-            let is_allowed = |it: char| it.is_ascii_alphanumeric() || "-_.".contains(it);
             ensure(
-                !name.is_empty() && name.chars().all(is_allowed) && names.insert(name),
+                is_group_name(name) && names.insert(name),
                 &format!("the group name {name:?} must be unique, and of letters, digits and -_."),
             )?;
             ensure(
@@ -102,7 +101,40 @@ impl Settings {
                 "durability_replicas must be from 1 to the number of replicas",
             )?;
         }
-        Ok(())
+        self.first_map().map(drop)
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        (self.groups.iter()).any(|group| group.shards.is_some() || !group.slots.is_empty())
+    }
+
+    /// With each group's first member in place of its primary. `None` if they are no cluster.
+    pub fn first_map(&self) -> Result<Option<ClusterMap>, String> {
+        if !self.is_cluster() {
+            return Ok(None);
+        }
+        let deal = |GroupSettings {
+                        name,
+                        members,
+                        shards,
+                        slots,
+                        ..
+                    }: &GroupSettings| {
+            let shards = shards.ok_or(format!(
+                "the group {name} is in a cluster, and needs shards"
+            ))?;
+            MapGroup::dealt(name, members[0].address.clone(), shards, slots)
+        };
+        let map = ClusterMap {
+            groups: self.groups.iter().map(deal).collect::<Result<_, _>>()?,
+            ..ClusterMap::default()
+        };
+        map.check().map(|()| Some(map))
+    }
+
+    pub fn durability_replicas(&self, name: &str) -> usize {
+        self.group(name)
+            .map_or(1, |it| it.durability_replicas as usize)
     }
 
     pub fn peers(&self) -> Result<BTreeMap<u64, Endpoint>, String> {

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::Types;
+use super::cluster::Cluster;
 use super::groups::Groups;
 use crate::log::sealed::{Sealed, write_whole};
 use crate::log::{self, Context, Disk, LockedDir, RealDisk, StorageError};
@@ -42,6 +43,16 @@ struct Machine {
     applied: Option<LogId<u64>>,
     membership: Membership,
     groups: Groups,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<Cluster>,
+}
+
+/// Without a cluster, a coordinator of any release can read it.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum SnapshotBody {
+    Groups(Groups),
+    WithCluster(Groups, Box<Cluster>),
 }
 
 /// The state is JSON, so that the file does not depend on the order of openraft's fields.
@@ -65,6 +76,7 @@ struct Inner {
     lock: Box<dyn LockedDir>,
     state: Mutex<State>,
     groups: watch::Sender<Arc<Groups>>,
+    cluster: watch::Sender<Option<Arc<Cluster>>>,
 }
 
 impl Store {
@@ -87,6 +99,7 @@ impl Store {
         }
         Ok(Self(Arc::new(Inner {
             groups: watch::Sender::new(Arc::new(state.machine.groups.clone())),
+            cluster: watch::Sender::new(state.machine.cluster.clone().map(Arc::new)),
             state: Mutex::new(state),
             id,
             root,
@@ -96,6 +109,10 @@ impl Store {
 
     pub fn groups(&self) -> watch::Receiver<Arc<Groups>> {
         self.0.groups.subscribe()
+    }
+
+    pub fn cluster(&self) -> watch::Receiver<Option<Arc<Cluster>>> {
+        self.0.cluster.subscribe()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -119,6 +136,9 @@ impl Store {
         if **self.0.groups.borrow() != state.machine.groups {
             (self.0.groups).send_replace(Arc::new(state.machine.groups.clone()));
         }
+        if self.0.cluster.borrow().as_deref() != state.machine.cluster.as_ref() {
+            (self.0.cluster).send_replace(state.machine.cluster.clone().map(Arc::new));
+        }
         Ok(outcome)
     }
 }
@@ -134,7 +154,11 @@ impl Machine {
             last_membership: self.membership.clone(),
             snapshot_id: format!("{:?}", self.applied),
         };
-        let snapshot = Box::new(Cursor::new(to_json(&self.groups).into()));
+        let body = match (self.groups.clone(), self.cluster.clone()) {
+            (groups, None) => SnapshotBody::Groups(groups),
+            (groups, Some(cluster)) => SnapshotBody::WithCluster(groups, cluster.into()),
+        };
+        let snapshot = Box::new(Cursor::new(to_json(&body).into()));
         Snapshot { meta, snapshot }
     }
 }
@@ -216,7 +240,9 @@ impl RaftStateMachine<Types> for Store {
             let apply = |Entry { log_id, payload }| {
                 machine.applied = Some(log_id);
                 match payload {
-                    EntryPayload::<Types>::Normal(it) => return it.apply(&mut machine.groups),
+                    EntryPayload::<Types>::Normal(it) => {
+                        return it.apply(&mut machine.groups, &mut machine.cluster);
+                    }
                     EntryPayload::Membership(it) => {
                         machine.membership = Membership::new(Some(log_id), it);
                     }
@@ -241,11 +267,16 @@ impl RaftStateMachine<Types> for Store {
         meta: &SnapshotMeta<u64, BasicNode>,
         snapshot: Box<Cursor<Vec<u8>>>,
     ) -> Result {
-        let groups = serde_json::from_slice(snapshot.get_ref());
+        let body = serde_json::from_slice(snapshot.get_ref());
+        let (groups, cluster) = match body.map_err(|it| StorageIOError::read_snapshot(None, &it))? {
+            SnapshotBody::Groups(groups) => (groups, None),
+            SnapshotBody::WithCluster(groups, cluster) => (groups, Some(*cluster)),
+        };
         let machine = Machine {
             applied: meta.last_log_id,
             membership: meta.last_membership.clone(),
-            groups: groups.map_err(|error| StorageIOError::read_snapshot(None, &error))?,
+            groups,
+            cluster,
         };
         self.change(|state| (state.snapshot, state.machine) = (Some(machine.clone()), machine))
     }

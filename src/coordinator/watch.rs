@@ -1,8 +1,8 @@
 //! Every coordinator pings every member. It renews the lease of a fit primary, and if it leads,
-//! tells a member what to be.
+//! tells a member what to be. In a cluster it brings each the map.
 
 use std::collections::BTreeMap;
-use std::io::Result;
+use std::io::{Error, Result};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,8 +12,8 @@ use tokio::time::sleep;
 use super::Coordinator;
 use super::groups::Group;
 use super::store::to_json;
-use crate::commands::{Assignment, Grant, Report, Role};
-use crate::config::Endpoint;
+use crate::commands::{Assignment, Grant, Membership, Report, Role};
+use crate::config::{ClusterMap, Endpoint};
 use crate::server::dial::Redialled;
 
 /// How soon a member is looked at again that has just been told something.
@@ -22,6 +22,7 @@ const SOON: Duration = Duration::from_millis(20);
 /// Keeps one task for each member.
 pub async fn watch_members(coordinator: Arc<Coordinator>) {
     let (mut groups, mut tasks) = (coordinator.groups.clone(), JoinSet::new());
+    let mut cluster = coordinator.cluster.clone();
     let mut watched = BTreeMap::<_, AbortHandle>::new();
     loop {
         let mut former = std::mem::take(&mut watched);
@@ -35,7 +36,11 @@ pub async fn watch_members(coordinator: Arc<Coordinator>) {
         }
         former.values().for_each(AbortHandle::abort);
         coordinator.hurry.notify_waiters();
-        groups.changed().await.expect("openraft keeps the store");
+        let changed = tokio::select! {
+            changed = groups.changed() => changed,
+            changed = cluster.changed() => changed,
+        };
+        changed.expect("openraft keeps the store");
     }
 }
 
@@ -74,6 +79,12 @@ impl Coordinator {
         let patience = self.down_after();
         let report = member.call(&["RUVIO", "REPORT"], patience).await?;
         let report: Report = serde_json::from_slice(&report)?;
+        let cluster = self.cluster();
+        let membership = report.membership.as_ref().filter(|it| it.group == name);
+        // As a primary it would serve the slots of other groups.
+        if membership.is_none() && (cluster.is_some() || self.settings.is_cluster()) {
+            return Err(Error::other(format!("it needs --cluster-group {name}")));
+        }
         // Read after the report, so that no grant counts from later than the last look at the epoch.
         let group = self.group(name).expect("no group is removed");
         let is_fit_primary = group.primary() == Some(address)
@@ -110,6 +121,26 @@ impl Coordinator {
         if group.is_failing_over {
             self.has_news.notify_one();
         }
+        // Before it is promoted. A primary that has been replaced may lack slots that the map gives it.
+        if let Some((cluster, membership)) = cluster.zip(membership)
+            && (is_fit_primary || !report.role.takes_writes())
+            && lacks(membership, &cluster.map)
+        {
+            let map = ClusterMap {
+                holder: Some(address.clone()),
+                ..cluster.map.clone()
+            };
+            (member.call(&["RUVIO", "MAP", &to_json(&map)], patience)).await?;
+            self.with_view(name, &group, |view| {
+                let known = view
+                    .reports
+                    .get_mut(address)
+                    .and_then(|it| it.0.membership.as_mut());
+                known
+                    .into_iter()
+                    .for_each(|it| it.agreed_version = cluster.map.version);
+            });
+        }
         let Some(assignment) = assignment(&group, address, fill) else {
             return Ok(false);
         };
@@ -121,6 +152,15 @@ impl Coordinator {
         }
         Ok(!is_in_force || group.is_failing_over)
     }
+}
+
+/// One whose file has a higher version waits until the leader has raised the map's.
+fn lacks(member: &Membership, map: &ClusterMap) -> bool {
+    map.group(&member.group).is_some()
+        && match member.identity {
+            None => member.version <= map.version,
+            identity => identity != map.identity || member.agreed_version < map.version,
+        }
 }
 
 fn assignment(

@@ -1,61 +1,25 @@
-//! Moves slots from one shard to another while both serve. `docs/SHARDS.md` has the steps.
+//! Moves slots from one shard to another while both serve. `docs/SHARDS.md` has the steps, and
+//! `docs/COORDINATOR.md` what differs between groups.
 //!
 //! Like the shard, this is synchronous. Its driver steps it before each `Shard::end_turn`, carries
 //! its letters in order, and runs its jobs on other threads.
 
+mod letters;
+mod map_file;
 mod reader;
 mod slots_file;
 mod source;
 mod target;
 
+pub use self::letters::{Interruption, Letter, LinkId, ToSource};
+use self::letters::{Peer, ToTarget};
+pub use self::map_file::MapFile;
 use self::reader::{Batch, Reader};
 pub use self::slots_file::SlotsFile;
 use self::source::Departure;
 use self::target::Arrival;
-use crate::commands::CommandError;
-use crate::routing::SlotRange;
-use crate::shard::{Acquired, Parting, Shard};
-
-pub enum Letter {
-    ToTarget(ToTarget),
-    ToSource(ToSource),
-}
-
-pub enum ToTarget {
-    /// The first letter of each attempt.
-    Begin {
-        slots: SlotRange,
-        from: usize,
-    },
-    Ops(Vec<u8>),
-    Sync,
-    Commit(Box<Parting>),
-    Abandon,
-}
-
-pub enum ToSource {
-    TookOps,
-    Synced,
-    /// With the reason if its record may not be on disk.
-    Acquired(Acquired, Option<String>),
-    /// It then passes over all letters up to `Abandon`.
-    Interrupted(Interruption),
-    Abandoned,
-}
-
-pub enum Interruption {
-    /// The copy starts again.
-    Flush,
-    /// The move is cancelled.
-    Failure(String),
-}
-
-impl Interruption {
-    fn on_shard(shard: &Shard, error: &CommandError) -> Self {
-        let cause = error.text().strip_prefix("ERR ").unwrap_or(error.text());
-        Self::Failure(format!("shard {}: {cause}", shard.index()))
-    }
-}
+use crate::config::Endpoint;
+use crate::shard::Shard;
 
 pub enum Job {
     Read(Box<Reader>),
@@ -83,9 +47,21 @@ impl Job {
 #[derive(Default)]
 pub struct Agenda {
     pub letters: Vec<(usize, Letter)>,
+    /// A link to open to this shard of another server, for the move with this id.
+    pub dial: Option<(LinkId, Endpoint, u64)>,
+    pub over_links: Vec<(LinkId, Letter)>,
     pub jobs: Vec<Job>,
     /// The next step need not wait for anything.
     pub has_more: bool,
+}
+
+impl Agenda {
+    fn post(&mut self, to: Peer, letter: Letter) {
+        match to {
+            Peer::Shard(shard) => self.letters.push((shard, letter)),
+            Peer::Link(link) => self.over_links.push((link, letter)),
+        }
+    }
 }
 
 /// One shard's part in moves.
@@ -93,12 +69,13 @@ pub struct Agenda {
 pub struct Mover {
     departure: Option<Box<Departure>>,
     arrival: Option<Box<Arrival>>,
+    is_freeing: bool,
 }
 
 impl Mover {
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.departure.is_some() || self.arrival.is_some()
+        self.departure.is_some() || self.arrival.is_some() || self.is_freeing
     }
 
     /// Whether slots are paused until this shard has synced.
@@ -117,18 +94,75 @@ impl Mover {
     #[inline]
     pub fn step(&mut self, shard: &mut Shard) -> Agenda {
         let mut agenda = Agenda::default();
+        let leaving = self.departure.as_ref().map(|it| it.leaving);
+        shard.settle_transfer(leaving.unwrap_or_default());
         if let Some(order) = shard.commons().take_order(shard.index()) {
             self.departure = Some(Box::new(Departure::new(&order)));
         }
         (self.departure).take_if(|departure| departure.step(shard, &mut agenda).is_break());
         (self.arrival).take_if(|arrival| arrival.step(shard, &mut agenda).is_break());
+        self.is_freeing = shard.keyspace().has_removed_keys();
+        if self.is_freeing {
+            shard.free_some_removed_keys();
+            agenda.has_more = true;
+        }
         agenda
+    }
+
+    /// Takes a link from the source of the move with this id, in place of any earlier one.
+    pub fn accept(&mut self, shard: &mut Shard, link: LinkId, id: u64) -> Result<(), String> {
+        self.arrival = Some(Box::new(Arrival::over(link, id, shard)?));
+        Ok(())
+    }
+
+    /// Any other link is to be closed, once its letters are sent.
+    pub fn uses(&self, link: LinkId) -> bool {
+        self.departure
+            .as_ref()
+            .is_some_and(|it| it.to == Peer::Link(link))
+            || self
+                .arrival
+                .as_ref()
+                .is_some_and(|it| it.from == Peer::Link(link))
+    }
+
+    /// Takes what has come over a link, or why nothing more will.
+    pub fn receive_over(
+        &mut self,
+        shard: &mut Shard,
+        link: LinkId,
+        letter: Result<Letter, String>,
+    ) {
+        if let Some(departure) = self
+            .departure
+            .as_mut()
+            .filter(|it| it.to == Peer::Link(link))
+        {
+            let failure = |cause| ToSource::Interrupted(Interruption::Failure(cause));
+            departure.receive(
+                shard,
+                match letter {
+                    Ok(Letter::ToSource(letter)) => letter,
+                    Ok(Letter::ToTarget(_)) => failure(letters::OUT_OF_TURN.into()),
+                    Err(cause) => failure(format!("the link to the target: {cause}")),
+                },
+            );
+        } else if let Some(arrival) = self
+            .arrival
+            .as_mut()
+            .filter(|it| it.from == Peer::Link(link))
+        {
+            arrival.receive(match letter {
+                Ok(Letter::ToTarget(letter)) => letter,
+                Ok(Letter::ToSource(_)) | Err(_) => ToTarget::Abandon,
+            });
+        }
     }
 
     pub fn receive(&mut self, shard: &mut Shard, letter: Letter) {
         match letter {
             Letter::ToTarget(ToTarget::Begin { slots, from }) => {
-                self.arrival = Some(Box::new(Arrival::new(slots, from)));
+                self.arrival = Some(Box::new(Arrival::new(slots, Peer::Shard(from))));
             }
             Letter::ToTarget(letter) => {
                 let arrival = self.arrival.as_mut().expect("the move has begun");

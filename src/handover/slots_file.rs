@@ -14,9 +14,10 @@ pub struct SlotsFile {
 }
 
 impl SlotsFile {
-    /// `None` where there is no data directory, or only one shard.
+    /// `None` where there is no data directory, only one shard, or a map that says it all.
     pub fn of(shard: &Shard) -> Option<Self> {
-        let shards = Some(shard.config().shards).filter(|shards| *shards > 1)?;
+        let is_alone = shard.config().cluster_group.is_none();
+        let shards = Some(shard.config().shards).filter(|shards| *shards > 1 && is_alone)?;
         let (table, epoch) = shard.commons().table();
         let mut text = format!(
             "# The slots that are not on the shard where they started. Editing this changes nothing.\n\

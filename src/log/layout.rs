@@ -12,6 +12,8 @@ pub const SLOTS: &str = "SLOTS";
 pub const NEXT_SLOTS: &str = "SLOTS.tmp";
 pub const ROLE: &str = "ROLE";
 pub const NEXT_ROLE: &str = "ROLE.tmp";
+pub const CLUSTER: &str = "CLUSTER";
+pub const NEXT_CLUSTER: &str = "CLUSTER.tmp";
 pub const NEXT_CATALOG: &str = "catalog.tmp";
 
 pub const UNFINISHED_RESTORE: &str =

@@ -13,7 +13,8 @@ use super::{BloomEdit, GroupEdit, GuardEdit, JsonEdit, SemaphoreEdit, SlotEdit, 
 pub struct Op<'a> {
     pub cause: Cause,
     pub db: u8,
-    /// Empty for [`Change::Shard`] and [`Change::Tokens`], and the consumer's name for [`Change::Consumer`].
+    /// The consumer's name for [`Change::Consumer`]. Empty for [`Change::Tokens`], and for
+    /// [`Change::Shard`] unless its [`SlotEdit`] says otherwise.
     #[serde(serialize_with = "codec::bytes")]
     pub key: &'a [u8],
     #[serde(borrow)]
@@ -35,7 +36,7 @@ impl<'a> Op<'a> {
 /// The front of an encoded [`Op`]: enough to route or skip it.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Envelope<'a> {
-    _cause: Cause,
+    pub cause: Cause,
     pub db: u8,
     pub key: &'a [u8],
     /// The number of the [`Change`] variant.

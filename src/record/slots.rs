@@ -18,6 +18,13 @@ pub struct Handover {
     pub target_sequence: u64,
 }
 
+/// A move that coordinators commit. Each shard logs its own part in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub id: u64,
+    pub slots: SlotRange,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SlotEdit {
     /// The keys of these slots are about to be imported. They stay hidden until `Acquire`, and a
@@ -30,12 +37,30 @@ pub enum SlotEdit {
     Drop(Handover),
     /// How a snapshot holds an earlier `Acquire` or `Drop`.
     Recall(Handover),
+    /// Nothing touches the slots' keys until `Thaw` or `Release`. The op's key is where consumers
+    /// go on if they leave: `<host>:<port>/<cursor>`, or within the server only the cursor.
+    Freeze(Transfer),
+    /// The slots stay. It is also how a snapshot holds the latest transfer.
+    Thaw(Transfer),
+    /// Removes the keys of the slots. The op's key is that of the `Freeze`.
+    Release(Transfer),
+    /// The import is whole, and stays until `Admit` or `Abandon`.
+    Seal(Transfer),
+    /// Shows what was imported.
+    Admit(Transfer),
+    /// How a snapshot holds slots that were released, and have not been admitted since.
+    RecallRelease(SlotRange),
 }
 
 impl SlotEdit {
     pub fn slots(self) -> SlotRange {
         match self {
-            Self::Expect(slots) | Self::Abandon(slots) => slots,
+            Self::Expect(slots) | Self::Abandon(slots) | Self::RecallRelease(slots) => slots,
+            Self::Freeze(it)
+            | Self::Thaw(it)
+            | Self::Release(it)
+            | Self::Seal(it)
+            | Self::Admit(it) => it.slots,
             Self::Acquire(handover) | Self::Drop(handover) | Self::Recall(handover) => {
                 handover.slots
             }

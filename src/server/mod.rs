@@ -4,6 +4,7 @@ mod connection;
 mod delivery;
 pub mod dial;
 mod errand;
+mod frames;
 mod inbox;
 mod link;
 mod ports;
@@ -15,6 +16,7 @@ mod round;
 mod shared;
 mod syncer;
 mod thread;
+mod transfer;
 mod workers;
 
 pub use self::program::{prepare_process, run};

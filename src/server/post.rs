@@ -18,7 +18,7 @@ pub enum Letter {
     Shard(shard::Letter),
     Move(handover::Letter),
     MoveJobDone(handover::Done),
-    /// Starts a task of the supervisor's.
+    /// Starts a task of the supervisor's, or a link's.
     Task(Box<dyn FnOnce(Rc<Shared>) + Send>),
 }
 

@@ -1,12 +1,14 @@
 //! The operating system's view of this process.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::watch;
 
 use super::replication::Orders;
 use crate::commands::{Order, ProcessStatus, Receipt};
-use crate::config::{self, Config};
+use crate::config::{self, ClusterMap, Config};
 use crate::shard::Process;
 
 /// For each shard's log, snapshots, listener and runtime.
@@ -17,6 +19,7 @@ pub struct ThisProcess {
     config_file: Option<PathBuf>,
     connections_max: usize,
     orders: Orders,
+    pub maps: watch::Sender<Option<Arc<ClusterMap>>>,
 }
 
 impl ThisProcess {
@@ -45,6 +48,7 @@ impl ThisProcess {
             config_file,
             connections_max,
             orders,
+            maps: watch::Sender::new(None),
         }
     }
 }
@@ -54,6 +58,10 @@ impl Process for ThisProcess {
         let receipt = Receipt::default();
         self.orders.try_send((order, receipt.clone())).ok()?;
         Some(receipt)
+    }
+
+    fn keep_map(&self, map: Arc<ClusterMap>) {
+        self.maps.send_replace(Some(map));
     }
 
     fn status(&self) -> ProcessStatus {

@@ -16,10 +16,11 @@ use super::post::{Address, LetterBox, Post};
 use super::process::ThisProcess;
 use super::replication::{Supervisor, orders};
 use super::thread::{ShardThread, Stop};
+use super::transfer::keep_maps;
 use crate::clock::SystemClock;
 use crate::commands::Standing;
-use crate::config::{self, ConfigError, Loaded};
-use crate::handover::SlotsFile;
+use crate::config::{self, ClusterMap, ConfigError, Loaded};
+use crate::handover::{MapFile, SlotsFile};
 use crate::log::{RealDisk, StorageError};
 use crate::replication::RoleFile;
 use crate::shard::{Setup, Unstarted};
@@ -40,6 +41,8 @@ enum Failure {
     Storage(StorageError),
     #[error("{0}. Delete it, and start with the replication-role that the server had last")]
     Role(StorageError),
+    #[error("the cluster's map does not fit the data: {0}. Nothing was changed")]
+    Map(String),
     #[error("the last writes may not be on disk: {0}")]
     Close(StorageError),
     #[error("cannot start: {0}")]
@@ -98,9 +101,14 @@ struct Provisions {
     addresses: Vec<Address>,
     stop: Arc<Stop>,
     standing: Standing,
+    map: Option<Arc<ClusterMap>>,
 }
 
-fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failure> {
+fn start_serve_and_stop(
+    Loaded {
+        config, file, map, ..
+    }: Loaded,
+) -> Result<(), Failure> {
     let ports = Ports::bind(config.address, config.shards)?;
     let bind = |address| Ports::bind(address, config.shards).map_err(PortError::for_replicas);
     let replica_ports = config.replication_listen.map(bind).transpose()?;
@@ -126,6 +134,21 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
         .transpose()
         .map_err(Failure::Role)?
         .unwrap_or_default();
+    let standing = role_file.standing(&config);
+    let map = match shards[0].data_dir() {
+        Some(dir) => MapFile::newest(dir, &config, map).map_err(Failure::Storage)?,
+        None => map,
+    };
+    if let Some(map) = map
+        .as_ref()
+        .filter(|it| it.identity.is_none() && standing.role.takes_writes())
+    {
+        (shards
+            .iter()
+            .try_for_each(|shard| shard.check_first_map(map)))
+        .map_err(Failure::Map)?;
+    }
+    let new_maps = process.maps.subscribe();
     let (addresses, letter_boxes): (_, Vec<_>) = (0..config.shards)
         .map(|_| mpsc::unbounded_channel())
         .unzip();
@@ -134,7 +157,8 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
         process,
         addresses,
         stop: Arc::default(),
-        standing: role_file.standing(&config),
+        standing,
+        map: map.map(Arc::new),
     };
 
     // This thread serves shard 0, and takes the signals before any port is open.
@@ -150,6 +174,7 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
     }
     if let Some(supervisor) = Supervisor::new(first.shared.clone(), clock, order_box, role_file) {
         first.runtime.spawn_local(supervisor.run());
+        (first.runtime).spawn_local(keep_maps(first.shared.clone(), new_maps));
     }
     let mut listeners = Vec::from_iter(ports.open()?.into_iter().map(|listener| vec![listener]));
     if let Some(ports) = replica_ports {
@@ -188,7 +213,8 @@ fn start_serve_and_stop(Loaded { config, file, .. }: Loaded) -> Result<(), Failu
 impl Provisions {
     fn prepare(&self, (shard, letter_box): (Unstarted, LetterBox)) -> io::Result<ShardThread> {
         let (clock, process) = (Box::new(self.clock), Box::new(self.process.clone()));
-        let shard = shard.start(clock, process, getrandom::u64()?, self.standing.clone());
+        let (standing, map) = (self.standing.clone(), self.map.clone());
+        let shard = shard.start(clock, process, getrandom::u64()?, standing, map);
         if let Some(file) = SlotsFile::of(&shard).filter(|_| shard.index() == 0) {
             file.write();
         }

@@ -1,20 +1,24 @@
 //! What the tasks of one shard's thread share, and the end of each of their turns.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::io;
 
-use tokio::sync::Notify;
-use tokio::task::spawn_blocking;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::{spawn_blocking, spawn_local};
 
 use super::post::{self, Letter, Post};
 use super::syncer::{Synced, Syncer};
+use super::transfer::{self, Outbox};
 use super::workers::{Report, Workers};
-use crate::handover::Mover;
+use crate::handover::{LinkId, Mover};
 use crate::shard::{Job, ReplyState, Session, Shard};
 
 pub struct Shared {
     pub shard: RefCell<Shard>,
     pub mover: RefCell<Mover>,
+    /// Those that the mover has to other servers.
+    pub links: RefCell<BTreeMap<LinkId, Outbox>>,
     pub workers: Workers,
     pub syncer: Syncer,
     pub post: Post,
@@ -31,6 +35,7 @@ impl Shared {
         Self {
             shard: RefCell::new(shard),
             mover: RefCell::default(),
+            links: RefCell::default(),
             workers,
             syncer: Syncer::default(),
             post,
@@ -82,6 +87,22 @@ impl Shared {
         let agenda = self.mover.borrow_mut().step(shard);
         for (to, letter) in agenda.letters {
             self.post.add(to, Letter::Move(letter));
+        }
+        let mut links = self.links.borrow_mut();
+        if let Some(call) = agenda.dial {
+            let (outbox, outgoing) = mpsc::unbounded_channel();
+            links.insert(call.0, outbox);
+            let dial = |shared| drop(spawn_local(transfer::dial(shared, call, outgoing)));
+            self.post.add(shard.index(), Letter::Task(Box::new(dial)));
+        }
+        for (link, letter) in agenda.over_links {
+            // If the link has ended, the mover is told so.
+            if let Some(outbox) = links.get(&link) {
+                _ = outbox.send(letter);
+            }
+        }
+        if !links.is_empty() {
+            links.retain(|link, _| self.mover.borrow().uses(*link));
         }
         for job in agenda.jobs {
             let address = self.post.addresses[shard.index()].clone();

@@ -46,7 +46,7 @@ impl Shard {
             return Ok(None);
         }
         if session.queue.is_some()
-            && config.has_several_shards()
+            && config.is_cluster()
             && matches!(command.scope, Scope::Server | Scope::ServerInTurn)
         {
             return Err(CommandError::new(format!(

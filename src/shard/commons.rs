@@ -1,12 +1,13 @@
 //! What the shards of one server share. A command on keys only reads it, and takes a lock only to
 //! notify listeners.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::lease::Lease;
-use crate::commands::{MoveState, MoveStatus, SharedBroker};
+use crate::commands::{MoveStatus, SharedBroker};
+use crate::config::Route;
 use crate::record::Handover;
 use crate::routing::{SlotRange, SlotTable};
 use crate::script::{KillSwitch, Texts};
@@ -48,6 +49,9 @@ pub struct Seat {
     pub synced_sequence: AtomicU64,
     pub has_failed_log: AtomicBool,
     pub kill_switch: Arc<KillSwitch>,
+    /// That of its map, if coordinators have made it.
+    pub agreed_version: AtomicU64,
+    pub last_transfer: AtomicU64,
     has_order: AtomicBool,
 }
 
@@ -174,20 +178,27 @@ impl Commons {
         if from == to {
             return Err(format!("slots {slots} are already on that shard"));
         }
-        board.latest_move = Some(MoveStatus {
-            state: MoveState::Copying,
-            slots,
-            from,
-            to,
-            keys: 0,
-            rounds: 0,
-            started_ms: now_ms,
-            ended_ms: None,
-            freeze_micros: None,
-            error: None,
-        });
+        board.latest_move = Some(MoveStatus::new(slots, from, to, now_ms));
         self.seats[from].has_order.store(true, Release);
         Ok(())
+    }
+
+    /// It does nothing while another shard is ending the move before.
+    pub(super) fn order_transfer(&self, id: u64, route: &Route, now_ms: u64) {
+        let (mut board, Route { slots, from, to }) = (self.board(), route);
+        if board.check_idle().is_ok() {
+            board.latest_move = Some(MoveStatus {
+                transfer: Some((id, route.clone())),
+                ..MoveStatus::new(*slots, from.shard, to.shard, now_ms)
+            });
+            self.seats[from.shard].has_order.store(true, Release);
+        }
+    }
+
+    /// The newest of the coordinators' maps that all shards have, or 0.
+    pub(super) fn agreed_version(&self) -> u64 {
+        let versions = self.seats.iter().map(|it| it.agreed_version.load(SeqCst));
+        versions.min().unwrap_or(0)
     }
 
     /// A move out of `shard` that has been ordered and not begun.

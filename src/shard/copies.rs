@@ -42,11 +42,18 @@ impl Shard {
         {
             storage.pin_consumers(&self.keyspace);
         }
-        if let Some(SlotEdit::Acquire(handover) | SlotEdit::Drop(handover)) = slot_edit {
-            self.host.last_handover = sequence;
-            self.host.commons.publish(handover);
+        if let Some(edit) = slot_edit {
+            self.note_slot_edit(edit, sequence);
+            match edit {
+                SlotEdit::Acquire(it) | SlotEdit::Drop(it) => self.host.commons.publish(it),
+                SlotEdit::Release(it) => self.displace(it.slots),
+                _ => {}
+            }
         }
-        self.keyspace.free_removed_keys();
+        // In a group that is done in steps, since clients wait for this server's confirmations.
+        if self.config().cluster_group.is_none() {
+            self.keyspace.free_removed_keys();
+        }
         Ok(())
     }
 
@@ -56,7 +63,7 @@ impl Shard {
         let (shard, sequence) = match edit {
             SlotEdit::Acquire(it) => (it.from, it.source_sequence),
             SlotEdit::Drop(it) => (it.to, it.target_sequence),
-            SlotEdit::Expect(_) | SlotEdit::Abandon(_) | SlotEdit::Recall(_) => return Ok(()),
+            _ => return Ok(()),
         };
         match self.host.commons.seats.get(shard) {
             Some(seat) if seat.synced_sequence.load(Acquire) >= sequence => Ok(()),

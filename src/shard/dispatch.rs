@@ -78,15 +78,13 @@ impl Shard {
         });
         let (command, args, slot) = match admitted {
             Ok(admitted) => admitted,
-            Err(error) => {
-                self.refuse(session, &error);
-                self.end_if_exec(session, request);
-                return Outcome::Done;
-            }
+            Err(error) => return self.turn_down(session, request, &error),
         };
-        if self.config().has_several_shards() {
-            if let Some(outcome) = self.divert(session, command, request, slot) {
-                return outcome;
+        if self.config().is_cluster() {
+            match self.divert(session, command, request, slot) {
+                Ok(None) => {}
+                Ok(Some(outcome)) => return outcome,
+                Err(error) => return self.turn_down(session, request, &error),
             }
             if self.relay.is_congested && (command.may_write() || command.publishes()) {
                 return Outcome::Stalled;
@@ -179,6 +177,18 @@ impl Shard {
         if let Some(queue) = &mut session.queue {
             queue.doom();
         }
+        Outcome::Done
+    }
+
+    /// The same for one that may be an `EXEC`.
+    fn turn_down(
+        &mut self,
+        session: &mut Session,
+        request: Request,
+        error: &CommandError,
+    ) -> Outcome {
+        self.refuse(session, error);
+        self.end_if_exec(session, request);
         Outcome::Done
     }
 
@@ -309,6 +319,9 @@ impl Shard {
         }
         if command.flags.contains(Flags::ADMIN) {
             self.update_usage();
+            if std::mem::take(&mut self.host.has_new_map) {
+                self.follow_map();
+            }
         }
     }
 

@@ -1,18 +1,17 @@
 //! The shard as control commands see it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use super::journal::{Journal, Storage, misconf};
 use super::waiters::Waiters;
 use super::{Commons, Replicas};
 use crate::clock::Clock;
 use crate::commands::{
-    CommandError, Grant, History, Host, MoveStatus, Notes, Order, ProcessStatus, Receipt,
-    ReplicaStatus, ReplicationStatus, Report, Role, SharedBroker, Standing, Stats, Status,
-    Topology,
+    CommandError, Grant, History, Host, Membership, MoveStatus, Notes, Order, ProcessStatus,
+    Receipt, ReplicationStatus, Report, Role, SharedBroker, Standing, Stats, Status, Topology,
 };
-use crate::config::{Config, Endpoint};
+use crate::config::{ClusterMap, Config, Endpoint, Route};
 use crate::routing::SlotRange;
 
 /// What only the server around the shard can do.
@@ -26,6 +25,9 @@ pub trait Process {
 
     /// `None` if too many orders wait already.
     fn order_role(&self, order: Order) -> Option<Receipt>;
+
+    /// Has it stored, some time soon.
+    fn keep_map(&self, map: Arc<ClusterMap>);
 }
 
 pub struct Surroundings {
@@ -45,6 +47,9 @@ pub struct Surroundings {
     pub sessions_opened: u64,
     pub last_handover: u64,
     pub standing: Standing,
+    /// `None` outside a group, and until it has been given one.
+    pub map: Option<Arc<ClusterMap>>,
+    pub has_new_map: bool,
     pub replicas: Replicas,
     /// When its primary last sent something.
     pub upstream_heard_ms: Option<u64>,
@@ -167,30 +172,33 @@ impl Host for Surroundings {
     }
 
     fn topology(&self) -> Topology {
-        let ((table, epoch), seats) = (self.commons.table(), self.commons.seats.iter());
-        let primary = self.standing.primary();
-        let replicas = self.replicas.status(self.elapsed_ms()).into_iter();
-        let replicas = replicas.map(|ReplicaStatus { address, .. }| Endpoint {
-            port: address.port.saturating_sub(self.index as u16),
-            ..address
-        });
-        let own_and_replicas = [self.own_address()].into_iter().chain(replicas);
-        Topology {
-            servers: primary
-                .cloned()
-                .into_iter()
-                .chain(own_and_replicas)
-                .collect(),
-            own_server: primary.is_some().into(),
-            own_shard: self.index,
-            last_sequences: seats.map(|seat| seat.last_sequence.load(Relaxed)).collect(),
-            runs: table.runs().collect(),
-            epoch,
+        self.describe_nodes()
+    }
+
+    fn map(&self) -> Option<&ClusterMap> {
+        self.map.as_deref()
+    }
+
+    fn take_map(&mut self, map: Arc<ClusterMap>) {
+        let version = map.identity.map_or(0, |_| map.version);
+        (self.commons.seats[self.index].agreed_version).store(version, SeqCst);
+        // A stored map is trusted at the next start, so every shard must have accepted it.
+        if self.commons.agreed_version() >= version {
+            self.process.keep_map(map.clone());
         }
+        (self.map, self.has_new_map) = (Some(map), true);
     }
 
     fn order_move(&mut self, slots: SlotRange, to: usize) -> Result<(), String> {
         self.commons.order_move(slots, to, self.elapsed_ms())
+    }
+
+    fn order_transfer(&mut self, id: u64, route: &Route) {
+        self.commons.order_transfer(id, route, self.elapsed_ms());
+    }
+
+    fn shard(&self) -> usize {
+        self.index
     }
 
     fn move_status(&self) -> Option<MoveStatus> {
@@ -240,6 +248,14 @@ impl Host for Surroundings {
             is_link_up: standing.is_link_up,
             has_failed_log: seats.iter().any(|seat| seat.has_failed_log.load(Relaxed)),
             needs_lease: self.config.primary_lease,
+            membership: self.config.cluster_group.clone().map(|group| Membership {
+                group,
+                identity: self.map().and_then(|map| map.identity),
+                version: self.map().map_or(0, |map| map.version),
+                agreed_version: self.commons.agreed_version(),
+                last_transfer: (seats.iter().map(|it| it.last_transfer.load(Relaxed)))
+                    .fold(0, u64::max),
+            }),
         }
     }
 

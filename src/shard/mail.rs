@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{Peer, Session, Shard};
-use crate::commands::{Command, Message, Notifier, Run};
+use crate::commands::{Command, Host, Message, Notifier, Run, end_shard_channels};
 use crate::resp::{Reply, Request};
+use crate::routing::hash_slot;
 
 /// By client id, for each connection that listens.
 pub type Mailboxes = HashMap<u64, Mailbox>;
@@ -16,6 +17,8 @@ pub struct Mailbox {
     /// A message can tell of any write before it, so it waits as a reply would.
     depends_on: u64,
     peer: Option<Arc<dyn Peer>>,
+    /// Its last subscription has been ended for it.
+    is_over: bool,
 }
 
 impl Shard {
@@ -25,6 +28,23 @@ impl Shard {
             session.reply.append(&mailbox.messages);
             session.depends_on = session.depends_on.max(mailbox.depends_on);
             mailbox.messages.clear();
+            if mailbox.is_over {
+                session.client.is_listening = false;
+                self.close_mailbox(session.client.id);
+            }
+        }
+    }
+
+    /// As in Redis, those who listen to a shard channel are told when its slot has left.
+    pub(super) fn end_foreign_subscriptions(&mut self) {
+        let (host, broker) = (&self.host, &self.host.commons.broker);
+        for (id, mailbox) in &mut self.mailboxes {
+            let is_foreign = |name: &[u8]| host.check_group_has(hash_slot(name)).is_err();
+            let len = mailbox.messages.len();
+            mailbox.is_over |= !end_shard_channels(broker, *id, is_foreign, &mut mailbox.messages);
+            if mailbox.messages.len() > len {
+                mailbox.peer.iter().for_each(|peer| peer.wake());
+            }
         }
     }
 

@@ -32,7 +32,9 @@ mod standing;
 mod startup;
 mod steps;
 mod tap;
+mod topology;
 mod transaction;
+mod transfers;
 mod waiters;
 mod watch;
 
@@ -52,6 +54,7 @@ pub use self::replicas::Replicas;
 pub use self::session::{Luggage, Session};
 pub use self::slots::{Acquired, Parting};
 pub use self::startup::{Setup, Unstarted, reload};
+pub use self::transfers::TokensGiven;
 pub use self::waiters::Peer;
 use self::watch::Watches;
 use crate::commands::{Draft, Fills, Host};

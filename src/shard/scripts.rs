@@ -85,7 +85,7 @@ impl Shard {
     #[cold]
     fn new_engine(&self) -> Box<Engine> {
         let commons = self.commons();
-        let texts = (self.config().has_several_shards()).then(|| commons.script_texts.clone());
+        let texts = (self.config().is_cluster()).then(|| commons.script_texts.clone());
         let switch = commons.seats[self.index()].kill_switch.clone();
         Box::new(Engine::new(switch, texts))
     }
@@ -98,7 +98,7 @@ impl Shard {
         outer: &mut Steps,
     ) -> Result {
         let flags = invocation.flags;
-        if flags.contains(ScriptFlags::NO_CLUSTER) && self.config().has_several_shards() {
+        if flags.contains(ScriptFlags::NO_CLUSTER) && self.config().is_cluster() {
             return Err(CommandError::fixed(
                 "ERR Can not run script on cluster, 'no-cluster' flag is set.",
             ));
@@ -176,7 +176,7 @@ impl Caller<'_> {
             if has_one_slot && *self.slot.get_or_insert(hash_slot(key)) != hash_slot(key) {
                 return Err(CommandError::CROSS_SLOT);
             }
-            if config.has_several_shards() && self.shard.divert_slot(hash_slot(key)).is_some() {
+            if config.is_cluster() && self.shard.divert_slot(hash_slot(key)) != Ok(None) {
                 return Err(CommandError::new(format!(
                     "ERR Script used the key '{}', which is on another shard: pass it in KEYS",
                     excerpt(key)
@@ -185,7 +185,7 @@ impl Caller<'_> {
         }
         let scanned = (command.scope == Scope::SlotOption).then(|| scanned_slot(request));
         if let Some(slot) = scanned.flatten()
-            && self.shard.divert_slot(slot).is_some()
+            && self.shard.divert_slot(slot) != Ok(None)
         {
             let text = format!("ERR Script scanned slot {slot}, which is on another shard");
             return Err(CommandError::new(text));

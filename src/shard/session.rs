@@ -127,7 +127,7 @@ impl Session {
             has_lost_writes: false,
             receipt: None,
             is_on_replica_port: false,
-            is_replica: false,
+            becomes: None,
         };
         Self::of(client)
     }

@@ -62,8 +62,7 @@ impl Shard {
     /// From now on nothing touches the slots' keys here, and their requests wait.
     pub fn pause(&mut self, slots: SlotRange) -> Parting {
         self.routes.paused = Some(slots);
-        self.watches.note_departure(slots);
-        self.host.waiters.displace(slots);
+        self.displace(slots);
         Parting {
             slots,
             from: self.index(),
@@ -73,6 +72,12 @@ impl Shard {
             token_floor: self.keyspace.token_floor(),
             fills: Some(self.fills.take_slots(slots)),
         }
+    }
+
+    /// Ends the watches on the slots' keys, and has the commands that wait for them start again.
+    pub(super) fn displace(&mut self, slots: SlotRange) {
+        self.watches.note_departure(slots);
+        self.host.waiters.displace(slots);
     }
 
     /// Closes the tap, and ends the pause.
@@ -179,23 +184,42 @@ impl Shard {
     /// For what follows from another record, and so cannot be refused. If the log has no room, it
     /// is logged ahead of the next record.
     pub(super) fn edit_slots(&mut self, edit: SlotEdit, after_micros: u64) {
-        let ops = self.apply_slot_edit(edit);
-        self.read_clock();
-        let time_micros = self.now_micros.max(after_micros + 1);
-        let sequence = self.host.journal.owe(ops, time_micros);
-        if let SlotEdit::Acquire(_) | SlotEdit::Drop(_) = edit {
+        self.edit_slots_with(b"", edit, after_micros);
+    }
+
+    pub(super) fn edit_slots_with(&mut self, key: &[u8], edit: SlotEdit, after_micros: u64) -> u64 {
+        let sequence = self.log_unrefused(&Op::of_shard(key, edit), after_micros);
+        self.note_slot_edit(edit, sequence);
+        sequence
+    }
+
+    /// For one that has been applied, as this record.
+    pub(super) fn note_slot_edit(&mut self, edit: SlotEdit, sequence: u64) {
+        if let SlotEdit::Acquire(_)
+        | SlotEdit::Drop(_)
+        | SlotEdit::Admit(_)
+        | SlotEdit::Release(_) = edit
+        {
             self.host.last_handover = sequence;
         }
+        self.chart_routes();
+    }
+
+    /// Gives the number that its record has, or will have.
+    pub(super) fn log_unrefused(&mut self, op: &Op, after_micros: u64) -> u64 {
+        let ops = self.apply_alone(op);
+        self.read_clock();
+        (self.host.journal).owe(ops, self.now_micros.max(after_micros + 1))
     }
 
     pub(super) fn edit_slots_unlogged(&mut self, edit: SlotEdit) {
         self.host.commons.note_doubt();
-        self.apply_slot_edit(edit);
+        self.apply_alone(&Op::of_shard(b"", edit));
     }
 
-    fn apply_slot_edit(&mut self, edit: SlotEdit) -> OpBuffer {
+    fn apply_alone(&mut self, op: &Op) -> OpBuffer {
         let mut ops = OpBuffer::default();
-        ops.push(&Op::of_shard(b"", edit));
+        ops.push(op);
         apply_since(&mut self.keyspace, &ops, 0, None);
         ops
     }

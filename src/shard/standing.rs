@@ -6,7 +6,7 @@ use super::{Replicas, Shard};
 use crate::commands::{Command, CommandError, Host, Result, Role, Standing, WHILE_LOADING};
 use crate::config::Endpoint;
 use crate::log::{self, Mark};
-use crate::routing::{SLOT_COUNT, SlotRange};
+use crate::routing::SlotRange;
 use crate::store::Keyspace;
 
 /// After this long without data, a client is better off told that the primary is not there.
@@ -146,8 +146,7 @@ impl Shard {
         }
         self.reloads += 1;
         self.unblock_all();
-        let (first, last) = (0, SLOT_COUNT - 1);
-        self.watches.note_departure(SlotRange { first, last });
+        self.watches.note_departure(SlotRange::ALL);
         self.host.replicas = Replicas::default();
         (self.sweep, self.victims, self.fills) = Default::default();
         Some((
@@ -158,10 +157,11 @@ impl Shard {
 
     /// The commons must have the hand-overs of all shards' contents.
     pub fn load(&mut self, Contents { keyspace, journal }: Contents) {
-        let has_moved_slots = keyspace.ledger().epoch() > 0;
+        let has_moved_slots = keyspace.has_moved_slots();
         self.host.last_handover = u64::from(has_moved_slots) * journal.last_sequence;
         (self.keyspace, self.host.journal) = (keyspace, journal);
         self.routes = Routes::new(self.host.commons.table());
+        self.chart_routes();
         self.update_write_ban();
         self.show_progress();
     }

@@ -11,8 +11,8 @@ use super::routes::Routes;
 use super::standing::Contents;
 use super::{Commons, Process, Shard};
 use crate::clock::Clock;
-use crate::commands::{Role, Standing};
-use crate::config::{Config, Durability};
+use crate::commands::{Host, Role, Standing, check_keys};
+use crate::config::{ClusterMap, Config, Durability};
 use crate::log::{Access, DataDir, Disk, Log, LogSettings, Result, StorageError};
 use crate::record::{Handover, SlotEdit};
 use crate::snapshot::{Recovered, recover};
@@ -173,6 +173,11 @@ impl Unstarted {
         Some(self.journal.storage.as_ref()?.log.dir())
     }
 
+    /// Says why a server that takes writes cannot begin with this map, if so.
+    pub fn check_first_map(&self, map: &ClusterMap) -> std::result::Result<(), String> {
+        check_keys(&self.keyspace, &self.config, self.index, map)
+    }
+
     /// All shards' clocks must show the same elapsed time. `seed` is for commands that pick at random.
     pub fn start(
         self,
@@ -180,9 +185,10 @@ impl Unstarted {
         process: Box<dyn Process>,
         seed: u64,
         standing: Standing,
+        map: Option<Arc<ClusterMap>>,
     ) -> Shard {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let has_moved_slots = self.keyspace.ledger().epoch() > 0;
+        let has_moved_slots = self.keyspace.has_moved_slots();
         let mut shard = Shard {
             fencing: Fencing::new(&self.keyspace, clock.now_micros()),
             fills: Default::default(),
@@ -205,6 +211,8 @@ impl Unstarted {
                 session_count: 0,
                 sessions_opened: 0,
                 standing,
+                map: None,
+                has_new_map: false,
                 replicas: Default::default(),
                 upstream_heard_ms: None,
                 is_stopping: false,
@@ -225,6 +233,10 @@ impl Unstarted {
             reloads: 0,
             rng,
         };
+        if let Some(map) = map {
+            shard.host.take_map(map);
+        }
+        shard.chart_routes();
         if shard.standing().role != Role::Off {
             // It fails only if another shard's start has left a hand-over in doubt, which does the same.
             _ = shard.commons().forbid_moves();
@@ -247,8 +259,16 @@ impl Shard {
             (handover.to, handover.target_sequence) == (self.index(), self.last_sequence() + 1)
                 && Some(handover.slots) == self.keyspace.arriving()
         };
-        if !self.host.commons.ledger().handovers().any(is_whole) {
+        let (open, is_in_group) = (
+            self.keyspace.transfers().open(),
+            self.config().cluster_group.is_some(),
+        );
+        // What is frozen or sealed waits for a map, unless the server has left its cluster.
+        if !(self.host.commons.ledger().handovers().any(is_whole)
+            || (is_in_group && open.is_some()))
+        {
             self.abandon_import();
+            open.into_iter().for_each(|transfer| self.thaw(transfer));
         }
         let (index, own) = (self.index(), self.keyspace.ledger());
         let own = own.table(self.config().shards);

@@ -78,6 +78,10 @@ impl Session {
     pub(super) fn transaction_slot(&self) -> Result<Option<u16>, CommandError> {
         (self.queue.as_ref()).map_or(Ok(None), |queue| queue.slot(&self.watched))
     }
+
+    pub(super) fn transaction_may_write(&self) -> bool {
+        (self.queue.as_ref()).is_some_and(|queue| queue.any(Command::may_write))
+    }
 }
 
 impl Shard {
@@ -197,7 +201,7 @@ impl Shard {
                 self.engine
                     .as_ref()
                     .map(|engine| engine.functions.clone())
-                    .unwrap_or_else(|| Functions::new(self.config().has_several_shards()))
+                    .unwrap_or_else(|| Functions::new(self.config().is_cluster()))
             });
         session.reply.array(queue.commands.len());
         for (_, request) in &queue.commands {

@@ -34,7 +34,7 @@ pub fn apply(
 ) -> Result<(), Misfit> {
     let Op { db, key, .. } = *op;
     if let Change::Shard(edit) = op.change {
-        return apply_to_shard(keyspace, db, edit, undo_log);
+        return apply_to_shard(keyspace, db, key, edit, undo_log);
     }
     // It is a record of its own, so it is never taken back.
     if let Change::Tokens(TokenEdit::RaiseFloor(floor)) = op.change {
@@ -74,13 +74,14 @@ pub fn apply(
 fn apply_to_shard(
     keyspace: &mut Keyspace,
     db: u8,
+    key: &[u8],
     edit: ShardEdit,
     undo_log: Option<&mut UndoLog>,
 ) -> Result<(), Misfit> {
     match edit {
         ShardEdit::Slots(edit) if !edit.slots().is_valid() => return Err(Misfit::OutOfRange),
         // It is a record of its own, so it is never taken back.
-        ShardEdit::Slots(edit) => keyspace.edit_slots(edit),
+        ShardEdit::Slots(edit) => keyspace.edit_slots(edit, key),
         ShardEdit::Flush => {
             // Nor is a flush where slots can move: no transaction may hold one there.
             keyspace.slots.forget_keys();

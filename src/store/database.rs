@@ -1,5 +1,7 @@
 //! One numbered database: a fixed number of tables, so that several threads can each load some.
 
+use serde::{Deserialize, Serialize};
+
 use super::entry::Entry;
 use super::table::{CURSOR_BITS, Table};
 use crate::record::{PARTITIONS, partition_of};
@@ -18,7 +20,7 @@ fn part_of(key: &[u8]) -> usize {
 }
 
 /// A count of keys and of their deadlines.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub keys: usize,
     pub deadlines: usize,

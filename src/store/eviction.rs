@@ -63,7 +63,7 @@ impl Victims {
             let entry = keyspace.database(victim.db).get(&victim.key);
             if let Some(entry) = entry
                 && state_of(entry) == victim.state
-                && !keyspace.hides(entry)
+                && !keyspace.slots.spares(entry.key())
             {
                 freed += entry.memory_bytes();
                 taken.push(victim);
@@ -132,7 +132,9 @@ impl Hand {
             let before = (found, passed);
             for entry in table.entries_of(self.bucket, wants_deadlines) {
                 passed += 1;
-                if (!wants_deadlines || entry.deadline().is_some()) && !keyspace.hides(entry) {
+                if (!wants_deadlines || entry.deadline().is_some())
+                    && !keyspace.slots.spares(entry.key())
+                {
                     found += 1;
                     visit(entry);
                 }

@@ -83,7 +83,7 @@ impl Sweep {
             match database.tables.get_mut(self.part).filter(|_| may_have_due) {
                 Some(table) if self.bucket < table.bucket_count() => {
                     let found = |entry: &Entry| {
-                        if !slots.hides(entry.key()) {
+                        if !slots.spares(entry.key()) {
                             let key = entry.key().into();
                             due.push(DueKey { db, key });
                         }

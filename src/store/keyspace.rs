@@ -80,6 +80,7 @@ impl Keyspace {
         consumers
             .chain((self.token_floor > 0).then_some(floor))
             .chain(slot_edits.map(|edit| Op::of_shard(b"", edit)))
+            .chain(self.transfers().describe())
     }
 
     /// Joins keyspaces that were built from disjoint parts of the same data.

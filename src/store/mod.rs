@@ -20,6 +20,7 @@ mod slots;
 pub mod stream;
 mod string;
 mod table;
+mod transfers;
 mod undo;
 mod usage;
 mod value;

@@ -7,12 +7,14 @@ use super::database::{Database, Tally};
 use super::entry::Entry;
 use super::keyspace::Keyspace;
 use super::ledger::Ledger;
+use super::transfers::Transfers;
 use crate::record::SlotEdit;
 use crate::routing::SlotRange;
 
 #[derive(Default)]
 pub struct Slots {
     pub(super) ledger: Ledger,
+    transfers: Transfers,
     pub(super) arriving: Option<SlotRange>,
     /// Slots whose keys an op has removed, and how far their memory has been freed.
     removed: Option<(SlotRange, u64)>,
@@ -24,6 +26,7 @@ impl Slots {
     pub(super) fn forget_keys(&mut self) {
         *self = Self {
             ledger: std::mem::take(&mut self.ledger),
+            transfers: std::mem::take(&mut self.transfers),
             ..Self::default()
         };
     }
@@ -33,9 +36,29 @@ impl Slots {
         self.arriving.is_some_and(|slots| slots.has_key(key))
             || self.removed.is_some_and(|(slots, _)| slots.has_key(key))
     }
+
+    /// Whether expiry and eviction must leave the key alone.
+    #[inline]
+    pub(super) fn spares(&self, key: &[u8]) -> bool {
+        self.hides(key) || (self.transfers.frozen_slots()).is_some_and(|slots| slots.has_key(key))
+    }
 }
 
 impl Keyspace {
+    #[inline]
+    pub fn transfers(&self) -> &Transfers {
+        &self.slots.transfers
+    }
+
+    pub fn has_moved_slots(&self) -> bool {
+        self.ledger().epoch() > 0 || self.transfers().latest.is_some()
+    }
+
+    #[inline]
+    pub fn has_removed_keys(&self) -> bool {
+        self.slots.removed.is_some()
+    }
+
     pub fn ledger(&self) -> &Ledger {
         &self.slots.ledger
     }
@@ -69,9 +92,10 @@ impl Keyspace {
         }
     }
 
-    pub(super) fn edit_slots(&mut self, edit: SlotEdit) {
+    pub(super) fn edit_slots(&mut self, edit: SlotEdit, key: &[u8]) {
         self.free_removed_keys();
         let slots = &mut self.slots;
+        slots.transfers.edit(edit, key);
         match edit {
             SlotEdit::Expect(range) => slots.arriving = Some(range),
             SlotEdit::Abandon(range) => (slots.arriving, slots.removed) = (None, Some((range, 0))),
@@ -84,6 +108,12 @@ impl Keyspace {
                 slots.ledger.record(handover);
             }
             SlotEdit::Recall(handover) => slots.ledger.record(handover),
+            SlotEdit::Admit(_) => slots.forget_keys(),
+            SlotEdit::Release(transfer) => slots.removed = Some((transfer.slots, 0)),
+            SlotEdit::Freeze(_)
+            | SlotEdit::Thaw(_)
+            | SlotEdit::Seal(_)
+            | SlotEdit::RecallRelease(_) => {}
         }
     }
 

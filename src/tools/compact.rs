@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use super::owners::Owners;
 use super::stored::Stored;
-use super::{Result, ShardDigest, Tools};
-use crate::log::layout::MANIFEST;
+use super::{Error, Result, ShardDigest, Tools};
+use crate::log::layout::{CLUSTER, MANIFEST};
 use crate::log::{
-    self, DataDir, FileKind, Folder, LogCopy, NewFile, Position, Resume, ShardFiles, SnapshotFile,
-    StorageError, StoredShard, Survey,
+    self, Context, DataDir, FileKind, Folder, LogCopy, NewFile, Position, Resume, ShardFiles,
+    SnapshotFile, StorageError, StoredShard, Survey,
 };
 use crate::snapshot::{digest_of, fold, with_newest_intact};
 use crate::store::Digest;
@@ -33,6 +33,12 @@ impl Tools {
     /// With `shard_count`, it then deals the keys to that many shards.
     pub fn compact_into(&self, root: &Path, shard_count: Option<usize>) -> Result<Compaction> {
         let lock = self.lock_data(root, "compact")?;
+        let names = self.disk.list(root).trying_to("list", root)?;
+        if shard_count.is_some() && names.contains(&CLUSTER.into()) {
+            let reason = "is in a cluster, whose map deals its slots. Add a group with that many \
+                          shards, and move the slots there";
+            return Err(Error::refusing(root, reason));
+        }
         let stored = Stored::open(self, root)?;
         let span = stored.newest();
         let folder = self.folder(root, MANIFEST, stored.folder.identity);

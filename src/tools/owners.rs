@@ -11,7 +11,7 @@ use crate::store::Ledger;
 /// Around a hand-over two logs hold the same keys, and a starting server would give them to one.
 #[derive(Default)]
 pub struct Owners {
-    /// `None` for one shard.
+    /// `None` where no slot has moved. In a cluster the logs do not say which shard has which.
     table: Option<SlotTable>,
     /// One that the source has logged, and the target has not.
     pub unmatched: Option<Handover>,
@@ -29,7 +29,7 @@ impl Owners {
         (merged.check(positions.len())).map_err(|it| StorageError::unusable(stored.root(), it))?;
         let is_unmatched = |handover: &Handover| ledgers[handover.to].epoch() < handover.epoch;
         Ok(Self {
-            table: Some(merged.table(positions.len())),
+            table: (merged.epoch() > 0).then(|| merged.table(positions.len())),
             unmatched: merged.handovers().find(is_unmatched),
         })
     }

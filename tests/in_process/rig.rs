@@ -7,7 +7,7 @@ use super::conversation::{render, words};
 use super::sim_disk::SimDisk;
 use crate::clock::TestClock;
 use crate::commands::{Order, ProcessStatus, Receipt, lookup};
-use crate::config::{Config, Durability};
+use crate::config::{ClusterMap, Config, Durability};
 use crate::log::{self, SegmentJob, SyncJob};
 use crate::resp::Request;
 use crate::shard::{Done, Job, Outcome, Process, ReplyState, Session, Setup, Shard, Unstarted};
@@ -44,6 +44,8 @@ impl Process for NoProcess {
     fn order_role(&self, _: Order) -> Option<Receipt> {
         None
     }
+
+    fn keep_map(&self, _: Arc<ClusterMap>) {}
 
     fn status(&self) -> ProcessStatus {
         ProcessStatus::default()
@@ -84,6 +86,7 @@ impl Rig {
                 Box::new(NoProcess),
                 1,
                 Default::default(),
+                None,
             ),
             clock: clock.clone(),
             disk: disk.clone(),

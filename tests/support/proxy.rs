@@ -15,10 +15,12 @@ pub struct Network(Arc<Mutex<Faults>>);
 struct Faults {
     cuts: Vec<Cut>,
     damaged: Option<&'static str>,
-    held: Option<&'static str>,
+    held: Option<String>,
+    has_held: bool,
 }
 
-/// A process goes by the name that it gives with `CLIENT SETNAME`. The empty name is any.
+/// A process goes by the name that it gives with `CLIENT SETNAME`, a server by the one that it has
+/// as a replica. The empty name is any.
 pub struct Cut {
     pub from: String,
     pub to: String,
@@ -45,8 +47,18 @@ impl Network {
     }
 
     /// A link on which this text is to pass stops there.
-    pub fn hold_from(&self, text: &'static str) {
-        self.faults().held = Some(text);
+    pub fn hold_from(&self, text: &str) {
+        let mut faults = self.faults();
+        (faults.held, faults.has_held) = (Some(text.into()), false);
+    }
+
+    pub fn has_held(&self) -> bool {
+        self.faults().has_held
+    }
+
+    /// Lets the text pass, and leaves the cuts.
+    pub fn let_go(&self) {
+        self.faults().held = None;
     }
 
     fn is_held(&self, [from, to]: [&str; 2], shard: u16, bytes: &mut [u8]) -> bool {
@@ -56,7 +68,8 @@ impl Network {
                 .windows(text.len())
                 .position(|it| it == text.as_bytes())
         };
-        let is_held = faults.held.and_then(find).is_some();
+        let is_held = faults.held.as_deref().and_then(find).is_some();
+        faults.has_held |= is_held;
         if let Some(offset) = faults.damaged.and_then(find) {
             bytes[offset] ^= 1;
             faults.damaged = None;
@@ -109,6 +122,7 @@ impl Network {
         first.truncate(len);
         let text = String::from_utf8_lossy(&first).into_owned();
         let name = text.split("\r\n").nth(6).unwrap_or_default();
+        let name = &name.replace("source-", "replica-");
         let target = TcpStream::connect((target.ip(), target.port() + shard))?;
         [&caller, &target]
             .into_iter()

@@ -1,9 +1,11 @@
 //! `CLUSTER`, to which each shard is a node.
 
+mod member;
 mod moves;
 
 use std::fmt::Write;
 
+pub use self::member::*;
 pub use self::moves::{MoveState, MoveStatus, moveslots};
 use super::{Args, Command, CommandError, Control, Result, excerpt};
 use crate::config::Endpoint;
@@ -20,46 +22,48 @@ pub static COMMANDS: &[Command] = &[
     ),
 ];
 
-/// The server and the others of its group, as its clients are told of them.
+/// The cluster, as clients are told of it.
 pub struct Topology {
-    /// The address of each one's shard 0. The primary is the first.
-    pub servers: Vec<Endpoint>,
-    pub own_server: usize,
-    pub own_shard: usize,
-    /// For each of its own shards.
-    pub last_sequences: Vec<u64>,
-    pub runs: Vec<(SlotRange, usize)>,
-    /// How many moves there have been.
+    pub sets: Vec<NodeSet>,
+    /// The one that this shard is in.
+    pub own_set: usize,
     pub epoch: u64,
 }
 
+/// The shards of one number on the servers of one group.
+pub struct NodeSet {
+    pub slots: Vec<SlotRange>,
+    /// The primary is the first.
+    pub nodes: Vec<Endpoint>,
+    /// Which is this server's, if any, and its last record.
+    pub own_server: Option<(usize, u64)>,
+}
+
+impl NodeSet {
+    fn own_node(&self) -> Option<&Endpoint> {
+        self.own_server.map(|(index, _)| &self.nodes[index])
+    }
+}
+
 impl Topology {
-    pub fn own_address(&self, shard: usize) -> Endpoint {
-        self.servers[self.own_server].plus(shard)
+    pub fn own_node(&self) -> &Endpoint {
+        self.sets[self.own_set]
+            .own_node()
+            .expect("it is in its set")
     }
 
-    pub fn owner(&self, slot: u16) -> usize {
-        let run = self.runs.iter().find(|(slots, _)| slots.contains(slot));
-        run.expect("the runs cover all slots").1
+    /// The shard of this server that has the slot.
+    pub fn own_node_of(&self, slot: u16) -> Option<&Endpoint> {
+        let mut runs = self.runs().into_iter();
+        runs.find(|(slots, _)| slots.contains(slot))?.1.own_node()
     }
 
-    /// The nodes that have a shard's slots, the primary first.
-    fn nodes(&self, shard: usize) -> impl Iterator<Item = Endpoint> {
-        self.servers.iter().map(move |server| server.plus(shard))
-    }
-
-    fn shards(&self) -> std::ops::Range<usize> {
-        0..self.last_sequences.len()
-    }
-
-    fn slots_of(&self, shard: usize) -> impl Iterator<Item = SlotRange> + Clone {
-        let own = self.runs.iter().filter(move |(_, owner)| *owner == shard);
-        own.map(|(slots, _)| *slots)
-    }
-
-    /// As in Redis, it starts at 1.
-    fn config_epoch(&self) -> u64 {
-        self.epoch + 1
+    /// In ascending order.
+    fn runs(&self) -> Vec<(SlotRange, &NodeSet)> {
+        let runs = (self.sets.iter()).flat_map(|set| set.slots.iter().map(move |it| (*it, set)));
+        let mut runs = Vec::from_iter(runs);
+        runs.sort_by_key(|(slots, _)| slots.first);
+        runs
     }
 }
 
@@ -74,8 +78,8 @@ const DESCRIPTIONS: &[(&str, Description)] = &[
     ("SLOTS", slots),
     ("SHARDS", shards),
     ("NODES", nodes),
-    ("MYID", |server, reply| {
-        reply.bulk(id(&server.own_address(server.own_shard)))
+    ("MYID", |topology, reply| {
+        reply.bulk(id(topology.own_node()))
     }),
     ("INFO", info),
 ];
@@ -90,7 +94,7 @@ fn cluster(cx: &mut Control, mut args: Args) -> Result {
         cx.reply.integer(hash_slot(args.bytes()?).into());
         return Ok(());
     }
-    if !cx.host.config().has_several_shards() {
+    if !cx.host.config().is_cluster() {
         return Err(CommandError::fixed("ERR cluster mode is disabled"));
     }
     let describe = args.one_of(DESCRIPTIONS).ok_or_else(|| {
@@ -103,36 +107,37 @@ fn cluster(cx: &mut Control, mut args: Args) -> Result {
     Ok(())
 }
 
-fn slots(server: &Topology, reply: &mut Reply) {
-    reply.array(server.runs.len());
-    for &(slots, shard) in &server.runs {
-        reply.array(2 + server.servers.len());
+fn slots(topology: &Topology, reply: &mut Reply) {
+    let runs = topology.runs();
+    reply.array(runs.len());
+    for (slots, set) in runs {
+        reply.array(2 + set.nodes.len());
         reply.integer(slots.first.into());
         reply.integer(slots.last.into());
-        for node in server.nodes(shard) {
+        for node in &set.nodes {
             reply.array(3);
             reply.bulk(&node.host);
             reply.integer(node.port.into());
-            reply.bulk(id(&node));
+            reply.bulk(id(node));
         }
     }
 }
 
-fn shards(server: &Topology, reply: &mut Reply) {
-    reply.array(server.shards().len());
-    for shard in server.shards() {
+fn shards(topology: &Topology, reply: &mut Reply) {
+    reply.array(topology.sets.len());
+    for set in &topology.sets {
         reply.map(2);
         reply.bulk("slots");
-        reply.array(2 * server.slots_of(shard).count());
-        for slots in server.slots_of(shard) {
+        reply.array(2 * set.slots.len());
+        for slots in &set.slots {
             reply.integer(slots.first.into());
             reply.integer(slots.last.into());
         }
         reply.bulk("nodes");
-        reply.array(server.servers.len());
-        for (index, node) in server.nodes(shard).enumerate() {
+        reply.array(set.nodes.len());
+        for (index, node) in set.nodes.iter().enumerate() {
             reply.map(7);
-            for word in ["id", &id(&node), "port"] {
+            for word in ["id", &id(node), "port"] {
                 reply.bulk(word);
             }
             reply.integer(node.port.into());
@@ -141,43 +146,33 @@ fn shards(server: &Topology, reply: &mut Reply) {
                 reply.bulk(word);
             }
             reply.bulk("replication-offset");
-            let is_known = index == server.own_server;
-            reply.integer(if is_known {
-                server.last_sequences[shard] as i64
-            } else {
-                0
-            });
+            let known = set.own_server.filter(|(own, _)| *own == index);
+            reply.integer(known.map_or(0, |(_, sequence)| sequence as i64));
             reply.bulk("health");
             reply.bulk("online");
         }
     }
 }
 
-fn nodes(server: &Topology, reply: &mut Reply) {
-    let mut text = String::new();
-    for shard in server.shards() {
-        let primary = id(&server.servers[0].plus(shard));
-        for (index, node) in server.nodes(shard).enumerate() {
-            let is_own = (index, shard) == (server.own_server, server.own_shard);
+fn nodes(topology: &Topology, reply: &mut Reply) {
+    let (mut text, epoch) = (String::new(), topology.epoch);
+    for set in &topology.sets {
+        let primary = id(&set.nodes[0]);
+        for (index, node) in set.nodes.iter().enumerate() {
+            let is_own = node == topology.own_node();
             let myself = if is_own { "myself," } else { "" };
             let (role, of) = if index == 0 {
                 ("master", "-")
             } else {
                 ("slave", &*primary)
             };
-            let slots = server
-                .slots_of(shard)
-                .map(|slots| match (index, slots.len()) {
-                    (0, 1) => format!(" {}", slots.first),
-                    (0, _) => format!(" {slots}"),
-                    _ => String::new(),
-                });
-            let (id, slots, epoch) = (id(&node), String::from_iter(slots), server.config_epoch());
-            let (host, port, bus_port) = (
-                node.host,
-                node.port,
-                node.port.wrapping_add(BUS_PORT_OFFSET),
-            );
+            let slots = set.slots.iter().map(|slots| match (index, slots.len()) {
+                (0, 1) => format!(" {}", slots.first),
+                (0, _) => format!(" {slots}"),
+                _ => String::new(),
+            });
+            let (id, slots, Endpoint { host, port }) = (id(node), String::from_iter(slots), node);
+            let bus_port = port.wrapping_add(BUS_PORT_OFFSET);
             writeln!(
                 text,
                 "{id} {host}:{port}@{bus_port} {myself}{role} {of} 0 0 {epoch} connected{slots}"
@@ -188,24 +183,29 @@ fn nodes(server: &Topology, reply: &mut Reply) {
     reply.text(&text);
 }
 
-fn info(server: &Topology, reply: &mut Reply) {
-    let has_slots = |shard: &usize| server.slots_of(*shard).next().is_some();
+fn info(topology: &Topology, reply: &mut Reply) {
+    let sets = || topology.sets.iter();
+    let size = sets().filter(|set| !set.slots.is_empty()).count() as u64;
+    let (state, assigned) = match size {
+        0 => ("fail", 0),
+        _ => ("ok", SLOT_COUNT.into()),
+    };
     let figures = [
-        ("slots_assigned", SLOT_COUNT.into()),
-        ("slots_ok", SLOT_COUNT.into()),
+        ("slots_assigned", assigned),
+        ("slots_ok", assigned),
         ("slots_pfail", 0),
         ("slots_fail", 0),
         (
             "known_nodes",
-            (server.shards().len() * server.servers.len()) as u64,
+            sets().map(|set| set.nodes.len() as u64).sum(),
         ),
-        ("size", server.shards().filter(has_slots).count() as u64),
-        ("current_epoch", server.config_epoch()),
-        ("my_epoch", server.config_epoch()),
+        ("size", size),
+        ("current_epoch", topology.epoch),
+        ("my_epoch", topology.epoch),
     ];
     let lines = figures.map(|(name, figure)| format!("cluster_{name}:{figure}\r\n"));
     reply.text(&format!(
-        "cluster_enabled:1\r\ncluster_state:ok\r\n{}",
+        "cluster_enabled:1\r\ncluster_state:{state}\r\n{}",
         lines.concat()
     ));
 }

@@ -1,6 +1,7 @@
 //! `RUVIO MOVESLOTS`: ordering a move, and asking how it goes.
 
 use crate::commands::{Args, CommandError, Control, Result, excerpt};
+use crate::config::Route;
 use crate::resp::parse_i64;
 use crate::routing::SlotRange;
 
@@ -26,6 +27,29 @@ pub struct MoveStatus {
     pub ended_ms: Option<u64>,
     pub freeze_micros: Option<u64>,
     pub error: Option<String>,
+    /// With its id, if coordinators have ordered it.
+    pub transfer: Option<(u64, Route)>,
+    /// Whether they can commit it.
+    pub is_ready: bool,
+}
+
+impl MoveStatus {
+    pub fn new(slots: SlotRange, from: usize, to: usize, now_ms: u64) -> Self {
+        Self {
+            state: MoveState::Copying,
+            slots,
+            from,
+            to,
+            keys: 0,
+            rounds: 0,
+            started_ms: now_ms,
+            ended_ms: None,
+            freeze_micros: None,
+            error: None,
+            transfer: None,
+            is_ready: false,
+        }
+    }
 }
 
 pub fn moveslots(cx: &mut Control, mut args: Args) -> Result {
@@ -39,6 +63,9 @@ pub fn moveslots(cx: &mut Control, mut args: Args) -> Result {
     }
     if !cx.may_wait {
         return refuse("slots cannot be moved from inside a transaction".into());
+    }
+    if cx.host.config().cluster_group.is_some() {
+        return refuse("in a cluster, slots are moved by COORDINATOR MOVE".into());
     }
     let (range, target) = (excerpt(args.bytes()?), args.bytes()?);
     let Ok(slots) = range.parse() else {
@@ -89,6 +116,7 @@ fn write_status(cx: &mut Control) {
             .freeze_micros
             .map(|micros| ("freeze_ms", as_ms(micros))),
     );
+    pairs.extend(status.transfer.map(|(_, route)| ("group", route.to.group)));
     pairs.extend(status.error.map(|error| ("error", error)));
     cx.reply.map(pairs.len());
     for (name, value) in pairs {

@@ -51,7 +51,7 @@ pub fn scan(tx: &mut Txn, args: Args) -> Result {
     let (mut scan, type_name, slot) = scan_options(args)?;
     // A slot can move between two calls, and each shard has its own order of keys. So the cursor
     // names its shard, in bits that only a table of billions of keys would need.
-    let is_marked = slot.is_some() && tx.config.has_several_shards();
+    let is_marked = slot.is_some() && tx.config.is_cluster();
     let (mask, mark) = (SHARDS_MAX as u64 - 1, tx.shard as u64);
     if is_marked {
         scan.cursor = match scan.cursor & mask == mark {

@@ -9,8 +9,8 @@ pub use self::broker::{Message, SharedBroker};
 pub use self::events::Run;
 pub use self::notifier::Notifier;
 use super::{Args, Command, CommandError, Control, Flags, Result, glob, introspection, one_slot};
-use crate::config::Endpoint;
 use crate::resp::Reply;
+use crate::routing::hash_slot;
 
 /// The most channels and patterns that one connection can have.
 const SUBSCRIPTIONS_MAX: usize = 1 << 20;
@@ -111,13 +111,23 @@ impl Message {
 }
 
 fn confirm(cx: &mut Control, kind: Kind, verb: &str, name: Option<&[u8]>) {
-    let counts @ [channels, patterns, shard_channels] =
-        cx.host.broker().read().counts_of(cx.client.id);
+    let counts = cx.host.broker().read().counts_of(cx.client.id);
     cx.client.is_listening = counts != [0; 3];
-    cx.reply.push(3);
-    cx.reply.bulk(kind.word(verb));
-    cx.reply.bulk_or_null(name);
-    cx.reply.count(match kind {
+    write_confirmation(kind, verb, name, counts, cx.reply);
+}
+
+fn write_confirmation(
+    kind: Kind,
+    verb: &str,
+    name: Option<&[u8]>,
+    counts: [usize; 3],
+    out: &mut Reply,
+) {
+    let [channels, patterns, shard_channels] = counts;
+    out.push(3);
+    out.bulk(kind.word(verb));
+    out.bulk_or_null(name);
+    out.count(match kind {
         Channel | Pattern => channels + patterns,
         ShardChannel => shard_channels,
     });
@@ -129,7 +139,7 @@ fn subscribe(cx: &mut Control, names: Args, kind: Kind) -> Result {
         let text = format!("ERR a connection can have at most {SUBSCRIPTIONS_MAX} subscriptions");
         return Err(CommandError::new(text));
     }
-    if kind == ShardChannel && cx.host.config().has_several_shards() {
+    if kind == ShardChannel && cx.host.config().is_cluster() {
         redirect_to_owner(cx, names.clone())?;
     }
     for name in names {
@@ -141,13 +151,28 @@ fn subscribe(cx: &mut Control, names: Args, kind: Kind) -> Result {
 
 /// Cluster clients keep a connection for each node's shard channels, and count on this.
 fn redirect_to_owner(cx: &Control, channels: Args) -> Result {
-    let (slot, server) = (one_slot(channels)?.unwrap_or(0), cx.host.topology());
-    let owner = server.owner(slot);
-    if owner == server.own_shard {
-        return Ok(());
+    let (slot, topology) = (one_slot(channels)?.unwrap_or(0), cx.host.topology());
+    cx.host.check_group_has(slot)?;
+    let owner = topology
+        .own_node_of(slot)
+        .filter(|it| *it != topology.own_node());
+    owner.map_or(Ok(()), |owner| Err(CommandError::moved(slot, owner)))
+}
+
+/// Says whether the client has any subscription left.
+pub fn end_shard_channels(
+    broker: &SharedBroker,
+    client_id: u64,
+    is_affected: impl Fn(&[u8]) -> bool,
+    out: &mut Reply,
+) -> bool {
+    let counts = || broker.read().counts_of(client_id);
+    let names = broker.read().names_of(client_id, ShardChannel);
+    for name in names.into_iter().filter(|name| is_affected(name)) {
+        broker.edit(|broker| broker.unsubscribe(client_id, ShardChannel, &name));
+        write_confirmation(ShardChannel, "unsubscribe", Some(&name), counts(), out);
     }
-    let Endpoint { host, port } = server.own_address(owner);
-    Err(CommandError::new(format!("MOVED {slot} {host}:{port}")))
+    counts() != [0; 3]
 }
 
 fn unsubscribe(cx: &mut Control, args: Args, kind: Kind) -> Result {
@@ -171,6 +196,9 @@ fn publish(cx: &mut Control, mut args: Args, kind: Kind) -> Result {
         channel: args.bytes()?.into(),
         payload: args.bytes()?.into(),
     };
+    if kind == ShardChannel {
+        cx.host.check_group_has(hash_slot(&message.channel))?;
+    }
     cx.reply
         .count(cx.host.broker().read().receivers(&message).count());
     cx.draft.messages.push(message);

@@ -1,24 +1,31 @@
 //! The commands that only replicas and coordinators send.
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Grant, Order, Role, await_order, require_log};
-use crate::commands::{Args, CommandError, Control, Result};
+use crate::commands::{Args, CommandError, Control, LinkKind, Result};
 use crate::log::sealed::FORMAT_VERSION;
 
-/// Of the messages between a replica and its primary.
+/// Of the messages between two servers.
 pub const LINK_VERSION: u32 = 1;
 
-/// After its `OK` the connection is a replication link.
-pub fn follow(cx: &mut Control, mut args: Args) -> Result {
+/// Takes the first two arguments of a command that opens a link.
+pub fn check_versions(cx: &Control, args: &mut Args, caller: &str) -> Result {
     require_log(cx)?;
     let (link, format) = (args.i64()?, args.i64()?);
     if (link, format) != (LINK_VERSION.into(), FORMAT_VERSION.into()) {
         return Err(CommandError::new(format!(
-            "ERR the replica has link version {link} and format version {format}, and this \
+            "ERR the {caller} has link version {link} and format version {format}, and this \
              server {LINK_VERSION} and {FORMAT_VERSION}. Run the same release on both"
         )));
     }
+    Ok(())
+}
+
+/// After its `OK` the connection is a replication link.
+pub fn follow(cx: &mut Control, mut args: Args) -> Result {
+    check_versions(cx, &mut args, "replica")?;
     // Before it turns replication on.
     let (theirs, ours) = (args.i64()?, cx.host.config().shards);
     if theirs != ours as i64 {
@@ -32,15 +39,14 @@ pub fn follow(cx: &mut Control, mut args: Args) -> Result {
     if (is_off || cx.client.waiting.is_some()) && !await_order(cx, Order::ServeReplicas)? {
         return Ok(());
     }
-    (cx.client.is_replica, cx.client.closing) = (true, true);
+    (cx.client.becomes, cx.client.closing) = (Some(LinkKind::Replication), true);
     cx.reply.ok();
     Ok(())
 }
 
 pub fn report(cx: &mut Control, _: Args) -> Result {
     require_log(cx)?;
-    let report = serde_json::to_vec(&cx.host.report());
-    cx.reply.bulk(report.expect("it has only text for keys"));
+    reply_json(cx, &cx.host.report());
     Ok(())
 }
 
@@ -59,7 +65,11 @@ pub fn renew(cx: &mut Control, args: Args) -> Result {
     Ok(())
 }
 
-fn from_json<T: DeserializeOwned>(mut args: Args) -> Result<T> {
+pub fn from_json<T: DeserializeOwned>(mut args: Args) -> Result<T> {
     serde_json::from_slice(args.bytes()?)
         .map_err(|error| CommandError::new(format!("ERR the argument is not valid: {error}")))
+}
+
+pub fn reply_json(cx: &mut Control, value: &impl Serialize) {
+    (cx.reply).bulk(serde_json::to_vec(value).expect("it has only text for keys"));
 }

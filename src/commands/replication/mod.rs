@@ -4,7 +4,9 @@ mod member;
 mod role;
 mod waits;
 
-pub use self::member::{LINK_VERSION, assign, follow, renew, report};
+pub use self::member::{
+    LINK_VERSION, assign, check_versions, follow, from_json, renew, reply_json, report,
+};
 pub use self::role::*;
 pub use self::waits::{client_durability, waitaof};
 use super::{Args, Command, CommandError, Control, Flags, Result, Scope, Wait, excerpt};
@@ -34,6 +36,7 @@ pub const WHILE_LOADING: &[&str] = &[
     "reset",
     "role",
     "ruvio|assign",
+    "ruvio|map",
     "ruvio|renew",
     "ruvio|report",
     "script",

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use crate::commands::Membership;
 use crate::config::Endpoint;
 use crate::log::Lineage;
 
@@ -128,6 +129,8 @@ pub struct Report {
     pub is_link_up: bool,
     pub has_failed_log: bool,
     pub needs_lease: bool,
+    /// `None` unless it is in a cluster.
+    pub membership: Option<Membership>,
 }
 
 /// One coordinator's share in the primary's lease.

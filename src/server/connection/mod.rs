@@ -13,13 +13,13 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::task::{spawn_local, yield_now};
 
-use super::Shared;
 use super::delivery::Delivery;
 use super::inbox::{Inbox, Pause, REPLY_BYTES_PER_TURN};
 use super::link::Link;
 use super::replication::serve_replica;
 use super::round::Round;
-use crate::commands::Subscribing;
+use super::{Shared, transfer};
+use crate::commands::{LinkKind, Subscribing};
 use crate::shard::{Outcome, Session};
 
 /// Many clients send a whole pipeline before they read a reply. Taking their input while the
@@ -86,9 +86,15 @@ async fn serve(shared: Rc<Shared>, stream: TcpStream, mut session: Session) {
         tracing::debug!("a connection ended: {error}");
     }
     let client = &connection.session.client;
-    if client.is_replica {
-        let writer = &connection.link.writer;
-        Box::pin(serve_replica(&shared, connection.reader, writer, client)).await;
+    let (reader, writer) = (connection.reader, &connection.link.writer);
+    match client.becomes {
+        Some(LinkKind::Replication) => {
+            Box::pin(serve_replica(&shared, reader, writer, client)).await
+        }
+        Some(LinkKind::Import(id)) => {
+            Box::pin(transfer::accept(&shared, reader, writer, client.id, id)).await
+        }
+        None => {}
     }
     shared.shard.borrow_mut().close_session(connection.session);
     shared.turn_is_over.notify_one();

@@ -19,7 +19,7 @@ impl Connection<'_> {
         loop {
             self.shared.shard.borrow_mut().fetch_mail(&mut self.session);
             self.send_reply().await?;
-            if self.has_ended || self.inbox.len() > unread {
+            if self.has_ended || self.inbox.len() > unread || !self.session.client.is_listening {
                 return Ok(());
             }
             tokio::select! {

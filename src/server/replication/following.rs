@@ -6,23 +6,20 @@ use std::sync::atomic::Ordering::Acquire;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::Supervisor;
-use super::frames::{Frames, PATIENCE, out_of_turn};
 use super::receiver::receive;
-use crate::commands::{LINK_VERSION, Order, Receipt};
+use crate::commands::{Order, Receipt};
 use crate::config::{Config, Endpoint};
-use crate::log::sealed::FORMAT_VERSION;
 use crate::log::{Lineage, Mark};
 use crate::replication::wire::{Greeting, ToPrimary, ToReplica, frame};
 use crate::replication::{FullCopy, Local, Plan, Tolerance};
 use crate::server::Shared;
-use crate::server::dial::{Caller, Dialled, within};
+use crate::server::frames::{Frames, out_of_turn};
 
 pub enum Interruption {
     Order(Order, Receipt),
@@ -192,31 +189,12 @@ impl Supervisor {
 impl Route {
     async fn greet(&self, shard: usize) -> Result<(Link, Greeting)> {
         let config = &self.config;
-        let password = (config.replication_password.as_ref()).or(config.requirepass.as_ref());
-        let caller = Caller {
-            name: format!("replica-{}", self.own_address),
-            // With a user's name it also passes where no password is asked for.
-            login: password.map_or(Vec::new(), |it| vec!["default".into(), it.clone()]),
-        };
-        let open = async {
-            let mut dialled = Dialled::connect(&self.primary.plus(shard), &caller).await?;
-            let (link, format) = (LINK_VERSION.to_string(), FORMAT_VERSION.to_string());
-            (dialled.call(&[
-                "RUVIO",
-                "FOLLOW",
-                &link,
-                &format,
-                &config.shards.to_string(),
-            ]))
-            .await?;
-            Ok(dialled.0)
-        };
-        let buffered = within(PATIENCE, open).await?;
-        let mut link = Frames {
-            input: BytesMut::from(buffered.buffer()),
-            reader: buffered.into_inner(),
-            bytes_max: ToReplica::BYTES_MAX,
-        };
+        let (name, shards) = (
+            format!("replica-{}", self.own_address),
+            config.shards.to_string(),
+        );
+        let mut link =
+            Link::open(&self.primary.plus(shard), name, config, ["FOLLOW", &shards]).await?;
         let ToReplica::Greeting(greeting) = link.next().await?.decode()? else {
             return Err(out_of_turn());
         };

@@ -1,7 +1,6 @@
 //! The sockets and tasks of replication.
 
 mod following;
-mod frames;
 mod receiver;
 mod sender;
 mod shards;

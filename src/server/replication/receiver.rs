@@ -10,10 +10,10 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
-use super::frames::{Frames, HEARTBEAT, out_of_turn};
 use crate::record;
 use crate::replication::wire::{ToPrimary, ToReplica, frame};
 use crate::server::Shared;
+use crate::server::frames::{Frames, HEARTBEAT, out_of_turn};
 use crate::shard::NoRoom;
 
 /// After this much, readers get a go.

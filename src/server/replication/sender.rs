@@ -2,7 +2,7 @@
 //! a replica that stalls costs no memory.
 
 use std::convert::Infallible;
-use std::io::{Error, ErrorKind, Result};
+use std::io::{Error, Result};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,14 +10,13 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::frames::{Frames, HEARTBEAT, PATIENCE, out_of_turn};
 use crate::commands::{Client, Order, Role};
 use crate::config::Endpoint;
 use crate::log::{DataDir, Follower, Mark, Purpose};
 use crate::replication::wire::{Greeting, ToPrimary, ToReplica, frame};
 use crate::replication::{Shipment, SnapshotShipment};
 use crate::server::Shared;
-use crate::server::dial::within;
+use crate::server::frames::{Frames, HEARTBEAT, out_of_turn, write};
 
 /// With no client waiting for it, a replica has the log synced no more often than this.
 const SYNC_PAUSE: Duration = Duration::from_millis(2);
@@ -187,7 +186,7 @@ impl Sender<'_> {
                 }
             };
             (self.shared).with(|shard| shard.replicas().note_sent(self.link, shipment.sequence()));
-            self.write(&self.or_refuse(records).await?).await?;
+            write(self.writer, &self.or_refuse(records).await?).await?;
         }
     }
 
@@ -230,6 +229,9 @@ impl Sender<'_> {
                 return Err(Error::other("it has come again on another link"));
             }
             self.shared.progress.notify_waiters();
+            if self.shared.mover.borrow().is_busy() {
+                self.shared.turn_is_over.notify_one();
+            }
         }
     }
 
@@ -269,7 +271,7 @@ impl Sender<'_> {
             let piece;
             (piece, shipment) = spawn_blocking(move || (shipment.step(), shipment)).await?;
             match self.or_refuse(piece).await? {
-                Some(piece) => self.write(&piece).await?,
+                Some(piece) => write(self.writer, &piece).await?,
                 None => return self.say(&ToReplica::SnapshotEnd).await,
             }
         }
@@ -286,19 +288,6 @@ impl Sender<'_> {
     }
 
     async fn say(&self, message: &ToReplica<'_>) -> Result<()> {
-        self.write(&frame(message)).await
-    }
-
-    async fn write(&self, mut bytes: &[u8]) -> Result<()> {
-        while !bytes.is_empty() {
-            match self.writer.try_write(bytes) {
-                Ok(len) => bytes = &bytes[len..],
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    within(PATIENCE, self.writer.writable()).await?;
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
+        write(self.writer, &frame(message)).await
     }
 }

@@ -255,7 +255,7 @@ fn need_of(edit: SlotEdit) -> Option<(usize, u64)> {
     match edit {
         SlotEdit::Acquire(handover) => Some((handover.from, handover.source_sequence)),
         SlotEdit::Drop(handover) => Some((handover.to, handover.target_sequence)),
-        SlotEdit::Expect(_) | SlotEdit::Abandon(_) | SlotEdit::Recall(_) => None,
+        _ => None,
     }
 }
 

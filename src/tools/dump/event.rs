@@ -25,7 +25,7 @@ impl<'a> Event<'a> {
         let (change_type, key) = op.subject().unwrap_or((ChangeType::Other, None));
         let is_moved = matches!(
             op.change,
-            Change::Shard(ShardEdit::Slots(SlotEdit::Drop(_)))
+            Change::Shard(ShardEdit::Slots(SlotEdit::Drop(_) | SlotEdit::Release(_)))
         );
         Self {
             place,
@@ -40,16 +40,16 @@ impl<'a> Event<'a> {
                 Cause::Import => "import",
             },
             commands: commands(op, place.cursor.shard),
-            note: note(&op.change),
+            note: note(op),
         }
     }
 }
 
-fn note(change: &Change) -> Option<String> {
+fn note(op: &Op) -> Option<String> {
     let listed = |tokens: &mut dyn Iterator<Item = u64>| {
         String::from_iter(tokens.map(|token| format!(" {token}")))
     };
-    Some(match change {
+    Some(match &op.change {
         Change::Guard(GuardEdit::Set { guard, .. }) => match guard {
             Guard::Lease { token } => format!("lease with token {token}"),
             Guard::Once => "once".into(),
@@ -73,6 +73,14 @@ fn note(change: &Change) -> Option<String> {
                     "pass from shard {} after its record {} to shard {} with its record {}",
                     it.from, it.source_sequence, it.to, it.target_sequence
                 ),
+                SlotEdit::Freeze(it) => format!("freeze for move {}", it.id),
+                SlotEdit::Thaw(it) => format!("thaw after move {}", it.id),
+                SlotEdit::Release(it) => {
+                    format!("leave for {} in move {}", op.key.escape_ascii(), it.id)
+                }
+                SlotEdit::Seal(it) => format!("have all arrived in move {}", it.id),
+                SlotEdit::Admit(it) => format!("are taken over in move {}", it.id),
+                SlotEdit::RecallRelease(_) => "have left".into(),
             };
             format!("slots {} {what}", edit.slots())
         }

@@ -11,6 +11,7 @@ use std::path::Path;
 use course::Leg;
 use deadlines::Withheld;
 pub use event::{Event, Sink, commands};
+use shards::meets_a_move;
 
 use super::catalog::Span;
 use super::place::known_position;
@@ -80,7 +81,7 @@ impl Tools {
         let shards = selection.shards(&stored)?;
         let mut readings = match (selection.with_base, dump.has_several_shards) {
             (true, true) => dump.state_of_shards(&stored, shards, self.cores)?,
-            (true, false) => vec![dump.base_and_log(&stored, 0)?],
+            (true, false) => vec![dump.base_and_log(&stored, 0, self.cores)?],
             (false, _) => {
                 (shards.map(|shard| dump.all_spans(&stored, shard))).collect::<Result<_>>()?
             }
@@ -162,7 +163,7 @@ impl Dump<'_> {
         Ok(last_reading.expect("the newest span is always a leg"))
     }
 
-    fn base_and_log(&mut self, stored: &Stored, shard: usize) -> Result<Reading> {
+    fn base_and_log(&mut self, stored: &Stored, shard: usize, cores: usize) -> Result<Reading> {
         let (span, last) = match self.selection.end() {
             Some(target) => {
                 let (span, positions) = stored.locate(target)?;
@@ -174,6 +175,11 @@ impl Dump<'_> {
         // Nothing can be taken back once it is shown, so the snapshot is checked first.
         let (base, _) =
             with_newest_intact(log.files, last, |base| check_base(log, base).map(|()| base))?;
+        if self.selection.is_replayed && meets_a_move(log, base, self.selection.limit(u64::MAX))? {
+            return Ok(self
+                .state_of_shards(stored, shard..shard + 1, cores)?
+                .remove(0));
+        }
         if let Some(base) = base {
             let place = span.place(shard, base.position);
             let mut snapshot = SnapshotReader::open(log, base)?;
@@ -215,7 +221,7 @@ impl Dump<'_> {
     }
 
     fn show(&mut self, place: Place, op: RawOp, is_base: bool) -> Verdict<Error> {
-        if self.selection.is_replayed && self.has_several_shards && !self.may_replay(place, op)? {
+        if self.selection.is_replayed && !self.may_replay(place, op)? {
             return Ok(Ok(()));
         }
         let wants_data_only = self.selection.is_replayed || self.selection.pattern.is_some();

@@ -1,11 +1,12 @@
-//! What a dump must mind where there are several shards. Their logs come one after the other, so
-//! nothing that depends on the order between them can be replayed.
+//! What a dump must mind where there are several shards, here or in a cluster. Their logs come one
+//! after the other, so nothing that depends on the order between them can be replayed.
 
 use std::ops::Range;
 
 use super::{Dump, Reading};
+use crate::log::{Limit, SnapshotFile, StoredShard, Tail, Verdict};
 use crate::record::{Cause, Change, OpBuffer, RawOp, ShardEdit, SlotEdit};
-use crate::snapshot::{Replay, with_newest_intact};
+use crate::snapshot::{Replay, SnapshotReader, position_of, with_newest_intact};
 use crate::tools::owners::Owners;
 use crate::tools::stored::Stored;
 use crate::tools::{Error, Place, Result, Target};
@@ -52,23 +53,47 @@ impl Dump<'_> {
 
     /// Says whether the op belongs in the output, or why the dump must stop.
     pub(super) fn may_replay(&self, place: Place, op: RawOp) -> Result<bool> {
-        let Ok(op) = op.decode() else {
+        let Ok(envelope) = op.envelope() else {
             return Ok(true);
+        };
+        let Some(Ok(op)) = envelope.is_shard_wide().then(|| op.decode()) else {
+            return Ok(envelope.cause != Cause::Import);
         };
         let selection = self.selection;
         let is_one_shard = selection.shard.is_some() || selection.from.or(selection.to).is_some();
         let obstacle = match op.change {
-            Change::Shard(ShardEdit::Slots(SlotEdit::Expect(_) | SlotEdit::Abandon(_))) => {
+            Change::Shard(ShardEdit::Slots(
+                SlotEdit::Expect(_)
+                | SlotEdit::Abandon(_)
+                | SlotEdit::Freeze(_)
+                | SlotEdit::Thaw(_)
+                | SlotEdit::Seal(_),
+            )) => {
                 return Ok(false);
             }
             Change::Shard(ShardEdit::Slots(_)) => "move",
-            Change::Shard(_) if !is_one_shard => "flush",
-            _ => return Ok(op.cause != Cause::Import),
+            Change::Shard(_) if self.has_several_shards && !is_one_shard => "flush",
+            _ => return Ok(true),
         };
         Err(Error::Refused(format!(
             "stopped at the {obstacle} {}, which cannot be replayed shard by shard. Export the \
              data as it is now, with --base",
             place.cursor
         )))
+    }
+}
+
+/// Whether slots are arriving in the base, or come or go in the log after it.
+pub fn meets_a_move(log: StoredShard, base: Option<SnapshotFile>, limit: Limit) -> Result<bool> {
+    let bookkeeping = base.map(|base| SnapshotReader::open(log, base)?.bookkeeping());
+    let mut has_met = (bookkeeping.transpose()?).is_some_and(|it| it.arriving().is_some());
+    let read = Tail::after(position_of(base)).read_all(log, limit, |record| -> Verdict {
+        has_met |= record.slot_edit().is_some();
+        Ok(Ok(()))
+    });
+    match read {
+        // The dump shows what comes before the damage, and then reports it.
+        Err(error) if !error.is_stored_damage() => Err(error.into()),
+        _ => Ok(has_met),
     }
 }

@@ -9,14 +9,14 @@ use fastrand::Rng;
 use super::load::Load;
 use super::*;
 
-const LEASE: &str = "primary_lease_ms = 600";
+pub const LEASE: &str = "primary_lease_ms = 600";
 
-fn chosen(variable: &str, default: u64) -> u64 {
+pub fn chosen(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 
 impl Process {
-    fn strike(&mut self, network: &Network, rng: &mut Rng) -> Result<()> {
+    pub fn strike(&mut self, network: &Network, rng: &mut Rng) -> Result<()> {
         let cut = |from: &str, to: &str| {
             let (from, to, shard) = (from.into(), to.into(), None);
             network.cut(Cut { from, to, shard });
@@ -35,7 +35,7 @@ impl Process {
 }
 
 impl Group {
-    fn heal(&mut self) -> Result<()> {
+    pub fn heal(&mut self) -> Result<()> {
         self.network.heal();
         for process in self.members.iter_mut().chain(&mut self.coordinators) {
             match process.server.is_running()? {
@@ -106,7 +106,7 @@ fn no_confirmed_write_is_lost_in_failovers_under_faults() -> Result<()> {
         }
         let mut history = load.finish();
         let primary = &group.members[group.await_health()?];
-        let broken = history.check(&mut primary.server.connect()?, settings == LEASE)?;
+        let broken = history.check(|_| primary.server.connect(), settings == LEASE)?;
         if broken.is_some() {
             group.print_logs();
         }
@@ -147,10 +147,8 @@ fn lose_both_copies(
     meanwhile(&group, before)?;
     group.heal()?;
     let mut history = load.finish();
-    history.check(
-        &mut group.members[group.await_health()?].server.connect()?,
-        false,
-    )
+    let primary = &group.members[group.await_health()?];
+    history.check(|_| primary.server.connect(), false)
 }
 
 #[test]

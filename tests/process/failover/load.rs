@@ -91,9 +91,13 @@ impl History {
     }
 
     /// Says which promise was broken, if one was.
-    pub fn check(&mut self, primary: &mut Client, has_lease: bool) -> Result<Option<String>> {
+    pub fn check(
+        &mut self,
+        owner_of: impl Fn(&str) -> Result<Client>,
+        has_lease: bool,
+    ) -> Result<Option<String>> {
         for (list, key) in LISTS.iter().enumerate() {
-            let found = show(ask(primary, &format!("LRANGE {key} 0 -1"))?);
+            let found = show(ask(&mut owner_of(key)?, &format!("LRANGE {key} 0 -1"))?);
             let (mut all, mut lasts) = (HashSet::new(), HashMap::new());
             for item in found.trim_matches(['[', ']']).split_whitespace() {
                 let (writer, number) = item.split_once(':').unwrap();

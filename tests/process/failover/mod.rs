@@ -1,5 +1,6 @@
 //! A primary, two replicas and three coordinators, with a proxy in front of each.
 
+mod cluster;
 mod coordinators;
 mod faults;
 mod load;
@@ -24,6 +25,8 @@ struct Process {
 struct Group {
     members: Vec<Process>,
     coordinators: Vec<Process>,
+    /// The end of the coordinators' files.
+    layout: String,
     network: Network,
     files: tempfile::TempDir,
 }
@@ -31,43 +34,60 @@ struct Group {
 impl Group {
     /// `settings` are further lines for the coordinators' files.
     fn start(settings: &str) -> Result<Self> {
-        let mut group = Self {
+        let mut group = Self::empty()?;
+        let has_lease = settings.contains("primary_lease_ms");
+        group.add_members("main", 3, &format!("--primary-lease {has_lease}"))?;
+        group.start_coordinators(settings)?;
+        group.await_health()?;
+        for coordinator in 0..3 {
+            poll("all to know the primary", || group.primary(coordinator))?;
+        }
+        Ok(group)
+    }
+
+    fn empty() -> Result<Self> {
+        Ok(Self {
             members: Vec::new(),
             coordinators: Vec::new(),
+            layout: String::new(),
             network: Network::default(),
             files: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?,
-        };
-        for _ in 0..3 {
+        })
+    }
+
+    fn add_members(&mut self, group: &str, count: usize, flags: &str) -> Result<()> {
+        let first = self.members.len();
+        for _ in 0..count {
             let ports = Ports::reserve(SHARDS)?;
-            let role = group.members.first().map_or("primary".into(), |primary| {
+            let role = self.members.get(first).map_or("primary".into(), |primary| {
                 format!("replica --replication-primary {}", primary.proxy.address())
             });
             let server = start(&format!(
                 "--address {} --shards {SHARDS} --durability everysec --wal-segment-bytes 64kb \
-                 --cdc-retain-bytes 0 --primary-lease {} --replication-role {role}",
+                 --cdc-retain-bytes 0 --replication-role {role} {flags}",
                 ports.first,
-                settings.contains("primary_lease_ms"),
             ))?;
             let name = format!("replica-{}", ports.first);
-            let proxy = Proxy::start(&group.network, &name, ports.first, SHARDS)?;
-            group.members.push(Process {
+            let proxy = Proxy::start(&self.network, &name, ports.first, SHARDS)?;
+            self.members.push(Process {
                 server,
                 name,
                 proxy,
                 _ports: ports,
             });
         }
-        let places: Vec<_> = (1..=3).map(|id| group.place(id)).collect::<Result<_>>()?;
+        let member = |it: &Process| format!("{{ address = '{}' }}", it.proxy.address());
+        let members = Vec::from_iter(self.members[first..].iter().map(member)).join(", ");
+        self.layout += &format!("[[groups]]\nname = '{group}'\nmembers = [{members}]\n");
+        Ok(())
+    }
+
+    fn start_coordinators(&mut self, settings: &str) -> Result<()> {
+        let places: Vec<_> = (1..=3).map(|id| self.place(id)).collect::<Result<_>>()?;
         let peer = |(id, (_, proxy)): (u32, &(Ports, Proxy))| format!("{id}@{}", proxy.address());
         let peers = Vec::from_iter((1..).zip(&places).map(peer));
-        for place in places {
-            group.add_coordinator(place, &format!("peers = {peers:?}\n{settings}"))?;
-        }
-        group.await_health()?;
-        for coordinator in 0..3 {
-            poll("all to know the primary", || group.primary(coordinator))?;
-        }
-        Ok(group)
+        let settings = format!("peers = {peers:?}\n{settings}");
+        (places.into_iter()).try_for_each(|place| self.add_coordinator(place, &settings))
     }
 
     fn place(&self, id: usize) -> Result<(Ports, Proxy)> {
@@ -78,15 +98,14 @@ impl Group {
 
     fn add_coordinator(&mut self, (ports, proxy): (Ports, Proxy), settings: &str) -> Result<()> {
         let id = self.coordinators.len() + 1;
-        let member = |it: &Process| format!("{{ address = '{}' }}", it.proxy.address());
-        let members = Vec::from_iter(self.members.iter().map(member)).join(", ");
         let (path, listen) = (self.files.path().join(format!("{id}.toml")), ports.first);
         // Unless a test wants many failovers, a slow machine must not cause one.
         let patience = Some("down_after_ms = 2000").filter(|_| !settings.contains("down_after_ms"));
         let patience = patience.unwrap_or_default();
         let text = format!(
             "id = {id}\nlisten = '{listen}'\ndata_dir = 'state'\nping_interval_ms = 100\n\
-             {patience}\n{settings}\n[[groups]]\nname = 'main'\nmembers = [{members}]\n"
+             {patience}\n{settings}\n{}",
+            self.layout
         );
         std::fs::write(&path, text)?;
         self.coordinators.push(Process {

@@ -55,7 +55,7 @@ pub fn send(client: &mut Client, command: &str) -> Result<()> {
 }
 
 /// Sends a command, and waits until it blocks on the shard that `observer` is connected to.
-fn block(client: &mut Client, command: &str, observer: &mut Client) -> Result<()> {
+pub fn block(client: &mut Client, command: &str, observer: &mut Client) -> Result<()> {
     send(client, &format!("PING\r\n{command}"))?;
     client.receive()?;
     await_blocked(observer, 1)

@@ -1,14 +1,19 @@
 //! The shard that slots are moved from. It leads the move.
 
+mod crossing;
+
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
+use self::crossing::Crossing;
+use super::letters::OUT_OF_TURN;
 use super::reader::{Batch, Reader};
-use super::{Agenda, Done, Interruption, Job, Letter, SlotsFile, ToSource, ToTarget};
+use super::{Agenda, Done, Interruption, Job, Letter, Peer, SlotsFile, ToSource, ToTarget};
 use crate::commands::{CommandError, MoveState, MoveStatus};
 use crate::record::OpBuffer;
 use crate::routing::SlotRange;
-use crate::shard::{NoRoom, Parting, Shard, Turn};
+use crate::shard::{NoRoom, Parting, Shard, TokensGiven, Turn};
+use crate::store::Tally;
 
 /// The target takes one letter between two turns, and this much takes it well under a millisecond.
 const LETTER_BYTES: usize = 32 << 10;
@@ -25,7 +30,11 @@ const TAP_ROUNDS_MAX: u64 = 64;
 
 pub struct Departure {
     slots: SlotRange,
-    to: usize,
+    pub to: Peer,
+    /// `None` unless coordinators commit it.
+    crossing: Option<Crossing>,
+    /// The keys that the target has sealed.
+    pub leaving: Tally,
     stage: Stage,
     backlog: VecDeque<ToTarget>,
     in_flight: usize,
@@ -50,6 +59,15 @@ enum Stage {
     /// For the sync of the last writes: a consumer must be able to read all that the target holds.
     Paused(Box<Parting>, Freeze),
     Committing(Freeze),
+    /// Between groups, these three stand for the two before and the one after. This waits until
+    /// the replicas have the record of the freeze.
+    Frozen {
+        sequence: u64,
+        tokens: TokensGiven,
+    },
+    Sealing,
+    /// Only a map ends it, since the coordinators may have committed the move.
+    Ready,
     Cleaning,
     Abandoning {
         cause: Interruption,
@@ -70,15 +88,25 @@ use ControlFlow::{Break as WaitIn, Continue as GoTo};
 
 impl Departure {
     pub fn new(order: &MoveStatus) -> Self {
+        let (
+            MoveStatus {
+                slots, from, to, ..
+            },
+            transfer,
+        ) = (order, order.transfer.as_ref());
+        let whose = transfer.map(|(_, route)| format!(" of {}", route.to.group));
         tracing::info!(
-            "moving slots {} from shard {} to shard {}",
-            order.slots,
-            order.from,
-            order.to
+            "moving slots {slots} from shard {from} to shard {to}{}",
+            whose.unwrap_or_default()
         );
+        let crossing = transfer.map(|(id, route)| Crossing::new(*id, route.clone()));
         Self {
-            slots: order.slots,
-            to: order.to,
+            slots: *slots,
+            to: crossing
+                .as_ref()
+                .map_or(Peer::Shard(*to), |it| Peer::Link(it.link())),
+            crossing,
+            leaving: Tally::default(),
             stage: Stage::Starting,
             backlog: VecDeque::new(),
             in_flight: 0,
@@ -89,11 +117,12 @@ impl Departure {
     }
 
     pub fn awaits_last_sync(&self) -> bool {
-        matches!(self.stage, Stage::Paused(..))
+        matches!(self.stage, Stage::Paused(..) | Stage::Frozen { .. })
     }
 
     /// Breaks when the move is over.
     pub fn step(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> ControlFlow<()> {
+        self.watch_crossing(shard);
         if shard.tap().is_some_and(|tap| tap.has_met_a_flush) {
             self.interrupt(shard, Interruption::Flush);
         }
@@ -109,7 +138,7 @@ impl Departure {
             && let Some(letter) = self.backlog.pop_front()
         {
             self.in_flight += usize::from(matches!(letter, ToTarget::Ops(_)));
-            agenda.letters.push((self.to, Letter::ToTarget(letter)));
+            agenda.post(self.to, Letter::ToTarget(letter));
         }
         match self.stage {
             Stage::Ending(state) if !self.has_job_out => {
@@ -155,13 +184,17 @@ impl Departure {
             Stage::Settling {
                 sequence,
                 is_target_synced,
-            } => match shard.sync(sequence)? && is_target_synced {
-                true => self.pause(shard).map_or(WaitIn(stage), GoTo),
+            } => match shard.replicate(sequence, self.replicas())? && is_target_synced {
+                true => self.pause(shard)?.map_or(WaitIn(stage), GoTo),
                 false => WaitIn(stage),
             },
             Stage::Paused(parting, pause) if shard.sync(parting.sequence)? => {
                 self.backlog.push_back(ToTarget::Commit(parting));
                 WaitIn(Stage::Committing(pause))
+            }
+            Stage::Frozen { sequence, tokens } if shard.replicate(sequence, self.replicas())? => {
+                self.backlog.push_back(ToTarget::Seal(tokens));
+                WaitIn(Stage::Sealing)
             }
             Stage::Cleaning => self.clean(shard, agenda),
             Stage::Abandoning {
@@ -180,13 +213,15 @@ impl Departure {
 
     fn start(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> Result<Next, CommandError> {
         let room = shard.check_log();
-        if let Err(NoRoom::Yet) = room {
+        if matches!(room, Err(NoRoom::Yet)) || shard.keyspace().has_removed_keys() {
             return Ok(WaitIn(Stage::Starting));
         }
         // It goes even if the move fails here, so that every attempt ends in the same way.
         let (slots, from) = (self.slots, shard.index());
-        let begin = Letter::ToTarget(ToTarget::Begin { slots, from });
-        agenda.letters.push((self.to, begin));
+        match &self.crossing {
+            Some(crossing) => agenda.dial = Some(crossing.dial(shard)),
+            None => agenda.post(self.to, Letter::ToTarget(ToTarget::Begin { slots, from })),
+        }
         if let Err(NoRoom::Refused(error)) = room {
             return Err(error);
         }
@@ -228,19 +263,22 @@ impl Departure {
 
     /// `None` while a flush or the like has the turn. The tap is drained meanwhile, or that flush
     /// could wait for room in it.
-    fn pause(&mut self, shard: &mut Shard) -> Option<Stage> {
+    fn pause(&mut self, shard: &mut Shard) -> Result<Option<Stage>, CommandError> {
         let is_behind = shard.tap().is_some_and(|tap| tap.len() > PAUSE_BYTES_MAX);
         let is_ready = !is_behind || self.rounds >= TAP_ROUNDS_MAX;
         let Some(turn) = is_ready.then(|| shard.commons().take_turn()).flatten() else {
-            return is_behind.then_some(Stage::Draining);
+            return Ok(is_behind.then_some(Stage::Draining));
         };
+        if self.crossing.is_some() {
+            return self.freeze(shard);
+        }
         let pause = Freeze {
             _turn: turn,
             since_micros: shard.host().now_micros(),
         };
         let parting = shard.pause(self.slots);
         self.send(&shard.drain_tap());
-        Some(Stage::Paused(Box::new(parting), pause))
+        Ok(Some(Stage::Paused(Box::new(parting), pause)))
     }
 
     fn clean(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> Next {
@@ -248,9 +286,7 @@ impl Departure {
         // The move stands without this record: the next start would log it.
         let is_settled = matches!(shard.check_log(), Err(NoRoom::Refused(_)))
             || shard.sync(sequence).unwrap_or(true);
-        let has_more = shard.free_some_removed_keys();
-        agenda.has_more |= has_more;
-        if has_more || !is_settled {
+        if shard.keyspace().has_removed_keys() || !is_settled {
             return WaitIn(Stage::Cleaning);
         }
         if let Some(file) = SlotsFile::of(shard) {
@@ -273,17 +309,22 @@ impl Departure {
 
     /// Never once the target may have acquired the slots.
     fn interrupt(&mut self, shard: &mut Shard, cause: Interruption) {
-        if let Stage::Abandoning { .. } = self.stage {
+        if let Stage::Abandoning { .. } | Stage::Ready | Stage::Ending(_) = self.stage {
             return;
         }
         shard.end_departure();
+        let cause = self.end_attempt(shard, cause);
         if let Interruption::Failure(error) = &cause {
             shard.commons().report(|status| {
                 (status.state, status.error) = (MoveState::Cancelling, Some(error.clone()));
             });
         }
-        (self.backlog, self.in_flight) = ([ToTarget::Abandon].into(), 0);
-        let is_confirmed = false;
+        let is_confirmed = self.crossing.is_some();
+        self.backlog = (!is_confirmed)
+            .then_some(ToTarget::Abandon)
+            .into_iter()
+            .collect();
+        self.in_flight = 0;
         self.stage = Stage::Abandoning {
             cause,
             is_confirmed,
@@ -294,13 +335,22 @@ impl Departure {
         match (letter, &mut self.stage) {
             (ToSource::Abandoned, Stage::Abandoning { is_confirmed, .. }) => *is_confirmed = true,
             (_, Stage::Abandoning { .. }) => {}
-            (ToSource::TookOps, _) => self.in_flight -= 1,
+            (ToSource::TookOps(keys), _) if self.in_flight > 0 => {
+                self.in_flight -= 1;
+                shard.commons().report(|status| status.keys = keys);
+            }
+            (ToSource::Sealed(keys), Stage::Sealing) => self.become_ready(shard, keys),
             (
-                ToSource::Synced,
+                ToSource::Synced(cursor),
                 Stage::Settling {
                     is_target_synced, ..
                 },
-            ) => *is_target_synced = true,
+            ) => {
+                *is_target_synced = true;
+                if let Some((crossing, cursor)) = self.crossing.as_mut().zip(cursor) {
+                    crossing.cursor = cursor;
+                }
+            }
             (ToSource::Interrupted(cause), _) => self.interrupt(shard, cause),
             (ToSource::Acquired(acquired, doubt), Stage::Committing(pause)) => {
                 shard.drop_slots(acquired, doubt.is_none());
@@ -313,8 +363,9 @@ impl Departure {
                 });
                 self.stage = Stage::Cleaning;
             }
-            (ToSource::Synced | ToSource::Acquired(..) | ToSource::Abandoned, _) => {
-                unreachable!("it answers what was not asked")
+            _ => {
+                assert!(self.crossing.is_some(), "it answers what was not asked");
+                self.interrupt(shard, Interruption::Failure(OUT_OF_TURN.into()));
             }
         }
     }

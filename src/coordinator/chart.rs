@@ -1,0 +1,135 @@
+//! The leader makes the cluster's first map, and keeps the addresses in it true.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::Coordinator;
+use super::cluster::Cluster;
+use crate::commands::{Membership, Report};
+use crate::config::{ClusterMap, Endpoint, MapGroup};
+use crate::server::dial::Redialled;
+
+const TICK: Duration = Duration::from_millis(20);
+
+pub async fn keep_charting(coordinator: Arc<Coordinator>) {
+    let mut last_obstacle = None;
+    loop {
+        sleep(TICK).await;
+        let obstacle = match coordinator.cluster() {
+            _ if !coordinator.is_leader() => continue,
+            Some(cluster) => coordinator.update_map(&cluster).await,
+            None => coordinator.found_cluster().await,
+        };
+        let obstacle = obstacle.err();
+        if let Some(obstacle) = obstacle.as_ref().filter(|_| obstacle != last_obstacle) {
+            tracing::warn!("cannot make the cluster's map yet: {obstacle}");
+        }
+        last_obstacle = obstacle;
+    }
+}
+
+impl Coordinator {
+    /// It hears from every member first. One of them may have a map from coordinators whose
+    /// directories are gone, and then only the newest says where the keys are.
+    async fn found_cluster(&self) -> Result<(), String> {
+        let Some(mut map) = self.settings.first_map()? else {
+            return Ok(());
+        };
+        let mut members = Vec::<(Endpoint, Membership)>::new();
+        for MapGroup { name, .. } in &map.groups {
+            let group = self.group(name).unwrap_or_default();
+            let reports = self.reports(name, &group);
+            if group.reign.is_none() || reports.len() < group.members.len() {
+                return Ok(());
+            }
+            let placed = |(address, it): (_, Report)| Some((address, it.membership?));
+            members.extend(reports.into_iter().filter_map(placed));
+        }
+        let agreed = members.iter().filter(|(_, it)| it.identity.is_some());
+        if let Some((address, _)) = agreed.max_by_key(|(_, it)| it.version) {
+            map = self.fetch_map(address).await?;
+            let is_missing = |it: &&MapGroup| self.settings.group(&it.name).is_none();
+            if let Some(MapGroup { name, .. }) = map.groups.iter().find(is_missing) {
+                return Err(format!("the map of {address} has a group {name}. List it"));
+            }
+        } else {
+            for (address, Membership { group, .. }) in members.iter().filter(|it| it.1.version > 0)
+            {
+                let slots = |map: &ClusterMap| map.group(group).map(|it| it.shards.clone());
+                if slots(&self.fetch_map(address).await?) != slots(&map) {
+                    return Err(format!(
+                        "{address} and this coordinator's file give the group {group} different slots"
+                    ));
+                }
+            }
+            map.identity = Some(getrandom::u64().map_err(|error| error.to_string())?);
+        }
+        for (_, member) in members {
+            map.version = map.version.max(member.version);
+            map.last_move = map.last_move.max(member.last_transfer);
+        }
+        // No member has heard that a running move was committed, so it can be cancelled.
+        (map.version, map.running, map.holder) = (map.version + 1, None, None);
+        self.chart(&mut map);
+        tracing::info!("the cluster begins with version {} of its map", map.version);
+        let cluster = Cluster {
+            map,
+            ..Cluster::default()
+        };
+        self.decide_on_cluster(cluster).await
+    }
+
+    async fn fetch_map(&self, address: &Endpoint) -> Result<ClusterMap, String> {
+        let mut member = Redialled::new(address.clone(), self.settings.to_members());
+        let fetch = async {
+            let json = member.call(&["RUVIO", "MAP"], self.down_after()).await?;
+            std::io::Result::<ClusterMap>::Ok(serde_json::from_slice(&json)?)
+        };
+        let map = fetch.await.map_err(|error| format!("{address}: {error}"))?;
+        map.check().map(|()| map)
+    }
+
+    async fn update_map(&self, old: &Cluster) -> Result<(), String> {
+        let mut cluster = old.clone();
+        self.chart(&mut cluster.map);
+        if cluster == *old {
+            return Ok(());
+        }
+        cluster.map.version += 1;
+        cluster.map.check()?;
+        self.decide_on_cluster(cluster).await
+    }
+
+    /// Brings all but the slots up to date. A group that is new to the map has none.
+    fn chart(&self, map: &mut ClusterMap) {
+        let (groups, running) = (self.groups.borrow().clone(), map.running.clone());
+        let is_moved_to = |name: &String| running.as_ref().is_some_and(|it| it.to.group == *name);
+        let is_forgotten = |name: &String| groups.get(name).is_some_and(|it| it.members.is_empty());
+        (map.groups)
+            .retain(|it| it.slot_count() > 0 || is_moved_to(&it.name) || !is_forgotten(&it.name));
+        for (name, group) in groups.iter().filter(|(_, it)| !it.is_failing_over) {
+            let Some(primary) = group.primary() else {
+                continue;
+            };
+            let shards = self.settings.group(name).and_then(|it| it.shards);
+            if let (None, Some(shards)) = (map.group(name), shards) {
+                let joined = MapGroup::dealt(name, primary.clone(), shards, &[]);
+                map.groups.push(joined.expect("the settings were checked"));
+            }
+            let reports = self.reports(name, group);
+            // At a server's start the higher version wins, and that must not be a file's.
+            let memberships = reports.iter().flat_map(|(_, it)| &it.membership);
+            let of_files = memberships.filter(|it| it.identity.is_none());
+            map.version = of_files.fold(map.version, |version, it| version.max(it.version));
+            let serves = |(address, it): &(Endpoint, Report)| {
+                address != primary && it.role.is_replica() && !it.is_loading
+            };
+            if let Some(listed) = map.groups.iter_mut().find(|it| it.name == *name) {
+                listed.address = primary.clone();
+                listed.replicas = reports.into_iter().filter(serves).map(|it| it.0).collect();
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What differs at the source when coordinators commit the move.
+
+use super::{Departure, Stage};
+use crate::commands::{CommandError, MoveState, running_route};
+use crate::config::{Endpoint, Route};
+use crate::handover::{Interruption, LinkId, Peer};
+use crate::record::Transfer;
+use crate::shard::{NoRoom, Shard};
+use crate::store::Tally;
+
+/// If the move cannot commit by then, the slots are served again.
+const FREEZE_MS_MAX: u64 = 2000;
+
+pub struct Crossing {
+    transfer: Transfer,
+    route: Route,
+    attempt: u64,
+    /// In the target's log. Up to the commit, only imports touch the slots there.
+    pub cursor: String,
+    /// The time in microseconds, and the elapsed time.
+    frozen_at: Option<(u64, u64)>,
+}
+
+impl Crossing {
+    pub fn new(id: u64, route: Route) -> Self {
+        let slots = route.slots;
+        Self {
+            transfer: Transfer { id, slots },
+            route,
+            attempt: 0,
+            cursor: String::new(),
+            frozen_at: None,
+        }
+    }
+
+    pub fn link(&self) -> LinkId {
+        let (move_id, attempt) = (self.transfer.id, self.attempt);
+        LinkId::Dialled { move_id, attempt }
+    }
+
+    pub fn dial(&self, shard: &Shard) -> (LinkId, Endpoint, u64) {
+        (self.link(), self.target(shard), self.transfer.id)
+    }
+
+    fn target(&self, shard: &Shard) -> Endpoint {
+        let map = shard.map().expect("the move is running");
+        map.address_of(&self.route.to)
+    }
+
+    fn report_freeze(&mut self, shard: &mut Shard) {
+        if let Some((since_micros, _)) = self.frozen_at.take() {
+            let micros = shard.host().now_micros().saturating_sub(since_micros);
+            (shard.commons()).report(|status| status.freeze_micros = Some(micros));
+        }
+    }
+}
+
+impl Departure {
+    /// How many must have the source's records.
+    pub(super) fn replicas(&self) -> usize {
+        (self.crossing.as_ref()).map_or(0, |it| it.route.from.replicas)
+    }
+
+    /// Ends the move once the map has decided it, or this server has no more say in it.
+    pub(super) fn watch_crossing(&mut self, shard: &mut Shard) {
+        let Some(crossing) = &mut self.crossing else {
+            return;
+        };
+        let (id, now_ms) = (crossing.transfer.id, shard.host().elapsed_ms());
+        let is_late =
+            (crossing.frozen_at).is_some_and(|(_, since_ms)| now_ms - since_ms > FREEZE_MS_MAX);
+        let is_running = running_route(shard.host(), id, |route| &route.from).is_ok();
+        let cause = match is_running {
+            _ if matches!(self.stage, Stage::Ending(_)) => return,
+            true if is_late => {
+                "the target or the replicas have not confirmed the hand-over in time"
+            }
+            true => return,
+            false if !shard.standing().role.takes_writes() => "the source is no longer a primary",
+            false if shard.own_part_of(self.slots).is_empty() => {
+                crossing.report_freeze(shard);
+                shard.end_departure();
+                self.stage = Stage::Ending(MoveState::Done);
+                return;
+            }
+            false => "the coordinators have cancelled it",
+        };
+        if !is_running && let Stage::Ready = self.stage {
+            // Nothing is left to thaw, or nothing may be logged.
+            self.stage = Stage::Sealing;
+        }
+        self.interrupt(shard, Interruption::Failure(cause.into()));
+    }
+
+    /// `None` while the log has no room.
+    pub(super) fn freeze(&mut self, shard: &mut Shard) -> Result<Option<Stage>, CommandError> {
+        let crossing = self.crossing.as_mut().expect("the caller checked");
+        let Endpoint { host, port } = crossing.target(shard);
+        let resume_at = match crossing.route.from.group == crossing.route.to.group {
+            true => crossing.cursor.clone(),
+            false => format!("{host}:{port}/{}", crossing.cursor),
+        };
+        let now = (shard.host().now_micros(), shard.host().elapsed_ms());
+        let (sequence, tokens) = match shard.freeze(crossing.transfer, &resume_at) {
+            Ok(frozen) => frozen,
+            Err(NoRoom::Yet) => return Ok(None),
+            Err(NoRoom::Refused(error)) => return Err(error),
+        };
+        crossing.frozen_at = Some(now);
+        self.send(&shard.drain_tap());
+        Ok(Some(Stage::Frozen { sequence, tokens }))
+    }
+
+    pub(super) fn become_ready(&mut self, shard: &mut Shard, keys: Tally) {
+        (self.stage, self.leaving) = (Stage::Ready, keys);
+        shard.end_departure();
+        shard.commons().report(|status| status.is_ready = true);
+    }
+
+    /// Closes the link, which the target takes for `Abandon`. Gives what the interruption means.
+    pub(super) fn end_attempt(&mut self, shard: &mut Shard, cause: Interruption) -> Interruption {
+        let Some(crossing) = &mut self.crossing else {
+            return cause;
+        };
+        crossing.attempt += 1;
+        self.to = Peer::Link(crossing.link());
+        shard.thaw(crossing.transfer);
+        let was_frozen = crossing.frozen_at.is_some();
+        crossing.report_freeze(shard);
+        shard.commons().report(|status| status.is_ready = false);
+        match cause {
+            // A move freezes only once, so that its id tells one record.
+            Interruption::Flush if was_frozen => {
+                Interruption::Failure("the target was flushed during the hand-over".into())
+            }
+            cause => cause,
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! A move is stopped at each of its steps, and a process is struck there. `RUVIO_MOVE_FAULTS=10`
+//! makes it a long run, and `RUVIO_FAILOVER_SEED` picks other faults.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::*;
+use crate::failover::faults::{LEASE, chosen};
+use crate::failover::load::Load;
+
+/// It is only in a key of the range.
+const MARKER: &str = "on-its-way";
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Ordered,
+    Copying,
+    /// The source's replicas do not have the freeze.
+    Frozen,
+    /// The target's replicas do not have the seal.
+    Sealed,
+    /// The leader has not heard that.
+    Ready,
+    /// The other coordinators do not have the commit.
+    Committing,
+    Committed,
+    KnownToSource,
+    KnownToTarget,
+}
+
+impl Group {
+    /// Gives up after a while, since a slow machine can have the move cancelled before.
+    fn await_hold(&self) -> bool {
+        let start = Instant::now();
+        while !self.network.has_held() && start.elapsed() < Duration::from_secs(5) {
+            sleep(Duration::from_millis(1));
+        }
+        self.network.has_held()
+    }
+
+    /// Says whether the move has come that far.
+    fn run_up_to(
+        &self,
+        step: Step,
+        order: &str,
+        shard: u16,
+        [source, target]: [usize; 2],
+    ) -> Result<bool> {
+        let target_port = self.members[target].proxy.address().port() + shard;
+        self.network.hold_from(&match step {
+            Step::Ordered => "IMPORT".into(),
+            Step::Copying => MARKER.into(),
+            Step::Frozen | Step::Sealed => format!(":{target_port}/"),
+            Step::Ready => r#""Ready""#.into(),
+            Step::Committing => r#""Committed""#.into(),
+            // The end of a map that is being sent, once the first has got past.
+            _ => "IMPORT".to_string(),
+        });
+        if !matches!(self.order(order)?, Reply::Integer(_)) || !self.await_hold() {
+            return Ok(false);
+        }
+        if let Step::Committed | Step::KnownToSource | Step::KnownToTarget = step {
+            self.network.hold_from("\"running\":null}\r\n");
+            if !self.await_hold() {
+                return Ok(false);
+            }
+        }
+        match step {
+            Step::Sealed => {
+                let group = &self.members[target / 3 * 3..][..3];
+                (group.iter()).for_each(|it| self.cut(&self.members[target].name, &it.name, None));
+            }
+            Step::KnownToSource | Step::KnownToTarget => {
+                let unaware = if let Step::KnownToSource = step {
+                    target
+                } else {
+                    source
+                };
+                for coordinator in &self.coordinators {
+                    self.cut(&coordinator.name, &self.members[unaware].name, None);
+                }
+            }
+            _ => return Ok(true),
+        }
+        self.network.let_go();
+        sleep(Duration::from_millis(50));
+        Ok(true)
+    }
+
+    /// The primary of the group that has `{b}`, and that of the other one.
+    fn source_and_target(&self) -> Result<[usize; 2]> {
+        poll("both primaries", || {
+            let is_primary = |index: &usize| {
+                let role = ask(&mut self.members[*index].server.connect().unwrap(), "ROLE");
+                show(role.unwrap()).starts_with("[master")
+            };
+            let source = self.owners("{b}")?.pop();
+            let target = (0..6)
+                .filter(is_primary)
+                .find(|it| Some(it / 3) != source.map(|it| it / 3));
+            Ok(source.zip(target).map(Into::into))
+        })
+    }
+
+    /// `victim` counts the source, the target and the coordinators' leader.
+    fn strike_one(
+        &mut self,
+        victim: usize,
+        [source, target, leader]: [usize; 3],
+        rng: &mut Rng,
+    ) -> Result<()> {
+        let process = match victim {
+            0 => &mut self.members[source],
+            1 => &mut self.members[target],
+            _ => &mut self.coordinators[leader],
+        };
+        process.strike(&self.network, rng)?;
+        self.network.let_go();
+        // Too short for a failover, or long enough.
+        sleep(Duration::from_millis([50, 1500][rng.usize(..2)]));
+        self.heal()?;
+        self.await_calm()
+    }
+}
+
+fn suffer_faults(settings: &str, steps: &[Step]) -> Result<()> {
+    let seed = chosen("RUVIO_FAILOVER_SEED", 1);
+    let (mut rng, mut outcomes) = (Rng::with_seed(seed), BTreeMap::<_, usize>::new());
+    let mut cluster = Group::start_cluster(3, &format!("down_after_ms = 800\n{settings}"))?;
+    let mut client = cluster.owner("{b}")?.server.connect()?;
+    expect(
+        &mut client,
+        &format!("SET {{b}}marker {MARKER} => OK\nWAIT 2 0 => 2"),
+    );
+    let (load, start) = (Load::start(&cluster.addresses()), Instant::now());
+    for _ in 0..chosen("RUVIO_MOVE_FAULTS", 1) {
+        for (step, victim) in steps
+            .iter()
+            .flat_map(|step| (0..3).map(move |it| (*step, it)))
+        {
+            let (source, target, leader) = poll("the move to get that far", || {
+                let ([source, target], leader) = (cluster.source_and_target()?, cluster.leader()?);
+                let (name, shard) = (["a", "b"][target / 3], rng.u16(..SHARDS));
+                let order = format!("MOVE {RANGE} {name} {shard}");
+                if cluster.run_up_to(step, &order, shard, [source, target])? {
+                    return Ok(Some((source, target, leader)));
+                }
+                cluster.heal()?;
+                cluster.await_calm().map(|()| None)
+            })?;
+            cluster.strike_one(victim, [source, target, leader], &mut rng)?;
+            let mut status = cluster.status()?;
+            println!("{:.1?} {step:?} {victim}: {status:?}", start.elapsed());
+            let state = status.remove("state").unwrap();
+            let has_moved = cluster.source_and_target()?[0] / 3 != source / 3;
+            assert_eq!(
+                has_moved,
+                state == "done",
+                "{step:?}, {victim}, seed {seed}"
+            );
+            *outcomes.entry(state).or_default() += 1;
+        }
+        for victim in 0..3 {
+            let ([source, target], leader) = (cluster.source_and_target()?, cluster.leader()?);
+            cluster.order(["REBALANCE WITHOUT a", "REBALANCE WITHOUT b", "REBALANCE"][victim])?;
+            sleep(Duration::from_millis(rng.u64(..300)));
+            cluster.strike_one(victim, [source, target, leader], &mut rng)?;
+        }
+        // So that the range lies on one shard again.
+        poll("the slots to be back", || {
+            for order in ["REBALANCE WITHOUT b", "REBALANCE"] {
+                cluster.order(order)?;
+                cluster.await_calm()?;
+            }
+            Ok((show(cluster.order("REBALANCE DRYRUN")?) == "[]").then_some(()))
+        })?;
+    }
+    let mut history = load.finish();
+    let broken = history.check(
+        |key| cluster.owner(&key[..3])?.server.connect(),
+        settings == LEASE,
+    )?;
+    if broken.is_some() {
+        cluster.print_logs();
+    }
+    assert_eq!(broken, None, "seed {seed}");
+    check_that_only_owners_have_keys(&cluster)?;
+    println!(
+        "{settings:?}: {} confirmed writes, moves {outcomes:?}",
+        history.items.len()
+    );
+    assert!(history.items.len() > 100 && outcomes.contains_key("done"));
+    Ok(())
+}
+
+fn check_that_only_owners_have_keys(cluster: &Group) -> Result<()> {
+    for key in ["{a}list", "{b}list", "{b}marker"] {
+        poll("one group to have the key", || {
+            let mut holders = Vec::new();
+            for (index, member) in cluster.members.iter().enumerate() {
+                for shard in 0..SHARDS {
+                    let found = show(ask(
+                        &mut member.server.connect_to(shard)?,
+                        &format!("KEYS {key}"),
+                    )?);
+                    holders.extend((found != "[]").then_some((index / 3, shard)));
+                }
+            }
+            Ok((holders.len() == 3 && holders.iter().all(|it| *it == holders[0])).then_some(()))
+        })?;
+    }
+    Ok(())
+}
+
+const STEPS: [Step; 9] = [
+    Step::Ordered,
+    Step::Copying,
+    Step::Frozen,
+    Step::Sealed,
+    Step::Ready,
+    Step::Committing,
+    Step::Committed,
+    Step::KnownToSource,
+    Step::KnownToTarget,
+];
+
+#[test]
+fn no_confirmed_write_is_lost_and_no_slot_has_two_owners_whichever_step_fails() -> Result<()> {
+    suffer_faults(LEASE, &STEPS)
+}
+
+#[test]
+fn no_confirmed_write_is_lost_around_the_commit_without_the_lease() -> Result<()> {
+    suffer_faults("", &[Step::Ready, Step::KnownToTarget])
+}
+
+#[test]
+fn a_source_with_a_stale_map_takes_no_write_for_what_it_has_given_away() -> Result<()> {
+    let mut cluster = Group::start_cluster(1, "down_after_ms = 60000")?;
+    let map_path = cluster.members[0].server.dir().join("data/CLUSTER");
+    let stale_map = poll("the stored map", || Ok(std::fs::read(&map_path).ok()))?;
+    expect(&mut cluster.members[0].server.connect()?, "SET {b} 1 => OK");
+    assert!(cluster.run_up_to(Step::KnownToTarget, &format!("MOVE {RANGE} b 0"), 0, [0, 1])?);
+    poll("the target to serve", || {
+        Ok((cluster.owners("{b}")? == [1]).then_some(()))
+    })?;
+    let refusals = "SET {b} 2 => TRYAGAIN\nGET {b} => TRYAGAIN\nMULTI => OK\nSET {b} 2 => TRYAGAIN\n\
+                    EXEC => EXECABORT\nEVAL 'return 1' 1 {b} => TRYAGAIN\nSET {c} 1 => OK";
+    // First it has only frozen the slots, and then also released them.
+    for _ in 0..2 {
+        cluster.members[0].server.kill()?;
+        std::fs::write(&map_path, &stale_map)?;
+        for coordinator in &cluster.coordinators {
+            cluster.cut(&coordinator.name, &cluster.members[0].name, None);
+        }
+        cluster.members[0].server.restart()?;
+        expect(&mut cluster.members[0].server.connect()?, refusals);
+        cluster.heal()?;
+        cluster.await_calm()?;
+        expect(
+            &mut cluster.members[0].server.connect()?,
+            "GET {b} => MOVED 3300\nSAVE => OK",
+        );
+    }
+    expect(&mut cluster.members[1].server.connect()?, "GET {b} => 1");
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! Groups come and go, and so do the coordinators' directories.
+
+use super::*;
+
+const KEYS: usize = 300;
+
+impl Group {
+    /// Edits the coordinators' files, and restarts them one at a time.
+    fn reconfigure(&mut self, edit: impl Fn(String) -> String) -> Result<()> {
+        for (id, coordinator) in (1..).zip(&mut self.coordinators) {
+            let path = self.files.path().join(format!("{id}.toml"));
+            std::fs::write(&path, edit(std::fs::read_to_string(&path)?))?;
+            coordinator.server.restart()?;
+        }
+        Ok(())
+    }
+
+    fn write_keys(&self) -> Result<()> {
+        let mut client = Follower(self.members[0].server.connect()?);
+        (0..KEYS).try_for_each(|key| client.ask(&format!("SET {key} {key}")).map(drop))
+    }
+
+    /// Gives the number of keys on each member.
+    fn check_keys(&self) -> Result<Vec<usize>> {
+        let mut client = Follower(self.members[0].server.connect()?);
+        for key in 0..KEYS {
+            assert_eq!(show(client.ask(&format!("GET {key}"))?), key.to_string());
+        }
+        let mut counts = vec![0; self.members.len()];
+        for (member, count) in self.members.iter().zip(&mut counts) {
+            for shard in 0..SHARDS {
+                let size = show(ask(&mut member.server.connect_to(shard)?, "DBSIZE")?);
+                *count += size.parse::<usize>().unwrap();
+            }
+        }
+        assert_eq!(counts.iter().sum::<usize>(), KEYS);
+        Ok(counts)
+    }
+}
+
+#[test]
+fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
+    let mut cluster = Group::start_cluster(1, "")?;
+    cluster.write_keys()?;
+    assert_eq!(show(cluster.order("REBALANCE DRYRUN")?), "[]");
+
+    let old_layout = std::mem::take(&mut cluster.layout);
+    cluster.add_members("c", 1, "--cluster-group c")?;
+    let mut newcomer = cluster.members[2].server.connect()?;
+    expect(&mut newcomer, "GET {b} => CLUSTERDOWN\nCLUSTER SLOTS => []");
+    let added = format!("{}shards = {SHARDS}\n", cluster.layout);
+    cluster.reconfigure(|text| text + &added)?;
+    let plan = poll("the group to join", || {
+        Ok(Some(show(cluster.order("REBALANCE DRYRUN")?)).filter(|it| it.starts_with("[[")))
+    })?;
+    cluster.await_calm()?;
+    assert_eq!(show(cluster.order("REBALANCE")?), plan);
+    assert_eq!(cluster.await_rest()?["rebalance"], "done");
+    assert!(
+        cluster
+            .check_keys()?
+            .iter()
+            .all(|count| (80..120).contains(count))
+    );
+    assert_eq!(show(cluster.order("REBALANCE")?), "[]");
+
+    cluster.order("REBALANCE WITHOUT b")?;
+    assert_eq!(cluster.await_rest()?["rebalance"], "done");
+    assert_eq!(cluster.order("FORGET b")?, Reply::ok());
+    poll("the group to be gone", || {
+        Ok(show(ask(&mut newcomer, "CLUSTER INFO")?)
+            .contains("known_nodes:4")
+            .then_some(()))
+    })?;
+    cluster.members.remove(1);
+    let entry_of_b = &old_layout[old_layout.rfind("[[groups]]").unwrap()..];
+    cluster.reconfigure(|text| text.replace(entry_of_b, "").replace("0-8191", "0-16383"))?;
+    assert!(
+        cluster
+            .check_keys()?
+            .iter()
+            .all(|count| (130..170).contains(count))
+    );
+    Ok(())
+}
+
+#[test]
+fn coordinators_that_start_afresh_take_the_map_from_the_servers() -> Result<()> {
+    let mut cluster = Group::start_cluster(1, "")?;
+    cluster.write_keys()?;
+    cluster.move_slots(&format!("{RANGE} b 1"))?;
+    let counts = cluster.check_keys()?;
+    for coordinator in &mut cluster.coordinators {
+        coordinator.server.kill()?;
+        std::fs::remove_dir_all(coordinator.server.dir().join("state"))?;
+    }
+    cluster.heal()?;
+    cluster.await_calm()?;
+    assert_eq!(
+        (cluster.owners("{b}")?, cluster.check_keys()?),
+        (vec![1], counts)
+    );
+    cluster.move_slots(&format!("{RANGE} a 0"))?;
+    assert_eq!(cluster.status()?["id"], "2");
+    cluster.check_keys().map(drop)
+}
+
+#[test]
+fn a_failover_raises_the_version_and_replicas_refer_writers_to_the_new_primary() -> Result<()> {
+    let mut cluster = Group::start_cluster(3, "down_after_ms = 800")?;
+    let (old, mut other) = (
+        cluster.owners("{b}")?[0],
+        cluster.members[3].server.connect()?,
+    );
+    let version = |client: &mut Client| {
+        let info = show(ask(client, "CLUSTER INFO").unwrap());
+        info.trim()
+            .rsplit(':')
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    };
+    let before = version(&mut other);
+    cluster.members[old].server.kill()?;
+    cluster.await_failovers(0, 1)?;
+    cluster.heal()?;
+    poll("all to name the primary", || {
+        cluster.await_calm()?;
+        let new = cluster.owners("{b}")?.pop().unwrap_or(0);
+        let moved = format!("MOVED 3300 {}", cluster.members[new].proxy.address());
+        let mut refers = true;
+        for (_, member) in cluster
+            .members
+            .iter()
+            .enumerate()
+            .filter(|(it, _)| *it != new)
+        {
+            refers &= show(ask(&mut member.server.connect()?, "SET {b} 1")?) == moved;
+        }
+        let slots = show(ask(&mut other, "CLUSTER SLOTS")?);
+        Ok((refers && slots.matches("127.0.0.1").count() == 12).then_some(()))
+    })?;
+    assert!(version(&mut other) > before);
+    expect(
+        &mut cluster.members[old].server.connect()?,
+        "GET {b} => nil\nFLUSHALL => READONLY",
+    );
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! A map from a file, without coordinators.
+
+use super::*;
+
+struct MapFile(tempfile::NamedTempFile);
+
+impl MapFile {
+    fn new() -> Result<Self> {
+        tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).map(Self)
+    }
+
+    /// Gives the flags for the group a, which has two shards.
+    fn write(&self, version: u64, [of_a, of_b]: [&str; 2]) -> Result<String> {
+        let text = format!(
+            "version = {version}\n\
+             [[groups]]\nname = 'a'\naddress = 'db1:7000'\nshards = 2\nslots = ['{of_a}']\n\
+             [[groups]]\nname = 'b'\naddress = 'db2:7000'\nshards = 1\nslots = ['{of_b}']\n"
+        );
+        std::fs::write(&self.0, text)?;
+        let path = self.0.path().display();
+        Ok(format!(
+            "--shards 2 --cluster-group a --cluster-topology {path}"
+        ))
+    }
+}
+
+const HALVES: [&str; 2] = ["0-8191", "8192-16383"];
+
+#[test]
+fn a_server_serves_its_groups_slots_and_names_the_owner_of_the_others() -> Result<()> {
+    let file = MapFile::new()?;
+    let server = start(&file.write(7, HALVES)?)?;
+    let mut client = server.connect_to(1)?;
+    expect(
+        &mut client,
+        "SET {b} 1 => OK\nSET {c} 1 => OK\nDBSIZE => 1\nGET {a} => MOVED 15495 db2:7000\n\
+         MGET {a} {b} => CROSSSLOT\nSELECT 1 => ERR SELECT is not allowed\n\
+         SCAN 0 SLOT 9000 => MOVED 9000 db2:7000\nSSUBSCRIBE {b} => MOVED 3300 db1:7000\n\
+         MULTI => OK\nSET {a} 1 => MOVED\nEXEC => EXECABORT\nWATCH {a} => MOVED\n\
+         CONFIG SET script-undeclared-keys yes => OK\n\
+         EVAL \"return redis.call('SET', '{a}', 1)\" 0 => ERR",
+    );
+    let id = |address: &str| sha1_smol::Sha1::from(address).digest().to_string();
+    let [first, second, third] = ["db1:7000", "db1:7001", "db2:7000"].map(id);
+    let slots = format!(
+        "[[0 4095 [db1 7000 {first}]] [4096 8191 [db1 7001 {second}]] [8192 16383 [db2 7000 {third}]]]"
+    );
+    expect(
+        &mut client,
+        &format!("CLUSTER SLOTS => {slots}\nCLUSTER MYID => {second}"),
+    );
+    let nodes = format!(
+        "{first} db1:7000@17000 master - 0 0 7 connected 0-4095\n\
+         {second} db1:7001@17001 myself,master - 0 0 7 connected 4096-8191\n\
+         {third} db2:7000@17000 master - 0 0 7 connected 8192-16383\n"
+    );
+    assert_eq!(show(ask(&mut client, "CLUSTER NODES")?), nodes);
+    let shards = show(ask(&mut client, "CLUSTER SHARDS")?);
+    assert!(shards.contains(&format!(
+        "[slots [8192 16383] nodes [[id {third} port 7000 ip db2"
+    )));
+    Ok(())
+}
+
+#[test]
+fn a_faulty_map_stops_the_start_with_the_reason() -> Result<()> {
+    let file = MapFile::new()?;
+    for (slots, flags, reason) in [
+        (["0-8000", "8192-16383"], "", "no group has slots 8001-8191"),
+        (
+            ["0-8192", "8192-16383"],
+            "",
+            "both a and b have slots 8192-8192",
+        ),
+        (HALVES, "--cluster-group c", "the map has no group c"),
+        (
+            HALVES,
+            "--shards 3",
+            "has 2 shards in the map, and this server 3",
+        ),
+        (HALVES, "--cluster-group=", "it needs cluster-group"),
+        (
+            HALVES,
+            "--cluster-topology missing",
+            "missing: No such file",
+        ),
+    ] {
+        let failure = start(&format!("{} {flags}", file.write(1, slots)?))
+            .err()
+            .unwrap();
+        assert!(failure.to_string().contains(reason), "{failure}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_newest_map_is_kept_and_none_may_put_keys_out_of_reach() -> Result<()> {
+    let file = MapFile::new()?;
+    let mut server = start(&format!("{} --durability everysec", file.write(2, HALVES)?))?;
+    expect(&mut server.connect()?, "SET {b} 1 => OK");
+    poll("the stored map", || {
+        Ok(server.dir().join("data/CLUSTER").exists().then_some(()))
+    })?;
+    file.write(1, ["8192-16383", "0-8191"])?;
+    server.restart()?;
+    expect(&mut server.connect()?, "GET {b} => 1\nGET {a} => MOVED");
+
+    file.write(3, ["8192-16383", "0-8191"])?;
+    let failure = server.restart().unwrap_err().to_string();
+    assert!(
+        failure.contains("keys in slot 3300, which the map gives to shard 0 of the group b"),
+        "{failure}"
+    );
+    file.write(3, ["0-9999", "10000-16383"])?;
+    server.restart()?;
+    expect(
+        &mut server.connect()?,
+        "GET {b} => 1\nSCAN 0 SLOT 9000 => [0 []]",
+    );
+
+    server
+        .args
+        .extend(["--cluster-group=", "--cluster-topology="].map(String::from));
+    let failure = server.restart().unwrap_err().to_string();
+    assert!(
+        failure.contains("Start with --cluster-group a"),
+        "{failure}"
+    );
+    Ok(())
+}
