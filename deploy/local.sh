@@ -1,19 +1,20 @@
 #!/usr/bin/env bash
-# Runs Ruvio on this machine, for trying it out: one server, or a group that fails over.
+# Runs Ruvio on this machine, for trying it out: one server, a group that fails over, or a cluster.
 set -euo pipefail
 
 usage() {
     cat >&2 <<END
-Usage: local.sh up [--ha] | down | status
+Usage: local.sh up [--ha | --cluster] | down | status
 
-  up        One server
-  up --ha   A primary, two replicas and three coordinators. Run it again to restart what has died
-  down      Stops them, and keeps their data
-  status    Lists them, and fails unless all are running
+  up             One server
+  up --ha        A primary, two replicas and three coordinators. Run it again to restart what has died
+  up --cluster   The same with two such groups, a and b, which share the slots
+  down           Stops them, and keeps their data
+  status         Lists them, and fails unless all are running
 
   RUVIO        The program [default: ruvio on PATH, or else this checkout's release build]
   LOCAL_DIR    For data, settings and logs [default: ./ruvio-local]
-  LOCAL_PORT   Of the first server. The others and the coordinators take the next five [default: 6379]
+  LOCAL_PORT   Of the first server. The others and the coordinators take the next ones [default: 6379]
 END
     exit 2
 }
@@ -21,6 +22,7 @@ END
 dir=$(realpath -m "${LOCAL_DIR:-ruvio-local}")
 port=${LOCAL_PORT:-6379}
 host=127.0.0.1
+groups=""
 
 fail() {
     echo "local.sh: $*" >&2
@@ -60,42 +62,79 @@ start_server() {
     start "server-$number" --address "$host:$((port + number - 1))" --durability everysec "$@"
 }
 
-# Prints the first line of a reply that matches a pattern.
+# Prints the lines of the replies that match a pattern, as one line.
 ask() {
     (exec 3<>"/dev/tcp/$host/$1" && printf '%s\r\nQUIT\r\n' "$2" >&3 && timeout 2 cat <&3) 2>/dev/null |
-        tr -d '\r' | grep -m 1 -E "$3" || true
+        tr -d '\r' | grep -E "$3" | paste -s -d ' ' || true
 }
 
-up_ha() {
-    local number members="" peers=""
-    start_server 1 --replication-role primary
-    for number in 2 3; do
-        start_server $number --replication-role replica --replication-primary "$host:$port"
+# Starts three servers from the given number on, and adds their group to $groups.
+start_group() {
+    local name=$1 first=$2 number members=""
+    shift 2
+    start_server "$first" --replication-role primary "$@"
+    for number in $((first + 1)) $((first + 2)); do
+        start_server $number --replication-role replica \
+            --replication-primary "$host:$((port + first - 1))" "$@"
     done
+    for number in 0 1 2; do
+        members+="{ address = \"$host:$((port + first - 1 + number))\" }, "
+    done
+    groups+=$'\n'"[[groups]]"$'\n'"name = \"$name\""$'\n'"members = [${members%, }]"$'\n'
+}
+
+# They take the ports after that many servers.
+start_coordinators() {
+    local base=$((port + $1 - 1)) number peers=""
     for number in 1 2 3; do
-        members+="{ address = \"$host:$((port + number - 1))\" }, "
-        peers+="\"$number@$host:$((port + 2 + number))\", "
+        peers+="\"$number@$host:$((base + number))\", "
     done
     for number in 1 2 3; do
         mkdir -p "$dir/coordinator-$number"
         cat >"$dir/coordinator-$number/coordinator.toml" <<END
 id = $number
-listen = "$host:$((port + 2 + number))"
+listen = "$host:$((base + number))"
 data_dir = "data"
 peers = [${peers%, }]
 down_after_ms = 1000
-
-[[groups]]
-name = "main"
-members = [${members%, }]
+$groups
 END
         start "coordinator-$number" coordinator --config coordinator.toml
     done
+}
+
+# Waits until the status has a text that often.
+await_status() {
     for _ in $(seq 600); do
-        [ "$(status | grep -c '3/3,state=ok')" = 3 ] && return
+        [ "$(status | grep -o "$1" | wc -l)" = "$2" ] && return
         sleep 0.1
     done
-    fail "the coordinators have found no primary. See $dir/*/log"
+    fail "not all groups have a primary. See $dir/*/log"
+}
+
+up_ha() {
+    start_group main 1
+    start_coordinators 3
+    await_status 3/3,state=ok 3
+}
+
+up_cluster() {
+    start_group a 1 --cluster-group a
+    groups+=$'shards = 1\nslots = ["0-8191"]\n'
+    start_group b 4 --cluster-group b
+    groups+=$'shards = 1\nslots = ["8192-16383"]\n'
+    start_coordinators 6
+    await_status 3/3,state=ok 6
+    await_status cluster_known_nodes:6 6
+}
+
+# One kind of set-up would take another's data for its own.
+prepare() {
+    find_program
+    mkdir -p "$dir"
+    [ ! -f "$dir/kind" ] || [ "$(cat "$dir/kind")" = "$1" ] ||
+        fail "$dir is from 'up' $([ "$1" = cluster ] && echo without || echo with) --cluster. Choose another LOCAL_DIR"
+    echo "$1" >"$dir/kind"
 }
 
 down() {
@@ -114,7 +153,7 @@ status() {
     for home in "$dir"/*/; do
         if is_running "$home"; then
             address=$(sed -n 's/.*serving on \([^ ]*\).*/\1/p' "$home/log")
-            echo "$(basename "$home") $address $(ask "${address##*:}" INFO '^(role|group_main):')"
+            echo "$(basename "$home") $address $(ask "${address##*:}" $'INFO\r\nCLUSTER INFO' '^(role|group_.*|cluster_known_nodes):')"
         else
             echo "$(basename "$home") is down"
             outcome=1
@@ -124,8 +163,9 @@ status() {
 }
 
 case "$*" in
-up) find_program; start_server 1; status ;;
-"up --ha") find_program; up_ha; status ;;
+up) prepare plain; start_server 1; status ;;
+"up --ha") prepare plain; up_ha; status ;;
+"up --cluster") prepare cluster; up_cluster; status ;;
 down) down ;;
 status) status ;;
 *) usage ;;

@@ -326,6 +326,23 @@ mod tests {
     }
 
     #[test]
+    fn a_version_1_directory_with_a_cluster_opens_whole() {
+        let dir = TempDir::new().unwrap();
+        let bytes = include_bytes!("../../tests/golden/v1-cluster/coordinator/COORDINATOR");
+        std::fs::write(dir.path().join(FILE), bytes).unwrap();
+        let store = Store::open(dir.path(), 1).unwrap();
+        let cluster = store.cluster().borrow().clone().unwrap();
+        assert_eq!(
+            cluster.running().unwrap().route.slots.to_string(),
+            "7000-7999"
+        );
+        assert_eq!(
+            [3300, 7000].map(|slot| &cluster.map.owner(slot).0.name),
+            ["b", "a"]
+        );
+    }
+
+    #[test]
     fn it_passes_the_tests_that_openraft_has_for_a_store() {
         Suite::test_all(Builder).unwrap();
     }

@@ -146,7 +146,10 @@ impl Commons {
     /// For as long as the process lives, since a hand-over does not wait for replicas.
     pub fn forbid_moves(&self) -> Result<(), String> {
         let mut board = self.board();
-        board.check_idle()?;
+        // One that coordinators commit does wait, and must not hold up a failover.
+        if (board.latest_move.as_ref()).is_none_or(|it| it.transfer.is_none()) {
+            board.check_idle()?;
+        }
         board.is_replicating = true;
         Ok(())
     }

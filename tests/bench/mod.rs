@@ -4,6 +4,7 @@
 
 mod blocks;
 mod changes;
+mod cluster;
 mod contender;
 mod cost;
 mod eviction;
@@ -56,6 +57,7 @@ const TABLES: &[(&str, PrintTable)] = &[
     (blocks::NAME, blocks::print_table),
     (shards::NAME, shards::print_table),
     (replication::NAME, replication::print_table),
+    (cluster::NAME, cluster::print_table),
     (cost::NAME, cost::print_table),
     (eviction::NAME, eviction::print_table),
     (memory::NAME, memory::print_table),

@@ -76,7 +76,7 @@ fn compare(
     Ok((of(|it| it[1] / it[0]), [of(|it| it[0]), of(|it| it[1])]))
 }
 
-fn keys_of(shard: u16) -> impl Iterator<Item = String> {
+pub fn keys_of(shard: u16) -> impl Iterator<Item = String> {
     let slot = |key: &str| crc16::State::<crc16::XMODEM>::calculate(key.as_bytes()) % 16384;
     let keys = (0..).map(|number: u64| format!("key:{number:012}"));
     keys.filter(move |key| slot(key) / 8192 == shard)

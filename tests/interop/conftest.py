@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from harness import Process, Server
+from harness import Process, Server, reserve_ports, until
+from local import Local
 
 LOGS = pytest.StashKey[Path]()
 
@@ -63,3 +64,12 @@ def pytest_runtest_makereport(item):
         for log in sorted(directory.glob("*.log")):
             report.sections.append((log.name, log.read_text(errors="replace")))
     return report
+
+
+@pytest.fixture
+def local(cleanup, directory):
+    port, reservation = until(lambda: reserve_ports(9), "free ports")
+    cleanup.push(reservation)
+    local = Local(directory / "local", port)
+    cleanup.callback(local.run, "down")
+    return local

@@ -1,8 +1,5 @@
 """Sentinel clients find the new primary of the group that `deploy/local.sh` starts."""
 
-import os
-import signal
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,37 +9,9 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from harness import reserve_ports, until
+from harness import until
 
 HERE = Path(__file__).parent
-
-
-class Local:
-    def __init__(self, directory, port):
-        self.directory = directory
-        self.port = port
-        self.coordinators = [("127.0.0.1", port + offset) for offset in (3, 4, 5)]
-
-    def run(self, *words):
-        env = {name: value for name, value in os.environ.items() if not name.startswith("RUVIO_")}
-        env |= {"LOCAL_DIR": str(self.directory), "LOCAL_PORT": str(self.port)}
-        command = [HERE / "../../deploy/local.sh", *words]
-        return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-
-    def kill_primary(self):
-        _, port = redis.Sentinel(self.coordinators).discover_master("main")
-        home = self.directory / f"server-{port - self.port + 1}"
-        os.kill(int((home / "pid").read_text()), signal.SIGKILL)
-        return time.monotonic()
-
-
-@pytest.fixture
-def local(cleanup, directory):
-    port, reservation = until(lambda: reserve_ports(6), "free ports")
-    cleanup.push(reservation)
-    local = Local(directory / "local", port)
-    cleanup.callback(local.run, "down")
-    return local
 
 
 def test_one_server_comes_up_and_goes_down_with_its_data(local):

@@ -18,7 +18,7 @@ const BUS_PORT_OFFSET: u16 = 10_000;
 pub static COMMANDS: &[Command] = &[
     // Not a container: clients detect a standalone server by the error for any other subcommand.
     Command::control("cluster", -2, cluster).about(
-        "With KEYSLOT, returns a key's slot. With SLOTS, SHARDS, NODES, MYID or INFO, describes the shards.",
+        "With KEYSLOT, returns a key's slot. With SLOTS, SHARDS, NODES, MYID or INFO, describes the shards and groups.",
     ),
 ];
 

@@ -267,3 +267,16 @@ fn a_source_with_a_stale_map_takes_no_write_for_what_it_has_given_away() -> Resu
     expect(&mut cluster.members[1].server.connect()?, "GET {b} => 1");
     Ok(())
 }
+
+#[test]
+fn a_source_that_is_replaced_while_it_waits_for_the_decision_becomes_a_replica() -> Result<()> {
+    let mut cluster = Group::start_cluster(3, "down_after_ms = 800")?;
+    let (ends, before) = (cluster.source_and_target()?, cluster.failovers(0)?);
+    cluster.run_up_to(Step::KnownToTarget, &format!("MOVE {RANGE} b 0"), 0, ends)?;
+    for coordinator in &cluster.coordinators {
+        cluster.cut(&coordinator.name, &cluster.members[ends[0]].name, None);
+    }
+    cluster.await_failovers(0, before + 1)?;
+    cluster.heal()?;
+    cluster.await_calm()
+}

@@ -128,3 +128,65 @@ fn the_newest_map_is_kept_and_none_may_put_keys_out_of_reach() -> Result<()> {
     );
     Ok(())
 }
+
+/// They have made two moves, and the coordinator has died before it could commit a third.
+#[test]
+fn the_version_1_directories_of_a_cluster_open_whole() -> Result<()> {
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let golden = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/v1-cluster/.");
+    let mut copy = std::process::Command::new("cp");
+    assert!(
+        copy.args(["-r", golden])
+            .arg(dir.path())
+            .status()?
+            .success()
+    );
+    let start = |name| {
+        let path = dir.path().join(name);
+        start(&format!(
+            "--durability always --cluster-group {name} --data-dir {}",
+            path.display()
+        ))
+    };
+    let servers = [start("a")?, start("b")?];
+    let [mut a, mut b] = [servers[0].connect()?, servers[1].connect()?];
+    expect(
+        &mut a,
+        "GET {b} => MOVED 3300 127.0.0.1:24202\nGET {a} => came\nGET {c} => TRYAGAIN\nMGET {f} {f}2 => [kept late]",
+    );
+    expect(
+        &mut b,
+        "GET {b} => moved\nGET {a} => MOVED\nGET {c} => TRYAGAIN",
+    );
+
+    let mut map: serde_json::Value = serde_json::from_str(&show(ask(&mut a, "RUVIO MAP")?))?;
+    (map["version"], map["running"]) = (100.into(), ().into());
+    let runs = |runs: &[(u16, u16)]| {
+        let runs = runs
+            .iter()
+            .map(|(first, last)| serde_json::json!({"first": first, "last": last}));
+        serde_json::json!([Vec::from_iter(runs)])
+    };
+    map["groups"][0]["shards"] = runs(&[(0, 3299), (3400, 6999), (8000, 8191), (15000, 15999)]);
+    map["groups"][1]["shards"] = runs(&[(3300, 3399), (7000, 7999), (8192, 14999), (16000, 16383)]);
+    for client in [&mut a, &mut b] {
+        assert_eq!(
+            client.call(&["RUVIO", "MAP", &map.to_string()])?,
+            Reply::ok()
+        );
+    }
+    expect(&mut a, "GET {c} => MOVED\nKEYS {c} => []");
+    expect(&mut b, "GET {c} => frozen");
+
+    map["identity"] = 1.into();
+    assert_error(
+        a.call(&["RUVIO", "MAP", &map.to_string()])?,
+        "ERR this server belongs to another cluster",
+    );
+    map["groups"][0]["shards"] = runs(&[]);
+    assert_error(
+        a.call(&["RUVIO", "MAP", &map.to_string()])?,
+        "ERR no group has slots 0-3299",
+    );
+    Ok(())
+}
