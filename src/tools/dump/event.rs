@@ -68,7 +68,7 @@ fn note(op: &Op) -> Option<String> {
         Change::Shard(ShardEdit::Slots(edit)) => {
             let what = match edit {
                 SlotEdit::Expect(_) => "begin to arrive".into(),
-                SlotEdit::Abandon(_) => "do not arrive after all".into(),
+                SlotEdit::Abandon(_) => "lose any copy that is unfinished".into(),
                 SlotEdit::Acquire(it) | SlotEdit::Drop(it) | SlotEdit::Recall(it) => format!(
                     "pass from shard {} after its record {} to shard {} with its record {}",
                     it.from, it.source_sequence, it.to, it.target_sequence

@@ -29,3 +29,32 @@ fn a_flush_of_several_shards_is_undone_from_its_first_line_and_the_result_reshar
     );
     Ok(())
 }
+
+/// Each has given slots away and taken some, and `a` has frozen others that `b` has a copy of.
+#[test]
+fn a_member_of_a_cluster_is_exported_and_restored_with_its_own_keys_only() -> Result<()> {
+    let golden = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/v1-cluster/.");
+    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let dir = scratch.path();
+    assert!(
+        Command::new("cp")
+            .args(["-r", golden])
+            .arg(dir)
+            .status()?
+            .success()
+    );
+    for (group, own) in [("a", &["{a}", "{c}", "{f}", "{f}2"][..]), ("b", &["{b}"])] {
+        text(dir, &format!("backup {group} {group}-backup"));
+        text(dir, &format!("restore {group}-backup {group}-restored"));
+        for source in [group.into(), format!("{group}-restored")] {
+            text(dir, &format!("verify {source}"));
+            let commands = text(dir, &format!("dump {source} --base --format resp"));
+            let mut keys = Vec::from_iter(commands.lines().filter(|line| line.starts_with('{')));
+            keys.sort_unstable();
+            assert_eq!(keys, own, "{source}");
+        }
+        let refused = run(dir, &format!("compact {group} --shards 2"));
+        assert!(refused.status == 1 && refused.errors.contains("is in a cluster"));
+    }
+    Ok(())
+}
