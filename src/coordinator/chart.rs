@@ -12,6 +12,7 @@ use crate::config::{ClusterMap, Endpoint, MapGroup};
 use crate::server::dial::Redialled;
 
 const TICK: Duration = Duration::from_millis(20);
+const OTHER_SHARDS: &str = "has servers with another number of shards than is listed for it";
 
 pub async fn keep_charting(coordinator: Arc<Coordinator>) {
     let mut last_obstacle = None;
@@ -38,11 +39,14 @@ impl Coordinator {
             return Ok(());
         };
         let mut members = Vec::<(Endpoint, Membership)>::new();
-        for MapGroup { name, .. } in &map.groups {
+        for MapGroup { name, shards, .. } in &map.groups {
             let group = self.group(name).unwrap_or_default();
             let reports = self.reports(name, &group);
             if group.reign.is_none() || reports.len() < group.members.len() {
                 return Ok(());
+            }
+            if !all_have_shards(&reports, shards.len()) {
+                return Err(format!("the group {name} {OTHER_SHARDS}"));
             }
             let placed = |(address, it): (_, Report)| Some((address, it.membership?));
             members.extend(reports.into_iter().filter_map(placed));
@@ -113,13 +117,19 @@ impl Coordinator {
             let Some(primary) = group.primary() else {
                 continue;
             };
-            let shards = self.settings.group(name).and_then(|it| it.shards);
-            if let (None, Some(shards)) = (map.group(name), shards) {
-                let joined = MapGroup::dealt(name, primary.clone(), shards, &[]);
-                map.groups.push(joined.expect("the settings were checked"));
-            }
             let reports = self.reports(name, group);
-            // At a server's start the higher version wins, and that must not be a file's.
+            let shards = self.settings.group(name).and_then(|it| it.shards);
+            if let (None, Some(shards)) = (map.group(name), shards)
+                && !reports.is_empty()
+            {
+                if all_have_shards(&reports, shards) {
+                    let joined = MapGroup::dealt(name, primary.clone(), shards, &[]);
+                    map.groups.push(joined.expect("the settings were checked"));
+                } else {
+                    self.complain(name, group, OTHER_SHARDS);
+                }
+            }
+            // A server takes no map whose version is below that of its file.
             let memberships = reports.iter().flat_map(|(_, it)| &it.membership);
             let of_files = memberships.filter(|it| it.identity.is_none());
             map.version = of_files.fold(map.version, |version, it| version.max(it.version));
@@ -132,4 +142,9 @@ impl Coordinator {
             }
         }
     }
+}
+
+/// The map keeps a group's number of shards for good, so a wrong one must never get into it.
+fn all_have_shards(reports: &[(Endpoint, Report)], shards: usize) -> bool {
+    reports.iter().all(|(_, it)| it.synced.len() == shards)
 }

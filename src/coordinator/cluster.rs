@@ -43,7 +43,7 @@ pub enum Rebalance {
     /// With the moves that have not begun.
     Running(VecDeque<Step>),
     Done,
-    Stopped,
+    Stopped(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,9 +94,9 @@ impl Cluster {
 
     /// It stops a rebalance too.
     pub fn cancel(&mut self, reason: String) {
-        self.decide(Stage::Cancelled(reason));
+        self.decide(Stage::Cancelled(reason.clone()));
         if let Rebalance::Running(_) = self.rebalance {
-            self.rebalance = Rebalance::Stopped;
+            self.rebalance = Rebalance::Stopped(reason);
         }
     }
 

@@ -63,6 +63,9 @@ pub async fn lead(coordinator: Arc<Coordinator>) {
                 tracing::warn!("cannot decide on {}: {reason}", settings.name);
             }
         }
+        if let Err(reason) = coordinator.let_removed_groups_return().await {
+            tracing::warn!("cannot decide on a removed group: {reason}");
+        }
     }
 }
 
@@ -128,6 +131,20 @@ impl Coordinator {
             (group.epoch, group.is_failing_over) = (group.epoch + 1, true);
             self.decide(name, group).await?;
             tracing::warn!("the primary {primary} of {name} is down. Fencing the members");
+        }
+        Ok(())
+    }
+
+    /// A forgotten group stays out only for as long as it is still listed, as a member does.
+    async fn let_removed_groups_return(&self) -> Result<(), String> {
+        let groups = self.groups.borrow().clone();
+        for (name, mut group) in groups {
+            if group.members.is_empty()
+                && self.settings.group(&name).is_none()
+                && !std::mem::take(&mut group.forgotten).is_empty()
+            {
+                self.decide(&name, group).await?;
+            }
         }
         Ok(())
     }

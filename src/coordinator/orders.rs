@@ -146,13 +146,16 @@ impl Coordinator {
             ];
             pairs.extend(error);
         }
-        let rebalance = match rebalance {
+        let state = match rebalance {
             Rebalance::None => "none",
             Rebalance::Running(_) => "running",
             Rebalance::Done => "done",
-            Rebalance::Stopped => "stopped",
+            Rebalance::Stopped(_) => "stopped",
         };
-        pairs.push(("rebalance", rebalance.into()));
+        pairs.push(("rebalance", state.into()));
+        if let Rebalance::Stopped(reason) = rebalance {
+            pairs.push(("rebalance_error", reason));
+        }
         super::sentinel::write_pairs(&pairs, reply);
         Ok(())
     }

@@ -50,9 +50,10 @@ impl MapFile {
         }
         let stored: ClusterMap =
             serde_json::from_str(&map).map_err(|error| StorageError::damaged(&path, 0, error))?;
-        // A file can be corrected without a new version, until coordinators have taken over.
-        let rank = |map: &ClusterMap| (map.version, map.identity.is_some());
-        if let Some(listed) = listed.filter(|listed| rank(listed) >= rank(&stored)) {
+        // Once coordinators have taken over, a file could only give a slot a second owner.
+        let wins =
+            |listed: &ClusterMap| stored.identity.is_none() && listed.version >= stored.version;
+        if let Some(listed) = listed.filter(wins) {
             return Ok(Some(listed));
         }
         let checked = stored

@@ -33,7 +33,7 @@ impl Tap {
         self.ops.len()
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.len() >= BYTES_MAX
     }
 

@@ -10,6 +10,8 @@ use crate::store::Tally;
 
 /// If the move cannot commit by then, the slots are served again.
 const FREEZE_MS_MAX: u64 = 2000;
+/// How long the source waits for the replicas at both ends to have the copy so far.
+const SETTLING_MS_MAX: u64 = 60_000;
 
 pub struct Crossing {
     transfer: Transfer,
@@ -19,6 +21,8 @@ pub struct Crossing {
     pub cursor: String,
     /// The time in microseconds, and the elapsed time.
     frozen_at: Option<(u64, u64)>,
+    /// Since when the source has been settling, and since when its writers have waited for the tap.
+    waits_ms: [Option<u64>; 2],
 }
 
 impl Crossing {
@@ -30,6 +34,7 @@ impl Crossing {
             attempt: 0,
             cursor: String::new(),
             frozen_at: None,
+            waits_ms: [None; 2],
         }
     }
 
@@ -45,6 +50,18 @@ impl Crossing {
     fn target(&self, shard: &Shard) -> Endpoint {
         let map = shard.map().expect("the move is running");
         map.address_of(&self.route.to)
+    }
+
+    /// Whether it has waited too long for a target or a replica that answers, but does not get on.
+    fn is_stuck(&mut self, is_settling: bool, shard: &mut Shard) -> bool {
+        let now_ms = shard.host().elapsed_ms();
+        let mut has_lasted = |index: usize, is_so: bool, ms_max: u64| {
+            let since_ms = &mut self.waits_ms[index];
+            *since_ms = is_so.then(|| since_ms.unwrap_or(now_ms));
+            since_ms.is_some_and(|since_ms| now_ms - since_ms > ms_max)
+        };
+        let holds_writers = shard.tap().is_some_and(|tap| tap.is_full());
+        has_lasted(0, is_settling, SETTLING_MS_MAX) | has_lasted(1, holds_writers, FREEZE_MS_MAX)
     }
 
     fn report_freeze(&mut self, shard: &mut Shard) {
@@ -69,12 +86,14 @@ impl Departure {
         let (id, now_ms) = (crossing.transfer.id, shard.host().elapsed_ms());
         let is_late =
             (crossing.frozen_at).is_some_and(|(_, since_ms)| now_ms - since_ms > FREEZE_MS_MAX);
+        let is_stuck = crossing.is_stuck(matches!(self.stage, Stage::Settling { .. }), shard);
         let is_running = running_route(shard.host(), id, |route| &route.from).is_ok();
         let cause = match is_running {
             _ if matches!(self.stage, Stage::Ending(_)) => return,
             true if is_late => {
                 "the target or the replicas have not confirmed the hand-over in time"
             }
+            true if is_stuck => "the target or a replica does not keep up with the copy",
             true => return,
             false if !shard.standing().role.takes_writes() => "the source is no longer a primary",
             false if shard.own_part_of(self.slots).is_empty() => {

@@ -49,7 +49,15 @@ fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
     let mut newcomer = cluster.members[2].server.connect()?;
     expect(&mut newcomer, "GET {b} => CLUSTERDOWN\nCLUSTER SLOTS => []");
     let added = format!("{}shards = {SHARDS}\n", cluster.layout);
-    cluster.reconfigure(|text| text + &added)?;
+    let wrong = format!("{}shards = 5\n", cluster.layout);
+    cluster.reconfigure(|text| text + &wrong)?;
+    poll("the mistake to be noticed", || {
+        let log = cluster.coordinators[cluster.leader()?].server.log()?;
+        Ok(log
+            .contains("c has servers with another number")
+            .then_some(()))
+    })?;
+    cluster.reconfigure(|text| text.replace(&wrong, &added))?;
     let plan = poll("the group to join", || {
         Ok(Some(show(cluster.order("REBALANCE DRYRUN")?)).filter(|it| it.starts_with("[[")))
     })?;
@@ -72,7 +80,7 @@ fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
             .contains("known_nodes:4")
             .then_some(()))
     })?;
-    cluster.members.remove(1);
+    let removed = cluster.members.remove(1);
     let entry_of_b = &old_layout[old_layout.rfind("[[groups]]").unwrap()..];
     cluster.reconfigure(|text| text.replace(entry_of_b, "").replace("0-8191", "0-16383"))?;
     assert!(
@@ -81,6 +89,15 @@ fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
             .iter()
             .all(|count| (130..170).contains(count))
     );
+
+    // A decision by a leader that has read the new file.
+    cluster.move_slots("0 0 c 0")?;
+    cluster.members.push(removed);
+    cluster.reconfigure(|text| text + &entry_of_b.replace("'8192-16383'", ""))?;
+    poll("the group to be back", || {
+        let info = show(ask(&mut newcomer, "CLUSTER INFO")?);
+        Ok(info.contains("known_nodes:6").then_some(()))
+    })?;
     Ok(())
 }
 

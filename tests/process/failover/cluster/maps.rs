@@ -148,7 +148,14 @@ fn the_version_1_directories_of_a_cluster_open_whole() -> Result<()> {
             path.display()
         ))
     };
-    let servers = [start("a")?, start("b")?];
+    let mut servers = [start("a")?, start("b")?];
+    // No file outranks the coordinators.
+    let file = MapFile::new()?;
+    let text =
+        "version = 900\n[[groups]]\nname = 'b'\naddress = 'db2:1'\nshards = 1\nslots = ['0-16383']";
+    std::fs::write(file.0.path(), text)?;
+    (servers[1].args).push(format!("--cluster-topology={}", file.0.path().display()));
+    servers[1].restart()?;
     let [mut a, mut b] = [servers[0].connect()?, servers[1].connect()?];
     expect(
         &mut a,

@@ -229,3 +229,45 @@ fn a_target_without_room_cancels_the_move() -> Result<()> {
     expect(&mut target, "DBSIZE => 0\nKEYS * => []");
     Ok(())
 }
+
+#[test]
+fn a_target_that_does_not_keep_up_cancels_the_move_and_frees_the_writers() -> Result<()> {
+    let cluster = Group::start_cluster(1, "")?;
+    let mut source = cluster.members[0].server.connect()?;
+    expect(&mut source, "SET {b} held-up => OK");
+    cluster.network.hold_from("held-up");
+    cluster.order(&format!("MOVE {RANGE} b 0"))?;
+    poll("the last rounds", || {
+        let status = show(ask(&mut source, "RUVIO MOVESLOTS STATUS")?);
+        Ok(status.contains("rounds 4").then_some(()))
+    })?;
+    for _ in 0..10 {
+        assert_eq!(
+            source.call(&["SET", "{b}", &"x".repeat(8 << 20)])?,
+            Reply::ok()
+        );
+    }
+    assert_eq!(
+        cluster.await_rest()?["error"],
+        "the target or a replica does not keep up with the copy"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_rebalance_that_cannot_begin_its_next_move_says_why() -> Result<()> {
+    let mut cluster = Group::start_cluster(2, "down_after_ms = 800")?;
+    cluster.members[3].server.kill()?;
+    poll("the replica to be missed", || {
+        let line = cluster.info(cluster.leader()?, "group_b")?;
+        Ok(line.contains("1/2").then_some(()))
+    })?;
+    cluster.order("REBALANCE WITHOUT a")?;
+    let status = cluster.await_rest()?;
+    assert_eq!(status["rebalance"], "stopped");
+    assert!(
+        status["rebalance_error"].contains("the group"),
+        "{status:?}"
+    );
+    Ok(())
+}
