@@ -50,7 +50,9 @@ fn unusual_config() -> Config {
         advertised_port: 7100,
         strict_slots: true,
         cluster_group: Some("b-2".into()),
-        cluster_topology: Some("/etc/my map.toml".into()),
+        cluster_topology: Some(
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/one group.toml").into(),
+        ),
         log_level: Level::WARN,
         databases: 256,
         max_key_bytes: 1024,

@@ -9,6 +9,7 @@ use super::Coordinator;
 use super::cluster::Cluster;
 use crate::commands::{Membership, Report};
 use crate::config::{ClusterMap, Endpoint, MapGroup};
+use crate::routing::SlotRange;
 use crate::server::dial::Redialled;
 
 const TICK: Duration = Duration::from_millis(20);
@@ -54,15 +55,18 @@ impl Coordinator {
         let agreed = members.iter().filter(|(_, it)| it.identity.is_some());
         if let Some((address, _)) = agreed.max_by_key(|(_, it)| it.version) {
             map = self.fetch_map(address).await?;
-            let is_missing = |it: &&MapGroup| self.settings.group(&it.name).is_none();
-            if let Some(MapGroup { name, .. }) = map.groups.iter().find(is_missing) {
+            let is_listed = |it: &MapGroup| self.settings.group(&it.name).is_some();
+            (map.groups).retain(|it| is_listed(it) || it.slot_count() > 0);
+            if let Some(MapGroup { name, .. }) = map.groups.iter().find(|it| !is_listed(it)) {
                 return Err(format!("the map of {address} has a group {name}. List it"));
+            }
+            for (address, member) in &members {
+                self.report_missed_moves(address, member, &map).await?;
             }
         } else {
             for (address, Membership { group, .. }) in members.iter().filter(|it| it.1.version > 0)
             {
-                let slots = |map: &ClusterMap| map.group(group).map(|it| it.shards.clone());
-                if slots(&self.fetch_map(address).await?) != slots(&map) {
+                if slots_of(&self.fetch_map(address).await?, group) != slots_of(&map, group) {
                     return Err(format!(
                         "{address} and this coordinator's file give the group {group} different slots"
                     ));
@@ -83,6 +87,30 @@ impl Coordinator {
             ..Cluster::default()
         };
         self.decide_on_cluster(cluster).await
+    }
+
+    /// Each end logs a move before that commits. So a primary whose slots have changed since its own
+    /// map, with no later move in its log, has been restored from too old a backup.
+    async fn report_missed_moves(
+        &self,
+        address: &Endpoint,
+        member: &Membership,
+        newest: &ClusterMap,
+    ) -> Result<(), String> {
+        let name = &member.group;
+        let group = self.group(name).unwrap_or_default();
+        if member.identity.is_none() || group.primary() != Some(address) {
+            return Ok(());
+        }
+        let own = self.fetch_map(address).await?;
+        let last_decided = own.last_move.saturating_sub(own.running.is_some().into());
+        if member.last_transfer <= last_decided && slots_of(&own, name) != slots_of(newest, name) {
+            tracing::error!(
+                "the data of the group {name} is from before a move of its slots, so keys are \
+                 missing. Restore a later backup of it, or one set for all groups"
+            );
+        }
+        Ok(())
     }
 
     async fn fetch_map(&self, address: &Endpoint) -> Result<ClusterMap, String> {
@@ -147,4 +175,8 @@ impl Coordinator {
 /// The map keeps a group's number of shards for good, so a wrong one must never get into it.
 fn all_have_shards(reports: &[(Endpoint, Report)], shards: usize) -> bool {
     reports.iter().all(|(_, it)| it.synced.len() == shards)
+}
+
+fn slots_of<'m>(map: &'m ClusterMap, group: &str) -> Option<&'m [Vec<SlotRange>]> {
+    Some(&map.group(group)?.shards)
 }

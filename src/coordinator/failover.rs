@@ -138,7 +138,7 @@ impl Coordinator {
     /// A forgotten group stays out only for as long as it is still listed, as a member does.
     async fn let_removed_groups_return(&self) -> Result<(), String> {
         let groups = self.groups.borrow().clone();
-        for (name, mut group) in groups {
+        for (name, mut group) in BTreeMap::clone(&groups) {
             if group.members.is_empty()
                 && self.settings.group(&name).is_none()
                 && !std::mem::take(&mut group.forgotten).is_empty()

@@ -147,6 +147,11 @@ fn suffer_faults(settings: &str, steps: &[Step]) -> Result<()> {
                 if cluster.run_up_to(step, &order, shard, [source, target])? {
                     return Ok(Some((source, target, leader)));
                 }
+                println!(
+                    "{:.1?} missed {step:?}: {:?}",
+                    start.elapsed(),
+                    cluster.status()?
+                );
                 cluster.heal()?;
                 cluster.await_calm().map(|()| None)
             })?;

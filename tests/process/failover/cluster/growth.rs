@@ -5,14 +5,29 @@ use super::*;
 const KEYS: usize = 300;
 
 impl Group {
-    /// Edits the coordinators' files, and restarts them one at a time.
-    fn reconfigure(&mut self, edit: impl Fn(String) -> String) -> Result<()> {
-        for (id, coordinator) in (1..).zip(&mut self.coordinators) {
+    fn edit_files(&self, edit: impl Fn(String) -> String) -> Result<()> {
+        for id in 1..=self.coordinators.len() {
             let path = self.files.path().join(format!("{id}.toml"));
             std::fs::write(&path, edit(std::fs::read_to_string(&path)?))?;
-            coordinator.server.restart()?;
         }
         Ok(())
+    }
+
+    /// Edits the coordinators' files, and restarts them one at a time.
+    fn reconfigure(&mut self, edit: impl Fn(String) -> String) -> Result<()> {
+        self.edit_files(edit)?;
+        (self.coordinators.iter_mut()).try_for_each(|it| it.server.restart())
+    }
+
+    /// Gives their logs once they have a map.
+    fn start_coordinators_afresh(&mut self) -> Result<String> {
+        for coordinator in &mut self.coordinators {
+            coordinator.server.kill()?;
+            std::fs::remove_dir_all(coordinator.server.dir().join("state"))?;
+        }
+        self.heal()?;
+        self.await_calm()?;
+        self.coordinators.iter().map(|it| it.server.log()).collect()
     }
 
     fn write_keys(&self) -> Result<()> {
@@ -107,12 +122,11 @@ fn coordinators_that_start_afresh_take_the_map_from_the_servers() -> Result<()> 
     cluster.write_keys()?;
     cluster.move_slots(&format!("{RANGE} b 1"))?;
     let counts = cluster.check_keys()?;
-    for coordinator in &mut cluster.coordinators {
-        coordinator.server.kill()?;
-        std::fs::remove_dir_all(coordinator.server.dir().join("state"))?;
-    }
-    cluster.heal()?;
-    cluster.await_calm()?;
+    assert!(
+        !cluster
+            .start_coordinators_afresh()?
+            .contains("keys are missing")
+    );
     assert_eq!(
         (cluster.owners("{b}")?, cluster.check_keys()?),
         (vec![1], counts)
@@ -120,6 +134,36 @@ fn coordinators_that_start_afresh_take_the_map_from_the_servers() -> Result<()> 
     cluster.move_slots(&format!("{RANGE} a 0"))?;
     assert_eq!(cluster.status()?["id"], "2");
     cluster.check_keys().map(drop)
+}
+
+#[test]
+fn a_group_whose_data_is_older_than_a_move_is_reported_and_an_emptied_one_can_be_gone() -> Result<()>
+{
+    let mut cluster = Group::start_cluster(1, "")?;
+    let server = &mut cluster.members[1].server;
+    let [data, copy] = ["data", "copy"].map(|name| server.dir().join(name));
+    poll("the stored map", || {
+        Ok(data.join("CLUSTER").exists().then_some(()))
+    })?;
+    server.terminate()?;
+    let mut cp = std::process::Command::new("cp");
+    assert!(cp.arg("-r").args([&data, &copy]).status()?.success());
+    cluster.heal()?;
+    cluster.await_calm()?;
+    cluster.order("REBALANCE WITHOUT a")?;
+    assert_eq!(cluster.await_rest()?["rebalance"], "done");
+
+    (cluster.coordinators.iter_mut()).try_for_each(|it| it.server.kill())?;
+    cluster.members[1].server.kill()?;
+    std::fs::rename(&data, data.with_extension("new"))?;
+    std::fs::rename(&copy, &data)?;
+    let logs = cluster.start_coordinators_afresh()?;
+    assert!(logs.contains("the group b is from before a move") && !logs.contains("a is from"));
+
+    cluster.members.remove(0);
+    let entry_of_a = cluster.layout[..cluster.layout.rfind("[[groups]]").unwrap()].to_owned();
+    cluster.edit_files(|text| text.replace(&entry_of_a, "").replace("8192-", "0-"))?;
+    cluster.start_coordinators_afresh().map(drop)
 }
 
 #[test]
