@@ -77,7 +77,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
             durability.name(),
             load(if is_native { command } else { "EVALSHA" })
         );
-        print_figures(&name, "requests/s", &medians, |ours, peer| ours / peer);
+        print_figures(&name, "requests/s", &medians);
     }
     Ok(())
 }

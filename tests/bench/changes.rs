@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use crate::contender::RUVIO;
 use crate::load::SETS;
-use crate::measure::anonymous_bytes;
 use crate::report::median;
 use crate::rows::RANDOM_KEYS;
 use crate::support::client::{Client, Reply};
 use crate::support::server::Server;
+use crate::usage::anonymous_bytes;
 
 pub const NAME: &str = "changes";
 /// About 2 GB of log.

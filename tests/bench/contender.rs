@@ -32,13 +32,17 @@ pub struct Contender {
 }
 
 impl Contender {
-    /// Ruvio, then the peers that are on `PATH`.
-    pub fn all() -> Result<Vec<Self>> {
-        let mut all = vec![Self {
+    pub fn ruvio() -> Self {
+        Self {
             name: "Ruvio",
             version: env!("CARGO_PKG_VERSION").into(),
             program: RUVIO,
-        }];
+        }
+    }
+
+    /// Ruvio, then the peers that are on `PATH`.
+    pub fn all() -> Result<Vec<Self>> {
+        let mut all = vec![Self::ruvio()];
         for &(name, program) in PEERS {
             let Some(banner) = version_banner(program)? else {
                 eprintln!("{program} is not on PATH, and is left out");
@@ -64,6 +68,13 @@ impl Contender {
         match self.program == RUVIO {
             true => "used_memory_dataset",
             false => "used_memory",
+        }
+    }
+
+    pub fn checkpoint_command(&self) -> &'static str {
+        match self.program == RUVIO {
+            true => "BGSAVE",
+            false => "BGREWRITEAOF",
         }
     }
 

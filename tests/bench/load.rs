@@ -23,38 +23,52 @@ pub struct Load {
     pub pipeline: usize,
 }
 
+pub struct Run {
+    /// Requests a second.
+    pub rate: f64,
+    pub longest_ms: f64,
+}
+
+pub fn with_value(command: &str) -> String {
+    command.replace("{value}", &"x".repeat(VALUE_BYTES))
+}
+
 impl Load {
     /// Requests per second, in a run of about `seconds`.
     pub fn rate(&self, address: SocketAddr, random_keys: usize, seconds: f64) -> Result<f64> {
-        // The program takes a count, not a time. Ever longer trials find it, and warm the server.
+        let requests = self.requests_for(address, random_keys, seconds)?;
+        Ok(self.run(address, random_keys, requests)?.rate)
+    }
+
+    /// The program takes a count, not a time. Ever longer trials find it, and warm the server.
+    pub fn requests_for(&self, address: SocketAddr, keys: usize, seconds: f64) -> Result<usize> {
         let wave = self.clients * self.pipeline;
         let mut requests = 4 * wave;
         loop {
-            let rate = self.run(address, random_keys, requests)?;
+            let rate = self.run(address, keys, requests)?.rate;
             if requests as f64 / rate >= seconds / 10.0 {
-                let requests = ((rate * seconds) as usize).max(1).next_multiple_of(wave);
-                return self.run(address, random_keys, requests);
+                return Ok(((rate * seconds) as usize).max(1).next_multiple_of(wave));
             }
             requests *= 3;
         }
     }
 
-    pub fn run(&self, address: SocketAddr, random_keys: usize, requests: usize) -> Result<f64> {
+    pub fn run(&self, address: SocketAddr, random_keys: usize, requests: usize) -> Result<Run> {
         let Self {
             command,
             clients,
             pipeline,
         } = self;
         let (host, port) = (address.ip(), address.port());
-        let command = command.replace("{value}", &"x".repeat(VALUE_BYTES));
+        let command = with_value(command);
         let args = format!(
             "--csv -h {host} -p {port} -c {clients} -P {pipeline} -r {random_keys} -n {requests} {command}"
         );
         let output = Command::new(PROGRAM).args(args.split(' ')).output()?;
         let csv = String::from_utf8_lossy(&output.stdout);
         // An error reply makes the program fail, so refused commands never count as served.
-        let rate = parse_rate(&csv).filter(|_| output.status.success());
-        rate.ok_or_else(|| {
+        let run = parse(&csv).filter(|_| output.status.success());
+        run.ok_or_else(|| {
             let errors = String::from_utf8_lossy(&output.stderr);
             Error::other(format!(
                 "{PROGRAM} {args}: {}\n{csv}{errors}",
@@ -64,9 +78,13 @@ impl Load {
     }
 }
 
-/// The last line reads `"command","requests per second",...`.
-fn parse_rate(csv: &str) -> Option<f64> {
-    csv.lines().last()?.split('"').nth(3)?.parse().ok()
+/// The last line reads `"command","requests per second",...,"longest latency in ms"`.
+fn parse(csv: &str) -> Option<Run> {
+    let mut fields = csv.lines().last()?.split('"');
+    Some(Run {
+        rate: fields.nth(3)?.parse().ok()?,
+        longest_ms: fields.nth_back(1)?.parse().ok()?,
+    })
 }
 
 impl fmt::Display for Load {

@@ -1,60 +1,124 @@
-//! One figure, from one fresh server.
+//! One row's figures, from one fresh server.
 
 use std::io::{Error, Result};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::contender::Contender;
-use crate::rows::{Metric, RANDOM_KEYS, Row, VALUE_BYTES};
-use crate::support::client::Reply;
+use crate::lines;
+use crate::load::{Load, with_value};
+use crate::rows::{Metric, RANDOM_KEYS, Row, SET};
 use crate::support::server::{Server, poll};
+use crate::usage::{anonymous_bytes, cpu_seconds};
 
-const RUN_SECONDS: f64 = 2.0;
-const FILL_PIPELINE: usize = 1000;
+pub const RUN_SECONDS: f64 = 2.0;
 /// Under `everysec`, Redis may hold a write back for two seconds.
 const SETTLING_TIME: Duration = Duration::from_millis(2200);
+const COLD_KEYS: usize = 10_000;
 
-pub fn measure(row: &Row, contender: &Contender, scale: f64) -> Result<f64> {
+pub fn measure(row: &Row, contender: &Contender, scale: f64) -> Result<Vec<f64>> {
     let scaled = |count: usize| (count as f64 * scale).ceil() as usize;
-    let keys = scaled(row.keys);
+    let (count, seconds) = (scaled(row.fill.1), RUN_SECONDS * scale);
     let mut server = contender.start(row.durability)?;
-    if keys > 0 {
-        fill(&server, keys)?;
+    let empty_bytes = anonymous_bytes(&server)?;
+    if count > 0 {
+        fill(&server, row.fill.0, count)?;
         settle(&server)?;
     }
-    let figure = match &row.metric {
-        Metric::Throughput(load) => {
-            load.rate(server.address(), scaled(RANDOM_KEYS), RUN_SECONDS * scale)?
-        }
-        Metric::Restart => {
-            let start = Instant::now();
-            server.restart()?;
-            check_key_count(&server, keys)?;
-            start.elapsed().as_secs_f64() * 1000.0
-        }
-        Metric::Ram => anonymous_bytes(&server)? / keys as f64,
+    let figures = match &row.metric {
+        Metric::Throughput(load) => throughput(&server, load, scaled(RANDOM_KEYS), seconds)?.into(),
+        Metric::ReadsBesideWriters => vec![reads_beside_writers(&server, seconds)?],
+        Metric::Ram => vec![(anonymous_bytes(&server)? - empty_bytes) / count as f64],
+        Metric::Checkpoint => checkpoint(&server, contender, count, 2.0 * seconds)?.into(),
+        Metric::Restart => vec![restart_seconds(&mut server, count)? * 1000.0],
     };
     // Killing a peer would leave the child that rewrites its log to disturb the next run.
     server.terminate()?;
-    Ok(figure)
+    Ok(figures)
 }
 
-/// Writes each key exactly once, which random load cannot do.
-fn fill(server: &Server, keys: usize) -> Result<()> {
-    let (mut client, value) = (server.connect()?, "x".repeat(VALUE_BYTES));
-    for first in (0..keys).step_by(FILL_PIPELINE) {
-        let batch = first..keys.min(first + FILL_PIPELINE);
-        for number in batch.clone() {
-            client.send(&["SET", &format!("key:{number:012}"), &value])?;
+/// Requests a second, and nanoseconds of CPU for each.
+pub fn throughput(server: &Server, load: &Load, keys: usize, seconds: f64) -> Result<[f64; 2]> {
+    let requests = load.requests_for(server.address(), keys, seconds)?;
+    let cpu_before = cpu_seconds(server)?;
+    let rate = load.run(server.address(), keys, requests)?.rate;
+    let cpu = cpu_seconds(server)? - cpu_before;
+    Ok([rate, cpu * 1e9 / requests as f64])
+}
+
+fn reads_beside_writers(server: &Server, seconds: f64) -> Result<f64> {
+    fill(server, "SET cold:__rand_int__ {value}", COLD_KEYS)?;
+    let load = |command, clients| Load {
+        command,
+        clients,
+        pipeline: 1,
+    };
+    let (writers, reader) = (load(SET, 8), load("GET cold:__rand_int__", 1));
+    let (address, is_done) = (server.address(), AtomicBool::new(false));
+    let writes = writers.requests_for(address, RANDOM_KEYS, seconds)?;
+    std::thread::scope(|scope| {
+        let writing = scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                writers.run(address, RANDOM_KEYS, writes)?;
+            }
+            Ok(())
+        });
+        let rate = reader.rate(address, COLD_KEYS, seconds);
+        is_done.store(true, Relaxed);
+        writing.join().expect("it does not panic").and(rate)
+    })
+}
+
+/// The longest wait in microseconds, and the peak of memory as a percentage.
+fn checkpoint(
+    server: &Server,
+    contender: &Contender,
+    keys: usize,
+    seconds: f64,
+) -> Result<[f64; 2]> {
+    const WRITERS: Load = Load {
+        command: SET,
+        clients: 4,
+        pipeline: 16,
+    };
+    let address = server.address();
+    let requests = WRITERS.requests_for(address, keys, seconds)?;
+    settle(server)?;
+    let steady = anonymous_bytes(server)?;
+    std::thread::scope(|scope| {
+        let writing = scope.spawn(|| WRITERS.run(address, keys, requests));
+        std::thread::sleep(Duration::from_secs_f64(seconds / 20.0));
+        // It is refused if the server has begun one by itself, which does as well.
+        server.connect()?.call(&[contender.checkpoint_command()])?;
+        let mut peak = steady;
+        while !writing.is_finished() {
+            peak = peak.max(anonymous_bytes(server)?);
+            std::thread::sleep(Duration::from_millis(250));
         }
-        for _ in batch {
-            expect("SET", client.receive()?, Reply::ok())?;
-        }
+        let run = writing.join().expect("it does not panic")?;
+        Ok([run.longest_ms * 1000.0, 100.0 * peak / steady])
+    })
+}
+
+pub fn restart_seconds(server: &mut Server, keys: usize) -> Result<f64> {
+    let start = Instant::now();
+    server.restart()?;
+    match lines::count(&mut server.connect()?, "DBSIZE")? {
+        found if found == keys => Ok(start.elapsed().as_secs_f64()),
+        found => Err(Error::other(format!("{found} keys of {keys} are there"))),
     }
-    check_key_count(server, keys)
+}
+
+/// Runs `command` once for each number, which random load cannot do.
+pub fn fill(server: &Server, command: &str, count: usize) -> Result<()> {
+    let command = with_value(command);
+    lines::repeat(&mut server.connect()?, 0..count, |number| {
+        command.replace("__rand_int__", &format!("{number:012}"))
+    })
 }
 
 /// Waits for the background work that a fill sets off.
-fn settle(server: &Server) -> Result<()> {
+pub fn settle(server: &Server) -> Result<()> {
     const BUSY: &[&str] = &[
         "aof_rewrite_in_progress:1",
         "aof_rewrite_scheduled:1",
@@ -67,25 +131,4 @@ fn settle(server: &Server) -> Result<()> {
         let mut lines = info.text().unwrap_or_default().lines();
         Ok(lines.all(|line| !BUSY.contains(&line)).then_some(()))
     })
-}
-
-fn check_key_count(server: &Server, keys: usize) -> Result<()> {
-    let count = server.connect()?.call(&["DBSIZE"])?;
-    expect("DBSIZE", count, Reply::Integer(keys as i64))
-}
-
-fn expect(command: &str, reply: Reply, expected: Reply) -> Result<()> {
-    if reply == expected {
-        return Ok(());
-    }
-    let text = format!("{command} gave {reply:?} instead of {expected:?}");
-    Err(Error::other(text))
-}
-
-pub fn anonymous_bytes(server: &Server) -> Result<f64> {
-    let path = format!("/proc/{}/smaps_rollup", server.pid());
-    let kib = crate::proc_field(&path, "Pss_Anon")
-        .and_then(|size| size.strip_suffix(" kB")?.parse::<f64>().ok())
-        .ok_or_else(|| Error::other(format!("cannot read Pss_Anon from {path}")))?;
-    Ok(kib * 1024.0)
 }

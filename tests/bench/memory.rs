@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::contender::RUVIO;
 use crate::lines::{memory_field, repeat};
-use crate::measure::anonymous_bytes;
 use crate::support::server::Server;
+use crate::usage::anonymous_bytes;
 
 pub const NAME: &str = "memory";
 const CHARGED_BYTES: f64 = 100e6;

@@ -4,6 +4,8 @@
 
 mod blocks;
 mod changes;
+mod chart;
+mod churn;
 mod cluster;
 mod contender;
 mod cost;
@@ -17,12 +19,16 @@ mod replication;
 mod report;
 mod rows;
 mod shards;
+mod size;
+mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
 mod tools;
+mod usage;
 
 use std::io::{Error, Result};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -43,6 +49,9 @@ struct Options {
     /// Multiplies the numbers of keys and the length of a run
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = parse_scale)]
     scale: f64,
+    /// Draws the rows' leads in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     #[arg(long, hide = true)]
     bench: bool,
 }
@@ -52,6 +61,9 @@ type PrintTable = fn(usize, f64) -> Result<()>;
 
 /// What does not fit the columns of the rows.
 const TABLES: &[(&str, PrintTable)] = &[
+    (size::NAME, size::print_table),
+    (stalls::NAME, stalls::print_table),
+    (churn::NAME, churn::print_table),
     (tools::NAME, tools::print_table),
     (changes::NAME, changes::print_table),
     (blocks::NAME, blocks::print_table),
@@ -63,10 +75,9 @@ const TABLES: &[(&str, PrintTable)] = &[
     (memory::NAME, memory::print_table),
 ];
 
-fn row_names() -> impl Iterator<Item = String> {
-    ROWS.iter()
-        .map(Row::name)
-        .chain(TABLES.iter().map(|(name, _)| (*name).into()))
+fn row_names() -> impl Iterator<Item = &'static str> {
+    let rows = ROWS.iter().map(|row| row.name);
+    rows.chain(TABLES.iter().map(|(name, _)| *name))
 }
 
 fn list_rows() -> String {
@@ -112,11 +123,16 @@ fn run(options: &Options) -> Result<()> {
     }
     let contenders = Contender::all()?;
     report::print_head(&contenders, options);
-    for (index, row) in ROWS.iter().filter(|row| is_chosen(&row.name())).enumerate() {
+    let mut leads = Vec::new();
+    for (index, row) in ROWS.iter().filter(|row| is_chosen(row.name)).enumerate() {
         if index == 0 {
             report::print_columns(&contenders);
         }
-        report::print_row(row, run_rounds(row, &contenders, options)?);
+        let lead = report::print_row(row, &run_rounds(row, &contenders, options)?);
+        leads.extend(lead.map(|lead| (row.name, lead)));
+    }
+    if let Some(path) = &options.chart {
+        std::fs::write(path, chart::svg(&leads))?;
     }
     for (_, print_table) in TABLES.iter().filter(|(name, _)| is_chosen(name)) {
         print_table(options.rounds.get(), options.scale)?;
@@ -125,25 +141,21 @@ fn run(options: &Options) -> Result<()> {
 }
 
 /// The servers take turns, and another opens each round, so that drift favours none of them.
-fn run_rounds(row: &Row, contenders: &[Contender], options: &Options) -> Result<Vec<Vec<f64>>> {
+fn run_rounds(
+    row: &Row,
+    contenders: &[Contender],
+    options: &Options,
+) -> Result<Vec<Vec<Vec<f64>>>> {
     let mut samples = vec![Vec::new(); contenders.len()];
     for round in 0..options.rounds.get() {
         for turn in 0..contenders.len() {
             let index = (round + turn) % contenders.len();
             let contender = &contenders[index];
-            let figure = measure::measure(row, contender, options.scale).map_err(|error| {
-                Error::other(format!("{}, {}: {error}", row.name(), contender.name))
+            let figures = measure::measure(row, contender, options.scale).map_err(|error| {
+                Error::other(format!("{}, {}: {error}", row.name, contender.name))
             })?;
-            samples[index].push(figure);
+            samples[index].push(figures);
         }
     }
     Ok(samples)
-}
-
-/// The value of the first `name: value` line in a file under `/proc`.
-fn proc_field(path: &str, name: &str) -> Option<String> {
-    let text = std::fs::read_to_string(path).ok()?;
-    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
-    let (_, value) = fields.find(|(own_name, _)| own_name.trim() == name)?;
-    Some(value.trim().into())
 }

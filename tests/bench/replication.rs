@@ -10,11 +10,11 @@ use rustix::event::{PollFd, PollFlags};
 use crate::contender::{Contender, Durability};
 use crate::keyed_load::{Command, Load};
 use crate::lines::{call, pipeline, repeat};
-use crate::measure::anonymous_bytes;
 use crate::report::{median, print_columns, print_figures};
 use crate::rows::{RANDOM_KEYS, VALUE_BYTES};
 use crate::support::client::Reply;
 use crate::support::server::{Server, poll};
+use crate::usage::anonymous_bytes;
 
 pub const NAME: &str = "replication";
 const CLIENTS: usize = 50;
@@ -38,7 +38,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
         }
         let rates = Vec::from_iter(samples.into_iter().map(median));
         let name = format!("confirmed SET c50, `WAITAOF` {how} each");
-        print_figures(&name, "writes/s", &rates, |ours, peer| ours / peer);
+        print_figures(&name, "writes/s", &rates);
     }
 
     println!("\n| One replica, `everysec` | Figure |\n|---|--:|");

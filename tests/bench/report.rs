@@ -3,12 +3,13 @@
 use crate::Options;
 use crate::contender::Contender;
 use crate::rows::Row;
+use crate::usage::proc_field;
 
 pub fn print_head(contenders: &[Contender], options: &Options) {
     let versions = contenders
         .iter()
         .map(|one| format!("{} {}", one.name, one.version));
-    let cpu = crate::proc_field("/proc/cpuinfo", "model name");
+    let cpu = proc_field("/proc/cpuinfo", "model name");
     let cpu = cpu.as_deref().unwrap_or("an unknown CPU");
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let Options { rounds, scale, .. } = options;
@@ -28,21 +29,26 @@ pub fn print_columns(contenders: &[Contender]) {
     println!("|---|---|{}", "--:|".repeat(contenders.len() + 1));
 }
 
-/// `samples` has the figures of each contender, Ruvio's first.
-pub fn print_row(row: &Row, samples: Vec<Vec<f64>>) {
-    let medians: Vec<_> = samples.into_iter().map(median).collect();
-    let lead = |ours, peer| row.metric.lead(ours, peer);
-    print_figures(&row.name(), row.metric.unit(), &medians, lead);
+/// `samples` has each contender's rounds, Ruvio's first. Gives the lead in the row's first unit.
+pub fn print_row(row: &Row, samples: &[Vec<Vec<f64>>]) -> Option<f64> {
+    let leads = row.metric.units().iter().enumerate().map(|(index, unit)| {
+        let of_unit = |rounds: &Vec<Vec<f64>>| median(rounds.iter().map(|it| it[index]).collect());
+        print_figures(row.name, unit, &Vec::from_iter(samples.iter().map(of_unit)))
+    });
+    Vec::from_iter(leads)[0]
 }
 
-/// Ruvio's figure is the first.
-pub fn print_figures(name: &str, unit: &str, figures: &[f64], lead: impl Fn(f64, f64) -> f64) {
-    let leads = figures[1..].iter().map(|peer| lead(figures[0], *peer));
-    let lead = leads
-        .reduce(f64::min)
-        .map_or("no peer".into(), |lead| format!("{lead:.2}×"));
+/// Ruvio's figure is the first. More is better only in a rate. Gives the lead, if there is a peer.
+pub fn print_figures(name: &str, unit: &str, figures: &[f64]) -> Option<f64> {
+    let over = |peer: &f64| match unit.ends_with("/s") {
+        true => figures[0] / peer,
+        false => peer / figures[0],
+    };
+    let lead = figures[1..].iter().map(over).reduce(f64::min);
+    let shown = lead.map_or("no peer".into(), |lead| format!("{lead:.2}×"));
     let figures = Vec::from_iter(figures.iter().copied().map(with_commas)).join(" | ");
-    println!("| {name} | {unit} | {figures} | {lead} |");
+    println!("| {name} | {unit} | {figures} | {shown} |");
+    lead
 }
 
 pub fn median(mut figures: Vec<f64>) -> f64 {

@@ -6,57 +6,84 @@ use crate::load::Load;
 pub const VALUE_BYTES: usize = 64;
 /// How many different numbers `__rand_int__` stands for.
 pub const RANDOM_KEYS: usize = 1_000_000;
+/// For a checkpoint and a restart.
+pub const MANY_KEYS: usize = 3_000_000;
 
-// A fill writes the keys that `key:__rand_int__` names.
 pub const SET: &str = "SET key:__rand_int__ {value}";
-const GET: &str = "GET key:__rand_int__";
+pub const GET: &str = "GET key:__rand_int__";
+const SET_EX: &str = "SET key:__rand_int__ {value} EX 600";
 const INCR: &str = "INCR counter:__rand_int__";
-const HSET: &str = "HSET hash field:__rand_int__ {value}";
+const HSET: &str = "HSET hash:__rand_int__ field {value}";
+const HSET_IN_ONE: &str = "HSET hash field:__rand_int__ {value}";
+const HSET_OF_8: &str = "HSET user:__rand_int__ field0 value-0000 field1 value-0001 \
+    field2 value-0002 field3 value-0003 field4 value-0004 field5 value-0005 \
+    field6 value-0006 field7 value-0007";
 const LPUSH: &str = "LPUSH list {value}";
 const SADD: &str = "SADD set member:__rand_int__";
 const ZADD: &str = "ZADD zset __rand_int__ member:__rand_int__";
+const XADD: &str = "XADD stream * field {value}";
 
 pub const ROWS: &[Row] = &[
-    Row::throughput(Always, SET, 1, 1),
-    Row::throughput(Always, SET, 50, 1),
-    Row::throughput(Always, SET, 50, 16),
-    Row::throughput(Everysec, SET, 50, 1),
-    Row::throughput(Everysec, SET, 50, 16),
-    Row::throughput(Everysec, GET, 50, 16).filled(RANDOM_KEYS),
-    Row::throughput(Everysec, INCR, 50, 16),
-    Row::throughput(Everysec, HSET, 50, 16),
-    Row::throughput(Everysec, LPUSH, 50, 16),
-    Row::throughput(Everysec, SADD, 50, 16),
-    Row::throughput(Everysec, ZADD, 50, 16),
-    Row::new(Everysec, Metric::Restart).filled(3_000_000),
-    Row::new(Memory, Metric::Ram).filled(2_000_000),
+    Row::throughput("always SET c1 p1", Always, SET, 1, 1),
+    Row::throughput("always SET c50 p1", Always, SET, 50, 1),
+    Row::throughput("always SET c50 p16", Always, SET, 50, 16),
+    Row::new(
+        "always GET beside writers",
+        Always,
+        Metric::ReadsBesideWriters,
+    ),
+    Row::throughput("everysec SET c50 p1", Everysec, SET, 50, 1),
+    Row::pipelined("everysec SET c50 p16", SET),
+    Row::pipelined("everysec GET c50 p16", GET).filled(SET, RANDOM_KEYS),
+    Row::pipelined("everysec INCR c50 p16", INCR),
+    Row::pipelined("everysec SET EX c50 p16", SET_EX),
+    Row::pipelined("everysec HSET c50 p16", HSET),
+    Row::pipelined("everysec HSET in one key c50 p16", HSET_IN_ONE),
+    Row::pipelined("everysec LPUSH c50 p16", LPUSH),
+    Row::pipelined("everysec SADD c50 p16", SADD),
+    Row::pipelined("everysec ZADD c50 p16", ZADD),
+    Row::pipelined("everysec XADD c50 p16", XADD),
+    Row::throughput("unlogged SET c50 p16", Memory, SET, 50, 16),
+    Row::new("ram string", Memory, Metric::Ram).filled(SET, 2_000_000),
+    Row::new("ram string with ttl", Memory, Metric::Ram).filled(SET_EX, 2_000_000),
+    Row::new("ram hash of 8", Memory, Metric::Ram).filled(HSET_OF_8, 500_000),
+    Row::new("ram zset member", Memory, Metric::Ram).filled(ZADD, 1_000_000),
+    Row::new("checkpoint", Everysec, Metric::Checkpoint).filled(SET, MANY_KEYS),
+    Row::new("restart", Everysec, Metric::Restart).filled(SET, MANY_KEYS),
 ];
 
 pub struct Row {
+    pub name: &'static str,
     pub durability: Durability,
-    /// How many string keys the server is given first.
-    pub keys: usize,
+    /// A command that runs first, and for how many numbers.
+    pub fill: (&'static str, usize),
     pub metric: Metric,
 }
 
 pub enum Metric {
     Throughput(Load),
+    /// Of one client, on keys that the eight writers leave alone.
+    ReadsBesideWriters,
+    /// The growth of the process's anonymous memory, for each command of the fill.
+    Ram,
+    /// While the keys are being overwritten.
+    Checkpoint,
     /// The time from SIGKILL until a new process has answered with the right number of keys.
     Restart,
-    /// The process's anonymous memory, divided by the number of keys.
-    Ram,
 }
 
 impl Row {
-    const fn new(durability: Durability, metric: Metric) -> Self {
+    const fn new(name: &'static str, durability: Durability, metric: Metric) -> Self {
         Self {
+            name,
             durability,
-            keys: 0,
+            fill: ("", 0),
             metric,
         }
     }
 
     const fn throughput(
+        name: &'static str,
         durability: Durability,
         command: &'static str,
         clients: usize,
@@ -67,36 +94,28 @@ impl Row {
             clients,
             pipeline,
         };
-        Self::new(durability, Metric::Throughput(load))
+        Self::new(name, durability, Metric::Throughput(load))
     }
 
-    const fn filled(self, keys: usize) -> Self {
-        Self { keys, ..self }
+    const fn pipelined(name: &'static str, command: &'static str) -> Self {
+        Self::throughput(name, Everysec, command, 50, 16)
     }
 
-    pub fn name(&self) -> String {
-        match &self.metric {
-            Metric::Throughput(load) => format!("{} {load}", self.durability.name()),
-            Metric::Restart => "restart".into(),
-            Metric::Ram => "ram string".into(),
-        }
+    const fn filled(self, command: &'static str, count: usize) -> Self {
+        let fill = (command, count);
+        Self { fill, ..self }
     }
 }
 
 impl Metric {
-    pub fn unit(&self) -> &'static str {
+    /// One for each of its figures.
+    pub fn units(&self) -> &'static [&'static str] {
         match self {
-            Self::Throughput(_) => "requests/s",
-            Self::Restart => "ms",
-            Self::Ram => "bytes/key",
-        }
-    }
-
-    /// How many times better `ours` is than `theirs`.
-    pub fn lead(&self, ours: f64, theirs: f64) -> f64 {
-        match self {
-            Self::Throughput(_) => ours / theirs,
-            Self::Restart | Self::Ram => theirs / ours,
+            Self::Throughput(_) => &["requests/s", "CPU ns/request"],
+            Self::ReadsBesideWriters => &["requests/s"],
+            Self::Ram => &["bytes each"],
+            Self::Checkpoint => &["longest wait, µs", "peak memory, % of steady"],
+            Self::Restart => &["ms"],
         }
     }
 }

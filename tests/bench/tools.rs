@@ -10,6 +10,7 @@ use crate::load::SETS;
 use crate::report::median;
 use crate::rows::RANDOM_KEYS;
 use crate::support::server::{Server, poll};
+use crate::usage::{proc_field, stored_bytes};
 
 pub const NAME: &str = "wal-tools";
 const LOG_BYTES: [f64; 2] = [200e6, 2e9];
@@ -65,10 +66,6 @@ fn write_log(records: usize) -> Result<Server> {
     Ok(server)
 }
 
-fn stored_bytes(dir: &Path) -> Result<u64> {
-    (dir.read_dir()?.map(|entry| Ok(entry?.metadata()?.len()))).sum()
-}
-
 /// Seconds, and the most resident memory in MiB.
 fn run(dir: &Path, args: &str) -> Result<(f64, f64)> {
     let mut command = Command::new(Path::new(RUVIO).with_file_name(NAME));
@@ -77,7 +74,7 @@ fn run(dir: &Path, args: &str) -> Result<(f64, f64)> {
     let mut child = command.stdout(Stdio::null()).spawn()?;
     let status_path = format!("/proc/{}/status", child.id());
     let status = poll(args, || {
-        let peak = crate::proc_field(&status_path, "VmHWM");
+        let peak = proc_field(&status_path, "VmHWM");
         let peak = peak.and_then(|size| size.strip_suffix(" kB")?.parse().ok());
         peak_kib = peak.unwrap_or(peak_kib);
         child.try_wait()

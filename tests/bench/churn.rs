@@ -1,0 +1,47 @@
+//! Whether memory and disk use stay flat under overwrites and deletes of mixed sizes.
+
+use std::io::Result;
+use std::time::{Duration, Instant};
+
+use crate::contender::{Contender, Durability};
+use crate::lines::{memory_field, pipeline};
+use crate::usage::{anonymous_bytes, stored_bytes};
+
+pub const NAME: &str = "churn";
+const MINUTES: usize = 10;
+const KEYS: usize = 500_000;
+/// Lengths are drawn evenly from each doubling between these.
+const VALUE_BITS: std::ops::Range<u32> = 4..12;
+
+pub fn print_table(_rounds: usize, scale: f64) -> Result<()> {
+    let server = Contender::ruvio().start(Durability::Everysec)?;
+    let (client, files) = (&mut server.connect()?, server.dir().join("data/shard-0"));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let text = String::from_iter((0..1 << 20).map(|_| rng.alphanumeric()));
+    let mut command = |_| {
+        let key = rng.usize(..(KEYS as f64 * scale) as usize);
+        let shortest = 1 << rng.u32(VALUE_BITS);
+        let value = &text[rng.usize(..text.len() / 2)..][..rng.usize(shortest..2 * shortest)];
+        match rng.u32(..5) {
+            0 => format!("DEL key:{key}"),
+            _ => format!("SET key:{key} {value}"),
+        }
+    };
+    println!("\n| Minute | Million writes | Data, MB | Peak memory, MB | Peak disk, MB |");
+    println!("|--:|--:|--:|--:|--:|");
+    for minute in 1..=MINUTES {
+        let (start, mut writes, mut memory, mut disk) = (Instant::now(), 0, 0.0_f64, 0);
+        while start.elapsed() < Duration::from_secs_f64(60.0 * scale) {
+            for _ in 0..200 {
+                writes += pipeline(client, &Vec::from_iter((0..100).map(&mut command)))?.len();
+            }
+            memory = memory.max(anonymous_bytes(&server)?);
+            disk = disk.max(stored_bytes(&files)?);
+        }
+        let data = memory_field(client, "used_memory_dataset")?;
+        let [writes, data, memory, disk] =
+            [writes as f64, data as f64, memory, disk as f64].map(|figure| figure / 1e6);
+        println!("| {minute} | {writes:.1} | {data:.0} | {memory:.0} | {disk:.0} |");
+    }
+    Ok(())
+}
