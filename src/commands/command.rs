@@ -11,6 +11,8 @@ pub struct Command {
     word_counts: &'static [usize],
     pub flags: Flags,
     pub keys: Keys,
+    /// The word that usually names an element of its first key, which is then prefetched too.
+    pub element_at: Option<u8>,
     pub scope: Scope,
     pub handler: Handler,
     pub summary: &'static str,
@@ -76,6 +78,7 @@ impl Command {
             flags,
             keys,
             handler,
+            element_at: None,
             scope: Scope::Keys,
             word_counts: &[],
             summary: "",
@@ -147,6 +150,11 @@ impl Command {
 
     pub const fn only_with(mut self, word_counts: &'static [usize]) -> Self {
         self.word_counts = word_counts;
+        self
+    }
+
+    pub const fn element(mut self, word: u8) -> Self {
+        self.element_at = Some(word);
         self
     }
 

@@ -49,31 +49,53 @@ pub static FAMILIES: &[Family] = &[
     family("cluster", super::cluster::COMMANDS),
 ];
 
-static BY_NAME: LazyLock<HashMap<&[u8], &Command, foldhash::fast::FixedState>> =
+static BY_DIGEST: LazyLock<HashMap<u64, &Command, foldhash::fast::FixedState>> =
     LazyLock::new(|| {
         let commands = FAMILIES.iter().flat_map(|family| family.commands);
         commands
-            .map(|command| (command.name.as_bytes(), command))
+            .map(|command| (digest(command.name.as_bytes()), command))
             .collect()
     });
+
+/// The same in any case, and different for each command.
+#[inline]
+fn digest(name: &[u8]) -> u64 {
+    (name.iter()).fold(0, |digest, byte| {
+        digest.rotate_left(7) ^ u64::from(byte | 0x20)
+    })
+}
 
 /// The top-level command called `name`, in any case.
 #[inline]
 pub fn by_name(name: &[u8]) -> Option<&'static Command> {
-    let mut lower = [0; NAME_BYTES_MAX];
-    let lower = lower.get_mut(..name.len())?;
-    for (lower, byte) in lower.iter_mut().zip(name) {
-        *lower = byte.to_ascii_lowercase();
+    if name.len() > NAME_BYTES_MAX {
+        return None;
     }
-    BY_NAME.get(&*lower).copied()
+    let command = BY_DIGEST.get(&digest(name))?;
+    (name.eq_ignore_ascii_case(command.name.as_bytes())).then_some(command)
 }
 
 /// Finds the command or subcommand that `request` names, checks its arity and gives its arguments.
-#[inline]
+#[inline(always)]
 pub fn lookup(request: Request<'_>) -> Result<(&'static Command, Args<'_>)> {
     let mut args = Args::new(request, 0);
     let name = args.next().unwrap_or_default();
-    let mut command = by_name(name).ok_or_else(|| unknown_command(name, args.clone()))?;
+    match by_name(name) {
+        None => Err(unknown_command(name, args)),
+        Some(command) if matches!(command.handler, Handler::Container(_)) => {
+            descend(command, request, args)
+        }
+        Some(command) if command.accepts_word_count(request.len()) => Ok((command, args)),
+        Some(command) => Err(CommandError::wrong_arity(command.name)),
+    }
+}
+
+#[cold]
+fn descend<'a>(
+    mut command: &'static Command,
+    request: Request,
+    mut args: Args<'a>,
+) -> Result<(&'static Command, Args<'a>)> {
     while let Handler::Container(subcommands) = command.handler
         && command.accepts_word_count(request.len())
     {

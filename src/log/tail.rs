@@ -7,7 +7,7 @@ use super::reader::{FrameReader, highest_witness};
 use super::seek::boundary_before;
 use super::segment::{FRAMES_AT, Link, OPENING_AT};
 use super::{Mark, Position, Result, Seal, Segment, StorageError, StoredShard};
-use crate::record::{Record, codec};
+use crate::record::{Record, encoded_records};
 
 /// What a visitor makes of a record. A fault completes "record 7 has ...", and is reported as
 /// damage at the record's place.
@@ -248,7 +248,7 @@ impl Tail {
             };
             let (mut sequence, mut len) = (place.last.sequence, 0);
             let (skipped, mut time_micros) = (self.sequence(), self.position.time_micros);
-            for item in codec::sequence::<Record>(batch) {
+            for item in encoded_records(batch) {
                 let (record, bytes) = item.map_err(|error| damaged(error.to_string()))?;
                 let next = record.sequence;
                 if Some(next) != sequence.checked_add(1) {

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::StreamEntry;
 
 const CONFIG: bincode::config::Configuration = bincode::config::standard();
+/// The largest integer that bincode writes as a single byte.
+pub const ONE_BYTE_MAX: usize = 250;
 
 #[derive(Debug, thiserror::Error)]
 #[error("contents that this version cannot decode ({0}); a newer Ruvio may have written them")]
@@ -45,20 +47,45 @@ pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError>
 }
 
 /// Walks values that stand back to back, giving each with its encoding. An error ends the walk.
+///
+/// `shortcut` takes a value off the front as bincode would, but several times as fast. Where it
+/// fails, bincode says why.
 #[inline]
 pub fn sequence<'a, T: Deserialize<'a>>(
     mut bytes: &'a [u8],
+    shortcut: impl Fn(&mut &'a [u8]) -> Option<T>,
 ) -> impl Iterator<Item = Result<(T, &'a [u8]), DecodeError>> {
     std::iter::from_fn(move || {
-        if bytes.is_empty() {
-            return None;
+        let all = Some(bytes).filter(|all| !all.is_empty())?;
+        if let Some(value) = shortcut(&mut bytes) {
+            return Some(Ok((value, &all[..all.len() - bytes.len()])));
         }
-        let all = std::mem::take(&mut bytes);
+        bytes = &[];
         Some(decode_prefix(all).map(|(value, used)| {
             bytes = &all[used..];
             (value, &all[..used])
         }))
     })
+}
+
+#[inline(always)]
+pub(super) fn take_number(bytes: &mut &[u8]) -> Option<u64> {
+    fn take<const LEN: usize>(bytes: &mut &[u8]) -> Option<[u8; LEN]> {
+        bytes.split_off(..LEN)?.try_into().ok()
+    }
+    match usize::from(*bytes.split_off_first()?) {
+        small @ ..=ONE_BYTE_MAX => Some(small as u64),
+        251 => take(bytes).map(u16::from_le_bytes).map(u64::from),
+        252 => take(bytes).map(u32::from_le_bytes).map(u64::from),
+        253 => take(bytes).map(u64::from_le_bytes),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub(super) fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = take_number(bytes)?;
+    bytes.split_off(..len as usize)
 }
 
 // serde writes a plain `&[u8]` byte by byte. The functions below give the same bytes in one copy.

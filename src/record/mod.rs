@@ -65,5 +65,19 @@ impl Record<'_> {
 
 /// Walks records that stand back to back.
 pub fn records(bytes: &[u8]) -> impl Iterator<Item = Result<Record<'_>, DecodeError>> {
-    codec::sequence(bytes).map(|item| item.map(|(record, _)| record))
+    encoded_records(bytes).map(|item| item.map(|(record, _)| record))
+}
+
+/// The same, giving each with its encoding.
+#[inline]
+pub fn encoded_records(
+    bytes: &[u8],
+) -> impl Iterator<Item = Result<(Record<'_>, &[u8]), DecodeError>> {
+    codec::sequence(bytes, |bytes| {
+        Some(Record {
+            sequence: codec::take_number(bytes)?,
+            time_micros: codec::take_number(bytes)?,
+            ops: codec::take_bytes(bytes)?,
+        })
+    })
 }

@@ -34,7 +34,7 @@ impl<'a> Op<'a> {
 }
 
 /// The front of an encoded [`Op`]: enough to route or skip it.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 pub struct Envelope<'a> {
     pub cause: Cause,
     pub db: u8,
@@ -43,7 +43,23 @@ pub struct Envelope<'a> {
     value_type: u32,
 }
 
-impl Envelope<'_> {
+impl<'a> Envelope<'a> {
+    /// A shortcut past bincode for a command's op in which each number takes one byte.
+    #[inline]
+    pub(super) fn of_short_key(op: &'a [u8]) -> Option<Self> {
+        let &[0, db, key_len, ref rest @ ..] = op else {
+            return None;
+        };
+        let (key, rest) = rest.split_at_checked(key_len.into())?;
+        let value_type = *rest.first()?;
+        (usize::from(key_len.max(value_type)) <= codec::ONE_BYTE_MAX).then_some(Self {
+            cause: Cause::Command,
+            db,
+            key,
+            value_type: value_type.into(),
+        })
+    }
+
     /// Whether it can touch any key.
     pub fn is_shard_wide(&self) -> bool {
         self.value_type == 0

@@ -1,10 +1,7 @@
 //! Runs of encoded ops, each behind its length.
 
-use super::codec::{self, DecodeError};
+use super::codec::{self, DecodeError, ONE_BYTE_MAX};
 use super::{Cause, Envelope, Op};
-
-/// The largest integer that bincode writes as a single byte.
-const ONE_BYTE_MAX: usize = 250;
 
 #[derive(Default)]
 pub struct OpBuffer(Vec<u8>);
@@ -100,8 +97,16 @@ impl<'a> RawOp<'a> {
         self.with_length
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn envelope(&self) -> Result<Envelope<'a>, DecodeError> {
+        match Envelope::of_short_key(self.body) {
+            Some(envelope) => Ok(envelope),
+            None => self.any_envelope(),
+        }
+    }
+
+    #[inline(never)]
+    fn any_envelope(&self) -> Result<Envelope<'a>, DecodeError> {
         codec::decode_prefix(self.body).map(|(envelope, _)| envelope)
     }
 
@@ -114,13 +119,14 @@ impl<'a> RawOp<'a> {
 /// Walks the ops of a record or of a snapshot chunk.
 #[inline]
 pub fn ops(bytes: &[u8]) -> impl Iterator<Item = Result<RawOp<'_>, DecodeError>> {
-    codec::sequence(bytes).map(|item| item.map(|(body, with_length)| RawOp { with_length, body }))
+    let items = codec::sequence(bytes, codec::take_bytes);
+    items.map(|item| item.map(|(body, with_length)| RawOp { with_length, body }))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Expiry, ShardEdit, StringEdit};
+    use crate::record::{Expiry, ShardEdit, StringEdit, encoded_records};
 
     #[test]
     fn ops_come_back_at_every_width_of_length() {
@@ -138,6 +144,23 @@ mod tests {
             buffer.push(&op);
             let read: Vec<_> = buffer.since(0).map(|raw| raw.decode().unwrap()).collect();
             assert_eq!(read, [op.clone(), op]);
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn the_shortcuts_read_what_bincode_reads(
+            front in ([0..=5u8], [248..=255u8, 0..=255]),
+            rest in proptest::collection::vec(0..=255u8, 0..300),
+        ) {
+            let bytes = [&front.0[..], &front.1, &rest].concat();
+            if let Some(envelope) = Envelope::of_short_key(&bytes) {
+                assert_eq!(envelope, codec::decode_prefix(&bytes).unwrap().0);
+            }
+            let walked = ops(&bytes).map(|op| op.ok().map(|op| (op.body, op.with_length)));
+            assert!(walked.eq(codec::sequence(&bytes, |_| None).map(Result::ok)));
+            let walked = encoded_records(&bytes[1..]).map(Result::ok);
+            assert!(walked.eq(codec::sequence(&bytes[1..], |_| None).map(Result::ok)));
         }
     }
 

@@ -91,6 +91,48 @@ impl Parser {
         if self.dropping.is_some() && !self.drop_rest(buffer)? {
             return Ok(Parsed::Incomplete);
         }
+        if self.words_left == 0
+            && let Some(words) = self.usual_request(buffer, spans, limits)
+        {
+            return Ok(Parsed::Request { words });
+        }
+        self.any_request(buffer, spans, limits)
+    }
+
+    /// Takes a whole, valid request of a few short words, and leaves anything else untouched.
+    #[inline]
+    fn usual_request(
+        &mut self,
+        buffer: &[u8],
+        spans: &mut Vec<Span>,
+        limits: RequestLimits,
+    ) -> Option<usize> {
+        let (words, mut rest) = short_header(b'*', buffer.get(self.position..)?)?;
+        let spans_before = spans.len();
+        let mut take_word = || {
+            let (len, word) = short_header(b'$', rest).filter(|it| it.0 <= limits.word_bytes)?;
+            rest = word.get(len..)?.strip_prefix(b"\r\n")?;
+            let start = buffer.len() - word.len();
+            spans.push(Span::new(start, start + len));
+            Some(())
+        };
+        if words == 0 || words > limits.words || (0..words).try_for_each(|_| take_word()).is_none()
+        {
+            spans.truncate(spans_before);
+            return None;
+        }
+        self.position = buffer.len() - rest.len();
+        self.request_start = self.position;
+        Some(words)
+    }
+
+    #[inline(never)]
+    fn any_request(
+        &mut self,
+        buffer: &mut [u8],
+        spans: &mut Vec<Span>,
+        limits: RequestLimits,
+    ) -> Result<Parsed, ProtocolError> {
         while self.words_left == 0 {
             self.request_start = self.position;
             match buffer.get(self.position) {
@@ -228,24 +270,38 @@ fn header(
     at: usize,
     invalid: ProtocolError,
 ) -> Result<Option<(i64, usize)>, ProtocolError> {
-    let digit = |byte: &u8| i64::from(byte - b'0');
-    match &buffer[at + 1..] {
-        [ones @ b'0'..=b'9', b'\r', b'\n', ..] => Ok(Some((digit(ones), at + 4))),
-        [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
-            Ok(Some((digit(tens) * 10 + digit(ones), at + 5)))
+    if let Some((number, rest)) = short_header(buffer[at], &buffer[at..]) {
+        return Ok(Some((number as i64, buffer.len() - rest.len())));
+    }
+    let rest = &buffer[at + 1..];
+    match memchr::memchr(b'\n', &rest[..rest.len().min(HEADER_BYTES_MAX)]) {
+        Some(len) => {
+            let number = rest[..len].strip_suffix(b"\r").and_then(parse_i64);
+            Ok(Some((number.ok_or(invalid)?, at + len + 2)))
         }
-        rest => match rest
-            .iter()
-            .take(HEADER_BYTES_MAX)
-            .position(|byte| *byte == b'\n')
-        {
-            Some(len) => {
-                let number = rest[..len].strip_suffix(b"\r").and_then(parse_i64);
-                Ok(Some((number.ok_or(invalid)?, at + len + 2)))
-            }
-            None if rest.len() < HEADER_BYTES_MAX => Ok(None),
-            None => Err(invalid),
-        },
+        None if rest.len() < HEADER_BYTES_MAX => Ok(None),
+        None => Err(invalid),
+    }
+}
+
+/// The number in a line with `sigil` and up to three digits, and what follows the line.
+#[inline(always)]
+fn short_header(sigil: u8, bytes: &[u8]) -> Option<(usize, &[u8])> {
+    let digit = |byte: &u8| usize::from(byte - b'0');
+    match bytes.strip_prefix(&[sigil])? {
+        [a @ b'0'..=b'9', b'\r', b'\n', rest @ ..] => Some((digit(a), rest)),
+        [a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', b'\n', rest @ ..] => {
+            Some((digit(a) * 10 + digit(b), rest))
+        }
+        [
+            a @ b'1'..=b'9',
+            b @ b'0'..=b'9',
+            c @ b'0'..=b'9',
+            b'\r',
+            b'\n',
+            rest @ ..,
+        ] => Some((digit(a) * 100 + digit(b) * 10 + digit(c), rest)),
+        _ => None,
     }
 }
 

@@ -41,6 +41,13 @@ impl<'a> Request<'a> {
         Some(&self.buffer[span.start as usize..span.end as usize])
     }
 
+    /// The bytes from its first word to its last. No word is longer.
+    #[inline]
+    pub fn extent(&self) -> usize {
+        let ends = self.spans.first().zip(self.spans.last());
+        ends.map_or(0, |(first, last)| (last.end - first.start) as usize)
+    }
+
     /// The words at `range`, as far as there are any.
     #[inline]
     pub fn slice(&self, range: std::ops::Range<usize>) -> Self {

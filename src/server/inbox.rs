@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
 use bytes::{Buf, BytesMut};
 
 use super::round::Round;
@@ -209,25 +210,27 @@ fn is_plain(command: &Command, request: Request) -> bool {
 /// Looks up the first `BATCH` of `requests`, and prepares the shard for them.
 #[inline]
 pub fn resolve<'r>(
-    requests: impl ExactSizeIterator<Item = Option<Request<'r>>>,
+    requests: impl Iterator<Item = Option<Request<'r>>>,
     shard: &mut Shard,
     session: &Session,
     expects_foreign_keys: bool,
-) -> [Option<Resolved<'r>>; BATCH] {
-    let mut resolved: [Option<Resolved>; BATCH] = Default::default();
-    let (mut first_keys, count) = ([None; BATCH], requests.len());
-    for (index, request) in requests.take(BATCH).enumerate() {
-        if let Some(request) = request
-            && let Ok((command, _)) = resolved[index].insert(lookup(request))
+) -> ArrayVec<Option<Resolved<'r>>, BATCH> {
+    let (mut resolved, mut keys) = (ArrayVec::new(), ArrayVec::<_, BATCH>::new());
+    for request in requests.take(BATCH) {
+        resolved.push(request.map(lookup));
+        if let (Some(request), Some(Some(Ok((command, _))))) = (request, resolved.last())
+            && let Some(key) = command.keys.of(request).next()
+            && (!expects_foreign_keys || shard.owner(hash_slot(key)) == shard.index())
         {
-            first_keys[index] = command.keys.of(request).next();
+            keys.push((
+                key,
+                command.element_at.and_then(|at| request.get(at.into())),
+            ));
         }
     }
-    if count > 1 {
+    if keys.len() > 1 {
         let database = shard.keyspace().database(session.client.db);
-        let is_own =
-            |key: &&[u8]| !expects_foreign_keys || shard.owner(hash_slot(key)) == shard.index();
-        database.prefetch(first_keys.into_iter().flatten().filter(is_own));
+        database.prefetch(keys.iter().copied());
     }
     shard.read_clock();
     resolved

@@ -41,7 +41,9 @@ impl Shard {
             allow_only(WHILE_LISTENING, shown, command)?;
         }
         // The parser holds every word to the larger of the two limits.
-        check_sizes(config, command, request, config.max_key_bytes)?;
+        if request.extent() > config.max_key_bytes.min(config.max_value_bytes) {
+            check_sizes(config, command, request, config.max_key_bytes)?;
+        }
         if !config.has_one_slot_rule() {
             return Ok(None);
         }

@@ -19,13 +19,17 @@ impl Shard {
             return Ok(false);
         }
         let mut expired_keys = 0;
-        for (fields_max, due) in self.take_due(0) {
-            expired_keys += self.draft_expiry(&due, due.db, fields_max);
+        if self.may_have_due() {
+            for (fields_max, due) in self.take_due(0) {
+                expired_keys += self.draft_expiry(&due, due.db, fields_max);
+            }
         }
         if let Err(no_room) = self.reserve_for_draft() {
             return self.abandon(no_room);
         }
-        apply_since(&mut self.keyspace, &self.removals, 0, None);
+        if !self.removals.is_empty() {
+            apply_since(&mut self.keyspace, &self.removals, 0, None);
+        }
         apply_since(&mut self.keyspace, &self.draft.ops, 0, None);
         self.host.stats.expired_on_access += expired_keys;
         Ok(self.append())
@@ -51,9 +55,16 @@ impl Shard {
         self.append();
     }
 
+    /// False if `take_due` would certainly find nothing.
+    #[inline]
+    fn may_have_due(&self) -> bool {
+        let has_due = |db| self.keyspace.database(db).may_have_due(self.now_ms());
+        let mut envelopes = self.draft.ops.since(0).filter_map(|op| op.envelope().ok());
+        !self.draft.due.is_empty() || envelopes.any(|envelope| has_due(envelope.db))
+    }
+
     /// The keys to expire before the ops from `ops_start` on, each with how many of its expired
     /// fields to remove. An op needs them all gone, since its handler did not see them.
-    #[inline]
     pub(super) fn take_due(&mut self, ops_start: usize) -> Vec<(usize, DueKey)> {
         let now = self.now_ms();
         let mut due: Vec<_> = self

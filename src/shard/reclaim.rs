@@ -6,8 +6,8 @@ use super::Shard;
 const KEYS_PER_STEP: usize = 2048;
 /// How many expired fields one step removes, over all hashes, unless there are more hashes.
 const FIELDS_PER_STEP: usize = 2048;
-/// A step that finds this much is worth repeating at once: about one key in twenty.
-const RICH_STEP: usize = 100;
+/// A step that finds this much is worth repeating at once: about one key in fifty.
+const RICH_STEP: usize = 40;
 
 impl Shard {
     /// Takes one step of the sweep, and says whether another should follow without waiting.

@@ -209,9 +209,13 @@ impl Waiters {
 
     #[inline]
     pub fn note_writes(&mut self, ops: &OpBuffer) {
-        if self.waiting.is_empty() {
-            return;
+        if !self.waiting.is_empty() {
+            self.note_each(ops);
         }
+    }
+
+    #[inline(never)]
+    fn note_each(&mut self, ops: &OpBuffer) {
         // A transaction can write one key, or swap one database, any number of times.
         let (mut seen, mut replaced) = (HashSet::new(), BTreeSet::new());
         for op in ops.since(0) {

@@ -107,9 +107,13 @@ impl Watches {
     /// Expiries are not passed here: a key changes at its deadline, whenever that is logged.
     #[inline]
     pub fn note_writes(&mut self, ops: &OpBuffer) {
-        if self.databases.is_empty() {
-            return;
+        if !self.databases.is_empty() {
+            self.note_each(ops);
         }
+    }
+
+    #[inline(never)]
+    fn note_each(&mut self, ops: &OpBuffer) {
         for op in ops.since(0) {
             let op = op.decode().expect("it was just encoded");
             if let Change::Shard(ShardEdit::Swap { with }) = op.change

@@ -4,6 +4,7 @@ mod base;
 mod checkpoint;
 mod fold;
 mod format;
+mod queue;
 mod recovery;
 mod replay;
 mod retention;

@@ -3,9 +3,10 @@
 //! Each thread loads some of the partitions, then reads the whole log and applies their ops.
 
 use super::format::SnapshotReader;
+use super::queue::Queue;
 use super::{apply_stored, position_of};
 use crate::log::{Mark, Position, Result, SnapshotFile, StoredShard, Tail};
-use crate::record::{self, PARTITIONS, RawOp, partition_of};
+use crate::record::{self, Envelope, PARTITIONS, partition_of};
 use crate::store::{Digest, Keyspace, part_of_partition};
 
 /// Each thread reads the whole log, so more would gain little.
@@ -20,6 +21,32 @@ struct Share {
     is_ours: [bool; PARTITIONS],
     keyspace: Keyspace,
     tail: Tail,
+}
+
+impl Share {
+    fn advance_to(&mut self, log: StoredShard, last: Mark) -> Result {
+        let (mut start, mut queue) = (self.tail.clone(), Queue::default());
+        let read = self.tail.read_to(log, last, |record| {
+            for op in record::ops(record.ops) {
+                match op.and_then(|op| Ok((op, op.envelope()?))) {
+                    Ok((op, envelope)) if is_ours(&self.is_ours, envelope) => {
+                        queue.push(record.sequence, op, &mut self.keyspace);
+                    }
+                    Ok(_) => {}
+                    Err(error) => return Ok(Err(error.to_string())),
+                }
+            }
+            Ok(Ok(()))
+        });
+        let Some((sequence, fault)) = queue.finish(&mut self.keyspace) else {
+            return read;
+        };
+        // The reader has gone past that record, and only it can say where the record lies.
+        start.read_to(log, last, |record| match record.sequence == sequence {
+            true => Ok(Err(fault.clone())),
+            false => Ok(Ok(())),
+        })
+    }
 }
 
 impl<'a> Replay<'a> {
@@ -39,8 +66,9 @@ impl<'a> Replay<'a> {
             replay
                 .in_parallel(|share| {
                     let mut snapshot = snapshot.clone();
-                    snapshot.read_bookkeeping(|op| {
-                        apply_if_ours(&share.is_ours, &mut share.keyspace, op)
+                    snapshot.read_bookkeeping(|op| match op.envelope() {
+                        Ok(envelope) if !is_ours(&share.is_ours, envelope) => Ok(()),
+                        _ => apply_stored(&mut share.keyspace, op),
                     })?;
                     let mut ours = (0..PARTITIONS).filter(|partition| share.is_ours[*partition]);
                     ours.try_for_each(|partition| {
@@ -56,19 +84,7 @@ impl<'a> Replay<'a> {
     /// Applies the records up to `last`, all of which must be there.
     pub fn advance_to(&mut self, last: Mark) -> Result {
         let log = self.log;
-        let results = self.in_parallel(
-            |Share {
-                 is_ours,
-                 keyspace,
-                 tail,
-             }| {
-                tail.read_to(log, last, |record| {
-                    Ok(record::ops(record.ops).try_for_each(|op| {
-                        apply_if_ours(is_ours, keyspace, op.map_err(|error| error.to_string())?)
-                    }))
-                })
-            },
-        );
+        let results = self.in_parallel(|share| share.advance_to(log, last));
         results.into_iter().collect()
     }
 
@@ -103,15 +119,8 @@ impl<'a> Replay<'a> {
 
 /// Bookkeeping goes by its name, as if that were a key.
 #[inline]
-fn apply_if_ours(
-    is_ours: &[bool; PARTITIONS],
-    keyspace: &mut Keyspace,
-    op: RawOp,
-) -> std::result::Result<(), String> {
-    match op.envelope() {
-        Ok(envelope) if !envelope.is_shard_wide() && !is_ours[partition_of(envelope.key)] => Ok(()),
-        _ => apply_stored(keyspace, op),
-    }
+fn is_ours(partitions: &[bool; PARTITIONS], envelope: Envelope) -> bool {
+    envelope.is_shard_wide() || partitions[partition_of(envelope.key)]
 }
 
 fn load_partition(

@@ -1,9 +1,10 @@
 //! One numbered database: a fixed number of tables, so that several threads can each load some.
 
+use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
-use super::table::{CURSOR_BITS, Table};
+use super::table::{CURSOR_BITS, PREFETCH_MAX, Table};
 use crate::record::{PARTITIONS, partition_of};
 
 /// How many tables a database has. Each holds a run of whole partitions.
@@ -100,10 +101,20 @@ impl Database {
         self.tables.get(part_of(key))?.get(key)
     }
 
-    /// As [`Table::prefetch`].
+    /// As [`Table::prefetch`], and then the same for an element in each key's collection.
     #[inline]
-    pub fn prefetch<'d>(&'d self, keys: impl Iterator<Item = &'d [u8]>) {
-        Table::prefetch(keys.filter_map(|key| Some((self.tables.get(part_of(key))?, key))));
+    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = (&'k [u8], Option<&'k [u8]>)>) {
+        let keys =
+            keys.filter_map(|(key, element)| Some((self.tables.get(part_of(key))?, key, element)));
+        let mut elements = ArrayVec::<_, PREFETCH_MAX>::new();
+        Table::prefetch(keys, |entry, element| {
+            if let Some(element) = element {
+                elements.push((entry, element));
+            }
+        });
+        let elements = elements.iter();
+        let elements = elements.filter_map(|(entry, it)| Some((entry.large()?.table()?, *it, ())));
+        Table::prefetch(elements, |_, ()| {});
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {

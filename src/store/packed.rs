@@ -30,8 +30,12 @@ pub fn items(payload: &[u8]) -> impl Iterator<Item = Item<'_>> + Clone {
 /// Puts one item in the place of `range`, which may be empty.
 #[inline]
 pub fn put(entry: &mut Entry, range: Range<usize>, item: &[u8]) {
-    let len = u8::try_from(item.len()).expect("only short items are packed");
-    entry.splice(range, &[&[len], item]);
+    entry.splice(range, &[&len_byte(item), item]);
+}
+
+#[inline]
+pub fn len_byte(item: &[u8]) -> [u8; 1] {
+    [u8::try_from(item.len()).expect("only short items are packed")]
 }
 
 #[inline]

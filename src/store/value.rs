@@ -26,6 +26,17 @@ pub(super) enum Large {
 }
 
 impl Large {
+    /// The one that finds its elements by name.
+    #[inline]
+    pub(super) fn table(&self) -> Option<&Table> {
+        match self {
+            Self::Hash(hash) => Some(hash.table()),
+            Self::Set(table) => Some(table),
+            Self::Zset(zset) => Some(zset.table()),
+            _ => None,
+        }
+    }
+
     /// With its own box, and in constant time.
     pub(super) fn memory_bytes(&self) -> usize {
         let contents = match self {

@@ -11,6 +11,7 @@ use crate::report::median;
 use crate::rows::{RANDOM_KEYS, VALUE_BYTES};
 use crate::support::moves::move_slots;
 use crate::support::server::Server;
+use crate::usage::ServingThreads;
 
 pub const NAME: &str = "shards";
 
@@ -52,9 +53,9 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
         let load = |index: usize| Load::new(&servers[index], command, &[&keys[0]]);
         let mut loads = [load(0)?, load(1)?];
         let (ratio, _) = compare(rounds, |index| {
-            let before = serving_nanos(&servers[index])?;
+            let before = ServingThreads::of(&servers[index])?.nanos()?;
             let requests = loads[index].run_for(time)?;
-            Ok((serving_nanos(&servers[index])? - before) / requests)
+            Ok((ServingThreads::of(&servers[index])?.nanos()? - before) / requests)
         })?;
         println!("| CPU for a `{name}` at its owner, against one shard | {ratio:.2}× |");
     }
@@ -121,22 +122,4 @@ fn sync_ms() -> Result<f64> {
         Ok(start.elapsed().as_secs_f64() * 1000.0)
     };
     Ok(median((0..200).map(sync).collect::<Result<_>>()?))
-}
-
-/// The CPU time of the threads that serve. Checkpoints come at their own times, and are left out.
-fn serving_nanos(server: &Server) -> Result<f64> {
-    let mut nanos = 0.0;
-    for thread in std::fs::read_dir(format!("/proc/{}/task", server.pid()))? {
-        let path = thread?.path();
-        let read = |name| std::fs::read_to_string(path.join(name));
-        if ["ruvio", "shard"]
-            .iter()
-            .any(|name| read("comm").is_ok_and(|it| it.starts_with(name)))
-        {
-            let figures = read("schedstat")?;
-            let first = figures.split(' ').next().unwrap_or_default();
-            nanos += first.parse::<f64>().map_err(Error::other)?;
-        }
-    }
-    Ok(nanos)
 }

@@ -9,6 +9,7 @@ use crate::load::with_value;
 use crate::measure::{fill, settle};
 use crate::rows::MANY_KEYS;
 use crate::support::client::Client;
+use crate::usage::ServingThreads;
 
 pub const NAME: &str = "stalls";
 /// Long enough for the work that a command leaves to the background.
@@ -21,9 +22,14 @@ pub fn print_table(_rounds: usize, scale: f64) -> Result<()> {
     let keys = (10.0 * MANY_KEYS as f64 * scale) as usize;
     let server = Contender::ruvio().start(Durability::Everysec)?;
     let client = &mut server.connect()?;
-    println!("\n| `everysec`, while | Longest wait, ms | Waits over 10 ms |\n|---|--:|--:|");
-    watch(client, "PING")?.print("nothing happens");
-    grow(client, keys)?.print(&format!("the table grows to {keys} keys"));
+    let waits = &mut Waits::new(ServingThreads::of(&server)?);
+    println!(
+        "\n| `everysec`, while | Longest wait, ms | Waits over 10 ms | Most CPU in a wait, ms |\n|---|--:|--:|--:|"
+    );
+    watch(client, "PING", waits)?;
+    waits.print("nothing happens");
+    grow(client, keys, waits)?;
+    waits.print(&format!("the table grows to {keys} keys"));
 
     let filling = Duration::from_secs_f64(10.0 * scale);
     let deadline = SystemTime::now() + filling;
@@ -31,57 +37,81 @@ pub fn print_table(_rounds: usize, scale: f64) -> Result<()> {
     let expiring = format!("SET brief:__rand_int__ x PXAT {}", since_epoch.as_millis());
     fill(&server, &expiring, million)?;
     std::thread::sleep((deadline.duration_since(SystemTime::now())).unwrap_or_default());
-    let mut waits = Waits::default();
     while waits.time(|| count(client, "DBSIZE"))? > keys {}
     waits.print(&format!("{million} more expire together"));
 
     fill(&server, "SADD huge member:__rand_int__", 5 * million)?;
     settle(&server)?;
-    watch(client, "DEL huge")?.print(&format!("a set of {} is deleted", 5 * million));
-    watch(client, "FLUSHALL")?.print("all keys are flushed");
+    watch(client, "DEL huge", waits)?;
+    waits.print(&format!("a set of {} is deleted", 5 * million));
+    watch(client, "FLUSHALL", waits)?;
+    waits.print("all keys are flushed");
     Ok(())
 }
 
-#[derive(Default)]
+/// The serving thread's CPU time tells the server's own work from a pause of the machine.
 struct Waits {
-    longest: Duration,
+    threads: ServingThreads,
+    figures: Figures,
+}
+
+#[derive(Default)]
+struct Figures {
+    longest_ms: f64,
+    most_cpu_ms: f64,
     long_ones: usize,
     count: usize,
 }
 
 impl Waits {
-    fn time<T>(&mut self, request: impl FnOnce() -> T) -> T {
-        let start = Instant::now();
-        let reply = request();
-        let wait = start.elapsed();
-        self.longest = self.longest.max(wait);
-        self.long_ones += usize::from(wait > Duration::from_millis(10));
-        self.count += 1;
-        reply
+    fn new(threads: ServingThreads) -> Self {
+        let figures = Figures::default();
+        Self { threads, figures }
     }
 
-    fn print(&self, name: &str) {
-        let (ms, long_ones) = (self.longest.as_secs_f64() * 1000.0, self.long_ones);
-        println!("| {name} | {ms:.1} | {long_ones} of {} |", self.count);
+    fn time<T>(&mut self, request: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (nanos_before, start) = (self.threads.nanos()?, Instant::now());
+        let reply = request()?;
+        let ms = start.elapsed().as_secs_f64() * 1000.0;
+        let (cpu_ms, all) = (
+            (self.threads.nanos()? - nanos_before) / 1e6,
+            &mut self.figures,
+        );
+        all.longest_ms = all.longest_ms.max(ms);
+        all.most_cpu_ms = all.most_cpu_ms.max(cpu_ms);
+        all.long_ones += usize::from(ms > 10.0);
+        all.count += 1;
+        Ok(reply)
+    }
+
+    /// And starts afresh.
+    fn print(&mut self, name: &str) {
+        let Figures {
+            longest_ms,
+            most_cpu_ms,
+            long_ones,
+            count,
+        } = std::mem::take(&mut self.figures);
+        println!("| {name} | {longest_ms:.1} | {long_ones} of {count} | {most_cpu_ms:.1} |");
     }
 }
 
-fn grow(client: &mut Client, keys: usize) -> Result<Waits> {
-    let (mut waits, value) = (Waits::default(), with_value("{value}"));
+fn grow(client: &mut Client, keys: usize, waits: &mut Waits) -> Result<()> {
+    let value = with_value("{value}");
     for first in (0..keys).step_by(SETS_AT_ONCE) {
         let numbers = first..keys.min(first + SETS_AT_ONCE);
         let sets = Vec::from_iter(numbers.map(|number| format!("SET key:{number:012} {value}")));
         waits.time(|| pipeline(client, &sets))?;
     }
-    Ok(waits)
+    Ok(())
 }
 
 /// Of `command`, and of the writes that follow it.
-fn watch(client: &mut Client, command: &str) -> Result<Waits> {
-    let (mut waits, start) = (Waits::default(), Instant::now());
+fn watch(client: &mut Client, command: &str, waits: &mut Waits) -> Result<()> {
+    let start = Instant::now();
     waits.time(|| call(client, command))?;
     while start.elapsed() < WATCHED_TIME {
         waits.time(|| call(client, "SET key:000000000000 x"))?;
     }
-    Ok(waits)
+    Ok(())
 }

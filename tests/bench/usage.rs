@@ -1,6 +1,8 @@
 //! What a server's process takes of the machine.
 
+use std::fs::File;
 use std::io::{Error, Result};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crate::support::server::Server;
@@ -29,6 +31,35 @@ pub fn cpu_seconds(server: &Server) -> Result<f64> {
         .map(str::parse::<f64>);
     let ticks = ticks.sum::<std::result::Result<f64, _>>();
     Ok(ticks.map_err(Error::other)? / rustix::param::clock_ticks_per_second() as f64)
+}
+
+/// Without those of checkpoints and syncs, which come at their own times.
+pub struct ServingThreads(Vec<File>);
+
+impl ServingThreads {
+    pub fn of(server: &Server) -> Result<Self> {
+        let mut files = Vec::new();
+        for thread in std::fs::read_dir(format!("/proc/{}/task", server.pid()))? {
+            let path = thread?.path();
+            let serves = |name: String| name.starts_with("ruvio") || name.starts_with("shard");
+            if std::fs::read_to_string(path.join("comm")).is_ok_and(serves) {
+                files.push(File::open(path.join("schedstat"))?);
+            }
+        }
+        Ok(Self(files))
+    }
+
+    /// Their CPU time so far.
+    pub fn nanos(&self) -> Result<f64> {
+        let of_thread = |file: &File| {
+            let mut figures = [0; 64];
+            let len = file.read_at(&mut figures, 0)?;
+            let figures = String::from_utf8_lossy(&figures[..len]);
+            let first = figures.split(' ').next().unwrap_or_default();
+            first.parse::<f64>().map_err(Error::other)
+        };
+        self.0.iter().map(of_thread).sum()
+    }
 }
 
 /// Of the files in it. A server may remove some meanwhile.

@@ -18,9 +18,13 @@ impl Notes {
     /// Takes the ops of a command that has been committed.
     #[inline]
     pub fn note_writes(&mut self, ops: &OpBuffer) {
-        if !self.is_on {
-            return;
+        if self.is_on {
+            self.note_each(ops);
         }
+    }
+
+    #[inline(never)]
+    fn note_each(&mut self, ops: &OpBuffer) {
         for op in ops.since(0) {
             let op = op.decode().expect("it was just encoded");
             let (verb, ending): (&[u8], _) = match (op.cause, op.change) {

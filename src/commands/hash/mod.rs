@@ -10,30 +10,39 @@ use crate::store::hash::{Field, Hash};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("hset", -4, Keys::FIRST, write::hset)
+        .element(2)
         .fast()
         .about("Sets fields of a hash, and counts the new ones."),
     Command::grow("hmset", -4, Keys::FIRST, write::hmset)
+        .element(2)
         .fast()
         .about("Sets fields of a hash."),
     Command::grow("hsetnx", 4, Keys::FIRST, write::hsetnx)
+        .element(2)
         .fast()
         .about("Sets a field unless it exists."),
     Command::grow("hincrby", 4, Keys::FIRST, write::hincrby)
+        .element(2)
         .fast()
         .about("Adds to the integer in a field."),
     Command::grow("hincrbyfloat", 4, Keys::FIRST, write::hincrbyfloat)
+        .element(2)
         .fast()
         .about("Adds to the decimal number in a field."),
     Command::write("hdel", -3, Keys::FIRST, write::hdel)
+        .element(2)
         .fast()
         .about("Removes fields from a hash."),
     Command::read("hget", 3, Keys::FIRST, read::hget)
+        .element(2)
         .fast()
         .about("Returns a field's value."),
     Command::read("hmget", -3, Keys::FIRST, read::hmget)
+        .element(2)
         .fast()
         .about("Returns the values of several fields."),
     Command::read("hexists", 3, Keys::FIRST, read::hexists)
+        .element(2)
         .fast()
         .about("Says whether a field exists."),
     Command::read("hstrlen", 3, Keys::FIRST, read::hstrlen)

@@ -7,9 +7,11 @@ use super::{Command, Keys};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("sadd", -3, Keys::FIRST, members::sadd)
+        .element(2)
         .fast()
         .about("Adds members to a set."),
     Command::write("srem", -3, Keys::FIRST, members::srem)
+        .element(2)
         .fast()
         .about("Removes members from a set."),
     Command::write("smove", 4, Keys::FIRST_TWO, members::smove)
@@ -24,9 +26,11 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Counts the members of a set."),
     Command::read("sismember", 3, Keys::FIRST, members::sismember)
+        .element(2)
         .fast()
         .about("Says whether a set has a member."),
     Command::read("smismember", -3, Keys::FIRST, members::smismember)
+        .element(2)
         .fast()
         .about("Says which of several members a set has."),
     Command::read("sscan", -3, Keys::FIRST, members::sscan)

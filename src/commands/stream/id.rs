@@ -1,6 +1,6 @@
 //! Entry ids as clients write them, and the choice of new ones.
 
-use std::io::Write;
+use arrayvec::ArrayString;
 
 use crate::commands::{CommandError, Result};
 use crate::record::StreamId;
@@ -88,9 +88,11 @@ pub fn range_end(word: &[u8]) -> Result<StreamId> {
 }
 
 pub fn write(id: StreamId, reply: &mut Reply) {
-    let mut text = std::io::Cursor::new([0; 41]);
-    write!(text, "{}-{}", id.ms, id.seq).expect("each number has at most 20 digits");
-    reply.bulk(&text.get_ref()[..text.position() as usize]);
+    let mut text = ArrayString::<41>::new();
+    text.push_str(itoa::Buffer::new().format(id.ms));
+    text.push('-');
+    text.push_str(itoa::Buffer::new().format(id.seq));
+    reply.bulk(text.as_bytes());
 }
 
 /// The id that `XADD` asks for.

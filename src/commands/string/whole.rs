@@ -54,6 +54,10 @@ pub fn getex(tx: &mut Txn, mut args: Args) -> Result {
 
 pub fn set(tx: &mut Txn, mut args: Args) -> Result {
     let (key, value) = (args.bytes()?, args.bytes()?);
+    if args.is_empty() {
+        tx.reply.ok();
+        return store(tx, key, value, Expiry::Never);
+    }
     let options = SetOptions::parse(args)?;
     let expiry = options.expiry(tx.now)?;
     let is_allowed = if options.returns_old {

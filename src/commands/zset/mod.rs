@@ -21,15 +21,18 @@ const DESTINATION_AND_SOURCES: Keys = Keys::Counted { count_at: 2 };
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("zadd", -4, Keys::FIRST, add::zadd)
+        .element(3)
         .fast()
         .about("Adds members to a sorted set, or changes their scores."),
     Command::grow("zincrby", 4, Keys::FIRST, add::zincrby)
+        .element(3)
         .fast()
         .about("Adds to a member's score."),
     Command::read("zcard", 2, Keys::FIRST, read::zcard)
         .fast()
         .about("Counts a sorted set's members."),
     Command::read("zscore", 3, Keys::FIRST, read::zscore)
+        .element(2)
         .fast()
         .about("Returns a member's score."),
     Command::read("zmscore", -3, Keys::FIRST, read::zmscore)
@@ -38,11 +41,13 @@ pub static COMMANDS: &[Command] = &[
     Command::read("zrank", -3, Keys::FIRST, |tx, args| {
         read::rank(tx, args, Ascending)
     })
+    .element(2)
     .fast()
     .about("Returns a member's position, from the lowest score."),
     Command::read("zrevrank", -3, Keys::FIRST, |tx, args| {
         read::rank(tx, args, Descending)
     })
+    .element(2)
     .fast()
     .about("Returns a member's position, from the highest score."),
     Command::read("zcount", 4, Keys::FIRST, |tx, args| {
@@ -84,6 +89,7 @@ pub static COMMANDS: &[Command] = &[
     })
     .about("Returns the members between two strings, highest first."),
     Command::write("zrem", -3, Keys::FIRST, remove::zrem)
+        .element(2)
         .fast()
         .about("Removes members from a sorted set."),
     Command::write("zremrangebyrank", 4, Keys::FIRST, |tx, args| {

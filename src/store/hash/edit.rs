@@ -111,8 +111,14 @@ fn put(entry: &mut Entry, field: Field) {
 }
 
 fn push_packed(entry: &mut Entry, field: Field) {
-    packed::push(entry, field.name);
-    packed::push(entry, field.value);
+    let (Field { name, value, .. }, end) = (field, entry.payload().len());
+    let parts = [
+        &packed::len_byte(name),
+        name,
+        &packed::len_byte(value),
+        value,
+    ];
+    entry.splice(end..end, &parts);
 }
 
 /// Says whether the field existed.

@@ -44,7 +44,7 @@ impl LargeHash {
     }
 
     #[inline]
-    pub(super) fn table(&self) -> &Table {
+    pub(in crate::store) fn table(&self) -> &Table {
         &self.table
     }
 

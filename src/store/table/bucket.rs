@@ -1,8 +1,8 @@
 //! One small open-addressing table. An entry's tag gives its home slot, so growing, shrinking and
 //! deleting never read the entries themselves.
 //!
-//! Each run of filled slots is in order of home slot. A search for a missing key can therefore stop
-//! early, which is what allows a bucket to be nearly full.
+//! The entries lie in order of tag, each at its home or in the run of filled slots after it. A search
+//! therefore compares only tags and stops early, which is what allows a bucket to be nearly full.
 
 use crate::store::entry::{self, Entry};
 use crate::store::memory::allocation;
@@ -14,6 +14,8 @@ const SLOTS_MIN: usize = 4;
 pub struct Bucket {
     slots: Box<[Option<Entry>]>,
     len: u32,
+    /// The leading slots that are some tag's home. The others take the end of the last run.
+    homes: u32,
     /// How many leading bits of their hashes all keys here share.
     pub depth: u32,
     /// Those bits, in place.
@@ -26,6 +28,7 @@ impl Bucket {
     pub fn new(prefix: u64, depth: u32, expected_len: usize) -> Self {
         let slots = empty_slots(expected_len);
         Self {
+            homes: usual_homes(slots.len()),
             slots,
             len: 0,
             depth,
@@ -63,9 +66,11 @@ impl Bucket {
         })
     }
 
+    /// In order of tag.
     pub fn take_entries(&mut self) -> Vec<Entry> {
-        self.len = 0;
-        self.slots.iter_mut().filter_map(Option::take).collect()
+        let mut entries = Vec::with_capacity(std::mem::take(&mut self.len) as usize + 1);
+        entries.extend(self.slots.iter_mut().filter_map(Option::take));
+        entries
     }
 
     /// The 16 bits of `hash` that follow the prefix.
@@ -76,41 +81,24 @@ impl Bucket {
 
     #[inline]
     fn home(&self, tag: u16) -> usize {
-        (usize::from(tag) * self.slots.len()) >> 16
+        (usize::from(tag) * self.homes as usize) >> 16
     }
 
-    #[inline]
-    fn after(&self, index: usize) -> usize {
-        if index + 1 == self.slots.len() {
-            0
-        } else {
-            index + 1
-        }
-    }
-
-    /// How far `entry`, which is in slot `index`, lies past its home.
-    #[inline]
-    fn displacement(&self, index: usize, entry: &Entry) -> usize {
-        let home = self.home(entry.tag());
-        if home <= index {
-            index - home
-        } else {
-            index + self.slots.len() - home
-        }
-    }
-
-    /// The slot of the first entry with `tag` that `matches`, or else the slot where one belongs.
+    /// The slot of the first entry with `tag` that `matches`, or else the slot where one belongs,
+    /// which can be the one past the last.
     #[inline]
     fn probe(&self, tag: u16, matches: impl Fn(&Entry) -> bool) -> Result<usize, usize> {
-        let (mut index, mut distance) = (self.home(tag), 0);
-        while let Some(entry) = &self.slots[index] {
-            if entry.tag() == tag && matches(entry) {
-                return Ok(index);
+        let mut index = self.home(tag);
+        while let Some(Some(entry)) = self.slots.get(index) {
+            if entry.tag() >= tag {
+                if entry.tag() > tag {
+                    break;
+                }
+                if matches(entry) {
+                    return Ok(index);
+                }
             }
-            if self.displacement(index, entry) < distance {
-                break;
-            }
-            (index, distance) = (self.after(index), distance + 1);
+            index += 1;
         }
         Err(index)
     }
@@ -161,35 +149,59 @@ impl Bucket {
 
     /// Moves the rest of the run up by one.
     #[inline]
-    fn insert_at(&mut self, index: usize, entry: Entry) {
+    fn insert_at(&mut self, index: usize, mut carried: Entry) {
         self.len += 1;
-        let (front, back) = self.slots.split_at_mut(index);
-        let mut carried = entry;
-        for slot in back.iter_mut().chain(front) {
+        for slot in &mut self.slots[index..] {
             match slot.replace(carried) {
                 Some(next) => carried = next,
                 None => return,
             }
         }
-        unreachable!("a bucket grows before it is full");
+        self.take_overflow(carried);
+    }
+
+    /// The run has reached the last slot, and pushed this entry out.
+    #[cold]
+    fn take_overflow(&mut self, last: Entry) {
+        let mut entries = self.take_entries();
+        entries.push(last);
+        self.lay_out(entries);
+    }
+
+    /// Fills an empty bucket with entries that are in order of tag.
+    fn lay_out(&mut self, entries: Vec<Entry>) {
+        assert!(
+            entries.len() <= self.slots.len(),
+            "it grows before it is full"
+        );
+        let spare = self.slots.len() - entries.len();
+        self.homes = usual_homes(self.slots.len());
+        while (entries.iter().enumerate()).any(|(rank, it)| self.home(it.tag()) > rank + spare) {
+            self.homes -= self.homes.div_ceil(32);
+        }
+        self.len = entries.len() as u32;
+        let mut next = 0;
+        for entry in entries {
+            let index = next.max(self.home(entry.tag()));
+            self.slots[index] = Some(entry);
+            next = index + 1;
+        }
     }
 
     /// Moves the rest of the run back by one, as far as that is displaced.
     fn close_gap(&mut self, mut gap: usize) {
         self.len -= 1;
-        let mut index = self.after(gap);
-        while self.slots[index]
-            .as_ref()
-            .is_some_and(|entry| self.displacement(index, entry) > 0)
+        while let Some(Some(next)) = self.slots.get(gap + 1)
+            && self.home(next.tag()) <= gap
         {
-            self.slots.swap(gap, index);
-            (gap, index) = (index, self.after(index));
+            self.slots.swap(gap, gap + 1);
+            gap += 1;
         }
     }
 
     #[inline]
     pub fn is_crowded(&self) -> bool {
-        self.len() * 16 > self.slots.len() * 15
+        self.len() * 8 > self.slots.len() * 7
     }
 
     #[inline]
@@ -199,21 +211,19 @@ impl Bucket {
 
     /// Resizes the bucket to suit its length.
     pub fn refit(&mut self) {
-        let slots = empty_slots(self.len());
-        self.len = 0;
-        for entry in std::mem::replace(&mut self.slots, slots)
-            .into_iter()
-            .flatten()
-        {
-            let tag = entry.tag();
-            self.place(entry, tag);
-        }
+        let entries = self.take_entries();
+        self.slots = empty_slots(entries.len());
+        self.lay_out(entries);
     }
+}
+
+fn usual_homes(slot_count: usize) -> u32 {
+    (slot_count - slot_count.div_ceil(64)) as u32
 }
 
 /// Sizes go up in four steps to each doubling, which the allocator serves without waste.
 fn empty_slots(len: usize) -> Box<[Option<Entry>]> {
-    let wanted = (len * 16 / 15 + 1).max(SLOTS_MIN);
+    let wanted = (len * 8 / 7 + 1).max(SLOTS_MIN);
     let step = 1 << (wanted.ilog2() - 2).max(1);
     std::iter::repeat_with(|| None)
         .take(wanted.next_multiple_of(step))

@@ -8,6 +8,7 @@ mod bucket;
 use std::cell::Cell;
 use std::hash::Hasher;
 
+use arrayvec::ArrayVec;
 use foldhash::SharedSeed;
 
 use self::bucket::{Bucket, SLOTS_MAX};
@@ -73,10 +74,7 @@ impl Table {
         };
         let mut hasher = foldhash::quality::FoldHasher::with_seed(self.salt, seed);
         hasher.write(key);
-        // Evenly spread keys would make all buckets grow at once, and leave the allocator with
-        // holes of one size. (2x + x²) / 3 puts twice as many keys at one end as at the other.
-        let (even, third) = (hasher.finish(), hasher.finish() / 3);
-        2 * third + ((u128::from(third) * u128::from(even)) >> 64) as u64
+        hasher.finish()
     }
 
     #[inline]
@@ -102,25 +100,34 @@ impl Table {
     }
 
     /// Brings up to `PREFETCH_MAX` keys into the cache. Each lookup is a chain of four misses, so
-    /// this takes one link at a time for all keys, and their waits overlap.
+    /// this takes one link at a time for all keys, and their waits overlap. `found` gets each key's
+    /// luggage, with what is most likely its entry.
     #[inline]
-    pub(super) fn prefetch<'t>(keys: impl Iterator<Item = (&'t Self, &'t [u8])>) {
-        let mut hashes = [None; PREFETCH_MAX];
-        for (slot, (table, key)) in hashes.iter_mut().zip(keys) {
+    pub(super) fn prefetch<'t, 'k, T: Copy>(
+        keys: impl Iterator<Item = (&'t Self, &'k [u8], T)>,
+        mut found: impl FnMut(&'t Entry, T),
+    ) {
+        let mut hashes = ArrayVec::<_, PREFETCH_MAX>::new();
+        for (table, key, luggage) in keys.take(PREFETCH_MAX) {
             let hash = table.hash(key);
             entry::prefetch(&table.directory[table.directory_index(hash)]);
-            *slot = Some((table, hash));
+            hashes.push((table, hash, luggage));
         }
-        let buckets = || {
-            hashes
-                .iter()
-                .map_while(|slot| slot.map(|(table, hash)| (table.bucket(hash), hash)))
-        };
-        buckets().for_each(|(bucket, _)| entry::prefetch(bucket));
-        buckets().for_each(|(bucket, hash)| bucket.prefetch_home(bucket.tag(hash)));
-        buckets()
-            .filter_map(|(bucket, hash)| bucket.find(bucket.tag(hash), |_| true))
-            .for_each(Entry::prefetch);
+        let mut buckets = ArrayVec::<_, PREFETCH_MAX>::new();
+        for &(table, hash, luggage) in &hashes {
+            let bucket = table.bucket(hash);
+            entry::prefetch(bucket);
+            buckets.push((bucket, hash, luggage));
+        }
+        for &(bucket, hash, _) in &buckets {
+            bucket.prefetch_home(bucket.tag(hash));
+        }
+        for &(bucket, hash, luggage) in &buckets {
+            if let Some(entry) = bucket.find(bucket.tag(hash), |_| true) {
+                entry.prefetch();
+                found(entry, luggage);
+            }
+        }
     }
 
     /// Inserts, changes or removes `key`'s entry. What `edit` leaves in the slot must have that key.

@@ -55,6 +55,10 @@ impl LargeZset {
         self.scores.len()
     }
 
+    pub(in crate::store) fn table(&self) -> &Table {
+        &self.scores
+    }
+
     /// The tree's share is an average: its leaves have a little spare room, and branches above.
     pub(in crate::store) fn memory_bytes(&self) -> usize {
         self.scores.memory_bytes() + self.len() * (size_of::<Place>() + 3)

@@ -1,0 +1,59 @@
+//! Applies a log's ops a few at a time, so that the cache misses on their keys overlap.
+
+use arrayvec::ArrayVec;
+
+use super::apply_stored;
+use crate::record::{OpBuffer, RawOp};
+use crate::store::{Keyspace, PREFETCH_MAX};
+
+/// A larger op is not worth copying.
+const OP_BYTES_MAX: usize = 1 << 10;
+
+#[derive(Default)]
+pub struct Queue {
+    ops: OpBuffer,
+    /// Of each op's record.
+    sequences: ArrayVec<u64, PREFETCH_MAX>,
+    /// The first record that does not fit, and what it has. Nothing after it is applied.
+    fault: Option<(u64, String)>,
+}
+
+impl Queue {
+    #[inline]
+    pub fn push(&mut self, sequence: u64, op: RawOp, keyspace: &mut Keyspace) {
+        if op.bytes().len() > OP_BYTES_MAX {
+            self.drain(keyspace);
+            return apply(&mut self.fault, sequence, op, keyspace);
+        }
+        self.ops.push_raw(op);
+        self.sequences.push(sequence);
+        if self.sequences.is_full() {
+            self.drain(keyspace);
+        }
+    }
+
+    pub fn finish(mut self, keyspace: &mut Keyspace) -> Option<(u64, String)> {
+        self.drain(keyspace);
+        self.fault
+    }
+
+    fn drain(&mut self, keyspace: &mut Keyspace) {
+        let envelopes = || self.ops.since(0).filter_map(|op| op.envelope().ok());
+        if let Some(first) = envelopes().next() {
+            (keyspace.database(first.db)).prefetch(envelopes().map(|it| (it.key, None)));
+        }
+        for (sequence, op) in self.sequences.drain(..).zip(self.ops.since(0)) {
+            apply(&mut self.fault, sequence, op, keyspace);
+        }
+        self.ops.clear();
+    }
+}
+
+#[inline]
+fn apply(fault: &mut Option<(u64, String)>, sequence: u64, op: RawOp, keyspace: &mut Keyspace) {
+    if fault.is_none()
+        && let Err(cause) = apply_stored(keyspace, op)
+    {
+        *fault = Some((sequence, cause));
+    }
+}
