@@ -243,6 +243,19 @@ mod tests {
     use crate::tests::rig::{Rig, config};
 
     #[test]
+    fn an_inline_command_is_held_to_the_limit_on_values() {
+        let mut config = config(Durability::Memory);
+        (config.max_key_bytes, config.max_value_bytes) = (1024, 1024);
+        let mut rig = Rig::new(config);
+        let (mut session, mut inbox) = (rig.connect(), Inbox::default());
+        let lines = [1024, 1025].map(|len| format!("RPUSH list {}\r\n", "x".repeat(len)));
+        (inbox.with_room()).extend_from_slice(lines.concat().as_bytes());
+        inbox.run(&mut rig.shard, &mut session, &mut Round::default());
+        assert!(session.reply.bytes().starts_with(b":1\r\n-ERR"));
+        assert_eq!(rig.ask("LLEN list"), "1");
+    }
+
+    #[test]
     fn a_pipeline_of_short_but_heavy_writes_makes_way_for_others() {
         let mut rig = Rig::new(config(Durability::Memory));
         assert_eq!(rig.ask("SETRANGE source 599999 x"), "600000");

@@ -68,7 +68,7 @@ impl Shared {
         let (mut in_place, is_urgent) = (None, self.mover.borrow().is_handing_over());
         let mut has_moved = shard.end_turn(|job| match job {
             Job::Sync(job) if self.syncer.starts_in_place(&job, is_urgent) => in_place = Some(job),
-            job => self.workers.start(job),
+            job => self.workers.start(job, self.mover.borrow().is_busy()),
         });
         if let Some(job) = in_place {
             shard.complete(Report::Synced(Synced::run(job, None)).into_done(&self.syncer));

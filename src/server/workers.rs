@@ -12,7 +12,7 @@ use crate::shard::{Done, Job};
 use crate::snapshot::CheckpointJob;
 use crate::store::Garbage;
 
-/// Folding takes the processor time that serving leaves.
+/// Folding takes the processor time that serving leaves, unless a move waits for it.
 const CHECKPOINT_NICENESS: i32 = 15;
 
 pub enum Report {
@@ -33,6 +33,8 @@ pub struct Workers {
     sync: Worker<SyncJob>,
     segment: Worker<SegmentJob>,
     checkpoint: Worker<CheckpointJob>,
+    /// A thread that has lowered its priority may not raise it again.
+    awaited_checkpoint: Worker<CheckpointJob>,
     free: Worker<Vec<Garbage>>,
 }
 
@@ -88,14 +90,18 @@ impl Workers {
                 }
                 Some(Report::Other(Done::Checkpoint(job.run()).into()))
             })?,
+            awaited_checkpoint: Worker::spawn("checkpoint", results, |job: CheckpointJob, _| {
+                Some(Report::Other(Done::Checkpoint(job.run()).into()))
+            })?,
             free: Worker::spawn("free", results, |_garbage, _| None)?,
         })
     }
 
-    pub fn start(&self, job: Job) {
+    pub fn start(&self, job: Job, is_moving_slots: bool) {
         match job {
             Job::Sync(job) => self.sync.start(job),
             Job::Segment(job) => self.segment.start(job),
+            Job::Checkpoint(job) if is_moving_slots => self.awaited_checkpoint.start(job),
             Job::Checkpoint(job) => self.checkpoint.start(job),
             Job::Free(garbage) => self.free.start(garbage),
         }

@@ -40,10 +40,7 @@ impl Shard {
             let shown = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
             allow_only(WHILE_LISTENING, shown, command)?;
         }
-        // The parser holds every word to the larger of the two limits.
-        if request.extent() > config.max_key_bytes.min(config.max_value_bytes) {
-            check_sizes(config, command, request, config.max_key_bytes)?;
-        }
+        check_sizes(config, command, request)?;
         if !config.has_one_slot_rule() {
             return Ok(None);
         }
@@ -70,14 +67,11 @@ fn allow_only(names: &[&str], shown: &str, command: &Command) -> Result {
     }
 }
 
-/// No word is longer than both `word_bytes_max` and the limit on values.
 #[inline]
-pub fn check_sizes(
-    config: &Config,
-    command: &Command,
-    request: Request,
-    word_bytes_max: usize,
-) -> Result {
+pub fn check_sizes(config: &Config, command: &Command, request: Request) -> Result {
+    if request.extent() <= config.max_key_bytes.min(config.max_value_bytes) {
+        return Ok(());
+    }
     let limit = config.max_key_bytes;
     if command.keys.of(request).any(|key| key.len() > limit) {
         let text = format!("ERR key exceeds maximum allowed size (max-key-bytes is {limit})");
@@ -85,10 +79,7 @@ pub fn check_sizes(
     }
     let limit = config.max_value_bytes;
     let is_long = |word: &&[u8]| word.len() > limit;
-    if word_bytes_max > limit
-        && request.words().filter(is_long).count()
-            > command.keys.of(request).filter(is_long).count()
-    {
+    if request.words().filter(is_long).count() > command.keys.of(request).filter(is_long).count() {
         return Err(CommandError::value_too_large(limit));
     }
     Ok(())

@@ -166,7 +166,7 @@ impl Caller<'_> {
             return Err(ban.clone());
         }
         let config = self.shard.config();
-        super::admission::check_sizes(config, command, request, usize::MAX)?;
+        super::admission::check_sizes(config, command, request)?;
         let has_one_slot =
             config.has_one_slot_rule() && !self.flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS);
         for key in command.keys.of(request) {

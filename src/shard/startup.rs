@@ -292,3 +292,33 @@ impl Shard {
         self.keyspace.free_removed_keys();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::config::Durability;
+    use crate::record::{KeyEdit, Op, OpBuffer};
+    use crate::tests::rig::{Rig, config};
+
+    #[test]
+    fn a_record_that_does_not_fit_the_data_is_named_although_ops_are_applied_in_batches() {
+        for later_records in [0, 100] {
+            let (mut rig, mut ops) = (Rig::new(config(Durability::Always)), OpBuffer::default());
+            rig.ask("SET key value");
+            ops.push(&Op::of_shard(b"missing", KeyEdit::SetDeadline(None)));
+            assert!(rig.shard.host.journal.reserve(ops.len()).is_ok());
+            rig.shard.host.journal.append(ops.bytes(), 0);
+            (0..later_records).for_each(|key| _ = rig.ask(&format!("SET {key} value")));
+            rig.settle();
+            let error = rig
+                .start_on(rig.disk.after_kill())
+                .err()
+                .unwrap()
+                .to_string();
+            let expected = "record 2 has an op that does not fit the data";
+            assert!(
+                error.contains(".wal is damaged") && error.contains(expected),
+                "{error}"
+            );
+        }
+    }
+}

@@ -8,6 +8,7 @@ use crate::contender::Contender;
 use crate::lines;
 use crate::load::{Load, with_value};
 use crate::rows::{Metric, RANDOM_KEYS, Row, SET};
+use crate::support::client::Reply;
 use crate::support::server::{Server, poll};
 use crate::usage::{anonymous_bytes, cpu_seconds};
 
@@ -88,12 +89,15 @@ fn checkpoint(
     std::thread::scope(|scope| {
         let writing = scope.spawn(|| WRITERS.run(address, keys, requests));
         std::thread::sleep(Duration::from_secs_f64(seconds / 20.0));
-        // It is refused if the server has begun one by itself, which does as well.
-        server.connect()?.call(&[contender.checkpoint_command()])?;
+        // One that the server has begun by itself does as well.
+        match server.connect()?.call(&[contender.checkpoint_command()])? {
+            Reply::Error(text) if !text.contains("in progress") => return Err(Error::other(text)),
+            _ => {}
+        }
         let mut peak = steady;
         while !writing.is_finished() {
             peak = peak.max(anonymous_bytes(server)?);
-            std::thread::sleep(Duration::from_millis(250));
+            std::thread::sleep(Duration::from_millis(100));
         }
         let run = writing.join().expect("it does not panic")?;
         Ok([run.longest_ms * 1000.0, 100.0 * peak / steady])

@@ -32,7 +32,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     Ok(())
 }
 
-fn measure(keys: usize, rounds: usize, scale: f64) -> Result<[(&'static str, f64); 4]> {
+fn measure(keys: usize, rounds: usize, scale: f64) -> Result<[(&'static str, f64); 6]> {
     let mut server = Contender::ruvio().start(Durability::Everysec)?;
     let empty_bytes = anonymous_bytes(&server)?;
     fill(&server, SET, keys)?;
@@ -41,13 +41,18 @@ fn measure(keys: usize, rounds: usize, scale: f64) -> Result<[(&'static str, f64
     let restarts = (0..rounds).map(|_| restart_seconds(&mut server, keys));
     let restart = median(restarts.collect::<Result<_>>()?) * 1e9 / keys as f64;
     settle(&server)?;
-    let nanos = |load| -> Result<f64> {
-        let run = |_| Ok(1e9 / throughput(&server, load, keys, RUN_SECONDS * scale)?[0]);
-        Ok(median((0..rounds).map(run).collect::<Result<_>>()?))
+    let nanos = |load| -> Result<[f64; 2]> {
+        let run = |_| throughput(&server, load, keys, RUN_SECONDS * scale);
+        let runs: Vec<_> = (0..rounds).map(run).collect::<Result<_>>()?;
+        let [rate, cpu] = [0, 1].map(|index| median(runs.iter().map(|it| it[index]).collect()));
+        Ok([1e9 / rate, cpu])
     };
+    let ([get, get_cpu], [set, set_cpu]) = (nanos(&GETS)?, nanos(&SETS)?);
     Ok([
-        ("ns for a `GET c50 p16`", nanos(&GETS)?),
-        ("ns for a `SET c50 p16`", nanos(&SETS)?),
+        ("ns for a `GET c50 p16`", get),
+        ("ns of CPU for it", get_cpu),
+        ("ns for a `SET c50 p16`", set),
+        ("ns of CPU for it", set_cpu),
         ("Bytes for a key", bytes),
         ("ns of a restart for a key", restart),
     ])

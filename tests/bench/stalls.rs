@@ -1,6 +1,6 @@
 //! The longest that a client waits while the server does something large.
 
-use std::io::Result;
+use std::io::{Error, Result};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::contender::{Contender, Durability};
@@ -27,16 +27,18 @@ pub fn print_table(_rounds: usize, scale: f64) -> Result<()> {
         "\n| `everysec`, while | Longest wait, ms | Waits over 10 ms | Most CPU in a wait, ms |\n|---|--:|--:|--:|"
     );
     watch(client, "PING", waits)?;
-    waits.print("nothing happens");
+    waits.print("there are only small writes");
     grow(client, keys, waits)?;
     waits.print(&format!("the table grows to {keys} keys"));
 
+    settle(&server)?;
     let filling = Duration::from_secs_f64(10.0 * scale);
     let deadline = SystemTime::now() + filling;
     let since_epoch = deadline.duration_since(UNIX_EPOCH).unwrap_or_default();
     let expiring = format!("SET brief:__rand_int__ x PXAT {}", since_epoch.as_millis());
     fill(&server, &expiring, million)?;
-    std::thread::sleep((deadline.duration_since(SystemTime::now())).unwrap_or_default());
+    let left = deadline.duration_since(SystemTime::now());
+    std::thread::sleep(left.map_err(|_| Error::other("the keys expired while being written"))?);
     while waits.time(|| count(client, "DBSIZE"))? > keys {}
     waits.print(&format!("{million} more expire together"));
 

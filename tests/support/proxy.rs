@@ -63,11 +63,7 @@ impl Network {
 
     fn is_held(&self, [from, to]: [&str; 2], shard: u16, bytes: &mut [u8]) -> bool {
         let mut faults = self.faults();
-        let find = |text: &str| {
-            bytes
-                .windows(text.len())
-                .position(|it| it == text.as_bytes())
-        };
+        let find = |text: &str| memchr::memmem::find(bytes, text.as_bytes());
         let is_held = faults.held.as_deref().and_then(find).is_some();
         faults.has_held |= is_held;
         if let Some(offset) = faults.damaged.and_then(find) {
@@ -90,14 +86,14 @@ impl Network {
         mut bytes: Vec<u8>,
     ) {
         let mut pump = || -> Result<()> {
+            let mut len = bytes.len();
+            bytes.extend_from_slice(&[0; 64 << 10]);
             loop {
-                while self.is_held(ends, shard, &mut bytes) {
+                while self.is_held(ends, shard, &mut bytes[..len]) {
                     sleep(Duration::from_millis(5));
                 }
-                to.write_all(&bytes)?;
-                bytes.resize(64 << 10, 0);
-                let len = from.read(&mut bytes)?;
-                bytes.truncate(len);
+                to.write_all(&bytes[..len])?;
+                len = from.read(&mut bytes)?;
                 if len == 0 {
                     return Ok(());
                 }

@@ -24,10 +24,10 @@ pub fn chosen_seeds() -> Option<Range<u64>> {
 #[test]
 fn every_crash_keeps_the_promise() {
     let check = |seed| run(seed, None).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
-    let crash_points: usize = chosen_seeds().unwrap_or(0..100).map(check).sum();
+    let crash_points: usize = chosen_seeds().unwrap_or(0..150).map(check).sum();
     println!("{crash_points} crash points");
     assert!(
-        chosen_seeds().is_some() || crash_points > 2000,
+        chosen_seeds().is_some() || crash_points > 3000,
         "only {crash_points} crash points"
     );
 }

@@ -57,9 +57,16 @@ impl Group {
         .inspect_err(|_| self.print_logs())
     }
 
-    /// `order` is the range, the group and the shard.
+    /// `order` is the range, the group and the shard. It is refused while a member is slow to answer.
+    fn begin_move(&self, order: &str) -> Result<String> {
+        poll("the move to be accepted", || {
+            let reply = self.order(&format!("MOVE {order}"))?;
+            Ok(matches!(reply, Reply::Integer(_)).then(|| show(reply)))
+        })
+    }
+
     fn move_slots(&self, order: &str) -> Result<()> {
-        let id = show(self.order(&format!("MOVE {order}"))?);
+        let id = self.begin_move(order)?;
         let status = self.await_rest()?;
         assert_eq!(
             (&*status["state"], status.get("id")),

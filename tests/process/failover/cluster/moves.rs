@@ -156,10 +156,7 @@ fn an_invalid_or_second_move_is_refused_and_a_cancelled_one_changes_nothing() ->
     );
 
     cluster.network.hold_from("held-up");
-    assert_eq!(
-        cluster.order(&format!("MOVE {RANGE} b 0"))?,
-        Reply::Integer(1)
-    );
+    assert_eq!(cluster.begin_move(&format!("{RANGE} b 0"))?, "1");
     poll("the copy", || Ok(cluster.network.has_held().then_some(())))?;
     refuses(
         &cluster,
@@ -198,7 +195,7 @@ fn a_flush_at_either_end_starts_the_copy_again() -> Result<()> {
             "SET {b} held-up => OK",
         );
         cluster.network.hold_from("held-up");
-        cluster.order(&format!("MOVE {RANGE} {to} 0"))?;
+        cluster.begin_move(&format!("{RANGE} {to} 0"))?;
         poll("the copy", || Ok(cluster.network.has_held().then_some(())))?;
         expect(
             &mut cluster.members[flushed].server.connect()?,
@@ -220,7 +217,7 @@ fn a_target_without_room_cancels_the_move() -> Result<()> {
     let [mut source, mut target] = [0, 1].map(|it| cluster.members[it].server.connect().unwrap());
     expect(&mut source, "SETRANGE {b} 3000000 x => 3000001");
     expect(&mut target, "CONFIG SET maxmemory 2mb => OK");
-    cluster.order(&format!("MOVE {RANGE} b 0"))?;
+    cluster.begin_move(&format!("{RANGE} b 0"))?;
     assert_eq!(
         cluster.await_rest()?["error"],
         "shard 0 of b: the keys do not fit into the memory budget"
@@ -236,7 +233,7 @@ fn a_target_that_does_not_keep_up_cancels_the_move_and_frees_the_writers() -> Re
     let mut source = cluster.members[0].server.connect()?;
     expect(&mut source, "SET {b} held-up => OK");
     cluster.network.hold_from("held-up");
-    cluster.order(&format!("MOVE {RANGE} b 0"))?;
+    cluster.begin_move(&format!("{RANGE} b 0"))?;
     poll("the last rounds", || {
         let status = show(ask(&mut source, "RUVIO MOVESLOTS STATUS")?);
         Ok(status.contains("rounds 4").then_some(()))
