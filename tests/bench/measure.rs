@@ -15,6 +15,7 @@ use crate::usage::{anonymous_bytes, cpu_seconds};
 pub const RUN_SECONDS: f64 = 2.0;
 /// Under `everysec`, Redis may hold a write back for two seconds.
 const SETTLING_TIME: Duration = Duration::from_millis(2200);
+const FILL_PIPELINE: usize = 1000;
 const COLD_KEYS: usize = 10_000;
 
 pub fn measure(row: &Row, contender: &Contender, scale: f64) -> Result<Vec<f64>> {
@@ -113,12 +114,23 @@ pub fn restart_seconds(server: &mut Server, keys: usize) -> Result<f64> {
     }
 }
 
-/// Runs `command` once for each number, which random load cannot do.
+/// Runs `command` once for each number, which random load cannot do. It is not sent inline, since
+/// Redis would keep such a value in a larger allocation.
 pub fn fill(server: &Server, command: &str, count: usize) -> Result<()> {
-    let command = with_value(command);
-    lines::repeat(&mut server.connect()?, 0..count, |number| {
-        command.replace("__rand_int__", &format!("{number:012}"))
-    })
+    let (mut client, command) = (server.connect()?, with_value(command));
+    for first in (0..count).step_by(FILL_PIPELINE) {
+        let batch = first..count.min(first + FILL_PIPELINE);
+        for number in batch.clone() {
+            let line = command.replace("__rand_int__", &format!("{number:012}"));
+            client.send(&Vec::from_iter(line.split(' ')))?;
+        }
+        for _ in batch {
+            if let Reply::Error(text) = client.receive()? {
+                return Err(Error::other(format!("{command} gave {text}")));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Waits for the background work that a fill sets off.
