@@ -80,22 +80,25 @@ pub fn by_name(name: &[u8]) -> Option<&'static Command> {
 pub fn lookup(request: Request<'_>) -> Result<(&'static Command, Args<'_>)> {
     let mut args = Args::new(request, 0);
     let name = args.next().unwrap_or_default();
-    match by_name(name) {
-        None => Err(unknown_command(name, args)),
+    let command = match by_name(name) {
+        None => return Err(unknown_command(name, args)),
         Some(command) if matches!(command.handler, Handler::Container(_)) => {
-            descend(command, request, args)
+            descend(command, request, &mut args)?
         }
-        Some(command) if command.accepts_word_count(request.len()) => Ok((command, args)),
-        Some(command) => Err(CommandError::wrong_arity(command.name)),
+        Some(command) => command,
+    };
+    match command.accepts_word_count(request.len()) {
+        true => Ok((command, args)),
+        false => Err(CommandError::wrong_arity(command.name)),
     }
 }
 
 #[cold]
-fn descend<'a>(
+fn descend(
     mut command: &'static Command,
     request: Request,
-    mut args: Args<'a>,
-) -> Result<(&'static Command, Args<'a>)> {
+    args: &mut Args,
+) -> Result<&'static Command> {
     while let Handler::Container(subcommands) = command.handler
         && command.accepts_word_count(request.len())
     {
@@ -119,10 +122,7 @@ fn descend<'a>(
             args.next();
         }
     }
-    if !command.accepts_word_count(request.len()) {
-        return Err(CommandError::wrong_arity(command.name));
-    }
-    Ok((command, args))
+    Ok(command)
 }
 
 #[cold]

@@ -138,12 +138,14 @@ impl Coordinator {
     /// A forgotten group stays out only for as long as it is still listed, as a member does.
     async fn let_removed_groups_return(&self) -> Result<(), String> {
         let groups = self.groups.borrow().clone();
-        for (name, mut group) in BTreeMap::clone(&groups) {
+        for (name, group) in groups.iter() {
             if group.members.is_empty()
-                && self.settings.group(&name).is_none()
-                && !std::mem::take(&mut group.forgotten).is_empty()
+                && !group.forgotten.is_empty()
+                && self.settings.group(name).is_none()
             {
-                self.decide(&name, group).await?;
+                let mut group = group.clone();
+                group.forgotten.clear();
+                self.decide(name, group).await?;
             }
         }
         Ok(())

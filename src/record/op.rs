@@ -44,15 +44,16 @@ pub struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    /// A shortcut past bincode for a command's op in which each number takes one byte.
+    /// A shortcut past bincode for a command's op.
     #[inline]
-    pub(super) fn of_short_key(op: &'a [u8]) -> Option<Self> {
-        let &[0, db, key_len, ref rest @ ..] = op else {
+    pub(super) fn of_command(op: &'a [u8]) -> Option<Self> {
+        let &[0, db, ref rest @ ..] = op else {
             return None;
         };
-        let (key, rest) = rest.split_at_checked(key_len.into())?;
+        let mut rest = rest;
+        let key = codec::take_bytes(&mut rest)?;
         let value_type = *rest.first()?;
-        (usize::from(key_len.max(value_type)) <= codec::ONE_BYTE_MAX).then_some(Self {
+        (usize::from(value_type) <= codec::ONE_BYTE_MAX).then_some(Self {
             cause: Cause::Command,
             db,
             key,

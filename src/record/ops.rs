@@ -99,7 +99,7 @@ impl<'a> RawOp<'a> {
 
     #[inline(always)]
     pub fn envelope(&self) -> Result<Envelope<'a>, DecodeError> {
-        match Envelope::of_short_key(self.body) {
+        match Envelope::of_command(self.body) {
             Some(envelope) => Ok(envelope),
             None => self.any_envelope(),
         }
@@ -154,7 +154,7 @@ mod tests {
             rest in proptest::collection::vec(0..=255u8, 0..300),
         ) {
             let bytes = [&front.0[..], &front.1, &rest].concat();
-            if let Some(envelope) = Envelope::of_short_key(&bytes) {
+            if let Some(envelope) = Envelope::of_command(&bytes) {
                 assert_eq!(envelope, codec::decode_prefix(&bytes).unwrap().0);
             }
             let walked = ops(&bytes).map(|op| op.ok().map(|op| (op.body, op.with_length)));

@@ -81,18 +81,16 @@ impl Workers {
             segment: Worker::spawn("segment", results, |job: SegmentJob, _| {
                 Some(Report::Other(Done::Segment(job.run()).into()))
             })?,
-            checkpoint: Worker::spawn("checkpoint", results, |job: CheckpointJob, _| {
+            checkpoint: Worker::spawn("checkpoint", results, |job, queue| {
                 let this_thread = Some(rustix::thread::gettid());
                 if let Err(error) =
                     rustix::process::setpriority_process(this_thread, CHECKPOINT_NICENESS)
                 {
                     tracing::debug!("cannot lower the checkpoint's priority: {error}");
                 }
-                Some(Report::Other(Done::Checkpoint(job.run()).into()))
+                take_checkpoint(job, queue)
             })?,
-            awaited_checkpoint: Worker::spawn("checkpoint", results, |job: CheckpointJob, _| {
-                Some(Report::Other(Done::Checkpoint(job.run()).into()))
-            })?,
+            awaited_checkpoint: Worker::spawn("checkpoint", results, take_checkpoint)?,
             free: Worker::spawn("free", results, |_garbage, _| None)?,
         })
     }
@@ -112,4 +110,8 @@ impl Workers {
         self.sync.finish();
         self.segment.finish();
     }
+}
+
+fn take_checkpoint(job: CheckpointJob, _queue: &Receiver<CheckpointJob>) -> Option<Report> {
+    Some(Report::Other(Done::Checkpoint(job.run()).into()))
 }

@@ -1,5 +1,6 @@
 //! A snapshot file: the ops that rebuild every key, by partition, in zstd chunks, then an index.
 
+use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
 use crate::log::sealed::Sealed;
@@ -8,7 +9,7 @@ use crate::log::{
     StorageError, StoredShard, Verdict,
 };
 use crate::record::{self, Op, OpBuffer, PARTITIONS, RECORD_BYTES_MAX, RawOp};
-use crate::store::Keyspace;
+use crate::store::{Keyspace, PREFETCH_MAX};
 
 const MAGIC: &[u8; 8] = b"RUVIOSNP";
 const CHUNK_BYTES: usize = 256 << 10;
@@ -114,7 +115,7 @@ impl SnapshotReader {
         })
     }
 
-    fn chunks_of(&self, partition: usize) -> Vec<Chunk> {
+    pub fn chunks_of(&self, partition: usize) -> Vec<Chunk> {
         let start = self
             .chunks
             .partition_point(|chunk| usize::from(chunk.partition) < partition);
@@ -193,16 +194,37 @@ impl SnapshotReader {
         chunk: Chunk,
         mut visit: impl FnMut(RawOp) -> Verdict<E>,
     ) -> std::result::Result<(), E> {
+        self.read_batches(chunk, |batch| {
+            for op in batch {
+                if let Err(fault) = visit(*op)? {
+                    return Ok(Err(fault));
+                }
+            }
+            Ok(Ok(()))
+        })
+    }
+
+    /// The same, with as many ops at a time as can be prefetched.
+    pub fn read_batches<E: From<StorageError>>(
+        &mut self,
+        chunk: Chunk,
+        mut visit: impl FnMut(&[RawOp]) -> Verdict<E>,
+    ) -> std::result::Result<(), E> {
         let bytes = zstd::bulk::decompress(self.compressed(chunk)?, chunk.op_bytes as usize);
         let damaged = |cause: String| {
             self.source
                 .damaged(chunk.offset, format!("the chunk has {cause}"))
         };
         let bytes = bytes.map_err(|error| damaged(format!("no valid zstd data ({error})")))?;
+        let mut batch = ArrayVec::<_, PREFETCH_MAX>::new();
         for op in record::ops(&bytes) {
-            visit(op.map_err(|error| damaged(error.to_string()))?)?.map_err(damaged)?;
+            batch.push(op.map_err(|error| damaged(error.to_string()))?);
+            if batch.is_full() {
+                visit(&batch)?.map_err(damaged)?;
+                batch.clear();
+            }
         }
-        Ok(())
+        Ok(visit(&batch)?.map_err(damaged)?)
     }
 }
 

@@ -38,14 +38,20 @@ impl Queue {
     }
 
     fn drain(&mut self, keyspace: &mut Keyspace) {
-        let envelopes = || self.ops.since(0).filter_map(|op| op.envelope().ok());
-        if let Some(first) = envelopes().next() {
-            (keyspace.database(first.db)).prefetch(envelopes().map(|it| (it.key, None)));
-        }
+        prefetch_keys(keyspace, self.ops.since(0));
         for (sequence, op) in self.sequences.drain(..).zip(self.ops.since(0)) {
             apply(&mut self.fault, sequence, op, keyspace);
         }
         self.ops.clear();
+    }
+}
+
+/// It takes all to be in the database of the first.
+#[inline]
+pub fn prefetch_keys<'a>(keyspace: &Keyspace, ops: impl Iterator<Item = RawOp<'a>>) {
+    let mut envelopes = ops.filter_map(|op| op.envelope().ok()).peekable();
+    if let Some(db) = envelopes.peek().map(|first| first.db) {
+        (keyspace.database(db)).prefetch(envelopes.map(|it| (it.key, None)));
     }
 }
 

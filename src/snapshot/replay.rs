@@ -3,10 +3,10 @@
 //! Each thread loads some of the partitions, then reads the whole log and applies their ops.
 
 use super::format::SnapshotReader;
-use super::queue::Queue;
+use super::queue::{Queue, prefetch_keys};
 use super::{apply_stored, position_of};
 use crate::log::{Mark, Position, Result, SnapshotFile, StoredShard, Tail};
-use crate::record::{self, Envelope, PARTITIONS, partition_of};
+use crate::record::{self, Envelope, PARTITIONS, RawOp, partition_of};
 use crate::store::{Digest, Keyspace, part_of_partition};
 
 /// Each thread reads the whole log, so more would gain little.
@@ -128,14 +128,17 @@ fn load_partition(
     partition: usize,
     keyspace: &mut Keyspace,
 ) -> Result {
-    snapshot.read_partition(partition, |op| {
-        Ok(match op.envelope() {
+    let mut load = |batch: &[RawOp]| {
+        prefetch_keys(keyspace, batch.iter().copied());
+        batch.iter().try_for_each(|op| match op.envelope() {
             Ok(envelope) if envelope.is_shard_wide() || partition_of(envelope.key) != partition => {
                 Err("an op of another partition".into())
             }
-            _ => apply_stored(keyspace, op),
+            _ => apply_stored(keyspace, *op),
         })
-    })
+    };
+    let mut chunks = snapshot.chunks_of(partition).into_iter();
+    chunks.try_for_each(|chunk| snapshot.read_batches(chunk, |batch| Ok(load(batch))))
 }
 
 /// Needs memory for one partition only.

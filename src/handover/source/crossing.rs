@@ -21,8 +21,9 @@ pub struct Crossing {
     pub cursor: String,
     /// The time in microseconds, and the elapsed time.
     frozen_at: Option<(u64, u64)>,
-    /// Since when the source has been settling, and since when its writers have waited for the tap.
-    waits_ms: [Option<u64>; 2],
+    settling_since_ms: Option<u64>,
+    /// Since when writers have waited for the tap.
+    held_since_ms: Option<u64>,
 }
 
 impl Crossing {
@@ -34,7 +35,8 @@ impl Crossing {
             attempt: 0,
             cursor: String::new(),
             frozen_at: None,
-            waits_ms: [None; 2],
+            settling_since_ms: None,
+            held_since_ms: None,
         }
     }
 
@@ -55,13 +57,13 @@ impl Crossing {
     /// Whether it has waited too long for a target or a replica that answers, but does not get on.
     fn is_stuck(&mut self, is_settling: bool, shard: &mut Shard) -> bool {
         let now_ms = shard.host().elapsed_ms();
-        let mut has_lasted = |index: usize, is_so: bool, ms_max: u64| {
-            let since_ms = &mut self.waits_ms[index];
+        let has_lasted = |since_ms: &mut Option<u64>, is_so: bool, ms_max: u64| {
             *since_ms = is_so.then(|| since_ms.unwrap_or(now_ms));
             since_ms.is_some_and(|since_ms| now_ms - since_ms > ms_max)
         };
         let holds_writers = shard.tap().is_some_and(|tap| tap.is_full());
-        has_lasted(0, is_settling, SETTLING_MS_MAX) | has_lasted(1, holds_writers, FREEZE_MS_MAX)
+        has_lasted(&mut self.settling_since_ms, is_settling, SETTLING_MS_MAX)
+            | has_lasted(&mut self.held_since_ms, holds_writers, FREEZE_MS_MAX)
     }
 
     fn report_freeze(&mut self, shard: &mut Shard) {
