@@ -6,8 +6,12 @@ pub trait Clock {
     /// Microseconds since the Unix epoch. It may jump in either direction.
     fn now_micros(&self) -> u64;
 
-    /// Milliseconds since the clock was made. It never jumps, so timers use this.
-    fn elapsed_ms(&self) -> u64;
+    /// Since the clock was made. It never jumps, so timers use this.
+    fn elapsed_micros(&self) -> u64;
+
+    fn elapsed_ms(&self) -> u64 {
+        self.elapsed_micros() / 1000
+    }
 
     fn now_ms(&self) -> u64 {
         self.now_micros() / 1000
@@ -29,17 +33,17 @@ impl Clock for SystemClock {
         elapsed.unwrap_or_default().as_micros() as u64
     }
 
-    fn elapsed_ms(&self) -> u64 {
-        self.0.elapsed().as_millis() as u64
+    fn elapsed_micros(&self) -> u64 {
+        self.0.elapsed().as_micros() as u64
     }
 }
 
 /// A clock that moves only when told to. Clones share the time.
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 #[derive(Clone)]
 pub struct TestClock(std::rc::Rc<std::cell::Cell<(u64, u64)>>);
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 impl TestClock {
     pub const START_MS: u64 = 1_800_000_000_000;
 
@@ -55,13 +59,13 @@ impl TestClock {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 impl Clock for TestClock {
     fn now_micros(&self) -> u64 {
         self.0.get().0 * 1000
     }
 
-    fn elapsed_ms(&self) -> u64 {
-        self.0.get().1
+    fn elapsed_micros(&self) -> u64 {
+        self.0.get().1 * 1000
     }
 }

@@ -45,6 +45,11 @@ pub fn run() -> std::process::ExitCode {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
+#[cfg_attr(not(test), allow(dead_code))]
 #[path = "../tests/in_process/mod.rs"]
 mod tests;
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use tests::fuzz;

@@ -1,8 +1,8 @@
 //! Snapshots, syncs, the digest and stopping.
 
 use super::{
-    Args, Command, CommandError, Control, Flags, Result, Scope, Wait, cluster, introspection,
-    replication,
+    Args, Command, CommandError, Control, Flags, Result, Rights, Scope, Wait, cluster,
+    introspection, replication,
 };
 
 pub static COMMANDS: &[Command] = &[
@@ -16,9 +16,11 @@ pub static COMMANDS: &[Command] = &[
         .about("Starts a snapshot."),
     Command::control("lastsave", 1, lastsave)
         .fast()
+        .filed_under(&["admin", "dangerous"])
         .about("Returns the Unix time of the last snapshot."),
     Command::control("waitaof", 4, replication::waitaof)
         .on(Scope::Server)
+        .filed_under(&["blocking", "connection"])
         .about("Waits until this connection's writes are on disk."),
     Command::control("shutdown", -1, shutdown)
         .on(Scope::Server)
@@ -30,12 +32,14 @@ pub static COMMANDS: &[Command] = &[
 static RUVIO: &[Command] = &[
     Command::control("ruvio|digest", 2, digest)
         .with(Flags::READONLY.union(Flags::ADMIN))
+        .needs(Rights::READ, Rights::READ)
         .about("Returns a fingerprint of all keys, values and deadlines."),
     Command::control("ruvio|moveslots", -3, cluster::moveslots)
         .with(Flags::ADMIN)
         .about("Starts to move a range of slots to another shard, or gives the STATUS of that."),
     Command::control("ruvio|follow", -4, replication::follow)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
+        .needs(Rights::READ, Rights::READ)
         .about("Turns a replica's connection into its link."),
     Command::control("ruvio|report", 2, replication::report)
         .with(Flags::ADMIN)
@@ -55,6 +59,7 @@ static RUVIO: &[Command] = &[
         .about("Carries out a coordinator's move, and tells it how far that is."),
     Command::control("ruvio|import", 5, cluster::import)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
+        .needs(Rights::all(), Rights::all())
         .about("Turns the connection of a move's source into its link."),
     Command::control("ruvio|help", 2, |cx, _| {
         introspection::help(cx.reply, "ruvio")

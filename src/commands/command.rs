@@ -13,6 +13,11 @@ pub struct Command {
     pub keys: Keys,
     /// The word that usually names an element of its first key, which is then prefetched too.
     pub element_at: Option<u8>,
+    /// What a user needs on its first key and on the others, if that does not follow from the
+    /// flags. For a command that names no key, on all keys.
+    pub rights: Option<[Rights; 2]>,
+    /// The ACL categories in place of its container's or its group's.
+    pub topics: Option<&'static [&'static str]>,
     pub scope: Scope,
     pub handler: Handler,
     pub summary: &'static str,
@@ -64,6 +69,15 @@ bitflags::bitflags! {
     }
 }
 
+bitflags::bitflags! {
+    /// On a key.
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub struct Rights: u8 {
+        const READ = 1;
+        const WRITE = 1 << 1;
+    }
+}
+
 impl Command {
     const fn new(
         name: &'static str,
@@ -79,6 +93,8 @@ impl Command {
             keys,
             handler,
             element_at: None,
+            rights: None,
+            topics: None,
             scope: Scope::Keys,
             word_counts: &[],
             summary: "",
@@ -155,6 +171,36 @@ impl Command {
 
     pub const fn element(mut self, word: u8) -> Self {
         self.element_at = Some(word);
+        self
+    }
+
+    pub const fn needs(mut self, first: Rights, others: Rights) -> Self {
+        self.rights = Some([first, others]);
+        self
+    }
+
+    /// A write that shows nothing of what the keys held.
+    pub const fn blind(self) -> Self {
+        self.needs(Rights::WRITE, Rights::WRITE)
+    }
+
+    /// It writes its first key from the others.
+    pub const fn stores(self) -> Self {
+        self.needs(Rights::WRITE, Rights::READ)
+    }
+
+    /// It writes its other keys from the first.
+    pub const fn copies(self) -> Self {
+        self.needs(Rights::READ, Rights::WRITE)
+    }
+
+    /// The same, and takes from the first.
+    pub const fn moves(self) -> Self {
+        self.needs(Rights::all(), Rights::WRITE)
+    }
+
+    pub const fn filed_under(mut self, topics: &'static [&'static str]) -> Self {
+        self.topics = Some(topics);
         self
     }
 

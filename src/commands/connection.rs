@@ -1,18 +1,17 @@
 //! Commands that open, describe and steer a connection.
 
-use subtle::ConstantTimeEq;
+use std::sync::Arc;
 
+use super::acl::{DEFAULT_USER, log_in};
 use super::error::excerpt;
 use super::introspection::help;
 use super::txn::parse_db;
-use super::{Args, Command, CommandError, Control, Flags, Replies, Result, Scope};
+use super::{Args, Command, CommandError, Control, Flags, Replies, Result, Scope, clients};
 use crate::config::Config;
 use crate::resp::{Protocol, Reply, parse_i64};
 
 /// The Redis whose commands Ruvio follows. Libraries pick their features by this number.
 pub const REDIS_VERSION: &str = "7.4.0";
-
-const DEFAULT_USER: &str = "default";
 
 pub static COMMANDS: &[Command] = &[
     Command::control("auth", -2, auth)
@@ -32,7 +31,8 @@ pub static COMMANDS: &[Command] = &[
     Command::control("select", 2, select)
         .fast()
         .about("Switches the connection to another database."),
-    Command::container("client", -2, CLIENT).about("Describes or labels the connection."),
+    Command::container("client", -2, CLIENT)
+        .about("Describes, labels, pauses or closes connections."),
 ];
 
 static CLIENT: &[Command] = &[
@@ -42,7 +42,22 @@ static CLIENT: &[Command] = &[
         .about("Names the connection; an empty name is none."),
     Command::control("client|setinfo", 4, client_setinfo)
         .about("Records the client library's LIB-NAME or LIB-VER."),
-    Command::control("client|info", 2, client_info).about("Describes the connection on one line."),
+    Command::control("client|info", 2, clients::info)
+        .about("Describes the connection on one line."),
+    Command::control("client|list", -2, clients::list)
+        .with(Flags::ADMIN)
+        .about("Describes the connections to all shards, or those of a TYPE or with an ID."),
+    Command::control("client|kill", -3, clients::kill)
+        .with(Flags::ADMIN.union(Flags::NO_MULTI))
+        .about("Closes connections, chosen by ID, ADDR, LADDR, USER, TYPE, MAXAGE and SKIPME."),
+    Command::control("client|pause", -3, clients::pause)
+        .on(Scope::Server)
+        .with(Flags::ADMIN)
+        .about("Holds up ALL commands, or those that WRITE, for some milliseconds."),
+    Command::control("client|unpause", 2, clients::unpause)
+        .on(Scope::Server)
+        .with(Flags::ADMIN)
+        .about("Ends a pause."),
     Command::control("client|unblock", -3, client_unblock)
         .on(Scope::Server)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
@@ -62,32 +77,20 @@ static CLIENT: &[Command] = &[
 ];
 
 fn auth(control: &mut Control, mut args: Args) -> Result {
+    let default = control.host.users().get(DEFAULT_USER);
     let user = match args.len() {
-        1 if control.host.config().requirepass.is_none() => {
+        1 if default.is_some_and(|user| user.takes_any_password) => {
             return Err(CommandError::fixed(
                 "ERR AUTH <password> called without any password configured for the default \
                  user. Are you sure your configuration is correct?",
             ));
         }
-        1 => DEFAULT_USER.as_bytes(),
+        1 => b"default",
         2 => args.bytes()?,
         _ => return Err(CommandError::SYNTAX),
     };
     log_in(control, user, args.bytes()?)?;
     control.reply.ok();
-    Ok(())
-}
-
-/// A failure leaves an earlier login in force.
-fn log_in(control: &mut Control, user: &[u8], password: &[u8]) -> Result {
-    let required = control.host.config().requirepass.as_ref();
-    let is_right = required.is_none_or(|required| required.as_bytes().ct_eq(password).into());
-    if !is_right || user != DEFAULT_USER.as_bytes() {
-        return Err(CommandError::fixed(
-            "WRONGPASS invalid username-password pair or user is disabled.",
-        ));
-    }
-    control.client.authenticated = true;
     Ok(())
 }
 
@@ -99,6 +102,11 @@ fn hello(control: &mut Control, mut args: Args) -> Result {
             login = Some((args.bytes()?, args.bytes()?));
         } else if option.eq_ignore_ascii_case(b"SETNAME") && !args.is_empty() {
             name = Some(parse_name(args.bytes()?)?);
+        } else if login.is_some() {
+            // It may be the rest of a password that has a space.
+            return Err(CommandError::fixed(
+                "ERR Syntax error in HELLO option '(redacted)'",
+            ));
         } else {
             let text = format!("ERR Syntax error in HELLO option '{}'", excerpt(option));
             return Err(CommandError::new(text));
@@ -107,7 +115,7 @@ fn hello(control: &mut Control, mut args: Args) -> Result {
     if let Some((user, password)) = login {
         log_in(control, user, password)?;
     }
-    if !control.client.authenticated && control.host.config().requirepass.is_some() {
+    if !control.client.authenticated && !control.host.users().is_open() {
         return Err(CommandError::fixed(
             "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
              HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and \
@@ -123,7 +131,7 @@ fn hello(control: &mut Control, mut args: Args) -> Result {
     };
     let Control { client, reply, .. } = control;
     if let Some(name) = name {
-        client.name = name;
+        Arc::make_mut(&mut client.labels).name = name;
     }
     reply.protocol = protocol.unwrap_or(reply.protocol);
     reply.map(7);
@@ -230,23 +238,24 @@ fn client_reply(control: &mut Control, mut args: Args) -> Result {
 }
 
 fn client_getname(control: &mut Control, _: Args) -> Result {
-    let name = Some(&control.client.name).filter(|name| !name.is_empty());
+    let name = Some(&control.client.labels.name).filter(|name| !name.is_empty());
     control.reply.bulk_or_null(name);
     Ok(())
 }
 
 fn client_setname(control: &mut Control, mut args: Args) -> Result {
-    control.client.name = parse_name(args.bytes()?)?;
+    Arc::make_mut(&mut control.client.labels).name = parse_name(args.bytes()?)?;
     control.reply.ok();
     Ok(())
 }
 
 fn client_setinfo(control: &mut Control, mut args: Args) -> Result {
     let attribute = excerpt(args.bytes()?);
+    let labels = Arc::make_mut(&mut control.client.labels);
     let field = if attribute.eq_ignore_ascii_case("LIB-NAME") {
-        &mut control.client.library_name
+        &mut labels.library_name
     } else if attribute.eq_ignore_ascii_case("LIB-VER") {
-        &mut control.client.library_version
+        &mut labels.library_version
     } else {
         let text = format!("ERR Unrecognized option '{attribute}'");
         return Err(CommandError::new(text));
@@ -268,24 +277,4 @@ fn parse_label(word: &[u8], what: &str) -> Result<String> {
         )));
     }
     Ok(String::from_utf8_lossy(word).into())
-}
-
-fn client_info(control: &mut Control, _: Args) -> Result {
-    let client = &control.client;
-    let age_ms = (control.host.now_micros() / 1000).saturating_sub(client.connected_at_ms);
-    let line = format!(
-        "id={} addr={} laddr={} name={} age={} idle=0 db={} cmd=client|info user={DEFAULT_USER} \
-         resp={} lib-name={} lib-ver={}\n",
-        client.id,
-        client.address,
-        client.local_address,
-        client.name,
-        age_ms / 1000,
-        client.db,
-        protocol_version(control.reply),
-        client.library_name,
-        client.library_version,
-    );
-    control.reply.text(&line);
-    Ok(())
 }

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::config::Endpoint;
+use crate::config::{Endpoint, size_in_words};
+use crate::resp::Reply;
 
 pub type Result<T = ()> = std::result::Result<T, CommandError>;
 
@@ -21,7 +22,7 @@ impl CommandError {
     pub const OVERFLOW: Self = Self::fixed("ERR increment or decrement would overflow");
     pub const NOT_FINITE: Self = Self::fixed("ERR increment would produce NaN or Infinity");
     pub const NO_SUCH_KEY: Self = Self::fixed("ERR no such key");
-    pub const REPLY_TOO_LARGE: Self = Self::fixed("ERR the reply would be larger than 1 GiB");
+    pub const NO_AUTH: Self = Self::fixed("NOAUTH Authentication required.");
     pub const CROSS_SLOT: Self =
         Self::fixed("CROSSSLOT Keys in request do not hash to the same slot");
     pub const OUT_OF_MEMORY: Self =
@@ -55,6 +56,13 @@ impl CommandError {
     pub fn value_too_large(limit: usize) -> Self {
         Self::new(format!(
             "ERR string exceeds maximum allowed size (max-value-bytes is {limit})"
+        ))
+    }
+
+    pub fn reply_too_large(reply: &Reply) -> Self {
+        let limit = size_in_words(reply.bytes_max());
+        Self::new(format!(
+            "ERR the reply would be larger than {limit} (max-reply-bytes)"
         ))
     }
 

@@ -4,12 +4,13 @@ use std::fmt::{Display, Write};
 
 use super::changes::ConsumerState;
 use super::connection::{REDIS_VERSION, mode};
-use super::{Args, Command, Control, Result, Role, Status};
+use super::{Args, Command, Control, Result, Role, Samples, Status, exposition};
 use crate::config::{Durability, Endpoint};
 use crate::store::Tally;
 
-pub static COMMANDS: &[Command] =
-    &[Command::control("info", -1, info).about("Describes the server and its state.")];
+pub static COMMANDS: &[Command] = &[Command::control("info", -1, info)
+    .filed_under(&["dangerous"])
+    .about("Describes the server and its state.")];
 
 type Section = fn(&mut Lines, &Status, &Control);
 
@@ -45,6 +46,11 @@ fn info(cx: &mut Control, args: Args) -> Result {
     };
     let wanted: Vec<_> = args.map(plain).collect();
     let is_wanted = |name: &str| wanted.contains(&plain(name.as_bytes()));
+    if wanted == [b"prometheus"] {
+        let samples = Samples::take(cx.host, cx.keyspace);
+        cx.reply.text(&exposition([samples]));
+        return Ok(());
+    }
     let wants_all =
         wanted.is_empty() || ["all", "default", "everything"].into_iter().any(is_wanted);
     let status = cx.host.status();
@@ -66,20 +72,27 @@ fn ok_unless(has_failed: bool, word: &'static str) -> &'static str {
 }
 
 fn server(lines: &mut Lines, status: &Status, cx: &Control) {
-    let (config, log) = (cx.host.config(), &status.log);
+    let (config, log, process) = (cx.host.config(), &status.log, cx.host.process_status());
     lines.add("redis_version", REDIS_VERSION);
     lines.add("redis_mode", mode(config));
     lines.add("ruvio_version", env!("CARGO_PKG_VERSION"));
     lines.add("arch_bits", usize::BITS);
-    lines.add("process_id", status.process.id);
+    lines.add("process_id", process.id);
     lines.add("run_id", &status.run_id);
     lines.add("tcp_port", cx.client.local_address.port());
     lines.add("server_time_usec", cx.host.now_micros());
     lines.add("uptime_in_seconds", status.uptime_ms / 1000);
     lines.add("uptime_in_days", status.uptime_ms / 86_400_000);
-    lines.add("config_file", &status.process.config_file);
+    lines.add("config_file", &process.config_file);
     lines.add("ruvio_health", "ok");
-    lines.add("ruvio_readiness", "ready");
+    lines.add(
+        "ruvio_readiness",
+        if status.is_ready {
+            "ready"
+        } else {
+            "not_ready"
+        },
+    );
     lines.add("ruvio_durability", config.durability);
     lines.add(
         "ruvio_persistence_state",
@@ -101,14 +114,13 @@ fn clients(lines: &mut Lines, status: &Status, cx: &Control) {
     lines.add("maxclients", cx.host.config().max_connections);
 }
 
-fn memory(lines: &mut Lines, status: &Status, cx: &Control) {
-    let config = cx.host.config();
-    lines.add("used_memory", status.process.private_bytes);
-    lines.add("used_memory_rss", status.process.resident_bytes);
-    lines.add(
-        "used_memory_dataset",
-        cx.keyspace.memory_bytes(config.databases),
-    );
+fn memory(lines: &mut Lines, _: &Status, cx: &Control) {
+    let (config, process) = (cx.host.config(), cx.host.process_status());
+    lines.add("used_memory", process.private_bytes);
+    lines.add("used_memory_rss", process.resident_bytes);
+    let charged_bytes = cx.keyspace.memory_bytes(config.databases);
+    lines.add("used_memory_dataset", charged_bytes);
+    lines.add("charged_memory_bytes", charged_bytes);
     lines.add("maxmemory", config.memory_budget().unwrap_or(0));
     lines.add("maxmemory_policy", config.maxmemory_policy);
 }
@@ -149,6 +161,7 @@ fn stats(lines: &mut Lines, status: &Status, _: &Control) {
         stats.expired_on_access + stats.expired_by_sweep,
     );
     lines.add("evicted_keys", stats.evicted_keys);
+    lines.add("evicted_clients", stats.evicted_clients);
     lines.add("keyspace_hits", stats.keyspace_hits);
     lines.add("keyspace_misses", stats.keyspace_misses);
 }
@@ -219,7 +232,7 @@ fn replication(lines: &mut Lines, status: &Status, cx: &Control) {
 }
 
 fn changes(lines: &mut Lines, status: &Status, cx: &Control) {
-    let consumers = ConsumerState::all(cx);
+    let consumers = ConsumerState::all(cx.host, cx.keyspace);
     let held = || {
         consumers
             .iter()

@@ -2,12 +2,14 @@
 
 mod args;
 mod block;
+mod client;
 mod command;
 mod control;
 mod deadline;
 mod error;
 mod float;
 pub mod glob;
+mod host;
 mod key_positions;
 mod sample;
 mod scan;
@@ -15,10 +17,12 @@ mod status;
 mod table;
 mod txn;
 
+mod acl;
 mod admin;
 mod bitmap;
 mod bloom;
 mod changes;
+mod clients;
 mod cluster;
 mod connection;
 mod coordination;
@@ -29,6 +33,7 @@ mod introspection;
 mod json;
 mod keys;
 mod list;
+mod metrics;
 mod pubsub;
 mod replication;
 mod scripting;
@@ -38,25 +43,33 @@ mod sort;
 mod stream;
 mod string;
 mod transaction;
+mod watching;
 mod zset;
 
+pub use acl::{Context, DEFAULT_USER, Denials, SharedUsers, UserId, Users, check_access};
 pub use args::Args;
 pub use block::{Block, Sight};
 pub use changes::{
     Filter, History, Lag, Notes, Payload, Start, Subscribing, Subscription, WHILE_SUBSCRIBED,
 };
+pub use client::{Client, Labels, LinkKind, Replies, Wait};
+pub use clients::{Card, Pause, listed_bytes};
 pub use cluster::{
     Membership, MoveState, MoveStatus, NO_MAP, NodeSet, Progress, Topology, check_keys,
     running_route,
 };
-pub use command::{Command, Flags, Handler, Scope};
+pub use command::{Command, Flags, Handler, Rights, Scope};
 pub use connection::REDIS_VERSION;
-pub use control::{Client, Control, Host, LinkKind, Replies, Wait};
+pub use control::Control;
 pub use coordination::{Fills, MovedFills, Tokens};
 pub use error::{CommandError, Result, excerpt};
+pub use host::Host;
 pub use key_positions::{Keys, common_slot, one_slot};
 pub use keys::scanned_slot;
-pub use pubsub::{Message, Notifier, Run, SharedBroker, WHILE_LISTENING, end_shard_channels};
+pub use metrics::{EXPOSITION_TYPE, Samples, SyncHistograms, exposition};
+pub use pubsub::{
+    Message, Notifier, Run, SharedBroker, WHILE_LISTENING, end_shard_channels, may_stay_subscribed,
+};
 pub use replication::{
     Assignment, Confirmation, FOR_REPLICAS, Grant, LINK_VERSION, Order, Receipt, ReplicaStatus,
     ReplicationStatus, Report, Role, Standing, WHILE_LOADING,
@@ -66,3 +79,4 @@ pub use status::{LogStatus, ProcessStatus, Stats, Status};
 pub use table::lookup;
 pub use transaction::TransactionVerb;
 pub use txn::{Draft, Txn};
+pub use watching::{SlowLog, monitor_line, note_slow};

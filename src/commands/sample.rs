@@ -20,6 +20,41 @@ pub fn count_and_pairing(mut args: Args, keyword: &str) -> Result<(i64, bool)> {
     Ok((count, is_paired))
 }
 
+/// Repeats are drawn as they are needed, so that they take no memory beyond the reply.
+pub enum Picks<T> {
+    Listed(std::vec::IntoIter<T>),
+    Drawn { from: Vec<T>, left: usize, rng: Rng },
+}
+
+impl<T> Default for Picks<T> {
+    fn default() -> Self {
+        Self::Listed(Default::default())
+    }
+}
+
+impl<T: Copy> Iterator for Picks<T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        match self {
+            Self::Listed(picks) => picks.next(),
+            Self::Drawn { from, left, rng } => {
+                *left = left.checked_sub(1)?;
+                Some(from[rng.usize(..from.len())])
+            }
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        match self {
+            Self::Listed(picks) => picks.size_hint(),
+            Self::Drawn { left, .. } => (*left, Some(*left)),
+        }
+    }
+}
+
+impl<T: Copy> ExactSizeIterator for Picks<T> {}
+
 /// For a positive `count`, up to that many distinct elements; for a negative one, exactly that
 /// many, with repeats. The collection has `len` elements and is not empty. `name` tells them apart.
 pub fn sample<'a, T: Copy, I: Iterator<Item = T>>(
@@ -29,7 +64,7 @@ pub fn sample<'a, T: Copy, I: Iterator<Item = T>>(
     all: impl FnOnce() -> I,
     mut pick: impl FnMut(&mut Rng) -> T,
     name: impl Fn(T) -> &'a [u8],
-) -> Result<Vec<T>> {
+) -> Result<Picks<T>> {
     if count < 0 && count.unsigned_abs() > REPEATED_PICKS_MAX {
         let text = format!("ERR value is out of range, must be at least -{REPEATED_PICKS_MAX}");
         return Err(CommandError::new(text));
@@ -39,16 +74,19 @@ pub fn sample<'a, T: Copy, I: Iterator<Item = T>>(
     if wanted > len / 3 {
         let mut all: Vec<T> = all().collect();
         if count < 0 {
-            return Ok((0..wanted).map(|_| all[rng.usize(..all.len())]).collect());
+            return Ok(Picks::Drawn {
+                from: all,
+                left: wanted,
+                rng: rng.fork(),
+            });
         }
         rng.shuffle(&mut all);
         all.truncate(wanted);
-        return Ok(all);
+        return Ok(Picks::Listed(all.into_iter()));
     }
     let mut seen = HashSet::new();
-    let picks = std::iter::repeat_with(|| pick(rng));
-    Ok(picks
+    let picks = std::iter::repeat_with(|| pick(rng))
         .filter(|picked| count < 0 || seen.insert(name(*picked)))
-        .take(wanted)
-        .collect())
+        .take(wanted);
+    Ok(Picks::Listed(Vec::from_iter(picks).into_iter()))
 }

@@ -78,6 +78,7 @@ static FUNCTION: &[Command] = &[
         ScriptVerb::Function(FunctionVerb::Load),
     )
     .on(Scope::ServerInTurn)
+    .filed_under(&["write", "scripting"])
     .about("Loads a library, or a single function from a name and a body."),
     manager(
         "function|list",
@@ -91,6 +92,7 @@ static FUNCTION: &[Command] = &[
         ScriptVerb::Function(FunctionVerb::Delete),
     )
     .on(Scope::ServerInTurn)
+    .filed_under(&["write", "scripting"])
     .about("Removes a library."),
     manager(
         "function|flush",
@@ -98,6 +100,7 @@ static FUNCTION: &[Command] = &[
         ScriptVerb::Function(FunctionVerb::Flush),
     )
     .on(Scope::ServerInTurn)
+    .filed_under(&["write", "scripting"])
     .about("Removes all libraries."),
     manager(
         "function|stats",

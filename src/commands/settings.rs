@@ -38,6 +38,11 @@ fn named_settings() -> impl Iterator<Item = (&'static str, &'static Setting)> {
     })
 }
 
+pub fn setting_named(name: &[u8]) -> Option<&'static Setting> {
+    let is_meant = |(known, _): &(&str, _)| known.as_bytes().eq_ignore_ascii_case(name);
+    named_settings().find(is_meant).map(|(_, setting)| setting)
+}
+
 fn get(control: &mut Control, patterns: Args) -> Result {
     let config = control.host.config();
     let own = named_settings().map(|(name, setting)| (name, setting.show(config)));
@@ -81,6 +86,7 @@ fn in_redis_terms(config: &Config) -> [(&'static str, String); 3] {
 
 fn set(control: &mut Control, args: Args) -> Result {
     let mut config = control.host.config().clone();
+    let had_password = config.requirepass.is_some();
     // As in Redis, every name is checked before any value.
     let mut changes: Vec<(&Setting, _, _)> = Vec::new();
     for (name, value) in args.pairs().ok_or(CommandError::SYNTAX)? {
@@ -93,7 +99,7 @@ fn set(control: &mut Control, args: Args) -> Result {
     for (setting, name, value) in changes {
         setting
             .set(&mut config, value)
-            .and_then(|()| config.check_protected())
+            .and_then(|()| config.check_protected(config.requirepass.is_some() || !had_password))
             .map_err(|cause| set_failed(name, &cause))?;
     }
     control.host.set_config(config);
@@ -108,8 +114,8 @@ fn live_setting(name: &[u8], config: &Config) -> Result<&'static Setting> {
             .iter()
             .any(|(term, _)| is_meant(term))
     };
-    match named_settings().find(|(name, _)| is_meant(name)) {
-        Some((_, setting)) if setting.is_live => Ok(setting),
+    match setting_named(name) {
+        Some(setting) if setting.is_live => Ok(setting),
         None if !is_derived() => Err(CommandError::new(format!(
             "ERR Unknown option or number of arguments for CONFIG SET - '{}'",
             excerpt(name)

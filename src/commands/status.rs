@@ -13,6 +13,8 @@ pub struct Stats {
     pub expired_on_access: u64,
     pub expired_by_sweep: u64,
     pub evicted_keys: u64,
+    /// Disconnected for the size of their buffers.
+    pub evicted_clients: u64,
 }
 
 #[derive(Clone, Default)]
@@ -44,11 +46,12 @@ pub struct Status {
     pub uptime_ms: u64,
     pub connected_clients: usize,
     pub blocked_clients: usize,
+    /// It has all its data, and is not stopping.
+    pub is_ready: bool,
     pub last_sequence: u64,
     /// Unix seconds. Until there is a snapshot, the time of start-up.
     pub last_save: u64,
     pub stats: Stats,
-    pub process: ProcessStatus,
     /// All zeros under `memory`.
     pub log: LogStatus,
 }

@@ -41,6 +41,8 @@ pub static FAMILIES: &[Family] = &[
     family("connection", super::transaction::ENDINGS),
     family("server", super::keys::DATABASE_COMMANDS),
     family("server", super::admin::COMMANDS),
+    family("server", super::acl::COMMANDS),
+    family("server", super::watching::COMMANDS),
     family("server", super::changes::COMMANDS),
     family("server", super::info::COMMANDS),
     family("server", super::introspection::COMMANDS),

@@ -9,6 +9,8 @@ pub enum ConfigError {
     /// Help, the version or a wrong flag: `clap::Error::exit` prints it and picks the exit code.
     #[error(transparent)]
     Usage(#[from] clap::Error),
+    #[error("the completions for {0} are asked for, and no server")]
+    WantsCompletions(clap_complete::Shell),
     #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
     #[error("cannot write {}: {cause}", path.display())]

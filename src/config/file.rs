@@ -1,16 +1,14 @@
 //! The TOML file: reading it, and saving settings to it.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::ops::Range;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
+use std::sync::Mutex;
 
 use serde::de::DeserializeOwned;
 use toml_edit::{Document, Item, TableLike, Value};
 
 use super::error::Origin;
+use super::text_file::{line, origin, read_text, replace_file};
 use super::{Config, ConfigError, SETTINGS, Setting};
 
 pub struct SettingsFile<'a> {
@@ -20,10 +18,7 @@ pub struct SettingsFile<'a> {
 
 impl<'a> SettingsFile<'a> {
     pub fn read(path: &'a Path) -> Result<Self, ConfigError> {
-        let text = fs::read_to_string(path).map_err(|cause| ConfigError::Read {
-            path: path.into(),
-            cause,
-        })?;
+        let text = read_text(path)?;
         // The parser's full report quotes the line, which may hold a password.
         let document = Document::parse(text.clone()).map_err(|error| {
             origin(path, &text, error.span()).error(format!("invalid TOML: {}", error.message()))
@@ -50,22 +45,17 @@ impl<'a> SettingsFile<'a> {
 
 /// For the files other than that of the settings. The error does not name the path.
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
-    let text = fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let text = read_text(path).map_err(|error| match error {
+        ConfigError::Invalid {
+            origin: Origin::File { line, .. },
+            cause,
+        } => format!("line {line}: {cause}"),
+        ConfigError::Read { cause, .. } => cause.to_string(),
+        other => other.to_string(),
+    })?;
     // The parser's full report quotes the line, which may hold a password.
     toml_edit::de::from_str(&text)
         .map_err(|error| format!("line {}: {}", line(&text, error.span()), error.message()))
-}
-
-fn origin(path: &Path, text: &str, span: Option<Range<usize>>) -> Origin {
-    Origin::File {
-        path: path.into(),
-        line: line(text, span),
-    }
-}
-
-fn line(text: &str, span: Option<Range<usize>>) -> usize {
-    let before = text.bytes().take(span.map_or(0, |span| span.start));
-    1 + before.filter(|byte| *byte == b'\n').count()
 }
 
 /// Everything in `table` but the tables that lead to keys, by its dotted key.
@@ -84,13 +74,25 @@ fn leaves(table: &dyn TableLike) -> Vec<(String, &Item)> {
     found
 }
 
-/// Recognises a key that is in the wrong table, or is spelled like the flag.
+/// Recognises a key that is in the wrong table, is spelled like the flag, or has a slip in it.
 fn unknown_key(key: &str) -> String {
-    let word = split_key(key).1.to_lowercase().replace('-', "_");
-    let is_meant = |setting: &&Setting| {
-        split_key(setting.key).1 == word || setting.name.replace('-', "_") == word
+    const LIKENESS_MIN: f64 = 0.6;
+    let plain = |text: &str| text.to_lowercase().replace('-', "_");
+    let likeness = |setting: &Setting| {
+        let word = plain(split_key(key).1);
+        let pairs = [
+            (&word, split_key(setting.key).1),
+            (&word, setting.name),
+            (&plain(key), setting.key),
+        ];
+        let each = pairs
+            .map(|(given, known)| strsim::normalized_damerau_levenshtein(given, &plain(known)));
+        each.into_iter().fold(0.0, f64::max)
     };
-    let hint = SETTINGS.iter().find(is_meant);
+    let nearest = SETTINGS
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let hint = nearest.filter(|setting| likeness(setting) >= LIKENESS_MIN);
     match hint.map(|setting| split_key(setting.key)) {
         Some((Some(table), name)) => format!("unknown key {key}; write {name} under [{table}]"),
         Some((None, name)) => format!("unknown key {key}; write {name} above the first table"),
@@ -119,9 +121,11 @@ fn set(setting: &Setting, config: &mut Config, item: &Item) -> Result<(), String
     setting.set(config, text.as_bytes())
 }
 
-/// Makes the file at `path` give `config`, changing only the values that differ. A crash leaves the
-/// old file or the new one.
+/// Makes the file at `path` give `config`, changing only the values that differ.
 pub fn rewrite(config: &Config, path: &Path) -> Result<(), ConfigError> {
+    // Two shards would share the temporary file.
+    static WRITING: Mutex<()> = Mutex::new(());
+    let _turn = WRITING.lock().expect("no holder panics");
     let file = SettingsFile::read(path)?;
     let mut saved = Config::default();
     file.apply_to(&mut saved)?;
@@ -142,38 +146,5 @@ pub fn rewrite(config: &Config, path: &Path) -> Result<(), ConfigError> {
         }
         *item = value.into();
     }
-    replace(path, &document.to_string()).map_err(|cause| ConfigError::Write {
-        path: path.into(),
-        cause,
-    })
-}
-
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    // Renaming over a symbolic link would replace the link, and leave the real file as it was.
-    let path = path.canonicalize()?;
-    let temporary = path.with_added_extension("rewriting");
-    // A crash may have left one. If it cannot be removed, creating the new one fails.
-    let _ = fs::remove_file(&temporary);
-    let renamed = write_like(&fs::metadata(&path)?, &temporary, text)
-        .and_then(|()| fs::rename(&temporary, &path));
-    if renamed.is_err() {
-        let _ = fs::remove_file(&temporary);
-    }
-    renamed?;
-    File::open(path.parent().expect("a canonical file has a directory"))?.sync_all()
-}
-
-/// Creates a synced file with the permissions of `model`, and its owner if that is allowed.
-fn write_like(model: &fs::Metadata, path: &Path, text: &str) -> io::Result<()> {
-    let mut file = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)?;
-    // Apart, because anyone may choose a group of their own but only root an owner.
-    let _ = fchown(&file, None, Some(model.gid()));
-    let _ = fchown(&file, Some(model.uid()), None);
-    file.set_permissions(model.permissions())?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()
+    replace_file(path, &document.to_string())
 }

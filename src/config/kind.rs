@@ -45,6 +45,30 @@ impl<T: Number> Kind<T> for Integer {
     }
 }
 
+/// As in Redis, a negative one is none.
+pub struct Threshold;
+
+impl Kind<Option<u64>> for Threshold {
+    const PLACEHOLDER: &str = "NUMBER";
+
+    fn expected(&self) -> String {
+        "an integer from -1 on".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<Option<u64>> {
+        let number: i64 = text.trim().parse().ok()?;
+        (number >= -1).then(|| number.try_into().ok())
+    }
+
+    fn show(&self, value: &Option<u64>) -> String {
+        self.to_toml(value).to_string()
+    }
+
+    fn to_toml(&self, value: &Option<u64>) -> toml_edit::Value {
+        value.map_or(-1, u64::cast_signed).into()
+    }
+}
+
 /// A number of bytes.
 pub struct Size(pub RangeInclusive<u64>);
 
@@ -76,10 +100,22 @@ impl<T: Number> Kind<T> for Size {
 }
 
 /// `bytes` in the largest unit that divides it.
-fn with_unit(bytes: u64) -> String {
+fn in_largest_unit(bytes: u64) -> (u64, &'static str) {
     const UNITS: [&str; 7] = ["", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     let power = bytes.max(1).trailing_zeros() / 10;
-    format!("{}{}", bytes >> (10 * power), UNITS[power as usize])
+    (bytes >> (10 * power), UNITS[power as usize])
+}
+
+fn with_unit(bytes: u64) -> String {
+    let (count, unit) = in_largest_unit(bytes);
+    format!("{count}{unit}")
+}
+
+pub fn size_in_words(bytes: usize) -> String {
+    match in_largest_unit(bytes as u64) {
+        (count, "") => format!("{count} bytes"),
+        (count, unit) => format!("{count} {unit}"),
+    }
 }
 
 trait Number: Copy + ToString + TryFrom<u64> + TryInto<i64> {
@@ -263,6 +299,30 @@ impl Kind<String> for GroupName {
 
     fn parse(&self, text: &str) -> Option<String> {
         super::is_group_name(text).then(|| text.into())
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+}
+
+/// It must be one word in the file of users and in `CLIENT LIST`.
+pub fn is_user_name(text: &str) -> bool {
+    (1..=256).contains(&text.len())
+        && !text.contains(|it: char| it.is_whitespace() || it.is_control())
+}
+
+pub struct UserName;
+
+impl Kind<String> for UserName {
+    const PLACEHOLDER: &str = "NAME";
+
+    fn expected(&self) -> String {
+        "a name without spaces".into()
+    }
+
+    fn parse(&self, text: &str) -> Option<String> {
+        is_user_name(text).then(|| text.into())
     }
 
     fn show(&self, value: &String) -> String {

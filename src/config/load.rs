@@ -8,11 +8,20 @@ use clap::{Arg, value_parser};
 
 use super::error::Origin;
 use super::file::SettingsFile;
-use super::{ClusterMap, Config, ConfigError, Durability, ReplicationRole, SETTINGS, Setting};
+use super::{
+    ClusterMap, Config, ConfigError, Durability, ReplicationRole, SETTINGS, Setting, TlsFiles,
+};
 
 const FILE_FLAG: &str = "config";
+const COMPLETIONS_FLAG: &str = "completions";
 const FILE_VARIABLE: &str = "RUVIO_CONFIG";
 const DEFAULT_FILE: &str = "./ruvio.toml";
+const EXAMPLES: &str = "\
+Examples:
+  ruvio --durability everysec                       Keeps its data in ./data
+  ruvio --durability always --shards 4              Uses four cores, on ports 6379 to 6382
+  ruvio --config /etc/ruvio/ruvio.toml              Takes its settings from a file
+  ruvio coordinator --config coordinator.toml       Fails servers over; it has a --help of its own";
 
 #[derive(Debug)]
 pub struct Loaded {
@@ -21,6 +30,7 @@ pub struct Loaded {
     pub file: Option<PathBuf>,
     /// What the file of `cluster_topology` holds.
     pub map: Option<ClusterMap>,
+    pub tls: Option<TlsFiles>,
     pub warnings: Vec<String>,
 }
 
@@ -30,6 +40,9 @@ pub fn load(
     env: impl Fn(&str) -> Option<OsString>,
 ) -> Result<Loaded, ConfigError> {
     let mut matches = command().try_get_matches_from(args)?;
+    if let Some(shell) = matches.remove_one(COMPLETIONS_FLAG) {
+        return Err(ConfigError::WantsCompletions(shell));
+    }
     let mut flag = |name: &str| matches.remove_one::<OsString>(name);
     let file = flag(FILE_FLAG)
         .or_else(|| env(FILE_VARIABLE).filter(|path| !path.is_empty()))
@@ -57,8 +70,13 @@ pub fn load(
         }
     }
 
+    let paths = [&config.tls_cert, &config.tls_key, &config.tls_ca];
+    let tls = TlsFiles::of(paths, config.tls_auth_clients)
+        .map_err(|[given, missing]| origins[given].error(format!("it needs {missing}")))?;
     // The default address passes, so one that fails was given somewhere.
-    let protected = config.check_protected();
+    // Whether the file of users has a password for everyone is checked when it is read.
+    let protected =
+        config.check_protected(config.requirepass.is_some() || config.aclfile.is_some());
     protected.map_err(|cause| {
         let is_open = !config.address.ip().to_canonical().is_loopback();
         origins[if is_open {
@@ -96,6 +114,7 @@ pub fn load(
         config,
         file,
         map,
+        tls,
         warnings,
     })
 }
@@ -146,7 +165,7 @@ fn read_map(config: &Config) -> Result<Option<ClusterMap>, (&'static str, String
 }
 
 /// Clap only splits the command line. Values are checked later, alike for all sources.
-fn command() -> clap::Command {
+pub fn command() -> clap::Command {
     let file_help = format!(
         "A TOML file of settings. Variables override it, and flags override both.\n\
          [env: {FILE_VARIABLE}] [default: {DEFAULT_FILE}, if it exists]"
@@ -154,11 +173,17 @@ fn command() -> clap::Command {
     clap::Command::new("ruvio")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
-        .after_help("For automatic failover, see `ruvio coordinator --help`.")
+        .after_help(EXAMPLES)
         .args_override_self(true)
         .next_line_help(true)
         .arg(option(FILE_FLAG).value_name("FILE").help(file_help))
         .args(SETTINGS.iter().map(setting_option))
+        .arg(
+            option(COMPLETIONS_FLAG)
+                .value_name("SHELL")
+                .value_parser(value_parser!(clap_complete::Shell))
+                .help("Prints a script that completes these flags in a shell."),
+        )
 }
 
 fn option(name: &'static str) -> Arg {

@@ -11,6 +11,8 @@ mod load;
 mod setting;
 #[cfg(test)]
 mod tests;
+mod text_file;
+mod tls_files;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -27,11 +29,14 @@ use self::events::EventLetters;
 pub use self::file::{read_toml, rewrite};
 use self::kind::{
     Address, Choice, Directory, FileName, GroupName, HostName, Integer, Kind, Optional, Password,
-    Size, Switch,
+    Size, Switch, Threshold, UserName,
 };
-pub use self::load::{Loaded, load};
+pub use self::kind::{is_user_name, size_in_words};
+pub use self::load::{Loaded, command, load};
 pub use self::setting::Setting;
 use self::setting::settings;
+pub use self::text_file::{read_text, replace_file};
+pub use self::tls_files::TlsFiles;
 use crate::routing::SHARDS_MAX;
 
 const KIB: u64 = 1 << 10;
@@ -75,10 +80,26 @@ settings! {
     log_level: Level = Level::INFO, LOG_LEVELS,
         flag "log-level", env "LOG_LEVEL", key "log_level", live false;
 
+    /// Whether messages are lines of text, or JSON objects.
+    log_format: LogFormat = LogFormat::Text, LOG_FORMATS,
+        flag "log-format", env "LOG_FORMAT", key "log_format", live false;
+
+    /// Where /metrics, /healthz and /readyz are served, over plain HTTP and without a password.
+    metrics_address: Option<SocketAddr> = None, Optional(Address),
+        flag "metrics-address", env "METRICS_ADDRESS", key "metrics_address", live false;
+
     /// Which keyspace notifications are published, in Redis's letters.
     notify_keyspace_events: EventClasses = EventClasses::empty(), EventLetters,
         flag "notify-keyspace-events", env "NOTIFY_KEYSPACE_EVENTS",
         key "notify_keyspace_events", live true;
+
+    /// From how many microseconds on a command is slow. 0 takes all commands, and -1 none.
+    slowlog_log_slower_than: Option<u64> = Some(10_000), Threshold,
+        flag "slowlog-log-slower-than", env "SLOWLOG_LOG_SLOWER_THAN", key "slowlog_log_slower_than", live true;
+
+    /// How many slow commands SLOWLOG keeps.
+    slowlog_max_len: usize = 128, Integer(0..=1_000_000),
+        flag "slowlog-max-len", env "SLOWLOG_MAX_LEN", key "slowlog_max_len", live true;
 
     /// How many databases SELECT can choose from.
     databases: usize = 16, Integer(1..=256),
@@ -92,6 +113,14 @@ settings! {
     max_value_bytes: usize = 16 << 20, Size(KIB..=512 * MIB),
         flag "max-value-bytes", env "MAX_VALUE_BYTES", key "protocol.max_value_bytes", live false;
 
+    /// The largest request, and the most that a transaction can queue.
+    max_request_bytes: usize = GIB as usize, Size(MIB..=GIB),
+        flag "max-request-bytes", env "MAX_REQUEST_BYTES", key "protocol.max_request_bytes", live true;
+
+    /// The largest reply to one command or transaction.
+    max_reply_bytes: usize = GIB as usize, Size(MIB..=GIB),
+        flag "max-reply-bytes", env "MAX_REPLY_BYTES", key "protocol.max_reply_bytes", live true;
+
     /// How many clients can be connected at once.
     max_connections: usize = 10_000, Integer(1..=u32::MAX as u64),
         flag "max-connections", env "MAX_CONNECTIONS", key "connections.max_global", live true;
@@ -101,9 +130,33 @@ settings! {
         flag "pubsub-buffer-bytes", env "PUBSUB_BUFFER_BYTES",
         key "connections.pubsub_buffer_bytes", live true;
 
+    /// The memory for all clients' buffers, which the shards share evenly. Past it, the client that holds most is disconnected. 0 is no limit.
+    maxmemory_clients: usize = 0, Size(0..=PIB),
+        flag "maxmemory-clients", env "MAXMEMORY_CLIENTS", key "connections.max_buffer_bytes", live true;
+
     /// The password that clients must give. An empty one is none.
     requirepass: Option<String> = None, Password,
         flag "requirepass", env "REQUIREPASS", key "security.requirepass", live true;
+
+    /// The file of users, with a line of ACL rules for each.
+    aclfile: Option<PathBuf> = None, Optional(FileName),
+        flag "aclfile", env "ACLFILE", key "security.aclfile", live false;
+
+    /// The certificate and its chain, in PEM. With it, all ports and links use TLS.
+    tls_cert: Option<PathBuf> = None, Optional(FileName),
+        flag "tls-cert", env "TLS_CERT", key "security.tls_cert", live false;
+
+    /// The certificate's private key, in PEM and unencrypted.
+    tls_key: Option<PathBuf> = None, Optional(FileName),
+        flag "tls-key", env "TLS_KEY", key "security.tls_key", live false;
+
+    /// The authorities that vouch for other servers and for clients, in PEM. Without it, the system's vouch for servers.
+    tls_ca: Option<PathBuf> = None, Optional(FileName),
+        flag "tls-ca", env "TLS_CA", key "security.tls_ca", live false;
+
+    /// Admits only clients with a certificate from those authorities.
+    tls_auth_clients: bool = false, Switch,
+        flag "tls-auth-clients", env "TLS_AUTH_CLIENTS", key "security.tls_auth_clients", live false;
 
     /// When the log is synced: never (nothing is stored), at each snapshot, on a timer, or before
     /// each reply.
@@ -173,6 +226,10 @@ settings! {
     replication_primary: Option<Endpoint> = None, Optional(HostAndPort),
         flag "replication-primary", env "REPLICATION_PRIMARY", key "replication.primary", live false;
 
+    /// The user as which it logs in to its primary, and to the target of a move.
+    replication_user: String = "default".into(), UserName,
+        flag "replication-user", env "REPLICATION_USER", key "replication.user", live true;
+
     /// The password that a replica gives its primary, if that is not its own.
     replication_password: Option<String> = None, Password,
         flag "replication-password", env "REPLICATION_PASSWORD",
@@ -226,13 +283,19 @@ impl Config {
         }
     }
 
+    /// For each shard.
+    #[inline]
+    pub fn client_budget(&self) -> Option<usize> {
+        (self.maxmemory_clients > 0).then(|| self.maxmemory_clients.div_ceil(self.shards))
+    }
+
     /// Refuses a server that anyone on the network could use.
-    pub fn check_protected(&self) -> Result<(), String> {
+    pub fn check_protected(&self, has_password: bool) -> Result<(), String> {
         let mut addresses = [self.address].into_iter().chain(self.replication_listen);
         let is_open = |address: &SocketAddr| !address.ip().to_canonical().is_loopback();
         match addresses
             .find(is_open)
-            .filter(|_| self.requirepass.is_none())
+            .filter(|_| !has_password && !self.tls_auth_clients)
         {
             None => Ok(()),
             Some(address) => Err(format!(
@@ -296,6 +359,17 @@ const EVICTIONS: Choice<Eviction> = Choice(&[
     ("volatile-lru", Eviction::VolatileLru),
     ("volatile-ttl", Eviction::VolatileTtl),
 ]);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+const LOG_FORMATS: Choice<LogFormat> =
+    Choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
 
 const LOG_LEVELS: Choice<Level> = Choice(&[
     ("error", Level::ERROR),

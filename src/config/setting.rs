@@ -49,10 +49,14 @@ impl Setting {
         text.unwrap_or_else(|| "none".into())
     }
 
+    pub fn is_secret(&self) -> bool {
+        (self.form)().is_secret
+    }
+
     /// Its value in `config`. A secret shows only whether it is set.
     pub fn show(&self, config: &Config) -> String {
         let text = (self.to_text)(config);
-        match (self.form)().is_secret && !text.is_empty() {
+        match self.is_secret() && !text.is_empty() {
             true => "********".into(),
             false => text,
         }

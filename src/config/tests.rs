@@ -54,12 +54,25 @@ fn unusual_config() -> Config {
             concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/one group.toml").into(),
         ),
         log_level: Level::WARN,
+        log_format: LogFormat::Json,
+        metrics_address: "[::1]:9121".parse().ok(),
+        slowlog_log_slower_than: None,
+        slowlog_max_len: 0,
         databases: 256,
         max_key_bytes: 1024,
         max_value_bytes: 512 << 20,
+        max_request_bytes: 1 << 20,
+        max_reply_bytes: 2 << 20,
+        maxmemory_clients: 1,
         max_connections: 1,
         pubsub_buffer_bytes: 1024,
         requirepass: Some("-\"it's\\ \u{e9}\n".into()),
+        aclfile: Some("users.acl".into()),
+        replication_user: "copier".into(),
+        tls_cert: Some("cert.pem".into()),
+        tls_key: Some("key.pem".into()),
+        tls_ca: Some("ca.pem".into()),
+        tls_auth_clients: true,
         durability: Durability::Always,
         data_dir: "/var/lib/my data".into(),
         wal_sync_interval_ms: 1,
@@ -169,6 +182,9 @@ fn errors_in_flags_and_variables_name_source_value_and_cause() {
         "--max-key-bytes 1023 => --max-key-bytes: invalid value '1023': expected a size from 1KiB to 512MiB",
         "--wal-segment-bytes 2gb => --wal-segment-bytes: invalid value '2gb': expected a size from 4KiB to 1GiB",
         "--wal-sync-interval-ms 0 => --wal-sync-interval-ms: invalid value '0': expected an integer from 1 to 4294967295",
+        "--tls-cert a => --tls-cert: it needs tls-key",
+        "--tls-ca a => --tls-ca: it needs tls-cert",
+        "--tls-cert a --tls-key b --tls-auth-clients => --tls-auth-clients: it needs tls-ca",
         "--data-dir= => --data-dir: invalid value '': expected a path",
     ] {
         let (flags, error) = case.split_once(" => ").unwrap();
@@ -187,12 +203,26 @@ fn errors_in_the_file_name_the_line() {
         "\n[protocol]\ndatabases = 257 => line 3: protocol.databases: invalid value '257': expected an integer from 1 to 256",
         "protocol = { databases = 1.5 } => line 1: protocol.databases: unexpected float: expected an integer from 1 to 256",
         "[memory]\r\nlimit = 1 => line 2: unknown key memory.limit",
+        "[persistence]\nprofiel = 'always' => line 2: unknown key persistence.profiel; write profile under [persistence]",
+        "[persistance]\nprofile = 'always' => line 2: unknown key persistance.profile; write profile under [persistence]",
+        "adress = '[::1]:1' => line 1: unknown key adress; write address above the first table",
         "durability = 'always' => line 1: unknown key durability; write profile under [persistence]",
         "[protocol]\nlog-level = 'warn' => line 2: unknown key protocol.log-level; write log_level above the first table",
         "[security.requirepass] => line 1: security.requirepass: unexpected table: expected text, in quotes",
     ] {
         let (text, error) = case.split_once(" => ").unwrap();
         assert_eq!(from_file(text).unwrap_err(), format!("FILE, {error}"));
+    }
+}
+
+#[test]
+fn another_encoding_is_named_with_its_line() {
+    let sample = Sample::new("");
+    for (bytes, line) in [(&b"shards = 1\n# caf\xe9"[..], 2), (b"\xff\xfes\0h\0", 1)] {
+        fs::write(&sample.path, bytes).unwrap();
+        let expected =
+            format!("FILE, line {line}: it is not UTF-8. Save the file in that encoding");
+        assert_eq!(sample.load(&[], "").unwrap_err(), expected);
     }
 }
 
@@ -332,4 +362,20 @@ fn the_manuals_example_loads() {
     let (_, rest) = MANUAL.split_once("```toml").unwrap();
     let config = from_file(rest.split_once("```").unwrap().0).unwrap();
     assert_eq!(config.durability, Durability::Everysec);
+}
+
+#[test]
+fn the_file_in_deploy_loads_with_and_without_its_examples() {
+    let text = include_str!("../../deploy/ruvio.toml");
+    assert_eq!(from_file(text).unwrap().durability, Durability::Everysec);
+    let with_examples = text.lines().map(|line| {
+        line.strip_prefix('#')
+            .filter(|it| it.contains(" = "))
+            .unwrap_or(line)
+    });
+    assert!(
+        from_file(&Vec::from_iter(with_examples).join("\n"))
+            .unwrap()
+            .tls_auth_clients
+    );
 }

@@ -25,9 +25,9 @@ struct Client {
     is_closing: bool,
 }
 
-pub async fn serve(coordinator: Arc<Coordinator>, mut stream: TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+pub async fn serve(coordinator: Arc<Coordinator>, stream: TcpStream) -> io::Result<()> {
+    let (tls, (reader, writer)) = (&coordinator.settings.tls, stream.into_split());
+    let (mut reader, mut writer) = tls.accept(Box::new(reader), Box::new(writer)).await?;
     let mut groups = coordinator.groups.clone();
     let mut known = groups.borrow_and_update().clone();
     let mut client = Client {
@@ -41,7 +41,7 @@ pub async fn serve(coordinator: Arc<Coordinator>, mut stream: TcpStream) -> io::
     while !client.is_closing {
         let limits = match client.is_authenticated {
             true => RequestLimits::with_word_bytes(WORD_BYTES_MAX),
-            false => RequestLimits::UNAUTHENTICATED,
+            false => RequestLimits::before_login(client.coordinator.settings.secret.as_deref()),
         };
         match parser.next(&mut input, &mut spans, limits) {
             Ok(Parsed::Request { words }) => {
@@ -53,7 +53,7 @@ pub async fn serve(coordinator: Arc<Coordinator>, mut stream: TcpStream) -> io::
             }
             Ok(Parsed::Oversized) => client.reply.error("ERR the request is too large"),
             Ok(Parsed::Incomplete) => tokio::select! {
-                read = stream.read_buf(&mut input) => client.is_closing = read? == 0,
+                read = reader.read_buf(&mut input) => client.is_closing = read? == 0,
                 Ok(()) = groups.changed() => {
                     let old = std::mem::replace(&mut known, groups.borrow_and_update().clone());
                     client.announce(&old, &known);
@@ -65,10 +65,11 @@ pub async fn serve(coordinator: Arc<Coordinator>, mut stream: TcpStream) -> io::
             }
         }
         input.advance(parser.release(&mut spans));
-        stream.write_all(client.reply.bytes()).await?;
+        writer.write_all(client.reply.bytes()).await?;
+        writer.flush().await?;
         client.reply.clear();
     }
-    Ok(())
+    writer.shutdown().await
 }
 
 impl Client {
@@ -180,7 +181,10 @@ impl Client {
             }
             // Libraries send these as they connect. Nothing here shows a client's name.
             ("client", [_, _, ..]) if ["setname", "setinfo"].contains(&verb) => reply.ok(),
-            ("subscribe", [_, ..]) if self.channels.len() + args.len() <= 1024 => {
+            ("subscribe", [_, ..])
+                if self.channels.len() + args.len() <= 1024
+                    && args.iter().all(|it| it.len() <= 1024) =>
+            {
                 args.iter()
                     .for_each(|channel| self.subscribe(name, channel));
             }

@@ -21,16 +21,18 @@ pub struct Network(pub Caller);
 
 pub struct Peer {
     id: u64,
-    connection: Redialled,
+    /// An error if the address is none, which a peer can have sent.
+    connection: Result<Redialled, String>,
 }
 
 type Answer<T, E = openraft::error::Infallible> =
     Result<T, RPCError<u64, BasicNode, RaftError<u64, E>>>;
 
 impl Peer {
-    /// Its address has been checked.
     pub fn new(id: u64, address: &str, caller: Caller) -> Self {
-        let connection = Redialled::new(address.parse().expect("see above"), caller);
+        let connection = address
+            .parse()
+            .map(|address| Redialled::new(address, caller));
         Self { id, connection }
     }
 
@@ -40,9 +42,13 @@ impl Peer {
         request: &impl Serialize,
         patience: Duration,
     ) -> io::Result<T> {
+        let connection = self
+            .connection
+            .as_mut()
+            .map_err(|it| Error::other(it.clone()))?;
         let words = ["COORDINATOR", "PEER", kind, &to_json(&(self.id, request))];
         Ok(serde_json::from_slice(
-            &self.connection.call(&words, patience).await?,
+            &connection.call(&words, patience).await?,
         )?)
     }
 

@@ -5,22 +5,28 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
 use clap::Parser;
 use openraft::{BasicNode, SnapshotPolicy};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use super::peers::Network;
 use super::store::Store;
 use super::{Coordinator, Raft, Settings, chart, commands, failover, moves, watch};
-use crate::server::prepare_process;
+use crate::server::door::{Refusals, next_connection};
+use crate::server::{allow_connections, prepare_process, tell_systemd};
+
+/// For its file, its runtime and its calls to its peers. Those to the members come on top.
+const OWN_DESCRIPTORS: usize = 64;
 
 /// Agrees with its peers on the primary of each group, and replaces one that fails. In a cluster it also moves slots.
 #[derive(Parser)]
-#[command(bin_name = "ruvio coordinator")]
+#[command(
+    bin_name = "ruvio coordinator",
+    after_help = "Example:\n  ruvio coordinator --config /etc/ruvio/coordinator.toml"
+)]
 struct Options {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
@@ -37,7 +43,7 @@ pub fn run() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    prepare_process(tracing::Level::INFO);
+    prepare_process(tracing::Level::INFO, settings.log_format);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
@@ -58,11 +64,13 @@ async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
+    tokio::spawn((settings.tls.clone()).reload_at(signal(SignalKind::hangup())?));
     let listen = &settings.listen;
     let listener = (TcpListener::bind((&*listen.host, listen.port)).await)
         .map_err(|error| format!("cannot listen on {listen}: {error}"))?;
     let address = listener.local_addr()?;
-    if settings.secret.is_none() && !address.ip().to_canonical().is_loopback() {
+    let is_open = settings.secret.is_none() && !settings.tls_auth_clients;
+    if is_open && !address.ip().to_canonical().is_loopback() {
         return Err(format!("{address} is not a loopback address, so it needs a secret").into());
     }
     let store = Store::open(&settings.data_dir, settings.id)?;
@@ -102,6 +110,7 @@ async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
         hurry: Notify::new(),
         has_news: Notify::new(),
     });
+    tell_systemd(sd_notify::NotifyState::Ready);
     tracing::info!(
         "serving on {address} as coordinator {}",
         coordinator.settings.id
@@ -121,20 +130,25 @@ async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
 }
 
 async fn accept(coordinator: &Arc<Coordinator>, listener: TcpListener) {
+    let settings = &coordinator.settings;
+    let members = settings.groups.iter().map(|group| group.members.len());
+    let wanted = settings.max_connections.min(u32::MAX.into()) as usize;
+    let allowed = allow_connections(wanted, OWN_DESCRIPTORS + 2 * members.sum::<usize>());
+    let places = Arc::new(Semaphore::new(allowed.min(wanted)));
+    let refusals = Refusals::new(settings.tls.clone());
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                let served = commands::serve(coordinator.clone(), stream);
-                tokio::spawn(async {
-                    (served.await)
-                        .inspect_err(|error| tracing::debug!("a connection ended: {error}"))
-                });
+        let stream = next_connection(&listener).await;
+        let Ok(place) = places.clone().try_acquire_owned() else {
+            refusals.tell(stream).await;
+            continue;
+        };
+        let served = commands::serve(coordinator.clone(), stream);
+        tokio::spawn(async {
+            if let Err(error) = served.await {
+                tracing::debug!("a connection ended: {error}");
             }
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        }
+            drop(place);
+        });
     }
 }
 

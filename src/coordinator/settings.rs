@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::groups::Member;
-use crate::config::{ClusterMap, Endpoint, MapGroup, is_group_name, read_toml};
+use crate::config::{
+    ClusterMap, Endpoint, LogFormat, MapGroup, TlsFiles, is_group_name, read_toml,
+};
 use crate::server::dial::Caller;
-
-const SECRET_VARIABLE: &str = "RUVIO_COORDINATOR_SECRET";
+use crate::server::tls::Tls;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +22,17 @@ pub struct Settings {
     peers: Vec<String>,
     pub secret: Option<String>,
     auth: Option<String>,
+    tls_cert: Option<PathBuf>,
+    tls_key: Option<PathBuf>,
+    tls_ca: Option<PathBuf>,
+    #[serde(default)]
+    pub tls_auth_clients: bool,
+    #[serde(skip)]
+    pub tls: Tls,
+    #[serde(default = "number::<10_000>")]
+    pub max_connections: u64,
+    #[serde(default)]
+    pub log_format: LogFormat,
     #[serde(default = "number::<500>")]
     pub ping_interval_ms: u64,
     #[serde(default = "number::<3000>")]
@@ -57,11 +69,22 @@ fn number<const N: u64>() -> u64 {
 impl Settings {
     pub fn read(path: &Path) -> Result<Self, String> {
         let mut settings: Self = read_toml(path)?;
-        if let Some(secret) = std::env::var_os(SECRET_VARIABLE) {
-            let not_text = |_| format!("{SECRET_VARIABLE} is not UTF-8");
-            settings.secret = Some(secret.into_string().map_err(not_text)?);
+        for (variable, password) in [
+            ("RUVIO_COORDINATOR_SECRET", &mut settings.secret),
+            ("RUVIO_COORDINATOR_AUTH", &mut settings.auth),
+        ] {
+            if let Some(text) = std::env::var_os(variable) {
+                *password = Some(
+                    text.into_string()
+                        .or(Err(format!("{variable} is not UTF-8")))?,
+                );
+            }
+            password.take_if(|text| text.is_empty());
         }
-        settings.secret.take_if(|secret| secret.is_empty());
+        let paths = [&settings.tls_cert, &settings.tls_key, &settings.tls_ca];
+        let files = TlsFiles::of(paths, settings.tls_auth_clients)
+            .map_err(|[given, missing]| format!("{given} needs {missing}").replace('-', "_"))?;
+        settings.tls = Tls::load(files)?;
         settings.check().map(|()| settings)
     }
 
@@ -79,6 +102,10 @@ impl Settings {
         ensure(
             lease == 0 || (2 * ping..=3_600_000).contains(&lease),
             "primary_lease_ms must be 0, or from twice ping_interval_ms to an hour",
+        )?;
+        ensure(
+            self.max_connections > 0,
+            "max_connections must be at least 1",
         )?;
         let (mut names, mut addresses) = (BTreeSet::new(), BTreeSet::new());
         for GroupSettings {
@@ -166,6 +193,7 @@ impl Settings {
 
     fn caller(&self, login: Vec<String>) -> Caller {
         let name = format!("coordinator-{}", self.id);
-        Caller { name, login }
+        let tls = self.tls.clone();
+        Caller { name, login, tls }
     }
 }

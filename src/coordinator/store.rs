@@ -86,8 +86,7 @@ impl Store {
         let lock = log::lock(&RealDisk, &root, "Stop it, or choose another data_dir")?;
         let path = root.join(FILE);
         let mut state = State::default();
-        if path.try_exists().trying_to("find", &path)? {
-            let stored = Stored::read_file(&RealDisk, &path)?;
+        if let Some(stored) = Stored::read_if_there(&RealDisk, &root, FILE)? {
             if stored.id != id {
                 let reason = format!("is that of coordinator {}, and not of {id}", stored.id);
                 return Err(StorageError::unusable(&path, reason));

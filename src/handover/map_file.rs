@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{ClusterMap, Config};
 use crate::log::layout::{CLUSTER, NEXT_CLUSTER};
 use crate::log::sealed::{Sealed, write_whole};
-use crate::log::{Context, DataDir, Result, StorageError};
+use crate::log::{DataDir, Result, StorageError};
 
 #[derive(Serialize, Deserialize)]
 pub struct MapFile {
@@ -33,14 +33,10 @@ impl MapFile {
         config: &Config,
         listed: Option<ClusterMap>,
     ) -> Result<Option<ClusterMap>> {
-        let (names, path) = (dir.disk.list(&dir.root), dir.root.join(CLUSTER));
-        if !names
-            .trying_to("list", &dir.root)?
-            .contains(&CLUSTER.into())
-        {
+        let path = dir.root.join(CLUSTER);
+        let Some(Self { group, map }) = Self::read_if_there(&*dir.disk, &dir.root, CLUSTER)? else {
             return Ok(listed);
-        }
-        let Self { group, map } = Self::read_file(&*dir.disk, &path)?;
+        };
         if config.cluster_group.as_ref() != Some(&group) {
             let reason = format!(
                 "says that this server is in the group {group} of a cluster. Start with \

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 pub type Mapping = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
@@ -47,6 +48,15 @@ pub trait File: Send + Sync {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Makes the contents and the length durable.
     fn sync(&self) -> io::Result<()>;
+}
+
+/// Gives the limit that then holds, and whether raising it has worked.
+pub fn raise_open_files_limit() -> (usize, io::Result<()>) {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let raised = setrlimit(Resource::Nofile, limit).map_err(Into::into);
+    let current = getrlimit(Resource::Nofile).current;
+    (current.map_or(usize::MAX, |files| files as usize), raised)
 }
 
 pub struct RealDisk;

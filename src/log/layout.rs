@@ -6,7 +6,7 @@ use super::{Context, Disk, FileKind, Result};
 
 pub const MANIFEST: &str = "MANIFEST";
 pub const NEXT_MANIFEST: &str = "MANIFEST.tmp";
-/// A restore makes this first, and renames it to the manifest last.
+/// A restore or an import makes this first, and renames it to the manifest last.
 pub const RESTORED_MANIFEST: &str = "MANIFEST.restoring";
 pub const SLOTS: &str = "SLOTS";
 pub const NEXT_SLOTS: &str = "SLOTS.tmp";
@@ -16,8 +16,7 @@ pub const CLUSTER: &str = "CLUSTER";
 pub const NEXT_CLUSTER: &str = "CLUSTER.tmp";
 pub const NEXT_CATALOG: &str = "catalog.tmp";
 
-pub const UNFINISHED_RESTORE: &str =
-    "holds a restore that did not finish. Run `wal-tools restore` again";
+pub const UNFINISHED_RESTORE: &str = "holds a restore that did not finish, or an import. Run `wal-tools restore` again, or `wal-tools import`";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Layout {

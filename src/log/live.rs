@@ -369,8 +369,8 @@ impl Log {
         Some(job)
     }
 
-    pub fn finish_sync(&mut self, SyncDone(result): SyncDone) {
-        match result {
+    pub fn finish_sync(&mut self, done: SyncDone) {
+        match done.result {
             // It says nothing of the pages that the failed one dropped.
             _ if self.failure.is_some() => {}
             Err(error) => self.fail(error),

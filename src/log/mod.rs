@@ -10,6 +10,7 @@ mod frame;
 pub mod layout;
 mod live;
 mod manifest;
+mod pace;
 mod reader;
 mod recent;
 mod resume;
@@ -26,7 +27,7 @@ mod writer;
 
 pub use copy::{COPIED_SEGMENT_BYTES, LogCopy};
 pub use directory::{DataDir, lock, publish_manifest, switch};
-pub use disk::{Disk, File, LockedDir, Mapping, RealDisk};
+pub use disk::{Disk, File, LockedDir, Mapping, RealDisk, raise_open_files_limit};
 pub use error::{Context, Result, StorageError, unless_damaged};
 pub use folder::{Folder, NewFile, StoredShard, create_dirs, remove_unneeded};
 pub use follower::{FollowError, Follower, Pins, Purpose};
@@ -35,6 +36,7 @@ pub use manifest::{
     FileKind, Generation, Lineage, Manifest, Mark, Position, Progress, Seal, SegmentFile,
     ShardFiles, SnapshotFile,
 };
+pub use pace::Pace;
 pub use resume::Resume;
 pub use salvage::{Salvage, Stretch};
 pub use segment::{Link, Provenance, Segment};

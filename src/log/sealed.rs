@@ -40,6 +40,17 @@ pub trait Sealed: Serialize + DeserializeOwned {
         Self::unseal(source.read(0..source.len.min(FILE_BYTES_MAX))?, path, 0)
     }
 
+    fn read_if_there(disk: &dyn Disk, dir: &Path, name: &str) -> Result<Option<Self>> {
+        let is_there = disk
+            .list(dir)
+            .trying_to("list", dir)?
+            .iter()
+            .any(|it| it == name);
+        is_there
+            .then(|| Self::read_file(disk, &dir.join(name)))
+            .transpose()
+    }
+
     /// Reads from the front of `bytes`, which lie in `path` at `offset`.
     fn unseal(bytes: &[u8], path: &Path, offset: u64) -> Result<Self> {
         let name = Self::NAME;

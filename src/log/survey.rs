@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::reader::{FrameReader, find_junk, highest_in_headers, highest_witness};
 use super::segment::{FRAMES_AT, Link, OPENING_AT};
-use super::{FileKind, Mark, Result, Seal, Segment, SegmentFile, StorageError, StoredShard};
+use super::{FileKind, Mark, Pace, Result, Seal, Segment, SegmentFile, StorageError, StoredShard};
 
 /// The intact frames of one segment.
 pub struct Run {
@@ -102,7 +102,9 @@ impl Survey {
         let mut fault = StorageError::damaged(&log.folder.listing_path, 0, "it lists no segment");
         let listings = log.files.segments.iter().copied().enumerate();
         let first = self.runs.len();
+        let (mut pace, count) = (Pace::start(), log.files.segments.len() as u64);
         for (index, listing) in listings.skip(first) {
+            pace.tell(log.shard, "checking the log", index as u64, count);
             let mut segment = Segment::open(log, listing)?;
             let opening = segment.opening()?;
             let expected = self.runs.last().map(|run| Link {

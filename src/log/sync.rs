@@ -1,5 +1,7 @@
 //! A sync of the log, packed up to run on any thread.
 
+use std::time::{Duration, Instant};
+
 use super::segment::WritableSegment;
 use super::writer::Write;
 use super::{Context, Position, Result};
@@ -33,7 +35,10 @@ pub struct SyncJob {
     pub(super) pressed_bytes: usize,
 }
 
-pub struct SyncDone(pub(super) Result<SyncPoint>);
+pub struct SyncDone {
+    pub(super) result: Result<SyncPoint>,
+    pub took: Duration,
+}
 
 impl SyncJob {
     pub(super) fn include(&mut self, segment: &WritableSegment) {
@@ -69,7 +74,12 @@ impl SyncJob {
     }
 
     pub fn run(self) -> SyncDone {
-        SyncDone(self.write_and_sync().map(|()| self.covers))
+        let start = Instant::now();
+        let result = self.write_and_sync().map(|()| self.covers);
+        SyncDone {
+            result,
+            took: start.elapsed(),
+        }
     }
 
     fn write_and_sync(&self) -> Result {

@@ -6,7 +6,7 @@ use crate::commands::{Role, Standing};
 use crate::config::{Config, ReplicationRole};
 use crate::log::layout::{NEXT_ROLE, ROLE};
 use crate::log::sealed::{Sealed, write_whole};
-use crate::log::{Context, DataDir, Lineage, Result};
+use crate::log::{DataDir, Lineage, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RoleFile {
@@ -30,11 +30,7 @@ impl Sealed for RoleFile {
 
 impl RoleFile {
     pub fn read(dir: &DataDir) -> Result<Self> {
-        let names = dir.disk.list(&dir.root).trying_to("list", &dir.root)?;
-        match names.iter().any(|name| name == ROLE) {
-            true => Self::read_file(&*dir.disk, &dir.root.join(ROLE)),
-            false => Ok(Self::default()),
-        }
+        Ok(Self::read_if_there(&*dir.disk, &dir.root, ROLE)?.unwrap_or_default())
     }
 
     /// What a server starts as.

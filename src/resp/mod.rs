@@ -8,5 +8,5 @@ mod request;
 
 pub use number::{format_f64, parse_f64, parse_i64};
 pub use parser::{Parsed, Parser, ProtocolError, REQUEST_BYTES_MAX, RequestLimits};
-pub use reply::{Protocol, Reply};
+pub use reply::{Protocol, REPLY_BYTES_MAX, Reply};
 pub use request::{OwnedRequest, Request, Span};

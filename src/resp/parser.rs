@@ -1,6 +1,7 @@
 //! Cuts a connection's input into requests, keeping its place when the input ends mid-request.
 
 use super::{Span, inline, parse_i64};
+use crate::config::size_in_words;
 
 /// The most that one request may take on the wire.
 pub const REQUEST_BYTES_MAX: usize = 1 << 30;
@@ -10,27 +11,43 @@ const INLINE_BYTES_MAX: usize = 64 << 10;
 /// A sigil, a sign, 19 digits and the line end.
 const HEADER_BYTES_MAX: usize = 23;
 
+/// Enough for `HELLO` with all its options.
+const LOGIN_BYTES_MAX: usize = 4 << 10;
+
 #[derive(Clone, Copy)]
 pub struct RequestLimits {
     words: usize,
     word_bytes: usize,
-    /// Whether a longer word only fails its request, instead of ending the connection.
-    forgiving: bool,
+    request_bytes: usize,
+    /// Then a longer word only fails its request, and a larger request ends the connection.
+    /// Otherwise it is the other way round.
+    is_logged_in: bool,
 }
 
 impl RequestLimits {
-    /// Enough for `HELLO` with all its options.
-    pub const UNAUTHENTICATED: Self = Self {
-        words: 10,
-        word_bytes: 16 << 10,
-        forgiving: false,
-    };
+    /// There is room for `password`, however long it is.
+    pub fn before_login(password: Option<&str>) -> Self {
+        Self {
+            words: 10,
+            word_bytes: 16 << 10,
+            request_bytes: LOGIN_BYTES_MAX + password.map_or(0, str::len),
+            is_logged_in: false,
+        }
+    }
 
     pub fn with_word_bytes(word_bytes: usize) -> Self {
         Self {
             words: 16 << 20,
             word_bytes,
-            forgiving: true,
+            request_bytes: REQUEST_BYTES_MAX,
+            is_logged_in: true,
+        }
+    }
+
+    pub fn and_request_bytes(self, request_bytes: usize) -> Self {
+        Self {
+            request_bytes,
+            ..self
         }
     }
 }
@@ -50,8 +67,8 @@ pub enum ProtocolError {
     InlineTooLong,
     #[error("unbalanced quotes in request")]
     UnbalancedQuotes,
-    #[error("request is larger than 1 GiB")]
-    RequestTooLarge,
+    #[error("request is larger than {} (max-request-bytes)", size_in_words(*.0))]
+    RequestTooLarge(usize),
     #[error("this port speaks RESP, not HTTP")]
     Http,
 }
@@ -62,7 +79,7 @@ pub enum Parsed {
     Request {
         words: usize,
     },
-    /// A request that announced a word past the limit. Its bytes are dropped as they arrive.
+    /// A request that announced more than the limit. Its bytes are dropped as they arrive.
     Oversized,
     Incomplete,
 }
@@ -138,7 +155,7 @@ impl Parser {
             match buffer.get(self.position) {
                 None => return Ok(Parsed::Incomplete),
                 Some(b'*') => {}
-                Some(_) => match self.inline(buffer, spans)? {
+                Some(_) => match self.inline(buffer, spans, limits)? {
                     Parsed::Request { words: 0 } => continue,
                     parsed => return Ok(parsed),
                 },
@@ -156,17 +173,19 @@ impl Parser {
             let Some((len, start)) = bulk_header(buffer, self.position)? else {
                 return Ok(Parsed::Incomplete);
             };
-            if len > limits.word_bytes {
-                if !limits.forgiving {
-                    return Err(ProtocolError::WordLength);
+            let end = start + len;
+            let is_too_large = end - self.request_start > limits.request_bytes;
+            if len > limits.word_bytes || is_too_large {
+                match (len > limits.word_bytes, limits.is_logged_in) {
+                    (true, false) => return Err(ProtocolError::WordLength),
+                    (false, true) => {
+                        return Err(ProtocolError::RequestTooLarge(limits.request_bytes));
+                    }
+                    _ => {}
                 }
                 spans.truncate(spans.len() - std::mem::take(&mut self.words_read));
                 (self.request_start, self.dropping) = (self.position, Some(0));
                 return Ok(Parsed::Oversized);
-            }
-            let end = start + len;
-            if end - self.request_start > REQUEST_BYTES_MAX {
-                return Err(ProtocolError::RequestTooLarge);
             }
             match buffer.get(end..end + 2) {
                 None => return Ok(Parsed::Incomplete),
@@ -202,12 +221,16 @@ impl Parser {
         &mut self,
         buffer: &mut [u8],
         spans: &mut Vec<Span>,
+        limits: RequestLimits,
     ) -> Result<Parsed, ProtocolError> {
-        let rest = &buffer[self.position..];
-        let Some(len) = memchr::memchr(b'\n', &rest[..rest.len().min(INLINE_BYTES_MAX)]) else {
-            return match rest.len() {
-                ..INLINE_BYTES_MAX => Ok(Parsed::Incomplete),
-                _ => Err(ProtocolError::InlineTooLong),
+        let (rest, len_max) = (
+            &buffer[self.position..],
+            INLINE_BYTES_MAX.min(limits.request_bytes),
+        );
+        let Some(len) = memchr::memchr(b'\n', &rest[..rest.len().min(len_max)]) else {
+            return match rest.len() < len_max {
+                true => Ok(Parsed::Incomplete),
+                false => Err(ProtocolError::InlineTooLong),
             };
         };
         // A web page can make a browser post commands to a local port, behind these lines.

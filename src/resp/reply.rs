@@ -3,7 +3,7 @@
 use super::format_f64;
 
 /// The most that one command or transaction may reply with.
-const REPLY_BYTES_MAX: usize = 1 << 30;
+pub const REPLY_BYTES_MAX: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -12,14 +12,47 @@ pub enum Protocol {
     Resp3,
 }
 
-#[derive(Default)]
 pub struct Reply {
     pub protocol: Protocol,
+    /// For what is written from `counted_from` on.
+    bytes_max: usize,
+    counted_from: usize,
     bytes: Vec<u8>,
     overflowed: bool,
 }
 
+impl Default for Reply {
+    fn default() -> Self {
+        Self {
+            protocol: Protocol::default(),
+            bytes_max: REPLY_BYTES_MAX,
+            counted_from: 0,
+            bytes: Vec::new(),
+            overflowed: false,
+        }
+    }
+}
+
 impl Reply {
+    /// An empty one with the same protocol and limit.
+    pub fn another(&self) -> Self {
+        Self {
+            protocol: self.protocol,
+            bytes_max: self.bytes_max,
+            ..Self::default()
+        }
+    }
+
+    /// From here on. The replies and messages before do not count.
+    #[inline]
+    pub fn allow(&mut self, bytes_max: usize) {
+        (self.bytes_max, self.counted_from) = (bytes_max, self.len());
+    }
+
+    pub fn bytes_max(&self) -> usize {
+        self.bytes_max
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -81,13 +114,13 @@ impl Reply {
 
     /// How many more bytes fit.
     pub fn room(&self) -> usize {
-        REPLY_BYTES_MAX.saturating_sub(self.bytes.len())
+        (self.counted_from + self.bytes_max).saturating_sub(self.bytes.len())
     }
 
     /// Whether `len` more bytes fit. If not, the reply has overflowed.
     #[inline]
     pub fn has_room(&mut self, len: usize) -> bool {
-        self.overflowed |= self.bytes.len() + len > REPLY_BYTES_MAX;
+        self.overflowed |= self.bytes.len() + len > self.counted_from + self.bytes_max;
         !self.overflowed
     }
 

@@ -59,7 +59,7 @@ impl Writer<'_> {
             _ => self.reply.null(),
         }
         match self.reply.overflowed() {
-            true => Err(raise(CommandError::REPLY_TOO_LARGE)),
+            true => Err(raise(CommandError::reply_too_large(self.reply))),
             false => Ok(()),
         }
     }

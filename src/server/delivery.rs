@@ -11,15 +11,17 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Shared;
 use crate::changes::Feed;
 use crate::commands::Subscription;
-use crate::resp::Reply;
+use crate::resp::{REPLY_BYTES_MAX, Reply};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// A consumer that keeps up asks for a sync no more often than this.
-const SYNC_PAUSE: Duration = Duration::from_millis(2);
+/// A consumer or a replica that keeps up asks for a sync no more often than this.
+pub const SYNC_PAUSE: Duration = Duration::from_millis(2);
 
 pub struct Delivery {
     /// `None` while a thread has it.
     feed: Option<Feed>,
+    /// Its first step gives the reply to the command.
+    pub is_new: bool,
     is_committed: bool,
     next_heartbeat: Instant,
     next_sync: Instant,
@@ -30,6 +32,7 @@ impl Delivery {
         let shard = shared.shard.borrow();
         let dir = shard.data_dir().expect("the command checked").clone();
         Self {
+            is_new: true,
             is_committed: subscription.is_committed,
             feed: Some(Feed::new(dir, shard.index(), subscription)),
             next_heartbeat: Instant::now() + HEARTBEAT,
@@ -90,6 +93,8 @@ impl Delivery {
         let mut feed = self.feed.take().expect("no step is under way");
         if feed.has_work(synced) {
             let mut out = std::mem::take(reply);
+            // A consumer could never get past a record that a lower limit refuses.
+            out.allow(REPLY_BYTES_MAX);
             (feed, *reply) = spawn_blocking(move || {
                 feed.step(synced, now_ms, &mut out);
                 (feed, out)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
+use super::tls::{Tls, Transport};
 use crate::config::Endpoint;
 use crate::resp::Reply;
 
@@ -18,14 +19,16 @@ pub struct Caller {
     pub name: String,
     /// The arguments of `AUTH`, if any.
     pub login: Vec<String>,
+    pub tls: Tls,
 }
 
-pub struct Dialled(pub BufReader<TcpStream>);
+pub struct Dialled(pub BufReader<Box<dyn Transport>>);
 
 impl Dialled {
     pub async fn connect(address: &Endpoint, caller: &Caller) -> Result<Self> {
         let stream = TcpStream::connect((&*address.host, address.port)).await?;
         stream.set_nodelay(true)?;
+        let stream = caller.tls.connect(&address.host, stream).await?;
         let mut dialled = Self(BufReader::new(stream));
         if !caller.login.is_empty() {
             let login = caller.login.iter().map(String::as_str);
@@ -41,6 +44,7 @@ impl Dialled {
         request.array(words.len());
         words.iter().for_each(|word| request.bulk(word));
         self.0.write_all(request.bytes()).await?;
+        self.0.flush().await?;
 
         let mut line = Vec::new();
         let mut start = (&mut self.0).take(LINE_BYTES_MAX);
@@ -56,7 +60,7 @@ impl Dialled {
                 Ok(bytes)
             }
             _ if line.is_empty() => Err(Error::other("it has closed the connection")),
-            _ => Err(Error::other("it does not speak RESP")),
+            _ => Err(Error::other("it does not speak RESP, or only over TLS")),
         }
     }
 }

@@ -68,6 +68,7 @@ impl Errand {
     fn run(&mut self, shard: &mut Shard, session: &mut Session) -> Outcome {
         let committed_max = shard.committed_bytes() + OP_BYTES_PER_TURN;
         shard.update_routes();
+        shard.update_users();
         while !self.requests.is_empty() {
             let request = |words: &Range<usize>| self.words.borrow().slice(words.clone());
             let batch = self.requests.iter().map(|(words, _)| Some(request(words)));
@@ -100,7 +101,15 @@ pub async fn carry_out(shared: Rc<Shared>, mut errand: Box<Errand>, receipt: Rec
         shared.turn_is_over.notify_one();
         match outcome {
             Outcome::Done | Outcome::Elsewhere(_) => break,
-            Outcome::Stalled => shared.progress.notified().await,
+            Outcome::Stalled => {
+                shared.progress.notified().await;
+                let is_cut = |shard: &mut Shard| shard.host().card(session.client.id).is_none();
+                if shared.with(|shard| is_cut(shard) || (shard.is_paused() && shard.is_stopping()))
+                {
+                    errand.is_void = true;
+                    break;
+                }
+            }
             Outcome::Blocked => {
                 let link = errand.link.as_ref().expect("what may block goes alone");
                 if !Box::pin(wait(&shared, &session, link)).await {

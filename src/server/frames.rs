@@ -1,20 +1,21 @@
 //! A link between two servers: opening it, and its frames.
 
 use std::io::{Error, ErrorKind, Result};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use serde::Deserialize;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
 
 use crate::commands::LINK_VERSION;
 use crate::config::{Config, Endpoint};
 use crate::log::sealed::FORMAT_VERSION;
 use crate::record::codec;
-use crate::replication::wire::{ToReplica, unframe};
+use crate::replication::wire::{ToReplica, frame, unframe};
 use crate::server::dial::{Caller, Dialled, within};
+use crate::server::tls::{Reader, Tls, Transport, Writer};
 
 /// Each side sends something at least this often.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -28,19 +29,25 @@ pub struct Frames<R> {
     pub bytes_max: usize,
 }
 
-impl Frames<TcpStream> {
+pub type Outbound = Frames<Box<dyn Transport>>;
+
+impl Outbound {
     /// Sends `RUVIO <verb>` with the versions and `argument`, after which the frames begin.
     pub async fn open(
         address: &Endpoint,
         name: String,
         config: &Config,
+        tls: Tls,
         [verb, argument]: [&str; 2],
     ) -> Result<Self> {
         let password = (config.replication_password.as_ref()).or(config.requirepass.as_ref());
         // With a user's name it also passes where no password is asked for.
-        let login = password.map_or(Vec::new(), |it| vec!["default".into(), it.clone()]);
+        let login = match (&*config.replication_user, password) {
+            ("default", None) => Vec::new(),
+            (user, password) => vec![user.into(), password.cloned().unwrap_or_default()],
+        };
         let open = async {
-            let mut dialled = Dialled::connect(address, &Caller { name, login }).await?;
+            let mut dialled = Dialled::connect(address, &Caller { name, login, tls }).await?;
             let (link, format) = (LINK_VERSION.to_string(), FORMAT_VERSION.to_string());
             (dialled.call(&["RUVIO", verb, &link, &format, argument])).await?;
             Ok(dialled.0)
@@ -51,6 +58,27 @@ impl Frames<TcpStream> {
             reader: buffered.into_inner(),
             bytes_max: ToReplica::BYTES_MAX,
         })
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        write(&mut self.reader, &frame(message)).await
+    }
+
+    /// From now on this thread watches the socket, and not the one that has opened it.
+    pub fn move_here(&mut self) -> Result<()> {
+        let socket = self.reader.socket();
+        *socket = TcpStream::from_std(socket.as_fd().try_clone_to_owned()?.into())?;
+        Ok(())
+    }
+
+    pub fn split(self) -> (Frames<Reader>, Writer) {
+        let (reader, writer) = tokio::io::split(self.reader);
+        let frames = Frames {
+            reader: Box::new(reader) as Reader,
+            input: self.input,
+            bytes_max: self.bytes_max,
+        };
+        (frames, Box::new(writer))
     }
 }
 
@@ -78,18 +106,14 @@ impl Body {
 }
 
 pub fn out_of_turn() -> Error {
-    Error::other("a message on the link is out of turn")
+    Error::other(crate::handover::OUT_OF_TURN)
 }
 
-pub async fn write(writer: &OwnedWriteHalf, mut bytes: &[u8]) -> Result<()> {
+pub async fn write(writer: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8]) -> Result<()> {
     while !bytes.is_empty() {
-        match writer.try_write(bytes) {
-            Ok(len) => bytes = &bytes[len..],
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                within(PATIENCE, writer.writable()).await?;
-            }
-            Err(error) => return Err(error),
+        if within(PATIENCE, writer.write_buf(&mut bytes)).await? == 0 {
+            return Err(ErrorKind::WriteZero.into());
         }
     }
-    Ok(())
+    within(PATIENCE, writer.flush()).await
 }

@@ -19,8 +19,12 @@ pub const BATCH: usize = PREFETCH_MAX;
 pub const REPLY_BYTES_PER_TURN: usize = 64 << 10;
 /// A short request can write much, as `COPY` does. After this much, other connections get a go.
 pub const OP_BYTES_PER_TURN: u64 = 1 << 20;
+/// The same before the client has logged in.
+const LOGIN_REPLY_BYTES: usize = 1 << 10;
 const READ_BYTES_MIN: usize = 1 << 10;
 const READ_BYTES_MAX: usize = 64 << 10;
+/// A larger buffer is given back once it is mostly unused.
+const KEPT_BYTES_MAX: usize = 4 * READ_BYTES_MAX;
 
 /// Why `Inbox::run` has stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +48,8 @@ pub struct Inbox {
     buffer: BytesMut,
     /// Grows for a client that sends much at once, so that an idle one holds little.
     read_bytes: usize,
+    /// The most that this allocation of the buffer has held.
+    peak_len: usize,
     parser: Parser,
     spans: Vec<Span>,
     pending: VecDeque<Pending>,
@@ -52,6 +58,11 @@ pub struct Inbox {
 impl Inbox {
     pub fn len(&self) -> usize {
         self.buffer.len()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let unused = Some(self.peak_len).filter(|len| *len > KEPT_BYTES_MAX);
+        self.buffer.len().max(unused.unwrap_or(0)) + size_of_val(&self.spans[..])
     }
 
     /// The buffer, with room for a read.
@@ -90,11 +101,18 @@ impl Inbox {
     /// What is for other shards goes into `round`, which must be finished before the next call.
     pub fn run(&mut self, shard: &mut Shard, session: &mut Session, round: &mut Round) -> Pause {
         shard.update_routes();
+        shard.update_users();
         let mut bytes_run = 0;
         let committed_max = shard.committed_bytes() + OP_BYTES_PER_TURN;
         loop {
             if self.pending.is_empty() {
                 bytes_run += self.release();
+                if shard.needs_auth(session) {
+                    self.read_bytes = 0;
+                    if session.reply.len() >= LOGIN_REPLY_BYTES {
+                        return Pause::HasMore;
+                    }
+                }
                 if bytes_run > READ_BYTES_MAX {
                     return Pause::HasMore;
                 }
@@ -113,9 +131,11 @@ impl Inbox {
     /// Drops the input that has been dealt with, and says how much that was.
     fn release(&mut self) -> usize {
         let finished = self.parser.release(&mut self.spans);
+        self.peak_len = self.peak_len.max(self.buffer.len());
         self.buffer.advance(finished);
-        if self.buffer.is_empty() && self.buffer.try_reclaim(4 * READ_BYTES_MAX) {
-            (self.buffer, self.spans) = Default::default();
+        if self.peak_len > KEPT_BYTES_MAX && self.buffer.len() < self.peak_len / 4 {
+            (self.peak_len, self.buffer) = (self.buffer.len(), self.buffer[..].into());
+            self.spans.shrink_to_fit();
         }
         finished
     }
@@ -124,9 +144,13 @@ impl Inbox {
         let config = shard.config();
         // What follows an `AUTH` must be parsed under the limits that it lifts.
         let (limits, count) = match shard.needs_auth(session) {
-            true => (RequestLimits::UNAUTHENTICATED, 1),
+            true => (
+                RequestLimits::before_login(config.requirepass.as_deref()),
+                1,
+            ),
             false => (
-                RequestLimits::with_word_bytes(config.max_value_bytes.max(config.max_key_bytes)),
+                RequestLimits::with_word_bytes(config.max_value_bytes.max(config.max_key_bytes))
+                    .and_request_bytes(config.max_request_bytes),
                 BATCH,
             ),
         };
@@ -253,6 +277,20 @@ mod tests {
         inbox.run(&mut rig.shard, &mut session, &mut Round::default());
         assert!(session.reply.bytes().starts_with(b":1\r\n-ERR"));
         assert_eq!(rig.ask("LLEN list"), "1");
+    }
+
+    #[test]
+    fn the_room_of_a_large_request_is_given_back_although_the_next_has_begun() {
+        let mut rig = Rig::new(config(Durability::Memory));
+        let (mut session, mut inbox) = (rig.connect(), Inbox::default());
+        let input = format!(
+            "*2\r\n$6\r\nEXISTS\r\n$900000\r\n{}\r\n*",
+            "x".repeat(900_000)
+        );
+        inbox.with_room().extend_from_slice(input.as_bytes());
+        inbox.run(&mut rig.shard, &mut session, &mut Round::default());
+        assert_eq!(session.reply.bytes(), b":0\r\n");
+        assert!(inbox.len() == 1 && !inbox.buffer.try_reclaim(KEPT_BYTES_MAX));
     }
 
     #[test]

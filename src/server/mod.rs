@@ -3,12 +3,15 @@
 mod connection;
 mod delivery;
 pub mod dial;
+pub mod door;
 mod errand;
 mod frames;
 mod inbox;
 mod link;
+mod maps;
 mod ports;
 mod post;
+mod probes;
 mod process;
 mod program;
 mod replication;
@@ -16,8 +19,10 @@ mod round;
 mod shared;
 mod syncer;
 mod thread;
+pub mod tls;
 mod transfer;
 mod workers;
 
-pub use self::program::{prepare_process, run};
+pub use self::process::{allow_connections, prepare_process, tell_systemd};
+pub use self::program::run;
 use self::shared::Shared;

@@ -1,18 +1,23 @@
 //! The operating system's view of this process.
 
-use std::path::PathBuf;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use tokio::sync::watch;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
+use super::probes;
 use super::replication::Orders;
 use crate::commands::{Order, ProcessStatus, Receipt};
-use crate::config::{self, ClusterMap, Config};
+use crate::config::{self, ClusterMap, Config, LogFormat};
+use crate::log::raise_open_files_limit;
 use crate::shard::Process;
 
 /// For each shard's log, snapshots, listener and runtime.
-const OWN_DESCRIPTORS: u64 = 32;
+const OWN_DESCRIPTORS: usize = 32;
 
 #[derive(Clone)]
 pub struct ThisProcess {
@@ -22,31 +27,60 @@ pub struct ThisProcess {
     pub maps: watch::Sender<Option<Arc<ClusterMap>>>,
 }
 
+/// Sets up the messages, and what a panic does.
+pub fn prepare_process(level: tracing::Level, format: LogFormat) {
+    // A panic must stop the process in a debug build too, or a half-made record could be logged.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        // It would report a log that cannot be written by printing to it, and panic.
+        .log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // openraft reports every failed attempt to reach a peer, several times a second.
+    let ours = Targets::new().with_target("ruvio", level);
+    tracing_subscriber::registry().with(lines).with(ours).init();
+}
+
+/// It does nothing unless systemd has started the process, and asks to be told.
+pub fn tell_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(false, &[state]) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}
+
+/// Raises the limit on open files as far as it may, and says how many connections then fit
+/// beside the `kept` descriptors.
+pub fn allow_connections(wanted: usize, kept: usize) -> usize {
+    let (limit, raised) = raise_open_files_limit();
+    if let Err(error) = raised {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+    let allowed = limit.saturating_sub(kept).max(1);
+    if allowed < wanted {
+        tracing::warn!(
+            "only {allowed} clients can connect, since the limit on open files is {limit}"
+        );
+    }
+    allowed
+}
+
 impl ThisProcess {
-    /// Raises the limit on open files as far as it may.
     pub fn prepare(config_file: Option<PathBuf>, config: &Config, orders: Orders) -> Self {
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        if let Err(error) = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: maximum,
-                maximum,
-            },
-        ) {
-            tracing::warn!("cannot raise the limit on open files: {error}");
-        }
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let connections_max = limit
-            .saturating_sub(OWN_DESCRIPTORS * config.shards as u64)
-            .max(1) as usize;
-        if connections_max < config.max_connections {
-            tracing::warn!(
-                "only {connections_max} clients can connect, since the limit on open files is {limit}"
-            );
-        }
+        let for_probes = config
+            .metrics_address
+            .map_or(0, |_| probes::CONNECTIONS_MAX + 8);
+        let kept = OWN_DESCRIPTORS * config.shards + for_probes;
         Self {
             config_file,
-            connections_max,
+            connections_max: allow_connections(config.max_connections, kept),
             orders,
             maps: watch::Sender::new(None),
         }
@@ -91,6 +125,14 @@ impl Process for ThisProcess {
 
     fn connections_max(&self) -> usize {
         self.connections_max
+    }
+
+    fn read_file(&self, path: &Path) -> Result<String, String> {
+        config::read_text(path).map_err(|error| error.to_string())
+    }
+
+    fn replace_file(&self, path: &Path, text: &str) -> Result<(), String> {
+        config::replace_file(path, text).map_err(|error| error.to_string())
     }
 
     fn rewrite_config(&self, config: &Config) -> Result<(), String> {

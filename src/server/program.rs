@@ -1,25 +1,26 @@
 //! Start-up and stop, in order.
 
-use std::io::{self, IsTerminal};
-use std::net::TcpListener;
+use std::io::{self, Write};
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
+use super::maps::keep_maps;
 use super::ports::{PortError, Ports};
 use super::post::{Address, LetterBox, Post};
-use super::process::ThisProcess;
+use super::probes::Probes;
+use super::process::{ThisProcess, prepare_process, tell_systemd};
 use super::replication::{Supervisor, orders};
 use super::thread::{ShardThread, Stop};
-use super::transfer::keep_maps;
+use super::tls::Tls;
 use crate::clock::SystemClock;
-use crate::commands::Standing;
-use crate::config::{self, ClusterMap, ConfigError, Loaded};
+use crate::commands::{Standing, Users};
+use crate::config::{self, ClusterMap, Config, ConfigError, Loaded};
 use crate::handover::{MapFile, SlotsFile};
 use crate::log::{RealDisk, StorageError};
 use crate::replication::RoleFile;
@@ -45,29 +46,14 @@ enum Failure {
     Map(String),
     #[error("the last writes may not be on disk: {0}")]
     Close(StorageError),
+    #[error(
+        "cannot listen on {0}: {1}. Free that address, or choose another with --metrics-address"
+    )]
+    Probes(SocketAddr, io::Error),
+    #[error("{0}")]
+    Access(String),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
-}
-
-/// Sets up the messages, and what a panic does.
-pub fn prepare_process(level: tracing::Level) {
-    // A panic must stop the process in a debug build too, or a half-made record could be logged.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
-    }));
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        // It would report a log that cannot be written by printing to it, and panic.
-        .log_internal_errors(false)
-        .finish()
-        // openraft reports every failed attempt to reach a peer, several times a second.
-        .with(Targets::new().with_target("ruvio", level))
-        .init();
 }
 
 /// Runs the server, with this process's arguments and environment.
@@ -75,12 +61,13 @@ pub fn run() -> ExitCode {
     let loaded = match config::load(std::env::args_os(), |name| std::env::var_os(name)) {
         Ok(loaded) => loaded,
         Err(ConfigError::Usage(usage)) => usage.exit(),
+        Err(ConfigError::WantsCompletions(shell)) => return print_completions(shell),
         Err(error) => {
             eprintln!("ruvio: {error}");
             return ExitCode::from(2);
         }
     };
-    prepare_process(loaded.config.log_level);
+    prepare_process(loaded.config.log_level, loaded.config.log_format);
     loaded
         .warnings
         .iter()
@@ -94,24 +81,45 @@ pub fn run() -> ExitCode {
     }
 }
 
+fn print_completions(shell: clap_complete::Shell) -> ExitCode {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut config::command(), "ruvio", &mut script);
+    match io::stdout().write_all(&script) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("ruvio: cannot write the output: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
 /// What every shard's thread is given.
 struct Provisions {
     clock: SystemClock,
     process: ThisProcess,
     addresses: Vec<Address>,
     stop: Arc<Stop>,
+    tls: Tls,
     standing: Standing,
     map: Option<Arc<ClusterMap>>,
 }
 
 fn start_serve_and_stop(
     Loaded {
-        config, file, map, ..
+        config,
+        file,
+        map,
+        tls,
+        ..
     }: Loaded,
 ) -> Result<(), Failure> {
+    let users = read_users(&config).map_err(Failure::Access)?;
+    let tls = Tls::load(tls).map_err(Failure::Access)?;
     let ports = Ports::bind(config.address, config.shards)?;
     let bind = |address| Ports::bind(address, config.shards).map_err(PortError::for_replicas);
     let replica_ports = config.replication_listen.map(bind).transpose()?;
+    let start = |at| Probes::start(at, config.shards).map_err(|error| Failure::Probes(at, error));
+    let probes = config.metrics_address.map(start).transpose()?;
     let (orders, order_box) = orders();
     let (clock, process) = (
         SystemClock::new(),
@@ -121,6 +129,7 @@ fn start_serve_and_stop(
         config: &config,
         disk: Arc::new(RealDisk),
         clock: &clock,
+        users,
         port: ports.first.port(),
         storage_seed: getrandom::u64().map_err(io::Error::from)?,
         recovery_threads: std::thread::available_parallelism()?.get(),
@@ -157,6 +166,7 @@ fn start_serve_and_stop(
         process,
         addresses,
         stop: Arc::default(),
+        tls,
         standing,
         map: map.map(Arc::new),
     };
@@ -172,6 +182,8 @@ fn start_serve_and_stop(
             stop.order();
         });
     }
+    let hangups = signal(SignalKind::hangup())?;
+    (first.runtime).spawn_local(provisions.tls.clone().reload_at(hangups));
     if let Some(supervisor) = Supervisor::new(first.shared.clone(), clock, order_box, role_file) {
         first.runtime.spawn_local(supervisor.run());
         (first.runtime).spawn_local(keep_maps(first.shared.clone(), new_maps));
@@ -185,13 +197,24 @@ fn start_serve_and_stop(
     let mut listeners = listeners.into_iter();
     let listener = listeners.next().expect("there is a shard");
     drop(in_runtime);
+    if let Some(probes) = probes {
+        probes
+            .addresses
+            .get_or_init(|| provisions.addresses.clone());
+    }
+    tell_systemd(NotifyState::Ready);
     let others = Some(format!(
         ", and {} shards on ports from there",
         config.shards
     ));
     tracing::info!(
-        "serving on {address} with durability {}{}",
+        "serving on {address} with durability {}{}{}",
         config.durability,
+        if provisions.tls.is_on() {
+            ", over TLS"
+        } else {
+            ""
+        },
         (others.filter(|_| config.has_several_shards())).unwrap_or_default()
     );
 
@@ -210,6 +233,17 @@ fn start_serve_and_stop(
     Ok(())
 }
 
+fn read_users(config: &Config) -> Result<Users, String> {
+    let users = Users::new(config);
+    let Some(path) = &config.aclfile else {
+        return Ok(users);
+    };
+    let text = config::read_text(path).map_err(|error| error.to_string())?;
+    let users =
+        (users.reread(&text, config)).map_err(|cause| format!("{}, {cause}", path.display()))?;
+    users.check_protected(config).map(|()| users)
+}
+
 impl Provisions {
     fn prepare(&self, (shard, letter_box): (Unstarted, LetterBox)) -> io::Result<ShardThread> {
         let (clock, process) = (Box::new(self.clock), Box::new(self.process.clone()));
@@ -219,7 +253,7 @@ impl Provisions {
             file.write();
         }
         let post = Post::new(self.addresses.clone());
-        ShardThread::new(shard, post, letter_box, self.stop.clone())
+        ShardThread::new(shard, post, letter_box, self.stop.clone(), self.tls.clone())
     }
 
     /// However it ends, the other shards stop too.

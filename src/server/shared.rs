@@ -9,6 +9,7 @@ use tokio::task::{spawn_blocking, spawn_local};
 
 use super::post::{self, Letter, Post};
 use super::syncer::{Synced, Syncer};
+use super::tls::Tls;
 use super::transfer::{self, Outbox};
 use super::workers::{Report, Workers};
 use crate::handover::{LinkId, Mover};
@@ -22,6 +23,7 @@ pub struct Shared {
     pub workers: Workers,
     pub syncer: Syncer,
     pub post: Post,
+    pub tls: Tls,
     /// Asks for `end_turn`, which then runs after every connection that is ready has had its go.
     pub turn_is_over: Notify,
     /// Tells held replies and waiting commands to look again.
@@ -31,7 +33,7 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(shard: Shard, workers: Workers, post: Post) -> Self {
+    pub fn new(shard: Shard, workers: Workers, post: Post, tls: Tls) -> Self {
         Self {
             shard: RefCell::new(shard),
             mover: RefCell::default(),
@@ -39,6 +41,7 @@ impl Shared {
             workers,
             syncer: Syncer::default(),
             post,
+            tls,
             turn_is_over: Notify::new(),
             progress: Notify::new(),
             busy_connections: Cell::new(0),

@@ -19,7 +19,6 @@ const READERS_EXPECTED: Duration = Duration::from_millis(100);
 pub struct Synced {
     done: SyncDone,
     jobs: usize,
-    took: Duration,
 }
 
 impl Synced {
@@ -29,11 +28,9 @@ impl Synced {
             job.absorb(next);
             jobs += 1;
         }
-        let start = Instant::now();
         Self {
             done: job.run(),
             jobs,
-            took: start.elapsed(),
         }
     }
 }
@@ -71,7 +68,7 @@ impl Syncer {
 
     pub fn finish(&self, synced: Synced) -> SyncDone {
         self.unfinished.update(|count| count - synced.jobs);
-        self.was_slow.set(synced.took > QUICK_SYNC);
+        self.was_slow.set(synced.done.took > QUICK_SYNC);
         synced.done
     }
 }

@@ -13,6 +13,7 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep};
 
 use super::post::{LetterBox, Post, take_letters};
+use super::tls::Tls;
 use super::workers::{Report, Workers};
 use super::{Shared, connection};
 use crate::log;
@@ -37,6 +38,7 @@ impl Stop {
     pub fn order(&self) {
         if !self.is_ordered.swap(true, SeqCst) {
             tracing::info!("stopping");
+            super::tell_systemd(sd_notify::NotifyState::Stopping);
         }
     }
 }
@@ -54,9 +56,10 @@ impl ShardThread {
         post: Post,
         letter_box: LetterBox,
         stop: Arc<Stop>,
+        tls: Tls,
     ) -> io::Result<Self> {
         let (sender, results) = mpsc::unbounded_channel();
-        let shared = Rc::new(Shared::new(shard, Workers::spawn(&sender)?, post));
+        let shared = Rc::new(Shared::new(shard, Workers::spawn(&sender)?, post, tls));
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(FOLLOWER_THREADS)
@@ -79,7 +82,7 @@ impl ShardThread {
             let mut accepting = JoinSet::new();
             for (index, listener) in listeners.into_iter().enumerate() {
                 let listener = TcpListener::from_std(listener)?;
-                accepting.spawn_local(accept(shared.clone(), listener, index > 0));
+                accepting.spawn_local(connection::accept(shared.clone(), listener, index > 0));
             }
             stop.busy_shards.fetch_add(1, SeqCst);
             while !stop.is_ordered.load(SeqCst) && !shared.shard.borrow().is_stopping() {
@@ -130,22 +133,6 @@ impl ShardThread {
 async fn wait_until(deadline: Instant, is_so: impl Fn() -> bool) {
     while !is_so() && Instant::now() < deadline {
         sleep(Duration::from_millis(1)).await;
-    }
-}
-
-async fn accept(shared: Rc<Shared>, listener: TcpListener, is_for_replicas: bool) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                if let Err(error) = connection::admit(&shared, stream, is_for_replicas).await {
-                    tracing::debug!("a connection ended: {error}");
-                }
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
     }
 }
 

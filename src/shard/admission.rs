@@ -2,18 +2,13 @@
 
 use super::{Session, Shard};
 use crate::commands::{
-    Command, CommandError, FOR_REPLICAS, Flags, Result, Scope, Subscribing, WHILE_LISTENING,
-    WHILE_SUBSCRIBED, one_slot,
+    Command, CommandError, Context, FOR_REPLICAS, Flags, Result, Scope, Subscribing,
+    WHILE_LISTENING, WHILE_SUBSCRIBED, one_slot,
 };
 use crate::config::Config;
 use crate::resp::Request;
 
 impl Shard {
-    #[inline]
-    pub fn needs_auth(&self, session: &Session) -> bool {
-        !session.client.authenticated && self.config().requirepass.is_some()
-    }
-
     /// Gives the slot of its keys, where they must have one.
     #[inline]
     pub(super) fn admit(
@@ -24,8 +19,10 @@ impl Shard {
     ) -> Result<Option<u16>> {
         let config = self.config();
         if self.needs_auth(session) && !command.flags.contains(Flags::NO_AUTH) {
-            return Err(CommandError::fixed("NOAUTH Authentication required."));
+            return Err(CommandError::NO_AUTH);
         }
+        let context = (session.queue.as_ref()).map_or(Context::TopLevel, |_| Context::Transaction);
+        self.check_access(session, context, command, request)?;
         if let Some(since_ms) = self.standing().loading_since_ms {
             self.admit_while_loading(command, since_ms)?;
         }
@@ -54,6 +51,18 @@ impl Shard {
             )));
         }
         one_slot(command.keys.of(request))
+    }
+
+    /// Operators, replicas and coordinators go on, or a pause would look like a failure.
+    #[cold]
+    pub(super) fn is_held_by_pause(&self, session: &Session, command: &Command) -> bool {
+        let writes = match command.name {
+            "exec" => session.transaction_may_write(),
+            _ => command.may_write() || command.publishes(),
+        };
+        let goes_on = command.flags.intersects(Flags::ADMIN | Flags::NO_AUTH)
+            || command.name.starts_with("client|");
+        (self.host.pause).is_some_and(|pause| writes || (pause.holds_reads && !goes_on))
     }
 }
 

@@ -4,7 +4,7 @@
 use super::journal::NoRoom;
 use super::waiters::{DbKey, Ticket, Waiter};
 use super::{Outcome, Session, Shard};
-use crate::commands::{Block, Command, Sight, Wait, lookup};
+use crate::commands::{Block, Command, Context, Sight, Wait, lookup};
 use crate::resp::Request;
 
 impl Shard {
@@ -159,7 +159,9 @@ impl Shard {
             }
             let request = waiter.request.borrow();
             let (command, args) = lookup(request).expect("it has run before");
-            let result = self.run_alone(&mut waiter.session, command, request, args);
+            let result = (self.check_access(&waiter.session, Context::TopLevel, command, request))
+                .map_err(NoRoom::Refused)
+                .and_then(|()| self.run_alone(&mut waiter.session, command, request, args));
             match (result, self.draft.block.take()) {
                 (Ok(()), None) => self.host.waiters.answer(waiter),
                 (Err(NoRoom::Refused(error)), _) => {

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::lease::Lease;
-use crate::commands::{MoveStatus, SharedBroker};
+use super::roster::Roster;
+use crate::commands::{Denials, MoveStatus, SharedBroker, SharedUsers, SlowLog, Users};
 use crate::config::Route;
 use crate::record::Handover;
 use crate::routing::{SlotRange, SlotTable};
@@ -17,6 +18,9 @@ pub struct Commons {
     /// As clients are told it.
     pub first_port: u16,
     pub broker: SharedBroker,
+    pub users: SharedUsers,
+    pub denials: Denials,
+    pub slow_log: SlowLog,
     pub script_texts: Arc<Texts>,
     pub session_count: Apart<AtomicUsize>,
     /// The size of the published messages that are on their way between shards.
@@ -48,10 +52,13 @@ pub struct Seat {
     pub last_sequence: AtomicU64,
     pub synced_sequence: AtomicU64,
     pub has_failed_log: AtomicBool,
+    /// A part of a primary's record has been applied, and the rest did not fit.
+    pub is_memory_in_doubt: AtomicBool,
     pub kill_switch: Arc<KillSwitch>,
     /// That of its map, if coordinators have made it.
     pub agreed_version: AtomicU64,
     pub last_transfer: AtomicU64,
+    pub(super) roster: Roster,
     has_order: AtomicBool,
 }
 
@@ -85,10 +92,13 @@ impl Drop for Turn {
 }
 
 impl Commons {
-    pub(super) fn new(shards: usize, first_port: u16, ledger: Ledger) -> Self {
+    pub(super) fn new(shards: usize, users: Users, first_port: u16, ledger: Ledger) -> Self {
         Self {
             first_port,
             broker: Default::default(),
+            users: SharedUsers::new(users),
+            denials: Default::default(),
+            slow_log: Default::default(),
             script_texts: Default::default(),
             session_count: Default::default(),
             relayed_bytes: Default::default(),
@@ -107,6 +117,11 @@ impl Commons {
 
     fn board(&self) -> MutexGuard<'_, Board> {
         self.board.lock().expect("no holder panics")
+    }
+
+    /// The shard to whose port a client is connected.
+    pub(super) fn home_of(&self, client_id: u64) -> usize {
+        (client_id % self.seats.len() as u64) as usize
     }
 
     pub fn take_turn(self: &Arc<Self>) -> Option<Turn> {

@@ -1,15 +1,15 @@
 //! How a replica takes its primary's records: under the same numbers, and by the same `apply`.
 
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::Shard;
 use super::journal::NoRoom;
 use crate::commands::CommandError;
 use crate::record::{self, OpBuffer, Record, SlotEdit};
-use crate::store::{UndoLog, apply, unwind};
+use crate::snapshot::apply_import;
 
 impl Shard {
-    /// A refusal changes nothing.
+    /// A refusal logs nothing. If the record did not fit the data, the shard must be loaded again.
     pub fn copy_record(&mut self, record: &Record) -> Result<(), NoRoom> {
         let (sequence, journal) = (record.sequence, &self.host.journal);
         let refuse = |fault: String| {
@@ -23,8 +23,13 @@ impl Shard {
             self.await_other_half(edit)?;
         }
         self.host.journal.reserve_despite_ban(record.ops.len())?;
-        let has_bookkeeping =
-            (self.apply_copied(record.ops)).map_err(|fault| refuse(format!("has {fault}")))?;
+        let has_bookkeeping = self.apply_copied(record.ops).map_err(|fault| {
+            self.commons().seats[self.index()]
+                .is_memory_in_doubt
+                .store(true, Release);
+            self.set_standing(self.standing().clone());
+            refuse(format!("has {fault}"))
+        })?;
         self.host.journal.append_copy(record);
 
         if !self.watches.is_empty() || self.host.waiters.len() > 0 {
@@ -76,29 +81,12 @@ impl Shard {
 
     /// Says whether any op was bookkeeping. The fault completes "record 7 has ...".
     fn apply_copied(&mut self, ops: &[u8]) -> Result<bool, String> {
-        let (mut undo, mut has_bookkeeping) = (UndoLog::default(), false);
-        let mut ops = record::ops(ops).peekable();
-        let mut is_one_of_several = false;
-        while let Some(op) = ops.next() {
-            is_one_of_several |= ops.peek().is_some();
-            let decoded = op.and_then(|op| Ok((op.envelope()?, op.decode()?)));
-            let applied = decoded
-                .map_err(|error| error.to_string())
-                .and_then(|(envelope, op)| {
-                    has_bookkeeping |= envelope.is_bookkeeping();
-                    apply(
-                        &mut self.keyspace,
-                        &op,
-                        is_one_of_several.then_some(&mut undo),
-                    )
-                    .map_err(|misfit| format!("an op that does not fit the data: {misfit}"))
-                });
-            if let Err(fault) = applied {
-                unwind(&mut self.keyspace, undo);
-                return Err(fault);
-            }
+        let mut has_bookkeeping = false;
+        for op in record::ops(ops) {
+            let op = op.map_err(|error| error.to_string())?;
+            has_bookkeeping |= op.envelope().is_ok_and(|it| it.is_bookkeeping());
+            apply_import(&mut self.keyspace, op)?;
         }
-        undo.forget(&mut self.keyspace);
         Ok(has_bookkeeping)
     }
 

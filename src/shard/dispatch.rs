@@ -38,6 +38,7 @@ impl Shard {
         if session.client.is_listening {
             self.fetch_mail(session);
         }
+        session.reply.allow(self.config().max_reply_bytes);
         if session.client.replies == Replies::On {
             return match session.client.confirmation {
                 None => self.dispatch(session, request, resolved),
@@ -55,7 +56,10 @@ impl Shard {
 
     /// Answers a request that was too large to be read.
     pub fn refuse_oversized(&mut self, session: &mut Session) {
-        let error = CommandError::value_too_large(self.config().max_value_bytes);
+        let error = match self.needs_auth(session) {
+            true => CommandError::NO_AUTH,
+            false => CommandError::value_too_large(self.config().max_value_bytes),
+        };
         let is_heard = session.client.replies == Replies::On;
         session.muted(is_heard, |session| self.refuse(session, &error));
     }
@@ -67,7 +71,6 @@ impl Shard {
         request: Request,
         resolved: Resolved,
     ) -> Outcome {
-        let was_listening = session.client.is_listening;
         match session.client.waiting {
             Some(Wait::Key { until_ms }) => return self.resume(session, until_ms),
             Some(Wait::Displaced { until_ms }) => return self.run_displaced(session, until_ms),
@@ -80,13 +83,21 @@ impl Shard {
             Ok(admitted) => admitted,
             Err(error) => return self.turn_down(session, request, &error),
         };
+        session.client.last_command = command.name;
+        if self.host.pause.is_some() && self.is_held_by_pause(session, command) {
+            return Outcome::Stalled;
+        }
         if self.config().is_cluster() {
             match self.divert(session, command, request, slot) {
                 Ok(None) => {}
                 Ok(Some(outcome)) => return outcome,
                 Err(error) => return self.turn_down(session, request, &error),
             }
-            if self.relay.is_congested && (command.may_write() || command.publishes()) {
+            if self.relay.is_congested
+                && (command.may_write()
+                    || command.publishes()
+                    || self.commons().broker.has_monitors())
+            {
                 return Outcome::Stalled;
             }
         }
@@ -106,23 +117,43 @@ impl Shard {
                 Err(NoRoom::Refused(error)) => return self.refuse(session, &error),
             }
         }
-        let reply_start = session.reply.len();
-        let result = match (command.handler, &mut session.queue) {
-            (Handler::Transaction(verb), queue)
-                if queue.is_none() || verb != TransactionVerb::Unwatch =>
-            {
-                self.run_transaction_verb(session, verb, args)
+        let is_verb = |verb| session.queue.is_none() || verb != TransactionVerb::Unwatch;
+        let steers = matches!(command.handler, Handler::Transaction(verb) if is_verb(verb));
+        if let Some(queue) = session.queue.as_mut().filter(|_| !steers) {
+            match queue.push(command, request, self.host.config.max_request_bytes) {
+                Ok(()) => session.reply.simple("QUEUED"),
+                Err(error) => return self.refuse(session, &error),
             }
-            (_, Some(queue)) => {
-                match queue.push(command, request) {
-                    Ok(()) => session.reply.simple("QUEUED"),
-                    Err(error) => return self.refuse(session, &error),
-                }
-                return Outcome::Done;
-            }
-            (Handler::Data(_), None) => self.run_alone(session, command, request, args),
-            (Handler::Script(_), None) => self.run_lone_script(session, command, args),
-            (_, None) => {
+            return Outcome::Done;
+        }
+        self.tell_monitors(session, false, command, request);
+        let outcome = self.run(session, command, request, args);
+        if !self.draft.messages.is_empty() {
+            self.post_messages();
+        }
+        if outcome == Outcome::Done {
+            self.count(command);
+            self.serve_waiters();
+            self.time_command(session, command, request);
+        }
+        outcome
+    }
+
+    /// Leaves the messages that are to be sent in the draft.
+    #[inline]
+    fn run(
+        &mut self,
+        session: &mut Session,
+        command: &Command,
+        request: Request,
+        args: Args,
+    ) -> Outcome {
+        let (reply_start, was_listening) = (session.reply.len(), session.client.is_listening);
+        let result = match command.handler {
+            Handler::Transaction(verb) => self.run_transaction_verb(session, verb, args),
+            Handler::Data(_) => self.run_alone(session, command, request, args),
+            Handler::Script(_) => self.run_lone_script(session, command, args),
+            _ => {
                 self.run_handler(session, command, args, true);
                 match session.client.waiting {
                     Some(Wait::Acknowledgement {
@@ -149,31 +180,23 @@ impl Shard {
         if was_listening || session.client.is_listening {
             self.keep_mailbox(session);
         }
-        if !self.draft.messages.is_empty() {
-            match result {
-                Ok(()) => self.post_messages(),
-                Err(_) => self.draft.messages.clear(),
-            }
+        let Err(no_room) = result else {
+            return Outcome::Done;
+        };
+        self.draft.messages.clear();
+        session.reply.truncate(reply_start);
+        match no_room {
+            NoRoom::Yet => return Outcome::Stalled,
+            NoRoom::Refused(error) => session.reply.error(error.text()),
         }
-        match result {
-            Ok(()) => {}
-            Err(NoRoom::Yet) => {
-                session.reply.truncate(reply_start);
-                return Outcome::Stalled;
-            }
-            Err(NoRoom::Refused(error)) => {
-                session.reply.truncate(reply_start);
-                session.reply.error(error.text());
-            }
-        }
-        self.count(command);
-        self.serve_waiters();
         Outcome::Done
     }
 
     /// Answers a request that cannot be run or queued. This dooms an open transaction.
     fn refuse(&mut self, session: &mut Session, error: &CommandError) -> Outcome {
         session.reply.error(error.text());
+        // It may have been admitted before, and have been waiting.
+        (session.client.waiting, session.client.receipt) = (None, None);
         if let Some(queue) = &mut session.queue {
             queue.doom();
         }
@@ -242,7 +265,7 @@ impl Shard {
     ) {
         let (reply_start, ops_start) = (session.reply.len(), self.draft.ops.len());
         let fills_start = self.fills.savepoint();
-        let (Session { client, reply, .. }, request) = (session, args.request());
+        let (Session { client, reply, .. }, request) = (&mut *session, args.request());
         let mut result = match command.handler {
             Handler::Data(run) => run(
                 &mut Txn {
@@ -294,7 +317,7 @@ impl Shard {
             self.host.stats.keyspace_misses += misses;
         }
         if reply.overflowed() {
-            result = Err(CommandError::REPLY_TOO_LARGE);
+            result = Err(CommandError::reply_too_large(reply));
         } else if self.draft.ops.len() > RECORD_BYTES_MAX {
             result = Err(CommandError::fixed(
                 "ERR the write would be larger than 1 GiB",
@@ -318,7 +341,8 @@ impl Shard {
             self.notify_of_command(client.db, command, request, ops_start);
         }
         if command.flags.contains(Flags::ADMIN) {
-            self.update_usage();
+            self.update_usage(self.host.clock.elapsed_ms());
+            self.update_users_for(session);
             if std::mem::take(&mut self.host.has_new_map) {
                 self.follow_map();
             }

@@ -20,7 +20,9 @@ impl Shard {
     /// Takes one step of eviction, and says whether another should follow without waiting.
     pub fn evict_excess(&mut self) -> bool {
         let before = self.host.stats.evicted_keys;
-        matches!(self.make_room(), Err(NoRoom::Yet)) && self.host.stats.evicted_keys > before
+        self.host.pause.is_none()
+            && matches!(self.make_room(), Err(NoRoom::Yet))
+            && self.host.stats.evicted_keys > before
     }
 
     pub(super) fn charged_bytes(&self) -> usize {

@@ -1,5 +1,6 @@
 //! The shard as control commands see it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
@@ -8,8 +9,9 @@ use super::waiters::Waiters;
 use super::{Commons, Replicas};
 use crate::clock::Clock;
 use crate::commands::{
-    CommandError, Grant, History, Host, Membership, MoveStatus, Notes, Order, ProcessStatus,
-    Receipt, ReplicationStatus, Report, Role, SharedBroker, Standing, Stats, Status, Topology,
+    Card, CommandError, Denials, Grant, History, Host, Membership, MoveStatus, Notes, Order, Pause,
+    ProcessStatus, Receipt, ReplicationStatus, Report, Role, SharedBroker, SharedUsers, SlowLog,
+    Standing, Stats, Status, SyncHistograms, Topology, Users,
 };
 use crate::config::{ClusterMap, Config, Endpoint, Route};
 use crate::routing::SlotRange;
@@ -23,6 +25,10 @@ pub trait Process {
 
     fn rewrite_config(&self, config: &Config) -> Result<(), String>;
 
+    fn read_file(&self, path: &Path) -> Result<String, String>;
+
+    fn replace_file(&self, path: &Path, text: &str) -> Result<(), String>;
+
     /// `None` if too many orders wait already.
     fn order_role(&self, order: Order) -> Option<Receipt>;
 
@@ -34,10 +40,12 @@ pub struct Surroundings {
     pub index: usize,
     pub commons: Arc<Commons>,
     pub config: Config,
+    pub users: Arc<Users>,
     pub clock: Box<dyn Clock>,
     pub process: Box<dyn Process>,
     pub journal: Journal,
     pub stats: Stats,
+    pub syncs: SyncHistograms,
     pub notes: Notes,
     pub waiters: Waiters,
     pub run_id: String,
@@ -53,6 +61,7 @@ pub struct Surroundings {
     pub replicas: Replicas,
     /// When its primary last sent something.
     pub upstream_heard_ms: Option<u64>,
+    pub pause: Option<Pause>,
     pub is_stopping: bool,
 }
 
@@ -63,6 +72,29 @@ impl Surroundings {
     pub fn own_address(&self) -> Endpoint {
         let (host, port) = (self.config.advertised_host.clone(), self.commons.first_port);
         Endpoint { host, port }
+    }
+
+    fn users_file(&self) -> &Path {
+        self.config.aclfile.as_ref().expect("the command checked")
+    }
+
+    /// Takes back the `CONFIG SET`s of a transaction.
+    pub fn restore_settings(&mut self, (config, users): (Config, Arc<Users>)) {
+        if config.requirepass != self.config.requirepass {
+            self.edit_default_password(&config, |latest| latest.restore_default_passwords(&users));
+        }
+        self.config = config;
+    }
+
+    fn edit_default_password(&self, config: &Config, edit: impl FnOnce(&mut Users)) {
+        let edited = self.commons.users.edit(config, |users| {
+            edit(users);
+            Ok(())
+        });
+        // It takes another client's change to the default user, at the same moment.
+        if let Err(cause) = edited {
+            tracing::warn!("the default user keeps its password: {cause}");
+        }
     }
 
     pub fn lease_remaining_ms(&self) -> u64 {
@@ -85,7 +117,40 @@ impl Host for Surroundings {
     }
 
     fn set_config(&mut self, config: Config) {
+        if config.requirepass != self.config.requirepass {
+            self.edit_default_password(&config, |users| {
+                users.require_password(config.requirepass.as_deref())
+            });
+        }
         self.config = config;
+    }
+
+    fn read_users_file(&self) -> Result<String, String> {
+        self.process.read_file(self.users_file())
+    }
+
+    fn write_users_file(&self, text: &str) -> Result<(), String> {
+        self.process.replace_file(self.users_file(), text)
+    }
+
+    fn users(&self) -> &Users {
+        &self.users
+    }
+
+    fn shared_users(&self) -> &SharedUsers {
+        &self.commons.users
+    }
+
+    fn slow_log(&self) -> &SlowLog {
+        &self.commons.slow_log
+    }
+
+    fn sync_histograms(&self) -> &SyncHistograms {
+        &self.syncs
+    }
+
+    fn denials(&self) -> &Denials {
+        &self.commons.denials
     }
 
     fn rewrite_config(&mut self) -> Result<(), String> {
@@ -112,12 +177,16 @@ impl Host for Surroundings {
             uptime_ms: self.clock.elapsed_ms(),
             connected_clients: self.session_count,
             blocked_clients: self.waiters.len(),
+            is_ready: !self.is_stopping && self.standing.loading_since_ms.is_none(),
             last_sequence: self.journal.last_sequence(),
             last_save: saved_at.unwrap_or(self.started_at),
             stats: self.stats,
-            process: self.process.status(),
             log: self.journal.status(),
         }
+    }
+
+    fn process_status(&self) -> ProcessStatus {
+        self.process.status()
     }
 
     fn sync(&mut self, sequence: u64) -> Result<bool, CommandError> {
@@ -283,6 +352,24 @@ impl Host for Surroundings {
         }
         self.waiters.answer(waiter);
         true
+    }
+
+    fn cards(&self) -> Vec<Card> {
+        let mut cards = Vec::from_iter(self.commons.seats.iter().flat_map(|it| it.roster.cards()));
+        cards.sort_by_key(|card| card.id);
+        cards
+    }
+
+    fn card(&self, client_id: u64) -> Option<Card> {
+        (self.commons.seats[self.commons.home_of(client_id)].roster).card(client_id)
+    }
+
+    fn disconnect(&self, client_id: u64) {
+        (self.commons.seats[self.commons.home_of(client_id)].roster).disconnect(client_id);
+    }
+
+    fn pause(&mut self) -> &mut Option<Pause> {
+        &mut self.pause
     }
 
     fn shut_down(&mut self) {

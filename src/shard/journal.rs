@@ -38,7 +38,7 @@ pub struct Journal {
     pub(super) owed: VecDeque<OpBuffer>,
     /// Why the shard may make no record of its own just now.
     pub(super) ban: Option<CommandError>,
-    #[cfg(test)]
+    #[cfg(any(test, feature = "fuzzing"))]
     pub(super) refuses_writes: bool,
 }
 
@@ -129,7 +129,7 @@ impl Journal {
 
     #[inline]
     fn find_room(&mut self, op_bytes: usize) -> Result<(), NoRoom> {
-        #[cfg(test)]
+        #[cfg(any(test, feature = "fuzzing"))]
         if self.refuses_writes {
             return Err(NoRoom::Refused(CommandError::fixed("MISCONF full")));
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Peer, Session, Shard};
+use super::{COUNTED_REPLY_BYTES, Peer, Session, Shard};
 use crate::commands::{Command, Host, Message, Notifier, Run, end_shard_channels};
 use crate::resp::{Reply, Request};
 use crate::routing::hash_slot;
@@ -120,16 +120,25 @@ impl Shard {
     pub(super) fn deliver(&mut self, message: &Message, depends_on: u64) -> BTreeSet<usize> {
         let limit = self.config().pubsub_buffer_bytes;
         let (mut overrun, mut others) = (Vec::new(), BTreeSet::new());
+        let mut room = self.config().client_budget().map_or(usize::MAX, |budget| {
+            let waiting = self.mailboxes.values().map(|it| it.messages.len());
+            budget.saturating_sub(waiting.sum::<usize>() + self.roster().buffer_bytes())
+        });
         for (id, pattern) in self.host.commons.broker.read().receivers(message) {
-            if self.home_of(id) != self.index() {
-                others.insert(self.home_of(id));
+            if self.commons().home_of(id) != self.index() {
+                others.insert(self.commons().home_of(id));
                 continue;
             }
             let mailbox = self.mailboxes.get_mut(&id).expect("a listener has one");
-            if mailbox.messages.len() >= limit {
+            let len = message.channel.len() + message.payload.len();
+            // Those who keep up are not to blame for a full budget, unless the message itself is.
+            let is_to_blame = mailbox.messages.len() + len >= COUNTED_REPLY_BYTES;
+            if mailbox.messages.len() >= limit || (len > room && is_to_blame) {
+                room = room.saturating_add(mailbox.messages.len());
                 overrun.push(id);
                 continue;
             }
+            room = room.saturating_sub(len);
             message.write(pattern, &mut mailbox.messages);
             mailbox.depends_on = mailbox.depends_on.max(depends_on);
             if mailbox.messages.overflowed() {
@@ -139,7 +148,11 @@ impl Shard {
         }
         for id in overrun {
             if let Some(mailbox) = self.mailboxes.get(&id) {
-                tracing::warn!("closing client {id}, which has not read {limit} bytes of messages");
+                let bytes = mailbox.messages.len();
+                tracing::warn!(
+                    "closing client {id}, which has not read {bytes} bytes of messages and has no room for more"
+                );
+                self.host.stats.evicted_clients += 1;
                 mailbox.peer.iter().for_each(|peer| peer.disconnect());
             }
             self.close_mailbox(id);

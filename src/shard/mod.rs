@@ -4,12 +4,14 @@
 //! other threads. It passes their results to `complete`, and sends a session's reply once
 //! `reply_state` allows it. With several shards it also carries requests and letters between them.
 
+mod access;
 mod admission;
 mod blocking;
 mod checkpoints;
 mod commit;
 mod commons;
 mod confirmation;
+mod contents;
 mod copies;
 mod dispatch;
 mod eviction;
@@ -21,9 +23,11 @@ mod journal;
 mod lease;
 mod mail;
 mod marks;
+mod observation;
 mod reclaim;
 mod relay;
 mod replicas;
+mod roster;
 mod routes;
 mod scripts;
 mod session;
@@ -51,13 +55,14 @@ pub use self::jobs::{Done, Job};
 pub use self::journal::{NoRoom, ReplyState};
 pub use self::relay::Letter;
 pub use self::replicas::Replicas;
+pub use self::roster::COUNTED_REPLY_BYTES;
 pub use self::session::{Luggage, Session};
 pub use self::slots::{Acquired, Parting};
 pub use self::startup::{Setup, Unstarted, reload};
 pub use self::transfers::TokensGiven;
 pub use self::waiters::Peer;
 use self::watch::Watches;
-use crate::commands::{Draft, Fills, Host};
+use crate::commands::{Draft, Fills, Host, Samples};
 use crate::config::Config;
 use crate::log::{self, DataDir};
 use crate::record::OpBuffer;
@@ -97,6 +102,8 @@ pub struct Shard {
     rng: fastrand::Rng,
     /// The time for the commands in hand.
     now_micros: u64,
+    /// An elapsed time.
+    command_start_micros: u64,
 }
 
 impl Shard {
@@ -172,14 +179,22 @@ impl Shard {
 
     /// Sets the time for the commands that have just arrived.
     pub fn read_clock(&mut self) {
+        self.command_start_micros = self.host.clock.elapsed_micros();
+        self.move_time_to(self.command_start_micros / 1000);
+    }
+
+    fn move_time_to(&mut self, elapsed_ms: u64) {
         self.now_micros = self.host.clock.now_micros();
-        self.update_usage();
+        self.update_usage(elapsed_ms);
         self.update_write_ban();
     }
 
-    fn update_usage(&mut self) {
-        let (elapsed_ms, policy) = (self.host.clock.elapsed_ms(), self.config().maxmemory_policy);
+    fn update_usage(&mut self, elapsed_ms: u64) {
+        let policy = self.config().maxmemory_policy;
         self.keyspace.usage.set(elapsed_ms, policy);
+        self.host
+            .pause
+            .take_if(|pause| pause.until_ms <= elapsed_ms);
     }
 
     pub fn now_ms(&self) -> u64 {
@@ -192,6 +207,7 @@ impl Shard {
         address: SocketAddr,
         local_address: SocketAddr,
     ) -> Option<Session> {
+        self.update_users();
         let host = &mut self.host;
         let others = host.commons.session_count.fetch_add(1, Relaxed);
         if others >= host.config.max_connections || !host.has_descriptor_beside(others) {
@@ -202,7 +218,7 @@ impl Shard {
         host.session_count += 1;
         host.stats.connections += 1;
         host.sessions_opened += 1;
-        let authenticated = host.config.requirepass.is_none();
+        let authenticated = host.users.is_open();
         Some(Session::new(
             // `home_of` takes it apart again.
             host.sessions_opened * host.config.shards as u64 + host.index as u64,
@@ -217,13 +233,9 @@ impl Shard {
         self.end_transaction(&mut session);
         self.end_wait(&session);
         self.close_mailbox(session.client.id);
+        self.roster().remove(session.client.id);
         self.host.session_count -= 1;
         self.host.commons.session_count.fetch_sub(1, Relaxed);
-    }
-
-    /// The shard to whose port a client is connected.
-    fn home_of(&self, client_id: u64) -> usize {
-        (client_id % self.config().shards as u64) as usize
     }
 
     #[inline]
@@ -234,10 +246,12 @@ impl Shard {
     /// Writes the turn's records in one go, and hands out the background work that is due. It must
     /// also be called on a timer, and after `complete`. Says whether held replies should look again.
     pub fn end_turn(&mut self, mut start: impl FnMut(Job)) -> bool {
+        self.update_users();
         if self.commands_since_sweep >= COMMANDS_PER_SWEEP_STEP {
             self.reclaim_expired();
         }
-        if !self.host.waiters.written.is_empty() || self.host.waiters.has_alarms() {
+        let has_alarms = self.host.waiters.has_alarms() && self.host.pause.is_none();
+        if !self.host.waiters.written.is_empty() || has_alarms {
             self.read_clock();
             self.host.waiters.ring_alarms(self.now_micros / 1000);
             self.serve_waiters();
@@ -255,7 +269,14 @@ impl Shard {
     }
 
     pub fn complete(&mut self, done: Done) {
+        let (synced_before, took) = match &done {
+            Done::Sync(done) => (self.synced_sequence(), Some(done.took)),
+            _ => (0, None),
+        };
         self.host.journal.complete(done, &*self.host.clock);
+        if let Some(took) = took {
+            (self.host.syncs).note(took, self.synced_sequence() - synced_before);
+        }
         self.show_progress();
     }
 
@@ -267,8 +288,16 @@ impl Shard {
             .store(self.host.journal.has_failed(), Relaxed);
     }
 
+    pub fn samples(&self) -> Samples {
+        Samples::take(&self.host, &self.keyspace)
+    }
+
     pub fn shut_down(&mut self) {
         self.host.shut_down();
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.host.pause.is_some()
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -280,7 +309,7 @@ impl Shard {
         self.host.journal.close()
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "fuzzing"))]
     pub fn refuse_writes(&mut self, refuse: bool) -> bool {
         std::mem::replace(&mut self.host.journal.refuses_writes, refuse)
     }

@@ -15,7 +15,10 @@ impl Shard {
         self.read_clock();
         self.commands_since_sweep = 0;
         (self.host.replicas).forget_the_long_absent(self.host.clock.elapsed_ms());
-        if self.routes.paused.is_some() || self.host.journal.ban.is_some() {
+        if self.routes.paused.is_some()
+            || self.host.journal.ban.is_some()
+            || self.host.pause.is_some()
+        {
             return false;
         }
         let (now, mut due) = (self.now_ms(), Vec::new());

@@ -4,8 +4,8 @@ use super::journal::NoRoom;
 use super::steps::Steps;
 use super::{Session, Shard};
 use crate::commands::{
-    Args, Command, CommandError, Flags, Handler, Keys, Result, Scope, ScriptVerb, excerpt, lookup,
-    scanned_slot,
+    Args, Command, CommandError, Context, Flags, Handler, Keys, Result, Scope, ScriptVerb, excerpt,
+    lookup, scanned_slot,
 };
 use crate::resp::{Protocol, Request};
 use crate::routing::hash_slot;
@@ -36,6 +36,7 @@ struct Caller<'c> {
     added_bytes: usize,
     /// Its messages are held until it ends.
     published_bytes: usize,
+    monitored_bytes: usize,
 }
 
 impl Shard {
@@ -53,7 +54,7 @@ impl Shard {
         self.run_step(session, command, args, &mut steps);
         let wrote = self.commit_steps(steps)?;
         // It may have taken seconds, and the requests in hand share one reading.
-        self.read_clock();
+        self.move_time_to(self.host.clock.elapsed_ms());
         self.hold_reply(session, self.last_sequence(), wrote)
     }
 
@@ -75,7 +76,7 @@ impl Shard {
         let overflow = session
             .reply
             .overflowed()
-            .then_some(CommandError::REPLY_TOO_LARGE);
+            .then(|| CommandError::reply_too_large(&session.reply));
         if let Some(error) = result.err().or(overflow) {
             session.reply.truncate(reply_start);
             session.reply.error(error.text());
@@ -125,6 +126,7 @@ impl Shard {
             ops_start: self.draft.ops.len(),
             added_bytes: 0,
             published_bytes: 0,
+            monitored_bytes: 0,
             shard: self,
         };
         *caller.protocol() = Protocol::Resp2;
@@ -156,6 +158,7 @@ impl Caller<'_> {
                 "ERR This Redis command is not allowed from script",
             ));
         }
+        (self.shard).check_access(&self.session, Context::Script, command, request)?;
         let publishes = command.publishes();
         if (writes || publishes) && self.flags.contains(ScriptFlags::NO_WRITES) {
             return Err(CommandError::fixed(
@@ -225,6 +228,11 @@ impl Server for Caller<'_> {
             })
         })?;
         self.admit(command, request)?;
+        if self.monitored_bytes < PUBLISHED_BYTES_MAX {
+            self.monitored_bytes += self
+                .shard
+                .tell_monitors(&self.session, true, command, request);
+        }
         self.session.reply.clear();
         let bytes_before = self.shard.charged_bytes();
         self.shard

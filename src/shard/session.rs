@@ -8,7 +8,7 @@ use super::confirmation::Unconfirmed;
 use super::transaction::Queue;
 use super::waiters::Peer;
 use super::watch::Watched;
-use crate::commands::{Client, Replies};
+use crate::commands::{Client, DEFAULT_USER, Replies};
 use crate::resp::{Protocol, Reply};
 
 pub struct Session {
@@ -74,7 +74,7 @@ impl Session {
         self.client = Client {
             is_guest: false,
             is_listening: self.client.is_listening,
-            authenticated: self.client.authenticated,
+            authenticated: self.client.authenticated || luggage.client.user != self.client.user,
             last_write: self.client.last_write,
             ..luggage.client
         };
@@ -111,10 +111,10 @@ impl Session {
             local_address,
             connected_at_ms: now_ms,
             authenticated,
+            user: DEFAULT_USER,
             db: 0,
-            name: String::new(),
-            library_name: String::new(),
-            library_version: String::new(),
+            labels: Arc::default(),
+            last_command: "NULL",
             closing: false,
             is_guest: false,
             last_write: 0,
@@ -135,7 +135,7 @@ impl Session {
     /// One in which a waiting command can be run for this one.
     pub(super) fn stand_in(&self) -> Self {
         let mut stand_in = Self::of(self.client.clone());
-        stand_in.reply.protocol = self.reply.protocol;
+        stand_in.reply = self.reply.another();
         stand_in
     }
 

@@ -1,25 +1,16 @@
 //! What the server's role means for a shard: whether it takes writes, and when it has no data.
 
-use super::journal::{Journal, NoRoom};
-use super::routes::Routes;
+use super::journal::NoRoom;
 use super::{Replicas, Shard};
 use crate::commands::{Command, CommandError, Host, Result, Role, Standing, WHILE_LOADING};
 use crate::config::Endpoint;
-use crate::log::{self, Mark};
-use crate::routing::SlotRange;
-use crate::store::Keyspace;
+use crate::log::Mark;
 
 /// After this long without data, a client is better off told that the primary is not there.
 const LOADING_MS_MAX: u64 = 30_000;
 
 const READ_ONLY: CommandError =
     CommandError::fixed("READONLY You can't write against a read only replica.");
-
-/// A shard's data and log, as they have been recovered.
-pub struct Contents {
-    pub(super) keyspace: Keyspace,
-    pub(super) journal: Journal,
-}
 
 impl Shard {
     #[inline]
@@ -49,7 +40,12 @@ impl Shard {
         is_its_link
     }
 
-    pub fn set_standing(&mut self, standing: Standing) {
+    pub fn set_standing(&mut self, mut standing: Standing) {
+        if self.is_memory_in_doubt() {
+            standing
+                .loading_since_ms
+                .get_or_insert(self.host.clock.elapsed_ms());
+        }
         if self.standing().role.takes_writes() && !standing.role.takes_writes() {
             self.demotions += 1;
             self.host.commons.lease.give_up();
@@ -59,7 +55,7 @@ impl Shard {
         self.update_write_ban();
     }
 
-    fn unblock_all(&mut self) {
+    pub(super) fn unblock_all(&mut self) {
         let text = "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
         for client_id in self.host.waiters.client_ids() {
             (self.host).unblock(client_id, Some(CommandError::fixed(text)));
@@ -107,6 +103,9 @@ impl Shard {
 
     /// Where the log ends, once all of it is on disk. Nothing may be adding to it.
     pub fn settled_mark(&mut self) -> Result<Option<Mark>> {
+        if self.is_memory_in_doubt() {
+            return Err(CommandError::fixed("its data has to be loaded again first"));
+        }
         let is_synced = match self.host.journal.pay() {
             Ok(()) => self.host.sync(self.last_sequence())?,
             Err(NoRoom::Yet) => false,
@@ -131,38 +130,5 @@ impl Shard {
         self.keyspace.count_hidden(Default::default());
         self.fills = Default::default();
         self.host.upstream_heard_ms = None;
-    }
-
-    /// How often its data has been replaced, which gives the numbers of records other meanings.
-    #[inline]
-    pub fn reloads(&self) -> u32 {
-        self.reloads
-    }
-
-    /// Closes the log and gives up the data, unless a job is still out. It must be loading.
-    pub fn unload(&mut self) -> Option<(Keyspace, log::Result)> {
-        if self.host.journal.has_jobs_out() {
-            return None;
-        }
-        self.reloads += 1;
-        self.unblock_all();
-        self.watches.note_departure(SlotRange::ALL);
-        self.host.replicas = Replicas::default();
-        (self.sweep, self.victims, self.fills) = Default::default();
-        Some((
-            std::mem::take(&mut self.keyspace),
-            self.host.journal.close(),
-        ))
-    }
-
-    /// The commons must have the hand-overs of all shards' contents.
-    pub fn load(&mut self, Contents { keyspace, journal }: Contents) {
-        let has_moved_slots = keyspace.has_moved_slots();
-        self.host.last_handover = u64::from(has_moved_slots) * journal.last_sequence;
-        (self.keyspace, self.host.journal) = (keyspace, journal);
-        self.routes = Routes::new(self.host.commons.table());
-        self.chart_routes();
-        self.update_write_ban();
-        self.show_progress();
     }
 }

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::checkpoints::Checkpoints;
+use super::contents::Contents;
 use super::fencing::Fencing;
 use super::host::Surroundings;
 use super::journal::{Journal, Storage};
 use super::marks::Marks;
 use super::routes::Routes;
-use super::standing::Contents;
 use super::{Commons, Process, Shard};
 use crate::clock::Clock;
-use crate::commands::{Host, Role, Standing, check_keys};
+use crate::commands::{Host, Role, Standing, SyncHistograms, Users, check_keys};
 use crate::config::{ClusterMap, Config, Durability};
 use crate::log::{Access, DataDir, Disk, Log, LogSettings, Result, StorageError};
 use crate::record::{Handover, SlotEdit};
@@ -23,6 +23,7 @@ pub struct Setup<'s> {
     pub config: &'s Config,
     pub disk: Arc<dyn Disk>,
     pub clock: &'s dyn Clock,
+    pub users: Users,
     /// The one that shard 0 listens on.
     pub port: u16,
     /// For salts, which clients must not be able to work out from the picks of commands.
@@ -53,6 +54,7 @@ pub fn reload(
         config,
         disk: old.disk.clone(),
         clock,
+        users: Users::new(config),
         port: 0,
         storage_seed: 0,
         recovery_threads: std::thread::available_parallelism().map_or(1, usize::from),
@@ -73,7 +75,12 @@ impl Setup<'_> {
         };
         let ledger = Ledger::merge(shards.iter().map(|(keyspace, _)| keyspace.ledger()));
         let first_port = Some(config.advertised_port).filter(|port| *port != 0);
-        let commons = Commons::new(config.shards, first_port.unwrap_or(self.port), ledger);
+        let commons = Commons::new(
+            config.shards,
+            self.users.clone(),
+            first_port.unwrap_or(self.port),
+            ledger,
+        );
         let commons = Arc::new(commons);
         let journals = || shards.iter().map(|(_, journal)| journal);
         let latest_micros = journals().map(|journal| journal.last_time_micros).max();
@@ -194,9 +201,11 @@ impl Unstarted {
             fills: Default::default(),
             keyspace: self.keyspace,
             now_micros: clock.now_micros(),
+            command_start_micros: clock.elapsed_micros(),
             routes: Routes::new(self.commons.table()),
             host: Surroundings {
                 index: self.index,
+                users: self.commons.users.latest(),
                 commons: self.commons,
                 run_id: std::iter::repeat_with(|| rng.digit(16)).take(40).collect(),
                 started_at: clock.now_ms() / 1000,
@@ -206,6 +215,7 @@ impl Unstarted {
                 last_handover: u64::from(has_moved_slots) * self.journal.last_sequence,
                 journal: self.journal,
                 stats: Default::default(),
+                syncs: SyncHistograms::new(self.index),
                 notes: Default::default(),
                 waiters: Default::default(),
                 session_count: 0,
@@ -215,6 +225,7 @@ impl Unstarted {
                 has_new_map: false,
                 replicas: Default::default(),
                 upstream_heard_ms: None,
+                pause: None,
                 is_stopping: false,
             },
             draft: Default::default(),

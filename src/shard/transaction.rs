@@ -1,14 +1,17 @@
 //! `MULTI`, `EXEC` and the commands that end a transaction.
 
+use std::sync::Arc;
+
 use super::journal::NoRoom;
 use super::steps::Steps;
 use super::watch::Watched;
 use super::{Session, Shard};
 use crate::commands::{
-    Args, Command, CommandError, Flags, Replies, Scope, TransactionVerb, common_slot, lookup,
-    scanned_slot,
+    Args, Command, CommandError, Context, DEFAULT_USER, Flags, Replies, Scope, TransactionVerb,
+    common_slot, listed_bytes, lookup, scanned_slot,
 };
-use crate::resp::{OwnedRequest, Protocol, REQUEST_BYTES_MAX, Request};
+use crate::config::size_in_words;
+use crate::resp::{OwnedRequest, Protocol, Request};
 use crate::routing::hash_slot;
 use crate::script::Functions;
 
@@ -27,6 +30,7 @@ impl Queue {
         &mut self,
         command: &'static Command,
         request: Request,
+        bytes_max: usize,
     ) -> Result<(), CommandError> {
         if command.flags.contains(Flags::NO_MULTI) {
             return Err(CommandError::fixed(
@@ -36,14 +40,20 @@ impl Queue {
         if !self.is_doomed {
             let request: OwnedRequest = request.words().collect();
             self.bytes += request.memory_bytes();
-            if self.bytes > REQUEST_BYTES_MAX {
-                return Err(CommandError::fixed(
-                    "ERR the transaction is larger than 1 GiB",
-                ));
+            if self.bytes > bytes_max {
+                let limit = size_in_words(bytes_max);
+                let text =
+                    format!("ERR the transaction is larger than {limit} (max-request-bytes)");
+                return Err(CommandError::new(text));
             }
             self.commands.push((command, request));
         }
         Ok(())
+    }
+
+    /// The number of its commands, and their bytes.
+    pub fn size(&self) -> (usize, usize) {
+        (self.commands.len(), self.bytes)
     }
 
     fn any(&self, test: impl Fn(&Command) -> bool) -> bool {
@@ -75,6 +85,11 @@ impl Queue {
 }
 
 impl Session {
+    #[inline]
+    pub(super) fn watched_bytes(&self) -> usize {
+        self.watched.last().map_or(0, |last| last.total_bytes)
+    }
+
     pub(super) fn transaction_slot(&self) -> Result<Option<u16>, CommandError> {
         (self.queue.as_ref()).map_or(Ok(None), |queue| queue.slot(&self.watched))
     }
@@ -108,11 +123,19 @@ impl Shard {
                 if session.watched.len() + args.len() > WATCHED_KEYS_MAX {
                     return refuse("ERR a connection can watch at most 1048576 keys");
                 }
+                let mut total_bytes = session.watched_bytes();
+                let bytes = total_bytes + args.clone().map(listed_bytes).sum::<usize>();
+                if bytes > self.config().max_request_bytes {
+                    return refuse("ERR the watched keys would take more than max-request-bytes");
+                }
                 let (db, now) = (session.client.db, self.now_ms());
-                session.watched.extend(args.map(|key| {
-                    self.watches
-                        .watch(self.host.index, &self.keyspace, db, key, now)
-                }));
+                for key in args {
+                    let mut watched =
+                        (self.watches).watch(self.host.index, &self.keyspace, db, key, now);
+                    total_bytes += listed_bytes(key);
+                    watched.total_bytes = total_bytes;
+                    session.watched.push(watched);
+                }
             }
             (TransactionVerb::Quit, _) => session.client.closing = true,
             (TransactionVerb::Reset, _) => {
@@ -121,8 +144,9 @@ impl Shard {
                 session.client.is_listening = false;
                 session.client.replies = Replies::On;
                 session.client.confirmation = None;
-                session.client.name.clear();
-                session.client.authenticated = self.config().requirepass.is_none();
+                Arc::make_mut(&mut session.client.labels).name.clear();
+                session.client.authenticated = self.host.users.is_open();
+                session.client.user = DEFAULT_USER;
                 session.reply.protocol = Protocol::Resp2;
                 session.reply.simple("RESET");
                 return Ok(());
@@ -167,6 +191,11 @@ impl Shard {
         if self.config().has_one_slot_rule() {
             queue.slot(&session.watched).map_err(NoRoom::Refused)?;
         }
+        // The user's rules may have changed since the commands were queued.
+        for (command, request) in &queue.commands {
+            (self.check_access(session, Context::Transaction, command, request.borrow()))
+                .map_err(NoRoom::Refused)?;
+        }
         let mut steps = Steps::default();
         if queue.has(Flags::DENYOOM) || queue.any(Command::runs_writing_script) {
             steps.is_over_budget = !self.make_room()?;
@@ -194,7 +223,9 @@ impl Shard {
             self.host.journal.admit_writer()?;
         }
         let (client_before, protocol_before) = (session.client.clone(), session.reply.protocol);
-        let config_before = queue.has(Flags::ADMIN).then(|| self.config().clone());
+        let settings_before = queue
+            .has(Flags::ADMIN)
+            .then(|| (self.config().clone(), self.host.users.clone()));
         let functions_before = queue
             .any(|command| command.name.starts_with("function|"))
             .then(|| {
@@ -203,12 +234,19 @@ impl Shard {
                     .map(|engine| engine.functions.clone())
                     .unwrap_or_else(|| Functions::new(self.config().is_cluster()))
             });
+        let own_line = self
+            .draft
+            .messages
+            .pop_if(|message| message.is_for_monitors());
         session.reply.array(queue.commands.len());
         for (_, request) in &queue.commands {
             let (command, args) =
                 lookup(request.borrow()).expect("it was found when it was queued");
+            self.tell_monitors(session, false, command, request.borrow());
             self.run_step(session, command, args, &mut steps);
         }
+        // Its own line was drafted first, and belongs last.
+        self.draft.messages.extend(own_line);
         let result = self
             .commit_steps(steps)
             .and_then(|wrote| self.hold_reply(session, self.last_sequence(), wrote));
@@ -219,8 +257,9 @@ impl Shard {
                 .for_each(|(command, _)| self.count(command)),
             Err(_) => {
                 (session.client, session.reply.protocol) = (client_before, protocol_before);
-                if let Some(config) = config_before {
-                    self.host.config = config;
+                if let Some(settings) = settings_before {
+                    self.host.restore_settings(settings);
+                    self.update_users_for(session);
                 }
                 if let (Some(functions), Some(engine)) = (functions_before, &mut self.engine) {
                     engine.functions = functions;

@@ -29,6 +29,8 @@ struct WatchedKey {
 pub struct Watched {
     /// The one that counts its writes.
     pub shard: usize,
+    /// The memory for this one and for those that its connection has watched before it.
+    pub total_bytes: usize,
     db: u8,
     key: Box<[u8]>,
     /// The counts of writes, flushes and swaps.
@@ -60,6 +62,7 @@ impl Watches {
             live_entry(keyspace, db, key, now).map(|entry| entry.next_deadline_after(now));
         Watched {
             shard,
+            total_bytes: 0,
             db,
             key: key.into(),
             counts,

@@ -92,7 +92,14 @@ impl SnapshotReader {
         if index_at > len - 8 {
             return Err(source.damaged(len - 8, "the offset of the index is out of range"));
         }
-        let index = Index::unseal(source.read(index_at..len - 8)?, &path, index_at)?;
+        // If the offset is damaged, most of the file may follow it, and must not be read into memory.
+        let head = index_at..(index_at + Index::MAGIC.len() as u64).min(len - 8);
+        let end = if source.read(head.clone())? == Index::MAGIC {
+            len - 8
+        } else {
+            head.end
+        };
+        let index = Index::unseal(source.read(index_at..end)?, &path, index_at)?;
         if (index.identity, index.shard as usize) != (log.folder.identity, log.shard) {
             return Err(source.damaged(index_at, "it belongs to another data directory or shard"));
         }

@@ -5,7 +5,7 @@
 use super::format::SnapshotReader;
 use super::queue::{Queue, prefetch_keys};
 use super::{apply_stored, position_of};
-use crate::log::{Mark, Position, Result, SnapshotFile, StoredShard, Tail};
+use crate::log::{Mark, Pace, Position, Result, SnapshotFile, StoredShard, Tail};
 use crate::record::{self, Envelope, PARTITIONS, RawOp, partition_of};
 use crate::store::{Digest, Keyspace, part_of_partition};
 
@@ -24,9 +24,25 @@ struct Share {
 }
 
 impl Share {
+    /// One share speaks for all.
+    fn pace(&self) -> Option<Pace> {
+        self.is_ours[0].then(Pace::start)
+    }
+
     fn advance_to(&mut self, log: StoredShard, last: Mark) -> Result {
         let (mut start, mut queue) = (self.tail.clone(), Queue::default());
+        let (mut pace, first, mut unpaced_bytes) = (self.pace(), start.sequence(), 0);
         let read = self.tail.read_to(log, last, |record| {
+            unpaced_bytes += record.ops.len();
+            if let Some(pace) = pace.as_mut().filter(|_| unpaced_bytes >= 1 << 20) {
+                pace.tell(
+                    log.shard,
+                    "replaying the log",
+                    record.sequence - first,
+                    last.sequence - first,
+                );
+                unpaced_bytes = 0;
+            }
             for op in record::ops(record.ops) {
                 match op.and_then(|op| Ok((op, op.envelope()?))) {
                     Ok((op, envelope)) if is_ours(&self.is_ours, envelope) => {
@@ -65,13 +81,21 @@ impl<'a> Replay<'a> {
             let snapshot = SnapshotReader::open(log, base)?;
             replay
                 .in_parallel(|share| {
-                    let mut snapshot = snapshot.clone();
+                    let (mut snapshot, mut pace) = (snapshot.clone(), share.pace());
                     snapshot.read_bookkeeping(|op| match op.envelope() {
                         Ok(envelope) if !is_ours(&share.is_ours, envelope) => Ok(()),
                         _ => apply_stored(&mut share.keyspace, op),
                     })?;
                     let mut ours = (0..PARTITIONS).filter(|partition| share.is_ours[*partition]);
                     ours.try_for_each(|partition| {
+                        if let Some(pace) = &mut pace {
+                            pace.tell(
+                                log.shard,
+                                "loading the snapshot",
+                                partition as u64,
+                                PARTITIONS as u64,
+                            );
+                        }
                         load_partition(&mut snapshot, partition, &mut share.keyspace)
                     })
                 })

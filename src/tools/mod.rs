@@ -9,6 +9,7 @@ mod compact;
 mod digest;
 mod dump;
 mod error;
+mod import;
 mod inspect;
 mod owners;
 mod paths;
@@ -31,6 +32,7 @@ pub use compact::Compaction;
 pub use digest::ShardDigest;
 pub use dump::{Event, Selection, Sink};
 pub use error::{Damage, Error, Result};
+pub use import::{Import, LeftOut};
 pub use inspect::{Inspection, Stats, Tally};
 pub use place::{Coverage, Place, Target, Time};
 pub use repair::{Repair, RepairReport};
@@ -38,7 +40,7 @@ pub use restore::Restoration;
 pub use verify::Verification;
 
 use crate::clock::{Clock, SystemClock};
-use crate::log::{Disk, Folder, OnRead, RealDisk};
+use crate::log::{Disk, Folder, OnRead, RealDisk, raise_open_files_limit};
 pub use crate::record::Cursor;
 pub use crate::routing::SHARDS_MAX;
 
@@ -57,10 +59,12 @@ impl Tools {
     /// `on_read` is told the number of bytes of each read, to show progress.
     pub fn new(on_read: impl Fn(u64) + Send + Sync + 'static) -> std::io::Result<Self> {
         let (disk, clock) = (Arc::new(RealDisk), Box::new(SystemClock::new()));
+        let (open_files, raised) = raise_open_files_limit();
+        raised?;
         Ok(Self {
             cores: std::thread::available_parallelism()?.get(),
             // Two directories can be open at once, and more files are read and written.
-            open_files_max: raise_open_files_limit()? / 3,
+            open_files_max: open_files / 3,
             on_read: Some(Arc::new(on_read)),
             ..Self::on(disk, clock, getrandom::u64()?)
         })
@@ -94,12 +98,4 @@ pub fn serialize_bytes<S: Serializer>(
         Ok(text) => to.serialize_str(text),
         Err(_) => to.collect_map([("base64", BASE64_STANDARD.encode(bytes))]),
     }
-}
-
-fn raise_open_files_limit() -> std::io::Result<usize> {
-    use rustix::process::{Resource, getrlimit, setrlimit};
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    setrlimit(Resource::Nofile, limit)?;
-    Ok(limit.maximum.map_or(usize::MAX, |files| files as usize))
 }

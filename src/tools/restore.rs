@@ -10,7 +10,7 @@ use super::stored::Stored;
 use super::{Error, Result, ShardDigest, Target, Tools};
 use crate::log::layout::{Layout, MANIFEST, RESTORED_MANIFEST};
 use crate::log::sealed::write_whole;
-use crate::log::{Context, Limit, Tail, Verdict, create_dirs, publish_manifest};
+use crate::log::{Context, Folder, Limit, LockedDir, Tail, Verdict, create_dirs, publish_manifest};
 use crate::record::{self, Change, RawOp, TokenEdit};
 use crate::snapshot::{SnapshotReader, position_of, with_newest_intact};
 
@@ -31,24 +31,13 @@ impl Tools {
         let owners = Owners::at(&stored, span, &positions)?;
         let token_floor = highest_token_floor(&stored)?;
 
-        create_dirs(&*self.disk, root)?;
-        let lock = self.lock(root)?;
-        self.check_restorable_into(root)?;
-        // While this name is there, a server refuses the directory and a restore may clear it.
-        write_whole(&*self.disk, &root.join(RESTORED_MANIFEST), &[])?;
-        let folder = self.folder(root, MANIFEST, stored.folder.identity);
-        folder.set_up(positions.len())?;
-
+        let (lock, folder) = self.claim(root, stored.folder.identity, positions.len())?;
         let mut manifest = span.manifest.clone();
         let forks = positions.iter().map(|end| end.mark.sequence).collect();
         let highest = stored.newest().manifest.generation();
         manifest.fork(forks, self.clock.now_ms(), highest);
         let (generation, mut shards) = (manifest.generation(), Vec::new());
         for (shard, end) in positions.into_iter().enumerate() {
-            for (kind, id) in folder.list(shard)? {
-                let path = folder.path(shard, kind, id);
-                self.disk.remove(&path).trying_to("remove", &path)?;
-            }
             let (files, digest) = fold_afresh(
                 stored.log(span, shard),
                 end,
@@ -68,14 +57,40 @@ impl Tools {
         Ok(Restoration { generation, shards })
     }
 
-    fn check_restorable_into(&self, root: &Path) -> Result {
+    /// Makes `root` ready for the files of a new data directory, whose manifest is to be published
+    /// by way of `RESTORED_MANIFEST`.
+    pub(super) fn claim(
+        &self,
+        root: &Path,
+        identity: [u8; 16],
+        shards: usize,
+    ) -> Result<(Box<dyn LockedDir>, Folder)> {
+        create_dirs(&*self.disk, root)?;
+        let lock = self.lock(root)?;
+        self.check_restorable_into(root)?;
+        // While this name is there, a server refuses the directory and a restore may clear it.
+        write_whole(&*self.disk, &root.join(RESTORED_MANIFEST), &[])?;
+        let folder = self.folder(root, MANIFEST, identity);
+        folder.set_up(shards)?;
+        for shard in 0..shards {
+            for (kind, id) in folder.list(shard)? {
+                let path = folder.path(shard, kind, id);
+                self.disk.remove(&path).trying_to("remove", &path)?;
+            }
+        }
+        Ok((lock, folder))
+    }
+
+    pub(super) fn check_restorable_into(&self, root: &Path) -> Result {
         let content = match self.layout_of_destination(root)? {
             Layout::Empty | Layout::UnfinishedRestore => return Ok(()),
             Layout::Data | Layout::Unlisted => "Ruvio's data".into(),
             Layout::Backup(_) => "a backup".into(),
             Layout::Foreign(name) => format!("{name:?}"),
         };
-        let reason = format!("is not empty: it holds {content}. Restore into a new directory");
+        let reason = format!(
+            "is not empty: it holds {content}. Restore into a new directory, or import into one"
+        );
         Err(Error::refusing(root, reason))
     }
 }

@@ -200,3 +200,19 @@ fn the_role_file_keeps_its_bytes() {
         (&b"RUVIOROL"[..], &expected[..])
     );
 }
+
+#[test]
+fn a_record_that_does_not_fit_leaves_nothing_of_itself_to_be_read() {
+    use crate::record::{Op, OpBuffer, Record, SetEdit};
+    let (mut rig, mut ops) = (Rig::new(config(Durability::Everysec)), OpBuffer::default());
+    ops.push(&Op::of_shard(b"missing", SetEdit::Remove(vec![b"a"])));
+    let record = Record {
+        sequence: 1,
+        time_micros: 1,
+        ops: ops.bytes(),
+    };
+    assert!(rig.shard.copy_record(&record).is_err());
+    assert!(rig.ask("SRANDMEMBER missing").starts_with("-LOADING"));
+    assert!(rig.shard.settled_mark().is_err());
+    assert_eq!(rig.kill_and_restart().ask("DBSIZE"), "0");
+}

@@ -1,12 +1,13 @@
 //! A real shard on the simulated disk and clock. Its background jobs run when the test says so.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::conversation::{render, words};
 use super::sim_disk::SimDisk;
 use crate::clock::TestClock;
-use crate::commands::{Order, ProcessStatus, Receipt, lookup};
+use crate::commands::{Order, ProcessStatus, Receipt, Users, lookup};
 use crate::config::{ClusterMap, Config, Durability};
 use crate::log::{self, SegmentJob, SyncJob};
 use crate::resp::Request;
@@ -55,6 +56,14 @@ impl Process for NoProcess {
         usize::MAX
     }
 
+    fn read_file(&self, _: &Path) -> Result<String, String> {
+        Err("there are no files".into())
+    }
+
+    fn replace_file(&self, _: &Path, _: &str) -> Result<(), String> {
+        Err("there are no files".into())
+    }
+
     fn rewrite_config(&self, _: &Config) -> Result<(), String> {
         Err("The server is running without a config file".into())
     }
@@ -76,6 +85,7 @@ impl Rig {
             config,
             disk: Arc::new(disk.clone()),
             clock,
+            users: Users::new(config),
             port: 6379,
             storage_seed,
             recovery_threads: 2,
@@ -118,12 +128,17 @@ impl Rig {
             ([127, 0, 0, 1], 50_000).into(),
             ([127, 0, 0, 1], 6379).into(),
         );
-        self.shard.open_session(addresses.0, addresses.1).unwrap()
+        let session = self.shard.open_session(addresses.0, addresses.1).unwrap();
+        self.shard.enrol(&session);
+        session
     }
 
     pub fn execute(&mut self, session: &mut Session, request: Request) -> Outcome {
         self.shard.read_clock();
-        self.shard.execute(session, request, lookup(request))
+        let outcome = self.shard.execute(session, request, lookup(request));
+        self.shard
+            .show_session(session, 0, outcome != Outcome::Done);
+        outcome
     }
 
     pub fn end_turn(&mut self) {

@@ -6,12 +6,16 @@ mod coordination;
 mod failover;
 mod lifecycle;
 mod like_redis;
+mod limits;
+mod monitoring;
 mod protocol;
 mod pubsub;
 mod replication;
 mod shards;
 #[path = "../support/mod.rs"]
 mod support;
+mod tls;
+mod users;
 
 use std::io::{Result, Write};
 

@@ -36,20 +36,32 @@ impl Reply {
 }
 
 pub struct Client {
-    input: BufReader<TcpStream>,
-    output: BufWriter<TcpStream>,
+    input: BufReader<Box<dyn Read + Send + Sync>>,
+    output: BufWriter<Box<dyn Write + Send + Sync>>,
 }
 
 impl Client {
     pub fn connect(address: SocketAddr) -> Result<Self> {
+        let stream = Self::socket(address)?;
+        Ok(Self::over(stream.try_clone()?, stream))
+    }
+
+    pub fn socket(address: SocketAddr) -> Result<TcpStream> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self {
-            input: BufReader::new(stream.try_clone()?),
-            output: BufWriter::new(stream),
-        })
+        Ok(stream)
+    }
+
+    pub fn over(
+        input: impl Read + Send + Sync + 'static,
+        output: impl Write + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            input: BufReader::new(Box::new(input)),
+            output: BufWriter::new(Box::new(output)),
+        }
     }
 
     pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Reply> {

@@ -80,6 +80,15 @@ impl Server {
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
+    /// Sends SIGHUP. The process must be running.
+    pub fn hang_up(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::HUP)?)
+    }
+
+    pub fn await_log(&self, part: &str) -> Result<()> {
+        poll(part, || Ok(self.log()?.contains(part).then_some(())))
+    }
+
     pub fn is_running(&mut self) -> Result<bool> {
         Ok(self.child.try_wait()?.is_none())
     }

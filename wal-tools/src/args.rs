@@ -9,6 +9,14 @@ use ruvio::tools::{Cursor, Target, Time};
 
 use crate::time::{parse_duration, parse_time};
 
+const EXAMPLES: &str = "\
+Examples:
+  wal-tools verify data
+  wal-tools dump data --match 'user:7' --since '10m ago'
+  wal-tools backup data backup --follow --keep 7d
+  wal-tools restore backup recovered --until '2026-03-01 14:30'
+  wal-tools import redis://127.0.0.1:6379 data";
+
 const NOTATION: &str = "\
 TIME is RFC 3339, '2026-03-01 14:30' in local time, Unix seconds or milliseconds, or '10m ago'.
 CURSOR is generation:shard:sequence, or shard:sequence in the current generation.
@@ -16,7 +24,7 @@ Exit status: 0 done or healthy; 1 damage found or request refused; 2 wrong usage
 
 /// Inspects, verifies, repairs, compacts, backs up and restores Ruvio's log.
 #[derive(Parser)]
-#[command(version, after_help = NOTATION)]
+#[command(version, after_help = format!("{EXAMPLES}\n\n{NOTATION}"))]
 pub struct Options {
     /// Gives the same facts as JSON
     #[arg(long, global = true)]
@@ -70,6 +78,18 @@ pub enum Command {
     /// Makes a new data directory, with the latest data or that of some moment
     #[command(after_help = NOTATION)]
     Restore(Restore),
+    /// Copies a running Redis or Valkey into a new data directory
+    #[command(
+        after_help = "The password can also be given in REDISCLI_AUTH, where other users cannot see it."
+    )]
+    Import {
+        /// redis://[user:password@]host[:port], or rediss:// for TLS
+        url: String,
+        /// A new or empty directory
+        dir: PathBuf,
+    },
+    /// Prints a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]

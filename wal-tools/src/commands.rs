@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use clap::CommandFactory;
 use ruvio::tools::{
     Backup, BackupReport, Error, Repair, RepairReport, Result, Selection, Target, Tools,
     Verification,
@@ -55,6 +56,27 @@ pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool>
             check_outside(&options.src, &options.dir)?;
             let report = tools.restore(&options.src, &options.dir, options.target())?;
             output.report(&report, describe::restoration)?;
+        }
+        Command::Import { url, dir } => {
+            let password = std::env::var_os("REDISCLI_AUTH");
+            let password = password.as_ref().map(|it| it.to_string_lossy());
+            let report = tools.import(&url, password.as_deref(), &dir, output.count_keys())?;
+            output.report(&report, |report| describe::import(report, &dir))?;
+            return Ok(report.left_out.is_empty());
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut args::Options::command(),
+                "wal-tools",
+                &mut script,
+            );
+            let written = output
+                .out
+                .write_all(&script)
+                .and_then(|()| output.out.flush());
+            unless_closed(written.map_err(Error::Output))?;
         }
     }
     Ok(true)

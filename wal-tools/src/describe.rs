@@ -4,8 +4,8 @@ use std::path::Path;
 
 use indicatif::HumanBytes as Size;
 use ruvio::tools::{
-    BackupReport, Compaction, Inspection, RepairReport, Restoration, ShardDigest, Stats, Tally,
-    Time, Verification,
+    BackupReport, Compaction, Import, Inspection, LeftOut, RepairReport, Restoration, ShardDigest,
+    Stats, Tally, Time, Verification,
 };
 
 use crate::escape::Word;
@@ -126,6 +126,33 @@ pub fn compaction(report: &Compaction) -> Vec<String> {
 pub fn restoration(report: &Restoration) -> Vec<String> {
     let summary = format!("restored, as generation {}", report.generation);
     [vec![summary], digests(&report.shards)].concat()
+}
+
+pub fn import(report: &Import, dir: &Path) -> Vec<String> {
+    let left_out = |LeftOut { db, name, reason }: &LeftOut| {
+        let place = db.map(|db| format!("db{db} ")).unwrap_or_default();
+        format!("left out: {place}{}, since {reason}", Word(name))
+    };
+    let mut lines = Vec::from_iter(report.left_out.iter().map(left_out));
+    if let more @ 1.. = report.left_out_count - report.left_out.len() as u64 {
+        lines.push(format!("left out: {more} more"));
+    }
+    lines.push(format!(
+        "copied {} keys, with the digest {}",
+        report.keys, report.digest
+    ));
+    if report.source_may_have_changed {
+        lines.push(
+            "the source took writes or saved meanwhile, so the copy may not be of one moment"
+                .into(),
+        );
+    }
+    let flags = (report.settings.iter()).map(|(flag, value)| format!(" --{flag} {value}"));
+    let (dir, flags) = (dir.display(), String::from_iter(flags));
+    lines.push(format!(
+        "serve it with: ruvio --durability everysec --data-dir {dir}{flags}"
+    ));
+    lines
 }
 
 pub fn backup(report: &BackupReport) -> Vec<String> {

@@ -1,12 +1,15 @@
 //! Standard output, and the progress line on a terminal.
 
 use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use ruvio::tools::{Error, Result};
 use serde::Serialize;
 
 use crate::escape::{line, write_json_line};
+
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub type Stdout = BufWriter<StdoutLock<'static>>;
 
@@ -20,11 +23,25 @@ pub struct Output {
 impl Output {
     pub fn new(is_json: bool) -> Self {
         let style =
-            ProgressStyle::with_template("{spinner} {elapsed}: read {bytes}, {bytes_per_sec}");
+            ProgressStyle::with_template("{spinner} {elapsed}: {msg}read {bytes}, {bytes_per_sec}");
         Self {
             out: BufWriter::with_capacity(64 << 10, io::stdout().lock()),
             is_json,
             progress: ProgressBar::no_length().with_style(style.expect("the template is valid")),
+        }
+    }
+
+    /// For the keys done and their total. Without a terminal it gives a line now and then.
+    pub fn count_keys(&self) -> impl FnMut(u64, u64) + use<> {
+        let (progress, mut last_line) = (self.progress.clone(), Instant::now());
+        move |done, total| {
+            let text = format!("copied {done} of {total} keys");
+            if progress.is_hidden() && last_line.elapsed() >= LINE_INTERVAL {
+                last_line = Instant::now();
+                // The import does not depend on anyone reading this.
+                _ = writeln!(io::stderr(), "{text}");
+            }
+            progress.set_message(text + ", ");
         }
     }
 

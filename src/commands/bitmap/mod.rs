@@ -23,6 +23,7 @@ pub static COMMANDS: &[Command] = &[
     Command::read("bitpos", -3, Keys::FIRST, bits::bitpos)
         .about("Finds the first set or clear bit of a string, or of a part of it."),
     Command::grow("bitop", -4, AFTER_THE_OPERATION, bits::bitop)
+        .stores()
         .about("Stores the AND, OR, XOR or NOT of strings."),
     Command::grow("bitfield", -2, Keys::FIRST, |tx, args| {
         field::bitfield(tx, args, true)

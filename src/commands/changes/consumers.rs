@@ -2,8 +2,10 @@
 
 use super::history::{History, Lag, history, locate, once_synced, parse_cursor};
 use crate::commands::error::excerpt;
-use crate::commands::{Args, CommandError, Control, Result};
+use crate::commands::{Args, CommandError, Control, Host, Result};
+use crate::config::Config;
 use crate::record::{ConsumerEdit, ConsumerPosition, Cursor};
+use crate::store::Keyspace;
 
 const CONSUMERS_MAX: usize = 1024;
 const NAME_BYTES_MAX: usize = 128;
@@ -17,8 +19,8 @@ pub struct ConsumerState {
 impl ConsumerState {
     /// A consumer is lost as soon as it is too far behind, and not only once a checkpoint has
     /// happened to act on that.
-    pub(super) fn of(cx: &Control, log: &dyn History, position: ConsumerPosition) -> Self {
-        let (config, lag) = (cx.host.config(), log.lag(position.sequence));
+    pub(super) fn of(config: &Config, log: &dyn History, position: ConsumerPosition) -> Self {
+        let lag = log.lag(position.sequence);
         let held_max = config.cdc_max_pinned_bytes.max(config.cdc_retain_bytes);
         Self {
             cursor: log.cursor(position.sequence),
@@ -28,10 +30,10 @@ impl ConsumerState {
     }
 
     /// By name.
-    pub fn all(cx: &Control) -> Vec<(String, Self)> {
-        let consumers = cx.keyspace.consumers().iter();
+    pub fn all(host: &dyn Host, keyspace: &Keyspace) -> Vec<(String, Self)> {
+        let consumers = keyspace.consumers().iter();
         let states = consumers.filter_map(|(name, position)| {
-            let state = Self::of(cx, cx.host.history()?, *position);
+            let state = Self::of(host.config(), host.history()?, *position);
             Some((String::from_utf8_lossy(name).into(), state))
         });
         states.collect()
@@ -139,7 +141,7 @@ pub fn delete(cx: &mut Control, mut args: Args) -> Result {
 }
 
 pub fn list(cx: &mut Control, _: Args) -> Result {
-    let (all, reply) = (ConsumerState::all(cx), &mut *cx.reply);
+    let (all, reply) = (ConsumerState::all(cx.host, cx.keyspace), &mut *cx.reply);
     reply.array(all.len());
     for (name, state) in all {
         reply.map(5);

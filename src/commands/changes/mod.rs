@@ -12,8 +12,9 @@ pub use subscribe::{Filter, Payload, Start, Subscribing, Subscription};
 
 use super::{Command, Flags, introspection};
 
-pub static COMMANDS: &[Command] =
-    &[Command::container("changes", -2, CHANGES).about("Follows the changes to the data.")];
+pub static COMMANDS: &[Command] = &[Command::container("changes", -2, CHANGES)
+    .filed_under(&["changes", "dangerous"])
+    .about("Follows the changes to the data.")];
 
 static CHANGES: &[Command] = &[
     Command::control("changes|subscribe", -2, subscribe::subscribe)

@@ -1,7 +1,9 @@
 //! The small feed that is kept in memory only.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
+use super::Filter;
 use crate::commands::{Args, CommandError, Control, Result};
 use crate::record::{Cause, Change, Guard, GuardEdit, OpBuffer, StringEdit};
 
@@ -11,7 +13,8 @@ const KEPT: usize = 1024;
 pub struct Notes {
     is_on: bool,
     latest: usize,
-    texts: VecDeque<Vec<u8>>,
+    /// Each with the place of its key.
+    texts: VecDeque<(Vec<u8>, Range<usize>)>,
 }
 
 impl Notes {
@@ -45,8 +48,8 @@ impl Notes {
             if self.texts.len() == KEPT {
                 self.texts.pop_front();
             }
-            self.texts
-                .push_back([verb, op.key, ending.as_bytes()].concat());
+            let text = [verb, op.key, ending.as_bytes()].concat();
+            (self.texts).push_back((text, verb.len()..verb.len() + op.key.len()));
             self.latest += 1;
         }
     }
@@ -61,10 +64,13 @@ pub fn start(cx: &mut Control, _: Args) -> Result {
 
 pub fn after(cx: &mut Control, mut args: Args) -> Result {
     let seen = args.at_least(0, CommandError::NOT_POSITIVE)?;
+    let filter = Filter::for_client(cx, "changes|");
     let Notes { latest, texts, .. } = cx.host.notes();
     let count = latest.saturating_sub(seen).min(texts.len());
-    cx.reply.array(count);
-    for (number, text) in (*latest - count + 1..).zip(texts.range(texts.len() - count..)) {
+    let mut notes = Vec::from_iter((*latest - count + 1..).zip(texts.range(texts.len() - count..)));
+    notes.retain(|(_, (text, key))| filter.may_read(&text[key.clone()]));
+    cx.reply.array(notes.len());
+    for (number, (text, _)) in notes {
         cx.reply.array(2);
         cx.reply.count(number);
         cx.reply.bulk(text);

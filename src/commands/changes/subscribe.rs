@@ -43,15 +43,32 @@ pub enum Payload {
     Effects,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Filter {
+    /// The patterns of the keys that its user may read.
+    readable: Vec<String>,
     pattern: Option<Vec<u8>>,
     types: Option<Vec<ChangeType>>,
 }
 
 impl Filter {
+    /// It takes all that the client may read through `command`.
+    pub(super) fn for_client(cx: &Control, command: &str) -> Self {
+        let user = cx.host.users().get(cx.client.user);
+        Self {
+            readable: user.map_or(Vec::new(), |user| user.readable_through(command)),
+            pattern: None,
+            types: None,
+        }
+    }
+
+    pub(super) fn may_read(&self, key: &[u8]) -> bool {
+        (self.readable.iter()).any(|pattern| glob::matches(pattern.as_bytes(), key))
+    }
+
     pub fn takes(&self, change_type: ChangeType, key: Option<&[u8]>) -> bool {
         (self.types.as_ref()).is_none_or(|types| types.contains(&change_type))
+            && key.is_none_or(|key| self.may_read(key))
             && (self.pattern.as_ref().zip(key)).is_none_or(|(glob, key)| glob::matches(glob, key))
     }
 }
@@ -64,7 +81,8 @@ enum Origin<'a> {
 }
 
 pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
-    let (mut origin, mut payload, mut filter) = (None, None, Filter::default());
+    let (mut origin, mut payload, mut filter) =
+        (None, None, Filter::for_client(cx, "changes|subscribe"));
     let mut is_committed = false;
     while !args.is_empty() {
         let payloads = [("VALUES", Payload::Values), ("EFFECTS", Payload::Effects)];
@@ -107,7 +125,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         }
         Origin::Consumer(name) => {
             let position = consumers::position(cx, name)?;
-            match ConsumerState::of(cx, log, position).is_lost {
+            match ConsumerState::of(cx.host.config(), log, position).is_lost {
                 true => Start::Lost(position.sequence),
                 // It may have been sent records, after its last acknowledgement, that are now gone.
                 false => after(

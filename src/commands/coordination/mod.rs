@@ -9,7 +9,7 @@ mod tokens;
 
 pub use self::fills::{Fills, MovedFills};
 pub use self::tokens::Tokens;
-use super::{Command, Keys};
+use super::{Command, Keys, Rights};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("lease", 3, Keys::FIRST, lease::lease)
@@ -36,6 +36,7 @@ pub static COMMANDS: &[Command] = &[
     Command::read("fillget", -3, Keys::FIRST, fill::fillget)
         .fast()
         .blocking()
+        .needs(Rights::all(), Rights::all())
         .about("Returns a cached string, or tells one caller to fill it."),
     Command::grow("fillset", -5, Keys::FIRST, fill::fillset)
         .fast()

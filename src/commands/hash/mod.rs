@@ -12,14 +12,17 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("hset", -4, Keys::FIRST, write::hset)
         .element(2)
         .fast()
+        .blind()
         .about("Sets fields of a hash, and counts the new ones."),
     Command::grow("hmset", -4, Keys::FIRST, write::hmset)
         .element(2)
         .fast()
+        .blind()
         .about("Sets fields of a hash."),
     Command::grow("hsetnx", 4, Keys::FIRST, write::hsetnx)
         .element(2)
         .fast()
+        .blind()
         .about("Sets a field unless it exists."),
     Command::grow("hincrby", 4, Keys::FIRST, write::hincrby)
         .element(2)
@@ -32,6 +35,7 @@ pub static COMMANDS: &[Command] = &[
     Command::write("hdel", -3, Keys::FIRST, write::hdel)
         .element(2)
         .fast()
+        .blind()
         .about("Removes fields from a hash."),
     Command::read("hget", 3, Keys::FIRST, read::hget)
         .element(2)
@@ -61,18 +65,23 @@ pub static COMMANDS: &[Command] = &[
         .about("Walks a hash a few fields at a time."),
     Command::write("hexpire", -6, Keys::FIRST, expiry::hexpire)
         .fast()
+        .blind()
         .about("Makes fields expire in some seconds."),
     Command::write("hpexpire", -6, Keys::FIRST, expiry::hpexpire)
         .fast()
+        .blind()
         .about("Makes fields expire in some milliseconds."),
     Command::write("hexpireat", -6, Keys::FIRST, expiry::hexpireat)
         .fast()
+        .blind()
         .about("Makes fields expire at a Unix time in seconds."),
     Command::write("hpexpireat", -6, Keys::FIRST, expiry::hpexpireat)
         .fast()
+        .blind()
         .about("Makes fields expire at a Unix time in milliseconds."),
     Command::write("hpersist", -5, Keys::FIRST, expiry::hpersist)
         .fast()
+        .blind()
         .about("Removes the deadlines of fields."),
     Command::read("httl", -5, Keys::FIRST, expiry::httl)
         .fast()

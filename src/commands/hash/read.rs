@@ -100,7 +100,7 @@ pub fn hrandfield(tx: &mut Txn, mut args: Args) -> Result {
             |rng| hash.random(rng),
             |field| field.name,
         )?,
-        None => Vec::new(),
+        None => Default::default(),
     };
     if with_values {
         tx.reply.pairs(picks.len());
@@ -109,7 +109,7 @@ pub fn hrandfield(tx: &mut Txn, mut args: Args) -> Result {
             name_and_value(tx.reply, field);
         }
     } else {
-        tx.reply.bulks(picks.iter().map(|field| field.name));
+        tx.reply.bulks(picks.map(|field| field.name));
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ mod sparse;
 
 use std::borrow::Cow;
 
-use super::{Args, Command, Keys, Result, Txn};
+use super::{Args, Command, Keys, Result, Rights, Txn};
 use sketch::{Form, Sketch};
 
 const INDEX_BITS: u32 = 14;
@@ -39,10 +39,12 @@ impl Register {
 pub static COMMANDS: &[Command] = &[
     Command::grow("pfadd", -2, Keys::FIRST, pfadd)
         .fast()
+        .blind()
         .about("Adds elements to a HyperLogLog."),
     Command::read("pfcount", -2, Keys::ALL, pfcount)
         .about("Estimates the number of distinct elements in HyperLogLogs."),
     Command::grow("pfmerge", -2, Keys::ALL, pfmerge)
+        .needs(Rights::all(), Rights::READ)
         .about("Adds the elements of other HyperLogLogs to one."),
 ];
 

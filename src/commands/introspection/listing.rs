@@ -9,7 +9,38 @@ use crate::resp::Reply;
 pub struct Listing {
     pub command: &'static Command,
     pub group: &'static str,
+    /// The nearest that it or a container of its has declared.
+    topics: Option<&'static [&'static str]>,
 }
+
+/// The ACL categories, each with the group whose commands it has unless they say otherwise.
+pub const CATEGORIES: &[(&str, Option<&str>)] = &[
+    ("keyspace", Some("generic")),
+    ("read", None),
+    ("write", None),
+    ("set", Some("set")),
+    ("sortedset", Some("sorted-set")),
+    ("list", Some("list")),
+    ("hash", Some("hash")),
+    ("string", Some("string")),
+    ("bitmap", Some("bitmap")),
+    ("hyperloglog", Some("hyperloglog")),
+    ("json", Some("json")),
+    ("bloom", Some("bf")),
+    ("scripting", Some("scripting")),
+    ("geo", Some("geo")),
+    ("stream", Some("stream")),
+    ("pubsub", Some("pubsub")),
+    ("admin", None),
+    ("fast", None),
+    ("slow", None),
+    ("blocking", None),
+    ("dangerous", None),
+    ("connection", Some("connection")),
+    ("transaction", Some("transactions")),
+    ("coordination", Some("coordination")),
+    ("changes", None),
+];
 
 impl Listing {
     /// Without subcommands.
@@ -17,8 +48,34 @@ impl Listing {
         FAMILIES.iter().flat_map(|family| {
             let group = family.group;
             let commands = family.commands.iter();
-            commands.map(move |command| Self { command, group })
+            commands.map(move |command| Self {
+                command,
+                group,
+                topics: command.topics,
+            })
         })
+    }
+
+    /// All that can be run: the commands and subcommands that are no containers.
+    pub fn runnable() -> Vec<Self> {
+        let (mut found, mut unopened) = (Vec::new(), Vec::from_iter(Self::all()));
+        while let Some(listing) = unopened.pop() {
+            match listing.choices() {
+                [] => found.push(listing),
+                choices => unopened.extend(choices.iter().map(|it| listing.inner(it))),
+            }
+        }
+        found.reverse();
+        found
+    }
+
+    pub fn inner(self, command: &'static Command) -> Self {
+        let topics = command.topics.or(self.topics);
+        Self {
+            command,
+            topics,
+            ..self
+        }
     }
 
     pub fn top_level(name: &[u8]) -> Option<Self> {
@@ -44,7 +101,7 @@ impl Listing {
     pub fn subcommands(self) -> impl Iterator<Item = Self> {
         let choices = self.choices().iter();
         let named = choices.filter(|command| !command.own_name().is_empty());
-        named.map(move |command| Self { command, ..self })
+        named.map(move |command| self.inner(command))
     }
 
     pub fn subcommand(self, name: &[u8]) -> Option<Self> {
@@ -55,41 +112,31 @@ impl Listing {
         name.eq_ignore_ascii_case(self.command.own_name().as_bytes())
     }
 
-    /// The ACL categories that follow from the flags and the group, without their `@`.
+    /// Without their `@`.
     pub fn categories(self) -> impl Iterator<Item = &'static str> {
-        let has = |flag| self.command.flags.contains(flag);
-        let in_group = |group| self.group == group;
-        let categories = [
-            (
-                "keyspace",
-                in_group("generic")
-                    || (in_group("server") && (has(Flags::READONLY) || has(Flags::WRITE))),
-            ),
-            ("read", has(Flags::READONLY)),
-            ("write", has(Flags::WRITE)),
-            ("set", in_group("set")),
-            ("sortedset", in_group("sorted-set")),
-            ("list", in_group("list")),
-            ("hash", in_group("hash")),
-            ("string", in_group("string")),
-            ("bitmap", in_group("bitmap")),
-            ("hyperloglog", in_group("hyperloglog")),
-            ("json", in_group("json")),
-            ("bloom", in_group("bf")),
-            ("scripting", in_group("scripting")),
-            ("geo", in_group("geo")),
-            ("stream", in_group("stream")),
-            ("pubsub", in_group("pubsub")),
-            ("admin", has(Flags::ADMIN)),
-            ("fast", has(Flags::FAST)),
-            ("slow", !has(Flags::FAST)),
-            ("blocking", has(Flags::BLOCKING)),
-            ("dangerous", has(Flags::ADMIN)),
-            ("connection", in_group("connection")),
-            ("transaction", in_group("transactions")),
-        ];
-        let categories = categories.into_iter();
-        categories.filter_map(|(name, applies)| applies.then_some(name))
+        let has = move |flag| self.command.flags.contains(flag);
+        let is_filed_under = move |name| self.topics.is_some_and(|topics| topics.contains(&name));
+        let follows_from_flags = move |name| match name {
+            // Following the log is a permission of its own, which no broad category brings along.
+            _ if is_filed_under("changes") => false,
+            "read" => {
+                has(Flags::READONLY)
+                    && !has(Flags::ADMIN)
+                    && !matches!(self.command.handler, Handler::Script(_))
+            }
+            "write" => has(Flags::WRITE),
+            "admin" | "dangerous" => has(Flags::ADMIN),
+            "fast" => has(Flags::FAST),
+            "slow" => !has(Flags::FAST),
+            "blocking" => has(Flags::BLOCKING),
+            _ => false,
+        };
+        let applies = move |(name, group): &&(&'static str, Option<&str>)| {
+            is_filed_under(*name)
+                || follows_from_flags(*name)
+                || (self.topics.is_none() && *group == Some(self.group))
+        };
+        CATEGORIES.iter().filter(applies).map(|(name, _)| *name)
     }
 
     /// One element of the reply to `COMMAND INFO`.
@@ -210,7 +257,12 @@ mod tests {
     fn info_words(keys: Keys) -> String {
         let command = Box::leak(Box::new(Command::write("x", -2, keys, |_, _| Ok(()))));
         let mut reply = Reply::default();
-        Listing { command, group: "" }.write_info(&mut reply);
+        Listing {
+            command,
+            group: "",
+            topics: None,
+        }
+        .write_info(&mut reply);
         let lines = str::from_utf8(reply.bytes()).unwrap().lines();
         let words = lines.filter(|line| !line.starts_with(['*', '$']));
         words.collect::<Vec<_>>().join(" ").replace(['+', ':'], "")

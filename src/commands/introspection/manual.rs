@@ -35,7 +35,7 @@ fn add_rows(listing: Listing, page: &mut String) {
         );
     }
     for command in listing.choices() {
-        add_rows(Listing { command, ..listing }, page);
+        add_rows(listing.inner(command), page);
     }
 }
 

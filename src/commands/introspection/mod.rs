@@ -4,12 +4,14 @@ mod listing;
 #[cfg(test)]
 mod manual;
 
-use self::listing::Listing;
+pub use self::listing::{CATEGORIES, Listing};
 use super::{Args, Command, CommandError, Control, Keys, Result, glob};
 use crate::resp::{OwnedRequest, Reply};
 
 pub static COMMANDS: &[Command] = &[
-    Command::container("command", -1, COMMAND).about("Describes the server's commands."),
+    Command::container("command", -1, COMMAND)
+        .filed_under(&["connection"])
+        .about("Describes the server's commands."),
     Command::control("time", 1, time)
         .fast()
         .about("Returns the server's clock, in seconds and microseconds."),

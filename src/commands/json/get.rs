@@ -45,7 +45,7 @@ impl<'v> Found<'v> {
         self.serialize(&mut serde_json::Serializer::with_formatter(
             &mut text, layout,
         ))
-        .map_err(|_| CommandError::REPLY_TOO_LARGE)?;
+        .map_err(|_| CommandError::reply_too_large(reply))?;
         reply.bulk(text.bytes);
         Ok(())
     }

@@ -15,9 +15,12 @@ use super::deadline::TimeForm;
 use super::{Command, Keys, Scope};
 
 pub static COMMANDS: &[Command] = &[
-    Command::write("del", -2, Keys::ALL, presence::del).about("Deletes keys."),
+    Command::write("del", -2, Keys::ALL, presence::del)
+        .blind()
+        .about("Deletes keys."),
     Command::write("unlink", -2, Keys::ALL, presence::del)
         .fast()
+        .blind()
         .about("Deletes keys, as DEL does."),
     Command::read("exists", -2, Keys::ALL, presence::exists)
         .fast()
@@ -29,17 +32,21 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Names the type of a key's value."),
     Command::read("keys", 2, Keys::None, search::keys)
+        .filed_under(&["keyspace", "dangerous"])
         .about("Returns every key that matches a pattern."),
     Command::read("scan", -2, Keys::None, search::scan)
         .on(Scope::SlotOption)
         .about("Returns some keys, and a cursor from which to go on."),
     Command::read("randomkey", 1, Keys::None, search::randomkey).about("Picks a key at random."),
     Command::write("rename", 3, Keys::FIRST_TWO, transfer::rename)
+        .moves()
         .about("Gives a key a new name, replacing any key of that name."),
     Command::write("renamenx", 3, Keys::FIRST_TWO, transfer::renamenx)
         .fast()
+        .moves()
         .about("Gives a key a new name, unless that name is taken."),
     Command::grow("copy", -3, Keys::FIRST_TWO, transfer::copy)
+        .copies()
         .about("Copies a key's value and deadline to another key."),
     Command::write("move", 3, Keys::FIRST, transfer::move_to_db)
         .fast()
@@ -47,30 +54,37 @@ pub static COMMANDS: &[Command] = &[
     Command::read("dump", 2, Keys::FIRST, dump::dump)
         .about("Returns a key's value as bytes for RESTORE."),
     Command::grow("restore", -4, Keys::FIRST, dump::restore)
+        .blind()
+        .filed_under(&["keyspace", "dangerous"])
         .about("Creates a key from what DUMP has returned."),
     Command::container("object", -2, object::OBJECT).about("Tells how a key is held and used."),
     Command::write("expire", -3, Keys::FIRST, |tx, args| {
         expire(tx, args, TimeForm::Seconds, "expire")
     })
     .fast()
+    .blind()
     .about("Makes a key expire after a number of seconds."),
     Command::write("pexpire", -3, Keys::FIRST, |tx, args| {
         expire(tx, args, TimeForm::Millis, "pexpire")
     })
     .fast()
+    .blind()
     .about("Makes a key expire after a number of milliseconds."),
     Command::write("expireat", -3, Keys::FIRST, |tx, args| {
         expire(tx, args, TimeForm::UnixSeconds, "expireat")
     })
     .fast()
+    .blind()
     .about("Makes a key expire at a Unix time in seconds."),
     Command::write("pexpireat", -3, Keys::FIRST, |tx, args| {
         expire(tx, args, TimeForm::UnixMillis, "pexpireat")
     })
     .fast()
+    .blind()
     .about("Makes a key expire at a Unix time in milliseconds."),
     Command::write("persist", 2, Keys::FIRST, expiry::persist)
         .fast()
+        .blind()
         .about("Clears a key's deadline."),
     Command::read("ttl", 2, Keys::FIRST, |tx, args| {
         report_deadline(tx, args, TimeForm::Seconds)
@@ -97,15 +111,21 @@ pub static COMMANDS: &[Command] = &[
 pub static DATABASE_COMMANDS: &[Command] = &[
     Command::read("dbsize", 1, Keys::None, database::dbsize)
         .fast()
+        .filed_under(&["keyspace"])
         .about("Counts the keys of the selected database."),
     Command::write("swapdb", 3, Keys::None, database::swapdb)
         .fast()
+        .filed_under(&["keyspace", "dangerous"])
         .about("Exchanges the contents of two databases."),
     Command::write("flushdb", -1, Keys::None, database::flushdb)
         .on(Scope::ServerInTurn)
+        .filed_under(&["keyspace", "dangerous"])
         .about("Empties the selected database."),
     Command::write("flushall", -1, Keys::None, database::flushall)
         .on(Scope::ServerInTurn)
+        .filed_under(&["keyspace", "dangerous"])
         .about("Empties every database."),
-    Command::container("memory", -2, object::MEMORY).about("Tells what memory a key takes."),
+    Command::container("memory", -2, object::MEMORY)
+        .filed_under(&[])
+        .about("Tells what memory a key takes."),
 ];

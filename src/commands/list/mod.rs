@@ -9,15 +9,19 @@ use crate::record::End;
 pub static COMMANDS: &[Command] = &[
     Command::grow("lpush", -3, Keys::FIRST, ends::lpush)
         .fast()
+        .blind()
         .about("Adds items at the head of a list."),
     Command::grow("rpush", -3, Keys::FIRST, ends::rpush)
         .fast()
+        .blind()
         .about("Adds items at the tail of a list."),
     Command::grow("lpushx", -3, Keys::FIRST, ends::lpushx)
         .fast()
+        .blind()
         .about("Adds items at the head of a list, if the list exists."),
     Command::grow("rpushx", -3, Keys::FIRST, ends::rpushx)
         .fast()
+        .blind()
         .about("Adds items at the tail of a list, if the list exists."),
     Command::grow("lpushcap", -4, Keys::FIRST, |tx, args| {
         ends::push_capped(tx, args, End::Head)
@@ -36,8 +40,10 @@ pub static COMMANDS: &[Command] = &[
     Command::write("lmpop", -4, Keys::Counted { count_at: 1 }, ends::lmpop)
         .about("Takes items from the first of several lists that exists."),
     Command::grow("lmove", 5, Keys::FIRST_TWO, ends::lmove)
+        .moves()
         .about("Moves an item from an end of one list to an end of another."),
     Command::grow("rpoplpush", 3, Keys::FIRST_TWO, ends::rpoplpush)
+        .moves()
         .about("Moves an item from the tail of one list to the head of another."),
     Command::write("blpop", -3, Keys::ALL_BUT_LAST, |tx, args| {
         ends::wait_and_pop(tx, args, End::Head)
@@ -59,11 +65,14 @@ pub static COMMANDS: &[Command] = &[
     .about("Does what LMPOP does, waiting for an item."),
     Command::grow("blmove", 6, Keys::FIRST_TWO, ends::lmove)
         .blocking()
+        .moves()
         .about("Does what LMOVE does, waiting for an item."),
     Command::grow("brpoplpush", 4, Keys::FIRST_TWO, ends::rpoplpush)
         .blocking()
+        .moves()
         .about("Does what RPOPLPUSH does, waiting for an item."),
     Command::write("ltrim", 4, Keys::FIRST, ends::ltrim)
+        .blind()
         .about("Cuts a list down to a range of indexes."),
     Command::read("llen", 2, Keys::FIRST, middle::llen)
         .fast()
@@ -73,8 +82,13 @@ pub static COMMANDS: &[Command] = &[
         .about("Returns the items in a range of indexes."),
     Command::read("lpos", -3, Keys::FIRST, middle::lpos)
         .about("Finds the indexes at which an item occurs."),
-    Command::grow("lset", 4, Keys::FIRST, middle::lset).about("Replaces the item at an index."),
+    Command::grow("lset", 4, Keys::FIRST, middle::lset)
+        .blind()
+        .about("Replaces the item at an index."),
     Command::grow("linsert", 5, Keys::FIRST, middle::linsert)
+        .blind()
         .about("Adds an item before or after the first occurrence of another."),
-    Command::write("lrem", 4, Keys::FIRST, middle::lrem).about("Removes occurrences of an item."),
+    Command::write("lrem", 4, Keys::FIRST, middle::lrem)
+        .blind()
+        .about("Removes occurrences of an item."),
 ];

@@ -5,22 +5,41 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{RwLock, RwLockReadGuard};
 
-use crate::commands::glob;
+use crate::commands::{glob, listed_bytes};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Channel,
     Pattern,
     ShardChannel,
+    /// Its one channel has the empty name.
+    Monitor,
 }
+
+const KINDS: [Kind; 4] = [
+    Kind::Channel,
+    Kind::Pattern,
+    Kind::ShardChannel,
+    Kind::Monitor,
+];
+
+/// By `Kind`.
+pub type Counts = [usize; KINDS.len()];
+pub const NONE: Counts = [0; _];
 
 type Name = Box<[u8]>;
 
 /// Its tables are indexed by `Kind`.
 #[derive(Default)]
 pub struct Broker {
-    listeners: [BTreeMap<Name, BTreeSet<u64>>; 3],
-    by_client: HashMap<u64, [BTreeSet<Name>; 3]>,
+    listeners: [BTreeMap<Name, BTreeSet<u64>>; KINDS.len()],
+    by_client: HashMap<u64, Subscriptions>,
+}
+
+#[derive(Default)]
+struct Subscriptions {
+    names: [BTreeSet<Name>; KINDS.len()],
+    bytes: usize,
 }
 
 /// All shards have the same one, so that each can count and find the receivers of a message.
@@ -29,12 +48,18 @@ pub struct SharedBroker {
     broker: RwLock<Broker>,
     /// Spares writers the lock while notifications are on and nobody listens.
     has_listeners: AtomicBool,
+    has_monitors: AtomicBool,
 }
 
 impl SharedBroker {
     #[inline]
     pub fn has_listeners(&self) -> bool {
         self.has_listeners.load(Acquire)
+    }
+
+    #[inline]
+    pub fn has_monitors(&self) -> bool {
+        self.has_monitors.load(Acquire)
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Broker> {
@@ -45,12 +70,13 @@ impl SharedBroker {
         let mut broker = self.broker.write().expect("no holder panics");
         let result = edit(&mut broker);
         (self.has_listeners).store(!broker.by_client.is_empty(), Release);
+        (self.has_monitors).store(broker.names(Kind::Monitor).len() > 0, Release);
         result
     }
 }
 
 pub struct Message {
-    /// `Channel` or `ShardChannel`.
+    /// Any but `Pattern`.
     pub kind: Kind,
     pub channel: Name,
     pub payload: Box<[u8]>,
@@ -60,7 +86,10 @@ impl Broker {
     pub fn subscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) {
         let listeners = self.listeners[kind as usize].entry(name.into());
         listeners.or_default().insert(client_id);
-        self.by_client.entry(client_id).or_default()[kind as usize].insert(name.into());
+        let own = self.by_client.entry(client_id).or_default();
+        if own.names[kind as usize].insert(name.into()) {
+            own.bytes += listed_bytes(name);
+        }
     }
 
     pub fn unsubscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) {
@@ -72,15 +101,17 @@ impl Broker {
             table.remove(name);
         }
         if let Some(own) = self.by_client.get_mut(&client_id)
-            && own[kind as usize].remove(name)
-            && own.iter().all(BTreeSet::is_empty)
+            && own.names[kind as usize].remove(name)
         {
-            self.by_client.remove(&client_id);
+            own.bytes -= listed_bytes(name);
+            if own.bytes == 0 {
+                self.by_client.remove(&client_id);
+            }
         }
     }
 
     pub fn forget(&mut self, client_id: u64) {
-        for kind in [Kind::Channel, Kind::Pattern, Kind::ShardChannel] {
+        for kind in KINDS {
             for name in self.names_of(client_id, kind) {
                 self.unsubscribe(client_id, kind, &name);
             }
@@ -89,13 +120,18 @@ impl Broker {
 
     pub fn names_of(&self, client_id: u64, kind: Kind) -> Vec<Name> {
         let own = self.by_client.get(&client_id).into_iter();
-        own.flat_map(|own| &own[kind as usize]).cloned().collect()
+        own.flat_map(|own| &own.names[kind as usize])
+            .cloned()
+            .collect()
     }
 
-    /// By `Kind`.
-    pub fn counts_of(&self, client_id: u64) -> [usize; 3] {
+    pub fn counts_of(&self, client_id: u64) -> Counts {
         let own = self.by_client.get(&client_id);
-        own.map_or([0; 3], |own| own.each_ref().map(BTreeSet::len))
+        own.map_or(NONE, |own| own.names.each_ref().map(BTreeSet::len))
+    }
+
+    pub fn bytes_of(&self, client_id: u64) -> usize {
+        self.by_client.get(&client_id).map_or(0, |own| own.bytes)
     }
 
     /// Those that have a listener.

@@ -4,12 +4,17 @@ mod broker;
 mod events;
 mod notifier;
 
-use self::broker::Kind::{self, Channel, Pattern, ShardChannel};
-pub use self::broker::{Message, SharedBroker};
+use self::broker::Kind::{Channel, Monitor, Pattern, ShardChannel};
+use self::broker::{Counts, NONE};
+pub use self::broker::{Kind, Message, SharedBroker};
 pub use self::events::Run;
 pub use self::notifier::Notifier;
-use super::{Args, Command, CommandError, Control, Flags, Result, glob, introspection, one_slot};
-use crate::resp::Reply;
+use super::acl::User;
+use super::{
+    Args, Command, CommandError, Control, Flags, Result, glob, introspection, listed_bytes,
+    one_slot,
+};
+use crate::resp::{Reply, Request};
 use crate::routing::hash_slot;
 
 /// The most channels and patterns that one connection can have.
@@ -93,7 +98,7 @@ static PUBSUB: &[Command] = &[
 impl Kind {
     fn word(self, stem: &str) -> String {
         match self {
-            Channel => stem.into(),
+            Channel | Monitor => stem.into(),
             Pattern => format!("p{stem}"),
             ShardChannel => format!("s{stem}"),
         }
@@ -101,7 +106,14 @@ impl Kind {
 }
 
 impl Message {
+    pub fn is_for_monitors(&self) -> bool {
+        self.kind == Monitor
+    }
+
     pub fn write(&self, pattern: Option<&[u8]>, out: &mut Reply) {
+        if self.is_for_monitors() {
+            return out.simple(str::from_utf8(&self.payload).expect("it is escaped"));
+        }
         out.push(3 + usize::from(pattern.is_some()));
         out.bulk(pattern.map_or(self.kind, |_| Pattern).word("message"));
         pattern.into_iter().for_each(|pattern| out.bulk(pattern));
@@ -110,9 +122,32 @@ impl Message {
     }
 }
 
+/// The channels that a request needs a permission for, and whether they are patterns.
+pub fn channels_of<'r>(command: &Command, request: Request<'r>) -> (Request<'r>, bool) {
+    let end = match command.name {
+        "subscribe" | "ssubscribe" | "psubscribe" => request.len(),
+        _ if command.publishes() => 2,
+        _ => 0,
+    };
+    (request.slice(1..end), command.name == "psubscribe")
+}
+
+pub fn may_stay_subscribed(broker: &SharedBroker, client_id: u64, user: &User) -> bool {
+    let monitors = broker.read().counts_of(client_id)[Monitor as usize] > 0;
+    !monitors
+        && [Channel, Pattern, ShardChannel].into_iter().all(|kind| {
+            let is_allowed = |name: &[u8]| {
+                user.grants
+                    .iter()
+                    .any(|it| it.has_channel(name, kind == Pattern))
+            };
+            (broker.read().names_of(client_id, kind).iter()).all(|name| is_allowed(name))
+        })
+}
+
 fn confirm(cx: &mut Control, kind: Kind, verb: &str, name: Option<&[u8]>) {
     let counts = cx.host.broker().read().counts_of(cx.client.id);
-    cx.client.is_listening = counts != [0; 3];
+    cx.client.is_listening = counts != NONE;
     write_confirmation(kind, verb, name, counts, cx.reply);
 }
 
@@ -120,16 +155,16 @@ fn write_confirmation(
     kind: Kind,
     verb: &str,
     name: Option<&[u8]>,
-    counts: [usize; 3],
+    counts: Counts,
     out: &mut Reply,
 ) {
-    let [channels, patterns, shard_channels] = counts;
+    let [channels, patterns, shard_channels, _] = counts;
     out.push(3);
     out.bulk(kind.word(verb));
     out.bulk_or_null(name);
     out.count(match kind {
-        Channel | Pattern => channels + patterns,
         ShardChannel => shard_channels,
+        _ => channels + patterns,
     });
 }
 
@@ -138,6 +173,12 @@ fn subscribe(cx: &mut Control, names: Args, kind: Kind) -> Result {
     if count + names.len() > SUBSCRIPTIONS_MAX {
         let text = format!("ERR a connection can have at most {SUBSCRIPTIONS_MAX} subscriptions");
         return Err(CommandError::new(text));
+    }
+    let bytes = cx.host.broker().read().bytes_of(cx.client.id);
+    if bytes + names.clone().map(listed_bytes).sum::<usize>() > cx.host.config().max_request_bytes {
+        return Err(CommandError::fixed(
+            "ERR the subscriptions would take more than max-request-bytes",
+        ));
     }
     if kind == ShardChannel && cx.host.config().is_cluster() {
         redirect_to_owner(cx, names.clone())?;
@@ -172,7 +213,7 @@ pub fn end_shard_channels(
         broker.edit(|broker| broker.unsubscribe(client_id, ShardChannel, &name));
         write_confirmation(ShardChannel, "unsubscribe", Some(&name), counts(), out);
     }
-    counts() != [0; 3]
+    counts() != NONE
 }
 
 fn unsubscribe(cx: &mut Control, args: Args, kind: Kind) -> Result {

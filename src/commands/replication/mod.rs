@@ -8,12 +8,13 @@ pub use self::member::{
     LINK_VERSION, assign, check_versions, follow, from_json, renew, reply_json, report,
 };
 pub use self::role::*;
-pub use self::waits::{client_durability, waitaof};
+pub use self::waits::{client_durability, timeout_ms, waitaof};
 use super::{Args, Command, CommandError, Control, Flags, Result, Scope, Wait, excerpt};
 use crate::config::{Durability, Endpoint};
 
 /// What is served while the data is incomplete, by the name of a command or its container.
 pub const WHILE_LOADING: &[&str] = &[
+    "acl",
     "auth",
     "client",
     "cluster",
@@ -24,6 +25,7 @@ pub const WHILE_LOADING: &[&str] = &[
     "function",
     "hello",
     "info",
+    "monitor",
     "ping",
     "psubscribe",
     "publish",
@@ -43,6 +45,7 @@ pub const WHILE_LOADING: &[&str] = &[
     "select",
     "shutdown",
     "slaveof",
+    "slowlog",
     "spublish",
     "ssubscribe",
     "subscribe",
@@ -63,15 +66,19 @@ pub static COMMANDS: &[Command] = &[
         .about("Does what REPLICAOF does."),
     Command::control("role", 1, role)
         .fast()
+        .filed_under(&["admin", "dangerous"])
         .about("Returns the shard's role, position and replicas or primary."),
     Command::control("wait", 3, waits::wait)
         .on(Scope::Server)
+        .filed_under(&["blocking", "connection"])
         .about("Waits until replicas have this connection's writes on disk."),
     Command::control("readonly", 1, accept)
         .fast()
+        .filed_under(&["connection"])
         .about("Is accepted for cluster clients. Replicas serve reads without it too."),
     Command::control("readwrite", 1, accept)
         .fast()
+        .filed_under(&["connection"])
         .about("Is accepted for cluster clients, and changes nothing."),
 ];
 

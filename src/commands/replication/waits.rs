@@ -6,7 +6,7 @@ use crate::config::Durability;
 
 const CONFIRMATION_TIMEOUT_MS: u64 = 5000;
 
-fn timeout_ms(args: &mut Args) -> Result<u64> {
+pub fn timeout_ms(args: &mut Args) -> Result<u64> {
     let timeout_ms = args
         .i64()
         .map_err(|_| CommandError::fixed("ERR timeout is not an integer or out of range"))?;

@@ -1,7 +1,7 @@
 //! The commands on single members of a set.
 
 use crate::commands::args::distinct;
-use crate::commands::sample::sample;
+use crate::commands::sample::{Picks, sample};
 use crate::commands::scan::{Scan, open_page};
 use crate::commands::{Args, Result, Txn};
 use crate::record::SetEdit;
@@ -59,7 +59,7 @@ pub fn spop(tx: &mut Txn, mut args: Args) -> Result {
             emit_removal(tx, key, set, vec![member]);
         }
         (Some(set), Some(count)) => {
-            let members = pick(tx, set, count as i64)?;
+            let members = Vec::from_iter(pick(tx, set, count as i64)?);
             tx.reply.set(members.len());
             members.iter().for_each(|member| tx.reply.bulk(member));
             emit_removal(tx, key, set, members);
@@ -125,7 +125,7 @@ fn emit_removal(tx: &mut Txn, key: &[u8], set: Set, members: Vec<&[u8]>) {
     tx.emit_removal(key, members.len(), set.len(), SetEdit::Remove(members));
 }
 
-fn pick<'a>(tx: &mut Txn, set: Set<'a>, count: i64) -> Result<Vec<&'a [u8]>> {
+fn pick<'a>(tx: &mut Txn, set: Set<'a>, count: i64) -> Result<Picks<&'a [u8]>> {
     let (all, one) = (|| set.members(), |rng: &mut _| set.random(rng));
     sample(tx.rng, count, set.len(), all, one, |member| member)
 }

@@ -9,13 +9,16 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("sadd", -3, Keys::FIRST, members::sadd)
         .element(2)
         .fast()
+        .blind()
         .about("Adds members to a set."),
     Command::write("srem", -3, Keys::FIRST, members::srem)
         .element(2)
         .fast()
+        .blind()
         .about("Removes members from a set."),
     Command::write("smove", 4, Keys::FIRST_TWO, members::smove)
         .fast()
+        .moves()
         .about("Moves a member from one set to another."),
     Command::write("spop", -2, Keys::FIRST, members::spop)
         .fast()
@@ -52,9 +55,12 @@ pub static COMMANDS: &[Command] = &[
     )
     .about("Counts the members that all the sets have."),
     Command::grow("sinterstore", -3, Keys::ALL, algebra::sinterstore)
+        .stores()
         .about("Stores the members that all the sets have."),
     Command::grow("sunionstore", -3, Keys::ALL, algebra::sunionstore)
+        .stores()
         .about("Stores the members that any of the sets has."),
     Command::grow("sdiffstore", -3, Keys::ALL, algebra::sdiffstore)
+        .stores()
         .about("Stores the members that only the first set has."),
 ];

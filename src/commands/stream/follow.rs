@@ -76,8 +76,7 @@ struct Answers {
 
 impl Answers {
     fn new(tx: &Txn) -> Self {
-        let mut body = Reply::default();
-        body.protocol = tx.reply.protocol;
+        let body = tx.reply.another();
         Self { body, len: 0 }
     }
 
@@ -89,7 +88,7 @@ impl Answers {
         self.body.bulk(key);
         write_entries(&mut self.body);
         match self.body.overflowed() {
-            true => Err(CommandError::REPLY_TOO_LARGE),
+            true => Err(CommandError::reply_too_large(&self.body)),
             false => Ok(()),
         }
     }

@@ -13,16 +13,19 @@ mod serve;
 mod write;
 
 use super::introspection::help;
-use super::{Command, Keys};
+use super::{Command, Keys, Rights};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("xadd", -5, Keys::FIRST, write::xadd)
         .fast()
+        .blind()
         .about("Adds an entry at the end of a stream."),
     Command::write("xdel", -3, Keys::FIRST, write::xdel)
         .fast()
+        .blind()
         .about("Removes entries of a stream by their ids."),
     Command::write("xtrim", -4, Keys::FIRST, write::xtrim)
+        .blind()
         .about("Removes the oldest entries of a stream."),
     Command::read("xlen", 2, Keys::FIRST, read::xlen)
         .fast()
@@ -33,15 +36,18 @@ pub static COMMANDS: &[Command] = &[
         .about("Returns the entries in a range of ids, newest first."),
     Command::grow("xsetid", -3, Keys::FIRST, write::xsetid)
         .fast()
+        .blind()
         .about("Raises the last id of a stream, and sets its counters."),
     Command::read("xread", -4, Keys::Streams, follow::xread)
         .blocking()
         .about("Returns the entries after given ids of streams, and can wait for some."),
     Command::write("xreadgroup", -7, Keys::Streams, follow::xreadgroup)
         .blocking()
+        .needs(Rights::READ, Rights::READ)
         .about("Delivers new or pending entries to a consumer of a group, and can wait for some."),
     Command::write("xack", -4, Keys::FIRST, pending::xack)
         .fast()
+        .blind()
         .about("Acknowledges pending entries of a group."),
     Command::read("xpending", -3, Keys::FIRST, pending::xpending)
         .about("Sums up or lists the pending entries of a group."),
@@ -58,10 +64,13 @@ pub static COMMANDS: &[Command] = &[
 
 static XGROUP: &[Command] = &[
     Command::grow("xgroup|create", -5, Keys::SECOND, group::create)
+        .blind()
         .about("Creates a group that reads the entries after an id."),
     Command::write("xgroup|setid", -5, Keys::SECOND, group::setid)
+        .blind()
         .about("Makes a group read the entries after an id."),
     Command::write("xgroup|destroy", 4, Keys::SECOND, group::destroy)
+        .blind()
         .about("Removes a group, with its consumers and pending entries."),
     Command::grow(
         "xgroup|createconsumer",
@@ -69,6 +78,7 @@ static XGROUP: &[Command] = &[
         Keys::SECOND,
         group::create_consumer,
     )
+    .blind()
     .about("Adds a consumer to a group."),
     Command::write(
         "xgroup|delconsumer",
@@ -76,6 +86,7 @@ static XGROUP: &[Command] = &[
         Keys::SECOND,
         group::delete_consumer,
     )
+    .blind()
     .about("Removes a consumer, with its pending entries."),
     Command::control("xgroup|help", 2, |control, _| help(control.reply, "xgroup"))
         .about("Lists the subcommands of XGROUP."),

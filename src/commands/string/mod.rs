@@ -32,23 +32,30 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Returns a string, and can set or clear its deadline."),
     Command::grow("set", -3, Keys::FIRST, whole::set)
+        .blind()
         .about("Makes a key a string, whatever it was, or only on a condition."),
     Command::grow("setnx", 3, Keys::FIRST, whole::setnx)
         .fast()
+        .blind()
         .about("Stores a string unless the key exists."),
     Command::grow("setex", 4, Keys::FIRST, |tx, args| {
         whole::set_expiring(tx, args, TimeForm::Seconds, "setex")
     })
+    .blind()
     .about("Stores a string for a number of seconds."),
     Command::grow("psetex", 4, Keys::FIRST, |tx, args| {
         whole::set_expiring(tx, args, TimeForm::Millis, "psetex")
     })
+    .blind()
     .about("Stores a string for a number of milliseconds."),
     Command::grow("getset", 3, Keys::FIRST, whole::getset)
         .fast()
         .about("Stores a string and returns the one that it replaces."),
-    Command::grow("mset", -3, PAIRED_KEYS, whole::mset).about("Stores several strings at once."),
+    Command::grow("mset", -3, PAIRED_KEYS, whole::mset)
+        .blind()
+        .about("Stores several strings at once."),
     Command::grow("msetnx", -3, PAIRED_KEYS, whole::msetnx)
+        .blind()
         .about("Stores several strings at once, unless one of the keys exists."),
     Command::read("strlen", 2, Keys::FIRST, range::strlen)
         .fast()
@@ -60,8 +67,10 @@ pub static COMMANDS: &[Command] = &[
         .about("Finds the longest common subsequence of two strings."),
     Command::grow("append", 3, Keys::FIRST, range::append)
         .fast()
+        .blind()
         .about("Adds bytes to the end of a string."),
     Command::grow("setrange", 4, Keys::FIRST, range::setrange)
+        .blind()
         .about("Overwrites part of a string, padding it with zeros if it is too short."),
     Command::grow("incr", 2, Keys::FIRST, counter::incr)
         .fast()

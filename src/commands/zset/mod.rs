@@ -23,6 +23,7 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("zadd", -4, Keys::FIRST, add::zadd)
         .element(3)
         .fast()
+        .blind()
         .about("Adds members to a sorted set, or changes their scores."),
     Command::grow("zincrby", 4, Keys::FIRST, add::zincrby)
         .element(3)
@@ -67,6 +68,7 @@ pub static COMMANDS: &[Command] = &[
     Command::read("zrange", -4, Keys::FIRST, range::zrange)
         .about("Returns the members between two ranks, scores or strings."),
     Command::grow("zrangestore", -5, Keys::FIRST_TWO, range::zrangestore)
+        .stores()
         .about("Stores the members between two ranks, scores or strings."),
     Command::read("zrevrange", -4, Keys::FIRST, |tx, args| {
         range::preset(tx, args, By::Rank, Descending)
@@ -91,18 +93,22 @@ pub static COMMANDS: &[Command] = &[
     Command::write("zrem", -3, Keys::FIRST, remove::zrem)
         .element(2)
         .fast()
+        .blind()
         .about("Removes members from a sorted set."),
     Command::write("zremrangebyrank", 4, Keys::FIRST, |tx, args| {
         remove::interval(tx, args, By::Rank)
     })
+    .blind()
     .about("Removes the members between two ranks."),
     Command::write("zremrangebyscore", 4, Keys::FIRST, |tx, args| {
         remove::interval(tx, args, By::Score)
     })
+    .blind()
     .about("Removes the members between two scores."),
     Command::write("zremrangebylex", 4, Keys::FIRST, |tx, args| {
         remove::interval(tx, args, By::Member)
     })
+    .blind()
     .about("Removes the members between two strings."),
     Command::write("zpopmin", -2, Keys::FIRST, |tx, args| {
         remove::pop(tx, args, Ascending)
@@ -151,14 +157,17 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("zunionstore", -4, DESTINATION_AND_SOURCES, |tx, args| {
         combine::store(tx, args, Union)
     })
+    .stores()
     .about("Stores the members that are in any of the sorted sets."),
     Command::grow("zinterstore", -4, DESTINATION_AND_SOURCES, |tx, args| {
         combine::store(tx, args, Intersection)
     })
+    .stores()
     .about("Stores the members that are in all of the sorted sets."),
     Command::grow("zdiffstore", -4, DESTINATION_AND_SOURCES, |tx, args| {
         combine::store(tx, args, Difference)
     })
+    .stores()
     .about("Stores the members that are only in the first sorted set."),
     Command::write("zpopbyscore", -3, Keys::FIRST, due::zpopbyscore)
         .about("Takes the lowest members, as far as their scores are within bounds."),

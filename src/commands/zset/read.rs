@@ -75,7 +75,7 @@ pub fn zrandmember(tx: &mut Txn, mut args: Args) -> Result {
     }
     let (count, with_scores) = count_and_pairing(args, "WITHSCORES")?;
     let picks = match tx.zset(key)? {
-        None => Vec::new(),
+        None => Default::default(),
         Some(zset) => {
             let len = zset.len();
             let pick = |rng: &mut fastrand::Rng| zset.at(rng.usize(..len));

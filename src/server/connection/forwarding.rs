@@ -193,7 +193,10 @@ impl Connection<'_> {
                 biased;
                 errand = &mut returned => break errand,
                 // The errand must come back in any case, with what it has been lent.
-                read = self.read(), if may_read => self.has_ended |= read.is_err(),
+                read = self.read(), if may_read => {
+                    self.has_ended |= read.is_err();
+                    self.show(true);
+                }
                 () = own.woken.notified() => {
                     self.shared.shard.borrow_mut().fetch_mail(&mut self.session);
                     self.has_ended |= self.send_reply().await.is_err();

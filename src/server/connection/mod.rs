@@ -1,26 +1,28 @@
 //! One client's socket.
 
+mod arrival;
 mod forwarding;
 mod waits;
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedReadHalf;
-use tokio::task::{spawn_local, yield_now};
+use tokio::task::yield_now;
 
+pub use self::arrival::accept;
 use super::delivery::Delivery;
 use super::inbox::{Inbox, Pause, REPLY_BYTES_PER_TURN};
 use super::link::Link;
 use super::replication::serve_replica;
 use super::round::Round;
+use super::tls::{Reader, Writer};
 use super::{Shared, transfer};
 use crate::commands::{LinkKind, Subscribing};
-use crate::shard::{Outcome, Session};
+use crate::shard::{COUNTED_REPLY_BYTES, Outcome, Session};
 
 /// Many clients send a whole pipeline before they read a reply. Taking their input while the
 /// replies wait keeps both ends from waiting for each other, up to this much of it.
@@ -29,7 +31,8 @@ const SUBSCRIBED_READ_AHEAD_BYTES: usize = 4 << 20;
 
 struct Connection<'s> {
     shared: &'s Shared,
-    reader: OwnedReadHalf,
+    reader: Reader,
+    writer: Writer,
     link: Arc<Link>,
     session: Session,
     inbox: Inbox,
@@ -43,36 +46,30 @@ struct Connection<'s> {
     delivery: Option<Box<Delivery>>,
 }
 
-/// Starts a task for the connection, or turns it away before the next one is accepted.
-pub async fn admit(
-    shared: &Rc<Shared>,
-    mut stream: TcpStream,
-    is_on_replica_port: bool,
-) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    // Without it, a client whose machine has vanished would hold its place for ever.
-    rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
-    let session = shared
-        .shard
-        .borrow_mut()
-        .open_session(stream.peer_addr()?, stream.local_addr()?);
-    let Some(mut session) = session else {
-        return stream
-            .write_all(b"-ERR max number of clients reached\r\n")
-            .await;
+async fn serve(shared: Rc<Shared>, reader: Reader, link: Arc<Link>, session: Session) {
+    let writer = Box::new(link.socket.clone());
+    let session = match shared.tls.accept(reader, writer).await {
+        Ok((reader, writer)) => carry_on(&shared, reader, writer, link, session).await,
+        Err(error) => {
+            tracing::debug!("no TLS with {}: {error}", session.client.address);
+            session
+        }
     };
-    session.client.is_on_replica_port = is_on_replica_port;
-    spawn_local(serve(shared.clone(), stream, session));
-    Ok(())
+    shared.shard.borrow_mut().close_session(session);
+    shared.turn_is_over.notify_one();
 }
 
-async fn serve(shared: Rc<Shared>, stream: TcpStream, mut session: Session) {
-    let (reader, writer) = stream.into_split();
-    let link = Arc::new(Link::new(writer));
-    session.peer = Some(link.clone());
+async fn carry_on(
+    shared: &Shared,
+    reader: Reader,
+    writer: Writer,
+    link: Arc<Link>,
+    session: Session,
+) -> Session {
     let mut connection = Connection {
-        shared: &shared,
+        shared,
         reader,
+        writer,
         link,
         session,
         inbox: Inbox::default(),
@@ -86,18 +83,35 @@ async fn serve(shared: Rc<Shared>, stream: TcpStream, mut session: Session) {
         tracing::debug!("a connection ended: {error}");
     }
     let client = &connection.session.client;
-    let (reader, writer) = (connection.reader, &connection.link.writer);
+    let (reader, mut writer) = (connection.reader, connection.writer);
     match client.becomes {
         Some(LinkKind::Replication) => {
-            Box::pin(serve_replica(&shared, reader, writer, client)).await
+            Box::pin(serve_replica(shared, reader, writer, client)).await
         }
         Some(LinkKind::Import(id)) => {
-            Box::pin(transfer::accept(&shared, reader, writer, client.id, id)).await
+            Box::pin(transfer::accept(shared, reader, writer, client.id, id)).await
         }
-        None => {}
+        // TLS says goodbye, unless the client has gone or is not reading.
+        None => _ = at_once(writer.shutdown()).await,
     }
-    shared.shard.borrow_mut().close_session(connection.session);
-    shared.turn_is_over.notify_one();
+    connection.session
+}
+
+/// Gives 0 at the end, also if a client closes its side without telling TLS.
+async fn read_into(inbox: &mut Inbox, reader: &mut Reader) -> io::Result<usize> {
+    match reader.read_buf(inbox.with_room()).await {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
+        read => read,
+    }
+}
+
+/// `None` if `work` would have to wait.
+async fn at_once<T>(work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        outcome = work => Some(outcome),
+        () = async {} => None,
+    }
 }
 
 impl Connection<'_> {
@@ -139,10 +153,15 @@ impl Connection<'_> {
     async fn answer(&mut self) -> io::Result<Pause> {
         let shared = self.shared;
         loop {
+            if self.link.is_cut() {
+                return Ok(Pause::Closes);
+            }
             self.forget_replaced_writes();
             let (session, round) = (&mut self.session, &mut self.round);
             let mut pause = (self.inbox).run(&mut shared.shard.borrow_mut(), session, round);
             shared.turn_is_over.notify_one();
+            self.take_subscription();
+            self.show(matches!(pause, Pause::Waits(_)));
             let unread = self.inbox.len();
             if self.round.is_open() {
                 self.finish_round().await?;
@@ -179,6 +198,11 @@ impl Connection<'_> {
         }
     }
 
+    fn show(&self, is_blocked: bool) {
+        let input_bytes = self.inbox.memory_bytes();
+        (self.shared).with(|shard| shard.show_session(&self.session, input_bytes, is_blocked));
+    }
+
     /// Once the data has been replaced, their numbers stand for other records.
     #[inline]
     fn forget_replaced_writes(&mut self) {
@@ -193,28 +217,22 @@ impl Connection<'_> {
 
     /// Says whether more input is likely to be there already.
     async fn read(&mut self) -> io::Result<bool> {
-        let len = self.reader.read_buf(self.inbox.with_room()).await?;
+        let len = read_into(&mut self.inbox, &mut self.reader).await?;
         self.has_ended = len == 0;
         Ok(self.inbox.note_read(len))
     }
 
-    fn try_read(&mut self) -> io::Result<()> {
-        match self.reader.try_read_buf(self.inbox.with_room()) {
-            Ok(len) => self.has_ended = len == 0,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(error) => return Err(error),
+    fn read_ahead_bytes_max(&self) -> usize {
+        let shard = self.shared.shard.borrow();
+        match self.session.client.subscribing {
+            _ if shard.needs_auth(&self.session) => 0,
+            Subscribing::No => READ_AHEAD_BYTES.min(shard.config().max_request_bytes),
+            _ => SUBSCRIBED_READ_AHEAD_BYTES,
         }
-        Ok(())
     }
 
     fn may_read_ahead(&self) -> bool {
-        let bytes_max = match self.session.client.subscribing {
-            Subscribing::No => READ_AHEAD_BYTES,
-            _ => SUBSCRIBED_READ_AHEAD_BYTES,
-        };
-        !self.has_ended
-            && self.inbox.len() < bytes_max
-            && !self.shared.shard.borrow().needs_auth(&self.session)
+        !self.has_ended && self.inbox.len() < self.read_ahead_bytes_max()
     }
 
     async fn send_reply(&mut self) -> io::Result<()> {
@@ -229,34 +247,34 @@ impl Connection<'_> {
     }
 
     async fn write_reply(&mut self) -> io::Result<()> {
-        let mut sent = 0;
-        while sent < self.session.reply.len() {
-            match self
-                .link
-                .writer
-                .try_write(&self.session.reply.bytes()[sent..])
-            {
-                Ok(len) => sent += len,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.wait_until_writable().await?
+        let bytes_max = self.read_ahead_bytes_max();
+        let is_counted = self.session.reply.len() >= COUNTED_REPLY_BYTES;
+        if is_counted {
+            self.show(false);
+        }
+        {
+            let (writer, reply) = (&mut self.writer, self.session.reply.bytes());
+            let mut writing = pin!(async {
+                writer.write_all(reply).await?;
+                writer.flush().await
+            });
+            loop {
+                let may_read = !self.has_ended && self.inbox.len() < bytes_max;
+                let reading = read_into(&mut self.inbox, &mut self.reader);
+                tokio::select! {
+                    biased;
+                    written = &mut writing => break written?,
+                    len = reading, if may_read => self.has_ended = len? == 0,
                 }
-                Err(error) => return Err(error),
+                let input_bytes = self.inbox.memory_bytes();
+                (self.shared).with(|shard| shard.show_session(&self.session, input_bytes, false));
+                yield_now().await;
             }
         }
         self.session.reply.clear();
-        Ok(())
-    }
-
-    async fn wait_until_writable(&mut self) -> io::Result<()> {
-        while self.may_read_ahead() {
-            tokio::select! {
-                biased;
-                writable = self.link.writer.writable() => return writable,
-                readable = self.reader.readable() => readable?,
-            }
-            self.try_read()?;
-            yield_now().await;
+        if is_counted {
+            self.show(false);
         }
-        self.link.writer.writable().await
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
-use super::Connection;
+use super::{Connection, at_once};
 use crate::commands::Subscribing;
 use crate::server::delivery::Delivery;
 use crate::shard::{Outcome, Peer};
@@ -29,19 +29,23 @@ impl Connection<'_> {
         }
     }
 
+    /// To be called before anything is awaited, while the log is still the one that the command saw.
+    #[inline]
+    pub(super) fn take_subscription(&mut self) {
+        let subscribing = &mut self.session.client.subscribing;
+        if matches!(subscribing, Subscribing::Ordered(_))
+            && let Subscribing::Ordered(subscription) =
+                std::mem::replace(subscribing, Subscribing::Active)
+        {
+            self.delivery = Some(Box::new(Delivery::new(self.shared, *subscription)));
+        }
+    }
+
     /// Sends changes until there are requests to run. Says whether the connection goes on.
     pub(super) async fn deliver(&mut self, mut has_requests: bool) -> io::Result<bool> {
         let shared = self.shared;
-        let subscribing =
-            std::mem::replace(&mut self.session.client.subscribing, Subscribing::Active);
-        let mut is_ready = false;
-        let mut delivery = match subscribing {
-            Subscribing::Ordered(subscription) => {
-                is_ready = true;
-                Box::new(Delivery::new(shared, *subscription))
-            }
-            _ => self.delivery.take().expect("the subscription is active"),
-        };
+        let mut delivery = self.delivery.take().expect("the subscription is active");
+        let mut is_ready = std::mem::take(&mut delivery.is_new);
         // A stream of requests must not starve the feed, nor the other way round.
         while !self.has_ended || has_requests {
             let unread = self.inbox.len();
@@ -50,7 +54,7 @@ impl Connection<'_> {
                     biased;
                     () = delivery.ready(shared) => is_ready = true,
                     () = yield_now(), if has_requests => {}
-                    readable = self.reader.readable(), if !has_requests => readable?,
+                    read = self.read(), if !has_requests => { read?; }
                 }
             }
             if std::mem::take(&mut is_ready) {
@@ -64,8 +68,8 @@ impl Connection<'_> {
             if delivery.has_ended() || shared.shard.borrow().is_stopping() {
                 break;
             }
-            if !has_requests {
-                self.try_read()?;
+            if !has_requests && !self.has_ended {
+                at_once(self.read()).await.transpose()?;
             }
             has_requests |= self.inbox.len() > unread;
             if has_requests {
@@ -84,7 +88,9 @@ impl Connection<'_> {
     ) -> io::Result<bool> {
         if outcome != Outcome::Blocked {
             progress.await;
-            return Ok(true);
+            // A pause can be long. What it has held up has not run.
+            let shard = self.shared.shard.borrow();
+            return Ok(!shard.is_paused() || !(shard.is_stopping() || self.link.is_gone()));
         }
         let (link, shard) = (self.link.clone(), &self.shared.shard);
         if self.has_ended || shard.borrow().is_stopping() {

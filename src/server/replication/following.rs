@@ -6,8 +6,6 @@ use std::sync::atomic::Ordering::Acquire;
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
@@ -16,10 +14,11 @@ use super::receiver::receive;
 use crate::commands::{Order, Receipt};
 use crate::config::{Config, Endpoint};
 use crate::log::{Lineage, Mark};
-use crate::replication::wire::{Greeting, ToPrimary, ToReplica, frame};
+use crate::replication::wire::{Greeting, ToPrimary, ToReplica};
 use crate::replication::{FullCopy, Local, Plan, Tolerance};
 use crate::server::Shared;
-use crate::server::frames::{Frames, out_of_turn};
+use crate::server::frames::{Outbound as Link, out_of_turn};
+use crate::server::tls::Tls;
 
 pub enum Interruption {
     Order(Order, Receipt),
@@ -32,14 +31,13 @@ impl From<Error> for Interruption {
     }
 }
 
-type Link = Frames<TcpStream>;
-
 /// How to reach a primary, and what to tell it.
 #[derive(Clone)]
 struct Route {
     primary: Endpoint,
     own_address: Endpoint,
     config: Config,
+    tls: Tls,
 }
 
 impl Supervisor {
@@ -52,6 +50,7 @@ impl Supervisor {
                 primary: primary.clone(),
                 own_address: self.shards.first.shard.borrow().own_address(),
                 config: self.shards.config(),
+                tls: self.shards.first.tls.clone(),
             };
             let marks = self.shards.settle().await?;
             let (mut links, greetings) = self.unless_ordered(route.greet_all()).await?;
@@ -68,8 +67,8 @@ impl Supervisor {
             let sets_aside = match local.plan(&greetings, tolerance) {
                 Plan::Refuse(reason) => return Err(Error::other(reason).into()),
                 Plan::Outrank => {
-                    let outranked = frame(&ToPrimary::Outranked(manifest.generation()));
-                    links[0].reader.write_all(&outranked).await?;
+                    let outranked = ToPrimary::Outranked(manifest.generation());
+                    links[0].send(&outranked).await?;
                     let reason =
                         "it is of an older generation, and has been told to take no writes";
                     return Err(Error::other(reason).into());
@@ -136,9 +135,8 @@ impl Supervisor {
         greetings: &[Greeting],
     ) -> std::result::Result<Infallible, Interruption> {
         let mut receivers = Vec::new();
-        for (shard, Frames { reader, input, .. }) in links.into_iter().enumerate() {
-            let link = reader.into_std()?;
-            let work = async move |shared: &Shared| receive(shared, link, input).await;
+        for (shard, link) in links.into_iter().enumerate() {
+            let work = async move |shared: &Shared| receive(shared, link).await;
             receivers.push(Box::pin(self.shards.start_on(shard, work)));
         }
         let mut any_failure = std::future::poll_fn(|context| {
@@ -193,8 +191,8 @@ impl Route {
             format!("replica-{}", self.own_address),
             config.shards.to_string(),
         );
-        let mut link =
-            Link::open(&self.primary.plus(shard), name, config, ["FOLLOW", &shards]).await?;
+        let (address, tls) = (self.primary.plus(shard), self.tls.clone());
+        let mut link = Link::open(&address, name, config, tls, ["FOLLOW", &shards]).await?;
         let ToReplica::Greeting(greeting) = link.next().await?.decode()? else {
             return Err(out_of_turn());
         };
@@ -230,10 +228,7 @@ impl Route {
     async fn ask(&self, links: &mut [Link], marks: &[Mark]) -> Result<bool> {
         for (shard, (link, &after)) in links.iter_mut().zip(marks).enumerate() {
             let address = self.own_address.plus(shard);
-            (link
-                .reader
-                .write_all(&frame(&ToPrimary::Log { after, address })))
-            .await?;
+            link.send(&ToPrimary::Log { after, address }).await?;
             match link.next().await?.decode()? {
                 ToReplica::Accepted => {}
                 ToReplica::Diverged => return Ok(false),
@@ -254,10 +249,8 @@ impl Route {
         let (mut link, greeting) = self.greet(shard).await?;
         check_lineage(&greeting, lineage)?;
         let address = self.own_address.plus(shard);
-        (link
-            .reader
-            .write_all(&frame(&ToPrimary::Snapshot { at_least, address })))
-        .await?;
+        link.send(&ToPrimary::Snapshot { at_least, address })
+            .await?;
         loop {
             let body = link.next().await?;
             let store = move || {

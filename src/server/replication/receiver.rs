@@ -3,34 +3,25 @@
 use std::convert::Infallible;
 use std::io::{Error, Result};
 
-use bytes::BytesMut;
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
 use crate::record;
 use crate::replication::wire::{ToPrimary, ToReplica, frame};
 use crate::server::Shared;
-use crate::server::frames::{Frames, HEARTBEAT, out_of_turn};
+use crate::server::frames::{Frames, HEARTBEAT, Outbound, out_of_turn, write};
+use crate::server::tls::{Reader, Writer};
 use crate::shard::NoRoom;
 
 /// After this much, readers get a go.
 const OP_BYTES_PER_TURN: usize = 64 << 10;
 
-/// Takes records until the link fails. `input` has been read from it already.
-pub async fn receive(shared: &Shared, link: std::net::TcpStream, input: BytesMut) -> Error {
-    let mut link = match TcpStream::from_std(link) {
-        Ok(link) => link,
-        Err(error) => return error,
-    };
-    let (reader, writer) = link.split();
-    let frames = Frames {
-        reader,
-        input,
-        bytes_max: ToReplica::BYTES_MAX,
-    };
+/// Takes records until the link fails.
+pub async fn receive(shared: &Shared, mut link: Outbound) -> Error {
+    if let Err(error) = link.move_here() {
+        return error;
+    }
+    let (frames, writer) = link.split();
     let Err(error) = tokio::select! {
         failed = take_records(shared, frames) => failed,
         failed = confirm(shared, writer) => failed,
@@ -38,7 +29,7 @@ pub async fn receive(shared: &Shared, link: std::net::TcpStream, input: BytesMut
     error
 }
 
-async fn take_records(shared: &Shared, mut frames: Frames<ReadHalf<'_>>) -> Result<Infallible> {
+async fn take_records(shared: &Shared, mut frames: Frames<Reader>) -> Result<Infallible> {
     shared.with(|shard| shard.note_upstream(0));
     loop {
         let body = frames.next().await?;
@@ -75,10 +66,10 @@ fn end_turn(shared: &Shared) {
     shared.turn_is_over.notify_one();
 }
 
-async fn confirm(shared: &Shared, mut writer: WriteHalf<'_>) -> Result<Infallible> {
+async fn confirm(shared: &Shared, mut writer: Writer) -> Result<Infallible> {
     loop {
         let synced = shared.shard.borrow().synced_sequence();
-        writer.write_all(&frame(&ToPrimary::Synced(synced))).await?;
+        write(&mut writer, &frame(&ToPrimary::Synced(synced))).await?;
         let has_more = async {
             while shared.shard.borrow().synced_sequence() == synced {
                 shared.progress.notified().await;

@@ -4,9 +4,8 @@
 use std::convert::Infallible;
 use std::io::{Error, Result};
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -16,14 +15,13 @@ use crate::log::{DataDir, Follower, Mark, Purpose};
 use crate::replication::wire::{Greeting, ToPrimary, ToReplica, frame};
 use crate::replication::{Shipment, SnapshotShipment};
 use crate::server::Shared;
+use crate::server::delivery::SYNC_PAUSE;
 use crate::server::frames::{Frames, HEARTBEAT, out_of_turn, write};
-
-/// With no client waiting for it, a replica has the log synced no more often than this.
-const SYNC_PAUSE: Duration = Duration::from_millis(2);
+use crate::server::tls::{Reader, Writer};
 
 struct Sender<'s> {
     shared: &'s Shared,
-    writer: &'s OwnedWriteHalf,
+    writer: Mutex<Writer>,
     link: u64,
     index: usize,
     dir: Arc<DataDir>,
@@ -32,17 +30,12 @@ struct Sender<'s> {
     is_primary: bool,
 }
 
-pub async fn serve_replica(
-    shared: &Shared,
-    reader: OwnedReadHalf,
-    writer: &OwnedWriteHalf,
-    client: &Client,
-) {
+pub async fn serve_replica(shared: &Shared, reader: Reader, writer: Writer, client: &Client) {
     let (index, dir) = shared.with(|shard| (shard.index(), shard.data_dir().cloned()));
     let Some(dir) = dir else { return };
     let sender = Sender {
         shared,
-        writer,
+        writer: writer.into(),
         link: client.id,
         index,
         generation: dir.generation(),
@@ -67,7 +60,7 @@ pub async fn serve_replica(
 impl Sender<'_> {
     async fn serve(
         &self,
-        frames: &mut Frames<OwnedReadHalf>,
+        frames: &mut Frames<Reader>,
         client: &Client,
         known_as: &mut Option<Endpoint>,
     ) -> Result<()> {
@@ -186,7 +179,7 @@ impl Sender<'_> {
                 }
             };
             (self.shared).with(|shard| shard.replicas().note_sent(self.link, shipment.sequence()));
-            write(self.writer, &self.or_refuse(records).await?).await?;
+            self.write(&self.or_refuse(records).await?).await?;
         }
     }
 
@@ -218,7 +211,7 @@ impl Sender<'_> {
         }
     }
 
-    async fn take_confirmations(&self, frames: &mut Frames<OwnedReadHalf>) -> Result<Infallible> {
+    async fn take_confirmations(&self, frames: &mut Frames<Reader>) -> Result<Infallible> {
         let mut is_registered = false;
         loop {
             let ToPrimary::Synced(sequence) = frames.next().await?.decode()? else {
@@ -271,7 +264,7 @@ impl Sender<'_> {
             let piece;
             (piece, shipment) = spawn_blocking(move || (shipment.step(), shipment)).await?;
             match self.or_refuse(piece).await? {
-                Some(piece) => write(self.writer, &piece).await?,
+                Some(piece) => self.write(&piece).await?,
                 None => return self.say(&ToReplica::SnapshotEnd).await,
             }
         }
@@ -288,6 +281,10 @@ impl Sender<'_> {
     }
 
     async fn say(&self, message: &ToReplica<'_>) -> Result<()> {
-        write(self.writer, &frame(message)).await
+        self.write(&frame(message)).await
+    }
+
+    async fn write(&self, frames: &[u8]) -> Result<()> {
+        write(&mut *self.writer.lock().await, frames).await
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{Error, Result};
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
@@ -60,6 +61,7 @@ impl Supervisor {
     pub async fn run(mut self) {
         let mut retry = FIRST_RETRY;
         loop {
+            self.reload_if_in_doubt().await;
             let start = Instant::now();
             let Err(interruption) = match self.standing.role.clone() {
                 Role::Replica(Some(primary)) => self.follow(&primary).await,
@@ -94,6 +96,21 @@ impl Supervisor {
             // Whoever is told `OK` must find every shard in its new role.
             self.publish().await;
             self.answer(&receipt, outcome).await;
+        }
+    }
+
+    /// The logs have nothing of a record that did not fit, so they are the way back.
+    async fn reload_if_in_doubt(&mut self) {
+        let seats = &self.shards.commons().seats;
+        if seats
+            .iter()
+            .any(|seat| seat.is_memory_in_doubt.load(Acquire))
+        {
+            self.begin_loading().await;
+            if let Err(error) = self.shards.reopen(|_, _| Ok(())).await {
+                self.note_trouble(&error).await;
+            }
+            self.publish().await;
         }
     }
 

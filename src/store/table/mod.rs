@@ -67,7 +67,7 @@ impl Table {
     #[inline]
     fn hash(&self, key: &[u8]) -> u64 {
         // Tests need a seed to replay exactly; a server needs hashes that clients cannot predict.
-        let seed = if cfg!(test) {
+        let seed = if cfg!(any(test, feature = "fuzzing")) {
             SharedSeed::global_fixed()
         } else {
             SharedSeed::global_random()

@@ -137,7 +137,7 @@ fn a_refused_hello_changes_nothing() {
         r#"
         HELLO 3 SETNAME app AUTH default wrong => -WRONGPASS ...
         HELLO 3 AUTH default sesame SETNAME "a b" => -ERR Client names cannot contain spaces, newlines or special characters.
-        HELLO 3 AUTH default sesame fast => -ERR Syntax error in HELLO option 'fast'
+        HELLO 3 AUTH default sesame fast => -ERR Syntax error in HELLO option '(redacted)'
         HELLO 3 AUTH sesame => -ERR Syntax error in HELLO option 'AUTH'
         HELLO 3 SETNAME => -ERR Syntax error in HELLO option 'SETNAME'
         PING => -NOAUTH ...
@@ -177,11 +177,11 @@ fn client_info_shows_what_was_set() {
         CLIENT SETINFO colour red => -ERR Unrecognized option 'colour'
         SELECT 3 => OK
         +2500 ms
-        CLIENT INFO => "id=1 addr=127.0.0.1:50000 laddr=127.0.0.1:6379 name= age=2 idle=0 db=3 cmd=client|info user=default resp=2 lib-name=mine lib-ver=1.2\n"
+        CLIENT INFO => "id=1 addr=127.0.0.1:50000 laddr=127.0.0.1:6379 name= age=2 idle=0 flags=N db=3 sub=0 psub=0 ssub=0 multi=-1 watch=0 qbuf=0 multi-mem=0 omem=0 tot-mem=7 cmd=client|info user=default resp=2 lib-name=mine lib-ver=1.2\n"
         HELLO 3 SETNAME app => {...
         # The clock is set back to before the connection opened.
         -9000 ms
-        CLIENT INFO => ="id=1 addr=127.0.0.1:50000 laddr=127.0.0.1:6379 name=app age=0 idle=0 db=3 cmd=client|info user=default resp=3 ...
+        CLIENT INFO => ="id=1 addr=127.0.0.1:50000 laddr=127.0.0.1:6379 name=app age=0 idle=0 flags=N db=3 sub=0 psub=0 ssub=0 multi=-1 watch=0 qbuf=0 multi-mem=0 omem=0 tot-mem=10 cmd=client|info user=default resp=3 ...
         "#,
     );
 }

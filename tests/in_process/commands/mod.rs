@@ -1,8 +1,10 @@
 //! One file of conversations for each family of commands.
 
+mod acl;
 mod bitmap;
 mod blocking;
 mod bloom;
+mod clients;
 mod conditional;
 mod connection;
 mod coordination;
@@ -26,4 +28,5 @@ mod sort;
 mod stream;
 mod string;
 mod transaction;
+mod watching;
 mod zset;

@@ -7,7 +7,7 @@ fn config_get_gives_each_match_once() {
         r#"
         CONFIG GET databases => ["databases", "16"] (not logged)
         CONFIG GET DATABASES datab* => ["DATABASES", "16"]
-        CONFIG GET MAX-*-bytes => ["max-key-bytes", "1048576", "max-value-bytes", "16777216", "max-shard-bytes", "0"]
+        CONFIG GET MAX-*-bytes => ["max-key-bytes", "1048576", "max-value-bytes", "16777216", "max-request-bytes", "1073741824", "max-reply-bytes", "1073741824", "max-shard-bytes", "0"]
         CONFIG GET strict-slots durability => ["strict-slots", "no", "durability", "everysec"]
         CONFIG GET nothing => []
         HELLO 3 => {...

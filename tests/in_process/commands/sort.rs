@@ -98,7 +98,10 @@ fn patterns_cannot_blow_a_result_up_past_the_limits() {
     for (key, gets) in [("few", 500), ("many", 40_000)] {
         let sort = format!("SORT {key}{}", " GET v*".repeat(gets));
         let reply = conversation.ask_words(sort.split(' '));
-        assert_eq!(reply, "-ERR the reply would be larger than 1 GiB");
+        assert_eq!(
+            reply,
+            "-ERR the reply would be larger than 1 GiB (max-reply-bytes)"
+        );
         let reply = conversation.ask_words(sort.split(' ').chain(["STORE", "v0"]));
         assert_eq!(reply, "-ERR the write would be larger than 1 GiB");
     }

@@ -66,6 +66,15 @@ const SAME: &str = r##"
     CONFIG RESETSTAT ; CONFIG REWRITE
     COMMAND GETKEYS XREADGROUP GROUP STREAMS c STREAMS a b 0 0 ; COMMAND GETKEYS EVAL s 1 a b
     OBJECT ENCODING h ; OBJECT REFCOUNT h ; OBJECT FREQ h
+    SLOWLOG RESET ; SLOWLOG LEN ; SLOWLOG GET ; SLOWLOG GET -2
+    CLIENT LIST TYPE x ; CLIENT LIST ID x ; CLIENT LIST x ; CLIENT LIST TYPE replica
+    CLIENT KILL 127.0.0.1:1 ; CLIENT KILL ID 0 ; CLIENT KILL ID 999 ; CLIENT KILL USER x ; CLIENT KILL MAXAGE 0 ; CLIENT KILL TYPE normal
+    CLIENT PAUSE x ; CLIENT PAUSE -1 ; CLIENT PAUSE 1 x ; CLIENT PAUSE 1000 WRITE ; CLIENT UNPAUSE
+    ACL SETUSER a on >p %R~r* %W~w* ~x* &c* +@read -get +config|get +publish (+set ~s*) ; ACL USERS ; ACL WHOAMI ; ACL GETUSER b
+    ACL SETUSER a +nope ; ACL SETUSER a (+get ; ACL SETUSER a %X~a ; ACL SETUSER a allkeys ~a ; ACL SETUSER a allchannels &a
+    ACL DRYRUN a GET r ; ACL DRYRUN a MGET r w ; ACL DRYRUN a SET s 1 ; ACL DRYRUN a SET s 1 GET ; ACL DRYRUN a PUBLISH z 1
+    ACL DRYRUN a GET ; ACL DRYRUN a NOPE ; ACL DRYRUN b PING ; ACL DELUSER default ; ACL CAT nope ; ACL GENPASS 0
+    AUTH a q ; AUTH a p ; MGET r z ; PING ; PUBLISH z 1 ; AUTH default any ; ACL DELUSER a b ; ACL LOG RESET ; ACL LOG
     SAVE ; FLUSHALL ; RESET
 "##;
 
@@ -73,12 +82,12 @@ const SAME: &str = r##"
 const SAME_TYPE: &str = "SET k v EX 100|TTL k|PTTL k|DUMP k|OBJECT IDLETIME k|MEMORY USAGE k|TIME|INFO|LASTSAVE|HELLO
     |CLIENT ID|CLIENT INFO|COMMAND|COMMAND COUNT|COMMAND INFO get|COMMAND DOCS get|COMMAND LIST|WAITAOF 0 0 0|BGSAVE SCHEDULE
     |CLUSTER INFO|CLIENT HELP|COMMAND HELP|CONFIG HELP|FUNCTION HELP|MEMORY HELP|OBJECT HELP|PUBSUB HELP|SCRIPT HELP
-    |XGROUP HELP|XINFO HELP|ROLE|WAIT 0 0";
+    |XGROUP HELP|XINFO HELP|ROLE|WAIT 0 0|ACL HELP|ACL LIST|ACL GETUSER default|ACL GENPASS|ACL SAVE|ACL LOAD|SLOWLOG HELP";
 
-/// `QUIT` ends the talk. Redis 7.4 has the next two only as modules, and most of the rest not at all.
+/// `QUIT` and `MONITOR` end the talk. Redis 7.4 has the next two only as modules, and most of the rest not at all.
 /// The last four depend on a replica or a cluster.
 const NOT_COMPARED: &str =
-    "QUIT JSON. BF. CHANGES RUVIO LEASE SEMAPHORE RENEW RELEASE ONCE LIMIT IDEM FILL
+    "QUIT MONITOR JSON. BF. CHANGES RUVIO LEASE SEMAPHORE RENEW RELEASE ONCE LIMIT IDEM FILL
     TAKE TRANSFER DELEX SETV LPUSHCAP RPUSHCAP ZPOPBYSCORE ZMOVEDUE CLIENT|DURABILITY REPLICAOF SLAVEOF READONLY READWRITE";
 
 #[test]
@@ -101,6 +110,31 @@ fn replies_are_those_of_redis() -> Result<()> {
             let [got, expected] = replies(command.trim())?;
             assert_eq!(got[..1], expected[..1], "{protocol}: {command}");
         }
+    }
+    Ok(())
+}
+
+/// Rules that were written for Redis must give and take the same commands.
+#[test]
+#[ignore = "needs redis-server, 8.8, on PATH"]
+fn acl_categories_are_those_of_redis() -> Result<()> {
+    let servers = [start("")?, start_redis()?];
+    let both = |command: &str| {
+        servers.each_ref().map(|server| {
+            let names = crate::shards::show(ask(&mut server.connect().unwrap(), command).unwrap());
+            std::collections::BTreeSet::from_iter(names.split([' ', '[', ']']).map(String::from))
+        })
+    };
+    let common = |[ours, theirs]: [std::collections::BTreeSet<String>; 2]| &ours & &theirs;
+    // Ruvio lists only what can be run, and so no container.
+    let ([slow, _], [fast, _]) = (both("ACL CAT slow"), both("ACL CAT fast"));
+    let runnable = &slow | &fast;
+    let mut commands = &common(both("COMMAND LIST")) & &runnable;
+    commands.retain(|name| !name.ends_with("|help"));
+    assert!(commands.len() > 250);
+    for category in common(both("ACL CAT")).iter().filter(|it| !it.is_empty()) {
+        let [ours, theirs] = both(&format!("ACL CAT {category}")).map(|names| &names & &commands);
+        assert_eq!(Vec::from_iter(&ours ^ &theirs), [""; 0], "{category}");
     }
     Ok(())
 }

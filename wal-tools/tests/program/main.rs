@@ -6,6 +6,7 @@ mod damage;
 mod deploy;
 mod dump;
 mod export;
+mod import;
 mod replica;
 mod shards;
 #[path = "../../../tests/support/mod.rs"]

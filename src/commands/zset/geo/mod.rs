@@ -21,7 +21,9 @@ const AROUND_MEMBER_KEYS: Keys = Keys::FirstAndAfter {
 };
 
 pub static COMMANDS: &[Command] = &[
-    Command::grow("geoadd", -5, Keys::FIRST, geoadd).about("Adds members at their places."),
+    Command::grow("geoadd", -5, Keys::FIRST, geoadd)
+        .blind()
+        .about("Adds members at their places."),
     Command::read("geopos", -2, Keys::FIRST, geopos).about("Returns the places of members."),
     Command::read("geohash", -2, Keys::FIRST, geohash).about("Returns the geohashes of members."),
     Command::read("geodist", -4, Keys::FIRST, geodist)
@@ -33,10 +35,12 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("geosearchstore", -8, Keys::FIRST_TWO, |tx, args| {
         search::search(tx, args, Form::Search, true)
     })
+    .stores()
     .about("Stores the members within a circle or a box."),
     Command::grow("georadius", -6, AROUND_POINT_KEYS, |tx, args| {
         search::search(tx, args, Form::AroundPoint, true)
     })
+    .copies()
     .about("Returns or stores the members within a distance of a place."),
     Command::read("georadius_ro", -6, Keys::FIRST, |tx, args| {
         search::search(tx, args, Form::AroundPoint, false)
@@ -45,6 +49,7 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("georadiusbymember", -5, AROUND_MEMBER_KEYS, |tx, args| {
         search::search(tx, args, Form::AroundMember, true)
     })
+    .copies()
     .about("Returns or stores the members within a distance of a member."),
     Command::read("georadiusbymember_ro", -5, Keys::FIRST, |tx, args| {
         search::search(tx, args, Form::AroundMember, false)

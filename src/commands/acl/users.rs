@@ -1,0 +1,168 @@
+//! All users. None of this is in the log: each server has its own.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::user::{User, hash_password};
+use crate::config::{Config, is_user_name};
+
+/// No later user gets that of one that has been deleted.
+pub type UserId = u64;
+pub const DEFAULT_USER: UserId = 0;
+
+#[derive(Clone)]
+pub struct Users {
+    by_id: BTreeMap<UserId, Arc<User>>,
+    last_id: UserId,
+    is_default_unrestricted: bool,
+    /// Counts the changes.
+    version: u64,
+}
+
+impl Users {
+    /// The default user alone, who may do anything.
+    pub fn new(config: &Config) -> Self {
+        let mut default = User::named("default");
+        let rules = ["on", "nopass", "~*", "&*", "+@all"].map(str::as_bytes);
+        (default.apply_all(rules.into_iter())).expect("they are valid");
+        let mut users = Self {
+            by_id: [(DEFAULT_USER, default.into())].into(),
+            last_id: DEFAULT_USER,
+            is_default_unrestricted: true,
+            version: 0,
+        };
+        users.require_password(config.requirepass.as_deref());
+        users
+    }
+
+    /// Those of a file in place of these. Those who stay keep their ids.
+    pub fn reread(&self, text: &str, config: &Config) -> Result<Self, String> {
+        let mut users = Self {
+            last_id: self.last_id,
+            ..Self::new(config)
+        };
+        let mut seen = std::collections::HashSet::new();
+        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+            let fault = |cause: &str| format!("line {number}: {cause}");
+            let name = match Vec::from_iter(line.split_whitespace().take(2))[..] {
+                _ if line.is_empty() || line.starts_with('#') => continue,
+                ["user", name] if is_user_name(name) => name,
+                _ => return Err(fault("it must start with `user` and a name")),
+            };
+            if !seen.insert(name) {
+                return Err(fault(&format!("the user {name} is there twice")));
+            }
+            let (mut user, rules) = (User::named(name), line.split_whitespace().skip(2));
+            user.apply_all(rules.map(str::as_bytes))
+                .map_err(|it| fault(&it))?;
+            users.put(self.id_of(name.as_bytes()), user);
+        }
+        if config.requirepass.is_some() {
+            users.require_password(config.requirepass.as_deref());
+        }
+        Ok(users)
+    }
+
+    /// Makes it the default user's only one.
+    pub fn require_password(&mut self, password: Option<&str>) {
+        let default = self.default_mut();
+        default.takes_any_password = password.is_none();
+        default.passwords = Vec::from_iter(password.map(|it| hash_password(it.as_bytes())));
+    }
+
+    pub fn restore_default_passwords(&mut self, earlier: &Self) {
+        let (old, default) = (&earlier.by_id[&DEFAULT_USER], self.default_mut());
+        default.takes_any_password = old.takes_any_password;
+        default.passwords.clone_from(&old.passwords);
+    }
+
+    fn default_mut(&mut self) -> &mut User {
+        Arc::make_mut(self.by_id.get_mut(&DEFAULT_USER).expect("it stays"))
+    }
+
+    /// Without an id it is a new one.
+    pub(super) fn put(&mut self, id: Option<UserId>, user: User) {
+        if id == Some(DEFAULT_USER) {
+            self.is_default_unrestricted = user.grants[0].is_unrestricted();
+        }
+        self.last_id += u64::from(id.is_none());
+        self.by_id.insert(id.unwrap_or(self.last_id), user.into());
+    }
+
+    pub(super) fn remove(&mut self, id: UserId) {
+        self.by_id.remove(&id);
+    }
+
+    pub fn get(&self, id: UserId) -> Option<&User> {
+        self.by_id.get(&id).map(|user| &**user)
+    }
+
+    pub fn id_of(&self, name: &[u8]) -> Option<UserId> {
+        let mut all = self.by_id.iter();
+        all.find(|(_, user)| user.name.as_bytes() == name)
+            .map(|(id, _)| *id)
+    }
+
+    /// In order of name.
+    pub(super) fn all(&self) -> Vec<&User> {
+        let mut all = Vec::from_iter(self.by_id.values().map(|user| &**user));
+        all.sort_by_key(|user| &user.name);
+        all
+    }
+
+    /// Whether a connection needs no login.
+    pub fn is_open(&self) -> bool {
+        self.get(DEFAULT_USER)
+            .is_some_and(|it| it.is_enabled && it.takes_any_password)
+    }
+
+    pub fn check_protected(&self, config: &Config) -> Result<(), String> {
+        (config.check_protected(!self.is_open()))
+            .map_err(|it| format!("{it} or the default user off"))
+    }
+
+    /// Spares the usual client all checks. It may say no for others who could do without them.
+    #[inline]
+    pub fn skips_checks(&self, id: UserId) -> bool {
+        id == DEFAULT_USER && self.is_default_unrestricted
+    }
+}
+
+/// Each shard works with a copy, which it replaces between requests.
+pub struct SharedUsers {
+    latest: Mutex<Arc<Users>>,
+    version: AtomicU64,
+}
+
+impl SharedUsers {
+    pub fn new(users: Users) -> Self {
+        let (latest, version) = (Mutex::new(users.into()), 0.into());
+        Self { latest, version }
+    }
+
+    pub fn latest(&self) -> Arc<Users> {
+        self.latest.lock().expect("no holder panics").clone()
+    }
+
+    #[inline]
+    pub fn is_newer_than(&self, copy: &Users) -> bool {
+        self.version.load(Ordering::Acquire) != copy.version
+    }
+
+    /// An error changes nothing. Nor can a change open a server on the network to everyone.
+    pub fn edit<T>(
+        &self,
+        config: &Config,
+        edit: impl FnOnce(&mut Users) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let mut latest = self.latest.lock().expect("no holder panics");
+        let mut users = Users::clone(&latest);
+        let outcome = edit(&mut users)?;
+        users.check_protected(config)?;
+        users.version = latest.version + 1;
+        *latest = users.into();
+        self.version.store(latest.version, Ordering::Release);
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,168 @@
+//! Wraps sockets in TLS, or leaves them as they are.
+
+use std::io::{self, Error};
+use std::path::Path;
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::signal::unix::Signal;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::dial::within;
+use crate::config::TlsFiles;
+
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const SUPPORTED: &str = "the provider has ciphers for TLS 1.2 and 1.3";
+
+pub type Reader = Box<dyn AsyncRead + Unpin + Send>;
+/// What is written leaves only once it is flushed.
+pub type Writer = Box<dyn AsyncWrite + Unpin + Send>;
+
+/// A connection that this process has opened. It must be flushed too.
+pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sync {
+    fn socket(&mut self) -> &mut TcpStream;
+}
+
+impl Transport for TcpStream {
+    fn socket(&mut self) -> &mut TcpStream {
+        self
+    }
+}
+
+impl Transport for tokio_rustls::client::TlsStream<TcpStream> {
+    fn socket(&mut self) -> &mut TcpStream {
+        self.get_mut().0
+    }
+}
+
+/// Clones share what was last read from the files.
+#[derive(Clone, Default)]
+pub struct Tls(Option<Arc<(TlsFiles, RwLock<Ends>)>>);
+
+#[derive(Clone)]
+struct Ends {
+    acceptor: TlsAcceptor,
+    connector: TlsConnector,
+}
+
+impl Tls {
+    pub fn load(files: Option<TlsFiles>) -> Result<Self, String> {
+        let load = |files| Ends::read(&files).map(|ends| Arc::new((files, ends.into())));
+        files.map(load).transpose().map(Self)
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
+    fn ends(&self) -> Option<Ends> {
+        Some(self.0.as_ref()?.1.read().expect("no holder panics").clone())
+    }
+
+    /// Open connections go on as they are.
+    pub async fn reload_at(self, mut signals: Signal) {
+        while signals.recv().await.is_some() {
+            let Some((files, ends)) = self.0.as_deref() else {
+                tracing::info!("there are no TLS files to read again");
+                continue;
+            };
+            match Ends::read(files) {
+                Ok(new) => {
+                    *ends.write().expect("no holder panics") = new;
+                    tracing::info!("the TLS files have been read again");
+                }
+                Err(cause) => tracing::error!("{cause}; the old certificates stay in use"),
+            }
+        }
+    }
+
+    pub async fn accept(&self, reader: Reader, writer: Writer) -> io::Result<(Reader, Writer)> {
+        let Some(Ends { acceptor, .. }) = self.ends() else {
+            return Ok((reader, writer));
+        };
+        // On the heap, or every plain connection's task would have room for it.
+        let handshake = Box::pin(acceptor.accept(tokio::io::join(reader, writer)));
+        let (reader, writer) = tokio::io::split(within(HANDSHAKE_PATIENCE, handshake).await?);
+        Ok((Box::new(reader), Box::new(writer)))
+    }
+
+    pub async fn connect(&self, host: &str, socket: TcpStream) -> io::Result<Box<dyn Transport>> {
+        let Some(Ends { connector, .. }) = self.ends() else {
+            return Ok(Box::new(socket));
+        };
+        let name = ServerName::try_from(host.to_owned()).map_err(Error::other)?;
+        let stream = Box::pin(connector.connect(name, socket)).await;
+        let stream = stream.map_err(|error| Error::other(format!("TLS has failed: {error}")))?;
+        Ok(Box::new(stream))
+    }
+}
+
+impl Ends {
+    fn read(files: &TlsFiles) -> Result<Self, String> {
+        let (chain, roots) = (
+            read_certificates(&files.cert)?,
+            Arc::new(read_roots(files)?),
+        );
+        let key = PrivateKeyDer::from_pem_file(&files.key).map_err(|error| {
+            let path = files.key.display();
+            format!("cannot read an unencrypted PEM private key from {path}: {error}")
+        })?;
+        let unusable = |error| {
+            let (cert, key) = (files.cert.display(), files.key.display());
+            format!("cannot use the certificate {cert} with the key {key}: {error}")
+        };
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let verifier = match files.checks_clients {
+            true => {
+                WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()
+            }
+            false => Ok(WebPkiClientVerifier::no_client_auth()),
+        };
+        let server = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()
+            .expect(SUPPORTED)
+            .with_client_cert_verifier(verifier.expect("the file had a certificate"))
+            .with_single_cert(chain.clone(), key.clone_key());
+        let client = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect(SUPPORTED)
+            .with_root_certificates(roots)
+            .with_client_auth_cert(chain, key);
+        Ok(Self {
+            acceptor: Arc::new(server.map_err(unusable)?).into(),
+            connector: Arc::new(client.map_err(unusable)?).into(),
+        })
+    }
+}
+
+/// There is at least one.
+fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    match all {
+        Ok(all) if all.is_empty() => Err(format!("{} has no PEM certificate", path.display())),
+        all => all.map_err(|error| format!("cannot read {}: {error}", path.display())),
+    }
+}
+
+fn read_roots(files: &TlsFiles) -> Result<RootCertStore, String> {
+    let mut roots = RootCertStore::empty();
+    let Some(path) = &files.ca else {
+        let system = rustls_native_certs::load_native_certs();
+        for error in system.errors {
+            tracing::warn!("cannot read some of the system's authorities: {error}");
+        }
+        roots.add_parsable_certificates(system.certs);
+        return Ok(roots);
+    };
+    for certificate in read_certificates(path)? {
+        (roots.add(certificate))
+            .map_err(|error| format!("cannot use {}: {error}", path.display()))?;
+    }
+    Ok(roots)
+}

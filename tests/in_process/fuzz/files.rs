@@ -1,0 +1,172 @@
+//! What a disk holds. An input that starts with an even byte damages the files of a stopped server.
+//! With an odd one it is their content, under checksums that are right.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use super::{small_config, with_sample};
+use crate::clock::TestClock;
+use crate::log::{DataDir, FileKind, Link, LogCopy, Mark, Position, ShardFiles};
+use crate::record::{self, Record, partition_of};
+use crate::snapshot::SnapshotWriter;
+use crate::tests::rig::Rig;
+use crate::tests::sim_disk::SimDisk;
+use crate::tools::Tools;
+
+/// With a snapshot and a log on both sides of it, and the digest.
+static STOPPED: LazyLock<(BTreeMap<PathBuf, Vec<u8>>, String)> = LazyLock::new(|| {
+    let mut rig = with_sample();
+    for command in ["SAVE", "RPUSH list later", "DEL hash"] {
+        rig.ask(command);
+    }
+    (rig.stop().unwrap().files(), rig.digest())
+});
+
+/// `edit` gets each file whose name ends so.
+fn stopped_disk(ending: &str, mut edit: impl FnMut(&mut Vec<u8>)) -> SimDisk {
+    let disk = SimDisk::default();
+    for (path, bytes) in &STOPPED.0 {
+        disk.edit(path, |file| {
+            file.clone_from(bytes);
+            if path.to_str().unwrap().ends_with(ending) {
+                edit(file);
+            }
+        });
+    }
+    disk
+}
+
+/// Each three bytes of `patches` are an offset and a value. A value of 255 cuts the file there.
+fn patch(file: &mut Vec<u8>, patches: &[u8]) {
+    for [low, high, value] in patches.as_chunks().0 {
+        match (usize::from(u16::from_le_bytes([*low, *high])), *value) {
+            (offset, 255) => file.truncate(offset),
+            (offset, value) => file.get_mut(offset).into_iter().for_each(|it| *it = value),
+        }
+    }
+}
+
+/// The tools must not panic either.
+fn start(disk: SimDisk) -> Option<Rig> {
+    let (root, tools) = (
+        &small_config().data_dir,
+        Tools::on(Arc::new(disk.clone()), Box::new(TestClock::new()), 1),
+    );
+    _ = (
+        tools.verify(root, true),
+        tools.inspect(root, true),
+        tools.plan_repair(root, None),
+    );
+    Rig::open(small_config(), disk, TestClock::new()).ok()
+}
+
+/// After a clean stop, a server that starts has all the data.
+fn damage(ending: &str, patches: &[u8]) {
+    if let Some(rig) = start(stopped_disk(ending, |file| patch(file, patches))) {
+        assert_eq!(rig.digest(), STOPPED.1, "damage is served");
+    }
+}
+
+fn forge(write: impl FnOnce(&DataDir) -> ShardFiles) {
+    let disk = SimDisk::default();
+    let dir = DataDir::open(
+        Arc::new(disk.clone()),
+        Path::new(&small_config().data_dir),
+        1,
+        1,
+        1,
+    )
+    .unwrap();
+    let files = write(&dir);
+    dir.update(0, None, |listed| *listed = files).unwrap();
+    drop(dir);
+    if let Some(mut rig) = start(disk) {
+        rig.check_replay();
+    }
+}
+
+pub fn log(input: &[u8]) {
+    match input {
+        [mode, patches @ ..] if mode % 2 == 0 => damage(".wal", patches),
+        [_, ops @ ..] => forge(|dir| {
+            let mut copy = LogCopy::new(dir, 0, 1, Link::at(Mark::default()));
+            copy.push(&Record {
+                sequence: 1,
+                time_micros: 1,
+                ops,
+            })
+            .unwrap();
+            ShardFiles {
+                synced: 1,
+                segments: copy.finish().unwrap(),
+                ..ShardFiles::default()
+            }
+        }),
+        [] => {}
+    }
+}
+
+pub fn snapshot(input: &[u8]) {
+    match input {
+        [mode, patches @ ..] if mode % 2 == 0 => damage(".snap", patches),
+        [_, ops @ ..] => forge(|dir| {
+            let mark = Mark {
+                sequence: 1,
+                checksum: 0,
+            };
+            let mut writer = SnapshotWriter::create(
+                dir,
+                0,
+                Position {
+                    mark,
+                    time_micros: 1,
+                },
+            )
+            .unwrap();
+            let ops = record::ops(ops).map_while(Result::ok);
+            let (own, mut keyed): (Vec<_>, Vec<_>) = ops.partition(|op| {
+                op.envelope()
+                    .is_ok_and(|it| it.key.is_empty() || it.is_bookkeeping())
+            });
+            writer.set_bookkeeping(own.iter().filter_map(|op| op.decode().ok()));
+            let partition = |op: &record::RawOp| op.envelope().map_or(0, |it| partition_of(it.key));
+            keyed.sort_by_key(partition);
+            for op in keyed {
+                writer
+                    .begin_partition(partition(&op))
+                    .and_then(|()| writer.push_raw(op))
+                    .unwrap();
+            }
+            let (listing, new) = writer.finish().unwrap();
+            dir.store(0, FileKind::Snapshot, new).unwrap();
+            LogCopy::empty_after(dir, 0, 1, Some(listing)).unwrap()
+        }),
+        [] => {}
+    }
+}
+
+pub fn manifest(input: &[u8]) {
+    const HEAD_BYTES: usize = 16;
+    match input {
+        [mode, patches @ ..] if mode % 2 == 0 => damage("MANIFEST", patches),
+        [_, body @ ..] => {
+            start(stopped_disk("MANIFEST", |file| {
+                file.truncate(HEAD_BYTES - 4);
+                file.extend((body.len() as u32).to_le_bytes().iter().chain(body));
+                file.extend(crc32fast::hash(file).to_le_bytes());
+            }));
+        }
+        [] => {}
+    }
+}
+
+#[cfg(test)]
+pub(super) fn manifest_body() -> &'static [u8] {
+    let (_, bytes) = STOPPED
+        .0
+        .iter()
+        .find(|(path, _)| path.ends_with("MANIFEST"))
+        .unwrap();
+    &bytes[16..bytes.len() - 4]
+}

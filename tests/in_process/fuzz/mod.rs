@@ -1,0 +1,95 @@
+//! What the targets in `fuzz/` do with an input. Each panics if it finds a fault.
+
+mod files;
+mod requests;
+#[cfg(test)]
+mod seeds;
+
+use bytes::BytesMut;
+
+pub use self::files::{log, manifest, snapshot};
+pub use self::requests::{commands, resp, restore};
+use super::rig::{Rig, config};
+use crate::config::{Config, Durability};
+use crate::handover::Letter;
+use crate::log::Mark;
+use crate::record::{self, codec};
+use crate::replication::wire::{ToPrimary, ToReplica, unframe};
+use crate::replication::{FullCopy, Local, Tolerance};
+
+/// It makes a key of every type, and most kinds of op.
+const SAMPLE: &str = "SET string value PX 5000|APPEND string more|SETV versioned value|RPUSH list a b c|LPOP list\
+    |LINSERT list BEFORE c d|LSET list 0 e|LREM list 1 d|HSET hash a 1 b 2 c 3|HPEXPIRE hash 100 FIELDS 1 a|HDEL hash b\
+    |SADD set a b c|SREM set a|ZADD zset 1 a 2 b 3 c|ZREM zset a|XADD stream 1-1 f v|XADD stream 2-1 f v\
+    |XADD stream 3-1 f v|XGROUP CREATE stream g 0|XREADGROUP GROUP g c COUNT 2 STREAMS stream >|XACK stream g 1-1\
+    |XDEL stream 3-1|XTRIM stream MAXLEN 1|JSON.SET json $ '{\"a\":[1]}'|JSON.ARRAPPEND json $.a 2|BF.ADD bloom a\
+    |PFADD hll a|LEASE lease 1000|SEMAPHORE semaphore 2 1000|LIMIT limit 5 1000|CHANGES CONSUMER CREATE c|PEXPIRE set 900\
+    |SWAPDB 0 1|SWAPDB 0 1";
+
+/// Low limits keep an input quick.
+fn small_config() -> Config {
+    Config {
+        max_value_bytes: 64 << 10,
+        max_reply_bytes: 256 << 10,
+        script_max_time_ms: 20,
+        script_max_memory_bytes: 8 << 20,
+        wal_segment_bytes: 4096,
+        ..config(Durability::Everysec)
+    }
+}
+
+fn with_sample() -> Rig {
+    let mut rig = Rig::new(small_config());
+    for command in SAMPLE.split('|') {
+        let reply = rig.ask(command);
+        assert!(!reply.starts_with('-'), "{command}: {reply}");
+    }
+    rig
+}
+
+/// The input is a frame's body, whose checksums no fuzzer would find, and also a frame.
+pub fn link(input: &[u8]) {
+    _ = unframe(&mut BytesMut::from(input), ToPrimary::BYTES_MAX);
+    _ = (
+        codec::decode::<ToPrimary>(input),
+        codec::decode::<Option<Letter>>(input),
+    );
+    let Ok(message) = codec::decode(input) else {
+        return;
+    };
+    let mut replica = Rig::new(small_config());
+    let dir = replica.shard.data_dir().unwrap().clone();
+    match message {
+        // The link has checked that much.
+        ToReplica::Greeting(greeting) if greeting.lineage.shard_count() == Some(1) => {
+            let (manifest, marks) = (
+                &dir.manifest(),
+                &[Mark {
+                    sequence: 7,
+                    checksum: 0,
+                }],
+            );
+            Local { manifest, marks }.plan(&[greeting], Tolerance::Successors);
+        }
+        ToReplica::Records { records, .. } => {
+            replica.settle();
+            for record in record::records(records).map_while(Result::ok) {
+                let before = replica.digest();
+                if replica.shard.copy_record(&record).is_err() {
+                    assert!(replica.shard.is_memory_in_doubt() || replica.digest() == before);
+                    return;
+                }
+            }
+            replica.settle();
+            // It may be refused, as for a database that is not configured.
+            if let Ok(restarted) = replica.start_on(replica.disk.after_kill()) {
+                assert_eq!(restarted.digest(), replica.digest());
+            }
+        }
+        ToReplica::SnapshotPiece(piece) => {
+            let mut copy = FullCopy::new(dir.clone(), dir.manifest().lineage());
+            _ = copy.add(piece).and_then(|()| copy.end_snapshot());
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,166 @@
+//! The inputs that the fuzzers start from, and those in which they have found faults.
+
+use std::fs;
+use std::path::Path;
+
+use super::*;
+use crate::log::{Limit, Position, Tail, Verdict};
+use crate::replication::wire::Greeting;
+use crate::tests::conversation::words;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+type Target = (&'static str, fn(&[u8]), Vec<Vec<u8>>);
+
+fn targets() -> [Target; 7] {
+    let mut rig = with_sample();
+    rig.ask("SAVE");
+    let dir = rig.shard.data_dir().unwrap().clone();
+    let (files, mut ops, mut records) = (dir.files(0), Vec::new(), Vec::new());
+    let read = Tail::after(Position::default()).read_all(
+        dir.shard(0, &files),
+        Limit::NONE,
+        |record| -> Verdict {
+            ops.extend(record.ops);
+            codec::encode(&record, &mut records);
+            Ok(Ok(()))
+        },
+    );
+    read.unwrap();
+    let mut described = record::OpBuffer::default();
+    (rig.shard.keyspace().database(0).iter())
+        .for_each(|it| it.push_ops(record::Cause::Command, &mut described));
+
+    let mut session = rig.connect();
+    let dump = |key| {
+        let reply = rig.call(&mut session, words(&format!("DUMP {key}")).borrow());
+        reply[memchr::memmem::find(&reply, b"DMP").unwrap() + 4..reply.len() - 6].to_vec()
+    };
+    let payloads =
+        "string versioned list hash set zset stream json bloom hll lease semaphore limit"
+            .split(' ')
+            .map(dump)
+            .collect();
+    let greeting = Greeting {
+        lineage: dir.manifest().lineage(),
+        shard: 0,
+        databases: 16,
+        is_primary: true,
+        client_address: None,
+        retained_after: 0,
+        synced: 9,
+    };
+    let snapshot_file = &rig.disk.files()[&rig.disk.paths("snap")[0]];
+    let messages = [
+        ToReplica::Greeting(greeting),
+        ToReplica::Records {
+            records: &records,
+            committed: 0,
+        },
+        ToReplica::SnapshotPiece(snapshot_file),
+    ];
+    let encode = |message| {
+        let mut bytes = Vec::new();
+        codec::encode(message, &mut bytes);
+        bytes
+    };
+    let both_modes = |content: &[u8]| vec![vec![0, 40, 0, 1, 200, 2, 1], [&[1], content].concat()];
+    [
+        (
+            "resp",
+            resp,
+            vec![
+                b"\x03*2\r\n$3\r\nGET\r\n$1\r\nk\r\nSET 'a' \"\\x41\"\r\n*1\r\n$300\r\nabc"
+                    .to_vec(),
+            ],
+        ),
+        (
+            "commands",
+            commands,
+            vec![(SAMPLE.replace('|', "\n") + "\n+9\nBLPOP new 0\nRPUSH new a\n").into()],
+        ),
+        ("log", log, both_modes(&ops)),
+        ("snapshot", snapshot, both_modes(described.bytes())),
+        ("manifest", manifest, both_modes(files::manifest_body())),
+        ("restore", restore, payloads),
+        ("link", link, messages.iter().map(encode).collect()),
+    ]
+}
+
+fn files_in(dir: &Path) -> Vec<Vec<u8>> {
+    let read = |entry: std::io::Result<fs::DirEntry>| match entry.unwrap().path() {
+        path if path.is_dir() => files_in(&path),
+        path => vec![fs::read(path).unwrap()],
+    };
+    fs::read_dir(dir).unwrap().flat_map(read).collect()
+}
+
+/// The commands of the conversations in the tests, some lines at a time.
+fn conversations() -> Vec<Vec<u8>> {
+    let sources =
+        String::from_utf8(files_in(&Path::new(ROOT).join("tests/in_process/commands")).concat())
+            .unwrap();
+    let lines = Vec::from_iter(
+        sources
+            .lines()
+            .filter_map(|line| Some(line.trim().split_once(" => ")?.0)),
+    );
+    Vec::from_iter(
+        lines
+            .chunks(10)
+            .map(|lines| (lines.join("\n") + "\n").replace("2> ", ">\n").into()),
+    )
+}
+
+fn write_corpus(targets: &[Target]) {
+    let (corpus, conversations) = (Path::new(ROOT).join("fuzz/corpus"), conversations());
+    for (name, _, seeds) in targets {
+        fs::create_dir_all(corpus.join(name)).unwrap();
+        let more = conversations.iter().filter(|_| *name == "commands");
+        for (index, seed) in seeds.iter().chain(more).enumerate() {
+            fs::write(corpus.join(name).join(index.to_string()), seed).unwrap();
+        }
+    }
+    let text = String::from_utf8(conversations.concat()).unwrap();
+    let is_keyword = |word: &&str| {
+        word.len() < 30 && word.bytes().all(|it| it.is_ascii_uppercase() || it == b'.')
+    };
+    let numbers = [
+        "-1",
+        "4294967296",
+        "9223372036854775807",
+        "-9223372036854775808",
+        "18446744073709551615",
+        "1e308",
+        "inf",
+    ];
+    let words = std::collections::BTreeSet::from_iter(
+        text.split_whitespace().filter(is_keyword).chain(numbers),
+    );
+    fs::write(
+        corpus.join("words"),
+        String::from_iter(
+            words
+                .iter()
+                .map(|word| format!("\" {word} \"\n\"{word}\"\n")),
+        ),
+    )
+    .unwrap();
+}
+
+#[test]
+fn every_seed_and_every_kept_input_passes() {
+    let targets = targets();
+    for (name, run, seeds) in &targets {
+        let kept = Path::new(ROOT).join("tests/fixtures/fuzz").join(name);
+        let kept = if kept.exists() {
+            files_in(&kept)
+        } else {
+            Vec::new()
+        };
+        seeds.iter().chain(&kept).for_each(|input| run(input));
+    }
+    if std::env::var_os("RUVIO_WRITE_CORPUS").is_some() {
+        write_corpus(&targets);
+    }
+}

@@ -1,0 +1,156 @@
+//! Users, and closing the connections of others.
+
+use std::os::unix::fs::PermissionsExt;
+
+use super::*;
+use crate::shards::{block, expect, send, show};
+
+fn logged_in(server: &Server, shard: u16, login: &str) -> Result<Client> {
+    let mut client = server.connect_to(shard)?;
+    expect(&mut client, &format!("AUTH {login} => OK"));
+    Ok(client)
+}
+
+#[test]
+fn the_file_is_read_at_the_start_saved_and_read_again() -> Result<()> {
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let text = "\u{feff}# Staging\r\nuser default off\r\nuser admin on >sesame ~* &* +@all\r\n";
+    std::fs::write(&file, text)?;
+    let mut server = start(&format!("--shards 2 --aclfile {}", file.path().display()))?;
+    expect(&mut server.connect()?, "PING => NOAUTH");
+    let mut admin = logged_in(&server, 0, "admin sesame")?;
+    expect(
+        &mut admin,
+        "ACL SETUSER app on >word %R~{a}* +get (~{b}* +@write -del) => OK\nACL SAVE => OK",
+    );
+    let listed = ask(&mut admin, "ACL LIST")?;
+    assert!(!std::fs::read_to_string(&file)?.contains("sesame"));
+
+    server.restart()?;
+    let mut admin = logged_in(&server, 0, "admin sesame")?;
+    assert_eq!(ask(&mut admin, "ACL LIST")?, listed);
+    let mut apps = [
+        logged_in(&server, 0, "app word")?,
+        logged_in(&server, 1, "app word")?,
+    ];
+    for app in &mut apps {
+        expect(
+            app,
+            "GET {a} => nil\nSET {a} 1 => NOPERM\nSET {b} 1 => OK\nGET {b} => NOPERM",
+        );
+    }
+    std::fs::write(&file, format!("{text}user x +gte"))?;
+    assert!(show(ask(&mut admin, "ACL LOAD")?).contains("line 4"));
+    expect(&mut apps[1], "GET {a} => nil");
+    std::fs::write(&file, text)?;
+    expect(&mut admin, "ACL LOAD => OK\nACL USERS => [admin default]");
+    apps.iter_mut().for_each(assert_closed);
+
+    std::fs::write(&file, "user admin on >sesame")?;
+    let failure = start(&format!(
+        "--address 0.0.0.0:0 --aclfile {}",
+        file.path().display()
+    ));
+    assert!(
+        failure
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("needs a password")
+    );
+    Ok(())
+}
+
+#[test]
+fn a_feed_has_only_its_users_keys_and_ends_with_the_permission() -> Result<()> {
+    let server = start("--durability everysec")?;
+    let mut admin = server.connect()?;
+    expect(
+        &mut admin,
+        "ACL SETUSER u on nopass %R~open* %W~* &a &b +@changes +@pubsub +ping => OK\nMSET secret 1 open 1 => OK\nSAVE => OK",
+    );
+    let [mut feed, mut on_a, mut on_b] = [(); 3].map(|()| logged_in(&server, 0, "u any").unwrap());
+    ask(&mut feed, "CHANGES SUBSCRIBE FROM SNAPSHOT EFFECTS")?;
+    expect(&mut admin, "SET secret 2 => OK\nSET open:last 2 => OK");
+    let mut seen = String::new();
+    while !seen.contains("open:last") {
+        seen += &show(feed.receive()?);
+    }
+    assert!(
+        seen.contains("SET open 1") && !seen.contains("secret"),
+        "{seen}"
+    );
+
+    ask(&mut on_a, "SUBSCRIBE a")?;
+    ask(&mut on_b, "SUBSCRIBE b")?;
+    expect(&mut admin, "ACL SETUSER u resetchannels &a => OK");
+    assert_closed(&mut on_b);
+    expect(&mut on_a, "PING => [pong ]");
+    poll("the feed to end", || Ok(feed.receive().err().map(drop)))
+}
+
+#[test]
+fn a_killed_connection_runs_nothing_more_on_any_shard() -> Result<()> {
+    let server = start("--shards 2")?;
+    let [mut admin, mut blocked, mut held] = [0, 1, 1].map(|it| server.connect_to(it).unwrap());
+    block(&mut blocked, "BLPOP {b} 0", &mut admin)?;
+    expect(&mut admin, "CLIENT PAUSE 600000 WRITE => OK");
+    send(&mut held, "PING\r\nSET {c} 1")?;
+    held.receive()?;
+    let list = show(ask(&mut admin, "CLIENT LIST")?);
+    assert_eq!(list.matches("flags=b").count(), 2, "{list}");
+    expect(
+        &mut admin,
+        "CLIENT KILL TYPE normal => 2\nCLIENT UNPAUSE => OK",
+    );
+    assert_closed(&mut blocked);
+    assert_closed(&mut held);
+    let mut other = server.connect_to(1)?;
+    poll("both to be gone", || {
+        Ok((crate::changes::info(&mut other, "connected_clients")? == "1").then_some(()))
+    })?;
+    expect(
+        &mut admin,
+        "RPUSH {b} x => 1\nLLEN {b} => 1\nGET {c} => nil",
+    );
+    Ok(())
+}
+
+#[test]
+fn a_pause_keeps_no_connection_whose_client_has_gone() -> Result<()> {
+    let server = start("")?;
+    let (mut admin, mut held) = (server.connect()?, server.connect()?);
+    expect(&mut admin, "CLIENT PAUSE 600000 WRITE => OK");
+    send(&mut held, "PING\r\nSET a 1")?;
+    held.receive()?;
+    drop(held);
+    poll("it to be gone", || {
+        Ok((crate::changes::info(&mut admin, "connected_clients")? == "1").then_some(()))
+    })?;
+    expect(&mut admin, "CLIENT UNPAUSE => OK\nGET a => nil");
+    Ok(())
+}
+
+#[test]
+fn stored_files_are_private_whatever_the_umask() -> Result<()> {
+    let script = "umask 0 && exec \"$0\" --address 127.0.0.1:0 --durability always --shards 2";
+    let server = Server::start("sh", ["-c", script, RUVIO])?;
+    expect(&mut server.connect()?, "SET a 1 => OK\nSAVE => OK");
+    let (mut paths, mut count) = (vec![server.dir().join("data")], 0);
+    while let Some(path) = paths.pop() {
+        // A temporary one may have gone meanwhile.
+        if let Ok(metadata) = path.metadata() {
+            assert_eq!(metadata.permissions().mode() & 0o077, 0, "{path:?}");
+            paths.extend(
+                path.read_dir()
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|it| it.path()),
+            );
+            count += 1;
+        }
+    }
+    assert!(count >= 7);
+    Ok(())
+}
