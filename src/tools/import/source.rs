@@ -67,6 +67,9 @@ impl Source {
     /// In one round trip. The replies can be errors.
     pub fn ask_all(&mut self, commands: impl IntoIterator<Item = Cmd>) -> Result<Vec<Value>> {
         let packed = Vec::from_iter(commands.into_iter().map(|it| it.get_packed_command()));
+        if packed.is_empty() {
+            return Ok(Vec::new());
+        }
         self.0
             .send_packed_command(&packed.concat())
             .map_err(failure)?;
