@@ -40,7 +40,7 @@ impl Feed {
             follower: Follower::after(dir, shard, sequence, Purpose::Subscription),
             start: Some(subscription.start),
             base: None,
-            messages: Messages::new(subscription.filter, subscription.payload, cursor),
+            messages: Messages::new(subscription, cursor),
             has_ended: false,
         }
     }
@@ -76,7 +76,12 @@ impl Feed {
             self.has_ended = true;
             return out.error("ERR this server's history has changed. Subscribe again");
         }
-        let Err(error) = stepped else { return };
+        let Err(error) = stepped else {
+            if self.messages.has_marks && !self.has_ended {
+                self.heartbeat(out);
+            }
+            return;
+        };
         self.has_ended = true;
         if let FollowError::Storage(error) = &error {
             tracing::error!("a change subscription has ended: {error}");

@@ -1,7 +1,7 @@
 //! What a consumer is sent.
 
 use super::effects;
-use crate::commands::{Filter, Payload};
+use crate::commands::{Filter, Payload, Subscription};
 use crate::record::{
     Change, Cursor, Expiry, HashEdit, KeyEdit, Op, ShardEdit, SlotEdit, StringEdit,
 };
@@ -13,6 +13,7 @@ pub const MOVED: &str = "moved";
 pub struct Messages {
     filter: Filter,
     payload: Payload,
+    pub has_marks: bool,
     /// The current cursor, and how much of it comes before the sequence.
     cursor: Vec<u8>,
     prefix_len: usize,
@@ -22,11 +23,12 @@ pub struct Messages {
 }
 
 impl Messages {
-    pub fn new(filter: Filter, payload: Payload, any_cursor: Cursor) -> Self {
+    pub fn new(subscription: Subscription, any_cursor: Cursor) -> Self {
         let cursor = any_cursor.to_string();
         Self {
-            filter,
-            payload,
+            filter: subscription.filter,
+            payload: subscription.payload,
+            has_marks: subscription.has_marks,
             prefix_len: cursor.rfind(':').map_or(0, |colon| colon + 1),
             cursor: cursor.into(),
             generation: any_cursor.generation,
@@ -57,7 +59,7 @@ impl Messages {
 
     pub fn change(&self, mut op: Op, out: &mut Reply) {
         if let Change::Shard(ShardEdit::Slots(edit)) = op.change {
-            return self.moved(edit, op.key, out);
+            return self.slot_edit(edit, op.key, out);
         }
         let event = op.as_event();
         let Some((change_type, key)) = event.filter(|(kind, key)| self.filter.takes(*kind, *key))
@@ -78,17 +80,24 @@ impl Messages {
         }
     }
 
-    /// No filter holds it back.
-    fn moved(&self, edit: SlotEdit, key: &[u8], out: &mut Reply) {
+    /// No filter holds these back.
+    fn slot_edit(&self, edit: SlotEdit, key: &[u8], out: &mut Reply) {
+        let cursor_on = |shard, sequence| {
+            let cursor = Cursor {
+                generation: self.generation,
+                shard,
+                sequence,
+            };
+            cursor.to_string().into_bytes()
+        };
         let resume_at = match edit {
-            SlotEdit::Drop(handover) => {
-                let cursor = Cursor {
-                    generation: self.generation,
-                    shard: handover.to,
-                    sequence: handover.target_sequence,
-                };
-                cursor.to_string().into_bytes()
+            SlotEdit::Acquire(it) if self.has_marks => {
+                return notice("after", &cursor_on(it.from, it.source_sequence), out);
             }
+            SlotEdit::Seal(_) if self.has_marks && !key.is_empty() => {
+                return notice("after", key, out);
+            }
+            SlotEdit::Drop(it) => cursor_on(it.to, it.target_sequence),
             SlotEdit::Release(_) => key.into(),
             _ => return,
         };

@@ -106,6 +106,9 @@ fn server(lines: &mut Lines, status: &Status, cx: &Control) {
     lines.add("wal_unsynced_bytes", log.unsynced_bytes);
     lines.add("ruvio_shard_id", status.shard);
     lines.add("ruvio_shard_count", config.shards);
+    if let Some(group) = &config.cluster_group {
+        lines.add("ruvio_cluster_group", group);
+    }
 }
 
 fn clients(lines: &mut Lines, status: &Status, cx: &Control) {

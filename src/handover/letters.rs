@@ -33,7 +33,10 @@ pub enum Letter {
 pub enum ToTarget {
     Ops(#[serde(serialize_with = "as_bytes", deserialize_with = "owned")] Vec<u8>),
     Sync,
+    /// Only earlier releases send it.
     Seal(TokensGiven),
+    /// With the place of the source's freeze, as `<group>/<cursor>`.
+    SealAfter(TokensGiven, String),
     /// The first letter of each attempt.
     #[serde(skip)]
     Begin {

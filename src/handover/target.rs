@@ -135,6 +135,8 @@ impl Arrival {
                     return Ok(Some(ToSource::Interrupted(Interruption::Flush)));
                 }
                 Stage::Importing => {
+                    let transfer =
+                        || (self.transfer.map(|it| it.0)).ok_or_else(|| refusal(OUT_OF_TURN));
                     let next = match self.letters.front_mut() {
                         Some(ToTarget::Ops(ops)) => {
                             if self.transfer.is_some() && !are_imports_of(self.slots, ops) {
@@ -151,9 +153,10 @@ impl Arrival {
                             Stage::Acquiring(shard.acquire(parting)?)
                         }
                         Some(ToTarget::Seal(tokens)) => {
-                            let (transfer, _) =
-                                self.transfer.ok_or_else(|| refusal(OUT_OF_TURN))?;
-                            Stage::Sealing(shard.seal(transfer, *tokens)?)
+                            Stage::Sealing(shard.seal(transfer()?, *tokens, "")?)
+                        }
+                        Some(ToTarget::SealAfter(tokens, frozen_at)) => {
+                            Stage::Sealing(shard.seal(transfer()?, *tokens, frozen_at)?)
                         }
                         Some(ToTarget::Begin { .. } | ToTarget::Abandon) | None => return Ok(None),
                     };

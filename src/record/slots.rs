@@ -44,7 +44,8 @@ pub enum SlotEdit {
     Thaw(Transfer),
     /// Removes the keys of the slots. The op's key is that of the `Freeze`.
     Release(Transfer),
-    /// The import is whole, and stays until `Admit` or `Abandon`.
+    /// The import is whole, and stays until `Admit` or `Abandon`. The op's key is empty, or names
+    /// the source's `Freeze` as `<group>/<cursor>`.
     Seal(Transfer),
     /// Shows what was imported.
     Admit(Transfer),

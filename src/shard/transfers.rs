@@ -79,6 +79,13 @@ impl Shard {
         Ok((sequence, TokensGiven { last, floor }))
     }
 
+    /// Names a record for the whole cluster. It is empty if there is no log.
+    pub fn place_of(&mut self, sequence: u64) -> String {
+        let cursor = self.host().history().map(|log| log.cursor(sequence));
+        let place = self.config().cluster_group.as_ref().zip(cursor);
+        place.map_or(String::new(), |(group, cursor)| format!("{group}/{cursor}"))
+    }
+
     /// Only as long as no coordinator has been told that the move can commit.
     pub fn thaw(&mut self, transfer: Transfer) {
         if self.standing().role.takes_writes() && self.keyspace.transfers().open() == Some(transfer)
@@ -95,13 +102,18 @@ impl Shard {
     }
 
     /// Gives the record from which on only a map ends the import.
-    pub fn seal(&mut self, transfer: Transfer, tokens: TokensGiven) -> Result<u64, NoRoom> {
+    pub fn seal(
+        &mut self,
+        transfer: Transfer,
+        tokens: TokensGiven,
+        frozen_at: &str,
+    ) -> Result<u64, NoRoom> {
         self.check_log()?;
         let raises_floor = tokens.floor > self.keyspace.token_floor();
         let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(tokens.floor));
         let floor_record = raises_floor.then(|| self.log_unrefused(&floor, 0));
         self.fencing.go_on_above(tokens.last, floor_record);
-        Ok(self.edit_slots_with(b"", SlotEdit::Seal(transfer), 0))
+        Ok(self.edit_slots_with(frozen_at.as_bytes(), SlotEdit::Seal(transfer), 0))
     }
 
     /// Logs what the map has decided. `leaving` counts the frozen keys, if that is known.

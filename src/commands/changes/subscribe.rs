@@ -23,6 +23,8 @@ pub struct Subscription {
     pub payload: Payload,
     /// Whether it gets only what replicas have confirmed.
     pub is_committed: bool,
+    /// Whether it is told where each batch ends, and what it comes after on other shards.
+    pub has_marks: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -83,7 +85,7 @@ enum Origin<'a> {
 pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
     let (mut origin, mut payload, mut filter) =
         (None, None, Filter::for_client(cx, "changes|subscribe"));
-    let mut is_committed = false;
+    let (mut is_committed, mut has_marks) = (false, false);
     while !args.is_empty() {
         let payloads = [("VALUES", Payload::Values), ("EFFECTS", Payload::Effects)];
         let is_repeated = if let Some(chosen) = take_origin(&mut args)? {
@@ -94,6 +96,8 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
             filter.pattern.replace(args.bytes()?.into()).is_some()
         } else if args.keyword("TYPES") {
             filter.types.replace(parse_types(args.bytes()?)?).is_some()
+        } else if args.keyword("MARKS") {
+            std::mem::replace(&mut has_marks, true)
         } else {
             !args.keyword("COMMITTED") || std::mem::replace(&mut is_committed, true)
         };
@@ -158,6 +162,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         filter,
         payload: payload.unwrap_or(Payload::None),
         is_committed,
+        has_marks,
     }));
     Ok(())
 }

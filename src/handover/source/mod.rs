@@ -193,7 +193,9 @@ impl Departure {
                 WaitIn(Stage::Committing(pause))
             }
             Stage::Frozen { sequence, tokens } if shard.replicate(sequence, self.replicas())? => {
-                self.backlog.push_back(ToTarget::Seal(tokens));
+                let frozen_at = shard.place_of(sequence);
+                self.backlog
+                    .push_back(ToTarget::SealAfter(tokens, frozen_at));
                 WaitIn(Stage::Sealing)
             }
             Stage::Cleaning => self.clean(shard, agenda),

@@ -202,3 +202,16 @@ fn a_snapshot_is_let_go_once_the_log_after_it_is_gone() {
         ["[resync, the log after this position is no longer kept]"]
     );
 }
+
+#[test]
+fn marks_end_each_batch_with_a_cursor() {
+    let mut rig = always();
+    let mut subscriber = Subscriber::new(&mut rig, "MARKS MATCH a");
+    assert_eq!(subscriber.drain(&rig), ["G:0:0", "[cursor, G:0:0]"]);
+    rig.ask("SET a 1");
+    rig.ask("SET b 1");
+    assert_eq!(
+        subscriber.drain(&rig),
+        ["[change, G:0:1, 0, put, a, nil]", "[cursor, G:0:2]"]
+    );
+}
