@@ -1,0 +1,177 @@
+"""The blocking client."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, Self, TypeVar
+from uuid import uuid4
+
+import redis
+from redis.client import NEVER_DECODE
+
+from ._blocks import POLL_SECONDS, Blocks, Call, Text, known_result
+from ._discovery import Finder
+from ._drivers import Plan, blocking_driver
+from ._errors import FAILURES, ClaimLost, LeaseLost, NotAcquired
+from ._events import Event
+from ._lease import Lease
+from ._merger import Merger, feed_options
+from ._settings import parse_url
+
+T = TypeVar("T")
+
+
+def connect(url: str, **driver_options: Any) -> "Client":
+    """Connects to a server, a failover group or a cluster. The options go to redis-py."""
+    return Client(Plan(Finder(parse_url(url)), driver_options))
+
+
+class ChangeStream:
+    """An iterator of events, which ends when any thread closes it."""
+
+    def __init__(self, finder: Finder, start: str, options: list[str | bytes]) -> None:
+        self._ready = threading.Event()
+        self._merger = Merger(finder, start, options, self._ready.set)
+
+    @property
+    def position(self) -> str | None:
+        """That of the latest event, or where the stream began."""
+        return self._merger.position
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        while True:
+            self._ready.clear()
+            if self._merger.closed.is_set():
+                raise StopIteration
+            if event := self._merger.poll():
+                return event
+            self._ready.wait()
+
+    def close(self) -> None:
+        self._merger.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Client(Blocks[Literal["blocking"]]):
+    """The building blocks and the change stream. All other commands are on `redis`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._finder = plan.finder
+        self._driver = blocking_driver(plan)
+        self.redis: redis.Redis | redis.RedisCluster = self._driver
+
+    def _run(self, call: Call[T]) -> T:
+        return call.convert(self._driver.execute_command(*call.words, **{NEVER_DECODE: True}))
+
+    @contextmanager
+    def hold(
+        self,
+        key: Text,
+        ttl_ms: int,
+        *,
+        wait_ms: int = 0,
+        holders: int | None = None,
+        on_lost: Callable[[], object] | None = None,
+    ) -> Iterator[Lease]:
+        """Holds a lease, or with `holders` a place in a semaphore, for the block.
+
+        Raises `NotAcquired` before the block, or `LeaseLost` after it.
+        """
+        give_up_at = time.monotonic() + wait_ms / 1000
+        while True:
+            asked_at = time.monotonic()
+            if holders is None:
+                token = self.lease(key, ttl_ms)
+            else:
+                token = self.semaphore(key, holders, ttl_ms)
+            if token is not None:
+                break
+            if asked_at >= give_up_at:
+                raise NotAcquired("the lease is held by others")
+            time.sleep(POLL_SECONDS)
+        lease = Lease(token, ttl_ms, asked_at, on_lost)
+        lease._keep(lambda: self.renew(key, lease.token, ttl_ms))
+        try:
+            yield lease
+        except BaseException:
+            lease._stop()
+            # The block's error matters more, and the lease ends by itself.
+            with suppress(*FAILURES):
+                self.release(key, token)
+            raise
+        lease._stop()
+        if lease.lost.is_set() or not self.release(key, token):
+            raise LeaseLost("the lease ended before its block did")
+
+    def idempotent(
+        self, key: Text, fingerprint: Text, ttl_ms: int, work: Callable[[], bytes]
+    ) -> bytes:
+        """Does the work, or gives the result of the call that did. Work that raises can be tried
+        again. Raises `InProgress`, `Conflict` or `ClaimLost`."""
+        owner = uuid4().hex
+        result = known_result(self.idem_begin(key, fingerprint, owner, ttl_ms))
+        if result is not None:
+            return result
+        try:
+            result = work()
+        except Exception:
+            with suppress(*FAILURES):
+                self.idem_abort(key, fingerprint, owner)
+            raise
+        if not self.idem_complete(key, fingerprint, owner, result):
+            raise ClaimLost(result)
+        return result
+
+    def cached(
+        self,
+        key: Text,
+        ttl_ms: int,
+        load: Callable[[], bytes],
+        *,
+        fill_ms: int = 10_000,
+        stale_ms: int | None = None,
+    ) -> bytes:
+        """The key's value. One caller loads a missing one, and has `fill_ms` for that."""
+        while True:
+            fill = self.fill_get(key, fill_ms)
+            if fill.token is not None:
+                value = load()
+                self.fill_set(key, value, ttl_ms, fill.token, stale_ms)
+                return value
+            if fill.value is not None:
+                return fill.value
+            time.sleep(POLL_SECONDS)
+
+    def changes(
+        self,
+        start: str = "now",
+        *,
+        match: Text | None = None,
+        types: Sequence[str] = (),
+        values: bool = False,
+        effects: bool = False,
+        committed: bool = False,
+    ) -> ChangeStream:
+        """The changes of all shards after `start`: "now", "snapshot" or a saved position."""
+        options = feed_options(match, types, values, effects, committed)
+        return ChangeStream(self._finder, start, options)
+
+    def close(self) -> None:
+        for reader in self._driver.readers.values():
+            reader.close()
+        self._driver.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,219 @@
+"""redis-py's four clients, set up for a layout and given the read policy."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import redis
+import redis.asyncio
+import redis.asyncio.retry
+import redis.retry
+from redis.backoff import ExponentialBackoff, NoBackoff
+from redis.exceptions import RedisClusterException
+
+from ._discovery import PROBE_SECONDS, Finder, Layout
+from ._errors import CrossSlot
+from ._links import AsyncLink, Link, link_class
+from ._replicas import SKIPPED, Replicas
+from ._settings import Address
+
+_TRANSACTION_REDIRECTS = 3
+
+
+class _TransactionsOnly:
+    """`get_retries` is how often a cluster client starts over with a command or a pipeline,
+    parts of which may have run. A transaction runs whole or not at all, and does not ask it."""
+
+    def get_retries(self) -> int:
+        return 0
+
+
+class _Retry(_TransactionsOnly, redis.retry.Retry):
+    pass
+
+
+class _AsyncRetry(_TransactionsOnly, redis.asyncio.retry.Retry):
+    pass
+
+
+@contextmanager
+def _typed_cross_slot() -> Iterator[None]:
+    try:
+        yield
+    except RedisClusterException as error:
+        if "same key slot" not in str(error):
+            raise
+        raise CrossSlot(f"CROSSSLOT {CrossSlot.message}", status_code="CROSSSLOT") from None
+
+
+class Plan:
+    """What all of a client's connections are made from. Making one blocks."""
+
+    def __init__(self, finder: Finder, options: dict[str, Any]) -> None:
+        self.finder, self.settings = finder, finder.settings
+        self.layout: Layout = finder.survey()
+        wants_replicas = self.settings.read != "primary"
+        self.replicas = Replicas(finder, self.layout) if wants_replicas else None
+        timeout_ms = self.settings.timeout_ms
+        self.options = {
+            "socket_timeout": timeout_ms / 1000 if timeout_ms else None,
+            "socket_connect_timeout": PROBE_SECONDS,
+            **self.settings.credentials(),
+            **self.settings.tls_options(),
+            **options,
+        }
+        if self.settings.db and self.layout.is_sharded:
+            raise ValueError("a server with several shards has only database 0")
+        self.resends_refused = finder.follows_primary and not self.layout.is_sharded
+
+    def primary_link(self, base: type[Link | AsyncLink]) -> Any:
+        finder = self.finder if self.resends_refused else None
+        return link_class(base, self.settings.tls, self.settings.durability_command(), finder)
+
+    def replica_link(self, base: type[Link | AsyncLink]) -> Any:
+        return link_class(base, self.settings.tls, ["READONLY"] if self.layout.is_sharded else None)
+
+    def pool_options(self, address: Address) -> dict[str, Any]:
+        return {"host": address.host, "port": address.port, "db": self.settings.db, **self.options}
+
+
+class _Blocking:
+    # Clients that redis-py derives from this one, such as `client()`, have no plan.
+    plan: Plan | None = None
+    readers: dict[Address, redis.Redis]
+
+    def execute_command(self, *words: Any, **options: Any) -> Any:
+        driver: Any = super()
+        plan = self.plan
+        if plan and (replicas := plan.replicas) and "target_nodes" not in options:
+            slot = replicas.slot_of_read(words)
+            if slot is not None:
+                if replicas.is_survey_due():
+                    replicas.survey()
+                problem = None
+                for address in replicas.candidates(slot):
+                    try:
+                        return self._reader(plan, address).execute_command(*words, **options)
+                    except SKIPPED as error:
+                        replicas.doubt()
+                        problem = error
+                replicas.fall_back(problem)
+        with _typed_cross_slot():
+            try:
+                return driver.execute_command(*words, **options)
+            except redis.ReadOnlyError:
+                if not (plan and plan.resends_refused and isinstance(self, redis.Redis)):
+                    raise
+                self.connection_pool.disconnect(inuse_connections=False)
+                return driver.execute_command(*words, **options)
+
+    def _reader(self, plan: Plan, address: Address) -> redis.Redis:
+        if address not in self.readers:
+            pool = _pool(plan.replica_link(Link), plan.pool_options(address))
+            self.readers.setdefault(address, redis.Redis.from_pool(pool))
+        return self.readers[address]
+
+
+class _Asynchronous:
+    plan: Plan | None = None
+    readers: dict[Address, redis.asyncio.Redis]
+
+    async def execute_command(self, *words: Any, **options: Any) -> Any:
+        driver: Any = super()
+        plan = self.plan
+        if plan and (replicas := plan.replicas) and "target_nodes" not in options:
+            slot = replicas.slot_of_read(words)
+            if slot is not None:
+                if replicas.is_survey_due():
+                    await asyncio.to_thread(replicas.survey)
+                problem = None
+                for address in replicas.candidates(slot):
+                    try:
+                        return await self._reader(plan, address).execute_command(*words, **options)
+                    except SKIPPED as error:
+                        replicas.doubt()
+                        problem = error
+                replicas.fall_back(problem)
+        with _typed_cross_slot():
+            try:
+                return await driver.execute_command(*words, **options)
+            except redis.ReadOnlyError:
+                if not (plan and plan.resends_refused and isinstance(self, redis.asyncio.Redis)):
+                    raise
+                await self.connection_pool.disconnect(inuse_connections=False)
+                return await driver.execute_command(*words, **options)
+
+    def _reader(self, plan: Plan, address: Address) -> redis.asyncio.Redis:
+        if address not in self.readers:
+            pool = _async_pool(plan.replica_link(AsyncLink), plan.pool_options(address))
+            self.readers[address] = redis.asyncio.Redis.from_pool(pool)
+        return self.readers[address]
+
+
+class Single(_Blocking, redis.Redis):
+    pass
+
+
+class Sharded(_Blocking, redis.RedisCluster):
+    pass
+
+
+class AsyncSingle(_Asynchronous, redis.asyncio.Redis):
+    pass
+
+
+class AsyncSharded(_Asynchronous, redis.asyncio.RedisCluster):
+    pass
+
+
+def _pool(link: Any, options: dict[str, Any]) -> redis.ConnectionPool:
+    return redis.ConnectionPool(link, retry=redis.retry.Retry(NoBackoff(), 0), **options)
+
+
+def _async_pool(link: Any, options: dict[str, Any]) -> redis.asyncio.ConnectionPool:
+    retry = redis.asyncio.retry.Retry(NoBackoff(), 0)
+    return redis.asyncio.ConnectionPool(link, retry=retry, **options)
+
+
+def blocking_driver(plan: Plan) -> Single | Sharded:
+    link = plan.primary_link(Link)
+    driver: Single | Sharded
+    if plan.layout.is_sharded:
+        driver = Sharded(
+            startup_nodes=[redis.cluster.ClusterNode(*node) for node in plan.layout.members()],
+            retry=_Retry(ExponentialBackoff(), _TRANSACTION_REDIRECTS),
+            connection_class=link,
+            ssl=plan.settings.tls,
+            **plan.options,
+        )
+    else:
+        pool = _pool(link, plan.pool_options(plan.layout.shards[0].primary))
+        driver = Single(connection_pool=pool)
+        driver.auto_close_connection_pool = True
+        pool.release(pool.get_connection())
+    driver.plan, driver.readers = plan, {}
+    return driver
+
+
+async def async_driver(plan: Plan) -> AsyncSingle | AsyncSharded:
+    link = plan.primary_link(AsyncLink)
+    driver: AsyncSingle | AsyncSharded
+    if plan.layout.is_sharded:
+        nodes = [redis.asyncio.cluster.ClusterNode(*node) for node in plan.layout.members()]
+        retry = _AsyncRetry(ExponentialBackoff(), _TRANSACTION_REDIRECTS)
+        driver = AsyncSharded(
+            startup_nodes=nodes, retry=retry, ssl=plan.settings.tls, **plan.options
+        )
+        # This client has no argument for it.
+        driver.connection_kwargs["connection_class"] = link
+        for node in driver.nodes_manager.startup_nodes.values():
+            node.connection_class = link
+        await driver.initialize()
+    else:
+        pool = _async_pool(link, plan.pool_options(plan.layout.shards[0].primary))
+        driver = AsyncSingle(connection_pool=pool)
+        driver.auto_close_connection_pool = True
+        await pool.release(await pool.get_connection())
+    driver.plan, driver.readers = plan, {}
+    return driver

@@ -1,0 +1,188 @@
+"""Reads one shard's feed on a thread of its own, and resumes it when it breaks."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+
+from ._discovery import Finder, Probe
+from ._errors import Resync
+from ._events import Change, Moved, Rewound, Transaction
+from ._settings import Address
+
+SNAPSHOT = "SNAPSHOT"
+PATIENCE_SECONDS = 60
+PAUSE_SECONDS = 0.2
+# Heartbeats come each second.
+_SILENCE_SECONDS = 10
+_SNAPSHOT_PART = 1000
+_QUEUED = 256
+
+
+@dataclass(frozen=True)
+class Step:
+    """The feed has reached `cursor`, which is None within a snapshot."""
+
+    cursor: str | None
+    event: Transaction | Moved | Rewound | None = None
+
+
+@dataclass(frozen=True)
+class After:
+    """What follows must wait until `shard` has been delivered up to `sequence`."""
+
+    shard: str
+    sequence: int
+
+
+class Gone:
+    """The shard's group has been removed."""
+
+
+Item = Step | After | Gone | Exception
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the feeds of one stream share."""
+
+    finder: Finder
+    options: list[str | bytes]
+    closed: threading.Event
+    # Where a shard's primary is, or None if it has been removed. Raises if that is not known.
+    locate: Callable[[str], Address | None]
+    ask_for_survey: Callable[[], None]
+    wake: Callable[[], None]
+
+
+def shard_of(cursor: str) -> str:
+    """`group/generation:shard:sequence` gives `group/shard`."""
+    group, slash, rest = cursor.rpartition("/")
+    parts = rest.split(":")
+    if len(parts) != 3 or not all(part.isdecimal() for part in parts):
+        raise ValueError("not a position of a change stream")
+    return group + slash + parts[1]
+
+
+def group_of(shard: str) -> str:
+    """With its slash, if there is one."""
+    return shard[: shard.rfind("/") + 1]
+
+
+def sequence_of(cursor: str) -> int:
+    return int(cursor.rpartition(":")[2])
+
+
+class Feed:
+    def __init__(self, shard: str, start: str, around: Surroundings) -> None:
+        self.shard = shard
+        self.items: queue.Queue[Item] = queue.Queue(_QUEUED)
+        self._around = around
+        self._probe: Probe | None = None
+        # That of the last whole record that has been queued.
+        self._cursor = start
+        self._in_snapshot = start == SNAPSHOT
+        self._failing_since: float | None = None
+
+    def subscribe(self, address: Address) -> str | None:
+        """Gives the cursor to resume from."""
+        self._probe = probe = self._around.finder.probe(address)
+        probe.send("CHANGES", "SUBSCRIBE", "FROM", self._cursor, "MARKS", *self._around.options)
+        reply = probe.receive(None if self._in_snapshot else _SILENCE_SECONDS).decode()
+        # A cursor from before a failover stays until `rewound` has been passed on.
+        if ":" not in self._cursor or self._cursor.startswith("0:"):
+            self._cursor = reply
+        return None if self._in_snapshot else self._cursor
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name=f"ruvio-feed-{self.shard}", daemon=True).start()
+
+    def disconnect(self) -> None:
+        if probe := self._probe:
+            self._probe = None
+            probe.close()
+
+    def _run(self) -> None:
+        try:
+            self._follow()
+        except Exception as error:  # noqa: BLE001 - the consumer's thread raises it.
+            self._put(error)
+        finally:
+            self.disconnect()
+
+    def _follow(self) -> None:
+        while not self._around.closed.is_set():
+            try:
+                if not self._probe:
+                    address = self._around.locate(self.shard)
+                    if address is None:
+                        return self._put(Gone())
+                    self.subscribe(address)
+                if probe := self._probe:
+                    self._read(probe)
+            except Resync:
+                raise
+            except redis.RedisError as error:
+                if self._in_snapshot:
+                    raise Resync(f"the snapshot of shard {self.shard} broke off") from error
+                self._failing_since = self._failing_since or time.monotonic()
+                if time.monotonic() > self._failing_since + PATIENCE_SECONDS:
+                    raise
+                self._around.ask_for_survey()
+                self._around.closed.wait(PAUSE_SECONDS)
+            self.disconnect()
+
+    def _read(self, probe: Probe) -> None:
+        """Returns when the stream is closed, or the shard has another primary."""
+        record, changes = self._cursor, list[Change]()
+        while not self._around.closed.is_set():
+            kind, subject, *rest = probe.receive(None if self._in_snapshot else _SILENCE_SECONDS)
+            self._failing_since = None
+            text = subject.decode(errors="replace")
+            if kind == b"resync":
+                raise Resync(f"shard {self.shard}: {text}")
+            if self._in_snapshot and kind == b"change" and not changes:
+                record = text
+            if kind != b"change" or text != record:
+                self._in_snapshot = False
+                if changes:
+                    self._advance(record, Transaction(self.shard, changes))
+                record, changes = text, []
+            if kind == b"change" and rest[1] == b"moved":
+                first, last = map(int, rest[2].split(b"-"))
+                self._advance(text, Moved(self.shard, first, last))
+            elif kind == b"change":
+                if self._in_snapshot and len(changes) == _SNAPSHOT_PART:
+                    self._put(Step(None, Transaction(self.shard, changes)))
+                    changes = []
+                changes.append(_change(*rest))
+            elif kind == b"rewound":
+                self._advance(text, Rewound(self.shard, text))
+            elif kind == b"after":
+                source = shard_of(text if "/" in text else group_of(self.shard) + text)
+                self._put(After(source, sequence_of(text)))
+            elif kind == b"cursor":
+                self._advance(text)
+                if self._around.locate(self.shard) != probe.address:
+                    return
+
+    def _advance(self, cursor: str, event: Transaction | Moved | Rewound | None = None) -> None:
+        self._cursor = cursor
+        self._put(Step(cursor, event))
+
+    def _put(self, item: Item) -> None:
+        while not self._around.closed.is_set():
+            try:
+                self.items.put(item, timeout=PAUSE_SECONDS)
+            except queue.Full:
+                continue
+            return self._around.wake()
+
+
+def _change(db: int, kind: bytes, key: Any, payload: Any) -> Change:
+    value, effects = (None, payload) if isinstance(payload, list) else (payload, [])
+    return Change(db, kind.decode(), key, value, effects)

@@ -1,0 +1,137 @@
+"""redis-py's connections, made to ask for durability, find the primary, and never resend.
+
+redis-py resends after a `ConnectionError` or `TimeoutError`. So only a connection that could not
+be opened raises those, and one that fails later raises `OutcomeUnknown`.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import redis
+import redis.asyncio
+
+from ._discovery import Finder
+from ._errors import OutcomeUnknown, typed
+
+# Their subclasses are replies, such as LOADING, which say that the command has not run.
+_DROPS = (redis.ConnectionError, redis.TimeoutError)
+
+
+class _Rules:
+    """What the blocking and the asyncio connection share."""
+
+    opening: ClassVar[list[list[str | int]]]
+    finder: ClassVar[Finder | None]
+    _is_opening = False
+    _drop: BaseException | None = None
+
+    @contextmanager
+    def _handshake(self) -> Iterator[None]:
+        self._is_opening, self._drop = True, None
+        try:
+            yield
+        finally:
+            self._is_opening = False
+
+    @contextmanager
+    def _sending(self) -> Iterator[None]:
+        """Leaves a failure to the read, by when a pipeline has been sent to its other ports."""
+        try:
+            yield
+        except _DROPS as error:
+            if self._is_opening or type(error) not in _DROPS:
+                raise
+            self._drop = error
+
+    @contextmanager
+    def _reading(self, link: Any, options: dict[str, Any]) -> Iterator[None]:
+        # Subscribers and monitors have nothing to resend, and redis-py reconnects them itself.
+        awaits_reply = not (
+            self._is_opening
+            or options.get("push_request")
+            or options.get("disconnect_on_error") is False
+        )
+        try:
+            if awaits_reply and self._drop:
+                raise self._drop
+            yield
+        except redis.ResponseError as error:
+            if isinstance(error, redis.ReadOnlyError) and self.finder:
+                link.mark_for_reconnect()
+            raise typed(error) from None
+        except _DROPS as error:
+            if not awaits_reply or type(error) not in _DROPS:
+                raise
+            self._drop = error
+            raise OutcomeUnknown(f"the command may or may not have run. {error}") from error
+
+
+def _with_typed_errors(reply: Any) -> Any:
+    """For the reply to EXEC."""
+    if type(reply) is list:
+        for index, item in enumerate(reply):
+            if isinstance(item, redis.ResponseError):
+                reply[index] = typed(item)
+    return reply
+
+
+class Link(_Rules, redis.Connection):
+    def _connect(self) -> Any:
+        if self.finder:
+            self.host, self.port = self.finder.survey().shards[0].primary
+        return super()._connect()
+
+    def on_connect_check_health(self, check_health: bool = True) -> None:
+        with self._handshake():
+            super().on_connect_check_health(check_health)
+            for command in self.opening:
+                self.send_command(*command, check_health=False)
+                self.read_response()
+
+    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        self.connect_check_health(check_health=False)
+        with self._sending():
+            super().send_packed_command(command, check_health)
+
+    def read_response(self, *args: Any, **options: Any) -> Any:
+        with self._reading(self, options):
+            return _with_typed_errors(super().read_response(*args, **options))
+
+
+class AsyncLink(_Rules, redis.asyncio.Connection):
+    async def _connect(self) -> None:
+        if self.finder:
+            layout = await asyncio.to_thread(self.finder.survey)
+            self.host, self.port = layout.shards[0].primary
+        await super()._connect()
+
+    async def on_connect_check_health(self, check_health: bool = True) -> None:
+        with self._handshake():
+            await super().on_connect_check_health(check_health)
+            for command in self.opening:
+                await self.send_command(*command, check_health=False)
+                await self.read_response()
+
+    async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        if not self.is_connected:
+            await self.connect_check_health(check_health=False)
+        with self._sending():
+            await super().send_packed_command(command, check_health)
+
+    async def read_response(self, *args: Any, **options: Any) -> Any:
+        with self._reading(self, options):
+            return _with_typed_errors(await super().read_response(*args, **options))
+
+
+def link_class(
+    base: type[Link | AsyncLink],
+    tls: bool,
+    opening: list[str | int] | None,
+    finder: Finder | None = None,
+) -> Any:
+    """A class, since a cluster client passes no arguments of ours to its connections."""
+    secure = redis.SSLConnection if base is Link else redis.asyncio.SSLConnection
+    members = {"opening": [opening] if opening else [], "finder": finder}
+    return type(base.__name__, (base, secure) if tls else (base,), members)

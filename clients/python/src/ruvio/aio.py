@@ -1,0 +1,181 @@
+"""The client for asyncio. Its errors, events and replies are those of `ruvio`."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal, Self, TypeVar
+from uuid import uuid4
+
+import redis.asyncio
+from redis.client import NEVER_DECODE
+
+from ._blocks import POLL_SECONDS, Blocks, Call, Text, known_result
+from ._discovery import Finder
+from ._drivers import AsyncSharded, AsyncSingle, Plan, async_driver
+from ._errors import FAILURES, ClaimLost, LeaseLost, NotAcquired
+from ._events import Event
+from ._lease import AsyncLease
+from ._merger import Merger, feed_options
+from ._settings import parse_url
+
+__all__ = ["AsyncLease", "ChangeStream", "Client", "connect"]
+
+T = TypeVar("T")
+
+
+async def connect(url: str, **driver_options: Any) -> "Client":
+    """Connects to a server, a failover group or a cluster. The options go to redis-py."""
+    plan = await asyncio.to_thread(Plan, Finder(parse_url(url)), driver_options)
+    return Client(plan.finder, await async_driver(plan))
+
+
+class ChangeStream:
+    """An asynchronous iterator of events. Cancelling the wait for one loses none."""
+
+    def __init__(self, merger: Merger, ready: asyncio.Event) -> None:
+        self._merger, self._ready = merger, ready
+
+    @property
+    def position(self) -> str | None:
+        """That of the latest event, or where the stream began."""
+        return self._merger.position
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        # Other tasks get their turn while a backlog is read.
+        await asyncio.sleep(0)
+        while True:
+            self._ready.clear()
+            if self._merger.closed.is_set():
+                raise StopAsyncIteration
+            if event := self._merger.poll():
+                return event
+            await self._ready.wait()
+
+    async def aclose(self) -> None:
+        self._merger.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class Client(Blocks[Literal["asyncio"]]):
+    """As `ruvio.Client`, with methods to await."""
+
+    def __init__(self, finder: Finder, driver: AsyncSingle | AsyncSharded) -> None:
+        self._finder = finder
+        self._driver = driver
+        self.redis: redis.asyncio.Redis | redis.asyncio.RedisCluster = driver
+
+    async def _run(self, call: Call[T]) -> T:
+        return call.convert(await self._driver.execute_command(*call.words, **{NEVER_DECODE: True}))
+
+    @asynccontextmanager
+    async def hold(
+        self,
+        key: Text,
+        ttl_ms: int,
+        *,
+        wait_ms: int = 0,
+        holders: int | None = None,
+        on_lost: Callable[[], object] | None = None,
+    ) -> AsyncIterator[AsyncLease]:
+        give_up_at = time.monotonic() + wait_ms / 1000
+        while True:
+            asked_at = time.monotonic()
+            if holders is None:
+                token = await self.lease(key, ttl_ms)
+            else:
+                token = await self.semaphore(key, holders, ttl_ms)
+            if token is not None:
+                break
+            if asked_at >= give_up_at:
+                raise NotAcquired("the lease is held by others")
+            await asyncio.sleep(POLL_SECONDS)
+        lease = AsyncLease(token, ttl_ms, asked_at, on_lost)
+        lease._keep(lambda: self.renew(key, lease.token, ttl_ms))
+        try:
+            yield lease
+        except BaseException:
+            lease._stop()
+            # The block's error matters more, and the lease ends by itself.
+            with suppress(*FAILURES):
+                await self.release(key, token)
+            raise
+        lease._stop()
+        if lease.lost.is_set() or not await self.release(key, token):
+            raise LeaseLost("the lease ended before its block did")
+
+    async def idempotent(
+        self, key: Text, fingerprint: Text, ttl_ms: int, work: Callable[[], Awaitable[bytes]]
+    ) -> bytes:
+        owner = uuid4().hex
+        result = known_result(await self.idem_begin(key, fingerprint, owner, ttl_ms))
+        if result is not None:
+            return result
+        try:
+            result = await work()
+        except Exception:
+            with suppress(*FAILURES):
+                await self.idem_abort(key, fingerprint, owner)
+            raise
+        if not await self.idem_complete(key, fingerprint, owner, result):
+            raise ClaimLost(result)
+        return result
+
+    async def cached(
+        self,
+        key: Text,
+        ttl_ms: int,
+        load: Callable[[], Awaitable[bytes]],
+        *,
+        fill_ms: int = 10_000,
+        stale_ms: int | None = None,
+    ) -> bytes:
+        while True:
+            fill = await self.fill_get(key, fill_ms)
+            if fill.token is not None:
+                value = await load()
+                await self.fill_set(key, value, ttl_ms, fill.token, stale_ms)
+                return value
+            if fill.value is not None:
+                return fill.value
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def changes(
+        self,
+        start: str = "now",
+        *,
+        match: Text | None = None,
+        types: Sequence[str] = (),
+        values: bool = False,
+        effects: bool = False,
+        committed: bool = False,
+    ) -> ChangeStream:
+        options = feed_options(match, types, values, effects, committed)
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            # Raised if the loop has ended without closing the stream.
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(ready.set)
+
+        merger = await asyncio.to_thread(Merger, self._finder, start, options, wake)
+        return ChangeStream(merger, ready)
+
+    async def aclose(self) -> None:
+        for reader in self._driver.readers.values():
+            await reader.aclose()
+        await self._driver.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
