@@ -1,0 +1,206 @@
+/** Joins the feeds of all shards, so that each key's changes stay in order across moves. */
+
+import { Directory } from "./directory";
+import type { Finder } from "./discovery";
+import { Resync } from "./errors";
+import type { ChangeEvent } from "./events";
+import { Feed, groupOf, type Item, PAUSE_MS, sequenceOf, shardOf, SNAPSHOT } from "./feed";
+
+export interface ChangeOptions {
+  /** "now", which is the default, "snapshot" or a saved position. */
+  start?: string;
+  match?: string | Buffer;
+  types?: string[];
+  values?: boolean;
+  effects?: boolean;
+  committed?: boolean;
+}
+
+interface Source {
+  feed: Feed;
+  items: AsyncGenerator<Item, Item>;
+  next?: Item | Error;
+}
+
+const SURVEY_MS = 5000;
+const PROGRESS_MS = 1000;
+
+function feedOptions({ match, types, values, effects, committed }: ChangeOptions) {
+  if (values && effects) throw new TypeError("a stream has either values or effects");
+  const flags = Object.entries({ VALUES: values, EFFECTS: effects, COMMITTED: committed });
+  return [
+    ...(match === undefined ? [] : ["MATCH", match]),
+    ...(types?.length ? ["TYPES", types.join()] : []),
+    ...flags.filter(([, isSet]) => isSet).map(([name]) => name),
+  ];
+}
+
+function beginning(shard: string): string {
+  return `0:${shard.slice(groupOf(shard).length)}:0`;
+}
+
+/** Leaving a `for await` closes it, and so does an error. */
+export class ChangeStream implements AsyncIterable<ChangeEvent> {
+  /** That of the latest event, or where the stream began. */
+  position: string | null = null;
+  readonly #directory: Directory;
+  readonly #options: (string | Buffer)[];
+  readonly #sources = new Map<string, Source>();
+  /** How far each shard has been delivered. Those that are gone stay, for marks to come. */
+  readonly #cursors = new Map<string, string | null>();
+  readonly #missedAt = new Map<string, number>();
+  #announcedAt = performance.now();
+  #survey?: { timer: NodeJS.Timeout; isUrgent: boolean };
+  #isClosed = false;
+  #wake = (): void => {};
+
+  private constructor(finder: Finder, options: ChangeOptions) {
+    this.#directory = new Directory(finder);
+    this.#options = feedOptions(options);
+  }
+
+  /** @internal */
+  static async open(finder: Finder, options: ChangeOptions): Promise<ChangeStream> {
+    const stream = new ChangeStream(finder, options);
+    await stream.#subscribe(options.start ?? "now").catch((error: Error) => {
+      stream.close();
+      throw error;
+    });
+    return stream;
+  }
+
+  async #subscribe(start: string): Promise<void> {
+    const keyword = { now: "NOW", snapshot: SNAPSHOT }[start];
+    for (const cursor of keyword ? [] : start.split(",")) {
+      this.#cursors.set(shardOf(cursor), cursor.slice(groupOf(cursor).length));
+    }
+    await this.#directory.survey();
+    const { addresses, problem } = this.#directory;
+    if (problem) throw problem;
+    if (!keyword && ![...this.#cursors.keys()].some((shard) => addresses.has(shard))) {
+      throw new Resync("none of the position's shards is here");
+    }
+    for (const [shard, address] of addresses) {
+      const { feed } = this.#add(shard, keyword ?? this.#cursors.get(shard) ?? beginning(shard));
+      this.#cursors.set(shard, await feed.subscribe(address));
+    }
+    for (const source of this.#sources.values()) this.#pull(source);
+    this.position = this.#currentPosition();
+    this.#planSurvey(false);
+  }
+
+  #add(shard: string, start: string): Source {
+    const ask = () => this.#askForSurvey();
+    const feed = new Feed(shard, start, this.#options, this.#directory, ask);
+    const source = { feed, items: feed.items() };
+    this.#sources.set(shard, source);
+    return source;
+  }
+
+  #pull(source: Source): void {
+    source.next = undefined;
+    const arrive = (item: Item | Error) => {
+      source.next = item;
+      this.#wake();
+    };
+    source.items.next().then(({ value }) => arrive(value), arrive);
+  }
+
+  #askForSurvey(): void {
+    if (this.#survey?.isUrgent === false) this.#planSurvey(true);
+  }
+
+  #planSurvey(isUrgent: boolean): void {
+    clearTimeout(this.#survey?.timer);
+    if (this.#isClosed) return;
+    const survey = async () => {
+      this.#survey = undefined;
+      await this.#directory.survey();
+      this.#planSurvey(false);
+      this.#wake();
+    };
+    const timer = setTimeout(() => void survey(), isUrgent ? PAUSE_MS : SURVEY_MS);
+    this.#survey = { timer, isUrgent };
+  }
+
+  async *[Symbol.asyncIterator](): AsyncGenerator<ChangeEvent> {
+    try {
+      while (!this.#isClosed) {
+        const event = this.#poll();
+        if (event) yield event;
+        else await new Promise<void>((resolve) => (this.#wake = resolve));
+      }
+    } finally {
+      this.close();
+    }
+  }
+
+  #poll(): ChangeEvent | undefined {
+    for (const shard of this.#directory.addresses.keys()) {
+      if (this.#sources.has(shard)) continue;
+      const start = this.#cursors.get(shard) ?? beginning(shard);
+      this.#cursors.set(shard, start);
+      this.#pull(this.#add(shard, start));
+    }
+    for (let taken; (taken = this.#take());) {
+      const [shard, item] = taken;
+      if (item.kind !== "step") continue;
+      this.#cursors.set(shard, item.cursor);
+      if (item.event) return { ...item.event, position: this.#announce() };
+    }
+    const position = this.#currentPosition();
+    const isDue = !this.position || performance.now() >= this.#announcedAt + PROGRESS_MS;
+    if (!position || position === this.position || !isDue) return undefined;
+    this.#announce();
+    return { kind: "progress", position };
+  }
+
+  #take(): [string, Item] | undefined {
+    for (const [shard, source] of this.#sources) {
+      const item = source.next;
+      if (item instanceof Error) throw item;
+      if (!item || (item.kind === "after" && !this.#hasReached(item))) continue;
+      // The others come first next time.
+      this.#sources.delete(shard);
+      if (item.kind !== "gone") {
+        this.#sources.set(shard, source);
+        this.#pull(source);
+      }
+      return [shard, item];
+    }
+    return undefined;
+  }
+
+  #hasReached({ shard, sequence }: { shard: string; sequence: bigint }): boolean {
+    const cursor = this.#cursors.get(shard);
+    if (cursor && sequenceOf(cursor) >= sequence) return true;
+    if (!this.#sources.has(shard)) {
+      // It may be new. The survey that is under way can have begun before it joined.
+      const surveys = this.#directory.wholeSurveys;
+      const missedAt = this.#missedAt.get(shard) ?? surveys;
+      if (surveys >= missedAt + 2) {
+        throw new Resync(`shard ${shard} was removed before all its changes were read`);
+      }
+      this.#missedAt.set(shard, missedAt);
+      this.#askForSurvey();
+    }
+    return false;
+  }
+
+  #currentPosition(): string | null {
+    const cursors = [...this.#cursors].map(([shard, cursor]) => cursor && groupOf(shard) + cursor);
+    return cursors.includes(null) ? null : cursors.sort().join();
+  }
+
+  #announce(): string | null {
+    this.#announcedAt = performance.now();
+    return (this.position = this.#currentPosition());
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    clearTimeout(this.#survey?.timer);
+    for (const { feed } of this.#sources.values()) feed.close();
+    this.#wake();
+  }
+}

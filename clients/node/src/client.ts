@@ -1,0 +1,136 @@
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+
+import type { Cluster, Redis } from "ioredis";
+
+import { Blocks, type Key } from "./blocks";
+import { type ChangeOptions, ChangeStream } from "./changes";
+import { Finder } from "./discovery";
+import { ClaimLost, Conflict, InProgress, NotAcquired } from "./errors";
+import { Keeper, type Lease } from "./lease";
+import { type DriverOptions, Routes } from "./routes";
+import { parseUrl } from "./settings";
+import { Sharded } from "./sharded";
+import { Single } from "./single";
+
+export interface HoldOptions {
+  ttlMs: number;
+  waitMs?: number;
+  /** Makes it a place in a semaphore. */
+  holders?: number;
+}
+
+export interface CacheOptions {
+  ttlMs: number;
+  /** How long others wait for the caller that loads. The default is 10,000. */
+  fillMs?: number;
+  staleMs?: number;
+}
+
+type Producer = () => Promise<string | Buffer> | string | Buffer;
+
+const POLL_MS = 20;
+
+/** Connects to a server, a failover group or a cluster. The options go to ioredis. */
+export async function connect(url: string, options: DriverOptions = {}): Promise<Client> {
+  const routes = await Routes.find(new Finder(parseUrl(url)), options);
+  const driver = routes.layout.isSharded ? new Sharded(routes) : new Single(routes);
+  try {
+    await driver.ping();
+  } catch (error) {
+    driver.disconnect();
+    throw error;
+  }
+  return new Client(driver, routes.finder);
+}
+
+/** The building blocks and the change stream. All other commands are on `redis`. */
+export class Client extends Blocks {
+  readonly #finder: Finder;
+
+  /** @internal */
+  constructor(driver: Redis | Cluster, finder: Finder) {
+    super(driver);
+    this.#finder = finder;
+  }
+
+  /** Holds a lease during the work. Throws `NotAcquired` before it, or `LeaseLost` after it. */
+  async hold<T>(key: Key, options: HoldOptions, work: (lease: Lease) => Promise<T>): Promise<T> {
+    const [token, askedAt] = await this.#acquire(key, options);
+    const keeper = new Keeper(options.ttlMs, askedAt, () => this.renew(key, token, options.ttlMs));
+    let result;
+    try {
+      result = await work({ token, signal: keeper.signal });
+    } catch (error) {
+      keeper.stop();
+      // The work's error matters more, and the lease ends by itself.
+      await this.release(key, token).catch(() => {});
+      throw error;
+    }
+    keeper.stop();
+    if (!keeper.signal.aborted && !(await this.release(key, token))) keeper.lose();
+    keeper.signal.throwIfAborted();
+    return result;
+  }
+
+  async #acquire(key: Key, { ttlMs, waitMs = 0, holders }: HoldOptions): Promise<[number, number]> {
+    const giveUpAt = performance.now() + waitMs;
+    for (;;) {
+      const askedAt = performance.now();
+      const token = await (holders === undefined
+        ? this.lease(key, ttlMs)
+        : this.semaphore(key, holders, ttlMs));
+      if (token !== null) return [token, askedAt];
+      if (askedAt >= giveUpAt) throw new NotAcquired("the lease is held by others");
+      await sleep(POLL_MS);
+    }
+  }
+
+  /** Does the work, or gives the result of the call that did. Work that throws can be tried
+   * again. Throws `InProgress`, `Conflict` or `ClaimLost`. */
+  async idempotent(key: Key, fingerprint: Key, ttlMs: number, work: Producer): Promise<Buffer> {
+    const owner = randomUUID();
+    const attempt = await this.idemBegin(key, fingerprint, owner, ttlMs);
+    if (attempt.state === "completed") return attempt.result;
+    if (attempt.state === "pending") {
+      throw new InProgress("another attempt at this request is under way");
+    }
+    if (attempt.state === "conflict") {
+      throw new Conflict("the key has been used for another request");
+    }
+    let result;
+    try {
+      result = Buffer.from(await work());
+    } catch (error) {
+      await this.idemAbort(key, fingerprint, owner).catch(() => {});
+      throw error;
+    }
+    if (!(await this.idemComplete(key, fingerprint, owner, result))) throw new ClaimLost(result);
+    return result;
+  }
+
+  /** The key's value. One caller loads a missing one. */
+  async cached(key: Key, options: CacheOptions, load: Producer): Promise<Buffer> {
+    const { ttlMs, fillMs = 10_000, staleMs } = options;
+    for (;;) {
+      const { value, token } = await this.fillGet(key, fillMs);
+      if (token !== null) {
+        const loaded = Buffer.from(await load());
+        await this.fillSet(key, loaded, ttlMs, token, staleMs);
+        return loaded;
+      }
+      if (value !== null) return value;
+      await sleep(POLL_MS);
+    }
+  }
+
+  /** The changes of all shards. It resolves once each is subscribed to. */
+  changes(options: ChangeOptions = {}): Promise<ChangeStream> {
+    return ChangeStream.open(this.#finder, options);
+  }
+
+  /** Commands that are under way may fail. Change streams have their own `close`. */
+  close(): void {
+    this.redis.disconnect();
+  }
+}

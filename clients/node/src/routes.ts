@@ -1,0 +1,147 @@
+/** The servers and keys behind a client, and the commands that bypass the driver's routing. */
+
+import { Command, Redis, type RedisOptions } from "ioredis";
+
+import type { Finder, Layout } from "./discovery";
+import { hasCode, ServerError, Unavailable } from "./errors";
+import { guard, openWith } from "./guards";
+import { PROBE_MS } from "./probe";
+import { type Address, hostAndPort, type Settings } from "./settings";
+import { hashSlot } from "./slots";
+
+export type DriverOptions = Omit<RedisOptions, "keyPrefix" | "replyMapping">;
+type Description = [name: string, arity: number, flags: string[], ...keys: KeyPlaces];
+type KeyPlaces = [first: number, last: number, step: number];
+
+const SURVEY_MS = 5000;
+const SURVEY_MS_IN_DOUBT = 500;
+const SKIPPED = ["LOADING", "MASTERDOWN", "MOVED", "CLUSTERDOWN", "TRYAGAIN"];
+
+export class Routes {
+  readonly settings: Settings;
+  readonly options: DriverOptions;
+  private readonly links = new Map<string, Redis>();
+  private surveyedAt = performance.now();
+  private isInDoubt = false;
+  private turn = 0;
+
+  private constructor(
+    readonly finder: Finder,
+    public layout: Layout,
+    private readonly commands: Map<string, Description>,
+    options: DriverOptions,
+  ) {
+    const { credentials, db, tls, timeoutMs } = (this.settings = finder.settings);
+    this.options = {
+      ...credentials,
+      db,
+      tls,
+      socketTimeout: timeoutMs,
+      connectTimeout: PROBE_MS,
+      ...options,
+      // Nothing is resent, and nothing is sent before the opening commands are answered.
+      maxRetriesPerRequest: 0,
+      autoResendUnfulfilledCommands: false,
+      enableReadyCheck: true,
+      lazyConnect: true,
+    };
+  }
+
+  static async find(finder: Finder, options: DriverOptions): Promise<Routes> {
+    const layout = await finder.survey();
+    if (layout.isSharded && finder.settings.db) {
+      throw new TypeError("a server with several shards has only database 0");
+    }
+    const needsKeys = layout.isSharded || finder.settings.read !== "primary";
+    const { primary } = layout.shards[0];
+    const all = needsKeys ? await finder.call<Description[]>(primary, "command") : [];
+    return new Routes(finder, layout, new Map(all.map((it) => [it[0], it])), options);
+  }
+
+  /** The same, with connections of its own. */
+  copy(options?: DriverOptions): Routes {
+    return new Routes(this.finder, this.layout, this.commands, { ...this.options, ...options });
+  }
+
+  /** Also teaches ioredis the keys of a command that it does not know. */
+  slotsOf(command: Command): number[] {
+    const keys = command.getKeys();
+    const [, , , first = 0, last = 0, step = 1] = this.describe(command) ?? [];
+    if (!keys.length && first > 0) {
+      const words = command.args.slice(first - 1, last < 0 ? last + 1 || undefined : last);
+      keys.push(...(words.filter((_, index) => index % step === 0) as (string | Buffer)[]));
+    }
+    return [...new Set(keys.map((key) => hashSlot(Buffer.isBuffer(key) ? key : String(key))))];
+  }
+
+  private describe(command: Command): Description | undefined {
+    return this.commands.get(command.name.toLowerCase());
+  }
+
+  isReplicaRead(command: Command): boolean {
+    if (this.settings.read === "primary") return false;
+    const [name = "", , flags = [], first = 0] = this.describe(command) ?? [];
+    // A scan's cursor holds only on the server that gave it.
+    const isRead = flags.includes("readonly") && first > 0 && !name.endsWith("scan");
+    return isRead && (!this.layout.isSharded || this.slotsOf(command).length === 1);
+  }
+
+  /** Settles the command, or passes it to `askPrimary`. */
+  async readFromReplica(command: Command, askPrimary: () => void): Promise<void> {
+    const [slot = 0] = this.slotsOf(command);
+    const { shards } = await this.recentLayout();
+    const shard = shards.find((it) => it.slots.some(([from, to]) => from <= slot && slot <= to));
+    const replicas = shard?.replicas ?? [];
+    const turn = this.turn++ % replicas.length;
+    let problem = "There is none";
+    for (const address of [...replicas.slice(turn), ...replicas.slice(0, turn)]) {
+      try {
+        return command.resolve(await this.send(address, "replica", command.name, command.args));
+      } catch (error) {
+        if (error instanceof ServerError && !hasCode(error, ...SKIPPED)) throw error;
+        problem = (error as Error).message;
+        this.isInDoubt = true;
+      }
+    }
+    this.isInDoubt = true;
+    if (this.settings.read === "replica") throw new Unavailable(`no replica answered. ${problem}`);
+    askPrimary();
+  }
+
+  async recentLayout(): Promise<Layout> {
+    if (performance.now() > this.surveyedAt + (this.isInDoubt ? SURVEY_MS_IN_DOUBT : SURVEY_MS)) {
+      [this.surveyedAt, this.isInDoubt] = [performance.now(), false];
+      // The known replicas can answer while there is no primary.
+      this.layout = await this.finder.survey().catch(() => this.layout);
+    }
+    return this.layout;
+  }
+
+  /** Gives the reply as it came, for the caller's command to convert. */
+  send(address: Address, role: "primary" | "replica", name: string, words: unknown[]) {
+    let link = this.links.get(role + address);
+    if (!link || link.status === "end") {
+      link = new Redis({ ...this.options, ...hostAndPort(address), retryStrategy: null });
+      const readOnly = this.layout.isSharded ? ["readonly"] : undefined;
+      openWith(link, role === "primary" ? this.settings.durability : readOnly);
+      this.links.set(role + address, link);
+    }
+    const command = new Command(name, words as string[]);
+    guard(command);
+    return rawReply(command, () => link.sendCommand(command));
+  }
+
+  close(): void {
+    for (const link of this.links.values()) link.disconnect();
+    this.links.clear();
+  }
+}
+
+/** Leaves out the conversions that ioredis makes for a command's name, such as HGETALL's. */
+export function rawReply(command: Command, send: () => unknown): Promise<unknown> {
+  return new Promise((resolve, reject) => {
+    command.resolve = resolve;
+    command.promise.catch(reject);
+    send();
+  });
+}

@@ -1,0 +1,93 @@
+/** ioredis for one shard: a server, or whichever of several is the primary. */
+
+import * as net from "node:net";
+import * as tls from "node:tls";
+
+import { AbstractConnector, type Command, Redis } from "ioredis";
+
+import { hasCode } from "./errors";
+import { guard, openWith } from "./guards";
+import type { DriverOptions, Routes } from "./routes";
+import { hostAndPort } from "./settings";
+
+type Stream = Parameters<Redis["sendCommand"]>[1];
+
+const RECONNECT_MS = 100;
+
+function primaryConnector({ finder, settings }: Routes): new () => AbstractConnector {
+  return class extends AbstractConnector {
+    constructor() {
+      super(RECONNECT_MS);
+    }
+
+    async connect(): Promise<net.Socket> {
+      this.connecting = true;
+      try {
+        const target = hostAndPort((await finder.survey()).shards[0].primary);
+        if (!this.connecting) throw new Error("the client is closed");
+        const secure = settings.tls && { ...settings.tls, ...target };
+        this.stream = secure ? tls.connect(secure) : net.connect(target);
+        this.stream.once("error", (error) => (this.firstError = error));
+      } catch (error) {
+        // ioredis would never try again after a rejection, but does after a dead socket.
+        this.firstError = error as Error;
+        this.stream = new net.Socket().destroy();
+      }
+      return this.stream;
+    }
+  };
+}
+
+export class Single extends Redis {
+  readonly #routes: Routes;
+  readonly #refused: Command[] = [];
+
+  constructor(routes: Routes) {
+    const { followsPrimary } = routes.finder;
+    super({
+      retryStrategy: () => RECONNECT_MS,
+      ...routes.options,
+      ...hostAndPort(routes.layout.shards[0].primary),
+      ...(followsPrimary && {
+        Connector: primaryConnector(routes),
+        reconnectOnError: (error) => error.message.startsWith("READONLY "),
+      }),
+    });
+    this.#routes = routes;
+    openWith(this, routes.settings.durability);
+    const resend = () => this.#refused.splice(0).forEach((it) => void super.sendCommand(it));
+    this.on("connecting", resend).on("end", resend);
+  }
+
+  override sendCommand(command: Command, stream?: Stream): unknown {
+    const routes = this.#routes;
+    // ioredis reads the errors of its opening commands itself.
+    if (this.status === "connect" && this.condition?.handshake && isOpening(command)) {
+      return super.sendCommand(command, stream);
+    }
+    let mayResend = !stream && routes.finder.followsPrimary;
+    const isNew = guard(command, (error) => {
+      if (!mayResend || !hasCode(error, "READONLY")) return false;
+      mayResend = false;
+      return this.#refused.push(command) > 0;
+    });
+    if (!isNew || stream || !routes.isReplicaRead(command)) {
+      return super.sendCommand(command, stream);
+    }
+    routes.readFromReplica(command, () => void super.sendCommand(command)).catch(command.reject);
+    return command.promise;
+  }
+
+  override duplicate(options?: DriverOptions): Single {
+    return new Single(this.#routes.copy(options));
+  }
+
+  override disconnect(reconnect = false): void {
+    if (!reconnect) this.#routes.close();
+    super.disconnect(reconnect);
+  }
+}
+
+function isOpening({ name }: Command): boolean {
+  return ["hello", "auth", "select", "client"].includes(name);
+}
