@@ -1,0 +1,241 @@
+//! Finds out what is behind the addresses of a URL.
+
+use std::ops::RangeInclusive;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use redis::aio::MultiplexedConnection;
+use redis::{FromRedisValue, RedisResult, Value, cmd, from_redis_value};
+
+use crate::Error;
+use crate::error::{is_reply, unavailable};
+use crate::links::probe;
+use crate::settings::{Address, Credentials, Settings};
+
+pub struct Shard {
+    pub primary: Address,
+    pub replicas: Vec<Address>,
+    slots: Vec<RangeInclusive<u16>>,
+}
+
+pub struct Layout {
+    pub is_sharded: bool,
+    /// Never empty.
+    pub shards: Vec<Shard>,
+}
+
+impl Layout {
+    /// The first shard takes what has no slot, and redirects what the layout lacks.
+    pub fn owner(&self, slot: Option<u16>) -> &Shard {
+        let has = |shard: &&Shard| {
+            shard
+                .slots
+                .iter()
+                .any(|it| slot.is_some_and(|s| it.contains(&s)))
+        };
+        self.shards.iter().find(has).unwrap_or(&self.shards[0])
+    }
+}
+
+enum Role {
+    Coordinator { groups: Vec<String> },
+    Primary { replicas: Vec<Address> },
+    Replica,
+}
+
+pub struct Finder {
+    pub settings: Settings,
+    follows_primary: AtomicBool,
+    members: Mutex<Vec<Address>>,
+}
+
+impl Finder {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            follows_primary: AtomicBool::new(settings.addresses.len() > 1),
+            members: Mutex::default(),
+            settings,
+        }
+    }
+
+    /// Whether the primary can be elsewhere the next time.
+    pub fn follows_primary(&self) -> bool {
+        self.follows_primary.load(Relaxed)
+    }
+
+    pub async fn call<T: FromRedisValue>(&self, at: &Address, words: &[&str]) -> RedisResult<T> {
+        let mut link = probe(&self.settings, at, &self.settings.credentials).await?;
+        redis::Cmd::new().arg(words).query_async(&mut link).await
+    }
+
+    pub async fn survey(&self) -> RedisResult<Layout> {
+        let given = &self.settings.addresses;
+        let learned = self.members.lock().unwrap().clone();
+        let mut problems = Vec::new();
+        for address in given
+            .iter()
+            .chain(learned.iter().filter(|it| !given.contains(it)))
+        {
+            match self.ask(address).await {
+                Ok(layout) => {
+                    if layout.is_sharded {
+                        let shards = layout.shards.iter();
+                        let all =
+                            shards.flat_map(|it| [&it.primary].into_iter().chain(&it.replicas));
+                        *self.members.lock().unwrap() = all.cloned().collect();
+                    }
+                    return Ok(layout);
+                }
+                Err(error) if matches!(error.code(), Some("WRONGPASS" | "NOAUTH")) => {
+                    return Err(error);
+                }
+                Err(error) => problems.push(format!("{address}: {}", Error::from(error))),
+            }
+        }
+        Err(unavailable(format_args!(
+            "found no primary. {}",
+            problems.join("; ")
+        )))
+    }
+
+    async fn ask(&self, address: &Address) -> RedisResult<Layout> {
+        let Settings {
+            group,
+            coordinator_password,
+            addresses,
+            ..
+        } = &self.settings;
+        let is_named = group.is_some() || coordinator_password.is_some();
+        if !(is_named && addresses.contains(address)) {
+            match self.ask_server(address).await {
+                Ok(Some(layout)) => return Ok(layout),
+                Ok(None) => {}
+                // A coordinator does not have the servers' users.
+                Err(error) if is_reply(&error) && self.coordinator(address).await.is_ok() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.ask_coordinator(address).await
+    }
+
+    async fn coordinator(&self, at: &Address) -> RedisResult<(MultiplexedConnection, Vec<String>)> {
+        let who = Credentials {
+            username: None,
+            password: self.settings.coordinator_password.clone(),
+        };
+        let mut link = probe(&self.settings, at, &who).await?;
+        match role(&mut link).await? {
+            Role::Coordinator { groups } => Ok((link, groups)),
+            _ => Err(unavailable("it is no coordinator")),
+        }
+    }
+
+    async fn ask_coordinator(&self, address: &Address) -> RedisResult<Layout> {
+        let (mut link, groups) = self.coordinator(address).await?;
+        self.follows_primary.store(true, Relaxed);
+        let mut problem = unavailable("it knows no such group");
+        for group in self.settings.group.clone().map_or(groups, |it| vec![it]) {
+            let mut question = cmd("SENTINEL");
+            question.arg("get-master-addr-by-name").arg(group);
+            let primary: Option<(String, u16)> = question.query_async(&mut link).await?;
+            let Some((host, port)) = primary else {
+                continue;
+            };
+            match self.ask_server(&Address { host, port }).await {
+                Ok(Some(layout)) => return Ok(layout),
+                Ok(None) => {}
+                Err(error) => problem = error,
+            }
+        }
+        Err(problem)
+    }
+
+    /// Gives nothing if it is a coordinator.
+    async fn ask_server(&self, address: &Address) -> RedisResult<Option<Layout>> {
+        let mut link = probe(&self.settings, address, &self.settings.credentials).await?;
+        let role = match role(&mut link).await {
+            Ok(Role::Coordinator { .. }) => return Ok(None),
+            Err(error) if error.code() == Some("NOPERM") && !self.follows_primary() => {
+                Role::Replica
+            }
+            other => other?,
+        };
+        match cmd("CLUSTER")
+            .arg("NODES")
+            .query_async::<String>(&mut link)
+            .await
+        {
+            Ok(text) => {
+                let shards = parse_nodes(&text).filter(|it| !it.is_empty());
+                let shards = shards.ok_or_else(|| unavailable("it names no primary"))?;
+                return Ok(Some(Layout {
+                    is_sharded: true,
+                    shards,
+                }));
+            }
+            Err(error) if !is_reply(&error) || error.code() == Some("CLUSTERDOWN") => {
+                return Err(error);
+            }
+            Err(_) => {}
+        }
+        let replicas = match role {
+            Role::Primary { replicas } => replicas,
+            _ if self.follows_primary() => {
+                return Err(unavailable(format_args!("{address} is a replica")));
+            }
+            _ => Vec::new(),
+        };
+        let shard = Shard {
+            primary: address.clone(),
+            replicas,
+            slots: Vec::new(),
+        };
+        Ok(Some(Layout {
+            is_sharded: false,
+            shards: vec![shard],
+        }))
+    }
+}
+
+async fn role(link: &mut MultiplexedConnection) -> RedisResult<Role> {
+    let reply: Vec<Value> = cmd("ROLE").query_async(link).await?;
+    let part = |index: usize| reply.get(index).cloned().unwrap_or(Value::Nil);
+    Ok(match from_redis_value::<String>(part(0))?.as_str() {
+        "sentinel" => Role::Coordinator {
+            groups: from_redis_value(part(1))?,
+        },
+        "master" => {
+            let listed: Vec<(String, u16, Value)> = from_redis_value(part(2))?;
+            let replicas = listed
+                .into_iter()
+                .map(|(host, port, _)| Address { host, port });
+            Role::Primary {
+                replicas: replicas.collect(),
+            }
+        }
+        _ => Role::Replica,
+    })
+}
+
+/// Each line is `id host:port@bus flags primary ping pong epoch link slots...`.
+fn parse_nodes(text: &str) -> Option<Vec<Shard>> {
+    let lines = text.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+    let nodes: Vec<_> = lines.filter(|words| words.len() >= 8).collect();
+    let address = |node: &Vec<&str>| Address::announced(node[1].split('@').next()?);
+    let slots = |word: &&str| {
+        let (first, last) = word.split_once('-').unwrap_or((word, word));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    let primaries = nodes
+        .iter()
+        .filter(|node| node[2].split(',').any(|flag| flag == "master"));
+    let shard = |node: &Vec<&str>| {
+        let replicas = nodes.iter().filter(|other| other[3] == node[0]);
+        Some(Shard {
+            primary: address(node)?,
+            replicas: replicas.map(address).collect::<Option<_>>()?,
+            slots: node[8..].iter().filter_map(slots).collect(),
+        })
+    };
+    primaries.map(shard).collect()
+}

@@ -1,0 +1,128 @@
+use std::fmt;
+
+use redis::{RedisError, ServerError, make_extension_error};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+const OUTCOME_UNKNOWN: &str = "OUTCOMEUNKNOWN";
+const UNAVAILABLE: &str = "UNAVAILABLE";
+
+/// What went wrong. Those that are replies hold the server's text.
+///
+/// The driver's own methods give a [`RedisError`], which `?` or `Error::from` turns into this.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The key holds another type.
+    WrongType(String),
+    /// The stored version is not the given one.
+    VersionMismatch(String),
+    /// The write was refused, since too few replicas are there.
+    NoReplicas(String),
+    /// The write has run, but too few replicas confirmed it in time. A failover can undo it.
+    Unconfirmed(String),
+    /// The keys are in several slots. The command was not sent.
+    CrossSlot(String),
+    /// Any other error reply.
+    Server(String),
+    /// The connection failed after the command was sent. It may have run, and was not resent.
+    OutcomeUnknown(String),
+    /// No server was found to send the command to. It has not run.
+    Unavailable(String),
+    /// Others held the lease for all the time that the caller would wait.
+    NotAcquired,
+    /// The lease ended before its holder gave it up.
+    LeaseLost,
+    /// Another attempt at this request is under way.
+    InProgress,
+    /// The key has been used for a request with another fingerprint.
+    Conflict,
+    /// The work gave this result, but its record had ended, so it can be done again.
+    ClaimLost(Vec<u8>),
+    /// The changes after the position are gone. Start again from a snapshot.
+    Resync(String),
+    /// A URL or a position is malformed.
+    Invalid(String),
+    /// Such as a reply that does not convert to the type asked for.
+    Driver(RedisError),
+}
+
+impl From<RedisError> for Error {
+    fn from(error: RedisError) -> Self {
+        let first_in_pipeline = error.clone().into_server_errors();
+        let reply = first_in_pipeline.and_then(|all| all.first().map(|(_, it)| it.clone()));
+        let Some(reply) = reply.or_else(|| ServerError::try_from(error.clone()).ok()) else {
+            return Self::Driver(error);
+        };
+        let (code, detail) = (reply.code(), reply.details().unwrap_or_default());
+        let text = format!("{code} {detail}");
+        match code {
+            OUTCOME_UNKNOWN => Self::OutcomeUnknown(detail.into()),
+            UNAVAILABLE => Self::Unavailable(detail.into()),
+            "WRONGTYPE" => Self::WrongType(text),
+            "CROSSSLOT" => Self::CrossSlot(text),
+            "ERR" if detail.starts_with("version mismatch") => Self::VersionMismatch(text),
+            "NOREPLICAS" if detail.starts_with("Too few replicas have") => Self::Unconfirmed(text),
+            "NOREPLICAS" => Self::NoReplicas(text),
+            _ => Self::Server(text),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::WrongType(text)
+            | Self::VersionMismatch(text)
+            | Self::NoReplicas(text)
+            | Self::Unconfirmed(text)
+            | Self::CrossSlot(text)
+            | Self::Server(text)
+            | Self::OutcomeUnknown(text)
+            | Self::Unavailable(text)
+            | Self::Resync(text)
+            | Self::Invalid(text) => text,
+            Self::NotAcquired => "the lease is held by others",
+            Self::LeaseLost => "the lease ended before it was released",
+            Self::InProgress => "another attempt at this request is under way",
+            Self::Conflict => "the key has been used for another request",
+            Self::ClaimLost(_) => "the record of the request ended before its work did",
+            Self::Driver(error) => return error.fmt(f),
+        })
+    }
+}
+
+impl std::error::Error for Error {}
+
+pub(crate) fn coded(code: &str, detail: impl fmt::Display) -> RedisError {
+    make_extension_error(code.into(), Some(detail.to_string()))
+}
+
+pub(crate) fn outcome_unknown(cause: RedisError) -> RedisError {
+    let cause = Error::from(cause);
+    coded(
+        OUTCOME_UNKNOWN,
+        format_args!("the command may or may not have run. {cause}"),
+    )
+}
+
+pub(crate) fn unavailable(why: impl fmt::Display) -> RedisError {
+    coded(UNAVAILABLE, why)
+}
+
+/// Keeps a reply as it is.
+pub(crate) fn unsent(cause: RedisError) -> RedisError {
+    match cause.code() {
+        Some(_) => cause,
+        None => unavailable(cause),
+    }
+}
+
+pub(crate) fn cross_slot() -> RedisError {
+    coded("CROSSSLOT", "Keys in request don't hash to the same slot")
+}
+
+/// Whether the server has answered, as against not being reached.
+pub(crate) fn is_reply(error: &RedisError) -> bool {
+    !matches!(error.code(), None | Some(OUTCOME_UNKNOWN | UNAVAILABLE))
+}

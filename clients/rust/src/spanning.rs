@@ -1,0 +1,196 @@
+//! Cuts a command into the parts that each go to one port, and joins their replies.
+
+use redis::{Cmd, RedisResult, Value, cmd, from_redis_value, parse_redis_value};
+
+use crate::error::{coded, cross_slot};
+use crate::keys::{Words, hash_slot};
+use crate::settings::Address;
+use crate::topology::Topology;
+
+/// A cursor holds its port's own above these bits, and the number of the port in them.
+const PORT_BITS: u32 = 12;
+/// They would change a connection that other callers share.
+const STATEFUL: [&str; 10] = [
+    "watch",
+    "multi",
+    "select",
+    "auth",
+    "hello",
+    "reset",
+    "monitor",
+    "subscribe",
+    "psubscribe",
+    "ssubscribe",
+];
+
+pub struct Part {
+    pub command: Cmd,
+    pub slot: Option<u16>,
+    /// Overrides the slot's owner.
+    pub address: Option<Address>,
+}
+
+pub enum Join {
+    /// Numbers are added, lists follow each other, and of anything else the first counts.
+    Merge,
+    /// For each part, the places of its values.
+    Interleave(Vec<Vec<usize>>),
+    Scan {
+        port: u64,
+        ports: u64,
+    },
+}
+
+/// The one slot of all these keys, if there are any.
+pub fn only_slot(slots: &[u16]) -> RedisResult<Option<u16>> {
+    match slots.iter().all(|slot| *slot == slots[0]) {
+        true => Ok(slots.first().copied()),
+        false => Err(cross_slot()),
+    }
+}
+
+pub async fn cut(topology: &Topology, command: &Cmd) -> RedisResult<(Vec<Part>, Join)> {
+    let words = Words::of(command);
+    if STATEFUL.contains(&words.name.as_str()) {
+        return Err(coded(
+            "ERR",
+            format_args!("'{}' needs a dedicated connection", words.name),
+        ));
+    }
+    let whole = |slot, address| Part {
+        command: command.clone(),
+        slot,
+        address,
+    };
+    if !topology.is_sharded {
+        return Ok((vec![whole(None, None)], Join::Merge));
+    }
+    let slot = only_slot(&topology.commands.slots(&words));
+    match words.name.as_str() {
+        "mset" if slot.is_err() && words.all.len() % 2 == 1 => Ok(split(&words, 2)),
+        "mget" | "del" | "exists" | "unlink" | "touch" if slot.is_err() => Ok(split(&words, 1)),
+        "scan" => scan(topology, command),
+        _ if goes_everywhere(&words) => {
+            topology.refresh().await?;
+            let layout = topology.layout();
+            let parts = layout
+                .shards
+                .iter()
+                .map(|shard| whole(None, Some(shard.primary.clone())));
+            Ok((parts.collect(), Join::Merge))
+        }
+        _ => Ok((vec![whole(slot?, None)], Join::Merge)),
+    }
+}
+
+fn goes_everywhere(words: &Words) -> bool {
+    match words.name.as_str() {
+        "dbsize" | "keys" | "flushall" | "flushdb" => true,
+        "script" | "function" => matches!(&*words.text(1), "load" | "flush" | "delete" | "restore"),
+        _ => false,
+    }
+}
+
+fn split(words: &Words, step: usize) -> (Vec<Part>, Join) {
+    let mut by_slot = std::collections::BTreeMap::<u16, (Cmd, Vec<usize>)>::new();
+    for (place, chunk) in words.all[1..].chunks(step).enumerate() {
+        let entry = by_slot.entry(hash_slot(chunk[0]));
+        let (command, places) = entry.or_insert_with(|| (cmd(&words.name), Vec::new()));
+        command.arg(chunk);
+        places.push(place);
+    }
+    let part = |(slot, (command, places))| {
+        (
+            Part {
+                command,
+                slot: Some(slot),
+                address: None,
+            },
+            places,
+        )
+    };
+    let (parts, places) = by_slot.into_iter().map(part).unzip();
+    (
+        parts,
+        if words.name == "mget" {
+            Join::Interleave(places)
+        } else {
+            Join::Merge
+        },
+    )
+}
+
+fn scan(topology: &Topology, command: &Cmd) -> RedisResult<(Vec<Part>, Join)> {
+    // Only the packed command shows the cursor of the driver's iterators.
+    let words: Vec<Vec<u8>> = from_redis_value(parse_redis_value(&command.get_packed_command())?)?;
+    let invalid = || coded("ERR", "invalid cursor");
+    let cursor = words
+        .get(1)
+        .and_then(|word| str::from_utf8(word).ok()?.parse::<u64>().ok());
+    let cursor = cursor.ok_or_else(invalid)?;
+    let (port, layout) = (cursor % (1 << PORT_BITS), topology.layout());
+    let address = layout
+        .shards
+        .get(port as usize)
+        .ok_or_else(invalid)?
+        .primary
+        .clone();
+    let command = cmd("SCAN").arg(cursor >> PORT_BITS).arg(&words[2..]).take();
+    let part = Part {
+        command,
+        slot: None,
+        address: Some(address),
+    };
+    Ok((
+        vec![part],
+        Join::Scan {
+            port,
+            ports: layout.shards.len() as u64,
+        },
+    ))
+}
+
+impl Join {
+    pub fn apply(self, mut replies: Vec<Value>) -> RedisResult<Value> {
+        if let Some(failed) = replies
+            .iter()
+            .position(|it| matches!(it, Value::ServerError(_)))
+        {
+            return Ok(replies.swap_remove(failed));
+        }
+        Ok(match self {
+            Self::Merge => replies.into_iter().reduce(merge).unwrap_or(Value::Nil),
+            Self::Interleave(places) => {
+                let mut values = vec![Value::Nil; places.iter().map(Vec::len).sum()];
+                for (places, reply) in places.into_iter().zip(replies) {
+                    let found: Vec<Value> = from_redis_value(reply)?;
+                    places
+                        .into_iter()
+                        .zip(found)
+                        .for_each(|(at, value)| values[at] = value);
+                }
+                Value::Array(values)
+            }
+            Self::Scan { port, ports } => {
+                let (within, keys): (u64, Value) = from_redis_value(replies.remove(0))?;
+                let next = if within == 0 {
+                    (port + 1) % ports
+                } else {
+                    within << PORT_BITS | port
+                };
+                Value::Array(vec![Value::BulkString(next.to_string().into()), keys])
+            }
+        })
+    }
+}
+
+fn merge(first: Value, second: Value) -> Value {
+    match (first, second) {
+        (Value::Int(first), Value::Int(second)) => Value::Int(first + second),
+        (Value::Array(mut first), Value::Array(second)) => {
+            first.extend(second);
+            Value::Array(first)
+        }
+        (first, _) => first,
+    }
+}
