@@ -9,6 +9,7 @@ import pytest
 
 from harness import Process, Server, reserve_ports, until
 from local import Local
+from puppet import PROGRAMS, Puppet
 
 LOGS = pytest.StashKey[Path]()
 
@@ -73,3 +74,10 @@ def local(cleanup, directory):
     local = Local(directory / "local", port)
     cleanup.callback(local.run, "down")
     return local
+
+
+@pytest.fixture(params=PROGRAMS)
+def client(request, cleanup):
+    puppet = Puppet(request.param)
+    cleanup.callback(puppet.kill)
+    return puppet

@@ -1,0 +1,131 @@
+"""Ruvio's own clients write and follow changes while slots move and primaries fail."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import redis
+
+from harness import until
+from puppet import fails
+from test_cluster import order
+
+KEYS = [f"counter:{number}" for number in range(12)]
+MOVES = [("0-5000", 1), ("9000-16383", 0), ("0-5000", 0), ("9000-16383", 1)] * 2
+
+
+def count_up(client, round):
+    if round % 3 == 0:
+        return [client.call("INCR", key) for key in KEYS]
+    if round % 3 == 1:
+        return client.pipeline(*[["INCR", key] for key in KEYS])
+    return [client.transaction(["INCR", key])[0] for key in KEYS]
+
+
+def count_up_during(client, trouble):
+    """Every write must succeed, and count once."""
+    (first,) = set(client.call("MGET", *KEYS))
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(trouble)
+        for round in count(int(first or 0) + 1):
+            is_over = running.done()
+            assert count_up(client, round) == [round] * len(KEYS)
+            if is_over:
+                return running.result()
+
+
+def check_stream(client, resumes_every=None):
+    """Each counter's values must come in order, once each. Gives the kinds of the events."""
+    wanted = dict(zip(KEYS, map(int, client.call("MGET", *KEYS))))
+    seen, kinds = defaultdict(int), []
+    while seen != wanted:
+        event = client.next()
+        kinds.append(event["kind"])
+        assert event["kind"] != "rewound"
+        for _, key, value in event["changes"]:
+            seen[key] += 1
+            assert int(value) == seen[key], key
+        if resumes_every and len(kinds) % resumes_every == 0:
+            client.changes(event["position"])
+    return kinds
+
+
+def write_again(client):
+    for key in KEYS:
+        until(lambda key=key: client.attempt("call", "INCRBY", key, 1), "a new primary")
+
+
+def test_moves_between_two_shards(client, serve):
+    server = serve(shards=2)
+    admin = redis.Redis("127.0.0.1", server.port, decode_responses=True, protocol=3)
+
+    def move():
+        for slots, shard in MOVES:
+            before = admin.get(KEYS[0])
+            until(lambda before=before: admin.get(KEYS[0]) != before, "a write")
+            admin.execute_command("RUVIO", "MOVESLOTS", slots, shard)
+            until(
+                lambda: admin.execute_command("RUVIO", "MOVESLOTS", "STATUS")["state"] == "done",
+                "the move",
+            )
+
+    client.connect(server.url)
+    start = client.changes("now")
+    count_up_during(client, move)
+    assert "moved" in check_stream(client)
+    client.changes(start)
+    check_stream(client, resumes_every=37)
+
+
+def test_failovers(client, local):
+    assert local.run("up", "--ha").returncode == 0
+    coordinators = ",".join(f"{host}:{port}" for host, port in local.coordinators)
+    servers = [redis.Redis("127.0.0.1", local.port + offset) for offset in range(3)]
+    members = ",".join(f"127.0.0.1:{local.port + offset}" for offset in (2, 1, 0))
+
+    with fails("Unavailable", "no such group"):
+        client.connect(f"redis://{coordinators}?group=other")
+    client.connect(f"redis://{coordinators}?replicas=2&read=replica")
+    start = client.changes("now")
+    count_up(client, 0)
+    before = [server.info("stats")["keyspace_hits"] for server in servers]
+    until(lambda: [client.call("GET", key) for key in KEYS] == ["1"] * len(KEYS), "the replicas")
+    after = [server.info("stats")["keyspace_hits"] for server in servers]
+    assert [hits > earlier for hits, earlier in zip(after, before)] == [False, True, True]
+
+    client.connect(f"redis://{members}?replicas=1")
+    order(local, "FAILOVER", "main", family="SENTINEL")
+    until(lambda: servers[0].role()[0] == b"slave", "the old primary to step down")
+    until(lambda: any(s.info().get("connected_slaves") == 2 for s in servers), "the new one")
+    assert count_up(client, 0) == [2] * len(KEYS)
+
+    client.connect(f"redis://{coordinators}?group=main&replicas=1&read=prefer-replica")
+    local.kill_primary()
+    write_again(client)
+    client.connect(f"redis://{members}")
+    check_stream(client)
+    client.changes(start)
+    check_stream(client, resumes_every=10)
+
+
+def test_moves_and_a_failover_in_a_cluster(client, local):
+    assert local.run("up", "--cluster").returncode == 0
+
+    def move(first, last, group):
+        order(local, "MOVE", first, last, group, 0)
+        until(lambda: order(local, "STATUS")["state"] == "done", "the move")
+
+    host, port = local.coordinators[0]
+    client.connect(f"redis://{host}:{port}?replicas=1")
+    start = client.changes("now")
+    count_up_during(client, lambda: move(0, 5000, "b"))
+    local.kill_primary("b")
+    write_again(client)
+    count_up_during(client, lambda: move(0, 5000, "a"))
+    assert check_stream(client).count("moved") == 2
+    client.changes(start)
+    check_stream(client, resumes_every=101)
+
+    client.connect(f"redis://127.0.0.1:{local.port}?read=replica")
+    wanted = client.pipeline(*[["GET", key] for key in KEYS])
+    until(lambda: [client.attempt("call", "GET", key) for key in KEYS] == wanted, "the replicas")
