@@ -248,7 +248,7 @@ impl Shard {
     pub fn end_turn(&mut self, mut start: impl FnMut(Job)) -> bool {
         self.update_users();
         if self.commands_since_sweep >= COMMANDS_PER_SWEEP_STEP {
-            self.reclaim_expired();
+            self.reclaim_after_commands();
         }
         let has_alarms = self.host.waiters.has_alarms() && self.host.pause.is_none();
         if !self.host.waiters.written.is_empty() || has_alarms {

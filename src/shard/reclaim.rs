@@ -4,6 +4,8 @@ use super::Shard;
 
 /// How many keys one step looks at.
 const KEYS_PER_STEP: usize = 2048;
+/// How many keys a step between requests removes. A request can wait for several such steps.
+const REMOVALS_PER_IDLE_STEP: usize = 256;
 /// How many expired fields one step removes, over all hashes, unless there are more hashes.
 const FIELDS_PER_STEP: usize = 2048;
 /// A step that finds this much is worth repeating at once: about one key in fifty.
@@ -12,8 +14,17 @@ const RICH_STEP: usize = 40;
 impl Shard {
     /// Takes one step of the sweep, and says whether another should follow without waiting.
     pub fn reclaim_expired(&mut self) -> bool {
-        self.read_clock();
+        self.sweep_step(REMOVALS_PER_IDLE_STEP)
+    }
+
+    /// The step that commands pay for, so that the sweep keeps up with them.
+    pub(super) fn reclaim_after_commands(&mut self) {
         self.commands_since_sweep = 0;
+        self.sweep_step(usize::MAX);
+    }
+
+    fn sweep_step(&mut self, removals_max: usize) -> bool {
+        self.read_clock();
         (self.host.replicas).forget_the_long_absent(self.host.clock.elapsed_ms());
         if self.routes.paused.is_some()
             || self.host.journal.ban.is_some()
@@ -22,8 +33,13 @@ impl Shard {
             return false;
         }
         let (now, mut due) = (self.now_ms(), Vec::new());
-        self.sweep
-            .step(&mut self.keyspace, now, KEYS_PER_STEP, &mut due);
+        (self.sweep).step(
+            &mut self.keyspace,
+            now,
+            KEYS_PER_STEP,
+            removals_max,
+            &mut due,
+        );
         if due.is_empty() {
             return false;
         }

@@ -66,17 +66,19 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    /// Moves on until about `budget` keys have been looked at, or the round has ended.
+    /// Moves on until about `budget` keys have been looked at, about `due_max` are found, or the
+    /// round has ended.
     pub fn step(
         &mut self,
         keyspace: &mut Keyspace,
         now: u64,
         budget: usize,
+        due_max: usize,
         due: &mut Vec<DueKey>,
     ) {
         // In sixteenths of a key, which is about what it costs to pass over a bucket.
         let mut budget = budget * 16;
-        while budget > 0 {
+        while budget > 0 && due.len() < due_max {
             let db = self.db;
             let (database, slots) = (&mut keyspace.databases[usize::from(db)], &keyspace.slots);
             let may_have_due = database.may_have_due(now);

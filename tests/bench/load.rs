@@ -46,7 +46,8 @@ impl Load {
         let mut requests = 4 * wave;
         loop {
             let rate = self.run(address, keys, requests)?.rate;
-            if requests as f64 / rate >= seconds / 10.0 {
+            // The program gives a rate of 0 for a run of under a millisecond.
+            if rate > 0.0 && requests as f64 / rate >= seconds / 10.0 {
                 return Ok(((rate * seconds) as usize).max(1).next_multiple_of(wave));
             }
             requests *= 3;
