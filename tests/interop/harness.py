@@ -79,7 +79,7 @@ class Server:
         assert self.process.running(), "the server has ended"
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 5) as link:
             if any(str(word).startswith("--tls-cert") for word in self.command):
-                return "ready" in self.log.read_text().lower()
+                return "serving on" in self.log.read_text()
             link.sendall(b"PING\r\n")
             return link.recv(64) == b"+PONG\r\n"
         return False

@@ -18,7 +18,13 @@ PROGRAMS = {
     "tokio": [INSTALLED / "rust/debug/puppet", "tokio"],
 }
 # redis-py has its own names for a server that it cannot reach.
-OUTAGES = {"Unavailable", "OutcomeUnknown", "NoReplicas", "ConnectionError", "RedisClusterException"}
+OUTAGES = {
+    "Unavailable",
+    "OutcomeUnknown",
+    "NoReplicas",
+    "ConnectionError",
+    "RedisClusterException",
+}
 
 
 class Failed(Exception):

@@ -193,8 +193,10 @@ def test_tls_and_passwords(client, serve, directory, shards):
     new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
     for options in (
         "-subj /CN=ca -keyout ca.key -out ca.crt",
-        "-subj /CN=server -keyout own.key -out own.crt -CA ca.crt -CAkey ca.key"
-        " -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1",
+        (
+            "-subj /CN=server -keyout own.key -out own.crt -CA ca.crt -CAkey ca.key"
+            " -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
+        ),
     ):
         subprocess.run(f"{new} {options}".split(), cwd=directory, check=True, capture_output=True)
     files = {"ca": "ca.crt", "cert": "own.crt", "key": "own.key"}

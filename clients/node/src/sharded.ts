@@ -105,9 +105,7 @@ export class Sharded extends Cluster {
     return new ScanStream({ ...options, command: "scan", redis: this, objectMode: true });
   }
 
-  override duplicate(): Sharded {
-    return new Sharded(this.#routes.copy());
-  }
+  override duplicate = ((): unknown => new Sharded(this.#routes.copy())) as Cluster["duplicate"];
 
   override disconnect(reconnect = false): void {
     if (!reconnect) this.#routes.close();

@@ -27,7 +27,7 @@ function primaryConnector({ finder, settings }: Routes): new () => AbstractConne
         if (!this.connecting) throw new Error("the client is closed");
         const secure = settings.tls && { ...settings.tls, ...target };
         this.stream = secure ? tls.connect(secure) : net.connect(target);
-        this.stream.once("error", (error) => (this.firstError = error));
+        this.stream.once("error", (error: Error) => (this.firstError = error));
       } catch (error) {
         // ioredis would never try again after a rejection, but does after a dead socket.
         this.firstError = error as Error;
@@ -78,9 +78,8 @@ export class Single extends Redis {
     return command.promise;
   }
 
-  override duplicate(options?: DriverOptions): Single {
-    return new Single(this.#routes.copy(options));
-  }
+  override duplicate = ((options?: DriverOptions): unknown =>
+    new Single(this.#routes.copy(options))) as Redis["duplicate"];
 
   override disconnect(reconnect = false): void {
     if (!reconnect) this.#routes.close();

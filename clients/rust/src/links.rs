@@ -28,7 +28,7 @@ fn driver(
     };
     if rustls::crypto::CryptoProvider::get_default().is_none() {
         // It fails only if another thread has just installed one.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     }
     let secure = ConnectionAddr::TcpTls {
         host,

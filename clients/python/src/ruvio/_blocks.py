@@ -233,7 +233,7 @@ class Blocks(Generic[Mode]):
     def zpop_by_score(
         self, key: Text, highest: float, count: int = 1, lowest: float | None = None
     ) -> Call[list[tuple[bytes, float]]]:
-        options = [*_option("MIN", lowest), "COUNT", count, "WITHSCORES"]
+        options: list[Value] = [*_option("MIN", lowest), "COUNT", count, "WITHSCORES"]
         return Call(["ZPOPBYSCORE", key, highest, *options], _scored)
 
     @command
@@ -243,5 +243,5 @@ class Blocks(Generic[Mode]):
     @command
     def xadd_delayed(self, key: Text, delay_ms: int, fields: dict[str, Value]) -> Call[str]:
         """The id of an entry that groups get only after the delay."""
-        pairs = [word for pair in fields.items() for word in pair]
+        pairs: list[Value] = [word for pair in fields.items() for word in pair]
         return Call(["XADD", key, "DELAY", delay_ms, "*", *pairs], _text)

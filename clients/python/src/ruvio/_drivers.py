@@ -159,11 +159,12 @@ class Sharded(_Blocking, redis.RedisCluster):
     pass
 
 
-class AsyncSingle(_Asynchronous, redis.asyncio.Redis):
+# redis-py's own base classes disagree about `command_info`.
+class AsyncSingle(_Asynchronous, redis.asyncio.Redis):  # type: ignore[misc]
     pass
 
 
-class AsyncSharded(_Asynchronous, redis.asyncio.RedisCluster):
+class AsyncSharded(_Asynchronous, redis.asyncio.RedisCluster):  # type: ignore[misc]
     pass
 
 

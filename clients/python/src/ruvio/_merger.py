@@ -71,7 +71,9 @@ class Directory:
     def _name_at(self, address: Address) -> str:
         with self._finder.probe(address) as probe:
             lines = probe.call("INFO", "server").decode(errors="replace").splitlines()
-        info = {name: value for name, _, value in (line.partition(":") for line in lines)}
+        info: dict[str, str] = {
+            name: value for name, _, value in (line.partition(":") for line in lines)
+        }
         if "ruvio_shard_id" not in info:
             raise Unavailable(f"{address} is no Ruvio server")
         group = info.get("ruvio_cluster_group")

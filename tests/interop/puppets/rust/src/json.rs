@@ -26,7 +26,9 @@ pub fn produce(result: &Json) -> Result<Vec<u8>, Failure> {
 
 pub fn command(words: &[Json]) -> Cmd {
     let word = |word: &Json| word.as_str().map_or(word.to_string(), String::from);
-    Cmd::new().arg(words.iter().map(word).collect::<Vec<_>>()).take()
+    Cmd::new()
+        .arg(words.iter().map(word).collect::<Vec<_>>())
+        .take()
 }
 
 pub fn text(bytes: &[u8]) -> Json {
@@ -67,7 +69,13 @@ pub fn fill(fill: Fill) -> Json {
 }
 
 pub fn event(Event { kind, position }: Event) -> Json {
-    let change = |it: &Change| json!([it.kind, it.key.as_deref().map(text), it.value.as_deref().map(text)]);
+    let change = |it: &Change| {
+        json!([
+            it.kind,
+            it.key.as_deref().map(text),
+            it.value.as_deref().map(text)
+        ])
+    };
     let changes = match &kind {
         EventKind::Transaction { changes, .. } => changes.iter().map(change).collect(),
         _ => Vec::new(),

@@ -166,6 +166,9 @@ fn main() {
             true => runtime.block_on(on_tokio.act(name, args)),
             false => blocking.act(name, args),
         };
-        println!("{}", outcome.map_or_else(|it| it.0, |value| json!({ "ok": value })));
+        println!(
+            "{}",
+            outcome.map_or_else(|it| it.0, |value| json!({ "ok": value }))
+        );
     }
 }
