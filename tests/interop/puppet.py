@@ -70,7 +70,7 @@ class Puppet:
         try:
             return self.finish()
         except Failed as error:
-            if error.kind not in OUTAGES:
+            if error.kind not in OUTAGES and not error.text.startswith("CLUSTERDOWN"):
                 raise
             return None
 

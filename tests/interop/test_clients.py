@@ -139,7 +139,7 @@ def test_commands_that_span_shards(client, serve):
     assert client.call("MGET", "none", *KEYS) == [None, *map(str.upper, KEYS)]
     assert client.call("EXISTS", *KEYS, "none", KEYS[0]) == len(KEYS) + 1
     assert client.call("TOUCH", *KEYS) == client.call("DBSIZE") == len(KEYS)
-    assert sorted(client.scan()) == sorted(KEYS)
+    assert sorted(client.scan()) == sorted(client.call("KEYS", "*")) == sorted(KEYS)
     assert client.pipeline(*[["GET", key] for key in KEYS]) == [*map(str.upper, KEYS)]
     assert [client.call("DEL", *KEYS[:5]), client.call("UNLINK", *KEYS[:10])] == [5, 5]
     sha = client.call("SCRIPT", "LOAD", "return redis.call('GET', KEYS[1])")

@@ -1,5 +1,7 @@
 """Ruvio's own clients write and follow changes while slots move and primaries fail."""
 
+import os
+import signal
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -94,7 +96,12 @@ def test_failovers(client, local):
     assert [hits > earlier for hits, earlier in zip(after, before)] == [False, True, True]
 
     client.connect(f"redis://{members}?replicas=1")
-    order(local, "FAILOVER", "main", family="SENTINEL")
+    paused = int((local.directory / "server-1/pid").read_text())
+    os.kill(paused, signal.SIGSTOP)
+    try:
+        until(lambda: any(it.role()[0] == b"master" for it in servers[1:]), "a promotion")
+    finally:
+        os.kill(paused, signal.SIGCONT)
     until(lambda: servers[0].role()[0] == b"slave", "the old primary to step down")
     until(lambda: any(s.info().get("connected_slaves") == 2 for s in servers), "the new one")
     assert count_up(client, 0) == [2] * len(KEYS)

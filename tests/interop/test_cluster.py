@@ -30,12 +30,12 @@ def connect(cluster, **options):
     return redis.RedisCluster(startup_nodes=nodes, retry=retry, **options)
 
 
-def order(cluster, *words, family="COORDINATOR"):
+def order(cluster, *words):
     def ask_leader():
         for address in cluster.coordinators:
             with redis.Redis(*address, decode_responses=True, protocol=3) as coordinator:
                 if coordinator.info()["is_leader"]:
-                    return coordinator.execute_command(family, *words)
+                    return coordinator.execute_command("COORDINATOR", *words)
 
     return until(ask_leader, "a leader")
 

@@ -63,7 +63,7 @@ export class Routes {
     return new Routes(this.finder, this.layout, this.commands, { ...this.options, ...options });
   }
 
-  /** Also teaches ioredis the keys of a command that it does not know. */
+  /** Also teaches ioredis the command's slot, and the keys of one that it does not know. */
   slotsOf(command: Command): number[] {
     const keys = command.getKeys();
     const [, , , first = 0, last = 0, step = 1] = this.describe(command) ?? [];
@@ -71,7 +71,9 @@ export class Routes {
       const words = command.args.slice(first - 1, last < 0 ? last + 1 || undefined : last);
       keys.push(...(words.filter((_, index) => index % step === 0) as (string | Buffer)[]));
     }
-    return [...new Set(keys.map((key) => hashSlot(Buffer.isBuffer(key) ? key : String(key))))];
+    const slots = keys.map((key) => hashSlot(Buffer.isBuffer(key) ? key : String(key)));
+    command.getSlot = () => slots[0] as number;
+    return [...new Set(slots)];
   }
 
   private describe(command: Command): Description | undefined {

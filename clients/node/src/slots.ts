@@ -1,6 +1,10 @@
-import calculateSlot from "cluster-key-slot";
+import crc16 from "crc/crc16xmodem";
 
 /** The slot of a key, from 0 to 16383. Keys with the same `{tag}` share one. */
 export function hashSlot(key: string | Buffer): number {
-  return calculateSlot(key);
+  // The function that ioredis uses looks for a second tag after an empty one.
+  const bytes = Buffer.from(key);
+  const open = bytes.indexOf("{");
+  const close = open < 0 ? -1 : bytes.indexOf("}", open);
+  return crc16(close > open + 1 ? bytes.subarray(open + 1, close) : bytes) % 16384;
 }

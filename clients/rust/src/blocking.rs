@@ -152,8 +152,8 @@ pub struct ChangeStream {
 
 impl ChangeStream {
     /// That of the latest event, or where the stream began.
-    pub fn position(&self) -> Option<&str> {
-        self.inner.position()
+    pub fn last_position(&self) -> Option<&str> {
+        self.inner.last_position()
     }
 }
 

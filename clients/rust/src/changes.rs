@@ -112,7 +112,7 @@ impl Client {
 
 impl ChangeStream {
     /// That of the latest event, or where the stream began.
-    pub fn position(&self) -> Option<&str> {
+    pub fn last_position(&self) -> Option<&str> {
         self.position.as_deref()
     }
 

@@ -1,8 +1,6 @@
 """redis-py's four clients, set up for a layout and given the read policy."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import redis
@@ -37,14 +35,16 @@ class _AsyncRetry(_TransactionsOnly, redis.asyncio.retry.Retry):
     pass
 
 
-@contextmanager
-def _typed_cross_slot() -> Iterator[None]:
-    try:
-        yield
-    except RedisClusterException as error:
-        if "same key slot" not in str(error):
-            raise
-        raise CrossSlot(f"CROSSSLOT {CrossSlot.message}", status_code="CROSSSLOT") from None
+def _split(driver: Any, words: tuple[Any, ...], refusal: RedisClusterException) -> Any:
+    """For a command that redis-py has not sent. It splits DEL and its like by itself."""
+    if "same key slot" not in str(refusal):
+        raise refusal
+    name, *rest = words
+    if name.upper() == "MGET":
+        return driver.mget_nonatomic(rest)
+    if name.upper() == "MSET" and len(rest) % 2 == 0:
+        return driver.mset_nonatomic(dict(zip(rest[::2], rest[1::2], strict=True)))
+    raise CrossSlot(f"CROSSSLOT {CrossSlot.message}", status_code="CROSSSLOT") from None
 
 
 class Plan:
@@ -99,14 +99,16 @@ class _Blocking:
                         replicas.doubt()
                         problem = error
                 replicas.fall_back(problem)
-        with _typed_cross_slot():
-            try:
-                return driver.execute_command(*words, **options)
-            except redis.ReadOnlyError:
-                if not (plan and plan.resends_refused and isinstance(self, redis.Redis)):
-                    raise
-                self.connection_pool.disconnect(inuse_connections=False)
-                return driver.execute_command(*words, **options)
+        try:
+            return driver.execute_command(*words, **options)
+        except RedisClusterException as refusal:
+            replies = _split(self, words, refusal)
+            return all(replies) if words[0].upper() == "MSET" else replies
+        except redis.ReadOnlyError:
+            if not (plan and plan.resends_refused and isinstance(self, redis.Redis)):
+                raise
+            self.connection_pool.disconnect(inuse_connections=False)
+            return driver.execute_command(*words, **options)
 
     def _reader(self, plan: Plan, address: Address) -> redis.Redis:
         if address not in self.readers:
@@ -135,14 +137,16 @@ class _Asynchronous:
                         replicas.doubt()
                         problem = error
                 replicas.fall_back(problem)
-        with _typed_cross_slot():
-            try:
-                return await driver.execute_command(*words, **options)
-            except redis.ReadOnlyError:
-                if not (plan and plan.resends_refused and isinstance(self, redis.asyncio.Redis)):
-                    raise
-                await self.connection_pool.disconnect(inuse_connections=False)
-                return await driver.execute_command(*words, **options)
+        try:
+            return await driver.execute_command(*words, **options)
+        except RedisClusterException as refusal:
+            replies = await _split(self, words, refusal)
+            return all(replies) if words[0].upper() == "MSET" else replies
+        except redis.ReadOnlyError:
+            if not (plan and plan.resends_refused and isinstance(self, redis.asyncio.Redis)):
+                raise
+            await self.connection_pool.disconnect(inuse_connections=False)
+            return await driver.execute_command(*words, **options)
 
     def _reader(self, plan: Plan, address: Address) -> redis.asyncio.Redis:
         if address not in self.readers:
@@ -156,7 +160,8 @@ class Single(_Blocking, redis.Redis):
 
 
 class Sharded(_Blocking, redis.RedisCluster):
-    pass
+    def execute_command(self, *words: Any, **options: Any) -> Any:
+        return super().execute_command(*words, **_targets(words) | options)
 
 
 # redis-py's own base classes disagree about `command_info`.
@@ -165,7 +170,14 @@ class AsyncSingle(_Asynchronous, redis.asyncio.Redis):  # type: ignore[misc]
 
 
 class AsyncSharded(_Asynchronous, redis.asyncio.RedisCluster):  # type: ignore[misc]
-    pass
+    async def execute_command(self, *words: Any, **options: Any) -> Any:
+        return await super().execute_command(*words, **_targets(words) | options)
+
+
+def _targets(words: tuple[Any, ...]) -> dict[str, Any]:
+    """redis-py would ask one shard only."""
+    is_for_all = words[0].upper() in ("DBSIZE", "KEYS")
+    return {"target_nodes": redis.RedisCluster.PRIMARIES} if is_for_all else {}
 
 
 def _pool(link: Any, options: dict[str, Any]) -> redis.ConnectionPool:

@@ -88,7 +88,7 @@ macro_rules! puppet {
                                 position => Start::After(position.into()),
                             };
                             let options = ChangeOptions { start, payload: Payload::Values, ..Default::default() };
-                            json!(self.stream.insert(client.changes(options)$($await)*?).position())
+                            json!(self.stream.insert(client.changes(options)$($await)*?).last_position())
                         }
                         "next" => event(self.stream.as_mut().unwrap().next()$($await)*.unwrap()?),
                         _ => panic!("unknown action {name}"),
