@@ -10,7 +10,7 @@ import pytest
 import redis
 
 from harness import until
-from puppet import fails
+from puppet import Failed, fails
 
 KEYS = [f"key:{number}" for number in range(40)]
 both_layouts = pytest.mark.parametrize("shards", [1, 2])
@@ -75,6 +75,22 @@ def test_building_blocks(client, serve, shards):
     assert client.finish() == "theirs"
 
 
+def test_a_database_that_is_refused(client, server):
+    with pytest.raises(Failed, match="out of range"):
+        client.connect(f"{server.url}/99")
+
+
+@pytest.mark.parametrize("client", ["node"], indirect=True)
+def test_a_watch_does_not_outlive_its_socket(client, server):
+    client.connect(server.url)
+    client.call("WATCH", "a")
+    admin(server).client_kill_filter(_type="normal", skipme=True)
+    until(lambda: client.attempt("call", "INCR", "b"), "a new socket")
+    with fails("Unavailable", "since WATCH"):
+        client.transaction(["INCR", "a"])
+    assert client.transaction(["INCR", "a"]) == [1]
+
+
 def test_a_held_lease(client, server):
     client.connect(server.url)
     first = client.hold("job", 1500)
@@ -107,6 +123,9 @@ def test_a_write_is_never_sent_twice(client, serve, shards):
     client.connect(f"{server.url}?replicas=1&replicas_timeout_ms=20")
     with fails("Unconfirmed", "NOREPLICAS Too few replicas"):
         client.call("INCR", "a")
+    with fails("Unconfirmed"):
+        client.idempotent("order", "first", "paid")
+    assert not admin(server).exists("order")
     client.connect(f"{server.url}?replicas=1&replicas_timeout_ms=0")
     owner = admin(server, shards - 1)
     requests = [["call", "INCR", "a"], ["pipeline", ["INCR", "a"]], ["transaction", ["INCR", "a"]]]
@@ -149,10 +168,12 @@ def test_commands_that_span_shards(client, serve):
         ["call", "TRANSFER", "a", "b", 1],
         ["call", "EVALSHA", sha, 2, "a", "b"],
         ["transaction", ["INCR", "a"], ["INCR", "b"]],
+        ["pipeline", ["FLUSHDB"], ["INCR", "a"]],
     ):
         client.start(*request)
         with fails("CrossSlot"):
             client.finish()
+    assert client.call("DBSIZE") == len(KEYS) - 10
     client.call("FLUSHALL")
     for shard in range(2):
         assert admin(server, shard).dbsize() == 0
@@ -186,6 +207,8 @@ def test_a_stream_from_a_snapshot(client, serve):
     with fails("Resync"):
         client.changes(start)
         client.next_changes()
+    with fails("Resync", "generation is unknown"):
+        client.changes("7:0:1,7:1:1")
 
 
 @both_layouts

@@ -4,11 +4,12 @@ import os
 import signal
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 
 import redis
 
-from harness import until
+from harness import Server, reserve_ports, until
 from puppet import fails
 from test_cluster import order
 
@@ -44,7 +45,7 @@ def check_stream(client, resumes_every=None):
         event = client.next()
         kinds.append(event["kind"])
         assert event["kind"] != "rewound"
-        for _, key, value in event["changes"]:
+        for _, key, value in (it for it in event["changes"] if it[0] == "put"):
             seen[key] += 1
             assert int(value) == seen[key], key
         if resumes_every and len(kinds) % resumes_every == 0:
@@ -94,6 +95,9 @@ def test_failovers(client, local):
     until(lambda: [client.call("GET", key) for key in KEYS] == ["1"] * len(KEYS), "the replicas")
     after = [server.info("stats")["keyspace_hits"] for server in servers]
     assert [hits > earlier for hits, earlier in zip(after, before)] == [False, True, True]
+    client.call("ZADD", "scores", 1.5, "a")
+    scores = ["ZRANGE", "scores", 0, -1, "WITHSCORES"]
+    assert [until(lambda: client.call(*scores), "a replica")] == client.pipeline(scores)
 
     client.connect(f"redis://{members}?replicas=1")
     paused = int((local.directory / "server-1/pid").read_text())
@@ -136,3 +140,33 @@ def test_moves_and_a_failover_in_a_cluster(client, local):
     client.connect(f"redis://127.0.0.1:{local.port}?read=replica")
     wanted = client.pipeline(*[["GET", key] for key in KEYS])
     until(lambda: [client.attempt("call", "GET", key) for key in KEYS] == wanted, "the replicas")
+
+
+def test_one_of_several_groups_must_be_named(client, directory, cleanup, spawn):
+    port, reservation = until(lambda: reserve_ports(1), "a free port")
+    cleanup.push(reservation)
+    at = f"127.0.0.1:{port}"
+    settings, servers = f'id = 1\nlisten = "{at}"\ndata_dir = "data"\npeers = ["1@{at}"]\n', []
+    for name in ("first", "second"):
+        (directory / name).mkdir()
+        flags = ["--durability", "everysec", "--replication-role", "primary"]
+        servers.append(server := Server(directory / name, flags, 1))
+        cleanup.callback(server.close)
+        server.start()
+        member = f'{{ address = "127.0.0.1:{server.port}" }}'
+        settings += f'[[groups]]\nname = "{name}"\nmembers = [{member}]\n'
+    (directory / "coordinator.toml").write_text(settings)
+    spawn("env", os.environ["RUVIO"], "coordinator", "--config", "coordinator.toml")
+
+    until(lambda: knows_primary(port, "second"), "the coordinator")
+    client.connect(f"redis://{at}?group=second")
+    until(lambda: client.attempt("call", "INCR", "a"), "a write")
+    assert [redis.Redis.from_url(server.url).exists("a") for server in servers] == [0, 1]
+    with fails("Unavailable", "several groups"):
+        client.connect(f"redis://{at}")
+
+
+def knows_primary(port, group):
+    with suppress(redis.RedisError):
+        coordinator = redis.Redis("127.0.0.1", port)
+        return coordinator.execute_command("SENTINEL", "get-master-addr-by-name", group)

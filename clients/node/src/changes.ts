@@ -4,7 +4,7 @@ import { Directory } from "./directory";
 import type { Finder } from "./discovery";
 import { Resync } from "./errors";
 import type { ChangeEvent } from "./events";
-import { Feed, groupOf, type Item, PAUSE_MS, sequenceOf, shardOf, SNAPSHOT } from "./feed";
+import { Feed, groupOf, type Item, PAUSE_MS, hasReached, shardOf, SNAPSHOT } from "./feed";
 
 export interface ChangeOptions {
   /** "now", which is the default, "snapshot" or a saved position. */
@@ -171,9 +171,9 @@ export class ChangeStream implements AsyncIterable<ChangeEvent> {
     return undefined;
   }
 
-  #hasReached({ shard, sequence }: { shard: string; sequence: bigint }): boolean {
+  #hasReached({ shard, cursor: mark }: { shard: string; cursor: string }): boolean {
     const cursor = this.#cursors.get(shard);
-    if (cursor && sequenceOf(cursor) >= sequence) return true;
+    if (cursor && hasReached(cursor, mark)) return true;
     if (!this.#sources.has(shard)) {
       // It may be new. The survey that is under way can have begun before it joined.
       const surveys = this.#directory.wholeSurveys;

@@ -64,7 +64,7 @@ export class Client extends Blocks {
     } catch (error) {
       keeper.stop();
       // The work's error matters more, and the lease ends by itself.
-      await this.release(key, token).catch(() => {});
+      if (!keeper.signal.aborted) await this.release(key, token).catch(() => {});
       throw error;
     }
     keeper.stop();
@@ -90,7 +90,12 @@ export class Client extends Blocks {
    * again. Throws `InProgress`, `Conflict` or `ClaimLost`. */
   async idempotent(key: Key, fingerprint: Key, ttlMs: number, work: Producer): Promise<Buffer> {
     const owner = randomUUID();
-    const attempt = await this.idemBegin(key, fingerprint, owner, ttlMs);
+    // A BEGIN that failed can have run. The first error matters more than the one of ABORT.
+    const abort = async (error: unknown): Promise<never> => {
+      await this.idemAbort(key, fingerprint, owner).catch(() => {});
+      throw error;
+    };
+    const attempt = await this.idemBegin(key, fingerprint, owner, ttlMs).catch(abort);
     if (attempt.state === "completed") return attempt.result;
     if (attempt.state === "pending") {
       throw new InProgress("another attempt at this request is under way");
@@ -98,14 +103,11 @@ export class Client extends Blocks {
     if (attempt.state === "conflict") {
       throw new Conflict("the key has been used for another request");
     }
-    let result;
-    try {
-      result = Buffer.from(await work());
-    } catch (error) {
-      await this.idemAbort(key, fingerprint, owner).catch(() => {});
-      throw error;
-    }
-    if (!(await this.idemComplete(key, fingerprint, owner, result))) throw new ClaimLost(result);
+    const result = await (async () => Buffer.from(await work()))().catch(abort);
+    const isStored = await this.idemComplete(key, fingerprint, owner, result).catch((error) => {
+      throw new ClaimLost(result, error);
+    });
+    if (!isStored) throw new ClaimLost(result);
     return result;
   }
 

@@ -25,10 +25,8 @@ export class Directory {
   }
 
   private async nameAt(address: Address): Promise<string> {
-    const info = await this.finder.call<string>(address, "info", "server");
-    const number = /^ruvio_shard_id:(\d+)/m.exec(info)?.[1];
+    const { ruvio_shard_id: number, ruvio_cluster_group: group } = await this.finder.info(address);
     if (!number) throw new Unavailable(`${address} is no Ruvio server`);
-    const group = /^ruvio_cluster_group:(.+)/m.exec(info)?.[1];
     return group ? `${group}/${number}` : number;
   }
 

@@ -13,6 +13,7 @@ export interface Shard {
 export interface Layout {
   isSharded: boolean;
   shards: [Shard, ...Shard[]];
+  informant: Address;
 }
 
 type Role = ["sentinel", string[]] | ["master", number, string[][]] | ["slave"];
@@ -26,9 +27,11 @@ export class Finder {
   /** Whether the primary can be elsewhere the next time. */
   followsPrimary: boolean;
   private members: Address[] = [];
+  private group?: string;
 
   constructor(readonly settings: Settings) {
     this.followsPrimary = settings.addresses.length > 1;
+    this.group = settings.group;
   }
 
   probe(address: Address): Promise<Probe> {
@@ -37,6 +40,11 @@ export class Finder {
 
   async call<T>(address: Address, name: string, ...words: string[]): Promise<T> {
     return (await this.probe(address)).using((probe) => probe.call(name, ...words));
+  }
+
+  async info(address: Address): Promise<Record<string, string | undefined>> {
+    const lines = (await this.call<string>(address, "info", "server")).split("\r\n");
+    return Object.fromEntries(lines.map((line) => line.split(":") as [string, string]));
   }
 
   async survey(): Promise<Layout> {
@@ -76,18 +84,25 @@ export class Finder {
   }
 
   private async askCoordinator(address: Address): Promise<Layout> {
-    const { group, coordinatorPassword: password } = this.settings;
+    const password = this.settings.coordinatorPassword;
     const probe = await Probe.open(this.settings, address, { password });
     return probe.using(async () => {
       const role = await probe.call<Role>("role");
       if (role[0] !== "sentinel") throw new Unavailable("it is no coordinator");
       this.followsPrimary = true;
       let problem: Error = new Unavailable("it knows no such group");
-      for (const name of group ? [group] : role[1]) {
+      const groups = this.group ? [this.group] : role[1];
+      for (const name of groups) {
         try {
           const at = await probe.call<string[] | null>("sentinel", "get-master-addr-by-name", name);
           const layout = at && (await this.askServer(at.join(":")));
-          if (layout) return layout;
+          if (!layout) continue;
+          if (groups.length > 1 && !(await this.info(layout.informant)).ruvio_cluster_group) {
+            throw new Unavailable("it has several groups, so the URL must name one");
+          }
+          // It stays this one if the coordinators get another.
+          if (!layout.isSharded) this.group = name;
+          return layout;
         } catch (error) {
           problem = error as Error;
         }
@@ -105,7 +120,8 @@ export class Finder {
       });
       if (role[0] === "sentinel") return undefined;
       try {
-        return { isSharded: true, shards: parseNodes(await probe.call("cluster", "nodes")) };
+        const shards = parseNodes(await probe.call("cluster", "nodes"));
+        return { isSharded: true, shards, informant: address };
       } catch (error) {
         if (!(error instanceof ServerError) || hasCode(error, "CLUSTERDOWN")) throw error;
       }
@@ -113,7 +129,8 @@ export class Finder {
         throw new Unavailable(`${address} is a replica`);
       }
       const replicas = role[0] === "master" ? role[2].map((it) => it.slice(0, 2).join(":")) : [];
-      return { isSharded: false, shards: [{ primary: address, replicas, slots: [[0, 16383]] }] };
+      const shard: Shard = { primary: address, replicas, slots: [[0, 16383]] };
+      return { isSharded: false, shards: [shard], informant: address };
     });
   }
 }

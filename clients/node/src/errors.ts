@@ -45,10 +45,13 @@ export class InProgress extends RuvioError {}
 export class Conflict extends RuvioError {}
 /** The changes after the position are gone. Start again from a snapshot. */
 export class Resync extends RuvioError {}
-/** The work is done, but its record had ended, so it can be done again. */
+/** The work is done, but may not be on record, so it can be done again. */
 export class ClaimLost extends RuvioError {
-  constructor(readonly result: Buffer) {
-    super("the record of the request ended before its work did");
+  constructor(
+    readonly result: Buffer,
+    cause?: unknown,
+  ) {
+    super("the work is done, but its result may not be stored", { cause });
   }
 }
 

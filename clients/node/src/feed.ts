@@ -13,14 +13,17 @@ export const PAUSE_MS = 200;
 const PATIENCE_MS = 60_000;
 // Heartbeats come each second.
 const SILENCE_MS = 10_000;
+// But not while a snapshot is being written or read.
+const SNAPSHOT_SILENCE_MS = 600_000;
+const SOUND_AFTER_MS = 1000;
 const SNAPSHOT_PART = 1000;
 
 type FeedEvent = Transaction | Moved | Rewound;
 export type Item =
   /** The feed has reached `cursor`, which is null within a snapshot. */
   | { kind: "step"; cursor: string | null; event?: FeedEvent }
-  /** What follows must wait until `shard` has been delivered up to `sequence`. */
-  | { kind: "after"; shard: string; sequence: bigint }
+  /** What follows must wait until `shard` has been delivered up to `cursor`. */
+  | { kind: "after"; shard: string; cursor: string }
   /** The shard's group has been removed. */
   | { kind: "gone" };
 
@@ -39,8 +42,10 @@ export function groupOf(name: string): string {
   return name.slice(0, name.lastIndexOf("/") + 1);
 }
 
-export function sequenceOf(cursor: string): bigint {
-  return BigInt(cursor.slice(cursor.lastIndexOf(":") + 1));
+/** In generation too, since a failover uses sequence numbers again. */
+export function hasReached(cursor: string, mark: string): boolean {
+  const reached = cursor.split(":");
+  return mark.split(":").every((needed, index) => BigInt(reached[index] ?? 0) >= BigInt(needed));
 }
 
 export class Feed {
@@ -65,14 +70,17 @@ export class Feed {
     const probe = (this.probe = await this.directory.finder.probe(address));
     if (this.isClosed) probe.close();
     probe.listen("changes", "SUBSCRIBE", "FROM", this.cursor, "MARKS", ...this.options);
-    const reply = String(await this.receive<Buffer>(probe));
+    const reply = await this.receive<Buffer>(probe).then(String, (error: Error) => {
+      const isForeign = error.message.includes("generation is unknown");
+      throw isForeign ? new Resync(`shard ${this.shard}: ${error.message}`) : error;
+    });
     // A cursor from before a failover stays until `rewound` has been passed on.
     if (!/^[1-9]/.test(this.cursor)) this.cursor = reply;
     return this.isInSnapshot ? null : this.cursor;
   }
 
   private receive<T>(probe: Probe): Promise<T> {
-    return probe.receive(this.isInSnapshot ? undefined : SILENCE_MS);
+    return probe.receive(this.isInSnapshot ? SNAPSHOT_SILENCE_MS : SILENCE_MS);
   }
 
   async *items(): AsyncGenerator<Item, Item> {
@@ -106,10 +114,11 @@ export class Feed {
     const { shard } = this;
     let [record, changes] = [this.cursor, new Array<Change>()];
     const transaction = (): FeedEvent => ({ kind: "transaction", shard, changes, position: null });
+    const soundAt = performance.now() + SOUND_AFTER_MS;
     for (;;) {
       const [word, subject, ...fields] = await this.receive<Message>(probe);
       const [kind, text] = [String(word), String(subject)];
-      this.failingSince = undefined;
+      if (performance.now() > soundAt) this.failingSince = undefined;
       if (kind === "resync") throw new Resync(`shard ${shard}: ${text}`);
       if (this.isInSnapshot && kind === "change" && !changes.length) record = text;
       if (kind !== "change" || text !== record) {
@@ -130,7 +139,7 @@ export class Feed {
         yield this.advance(text, { kind, shard, cursor: text, position: null });
       } else if (kind === "after") {
         const source = shardOf(groupOf(text) ? text : groupOf(shard) + text);
-        yield { kind, shard: source, sequence: sequenceOf(text) };
+        yield { kind, shard: source, cursor: text.slice(groupOf(text).length) };
       } else if (kind === "cursor") {
         yield this.advance(text);
         if (this.directory.locate(shard) !== probe.address) return;

@@ -32,14 +32,18 @@ export function guard(command: Command, retries?: (error: Error) => boolean): bo
   return true;
 }
 
-/** Sends a command first on each new socket. If it is refused, so are all that were waiting. */
-export function openWith(link: Redis, [name, ...words]: string[] = []): void {
+/** Sends commands first on each new socket. If one is refused, so are all that were waiting. */
+export function openWith(link: Redis, command?: string[]): void {
   // Each error reaches the commands that it fails.
   link.on("error", () => {});
-  if (!name) return;
-  link.on("connect", () => {
-    link.call(name, ...words).catch((error: Error) => {
-      if (link.status === "connect") link.recoverFromFatalError(error, error, {});
+  // ioredis selects it too, but goes on in database 0 if that is refused.
+  const select = link.options.db ? ["select", String(link.options.db)] : undefined;
+  for (const [name, ...words] of [select ?? [], command ?? []]) {
+    if (!name) continue;
+    link.on("connect", () => {
+      link.call(name, ...words).catch((error: Error) => {
+        if (link.status === "connect") link.recoverFromFatalError(error, error, {});
+      });
     });
-  });
+  }
 }

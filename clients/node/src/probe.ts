@@ -64,13 +64,13 @@ export class Probe {
     void this.link.sendCommand(command);
   }
 
-  async receive<T>(timeoutMs?: number): Promise<T> {
+  async receive<T>(timeoutMs: number): Promise<T> {
     if (!this.messages.length && !this.failure) {
       this.link.stream?.resume();
       await new Promise<void>((resolve) => {
         // After a stall of this process, what has arrived meanwhile is read first.
         const expire = () => setImmediate(() => this.wake === wake && wake());
-        const timer = timeoutMs ? setTimeout(expire, timeoutMs) : undefined;
+        const timer = setTimeout(expire, timeoutMs);
         const wake = (this.wake = () => {
           clearTimeout(timer);
           resolve();

@@ -1,5 +1,7 @@
 /** The servers and keys behind a client, and the commands that bypass the driver's routing. */
 
+import type { EventEmitter } from "node:events";
+
 import { Command, Redis, type RedisOptions } from "ioredis";
 
 import type { Finder, Layout } from "./discovery";
@@ -23,6 +25,7 @@ export class Routes {
   private readonly links = new Map<string, Redis>();
   private surveyedAt = performance.now();
   private isInDoubt = false;
+  private isClosed = false;
   private turn = 0;
 
   private constructor(
@@ -53,8 +56,7 @@ export class Routes {
       throw new TypeError("a server with several shards has only database 0");
     }
     const needsKeys = layout.isSharded || finder.settings.read !== "primary";
-    const { primary } = layout.shards[0];
-    const all = needsKeys ? await finder.call<Description[]>(primary, "command") : [];
+    const all = needsKeys ? await finder.call<Description[]>(layout.informant, "command") : [];
     return new Routes(finder, layout, new Map(all.map((it) => [it[0], it])), options);
   }
 
@@ -121,9 +123,11 @@ export class Routes {
 
   /** Gives the reply as it came, for the caller's command to convert. */
   send(address: Address, role: "primary" | "replica", name: string, words: unknown[]) {
+    if (this.isClosed) return Promise.reject(new Unavailable("the client is closed"));
     let link = this.links.get(role + address);
     if (!link || link.status === "end") {
-      link = new Redis({ ...this.options, ...hostAndPort(address), retryStrategy: null });
+      // RESP2, whose replies need no conversion that depends on the connection.
+      link = new Redis({ ...this.options, ...hostAndPort(address), protocol: 2, retryStrategy: null });
       const readOnly = this.layout.isSharded ? ["readonly"] : undefined;
       openWith(link, role === "primary" ? this.settings.durability : readOnly);
       this.links.set(role + address, link);
@@ -133,7 +137,13 @@ export class Routes {
     return rawReply(command, () => link.sendCommand(command));
   }
 
+  /** Its connections then last as long as the driver's. */
+  endWith(driver: EventEmitter): void {
+    driver.on("end", () => this.close()).on("connecting", () => (this.isClosed = false));
+  }
+
   close(): void {
+    this.isClosed = true;
     for (const link of this.links.values()) link.disconnect();
     this.links.clear();
   }

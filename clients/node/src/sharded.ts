@@ -8,7 +8,7 @@ import { CrossSlot } from "./errors";
 import { guard, openWith } from "./guards";
 import { rawReply, type Routes } from "./routes";
 import { hostAndPort } from "./settings";
-import { spanning } from "./spanning";
+import { spanning, takesOwnConnections } from "./spanning";
 
 type Routing = Parameters<Cluster["sendCommand"]>;
 type Callback = (error: Error) => void;
@@ -47,6 +47,7 @@ export class Sharded extends Cluster {
     });
     this.#routes = routes;
     this.on("+node", (node: Redis) => openWith(node, routes.settings.durability));
+    routes.endWith(this);
     // Each error reaches the commands that it fails.
     this.on("error", () => {});
   }
@@ -92,8 +93,10 @@ export class Sharded extends Cluster {
       pipeline[method] = (callback) => {
         pipeline.isCluster = pipeline._queue.some((command) => command.name === "multi");
         const slots = new Set(pipeline._queue.flatMap((it) => this.#routes.slotsOf(it)));
-        if (!pipeline.isCluster || slots.size <= 1) return exec(callback);
-        const refusal = Promise.reject(new CrossSlot());
+        const loner = pipeline._queue.find(takesOwnConnections);
+        if (!loner && (!pipeline.isCluster || slots.size <= 1)) return exec(callback);
+        const text = loner && `CROSSSLOT ${loner.name} cannot be pipelined`;
+        const refusal = Promise.reject(new CrossSlot(text));
         return callback ? refusal.catch(callback) : refusal;
       };
     }

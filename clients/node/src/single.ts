@@ -5,14 +5,16 @@ import * as tls from "node:tls";
 
 import { AbstractConnector, type Command, Redis } from "ioredis";
 
-import { hasCode } from "./errors";
+import { hasCode, Unavailable } from "./errors";
 import { guard, openWith } from "./guards";
 import type { DriverOptions, Routes } from "./routes";
 import { hostAndPort } from "./settings";
+import { TransactionState } from "./transaction-state";
 
 type Stream = Parameters<Redis["sendCommand"]>[1];
 
 const RECONNECT_MS = 100;
+const DEPOSED = /^(READONLY |NOREPLICAS Primary lease expired)/;
 
 function primaryConnector({ finder, settings }: Routes): new () => AbstractConnector {
   return class extends AbstractConnector {
@@ -41,6 +43,7 @@ function primaryConnector({ finder, settings }: Routes): new () => AbstractConne
 export class Single extends Redis {
   readonly #routes: Routes;
   readonly #refused: Command[] = [];
+  readonly #transaction = new TransactionState();
 
   constructor(routes: Routes) {
     const { followsPrimary } = routes.finder;
@@ -50,13 +53,15 @@ export class Single extends Redis {
       ...hostAndPort(routes.layout.shards[0].primary),
       ...(followsPrimary && {
         Connector: primaryConnector(routes),
-        reconnectOnError: (error) => error.message.startsWith("READONLY "),
+        reconnectOnError: (error) => DEPOSED.test(error.message),
       }),
     });
     this.#routes = routes;
     openWith(this, routes.settings.durability);
     const resend = () => this.#refused.splice(0).forEach((it) => void super.sendCommand(it));
     this.on("connecting", resend).on("end", resend);
+    this.on("close", () => this.#transaction.noteDrop());
+    routes.endWith(this);
   }
 
   override sendCommand(command: Command, stream?: Stream): unknown {
@@ -65,21 +70,31 @@ export class Single extends Redis {
     if (this.status === "connect" && this.condition?.handshake && isOpening(command)) {
       return super.sendCommand(command, stream);
     }
-    let mayResend = !stream && routes.finder.followsPrimary;
+    const isAlone = !stream && !this.#transaction.isOpen;
+    let mayResend = isAlone && routes.finder.followsPrimary;
     const isNew = guard(command, (error) => {
       if (!mayResend || !hasCode(error, "READONLY")) return false;
       mayResend = false;
       return this.#refused.push(command) > 0;
     });
-    if (!isNew || stream || !routes.isReplicaRead(command)) {
+    if (isNew && !this.#transaction.admits(command.name.toLowerCase())) {
+      command.reject(new Unavailable("the connection has dropped since WATCH or MULTI"));
+      return command.promise;
+    }
+    const isInOwnDb = (this.condition?.select ?? this.options.db) === routes.options.db;
+    if (!isNew || !isAlone || !isInOwnDb || !routes.isReplicaRead(command)) {
       return super.sendCommand(command, stream);
     }
     routes.readFromReplica(command, () => void super.sendCommand(command)).catch(command.reject);
     return command.promise;
   }
 
-  override duplicate = ((options?: DriverOptions): unknown =>
-    new Single(this.#routes.copy(options))) as Redis["duplicate"];
+  override duplicate = ((options?: DriverOptions): unknown => {
+    const copy = new Single(this.#routes.copy(options));
+    // As `monitor` asks. A failure is followed by another try.
+    if (options?.lazyConnect === false) copy.connect().catch(() => {});
+    return copy;
+  }) as Redis["duplicate"];
 
   override disconnect(reconnect = false): void {
     if (!reconnect) this.#routes.close();

@@ -10,12 +10,16 @@ type Send = (name: string, words: unknown[]) => Promise<unknown>;
 
 const SPLIT = ["mget", "mset", "del", "exists", "unlink", "touch"];
 const EVERYWHERE =
-  /^(dbsize|keys|flushall|flushdb|(script|function) (load|flush|delete|restore))\b/;
+  /^(scan|dbsize|keys|flushall|flushdb|(script|function) (load|flush|delete|restore))\b/;
 // A cursor holds its port's own above these bits, and the number of the port in them.
 const PORT_BITS = 12n;
 
 /** The reply to such a command, or nothing if one shard can answer it. */
-export function spanning(command: Command, routes: Routes, send: Send): Promise<unknown> | null {
+export function spanning(
+  command: Command,
+  routes: Routes,
+  send: Send,
+): Promise<unknown> | null {
   const name = command.name.toLowerCase();
   const words: unknown[] = command.args;
   const slots = routes.slotsOf(command).length;
@@ -23,8 +27,13 @@ export function spanning(command: Command, routes: Routes, send: Send): Promise<
     return SPLIT.includes(name) ? split(name, words, send) : Promise.reject(new CrossSlot());
   }
   if (name === "scan") return scan(words, routes);
-  const isEverywhere = !slots && EVERYWHERE.test(`${name} ${String(words[0]).toLowerCase()}`);
-  return isEverywhere ? everywhere(name, words, routes) : null;
+  return takesOwnConnections(command) ? everywhere(name, words, routes) : null;
+}
+
+/** The rest of a pipeline would overtake such a command. */
+export function takesOwnConnections({ name, args }: Command): boolean {
+  const words: unknown[] = args;
+  return EVERYWHERE.test(`${name} ${String(words[0])}`.toLowerCase());
 }
 
 async function split(name: string, words: unknown[], send: Send): Promise<unknown> {

@@ -12,7 +12,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::directory::Directory;
 use crate::error::unsent;
-use crate::feed::{Feed, Item, SNAPSHOT, parse_cursor, split_group};
+use crate::feed::{Feed, Item, Point, SNAPSHOT, parse_cursor, split_group};
 use crate::{Client, Error, Event, EventKind, Result};
 
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
@@ -67,8 +67,8 @@ impl ChangeOptions {
 struct Source {
     shard: String,
     items: mpsc::Receiver<Item>,
-    /// The shard and sequence that it waits for.
-    mark: Option<(String, u64)>,
+    /// The shard and point that it waits for.
+    mark: Option<(String, Point)>,
 }
 
 /// A stream that ends only after an error. Cancelling the wait for an event loses none.
@@ -209,8 +209,8 @@ impl ChangeStream {
         while idle < self.sources.len() {
             self.sources.rotate_left(1);
             idle += 1;
-            if let Some((shard, sequence)) = self.sources[0].mark.clone()
-                && !self.has_reached(shard, sequence)?
+            if let Some((shard, point)) = self.sources[0].mark.clone()
+                && !self.has_reached(shard, point)?
             {
                 continue;
             }
@@ -221,7 +221,7 @@ impl ChangeStream {
             };
             idle = 0;
             match item.expect("a feed says why it ends") {
-                Item::After { shard, sequence } => source.mark = Some((shard, sequence)),
+                Item::After { shard, point } => source.mark = Some((shard, point)),
                 Item::Gone => drop(self.sources.remove(0)),
                 Item::Failed(error) => return Err(error),
                 Item::Step(cursor, event) => {
@@ -235,12 +235,13 @@ impl ChangeStream {
         Ok(None)
     }
 
-    fn has_reached(&mut self, shard: String, sequence: u64) -> Result<bool> {
+    fn has_reached(&mut self, shard: String, point: Point) -> Result<bool> {
         let cursor = self
             .cursors
             .get(&shard)
             .and_then(|it| parse_cursor(it.as_ref()?));
-        if cursor.is_some_and(|(_, reached)| reached >= sequence) {
+        // In generation too, since a failover uses sequence numbers again.
+        if cursor.is_some_and(|(_, reached)| reached.0 >= point.0 && reached.1 >= point.1) {
             return Ok(true);
         }
         if !self.follows(&shard) {

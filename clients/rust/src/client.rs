@@ -94,7 +94,12 @@ impl Client {
         ttl: Duration,
     ) -> Result<Claim> {
         let owner = uuid::Uuid::new_v4().to_string();
-        match self.idem_begin(key, fingerprint, &owner, ttl).await? {
+        let attempt = self.idem_begin(key, fingerprint, &owner, ttl).await;
+        if attempt.is_err() {
+            // It can have run all the same.
+            drop(self.idem_abort(key, fingerprint, &owner).await);
+        }
+        match attempt? {
             Attempt::Acquired => Ok(Claim::Granted(owner)),
             Attempt::Completed(result) => Ok(Claim::Known(result)),
             Attempt::Pending => Err(Error::InProgress),
@@ -114,9 +119,9 @@ impl Client {
             drop(self.idem_abort(key, fingerprint, owner).await);
         }
         let result = outcome?;
-        match self.idem_complete(key, fingerprint, owner, &result).await? {
-            true => Ok(result),
-            false => Err(Error::ClaimLost(result).into()),
+        match self.idem_complete(key, fingerprint, owner, &result).await {
+            Ok(true) => Ok(result),
+            Ok(false) | Err(_) => Err(Error::ClaimLost(result).into()),
         }
     }
 

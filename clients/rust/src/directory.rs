@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
-use redis::{InfoDict, RedisError, RedisResult};
+use redis::{RedisError, RedisResult};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::error::{unavailable, unsent};
+use crate::error::unsent;
 use crate::settings::Address;
 use crate::topology::Topology;
 
@@ -78,17 +78,7 @@ impl Directory {
     }
 
     async fn name_at(&self, address: &Address) -> RedisResult<String> {
-        let info: InfoDict = self
-            .topology
-            .finder
-            .call(address, &["INFO", "server"])
-            .await?;
-        let number = info.get::<String>("ruvio_shard_id");
-        let number =
-            number.ok_or_else(|| unavailable(format_args!("{address} is no Ruvio server")))?;
-        let group = info
-            .get::<String>("ruvio_cluster_group")
-            .filter(|it| !it.is_empty());
+        let (group, number) = self.topology.finder.place(address).await?;
         Ok(group.map_or(number.clone(), |group| format!("{group}/{number}")))
     }
 

@@ -1,8 +1,8 @@
 //! Finds out what is behind the addresses of a URL.
 
 use std::ops::RangeInclusive;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, RedisResult, Value, cmd, from_redis_value};
@@ -22,6 +22,7 @@ pub struct Layout {
     pub is_sharded: bool,
     /// Never empty.
     pub shards: Vec<Shard>,
+    pub informant: Address,
 }
 
 impl Layout {
@@ -47,6 +48,7 @@ pub struct Finder {
     pub settings: Settings,
     follows_primary: AtomicBool,
     members: Mutex<Vec<Address>>,
+    group: OnceLock<String>,
 }
 
 impl Finder {
@@ -54,6 +56,11 @@ impl Finder {
         Self {
             follows_primary: AtomicBool::new(settings.addresses.len() > 1),
             members: Mutex::default(),
+            group: settings
+                .group
+                .clone()
+                .map(OnceLock::from)
+                .unwrap_or_default(),
             settings,
         }
     }
@@ -66,6 +73,15 @@ impl Finder {
     pub async fn call<T: FromRedisValue>(&self, at: &Address, words: &[&str]) -> RedisResult<T> {
         let mut link = probe(&self.settings, at, &self.settings.credentials).await?;
         redis::Cmd::new().arg(words).query_async(&mut link).await
+    }
+
+    /// A port's group, if that is in a cluster, and its shard.
+    pub async fn place(&self, at: &Address) -> RedisResult<(Option<String>, String)> {
+        let info: redis::InfoDict = self.call(at, &["INFO", "server"]).await?;
+        let shard = info.get("ruvio_shard_id");
+        let shard = shard.ok_or_else(|| unavailable(format_args!("{at} is no Ruvio server")))?;
+        let group = info.get::<String>("ruvio_cluster_group");
+        Ok((group.filter(|it| !it.is_empty()), shard))
     }
 
     pub async fn survey(&self) -> RedisResult<Layout> {
@@ -134,7 +150,8 @@ impl Finder {
         let (mut link, groups) = self.coordinator(address).await?;
         self.follows_primary.store(true, Relaxed);
         let mut problem = unavailable("it knows no such group");
-        for group in self.settings.group.clone().map_or(groups, |it| vec![it]) {
+        let groups = self.group.get().map_or(groups, |it| vec![it.clone()]);
+        for group in &groups {
             let mut question = cmd("SENTINEL");
             question.arg("get-master-addr-by-name").arg(group);
             let primary: Option<(String, u16)> = question.query_async(&mut link).await?;
@@ -142,7 +159,18 @@ impl Finder {
                 continue;
             };
             match self.ask_server(&Address { host, port }).await {
-                Ok(Some(layout)) => return Ok(layout),
+                Ok(Some(layout)) => {
+                    if groups.len() > 1 && self.place(&layout.informant).await?.0.is_none() {
+                        return Err(unavailable(
+                            "it has several groups, so the URL must name one",
+                        ));
+                    }
+                    if !layout.is_sharded {
+                        // It stays this one if the coordinators get another.
+                        self.group.get_or_init(|| group.clone());
+                    }
+                    return Ok(layout);
+                }
                 Ok(None) => {}
                 Err(error) => problem = error,
             }
@@ -170,6 +198,7 @@ impl Finder {
                 let shards = shards.ok_or_else(|| unavailable("it names no primary"))?;
                 return Ok(Some(Layout {
                     is_sharded: true,
+                    informant: address.clone(),
                     shards,
                 }));
             }
@@ -192,6 +221,7 @@ impl Finder {
         };
         Ok(Some(Layout {
             is_sharded: false,
+            informant: address.clone(),
             shards: vec![shard],
         }))
     }

@@ -5,6 +5,7 @@ use redis::{RedisError, ServerError, make_extension_error};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 const OUTCOME_UNKNOWN: &str = "OUTCOMEUNKNOWN";
+pub(crate) const RESYNC: &str = "RESYNC";
 const UNAVAILABLE: &str = "UNAVAILABLE";
 
 /// What went wrong. Those that are replies hold the server's text.
@@ -37,7 +38,7 @@ pub enum Error {
     InProgress,
     /// The key has been used for a request with another fingerprint.
     Conflict,
-    /// The work gave this result, but its record had ended, so it can be done again.
+    /// The work gave this result, but may not be on record, so it can be done again.
     ClaimLost(Vec<u8>),
     /// The changes after the position are gone. Start again from a snapshot.
     Resync(String),
@@ -59,6 +60,7 @@ impl From<RedisError> for Error {
         match code {
             OUTCOME_UNKNOWN => Self::OutcomeUnknown(detail.into()),
             UNAVAILABLE => Self::Unavailable(detail.into()),
+            RESYNC => Self::Resync(detail.into()),
             "WRONGTYPE" => Self::WrongType(text),
             "CROSSSLOT" => Self::CrossSlot(text),
             "ERR" if detail.starts_with("version mismatch") => Self::VersionMismatch(text),
@@ -86,7 +88,7 @@ impl fmt::Display for Error {
             Self::LeaseLost => "the lease ended before it was released",
             Self::InProgress => "another attempt at this request is under way",
             Self::Conflict => "the key has been used for another request",
-            Self::ClaimLost(_) => "the record of the request ended before its work did",
+            Self::ClaimLost(_) => "the work is done, but its result may not be stored",
             Self::Driver(error) => return error.fmt(f),
         })
     }

@@ -11,26 +11,31 @@ use redis::{ParsingError, ProtocolVersion, RedisResult, Value, cmd, from_redis_v
 use tokio::sync::mpsc;
 
 use crate::directory::{Directory, PAUSE};
-use crate::error::{coded, unsent};
+use crate::error::{RESYNC, coded, unsent};
 use crate::links::{self, PROBE_TIMEOUT};
 use crate::settings::Address;
 use crate::{Change, Error, EventKind, Result};
 
 pub const SNAPSHOT: &str = "SNAPSHOT";
-const RESYNC: &str = "RESYNC";
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Heartbeats come each second.
 const SILENCE: Duration = Duration::from_secs(10);
+/// But not while a snapshot is being written or read.
+const SNAPSHOT_SILENCE: Duration = Duration::from_secs(600);
+const SOUND_AFTER: Duration = Duration::from_secs(1);
 const SNAPSHOT_PART: usize = 1000;
 const QUEUED: usize = 256;
+
+/// A generation and a sequence number.
+pub type Point = (u64, u64);
 
 pub enum Item {
     /// The feed has reached the cursor, which is `None` within a snapshot.
     Step(Option<String>, Option<EventKind>),
-    /// What follows must wait until `shard` has been delivered up to `sequence`.
+    /// What follows must wait until `shard` has been delivered up to `point`.
     After {
         shard: String,
-        sequence: u64,
+        point: Point,
     },
     /// The shard's group has been removed.
     Gone,
@@ -42,14 +47,14 @@ pub fn split_group(name: &str) -> (&str, &str) {
     name.split_at(name.rfind('/').map_or(0, |slash| slash + 1))
 }
 
-/// `group/generation:shard:sequence` gives `group/shard` and the sequence.
-pub fn parse_cursor(cursor: &str) -> Option<(String, u64)> {
+/// `group/generation:shard:sequence` gives `group/shard` and the point.
+pub fn parse_cursor(cursor: &str) -> Option<(String, Point)> {
     let (group, rest) = split_group(cursor);
     let numbers: Option<Vec<u64>> = rest.split(':').map(|part| part.parse().ok()).collect();
-    let [_, shard, sequence] = numbers?[..] else {
+    let [generation, shard, sequence] = numbers?[..] else {
         return None;
     };
-    Some((format!("{group}{shard}"), sequence))
+    Some((format!("{group}{shard}"), (generation, sequence)))
 }
 
 pub struct Feed {
@@ -93,12 +98,21 @@ impl Feed {
             ProtocolVersion::RESP2,
         )?;
         let mut link = client.get_connection_with_timeout(PROBE_TIMEOUT)?;
-        link.set_read_timeout((!self.is_in_snapshot).then_some(SILENCE))?;
+        link.set_read_timeout(Some(if self.is_in_snapshot {
+            SNAPSHOT_SILENCE
+        } else {
+            SILENCE
+        }))?;
         let mut command = cmd("CHANGES");
         command
             .arg(&["SUBSCRIBE", "FROM", &self.cursor, "MARKS"])
             .arg(&self.options);
-        let reply = command.query(&mut link)?;
+        let reply = command
+            .query(&mut link)
+            .map_err(|error| match error.detail() {
+                Some(why) if why.contains("generation is unknown") => self.resync(why),
+                _ => error,
+            })?;
         // A cursor from before a failover stays until `rewound` has been passed on.
         if !self.cursor.starts_with(|first| matches!(first, '1'..='9')) {
             self.cursor = reply;
@@ -127,10 +141,7 @@ impl Feed {
             let Err(error) = outcome else { continue };
             let shard = &self.shard;
             if error.code() == Some(RESYNC) {
-                return Err(Error::Resync(format!(
-                    "shard {shard}: {}",
-                    error.detail().unwrap_or_default()
-                )));
+                return Err(error.into());
             }
             if self.is_in_snapshot {
                 return Err(Error::Resync(format!(
@@ -154,11 +165,14 @@ impl Feed {
     /// Returns when the stream is dropped, or the shard has another primary.
     fn read(&mut self, address: &Address, mut link: redis::Connection) -> RedisResult<()> {
         let (mut record, mut changes) = (self.cursor.clone(), Vec::new());
+        let began = Instant::now();
         while !self.items.is_closed() {
             let (kind, text, change) = parse_message(link.recv_response()?.extract_error()?)?;
-            self.failing_since = None;
+            if began.elapsed() > SOUND_AFTER {
+                self.failing_since = None;
+            }
             if kind == "resync" {
-                return Err(coded(RESYNC, text));
+                return Err(self.resync(&text));
             }
             if self.is_in_snapshot && change.is_some() && changes.is_empty() {
                 record.clone_from(&text);
@@ -200,9 +214,9 @@ impl Feed {
                     } else {
                         split_group(&self.shard).0
                     };
-                    let (shard, sequence) =
+                    let (shard, point) =
                         parse_cursor(&format!("{group}{text}")).ok_or_else(malformed)?;
-                    self.put(Item::After { shard, sequence });
+                    self.put(Item::After { shard, point });
                 }
                 ("cursor", _) => {
                     self.advance(text, None);
@@ -214,6 +228,10 @@ impl Feed {
             }
         }
         Ok(())
+    }
+
+    fn resync(&self, why: &str) -> redis::RedisError {
+        coded(RESYNC, format_args!("shard {}: {why}", self.shard))
     }
 
     fn transaction(&self, changes: &mut Vec<Change>) -> EventKind {

@@ -129,18 +129,24 @@ impl Link {
             .connection
             .send_packed_commands(pipeline, 0, pipeline.len())
             .await;
-        replies
-            .inspect_err(|_| self.retire())
-            .map_err(outcome_unknown)
-    }
-
-    pub fn retire(&self) {
-        self.is_dead.store(true, Relaxed);
+        // The next command then looks for the primary anew.
+        if !replies.as_ref().is_ok_and(|it| !it.iter().any(is_deposed)) {
+            self.is_dead.store(true, Relaxed);
+        }
+        replies.map_err(outcome_unknown)
     }
 
     fn is_live(&self) -> bool {
         !self.is_dead.load(Relaxed)
     }
+}
+
+fn is_deposed(reply: &Value) -> bool {
+    let Value::ServerError(error) = reply else {
+        return false;
+    };
+    let has_lapsed = |why: &str| why.starts_with("Primary lease expired");
+    error.code() == "READONLY" || error.details().is_some_and(has_lapsed)
 }
 
 #[derive(Default)]

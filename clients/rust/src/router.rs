@@ -15,7 +15,7 @@ use crate::error::outcome_unknown;
 use crate::keys::Words;
 use crate::links::Link;
 use crate::settings::{Address, ReadPolicy};
-use crate::spanning::{Part, cut, only_slot};
+use crate::spanning::{Part, check_shareable, cut, only_slot};
 use crate::topology::Topology;
 
 const REDIRECTS: u32 = 3;
@@ -99,7 +99,7 @@ impl Connection {
     pub(crate) async fn many(&self, commands: &[&Cmd]) -> RedisResult<Vec<Value>> {
         let (mut parts, mut joins) = (Vec::new(), Vec::new());
         for command in commands {
-            let (more, join) = cut(&self.0, command).await?;
+            let (more, join) = cut(&self.0, command, commands.len() == 1).await?;
             joins.push((more.len(), join));
             parts.extend(more);
         }
@@ -129,15 +129,12 @@ impl Connection {
             let outcomes = join_all(sending).await;
             let mut refusals = Vec::new();
             pending.clear();
-            for ((link, indexes), outcome) in batches.into_iter().zip(outcomes) {
+            for ((_, indexes), outcome) in batches.into_iter().zip(outcomes) {
                 // Sent again, a part would overtake a later one of its slot that has run.
                 let mut overtaken = HashSet::new();
                 for (index, reply) in indexes.into_iter().zip(outcome?).rev() {
                     let part = &mut parts[index];
                     let refusal = retries.allowed(&reply, &self.0);
-                    if refusal == Some(Refusal::ReadOnly) {
-                        link.retire();
-                    }
                     match refusal.filter(|_| !overtaken.contains(&part.slot)) {
                         Some(refusal) => {
                             part.address = redirect(&reply).or(part.address.take());
@@ -190,9 +187,11 @@ impl Connection {
         let (mut pipeline, mut slots) = (pipe(), Vec::new());
         pipeline.cmd("MULTI");
         for &command in commands {
+            let words = Words::of(command);
+            check_shareable(&words)?;
             pipeline.add_command(command.clone());
             if self.0.is_sharded {
-                slots.extend(self.0.commands.slots(&Words::of(command)));
+                slots.extend(self.0.commands.slots(&words));
             }
         }
         pipeline.cmd("EXEC");
@@ -204,7 +203,7 @@ impl Connection {
         let mut retries = Retries::default();
         loop {
             let (link, _) = self.connect(&target, &[0]).await?.remove(0);
-            let mut replies = link.clone().send(&pipeline).await?;
+            let mut replies = link.send(&pipeline).await?;
             let last = replies.len() - 1;
             let Value::ServerError(_) = replies[last] else {
                 return Ok(replies.swap_remove(last));
@@ -216,9 +215,6 @@ impl Connection {
             match retries.allowed(&cause, &self.0) {
                 None | Some(Refusal::TryAgain) => return cause.extract_error(),
                 Some(refusal) => {
-                    if refusal == Refusal::ReadOnly {
-                        link.retire();
-                    }
                     target[0].address = redirect(&cause);
                     retries.prepare(&[refusal], &self.0).await;
                 }

@@ -9,19 +9,6 @@ use crate::topology::Topology;
 
 /// A cursor holds its port's own above these bits, and the number of the port in them.
 const PORT_BITS: u32 = 12;
-/// They would change a connection that other callers share.
-const STATEFUL: [&str; 10] = [
-    "watch",
-    "multi",
-    "select",
-    "auth",
-    "hello",
-    "reset",
-    "monitor",
-    "subscribe",
-    "psubscribe",
-    "ssubscribe",
-];
 
 pub struct Part {
     pub command: Cmd,
@@ -49,14 +36,28 @@ pub fn only_slot(slots: &[u16]) -> RedisResult<Option<u16>> {
     }
 }
 
-pub async fn cut(topology: &Topology, command: &Cmd) -> RedisResult<(Vec<Part>, Join)> {
-    let words = Words::of(command);
-    if STATEFUL.contains(&words.name.as_str()) {
-        return Err(coded(
+/// Refuses what would change a connection that other callers share.
+pub fn check_shareable(words: &Words) -> RedisResult<()> {
+    let name = words.name.as_str();
+    let has_state = match name {
+        "watch" | "multi" | "select" | "auth" | "hello" | "reset" | "monitor" => true,
+        "subscribe" | "psubscribe" | "ssubscribe" => true,
+        "client" => matches!(&*words.text(1), "durability" | "reply"),
+        "changes" => words.text(1) == "subscribe",
+        _ => false,
+    };
+    match has_state {
+        true => Err(coded(
             "ERR",
-            format_args!("'{}' needs a dedicated connection", words.name),
-        ));
+            format_args!("'{name}' needs a dedicated connection"),
+        )),
+        false => Ok(()),
     }
+}
+
+pub async fn cut(topology: &Topology, command: &Cmd, is_alone: bool) -> RedisResult<(Vec<Part>, Join)> {
+    let words = Words::of(command);
+    check_shareable(&words)?;
     let whole = |slot, address| Part {
         command: command.clone(),
         slot,
@@ -70,6 +71,10 @@ pub async fn cut(topology: &Topology, command: &Cmd) -> RedisResult<(Vec<Part>, 
         "mset" if slot.is_err() && words.all.len() % 2 == 1 => Ok(split(&words, 2)),
         "mget" | "del" | "exists" | "unlink" | "touch" if slot.is_err() => Ok(split(&words, 1)),
         "scan" => scan(topology, command),
+        // One port's flush could come after a later write to another port, and take that too.
+        "flushall" | "flushdb" | "dbsize" if !is_alone => {
+            Err(coded("CROSSSLOT", format_args!("{} cannot be pipelined", words.name)))
+        }
         _ if goes_everywhere(&words) => {
             topology.refresh().await?;
             let layout = topology.layout();

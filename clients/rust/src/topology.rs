@@ -43,7 +43,7 @@ impl Topology {
         if layout.is_sharded || finder.settings.read != ReadPolicy::Primary {
             commands.learn(
                 finder
-                    .call(&layout.shards[0].primary, &["COMMAND"])
+                    .call(&layout.informant, &["COMMAND"])
                     .await
                     .map_err(unsent)?,
             )?;
@@ -59,9 +59,15 @@ impl Topology {
             is_in_doubt: AtomicBool::new(false),
             turn: AtomicUsize::new(0),
         };
-        topology
-            .primary(&topology.layout().shards[0].primary)
-            .await?;
+        // Shows at once whether the opening commands are accepted.
+        let layout = topology.layout();
+        if layout
+            .shards
+            .iter()
+            .any(|it| it.primary == layout.informant)
+        {
+            topology.primary(&layout.informant).await?;
+        }
         Ok(topology)
     }
 

@@ -106,7 +106,8 @@ class Client(Blocks[Literal["blocking"]]):
             lease._stop()
             # The block's error matters more, and the lease ends by itself.
             with suppress(*FAILURES):
-                self.release(key, token)
+                if not lease.lost.is_set():
+                    self.release(key, token)
             raise
         lease._stop()
         if lease.lost.is_set() or not self.release(key, token):
@@ -118,16 +119,21 @@ class Client(Blocks[Literal["blocking"]]):
         """Does the work, or gives the result of the call that did. Work that raises can be tried
         again. Raises `InProgress`, `Conflict` or `ClaimLost`."""
         owner = uuid4().hex
-        result = known_result(self.idem_begin(key, fingerprint, owner, ttl_ms))
-        if result is not None:
-            return result
         try:
+            result = known_result(self.idem_begin(key, fingerprint, owner, ttl_ms))
+            if result is not None:
+                return result
             result = work()
         except Exception:
+            # A BEGIN that failed can have run. The first error matters more than this one's.
             with suppress(*FAILURES):
                 self.idem_abort(key, fingerprint, owner)
             raise
-        if not self.idem_complete(key, fingerprint, owner, result):
+        try:
+            is_stored = self.idem_complete(key, fingerprint, owner, result)
+        except FAILURES as error:
+            raise ClaimLost(result) from error
+        if not is_stored:
             raise ClaimLost(result)
         return result
 

@@ -23,6 +23,7 @@ class Shard:
 class Layout:
     is_sharded: bool
     shards: list[Shard]
+    informant: Address
 
     def members(self) -> list[Address]:
         primaries = [shard.primary for shard in self.shards]
@@ -48,12 +49,16 @@ class Probe:
     def send(self, *words: str | bytes | int) -> None:
         self._link.send_command(*words)
 
-    def receive(self, seconds: float | None = PROBE_SECONDS) -> Any:
+    def receive(self, seconds: float = PROBE_SECONDS) -> Any:
         return self._link.read_response(timeout=seconds)
 
     def call(self, *words: str | bytes | int) -> Any:
         self.send(*words)
         return self.receive()
+
+    def info(self) -> dict[str, str]:
+        lines = self.call("INFO", "server").decode(errors="replace").splitlines()
+        return {name: value for name, _, value in (line.partition(":") for line in lines)}
 
     def close(self) -> None:
         self._link.disconnect()
@@ -69,6 +74,7 @@ class Finder:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._members: list[Address] = []
+        self._group = settings.group
         # Whether the primary can be elsewhere the next time.
         self.follows_primary = len(settings.addresses) > 1
 
@@ -128,20 +134,28 @@ class Finder:
             if role[0] != b"sentinel":
                 raise Unavailable("it is no coordinator")
             self.follows_primary = True
-            groups = [self.settings.group] if self.settings.group else role[1]
+            groups = [self._group] if self._group else [name.decode() for name in role[1]]
             primaries = [probe.call("SENTINEL", "get-master-addr-by-name", g) for g in groups]
         problem: redis.RedisError = Unavailable("it knows no such group")
         for host, port in filter(None, primaries):
             try:
                 with self.probe(Address(host.decode(), int(port))) as server:
-                    return self._ask_server(server, self._role(server))
+                    if len(groups) > 1 and not server.info().get("ruvio_cluster_group"):
+                        raise Unavailable("it has several groups, so the URL must name one")
+                    layout = self._ask_server(server, self._role(server))
+                if not layout.is_sharded:
+                    # It stays this one if the coordinators get another.
+                    self._group = groups[0]
+                return layout
             except redis.RedisError as error:
                 problem = error
         raise problem
 
     def _ask_server(self, probe: Probe, role: Any) -> Layout:
         try:
-            return Layout(True, _parse_nodes(probe.call("CLUSTER", "NODES").decode()))
+            return Layout(
+                True, _parse_nodes(probe.call("CLUSTER", "NODES").decode()), probe.address
+            )
         except ClusterDownError:
             raise
         except redis.ResponseError:
@@ -151,7 +165,7 @@ class Finder:
             raise Unavailable(f"{probe.address} is a replica")
         listed = role[2] if is_primary else []
         replicas = [Address(host.decode(), int(port)) for host, port, _ in listed]
-        return Layout(False, [Shard(probe.address, replicas, [range(16384)])])
+        return Layout(False, [Shard(probe.address, replicas, [range(16384)])], probe.address)
 
 
 def _parse_nodes(text: str) -> list[Shard]:

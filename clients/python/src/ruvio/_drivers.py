@@ -36,10 +36,12 @@ class _AsyncRetry(_TransactionsOnly, redis.asyncio.retry.Retry):
 
 
 def _split(driver: Any, words: tuple[Any, ...], refusal: RedisClusterException) -> Any:
-    """For a command that redis-py has not sent. It splits DEL and its like by itself."""
+    """For a command that redis-py has not sent. It splits EXISTS and TOUCH by itself."""
     if "same key slot" not in str(refusal):
         raise refusal
     name, *rest = words
+    if name.upper() in ("DEL", "UNLINK"):
+        return (driver.delete if name.upper() == "DEL" else driver.unlink)(*rest)
     if name.upper() == "MGET":
         return driver.mget_nonatomic(rest)
     if name.upper() == "MSET" and len(rest) % 2 == 0:
@@ -163,6 +165,9 @@ class Sharded(_Blocking, redis.RedisCluster):
     def execute_command(self, *words: Any, **options: Any) -> Any:
         return super().execute_command(*words, **_targets(words) | options)
 
+    def pipeline(self, *args: Any, **options: Any) -> Any:
+        return _without_flushes(super().pipeline(*args, **options))
+
 
 # redis-py's own base classes disagree about `command_info`.
 class AsyncSingle(_Asynchronous, redis.asyncio.Redis):  # type: ignore[misc]
@@ -172,6 +177,22 @@ class AsyncSingle(_Asynchronous, redis.asyncio.Redis):  # type: ignore[misc]
 class AsyncSharded(_Asynchronous, redis.asyncio.RedisCluster):  # type: ignore[misc]
     async def execute_command(self, *words: Any, **options: Any) -> Any:
         return await super().execute_command(*words, **_targets(words) | options)
+
+    def pipeline(self, *args: Any, **options: Any) -> Any:
+        return _without_flushes(super().pipeline(*args, **options))
+
+
+def _without_flushes(pipeline: Any) -> Any:
+    """One port's flush could come after a later write to another port, and take that too."""
+    queue = pipeline.execute_command
+
+    def checked(*words: Any, **options: Any) -> Any:
+        if words[0].upper() in ("FLUSHALL", "FLUSHDB", "DBSIZE"):
+            raise CrossSlot(f"CROSSSLOT {words[0]} cannot be pipelined", status_code="CROSSSLOT")
+        return queue(*words, **options)
+
+    pipeline.execute_command = checked
+    return pipeline
 
 
 def _targets(words: tuple[Any, ...]) -> dict[str, Any]:

@@ -52,10 +52,10 @@ class Conflict(redis.RedisError):
 
 
 class ClaimLost(redis.RedisError):
-    """The work is done, but its record had ended, so it can be done again."""
+    """The work is done, but may not be on record, so it can be done again."""
 
     def __init__(self, result: bytes) -> None:
-        super().__init__("the record of the request ended before its work did")
+        super().__init__("the work is done, but its result may not be stored")
         self.result = result
 
 

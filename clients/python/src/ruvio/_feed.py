@@ -10,7 +10,7 @@ from typing import Any
 import redis
 
 from ._discovery import Finder, Probe
-from ._errors import Resync
+from ._errors import Resync, server_text
 from ._events import Change, Moved, Rewound, Transaction
 from ._settings import Address
 
@@ -19,6 +19,9 @@ PATIENCE_SECONDS = 60
 PAUSE_SECONDS = 0.2
 # Heartbeats come each second.
 _SILENCE_SECONDS = 10
+# But not while a snapshot is being written or read.
+_SNAPSHOT_SILENCE_SECONDS = 600
+_SOUND_AFTER_SECONDS = 1
 _SNAPSHOT_PART = 1000
 _QUEUED = 256
 
@@ -33,10 +36,10 @@ class Step:
 
 @dataclass(frozen=True)
 class After:
-    """What follows must wait until `shard` has been delivered up to `sequence`."""
+    """What follows must wait until `shard` has been delivered up to `cursor`."""
 
     shard: str
-    sequence: int
+    cursor: str
 
 
 class Gone:
@@ -73,8 +76,10 @@ def group_of(shard: str) -> str:
     return shard[: shard.rfind("/") + 1]
 
 
-def sequence_of(cursor: str) -> int:
-    return int(cursor.rpartition(":")[2])
+def has_reached(cursor: str, mark: str) -> bool:
+    """In generation too, since a failover uses sequence numbers again."""
+    pairs = zip(cursor.split(":"), mark.split(":"), strict=True)
+    return all(int(reached) >= int(needed) for reached, needed in pairs)
 
 
 class Feed:
@@ -92,11 +97,19 @@ class Feed:
         """Gives the cursor to resume from."""
         self._probe = probe = self._around.finder.probe(address)
         probe.send("CHANGES", "SUBSCRIBE", "FROM", self._cursor, "MARKS", *self._around.options)
-        reply = probe.receive(None if self._in_snapshot else _SILENCE_SECONDS).decode()
+        try:
+            reply = self._receive(probe).decode()
+        except redis.ResponseError as error:
+            if "generation is unknown" in str(error):
+                raise Resync(f"shard {self.shard}: {server_text(error)}") from error
+            raise
         # A cursor from before a failover stays until `rewound` has been passed on.
         if ":" not in self._cursor or self._cursor.startswith("0:"):
             self._cursor = reply
         return None if self._in_snapshot else self._cursor
+
+    def _receive(self, probe: Probe) -> Any:
+        return probe.receive(_SNAPSHOT_SILENCE_SECONDS if self._in_snapshot else _SILENCE_SECONDS)
 
     def start(self) -> None:
         threading.Thread(target=self._run, name=f"ruvio-feed-{self.shard}", daemon=True).start()
@@ -139,9 +152,11 @@ class Feed:
     def _read(self, probe: Probe) -> None:
         """Returns when the stream is closed, or the shard has another primary."""
         record, changes = self._cursor, list[Change]()
+        sound_at = time.monotonic() + _SOUND_AFTER_SECONDS
         while not self._around.closed.is_set():
-            kind, subject, *rest = probe.receive(None if self._in_snapshot else _SILENCE_SECONDS)
-            self._failing_since = None
+            kind, subject, *rest = self._receive(probe)
+            if time.monotonic() > sound_at:
+                self._failing_since = None
             text = subject.decode(errors="replace")
             if kind == b"resync":
                 raise Resync(f"shard {self.shard}: {text}")
@@ -164,7 +179,7 @@ class Feed:
                 self._advance(text, Rewound(self.shard, text))
             elif kind == b"after":
                 source = shard_of(text if "/" in text else group_of(self.shard) + text)
-                self._put(After(source, sequence_of(text)))
+                self._put(After(source, text.rpartition("/")[2]))
             elif kind == b"cursor":
                 self._advance(text)
                 if self._around.locate(self.shard) != probe.address:

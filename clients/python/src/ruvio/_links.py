@@ -13,10 +13,11 @@ import redis
 import redis.asyncio
 
 from ._discovery import Finder
-from ._errors import OutcomeUnknown, typed
+from ._errors import OutcomeUnknown, server_text, typed
 
 # Their subclasses are replies, such as LOADING, which say that the command has not run.
 _DROPS = (redis.ConnectionError, redis.TimeoutError)
+_DEPOSED = ("READONLY ", "NOREPLICAS Primary lease expired")
 
 
 class _Rules:
@@ -58,7 +59,7 @@ class _Rules:
                 raise self._drop
             yield
         except redis.ResponseError as error:
-            if isinstance(error, redis.ReadOnlyError) and self.finder:
+            if self.finder and server_text(error).startswith(_DEPOSED):
                 link.mark_for_reconnect()
             raise typed(error) from None
         except _DROPS as error:

@@ -20,7 +20,7 @@ from ._feed import (
     Step,
     Surroundings,
     group_of,
-    sequence_of,
+    has_reached,
     shard_of,
 )
 from ._settings import Address
@@ -70,10 +70,7 @@ class Directory:
 
     def _name_at(self, address: Address) -> str:
         with self._finder.probe(address) as probe:
-            lines = probe.call("INFO", "server").decode(errors="replace").splitlines()
-        info: dict[str, str] = {
-            name: value for name, _, value in (line.partition(":") for line in lines)
-        }
+            info = probe.info()
         if "ruvio_shard_id" not in info:
             raise Unavailable(f"{address} is no Ruvio server")
         group = info.get("ruvio_cluster_group")
@@ -177,7 +174,7 @@ class Merger:
 
     def _has_reached(self, mark: After) -> bool:
         cursor = self._cursors.get(mark.shard)
-        if cursor and sequence_of(cursor) >= mark.sequence:
+        if cursor and has_reached(cursor, mark.cursor):
             return True
         if all(feed.shard != mark.shard for feed in self._feeds):
             # It may be new. The survey that is under way can have begun before it joined.

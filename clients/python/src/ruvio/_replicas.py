@@ -33,7 +33,7 @@ class Replicas:
         self._surveyed = time.monotonic()
         self._in_doubt = False
         self._turns = count()
-        with finder.probe(layout.shards[0].primary) as probe:
+        with finder.probe(layout.informant) as probe:
             commands = probe.call("COMMAND")
         # A scan's cursor holds only on the server that gave it.
         self._keys_of_reads = {

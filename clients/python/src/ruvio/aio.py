@@ -106,7 +106,8 @@ class Client(Blocks[Literal["asyncio"]]):
             lease._stop()
             # The block's error matters more, and the lease ends by itself.
             with suppress(*FAILURES):
-                await self.release(key, token)
+                if not lease.lost.is_set():
+                    await self.release(key, token)
             raise
         lease._stop()
         if lease.lost.is_set() or not await self.release(key, token):
@@ -116,16 +117,21 @@ class Client(Blocks[Literal["asyncio"]]):
         self, key: Text, fingerprint: Text, ttl_ms: int, work: Callable[[], Awaitable[bytes]]
     ) -> bytes:
         owner = uuid4().hex
-        result = known_result(await self.idem_begin(key, fingerprint, owner, ttl_ms))
-        if result is not None:
-            return result
         try:
+            result = known_result(await self.idem_begin(key, fingerprint, owner, ttl_ms))
+            if result is not None:
+                return result
             result = await work()
         except Exception:
+            # A BEGIN that failed can have run. The first error matters more than this one's.
             with suppress(*FAILURES):
                 await self.idem_abort(key, fingerprint, owner)
             raise
-        if not await self.idem_complete(key, fingerprint, owner, result):
+        try:
+            is_stored = await self.idem_complete(key, fingerprint, owner, result)
+        except FAILURES as error:
+            raise ClaimLost(result) from error
+        if not is_stored:
             raise ClaimLost(result)
         return result
 
