@@ -102,7 +102,7 @@ impl Survey {
         let mut fault = StorageError::damaged(&log.folder.listing_path, 0, "it lists no segment");
         let listings = log.files.segments.iter().copied().enumerate();
         let first = self.runs.len();
-        let (mut pace, count) = (Pace::start(), log.files.segments.len() as u64);
+        let (pace, count) = (Pace::start(), log.files.segments.len() as u64);
         for (index, listing) in listings.skip(first) {
             pace.tell(log.shard, "checking the log", index as u64, count);
             let mut segment = Segment::open(log, listing)?;

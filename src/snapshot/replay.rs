@@ -24,17 +24,12 @@ struct Share {
 }
 
 impl Share {
-    /// One share speaks for all.
-    fn pace(&self) -> Option<Pace> {
-        self.is_ours[0].then(Pace::start)
-    }
-
-    fn advance_to(&mut self, log: StoredShard, last: Mark) -> Result {
+    fn advance_to(&mut self, log: StoredShard, last: Mark, pace: &Pace) -> Result {
         let (mut start, mut queue) = (self.tail.clone(), Queue::default());
-        let (mut pace, first, mut unpaced_bytes) = (self.pace(), start.sequence(), 0);
+        let (first, mut unpaced_bytes) = (start.sequence(), 0);
         let read = self.tail.read_to(log, last, |record| {
             unpaced_bytes += record.ops.len();
-            if let Some(pace) = pace.as_mut().filter(|_| unpaced_bytes >= 1 << 20) {
+            if unpaced_bytes >= 1 << 20 {
                 pace.tell(
                     log.shard,
                     "replaying the log",
@@ -78,24 +73,18 @@ impl<'a> Replay<'a> {
         let shares = (0..threads).map(share).collect();
         let mut replay = Self { log, shares };
         if let Some(base) = base {
-            let snapshot = SnapshotReader::open(log, base)?;
+            let (snapshot, pace) = (SnapshotReader::open(log, base)?, Pace::start());
             replay
                 .in_parallel(|share| {
-                    let (mut snapshot, mut pace) = (snapshot.clone(), share.pace());
+                    let mut snapshot = snapshot.clone();
                     snapshot.read_bookkeeping(|op| match op.envelope() {
                         Ok(envelope) if !is_ours(&share.is_ours, envelope) => Ok(()),
                         _ => apply_stored(&mut share.keyspace, op),
                     })?;
                     let mut ours = (0..PARTITIONS).filter(|partition| share.is_ours[*partition]);
                     ours.try_for_each(|partition| {
-                        if let Some(pace) = &mut pace {
-                            pace.tell(
-                                log.shard,
-                                "loading the snapshot",
-                                partition as u64,
-                                PARTITIONS as u64,
-                            );
-                        }
+                        let (done, total) = (partition as u64, PARTITIONS as u64);
+                        pace.tell(log.shard, "loading the snapshot", done, total);
                         load_partition(&mut snapshot, partition, &mut share.keyspace)
                     })
                 })
@@ -107,8 +96,8 @@ impl<'a> Replay<'a> {
 
     /// Applies the records up to `last`, all of which must be there.
     pub fn advance_to(&mut self, last: Mark) -> Result {
-        let log = self.log;
-        let results = self.in_parallel(|share| share.advance_to(log, last));
+        let (log, pace) = (self.log, Pace::start());
+        let results = self.in_parallel(|share| share.advance_to(log, last, &pace));
         results.into_iter().collect()
     }
 
