@@ -225,11 +225,9 @@ impl Stream {
                 last_id: group.take_id("last-delivered-id")?,
                 entries_read: group.take_count("entries-read")?,
             };
-            Ok((
-                group.take("name")?,
-                position,
-                group.take_each("consumers", Consumer::parse)?,
-            ))
+            let mut consumers = group.take_each("consumers", Consumer::parse)?;
+            consumers.extend(Consumer::of_unowned(&mut group)?);
+            Ok((group.take("name")?, position, consumers))
         };
         Ok(Self {
             counters: StreamEdit::SetCounters {
@@ -277,6 +275,27 @@ impl Stream {
 }
 
 impl Consumer {
+    /// `XNACK` leaves entries pending with no consumer. Redis lists them under an empty name.
+    fn of_unowned(group: &mut Fields) -> Result<Option<Self>> {
+        let mut pending = Vec::new();
+        for (id, name, time, count) in
+            group.take::<Vec<(String, Option<Bytes>, _, _)>>("pending")?
+        {
+            if name.is_none_or(|name| name.is_empty()) {
+                let id = parse_id(&id)?;
+                pending.push(Delivery { id, time, count });
+            }
+        }
+        Ok((!pending.is_empty()).then(|| Self {
+            name: Bytes::new(),
+            times: ConsumerTimes {
+                seen: 0,
+                active: None,
+            },
+            pending,
+        }))
+    }
+
     fn parse(mut info: Fields) -> Result<Self> {
         let pending = info.take::<Vec<(String, u64, u64)>>("pending")?.into_iter();
         let delivery = |(id, time, count): (String, _, _)| {

@@ -69,13 +69,16 @@ fn every_type_comes_over_with_its_deadlines_and_groups() -> Result<()> {
 
     let server = serve(&redis, "")?;
     let mut copy = server.connect()?;
+    // Before `PFCOUNT`, which in Redis writes its result into the value.
+    let expected = contents(&mut source)?;
+    assert!(contents(&mut copy)? == expected);
+    ask_all(&mut source, "SELECT 0")?;
+    ask_all(&mut copy, "SELECT 0")?;
     let questions = "XINFO STREAM stream FULL COUNT 0|XINFO STREAM empty FULL|PFCOUNT hll";
     let facts = |client| {
         ask_all(client, questions).map(|all| Vec::from_iter(all.into_iter().map(stream_facts)))
     };
     assert!(facts(&mut copy)? == facts(&mut source)?);
-    let expected = contents(&mut source)?;
-    assert!(contents(&mut copy)? == expected);
     assert_eq!(
         (&report["keys"], &report["digest"]),
         (&expected.len().into(), &digest(&mut copy)?.into())
@@ -124,6 +127,25 @@ fn what_cannot_be_taken_is_listed_and_the_rest_is_served() -> Result<()> {
     assert_eq!(
         replies,
         [Reply::Integer(17_000_001), Reply::ok(), Reply::bulk("1")]
+    );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs redis-server, 8.8 or later, on PATH"]
+fn pending_entries_without_a_consumer_can_still_be_claimed() -> Result<()> {
+    let (redis, url) = start_redis("")?;
+    let mut source = redis.connect()?;
+    ask_all(
+        &mut source,
+        "XADD s 1-1 a b|XGROUP CREATE s g 0|XREADGROUP GROUP g c STREAMS s >|XNACK s g FAIL IDS 1 1-1",
+    )?;
+    text(redis.dir(), &format!("import {url} new"));
+    let copy = serve(&redis, "")?;
+    let questions = "XAUTOCLAIM s g next 1000 0 JUSTID|XPENDING s g";
+    assert_eq!(
+        ask_all(&mut copy.connect()?, questions)?,
+        ask_all(&mut source, questions)?
     );
     Ok(())
 }
