@@ -72,9 +72,12 @@ pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool>
                 "wal-tools",
                 &mut script,
             );
+            // clap_complete spells a name with a hyphen in two ways, and bash then finds no case.
+            let script =
+                String::from_utf8_lossy(&script).replace("wal__subcmd__tools", "wal__tools");
             let written = output
                 .out
-                .write_all(&script)
+                .write_all(script.as_bytes())
                 .and_then(|()| output.out.flush());
             unless_closed(written.map_err(Error::Output))?;
         }

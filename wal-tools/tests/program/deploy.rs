@@ -57,3 +57,16 @@ fn the_script_backs_up_and_its_drill_notices_a_stale_or_damaged_backup() -> Resu
     assert!(files(&dir.join("drills")).is_empty());
     Ok(())
 }
+
+#[test]
+fn bash_completes_the_flags_of_a_subcommand() {
+    let script = text(Path::new("."), "completions bash");
+    let typing =
+        "COMP_WORDS=(wal-tools dump --fol); COMP_CWORD=2; _wal__tools wal-tools --fol dump";
+    let program = format!("{script}\n{typing}; echo ${{COMPREPLY[*]}}");
+    let output = Command::new("bash")
+        .args(["-c", &program])
+        .output()
+        .expect("bash runs");
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "--follow\n");
+}
