@@ -127,7 +127,12 @@ export class Routes {
     let link = this.links.get(role + address);
     if (!link || link.status === "end") {
       // RESP2, whose replies need no conversion that depends on the connection.
-      link = new Redis({ ...this.options, ...hostAndPort(address), protocol: 2, retryStrategy: null });
+      link = new Redis({
+        ...this.options,
+        ...hostAndPort(address),
+        protocol: 2,
+        retryStrategy: null,
+      });
       const readOnly = this.layout.isSharded ? ["readonly"] : undefined;
       openWith(link, role === "primary" ? this.settings.durability : readOnly);
       this.links.set(role + address, link);

@@ -15,11 +15,7 @@ const EVERYWHERE =
 const PORT_BITS = 12n;
 
 /** The reply to such a command, or nothing if one shard can answer it. */
-export function spanning(
-  command: Command,
-  routes: Routes,
-  send: Send,
-): Promise<unknown> | null {
+export function spanning(command: Command, routes: Routes, send: Send): Promise<unknown> | null {
   const name = command.name.toLowerCase();
   const words: unknown[] = command.args;
   const slots = routes.slotsOf(command).length;

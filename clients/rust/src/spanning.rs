@@ -55,7 +55,11 @@ pub fn check_shareable(words: &Words) -> RedisResult<()> {
     }
 }
 
-pub async fn cut(topology: &Topology, command: &Cmd, is_alone: bool) -> RedisResult<(Vec<Part>, Join)> {
+pub async fn cut(
+    topology: &Topology,
+    command: &Cmd,
+    is_alone: bool,
+) -> RedisResult<(Vec<Part>, Join)> {
     let words = Words::of(command);
     check_shareable(&words)?;
     let whole = |slot, address| Part {
@@ -72,9 +76,10 @@ pub async fn cut(topology: &Topology, command: &Cmd, is_alone: bool) -> RedisRes
         "mget" | "del" | "exists" | "unlink" | "touch" if slot.is_err() => Ok(split(&words, 1)),
         "scan" => scan(topology, command),
         // One port's flush could come after a later write to another port, and take that too.
-        "flushall" | "flushdb" | "dbsize" if !is_alone => {
-            Err(coded("CROSSSLOT", format_args!("{} cannot be pipelined", words.name)))
-        }
+        "flushall" | "flushdb" | "dbsize" if !is_alone => Err(coded(
+            "CROSSSLOT",
+            format_args!("{} cannot be pipelined", words.name),
+        )),
         _ if goes_everywhere(&words) => {
             topology.refresh().await?;
             let layout = topology.layout();
