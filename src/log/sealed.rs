@@ -66,9 +66,8 @@ pub trait Sealed: Serialize + DeserializeOwned {
             )));
         }
         match word(8).unwrap_or(0) {
-            FORMAT_VERSION => {
-                codec::decode(&bytes[HEAD_BYTES..end]).map_err(|error| damaged(error.to_string()))
-            }
+            FORMAT_VERSION => codec::decode_owning(&bytes[HEAD_BYTES..end])
+                .map_err(|error| damaged(error.to_string())),
             version => {
                 let reason = format!(
                     "has format version {version}, and this Ruvio reads version {FORMAT_VERSION}. \

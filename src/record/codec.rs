@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::StreamEntry;
+use super::{RECORD_BYTES_MAX, StreamEntry};
 
 const CONFIG: bincode::config::Configuration = bincode::config::standard();
+/// Above the largest message, also with its integers counted at their full width.
+const CLAIMED_BYTES_MAX: usize = RECORD_BYTES_MAX + (256 << 20);
 /// The largest integer that bincode writes as a single byte.
 pub const ONE_BYTE_MAX: usize = 250;
 
@@ -40,9 +42,22 @@ pub fn decode_prefix<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, usiz
 /// Decodes a value that takes up all of `bytes`.
 #[inline]
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
-    match decode_prefix(bytes)? {
-        (value, used) if used == bytes.len() => Ok(value),
-        _ => Err(DecodeError::new("bytes are left over")),
+    whole(decode_prefix(bytes)?, bytes)
+}
+
+/// The same for a value that may own a `String`, for which bincode allocates whatever length the
+/// bytes claim. Ops own none, and are spared the counting.
+pub fn decode_owning<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
+    let limited = CONFIG.with_limit::<CLAIMED_BYTES_MAX>();
+    let decoded = bincode::serde::borrow_decode_from_slice(bytes, limited);
+    whole(decoded.map_err(DecodeError::new)?, bytes)
+}
+
+#[inline]
+fn whole<T>((value, used): (T, usize), bytes: &[u8]) -> Result<T, DecodeError> {
+    match used == bytes.len() {
+        true => Ok(value),
+        false => Err(DecodeError::new("bytes are left over")),
     }
 }
 

@@ -101,7 +101,8 @@ pub struct Body(BytesMut);
 
 impl Body {
     pub fn decode<'b, T: Deserialize<'b>>(&'b self) -> Result<T> {
-        codec::decode(&self.0).map_err(|error| Error::other(format!("a message has {error}")))
+        codec::decode_owning(&self.0)
+            .map_err(|error| Error::other(format!("a message has {error}")))
     }
 }
 

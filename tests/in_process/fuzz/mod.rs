@@ -51,10 +51,10 @@ fn with_sample() -> Rig {
 pub fn link(input: &[u8]) {
     _ = unframe(&mut BytesMut::from(input), ToPrimary::BYTES_MAX);
     _ = (
-        codec::decode::<ToPrimary>(input),
-        codec::decode::<Option<Letter>>(input),
+        codec::decode_owning::<ToPrimary>(input),
+        codec::decode_owning::<Option<Letter>>(input),
     );
-    let Ok(message) = codec::decode(input) else {
+    let Ok(message) = codec::decode_owning(input) else {
         return;
     };
     let mut replica = Rig::new(small_config());
