@@ -33,7 +33,7 @@ impl Shard {
         }
     }
 
-    /// The same after a command of this session, which may have made the change.
+    /// The same after a command of this connection, which may have made the change.
     pub(super) fn update_users_for(&mut self, session: &mut Session) {
         if self.host.commons.users.is_newer_than(&self.host.users) {
             self.take_latest_users(Some(session));

@@ -9,7 +9,7 @@ import { hasCode, ServerError, Unavailable } from "./errors";
 import { guard, openWith } from "./guards";
 import { PROBE_MS } from "./probe";
 import { type Address, hostAndPort, type Settings } from "./settings";
-import { hashSlot } from "./slots";
+import { slotOfWord } from "./slots";
 
 export type DriverOptions = Omit<RedisOptions, "keyPrefix" | "replyMapping">;
 type Description = [name: string, arity: number, flags: string[], ...keys: KeyPlaces];
@@ -73,7 +73,7 @@ export class Routes {
       const words = command.args.slice(first - 1, last < 0 ? last + 1 || undefined : last);
       keys.push(...(words.filter((_, index) => index % step === 0) as (string | Buffer)[]));
     }
-    const slots = keys.map((key) => hashSlot(Buffer.isBuffer(key) ? key : String(key)));
+    const slots = keys.map(slotOfWord);
     command.getSlot = () => slots[0] as number;
     return [...new Set(slots)];
   }

@@ -8,3 +8,8 @@ export function hashSlot(key: string | Buffer): number {
   const close = open < 0 ? -1 : bytes.indexOf("}", open);
   return crc16(close > open + 1 ? bytes.subarray(open + 1, close) : bytes) % 16384;
 }
+
+/** For a word of a command, which ioredis sends as text unless it is bytes. */
+export function slotOfWord(word: unknown): number {
+  return hashSlot(Buffer.isBuffer(word) ? word : String(word));
+}

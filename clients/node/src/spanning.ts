@@ -4,7 +4,7 @@ import type { Command } from "ioredis";
 
 import { CrossSlot } from "./errors";
 import type { Routes } from "./routes";
-import { hashSlot } from "./slots";
+import { slotOfWord } from "./slots";
 
 type Send = (name: string, words: unknown[]) => Promise<unknown>;
 
@@ -23,7 +23,7 @@ export function spanning(command: Command, routes: Routes, send: Send): Promise<
     return SPLIT.includes(name) ? split(name, words, send) : Promise.reject(new CrossSlot());
   }
   if (name === "scan") return scan(words, routes);
-  return takesOwnConnections(command) ? everywhere(name, words, routes) : null;
+  return !slots && takesOwnConnections(command) ? everywhere(name, words, routes) : null;
 }
 
 /** The rest of a pipeline would overtake such a command. */
@@ -37,8 +37,7 @@ async function split(name: string, words: unknown[], send: Send): Promise<unknow
   if (words.length % step) return send(name, words.slice(-1));
   const bySlot = new Map<number, number[]>();
   for (let place = 0; place < words.length; place += step) {
-    const key = words[place];
-    const slot = hashSlot(Buffer.isBuffer(key) ? key : String(key));
+    const slot = slotOfWord(words[place]);
     const places = bySlot.get(slot) ?? [];
     places.push(place);
     bySlot.set(slot, places);

@@ -1,6 +1,7 @@
 """Chooses the replicas for a read."""
 
 import time
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -58,11 +59,10 @@ class Replicas:
 
     def survey(self) -> None:
         self._surveyed = time.monotonic()
-        try:
-            self._layout, self._in_doubt = self._finder.survey(), False
-        except Unavailable:
-            # The known replicas can answer while there is no primary.
-            self._in_doubt = False
+        # The known replicas can answer while there is no primary.
+        with suppress(Unavailable):
+            self._layout = self._finder.survey()
+        self._in_doubt = False
 
     def candidates(self, slot: int) -> list[Address]:
         for shard in self._layout.shards:
