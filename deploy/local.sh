@@ -59,7 +59,7 @@ start() {
 start_server() {
     local number=$1
     shift
-    start "server-$number" --address "$host:$((port + number - 1))" --durability everysec "$@"
+    start "server-$number" --address "$host:$((port + number - 1))" "$@"
 }
 
 # Prints the lines of the replies that match a pattern, as one line.

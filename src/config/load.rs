@@ -18,20 +18,22 @@ const FILE_VARIABLE: &str = "RUVIO_CONFIG";
 const DEFAULT_FILE: &str = "./ruvio.toml";
 const EXAMPLES: &str = "\
 Examples:
-  ruvio --durability everysec                       Keeps its data in ./data
-  ruvio --durability always --shards 4              Uses four cores, on ports 6379 to 6382
+  ruvio                                             Keeps its data in ./data
+  ruvio --durability memory                         Stores nothing
+  ruvio --shards 4                                  Uses four cores, on ports 6379 to 6382
   ruvio --config /etc/ruvio/ruvio.toml              Takes its settings from a file
   ruvio coordinator --config coordinator.toml       Fails servers over; it has a --help of its own";
 
 #[derive(Debug)]
 pub struct Loaded {
     pub config: Config,
-    /// The file that was read, which is the one for `CONFIG REWRITE`.
+    /// The absolute path of the file that was read, which is the one for `CONFIG REWRITE`.
     pub file: Option<PathBuf>,
     /// What the file of `cluster_topology` holds.
     pub map: Option<ClusterMap>,
     pub tls: Option<TlsFiles>,
-    pub warnings: Vec<String>,
+    /// Where each setting was given, by its name. One that is absent has its default.
+    pub origins: HashMap<&'static str, Origin>,
 }
 
 /// Later sources win: defaults, file, environment, flags. `args` starts with the program's name.
@@ -51,7 +53,13 @@ pub fn load(
                 .exists()
                 .then(|| DEFAULT_FILE.into())
         })
-        .map(PathBuf::from);
+        .map(|path| {
+            std::path::absolute(&path).map_err(|cause| ConfigError::Read {
+                path: path.into(),
+                cause,
+            })
+        })
+        .transpose()?;
 
     let mut config = Config::default();
     let mut origins = HashMap::new();
@@ -102,20 +110,12 @@ pub fn load(
             return Err(origins[name].error(cause));
         }
     }
-    let mut warnings = Vec::new();
-    if let (Some(origin), Durability::Memory) = (origins.get("data-dir"), config.durability) {
-        warnings.push(format!(
-            "{origin}: nothing is stored in {}, because durability is memory; \
-             choose snapshot, everysec or always to keep the data",
-            config.data_dir.display()
-        ));
-    }
     Ok(Loaded {
         config,
         file,
         map,
         tls,
-        warnings,
+        origins,
     })
 }
 

@@ -160,10 +160,10 @@ settings! {
 
     /// When the log is synced: never (nothing is stored), at each snapshot, on a timer, or before
     /// each reply.
-    durability: Durability = Durability::Memory, DURABILITIES,
+    durability: Durability = Durability::Always, DURABILITIES,
         flag "durability", env "DURABILITY", key "persistence.profile", live false;
 
-    /// Where the log and the snapshots are kept.
+    /// Where the log and the snapshots are kept. Only the last directory of the path is created.
     data_dir: PathBuf = "./data".into(), Directory,
         flag "data-dir", env "DATA_DIR", key "persistence.data_dir", live false;
 
@@ -213,8 +213,8 @@ settings! {
         flag "script-max-memory-bytes", env "SCRIPT_MAX_MEMORY_BYTES",
         key "scripts.max_memory_bytes", live true;
 
-    /// Lets a script use keys that are not in its KEYS, as some job queues need.
-    script_undeclared_keys: bool = false, Switch,
+    /// Lets a script use keys that are not in its KEYS, as Redis does and many job queues need.
+    script_undeclared_keys: bool = true, Switch,
         flag "script-undeclared-keys", env "SCRIPT_UNDECLARED_KEYS",
         key "scripts.undeclared_keys", live true;
 

@@ -73,7 +73,7 @@ fn unusual_config() -> Config {
         tls_key: Some("key.pem".into()),
         tls_ca: Some("ca.pem".into()),
         tls_auth_clients: true,
-        durability: Durability::Always,
+        durability: Durability::Everysec,
         data_dir: "/var/lib/my data".into(),
         wal_sync_interval_ms: 1,
         snapshot_interval_ms: 0,
@@ -86,7 +86,7 @@ fn unusual_config() -> Config {
         maxmemory_policy: Eviction::VolatileTtl,
         script_max_time_ms: 1,
         script_max_memory_bytes: 1 << 20,
-        script_undeclared_keys: true,
+        script_undeclared_keys: false,
         replication_role: ReplicationRole::Replica,
         replication_primary: "[::1]:7".parse().ok(),
         replication_password: Some("other".into()),
@@ -101,7 +101,7 @@ fn unusual_config() -> Config {
 fn nothing_given_means_the_defaults() {
     let loaded = load(["ruvio".into()], |_| None).unwrap();
     assert_eq!(loaded.config, Config::default());
-    assert_eq!((loaded.file, loaded.warnings), (None, vec![]));
+    assert!(loaded.file.is_none() && loaded.origins.is_empty());
 }
 
 #[test]
@@ -267,13 +267,6 @@ fn only_loopback_can_do_without_a_password() {
 }
 
 #[test]
-fn a_data_directory_that_would_stay_empty_draws_a_warning() {
-    let warnings = |flags| Sample::new("").load(&[], flags).unwrap().warnings;
-    assert!(warnings("--data-dir ./data")[0].starts_with("--data-dir: nothing is stored"));
-    assert!(warnings("--data-dir ./data --durability always").is_empty());
-}
-
-#[test]
 fn rewrite_changes_only_the_values_that_differ() {
     let text = "\
         # Staging\n\
@@ -367,7 +360,7 @@ fn the_manuals_example_loads() {
 #[test]
 fn the_file_in_deploy_loads_with_and_without_its_examples() {
     let text = include_str!("../../deploy/ruvio.toml");
-    assert_eq!(from_file(text).unwrap().durability, Durability::Everysec);
+    assert_eq!(from_file(text).unwrap().durability, Durability::Always);
     let with_examples = text.lines().map(|line| {
         line.strip_prefix('#')
             .filter(|it| it.contains(" = "))

@@ -82,7 +82,7 @@ struct Inner {
 impl Store {
     pub fn open(root: &Path, id: u64) -> log::Result<Self> {
         let root = std::path::absolute(root).trying_to("find", root)?;
-        log::create_dirs(&RealDisk, &root)?;
+        log::create_last_dir(&RealDisk, &root)?;
         let lock = log::lock(&RealDisk, &root, "Stop it, or choose another data_dir")?;
         let path = root.join(FILE);
         let mut state = State::default();
@@ -93,8 +93,10 @@ impl Store {
             }
             let read = serde_json::from_str(&stored.state);
             state = read.map_err(|error| StorageError::damaged(&path, 0, error))?;
+            tracing::info!("opening the existing state in {}", root.display());
         } else if let Some(parent) = root.parent() {
             RealDisk.sync_dir(parent).trying_to("sync", parent)?;
+            tracing::info!("starting with a new, empty state in {}", root.display());
         }
         Ok(Self(Arc::new(Inner {
             groups: watch::Sender::new(Arc::new(state.machine.groups.clone())),

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::folder::create_dirs;
+use super::folder::create_last_dir;
 use super::layout::{Layout, MANIFEST, NEXT_MANIFEST, UNFINISHED_RESTORE};
 use super::sealed::{Sealed, write_whole};
 use super::{
@@ -48,7 +48,7 @@ impl DataDir {
         now_ms: u64,
     ) -> Result<Self> {
         let root = &std::path::absolute(root).trying_to("find", root)?;
-        create_dirs(&*disk, root)?;
+        create_last_dir(&*disk, root)?;
         let lock = lock(&*disk, root, "Stop it, or choose another --data-dir")?;
         let mut rng = fastrand::Rng::with_seed(seed);
         let layout = Layout::of(&*disk, root)?;
@@ -89,6 +89,9 @@ impl DataDir {
         if layout == Layout::Empty {
             folder.set_up(shards)?;
             publish_manifest(&folder, &*lock, NEXT_MANIFEST, &manifest)?;
+            tracing::info!("created a new, empty database in {}", root.display());
+        } else {
+            tracing::info!("opening the existing database in {}", root.display());
         }
         Self::new(folder, lock, manifest)
     }

@@ -113,6 +113,7 @@ impl Folder {
             &self.root.join(name.expect("some number is free")),
             self.identity,
         );
+        create_last_dir(&*self.disk, &aside.root)?;
         aside.set_up(shards).map(|()| aside)
     }
 
@@ -255,11 +256,11 @@ impl Folder {
         remove_unneeded(&*self.disk, &self.path(shard, kind, id));
     }
 
-    /// Makes the directories of `shards` shards, and all above them, durable.
+    /// Creates the directories of `shards` shards, and makes them and all above them durable.
     pub fn set_up(&self, shards: usize) -> Result {
         use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
         for shard in 0..shards {
-            create_dirs(&*self.disk, &self.shard_dir(shard))?;
+            create_last_dir(&*self.disk, &self.shard_dir(shard))?;
         }
         // Any of these may be new. One that we may not open, or cannot sync, was not made by us.
         let root = std::path::absolute(&self.root).trying_to("find", &self.root)?;
@@ -309,11 +310,17 @@ pub fn remove_unneeded(disk: &dyn Disk, path: &Path) {
     }
 }
 
-pub fn create_dirs(disk: &dyn Disk, path: &Path) -> Result {
+/// Creates the last directory of `path`, unless it exists. A missing parent is an error, because
+/// the path is then probably mistyped, or on a volume that is not mounted.
+pub fn create_last_dir(disk: &dyn Disk, path: &Path) -> Result {
     match (disk.create_dir(path), path.parent()) {
         (Err(error), Some(parent)) if error.kind() == ErrorKind::NotFound => {
-            create_dirs(disk, parent)?;
-            disk.create_dir(path).trying_to("create", path)
+            let reason = format!(
+                "cannot be created, because {} does not exist. Check the path and that its volume \
+                 is mounted, or create that directory",
+                parent.display()
+            );
+            Err(StorageError::unusable(path, reason))
         }
         (result, _) => result.trying_to("create", path),
     }

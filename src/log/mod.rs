@@ -29,7 +29,7 @@ pub use copy::{COPIED_SEGMENT_BYTES, LogCopy};
 pub use directory::{DataDir, lock, publish_manifest, switch};
 pub use disk::{Disk, File, LockedDir, Mapping, RealDisk, raise_open_files_limit};
 pub use error::{Context, Result, StorageError, unless_damaged};
-pub use folder::{Folder, NewFile, StoredShard, create_dirs, remove_unneeded};
+pub use folder::{Folder, NewFile, StoredShard, create_last_dir, remove_unneeded};
 pub use follower::{FollowError, Follower, Pins, Purpose};
 pub use live::{Log, LogSettings, Shortage};
 pub use manifest::{

@@ -1,6 +1,7 @@
 //! The process around the shards: their ports, connections and threads, and the signals.
 
 mod connection;
+mod data_dir;
 mod delivery;
 pub mod dial;
 pub mod door;

@@ -10,6 +10,7 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use super::data_dir::{advice_on_defaults, check_no_data_is_ignored, log_settings};
 use super::maps::keep_maps;
 use super::ports::{PortError, Ports};
 use super::post::{Address, LetterBox, Post};
@@ -38,6 +39,8 @@ enum Failure {
         dir = .1.display()
     )]
     Damage(StorageError, PathBuf),
+    #[error("{0}{1}")]
+    Open(StorageError, &'static str),
     #[error(transparent)]
     Storage(StorageError),
     #[error("{0}. Delete it, and start with the replication-role that the server had last")]
@@ -58,7 +61,9 @@ enum Failure {
 
 /// Runs the server, with this process's arguments and environment.
 pub fn run() -> ExitCode {
-    let loaded = match config::load(std::env::args_os(), |name| std::env::var_os(name)) {
+    let loaded = config::load(std::env::args_os(), |name| std::env::var_os(name))
+        .and_then(|loaded| check_no_data_is_ignored(&loaded).map(|()| loaded));
+    let loaded = match loaded {
         Ok(loaded) => loaded,
         Err(ConfigError::Usage(usage)) => usage.exit(),
         Err(ConfigError::WantsCompletions(shell)) => return print_completions(shell),
@@ -68,10 +73,7 @@ pub fn run() -> ExitCode {
         }
     };
     prepare_process(loaded.config.log_level, loaded.config.log_format);
-    loaded
-        .warnings
-        .iter()
-        .for_each(|warning| tracing::warn!("{warning}"));
+    log_settings(&loaded);
     match start_serve_and_stop(loaded) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -104,15 +106,15 @@ struct Provisions {
     map: Option<Arc<ClusterMap>>,
 }
 
-fn start_serve_and_stop(
-    Loaded {
+fn start_serve_and_stop(loaded: Loaded) -> Result<(), Failure> {
+    let advice = advice_on_defaults(&loaded);
+    let Loaded {
         config,
         file,
         map,
         tls,
         ..
-    }: Loaded,
-) -> Result<(), Failure> {
+    } = loaded;
     let users = read_users(&config).map_err(Failure::Access)?;
     let tls = Tls::load(tls).map_err(Failure::Access)?;
     let ports = Ports::bind(config.address, config.shards)?;
@@ -136,7 +138,7 @@ fn start_serve_and_stop(
     };
     let shards = setup.open().map_err(|error| match error {
         StorageError::Damaged { .. } => Failure::Damage(error, config.data_dir.clone()),
-        _ => Failure::Storage(error),
+        _ => Failure::Open(error, advice),
     })?;
     let role_file = shards[0].data_dir().map(|dir| RoleFile::read(dir));
     let role_file = role_file

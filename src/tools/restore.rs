@@ -10,7 +10,9 @@ use super::stored::Stored;
 use super::{Error, Result, ShardDigest, Target, Tools};
 use crate::log::layout::{Layout, MANIFEST, RESTORED_MANIFEST};
 use crate::log::sealed::write_whole;
-use crate::log::{Context, Folder, Limit, LockedDir, Tail, Verdict, create_dirs, publish_manifest};
+use crate::log::{
+    Context, Folder, Limit, LockedDir, Tail, Verdict, create_last_dir, publish_manifest,
+};
 use crate::record::{self, Change, RawOp, TokenEdit};
 use crate::snapshot::{SnapshotReader, position_of, with_newest_intact};
 
@@ -65,7 +67,7 @@ impl Tools {
         identity: [u8; 16],
         shards: usize,
     ) -> Result<(Box<dyn LockedDir>, Folder)> {
-        create_dirs(&*self.disk, root)?;
+        create_last_dir(&*self.disk, root)?;
         let lock = self.lock(root)?;
         self.check_restorable_into(root)?;
         // While this name is there, a server refuses the directory and a restore may clear it.

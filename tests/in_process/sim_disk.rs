@@ -19,8 +19,20 @@ use crate::log::{Disk, File, LockedDir, Mapping};
 
 const SECTOR: usize = 512;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct SimDisk(Arc<Mutex<State>>);
+
+impl Default for SimDisk {
+    /// A new disk has the directories in which tests put their data and their backups.
+    fn default() -> Self {
+        let names = BTreeMap::from(["/srv", "/mnt"].map(|path| (path.into(), Node::Dir)));
+        Self(Arc::new(Mutex::new(State {
+            stored_names: names.clone(),
+            names,
+            ..State::default()
+        })))
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Faults {

@@ -13,7 +13,7 @@ JOBS_BETWEEN_KILLS = 100
 
 @pytest.mark.parametrize("durability", ["everysec", "always"])
 def test_every_accepted_job_is_completed(serve, spawn, durability):
-    server = serve("--script-undeclared-keys", "yes", durability=durability)
+    server = serve(durability=durability)
     program = spawn("node", Path(__file__).parent / "node/crash.js", server.port)
     client = redis.Redis("127.0.0.1", server.port)
 

@@ -15,7 +15,7 @@ def test_ioredis(server, spawn):
 
 def test_bullmq(serve, spawn):
     # BullMQ's scripts make up the names of jobs' keys as they go.
-    server = serve("--script-undeclared-keys", "yes")
+    server = serve()
     assert spawn("node", HERE / "node/bullmq.js", server.port).succeeds()
 
 

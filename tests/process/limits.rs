@@ -10,7 +10,7 @@ use crate::shards::expect;
 fn start_capped(flags: &str) -> Result<Server> {
     let limits = "--max-request-bytes 8mb --max-reply-bytes 8mb --maxmemory-clients 32mb";
     let script = format!(
-        "ulimit -d {} && exec \"$0\" --address 127.0.0.1:0 {limits} {flags}",
+        "ulimit -d {} && exec \"$0\" --address 127.0.0.1:0 --durability memory {limits} {flags}",
         400 << 10
     );
     Server::start("sh", ["-c", &script, RUVIO])

@@ -3,6 +3,7 @@
 mod blocking;
 mod changes;
 mod coordination;
+mod defaults;
 mod failover;
 mod lifecycle;
 mod like_redis;
@@ -24,10 +25,11 @@ use support::server::{Server, poll};
 
 const RUVIO: &str = env!("CARGO_BIN_EXE_ruvio");
 
+/// The server stores nothing, unless `flags` name another durability.
 fn start(flags: &str) -> Result<Server> {
     Server::start(
         RUVIO,
-        format!("--address 127.0.0.1:0 {flags}").split_whitespace(),
+        format!("--address 127.0.0.1:0 --durability memory {flags}").split_whitespace(),
     )
 }
 

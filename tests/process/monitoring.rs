@@ -185,11 +185,9 @@ fn messages_can_be_json_and_systemd_is_told_of_the_start_and_the_stop() -> Resul
         log.lines()
             .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()),
     );
-    assert_eq!(
-        (&lines[1]["level"], &lines[3]["message"]),
-        (&"WARN".into(), &"stopped".into()),
-        "{log}"
-    );
+    let has_warning = lines.iter().any(|line| line["level"] == "WARN");
+    assert!(has_warning, "{log}");
+    assert_eq!(lines.last().unwrap()["message"], "stopped");
     Ok(())
 }
 

@@ -149,9 +149,7 @@ pub fn import(report: &Import, dir: &Path) -> Vec<String> {
     }
     let flags = (report.settings.iter()).map(|(flag, value)| format!(" --{flag} {value}"));
     let (dir, flags) = (dir.display(), String::from_iter(flags));
-    lines.push(format!(
-        "serve it with: ruvio --durability everysec --data-dir {dir}{flags}"
-    ));
+    lines.push(format!("serve it with: ruvio --data-dir {dir}{flags}"));
     lines
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::log::layout::{Layout, NEXT_CATALOG, catalog_ids};
 use crate::log::sealed::{Sealed, write_whole};
 use crate::log::{
-    Context, FileKind, Folder, LockedDir, StorageError, create_dirs, remove_unneeded, switch,
+    Context, FileKind, Folder, LockedDir, StorageError, create_last_dir, remove_unneeded, switch,
 };
 use crate::tools::catalog::{Catalog, Span, StoredFile};
 use crate::tools::stored::Stored;
@@ -30,7 +30,7 @@ pub struct Destination {
 impl Destination {
     pub fn open(tools: &Tools, root: &Path, source: &Stored) -> Result<Self> {
         read_catalog(tools, root, source)?;
-        create_dirs(&*tools.disk, root)?;
+        create_last_dir(&*tools.disk, root)?;
         let lock = tools.lock(root)?;
         let (catalog_id, catalog) = read_catalog(tools, root, source)?;
         let mut opened = Self {

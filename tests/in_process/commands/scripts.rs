@@ -79,10 +79,11 @@ fn in_a_transaction_a_script_fails_alone_and_is_unwound_with_the_rest() {
 }
 
 #[test]
-fn keys_built_inside_a_script_need_the_setting() {
+fn keys_built_inside_a_script_can_be_forbidden() {
     let script = r#"EVAL "local id=redis.call('INCR',KEYS[1]) redis.call('HSET',ARGV[1]..id,'n',id) return id" 1 {q}:id"#;
     let mut conversation = Conversation::with_config(Config {
         strict_slots: true,
+        script_undeclared_keys: false,
         ..config(Durability::Always)
     });
     conversation.run(&format!(

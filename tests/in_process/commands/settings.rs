@@ -1,5 +1,6 @@
 use crate::config::{Config, Durability};
 use crate::tests::conversation::{Conversation, converse};
+use crate::tests::rig::config;
 
 #[test]
 fn config_get_gives_each_match_once() {
@@ -28,7 +29,7 @@ fn config_get_translates_the_profile_for_redis_tools() {
         let config = Config {
             durability,
             snapshot_interval_ms,
-            ..Config::default()
+            ..config(Durability::Memory)
         };
         Conversation::with_config(config).run(&format!(
             r#"
@@ -79,7 +80,7 @@ fn a_server_on_the_network_keeps_its_password() {
     let config = Config {
         address: ([0, 0, 0, 0], 6379).into(),
         requirepass: Some("sesame".into()),
-        ..Config::default()
+        ..config(Durability::Memory)
     };
     Conversation::with_config(config).run(
         r#"

@@ -120,3 +120,19 @@ fn a_server_refuses_a_backup_as_its_data_directory() -> Result<()> {
     assert!(refusal.to_string().contains("wal-tools restore"));
     Ok(())
 }
+
+#[test]
+fn only_the_last_directory_of_a_destination_is_created() -> Result<()> {
+    let server = start("")?;
+    write(&mut server.connect()?, 0..3)?;
+    let url = format!("redis://{}", server.address());
+    text(server.dir(), "backup data backup");
+    for source in ["backup data", "restore backup", &format!("import {url}")] {
+        let outcome = run(server.dir(), &format!("{source} volume/copy"));
+        assert_ne!(outcome.status, 0);
+        let is_explained = outcome.errors.contains("volume does not exist");
+        assert!(is_explained, "{outcome:?}");
+        assert!(!server.dir().join("volume").exists());
+    }
+    Ok(())
+}

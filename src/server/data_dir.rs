@@ -1,0 +1,58 @@
+//! What start-up says about the settings and the data directory, and what it refuses.
+
+use std::io::ErrorKind;
+
+use crate::config::{ConfigError, Durability, Loaded};
+use crate::log::layout::Layout;
+use crate::log::{RealDisk, StorageError};
+
+/// Refuses to serve an empty keyspace where the settings name a directory that holds data.
+pub fn check_no_data_is_ignored(loaded: &Loaded) -> Result<(), ConfigError> {
+    let (Durability::Memory, Some(origin)) =
+        (loaded.config.durability, loaded.origins.get("data-dir"))
+    else {
+        return Ok(());
+    };
+    let dir = &loaded.config.data_dir;
+    match Layout::of(&RealDisk, dir) {
+        Ok(Layout::Empty | Layout::Foreign(_)) => Ok(()),
+        Err(StorageError::Io { source, .. }) if source.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(origin.error(error.to_string())),
+        Ok(_) => Err(origin.error(format!(
+            "{} holds data, which durability memory would not load. Choose another durability, \
+             or name no data directory",
+            dir.display()
+        ))),
+    }
+}
+
+/// Logs the settings file and the profile. Opening the data directory logs its path.
+pub fn log_settings(loaded: &Loaded) {
+    let durability = loaded.config.durability;
+    match &loaded.file {
+        Some(file) => tracing::info!(
+            "starting with durability {durability}, and the settings file {}",
+            file.display()
+        ),
+        None => tracing::info!("starting with durability {durability}, and no settings file"),
+    }
+    match (durability, loaded.origins.get("data-dir")) {
+        (Durability::Memory, Some(origin)) => tracing::warn!(
+            "{origin}: nothing is stored in {}, because durability is memory; \
+             choose snapshot, everysec or always to keep the data",
+            loaded.config.data_dir.display()
+        ),
+        (Durability::Memory, None) => tracing::info!("the keyspace is new, and nothing is stored"),
+        _ => {}
+    }
+}
+
+/// What to add to an error about a directory that the user has not asked for.
+pub fn advice_on_defaults(loaded: &Loaded) -> &'static str {
+    let is_given = |name| loaded.origins.contains_key(name);
+    if is_given("durability") || is_given("data-dir") {
+        return "";
+    }
+    ". The data is kept in ./data by default: --data-dir names another directory, \
+     and --durability memory stores nothing"
+}
