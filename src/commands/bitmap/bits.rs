@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{bit, mask, parse_offset};
 use crate::commands::args::index_range;
+use crate::commands::keys::check_repeats;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{Expiry, StringEdit};
 
@@ -124,6 +125,7 @@ pub fn bitop(tx: &mut Txn, mut args: Args) -> Result {
         let text = "ERR BITOP NOT must be called with a single source key.";
         return Err(CommandError::fixed(text));
     }
+    check_repeats(tx, &args)?;
     let sources = args.map(|key| Ok(tx.string(key)?.unwrap_or_default()));
     let sources = sources.collect::<Result<Vec<_>>>()?;
     let len = sources.iter().map(|source| source.len()).max().unwrap_or(0);

@@ -8,6 +8,7 @@ mod sparse;
 
 use std::borrow::Cow;
 
+use super::keys::check_repeats;
 use super::{Args, Command, Keys, Result, Rights, Txn};
 use sketch::{Form, Sketch};
 
@@ -105,6 +106,7 @@ fn pfmerge(tx: &mut Txn, keys: Args) -> Result {
 
 /// Also says whether any of the sketches is dense.
 fn union(tx: &mut Txn, keys: Args) -> Result<(Ranks, bool)> {
+    check_repeats(tx, &keys)?;
     let (mut ranks, mut has_dense) = ([0; REGISTERS], false);
     for key in keys {
         if let Some(sketch) = lookup(tx, key)? {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use foldhash::HashSet;
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::ser::Formatter;
@@ -93,9 +94,17 @@ pub fn mget(tx: &mut Txn, mut args: Args) -> Result {
     let keys = args.split_off(args.len() - 1).ok_or(CommandError::SYNTAX)?;
     let mut target = Target::new(b"", args.next())?;
     tx.reply.array(keys.len());
+    let mut seen = HashSet::default();
     for key in keys {
         let document = tx.json(key).ok().flatten();
-        let matches = document.map(|document| target.find(document)).transpose()?;
+        // A document adds to the budget once, however often it is named.
+        let matches = document.map(|document| {
+            if seen.insert(key) {
+                return target.find(document);
+            }
+            Matches::find(document.root(), &target.path.segments, &mut target.budget)
+        });
+        let matches = matches.transpose()?;
         match matches.and_then(|matches| Found::new(&matches, target.path.is_legacy)) {
             _ if tx.reply.overflowed() => break,
             Some(found) => found.write(Layout::default(), tx.reply)?,

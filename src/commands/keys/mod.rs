@@ -5,11 +5,13 @@ mod dump;
 mod expiry;
 mod object;
 mod presence;
+mod repeats;
 mod search;
 mod transfer;
 
 pub use self::expiry::change_deadline;
 use self::expiry::{expire, report_deadline};
+pub use self::repeats::{Repeats, check_repeats};
 pub use self::search::scanned_slot;
 use super::deadline::TimeForm;
 use super::{Command, Keys, Scope};

@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 
 use crate::commands::args::intersection_limit;
+use crate::commands::keys::check_repeats;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::SetEdit;
 use crate::store::set::Set;
@@ -48,6 +49,7 @@ pub fn sintercard(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 fn operands<'k>(tx: &mut Txn<'k>, keys: Args) -> Result<Operands<'k>> {
+    check_repeats(tx, &keys)?;
     keys.map(|key| tx.set(key)).collect()
 }
 

@@ -7,7 +7,7 @@ mod pattern;
 use super::{Args, Command, CommandError, Keys, Result, Txn};
 use order::Order;
 use output::Output;
-use pattern::Pattern;
+use pattern::{Pattern, check_lookups};
 
 const KEYS: Keys = Keys::FirstAndAfter {
     keywords: &["STORE"],
@@ -51,6 +51,7 @@ fn sort(tx: &mut Txn, mut args: Args, may_store: bool) -> Result {
         gets.push(Pattern::Element);
     }
     let elements = order.elements(tx, key)?;
+    check_lookups(&gets, &elements)?;
     let output = Output { elements, gets };
     match target {
         Some(target) => output.store(tx, target)?,

@@ -3,13 +3,16 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::Pattern;
+use super::{Pattern, check_lookups};
+use crate::commands::keys::Repeats;
 use crate::commands::{CommandError, Result, Txn};
 use crate::record::End;
 use crate::resp::parse_f64;
 use crate::store::Value;
 use crate::store::zset::Direction;
 
+/// A shorter weight is cheap to read, however often its element is in a list.
+const LONG_WEIGHT_BYTES: usize = 1024;
 const NOT_A_NUMBER: CommandError =
     CommandError::fixed("ERR One or more scores can't be converted into double");
 
@@ -43,20 +46,33 @@ impl Order<'_> {
         if self.is_unsorted || (self.is_alpha && matches!(self.by, Pattern::Element)) {
             return Ok(self.select(all, |a, b| self.directed(a.cmp(b))).collect());
         }
-        let mut key = Vec::new();
-        let weighed =
-            (all.into_iter()).map(|element| (self.by.lookup(tx, element, &mut key), element));
+        check_lookups(&[self.by], &all)?;
+        let (mut key, mut repeats) = (Vec::new(), Repeats::default());
+        let weighed = all.into_iter().map(|element| -> Result<_> {
+            let weight = self.by.lookup(tx, element, &mut key);
+            if let Some(weight) = weight.filter(|weight| weight.len() > LONG_WEIGHT_BYTES) {
+                repeats.add(weight, weight.len());
+                repeats.check()?;
+            }
+            Ok((weight, element))
+        });
         if self.is_alpha {
-            let rows = Vec::from_iter(weighed.enumerate());
+            let rows = weighed.enumerate().map(|(index, row)| Ok((index, row?)));
+            let rows = rows.collect::<Result<Vec<_>>>()?;
             let sorted = self.select(rows, |(a_index, a), (b_index, b)| match is_list {
                 true => self.directed(a.0.cmp(&b.0)).then(a_index.cmp(b_index)),
                 false => self.directed(a.cmp(b)),
             });
             return Ok(sorted.map(|(_, (_, element))| element).collect());
         }
-        let rows =
-            weighed.map(|(text, element)| Some((text.map_or(Some(0.0), parse_f64)?, element)));
-        let rows = rows.collect::<Option<Vec<_>>>().ok_or(NOT_A_NUMBER)?;
+        let rows = weighed.map(|row| {
+            let (text, element) = row?;
+            Ok((
+                text.map_or(Some(0.0), parse_f64).ok_or(NOT_A_NUMBER)?,
+                element,
+            ))
+        });
+        let rows = rows.collect::<Result<Vec<_>>>()?;
         let sorted = self.select(rows, |a, b| {
             self.directed(a.partial_cmp(b).expect("NaN is refused"))
         });

@@ -2,8 +2,41 @@
 
 use memchr::{memchr, memmem};
 
-use crate::commands::{Result, Txn};
+use crate::commands::{CommandError, Result, Txn};
 use crate::store::Value;
+
+/// What one use of a pattern counts for, besides the name that it builds.
+const LOOKUP_BYTES: usize = 64;
+/// What the lookups of a list of patterns may add up to, besides the share of each element.
+const LOOKUP_BYTES_MAX: usize = 1 << 30;
+/// An element's share is this many times a lookup of its own name.
+const LOOKUPS_PER_ELEMENT: usize = 16;
+
+/// Refuses patterns so many or so long that applying each to every element would hold the shard far
+/// longer than sorting does. Lookups that find nothing add little to the reply, so its limit does
+/// not bound them.
+pub fn check_lookups(patterns: &[Pattern], elements: &[&[u8]]) -> Result {
+    let element_bytes: usize = elements.iter().map(|element| element.len()).sum();
+    let plain_bytes = elements.len() * LOOKUP_BYTES;
+    let cost = |pattern: &Pattern| match pattern {
+        Pattern::Element | Pattern::Nothing => plain_bytes,
+        Pattern::Key {
+            prefix,
+            suffix,
+            field,
+        } => {
+            let fixed_bytes = prefix.len() + suffix.len() + field.map_or(0, <[u8]>::len);
+            plain_bytes + element_bytes + elements.len() * fixed_bytes
+        }
+    };
+    let total = patterns.iter().map(cost).fold(0, usize::saturating_add);
+    if total > LOOKUP_BYTES_MAX + LOOKUPS_PER_ELEMENT * (plain_bytes + element_bytes) {
+        return Err(CommandError::fixed(
+            "ERR the patterns of SORT are too many or too long for this number of elements",
+        ));
+    }
+    Ok(())
+}
 
 #[derive(Clone, Copy, Default)]
 pub enum Pattern<'a> {

@@ -2,7 +2,7 @@
 
 use crate::commands::{Args, CommandError, Result, Txn};
 
-/// The table takes four bytes for each pair of positions.
+/// The most pairs of positions, as in Redis. The table takes a bit for each.
 const CELLS_MAX: usize = 128 << 20;
 
 /// Bytes that stand together in both strings.
@@ -14,7 +14,9 @@ struct Run {
 pub fn lcs(tx: &mut Txn, mut args: Args) -> Result {
     let mut string = |key| {
         let not_a_string = CommandError::fixed("ERR The specified keys must contain string values");
-        Ok(tx.string(key).or(Err(not_a_string))?.unwrap_or_default())
+        tx.string(key)
+            .map(Option::unwrap_or_default)
+            .or(Err(not_a_string))
     };
     let (a, b) = (string(args.bytes()?)?, string(args.bytes()?)?);
     let (mut wants_len, mut wants_runs, mut wants_run_lens, mut run_len_min) =
@@ -33,7 +35,7 @@ pub fn lcs(tx: &mut Txn, mut args: Args) -> Result {
         return Err(CommandError::fixed(text));
     }
     if (a.len() + 1) * (b.len() + 1) > CELLS_MAX {
-        let text = "ERR Insufficient memory, transient memory for LCS exceeds 512 MiB";
+        let text = "ERR Insufficient memory, the lengths in LCS, each plus one, multiply to more than 134217728";
         return Err(CommandError::fixed(text));
     }
 
@@ -66,18 +68,51 @@ pub fn lcs(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
+/// For each prefix of one string, a row with a bit for each byte of the other. The bit is clear if
+/// that byte makes their longest common subsequence longer.
+struct Table {
+    bits: Vec<u8>,
+    row_bytes: usize,
+}
+
+impl Table {
+    /// Each row follows from the one before by an addition, 64 positions at a time.
+    fn new(a: &[u8], b: &[u8]) -> Self {
+        let (row_words, row_bytes) = (b.len().div_ceil(64), b.len().div_ceil(8));
+        // For each byte value in `a`, its positions in `b`.
+        let mut positions = vec![Vec::new(); 256];
+        for &byte in a {
+            positions[usize::from(byte)].resize(row_words, 0_u64);
+        }
+        for (j, &byte) in b.iter().enumerate() {
+            if let Some(word) = positions[usize::from(byte)].get_mut(j / 64) {
+                *word |= 1 << (j % 64);
+            }
+        }
+        let mut row = vec![u64::MAX; row_words];
+        let mut bits = Vec::with_capacity(a.len() * row_bytes + size_of::<u64>());
+        for (i, &byte) in a.iter().enumerate() {
+            let mut carry = false;
+            for (word, equal) in row.iter_mut().zip(&positions[usize::from(byte)]) {
+                let sum;
+                (sum, carry) = word.carrying_add(*word & equal, carry);
+                *word = sum | *word & !equal;
+                bits.extend_from_slice(&word.to_le_bytes());
+            }
+            bits.truncate((i + 1) * row_bytes);
+        }
+        Self { bits, row_bytes }
+    }
+
+    /// Whether `a[..=i]` has a longer subsequence in common with `b[..=j]` than with `b[..j]`.
+    fn grows_at(&self, i: usize, j: usize) -> bool {
+        self.bits[i * self.row_bytes + j / 8] >> (j % 8) & 1 == 0
+    }
+}
+
 /// The last comes first. Of several equally long answers, this gives the one that Redis does.
 fn common_runs(a: &[u8], b: &[u8]) -> Vec<Run> {
-    let cell = |i: usize, j: usize| i * (b.len() + 1) + j;
-    let mut lens = vec![0_u32; cell(a.len(), b.len()) + 1];
-    for (i, x) in a.iter().enumerate() {
-        for (j, y) in b.iter().enumerate() {
-            lens[cell(i + 1, j + 1)] = match x == y {
-                true => lens[cell(i, j)] + 1,
-                false => lens[cell(i, j + 1)].max(lens[cell(i + 1, j)]),
-            };
-        }
-    }
+    let table = Table::new(a, b);
     let (mut i, mut j, mut runs) = (a.len(), b.len(), Vec::new());
     while i > 0 && j > 0 {
         let pairs = a[..i].iter().rev().zip(b[..j].iter().rev());
@@ -88,11 +123,38 @@ fn common_runs(a: &[u8], b: &[u8]) -> Vec<Run> {
                 starts: [i, j],
                 len,
             });
-        } else if lens[cell(i - 1, j)] > lens[cell(i, j - 1)] {
+        } else if table.grows_at(i - 1, j - 1) {
             i -= 1;
         } else {
             j -= 1;
         }
     }
     runs
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn the_table_agrees_with_the_plain_recurrence(
+            a in vec(0_u8..4, 0..60),
+            b in vec(1_u8..5, 0..200),
+        ) {
+            let table = Table::new(&a, &b);
+            let mut above = vec![0; b.len() + 1];
+            for (i, x) in a.iter().enumerate() {
+                let mut row = vec![0];
+                for (j, y) in b.iter().enumerate() {
+                    row.push(if x == y { above[j] + 1 } else { row[j].max(above[j + 1]) });
+                    assert_eq!(table.grows_at(i, j), row[j + 1] > row[j]);
+                }
+                above = row;
+            }
+        }
+    }
 }

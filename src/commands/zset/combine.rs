@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::outcome::{reply_members, store_members};
 use crate::commands::args::intersection_limit;
+use crate::commands::keys::check_repeats;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::parse_f64;
 use crate::store::Value;
@@ -119,6 +120,7 @@ fn take_sources<'k>(
         return Err(CommandError::new(text));
     }
     let keys = args.split_off(count as usize).ok_or(CommandError::SYNTAX)?;
+    check_repeats(tx, &keys)?;
     keys.map(|key| Source::look_up(tx, key)).collect()
 }
 
