@@ -60,14 +60,12 @@ pub fn table(lua: &Lua, check_time: &CheckTime) -> mlua::Result<Table> {
     api.set("REDIS_VERSION", REDIS_VERSION)?;
     for (name, raises_errors) in [("call", true), ("pcall", false)] {
         let check_time = check_time.clone();
-        let function = lua.create_function(move |lua, words| {
-            check_time()?;
-            match call(lua, words)? {
+        let function =
+            lua.create_function(move |lua, words| match call(lua, words, &check_time)? {
                 Ok(reply) => Ok(reply),
                 Err(error) if raises_errors => Err(raise(error)),
                 Err(error) => tagged(lua, "err", error.text().as_bytes()),
-            }
-        });
+            });
         api.set(name, function?)?;
     }
     api.set(
@@ -78,7 +76,11 @@ pub fn table(lua: &Lua, check_time: &CheckTime) -> mlua::Result<Table> {
         "error_reply",
         lua.create_function(|lua, args| reply_table(lua, "err", args))?,
     )?;
-    api.set("sha1hex", lua.create_function(sha1hex)?)?;
+    let check_time = check_time.clone();
+    api.set(
+        "sha1hex",
+        lua.create_function(move |lua, args| sha1hex(lua, args, &check_time))?,
+    )?;
     api.set("setresp", lua.create_function(setresp)?)?;
     api.set("log", lua.create_function(log)?)?;
     api.set("replicate_commands", lua.create_function(|_, ()| Ok(true))?)?;
@@ -99,8 +101,8 @@ pub fn tagged(lua: &Lua, tag: &str, text: &[u8]) -> mlua::Result<Value> {
 }
 
 /// The inner error is the command's, and the outer one Lua's.
-fn call(lua: &Lua, words: MultiValue) -> mlua::Result<Result<Value>> {
-    let request = match request_of(words) {
+fn call(lua: &Lua, words: MultiValue, check_time: &CheckTime) -> mlua::Result<Result<Value>> {
+    let request = match request_of(words, check_time)? {
         Ok(request) => request,
         Err(text) => return Ok(Err(CommandError::fixed(text))),
     };
@@ -108,30 +110,43 @@ fn call(lua: &Lua, words: MultiValue) -> mlua::Result<Result<Value>> {
         Ok([b'-', text @ .., b'\r', b'\n']) => {
             Ok(Err(CommandError::new(String::from_utf8_lossy(text).into())))
         }
-        Ok(mut reply) => decoding(lua, reply.len(), || from_reply::read(lua, &mut reply)).map(Ok),
+        Ok(mut reply) => decoding(lua, reply.len(), || {
+            from_reply::read(lua, &mut reply, check_time)
+        })
+        .map(Ok),
         Err(error) => Ok(Err(error)),
     })
 }
 
-fn request_of(words: MultiValue) -> std::result::Result<OwnedRequest, &'static str> {
+fn request_of(
+    words: MultiValue,
+    check_time: &CheckTime,
+) -> mlua::Result<std::result::Result<OwnedRequest, &'static str>> {
     if words.is_empty() {
-        return Err("ERR Please specify at least one argument for this redis lib call");
+        return Ok(Err(
+            "ERR Please specify at least one argument for this redis lib call",
+        ));
     }
     let mut request = OwnedRequest::with_room_for(words.len());
     for word in words {
+        check_time()?;
         match word {
             Value::String(text)
                 if request.memory_bytes() + text.as_bytes().len() > REQUEST_BYTES_MAX =>
             {
-                return Err("ERR the command is larger than 1 GiB");
+                return Ok(Err("ERR the command is larger than 1 GiB"));
             }
             Value::String(text) => request.push(&text.as_bytes()),
             Value::Integer(number) => request.push(format_f64(number as f64, &mut [0; 48])),
             Value::Number(number) => request.push(format_f64(number + 0.0, &mut [0; 48])),
-            _ => return Err("ERR Lua redis lib command arguments must be strings or integers"),
+            _ => {
+                return Ok(Err(
+                    "ERR Lua redis lib command arguments must be strings or integers",
+                ));
+            }
         }
     }
-    Ok(request)
+    Ok(Ok(request))
 }
 
 fn reply_table(lua: &Lua, tag: &str, args: MultiValue) -> mlua::Result<Value> {
@@ -147,13 +162,14 @@ fn reply_table(lua: &Lua, tag: &str, args: MultiValue) -> mlua::Result<Value> {
     }
 }
 
-fn sha1hex(lua: &Lua, args: MultiValue) -> mlua::Result<String> {
+fn sha1hex(lua: &Lua, args: MultiValue, check_time: &CheckTime) -> mlua::Result<String> {
     let Ok([value]) = <[Value; 1]>::try_from(args.into_vec()) else {
         return refuse("ERR wrong number of arguments");
     };
-    Ok(lua
-        .coerce_string(value)?
-        .map_or_else(|| sha1_hex(b""), |text| sha1_hex(&text.as_bytes())))
+    match lua.coerce_string(value)? {
+        Some(text) => sha1_hex(&text.as_bytes(), check_time),
+        None => sha1_hex(b"", check_time),
+    }
 }
 
 fn setresp(lua: &Lua, args: MultiValue) -> mlua::Result<()> {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::flags::Shebang;
+use super::libraries::CheckTime;
 use super::{Program, Sandbox, ScriptFlags, Texts};
 use crate::commands::{CommandError, Result, excerpt};
 
@@ -66,15 +67,15 @@ impl Cache {
     }
 
     pub fn load(&mut self, sandbox: &Sandbox, text: &[u8], is_pinned: bool) -> Result<Program> {
-        let name = sha1_hex(text);
+        let name = sha1_hex(text, sandbox.check_time()).map_err(|error| sandbox.explain(&error))?;
         let sha = Sha::try_from(name.as_bytes()).expect("SHA-1 has 40 hex digits");
         let program = match self.get(sha) {
-            Some(program) if !is_pinned => return Ok(program),
+            Some(program) if !is_pinned || self.pinned.contains_key(&sha) => return Ok(program),
             Some(program) => program,
             None => compile(sandbox, text, name)?,
         };
         if is_pinned {
-            sandbox.check_room(self.pinned.len())?;
+            sandbox.check_room(self.pinned.len() + 1)?;
             self.unpinned.remove(&sha);
             self.pinned.insert(sha, program.clone());
             return Ok(program);
@@ -108,8 +109,13 @@ impl Cache {
     }
 }
 
-pub fn sha1_hex(text: &[u8]) -> String {
-    sha1_smol::Sha1::from(text).digest().to_string()
+pub fn sha1_hex(text: &[u8], check_time: &CheckTime) -> mlua::Result<String> {
+    let mut hasher = sha1_smol::Sha1::new();
+    for chunk in text.chunks(64 << 10) {
+        check_time()?;
+        hasher.update(chunk);
+    }
+    Ok(hasher.digest().to_string())
 }
 
 fn compile(sandbox: &Sandbox, text: &[u8], name: String) -> Result<Program> {
@@ -117,8 +123,9 @@ fn compile(sandbox: &Sandbox, text: &[u8], name: String) -> Result<Program> {
         Some(text) => read_shebang(text)?,
         None => (ScriptFlags::UNDECLARED, text),
     };
+    let body = sandbox.compile(code, "user_script", "script (new function)")?;
     Ok(Program {
-        body: sandbox.compile(code, "user_script", "script (new function)")?,
+        body: sandbox.retain(body)?,
         name: name.into(),
         flags,
         has_parameters: false,

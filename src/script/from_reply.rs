@@ -3,10 +3,12 @@
 use mlua::{IntoLua, Lua, LuaString, Value};
 
 use super::api::tagged;
+use super::libraries::CheckTime;
 use crate::resp::parse_i64;
 
 /// Takes one reply off the front of `input`, which a handler wrote.
-pub fn read(lua: &Lua, input: &mut &[u8]) -> mlua::Result<Value> {
+pub fn read(lua: &Lua, input: &mut &[u8], check_time: &CheckTime) -> mlua::Result<Value> {
+    check_time()?;
     let end = memchr::memchr(b'\r', input).expect("a reply starts with a line");
     let (kind, line) = (input[0], &input[1..end]);
     *input = &input[end + 2..];
@@ -40,18 +42,18 @@ pub fn read(lua: &Lua, input: &mut &[u8]) -> mlua::Result<Value> {
         b'*' => {
             let table = lua.create_table_with_capacity(number() as usize, 0)?;
             for index in 1..=number() as usize {
-                table.raw_seti(index, read(lua, input)?)?;
+                table.raw_seti(index, read(lua, input, check_time)?)?;
             }
             Ok(Value::Table(table))
         }
         b'%' | b'~' => {
             let (table, is_map) = (lua.create_table()?, kind == b'%');
             for _ in 0..number() {
-                let key = read(lua, input)?;
+                let key = read(lua, input, check_time)?;
                 table.raw_set(
                     key,
                     if is_map {
-                        read(lua, input)?
+                        read(lua, input, check_time)?
                     } else {
                         Value::Boolean(true)
                     },

@@ -2,6 +2,7 @@
 
 mod api;
 mod cache;
+mod compiler;
 mod flags;
 mod from_reply;
 mod functions;
@@ -10,17 +11,16 @@ mod libraries;
 mod sandbox;
 mod texts;
 mod to_reply;
+mod watchdog;
 
 use std::sync::Arc;
-
-use mlua::Function;
 
 pub use self::api::Server;
 use self::cache::Cache;
 pub use self::flags::ScriptFlags;
 pub use self::functions::Functions;
 pub use self::kill_switch::KillSwitch;
-use self::sandbox::{KILLED, Sandbox};
+use self::sandbox::{KILLED, Retained, Sandbox};
 pub use self::texts::Texts;
 use crate::commands::{Args, CommandError, Result, ScriptVerb, Source};
 use crate::config::Config;
@@ -36,7 +36,7 @@ pub struct Engine {
 /// A compiled script or function.
 #[derive(Clone)]
 pub struct Program {
-    body: Function,
+    body: Retained,
     /// Its SHA-1 or its name, for errors.
     name: std::rc::Rc<str>,
     flags: ScriptFlags,

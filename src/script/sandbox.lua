@@ -1,7 +1,6 @@
 -- Builds the globals that scripts see, and the function that runs one.
-local api, check_time, check_compilable, unwrap_error, locate_error = ...
+local api, check_time, compile, watch_coroutine, unwrap_error, locate_error = ...
 local error, next, pcall, type, xpcall = error, next, pcall, type, xpcall
-local byte = string.byte
 
 local READ_ONLY = "Attempt to modify a readonly table"
 
@@ -62,12 +61,8 @@ function globals.collectgarbage(option)
   return collectgarbage(option)
 end
 
--- Lua does not check bytecode, and runs whatever it says.
 function globals.loadstring(text, name)
-  if type(text) == "string" and byte(text) == 27 then return nil, "bytecode cannot be loaded" end
-  check_time()
-  check_compilable(text)
-  local chunk, message = loadstring(text, name)
+  local chunk, message = compile(text, name)
   if not chunk then return nil, message end
   return setfenv(chunk, environment)
 end
@@ -109,12 +104,18 @@ end
 local resume = coroutine.resume
 function coroutine.resume(...) return caught(resume(...)) end
 
--- Each coroutine counts its instructions anew, so many short ones would never reach the hook.
 for _, name in ipairs { "create", "wrap" } do
   local make = coroutine[name]
-  coroutine[name] = function(body)
-    check_time()
-    return make(body)
+  coroutine[name] = function(body) return watch_coroutine(make(body)) end
+end
+
+-- Removes what a run has left for the next one to find.
+local function clean_up()
+  globals.KEYS, globals.ARGV = nil, nil
+  -- table.insert appends past a metatable.
+  for i = 1, #fronts do
+    local front = fronts[i]
+    while #front > 0 do front[#front] = nil end
   end
 end
 
@@ -125,14 +126,9 @@ local function run(body, has_parameters, keys, args)
   else
     globals.KEYS, globals.ARGV = keys, args
     succeeded, result = xpcall(body, locate_error)
-    globals.KEYS, globals.ARGV = nil, nil
   end
-  -- table.insert appends past a metatable.
-  for i = 1, #fronts do
-    local front = fronts[i]
-    while #front > 0 do front[#front] = nil end
-  end
+  clean_up()
   return succeeded, result
 end
 
-return environment, run
+return environment, run, clean_up

@@ -3,23 +3,26 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use mlua::chunk::ChunkMode;
 use mlua::{
-    Error, Function, HookTriggers, Lua, LuaOptions, LuaString, StdLib, Table, Value, VmState,
+    Error, FromLua, Function, IntoLua, Lua, LuaOptions, LuaString, RegistryKey, StdLib, Table,
+    Value,
 };
 
+use super::compiler::compile;
 use super::libraries::{self, CheckTime, Libraries};
+use super::watchdog::{self, Watchdog};
 use super::{KillSwitch, Program, api};
 use crate::commands::{Args, CommandError, Result};
 use crate::config::Config;
 
-/// The most loaded scripts, and the most functions. Each takes a slot of mlua's, which are limited.
+/// The most loaded scripts, and the most functions.
 pub const PROGRAMS_MAX: usize = 100_000;
-/// Few enough that a loop whose every step copies a large string ends soon after its time.
-const INSTRUCTIONS_PER_CHECK: u32 = 250;
-const JUMPS_MAX: usize = 20_000;
+/// The message of Lua's own error.
+const NO_MEMORY: &str = "not enough memory";
+/// Long enough never to end the sandbox's own work between two commands.
+const UNLIMITED_TIME: Duration = Duration::from_secs(3600);
 const ERROR_BYTES_MAX: usize = 16 << 10;
 pub const KILLED: CommandError =
     CommandError::fixed("ERR Script killed by user with SCRIPT KILL, and undone");
@@ -30,8 +33,12 @@ pub struct Sandbox {
     pub api: Table,
     environment: Table,
     run: Function,
+    clean_up: Function,
+    /// Whether the last run was stopped before it could clean up.
+    needs_clean_up: Cell<bool>,
     libraries: Libraries,
-    allowance: Rc<Cell<Allowance>>,
+    watchdog: Watchdog,
+    time_limit_ms: Rc<Cell<u64>>,
     check_time: CheckTime,
     /// Where the script was when its error was raised.
     place: Rc<Cell<Option<String>>>,
@@ -40,11 +47,10 @@ pub struct Sandbox {
     live_bytes: Cell<usize>,
 }
 
-#[derive(Clone, Copy)]
-struct Allowance {
-    start: Instant,
-    ms: u64,
-}
+/// A Lua value that outlives its command. It lies in Lua's registry, because mlua's own handles
+/// share 8,000 slots, which the arguments of a running script's calls need.
+#[derive(Clone)]
+pub struct Retained(Rc<RegistryKey>);
 
 /// An error reply on its way through Lua.
 #[derive(Debug, thiserror::Error)]
@@ -59,9 +65,10 @@ impl Sandbox {
     pub fn new(switch: Arc<KillSwitch>) -> mlua::Result<Self> {
         let standard = StdLib::TABLE | StdLib::STRING | StdLib::MATH;
         let lua = Lua::new_with(standard, LuaOptions::default())?;
-        let (start, ms) = (Instant::now(), u64::MAX);
-        let allowance = Rc::new(Cell::new(Allowance { start, ms }));
-        let check_time = time_check(allowance.clone(), switch);
+        let time_limit_ms = Rc::new(Cell::new(0));
+        let check_time = time_check(time_limit_ms.clone(), switch);
+        // Another sandbox of this thread may have run out of time, and this one must not see that.
+        watchdog::forget_deadline();
         let libraries = libraries::install(&lua, &check_time)?;
 
         let (api, place) = (api::table(&lua, &check_time)?, Rc::new(Cell::new(None)));
@@ -69,9 +76,8 @@ impl Sandbox {
         let services = (
             &api,
             lua.create_function(move |_, ()| check())?,
-            lua.create_function(|_, code: LuaString| {
-                check_compilable(&code.as_bytes()).map_err(raise)
-            })?,
+            loader(&lua, check_time.clone())?,
+            watchdog::coroutine_watcher(&lua)?,
             lua.create_function(unwrap_error)?,
             lua.create_function(move |lua, error: Value| {
                 noted_place.set(place_in_script(lua));
@@ -79,21 +85,18 @@ impl Sandbox {
             })?,
         );
         let set_up = lua.load(include_str!("sandbox.lua")).set_name("=sandbox");
-        let (environment, run) = set_up.call(services)?;
-
-        // The plain hook would miss coroutines.
-        let (triggers, check) = (HookTriggers::new(), check_time.clone());
-        lua.set_global_hook(
-            triggers.every_nth_instruction(INSTRUCTIONS_PER_CHECK),
-            move |_, _| check().map(|()| VmState::Continue),
-        )?;
+        let (environment, run, clean_up) = set_up.call(services)?;
+        let watchdog = Watchdog::new(&lua, check_time.clone())?;
         Ok(Self {
             lua,
             api,
             environment,
             run,
+            clean_up,
+            needs_clean_up: Cell::new(false),
             libraries,
-            allowance,
+            watchdog,
+            time_limit_ms,
             check_time,
             place,
             memory_limit: Cell::new(0),
@@ -106,26 +109,67 @@ impl Sandbox {
         let limit = config.script_max_memory_bytes;
         self.memory_limit.set(limit);
         self.libraries.reset();
+        if self.needs_clean_up.get() {
+            self.start_watchdog(UNLIMITED_TIME)?;
+            self.without_memory_limit(|| self.clean_up.call::<()>(()))?;
+            self.needs_clean_up.set(false);
+        }
         // Lua 5.1 does not collect garbage when it runs out of memory.
         if self.lua.used_memory()
             > self.live_bytes.get() + limit.saturating_sub(self.live_bytes.get()) / 4
         {
             self.collect_garbage()?;
         }
-        let (start, ms) = (Instant::now(), config.script_max_time_ms);
-        self.allowance.set(Allowance { start, ms });
+        self.time_limit_ms.set(config.script_max_time_ms);
+        self.start_watchdog(Duration::from_millis(config.script_max_time_ms))?;
         let limited = self.lua.set_memory_limit(limit);
         limited.map(drop).map_err(|error| self.explain(&error))
     }
 
-    /// Lifts the limit on memory until the next command, since collecting takes some too.
+    fn start_watchdog(&self, limit: Duration) -> Result {
+        self.watchdog.start(limit).map_err(|error| {
+            CommandError::new(format!("ERR cannot start the timer for scripts: {error}"))
+        })
+    }
+
+    /// For work that frees memory, and takes a little to do so.
+    fn without_memory_limit(&self, work: impl FnOnce() -> mlua::Result<()>) -> Result {
+        let outcome = self.lua.set_memory_limit(0).and_then(|limit| {
+            let outcome = work();
+            self.lua.set_memory_limit(limit).and(outcome)
+        });
+        outcome.map_err(|error| self.explain(&error))
+    }
+
+    /// Also frees the retained values that have been dropped.
     pub fn collect_garbage(&self) -> Result {
-        let collected = self
-            .lua
-            .set_memory_limit(0)
-            .and_then(|_| self.lua.gc_collect());
+        let collected = self.without_memory_limit(|| {
+            self.lua.expire_registry_values();
+            self.lua.gc_collect()
+        });
         self.live_bytes.set(self.lua.used_memory());
-        collected.map_err(|error| self.explain(&error))
+        collected
+    }
+
+    /// Turns the retained values that have been dropped into garbage, which is about `bytes`.
+    pub fn release_dropped(&self, bytes: usize) -> Result {
+        self.live_bytes.update(|live| live.saturating_sub(bytes));
+        self.without_memory_limit(|| {
+            self.lua.expire_registry_values();
+            Ok(())
+        })
+    }
+
+    pub fn retain(&self, value: impl IntoLua) -> Result<Retained> {
+        let key = self.lua.create_registry_value(value);
+        Ok(Retained(Rc::new(
+            key.map_err(|error| self.explain(&error))?,
+        )))
+    }
+
+    pub fn fetch<T: FromLua>(&self, retained: &Retained) -> Result<T> {
+        let value = self.lua.registry_value(&retained.0);
+        value.map_err(|error| self.explain(&error))
     }
 
     pub fn memory_limit(&self) -> usize {
@@ -136,35 +180,51 @@ impl Sandbox {
         &self.check_time
     }
 
-    /// Refuses another program if there are `count` already.
+    /// Refuses to keep what has just been compiled if that makes `count` programs and they are too
+    /// many, or if too little memory would be left to run any of them.
     pub fn check_room(&self, count: usize) -> Result {
-        match count < PROGRAMS_MAX {
-            true => Ok(()),
-            false => Err(CommandError::new(format!(
-                "ERR at most {PROGRAMS_MAX} scripts, and as many functions, can be loaded"
-            ))),
+        if count > PROGRAMS_MAX {
+            return Err(too_many_programs());
         }
+        let limit = self.memory_limit.get();
+        let is_full = || self.lua.used_memory() > limit / 4 * 3;
+        if is_full() {
+            self.collect_garbage()?;
+        }
+        if is_full() {
+            // What is refused becomes garbage, and the next command has to collect it.
+            self.live_bytes.set(0);
+            return Err(CommandError::new(format!(
+                "ERR loaded scripts and functions can take at most three quarters of Lua's memory \
+                 (script-max-memory-bytes is {limit})"
+            )));
+        }
+        Ok(())
     }
 
     /// Errors give their place by `chunk_name`, and call the code `what`.
     pub fn compile(&self, code: &[u8], chunk_name: &str, what: &str) -> Result<Function> {
-        check_compilable(code)?;
-        let chunk = self.lua.load(code).set_name(format!("@{chunk_name}"));
-        let chunk = chunk
-            .set_mode(ChunkMode::Text)
-            .set_environment(self.environment.clone());
-        chunk.into_function().map_err(|error| match error {
-            Error::SyntaxError { message, .. } => CommandError::new(format!(
-                "ERR Error compiling {what}: {message:.ERROR_BYTES_MAX$}"
-            )),
-            other => self.explain(&other),
-        })
+        let name = format!("@{chunk_name}");
+        let compiled = compile(&self.lua, code, name.as_bytes(), &self.check_time);
+        match compiled.map_err(|error| self.explain(&error))? {
+            Ok(function) => {
+                let confined = function.set_environment(self.environment.clone());
+                confined.map_err(|error| self.explain(&error))?;
+                Ok(function)
+            }
+            Err(message) if message == NO_MEMORY => Err(self.out_of_memory()),
+            Err(message) => Err(CommandError::new(format!(
+                "ERR Error compiling {what}: {}",
+                shown(&message.as_bytes())
+            ))),
+        }
     }
 
     pub fn call(&self, program: &Program, keys: Args, args: Args) -> Result<Value> {
         let list = |words: Args| -> mlua::Result<Table> {
             let table = self.lua.create_table_with_capacity(words.len(), 0)?;
             for (index, word) in (1..).zip(words) {
+                (self.check_time)()?;
                 table.raw_seti(index, mlua::LuaString::wrap(word))?;
             }
             Ok(table)
@@ -177,7 +237,7 @@ impl Sandbox {
         let lists = libraries::decoding(&self.lua, input_len, || Ok((list(keys)?, list(args)?)));
         let ran = lists.and_then(|(keys, args)| {
             self.run
-                .call((&program.body, program.has_parameters, keys, args))
+                .call((&*program.body.0, program.has_parameters, keys, args))
         });
         self.outcome(ran).map_err(|error| {
             let place = self.place.take().map(|place| format!(", on {place}"));
@@ -197,12 +257,12 @@ impl Sandbox {
     }
 
     fn outcome(&self, ran: mlua::Result<(bool, Value)>) -> Result<Value> {
+        self.needs_clean_up.set(ran.is_err());
+        // Once time is up, a result or another error may come from work that was cut short.
+        let ran = (self.check_time)().and(ran);
         let cause = match ran.map_err(|error| self.explain(&error))? {
             (true, result) => return Ok(result),
             (false, cause) => cause,
-        };
-        let shown = |bytes: &[u8]| {
-            String::from_utf8_lossy(&bytes[..bytes.len().min(ERROR_BYTES_MAX)]).into_owned()
         };
         Err(match cause {
             Value::Error(error) => self.explain(&error),
@@ -210,7 +270,7 @@ impl Sandbox {
                 Ok(Value::String(text)) => CommandError::new(shown(&text.as_bytes())),
                 _ => CommandError::fixed("ERR unknown error"),
             },
-            Value::String(text) if text == "not enough memory" => self.out_of_memory(),
+            Value::String(text) if text == NO_MEMORY => self.out_of_memory(),
             Value::String(text) => CommandError::new(format!("ERR {}", shown(&text.as_bytes()))),
             other => CommandError::new(format!("ERR {}", other.type_name())),
         })
@@ -225,6 +285,8 @@ impl Sandbox {
     }
 
     fn out_of_memory(&self) -> CommandError {
+        // Garbage may be to blame, so the next command collects it.
+        self.live_bytes.set(0);
         CommandError::new(format!(
             "ERR Script ran out of memory (script-max-memory-bytes is {})",
             self.memory_limit.get()
@@ -232,32 +294,40 @@ impl Sandbox {
     }
 }
 
-/// No hook interrupts the compiler, and it takes quadratic time over a chain of these words.
-fn check_compilable(code: &[u8]) -> Result {
-    // A digit parts words, since a number can run into one.
-    let words = code.split(|byte| !byte.is_ascii_alphabetic());
-    let mut jumps = words.filter(|word| matches!(*word, b"and" | b"or" | b"elseif" | b"break"));
-    match jumps.nth(JUMPS_MAX) {
-        None => Ok(()),
-        Some(_) => Err(CommandError::new(format!(
-            "ERR the script has 'and', 'or', 'elseif' and 'break' more than {JUMPS_MAX} times"
-        ))),
-    }
+pub fn too_many_programs() -> CommandError {
+    CommandError::new(format!(
+        "ERR at most {PROGRAMS_MAX} scripts, and as many functions, can be loaded"
+    ))
+}
+
+fn shown(text: &[u8]) -> String {
+    String::from_utf8_lossy(&text[..text.len().min(ERROR_BYTES_MAX)]).into_owned()
+}
+
+/// `loadstring`, except that the function it gives still needs the scripts' environment.
+fn loader(lua: &Lua, check_time: CheckTime) -> mlua::Result<Function> {
+    lua.create_function(move |lua, (code, name): (LuaString, Option<LuaString>)| {
+        let name = name.as_ref().unwrap_or(&code).as_bytes();
+        Ok(match compile(lua, &code.as_bytes(), &name, &check_time)? {
+            Ok(function) => (Some(function), None),
+            Err(message) => (None, Some(message)),
+        })
+    })
 }
 
 /// Once it fails, it fails for the rest of the command.
-fn time_check(allowance: Rc<Cell<Allowance>>, switch: Arc<KillSwitch>) -> CheckTime {
+fn time_check(limit_ms: Rc<Cell<u64>>, switch: Arc<KillSwitch>) -> CheckTime {
     Rc::new(move || {
         if switch.is_killed() {
             return Err(raise(KILLED));
         }
-        let Allowance { start, ms } = allowance.get();
-        match start.elapsed() <= Duration::from_millis(ms) {
-            true => Ok(()),
-            false => Err(raise(CommandError::new(format!(
-                "ERR Script ran for too long, and was undone (script-max-time-ms is {ms})"
-            )))),
+        if watchdog::has_expired() {
+            return Err(raise(CommandError::new(format!(
+                "ERR Script ran for too long, and was undone (script-max-time-ms is {})",
+                limit_ms.get()
+            ))));
         }
+        Ok(())
     })
 }
 

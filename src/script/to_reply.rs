@@ -14,7 +14,6 @@ struct Writer<'w> {
     script_protocol: Protocol,
     check_time: &'w CheckTime,
     reply: &'w mut Reply,
-    values_written: usize,
 }
 
 pub fn write(
@@ -27,7 +26,6 @@ pub fn write(
         script_protocol,
         check_time,
         reply,
-        values_written: 0,
     };
     writer.value(value, 0)
 }
@@ -39,10 +37,7 @@ fn one_line(text: &LuaString) -> String {
 impl Writer<'_> {
     fn value(&mut self, value: Value, depth: usize) -> mlua::Result<()> {
         // Tables that share their parts can make a reply of any size from little memory.
-        self.values_written += 1;
-        if self.values_written.is_multiple_of(64) {
-            (self.check_time)()?;
-        }
+        (self.check_time)()?;
         match value {
             Value::String(text) => self.reply.bulk(text.as_bytes()),
             Value::Integer(number) => self.reply.integer(number),
@@ -79,21 +74,35 @@ impl Writer<'_> {
         {
             self.reply.verbatim(&format.as_bytes(), &text.as_bytes());
         } else if let Value::Table(map) = table.raw_get("map")? {
-            self.reply.map(map.pairs::<Value, Value>().count());
-            map.for_each(|key, value| {
-                self.value(key, depth)
-                    .and_then(|()| self.value(value, depth))
-            })?;
+            let count = self.count(map.pairs::<Value, Value>())?;
+            self.reply.map(count);
+            // `for_each` would hold one of Lua's 200 nested C calls at each level.
+            for pair in map.pairs() {
+                let (key, value) = pair?;
+                self.value(key, depth)?;
+                self.value(value, depth)?;
+            }
         } else if let Value::Table(set) = table.raw_get("set")? {
-            self.reply.set(set.pairs::<Value, Value>().count());
-            set.for_each(|member, _: Value| self.value(member, depth))?;
+            let count = self.count(set.pairs::<Value, Value>())?;
+            self.reply.set(count);
+            for pair in set.pairs::<Value, Value>() {
+                self.value(pair?.0, depth)?;
+            }
         } else {
-            self.reply.array(table.sequence_values::<Value>().count());
+            let count = self.count(table.sequence_values::<Value>())?;
+            self.reply.array(count);
             table
                 .sequence_values()
                 .try_for_each(|item| self.value(item?, depth))?;
         }
         Ok(())
+    }
+
+    fn count<T>(&self, mut items: impl Iterator<Item = mlua::Result<T>>) -> mlua::Result<usize> {
+        items.try_fold(0, |count, item| {
+            item?;
+            (self.check_time)().map(|()| count + 1)
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use mlua::LuaString;
 
 use self::register::{Registered, check_name, run_library};
 use super::flags::Shebang;
-use super::{Program, Sandbox, ScriptFlags, check_flush_mode};
+use super::{Program, Retained, Sandbox, ScriptFlags, check_flush_mode};
 use crate::commands::{Args, CommandError, FunctionVerb, Result, excerpt, glob};
 use crate::resp::Reply;
 
@@ -28,8 +28,10 @@ pub struct Functions {
 #[derive(Clone)]
 struct Library {
     /// Kept by Lua, so that its limit on memory covers this too.
-    code: LuaString,
+    code: Retained,
     functions: Vec<Registered>,
+    /// How much Lua's memory grew while it was loaded.
+    memory_bytes: usize,
 }
 
 fn refusal<T>(text: String) -> Result<T> {
@@ -62,9 +64,9 @@ impl Functions {
     ) -> Result {
         match verb {
             FunctionVerb::Load => reply.bulk(self.load(sandbox, args)?),
-            FunctionVerb::List => self.list(args, reply)?,
+            FunctionVerb::List => self.list(sandbox, args, reply)?,
             FunctionVerb::Delete => {
-                self.delete(args.bytes()?)?;
+                self.delete(sandbox, args.bytes()?)?;
                 reply.ok();
             }
             FunctionVerb::Flush => {
@@ -82,11 +84,12 @@ impl Functions {
     fn load<'a>(&mut self, sandbox: &Sandbox, mut args: Args<'a>) -> Result<&'a [u8]> {
         let may_replace = args.len() > 1 && args.keyword("REPLACE");
         let first = args.bytes()?;
+        let memory_before = sandbox.lua.used_memory();
         let (name, code, functions) = match args.len() {
             0 => {
                 let (name, body) = read_header(first)?;
                 if let Some(old) = self.libraries.get(name).filter(|_| !may_replace) {
-                    if self.allows_repeats && old.code == first {
+                    if self.allows_repeats && sandbox.fetch::<LuaString>(&old.code)? == first {
                         return Ok(name);
                     }
                     return refusal(format!("Library '{}' already exists", excerpt(name)));
@@ -111,24 +114,28 @@ impl Functions {
                 return refusal(format!("Function {} already exists", function.program.name));
             }
         }
-        sandbox.check_room(self.programs.len() - replaced.len() + functions.len() - 1)?;
-        let code = sandbox
-            .lua
-            .create_string(code)
-            .map_err(|error| sandbox.explain(&error))?;
-        self.remove(name);
+        let code = sandbox.retain(LuaString::wrap(code))?;
+        sandbox.check_room(self.programs.len() - replaced.len() + functions.len())?;
+        let memory_bytes = sandbox.lua.used_memory().saturating_sub(memory_before);
+        self.remove(sandbox, name)?;
         let programs = functions
             .iter()
             .map(|function| (lookup_name(function), function.program.clone()));
         self.programs.extend(programs);
-        self.libraries
-            .insert(name.into(), Library { code, functions });
+        self.libraries.insert(
+            name.into(),
+            Library {
+                code,
+                functions,
+                memory_bytes,
+            },
+        );
         Ok(name)
     }
 
-    fn delete(&mut self, name: &[u8]) -> Result {
+    fn delete(&mut self, sandbox: &Sandbox, name: &[u8]) -> Result {
         let is_repeat = self.lately_deleted.iter().any(|deleted| deleted == name);
-        if self.remove(name).is_none() && !is_repeat {
+        if !self.remove(sandbox, name)? && !is_repeat {
             return Err(CommandError::fixed("ERR Library not found"));
         }
         if self.allows_repeats && !is_repeat {
@@ -138,14 +145,20 @@ impl Functions {
         Ok(())
     }
 
-    fn remove(&mut self, name: &[u8]) -> Option<()> {
-        for function in self.libraries.remove(name)?.functions {
+    /// Says whether there was such a library.
+    fn remove(&mut self, sandbox: &Sandbox, name: &[u8]) -> Result<bool> {
+        let Some(library) = self.libraries.remove(name) else {
+            return Ok(false);
+        };
+        for function in library.functions {
             self.programs.remove(&lookup_name(&function));
         }
-        Some(())
+        drop(library.code);
+        sandbox.release_dropped(library.memory_bytes)?;
+        Ok(true)
     }
 
-    fn list(&self, mut args: Args, reply: &mut Reply) -> Result {
+    fn list(&self, sandbox: &Sandbox, mut args: Args, reply: &mut Reply) -> Result {
         let (mut pattern, mut has_code) = (None, false);
         while !args.is_empty() {
             if !has_code && args.keyword("WITHCODE") {
@@ -159,8 +172,7 @@ impl Functions {
         }
         let pattern = pattern.as_deref().unwrap_or(b"*");
         let libraries = self.libraries.iter();
-        let listed =
-            libraries.filter(|(name, _)| glob::matches(pattern, &name.to_ascii_lowercase()));
+        let listed = libraries.filter(|(name, _)| glob::matches(pattern, &name.to_ascii_lowercase()));
         reply.array(listed.clone().count());
         for (name, library) in listed {
             reply.map(3 + usize::from(has_code));
@@ -168,13 +180,12 @@ impl Functions {
                 reply.bulk(word);
             }
             reply.array(library.functions.len());
-            library
-                .functions
-                .iter()
-                .for_each(|function| write_function(function, reply));
+            for function in &library.functions {
+                write_function(sandbox, function, reply)?;
+            }
             if has_code {
                 reply.bulk("library_code");
-                reply.bulk(library.code.as_bytes());
+                reply.bulk(sandbox.fetch::<LuaString>(&library.code)?.as_bytes());
             }
         }
         Ok(())
@@ -196,12 +207,15 @@ impl Functions {
 }
 
 fn write_function(
+    sandbox: &Sandbox,
     Registered {
         program,
         description,
     }: &Registered,
     reply: &mut Reply,
-) {
+) -> Result {
+    let description = description.as_ref().map(|text| sandbox.fetch(text));
+    let description = description.transpose()?;
     reply.map(3);
     for word in ["name", &program.name, "description"] {
         reply.bulk(word);
@@ -213,13 +227,14 @@ fn write_function(
         .flags
         .words()
         .for_each(|(word, _)| reply.simple(&word));
+    Ok(())
 }
 
 /// A body that runs as `EVAL`'s does.
 fn single_function(sandbox: &Sandbox, name: &[u8], body: &[u8]) -> Result<Registered> {
     let program = Program {
         name: check_name(name)?.into(),
-        body: sandbox.compile(body, CHUNK_NAME, "function")?,
+        body: sandbox.retain(sandbox.compile(body, CHUNK_NAME, "function")?)?,
         flags: ScriptFlags::UNDECLARED,
         has_parameters: false,
     };

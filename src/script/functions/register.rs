@@ -6,25 +6,27 @@ use mlua::{Function, LuaString, MultiValue, Table, Value};
 
 use super::CHUNK_NAME;
 use crate::commands::{CommandError, Result};
-use crate::script::sandbox::{PROGRAMS_MAX, raise};
-use crate::script::{Program, Sandbox, ScriptFlags};
+use crate::script::sandbox::{PROGRAMS_MAX, raise, too_many_programs};
+use crate::script::{Program, Retained, Sandbox, ScriptFlags};
 
 const NAME_BYTES_MAX: usize = 1024;
 
 #[derive(Clone)]
 pub struct Registered {
     pub program: Program,
-    pub description: Option<LuaString>,
+    pub description: Option<Retained>,
 }
 
 pub fn check_name(name: &[u8]) -> Result<&str> {
+    if name.len() > NAME_BYTES_MAX {
+        return Err(CommandError::new(format!(
+            "ERR Library names can be at most {NAME_BYTES_MAX} characters long"
+        )));
+    }
     let is_plain = name
         .iter()
         .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
     match str::from_utf8(name) {
-        _ if name.len() > NAME_BYTES_MAX => Err(CommandError::new(format!(
-            "ERR Library names can be at most {NAME_BYTES_MAX} characters long"
-        ))),
         Ok(name) if is_plain && !name.is_empty() => Ok(name),
         _ => Err(CommandError::fixed(
             "ERR Library names can only contain letters, numbers, or underscores(_) and must be at \
@@ -39,11 +41,11 @@ pub fn run_library(sandbox: &Sandbox, code: &[u8]) -> Result<Vec<Registered>> {
     let mut functions = BTreeMap::new();
     let outcome = sandbox.lua.scope(|scope| {
         let register = scope.create_function_mut(|_, args: MultiValue| {
-            let function = read_arguments(args).map_err(raise)?;
+            let function = read_arguments(sandbox, args).map_err(raise)?;
             let name = function.program.name.to_ascii_lowercase();
             match functions.insert(name, function) {
                 Some(_) => Err(raise(error("Function already exists in the library"))),
-                None if functions.len() > PROGRAMS_MAX => Err(raise(error("too many functions"))),
+                None if functions.len() > PROGRAMS_MAX => Err(raise(too_many_programs())),
                 None => Ok(()),
             }
         })?;
@@ -65,11 +67,11 @@ fn error(text: &str) -> CommandError {
     CommandError::new(format!("ERR {text}"))
 }
 
-fn read_arguments(args: MultiValue) -> Result<Registered> {
+fn read_arguments(sandbox: &Sandbox, args: MultiValue) -> Result<Registered> {
     let text = match &args.into_vec()[..] {
-        [Value::Table(named)] => return read_named(named),
+        [Value::Table(named)] => return read_named(sandbox, named),
         [Value::String(name), Value::Function(body)] => {
-            return registered(name, body.clone(), ScriptFlags::empty(), None);
+            return registered(sandbox, name, body.clone(), ScriptFlags::empty(), None);
         }
         [_] => {
             "calling redis.register_function with a single argument is only applicable to Lua \
@@ -82,7 +84,7 @@ fn read_arguments(args: MultiValue) -> Result<Registered> {
     Err(error(text))
 }
 
-fn read_named(named: &Table) -> Result<Registered> {
+fn read_named(sandbox: &Sandbox, named: &Table) -> Result<Registered> {
     let (mut name, mut body, mut description) = (None, None, None);
     let mut flags = ScriptFlags::empty();
     let unknown = || error("unknown argument given to redis.register_function");
@@ -94,6 +96,7 @@ fn read_named(named: &Table) -> Result<Registered> {
             ("description", Value::String(given)) => description = Some(given),
             ("flags", Value::Table(words)) => {
                 for word in words.sequence_values::<LuaString>() {
+                    sandbox.check_time()().map_err(|error| sandbox.explain(&error))?;
                     let flag = word
                         .ok()
                         .and_then(|word| ScriptFlags::named(&word.as_bytes()));
@@ -115,6 +118,7 @@ fn read_named(named: &Table) -> Result<Registered> {
     };
     let name = name.ok_or_else(|| missing("function name"))?;
     registered(
+        sandbox,
         &name,
         body.ok_or_else(|| missing("callback"))?,
         flags,
@@ -123,6 +127,7 @@ fn read_named(named: &Table) -> Result<Registered> {
 }
 
 fn registered(
+    sandbox: &Sandbox,
     name: &LuaString,
     body: Function,
     flags: ScriptFlags,
@@ -130,12 +135,12 @@ fn registered(
 ) -> Result<Registered> {
     let program = Program {
         name: check_name(&name.as_bytes())?.into(),
-        body,
+        body: sandbox.retain(body)?,
         flags,
         has_parameters: true,
     };
     Ok(Registered {
         program,
-        description,
+        description: description.map(|text| sandbox.retain(text)).transpose()?,
     })
 }

@@ -42,14 +42,23 @@ impl Binder {
         name: &'static str,
         run: impl Fn(&Args) -> Result<R> + 'static,
     ) -> mlua::Result<Function> {
+        self.wrap.call(self.native(lua, name, run)?)
+    }
+
+    /// The function without its wrapper. Whoever calls it must raise the message.
+    pub fn native<R: IntoLuaMulti + Default>(
+        &self,
+        lua: &Lua,
+        name: &'static str,
+        run: impl Fn(&Args) -> Result<R> + 'static,
+    ) -> mlua::Result<Function> {
         let meter = self.meter.clone();
-        let native = lua.create_function(move |lua, values: MultiValue| {
+        lua.create_function(move |lua, values: MultiValue| {
             match run(&Args::new(lua, &meter, values)) {
                 Ok(results) => Ok((None, results)),
                 Err(fault) => Ok((Some(fault.into_message(lua, name)?), R::default())),
             }
-        })?;
-        self.wrap.call(native)
+        })
     }
 
     pub fn add<R: IntoLuaMulti + Default>(

@@ -77,9 +77,10 @@ impl CallSite {
             name: "?".into(),
             is_method: false,
         };
-        let mut visit = |frame: &mlua::debug::Debug| {
+        let mut visit = |level, frame: &mlua::debug::Debug| {
             let source = frame.source();
-            let is_ours = source.source.as_deref() == Some(CHUNK_NAME);
+            // The first frame is a wrapper or a guard.
+            let is_ours = level == 1 || source.source.as_deref() == Some(CHUNK_NAME);
             if is_ours {
                 let names = frame.names();
                 site.name = names.name.as_deref().unwrap_or("?").into();
@@ -92,7 +93,7 @@ impl CallSite {
             is_ours
         };
         // At most two functions of ours stand between the script and Rust.
-        (1..=3).all(|level| lua.inspect_stack(level, &mut visit) == Some(true));
+        (1..=3).all(|level| lua.inspect_stack(level, |frame| visit(level, frame)) == Some(true));
         site
     }
 }

@@ -6,6 +6,8 @@ mod bit;
 mod cjson;
 mod cmsgpack;
 mod fault;
+mod guard;
+mod large;
 mod limits;
 mod pattern;
 mod strings;
@@ -18,11 +20,12 @@ use std::rc::Rc;
 
 use mlua::Lua;
 
+pub use args::until_nul;
 use binder::Binder;
 pub use limits::decoding;
 
-/// Fails once the running script has had its time. Code that can run long calls it now and then,
-/// since no hook interrupts it.
+/// Fails once the running script has had its time. It only reads two flags. Code that can run long
+/// calls it now and then, since no hook interrupts it.
 pub type CheckTime = Rc<dyn Fn() -> mlua::Result<()>>;
 
 /// What a script can change in the libraries.
@@ -42,6 +45,7 @@ impl Libraries {
 /// only an instruction hook can end.
 pub fn install(lua: &Lua, check_time: &CheckTime) -> mlua::Result<Libraries> {
     let binder = Binder::new(lua, check_time)?;
+    guard::install(lua, &binder, check_time)?;
     let json = cjson::SharedSettings::default();
     let globals = lua.globals();
     globals.set("cjson", cjson::library(lua, &binder, &json)?)?;

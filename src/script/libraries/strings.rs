@@ -15,6 +15,7 @@ pub fn replace(lua: &Lua, binder: &Binder) -> mlua::Result<()> {
     binder.add(lua, &library, "find", find)?;
     binder.add(lua, &library, "match", first_match)?;
     binder.add(lua, &library, "rep", rep)?;
+    binder.add(lua, &library, "dump", dump)?;
     let chunk = lua.load(include_str!("strings.lua"));
     chunk.set_name(CHUNK_NAME).call((
         binder.function(lua, "gmatch", start_gmatch)?,
@@ -35,11 +36,20 @@ fn rep(args: &Args) -> Result<Value> {
     Ok(Value::String(args.lua.create_string(text.repeat(count))?))
 }
 
+/// The original interns its result in pieces, which can be made to collide.
+fn dump(args: &Args) -> Result<Value> {
+    let function = args.get(1).as_function();
+    let function = function.ok_or_else(|| args.expected(1, "function"))?;
+    if function.info().what == "C" {
+        return Err(Fault::new("unable to dump given function"));
+    }
+    Ok(Value::String(args.lua.create_string(function.dump(false))?))
+}
+
 fn find(args: &Args) -> Result<MultiValue> {
     let (subject, pattern) = (args.bytes(1)?, args.bytes(2)?);
     let from = start_offset(args, subject.len())?;
-    let is_special = |byte| b"^$*+?.([%-".contains(byte);
-    if is_true(args.get(4)) || !until_nul(&pattern).iter().any(is_special) {
+    if is_true(args.get(4)) || is_plain(&pattern) {
         let skipped = memchr::memmem::find(&subject[from..], &pattern);
         args.meter
             .spend(skipped.unwrap_or(subject.len() - from) + pattern.len())?;
@@ -52,6 +62,14 @@ fn find(args: &Args) -> Result<MultiValue> {
     };
     let span = numbers([found.start + 1, found.end]);
     with_captures(span, args, &matcher, &found, matcher.capture_count())
+}
+
+/// Whether a pattern has no special character. This is quick even for a very long one.
+fn is_plain(pattern: &[u8]) -> bool {
+    let pattern = until_nul(pattern);
+    [b"^$*", b"+?.", b"([%", b"---"]
+        .iter()
+        .all(|&&[first, second, third]| memchr::memchr3(first, second, third, pattern).is_none())
 }
 
 fn first_match(args: &Args) -> Result<MultiValue> {
@@ -172,7 +190,10 @@ fn with_captures(
 ) -> Result<MultiValue> {
     for index in 0..count {
         results.push_back(match matcher.capture(index, found)? {
-            Capture::Text(text) => Value::String(args.lua.create_string(text)?),
+            Capture::Text(text) => {
+                args.meter.spend(text.len())?;
+                Value::String(args.lua.create_string(text)?)
+            }
             Capture::Position(position) => Value::Number(position as f64),
         });
     }

@@ -1,8 +1,9 @@
 -- The loops of these functions run in Lua, where the engine's hook can end them. In C they could
 -- take minutes: a position may be far below 1, and 30 well-placed values make a length of 2^29.
-local check_insert, check_remove, check_foreachi, check_sort, check_unpack, raise = ...
-local error, getmetatable, pcall, rawget, rawset, select, type =
-    error, getmetatable, pcall, rawget, rawset, select, type
+local check_insert, check_remove, check_foreach, check_foreachi, check_maxn, check_sort,
+    check_unpack, raise = ...
+local error, getmetatable, next, pcall, rawget, rawset, select, type =
+    error, getmetatable, next, pcall, rawget, rawset, select, type
 local append, match, sort, unpack_range = table.insert, string.match, table.sort, unpack
 
 -- Fills the slots from `first` to `last`, each with the value of the next.
@@ -48,6 +49,25 @@ function table.foreachi(...)
         local result = visit(index, rawget(list, index))
         if result ~= nil then return result end
     end
+end
+
+-- Each step of a traversal looks its key up, which is slow among keys that collide.
+function table.foreach(...)
+    check_foreach(...)
+    local map, visit = ...
+    for key, value in next, map do
+        local result = visit(key, value)
+        if result ~= nil then return result end
+    end
+end
+
+function table.maxn(...)
+    if type((...)) ~= 'table' then check_maxn(...) end
+    local greatest = 0
+    for key in next, (...) do
+        if type(key) == 'number' and key > greatest then greatest = key end
+    end
+    return greatest
 end
 
 local function less(left, right) return left < right end

@@ -15,7 +15,9 @@ pub fn replace(lua: &Lua, binder: &Binder) -> mlua::Result<()> {
     chunk.set_name(CHUNK_NAME).call((
         binder.function(lua, "insert", check_insert)?,
         binder.function(lua, "remove", check_remove)?,
-        binder.function(lua, "foreachi", check_foreachi)?,
+        binder.function(lua, "foreach", check_foreach)?,
+        binder.function(lua, "foreachi", check_foreach)?,
+        binder.function(lua, "maxn", |args| args.table(1).map(drop))?,
         binder.function(lua, "sort", check_sort)?,
         binder.function(lua, "unpack", check_unpack)?,
         binder.function(lua, "sort", raise)?,
@@ -37,7 +39,7 @@ fn check_remove(args: &Args) -> Result<i32> {
     Ok(args.integer(2)? as i32)
 }
 
-fn check_foreachi(args: &Args) -> Result {
+fn check_foreach(args: &Args) -> Result {
     args.table(1)?;
     match args.get(2) {
         Value::Function(_) => Ok(()),

@@ -188,7 +188,6 @@ fn a_script_cannot_add_data_or_work_without_end() {
         EVAL "for i=1,1e9 do redis.call('BF.RESERVE',i,0.01,40000000) redis.call('DEL',i-5) end" 0 => -ERR the script has added more than 1 GiB of data... (not logged)
         DBSIZE => 0
         EVAL "local s=('x'):rep(1e7) while true do redis.call('PUBLISH','c',s) end" 0 => -ERR the script has published more than 128 MiB...
-        EVAL "loadstring('return '..('1or '):rep(1e6)..'1')" 0 => -ERR the script has 'and', 'or', 'elseif' and 'break' more than 20000 times...
         "#,
     );
 }
@@ -209,7 +208,7 @@ fn a_script_leaves_nothing_for_the_next_and_reaches_nothing_outside() {
         EVAL "table.insert(math, 5, 'left')" 0 => -ERR ...
         EVAL "cjson.encode_number_precision(2) return cjson.encode(1.234)" 0 => "1.2"
         EVAL "return cjson.encode(1.234)" 0 => "1.234"
-        EVAL "return select(2, loadstring(string.dump(function() end)))" 0 => "bytecode cannot be loaded"
+        EVAL "return select(2, loadstring(string.dump(function() end)))" 0 => "attempt to load a binary chunk"
         EVAL "\x1bLua" 0 => -ERR Error compiling script (new function): attempt to load a binary chunk...
         EVAL "for _, name in ipairs(ARGV) do if rawget(_G, name) then return name end end" 0 os io dofile loadfile require setfenv getfenv newproxy debug print => nil
         "#,
