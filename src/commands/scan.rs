@@ -1,15 +1,16 @@
 //! What `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` share.
 
-use super::{Args, CommandError, Result, glob};
+use super::glob::Glob;
+use super::{Args, CommandError, Result};
 use crate::resp::Reply;
 
-pub struct Scan<'a> {
+pub struct Scan {
     pub cursor: u64,
     pub count: usize,
-    pattern: Option<&'a [u8]>,
+    pattern: Option<Glob>,
 }
 
-impl<'a> Scan<'a> {
+impl Scan {
     /// Takes the cursor.
     pub fn start(args: &mut Args) -> Result<Self> {
         let cursor = str::from_utf8(args.bytes()?)
@@ -24,9 +25,9 @@ impl<'a> Scan<'a> {
     }
 
     /// Takes one `MATCH` or `COUNT` option. Anything else is an error.
-    pub fn option(&mut self, args: &mut Args<'a>) -> Result {
+    pub fn option(&mut self, args: &mut Args) -> Result {
         if args.keyword("MATCH") {
-            self.pattern = Some(args.bytes()?);
+            self.pattern = Some(Glob::new(args.bytes()?)?);
         } else if args.keyword("COUNT") {
             let count = usize::try_from(args.i64()?).ok().filter(|count| *count > 0);
             self.count = count.ok_or(CommandError::SYNTAX)?;
@@ -40,7 +41,7 @@ impl<'a> Scan<'a> {
     }
 
     /// Takes all remaining arguments as options.
-    pub fn options(&mut self, mut args: Args<'a>) -> Result {
+    pub fn options(&mut self, mut args: Args) -> Result {
         while !args.is_empty() {
             self.option(&mut args)?;
         }
@@ -48,8 +49,7 @@ impl<'a> Scan<'a> {
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
-        self.pattern
-            .is_none_or(|pattern| glob::matches(pattern, name))
+        self.pattern.as_ref().is_none_or(|glob| glob.matches(name))
     }
 }
 

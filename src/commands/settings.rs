@@ -1,8 +1,9 @@
 //! `CONFIG`: the settings of the running server.
 
 use super::error::excerpt;
+use super::glob::Glob;
 use super::introspection::help;
-use super::{Args, Command, CommandError, Control, Flags, Result, Scope, glob};
+use super::{Args, Command, CommandError, Control, Flags, Result, Scope};
 use crate::config::{Config, Durability, SETTINGS, Setting};
 
 pub static COMMANDS: &[Command] =
@@ -50,7 +51,8 @@ fn get(control: &mut Control, patterns: Args) -> Result {
     let mut matched = Vec::new();
     for pattern in patterns {
         let lower = pattern.to_ascii_lowercase();
-        let found = unmatched.extract_if(.., |(name, _)| glob::matches(&lower, name.as_bytes()));
+        let glob = Glob::new(&lower)?;
+        let found = unmatched.extract_if(.., |(name, _)| glob.matches(name.as_bytes()));
         // A client finds a plain name in the reply as it spelled it.
         matched.extend(found.map(|(name, value)| match name.as_bytes() {
             name if name == lower => (pattern, value),

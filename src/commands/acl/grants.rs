@@ -1,8 +1,9 @@
 //! One set of commands, keys and channels that go together. Redis calls it a selector.
 
+use crate::commands::glob::Glob;
 use crate::commands::introspection::{CATEGORIES, Listing};
 use crate::commands::pubsub::channels_of;
-use crate::commands::{Command, Keys, Rights, glob};
+use crate::commands::{Command, Keys, Rights};
 use crate::resp::{Request, parse_i64};
 
 pub const SYNTAX: &str = "Syntax error";
@@ -14,8 +15,24 @@ pub struct Grants {
     command_rules: Vec<String>,
     /// The names of those that the rules allow.
     commands: foldhash::HashSet<&'static str>,
-    keys: Vec<(String, Rights)>,
-    channels: Vec<String>,
+    keys: Vec<(Pattern, Rights)>,
+    channels: Vec<Pattern>,
+}
+
+/// A pattern of keys or channels, as it was written and compiled.
+#[derive(Clone, PartialEq)]
+pub struct Pattern {
+    text: String,
+    pub glob: Glob,
+}
+
+impl Pattern {
+    fn new(text: &str) -> Result<Self, &'static str> {
+        Ok(Self {
+            text: text.into(),
+            glob: Glob::new(text.as_bytes()).map_err(|error| error.0)?,
+        })
+    }
 }
 
 /// In the order in which a request is checked.
@@ -52,15 +69,15 @@ impl Grants {
                 };
                 return self.add_keys(pattern, rights);
             }
-            (_, Some(("&", "*"))) => self.channels = vec!["*".into()],
+            (_, Some(("&", "*"))) => self.channels = vec![Pattern::new("*")?],
             (_, Some(("&", _))) if self.has_all_channels() => {
                 return Err(
                     "Adding a pattern after the * pattern (or the 'allchannels' flag) is not valid and does not \
                             have any effect. Try 'resetchannels' to start with an empty list of channels",
                 );
             }
-            (_, Some(("&", pattern))) if self.channels.iter().any(|it| it == pattern) => {}
-            (_, Some(("&", pattern))) => self.channels.push(pattern.into()),
+            (_, Some(("&", pattern))) if self.channels.iter().any(|it| it.text == pattern) => {}
+            (_, Some(("&", pattern))) => self.channels.push(Pattern::new(pattern)?),
             _ => return Err(SYNTAX),
         }
         Ok(())
@@ -110,9 +127,13 @@ impl Grants {
                         any effect. Try 'resetkeys' to start with an empty list of patterns",
             );
         }
-        match self.keys.iter_mut().find(|(known, _)| known == pattern) {
+        match self
+            .keys
+            .iter_mut()
+            .find(|(known, _)| known.text == pattern)
+        {
             Some((_, known)) => *known |= rights,
-            None => self.keys.push((pattern.into(), rights)),
+            None => self.keys.push((Pattern::new(pattern)?, rights)),
         }
         Ok(())
     }
@@ -128,27 +149,30 @@ impl Grants {
         self.commands.contains(name)
     }
 
-    pub fn key_patterns(&self, rights: Rights) -> impl Iterator<Item = &str> {
+    pub fn key_patterns(&self, rights: Rights) -> impl Iterator<Item = &Pattern> {
         let enough = self
             .keys
             .iter()
             .filter(move |(_, given)| given.contains(rights));
-        enough.map(|(pattern, _)| &**pattern)
+        enough.map(|(pattern, _)| pattern)
     }
 
     pub fn has_all_keys(&self, rights: Rights) -> bool {
-        self.key_patterns(rights).any(|pattern| pattern == "*")
+        self.key_patterns(rights).any(|pattern| pattern.text == "*")
     }
 
     fn has_all_channels(&self) -> bool {
-        self.channels == ["*"]
+        matches!(&self.channels[..], [only] if only.text == "*")
     }
 
     /// A pattern must be one of those granted, letter for letter.
     pub fn has_channel(&self, name: &[u8], is_pattern: bool) -> bool {
-        let allows = |granted: &String| match is_pattern {
-            true => granted.as_bytes() == name,
-            false => glob::matches(granted.as_bytes(), name),
+        let allows = |granted: &Pattern| {
+            if is_pattern {
+                granted.text.as_bytes() == name
+            } else {
+                granted.glob.matches(name)
+            }
         };
         self.has_all_channels() || self.channels.iter().any(allows)
     }
@@ -166,7 +190,7 @@ impl Grants {
         }
         for (index, key) in command.keys.of(request).enumerate() {
             let mut patterns = self.key_patterns(rights[index.min(1)]);
-            if !patterns.any(|pattern| glob::matches(pattern.as_bytes(), key)) {
+            if !patterns.any(|pattern| pattern.glob.matches(key)) {
                 return Err(Lack::Key(key));
             }
         }
@@ -187,16 +211,16 @@ impl Grants {
     }
 
     pub fn describe_keys(&self) -> String {
-        let rule = |(pattern, rights): &(String, Rights)| match *rights {
-            Rights::READ => format!("%R~{pattern}"),
-            Rights::WRITE => format!("%W~{pattern}"),
-            _ => format!("~{pattern}"),
+        let rule = |(Pattern { text, .. }, rights): &(Pattern, Rights)| match *rights {
+            Rights::READ => format!("%R~{text}"),
+            Rights::WRITE => format!("%W~{text}"),
+            _ => format!("~{text}"),
         };
         Vec::from_iter(self.keys.iter().map(rule)).join(" ")
     }
 
     pub fn describe_channels(&self) -> String {
-        Vec::from_iter(self.channels.iter().map(|it| format!("&{it}"))).join(" ")
+        Vec::from_iter(self.channels.iter().map(|it| format!("&{}", it.text))).join(" ")
     }
 
     /// The rules that make it.

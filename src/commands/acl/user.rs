@@ -4,6 +4,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use super::grants::{Grants, Lack, SYNTAX};
+use crate::commands::glob::Glob;
 use crate::commands::{Command, Rights, excerpt};
 use crate::resp::Request;
 
@@ -132,15 +133,13 @@ impl User {
     }
 
     /// The patterns of the keys that it may read through a command.
-    pub fn readable_through(&self, command: &str) -> Vec<String> {
+    pub fn readable_through(&self, command: &str) -> Vec<Glob> {
         let grants = self
             .grants
             .iter()
             .filter(|grants| grants.has_command(command));
-        (grants
-            .flat_map(|grants| grants.key_patterns(Rights::READ))
-            .map(String::from))
-        .collect()
+        let patterns = grants.flat_map(|grants| grants.key_patterns(Rights::READ));
+        patterns.map(|pattern| pattern.glob.clone()).collect()
     }
 
     pub fn flags(&self) -> impl Iterator<Item = &'static str> {

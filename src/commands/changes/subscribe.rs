@@ -4,7 +4,8 @@ use super::consumers::{self, ConsumerState};
 use super::history::{Located, history, locate, once_synced, parse_cursor};
 use crate::commands::admin::await_snapshot;
 use crate::commands::error::excerpt;
-use crate::commands::{Args, CommandError, Control, Result, Role, glob};
+use crate::commands::glob::Glob;
+use crate::commands::{Args, CommandError, Control, Result, Role};
 use crate::record::{ChangeType, Cursor};
 
 #[derive(Clone, Default)]
@@ -48,8 +49,8 @@ pub enum Payload {
 #[derive(Clone)]
 pub struct Filter {
     /// The patterns of the keys that its user may read.
-    readable: Vec<String>,
-    pattern: Option<Vec<u8>>,
+    readable: Vec<Glob>,
+    pattern: Option<Glob>,
     types: Option<Vec<ChangeType>>,
 }
 
@@ -65,13 +66,13 @@ impl Filter {
     }
 
     pub(super) fn may_read(&self, key: &[u8]) -> bool {
-        (self.readable.iter()).any(|pattern| glob::matches(pattern.as_bytes(), key))
+        self.readable.iter().any(|glob| glob.matches(key))
     }
 
     pub fn takes(&self, change_type: ChangeType, key: Option<&[u8]>) -> bool {
         (self.types.as_ref()).is_none_or(|types| types.contains(&change_type))
             && key.is_none_or(|key| self.may_read(key))
-            && (self.pattern.as_ref().zip(key)).is_none_or(|(glob, key)| glob::matches(glob, key))
+            && (self.pattern.as_ref().zip(key)).is_none_or(|(glob, key)| glob.matches(key))
     }
 }
 
@@ -93,7 +94,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         } else if let Some(chosen) = args.one_of(&payloads) {
             payload.replace(chosen).is_some()
         } else if args.keyword("MATCH") {
-            filter.pattern.replace(args.bytes()?.into()).is_some()
+            filter.pattern.replace(Glob::new(args.bytes()?)?).is_some()
         } else if args.keyword("TYPES") {
             filter.types.replace(parse_types(args.bytes()?)?).is_some()
         } else if args.keyword("MARKS") {

@@ -5,7 +5,8 @@ mod listing;
 mod manual;
 
 pub use self::listing::{CATEGORIES, Listing};
-use super::{Args, Command, CommandError, Control, Keys, Result, glob};
+use super::glob::Glob;
+use super::{Args, Command, CommandError, Control, Keys, Result};
 use crate::resp::{OwnedRequest, Reply};
 
 pub static COMMANDS: &[Command] = &[
@@ -93,15 +94,16 @@ fn docs(control: &mut Control, names: Args) -> Result {
 }
 
 fn list(control: &mut Control, mut args: Args) -> Result {
-    type Filter = fn(Listing, &[u8]) -> bool;
+    #[derive(Clone, Copy)]
+    enum Filter {
+        Module,
+        Category,
+        Pattern,
+    }
     const FILTERS: &[(&str, Filter)] = &[
-        ("MODULE", |_, _| false),
-        ("ACLCAT", |listing, wanted| {
-            listing.categories().any(|name| name.as_bytes() == wanted)
-        }),
-        ("PATTERN", |listing, pattern| {
-            glob::matches(pattern, listing.command.name.as_bytes())
-        }),
+        ("MODULE", Filter::Module),
+        ("ACLCAT", Filter::Category),
+        ("PATTERN", Filter::Pattern),
     ];
     let mut listings: Vec<_> = Listing::all()
         .flat_map(|listing| std::iter::once(listing).chain(listing.subcommands()))
@@ -109,7 +111,16 @@ fn list(control: &mut Control, mut args: Args) -> Result {
     if args.keyword("FILTERBY") {
         let filter = args.one_of(FILTERS).ok_or(CommandError::SYNTAX)?;
         let wanted = args.bytes()?.to_ascii_lowercase();
-        listings.retain(|listing| filter(*listing, &wanted));
+        match filter {
+            Filter::Module => listings.clear(),
+            Filter::Category => {
+                listings.retain(|it| it.categories().any(|name| name.as_bytes() == wanted));
+            }
+            Filter::Pattern => {
+                let glob = Glob::new(&wanted)?;
+                listings.retain(|it| glob.matches(it.command.name.as_bytes()));
+            }
+        }
     }
     args.finish()?;
     let names = listings.iter().map(|listing| listing.command.name);

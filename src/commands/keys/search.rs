@@ -1,7 +1,8 @@
 //! Finding keys without knowing their names.
 
+use crate::commands::glob::Glob;
 use crate::commands::scan::{Scan, open_page};
-use crate::commands::{Args, CommandError, Result, Txn, glob};
+use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::Request;
 use crate::routing::{SHARDS_MAX, SLOT_COUNT, hash_slot};
 use crate::store::{Database, Entry};
@@ -14,17 +15,17 @@ fn is_shown(tx: &Txn, entry: &Entry) -> bool {
 }
 
 pub fn keys(tx: &mut Txn, mut args: Args) -> Result {
-    let pattern = args.bytes()?;
+    let glob = Glob::new(args.bytes()?)?;
     let live = tx.database().iter().filter(|entry| is_shown(tx, entry));
     let found: Vec<_> = live
         .map(Entry::key)
-        .filter(|key| glob::matches(pattern, key))
+        .filter(|key| glob.matches(key))
         .collect();
     tx.reply.bulks(found);
     Ok(())
 }
 
-type ScanOptions<'a> = (Scan<'a>, Option<&'a [u8]>, Option<u16>);
+type ScanOptions<'a> = (Scan, Option<&'a [u8]>, Option<u16>);
 
 /// Also gives the type and the slot.
 fn scan_options(mut args: Args) -> Result<ScanOptions> {

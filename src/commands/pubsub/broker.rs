@@ -1,11 +1,14 @@
 //! Who listens to what. None of this is stored.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{RwLock, RwLockReadGuard};
 
-use crate::commands::{glob, listed_bytes};
+use super::patterns::{Affixes, PatternIndex};
+use crate::commands::glob::Glob;
+use crate::commands::listed_bytes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -33,13 +36,21 @@ type Name = Box<[u8]>;
 #[derive(Default)]
 pub struct Broker {
     listeners: [BTreeMap<Name, BTreeSet<u64>>; KINDS.len()],
+    patterns: PatternIndex,
     by_client: HashMap<u64, Subscriptions>,
 }
 
 #[derive(Default)]
 struct Subscriptions {
     names: [BTreeSet<Name>; KINDS.len()],
+    /// How many of its patterns have each literal start and end.
+    affixes: HashMap<Affixes, usize>,
     bytes: usize,
+}
+
+/// What a pattern takes besides its name: the compiled form, and its place in the index.
+pub fn pattern_bytes(pattern: &[u8], glob: &Glob) -> usize {
+    pattern.len() + glob.memory_bytes() + 4 * size_of::<Affixes>()
 }
 
 /// All shards have the same one, so that each can count and find the receivers of a message.
@@ -83,31 +94,73 @@ pub struct Message {
 }
 
 impl Broker {
-    pub fn subscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) {
+    /// Adds a subscription of any kind but `Pattern`. Says whether it is new.
+    pub fn subscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) -> bool {
         let listeners = self.listeners[kind as usize].entry(name.into());
         listeners.or_default().insert(client_id);
         let own = self.by_client.entry(client_id).or_default();
-        if own.names[kind as usize].insert(name.into()) {
+        let is_new = own.names[kind as usize].insert(name.into());
+        if is_new {
             own.bytes += listed_bytes(name);
+        }
+        is_new
+    }
+
+    pub fn subscribe_to_pattern(&mut self, client_id: u64, pattern: &[u8], glob: Glob) {
+        if self.subscribe(client_id, Kind::Pattern, pattern) {
+            let own = self.by_client.entry(client_id).or_default();
+            own.bytes += pattern_bytes(pattern, &glob);
+            *own.affixes.entry(Affixes::of(&glob)).or_default() += 1;
+            self.patterns.insert(pattern, glob);
         }
     }
 
     pub fn unsubscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) {
+        let Some(own) = self.by_client.get_mut(&client_id) else {
+            return;
+        };
+        if !own.names[kind as usize].remove(name) {
+            return;
+        }
+        own.bytes -= listed_bytes(name);
         let table = &mut self.listeners[kind as usize];
-        if let Some(listeners) = table.get_mut(name)
-            && listeners.remove(&client_id)
-            && listeners.is_empty()
-        {
+        let listeners = table.get_mut(name).expect("the client is one");
+        listeners.remove(&client_id);
+        let was_last = listeners.is_empty();
+        if was_last {
             table.remove(name);
         }
-        if let Some(own) = self.by_client.get_mut(&client_id)
-            && own.names[kind as usize].remove(name)
-        {
-            own.bytes -= listed_bytes(name);
-            if own.bytes == 0 {
-                self.by_client.remove(&client_id);
+        if kind == Kind::Pattern {
+            let glob = Glob::new(name).expect("it compiled for the subscription");
+            let affixes = Affixes::of(&glob);
+            own.bytes -= pattern_bytes(name, &glob);
+            if let Entry::Occupied(mut count) = own.affixes.entry(affixes) {
+                *count.get_mut() -= 1;
+                if *count.get() == 0 {
+                    count.remove();
+                }
+            }
+            if was_last {
+                self.patterns.remove(name, affixes);
             }
         }
+        if own.bytes == 0 {
+            self.by_client.remove(&client_id);
+        }
+    }
+
+    pub fn is_subscribed(&self, client_id: u64, kind: Kind, name: &[u8]) -> bool {
+        let own = self.by_client.get(&client_id);
+        own.is_some_and(|own| own.names[kind as usize].contains(name))
+    }
+
+    /// How many of a client's patterns would have the affixes of an earlier one, with these added.
+    pub fn repeated_affixes(&self, client_id: u64, added: &[Affixes]) -> usize {
+        let none = Subscriptions::default();
+        let own = self.by_client.get(&client_id).unwrap_or(&none);
+        let unseen = added.iter().filter(|it| !own.affixes.contains_key(it));
+        let distinct = own.affixes.len() + BTreeSet::from_iter(unseen).len();
+        own.names[Kind::Pattern as usize].len() + added.len() - distinct
     }
 
     pub fn forget(&mut self, client_id: u64) {
@@ -148,12 +201,23 @@ impl Broker {
     /// Each client that gets a message, with the pattern through which it does, if any.
     pub fn receivers(&self, message: &Message) -> impl Iterator<Item = (u64, Option<&[u8]>)> {
         let direct = self.listeners[message.kind as usize].get(&message.channel);
-        let patterns = self.listeners[Kind::Pattern as usize].iter();
-        let matching = patterns.filter(|(pattern, _)| {
-            message.kind == Kind::Channel && glob::matches(pattern, &message.channel)
+        let mut matching = Vec::new();
+        if message.kind == Kind::Channel {
+            let candidates = self.patterns.candidates(&message.channel);
+            let found = candidates.filter(|(_, glob)| glob.matches(&message.channel));
+            matching.extend(found.map(|(pattern, _)| pattern));
+            matching.sort_unstable();
+        }
+        let by_pattern = matching.into_iter().flat_map(|pattern| {
+            let ids = self.listeners[Kind::Pattern as usize][pattern].iter();
+            ids.map(move |id| (*id, Some(pattern)))
         });
-        let by_pattern =
-            matching.flat_map(|(pattern, ids)| ids.iter().map(|id| (*id, Some(&**pattern))));
         (direct.into_iter().flatten().map(|id| (*id, None))).chain(by_pattern)
+    }
+
+    /// About the most steps that it takes to find the patterns that match a channel.
+    pub fn matching_cost(&self, channel: &[u8]) -> usize {
+        let candidates = self.patterns.candidates(channel);
+        candidates.map(|(_, glob)| glob.cost(channel.len())).sum()
     }
 }

@@ -3,22 +3,32 @@
 mod broker;
 mod events;
 mod notifier;
+mod patterns;
+
+use std::collections::HashSet;
 
 use self::broker::Kind::{Channel, Monitor, Pattern, ShardChannel};
-use self::broker::{Counts, NONE};
+use self::broker::{Counts, NONE, pattern_bytes};
 pub use self::broker::{Kind, Message, SharedBroker};
 pub use self::events::Run;
 pub use self::notifier::Notifier;
+use self::patterns::Affixes;
 use super::acl::User;
+use super::glob::Glob;
 use super::{
-    Args, Command, CommandError, Control, Flags, Result, glob, introspection, listed_bytes,
-    one_slot,
+    Args, Command, CommandError, Control, Flags, Result, introspection, listed_bytes, one_slot,
 };
 use crate::resp::{Reply, Request};
 use crate::routing::hash_slot;
 
 /// The most channels and patterns that one connection can have.
 const SUBSCRIPTIONS_MAX: usize = 1 << 20;
+/// The most patterns of one connection that have the same literal start and end as another. No
+/// index tells these apart, so a publisher may have to try them all.
+const REPEATED_AFFIXES_MAX: usize = 1024;
+/// A longer channel is refused if the patterns would take more than `MATCHING_COST_MAX` steps on it.
+const SHORT_CHANNEL_BYTES: usize = 1024;
+const MATCHING_COST_MAX: usize = 1 << 26;
 
 /// What a connection that listens under RESP2 may send, since replies look like messages there.
 pub const WHILE_LISTENING: &[&str] = &[
@@ -169,23 +179,56 @@ fn write_confirmation(
 }
 
 fn subscribe(cx: &mut Control, names: Args, kind: Kind) -> Result {
-    let count: usize = cx.host.broker().read().counts_of(cx.client.id).iter().sum();
-    if count + names.len() > SUBSCRIPTIONS_MAX {
-        let text = format!("ERR a connection can have at most {SUBSCRIPTIONS_MAX} subscriptions");
-        return Err(CommandError::new(text));
-    }
-    let bytes = cx.host.broker().read().bytes_of(cx.client.id);
-    if bytes + names.clone().map(listed_bytes).sum::<usize>() > cx.host.config().max_request_bytes {
-        return Err(CommandError::fixed(
-            "ERR the subscriptions would take more than max-request-bytes",
-        ));
-    }
+    check_room(cx, names.clone(), kind)?;
     if kind == ShardChannel && cx.host.config().is_cluster() {
         redirect_to_owner(cx, names.clone())?;
     }
+    let client_id = cx.client.id;
     for name in names {
-        (cx.host.broker()).edit(|broker| broker.subscribe(cx.client.id, kind, name));
+        let broker = cx.host.broker();
+        if kind == Pattern {
+            let glob = Glob::new(name).expect("it has been checked");
+            broker.edit(|broker| broker.subscribe_to_pattern(client_id, name, glob));
+        } else {
+            broker.edit(|broker| broker.subscribe(client_id, kind, name));
+        }
         confirm(cx, kind, "subscribe", Some(name));
+    }
+    Ok(())
+}
+
+/// Refuses the whole command if its new names would take the connection past a limit.
+fn check_room(cx: &Control, names: Args, kind: Kind) -> Result {
+    let (broker, client_id) = (cx.host.broker(), cx.client.id);
+    let count: usize = broker.read().counts_of(client_id).iter().sum();
+    let mut bytes = broker.read().bytes_of(client_id);
+    let (mut added, mut affixes) = (HashSet::new(), Vec::new());
+    for name in names {
+        if broker.read().is_subscribed(client_id, kind, name) || !added.insert(name) {
+            continue;
+        }
+        if count + added.len() > SUBSCRIPTIONS_MAX {
+            return Err(CommandError::new(format!(
+                "ERR a connection can have at most {SUBSCRIPTIONS_MAX} subscriptions"
+            )));
+        }
+        bytes += listed_bytes(name);
+        if kind == Pattern {
+            let glob = Glob::new(name)?;
+            bytes += pattern_bytes(name, &glob);
+            affixes.push(Affixes::of(&glob));
+        }
+        if bytes > cx.host.config().max_request_bytes {
+            return Err(CommandError::fixed(
+                "ERR the subscriptions would take more than max-request-bytes",
+            ));
+        }
+    }
+    if broker.read().repeated_affixes(client_id, &affixes) > REPEATED_AFFIXES_MAX {
+        return Err(CommandError::new(format!(
+            "ERR at most {REPEATED_AFFIXES_MAX} patterns of a connection can have the same \
+             literal start and end as another"
+        )));
     }
     Ok(())
 }
@@ -240,19 +283,25 @@ fn publish(cx: &mut Control, mut args: Args, kind: Kind) -> Result {
     if kind == ShardChannel {
         cx.host.check_group_has(hash_slot(&message.channel))?;
     }
-    cx.reply
-        .count(cx.host.broker().read().receivers(&message).count());
+    let broker = cx.host.broker().read();
+    if kind == Channel
+        && message.channel.len() > SHORT_CHANNEL_BYTES
+        && broker.matching_cost(&message.channel) > MATCHING_COST_MAX
+    {
+        return Err(CommandError::fixed(
+            "ERR the channel is too long to match against the subscribed patterns",
+        ));
+    }
+    cx.reply.count(broker.receivers(&message).count());
     cx.draft.messages.push(message);
     Ok(())
 }
 
 fn channels(cx: &mut Control, args: Args, kind: Kind) -> Result {
-    let pattern = args.optional_count(Args::bytes)?.unwrap_or(b"*");
+    let glob = Glob::new(args.optional_count(Args::bytes)?.unwrap_or(b"*"))?;
     let broker = cx.host.broker().read();
     let names = broker.names(kind);
-    (cx.reply).bulks(Vec::from_iter(
-        names.filter(|name| glob::matches(pattern, name)),
-    ));
+    (cx.reply).bulks(Vec::from_iter(names.filter(|name| glob.matches(name))));
     Ok(())
 }
 

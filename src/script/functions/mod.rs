@@ -9,7 +9,8 @@ use mlua::LuaString;
 use self::register::{Registered, check_name, run_library};
 use super::flags::Shebang;
 use super::{Program, Retained, Sandbox, ScriptFlags, check_flush_mode};
-use crate::commands::{Args, CommandError, FunctionVerb, Result, excerpt, glob};
+use crate::commands::glob::Glob;
+use crate::commands::{Args, CommandError, FunctionVerb, Result, excerpt};
 use crate::resp::Reply;
 
 pub const CHUNK_NAME: &str = "user_function";
@@ -170,9 +171,9 @@ impl Functions {
                 return refusal(format!("Unknown argument {}", excerpt(args.bytes()?)));
             }
         }
-        let pattern = pattern.as_deref().unwrap_or(b"*");
+        let glob = Glob::new(pattern.as_deref().unwrap_or(b"*"))?;
         let libraries = self.libraries.iter();
-        let listed = libraries.filter(|(name, _)| glob::matches(pattern, &name.to_ascii_lowercase()));
+        let listed = libraries.filter(|(name, _)| glob.matches(&name.to_ascii_lowercase()));
         reply.array(listed.clone().count());
         for (name, library) in listed {
             reply.map(3 + usize::from(has_code));

@@ -17,7 +17,7 @@ use super::catalog::Span;
 use super::place::known_position;
 use super::stored::Stored;
 use super::{Cursor, Error, Place, Result, Target, Time, Tools};
-use crate::commands::glob;
+use crate::commands::glob::Glob;
 use crate::log::{Ending, Limit, Position, StoredShard, Tail, Verdict};
 use crate::record::{self, Change, PARTITIONS, RawOp};
 use crate::snapshot::{SnapshotReader, check_base, position_of, with_newest_intact};
@@ -41,6 +41,8 @@ pub struct Selection {
 
 struct Dump<'a> {
     selection: &'a Selection,
+    /// The selection's pattern.
+    glob: Option<Glob>,
     sink: &'a mut dyn Sink,
     withheld: Option<Withheld>,
     has_left_out: bool,
@@ -71,8 +73,10 @@ impl Tools {
         };
         let is_whole = selection.from.is_none() && selection.since.is_none();
         let withheld = (selection.is_replayed && is_whole).then(Withheld::new);
+        let glob = selection.pattern.as_deref().map(Glob::new).transpose();
         let mut dump = Dump {
             selection,
+            glob: glob.map_err(|error| Error::Refused(format!("--match: {error}")))?,
             sink,
             withheld: withheld.transpose()?,
             has_left_out: false,
@@ -232,7 +236,7 @@ impl Dump<'_> {
         {
             return Ok(Ok(()));
         }
-        if let (Some(pattern), Ok(envelope)) = (&self.selection.pattern, op.envelope()) {
+        if let (Some(glob), Ok(envelope)) = (&self.glob, op.envelope()) {
             match envelope.is_shard_wide() {
                 true if self.selection.is_replayed => {
                     return Err(Error::Refused(format!(
@@ -241,7 +245,7 @@ impl Dump<'_> {
                         place.cursor
                     )));
                 }
-                false if !glob::matches(pattern, envelope.key) => return Ok(Ok(())),
+                false if !glob.matches(envelope.key) => return Ok(Ok(())),
                 _ => {}
             }
         }
