@@ -12,6 +12,8 @@ mod conversation;
 mod crash;
 pub mod fuzz;
 #[cfg(test)]
+mod limits;
+#[cfg(test)]
 mod moves;
 #[cfg(test)]
 mod replication;

@@ -10,19 +10,15 @@ use crate::support::server::Background;
 
 const WITH_METRICS: &str = "--durability always --metrics-address 127.0.0.1:0";
 
+fn metrics_address(server: &Server) -> Result<SocketAddr> {
+    let log = server.log()?;
+    let (_, url) = log.split_once("http://").unwrap();
+    Ok(url.split('/').next().unwrap().parse().unwrap())
+}
+
 /// The status and the body.
 fn get(server: &Server, path: &str) -> Result<(u16, String)> {
-    let log = server.log()?;
-    let address: SocketAddr = log
-        .split("http://")
-        .nth(1)
-        .unwrap()
-        .split('/')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap();
-    let mut stream = Client::socket(address)?;
+    let mut stream = Client::socket(metrics_address(server)?)?;
     write!(stream, "GET {path} HTTP/1.1\r\nHost: here\r\n\r\n")?;
     let response = std::io::read_to_string(stream)?;
     Ok((
@@ -220,5 +216,25 @@ fn the_modes_of_redis_cli_work() -> Result<()> {
             "{mode}"
         );
     }
+    Ok(())
+}
+
+#[test]
+fn a_seventeenth_http_connection_waits_until_an_idle_one_has_had_five_seconds() -> Result<()> {
+    if !support::wants_large() {
+        return Ok(());
+    }
+    let server = start(WITH_METRICS)?;
+    let (address, began) = (metrics_address(&server)?, std::time::Instant::now());
+    let idle = (0..15).map(|_| Client::socket(address));
+    let mut idle = idle.collect::<Result<Vec<_>>>()?;
+    assert_eq!(get(&server, "/healthz")?.0, 200);
+    // The first is still open, so the sixteenth did not wait for it.
+    idle[0].set_nonblocking(true)?;
+    let pending = idle[0].peek(&mut [0]).unwrap_err();
+    assert_eq!(pending.kind(), std::io::ErrorKind::WouldBlock);
+    idle.push(Client::socket(address)?);
+    assert_eq!(get(&server, "/healthz")?.0, 200);
+    assert!(began.elapsed().as_secs() >= 5);
     Ok(())
 }

@@ -244,3 +244,16 @@ fn a_cluster_replicates_moves_slots_and_fails_over_with_tls_and_users() -> Resul
     primary.kill()?;
     until(a_replica, "SET {b} again GET", "moved")
 }
+
+#[test]
+fn a_handshake_has_ten_seconds() -> Result<()> {
+    if !support::wants_large() {
+        return Ok(());
+    }
+    let files = Files::new("127.0.0.1")?;
+    let server = start(&files.flags())?;
+    let began = std::time::Instant::now();
+    assert_eq!(Client::socket(server.address())?.read(&mut [0])?, 0);
+    assert!(began.elapsed().as_secs() >= 10);
+    Ok(())
+}

@@ -7,3 +7,8 @@ pub mod moves;
 pub mod ports;
 pub mod proxy;
 pub mod server;
+
+/// Whether the tests of limits that take gigabytes or many seconds are to run.
+pub fn wants_large() -> bool {
+    std::env::var_os("RUVIO_LARGE_LIMITS").is_some()
+}

@@ -83,3 +83,24 @@ fn a_port_in_use_stops_the_start_and_names_the_way_out() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_server_can_have_128_shards() -> Result<()> {
+    if !support::wants_large() {
+        return Ok(());
+    }
+    let mut server = start("--shards 128 --durability everysec --wal-segment-bytes 64kb")?;
+    let mut client = server.connect_to(127)?;
+    for key in 0..2000 {
+        assert_eq!(ask(&mut client, &format!("SET {key} {key}"))?, Reply::ok());
+    }
+    server.restart()?;
+    let mut client = server.connect()?;
+    for key in 0..2000 {
+        assert_eq!(
+            show(ask(&mut client, &format!("GET {key}"))?),
+            key.to_string()
+        );
+    }
+    Ok(())
+}
