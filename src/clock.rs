@@ -38,6 +38,38 @@ impl Clock for SystemClock {
     }
 }
 
+/// Tells when the wall clock has jumped, by its distance from the monotonic clock. Slewing moves both.
+#[derive(Default)]
+pub struct JumpDetector {
+    offset_ms: u64,
+    /// The offset at the last `mark`.
+    marked_ms: Option<u64>,
+}
+
+impl JumpDetector {
+    /// Less than this may be a thread that was descheduled between its two readings.
+    const JUMP_MS_MIN: u64 = 250;
+
+    #[inline]
+    pub fn observe(&mut self, now_ms: u64, elapsed_ms: u64) {
+        self.offset_ms = now_ms.wrapping_sub(elapsed_ms);
+    }
+
+    /// Says whether the clock has run steadily from the previous call to the latest observation.
+    #[inline]
+    pub fn mark(&mut self) -> bool {
+        let offset_ms = self.offset_ms;
+        let change = |marked: u64| offset_ms.wrapping_sub(marked).cast_signed();
+        let is_steady = |marked| change(marked).unsigned_abs() < Self::JUMP_MS_MIN;
+        self.marked_ms.replace(offset_ms).is_some_and(is_steady)
+    }
+
+    /// Makes the next `mark` say no.
+    pub fn forget(&mut self) {
+        self.marked_ms = None;
+    }
+}
+
 /// A clock that moves only when told to. Clones share the time.
 #[cfg(any(test, feature = "fuzzing"))]
 #[derive(Clone)]
@@ -49,6 +81,12 @@ impl TestClock {
 
     pub fn new() -> Self {
         Self(std::rc::Rc::new((Self::START_MS, 0).into()))
+    }
+
+    /// Sets the wall time, in either direction, while no time passes.
+    pub fn jump_ms(&self, ms: i64) {
+        let (wall, elapsed) = self.0.get();
+        self.0.set((wall.saturating_add_signed(ms), elapsed));
     }
 
     /// A negative step sets only the wall time back.

@@ -51,6 +51,7 @@ mod tests {
             recent.push(&Record {
                 sequence,
                 time_micros,
+                follows_clock_break: false,
                 ops,
             });
             let (sent, last) = (sequence - rng.u64(2..6), sequence + 1 - rng.u64(..3));

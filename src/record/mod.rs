@@ -41,14 +41,52 @@ pub fn partition_of(key: &[u8]) -> usize {
 
 /// One atomic write: a command, a transaction or a round of expiries.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredRecord", into = "StoredRecord")]
 pub struct Record<'a> {
     /// Counts a shard's records from 1, without gaps.
     pub sequence: u64,
-    /// Unix microseconds; never less than the previous record's.
+    /// Unix microseconds by the wall clock, which can have been set back since the previous record.
     pub time_micros: u64,
+    /// The server restarted or was promoted since the previous record, or its clock jumped. So the
+    /// clock did not run through the times in between.
+    pub follows_clock_break: bool,
     /// Encoded ops, to be walked with [`ops`].
-    #[serde(serialize_with = "codec::bytes")]
     pub ops: &'a [u8],
+}
+
+/// The bit of a stored time that holds `Record::follows_clock_break`.
+const CLOCK_BREAK: u64 = 1 << 63;
+
+/// A record's fields as they are stored.
+#[derive(Serialize, Deserialize)]
+struct StoredRecord<'a> {
+    sequence: u64,
+    time: u64,
+    #[serde(serialize_with = "codec::bytes")]
+    ops: &'a [u8],
+}
+
+impl<'a> From<Record<'a>> for StoredRecord<'a> {
+    #[inline]
+    fn from(record: Record<'a>) -> Self {
+        Self {
+            sequence: record.sequence,
+            time: record.time_micros | (u64::from(record.follows_clock_break) * CLOCK_BREAK),
+            ops: record.ops,
+        }
+    }
+}
+
+impl<'a> From<StoredRecord<'a>> for Record<'a> {
+    #[inline]
+    fn from(stored: StoredRecord<'a>) -> Self {
+        Self {
+            sequence: stored.sequence,
+            time_micros: stored.time & !CLOCK_BREAK,
+            follows_clock_break: stored.time & CLOCK_BREAK != 0,
+            ops: stored.ops,
+        }
+    }
 }
 
 impl Record<'_> {
@@ -74,10 +112,10 @@ pub fn encoded_records(
     bytes: &[u8],
 ) -> impl Iterator<Item = Result<(Record<'_>, &[u8]), DecodeError>> {
     codec::sequence(bytes, |bytes| {
-        Some(Record {
+        Some(Record::from(StoredRecord {
             sequence: codec::take_number(bytes)?,
-            time_micros: codec::take_number(bytes)?,
+            time: codec::take_number(bytes)?,
             ops: codec::take_bytes(bytes)?,
-        })
+        }))
     })
 }

@@ -170,7 +170,9 @@ impl Host for Surroundings {
             .journal
             .storage
             .as_ref()
-            .and_then(|storage| storage.checkpoints.saved_at());
+            .and_then(|storage| storage.checkpoints.saved_at())
+            // A time that a wrong clock gave would hide every later save from those who poll for one.
+            .filter(|seconds| *seconds <= self.clock.now_ms() / 1000);
         Status {
             shard: self.index,
             run_id: self.run_id.clone(),

@@ -6,7 +6,7 @@ use super::checkpoints::Checkpoints;
 use super::history::Bookkeeping;
 use super::marks::Marks;
 use super::{Done, Job};
-use crate::clock::Clock;
+use crate::clock::{Clock, JumpDetector};
 use crate::commands::{CommandError, LogStatus};
 use crate::log::{self, Log, Shortage, StorageError};
 use crate::record::{OpBuffer, Record};
@@ -29,13 +29,14 @@ pub enum ReplyState {
 #[derive(Default)]
 pub struct Journal {
     pub(super) last_sequence: u64,
-    pub(super) last_time_micros: u64,
+    /// Marked at each record, so that the next can say whether the clock ran steadily in between.
+    pub(super) clock_jumps: JumpDetector,
     /// Counts from start-up.
     pub(super) op_bytes: u64,
     /// `None` under `memory`, where records are applied and dropped.
     pub(super) storage: Option<Storage>,
-    /// Records that have been applied, and had no room. They go ahead of any other.
-    pub(super) owed: VecDeque<OpBuffer>,
+    /// Records that have been applied, and had no room, with their times. They go ahead of any other.
+    pub(super) owed: VecDeque<(OpBuffer, u64)>,
     /// Why the shard may make no record of its own just now.
     pub(super) ban: Option<CommandError>,
     #[cfg(any(test, feature = "fuzzing"))]
@@ -106,8 +107,7 @@ impl Journal {
 
     /// Gives the number that the record has, or will have.
     pub fn owe(&mut self, ops: OpBuffer, time_micros: u64) -> u64 {
-        self.last_time_micros = self.last_time_micros.max(time_micros);
-        self.owed.push_back(ops);
+        self.owed.push_back((ops, time_micros));
         self.pay_if_possible();
         self.last_sequence + self.owed.len() as u64
     }
@@ -119,10 +119,10 @@ impl Journal {
 
     #[cold]
     pub fn pay(&mut self) -> Result<(), NoRoom> {
-        while let Some(len) = self.owed.front().map(OpBuffer::len) {
+        while let Some(len) = self.owed.front().map(|(ops, _)| ops.len()) {
             self.find_room(len)?;
-            let ops = self.owed.pop_front().expect("there is a first");
-            self.append(ops.bytes(), 0);
+            let (ops, time_micros) = self.owed.pop_front().expect("there is a first");
+            self.append(ops.bytes(), time_micros);
         }
         Ok(())
     }
@@ -147,27 +147,36 @@ impl Journal {
 
     #[inline]
     pub fn append(&mut self, ops: &[u8], now_micros: u64) {
-        self.last_sequence += 1;
-        self.op_bytes += ops.len() as u64;
-        self.last_time_micros = self.last_time_micros.max(now_micros);
+        let is_steady = self.clock_jumps.mark();
+        self.append_record(&Record {
+            sequence: self.last_sequence + 1,
+            time_micros: now_micros,
+            follows_clock_break: !is_steady && self.last_sequence > 0,
+            ops,
+        });
+    }
+
+    /// It keeps its time, since the checksum covers that too. That time is another machine's, so the
+    /// next record of our own follows a break.
+    pub fn append_copy(&mut self, record: &Record) {
+        self.clock_jumps.forget();
+        self.append_record(&Record {
+            sequence: self.last_sequence + 1,
+            ..*record
+        });
+    }
+
+    #[inline]
+    fn append_record(&mut self, record: &Record) {
+        self.last_sequence = record.sequence;
+        self.op_bytes += record.ops.len() as u64;
         let Some(Storage { log, marks, .. }) = &mut self.storage else {
             return;
         };
-        let (sequence, time_micros) = (self.last_sequence, self.last_time_micros);
-        log.append(&Record {
-            sequence,
-            time_micros,
-            ops,
-        });
+        log.append(record);
         if let Some(marks) = marks {
-            marks.note(ops, sequence);
+            marks.note(record.ops, record.sequence);
         }
-    }
-
-    /// It keeps its time, since the checksum covers that too.
-    pub fn append_copy(&mut self, record: &Record) {
-        self.last_time_micros = record.time_micros;
-        self.append(record.ops, record.time_micros);
     }
 
     pub fn has_failed(&self) -> bool {

@@ -185,6 +185,8 @@ impl Shard {
 
     fn move_time_to(&mut self, elapsed_ms: u64) {
         self.now_micros = self.host.clock.now_micros();
+        let jumps = &mut self.host.journal.clock_jumps;
+        jumps.observe(self.now_micros / 1000, elapsed_ms);
         self.update_usage(elapsed_ms);
         self.update_write_ban();
     }

@@ -18,7 +18,6 @@ pub struct Parting {
     slots: SlotRange,
     from: usize,
     pub sequence: u64,
-    time_micros: u64,
     last_token: u64,
     token_floor: u64,
     fills: Option<MovedFills>,
@@ -27,7 +26,6 @@ pub struct Parting {
 #[derive(Clone, Copy)]
 pub struct Acquired {
     pub handover: Handover,
-    time_micros: u64,
     keys: Tally,
 }
 
@@ -67,7 +65,6 @@ impl Shard {
             slots,
             from: self.index(),
             sequence: self.last_sequence(),
-            time_micros: self.host.journal.last_time_micros,
             last_token: self.fencing.tokens.given,
             token_floor: self.keyspace.token_floor(),
             fills: Some(self.fills.take_slots(slots)),
@@ -91,7 +88,7 @@ impl Shard {
     pub fn drop_slots(&mut self, acquired: Acquired, is_durable: bool) {
         let edit = SlotEdit::Drop(acquired.handover);
         match is_durable {
-            true => self.edit_slots(edit, acquired.time_micros),
+            true => self.edit_slots(edit),
             false => self.edit_slots_unlogged(edit),
         }
         self.keyspace.count_hidden(acquired.keys);
@@ -110,7 +107,7 @@ impl Shard {
 
     pub fn expect_slots(&mut self, slots: SlotRange) -> Result<(), NoRoom> {
         self.check_log()?;
-        self.edit_slots(SlotEdit::Expect(slots), 0);
+        self.edit_slots(SlotEdit::Expect(slots));
         Ok(())
     }
 
@@ -141,7 +138,7 @@ impl Shard {
 
     pub fn abandon_import(&mut self) {
         if let Some(slots) = self.keyspace.arriving() {
-            self.edit_slots(SlotEdit::Abandon(slots), 0);
+            self.edit_slots(SlotEdit::Abandon(slots));
         }
     }
 
@@ -158,9 +155,6 @@ impl Shard {
                 source_sequence: parting.sequence,
                 target_sequence: self.last_sequence() + 1,
             },
-            // A restore that holds this record must hold all of the source's before it.
-            time_micros: (self.now_micros.max(parting.time_micros + 1))
-                .max(self.host.journal.last_time_micros),
             keys: self.keyspace.hidden(),
         };
         let mut ops = OpBuffer::default();
@@ -171,7 +165,7 @@ impl Shard {
             ops.push(&Op::of_shard(b"", edit));
         }
         apply_since(&mut self.keyspace, &ops, 0, None);
-        self.host.journal.append(ops.bytes(), acquired.time_micros);
+        self.host.journal.append(ops.bytes(), self.now_micros);
         self.host.last_handover = self.last_sequence();
         let floor_record = raises_floor.then(|| self.last_sequence());
         self.fencing.go_on_above(parting.last_token, floor_record);
@@ -183,12 +177,12 @@ impl Shard {
 
     /// For what follows from another record, and so cannot be refused. If the log has no room, it
     /// is logged ahead of the next record.
-    pub(super) fn edit_slots(&mut self, edit: SlotEdit, after_micros: u64) {
-        self.edit_slots_with(b"", edit, after_micros);
+    pub(super) fn edit_slots(&mut self, edit: SlotEdit) {
+        self.edit_slots_with(b"", edit);
     }
 
-    pub(super) fn edit_slots_with(&mut self, key: &[u8], edit: SlotEdit, after_micros: u64) -> u64 {
-        let sequence = self.log_unrefused(&Op::of_shard(key, edit), after_micros);
+    pub(super) fn edit_slots_with(&mut self, key: &[u8], edit: SlotEdit) -> u64 {
+        let sequence = self.log_unrefused(&Op::of_shard(key, edit));
         self.note_slot_edit(edit, sequence);
         sequence
     }
@@ -206,10 +200,10 @@ impl Shard {
     }
 
     /// Gives the number that its record has, or will have.
-    pub(super) fn log_unrefused(&mut self, op: &Op, after_micros: u64) -> u64 {
+    pub(super) fn log_unrefused(&mut self, op: &Op) -> u64 {
         let ops = self.apply_alone(op);
         self.read_clock();
-        (self.host.journal).owe(ops, self.now_micros.max(after_micros + 1))
+        self.host.journal.owe(ops, self.now_micros)
     }
 
     pub(super) fn edit_slots_unlogged(&mut self, edit: SlotEdit) {

@@ -126,7 +126,7 @@ impl Shard {
     pub fn prepare_to_lead(&mut self) {
         self.read_clock();
         self.leap_over_unseen_tokens();
-        self.finish_moves(self.now_micros, true);
+        self.finish_moves(true);
         self.keyspace.count_hidden(Default::default());
         self.fills = Default::default();
         self.host.upstream_heard_ms = None;

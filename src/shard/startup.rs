@@ -38,8 +38,6 @@ pub struct Unstarted {
     keyspace: Keyspace,
     journal: Journal,
     commons: Arc<Commons>,
-    /// The time of the latest record on any shard.
-    latest_micros: u64,
     /// Whether every log has been reopened, and so has all its records on disk.
     is_all_synced: bool,
 }
@@ -82,9 +80,9 @@ impl Setup<'_> {
             ledger,
         );
         let commons = Arc::new(commons);
-        let journals = || shards.iter().map(|(_, journal)| journal);
-        let latest_micros = journals().map(|journal| journal.last_time_micros).max();
-        let is_all_synced = (journals().flat_map(|journal| &journal.storage))
+        let is_all_synced = shards
+            .iter()
+            .flat_map(|(_, journal)| &journal.storage)
             .all(|storage| storage.log.stoppage().is_none());
         let unstarted = |(index, (keyspace, journal))| Unstarted {
             index,
@@ -92,7 +90,6 @@ impl Setup<'_> {
             keyspace,
             journal,
             commons: commons.clone(),
-            latest_micros: latest_micros.unwrap_or(0),
             is_all_synced,
         };
         Ok(shards.into_iter().enumerate().map(unstarted).collect())
@@ -167,7 +164,6 @@ impl Setup<'_> {
         storage.pin_consumers(&keyspace);
         let journal = Journal {
             last_sequence: last.mark.sequence,
-            last_time_micros: last.time_micros,
             storage: Some(storage),
             ..Journal::default()
         };
@@ -253,7 +249,7 @@ impl Unstarted {
             _ = shard.commons().forbid_moves();
         }
         if shard.standing().role.takes_writes() {
-            shard.finish_moves(self.latest_micros, self.is_all_synced);
+            shard.finish_moves(self.is_all_synced);
         }
         shard.update_write_ban();
         shard.show_progress();
@@ -264,7 +260,7 @@ impl Unstarted {
 impl Shard {
     /// Takes back a move that had not committed, and logs what only another shard's log says of
     /// this one's slots.
-    pub(super) fn finish_moves(&mut self, latest_micros: u64, is_all_synced: bool) {
+    pub(super) fn finish_moves(&mut self, is_all_synced: bool) {
         // The copy is whole if a repair has cut only the record that would have acquired it.
         let is_whole = |handover: Handover| {
             (handover.to, handover.target_sequence) == (self.index(), self.last_sequence() + 1)
@@ -293,9 +289,9 @@ impl Shard {
                         tracing::warn!(
                             "shard {index} has lost the records in which slots {slots} came to it"
                         );
-                        self.edit_slots(SlotEdit::Acquire(handover), latest_micros);
+                        self.edit_slots(SlotEdit::Acquire(handover));
                     }
-                    (false, true) => self.edit_slots(SlotEdit::Drop(handover), latest_micros),
+                    (false, true) => self.edit_slots(SlotEdit::Drop(handover)),
                     (false, false) => self.edit_slots_unlogged(SlotEdit::Drop(handover)),
                 }
             }

@@ -71,7 +71,7 @@ impl Shard {
         resume_at: &str,
     ) -> Result<(u64, TokensGiven), NoRoom> {
         self.check_log()?;
-        let sequence = self.edit_slots_with(resume_at.as_bytes(), SlotEdit::Freeze(transfer), 0);
+        let sequence = self.edit_slots_with(resume_at.as_bytes(), SlotEdit::Freeze(transfer));
         self.displace(transfer.slots);
         // A claim on a cache fill is not stored data, and ends here as it would in a failover.
         drop(self.fills.take_slots(transfer.slots));
@@ -90,14 +90,14 @@ impl Shard {
     pub fn thaw(&mut self, transfer: Transfer) {
         if self.standing().role.takes_writes() && self.keyspace.transfers().open() == Some(transfer)
         {
-            self.edit_slots(SlotEdit::Thaw(transfer), 0);
+            self.edit_slots(SlotEdit::Thaw(transfer));
         }
     }
 
     /// Removes whatever an earlier attempt or an unclean failover has left of the slots here.
     pub fn clear_slots(&mut self, slots: SlotRange) -> Result<(), NoRoom> {
         self.check_log()?;
-        self.edit_slots(SlotEdit::Abandon(slots), 0);
+        self.edit_slots(SlotEdit::Abandon(slots));
         Ok(())
     }
 
@@ -111,9 +111,9 @@ impl Shard {
         self.check_log()?;
         let raises_floor = tokens.floor > self.keyspace.token_floor();
         let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(tokens.floor));
-        let floor_record = raises_floor.then(|| self.log_unrefused(&floor, 0));
+        let floor_record = raises_floor.then(|| self.log_unrefused(&floor));
         self.fencing.go_on_above(tokens.last, floor_record);
-        Ok(self.edit_slots_with(frozen_at.as_bytes(), SlotEdit::Seal(transfer), 0))
+        Ok(self.edit_slots_with(frozen_at.as_bytes(), SlotEdit::Seal(transfer)))
     }
 
     /// Logs what the map has decided. `leaving` counts the frozen keys, if that is known.
@@ -137,12 +137,12 @@ impl Shard {
             !self.own_part_of(latest.slots).is_empty(),
         );
         match (transfers.frozen.clone(), transfers.sealed, is_own) {
-            (Some((frozen, _)), _, true) => self.edit_slots(SlotEdit::Thaw(frozen), 0),
+            (Some((frozen, _)), _, true) => self.edit_slots(SlotEdit::Thaw(frozen)),
             (Some((frozen, resume_at)), _, false) => {
-                self.edit_slots_with(&resume_at, SlotEdit::Release(frozen), 0);
+                self.edit_slots_with(&resume_at, SlotEdit::Release(frozen));
                 self.keyspace.count_hidden(leaving);
             }
-            (None, Some(sealed), true) => self.edit_slots(SlotEdit::Admit(sealed), 0),
+            (None, Some(sealed), true) => self.edit_slots(SlotEdit::Admit(sealed)),
             (None, Some(_), false) => self.abandon_import(),
             (None, None, _) => {}
         }
@@ -153,7 +153,7 @@ impl Shard {
                 self.index()
             );
             self.abandon_import();
-            self.edit_slots(SlotEdit::Admit(Transfer { slots, ..latest }), 0);
+            self.edit_slots(SlotEdit::Admit(Transfer { slots, ..latest }));
         }
     }
 }

@@ -11,6 +11,7 @@ mod dump;
 mod error;
 mod import;
 mod inspect;
+mod moment;
 mod owners;
 mod paths;
 mod place;
@@ -18,6 +19,7 @@ mod repair;
 mod reshard;
 mod restore;
 mod stored;
+mod timeline;
 mod verify;
 
 use std::cell::RefCell;

@@ -1,6 +1,7 @@
 //! Which shard has which keys, at one moment of a stored history.
 
 use super::catalog::Span;
+use super::place::position_after;
 use super::stored::Stored;
 use crate::log::{self, Position, StorageError, StoredShard, Tail, Verdict};
 use crate::record::{Handover, SlotEdit};
@@ -37,6 +38,75 @@ impl Owners {
     pub fn has(&self, shard: usize, key: &[u8]) -> bool {
         (self.table.as_ref()).is_none_or(|table| table.owner(hash_slot(key)) == shard)
     }
+}
+
+/// Moves the shards' positions until each hand-over that they include has the other shard's records
+/// that came before it. Times cannot ensure that. The position of shard `fixed` stays.
+pub fn complete_moves(
+    stored: &Stored,
+    span: &Span,
+    positions: &mut [Position],
+    fixed: Option<usize>,
+) -> log::Result {
+    if positions.len() == 1 {
+        return Ok(());
+    }
+    // A shard that has to stop before a hand-over is not taken past it again, so this ends.
+    let mut limits = vec![u64::MAX; positions.len()];
+    if let Some(fixed) = fixed {
+        limits[fixed] = positions[fixed].mark.sequence;
+    }
+    let mut unchecked = Vec::from_iter(stored.shards());
+    while let Some(shard) = unchecked.pop() {
+        let own = positions[shard].mark.sequence;
+        for handover in ledger_at(stored.log(span, shard), positions[shard])?.handovers() {
+            let (other, needed, before) = if handover.to == shard {
+                let before = handover.target_sequence.saturating_sub(1);
+                (handover.from, handover.source_sequence, before)
+            } else {
+                (
+                    handover.to,
+                    handover.target_sequence,
+                    handover.source_sequence,
+                )
+            };
+            // After a repair with loss, the number can be that of a later generation's record.
+            let generation_of = |shard, sequence| span.manifest.generation_of(shard, sequence);
+            if positions
+                .get(other)
+                .is_none_or(|it| it.mark.sequence >= needed)
+                || generation_of(other, needed) > generation_of(shard, own)
+            {
+                continue;
+            }
+            let (moved, sequence) = if needed <= limits[other] {
+                (other, needed)
+            } else if Some(shard) != fixed && before < own {
+                (shard, before)
+            } else {
+                continue;
+            };
+            let log = stored.log(span, moved);
+            if sequence < log.files.retained_after {
+                let reason = format!(
+                    "no longer has the log of shard {shard} from before the move of slots {}",
+                    handover.slots
+                );
+                return Err(StorageError::unusable(stored.root(), reason));
+            }
+            let Some(position) = position_after(log, sequence)? else {
+                continue;
+            };
+            positions[moved] = position;
+            if moved == shard {
+                limits[shard] = sequence;
+                unchecked = Vec::from_iter(stored.shards());
+                break;
+            }
+            unchecked.push(moved);
+        }
+    }
+    Ok(())
 }
 
 fn ledger_at(log: StoredShard, end: Position) -> log::Result<Ledger> {

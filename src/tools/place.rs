@@ -56,7 +56,7 @@ impl fmt::Display for Coverage {
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
     Latest,
-    /// After the last record of that time or earlier.
+    /// After the last record that is timed then or earlier.
     Until(Time),
     To(Cursor),
     Before(Cursor),
@@ -74,19 +74,32 @@ impl Span {
     /// The beginning, which has no record, has the time at which the history began.
     pub fn place(&self, shard: usize, position: Position) -> Place {
         let time = match position.mark.sequence {
-            0 => self.manifest.generations[0].number.saturating_mul(1000),
-            _ => position.time_micros,
+            0 => self.beginning(),
+            _ => Time(position.time_micros),
         };
         Place {
             cursor: self.cursor(shard, position.mark.sequence),
-            time: Time(time),
+            time,
         }
+    }
+
+    /// When the history began.
+    pub fn beginning(&self) -> Time {
+        Time(self.manifest.generations[0].number.saturating_mul(1000))
     }
 
     pub fn coverage(&self, shard: usize, end: Position) -> Coverage {
         let mut to = self.place(shard, end);
+        let mut from = self.start(shard);
+        // The start may be timed by a clock that was ahead. The later positions are covered anyway.
+        let snapshots = self.manifest.shards[shard].snapshots.iter();
+        let later = snapshots.map(|base| base.position).chain([end]);
+        let times = (later.filter(|later| later.mark.sequence > from.cursor.sequence))
+            .map(|later| Time(later.time_micros));
+        if from.time.0 > self.seen_until_micros {
+            from.time = times.fold(from.time, Time::min);
+        }
         to.time = to.time.max(Time(self.seen_until_micros));
-        let from = self.start(shard);
         to.time = to.time.max(from.time);
         Coverage { from, to }
     }
@@ -100,7 +113,7 @@ impl Span {
 
     /// When the last generation began that goes on from a record. Between that record and then, its
     /// parent may have had writes that this history knows nothing of.
-    fn resumed_after(&self, shard: usize, sequence: u64) -> Option<Time> {
+    pub fn resumed_after(&self, shard: usize, sequence: u64) -> Option<Time> {
         let mut children = self.manifest.generations[1..].iter();
         let child = children.rfind(|child| child.forks[shard] == sequence)?;
         Some(Time(child.number.saturating_mul(1000)))
@@ -190,55 +203,6 @@ impl Stored {
         Error::refusing(self.root(), reason)
     }
 
-    /// Spans overlap after a restore. The older one has what was really there at the time.
-    fn locate_time(&self, time: Time) -> Result<Option<(&Span, Vec<Position>)>> {
-        for span in self.spans() {
-            let shards = 0..span.manifest.shards.len();
-            let positions = shards.map(|shard| {
-                let is_unseen =
-                    time.0 > span.seen_until_micros && time.0 > self.end(span, shard)?.time_micros;
-                match is_unseen {
-                    true => Ok(None),
-                    false => self.position_at(span, shard, time),
-                }
-            });
-            let Some(positions) = positions.collect::<log::Result<Option<Vec<_>>>>()? else {
-                continue;
-            };
-            for (shard, position) in positions.iter().enumerate() {
-                if time.0 > position.time_micros
-                    && let Some(resumed) = span.resumed_after(shard, position.mark.sequence)
-                    && time < resumed
-                {
-                    let cut = span.place(shard, *position);
-                    let reason = format!(
-                        "does not cover {time}: its history was cut at {cut}, and resumed at {resumed}"
-                    );
-                    return Err(Error::refusing(self.root(), reason));
-                }
-            }
-            return Ok(Some((span, positions)));
-        }
-        Ok(None)
-    }
-
-    fn position_at(&self, span: &Span, shard: usize, time: Time) -> log::Result<Option<Position>> {
-        let log = self.log(span, shard);
-        if time < span.start(shard).time {
-            return Ok(None);
-        }
-        let limit = Limit {
-            time_micros: time.0,
-            ..Limit::NONE
-        };
-        let start = known_position(log, |known| (1..=time.0).contains(&known.time_micros));
-        let mut tail = Tail::after(start);
-        if !reaches_limit(&mut tail, log, limit)? {
-            self.check_strays(shard, tail.sequence())?;
-        }
-        Ok(Some(tail.position))
-    }
-
     /// The position after record `last`, in a span that has the record that `named` names.
     fn locate_record(
         &self,
@@ -252,15 +216,10 @@ impl Stored {
             if !self.is_in_line(span, named) || last < log.files.retained_after {
                 continue;
             }
-            // A seal at `last` itself would not tell the time.
-            let start = known_position(log, |known| {
-                known.mark.sequence < last || (known.mark.sequence == last && known.time_micros > 0)
-            });
-            let mut tail = Tail::after(start);
-            if !reaches_limit(&mut tail, log, Limit::through(last))? {
+            let Some(position) = position_after(log, last)? else {
                 continue;
-            }
-            let position = tail.position;
+            };
+            let mut tail = Tail::after(position);
             // The record itself may be the damaged one that the user wants to stop before.
             let is_there = match reaches_limit(&mut tail, log, Limit::through(named.sequence)) {
                 Err(log::StorageError::Damaged { .. }) => true,
@@ -274,11 +233,8 @@ impl Stored {
                 true => tail.position.time_micros.saturating_sub(1),
                 false => position.time_micros,
             };
-            let positions = self.shards().map(|shard| match shard == named.shard {
-                true => Ok(Some(position)),
-                false => self.position_at(span, shard, Time(moment)),
-            });
-            if let Some(positions) = positions.collect::<log::Result<Option<_>>>()? {
+            let beside = self.positions_beside(span, named.shard, position, Time(moment))?;
+            if let Some(positions) = beside {
                 return Ok(Some((span, positions)));
             }
         }
@@ -299,6 +255,17 @@ pub fn known_position(log: StoredShard, is_early_enough: impl Fn(&Position) -> b
     let all = known.chain([log.files.oldest()]);
     all.max_by_key(|known| (known.mark.sequence, known.time_micros))
         .expect("the oldest is among them")
+}
+
+/// The position after record `sequence`, with its time, if the log goes that far.
+pub fn position_after(log: StoredShard, sequence: u64) -> log::Result<Option<Position>> {
+    // A seal at the record itself would not tell the time.
+    let start = known_position(log, |known| {
+        known.mark.sequence < sequence || (known.mark.sequence == sequence && known.time_micros > 0)
+    });
+    let mut tail = Tail::after(start);
+    let is_there = reaches_limit(&mut tail, log, Limit::through(sequence))?;
+    Ok(is_there.then_some(tail.position))
 }
 
 fn reaches_limit(tail: &mut Tail, log: StoredShard, limit: Limit) -> log::Result<bool> {

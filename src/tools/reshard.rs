@@ -52,10 +52,7 @@ impl Tools {
         };
         let forks = Vec::from_iter((0..count).map(last_of));
         manifest.fork(forks.clone(), self.clock.now_ms(), 0);
-        let times = olds
-            .iter()
-            .map(|old| old.snapshot.listing.position.time_micros);
-        let time_micros = times.fold(self.clock.now_micros(), u64::max);
+        let time_micros = self.clock.now_micros();
         let mut writers = Vec::new();
         for (shard, fork) in forks.into_iter().enumerate() {
             // One number stands for the new deal, so that nothing takes the old log to lead here.

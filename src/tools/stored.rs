@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::catalog::{Catalog, Span};
-use super::{Error, Result, Tools};
+use super::{Error, Result, Time, Tools};
 use crate::log::layout::{Layout, MANIFEST, UNFINISHED_RESTORE};
 use crate::log::{self, FileKind, Folder, Manifest, StorageError, StoredShard, check_strays};
 
@@ -12,6 +12,8 @@ pub struct Stored {
     /// A data directory is one span.
     pub catalog: Catalog,
     pub is_backup: bool,
+    /// When it was opened, by the tools' own clock.
+    pub now: Time,
 }
 
 impl Stored {
@@ -41,14 +43,11 @@ impl Stored {
 
     fn read_listing(tools: &Tools, root: &Path, layout: &Layout) -> Result<Self> {
         let wrong = |reason: &str| Err(Error::WrongPath(format!("{} {reason}", root.display())));
+        let now = Time(tools.clock.now_micros());
         let (name, catalog) = match layout {
             Layout::Data | Layout::Unlisted => {
-                let seen_until_micros = tools.clock.now_micros();
                 let manifest = Manifest::read(&*tools.disk, root)?;
-                (
-                    MANIFEST.into(),
-                    Catalog::of_data(manifest, seen_until_micros),
-                )
+                (MANIFEST.into(), Catalog::of_data(manifest, now.0))
             }
             Layout::Backup(id) => {
                 let name = FileKind::Catalog.name(*id);
@@ -77,6 +76,7 @@ impl Stored {
             folder: tools.folder(root, &name, catalog.identity),
             catalog,
             is_backup: matches!(layout, Layout::Backup(_)),
+            now,
         })
     }
 

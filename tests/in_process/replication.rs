@@ -209,6 +209,7 @@ fn a_record_that_does_not_fit_leaves_nothing_of_itself_to_be_read() {
     let record = Record {
         sequence: 1,
         time_micros: 1,
+        follows_clock_break: false,
         ops: ops.bytes(),
     };
     assert!(rig.shard.copy_record(&record).is_err());

@@ -118,6 +118,14 @@ impl Call {
         })
     }
 
+    /// The same counts as of now, and their deadline.
+    fn moved_to_now(&self, mut state: Limiter) -> (Limiter, u64) {
+        if let Limiter::Sliding { start: time, .. } | Limiter::Bucket { time, .. } = &mut state {
+            *time = self.now;
+        }
+        (state, self.now + 2 * self.window_ms)
+    }
+
     fn fixed(&self, end: u64, count: u64) -> Verdict {
         if count >= self.max {
             return Verdict::Waits { ms: end - self.now };
@@ -177,7 +185,10 @@ impl Call {
     }
 }
 
-/// A refusal stores nothing, so a limiter waits for a clock that has been set back.
+/// How long a limiter waits for a clock that has been set back, before it goes on from the new time.
+const CLOCK_WAIT_MS_MAX: u64 = 60_000;
+
+/// How far the clock has been set back since the limiter last let a call pass.
 fn time_ahead(state: Option<Limiter>, now: u64) -> u64 {
     match state {
         Some(Limiter::Sliding { start: time, .. } | Limiter::Bucket { time, .. }) => {
@@ -207,11 +218,16 @@ pub fn limit(tx: &mut Txn, mut args: Args) -> Result {
             put(tx, key, Guard::Limiter(state), deadline);
             (remaining as i64, 0)
         }
-        Verdict::Waits { ms } => (
-            -1,
-            ms.saturating_add(time_ahead(state, tx.now))
-                .min(DEADLINE_MAX) as i64,
-        ),
+        Verdict::Waits { ms } => {
+            // A refusal stores nothing, unless the limiter would wait long for the clock.
+            let mut ahead_ms = time_ahead(state, tx.now);
+            if let Some(state) = state.filter(|_| ahead_ms > CLOCK_WAIT_MS_MAX) {
+                let (state, deadline) = call.moved_to_now(state);
+                put(tx, key, Guard::Limiter(state), deadline);
+                ahead_ms = 0;
+            }
+            (-1, ms.saturating_add(ahead_ms).min(DEADLINE_MAX) as i64)
+        }
     };
     if call.wants_retry {
         tx.reply.array(2);

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::thread::JoinHandle;
 
 use super::Pass;
+use super::horizon::Horizon;
 use crate::log::{self, Folder, SnapshotFile, StoredShard};
 use crate::snapshot::SnapshotReader;
 use crate::tools::Result;
@@ -68,16 +69,15 @@ impl Keeper {
     }
 }
 
-fn trim(mut catalog: Catalog, horizon: u64) -> Catalog {
-    let newest = catalog.spans.pop();
-    catalog.spans.retain(|span| {
-        span.seen_until_micros >= horizon || span.ends.iter().any(|end| end.time_micros >= horizon)
-    });
-    catalog.spans.extend(newest);
+fn trim(mut catalog: Catalog, horizon: Horizon) -> Catalog {
+    let pairs = catalog.spans.windows(2);
+    let is_needed = Vec::from_iter(pairs.map(|pair| horizon.needs(&pair[0], &pair[1])));
+    let mut is_needed = is_needed.into_iter();
+    catalog.spans.retain(|_| is_needed.next().unwrap_or(true));
     for span in &mut catalog.spans {
+        let beginning = span.beginning();
         for files in &mut span.manifest.shards {
-            let mut snapshots = files.snapshots.iter();
-            if let Some(base) = snapshots.rposition(|base| base.position.time_micros <= horizon) {
+            if let Some(base) = horizon.newest_base(beginning, &files.snapshots) {
                 files.drop_before_snapshot(base);
             }
         }

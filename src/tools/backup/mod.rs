@@ -1,6 +1,7 @@
 //! Copies a data directory's history into a backup while a server runs in it.
 
 mod destination;
+mod horizon;
 mod keep;
 mod merge;
 mod snapshots;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use destination::Destination;
+use horizon::{Horizon, SteadyClock};
 use keep::Keeper;
 use serde::Serialize;
 use snapshots::SnapshotCopier;
@@ -56,6 +58,7 @@ pub struct Backup<'t> {
     snapshots: SnapshotCopier,
     keeper: Keeper,
     keep: Option<Duration>,
+    clock: SteadyClock,
     follows: bool,
     pub(crate) waits_for_threads: bool,
 }
@@ -63,7 +66,7 @@ pub struct Backup<'t> {
 /// One run.
 struct Pass {
     /// No restore to an earlier time is asked for.
-    horizon: Option<u64>,
+    horizon: Option<Horizon>,
     /// Whether it waits for the threads that it starts, or leaves their results to a later run.
     waits: bool,
     report: BackupReport,
@@ -103,6 +106,7 @@ impl Tools {
             snapshots: SnapshotCopier::default(),
             keeper: Keeper::default(),
             keep,
+            clock: SteadyClock::default(),
             follows,
             waits_for_threads: !follows,
         })
@@ -120,10 +124,11 @@ fn open_source(tools: &Tools, root: &Path) -> Result<Stored> {
 impl Backup<'_> {
     /// Copies what is new. After an error, only `close` is left to call.
     pub fn run(&mut self) -> Result<BackupReport> {
-        let now = self.tools.clock.now_micros();
-        let micros = |keep: Duration| u64::try_from(keep.as_micros()).unwrap_or(u64::MAX);
+        let (clock, catalog) = (&*self.tools.clock, &self.destination.catalog);
         let mut pass = Pass {
-            horizon: self.keep.map(|keep| now.saturating_sub(micros(keep))),
+            horizon: self
+                .keep
+                .map(|keep| Horizon::new(keep, clock, &mut self.clock, catalog)),
             waits: self.waits_for_threads,
             report: BackupReport::default(),
             findings: Findings::default(),
@@ -186,7 +191,8 @@ impl Backup<'_> {
         let mut unchanged = destination.catalog.clone();
         if let Some((old, new)) = unchanged.spans.last_mut().zip(catalog.spans.last())
             && self.follows
-            && new.seen_until_micros < old.seen_until_micros + IDLE_CATALOG_MICROS
+            && (old.seen_until_micros..old.seen_until_micros + IDLE_CATALOG_MICROS)
+                .contains(&new.seen_until_micros)
         {
             old.seen_until_micros = new.seen_until_micros;
         }

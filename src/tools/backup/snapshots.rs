@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use super::Pass;
+use super::horizon::Horizon;
 use crate::log::{self, FileKind, Folder, ShardFiles, SnapshotFile, StoredShard};
 use crate::snapshot::{SnapshotReader, position_of};
 use crate::tools::Result;
@@ -121,9 +122,9 @@ fn follows_base(snapshot: SnapshotFile, ours: &ShardFiles) -> bool {
 }
 
 /// A snapshot pays once replaying the log to it would read more, or if it lets old files go.
-fn pays(snapshot: SnapshotFile, ours: &ShardFiles, horizon: Option<u64>) -> bool {
+fn pays(snapshot: SnapshotFile, ours: &ShardFiles, horizon: Option<Horizon>) -> bool {
     let base = position_of(ours.snapshots.last().copied());
     let since_base = ours.segments_after(base.mark.sequence);
     let log_bytes: u64 = since_base.map(|listing| listing.len).sum();
-    log_bytes >= snapshot.len || Some(base.time_micros) < horizon
+    log_bytes >= snapshot.len || horizon.is_some_and(|it| !it.includes(base.time_micros))
 }

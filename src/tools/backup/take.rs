@@ -50,6 +50,12 @@ impl Taker {
         snapshots: &mut SnapshotCopier,
         pass: &mut Pass,
     ) -> Result {
+        // What an earlier run noted under a clock that was ahead would claim time that nobody saw.
+        if let Some(last) = catalog.spans.last_mut()
+            && last.seen_until_micros > source.now.0
+        {
+            last.seen_until_micros = 0;
+        }
         let mut run = Run {
             taker: self,
             source,
@@ -175,8 +181,13 @@ impl<'a> Run<'a> {
     ) -> Result<Option<Option<SnapshotFile>>> {
         let is_late_enough = |base: &_| Some(position_of(*base).mark.sequence) > floor;
         let mut bases = Vec::from_iter(self.log(shard).files.bases().filter(is_late_enough));
-        let is_old = |base: &&_| Some(position_of(**base).time_micros) <= self.pass.horizon;
-        let old = bases.iter().take_while(is_old).count();
+        let snapshots = Vec::from_iter(bases.iter().copied().flatten());
+        let beginning = self.source.newest().beginning();
+        let newest = self
+            .pass
+            .horizon
+            .and_then(|it| it.newest_base(beginning, &snapshots));
+        let old = newest.map_or(0, |index| bases.len() - snapshots.len() + index + 1);
         bases[..old].reverse();
         for base in bases {
             let Some(base) = base else {
@@ -202,7 +213,7 @@ impl<'a> Run<'a> {
         }
         let source = self.source.newest();
         if is_complete {
-            span.seen_until_micros = span.seen_until_micros.max(source.seen_until_micros);
+            span.seen_until_micros = source.seen_until_micros;
         }
         Ok(is_complete)
     }

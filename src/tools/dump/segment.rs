@@ -10,7 +10,7 @@ use crate::log::{
 use crate::routing::SHARDS_MAX;
 use crate::tools::catalog::Catalog;
 use crate::tools::stored::Stored;
-use crate::tools::{Result, Tools};
+use crate::tools::{Result, Time, Tools};
 
 impl Tools {
     /// Makes up a listing for it, with a snapshot that is not there. `None` unless `path` is that
@@ -62,11 +62,13 @@ impl Tools {
             generations: vec![Generation { number, forks }],
             shards,
         };
+        let now = Time(self.clock.now_micros());
         Ok(Some(Stored {
             folder: self.folder(root, MANIFEST, label.identity),
-            catalog: Catalog::of_data(manifest, self.clock.now_micros()),
+            catalog: Catalog::of_data(manifest, now.0),
             // Like a backup, it does not mind the files that it does not list.
             is_backup: true,
+            now,
         }))
     }
 }

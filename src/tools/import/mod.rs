@@ -308,6 +308,7 @@ impl Copier<'_> {
             self.log.push(&Record {
                 sequence,
                 time_micros,
+                follows_clock_break: false,
                 ops,
             })?;
             self.ops.clear();

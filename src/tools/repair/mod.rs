@@ -47,6 +47,7 @@ impl Tools {
                 report.rebuilds_manifest = true;
                 let manifest = relist::relist(self, root, other.as_ref())?;
                 let relisted = Stored {
+                    now: Time(self.clock.now_micros()),
                     folder: self.folder(root, MANIFEST, manifest.identity),
                     catalog: Catalog::of_data(manifest, 0),
                     is_backup: false,

@@ -94,6 +94,7 @@ pub fn log(input: &[u8]) {
             copy.push(&Record {
                 sequence: 1,
                 time_micros: 1,
+                follows_clock_break: false,
                 ops,
             })
             .unwrap();

@@ -98,7 +98,7 @@ fn the_sweep_reclaims_keys_and_fields_in_bounded_steps() {
 }
 
 #[test]
-fn record_times_never_decrease() {
+fn record_times_follow_the_clock_back() {
     let mut rig = always();
     write_keys(&mut rig, 0..1);
     rig.clock.advance_ms(-60_000);
@@ -106,7 +106,10 @@ fn record_times_never_decrease() {
     write_keys(&mut rig, 1..2);
     assert_eq!(rig.ask("SAVE"), "OK");
     // After a restart this is the time of the snapshot's last record.
-    assert_eq!(rig.kill_and_restart().ask("LASTSAVE"), "1800000000");
+    assert_eq!(rig.kill_and_restart().ask("LASTSAVE"), "1799999940");
+    // A save that lies in the future gives way to the start.
+    rig.clock.advance_ms(-40_000);
+    assert_eq!(rig.kill_and_restart().ask("LASTSAVE"), "1799999900");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The tools, on the simulated disk. `wal-tools/tests` drives the real program.
 
 mod backup;
+mod clock;
 mod damage;
 mod dump;
 mod fencing;
@@ -23,6 +24,7 @@ use crate::tools::{BackupReport, Cursor, Result, Target, Time, Tools};
 const DATA: &str = "/srv/data";
 const BACKUP: &str = "/mnt/backup";
 const RESTORED: &str = "/srv/restored";
+const YEAR_MS: i64 = 365 * 86_400_000;
 
 fn settings(retain_bytes: u64) -> Config {
     Config {

@@ -107,6 +107,100 @@ fn a_restore_to_any_record_of_a_move_has_the_moved_keys() {
     }
 }
 
+#[test]
+fn a_move_restores_every_key_once_whenever_the_clock_jumps_in_it() {
+    for (jump_ms, period) in [(YEAR_MS, 1), (-YEAR_MS, 2), (-700, 3)] {
+        let mut shards = Shards::new(several(2));
+        write_all(&mut shards);
+        shards.clock.advance_ms(1000);
+        let (digest, mut moments, mut sign) = (shards.digest(), Vec::new(), 1);
+        let firsts = Vec::from_iter(shards.rigs.iter().map(|rig| rig.shard.last_sequence() + 1));
+        for to in [1, 0] {
+            shards.order_move(RANGE, to);
+            shards.run_until(|shards| {
+                moments.push(Time(shards.clock.now_micros()));
+                shards.clock.advance_ms(1);
+                if moments.len() % period == 0 {
+                    shards.clock.jump_ms(sign * jump_ms);
+                    sign = -sign;
+                }
+                shards.move_has_ended()
+            });
+        }
+        shards.clock.jump_ms(2 * YEAR_MS);
+        let bench = beside(&shards);
+        let mut targets = Vec::from_iter(moments.into_iter().map(Target::Until));
+        targets
+            .retain(|it| matches!(it, Target::Until(time) if time.0 / 1000 > TestClock::START_MS));
+        for (shard, rig) in shards.rigs.iter().enumerate() {
+            for sequence in firsts[shard]..=rig.shard.last_sequence() {
+                let cursor = format!("{shard}:{sequence}").parse().unwrap();
+                targets.extend([Target::To(cursor), Target::Before(cursor)]);
+            }
+        }
+        for target in targets {
+            match restored(&bench, DATA, target) {
+                Ok(after) => assert_eq!(after.digest(), digest, "{jump_ms} {target:?}"),
+                refused => {
+                    assert!(
+                        matches!(target, Target::Until(_)) && jump_ms == -700,
+                        "{target:?}"
+                    );
+                    assert_refused(refused, "more than one moment");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_cursor_stops_the_other_shard_in_the_same_pass_of_the_clock() {
+    // With each jump the clock goes wrong or is put right. Only some shards write in between.
+    let both: &[&str] = &["a", "b"];
+    for rounds in [
+        [(0, both), (0, both), (-2500, both), (0, both), (0, both)],
+        [
+            (0, both),
+            (YEAR_MS, both),
+            (0, both),
+            (-YEAR_MS, both),
+            (0, both),
+        ],
+        [
+            (0, both),
+            (YEAR_MS, &["a"]),
+            (-YEAR_MS, both),
+            (0, both),
+            (0, both),
+        ],
+        [
+            (0, both),
+            (0, both),
+            (-YEAR_MS, &["b"]),
+            (YEAR_MS, both),
+            (0, both),
+        ],
+    ] {
+        let (mut shards, mut history) = (Shards::new(several(2)), Vec::new());
+        assert_ne!(shards.owner("{a}"), shards.owner("{b}"));
+        for (round, (jump_ms, tags)) in rounds.into_iter().enumerate() {
+            shards.clock.advance_ms(1000);
+            shards.clock.jump_ms(jump_ms);
+            for tag in tags {
+                shards.clock.advance_ms(1);
+                shards.ask(&format!("RPUSH {{{tag}}} {round}"));
+            }
+            let shard = shards.owner(&format!("{{{}}}", tags[tags.len() - 1]));
+            let sequence = shards.rigs[shard].shard.last_sequence();
+            history.push((format!("{shard}:{sequence}"), shards.digest()));
+        }
+        for (cursor, digest) in history {
+            let after = restored(&beside(&shards), DATA, Target::To(cursor.parse().unwrap()));
+            assert_eq!(after.unwrap().digest(), digest, "{rounds:?} {cursor}");
+        }
+    }
+}
+
 fn after_a_move() -> Shards {
     let mut shards = Shards::new(several(2));
     for number in 0..30 {

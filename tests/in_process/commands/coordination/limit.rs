@@ -87,6 +87,23 @@ fn the_retry_time_is_the_first_at_which_the_same_call_passes() {
 }
 
 #[test]
+fn a_limiter_that_was_used_up_under_a_clock_that_was_ahead_recovers() {
+    const YEAR_MS: i64 = 365 * 86_400_000;
+    for (mode, wait) in [("TOKENS", 100), ("SLIDING", 200)] {
+        let mut conversation = Conversation::new();
+        let call = format!("LIMIT k 1 100 {mode} WITHRETRY");
+        conversation.rig.clock.jump_ms(YEAR_MS);
+        conversation.run(&format!("{call} => [0, 0]"));
+        conversation.rig.clock.jump_ms(-YEAR_MS);
+        assert_eq!(conversation.ask(&call), format!("[-1, {wait}]"));
+        conversation.run(&format!(
+            "{call} => [-1, {wait}] (not logged) \n +{wait} ms \n {call} => [0, 0]"
+        ));
+        conversation.finish();
+    }
+}
+
+#[test]
 fn bad_input_changes_nothing() {
     let mut conversation = Conversation::new();
     conversation.run("LIMIT k 5 100 => 4 \n SET s v => OK \n LIMIT s 1 1 => -WRONGTYPE ...");
