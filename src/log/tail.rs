@@ -13,11 +13,11 @@ use crate::record::{Record, encoded_records};
 /// damage at the record's place.
 pub type Verdict<E = StorageError> = std::result::Result<std::result::Result<(), String>, E>;
 
-/// The last record to read is at or before both.
+/// Where reading stops.
 #[derive(Clone, Copy)]
 pub struct Limit {
+    /// The last record to read.
     pub sequence: u64,
-    pub time_micros: u64,
     /// It also stops at the end of the frame that takes `Tail::bytes_read` to this.
     pub bytes_read: u64,
 }
@@ -28,7 +28,6 @@ impl Limit {
     pub const fn through(sequence: u64) -> Self {
         Self {
             sequence,
-            time_micros: u64::MAX,
             bytes_read: u64::MAX,
         }
     }
@@ -255,7 +254,7 @@ impl Tail {
                     return Err(damaged(format!("record {next} follows record {sequence}")).into());
                 }
                 if next > skipped {
-                    if next > limit.sequence || record.time_micros > limit.time_micros {
+                    if next > limit.sequence {
                         let mark = mark_at(sequence, len);
                         self.position = Position { mark, time_micros };
                         return Ok(Ending::AtLimit);

@@ -185,7 +185,10 @@ impl Stored {
         // The time between two records makes a step seem shorter than it was.
         let len = |step: &StepBack| step.from.0 - step.to.0;
         let own_steps = steps_back(self.log(span, shard))?;
-        match own_steps.iter().find(|own| 2 * len(own) >= len(&step)) {
+        match own_steps
+            .iter()
+            .find(|own| own.to < step.from && 2 * len(own) >= len(&step))
+        {
             Some(own) => Ok(Some(Candidate {
                 record: Stamp {
                     sequence: own.sequence - 1,

@@ -6,7 +6,7 @@
 use super::Time;
 use super::catalog::Span;
 use super::stored::Stored;
-use crate::log::{self, Ending, Limit, Position, StorageError, StoredShard, Tail, Verdict};
+use crate::log::{self, Ending, Limit, StorageError, StoredShard, Tail, Verdict};
 
 /// A record that is timed this far after the present was written under a wrong clock.
 const FAR_AHEAD_MICROS: u64 = 24 * 3600 * 1_000_000;
@@ -93,7 +93,7 @@ impl Stored {
         &self,
         span: &Span,
         shard: usize,
-        (start, last): (Position, u64),
+        (start, last): (Tail, u64),
         moment: Time,
     ) -> log::Result<Candidates> {
         // Version 1 of the format does not say where the clock jumped.
@@ -134,38 +134,43 @@ impl Stored {
         moment: Time,
     ) -> log::Result<Candidates> {
         let oldest = span.manifest.shards[shard].oldest();
-        self.candidates(span, shard, (oldest, u64::MAX), moment)
+        self.candidates(span, shard, (Tail::after(oldest), u64::MAX), moment)
     }
 }
 
 pub fn steps_back(log: StoredShard) -> log::Result<Vec<StepBack>> {
     let mut steps = Vec::new();
-    walk(log, log.files.oldest(), u64::MAX, |record, next| {
-        if let Some(to) = next.time().filter(|to| *to < record.time) {
-            steps.push(StepBack {
-                sequence: record.sequence + 1,
-                from: record.time,
-                to,
-            });
-        }
-    })?;
+    walk(
+        log,
+        Tail::after(log.files.oldest()),
+        u64::MAX,
+        |record, next| {
+            if let Some(to) = next.time().filter(|to| *to < record.time) {
+                steps.push(StepBack {
+                    sequence: record.sequence + 1,
+                    from: record.time,
+                    to,
+                });
+            }
+        },
+    )?;
     Ok(steps)
 }
 
-/// Visits `start` and each record through `last` with what follows it, and gives the last one's
+/// Visits the record at which `tail` stands and each one through `last` with what follows it, and gives the last one's
 /// number. After damage it goes on at the next snapshot, since the moments after that can be restored.
 fn walk(
     log: StoredShard,
-    mut start: Position,
+    mut tail: Tail,
     last: u64,
     mut visit: impl FnMut(Stamp, Next),
 ) -> log::Result<u64> {
     loop {
         let mut previous = Stamp {
-            sequence: start.mark.sequence,
-            time: Time(start.time_micros),
+            sequence: tail.sequence(),
+            time: Time(tail.position.time_micros),
         };
-        let read = Tail::after(start).read_all(log, Limit::through(last), |record| -> Verdict {
+        let read = tail.read_all(log, Limit::through(last), |record| -> Verdict {
             let time = Time(record.time_micros);
             if record.follows_clock_break {
                 visit(previous, Next::Skipped(time));
@@ -192,7 +197,7 @@ fn walk(
         let time = resumed.map(|base| Time(base.time_micros));
         visit(previous, Next::Damage(damage, time));
         match resumed {
-            Some(base) => start = base,
+            Some(base) => tail = Tail::after(base),
             None => return Ok(previous.sequence),
         }
     }

@@ -1,5 +1,6 @@
 //! Shows the ops in a log.
 
+mod bounds;
 mod course;
 mod deadlines;
 mod event;
@@ -56,6 +57,8 @@ struct Reading {
     /// The records up to this one are not wanted, or have been shown.
     skipped: u64,
     last: u64,
+    /// No record has been timed at or after `--since` yet.
+    awaits_since: bool,
     is_done: bool,
 }
 
@@ -144,23 +147,21 @@ impl Selection {
         self.to.map(Target::To).or(self.until.map(Target::Until))
     }
 
-    fn limit(&self, last: u64) -> Limit {
-        Limit {
-            sequence: self.to.map_or(last, |to| to.sequence.min(last)),
-            time_micros: self.until.map_or(u64::MAX, |until| until.0),
-            ..Limit::NONE
-        }
+    /// The earlier of `last` and `--to`.
+    fn last_through(&self, last: u64) -> u64 {
+        self.to.map_or(last, |to| to.sequence.min(last))
     }
 }
 
 impl Dump<'_> {
     fn all_spans(&mut self, stored: &Stored, shard: usize) -> Result<Reading> {
-        let (since, mut last_reading) = (self.selection.since.map_or(0, |since| since.0), None);
+        let mut last_reading = None;
         for Leg { span, after, last } in course::legs(stored, shard, self.selection)? {
             let start = known_position(stored.log(span, shard), |known| {
-                known.mark.sequence <= after || (1..since).contains(&known.time_micros)
+                known.mark.sequence <= after
             });
             let mut reading = Reading::new(shard, start, after, last);
+            self.skip_to_since(stored, span, &mut reading)?;
             self.read_on(stored, span, &mut reading)?;
             last_reading = Some(reading);
         }
@@ -179,7 +180,7 @@ impl Dump<'_> {
         // Nothing can be taken back once it is shown, so the snapshot is checked first.
         let (base, _) =
             with_newest_intact(log.files, last, |base| check_base(log, base).map(|()| base))?;
-        if self.selection.is_replayed && meets_a_move(log, base, self.selection.limit(u64::MAX))? {
+        if self.selection.is_replayed && meets_a_move(log, base, Limit::through(last))? {
             return Ok(self
                 .state_of_shards(stored, shard..shard + 1, cores)?
                 .remove(0));
@@ -191,7 +192,7 @@ impl Dump<'_> {
                 snapshot.read_partition(partition, |op| self.show(place, op, true))?;
             }
         }
-        let mut reading = Reading::new(shard, position_of(base), 0, u64::MAX);
+        let mut reading = Reading::new(shard, position_of(base), 0, last);
         self.read_on(stored, span, &mut reading)?;
         Ok(reading)
     }
@@ -199,9 +200,11 @@ impl Dump<'_> {
     fn read_on(&mut self, stored: &Stored, span: &Span, reading: &mut Reading) -> Result {
         let (shard, skipped) = (reading.shard, reading.skipped);
         let (log, selection): (StoredShard, _) = (stored.log(span, shard), self.selection);
-        let ending = (reading.tail).read_all(log, selection.limit(reading.last), |record| {
+        let limit = Limit::through(self.last_to_show(stored, span, reading)?);
+        let ending = reading.tail.read_all(log, limit, |record| {
             let time = Time(record.time_micros);
-            if record.sequence <= skipped || Some(time) < selection.since {
+            reading.awaits_since &= Some(time) < selection.since;
+            if record.sequence <= skipped || reading.awaits_since {
                 return Ok(Ok(()));
             }
             let cursor = span.cursor(shard, record.sequence);
@@ -217,7 +220,9 @@ impl Dump<'_> {
             Ok(Ok(()))
         })?;
         match ending {
-            Ending::AtLimit => reading.is_done = true,
+            Ending::AtLimit => {
+                reading.is_done = limit.sequence >= selection.last_through(reading.last)
+            }
             Ending::NoMore(_) => stored.check_strays(shard, reading.tail.sequence())?,
             Ending::Diverged(fault) => return Err(fault.into()),
         }
@@ -288,6 +293,7 @@ impl Reading {
             tail: Tail::after(start),
             skipped,
             last,
+            awaits_since: false,
             is_done: false,
         }
     }

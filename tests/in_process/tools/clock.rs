@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::tools::Selection;
 
 /// Writes one record a second from now, and gives the moment half a second after it with its digest.
 fn tick(rig: &mut Rig) -> (Time, String) {
@@ -82,6 +83,55 @@ fn only_a_time_that_the_clock_ran_through_twice_is_refused() {
             }
         }
     }
+}
+
+/// The sequence numbers that a dump shows.
+fn dumped(bench: &Bench, selection: Selection) -> Result<Vec<u64>> {
+    let mut cursors = Vec::<Cursor>::new();
+    bench.tools.dump(DATA.as_ref(), &selection, &mut cursors)?;
+    Ok(cursors.iter().map(|cursor| cursor.sequence).collect())
+}
+
+fn between(since: Option<Time>, until: Option<Time>) -> Selection {
+    Selection {
+        since,
+        until,
+        ..Selection::default()
+    }
+}
+
+#[test]
+fn a_dump_shows_the_records_that_were_written_between_two_times() {
+    let mut rig = retentive();
+    let (first, _) = tick(&mut rig);
+    set_clock(&mut rig, YEAR_MS, true);
+    tick(&mut rig);
+    save(&mut rig);
+    set_clock(&mut rig, -YEAR_MS, true);
+    let (third, _) = tick(&mut rig);
+    tick(&mut rig);
+    let bench = Bench::after_stop(rig);
+    let shown = |since, until| dumped(&bench, between(since, until)).unwrap();
+    assert_eq!(shown(None, Some(first)), [1]);
+    assert_eq!(shown(None, Some(third)), [1, 2, 3]);
+    assert_eq!(shown(Some(first), Some(third)), [2, 3]);
+    assert_eq!(shown(Some(third), None), [4]);
+}
+
+#[test]
+fn a_dump_searches_from_the_first_pass_through_a_time_and_does_not_end_at_one_of_two() {
+    let bench = Bench::after_stop(set_back_once(false).0);
+    let twice = Some(Time((TestClock::START_MS + 2700) * 1000));
+    assert_eq!(
+        dumped(&bench, between(twice, None)).unwrap(),
+        [3, 4, 5, 6, 7]
+    );
+    let replayed = Selection {
+        is_replayed: true,
+        ..between(twice, None)
+    };
+    assert_refused(dumped(&bench, replayed), "more than one moment");
+    assert_refused(dumped(&bench, between(None, twice)), "more than one moment");
 }
 
 #[test]
