@@ -47,6 +47,10 @@ const PIB: u64 = 1 << 50;
 /// Small enough that adding it to a time cannot overflow.
 const INTERVAL_MS_MAX: u64 = u32::MAX as u64;
 
+pub const DEFAULT_KEEPALIVE_SECONDS: u64 = 300;
+/// Linux refuses more.
+const KEEPALIVE_SECONDS_MAX: u64 = 32_767;
+
 settings! {
     /// Where to listen. Each further shard takes the next port. Any address but loopback needs a password.
     address: SocketAddr = ([127, 0, 0, 1], 6379).into(), Address,
@@ -124,6 +128,14 @@ settings! {
     /// How many clients can be connected at once.
     max_connections: usize = 10_000, Integer(1..=u32::MAX as u64),
         flag "max-connections", env "MAX_CONNECTIONS", key "connections.max_global", live true;
+
+    /// After how many seconds without traffic a client is disconnected, unless it is blocked, a subscriber, a monitor, a change feed or a replica. 0 is never.
+    timeout: u64 = 0, Integer(0..=i32::MAX as u64),
+        flag "timeout", env "TIMEOUT", key "connections.timeout", live true;
+
+    /// After how many seconds of silence TCP probes the peer of a new connection, which is dropped after as long again without an answer. 0 is never.
+    tcp_keepalive: u64 = DEFAULT_KEEPALIVE_SECONDS, Integer(0..=KEEPALIVE_SECONDS_MAX),
+        flag "tcp-keepalive", env "TCP_KEEPALIVE", key "connections.tcp_keepalive", live true;
 
     /// How much of published messages can wait for one client before it is disconnected.
     pubsub_buffer_bytes: usize = 32 * MIB as usize, Size(KIB..=512 * MIB),

@@ -65,6 +65,8 @@ fn unusual_config() -> Config {
         max_reply_bytes: 2 << 20,
         maxmemory_clients: 1,
         max_connections: 1,
+        timeout: 5,
+        tcp_keepalive: 0,
         pubsub_buffer_bytes: 1024,
         requirepass: Some("-\"it's\\ \u{e9}\n".into()),
         aclfile: Some("users.acl".into()),

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use clap::Parser;
 use openraft::{BasicNode, SnapshotPolicy};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, Semaphore};
 
 use super::peers::Network;
 use super::store::Store;
 use super::{Coordinator, Raft, Settings, chart, commands, failover, moves, watch};
+use crate::config::DEFAULT_KEEPALIVE_SECONDS;
 use crate::server::door::{Refusals, next_connection};
-use crate::server::{allow_connections, prepare_process, tell_systemd};
+use crate::server::{StartupSignals, allow_connections, prepare_process, tell_systemd};
 
 /// For its file, its runtime and its calls to its peers. Those to the members come on top.
 const OWN_DESCRIPTORS: usize = 64;
@@ -35,6 +35,7 @@ struct Options {
 
 /// Runs `ruvio coordinator`.
 pub fn run() -> ExitCode {
+    let signals = StartupSignals::catch();
     let path = Options::parse_from(std::env::args_os().skip(1)).config;
     let settings = match Settings::read(&path) {
         Ok(settings) => settings,
@@ -44,12 +45,16 @@ pub fn run() -> ExitCode {
         }
     };
     prepare_process(tracing::Level::INFO, settings.log_format);
+    tracing::info!(
+        "starting with the settings file {}",
+        std::path::absolute(&path).unwrap_or(path).display()
+    );
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
     match runtime
         .map_err(Box::from)
-        .and_then(|it| it.block_on(serve(settings)))
+        .and_then(|it| it.block_on(serve(settings, signals)))
     {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -59,12 +64,7 @@ pub fn run() -> ExitCode {
     }
 }
 
-async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    tokio::spawn((settings.tls.clone()).reload_at(signal(SignalKind::hangup())?));
+async fn serve(settings: Settings, signals: StartupSignals) -> Result<(), Box<dyn Error>> {
     let listen = &settings.listen;
     let listener = (TcpListener::bind((&*listen.host, listen.port)).await)
         .map_err(|error| format!("cannot listen on {listen}: {error}"))?;
@@ -101,6 +101,7 @@ async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
         let nodes = BTreeMap::from_iter(peers.map(|(id, at)| (id, BasicNode::new(at))));
         raft.initialize(nodes).await?;
     }
+    let told_to_stop = signals.finish(settings.tls.clone())?;
     let coordinator = Arc::new(Coordinator {
         settings,
         raft,
@@ -122,8 +123,7 @@ async fn serve(settings: Settings) -> Result<(), Box<dyn Error>> {
         () = chart::keep_charting(coordinator.clone()) => {}
         () = moves::lead_moves(coordinator.clone()) => {}
         failure = report_leaders(&coordinator) => return Err(failure.into()),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = told_to_stop => {}
     }
     tracing::info!("stopped");
     Ok(())
@@ -137,7 +137,7 @@ async fn accept(coordinator: &Arc<Coordinator>, listener: TcpListener) {
     let places = Arc::new(Semaphore::new(allowed.min(wanted)));
     let refusals = Refusals::new(settings.tls.clone());
     loop {
-        let stream = next_connection(&listener).await;
+        let stream = next_connection(&listener, || DEFAULT_KEEPALIVE_SECONDS).await;
         let Ok(place) = places.clone().try_acquire_owned() else {
             refusals.tell(stream).await;
             continue;

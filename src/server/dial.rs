@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
+use super::socket_options::set_socket_options;
 use super::tls::{Tls, Transport};
-use crate::config::Endpoint;
+use crate::config::{DEFAULT_KEEPALIVE_SECONDS, Endpoint};
 use crate::resp::Reply;
 
 const LINE_BYTES_MAX: u64 = 4 << 10;
@@ -27,7 +28,7 @@ pub struct Dialled(pub BufReader<Box<dyn Transport>>);
 impl Dialled {
     pub async fn connect(address: &Endpoint, caller: &Caller) -> Result<Self> {
         let stream = TcpStream::connect((&*address.host, address.port)).await?;
-        stream.set_nodelay(true)?;
+        set_socket_options(&stream, DEFAULT_KEEPALIVE_SECONDS)?;
         let stream = caller.tls.connect(&address.host, stream).await?;
         let mut dialled = Self(BufReader::new(stream));
         if !caller.login.is_empty() {

@@ -1,6 +1,5 @@
 //! What every listener does with a new connection.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,16 +9,21 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::dial::within;
+use super::socket_options::set_socket_options;
 use super::tls::Tls;
 
 /// Each holds a descriptor beyond the limit on connections.
 const REFUSALS_MAX: usize = 4;
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
 
-pub async fn next_connection(listener: &TcpListener) -> TcpStream {
+/// `keepalive_seconds` is asked when a connection has come, since the setting can change meanwhile.
+pub async fn next_connection(
+    listener: &TcpListener,
+    keepalive_seconds: impl Fn() -> u64,
+) -> TcpStream {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => match set_up(&stream) {
+            Ok((stream, _)) => match set_socket_options(&stream, keepalive_seconds()) {
                 Ok(()) => return stream,
                 Err(error) => tracing::debug!("a connection ended: {error}"),
             },
@@ -29,12 +33,6 @@ pub async fn next_connection(listener: &TcpListener) -> TcpStream {
             }
         }
     }
-}
-
-fn set_up(stream: &TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    // Without it, a client whose machine has vanished would hold its place for ever.
-    Ok(rustix::net::sockopt::set_socket_keepalive(stream, true)?)
 }
 
 /// Tells those who come past the limit on connections why they are turned away.

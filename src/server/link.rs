@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::Notify;
 
+use super::idle::IdleTimer;
 use crate::shard::Peer;
 
 pub struct Link {
@@ -23,11 +24,17 @@ pub struct Link {
 
 /// It stays open for as long as any shard has a link to it.
 #[derive(Clone)]
-pub struct Socket(Arc<OwnedWriteHalf>);
+pub struct Socket(Arc<SocketState>);
+
+struct SocketState {
+    writer: OwnedWriteHalf,
+    idle: IdleTimer,
+}
 
 impl Link {
     pub fn new(writer: OwnedWriteHalf) -> Self {
-        Self::to(Socket(Arc::new(writer)))
+        let idle = IdleTimer::default();
+        Self::to(Socket(Arc::new(SocketState { writer, idle })))
     }
 
     /// To the same socket, for someone else to be woken by.
@@ -52,7 +59,12 @@ impl Link {
 
 impl Socket {
     fn stream(&self) -> &TcpStream {
-        (*self.0).as_ref()
+        self.0.writer.as_ref()
+    }
+
+    #[inline]
+    pub fn idle(&self) -> &IdleTimer {
+        &self.0.idle
     }
 }
 
@@ -67,7 +79,10 @@ impl AsyncWrite for Socket {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     ready!(self.stream().poll_write_ready(context))?;
                 }
-                written => return Poll::Ready(written),
+                written => {
+                    self.idle().note_traffic();
+                    return Poll::Ready(written);
+                }
             }
         }
     }

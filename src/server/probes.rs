@@ -21,6 +21,7 @@ use super::Shared;
 use super::door::next_connection;
 use super::post::{self, Address, Letter};
 use crate::commands::{EXPOSITION_TYPE, Samples, exposition};
+use crate::config::DEFAULT_KEEPALIVE_SECONDS;
 use crate::shard::Shard;
 
 pub const CONNECTIONS_MAX: usize = 16;
@@ -60,7 +61,8 @@ impl Probes {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
         while let Ok(place) = places.clone().acquire_owned().await {
-            let (stream, probes) = (TokioIo::new(next_connection(&listener).await), self.clone());
+            let stream = next_connection(&listener, || DEFAULT_KEEPALIVE_SECONDS).await;
+            let (stream, probes) = (TokioIo::new(stream), self.clone());
             tokio::spawn(async move {
                 let probes = &*probes;
                 let service = service_fn(|request: hyper::Request<_>| async move {

@@ -7,7 +7,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::data_dir::{advice_on_defaults, check_no_data_is_ignored, log_settings};
@@ -17,6 +16,7 @@ use super::post::{Address, LetterBox, Post};
 use super::probes::Probes;
 use super::process::{ThisProcess, prepare_process, tell_systemd};
 use super::replication::{Supervisor, orders};
+use super::signals::StartupSignals;
 use super::thread::{ShardThread, Stop};
 use super::tls::Tls;
 use crate::clock::SystemClock;
@@ -61,6 +61,7 @@ enum Failure {
 
 /// Runs the server, with this process's arguments and environment.
 pub fn run() -> ExitCode {
+    let signals = StartupSignals::catch();
     let loaded = config::load(std::env::args_os(), |name| std::env::var_os(name))
         .and_then(|loaded| check_no_data_is_ignored(&loaded).map(|()| loaded));
     let loaded = match loaded {
@@ -74,7 +75,7 @@ pub fn run() -> ExitCode {
     };
     prepare_process(loaded.config.log_level, loaded.config.log_format);
     log_settings(&loaded);
-    match start_serve_and_stop(loaded) {
+    match start_serve_and_stop(loaded, signals) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             tracing::error!("{failure}");
@@ -106,7 +107,7 @@ struct Provisions {
     map: Option<Arc<ClusterMap>>,
 }
 
-fn start_serve_and_stop(loaded: Loaded) -> Result<(), Failure> {
+fn start_serve_and_stop(loaded: Loaded, signals: StartupSignals) -> Result<(), Failure> {
     let advice = advice_on_defaults(&loaded);
     let Loaded {
         config,
@@ -177,15 +178,12 @@ fn start_serve_and_stop(loaded: Loaded) -> Result<(), Failure> {
     let mut shards = shards.into_iter().zip(letter_boxes);
     let first = provisions.prepare(shards.next().expect("there is a shard"))?;
     let (address, in_runtime) = (ports.first, first.runtime.enter());
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, stop) = (signal(kind)?, provisions.stop.clone());
-        first.runtime.spawn_local(async move {
-            signals.recv().await;
-            stop.order();
-        });
-    }
-    let hangups = signal(SignalKind::hangup())?;
-    (first.runtime).spawn_local(provisions.tls.clone().reload_at(hangups));
+    let told_to_stop = signals.finish(provisions.tls.clone())?;
+    let stop = provisions.stop.clone();
+    first.runtime.spawn_local(async move {
+        told_to_stop.await;
+        stop.order();
+    });
     if let Some(supervisor) = Supervisor::new(first.shared.clone(), clock, order_box, role_file) {
         first.runtime.spawn_local(supervisor.run());
         (first.runtime).spawn_local(keep_maps(first.shared.clone(), new_maps));

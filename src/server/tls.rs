@@ -11,7 +11,6 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::signal::unix::Signal;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::dial::within;
@@ -65,20 +64,17 @@ impl Tls {
         Some(self.0.as_ref()?.1.read().expect("no holder panics").clone())
     }
 
-    /// Open connections go on as they are.
-    pub async fn reload_at(self, mut signals: Signal) {
-        while signals.recv().await.is_some() {
-            let Some((files, ends)) = self.0.as_deref() else {
-                tracing::info!("there are no TLS files to read again");
-                continue;
-            };
-            match Ends::read(files) {
-                Ok(new) => {
-                    *ends.write().expect("no holder panics") = new;
-                    tracing::info!("the TLS files have been read again");
-                }
-                Err(cause) => tracing::error!("{cause}; the old certificates stay in use"),
+    /// Reads the files again. Open connections go on as they are.
+    pub fn reload(&self) {
+        let Some((files, ends)) = self.0.as_deref() else {
+            return tracing::info!("there are no TLS files to read again");
+        };
+        match Ends::read(files) {
+            Ok(new) => {
+                *ends.write().expect("no holder panics") = new;
+                tracing::info!("the TLS files have been read again");
             }
+            Err(cause) => tracing::error!("{cause}; the old certificates stay in use"),
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod blocking;
 mod changes;
+mod connections;
 mod coordination;
 mod defaults;
 mod failover;

@@ -15,13 +15,13 @@ use ruvio::tools::{
 };
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Serialize, Serializer};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::args::{self, Command, Format};
 use crate::describe;
 use crate::events::{JsonEvent, Printer, write_text};
 use crate::guard::{check_outside, check_owner};
 use crate::output::{Output, unless_closed};
+use crate::signals::stop_by_flag;
 
 const BACKUP_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -229,9 +229,8 @@ fn follow(backup: &mut Backup, output: &mut Output) -> Result<bool> {
         }
         let mut report = backup.run()?;
         // The first run can be long, and a signal may end it as a kill would.
-        for signal in [SIGTERM, SIGINT].into_iter().filter(|_| runs == 0) {
-            signal_hook::flag::register(signal, is_told_to_stop.clone())
-                .map_err(|error| Error::Refused(format!("cannot catch signals: {error}")))?;
+        if runs == 0 {
+            stop_by_flag(&is_told_to_stop);
         }
         (report.damage).retain(|damage| known_damage.insert((damage.file.clone(), damage.offset)));
         report.copied_records += unreported.copied_records;

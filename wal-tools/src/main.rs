@@ -7,6 +7,7 @@ mod escape;
 mod events;
 mod guard;
 mod output;
+mod signals;
 mod time;
 
 use std::io::{self, Write};
@@ -23,6 +24,7 @@ const DAMAGED_OR_REFUSED: u8 = 1;
 const WRONG_USAGE_OR_PATH: u8 = 2;
 
 fn main() -> ExitCode {
+    signals::catch_as_pid_1();
     let options = match Options::try_parse() {
         Ok(options) => options,
         Err(error) if error.kind() == ErrorKind::ValueValidation => {

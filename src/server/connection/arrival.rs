@@ -1,25 +1,51 @@
-//! Gives each new connection a task, or turns it away.
+//! Gives each new connection a task or turns it away, and closes those that are idle for too long.
 
+use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
+use tokio::time::sleep;
 
 use crate::server::Shared;
 use crate::server::door::{Refusals, next_connection};
 use crate::server::link::Link;
+use crate::shard::Peer;
+
+/// The connections that one listener has admitted.
+type Links = RefCell<Vec<Weak<Link>>>;
 
 pub async fn accept(shared: Rc<Shared>, listener: TcpListener, is_for_replicas: bool) {
-    let refusals = Refusals::new(shared.tls.clone());
-    loop {
-        let stream = next_connection(&listener).await;
-        match admit(&shared, stream, is_for_replicas) {
-            Ok(None) => {}
-            Ok(Some(refused)) => refusals.tell(refused).await,
-            Err(error) => tracing::debug!("a connection ended: {error}"),
+    let (refusals, links) = (Refusals::new(shared.tls.clone()), Links::default());
+    let keepalive_seconds = || shared.shard.borrow().config().tcp_keepalive;
+    let admit_all = async {
+        loop {
+            let stream = next_connection(&listener, keepalive_seconds).await;
+            match admit(&shared, stream, is_for_replicas, &links) {
+                Ok(None) => {}
+                Ok(Some(refused)) => refusals.tell(refused).await,
+                Err(error) => tracing::debug!("a connection ended: {error}"),
+            }
         }
+    };
+    tokio::join!(admit_all, close_idle(&shared, &links));
+}
+
+async fn close_idle(shared: &Shared, links: &Links) {
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        let timeout_seconds = shared.shard.borrow().config().timeout;
+        links.borrow_mut().retain(|link| match link.upgrade() {
+            Some(link) if link.socket.idle().tick(timeout_seconds) => {
+                tracing::debug!("closing a connection that has been idle for too long");
+                link.disconnect();
+                false
+            }
+            link => link.is_some(),
+        });
     }
 }
 
@@ -28,6 +54,7 @@ fn admit(
     shared: &Rc<Shared>,
     stream: TcpStream,
     is_for_replicas: bool,
+    links: &Links,
 ) -> io::Result<Option<TcpStream>> {
     let (address, local_address) = (stream.peer_addr()?, stream.local_addr()?);
     let Some(mut session) = shared.with(|shard| shard.open_session(address, local_address)) else {
@@ -35,6 +62,7 @@ fn admit(
     };
     let (reader, writer) = stream.into_split();
     let link = Arc::new(Link::new(writer));
+    links.borrow_mut().push(Arc::downgrade(&link));
     session.peer = Some(link.clone());
     session.client.is_on_replica_port = is_for_replicas;
     shared.shard.borrow().enrol(&session);

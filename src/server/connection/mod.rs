@@ -141,7 +141,9 @@ impl Connection<'_> {
                     if is_flooding {
                         yield_now().await;
                     }
+                    self.link.socket.idle().start();
                     is_flooding = self.read().await?;
+                    self.link.socket.idle().stop();
                 }
                 _ => break,
             }
@@ -243,7 +245,13 @@ impl Connection<'_> {
             self.shared.await_replicas(&mut self.session, &mut []).await;
         }
         self.shared.await_release(&self.session).await?;
-        self.write_reply().await
+        let client = &self.session.client;
+        if !client.is_listening && matches!(client.subscribing, Subscribing::No) {
+            self.link.socket.idle().start();
+        }
+        let written = self.write_reply().await;
+        self.link.socket.idle().stop();
+        written
     }
 
     async fn write_reply(&mut self) -> io::Result<()> {
@@ -266,6 +274,7 @@ impl Connection<'_> {
                     written = &mut writing => break written?,
                     len = reading, if may_read => self.has_ended = len? == 0,
                 }
+                self.link.socket.idle().note_traffic();
                 let input_bytes = self.inbox.memory_bytes();
                 (self.shared).with(|shard| shard.show_session(&self.session, input_bytes, false));
                 yield_now().await;

@@ -9,6 +9,7 @@ mod export;
 mod import;
 mod replica;
 mod shards;
+mod signals;
 #[path = "../../../tests/support/mod.rs"]
 mod support;
 
