@@ -6,6 +6,7 @@ use super::acl::{DEFAULT_USER, log_in};
 use super::error::excerpt;
 use super::introspection::help;
 use super::txn::parse_db;
+use super::watching::redaction::{REDACTED, is_hello_option};
 use super::{Args, Command, CommandError, Control, Flags, Replies, Result, Scope, clients};
 use crate::config::Config;
 use crate::resp::{Protocol, Reply, parse_i64};
@@ -102,13 +103,14 @@ fn hello(control: &mut Control, mut args: Args) -> Result {
             login = Some((args.bytes()?, args.bytes()?));
         } else if option.eq_ignore_ascii_case(b"SETNAME") && !args.is_empty() {
             name = Some(parse_name(args.bytes()?)?);
-        } else if login.is_some() {
-            // It may be the rest of a password that has a space.
-            return Err(CommandError::fixed(
-                "ERR Syntax error in HELLO option '(redacted)'",
-            ));
         } else {
-            let text = format!("ERR Syntax error in HELLO option '{}'", excerpt(option));
+            // Any other word may be a password without its AUTH, or the rest of one with a space.
+            let shown = if is_hello_option(option) {
+                excerpt(option)
+            } else {
+                REDACTED.into()
+            };
+            let text = format!("ERR Syntax error in HELLO option '{shown}'");
             return Err(CommandError::new(text));
         }
     }

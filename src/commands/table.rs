@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use super::error::excerpt;
+use super::watching::redaction::{quotable, unknown_arguments};
 use super::{Args, Command, CommandError, Handler, Result};
 use crate::resp::{Request, parse_i64};
 
@@ -83,7 +83,7 @@ pub fn lookup(request: Request<'_>) -> Result<(&'static Command, Args<'_>)> {
     let mut args = Args::new(request, 0);
     let name = args.next().unwrap_or_default();
     let command = match by_name(name) {
-        None => return Err(unknown_command(name, args)),
+        None => return Err(unknown_command(name, request)),
         Some(command) if matches!(command.handler, Handler::Container(_)) => {
             descend(command, request, &mut args)?
         }
@@ -113,7 +113,7 @@ fn descend(
         };
         command = subcommands.iter().find(is_named).ok_or_else(|| {
             let (name, container) = (
-                excerpt(name.unwrap_or_default()),
+                quotable(name.unwrap_or_default()),
                 command.name.to_uppercase().replace('|', " "),
             );
             CommandError::new(format!(
@@ -128,15 +128,15 @@ fn descend(
 }
 
 #[cold]
-fn unknown_command(name: &[u8], args: Args) -> CommandError {
-    let mut text = format!("ERR unknown command '{}'", excerpt(name));
-    for (index, arg) in args.take(4).enumerate() {
+fn unknown_command(name: &[u8], request: Request) -> CommandError {
+    let mut text = format!("ERR unknown command '{}'", quotable(name));
+    for (index, arg) in unknown_arguments(request).enumerate() {
         let opening = if index == 0 {
             ", with args beginning with: "
         } else {
             ""
         };
-        text += &format!("{opening}'{}' ", excerpt(arg));
+        text += &format!("{opening}'{arg}' ");
     }
     CommandError::new(text)
 }

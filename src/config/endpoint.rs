@@ -44,7 +44,13 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self, String> {
         let parts = text.trim().rsplit_once(':');
         let parsed = parts.and_then(|(host, port)| Self::new(host.trim_matches(['[', ']']), port));
-        parsed.ok_or_else(|| format!("{text:?} is not {}", HostAndPort.expected()))
+        parsed.ok_or_else(|| {
+            format!(
+                "{:?} is not {}",
+                without_login(text),
+                HostAndPort.expected()
+            )
+        })
     }
 }
 
@@ -59,6 +65,14 @@ impl TryFrom<String> for Endpoint {
 impl From<Endpoint> for String {
     fn from(endpoint: Endpoint) -> Self {
         endpoint.to_string()
+    }
+}
+
+/// A rejected value as an error may quote it. It may be a URL with a password.
+pub(super) fn without_login(text: &str) -> String {
+    match text.rsplit_once('@') {
+        Some((_, host)) => format!("(redacted)@{host}"),
+        None => text.into(),
     }
 }
 

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use toml_edit::{Document, Item, TableLike, Value};
 
 use super::error::Origin;
-use super::text_file::{line, origin, read_text, replace_file};
-use super::{Config, ConfigError, SETTINGS, Setting};
+use super::text_file::{Readers, line, origin, read_text, replace_file};
+use super::{Config, ConfigError, Loaded, SETTINGS, Setting};
 
 pub struct SettingsFile<'a> {
     path: &'a Path,
@@ -121,8 +121,31 @@ fn set(setting: &Setting, config: &mut Config, item: &Item) -> Result<(), String
     setting.set(config, text.as_bytes())
 }
 
-/// Makes the file at `path` give `config`, changing only the values that differ.
-pub fn rewrite(config: &Config, path: &Path) -> Result<(), ConfigError> {
+/// The passwords that came from flags and variables, by the name of their setting. Whoever gave
+/// them that way has chosen to keep them out of the file.
+#[derive(Clone, Default)]
+pub struct ExternalPasswords(HashMap<&'static str, String>);
+
+impl ExternalPasswords {
+    pub fn of(loaded: &Loaded) -> Self {
+        let is_external = |setting: &&Setting| {
+            let origin = loaded.origins.get(setting.name);
+            setting.is_secret() && matches!(origin, Some(Origin::Flag(_) | Origin::Variable(_)))
+        };
+        let settings = SETTINGS.iter().filter(is_external);
+        Self(HashMap::from_iter(settings.map(|setting| {
+            (setting.name, (setting.to_text)(&loaded.config))
+        })))
+    }
+}
+
+/// Makes the file at `path` give `config`, apart from the `external` passwords. It changes only the
+/// values that differ.
+pub fn rewrite(
+    config: &Config,
+    external: &ExternalPasswords,
+    path: &Path,
+) -> Result<(), ConfigError> {
     // Two shards would share the temporary file.
     static WRITING: Mutex<()> = Mutex::new(());
     let _turn = WRITING.lock().expect("no holder panics");
@@ -131,9 +154,14 @@ pub fn rewrite(config: &Config, path: &Path) -> Result<(), ConfigError> {
     file.apply_to(&mut saved)?;
 
     let mut document = file.document.into_mut();
+    let mut readers = Readers::AsBefore;
     for setting in SETTINGS {
-        if setting.is_same_in(config, &saved) {
+        let text = (setting.to_text)(config);
+        if setting.is_same_in(config, &saved) || external.0.get(setting.name) == Some(&text) {
             continue;
+        }
+        if setting.is_secret() && !text.is_empty() {
+            readers = Readers::OwnerOnly;
         }
         let item = match split_key(setting.key) {
             (Some(table), name) => &mut document[table].or_insert(toml_edit::table())[name],
@@ -146,5 +174,5 @@ pub fn rewrite(config: &Config, path: &Path) -> Result<(), ConfigError> {
         }
         *item = value.into();
     }
-    replace_file(path, &document.to_string())
+    replace_file(path, &document.to_string(), readers)
 }

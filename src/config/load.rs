@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, value_parser};
 
 use super::error::Origin;
@@ -41,7 +42,9 @@ pub fn load(
     args: impl IntoIterator<Item = OsString>,
     env: impl Fn(&str) -> Option<OsString>,
 ) -> Result<Loaded, ConfigError> {
-    let mut matches = command().try_get_matches_from(args)?;
+    let args = Vec::from_iter(args);
+    let matches = command().try_get_matches_from(&args);
+    let mut matches = matches.map_err(|error| hide_stray_word(error, &args))?;
     if let Some(shell) = matches.remove_one(COMPLETIONS_FLAG) {
         return Err(ConfigError::WantsCompletions(shell));
     }
@@ -49,9 +52,9 @@ pub fn load(
     let file = flag(FILE_FLAG)
         .or_else(|| env(FILE_VARIABLE).filter(|path| !path.is_empty()))
         .or_else(|| {
-            Path::new(DEFAULT_FILE)
-                .exists()
-                .then(|| DEFAULT_FILE.into())
+            // A link to a file that is missing must be an error, and not mean the defaults.
+            let is_there = Path::new(DEFAULT_FILE).symlink_metadata().is_ok();
+            is_there.then(|| DEFAULT_FILE.into())
         })
         .map(|path| {
             std::path::absolute(&path).map_err(|cause| ConfigError::Read {
@@ -117,6 +120,51 @@ pub fn load(
         tls,
         origins,
     })
+}
+
+/// A word that belongs to no flag may be the rest of a password that lacks its quotes.
+fn hide_stray_word(mut error: clap::Error, args: &[OsString]) -> clap::Error {
+    let names_password = |arg: &OsString| {
+        let mut secrets = SETTINGS.iter().filter(|setting| setting.is_secret());
+        secrets.any(|setting| arg.to_string_lossy().contains(setting.name))
+    };
+    if error.kind() == ErrorKind::UnknownArgument
+        && args.iter().any(names_password)
+        && let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
+        && !word.starts_with("--")
+    {
+        error.insert(
+            ContextKind::InvalidArg,
+            ContextValue::String("(redacted)".into()),
+        );
+    }
+    error
+}
+
+/// Refuses a variable that is one slip away from that of a setting which is not given, since
+/// ignoring it could mean no password, or a new database. Other programs may own the rest.
+pub fn check_variables(
+    loaded: &Loaded,
+    names: impl IntoIterator<Item = OsString>,
+) -> Result<(), ConfigError> {
+    let settings = SETTINGS.iter();
+    let known =
+        settings.map(|setting| (setting.variable, loaded.origins.contains_key(setting.name)));
+    let known = Vec::from_iter(known.chain([(FILE_VARIABLE, loaded.file.is_some())]));
+    for name in names {
+        let given = name.to_string_lossy();
+        if !given.starts_with("RUVIO_") || known.iter().any(|(variable, _)| *variable == given) {
+            continue;
+        }
+        for &(variable, is_set) in &known {
+            if !is_set && strsim::damerau_levenshtein(&given, variable) == 1 {
+                let cause =
+                    format!("it is not set, but {given} is. Correct that name, or unset it");
+                return Err(Origin::Variable(variable).error(cause));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Gives the name of the setting that is at fault, which differs from its default.

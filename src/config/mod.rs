@@ -26,16 +26,16 @@ use self::endpoint::HostAndPort;
 pub use self::error::ConfigError;
 pub use self::events::EventClasses;
 use self::events::EventLetters;
-pub use self::file::{read_toml, rewrite};
+pub use self::file::{ExternalPasswords, read_toml, rewrite};
 use self::kind::{
     Address, Choice, Directory, FileName, GroupName, HostName, Integer, Kind, Optional, Password,
     Size, Switch, Threshold, UserName,
 };
 pub use self::kind::{is_user_name, size_in_words};
-pub use self::load::{Loaded, command, load};
+pub use self::load::{Loaded, check_variables, command, load};
 pub use self::setting::Setting;
 use self::setting::settings;
-pub use self::text_file::{read_text, replace_file};
+pub use self::text_file::{Readers, read_text, replace_file};
 pub use self::tls_files::TlsFiles;
 use crate::routing::SHARDS_MAX;
 

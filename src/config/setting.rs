@@ -1,6 +1,7 @@
 //! One setting, whatever the type of its field.
 
 use super::Config;
+use super::endpoint::without_login;
 
 pub struct Setting {
     /// The flag without its dashes, which is also what `CONFIG` calls it.
@@ -68,7 +69,7 @@ impl Setting {
             return Err("the value is not UTF-8".into());
         };
         (self.parse_into)(config, text).ok_or_else(|| {
-            let form = (self.form)();
+            let (form, text) = ((self.form)(), without_login(text));
             match form.is_secret {
                 true => format!("expected {}", form.expected),
                 // A client's value can be of any length.

@@ -120,7 +120,7 @@ fn every_setting_can_come_from_every_source() {
     assert_eq!(load(["ruvio".into()], env).unwrap().config, config);
 
     let sample = Sample::new("");
-    rewrite(&config, &sample.path).unwrap();
+    rewrite(&config, &ExternalPasswords::default(), &sample.path).unwrap();
     assert_eq!(from_file(&sample.text()), Ok(config));
 }
 
@@ -251,9 +251,37 @@ fn the_password_is_never_shown() {
         assert!(error.starts_with("FILE, line 2: "), "{error}");
         assert!(!error.contains("31337"), "{error}");
     }
+    for flags in [
+        "--requirepass two 31337",
+        "requirepass=31337",
+        "--requirepas=31337",
+        "--replication-primary redis://:31337@db:1",
+    ] {
+        let error = from_flags(flags).unwrap_err();
+        assert!(!error.contains("31337"), "{error}");
+    }
+    let help = Sample::new("").load(&[("RUVIO_REQUIREPASS", "31337")], "--help");
+    assert!(!help.unwrap_err().contains("31337"));
     let config = from_flags("--requirepass --31337").unwrap();
     assert_eq!(config.requirepass.as_deref(), Some("--31337"));
     assert!(!format!("{config:?}").contains("31337"));
+}
+
+#[test]
+fn a_misspelled_variable_is_refused_unless_its_setting_is_given() {
+    let check = |name: &str, flags| {
+        let loaded = Sample::new("").load(&[], flags).unwrap();
+        check_variables(&loaded, [name.into()]).map_err(|error| error.to_string())
+    };
+    assert_eq!(
+        check("RUVIO_DATADIR", "").unwrap_err(),
+        "RUVIO_DATA_DIR: it is not set, but RUVIO_DATADIR is. Correct that name, or unset it"
+    );
+    assert!(check("RUVIO_REQUIRE_PASS", "").is_err());
+    assert!(check("RUVIO_DATADIR", "--data-dir here").is_ok());
+    for name in ["RUVIO_PORT", "RUVIO_PASSWORD", "RUVIO_URL", "RUVIO_TLS_CA"] {
+        assert!(check(name, "").is_ok(), "{name}");
+    }
 }
 
 #[test]
@@ -277,9 +305,14 @@ fn rewrite_changes_only_the_values_that_differ() {
         # One for each worker\n\
         max_global   = 5 # and no more\n";
     let sample = Sample::new(text);
-    let flags = "--max-connections 7 --requirepass x";
-    rewrite(&sample.load(&[], flags).unwrap().config, &sample.path).unwrap();
-    let expected = text.replace('5', "7") + "\n[security]\nrequirepass = \"x\"\n";
+    let loaded = sample.load(&[], "--max-connections 7 --aclfile x").unwrap();
+    rewrite(
+        &loaded.config,
+        &ExternalPasswords::of(&loaded),
+        &sample.path,
+    )
+    .unwrap();
+    let expected = text.replace('5', "7") + "\n[security]\naclfile = \"x\"\n";
     assert_eq!(sample.text(), expected);
 }
 
@@ -292,7 +325,7 @@ fn rewrite_handles_every_style_of_table() {
     ] {
         let sample = Sample::new(text);
         for config in [unusual_config(), Config::default()] {
-            rewrite(&config, &sample.path).unwrap();
+            rewrite(&config, &ExternalPasswords::default(), &sample.path).unwrap();
             assert_eq!(from_file(&sample.text()), Ok(config), "{text}");
         }
     }
@@ -307,8 +340,9 @@ fn rewrite_keeps_permissions_and_links_and_leaves_no_litter() {
     fs::set_permissions(&sample.path, fs::Permissions::from_mode(0o640)).unwrap();
     fs::write(directory.join("ruvio.toml.rewriting"), "from a crash").unwrap();
 
-    rewrite(&unusual_config(), &link).unwrap();
-    assert_eq!(from_file(&sample.text()), Ok(unusual_config()));
+    let config = from_flags("--shards 2").unwrap();
+    rewrite(&config, &ExternalPasswords::default(), &link).unwrap();
+    assert_eq!(from_file(&sample.text()), Ok(config));
     assert!(link.is_symlink());
     let mode = fs::metadata(&sample.path).unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o640);
@@ -319,7 +353,14 @@ fn rewrite_keeps_permissions_and_links_and_leaves_no_litter() {
 fn rewrite_leaves_a_file_that_it_cannot_understand() {
     for text in ["[security", "security = 5"] {
         let sample = Sample::new(text);
-        assert!(rewrite(&unusual_config(), &sample.path).is_err());
+        assert!(
+            rewrite(
+                &unusual_config(),
+                &ExternalPasswords::default(),
+                &sample.path
+            )
+            .is_err()
+        );
         assert_eq!(sample.text(), text);
     }
 }

@@ -1,9 +1,9 @@
 //! Reads and replaces the files that people edit.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use super::ConfigError;
@@ -37,21 +37,29 @@ pub fn line(text: &str, span: Option<Range<usize>>) -> usize {
     1 + before.filter(|byte| *byte == b'\n').count()
 }
 
-/// It keeps its permissions. A crash leaves the old file or the new one.
-pub fn replace_file(path: &Path, text: &str) -> Result<(), ConfigError> {
-    replace(path, text).map_err(|cause| ConfigError::Write {
+/// Who may read a file once it is replaced.
+#[derive(Clone, Copy)]
+pub enum Readers {
+    AsBefore,
+    /// Mode 0600, for a file with passwords or their hashes.
+    OwnerOnly,
+}
+
+/// A crash leaves the old file or the new one.
+pub fn replace_file(path: &Path, text: &str, readers: Readers) -> Result<(), ConfigError> {
+    replace(path, text, readers).map_err(|cause| ConfigError::Write {
         path: path.into(),
         cause,
     })
 }
 
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+fn replace(path: &Path, text: &str, readers: Readers) -> io::Result<()> {
     // Renaming over a symbolic link would replace the link, and leave the real file as it was.
     let path = path.canonicalize()?;
     let temporary = path.with_added_extension("rewriting");
     // A crash may have left one. If it cannot be removed, creating the new one fails.
     let _ = fs::remove_file(&temporary);
-    let renamed = write_like(&fs::metadata(&path)?, &temporary, text)
+    let renamed = write_like(&fs::metadata(&path)?, &temporary, text, readers)
         .and_then(|()| fs::rename(&temporary, &path));
     if renamed.is_err() {
         let _ = fs::remove_file(&temporary);
@@ -60,8 +68,8 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     File::open(path.parent().expect("a canonical file has a directory"))?.sync_all()
 }
 
-/// Creates a synced file with the permissions of `model`, and its owner if that is allowed.
-fn write_like(model: &fs::Metadata, path: &Path, text: &str) -> io::Result<()> {
+/// Creates a synced file to take the place of `model`, with the same owner if that is allowed.
+fn write_like(model: &fs::Metadata, path: &Path, text: &str, readers: Readers) -> io::Result<()> {
     let mut file = File::options()
         .write(true)
         .create_new(true)
@@ -70,7 +78,10 @@ fn write_like(model: &fs::Metadata, path: &Path, text: &str) -> io::Result<()> {
     // Apart, because anyone may choose a group of their own but only root an owner.
     let _ = fchown(&file, None, Some(model.gid()));
     let _ = fchown(&file, Some(model.uid()), None);
-    file.set_permissions(model.permissions())?;
+    file.set_permissions(match readers {
+        Readers::AsBefore => model.permissions(),
+        Readers::OwnerOnly => Permissions::from_mode(0o600),
+    })?;
     file.write_all(text.as_bytes())?;
     file.sync_all()
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
 use super::groups::Member;
 use crate::config::{
@@ -20,7 +21,9 @@ pub struct Settings {
     pub data_dir: PathBuf,
     #[serde(default)]
     peers: Vec<String>,
+    #[serde(default, deserialize_with = "password")]
     pub secret: Option<String>,
+    #[serde(default, deserialize_with = "password")]
     auth: Option<String>,
     tls_cert: Option<PathBuf>,
     tls_key: Option<PathBuf>,
@@ -64,6 +67,12 @@ pub struct GroupSettings {
 
 fn number<const N: u64>() -> u64 {
     N
+}
+
+/// Serde's own error would quote a password that lacks its quotes.
+fn password<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(value).map(Some);
+    text.map_err(|_| D::Error::custom("expected text, in quotes"))
 }
 
 impl Settings {

@@ -33,7 +33,12 @@ impl Dialled {
         let mut dialled = Self(BufReader::new(stream));
         if !caller.login.is_empty() {
             let login = caller.login.iter().map(String::as_str);
-            (dialled.call(&Vec::from_iter(["AUTH"].into_iter().chain(login)))).await?;
+            let request = Vec::from_iter(["AUTH"].into_iter().chain(login));
+            // A server that does not know AUTH quotes its arguments, and the error is logged.
+            dialled.call(&request).await.map_err(|error| {
+                let text = error.to_string();
+                Error::other(text.split(", with args").next().unwrap_or_default())
+            })?;
         }
         dialled.call(&["CLIENT", "SETNAME", &caller.name]).await?;
         Ok(dialled)

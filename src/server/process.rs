@@ -12,7 +12,7 @@ use tracing_subscriber::prelude::*;
 use super::probes;
 use super::replication::Orders;
 use crate::commands::{Order, ProcessStatus, Receipt};
-use crate::config::{self, ClusterMap, Config, LogFormat};
+use crate::config::{self, ClusterMap, Config, ExternalPasswords, LogFormat, Readers};
 use crate::log::raise_open_files_limit;
 use crate::shard::Process;
 
@@ -22,6 +22,7 @@ const OWN_DESCRIPTORS: usize = 32;
 #[derive(Clone)]
 pub struct ThisProcess {
     config_file: Option<PathBuf>,
+    external_passwords: ExternalPasswords,
     connections_max: usize,
     orders: Orders,
     pub maps: watch::Sender<Option<Arc<ClusterMap>>>,
@@ -73,13 +74,19 @@ pub fn allow_connections(wanted: usize, kept: usize) -> usize {
 }
 
 impl ThisProcess {
-    pub fn prepare(config_file: Option<PathBuf>, config: &Config, orders: Orders) -> Self {
+    pub fn prepare(
+        config_file: Option<PathBuf>,
+        external_passwords: ExternalPasswords,
+        config: &Config,
+        orders: Orders,
+    ) -> Self {
         let for_probes = config
             .metrics_address
             .map_or(0, |_| probes::CONNECTIONS_MAX + 8);
         let kept = OWN_DESCRIPTORS * config.shards + for_probes;
         Self {
             config_file,
+            external_passwords,
             connections_max: allow_connections(config.max_connections, kept),
             orders,
             maps: watch::Sender::new(None),
@@ -132,7 +139,7 @@ impl Process for ThisProcess {
     }
 
     fn replace_file(&self, path: &Path, text: &str) -> Result<(), String> {
-        config::replace_file(path, text).map_err(|error| error.to_string())
+        config::replace_file(path, text, Readers::OwnerOnly).map_err(|error| error.to_string())
     }
 
     fn rewrite_config(&self, config: &Config) -> Result<(), String> {
@@ -140,6 +147,6 @@ impl Process for ThisProcess {
             .config_file
             .as_ref()
             .ok_or("The server is running without a config file")?;
-        config::rewrite(config, file).map_err(|error| error.to_string())
+        config::rewrite(config, &self.external_passwords, file).map_err(|error| error.to_string())
     }
 }

@@ -21,7 +21,7 @@ use super::thread::{ShardThread, Stop};
 use super::tls::Tls;
 use crate::clock::SystemClock;
 use crate::commands::{Standing, Users};
-use crate::config::{self, ClusterMap, Config, ConfigError, Loaded};
+use crate::config::{self, ClusterMap, Config, ConfigError, ExternalPasswords, Loaded};
 use crate::handover::{MapFile, SlotsFile};
 use crate::log::{RealDisk, StorageError};
 use crate::replication::RoleFile;
@@ -62,9 +62,7 @@ enum Failure {
 /// Runs the server, with this process's arguments and environment.
 pub fn run() -> ExitCode {
     let signals = StartupSignals::catch();
-    let loaded = config::load(std::env::args_os(), |name| std::env::var_os(name))
-        .and_then(|loaded| check_no_data_is_ignored(&loaded).map(|()| loaded));
-    let loaded = match loaded {
+    let loaded = match load_settings() {
         Ok(loaded) => loaded,
         Err(ConfigError::Usage(usage)) => usage.exit(),
         Err(ConfigError::WantsCompletions(shell)) => return print_completions(shell),
@@ -82,6 +80,13 @@ pub fn run() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn load_settings() -> Result<Loaded, ConfigError> {
+    let loaded = config::load(std::env::args_os(), |name| std::env::var_os(name))?;
+    config::check_variables(&loaded, std::env::vars_os().map(|(name, _)| name))?;
+    check_no_data_is_ignored(&loaded)?;
+    Ok(loaded)
 }
 
 fn print_completions(shell: clap_complete::Shell) -> ExitCode {
@@ -109,6 +114,7 @@ struct Provisions {
 
 fn start_serve_and_stop(loaded: Loaded, signals: StartupSignals) -> Result<(), Failure> {
     let advice = advice_on_defaults(&loaded);
+    let external_passwords = ExternalPasswords::of(&loaded);
     let Loaded {
         config,
         file,
@@ -126,7 +132,7 @@ fn start_serve_and_stop(loaded: Loaded, signals: StartupSignals) -> Result<(), F
     let (orders, order_box) = orders();
     let (clock, process) = (
         SystemClock::new(),
-        ThisProcess::prepare(file, &config, orders),
+        ThisProcess::prepare(file, external_passwords, &config, orders),
     );
     let setup = Setup {
         config: &config,
@@ -241,6 +247,12 @@ fn read_users(config: &Config) -> Result<Users, String> {
     let text = config::read_text(path).map_err(|error| error.to_string())?;
     let users =
         (users.reread(&text, config)).map_err(|cause| format!("{}, {cause}", path.display()))?;
+    if users.is_default_off_by_omission() {
+        tracing::warn!(
+            "the default user is off, because {} has no line for it and requirepass is not set",
+            path.display()
+        );
+    }
     users.check_protected(config).map(|()| users)
 }
 

@@ -46,7 +46,7 @@ fn the_file_is_read_at_the_start_saved_and_read_again() -> Result<()> {
     expect(&mut admin, "ACL LOAD => OK\nACL USERS => [admin default]");
     apps.iter_mut().for_each(assert_closed);
 
-    std::fs::write(&file, "user admin on >sesame")?;
+    std::fs::write(&file, "user default on nopass")?;
     let failure = start(&format!(
         "--address 0.0.0.0:0 --aclfile {}",
         file.path().display()
@@ -152,5 +152,103 @@ fn stored_files_are_private_whatever_the_umask() -> Result<()> {
         }
     }
     assert!(count >= 7);
+    Ok(())
+}
+
+/// A file that everyone may read.
+fn public_file(text: &str) -> Result<tempfile::NamedTempFile> {
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR"))?;
+    std::fs::write(&file, text)?;
+    std::fs::set_permissions(&file, std::fs::Permissions::from_mode(0o644))?;
+    Ok(file)
+}
+
+fn text_and_mode(file: &tempfile::NamedTempFile) -> Result<(String, u32)> {
+    let mode = file.path().metadata()?.permissions().mode() & 0o777;
+    Ok((std::fs::read_to_string(file)?, mode))
+}
+
+#[test]
+fn without_a_line_the_default_user_is_off_unless_requirepass_is_set() -> Result<()> {
+    let admin_line = "user admin on >sesame ~* &* +@all\n";
+    let file = public_file(admin_line)?;
+    let mut server = start(&format!("--shards 2 --aclfile {}", file.path().display()))?;
+    let is_off = "GET a => NOAUTH\nAUTH word => WRONGPASS\nAUTH default any => WRONGPASS";
+    expect(&mut server.connect()?, is_off);
+    assert!(server.log()?.contains("the default user is off"));
+
+    let mut admin = logged_in(&server, 0, "admin sesame")?;
+    expect(
+        &mut admin,
+        "CONFIG SET requirepass word => OK\nACL LOAD => OK",
+    );
+    expect(&mut logged_in(&server, 1, "word")?, "SET a 1 => OK");
+    expect(
+        &mut admin,
+        "CONFIG SET requirepass '' => OK\nACL SAVE => OK",
+    );
+    expect(&mut server.connect_to(1)?, is_off);
+    let (text, mode) = text_and_mode(&file)?;
+    assert_eq!((text.contains("default"), mode), (false, 0o600));
+
+    std::fs::write(&file, format!("{admin_line}user default on nopass +ping"))?;
+    expect(&mut admin, "ACL LOAD => OK");
+    let mut stranger = server.connect()?;
+    expect(&mut stranger, "PING => PONG");
+    std::fs::write(&file, admin_line)?;
+    expect(&mut admin, "ACL LOAD => OK");
+    expect(&mut server.connect()?, is_off);
+    assert_ne!(show(ask(&mut stranger, "PING")?), "PONG");
+
+    server.args.extend(["--requirepass".into(), "word".into()]);
+    server.restart()?;
+    expect(
+        &mut server.connect()?,
+        "GET a => NOAUTH\nAUTH word => OK\nGET a => nil",
+    );
+    Ok(())
+}
+
+#[test]
+fn a_password_from_a_flag_or_variable_is_never_saved_and_another_only_in_private() -> Result<()> {
+    let settings = public_file("")?;
+    let users = public_file("user default on ~* &* +@all")?;
+    let command = format!(
+        "RUVIO_REQUIREPASS=from-variable {RUVIO} --address 127.0.0.1:0 --durability memory \
+         --replication-password from-flag --config {} --aclfile {}",
+        settings.path().display(),
+        users.path().display()
+    );
+    let server = Server::start("env", command.split(' '))?;
+    let mut client = logged_in(&server, 0, "from-variable")?;
+    expect(&mut client, "CONFIG REWRITE => OK\nACL SAVE => OK");
+    let (text, mode) = text_and_mode(&settings)?;
+    assert!(text.contains("memory") && !text.contains("from-"), "{text}");
+    assert_eq!(mode, 0o644);
+    assert!(!text_and_mode(&users)?.0.contains('#'));
+
+    expect(
+        &mut client,
+        "CONFIG SET requirepass chosen => OK\nCONFIG REWRITE => OK\nACL SAVE => OK",
+    );
+    let (text, mode) = text_and_mode(&settings)?;
+    assert!(text.contains("chosen") && !text.contains("from-"), "{text}");
+    assert_eq!(mode, 0o600);
+    assert!(text_and_mode(&users)?.0.contains('#'));
+    assert!(!server.log()?.contains("from-"));
+    Ok(())
+}
+
+#[test]
+fn a_coordinator_does_not_quote_a_password_that_lacks_its_quotes() -> Result<()> {
+    for key in ["secret", "auth"] {
+        let file = public_file(&format!("id = 1\n{key} = 31337"))?;
+        let args = ["coordinator", "--config", file.path().to_str().unwrap()];
+        let error = Server::start(RUVIO, args).err().unwrap().to_string();
+        assert!(
+            error.ends_with("line 2: expected text, in quotes\n"),
+            "{error}"
+        );
+    }
     Ok(())
 }

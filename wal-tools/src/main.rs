@@ -36,7 +36,16 @@ fn main() -> ExitCode {
             let cause = cause.trim_start_matches("error: ");
             return fail(&mut Output::new(is_json), cause, WRONG_USAGE_OR_PATH);
         }
-        Err(error) => error.exit(),
+        Err(error) => {
+            let text = error.to_string();
+            let hidden = without_logins(text.clone());
+            if hidden == text {
+                error.exit();
+            }
+            let cause = hidden.lines().next().unwrap_or_default();
+            let cause = cause.trim_start_matches("error: ");
+            return fail(&mut Output::new(false), cause, WRONG_USAGE_OR_PATH);
+        }
     };
     tracing_subscriber::fmt()
         .with_max_level(tracing::Level::WARN)
@@ -65,8 +74,22 @@ fn main() -> ExitCode {
     }
 }
 
+/// A URL that is given in the place of a path, or in no place, would be quoted with its password.
+fn without_logins(message: String) -> String {
+    std::env::args_os().fold(message, |message, arg| {
+        let arg = arg.to_string_lossy();
+        let login = arg
+            .split_once("://")
+            .and_then(|(_, rest)| rest.rsplit_once('@'));
+        match login {
+            Some((login, _)) => message.replace(&format!("{login}@"), "(redacted)@"),
+            None => message,
+        }
+    })
+}
+
 fn fail(output: &mut Output, message: impl ToString, status: u8) -> ExitCode {
-    let message = message.to_string();
+    let message = without_logins(message.to_string());
     let as_json = serde_json::json!({ "error": message });
     if !output.is_json || output.report(&as_json, |_| Vec::new()).is_err() {
         // If this fails too, the status is all that is left to tell.

@@ -13,6 +13,7 @@ pub use self::user::User;
 use self::user::hash_password;
 pub use self::users::{DEFAULT_USER, SharedUsers, UserId, Users};
 use super::introspection::{CATEGORIES, Listing, help};
+use super::watching::redaction::quotable;
 use super::{
     Args, Command, CommandError, Control, Flags, Result, excerpt, lookup, may_stay_subscribed,
 };
@@ -145,10 +146,7 @@ fn load(cx: &mut Control, _: Args) -> Result {
 fn save(cx: &mut Control, _: Args) -> Result {
     file(cx)?;
     // Under the lock, so that two shards do not write the file at once.
-    edit(cx, |users| {
-        let lines = users.all().into_iter().map(|user| user.describe() + "\n");
-        cx.host.write_users_file(&String::from_iter(lines))
-    })?;
+    edit(cx, |users| cx.host.write_users_file(&users.file_text()))?;
     cx.reply.ok();
     Ok(())
 }
@@ -194,7 +192,7 @@ fn write_grants(grants: &Grants, reply: &mut Reply) {
 
 fn dryrun(cx: &mut Control, mut args: Args) -> Result {
     let missing =
-        |kind, name| CommandError::new(format!("ERR {kind} '{}' not found", excerpt(name)));
+        |kind, name| CommandError::new(format!("ERR {kind} '{}' not found", quotable(name)));
     let (users, name) = (cx.host.users(), args.bytes()?);
     let user = users.id_of(name).and_then(|id| users.get(id));
     let user = user.ok_or_else(|| missing("User", name))?;

@@ -4,18 +4,24 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::user::{User, hash_password};
+use super::user::{PasswordHash, User, hash_password};
 use crate::config::{Config, is_user_name};
 
 /// No later user gets that of one that has been deleted.
 pub type UserId = u64;
 pub const DEFAULT_USER: UserId = 0;
+const DEFAULT_NAME: &str = "default";
 
 #[derive(Clone)]
 pub struct Users {
     by_id: BTreeMap<UserId, Arc<User>>,
     last_id: UserId,
     is_default_unrestricted: bool,
+    /// Neither the ACL file nor `ACL SETUSER` has given the default user rules, so it may do
+    /// anything while `requirepass` is set, and is off otherwise.
+    is_default_implied: bool,
+    /// The `requirepass` that the server was started with, which `ACL SAVE` leaves to the settings.
+    startup_password: Option<PasswordHash>,
     /// Counts the changes.
     version: u64,
 }
@@ -23,13 +29,13 @@ pub struct Users {
 impl Users {
     /// The default user alone, who may do anything.
     pub fn new(config: &Config) -> Self {
-        let mut default = User::named("default");
-        let rules = ["on", "nopass", "~*", "&*", "+@all"].map(str::as_bytes);
-        (default.apply_all(rules.into_iter())).expect("they are valid");
+        let password = config.requirepass.as_ref();
         let mut users = Self {
-            by_id: [(DEFAULT_USER, default.into())].into(),
+            by_id: [(DEFAULT_USER, unrestricted_default().into())].into(),
             last_id: DEFAULT_USER,
             is_default_unrestricted: true,
+            is_default_implied: false,
+            startup_password: password.map(|it| hash_password(it.as_bytes())),
             version: 0,
         };
         users.require_password(config.requirepass.as_deref());
@@ -40,6 +46,8 @@ impl Users {
     pub fn reread(&self, text: &str, config: &Config) -> Result<Self, String> {
         let mut users = Self {
             last_id: self.last_id,
+            is_default_implied: true,
+            startup_password: self.startup_password,
             ..Self::new(config)
         };
         let mut seen = std::collections::HashSet::new();
@@ -58,23 +66,64 @@ impl Users {
                 .map_err(|it| fault(&it))?;
             users.put(self.id_of(name.as_bytes()), user);
         }
-        if config.requirepass.is_some() {
+        // A password that the file itself has may be written to it again.
+        if !users.is_default_implied {
+            let own = &users.by_id[&DEFAULT_USER].passwords;
+            users.startup_password.take_if(|hash| own.contains(hash));
+        }
+        if config.requirepass.is_some() || users.is_default_implied {
             users.require_password(config.requirepass.as_deref());
         }
         Ok(users)
     }
 
+    /// The text of the ACL file that gives these users, under the settings that the server has.
+    pub(super) fn file_text(&self) -> String {
+        let mut text = String::new();
+        for user in self.all() {
+            let mut user = user.clone();
+            if user.name == DEFAULT_NAME {
+                if self.is_default_implied {
+                    continue;
+                }
+                user.passwords
+                    .retain(|hash| Some(*hash) != self.startup_password);
+            }
+            text += &(user.describe() + "\n");
+        }
+        text
+    }
+
+    /// Whether the default user is off only because the ACL file has no line for it.
+    pub fn is_default_off_by_omission(&self) -> bool {
+        self.is_default_implied && !self.by_id[&DEFAULT_USER].is_enabled
+    }
+
     /// Makes it the default user's only one.
     pub fn require_password(&mut self, password: Option<&str>) {
+        if self.is_default_implied {
+            if password.is_none() {
+                return self.set_default(User::named(DEFAULT_NAME));
+            }
+            self.set_default(unrestricted_default());
+        }
         let default = self.default_mut();
         default.takes_any_password = password.is_none();
         default.passwords = Vec::from_iter(password.map(|it| hash_password(it.as_bytes())));
     }
 
     pub fn restore_default_passwords(&mut self, earlier: &Self) {
+        if self.is_default_implied && earlier.is_default_implied {
+            return self.set_default(User::clone(&earlier.by_id[&DEFAULT_USER]));
+        }
         let (old, default) = (&earlier.by_id[&DEFAULT_USER], self.default_mut());
         default.takes_any_password = old.takes_any_password;
         default.passwords.clone_from(&old.passwords);
+    }
+
+    fn set_default(&mut self, user: User) {
+        self.is_default_unrestricted = user.grants[0].is_unrestricted();
+        self.by_id.insert(DEFAULT_USER, user.into());
     }
 
     fn default_mut(&mut self) -> &mut User {
@@ -84,7 +133,8 @@ impl Users {
     /// Without an id it is a new one.
     pub(super) fn put(&mut self, id: Option<UserId>, user: User) {
         if id == Some(DEFAULT_USER) {
-            self.is_default_unrestricted = user.grants[0].is_unrestricted();
+            self.is_default_implied = false;
+            return self.set_default(user);
         }
         self.last_id += u64::from(id.is_none());
         self.by_id.insert(id.unwrap_or(self.last_id), user.into());
@@ -127,6 +177,15 @@ impl Users {
     pub fn skips_checks(&self, id: UserId) -> bool {
         id == DEFAULT_USER && self.is_default_unrestricted
     }
+}
+
+fn unrestricted_default() -> User {
+    let mut default = User::named(DEFAULT_NAME);
+    let rules = ["on", "nopass", "~*", "&*", "+@all"].map(str::as_bytes);
+    default
+        .apply_all(rules.into_iter())
+        .expect("they are valid");
+    default
 }
 
 /// Each shard works with a copy, which it replaces between requests.

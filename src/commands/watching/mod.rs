@@ -1,7 +1,7 @@
 //! Watching what clients run.
 
 mod monitor;
-mod redaction;
+pub mod redaction;
 mod slowlog;
 
 pub use self::monitor::monitor_line;

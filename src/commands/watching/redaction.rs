@@ -1,34 +1,113 @@
-//! Keeps passwords out of what is shown of a request.
+//! Keeps passwords out of what is shown of a request, in `SLOWLOG`, `MONITOR` and errors.
+//!
+//! It hides too much rather than too little, since a request may be malformed.
 
-use crate::commands::Command;
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use crate::commands::settings::setting_named;
+use crate::commands::{Command, excerpt};
+use crate::config::SETTINGS;
 use crate::resp::Request;
 
-/// It hides too much rather than too little, since a request may be malformed.
-pub fn shown_words<'r>(command: &Command, request: Request<'r>) -> impl Iterator<Item = &'r [u8]> {
-    let hidden_from = match command.name {
-        "auth" => 1,
-        "hello" | "acl|setuser" | "config|set" => 2,
-        "acl|dryrun" => 4,
-        _ => usize::MAX,
+pub const REDACTED: &str = "(redacted)";
+/// An unknown command's name, and the arguments that its error quotes.
+const QUOTED_WORDS_MAX: usize = 5;
+
+/// Whether a password may follow this word, in a command of Ruvio's or of Redis's.
+pub fn announces_password(word: &[u8]) -> bool {
+    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
+        let secrets = SETTINGS.iter().filter(|setting| setting.is_secret());
+        let others = ["auth", "auth2", "setuser", "masterauth"];
+        secrets.map(|setting| setting.name).chain(others).collect()
+    });
+    NAMES
+        .iter()
+        .any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+}
+
+/// Whether the word holds a whole command with a password: as the strings of a script, or because
+/// a client has sent a line as one word.
+fn holds_password(word: &[u8]) -> bool {
+    let mut strings = word.split(|byte| b"'\"[]".contains(byte)).skip(1);
+    let mut line = word.split(u8::is_ascii_whitespace).rev().skip(1);
+    strings.any(announces_password) || line.any(announces_password)
+}
+
+/// The start of a word that names nothing, for quoting in an error.
+pub fn quotable(word: &[u8]) -> Cow<'_, str> {
+    if holds_password(word) {
+        REDACTED.into()
+    } else {
+        excerpt(word)
+    }
+}
+
+/// For a request that may have another one among its words, the first word that is to be hidden.
+fn first_hidden_within(request: Request) -> usize {
+    let find = |(index, word)| match word {
+        _ if holds_password(word) => Some(index),
+        _ => announces_password(word).then_some(index + 1),
     };
-    let name = command.name;
-    let is_harmless = move |index: usize, word: &[u8]| {
-        let before = request.get(index - 1).unwrap_or_default();
-        match name {
-            "hello" => {
-                index == 2
-                    && (word.eq_ignore_ascii_case(b"auth") || word.eq_ignore_ascii_case(b"setname"))
-            }
-            "config|set" if index.is_multiple_of(2) => setting_named(word).is_some(),
-            "config|set" => setting_named(before).is_some_and(|setting| !setting.is_secret()),
-            _ => false,
-        }
+    request
+        .words()
+        .enumerate()
+        .find_map(find)
+        .unwrap_or(usize::MAX)
+}
+
+/// The arguments of a command that does not exist, for quoting in the error.
+pub fn unknown_arguments(request: Request<'_>) -> impl Iterator<Item = Cow<'_, str>> {
+    let name = excerpt(request.get(0).unwrap_or_default()).to_ascii_lowercase();
+    let resembles = |known: &&str| strsim::damerau_levenshtein(&name, known) <= 1;
+    let hidden_from = if ["auth", "hello"].iter().any(resembles) {
+        1
+    } else {
+        first_hidden_within(request.slice(0..request.len().min(QUOTED_WORDS_MAX)))
     };
-    request.words().enumerate().map(move |(index, word)| {
-        match index < hidden_from || is_harmless(index, word) {
-            true => word,
-            false => b"(redacted)",
+    let words = request.words().enumerate().take(QUOTED_WORDS_MAX).skip(1);
+    words.map(move |(index, word)| {
+        if index < hidden_from {
+            excerpt(word)
+        } else {
+            REDACTED.into()
         }
     })
+}
+
+/// The words of a request that has run, for `SLOWLOG` and `MONITOR`.
+pub fn shown_words<'r>(command: &Command, request: Request<'r>) -> impl Iterator<Item = &'r [u8]> {
+    let name = command.name;
+    let hidden_from = match name {
+        "auth" | "hello" => 1,
+        "acl|setuser" | "config|set" => 2,
+        "command|getkeys" => first_hidden_within(request).min(3),
+        "acl|dryrun" => first_hidden_within(request).min(4),
+        "eval" | "eval_ro" | "evalsha" | "evalsha_ro" | "fcall" | "fcall_ro" | "script|load"
+        | "function|load" | "config|get" | "command|info" | "command|docs" => {
+            first_hidden_within(request)
+        }
+        _ => usize::MAX,
+    };
+    let is_harmless = move |index: usize, word: &[u8]| match (name, index) {
+        ("hello", 1) => matches!(word, b"2" | b"3"),
+        ("hello", 2) => is_hello_option(word),
+        ("config|set", _) if index.is_multiple_of(2) => setting_named(word).is_some(),
+        ("config|set", _) => {
+            let setting = request.get(index - 1).and_then(setting_named);
+            setting.is_some_and(|setting| !setting.is_secret())
+        }
+        _ => false,
+    };
+    request.words().enumerate().map(move |(index, word)| {
+        if index < hidden_from || is_harmless(index, word) {
+            word
+        } else {
+            REDACTED.as_bytes()
+        }
+    })
+}
+
+pub fn is_hello_option(word: &[u8]) -> bool {
+    word.eq_ignore_ascii_case(b"auth") || word.eq_ignore_ascii_case(b"setname")
 }

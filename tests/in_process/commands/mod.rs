@@ -19,6 +19,7 @@ mod keys;
 mod list;
 mod memory;
 mod notifications;
+mod passwords;
 mod pubsub;
 mod queues;
 mod scripts;

@@ -136,3 +136,24 @@ fn only_the_last_directory_of_a_destination_is_created() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn no_message_has_the_password_of_a_url() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    for args in [
+        "URL",
+        "verify URL",
+        "backup URL copy",
+        "import data URL",
+        "import a b URL",
+        "import URL data",
+    ] {
+        let outcome = run(
+            dir.path(),
+            &args.replace("URL", "redis://app:31337@127.0.0.1:1"),
+        );
+        assert_ne!(outcome.status, 0);
+        assert!(!format!("{outcome:?}").contains("31337"), "{outcome:?}");
+    }
+    Ok(())
+}
