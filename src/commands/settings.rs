@@ -3,6 +3,7 @@
 use super::error::excerpt;
 use super::glob::Glob;
 use super::introspection::help;
+use super::watching::redaction::{REDACTED, announces_password, quotable};
 use super::{Args, Command, CommandError, Control, Flags, Result, Scope};
 use crate::config::{Config, Durability, SETTINGS, Setting};
 
@@ -91,8 +92,9 @@ fn set(control: &mut Control, args: Args) -> Result {
     let had_password = config.requirepass.is_some();
     // As in Redis, every name is checked before any value.
     let mut changes: Vec<(&Setting, _, _)> = Vec::new();
+    let sets_password = args.clone().any(announces_password);
     for (name, value) in args.pairs().ok_or(CommandError::SYNTAX)? {
-        let setting = live_setting(name, &config)?;
+        let setting = live_setting(name, &config, sets_password)?;
         if changes.iter().any(|(seen, ..)| seen.name == setting.name) {
             return Err(set_failed(name, "duplicate parameter"));
         }
@@ -109,7 +111,8 @@ fn set(control: &mut Control, args: Args) -> Result {
     Ok(())
 }
 
-fn live_setting(name: &[u8], config: &Config) -> Result<&'static Setting> {
+/// In a request that `sets_password`, an unknown name may be a part of that password.
+fn live_setting(name: &[u8], config: &Config, sets_password: bool) -> Result<&'static Setting> {
     let is_meant = |known: &str| known.as_bytes().eq_ignore_ascii_case(name);
     let is_derived = || {
         in_redis_terms(config)
@@ -120,7 +123,11 @@ fn live_setting(name: &[u8], config: &Config) -> Result<&'static Setting> {
         Some(setting) if setting.is_live => Ok(setting),
         None if !is_derived() => Err(CommandError::new(format!(
             "ERR Unknown option or number of arguments for CONFIG SET - '{}'",
-            excerpt(name)
+            if sets_password && !announces_password(name) {
+                REDACTED.into()
+            } else {
+                quotable(name)
+            }
         ))),
         _ => Err(set_failed(name, "can't set immutable config")),
     }

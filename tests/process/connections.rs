@@ -95,7 +95,7 @@ fn the_timeout_closes_idle_clients_but_none_that_waits_for_the_server() -> Resul
     assert_eq!(show(blocked.receive()?), "[{b} last]");
     assert_eq!(show(subscriber.receive()?), "[message news last]");
     while !show(monitor.receive()?).contains("last") {}
-    while !show(feed.receive()?).contains("push") {}
+    while !show(feed.receive()?).contains(" {b} ") {}
     Ok(())
 }
 
@@ -112,6 +112,7 @@ fn signals_are_handled_while_the_program_is_still_starting() -> Result<()> {
             mkfifoat(CWD, &pipe, Mode::RWXU)?;
             let mut command = Command::new(RUVIO);
             command.args(args.split(' ')).current_dir(&dir).env_clear();
+            command.stderr(std::process::Stdio::null());
             let mut program = Background::start(&mut command)?;
             // This returns once the program has opened the pipe, from which it then waits to read.
             let _writer = fs::File::options().write(true).open(pipe)?;

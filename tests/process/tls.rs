@@ -182,7 +182,8 @@ fn a_replica_checks_the_name_of_its_primary() -> Result<()> {
 #[test]
 fn a_cluster_replicates_moves_slots_and_fails_over_with_tls_and_users() -> Result<()> {
     let files = Files::new("127.0.0.1")?;
-    let users = "user peer on >one ~* +ruvio|follow +ruvio|import +client|setname\n\
+    let users = "user default on nopass ~* +@all\n\
+                 user peer on >one ~* +ruvio|follow +ruvio|import +client|setname\n\
                  user coordinator on >two +ruvio +client|setname\n";
     std::fs::write(files.path("users"), users)?;
     let ports: Vec<_> = (0..5).map(|_| Ports::reserve(2)).collect::<Result<_>>()?;

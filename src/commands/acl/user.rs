@@ -178,7 +178,9 @@ fn parse_hash(text: &[u8]) -> Result<PasswordHash, &'static str> {
 /// A word that is no rule at all may be a password that lacks its `>`.
 fn shown(rule: &[u8]) -> String {
     match rule {
-        [b'+' | b'-' | b'~' | b'%' | b'&' | b'(', ..] if !rule.contains(&b'>') => {
+        [b'+' | b'-' | b'~' | b'%' | b'&' | b'(', ..]
+            if !rule.iter().any(|it| b"><".contains(it)) =>
+        {
             excerpt(rule).into()
         }
         _ => "(redacted)".into(),

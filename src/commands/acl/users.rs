@@ -51,7 +51,9 @@ impl Users {
             ..Self::new(config)
         };
         let mut seen = std::collections::HashSet::new();
-        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        // A lone carriage return ends a line too, or a comment would swallow the users after it.
+        let lines = text.lines().flat_map(|line| line.split('\r'));
+        for (number, line) in (1..).zip(lines.map(str::trim)) {
             let fault = |cause: &str| format!("line {number}: {cause}");
             let name = match Vec::from_iter(line.split_whitespace().take(2))[..] {
                 _ if line.is_empty() || line.starts_with('#') => continue,
@@ -61,9 +63,11 @@ impl Users {
             if !seen.insert(name) {
                 return Err(fault(&format!("the user {name} is there twice")));
             }
-            let (mut user, rules) = (User::named(name), line.split_whitespace().skip(2));
-            user.apply_all(rules.map(str::as_bytes))
-                .map_err(|it| fault(&it))?;
+            let (mut user, mut words_read) = (User::named(name), 0);
+            let words = line.split_whitespace().inspect(|_| words_read += 1);
+            // The error cannot quote a word that may be a password, so it gives the word's place.
+            let applied = user.apply_all(words.skip(2).map(str::as_bytes));
+            applied.map_err(|cause| format!("line {number}, word {words_read}: {cause}"))?;
             users.put(self.id_of(name.as_bytes()), user);
         }
         // A password that the file itself has may be written to it again.

@@ -219,13 +219,14 @@ fn a_file_names_the_line_of_its_fault() {
             "line 3: it must start with `user` and a name",
         ),
         ("user a\nuser a", "line 2: the user a is there twice"),
+        ("# Mac\ruser a\ruser a", "line 3: the user a is there twice"),
         (
             "user a +gte",
-            "line 1: Error in ACL SETUSER modifier '+gte': Unknown command or category name in ACL",
+            "line 1, word 3: Error in ACL SETUSER modifier '+gte': Unknown command or category name in ACL",
         ),
         (
             "user a on sesame",
-            "line 1: Error in ACL SETUSER modifier '(redacted)': Syntax error",
+            "line 1, word 4: Error in ACL SETUSER modifier '(redacted)': Syntax error",
         ),
     ] {
         assert_eq!(

@@ -32,6 +32,9 @@ fn no_reply_slow_log_acl_log_or_monitor_shows_a_password() {
         ACL LIST
         CONFIG SET replication-password 31337
         CONFIG SET masterauth 31337
+        ACL SETUSER app (<31337)
+        CONFIG SET requirepass two 31337 words
+        CONFIG SET "requirepass 31337" x
         CONFIG GET requirepass 31337
         CONFG SET requirepass 31337
         CONFIG GET *
