@@ -4,6 +4,7 @@ use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
+use super::guard::is_protected;
 use super::table::{CURSOR_BITS, PREFETCH_MAX, Table};
 use crate::record::{PARTITIONS, partition_of};
 
@@ -48,10 +49,19 @@ impl std::ops::Sub for Tally {
     }
 }
 
+/// How many of a table's keys may be evicted, so that eviction never searches it in vain.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Evictable {
+    pub keys: usize,
+    pub with_deadline: usize,
+}
+
 /// Holds expired keys too, until their expiry is logged.
 pub struct Database {
     /// Empty until the first write.
     pub(super) tables: Vec<Table>,
+    /// One for each table.
+    pub(super) evictable: Vec<Evictable>,
     len: usize,
     /// What its tables take beyond what they took when they were empty.
     memory_bytes: usize,
@@ -65,6 +75,7 @@ impl Database {
     pub(super) const fn new() -> Self {
         Self {
             tables: Vec::new(),
+            evictable: Vec::new(),
             len: 0,
             memory_bytes: 0,
             deadline_count: 0,
@@ -176,22 +187,30 @@ impl Database {
     pub(super) fn edit<R>(&mut self, key: &[u8], edit: impl FnOnce(&mut Option<Entry>) -> R) -> R {
         if self.tables.is_empty() {
             self.tables.resize_with(PARTS, Table::default);
+            self.evictable.resize(PARTS, Evictable::default());
         }
-        let table = &mut self.tables[part_of(key)];
+        let part = part_of(key);
+        let (table, evictable) = (&mut self.tables[part], &mut self.evictable[part]);
         let bytes_before = table.memory_bytes();
         let result = table.edit(key, |slot| {
             if let Some(entry) = slot {
+                let weight = usize::from(!is_protected(entry));
                 self.len -= 1;
+                evictable.keys -= weight;
                 if let Some(deadline) = entry.deadline() {
+                    evictable.with_deadline -= weight;
                     self.deadline_count -= 1;
                     self.deadline_sum -= u128::from(deadline);
                 }
             }
             let result = edit(slot);
             if let Some(entry) = slot {
+                let weight = usize::from(!is_protected(entry));
                 self.len += 1;
+                evictable.keys += weight;
                 self.earliest_deadline = self.earliest_deadline.min(entry.next_deadline());
                 if let Some(deadline) = entry.deadline() {
+                    evictable.with_deadline += weight;
                     self.deadline_count += 1;
                     self.deadline_sum += u128::from(deadline);
                 }
@@ -208,10 +227,12 @@ impl Database {
             *self = other;
             return;
         }
-        for (ours, theirs) in self.tables.iter_mut().zip(other.tables) {
+        for (part, theirs) in other.tables.into_iter().enumerate() {
             if theirs.len() > 0 {
+                let ours = &mut self.tables[part];
                 assert_eq!(ours.len(), 0, "each part is loaded by one thread");
                 *ours = theirs;
+                self.evictable[part] = other.evictable[part];
             }
         }
         self.len += other.len;

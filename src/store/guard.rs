@@ -11,6 +11,21 @@ use super::memory::b_tree;
 use super::value::{Large, Value, in_batches};
 use crate::record::{Guard, Holder, SemaphoreEdit, codec};
 
+/// The first bytes of a string that is an `IDEM` record.
+pub const IDEM_MAGIC: &[u8] = b"RUVIDEM\x01";
+
+/// Whether eviction must leave the key alone. Forgetting a lease, a semaphore, a `ONCE` key, a
+/// limiter or an `IDEM` record would admit a caller whom it is there to keep out.
+#[inline]
+pub(super) fn is_protected(entry: &Entry) -> bool {
+    match entry.form() {
+        Form::String => entry.payload().starts_with(IDEM_MAGIC),
+        Form::Guard => true,
+        Form::Large => matches!(entry.large(), Some(Large::Semaphore(_))),
+        _ => false,
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 enum Packed {
     Guard(Guard),

@@ -37,6 +37,11 @@ impl Slots {
             || self.removed.is_some_and(|(slots, _)| slots.has_key(key))
     }
 
+    /// Whether `spares` holds for the keys of any slot.
+    pub(super) fn spares_some(&self) -> bool {
+        self.arriving.is_some() || self.removed.is_some() || self.transfers.frozen_slots().is_some()
+    }
+
     /// Whether expiry and eviction must leave the key alone.
     #[inline]
     pub(super) fn spares(&self, key: &[u8]) -> bool {

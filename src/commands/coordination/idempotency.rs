@@ -4,13 +4,14 @@ use crate::commands::string::store;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{Expiry, KeyEdit};
 use crate::store::Value;
+use crate::store::guard::IDEM_MAGIC;
 
-/// After it come a byte that says whether the record is completed, and the two lengths.
-const MAGIC: &[u8] = b"RUVIDEM\x01";
 const LABEL_BYTES_MAX: usize = 128;
 const RESULT_BYTES_MAX: usize = 4 << 20;
 const TTL_MS_MAX: u64 = 7 * 24 * 3600 * 1000;
 
+/// It is stored as `IDEM_MAGIC`, a byte that says whether it is completed, the two lengths, and the
+/// three fields.
 #[derive(Clone, Copy, PartialEq)]
 struct Record<'a> {
     fingerprint: &'a [u8],
@@ -29,7 +30,7 @@ enum Action {
 impl<'a> Record<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (&[state, fingerprint_len, owner_len], rest) =
-            bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+            bytes.strip_prefix(IDEM_MAGIC)?.split_first_chunk()?;
         let (fingerprint, rest) = rest.split_at_checked(fingerprint_len.into())?;
         let (owner, rest) = rest.split_at_checked(owner_len.into())?;
         let result = match (state, rest) {
@@ -67,7 +68,7 @@ impl<'a> Record<'a> {
             self.owner.len() as u8,
         ];
         let parts = [
-            MAGIC,
+            IDEM_MAGIC,
             &header,
             self.fingerprint,
             self.owner,

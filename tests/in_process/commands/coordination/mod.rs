@@ -1,3 +1,4 @@
+mod eviction;
 mod fill;
 mod idempotency;
 mod lease;
