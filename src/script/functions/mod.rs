@@ -3,12 +3,13 @@
 mod register;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::rc::Rc;
 
 use mlua::LuaString;
 
 use self::register::{Registered, check_name, run_library};
 use super::flags::Shebang;
-use super::{Program, Retained, Sandbox, ScriptFlags, check_flush_mode};
+use super::{Program, Sandbox, ScriptFlags, check_flush_mode};
 use crate::commands::glob::Glob;
 use crate::commands::{Args, CommandError, FunctionVerb, Result, excerpt};
 use crate::resp::Reply;
@@ -21,6 +22,8 @@ pub struct Functions {
     libraries: BTreeMap<Vec<u8>, Library>,
     /// By name in lower case.
     programs: HashMap<Vec<u8>, Program>,
+    /// The length of all the libraries' code.
+    code_bytes: usize,
     /// Cluster clients send each change to every port, and each port passes it to every shard.
     allows_repeats: bool,
     lately_deleted: VecDeque<Vec<u8>>,
@@ -28,8 +31,8 @@ pub struct Functions {
 
 #[derive(Clone)]
 struct Library {
-    /// Kept by Lua, so that its limit on memory covers this too.
-    code: Retained,
+    /// Not a Lua string: Lua hashes only a sample of a long one, so similar texts would collide.
+    code: Rc<[u8]>,
     functions: Vec<Registered>,
     /// How much Lua's memory grew while it was loaded.
     memory_bytes: usize,
@@ -90,7 +93,7 @@ impl Functions {
             0 => {
                 let (name, body) = read_header(first)?;
                 if let Some(old) = self.libraries.get(name).filter(|_| !may_replace) {
-                    if self.allows_repeats && sandbox.fetch::<LuaString>(&old.code)? == first {
+                    if self.allows_repeats && *old.code == *first {
                         return Ok(name);
                     }
                     return refusal(format!("Library '{}' already exists", excerpt(name)));
@@ -115,18 +118,25 @@ impl Functions {
                 return refusal(format!("Function {} already exists", function.program.name));
             }
         }
-        let code = sandbox.retain(LuaString::wrap(code))?;
-        sandbox.check_room(self.programs.len() - replaced.len() + functions.len())?;
+        let count = self.programs.len() - replaced.len() + functions.len();
+        sandbox.check_room(count)?;
+        let limit = sandbox.memory_limit();
+        if self.code_bytes + code.len() > limit {
+            return refusal(format!(
+                "the libraries' code would be longer than script-max-memory-bytes, which is {limit}"
+            ));
+        }
         let memory_bytes = sandbox.lua.used_memory().saturating_sub(memory_before);
         self.remove(sandbox, name)?;
         let programs = functions
             .iter()
             .map(|function| (lookup_name(function), function.program.clone()));
         self.programs.extend(programs);
+        self.code_bytes += code.len();
         self.libraries.insert(
             name.into(),
             Library {
-                code,
+                code: code.into(),
                 functions,
                 memory_bytes,
             },
@@ -154,7 +164,7 @@ impl Functions {
         for function in library.functions {
             self.programs.remove(&lookup_name(&function));
         }
-        drop(library.code);
+        self.code_bytes -= library.code.len();
         sandbox.release_dropped(library.memory_bytes)?;
         Ok(true)
     }
@@ -186,7 +196,7 @@ impl Functions {
             }
             if has_code {
                 reply.bulk("library_code");
-                reply.bulk(sandbox.fetch::<LuaString>(&library.code)?.as_bytes());
+                reply.bulk(&*library.code);
             }
         }
         Ok(())

@@ -109,6 +109,19 @@ fn loaded_programs_leave_a_quarter_of_the_memory_to_run_in() {
 }
 
 #[test]
+fn the_code_of_all_libraries_is_as_long_as_the_memory_limit() {
+    let mut client = Client::new();
+    client.run("CONFIG SET script-max-memory-bytes 1mb");
+    let half = " ".repeat(512 << 10);
+    assert_eq!(client.ask(["FUNCTION", "LOAD", "a", &half]), "\"a\"");
+    assert_eq!(client.ask(["FUNCTION", "LOAD", "b", &half]), "\"b\"");
+    let one_more = ["FUNCTION", "LOAD", "c", " "];
+    assert_starts(client.ask(one_more), "-ERR the libraries' code would be");
+    client.run("FUNCTION DELETE a");
+    assert_eq!(client.ask(one_more), "\"c\"");
+}
+
+#[test]
 fn a_deleted_library_gives_its_memory_back() {
     let mut client = Client::new();
     client.run("CONFIG SET script-max-memory-bytes 4mb");
