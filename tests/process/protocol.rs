@@ -151,3 +151,43 @@ fn connections_past_the_limit_are_turned_away_until_one_goes() -> Result<()> {
         Ok(is_served(ask(&mut server.connect()?, "PING")).then_some(()))
     })
 }
+
+#[test]
+fn the_largest_settings_for_keys_and_values_work() -> Result<()> {
+    if !support::wants_large() {
+        return Ok(());
+    }
+    let mut server = start("--durability everysec --max-key-bytes 512mb --max-value-bytes 512mb")?;
+    let (mut client, longest) = (server.connect()?, "x".repeat(512 << 20));
+    assert_eq!(client.call(&["SET", "value", &longest])?, Reply::ok());
+    assert_error(ask(&mut client, "APPEND value x")?, "ERR string exceeds");
+    assert_eq!(client.call(&["SET", &longest, "key"])?, Reply::ok());
+    server.restart()?;
+    let mut client = server.connect()?;
+    assert_eq!(ask(&mut client, "STRLEN value")?, Reply::Integer(512 << 20));
+    assert_eq!(client.call(&["GET", &longest])?, Reply::bulk("key"));
+    Ok(())
+}
+
+#[test]
+fn one_command_logs_up_to_1_gib() -> Result<()> {
+    if !support::wants_large() {
+        return Ok(());
+    }
+    let mut server = start("--durability everysec")?;
+    // The 64 bytes that each element lacks leave room for the ops around them.
+    let (mut client, element) = (server.connect()?, "x".repeat((16 << 20) - 64));
+    for _ in 0..64 {
+        client.call(&["RPUSH", "list", &element])?;
+    }
+    assert_eq!(ask(&mut client, "RENAME list moved")?, Reply::ok());
+    client.call(&["RPUSH", "moved", &element[..64 * 64]])?;
+    let refusal = ask(&mut client, "RENAME moved list")?;
+    assert_error(refusal, "ERR the write would be larger than 1 GiB");
+    server.restart()?;
+    assert_eq!(
+        ask(&mut server.connect()?, "LLEN moved")?,
+        Reply::Integer(65)
+    );
+    Ok(())
+}

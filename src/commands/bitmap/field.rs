@@ -176,11 +176,20 @@ pub fn bitfield(tx: &mut Txn, mut args: Args, may_write: bool) -> Result {
             None => tx.reply.null(),
         }
     }
-    let is_new = |(index, byte): &(usize, u8)| edited.old.get(*index) != Some(byte);
-    let changed = Vec::from_iter(edited.changed.into_iter().filter(is_new));
-    for run in changed.chunk_by(|a, b| a.0 + 1 == b.0) {
-        let bytes = Vec::from_iter(run.iter().map(|(_, byte)| *byte));
-        tx.write_string(key, run[0].0, &bytes)?;
+    let changed = edited.changed.iter();
+    let changed = changed.filter(|(index, byte)| edited.old.get(**index) != Some(byte));
+    let indexes = Vec::from_iter(changed.map(|(index, _)| *index));
+    // Each op repeats the key, so a gap that is shorter than the key is cheaper to write over.
+    for run in indexes.chunk_by(|a, b| b - a <= key.len().max(1)) {
+        let (first, last) = (run[0], run[run.len() - 1]);
+        tx.check_value_len(last as u64 + 1)?;
+        let old = edited.old.get(first..edited.old.len().min(last + 1));
+        let mut bytes = old.unwrap_or_default().to_vec();
+        bytes.resize(last + 1 - first, 0);
+        for index in run {
+            bytes[index - first] = edited.byte(*index);
+        }
+        tx.write_string(key, first, &bytes)?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ mod transfer;
 
 pub use self::expiry::change_deadline;
 use self::expiry::{expire, report_deadline};
-pub use self::repeats::{Repeats, check_repeats};
+pub use self::repeats::{Repeats, check_repeats, lookup_cost};
 pub use self::search::scanned_slot;
 use super::deadline::TimeForm;
 use super::{Command, Keys, Scope};

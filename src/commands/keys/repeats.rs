@@ -52,3 +52,9 @@ pub fn check_repeats(tx: &Txn, keys: &Args) -> Result {
     }
     repeats.check()
 }
+
+/// How many short members can be read in the time that it takes to look this one up. A difference
+/// weighs that, or it would hash one long member again for each of many small sets.
+pub fn lookup_cost(member: &[u8]) -> usize {
+    1 + member.len() / 256
+}

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use crate::commands::args::intersection_limit;
-use crate::commands::keys::check_repeats;
+use crate::commands::keys::{check_repeats, lookup_cost};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::SetEdit;
 use crate::store::set::Set;
@@ -100,11 +100,14 @@ fn difference(operands: Operands<'_>) -> Vec<&[u8]> {
     // Asking every set about every member would be quadratic in many small sets, and reading every
     // set whole would be wasted on huge ones. So each is taken the cheaper way.
     let mut excluded = HashSet::default();
+    let cost_of = |members: &[&[u8]]| -> usize { members.iter().copied().map(lookup_cost).sum() };
+    let mut cost = cost_of(&members);
     for other in operands[1..].iter().flatten() {
-        if other.len() < members.len() / 2 {
+        if other.len() < cost / 2 {
             excluded.extend(other.members());
         } else {
             members.retain(|member| !other.contains(member));
+            cost = cost_of(&members);
         }
     }
     members.retain(|member| !excluded.contains(member));

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::outcome::{reply_members, store_members};
 use crate::commands::args::intersection_limit;
-use crate::commands::keys::check_repeats;
+use crate::commands::keys::{check_repeats, lookup_cost};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::parse_f64;
 use crate::store::Value;
@@ -198,8 +198,9 @@ fn intersection<'k>(
 
 fn difference<'k>(first: &Source<'k>, others: &[Source<'k>]) -> Vec<Scored<'k>> {
     // Asking each of many small sources about every member would take quadratic time.
-    let (small, large): (Vec<_>, Vec<_>) =
-        others.iter().partition(|other| other.len <= first.len / 4);
+    let members = first.weighted_members();
+    let cost: usize = members.map(|(_, member)| lookup_cost(member)).sum();
+    let (small, large): (Vec<_>, Vec<_>) = others.iter().partition(|other| other.len <= cost / 4);
     let pooled = small.into_iter().flat_map(Source::weighted_members);
     let pooled: HashSet<_> = pooled.map(|(_, member)| member).collect();
     let is_elsewhere = |member: &[u8]| {

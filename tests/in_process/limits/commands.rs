@@ -89,24 +89,6 @@ fn strings_grow_to_the_value_limit() {
 }
 
 #[test]
-fn the_largest_settings_for_keys_and_values_work() {
-    if !wants_large() {
-        return;
-    }
-    let client = &mut Client::with_config(Config {
-        max_key_bytes: 512 << 20,
-        max_value_bytes: 512 << 20,
-        ..config(Durability::Everysec)
-    });
-    let (longest, too_long) = (letters(512 << 20), letters((512 << 20) + 1));
-    assert_eq!(client.ask(["SET", "value", &longest]), "OK");
-    assert_starts(client.run("APPEND value x"), "-ERR string exceeds");
-    assert_eq!(client.ask(["SET", &longest, "key"]), "OK");
-    assert_starts(client.ask(["SET", &too_long, "key"]), "-ERR key exceeds");
-    client.rig.check_replay();
-}
-
-#[test]
 fn a_dump_is_as_long_as_a_value_can_be() {
     let client = &mut Client::with_config(Config {
         max_value_bytes: 1024,

@@ -1,4 +1,4 @@
-//! The sizes of a request, a reply and a record.
+//! The sizes of a request and a reply.
 
 use super::{Client, assert_starts, wants_large};
 use crate::config::{Config, Durability};
@@ -106,24 +106,4 @@ fn a_reply_can_be_as_large_as_its_limit() {
         client.call(mget.split(' ')),
         "-ERR the reply would be larger than",
     );
-}
-
-#[test]
-fn one_command_logs_up_to_1_gib() {
-    if !wants_large() {
-        return;
-    }
-    let mut client = Client::with_config(config(Durability::Everysec));
-    let element = "x".repeat((16 << 20) - 64);
-    for _ in 0..64 {
-        client.ask(["RPUSH", "list", &element]);
-    }
-    assert_eq!(client.run("RENAME list moved"), "OK");
-    client.ask(["RPUSH", "moved", &"x".repeat(64 * 64)]);
-    assert_starts(
-        client.run("RENAME moved list"),
-        "-ERR the write would be larger than 1 GiB",
-    );
-    assert_eq!(client.run("LLEN moved"), "65");
-    client.rig.check_replay();
 }

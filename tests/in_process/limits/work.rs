@@ -57,6 +57,36 @@ fn the_repeats_of_a_key_can_come_to_256_mib() {
     assert_starts(repeat(count + 1), REPEATS);
 }
 
+/// Looking the long member up for each operand would hash 300 GiB.
+#[test]
+fn a_difference_does_not_look_a_long_member_up_in_each_small_set() {
+    let mut client = Client::new();
+    let (long, short) = ("x".repeat(16 << 20), "y".repeat(70));
+    for (key, member) in [("a", &long), ("b", &short)] {
+        client.ask(["SADD", key, member]);
+    }
+    for command in ["SDIFFSTORE out a", "ZDIFFSTORE out 20001 a"] {
+        assert_eq!(
+            client.run(&format!("{command}{}", " b".repeat(20_000))),
+            "1"
+        );
+    }
+}
+
+#[test]
+fn bitfield_does_not_log_a_long_key_for_each_field() {
+    let mut client = Client::new();
+    let key = "k".repeat(1 << 20);
+    client.ask(["SET", &key, "abcd"]);
+    let fields = String::from_iter((0..2000).map(|index| format!(" SET u8 #{} 48", 2 * index)));
+    assert_starts(
+        client.run(&format!("BITFIELD {key}{fields}")),
+        "[97, 99, 0, ",
+    );
+    assert_eq!(client.ask(["GETRANGE", &key, "0", "6"]), r#""0b0d0\x000""#);
+    assert_eq!(client.ask(["STRLEN", &key]), "3999");
+}
+
 #[test]
 fn a_long_weight_of_sort_counts_each_time_it_is_read() {
     let mut client = Client::new();
