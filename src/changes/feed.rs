@@ -58,12 +58,18 @@ impl Feed {
             || self.follower.dir().is_retired()
     }
 
+    /// Whether the next step sends a part of a snapshot, which cannot be taken back and read again.
+    pub fn is_in_snapshot(&self) -> bool {
+        self.start.is_some() || self.base.is_some()
+    }
+
     /// Whether the connection is to be closed, once the last step's messages are sent.
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }
 
-    /// Adds a bounded amount of messages, of whole records up to `synced`.
+    /// Adds a bounded amount of messages, of whole records up to `synced`. It stops before a
+    /// record for which `out` lacks memory, and leaves it to the caller to end `out`'s overdraft.
     pub fn step(&mut self, synced: u64, now_ms: u64, out: &mut Reply) {
         self.messages.now = now_ms;
         self.messages
@@ -72,6 +78,8 @@ impl Feed {
             Some(start) => self.begin(start, out),
             None => self.send_more(synced, out),
         };
+        // What follows is short, and must not be cut off for want of memory.
+        out.overdraw(0);
         if self.follower.dir().is_retired() {
             self.has_ended = true;
             return out.error("ERR this server's history has changed. Subscribe again");
@@ -144,21 +152,36 @@ impl Feed {
             }
             return Ok(());
         }
-        self.follower.read(synced, STEP_BYTES, |record| -> Verdict {
+        let read = self.follower.read(synced, STEP_BYTES, |record| -> Verdict {
             let record_start = out.len();
             messages.move_to(record.sequence);
             let mut ops = record::ops(record.ops);
             let sent =
                 ops.try_for_each(|op| send(messages, op.map_err(|error| error.to_string())?, out));
+            let sent = sent.and_then(|()| check_complete(out));
             Ok(sent.inspect_err(|_| out.truncate(record_start)))
-        })
+        });
+        if out.lacks_memory() {
+            // Refusing the record has ended the read, so the next one must find its place anew.
+            self.follower.move_to(self.follower.sequence());
+            return Ok(());
+        }
+        read
     }
 }
 
 fn send(messages: &Messages, op: RawOp, out: &mut Reply) -> Result<(), String> {
     messages.change(op.decode().map_err(|error| error.to_string())?, out);
-    match out.overflowed() {
-        true => Err("changes that would take more than 1 GiB to send".into()),
-        false => Ok(()),
+    // Without memory the rest of the record is only measured, for the next try.
+    if out.lacks_memory() {
+        return Ok(());
     }
+    check_complete(out)
+}
+
+fn check_complete(out: &Reply) -> Result<(), String> {
+    if out.overflowed() {
+        return Err("changes that would take more than 1 GiB to send".into());
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The command table and its handlers. Knows no tokio, files or sockets.
 
+mod allowance;
 mod args;
 mod block;
 mod client;
@@ -47,6 +48,7 @@ mod watching;
 mod zset;
 
 pub use acl::{Context, DEFAULT_USER, Denials, SharedUsers, UserId, Users, check_access};
+pub use allowance::OpAllowance;
 pub use args::Args;
 pub use block::{Block, Sight};
 pub use changes::{

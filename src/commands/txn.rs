@@ -1,6 +1,6 @@
 //! What a data command gets: a read-only view of the keyspace, and a record to emit ops into.
 
-use super::{Block, CommandError, Fills, Message, Result, Tokens};
+use super::{Block, CommandError, Fills, Message, OpAllowance, Result, Tokens};
 use crate::config::Config;
 use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, StringEdit};
 use crate::resp::{Reply, parse_i64};
@@ -18,6 +18,8 @@ use crate::store::{Database, DueKey, Entry, Keyspace, Value};
 #[derive(Default)]
 pub struct Draft {
     pub ops: OpBuffer,
+    /// Set while a command runs that can add data under a memory budget.
+    pub allowance: Option<OpAllowance>,
     /// Keys in which a lookup met something expired.
     pub due: Vec<DueKey>,
     /// Whether `ops` may hold some.
@@ -32,6 +34,16 @@ pub struct Draft {
     pub restored: Vec<RestoredUsage>,
     pub hits: u64,
     pub misses: u64,
+}
+
+impl Draft {
+    /// Gives back the capacity of its buffers.
+    pub fn shrink(&mut self) {
+        self.ops.shrink_to_fit();
+        self.due.shrink_to_fit();
+        self.messages.shrink_to_fit();
+        self.restored.shrink_to_fit();
+    }
 }
 
 /// The use that `RESTORE` gives a key once it is there.
@@ -174,8 +186,9 @@ impl<'k> Txn<'k> {
 
     #[inline]
     pub fn emit_op(&mut self, op: &Op) {
-        // The shard refuses a record that has passed the limit; it need not grow any further.
-        if self.draft.ops.len() <= RECORD_BYTES_MAX {
+        // The shard refuses a record that has passed either limit, so it need not grow any further.
+        let is_allowed = self.draft.allowance.as_mut().is_none_or(|it| it.admit(op));
+        if is_allowed && self.draft.ops.len() <= RECORD_BYTES_MAX {
             self.draft.ops.push(op);
         }
     }

@@ -107,7 +107,7 @@ fn split_key(key: &str) -> (Option<&str>, &str) {
 
 fn set(setting: &Setting, config: &mut Config, item: &Item) -> Result<(), String> {
     // As text, the integer `1_000` would be "1000": not the password that was meant.
-    let needs_quotes = (setting.to_toml)(config).is_str();
+    let needs_quotes = (setting.to_toml)(config).is_str() && !setting.is_automatic(config);
     let text = match item.as_value() {
         Some(Value::String(text)) => text.value().clone(),
         Some(Value::Integer(number)) if !needs_quotes => number.value().to_string(),

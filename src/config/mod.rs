@@ -1,6 +1,7 @@
 //! Settings, as plain data. Flags, variables, the file and `CONFIG` all derive from the
 //! declarations here.
 
+mod client_budget;
 mod cluster_map;
 mod endpoint;
 mod error;
@@ -20,6 +21,7 @@ use std::path::PathBuf;
 
 use tracing::Level;
 
+use self::client_budget::SizeOrAuto;
 pub use self::cluster_map::{ClusterMap, MapGroup, Route, Terminus, is_group_name};
 pub use self::endpoint::Endpoint;
 use self::endpoint::HostAndPort;
@@ -142,9 +144,10 @@ settings! {
         flag "pubsub-buffer-bytes", env "PUBSUB_BUFFER_BYTES",
         key "connections.pubsub_buffer_bytes", live true;
 
-    /// The memory for all clients' buffers, which the shards share evenly. Past it, the client that holds most is disconnected. 0 is no limit.
-    maxmemory_clients: usize = 0, Size(0..=PIB),
-        flag "maxmemory-clients", env "MAXMEMORY_CLIENTS", key "connections.max_buffer_bytes", live true;
+    /// The memory for all clients' buffers, on all shards. Large replies wait for room in it, and clients that hold it up are disconnected. 0 is no limit, and auto is 2 GiB.
+    maxmemory_clients: Option<usize> = None, SizeOrAuto,
+        flag "maxmemory-clients", env "MAXMEMORY_CLIENTS", key "connections.max_buffer_bytes", live true,
+        in force Config::client_budget_bytes;
 
     /// The password that clients must give. An empty one is none.
     requirepass: Option<String> = None, Password,
@@ -293,12 +296,6 @@ impl Config {
             (0, shared) => Some(shared.div_ceil(self.shards)),
             (own, shared) => Some(own.min(shared.div_ceil(self.shards))),
         }
-    }
-
-    /// For each shard.
-    #[inline]
-    pub fn client_budget(&self) -> Option<usize> {
-        (self.maxmemory_clients > 0).then(|| self.maxmemory_clients.div_ceil(self.shards))
     }
 
     /// Refuses a server that anyone on the network could use.

@@ -15,6 +15,8 @@ pub struct Setting {
     pub(super) form: fn() -> Form,
     pub(super) parse_into: fn(&mut Config, &str) -> Option<()>,
     pub(super) to_text: fn(&Config) -> String,
+    /// Like `to_text`, but with the value that `auto` stands for.
+    pub(super) in_force: fn(&Config) -> String,
     pub(super) to_toml: fn(&Config) -> toml_edit::Value,
 }
 
@@ -46,7 +48,7 @@ impl Setting {
     }
 
     pub(super) fn default_text(&self) -> String {
-        let text = Some(self.show(&Config::default())).filter(|text| !text.is_empty());
+        let text = Some((self.to_text)(&Config::default())).filter(|text| !text.is_empty());
         text.unwrap_or_else(|| "none".into())
     }
 
@@ -56,7 +58,7 @@ impl Setting {
 
     /// Its value in `config`. A secret shows only whether it is set.
     pub fn show(&self, config: &Config) -> String {
-        let text = (self.to_text)(config);
+        let text = (self.in_force)(config);
         match self.is_secret() && !text.is_empty() {
             true => "********".into(),
             false => text,
@@ -78,6 +80,11 @@ impl Setting {
         })
     }
 
+    /// Whether its value in `config` is the word `auto`, which stands for a number.
+    pub(super) fn is_automatic(&self, config: &Config) -> bool {
+        (self.to_text)(config) != (self.in_force)(config)
+    }
+
     pub(super) fn is_same_in(&self, a: &Config, b: &Config) -> bool {
         (self.to_text)(a) == (self.to_text)(b)
     }
@@ -88,7 +95,8 @@ macro_rules! settings {
     ($(
         $(#[doc = $doc:literal])+
         $field:ident: $type:ty = $default:expr, $kind:expr,
-            flag $name:literal, env $variable:literal, key $key:literal, live $is_live:literal;
+            flag $name:literal, env $variable:literal, key $key:literal, live $is_live:literal
+            $(, in force $in_force:path)?;
     )+) => {
         #[derive(Clone, PartialEq, Eq)]
         pub struct Config {
@@ -110,9 +118,20 @@ macro_rules! settings {
             form: || setting::Form::of::<$type, _>($kind),
             parse_into: |config, text| $kind.parse(text).map(|value| config.$field = value),
             to_text: |config| $kind.show(&config.$field),
+            in_force: |config| setting::in_force!(config, $kind, $field $(, $in_force)?),
             to_toml: |config| $kind.to_toml(&config.$field),
         },)+];
     };
 }
 
-pub(super) use settings;
+/// The text of a setting's value, or of what its declaration computes in place of that.
+macro_rules! in_force {
+    ($config:ident, $kind:expr, $field:ident) => {
+        $kind.show(&$config.$field)
+    };
+    ($config:ident, $kind:expr, $field:ident, $compute:path) => {
+        $compute($config).to_string()
+    };
+}
+
+pub(super) use {in_force, settings};

@@ -63,7 +63,7 @@ fn unusual_config() -> Config {
         max_value_bytes: 512 << 20,
         max_request_bytes: 1 << 20,
         max_reply_bytes: 2 << 20,
-        maxmemory_clients: 1,
+        maxmemory_clients: Some(1),
         max_connections: 1,
         timeout: 5,
         tcp_keepalive: 0,

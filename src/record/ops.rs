@@ -64,6 +64,10 @@ impl OpBuffer {
         self.0.shrink_to(1 << 20);
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.0.shrink_to_fit();
+    }
+
     /// Cuts the ops into runs of up to `bytes_max`. A larger op is a run of its own.
     pub fn runs(&self, bytes_max: usize) -> impl Iterator<Item = &[u8]> {
         let mut rest = &self.0[..];

@@ -1,11 +1,13 @@
 //! RESP2 and RESP3. Knows no keys.
 
+mod budget;
 mod inline;
 mod number;
 mod parser;
 mod reply;
 mod request;
 
+pub use budget::{BufferAccount, BufferBudget, BufferKind, CHARGE_UNIT_BYTES, Charge};
 pub use number::{format_f64, parse_f64, parse_i64};
 pub use parser::{Parsed, Parser, ProtocolError, REQUEST_BYTES_MAX, RequestLimits};
 pub use reply::{Protocol, REPLY_BYTES_MAX, Reply};

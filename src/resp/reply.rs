@@ -1,9 +1,15 @@
 //! A connection's output buffer. Each method writes the shape that the protocol version calls for.
 
-use super::format_f64;
+use std::sync::Arc;
+
+use super::{BufferAccount, BufferKind, CHARGE_UNIT_BYTES, Charge, format_f64};
 
 /// The most that one command or transaction may reply with.
 pub const REPLY_BYTES_MAX: usize = 1 << 30;
+/// An emptied buffer keeps this much capacity for the next replies.
+const KEPT_BYTES_MAX: usize = 128 << 10;
+/// The server's own status and error lines are shorter than this.
+const SHORT_LINE_BYTES: usize = 1 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -18,7 +24,16 @@ pub struct Reply {
     bytes_max: usize,
     counted_from: usize,
     bytes: Vec<u8>,
-    overflowed: bool,
+    /// The buffer can grow to less than this with no look at the limit or the budget.
+    checked_len: usize,
+    /// The size of what has been left out, if anything has.
+    omitted_bytes: Option<usize>,
+    /// `None` for a buffer that belongs to no client.
+    charge: Option<Charge>,
+    /// How much the client would have to hold in all for the reply that the budget has refused.
+    shortage: Option<usize>,
+    /// Whether it takes its memory even if the budget has none left.
+    may_overdraw: bool,
 }
 
 impl Default for Reply {
@@ -28,25 +43,54 @@ impl Default for Reply {
             bytes_max: REPLY_BYTES_MAX,
             counted_from: 0,
             bytes: Vec::new(),
-            overflowed: false,
+            checked_len: 0,
+            omitted_bytes: None,
+            charge: None,
+            shortage: None,
+            may_overdraw: false,
         }
     }
 }
 
 impl Reply {
-    /// An empty one with the same protocol and limit.
-    pub fn another(&self) -> Self {
+    /// An empty one whose memory is charged to `account` before it is taken.
+    pub fn charged_to(account: Arc<BufferAccount>) -> Self {
         Self {
-            protocol: self.protocol,
-            bytes_max: self.bytes_max,
+            charge: Some(Charge::new(account, BufferKind::Output)),
             ..Self::default()
         }
     }
 
-    /// From here on. The replies and messages before do not count.
+    /// An empty one with the same protocol, limit and account.
+    pub fn another(&self) -> Self {
+        let account = self.charge.as_ref().map(|charge| charge.account().clone());
+        Self {
+            protocol: self.protocol,
+            bytes_max: self.bytes_max,
+            ..account.map_or_else(Self::default, Self::charged_to)
+        }
+    }
+
+    /// Begins the reply to another request. The replies and messages before do not count.
     #[inline]
     pub fn allow(&mut self, bytes_max: usize) {
         (self.bytes_max, self.counted_from) = (bytes_max, self.len());
+        self.omitted_bytes = None;
+        self.shortage = None;
+        self.update_checked_len();
+    }
+
+    /// Charges for `len` more bytes at once, and refuses nothing for the budget's sake until
+    /// `end_overdraft`.
+    pub fn overdraw(&mut self, len: usize) {
+        self.may_overdraw = true;
+        self.charge_for(self.len() + len);
+    }
+
+    /// Gives back what `overdraw` has charged for and was not written.
+    pub fn end_overdraft(&mut self) {
+        self.may_overdraw = false;
+        self.charge_for(self.len());
     }
 
     pub fn bytes_max(&self) -> usize {
@@ -61,38 +105,87 @@ impl Reply {
         self.bytes.len()
     }
 
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     /// Takes back what was written since `len()` was `len`.
+    #[inline]
     pub fn truncate(&mut self, len: usize) {
         self.bytes.truncate(len);
-        self.overflowed = false;
+        if self.capacity() > KEPT_BYTES_MAX {
+            self.bytes.shrink_to(KEPT_BYTES_MAX.max(2 * len));
+        }
+        self.omitted_bytes = None;
+        self.charge_for(self.len());
     }
 
     /// Empties the buffer, and gives back the memory that an unusually large reply took.
+    #[inline]
     pub fn clear(&mut self) {
         self.truncate(0);
-        self.bytes.shrink_to(128 << 10);
     }
 
-    /// Adds the replies in another buffer.
-    pub fn append(&mut self, other: &Self) {
-        self.bytes.extend_from_slice(&other.bytes);
+    /// Gives back all capacity that is not in use.
+    pub fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
     }
 
-    /// Adds replies that are written already.
+    /// Moves the replies in another buffer of the same client to the end of this one.
+    pub fn append(&mut self, other: &mut Self) {
+        if self.bytes.is_empty() {
+            std::mem::swap(&mut self.bytes, &mut other.bytes);
+            std::mem::swap(&mut self.charge, &mut other.charge);
+            self.charge_for(self.len());
+        } else {
+            self.raw(&other.bytes);
+        }
+        other.clear();
+    }
+
+    /// Adds replies that are written already. They cannot be refused, so the budget may be passed.
     #[inline]
     pub fn raw(&mut self, replies: &[u8]) {
+        self.charge_for(self.len() + replies.len());
         self.bytes.extend_from_slice(replies);
     }
 
-    /// Leaves it empty.
-    pub fn take_bytes(&mut self) -> Vec<u8> {
-        let fresh = Vec::with_capacity(2 * self.len().min(64 << 10));
-        std::mem::replace(&mut self.bytes, fresh)
+    /// Moves its replies to a new buffer, and leaves it empty.
+    pub fn take(&mut self) -> Self {
+        let mut taken = self.another();
+        taken.bytes.reserve(2 * self.len().min(KEPT_BYTES_MAX / 2));
+        taken.append(self);
+        taken
+    }
+
+    /// Moves what `write_header` writes to `position`, for a header that depends on what follows it.
+    pub fn insert_header(&mut self, position: usize, write_header: impl FnOnce(&mut Self)) {
+        let body_end = self.len();
+        write_header(self);
+        let header_len = self.len() - body_end;
+        self.bytes[position..].rotate_right(header_len);
     }
 
     /// Whether anything was left out for size. The reply is then unusable, and must be taken back.
     pub fn overflowed(&self) -> bool {
-        self.overflowed
+        self.omitted_bytes.is_some()
+    }
+
+    /// Whether it has overflowed for the budget's sake and not its own limit's, so that it may fit
+    /// later. Taking the reply back does not reset this.
+    #[inline]
+    pub fn lacks_memory(&self) -> bool {
+        self.shortage.is_some()
+    }
+
+    /// Resets `lacks_memory`, and gives how much the client must be able to hold for another try.
+    pub fn take_shortage(&mut self) -> Option<usize> {
+        self.shortage.take()
+    }
+
+    /// Makes it lack memory if `other` does, which was needed to write it.
+    pub fn inherit_shortage(&mut self, other: &Self) {
+        self.shortage = self.shortage.max(other.shortage);
     }
 
     pub fn is_resp3(&self) -> bool {
@@ -112,16 +205,70 @@ impl Reply {
         }
     }
 
-    /// How many more bytes fit.
-    pub fn room(&self) -> usize {
-        (self.counted_from + self.bytes_max).saturating_sub(self.bytes.len())
-    }
-
-    /// Whether `len` more bytes fit. If not, the reply has overflowed.
+    /// Whether `len` more bytes fit, which are then charged. If not, the reply has overflowed.
     #[inline]
     pub fn has_room(&mut self, len: usize) -> bool {
-        self.overflowed |= self.bytes.len() + len > self.counted_from + self.bytes_max;
-        !self.overflowed
+        self.bytes.len() + len < self.checked_len || self.check_room(len)
+    }
+
+    #[cold]
+    fn check_room(&mut self, len: usize) -> bool {
+        // What is left out is still added up, so that one more try is enough.
+        let omitted_bytes = self.omitted_bytes.unwrap_or(0) + len;
+        let end = self.len() + omitted_bytes;
+        if end > self.counted_from + self.bytes_max {
+            self.shortage = None;
+        } else if !self.overflowed() && self.try_charge(end) {
+            self.update_checked_len();
+            return true;
+        } else if let Some(charge) = &self.charge
+            && (!self.overflowed() || self.lacks_memory())
+        {
+            self.shortage = Some(charge.account().used_bytes() - charge.bytes() + end);
+        }
+        self.omitted_bytes = Some(omitted_bytes);
+        self.checked_len = 0;
+        false
+    }
+
+    fn try_charge(&mut self, end: usize) -> bool {
+        // A short reply is never refused, so an operator's commands work while the budget is full.
+        let is_forced = self.may_overdraw || end < self.counted_from + CHARGE_UNIT_BYTES;
+        self.charge.as_mut().is_none_or(|charge| {
+            if is_forced {
+                charge.set(end.max(charge.bytes()));
+            }
+            charge.try_raise(end)
+        })
+    }
+
+    #[inline]
+    fn charge_for(&mut self, len: usize) {
+        if let Some(charge) = &mut self.charge {
+            charge.set(len);
+        }
+        self.update_checked_len();
+    }
+
+    #[inline]
+    fn update_checked_len(&mut self) {
+        let charged_len = self
+            .charge
+            .as_ref()
+            .map_or(usize::MAX, |charge| charge.bytes() + CHARGE_UNIT_BYTES);
+        self.checked_len = match self.omitted_bytes {
+            None => charged_len.min(self.counted_from + self.bytes_max),
+            Some(_) => 0,
+        };
+    }
+
+    /// It is always written, since it may have to tell of an overflow. A long one counts afterwards,
+    /// since a script can return any number of them.
+    fn status_line(&mut self, kind: u8, text: &str) {
+        self.line(kind, text.as_bytes());
+        if text.len() >= SHORT_LINE_BYTES {
+            self.has_room(0);
+        }
     }
 
     #[inline]
@@ -138,12 +285,12 @@ impl Reply {
 
     /// `text` is our own, and has no line break.
     pub fn simple(&mut self, text: &str) {
-        self.line(b'+', text.as_bytes());
+        self.status_line(b'+', text);
     }
 
     /// `text` starts with the error's code. It may quote a client, so control characters go.
     pub fn error(&mut self, text: &str) {
-        self.line(b'-', text.replace(char::is_control, " ").as_bytes());
+        self.status_line(b'-', &text.replace(char::is_control, " "));
     }
 
     #[inline]

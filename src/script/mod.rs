@@ -64,6 +64,11 @@ impl Engine {
         }
     }
 
+    /// Frees the garbage that past scripts have left. Lua collects only while it runs.
+    pub fn release_spare_memory(&self) -> Result {
+        self.sandbox.release_spare_memory()
+    }
+
     /// Carries out a command that manages scripts, or finds what is to be run.
     pub fn prepare<'a>(
         &mut self,

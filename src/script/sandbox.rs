@@ -141,6 +141,19 @@ impl Sandbox {
         outcome.map_err(|error| self.explain(&error))
     }
 
+    /// Collects if there is enough garbage to be worth it. Each collection at most halves Lua's table
+    /// of strings and its scratch buffer, so it repeats while that frees much.
+    pub fn release_spare_memory(&self) -> Result {
+        const WORTHWHILE_BYTES: usize = 1 << 20;
+        let mut spare_bytes = self.lua.used_memory().saturating_sub(self.live_bytes.get());
+        while spare_bytes >= WORTHWHILE_BYTES {
+            let before = self.lua.used_memory();
+            self.collect_garbage()?;
+            spare_bytes = before.saturating_sub(self.lua.used_memory());
+        }
+        Ok(())
+    }
+
     /// Also frees the retained values that have been dropped.
     pub fn collect_garbage(&self) -> Result {
         let collected = self.without_memory_limit(|| {

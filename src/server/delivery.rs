@@ -12,10 +12,13 @@ use super::Shared;
 use crate::changes::Feed;
 use crate::commands::Subscription;
 use crate::resp::{REPLY_BYTES_MAX, Reply};
+use crate::shard::Session;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A consumer or a replica that keeps up asks for a sync no more often than this.
 pub const SYNC_PAUSE: Duration = Duration::from_millis(2);
+/// A step in a snapshot cannot be refused memory, so it begins only when this much is free.
+const SNAPSHOT_STEP_BYTES: usize = 256 << 10;
 
 pub struct Delivery {
     /// `None` while a thread has it.
@@ -25,6 +28,8 @@ pub struct Delivery {
     is_committed: bool,
     next_heartbeat: Instant,
     next_sync: Instant,
+    /// The memory for the record that the last step had no room for.
+    wanted_bytes: Option<usize>,
 }
 
 impl Delivery {
@@ -37,6 +42,7 @@ impl Delivery {
             feed: Some(Feed::new(dir, shard.index(), subscription)),
             next_heartbeat: Instant::now() + HEARTBEAT,
             next_sync: Instant::now(),
+            wanted_bytes: None,
         }
     }
 
@@ -84,7 +90,25 @@ impl Delivery {
         }
     }
 
-    pub async fn step(&mut self, shared: &Shared, reply: &mut Reply) -> io::Result<()> {
+    /// Takes a step, once the budget for clients' buffers has room for it.
+    pub async fn step(&mut self, shared: &Shared, session: &mut Session) -> io::Result<()> {
+        let granted_bytes = self.wanted_bytes.take();
+        let granted_bytes =
+            granted_bytes.or(self.feed().is_in_snapshot().then_some(SNAPSHOT_STEP_BYTES));
+        if let Some(bytes) = granted_bytes {
+            // A consumer could never get past a record that is larger than the whole budget. It
+            // overdraws instead, which makes all others wait, so only one does at a time.
+            let limit = shared.shard.borrow().buffer_budget().limit();
+            let awaited_bytes = if bytes > limit { limit / 2 } else { bytes };
+            shared.await_buffer_room(session, awaited_bytes).await?;
+            session.reply.overdraw(bytes);
+        }
+        let stepped = self.read_changes(shared, &mut session.reply).await;
+        session.reply.end_overdraft();
+        stepped
+    }
+
+    async fn read_changes(&mut self, shared: &Shared, reply: &mut Reply) -> io::Result<()> {
         let (synced, now_ms) = {
             let mut shard = shared.shard.borrow_mut();
             shard.read_clock();
@@ -100,6 +124,7 @@ impl Delivery {
                 (feed, out)
             })
             .await?;
+            self.wanted_bytes = reply.take_shortage();
         }
         if Instant::now() >= self.next_heartbeat && !feed.has_ended() {
             feed.heartbeat(reply);

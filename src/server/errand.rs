@@ -12,7 +12,7 @@ use super::Shared;
 use super::inbox::{BATCH, OP_BYTES_PER_TURN, REPLY_BYTES_PER_TURN, resolve};
 use super::link::Link;
 use super::post::{Letter, Receipt};
-use crate::resp::{OwnedRequest, Reply, Request};
+use crate::resp::{BufferKind, Charge, OwnedRequest, Reply, Request};
 use crate::shard::{Luggage, Outcome, Peer, Session, Shard};
 
 pub struct Errand {
@@ -22,6 +22,8 @@ pub struct Errand {
     /// For a request that may block.
     pub link: Option<Arc<Link>>,
     words: OwnedRequest,
+    /// For `words`, which are a second copy of the client's input.
+    charge: Charge,
     /// Those that have not run, each with its slot.
     requests: VecDeque<(Range<usize>, u16)>,
     replies: Reply,
@@ -32,12 +34,13 @@ pub struct Errand {
 }
 
 impl Errand {
-    pub fn new(home: usize) -> Box<Self> {
+    pub fn new(home: usize, session: &Session) -> Box<Self> {
         Box::new(Self {
             home,
             luggage: None,
             link: None,
             words: OwnedRequest::with_room_for(2 * BATCH),
+            charge: Charge::new(session.account.clone(), BufferKind::Input),
             requests: VecDeque::with_capacity(BATCH),
             replies: Reply::default(),
             untaken: VecDeque::with_capacity(BATCH),
@@ -48,6 +51,8 @@ impl Errand {
     #[inline]
     pub fn push(&mut self, request: Request, slot: u16) {
         let start = self.words.borrow().len();
+        self.charge
+            .set(self.words.memory_bytes() + request.extent());
         request.words().for_each(|word| self.words.push(word));
         self.requests
             .push_back((start..start + request.len(), slot));
@@ -61,6 +66,24 @@ impl Errand {
     #[inline]
     pub fn take_reply(&mut self) -> Option<&[u8]> {
         Some(&self.replies.bytes()[self.untaken.pop_front()?])
+    }
+
+    /// Moves the next reply to the end of `out`, and says whether there was one. Only the last can
+    /// be large, and that is not held twice.
+    #[inline]
+    pub fn move_reply_to(&mut self, out: &mut Reply) -> bool {
+        let Some(reply) = self.untaken.pop_front() else {
+            return false;
+        };
+        if reply.len() == self.replies.len() && reply.len() >= REPLY_BYTES_PER_TURN {
+            out.append(&mut self.replies);
+        } else {
+            out.raw(&self.replies.bytes()[reply]);
+        }
+        if self.untaken.is_empty() {
+            self.replies.clear();
+        }
+        true
     }
 
     /// Runs requests until one does not finish, which it gives the outcome of, or until it has done

@@ -22,6 +22,8 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// And gives up on the other after this long.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 const READ_BYTES: usize = 64 << 10;
+/// The memory of a larger frame is freed with that frame.
+const KEPT_BYTES_MAX: usize = 1 << 20;
 
 pub struct Frames<R> {
     pub reader: R,
@@ -87,6 +89,10 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     pub async fn next(&mut self) -> Result<Body> {
         loop {
             if let Some(body) = unframe(&mut self.input, self.bytes_max).map_err(Error::other)? {
+                // The input shares the frame's allocation, and would keep it for good.
+                if body.len() > KEPT_BYTES_MAX {
+                    self.input = self.input[..].into();
+                }
                 return Ok(Body(body));
             }
             self.input.reserve(READ_BYTES.min(self.bytes_max));

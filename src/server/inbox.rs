@@ -65,6 +65,27 @@ impl Inbox {
         self.buffer.len().max(unused.unwrap_or(0)) + size_of_val(&self.spans[..])
     }
 
+    /// How much memory it keeps for input that has not come yet.
+    pub fn spare_bytes(&self) -> usize {
+        let unused_spans = self.spans.capacity() - self.spans.len();
+        self.read_bytes
+            .max(self.peak_len)
+            .saturating_sub(self.len())
+            + unused_spans * size_of::<Span>()
+    }
+
+    /// Gives back that memory, and begins with small reads again.
+    pub fn shrink_to_fit(&mut self) {
+        self.read_bytes = 0;
+        self.shrink_buffer();
+    }
+
+    fn shrink_buffer(&mut self) {
+        self.buffer = self.buffer[..].into();
+        self.peak_len = self.buffer.len();
+        self.spans.shrink_to_fit();
+    }
+
     /// The buffer, with room for a read.
     pub fn with_room(&mut self) -> &mut BytesMut {
         self.buffer.reserve(self.read_bytes.max(READ_BYTES_MIN));
@@ -134,8 +155,7 @@ impl Inbox {
         self.peak_len = self.peak_len.max(self.buffer.len());
         self.buffer.advance(finished);
         if self.peak_len > KEPT_BYTES_MAX && self.buffer.len() < self.peak_len / 4 {
-            (self.peak_len, self.buffer) = (self.buffer.len(), self.buffer[..].into());
-            self.spans.shrink_to_fit();
+            self.shrink_buffer();
         }
         finished
     }
@@ -196,7 +216,7 @@ impl Inbox {
                         Outcome::Done => {}
                         Outcome::Elsewhere(slot) if round.is_open() || is_plain(session) => {
                             let (home, owner) = (shard.index(), shard.owner(slot));
-                            round.add(home, owner, slot, request, session.reply.len());
+                            round.add(home, owner, slot, request, session);
                         }
                         outcome => return Some(Pause::Waits(outcome)),
                     }

@@ -16,6 +16,7 @@ mod post;
 mod probes;
 mod process;
 mod program;
+mod purge;
 mod replication;
 mod round;
 mod shared;

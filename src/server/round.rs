@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use super::errand::Errand;
 use crate::resp::Request;
+use crate::shard::Session;
 
 /// All requests for one slot are in one errand, or else have run at home, since the routes do not
 /// change while a round is made. So they keep their order.
@@ -25,14 +26,21 @@ impl Round {
     }
 
     #[inline]
-    pub fn add(&mut self, home: usize, owner: usize, slot: u16, request: Request, reply_at: usize) {
+    pub fn add(
+        &mut self,
+        home: usize,
+        owner: usize,
+        slot: u16,
+        request: Request,
+        session: &Session,
+    ) {
         let index = self.errands.iter().position(|(shard, _)| *shard == owner);
         let index = index.unwrap_or_else(|| {
-            self.errands.push((owner, Errand::new(home)));
+            self.errands.push((owner, Errand::new(home, session)));
             self.errands.len() - 1
         });
         self.errands[index].1.push(request, slot);
-        self.gaps.push_back((reply_at, index));
+        self.gaps.push_back((session.reply.len(), index));
         self.has_been_used = true;
     }
 }

@@ -127,6 +127,20 @@ impl Shared {
         }
     }
 
+    /// Waits until a client may hold `bytes` of buffers in all. Fails if it is disconnected instead.
+    pub async fn await_buffer_room(&self, session: &mut Session, bytes: usize) -> io::Result<()> {
+        self.shard.borrow().want_buffer_room(session, bytes);
+        while !self.with(|shard| shard.has_buffer_room(session)) {
+            session.account.note_progress();
+            self.progress.notified().await;
+            if self.with(|shard| shard.host().card(session.client.id).is_none()) {
+                return Err(io::Error::other("its buffers have found no room"));
+            }
+        }
+        session.buffer_wait = None;
+        Ok(())
+    }
+
     /// Waits until a session's reply may be shown.
     pub async fn await_release(&self, session: &Session) -> io::Result<()> {
         let state = || self.shard.borrow().reply_state(session);

@@ -13,6 +13,7 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep};
 
 use super::post::{LetterBox, Post, take_letters};
+use super::purge::{HELPER_IDLE_TIME, purge_when_quiet};
 use super::tls::Tls;
 use super::workers::{Report, Workers};
 use super::{Shared, connection};
@@ -64,8 +65,11 @@ impl ShardThread {
             .enable_all()
             .max_blocking_threads(FOLLOWER_THREADS)
             .thread_name("follow")
+            // A thread that ends gives up its heap.
+            .thread_keep_alive(HELPER_IDLE_TIME)
             .build_local(Default::default())?;
         runtime.spawn_local(end_turns(shared.clone()));
+        runtime.spawn_local(purge_when_quiet(shared.clone()));
         runtime.spawn_local(take_letters(shared.clone(), letter_box));
         Ok(Self {
             runtime,
@@ -164,6 +168,7 @@ async fn tick(shared: &Shared) {
     loop {
         let has_more = {
             let mut shard = shared.shard.borrow_mut();
+            shard.evict_stalled_clients();
             shard.reclaim_expired() | shard.evict_excess()
         };
         shared.end_turn();

@@ -1,11 +1,12 @@
 //! One thread for each kind of job. The shard never has more than a bounded amount of them out.
 
 use std::io;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::purge::{HELPER_IDLE_TIME, purge_arenas, release_thread_heap};
 use super::syncer::{Synced, Syncer};
 use crate::log::{SegmentJob, SyncJob};
 use crate::shard::{Done, Job};
@@ -35,7 +36,13 @@ pub struct Workers {
     checkpoint: Worker<CheckpointJob>,
     /// A thread that has lowered its priority may not raise it again.
     awaited_checkpoint: Worker<CheckpointJob>,
-    free: Worker<Vec<Garbage>>,
+    free: Worker<FreeJob>,
+}
+
+/// Work that gives memory back, and would stall the serving thread.
+enum FreeJob {
+    Drop(Vec<Garbage>),
+    Purge,
 }
 
 struct Worker<J>(Sender<J>, JoinHandle<()>);
@@ -51,7 +58,8 @@ impl<J: Send + 'static> Worker<J> {
         let thread = std::thread::Builder::new()
             .name(name.into())
             .spawn(move || {
-                for done in queue.iter().filter_map(|job| run(job, &queue)) {
+                let jobs = std::iter::from_fn(|| next_job(&queue));
+                for done in jobs.filter_map(|job| run(job, &queue)) {
                     if results.send(done).is_err() {
                         return;
                     }
@@ -91,7 +99,13 @@ impl Workers {
                 take_checkpoint(job, queue)
             })?,
             awaited_checkpoint: Worker::spawn("checkpoint", results, take_checkpoint)?,
-            free: Worker::spawn("free", results, |_garbage, _| None)?,
+            free: Worker::spawn("free", results, |job, _| {
+                match job {
+                    FreeJob::Drop(garbage) => drop(garbage),
+                    FreeJob::Purge => purge_arenas(),
+                }
+                None
+            })?,
         })
     }
 
@@ -101,14 +115,30 @@ impl Workers {
             Job::Segment(job) => self.segment.start(job),
             Job::Checkpoint(job) if is_moving_slots => self.awaited_checkpoint.start(job),
             Job::Checkpoint(job) => self.checkpoint.start(job),
-            Job::Free(garbage) => self.free.start(garbage),
+            Job::Free(garbage) => self.free.start(FreeJob::Drop(garbage)),
         }
+    }
+
+    /// Has free memory returned to the operating system, after the values that wait to be freed.
+    pub fn purge(&self) {
+        self.free.start(FreeJob::Purge);
     }
 
     /// A checkpoint is not waited for: it can be cut off at any point, as by a crash.
     pub fn finish_log_jobs(self) {
         self.sync.finish();
         self.segment.finish();
+    }
+}
+
+/// A thread that is left without a job gives up its free memory once, and then sleeps for good.
+fn next_job<J>(queue: &Receiver<J>) -> Option<J> {
+    match queue.recv_timeout(HELPER_IDLE_TIME) {
+        Err(RecvTimeoutError::Timeout) => {
+            release_thread_heap();
+            queue.recv().ok()
+        }
+        received => received.ok(),
     }
 }
 

@@ -4,8 +4,8 @@
 use super::journal::NoRoom;
 use super::waiters::{DbKey, Ticket, Waiter};
 use super::{Outcome, Session, Shard};
-use crate::commands::{Block, Command, Context, Sight, Wait, lookup};
-use crate::resp::Request;
+use crate::commands::{Block, Command, Context, Sight, Wait, listed_bytes, lookup};
+use crate::resp::{BufferKind, Charge, Request};
 
 impl Shard {
     #[cold]
@@ -14,9 +14,18 @@ impl Shard {
         // The clock's own rounding must not cut the wait short.
         let until_ms = block.timeout_ms.map(|timeout| now_ms + timeout + 1);
         let alarms = self.alarms_for(&block, session.client.db);
+        let frozen = block.request.take();
+        let request = frozen.unwrap_or_else(|| request.words().collect());
+        let key_bytes: usize = block.keys.iter().map(|key| listed_bytes(key)).sum();
+        let mut charge = Charge::new(session.account.clone(), BufferKind::Input);
+        charge.set(request.memory_bytes() + key_bytes);
+        if charge.bytes() > 0 {
+            self.evict_for_input();
+        }
         self.host.waiters.add(Waiter {
             session: session.stand_in(),
-            request: (block.request.take()).unwrap_or_else(|| request.words().collect()),
+            request,
+            _charge: charge,
             block,
             peer: session.peer.clone(),
         });
@@ -71,7 +80,8 @@ impl Shard {
         Outcome::Done
     }
 
-    /// Runs a command that was waiting when its slot paused. It keeps the time that it had left.
+    /// Runs a command that was waiting when its slot paused, or whose reply found no memory when
+    /// it was served. It keeps the time that it had left.
     #[cold]
     pub(super) fn run_displaced(
         &mut self,
@@ -164,6 +174,11 @@ impl Shard {
                 .and_then(|()| self.run_alone(&mut waiter.session, command, request, args));
             match (result, self.draft.block.take()) {
                 (Ok(()), None) => self.host.waiters.answer(waiter),
+                // Nothing was taken for it. Waiting here for memory would hold up every writer.
+                (Err(NoRoom::Yet), _) if waiter.session.reply.lacks_memory() => {
+                    waiter.session.reply.clear();
+                    self.host.waiters.send_back(waiter);
+                }
                 (Err(NoRoom::Refused(error)), _) => {
                     waiter.session.reply.clear();
                     waiter.session.reply.error(error.text());

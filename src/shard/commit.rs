@@ -1,7 +1,8 @@
 //! From emitted ops to a logged and applied record.
 
-use super::Shard;
+use super::growth::Growth;
 use super::journal::NoRoom;
+use super::{Session, Shard};
 use crate::record::{Cause, Change, Op, OpBuffer};
 use crate::store::{DueKey, Keyspace, UndoLog, apply};
 
@@ -155,19 +156,44 @@ impl Shard {
 
     /// A read does not fail for want of room: what has expired merely stays hidden.
     pub(super) fn abandon(&mut self, no_room: NoRoom) -> Result<bool, NoRoom> {
-        let is_read = self.draft.ops.is_empty();
+        if self.draft.ops.is_empty() {
+            self.discard_ops();
+            return Ok(false);
+        }
+        self.discard_draft();
+        Err(no_room)
+    }
+
+    /// Drops the draft of a request that has found no memory for its data or its reply, and says
+    /// what becomes of it. `is_partial` tells that it was stopped before its end.
+    #[cold]
+    pub(super) fn give_up(
+        &mut self,
+        session: &mut Session,
+        growth: Option<Growth>,
+        is_partial: bool,
+    ) -> NoRoom {
+        self.discard_draft();
+        match growth.and_then(|it| Some((it, it.refused_bytes?))) {
+            Some((growth, bytes)) => self.refuse_growth(session, &growth, bytes, is_partial),
+            None => NoRoom::Yet,
+        }
+    }
+
+    fn discard_ops(&mut self) {
         self.removals.clear();
         self.draft.ops.clear();
         if self.fencing.has_drawn() {
             self.settle_tokens(false);
         }
-        if is_read {
-            return Ok(false);
-        }
+    }
+
+    fn discard_draft(&mut self) {
+        self.discard_ops();
+        self.draft.due.clear();
         self.draft.messages.clear();
         self.draft.restored.clear();
         self.fills.roll_back(0);
-        Err(no_room)
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use super::roster::Roster;
 use crate::commands::{Denials, MoveStatus, SharedBroker, SharedUsers, SlowLog, Users};
 use crate::config::Route;
 use crate::record::Handover;
+use crate::resp::BufferBudget;
 use crate::routing::{SlotRange, SlotTable};
 use crate::script::{KillSwitch, Texts};
 use crate::store::Ledger;
@@ -25,6 +26,7 @@ pub struct Commons {
     pub session_count: Apart<AtomicUsize>,
     /// The size of the published messages that are on their way between shards.
     pub relayed_bytes: Apart<AtomicUsize>,
+    pub buffer_budget: Arc<BufferBudget>,
     pub lease: Apart<Lease>,
     pub seats: Vec<Apart<Seat>>,
     board: Mutex<Board>,
@@ -102,6 +104,7 @@ impl Commons {
             script_texts: Default::default(),
             session_count: Default::default(),
             relayed_bytes: Default::default(),
+            buffer_budget: Default::default(),
             lease: Default::default(),
             seats: (0..shards).map(|_| Apart::default()).collect(),
             epoch: Apart(ledger.epoch().into()),
@@ -122,6 +125,11 @@ impl Commons {
     /// The shard to whose port a client is connected.
     pub(super) fn home_of(&self, client_id: u64) -> usize {
         (client_id % self.seats.len() as u64) as usize
+    }
+
+    /// The one that lists a client.
+    pub(super) fn roster_of(&self, client_id: u64) -> &Roster {
+        &self.seats[self.home_of(client_id)].roster
     }
 
     pub fn take_turn(self: &Arc<Self>) -> Option<Turn> {

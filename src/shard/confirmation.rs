@@ -85,7 +85,8 @@ impl Shard {
             return false;
         }
         // Where each replaced reply ended, and where it ends now.
-        let (old, mut ends) = (session.reply.take_bytes(), vec![(0, 0)]);
+        let (taken, mut ends) = (session.reply.take(), vec![(0, 0)]);
+        let old = taken.bytes();
         for Unconfirmed { bytes, .. } in session.unconfirmed.drain(..) {
             session.reply.raw(&old[ends[ends.len() - 1].0..bytes.start]);
             session.reply.error(UNCONFIRMED);

@@ -1,10 +1,11 @@
 //! From a request to its handler.
 
+use super::growth::stored_bytes;
 use super::journal::NoRoom;
 use super::{Session, Shard};
 use crate::commands::{
-    Args, Command, CommandError, Control, Flags, Handler, Keys, Replies, Result, TransactionVerb,
-    Txn, Wait,
+    Args, Command, CommandError, Control, Flags, Handler, Keys, OpAllowance, Replies, Result,
+    TransactionVerb, Txn, Wait,
 };
 use crate::record::RECORD_BYTES_MAX;
 use crate::resp::Request;
@@ -37,6 +38,9 @@ impl Shard {
     ) -> Outcome {
         if session.client.is_listening {
             self.fetch_mail(session);
+        }
+        if session.buffer_wait.is_some() && !self.may_retry_request(session) {
+            return Outcome::Stalled;
         }
         session.reply.allow(self.config().max_reply_bytes);
         if session.client.replies == Replies::On {
@@ -156,6 +160,7 @@ impl Shard {
             _ => {
                 self.run_handler(session, command, args, true);
                 match session.client.waiting {
+                    _ if session.reply.lacks_memory() => Err(self.give_up(session, None, false)),
                     Some(Wait::Acknowledgement {
                         wants_replicas: true,
                         ..
@@ -171,6 +176,12 @@ impl Shard {
                 }
             }
         };
+        match session.reply.take_shortage() {
+            Some(bytes) if matches!(result, Err(NoRoom::Yet)) => {
+                self.await_reply_room(session, command, bytes);
+            }
+            _ => session.buffer_wait = None,
+        }
         if let Some(block) = self.draft.block.take().filter(|_| result.is_ok()) {
             session.reply.truncate(reply_start);
             self.park(session, request, block);
@@ -197,6 +208,8 @@ impl Shard {
         session.reply.error(error.text());
         // It may have been admitted before, and have been waiting.
         (session.client.waiting, session.client.receipt) = (None, None);
+        session.buffer_wait = None;
+        session.eviction_target = None;
         if let Some(queue) = &mut session.queue {
             queue.doom();
         }
@@ -226,7 +239,20 @@ impl Shard {
         if command.flags.contains(Flags::WRITE) {
             self.host.journal.admit_writer()?;
         }
+        let mut growth = None;
+        if command.flags.contains(Flags::DENYOOM) {
+            growth = self.begin_growth(session, stored_bytes(request))?;
+        }
+        if let Some(growth) = &growth {
+            self.limit_command(growth);
+        }
         self.run_handler(session, command, args, true);
+        if let Some(growth) = &mut growth {
+            self.measure_command(growth);
+        }
+        if growth.is_some_and(|it| it.refused_bytes.is_some()) || session.reply.lacks_memory() {
+            return Err(self.give_up(session, growth, false));
+        }
         let wrote = self.commit()?;
         self.settle_fills();
         let journal = &self.host.journal;
@@ -315,6 +341,13 @@ impl Shard {
             );
             self.host.stats.keyspace_hits += hits;
             self.host.stats.keyspace_misses += misses;
+        }
+        if let Some(allowance) = self.draft.allowance.as_mut().filter(|it| it.is_exceeded()) {
+            match &result {
+                // A command that fails anyway needs no memory.
+                Err(error) if *error != OpAllowance::EXCEEDED => *allowance = OpAllowance::new(0),
+                _ => result = Err(OpAllowance::EXCEEDED),
+            }
         }
         if reply.overflowed() {
             result = Err(CommandError::reply_too_large(reply));

@@ -11,25 +11,33 @@ impl Shard {
     /// Evicts what the policy allows, and says whether the data is then within the budget.
     #[inline]
     pub(super) fn make_room(&mut self) -> Result<bool, NoRoom> {
-        match self.config().memory_budget() {
-            Some(budget) if self.host.journal.ban.is_none() => self.evict_down_to(budget),
-            _ => Ok(true),
+        match self.enforced_budget() {
+            Some(budget) => self.evict_down_to(budget),
+            None => Ok(true),
         }
+    }
+
+    /// A shard that may make no record of its own, such as a replica, keeps to no budget.
+    #[inline]
+    pub(super) fn enforced_budget(&self) -> Option<usize> {
+        let budget = self.config().memory_budget();
+        budget.filter(|_| self.host.journal.ban.is_none())
     }
 
     /// Takes one step of eviction, and says whether another should follow without waiting.
     pub fn evict_excess(&mut self) -> bool {
         let before = self.host.stats.evicted_keys;
-        self.host.pause.is_none()
+        let has_more = self.host.pause.is_none()
             && matches!(self.make_room(), Err(NoRoom::Yet))
-            && self.host.stats.evicted_keys > before
+            && self.host.stats.evicted_keys > before;
+        has_more | std::mem::take(&mut self.is_evicting_for_request)
     }
 
     pub(super) fn charged_bytes(&self) -> usize {
         self.keyspace.memory_bytes(self.config().databases)
     }
 
-    fn evict_down_to(&mut self, budget: usize) -> Result<bool, NoRoom> {
+    pub(super) fn evict_down_to(&mut self, budget: usize) -> Result<bool, NoRoom> {
         let (policy, mut evicted) = (self.config().maxmemory_policy, 0);
         while let excess @ 1.. = self.charged_bytes().saturating_sub(budget) {
             if evicted >= KEYS_PER_STEP || self.routes.paused.is_some() {

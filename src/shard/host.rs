@@ -84,6 +84,13 @@ impl Surroundings {
             self.edit_default_password(&config, |latest| latest.restore_default_passwords(&users));
         }
         self.config = config;
+        self.share_buffer_limit();
+    }
+
+    /// Puts `maxmemory-clients` into force, for all shards.
+    pub fn share_buffer_limit(&self) {
+        let limit = Some(self.config.client_budget_bytes()).filter(|bytes| *bytes > 0);
+        self.commons.buffer_budget.set_limit(limit);
     }
 
     fn edit_default_password(&self, config: &Config, edit: impl FnOnce(&mut Users)) {
@@ -123,6 +130,7 @@ impl Host for Surroundings {
             });
         }
         self.config = config;
+        self.share_buffer_limit();
     }
 
     fn read_users_file(&self) -> Result<String, String> {
@@ -363,11 +371,11 @@ impl Host for Surroundings {
     }
 
     fn card(&self, client_id: u64) -> Option<Card> {
-        (self.commons.seats[self.commons.home_of(client_id)].roster).card(client_id)
+        self.commons.roster_of(client_id).card(client_id)
     }
 
     fn disconnect(&self, client_id: u64) {
-        (self.commons.seats[self.commons.home_of(client_id)].roster).disconnect(client_id);
+        self.commons.roster_of(client_id).disconnect(client_id);
     }
 
     fn pause(&mut self) -> &mut Option<Pause> {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{COUNTED_REPLY_BYTES, Peer, Session, Shard};
+use super::spare_memory::shrink_table;
+use super::{Peer, Session, Shard};
 use crate::commands::{Command, Host, Message, Notifier, Run, end_shard_channels};
 use crate::resp::{Reply, Request};
 use crate::routing::hash_slot;
@@ -11,7 +12,6 @@ use crate::routing::hash_slot;
 /// By client id, for each connection that listens.
 pub type Mailboxes = HashMap<u64, Mailbox>;
 
-#[derive(Default)]
 pub struct Mailbox {
     messages: Reply,
     /// A message can tell of any write before it, so it waits as a reply would.
@@ -25,9 +25,8 @@ impl Shard {
     /// Adds the messages that have come for a session to its reply.
     pub fn fetch_mail(&mut self, session: &mut Session) {
         if let Some(mailbox) = self.mailboxes.get_mut(&session.client.id) {
-            session.reply.append(&mailbox.messages);
+            session.reply.append(&mut mailbox.messages);
             session.depends_on = session.depends_on.max(mailbox.depends_on);
-            mailbox.messages.clear();
             if mailbox.is_over {
                 session.client.is_listening = false;
                 self.close_mailbox(session.client.id);
@@ -41,7 +40,10 @@ impl Shard {
         for (id, mailbox) in &mut self.mailboxes {
             let is_foreign = |name: &[u8]| host.check_group_has(hash_slot(name)).is_err();
             let len = mailbox.messages.len();
+            // The subscriptions that end here free more than telling of it takes.
+            mailbox.messages.overdraw(0);
             mailbox.is_over |= !end_shard_channels(broker, *id, is_foreign, &mut mailbox.messages);
+            mailbox.messages.end_overdraft();
             if mailbox.messages.len() > len {
                 mailbox.peer.iter().for_each(|peer| peer.wake());
             }
@@ -52,7 +54,13 @@ impl Shard {
     #[cold]
     pub(super) fn keep_mailbox(&mut self, session: &Session) {
         if session.client.is_listening {
-            let mailbox = self.mailboxes.entry(session.client.id).or_default();
+            let mailbox = self.mailboxes.entry(session.client.id);
+            let mailbox = mailbox.or_insert_with(|| Mailbox {
+                messages: Reply::charged_to(session.account.clone()),
+                depends_on: 0,
+                peer: None,
+                is_over: false,
+            });
             mailbox.messages.protocol = session.reply.protocol;
             mailbox.peer.clone_from(&session.peer);
         } else {
@@ -63,6 +71,15 @@ impl Shard {
     pub(super) fn close_mailbox(&mut self, client_id: u64) {
         self.mailboxes.remove(&client_id);
         (self.host.commons.broker).edit(|broker| broker.forget(client_id));
+    }
+
+    pub(super) fn shrink_mailboxes(&mut self) {
+        shrink_table(&mut self.mailboxes);
+        for mailbox in self.mailboxes.values_mut() {
+            if mailbox.messages.len() == 0 {
+                mailbox.messages.shrink_to_fit();
+            }
+        }
     }
 
     #[inline]
@@ -120,25 +137,19 @@ impl Shard {
     pub(super) fn deliver(&mut self, message: &Message, depends_on: u64) -> BTreeSet<usize> {
         let limit = self.config().pubsub_buffer_bytes;
         let (mut overrun, mut others) = (Vec::new(), BTreeSet::new());
-        let mut room = self.config().client_budget().map_or(usize::MAX, |budget| {
-            let waiting = self.mailboxes.values().map(|it| it.messages.len());
-            budget.saturating_sub(waiting.sum::<usize>() + self.roster().buffer_bytes())
-        });
         for (id, pattern) in self.host.commons.broker.read().receivers(message) {
             if self.commons().home_of(id) != self.index() {
                 others.insert(self.commons().home_of(id));
                 continue;
             }
             let mailbox = self.mailboxes.get_mut(&id).expect("a listener has one");
-            let len = message.channel.len() + message.payload.len();
-            // Those who keep up are not to blame for a full budget, unless the message itself is.
-            let is_to_blame = mailbox.messages.len() + len >= COUNTED_REPLY_BYTES;
-            if mailbox.messages.len() >= limit || (len > room && is_to_blame) {
-                room = room.saturating_add(mailbox.messages.len());
+            // A short message is never refused to a subscriber that keeps up.
+            let len =
+                pattern.map_or(0, <[u8]>::len) + message.channel.len() + message.payload.len();
+            if mailbox.messages.len() >= limit || !mailbox.messages.has_room(len) {
                 overrun.push(id);
                 continue;
             }
-            room = room.saturating_sub(len);
             message.write(pattern, &mut mailbox.messages);
             mailbox.depends_on = mailbox.depends_on.max(depends_on);
             if mailbox.messages.overflowed() {

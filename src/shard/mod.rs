@@ -7,6 +7,7 @@
 mod access;
 mod admission;
 mod blocking;
+mod buffers;
 mod checkpoints;
 mod commit;
 mod commons;
@@ -16,6 +17,7 @@ mod copies;
 mod dispatch;
 mod eviction;
 mod fencing;
+mod growth;
 mod history;
 mod host;
 mod jobs;
@@ -32,6 +34,7 @@ mod routes;
 mod scripts;
 mod session;
 mod slots;
+mod spare_memory;
 mod standing;
 mod startup;
 mod steps;
@@ -55,7 +58,6 @@ pub use self::jobs::{Done, Job};
 pub use self::journal::{NoRoom, ReplyState};
 pub use self::relay::Letter;
 pub use self::replicas::Replicas;
-pub use self::roster::COUNTED_REPLY_BYTES;
 pub use self::session::{Luggage, Session};
 pub use self::slots::{Acquired, Parting};
 pub use self::startup::{Setup, Unstarted, reload};
@@ -66,6 +68,7 @@ use crate::commands::{Draft, Fills, Host, Samples};
 use crate::config::Config;
 use crate::log::{self, DataDir};
 use crate::record::OpBuffer;
+use crate::resp::BufferAccount;
 use crate::script::Engine;
 use crate::store::{Keyspace, Sweep, Victims};
 
@@ -91,6 +94,10 @@ pub struct Shard {
     tap: Option<Box<tap::Tap>>,
     /// Whether commands that had to wait for something other than the log may now run.
     has_freed_commands: bool,
+    /// Whether a request is evicting keys to make room for itself, and has more steps to take.
+    is_evicting_for_request: bool,
+    /// The most memory that a client has waited for since stalled clients were last looked for.
+    awaited_buffer_bytes: usize,
     /// Made when it is first needed, and taken out while it runs.
     engine: Option<Box<Engine>>,
     sweep: Sweep,
@@ -228,6 +235,7 @@ impl Shard {
             local_address,
             host.clock.now_ms(),
             authenticated,
+            BufferAccount::open(&host.commons.buffer_budget),
         ))
     }
 

@@ -23,7 +23,13 @@ pub struct Relay {
     pub is_congested: bool,
 }
 
-fn charged_bytes(message: &Message) -> usize {
+impl Relay {
+    pub fn shrink(&mut self) {
+        self.outgoing.shrink_to_fit();
+    }
+}
+
+pub(super) fn charged_bytes(message: &Message) -> usize {
     message.channel.len() + message.payload.len() + 128
 }
 

@@ -1,61 +1,97 @@
-//! A shard's connections, as the others can see them, and the budget for their buffers.
+//! A shard's connections, as the others can see them.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::spare_memory::shrink_table;
 use super::{Peer, Session, Shard};
 use crate::commands::Card;
+use crate::resp::{BufferKind, Charge};
 
-/// A smaller reply is gone too soon to be worth counting.
-pub const COUNTED_REPLY_BYTES: usize = 16 << 10;
-
+/// The entries are by client id.
 #[derive(Default)]
-pub struct Roster(Mutex<Entries>);
-
-#[derive(Default)]
-struct Entries {
-    by_id: foldhash::HashMap<u64, Entry>,
-    buffer_bytes: usize,
-}
+pub struct Roster(Mutex<foldhash::HashMap<u64, Entry>>);
 
 struct Entry {
     card: Card,
     peer: Option<Arc<dyn Peer>>,
+    /// For the input that the card shows.
+    charge: Charge,
+    /// When `Roster::holders` last found that the client had made progress.
+    progress_seen_ms: u64,
+}
+
+/// A client that is charged against the budget for buffers.
+pub struct Holder {
+    pub id: u64,
+    pub bytes: usize,
+    /// The part of `bytes` that reading its replies would not free.
+    pub input_bytes: usize,
+    /// For how long it is known to have made no progress.
+    pub stalled_ms: u64,
+}
+
+impl Entry {
+    fn card(&self) -> Card {
+        let account = self.charge.account();
+        Card {
+            output_bytes: account.used_bytes().saturating_sub(account.input_bytes()),
+            ..self.card.clone()
+        }
+    }
 }
 
 impl Roster {
-    fn lock(&self) -> MutexGuard<'_, Entries> {
+    fn lock(&self) -> MutexGuard<'_, foldhash::HashMap<u64, Entry>> {
         self.0.lock().expect("no holder panics")
     }
 
     pub fn cards(&self) -> Vec<Card> {
-        Vec::from_iter(self.lock().by_id.values().map(|entry| entry.card.clone()))
+        self.lock().values().map(Entry::card).collect()
     }
 
     pub fn card(&self, client_id: u64) -> Option<Card> {
-        Some(self.lock().by_id.get(&client_id)?.card.clone())
+        self.lock().get(&client_id).map(Entry::card)
     }
 
-    pub fn buffer_bytes(&self) -> usize {
-        self.lock().buffer_bytes
+    pub fn remove(&self, client_id: u64) {
+        self.lock().remove(&client_id);
     }
 
-    /// Gives its peer.
-    pub fn remove(&self, client_id: u64) -> Option<Arc<dyn Peer>> {
-        let mut entries = self.lock();
-        let entry = entries.by_id.remove(&client_id)?;
-        entries.buffer_bytes -= entry.card.buffer_bytes();
-        entry.peer
+    /// Says whether the client was still connected.
+    pub fn disconnect(&self, client_id: u64) -> bool {
+        let Some(entry) = self.lock().remove(&client_id) else {
+            return false;
+        };
+        entry.peer.inspect(|peer| peer.disconnect());
+        true
     }
 
-    pub fn disconnect(&self, client_id: u64) {
-        self.remove(client_id).inspect(|peer| peer.disconnect());
+    /// Progress is timed here, and so only while memory is short. Serving never reads a clock for it.
+    pub fn holders(&self, now_ms: u64) -> Vec<Holder> {
+        let mut holders = Vec::new();
+        for (id, entry) in self.lock().iter_mut() {
+            let account = entry.charge.account();
+            let bytes = account.used_bytes();
+            if account.take_progress() {
+                entry.progress_seen_ms = now_ms;
+            }
+            if bytes == 0 {
+                // Its time begins when it is next found to hold something.
+                account.note_progress();
+                continue;
+            }
+            holders.push(Holder {
+                id: *id,
+                bytes,
+                input_bytes: account.input_bytes(),
+                stalled_ms: now_ms.saturating_sub(entry.progress_seen_ms),
+            });
+        }
+        holders
     }
 
-    /// The id and the bytes of the one that holds most.
-    fn largest(&self) -> Option<(u64, usize)> {
-        let entries = self.lock();
-        let cards = entries.by_id.values().map(|entry| &entry.card);
-        (cards.map(|card| (card.id, card.buffer_bytes()))).max_by_key(|(id, bytes)| (*bytes, *id))
+    pub fn shrink(&self) {
+        shrink_table(&mut self.lock());
     }
 }
 
@@ -67,8 +103,13 @@ impl Shard {
 
     /// Lists a new session, which has its peer by now.
     pub fn enrol(&self, session: &Session) {
-        let (card, peer) = (Card::of(&session.client), session.peer.clone());
-        (self.roster().lock().by_id).insert(card.id, Entry { card, peer });
+        let entry = Entry {
+            card: Card::of(&session.client),
+            peer: session.peer.clone(),
+            charge: Charge::new(session.account.clone(), BufferKind::Input),
+            progress_seen_ms: 0,
+        };
+        self.roster().lock().insert(session.client.id, entry);
     }
 
     /// To be called when its requests have run, and when its buffers have changed much.
@@ -77,12 +118,10 @@ impl Shard {
             true => self.commons().broker.read().bytes_of(session.client.id),
             false => 0,
         };
-        let mut guard = self.roster().lock();
-        let entries = &mut *guard;
-        let Some(Entry { card, .. }) = entries.by_id.get_mut(&session.client.id) else {
+        let mut entries = self.roster().lock();
+        let Some(Entry { card, charge, .. }) = entries.get_mut(&session.client.id) else {
             return;
         };
-        entries.buffer_bytes -= card.buffer_bytes();
         card.update(&session.client, session.reply.is_resp3(), self.now_ms());
         card.queued = session.queue.as_ref().map(|queue| queue.size());
         (card.watched_keys, card.is_blocked) = (session.watched.len(), is_blocked);
@@ -91,27 +130,12 @@ impl Shard {
         let label_bytes =
             labels.name.len() + labels.library_name.len() + labels.library_version.len();
         card.other_bytes = session.watched_bytes() + label_bytes + subscribed_bytes;
-        card.output_bytes = Some(session.reply.len())
-            .filter(|len| *len >= COUNTED_REPLY_BYTES)
-            .unwrap_or(0);
-        entries.buffer_bytes += card.buffer_bytes();
-        let is_over = (self.config().client_budget()).is_some_and(|it| entries.buffer_bytes > it);
-        drop(guard);
-        if is_over {
-            self.keep_to_client_budget();
-        }
-    }
-
-    #[cold]
-    fn keep_to_client_budget(&mut self) {
-        while (self.config().client_budget()).is_some_and(|it| self.roster().buffer_bytes() > it)
-            && let Some((id, bytes)) = self.roster().largest()
-        {
-            tracing::warn!(
-                "closing client {id}, which holds {bytes} bytes, to keep to maxmemory-clients"
-            );
-            self.host.stats.evicted_clients += 1;
-            self.roster().disconnect(id);
+        let charged_before = charge.bytes();
+        charge.set(card.buffer_bytes());
+        let has_grown = charge.bytes() > charged_before;
+        drop(entries);
+        if has_grown {
+            self.evict_for_input();
         }
     }
 }

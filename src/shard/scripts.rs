@@ -1,11 +1,12 @@
 //! Runs a script's commands as the steps of one record, and takes them back if it fails.
 
+use super::growth::stored_bytes;
 use super::journal::NoRoom;
 use super::steps::Steps;
 use super::{Session, Shard};
 use crate::commands::{
-    Args, Command, CommandError, Context, Flags, Handler, Keys, Result, Scope, ScriptVerb, excerpt,
-    lookup, scanned_slot,
+    Args, Command, CommandError, Context, Flags, Handler, Keys, OpAllowance, Result, Scope,
+    ScriptVerb, excerpt, lookup, scanned_slot,
 };
 use crate::resp::{Protocol, Request};
 use crate::routing::hash_slot;
@@ -50,9 +51,10 @@ impl Shard {
         if command.runs_writing_script() {
             self.host.journal.admit_writer()?;
             steps.is_over_budget = !self.make_room()?;
+            steps.growth = self.begin_growth(session, stored_bytes(args.request()))?;
         }
         self.run_step(session, command, args, &mut steps);
-        let wrote = self.commit_steps(steps)?;
+        let wrote = self.commit_steps(session, steps)?;
         // It may have taken seconds, and the requests in hand share one reading.
         self.move_time_to(self.host.clock.elapsed_ms());
         self.hold_reply(session, self.last_sequence(), wrote)
@@ -131,7 +133,13 @@ impl Shard {
         };
         *caller.protocol() = Protocol::Resp2;
         let result = engine.run(invocation, &mut caller, &mut session.reply);
+        // The script may have caught the error, but it cannot stand without the command that failed.
+        let result = caller.check_memory().and(result);
+        session.reply.inherit_shortage(&caller.session.reply);
         let steps = caller.steps;
+        if steps.is_refused() {
+            outer.growth = steps.growth;
+        }
         self.draft.forbids_unnamed_keys = false;
         match result {
             Ok(()) => outer.absorb(steps, &mut self.keyspace),
@@ -142,6 +150,15 @@ impl Shard {
 }
 
 impl Caller<'_> {
+    /// Fails once a command has found no memory for its data or its reply. The client never sees
+    /// this error, since the whole request is then refused or run again.
+    fn check_memory(&self) -> Result {
+        if self.steps.is_refused() || self.session.reply.lacks_memory() {
+            return Err(OpAllowance::EXCEEDED);
+        }
+        Ok(())
+    }
+
     fn admit(&mut self, command: &Command, request: Request) -> Result {
         let writes = command.flags.contains(Flags::WRITE);
         let is_allowed = match command.handler {
@@ -227,6 +244,7 @@ impl Server for Caller<'_> {
                 false => "ERR Wrong number of args calling Redis command from script",
             })
         })?;
+        self.check_memory()?;
         self.admit(command, request)?;
         if self.monitored_bytes < PUBLISHED_BYTES_MAX {
             self.monitored_bytes += self
@@ -239,6 +257,7 @@ impl Server for Caller<'_> {
             .run_step(&mut self.session, command, args, &mut self.steps);
         self.added_bytes += self.shard.charged_bytes().saturating_sub(bytes_before);
         self.shard.count(command);
+        self.check_memory()?;
         Ok(self.session.reply.bytes())
     }
 

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::Outcome;
+use super::buffers::BufferWait;
 use super::confirmation::Unconfirmed;
 use super::transaction::Queue;
 use super::waiters::Peer;
 use super::watch::Watched;
 use crate::commands::{Client, DEFAULT_USER, Replies};
-use crate::resp::{Protocol, Reply};
+use crate::resp::{BufferAccount, Protocol, Reply};
 
 pub struct Session {
     pub client: Client,
@@ -24,11 +25,18 @@ pub struct Session {
     pub(super) unconfirmed: Vec<Unconfirmed>,
     /// The shard's when its command began. A blocked one can be served long before it is answered.
     pub(super) demotions: u32,
+    /// What its buffers are charged to, on every shard.
+    pub account: Arc<BufferAccount>,
+    /// Set from when it first finds no room for a reply or for input until it has had some.
+    pub buffer_wait: Option<BufferWait>,
+    /// The size that eviction must bring the data down to before its request runs again.
+    pub(super) eviction_target: Option<usize>,
 }
 
 /// What of a session goes with its requests to another shard, and comes back.
 pub struct Luggage {
     pub client: Client,
+    account: Arc<BufferAccount>,
     protocol: Protocol,
     queue: Option<Queue>,
     watched: Vec<Watched>,
@@ -36,7 +44,7 @@ pub struct Luggage {
 
 impl Luggage {
     pub fn into_session(self) -> Session {
-        let mut session = Session::of(self.client);
+        let mut session = Session::of(self.client, self.account);
         (session.queue, session.watched) = (self.queue, self.watched);
         session.reply.protocol = self.protocol;
         session
@@ -55,6 +63,7 @@ impl Session {
                 last_write,
                 ..self.client.clone()
             },
+            account: self.account.clone(),
             protocol: self.reply.protocol,
             queue: None,
             watched: Vec::new(),
@@ -91,6 +100,7 @@ impl Session {
     pub fn into_luggage(self) -> (Luggage, Reply) {
         let luggage = Luggage {
             client: self.client,
+            account: self.account,
             protocol: self.reply.protocol,
             queue: self.queue,
             watched: self.watched,
@@ -104,6 +114,7 @@ impl Session {
         local_address: SocketAddr,
         now_ms: u64,
         authenticated: bool,
+        account: Arc<BufferAccount>,
     ) -> Self {
         let client = Client {
             id,
@@ -129,18 +140,19 @@ impl Session {
             is_on_replica_port: false,
             becomes: None,
         };
-        Self::of(client)
+        Self::of(client, account)
     }
 
     /// One in which a waiting command can be run for this one.
     pub(super) fn stand_in(&self) -> Self {
-        let mut stand_in = Self::of(self.client.clone());
-        stand_in.reply = self.reply.another();
+        let mut stand_in = Self::of(self.client.clone(), self.account.clone());
+        stand_in.reply.protocol = self.reply.protocol;
+        stand_in.reply.allow(self.reply.bytes_max());
         stand_in
     }
 
-    pub(super) fn take_over(&mut self, stand_in: Self) {
-        self.reply.append(&stand_in.reply);
+    pub(super) fn take_over(&mut self, mut stand_in: Self) {
+        self.reply.append(&mut stand_in.reply);
         self.depends_on = self.depends_on.max(stand_in.depends_on);
         self.client.last_write = stand_in.client.last_write;
     }
@@ -166,16 +178,19 @@ impl Session {
         outcome
     }
 
-    fn of(client: Client) -> Self {
+    fn of(client: Client, account: Arc<BufferAccount>) -> Self {
         Self {
             client,
-            reply: Reply::default(),
+            reply: Reply::charged_to(account.clone()),
             depends_on: 0,
             queue: None,
             watched: Vec::new(),
             peer: None,
             unconfirmed: Vec::new(),
             demotions: 0,
+            account,
+            buffer_wait: None,
+            eviction_target: None,
         }
     }
 }

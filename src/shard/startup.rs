@@ -232,6 +232,8 @@ impl Unstarted {
             relay: Default::default(),
             tap: None,
             has_freed_commands: false,
+            is_evicting_for_request: false,
+            awaited_buffer_bytes: 0,
             engine: None,
             victims: Default::default(),
             sweep: Default::default(),
@@ -243,6 +245,7 @@ impl Unstarted {
         if let Some(map) = map {
             shard.host.take_map(map);
         }
+        shard.host.share_buffer_limit();
         shard.chart_routes();
         if shard.standing().role != Role::Off {
             // It fails only if another shard's start has left a hand-over in doubt, which does the same.

@@ -1,6 +1,7 @@
 //! Several commands that become one record. Each is applied at once, so that the next one sees it.
 
 use super::commit::apply_since;
+use super::growth::Growth;
 use super::journal::NoRoom;
 use super::{Session, Shard};
 use crate::commands::{Args, Command, Handler};
@@ -13,6 +14,8 @@ pub struct Steps {
     expired_keys: u64,
     /// Whether the memory budget was used up before the first step.
     pub is_over_budget: bool,
+    /// Set where the steps may write, and there is a memory budget.
+    pub growth: Option<Growth>,
 }
 
 /// How far the open record had come.
@@ -32,12 +35,19 @@ impl Steps {
             undo: self.undo.nested(),
             expired_keys: 0,
             is_over_budget: self.is_over_budget,
+            growth: self.growth,
         }
     }
 
     pub fn absorb(&mut self, nested: Self, keyspace: &mut Keyspace) {
         self.undo.absorb(nested.undo, keyspace);
         self.expired_keys += nested.expired_keys;
+        self.growth = nested.growth;
+    }
+
+    /// Whether they have run out of memory. No more may run then, and all must be taken back.
+    pub fn is_refused(&self) -> bool {
+        self.growth.is_some_and(|it| it.refused_bytes.is_some())
     }
 }
 
@@ -53,6 +63,9 @@ impl Shard {
             return self.run_script(session, verb, args, steps);
         }
         let ops_start = self.draft.ops.len();
+        let start = steps
+            .growth
+            .map(|growth| self.limit_step(&growth, command.flags, &steps.undo));
         self.run_handler(session, command, args, false);
         self.draft.block = None;
         for (fields_max, due) in self.take_due(ops_start) {
@@ -75,6 +88,9 @@ impl Shard {
             ops_start,
             Some(&mut steps.undo),
         );
+        if let Some((growth, start)) = steps.growth.as_mut().zip(start) {
+            self.measure_step(growth, start, &steps.undo);
+        }
     }
 
     pub(super) fn savepoint(&self) -> Savepoint {
@@ -100,7 +116,15 @@ impl Shard {
     }
 
     /// Logs the steps, or else takes them back. Says whether they wrote.
-    pub(super) fn commit_steps(&mut self, steps: Steps) -> Result<bool, NoRoom> {
+    pub(super) fn commit_steps(
+        &mut self,
+        session: &mut Session,
+        steps: Steps,
+    ) -> Result<bool, NoRoom> {
+        if steps.is_refused() || session.reply.lacks_memory() {
+            unwind(&mut self.keyspace, steps.undo);
+            return Err(self.give_up(session, steps.growth, true));
+        }
         // The caller is about to be refused what a script may have put in its messages.
         if self
             .host

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::growth::stored_bytes;
 use super::journal::NoRoom;
 use super::steps::Steps;
 use super::watch::Watched;
@@ -208,6 +209,10 @@ impl Shard {
             );
             return Err(NoRoom::Refused(CommandError::new(text)));
         }
+        if queue.any(Command::may_write) {
+            let requests = queue.commands.iter().map(|(_, request)| request.borrow());
+            steps.growth = self.begin_growth(session, requests.map(stored_bytes).sum())?;
+        }
         let has_changed = |watched: &Watched| {
             watched.shard != self.index()
                 || self
@@ -244,11 +249,14 @@ impl Shard {
                 lookup(request.borrow()).expect("it was found when it was queued");
             self.tell_monitors(session, false, command, request.borrow());
             self.run_step(session, command, args, &mut steps);
+            if steps.is_refused() || session.reply.lacks_memory() {
+                break;
+            }
         }
         // Its own line was drafted first, and belongs last.
         self.draft.messages.extend(own_line);
         let result = self
-            .commit_steps(steps)
+            .commit_steps(session, steps)
             .and_then(|wrote| self.hold_reply(session, self.last_sequence(), wrote));
         match result {
             Ok(()) => queue

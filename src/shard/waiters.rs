@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::Session;
+use super::spare_memory::shrink_table;
 use crate::commands::{Block, Sight};
 use crate::record::{Change, GroupEdit, KeyEdit, OpBuffer, ShardEdit, StreamEdit, StringEdit};
-use crate::resp::OwnedRequest;
+use crate::resp::{Charge, OwnedRequest};
 use crate::routing::SlotRange;
 
 /// A connection, as far as the shard must reach it between its requests.
@@ -26,6 +27,8 @@ pub struct Waiter {
     pub request: OwnedRequest,
     pub block: Box<Block>,
     pub peer: Option<Arc<dyn Peer>>,
+    /// For the request, and for its places in the queues.
+    pub _charge: Charge,
 }
 
 pub type DbKey = (u8, Box<[u8]>);
@@ -174,6 +177,7 @@ impl Waiters {
     }
 
     pub fn answer(&mut self, waiter: Waiter) {
+        waiter.session.account.note_progress();
         waiter.peer.iter().for_each(|peer| peer.wake());
         self.answered
             .insert(waiter.session.client.id, waiter.session);
@@ -188,10 +192,22 @@ impl Waiters {
             .values()
             .filter(|(_, waiter)| is_affected(waiter));
         for (_, id) in BTreeSet::from_iter(affected.map(|(ticket, _)| *ticket)) {
-            let mut waiter = self.take(id).expect("it is waiting");
-            waiter.session.client.displaced = Some(Box::new(std::mem::take(&mut waiter.request)));
-            self.answer(waiter);
+            let waiter = self.take(id).expect("it is waiting");
+            self.send_back(waiter);
         }
+    }
+
+    /// Has a waiter's own connection run its request again.
+    pub fn send_back(&mut self, mut waiter: Waiter) {
+        waiter.session.client.displaced = Some(Box::new(std::mem::take(&mut waiter.request)));
+        self.answer(waiter);
+    }
+
+    pub fn shrink(&mut self) {
+        shrink_table(&mut self.waiting);
+        shrink_table(&mut self.answered);
+        self.queues.values_mut().for_each(shrink_table);
+        self.written.shrink_to_fit();
     }
 
     pub fn has_answer(&self, client_id: u64) -> bool {

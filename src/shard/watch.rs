@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::spare_memory::shrink_table;
 use crate::record::{Change, OpBuffer, ShardEdit, StreamEdit};
 use crate::routing::SlotRange;
 use crate::store::{Entry, Keyspace};
@@ -87,6 +88,12 @@ impl Watches {
         let keys = self.databases.values_mut().flat_map(|db| &mut db.keys);
         for (_, watched) in keys.filter(|(key, _)| slots.has_key(key)) {
             watched.writes += 1;
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        for database in self.databases.values_mut() {
+            shrink_table(&mut database.keys);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::database::Database;
 use super::entry::{Entry, Form};
+use super::footprint::Footprint;
 use super::keyspace::Keyspace;
 use super::undo::{KeyUndo, Step, UndoLog};
 use super::value::Value;
@@ -47,7 +48,7 @@ pub fn apply(
             ConsumerEdit::Delete => keyspace.consumers.remove(key),
         };
         if let Some(log) = undo_log {
-            log.push(Step::Consumer(key.into(), old));
+            log.push(Step::Consumer(key.into(), old), 0);
         }
         return Ok(());
     }
@@ -56,13 +57,18 @@ pub fn apply(
     }
     let is_step = undo_log.is_some();
     let undo_log = undo_log.and_then(|log| log.unless_replaced(db, Some(key)));
+    let undo_log = undo_log.map(|log| (log, keyspace.database(db).memory_bytes()));
     let undoable = undo_log.is_some();
     let is_use = op.cause == Cause::Command;
     let undo = keyspace.edit(db, key, is_use, |slot| apply_to_key(slot, op, undoable))?;
     match (undo_log, undo) {
-        (Some(log), undo) => {
+        (Some((log, bytes_before)), undo) => {
+            // Whatever the op has written without making the data larger has displaced as much.
+            let written_bytes = Footprint::of(&op.change).map_or(0, |it| it.payload_bytes);
+            let displaced_bytes =
+                (bytes_before + written_bytes).saturating_sub(keyspace.database(db).memory_bytes());
             let key = key.into();
-            log.push(Step::Key { db, key, undo });
+            log.push(Step::Key { db, key, undo }, displaced_bytes);
         }
         // What a transaction has made itself is freed at once, or it could pile up without limit.
         (None, KeyUndo::Entry(Some(displaced))) if !is_step => keyspace.discard(displaced),
@@ -90,7 +96,7 @@ fn apply_to_shard(
                 Some(None) => drop(database),
                 Some(Some(log)) => {
                     let database = Box::new(database);
-                    log.push(Step::Flush { db, database });
+                    log.push(Step::Flush { db, database }, 0);
                 }
                 None => keyspace.discard_database(database),
             }
@@ -98,7 +104,7 @@ fn apply_to_shard(
         ShardEdit::Swap { with } => {
             keyspace.databases.swap(db.into(), with.into());
             if let Some(log) = undo_log {
-                log.push(Step::Swap(db, with));
+                log.push(Step::Swap(db, with), 0);
             }
         }
     }

@@ -4,15 +4,10 @@ use std::collections::BTreeMap;
 
 use super::database::Database;
 use super::entry::Entry;
+use super::garbage::{Garbage, GarbageQueue};
 use super::slots::Slots;
 use super::usage::Usage;
 use crate::record::{ConsumerEdit, ConsumerPosition, Op, SlotEdit, TokenEdit};
-
-/// Freeing more of a collection or a database than this is left to another thread.
-const FREED_IN_PLACE_BYTES_MAX: usize = 16 << 10;
-
-/// Something that takes long to drop.
-pub type Garbage = Box<dyn Send>;
 
 pub struct Keyspace {
     /// One for every number that an op can name. An unused one owns no memory.
@@ -21,7 +16,7 @@ pub struct Keyspace {
     pub(super) token_floor: u64,
     pub(super) slots: Slots,
     pub usage: Usage,
-    garbage: Vec<Garbage>,
+    garbage: GarbageQueue,
 }
 
 impl Default for Keyspace {
@@ -32,7 +27,7 @@ impl Default for Keyspace {
             token_floor: 0,
             slots: Slots::default(),
             usage: Usage::default(),
-            garbage: Vec::new(),
+            garbage: GarbageQueue::default(),
         }
     }
 }
@@ -101,7 +96,12 @@ impl Keyspace {
     /// What was removed since the last call and is too large to free between two requests.
     #[inline]
     pub fn take_garbage(&mut self) -> Vec<Garbage> {
-        std::mem::take(&mut self.garbage)
+        self.garbage.take()
+    }
+
+    /// The size of the removed values that have not been freed yet.
+    pub fn garbage_bytes(&self) -> usize {
+        self.garbage.backlog_bytes()
     }
 
     #[inline]
@@ -134,14 +134,21 @@ impl Keyspace {
 
     #[inline]
     pub(super) fn discard(&mut self, entry: Entry) {
-        if !entry.is_packed() && entry.memory_bytes() > FREED_IN_PLACE_BYTES_MAX {
-            self.garbage.push(Box::new(entry));
+        // A packed entry is one allocation, which is quick to free at any size.
+        if !entry.is_packed() {
+            let bytes = entry.memory_bytes();
+            self.discard_sized(entry, bytes);
         }
     }
 
     pub(super) fn discard_database(&mut self, database: Database) {
-        if database.memory_bytes() > FREED_IN_PLACE_BYTES_MAX {
-            self.garbage.push(Box::new(database));
-        }
+        let bytes = database.memory_bytes();
+        self.discard_sized(database, bytes);
+    }
+
+    /// Frees something that has left the keyspace and holds about `bytes`, or has it freed.
+    pub(super) fn discard_sized(&mut self, removed: impl Send + 'static, bytes: usize) {
+        let data_bytes = || self.databases.iter().map(Database::memory_bytes).sum();
+        self.garbage.discard(removed, bytes, data_bytes);
     }
 }

@@ -17,6 +17,8 @@ pub struct UndoLog {
     /// What a step puts back whole, by original database. Later ops on it need no step, so the log
     /// never holds the values that a transaction both makes and replaces.
     replaced: BTreeMap<u8, Replaced>,
+    /// An estimate of the memory that the steps hold.
+    held_bytes: usize,
 }
 
 #[derive(Default)]
@@ -53,25 +55,15 @@ pub(super) enum KeyUndo {
     Semaphore(Vec<guard::Undo>),
 }
 
-impl Step {
-    fn forget(self, keyspace: &mut Keyspace) {
-        match self {
-            Self::Key {
-                undo: KeyUndo::Entry(Some(entry)),
-                ..
-            } => keyspace.discard(entry),
-            Self::Flush { database, .. } => keyspace.discard_database(*database),
-            Self::Key { .. } | Self::Swap(..) | Self::Consumer(..) => {}
-        }
-    }
-}
-
 impl UndoLog {
     /// Lets the applied ops stand.
     pub fn forget(self, keyspace: &mut Keyspace) {
-        self.steps
-            .into_iter()
-            .for_each(|step| step.forget(keyspace));
+        let bytes = self.held_bytes;
+        keyspace.discard_sized(self, bytes);
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
     }
 
     /// A log for the ops that follow, which can be taken back without these.
@@ -88,18 +80,43 @@ impl UndoLog {
             *self = nested;
             return;
         }
+        // A step that is forgotten here still counts, since it may not be freed for a while.
+        self.held_bytes += nested.held_bytes;
         for step in nested.steps {
             let Step::Key { db, key, .. } = &step else {
                 unreachable!("a script writes only keys");
             };
             match self.unless_replaced(*db, Some(key)) {
-                Some(log) => log.push(step),
-                None => step.forget(keyspace),
+                Some(log) => log.keep(step),
+                None => {
+                    if let Step::Key {
+                        undo: KeyUndo::Entry(Some(entry)),
+                        ..
+                    } = step
+                    {
+                        keyspace.discard(entry);
+                    }
+                }
             }
         }
     }
 
-    pub(super) fn push(&mut self, step: Step) {
+    /// `displaced_bytes` is what an edit in place has removed or overwritten.
+    pub(super) fn push(&mut self, step: Step, displaced_bytes: usize) {
+        let own_bytes = match &step {
+            Step::Key { key, undo, .. } => match undo {
+                KeyUndo::Entry(old) => 2 * key.len() + old.as_ref().map_or(0, Entry::memory_bytes),
+                _ => key.len() + displaced_bytes,
+            },
+            Step::Flush { database, .. } => database.memory_bytes(),
+            Step::Swap(..) | Step::Consumer(..) => 0,
+        };
+        // The second share stands for the step's small allocations and the spare capacity.
+        self.held_bytes += 2 * size_of::<Step>() + own_bytes;
+        self.keep(step);
+    }
+
+    fn keep(&mut self, step: Step) {
         match step {
             Step::Key {
                 db,

@@ -6,7 +6,7 @@ use std::cell::Cell;
 
 use super::conversation::words;
 use super::rig::{Lane, Rig, config};
-use crate::config::Durability;
+use crate::config::{Config, Durability};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -78,6 +78,68 @@ fn a_transaction_does_not_keep_the_values_that_it_makes_and_replaces() {
         assert_eq!(rig.shard.last_sequence(), 1);
         assert!(HELD.get().1 < 4_000_000, "{removal}: {:?}", HELD.get());
     }
+}
+
+#[test]
+fn a_request_that_would_pass_the_budget_does_not_take_the_memory_first() {
+    let pads = Vec::from_iter((0..150).map(|key| format!("SETRANGE {key} 999999 x")));
+    let transaction = format!("MULTI;{};EXEC", pads.join(";"));
+    for commands in [
+        &transaction,
+        "EVAL \"for i=1,150 do redis.call('SET','k',('v'):rep(5e5)) end\" 0",
+        "BF.RESERVE filter 0.01 40000000",
+    ] {
+        let mut rig = Rig::new(Config {
+            maxmemory: 4 << 20,
+            max_value_bytes: 1 << 20,
+            ..config(Durability::Memory)
+        });
+        let (mut session, mut reply) = (rig.connect(), Vec::new());
+        HELD.set((0, 0));
+        for command in commands.split(';') {
+            reply = rig.call(&mut session, words(command).borrow());
+        }
+        assert!(reply.starts_with(b"-OOM"), "{}", reply.escape_ascii());
+        assert!(HELD.get().1 < 20 << 20, "{commands:.20}: {:?}", HELD.get());
+    }
+}
+
+#[test]
+fn values_that_are_made_and_deleted_in_one_turn_do_not_pile_up() {
+    let mut rig = Rig::new(config(Durability::Memory));
+    let mut session = rig.connect();
+    HELD.set((0, 0));
+    for command in ["BF.RESERVE key 0.01 7000000", "DEL key"].repeat(100) {
+        rig.execute(&mut session, words(command).borrow());
+    }
+    assert!(HELD.get().1 < 160 << 20, "{:?}", HELD.get());
+    rig.end_turn();
+    assert_eq!(rig.shard.keyspace().garbage_bytes(), 0);
+}
+
+#[test]
+fn tables_and_buffers_shrink_after_their_peak() {
+    let mut rig = Rig::new(config(Durability::Memory));
+    let mut staying = rig.connect();
+    rig.call(&mut staying, words("WATCH key").borrow());
+    HELD.set((0, 0));
+    let mut sessions = Vec::new();
+    for index in 0..2000 {
+        for command in ["SUBSCRIBE #", "BLPOP # 0", "WATCH #"] {
+            let (mut session, command) = (rig.connect(), command.replace('#', &index.to_string()));
+            rig.execute(&mut session, words(&command).borrow());
+            sessions.push(session);
+        }
+    }
+    rig.ask("SETRANGE large 900000 x");
+    rig.ask("RENAME large other");
+    rig.ask("DEL other");
+    for session in sessions {
+        rig.shard.close_session(session);
+    }
+    assert!(HELD.get().0 > 2 << 20, "{:?}", HELD.get());
+    rig.shard.release_spare_memory();
+    assert!(HELD.get().0 < 64 << 10, "{:?}", HELD.get());
 }
 
 #[test]

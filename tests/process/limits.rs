@@ -1,5 +1,7 @@
 //! Clients that ask for too much, of a server whose memory is capped.
 
+mod memory;
+
 use std::net::TcpStream;
 
 use super::*;
@@ -105,7 +107,8 @@ fn clients_that_hold_too_much_together_are_closed() -> Result<()> {
     let mut admin = server.connect()?;
     expect(&mut admin, "SETRANGE big 7000000 x => 7000001");
     let unfinished = [&b"*2\r\n$4\r\nECHO\r\n$7000000\r\n"[..], &[b'x'; 6_000_000]].concat();
-    for input in [&b"GET big\r\n".repeat(9), &unfinished] {
+    // Those who ask for replies wait their turn, and go a few at a time when they do not read.
+    for (input, evicted) in [(&b"GET big\r\n".repeat(9), 4), (&unfinished, 70)] {
         let before = figure(&mut admin, "evicted_clients")?;
         let hog = |_| {
             let mut stream = TcpStream::connect(server.address())?;
@@ -114,7 +117,7 @@ fn clients_that_hold_too_much_together_are_closed() -> Result<()> {
             Ok(stream)
         };
         let _hogs: Vec<_> = (0..80).map(hog).collect::<Result<_>>()?;
-        await_figure(&mut admin, "evicted_clients", before + 70)?;
+        await_figure(&mut admin, "evicted_clients", before + evicted)?;
     }
     let subscriber = |_| {
         let mut client = server.connect()?;

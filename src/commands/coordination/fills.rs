@@ -69,6 +69,12 @@ impl Notes {
 }
 
 impl Fills {
+    /// Gives back the capacity that a large transaction has left.
+    pub fn shrink(&mut self) {
+        self.undo.shrink_to_fit();
+        self.ended.shrink_to_fit();
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.notes.iter().all(|notes| notes.by_name.is_empty())

@@ -41,13 +41,13 @@ impl<'v> Found<'v> {
     fn write(&self, layout: Layout, reply: &mut Reply) -> Result {
         let mut text = Bounded {
             bytes: Vec::new(),
-            room: reply.room(),
+            reply,
         };
         self.serialize(&mut serde_json::Serializer::with_formatter(
             &mut text, layout,
         ))
-        .map_err(|_| CommandError::reply_too_large(reply))?;
-        reply.bulk(text.bytes);
+        .map_err(|_| CommandError::reply_too_large(text.reply))?;
+        text.reply.bulk(text.bytes);
         Ok(())
     }
 }
@@ -114,17 +114,17 @@ pub fn mget(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-struct Bounded {
+/// Text that grows only as far as the reply that it is meant for has room.
+struct Bounded<'r> {
     bytes: Vec<u8>,
-    room: usize,
+    reply: &'r mut Reply,
 }
 
-impl io::Write for Bounded {
+impl io::Write for Bounded<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.room = self
-            .room
-            .checked_sub(bytes.len())
-            .ok_or(io::ErrorKind::StorageFull)?;
+        if !self.reply.has_room(self.bytes.len() + bytes.len()) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         self.bytes.write(bytes)
     }
 

@@ -1,7 +1,7 @@
 //! `DUMP` and `RESTORE`. A payload is the ops that build the value, between a magic and a checksum.
 
 use crate::commands::txn::RestoredUsage;
-use crate::commands::{Args, CommandError, Result, Txn};
+use crate::commands::{Args, CommandError, OpAllowance, Result, Txn};
 use crate::record::{
     self, Cause, Change, Expiry, GuardEdit, HashEdit, KeyEdit, ListEdit, Op, OpBuffer,
     SemaphoreEdit, SetEdit, StreamEdit, StringEdit, ZsetEdit,
@@ -101,7 +101,7 @@ pub fn restore(tx: &mut Txn, mut args: Args) -> Result {
             "ERR invalid expire time in 'restore' command",
         ))? as u64),
     };
-    let scratch = rebuild(payload)?;
+    let scratch = rebuild(payload, &mut tx.draft.allowance)?;
     let entry = scratch.database(0).get(b"").ok_or(FORGED)?;
     tx.reply.ok();
     if entry.is_expired(tx.now) || deadline.is_some_and(|deadline| deadline <= tx.now) {
@@ -125,7 +125,8 @@ pub fn restore(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 /// Builds the value under the empty key of a keyspace of its own, where no op can do harm.
-fn rebuild(payload: &[u8]) -> Result<Keyspace> {
+/// If that would exceed the allowance, the allowance is left to say how much the value needs.
+fn rebuild(payload: &[u8], allowance: &mut Option<OpAllowance>) -> Result<Keyspace> {
     let checked = payload
         .split_last_chunk()
         .filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
@@ -133,16 +134,23 @@ fn rebuild(payload: &[u8]) -> Result<Keyspace> {
     let ops = ops.ok_or(CommandError::fixed(
         "ERR DUMP payload version or checksum are wrong",
     ))?;
-    let mut scratch = Keyspace::default();
+    // The scratch copy is gone before the command's own ops are applied, so each counts by itself.
+    let (mut scratch, mut for_scratch) = (Keyspace::default(), *allowance);
     for op in record::ops(ops) {
         let op = op.and_then(|op| op.decode()).map_err(|_| FORGED)?;
         if (op.cause, op.db, op.key) != (Cause::Command, 0, b"") || !builds(&op.change) {
             return Err(FORGED);
         }
-        apply(&mut scratch, &op, None).map_err(|_| FORGED)?;
+        if for_scratch.as_mut().is_none_or(|it| it.admit(&op)) {
+            apply(&mut scratch, &op, None).map_err(|_| FORGED)?;
+        }
         if scratch.memory_bytes(1) > RESTORED_BYTES_MAX {
             return Err(FORGED);
         }
+    }
+    if for_scratch.is_some_and(|it| it.is_exceeded()) {
+        *allowance = for_scratch;
+        return Err(OpAllowance::EXCEEDED);
     }
     Ok(scratch)
 }

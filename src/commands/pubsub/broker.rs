@@ -146,6 +146,9 @@ impl Broker {
         }
         if own.bytes == 0 {
             self.by_client.remove(&client_id);
+            if self.by_client.len() < self.by_client.capacity() / 8 {
+                self.by_client.shrink_to_fit();
+            }
         }
     }
 

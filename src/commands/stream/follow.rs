@@ -70,36 +70,36 @@ impl<'a> Options<'a> {
 
 /// A reply that must begin with the number of streams in it.
 struct Answers {
-    body: Reply,
+    /// Where it begins in the client's buffer.
+    start: usize,
     len: usize,
 }
 
 impl Answers {
     fn new(tx: &Txn) -> Self {
-        let body = tx.reply.another();
-        Self { body, len: 0 }
+        let start = tx.reply.len();
+        Self { start, len: 0 }
     }
 
-    fn add(&mut self, key: &[u8], write_entries: impl FnOnce(&mut Reply)) -> Result {
+    fn add(&mut self, tx: &mut Txn, key: &[u8], write_entries: impl FnOnce(&mut Reply)) -> Result {
         self.len += 1;
-        if !self.body.is_resp3() {
-            self.body.array(2);
+        if !tx.reply.is_resp3() {
+            tx.reply.array(2);
         }
-        self.body.bulk(key);
-        write_entries(&mut self.body);
-        match self.body.overflowed() {
-            true => Err(CommandError::reply_too_large(&self.body)),
-            false => Ok(()),
+        tx.reply.bulk(key);
+        write_entries(tx.reply);
+        if tx.reply.overflowed() {
+            return Err(CommandError::reply_too_large(tx.reply));
         }
+        Ok(())
     }
 
     fn write(&self, reply: &mut Reply) {
-        match self.len {
+        reply.insert_header(self.start, |reply| match self.len {
             0 => reply.null_array(),
             len if reply.is_resp3() => reply.map(len),
             len => reply.array(len),
-        }
-        reply.append(&self.body);
+        });
     }
 }
 
@@ -131,7 +131,7 @@ pub fn xread(tx: &mut Txn, args: Args) -> Result {
             _ => id::parse(word)?,
         };
         if let Some(items) = stream.and_then(|stream| entries_after(stream, place, options.count)) {
-            answers.add(key, |reply| write_items(items, reply))?;
+            answers.add(tx, key, |reply| write_items(items, reply))?;
         }
         places.push(place);
     }
@@ -165,9 +165,9 @@ pub fn xreadgroup(tx: &mut Txn, args: Args) -> Result {
         let serving = (servings.entry(key)).or_insert(Serving::new(stream, group, consumer));
         if let Some(after) = history_start(word)? {
             let ids = serving.redeliver(after, options.count, tx.now);
-            answers.add(key, |reply| write_history(stream, &ids, reply))?;
+            answers.add(tx, key, |reply| write_history(stream, &ids, reply))?;
         } else if let items @ [_, ..] = &serving.take_new(options.count, tx.now)[..] {
-            answers.add(key, |reply| write_items(items.iter().copied(), reply))?;
+            answers.add(tx, key, |reply| write_items(items.iter().copied(), reply))?;
             for &Item { id, .. } in items.iter().filter(|_| options.wants_acks) {
                 let (time, count) = (tx.now, 1);
                 serving.assign(Delivery { id, time, count });

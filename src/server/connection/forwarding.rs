@@ -35,14 +35,15 @@ impl Connection<'_> {
         for trip in trips {
             errands.push(Some(self.welcome(trip).await?));
         }
-        let (own, mut copied) = (self.session.reply.take_bytes(), 0);
+        let (taken, mut copied) = (self.session.reply.take(), 0);
+        let own = taken.bytes();
         while let Some((at, index)) = self.round.gaps.pop_front() {
             self.session.reply.raw(&own[copied..at]);
             copied = at;
             loop {
                 let errand = errands[index].as_mut().expect("it is back");
-                if let Some(reply) = errand.take_reply() {
-                    break self.session.reply.raw(reply);
+                if errand.move_reply_to(&mut self.session.reply) {
+                    break;
                 }
                 // It had done enough for one turn, or a slot has moved.
                 let errand = errands[index].take().expect("it is back");
@@ -72,8 +73,7 @@ impl Connection<'_> {
         let mut errand = self.await_return(trip, link).await?;
         (self.session).unpack(errand.luggage.take().expect("it is packed"));
         check(&errand)?;
-        if let Some(reply) = errand.take_reply() {
-            self.session.reply.raw(reply);
+        if errand.move_reply_to(&mut self.session.reply) {
             self.inbox.skip_request();
         }
         Ok(())
@@ -142,7 +142,7 @@ impl Connection<'_> {
     }
 
     fn errand_for_next_request(&self, slot: u16) -> Box<Errand> {
-        let mut errand = Errand::new(self.home());
+        let mut errand = Errand::new(self.home(), &self.session);
         errand.push(self.inbox.next_request(), slot);
         errand.link = Some(Arc::new(self.link.another()));
         errand

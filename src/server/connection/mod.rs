@@ -6,12 +6,13 @@ mod waits;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::yield_now;
+use tokio::time::timeout;
 
 pub use self::arrival::accept;
 use super::delivery::Delivery;
@@ -22,12 +23,15 @@ use super::round::Round;
 use super::tls::{Reader, Writer};
 use super::{Shared, transfer};
 use crate::commands::{LinkKind, Subscribing};
-use crate::shard::{COUNTED_REPLY_BYTES, Outcome, Session};
+use crate::shard::{Outcome, Session};
 
 /// Many clients send a whole pipeline before they read a reply. Taking their input while the
 /// replies wait keeps both ends from waiting for each other, up to this much of it.
 const READ_AHEAD_BYTES: usize = 512 << 20;
 const SUBSCRIBED_READ_AHEAD_BYTES: usize = 4 << 20;
+/// A connection with more unused buffer space than this gives it back after `SHRINK_DELAY` without input.
+const IDLE_SPARE_BYTES_MAX: usize = 16 << 10;
+const SHRINK_DELAY: Duration = Duration::from_secs(2);
 
 struct Connection<'s> {
     shared: &'s Shared,
@@ -141,6 +145,10 @@ impl Connection<'_> {
                     if is_flooding {
                         yield_now().await;
                     }
+                    if shared.shard.borrow().must_pause_input(self.inbox.len()) {
+                        let held_bytes = self.session.account.used_bytes();
+                        Box::pin(shared.await_buffer_room(&mut self.session, held_bytes)).await?;
+                    }
                     self.link.socket.idle().start();
                     is_flooding = self.read().await?;
                     self.link.socket.idle().stop();
@@ -163,6 +171,7 @@ impl Connection<'_> {
             let mut pause = (self.inbox).run(&mut shared.shard.borrow_mut(), session, round);
             shared.turn_is_over.notify_one();
             self.take_subscription();
+            self.session.account.note_progress();
             self.show(matches!(pause, Pause::Waits(_)));
             let unread = self.inbox.len();
             if self.round.is_open() {
@@ -219,9 +228,25 @@ impl Connection<'_> {
 
     /// Says whether more input is likely to be there already.
     async fn read(&mut self) -> io::Result<bool> {
-        let len = read_into(&mut self.inbox, &mut self.reader).await?;
+        let spare_reply_bytes = self.session.reply.capacity() - self.session.reply.len();
+        let len = if self.inbox.spare_bytes() + spare_reply_bytes > IDLE_SPARE_BYTES_MAX {
+            self.read_or_shrink().await?
+        } else {
+            read_into(&mut self.inbox, &mut self.reader).await?
+        };
         self.has_ended = len == 0;
         Ok(self.inbox.note_read(len))
+    }
+
+    /// Reads, and gives back the buffers' unused space if the client sends nothing for a while.
+    async fn read_or_shrink(&mut self) -> io::Result<usize> {
+        let reading = read_into(&mut self.inbox, &mut self.reader);
+        if let Ok(read) = timeout(SHRINK_DELAY, reading).await {
+            return read;
+        }
+        self.inbox.shrink_to_fit();
+        self.session.reply.shrink_to_fit();
+        read_into(&mut self.inbox, &mut self.reader).await
     }
 
     fn read_ahead_bytes_max(&self) -> usize {
@@ -234,7 +259,13 @@ impl Connection<'_> {
     }
 
     fn may_read_ahead(&self) -> bool {
-        !self.has_ended && self.inbox.len() < self.read_ahead_bytes_max()
+        !self.has_ended
+            && self.inbox.len() < self.read_ahead_bytes_max()
+            && !self
+                .shared
+                .shard
+                .borrow()
+                .must_pause_input(self.inbox.len())
     }
 
     async fn send_reply(&mut self) -> io::Result<()> {
@@ -255,35 +286,46 @@ impl Connection<'_> {
     }
 
     async fn write_reply(&mut self) -> io::Result<()> {
-        let bytes_max = self.read_ahead_bytes_max();
-        let is_counted = self.session.reply.len() >= COUNTED_REPLY_BYTES;
-        if is_counted {
-            self.show(false);
-        }
-        {
-            let (writer, reply) = (&mut self.writer, self.session.reply.bytes());
-            let mut writing = pin!(async {
-                writer.write_all(reply).await?;
-                writer.flush().await
-            });
-            loop {
-                let may_read = !self.has_ended && self.inbox.len() < bytes_max;
-                let reading = read_into(&mut self.inbox, &mut self.reader);
-                tokio::select! {
-                    biased;
-                    written = &mut writing => break written?,
-                    len = reading, if may_read => self.has_ended = len? == 0,
+        let (shared, mut sent) = (self.shared, 0);
+        loop {
+            let unsent = &self.session.reply.bytes()[sent..];
+            let written = match at_once(write_some(&mut self.writer, unsent)).await {
+                Some(written) => written?,
+                None => {
+                    let may_read = self.may_read_ahead();
+                    let is_paused = shared.shard.borrow().must_pause_input(self.inbox.len());
+                    tokio::select! {
+                        biased;
+                        written = write_some(&mut self.writer, unsent) => written?,
+                        len = read_into(&mut self.inbox, &mut self.reader), if may_read => {
+                            self.has_ended = len? == 0;
+                            self.link.socket.idle().note_traffic();
+                            self.show(false);
+                            yield_now().await;
+                            continue;
+                        }
+                        () = shared.progress.notified(), if is_paused => continue,
+                    }
                 }
-                self.link.socket.idle().note_traffic();
-                let input_bytes = self.inbox.memory_bytes();
-                (self.shared).with(|shard| shard.show_session(&self.session, input_bytes, false));
-                yield_now().await;
+            };
+            self.session.account.note_progress();
+            if written == 0 {
+                self.session.reply.clear();
+                return Ok(());
             }
+            sent += written;
         }
-        self.session.reply.clear();
-        if is_counted {
-            self.show(false);
-        }
-        Ok(())
+    }
+}
+
+/// Writes a part of `bytes` and says how much, or flushes and gives 0 if there are none. Unlike
+/// `write_all` it can be cancelled.
+async fn write_some(writer: &mut Writer, bytes: &[u8]) -> io::Result<usize> {
+    if bytes.is_empty() {
+        return writer.flush().await.map(|()| 0);
+    }
+    match writer.write(bytes).await? {
+        0 => Err(io::ErrorKind::WriteZero.into()),
+        written => Ok(written),
     }
 }

@@ -58,7 +58,7 @@ impl Connection<'_> {
                 }
             }
             if std::mem::take(&mut is_ready) {
-                delivery.step(shared, &mut self.session.reply).await?;
+                delivery.step(shared, &mut self.session).await?;
                 tokio::select! {
                     biased;
                     written = self.write_reply() => written?,

@@ -1,3 +1,6 @@
+mod buffers;
+mod growth;
+
 use crate::config::Durability;
 use crate::shard::Outcome;
 use crate::tests::conversation::{Conversation, converse, words};

@@ -1,0 +1,55 @@
+//! Returns freed memory to the operating system once a shard has become quiet.
+//!
+//! mimalloc does that only in the course of later allocations, so an idle server would keep its
+//! peak. It takes two steps. Each thread hands the empty pages of its own heap to the arenas that
+//! all threads share, and then any thread can purge those.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::Shared;
+
+const PERIOD: Duration = Duration::from_secs(2);
+/// A helper thread gives up its pages after this long without a job, in time for the next purge.
+pub const HELPER_IDLE_TIME: Duration = Duration::from_secs(1);
+/// With more than this in one period a shard is busy, and will soon use its free memory again.
+const QUIET_COMMANDS_MAX: u64 = 2000;
+const QUIET_OP_BYTES_MAX: u64 = 4 << 20;
+/// The later purges take what the helper threads and idle connections have given up meanwhile.
+const PURGES_AFTER_ACTIVITY: u32 = 3;
+
+/// Hands the empty pages of the calling thread's heap to the arenas.
+pub fn release_thread_heap() {
+    mimalloc::collect(false);
+}
+
+/// Returns all free pages of the arenas to the operating system, which can take a while.
+pub fn purge_arenas() {
+    mimalloc::collect(true);
+}
+
+/// Runs on a shard's thread for as long as that serves.
+pub async fn purge_when_quiet(shared: Rc<Shared>) {
+    // Recovery has left memory to purge.
+    let mut purges_left = PURGES_AFTER_ACTIVITY;
+    let mut before = shared.shard.borrow().activity();
+    loop {
+        sleep(PERIOD).await;
+        let now = shared.shard.borrow().activity();
+        if now != before || now.has_background_work() {
+            purges_left = PURGES_AFTER_ACTIVITY;
+        }
+        // A reload starts the count of bytes again.
+        let is_quiet = now.commands.abs_diff(before.commands) <= QUIET_COMMANDS_MAX
+            && now.op_bytes.abs_diff(before.op_bytes) <= QUIET_OP_BYTES_MAX;
+        before = now;
+        if is_quiet && purges_left > 0 {
+            purges_left -= 1;
+            shared.shard.borrow_mut().release_spare_memory();
+            release_thread_heap();
+            shared.workers.purge();
+        }
+    }
+}
