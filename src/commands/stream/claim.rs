@@ -87,6 +87,7 @@ fn write_ids(ids: impl ExactSizeIterator<Item = StreamId>, reply: &mut Reply) {
 pub fn xclaim(tx: &mut Txn, mut args: Args) -> Result {
     let (key, name, consumer) = (args.bytes()?, args.bytes()?, args.bytes()?);
     let (stream, group) = group::require(tx, key, name)?;
+    group::check_consumer_name(group, consumer)?;
     let min_idle = number(&mut args, "min-idle-time", "XCLAIM")?;
     let ids = Vec::from_iter(args.clone().map_while(|word| id::parse(word).ok()));
     args.split_off(ids.len());
@@ -140,6 +141,7 @@ pub fn xautoclaim(tx: &mut Txn, mut args: Args) -> Result {
         }
     }
     let (stream, group) = group::require(tx, key, name)?;
+    group::check_consumer_name(group, consumer)?;
 
     let mut serving = Serving::new(stream, group, consumer);
     let (mut claimed, mut gone) = (Vec::new(), Vec::new());

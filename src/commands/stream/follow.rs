@@ -8,6 +8,7 @@ use super::serve::Serving;
 use super::{group, id};
 use crate::commands::args::zero_is_all;
 use crate::commands::block::{Awaited, Timeout};
+use crate::commands::keys::check_repeats;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{Delivery, StreamId};
 use crate::resp::{OwnedRequest, Reply};
@@ -158,10 +159,12 @@ pub fn xreadgroup(tx: &mut Txn, args: Args) -> Result {
     let options = Options::parse(args, true, tx.now)?;
     let missing = CommandError::fixed("ERR Missing GROUP option for XREADGROUP");
     let (name, consumer) = options.group.ok_or(missing)?;
+    check_repeats(tx, &options.keys)?;
     let (mut answers, mut servings) = (Answers::new(tx), BTreeMap::new());
     for (key, word) in options.keys.clone().zip(options.ids) {
         let (stream, group) = group::find(tx, key, name)?
             .ok_or_else(|| group::no_key_or_group(key, name, " in XREADGROUP with GROUP option"))?;
+        group::check_consumer_name(group, consumer)?;
         let serving = (servings.entry(key)).or_insert(Serving::new(stream, group, consumer));
         if let Some(after) = history_start(word)? {
             let ids = serving.redeliver(after, options.count, tx.now);

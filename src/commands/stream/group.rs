@@ -139,6 +139,7 @@ pub fn destroy(tx: &mut Txn, mut args: Args) -> Result {
 pub fn create_consumer(tx: &mut Txn, mut args: Args) -> Result {
     let (key, name, consumer) = (args.bytes()?, args.bytes()?, args.bytes()?);
     let group = within(tx.stream(key)?.ok_or(NO_KEY)?, key, name)?;
+    check_consumer_name(group, consumer)?;
     let is_new = group.consumer(consumer).is_none();
     if is_new {
         let edit = GroupEdit::Serve {
@@ -163,5 +164,17 @@ pub fn delete_consumer(tx: &mut Txn, mut args: Args) -> Result {
         emit(tx, key, name, GroupEdit::RemoveConsumer(consumer));
     }
     tx.reply.count(found.map_or(0, |found| found.pending_len()));
+    Ok(())
+}
+
+/// Refuses to create a consumer with a very long name. Each change to a pending entry finds its
+/// owner by name, so the length multiplies the work of a read, a claim and an acknowledgement.
+pub fn check_consumer_name(group: &Group, name: &[u8]) -> Result {
+    const NAME_BYTES_MAX: usize = 4096;
+    if name.len() > NAME_BYTES_MAX && group.consumer(name).is_none() {
+        return Err(CommandError::new(format!(
+            "ERR a consumer's name can have at most {NAME_BYTES_MAX} bytes"
+        )));
+    }
     Ok(())
 }

@@ -89,6 +89,21 @@ fn strings_grow_to_the_value_limit() {
 }
 
 #[test]
+fn a_consumer_of_a_stream_has_a_name_of_up_to_4096_bytes() {
+    for command in [
+        "XGROUP CREATECONSUMER s g #",
+        "XREADGROUP GROUP g # STREAMS s >",
+        "XCLAIM s g # 0 1",
+        "XAUTOCLAIM s g # 0 0",
+    ] {
+        let client = &mut Client::new();
+        client.run("XGROUP CREATE s g 0 MKSTREAM");
+        let error = "-ERR a consumer's name can have at most 4096 bytes";
+        check(client, command, 4096, letters, error);
+    }
+}
+
+#[test]
 fn a_dump_is_as_long_as_a_value_can_be() {
     let client = &mut Client::with_config(Config {
         max_value_bytes: 1024,

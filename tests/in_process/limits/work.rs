@@ -20,6 +20,14 @@ fn naming_one_key_many_times_is_bounded() {
     client.ask(["SADD", "set", &big]);
     client.ask(["ZADD", "zset", "1", &big]);
     client.ask(["SET", "string", &big]);
+    client.run("XGROUP CREATE stream g 0 MKSTREAM");
+    client.ask(["XADD", "stream", "1", "f", &big]);
+    let read = format!(
+        "XREADGROUP GROUP g c STREAMS{}{}",
+        " stream".repeat(260),
+        " >".repeat(260)
+    );
+    assert_starts(client.run(&read), REPEATS);
     let elements = (0..5000).map(|number| format!(" {number}"));
     client.run(&format!("PFADD sketch{}", String::from_iter(elements)));
     for (command, key, too_many) in [
