@@ -6,6 +6,8 @@ use crate::record::{Cause, KeyEdit, Op};
 
 /// How many keys may go between two requests. A write that needs more room waits for it.
 const KEYS_PER_STEP: usize = 1024;
+/// How many keys the search for them may look at between two requests.
+const PASSED_KEYS_PER_STEP: u64 = 32 << 10;
 
 impl Shard {
     /// Evicts what the policy allows, and says whether the data is then within the budget.
@@ -26,10 +28,12 @@ impl Shard {
 
     /// Takes one step of eviction, and says whether another should follow without waiting.
     pub fn evict_excess(&mut self) -> bool {
-        let before = self.host.stats.evicted_keys;
+        let progress =
+            |shard: &Self| shard.host.stats.evicted_keys + shard.victims.fruitless_steps();
+        let before = progress(self);
         let has_more = self.host.pause.is_none()
             && matches!(self.make_room(), Err(NoRoom::Yet))
-            && self.host.stats.evicted_keys > before;
+            && progress(self) > before;
         has_more | std::mem::take(&mut self.is_evicting_for_request)
     }
 
@@ -39,14 +43,20 @@ impl Shard {
 
     pub(super) fn evict_down_to(&mut self, budget: usize) -> Result<bool, NoRoom> {
         let (policy, mut evicted) = (self.config().maxmemory_policy, 0);
+        let passed_max = self.victims.passed_keys() + PASSED_KEYS_PER_STEP;
         while let excess @ 1.. = self.charged_bytes().saturating_sub(budget) {
-            if evicted >= KEYS_PER_STEP || self.routes.paused.is_some() {
+            if evicted >= KEYS_PER_STEP
+                || self.victims.passed_keys() >= passed_max
+                || self.routes.paused.is_some()
+            {
                 return Err(NoRoom::Yet);
             }
-            let victims = self.victims.take(&mut self.keyspace, policy, excess);
+            let Some(victims) = self.victims.search(&mut self.keyspace, policy, excess) else {
+                return Ok(false);
+            };
             let count = victims.len();
             if count == 0 {
-                return Ok(false);
+                continue;
             }
             for victim in victims {
                 self.removals.push(&Op {

@@ -26,6 +26,7 @@ pub struct Victims {
     hands: HashMap<u8, Hand>,
     rounds: u64,
     passed_keys: u64,
+    fruitless_steps: u64,
 }
 
 pub struct Victim {
@@ -47,15 +48,13 @@ struct Hand {
 
 impl Victims {
     /// How many keys the search has looked at so far, which is the measure of its work.
-    #[cfg(test)]
     pub fn passed_keys(&self) -> u64 {
         self.passed_keys
     }
 
-    /// As `search`, but it goes on until it has found a key, or knows that there is none.
-    pub fn take(&mut self, keyspace: &mut Keyspace, policy: Eviction, bytes: usize) -> Vec<Victim> {
-        let mut steps = std::iter::from_fn(|| self.search(keyspace, policy, bytes));
-        steps.find(|found| !found.is_empty()).unwrap_or_default()
+    /// How often the search has had to stop before it found a key.
+    pub fn fruitless_steps(&self) -> u64 {
+        self.fruitless_steps
     }
 
     /// The next few keys to evict, as far as they are needed to free `bytes`. They are distinct.
@@ -96,6 +95,7 @@ impl Victims {
                 taken.push(victim);
             }
         }
+        self.fruitless_steps += u64::from(taken.is_empty());
         Some(taken)
     }
 
