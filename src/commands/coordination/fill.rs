@@ -56,6 +56,9 @@ pub fn fillset(tx: &mut Txn, mut args: Args) -> Result {
     let claim = tx.fills.live_claim(tx.db, key, tx.now);
     let is_own = claim.is_some_and(|claim| Some(claim.number) == token);
     if is_own {
+        // Without a mark the stale value would pass for fresh, so it expires instead.
+        let has_room = tx.fills.has_room_for_mark(tx.db, key, tx.now);
+        let deadline = if has_room { deadline } else { stale_from };
         store(tx, key, value, Expiry::At(deadline))?;
         tx.fills.fill(tx.db, key, stale_from..deadline, tx.now);
     }

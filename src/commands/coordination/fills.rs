@@ -106,6 +106,14 @@ impl Fills {
         Some(number)
     }
 
+    /// Whether `fill` could note when the key's value turns stale.
+    pub(super) fn has_room_for_mark(&self, db: u8, key: &[u8], now: u64) -> bool {
+        let marks = &self.notes[Kind::StaleMark as usize];
+        marks.by_name.len() < NOTES_MAX
+            || marks.by_name.contains_key(&name(db, key))
+            || marks.by_end.first().is_some_and(|(until, _)| *until <= now)
+    }
+
     /// Ends the claim with a value that is stale during `stale`.
     pub(super) fn fill(&mut self, db: u8, key: &[u8], stale: Range<u64>, now: u64) {
         self.cancel(db, key);

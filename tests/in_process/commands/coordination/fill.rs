@@ -133,3 +133,15 @@ fn past_the_limit_a_claim_holds_nothing_until_others_have_lapsed() {
         rig.clock.advance_ms(100);
     }
 }
+
+#[test]
+fn past_the_limit_a_value_expires_when_it_would_turn_stale() {
+    let mut rig = Rig::new(config(Durability::Memory));
+    for key in 0..=1 << 16 {
+        let token = claim(&mut rig, &key.to_string());
+        assert_eq!(rig.ask(&format!("FILLSET {key} v 50 {token} SWR 500")), "1");
+    }
+    rig.clock.advance_ms(100);
+    assert!(rig.ask("FILLGET 65535 100").starts_with(r#"["STALE""#));
+    assert!(rig.ask("FILLGET 65536 100").starts_with(r#"["FILL""#));
+}
