@@ -81,4 +81,5 @@ pub use status::{LogStatus, ProcessStatus, Stats, Status};
 pub use table::lookup;
 pub use transaction::TransactionVerb;
 pub use txn::{Draft, Txn};
+pub use watching::redaction::quotable;
 pub use watching::{SlowLog, monitor_line, note_slow};

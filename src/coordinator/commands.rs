@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 
 use super::Coordinator;
 use super::groups::Groups;
-use crate::commands::{REDIS_VERSION, excerpt};
+use crate::commands::{REDIS_VERSION, quotable};
 use crate::resp::{Parsed, Parser, Protocol, Reply, Request, RequestLimits};
 
 const CHANNEL: &str = "+switch-master";
@@ -201,7 +201,7 @@ impl Client {
                 .iter()
                 .for_each(|channel| self.subscribe(name, channel)),
             _ => {
-                let name = excerpt(name.as_bytes());
+                let name = quotable(name.as_bytes());
                 return Err(format!(
                     "ERR unknown command '{name}' for a coordinator, or wrong arguments"
                 ));
