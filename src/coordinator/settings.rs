@@ -8,7 +8,8 @@ use serde::{Deserialize, Deserializer};
 
 use super::groups::Member;
 use crate::config::{
-    ClusterMap, Endpoint, LogFormat, MapGroup, TlsFiles, is_group_name, read_toml,
+    ClusterMap, DEFAULT_KEEPALIVE_SECONDS, Endpoint, LogFormat, MapGroup, TlsFiles, is_group_name,
+    read_toml,
 };
 use crate::server::dial::Caller;
 use crate::server::tls::Tls;
@@ -203,6 +204,11 @@ impl Settings {
     fn caller(&self, login: Vec<String>) -> Caller {
         let name = format!("coordinator-{}", self.id);
         let tls = self.tls.clone();
-        Caller { name, login, tls }
+        Caller {
+            name,
+            login,
+            tls,
+            keepalive_seconds: DEFAULT_KEEPALIVE_SECONDS,
+        }
     }
 }

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 
 use super::socket_options::set_socket_options;
 use super::tls::{Tls, Transport};
-use crate::config::{DEFAULT_KEEPALIVE_SECONDS, Endpoint};
+use crate::config::Endpoint;
 use crate::resp::Reply;
 
 const LINE_BYTES_MAX: u64 = 4 << 10;
@@ -21,6 +21,7 @@ pub struct Caller {
     /// The arguments of `AUTH`, if any.
     pub login: Vec<String>,
     pub tls: Tls,
+    pub keepalive_seconds: u64,
 }
 
 pub struct Dialled(pub BufReader<Box<dyn Transport>>);
@@ -28,7 +29,7 @@ pub struct Dialled(pub BufReader<Box<dyn Transport>>);
 impl Dialled {
     pub async fn connect(address: &Endpoint, caller: &Caller) -> Result<Self> {
         let stream = TcpStream::connect((&*address.host, address.port)).await?;
-        set_socket_options(&stream, DEFAULT_KEEPALIVE_SECONDS)?;
+        set_socket_options(&stream, caller.keepalive_seconds)?;
         let stream = caller.tls.connect(&address.host, stream).await?;
         let mut dialled = Self(BufReader::new(stream));
         if !caller.login.is_empty() {

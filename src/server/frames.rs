@@ -49,7 +49,13 @@ impl Outbound {
             (user, password) => vec![user.into(), password.cloned().unwrap_or_default()],
         };
         let open = async {
-            let mut dialled = Dialled::connect(address, &Caller { name, login, tls }).await?;
+            let caller = Caller {
+                name,
+                login,
+                tls,
+                keepalive_seconds: config.tcp_keepalive,
+            };
+            let mut dialled = Dialled::connect(address, &caller).await?;
             let (link, format) = (LINK_VERSION.to_string(), FORMAT_VERSION.to_string());
             (dialled.call(&["RUVIO", verb, &link, &format, argument])).await?;
             Ok(dialled.0)

@@ -44,10 +44,10 @@ fn keepalive_follows_the_setting_for_clients_and_for_the_link_to_a_primary() -> 
     await_keepalive(&server, true, 32767)?;
 
     let _replica = start(&format!(
-        "--durability everysec --replication-role replica --replication-primary {}",
+        "--durability everysec --tcp-keepalive 1000 --replication-role replica --replication-primary {}",
         server.address()
     ))?;
-    await_keepalive(&server, false, 300)
+    await_keepalive(&server, false, 1000)
 }
 
 #[test]
