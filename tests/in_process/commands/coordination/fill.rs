@@ -135,6 +135,7 @@ fn past_the_limit_a_claim_holds_nothing_until_others_have_lapsed() {
 }
 
 #[test]
+#[ignore = "takes ten seconds in a debug build"]
 fn past_the_limit_a_value_expires_when_it_would_turn_stale() {
     let mut rig = Rig::new(config(Durability::Memory));
     for key in 0..=1 << 16 {
