@@ -2,12 +2,18 @@
 
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+use rustix::time::{ClockId, clock_gettime};
+
 pub trait Clock {
     /// Microseconds since the Unix epoch. It may jump in either direction.
     fn now_micros(&self) -> u64;
 
     /// Since the clock was made. It never jumps, so timers use this.
     fn elapsed_micros(&self) -> u64;
+
+    /// A monotonic time that is several times cheaper to read, and moves only at the kernel's ticks.
+    /// Summed over many intervals, its differences are right although most of them are 0.
+    fn coarse_micros(&self) -> u64;
 
     fn elapsed_ms(&self) -> u64 {
         self.elapsed_micros() / 1000
@@ -35,6 +41,11 @@ impl Clock for SystemClock {
 
     fn elapsed_micros(&self) -> u64 {
         self.0.elapsed().as_micros() as u64
+    }
+
+    fn coarse_micros(&self) -> u64 {
+        let time = clock_gettime(ClockId::MonotonicCoarse);
+        time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
     }
 }
 
@@ -73,14 +84,33 @@ impl JumpDetector {
 /// A clock that moves only when told to. Clones share the time.
 #[cfg(any(test, feature = "fuzzing"))]
 #[derive(Clone)]
-pub struct TestClock(std::rc::Rc<std::cell::Cell<(u64, u64)>>);
+pub struct TestClock(
+    std::rc::Rc<std::cell::Cell<(u64, u64)>>,
+    std::rc::Rc<CoarseTime>,
+);
+
+/// The test clock's coarse time, which moves by a fixed step each time that it is read.
+#[cfg(any(test, feature = "fuzzing"))]
+#[derive(Default)]
+struct CoarseTime {
+    micros: std::cell::Cell<u64>,
+    step_micros: std::cell::Cell<u64>,
+}
 
 #[cfg(any(test, feature = "fuzzing"))]
 impl TestClock {
     pub const START_MS: u64 = 1_800_000_000_000;
 
     pub fn new() -> Self {
-        Self(std::rc::Rc::new((Self::START_MS, 0).into()))
+        Self(
+            std::rc::Rc::new((Self::START_MS, 0).into()),
+            Default::default(),
+        )
+    }
+
+    /// Makes all work that is measured on the coarse clock seem to take this long.
+    pub fn set_cost_of_work_ms(&self, ms: u64) {
+        self.1.step_micros.set(ms * 1000);
     }
 
     /// Sets the wall time, in either direction, while no time passes.
@@ -105,5 +135,12 @@ impl Clock for TestClock {
 
     fn elapsed_micros(&self) -> u64 {
         self.0.get().1 * 1000
+    }
+
+    fn coarse_micros(&self) -> u64 {
+        self.1
+            .micros
+            .update(|micros| micros + self.1.step_micros.get());
+        self.1.micros.get()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::ops::Deref;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::folder::create_last_dir;
@@ -12,8 +12,11 @@ use super::layout::{Layout, MANIFEST, NEXT_MANIFEST, UNFINISHED_RESTORE};
 use super::sealed::{Sealed, write_whole};
 use super::{
     Context, Disk, FileKind, Folder, Generation, LockedDir, Manifest, NewFile, Pins, Result,
-    ShardFiles, StorageError,
+    ShardFiles, Space, StorageError,
 };
+
+/// What a manifest may take on disk beyond its length, in whole blocks and metadata.
+const MANIFEST_SLACK_BYTES: u64 = 64 << 10;
 
 /// Its changes wait for the disk and for each other, so the serving thread leaves them to jobs.
 pub struct DataDir {
@@ -23,6 +26,10 @@ pub struct DataDir {
     /// Held throughout a change.
     is_in_doubt: Mutex<bool>,
     pins: Vec<Pins>,
+    space: Space,
+    /// For each shard, the last record that its running log has synced. Every change of the
+    /// manifest records them all, so that many shards need no more writes of it than one.
+    synced: Vec<AtomicU64>,
     /// In listed files, as followers have met it.
     known_damage: Mutex<Vec<StorageError>>,
     lock: Arc<dyn LockedDir>,
@@ -106,6 +113,8 @@ impl DataDir {
             folder.use_ids_above_those_of(shard, files)?;
         }
         Ok(Self {
+            space: Space::new(&folder, manifest.shards.len()),
+            synced: manifest.shards.iter().map(|_| AtomicU64::new(0)).collect(),
             folder,
             pins: manifest.shards.iter().map(|_| Pins::default()).collect(),
             manifest: Mutex::new(Arc::new(manifest)),
@@ -151,6 +160,21 @@ impl DataDir {
         &self.pins[shard]
     }
 
+    #[inline]
+    pub fn space(&self) -> &Space {
+        &self.space
+    }
+
+    /// Notes that a shard's log is synced up to this record, for the next change of the manifest.
+    pub fn note_synced(&self, shard: usize, sequence: u64) {
+        self.synced[shard].store(sequence, SeqCst);
+    }
+
+    /// Writes the manifest only to record what has been noted as synced.
+    pub fn record_synced(&self) -> Result {
+        self.change(None, None, |_| {})
+    }
+
     pub fn follower_count(&self) -> usize {
         self.pins.iter().map(Pins::follower_count).sum()
     }
@@ -188,6 +212,10 @@ impl DataDir {
     pub fn replace(&self, manifest: Manifest) -> Result {
         publish_manifest(self, &*self.lock, NEXT_MANIFEST, &manifest)?;
         *locked(&self.manifest) = Arc::new(manifest);
+        // What was noted is about logs that are no longer listed.
+        self.synced
+            .iter()
+            .for_each(|synced| synced.store(0, SeqCst));
         Ok(())
     }
 
@@ -199,22 +227,29 @@ impl DataDir {
         added: Option<(FileKind, NewFile)>,
         edit: impl FnOnce(&mut ShardFiles),
     ) -> Result {
-        self.change(shard, added, |manifest| edit(&mut manifest.shards[shard]))
+        self.change(Some(shard), added, |manifest| {
+            edit(&mut manifest.shards[shard])
+        })
     }
 
     /// No shard may be adding to its log, and none may have a record that they do not lead to.
     pub fn set_generations(&self, generations: Vec<Generation>) -> Result {
-        self.change(0, None, |manifest| manifest.generations = generations)
+        self.change(Some(0), None, |manifest| manifest.generations = generations)
     }
 
-    /// `edit` changes the files of no other shard.
+    /// `edit` changes the files of no other shard than `shard`, whose deletion reserve makes room
+    /// for the manifest on a full disk.
     fn change(
         &self,
-        shard: usize,
+        shard: Option<usize>,
         mut added: Option<(FileKind, NewFile)>,
         edit: impl FnOnce(&mut Manifest),
     ) -> Result {
-        if let Some((kind, new)) = &mut added {
+        // Whatever has taken the directory's name may belong to another server.
+        if !self.lock.is_at(&self.root).trying_to("find", &self.root)? {
+            return Err(StorageError::removed(&self.root));
+        }
+        if let Some((shard, (kind, new))) = shard.zip(added.as_mut()) {
             self.finish(shard, *kind, new)?;
         }
         let mut is_in_doubt = locked(&self.is_in_doubt);
@@ -225,20 +260,30 @@ impl DataDir {
         let old = self.manifest();
         let mut manifest = Manifest::clone(&old);
         edit(&mut manifest);
-        write_whole(
-            &*self.disk,
-            &self.root.join(NEXT_MANIFEST),
-            &manifest.seal(),
-        )?;
-
-        // From here on the durable manifest may name the new file, so it must stay.
-        if let Some((_, new)) = &mut added {
-            new.keep();
+        for (files, synced) in manifest.shards.iter_mut().zip(&self.synced) {
+            files.synced = files.synced.max(synced.load(SeqCst));
         }
-        *is_in_doubt = true;
-        switch(self, &*self.lock, NEXT_MANIFEST, MANIFEST)?;
-        *is_in_doubt = false;
+        let bytes = manifest.seal();
+        let mut publish = || {
+            write_whole(&*self.disk, &self.root.join(NEXT_MANIFEST), &bytes)?;
+            // From here on the durable manifest may name the new file, so it must stay.
+            if let Some((_, new)) = &mut added {
+                new.keep();
+            }
+            *is_in_doubt = true;
+            switch(self, &*self.lock, NEXT_MANIFEST, MANIFEST)?;
+            *is_in_doubt = false;
+            Ok(())
+        };
+        match (publish(), shard) {
+            (Err(error), Some(shard)) if is_draft_refused(&error) => {
+                let lent_bytes = bytes.len() as u64 + MANIFEST_SLACK_BYTES;
+                self.space.lend(self, shard, lent_bytes, publish)?;
+            }
+            (published, _) => published?,
+        }
 
+        let shard = shard.unwrap_or(0);
         let kept: HashSet<_> = manifest.shards[shard].files().collect();
         *locked(&self.manifest) = Arc::new(manifest);
         drop(is_in_doubt);
@@ -250,6 +295,11 @@ impl DataDir {
         }
         Ok(())
     }
+}
+
+/// Whether the next manifest has found no room, which leaves the current one as it was.
+fn is_draft_refused(error: &StorageError) -> bool {
+    error.is_disk_full() && error.path().ends_with(NEXT_MANIFEST)
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -6,11 +6,29 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
+use rustix::fs::{
+    AtFlags, CWD, FallocateFlags, SeekFrom, Statx, StatxFlags, fallocate, seek, statvfs, statx,
+};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 pub type Mapping = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// The file system that holds a directory.
+#[derive(Clone, Copy)]
+pub struct Volume {
+    pub size_bytes: u64,
+    /// The free space that a user without privileges can take.
+    pub available_bytes: u64,
+}
+
+impl Volume {
+    /// Larger than any real one, and small enough that sums of it cannot overflow.
+    pub const UNLIMITED: Self = Self {
+        size_bytes: 1 << 56,
+        available_bytes: 1 << 56,
+    };
+}
 
 pub trait Disk: Send + Sync {
     /// Creates one directory. Its parent must exist; it may too.
@@ -30,11 +48,14 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// It must be empty.
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
+    fn volume(&self, dir: &Path) -> io::Result<Volume>;
 }
 
 pub trait LockedDir: Send + Sync {
     /// As [`Disk::sync_dir`], but it cannot fail for want of a file descriptor.
     fn sync(&self) -> io::Result<()>;
+    /// Whether `path` still names this directory.
+    fn is_at(&self, path: &Path) -> io::Result<bool>;
 }
 
 pub trait File: Send + Sync {
@@ -45,7 +66,11 @@ pub trait File: Send + Sync {
     fn map(&self) -> io::Result<Mapping>;
     /// Extends the file with zeros to `len`, so that no write below that fails for lack of space.
     fn allocate(&self, len: u64) -> io::Result<()>;
+    /// Shortens the file to `len`.
+    fn truncate(&self, len: u64) -> io::Result<()>;
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Whether `path` still names this file.
+    fn is_at(&self, path: &Path) -> io::Result<bool>;
     /// Makes the contents and the length durable.
     fn sync(&self) -> io::Result<()>;
 }
@@ -114,11 +139,27 @@ impl Disk for RealDisk {
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
     }
+
+    fn volume(&self, dir: &Path) -> io::Result<Volume> {
+        let figures = statvfs(dir)?;
+        Ok(match figures.f_blocks {
+            // A file system without a size, such as an unlimited tmpfs, reports no blocks at all.
+            0 => Volume::UNLIMITED,
+            blocks => Volume {
+                size_bytes: blocks * figures.f_frsize,
+                available_bytes: figures.f_bavail * figures.f_frsize,
+            },
+        })
+    }
 }
 
 impl LockedDir for fs::File {
     fn sync(&self) -> io::Result<()> {
         self.sync_all()
+    }
+
+    fn is_at(&self, path: &Path) -> io::Result<bool> {
+        File::is_at(self, path)
     }
 }
 
@@ -145,7 +186,7 @@ impl File for fs::File {
     #[allow(unsafe_code)]
     fn map(&self) -> io::Result<Mapping> {
         // SAFETY: files are mapped only under the directory's lock and before the log takes
-        // writes, and Ruvio never truncates one.
+        // writes, and Ruvio never truncates one that is listed.
         Ok(Arc::new(unsafe { memmap2::Mmap::map(self)? }))
     }
 
@@ -153,8 +194,23 @@ impl File for fs::File {
         Ok(fallocate(self, FallocateFlags::empty(), 0, len)?)
     }
 
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.set_len(len)
+    }
+
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.write_all_at(bytes, offset)
+    }
+
+    fn is_at(&self, path: &Path) -> io::Result<bool> {
+        // Asking for a file's times, as `stat` does, makes Linux journal them at the next write.
+        let identity = |it: Statx| (it.stx_dev_major, it.stx_dev_minor, it.stx_ino);
+        let ours = statx(self, "", AtFlags::EMPTY_PATH, StatxFlags::INO)?;
+        match statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
+            Ok(named) => Ok(identity(named) == identity(ours)),
+            Err(Errno::NOENT | Errno::NOTDIR) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -41,6 +41,13 @@ impl StorageError {
         }
     }
 
+    /// For a running server's file or directory that is no longer where the next start would look.
+    pub fn removed(path: &Path) -> Self {
+        let reason = "has been deleted or moved under the server. Memory may hold the only copy: \
+                      read the data out before a restart";
+        Self::unusable(path, reason)
+    }
+
     /// Says why the place where the frames end is damage, and not merely the end of the log.
     pub fn despite_witness(mut self, witnessed: u64) -> Self {
         if let Self::Damaged { cause, .. } = &mut self {
@@ -75,6 +82,13 @@ impl StorageError {
 pub fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(StorageError::Damaged { .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub fn unless_disk_full<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_disk_full() => Ok(None),
         result => result.map(Some),
     }
 }

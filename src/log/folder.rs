@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use super::layout::MANIFEST;
 use super::source::OnRead;
-use super::{Access, Context, Disk, File, FileKind, Result, ShardFiles, Source, StorageError};
+use super::{
+    Access, Context, Disk, File, FileKind, Result, ShardFiles, Source, StorageError, Volume,
+};
 
 pub struct Folder {
     pub disk: Arc<dyn Disk>,
@@ -38,6 +40,8 @@ pub struct NewFile {
     pub file: Arc<dyn File>,
     pub path: PathBuf,
     remove_from: Option<Arc<dyn Disk>>,
+    /// While this lives, the file's space counts as part of its shard's snapshot reserve.
+    _loan: Option<Arc<u64>>,
 }
 
 impl NewFile {
@@ -48,6 +52,7 @@ impl NewFile {
             file,
             path: place,
             remove_from: None,
+            _loan: None,
         }
     }
 
@@ -55,6 +60,10 @@ impl NewFile {
         self.file
             .write_at(offset, bytes)
             .trying_to("write", &self.path)
+    }
+
+    pub fn truncate(&self, len: u64) -> Result {
+        self.file.truncate(len).trying_to("shorten", &self.path)
     }
 
     pub fn sync(&self) -> Result {
@@ -231,7 +240,33 @@ impl Folder {
             file,
             path,
             remove_from: Some(self.disk.clone()),
+            _loan: None,
         })
+    }
+
+    /// Makes a new file out of the reserve at `from`, and keeps `loan` for as long as that is new.
+    pub(super) fn adopt(
+        &self,
+        shard: usize,
+        from: &Path,
+        file: Arc<dyn File>,
+        loan: Arc<u64>,
+    ) -> Result<NewFile> {
+        let id = self.new_id();
+        let path = self.path(shard, FileKind::Temporary, id);
+        self.disk.rename(from, &path).trying_to("rename", from)?;
+        Ok(NewFile {
+            id,
+            file,
+            path,
+            remove_from: Some(self.disk.clone()),
+            _loan: Some(loan),
+        })
+    }
+
+    pub fn volume(&self) -> Result<Volume> {
+        let volume = self.disk.volume(&self.root);
+        volume.trying_to("measure the free space in", &self.root)
     }
 
     /// Makes `new` durable under its final name.

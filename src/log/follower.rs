@@ -26,6 +26,14 @@ struct Holders {
     doomed: u64,
 }
 
+impl Holders {
+    fn sequences(&self) -> Vec<u64> {
+        let following = self.following.iter().filter_map(|(pin, _)| pin.upgrade());
+        let following = following.map(|pin| pin.load(Ordering::Relaxed));
+        following.chain(self.absent.iter().copied()).collect()
+    }
+}
+
 impl Pins {
     fn holders(&self) -> MutexGuard<'_, Holders> {
         let mut holders = self.0.lock().expect("no holder panics");
@@ -60,12 +68,12 @@ impl Pins {
     /// are turned away from then on.
     pub fn trim(&self, decide: impl FnOnce(Vec<u64>) -> u64) {
         let mut holders = self.holders();
-        let following = holders
-            .following
-            .iter()
-            .filter_map(|(pin, _)| pin.upgrade());
-        let following = following.map(|pin| pin.load(Ordering::Relaxed));
-        holders.doomed = decide(following.chain(holders.absent.iter().copied()).collect());
+        holders.doomed = decide(holders.sequences());
+    }
+
+    /// The pins as they are now. Only `trim` keeps new ones out meanwhile.
+    pub fn sequences(&self) -> Vec<u64> {
+        self.holders().sequences()
     }
 }
 

@@ -14,6 +14,9 @@ pub const ROLE: &str = "ROLE";
 pub const NEXT_ROLE: &str = "ROLE.tmp";
 pub const CLUSTER: &str = "CLUSTER";
 pub const NEXT_CLUSTER: &str = "CLUSTER.tmp";
+/// The two files of unused space in a shard's directory.
+pub const SNAPSHOT_RESERVE: &str = "snapshot.reserve";
+pub const DELETION_RESERVE: &str = "deletion.reserve";
 pub const NEXT_CATALOG: &str = "catalog.tmp";
 
 pub const UNFINISHED_RESTORE: &str = "holds a restore that did not finish, or an import. Run `wal-tools restore` again, or `wal-tools import`";

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use super::recent::Recent;
 use super::segment::Link;
-use super::supply::Supply;
+use super::supply::{LogState, Supply};
 use super::sync::SMALL_WRITE_BYTES;
 use super::writer::{Write, Writer, room_for};
 use super::{
-    DataDir, Pins, Position, Progress, Result, Resume, SegmentDone, SegmentJob, StorageError,
-    SyncDone, SyncJob, SyncPoint,
+    DataDir, Pins, Position, Progress, Reclaim, Result, Resume, Room, SegmentDone, SegmentJob,
+    StorageError, SyncDone, SyncJob, SyncPoint,
 };
 use crate::record::Record;
 
@@ -30,11 +30,12 @@ pub struct LogSettings {
     pub syncs_each_write: bool,
     /// How long a written record may stay unsynced.
     pub loss_window_ms: Option<u64>,
+    pub reclaim: Reclaim,
 }
 
 /// Why a record cannot be appended.
 pub enum Shortage<'l> {
-    /// The next segment is on its way.
+    /// The next segment is on its way, or a checkpoint is about to free space for it.
     Passing,
     Lasting(&'l StorageError),
 }
@@ -79,15 +80,17 @@ pub struct Log {
 }
 
 impl Log {
-    /// Goes on from a recovered log. On a full disk that is put off, and writes are refused.
+    /// Goes on from a recovered log, whose next snapshot may take `snapshot_bytes`. If not even a
+    /// small segment fits on the disk, that is put off, and writes are refused.
     pub fn resume(
         dir: Arc<DataDir>,
         shard: usize,
         settings: LogSettings,
         resume: Resume,
         last: Position,
+        snapshot_bytes: u64,
     ) -> Result<Self> {
-        let (supply, writer) = Supply::open(dir, shard, settings.segment_bytes, resume)?;
+        let (supply, writer) = Supply::open(dir, shard, settings, resume, snapshot_bytes)?;
         let point = SyncPoint {
             position: last,
             bytes: 0,
@@ -187,12 +190,34 @@ impl Log {
 
     /// Why writes are refused, or will be when the current segment is full.
     pub fn trouble(&self) -> Option<&StorageError> {
-        self.failure().or(self.supply.failure())
+        self.failure().or(self.supply.lasting_failure())
+    }
+
+    /// What the last segment job has found out about the space on the volume.
+    #[inline]
+    pub fn room(&self) -> Room {
+        self.supply.room()
+    }
+
+    /// Whether that, and the snapshot reserve, have been renewed since the last checkpoint.
+    #[inline]
+    pub fn is_room_up_to_date(&self) -> bool {
+        self.supply.is_up_to_date()
+    }
+
+    /// How much can be appended to the segments that are already allocated.
+    pub fn allocated_bytes(&self) -> u64 {
+        self.writer.as_ref().map_or(0, Writer::room) + self.supply.spare_len()
     }
 
     /// What the next manifest should record.
     pub fn progress(&self) -> Progress {
-        progress(&self.ended, self.synced)
+        let ends = self.ended.iter();
+        let synced_ends = ends.filter(|(_, bytes)| *bytes <= self.synced.bytes);
+        Progress {
+            synced: self.synced.sequence(),
+            seals: synced_ends.map(|(link, _)| (link.id, link.seal)).collect(),
+        }
     }
 
     /// Whether writers must wait for a sync to finish.
@@ -201,13 +226,38 @@ impl Log {
         self.is_behind || self.appended_bytes() - self.synced.bytes > UNSYNCED_BYTES_MAX
     }
 
-    /// Makes sure that up to two records with `op_bytes` of ops between them can be appended.
+    /// Makes sure that up to two records with `op_bytes` of ops between them can be appended. On a
+    /// full volume that depends on whether they add data, and only then is `adds_data` asked.
     #[inline]
-    pub fn reserve(&mut self, op_bytes: usize) -> std::result::Result<(), Shortage<'_>> {
+    pub fn reserve(
+        &mut self,
+        op_bytes: usize,
+        adds_data: impl FnOnce() -> bool,
+    ) -> std::result::Result<(), Shortage<'_>> {
         let room = room_for(op_bytes);
-        let fits = |writer: &Writer| writer.room() >= room && !self.is_writer_outdated;
-        if self.failure.is_none() && (self.writer.as_ref().is_some_and(fits) || self.rotate(room)) {
+        if self.failure.is_none() && self.supply.covers_growth() && self.has_room(room) {
             return Ok(());
+        }
+        self.reserve_slowly(room, self.supply.is_failing() && !adds_data())
+    }
+
+    #[inline]
+    fn has_room(&self, room: u64) -> bool {
+        !self.is_writer_outdated && self.writer.as_ref().is_some_and(|it| it.room() >= room)
+    }
+
+    #[cold]
+    fn reserve_slowly(
+        &mut self,
+        room: u64,
+        is_deletion: bool,
+    ) -> std::result::Result<(), Shortage<'_>> {
+        let may_append = self.failure.is_none() && (is_deletion || self.supply.covers_growth());
+        if may_append && (self.has_room(room) || self.rotate(room)) {
+            return Ok(());
+        }
+        if is_deletion && self.failure.is_none() && self.supply.request_for_deletion(room) {
+            return Err(Shortage::Passing);
         }
         Err(self.trouble().map_or(Shortage::Passing, Shortage::Lasting))
     }
@@ -221,7 +271,6 @@ impl Log {
     }
 
     /// Moves on to a segment that has `room`, if one is ready.
-    #[cold]
     fn rotate(&mut self, room: u64) -> bool {
         let Some(segment) = self.supply.take(room) else {
             return false;
@@ -377,6 +426,7 @@ impl Log {
             Ok(point) => {
                 self.synced = point;
                 self.sync_count += 1;
+                self.dir().note_synced(self.shard(), point.sequence());
                 self.running_syncs.retain(|(bytes, _)| *bytes > point.bytes);
                 self.writer.as_mut().expect("the log is open").witness = point.sequence();
             }
@@ -389,17 +439,30 @@ impl Log {
         self.failure.get_or_insert(error);
     }
 
-    pub fn segment_job(&mut self, now_ms: u64) -> Option<SegmentJob> {
-        let (ended, synced) = (&self.ended, self.synced);
-        self.failure
-            .is_none()
-            .then(|| self.supply.job(now_ms, || progress(ended, synced)))?
+    /// `snapshot_bytes` is the most that a snapshot of the data as it is now would take.
+    pub fn segment_job(&mut self, now_ms: u64, snapshot_bytes: u64) -> Option<SegmentJob> {
+        self.supply.report();
+        if self.failure.is_some() || !self.supply.is_job_due(now_ms) {
+            return None;
+        }
+        let state = LogState {
+            progress: self.progress(),
+            open_segment: self.writer.as_ref().map(|it| it.segment().clone()),
+            allocated_bytes: self.allocated_bytes(),
+            snapshot_bytes,
+        };
+        Some(self.supply.job(now_ms, state))
     }
 
     pub fn finish_segment(&mut self, done: SegmentDone, now_ms: u64) {
-        if let Some((recorded, first_writer)) = self.supply.finish(done, now_ms) {
-            self.ended.drain(..recorded.seals.len());
-            self.writer = self.writer.take().or(first_writer);
+        match self.supply.finish(done, now_ms) {
+            Ok((recorded_seals, first_writer)) => {
+                self.ended.drain(..recorded_seals);
+                self.writer = self.writer.take().or(first_writer);
+            }
+            // The sync of that segment has failed for the same reason.
+            Err(_) if self.failure.is_some() => {}
+            Err(error) => self.fail(error),
         }
     }
 
@@ -421,13 +484,5 @@ impl Log {
             tracing::warn!("{error}");
         }
         Ok(())
-    }
-}
-
-fn progress(ended: &VecDeque<(Link, u64)>, synced: SyncPoint) -> Progress {
-    let synced_ends = ended.iter().filter(|(_, bytes)| *bytes <= synced.bytes);
-    Progress {
-        synced: synced.sequence(),
-        seals: synced_ends.map(|(link, _)| (link.id, link.seal)).collect(),
     }
 }

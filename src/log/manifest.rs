@@ -273,6 +273,21 @@ impl ShardFiles {
         segments.chain(snapshots).sum()
     }
 
+    /// The last record that the newest snapshot holds, or 0 if there is none.
+    pub fn folded_through(&self) -> u64 {
+        let newest = self.snapshots.last();
+        newest.map_or(0, |snapshot| snapshot.position.mark.sequence)
+    }
+
+    /// The size of the files that a recovery from the newest snapshot does not need.
+    pub fn history_bytes(&self) -> u64 {
+        let mut needed = self.clone();
+        if let Some(newest) = needed.snapshots.len().checked_sub(1) {
+            needed.drop_before_snapshot(newest);
+        }
+        self.bytes() - needed.bytes()
+    }
+
     /// The segments that may hold records after `sequence`.
     pub fn segments_after(&self, sequence: u64) -> impl Iterator<Item = &SegmentFile> {
         self.segments.iter().filter(move |segment| {

@@ -10,8 +10,8 @@ use super::segment::{FRAMES_AT, Link, WritableSegment};
 use super::survey::Junk;
 use super::writer::{Writer, room_for};
 use super::{
-    Context, DataDir, FileKind, Result, Seal, Segment, SegmentFile, StorageError, StoredShard,
-    Survey,
+    Context, DataDir, FileKind, NewFile, Result, Seal, Segment, SegmentFile, StorageError,
+    StoredShard, Survey,
 };
 use crate::record;
 
@@ -107,12 +107,21 @@ impl Resume {
         Ok(())
     }
 
-    /// Until its one manifest write the old files stand as they are, so it can be tried again.
-    pub fn carry_out(&mut self, dir: &DataDir, shard: usize, segment_bytes: u64) -> Result<Writer> {
-        self.set_torn_aside(dir, shard)?;
+    /// The length of the shortest segment that holds the records to be written again.
+    pub fn segment_len_min(&self) -> u64 {
         // `room_for` counts on full frames, and these may be only half full.
-        let needed = FRAMES_AT + room_for(self.carried.len() + self.carried.len() / 1024);
-        let (segment, new) = WritableSegment::create(dir, shard, segment_bytes.max(needed))?;
+        FRAMES_AT + room_for(self.carried.len() + self.carried.len() / 1024)
+    }
+
+    /// Goes on in a new segment, once the torn tail is set aside. Until its one manifest write the
+    /// old files stand as they are, so it can be tried again.
+    pub fn carry_out(
+        &self,
+        dir: &DataDir,
+        shard: usize,
+        segment: WritableSegment,
+        new: NewFile,
+    ) -> Result<Writer> {
         let mut writer = Writer::open_for_copies(
             segment.clone(),
             dir.generation(),
@@ -136,7 +145,10 @@ impl Resume {
         let (write, end) = writer.take();
         write.carry_out()?;
         dir.update(shard, Some((FileKind::Segment, new)), |files| {
-            files.segments = [&self.kept[..], &[segment.listing]].concat();
+            // History may have been dropped since the plan was made, to make room.
+            let is_listed = |kept: &&SegmentFile| files.segments.iter().any(|it| it.id == kept.id);
+            let kept = self.kept.iter().filter(is_listed).copied();
+            files.segments = kept.chain([segment.listing]).collect();
             (files.synced, files.is_closed) = (end.seal.last.sequence, false);
         })?;
         writer.witness = end.seal.last.sequence;

@@ -9,7 +9,10 @@ use super::folder::open_expected;
 use super::{Access, Context, Disk, Result, Source, StorageError};
 use crate::record::codec;
 
-pub const FORMAT_VERSION: u32 = 1;
+/// The version that is written. Version 2 allows more than version 1 and changes no structure, so
+/// one decoder reads both, and a directory is migrated by the first write of its manifest.
+pub const FORMAT_VERSION: u32 = 2;
+const VERSION_AT: u64 = 8;
 const HEAD_BYTES: usize = 16;
 /// What follows this much of a file cannot be metadata, so it is not read.
 const FILE_BYTES_MAX: u64 = 256 << 20;
@@ -65,18 +68,26 @@ pub trait Sealed: Serialize + DeserializeOwned {
                 "the checksum of the {name} does not match"
             )));
         }
-        match word(8).unwrap_or(0) {
-            FORMAT_VERSION => codec::decode_owning(&bytes[HEAD_BYTES..end])
+        match word(VERSION_AT as usize).unwrap_or(0) {
+            1..=FORMAT_VERSION => codec::decode_owning(&bytes[HEAD_BYTES..end])
                 .map_err(|error| damaged(error.to_string())),
             version => {
                 let reason = format!(
-                    "has format version {version}, and this Ruvio reads version {FORMAT_VERSION}. \
+                    "has format version {version}, and this Ruvio reads versions 1 to {FORMAT_VERSION}. \
                      Use the release that wrote it, or a later one"
                 );
                 Err(StorageError::unusable(path, reason))
             }
         }
     }
+}
+
+/// The format version of a sealed file that has been read successfully.
+pub fn version_of(disk: &dyn Disk, path: &Path) -> Result<u32> {
+    let mut version = [0; 4];
+    let read = open_expected(disk, path)?.read_at(VERSION_AT, &mut version);
+    read.trying_to("read", path)?;
+    Ok(u32::from_le_bytes(version))
 }
 
 /// Creates or replaces a file, and syncs it.

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::reader::{FrameReader, highest_witness};
 use super::sealed::Sealed;
 use super::{
-    Context, File, FileKind, Folder, Mark, NewFile, Result, Seal, SegmentFile, Source, StoredShard,
+    Context, File, FileKind, Folder, Mark, NewFile, Result, Seal, SegmentFile, Source,
+    StorageError, StoredShard,
 };
 
 /// The label has a sector to itself, so no later write can tear it.
@@ -137,6 +138,16 @@ impl WritableSegment {
             },
             new,
         ))
+    }
+
+    /// Fails if a restart would not find this segment, since a write to a deleted file succeeds.
+    pub fn check_in_place(&self) -> Result {
+        let is_in_place = self.file.is_at(&self.path);
+        if is_in_place.trying_to("find", &self.path)? {
+            Ok(())
+        } else {
+            Err(StorageError::removed(&self.path))
+        }
     }
 
     /// Writes zeros over the allocated space after `end`, the end of the log, unless that is done.

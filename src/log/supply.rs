@@ -1,61 +1,112 @@
 //! Keeps a segment ready ahead of the log, so that a full disk shows before anything is applied.
+//!
+//! This is the part on the serving thread, which decides when a [`SegmentJob`] is due and what its
+//! result means for writers.
 
 use std::sync::Arc;
 
 use super::segment::{FRAMES_AT, WritableSegment};
+use super::segment_job::{Stock, Task};
 use super::writer::Writer;
-use super::{DataDir, FileKind, Progress, Result, Resume, StorageError};
+use super::{
+    DataDir, LogSettings, Progress, Result, Resume, Room, SegmentDone, SegmentJob, StorageError,
+};
 
 const RETRY_MS: u64 = 250;
+/// A job runs this often although no segment is needed. Each one makes the manifest vouch for what
+/// was synced when the one before it started, so the manifest is at most twice this far behind.
+const UPKEEP_MS: u64 = 500;
 
-enum Stock {
-    /// The log has not been writable since recovery.
-    Recovered(Box<Resume>),
-    /// The segment after the one being written.
-    Spare(Option<WritableSegment>),
+/// What a job needs to know of the running log.
+pub struct LogState {
+    pub progress: Progress,
+    pub open_segment: Option<WritableSegment>,
+    /// How much can be appended to the open segment and the spare.
+    pub allocated_bytes: u64,
+    /// The most that a snapshot of the data as it is now would take.
+    pub snapshot_bytes: u64,
 }
 
+/// The source of one shard's segments.
 pub struct Supply {
     dir: Arc<DataDir>,
     shard: usize,
-    segment_bytes: u64,
-    /// `None` while a job has it.
+    settings: LogSettings,
+    /// `None` while a job is replacing it.
     stock: Option<Stock>,
+    has_job_out: bool,
     /// The length of segment that a waiting record needs.
     wanted_len: u64,
-    /// Why the last job failed, and when.
-    failure: Option<(StorageError, u64)>,
+    /// The same for a waiting deletion, which may draw on the deletion reserve.
+    deletion_len: u64,
+    /// The last job has found no segment of this length or more, not even for a deletion.
+    refused_deletion_len: u64,
+    /// Whether the snapshot reserve has room for all the data that the allocated segments can add.
+    covers_growth: bool,
+    /// Why the last job failed.
+    failure: Option<StorageError>,
+    /// Files have been removed, and their space is expected back until this time.
+    awaits_space_until_ms: u64,
+    is_awaiting_space: bool,
+    /// Whether the server's log has said that writes are refused.
+    has_reported_failure: bool,
+    room: Room,
+    /// `None` until a job has run while the shard serves.
+    last_job_ms: Option<u64>,
+    /// The directory's count of checkpoints when the last finished job started.
+    checkpoints_seen: u64,
+    /// The last synced record when the last job started.
+    synced_at_last_job: u64,
 }
 
 impl Supply {
-    /// Also gives the writer for the first segment, unless the disk is full.
+    /// Also gives the writer for the first segment, unless the disk has no room for one at all.
     pub fn open(
         dir: Arc<DataDir>,
         shard: usize,
-        segment_bytes: u64,
-        mut resume: Resume,
+        settings: LogSettings,
+        resume: Resume,
+        snapshot_bytes: u64,
     ) -> Result<(Self, Option<Writer>)> {
         dir.remove_strays(shard)?;
-        let (writer, stock, failure) = match resume.carry_out(&dir, shard, segment_bytes) {
-            Ok(writer) => (Some(writer), Stock::Spare(None), None),
-            Err(error) if error.is_disk_full() => {
-                resume.sync_in_place(&dir)?;
-                tracing::error!("{error}; writes are refused until there is room");
-                (None, Stock::Recovered(Box::new(resume)), Some((error, 0)))
-            }
-            Err(error) => return Err(error),
+        // Their space is what lets the server start on a volume that has filled up meanwhile.
+        dir.space().remove_reserves(&*dir.disk, shard)?;
+        let mut supply = Self {
+            checkpoints_seen: dir.space().checkpoint_count(),
+            dir,
+            shard,
+            settings,
+            stock: Some(Stock::Recovered(Box::new(resume))),
+            has_job_out: false,
+            wanted_len: 0,
+            deletion_len: 0,
+            refused_deletion_len: u64::MAX,
+            covers_growth: false,
+            failure: None,
+            awaits_space_until_ms: 0,
+            is_awaiting_space: false,
+            has_reported_failure: false,
+            room: Room::default(),
+            last_job_ms: None,
+            synced_at_last_job: 0,
         };
-        Ok((
-            Self {
-                dir,
-                shard,
-                segment_bytes,
-                stock: Some(stock),
-                wanted_len: 0,
-                failure,
-            },
-            writer,
-        ))
+        let state = LogState {
+            progress: Progress::default(),
+            open_segment: None,
+            allocated_bytes: 0,
+            snapshot_bytes,
+        };
+        let mut job = supply.job(0, state);
+        // No history is dropped yet, since the shards have not all said what their consumers pin.
+        job.task.reclaim = None;
+        let (_, writer) = supply.finish(job.run(), 0)?;
+        supply.last_job_ms = None;
+        match (&supply.failure, &supply.stock) {
+            (Some(error), _) if !error.is_disk_full() => return Err(error.clone()),
+            (_, Some(Stock::Recovered(resume))) => resume.sync_in_place(&supply.dir)?,
+            _ => {}
+        }
+        Ok((supply, writer))
     }
 
     pub fn dir(&self) -> &Arc<DataDir> {
@@ -67,11 +118,44 @@ impl Supply {
     }
 
     pub fn has_job_out(&self) -> bool {
-        self.stock.is_none()
+        self.has_job_out
     }
 
-    pub fn failure(&self) -> Option<&StorageError> {
-        self.failure.as_ref().map(|(error, _)| error)
+    #[inline]
+    pub fn room(&self) -> Room {
+        self.room
+    }
+
+    #[inline]
+    pub fn covers_growth(&self) -> bool {
+        self.covers_growth
+    }
+
+    /// Whether a job has looked after the space since the last checkpoint of any shard.
+    #[inline]
+    pub fn is_up_to_date(&self) -> bool {
+        self.dir.space().checkpoint_count() == self.checkpoints_seen
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn spare_len(&self) -> u64 {
+        match &self.stock {
+            Some(Stock::Spare(Some(spare))) => spare.listing.len,
+            _ => 0,
+        }
+    }
+
+    /// Why the last job failed, unless it lacked space that is about to be freed.
+    pub fn lasting_failure(&self) -> Option<&StorageError> {
+        let space = self.dir.space();
+        let may_pass = |error: &StorageError| {
+            error.is_disk_full()
+                && (self.is_awaiting_space || space.can_any_shard_free() || !self.is_up_to_date())
+        };
+        self.failure.as_ref().filter(|error| !may_pass(error))
     }
 
     /// The spare segment, if it has `room`. If not, the next job makes one that has.
@@ -89,119 +173,119 @@ impl Supply {
         taken
     }
 
-    pub fn job(&mut self, now_ms: u64, progress: impl FnOnce() -> Progress) -> Option<SegmentJob> {
-        if self
-            .failure
+    /// Asks for a segment with `room` out of the deletion reserve. Says whether there is a chance.
+    pub fn request_for_deletion(&mut self, room: u64) -> bool {
+        let len = FRAMES_AT + room;
+        let has_chance = self.is_short() && len < self.refused_deletion_len;
+        if has_chance {
+            self.deletion_len = self.deletion_len.max(len);
+        }
+        has_chance
+    }
+
+    fn is_short(&self) -> bool {
+        self.failure
             .as_ref()
-            .is_some_and(|(_, at)| now_ms < at + RETRY_MS)
-        {
-            return None;
-        }
-        if let Some(Stock::Spare(Some(spare))) = &self.stock
-            && spare.listing.len >= self.wanted_len
-        {
-            self.failure = None;
-            return None;
-        }
-        Some(SegmentJob {
-            stock: self.stock.take()?,
-            dir: self.dir.clone(),
-            shard: self.shard,
-            usual_len: self.segment_bytes,
+            .is_some_and(StorageError::is_disk_full)
+    }
+
+    fn needs_segment(&self) -> bool {
+        self.spare_len() < self.wanted_len.max(self.deletion_len).max(1)
+    }
+
+    #[inline]
+    pub fn is_job_due(&self, now_ms: u64) -> bool {
+        let rest_ms = match self.failure {
+            Some(_) if self.deletion_len == 0 => RETRY_MS,
+            _ if self.needs_segment() || self.deletion_len > 0 => 0,
+            _ => UPKEEP_MS,
+        };
+        !self.has_job_out
+            && (self.last_job_ms.is_none_or(|last| now_ms >= last + rest_ms)
+                || !self.is_up_to_date())
+    }
+
+    pub fn job(&mut self, now_ms: u64, log: LogState) -> SegmentJob {
+        let synced = log.progress.synced;
+        // A spare that stays can be taken while the job is out.
+        let needs_segment = self.needs_segment();
+        let task = Task {
+            stock: self.stock.take_if(|_| needs_segment),
+            usual_len: self.settings.segment_bytes,
             wanted_len: self.wanted_len,
-            progress: progress(),
-        })
+            deletion_len: self.deletion_len,
+            witness_min: std::mem::replace(&mut self.synced_at_last_job, synced),
+            reclaim: (now_ms >= self.awaits_space_until_ms).then_some(self.settings.reclaim),
+            checkpoints_seen: self.dir.space().checkpoint_count(),
+            log,
+        };
+        self.has_job_out = true;
+        self.last_job_ms = Some(now_ms);
+        SegmentJob::new(self.dir.clone(), self.shard, task)
     }
 
-    /// Gives what the manifest now records, and the first writer if the job has made that.
-    pub fn finish(&mut self, done: SegmentDone, now_ms: u64) -> Option<(Progress, Option<Writer>)> {
-        (self.stock, self.wanted_len) = (Some(done.job.stock), 0);
-        let was_failing = self.failure.take().is_some();
-        match done.result {
-            Ok(writer) => {
-                if was_failing {
-                    tracing::info!("the log has room again");
-                }
-                Some((done.job.progress, writer.map(|writer| *writer)))
-            }
-            Err(error) => {
-                if !was_failing {
-                    tracing::error!(
-                        "{error}; writes that do not fit are refused until there is room"
-                    );
-                }
-                self.failure = Some((error, now_ms));
-                None
-            }
+    /// Gives how many of the log's seals the manifest now records, and the first writer if the job
+    /// has made that. An error means that the log can no longer be written.
+    pub fn finish(&mut self, done: SegmentDone, now_ms: u64) -> Result<(usize, Option<Writer>)> {
+        let SegmentDone { task, outcome } = done;
+        let was_short = self.is_short();
+        self.has_job_out = false;
+        self.checkpoints_seen = task.checkpoints_seen;
+        self.failure = outcome.failure;
+        self.covers_growth = outcome.covers_growth;
+        self.room = outcome.room;
+        if task.stock.is_some() {
+            self.stock = task.stock;
+            self.wanted_len = 0;
+        }
+        self.deletion_len = 0;
+        self.refused_deletion_len = if self.spare_len() < task.deletion_len {
+            task.deletion_len
+        } else {
+            u64::MAX
+        };
+        if let Some(wait_ms) = outcome.space_expected_within_ms {
+            self.awaits_space_until_ms = now_ms + wait_ms;
+        }
+        // A job that was not allowed to drop history has not shown that there is no room.
+        self.is_awaiting_space = now_ms < self.awaits_space_until_ms || task.reclaim.is_none();
+        if self.is_short() != was_short {
+            self.dir.space().count_short_shard(!was_short);
+        }
+        match outcome.removal {
+            Some(error) => Err(error),
+            None => Ok((outcome.recorded_seals, outcome.writer.map(|it| *it))),
         }
     }
 
-    /// Records how far the log has got, and gives the spare's space back.
+    /// Tells the server's log when writes begin to be refused, and when they are taken again.
+    #[inline]
+    pub fn report(&mut self) {
+        if self.failure.is_none() {
+            if std::mem::take(&mut self.has_reported_failure) {
+                tracing::info!("the log has room again");
+            }
+        } else if !self.has_reported_failure
+            && let Some(error) = self.lasting_failure()
+        {
+            tracing::error!("{error}; writes that do not fit are refused until there is room");
+            self.has_reported_failure = true;
+        }
+    }
+
+    /// Records how far the log has got, and gives back the space that only a running server needs.
     pub fn close(self, progress: &Progress) -> Result {
+        let dir = &self.dir;
+        dir.space()
+            .remove_snapshot_reserve(&*dir.disk, self.shard)?;
         let Some(Stock::Spare(spare)) = self.stock else {
             return Ok(());
         };
         let spare = spare.map(|spare| spare.listing.id);
-        self.dir.update(self.shard, None, |files| {
+        dir.update(self.shard, None, |files| {
             files.note(progress);
             files.is_closed = true;
             files.segments.retain(|segment| Some(segment.id) != spare);
         })
-    }
-}
-
-/// Gets the log a segment to write to. A failure loses nothing, so it is tried again later.
-pub struct SegmentJob {
-    dir: Arc<DataDir>,
-    shard: usize,
-    usual_len: u64,
-    wanted_len: u64,
-    progress: Progress,
-    stock: Stock,
-}
-
-pub struct SegmentDone {
-    job: SegmentJob,
-    result: Result<Option<Box<Writer>>>,
-}
-
-impl SegmentJob {
-    pub fn run(mut self) -> SegmentDone {
-        SegmentDone {
-            result: self.restock(),
-            job: self,
-        }
-    }
-
-    fn restock(&mut self) -> Result<Option<Box<Writer>>> {
-        if let Stock::Recovered(resume) = &mut self.stock {
-            let writer = resume.carry_out(&self.dir, self.shard, self.usual_len)?;
-            self.stock = Stock::Spare(None);
-            return Ok(Some(Box::new(writer)));
-        }
-        // The usual one first, so that a huge record for which there is no room starves no other.
-        // A waiting command is run again, and its record may have grown by then.
-        for (len, surplus) in [(self.usual_len, 0), (self.wanted_len, self.wanted_len / 4)] {
-            let replaced = match &self.stock {
-                Stock::Spare(Some(spare)) if spare.listing.len >= len => continue,
-                Stock::Spare(Some(spare)) => Some(spare.listing.id),
-                _ => None,
-            };
-            let (segment, new) = WritableSegment::create(&self.dir, self.shard, len + surplus)?;
-            let listed = self
-                .dir
-                .update(self.shard, Some((FileKind::Segment, new)), |files| {
-                    files.note(&self.progress);
-                    files.segments.retain(|listed| Some(listed.id) != replaced);
-                    files.segments.push(segment.listing);
-                });
-            if self.dir.is_in_doubt() {
-                // Recovery may find either manifest, and neither spare is in both.
-                self.stock = Stock::Spare(None);
-            }
-            listed?;
-            self.stock = Stock::Spare(Some(segment));
-        }
-        Ok(None)
     }
 }

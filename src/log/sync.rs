@@ -92,7 +92,10 @@ impl SyncJob {
             last.segment
                 .zero_ahead(last.offset + last.bytes.len() as u64)?;
         }
-        let sync = |segment: &WritableSegment| segment.file.sync().trying_to("sync", &segment.path);
-        self.segments.iter().try_for_each(sync)
+        for segment in &self.segments {
+            segment.file.sync().trying_to("sync", &segment.path)?;
+            segment.check_in_place()?;
+        }
+        Ok(())
     }
 }

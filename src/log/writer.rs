@@ -71,6 +71,10 @@ impl Writer {
         }
     }
 
+    pub fn segment(&self) -> &WritableSegment {
+        &self.segment
+    }
+
     #[inline]
     pub fn room(&self) -> u64 {
         self.segment.listing.len - self.offset - self.buffer.len() as u64

@@ -7,7 +7,7 @@ use crate::log::{
     DataDir, FileKind, Folder, Lineage, LogCopy, Manifest, NewFile, Result, ShardFiles,
     SnapshotFile,
 };
-use crate::snapshot::{SYNC_EVERY_BYTES, SnapshotReader, digest_of};
+use crate::snapshot::{SYNC_EVERY_BYTES, SnapshotReader, digest_of, reclaim};
 
 /// Dropping it removes its files.
 pub struct FullCopy {
@@ -42,9 +42,17 @@ impl FullCopy {
     pub fn add(&mut self, piece: &[u8]) -> Result {
         let (new, len) = match &mut self.unfinished {
             Some(unfinished) => unfinished,
-            none => none.insert((self.dir.create(self.finished.len())?, 0)),
+            none => {
+                let space = self.dir.space();
+                none.insert((space.create_snapshot(&self.dir, self.finished.len())?, 0))
+            }
         };
-        new.write_at(*len, piece)?;
+        // The copy replaces the history, so that may as well go now.
+        while let Err(error) = new.write_at(*len, piece) {
+            if !error.is_disk_full() || reclaim(&self.dir)? == 0 {
+                return Err(error);
+            }
+        }
         *len += piece.len() as u64;
         match *len % SYNC_EVERY_BYTES < piece.len() as u64 {
             true => new.sync(),
@@ -55,7 +63,8 @@ impl FullCopy {
     /// Makes sure that it loads, while the old data is still there.
     pub fn end_snapshot(&mut self) -> Result {
         let (shard, no_files) = (self.finished.len(), ShardFiles::default());
-        let check = |(mut new, _): (NewFile, u64)| {
+        let check = |(mut new, len): (NewFile, u64)| {
+            new.truncate(len)?;
             self.folder.finish(shard, FileKind::Snapshot, &mut new)?;
             let log = self.folder.shard(shard, &no_files);
             let listing = SnapshotReader::open_unlisted(log, new.id, None)?.listing;

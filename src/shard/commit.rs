@@ -3,7 +3,7 @@
 use super::growth::Growth;
 use super::journal::NoRoom;
 use super::{Session, Shard};
-use crate::record::{Cause, Change, Op, OpBuffer};
+use crate::record::{Cause, Change, Op, OpBuffer, adds_data};
 use crate::store::{DueKey, Keyspace, UndoLog, apply};
 
 /// How many expired fields of a hash a mere read removes.
@@ -28,10 +28,12 @@ impl Shard {
         if let Err(no_room) = self.reserve_for_draft() {
             return self.abandon(no_room);
         }
-        if !self.removals.is_empty() {
-            apply_since(&mut self.keyspace, &self.removals, 0, None);
-        }
-        apply_since(&mut self.keyspace, &self.draft.ops, 0, None);
+        self.applying(|shard| {
+            if !shard.removals.is_empty() {
+                apply_since(&mut shard.keyspace, &shard.removals, 0, None);
+            }
+            apply_since(&mut shard.keyspace, &shard.draft.ops, 0, None);
+        });
         self.host.stats.expired_on_access += expired_keys;
         Ok(self.append())
     }
@@ -52,8 +54,20 @@ impl Shard {
 
     /// There must be room for them, and no draft.
     pub(super) fn commit_removals(&mut self) {
-        apply_since(&mut self.keyspace, &self.removals, 0, None);
+        self.applying(|shard| apply_since(&mut shard.keyspace, &shard.removals, 0, None));
         self.append();
+    }
+
+    /// Runs `apply_ops`, and counts its time towards what a restart would need to replay the log.
+    #[inline]
+    pub(super) fn applying<T>(&mut self, apply_ops: impl FnOnce(&mut Self) -> T) -> T {
+        let start_micros = self.host.clock.coarse_micros();
+        let result = apply_ops(self);
+        let micros = self.host.clock.coarse_micros() - start_micros;
+        if micros > 0 {
+            self.host.journal.note_apply_time(micros);
+        }
+        result
     }
 
     /// False if `take_due` would certainly find nothing.
@@ -131,7 +145,10 @@ impl Shard {
         match self.removals.len() + self.draft.ops.len() {
             0 => Ok(()),
             _ if self.tap.as_ref().is_some_and(|tap| tap.is_full()) => Err(NoRoom::Yet),
-            bytes => self.host.journal.reserve(bytes),
+            bytes => {
+                let adds_data = || adds_data(self.draft.ops.bytes());
+                self.host.journal.reserve(bytes, adds_data)
+            }
         }
     }
 

@@ -22,8 +22,12 @@ impl Shard {
         if let Some(edit) = slot_edit {
             self.await_other_half(edit)?;
         }
-        self.host.journal.reserve_despite_ban(record.ops.len())?;
-        let has_bookkeeping = self.apply_copied(record.ops).map_err(|fault| {
+        let adds_data = || record::adds_data(record.ops);
+        self.host
+            .journal
+            .reserve_despite_ban(record.ops.len(), adds_data)?;
+        let applied = self.applying(|shard| shard.apply_copied(record.ops));
+        let has_bookkeeping = applied.map_err(|fault| {
             self.commons().seats[self.index()]
                 .is_memory_in_doubt
                 .store(true, Release);

@@ -99,7 +99,7 @@ impl Shard {
         let mut ops = OpBuffer::default();
         ops.push(&Op::of_shard(b"", TokenEdit::RaiseFloor(drawn + LEAD)));
         // Without room there is no grant either, and the next one tries again.
-        if self.host.journal.reserve(ops.len()).is_ok() {
+        if self.host.journal.reserve(ops.len(), || false).is_ok() {
             apply_since(&mut self.keyspace, &ops, 0, None);
             self.host.journal.append(ops.bytes(), self.now_micros);
             let sequence = self.last_sequence();

@@ -12,6 +12,9 @@ use crate::log::{self, Log, Shortage, StorageError};
 use crate::record::{OpBuffer, Record};
 use crate::store::Keyspace;
 
+/// A longer time is taken to be a pause of the whole process.
+const APPLY_MICROS_MAX: u64 = 1_000_000;
+
 pub enum NoRoom {
     /// The disk is behind, and will catch up.
     Yet,
@@ -89,20 +92,29 @@ impl Journal {
     }
 
     /// Makes sure that a record with `op_bytes` of ops, its expiries included, can be appended.
+    /// `adds_data` is asked only on a full disk, which still takes deletions.
     #[inline]
-    pub fn reserve(&mut self, op_bytes: usize) -> Result<(), NoRoom> {
+    pub fn reserve(
+        &mut self,
+        op_bytes: usize,
+        adds_data: impl FnOnce() -> bool,
+    ) -> Result<(), NoRoom> {
         match &self.ban {
             Some(ban) => Err(NoRoom::Refused(ban.clone())),
-            None => self.reserve_despite_ban(op_bytes),
+            None => self.reserve_despite_ban(op_bytes, adds_data),
         }
     }
 
     #[inline]
-    pub fn reserve_despite_ban(&mut self, op_bytes: usize) -> Result<(), NoRoom> {
+    pub fn reserve_despite_ban(
+        &mut self,
+        op_bytes: usize,
+        adds_data: impl FnOnce() -> bool,
+    ) -> Result<(), NoRoom> {
         if !self.owed.is_empty() {
             self.pay()?;
         }
-        self.find_room(op_bytes)
+        self.find_room(op_bytes, adds_data)
     }
 
     /// Gives the number that the record has, or will have.
@@ -120,7 +132,7 @@ impl Journal {
     #[cold]
     pub fn pay(&mut self) -> Result<(), NoRoom> {
         while let Some(len) = self.owed.front().map(|(ops, _)| ops.len()) {
-            self.find_room(len)?;
+            self.find_room(len, || false)?;
             let (ops, time_micros) = self.owed.pop_front().expect("there is a first");
             self.append(ops.bytes(), time_micros);
         }
@@ -128,7 +140,11 @@ impl Journal {
     }
 
     #[inline]
-    fn find_room(&mut self, op_bytes: usize) -> Result<(), NoRoom> {
+    fn find_room(
+        &mut self,
+        op_bytes: usize,
+        adds_data: impl FnOnce() -> bool,
+    ) -> Result<(), NoRoom> {
         #[cfg(any(test, feature = "fuzzing"))]
         if self.refuses_writes {
             return Err(NoRoom::Refused(CommandError::fixed("MISCONF full")));
@@ -139,10 +155,11 @@ impl Journal {
         };
         // The surplus is for the headers of expiries that take several records.
         let op_bytes = op_bytes + op_bytes / 1024;
-        log.reserve(op_bytes).map_err(|shortage| match shortage {
-            Shortage::Passing => NoRoom::Yet,
-            Shortage::Lasting(cause) => NoRoom::Refused(misconf(cause)),
-        })
+        log.reserve(op_bytes, adds_data)
+            .map_err(|shortage| match shortage {
+                Shortage::Passing => NoRoom::Yet,
+                Shortage::Lasting(cause) => NoRoom::Refused(misconf(cause)),
+            })
     }
 
     #[inline]
@@ -230,8 +247,18 @@ impl Journal {
         }
     }
 
-    /// Says whether this released or lost any record.
-    pub fn flush(&mut self, now_ms: u64, start: &mut impl FnMut(Job)) -> bool {
+    /// Counts the time that applying some ops has taken, since a restart would take it again.
+    #[inline]
+    pub fn note_apply_time(&mut self, micros: u64) {
+        if let Some(storage) = &mut self.storage {
+            storage
+                .checkpoints
+                .note_apply_time(micros.min(APPLY_MICROS_MAX));
+        }
+    }
+
+    /// Says whether this released or lost any record. The data takes `data_bytes` in memory.
+    pub fn flush(&mut self, now_ms: u64, data_bytes: u64, start: &mut impl FnMut(Job)) -> bool {
         if !self.owed.is_empty() {
             self.pay_if_possible();
         }
@@ -242,10 +269,11 @@ impl Journal {
             return false;
         };
         let before = (log.released(), log.failure().is_some());
-        let checkpoint = checkpoints.poll(log, self.last_sequence, now_ms);
+        let checkpoint = checkpoints.poll(log, data_bytes, now_ms);
+        let snapshot_bytes = checkpoints.snapshot_bytes_max(log.appended_bytes(), data_bytes);
         let jobs = [
             log.flush(now_ms).map(Job::Sync),
-            log.segment_job(now_ms).map(Job::Segment),
+            log.segment_job(now_ms, snapshot_bytes).map(Job::Segment),
             checkpoint.map(Job::Checkpoint),
         ];
         jobs.into_iter().flatten().for_each(start);

@@ -266,10 +266,8 @@ impl Shard {
             self.host.waiters.ring_alarms(self.now_micros / 1000);
             self.serve_waiters();
         }
-        let has_moved = self
-            .host
-            .journal
-            .flush(self.host.clock.elapsed_ms(), &mut start);
+        let (now_ms, data_bytes) = (self.host.clock.elapsed_ms(), self.charged_bytes() as u64);
+        let has_moved = self.host.journal.flush(now_ms, data_bytes, &mut start);
         let garbage = self.keyspace.take_garbage();
         if !garbage.is_empty() {
             start(Job::Free(garbage));

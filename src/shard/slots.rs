@@ -102,7 +102,7 @@ impl Shard {
 
     /// Fails unless a small record could be logged now.
     pub fn check_log(&mut self) -> Result<(), NoRoom> {
-        self.host.journal.reserve(256)
+        self.host.journal.reserve(256, || true)
     }
 
     pub fn expect_slots(&mut self, slots: SlotRange) -> Result<(), NoRoom> {
@@ -123,10 +123,12 @@ impl Shard {
         if self.config().memory_budget().is_some_and(is_too_much) || !self.make_room()? {
             return Err(refusal("the keys do not fit into the memory budget"));
         }
-        self.host.journal.reserve(ops.len())?;
+        self.host.journal.reserve(ops.len(), || true)?;
         let (own, bytes_before) = (self.keyspace.tally(0), self.charged_bytes());
-        let applied = record::ops(ops).try_for_each(|op| {
-            apply_import(&mut self.keyspace, op.expect("the source sends whole ops"))
+        let applied = self.applying(|shard| {
+            record::ops(ops).try_for_each(|op| {
+                apply_import(&mut shard.keyspace, op.expect("the source sends whole ops"))
+            })
         });
         (self.keyspace).count_hidden(self.keyspace.database(0).tally() - own);
         *taken_bytes = (*taken_bytes + self.charged_bytes()).saturating_sub(bytes_before);

@@ -15,7 +15,7 @@ use crate::commands::{Host, Role, Standing, SyncHistograms, Users, check_keys};
 use crate::config::{ClusterMap, Config, Durability};
 use crate::log::{Access, DataDir, Disk, Log, LogSettings, Result, StorageError};
 use crate::record::{Handover, SlotEdit};
-use crate::snapshot::{Recovered, recover};
+use crate::snapshot::{Recovered, reclaim, recover_all};
 use crate::store::{Keyspace, Ledger};
 
 /// What a server takes from outside, so that a test can supply and replay it.
@@ -110,8 +110,8 @@ impl Setup<'_> {
     /// Changes no file before it has found all shards whole.
     fn load(&self, dir: &Arc<DataDir>, access: Access) -> Result<Vec<(Keyspace, Journal)>> {
         let (config, mut shards) = (self.config, Vec::new());
-        for shard in 0..config.shards {
-            let recovered = recover(dir, shard, self.recovery_threads, access)?;
+        for (shard, recovered) in recover_all(dir, self.recovery_threads, access).enumerate() {
+            let recovered = recovered?;
             let keyspace = &recovered.keyspace;
             keyspace
                 .ledger()
@@ -143,6 +143,7 @@ impl Setup<'_> {
             syncs_each_write: config.durability == Durability::Always,
             loss_window_ms: (config.durability == Durability::Everysec)
                 .then_some(config.wal_sync_interval_ms),
+            reclaim,
         };
         let checkpoints = Checkpoints::new(config, &recovered, self.clock.elapsed_ms());
         let (keyspace, last) = (recovered.keyspace, recovered.last);
@@ -154,8 +155,17 @@ impl Setup<'_> {
             whose.unwrap_or_default(),
             last.mark.sequence
         );
+        let data_bytes = keyspace.memory_bytes(config.databases) as u64;
+        let snapshot_bytes = checkpoints.snapshot_bytes_max(0, data_bytes);
         let storage = Storage {
-            log: Log::resume(dir.clone(), shard, settings, recovered.resume, last)?,
+            log: Log::resume(
+                dir.clone(),
+                shard,
+                settings,
+                recovered.resume,
+                last,
+                snapshot_bytes,
+            )?,
             checkpoints,
             marks: settings.syncs_each_write.then(Marks::new),
             recovered_records,
@@ -315,7 +325,7 @@ mod tests {
             let (mut rig, mut ops) = (Rig::new(config(Durability::Always)), OpBuffer::default());
             rig.ask("SET key value");
             ops.push(&Op::of_shard(b"missing", KeyEdit::SetDeadline(None)));
-            assert!(rig.shard.host.journal.reserve(ops.len()).is_ok());
+            assert!(rig.shard.host.journal.reserve(ops.len(), || true).is_ok());
             rig.shard.host.journal.append(ops.bytes(), 0);
             (0..later_records).for_each(|key| _ = rig.ask(&format!("SET {key} value")));
             rig.settle();

@@ -82,12 +82,12 @@ impl Shard {
                     .expect("an expiry fits its key");
             }
         }
-        apply_since(
-            &mut self.keyspace,
-            &self.draft.ops,
-            ops_start,
-            Some(&mut steps.undo),
-        );
+        if self.draft.ops.len() > ops_start {
+            let undo = Some(&mut steps.undo);
+            self.applying(|shard| {
+                apply_since(&mut shard.keyspace, &shard.draft.ops, ops_start, undo)
+            });
+        }
         if let Some((growth, start)) = steps.growth.as_mut().zip(start) {
             self.measure_step(growth, start, &steps.undo);
         }

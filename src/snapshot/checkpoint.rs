@@ -17,7 +17,9 @@ pub struct CheckpointDone(pub Result<SnapshotFile>);
 
 impl CheckpointJob {
     pub fn run(self) -> CheckpointDone {
-        CheckpointDone(self.publish())
+        let published = self.publish();
+        self.dir.space().end_checkpoint();
+        CheckpointDone(published)
     }
 
     fn publish(&self) -> Result<SnapshotFile> {
@@ -27,7 +29,8 @@ impl CheckpointJob {
         let log = dir.shard(shard, &files);
         let ((snapshot, new, bookkeeping), damaged) =
             with_newest_intact(&files, u64::MAX, |base| {
-                fold(log, base, self.target, dir, 0)
+                let output = dir.space().create_snapshot(dir, shard)?;
+                fold(log, base, self.target, dir, output, 0)
             })?;
         dir.update(shard, Some((FileKind::Snapshot, new)), |files| {
             files.note(&self.progress);

@@ -5,56 +5,40 @@ use std::collections::HashSet;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::format::{SnapshotReader, SnapshotWriter};
-use super::route::Routed;
+use super::partitioned::PartitionedLog;
 use super::{apply_stored, position_of};
-use crate::log::{Folder, NewFile, Position, Result, SnapshotFile, StoredShard, Tail, Verdict};
-use crate::record::{self, Cause, Op, PARTITIONS, TokenEdit};
+use crate::log::{Folder, NewFile, Position, Result, SnapshotFile, StoredShard};
+use crate::record::{Cause, Op, PARTITIONS, TokenEdit};
 use crate::store::{Keyspace, apply};
 
-/// Writes the snapshot at `target` into a folder of the same history. The caller publishes it. Also
-/// gives a keyspace with the snapshot's bookkeeping, and no keys. Its floor for tokens is at least
-/// `token_floor`.
+/// Writes the snapshot at `target` into `output`, a new file in a folder of the same history. The
+/// caller publishes it. Also gives a keyspace with the snapshot's bookkeeping, and no keys. Its
+/// floor for tokens is at least `token_floor`.
 pub fn fold(
     log: StoredShard,
     base: Option<SnapshotFile>,
     target: Position,
     into: &Folder,
+    output: NewFile,
     token_floor: u64,
 ) -> Result<(SnapshotFile, NewFile, Keyspace)> {
-    let mut tail = Tail::after(position_of(base));
+    let start = position_of(base);
     let mut base = base
         .map(|base| SnapshotReader::open(log, base))
         .transpose()?;
-
     let bookkeeping = base.as_ref().map(SnapshotReader::bookkeeping);
     let mut bookkeeping = bookkeeping.transpose()?.unwrap_or_default();
     let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(token_floor));
     apply(&mut bookkeeping, &floor, None).expect("any floor fits");
-    let mut routed = Routed::new(into.create(log.shard)?);
-    tail.read_to(log, target.mark, |record| -> Verdict {
-        for op in record::ops(record.ops) {
-            let (op, envelope) = match op.and_then(|op| Ok((op, op.envelope()?))) {
-                Ok(both) => both,
-                Err(error) => return Ok(Err(error.to_string())),
-            };
-            if (envelope.is_bookkeeping() || envelope.is_shard_wide())
-                && let Err(fault) = apply_stored(&mut bookkeeping, op)
-            {
-                return Ok(Err(fault));
-            }
-            if !envelope.is_bookkeeping() {
-                routed.push(op, envelope)?;
-            }
-        }
-        Ok(Ok(()))
-    })?;
+    let mut ops = PartitionedLog::new(log, start, target.mark, into, output.path.clone());
+    ops.scan(|op| apply_stored(&mut bookkeeping, op))?;
 
-    let mut out = SnapshotWriter::create(into, log.shard, target)?;
+    let mut out = SnapshotWriter::over(output, into.identity, log.shard, target)?;
     out.set_bookkeeping(bookkeeping.describe_bookkeeping());
     for partition in 0..PARTITIONS {
         out.begin_partition(partition)?;
-        if !routed.is_empty(partition) {
-            fold_partition(partition, base.as_mut(), &routed, &mut out)?;
+        if !ops.is_empty(partition) {
+            fold_partition(partition, base.as_mut(), &mut ops, &mut out)?;
         } else if let Some(base) = &mut base {
             out.copy_partition(base)?;
         }
@@ -67,26 +51,26 @@ pub fn fold(
 fn fold_partition(
     partition: usize,
     base: Option<&mut SnapshotReader>,
-    routed: &Routed,
+    ops: &mut PartitionedLog,
     out: &mut SnapshotWriter,
 ) -> Result {
     let mut keyspace = Keyspace::default();
     if let Some(base) = base {
         // Two keys with one hash only cost the load of a key that could have been copied.
         let mut touched = HashSet::<_, foldhash::fast::RandomState>::default();
-        routed.read(partition, |op| {
+        ops.read(partition, |op| {
             touched.insert(xxh3_64(
                 op.envelope().map_err(|error| error.to_string())?.key,
             ));
             Ok(())
         })?;
-        let is_touched = |key| routed.has_shard_wide() || touched.contains(&key);
+        let is_touched = |key| ops.has_shard_wide() || touched.contains(&key);
         base.read_partition(partition, |op| match op.envelope() {
             Ok(envelope) if !is_touched(xxh3_64(envelope.key)) => out.push_raw(op).map(Ok),
             _ => Ok(apply_stored(&mut keyspace, op)),
         })?;
     }
-    routed.read(partition, |op| apply_stored(&mut keyspace, op))?;
+    ops.read(partition, |op| apply_stored(&mut keyspace, op))?;
 
     for (db, database) in keyspace.databases() {
         for entry in database.iter() {

@@ -13,9 +13,19 @@ use crate::store::{Keyspace, PREFETCH_MAX};
 
 const MAGIC: &[u8; 8] = b"RUVIOSNP";
 const CHUNK_BYTES: usize = 256 << 10;
+/// What a chunk takes beside its ops: the headers of its zstd frame, and its entry in the index.
+const CHUNK_OVERHEAD_BYTES: u64 = 48;
 const COMPRESSION_LEVEL: i32 = 1;
 /// Syncing as we go keeps the disk's queue short for the log's own syncs.
 pub const SYNC_EVERY_BYTES: u64 = 4 << 20;
+
+/// The most that a snapshot takes, if the data takes `data_bytes` in memory and the last snapshot
+/// and the log after it take `stored_bytes`.
+pub fn snapshot_bytes_max(data_bytes: u64, stored_bytes: u64) -> u64 {
+    // A run of zeros costs the log nothing, and a snapshot a little for each chunk.
+    let body_bytes = data_bytes.min(stored_bytes + data_bytes / 1024);
+    body_bytes + body_bytes / 64 + PARTITIONS as u64 * CHUNK_OVERHEAD_BYTES
+}
 
 #[derive(Serialize, Deserialize)]
 struct Index {
@@ -255,12 +265,21 @@ pub struct SnapshotWriter {
 
 impl SnapshotWriter {
     pub fn create(dir: &Folder, shard: usize, position: Position) -> Result<Self> {
-        let new = dir.create(shard)?;
+        Self::over(dir.create(shard)?, dir.identity, shard, position)
+    }
+
+    /// Writes into `new`, which may have space allocated beyond what the snapshot will take.
+    pub fn over(
+        new: NewFile,
+        identity: [u8; 16],
+        shard: usize,
+        position: Position,
+    ) -> Result<Self> {
         new.write_at(0, MAGIC)?;
         let compressor =
             zstd::bulk::Compressor::new(COMPRESSION_LEVEL).trying_to("compress", &new.path)?;
         let index = Index {
-            identity: dir.identity,
+            identity,
             shard: shard as u32,
             position,
             shard_ops: Vec::new(),
@@ -353,6 +372,7 @@ impl SnapshotWriter {
         let listing = self
             .index
             .listing(self.new.id, self.len + ending.len() as u64);
+        self.new.truncate(listing.len)?;
         Ok((listing, self.new))
     }
 }

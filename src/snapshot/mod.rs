@@ -4,7 +4,9 @@ mod base;
 mod checkpoint;
 mod fold;
 mod format;
+mod partitioned;
 mod queue;
+mod reclaim;
 mod recovery;
 mod replay;
 mod retention;
@@ -13,8 +15,11 @@ mod route;
 pub use base::Base;
 pub use checkpoint::{CheckpointDone, CheckpointJob};
 pub use fold::fold;
-pub use format::{SYNC_EVERY_BYTES, SnapshotReader, SnapshotWriter, check_base};
-pub use recovery::{Recovered, recover};
+pub use format::{
+    SYNC_EVERY_BYTES, SnapshotReader, SnapshotWriter, check_base, snapshot_bytes_max,
+};
+pub use reclaim::reclaim;
+pub use recovery::{Recovered, recover_all};
 pub use replay::{Replay, digest_of};
 pub use retention::Retention;
 pub use route::Routed;

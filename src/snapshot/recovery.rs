@@ -1,5 +1,7 @@
 //! What a starting server makes of a shard's files. It changes none of them.
 
+use std::time::{Duration, Instant};
+
 use super::{Replay, position_of, with_newest_intact};
 use crate::log::{
     Access, DataDir, Position, Result, Resume, SnapshotFile, StoredShard, Survey, check_strays,
@@ -15,10 +17,28 @@ pub struct Recovered {
     pub has_damaged_snapshot: bool,
     /// The size of the segments that were replayed.
     pub replayed_bytes: u64,
+    /// How long the replay took, after the snapshot was loaded.
+    pub replay_time: Duration,
     pub resume: Resume,
 }
 
-pub fn recover(dir: &DataDir, shard: usize, cores: usize, access: Access) -> Result<Recovered> {
+/// Recovers the shards side by side, since the ops on one key can be replayed by only one thread.
+pub fn recover_all(
+    dir: &DataDir,
+    cores: usize,
+    access: Access,
+) -> impl Iterator<Item = Result<Recovered>> {
+    let shards = dir.manifest().shards.len();
+    let recover = move |shard| recover(dir, shard, cores.div_ceil(shards), access);
+    let results = std::thread::scope(|scope| {
+        let threads = Vec::from_iter((0..shards).map(|shard| scope.spawn(move || recover(shard))));
+        let results = threads.into_iter().map(|thread| thread.join());
+        Vec::from_iter(results.map(|result| result.expect("no loader panics")))
+    });
+    results.into_iter()
+}
+
+fn recover(dir: &DataDir, shard: usize, cores: usize, access: Access) -> Result<Recovered> {
     let files = dir.files(shard);
     let log = StoredShard {
         access,
@@ -26,11 +46,15 @@ pub fn recover(dir: &DataDir, shard: usize, cores: usize, access: Access) -> Res
     };
     let survey = Survey::take(log)?;
     check_strays(log, survey.last().sequence)?;
-    let ((replay, snapshot), damaged) = with_newest_intact(&files, u64::MAX, |snapshot| {
-        let mut replay = Replay::load(log, snapshot, cores)?;
+    let attempt = |snapshot| {
+        // A snapshot that does not load must not be the one for which history is dropped.
+        let mut replay =
+            Replay::load(log, snapshot, cores).inspect_err(|it| dir.note_damage(it))?;
+        let replay_start = Instant::now();
         replay.advance_to(survey.last())?;
-        Ok((replay, snapshot))
-    })?;
+        Ok((replay, snapshot, replay_start.elapsed()))
+    };
+    let ((replay, snapshot, replay_time), damaged) = with_newest_intact(&files, u64::MAX, attempt)?;
     let ends = survey.runs.iter().map(|run| run.end);
     let replayed = ends.filter(|end| end.last.sequence > position_of(snapshot).mark.sequence);
     Ok(Recovered {
@@ -39,6 +63,7 @@ pub fn recover(dir: &DataDir, shard: usize, cores: usize, access: Access) -> Res
         snapshot,
         has_damaged_snapshot: !damaged.is_empty(),
         replayed_bytes: replayed.map(|end| end.end).sum(),
+        replay_time,
         resume: Resume::plan(log, survey)?,
     })
 }

@@ -1,5 +1,7 @@
 //! Deals a stretch of the log into partitions, through a scratch file so that memory stays small.
 
+use std::path::PathBuf;
+
 use crate::log::{Context, NewFile, Result, StorageError};
 use crate::record::{self, Envelope, OpBuffer, PARTITIONS, RawOp, codec, partition_of};
 
@@ -7,7 +9,10 @@ const BLOCK_BYTES: usize = 24 << 10;
 
 pub struct Routed {
     partitions: Vec<Partition>,
-    scratch: NewFile,
+    /// `None` if all ops stay in memory.
+    scratch: Option<NewFile>,
+    /// The file that errors name.
+    place: PathBuf,
     scratch_len: u64,
     /// These reach every partition, but are kept once.
     shard_wide: OpBuffer,
@@ -29,12 +34,22 @@ struct Block {
 
 impl Routed {
     pub fn new(scratch: NewFile) -> Self {
+        let place = scratch.path.clone();
+        Self {
+            scratch: Some(scratch),
+            ..Self::in_memory(place)
+        }
+    }
+
+    /// One without a scratch file. The caller bounds what it pushes.
+    pub fn in_memory(place: PathBuf) -> Self {
         let partitions = std::iter::repeat_with(Partition::default)
             .take(PARTITIONS)
             .collect();
         Self {
             partitions,
-            scratch,
+            scratch: None,
+            place,
             scratch_len: 0,
             shard_wide: OpBuffer::default(),
         }
@@ -48,8 +63,10 @@ impl Routed {
         let Partition { blocks, rest } = &mut self.partitions[partition_of(envelope.key)];
         codec::encode(&self.shard_wide.len(), rest);
         rest.extend_from_slice(op.bytes());
-        if rest.len() >= BLOCK_BYTES {
-            self.scratch.write_at(self.scratch_len, rest)?;
+        if rest.len() >= BLOCK_BYTES
+            && let Some(scratch) = &self.scratch
+        {
+            scratch.write_at(self.scratch_len, rest)?;
             blocks.push(Block {
                 offset: self.scratch_len,
                 len: rest.len(),
@@ -62,16 +79,6 @@ impl Routed {
         Ok(())
     }
 
-    /// Whether there is an op that can touch any key, such as a flush.
-    pub fn has_shard_wide(&self) -> bool {
-        !self.shard_wide.is_empty()
-    }
-
-    pub fn is_empty(&self, partition: usize) -> bool {
-        let Partition { blocks, rest } = &self.partitions[partition];
-        blocks.is_empty() && rest.is_empty() && !self.has_shard_wide()
-    }
-
     /// Visits a partition's ops in log order. If `visit` finds fault with one, that is an error.
     pub fn read(
         &self,
@@ -79,7 +86,7 @@ impl Routed {
         mut visit: impl FnMut(RawOp) -> std::result::Result<(), String>,
     ) -> Result {
         let Partition { blocks, rest } = &self.partitions[partition];
-        let path = &self.scratch.path;
+        let path = &self.place;
         let mut shard_wide_done = 0;
         let mut visit_after = |shard_wide_len: usize, op: Option<RawOp>| {
             let earlier = &self.shard_wide.bytes()[shard_wide_done..shard_wide_len];
@@ -103,7 +110,8 @@ impl Routed {
         let mut bytes = Vec::new();
         for block in blocks {
             bytes.resize(block.len, 0);
-            self.scratch
+            let scratch = self.scratch.as_ref().expect("it has taken the block");
+            scratch
                 .file
                 .read_at(block.offset, &mut bytes)
                 .trying_to("read", path)?;

@@ -1,6 +1,7 @@
 //! Folds a stopped directory's whole log into one snapshot.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -9,10 +10,10 @@ use super::stored::Stored;
 use super::{Error, Result, ShardDigest, Tools};
 use crate::log::layout::{CLUSTER, MANIFEST};
 use crate::log::{
-    self, Context, DataDir, FileKind, Folder, LogCopy, NewFile, Position, Resume, ShardFiles,
-    SnapshotFile, StorageError, StoredShard, Survey,
+    self, Context, DataDir, FileKind, Folder, LockedDir, LogCopy, Manifest, NewFile, Position,
+    Resume, ShardFiles, SnapshotFile, StorageError, StoredShard, Survey,
 };
-use crate::snapshot::{digest_of, fold, with_newest_intact};
+use crate::snapshot::{digest_of, fold, reclaim, with_newest_intact};
 use crate::store::Digest;
 
 #[derive(Debug, Serialize)]
@@ -32,7 +33,39 @@ impl Tools {
 
     /// With `shard_count`, it then deals the keys to that many shards.
     pub fn compact_into(&self, root: &Path, shard_count: Option<usize>) -> Result<Compaction> {
-        let lock = self.lock_data(root, "compact")?;
+        let lock: Arc<dyn LockedDir> = self.lock_data(root, "compact")?.into();
+        match self.compact_locked(root, lock.clone(), shard_count) {
+            Err(Error::Storage(error)) if error.is_disk_full() => {
+                let dropped_bytes = self.drop_history(root, lock.clone())?;
+                if dropped_bytes == 0 {
+                    return Err(error.into());
+                }
+                let mut compaction = self.compact_locked(root, lock, shard_count)?;
+                compaction.bytes_before += dropped_bytes;
+                Ok(compaction)
+            }
+            compacted => compacted,
+        }
+    }
+
+    /// Drops ahead of time what the compaction would drop at its end, and gives the size of that.
+    fn drop_history(&self, root: &Path, lock: Arc<dyn LockedDir>) -> Result<u64> {
+        let manifest = Manifest::read(&*self.disk, root)?;
+        let folder = self.folder(root, MANIFEST, manifest.identity);
+        let dir = DataDir::new(folder, lock, manifest)?;
+        let mut dropped_bytes = 0;
+        while let bytes @ 1.. = reclaim(&dir)? {
+            dropped_bytes += bytes;
+        }
+        Ok(dropped_bytes)
+    }
+
+    fn compact_locked(
+        &self,
+        root: &Path,
+        lock: Arc<dyn LockedDir>,
+        shard_count: Option<usize>,
+    ) -> Result<Compaction> {
         let names = self.disk.list(root).trying_to("list", root)?;
         if shard_count.is_some() && names.contains(&CLUSTER.into()) {
             let reason = "is in a cluster, whose map deals its slots. Add a group with that many \
@@ -55,6 +88,9 @@ impl Tools {
         });
         let (surveys, ends): (Vec<_>, Vec<_>) = ends.collect::<log::Result<_>>()?;
         let owners = Owners::at(&stored, span, &ends)?;
+        for shard in stored.shards() {
+            dir.space().remove_reserves(&*dir.disk, shard)?;
+        }
         for (shard, (survey, end)) in surveys.into_iter().zip(ends).enumerate() {
             let log = stored.log(span, shard);
             dir.remove_strays(shard)?;
@@ -96,7 +132,7 @@ pub fn fold_afresh(
 ) -> log::Result<(ShardFiles, Digest)> {
     let (shard, last) = (log.shard, end.mark.sequence);
     let ((snapshot, new, _), _) = with_newest_intact(log.files, last, |base| {
-        fold(log, base, end, into, token_floor)
+        fold(log, base, end, into, into.create(shard)?, token_floor)
     })?;
     let files = store_afresh(into, shard, (snapshot, new), generation)?;
     let digest = digest_of(into.shard(shard, &files), snapshot, |key| {

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::catalog::{Catalog, Span};
 use super::{Error, Result, Time, Tools};
 use crate::log::layout::{Layout, MANIFEST, UNFINISHED_RESTORE};
+use crate::log::sealed::version_of;
 use crate::log::{self, FileKind, Folder, Manifest, StorageError, StoredShard, check_strays};
 
 pub struct Stored {
@@ -12,6 +13,8 @@ pub struct Stored {
     /// A data directory is one span.
     pub catalog: Catalog,
     pub is_backup: bool,
+    /// The format version of the manifest or the catalog, which is that of its last writer.
+    pub format_version: u32,
     /// When it was opened, by the tools' own clock.
     pub now: Time,
 }
@@ -73,6 +76,7 @@ impl Stored {
             return Err(Error::refusing(root, reason));
         }
         Ok(Self {
+            format_version: version_of(&*tools.disk, &root.join(&name))?,
             folder: tools.folder(root, &name, catalog.identity),
             catalog,
             is_backup: matches!(layout, Layout::Backup(_)),

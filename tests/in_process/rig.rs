@@ -156,6 +156,10 @@ impl Rig {
         done.map(|done| self.shard.complete(done)).is_some()
     }
 
+    pub fn has_checkpoint_job(&self) -> bool {
+        self.checkpoint.is_some()
+    }
+
     /// Runs a job without telling the shard. Up to `group` syncs become one.
     pub fn work(&mut self, lane: Lane, group: usize) -> Option<Done> {
         Some(match lane {

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
 
-use crate::log::{Disk, File, LockedDir, Mapping};
+use crate::log::{Disk, File, LockedDir, Mapping, Volume};
 
 const SECTOR: usize = 512;
 
@@ -237,11 +237,25 @@ impl SimDisk {
         disk
     }
 
+    /// Removes a file or a whole directory behind the server's back.
+    pub fn remove_all(&self, path: &Path) {
+        let state = &mut *self.state();
+        state.names.retain(|name, _| !name.starts_with(path));
+        state.stored_names.retain(|name, _| !name.starts_with(path));
+    }
+
+    /// The files that hold anything, which the reserves of space do not.
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         self.state()
             .named_files()
+            .filter(|(path, _)| !ends_with(path, Some(".reserve")))
             .map(|(path, bytes)| (path.clone(), bytes.clone()))
             .collect()
+    }
+
+    /// The size of those files.
+    pub fn stored_bytes(&self) -> usize {
+        self.files().values().map(Vec::len).sum()
     }
 
     /// The files with this ending, in order.
@@ -309,6 +323,18 @@ impl Disk for SimDisk {
             }
             state.rename(vec![(path.into(), None)]);
             Ok(())
+        })
+    }
+
+    fn volume(&self, _dir: &Path) -> io::Result<Volume> {
+        self.call(|state| {
+            Ok(state
+                .faults
+                .capacity
+                .map_or(Volume::UNLIMITED, |capacity| Volume {
+                    size_bytes: capacity as u64,
+                    available_bytes: capacity.saturating_sub(state.used_bytes()) as u64,
+                }))
         })
     }
 
@@ -393,6 +419,10 @@ impl LockedDir for SimDir {
     fn sync(&self) -> io::Result<()> {
         self.0.sync_dir(&self.1)
     }
+
+    fn is_at(&self, path: &Path) -> io::Result<bool> {
+        self.0.call(|state| Ok(state.check_dir(Some(path)).is_ok()))
+    }
 }
 
 struct SimFile {
@@ -431,6 +461,18 @@ impl File for SimFile {
 
     fn allocate(&self, len: u64) -> io::Result<()> {
         self.disk.call(|state| state.grow(self.inode, len as usize))
+    }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.disk.call(|state| {
+            state.inodes[self.inode].cached.truncate(len as usize);
+            Ok(())
+        })
+    }
+
+    fn is_at(&self, path: &Path) -> io::Result<bool> {
+        self.disk
+            .call(|state| Ok(state.inode(path).is_ok_and(|inode| inode == self.inode)))
     }
 
     fn write_at(&self, offset: u64, mut bytes: &[u8]) -> io::Result<()> {

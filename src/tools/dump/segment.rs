@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::log::layout::MANIFEST;
+use crate::log::sealed::version_of;
 use crate::log::{
     Access, FileKind, Generation, Manifest, Position, Provenance, SegmentFile, ShardFiles,
     SnapshotFile, StorageError,
@@ -68,6 +69,7 @@ impl Tools {
             catalog: Catalog::of_data(manifest, now.0),
             // Like a backup, it does not mind the files that it does not list.
             is_backup: true,
+            format_version: version_of(&*self.disk, path)?,
             now,
         }))
     }

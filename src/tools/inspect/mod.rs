@@ -11,7 +11,6 @@ use super::catalog::Span;
 use super::error::Findings;
 use super::stored::Stored;
 use super::{Coverage, Cursor, Damage, Place, Result, Tools};
-use crate::log::sealed::FORMAT_VERSION;
 use crate::log::{FileKind, Generation};
 
 #[derive(Debug, Serialize)]
@@ -81,7 +80,7 @@ impl Tools {
         }
         Ok(Inspection {
             kind: if stored.is_backup { "backup" } else { "data" },
-            format_version: FORMAT_VERSION,
+            format_version: stored.format_version,
             identity: format!("{:032x}", u128::from_be_bytes(stored.folder.identity)),
             generations: stored.newest().manifest.generations.clone(),
             bytes,

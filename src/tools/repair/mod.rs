@@ -17,6 +17,7 @@ use super::catalog::Catalog;
 use super::stored::Stored;
 use super::{Damage, Error, Event, Place, Result, Time, Tools};
 use crate::log::layout::MANIFEST;
+use crate::log::sealed::FORMAT_VERSION;
 use crate::log::{LockedDir, Verdict};
 use crate::record::{self, Record};
 
@@ -51,6 +52,7 @@ impl Tools {
                     folder: self.folder(root, MANIFEST, manifest.identity),
                     catalog: Catalog::of_data(manifest, 0),
                     is_backup: false,
+                    format_version: FORMAT_VERSION,
                 };
                 (relisted, false)
             }

@@ -70,7 +70,7 @@ fn a_consumer_past_the_limit_is_lost_and_the_disk_does_not_fill() {
     ask(&mut rig, "CHANGES CONSUMER CREATE away");
     for round in 0..60 {
         write(&mut rig, round * 50..(round + 1) * 50);
-        assert!(rig.disk.state().used_bytes() < 70_000);
+        assert!(rig.disk.stored_bytes() < 70_000);
         let is_lost = ask(&mut rig, "CHANGES CONSUMER LIST").contains("lost");
         assert!(is_lost || round < 20);
         let messages = feed(&mut rig, "CONSUMER away VALUES");

@@ -14,7 +14,8 @@ fn overwriting_for_ever_keeps_the_disk_bounded() {
             rig.ask(&format!("SET key:{} {round:0200}", round % 10)),
             "OK"
         );
-        assert!(rig.disk.state().used_bytes() < 80 << 10);
+        assert!(rig.disk.stored_bytes() < 80 << 10);
+        assert!(rig.disk.state().used_bytes() < 120 << 10);
     }
     rig.check_replay();
 }
@@ -148,4 +149,50 @@ fn damage_that_a_fold_finds_stops_writes() {
     assert!(rig.ask("SET a 1").starts_with("-MISCONF"));
     assert_eq!(rig.info("ruvio_persistence_state"), "error");
     assert_eq!(rig.ask("GET key:3"), r#""value:3""#);
+}
+
+#[test]
+fn costly_writes_never_leave_more_than_five_seconds_to_replay() {
+    const APPLY_MS: u64 = 10;
+    for fold_ms in [100, 2000, 30_000] {
+        let mut rig = Rig::new(Config {
+            wal_segment_bytes: 1 << 20,
+            ..config(Durability::Always)
+        });
+        rig.clock.set_cost_of_work_ms(APPLY_MS);
+        let (mut session, mut fold_left_ms) = (rig.connect(), None);
+        for _ in 0..6000 {
+            send(&mut rig, &mut session, "INCR counter");
+            rig.clock.advance_ms(APPLY_MS as i64);
+            rig.end_turn();
+            while rig.run(Lane::Sync) | rig.run(Lane::Segment) {}
+            if rig.has_checkpoint_job() {
+                let left_ms = fold_left_ms.get_or_insert(fold_ms);
+                *left_ms -= APPLY_MS;
+                if fold_left_ms.take_if(|left_ms| *left_ms == 0).is_some() {
+                    rig.run(Lane::Checkpoint);
+                }
+            }
+            let folded = rig.shard.data_dir().unwrap().files(0).folded_through();
+            // The write that reaches the bound, and one during a checkpoint's sync, can pass it.
+            assert!((rig.shard.last_sequence() - folded) * APPLY_MS <= 5000 + 2 * APPLY_MS);
+        }
+        // A fold that keeps up does not slow writers at all, and a slow one does not stop them.
+        let written = rig.shard.last_sequence();
+        assert!(
+            written >= if fold_ms == 100 { 6000 } else { 500 },
+            "{written}"
+        );
+    }
+}
+
+#[test]
+fn time_spent_on_undone_writes_holds_no_writer() {
+    let mut rig = always();
+    rig.clock.set_cost_of_work_ms(1000);
+    for _ in 0..10 {
+        let failing = r#"EVAL "redis.call('SET', KEYS[1], 1) error('no')" 1 a"#;
+        assert!(rig.ask(failing).starts_with("-ERR"));
+    }
+    assert_eq!(rig.ask("SET a 1"), "OK");
 }

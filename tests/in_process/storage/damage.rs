@@ -199,11 +199,11 @@ fn a_foreign_or_newer_directory_is_refused() {
 
     let disk = rig.stop().unwrap();
     disk.edit(Path::new("/srv/data/MANIFEST"), |bytes| {
-        bytes[8] = 2;
+        bytes[8] = 3;
         bytes.truncate(bytes.len() - 4);
         bytes.extend(crc32fast::hash(bytes).to_le_bytes());
     });
-    assert!(refusal(&rig, &disk).contains("has format version 2"));
+    assert!(refusal(&rig, &disk).contains("has format version 3"));
 }
 
 #[test]

@@ -76,13 +76,15 @@ fn a_full_disk_refuses_writes_until_there_is_room() {
     let mut rig = always();
     assert_eq!(rig.ask("SET soon-gone 1 PX 100"), "OK");
     fill_disk(&rig.disk);
-    let push = format!("RPUSH list {}", "x".repeat(10));
+    let mut rng = fastrand::Rng::with_seed(0);
     let pushed = (0..)
-        .take_while(|_| !rig.ask(&push).starts_with("-MISCONF"))
+        .take_while(|_| {
+            !rig.ask(&format!("RPUSH list {}", rng.u128(..)))
+                .starts_with("-MISCONF")
+        })
         .count()
         .to_string();
     assert_eq!(rig.info("ruvio_persistence_state"), "error");
-    assert!(rig.ask("SAVE").starts_with("-ERR the snapshot failed"));
 
     let mut session = rig.connect();
     let commands = [
@@ -90,7 +92,7 @@ fn a_full_disk_refuses_writes_until_there_is_room() {
         "FLUSHALL",
         "SELECT 1",
         "CONFIG SET max-connections 5",
-        "SET a 1",
+        &format!("SET a {:0100}", 0),
         "EXEC",
     ];
     let replies = commands.map(|command| render(&rig.call(&mut session, words(command).borrow())));
@@ -106,6 +108,7 @@ fn a_full_disk_refuses_writes_until_there_is_room() {
     );
     assert_eq!(rig.kill_and_restart().ask("LLEN list"), pushed);
 
+    assert_eq!(rig.ask("SAVE"), "OK");
     free_disk(&mut rig);
     assert_eq!(rig.ask("SET resumed 1"), "OK");
     assert_eq!(rig.info("ruvio_persistence_state"), "ok");
@@ -116,6 +119,10 @@ fn a_full_disk_refuses_writes_until_there_is_room() {
 fn started_on_a_full_disk_it_serves_reads() {
     let mut rig = Rig::new(config(Durability::Everysec));
     write_keys(&mut rig, 0..20);
+    // A directory of format version 1 has no reserves, and neither may a copy.
+    for reserve in rig.disk.paths(".reserve") {
+        rig.disk.remove_all(&reserve);
+    }
     fill_disk(&rig.disk);
     for _crash_loop in 0..3 {
         rig = rig.kill_and_restart();
@@ -131,7 +138,7 @@ fn started_on_a_full_disk_it_serves_reads() {
 #[test]
 fn a_write_too_large_for_the_disk_starves_no_other() {
     let mut rig = with_small_segments();
-    rig.disk.state().faults.capacity = Some(40_000);
+    rig.disk.state().faults.capacity = Some(80_000);
     let large = format!("SET large {}", "x".repeat(50_000));
     let mut session = rig.connect();
     for round in 0..4 {
@@ -179,4 +186,35 @@ fn a_large_write_that_grows_while_it_waits_gets_its_turn() {
         reply.is_some()
     };
     assert!((0..3).any(is_done));
+}
+
+#[test]
+fn no_write_is_acknowledged_once_the_directory_is_deleted() {
+    let mut rig = always();
+    write_keys(&mut rig, 0..1);
+    rig.disk.remove_all("/srv/data".as_ref());
+    let mut session = rig.connect();
+    send(&mut rig, &mut session, "SET a 1");
+    rig.settle();
+    assert_eq!(rig.shard.reply_state(&session), ReplyState::Lost);
+    assert!(rig.ask("SET b 1").contains("has been deleted or moved"));
+    assert_eq!(rig.ask("GET key:0"), r#""value:0""#);
+}
+
+#[test]
+fn an_idle_server_notices_within_a_second_that_its_log_is_deleted() {
+    let profiles = [
+        Durability::Snapshot,
+        Durability::Everysec,
+        Durability::Always,
+    ];
+    for (durability, path) in profiles.into_iter().zip(["", "/shard-0", ""]) {
+        let mut rig = Rig::new(config(durability));
+        write_keys(&mut rig, 0..1);
+        rig.disk.remove_all(format!("/srv/data{path}").as_ref());
+        rig.clock.advance_ms(1000);
+        rig.settle();
+        assert_eq!(rig.info("ruvio_persistence_state"), "error");
+        assert!(rig.ask("SET a 1").starts_with("-MISCONF"));
+    }
 }

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod damage;
+mod disk_space;
 mod disk_trouble;
 pub mod format;
 mod promises;

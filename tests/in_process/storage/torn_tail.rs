@@ -89,6 +89,7 @@ fn a_value_that_holds_frames_is_no_witness() {
     let frames = other.disk.files()[&segment][..4000].to_vec();
 
     let mut rig = always();
+    rig.settle();
     let mut session = rig.connect();
     let request: crate::resp::OwnedRequest =
         [&b"SET"[..], b"forged", &frames].into_iter().collect();
@@ -132,4 +133,22 @@ fn a_record_larger_than_a_segment_fits_and_is_atomic() {
     rig.disk
         .edit(&segment, |bytes| bytes[offset + 400_000..][..512].fill(0));
     assert_eq!(rig.kill_and_restart().ask("KEYS *"), r#"["small"]"#);
+}
+
+#[test]
+fn log_that_was_synced_a_second_before_the_crash_is_missed_when_it_is_zeroed() {
+    // Neither the phase of the timer nor a steady load may put the witness off.
+    for phase_ms in [0, 130, 260, 499] {
+        let mut rig = always();
+        rig.clock.advance_ms(phase_ms);
+        write_keys(&mut rig, 0..10);
+        for number in 10..50 {
+            rig.clock.advance_ms(25);
+            write_keys(&mut rig, number..number + 1);
+        }
+        let disk = rig.disk.after_kill();
+        let (segment, offset) = find_in_log(&disk, "value:9");
+        disk.edit(&segment, |bytes| bytes[offset..].fill(0));
+        assert!(refusal(&rig, &disk).contains("the log was synced up to record"));
+    }
 }

@@ -1,0 +1,320 @@
+//! The work on a shard's files that is done off the serving thread: making the next segment,
+//! keeping the reserves, and noting in the manifest how far the log is synced.
+//!
+//! On a volume that runs short it tries, in this order: dropping history, dropping what consumers
+//! pin, smaller segments, and last a segment for deletions alone.
+
+use std::sync::Arc;
+
+use super::segment::WritableSegment;
+use super::space::ReserveSizes;
+use super::supply::LogState;
+use super::writer::Writer;
+use super::{DataDir, FileKind, NewFile, Result, Resume, StorageError, unless_disk_full};
+
+/// The smallest segment is this part of the usual one.
+const SMALL_SEGMENT_ONE_IN: u64 = 16;
+/// A segment for deletions is at least this part of a snapshot, since each few cost a checkpoint.
+const DELETION_SEGMENT_ONE_IN: u64 = 128;
+const DELETION_SEGMENTS_RESERVED: u64 = 4;
+const SEGMENT_BYTES_MIN: u64 = 4096;
+/// A removed file keeps its space while a backup has it open, and some file systems free it late.
+const LATE_SPACE_MS: u64 = 2000;
+
+/// Drops the least valuable part of any shard's history, and gives the size of its files: 0 if
+/// there is none left. It is passed in because only the snapshot module can tell what is safe.
+pub type Reclaim = fn(&DataDir) -> Result<u64>;
+
+/// What a job has found out about the space on the volume.
+#[derive(Clone, Copy, Default)]
+pub struct Room {
+    /// How much more log this shard can count on, once all history is dropped.
+    pub free_bytes: u64,
+    /// The size of the ended segments that a checkpoint would turn into history.
+    pub foldable_bytes: u64,
+}
+
+pub(super) enum Stock {
+    /// The log has not been writable since recovery.
+    Recovered(Box<Resume>),
+    /// The segment after the one being written.
+    Spare(Option<WritableSegment>),
+}
+
+/// What a job is asked to do. The lengths are as in `Supply`.
+pub(super) struct Task {
+    /// `None` if no segment is needed.
+    pub stock: Option<Stock>,
+    pub usual_len: u64,
+    pub wanted_len: u64,
+    pub deletion_len: u64,
+    /// The manifest must afterwards say that the log is synced up to this record.
+    pub witness_min: u64,
+    /// `None` if the job may drop no history.
+    pub reclaim: Option<Reclaim>,
+    pub checkpoints_seen: u64,
+    pub log: LogState,
+}
+
+/// What has come of a job.
+#[derive(Default)]
+pub(super) struct Outcome {
+    /// Why there is no segment, or none for writes that add data.
+    pub failure: Option<StorageError>,
+    /// The open segment is no longer in the directory.
+    pub removal: Option<StorageError>,
+    pub covers_growth: bool,
+    pub room: Room,
+    /// Files were removed, and their space has not come back yet.
+    pub space_expected_within_ms: Option<u64>,
+    pub recorded_seals: usize,
+    /// The writer of the first segment after recovery.
+    pub writer: Option<Box<Writer>>,
+}
+
+/// Gets the log a segment to write to. A failure loses nothing, so it is tried again later.
+pub struct SegmentJob {
+    dir: Arc<DataDir>,
+    shard: usize,
+    pub(super) task: Box<Task>,
+    outcome: Box<Outcome>,
+}
+
+/// The result of a [`SegmentJob`], for the log that started it.
+pub struct SegmentDone {
+    pub(super) task: Box<Task>,
+    pub(super) outcome: Box<Outcome>,
+}
+
+impl SegmentJob {
+    pub(super) fn new(dir: Arc<DataDir>, shard: usize, task: Task) -> Self {
+        Self {
+            dir,
+            shard,
+            task: Box::new(task),
+            outcome: Box::default(),
+        }
+    }
+
+    pub fn run(mut self) -> SegmentDone {
+        let open_segment = self.task.log.open_segment.as_ref();
+        match open_segment.map_or(Ok(()), WritableSegment::check_in_place) {
+            Err(error @ StorageError::Unusable { .. }) => self.outcome.removal = Some(error),
+            _ => {
+                let supplied = self.supply();
+                let witnessed = self.record_witness();
+                self.outcome.failure = supplied.and(witnessed).and_then(|()| self.measure()).err();
+                self.outcome.room.foldable_bytes = self.foldable_bytes();
+            }
+        }
+        SegmentDone {
+            task: self.task,
+            outcome: self.outcome,
+        }
+    }
+
+    fn supply(&mut self) -> Result {
+        if matches!(self.task.stock, Some(Stock::Recovered(_))) {
+            self.reclaiming(|job| match &mut job.task.stock {
+                Some(Stock::Recovered(resume)) => resume.set_torn_aside(&job.dir, job.shard),
+                _ => Ok(()),
+            })?;
+        }
+        let covered = self.reclaiming(|job| job.allocate(0, || Ok(())));
+        // Any other fault leaves the reserves as they were, and says nothing about space.
+        self.outcome.covers_growth = !covered.as_ref().is_err_and(StorageError::is_disk_full);
+        let supplied = covered.and_then(|()| self.make_segments());
+        if supplied.as_ref().is_err_and(StorageError::is_disk_full) {
+            self.supply_deletions()?;
+        }
+        supplied
+    }
+
+    fn make_segments(&mut self) -> Result {
+        let len_min = match &self.task.stock {
+            None => return Ok(()),
+            Some(Stock::Recovered(resume)) => resume.segment_len_min(),
+            Some(Stock::Spare(_)) => 0,
+        };
+        // The usual one comes first, so that a huge record for which there is no room starves no other.
+        if self.spare().is_none() {
+            let mut len = self.task.usual_len.max(len_min);
+            let mut made = self.reclaiming(|job| job.make_segment(len));
+            while made.as_ref().is_err_and(StorageError::is_disk_full)
+                && len / 2 >= self.small_len().max(len_min)
+            {
+                len /= 2;
+                made = self.make_segment(len);
+            }
+            made?;
+        }
+        let wanted_len = self.task.wanted_len;
+        if self
+            .spare()
+            .is_none_or(|spare| spare.listing.len >= wanted_len)
+        {
+            return Ok(());
+        }
+        // A waiting command is run again, and its record may have grown by then.
+        let len = wanted_len + wanted_len / 4;
+        if len > self.free_bytes()? {
+            // No consumer loses its place for a record that would not fit anyway.
+            return self.make_segment(len);
+        }
+        self.reclaiming(|job| job.make_segment(len))
+    }
+
+    /// Makes a segment that all writes may use.
+    fn make_segment(&mut self, len: u64) -> Result {
+        let made = self.allocate(len, || WritableSegment::create(&self.dir, self.shard, len))?;
+        self.install(made)
+    }
+
+    /// Runs `create`, which makes a segment of `len`, after reserving space for the data that
+    /// this segment and the earlier ones can add to the next snapshot.
+    fn allocate<T>(&self, len: u64, create: impl FnOnce() -> Result<T>) -> Result<T> {
+        let sizes = self.reserve_sizes(self.task.log.allocated_bytes + len);
+        let space = self.dir.space();
+        space.allocate(&self.dir, self.shard, sizes, len, create)
+    }
+
+    /// Keeps deletions and checkpoints going on a full volume.
+    fn supply_deletions(&mut self) -> Result {
+        let (dir, shard) = (self.dir.clone(), self.shard);
+        let len_min = match &self.task.stock {
+            Some(Stock::Recovered(resume)) => resume.segment_len_min().max(SEGMENT_BYTES_MIN),
+            Some(Stock::Spare(_)) => self.task.deletion_len,
+            None => 0,
+        };
+        if len_min > self.spare().map_or(0, |spare| spare.listing.len) {
+            let create = |len| WritableSegment::create(&dir, shard, len);
+            let len_max = self.deletion_segment_len();
+            let space = dir.space();
+            let made = space.allocate_for_deletions(&dir, shard, len_min, len_max, create);
+            if let Some(made) = unless_disk_full(made)? {
+                self.outcome.covers_growth = false;
+                self.install(made)?;
+            }
+        }
+        if self.outcome.covers_growth {
+            return Ok(());
+        }
+        dir.space().refill(&dir, shard, self.reserve_sizes(0))
+    }
+
+    /// Lists a new segment, as the spare or as the first one after recovery.
+    fn install(&mut self, (segment, new): (WritableSegment, NewFile)) -> Result {
+        if let Some(Stock::Recovered(resume)) = &self.task.stock {
+            let writer = resume.carry_out(&self.dir, self.shard, segment, new)?;
+            self.task.log.allocated_bytes += writer.room();
+            self.outcome.writer = Some(Box::new(writer));
+            self.task.stock = Some(Stock::Spare(None));
+            return Ok(());
+        }
+        let replaced = self.spare().map(|spare| spare.listing);
+        let added = Some((FileKind::Segment, new));
+        let listed = self.dir.update(self.shard, added, |files| {
+            files.note(&self.task.log.progress);
+            files.segments.retain(|listed| Some(*listed) != replaced);
+            files.segments.push(segment.listing);
+        });
+        if self.dir.is_in_doubt() {
+            // Recovery may find either manifest, and neither spare is in both.
+            self.task.stock = Some(Stock::Spare(None));
+        }
+        listed?;
+        self.outcome.recorded_seals = self.task.log.progress.seals.len();
+        self.task.log.allocated_bytes += segment.listing.len;
+        self.task.log.allocated_bytes -= replaced.map_or(0, |listing| listing.len);
+        self.task.stock = Some(Stock::Spare(Some(segment)));
+        Ok(())
+    }
+
+    /// Tries `attempt` again after each piece of history that it drops, while the disk is full.
+    fn reclaiming(&mut self, mut attempt: impl FnMut(&mut Self) -> Result) -> Result {
+        loop {
+            let result = attempt(self);
+            let is_full = result.as_ref().is_err_and(StorageError::is_disk_full);
+            let Some(reclaim) = self.task.reclaim.filter(|_| is_full) else {
+                return result;
+            };
+            // A segment can be dropped only once the manifest says where it ends.
+            if self.outcome.recorded_seals < self.task.log.progress.seals.len() {
+                self.record_progress()?;
+            }
+            let available_before = self.dir.volume()?.available_bytes;
+            let dropped_bytes = reclaim(&self.dir)?;
+            if dropped_bytes == 0 {
+                return result;
+            }
+            if self.dir.volume()?.available_bytes < available_before + dropped_bytes / 2 {
+                self.outcome.space_expected_within_ms = Some(LATE_SPACE_MS);
+                self.task.reclaim = None;
+            }
+        }
+    }
+
+    /// Without a witness outside the segment, synced log that is zeroed would pass for unused space.
+    fn record_witness(&mut self) -> Result {
+        if self.dir.manifest().shards[self.shard].synced >= self.task.witness_min {
+            return Ok(());
+        }
+        // This is not worth any of the deletion reserve, and the next job tries again.
+        unless_disk_full(self.dir.record_synced()).map(drop)
+    }
+
+    fn record_progress(&mut self) -> Result {
+        let progress = &self.task.log.progress;
+        self.dir.update(self.shard, None, |it| it.note(progress))?;
+        self.outcome.recorded_seals = progress.seals.len();
+        Ok(())
+    }
+
+    /// After a failure the shard counts on no free space, since a quota can hide behind a figure.
+    fn measure(&mut self) -> Result {
+        let shards = self.dir.manifest().shards.len() as u64;
+        self.outcome.room.free_bytes = self.free_bytes()? / shards;
+        Ok(())
+    }
+
+    /// How much log the volume has room for without history. Each byte may also need one of reserve.
+    fn free_bytes(&self) -> Result<u64> {
+        let manifest = self.dir.manifest();
+        let history: u64 = manifest.shards.iter().map(|it| it.history_bytes()).sum();
+        Ok((self.dir.volume()?.usable_bytes() + history) / 2)
+    }
+
+    fn foldable_bytes(&self) -> u64 {
+        let writer = self.outcome.writer.as_ref().map(|writer| writer.segment());
+        let open = writer.or(self.task.log.open_segment.as_ref());
+        let manifest = self.dir.manifest();
+        let files = &manifest.shards[self.shard];
+        let unfolded = files.segments_after(files.folded_through());
+        let ended = unfolded.take_while(|it| open.is_some_and(|open| it.id != open.listing.id));
+        ended.map(|listing| listing.len).sum()
+    }
+
+    fn spare(&self) -> Option<&WritableSegment> {
+        match &self.task.stock {
+            Some(Stock::Spare(spare)) => spare.as_ref(),
+            _ => None,
+        }
+    }
+
+    fn small_len(&self) -> u64 {
+        (self.task.usual_len / SMALL_SEGMENT_ONE_IN).max(SEGMENT_BYTES_MIN)
+    }
+
+    fn deletion_segment_len(&self) -> u64 {
+        let share = self.task.log.snapshot_bytes / DELETION_SEGMENT_ONE_IN;
+        // A power of two changes rarely, and so does the reserve.
+        self.small_len().max(1 << share.max(1).ilog2())
+    }
+
+    fn reserve_sizes(&self, growth_bytes: u64) -> ReserveSizes {
+        ReserveSizes {
+            snapshot_bytes: self.task.log.snapshot_bytes + growth_bytes,
+            deletion_bytes: DELETION_SEGMENTS_RESERVED * self.deletion_segment_len(),
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! The disk budget of a data directory.
+//!
+//! Each shard keeps two files of unused, allocated space. The *snapshot reserve* becomes the next
+//! snapshot, so a checkpoint needs no free space. The *deletion reserve* is given up piece by piece
+//! when the volume is full, so that deletions can still be logged. They are files, and not only
+//! numbers, because other programs can fill the volume too.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use super::layout::{DELETION_RESERVE, SNAPSHOT_RESERVE};
+use super::{Context, Disk, File, Folder, NewFile, Result, Volume};
+
+/// Writes that add data leave this much of the volume free, for the rest of the machine.
+const HEADROOM_BYTES_MAX: u64 = 64 << 20;
+/// A small volume has only this part of its size as headroom.
+const HEADROOM_ONE_IN: u64 = 16;
+
+impl Volume {
+    /// The free space that data and scratch files may take.
+    pub fn usable_bytes(self) -> u64 {
+        let headroom = HEADROOM_BYTES_MAX.min(self.size_bytes / HEADROOM_ONE_IN);
+        self.available_bytes.saturating_sub(headroom)
+    }
+}
+
+/// The sizes that a shard's two reserves should have.
+#[derive(Clone, Copy)]
+pub struct ReserveSizes {
+    pub snapshot_bytes: u64,
+    pub deletion_bytes: u64,
+}
+
+/// The reserves of all shards, and what the shards tell each other about the volume that they share.
+pub struct Space {
+    /// One lock covers all shards, so that no two count on the same free bytes.
+    reserves: Mutex<Vec<Reserves>>,
+    /// For each shard, whether a checkpoint of it is running or would free space.
+    can_free: Vec<AtomicBool>,
+    /// How many shards have failed to get the space that they need.
+    short_shards: AtomicUsize,
+    /// How many checkpoints have ended. Each one may have freed space.
+    checkpoint_count: AtomicU64,
+}
+
+struct Reserves {
+    snapshot: Reserve,
+    deletion: Reserve,
+    /// The size of the last snapshot reserve, for as long as a snapshot is being written into it.
+    loan: Weak<u64>,
+}
+
+struct Reserve {
+    path: PathBuf,
+    file: Option<Arc<dyn File>>,
+    len: u64,
+}
+
+impl Reserves {
+    /// The part of `sizes.snapshot_bytes` that the file of a running checkpoint does not hold.
+    fn unlent_part(&self, sizes: ReserveSizes) -> u64 {
+        let lent_bytes = self.loan.upgrade().map_or(0, |bytes| *bytes);
+        sizes.snapshot_bytes.saturating_sub(lent_bytes)
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.snapshot.len + self.deletion.len
+    }
+
+    fn resize(&mut self, disk: &dyn Disk, snapshot_bytes: u64, deletion_bytes: u64) -> Result {
+        let mut resizes = [
+            (&mut self.deletion, deletion_bytes),
+            (&mut self.snapshot, snapshot_bytes),
+        ];
+        // The one that shrinks goes first, since the other may need its space.
+        resizes.sort_by_key(|(reserve, len)| *len > reserve.len);
+        for (reserve, len) in resizes {
+            reserve.resize(disk, len)?;
+        }
+        Ok(())
+    }
+}
+
+impl Reserve {
+    fn at(path: PathBuf) -> Self {
+        Self {
+            path,
+            file: None,
+            len: 0,
+        }
+    }
+
+    fn resize(&mut self, disk: &dyn Disk, len: u64) -> Result {
+        if len == self.len {
+            return Ok(());
+        }
+        let file = match &self.file {
+            Some(file) => file,
+            None => {
+                let file = disk.create(&self.path).trying_to("create", &self.path)?;
+                self.file.insert(file)
+            }
+        };
+        if len < self.len {
+            file.truncate(len).trying_to("shorten", &self.path)?;
+        } else if let Err(error) = file.allocate(len) {
+            // A failed allocation keeps the blocks that it has found.
+            file.truncate(self.len).trying_to("shorten", &self.path)?;
+            return Err(error).trying_to("allocate", &self.path);
+        }
+        self.len = len;
+        Ok(())
+    }
+
+    fn remove(&mut self, disk: &dyn Disk) -> Result {
+        self.file = None;
+        self.len = 0;
+        match disk.remove(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.trying_to("remove", &self.path),
+        }
+    }
+}
+
+impl Space {
+    pub fn new(folder: &Folder, shards: usize) -> Self {
+        let reserves = (0..shards).map(|shard| Reserves {
+            snapshot: Reserve::at(folder.shard_dir(shard).join(SNAPSHOT_RESERVE)),
+            deletion: Reserve::at(folder.shard_dir(shard).join(DELETION_RESERVE)),
+            loan: Weak::new(),
+        });
+        Self {
+            reserves: Mutex::new(reserves.collect()),
+            can_free: (0..shards).map(|_| AtomicBool::new(false)).collect(),
+            short_shards: AtomicUsize::new(0),
+            checkpoint_count: AtomicU64::new(0),
+        }
+    }
+
+    fn reserves(&self) -> MutexGuard<'_, Vec<Reserves>> {
+        self.reserves.lock().expect("no holder panics")
+    }
+
+    /// Brings a shard's reserves to `sizes`, then runs `create`, which takes `len` more bytes.
+    /// It fails with a full disk, and takes nothing, unless the volume has room for all of that.
+    pub fn allocate<T>(
+        &self,
+        folder: &Folder,
+        shard: usize,
+        sizes: ReserveSizes,
+        len: u64,
+        create: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let mut all = self.reserves();
+        let reserves = &mut all[shard];
+        let mut snapshot_bytes = reserves.unlent_part(sizes);
+        // Between two segments, a modest surplus is not worth the file system's work.
+        let has_modest_surplus =
+            (snapshot_bytes..=2 * snapshot_bytes).contains(&reserves.snapshot.len);
+        if has_modest_surplus && len == 0 && !self.is_any_shard_short() {
+            snapshot_bytes = reserves.snapshot.len;
+        }
+        let held = reserves.held_bytes();
+        let needed = (snapshot_bytes + sizes.deletion_bytes + len).saturating_sub(held);
+        if needed > 0 && needed > folder.volume()?.usable_bytes() {
+            return disk_full(&folder.root);
+        }
+        reserves.resize(&*folder.disk, snapshot_bytes, sizes.deletion_bytes)?;
+        create()
+    }
+
+    /// Gets a shard on a full volume as near to `sizes` as it can, with the headroom too. Deletions
+    /// come first, unless the next snapshot is small: then the checkpoint that frees the rest does.
+    pub fn refill(&self, folder: &Folder, shard: usize, sizes: ReserveSizes) -> Result {
+        let mut all = self.reserves();
+        let reserves = &mut all[shard];
+        let held = reserves.held_bytes();
+        // A little stays free, for the manifest.
+        let available = folder.volume()?.available_bytes;
+        let total = held + available.saturating_sub(sizes.deletion_bytes / 4);
+        let wanted = reserves.unlent_part(sizes);
+        let left_by_deletions = total.saturating_sub(sizes.deletion_bytes);
+        let snapshot_bytes = if wanted <= total - total / 4 {
+            wanted
+        } else {
+            wanted.min(left_by_deletions.max(reserves.snapshot.len))
+        };
+        let deletion_bytes = sizes.deletion_bytes.min(total - snapshot_bytes);
+        reserves.resize(&*folder.disk, snapshot_bytes, deletion_bytes)
+    }
+
+    /// Runs `create` with a length of at least `len_min` and at most `len_max`, which comes out of
+    /// the volume's headroom or the deletion reserve. It takes half of what there is at most, so
+    /// that the next deletion, which may be a flush, finds room too.
+    pub fn allocate_for_deletions<T>(
+        &self,
+        folder: &Folder,
+        shard: usize,
+        len_min: u64,
+        len_max: u64,
+        create: impl FnOnce(u64) -> Result<T>,
+    ) -> Result<T> {
+        let mut all = self.reserves();
+        let reserve = &mut all[shard].deletion;
+        let available = folder.volume()?.available_bytes;
+        let total = available + reserve.len;
+        if len_min > total {
+            return disk_full(&folder.root);
+        }
+        let len = len_max.min(total / 2).max(len_min);
+        reserve.resize(&*folder.disk, reserve.len.saturating_sub(len))?;
+        create(len)
+    }
+
+    /// Frees `bytes` of the deletion reserve while `replace` writes a file in place of another,
+    /// and then takes back what it can, before another program does.
+    pub fn lend(
+        &self,
+        folder: &Folder,
+        shard: usize,
+        bytes: u64,
+        replace: impl FnOnce() -> Result,
+    ) -> Result {
+        let reserve = &mut self.reserves()[shard].deletion;
+        let len = reserve.len;
+        reserve.resize(&*folder.disk, len.saturating_sub(bytes))?;
+        let replaced = replace();
+        let restored = folder.volume().and_then(|volume| {
+            reserve.resize(&*folder.disk, len.min(reserve.len + volume.available_bytes))
+        });
+        if let Err(error) = restored {
+            // The file is replaced all the same, and the next segment job refills the reserve.
+            tracing::warn!("{error}");
+        }
+        replaced
+    }
+
+    /// Turns the snapshot reserve into a file for a snapshot, whose writer must cut it to length.
+    pub fn create_snapshot(&self, folder: &Folder, shard: usize) -> Result<NewFile> {
+        let reserves = &mut self.reserves()[shard];
+        let Some(file) = reserves.snapshot.file.clone() else {
+            return folder.create(shard);
+        };
+        let loan = Arc::new(reserves.snapshot.len);
+        let new = folder.adopt(shard, &reserves.snapshot.path, file, loan.clone())?;
+        reserves.loan = Arc::downgrade(&loan);
+        reserves.snapshot.file = None;
+        reserves.snapshot.len = 0;
+        Ok(new)
+    }
+
+    /// Notes that a checkpoint has ended, well or not, so that shards look for space again.
+    pub fn end_checkpoint(&self) {
+        self.checkpoint_count.fetch_add(1, SeqCst);
+    }
+
+    /// Gives the space back that only a running server needs. The deletion reserve stays, so that
+    /// the next start has room although another program has filled the volume.
+    pub fn remove_snapshot_reserve(&self, disk: &dyn Disk, shard: usize) -> Result {
+        self.reserves()[shard].snapshot.remove(disk)
+    }
+
+    /// Frees both reserves, for a start or a tool that needs the space.
+    pub fn remove_reserves(&self, disk: &dyn Disk, shard: usize) -> Result {
+        let reserves = &mut self.reserves()[shard];
+        reserves.snapshot.remove(disk)?;
+        reserves.deletion.remove(disk)
+    }
+
+    pub fn checkpoint_count(&self) -> u64 {
+        self.checkpoint_count.load(SeqCst)
+    }
+
+    /// Tells the other shards whether a checkpoint of `shard` is running or would free space.
+    #[inline]
+    pub fn set_can_free(&self, shard: usize, can_free: bool) {
+        if self.can_free[shard].load(SeqCst) != can_free {
+            self.can_free[shard].store(can_free, SeqCst);
+        }
+    }
+
+    pub fn can_any_shard_free(&self) -> bool {
+        self.can_free.iter().any(|can_free| can_free.load(SeqCst))
+    }
+
+    /// Counts a shard that has become short of space, or has ceased to be.
+    pub(super) fn count_short_shard(&self, is_short: bool) {
+        if is_short {
+            self.short_shards.fetch_add(1, SeqCst);
+        } else {
+            self.short_shards.fetch_sub(1, SeqCst);
+        }
+    }
+
+    #[inline]
+    pub fn is_any_shard_short(&self) -> bool {
+        self.short_shards.load(SeqCst) > 0
+    }
+}
+
+fn disk_full<T>(root: &Path) -> Result<T> {
+    let cause = "the volume is full. Delete keys, or give it more space";
+    Err(io::Error::new(ErrorKind::StorageFull, cause)).trying_to("reserve space in", root)
+}
