@@ -192,6 +192,45 @@ fn the_charged_bytes_are_those_that_the_data_holds() {
 }
 
 #[test]
+fn json_takes_a_small_multiple_of_its_text_and_is_charged_for_it() {
+    let nested = "[".repeat(100) + "0" + &"]".repeat(100);
+    let nested_objects = r#"{"":"#.repeat(100) + "0" + &"}".repeat(100);
+    let members = String::from_iter((0..20).map(|name| format!(r#""{name}":0,"#)));
+    let members = format!(r#"{{{members}"":0}}"#);
+    for item in [
+        &nested,
+        &nested_objects,
+        &members,
+        "0",
+        "[0]",
+        "[]",
+        r#"{"a":0}"#,
+    ] {
+        let text = format!("[{}0]", format!("{item},").repeat(25_000 / item.len()));
+        let mut rig = Rig::new(config(Durability::Memory));
+        let mut session = rig.connect();
+        rig.ask("JSON.SET list $ []");
+        let mut measure = |rig: &mut Rig, command: &str| {
+            let request = words(&format!("{command} '{text}'"));
+            HELD.set((0, 0));
+            assert!(!rig.call(&mut session, request.borrow()).starts_with(b"-"));
+            let (held, peak) = HELD.get();
+            assert!(peak as usize <= 18 * text.len(), "{command} {item}: {peak}");
+            held as f64
+        };
+        measure(&mut rig, "JSON.ARRINDEX list $");
+        measure(&mut rig, "JSON.ARRAPPEND list $");
+        let held = measure(&mut rig, "JSON.SET key $");
+        let charged: f64 = rig.ask("MEMORY USAGE key").parse().unwrap();
+        // The allocator hands out 32 bytes for an array of one item, which asks for 24.
+        assert!(
+            (0.9..1.35).contains(&(charged / held)),
+            "{item}: {charged} for {held}"
+        );
+    }
+}
+
+#[test]
 fn a_snapshot_of_huge_filters_takes_memory_for_one_and_stands_at_one_record() {
     let mut rig = Rig::new(config(Durability::Everysec));
     let add = |rig: &mut Rig, round: usize| {

@@ -2,7 +2,7 @@
 
 use super::words::Words;
 use crate::record::{JsonEdit, JsonStep, json_path};
-use crate::store::json::parse;
+use crate::store::json::{Array, parse};
 
 /// Well within what a path may have in one pair of brackets.
 const UNION_BYTES_MAX: usize = 32 << 10;
@@ -23,7 +23,8 @@ pub fn effects<'a>(key: &'a [u8], edit: &JsonEdit<'a>) -> Vec<Words<'a>> {
             // An op with anything but an array was never applied.
             let items = parse(items).unwrap_or_default();
             let start = at_path("JSON.ARRINSERT").shown(index);
-            vec![(items.as_array().into_iter().flatten()).fold(start, Words::shown)]
+            let items = items.as_array().into_iter().flat_map(Array::iter);
+            vec![items.fold(start, Words::shown)]
         }
         JsonEdit::Cut { start, end, .. } => {
             // No document has more items than this.

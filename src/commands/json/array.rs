@@ -1,13 +1,11 @@
 //! Adding and removing the items of arrays.
 
-use serde_json::Value;
-
 use super::target::Target;
 use super::writer::{Json, Writer};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::JsonStep;
 use crate::resp::Reply;
-use crate::store::json::to_text;
+use crate::store::json::{Array, to_text};
 
 /// The nearest index in an array of `len` items, counting a negative one from the end.
 pub fn nearest_index(index: i64, len: usize) -> usize {
@@ -18,7 +16,7 @@ pub fn nearest_index(index: i64, len: usize) -> usize {
 fn edit_arrays<'k, T: Clone>(
     tx: &mut Txn<'k>,
     mut target: Target,
-    edit: impl Fn(&mut Writer, Vec<JsonStep>, &'k [Value]) -> Result<T>,
+    edit: impl Fn(&mut Writer, Vec<JsonStep>, &'k Array) -> Result<T>,
     write: impl Fn(&mut Reply, T),
 ) -> Result {
     let outcomes = target.edit_each(tx, " or not an array", |writer, path, value| {
@@ -43,7 +41,7 @@ pub fn arrinsert(tx: &mut Txn, mut args: Args) -> Result {
 
 fn insert(tx: &mut Txn, target: Target, index: Option<i64>, words: Args) -> Result {
     let (count, new) = (words.len(), Json::parse_all(words)?);
-    let edit = |writer: &mut Writer, path: Vec<JsonStep>, items: &[Value]| {
+    let edit = |writer: &mut Writer, path: Vec<JsonStep>, items: &Array| {
         let len = items.len() as i64;
         let index = index.map_or(len, |index| if index < 0 { index + len } else { index });
         if !(0..=len).contains(&index) {
@@ -59,7 +57,7 @@ fn insert(tx: &mut Txn, target: Target, index: Option<i64>, words: Args) -> Resu
 pub fn arrpop<'k>(tx: &mut Txn<'k>, mut args: Args) -> Result {
     let target = Target::take(&mut args)?;
     let index = args.optional_count(Args::i64)?.unwrap_or(-1);
-    let edit = |writer: &mut Writer, path: Vec<JsonStep>, items: &'k [Value]| {
+    let edit = |writer: &mut Writer, path: Vec<JsonStep>, items: &'k Array| {
         let index = nearest_index(index, items.len());
         writer.cut(path, index..items.len().min(index + 1))?;
         Ok(items.get(index))
@@ -72,7 +70,7 @@ pub fn arrpop<'k>(tx: &mut Txn<'k>, mut args: Args) -> Result {
 pub fn arrtrim(tx: &mut Txn, mut args: Args) -> Result {
     let target = Target::take(&mut args)?;
     let (start, stop) = (args.i64()?, args.i64()?);
-    let edit = |writer: &mut Writer, path: Vec<JsonStep>, items: &[Value]| {
+    let edit = |writer: &mut Writer, path: Vec<JsonStep>, items: &Array| {
         let len = items.len();
         let mut kept = nearest_index(start, len)..len.min(nearest_index(stop, len) + 1);
         if start >= len as i64 || kept.is_empty() {

@@ -1,41 +1,50 @@
-//! A bound on the work that paths can ask for. A few bytes of path can otherwise ask for any amount.
+//! Bounds on the work and the memory that paths can ask for. A few bytes of path can otherwise ask
+//! for any amount.
 //!
 //! Work is counted, not timed, so a command gives the same result on every machine. A unit is of
 //! the order of ten nanoseconds.
 
-use serde_json::Value;
-
 use crate::commands::{CommandError, Result};
 use crate::record::JsonStep;
+use crate::store::json::Value;
 
 const UNITS_PER_COMMAND: usize = 1 << 25;
 /// Enough for a few passes over a document of any size.
 const UNITS_PER_BYTE: usize = 16;
+/// For parsed paths, their matches, and the keys and paths of the ops.
+const MEMORY_BYTES_PER_COMMAND: usize = 128 << 20;
+/// Enough to list every value of a document of any size.
+const MEMORY_BYTES_PER_BYTE: usize = 8;
 /// For each value that a segment of a path selects.
 pub const MATCH_COST: usize = 16;
 
-const TOO_COSTLY: CommandError =
+const TOO_LARGE: CommandError =
+    CommandError::fixed("ERR the path takes too much memory to evaluate");
+pub const TOO_COSTLY: CommandError =
     CommandError::fixed("ERR the path takes too much work to evaluate");
 
 /// What one command has left.
-pub struct Budget(usize);
+pub struct Budget {
+    units: usize,
+    memory_bytes: usize,
+}
 
 impl Budget {
     pub fn new() -> Self {
-        Self(UNITS_PER_COMMAND)
+        Self {
+            units: UNITS_PER_COMMAND,
+            memory_bytes: MEMORY_BYTES_PER_COMMAND,
+        }
     }
 
     /// Adds the share of a document or an argument of that length.
     pub fn allow_for(&mut self, bytes: usize) {
-        self.0 += bytes * UNITS_PER_BYTE;
-    }
-
-    pub fn left(&self) -> usize {
-        self.0
+        self.units += bytes * UNITS_PER_BYTE;
+        self.memory_bytes += bytes * MEMORY_BYTES_PER_BYTE;
     }
 
     pub fn spend(&mut self, units: usize) -> Result {
-        self.0 = self.0.checked_sub(units).ok_or(TOO_COSTLY)?;
+        self.units = self.units.checked_sub(units).ok_or(TOO_COSTLY)?;
         Ok(())
     }
 
@@ -43,9 +52,10 @@ impl Budget {
         self.spend(count.saturating_mul(units))
     }
 
-    /// For work whose real cost is known only afterwards.
-    pub fn require(&self, count: usize, units: usize) -> Result {
-        Self(self.0).spend_each(count, units)
+    /// To be called before the memory is allocated. None is given back within a command.
+    pub fn take_memory(&mut self, bytes: usize) -> Result {
+        self.memory_bytes = self.memory_bytes.checked_sub(bytes).ok_or(TOO_LARGE)?;
+        Ok(())
     }
 }
 
@@ -73,48 +83,4 @@ pub fn path_cost(path: &[JsonStep]) -> usize {
         JsonStep::Index(_) => 2,
     };
     path.iter().map(step_cost).sum()
-}
-
-/// Of the regular expressions in a filter. The JSONPath crate compiles them anew for each value.
-#[derive(Clone, Copy, Default)]
-pub struct RegexCost {
-    pub per_value: usize,
-    pub per_byte: usize,
-}
-
-impl RegexCost {
-    /// Errs on the high side rather than parse `pattern`: each count is taken to repeat all of it.
-    pub fn add(&mut self, pattern: &str) {
-        let repeats = pattern.split('{').skip(1).map(|rest| {
-            // Under the flag `x`, white space and comments can stand among the digits.
-            let counts = rest.split('}').next().unwrap_or(rest).split(',');
-            let number = |count: &str| {
-                let digits = count.chars().filter_map(|c| c.to_digit(10));
-                digits.fold(0, |n: usize, d| {
-                    n.saturating_mul(10).saturating_add(d as usize)
-                })
-            };
-            counts.map(number).fold(1, usize::max)
-        });
-        let repeats = repeats.fold(1, usize::saturating_mul);
-        // Ignoring case takes a look at every character of a class.
-        let folding = if pattern.contains("(?") { 200_000 } else { 0 };
-        let (mut size, mut bytes) = (0, pattern.bytes());
-        while let Some(byte) = bytes.next() {
-            size += match (byte, (byte == b'\\').then(|| bytes.next()).flatten()) {
-                (_, Some(b'p' | b'P')) => 20_000 + folding,
-                (_, Some(b'w' | b'W')) => 20_000,
-                (_, Some(b'd' | b'D' | b's' | b'S')) => 1500,
-                (b'[', _) => 300 + folding,
-                (b'.', _) => 300,
-                _ => 30,
-            };
-        }
-        let (states, size) = (
-            repeats.saturating_mul(pattern.len()),
-            repeats.saturating_mul(size),
-        );
-        self.per_value = self.per_value.saturating_add(size).saturating_add(1000);
-        self.per_byte = self.per_byte.saturating_add(states);
-    }
 }

@@ -4,16 +4,16 @@ use std::io;
 
 use foldhash::HashSet;
 use serde::Serialize;
-use serde_json::Value;
 use serde_json::ser::Formatter;
 
 use super::budget::Budget;
 use super::path::Path;
-use super::select::Matches;
+use super::select;
 use super::target::Target;
 use crate::commands::args::distinct;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::Reply;
+use crate::store::json::Value;
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -31,10 +31,10 @@ fn as_object<S: serde::Serializer>(
 }
 
 impl<'v> Found<'v> {
-    fn new(matches: &Matches<'v>, is_legacy: bool) -> Option<Self> {
+    fn new(matches: Vec<&'v Value>, is_legacy: bool) -> Option<Self> {
         match is_legacy {
-            true => matches.values().next().map(Self::First),
-            false => Some(Self::All(matches.values().collect())),
+            true => matches.first().copied().map(Self::First),
+            false => Some(Self::All(matches)),
         }
     }
 
@@ -79,8 +79,8 @@ pub fn get(tx: &mut Txn, mut args: Args) -> Result {
     let is_legacy = paths.iter().all(|path| path.is_legacy);
     let mut by_path = Vec::new();
     for path in &paths {
-        let matches = Matches::find(document.root(), &path.segments, &mut budget)?;
-        let found = Found::new(&matches, is_legacy).ok_or_else(|| path.not_found(""))?;
+        let matches = select::find(document.root(), &path.segments, &mut budget)?;
+        let found = Found::new(matches, is_legacy).ok_or_else(|| path.not_found(""))?;
         by_path.push((path.text, found));
     }
     match is_single {
@@ -102,10 +102,10 @@ pub fn mget(tx: &mut Txn, mut args: Args) -> Result {
             if seen.insert(key) {
                 return target.find(document);
             }
-            Matches::find(document.root(), &target.path.segments, &mut target.budget)
+            select::find(document.root(), &target.path.segments, &mut target.budget)
         });
         let matches = matches.transpose()?;
-        match matches.and_then(|matches| Found::new(&matches, target.path.is_legacy)) {
+        match matches.and_then(|matches| Found::new(matches, target.path.is_legacy)) {
             _ if tx.reply.overflowed() => break,
             Some(found) => found.write(Layout::default(), tx.reply)?,
             None => tx.reply.null(),

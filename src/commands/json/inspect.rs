@@ -1,13 +1,12 @@
 //! Questions about the values at a path. A legacy path asks about its first match.
 
-use serde_json::{Map, Value};
-
 use super::array::nearest_index;
 use super::budget::{Budget, value_cost};
 use super::target::{NO_DOCUMENT, Target, type_name, wrong_type};
 use super::writer::parse;
 use crate::commands::{Args, Result, Txn};
 use crate::resp::Reply;
+use crate::store::json::{Array, Object, Value};
 
 /// When a legacy path gives nil instead of an error. RedisJSON's commands differ in that.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +29,7 @@ fn inspect<'k, T>(
     let answers = match document.map(|document| target.find(document)).transpose()? {
         None if is_legacy && nil_for != NilFor::Nothing => vec![None],
         None => return Err(NO_DOCUMENT),
-        Some(matches) if is_legacy => match matches.values().next() {
+        Some(matches) if is_legacy => match matches.first() {
             None if nil_for == NilFor::MissingKeyOrPath => vec![None],
             None => return Err(target.path.not_found("")),
             Some(value) => {
@@ -38,7 +37,8 @@ fn inspect<'k, T>(
                 vec![Some(answer.ok_or_else(|| wrong_type(expected, value))?)]
             }
         },
-        Some(matches) => (matches.values())
+        Some(matches) => matches
+            .into_iter()
             .map(|value| ask(value, &mut target.budget))
             .collect::<Result<_>>()?,
     };
@@ -56,7 +56,7 @@ pub fn type_of(tx: &mut Txn, args: Args) -> Result {
         return Ok(());
     };
     let matches = target.find(document)?;
-    let mut names = matches.values().map(type_name);
+    let mut names = matches.into_iter().map(type_name);
     match target.path.is_legacy {
         true => tx.reply.bulk_or_null(names.next()),
         false => tx.reply.bulks(names),
@@ -76,7 +76,7 @@ pub fn strlen(tx: &mut Txn, args: Args) -> Result {
 }
 
 pub fn arrlen(tx: &mut Txn, args: Args) -> Result {
-    let len = |value: &Value, _: &mut Budget| Ok(value.as_array().map(Vec::len));
+    let len = |value: &Value, _: &mut Budget| Ok(value.as_array().map(Array::len));
     inspect(
         tx,
         Target::only(args)?,
@@ -89,16 +89,17 @@ pub fn arrlen(tx: &mut Txn, args: Args) -> Result {
 const OF_OBJECTS: (&str, NilFor) = ("object", NilFor::MissingKeyOrPath);
 
 pub fn objlen(tx: &mut Txn, args: Args) -> Result {
-    let len = |value: &Value, _: &mut Budget| Ok(value.as_object().map(Map::len));
+    let len = |value: &Value, _: &mut Budget| Ok(value.as_object().map(Object::len));
     inspect(tx, Target::only(args)?, OF_OBJECTS, len, Reply::count)
 }
 
 pub fn objkeys<'k>(tx: &mut Txn<'k>, args: Args) -> Result {
     let names = |value: &'k Value, budget: &mut Budget| {
-        budget.spend(value.as_object().map_or(0, Map::len))?;
-        Ok(value.as_object().map(Map::keys))
+        budget.spend(value.as_object().map_or(0, Object::len))?;
+        Ok(value.as_object())
     };
-    inspect(tx, Target::only(args)?, OF_OBJECTS, names, Reply::bulks)
+    let write = |reply: &mut Reply, object: &Object| reply.bulks(object.names());
+    inspect(tx, Target::only(args)?, OF_OBJECTS, names, write)
 }
 
 /// The search ends before `stop`, and a `stop` of 0 is the end of the array.

@@ -1,6 +1,6 @@
 //! Merge patches, as in RFC 7396. Only the difference that one makes is logged.
 
-use serde_json::Value;
+use serde::{Serialize, Serializer};
 
 use super::budget::{path_cost, value_cost};
 use super::remove::remove_all;
@@ -9,7 +9,7 @@ use super::target::Target;
 use super::writer::{Json, Slot, Writer, parse};
 use crate::commands::{Args, Result, Txn};
 use crate::record::JsonStep;
-use crate::store::json::Document;
+use crate::store::json::{Document, Value, depth, to_text};
 
 pub fn merge(tx: &mut Txn, mut args: Args) -> Result {
     let Target {
@@ -28,7 +28,7 @@ pub fn merge(tx: &mut Txn, mut args: Args) -> Result {
         return Ok(());
     }
     tx.reply.ok();
-    if !patch.is_object() {
+    if patch.as_object().is_none() {
         places.dedup_by(|(later, _), (earlier, _)| later.starts_with(earlier));
     }
     budget.spend_each(places.len(), value_cost(&patch))?;
@@ -59,20 +59,25 @@ pub fn merge(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 fn follow<'v>(root: &'v Value, path: &[JsonStep]) -> &'v Value {
-    path.iter().fold(root, |value, step| match *step {
-        JsonStep::Member(name) => &value[name],
-        JsonStep::Index(index) => &value[index as usize],
-    })
+    let found = path.iter().copied().try_fold(root, Value::child);
+    found.expect("the match is still there")
 }
 
 fn merge_into(writer: &mut Writer, path: Vec<JsonStep>, slot: Slot, patch: &Value) -> Result {
     writer.budget.spend(path_cost(&path))?;
     let (Slot::Taken(Value::Object(object)), Value::Object(changes)) = (slot, patch) else {
-        return writer.set(path, slot, &Json::of(&without_nulls(patch)));
+        return writer.set(
+            path,
+            slot,
+            &Json {
+                text: to_text(&WithoutNulls(patch)),
+                depth: depth(patch),
+            },
+        );
     };
     let removed = (changes.iter())
-        .filter(|(name, change)| change.is_null() && object.contains_key(*name))
-        .map(|(name, _)| name.as_str());
+        .filter(|(name, change)| change.is_null() && object.contains(name))
+        .map(|(name, _)| name);
     let removed = Vec::from_iter(removed);
     if !removed.is_empty() {
         writer.remove_members(path.clone(), object, &removed)?;
@@ -92,12 +97,14 @@ fn merge_into(writer: &mut Writer, path: Vec<JsonStep>, slot: Slot, patch: &Valu
 }
 
 /// What a patch makes of anything but an object.
-fn without_nulls(patch: &Value) -> Value {
-    match patch {
-        Value::Object(changes) => (changes.iter())
-            .filter(|(_, change)| !change.is_null())
-            .map(|(name, change)| (name, without_nulls(change)))
-            .collect(),
-        other => other.clone(),
+struct WithoutNulls<'v>(&'v Value);
+
+impl Serialize for WithoutNulls<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+        let Value::Object(changes) = self.0 else {
+            return self.0.serialize(to);
+        };
+        let kept = changes.iter().filter(|(_, change)| !change.is_null());
+        to.collect_map(kept.map(|(name, change)| (name, Self(change))))
     }
 }

@@ -2,10 +2,12 @@
 
 mod array;
 mod budget;
+mod filter;
 mod get;
 mod inspect;
 mod merge;
 mod path;
+mod pattern;
 mod remove;
 mod scalar;
 mod scanner;

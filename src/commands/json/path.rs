@@ -1,12 +1,7 @@
 //! A path, as a list of segments.
-//!
-//! The JSONPath crate's parser doubles its time with each nested filter, and its evaluator cannot be
-//! stopped. So it gets one pair of brackets at a time, of bounded size and known cost. Names, indexes
-//! and wildcards need none of it.
 
-use serde_json_path::JsonPath;
-
-use super::budget::{Budget, RegexCost};
+use super::budget::Budget;
+use super::filter::Test;
 use super::scanner::{SPACE, Scanner};
 use crate::commands::error::excerpt;
 use crate::commands::{CommandError, Result};
@@ -20,42 +15,45 @@ pub struct Path<'a> {
 
 pub struct Segment {
     pub is_descendant: bool,
-    pub selector: Selector,
+    pub selectors: Vec<Selector>,
 }
 
 pub enum Selector {
     Name(String),
     Index(i64),
     Wildcard,
-    Other(Box<Selection>),
+    Slice(Box<Slice>),
+    Filter(Test),
 }
 
-/// A slice, a filter or a union, with what its cost depends on.
-#[derive(Default)]
-pub struct Selection {
-    /// With its brackets.
-    pub text: String,
-    pub query: JsonPath,
-    pub parse_cost: usize,
-    pub commas: usize,
-    /// How many of its selectors, at most, can select every child.
-    pub scans: usize,
-    pub has_filter: bool,
-    /// Whether a filter at any depth refers to `$`.
-    pub needs_root: bool,
-    pub operands: Vec<Operand>,
-    pub regex_cost: RegexCost,
+/// Every `step`th item from `start` up to, but without, `end`. A negative bound counts from the end.
+pub struct Slice {
+    pub start: Option<i64>,
+    pub end: Option<i64>,
+    pub step: i64,
 }
 
-/// A query in a filter.
-pub struct Operand {
-    pub is_absolute: bool,
-    pub segments: Vec<Segment>,
+impl Slice {
+    /// What it takes of an array of `len` items.
+    pub fn indexes(&self, len: i64) -> impl Iterator<Item = i64> {
+        let step = self.step;
+        let (first, past_last) = if step < 0 { (len - 1, -1) } else { (0, len) };
+        let within = |bound: i64| {
+            let index = if bound < 0 { bound + len } else { bound };
+            index.clamp(first.min(past_last), first.max(past_last))
+        };
+        let end = self.end.map_or(past_last, within);
+        let all = std::iter::successors(Some(self.start.map_or(first, within)), move |index| {
+            Some(index + step)
+        });
+        all.take_while(move |index| (end - index) * step.signum() > 0)
+    }
 }
 
 impl Segment {
     pub fn is_plain(&self) -> bool {
-        !self.is_descendant && matches!(self.selector, Selector::Name(_) | Selector::Index(_))
+        !self.is_descendant
+            && matches!(self.selectors[..], [Selector::Name(_) | Selector::Index(_)])
     }
 }
 
@@ -69,10 +67,9 @@ impl<'a> Path<'a> {
         let mut scanner = Scanner::new(rest, budget);
         let mut segments = Vec::new();
         if after_root.is_none() && !text.starts_with(['.', '[']) {
-            let (is_descendant, selector) = (false, scanner.shorthand()?);
             segments.push(Segment {
-                is_descendant,
-                selector,
+                is_descendant: false,
+                selectors: vec![scanner.shorthand()?],
             });
         }
         segments.append(&mut scanner.segments()?);
@@ -101,12 +98,6 @@ impl<'a> Path<'a> {
         let rest = excerpt(rest.as_bytes());
         CommandError::new(format!("ERR Path '{root}{rest}' does not exist{or}"))
     }
-}
-
-/// `brackets` on the value that the JSONPath `start` matches.
-pub fn compile(start: &str, brackets: &str) -> Result<JsonPath> {
-    JsonPath::parse(&format!("{start}{brackets}"))
-        .map_err(|error| invalid(&excerpt(error.message().as_bytes())))
 }
 
 pub fn invalid(reason: &str) -> CommandError {

@@ -1,12 +1,13 @@
 //! Removing values and emptying them. A match inside another goes with it, and is not counted.
 
-use serde_json::{Value, json};
+use serde_json::Number;
 
-use super::select::{child_count, outermost};
+use super::select::outermost;
 use super::target::{NO_DOCUMENT, Target};
 use super::writer::{Json, Slot, Writer};
 use crate::commands::{Args, Result, Txn};
 use crate::record::{JsonEdit, JsonStep};
+use crate::store::json::Value;
 
 pub fn del(tx: &mut Txn, args: Args) -> Result {
     let mut target = Target::only(args)?;
@@ -14,7 +15,7 @@ pub fn del(tx: &mut Txn, args: Args) -> Result {
         tx.reply.count(0);
         return Ok(());
     };
-    let matches = outermost(target.find(document)?.sorted(&mut target.budget)?);
+    let matches = outermost(target.locate(document)?);
     tx.reply.count(matches.len());
     if target.path.segments.is_empty() {
         tx.delete(target.key);
@@ -45,17 +46,18 @@ pub fn remove_all(writer: &mut Writer, paths: Vec<Vec<JsonStep>>) -> Result {
 pub fn clear(tx: &mut Txn, args: Args) -> Result {
     let mut target = Target::only(args)?;
     let document = tx.json(target.key)?.ok_or(NO_DOCUMENT)?;
-    let mut matches = outermost(target.find(document)?.sorted(&mut target.budget)?);
+    let mut matches = outermost(target.locate(document)?);
     matches.retain(|found| {
-        child_count(found.value) > 0 || found.value.as_f64().is_some_and(|number| number != 0.0)
+        let number = found.value.as_number().and_then(Number::as_f64);
+        found.value.child_count() > 0 || number.is_some_and(|number| number != 0.0)
     });
     tx.reply.count(matches.len());
     let mut writer = Writer::new(tx, target.key, Some(document), &mut target.budget);
     for found in matches {
         let cleared = match found.value {
-            Value::Array(_) => json!([]),
-            Value::Object(_) => json!({}),
-            _ => json!(0),
+            Value::Array(_) => Value::Array(Default::default()),
+            Value::Object(_) => Value::Object(Default::default()),
+            _ => Value::Number(0.into()),
         };
         writer.set(found.path, Slot::Taken(found.value), &Json::of(&cleared))?;
     }

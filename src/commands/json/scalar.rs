@@ -1,12 +1,12 @@
 //! Changing booleans, numbers and strings.
 
-use serde_json::{Number, Value};
+use serde_json::Number;
 
 use super::target::{Target, wrong_type};
 use super::writer::{Json, Slot, parse};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::Reply;
-use crate::store::json::to_text;
+use crate::store::json::{Value, to_text};
 
 pub fn toggle(tx: &mut Txn, args: Args) -> Result {
     let mut target = Target::only(args)?;
@@ -54,27 +54,34 @@ fn calculate(
             .ok_or(CommandError::fixed("ERR result is not a number")),
     };
     let or = " or does not contains a number";
-    let mut outcomes = target.edit_each(tx, or, |writer, path, old| {
+    let outcomes = target.edit_each(tx, or, |writer, path, old| {
         let Value::Number(number) = old else {
             return Ok(None);
         };
-        let new = Value::Number(result_for(number)?);
-        writer.set(path, Slot::Taken(old), &Json::of(&new))?;
+        let new = result_for(number)?;
+        writer.set(
+            path,
+            Slot::Taken(old),
+            &Json::of(&Value::Number(new.clone())),
+        )?;
         Ok(Some(new))
     })?;
     if tx.reply.is_resp3() {
         tx.reply.array(outcomes.len());
-        for outcome in outcomes.into_iter().map(Option::unwrap_or_default) {
-            match (outcome.as_i64(), outcome.as_f64()) {
+        for outcome in outcomes.iter().map(Option::as_ref) {
+            match (
+                outcome.and_then(Number::as_i64),
+                outcome.and_then(Number::as_f64),
+            ) {
                 (Some(integer), _) => tx.reply.integer(integer),
                 (None, Some(double)) => tx.reply.double(double),
                 (None, None) => tx.reply.null(),
             }
         }
     } else if target.path.is_legacy {
-        tx.reply.bulk(to_text(&outcomes.remove(0).into()));
+        tx.reply.bulk(to_text(&outcomes[0]));
     } else {
-        tx.reply.bulk(to_text(&outcomes.into()));
+        tx.reply.bulk(to_text(&outcomes));
     }
     Ok(())
 }

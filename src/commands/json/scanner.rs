@@ -1,10 +1,14 @@
-//! Cuts the text of a path into segments, and holds it to the limits.
+//! Parses the text of a path by the grammar of RFC 9535, and holds it to the limits.
+
+use serde_json::Number;
 
 use super::budget::Budget;
-use super::path::{Operand, Segment, Selection, Selector, compile, invalid};
+use super::filter::{Comparison, Operand, Query, Test};
+use super::path::{Segment, Selector, Slice, invalid};
+use super::pattern::Pattern;
 use crate::commands::error::excerpt;
 use crate::commands::{CommandError, Result};
-use crate::store::json::DEPTH_MAX;
+use crate::store::json::{DEPTH_MAX, Value};
 
 /// Each goes down a level, so a longer path could match nothing.
 const SEGMENTS_MAX: usize = 2 * DEPTH_MAX;
@@ -12,8 +16,10 @@ const SEGMENTS_MAX: usize = 2 * DEPTH_MAX;
 const NESTING_MAX: usize = 10;
 /// Of what one pair of brackets holds, unless that is a single name.
 const SELECTION_BYTES_MAX: usize = 64 << 10;
-/// For each byte, before nesting doubles it.
-pub const PARSE_COST: usize = 16;
+/// The memory that a segment, a selector or a test is charged.
+const PART_BYTES: usize = 96;
+/// The largest integer that every JSON reader takes exactly.
+const INTEGER_MAX: u64 = (1 << 53) - 1;
 
 pub const SPACE: [char; 4] = [' ', '\t', '\n', '\r'];
 
@@ -21,10 +27,8 @@ pub struct Scanner<'a> {
     rest: &'a str,
     budget: &'a mut Budget,
     nesting: usize,
-    /// The most that `nesting` has been within the current brackets.
-    deepest: usize,
-    /// How often a filter has referred to `$`.
-    roots: usize,
+    /// The length of `rest` where the outermost brackets opened.
+    selection_start: usize,
 }
 
 impl<'a> Scanner<'a> {
@@ -33,8 +37,7 @@ impl<'a> Scanner<'a> {
             rest,
             budget,
             nesting: 0,
-            deepest: 0,
-            roots: 0,
+            selection_start: 0,
         }
     }
 
@@ -51,15 +54,17 @@ impl<'a> Scanner<'a> {
             if segments.len() == SEGMENTS_MAX {
                 return Err(invalid(&format!("more than {SEGMENTS_MAX} segments")));
             }
+            self.begin_part()?;
             self.skip_space();
-            let is_descendant = self.take('.') && self.take('.');
-            let selector = match self.rest.starts_with('[') {
-                true => self.brackets()?,
-                false => self.shorthand()?,
+            let is_descendant = self.take(".") && self.take(".");
+            let selectors = if self.take("[") {
+                self.brackets()?
+            } else {
+                vec![self.shorthand()?]
             };
             segments.push(Segment {
                 is_descendant,
-                selector,
+                selectors,
             });
         }
         Ok(segments)
@@ -67,7 +72,7 @@ impl<'a> Scanner<'a> {
 
     /// What follows a dot. Outside filters, names can have more than RFC 9535 allows, as in RedisJSON.
     pub fn shorthand(&mut self) -> Result<Selector> {
-        if self.take('*') {
+        if self.take("*") {
             return Ok(Selector::Wildcard);
         }
         let punctuation = if self.nesting == 0 {
@@ -75,99 +80,176 @@ impl<'a> Scanner<'a> {
         } else {
             "_"
         };
-        let is_end = |c: char| c.is_ascii() && !c.is_alphanumeric() && !punctuation.contains(c);
-        match self.advance(self.rest.find(is_end).unwrap_or(self.rest.len())) {
+        match self.take_while(|c| !c.is_ascii() || c.is_alphanumeric() || punctuation.contains(c)) {
             "" => Err(self.unexpected()),
             name => Ok(Selector::Name(name.into())),
         }
     }
 
-    fn brackets(&mut self) -> Result<Selector> {
+    /// What follows an opening bracket.
+    fn brackets(&mut self) -> Result<Vec<Selector>> {
         let start = self.rest;
-        self.take('[');
         if let Some(selector) = self.lone_selector() {
-            return Ok(selector);
+            return Ok(vec![selector]);
         }
-        self.rest = &start[1..];
-        let (outer_deepest, roots) = (std::mem::take(&mut self.deepest), self.roots);
-        let mut selection = Selection::default();
-        self.group(']', false, &mut selection)?;
-        selection.text = start[..start.len() - self.rest.len()].into();
-        selection.needs_root = self.roots > roots;
-        let doublings = self.deepest - self.nesting - 1;
-        selection.parse_cost = (selection.text.len() * PARSE_COST) << doublings;
-        self.deepest = self.deepest.max(outer_deepest);
-        self.budget.spend(selection.parse_cost)?;
-        selection.query = compile("$", &selection.text)?;
-        Ok(Selector::Other(selection.into()))
+        self.rest = start;
+        if self.nesting == 0 {
+            self.selection_start = start.len();
+        }
+        self.enclosed("]", |scanner| scanner.separated(",", Self::selector))
     }
 
     /// A name, an index or a wildcard, if the closing bracket follows it.
     fn lone_selector(&mut self) -> Option<Selector> {
         self.skip_space();
-        let selector = if self.take('*') {
+        let selector = if self.take("*") {
             Selector::Wildcard
-        } else if self.rest.starts_with(['"', '\'']) {
+        } else if self.is_at_string() {
             Selector::Name(self.string().ok()?)
         } else {
-            let len = self.rest.find(|c: char| !c.is_ascii_digit() && c != '-')?;
-            Selector::Index(self.advance(len).parse().ok()?)
+            Selector::Index(
+                self.take_while(|c| c.is_ascii_digit() || c == '-')
+                    .parse()
+                    .ok()?,
+            )
         };
         self.skip_space();
-        self.take(']').then_some(selector)
+        self.take("]").then_some(selector)
     }
 
-    /// Passes over all up to `close`, noting what is costly. Whether it is valid is the crate's to say.
-    fn group(&mut self, close: char, is_regex_call: bool, selection: &mut Selection) -> Result {
-        self.nesting += 1;
-        self.deepest = self.deepest.max(self.nesting);
-        if self.nesting > NESTING_MAX {
-            return Err(invalid(&format!("nested more than {NESTING_MAX} deep")));
+    fn selector(&mut self) -> Result<Selector> {
+        if self.take("*") {
+            return Ok(Selector::Wildcard);
+        } else if self.is_at_string() {
+            return self.string().map(Selector::Name);
+        } else if self.take_sign("?") {
+            return self.disjunction().map(Selector::Filter);
+        }
+        let start = self.integer()?;
+        if !self.take_sign(":") {
+            return start.map(Selector::Index).ok_or_else(|| self.unexpected());
+        }
+        let end = self.integer()?;
+        let step = if self.take_sign(":") {
+            self.integer()?
+        } else {
+            None
+        };
+        let step = step.unwrap_or(1);
+        Ok(Selector::Slice(Box::new(Slice { start, end, step })))
+    }
+
+    fn disjunction(&mut self) -> Result<Test> {
+        let conjunction = |scanner: &mut Self| {
+            let tests = scanner.separated("&&", Self::test)?;
+            Ok(joined(tests, Test::All))
+        };
+        Ok(joined(self.separated("||", conjunction)?, Test::Any))
+    }
+
+    fn test(&mut self) -> Result<Test> {
+        let is_negated = self.take_sign("!");
+        let test = if self.take("(") {
+            self.enclosed(")", Self::disjunction)?
+        } else if self.take("match(") {
+            self.enclosed(")", |scanner| scanner.regex_arguments(true))?
+        } else if self.take("search(") {
+            self.enclosed(")", |scanner| scanner.regex_arguments(false))?
+        } else if is_negated {
+            Test::Exists(self.query()?)
+        } else if self.is_at_query() {
+            let query = self.query()?;
+            match self.comparison() {
+                Some(comparison) => self.compared(singular(query)?, comparison)?,
+                None => Test::Exists(query),
+            }
+        } else {
+            let left = self.operand()?;
+            let comparison = self.comparison().ok_or_else(|| self.unexpected())?;
+            self.compared(left, comparison)?
+        };
+        Ok(if is_negated {
+            Test::Not(test.into())
+        } else {
+            test
+        })
+    }
+
+    fn comparison(&mut self) -> Option<Comparison> {
+        let mut all = Comparison::BY_SIGN.into_iter();
+        all.find_map(|(sign, comparison)| self.take_sign(sign).then_some(comparison))
+    }
+
+    fn compared(&mut self, left: Operand, comparison: Comparison) -> Result<Test> {
+        Ok(Test::Compare(Box::new((left, comparison, self.operand()?))))
+    }
+
+    fn regex_arguments(&mut self, matches_whole: bool) -> Result<Test> {
+        let text = self.operand()?;
+        if !self.take_sign(",") {
+            return Err(self.unexpected());
+        } else if !self.is_at_string() {
+            return Err(invalid("a regular expression must be a string literal"));
+        }
+        let pattern = self.string()?;
+        self.check_selection_len()?;
+        let pattern = Pattern::compile(&pattern, matches_whole, self.budget)?;
+        Ok(Test::Regex(Box::new((text, pattern))))
+    }
+
+    fn operand(&mut self) -> Result<Operand> {
+        if self.is_at_query() {
+            singular(self.query()?)
+        } else if self.take("value(") {
+            self.enclosed(")", Self::query).map(Operand::Only)
+        } else if self.take("count(") {
+            self.enclosed(")", Self::query).map(Operand::Count)
+        } else if self.take("length(") {
+            Ok(Operand::Length(self.enclosed(")", Self::operand)?.into()))
+        } else {
+            self.literal().map(Operand::Literal)
+        }
+    }
+
+    fn query(&mut self) -> Result<Query> {
+        let is_absolute = self.take("$");
+        if !is_absolute && !self.take("@") {
+            return Err(self.unexpected());
+        }
+        let segments = self.segments()?;
+        Ok(Query {
+            is_absolute,
+            segments,
+        })
+    }
+
+    fn literal(&mut self) -> Result<Value> {
+        if self.is_at_string() {
+            return Ok(Value::String(self.string()?.into()));
         }
         let start = self.rest;
-        loop {
-            let seen = &start[..start.len() - self.rest.len()];
-            if seen.len() > SELECTION_BYTES_MAX {
-                return Err(invalid(&format!(
-                    "more than {SELECTION_BYTES_MAX} bytes in brackets"
-                )));
-            }
-            if self.rest.starts_with(['"', '\'']) {
-                self.string()?;
-                continue;
-            }
-            match self.next_char()? {
-                c if c == close => break,
-                '(' => {
-                    let is_regex_call = seen.ends_with("match") || seen.ends_with("search");
-                    self.group(')', is_regex_call, selection)?;
-                }
-                ',' if is_regex_call => {
-                    self.skip_space();
-                    if !self.rest.starts_with(['"', '\'']) {
-                        return Err(invalid("a regular expression must be a string literal"));
-                    }
-                    selection.regex_cost.add(&self.string()?);
-                }
-                ',' => selection.commas += 1,
-                c @ ('*' | ':' | '?') => {
-                    selection.scans += 1;
-                    selection.has_filter |= c == '?';
-                }
-                c @ ('@' | '$') => {
-                    let (is_absolute, segments) = (c == '$', self.segments()?);
-                    check_operand(&segments)?;
-                    self.roots += usize::from(is_absolute);
-                    selection.operands.push(Operand {
-                        is_absolute,
-                        segments,
-                    });
-                }
-                _ => {}
-            }
+        match self.take_while(|c| c.is_ascii_alphanumeric() || "+-.".contains(c)) {
+            "null" => Ok(Value::Null),
+            "true" => Ok(Value::Bool(true)),
+            "false" => Ok(Value::Bool(false)),
+            word => word
+                .parse::<Number>()
+                .map(Value::Number)
+                .map_err(|_| unexpected(start)),
         }
-        self.nesting -= 1;
-        Ok(())
+    }
+
+    /// `None` if no digit or minus comes next.
+    fn integer(&mut self) -> Result<Option<i64>> {
+        let start = self.rest;
+        let word = self.take_while(|c| c.is_ascii_digit() || c == '-');
+        if word.is_empty() {
+            return Ok(None);
+        }
+        let is_valid =
+            |it: &i64| it.unsigned_abs() <= INTEGER_MAX && itoa::Buffer::new().format(*it) == word;
+        let integer = word.parse().ok().filter(is_valid);
+        integer.map(Some).ok_or_else(|| unexpected(start))
     }
 
     /// A literal in either kind of quotes. Apart from those, its escapes are JSON's.
@@ -187,21 +269,86 @@ impl<'a> Scanner<'a> {
         serde_json::from_str(&(json + "\"")).map_err(|_| invalid("a malformed string"))
     }
 
+    /// Parses what stands between an opening that has been taken and `close`.
+    fn enclosed<T>(
+        &mut self,
+        close: &str,
+        inside: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.nesting += 1;
+        if self.nesting > NESTING_MAX {
+            return Err(invalid(&format!("nested more than {NESTING_MAX} deep")));
+        }
+        self.skip_space();
+        let parsed = inside(self)?;
+        self.skip_space();
+        self.check_selection_len()?;
+        self.nesting -= 1;
+        self.take(close)
+            .then_some(parsed)
+            .ok_or_else(|| self.unexpected())
+    }
+
+    /// Parses one or more parts.
+    fn separated<T>(
+        &mut self,
+        separator: &str,
+        part: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut parts = Vec::with_capacity(1);
+        while parts.is_empty() || self.take_sign(separator) {
+            self.begin_part()?;
+            parts.push(part(self)?);
+        }
+        Ok(parts)
+    }
+
+    fn begin_part(&mut self) -> Result {
+        self.check_selection_len()?;
+        self.budget.take_memory(PART_BYTES)
+    }
+
+    fn check_selection_len(&self) -> Result {
+        if self.nesting > 0 && self.selection_start - self.rest.len() > SELECTION_BYTES_MAX {
+            return Err(invalid(&format!(
+                "more than {SELECTION_BYTES_MAX} bytes in brackets"
+            )));
+        }
+        Ok(())
+    }
+
+    fn is_at_string(&self) -> bool {
+        self.rest.starts_with(['"', '\''])
+    }
+
+    fn is_at_query(&self) -> bool {
+        self.rest.starts_with(['@', '$'])
+    }
+
     fn next_char(&mut self) -> Result<char> {
         let next = self.rest.chars().next().ok_or_else(|| self.unexpected())?;
-        self.advance(next.len_utf8());
+        self.rest = &self.rest[next.len_utf8()..];
         Ok(next)
     }
 
-    fn advance(&mut self, len: usize) -> &'a str {
-        let taken;
-        (taken, self.rest) = self.rest.split_at(len);
+    fn take_while(&mut self, is_wanted: impl Fn(char) -> bool) -> &'a str {
+        let len = self.rest.find(|c| !is_wanted(c)).unwrap_or(self.rest.len());
+        let (taken, rest) = self.rest.split_at(len);
+        self.rest = rest;
         taken
     }
 
-    fn take(&mut self, next: char) -> bool {
+    fn take(&mut self, next: &str) -> bool {
         let rest = self.rest.strip_prefix(next);
         rest.inspect(|rest| self.rest = rest).is_some()
+    }
+
+    /// Takes `sign` if it comes next, and the white space around it.
+    fn take_sign(&mut self, sign: &str) -> bool {
+        self.skip_space();
+        let is_there = self.take(sign);
+        self.skip_space();
+        is_there
     }
 
     fn skip_space(&mut self) {
@@ -209,21 +356,27 @@ impl<'a> Scanner<'a> {
     }
 
     fn unexpected(&self) -> CommandError {
-        match self.rest {
-            "" => invalid("it ends too early"),
-            rest => invalid(&format!("unexpected '{}'", excerpt(rest.as_bytes()))),
-        }
+        unexpected(self.rest)
     }
 }
 
-/// In a query that can have only one match, the crate takes a negative index to match nothing. A
-/// refusal is better than a wrong answer.
-fn check_operand(segments: &[Segment]) -> Result {
-    let is_from_end = |segment: &Segment| matches!(segment.selector, Selector::Index(..0));
-    if segments.iter().all(Segment::is_plain) && segments.iter().any(is_from_end) {
+fn unexpected(rest: &str) -> CommandError {
+    match rest {
+        "" => invalid("it ends too early"),
+        rest => invalid(&format!("unexpected '{}'", excerpt(rest.as_bytes()))),
+    }
+}
+
+/// A single test stands for itself.
+fn joined(tests: Vec<Test>, join: fn(Vec<Test>) -> Test) -> Test {
+    <[Test; 1]>::try_from(tests).map_or_else(join, |[only]| only)
+}
+
+fn singular(query: Query) -> Result<Operand> {
+    if !query.segments.iter().all(Segment::is_plain) {
         return Err(invalid(
-            "in a filter, write a negative index as a slice, such as value(@[-1:])",
+            "a query that stands for a value can have only names and indexes",
         ));
     }
-    Ok(())
+    Ok(Operand::Only(query))
 }

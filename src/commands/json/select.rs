@@ -1,29 +1,20 @@
 //! Finds the values that a path matches, and where they are, paying for each step before taking it.
+//!
+//! The search goes depth first, which gives the order of RFC 9535, and keeps only what it finds.
 
-use serde_json::Value;
-use serde_json_path::PathElement;
+use std::borrow::Cow;
 
-use super::budget::{Budget, MATCH_COST, path_cost, string_cost, value_cost};
-use super::path::{Segment, Selection, Selector, compile};
-use super::scanner::PARSE_COST;
+use super::budget::{Budget, MATCH_COST, TOO_COSTLY, path_cost, string_cost, value_cost};
+use super::filter::{Operand, Query, Test};
+use super::path::{Segment, Selector};
 use crate::commands::Result;
-use crate::record::{JsonStep, json_path};
+use crate::record::JsonStep;
+use crate::store::json::{DEPTH_MAX, Value};
 
-/// A value that the search has reached. Matches share the way to them.
-struct Node<'v> {
-    value: &'v Value,
-    parent: usize,
-    step: JsonStep<'v>,
-}
-
-/// A position in the list of nodes.
-const ROOT: usize = 0;
-
-/// In the order of RFC 9535. One value can be matched several times.
-pub struct Matches<'v> {
-    nodes: Vec<Node<'v>>,
-    found: Vec<usize>,
-}
+/// Of the steps that are open at once. Each nested filter can start again at the root.
+const STEPS_MAX: usize = 2 * DEPTH_MAX + 16;
+/// What a write keeps for a match besides its path: the match, and its place or outcome.
+const MATCH_BYTES: usize = 96;
 
 pub struct Match<'v> {
     pub path: Vec<JsonStep<'v>>,
@@ -32,35 +23,43 @@ pub struct Match<'v> {
     pub rank: usize,
 }
 
-impl<'v> Matches<'v> {
-    pub fn find(root: &'v Value, segments: &[Segment], budget: &mut Budget) -> Result<Self> {
-        let mut nodes = Vec::with_capacity(segments.len() + 1);
-        nodes.push(Node {
-            value: root,
-            parent: ROOT,
-            step: JsonStep::Index(0),
+/// The matches in order. One value can be matched several times.
+pub fn find<'v>(
+    root: &'v Value,
+    segments: &[Segment],
+    budget: &mut Budget,
+) -> Result<Vec<&'v Value>> {
+    let mut values = Vec::new();
+    Search::new(root, budget).follow(root, segments, &mut |search, value| {
+        // The list grows by doubling.
+        search.budget.take_memory(2 * size_of::<&Value>())?;
+        values.push(value);
+        Ok(())
+    })?;
+    Ok(values)
+}
+
+/// The matches by path: a value comes right before those inside it, and items by index.
+pub fn locate<'v>(
+    root: &'v Value,
+    segments: &[Segment],
+    budget: &mut Budget,
+) -> Result<Vec<Match<'v>>> {
+    let mut matches = Vec::new();
+    Search::new(root, budget).follow(root, segments, &mut |search, value| {
+        search.budget.spend(path_cost(&search.path))?;
+        search
+            .budget
+            .take_memory(MATCH_BYTES + size_of_val(&search.path[..]))?;
+        matches.push(Match {
+            path: search.path.clone(),
+            value,
+            rank: matches.len(),
         });
-        let mut search = Search { nodes, budget };
-        let found = search.run(ROOT, segments)?;
-        let nodes = search.nodes;
-        Ok(Self { nodes, found })
-    }
-
-    pub fn values(&self) -> impl ExactSizeIterator<Item = &'v Value> {
-        self.found.iter().map(|node| self.nodes[*node].value)
-    }
-
-    /// By path: a value comes right before those inside it, and items by index.
-    pub fn sorted(self, budget: &mut Budget) -> Result<Vec<Match<'v>>> {
-        let mut matches = Vec::new();
-        for (rank, &node) in self.found.iter().enumerate() {
-            let (path, value) = (path_to(&self.nodes, node), self.nodes[node].value);
-            budget.spend(path_cost(&path))?;
-            matches.push(Match { path, value, rank });
-        }
-        matches.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        Ok(matches)
-    }
+        Ok(())
+    })?;
+    matches.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    Ok(matches)
 }
 
 /// Drops the repeats from sorted matches, and those that lie inside another.
@@ -69,170 +68,181 @@ pub fn outermost(mut matches: Vec<Match>) -> Vec<Match> {
     matches
 }
 
-fn path_to<'v>(nodes: &[Node<'v>], mut node: usize) -> Vec<JsonStep<'v>> {
-    let mut path = Vec::new();
-    while node != ROOT {
-        path.push(nodes[node].step);
-        node = nodes[node].parent;
-    }
-    path.reverse();
-    path
-}
-
-fn children(value: &Value) -> impl Iterator<Item = (JsonStep<'_>, &Value)> {
-    let items = (0..)
-        .map(JsonStep::Index)
-        .zip(value.as_array().into_iter().flatten());
-    let members = value.as_object().into_iter().flatten();
-    items.chain(members.map(|(name, member)| (JsonStep::Member(name), member)))
-}
-
-pub fn child_count(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => items.len(),
-        Value::Object(members) => members.len(),
-        _ => 0,
-    }
-}
-
 struct Search<'v, 'b> {
-    nodes: Vec<Node<'v>>,
+    root: &'v Value,
+    /// The way to the value in hand. The queries of a filter add their own steps for a while.
+    path: Vec<JsonStep<'v>>,
     budget: &'b mut Budget,
 }
 
-impl<'v> Search<'v, '_> {
-    fn run(&mut self, start: usize, segments: &[Segment]) -> Result<Vec<usize>> {
-        self.budget.spend(1 + segments.len())?;
-        let (mut current, mut next) = (vec![start], Vec::new());
-        for segment in segments {
-            for node in current.drain(..) {
-                self.visit(node, segment, &mut next)?;
-            }
-            std::mem::swap(&mut current, &mut next);
-        }
-        Ok(current)
+/// Takes a match.
+type OnMatch<'f, 'v, 'b> = dyn FnMut(&mut Search<'v, 'b>, &'v Value) -> Result + 'f;
+
+impl<'v, 'b> Search<'v, 'b> {
+    fn new(root: &'v Value, budget: &'b mut Budget) -> Self {
+        let path = Vec::new();
+        Self { root, path, budget }
     }
 
-    fn add(&mut self, parent: usize, (step, value): (JsonStep<'v>, &'v Value)) -> Result<usize> {
-        self.budget.spend(MATCH_COST)?;
-        self.nodes.push(Node {
-            value,
-            parent,
-            step,
-        });
-        Ok(self.nodes.len() - 1)
-    }
-
-    fn visit(&mut self, node: usize, segment: &Segment, found: &mut Vec<usize>) -> Result {
-        let value = self.nodes[node].value;
-        let selectors = match &segment.selector {
-            Selector::Other(selection) => 1 + selection.commas,
-            _ => 1,
+    fn follow(
+        &mut self,
+        value: &'v Value,
+        segments: &[Segment],
+        on_match: &mut OnMatch<'_, 'v, 'b>,
+    ) -> Result {
+        let Some((segment, rest)) = segments.split_first() else {
+            return on_match(self, value);
         };
-        self.budget.spend(selectors)?;
-        match (&segment.selector, value) {
+        self.budget.spend(segment.selectors.len())?;
+        for selector in &segment.selectors {
+            self.select(value, selector, rest, on_match)?;
+        }
+        if segment.is_descendant {
+            self.budget.spend(value.child_count())?;
+            for child in value
+                .children()
+                .filter(|(_, child)| child.child_count() > 0)
+            {
+                self.enter(child, segments, on_match)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(
+        &mut self,
+        (step, child): (JsonStep<'v>, &'v Value),
+        segments: &[Segment],
+        on_match: &mut OnMatch<'_, 'v, 'b>,
+    ) -> Result {
+        self.budget.spend(MATCH_COST)?;
+        if self.path.len() == STEPS_MAX {
+            return Err(TOO_COSTLY);
+        }
+        self.path.push(step);
+        self.follow(child, segments, on_match)?;
+        self.path.pop();
+        Ok(())
+    }
+
+    /// Follows `rest` from each child of `value` that `selector` takes.
+    fn select(
+        &mut self,
+        value: &'v Value,
+        selector: &Selector,
+        rest: &[Segment],
+        on_match: &mut OnMatch<'_, 'v, 'b>,
+    ) -> Result {
+        let item = |index: i64| {
+            let step = JsonStep::Index(index.try_into().ok()?);
+            Some((step, value.child(step)?))
+        };
+        let len = value.child_count() as i64;
+        match (selector, value) {
             (Selector::Name(name), Value::Object(members)) => {
                 self.budget.spend(string_cost(name))?;
-                if let Some((name, member)) = members.get_key_value(name) {
-                    found.push(self.add(node, (JsonStep::Member(name), member))?);
+                if let Some((name, member)) = members.member(name) {
+                    self.enter((JsonStep::Member(name), member), rest, on_match)?;
                 }
             }
-            (Selector::Index(index), Value::Array(items)) => {
-                let index = index + if *index < 0 { items.len() as i64 } else { 0 };
-                if let Some(item) = usize::try_from(index).ok().and_then(|at| items.get(at)) {
-                    found.push(self.add(node, (JsonStep::Index(index as u64), item))?);
+            (Selector::Index(index), Value::Array(_)) => {
+                if let Some(child) = item(index + if *index < 0 { len } else { 0 }) {
+                    self.enter(child, rest, on_match)?;
                 }
             }
-            (Selector::Wildcard, _) => {
-                for child in children(value) {
-                    found.push(self.add(node, child)?);
+            (Selector::Slice(slice), Value::Array(_)) => {
+                for child in slice.indexes(len).filter_map(item) {
+                    self.enter(child, rest, on_match)?;
                 }
             }
-            (Selector::Other(selection), _) if child_count(value) > 0 => {
-                self.delegate(node, selection, found)?;
+            (Selector::Wildcard | Selector::Filter(_), _) => {
+                for child in value.children() {
+                    if let Selector::Filter(test) = selector
+                        && !self.passes(test, child.1)?
+                    {
+                        continue;
+                    }
+                    self.enter(child, rest, on_match)?;
+                }
             }
             _ => {}
         }
-        if segment.is_descendant {
-            self.budget.spend_each(child_count(value), selectors)?;
-            for child in children(value).filter(|(_, child)| child_count(child) > 0) {
-                let child = self.add(node, child)?;
-                self.visit(child, segment, found)?;
-            }
-        }
         Ok(())
     }
 
-    /// Lets the JSONPath crate select among the children of `node`.
-    fn delegate(&mut self, node: usize, selection: &Selection, found: &mut Vec<usize>) -> Result {
-        let value = self.nodes[node].value;
-        self.budget.spend(selection.text.len())?;
-        if selection.has_filter {
-            self.pay_for_filter(node, selection)?;
-        }
-        let most = selection.scans.saturating_mul(child_count(value));
-        let selected = if selection.needs_root {
-            // The crate takes `$` to be where it starts, so it has to go the whole way.
-            let path = path_to(&self.nodes, node);
-            let start = json_path(&path);
-            self.budget
-                .spend(start.len() * PARSE_COST + selection.parse_cost)?;
-            self.budget.require(most, MATCH_COST + path.len())?;
-            let selected = compile(&start, &selection.text)?.query_located(self.nodes[ROOT].value);
-            self.budget.spend_each(selected.len(), path.len())?;
-            selected
-        } else {
-            self.budget.require(most, MATCH_COST)?;
-            selection.query.query_located(value)
-        };
-        for child in selected {
-            let step = match *child.location().last().expect("it is a child") {
-                PathElement::Name(name) => JsonStep::Member(name),
-                PathElement::Index(index) => JsonStep::Index(index as u64),
-            };
-            found.push(self.add(node, (step, child.node()))?);
-        }
-        Ok(())
-    }
-
-    /// Runs the filter's queries here first, where they can be stopped, to learn what they cost.
-    fn pay_for_filter(&mut self, node: usize, selection: &Selection) -> Result {
-        let (value, regex) = (self.nodes[node].value, selection.regex_cost);
-        let (count, mark) = (child_count(value), self.nodes.len());
-        self.budget.spend_each(count, selection.text.len())?;
-        self.budget.spend_each(count, regex.per_value)?;
-        // What a regular expression searches can be a literal too.
-        self.budget.spend_each(
-            count.saturating_mul(selection.text.len() / 16),
-            regex.per_byte,
-        )?;
-        for operand in &selection.operands {
-            let try_from = |search: &mut Self, start| {
-                for result in search.run(start, &operand.segments)? {
-                    let result = search.nodes[result].value;
-                    search.budget.spend(value_cost(result))?;
-                    search
-                        .budget
-                        .spend_each(result.as_str().map_or(0, str::len), regex.per_byte)?;
+    fn passes(&mut self, test: &Test, value: &'v Value) -> Result<bool> {
+        self.budget.spend(2)?;
+        match test {
+            Test::Any(tests) | Test::All(tests) => {
+                let decisive = matches!(test, Test::Any(_));
+                for test in tests {
+                    if self.passes(test, value)? == decisive {
+                        return Ok(decisive);
+                    }
                 }
-                search.nodes.truncate(mark);
-                Result::Ok(())
-            };
-            if operand.is_absolute {
-                let before = self.budget.left();
-                try_from(self, ROOT)?;
-                self.budget.spend_each(count, before - self.budget.left())?;
-            } else {
-                for (step, value) in children(value) {
-                    self.nodes.push(Node {
-                        value,
-                        parent: node,
-                        step,
-                    });
-                    try_from(self, mark)?;
+                Ok(!decisive)
+            }
+            Test::Not(test) => Ok(!self.passes(test, value)?),
+            Test::Exists(query) => Ok(self.count(query, value)?.0 > 0),
+            Test::Compare(parts) => {
+                let (left, comparison, right) = &**parts;
+                let (left, right) = (self.evaluate(left, value)?, self.evaluate(right, value)?);
+                for side in left.iter().chain(&right) {
+                    self.budget.spend(value_cost(side))?;
                 }
+                Ok(comparison.holds(left.as_deref(), right.as_deref()))
+            }
+            Test::Regex(parts) => {
+                let (operand, regex) = &**parts;
+                let text = self.evaluate(operand, value)?;
+                let Some((text, regex)) =
+                    text.as_deref().and_then(Value::as_str).zip(regex.as_ref())
+                else {
+                    return Ok(false);
+                };
+                regex.is_match(text, self.budget)
             }
         }
-        Ok(())
+    }
+
+    /// The number of a query's matches, and the last of them.
+    fn count(&mut self, query: &Query, value: &'v Value) -> Result<(usize, Option<&'v Value>)> {
+        let (mut count, mut last) = (0, None);
+        let start = if query.is_absolute { self.root } else { value };
+        self.follow(start, &query.segments, &mut |_, found| {
+            count += 1;
+            last = Some(found);
+            Ok(())
+        })?;
+        Ok((count, last))
+    }
+
+    fn evaluate<'o>(
+        &mut self,
+        operand: &'o Operand,
+        value: &'v Value,
+    ) -> Result<Option<Cow<'o, Value>>>
+    where
+        'v: 'o,
+    {
+        let number = |count: usize| Cow::Owned(Value::Number(count.into()));
+        Ok(match operand {
+            Operand::Literal(literal) => Some(Cow::Borrowed(literal)),
+            Operand::Only(query) => {
+                let (count, last) = self.count(query, value)?;
+                last.filter(|_| count == 1).map(Cow::Borrowed)
+            }
+            Operand::Count(query) => Some(number(self.count(query, value)?.0)),
+            Operand::Length(operand) => match self.evaluate(operand, value)?.as_deref() {
+                Some(Value::String(string)) => {
+                    self.budget.spend(string_cost(string))?;
+                    Some(number(string.chars().count()))
+                }
+                Some(parent @ (Value::Array(_) | Value::Object(_))) => {
+                    Some(number(parent.child_count()))
+                }
+                _ => None,
+            },
+        })
     }
 }

@@ -1,16 +1,15 @@
 //! Setting values, which can also add a member or create the key.
 
 use foldhash::HashMap;
-use serde_json::Value;
 
 use super::budget::Budget;
 use super::path::{Path, Selector};
-use super::select::Matches;
+use super::select::locate;
 use super::target::Target;
 use super::writer::{Json, Slot, Writer};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::JsonStep;
-use crate::store::json::Document;
+use crate::store::json::{Document, Value};
 
 pub type Place<'v> = (Vec<JsonStep<'v>>, Slot<'v>);
 
@@ -23,7 +22,7 @@ pub fn taken_places<'v>(
     let Some(root) = root else {
         return Ok(Vec::new());
     };
-    let mut matches = Matches::find(root, &path.segments, budget)?.sorted(budget)?;
+    let mut matches = locate(root, &path.segments, budget)?;
     matches.dedup_by(|a, b| std::ptr::eq(a.value, b.value));
     let places = matches
         .into_iter()
@@ -46,10 +45,10 @@ pub fn free_place<'v>(
     if !path.is_plain() {
         return Err(CommandError::fixed("ERR wrong static path"));
     }
-    let Selector::Name(name) = &last.selector else {
+    let [Selector::Name(name)] = &last.selectors[..] else {
         return Err(CommandError::fixed("ERR array index out of range"));
     };
-    let parent = Matches::find(root, way, budget)?.sorted(budget)?.pop();
+    let parent = locate(root, way, budget)?.pop();
     Ok(parent.and_then(|mut parent| {
         parent.path.push(JsonStep::Member(name));
         Some((parent.path, Slot::NewMember(parent.value.as_object()?)))
@@ -113,7 +112,7 @@ pub fn mset(tx: &mut Txn, mut args: Args) -> Result {
     let mut budget = Budget::new();
     let (mut groups, mut group_of) = (Vec::new(), HashMap::default());
     while let (Some(key), Some(path), Some(value)) = (args.next(), args.next(), args.next()) {
-        budget.allow_for(path.len() + value.len());
+        budget.allow_for(key.len() + path.len() + value.len());
         let group = *group_of.entry(key).or_insert(groups.len());
         if group == groups.len() {
             groups.push((key, Vec::new()));

@@ -1,15 +1,13 @@
 //! The key and path that most commands start with, and the shape of their replies.
 
-use serde_json::Value;
-
 use super::budget::Budget;
 use super::path::Path;
-use super::select::Matches;
+use super::select::{self, Match};
 use super::writer::Writer;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::JsonStep;
 use crate::resp::Reply;
-use crate::store::json::Document;
+use crate::store::json::{Document, Value};
 
 pub const NO_DOCUMENT: CommandError =
     CommandError::fixed("ERR could not perform this operation on a key that doesn't exist");
@@ -34,13 +32,20 @@ impl<'a> Target<'a> {
 
     pub fn new(key: &'a [u8], path: Option<&'a [u8]>) -> Result<Self> {
         let mut budget = Budget::new();
+        budget.allow_for(key.len());
         let path = Path::parse(path.unwrap_or(b"."), &mut budget)?;
         Ok(Self { key, path, budget })
     }
 
-    pub fn find<'v>(&mut self, document: &'v Document) -> Result<Matches<'v>> {
+    pub fn find<'v>(&mut self, document: &'v Document) -> Result<Vec<&'v Value>> {
         self.budget.allow_for(document.text_len());
-        Matches::find(document.root(), &self.path.segments, &mut self.budget)
+        select::find(document.root(), &self.path.segments, &mut self.budget)
+    }
+
+    /// The matches with their paths, sorted by those.
+    pub fn locate<'v>(&mut self, document: &'v Document) -> Result<Vec<Match<'v>>> {
+        self.budget.allow_for(document.text_len());
+        select::locate(document.root(), &self.path.segments, &mut self.budget)
     }
 
     /// Runs `edit` once on each value that is matched, and gives its outcome for each match. That is
@@ -55,7 +60,7 @@ impl<'a> Target<'a> {
         mut edit: impl FnMut(&mut Writer, Vec<JsonStep<'k>>, &'k Value) -> Result<Option<T>>,
     ) -> Result<Vec<Option<T>>> {
         let document = tx.json(self.key)?.ok_or(NO_DOCUMENT)?;
-        let matches = self.find(document)?.sorted(&mut self.budget)?;
+        let matches = self.locate(document)?;
         let mut outcomes = vec![None; matches.len()];
         let mut writer = Writer::new(tx, self.key, Some(document), &mut self.budget);
         for repeats in matches

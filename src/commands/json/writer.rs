@@ -1,14 +1,13 @@
 //! Emits the edits of one document, and holds it to the limits on size and depth as they add up.
 
 use foldhash::HashMap;
-use serde_json::{Map, Value};
 
 use super::budget::{Budget, path_cost};
 use crate::commands::{CommandError, Result, Txn};
 use crate::record::{Change, JsonEdit, JsonStep};
-use crate::store::json::{self, DEPTH_MAX, Document, ParseError, name_len, text_len, to_text};
-
-type Object = Map<String, Value>;
+use crate::store::json::{
+    self, DEPTH_MAX, Document, Object, ParseError, Value, name_len, text_len, to_text,
+};
 
 pub fn parse(word: &[u8]) -> Result<Value> {
     json::parse(word).map_err(refusal)
@@ -21,7 +20,7 @@ fn refusal(error: ParseError) -> CommandError {
 /// A value as it is logged.
 pub struct Json {
     pub text: Vec<u8>,
-    depth: usize,
+    pub depth: usize,
 }
 
 impl Json {
@@ -144,7 +143,8 @@ impl<'w, 'k> Writer<'w, 'k> {
             let count = self.member_count(object);
             *count -= 1;
             let comma = usize::from(*count > 0);
-            self.resize(comma + name_len(name) + text_len(&object[name]), 0)?;
+            let old = object.get(name).expect("it is a member");
+            self.resize(comma + name_len(name) + text_len(old), 0)?;
         }
         let children = names.iter().copied().map(JsonStep::Member).collect();
         self.emit(JsonEdit::Remove { path, children })
@@ -183,7 +183,10 @@ impl<'w, 'k> Writer<'w, 'k> {
 
     /// For an edit that cannot grow the document.
     pub fn emit(&mut self, edit: JsonEdit) -> Result {
-        self.budget.spend(path_cost(edit.path()))?;
+        let cost = path_cost(edit.path());
+        self.budget.spend(cost)?;
+        // Each op repeats the key and its whole path, of which a unit stands for four bytes.
+        self.budget.take_memory(self.key.len() + 4 * cost)?;
         self.tx.emit(self.key, edit);
         Ok(())
     }

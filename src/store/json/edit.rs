@@ -1,10 +1,8 @@
 //! Applying ops to a document, and taking them back.
 
-use serde_json::Value;
-
 use super::patch::Patch;
-use super::size::{self, Size};
-use super::{DEPTH_MAX, Document, depth, parse};
+use super::size::Size;
+use super::{DEPTH_MAX, Document, Value, depth, parse};
 use crate::record::{JsonEdit, JsonStep};
 use crate::store::STRING_BYTES_MAX;
 use crate::store::apply::Misfit;
@@ -83,10 +81,9 @@ impl Document {
                 let value = read(value, path)?;
                 if let [parent @ .., JsonStep::Member(name)] = path
                     && let Value::Object(members) = find(&mut self.root, parent)?
-                    && !members.contains_key(*name)
+                    && !members.contains(name)
                 {
-                    let member = (members.len(), (name.to_string(), value));
-                    return Ok((parent, Patch::PutMembers(vec![member])));
+                    return Ok((parent, Patch::AddMember(((*name).into(), value))));
                 }
                 Patch::Replace(value)
             }
@@ -106,7 +103,7 @@ impl Document {
             }
             JsonEdit::Insert { index, items, .. } => match read(items, path)? {
                 Value::Array(items) if !items.is_empty() => {
-                    Patch::Splice(position(index)..position(index), items)
+                    Patch::Splice(position(index)..position(index), items.into())
                 }
                 _ => return Err(Misfit::WrongType),
             },
@@ -138,17 +135,12 @@ fn position(index: u64) -> usize {
 
 /// Parses a value that is to stand at `path`.
 fn read(text: &[u8], path: &[JsonStep]) -> Result<Value, Misfit> {
-    let mut value = (parse(text).ok())
-        .filter(|value| path.len() + depth(value) <= DEPTH_MAX)
-        .ok_or(Misfit::OutOfRange)?;
-    size::fit(&mut value);
-    Ok(value)
+    let value = parse(text).ok();
+    let fitting = value.filter(|value| path.len() + depth(value) <= DEPTH_MAX);
+    fitting.ok_or(Misfit::OutOfRange)
 }
 
 fn find<'v>(root: &'v mut Value, path: &[JsonStep]) -> Result<&'v mut Value, Misfit> {
-    let found = path.iter().try_fold(root, |value, step| match *step {
-        JsonStep::Member(name) => value.get_mut(name),
-        JsonStep::Index(index) => value.get_mut(position(index)),
-    });
+    let found = path.iter().copied().try_fold(root, Value::child_mut);
     found.ok_or(Misfit::Missing)
 }

@@ -1,18 +1,22 @@
-//! JSON documents: a tree of `serde_json` values, which is what the JSONPath crate can query.
+//! JSON documents: trees of values that keep their own size up to date.
 
+mod array;
 mod edit;
+mod object;
 mod patch;
 mod size;
 #[cfg(test)]
 mod tests;
 mod text;
+mod value;
 
-use serde_json::Value;
-
+pub use self::array::Array;
 pub(super) use self::edit::{Undo, apply, empty, revert};
+pub use self::object::Object;
 use self::size::Size;
 pub use self::size::{name_len, text_len};
 pub use self::text::{DEPTH_MAX, ParseError, depth, parse, to_text};
+pub use self::value::Value;
 use crate::record::JsonEdit;
 
 pub struct Document {
@@ -22,8 +26,7 @@ pub struct Document {
 
 impl Document {
     /// One that belongs to no key.
-    pub fn new(mut root: Value) -> Self {
-        size::fit(&mut root);
+    pub fn new(root: Value) -> Self {
         let size = Size::of(&root);
         Self { root, size }
     }
@@ -77,7 +80,7 @@ fn visit(value: &Value, token: &mut impl FnMut(u8, &[u8])) {
         }
         Value::Object(members) => {
             token(b'o', &(members.len() as u64).to_le_bytes());
-            for (name, member) in members {
+            for (name, member) in members.iter() {
                 token(b's', name.as_bytes());
                 visit(member, token);
             }

@@ -2,9 +2,11 @@
 
 use std::{io, iter, ops};
 
+use compact_str::CompactString;
 use serde::Serialize;
-use serde_json::{Map, Value};
 
+use super::Value;
+use super::object::Member;
 use crate::store::memory::allocation;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,12 +25,9 @@ impl Size {
     pub fn shell(value: &Value) -> Self {
         let punctuation = |len: usize| 1 + len.max(1);
         let (text, heap) = match value {
-            Value::String(string) => (2, buffer(string.capacity())),
-            Value::Array(items) => (
-                punctuation(items.len()),
-                list_bytes::<Value>(items.len(), items.capacity()),
-            ),
-            Value::Object(members) => (punctuation(members.len()), object_bytes(members.len())),
+            Value::String(string) => (2, string_bytes(string)),
+            Value::Array(items) => (punctuation(items.len()), items.heap_bytes()),
+            Value::Object(members) => (punctuation(members.len()), members.heap_bytes()),
             scalar => (text_len(scalar), 0),
         };
         Self { text, heap }
@@ -39,9 +38,7 @@ impl Size {
         match value {
             Value::String(string) => Self::characters(string),
             Value::Array(items) => items.iter().map(Self::of).sum(),
-            Value::Object(members) => (members.iter())
-                .map(|(name, member)| Self::member(name, member))
-                .sum(),
+            Value::Object(members) => members.members().map(Self::member).sum(),
             _ => Self::default(),
         }
     }
@@ -51,8 +48,8 @@ impl Size {
         Self { text, heap: 0 }
     }
 
-    pub fn member(name: &str, value: &Value) -> Self {
-        let (text, heap) = (name_len(name), buffer(name.len()));
+    pub fn member((name, value): &Member) -> Self {
+        let (text, heap) = (name_len(name), string_bytes(name));
         Self { text, heap } + Self::of(value)
     }
 }
@@ -106,59 +103,40 @@ pub fn name_len(name: &str) -> usize {
     text_len(&name) + 1
 }
 
-fn buffer(bytes: usize) -> usize {
+pub fn buffer(bytes: usize) -> usize {
     if bytes == 0 { 0 } else { allocation(bytes) }
 }
 
-/// The spare room of a long list has not been touched, and so takes no memory yet.
-fn list_bytes<T>(len: usize, room: usize) -> usize {
-    let is_long = room * size_of::<T>() > 1 << 20;
-    buffer(size_of::<T>() * if is_long { len } else { room })
+fn string_bytes(string: &CompactString) -> usize {
+    buffer(usize::from(string.is_heap_allocated()) * string.capacity())
 }
 
-/// The members that an object has room for when it has grown to `len`. A map does not tell, so one
-/// that shrinks is rebuilt to keep this true.
-pub fn room_for(len: usize) -> usize {
-    match len {
-        0 => 0,
-        1..=3 => 3,
-        _ => len.div_ceil(7).next_power_of_two() * 7,
+/// The capacity for a buffer that must hold `len` elements. It grows by a quarter, since all of its
+/// spare room is charged.
+pub fn grown(len: usize, capacity: usize) -> usize {
+    if len <= capacity {
+        capacity
+    } else {
+        len.max(capacity + capacity / 4)
     }
 }
 
-/// A list of hashes, names and values, and a hash table of positions in that.
-fn object_bytes(len: usize) -> usize {
-    match room_for(len) {
-        0 => 0,
-        room => {
-            list_bytes::<(u64, String, Value)>(len, room)
-                + allocation(room.next_power_of_two() * 9 + 16)
-        }
+/// The capacity for a buffer that has lost elements. It stays or falls below half, because the
+/// allocator keeps a block of which half is still in use.
+pub fn shrunk(len: usize, capacity: usize) -> usize {
+    if len < capacity / 3 {
+        len + len / 4
+    } else {
+        capacity
     }
 }
 
-pub fn object_of(
-    len: usize,
-    members: impl IntoIterator<Item = (String, Value)>,
-) -> Map<String, Value> {
-    let mut object = Map::with_capacity(room_for(len));
-    object.extend(members);
-    object
-}
-
-/// Gives back the spare room that parsing leaves in arrays.
-pub fn fit(value: &mut Value) {
-    match value {
-        Value::Array(items) => {
-            // Shrinking in place would keep the whole block, if half of it is in use.
-            if items.capacity() > items.len() {
-                let mut exact = Vec::with_capacity(items.len());
-                exact.append(items);
-                *items = exact;
-            }
-            items.iter_mut().for_each(fit);
-        }
-        Value::Object(members) => members.values_mut().for_each(fit),
-        _ => {}
+/// Moves the elements to a block of their exact size, unless they are in one.
+pub fn exact<T>(mut elements: Vec<T>) -> Box<[T]> {
+    if elements.capacity() == elements.len() {
+        return elements.into();
     }
+    let mut moved = Vec::with_capacity(elements.len());
+    moved.append(&mut elements);
+    moved.into()
 }

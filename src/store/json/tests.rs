@@ -1,6 +1,8 @@
+use std::collections::HashSet;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::record::JsonStep::{self, Index, Member};
@@ -145,12 +147,159 @@ proptest! {
     #[test]
     fn a_double_keeps_its_bits(bits in vec(any::<u64>(), 50)) {
         for double in bits.into_iter().map(f64::from_bits).chain([-0.0, 1e19, 5e-324, f64::MAX]) {
-            let read = parse(&to_text(&double.into())).unwrap();
+            let read = parse(&to_text(&double)).unwrap();
             if double.is_finite() {
+                let read = read.as_number().unwrap();
                 assert!(read.is_f64());
                 assert_eq!(read.as_f64().unwrap().to_bits(), double.to_bits());
             }
         }
+    }
+}
+
+/// Applies seeded edits to a collection that grows and shrinks past the sizes at which its layout
+/// changes, and takes runs of them back.
+fn edit_a_large_collection(empty: Value) {
+    let mut rng = fastrand::Rng::with_seed(7);
+    let (mut entry, mut model, mut history) = (holding(&empty.to_string()), empty, Vec::new());
+    for round in 0..1500 {
+        let (before, name) = (
+            model.clone(),
+            format!("{round:0width$}", width = round % 40),
+        );
+        let grows = rng.u8(..10) < if round / 250 % 2 == 0 { 9 } else { 4 };
+        let mut children = children(&before);
+        let (len, share) = (
+            children.len(),
+            rng.choice([1, 1, 1, 1, 1, 1, 2, 12]).unwrap(),
+        );
+        rng.shuffle(&mut children);
+        children.truncate(share);
+        let (path, added) = (Vec::new(), to_text(&[round, 0]));
+        let edit = match &mut model {
+            Value::Array(items) if grows || len == 0 => {
+                let index = [0, len, rng.usize(..=len)][round % 3];
+                items.splice(index..index, [json!(round), json!(0)]);
+                JsonEdit::Insert {
+                    path,
+                    index: index as u64,
+                    items: &added,
+                }
+            }
+            Value::Array(items) => {
+                children.sort();
+                let mut indexes = (0..).map(Index);
+                items.retain(|_| !children.contains(&indexes.next().unwrap()));
+                JsonEdit::Remove { path, children }
+            }
+            Value::Object(members) if grows || len == 0 => {
+                members.insert(name.clone(), json!(1));
+                set(&[Member(&name)], b"1")
+            }
+            Value::Object(members) => {
+                members.retain(|name, _| !children.contains(&Member(name)));
+                JsonEdit::Remove { path, children }
+            }
+            _ => unreachable!(),
+        };
+        let mut steps = Vec::new();
+        apply(&mut entry, &edit, Some(&mut steps)).unwrap();
+        history.push((before.clone(), steps));
+        let undone = if round % 50 == 49 { rng.usize(..30) } else { 0 };
+        for (earlier, mut steps) in history.drain(history.len() - undone..).rev() {
+            revert(&mut entry, steps.pop().unwrap());
+            model = earlier;
+        }
+        assert_eq!(view(&entry).root.to_string(), model.to_string());
+    }
+    for (earlier, mut steps) in history.into_iter().rev() {
+        assert_eq!(view(&entry).size, Size::of(&view(&entry).root));
+        revert(&mut entry, steps.pop().unwrap());
+        assert_eq!(view(&entry).root.to_string(), earlier.to_string());
+    }
+}
+
+#[test]
+fn large_arrays_and_objects_match_a_model() {
+    edit_a_large_collection(json!([]));
+    edit_a_large_collection(json!({}));
+}
+
+#[test]
+fn edits_at_the_ends_of_an_array_and_among_members_move_nothing_else() {
+    let members = Value::from_iter((0..1000).map(|index| (index.to_string(), index)));
+    let mut entry = holding(&json!([Vec::from_iter(0..1000), members]).to_string());
+    // Each child with its address, which changes if it is moved.
+    let places = |entry: &Entry| {
+        let children = view(entry)
+            .root
+            .children()
+            .flat_map(|(_, it)| it.children());
+        HashSet::<_>::from_iter(
+            children.map(|(_, child)| (std::ptr::from_ref(child), child.to_string())),
+        )
+    };
+    let cut = |start| JsonEdit::Cut {
+        path: vec![Index(0)],
+        start,
+        end: start + 1,
+    };
+    let insert = |index| JsonEdit::Insert {
+        path: vec![Index(0)],
+        index,
+        items: b"[1]",
+    };
+    let remove = |parent, child| JsonEdit::Remove {
+        path: vec![Index(parent)],
+        children: vec![child],
+    };
+    let mut steps = Vec::new();
+    for edit in [
+        cut(0),
+        insert(0),
+        cut(999),
+        insert(999),
+        remove(0, Index(0)),
+        remove(1, Member("0")),
+        remove(1, Member("500")),
+    ] {
+        let text = view(&entry).root.to_string();
+        let old_places = places(&entry);
+        apply(&mut entry, &edit, Some(&mut steps)).unwrap();
+        assert!(
+            places(&entry).difference(&old_places).count() <= 2,
+            "{edit:?}"
+        );
+        revert(&mut entry, steps.pop().unwrap());
+        assert!(
+            places(&entry).difference(&old_places).count() <= 2,
+            "{edit:?}"
+        );
+        assert_eq!(view(&entry).root.to_string(), text);
+        apply(&mut entry, &edit, None).unwrap();
+    }
+}
+
+#[test]
+fn text_is_read_as_serde_json_reads_it() {
+    let many = String::from_iter((0..40).map(|index| format!(r#""{}":{index},"#, index % 25)));
+    for text in [
+        r#" { "a" : [ 1 , "],\"[{" , [ ] , { } ] , "\u00e9\\" : -0 , "a" : 1e400 } "#,
+        r#"{"a":[1,"],\"[{",[],{}],"b":[18446744073709551615,18446744073709551616,-0],"a":2}"#,
+        &format!(r#"{{{many}"z":[[]]}}"#),
+        "[1,,2]",
+        "[1]]",
+        r#"{"a":1,}"#,
+        r#"{1:2}"#,
+        r#"["\"#,
+        "",
+    ] {
+        let ours = parse(text.as_bytes()).map(|value| value.to_string());
+        let theirs = text.parse::<Value>().map(|value| value.to_string());
+        assert_eq!(
+            ours.map_err(|it| it.to_string()),
+            theirs.map_err(|it| it.to_string())
+        );
     }
 }
 
@@ -188,7 +337,7 @@ fn an_op_that_does_not_fit_is_a_misfit() {
     ] {
         let mut entry = holding(text);
         assert_eq!(apply(&mut entry, &edit, None), Err(misfit), "{edit:?}");
-        check(&entry, &parse(text.as_bytes()).unwrap());
+        check(&entry, &text.parse().unwrap());
         assert!(apply(&mut empty(b"key"), &edit, None).is_err());
     }
 }

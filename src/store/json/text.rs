@@ -1,7 +1,13 @@
 //! Reading and writing JSON text.
 
-use serde::de::DeserializeOwned;
-use serde_json::{Deserializer, Map, Value};
+use std::{fmt, vec};
+
+use compact_str::CompactString;
+use serde::Serialize;
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde_json::{Deserializer, Number};
+
+use super::{Object, Value};
 
 /// How many arrays and objects may enclose one another. It also bounds every recursion over values.
 pub const DEPTH_MAX: usize = 128;
@@ -14,16 +20,7 @@ pub enum ParseError {
     Invalid(String),
 }
 
-impl From<serde_json::Error> for ParseError {
-    fn from(error: serde_json::Error) -> Self {
-        match error.to_string() {
-            text if text.starts_with("recursion limit") => Self::TooDeep,
-            text => Self::Invalid(text),
-        }
-    }
-}
-
-pub fn to_text(value: &Value) -> Vec<u8> {
+pub fn to_text(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("a Vec takes every write")
 }
 
@@ -31,68 +28,149 @@ pub fn to_text(value: &Value) -> Vec<u8> {
 pub fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.iter().map(|(_, it)| depth(it)).max().unwrap_or(0),
         _ => 0,
     }
 }
 
 pub fn parse(text: &[u8]) -> Result<Value, ParseError> {
-    match serde_json::from_slice(text).map_err(ParseError::from) {
-        Err(ParseError::TooDeep) => OuterLevel(text).parse(),
-        result => result,
+    let mut builder = Builder {
+        lengths: lengths(text).into_iter(),
+        depth: 0,
+    };
+    let mut reader = Deserializer::from_slice(text);
+    reader.disable_recursion_limit();
+    let value = builder.deserialize(&mut reader);
+    value
+        .and_then(|value| reader.end().map(|()| value))
+        .map_err(|error| {
+            if builder.depth > DEPTH_MAX {
+                ParseError::TooDeep
+            } else {
+                ParseError::Invalid(error.to_string())
+            }
+        })
+}
+
+/// The number of children of each array and object, in the order in which they open. Buffers that
+/// grew by doubling would take several times the memory of the finished value.
+///
+/// It checks nothing, and for malformed text gives numbers that are only bounded by its length.
+fn lengths(text: &[u8]) -> Vec<u32> {
+    let (mut lengths, mut open) = (Vec::<u32>::new(), Vec::<usize>::new());
+    let (mut rest, mut expects_child) = (text, false);
+    while let [byte, tail @ ..] = rest
+        && open.len() <= DEPTH_MAX
+    {
+        rest = tail;
+        match byte {
+            b' ' | b'\t' | b'\n' | b'\r' => continue,
+            b',' => expects_child = true,
+            b']' | b'}' => {
+                open.pop();
+                expects_child = false;
+            }
+            _ => {
+                if let Some(parent) = open.last().filter(|_| expects_child) {
+                    lengths[*parent] += 1;
+                }
+                expects_child = matches!(byte, b'[' | b'{');
+                if expects_child {
+                    open.push(lengths.len());
+                    lengths.push(0);
+                } else if *byte == b'"' {
+                    rest = after_string(rest);
+                }
+            }
+        }
+    }
+    lengths
+}
+
+/// What follows the closing quote.
+fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(found) = memchr::memchr2(b'"', b'\\', rest) {
+        if rest[found] == b'"' {
+            return &rest[found + 1..];
+        }
+        rest = rest.get(found + 2..).unwrap_or_default();
+    }
+    &[]
+}
+
+/// Makes values of what `serde_json` reads.
+struct Builder {
+    lengths: vec::IntoIter<u32>,
+    /// How many arrays and objects are open. An error leaves it as it was then.
+    depth: usize,
+}
+
+impl Builder {
+    /// Gives the number of children to expect.
+    fn open<E: de::Error>(&mut self) -> Result<usize, E> {
+        self.depth += 1;
+        if self.depth > DEPTH_MAX {
+            return Err(E::custom(ParseError::TooDeep));
+        }
+        Ok(self.lengths.next().unwrap_or(0) as usize)
     }
 }
 
-/// `serde_json` stops one level short of [`DEPTH_MAX`], so this reads the outermost for it.
-struct OuterLevel<'a>(&'a [u8]);
+impl<'de> DeserializeSeed<'de> for &mut Builder {
+    type Value = Value;
 
-impl OuterLevel<'_> {
-    fn parse(mut self) -> Result<Value, ParseError> {
-        let value = if self.take(b'[') {
-            let mut items = vec![self.value()?];
-            while self.take(b',') {
-                items.push(self.value()?);
-            }
-            self.expect(b']')?;
-            Value::Array(items)
-        } else {
-            self.expect(b'{')?;
-            let mut members = Map::new();
-            while members.is_empty() || self.take(b',') {
-                let name = self.value()?;
-                self.expect(b':')?;
-                members.insert(name, self.value()?);
-            }
-            self.expect(b'}')?;
-            Value::Object(members)
-        };
-        self.skip_space();
-        let trailing = || ParseError::Invalid("trailing characters".into());
-        self.0.is_empty().then_some(value).ok_or_else(trailing)
+    fn deserialize<D: de::Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
+        from.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Builder {
+    type Value = Value;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("any valid JSON value")
     }
 
-    fn value<T: DeserializeOwned>(&mut self) -> Result<T, ParseError> {
-        let mut values = Deserializer::from_slice(self.0).into_iter();
-        let ended = || ParseError::Invalid("EOF while parsing a value".into());
-        let value = values.next().ok_or_else(ended)??;
-        self.0 = &self.0[values.byte_offset()..];
-        Ok(value)
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
     }
 
-    fn skip_space(&mut self) {
-        while let [b' ' | b'\t' | b'\n' | b'\r', rest @ ..] = self.0 {
-            self.0 = rest;
+    fn visit_bool<E>(self, yes: bool) -> Result<Value, E> {
+        Ok(Value::Bool(yes))
+    }
+
+    fn visit_i64<E>(self, integer: i64) -> Result<Value, E> {
+        Ok(Value::Number(integer.into()))
+    }
+
+    fn visit_u64<E>(self, integer: u64) -> Result<Value, E> {
+        Ok(Value::Number(integer.into()))
+    }
+
+    fn visit_f64<E>(self, double: f64) -> Result<Value, E> {
+        Ok(Number::from_f64(double).map_or(Value::Null, Value::Number))
+    }
+
+    fn visit_str<E>(self, string: &str) -> Result<Value, E> {
+        Ok(Value::String(string.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut from: A) -> Result<Value, A::Error> {
+        let mut items = Vec::with_capacity(self.open()?);
+        while let Some(item) = from.next_element_seed(&mut *self)? {
+            items.push(item);
         }
+        self.depth -= 1;
+        Ok(Value::Array(items.into()))
     }
 
-    fn take(&mut self, byte: u8) -> bool {
-        self.skip_space();
-        let rest = self.0.strip_prefix(&[byte]);
-        rest.inspect(|rest| self.0 = rest).is_some()
-    }
-
-    fn expect(&mut self, byte: u8) -> Result<(), ParseError> {
-        let missing = || ParseError::Invalid(format!("expected `{}`", char::from(byte)));
-        self.take(byte).then_some(()).ok_or_else(missing)
+    fn visit_map<A: MapAccess<'de>>(self, mut from: A) -> Result<Value, A::Error> {
+        let members =
+            Object::collect(self.open()?, || match from.next_key::<CompactString>()? {
+                Some(name) => Ok(Some((name, from.next_value_seed(&mut *self)?))),
+                None => Ok(None),
+            })?;
+        self.depth -= 1;
+        Ok(Value::Object(members))
     }
 }

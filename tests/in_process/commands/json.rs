@@ -2,6 +2,7 @@
 
 mod effects;
 mod limits;
+mod paths;
 
 use crate::tests::conversation::{Conversation, converse};
 
@@ -60,7 +61,7 @@ fn get_gives_matches_or_a_bare_value_in_any_layout() {
         JSON.GET j INDENT => -ERR syntax error
         JSON.GET j $. => -ERR invalid JSONPath: it ends too early
         JSON.GET j $.a] => -ERR invalid JSONPath: unexpected ']'
-        JSON.GET j $[?@[-3]==1] => -ERR invalid JSONPath: in a filter, write a negative index...
+        JSON.GET j $[?@[-3]==1][0] => "[1]"
         JSON.GET j $[?value(@[-3:-2])==1][0] => "[1]"
         JSON.GET j $[?@==] => -ERR invalid JSONPath...
         JSON.GET j "\xff" => -ERR invalid JSONPath: it is not UTF-8

@@ -82,6 +82,21 @@ fn a_document_can_reach_the_value_limit_exactly() {
 }
 
 #[test]
+fn a_write_is_refused_before_its_matches_or_its_ops_take_too_much_memory() {
+    const TOO_LARGE: &str = "-ERR the path takes too much memory to evaluate";
+    let (mut talk, long_key) = (Conversation::new(), "k".repeat(1 << 20));
+    talk.ask_words(["JSON.SET", &long_key, "$", &zeros(200)]);
+    assert_eq!(
+        talk.ask_words(["JSON.SET", &long_key, "$[*]", "1"]),
+        TOO_LARGE
+    );
+    let deep = "[".repeat(120) + &zeros(1000) + &"]".repeat(120);
+    talk.ask_words(["JSON.SET", "j", "$", &deep]);
+    let path = format!("${}[{}*]", "[0]".repeat(120), "*,".repeat(100));
+    assert_eq!(talk.ask_words(["JSON.DEL", "j", &path]), TOO_LARGE);
+}
+
+#[test]
 fn costly_paths_are_refused() {
     let mut talk = Conversation::new();
     let text = format!(
@@ -100,11 +115,9 @@ fn costly_paths_are_refused() {
             "$.s[?match(@,'((a{100}){100}){100}')]".into(),
             TOO_COSTLY.into(),
         ),
-        (r"$.wide[?search(@,'\\w{20}')]".into(), TOO_COSTLY.into()),
+        (r"$.s[?search(@,'\\w{2000}')]".into(), TOO_COSTLY.into()),
         (
-            filters(10)
-                .replace("@]", &format!("@{}]", ".name".repeat(250)))
-                .replace("name", &"n".repeat(20)),
+            format!("$.deep{0}[?$.deep{0}[?$.deep{0}]]", "[0]".repeat(95)),
             TOO_COSTLY.into(),
         ),
         (
