@@ -1,4 +1,8 @@
-//! The setting `maxmemory-clients`, and its default.
+//! The setting `maxmemory-clients`, whose default depends on the machine.
+
+use std::sync::LazyLock;
+
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::kind::{Kind, Size};
 use super::{Config, GIB, PIB};
@@ -37,8 +41,51 @@ impl Kind<Option<usize>> for SizeOrAuto {
 impl Config {
     /// The memory for the buffers of all clients of all shards. 0 is no limit.
     pub fn client_budget_bytes(&self) -> usize {
-        // One value can be in a request, in the copy of that for another shard, and in the reply.
+        static AVAILABLE_BYTES: LazyLock<Option<u64>> = LazyLock::new(available_bytes);
         self.maxmemory_clients
-            .unwrap_or((AUTO_BYTES_MAX as usize).max(4 * self.max_value_bytes))
+            .unwrap_or_else(|| automatic_bytes(*AVAILABLE_BYTES, self.max_value_bytes))
+    }
+}
+
+fn automatic_bytes(available_bytes: Option<u64>, max_value_bytes: usize) -> usize {
+    let share = available_bytes.map_or(AUTO_BYTES_MAX, |bytes| AUTO_BYTES_MAX.min(bytes / 4));
+    // One value can be in a request, in the copy of that for another shard, and in the reply.
+    (share as usize).max(4 * max_value_bytes)
+}
+
+/// The machine's memory, or the limit of the process's cgroup or of one above it if that is less.
+/// It is `None` where `/proc` is not mounted.
+fn available_bytes() -> Option<u64> {
+    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    let details = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, details);
+    let cgroup = system.process(pid)?.cgroup_limits();
+    let machine_bytes = Some(system.total_memory()).filter(|bytes| *bytes > 0)?;
+    Some(cgroup.map_or(machine_bytes, |it| it.total_memory.min(machine_bytes)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_is_a_quarter_of_the_memory_up_to_2_gib_and_admits_the_largest_value() {
+        for (available_mib, value_mib, expected_mib) in [
+            (Some(65_536), 16, 2048),
+            (Some(8192), 16, 2048),
+            (Some(1024), 16, 256),
+            (Some(128), 16, 64),
+            (Some(4096), 512, 2048),
+            (None, 16, 2048),
+        ] {
+            let bytes = automatic_bytes(available_mib.map(|mib| mib << 20), value_mib << 20);
+            assert_eq!(bytes, expected_mib << 20, "{available_mib:?}");
+        }
+    }
+
+    #[test]
+    fn the_memory_of_this_machine_is_found() {
+        assert!(available_bytes().is_some_and(|bytes| bytes > 16 << 20));
     }
 }

@@ -144,7 +144,7 @@ settings! {
         flag "pubsub-buffer-bytes", env "PUBSUB_BUFFER_BYTES",
         key "connections.pubsub_buffer_bytes", live true;
 
-    /// The memory for all clients' buffers, on all shards. Large replies wait for room in it, and clients that hold it up are disconnected. 0 is no limit, and auto is 2 GiB.
+    /// The memory for all clients' buffers, on all shards. Large replies wait for room in it, and clients that hold it up are disconnected. 0 is no limit, and auto is a quarter of the machine's or the cgroup's memory, up to 2 GiB.
     maxmemory_clients: Option<usize> = None, SizeOrAuto,
         flag "maxmemory-clients", env "MAXMEMORY_CLIENTS", key "connections.max_buffer_bytes", live true,
         in force Config::client_budget_bytes;
