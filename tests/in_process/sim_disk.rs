@@ -173,6 +173,10 @@ fn ends_with(path: &Path, ending: Option<&str>) -> bool {
     ending.is_some_and(|ending| path.to_string_lossy().ends_with(ending))
 }
 
+fn is_reserve(path: &Path) -> bool {
+    ends_with(path, Some(".reserve"))
+}
+
 impl SimDisk {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap()
@@ -244,11 +248,17 @@ impl SimDisk {
         state.stored_names.retain(|name, _| !name.starts_with(path));
     }
 
+    pub fn remove_reserves(&self) {
+        let state = &mut *self.state();
+        state.names.retain(|name, _| !is_reserve(name));
+        state.stored_names.retain(|name, _| !is_reserve(name));
+    }
+
     /// The files that hold anything, which the reserves of space do not.
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         self.state()
             .named_files()
-            .filter(|(path, _)| !ends_with(path, Some(".reserve")))
+            .filter(|(path, _)| !is_reserve(path))
             .map(|(path, bytes)| (path.clone(), bytes.clone()))
             .collect()
     }
@@ -258,13 +268,13 @@ impl SimDisk {
         self.files().values().map(Vec::len).sum()
     }
 
-    /// The files with this ending, in order.
+    /// The paths of those files that have this ending, in order.
     pub fn paths(&self, ending: &str) -> Vec<PathBuf> {
         let state = self.state();
         state
             .named_files()
             .map(|(path, _)| path.clone())
-            .filter(|path| ends_with(path, Some(ending)))
+            .filter(|path| ends_with(path, Some(ending)) && !is_reserve(path))
             .collect()
     }
 

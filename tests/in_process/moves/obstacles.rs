@@ -5,9 +5,12 @@ use crate::resp::OwnedRequest;
 
 fn filled(config: Config) -> Shards {
     let mut shards = Shards::new(config);
+    let mut rng = fastrand::Rng::with_seed(0);
     for number in 0..40 {
         for tag in ["a", "b", "c"] {
-            let command = format!("SET {{{tag}}}{number} {}", "x".repeat(200));
+            // A checkpoint must not be able to make room by compressing these.
+            let value = String::from_iter(std::iter::repeat_with(|| rng.alphanumeric()).take(200));
+            let command = format!("SET {{{tag}}}{number} {value}");
             assert_eq!(shards.ask(&command), "OK");
         }
     }

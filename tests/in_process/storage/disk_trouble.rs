@@ -120,9 +120,7 @@ fn started_on_a_full_disk_it_serves_reads() {
     let mut rig = Rig::new(config(Durability::Everysec));
     write_keys(&mut rig, 0..20);
     // A directory of format version 1 has no reserves, and neither may a copy.
-    for reserve in rig.disk.paths(".reserve") {
-        rig.disk.remove_all(&reserve);
-    }
+    rig.disk.remove_reserves();
     fill_disk(&rig.disk);
     for _crash_loop in 0..3 {
         rig = rig.kill_and_restart();

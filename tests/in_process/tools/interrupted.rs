@@ -50,6 +50,8 @@ pub fn interrupt_every(
             check_after(bench, outcome);
         }
     }
+    let start = start.copy();
+    start.disk.remove_reserves();
     let used = start.disk.state().used_bytes();
     for free in (0..).step_by(150 * stride) {
         let bench = start.copy();
