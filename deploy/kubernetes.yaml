@@ -138,4 +138,6 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
+          # At least three times RUVIO_MAXMEMORY, plus 512 MiB for each shard. The rest is room for
+          # history, and for a replica's full copy beside its old files.
           requests: { storage: 30Gi }
