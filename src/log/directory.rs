@@ -277,8 +277,9 @@ impl DataDir {
         };
         match (publish(), shard) {
             (Err(error), Some(shard)) if is_draft_refused(&error) => {
-                let lent_bytes = bytes.len() as u64 + MANIFEST_SLACK_BYTES;
-                self.space.lend(self, shard, lent_bytes, publish)?;
+                let released_bytes = bytes.len() as u64 + MANIFEST_SLACK_BYTES;
+                self.space
+                    .with_released(self, shard, released_bytes, publish)?;
             }
             (published, _) => published?,
         }

@@ -41,7 +41,7 @@ pub struct NewFile {
     pub path: PathBuf,
     remove_from: Option<Arc<dyn Disk>>,
     /// While this lives, the file's space counts as part of its shard's snapshot reserve.
-    _loan: Option<Arc<u64>>,
+    _reservation: Option<Arc<u64>>,
 }
 
 impl NewFile {
@@ -52,7 +52,7 @@ impl NewFile {
             file,
             path: place,
             remove_from: None,
-            _loan: None,
+            _reservation: None,
         }
     }
 
@@ -240,17 +240,17 @@ impl Folder {
             file,
             path,
             remove_from: Some(self.disk.clone()),
-            _loan: None,
+            _reservation: None,
         })
     }
 
-    /// Makes a new file out of the reserve at `from`, and keeps `loan` for as long as that is new.
+    /// Makes a new file out of the reserve at `from`, and keeps `reservation` for as long as that is new.
     pub(super) fn adopt(
         &self,
         shard: usize,
         from: &Path,
         file: Arc<dyn File>,
-        loan: Arc<u64>,
+        reservation: Arc<u64>,
     ) -> Result<NewFile> {
         let id = self.new_id();
         let path = self.path(shard, FileKind::Temporary, id);
@@ -260,7 +260,7 @@ impl Folder {
             file,
             path,
             remove_from: Some(self.disk.clone()),
-            _loan: Some(loan),
+            _reservation: Some(reservation),
         })
     }
 

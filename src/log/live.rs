@@ -11,8 +11,8 @@ use super::supply::{LogState, Supply};
 use super::sync::SMALL_WRITE_BYTES;
 use super::writer::{Write, Writer, room_for};
 use super::{
-    DataDir, Pins, Position, Progress, Reclaim, Result, Resume, Room, SegmentDone, SegmentJob,
-    StorageError, SyncDone, SyncJob, SyncPoint,
+    DataDir, Pins, Position, Progress, Reclaim, Result, Resume, SegmentDone, SegmentJob,
+    SpaceReport, StorageError, SyncDone, SyncJob, SyncPoint,
 };
 use crate::record::Record;
 
@@ -195,13 +195,13 @@ impl Log {
 
     /// What the last segment job has found out about the space on the volume.
     #[inline]
-    pub fn room(&self) -> Room {
-        self.supply.room()
+    pub fn space_report(&self) -> SpaceReport {
+        self.supply.space_report()
     }
 
     /// Whether that, and the snapshot reserve, have been renewed since the last checkpoint.
     #[inline]
-    pub fn is_room_up_to_date(&self) -> bool {
+    pub fn is_space_report_fresh(&self) -> bool {
         self.supply.is_up_to_date()
     }
 

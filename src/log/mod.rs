@@ -42,7 +42,7 @@ pub use pace::Pace;
 pub use resume::Resume;
 pub use salvage::{Salvage, Stretch};
 pub use segment::{Link, Provenance, Segment};
-pub use segment_job::{Reclaim, Room, SegmentDone, SegmentJob};
+pub use segment_job::{Reclaim, SegmentDone, SegmentJob, SpaceReport};
 pub use source::{Access, OnRead, Source};
 pub use space::Space;
 pub use survey::{Survey, check_strays};

@@ -27,7 +27,7 @@ pub type Reclaim = fn(&DataDir) -> Result<u64>;
 
 /// What a job has found out about the space on the volume.
 #[derive(Clone, Copy, Default)]
-pub struct Room {
+pub struct SpaceReport {
     /// How much more log this shard can count on, once all history is dropped.
     pub free_bytes: u64,
     /// The size of the ended segments that a checkpoint would turn into history.
@@ -64,7 +64,7 @@ pub(super) struct Outcome {
     /// The open segment is no longer in the directory.
     pub removal: Option<StorageError>,
     pub covers_growth: bool,
-    pub room: Room,
+    pub space_report: SpaceReport,
     /// Files were removed, and their space has not come back yet.
     pub space_expected_within_ms: Option<u64>,
     pub recorded_seals: usize,
@@ -100,11 +100,15 @@ impl SegmentJob {
         let open_segment = self.task.log.open_segment.as_ref();
         match open_segment.map_or(Ok(()), WritableSegment::check_in_place) {
             Err(error @ StorageError::Unusable { .. }) => self.outcome.removal = Some(error),
-            _ => {
+            checked => {
                 let supplied = self.supply();
                 let witnessed = self.record_witness();
-                self.outcome.failure = supplied.and(witnessed).and_then(|()| self.measure()).err();
-                self.outcome.room.foldable_bytes = self.foldable_bytes();
+                self.outcome.failure = supplied
+                    .and(witnessed)
+                    .and(checked)
+                    .and_then(|()| self.measure())
+                    .err();
+                self.outcome.space_report.foldable_bytes = self.foldable_bytes();
             }
         }
         SegmentDone {
@@ -273,7 +277,7 @@ impl SegmentJob {
     /// After a failure the shard counts on no free space, since a quota can hide behind a figure.
     fn measure(&mut self) -> Result {
         let shards = self.dir.manifest().shards.len() as u64;
-        self.outcome.room.free_bytes = self.free_bytes()? / shards;
+        self.outcome.space_report.free_bytes = self.free_bytes()? / shards;
         Ok(())
     }
 

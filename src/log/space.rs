@@ -50,7 +50,7 @@ struct Reserves {
     snapshot: Reserve,
     deletion: Reserve,
     /// The size of the last snapshot reserve, for as long as a snapshot is being written into it.
-    loan: Weak<u64>,
+    reservation: Weak<u64>,
 }
 
 struct Reserve {
@@ -61,9 +61,9 @@ struct Reserve {
 
 impl Reserves {
     /// The part of `sizes.snapshot_bytes` that the file of a running checkpoint does not hold.
-    fn unlent_part(&self, sizes: ReserveSizes) -> u64 {
-        let lent_bytes = self.loan.upgrade().map_or(0, |bytes| *bytes);
-        sizes.snapshot_bytes.saturating_sub(lent_bytes)
+    fn bytes_to_reserve(&self, sizes: ReserveSizes) -> u64 {
+        let in_use_bytes = self.reservation.upgrade().map_or(0, |bytes| *bytes);
+        sizes.snapshot_bytes.saturating_sub(in_use_bytes)
     }
 
     fn held_bytes(&self) -> u64 {
@@ -130,7 +130,7 @@ impl Space {
         let reserves = (0..shards).map(|shard| Reserves {
             snapshot: Reserve::at(folder.shard_dir(shard).join(SNAPSHOT_RESERVE)),
             deletion: Reserve::at(folder.shard_dir(shard).join(DELETION_RESERVE)),
-            loan: Weak::new(),
+            reservation: Weak::new(),
         });
         Self {
             reserves: Mutex::new(reserves.collect()),
@@ -156,7 +156,7 @@ impl Space {
     ) -> Result<T> {
         let mut all = self.reserves();
         let reserves = &mut all[shard];
-        let mut snapshot_bytes = reserves.unlent_part(sizes);
+        let mut snapshot_bytes = reserves.bytes_to_reserve(sizes);
         // Between two segments, a modest surplus is not worth the file system's work.
         let has_modest_surplus =
             (snapshot_bytes..=2 * snapshot_bytes).contains(&reserves.snapshot.len);
@@ -181,7 +181,7 @@ impl Space {
         // A little stays free, for the manifest.
         let available = folder.volume()?.available_bytes;
         let total = held + available.saturating_sub(sizes.deletion_bytes / 4);
-        let wanted = reserves.unlent_part(sizes);
+        let wanted = reserves.bytes_to_reserve(sizes);
         let left_by_deletions = total.saturating_sub(sizes.deletion_bytes);
         let snapshot_bytes = if wanted <= total - total / 4 {
             wanted
@@ -217,7 +217,7 @@ impl Space {
 
     /// Frees `bytes` of the deletion reserve while `replace` writes a file in place of another,
     /// and then takes back what it can, before another program does.
-    pub fn lend(
+    pub fn with_released(
         &self,
         folder: &Folder,
         shard: usize,
@@ -244,9 +244,9 @@ impl Space {
         let Some(file) = reserves.snapshot.file.clone() else {
             return folder.create(shard);
         };
-        let loan = Arc::new(reserves.snapshot.len);
-        let new = folder.adopt(shard, &reserves.snapshot.path, file, loan.clone())?;
-        reserves.loan = Arc::downgrade(&loan);
+        let reservation = Arc::new(reserves.snapshot.len);
+        let new = folder.adopt(shard, &reserves.snapshot.path, file, reservation.clone())?;
+        reserves.reservation = Arc::downgrade(&reservation);
         reserves.snapshot.file = None;
         reserves.snapshot.len = 0;
         Ok(new)

@@ -9,7 +9,8 @@ use super::segment::{FRAMES_AT, WritableSegment};
 use super::segment_job::{Stock, Task};
 use super::writer::Writer;
 use super::{
-    DataDir, LogSettings, Progress, Result, Resume, Room, SegmentDone, SegmentJob, StorageError,
+    DataDir, LogSettings, Progress, Result, Resume, SegmentDone, SegmentJob, SpaceReport,
+    StorageError,
 };
 
 const RETRY_MS: u64 = 250;
@@ -37,7 +38,7 @@ pub struct Supply {
     has_job_out: bool,
     /// The length of segment that a waiting record needs.
     wanted_len: u64,
-    /// The same for a waiting deletion, which may draw on the deletion reserve.
+    /// The length of segment that a waiting deletion needs. It may draw on the deletion reserve.
     deletion_len: u64,
     /// The last job has found no segment of this length or more, not even for a deletion.
     refused_deletion_len: u64,
@@ -50,7 +51,7 @@ pub struct Supply {
     is_awaiting_space: bool,
     /// Whether the server's log has said that writes are refused.
     has_reported_failure: bool,
-    room: Room,
+    space_report: SpaceReport,
     /// `None` until a job has run while the shard serves.
     last_job_ms: Option<u64>,
     /// The directory's count of checkpoints when the last finished job started.
@@ -86,7 +87,7 @@ impl Supply {
             awaits_space_until_ms: 0,
             is_awaiting_space: false,
             has_reported_failure: false,
-            room: Room::default(),
+            space_report: SpaceReport::default(),
             last_job_ms: None,
             synced_at_last_job: 0,
         };
@@ -122,8 +123,8 @@ impl Supply {
     }
 
     #[inline]
-    pub fn room(&self) -> Room {
-        self.room
+    pub fn space_report(&self) -> SpaceReport {
+        self.space_report
     }
 
     #[inline]
@@ -233,7 +234,7 @@ impl Supply {
         self.checkpoints_seen = task.checkpoints_seen;
         self.failure = outcome.failure;
         self.covers_growth = outcome.covers_growth;
-        self.room = outcome.room;
+        self.space_report = outcome.space_report;
         if task.stock.is_some() {
             self.stock = task.stock;
             self.wanted_len = 0;

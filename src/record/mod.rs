@@ -5,11 +5,11 @@ mod change_type;
 pub mod codec;
 mod cursor;
 mod group;
-mod growth;
 mod guard;
 mod json;
 mod op;
 mod ops;
+mod removal;
 mod slots;
 
 use serde::{Deserialize, Serialize};
@@ -19,11 +19,11 @@ pub use change_type::ChangeType;
 pub use codec::DecodeError;
 pub use cursor::Cursor;
 pub use group::*;
-pub use growth::adds_data;
 pub use guard::*;
 pub use json::*;
 pub use op::*;
 pub use ops::{OpBuffer, RawOp, ops};
+pub use removal::adds_data;
 pub use slots::*;
 
 /// The most that the ops of one record may take.

@@ -65,7 +65,7 @@ struct Timer {
 
 #[derive(Default)]
 struct Schedule {
-    /// That of the latest command. It stays after the command, so that the thread goes on sleeping.
+    /// The deadline of the latest command. It stays after the command, so that the thread goes on sleeping.
     deadline: Option<Instant>,
     armings: u32,
     /// When the thread will look again without being woken.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const NOT_WAITING: u64 = u64::MAX;
 
-/// It runs only while the server waits for the client to send or to read, and so not while the
+/// The idle timer runs only while the server waits for the client to send or to read, and so not while the
 /// client waits for a key, the disk or another shard. It counts ticks of one second, so a request
 /// reads no clock, and neither a jump of the clock nor a long script makes clients look idle.
 ///

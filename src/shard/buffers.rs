@@ -74,7 +74,7 @@ impl Shard {
         command: &Command,
         wanted_bytes: usize,
     ) {
-        // These have changed the subscriptions by now, and so cannot run again.
+        // A command that has changed the subscriptions cannot be undone and run again.
         if command.name.ends_with("subscribe") {
             self.evict_client(session.client.id, wanted_bytes);
         }
@@ -83,7 +83,7 @@ impl Shard {
         self.has_buffer_room(session);
     }
 
-    /// Says whether such a request may run again.
+    /// Says whether a request that was undone for lack of memory may run again.
     #[cold]
     pub(super) fn may_retry_request(&mut self, session: &mut Session) -> bool {
         if !self.has_buffer_room(session) {

@@ -203,7 +203,7 @@ impl Checkpoints {
             // The log that was replayed at start-up may have deleted everything.
             None => snapshot_len,
         };
-        let gain_bytes = log.room().foldable_bytes + deleted_bytes;
+        let gain_bytes = log.space_report().foldable_bytes + deleted_bytes;
         if gain_bytes >= snapshot_len / GAIN_ONE_IN {
             gain_bytes
         } else {
@@ -223,11 +223,11 @@ impl Checkpoints {
         let gain_bytes = self.gain_bytes(log, data_bytes);
         let can_free = has_news && gain_bytes > 0 && log.stoppage().is_none();
         let space = log.dir().space();
-        let needs_space = space.is_any_shard_short() || gain_bytes > log.room().free_bytes;
+        let needs_space = space.is_any_shard_short() || gain_bytes > log.space_report().free_bytes;
         space.set_can_free(log.shard(), can_free && self.failure.is_none());
 
         if !has_news {
-            // That time went into transactions that were undone.
+            // With nothing to replay, any time that was counted went into undone transactions.
             self.replayed.apply_micros = 0;
             self.folded.apply_micros = self.apply_micros;
         }
@@ -240,7 +240,7 @@ impl Checkpoints {
         let rested_ms = now_ms - self.last_attempt_ms;
         let is_due = unfolded.bytes >= self.worth_folding_bytes()
             || unfolded.apply_micros >= self.replay_micros_max() / REPLAY_DUE_ONE_IN
-            || (can_free && needs_space && log.is_room_up_to_date())
+            || (can_free && needs_space && log.is_space_report_fresh())
             || self
                 .interval_ms
                 .is_some_and(|interval| rested_ms >= interval);
@@ -259,7 +259,7 @@ impl Checkpoints {
             log.await_sync(wanted);
             return None;
         }
-        if !log.is_room_up_to_date() {
+        if !log.is_space_report_fresh() {
             // The previous checkpoint has used the snapshot reserve up.
             return None;
         }
@@ -301,7 +301,7 @@ impl Checkpoints {
             THROTTLED_FROM..STOPPED_FROM => worth_bytes / 1024,
             STOPPED_FROM.. => 0,
         };
-        let for_space = (log.room().free_bytes + log.allocated_bytes()) / allowances;
+        let for_space = (log.space_report().free_bytes + log.allocated_bytes()) / allowances;
         let left_micros = self.replay_micros_left(unfolded);
         self.limit = Amount {
             // Running out of space stops writers by itself, and lets deletions through.

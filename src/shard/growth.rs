@@ -9,9 +9,8 @@ use super::journal::NoRoom;
 use super::{Session, Shard};
 use crate::commands::{Flags, OpAllowance};
 use crate::config::Eviction;
-use crate::record::OpBuffer;
 use crate::resp::Request;
-use crate::store::{Footprint, UndoLog};
+use crate::store::UndoLog;
 
 /// Covers the steps in which tables grow, where `max-value-bytes` is small.
 const MARGIN_BYTES_MIN: usize = 1 << 20;
@@ -158,8 +157,8 @@ impl Shard {
             + record_bytes
             + messages.map(super::relay::charged_bytes).sum::<usize>();
         let freed_bytes = start.data_bytes.saturating_sub(data_bytes);
-        if freed_bytes >= record_bytes || only_removes(&self.draft.ops, start.ops) {
-            // What shrinks the data is never refused, nor held against the commands that follow.
+        if freed_bytes >= record_bytes {
+            // What frees more than it logs is never refused, nor held against the commands that follow.
             // It makes no room for them either, as long as the undo log holds what it has removed.
             growth.held_bytes += held_bytes.min(freed_bytes);
             return;
@@ -191,11 +190,4 @@ impl Shard {
         session.eviction_target = Some(most_bytes.saturating_sub(wanted_bytes + spare_bytes));
         NoRoom::Yet
     }
-}
-
-fn only_removes(ops: &OpBuffer, start: usize) -> bool {
-    ops.since(start).all(|op| {
-        let op = op.decode().expect("it was just encoded");
-        Footprint::of(&op.change).is_none()
-    })
 }

@@ -12,9 +12,6 @@ use crate::log::{self, Log, Shortage, StorageError};
 use crate::record::{OpBuffer, Record};
 use crate::store::Keyspace;
 
-/// A longer time is taken to be a pause of the whole process.
-const APPLY_MICROS_MAX: u64 = 1_000_000;
-
 pub enum NoRoom {
     /// The disk is behind, and will catch up.
     Yet,
@@ -251,9 +248,7 @@ impl Journal {
     #[inline]
     pub fn note_apply_time(&mut self, micros: u64) {
         if let Some(storage) = &mut self.storage {
-            storage
-                .checkpoints
-                .note_apply_time(micros.min(APPLY_MICROS_MAX));
+            storage.checkpoints.note_apply_time(micros);
         }
     }
 

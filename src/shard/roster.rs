@@ -14,7 +14,7 @@ pub struct Roster(Mutex<foldhash::HashMap<u64, Entry>>);
 struct Entry {
     card: Card,
     peer: Option<Arc<dyn Peer>>,
-    /// For the input that the card shows.
+    /// The connection's input, as it is charged to the clients' budget.
     charge: Charge,
     /// When `Roster::holders` last found that the client had made progress.
     progress_seen_ms: u64,

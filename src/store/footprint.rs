@@ -1,5 +1,6 @@
 //! Estimates of the memory that an op takes, for limits that are checked before it is applied.
 
+use super::json;
 use crate::record::{
     BloomEdit, Change, GroupEdit, HashEdit, JsonEdit, KeyEdit, ListEdit, SemaphoreEdit, SetEdit,
     StreamEdit, StringEdit, ZsetEdit,
@@ -35,14 +36,16 @@ impl Footprint {
             | Change::List(
                 ListEdit::Set { item: bytes, .. } | ListEdit::Insert { item: bytes, .. },
             )
-            | Change::Json(
-                JsonEdit::Set { value: bytes, .. }
-                | JsonEdit::Insert { items: bytes, .. }
-                | JsonEdit::Append { suffix: bytes, .. },
-            )
+            | Change::Json(JsonEdit::Append { suffix: bytes, .. })
             | Change::Bloom(BloomEdit::SetWords { bytes, .. }) => {
                 Self::of_elements([bytes.len()], 0)
             }
+            Change::Json(
+                JsonEdit::Set { value: text, .. } | JsonEdit::Insert { items: text, .. },
+            ) => Self {
+                payload_bytes: text.len(),
+                structure_bytes: json::tree_bytes(text),
+            },
             Change::List(ListEdit::Push { items, .. }) => {
                 Self::of_elements(items.iter().map(|item| item.len()), LIST_ITEM_BYTES)
             }

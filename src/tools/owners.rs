@@ -89,7 +89,7 @@ pub fn complete_moves(
             let log = stored.log(span, moved);
             if sequence < log.files.retained_after {
                 let reason = format!(
-                    "no longer has the log of shard {shard} from before the move of slots {}",
+                    "no longer has the log of shard {moved} from before the move of slots {}",
                     handover.slots
                 );
                 return Err(StorageError::unusable(stored.root(), reason));

@@ -1,5 +1,7 @@
 //! The expressions of a filter, and how their values compare.
 
+use std::cmp::Ordering;
+
 use super::path::Segment;
 use super::pattern::Pattern;
 use crate::store::json::Value;
@@ -52,30 +54,22 @@ impl Comparison {
         (">", Self::Greater),
     ];
 
-    /// Only numbers and strings can be less than one another. Of two values of another type, each is
-    /// greater if they differ.
+    /// Only two numbers or two strings have an order. Two missing values are equal.
     pub fn holds(self, left: Option<&Value>, right: Option<&Value>) -> bool {
-        let (is_same_type, is_less, is_equal) = match (left, right) {
+        let order = match (left, right) {
             (Some(Value::Number(left)), Some(Value::Number(right))) => {
-                let (left, right) = (left.as_f64(), right.as_f64());
-                (true, left < right, left == right)
+                left.as_f64().partial_cmp(&right.as_f64())
             }
-            (Some(Value::String(left)), Some(Value::String(right))) => {
-                (true, left < right, left == right)
-            }
-            (Some(left), Some(right)) => {
-                let is_same_type = std::mem::discriminant(left) == std::mem::discriminant(right);
-                (is_same_type, false, left == right)
-            }
-            (left, right) => (false, false, left.is_none() && right.is_none()),
+            (Some(Value::String(left)), Some(Value::String(right))) => left.partial_cmp(right),
+            (left, right) => (left == right).then_some(Ordering::Equal),
         };
         match self {
-            Self::Equal => is_equal,
-            Self::NotEqual => !is_equal,
-            Self::Less => is_less,
-            Self::LessOrEqual => is_same_type && (is_less || is_equal),
-            Self::Greater => is_same_type && !is_less && !is_equal,
-            Self::GreaterOrEqual => is_same_type && !is_less,
+            Self::Equal => order.is_some_and(Ordering::is_eq),
+            Self::NotEqual => !order.is_some_and(Ordering::is_eq),
+            Self::Less => order.is_some_and(Ordering::is_lt),
+            Self::LessOrEqual => order.is_some_and(Ordering::is_le),
+            Self::Greater => order.is_some_and(Ordering::is_gt),
+            Self::GreaterOrEqual => order.is_some_and(Ordering::is_ge),
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::commands::Result;
 
 /// What a search may cache. The default is 2 MiB, and a path can have hundreds of patterns.
 const CACHE_BYTES_MAX: usize = 128 << 10;
-/// Of compiling any pattern.
+/// The cost in steps of compiling any pattern.
 const BASE_COST: usize = 1 << 15;
 
 pub struct Pattern {

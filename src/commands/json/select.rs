@@ -11,7 +11,7 @@ use crate::commands::Result;
 use crate::record::JsonStep;
 use crate::store::json::{DEPTH_MAX, Value};
 
-/// Of the steps that are open at once. Each nested filter can start again at the root.
+/// The most steps of a path that are open at once. Each nested filter can start again at the root.
 const STEPS_MAX: usize = 2 * DEPTH_MAX + 16;
 /// What a write keeps for a match besides its path: the match, and its place or outcome.
 const MATCH_BYTES: usize = 96;

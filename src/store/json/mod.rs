@@ -15,7 +15,7 @@ pub(super) use self::edit::{Undo, apply, empty, revert};
 pub use self::object::Object;
 use self::size::Size;
 pub use self::size::{name_len, text_len};
-pub use self::text::{DEPTH_MAX, ParseError, depth, parse, to_text};
+pub use self::text::{DEPTH_MAX, ParseError, depth, parse, to_text, tree_bytes};
 pub use self::value::Value;
 use crate::record::JsonEdit;
 

@@ -52,6 +52,14 @@ pub fn parse(text: &[u8]) -> Result<Value, ParseError> {
         })
 }
 
+/// About how much memory the values of a text take once it is parsed, without its long strings.
+pub fn tree_bytes(text: &[u8]) -> usize {
+    let values: usize = lengths(text).into_iter().map(|len| len as usize).sum();
+    // A member's name takes as much as a value. Colons within strings must not count for more.
+    let names = memchr::memchr_iter(b':', text).count().min(values);
+    (values + names) * size_of::<Value>()
+}
+
 /// The number of children of each array and object, in the order in which they open. Buffers that
 /// grew by doubling would take several times the memory of the finished value.
 ///

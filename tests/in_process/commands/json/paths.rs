@@ -85,7 +85,8 @@ const GRAMMAR: &[(char, &[&str])] = &[
             "value(%Q)",
         ],
     ),
-    ('C', &["==", "!=", "<", "<=", ">", ">="]),
+    // The other crate departs from the RFC in the other comparisons, which have a test of their own.
+    ('C', &["==", "!=", "<"]),
     (
         'L',
         &[
@@ -151,4 +152,24 @@ fn paths_match_what_the_jsonpath_crate_matches() {
         }
     }
     assert!(nonempty > 500, "{nonempty}");
+}
+
+#[test]
+fn only_numbers_and_strings_have_an_order() {
+    let mut talk = Conversation::new();
+    talk.ask(r#"JSON.SET j $ '[1,2,3,"a","b",true,false,null,[1]]'"#);
+    for (filter, expected) in [
+        ("@>2", "[3]"),
+        ("@>=2", "[2,3]"),
+        ("@<=2", "[1,2]"),
+        ("@>'a'", r#"["b"]"#),
+        ("@>true", "[]"),
+        ("@>=true", "[true]"),
+        ("@<=null", "[null]"),
+        ("@[0]>=$.none", r#"[1,2,3,"a","b",true,false,null]"#),
+    ] {
+        talk.ask_words(["SET", "expected", expected]);
+        let found = talk.ask_words(["JSON.GET", "j", &format!("$[?{filter}]")]);
+        assert_eq!(found, talk.ask("GET expected"), "{filter}");
+    }
 }

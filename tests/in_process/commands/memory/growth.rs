@@ -206,3 +206,29 @@ fn eviction_gives_up_on_what_cannot_fit() {
     assert_eq!([count(&mut rig, "kept"), count(&mut rig, "new")], [14, 0]);
     rig.check_replay();
 }
+
+#[test]
+fn removals_that_log_far_more_than_they_free_are_counted() {
+    let mut rig = rig_under(Eviction::Never);
+    let with_long_key = |body: &str| format!(r#"EVAL "local key = ('k'):rep(1e5) {body}" 0"#);
+    let add =
+        "local all = {} for i = 1, 201 do all[i] = i end redis.call('SADD', key, unpack(all))";
+    assert_eq!(rig.ask(&with_long_key(add)), "nil");
+    let remove = with_long_key("for i = 1, 200 do redis.call('SREM', key, i) end");
+    assert_undone(&mut rig, |rig| rig.ask(&remove));
+}
+
+#[test]
+fn json_is_charged_as_the_tree_that_it_becomes() {
+    let mut rig = rig_under(Eviction::Never);
+    let (ones, nested) = ("1,".repeat(99), "[[[[]]]],".repeat(400));
+    for key in ["a", "b", "c"] {
+        assert_eq!(rig.ask(&format!("JSON.SET {key} $ [{ones}1]")), "OK");
+    }
+    let triples = ["a", "b", "c"].map(|key| format!("{key} $[*] [{nested}1]"));
+    assert_undone(&mut rig, |rig| {
+        rig.ask(&format!("JSON.MSET {}", triples.join(" ")))
+    });
+    let text = format!(r#"JSON.SET a $ '"{}"'"#, "[,:".repeat(20_000));
+    assert_eq!(rig.ask(&text), "OK");
+}
