@@ -13,7 +13,7 @@ fn a_wrong_password_or_shard_count_is_named_and_harms_nothing() -> Result<()> {
     replica.expect("CONFIG SET replication-password right => OK");
     replica.await_info("master_link_status", "up")?;
     assert!(replica.server.log()?.contains("cannot follow 127.0.0.1"));
-    primary.expect("AUTH right => OK\nRUVIO FOLLOW 1 2 => ERR the replica has link version 1 and format version 2");
+    primary.expect("AUTH right => OK\nRUVIO FOLLOW 1 1 => ERR the replica has link version 1 and format version 1");
 
     replica.expect("REPLICAOF a 0 => ERR 'a' and '0' are not\nREPLICAOF a 1 x => ERR syntax error");
     let sharded = Node::start("--shards 2")?;

@@ -149,7 +149,7 @@ fn inspect_tells_what_is_there_and_what_fills_the_log() -> Result<()> {
     let (shard, generation) = (&report["shards"][0], &report["generations"][0]["number"]);
     assert_eq!(
         (&report["kind"], &report["format_version"]),
-        (&json!("data"), &json!(1))
+        (&json!("data"), &json!(2))
     );
     assert_eq!(
         shard["restorable"][0]["from"]["cursor"],
