@@ -14,7 +14,7 @@ use super::{
     DataDir, Pins, Position, Progress, Reclaim, Result, Resume, SegmentDone, SegmentJob,
     SpaceReport, StorageError, SyncDone, SyncJob, SyncPoint,
 };
-use crate::record::Record;
+use crate::record::{Record, RecordKind};
 
 /// This much unsynced log starts a sync under every profile, to keep each one short.
 const EAGER_SYNC_BYTES: u64 = 16 << 20;
@@ -227,18 +227,19 @@ impl Log {
     }
 
     /// Makes sure that up to two records with `op_bytes` of ops between them can be appended. On a
-    /// full volume that depends on whether they add data, and only then is `adds_data` asked.
+    /// full volume that depends on their `kind`, which is asked for only then.
     #[inline]
     pub fn reserve(
         &mut self,
         op_bytes: usize,
-        adds_data: impl FnOnce() -> bool,
+        kind: impl FnOnce() -> RecordKind,
     ) -> std::result::Result<(), Shortage<'_>> {
         let room = room_for(op_bytes);
         if self.failure.is_none() && self.supply.covers_growth() && self.has_room(room) {
             return Ok(());
         }
-        self.reserve_slowly(room, self.supply.is_failing() && !adds_data())
+        let kind = self.supply.is_failing().then(kind);
+        self.reserve_slowly(room, kind.unwrap_or(RecordKind::Addition))
     }
 
     #[inline]
@@ -250,13 +251,14 @@ impl Log {
     fn reserve_slowly(
         &mut self,
         room: u64,
-        is_deletion: bool,
+        kind: RecordKind,
     ) -> std::result::Result<(), Shortage<'_>> {
+        let is_deletion = kind > RecordKind::Addition;
         let may_append = self.failure.is_none() && (is_deletion || self.supply.covers_growth());
         if may_append && (self.has_room(room) || self.rotate(room)) {
             return Ok(());
         }
-        if is_deletion && self.failure.is_none() && self.supply.request_for_deletion(room) {
+        if is_deletion && self.failure.is_none() && self.supply.request_for_deletion(room, kind) {
             return Err(Shortage::Passing);
         }
         Err(self.trouble().map_or(Shortage::Passing, Shortage::Lasting))

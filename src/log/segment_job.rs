@@ -41,13 +41,32 @@ pub(super) enum Stock {
     Spare(Option<WritableSegment>),
 }
 
+impl Stock {
+    pub fn spare(&self) -> Option<&WritableSegment> {
+        match self {
+            Self::Spare(spare) => spare.as_ref(),
+            Self::Recovered(_) => None,
+        }
+    }
+}
+
+/// A deletion that has found no room in the log.
+#[derive(Clone, Copy)]
+pub(super) struct Deletion {
+    /// The length of segment that it needs.
+    pub len: u64,
+    pub is_flush: bool,
+}
+
 /// What a job is asked to do. The lengths are as in `Supply`.
 pub(super) struct Task {
     /// `None` if no segment is needed.
     pub stock: Option<Stock>,
     pub usual_len: u64,
     pub wanted_len: u64,
-    pub deletion_len: u64,
+    pub deletion: Option<Deletion>,
+    /// The spare segment, if that stays with the log.
+    pub spare: Option<WritableSegment>,
     /// The manifest must afterwards say that the log is synced up to this record.
     pub witness_min: u64,
     /// `None` if the job may drop no history.
@@ -61,7 +80,7 @@ pub(super) struct Task {
 pub(super) struct Outcome {
     /// Why there is no segment, or none for writes that add data.
     pub failure: Option<StorageError>,
-    /// The open segment is no longer in the directory.
+    /// The open segment or the spare is no longer in the directory.
     pub removal: Option<StorageError>,
     pub covers_growth: bool,
     pub space_report: SpaceReport,
@@ -97,8 +116,8 @@ impl SegmentJob {
     }
 
     pub fn run(mut self) -> SegmentDone {
-        let open_segment = self.task.log.open_segment.as_ref();
-        match open_segment.map_or(Ok(()), WritableSegment::check_in_place) {
+        let mut unsealed = self.task.log.open_segment.iter().chain(&self.task.spare);
+        match unsealed.try_for_each(WritableSegment::check_in_place) {
             Err(error @ StorageError::Unusable { .. }) => self.outcome.removal = Some(error),
             checked => {
                 let supplied = self.supply();
@@ -118,13 +137,13 @@ impl SegmentJob {
     }
 
     fn supply(&mut self) -> Result {
-        if matches!(self.task.stock, Some(Stock::Recovered(_))) {
+        if self.is_resuming() {
             self.reclaiming(|job| match &mut job.task.stock {
                 Some(Stock::Recovered(resume)) => resume.set_torn_aside(&job.dir, job.shard),
                 _ => Ok(()),
             })?;
         }
-        let covered = self.reclaiming(|job| job.allocate(0, || Ok(())));
+        let covered = self.reclaiming(Self::cover_allocated);
         // Any other fault leaves the reserves as they were, and says nothing about space.
         self.outcome.covers_growth = !covered.as_ref().is_err_and(StorageError::is_disk_full);
         let supplied = covered.and_then(|()| self.make_segments());
@@ -132,6 +151,21 @@ impl SegmentJob {
             self.supply_deletions()?;
         }
         supplied
+    }
+
+    /// Reserves space for all that the allocated segments can add. If that fails, it still takes
+    /// what there is for the data so far, at once, since another program may be taking it too.
+    fn cover_allocated(&mut self) -> Result {
+        let covered = self.allocate(0, || Ok(()));
+        if covered.as_ref().is_err_and(StorageError::is_disk_full) && !self.is_resuming() {
+            let sizes = self.reserve_sizes(0);
+            self.dir.space().refill(&self.dir, self.shard, sizes)?;
+        }
+        covered
+    }
+
+    fn is_resuming(&self) -> bool {
+        matches!(self.task.stock, Some(Stock::Recovered(_)))
     }
 
     fn make_segments(&mut self) -> Result {
@@ -187,14 +221,18 @@ impl SegmentJob {
         let (dir, shard) = (self.dir.clone(), self.shard);
         let len_min = match &self.task.stock {
             Some(Stock::Recovered(resume)) => resume.segment_len_min().max(SEGMENT_BYTES_MIN),
-            Some(Stock::Spare(_)) => self.task.deletion_len,
+            Some(Stock::Spare(_)) => self.task.deletion.map_or(0, |deletion| deletion.len),
             None => 0,
         };
         if len_min > self.spare().map_or(0, |spare| spare.listing.len) {
             let create = |len| WritableSegment::create(&dir, shard, len);
-            let len_max = self.deletion_segment_len();
+            let lens = len_min..=self.deletion_segment_len();
+            // The last segment's worth is for a flush and the small snapshot after it, which
+            // free the volume from any state.
+            let is_flush = self.task.deletion.is_some_and(|deletion| deletion.is_flush);
+            let kept_bytes = if is_flush { 0 } else { *lens.end() };
             let space = dir.space();
-            let made = space.allocate_for_deletions(&dir, shard, len_min, len_max, create);
+            let made = space.allocate_for_deletions(&dir, shard, lens, kept_bytes, create);
             if let Some(made) = unless_disk_full(made)? {
                 self.outcome.covers_growth = false;
                 self.install(made)?;
@@ -299,10 +337,7 @@ impl SegmentJob {
     }
 
     fn spare(&self) -> Option<&WritableSegment> {
-        match &self.task.stock {
-            Some(Stock::Spare(spare)) => spare.as_ref(),
-            _ => None,
-        }
+        self.task.stock.as_ref().and_then(Stock::spare)
     }
 
     fn small_len(&self) -> u64 {

@@ -6,6 +6,7 @@
 //! numbers, because other programs can fill the volume too.
 
 use std::io::{self, ErrorKind};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -28,7 +29,7 @@ impl Volume {
 }
 
 /// The sizes that a shard's two reserves should have.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct ReserveSizes {
     pub snapshot_bytes: u64,
     pub deletion_bytes: u64,
@@ -49,6 +50,8 @@ pub struct Space {
 struct Reserves {
     snapshot: Reserve,
     deletion: Reserve,
+    /// The sizes that the shard last counted on.
+    sizes: ReserveSizes,
     /// The size of the last snapshot reserve, for as long as a snapshot is being written into it.
     reservation: Weak<u64>,
 }
@@ -64,6 +67,12 @@ impl Reserves {
     fn bytes_to_reserve(&self, sizes: ReserveSizes) -> u64 {
         let in_use_bytes = self.reservation.upgrade().map_or(0, |bytes| *bytes);
         sizes.snapshot_bytes.saturating_sub(in_use_bytes)
+    }
+
+    /// The space that the shard must get back, as after a checkpoint, before another may take any.
+    fn missing_bytes(&self) -> u64 {
+        let wanted_bytes = self.bytes_to_reserve(self.sizes) + self.sizes.deletion_bytes;
+        wanted_bytes.saturating_sub(self.held_bytes())
     }
 
     fn held_bytes(&self) -> u64 {
@@ -115,6 +124,17 @@ impl Reserve {
         Ok(())
     }
 
+    /// Lets go of a file that someone has deleted, so that its space is free to be reserved again.
+    fn forget_if_deleted(&mut self) -> Result {
+        if let Some(file) = &self.file
+            && !file.is_at(&self.path).trying_to("find", &self.path)?
+        {
+            self.file = None;
+            self.len = 0;
+        }
+        Ok(())
+    }
+
     fn remove(&mut self, disk: &dyn Disk) -> Result {
         self.file = None;
         self.len = 0;
@@ -130,6 +150,7 @@ impl Space {
         let reserves = (0..shards).map(|shard| Reserves {
             snapshot: Reserve::at(folder.shard_dir(shard).join(SNAPSHOT_RESERVE)),
             deletion: Reserve::at(folder.shard_dir(shard).join(DELETION_RESERVE)),
+            sizes: ReserveSizes::default(),
             reservation: Weak::new(),
         });
         Self {
@@ -155,7 +176,11 @@ impl Space {
         create: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let mut all = self.reserves();
+        let others = all.iter().enumerate().filter(|(other, _)| *other != shard);
+        let owed_to_others: u64 = others.map(|(_, it)| it.missing_bytes()).sum();
         let reserves = &mut all[shard];
+        reserves.snapshot.forget_if_deleted()?;
+        reserves.deletion.forget_if_deleted()?;
         let mut snapshot_bytes = reserves.bytes_to_reserve(sizes);
         // Between two segments, a modest surplus is not worth the file system's work.
         let has_modest_surplus =
@@ -165,10 +190,11 @@ impl Space {
         }
         let held = reserves.held_bytes();
         let needed = (snapshot_bytes + sizes.deletion_bytes + len).saturating_sub(held);
-        if needed > 0 && needed > folder.volume()?.usable_bytes() {
+        if needed > 0 && needed + owed_to_others > folder.volume()?.usable_bytes() {
             return disk_full(&folder.root);
         }
         reserves.resize(&*folder.disk, snapshot_bytes, sizes.deletion_bytes)?;
+        reserves.sizes = sizes;
         create()
     }
 
@@ -178,9 +204,10 @@ impl Space {
         let mut all = self.reserves();
         let reserves = &mut all[shard];
         let held = reserves.held_bytes();
-        // A little stays free, for the manifest.
+        reserves.sizes = sizes;
+        // A little stays free, for small files.
         let available = folder.volume()?.available_bytes;
-        let total = held + available.saturating_sub(sizes.deletion_bytes / 4);
+        let total = held + available - (available / 8).min(sizes.deletion_bytes / 16);
         let wanted = reserves.bytes_to_reserve(sizes);
         let left_by_deletions = total.saturating_sub(sizes.deletion_bytes);
         let snapshot_bytes = if wanted <= total - total / 4 {
@@ -192,21 +219,22 @@ impl Space {
         reserves.resize(&*folder.disk, snapshot_bytes, deletion_bytes)
     }
 
-    /// Runs `create` with a length of at least `len_min` and at most `len_max`, which comes out of
-    /// the volume's headroom or the deletion reserve. It takes half of what there is at most, so
-    /// that the next deletion, which may be a flush, finds room too.
+    /// Runs `create` with one of `lens`, which comes out of the volume's headroom or the deletion
+    /// reserve and leaves `kept_bytes` of them. It takes half of the rest if that is enough, so that
+    /// the next deletion finds room too.
     pub fn allocate_for_deletions<T>(
         &self,
         folder: &Folder,
         shard: usize,
-        len_min: u64,
-        len_max: u64,
+        lens: RangeInclusive<u64>,
+        kept_bytes: u64,
         create: impl FnOnce(u64) -> Result<T>,
     ) -> Result<T> {
         let mut all = self.reserves();
         let reserve = &mut all[shard].deletion;
         let available = folder.volume()?.available_bytes;
-        let total = available + reserve.len;
+        let total = (available + reserve.len).saturating_sub(kept_bytes);
+        let (len_min, len_max) = lens.into_inner();
         if len_min > total {
             return disk_full(&folder.root);
         }
@@ -241,6 +269,7 @@ impl Space {
     /// Turns the snapshot reserve into a file for a snapshot, whose writer must cut it to length.
     pub fn create_snapshot(&self, folder: &Folder, shard: usize) -> Result<NewFile> {
         let reserves = &mut self.reserves()[shard];
+        reserves.snapshot.forget_if_deleted()?;
         let Some(file) = reserves.snapshot.file.clone() else {
             return folder.create(shard);
         };
@@ -257,10 +286,17 @@ impl Space {
         self.checkpoint_count.fetch_add(1, SeqCst);
     }
 
-    /// Gives the space back that only a running server needs. The deletion reserve stays, so that
-    /// the next start has room although another program has filled the volume.
-    pub fn remove_snapshot_reserve(&self, disk: &dyn Disk, shard: usize) -> Result {
-        self.reserves()[shard].snapshot.remove(disk)
+    /// The sizes of the reserves that an earlier process has left in a shard's directory.
+    pub fn stored_sizes(&self, disk: &dyn Disk, shard: usize) -> Result<ReserveSizes> {
+        let reserves = &self.reserves()[shard];
+        let len_of = |Reserve { path, .. }: &Reserve| match disk.open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+            file => file.and_then(|file| file.len()).trying_to("measure", path),
+        };
+        Ok(ReserveSizes {
+            snapshot_bytes: len_of(&reserves.snapshot)?,
+            deletion_bytes: len_of(&reserves.deletion)?,
+        })
     }
 
     /// Frees both reserves, for a start or a tool that needs the space.
@@ -302,6 +338,6 @@ impl Space {
 }
 
 fn disk_full<T>(root: &Path) -> Result<T> {
-    let cause = "the volume is full. Delete keys, or give it more space";
+    let cause = "the volume is full. Give it more space, or delete keys unless this is a replica";
     Err(io::Error::new(ErrorKind::StorageFull, cause)).trying_to("reserve space in", root)
 }

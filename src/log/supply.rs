@@ -6,12 +6,13 @@
 use std::sync::Arc;
 
 use super::segment::{FRAMES_AT, WritableSegment};
-use super::segment_job::{Stock, Task};
+use super::segment_job::{Deletion, Stock, Task};
 use super::writer::Writer;
 use super::{
     DataDir, LogSettings, Progress, Result, Resume, SegmentDone, SegmentJob, SpaceReport,
     StorageError,
 };
+use crate::record::RecordKind;
 
 const RETRY_MS: u64 = 250;
 /// A job runs this often although no segment is needed. Each one makes the manifest vouch for what
@@ -38,10 +39,10 @@ pub struct Supply {
     has_job_out: bool,
     /// The length of segment that a waiting record needs.
     wanted_len: u64,
-    /// The length of segment that a waiting deletion needs. It may draw on the deletion reserve.
-    deletion_len: u64,
-    /// The last job has found no segment of this length or more, not even for a deletion.
-    refused_deletion_len: u64,
+    /// A deletion that waits for a segment, which may come out of the deletion reserve.
+    deletion: Option<Deletion>,
+    /// A deletion for which the last job has found no segment.
+    refused_deletion: Option<Deletion>,
     /// Whether the snapshot reserve has room for all the data that the allocated segments can add.
     covers_growth: bool,
     /// Why the last job failed.
@@ -80,8 +81,8 @@ impl Supply {
             stock: Some(Stock::Recovered(Box::new(resume))),
             has_job_out: false,
             wanted_len: 0,
-            deletion_len: 0,
-            refused_deletion_len: u64::MAX,
+            deletion: None,
+            refused_deletion: None,
             covers_growth: false,
             failure: None,
             awaits_space_until_ms: 0,
@@ -142,11 +143,12 @@ impl Supply {
         self.failure.is_some()
     }
 
+    fn spare(&self) -> Option<&WritableSegment> {
+        self.stock.as_ref().and_then(Stock::spare)
+    }
+
     pub fn spare_len(&self) -> u64 {
-        match &self.stock {
-            Some(Stock::Spare(Some(spare))) => spare.listing.len,
-            _ => 0,
-        }
+        self.spare().map_or(0, |spare| spare.listing.len)
     }
 
     /// Why the last job failed, unless it lacked space that is about to be freed.
@@ -175,11 +177,18 @@ impl Supply {
     }
 
     /// Asks for a segment with `room` out of the deletion reserve. Says whether there is a chance.
-    pub fn request_for_deletion(&mut self, room: u64) -> bool {
-        let len = FRAMES_AT + room;
-        let has_chance = self.is_short() && len < self.refused_deletion_len;
-        if has_chance {
-            self.deletion_len = self.deletion_len.max(len);
+    pub fn request_for_deletion(&mut self, room: u64, kind: RecordKind) -> bool {
+        let request = Deletion {
+            len: FRAMES_AT + room,
+            is_flush: kind == RecordKind::Flush,
+        };
+        let is_hopeless = |refused: Deletion| {
+            request.len >= refused.len && (refused.is_flush || !request.is_flush)
+        };
+        let has_chance = self.is_short() && !self.refused_deletion.is_some_and(is_hopeless);
+        // A waiting flush goes first, since it may be the only deletion that still fits.
+        if has_chance && self.deletion.is_none_or(|waiting| !waiting.is_flush) {
+            self.deletion = Some(request);
         }
         has_chance
     }
@@ -191,14 +200,15 @@ impl Supply {
     }
 
     fn needs_segment(&self) -> bool {
-        self.spare_len() < self.wanted_len.max(self.deletion_len).max(1)
+        let deletion_len = self.deletion.map_or(0, |deletion| deletion.len);
+        self.spare_len() < self.wanted_len.max(deletion_len).max(1)
     }
 
     #[inline]
     pub fn is_job_due(&self, now_ms: u64) -> bool {
         let rest_ms = match self.failure {
-            Some(_) if self.deletion_len == 0 => RETRY_MS,
-            _ if self.needs_segment() || self.deletion_len > 0 => 0,
+            Some(_) if self.deletion.is_none() => RETRY_MS,
+            _ if self.needs_segment() || self.deletion.is_some() => 0,
             _ => UPKEEP_MS,
         };
         !self.has_job_out
@@ -214,7 +224,8 @@ impl Supply {
             stock: self.stock.take_if(|_| needs_segment),
             usual_len: self.settings.segment_bytes,
             wanted_len: self.wanted_len,
-            deletion_len: self.deletion_len,
+            deletion: self.deletion,
+            spare: self.spare().cloned(),
             witness_min: std::mem::replace(&mut self.synced_at_last_job, synced),
             reclaim: (now_ms >= self.awaits_space_until_ms).then_some(self.settings.reclaim),
             checkpoints_seen: self.dir.space().checkpoint_count(),
@@ -239,12 +250,8 @@ impl Supply {
             self.stock = task.stock;
             self.wanted_len = 0;
         }
-        self.deletion_len = 0;
-        self.refused_deletion_len = if self.spare_len() < task.deletion_len {
-            task.deletion_len
-        } else {
-            u64::MAX
-        };
+        self.deletion = None;
+        self.refused_deletion = task.deletion.filter(|it| self.spare_len() < it.len);
         if let Some(wait_ms) = outcome.space_expected_within_ms {
             self.awaits_space_until_ms = now_ms + wait_ms;
         }
@@ -274,16 +281,14 @@ impl Supply {
         }
     }
 
-    /// Records how far the log has got, and gives back the space that only a running server needs.
+    /// Records how far the log has got, and gives the spare's space back. The reserves stay, so
+    /// that the next start has room although another program has filled the volume.
     pub fn close(self, progress: &Progress) -> Result {
-        let dir = &self.dir;
-        dir.space()
-            .remove_snapshot_reserve(&*dir.disk, self.shard)?;
         let Some(Stock::Spare(spare)) = self.stock else {
             return Ok(());
         };
         let spare = spare.map(|spare| spare.listing.id);
-        dir.update(self.shard, None, |files| {
+        self.dir.update(self.shard, None, |files| {
             files.note(progress);
             files.is_closed = true;
             files.segments.retain(|segment| Some(segment.id) != spare);

@@ -23,7 +23,7 @@ pub use guard::*;
 pub use json::*;
 pub use op::*;
 pub use ops::{OpBuffer, RawOp, ops};
-pub use removal::adds_data;
+pub use removal::RecordKind;
 pub use slots::*;
 
 /// The most that the ops of one record may take.

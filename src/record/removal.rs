@@ -1,14 +1,33 @@
 //! Tells the ops that add data from those that a full disk must still take.
 
 use super::{
-    Change, GroupEdit, HashEdit, JsonEdit, ListEdit, SemaphoreEdit, SetEdit, StreamEdit, ZsetEdit,
-    ops,
+    Change, GroupEdit, HashEdit, JsonEdit, ListEdit, SemaphoreEdit, SetEdit, ShardEdit, StreamEdit,
+    ZsetEdit, ops,
 };
 
-/// Whether any of these encoded ops can make the next snapshot larger, other than by a deadline.
-pub fn adds_data(encoded: &[u8]) -> bool {
-    let mut decoded = ops(encoded).map(|op| op.and_then(|op| op.decode()));
-    decoded.any(|op| op.is_ok_and(|op| op.change.adds_data()))
+/// What a record does to the size of the data. A full disk takes the later kinds for longer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RecordKind {
+    /// It can make the next snapshot larger, other than by a deadline.
+    Addition,
+    Removal,
+    /// It empties a database, and adds nothing.
+    Flush,
+}
+
+impl RecordKind {
+    pub fn of(encoded_ops: &[u8]) -> Self {
+        let mut kind = Self::Removal;
+        for op in ops(encoded_ops).flatten().flat_map(|op| op.decode()) {
+            if op.change.adds_data() {
+                return Self::Addition;
+            }
+            if op.change == Change::Shard(ShardEdit::Flush) {
+                kind = Self::Flush;
+            }
+        }
+        kind
+    }
 }
 
 impl Change<'_> {

@@ -150,7 +150,14 @@ impl Checkpoints {
 
     #[inline]
     pub fn holds_writers(&self, appended_bytes: u64) -> bool {
-        appended_bytes >= self.limit.bytes || self.apply_micros >= self.limit.apply_micros
+        appended_bytes >= self.limit.bytes
+    }
+
+    /// Whether no further write may begin. One that has been applied is logged all the same, since
+    /// undoing it and running it again would only cost that time once more.
+    #[inline]
+    pub fn is_out_of_replay_time(&self) -> bool {
+        self.apply_micros >= self.limit.apply_micros
     }
 
     /// The most that the next snapshot takes, if the data takes `data_bytes` in memory.

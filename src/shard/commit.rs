@@ -3,7 +3,7 @@
 use super::growth::Growth;
 use super::journal::NoRoom;
 use super::{Session, Shard};
-use crate::record::{Cause, Change, Op, OpBuffer, adds_data};
+use crate::record::{Cause, Change, Op, OpBuffer, RecordKind};
 use crate::store::{DueKey, Keyspace, UndoLog, apply};
 
 /// How many expired fields of a hash a mere read removes.
@@ -146,8 +146,8 @@ impl Shard {
             0 => Ok(()),
             _ if self.tap.as_ref().is_some_and(|tap| tap.is_full()) => Err(NoRoom::Yet),
             bytes => {
-                let adds_data = || adds_data(self.draft.ops.bytes());
-                self.host.journal.reserve(bytes, adds_data)
+                let kind = || RecordKind::of(self.draft.ops.bytes());
+                self.host.journal.reserve(bytes, kind)
             }
         }
     }

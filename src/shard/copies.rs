@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use super::Shard;
 use super::journal::NoRoom;
 use crate::commands::CommandError;
-use crate::record::{self, OpBuffer, Record, SlotEdit};
+use crate::record::{self, OpBuffer, Record, RecordKind, SlotEdit};
 use crate::snapshot::apply_import;
 
 impl Shard {
@@ -22,10 +22,11 @@ impl Shard {
         if let Some(edit) = slot_edit {
             self.await_other_half(edit)?;
         }
-        let adds_data = || record::adds_data(record.ops);
+        self.host.journal.admit_writer()?;
+        let kind = || RecordKind::of(record.ops);
         self.host
             .journal
-            .reserve_despite_ban(record.ops.len(), adds_data)?;
+            .reserve_despite_ban(record.ops.len(), kind)?;
         let applied = self.applying(|shard| shard.apply_copied(record.ops));
         let has_bookkeeping = applied.map_err(|fault| {
             self.commons().seats[self.index()]

@@ -5,7 +5,7 @@ use super::Shard;
 use super::commit::apply_since;
 use super::journal::NoRoom;
 use crate::commands::Tokens;
-use crate::record::{Op, OpBuffer, TokenEdit};
+use crate::record::{Op, OpBuffer, RecordKind, TokenEdit};
 use crate::store::Keyspace;
 
 /// How far a new floor is ahead of the tokens. A restart skips as many, so more would carry them
@@ -99,7 +99,12 @@ impl Shard {
         let mut ops = OpBuffer::default();
         ops.push(&Op::of_shard(b"", TokenEdit::RaiseFloor(drawn + LEAD)));
         // Without room there is no grant either, and the next one tries again.
-        if self.host.journal.reserve(ops.len(), || false).is_ok() {
+        if self
+            .host
+            .journal
+            .reserve(ops.len(), || RecordKind::Removal)
+            .is_ok()
+        {
             apply_since(&mut self.keyspace, &ops, 0, None);
             self.host.journal.append(ops.bytes(), self.now_micros);
             let sequence = self.last_sequence();

@@ -9,7 +9,7 @@ use super::{Done, Job};
 use crate::clock::{Clock, JumpDetector};
 use crate::commands::{CommandError, LogStatus};
 use crate::log::{self, Log, Shortage, StorageError};
-use crate::record::{OpBuffer, Record};
+use crate::record::{OpBuffer, Record, RecordKind};
 use crate::store::Keyspace;
 
 pub enum NoRoom {
@@ -74,6 +74,20 @@ impl Journal {
     /// Fails while the disk is too far behind. Asking before a handler runs saves running it again.
     #[inline]
     pub fn admit_writer(&self) -> Result<(), NoRoom> {
+        match &self.storage {
+            Some(storage)
+                if storage.checkpoints.is_out_of_replay_time()
+                    && storage.log.failure().is_none() =>
+            {
+                Err(NoRoom::Yet)
+            }
+            _ => self.admit_record(),
+        }
+    }
+
+    /// Fails while the log is too far ahead of its syncs or its checkpoints.
+    #[inline]
+    fn admit_record(&self) -> Result<(), NoRoom> {
         let Some(Storage {
             log, checkpoints, ..
         }) = &self.storage
@@ -89,16 +103,16 @@ impl Journal {
     }
 
     /// Makes sure that a record with `op_bytes` of ops, its expiries included, can be appended.
-    /// `adds_data` is asked only on a full disk, which still takes deletions.
+    /// `kind` is asked only on a full disk, which still takes deletions.
     #[inline]
     pub fn reserve(
         &mut self,
         op_bytes: usize,
-        adds_data: impl FnOnce() -> bool,
+        kind: impl FnOnce() -> RecordKind,
     ) -> Result<(), NoRoom> {
         match &self.ban {
             Some(ban) => Err(NoRoom::Refused(ban.clone())),
-            None => self.reserve_despite_ban(op_bytes, adds_data),
+            None => self.reserve_despite_ban(op_bytes, kind),
         }
     }
 
@@ -106,12 +120,12 @@ impl Journal {
     pub fn reserve_despite_ban(
         &mut self,
         op_bytes: usize,
-        adds_data: impl FnOnce() -> bool,
+        kind: impl FnOnce() -> RecordKind,
     ) -> Result<(), NoRoom> {
         if !self.owed.is_empty() {
             self.pay()?;
         }
-        self.find_room(op_bytes, adds_data)
+        self.find_room(op_bytes, kind)
     }
 
     /// Gives the number that the record has, or will have.
@@ -129,7 +143,7 @@ impl Journal {
     #[cold]
     pub fn pay(&mut self) -> Result<(), NoRoom> {
         while let Some(len) = self.owed.front().map(|(ops, _)| ops.len()) {
-            self.find_room(len, || false)?;
+            self.find_room(len, || RecordKind::Removal)?;
             let (ops, time_micros) = self.owed.pop_front().expect("there is a first");
             self.append(ops.bytes(), time_micros);
         }
@@ -140,19 +154,19 @@ impl Journal {
     fn find_room(
         &mut self,
         op_bytes: usize,
-        adds_data: impl FnOnce() -> bool,
+        kind: impl FnOnce() -> RecordKind,
     ) -> Result<(), NoRoom> {
         #[cfg(any(test, feature = "fuzzing"))]
         if self.refuses_writes {
             return Err(NoRoom::Refused(CommandError::fixed("MISCONF full")));
         }
-        self.admit_writer()?;
+        self.admit_record()?;
         let Some(Storage { log, .. }) = &mut self.storage else {
             return Ok(());
         };
         // The surplus is for the headers of expiries that take several records.
         let op_bytes = op_bytes + op_bytes / 1024;
-        log.reserve(op_bytes, adds_data)
+        log.reserve(op_bytes, kind)
             .map_err(|shortage| match shortage {
                 Shortage::Passing => NoRoom::Yet,
                 Shortage::Lasting(cause) => NoRoom::Refused(misconf(cause)),

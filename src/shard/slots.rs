@@ -6,7 +6,7 @@ use super::journal::NoRoom;
 use super::tap::Tap;
 use crate::commands::{CommandError, Host, MovedFills};
 use crate::config::Eviction;
-use crate::record::{self, Handover, Op, OpBuffer, SlotEdit, TokenEdit};
+use crate::record::{self, Handover, Op, OpBuffer, RecordKind, SlotEdit, TokenEdit};
 use crate::routing::SlotRange;
 use crate::snapshot::apply_import;
 use crate::store::Tally;
@@ -102,7 +102,7 @@ impl Shard {
 
     /// Fails unless a small record could be logged now.
     pub fn check_log(&mut self) -> Result<(), NoRoom> {
-        self.host.journal.reserve(256, || true)
+        self.host.journal.reserve(256, || RecordKind::Addition)
     }
 
     pub fn expect_slots(&mut self, slots: SlotRange) -> Result<(), NoRoom> {
@@ -123,7 +123,10 @@ impl Shard {
         if self.config().memory_budget().is_some_and(is_too_much) || !self.make_room()? {
             return Err(refusal("the keys do not fit into the memory budget"));
         }
-        self.host.journal.reserve(ops.len(), || true)?;
+        self.host.journal.admit_writer()?;
+        self.host
+            .journal
+            .reserve(ops.len(), || RecordKind::Addition)?;
         let (own, bytes_before) = (self.keyspace.tally(0), self.charged_bytes());
         let applied = self.applying(|shard| {
             record::ops(ops).try_for_each(|op| {

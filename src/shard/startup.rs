@@ -325,7 +325,13 @@ mod tests {
             let (mut rig, mut ops) = (Rig::new(config(Durability::Always)), OpBuffer::default());
             rig.ask("SET key value");
             ops.push(&Op::of_shard(b"missing", KeyEdit::SetDeadline(None)));
-            assert!(rig.shard.host.journal.reserve(ops.len(), || true).is_ok());
+            assert!(
+                rig.shard
+                    .host
+                    .journal
+                    .reserve(ops.len(), || crate::record::RecordKind::Addition)
+                    .is_ok()
+            );
             rig.shard.host.journal.append(ops.bytes(), 0);
             (0..later_records).for_each(|key| _ = rig.ask(&format!("SET {key} value")));
             rig.settle();

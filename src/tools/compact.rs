@@ -11,7 +11,7 @@ use super::{Error, Result, ShardDigest, Tools};
 use crate::log::layout::{CLUSTER, MANIFEST};
 use crate::log::{
     self, Context, DataDir, FileKind, Folder, LockedDir, LogCopy, Manifest, NewFile, Position,
-    Resume, ShardFiles, SnapshotFile, StorageError, StoredShard, Survey,
+    Resume, ShardFiles, SnapshotFile, StorageError, StoredShard, Survey, unless_disk_full,
 };
 use crate::snapshot::{digest_of, fold, reclaim, with_newest_intact};
 use crate::store::Digest;
@@ -34,30 +34,35 @@ impl Tools {
     /// With `shard_count`, it then deals the keys to that many shards.
     pub fn compact_into(&self, root: &Path, shard_count: Option<usize>) -> Result<Compaction> {
         let lock: Arc<dyn LockedDir> = self.lock_data(root, "compact")?.into();
-        match self.compact_locked(root, lock.clone(), shard_count) {
-            Err(Error::Storage(error)) if error.is_disk_full() => {
-                let dropped_bytes = self.drop_history(root, lock.clone())?;
-                if dropped_bytes == 0 {
-                    return Err(error.into());
-                }
-                let mut compaction = self.compact_locked(root, lock, shard_count)?;
-                compaction.bytes_before += dropped_bytes;
-                Ok(compaction)
-            }
-            compacted => compacted,
+        let open = || -> Result<DataDir> {
+            let manifest = Manifest::read(&*self.disk, root)?;
+            let folder = self.folder(root, MANIFEST, manifest.identity);
+            Ok(DataDir::new(folder, lock.clone(), manifest)?)
+        };
+        let dir = open()?;
+        let shards = 0..dir.manifest().shards.len();
+        let sizes = shards.map(|shard| dir.space().stored_sizes(&*dir.disk, shard));
+        let sizes = sizes.collect::<log::Result<Vec<_>>>()?;
+        let is_disk_full = |result: &Result<Compaction>| matches!(result, Err(Error::Storage(error)) if error.is_disk_full());
+        let compacted = self.compact_locked(root, lock.clone(), shard_count);
+        if !is_disk_full(&compacted) {
+            return compacted;
         }
-    }
-
-    /// Drops ahead of time what the compaction would drop at its end, and gives the size of that.
-    fn drop_history(&self, root: &Path, lock: Arc<dyn LockedDir>) -> Result<u64> {
-        let manifest = Manifest::read(&*self.disk, root)?;
-        let folder = self.folder(root, MANIFEST, manifest.identity);
-        let dir = DataDir::new(folder, lock, manifest)?;
-        let mut dropped_bytes = 0;
-        while let bytes @ 1.. = reclaim(&dir)? {
+        // The history would go at the end anyway, so it may as well make room now.
+        let (dir, mut dropped_bytes) = (open()?, 0);
+        while let Some(bytes @ 1..) = unless_disk_full(reclaim(&dir))? {
             dropped_bytes += bytes;
         }
-        Ok(dropped_bytes)
+        let mut compacted = self.compact_locked(root, lock.clone(), shard_count);
+        if let Ok(compaction) = &mut compacted {
+            compaction.bytes_before += dropped_bytes;
+        } else {
+            // The server will need its reserves to get out of the full volume.
+            for (shard, sizes) in sizes.into_iter().enumerate() {
+                unless_disk_full(dir.space().refill(&dir, shard, sizes))?;
+            }
+        }
+        compacted
     }
 
     fn compact_locked(

@@ -196,3 +196,22 @@ fn time_spent_on_undone_writes_holds_no_writer() {
     }
     assert_eq!(rig.ask("SET a 1"), "OK");
 }
+
+#[test]
+fn a_transaction_that_alone_passes_the_bound_on_replay_is_logged_and_folded() {
+    let mut rig = always();
+    write_keys(&mut rig, 0..1);
+    rig.clock.set_cost_of_work_ms(2000);
+    let mut session = rig.connect();
+    for command in ["MULTI", "INCR a", "INCR a", "INCR a", "INCR a"] {
+        send(&mut rig, &mut session, command);
+    }
+    assert_eq!(
+        send(&mut rig, &mut session, "EXEC").unwrap(),
+        "[1, 2, 3, 4]"
+    );
+    assert_eq!(send(&mut rig, &mut session, "INCR a"), None);
+    rig.settle();
+    assert_eq!(rig.kill_and_restart().info("recovered_wal_records"), "0");
+    assert_eq!(rig.ask("INCR a"), "5");
+}

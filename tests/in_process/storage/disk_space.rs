@@ -343,11 +343,76 @@ fn a_server_that_was_stopped_gets_out_of_a_volume_that_has_filled_since() {
     server.rigs[0].stop().unwrap();
     server.fill_from_outside();
     server.kill_and_restart();
-    assert!(server.set(0).starts_with("-MISCONF"));
+    assert_eq!(server.ask("SAVE"), "OK");
+    for number in 5..200 {
+        assert_eq!(server.ask(&format!("DEL {}", key(0, number))), "1");
+    }
+    server.pass_a_second();
+    server.overwrite(0, 5, ALLOWANCE_BYTES);
+}
+
+#[test]
+fn a_flush_frees_a_volume_on_which_no_other_deletion_fits() {
+    let mut server = Server::on_volume(16 * ALLOWANCE_BYTES, 1);
+    server.overwrite(0, 1500, 1500 * VALUE_BYTES);
+    server.rigs[0].stop().unwrap();
+    // Without its snapshot reserve, no checkpoint of the data can succeed.
+    let reserve = Path::new("/srv/data/shard-0/snapshot.reserve");
+    server.disk().remove_all(reserve);
+    server.fill_from_outside();
+    let tools = Tools::on(Arc::new(server.disk()), Box::new(TestClock::new()), 0);
+    assert!(tools.compact(Path::new("/srv/data")).is_err());
+    server.fill_from_outside();
+    server.kill_and_restart();
+    let mut delete = |number: &usize| {
+        server.fill_from_outside();
+        server.ask(&format!("DEL {}", key(0, *number))) == "1"
+    };
+    assert!((0..1500).find(|number| !delete(number)).is_some());
+
     assert_eq!(server.ask("FLUSHALL"), "OK");
     // The checkpoint that had no room before the flush is tried again after five seconds.
     (0..6).for_each(|_| server.pass_a_second());
     server.overwrite(0, 5, ALLOWANCE_BYTES);
+}
+
+#[test]
+fn reserves_that_are_deleted_under_the_server_are_made_again() {
+    let mut server = Server::on_volume(ALLOWANCE_BYTES, 1);
+    server.overwrite(0, 5, SEGMENT_BYTES / 2);
+    server.disk().remove_reserves();
+    assert_eq!(server.ask("SAVE"), "OK");
+    server.disk().remove_reserves();
+    server.pass_a_second();
+    server.fill_from_outside();
+    assert_eq!(server.ask("FLUSHALL"), "OK");
+    assert_eq!(server.ask("SAVE"), "OK");
+}
+
+#[test]
+fn one_shard_does_not_take_the_space_that_the_checkpoint_of_another_has_freed() {
+    let mut server = Server::on_volume(8 * ALLOWANCE_BYTES, 2);
+    server.overwrite(1, 400, 800 * VALUE_BYTES);
+    // The second shard's checkpoint ends, and its next segment job is slow to come.
+    server.rigs[1].shard.host().request_snapshot().unwrap();
+    server.rigs[1].end_turn();
+    assert!(server.rigs[1].run(Lane::Checkpoint));
+    let late = server.rigs.pop().unwrap();
+    let mut session = server.rigs[0].connect();
+    for number in 0..2000 {
+        let mut value = vec![0; VALUE_BYTES];
+        server.rng.fill(&mut value);
+        let key = key(0, number);
+        let request: OwnedRequest = [b"SET", key.as_bytes(), &value].into_iter().collect();
+        server.rigs[0].execute(&mut session, request.borrow());
+        server.run_jobs(&[Lane::Sync, Lane::Segment, Lane::Checkpoint]);
+    }
+    server.rigs.push(late);
+    assert_eq!(server.call(1, words(&format!("DEL {}", key(1, 0)))), "1");
+    let rig = &mut server.rigs[1];
+    let sequence = rig.shard.host().request_snapshot().unwrap();
+    rig.settle();
+    assert!(rig.shard.host().has_snapshot(sequence).unwrap());
 }
 
 #[test]

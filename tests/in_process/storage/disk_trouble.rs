@@ -200,6 +200,16 @@ fn no_write_is_acknowledged_once_the_directory_is_deleted() {
 }
 
 #[test]
+fn a_deleted_spare_segment_is_noticed_too() {
+    let mut rig = always();
+    write_keys(&mut rig, 0..1);
+    rig.disk.remove_all(&rig.disk.paths(".wal")[1]);
+    rig.clock.advance_ms(1000);
+    rig.settle();
+    assert!(rig.ask("SET a 1").contains("has been deleted or moved"));
+}
+
+#[test]
 fn an_idle_server_notices_within_a_second_that_its_log_is_deleted() {
     let profiles = [
         Durability::Snapshot,
