@@ -135,7 +135,8 @@ def test_a_write_is_never_sent_twice(client, serve, shards):
         owner.client_kill_filter(_type="normal", skipme=True)
         with fails("OutcomeUnknown"):
             client.finish()
-        assert client.call("GET", "a") == str(count)
+        # A read can still meet a connection that is closing, and is then reported as not sent.
+        assert until(lambda: client.attempt("call", "GET", "a"), "a read") == str(count)
 
 
 @both_layouts
