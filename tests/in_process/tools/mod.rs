@@ -153,6 +153,7 @@ impl Bench {
     }
 
     fn remove_all(&self, dir: &str) {
+        self.disk.remove_reserves();
         for path in self
             .disk
             .paths("")
