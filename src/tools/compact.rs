@@ -10,8 +10,8 @@ use super::stored::Stored;
 use super::{Error, Result, ShardDigest, Tools};
 use crate::log::layout::{CLUSTER, MANIFEST};
 use crate::log::{
-    self, Context, DataDir, FileKind, Folder, LockedDir, LogCopy, Manifest, NewFile, Position,
-    Resume, ShardFiles, SnapshotFile, StorageError, StoredShard, Survey, unless_disk_full,
+    self, Context, DataDir, FileKind, Folder, LockedDir, LogCopy, NewFile, Position, Resume,
+    ShardFiles, SnapshotFile, StorageError, StoredShard, Survey, unless_disk_full,
 };
 use crate::snapshot::{digest_of, fold, reclaim, with_newest_intact};
 use crate::store::Digest;
@@ -35,7 +35,7 @@ impl Tools {
     pub fn compact_into(&self, root: &Path, shard_count: Option<usize>) -> Result<Compaction> {
         let lock: Arc<dyn LockedDir> = self.lock_data(root, "compact")?.into();
         let open = || -> Result<DataDir> {
-            let manifest = Manifest::read(&*self.disk, root)?;
+            let manifest = Stored::open(self, root)?.newest().manifest.clone();
             let folder = self.folder(root, MANIFEST, manifest.identity);
             Ok(DataDir::new(folder, lock.clone(), manifest)?)
         };
