@@ -50,13 +50,14 @@ impl Ports {
         let sockets = Vec::new();
         let mut ports = Self { first, sockets };
         for shard in 0..shards {
-            let bound = ports.bind_next();
+            let bound = ports.bind_next(first.port() == 0);
             bound.map_err(|cause| ports.error(shard, cause))?;
         }
         Ok(ports)
     }
 
-    fn bind_next(&mut self) -> io::Result<()> {
+    /// `is_picked` says that the kernel has picked the first port, so any others would do as well.
+    fn bind_next(&mut self, is_picked: bool) -> io::Result<()> {
         let port = self.first.port().checked_add(self.sockets.len() as u16);
         let mut address = self.first;
         address.set_port(port.ok_or(ErrorKind::AddrNotAvailable)?);
@@ -64,7 +65,8 @@ impl Ports {
             SocketAddr::V4(_) => TcpSocket::new_v4()?,
             SocketAddr::V6(_) => TcpSocket::new_v6()?,
         };
-        socket.set_reuseaddr(true)?;
+        // With this option a bind succeeds beside a socket that is bound and does not listen yet.
+        socket.set_reuseaddr(!is_picked)?;
         socket.bind(address)?;
         if self.sockets.is_empty() {
             self.first = socket.local_addr()?;
@@ -77,7 +79,10 @@ impl Ports {
     pub fn open(mut self) -> Result<Vec<TcpListener>, PortError> {
         let sockets = std::mem::take(&mut self.sockets).into_iter().enumerate();
         let open = |(shard, socket): (usize, TcpSocket)| {
-            let listener = socket.listen(LISTEN_BACKLOG).and_then(|it| it.into_std());
+            // Connections inherit the option, and would otherwise keep a restart off the port.
+            let listener = socket
+                .set_reuseaddr(true)
+                .and_then(|()| socket.listen(LISTEN_BACKLOG)?.into_std());
             listener.map_err(|cause| self.error(shard, cause))
         };
         sockets.map(open).collect()
@@ -92,5 +97,18 @@ impl Ports {
             cause,
             flag: "address",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn picked_ports_are_not_shared_with_a_server_that_is_starting_too() {
+        let picked = Ports::bind("127.0.0.1:0".parse().unwrap(), 2).unwrap();
+        let second = SocketAddr::new(picked.first.ip(), picked.first.port() + 1);
+        let refusal = Ports::bind(second, 1).err().unwrap();
+        assert_eq!(refusal.cause.kind(), ErrorKind::AddrInUse);
     }
 }
