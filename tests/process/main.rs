@@ -26,6 +26,9 @@ use support::server::{Server, poll};
 
 const RUVIO: &str = env!("CARGO_BIN_EXE_ruvio");
 
+/// For a server with many shards. On 127.0.0.1, the clients of other tests leave no long run of free ports.
+const QUIET_ADDRESS: &str = "--address 127.0.0.2:0";
+
 /// The server stores nothing, unless `flags` name another durability.
 fn start(flags: &str) -> Result<Server> {
     Server::start(

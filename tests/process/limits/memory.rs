@@ -71,7 +71,7 @@ fn consumers_of_changes_take_turns_with_a_record_that_is_larger_than_the_budget(
 fn the_default_budget_is_shown_is_not_saved_and_admits_the_largest_value() -> Result<()> {
     let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR"))?;
     let path = file.path().display();
-    let server = start(&format!("--durability memory --shards 16 --config {path}"))?;
+    let server = start(&format!("{QUIET_ADDRESS} --shards 16 --config {path}"))?;
     let mut client = server.connect()?;
     let in_force = |client: &mut Client| -> Result<usize> {
         let Reply::Array(pair) = ask(client, "CONFIG GET maxmemory-clients")? else {

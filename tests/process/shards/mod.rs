@@ -89,7 +89,9 @@ fn a_server_can_have_128_shards() -> Result<()> {
     if !support::wants_large() {
         return Ok(());
     }
-    let mut server = start("--shards 128 --durability everysec --wal-segment-bytes 64kb")?;
+    let mut server = start(&format!(
+        "{QUIET_ADDRESS} --shards 128 --durability everysec --wal-segment-bytes 64kb"
+    ))?;
     let mut client = server.connect_to(127)?;
     for key in 0..2000 {
         assert_eq!(ask(&mut client, &format!("SET {key} {key}"))?, Reply::ok());
