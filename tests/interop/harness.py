@@ -40,8 +40,8 @@ class Process:
     def running(self):
         return self.child.poll() is None
 
-    def succeeds(self):
-        return self.child.wait(2 * PATIENCE_SECONDS) == 0
+    def succeeds(self, extra_seconds=0):
+        return self.child.wait(2 * PATIENCE_SECONDS + extra_seconds) == 0
 
     def kill(self):
         with suppress(ProcessLookupError):

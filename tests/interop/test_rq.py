@@ -35,5 +35,7 @@ def test_a_worker_runs_retries_and_fails_jobs(server, spawn):
     [worker] = Worker.all(connection)
     assert worker.failed_job_count == 3
     send_shutdown_command(connection, worker.name)
-    assert process.succeeds()
+    # If the reply to RQ's UNSUBSCRIBE arrives before it has told its listening thread to stop,
+    # that thread sleeps for a minute, and the worker waits for it.
+    assert process.succeeds(extra_seconds=60)
     assert Worker.all(connection) == []
