@@ -6,6 +6,8 @@ mod clock;
 
 mod routing;
 
+mod glob;
+
 mod config;
 
 mod resp;

@@ -5,7 +5,7 @@ use crate::resp::{OwnedRequest, Reply, parse_f64, parse_i64};
 use crate::store::Value;
 
 /// The command is run again whenever one of the keys has been written and holds what it awaits.
-pub struct Block {
+pub struct BlockedOn {
     pub keys: Vec<Box<[u8]>>,
     awaited: Awaited,
     /// `None` is for ever.
@@ -25,20 +25,20 @@ pub enum Awaited {
 
 /// A key, as those who wait for it see it.
 #[derive(Clone, Copy)]
-pub struct Sight<'a> {
+pub struct KeyState<'a> {
     pub value: Option<Value<'a>>,
     /// When the claim to fill it lapses, if there is one.
     pub claimed_until: Option<u64>,
 }
 
-impl Block {
+impl BlockedOn {
     /// Whether the key's removal, or the mere passing of time, can end the wait.
     pub fn needs_key(&self) -> bool {
         !matches!(self.awaited, Awaited::Type(_))
     }
 
     /// The Unix millisecond from which the command is worth running again, if the key stays so.
-    pub fn ready_at(&self, sight: Sight) -> Option<u64> {
+    pub fn ready_at(&self, sight: KeyState) -> Option<u64> {
         match (&self.awaited, sight.value) {
             (Awaited::Type(name), value) => {
                 value.filter(|value| value.type_name() == *name).map(|_| 0)
@@ -125,7 +125,7 @@ impl Txn<'_> {
         Timeout(timeout_ms): Timeout,
         request: Option<OwnedRequest>,
     ) {
-        self.draft.block = Some(Box::new(Block {
+        self.draft.block = Some(Box::new(BlockedOn {
             keys: keys.into_iter().map(Box::from).collect(),
             awaited,
             timeout_ms,

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::config::{Endpoint, size_in_words};
+use crate::glob::TooComplex;
 use crate::resp::Reply;
 
 pub type Result<T = ()> = std::result::Result<T, CommandError>;
@@ -75,6 +76,12 @@ impl CommandError {
 
     pub fn text(&self) -> &str {
         &self.0
+    }
+}
+
+impl From<TooComplex> for CommandError {
+    fn from(error: TooComplex) -> Self {
+        Self::new(format!("ERR {error}"))
     }
 }
 

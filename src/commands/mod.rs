@@ -9,7 +9,6 @@ mod control;
 mod deadline;
 mod error;
 mod float;
-pub mod glob;
 mod host;
 mod key_positions;
 mod sample;
@@ -50,7 +49,7 @@ mod zset;
 pub use acl::{Context, DEFAULT_USER, Denials, SharedUsers, UserId, Users, check_access};
 pub use allowance::OpAllowance;
 pub use args::Args;
-pub use block::{Block, Sight};
+pub use block::{BlockedOn, KeyState};
 pub use changes::{
     Filter, History, Lag, Notes, Payload, Start, Subscribing, Subscription, WHILE_SUBSCRIBED,
 };
@@ -63,7 +62,7 @@ pub use cluster::{
 pub use command::{Command, Flags, Handler, Rights, Scope};
 pub use connection::REDIS_VERSION;
 pub use control::Control;
-pub use coordination::{Fills, MovedFills, Tokens};
+pub use coordination::{FencingTokens, FillClaims, MigratedFillClaims};
 pub use error::{CommandError, Result, excerpt};
 pub use host::Host;
 pub use key_positions::{Keys, common_slot, one_slot};

@@ -1,7 +1,7 @@
 //! What `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` share.
 
-use super::glob::Glob;
 use super::{Args, CommandError, Result};
+use crate::glob::Glob;
 use crate::resp::Reply;
 
 pub struct Scan {

@@ -1,6 +1,6 @@
 //! What a data command gets: a read-only view of the keyspace, and a record to emit ops into.
 
-use super::{Block, CommandError, Fills, Message, OpAllowance, Result, Tokens};
+use super::{BlockedOn, CommandError, FencingTokens, FillClaims, Message, OpAllowance, Result};
 use crate::config::Config;
 use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, StringEdit};
 use crate::resp::{Reply, parse_i64};
@@ -24,7 +24,7 @@ pub struct Draft {
     pub due: Vec<DueKey>,
     /// Whether `ops` may hold some.
     pub has_bookkeeping: bool,
-    pub block: Option<Box<Block>>,
+    pub block: Option<Box<BlockedOn>>,
     /// They are sent only if the command or transaction succeeds.
     pub messages: Vec<Message>,
     /// Whether a handler has read keys that its request does not name.
@@ -68,8 +68,8 @@ pub struct Txn<'k> {
     pub reply: &'k mut Reply,
     pub rng: &'k mut fastrand::Rng,
     pub draft: &'k mut Draft,
-    pub tokens: &'k mut Tokens,
-    pub fills: &'k mut Fills,
+    pub tokens: &'k mut FencingTokens,
+    pub fills: &'k mut FillClaims,
     /// False inside a transaction or a script.
     pub may_wait: bool,
 }

@@ -11,7 +11,7 @@ use crate::commands::{CommandError, REDIS_VERSION, Result};
 use crate::resp::{OwnedRequest, Protocol, REQUEST_BYTES_MAX, Request, format_f64};
 
 /// What a script's commands go to.
-pub trait Server {
+pub trait CommandExecutor {
     /// Runs a command, and gives its reply.
     fn call(&mut self, request: Request) -> Result<&[u8]>;
 
@@ -20,16 +20,16 @@ pub trait Server {
 }
 
 // `redis.call` outlives any one run, since a library can keep it in a variable.
-scoped_thread_local!(static mut SERVER: for<'a> &'a mut (dyn Server + 'a));
+scoped_thread_local!(static mut SERVER: for<'a> &'a mut (dyn CommandExecutor + 'a));
 
 const REPL_ALL: i64 = 3;
 const LOG_LINE_BYTES_MAX: usize = 1024;
 
-pub fn with_server<T>(server: &mut dyn Server, run: impl FnOnce() -> T) -> T {
+pub fn with_server<T>(server: &mut dyn CommandExecutor, run: impl FnOnce() -> T) -> T {
     SERVER.set(server, run)
 }
 
-fn server<T>(act: impl FnOnce(&mut dyn Server) -> mlua::Result<T>) -> mlua::Result<T> {
+fn server<T>(act: impl FnOnce(&mut dyn CommandExecutor) -> mlua::Result<T>) -> mlua::Result<T> {
     match SERVER.is_set() {
         true => SERVER.with(|server| act(server)),
         false => refuse("ERR commands cannot be run while a library is being loaded"),

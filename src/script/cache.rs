@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::flags::Shebang;
 use super::libraries::CheckTime;
-use super::{Program, Sandbox, ScriptFlags, Texts};
+use super::{Program, Sandbox, ScriptFlags, SharedScripts};
 use crate::commands::{CommandError, Result, excerpt};
 
 /// How many scripts are kept that only `EVAL` has brought. Some programs make a new one each time.
@@ -20,7 +20,7 @@ pub struct Cache {
     unpinned: HashMap<Sha, Unpinned>,
     uses: u64,
     /// Where there are other shards.
-    texts: Option<Arc<Texts>>,
+    texts: Option<Arc<SharedScripts>>,
 }
 
 struct Unpinned {
@@ -31,7 +31,7 @@ struct Unpinned {
 }
 
 impl Cache {
-    pub fn new(texts: Option<Arc<Texts>>) -> Self {
+    pub fn new(texts: Option<Arc<SharedScripts>>) -> Self {
         Self {
             texts,
             ..Self::default()

@@ -9,19 +9,19 @@ mod functions;
 mod kill_switch;
 mod libraries;
 mod sandbox;
-mod texts;
+mod shared_scripts;
 mod to_reply;
 mod watchdog;
 
 use std::sync::Arc;
 
-pub use self::api::Server;
+pub use self::api::CommandExecutor;
 use self::cache::Cache;
 pub use self::flags::ScriptFlags;
 pub use self::functions::Functions;
 pub use self::kill_switch::KillSwitch;
 use self::sandbox::{KILLED, Retained, Sandbox};
-pub use self::texts::Texts;
+pub use self::shared_scripts::SharedScripts;
 use crate::commands::{Args, CommandError, Result, ScriptVerb, Source};
 use crate::config::Config;
 use crate::resp::Reply;
@@ -54,7 +54,7 @@ pub struct Invocation<'a> {
 
 impl Engine {
     /// `texts` is for a server with several shards.
-    pub fn new(switch: Arc<KillSwitch>, texts: Option<Arc<Texts>>) -> Self {
+    pub fn new(switch: Arc<KillSwitch>, texts: Option<Arc<SharedScripts>>) -> Self {
         let sandbox = Sandbox::new(switch.clone());
         Self {
             sandbox: sandbox.expect("no limit applies yet, and the set-up is our own"),
@@ -109,7 +109,12 @@ impl Engine {
     }
 
     /// After an error, the caller must take back the script's writes and what is in `reply`.
-    pub fn run(&self, call: Invocation, server: &mut dyn Server, reply: &mut Reply) -> Result {
+    pub fn run(
+        &self,
+        call: Invocation,
+        server: &mut dyn CommandExecutor,
+        reply: &mut Reply,
+    ) -> Result {
         let Invocation {
             program,
             keys,

@@ -4,12 +4,17 @@
 use super::journal::NoRoom;
 use super::waiters::{DbKey, Ticket, Waiter};
 use super::{Outcome, Session, Shard};
-use crate::commands::{Block, Command, Context, Sight, Wait, listed_bytes, lookup};
+use crate::commands::{BlockedOn, Command, Context, KeyState, Wait, listed_bytes, lookup};
 use crate::resp::{BufferKind, Charge, Request};
 
 impl Shard {
     #[cold]
-    pub(super) fn park(&mut self, session: &mut Session, request: Request, mut block: Box<Block>) {
+    pub(super) fn park(
+        &mut self,
+        session: &mut Session,
+        request: Request,
+        mut block: Box<BlockedOn>,
+    ) {
         let now_ms = self.host.clock.elapsed_ms();
         // The clock's own rounding must not cut the wait short.
         let until_ms = block.timeout_ms.map(|timeout| now_ms + timeout + 1);
@@ -34,7 +39,7 @@ impl Shard {
     }
 
     /// When time alone gives a command that has just found nothing another chance, and at which key.
-    fn alarms_for(&self, block: &Block, db: u8) -> Vec<(u64, DbKey)> {
+    fn alarms_for(&self, block: &BlockedOn, db: u8) -> Vec<(u64, DbKey)> {
         let keys = block
             .keys
             .iter()
@@ -134,10 +139,10 @@ impl Shard {
         }
     }
 
-    fn sight(&self, (db, key): &DbKey) -> Sight<'_> {
+    fn sight(&self, (db, key): &DbKey) -> KeyState<'_> {
         let entry = self.keyspace.database(*db).get(key);
         let claim = self.fills.live_claim(*db, key, self.now_ms());
-        Sight {
+        KeyState {
             value: entry
                 .filter(|entry| !entry.is_expired(self.now_ms()))
                 .map(|entry| entry.value()),

@@ -164,8 +164,8 @@ impl Shard {
     /// To be called once a command, a transaction or a script stands.
     #[inline]
     pub(super) fn settle_fills(&mut self) {
-        if !self.fills.is_settled() {
-            for (db, key) in self.fills.settle() {
+        if !self.fills.is_committed() {
+            for (db, key) in self.fills.commit() {
                 self.host.waiters.look_again(db, key);
             }
         }

@@ -12,7 +12,7 @@ use crate::config::Route;
 use crate::record::Handover;
 use crate::resp::BufferBudget;
 use crate::routing::{SlotRange, SlotTable};
-use crate::script::{KillSwitch, Texts};
+use crate::script::{KillSwitch, SharedScripts};
 use crate::store::Ledger;
 
 pub struct Commons {
@@ -22,7 +22,7 @@ pub struct Commons {
     pub users: SharedUsers,
     pub denials: Denials,
     pub slow_log: SlowLog,
-    pub script_texts: Arc<Texts>,
+    pub script_texts: Arc<SharedScripts>,
     pub session_count: Apart<AtomicUsize>,
     /// The size of the published messages that are on their way between shards.
     pub relayed_bytes: Apart<AtomicUsize>,

@@ -364,7 +364,7 @@ impl Shard {
             reply.error(error.text());
         } else {
             if !self.fills.is_empty() {
-                (self.fills).note_command(
+                (self.fills).cancel_outdated(
                     client.db,
                     command,
                     request,

@@ -4,7 +4,7 @@
 use super::Shard;
 use super::commit::apply_since;
 use super::journal::NoRoom;
-use crate::commands::Tokens;
+use crate::commands::FencingTokens;
 use crate::record::{Op, OpBuffer, RecordKind, TokenEdit};
 use crate::store::Keyspace;
 
@@ -15,7 +15,7 @@ const LEAD: u64 = 100_000;
 const LEAP: u64 = 10_000_000;
 
 pub struct Fencing {
-    pub tokens: Tokens,
+    pub tokens: FencingTokens,
     synced_floor: u64,
     /// The record of a floor that may not be on disk yet.
     unsynced: Option<u64>,
@@ -26,7 +26,7 @@ impl Fencing {
     /// from an older backup. Tokens rise more slowly than it does.
     pub fn new(keyspace: &Keyspace, now_micros: u64) -> Self {
         Self {
-            tokens: Tokens::above(keyspace.token_floor().max(now_micros)),
+            tokens: FencingTokens::above(keyspace.token_floor().max(now_micros)),
             synced_floor: keyspace.token_floor(),
             unsynced: None,
         }
@@ -34,13 +34,13 @@ impl Fencing {
 
     /// For slots that have come from another shard. `floor_record` has raised the floor, if any has.
     pub fn go_on_above(&mut self, token: u64, floor_record: Option<u64>) {
-        self.tokens = Tokens::above(self.tokens.given.max(token));
+        self.tokens = FencingTokens::above(self.tokens.committed.max(token));
         self.unsynced = floor_record.or(self.unsynced);
     }
 
     #[inline]
     pub fn has_drawn(&self) -> bool {
-        self.tokens.drawn > self.tokens.given
+        self.tokens.drawn > self.tokens.committed
     }
 }
 
@@ -57,7 +57,7 @@ impl Shard {
         let mut ops = OpBuffer::default();
         ops.push(&Op::of_shard(b"", TokenEdit::RaiseFloor(last + LEAD)));
         apply_since(&mut self.keyspace, &ops, 0, None);
-        self.fencing.tokens = Tokens::above(last);
+        self.fencing.tokens = FencingTokens::above(last);
         self.fencing.synced_floor = 0;
         self.fencing.unsynced = Some(self.host.journal.owe(ops, self.now_micros));
     }
@@ -85,10 +85,10 @@ impl Shard {
     /// half of the lead is used up.
     pub(super) fn settle_tokens(&mut self, is_committed: bool) {
         let drawn = self.fencing.tokens.drawn;
-        self.fencing.tokens = Tokens::above(if is_committed {
+        self.fencing.tokens = FencingTokens::above(if is_committed {
             drawn
         } else {
-            self.fencing.tokens.given
+            self.fencing.tokens.committed
         });
         if self.host.journal.storage.is_none()
             || self.fencing.unsynced.is_some()

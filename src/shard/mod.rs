@@ -64,7 +64,7 @@ pub use self::startup::{Setup, Unstarted, reload};
 pub use self::transfers::TokensGiven;
 pub use self::waiters::Peer;
 use self::watch::Watches;
-use crate::commands::{Draft, Fills, Host, Samples};
+use crate::commands::{Draft, FillClaims, Host, Samples};
 use crate::config::Config;
 use crate::log::{self, DataDir};
 use crate::record::OpBuffer;
@@ -87,7 +87,7 @@ pub struct Shard {
     emptied_hashes: BTreeSet<waiters::DbKey>,
     watches: Watches,
     fencing: fencing::Fencing,
-    fills: Fills,
+    fills: FillClaims,
     mailboxes: mail::Mailboxes,
     relay: relay::Relay,
     routes: routes::Routes,

@@ -10,7 +10,7 @@ use crate::commands::{
 };
 use crate::resp::{Protocol, Request};
 use crate::routing::hash_slot;
-use crate::script::{Engine, Invocation, ScriptFlags, Server};
+use crate::script::{CommandExecutor, Engine, Invocation, ScriptFlags};
 
 /// A short command can take much memory, as `SETRANGE` does, and nothing is evicted during a script.
 const GROWTH_BYTES_MAX: usize = 1 << 30;
@@ -236,7 +236,7 @@ impl Caller<'_> {
     }
 }
 
-impl Server for Caller<'_> {
+impl CommandExecutor for Caller<'_> {
     fn call(&mut self, request: Request) -> Result<&[u8]> {
         let (command, args) = lookup(request).map_err(|error| {
             CommandError::fixed(match error.text().starts_with("ERR unknown") {

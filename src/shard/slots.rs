@@ -4,7 +4,7 @@ use super::Shard;
 use super::commit::apply_since;
 use super::journal::NoRoom;
 use super::tap::Tap;
-use crate::commands::{CommandError, Host, MovedFills};
+use crate::commands::{CommandError, Host, MigratedFillClaims};
 use crate::config::Eviction;
 use crate::record::{self, Handover, Op, OpBuffer, RecordKind, SlotEdit, TokenEdit};
 use crate::routing::SlotRange;
@@ -20,7 +20,7 @@ pub struct Parting {
     pub sequence: u64,
     last_token: u64,
     token_floor: u64,
-    fills: Option<MovedFills>,
+    fills: Option<MigratedFillClaims>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,7 +65,7 @@ impl Shard {
             slots,
             from: self.index(),
             sequence: self.last_sequence(),
-            last_token: self.fencing.tokens.given,
+            last_token: self.fencing.tokens.committed,
             token_floor: self.keyspace.token_floor(),
             fills: Some(self.fills.take_slots(slots)),
         }

@@ -75,7 +75,7 @@ impl Shard {
         self.displace(transfer.slots);
         // A claim on a cache fill is not stored data, and ends here as it would in a failover.
         drop(self.fills.take_slots(transfer.slots));
-        let (last, floor) = (self.fencing.tokens.given, self.keyspace.token_floor());
+        let (last, floor) = (self.fencing.tokens.committed, self.keyspace.token_floor());
         Ok((sequence, TokensGiven { last, floor }))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Session;
 use super::spare_memory::shrink_table;
-use crate::commands::{Block, Sight};
+use crate::commands::{BlockedOn, KeyState};
 use crate::record::{Change, GroupEdit, KeyEdit, OpBuffer, ShardEdit, StreamEdit, StringEdit};
 use crate::resp::{Charge, OwnedRequest};
 use crate::routing::SlotRange;
@@ -25,7 +25,7 @@ pub struct Waiter {
     /// Stands in for the connection's own, and takes the reply.
     pub session: Session,
     pub request: OwnedRequest,
-    pub block: Box<Block>,
+    pub block: Box<BlockedOn>,
     pub peer: Option<Arc<dyn Peer>>,
     /// For the request, and for its places in the queues.
     pub _charge: Charge,
@@ -119,7 +119,7 @@ impl Waiters {
     pub fn chances(
         &self,
         key: &DbKey,
-        sight: Sight,
+        sight: KeyState,
         after: Ticket,
     ) -> impl Iterator<Item = (Ticket, u64)> {
         let queue = self

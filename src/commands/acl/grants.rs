@@ -1,9 +1,9 @@
 //! One set of commands, keys and channels that go together. Redis calls it a selector.
 
-use crate::commands::glob::Glob;
 use crate::commands::introspection::{CATEGORIES, Listing};
 use crate::commands::pubsub::channels_of;
 use crate::commands::{Command, Keys, Rights};
+use crate::glob::Glob;
 use crate::resp::{Request, parse_i64};
 
 pub const SYNTAX: &str = "Syntax error";

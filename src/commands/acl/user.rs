@@ -4,8 +4,8 @@ use aws_lc_rs::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use super::grants::{Grants, Lack, SYNTAX};
-use crate::commands::glob::Glob;
 use crate::commands::{Command, Rights, excerpt};
+use crate::glob::Glob;
 use crate::resp::Request;
 
 /// With a name, it fits into the request that a stranger may send.

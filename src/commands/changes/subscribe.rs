@@ -4,8 +4,8 @@ use super::consumers::{self, ConsumerState};
 use super::history::{Located, history, locate, once_synced, parse_cursor};
 use crate::commands::admin::await_snapshot;
 use crate::commands::error::excerpt;
-use crate::commands::glob::Glob;
 use crate::commands::{Args, CommandError, Control, Result, Role};
+use crate::glob::Glob;
 use crate::record::{ChangeType, Cursor};
 
 #[derive(Clone, Default)]

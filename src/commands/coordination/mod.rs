@@ -1,14 +1,14 @@
 //! Ruvio's own commands for clients that must keep out of each other's way.
 
 mod fill;
-mod fills;
+mod fill_claims;
 mod idempotency;
 mod lease;
 mod limit;
 mod tokens;
 
-pub use self::fills::{Fills, MovedFills};
-pub use self::tokens::Tokens;
+pub use self::fill_claims::{FillClaims, MigratedFillClaims};
+pub use self::tokens::FencingTokens;
 use super::{Command, Keys, Rights};
 
 pub static COMMANDS: &[Command] = &[

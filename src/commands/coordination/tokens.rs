@@ -1,18 +1,18 @@
 //! Fencing tokens. They count up from the time of start-up in microseconds, and so stay below 2^53
 //! for two centuries.
 
-pub struct Tokens {
+pub struct FencingTokens {
     /// The last one that a committed record may hold.
-    pub given: u64,
+    pub committed: u64,
     /// The same, with the open record's.
     pub drawn: u64,
 }
 
-impl Tokens {
-    pub fn above(given: u64) -> Self {
+impl FencingTokens {
+    pub fn above(committed: u64) -> Self {
         Self {
-            given,
-            drawn: given,
+            committed,
+            drawn: committed,
         }
     }
 

@@ -5,8 +5,8 @@ mod listing;
 mod manual;
 
 pub use self::listing::{CATEGORIES, Listing};
-use super::glob::Glob;
 use super::{Args, Command, CommandError, Control, Keys, Result};
+use crate::glob::Glob;
 use crate::resp::{OwnedRequest, Reply};
 
 pub static COMMANDS: &[Command] = &[

@@ -1,8 +1,8 @@
 //! Finding keys without knowing their names.
 
-use crate::commands::glob::Glob;
 use crate::commands::scan::{Scan, open_page};
 use crate::commands::{Args, CommandError, Result, Txn};
+use crate::glob::Glob;
 use crate::resp::Request;
 use crate::routing::{SHARDS_MAX, SLOT_COUNT, hash_slot};
 use crate::store::{Database, Entry};

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{RwLock, RwLockReadGuard};
 
 use super::patterns::{Affixes, PatternIndex};
-use crate::commands::glob::Glob;
 use crate::commands::listed_bytes;
+use crate::glob::Glob;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

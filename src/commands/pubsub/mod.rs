@@ -14,10 +14,10 @@ pub use self::events::Run;
 pub use self::notifier::Notifier;
 use self::patterns::Affixes;
 use super::acl::User;
-use super::glob::Glob;
 use super::{
     Args, Command, CommandError, Control, Flags, Result, introspection, listed_bytes, one_slot,
 };
+use crate::glob::Glob;
 use crate::resp::{Reply, Request};
 use crate::routing::hash_slot;
 

@@ -9,7 +9,7 @@ use std::collections::btree_map::Entry;
 use arrayvec::ArrayVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::commands::glob::Glob;
+use crate::glob::Glob;
 
 /// How much of a literal start or end counts. It bounds the look-ups for one channel.
 const AFFIX_BYTES_MAX: usize = 128;

@@ -10,8 +10,8 @@ use mlua::LuaString;
 use self::register::{Registered, check_name, run_library};
 use super::flags::Shebang;
 use super::{Program, Sandbox, ScriptFlags, check_flush_mode};
-use crate::commands::glob::Glob;
 use crate::commands::{Args, CommandError, FunctionVerb, Result, excerpt};
+use crate::glob::Glob;
 use crate::resp::Reply;
 
 pub const CHUNK_NAME: &str = "user_function";

@@ -2,7 +2,7 @@
 
 use mlua::{BorrowedBytes, Lua, LuaString, MultiValue, Table, Value};
 
-use super::fault::{Fault, Result};
+use super::error::{LibraryError, Result};
 use super::limits::Meter;
 
 /// Arguments count from 1.
@@ -67,9 +67,9 @@ impl<'a> Args<'a> {
         table.ok_or_else(|| self.expected(number, "table"))
     }
 
-    pub fn expected(&self, number: usize, kind: &str) -> Fault {
+    pub fn expected(&self, number: usize, kind: &str) -> LibraryError {
         let found = self.values.get(number - 1).map_or("no value", type_name);
-        Fault::argument(number, format!("{kind} expected, got {found}"))
+        LibraryError::argument(number, format!("{kind} expected, got {found}"))
     }
 }
 

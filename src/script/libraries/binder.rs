@@ -9,7 +9,7 @@ use mlua::{Function, IntoLuaMulti, Lua, MultiValue, Table};
 
 use super::CheckTime;
 use super::args::Args;
-use super::fault::{CHUNK_NAME, Result};
+use super::error::{CHUNK_NAME, Result};
 use super::limits::Meter;
 
 const WRAPPER: &str = "
@@ -56,7 +56,7 @@ impl Binder {
         lua.create_function(move |lua, values: MultiValue| {
             match run(&Args::new(lua, &meter, values)) {
                 Ok(results) => Ok((None, results)),
-                Err(fault) => Ok((Some(fault.into_message(lua, name)?), R::default())),
+                Err(error) => Ok((Some(error.into_message(lua, name)?), R::default())),
             }
         })
     }

@@ -4,7 +4,7 @@ use mlua::{Lua, Table};
 
 use super::args::Args;
 use super::binder::Binder;
-use super::fault::Result;
+use super::error::Result;
 
 type Unary = fn(i32) -> i32;
 type Binary = fn(i32, i32) -> i32;

@@ -8,7 +8,7 @@ use mlua::{Function, Lua, LuaString, MultiValue, Value};
 
 use super::args::Args;
 use super::binder::Binder;
-use super::fault::{Fault, Result};
+use super::error::{LibraryError, Result};
 use super::limits::{Output, VALUE_STEPS};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -90,7 +90,7 @@ fn format(args: &Args, original: &Function) -> Result<Value> {
         }
         number += 1;
         if number > args.count() {
-            return Err(Fault::argument(number, "no value"));
+            return Err(LibraryError::argument(number, "no value"));
         }
         let is_modifier = |byte: &&u8| b"-+ #.0123456789".contains(byte);
         let modifiers = rest[1..].iter().take(MODIFIERS_MAX).take_while(is_modifier);
@@ -138,9 +138,11 @@ fn push_quoted(output: &mut Output, text: &[u8]) -> Result {
 }
 
 /// Takes off the traceback that mlua adds to an error.
-fn raised_by_original(error: mlua::Error) -> Fault {
+fn raised_by_original(error: mlua::Error) -> LibraryError {
     match error {
-        mlua::Error::RuntimeError(text) => Fault::new(text.lines().next().unwrap_or_default()),
+        mlua::Error::RuntimeError(text) => {
+            LibraryError::new(text.lines().next().unwrap_or_default())
+        }
         other => other.into(),
     }
 }

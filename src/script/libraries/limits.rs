@@ -5,7 +5,7 @@ use std::cell::Cell;
 use mlua::{Lua, Table, Value};
 
 use super::CheckTime;
-use super::fault::{Fault, Result};
+use super::error::{LibraryError, Result};
 
 /// Lua's memory limit does not cover a string while Rust builds it.
 pub const OUTPUT_BYTES_MAX: usize = 256 << 20;
@@ -44,7 +44,7 @@ impl Meter {
 
 pub fn check_output_len(len: usize) -> Result {
     if len > OUTPUT_BYTES_MAX {
-        return Err(Fault::new("resulting string too large"));
+        return Err(LibraryError::new("resulting string too large"));
     }
     Ok(())
 }

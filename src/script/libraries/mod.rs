@@ -5,8 +5,7 @@ mod binder;
 mod bit;
 mod cjson;
 mod cmsgpack;
-mod fault;
-mod guard;
+mod error;
 mod large;
 mod limits;
 mod pattern;
@@ -15,6 +14,7 @@ mod structs;
 mod tables;
 #[cfg(test)]
 mod testing;
+mod time_checks;
 
 use std::rc::Rc;
 
@@ -45,7 +45,7 @@ impl Libraries {
 /// only an instruction hook can end.
 pub fn install(lua: &Lua, check_time: &CheckTime) -> mlua::Result<Libraries> {
     let binder = Binder::new(lua, check_time)?;
-    guard::install(lua, &binder, check_time)?;
+    time_checks::install(lua, &binder, check_time)?;
     let json = cjson::SharedSettings::default();
     let globals = lua.globals();
     globals.set("cjson", cjson::library(lua, &binder, &json)?)?;

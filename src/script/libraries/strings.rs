@@ -6,7 +6,7 @@ use mlua::{Lua, MultiValue, Table, Value};
 
 use super::args::{Args, is_true, type_name, until_nul};
 use super::binder::Binder;
-use super::fault::{CHUNK_NAME, Fault, Result};
+use super::error::{CHUNK_NAME, LibraryError, Result};
 use super::limits::{Output, check_output_len};
 use super::pattern::{Capture, Matcher};
 
@@ -41,7 +41,7 @@ fn dump(args: &Args) -> Result<Value> {
     let function = args.get(1).as_function();
     let function = function.ok_or_else(|| args.expected(1, "function"))?;
     if function.info().what == "C" {
-        return Err(Fault::new("unable to dump given function"));
+        return Err(LibraryError::new("unable to dump given function"));
     }
     Ok(Value::String(args.lua.create_string(function.dump(false))?))
 }
@@ -138,7 +138,9 @@ fn next_replacement(args: &Args) -> Result<MultiValue> {
 fn as_replacement(args: &Args) -> Result<Value> {
     match type_name(args.get(1)) {
         "number" => Ok(args.get(1).clone()),
-        kind => Err(Fault::new(format!("invalid replacement value (a {kind})"))),
+        kind => Err(LibraryError::new(format!(
+            "invalid replacement value (a {kind})"
+        ))),
     }
 }
 
@@ -150,7 +152,7 @@ fn start_gsub(args: &Args) -> Result<(Value, i32, Value)> {
     let template = match type_name(args.get(3)) {
         "string" | "number" => args.bytes(3)?,
         "table" | "function" => return Ok((Value::String(subject), limit, Value::String(pattern))),
-        _ => return Err(Fault::argument(3, "string/function/table expected")),
+        _ => return Err(LibraryError::argument(3, "string/function/table expected")),
     };
     let (subject, pattern) = (subject.as_bytes(), pattern.as_bytes());
     let mut matcher = Matcher::new(&subject, &pattern, true, args.meter)?;

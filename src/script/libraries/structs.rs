@@ -4,7 +4,7 @@ use mlua::{Lua, MultiValue, Table, Value};
 
 use super::args::{Args, truncate, until_nul};
 use super::binder::Binder;
-use super::fault::{Fault, Result};
+use super::error::{LibraryError, Result};
 use super::limits::{Meter, Output, RESULTS_MAX};
 
 const INTEGER_BYTES_MAX: usize = 32;
@@ -78,7 +78,11 @@ impl<'a> Format<'a> {
             b'<' | b'>' => self.is_big_endian = option == b'>',
             b'!' => match self.number_or(8)? {
                 bytes if bytes.is_power_of_two() => self.alignment_max = bytes,
-                bytes => return Err(Fault::new(format!("alignment {bytes} is not a power of 2"))),
+                bytes => {
+                    return Err(LibraryError::new(format!(
+                        "alignment {bytes} is not a power of 2"
+                    )));
+                }
             },
             _ => return Err(invalid_option(option)),
         }
@@ -88,7 +92,7 @@ impl<'a> Format<'a> {
     fn integer_size(&mut self) -> Result<usize> {
         match self.number_or(4)? {
             size @ ..=INTEGER_BYTES_MAX => Ok(size),
-            size => Err(Fault::new(format!(
+            size => Err(LibraryError::new(format!(
                 "integral size {size} is larger than limit of {INTEGER_BYTES_MAX}"
             ))),
         }
@@ -100,7 +104,7 @@ impl<'a> Format<'a> {
             self.rest = rest;
             number = Some(number.unwrap_or(0) * 10 + usize::from(digit - b'0'));
             if number > Some(i32::MAX as usize) {
-                return Err(Fault::new("integral size overflow"));
+                return Err(LibraryError::new("integral size overflow"));
             }
         }
         Ok(number.unwrap_or(default))
@@ -115,8 +119,8 @@ impl<'a> Format<'a> {
     }
 }
 
-fn invalid_option(option: u8) -> Fault {
-    Fault::argument(1, format!("invalid format option '{}'", option as char))
+fn invalid_option(option: u8) -> LibraryError {
+    LibraryError::argument(1, format!("invalid format option '{}'", option as char))
 }
 
 fn is_number(option: u8) -> bool {
@@ -130,7 +134,7 @@ fn pack(args: &Args) -> Result<Value> {
     let mut taken = 1;
     let mut take = |kind| {
         taken += 1;
-        let missing = || Fault::argument(taken, format!("{kind} expected, got nil"));
+        let missing = || LibraryError::argument(taken, format!("{kind} expected, got nil"));
         (taken <= args.count()).then_some(taken).ok_or_else(missing)
     };
     while let Some(field) = format.next(output.bytes.len())? {
@@ -144,8 +148,9 @@ fn pack(args: &Args) -> Result<Value> {
                 let len = Some(field.size).filter(|&size| size > 0);
                 let part = string.get(..len.unwrap_or(string.len()));
                 // Redis names the argument after it.
-                output
-                    .push(part.ok_or_else(|| Fault::argument(argument + 1, "string too short"))?)?;
+                output.push(
+                    part.ok_or_else(|| LibraryError::argument(argument + 1, "string too short"))?,
+                )?;
                 if field.option == b's' {
                     output.push(&[0])?;
                 }
@@ -185,11 +190,12 @@ fn unpack(args: &Args) -> Result<MultiValue> {
     let (text, data) = (args.bytes(1)?, args.bytes(2)?);
     let mut format = Format::new(&text, args.meter)?;
     let offset = (args.integer_or(3, 1)? as usize).checked_sub(1);
-    let mut offset = offset.ok_or_else(|| Fault::argument(3, "offset must be 1 or greater"))?;
+    let mut offset =
+        offset.ok_or_else(|| LibraryError::argument(3, "offset must be 1 or greater"))?;
     let slice = |offset: usize, len: usize| {
         args.meter.spend(len.min(data.len()))?;
         let bytes = data.get(offset..).and_then(|rest| rest.get(..len));
-        bytes.ok_or_else(|| Fault::argument(2, "data string too short"))
+        bytes.ok_or_else(|| LibraryError::argument(2, "data string too short"))
     };
     let string = |bytes| args.lua.create_string(bytes).map(Value::String);
     let mut results = MultiValue::new();
@@ -197,21 +203,22 @@ fn unpack(args: &Args) -> Result<MultiValue> {
         offset = offset.saturating_add(field.padding);
         let mut bytes = slice(offset, field.size)?;
         if results.len() >= RESULTS_MAX {
-            return Err(Fault::new("stack overflow (too many results)"));
+            return Err(LibraryError::new("stack overflow (too many results)"));
         }
         match field.option {
             b'x' => {}
             b'c' => {
                 if field.size == 0 {
                     let len = args.coerce_number(&results.pop_back().unwrap_or_default())?;
-                    let len = len.ok_or_else(|| Fault::new("format 'c0' needs a previous size"))?;
+                    let len =
+                        len.ok_or_else(|| LibraryError::new("format 'c0' needs a previous size"))?;
                     bytes = slice(offset, truncate(len) as usize)?;
                 }
                 results.push_back(string(bytes)?);
             }
             b's' => {
                 let len = memchr::memchr(0, &data[offset..]);
-                let len = len.ok_or_else(|| Fault::new("unfinished string in data"))?;
+                let len = len.ok_or_else(|| LibraryError::new("unfinished string in data"))?;
                 bytes = slice(offset, len + 1)?;
                 results.push_back(string(&bytes[..len])?);
             }
@@ -237,8 +244,8 @@ fn size(args: &Args) -> Result<f64> {
     while let Some(field) = format.next(size)? {
         size += field.padding + field.size;
         match (field.option, field.size) {
-            (b's', _) => return Err(Fault::argument(1, "option 's' has no fixed size")),
-            (b'c', 0) => return Err(Fault::argument(1, "option 'c0' has no fixed size")),
+            (b's', _) => return Err(LibraryError::argument(1, "option 's' has no fixed size")),
+            (b'c', 0) => return Err(LibraryError::argument(1, "option 'c0' has no fixed size")),
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use mlua::{Lua, Value};
 
 use super::args::Args;
 use super::binder::Binder;
-use super::fault::{CHUNK_NAME, Fault, Result};
+use super::error::{CHUNK_NAME, LibraryError, Result};
 
 /// What Lua's stack holds besides the three arguments.
 const UNPACKED_MAX: i64 = 7997;
@@ -29,7 +29,7 @@ fn check_insert(args: &Args) -> Result<i32> {
     args.table(1)?;
     match args.count() {
         3 => Ok(args.integer(2)? as i32),
-        _ => Err(Fault::new("wrong number of arguments to 'insert'")),
+        _ => Err(LibraryError::new("wrong number of arguments to 'insert'")),
     }
 }
 
@@ -65,14 +65,14 @@ fn check_unpack(args: &Args) -> Result<(i32, i32)> {
         args.integer_or(3, len)? as i32,
     );
     if i64::from(last) - i64::from(first) >= UNPACKED_MAX {
-        return Err(Fault::new("too many results to unpack"));
+        return Err(LibraryError::new("too many results to unpack"));
     }
     Ok((first, last))
 }
 
 /// Raises a message at the position of the script's call.
 fn raise(args: &Args) -> Result {
-    Err(Fault::new(args.string(1)?.to_string_lossy()))
+    Err(LibraryError::new(args.string(1)?.to_string_lossy()))
 }
 
 #[cfg(test)]

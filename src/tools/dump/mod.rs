@@ -18,7 +18,7 @@ use super::catalog::Span;
 use super::place::known_position;
 use super::stored::Stored;
 use super::{Cursor, Error, Place, Result, Target, Time, Tools};
-use crate::commands::glob::Glob;
+use crate::glob::Glob;
 use crate::log::{Ending, Limit, Position, StoredShard, Tail, Verdict};
 use crate::record::{self, Change, PARTITIONS, RawOp};
 use crate::snapshot::{SnapshotReader, check_base, position_of, with_newest_intact};

@@ -6,13 +6,15 @@ use super::ARRAY_MARK;
 use super::settings::{Settings, Switch};
 use super::tokens::{Token, Tokens};
 use crate::script::libraries::args::Args;
-use crate::script::libraries::fault::{Fault, Result};
+use crate::script::libraries::error::{LibraryError, Result};
 use crate::script::libraries::limits::{NESTING_MAX, decoding};
 
 pub fn decode(args: &Args, settings: Settings) -> Result<Value> {
     let text = args.bytes(1)?;
     if let [0, _, ..] | [_, 0, ..] = *text {
-        return Err(Fault::new("JSON parser does not support UTF-16 or UTF-32"));
+        return Err(LibraryError::new(
+            "JSON parser does not support UTF-16 or UTF-32",
+        ));
     }
     args.meter.spend(text.len())?;
     let mut decoder = Decoder {
@@ -113,7 +115,7 @@ impl Decoder<'_> {
     fn new_table(&self, is_array: bool) -> Result<Table> {
         let (depth, position) = (self.path.len() + 1, self.tokens.offset);
         if depth > self.settings.decode_depth_max.min(NESTING_MAX) {
-            return Err(Fault::new(format!(
+            return Err(LibraryError::new(format!(
                 "Found too many nested data structures ({depth}) at character {position}"
             )));
         }

@@ -5,7 +5,7 @@ use mlua::{Table, Value};
 use super::settings::{Settings, Switch};
 use super::{ARRAY_MARK, number};
 use crate::script::libraries::args::{Args, as_number, type_name};
-use crate::script::libraries::fault::{Fault, Result};
+use crate::script::libraries::error::{LibraryError, Result};
 use crate::script::libraries::limits::{NESTING_MAX, Output, VALUE_STEPS, each_pair};
 
 pub fn encode(args: &Args, settings: Settings) -> Result<Value> {
@@ -77,7 +77,7 @@ impl Encoder<'_> {
     fn array_len(&self, table: &Table, depth: usize) -> Result<Option<usize>> {
         let (settings, meter) = (&self.settings, self.output.meter);
         if depth > settings.encode_depth_max.min(NESTING_MAX) {
-            return Err(Fault::new(format!(
+            return Err(LibraryError::new(format!(
                 "Cannot serialise, excessive nesting ({depth})"
             )));
         }
@@ -159,6 +159,6 @@ impl Encoder<'_> {
     }
 }
 
-fn refusal(kind: &str, reason: &str) -> Fault {
-    Fault::new(format!("Cannot serialise {kind}: {reason}"))
+fn refusal(kind: &str, reason: &str) -> LibraryError {
+    LibraryError::new(format!("Cannot serialise {kind}: {reason}"))
 }

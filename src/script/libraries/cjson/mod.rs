@@ -10,7 +10,7 @@ use mlua::{Lua, Table, Value};
 
 use super::args::Args;
 use super::binder::Binder;
-use super::fault::{Fault, Result};
+use super::error::{LibraryError, Result};
 use settings::Settings;
 pub use settings::SharedSettings;
 
@@ -27,7 +27,7 @@ pub fn library(lua: &Lua, binder: &Binder, settings: &SharedSettings) -> mlua::R
         let settings = settings.clone();
         binder.add(lua, &library, name, move |args| match args.count() {
             1 => convert(args, settings.get()),
-            _ => Err(Fault::argument(1, "expected 1 argument")),
+            _ => Err(LibraryError::argument(1, "expected 1 argument")),
         })?;
     }
     settings::add_functions(lua, binder, &library, settings)?;

@@ -8,7 +8,7 @@ use mlua::{Lua, MultiValue, Table, Value};
 
 use crate::script::libraries::args::Args;
 use crate::script::libraries::binder::Binder;
-use crate::script::libraries::fault::{Fault, Result};
+use crate::script::libraries::error::{LibraryError, Result};
 
 pub type SharedSettings = Rc<Cell<Settings>>;
 
@@ -90,7 +90,7 @@ pub fn add_functions(
         let shared = shared.clone();
         binder.add(lua, library, name, move |args| {
             if args.count() > parameters.len() {
-                return Err(Fault::argument(
+                return Err(LibraryError::argument(
                     parameters.len() + 1,
                     "found too many arguments",
                 ));
@@ -116,7 +116,7 @@ impl Parameter {
                     let (least, most) = (range.start(), range.end());
                     // Redis names the first argument, whichever it is.
                     let problem = format!("expected integer between {least} and {most}");
-                    return Err(Fault::argument(1, problem));
+                    return Err(LibraryError::argument(1, problem));
                 }
                 *field(settings) = value as usize;
                 Ok(Value::Number(value.into()))
@@ -144,7 +144,10 @@ impl Parameter {
             (b"null", FlagOrNull(_)) => Ok(Switch::Null),
             _ => {
                 let word = String::from_utf8_lossy(&word[..word.len().min(128)]);
-                Err(Fault::argument(number, format!("invalid option '{word}'")))
+                Err(LibraryError::argument(
+                    number,
+                    format!("invalid option '{word}'"),
+                ))
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use super::number;
 use crate::script::libraries::args::until_nul;
-use crate::script::libraries::fault::{Fault, Result};
+use crate::script::libraries::error::{LibraryError, Result};
 use crate::script::libraries::limits::{Meter, VALUE_STEPS};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -116,7 +116,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// The error for `token`, the last one read.
-    pub fn unexpected(&self, token: Token, expected: &str) -> Fault {
+    pub fn unexpected(&self, token: Token, expected: &str) -> LibraryError {
         let found = match token {
             Token::ObjectStart => "T_OBJ_BEGIN",
             Token::ObjectEnd => "T_OBJ_END",
@@ -132,7 +132,7 @@ impl<'a> Tokens<'a> {
             Token::Invalid(problem) => problem,
         };
         let position = self.start + 1;
-        Fault::new(format!(
+        LibraryError::new(format!(
             "Expected {expected} but found {found} at character {position}"
         ))
     }

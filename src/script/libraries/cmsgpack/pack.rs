@@ -4,7 +4,7 @@ use mlua::{Table, Value};
 use rmp::encode;
 
 use crate::script::libraries::args::{Args, as_number, truncate};
-use crate::script::libraries::fault::{Fault, Result};
+use crate::script::libraries::error::{LibraryError, Result};
 use crate::script::libraries::limits::{Output, VALUE_STEPS, check_output_len, each_pair};
 
 /// As in Redis, a table inside this many others becomes nil, which also ends cycles.
@@ -12,7 +12,7 @@ const DEPTH_MAX: usize = 16;
 
 pub fn pack(args: &Args) -> Result<Value> {
     if args.count() == 0 {
-        return Err(Fault::argument(0, "MessagePack pack needs input."));
+        return Err(LibraryError::argument(0, "MessagePack pack needs input."));
     }
     let mut output = Output::new(args.meter);
     for number in 1..=args.count() {

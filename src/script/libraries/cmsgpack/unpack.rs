@@ -4,7 +4,7 @@ use mlua::{Lua, MultiValue, Table, Value};
 use rmp::Marker;
 
 use crate::script::libraries::args::Args;
-use crate::script::libraries::fault::{Fault, Result};
+use crate::script::libraries::error::{LibraryError, Result};
 use crate::script::libraries::limits::{Meter, NESTING_MAX, RESULTS_MAX, VALUE_STEPS, decoding};
 
 /// Up to `limit` values from `offset` on, after the offset of the next, which is -1 at the end.
@@ -14,13 +14,13 @@ pub fn unpack(args: &Args, input: &[u8], limit: i32, offset: i32) -> Result<Mult
     if offset < 0 || limit < 0 {
         // Redis gives the length in place of the limit.
         let request = format!("offset of {offset} and limit of {len}");
-        return Err(Fault::new(format!(
+        return Err(LibraryError::new(format!(
             "Invalid request to unpack with {request}."
         )));
     }
     let Some(rest) = input.get(offset as usize..) else {
         let message = format!("Start offset {offset} greater than input length {len}.");
-        return Err(Fault::new(message));
+        return Err(LibraryError::new(message));
     };
     let takes_all = limit == 0 && offset == 0;
     let (lua, meter) = (args.lua, args.meter);
@@ -29,7 +29,7 @@ pub fn unpack(args: &Args, input: &[u8], limit: i32, offset: i32) -> Result<Mult
     decoding(lua, rest.len(), || {
         while !reader.rest.is_empty() && (takes_all || results.len() < limit as usize) {
             if results.len() == RESULTS_MAX {
-                return Err(Fault::new(
+                return Err(LibraryError::new(
                     "stack overflow (too many return values at once; \
                      use unpack_one or unpack_limit instead.)",
                 ));
@@ -75,9 +75,11 @@ impl Open {
                 return Ok(());
             }
             Awaits::Element => self.table.raw_set(self.filled + 1, value)?,
-            Awaits::ValueOf(Value::Nil) => return Err(Fault::unplaced("table index is nil")),
+            Awaits::ValueOf(Value::Nil) => {
+                return Err(LibraryError::unplaced("table index is nil"));
+            }
             Awaits::ValueOf(Value::Number(key)) if key.is_nan() => {
-                return Err(Fault::unplaced("table index is NaN"));
+                return Err(LibraryError::unplaced("table index is NaN"));
             }
             Awaits::ValueOf(key) => {
                 self.table.raw_set(key, value)?;
@@ -122,7 +124,9 @@ impl<'a> Reader<'a> {
         };
         let mut open = |awaits| {
             if path.len() == NESTING_MAX {
-                return Err(Fault::new("stack overflow (input is nested too deeply)"));
+                return Err(LibraryError::new(
+                    "stack overflow (input is nested too deeply)",
+                ));
             }
             path.push(Open {
                 table: self.lua.create_table()?,
@@ -155,7 +159,7 @@ impl<'a> Reader<'a> {
                 return open(Awaits::Element);
             }
             Marker::FixMap(_) | Marker::Map16 | Marker::Map32 => return open(Awaits::Key),
-            _ => return Err(Fault::new("Bad data format in input.")),
+            _ => return Err(LibraryError::new("Bad data format in input.")),
         }))
     }
 
@@ -166,6 +170,6 @@ impl<'a> Reader<'a> {
 
     fn take(&mut self, len: usize) -> Result<&'a [u8]> {
         let bytes = self.rest.split_off(..len);
-        bytes.ok_or_else(|| Fault::new("Missing bytes in input."))
+        bytes.ok_or_else(|| LibraryError::new("Missing bytes in input."))
     }
 }

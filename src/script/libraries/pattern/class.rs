@@ -1,6 +1,6 @@
 //! The parts of a pattern that match one byte: a literal, `.`, a class like `%d`, or a set.
 
-use crate::script::libraries::fault::{Fault, Result};
+use crate::script::libraries::error::{LibraryError, Result};
 
 #[derive(Clone, Copy)]
 pub struct Class<'a>(&'a [u8]);
@@ -9,7 +9,7 @@ impl<'a> Class<'a> {
     /// The class that `pattern`, which is not empty, starts with.
     pub fn read(pattern: &'a [u8]) -> Result<Self> {
         let len = match pattern {
-            [b'%'] => return Err(Fault::new("malformed pattern (ends with '%')")),
+            [b'%'] => return Err(LibraryError::new("malformed pattern (ends with '%')")),
             [b'%', ..] => 2,
             [b'[', b'^', ..] => set_len(pattern, 2)?,
             [b'[', ..] => set_len(pattern, 1)?,
@@ -43,7 +43,7 @@ fn set_len(pattern: &[u8], mut index: usize) -> Result<usize> {
             return Ok(index + 1);
         }
     }
-    Err(Fault::new("malformed pattern (missing ']')"))
+    Err(LibraryError::new("malformed pattern (missing ']')"))
 }
 
 /// `members` ends with the closing bracket.

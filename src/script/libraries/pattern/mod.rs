@@ -7,7 +7,7 @@ mod class;
 use std::ops::Range;
 
 use super::args::until_nul;
-use super::fault::{Fault, Result};
+use super::error::{LibraryError, Result};
 use super::limits::Meter;
 use class::Class;
 
@@ -102,8 +102,8 @@ impl<'a> Matcher<'a> {
     pub fn capture(&self, index: usize, found: &Range<usize>) -> Result<Capture<'a>> {
         match self.captures[..self.state.capture_count].get(index) {
             None if index == 0 => Ok(Capture::Text(&self.subject[found.clone()])),
-            None => Err(Fault::new("invalid capture index")),
-            Some(_) if self.is_open(index) => Err(Fault::new("unfinished capture")),
+            None => Err(LibraryError::new("invalid capture index")),
+            Some(_) if self.is_open(index) => Err(LibraryError::new("unfinished capture")),
             Some(&(_, capture)) => Ok(capture),
         }
     }
@@ -138,7 +138,7 @@ impl<'a> Matcher<'a> {
             [b')', ..] => (1, self.end_capture().map(|()| Some(0))?),
             [b'$'] => (1, ahead.is_empty().then_some(0)),
             [b'%', b'b', open, close, ..] => (4, self.balanced(ahead, open, close)?),
-            [b'%', b'b', ..] => return Err(Fault::new("unbalanced pattern")),
+            [b'%', b'b', ..] => return Err(LibraryError::new("unbalanced pattern")),
             [b'%', b'f', b'[', ..] => {
                 let set = Class::read(&rest[2..])?;
                 let is_inside = |byte: Option<&u8>| set.matches(byte.copied().unwrap_or(0));
@@ -146,7 +146,7 @@ impl<'a> Matcher<'a> {
                 let enters = !is_inside(self.subject[..offset].last()) && is_inside(ahead.first());
                 (2 + set.len(), enters.then_some(0))
             }
-            [b'%', b'f', ..] => return Err(Fault::new("missing '[' after '%f' in pattern")),
+            [b'%', b'f', ..] => return Err(LibraryError::new("missing '[' after '%f' in pattern")),
             [b'%', digit @ b'0'..=b'9', ..] => (2, self.back_reference(ahead, digit)?),
             _ => return self.repetition(Class::read(rest)?),
         };
@@ -173,7 +173,7 @@ impl<'a> Matcher<'a> {
                 return Ok(self.state.offset == least);
             }
             _ if self.choices.len() == CHOICES_MAX => {
-                return Err(Fault::new("pattern too complex"));
+                return Err(LibraryError::new("pattern too complex"));
             }
             _ => self.choices.push((self.state, retry)),
         }
@@ -207,7 +207,7 @@ impl<'a> Matcher<'a> {
     fn start_capture(&mut self, stays_open: bool) -> Result {
         let state = &mut self.state;
         if state.capture_count == CAPTURES_MAX {
-            return Err(Fault::new("too many captures"));
+            return Err(LibraryError::new("too many captures"));
         }
         self.captures.truncate(state.capture_count);
         self.captures
@@ -219,7 +219,7 @@ impl<'a> Matcher<'a> {
 
     fn end_capture(&mut self) -> Result {
         let latest = self.state.open_captures.checked_ilog2();
-        let latest = latest.ok_or_else(|| Fault::new("invalid pattern capture"))?;
+        let latest = latest.ok_or_else(|| LibraryError::new("invalid pattern capture"))?;
         self.state.open_captures ^= 1 << latest;
         let (start, capture) = &mut self.captures[latest as usize];
         *capture = Capture::Text(&self.subject[*start..self.state.offset]);
@@ -229,7 +229,7 @@ impl<'a> Matcher<'a> {
     fn back_reference(&self, ahead: &[u8], digit: u8) -> Result<Option<usize>> {
         let index = usize::from(digit.wrapping_sub(b'1'));
         if index >= self.state.capture_count || self.is_open(index) {
-            return Err(Fault::new("invalid capture index"));
+            return Err(LibraryError::new("invalid capture index"));
         }
         let Capture::Text(text) = self.captures[index].1 else {
             return Ok(None);

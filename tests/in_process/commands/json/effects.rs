@@ -37,7 +37,7 @@ impl Mirrored {
             reply: &mut Reply::default(),
             rng: &mut fastrand::Rng::with_seed(0),
             draft: &mut draft,
-            tokens: &mut crate::commands::Tokens::above(0),
+            tokens: &mut crate::commands::FencingTokens::above(0),
             fills: &mut Default::default(),
             may_wait: false,
         };

@@ -5,10 +5,10 @@ use mlua::Lua;
 /// The name of every chunk of Lua in these libraries.
 pub const CHUNK_NAME: &str = "=library";
 
-pub type Result<T = ()> = std::result::Result<T, Fault>;
+pub type Result<T = ()> = std::result::Result<T, LibraryError>;
 
 /// Boxed, to keep the frames of recursive functions small.
-pub struct Fault(Box<Cause>);
+pub struct LibraryError(Box<Cause>);
 
 enum Cause {
     Message(String),
@@ -19,7 +19,7 @@ enum Cause {
     Lua(mlua::Error),
 }
 
-impl Fault {
+impl LibraryError {
     pub fn new(message: impl Into<String>) -> Self {
         Self(Box::new(Cause::Message(message.into())))
     }
@@ -56,7 +56,7 @@ impl Fault {
     }
 }
 
-impl From<mlua::Error> for Fault {
+impl From<mlua::Error> for LibraryError {
     fn from(error: mlua::Error) -> Self {
         Self(Box::new(Cause::Lua(error)))
     }

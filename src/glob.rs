@@ -7,8 +7,6 @@
 
 use memchr::memmem;
 
-use super::CommandError;
-
 /// The most classes in one pattern. Each takes 32 bytes.
 const CLASSES_MAX: usize = 1024;
 /// The most bytes that the parts searched by Shift-And can match together. The search takes a step
@@ -26,12 +24,6 @@ const TOO_LONG_TO_SEARCH: TooComplex = TooComplex(
     "between a pattern's first and last '*', the parts with a '?' or '[...]' can match at most \
      1024 bytes in all",
 );
-
-impl From<TooComplex> for CommandError {
-    fn from(error: TooComplex) -> Self {
-        Self::new(format!("ERR {error}"))
-    }
-}
 
 /// A compiled pattern.
 #[derive(Clone, Default, PartialEq)]

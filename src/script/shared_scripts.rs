@@ -10,9 +10,9 @@ const TEXT_BYTES_MAX: usize = 8 << 20;
 /// The latest scripts that `EVAL` has brought to any shard. A client that has sent one once names
 /// it by its SHA-1 from then on, wherever its keys lie.
 #[derive(Default)]
-pub struct Texts(Mutex<VecDeque<(Sha, Arc<[u8]>)>>);
+pub struct SharedScripts(Mutex<VecDeque<(Sha, Arc<[u8]>)>>);
 
-impl Texts {
+impl SharedScripts {
     fn locked(&self) -> MutexGuard<'_, VecDeque<(Sha, Arc<[u8]>)>> {
         self.0.lock().expect("no holder panics")
     }

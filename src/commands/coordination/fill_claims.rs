@@ -37,18 +37,18 @@ struct Notes {
 }
 
 #[derive(Default)]
-pub struct Fills {
+pub struct FillClaims {
     /// By `Kind`.
     notes: [Notes; 2],
     last_token: u64,
     /// What the open record has displaced.
     undo: Vec<(Kind, Name, Option<Note>)>,
-    /// Where claims have ended since the last `settle`: at a key, or in a whole database.
+    /// Where claims have ended since the last `commit`: at a key, or in a whole database.
     ended: Vec<(u8, Option<Box<[u8]>>)>,
 }
 
 /// The claims and marks that go with their slots to another shard.
-pub struct MovedFills(Vec<(Kind, Name, Note)>, u64);
+pub struct MigratedFillClaims(Vec<(Kind, Name, Note)>, u64);
 
 fn name(db: u8, key: &[u8]) -> Name {
     (db, hash_slot(key), xxh3_128(key))
@@ -68,7 +68,7 @@ impl Notes {
     }
 }
 
-impl Fills {
+impl FillClaims {
     /// Gives back the capacity that a large transaction has left.
     pub fn shrink(&mut self) {
         self.undo.shrink_to_fit();
@@ -168,7 +168,7 @@ impl Fills {
 
     /// Cancels what a command's writes have outdated. An invalidation counts even if it finds
     /// nothing to remove, and so logs nothing: the value may be on its way.
-    pub fn note_command<'a>(
+    pub fn cancel_outdated<'a>(
         &mut self,
         db: u8,
         command: &Command,
@@ -198,7 +198,7 @@ impl Fills {
     }
 
     /// Only between two records.
-    pub fn take_slots(&mut self, slots: SlotRange) -> MovedFills {
+    pub fn take_slots(&mut self, slots: SlotRange) -> MigratedFillClaims {
         let mut taken = Vec::new();
         for kind in [Kind::Claim, Kind::StaleMark] {
             let names = (0, slots.first, 0)..=(0, slots.last, u128::MAX);
@@ -208,11 +208,11 @@ impl Fills {
         for (kind, name, _) in &taken {
             self.notes[*kind as usize].replace(*name, None);
         }
-        MovedFills(taken, self.last_token)
+        MigratedFillClaims(taken, self.last_token)
     }
 
     /// Only between two records.
-    pub fn adopt(&mut self, MovedFills(notes, last_token): MovedFills, now: u64) {
+    pub fn adopt(&mut self, MigratedFillClaims(notes, last_token): MigratedFillClaims, now: u64) {
         self.last_token = self.last_token.max(last_token);
         for (kind, name, note) in notes {
             self.add(kind, name, note, now);
@@ -233,13 +233,13 @@ impl Fills {
     }
 
     /// Lets the changes stand, and says where claims may have ended.
-    pub fn settle(&mut self) -> Vec<(u8, Option<Box<[u8]>>)> {
+    pub fn commit(&mut self) -> Vec<(u8, Option<Box<[u8]>>)> {
         self.undo = Vec::new();
         std::mem::take(&mut self.ended)
     }
 
     #[inline]
-    pub fn is_settled(&self) -> bool {
+    pub fn is_committed(&self) -> bool {
         self.undo.is_empty() && self.ended.is_empty()
     }
 }
