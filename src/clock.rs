@@ -82,7 +82,7 @@ impl JumpDetector {
 }
 
 /// A clock that moves only when told to. Clones share the time.
-#[cfg(any(test, feature = "fuzzing"))]
+#[cfg(any(test, feature = "testing"))]
 #[derive(Clone)]
 pub struct TestClock(
     std::rc::Rc<std::cell::Cell<(u64, u64)>>,
@@ -90,14 +90,14 @@ pub struct TestClock(
 );
 
 /// The test clock's coarse time, which moves by a fixed step each time that it is read.
-#[cfg(any(test, feature = "fuzzing"))]
+#[cfg(any(test, feature = "testing"))]
 #[derive(Default)]
 struct CoarseTime {
     micros: std::cell::Cell<u64>,
     step_micros: std::cell::Cell<u64>,
 }
 
-#[cfg(any(test, feature = "fuzzing"))]
+#[cfg(any(test, feature = "testing"))]
 impl TestClock {
     pub const START_MS: u64 = 1_800_000_000_000;
 
@@ -127,7 +127,7 @@ impl TestClock {
     }
 }
 
-#[cfg(any(test, feature = "fuzzing"))]
+#[cfg(any(test, feature = "testing"))]
 impl Clock for TestClock {
     fn now_micros(&self) -> u64 {
         self.0.get().0 * 1000

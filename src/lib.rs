@@ -1,24 +1,34 @@
 //! Ruvio: a Redis-protocol key-value server whose write-ahead log is the source of truth.
 //!
 //! Each module imports only those declared before it. `docs/ARCHITECTURE.md` is the map.
+//!
+//! The hidden public modules are those that the `wal-tools` crate uses. They are not a stable API.
 
-mod clock;
+#[doc(hidden)]
+pub mod clock;
 
-mod routing;
+#[doc(hidden)]
+pub mod routing;
 
-mod glob;
+#[doc(hidden)]
+pub mod glob;
 
-mod config;
+#[doc(hidden)]
+pub mod config;
 
 mod resp;
 
-mod record;
+#[doc(hidden)]
+pub mod record;
 
-mod log;
+#[doc(hidden)]
+pub mod log;
 
-mod store;
+#[doc(hidden)]
+pub mod store;
 
-mod snapshot;
+#[doc(hidden)]
+pub mod snapshot;
 
 mod commands;
 
@@ -26,14 +36,12 @@ mod script;
 
 mod shard;
 
-mod changes;
+#[doc(hidden)]
+pub mod changes;
 
 mod replication;
 
 mod handover;
-
-#[doc(hidden)]
-pub mod tools;
 
 mod server;
 
@@ -47,11 +55,15 @@ pub fn run() -> std::process::ExitCode {
     }
 }
 
-#[cfg(any(test, feature = "fuzzing"))]
-#[cfg_attr(not(test), allow(dead_code))]
+#[cfg(any(test, feature = "testing"))]
 #[path = "../tests/in_process/mod.rs"]
 mod tests;
 
-#[cfg(feature = "fuzzing")]
+/// The parts of the test harness that the fuzzers and the tests of `wal-tools` use.
+#[cfg(feature = "testing")]
 #[doc(hidden)]
-pub use tests::fuzz;
+pub mod testing {
+    pub use crate::replication::rewind;
+    pub use crate::shard::Outcome;
+    pub use crate::tests::*;
+}

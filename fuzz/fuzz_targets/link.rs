@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| ruvio::fuzz::link(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| ruvio::testing::fuzz::link(input));

@@ -1,3 +1,9 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| ruvio::fuzz::log(input));
+#[path = "../../wal-tools/tests/simulated/fuzz.rs"]
+mod fuzz;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| ruvio::testing::fuzz::log(
+    input,
+    fuzz::run_read_only_tools
+));

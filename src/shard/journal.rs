@@ -39,7 +39,7 @@ pub struct Journal {
     pub(super) owed: VecDeque<(OpBuffer, u64)>,
     /// Why the shard may make no record of its own just now.
     pub(super) ban: Option<CommandError>,
-    #[cfg(any(test, feature = "fuzzing"))]
+    #[cfg(any(test, feature = "testing"))]
     pub(super) refuses_writes: bool,
 }
 
@@ -156,7 +156,7 @@ impl Journal {
         op_bytes: usize,
         kind: impl FnOnce() -> RecordKind,
     ) -> Result<(), NoRoom> {
-        #[cfg(any(test, feature = "fuzzing"))]
+        #[cfg(any(test, feature = "testing"))]
         if self.refuses_writes {
             return Err(NoRoom::Refused(CommandError::fixed("MISCONF full")));
         }

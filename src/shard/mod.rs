@@ -317,7 +317,7 @@ impl Shard {
         self.host.journal.close()
     }
 
-    #[cfg(any(test, feature = "fuzzing"))]
+    #[cfg(any(test, feature = "testing"))]
     pub fn refuse_writes(&mut self, refuse: bool) -> bool {
         std::mem::replace(&mut self.host.journal.refuses_writes, refuse)
     }

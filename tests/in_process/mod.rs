@@ -1,25 +1,33 @@
 //! Tests that drive a real shard on a simulated disk and clock. They need the crate's private
-//! modules, so `src/lib.rs` includes them. The fuzzers use their tools too.
+//! modules, so `src/lib.rs` includes them. The public modules are the harness, which the `testing`
+//! feature also gives to the fuzzers and to the tests of `wal-tools`.
 
 #[cfg(test)]
 mod allocations;
-#[cfg(test)]
-mod changes;
+pub mod changes;
 #[cfg(test)]
 mod commands;
-mod conversation;
+pub mod conversation;
 #[cfg(test)]
 mod crash;
 pub mod fuzz;
+pub mod golden;
 #[cfg(test)]
 mod limits;
-#[cfg(test)]
-mod moves;
+pub mod moves;
 #[cfg(test)]
 mod replication;
 pub mod rig;
-mod sim_disk;
+pub mod sim_disk;
+pub mod small_volume;
 #[cfg(test)]
 mod storage;
-#[cfg(test)]
-mod tools;
+
+/// Returns the seeds that `RUVIO_CRASH_SEEDS` asks for, if it is set.
+pub fn chosen_seeds() -> Option<std::ops::Range<u64>> {
+    let text = std::env::var("RUVIO_CRASH_SEEDS").ok()?;
+    let (first, end) = text
+        .split_once("..")
+        .expect("RUVIO_CRASH_SEEDS is like 7..8");
+    Some(first.parse().unwrap()..end.parse().unwrap())
+}

@@ -12,7 +12,6 @@ use crate::log::{self, DataDir, Generation, Lineage};
 use crate::record::{self, codec};
 use crate::replication::wire::{ToReplica, unframe};
 use crate::replication::{FullCopy, RoleFile, Shipment, SnapshotShipment, rewind};
-use crate::tools::{Selection, Tools};
 
 fn started(seed: u64) -> Rig {
     let (disk, wal_segment_bytes) = (SimDisk::default(), 4096);
@@ -89,7 +88,7 @@ fn interrupt(
 }
 
 #[test]
-fn a_rewind_leaves_the_old_log_or_the_cut_one_and_keeps_what_it_cuts() {
+fn a_rewind_leaves_the_old_log_or_the_cut_one() {
     let mut rig = started(0);
     write(&mut rig, 100);
     let files = rig.shard.data_dir().unwrap().files(0);
@@ -100,19 +99,7 @@ fn a_rewind_leaves_the_old_log_or_the_cut_one_and_keeps_what_it_cuts() {
         let mut lineage = rig.shard.data_dir().unwrap().manifest().lineage();
         lineage.fork(vec![fork], 0, 0);
         let change = |dir: Arc<DataDir>| rewind(&dir, &lineage, &[fork], 5);
-        let disk = interrupt(&mut rig, (&digests[fork as usize], &lineage), change);
-
-        let tools = Tools::on(Arc::new(disk.clone()), Box::new(rig.clock.clone()), 0);
-        let (aside, mut cursors) = ("/srv/data/set-aside-5/shard-0/000000000001.wal", Vec::new());
-        tools
-            .dump(aside.as_ref(), &Selection::default(), &mut cursors)
-            .unwrap();
-        assert!(
-            cursors
-                .iter()
-                .map(|it: &record::Cursor| it.sequence)
-                .eq(fork + 1..=100)
-        );
+        interrupt(&mut rig, (&digests[fork as usize], &lineage), change);
     }
 }
 

@@ -1,8 +1,5 @@
-use std::sync::Arc;
-
 use super::*;
 use crate::tests::rig::Lane;
-use crate::tools::Tools;
 
 #[test]
 fn consumers_are_created_moved_listed_and_deleted() {
@@ -125,35 +122,6 @@ fn an_acknowledgement_in_a_refused_transaction_is_taken_back() {
         rig.call(&mut session, words(command).borrow());
     }
     assert_eq!(rig.ask("CHANGES CONSUMER LIST"), before);
-}
-
-#[test]
-fn after_a_lossy_repair_a_consumer_is_rewound_to_its_last_acknowledgement() {
-    let mut rig = always();
-    ask(&mut rig, "CHANGES CONSUMER CREATE c");
-    write(&mut rig, 0..10);
-    ask(&mut rig, "CHANGES ACK c 0:6");
-    ask(&mut rig, "SET doomed 1");
-    let disk = rig.stop().unwrap();
-    disk.edit(&disk.paths(".wal")[0], |bytes| {
-        let at = memchr::memmem::find(bytes, b"doomed").unwrap();
-        bytes[at] ^= 1;
-    });
-    let tools = Tools::on(Arc::new(disk.clone()), Box::new(rig.clock.clone()), 0);
-    (tools
-        .plan_repair("/srv/data".as_ref(), None)
-        .unwrap()
-        .carry_out(true))
-    .unwrap();
-    let mut rig = rig.start_on(disk).unwrap();
-    assert_eq!(ask(&mut rig, "CHANGES ACK c G:0:6"), "OK");
-    let messages = feed(&mut rig, "CONSUMER c VALUES");
-    assert_eq!(
-        (&*messages[1], values(&messages)),
-        ("[rewound, 1800000000001:0:6]", (5..10).collect())
-    );
-    ask(&mut rig, "CHANGES ACK c 1800000000001:0:6");
-    assert_eq!(feed(&mut rig, "CONSUMER c VALUES")[1..], messages[2..]);
 }
 
 #[test]

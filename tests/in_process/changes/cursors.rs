@@ -1,7 +1,4 @@
-use std::sync::Arc;
-
 use super::*;
-use crate::tools::{Target, Tools};
 
 #[test]
 fn a_feed_starts_exactly_after_any_record_of_a_large_segment() {
@@ -51,40 +48,6 @@ fn a_position_before_the_retained_log_gets_resync() {
     assert_eq!(
         values(&feed(&mut rig, "FROM G:0:250 VALUES")),
         Vec::from_iter(250..300)
-    );
-}
-
-#[test]
-fn a_cursor_from_an_abandoned_history_is_rewound_before_any_event() {
-    let mut rig = rig_keeping(1 << 30, 0);
-    let tools = Tools::on(Arc::new(rig.disk.clone()), Box::new(rig.clock.clone()), 0);
-    let (backup, restored) = ("/backup".as_ref(), "/restored".as_ref());
-    write(&mut rig, 0..100);
-    (tools.open_backup("/srv/data".as_ref(), backup, None, false))
-        .unwrap()
-        .run()
-        .unwrap();
-    write(&mut rig, 100..200);
-    rig.clock.advance_ms(7);
-    tools.restore(backup, restored, Target::Latest).unwrap();
-    let config = Config {
-        data_dir: restored.into(),
-        ..rig.shard.config().clone()
-    };
-    let mut rig = Rig::open(config, rig.disk.clone(), rig.clock.clone()).unwrap();
-    write(&mut rig, 1000..1150);
-
-    let messages = feed(&mut rig, "FROM G:0:200 VALUES");
-    assert_eq!(
-        messages[..2],
-        ["1800000000007:0:100", "[rewound, 1800000000007:0:100]"]
-    );
-    assert_eq!(values(&messages), Vec::from_iter(1000..1150));
-    assert_eq!(feed(&mut rig, "FROM G:0:100 VALUES")[1..], messages[2..]);
-    let refusal = ask(&mut rig, "CHANGES CONSUMER CREATE c FROM G:0:200");
-    assert_eq!(
-        refusal,
-        "-ERR change cursor is in a history that was abandoned"
     );
 }
 

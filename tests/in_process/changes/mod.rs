@@ -1,13 +1,19 @@
 //! Change feeds, stepped by hand on a real shard.
 
+#[cfg(test)]
 mod consumers;
+#[cfg(test)]
 mod crashes;
+#[cfg(test)]
 mod cursors;
+#[cfg(test)]
 mod events;
 
 use std::ops::Range;
 
-use super::conversation::{converse, render_next, words};
+#[cfg(test)]
+use super::conversation::converse;
+use super::conversation::{render_next, words};
 use super::rig::{Rig, config};
 use crate::changes::Feed;
 use crate::clock::Clock;
@@ -18,7 +24,7 @@ use crate::shard::Session;
 /// That of a directory made at the test clock's start. Messages show it as `G`.
 const GENERATION: &str = "1800000000000";
 
-fn rig_keeping(retain_bytes: u64, pinned_bytes_max: u64) -> Rig {
+pub fn rig_keeping(retain_bytes: u64, pinned_bytes_max: u64) -> Rig {
     Rig::new(Config {
         wal_segment_bytes: 4096,
         cdc_retain_bytes: retain_bytes,
@@ -27,17 +33,17 @@ fn rig_keeping(retain_bytes: u64, pinned_bytes_max: u64) -> Rig {
     })
 }
 
-fn always() -> Rig {
+pub fn always() -> Rig {
     Rig::new(config(Durability::Always))
 }
 
-fn ask(rig: &mut Rig, command: &str) -> String {
+pub fn ask(rig: &mut Rig, command: &str) -> String {
     let command = command.replace("G:", &format!("{GENERATION}:"));
     rig.ask(&command).replace(GENERATION, "G")
 }
 
 /// One record each, with a checkpoint after every fifty.
-fn write(rig: &mut Rig, numbers: Range<u32>) {
+pub fn write(rig: &mut Rig, numbers: Range<u32>) {
     for number in numbers {
         assert_eq!(rig.ask(&format!("SET key:{} {number}", number % 5)), "OK");
         if number % 50 == 49 {
@@ -101,12 +107,12 @@ impl Subscriber {
 }
 
 /// The reply, and all that there is to send.
-fn feed(rig: &mut Rig, options: &str) -> Vec<String> {
+pub fn feed(rig: &mut Rig, options: &str) -> Vec<String> {
     Subscriber::new(rig, options).drain(rig)
 }
 
 /// The values in the changes that `write` made.
-fn values(messages: &[String]) -> Vec<u32> {
+pub fn values(messages: &[String]) -> Vec<u32> {
     let changes = messages
         .iter()
         .filter(|message| message.starts_with("[change"));

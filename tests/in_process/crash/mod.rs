@@ -3,22 +3,13 @@
 mod model;
 mod simulation;
 
-use std::ops::Range;
-
 use self::simulation::Simulation;
+use super::chosen_seeds;
 
 /// On a thread of its own, because the salts of hash tables count up per thread.
 fn run(seed: u64, ignore_syncs_of: Option<&'static str>) -> Result<usize, String> {
     let thread = std::thread::spawn(move || Simulation::run(seed, ignore_syncs_of));
     thread.join().unwrap_or_else(|_| Err("it panicked".into()))
-}
-
-pub fn chosen_seeds() -> Option<Range<u64>> {
-    let text = std::env::var("RUVIO_CRASH_SEEDS").ok()?;
-    let (first, end) = text
-        .split_once("..")
-        .expect("RUVIO_CRASH_SEEDS is like 7..8");
-    Some(first.parse().unwrap()..end.parse().unwrap())
 }
 
 #[test]

@@ -12,7 +12,6 @@ use crate::record::{self, Record, partition_of};
 use crate::snapshot::SnapshotWriter;
 use crate::tests::rig::Rig;
 use crate::tests::sim_disk::SimDisk;
-use crate::tools::Tools;
 
 /// With a snapshot and a log on both sides of it, and the digest.
 static STOPPED: LazyLock<(BTreeMap<PathBuf, Vec<u8>>, String)> = LazyLock::new(|| {
@@ -47,28 +46,22 @@ fn patch(file: &mut Vec<u8>, patches: &[u8]) {
     }
 }
 
-/// The tools must not panic either.
-fn start(disk: SimDisk) -> Option<Rig> {
-    let (root, tools) = (
-        &small_config().data_dir,
-        Tools::on(Arc::new(disk.clone()), Box::new(TestClock::new()), 1),
-    );
-    _ = (
-        tools.verify(root, true),
-        tools.inspect(root, true),
-        tools.plan_repair(root, None),
-    );
+/// A further reader of the data directory, which runs before the server and must not panic either.
+pub type ExtraReader = fn(&SimDisk, &Path);
+
+fn start(disk: SimDisk, reader: ExtraReader) -> Option<Rig> {
+    reader(&disk, &small_config().data_dir);
     Rig::open(small_config(), disk, TestClock::new()).ok()
 }
 
 /// After a clean stop, a server that starts has all the data.
-fn damage(ending: &str, patches: &[u8]) {
-    if let Some(rig) = start(stopped_disk(ending, |file| patch(file, patches))) {
+fn damage(ending: &str, patches: &[u8], reader: ExtraReader) {
+    if let Some(rig) = start(stopped_disk(ending, |file| patch(file, patches)), reader) {
         assert_eq!(rig.digest(), STOPPED.1, "damage is served");
     }
 }
 
-fn forge(write: impl FnOnce(&DataDir) -> ShardFiles) {
+fn forge(reader: ExtraReader, write: impl FnOnce(&DataDir) -> ShardFiles) {
     let disk = SimDisk::default();
     let dir = DataDir::open(
         Arc::new(disk.clone()),
@@ -81,15 +74,15 @@ fn forge(write: impl FnOnce(&DataDir) -> ShardFiles) {
     let files = write(&dir);
     dir.update(0, None, |listed| *listed = files).unwrap();
     drop(dir);
-    if let Some(mut rig) = start(disk) {
+    if let Some(mut rig) = start(disk, reader) {
         rig.check_replay();
     }
 }
 
-pub fn log(input: &[u8]) {
+pub fn log(input: &[u8], reader: ExtraReader) {
     match input {
-        [mode, patches @ ..] if mode % 2 == 0 => damage(".wal", patches),
-        [_, ops @ ..] => forge(|dir| {
+        [mode, patches @ ..] if mode % 2 == 0 => damage(".wal", patches, reader),
+        [_, ops @ ..] => forge(reader, |dir| {
             let mut copy = LogCopy::new(dir, 0, 1, Link::at(Mark::default()));
             copy.push(&Record {
                 sequence: 1,
@@ -108,10 +101,10 @@ pub fn log(input: &[u8]) {
     }
 }
 
-pub fn snapshot(input: &[u8]) {
+pub fn snapshot(input: &[u8], reader: ExtraReader) {
     match input {
-        [mode, patches @ ..] if mode % 2 == 0 => damage(".snap", patches),
-        [_, ops @ ..] => forge(|dir| {
+        [mode, patches @ ..] if mode % 2 == 0 => damage(".snap", patches, reader),
+        [_, ops @ ..] => forge(reader, |dir| {
             let mark = Mark {
                 sequence: 1,
                 checksum: 0,
@@ -147,22 +140,24 @@ pub fn snapshot(input: &[u8]) {
     }
 }
 
-pub fn manifest(input: &[u8]) {
+pub fn manifest(input: &[u8], reader: ExtraReader) {
     const HEAD_BYTES: usize = 16;
     match input {
-        [mode, patches @ ..] if mode % 2 == 0 => damage("MANIFEST", patches),
+        [mode, patches @ ..] if mode % 2 == 0 => damage("MANIFEST", patches, reader),
         [_, body @ ..] => {
-            start(stopped_disk("MANIFEST", |file| {
-                file.truncate(HEAD_BYTES - 4);
-                file.extend((body.len() as u32).to_le_bytes().iter().chain(body));
-                file.extend(crc32fast::hash(file).to_le_bytes());
-            }));
+            start(
+                stopped_disk("MANIFEST", |file| {
+                    file.truncate(HEAD_BYTES - 4);
+                    file.extend((body.len() as u32).to_le_bytes().iter().chain(body));
+                    file.extend(crc32fast::hash(file).to_le_bytes());
+                }),
+                reader,
+            );
         }
         [] => {}
     }
 }
 
-#[cfg(test)]
 pub(super) fn manifest_body() -> &'static [u8] {
     let (_, bytes) = STOPPED
         .0

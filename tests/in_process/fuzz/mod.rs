@@ -2,12 +2,11 @@
 
 mod files;
 mod requests;
-#[cfg(test)]
-mod seeds;
+pub mod seeds;
 
 use bytes::BytesMut;
 
-pub use self::files::{log, manifest, snapshot};
+pub use self::files::{ExtraReader, log, manifest, snapshot};
 pub use self::requests::{commands, resp, restore};
 use super::rig::{Rig, config};
 use crate::config::{Config, Durability};

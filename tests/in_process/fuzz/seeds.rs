@@ -79,9 +79,17 @@ fn targets() -> [Target; 7] {
             commands,
             vec![(SAMPLE.replace('|', "\n") + "\n+9\nBLPOP new 0\nRPUSH new a\n").into()],
         ),
-        ("log", log, both_modes(&ops)),
-        ("snapshot", snapshot, both_modes(described.bytes())),
-        ("manifest", manifest, both_modes(files::manifest_body())),
+        ("log", |input| log(input, |_, _| {}), both_modes(&ops)),
+        (
+            "snapshot",
+            |input| snapshot(input, |_, _| {}),
+            both_modes(described.bytes()),
+        ),
+        (
+            "manifest",
+            |input| manifest(input, |_, _| {}),
+            both_modes(files::manifest_body()),
+        ),
         ("restore", restore, payloads),
         ("link", link, messages.iter().map(encode).collect()),
     ]
@@ -96,6 +104,7 @@ fn files_in(dir: &Path) -> Vec<Vec<u8>> {
 }
 
 /// The commands of the conversations in the tests, some lines at a time.
+#[cfg(test)]
 fn conversations() -> Vec<Vec<u8>> {
     let sources =
         String::from_utf8(files_in(&Path::new(ROOT).join("tests/in_process/commands")).concat())
@@ -112,6 +121,7 @@ fn conversations() -> Vec<Vec<u8>> {
     )
 }
 
+#[cfg(test)]
 fn write_corpus(targets: &[Target]) {
     let (corpus, conversations) = (Path::new(ROOT).join("fuzz/corpus"), conversations());
     for (name, _, seeds) in targets {
@@ -148,17 +158,31 @@ fn write_corpus(targets: &[Target]) {
     .unwrap();
 }
 
+fn kept_inputs(target: &str) -> Vec<Vec<u8>> {
+    let dir = Path::new(ROOT).join("tests/fixtures/fuzz").join(target);
+    if dir.exists() {
+        files_in(&dir)
+    } else {
+        Vec::new()
+    }
+}
+
+/// Returns the seeds of one target, and the inputs in which it has found faults.
+pub fn inputs(target: &str) -> Vec<Vec<u8>> {
+    let (_, _, seeds) = targets()
+        .into_iter()
+        .find(|(name, ..)| *name == target)
+        .unwrap();
+    [seeds, kept_inputs(target)].concat()
+}
+
 #[test]
 fn every_seed_and_every_kept_input_passes() {
     let targets = targets();
     for (name, run, seeds) in &targets {
-        let kept = Path::new(ROOT).join("tests/fixtures/fuzz").join(name);
-        let kept = if kept.exists() {
-            files_in(&kept)
-        } else {
-            Vec::new()
-        };
-        seeds.iter().chain(&kept).for_each(|input| run(input));
+        for input in seeds.iter().chain(&kept_inputs(name)) {
+            run(input);
+        }
     }
     if std::env::var_os("RUVIO_WRITE_CORPUS").is_some() {
         write_corpus(&targets);

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use super::*;
 use crate::routing::SLOT_COUNT;
 use crate::shard::{ReplyState, Session};
-use crate::tests::crash::chosen_seeds;
+use crate::tests::chosen_seeds;
 
 type Verdict<T = ()> = Result<T, String>;
 

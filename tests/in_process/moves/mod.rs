@@ -1,8 +1,12 @@
 //! Several real shards on one simulated disk, and slots that move between them.
 
+#[cfg(test)]
 mod contents;
+#[cfg(test)]
 mod crashes;
+#[cfg(test)]
 mod obstacles;
+#[cfg(test)]
 mod routes;
 
 use std::collections::VecDeque;

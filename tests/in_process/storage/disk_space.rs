@@ -1,162 +1,9 @@
-//! A volume that runs short. Sizes are a thousandth of the defaults, and values do not compress.
-
-use std::path::Path;
-use std::sync::Arc;
+//! A volume that runs short.
 
 use super::*;
-use crate::clock::TestClock;
 use crate::resp::OwnedRequest;
 use crate::tests::rig::Lane;
-use crate::tools::Tools;
-
-const SEGMENT_BYTES: usize = 64 << 10;
-/// The manual's 512 MiB for each shard.
-const ALLOWANCE_BYTES: usize = 8 * SEGMENT_BYTES;
-const VALUE_BYTES: usize = 2000;
-const FILLER: &str = "/srv/filler";
-
-/// A server on a volume of its own, whose checkpoints run only when a request waits for one.
-struct Server {
-    rigs: Vec<Rig>,
-    rng: fastrand::Rng,
-}
-
-impl Server {
-    fn on_volume(capacity: usize, shards: usize) -> Self {
-        let disk = SimDisk::default();
-        disk.state().faults.capacity = Some(capacity);
-        let config = Config {
-            shards,
-            wal_segment_bytes: SEGMENT_BYTES as u64,
-            cdc_retain_bytes: 4 * SEGMENT_BYTES as u64,
-            ..config(Durability::Always)
-        };
-        Self {
-            rigs: Rig::open_all(&config, &disk, &TestClock::new()).unwrap(),
-            rng: fastrand::Rng::with_seed(1),
-        }
-    }
-
-    fn disk(&self) -> SimDisk {
-        self.rigs[0].disk.clone()
-    }
-
-    fn restart_on(&mut self, disk: SimDisk) {
-        let (config, clock) = (self.rigs[0].shard.config().clone(), &self.rigs[0].clock);
-        let rigs = Rig::open_all(&config, &disk, clock).unwrap();
-        let digests = |rigs: &[Rig]| Vec::from_iter(rigs.iter().map(Rig::digest));
-        assert_eq!(digests(&rigs), digests(&self.rigs));
-        self.rigs = rigs;
-    }
-
-    fn kill_and_restart(&mut self) {
-        self.restart_on(self.disk().after_kill());
-    }
-
-    fn run_jobs(&mut self, lanes: &[Lane]) {
-        for rig in &mut self.rigs {
-            rig.end_turn();
-            while lanes.iter().any(|lane| rig.run(*lane)) {
-                rig.end_turn();
-            }
-        }
-    }
-
-    fn pass_a_second(&mut self) {
-        for _ in 0..4 {
-            self.rigs[0].clock.advance_ms(250);
-            self.run_jobs(&[Lane::Sync, Lane::Segment, Lane::Checkpoint]);
-        }
-    }
-
-    fn call(&mut self, shard: usize, request: OwnedRequest) -> String {
-        let mut session = self.rigs[shard].connect();
-        for attempt in 0.. {
-            let outcome = self.rigs[shard].execute(&mut session, request.borrow());
-            self.run_jobs(&[Lane::Sync, Lane::Segment]);
-            self.rigs[0].clock.advance_ms(5);
-            if outcome == Outcome::Done {
-                break;
-            }
-            if attempt > 10 {
-                self.run_jobs(&[Lane::Checkpoint]);
-            }
-            assert!(attempt < 1000, "the request waits for ever");
-        }
-        let reply = render(session.reply.bytes());
-        self.rigs[shard].shard.close_session(session);
-        reply
-    }
-
-    fn ask(&mut self, command: &str) -> String {
-        self.call(0, words(command))
-    }
-
-    fn set_on(&mut self, shard: usize, number: usize) -> String {
-        let mut value = vec![0; VALUE_BYTES];
-        self.rng.fill(&mut value);
-        let key = key(shard, number);
-        self.call(
-            shard,
-            [b"SET", key.as_bytes(), &value].into_iter().collect(),
-        )
-    }
-
-    fn set(&mut self, number: usize) -> String {
-        self.set_on(0, number)
-    }
-
-    /// Overwrites `keys` keys of a shard with this many bytes in all.
-    fn overwrite(&mut self, shard: usize, keys: usize, bytes: usize) {
-        for count in 0..bytes / VALUE_BYTES {
-            let reply = self.set_on(shard, count % keys);
-            assert_eq!(reply, "OK", "write {count}");
-        }
-    }
-
-    /// Adds keys until one is refused, and gives their number.
-    fn fill_with_data(&mut self) -> usize {
-        let refused = (0..).find(|number| self.set(*number) != "OK").unwrap();
-        assert!(self.set(refused).starts_with("-MISCONF"));
-        assert_eq!(self.rigs[0].info("ruvio_persistence_state"), "error");
-        refused
-    }
-
-    /// Another program takes every byte that is free.
-    fn fill_from_outside(&self) {
-        let disk = self.disk();
-        let (capacity, used) = {
-            let state = disk.state();
-            (state.faults.capacity.unwrap(), state.used_bytes())
-        };
-        disk.edit(Path::new(FILLER), |bytes| {
-            bytes.resize(bytes.len() + capacity - used, 0)
-        });
-    }
-
-    fn own_bytes(&self) -> usize {
-        let disk = self.disk();
-        let filler = disk.files().get(Path::new(FILLER)).map_or(0, Vec::len);
-        disk.state().used_bytes() - filler
-    }
-
-    fn retained_after(&self) -> u64 {
-        let dir = self.rigs[0].shard.data_dir().unwrap();
-        dir.files(0).retained_after
-    }
-
-    fn consumer_state(&mut self, name: &str) -> String {
-        let list = self.ask("CHANGES CONSUMER LIST");
-        let entry = list.split(&format!("\"{name}\"")).nth(1).unwrap();
-        let state = entry.split("\"state\", \"").nth(1).unwrap();
-        state.split('"').next().unwrap().into()
-    }
-}
-
-/// The two tags lie on the two shards of a server that has two.
-fn key(shard: usize, number: usize) -> String {
-    format!("{{{}}}{number}", ["b", "a"][shard])
-}
+use crate::tests::small_volume::*;
 
 #[test]
 fn three_times_the_data_and_the_allowance_sustain_any_load() {
@@ -352,31 +199,6 @@ fn a_server_that_was_stopped_gets_out_of_a_volume_that_has_filled_since() {
 }
 
 #[test]
-fn a_flush_frees_a_volume_on_which_no_other_deletion_fits() {
-    let mut server = Server::on_volume(16 * ALLOWANCE_BYTES, 1);
-    server.overwrite(0, 1500, 1500 * VALUE_BYTES);
-    server.rigs[0].stop().unwrap();
-    // Without its snapshot reserve, no checkpoint of the data can succeed.
-    let reserve = Path::new("/srv/data/shard-0/snapshot.reserve");
-    server.disk().remove_all(reserve);
-    server.fill_from_outside();
-    let tools = Tools::on(Arc::new(server.disk()), Box::new(TestClock::new()), 0);
-    assert!(tools.compact(Path::new("/srv/data")).is_err());
-    server.fill_from_outside();
-    server.kill_and_restart();
-    let mut delete = |number: &usize| {
-        server.fill_from_outside();
-        server.ask(&format!("DEL {}", key(0, *number))) == "1"
-    };
-    assert!((0..1500).find(|number| !delete(number)).is_some());
-
-    assert_eq!(server.ask("FLUSHALL"), "OK");
-    // The checkpoint that had no room before the flush is tried again after five seconds.
-    (0..6).for_each(|_| server.pass_a_second());
-    server.overwrite(0, 5, ALLOWANCE_BYTES);
-}
-
-#[test]
 fn reserves_that_are_deleted_under_the_server_are_made_again() {
     let mut server = Server::on_volume(ALLOWANCE_BYTES, 1);
     server.overwrite(0, 5, SEGMENT_BYTES / 2);
@@ -413,25 +235,6 @@ fn one_shard_does_not_take_the_space_that_the_checkpoint_of_another_has_freed() 
     let sequence = rig.shard.host().request_snapshot().unwrap();
     rig.settle();
     assert!(rig.shard.host().has_snapshot(sequence).unwrap());
-}
-
-#[test]
-fn compact_needs_no_free_space() {
-    for is_stopped_cleanly in [false, true] {
-        let mut server = Server::on_volume(8 * ALLOWANCE_BYTES, 1);
-        server.overwrite(0, 200, 600 * VALUE_BYTES);
-        assert_eq!(server.ask("SAVE"), "OK");
-        server.overwrite(0, 200, 100 * VALUE_BYTES);
-        if is_stopped_cleanly {
-            server.rigs[0].stop().unwrap();
-        }
-        server.fill_from_outside();
-        let disk = server.disk().after_kill();
-        let tools = Tools::on(Arc::new(disk.clone()), Box::new(TestClock::new()), 0);
-        tools.compact(Path::new("/srv/data")).unwrap();
-        server.restart_on(disk);
-        assert_eq!(server.set(0), "OK");
-    }
 }
 
 #[test]

@@ -1,14 +1,12 @@
 //! Pins the stored format. Once a release has written a directory in `tests/golden`, it is never made
 //! again. Until then, `RUVIO_WRITE_GOLDEN=1 cargo test --lib written_byte_for_byte` makes it anew.
-
-use std::path::Path;
-use std::sync::Arc;
+//! The golden backups are checked and written by `wal-tools/tests/simulated/format.rs`.
 
 use super::*;
 use crate::clock::TestClock;
 use crate::record::{Cause, KeyEdit, Op, OpBuffer, TokenEdit};
+use crate::tests::golden::{DIGEST, golden, open, write_golden};
 use crate::tests::moves::{self, Shards};
-use crate::tools::{Target, Tools};
 
 /// Between them these use every op, in the snapshot and in the log after it.
 pub const WRITES: &str = r#"
@@ -48,8 +46,6 @@ pub const WRITES: &str = r#"
     CHANGES CONSUMER DELETE gone
     SET expired 1 PX 1
 "#;
-const DIGEST: &str = "1b26dad5caf73549f747c998ea4ef793";
-
 /// The same for the ops that are only in `v1-types`.
 pub const TYPE_WRITES: &str = r#"
     XGROUP CREATE stream readers 0 MKSTREAM
@@ -126,45 +122,6 @@ fn write_sample(writes: &str) -> SimDisk {
     let mut session = rig.connect();
     rig.call(&mut session, request.borrow());
     rig.stop().unwrap()
-}
-
-fn golden_path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/golden")
-        .join(name)
-}
-
-fn write_golden(name: &str, disk: &SimDisk, from: &str) {
-    let root = golden_path(name);
-    if root.exists() {
-        std::fs::remove_dir_all(&root).unwrap();
-    }
-    for (path, bytes) in disk.files() {
-        if let Ok(relative) = path.strip_prefix(from) {
-            std::fs::create_dir_all(root.join(relative).parent().unwrap()).unwrap();
-            std::fs::write(root.join(relative), bytes).unwrap();
-        }
-    }
-}
-
-fn tools_on(disk: &SimDisk) -> Tools {
-    Tools::on(Arc::new(disk.clone()), Box::new(TestClock::new()), 0)
-}
-
-fn golden(name: &str) -> SimDisk {
-    let (root, disk) = (golden_path(name), SimDisk::default());
-    let paths_in = |dir: &Path| dir.read_dir().unwrap().map(|file| file.unwrap().path());
-    let shard_dirs = paths_in(&root).filter(|path| path.is_dir());
-    let all = paths_in(&root).chain(shard_dirs.flat_map(|dir| paths_in(&dir)));
-    for path in all.filter(|path| path.is_file()) {
-        let place = Path::new("/srv/data").join(path.strip_prefix(&root).unwrap());
-        disk.edit(&place, |bytes| *bytes = std::fs::read(&path).unwrap());
-    }
-    disk
-}
-
-fn open(disk: SimDisk) -> crate::log::Result<Rig> {
-    Rig::open(config(Durability::Always), disk, TestClock::new())
 }
 
 #[test]
@@ -266,36 +223,6 @@ fn the_log_is_written_byte_for_byte_as_version_2() {
         }
         assert_same_log(written, golden(name));
     }
-    if std::env::var_os("RUVIO_WRITE_GOLDEN").is_some() {
-        let disk = golden("v2");
-        back_up(&disk, "/srv/data", "/srv/backup");
-        write_golden("v2-backup", &disk, "/srv/backup");
-    }
-}
-
-fn format_version(disk: &SimDisk, root: &str) -> u32 {
-    let inspection = tools_on(disk).inspect(Path::new(root), false).unwrap();
-    inspection.format_version
-}
-
-#[test]
-fn a_version_1_directory_is_migrated_by_its_first_start_wherever_that_is_cut_short() {
-    assert_eq!(format_version(&golden("v1"), "/srv/data"), 1);
-    let mut rng = fastrand::Rng::with_seed(0);
-    for calls in (1..).step_by(3) {
-        let disk = golden("v1");
-        disk.state().faults.fail_from_call = Some(calls);
-        let has_started = open(disk.clone()).is_ok();
-        let mut rig = open(disk.after_power_cut(&mut rng)).unwrap();
-        assert_eq!(rig.digest(), DIGEST, "cut at call {calls}");
-        assert_eq!(format_version(&rig.disk, "/srv/data"), 2);
-        if has_started {
-            assert_eq!(rig.ask("SET migrated 1"), "OK");
-            let verified = tools_on(&rig.disk).verify(Path::new("/srv/data"), true);
-            assert_eq!(verified.unwrap().damage, []);
-            return rig.check_replay();
-        }
-    }
 }
 
 #[test]
@@ -319,40 +246,5 @@ fn assert_same_log(written: SimDisk, golden: SimDisk) {
             bytes
         });
         assert!(ours == theirs, "{segment:?} differs");
-    }
-}
-
-fn back_up(disk: &SimDisk, source: &str, backup: &str) {
-    let tools = tools_on(disk);
-    let mut backup = tools
-        .open_backup(Path::new(source), Path::new(backup), None, false)
-        .unwrap();
-    backup.run().unwrap();
-    backup.close().unwrap();
-}
-
-#[test]
-fn a_backup_of_each_version_restores_whole_and_can_be_added_to() {
-    for (name, version) in [("v1-backup", 1), ("v2-backup", 2)] {
-        let disk = golden(name);
-        let (tools, backup) = (tools_on(&disk), Path::new("/srv/data"));
-        assert_eq!(format_version(&disk, "/srv/data"), version);
-        assert_eq!(tools.verify(backup, true).unwrap().damage, []);
-        let restore = |into: &str| {
-            let report = tools.restore(backup, Path::new(into), Target::Latest);
-            report.unwrap().shards.remove(0).digest
-        };
-        assert_eq!(restore("/srv/restored"), DIGEST);
-
-        let config = Config {
-            data_dir: "/srv/restored".into(),
-            ..config(Durability::Always)
-        };
-        let mut rig = Rig::open(config, disk.clone(), TestClock::new()).unwrap();
-        assert_eq!(rig.ask("SET later 1"), "OK");
-        back_up(&disk, "/srv/restored", "/srv/data");
-        assert_eq!(format_version(&disk, "/srv/data"), 2);
-        assert_eq!(tools.verify(backup, true).unwrap().damage, []);
-        assert_eq!(restore("/srv/again"), rig.digest());
     }
 }

@@ -24,18 +24,13 @@ use support::client::{Client, Reply};
 use support::server::{Background, Server, poll};
 
 const WAL_TOOLS: &str = env!("CARGO_BIN_EXE_wal-tools");
+const SERVER: &str = env!("CARGO_BIN_EXE_ruvio-for-tests");
 const FORGETFUL: &str = "--wal-segment-bytes 16kb --cdc-retain-bytes 0";
 
 /// A server whose data directory is `data`, in `Server::dir`.
 fn start(flags: &str) -> Result<Server> {
-    let ruvio = Path::new(WAL_TOOLS).with_file_name("ruvio");
-    if !ruvio.exists() {
-        return Err(Error::other(
-            "the server is not built: test with --workspace",
-        ));
-    }
     let flags = format!("--address 127.0.0.1:0 --durability everysec {flags}");
-    Server::start(ruvio, flags.split_whitespace())
+    Server::start(SERVER, flags.split_whitespace())
 }
 
 fn ask(client: &mut Client, command: &str) -> Result<Reply> {

@@ -1,0 +1,78 @@
+//! Joins the small segments that frequent runs leave, so that their number stays bounded.
+
+use crate::catalog::{Span, StoredFile};
+use ruvio::log::{
+    COPIED_SEGMENT_BYTES, FileKind, Folder, LogCopy, Position, Result, Segment, ShardFiles, Tail,
+};
+
+const PIECE_BYTES_MAX: u64 = COPIED_SEGMENT_BYTES / 4;
+const PIECES_MAX: usize = 32;
+
+/// Gives the files that it has replaced.
+pub fn merge_pieces(folder: &Folder, span: &mut Span) -> Result<Vec<StoredFile>> {
+    let (generation, mut replaced) = (span.manifest.generation(), Vec::new());
+    for (shard, files) in span.manifest.shards.iter_mut().enumerate() {
+        replaced.extend(merge_shard(folder, shard, generation, files)?);
+    }
+    Ok(replaced)
+}
+
+fn merge_shard(
+    folder: &Folder,
+    shard: usize,
+    generation: u64,
+    files: &mut ShardFiles,
+) -> Result<Vec<StoredFile>> {
+    let lens = Vec::from_iter(files.segments.iter().map(|listing| listing.len));
+    let Some(first) = first_to_merge(&lens) else {
+        return Ok(Vec::new());
+    };
+    let log = folder.shard(shard, files);
+    let link = Segment::open(log, files.segments[first])?.previous()?;
+    let last = files.segments[lens.len() - 1].seal.unwrap_or_default().last;
+    let mut copy = LogCopy::new(folder, shard, generation, link);
+    let mut tail = Tail::after(Position {
+        mark: link.seal.last,
+        time_micros: 0,
+    });
+    tail.read_to(log, last, |record| copy.push(&record).map(Ok))?;
+    let replaced = files.segments.splice(first.., copy.finish()?);
+    Ok(replaced
+        .map(|old| (shard, FileKind::Segment, old.id))
+        .collect())
+}
+
+/// A piece is rewritten only into a file three times its size, so no byte is rewritten often.
+fn first_to_merge(lens: &[u64]) -> Option<usize> {
+    let pieces = lens.iter().rev().take_while(|len| **len < PIECE_BYTES_MAX);
+    let first = lens.len() - pieces.count();
+    let sum_from = |index: usize| lens[index..].iter().sum::<u64>();
+    if sum_from(first) >= COPIED_SEGMENT_BYTES {
+        return Some(first);
+    }
+    let mut candidates = (first..lens.len()).filter(|_| lens.len() - first > PIECES_MAX);
+    candidates.find(|index| 3 * lens[*index] <= sum_from(*index))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_of_any_size_stay_few_and_are_seldom_rewritten() {
+        for piece in [700, 50_000, 3 << 20] {
+            let (mut lens, mut rewritten) = (Vec::new(), 0);
+            for runs in 1..=20_000 {
+                lens.push(piece);
+                if let Some(first) = first_to_merge(&lens) {
+                    let merged = lens.drain(first..).sum();
+                    rewritten += merged;
+                    lens.push(merged);
+                }
+                let total = runs * piece;
+                assert!(lens.len() as u64 <= 34 + total / (PIECE_BYTES_MAX / 8));
+                assert!(rewritten <= 10 * total);
+            }
+        }
+    }
+}

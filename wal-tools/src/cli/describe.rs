@@ -1,0 +1,230 @@
+//! Reports as lines of text.
+
+use std::path::Path;
+
+use indicatif::HumanBytes as Size;
+use wal_tools::{
+    BackupReport, Compaction, Import, Inspection, LeftOut, RepairReport, Restoration, ShardDigest,
+    Stats, Tally, Time, Verification,
+};
+
+use crate::escape::Word;
+
+pub fn inspection(report: &Inspection) -> Vec<String> {
+    let kind = match report.kind {
+        "backup" => "a backup",
+        _ => "a data directory",
+    };
+    let (version, size) = (report.format_version, Size(report.bytes));
+    let mut lines = vec![
+        format!("{kind}, format version {version}, {size}"),
+        format!("identity {}", report.identity),
+    ];
+    for (index, generation) in report.generations.iter().enumerate() {
+        let (number, since) = (
+            generation.number,
+            Time(generation.number.saturating_mul(1000)),
+        );
+        let forks = Vec::from_iter(generation.forks.iter().map(u64::to_string)).join(", ");
+        lines.push(match index {
+            0 => format!("generation {number}, since {since}"),
+            _ => format!("generation {number}, since {since}, after record {forks}"),
+        });
+    }
+    for shard in &report.shards {
+        lines.push(format!("shard {}", shard.shard));
+        lines.extend((shard.restorable.iter()).map(|range| format!("  restorable from {range}")));
+        lines.extend(shard.snapshots.iter().map(|snapshot| {
+            let (file, size, place) = (&snapshot.file, Size(snapshot.bytes), snapshot.place);
+            let uncompressed = Size(snapshot.uncompressed_bytes);
+            format!("  snapshot {file}, {size} ({uncompressed} uncompressed), at {place}")
+        }));
+        lines.extend(shard.segments.iter().map(|segment| {
+            let (file, size) = (&segment.file, Size(segment.bytes));
+            match segment.last {
+                Some(last) => format!("  segment {file}, {size}, up to {last}"),
+                None => format!("  segment {file}, {size}, not sealed yet"),
+            }
+        }));
+        lines.extend(shard.stats.iter().flat_map(stats));
+    }
+    lines.extend(
+        report
+            .damage
+            .iter()
+            .map(|damage| format!("damage: {damage}")),
+    );
+    lines
+}
+
+fn stats(stats: &Stats) -> Vec<String> {
+    let row = |Tally { name, count, bytes }: &Tally| {
+        let size = Size(*bytes).to_string();
+        format!("    {size:>11} {count:>12}  {}", Word(name))
+    };
+    let mut lines = vec![format!("  the ops of {} records", stats.records)];
+    lines.extend(stats.ops.iter().map(row));
+    lines.push(match stats.prefixes_are_exact {
+        true => "  the largest key prefixes".into(),
+        false => "  the largest key prefixes, with at least".into(),
+    });
+    lines.extend(stats.prefixes.iter().map(row));
+    lines
+}
+
+pub fn verification(report: &Verification, remedy: Option<&str>) -> Vec<String> {
+    let damage = report
+        .damage
+        .iter()
+        .map(|damage| format!("damage: {damage}"));
+    let mut lines = Vec::from_iter(damage);
+    lines.extend((report.unreadable.iter()).map(|range| format!("unreadable: {range}")));
+    lines.extend(report.torn_tails.iter().map(|torn| {
+        let (file, bytes, offset) = (&torn.file, torn.bytes, torn.offset);
+        format!(
+            "note: {file} has a torn tail of {bytes} bytes at offset {offset}, which start-up cuts"
+        )
+    }));
+    lines.extend(report.shards.iter().map(|shard| {
+        let (number, cursor) = (shard.shard, shard.cursor);
+        match &shard.digest {
+            Some(digest) => format!("shard {number} replays up to {cursor}, digest {digest}"),
+            None => format!("shard {number} has the right checksums up to {cursor}"),
+        }
+    }));
+    let Some(remedy) = remedy else {
+        lines.push("healthy".into());
+        return lines;
+    };
+    let verdict = match (report.is_backup, report.loads) {
+        _ if report.loads_wrong_data => "A server or a restore would give wrong data",
+        (false, true) => "A server still starts, with all the data",
+        (false, false) => "A server does not start",
+        (true, true) => "The latest data can still be restored",
+        (true, false) => "Do not count on restoring the latest data",
+    };
+    lines.push(format!("damaged. {verdict}. Next: {remedy}"));
+    lines
+}
+
+pub fn digests(shards: &[ShardDigest]) -> Vec<String> {
+    let line = |one: &ShardDigest| format!("shard {} at {} {}", one.shard, one.place, one.digest);
+    shards.iter().map(line).collect()
+}
+
+pub fn compaction(report: &Compaction) -> Vec<String> {
+    let (before, after) = (Size(report.bytes_before), Size(report.bytes_after));
+    let mut lines = vec![format!("compacted {before} to {after}")];
+    let count = report.shards.len();
+    let dealt = |number| {
+        format!("dealt the keys anew, as generation {number}. Start with --shards {count}")
+    };
+    lines.extend(report.new_generation.map(dealt));
+    [lines, digests(&report.shards)].concat()
+}
+
+pub fn restoration(report: &Restoration) -> Vec<String> {
+    let summary = format!("restored, as generation {}", report.generation);
+    [vec![summary], digests(&report.shards)].concat()
+}
+
+pub fn import(report: &Import, dir: &Path) -> Vec<String> {
+    let left_out = |LeftOut { db, name, reason }: &LeftOut| {
+        let place = db.map(|db| format!("db{db} ")).unwrap_or_default();
+        format!("left out: {place}{}, since {reason}", Word(name))
+    };
+    let mut lines = Vec::from_iter(report.left_out.iter().map(left_out));
+    if let more @ 1.. = report.left_out_count - report.left_out.len() as u64 {
+        lines.push(format!("left out: {more} more"));
+    }
+    lines.push(format!(
+        "copied {} keys, with the digest {}",
+        report.keys, report.digest
+    ));
+    if report.source_may_have_changed {
+        lines.push(
+            "the source took writes or saved meanwhile, so the copy may not be of one moment"
+                .into(),
+        );
+    }
+    let flags = (report.settings.iter()).map(|(flag, value)| format!(" --{flag} {value}"));
+    let (dir, flags) = (dir.display(), String::from_iter(flags));
+    lines.push(format!("serve it with: ruvio --data-dir {dir}{flags}"));
+    lines
+}
+
+pub fn backup(report: &BackupReport) -> Vec<String> {
+    let damage = report
+        .damage
+        .iter()
+        .map(|damage| format!("damage: {damage}"));
+    let mut lines = Vec::from_iter(damage);
+    lines.extend(report.gaps.iter().map(|gap| {
+        let (after, next, cause) = (gap.after, gap.resumes_at, gap.cause);
+        match after.cursor.sequence == next.cursor.sequence {
+            true => format!("took a new base at {next}, since {cause}"),
+            false => format!("gap: took a new base at {next} after {after}, since {cause}"),
+        }
+    }));
+    let (records, snapshots) = (report.copied_records, report.copied_snapshots);
+    let size = Size(report.copied_bytes);
+    lines.push(format!(
+        "copied {records} records and {snapshots} snapshots, {size}"
+    ));
+    lines.extend((report.restorable.iter()).map(|range| format!("restorable from {range}")));
+    lines
+}
+
+pub fn repair(report: &RepairReport, dir: &Path) -> Vec<String> {
+    if report.shards.is_empty() {
+        return vec!["healthy: there is nothing to repair".into()];
+    }
+    let damage = report
+        .damage
+        .iter()
+        .map(|damage| format!("damage: {damage}"));
+    let mut lines = Vec::from_iter(damage);
+    if report.rebuilds_manifest {
+        lines.push("rebuild: the manifest, from the files that are there. If the newest segment is missing too, nothing can tell".into());
+    }
+    for shard in &report.shards {
+        lines.push(format!("keep: the data up to {}", shard.last));
+        if shard.records_from_other > 0 || shard.snapshot_from_other {
+            let snapshot = ["", " and a snapshot"][usize::from(shard.snapshot_from_other)];
+            let records = shard.records_from_other;
+            lines.push(format!(
+                "take: {records} records{snapshot} from the other copy"
+            ));
+        }
+        lines.extend(shard.lost.map(|range| format!("lose: {range}")));
+        lines.extend((shard.unreadable.iter()).map(|range| format!("  unreadable: {range}")));
+        lines.extend(
+            shard.lost_history.map(|range| {
+                format!("lose, as history only: {range}. A snapshot has their effect")
+            }),
+        );
+    }
+    let dir = dir.display();
+    lines.push(
+        match (&report.set_aside, report.new_generation, report.is_lossless) {
+            (Some(aside), Some(number), _) => {
+                format!("repaired, as generation {number}. The old files are in {aside}")
+            }
+            (Some(aside), None, true) => {
+                format!("repaired with no loss. The old files are in {aside}")
+            }
+            (Some(aside), None, false) => format!("repaired. The old files are in {aside}"),
+            (None, _, true) => {
+                format!(
+                    "nothing was changed. `wal-tools repair {dir} --apply` does this, with no loss"
+                )
+            }
+            (None, _, false) => {
+                "nothing was changed. Give --from a backup that has those records, \
+                             or add --accept-loss"
+                    .into()
+            }
+        },
+    );
+    lines
+}

@@ -1,0 +1,123 @@
+//! Ops in each of `dump`'s formats.
+
+use std::io::{self, Write};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use serde::Serialize;
+use wal_tools::{Cursor, Event, Sink, Time, serialize_bytes};
+
+use crate::args::Format;
+use crate::escape::{Word, write_json_line};
+use crate::output::Stdout;
+
+const FOLLOW_INTERVAL: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 100_000_000,
+};
+
+pub struct Printer<'a> {
+    out: &'a mut Stdout,
+    format: Format,
+    selected_db: Option<u8>,
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(out: &'a mut Stdout, format: Format) -> Self {
+        Self {
+            out,
+            format,
+            selected_db: None,
+        }
+    }
+
+    fn write_resp(&mut self, event: &Event) -> io::Result<()> {
+        if self.selected_db.replace(event.db) != Some(event.db) {
+            write_command(self.out, &["SELECT", &event.db.to_string()])?;
+        }
+        let mut commands = event.commands.iter();
+        commands.try_for_each(|command| write_command(self.out, command))
+    }
+}
+
+impl Sink for Printer<'_> {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        match self.format {
+            Format::Text => write_text(self.out, event),
+            Format::Json => write_json_line(self.out, &JsonEvent::of(event)),
+            Format::Resp => self.write_resp(event),
+        }
+    }
+
+    fn wait(&mut self) -> io::Result<bool> {
+        self.out.flush()?;
+        // Asking for no events still reports a pipe whose reader has gone.
+        let mut stdout = [PollFd::new(self.out.get_ref(), PollFlags::empty())];
+        match poll(&mut stdout, Some(&FOLLOW_INTERVAL)) {
+            Err(Errno::INTR) => Ok(true),
+            closed => Ok(closed? == 0),
+        }
+    }
+}
+
+pub fn write_text(out: &mut impl Write, event: &Event) -> io::Result<()> {
+    let (time, cursor) = (event.place.time, event.place.cursor);
+    write!(out, "{time} {cursor} db{} {}", event.db, event.change_type)?;
+    if event.cause != "command" {
+        write!(out, " ({})", event.cause)?;
+    }
+    for (index, command) in event.commands.iter().enumerate() {
+        if index > 0 {
+            out.write_all(b" ;")?;
+        }
+        (command.iter()).try_for_each(|word| write!(out, " {}", Word(word)))?;
+    }
+    if let Some(note) = &event.note {
+        (event.key.iter()).try_for_each(|key| write!(out, " {}", Word(key)))?;
+        write!(out, " # {note}")?;
+    }
+    out.write_all(b"\n")
+}
+
+fn write_command(out: &mut impl Write, words: &[impl AsRef<[u8]>]) -> io::Result<()> {
+    write!(out, "*{}\r\n", words.len())?;
+    for word in words.iter().map(AsRef::as_ref) {
+        write!(out, "${}\r\n", word.len())?;
+        out.write_all(word)?;
+        out.write_all(b"\r\n")?;
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+pub struct JsonEvent<'a> {
+    cursor: Cursor,
+    time: Time,
+    db: u8,
+    r#type: &'static str,
+    key: Option<Bytes<'a>>,
+    cause: &'static str,
+    commands: Vec<Vec<Bytes<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Bytes<'a>(#[serde(serialize_with = "serialize_bytes")] &'a [u8]);
+
+impl<'a> JsonEvent<'a> {
+    pub fn of(event: &'a Event) -> Self {
+        let commands = event.commands.iter();
+        Self {
+            cursor: event.place.cursor,
+            time: event.place.time,
+            db: event.db,
+            r#type: event.change_type,
+            key: event.key.map(Bytes),
+            cause: event.cause,
+            note: event.note.as_deref(),
+            commands: (commands.map(|words| words.iter().map(|word| Bytes(word)).collect()))
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! One op, as it is shown.
+
+use crate::Place;
+use ruvio::changes::{Command, MOVED, effects};
+use ruvio::record::{
+    Cause, Change, ChangeType, ConsumerEdit, GroupEdit, Guard, GuardEdit, Op, SemaphoreEdit,
+    ShardEdit, SlotEdit, StreamEdit, TokenEdit,
+};
+
+pub struct Event<'a> {
+    pub place: Place,
+    pub db: u8,
+    pub change_type: &'static str,
+    pub key: Option<&'a [u8]>,
+    /// `command`, `expiry`, `eviction`, `release`, `import` or `snapshot`.
+    pub cause: &'static str,
+    /// They make the same change in Redis.
+    pub commands: Vec<Command<'a>>,
+    /// What it does, in words, where no command can do it.
+    pub note: Option<String>,
+}
+
+impl<'a> Event<'a> {
+    pub(crate) fn new(place: Place, op: &Op<'a>) -> Self {
+        let (change_type, key) = op.subject().unwrap_or((ChangeType::Other, None));
+        let is_moved = matches!(
+            op.change,
+            Change::Shard(ShardEdit::Slots(SlotEdit::Drop(_) | SlotEdit::Release(_)))
+        );
+        Self {
+            place,
+            db: op.db,
+            change_type: if is_moved { MOVED } else { change_type.name() },
+            key,
+            cause: match op.cause {
+                Cause::Command => "command",
+                Cause::Expiry => "expiry",
+                Cause::Eviction => "eviction",
+                Cause::Release => "release",
+                Cause::Import => "import",
+            },
+            commands: commands(op, place.cursor.shard),
+            note: note(op),
+        }
+    }
+}
+
+fn note(op: &Op) -> Option<String> {
+    let listed = |tokens: &mut dyn Iterator<Item = u64>| {
+        String::from_iter(tokens.map(|token| format!(" {token}")))
+    };
+    Some(match &op.change {
+        Change::Guard(GuardEdit::Set { guard, .. }) => match guard {
+            Guard::Lease { token } => format!("lease with token {token}"),
+            Guard::Once => "once".into(),
+            Guard::Limiter(_) => "limiter".into(),
+        },
+        Change::Semaphore(SemaphoreEdit::Hold(holders)) => {
+            format!(
+                "semaphore held by{}",
+                listed(&mut holders.iter().map(|holder| holder.token))
+            )
+        }
+        Change::Semaphore(SemaphoreEdit::Remove(tokens)) => {
+            format!("semaphore left by{}", listed(&mut tokens.iter().copied()))
+        }
+        Change::Tokens(TokenEdit::RaiseFloor(floor)) => format!("floor of tokens {floor}"),
+        Change::Shard(ShardEdit::Slots(edit)) => {
+            let what = match edit {
+                SlotEdit::Expect(_) => "begin to arrive".into(),
+                SlotEdit::Abandon(_) => "lose any copy that is unfinished".into(),
+                SlotEdit::Acquire(it) | SlotEdit::Drop(it) | SlotEdit::Recall(it) => format!(
+                    "pass from shard {} after its record {} to shard {} with its record {}",
+                    it.from, it.source_sequence, it.to, it.target_sequence
+                ),
+                SlotEdit::Freeze(it) => format!("freeze for move {}", it.id),
+                SlotEdit::Thaw(it) => format!("thaw after move {}", it.id),
+                SlotEdit::Release(it) => {
+                    format!("leave for {} in move {}", op.key.escape_ascii(), it.id)
+                }
+                SlotEdit::Seal(it) => format!("have all arrived in move {}", it.id),
+                SlotEdit::Admit(it) => format!("are taken over in move {}", it.id),
+                SlotEdit::RecallRelease(_) => "have left".into(),
+            };
+            format!("slots {} {what}", edit.slots())
+        }
+        Change::Bloom(_) => "Bloom filter".into(),
+        Change::Stream(
+            StreamEdit::Delay(_)
+            | StreamEdit::Group {
+                edit: GroupEdit::PassOver(_) | GroupEdit::Ripen { .. } | GroupEdit::Settle(_),
+                ..
+            },
+        ) => "delayed entries".into(),
+        _ => return None,
+    })
+}
+
+/// Bookkeeping has no effect on Redis, and is shown as the command that does it here.
+pub fn commands<'a>(op: &Op<'a>, shard: usize) -> Vec<Command<'a>> {
+    let word = |text: &'static str| text.as_bytes().into();
+    vec![match op.change {
+        Change::Consumer(ConsumerEdit::Set(position)) => {
+            let cursor = format!("{}:{shard}:{}", position.generation, position.sequence);
+            vec![
+                word("CHANGES"),
+                word("ACK"),
+                op.key.into(),
+                cursor.into_bytes().into(),
+            ]
+        }
+        Change::Consumer(ConsumerEdit::Delete) => {
+            vec![
+                word("CHANGES"),
+                word("CONSUMER"),
+                word("DELETE"),
+                op.key.into(),
+            ]
+        }
+        _ => return effects(op),
+    }]
+}
+
+pub trait Sink {
+    fn event(&mut self, event: &Event) -> std::io::Result<()>;
+    /// Called when a dump that follows has shown all there is. It pauses, and says whether to go on.
+    fn wait(&mut self) -> std::io::Result<bool>;
+}

@@ -1,0 +1,67 @@
+//! Tells what a path holds, in words that help if it is the wrong one, and locks directories.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use super::{Error, Result, Tools};
+use ruvio::log::layout::Layout;
+use ruvio::log::{self, Context, LockedDir, StorageError};
+
+impl Tools {
+    pub(super) fn layout_of(&self, root: &Path) -> Result<Layout> {
+        match Layout::of(&*self.disk, root) {
+            Err(StorageError::Io { source, path, .. })
+                if path == root && source.kind() == ErrorKind::NotADirectory =>
+            {
+                let (path, kind) = (root.display(), self.describe_file(root)?);
+                Err(Error::WrongPath(format!("{path} is {kind}")))
+            }
+            layout => Ok(layout?),
+        }
+    }
+
+    /// The same, for a directory that the tool may create.
+    pub(super) fn layout_of_destination(&self, root: &Path) -> Result<Layout> {
+        match self.layout_of(root) {
+            Err(Error::Storage(StorageError::Io { source, .. }))
+                if source.kind() == ErrorKind::NotFound =>
+            {
+                Ok(Layout::Empty)
+            }
+            layout => layout,
+        }
+    }
+
+    fn describe_file(&self, path: &Path) -> Result<&'static str> {
+        let mut start = [0; 5];
+        // Opening a pipe would wait for a writer.
+        if path.is_file() {
+            let file = self.disk.open(path).trying_to("open", path)?;
+            if file.len().trying_to("measure", path)? >= start.len() as u64 {
+                file.read_at(0, &mut start).trying_to("read", path)?;
+            }
+        }
+        Ok(match &start {
+            b"REDIS" | b"VALKE" => "a Redis RDB file, and only Ruvio's directories can be read",
+            [b'*', b'0'..=b'9', ..] | [b'#', b'T', b'S', b':', _] | b"file " => {
+                "a Redis AOF file, and only Ruvio's directories can be read"
+            }
+            b"RUVIO" => "one of Ruvio's files. Give the whole data directory or backup",
+            _ => "not a directory",
+        })
+    }
+
+    /// Keeps servers and other tools out of a directory.
+    pub(super) fn lock(&self, root: &Path) -> Result<Box<dyn LockedDir>> {
+        Ok(log::lock(&*self.disk, root, "Stop that first")?)
+    }
+
+    /// Locks a data directory that `verb` is about to change.
+    pub(super) fn lock_data(&self, root: &Path, verb: &str) -> Result<Box<dyn LockedDir>> {
+        if let Layout::Backup(_) = self.layout_of(root)? {
+            let reason = format!("is a backup, and `{verb}` works on data directories");
+            return Err(Error::refusing(root, reason));
+        }
+        self.lock(root)
+    }
+}

@@ -1,0 +1,144 @@
+//! Carries out a repair: new files first, then one change of the manifest.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use super::Repair;
+use super::plan::{ShardPlan, copies};
+use crate::Result;
+use crate::catalog::StoredFile;
+use crate::error::Findings;
+use ruvio::log::layout::{MANIFEST, NEXT_MANIFEST};
+use ruvio::log::{
+    FileKind, Folder, Link, LogCopy, Manifest, ShardFiles, StorageError, publish_manifest,
+};
+use ruvio::snapshot::SnapshotReader;
+
+impl Repair<'_> {
+    /// Says whether the directory is sound now, which it is not if that takes a loss that is not
+    /// accepted. Until the manifest is replaced the old files stand, so it can be run again.
+    pub fn carry_out(&mut self, accepts_loss: bool) -> Result<bool> {
+        let goes_ahead = self.report.is_lossless || accepts_loss;
+        if self.is_needed() && goes_ahead {
+            self.rewrite()?;
+        }
+        Ok(goes_ahead)
+    }
+
+    fn rewrite(&mut self) -> Result {
+        let (root, old) = (self.own.root(), &self.own.newest().manifest);
+        let folder = self.tools.folder(root, MANIFEST, old.identity);
+        let mut manifest = old.clone();
+        let is_lossy = self.report.shards.iter().any(|shard| shard.lost.is_some());
+        if is_lossy {
+            let others = self
+                .other
+                .iter()
+                .map(|other| other.newest().manifest.generation());
+            let named = self.plans.iter().map(|plan| plan.generation);
+            let floor = others.chain(named).max().unwrap_or(0);
+            let forks = self.plans.iter().map(|plan| plan.chain.end.mark.sequence);
+            manifest.fork(forks.collect(), self.tools.clock.now_ms(), floor);
+        }
+        folder.set_up(self.plans.len())?;
+        let old_files = self.present_files(&folder)?;
+
+        let prepared = (self.write_shards(&folder, &mut manifest))
+            .and_then(|()| self.set_aside(&folder, &old_files));
+        let set_aside = match prepared {
+            Ok(set_aside) => set_aside,
+            Err(error) => {
+                match self.present_files(&folder) {
+                    Ok(present) => remove(&folder, present.difference(&old_files)),
+                    Err(error) => tracing::warn!("{error}"),
+                }
+                return Err(error);
+            }
+        };
+        publish_manifest(&folder, &*self.lock, NEXT_MANIFEST, &manifest)?;
+        let mut replaced = old_files;
+        for (shard, files) in manifest.shards.iter().enumerate() {
+            for (kind, id) in files.files() {
+                replaced.remove(&(shard, kind, id));
+            }
+        }
+        remove(&folder, replaced.iter());
+        self.report.set_aside = Some(set_aside.display().to_string());
+        self.report.new_generation = is_lossy.then(|| manifest.generation());
+        Ok(())
+    }
+
+    fn present_files(&self, folder: &Folder) -> Result<HashSet<StoredFile>> {
+        let mut present = HashSet::new();
+        for shard in self.own.shards() {
+            let files = folder.list(shard)?.into_iter();
+            let ours = files.filter(|(kind, _)| *kind != FileKind::Torn);
+            present.extend(ours.map(|(kind, id)| (shard, kind, id)));
+        }
+        Ok(present)
+    }
+
+    fn write_shards(&self, folder: &Folder, manifest: &mut Manifest) -> Result {
+        let generation = manifest.generation();
+        for (shard, (plan, files)) in self.plans.iter().zip(&mut manifest.shards).enumerate() {
+            folder.use_ids_above_those_of(shard, files)?;
+            *files = self.write_shard(folder, shard, plan, generation)?;
+            let mut findings = Findings::default();
+            (self.tools).check_shard(folder.shard(shard, files), true, &mut findings)?;
+            if let Some(damage) = findings.0.first() {
+                let reason = format!(
+                    "cannot be repaired, since what is left of it does not replay ({}). \
+                     `wal-tools restore --before` can give the data up to there",
+                    damage.cause
+                );
+                return Err(StorageError::unusable(&folder.root, reason).into());
+            }
+        }
+        Ok(())
+    }
+
+    fn write_shard(
+        &self,
+        folder: &Folder,
+        shard: usize,
+        plan: &ShardPlan,
+        generation: u64,
+    ) -> Result<ShardFiles> {
+        let logs = copies(&self.own, self.other.as_ref(), shard);
+        let mut files = ShardFiles {
+            synced: plan.chain.end.mark.sequence,
+            retained_after: plan.chain.start.mark.sequence,
+            is_closed: true,
+            ..ShardFiles::default()
+        };
+        let base = match plan.base.snapshot {
+            Some(base) if plan.base.supply > 0 => {
+                let mut theirs = SnapshotReader::open(logs[plan.base.supply].0, base)?;
+                Some(theirs.copy_to(folder, shard)?)
+            }
+            base => base,
+        };
+        files.snapshots = base.into_iter().chain(plan.snapshots.clone()).collect();
+        let mut copy = LogCopy::new(folder, shard, generation, Link::at(plan.chain.start.mark));
+        for step in &plan.chain.steps {
+            step.visit(logs[step.supply].0, |record| copy.push(&record).map(Ok))?;
+        }
+        files.segments = copy.finish()?;
+        Ok(files)
+    }
+
+    /// Gives the old files second names, in a directory that is laid out as the old one was.
+    fn set_aside(&self, folder: &Folder, files: &HashSet<StoredFile>) -> Result<PathBuf> {
+        Ok(folder.set_aside(
+            self.tools.clock.now_ms(),
+            self.plans.len(),
+            files.iter().copied(),
+        )?)
+    }
+}
+
+fn remove<'a>(folder: &Folder, files: impl Iterator<Item = &'a StoredFile>) {
+    for &(shard, kind, id) in files {
+        folder.remove_unneeded(shard, (kind, id));
+    }
+}

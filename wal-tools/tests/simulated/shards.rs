@@ -1,0 +1,310 @@
+//! The tools, on a directory with several shards.
+
+use super::interrupted::interrupt_every;
+use super::*;
+use ruvio::testing::moves::{RANGE, Shards};
+
+fn several(count: usize) -> Config {
+    Config {
+        cdc_retain_bytes: 1 << 30,
+        ..ruvio::testing::moves::settings(Durability::Always, count)
+    }
+}
+
+/// To keys that move and keys that stay, unless the slots are paused.
+fn write_all(shards: &mut Shards) {
+    for tag in ["b", "c", "a"] {
+        shards.clock.advance_ms(1);
+        let command = format!("RPUSH {{{tag}}} {}", shards.clock.now_ms());
+        shards.try_call(ruvio::testing::conversation::words(&command).borrow());
+    }
+}
+
+fn beside(shards: &Shards) -> Bench {
+    Bench::new(shards.disk.clone(), &shards.clock)
+}
+
+fn served(bench: &Bench, dir: &str, count: usize) -> ruvio::log::Result<Shards> {
+    let config = Config {
+        data_dir: dir.into(),
+        ..several(count)
+    };
+    Shards::open(&config, bench.disk.after_kill(), &bench.clock)
+}
+
+/// What a server finds after a restore, which must be what the restore has said.
+fn restored(bench: &Bench, source: &str, target: Target) -> Result<Shards> {
+    let copy = bench.copy();
+    let report = (copy.tools).restore(source.as_ref(), RESTORED.as_ref(), target)?;
+    copy.assert_healthy(RESTORED);
+    let shards = served(&copy, RESTORED, 2)?;
+    let reported = Vec::from_iter(report.shards.into_iter().map(|shard| shard.digest));
+    assert_eq!(shards.digests(), reported);
+    Ok(shards)
+}
+
+#[test]
+fn a_backup_at_any_step_of_a_move_restores_every_key_once() {
+    let mut shards = Shards::new(several(2));
+    let bench = beside(&shards);
+    for to in [1, 0] {
+        shards.order_move(RANGE, to);
+        shards.run_until(|shards| {
+            write_all(shards);
+            bench.back_up().unwrap();
+            let after = restored(&bench, BACKUP, Target::Latest).unwrap();
+            assert_eq!(after.digest(), shards.digest());
+            shards.move_has_ended()
+        });
+    }
+    bench.assert_healthy(BACKUP);
+}
+
+#[test]
+fn any_moment_of_a_move_can_be_restored() {
+    let (mut shards, mut moments) = (Shards::new(several(2)), Vec::new());
+    for to in [1, 0] {
+        shards.order_move(RANGE, to);
+        shards.run_until(|shards| {
+            write_all(shards);
+            moments.push((Time(shards.clock.now_micros()), shards.digest()));
+            shards.move_has_ended()
+        });
+    }
+    write_all(&mut shards);
+    let bench = beside(&shards);
+    bench.back_up().unwrap();
+    for (time, digest) in moments {
+        let mut after = restored(&bench, BACKUP, Target::Until(time)).unwrap();
+        assert_eq!(after.digest(), digest);
+        after.move_slots(RANGE, 1 - after.owner("{b}"));
+        assert_eq!(after.digest(), digest);
+    }
+}
+
+#[test]
+fn a_restore_to_any_record_of_a_move_has_the_moved_keys() {
+    let mut shards = Shards::new(several(2));
+    write_all(&mut shards);
+    shards.clock.advance_ms(1);
+    let digest = shards.digest();
+    let firsts = Vec::from_iter(shards.rigs.iter().map(|rig| rig.shard.last_sequence() + 1));
+    for to in [1, 0] {
+        shards.move_slots(RANGE, to);
+        // So only the records' own order can tell the shards where to stop.
+        shards.clock.advance_ms(-1000);
+    }
+    let bench = beside(&shards);
+    for (shard, rig) in shards.rigs.iter().enumerate() {
+        for sequence in firsts[shard]..=rig.shard.last_sequence() {
+            let cursor = format!("{shard}:{sequence}").parse().unwrap();
+            for target in [Target::To(cursor), Target::Before(cursor)] {
+                let after = restored(&bench, DATA, target).unwrap();
+                assert_eq!(after.digest(), digest, "{cursor}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_move_restores_every_key_once_whenever_the_clock_jumps_in_it() {
+    for (jump_ms, period) in [(YEAR_MS, 1), (-YEAR_MS, 2), (-700, 3)] {
+        let mut shards = Shards::new(several(2));
+        write_all(&mut shards);
+        shards.clock.advance_ms(1000);
+        let (digest, mut moments, mut sign) = (shards.digest(), Vec::new(), 1);
+        let firsts = Vec::from_iter(shards.rigs.iter().map(|rig| rig.shard.last_sequence() + 1));
+        for to in [1, 0] {
+            shards.order_move(RANGE, to);
+            shards.run_until(|shards| {
+                moments.push(Time(shards.clock.now_micros()));
+                shards.clock.advance_ms(1);
+                if moments.len() % period == 0 {
+                    shards.clock.jump_ms(sign * jump_ms);
+                    sign = -sign;
+                }
+                shards.move_has_ended()
+            });
+        }
+        shards.clock.jump_ms(2 * YEAR_MS);
+        let bench = beside(&shards);
+        let mut targets = Vec::from_iter(moments.into_iter().map(Target::Until));
+        targets
+            .retain(|it| matches!(it, Target::Until(time) if time.0 / 1000 > TestClock::START_MS));
+        for (shard, rig) in shards.rigs.iter().enumerate() {
+            for sequence in firsts[shard]..=rig.shard.last_sequence() {
+                let cursor = format!("{shard}:{sequence}").parse().unwrap();
+                targets.extend([Target::To(cursor), Target::Before(cursor)]);
+            }
+        }
+        for target in targets {
+            match restored(&bench, DATA, target) {
+                Ok(after) => assert_eq!(after.digest(), digest, "{jump_ms} {target:?}"),
+                refused => {
+                    assert!(
+                        matches!(target, Target::Until(_)) && jump_ms == -700,
+                        "{target:?}"
+                    );
+                    assert_refused(refused, "more than one moment");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_cursor_stops_the_other_shard_in_the_same_pass_of_the_clock() {
+    // With each jump the clock goes wrong or is put right. Only some shards write in between.
+    let both: &[&str] = &["a", "b"];
+    for rounds in [
+        [(0, both), (0, both), (-2500, both), (0, both), (0, both)],
+        [
+            (0, both),
+            (YEAR_MS, both),
+            (0, both),
+            (-YEAR_MS, both),
+            (0, both),
+        ],
+        [
+            (0, both),
+            (YEAR_MS, &["a"]),
+            (-YEAR_MS, both),
+            (0, both),
+            (0, both),
+        ],
+        [
+            (0, both),
+            (0, both),
+            (-YEAR_MS, &["b"]),
+            (YEAR_MS, both),
+            (0, both),
+        ],
+    ] {
+        let (mut shards, mut history) = (Shards::new(several(2)), Vec::new());
+        assert_ne!(shards.owner("{a}"), shards.owner("{b}"));
+        for (round, (jump_ms, tags)) in rounds.into_iter().enumerate() {
+            shards.clock.advance_ms(1000);
+            shards.clock.jump_ms(jump_ms);
+            for tag in tags {
+                shards.clock.advance_ms(1);
+                shards.ask(&format!("RPUSH {{{tag}}} {round}"));
+            }
+            let shard = shards.owner(&format!("{{{}}}", tags[tags.len() - 1]));
+            let sequence = shards.rigs[shard].shard.last_sequence();
+            history.push((format!("{shard}:{sequence}"), shards.digest()));
+        }
+        for (cursor, digest) in history {
+            let after = restored(&beside(&shards), DATA, Target::To(cursor.parse().unwrap()));
+            assert_eq!(after.unwrap().digest(), digest, "{rounds:?} {cursor}");
+        }
+    }
+}
+
+fn after_a_move() -> Shards {
+    let mut shards = Shards::new(several(2));
+    for number in 0..30 {
+        shards.ask(&format!("SET key:{number} {number} PX 100000"));
+    }
+    write_all(&mut shards);
+    shards.move_slots(RANGE, 1);
+    write_all(&mut shards);
+    shards
+}
+
+#[test]
+fn a_repair_that_cuts_only_the_targets_record_of_a_move_keeps_its_keys() {
+    let mut shards = Shards::new(several(2));
+    write_all(&mut shards);
+    shards.move_slots(RANGE, 1);
+    shards.rigs.iter_mut().for_each(|rig| drop(rig.stop()));
+    let bench = beside(&shards).copy();
+    let (files, paths) = (bench.disk.files(), bench.paths("/srv/data/shard-1", ".wal"));
+    // The op's type and kind, `Acquire`, and the first slot.
+    let acquire = [0, 2, 2, 251, 0xb8, 0x0b];
+    let offset = memchr::memmem::find(&files[&paths[0]], &acquire).unwrap();
+    bench.disk.edit(&paths[0], |bytes| bytes[offset] ^= 1);
+    assert!(bench.repair(None, true).unwrap());
+    let mut after = served(&bench, DATA, 2).unwrap();
+    assert_eq!(after.digests(), shards.digests());
+    after.check_replay();
+}
+
+#[test]
+fn compacting_deals_the_keys_to_any_number_of_shards() {
+    let mut shards = after_a_move();
+    let token: u64 = shards.ask("LEASE {b}lock 1000").parse().unwrap();
+    // It stops in the middle of another move.
+    shards.order_move(RANGE, 0);
+    shards.run_until(|shards| shards.rigs[0].shard.keyspace().hidden().keys > 0);
+    shards.rigs.iter_mut().for_each(Rig::settle);
+    let bench = beside(&shards).copy();
+    bench.clock.advance_ms(-10_000);
+    for count in [5, 1, 3, 2] {
+        bench
+            .tools
+            .compact_into(DATA.as_ref(), Some(count))
+            .unwrap();
+        bench.assert_healthy(DATA);
+        let mut after = served(&bench, DATA, count).unwrap();
+        assert_eq!(after.digest(), shards.digest());
+        for number in 0..30 {
+            assert_eq!(after.ask(&format!("EXISTS key:{number}")), "1");
+        }
+        assert!(after.ask("LEASE other 1").parse::<u64>().unwrap() > token);
+        assert_eq!(after.owner("{b}"), 3300 * count / 16384);
+        assert_eq!(
+            bench.paths(&format!("{DATA}/shard-{count}"), ""),
+            [""; 0].map(PathBuf::from)
+        );
+    }
+}
+
+#[test]
+fn an_interrupted_reshard_leaves_the_old_shards_or_the_new() {
+    let shards = after_a_move();
+    for count in [1, 3] {
+        let reshard = |bench: &Bench| {
+            bench
+                .tools
+                .compact_into(DATA.as_ref(), Some(count))
+                .map(drop)
+        };
+        interrupt_every(11, &beside(&shards), reshard, |bench, is_done| {
+            let after = served(bench, DATA, count).or_else(|error| {
+                assert!(!is_done, "{error}");
+                served(bench, DATA, 2)
+            });
+            assert_eq!(after.unwrap().digest(), shards.digest());
+        });
+    }
+}
+
+#[test]
+fn several_shards_cannot_take_other_databases() {
+    let mut rig = forgetful();
+    rig.ask("SET a 1");
+    rig.ask("MOVE a 3");
+    let (digest, bench) = (rig.digest(), Bench::after_stop(rig));
+    assert_refused(
+        bench.tools.compact_into(DATA.as_ref(), Some(2)),
+        "database 3",
+    );
+    assert_eq!(bench.served(DATA).unwrap(), digest);
+    bench.assert_healthy(DATA);
+}
+
+#[test]
+fn a_replay_stops_at_a_move_and_an_export_has_each_key_once() {
+    let bench = beside(&after_a_move());
+    let dump = |with_base| {
+        let selection = Selection {
+            with_base,
+            is_replayed: true,
+            ..Selection::default()
+        };
+        dump_cursors(&bench.tools, DATA, &selection).map(|cursors| cursors.len())
+    };
+    assert_refused(dump(false), "stopped at the move");
+    // Thirty of the keys have deadlines, which are ops of their own.
+    assert_eq!(dump(true).unwrap(), 33 + 30);
+}
