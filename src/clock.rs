@@ -53,7 +53,7 @@ impl Clock for SystemClock {
 #[derive(Default)]
 pub struct JumpDetector {
     offset_ms: u64,
-    /// The offset at the last `mark`.
+    /// The offset at the last `check_steady`.
     marked_ms: Option<u64>,
 }
 
@@ -68,15 +68,15 @@ impl JumpDetector {
 
     /// Says whether the clock has run steadily from the previous call to the latest observation.
     #[inline]
-    pub fn mark(&mut self) -> bool {
+    pub fn check_steady(&mut self) -> bool {
         let offset_ms = self.offset_ms;
         let change = |marked: u64| offset_ms.wrapping_sub(marked).cast_signed();
         let is_steady = |marked| change(marked).unsigned_abs() < Self::JUMP_MS_MIN;
         self.marked_ms.replace(offset_ms).is_some_and(is_steady)
     }
 
-    /// Makes the next `mark` say no.
-    pub fn forget(&mut self) {
+    /// Makes the next `check_steady` say no.
+    pub fn reset(&mut self) {
         self.marked_ms = None;
     }
 }

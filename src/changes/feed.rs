@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::messages::{Messages, resync};
 use crate::commands::{Start, Subscription};
-use crate::log::{DataDir, FollowError, Follower, Purpose, StorageError, Verdict};
+use crate::log::{DataDir, FollowError, Follower, FollowerKind, StorageError, VisitResult};
 use crate::record::{self, Cursor, RawOp};
 use crate::resp::Reply;
-use crate::snapshot::Base;
+use crate::snapshot::SnapshotStream;
 
 /// How much of the log one step reads, give or take a frame.
 const STEP_BYTES: u64 = 128 << 10;
@@ -16,7 +16,7 @@ pub struct Feed {
     follower: Follower,
     /// `Some` until the first step has replied to the subscription.
     start: Option<Start>,
-    base: Option<Base>,
+    base: Option<SnapshotStream>,
     messages: Messages,
     has_ended: bool,
 }
@@ -28,7 +28,7 @@ impl Feed {
             Start::After { sequence, .. } | Start::Lost(sequence) => sequence,
             Start::Snapshot => {
                 let newest = dir.manifest().shards[shard].snapshots.last().copied();
-                crate::snapshot::position_of(newest).mark.sequence
+                crate::snapshot::position_of(newest).point.sequence
             }
         };
         let cursor = Cursor {
@@ -37,7 +37,7 @@ impl Feed {
             sequence,
         };
         Self {
-            follower: Follower::after(dir, shard, sequence, Purpose::Subscription),
+            follower: Follower::after(dir, shard, sequence, FollowerKind::Subscription),
             start: Some(subscription.start),
             base: None,
             messages: Messages::new(subscription, cursor),
@@ -117,7 +117,7 @@ impl Feed {
 
     fn begin(&mut self, start: Start, out: &mut Reply) -> Result<(), FollowError> {
         if let Start::Snapshot = start {
-            match Base::open(&mut self.follower) {
+            match SnapshotStream::open(&mut self.follower) {
                 Ok(base) => self.base = base,
                 Err(error) => {
                     out.error(&format!("ERR {error}"));
@@ -152,15 +152,17 @@ impl Feed {
             }
             return Ok(());
         }
-        let read = self.follower.read(synced, STEP_BYTES, |record| -> Verdict {
-            let record_start = out.len();
-            messages.move_to(record.sequence);
-            let mut ops = record::ops(record.ops);
-            let sent =
-                ops.try_for_each(|op| send(messages, op.map_err(|error| error.to_string())?, out));
-            let sent = sent.and_then(|()| check_complete(out));
-            Ok(sent.inspect_err(|_| out.truncate(record_start)))
-        });
+        let read = self
+            .follower
+            .read(synced, STEP_BYTES, |record| -> VisitResult {
+                let record_start = out.len();
+                messages.move_to(record.sequence);
+                let mut ops = record::ops(record.ops);
+                let sent = ops
+                    .try_for_each(|op| send(messages, op.map_err(|error| error.to_string())?, out));
+                let sent = sent.and_then(|()| check_complete(out));
+                Ok(sent.inspect_err(|_| out.truncate(record_start)))
+            });
         if out.lacks_memory() {
             // Refusing the record has ended the read, so the next one must find its place anew.
             self.follower.move_to(self.follower.sequence());

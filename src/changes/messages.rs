@@ -92,12 +92,12 @@ impl Messages {
         };
         let resume_at = match edit {
             SlotEdit::Acquire(it) if self.has_marks => {
-                return notice("after", &cursor_on(it.from, it.source_sequence), out);
+                return notice("after", &cursor_on(it.source, it.source_sequence), out);
             }
-            SlotEdit::Seal(_) if self.has_marks && !key.is_empty() => {
+            SlotEdit::CompleteImport(_) if self.has_marks && !key.is_empty() => {
                 return notice("after", key, out);
             }
-            SlotEdit::Drop(it) => cursor_on(it.to, it.target_sequence),
+            SlotEdit::Drop(it) => cursor_on(it.target, it.target_sequence),
             SlotEdit::Release(_) => key.into(),
             _ => return,
         };
@@ -150,7 +150,7 @@ fn whole_value<'a>(change: &'a Change) -> Option<&'a [u8]> {
         | Change::Zset(_)
         | Change::Stream(_)
         | Change::Bloom(_)
-        | Change::Guard(_)
+        | Change::Coordination(_)
         | Change::Semaphore(_)
         | Change::Tokens(_)
         | Change::Consumer(_) => None,

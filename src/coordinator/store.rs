@@ -19,8 +19,8 @@ use tokio::sync::watch;
 use super::Types;
 use super::cluster::Cluster;
 use super::groups::Groups;
-use crate::log::sealed::{Sealed, write_whole};
-use crate::log::{self, Context, Disk, LockedDir, RealDisk, StorageError};
+use crate::log::metadata::{MetadataBlock, write_whole};
+use crate::log::{self, Disk, IoContext, LockedDir, RealDisk, StorageError};
 
 const FILE: &str = "COORDINATOR";
 const NEXT_FILE: &str = "COORDINATOR.tmp";
@@ -62,7 +62,7 @@ struct Stored {
     state: String,
 }
 
-impl Sealed for Stored {
+impl MetadataBlock for Stored {
     const MAGIC: &[u8; 8] = b"RUVIOCRD";
     const NAME: &str = "coordinator's state";
 }
@@ -130,7 +130,7 @@ impl Store {
             state: to_json(&*state),
         };
         let (next, path) = (root.join(NEXT_FILE), root.join(FILE));
-        write_whole(&RealDisk, &next, &stored.seal())
+        write_whole(&RealDisk, &next, &stored.encode_block())
             .and_then(|()| RealDisk.rename(&next, &path).trying_to("replace", &path))
             .and_then(|()| lock.sync().trying_to("sync", root))
             .map_err(|error| StorageIOError::write(&error))?;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{ClusterMap, Config};
 use crate::log::layout::{CLUSTER, NEXT_CLUSTER};
-use crate::log::sealed::{Sealed, write_whole};
+use crate::log::metadata::{MetadataBlock, write_whole};
 use crate::log::{DataDir, Result, StorageError};
 
 #[derive(Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct MapFile {
     map: String,
 }
 
-impl Sealed for MapFile {
+impl MetadataBlock for MapFile {
     const MAGIC: &[u8; 8] = b"RUVIOMAP";
     const NAME: &str = "cluster map";
 }
@@ -22,9 +22,9 @@ impl Sealed for MapFile {
 impl MapFile {
     pub fn write(dir: &DataDir, group: String, map: &ClusterMap) -> Result {
         let map = serde_json::to_string(map).expect("it has only text for keys");
-        let bytes = Self { group, map }.seal();
+        let bytes = Self { group, map }.encode_block();
         write_whole(&*dir.disk, &dir.root.join(NEXT_CLUSTER), &bytes)?;
-        dir.switch(NEXT_CLUSTER, CLUSTER)
+        dir.rename_durably(NEXT_CLUSTER, CLUSTER)
     }
 
     /// The map that a server starts with: the stored one, or the one in its settings.

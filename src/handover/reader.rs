@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::Interruption;
-use crate::log::{DataDir, FollowError, Follower, Purpose, Verdict};
+use crate::log::{DataDir, FollowError, Follower, FollowerKind, VisitResult};
 use crate::record::{self, Cause, OpBuffer, RawOp};
 use crate::routing::SlotRange;
-use crate::snapshot::Base;
+use crate::snapshot::SnapshotStream;
 
 /// What one job reads, give or take a frame or a chunk.
 const STEP_BYTES: u64 = 1 << 20;
@@ -15,7 +15,7 @@ const STEP_BYTES: u64 = 1 << 20;
 pub struct Reader {
     follower: Follower,
     has_opened: bool,
-    base: Option<Base>,
+    base: Option<SnapshotStream>,
     slots: SlotRange,
     /// It reads up to this record, which must be synced.
     pub goal: u64,
@@ -28,7 +28,7 @@ impl Reader {
     /// that has no earlier move in it, whose ops would mean something else on the target.
     pub fn new(dir: Arc<DataDir>, shard: usize, slots: SlotRange, sequence: u64) -> Self {
         Self {
-            follower: Follower::after(dir, shard, sequence, Purpose::Move),
+            follower: Follower::after(dir, shard, sequence, FollowerKind::Migration),
             has_opened: false,
             base: None,
             slots,
@@ -49,7 +49,8 @@ impl Reader {
         let shard = self.follower.shard();
         let failure = |cause: String| Interruption::Failure(format!("shard {shard}: {cause}"));
         if !std::mem::replace(&mut self.has_opened, true) {
-            self.base = Base::open(&mut self.follower).map_err(|it| failure(it.to_string()))?;
+            self.base =
+                SnapshotStream::open(&mut self.follower).map_err(|it| failure(it.to_string()))?;
             if self.follower.sequence() < self.goal {
                 return Err(failure("its newest snapshot is damaged".into()));
             }
@@ -88,7 +89,7 @@ impl Reader {
                 }
             }
         } else {
-            (self.follower).read(self.goal, STEP_BYTES, |record| -> Verdict {
+            (self.follower).read(self.goal, STEP_BYTES, |record| -> VisitResult {
                 let mut ops = record::ops(record.ops);
                 Ok(ops.try_for_each(|op| take(op.map_err(|error| error.to_string())?)))
             })?;

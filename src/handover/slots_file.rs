@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::log::layout::{NEXT_SLOTS, SLOTS};
-use crate::log::sealed::write_whole;
-use crate::log::{Context, DataDir};
+use crate::log::metadata::write_whole;
+use crate::log::{DataDir, IoContext};
 use crate::routing::SlotTable;
 use crate::shard::Shard;
 

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use super::letters::OUT_OF_TURN;
 use super::{Agenda, Interruption, Letter, LinkId, Peer, ToSource, ToTarget};
 use crate::commands::{CommandError, running_route};
-use crate::record::{self, Cause, Transfer};
+use crate::record::{self, Cause, ClusterMigration};
 use crate::routing::SlotRange;
 use crate::shard::{Acquired, NoRoom, Shard};
 
@@ -17,7 +17,7 @@ pub struct Arrival {
     slots: SlotRange,
     pub from: Peer,
     /// If coordinators commit it. With how many replicas must have the target's records.
-    transfer: Option<(Transfer, usize)>,
+    transfer: Option<(ClusterMigration, usize)>,
     stage: Stage,
     taken_bytes: usize,
     letters: VecDeque<ToTarget>,
@@ -60,7 +60,7 @@ impl Arrival {
         }
         let slots = route.slots;
         Ok(Self {
-            transfer: Some((Transfer { id, slots }, route.to.replicas)),
+            transfer: Some((ClusterMigration { id, slots }, route.to.replicas)),
             stage: Stage::Clearing,
             ..Self::new(slots, Peer::Link(link))
         })
@@ -82,7 +82,7 @@ impl Arrival {
     /// Breaks when its part is over.
     pub fn step(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> ControlFlow<()> {
         let is_abandoned = matches!(self.letters.back(), Some(ToTarget::Abandon));
-        if let Some((Transfer { id, .. }, _)) = self.transfer
+        if let Some((ClusterMigration { id, .. }, _)) = self.transfer
             && (is_abandoned || running_route(shard.host(), id, |route| &route.to).is_err())
         {
             if shard.standing().role.takes_writes() && shard.keyspace().transfers().open().is_none()

@@ -1,8 +1,10 @@
 //! Writes records into finished segments that have no unused space, for backups and repairs.
 
-use super::segment::{Link, WritableSegment};
+use super::segment::{SegmentLink, WritableSegment};
 use super::writer::Writer;
-use super::{FileKind, Folder, NewFile, Result, Segment, SegmentFile, ShardFiles, SnapshotFile};
+use super::{
+    FileKind, NewFile, Result, Segment, SegmentFile, ShardFiles, SnapshotFile, StorageDir,
+};
 use crate::record::Record;
 
 /// A segment ends once it is this long.
@@ -10,20 +12,25 @@ pub const COPIED_SEGMENT_BYTES: u64 = 64 << 20;
 const WRITE_BYTES: usize = 1 << 20;
 
 pub struct LogCopy<'f> {
-    folder: &'f Folder,
+    storage_dir: &'f StorageDir,
     shard: usize,
     generation: u64,
     /// Where the finished segments end.
-    link: Link,
+    link: SegmentLink,
     finished: Vec<SegmentFile>,
     open: Option<(Writer, NewFile)>,
 }
 
 impl<'f> LogCopy<'f> {
     /// The first record will follow `link`.
-    pub fn new(folder: &'f Folder, shard: usize, generation: u64, link: Link) -> Self {
+    pub fn new(
+        storage_dir: &'f StorageDir,
+        shard: usize,
+        generation: u64,
+        link: SegmentLink,
+    ) -> Self {
         Self {
-            folder,
+            storage_dir,
             shard,
             generation,
             link,
@@ -34,24 +41,24 @@ impl<'f> LogCopy<'f> {
 
     /// Stores an empty segment to go on from `base`, and lists the two as a closed log.
     pub fn empty_after(
-        folder: &'f Folder,
+        storage_dir: &'f StorageDir,
         shard: usize,
         generation: u64,
         base: Option<SnapshotFile>,
     ) -> Result<ShardFiles> {
-        let mark = base.map(|base| base.position.mark).unwrap_or_default();
+        let point = base.map(|base| base.position.point).unwrap_or_default();
         Ok(ShardFiles {
-            synced: mark.sequence,
-            retained_after: mark.sequence,
+            synced: point.sequence,
+            retained_after: point.sequence,
             snapshots: base.into_iter().collect(),
-            segments: Self::new(folder, shard, generation, Link::at(mark)).finish()?,
+            segments: Self::new(storage_dir, shard, generation, SegmentLink::at(point)).finish()?,
             is_closed: true,
         })
     }
 
     fn writer(&mut self) -> Result<&mut Writer> {
         if self.open.is_none() {
-            let (segment, new) = WritableSegment::create_growing(self.folder, self.shard)?;
+            let (segment, new) = WritableSegment::create_growing(self.storage_dir, self.shard)?;
             let witness = self.link.seal.last.sequence;
             self.open = Some((
                 Writer::open_for_copies(segment, self.generation, self.link, witness, u64::MAX),
@@ -80,14 +87,14 @@ impl<'f> LogCopy<'f> {
         };
         let (write, link) = writer.take();
         write.carry_out()?;
-        self.folder.store(self.shard, FileKind::Segment, new)?;
+        self.storage_dir.store(self.shard, FileKind::Segment, new)?;
         let listing = SegmentFile {
             len: link.seal.end,
             seal: Some(link.seal),
             ..write.segment.listing
         };
         let no_files = ShardFiles::default();
-        Segment::open(self.folder.shard(self.shard, &no_files), listing)?.check()?;
+        Segment::open(self.storage_dir.shard(self.shard, &no_files), listing)?.check()?;
         self.finished.push(listing);
         self.link = link;
         Ok(())

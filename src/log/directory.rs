@@ -7,12 +7,12 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::folder::create_last_dir;
-use super::layout::{Layout, MANIFEST, NEXT_MANIFEST, UNFINISHED_RESTORE};
-use super::sealed::{Sealed, write_whole};
+use super::layout::{DirLayout, MANIFEST, NEXT_MANIFEST, UNFINISHED_RESTORE};
+use super::metadata::{MetadataBlock, write_whole};
+use super::storage_dir::create_last_dir;
 use super::{
-    Context, Disk, FileKind, Folder, Generation, LockedDir, Manifest, NewFile, Pins, Result,
-    ShardFiles, Space, StorageError,
+    Disk, DiskBudget, FileKind, Generation, IoContext, LockedDir, Manifest, NewFile, Pins, Result,
+    ShardFiles, StorageDir, StorageError,
 };
 
 /// What a manifest may take on disk beyond its length, in whole blocks and metadata.
@@ -20,13 +20,13 @@ const MANIFEST_SLACK_BYTES: u64 = 64 << 10;
 
 /// Its changes wait for the disk and for each other, so the serving thread leaves them to jobs.
 pub struct DataDir {
-    folder: Folder,
+    storage_dir: StorageDir,
     /// As it is on disk. Nobody holds this lock for long.
     manifest: Mutex<Arc<Manifest>>,
     /// Held throughout a change.
     is_in_doubt: Mutex<bool>,
     pins: Vec<Pins>,
-    space: Space,
+    space: DiskBudget,
     /// For each shard, the last record that its running log has synced. Every change of the
     /// manifest records them all, so that many shards need no more writes of it than one.
     synced: Vec<AtomicU64>,
@@ -38,10 +38,10 @@ pub struct DataDir {
 }
 
 impl Deref for DataDir {
-    type Target = Folder;
+    type Target = StorageDir;
 
-    fn deref(&self) -> &Folder {
-        &self.folder
+    fn deref(&self) -> &StorageDir {
+        &self.storage_dir
     }
 }
 
@@ -58,12 +58,12 @@ impl DataDir {
         create_last_dir(&*disk, root)?;
         let lock = lock(&*disk, root, "Stop it, or choose another --data-dir")?;
         let mut rng = fastrand::Rng::with_seed(seed);
-        let layout = Layout::of(&*disk, root)?;
+        let layout = DirLayout::of(&*disk, root)?;
         let refuse = |reason: &str| Err(StorageError::unusable(root, reason));
         let manifest = match &layout {
-            Layout::Data | Layout::Unlisted => Manifest::read(&*disk, root)?,
+            DirLayout::Data | DirLayout::Unlisted => Manifest::read(&*disk, root)?,
             // An empty state never replaces existing files.
-            Layout::Empty => Manifest {
+            DirLayout::Empty => Manifest {
                 identity: rng.u128(..).to_le_bytes(),
                 generations: vec![Generation {
                     number: now_ms.max(1),
@@ -71,13 +71,13 @@ impl DataDir {
                 }],
                 shards: vec![ShardFiles::default(); shards],
             },
-            Layout::Backup(_) => {
+            DirLayout::Backup(_) => {
                 return refuse(
                     "is a backup. Make a data directory from it with `wal-tools restore`",
                 );
             }
-            Layout::UnfinishedRestore => return refuse(UNFINISHED_RESTORE),
-            Layout::Foreign(name) => {
+            DirLayout::UnfinishedRestore => return refuse(UNFINISHED_RESTORE),
+            DirLayout::Foreign(name) => {
                 return refuse(&format!(
                     "is not a Ruvio data directory: it holds {name:?} and no {MANIFEST}. \
                      Give --data-dir an empty or new directory"
@@ -92,30 +92,30 @@ impl DataDir {
                 root.display()
             ));
         }
-        let folder = Folder::new(disk, root, MANIFEST, manifest.identity, rng);
-        if layout == Layout::Empty {
-            folder.set_up(shards)?;
-            publish_manifest(&folder, &*lock, NEXT_MANIFEST, &manifest)?;
+        let storage_dir = StorageDir::new(disk, root, MANIFEST, manifest.identity, rng);
+        if layout == DirLayout::Empty {
+            storage_dir.set_up(shards)?;
+            publish_manifest(&storage_dir, &*lock, NEXT_MANIFEST, &manifest)?;
             tracing::info!("created a new, empty database in {}", root.display());
         } else {
             tracing::info!("opening the existing database in {}", root.display());
         }
-        Self::new(folder, lock, manifest)
+        Self::new(storage_dir, lock, manifest)
     }
 
     /// `manifest` was read under `lock`.
     pub fn new(
-        folder: Folder,
+        storage_dir: StorageDir,
         lock: impl Into<Arc<dyn LockedDir>>,
         manifest: Manifest,
     ) -> Result<Self> {
         for (shard, files) in manifest.shards.iter().enumerate() {
-            folder.use_ids_above_those_of(shard, files)?;
+            storage_dir.use_ids_above_those_of(shard, files)?;
         }
         Ok(Self {
-            space: Space::new(&folder, manifest.shards.len()),
+            space: DiskBudget::new(&storage_dir, manifest.shards.len()),
             synced: manifest.shards.iter().map(|_| AtomicU64::new(0)).collect(),
-            folder,
+            storage_dir,
             pins: manifest.shards.iter().map(|_| Pins::default()).collect(),
             manifest: Mutex::new(Arc::new(manifest)),
             is_in_doubt: Mutex::new(false),
@@ -148,8 +148,8 @@ impl DataDir {
     }
 
     /// Durably gives a synced file in the root its final name.
-    pub fn switch(&self, from: &str, to: &str) -> Result {
-        switch(self, &*self.lock, from, to)
+    pub fn rename_durably(&self, from: &str, to: &str) -> Result {
+        rename_durably(self, &*self.lock, from, to)
     }
 
     pub fn manifest(&self) -> Arc<Manifest> {
@@ -161,7 +161,7 @@ impl DataDir {
     }
 
     #[inline]
-    pub fn space(&self) -> &Space {
+    pub fn disk_budget(&self) -> &DiskBudget {
         &self.space
     }
 
@@ -263,7 +263,7 @@ impl DataDir {
         for (files, synced) in manifest.shards.iter_mut().zip(&self.synced) {
             files.synced = files.synced.max(synced.load(SeqCst));
         }
-        let bytes = manifest.seal();
+        let bytes = manifest.encode_block();
         let mut publish = || {
             write_whole(&*self.disk, &self.root.join(NEXT_MANIFEST), &bytes)?;
             // From here on the durable manifest may name the new file, so it must stay.
@@ -271,7 +271,7 @@ impl DataDir {
                 new.keep();
             }
             *is_in_doubt = true;
-            switch(self, &*self.lock, NEXT_MANIFEST, MANIFEST)?;
+            rename_durably(self, &*self.lock, NEXT_MANIFEST, MANIFEST)?;
             *is_in_doubt = false;
             Ok(())
         };
@@ -320,19 +320,28 @@ pub fn lock(disk: &dyn Disk, root: &Path, way_out: &str) -> Result<Box<dyn Locke
 
 /// Replaces the manifest atomically, by way of the file `draft`.
 pub fn publish_manifest(
-    folder: &Folder,
+    storage_dir: &StorageDir,
     lock: &dyn LockedDir,
     draft: &str,
     manifest: &Manifest,
 ) -> Result {
-    write_whole(&*folder.disk, &folder.root.join(draft), &manifest.seal())?;
-    switch(folder, lock, draft, MANIFEST)
+    write_whole(
+        &*storage_dir.disk,
+        &storage_dir.root.join(draft),
+        &manifest.encode_block(),
+    )?;
+    rename_durably(storage_dir, lock, draft, MANIFEST)
 }
 
 /// Durably gives a synced file in the root its final name.
-pub fn switch(folder: &Folder, lock: &dyn LockedDir, from: &str, to: &str) -> Result {
-    let (root, path) = (&folder.root, folder.root.join(to));
-    let renamed = folder.disk.rename(&root.join(from), &path);
+pub fn rename_durably(
+    storage_dir: &StorageDir,
+    lock: &dyn LockedDir,
+    from: &str,
+    to: &str,
+) -> Result {
+    let (root, path) = (&storage_dir.root, storage_dir.root.join(to));
+    let renamed = storage_dir.disk.rename(&root.join(from), &path);
     renamed.trying_to("replace", &path)?;
     lock.sync().trying_to("sync", root)
 }

@@ -39,9 +39,9 @@ pub trait Disk: Send + Sync {
     /// Makes the creations, renames and removals in `dir` durable.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// Creates an empty file, or empties one, for reading and writing.
-    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     /// Opens a file for reading.
-    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Gives a file a second name.
     fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -58,7 +58,7 @@ pub trait LockedDir: Send + Sync {
     fn is_at(&self, path: &Path) -> io::Result<bool>;
 }
 
-pub trait File: Send + Sync {
+pub trait DiskFile: Send + Sync {
     fn len(&self) -> io::Result<u64>;
     /// A length past which the file holds only zeros.
     fn written_len(&self) -> io::Result<u64>;
@@ -109,7 +109,7 @@ impl Disk for RealDisk {
         fs::File::open(dir)?.sync_all()
     }
 
-    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         let mut options = fs::File::options();
         options
             .read(true)
@@ -120,7 +120,7 @@ impl Disk for RealDisk {
         Ok(Arc::new(options.open(path)?))
     }
 
-    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         Ok(Arc::new(fs::File::open(path)?))
     }
 
@@ -159,11 +159,11 @@ impl LockedDir for fs::File {
     }
 
     fn is_at(&self, path: &Path) -> io::Result<bool> {
-        File::is_at(self, path)
+        DiskFile::is_at(self, path)
     }
 }
 
-impl File for fs::File {
+impl DiskFile for fs::File {
     fn len(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
     }

@@ -93,12 +93,12 @@ pub fn unless_disk_full<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-pub trait Context<T> {
+pub trait IoContext<T> {
     /// Completes "cannot ... `path`".
     fn trying_to(self, action: &'static str, path: &Path) -> Result<T>;
 }
 
-impl<T> Context<T> for io::Result<T> {
+impl<T> IoContext<T> for io::Result<T> {
     fn trying_to(self, action: &'static str, path: &Path) -> Result<T> {
         self.map_err(|source| StorageError::Io {
             action,

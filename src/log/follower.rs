@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use super::{DataDir, Ending, Limit, Manifest, Mark, StorageError, Tail, Verdict};
+use super::{DataDir, LogPoint, Manifest, ReadEnd, ReadLimit, StorageError, Tail, VisitResult};
 use crate::record::Record;
 
 /// The records after which someone still needs a shard's log.
@@ -12,16 +12,16 @@ use crate::record::Record;
 pub struct Pins(Mutex<Holders>);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub enum FollowerKind {
     Subscription,
-    Move,
+    Migration,
     Replica,
 }
 
 #[derive(Default)]
 struct Holders {
     absent: Vec<u64>,
-    following: Vec<(Weak<AtomicU64>, Purpose)>,
+    following: Vec<(Weak<AtomicU64>, FollowerKind)>,
     /// A checkpoint has decided to drop the log up to this record, and the manifest may not show it yet.
     doomed: u64,
 }
@@ -42,7 +42,7 @@ impl Pins {
     }
 
     /// Sets the pins of those who need not be connected.
-    pub fn set_absent(&self, sequences: Vec<u64>) {
+    pub fn set_offline(&self, sequences: Vec<u64>) {
         self.holders().absent = sequences;
     }
 
@@ -53,11 +53,13 @@ impl Pins {
     pub fn subscriber_count(&self) -> usize {
         let holders = self.holders();
         let purposes = holders.following.iter().map(|(_, purpose)| *purpose);
-        purposes.filter(|it| *it == Purpose::Subscription).count()
+        purposes
+            .filter(|it| *it == FollowerKind::Subscription)
+            .count()
     }
 
-    /// Adds one until the next `set_absent`. Says whether that was in time.
-    pub fn add_absent(&self, sequence: u64) -> bool {
+    /// Adds one until the next `set_offline`. Says whether that was in time.
+    pub fn add_offline(&self, sequence: u64) -> bool {
         let mut holders = self.holders();
         let is_in_time = sequence >= holders.doomed;
         holders.absent.extend(is_in_time.then_some(sequence));
@@ -96,7 +98,7 @@ pub struct Follower {
 
 impl Follower {
     /// Touches no file, so the serving thread can call it.
-    pub fn after(dir: Arc<DataDir>, shard: usize, sequence: u64, purpose: Purpose) -> Self {
+    pub fn after(dir: Arc<DataDir>, shard: usize, sequence: u64, purpose: FollowerKind) -> Self {
         let pin = Arc::new(AtomicU64::new(sequence));
         (dir.pins(shard).holders().following).push((Arc::downgrade(&pin), purpose));
         Self {
@@ -125,17 +127,19 @@ impl Follower {
     }
 
     /// Where it stands, with the checksum of the log up to there. That record must be synced.
-    pub fn mark(&self) -> Result<Mark, FollowError> {
+    pub fn point(&self) -> Result<LogPoint, FollowError> {
         let (files, sequence) = (self.dir.files(self.shard), self.sequence());
         let log = self.dir.shard(self.shard, &files);
         if sequence <= files.retained_after {
-            let oldest = Some(files.oldest().mark).filter(|it| it.sequence == sequence);
+            let oldest = Some(files.oldest().point).filter(|it| it.sequence == sequence);
             return oldest.ok_or(FollowError::Dropped);
         }
         let mut tail = Tail::near(log, sequence - 1)?;
-        match tail.read(log, Limit::through(sequence), |_| -> Verdict { Ok(Ok(())) })? {
-            Ending::AtLimit => Ok(tail.position.mark),
-            Ending::NoMore(fault) | Ending::Diverged(fault) => Err(fault.into()),
+        match tail.read(log, ReadLimit::through(sequence), |_| -> VisitResult {
+            Ok(Ok(()))
+        })? {
+            ReadEnd::AtLimit => Ok(tail.position.point),
+            ReadEnd::NoMore(fault) | ReadEnd::Diverged(fault) => Err(fault.into()),
         }
     }
 
@@ -149,7 +153,7 @@ impl Follower {
         &mut self,
         synced: u64,
         bytes: u64,
-        visit: impl FnMut(Record) -> Verdict,
+        visit: impl FnMut(Record) -> VisitResult,
     ) -> Result<(), FollowError> {
         let manifest = self.dir.manifest();
         if self.is_dropped() {
@@ -175,7 +179,7 @@ impl Follower {
         manifest: &Manifest,
         synced: u64,
         bytes: u64,
-        mut visit: impl FnMut(Record) -> Verdict,
+        mut visit: impl FnMut(Record) -> VisitResult,
     ) -> super::Result {
         let (log, start) = (
             self.dir.shard(self.shard, &manifest.shards[self.shard]),
@@ -188,9 +192,9 @@ impl Follower {
             Some(tail) => tail,
             tail => tail.insert(Tail::near(log, start)?),
         };
-        let limit = Limit {
+        let limit = ReadLimit {
             bytes_read: tail.bytes_read + bytes,
-            ..Limit::through(synced)
+            ..ReadLimit::through(synced)
         };
         let ending = tail.read(log, limit, |record| {
             if record.sequence <= start {
@@ -200,8 +204,8 @@ impl Follower {
             Ok(verdict.map(|()| self.pin.store(record.sequence, Ordering::Relaxed)))
         })?;
         match ending {
-            Ending::AtLimit => Ok(()),
-            Ending::NoMore(fault) | Ending::Diverged(fault) => Err(fault.despite_witness(synced)),
+            ReadEnd::AtLimit => Ok(()),
+            ReadEnd::NoMore(fault) | ReadEnd::Diverged(fault) => Err(fault.despite_witness(synced)),
         }
     }
 }

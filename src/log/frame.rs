@@ -1,6 +1,6 @@
 //! The header in front of each piece of the log on disk.
 
-use super::Mark;
+use super::LogPoint;
 
 pub const HEADER_BYTES: usize = 32;
 /// A larger record spans several frames.
@@ -25,7 +25,7 @@ pub struct Header {
     pub body_len: u32,
     /// The last whole record, and the running checksum, with this frame's body taken in. The
     /// header's own checksum thereby covers the body.
-    pub mark: Mark,
+    pub point: LogPoint,
     /// The log was synced up to this record when the frame was written.
     pub witness: u64,
 }
@@ -36,8 +36,8 @@ impl Header {
         bytes[MAGIC_AT..7].copy_from_slice(&MAGIC);
         bytes[7] = self.kind as u8;
         bytes[8..12].copy_from_slice(&self.body_len.to_le_bytes());
-        bytes[12..16].copy_from_slice(&self.mark.checksum.to_le_bytes());
-        bytes[16..24].copy_from_slice(&self.mark.sequence.to_le_bytes());
+        bytes[12..16].copy_from_slice(&self.point.checksum.to_le_bytes());
+        bytes[16..24].copy_from_slice(&self.point.sequence.to_le_bytes());
         bytes[24..32].copy_from_slice(&self.witness.to_le_bytes());
         let checksum = checksum(&bytes, salt, offset);
         bytes[..4].copy_from_slice(&checksum.to_le_bytes());
@@ -53,14 +53,14 @@ impl Header {
             .into_iter()
             .find(|kind| *kind as u8 == bytes[7])?;
         let body_len = u32_at(8).filter(|len| *len as usize <= BODY_BYTES_MAX)?;
-        let mark = Mark {
+        let point = LogPoint {
             checksum: u32_at(12)?,
             sequence: u64_at(16)?,
         };
         let header = Self {
             kind,
             body_len,
-            mark,
+            point,
             witness: u64_at(24)?,
         };
         (u32_at(0)? == checksum(bytes, salt, offset)).then_some(header)
@@ -97,7 +97,7 @@ mod tests {
             bit in 0..HEADER_BYTES * 8,
         ) {
             let offset = u64::from(offset);
-            let header = Header { kind, body_len, mark: Mark { sequence, checksum }, witness };
+            let header = Header { kind, body_len, point: LogPoint { sequence, checksum }, witness };
             let mut bytes = header.encode(salt, offset);
             prop_assert_eq!(Header::decode(&bytes, salt, offset), Some(header));
             prop_assert_eq!(Header::decode(&bytes, salt ^ 1, offset), None);

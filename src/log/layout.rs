@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Context, Disk, FileKind, Result};
+use super::{Disk, FileKind, IoContext, Result};
 
 pub const MANIFEST: &str = "MANIFEST";
 pub const NEXT_MANIFEST: &str = "MANIFEST.tmp";
@@ -22,7 +22,7 @@ pub const NEXT_CATALOG: &str = "catalog.tmp";
 pub const UNFINISHED_RESTORE: &str = "holds a restore that did not finish, or an import. Run `wal-tools restore` again, or `wal-tools import`";
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Layout {
+pub enum DirLayout {
     /// Nothing that could be lost.
     Empty,
     Data,
@@ -35,7 +35,7 @@ pub enum Layout {
     Foreign(String),
 }
 
-impl Layout {
+impl DirLayout {
     pub fn of(disk: &dyn Disk, root: &Path) -> Result<Self> {
         let mut names = disk.list(root).trying_to("list", root)?;
         names.sort();

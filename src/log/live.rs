@@ -6,13 +6,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::recent::Recent;
-use super::segment::Link;
+use super::segment::SegmentLink;
 use super::supply::{LogState, Supply};
 use super::sync::SMALL_WRITE_BYTES;
 use super::writer::{Write, Writer, room_for};
 use super::{
-    DataDir, Pins, Position, Progress, Reclaim, Result, Resume, SegmentDone, SegmentJob,
-    SpaceReport, StorageError, SyncDone, SyncJob, SyncPoint,
+    DataDir, Pins, Position, Reclaim, Result, ResumePlan, SegmentDone, SegmentJob, SpaceReport,
+    StorageError, SyncDone, SyncJob, SyncPoint, SyncProgress,
 };
 use crate::record::{Record, RecordKind};
 
@@ -34,10 +34,10 @@ pub struct LogSettings {
 }
 
 /// Why a record cannot be appended.
-pub enum Shortage<'l> {
+pub enum ReserveError<'l> {
     /// The next segment is on its way, or a checkpoint is about to free space for it.
-    Passing,
-    Lasting(&'l StorageError),
+    Transient,
+    Persistent(&'l StorageError),
 }
 
 pub struct Log {
@@ -49,7 +49,7 @@ pub struct Log {
     is_writer_outdated: bool,
     supply: Supply,
     /// Ended segments that the manifest does not show as sealed, with the byte count at their end.
-    ended: VecDeque<(Link, u64)>,
+    ended: VecDeque<(SegmentLink, u64)>,
 
     last_time_micros: u64,
     /// Writes that the next `flush` carries out or passes on.
@@ -86,7 +86,7 @@ impl Log {
         dir: Arc<DataDir>,
         shard: usize,
         settings: LogSettings,
-        resume: Resume,
+        resume: ResumePlan,
         last: Position,
         snapshot_bytes: u64,
     ) -> Result<Self> {
@@ -104,9 +104,9 @@ impl Log {
             last_time_micros: last.time_micros,
             pending: Vec::new(),
             framed: point,
-            written: last.mark.sequence,
+            written: last.point.sequence,
             synced: point,
-            witnessed: last.mark.sequence,
+            witnessed: last.point.sequence,
             last_write_ms: 0,
             next_sync: None,
             running_syncs: VecDeque::new(),
@@ -183,13 +183,13 @@ impl Log {
     }
 
     /// Why the log cannot be written at all, if that is so.
-    pub fn stoppage(&self) -> Option<&StorageError> {
-        self.trouble()
+    pub fn unwritable_cause(&self) -> Option<&StorageError> {
+        self.last_error()
             .filter(|_| self.failure.is_some() || self.writer.is_none())
     }
 
     /// Why writes are refused, or will be when the current segment is full.
-    pub fn trouble(&self) -> Option<&StorageError> {
+    pub fn last_error(&self) -> Option<&StorageError> {
         self.failure().or(self.supply.lasting_failure())
     }
 
@@ -211,10 +211,10 @@ impl Log {
     }
 
     /// What the next manifest should record.
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> SyncProgress {
         let ends = self.ended.iter();
         let synced_ends = ends.filter(|(_, bytes)| *bytes <= self.synced.bytes);
-        Progress {
+        SyncProgress {
             synced: self.synced.sequence(),
             seals: synced_ends.map(|(link, _)| (link.id, link.seal)).collect(),
         }
@@ -222,7 +222,7 @@ impl Log {
 
     /// Whether writers must wait for a sync to finish.
     #[inline]
-    pub fn holds_writers(&self) -> bool {
+    pub fn needs_backpressure(&self) -> bool {
         self.is_behind || self.appended_bytes() - self.synced.bytes > UNSYNCED_BYTES_MAX
     }
 
@@ -233,7 +233,7 @@ impl Log {
         &mut self,
         op_bytes: usize,
         kind: impl FnOnce() -> RecordKind,
-    ) -> std::result::Result<(), Shortage<'_>> {
+    ) -> std::result::Result<(), ReserveError<'_>> {
         let room = room_for(op_bytes);
         if self.failure.is_none() && self.supply.covers_growth() && self.has_room(room) {
             return Ok(());
@@ -252,23 +252,25 @@ impl Log {
         &mut self,
         room: u64,
         kind: RecordKind,
-    ) -> std::result::Result<(), Shortage<'_>> {
+    ) -> std::result::Result<(), ReserveError<'_>> {
         let is_deletion = kind > RecordKind::Addition;
         let may_append = self.failure.is_none() && (is_deletion || self.supply.covers_growth());
         if may_append && (self.has_room(room) || self.rotate(room)) {
             return Ok(());
         }
         if is_deletion && self.failure.is_none() && self.supply.request_for_deletion(room, kind) {
-            return Err(Shortage::Passing);
+            return Err(ReserveError::Transient);
         }
-        Err(self.trouble().map_or(Shortage::Passing, Shortage::Lasting))
+        Err(self
+            .last_error()
+            .map_or(ReserveError::Transient, ReserveError::Persistent))
     }
 
     pub fn end_segment(&mut self) {
         self.is_writer_outdated = self.writer.is_some();
     }
 
-    pub fn has_jobs_out(&self) -> bool {
+    pub fn has_running_jobs(&self) -> bool {
         self.supply.has_job_out() || (!self.running_syncs.is_empty() && self.failure.is_none())
     }
 
@@ -307,14 +309,15 @@ impl Log {
     }
 
     /// Has all records so far synced at once, and in the way that is quickest for a few.
-    pub fn press(&mut self) {
-        self.is_pressed |= self.await_sync(self.last_sequence()) && !self.settings.syncs_each_write;
+    pub fn sync_now(&mut self) {
+        self.is_pressed |=
+            self.request_sync(self.last_sequence()) && !self.settings.syncs_each_write;
     }
 
-    fn take_frames(&mut self) -> Link {
+    fn take_frames(&mut self) -> SegmentLink {
         let (write, link) = self.writer.as_mut().expect("the log is open").take();
         let position = Position {
-            mark: link.seal.last,
+            point: link.seal.last,
             time_micros: self.last_time_micros,
         };
         self.framed = SyncPoint {
@@ -328,7 +331,7 @@ impl Log {
     }
 
     /// Brings the sync of record `sequence` forward, and says whether that is news.
-    pub fn await_sync(&mut self, sequence: u64) -> bool {
+    pub fn request_sync(&mut self, sequence: u64) -> bool {
         let is_news = sequence > self.awaited;
         self.awaited = self.awaited.max(sequence);
         is_news

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::layout::MANIFEST;
-use super::sealed::Sealed;
+use super::metadata::MetadataBlock;
 use super::{Disk, Result, StorageError};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Manifest {
     pub shards: Vec<ShardFiles>,
 }
 
-impl Sealed for Manifest {
+impl MetadataBlock for Manifest {
     const MAGIC: &[u8; 8] = b"RUVIOMAN";
     const NAME: &str = "manifest";
 }
@@ -33,10 +33,10 @@ impl Manifest {
     pub fn check(&self, path: &Path) -> Result {
         let fits = |generation: &Generation| generation.forks.len() == self.shards.len();
         let has_base = |files: &ShardFiles| {
-            files.oldest().mark.sequence == files.retained_after
+            files.oldest().point.sequence == files.retained_after
                 && files
                     .snapshots
-                    .is_sorted_by_key(|base| base.position.mark.sequence)
+                    .is_sorted_by_key(|base| base.position.point.sequence)
         };
         match !self.generations.is_empty()
             && self.generations.iter().all(fits)
@@ -164,7 +164,7 @@ pub struct ShardFiles {
 
 /// A point between two records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct LogPoint {
     /// The record before it; 0 at the beginning.
     pub sequence: u64,
     /// The CRC-32 of all records up to it, however they were framed.
@@ -173,7 +173,7 @@ pub struct Mark {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
-    pub mark: Mark,
+    pub point: LogPoint,
     /// The time of the record before the mark.
     pub time_micros: u64,
 }
@@ -185,14 +185,14 @@ pub struct SegmentFile {
     pub len: u64,
     pub salt: u64,
     /// Set once the segment has ended and is synced.
-    pub seal: Option<Seal>,
+    pub seal: Option<FrameBoundary>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seal {
+pub struct FrameBoundary {
     /// The offset after the last frame. Whatever follows it is not part of the log.
     pub end: u64,
-    pub last: Mark,
+    pub last: LogPoint,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -248,9 +248,9 @@ impl FileKind {
 
 /// What the running log knows and the manifest may not know yet.
 #[derive(Clone, Default)]
-pub struct Progress {
+pub struct SyncProgress {
     pub synced: u64,
-    pub seals: Vec<(u64, Seal)>,
+    pub seals: Vec<(u64, FrameBoundary)>,
 }
 
 impl ShardFiles {
@@ -274,9 +274,9 @@ impl ShardFiles {
     }
 
     /// The last record that the newest snapshot holds, or 0 if there is none.
-    pub fn folded_through(&self) -> u64 {
+    pub fn compacted_through(&self) -> u64 {
         let newest = self.snapshots.last();
-        newest.map_or(0, |snapshot| snapshot.position.mark.sequence)
+        newest.map_or(0, |snapshot| snapshot.position.point.sequence)
     }
 
     /// The size of the files that a recovery from the newest snapshot does not need.
@@ -316,14 +316,14 @@ impl ShardFiles {
     /// Makes the snapshot at `index` the start of the retained log.
     pub fn drop_before_snapshot(&mut self, index: usize) {
         self.snapshots.drain(..index);
-        self.retained_after = self.snapshots[0].position.mark.sequence;
+        self.retained_after = self.snapshots[0].position.point.sequence;
         // The last segment stays in any case: it says where the log stands.
         let kept = self.segments_after(self.retained_after).count().max(1);
         self.segments
             .drain(..self.segments.len().saturating_sub(kept));
     }
 
-    pub fn note(&mut self, progress: &Progress) {
+    pub fn note(&mut self, progress: &SyncProgress) {
         self.synced = self.synced.max(progress.synced);
         for (id, seal) in &progress.seals {
             if let Some(segment) = self.segments.iter_mut().find(|segment| segment.id == *id) {

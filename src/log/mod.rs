@@ -4,23 +4,23 @@ mod copy;
 mod directory;
 mod disk;
 mod error;
-mod folder;
 mod follower;
 mod frame;
 pub mod layout;
 mod live;
 mod manifest;
+pub mod metadata;
 mod pace;
 mod reader;
 mod recent;
 mod resume;
 mod salvage;
-pub mod sealed;
 mod seek;
 mod segment;
 mod segment_job;
 mod source;
 mod space;
+mod storage_dir;
 mod supply;
 mod survey;
 mod sync;
@@ -28,23 +28,23 @@ mod tail;
 mod writer;
 
 pub use copy::{COPIED_SEGMENT_BYTES, LogCopy};
-pub use directory::{DataDir, lock, publish_manifest, switch};
-pub use disk::{Disk, File, LockedDir, Mapping, RealDisk, Volume, raise_open_files_limit};
-pub use error::{Context, Result, StorageError, unless_damaged, unless_disk_full};
-pub use folder::{Folder, NewFile, StoredShard, create_last_dir, remove_unneeded};
-pub use follower::{FollowError, Follower, Pins, Purpose};
-pub use live::{Log, LogSettings, Shortage};
+pub use directory::{DataDir, lock, publish_manifest, rename_durably};
+pub use disk::{Disk, DiskFile, LockedDir, Mapping, RealDisk, Volume, raise_open_files_limit};
+pub use error::{IoContext, Result, StorageError, unless_damaged, unless_disk_full};
+pub use follower::{FollowError, Follower, FollowerKind, Pins};
+pub use live::{Log, LogSettings, ReserveError};
 pub use manifest::{
-    FileKind, Generation, Lineage, Manifest, Mark, Position, Progress, Seal, SegmentFile,
-    ShardFiles, SnapshotFile,
+    FileKind, FrameBoundary, Generation, Lineage, LogPoint, Manifest, Position, SegmentFile,
+    ShardFiles, SnapshotFile, SyncProgress,
 };
-pub use pace::Pace;
-pub use resume::Resume;
-pub use salvage::{Salvage, Stretch};
-pub use segment::{Link, Provenance, Segment};
+pub use pace::ProgressReporter;
+pub use resume::ResumePlan;
+pub use salvage::{FrameRun, SalvageScan};
+pub use segment::{Segment, SegmentHeaders, SegmentLink};
 pub use segment_job::{Reclaim, SegmentDone, SegmentJob, SpaceReport};
-pub use source::{Access, OnRead, Source};
-pub use space::Space;
-pub use survey::{Survey, check_strays};
+pub use source::{Access, FileReader, OnRead};
+pub use space::DiskBudget;
+pub use storage_dir::{NewFile, StorageDir, StoredShard, create_last_dir, remove_unneeded};
+pub use survey::{LogScan, check_strays};
 pub use sync::{SyncDone, SyncJob, SyncPoint};
-pub use tail::{Ending, Limit, Tail, Verdict};
+pub use tail::{ReadEnd, ReadLimit, Tail, VisitResult};

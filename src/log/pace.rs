@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 const INTERVAL: Duration = Duration::from_secs(2);
 
 /// Threads at the same work share one, since any of them can be the last to finish.
-pub struct Pace {
+pub struct ProgressReporter {
     last: Mutex<Instant>,
 }
 
-impl Pace {
+impl ProgressReporter {
     pub fn start() -> Self {
         Self {
             last: Mutex::new(Instant::now()),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::frame::{self, HEADER_BYTES, Header, Kind, MAGIC, MAGIC_AT};
-use super::{Mark, Result, Seal, Segment, StorageError};
+use super::{FrameBoundary, LogPoint, Result, Segment, StorageError};
 use crate::record::RECORD_BYTES_MAX;
 
 /// How much of a segment a search holds at once.
@@ -13,7 +13,7 @@ const SEARCH_BYTES: u64 = 64 << 10;
 pub struct FrameReader<'s> {
     segment: &'s mut Segment,
     /// After the last batch that was returned.
-    pub place: Seal,
+    pub place: FrameBoundary,
     /// The highest witness among the frames so far.
     pub witness: u64,
     /// The offset of the frame that ended the walk, and what is wrong with it.
@@ -23,7 +23,7 @@ pub struct FrameReader<'s> {
 
 impl<'s> FrameReader<'s> {
     /// `place` is a frame boundary, with the mark that the log has there.
-    pub fn new(segment: &'s mut Segment, place: Seal) -> Self {
+    pub fn new(segment: &'s mut Segment, place: FrameBoundary) -> Self {
         Self {
             segment,
             place,
@@ -35,7 +35,7 @@ impl<'s> FrameReader<'s> {
 
     /// The next run of whole records, which may be empty, and the mark after it. `None` where the
     /// intact frames end.
-    pub fn next_batch(&mut self) -> Result<Option<(&[u8], Mark)>> {
+    pub fn next_batch(&mut self) -> Result<Option<(&[u8], LogPoint)>> {
         let Segment { listing, source } = &mut *self.segment;
         let limit = listing.seal.map_or(listing.len, |seal| seal.end);
         let (mut offset, mut checksum) = (self.place.end, self.place.last.checksum);
@@ -57,7 +57,7 @@ impl<'s> FrameReader<'s> {
             if header.kind != Kind::Padding {
                 let bytes = source.read(body.clone())?;
                 checksum = frame::extend_checksum(checksum, bytes);
-                if checksum != header.mark.checksum {
+                if checksum != header.point.checksum {
                     break "the checksum of the frame's records does not match";
                 }
                 if header.kind == Kind::Piece || !self.pieces.is_empty() {
@@ -68,15 +68,15 @@ impl<'s> FrameReader<'s> {
                 }
             }
             if header.kind == Kind::Records {
-                self.place = Seal {
+                self.place = FrameBoundary {
                     end: body.end,
-                    last: header.mark,
+                    last: header.point,
                 };
                 let records = match self.pieces.is_empty() {
                     true => source.read(body)?,
                     false => &self.pieces,
                 };
-                return Ok(Some((records, header.mark)));
+                return Ok(Some((records, header.point)));
             }
             offset = body.end;
         };

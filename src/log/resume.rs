@@ -6,12 +6,12 @@
 use std::path::PathBuf;
 
 use super::reader::FrameReader;
-use super::segment::{FRAMES_AT, Link, WritableSegment};
+use super::segment::{FRAMES_AT, SegmentLink, WritableSegment};
 use super::survey::Junk;
 use super::writer::{Writer, room_for};
 use super::{
-    Context, DataDir, FileKind, NewFile, Result, Seal, Segment, SegmentFile, StorageError,
-    StoredShard, Survey,
+    DataDir, FileKind, FrameBoundary, IoContext, LogScan, NewFile, Result, Segment, SegmentFile,
+    StorageError, StoredShard,
 };
 use crate::record;
 
@@ -20,10 +20,10 @@ use crate::record;
 const KEPT_FROM_ONE_IN: u64 = 4;
 
 #[derive(Default)]
-pub struct Resume {
+pub struct ResumePlan {
     kept: Vec<SegmentFile>,
     /// Where the kept segments end.
-    link: Link,
+    link: SegmentLink,
     /// The encoded records after that.
     carried: Vec<u8>,
     carried_from: Vec<PathBuf>,
@@ -33,14 +33,14 @@ pub struct Resume {
     torn: Vec<(PathBuf, u64, Vec<u8>)>,
 }
 
-impl Resume {
-    pub fn plan(log: StoredShard, survey: Survey) -> Result<Self> {
-        let last = survey.last().sequence;
-        let Survey {
+impl ResumePlan {
+    pub fn plan(log: StoredShard, scan: LogScan) -> Result<Self> {
+        let last = scan.last().sequence;
+        let LogScan {
             runs,
-            junk,
+            torn_ranges,
             witnessed,
-        } = survey;
+        } = scan;
         let link = runs.first().map(|run| run.previous).unwrap_or_default();
         let mut plan = Self {
             link,
@@ -73,7 +73,7 @@ impl Resume {
                 return Err(reader.damage());
             }
         }
-        for Junk { listing, range } in junk {
+        for Junk { listing, range } in torn_ranges {
             let mut source = Segment::open(log, listing)?.source;
             let bytes = source.read(range.clone())?.to_vec();
             plan.torn.push((source.path, range.start, bytes));
@@ -81,12 +81,12 @@ impl Resume {
         Ok(plan)
     }
 
-    fn keep(&mut self, listing: SegmentFile, seal: Seal) {
+    fn keep(&mut self, listing: SegmentFile, seal: FrameBoundary) {
         self.kept.push(SegmentFile {
             seal: Some(seal),
             ..listing
         });
-        self.link = Link {
+        self.link = SegmentLink {
             id: listing.id,
             seal,
         };

@@ -4,38 +4,40 @@ use std::collections::HashMap;
 
 use super::frame::{HEADER_BYTES, Kind};
 use super::reader::{FrameReader, find_header};
-use super::segment::{FRAMES_AT, OPENING_AT, Provenance};
+use super::segment::{FRAMES_AT, OPENING_AT, SegmentHeaders};
 use super::survey::newer_strays;
-use super::{FileKind, Mark, Result, Seal, Segment, SegmentFile, StoredShard, unless_damaged};
+use super::{
+    FileKind, FrameBoundary, LogPoint, Result, Segment, SegmentFile, StoredShard, unless_damaged,
+};
 
 /// How far to jump over what the disk cannot read.
 const UNREADABLE_STEP_BYTES: u64 = 64 << 10;
 
 /// Frames that follow each other in one file.
 #[derive(Clone, Copy)]
-pub struct Stretch {
+pub struct FrameRun {
     /// The id is that in the file's name, and the seal is where the stretch ends.
     file: SegmentFile,
     pub offset: u64,
     /// `None` if the frame before it is lost. The stretch is then unchecked, and is intact only if
     /// it can be read on from a mark that is known from elsewhere.
-    pub start: Option<Mark>,
-    pub end: Mark,
+    pub start: Option<LogPoint>,
+    pub end: LogPoint,
 }
 
-impl Stretch {
+impl FrameRun {
     pub fn open(&self, log: StoredShard) -> Result<Segment> {
         let path = log.path(FileKind::Segment, self.file.id);
         Ok(Segment {
             listing: self.file,
-            source: log.folder.open(path, 0, log.access)?,
+            source: log.storage_dir.open(path, 0, log.access)?,
         })
     }
 }
 
 #[derive(Default)]
-pub struct Salvage {
-    pub stretches: Vec<Stretch>,
+pub struct SalvageScan {
+    pub frame_runs: Vec<FrameRun>,
     /// The highest record that anything says was synced.
     pub witnessed: u64,
     /// The highest generation that a segment names.
@@ -50,9 +52,9 @@ struct Finding {
     shows_its_end: bool,
 }
 
-impl Salvage {
+impl SalvageScan {
     /// With `trusts_strays`, it also searches the segments that an old manifest would not list.
-    pub fn take(log: StoredShard, trusts_strays: bool) -> Result<Self> {
+    pub fn run(log: StoredShard, trusts_strays: bool) -> Result<Self> {
         let listed = &log.files.segments;
         let seals = listed.iter().filter_map(|listing| listing.seal);
         let mut salvage = Self {
@@ -87,13 +89,14 @@ impl Salvage {
     /// Also gives the salt of the segment that the file turned out to be.
     fn search(&mut self, log: StoredShard, id: u64) -> Result<Option<(u64, Finding)>> {
         let mut source = log
-            .folder
+            .storage_dir
             .open(log.path(FileKind::Segment, id), 0, log.access)?;
         let listed = &log.files.segments;
-        let provenance = unless_damaged(Provenance::read(&mut source))?.unwrap_or_default();
+        let provenance = unless_damaged(SegmentHeaders::read(&mut source))?.unwrap_or_default();
         let salt = match provenance.label {
             Some(label)
-                if (label.identity, label.shard) != (log.folder.identity, log.shard as u32) =>
+                if (label.identity, label.shard)
+                    != (log.storage_dir.identity, log.shard as u32) =>
             {
                 None
             }
@@ -120,12 +123,12 @@ impl Salvage {
         self.generation = self
             .generation
             .max(opening.map(|opening| opening.generation));
-        let found_before = self.stretches.len();
+        let found_before = self.frame_runs.len();
         let end = self.follow_frames(
             &mut segment,
             opening.map(|opening| opening.previous.seal.last),
         )?;
-        let is_used = self.stretches.len() > found_before;
+        let is_used = self.frame_runs.len() > found_before;
         let end = if is_used { end } else { OPENING_AT };
         // Junk before it would be a torn write, so any unused space shows that nothing is cut off.
         let last_bytes = len.saturating_sub(HEADER_BYTES as u64).max(end)..len;
@@ -145,10 +148,10 @@ impl Salvage {
     }
 
     /// Gives the offset after the last frame.
-    fn follow_frames(&mut self, segment: &mut Segment, mut start: Option<Mark>) -> Result<u64> {
+    fn follow_frames(&mut self, segment: &mut Segment, mut start: Option<LogPoint>) -> Result<u64> {
         let (mut offset, mut end) = (FRAMES_AT, FRAMES_AT);
         let listing = segment.listing;
-        let stretch = |offset, start, end: Seal| Stretch {
+        let frame_run = |offset, start, end: FrameBoundary| FrameRun {
             file: SegmentFile {
                 seal: Some(end),
                 ..listing
@@ -159,11 +162,11 @@ impl Salvage {
         };
         loop {
             if let Some(last) = start.take() {
-                let mut reader = FrameReader::new(segment, Seal { end: offset, last });
+                let mut reader = FrameReader::new(segment, FrameBoundary { end: offset, last });
                 while unless_damaged(reader.next_batch())?.flatten().is_some() {}
                 self.witnessed = self.witnessed.max(reader.witness);
-                self.stretches
-                    .push(stretch(offset, Some(last), reader.place));
+                self.frame_runs
+                    .push(frame_run(offset, Some(last), reader.place));
                 (offset, end) = (reader.place.end, reader.place.end);
             }
             // A record in pieces starts at the first header found, and ends with a records frame.
@@ -181,12 +184,12 @@ impl Salvage {
                 let first = *first.get_or_insert(at);
                 offset = at + HEADER_BYTES as u64 + u64::from(header.body_len);
                 if header.kind == Kind::Records {
-                    let place = Seal {
+                    let place = FrameBoundary {
                         end: offset.min(listing.len),
-                        last: header.mark,
+                        last: header.point,
                     };
-                    self.stretches.push(stretch(first, None, place));
-                    start = Some(header.mark);
+                    self.frame_runs.push(frame_run(first, None, place));
+                    start = Some(header.point);
                 }
             }
         }

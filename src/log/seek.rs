@@ -3,14 +3,14 @@
 use super::frame::{HEADER_BYTES, Kind};
 use super::reader::find_header;
 use super::segment::FRAMES_AT;
-use super::{Result, Seal, Segment, StorageError, StoredShard};
+use super::{FrameBoundary, Result, Segment, StorageError, StoredShard};
 
 /// Below this, reading on is quicker than another probe.
 const CLOSE_ENOUGH_BYTES: u64 = 128 << 10;
 
 /// A frame boundary shortly before the record after `sequence`, and the salt of its segment. That
 /// record must be synced.
-pub fn boundary_before(log: StoredShard, sequence: u64) -> Result<(u64, Seal)> {
+pub fn boundary_before(log: StoredShard, sequence: u64) -> Result<(u64, FrameBoundary)> {
     let mut found = None;
     for listing in log.files.segments_after(sequence) {
         let mut segment = Segment::open(log, *listing)?;
@@ -25,25 +25,29 @@ pub fn boundary_before(log: StoredShard, sequence: u64) -> Result<(u64, Seal)> {
     }
     let Some((mut segment, last)) = found else {
         let cause = format!("it lists no segment that goes on from record {sequence}");
-        return Err(StorageError::damaged(&log.folder.listing_path, 0, cause));
+        return Err(StorageError::damaged(
+            &log.storage_dir.listing_path,
+            0,
+            cause,
+        ));
     };
     let end = FRAMES_AT;
-    let place = bisect(&mut segment, Seal { end, last }, sequence)?;
+    let place = bisect(&mut segment, FrameBoundary { end, last }, sequence)?;
     Ok((segment.listing.salt, place))
 }
 
 /// A header is valid only in its own place, so a search can begin anywhere.
-fn bisect(segment: &mut Segment, mut best: Seal, sequence: u64) -> Result<Seal> {
+fn bisect(segment: &mut Segment, mut best: FrameBoundary, sequence: u64) -> Result<FrameBoundary> {
     let sealed_end = segment.listing.seal.map(|seal| seal.end);
     let (mut low, mut high) = (best.end, sealed_end.unwrap_or(segment.source.written_len));
     while low + CLOSE_ENOUGH_BYTES < high {
         let middle = low.midpoint(high);
         match find_header(segment, middle..high)? {
-            Some((offset, header)) if header.mark.sequence <= sequence => {
+            Some((offset, header)) if header.point.sequence <= sequence => {
                 low = offset + HEADER_BYTES as u64 + u64::from(header.body_len);
                 if header.kind == Kind::Records {
-                    let last = header.mark;
-                    best = Seal { end: low, last };
+                    let last = header.point;
+                    best = FrameBoundary { end: low, last };
                 }
             }
             _ => high = middle,

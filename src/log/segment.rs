@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use super::metadata::MetadataBlock;
 use super::reader::{FrameReader, highest_witness};
-use super::sealed::Sealed;
 use super::{
-    Context, File, FileKind, Folder, Mark, NewFile, Result, Seal, SegmentFile, Source,
-    StorageError, StoredShard,
+    DiskFile, FileKind, FileReader, FrameBoundary, IoContext, LogPoint, NewFile, Result,
+    SegmentFile, StorageDir, StorageError, StoredShard,
 };
 
 /// The label has a sector to itself, so no later write can tear it.
@@ -27,7 +27,7 @@ pub struct Label {
     pub salt: u64,
 }
 
-impl Sealed for Label {
+impl MetadataBlock for Label {
     const MAGIC: &[u8; 8] = b"RUVIOWAL";
     const NAME: &str = "segment";
 }
@@ -37,24 +37,24 @@ impl Sealed for Label {
 pub struct Opening {
     pub salt: u64,
     pub generation: u64,
-    pub previous: Link,
+    pub previous: SegmentLink,
     /// Its records up to this one are copies, which it got before a manifest listed it.
     pub copied_to: u64,
 }
 
-impl Sealed for Opening {
+impl MetadataBlock for Opening {
     const MAGIC: &[u8; 8] = b"RUVIOOPN";
     const NAME: &str = "segment opening";
 }
 
 /// Where a segment ended. The id is 0 before the first one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Link {
+pub struct SegmentLink {
     pub id: u64,
-    pub seal: Seal,
+    pub seal: FrameBoundary,
 }
 
-impl Link {
+impl SegmentLink {
     /// `None` unless the segment is sealed.
     pub fn after(listing: &SegmentFile) -> Option<Self> {
         let (id, seal) = (listing.id, listing.seal?);
@@ -62,29 +62,29 @@ impl Link {
     }
 
     /// For a segment that has none before it.
-    pub fn at(last: Mark) -> Self {
-        let seal = Seal { end: 0, last };
+    pub fn at(last: LogPoint) -> Self {
+        let seal = FrameBoundary { end: 0, last };
         Self { id: 0, seal }
     }
 }
 
 /// What a file says about itself, as far as that is intact.
 #[derive(Default)]
-pub struct Provenance {
+pub struct SegmentHeaders {
     pub label: Option<Label>,
     /// If only a damaged one.
     pub has_any_label: bool,
     pub opening: Option<Opening>,
 }
 
-impl Provenance {
-    pub fn read(source: &mut Source) -> Result<Self> {
+impl SegmentHeaders {
+    pub fn read(source: &mut FileReader) -> Result<Self> {
         let path = source.path.clone();
         let (label, opening) = source.read(0..FRAMES_AT)?.split_at(OPENING_AT as usize);
         Ok(Self {
-            label: Label::unseal(label, &path, 0).ok(),
+            label: Label::decode_block(label, &path, 0).ok(),
             has_any_label: label.iter().any(|byte| *byte != 0),
-            opening: Opening::unseal(opening, &path, OPENING_AT).ok(),
+            opening: Opening::decode_block(opening, &path, OPENING_AT).ok(),
         })
     }
 }
@@ -93,7 +93,7 @@ impl Provenance {
 #[derive(Clone)]
 pub struct WritableSegment {
     pub listing: SegmentFile,
-    pub file: Arc<dyn File>,
+    pub file: Arc<dyn DiskFile>,
     pub path: Arc<PathBuf>,
     /// The end of the zeros that were last written ahead of the log.
     zeroed_to: Arc<AtomicU64>,
@@ -101,7 +101,7 @@ pub struct WritableSegment {
 
 impl WritableSegment {
     /// It takes new records only once the `NewFile` is in the manifest.
-    pub fn create(dir: &Folder, shard: usize, len: u64) -> Result<(Self, NewFile)> {
+    pub fn create(dir: &StorageDir, shard: usize, len: u64) -> Result<(Self, NewFile)> {
         let (mut segment, new) = Self::create_growing(dir, shard)?;
         new.file.allocate(len).trying_to("allocate", &new.path)?;
         segment.listing.len = len;
@@ -109,7 +109,7 @@ impl WritableSegment {
     }
 
     /// One that has no space reserved, and no limit.
-    pub fn create_growing(dir: &Folder, shard: usize) -> Result<(Self, NewFile)> {
+    pub fn create_growing(dir: &StorageDir, shard: usize) -> Result<(Self, NewFile)> {
         let new = dir.create(shard)?;
         let (id, salt) = (new.id, dir.new_salt());
         new.write_at(
@@ -120,7 +120,7 @@ impl WritableSegment {
                 id,
                 salt,
             }
-            .seal(),
+            .encode_block(),
         )?;
         let listing = SegmentFile {
             id,
@@ -171,7 +171,7 @@ impl WritableSegment {
 #[derive(Clone)]
 pub struct Segment {
     pub listing: SegmentFile,
-    pub source: Source,
+    pub source: FileReader,
 }
 
 impl Segment {
@@ -195,13 +195,13 @@ impl Segment {
         Ok(Self { listing, source })
     }
 
-    fn open_labelled(log: StoredShard, id: u64, len: u64) -> Result<(Source, Label)> {
+    fn open_labelled(log: StoredShard, id: u64, len: u64) -> Result<(FileReader, Label)> {
         let path = log.path(FileKind::Segment, id);
         let mut source = log
-            .folder
+            .storage_dir
             .open(path.clone(), len.max(FRAMES_AT), log.access)?;
-        let label = Label::unseal(source.read(0..OPENING_AT)?, &path, 0)?;
-        if label.identity != log.folder.identity {
+        let label = Label::decode_block(source.read(0..OPENING_AT)?, &path, 0)?;
+        if label.identity != log.storage_dir.identity {
             return Err(source.damaged(0, "it belongs to another data directory"));
         }
         if (label.shard as usize, label.id) != (log.shard, id) {
@@ -223,7 +223,7 @@ impl Segment {
         if seal.is_none() && witnessed == 0 {
             return Ok(());
         }
-        let start = Seal {
+        let start = FrameBoundary {
             end: FRAMES_AT,
             last: self.previous()?.seal.last,
         };
@@ -237,7 +237,7 @@ impl Segment {
     }
 
     /// Where the log stood before a segment that has been used.
-    pub fn previous(&mut self) -> Result<Link> {
+    pub fn previous(&mut self) -> Result<SegmentLink> {
         match self.opening()? {
             Some(opening) => Ok(opening.previous),
             None => Err(self.source.damaged(OPENING_AT, "it has no valid opening")),
@@ -246,7 +246,7 @@ impl Segment {
 
     /// `None` if the segment has not been used, or if that write was torn or damaged.
     pub fn opening(&mut self) -> Result<Option<Opening>> {
-        let opening = Provenance::read(&mut self.source)?.opening;
+        let opening = SegmentHeaders::read(&mut self.source)?.opening;
         Ok(opening.filter(|opening| opening.salt == self.listing.salt))
     }
 }

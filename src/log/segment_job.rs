@@ -10,7 +10,7 @@ use super::segment::WritableSegment;
 use super::space::ReserveSizes;
 use super::supply::LogState;
 use super::writer::Writer;
-use super::{DataDir, FileKind, NewFile, Result, Resume, StorageError, unless_disk_full};
+use super::{DataDir, FileKind, NewFile, Result, ResumePlan, StorageError, unless_disk_full};
 
 /// The smallest segment is this part of the usual one.
 const SMALL_SEGMENT_ONE_IN: u64 = 16;
@@ -31,12 +31,12 @@ pub struct SpaceReport {
     /// How much more log this shard can count on, once all history is dropped.
     pub free_bytes: u64,
     /// The size of the ended segments that a checkpoint would turn into history.
-    pub foldable_bytes: u64,
+    pub compactable_bytes: u64,
 }
 
 pub(super) enum Stock {
     /// The log has not been writable since recovery.
-    Recovered(Box<Resume>),
+    Recovered(Box<ResumePlan>),
     /// The segment after the one being written.
     Spare(Option<WritableSegment>),
 }
@@ -127,7 +127,7 @@ impl SegmentJob {
                     .and(checked)
                     .and_then(|()| self.measure())
                     .err();
-                self.outcome.space_report.foldable_bytes = self.foldable_bytes();
+                self.outcome.space_report.compactable_bytes = self.compactable_bytes();
             }
         }
         SegmentDone {
@@ -159,7 +159,9 @@ impl SegmentJob {
         let covered = self.allocate(0, || Ok(()));
         if covered.as_ref().is_err_and(StorageError::is_disk_full) && !self.is_resuming() {
             let sizes = self.reserve_sizes(0);
-            self.dir.space().refill(&self.dir, self.shard, sizes)?;
+            self.dir
+                .disk_budget()
+                .refill(&self.dir, self.shard, sizes)?;
         }
         covered
     }
@@ -212,7 +214,7 @@ impl SegmentJob {
     /// this segment and the earlier ones can add to the next snapshot.
     fn allocate<T>(&self, len: u64, create: impl FnOnce() -> Result<T>) -> Result<T> {
         let sizes = self.reserve_sizes(self.task.log.allocated_bytes + len);
-        let space = self.dir.space();
+        let space = self.dir.disk_budget();
         space.allocate(&self.dir, self.shard, sizes, len, create)
     }
 
@@ -231,7 +233,7 @@ impl SegmentJob {
             // free the volume from any state.
             let is_flush = self.task.deletion.is_some_and(|deletion| deletion.is_flush);
             let kept_bytes = if is_flush { 0 } else { *lens.end() };
-            let space = dir.space();
+            let space = dir.disk_budget();
             let made = space.allocate_for_deletions(&dir, shard, lens, kept_bytes, create);
             if let Some(made) = unless_disk_full(made)? {
                 self.outcome.covers_growth = false;
@@ -241,7 +243,7 @@ impl SegmentJob {
         if self.outcome.covers_growth {
             return Ok(());
         }
-        dir.space().refill(&dir, shard, self.reserve_sizes(0))
+        dir.disk_budget().refill(&dir, shard, self.reserve_sizes(0))
     }
 
     /// Lists a new segment, as the spare or as the first one after recovery.
@@ -326,12 +328,12 @@ impl SegmentJob {
         Ok((self.dir.volume()?.usable_bytes() + history) / 2)
     }
 
-    fn foldable_bytes(&self) -> u64 {
+    fn compactable_bytes(&self) -> u64 {
         let writer = self.outcome.writer.as_ref().map(|writer| writer.segment());
         let open = writer.or(self.task.log.open_segment.as_ref());
         let manifest = self.dir.manifest();
         let files = &manifest.shards[self.shard];
-        let unfolded = files.segments_after(files.folded_through());
+        let unfolded = files.segments_after(files.compacted_through());
         let ended = unfolded.take_while(|it| open.is_some_and(|open| it.id != open.listing.id));
         ended.map(|listing| listing.len).sum()
     }

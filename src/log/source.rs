@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
-use super::{Context, File, Mapping, Result, StorageError};
+use super::{DiskFile, IoContext, Mapping, Result, StorageError};
 
 /// It reads ever more at once, so that a look at a header or a few new frames stays cheap.
 const READ_AHEAD_BYTES: RangeInclusive<u64> = 4 << 10..=256 << 10;
@@ -23,7 +23,7 @@ pub enum Access {
 }
 
 #[derive(Clone)]
-pub struct Source {
+pub struct FileReader {
     pub path: PathBuf,
     pub len: u64,
     /// Only zeros follow this offset.
@@ -35,17 +35,17 @@ pub struct Source {
 enum Bytes {
     Mapped(Mapping),
     Buffered {
-        file: Arc<dyn File>,
+        file: Arc<dyn DiskFile>,
         buffer: Vec<u8>,
         buffer_at: u64,
         on_read: Option<OnRead>,
     },
 }
 
-impl Source {
+impl FileReader {
     /// The file should have at least `len_min` bytes.
     pub fn new(
-        file: Arc<dyn File>,
+        file: Arc<dyn DiskFile>,
         path: PathBuf,
         len_min: u64,
         access: Access,

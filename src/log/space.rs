@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::layout::{DELETION_RESERVE, SNAPSHOT_RESERVE};
-use super::{Context, Disk, File, Folder, NewFile, Result, Volume};
+use super::{Disk, DiskFile, IoContext, NewFile, Result, StorageDir, Volume};
 
 /// Writes that add data leave this much of the volume free, for the rest of the machine.
 const HEADROOM_BYTES_MAX: u64 = 64 << 20;
@@ -36,7 +36,7 @@ pub struct ReserveSizes {
 }
 
 /// The reserves of all shards, and what the shards tell each other about the volume that they share.
-pub struct Space {
+pub struct DiskBudget {
     /// One lock covers all shards, so that no two count on the same free bytes.
     reserves: Mutex<Vec<Reserves>>,
     /// For each shard, whether a checkpoint of it is running or would free space.
@@ -58,7 +58,7 @@ struct Reserves {
 
 struct Reserve {
     path: PathBuf,
-    file: Option<Arc<dyn File>>,
+    file: Option<Arc<dyn DiskFile>>,
     len: u64,
 }
 
@@ -145,11 +145,11 @@ impl Reserve {
     }
 }
 
-impl Space {
-    pub fn new(folder: &Folder, shards: usize) -> Self {
+impl DiskBudget {
+    pub fn new(storage_dir: &StorageDir, shards: usize) -> Self {
         let reserves = (0..shards).map(|shard| Reserves {
-            snapshot: Reserve::at(folder.shard_dir(shard).join(SNAPSHOT_RESERVE)),
-            deletion: Reserve::at(folder.shard_dir(shard).join(DELETION_RESERVE)),
+            snapshot: Reserve::at(storage_dir.shard_dir(shard).join(SNAPSHOT_RESERVE)),
+            deletion: Reserve::at(storage_dir.shard_dir(shard).join(DELETION_RESERVE)),
             sizes: ReserveSizes::default(),
             reservation: Weak::new(),
         });
@@ -169,7 +169,7 @@ impl Space {
     /// It fails with a full disk, and takes nothing, unless the volume has room for all of that.
     pub fn allocate<T>(
         &self,
-        folder: &Folder,
+        storage_dir: &StorageDir,
         shard: usize,
         sizes: ReserveSizes,
         len: u64,
@@ -190,23 +190,23 @@ impl Space {
         }
         let held = reserves.held_bytes();
         let needed = (snapshot_bytes + sizes.deletion_bytes + len).saturating_sub(held);
-        if needed > 0 && needed + owed_to_others > folder.volume()?.usable_bytes() {
-            return disk_full(&folder.root);
+        if needed > 0 && needed + owed_to_others > storage_dir.volume()?.usable_bytes() {
+            return disk_full(&storage_dir.root);
         }
-        reserves.resize(&*folder.disk, snapshot_bytes, sizes.deletion_bytes)?;
+        reserves.resize(&*storage_dir.disk, snapshot_bytes, sizes.deletion_bytes)?;
         reserves.sizes = sizes;
         create()
     }
 
     /// Gets a shard on a full volume as near to `sizes` as it can, with the headroom too. Deletions
     /// come first, unless the next snapshot is small: then the checkpoint that frees the rest does.
-    pub fn refill(&self, folder: &Folder, shard: usize, sizes: ReserveSizes) -> Result {
+    pub fn refill(&self, storage_dir: &StorageDir, shard: usize, sizes: ReserveSizes) -> Result {
         let mut all = self.reserves();
         let reserves = &mut all[shard];
         let held = reserves.held_bytes();
         reserves.sizes = sizes;
         // A little stays free, for small files.
-        let available = folder.volume()?.available_bytes;
+        let available = storage_dir.volume()?.available_bytes;
         let total = held + available - (available / 8).min(sizes.deletion_bytes / 16);
         let wanted = reserves.bytes_to_reserve(sizes);
         let left_by_deletions = total.saturating_sub(sizes.deletion_bytes);
@@ -216,7 +216,7 @@ impl Space {
             wanted.min(left_by_deletions.max(reserves.snapshot.len))
         };
         let deletion_bytes = sizes.deletion_bytes.min(total - snapshot_bytes);
-        reserves.resize(&*folder.disk, snapshot_bytes, deletion_bytes)
+        reserves.resize(&*storage_dir.disk, snapshot_bytes, deletion_bytes)
     }
 
     /// Runs `create` with one of `lens`, which comes out of the volume's headroom or the deletion
@@ -224,7 +224,7 @@ impl Space {
     /// the next deletion finds room too.
     pub fn allocate_for_deletions<T>(
         &self,
-        folder: &Folder,
+        storage_dir: &StorageDir,
         shard: usize,
         lens: RangeInclusive<u64>,
         kept_bytes: u64,
@@ -232,14 +232,14 @@ impl Space {
     ) -> Result<T> {
         let mut all = self.reserves();
         let reserve = &mut all[shard].deletion;
-        let available = folder.volume()?.available_bytes;
+        let available = storage_dir.volume()?.available_bytes;
         let total = (available + reserve.len).saturating_sub(kept_bytes);
         let (len_min, len_max) = lens.into_inner();
         if len_min > total {
-            return disk_full(&folder.root);
+            return disk_full(&storage_dir.root);
         }
         let len = len_max.min(total / 2).max(len_min);
-        reserve.resize(&*folder.disk, reserve.len.saturating_sub(len))?;
+        reserve.resize(&*storage_dir.disk, reserve.len.saturating_sub(len))?;
         create(len)
     }
 
@@ -247,17 +247,20 @@ impl Space {
     /// and then takes back what it can, before another program does.
     pub fn with_released(
         &self,
-        folder: &Folder,
+        storage_dir: &StorageDir,
         shard: usize,
         bytes: u64,
         replace: impl FnOnce() -> Result,
     ) -> Result {
         let reserve = &mut self.reserves()[shard].deletion;
         let len = reserve.len;
-        reserve.resize(&*folder.disk, len.saturating_sub(bytes))?;
+        reserve.resize(&*storage_dir.disk, len.saturating_sub(bytes))?;
         let replaced = replace();
-        let restored = folder.volume().and_then(|volume| {
-            reserve.resize(&*folder.disk, len.min(reserve.len + volume.available_bytes))
+        let restored = storage_dir.volume().and_then(|volume| {
+            reserve.resize(
+                &*storage_dir.disk,
+                len.min(reserve.len + volume.available_bytes),
+            )
         });
         if let Err(error) = restored {
             // The file is replaced all the same, and the next segment job refills the reserve.
@@ -267,14 +270,14 @@ impl Space {
     }
 
     /// Turns the snapshot reserve into a file for a snapshot, whose writer must cut it to length.
-    pub fn create_snapshot(&self, folder: &Folder, shard: usize) -> Result<NewFile> {
+    pub fn create_snapshot(&self, storage_dir: &StorageDir, shard: usize) -> Result<NewFile> {
         let reserves = &mut self.reserves()[shard];
         reserves.snapshot.forget_if_deleted()?;
         let Some(file) = reserves.snapshot.file.clone() else {
-            return folder.create(shard);
+            return storage_dir.create(shard);
         };
         let reservation = Arc::new(reserves.snapshot.len);
-        let new = folder.adopt(shard, &reserves.snapshot.path, file, reservation.clone())?;
+        let new = storage_dir.adopt(shard, &reserves.snapshot.path, file, reservation.clone())?;
         reserves.reservation = Arc::downgrade(&reservation);
         reserves.snapshot.file = None;
         reserves.snapshot.len = 0;

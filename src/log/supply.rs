@@ -9,8 +9,8 @@ use super::segment::{FRAMES_AT, WritableSegment};
 use super::segment_job::{Deletion, Stock, Task};
 use super::writer::Writer;
 use super::{
-    DataDir, LogSettings, Progress, Result, Resume, SegmentDone, SegmentJob, SpaceReport,
-    StorageError,
+    DataDir, LogSettings, Result, ResumePlan, SegmentDone, SegmentJob, SpaceReport, StorageError,
+    SyncProgress,
 };
 use crate::record::RecordKind;
 
@@ -21,7 +21,7 @@ const UPKEEP_MS: u64 = 500;
 
 /// What a job needs to know of the running log.
 pub struct LogState {
-    pub progress: Progress,
+    pub progress: SyncProgress,
     pub open_segment: Option<WritableSegment>,
     /// How much can be appended to the open segment and the spare.
     pub allocated_bytes: u64,
@@ -67,14 +67,14 @@ impl Supply {
         dir: Arc<DataDir>,
         shard: usize,
         settings: LogSettings,
-        resume: Resume,
+        resume: ResumePlan,
         snapshot_bytes: u64,
     ) -> Result<(Self, Option<Writer>)> {
         dir.remove_strays(shard)?;
         // Their space is what lets the server start on a volume that has filled up meanwhile.
-        dir.space().remove_reserves(&*dir.disk, shard)?;
+        dir.disk_budget().remove_reserves(&*dir.disk, shard)?;
         let mut supply = Self {
-            checkpoints_seen: dir.space().checkpoint_count(),
+            checkpoints_seen: dir.disk_budget().checkpoint_count(),
             dir,
             shard,
             settings,
@@ -93,7 +93,7 @@ impl Supply {
             synced_at_last_job: 0,
         };
         let state = LogState {
-            progress: Progress::default(),
+            progress: SyncProgress::default(),
             open_segment: None,
             allocated_bytes: 0,
             snapshot_bytes,
@@ -136,7 +136,7 @@ impl Supply {
     /// Whether a job has looked after the space since the last checkpoint of any shard.
     #[inline]
     pub fn is_up_to_date(&self) -> bool {
-        self.dir.space().checkpoint_count() == self.checkpoints_seen
+        self.dir.disk_budget().checkpoint_count() == self.checkpoints_seen
     }
 
     pub fn is_failing(&self) -> bool {
@@ -153,7 +153,7 @@ impl Supply {
 
     /// Why the last job failed, unless it lacked space that is about to be freed.
     pub fn lasting_failure(&self) -> Option<&StorageError> {
-        let space = self.dir.space();
+        let space = self.dir.disk_budget();
         let may_pass = |error: &StorageError| {
             error.is_disk_full()
                 && (self.is_awaiting_space || space.can_any_shard_free() || !self.is_up_to_date())
@@ -228,7 +228,7 @@ impl Supply {
             spare: self.spare().cloned(),
             witness_min: std::mem::replace(&mut self.synced_at_last_job, synced),
             reclaim: (now_ms >= self.awaits_space_until_ms).then_some(self.settings.reclaim),
-            checkpoints_seen: self.dir.space().checkpoint_count(),
+            checkpoints_seen: self.dir.disk_budget().checkpoint_count(),
             log,
         };
         self.has_job_out = true;
@@ -258,7 +258,7 @@ impl Supply {
         // A job that was not allowed to drop history has not shown that there is no room.
         self.is_awaiting_space = now_ms < self.awaits_space_until_ms || task.reclaim.is_none();
         if self.is_short() != was_short {
-            self.dir.space().count_short_shard(!was_short);
+            self.dir.disk_budget().count_short_shard(!was_short);
         }
         match outcome.removal {
             Some(error) => Err(error),
@@ -283,7 +283,7 @@ impl Supply {
 
     /// Records how far the log has got, and gives the spare's space back. The reserves stay, so
     /// that the next start has room although another program has filled the volume.
-    pub fn close(self, progress: &Progress) -> Result {
+    pub fn close(self, progress: &SyncProgress) -> Result {
         let Some(Stock::Spare(spare)) = self.stock else {
             return Ok(());
         };

@@ -3,19 +3,22 @@
 use std::ops::Range;
 
 use super::reader::{FrameReader, find_junk, highest_in_headers, highest_witness};
-use super::segment::{FRAMES_AT, Link, OPENING_AT};
-use super::{FileKind, Mark, Pace, Result, Seal, Segment, SegmentFile, StorageError, StoredShard};
+use super::segment::{FRAMES_AT, OPENING_AT, SegmentLink};
+use super::{
+    FileKind, FrameBoundary, LogPoint, ProgressReporter, Result, Segment, SegmentFile,
+    StorageError, StoredShard,
+};
 
 /// The intact frames of one segment.
 pub struct Run {
     pub listing: SegmentFile,
-    pub previous: Link,
-    pub end: Seal,
+    pub previous: SegmentLink,
+    pub end: FrameBoundary,
 }
 
 impl Run {
-    pub fn start(&self) -> Seal {
-        Seal {
+    pub fn start(&self) -> FrameBoundary {
+        FrameBoundary {
             end: FRAMES_AT,
             last: self.previous.seal.last,
         }
@@ -29,16 +32,16 @@ pub struct Junk {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct LogScan {
     /// The log: each run goes on where the one before it ended.
     pub runs: Vec<Run>,
-    pub junk: Vec<Junk>,
+    pub torn_ranges: Vec<Junk>,
     /// The highest record that anything says was synced.
     pub witnessed: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Ending {
+enum TailState {
     /// A clean stop, a kill, or a power cut that took whole writes.
     Clean,
     /// A write was under way. Intact frames may lie beyond it, since unsynced pages reach the disk
@@ -48,66 +51,71 @@ enum Ending {
     Corrupt,
 }
 
-fn judge(last_intact: u64, witnessed: u64, has_junk: bool) -> Ending {
+fn judge(last_intact: u64, witnessed: u64, has_junk: bool) -> TailState {
     match (witnessed > last_intact, has_junk) {
-        (true, _) => Ending::Corrupt,
-        (false, true) => Ending::Torn,
-        (false, false) => Ending::Clean,
+        (true, _) => TailState::Corrupt,
+        (false, true) => TailState::Torn,
+        (false, false) => TailState::Clean,
     }
 }
 
-impl Survey {
-    pub fn take(log: StoredShard) -> Result<Self> {
-        let mut survey = Self::default();
-        let fault = survey.walk(log)?;
-        survey.conclude(fault)
+impl LogScan {
+    pub fn run(log: StoredShard) -> Result<Self> {
+        let mut scan = Self::default();
+        let fault = scan.walk(log)?;
+        scan.conclude(fault)
     }
 
     /// The same, although a server may be writing. What looks torn or corrupt then is a write that
     /// came between two of our reads, and a second look gets further.
-    pub fn take_beside_server(log: StoredShard) -> Result<Self> {
-        let mut survey = Self::default();
-        let mut fault = survey.walk(log)?;
-        if survey.ending() != Ending::Clean {
-            let (intact, witnessed) = (survey.last().sequence, survey.witnessed);
-            survey.runs.retain(|run| run.listing.seal.is_some());
-            survey.junk.clear();
-            fault = survey.walk(log)?;
-            survey.witnessed = witnessed;
-            if survey.last().sequence > intact {
-                survey.junk.clear();
+    pub fn run_beside_server(log: StoredShard) -> Result<Self> {
+        let mut scan = Self::default();
+        let mut fault = scan.walk(log)?;
+        if scan.ending() != TailState::Clean {
+            let (intact, witnessed) = (scan.last().sequence, scan.witnessed);
+            scan.runs.retain(|run| run.listing.seal.is_some());
+            scan.torn_ranges.clear();
+            fault = scan.walk(log)?;
+            scan.witnessed = witnessed;
+            if scan.last().sequence > intact {
+                scan.torn_ranges.clear();
             }
         }
-        survey.conclude(fault)
+        scan.conclude(fault)
     }
 
-    pub fn last(&self) -> Mark {
+    pub fn last(&self) -> LogPoint {
         self.runs.last().map(|run| run.end.last).unwrap_or_default()
     }
 
-    fn ending(&self) -> Ending {
-        judge(self.last().sequence, self.witnessed, !self.junk.is_empty())
+    fn ending(&self) -> TailState {
+        judge(
+            self.last().sequence,
+            self.witnessed,
+            !self.torn_ranges.is_empty(),
+        )
     }
 
     fn conclude(self, fault: StorageError) -> Result<Self> {
         match self.ending() {
-            Ending::Corrupt => Err(fault.despite_witness(self.witnessed)),
-            Ending::Clean | Ending::Torn => Ok(self),
+            TailState::Corrupt => Err(fault.despite_witness(self.witnessed)),
+            TailState::Clean | TailState::Torn => Ok(self),
         }
     }
 
     /// Goes on after the runs so far, and gives what to blame if the log ends too early.
     fn walk(&mut self, log: StoredShard) -> Result<StorageError> {
         self.witnessed = self.witnessed.max(log.files.synced);
-        let mut fault = StorageError::damaged(&log.folder.listing_path, 0, "it lists no segment");
+        let mut fault =
+            StorageError::damaged(&log.storage_dir.listing_path, 0, "it lists no segment");
         let listings = log.files.segments.iter().copied().enumerate();
         let first = self.runs.len();
-        let (pace, count) = (Pace::start(), log.files.segments.len() as u64);
+        let (pace, count) = (ProgressReporter::start(), log.files.segments.len() as u64);
         for (index, listing) in listings.skip(first) {
             pace.tell(log.shard, "checking the log", index as u64, count);
             let mut segment = Segment::open(log, listing)?;
             let opening = segment.opening()?;
-            let expected = self.runs.last().map(|run| Link {
+            let expected = self.runs.last().map(|run| SegmentLink {
                 id: run.listing.id,
                 seal: run.end,
             });
@@ -121,7 +129,7 @@ impl Survey {
                 if listing.seal.is_some() {
                     return Err(unlinked);
                 }
-                let is_first_junk = self.junk.is_empty();
+                let is_first_junk = self.torn_ranges.is_empty();
                 let has_junk = self.search_tail(&mut segment, OPENING_AT)?;
                 if index == first || (has_junk && is_first_junk && opening.is_none()) {
                     fault = unlinked;
@@ -131,7 +139,7 @@ impl Survey {
             let mut run = Run {
                 listing,
                 previous,
-                end: Seal::default(),
+                end: FrameBoundary::default(),
             };
             let mut reader = FrameReader::new(&mut segment, run.start());
             while reader.next_batch()?.is_some() {}
@@ -155,7 +163,7 @@ impl Survey {
         };
         self.witnessed = self.witnessed.max(highest_witness(segment, start)?);
         let listing = segment.listing;
-        self.junk.push(Junk { listing, range });
+        self.torn_ranges.push(Junk { listing, range });
         Ok(true)
     }
 }
@@ -170,7 +178,7 @@ pub fn check_strays(log: StoredShard, last: u64) -> Result {
             // A full copy from another history had made it, and it has no room for a record.
             Err(_)
                 if log
-                    .folder
+                    .storage_dir
                     .open(log.path(FileKind::Segment, id), 0, log.access)?
                     .len
                     <= FRAMES_AT =>
@@ -184,9 +192,9 @@ pub fn check_strays(log: StoredShard, last: u64) -> Result {
             .opening()?
             .map_or(u64::MAX, |opening| opening.copied_to);
         let proven = highest_in_headers(&mut segment, OPENING_AT, |header| {
-            let is_new = header.mark.sequence > copied_to;
+            let is_new = header.point.sequence > copied_to;
             if is_new {
-                header.mark.sequence
+                header.point.sequence
             } else {
                 header.witness
             }
@@ -196,7 +204,11 @@ pub fn check_strays(log: StoredShard, last: u64) -> Result {
                 "it is older than the log: it does not list {}",
                 segment.source.path.display()
             );
-            return Err(StorageError::damaged(&log.folder.listing_path, 0, cause));
+            return Err(StorageError::damaged(
+                &log.storage_dir.listing_path,
+                0,
+                cause,
+            ));
         }
     }
     Ok(())
@@ -216,12 +228,12 @@ mod tests {
     #[test]
     fn only_a_witness_past_the_damage_makes_it_corruption() {
         for (witnessed, has_junk, ending) in [
-            (9, false, Ending::Clean),
-            (10, false, Ending::Clean),
-            (9, true, Ending::Torn),
-            (10, true, Ending::Torn),
-            (11, false, Ending::Corrupt),
-            (11, true, Ending::Corrupt),
+            (9, false, TailState::Clean),
+            (10, false, TailState::Clean),
+            (9, true, TailState::Torn),
+            (10, true, TailState::Torn),
+            (11, false, TailState::Corrupt),
+            (11, true, TailState::Corrupt),
         ] {
             assert_eq!(judge(10, witnessed, has_junk), ending);
         }

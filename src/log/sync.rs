@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::segment::WritableSegment;
 use super::writer::Write;
-use super::{Context, Position, Result};
+use super::{IoContext, Position, Result};
 
 /// For larger writes, zeroing ahead costs more than it saves.
 pub(super) const SMALL_WRITE_BYTES: usize = 16 << 10;
@@ -20,7 +20,7 @@ pub struct SyncPoint {
 impl SyncPoint {
     #[inline]
     pub fn sequence(&self) -> u64 {
-        self.position.mark.sequence
+        self.position.point.sequence
     }
 }
 

@@ -5,24 +5,24 @@ use std::path::Path;
 use super::frame::extend_checksum;
 use super::reader::{FrameReader, highest_witness};
 use super::seek::boundary_before;
-use super::segment::{FRAMES_AT, Link, OPENING_AT};
-use super::{Mark, Position, Result, Seal, Segment, StorageError, StoredShard};
+use super::segment::{FRAMES_AT, OPENING_AT, SegmentLink};
+use super::{FrameBoundary, LogPoint, Position, Result, Segment, StorageError, StoredShard};
 use crate::record::{Record, encoded_records};
 
 /// What a visitor makes of a record. A fault completes "record 7 has ...", and is reported as
 /// damage at the record's place.
-pub type Verdict<E = StorageError> = std::result::Result<std::result::Result<(), String>, E>;
+pub type VisitResult<E = StorageError> = std::result::Result<std::result::Result<(), String>, E>;
 
 /// Where reading stops.
 #[derive(Clone, Copy)]
-pub struct Limit {
+pub struct ReadLimit {
     /// The last record to read.
     pub sequence: u64,
     /// It also stops at the end of the frame that takes `Tail::bytes_read` to this.
     pub bytes_read: u64,
 }
 
-impl Limit {
+impl ReadLimit {
     pub const NONE: Self = Self::through(u64::MAX);
 
     pub const fn through(sequence: u64) -> Self {
@@ -33,7 +33,7 @@ impl Limit {
     }
 }
 
-pub enum Ending {
+pub enum ReadEnd {
     AtLimit,
     /// The intact frames end. The error is what to blame if they should not have.
     NoMore(StorageError),
@@ -47,7 +47,7 @@ pub struct Tail {
     pub position: Position,
     pub bytes_read: u64,
     /// The salt of the segment in hand, and a frame boundary in it at or before `position`.
-    bookmark: Option<(u64, Seal)>,
+    bookmark: Option<(u64, FrameBoundary)>,
     /// Whether the log has been seen to pass through `position`.
     is_confirmed: bool,
 }
@@ -58,35 +58,37 @@ impl Tail {
             position,
             bytes_read: 0,
             bookmark: None,
-            is_confirmed: position.mark.sequence == 0,
+            is_confirmed: position.point.sequence == 0,
         }
     }
 
     /// One that stands at record `sequence` or shortly before. The next record must be synced.
     pub fn near(log: StoredShard, sequence: u64) -> Result<Self> {
         let (salt, place) = boundary_before(log, sequence)?;
-        let (mark, time_micros) = (place.last, 0);
+        let (point, time_micros) = (place.last, 0);
         Ok(Self {
             bookmark: Some((salt, place)),
-            ..Self::after(Position { mark, time_micros })
+            ..Self::after(Position { point, time_micros })
         })
     }
 
     pub fn sequence(&self) -> u64 {
-        self.position.mark.sequence
+        self.position.point.sequence
     }
 
     /// Visits the records up to `last`, all of which must be there.
     pub fn read_to<E: From<StorageError>>(
         &mut self,
         log: StoredShard,
-        last: Mark,
-        visit: impl FnMut(Record) -> Verdict<E>,
+        last: LogPoint,
+        visit: impl FnMut(Record) -> VisitResult<E>,
     ) -> std::result::Result<(), E> {
-        match self.read(log, Limit::through(last.sequence), visit)? {
-            Ending::AtLimit if self.position.mark == last => Ok(()),
-            Ending::AtLimit => Err(at_odds(&log.folder.listing_path, 0, last.sequence).into()),
-            Ending::NoMore(fault) | Ending::Diverged(fault) => Err(fault.into()),
+        match self.read(log, ReadLimit::through(last.sequence), visit)? {
+            ReadEnd::AtLimit if self.position.point == last => Ok(()),
+            ReadEnd::AtLimit => {
+                Err(at_odds(&log.storage_dir.listing_path, 0, last.sequence).into())
+            }
+            ReadEnd::NoMore(fault) | ReadEnd::Diverged(fault) => Err(fault.into()),
         }
     }
 
@@ -95,12 +97,12 @@ impl Tail {
     pub fn read_all<E: From<StorageError>>(
         &mut self,
         log: StoredShard,
-        limit: Limit,
-        mut visit: impl FnMut(Record) -> Verdict<E>,
-    ) -> std::result::Result<Ending, E> {
+        limit: ReadLimit,
+        mut visit: impl FnMut(Record) -> VisitResult<E>,
+    ) -> std::result::Result<ReadEnd, E> {
         let mut ending = self.read(log, limit, &mut visit)?;
         let mut witnessed = log.files.synced;
-        if let Ending::NoMore(_) = ending {
+        if let ReadEnd::NoMore(_) = ending {
             witnessed = witnessed.max(self.highest_witness_ahead(log)?);
             // What a witness vouches for was written before it, so a second look must find that.
             if witnessed > self.sequence() {
@@ -108,10 +110,10 @@ impl Tail {
             }
         }
         match ending {
-            Ending::NoMore(fault) if witnessed > self.sequence() => {
+            ReadEnd::NoMore(fault) if witnessed > self.sequence() => {
                 Err(fault.despite_witness(witnessed).into())
             }
-            Ending::NoMore(fault) if !self.is_confirmed => Ok(Ending::Diverged(fault)),
+            ReadEnd::NoMore(fault) if !self.is_confirmed => Ok(ReadEnd::Diverged(fault)),
             ending => Ok(ending),
         }
     }
@@ -138,19 +140,19 @@ impl Tail {
     pub fn read<E: From<StorageError>>(
         &mut self,
         log: StoredShard,
-        limit: Limit,
-        mut visit: impl FnMut(Record) -> Verdict<E>,
-    ) -> std::result::Result<Ending, E> {
-        let (listing_path, mut previous) = (&log.folder.listing_path, None::<Link>);
+        limit: ReadLimit,
+        mut visit: impl FnMut(Record) -> VisitResult<E>,
+    ) -> std::result::Result<ReadEnd, E> {
+        let (listing_path, mut previous) = (&log.storage_dir.listing_path, None::<SegmentLink>);
         let mut fault = None;
         for listing in &log.files.segments[self.first_index(log)..] {
             if self.sequence() >= limit.sequence {
                 break;
             }
             match listing.seal.map(|seal| seal.last) {
-                Some(last) if last == self.position.mark => self.is_confirmed = true,
+                Some(last) if last == self.position.point => self.is_confirmed = true,
                 Some(last) if last.sequence == self.sequence() => {
-                    return Ok(Ending::Diverged(at_odds(listing_path, 0, last.sequence)));
+                    return Ok(ReadEnd::Diverged(at_odds(listing_path, 0, last.sequence)));
                 }
                 _ => {}
             }
@@ -158,7 +160,7 @@ impl Tail {
                 .seal
                 .filter(|seal| seal.last.sequence <= self.sequence())
             {
-                previous = Some(Link {
+                previous = Some(SegmentLink {
                     id: listing.id,
                     seal,
                 });
@@ -175,39 +177,43 @@ impl Tail {
                 break;
             };
             let ending = self.read_segment(&mut segment, start, limit, &mut visit)?;
-            let (Ending::NoMore(end_fault), Some((_, end))) = (&ending, self.bookmark) else {
+            let (ReadEnd::NoMore(end_fault), Some((_, end))) = (&ending, self.bookmark) else {
                 return Ok(ending);
             };
             if listing.seal.is_some_and(|seal| seal != end) {
                 return Err(end_fault.clone().into());
             }
             fault = listing.seal.is_none().then(|| end_fault.clone());
-            previous = Some(Link {
+            previous = Some(SegmentLink {
                 id: listing.id,
                 seal: end,
             });
         }
         if self.sequence() >= limit.sequence {
-            return Ok(Ending::AtLimit);
+            return Ok(ReadEnd::AtLimit);
         }
-        Ok(Ending::NoMore(fault.unwrap_or_else(|| {
+        Ok(ReadEnd::NoMore(fault.unwrap_or_else(|| {
             let cause = format!("it lists no segment after record {}", self.sequence());
             StorageError::damaged(listing_path, 0, cause)
         })))
     }
 
     /// `None` if the segment is unused, or does not follow what came before.
-    fn start_in(&self, segment: &mut Segment, previous: Option<Link>) -> Result<Option<Seal>> {
+    fn start_in(
+        &self,
+        segment: &mut Segment,
+        previous: Option<SegmentLink>,
+    ) -> Result<Option<FrameBoundary>> {
         if let Some((salt, place)) = self.bookmark
             && salt == segment.listing.salt
         {
             return Ok(Some(place));
         }
         let link = segment.opening()?.map(|opening| opening.previous);
-        let follows = |link: &Link| {
+        let follows = |link: &SegmentLink| {
             link.seal.last.sequence <= self.sequence() && previous.is_none_or(|end| end == *link)
         };
-        Ok(link.filter(follows).map(|link| Seal {
+        Ok(link.filter(follows).map(|link| FrameBoundary {
             end: FRAMES_AT,
             last: link.seal.last,
         }))
@@ -217,23 +223,27 @@ impl Tail {
     pub fn read_segment<E: From<StorageError>>(
         &mut self,
         segment: &mut Segment,
-        start: Seal,
-        limit: Limit,
-        visit: &mut impl FnMut(Record) -> Verdict<E>,
-    ) -> std::result::Result<Ending, E> {
+        start: FrameBoundary,
+        limit: ReadLimit,
+        visit: &mut impl FnMut(Record) -> VisitResult<E>,
+    ) -> std::result::Result<ReadEnd, E> {
         let (path, salt) = (segment.source.path.clone(), segment.listing.salt);
         let mut reader = FrameReader::new(segment, start);
         loop {
             let place = reader.place;
             self.bookmark = Some((salt, place));
             if place.last.sequence == self.sequence() && !self.confirm(place.last) {
-                return Ok(Ending::Diverged(at_odds(&path, place.end, self.sequence())));
+                return Ok(ReadEnd::Diverged(at_odds(
+                    &path,
+                    place.end,
+                    self.sequence(),
+                )));
             }
             if self.sequence() >= limit.sequence || self.bytes_read >= limit.bytes_read {
-                return Ok(Ending::AtLimit);
+                return Ok(ReadEnd::AtLimit);
             }
             let Some((batch, end)) = reader.next_batch()? else {
-                return Ok(Ending::NoMore(reader.damage()));
+                return Ok(ReadEnd::NoMore(reader.damage()));
             };
             self.bytes_read += batch.len() as u64;
             if end.sequence < self.sequence() {
@@ -241,7 +251,7 @@ impl Tail {
             }
             let damaged = |cause: String| StorageError::damaged(&path, place.end, cause);
             // A frame has the checksum only at its end, so one within it is worked out if needed.
-            let mark_at = |sequence, len| Mark {
+            let mark_at = |sequence, len| LogPoint {
                 sequence,
                 checksum: extend_checksum(place.last.checksum, &batch[..len]),
             };
@@ -255,30 +265,30 @@ impl Tail {
                 }
                 if next > skipped {
                     if next > limit.sequence {
-                        let mark = mark_at(sequence, len);
-                        self.position = Position { mark, time_micros };
-                        return Ok(Ending::AtLimit);
+                        let point = mark_at(sequence, len);
+                        self.position = Position { point, time_micros };
+                        return Ok(ReadEnd::AtLimit);
                     }
                     visit(record)?
                         .map_err(|fault| damaged(format!("record {next} has {fault}")))?;
                 }
                 (sequence, len, time_micros) = (next, len + bytes.len(), record.time_micros);
                 if next == skipped && !self.confirm(mark_at(next, len)) {
-                    return Ok(Ending::Diverged(at_odds(&path, place.end, next)));
+                    return Ok(ReadEnd::Diverged(at_odds(&path, place.end, next)));
                 }
             }
             if end.sequence != sequence {
                 return Err(at_odds(&path, place.end, sequence).into());
             }
             self.position = Position {
-                mark: end,
+                point: end,
                 time_micros,
             };
         }
     }
 
-    fn confirm(&mut self, found: Mark) -> bool {
-        self.is_confirmed = found == self.position.mark;
+    fn confirm(&mut self, found: LogPoint) -> bool {
+        self.is_confirmed = found == self.position.point;
         self.is_confirmed
     }
 }

@@ -1,9 +1,9 @@
 //! Frames records into a segment. It only produces the writes; others carry them out.
 
 use super::frame::{self, BODY_BYTES_MAX, HEADER_BYTES, Header, Kind};
-use super::sealed::Sealed;
-use super::segment::{FRAMES_AT, Link, OPENING_AT, Opening, WritableSegment};
-use super::{Context, Mark, Result, Seal};
+use super::metadata::MetadataBlock;
+use super::segment::{FRAMES_AT, OPENING_AT, Opening, SegmentLink, WritableSegment};
+use super::{FrameBoundary, IoContext, LogPoint, Result};
 use crate::record::{RECORD_BYTES_MAX, RECORD_HEADER_BYTES_MAX, Record, codec};
 
 pub struct Write {
@@ -35,13 +35,18 @@ pub struct Writer {
     /// Where in `buffer` the header of the unfinished frame goes.
     open_frame: Option<usize>,
     /// Its checksum leaves out the unfinished frame.
-    mark: Mark,
+    point: LogPoint,
     /// What frames from now on say was synced.
     pub witness: u64,
 }
 
 impl Writer {
-    pub fn open(segment: WritableSegment, generation: u64, previous: Link, witness: u64) -> Self {
+    pub fn open(
+        segment: WritableSegment,
+        generation: u64,
+        previous: SegmentLink,
+        witness: u64,
+    ) -> Self {
         Self::open_for_copies(segment, generation, previous, witness, 0)
     }
 
@@ -49,7 +54,7 @@ impl Writer {
     pub fn open_for_copies(
         segment: WritableSegment,
         generation: u64,
-        previous: Link,
+        previous: SegmentLink,
         witness: u64,
         copied_to: u64,
     ) -> Self {
@@ -59,14 +64,14 @@ impl Writer {
             previous,
             copied_to,
         }
-        .seal();
+        .encode_block();
         buffer.resize((FRAMES_AT - OPENING_AT) as usize, 0);
         Self {
             segment,
             offset: OPENING_AT,
             buffer,
             open_frame: None,
-            mark: previous.seal.last,
+            point: previous.seal.last,
             witness,
         }
     }
@@ -87,13 +92,13 @@ impl Writer {
 
     /// The last record, and the offset after it.
     pub fn end(&self) -> (u64, u64) {
-        (self.mark.sequence, self.offset + self.buffer.len() as u64)
+        (self.point.sequence, self.offset + self.buffer.len() as u64)
     }
 
     /// The caller has checked `room`.
     #[inline]
     pub fn append(&mut self, record: &Record) {
-        assert_eq!(record.sequence, self.mark.sequence + 1);
+        assert_eq!(record.sequence, self.point.sequence + 1);
         let len_max = record.ops.len() + RECORD_HEADER_BYTES_MAX;
         if self.open_frame.is_some_and(|start| {
             self.buffer.len() - start - HEADER_BYTES + len_max > BODY_BYTES_MAX
@@ -105,7 +110,7 @@ impl Writer {
         }
         self.open_frame();
         codec::encode(record, &mut self.buffer);
-        self.mark.sequence = record.sequence;
+        self.point.sequence = record.sequence;
     }
 
     #[cold]
@@ -122,7 +127,7 @@ impl Writer {
             self.open_frame();
             self.buffer.extend_from_slice(piece);
         }
-        self.mark.sequence = record.sequence;
+        self.point.sequence = record.sequence;
         self.close_frame(Kind::Records);
     }
 
@@ -140,11 +145,11 @@ impl Writer {
             return;
         };
         let (header, body) = self.buffer[start..].split_at_mut(HEADER_BYTES);
-        self.mark.checksum = frame::extend_checksum(self.mark.checksum, body);
+        self.point.checksum = frame::extend_checksum(self.point.checksum, body);
         let fields = Header {
             kind,
             body_len: body.len() as u32,
-            mark: self.mark,
+            point: self.point,
             witness: self.witness,
         };
         header
@@ -152,7 +157,7 @@ impl Writer {
     }
 
     /// Hands over all that is pending, with the place where it ends.
-    pub fn take(&mut self) -> (Write, Link) {
+    pub fn take(&mut self) -> (Write, SegmentLink) {
         self.close_frame(Kind::Records);
         let next = Vec::with_capacity(self.buffer.len().min(1 << 20).next_power_of_two());
         let bytes = std::mem::replace(&mut self.buffer, next);
@@ -165,11 +170,11 @@ impl Writer {
         assert!(self.offset <= self.segment.listing.len, "room was reserved");
         (
             write,
-            Link {
+            SegmentLink {
                 id: self.segment.listing.id,
-                seal: Seal {
+                seal: FrameBoundary {
                     end: self.offset,
-                    last: self.mark,
+                    last: self.point,
                 },
             },
         )

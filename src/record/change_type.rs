@@ -67,7 +67,7 @@ impl<'a> Op<'a> {
             Change::Zset(_) => ChangeType::Zset,
             Change::Stream(_) => ChangeType::Stream,
             Change::Json(_) => ChangeType::Json,
-            Change::Bloom(_) | Change::Guard(_) | Change::Semaphore(_) => ChangeType::Other,
+            Change::Bloom(_) | Change::Coordination(_) | Change::Semaphore(_) => ChangeType::Other,
         };
         Some((change_type, Some(self.key)))
     }

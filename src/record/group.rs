@@ -26,13 +26,13 @@ pub enum GroupEdit<'a> {
     /// Each of these is pending, and ceases to be.
     Acknowledge(Vec<StreamId>),
     /// The group has passed over these delayed entries, and is owed each from its time on.
-    PassOver(Vec<(StreamId, u64)>),
+    Defer(Vec<(StreamId, u64)>),
     /// The times of the entries that it is owed become 0, as far as they are at most this.
-    Ripen {
+    MarkDue {
         through: u64,
     },
     /// Those of these entries whose time is 0 are no longer owed.
-    Settle(Vec<StreamId>),
+    RemoveDue(Vec<StreamId>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// A value of a few numbers, which every write replaces whole. Times are Unix milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Guard {
+pub enum CoordinationValue {
     Lease { token: u64 },
     Once,
     Limiter(Limiter),
@@ -31,13 +31,16 @@ pub enum Limiter {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum GuardEdit {
+pub enum CoordinationEdit {
     /// Replaces whatever the key holds.
-    Set { guard: Guard, deadline: Option<u64> },
+    Set {
+        value: CoordinationValue,
+        deadline: Option<u64>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Holder {
+pub struct SemaphoreHolder {
     pub token: u64,
     pub deadline: u64,
 }
@@ -45,7 +48,7 @@ pub struct Holder {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SemaphoreEdit {
     /// Adds holders, or moves their deadlines. Creates the key.
-    Hold(Vec<Holder>),
+    Hold(Vec<SemaphoreHolder>),
     /// By token.
     Remove(Vec<u64>),
 }

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, byte_list, byte_pairs, scored, stream_entries};
-use super::{BloomEdit, GroupEdit, GuardEdit, JsonEdit, SemaphoreEdit, SlotEdit, TokenEdit};
+use super::{BloomEdit, CoordinationEdit, GroupEdit, JsonEdit, SemaphoreEdit, SlotEdit, TokenEdit};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Op<'a> {
@@ -98,7 +98,7 @@ pub enum Change<'a> {
     Consumer(ConsumerEdit),
     Json(#[serde(borrow)] JsonEdit<'a>),
     Bloom(#[serde(borrow)] BloomEdit<'a>),
-    Guard(GuardEdit),
+    Coordination(CoordinationEdit),
     Semaphore(SemaphoreEdit),
     Tokens(TokenEdit),
 }
@@ -289,7 +289,7 @@ edits_are_changes!(
     Consumer(ConsumerEdit),
     Json(JsonEdit<'a>),
     Bloom(BloomEdit<'a>),
-    Guard(GuardEdit),
+    Coordination(CoordinationEdit),
     Semaphore(SemaphoreEdit),
     Tokens(TokenEdit)
 );

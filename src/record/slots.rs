@@ -6,12 +6,12 @@ use crate::routing::SlotRange;
 
 /// The commit of a move. Both shards log the same one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Handover {
+pub struct LocalMigration {
     pub slots: SlotRange,
     /// Counts a server's moves. Where two hand-overs name one slot, the higher one holds.
     pub epoch: u64,
-    pub from: usize,
-    pub to: usize,
+    pub source: usize,
+    pub target: usize,
     /// The source's last record that can touch the slots.
     pub source_sequence: u64,
     /// The target's record of `Acquire`.
@@ -20,7 +20,7 @@ pub struct Handover {
 
 /// A move that coordinators commit. Each shard logs its own part in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Transfer {
+pub struct ClusterMigration {
     pub id: u64,
     pub slots: SlotRange,
 }
@@ -29,40 +29,40 @@ pub struct Transfer {
 pub enum SlotEdit {
     /// The keys of these slots are about to be imported. They stay hidden until `Acquire`, and a
     /// flush ends the import.
-    Expect(SlotRange),
+    BeginImport(SlotRange),
     /// Removes what was imported.
-    Abandon(SlotRange),
-    Acquire(Handover),
+    AbortImport(SlotRange),
+    Acquire(LocalMigration),
     /// Removes the keys of the slots.
-    Drop(Handover),
+    Drop(LocalMigration),
     /// How a snapshot holds an earlier `Acquire` or `Drop`.
-    Recall(Handover),
+    PastMigration(LocalMigration),
     /// Nothing touches the slots' keys until `Thaw` or `Release`. The op's key is where consumers
     /// go on if they leave: `<host>:<port>/<cursor>`, or within the server only the cursor.
-    Freeze(Transfer),
+    Freeze(ClusterMigration),
     /// The slots stay. It is also how a snapshot holds the latest transfer.
-    Thaw(Transfer),
+    Thaw(ClusterMigration),
     /// Removes the keys of the slots. The op's key is that of the `Freeze`.
-    Release(Transfer),
-    /// The import is whole, and stays until `Admit` or `Abandon`. The op's key is empty, or names
+    Release(ClusterMigration),
+    /// The import is whole, and stays until `Admit` or `AbortImport`. The op's key is empty, or names
     /// the source's `Freeze` as `<group>/<cursor>`.
-    Seal(Transfer),
+    CompleteImport(ClusterMigration),
     /// Shows what was imported.
-    Admit(Transfer),
+    Admit(ClusterMigration),
     /// How a snapshot holds slots that were released, and have not been admitted since.
-    RecallRelease(SlotRange),
+    PastRelease(SlotRange),
 }
 
 impl SlotEdit {
     pub fn slots(self) -> SlotRange {
         match self {
-            Self::Expect(slots) | Self::Abandon(slots) | Self::RecallRelease(slots) => slots,
+            Self::BeginImport(slots) | Self::AbortImport(slots) | Self::PastRelease(slots) => slots,
             Self::Freeze(it)
             | Self::Thaw(it)
             | Self::Release(it)
-            | Self::Seal(it)
+            | Self::CompleteImport(it)
             | Self::Admit(it) => it.slots,
-            Self::Acquire(handover) | Self::Drop(handover) | Self::Recall(handover) => {
+            Self::Acquire(handover) | Self::Drop(handover) | Self::PastMigration(handover) => {
                 handover.slots
             }
         }

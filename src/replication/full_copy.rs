@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::set_aside;
 use crate::log::{
-    DataDir, FileKind, Folder, Lineage, LogCopy, Manifest, NewFile, Result, ShardFiles,
-    SnapshotFile,
+    DataDir, FileKind, Lineage, LogCopy, Manifest, NewFile, Result, ShardFiles, SnapshotFile,
+    StorageDir,
 };
 use crate::snapshot::{SYNC_EVERY_BYTES, SnapshotReader, digest_of, reclaim};
 
@@ -14,7 +14,7 @@ pub struct FullCopy {
     dir: Arc<DataDir>,
     lineage: Lineage,
     /// The same directory, as part of the other history.
-    folder: Folder,
+    storage_dir: StorageDir,
     /// By shard.
     finished: Vec<Part>,
     unfinished: Option<(NewFile, u64)>,
@@ -30,7 +30,7 @@ enum Part {
 impl FullCopy {
     pub fn new(dir: Arc<DataDir>, lineage: Lineage) -> Self {
         Self {
-            folder: dir.with_identity(lineage.identity),
+            storage_dir: dir.with_identity(lineage.identity),
             dir,
             lineage,
             finished: Vec::new(),
@@ -43,7 +43,7 @@ impl FullCopy {
         let (new, len) = match &mut self.unfinished {
             Some(unfinished) => unfinished,
             none => {
-                let space = self.dir.space();
+                let space = self.dir.disk_budget();
                 none.insert((space.create_snapshot(&self.dir, self.finished.len())?, 0))
             }
         };
@@ -65,8 +65,9 @@ impl FullCopy {
         let (shard, no_files) = (self.finished.len(), ShardFiles::default());
         let check = |(mut new, len): (NewFile, u64)| {
             new.truncate(len)?;
-            self.folder.finish(shard, FileKind::Snapshot, &mut new)?;
-            let log = self.folder.shard(shard, &no_files);
+            self.storage_dir
+                .finish(shard, FileKind::Snapshot, &mut new)?;
+            let log = self.storage_dir.shard(shard, &no_files);
             let listing = SnapshotReader::open_unlisted(log, new.id, None)?.listing;
             digest_of(log, listing, |_| false).map(|_| Part::Snapshot(listing, new))
         };
@@ -89,10 +90,10 @@ impl FullCopy {
                 aside.display()
             );
         }
-        self.folder.use_ids_above(self.dir.new_id());
+        self.storage_dir.use_ids_above(self.dir.new_id());
         let generation = self.lineage.generation();
         let files = |(shard, part): (usize, &Part)| {
-            let after = |base| LogCopy::empty_after(&self.folder, shard, generation, base);
+            let after = |base| LogCopy::empty_after(&self.storage_dir, shard, generation, base);
             match part {
                 Part::Snapshot(listing, _) => after(Some(*listing)),
                 Part::Empty => after(None),

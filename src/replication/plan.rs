@@ -1,7 +1,7 @@
 //! What a replica must do before it can follow a server's log.
 
 use super::wire::Greeting;
-use crate::log::{Lineage, Manifest, Mark};
+use crate::log::{Lineage, LogPoint, Manifest};
 
 /// Which servers a replica gives up data for.
 #[derive(Clone, Copy)]
@@ -32,19 +32,23 @@ pub enum Plan {
 pub struct Local<'l> {
     pub manifest: &'l Manifest,
     /// Where each shard's log ends.
-    pub marks: &'l [Mark],
+    pub marks: &'l [LogPoint],
 }
 
 impl Local<'_> {
     pub fn is_empty(&self) -> bool {
-        self.marks.iter().all(|mark| mark.sequence == 0)
+        self.marks.iter().all(|point| point.sequence == 0)
     }
 
     /// By shard, its last record that belongs to `lineage`. `None` if that is another history.
     fn shared_with(&self, lineage: &Lineage) -> Option<Vec<u64>> {
         let other = self.manifest.with_lineage(lineage)?;
-        let shared = |(shard, mark): (usize, &Mark)| {
-            Some(self.manifest.shared_with(&other, shard)?.min(mark.sequence))
+        let shared = |(shard, point): (usize, &LogPoint)| {
+            Some(
+                self.manifest
+                    .shared_with(&other, shard)?
+                    .min(point.sequence),
+            )
         };
         self.marks.iter().enumerate().map(shared).collect()
     }
@@ -56,7 +60,7 @@ impl Local<'_> {
             return Plan::Copy { sets_aside };
         };
         let mut bases = self.manifest.shards.iter().zip(&shared);
-        if self.marks.iter().map(|mark| &mark.sequence).eq(&shared) {
+        if self.marks.iter().map(|point| &point.sequence).eq(&shared) {
             match self.manifest.generations == lineage.generations {
                 true => Plan::Follow,
                 false => Plan::Adopt,

@@ -2,8 +2,8 @@
 
 use super::set_aside;
 use crate::log::{
-    DataDir, Ending, Limit, Lineage, Link, LogCopy, Mark, Position, Result, ShardFiles,
-    StoredShard, Tail, Verdict,
+    DataDir, Lineage, LogCopy, LogPoint, Position, ReadEnd, ReadLimit, Result, SegmentLink,
+    ShardFiles, StoredShard, Tail, VisitResult,
 };
 
 /// `forks` has each shard's last record to stay. Nothing changes before one write of the manifest.
@@ -16,9 +16,9 @@ pub fn rewind(dir: &DataDir, lineage: &Lineage, forks: &[u64], now_ms: u64) -> R
             continue;
         }
         let (log, generation) = (dir.shard(shard, files), old.generation());
-        let mark;
-        (manifest.shards[shard], mark) = cut(log, fork, lineage.generation())?;
-        for path in set_aside::records(log, mark, generation, &aside)? {
+        let point;
+        (manifest.shards[shard], point) = cut(log, fork, lineage.generation())?;
+        for path in set_aside::records(log, point, generation, &aside)? {
             tracing::warn!(
                 "the records of shard {shard} after {fork} are not in the primary's history. \
                  `wal-tools dump {}` shows them",
@@ -30,27 +30,27 @@ pub fn rewind(dir: &DataDir, lineage: &Lineage, forks: &[u64], now_ms: u64) -> R
 }
 
 /// Files are never shortened, so the last one that stays in part is written anew.
-fn cut(log: StoredShard, fork: u64, generation: u64) -> Result<(ShardFiles, Mark)> {
+fn cut(log: StoredShard, fork: u64, generation: u64) -> Result<(ShardFiles, LogPoint)> {
     let mut files = log.files.clone();
-    (files.snapshots).retain(|snapshot| snapshot.position.mark.sequence <= fork);
+    (files.snapshots).retain(|snapshot| snapshot.position.point.sequence <= fork);
     let whole = files.retained_after..fork;
     (files.segments).retain(|it| {
         it.seal
             .is_some_and(|seal| whole.contains(&seal.last.sequence))
     });
-    let link = files.segments.last().and_then(Link::after);
-    let link = link.unwrap_or(Link::at(files.oldest().mark));
+    let link = files.segments.last().and_then(SegmentLink::after);
+    let link = link.unwrap_or(SegmentLink::at(files.oldest().point));
 
-    let mut copy = LogCopy::new(log.folder, log.shard, generation, link);
-    let (mark, time_micros) = (link.seal.last, 0);
-    let mut tail = Tail::after(Position { mark, time_micros });
-    let ending = tail.read(log, Limit::through(fork), |record| -> Verdict {
+    let mut copy = LogCopy::new(log.storage_dir, log.shard, generation, link);
+    let (point, time_micros) = (link.seal.last, 0);
+    let mut tail = Tail::after(Position { point, time_micros });
+    let ending = tail.read(log, ReadLimit::through(fork), |record| -> VisitResult {
         copy.push(&record).map(Ok)
     })?;
-    if let Ending::NoMore(fault) | Ending::Diverged(fault) = ending {
+    if let ReadEnd::NoMore(fault) | ReadEnd::Diverged(fault) = ending {
         return Err(fault);
     }
     files.segments.extend(copy.finish()?);
     (files.synced, files.is_closed) = (fork, true);
-    Ok((files, tail.position.mark))
+    Ok((files, tail.position.point))
 }

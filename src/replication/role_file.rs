@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::commands::{Role, Standing};
 use crate::config::{Config, ReplicationRole};
 use crate::log::layout::{NEXT_ROLE, ROLE};
-use crate::log::sealed::{Sealed, write_whole};
+use crate::log::metadata::{MetadataBlock, write_whole};
 use crate::log::{DataDir, Lineage, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct RoleFile {
     pub is_vouched_for: bool,
 }
 
-impl Sealed for RoleFile {
+impl MetadataBlock for RoleFile {
     const MAGIC: &[u8; 8] = b"RUVIOROL";
     const NAME: &str = "role file";
 }
@@ -55,7 +55,7 @@ impl RoleFile {
     }
 
     pub fn write(&self, dir: &DataDir) -> Result {
-        write_whole(&*dir.disk, &dir.root.join(NEXT_ROLE), &self.seal())?;
-        dir.switch(NEXT_ROLE, ROLE)
+        write_whole(&*dir.disk, &dir.root.join(NEXT_ROLE), &self.encode_block())?;
+        dir.rename_durably(NEXT_ROLE, ROLE)
     }
 }

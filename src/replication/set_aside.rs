@@ -3,23 +3,23 @@
 use std::path::PathBuf;
 
 use crate::log::{
-    DataDir, FileKind, Folder, Limit, Link, LogCopy, Mark, Position, Result, SegmentFile,
-    StoredShard, Tail, Verdict,
+    DataDir, FileKind, LogCopy, LogPoint, Position, ReadLimit, Result, SegmentFile, SegmentLink,
+    StorageDir, StoredShard, Tail, VisitResult,
 };
 
 /// Copies the records after `fork` into segments of their own, in `aside`.
 pub fn records(
     log: StoredShard,
-    fork: Mark,
+    fork: LogPoint,
     generation: u64,
-    aside: &Folder,
+    aside: &StorageDir,
 ) -> Result<Vec<PathBuf>> {
-    let mut copy = LogCopy::new(aside, log.shard, generation, Link::at(fork));
+    let mut copy = LogCopy::new(aside, log.shard, generation, SegmentLink::at(fork));
     let position = Position {
-        mark: fork,
+        point: fork,
         time_micros: 0,
     };
-    Tail::after(position).read_all(log, Limit::NONE, |record| -> Verdict {
+    Tail::after(position).read_all(log, ReadLimit::NONE, |record| -> VisitResult {
         copy.push(&record).map(Ok)
     })?;
     let path = |listing: SegmentFile| aside.path(log.shard, FileKind::Segment, listing.id);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::wire::{ToReplica, frame};
 use crate::log::{
-    Access, DataDir, FileKind, FollowError, Follower, Mark, Purpose, Result, SnapshotFile, Source,
-    Verdict,
+    Access, DataDir, FileKind, FileReader, FollowError, Follower, FollowerKind, LogPoint, Result,
+    SnapshotFile, VisitResult,
 };
 use crate::record::codec;
 use crate::snapshot::{check_base, position_of, with_newest_intact};
@@ -17,7 +17,7 @@ pub struct Shipment(Follower);
 impl Shipment {
     /// Touches no file.
     pub fn after(dir: Arc<DataDir>, shard: usize, sequence: u64) -> Self {
-        Self(Follower::after(dir, shard, sequence, Purpose::Replica))
+        Self(Follower::after(dir, shard, sequence, FollowerKind::Replica))
     }
 
     /// The last record that it has read.
@@ -31,8 +31,8 @@ impl Shipment {
     }
 
     /// Whether the replica's records are this log's. The mark's record must be synced.
-    pub fn starts_at(&self, mark: Mark) -> std::result::Result<bool, FollowError> {
-        Ok(self.0.mark()? == mark)
+    pub fn starts_at(&self, point: LogPoint) -> std::result::Result<bool, FollowError> {
+        Ok(self.0.point()? == point)
     }
 
     /// A frame with the next records, up to `synced`.
@@ -42,7 +42,7 @@ impl Shipment {
         committed: u64,
     ) -> std::result::Result<Vec<u8>, FollowError> {
         let mut records = Vec::new();
-        self.0.read(synced, STEP_BYTES, |record| -> Verdict {
+        self.0.read(synced, STEP_BYTES, |record| -> VisitResult {
             codec::encode(&record, &mut records);
             Ok(Ok(()))
         })?;
@@ -54,7 +54,7 @@ impl Shipment {
 /// Its file stays readable although a checkpoint removes it.
 pub struct SnapshotShipment {
     /// With how much has been read of it.
-    file: Option<(Source, u64)>,
+    file: Option<(FileReader, u64)>,
     pub sequence: u64,
 }
 
@@ -70,13 +70,13 @@ impl SnapshotShipment {
         let (base, _) = with_newest_intact(&files, through, |it| check_base(log, it).map(|()| it))?;
         let open = |base: SnapshotFile| {
             let path = log.path(FileKind::Snapshot, base.id);
-            log.folder
+            log.storage_dir
                 .open(path, base.len, Access::Read)
                 .map(|file| (file, 0))
         };
         Ok(Self {
             file: base.map(open).transpose()?,
-            sequence: position_of(base).mark.sequence,
+            sequence: position_of(base).point.sequence,
         })
     }
 

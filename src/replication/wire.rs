@@ -4,7 +4,7 @@ use bytes::{Buf, BytesMut};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Endpoint;
-use crate::log::{Lineage, Mark};
+use crate::log::{Lineage, LogPoint};
 use crate::record::{RECORD_BYTES_MAX, codec};
 
 /// The body's length, its checksum, and the checksum of those two.
@@ -50,7 +50,7 @@ impl ToReplica<'_> {
 pub enum ToPrimary {
     /// `address` is where the replica's shard serves clients.
     Log {
-        after: Mark,
+        after: LogPoint,
         address: Endpoint,
     },
     Snapshot {

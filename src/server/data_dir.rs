@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use crate::config::{ConfigError, Durability, Loaded};
-use crate::log::layout::Layout;
+use crate::log::layout::DirLayout;
 use crate::log::{RealDisk, StorageError};
 
 /// Refuses to serve an empty keyspace where the settings name a directory that holds data.
@@ -14,8 +14,8 @@ pub fn check_no_data_is_ignored(loaded: &Loaded) -> Result<(), ConfigError> {
         return Ok(());
     };
     let dir = &loaded.config.data_dir;
-    match Layout::of(&RealDisk, dir) {
-        Ok(Layout::Empty | Layout::Foreign(_)) => Ok(()),
+    match DirLayout::of(&RealDisk, dir) {
+        Ok(DirLayout::Empty | DirLayout::Foreign(_)) => Ok(()),
         Err(StorageError::Io { source, .. }) if source.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(origin.error(error.to_string())),
         Ok(_) => Err(origin.error(format!(

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 
 use crate::commands::LINK_VERSION;
 use crate::config::{Config, Endpoint};
-use crate::log::sealed::FORMAT_VERSION;
+use crate::log::metadata::FORMAT_VERSION;
 use crate::record::codec;
 use crate::replication::wire::{ToReplica, frame, unframe};
 use crate::server::dial::{Caller, Dialled, within};

@@ -104,7 +104,7 @@ impl Checkpoints {
             apply_micros: 0,
             wanted: recovered
                 .has_damaged_snapshot
-                .then_some(recovered.last.mark.sequence),
+                .then_some(recovered.last.point.sequence),
             running: None,
             last_attempt_ms: now_ms,
             last_fold_ms: 0,
@@ -115,7 +115,7 @@ impl Checkpoints {
 
     pub fn snapshot_sequence(&self) -> u64 {
         self.newest
-            .map_or(0, |snapshot| snapshot.position.mark.sequence)
+            .map_or(0, |snapshot| snapshot.position.point.sequence)
     }
 
     pub fn saved_at(&self) -> Option<u64> {
@@ -210,7 +210,7 @@ impl Checkpoints {
             // The log that was replayed at start-up may have deleted everything.
             None => snapshot_len,
         };
-        let gain_bytes = log.space_report().foldable_bytes + deleted_bytes;
+        let gain_bytes = log.space_report().compactable_bytes + deleted_bytes;
         if gain_bytes >= snapshot_len / GAIN_ONE_IN {
             gain_bytes
         } else {
@@ -228,8 +228,8 @@ impl Checkpoints {
         let last_sequence = log.last_sequence();
         let has_news = last_sequence > self.snapshot_sequence();
         let gain_bytes = self.gain_bytes(log, data_bytes);
-        let can_free = has_news && gain_bytes > 0 && log.stoppage().is_none();
-        let space = log.dir().space();
+        let can_free = has_news && gain_bytes > 0 && log.unwritable_cause().is_none();
+        let space = log.dir().disk_budget();
         let needs_space = space.is_any_shard_short() || gain_bytes > log.space_report().free_bytes;
         space.set_can_free(log.shard(), can_free && self.failure.is_none());
 
@@ -256,21 +256,21 @@ impl Checkpoints {
         }
 
         let (wanted, synced) = (self.wanted?, log.synced());
-        if let Some(cause) = log.stoppage() {
+        if let Some(cause) = log.unwritable_cause() {
             self.wanted = None;
             self.failure = Some(cause.to_string());
             self.last_attempt_ms = now_ms;
             return None;
         }
         if synced.sequence() < wanted {
-            log.await_sync(wanted);
+            log.request_sync(wanted);
             return None;
         }
         if !log.is_space_report_fresh() {
             // The previous checkpoint has used the snapshot reserve up.
             return None;
         }
-        log.dir().space().set_can_free(log.shard(), true);
+        log.dir().disk_budget().set_can_free(log.shard(), true);
         self.wanted = None;
         self.last_attempt_ms = now_ms;
         self.running = Some(Running {
@@ -327,7 +327,7 @@ impl Checkpoints {
         self.limit = Amount::UNLIMITED;
         match &result {
             &Ok(snapshot) => {
-                let sequence = snapshot.position.mark.sequence;
+                let sequence = snapshot.position.point.sequence;
                 tracing::info!(
                     "took a snapshot of {} bytes at record {sequence}",
                     snapshot.len

@@ -9,7 +9,7 @@ use super::lease::Lease;
 use super::roster::Roster;
 use crate::commands::{Denials, MoveStatus, SharedBroker, SharedUsers, SlowLog, Users};
 use crate::config::Route;
-use crate::record::Handover;
+use crate::record::LocalMigration;
 use crate::resp::BufferBudget;
 use crate::routing::{SlotRange, SlotTable};
 use crate::script::{KillSwitch, SharedScripts};
@@ -153,7 +153,7 @@ impl Commons {
     }
 
     /// A replica's shards may come to their hand-overs in any order.
-    pub fn publish(&self, handover: Handover) {
+    pub fn publish(&self, handover: LocalMigration) {
         let mut single = Ledger::default();
         single.record(handover);
         let ledger = &mut self.board().ledger;

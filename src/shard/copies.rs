@@ -71,8 +71,8 @@ impl Shard {
     /// find the keys on one of the shards.
     fn await_other_half(&self, edit: SlotEdit) -> Result<(), NoRoom> {
         let (shard, sequence) = match edit {
-            SlotEdit::Acquire(it) => (it.from, it.source_sequence),
-            SlotEdit::Drop(it) => (it.to, it.target_sequence),
+            SlotEdit::Acquire(it) => (it.source, it.source_sequence),
+            SlotEdit::Drop(it) => (it.target, it.target_sequence),
             _ => return Ok(()),
         };
         match self.host.commons.seats.get(shard) {

@@ -60,6 +60,6 @@ impl History for Storage {
     }
 
     fn hold(&self, sequence: u64) -> bool {
-        !self.lag(sequence).is_dropped && self.log.pins().add_absent(sequence)
+        !self.lag(sequence).is_dropped && self.log.pins().add_offline(sequence)
     }
 }

@@ -204,7 +204,7 @@ impl Host for Surroundings {
         if log.synced().sequence() >= sequence {
             return Ok(true);
         }
-        log.await_sync(sequence);
+        log.request_sync(sequence);
         log.failure().map_or(Ok(false), |cause| Err(misconf(cause)))
     }
 
@@ -213,7 +213,7 @@ impl Host for Surroundings {
         let Storage {
             log, checkpoints, ..
         } = self.journal.storage.as_mut().ok_or(NO_LOG)?;
-        if let Some(cause) = log.stoppage() {
+        if let Some(cause) = log.unwritable_cause() {
             return Err(misconf(cause));
         }
         checkpoints.request(sequence, &*self.clock);

@@ -8,7 +8,7 @@ use super::marks::Marks;
 use super::{Done, Job};
 use crate::clock::{Clock, JumpDetector};
 use crate::commands::{CommandError, LogStatus};
-use crate::log::{self, Log, Shortage, StorageError};
+use crate::log::{self, Log, ReserveError, StorageError};
 use crate::record::{OpBuffer, Record, RecordKind};
 use crate::store::Keyspace;
 
@@ -57,7 +57,7 @@ impl Storage {
     pub fn pin_consumers(&self, keyspace: &Keyspace) {
         let positions = keyspace.consumers().values();
         let sequences = positions.map(|position| position.sequence).collect();
-        self.log.pins().set_absent(sequences);
+        self.log.pins().set_offline(sequences);
     }
 }
 
@@ -94,7 +94,7 @@ impl Journal {
         else {
             return Ok(());
         };
-        let is_held = log.holds_writers() || checkpoints.holds_writers(log.appended_bytes());
+        let is_held = log.needs_backpressure() || checkpoints.holds_writers(log.appended_bytes());
         if is_held && log.failure().is_none() {
             Err(NoRoom::Yet)
         } else {
@@ -168,14 +168,14 @@ impl Journal {
         let op_bytes = op_bytes + op_bytes / 1024;
         log.reserve(op_bytes, kind)
             .map_err(|shortage| match shortage {
-                Shortage::Passing => NoRoom::Yet,
-                Shortage::Lasting(cause) => NoRoom::Refused(misconf(cause)),
+                ReserveError::Transient => NoRoom::Yet,
+                ReserveError::Persistent(cause) => NoRoom::Refused(misconf(cause)),
             })
     }
 
     #[inline]
     pub fn append(&mut self, ops: &[u8], now_micros: u64) {
-        let is_steady = self.clock_jumps.mark();
+        let is_steady = self.clock_jumps.check_steady();
         self.append_record(&Record {
             sequence: self.last_sequence + 1,
             time_micros: now_micros,
@@ -187,7 +187,7 @@ impl Journal {
     /// It keeps its time, since the checksum covers that too. That time is another machine's, so the
     /// next record of our own follows a break.
     pub fn append_copy(&mut self, record: &Record) {
-        self.clock_jumps.forget();
+        self.clock_jumps.reset();
         self.append_record(&Record {
             sequence: self.last_sequence + 1,
             ..*record
@@ -212,7 +212,7 @@ impl Journal {
     }
 
     pub fn has_jobs_out(&self) -> bool {
-        let has_any = |it: &Storage| it.log.has_jobs_out() || it.checkpoints.is_running();
+        let has_any = |it: &Storage| it.log.has_running_jobs() || it.checkpoints.is_running();
         self.storage.as_ref().is_some_and(has_any)
     }
 
@@ -343,7 +343,7 @@ impl Journal {
             synced_sequence: log.synced().sequence(),
             unsynced_bytes: log.appended_bytes() - log.synced().bytes,
             sync_count: log.sync_count,
-            trouble: log.trouble().map(ToString::to_string),
+            trouble: log.last_error().map(ToString::to_string),
             is_saving: checkpoints.is_saving(),
             last_save_failed: checkpoints.failure().is_some(),
             snapshot_sequence: checkpoints.snapshot_sequence(),

@@ -161,12 +161,12 @@ impl Shard {
         let (last, storage) = (self.last_sequence(), &mut self.host.journal.storage);
         storage
             .as_mut()
-            .is_some_and(|storage| storage.log.await_sync(last))
+            .is_some_and(|storage| storage.log.request_sync(last))
     }
 
     /// The same where replies wait for it, here or on a primary.
     pub fn press_sync(&mut self) {
-        (self.host.journal.storage.iter_mut()).for_each(|storage| storage.log.press());
+        (self.host.journal.storage.iter_mut()).for_each(|storage| storage.log.sync_now());
     }
 
     /// The encoded records after `sent` up to `last`, if they are still in memory.

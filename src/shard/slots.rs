@@ -6,7 +6,7 @@ use super::journal::NoRoom;
 use super::tap::Tap;
 use crate::commands::{CommandError, Host, MigratedFillClaims};
 use crate::config::Eviction;
-use crate::record::{self, Handover, Op, OpBuffer, RecordKind, SlotEdit, TokenEdit};
+use crate::record::{self, LocalMigration, Op, OpBuffer, RecordKind, SlotEdit, TokenEdit};
 use crate::routing::SlotRange;
 use crate::snapshot::apply_import;
 use crate::store::Tally;
@@ -25,7 +25,7 @@ pub struct Parting {
 
 #[derive(Clone, Copy)]
 pub struct Acquired {
-    pub handover: Handover,
+    pub handover: LocalMigration,
     keys: Tally,
 }
 
@@ -107,7 +107,7 @@ impl Shard {
 
     pub fn expect_slots(&mut self, slots: SlotRange) -> Result<(), NoRoom> {
         self.check_log()?;
-        self.edit_slots(SlotEdit::Expect(slots));
+        self.edit_slots(SlotEdit::BeginImport(slots));
         Ok(())
     }
 
@@ -143,7 +143,7 @@ impl Shard {
 
     pub fn abandon_import(&mut self) {
         if let Some(slots) = self.keyspace.arriving() {
-            self.edit_slots(SlotEdit::Abandon(slots));
+            self.edit_slots(SlotEdit::AbortImport(slots));
         }
     }
 
@@ -152,11 +152,11 @@ impl Shard {
         self.check_log()?;
         self.read_clock();
         let acquired = Acquired {
-            handover: Handover {
+            handover: LocalMigration {
                 slots: parting.slots,
                 epoch: self.host.commons.epoch() + 1,
-                from: parting.from,
-                to: self.index(),
+                source: parting.from,
+                target: self.index(),
                 source_sequence: parting.sequence,
                 target_sequence: self.last_sequence() + 1,
             },

@@ -4,7 +4,7 @@ use super::journal::NoRoom;
 use super::{Replicas, Shard};
 use crate::commands::{Command, CommandError, Host, Result, Role, Standing, WHILE_LOADING};
 use crate::config::Endpoint;
-use crate::log::Mark;
+use crate::log::LogPoint;
 
 /// After this long without data, a client is better off told that the primary is not there.
 const LOADING_MS_MAX: u64 = 30_000;
@@ -102,7 +102,7 @@ impl Shard {
     }
 
     /// Where the log ends, once all of it is on disk. Nothing may be adding to it.
-    pub fn settled_mark(&mut self) -> Result<Option<Mark>> {
+    pub fn settled_mark(&mut self) -> Result<Option<LogPoint>> {
         if self.is_memory_in_doubt() {
             return Err(CommandError::fixed("its data has to be loaded again first"));
         }
@@ -112,7 +112,7 @@ impl Shard {
             Err(NoRoom::Refused(error)) => return Err(error),
         };
         let storage = self.host.journal.storage.as_ref().filter(|_| is_synced);
-        Ok(storage.map(|storage| storage.log.synced().position.mark))
+        Ok(storage.map(|storage| storage.log.synced().position.point))
     }
 
     /// The next record goes into a new segment, which names the generation.

@@ -14,7 +14,7 @@ use crate::clock::Clock;
 use crate::commands::{Host, Role, Standing, SyncHistograms, Users, check_keys};
 use crate::config::{ClusterMap, Config, Durability};
 use crate::log::{Access, DataDir, Disk, Log, LogSettings, Result, StorageError};
-use crate::record::{Handover, SlotEdit};
+use crate::record::{LocalMigration, SlotEdit};
 use crate::snapshot::{Recovered, reclaim, recover_all};
 use crate::store::{Keyspace, Ledger};
 
@@ -83,7 +83,7 @@ impl Setup<'_> {
         let is_all_synced = shards
             .iter()
             .flat_map(|(_, journal)| &journal.storage)
-            .all(|storage| storage.log.stoppage().is_none());
+            .all(|storage| storage.log.unwritable_cause().is_none());
         let unstarted = |(index, (keyspace, journal))| Unstarted {
             index,
             config: config.clone(),
@@ -147,13 +147,13 @@ impl Setup<'_> {
         };
         let checkpoints = Checkpoints::new(config, &recovered, self.clock.elapsed_ms());
         let (keyspace, last) = (recovered.keyspace, recovered.last);
-        let recovered_records = last.mark.sequence - checkpoints.snapshot_sequence();
+        let recovered_records = last.point.sequence - checkpoints.snapshot_sequence();
         let keys: usize = keyspace.databases().map(|(_, db)| db.len()).sum();
         let whose = Some(format!("shard {shard} ")).filter(|_| config.has_several_shards());
         tracing::info!(
             "{}recovered {keys} keys up to record {}, replaying {recovered_records}",
             whose.unwrap_or_default(),
-            last.mark.sequence
+            last.point.sequence
         );
         let data_bytes = keyspace.memory_bytes(config.databases) as u64;
         let snapshot_bytes = checkpoints.snapshot_bytes_max(0, data_bytes);
@@ -173,7 +173,7 @@ impl Setup<'_> {
         };
         storage.pin_consumers(&keyspace);
         let journal = Journal {
-            last_sequence: last.mark.sequence,
+            last_sequence: last.point.sequence,
             storage: Some(storage),
             ..Journal::default()
         };
@@ -275,8 +275,8 @@ impl Shard {
     /// this one's slots.
     pub(super) fn finish_moves(&mut self, is_all_synced: bool) {
         // The copy is whole if a repair has cut only the record that would have acquired it.
-        let is_whole = |handover: Handover| {
-            (handover.to, handover.target_sequence) == (self.index(), self.last_sequence() + 1)
+        let is_whole = |handover: LocalMigration| {
+            (handover.target, handover.target_sequence) == (self.index(), self.last_sequence() + 1)
                 && Some(handover.slots) == self.keyspace.arriving()
         };
         let (open, is_in_group) = (
@@ -293,10 +293,10 @@ impl Shard {
         let (index, own) = (self.index(), self.keyspace.ledger());
         let own = own.table(self.config().shards);
         for handover in self.host.commons.ledger().handovers() {
-            let is_ours = handover.to == index;
+            let is_ours = handover.target == index;
             let differing = own.runs().filter(|(_, owner)| (*owner == index) != is_ours);
             for slots in differing.filter_map(|(run, _)| run.overlap(handover.slots)) {
-                let handover = Handover { slots, ..handover };
+                let handover = LocalMigration { slots, ..handover };
                 match (is_ours, is_all_synced) {
                     (true, _) => {
                         tracing::warn!(

@@ -10,7 +10,7 @@ use super::Shard;
 use super::journal::NoRoom;
 use crate::commands::{CommandError, Host};
 use crate::config::ClusterMap;
-use crate::record::{Op, SlotEdit, TokenEdit, Transfer};
+use crate::record::{ClusterMigration, Op, SlotEdit, TokenEdit};
 use crate::routing::SlotRange;
 use crate::store::Tally;
 
@@ -67,7 +67,7 @@ impl Shard {
     /// Gives the record from which on nothing touches the slots' keys, on any server that has it.
     pub fn freeze(
         &mut self,
-        transfer: Transfer,
+        transfer: ClusterMigration,
         resume_at: &str,
     ) -> Result<(u64, TokensGiven), NoRoom> {
         self.check_log()?;
@@ -87,7 +87,7 @@ impl Shard {
     }
 
     /// Only as long as no coordinator has been told that the move can commit.
-    pub fn thaw(&mut self, transfer: Transfer) {
+    pub fn thaw(&mut self, transfer: ClusterMigration) {
         if self.standing().role.takes_writes() && self.keyspace.transfers().open() == Some(transfer)
         {
             self.edit_slots(SlotEdit::Thaw(transfer));
@@ -97,14 +97,14 @@ impl Shard {
     /// Removes whatever an earlier attempt or an unclean failover has left of the slots here.
     pub fn clear_slots(&mut self, slots: SlotRange) -> Result<(), NoRoom> {
         self.check_log()?;
-        self.edit_slots(SlotEdit::Abandon(slots));
+        self.edit_slots(SlotEdit::AbortImport(slots));
         Ok(())
     }
 
     /// Gives the record from which on only a map ends the import.
     pub fn seal(
         &mut self,
-        transfer: Transfer,
+        transfer: ClusterMigration,
         tokens: TokensGiven,
         frozen_at: &str,
     ) -> Result<u64, NoRoom> {
@@ -113,7 +113,7 @@ impl Shard {
         let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(tokens.floor));
         let floor_record = raises_floor.then(|| self.log_unrefused(&floor));
         self.fencing.go_on_above(tokens.last, floor_record);
-        Ok(self.edit_slots_with(frozen_at.as_bytes(), SlotEdit::Seal(transfer)))
+        Ok(self.edit_slots_with(frozen_at.as_bytes(), SlotEdit::CompleteImport(transfer)))
     }
 
     /// Logs what the map has decided. `leaving` counts the frozen keys, if that is known.
@@ -131,7 +131,7 @@ impl Shard {
     /// The map may be many moves ahead. But no later one can have taken slots to or from this
     /// shard without a later record in its log, so it has all of these slots or none.
     #[cold]
-    fn carry_out_decision(&mut self, latest: Transfer, leaving: Tally) {
+    fn carry_out_decision(&mut self, latest: ClusterMigration, leaving: Tally) {
         let (transfers, is_own) = (
             self.keyspace.transfers(),
             !self.own_part_of(latest.slots).is_empty(),
@@ -153,7 +153,7 @@ impl Shard {
                 self.index()
             );
             self.abandon_import();
-            self.edit_slots(SlotEdit::Admit(Transfer { slots, ..latest }));
+            self.edit_slots(SlotEdit::Admit(ClusterMigration { slots, ..latest }));
         }
     }
 }

@@ -1,19 +1,19 @@
 //! The snapshot that a follower starts from, read a piece at a time.
 
 use super::{SnapshotReader, position_of, with_newest_intact};
-use crate::log::{DataDir, FileKind, Follower, Result, SnapshotFile, Verdict};
+use crate::log::{DataDir, FileKind, Follower, Result, SnapshotFile, VisitResult};
 use crate::record::RawOp;
 use crate::routing::SlotRange;
 
 /// Its file stays readable although a checkpoint removes it.
-pub struct Base {
+pub struct SnapshotStream {
     snapshot: SnapshotReader,
     next_chunk: usize,
     /// Their keys were still being imported.
     hidden: Option<SlotRange>,
 }
 
-impl Base {
+impl SnapshotStream {
     /// Takes the newest snapshot that is not known to be damaged, and moves the follower to the log after it. `None` if that
     /// is the whole log.
     pub fn open(follower: &mut Follower) -> Result<Option<Self>> {
@@ -32,7 +32,7 @@ impl Base {
                     })
                 };
                 let snapshot = base.map(open).transpose()?;
-                Ok((position_of(base).mark.sequence, snapshot))
+                Ok((position_of(base).point.sequence, snapshot))
             });
             let ((sequence, snapshot), _) = match opened {
                 // A checkpoint has removed it meanwhile.
@@ -45,7 +45,11 @@ impl Base {
     }
 
     /// Visits some more of the keys' ops, and says whether there were any left.
-    pub fn read(&mut self, dir: &DataDir, mut visit: impl FnMut(RawOp) -> Verdict) -> Result<bool> {
+    pub fn read(
+        &mut self,
+        dir: &DataDir,
+        mut visit: impl FnMut(RawOp) -> VisitResult,
+    ) -> Result<bool> {
         let Some(chunk) = self.snapshot.chunk(self.next_chunk) else {
             return Ok(false);
         };

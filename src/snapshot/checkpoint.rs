@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Retention, fold, with_newest_intact};
-use crate::log::{DataDir, FileKind, Position, Progress, Result, SnapshotFile};
+use super::{Retention, compact_log, with_newest_intact};
+use crate::log::{DataDir, FileKind, Position, Result, SnapshotFile, SyncProgress};
 
 pub struct CheckpointJob {
     pub dir: Arc<DataDir>,
     pub shard: usize,
     pub target: Position,
-    pub progress: Progress,
+    pub progress: SyncProgress,
     pub retention: Retention,
 }
 
@@ -18,7 +18,7 @@ pub struct CheckpointDone(pub Result<SnapshotFile>);
 impl CheckpointJob {
     pub fn run(self) -> CheckpointDone {
         let published = self.publish();
-        self.dir.space().end_checkpoint();
+        self.dir.disk_budget().end_checkpoint();
         CheckpointDone(published)
     }
 
@@ -29,8 +29,8 @@ impl CheckpointJob {
         let log = dir.shard(shard, &files);
         let ((snapshot, new, bookkeeping), damaged) =
             with_newest_intact(&files, u64::MAX, |base| {
-                let output = dir.space().create_snapshot(dir, shard)?;
-                fold(log, base, self.target, dir, output, 0)
+                let output = dir.disk_budget().create_snapshot(dir, shard)?;
+                compact_log(log, base, self.target, dir, output, 0)
             })?;
         dir.update(shard, Some((FileKind::Snapshot, new)), |files| {
             files.note(&self.progress);

@@ -7,18 +7,18 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::format::{SnapshotReader, SnapshotWriter};
 use super::partitioned::PartitionedLog;
 use super::{apply_stored, position_of};
-use crate::log::{Folder, NewFile, Position, Result, SnapshotFile, StoredShard};
+use crate::log::{NewFile, Position, Result, SnapshotFile, StorageDir, StoredShard};
 use crate::record::{Cause, Op, PARTITIONS, TokenEdit};
 use crate::store::{Keyspace, apply};
 
 /// Writes the snapshot at `target` into `output`, a new file in a folder of the same history. The
 /// caller publishes it. Also gives a keyspace with the snapshot's bookkeeping, and no keys. Its
 /// floor for tokens is at least `token_floor`.
-pub fn fold(
+pub fn compact_log(
     log: StoredShard,
     base: Option<SnapshotFile>,
     target: Position,
-    into: &Folder,
+    into: &StorageDir,
     output: NewFile,
     token_floor: u64,
 ) -> Result<(SnapshotFile, NewFile, Keyspace)> {
@@ -30,7 +30,7 @@ pub fn fold(
     let mut bookkeeping = bookkeeping.transpose()?.unwrap_or_default();
     let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(token_floor));
     apply(&mut bookkeeping, &floor, None).expect("any floor fits");
-    let mut ops = PartitionedLog::new(log, start, target.mark, into, output.path.clone());
+    let mut ops = PartitionedLog::new(log, start, target.point, into, output.path.clone());
     ops.scan(|op| apply_stored(&mut bookkeeping, op))?;
 
     let mut out = SnapshotWriter::over(output, into.identity, log.shard, target)?;

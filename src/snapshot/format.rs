@@ -3,10 +3,10 @@
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
-use crate::log::sealed::Sealed;
+use crate::log::metadata::MetadataBlock;
 use crate::log::{
-    Context, FileKind, Folder, NewFile, Position, Result, ShardFiles, SnapshotFile, Source,
-    StorageError, StoredShard, Verdict,
+    FileKind, FileReader, IoContext, NewFile, Position, Result, ShardFiles, SnapshotFile,
+    StorageDir, StorageError, StoredShard, VisitResult,
 };
 use crate::record::{self, Op, OpBuffer, PARTITIONS, RECORD_BYTES_MAX, RawOp};
 use crate::store::{Keyspace, PREFETCH_MAX};
@@ -38,7 +38,7 @@ struct Index {
     chunks: Vec<Chunk>,
 }
 
-impl Sealed for Index {
+impl MetadataBlock for Index {
     const MAGIC: &[u8; 8] = b"RUVIOIDX";
     const NAME: &str = "snapshot index";
 }
@@ -71,7 +71,7 @@ pub struct Chunk {
 #[derive(Clone)]
 pub struct SnapshotReader {
     pub listing: SnapshotFile,
-    source: Source,
+    source: FileReader,
     index_at: u64,
     shard_ops: Vec<u8>,
     chunks: Vec<Chunk>,
@@ -91,9 +91,9 @@ impl SnapshotReader {
     /// Without `len`, the file's own length counts.
     pub fn open_unlisted(log: StoredShard, id: u64, len: Option<u64>) -> Result<Self> {
         let path = log.path(FileKind::Snapshot, id);
-        let mut source = log
-            .folder
-            .open(path.clone(), len.unwrap_or(0).max(16), log.access)?;
+        let mut source =
+            log.storage_dir
+                .open(path.clone(), len.unwrap_or(0).max(16), log.access)?;
         let len = len.unwrap_or(source.len).max(16);
         if source.read(0..8)? != MAGIC {
             return Err(source.damaged(0, "it is not a Ruvio snapshot"));
@@ -109,8 +109,8 @@ impl SnapshotReader {
         } else {
             head.end
         };
-        let index = Index::unseal(source.read(index_at..end)?, &path, index_at)?;
-        if (index.identity, index.shard as usize) != (log.folder.identity, log.shard) {
+        let index = Index::decode_block(source.read(index_at..end)?, &path, index_at)?;
+        if (index.identity, index.shard as usize) != (log.storage_dir.identity, log.shard) {
             return Err(source.damaged(index_at, "it belongs to another data directory or shard"));
         }
         let is_sane = |chunk: &Chunk| {
@@ -159,7 +159,7 @@ impl SnapshotReader {
     }
 
     /// Copies the snapshot to another folder, and checks both ends. The copy is durable.
-    pub fn copy_to(&mut self, into: &Folder, shard: usize) -> Result<SnapshotFile> {
+    pub fn copy_to(&mut self, into: &StorageDir, shard: usize) -> Result<SnapshotFile> {
         let mut out = SnapshotWriter::create(into, shard, self.listing.position)?;
         for partition in 0..PARTITIONS {
             out.begin_partition(partition)?;
@@ -195,7 +195,7 @@ impl SnapshotReader {
     pub fn read_partition<E: From<StorageError>>(
         &mut self,
         partition: usize,
-        mut visit: impl FnMut(RawOp) -> Verdict<E>,
+        mut visit: impl FnMut(RawOp) -> VisitResult<E>,
     ) -> std::result::Result<(), E> {
         let mut chunks = self.chunks_of(partition).into_iter();
         chunks.try_for_each(|chunk| self.read_chunk(chunk, &mut visit))
@@ -209,7 +209,7 @@ impl SnapshotReader {
     pub fn read_chunk<E: From<StorageError>>(
         &mut self,
         chunk: Chunk,
-        mut visit: impl FnMut(RawOp) -> Verdict<E>,
+        mut visit: impl FnMut(RawOp) -> VisitResult<E>,
     ) -> std::result::Result<(), E> {
         self.read_batches(chunk, |batch| {
             for op in batch {
@@ -225,7 +225,7 @@ impl SnapshotReader {
     pub fn read_batches<E: From<StorageError>>(
         &mut self,
         chunk: Chunk,
-        mut visit: impl FnMut(&[RawOp]) -> Verdict<E>,
+        mut visit: impl FnMut(&[RawOp]) -> VisitResult<E>,
     ) -> std::result::Result<(), E> {
         let bytes = zstd::bulk::decompress(self.compressed(chunk)?, chunk.op_bytes as usize);
         let damaged = |cause: String| {
@@ -264,7 +264,7 @@ pub struct SnapshotWriter {
 }
 
 impl SnapshotWriter {
-    pub fn create(dir: &Folder, shard: usize, position: Position) -> Result<Self> {
+    pub fn create(dir: &StorageDir, shard: usize, position: Position) -> Result<Self> {
         Self::over(dir.create(shard)?, dir.identity, shard, position)
     }
 
@@ -367,7 +367,7 @@ impl SnapshotWriter {
 
     pub fn finish(mut self) -> Result<(SnapshotFile, NewFile)> {
         self.end_chunk()?;
-        let ending = [&self.index.seal()[..], &self.len.to_le_bytes()].concat();
+        let ending = [&self.index.encode_block()[..], &self.len.to_le_bytes()].concat();
         self.new.write_at(self.len, &ending)?;
         let listing = self
             .index

@@ -12,9 +12,9 @@ mod replay;
 mod retention;
 mod route;
 
-pub use base::Base;
+pub use base::SnapshotStream;
 pub use checkpoint::{CheckpointDone, CheckpointJob};
-pub use fold::fold;
+pub use fold::compact_log;
 pub use format::{
     SYNC_EVERY_BYTES, SnapshotReader, SnapshotWriter, check_base, snapshot_bytes_max,
 };
@@ -22,7 +22,7 @@ pub use reclaim::reclaim;
 pub use recovery::{Recovered, recover_all};
 pub use replay::{Replay, digest_of};
 pub use retention::Retention;
-pub use route::Routed;
+pub use route::PartitionedOps;
 
 use crate::log::{FileKind, Position, Result, ShardFiles, SnapshotFile, StorageError};
 use crate::record::RawOp;
@@ -59,7 +59,7 @@ pub fn with_newest_intact<T>(
     mut attempt: impl FnMut(Option<SnapshotFile>) -> Result<T>,
 ) -> Result<(T, Vec<u64>)> {
     let (mut damaged, mut first_error) = (Vec::new(), None::<StorageError>);
-    let is_early_enough = |base: &_| position_of(*base).mark.sequence <= through;
+    let is_early_enough = |base: &_| position_of(*base).point.sequence <= through;
     for base in files.bases().rev().filter(is_early_enough) {
         match (attempt(base), base) {
             (Err(error), Some(base)) if error.is_damage_in(&FileKind::Snapshot.name(base.id)) => {

@@ -7,8 +7,8 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::route::Routed;
-use crate::log::{Folder, Mark, Position, Result, StoredShard, Tail, Verdict};
+use super::route::PartitionedOps;
+use crate::log::{LogPoint, Position, Result, StorageDir, StoredShard, Tail, VisitResult};
 use crate::record::{self, Envelope, PARTITIONS, RawOp, partition_of};
 
 /// Without a scratch file, a pass holds this part of the log in memory, within these bounds.
@@ -23,16 +23,16 @@ type Visited = std::result::Result<(), String>;
 pub struct PartitionedLog<'a> {
     log: StoredShard<'a>,
     start: Position,
-    end: Mark,
+    end: LogPoint,
     /// Where scratch files go.
-    folder: &'a Folder,
+    storage_dir: &'a StorageDir,
     /// The file that errors name when the ops are in memory.
     place: PathBuf,
     /// The size of each partition's own ops.
     sizes: [u64; PARTITIONS],
     has_shard_wide: bool,
     /// The ops of the partitions that the last pass has taken.
-    routed: Option<(Range<usize>, Routed)>,
+    routed: Option<(Range<usize>, PartitionedOps)>,
     /// A scratch file has run into a full disk, so none is tried again.
     is_disk_full: bool,
 }
@@ -41,15 +41,15 @@ impl<'a> PartitionedLog<'a> {
     pub fn new(
         log: StoredShard<'a>,
         start: Position,
-        end: Mark,
-        folder: &'a Folder,
+        end: LogPoint,
+        storage_dir: &'a StorageDir,
         place: PathBuf,
     ) -> Self {
         Self {
             log,
             start,
             end,
-            folder,
+            storage_dir,
             place,
             sizes: [0; PARTITIONS],
             has_shard_wide: false,
@@ -61,7 +61,7 @@ impl<'a> PartitionedLog<'a> {
     /// Makes the first pass, which must come before all else. `visit` gets the ops that bear on
     /// the shard's own state: its bookkeeping, and those on all keys.
     pub fn scan(&mut self, mut visit: impl FnMut(RawOp) -> Visited) -> Result {
-        let segments = self.log.files.segments_after(self.start.mark.sequence);
+        let segments = self.log.files.segments_after(self.start.point.sequence);
         let bytes_max = segments.map(|it| it.seal.map_or(it.len, |seal| seal.end));
         let mut routed = None;
         if bytes_max.sum::<u64>() <= self.scratch_bytes()? {
@@ -117,7 +117,7 @@ impl<'a> PartitionedLog<'a> {
     }
 
     /// Deals the ops of as many partitions as fit. Gives `None` if not even the first does.
-    fn route_from(&mut self, first: usize) -> Result<Option<(Range<usize>, Routed)>> {
+    fn route_from(&mut self, first: usize) -> Result<Option<(Range<usize>, PartitionedOps)>> {
         let memory_bytes = (self.sizes.iter().sum::<u64>() / MEMORY_ONE_IN)
             .clamp(MEMORY_BYTES_MIN, MEMORY_BYTES_MAX);
         let scratch_bytes = self.scratch_bytes()?;
@@ -127,7 +127,7 @@ impl<'a> PartitionedLog<'a> {
                 return Ok(dealt);
             }
         }
-        let in_memory = || Ok(Routed::in_memory(self.place.clone()));
+        let in_memory = || Ok(PartitionedOps::in_memory(self.place.clone()));
         self.deal(first, memory_bytes, in_memory)
     }
 
@@ -135,8 +135,8 @@ impl<'a> PartitionedLog<'a> {
         &self,
         first: usize,
         mut room_bytes: u64,
-        create: impl FnOnce() -> Result<Routed>,
-    ) -> Result<Option<(Range<usize>, Routed)>> {
+        create: impl FnOnce() -> Result<PartitionedOps>,
+    ) -> Result<Option<(Range<usize>, PartitionedOps)>> {
         let fitting = self.sizes[first..].iter().map_while(|size| {
             room_bytes = room_bytes.checked_sub(*size)?;
             Some(())
@@ -157,11 +157,13 @@ impl<'a> PartitionedLog<'a> {
         if self.is_disk_full {
             return Ok(0);
         }
-        Ok(self.folder.volume()?.usable_bytes() / 2)
+        Ok(self.storage_dir.volume()?.usable_bytes() / 2)
     }
 
-    fn with_scratch(&self) -> Result<Routed> {
-        self.folder.create(self.log.shard).map(Routed::new)
+    fn with_scratch(&self) -> Result<PartitionedOps> {
+        self.storage_dir
+            .create(self.log.shard)
+            .map(PartitionedOps::new)
     }
 
     fn unless_disk_full<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
@@ -173,7 +175,7 @@ impl<'a> PartitionedLog<'a> {
     fn read_partitions(
         &self,
         partitions: &Range<usize>,
-        mut visit: impl FnMut(RawOp, Envelope) -> Verdict,
+        mut visit: impl FnMut(RawOp, Envelope) -> VisitResult,
     ) -> Result {
         self.read_log(|op, envelope| {
             let is_wanted = envelope.is_shard_wide()
@@ -186,8 +188,8 @@ impl<'a> PartitionedLog<'a> {
         })
     }
 
-    fn read_log(&self, mut visit: impl FnMut(RawOp, Envelope) -> Verdict) -> Result {
-        Tail::after(self.start).read_to(self.log, self.end, |record| -> Verdict {
+    fn read_log(&self, mut visit: impl FnMut(RawOp, Envelope) -> VisitResult) -> Result {
+        Tail::after(self.start).read_to(self.log, self.end, |record| -> VisitResult {
             for op in record::ops(record.ops) {
                 let visited = match op.and_then(|op| Ok((op, op.envelope()?))) {
                     Ok((op, envelope)) => visit(op, envelope)?,

@@ -70,7 +70,7 @@ fn drop_one(files: &mut ShardFiles, pins: &[u64], honours_pins: bool) -> u64 {
         files.drop_before_snapshot(0);
     }
     while files.bytes() == bytes_before {
-        let starts = Vec::from_iter(files.bases().map(|base| position_of(base).mark.sequence));
+        let starts = Vec::from_iter(files.bases().map(|base| position_of(base).point.sequence));
         let is_needed = |pair: &[u64]| pins.iter().any(|pin| (pair[0]..pair[1]).contains(pin));
         let unneeded = starts.windows(2).position(|pair| !is_needed(pair));
         // The log's very beginning is a base without a snapshot.
@@ -87,11 +87,11 @@ fn drop_one(files: &mut ShardFiles, pins: &[u64], honours_pins: bool) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::log::{Mark, Position, Seal, SegmentFile, SnapshotFile};
+    use crate::log::{FrameBoundary, LogPoint, Position, SegmentFile, SnapshotFile};
 
     /// Ten segments of ten records each, and snapshots after records 30, 60 and 90.
     fn sample() -> ShardFiles {
-        let mark = |sequence| Mark {
+        let point = |sequence| LogPoint {
             sequence,
             checksum: 0,
         };
@@ -99,9 +99,9 @@ mod tests {
             id,
             len: 100,
             salt: 0,
-            seal: Some(Seal {
+            seal: Some(FrameBoundary {
                 end: 100,
-                last: mark(id * 10),
+                last: point(id * 10),
             }),
         };
         let snapshot = |id| SnapshotFile {
@@ -109,7 +109,7 @@ mod tests {
             len: 1,
             op_bytes: 1,
             position: Position {
-                mark: mark(id),
+                point: point(id),
                 time_micros: 0,
             },
         };

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Replay, position_of, with_newest_intact};
 use crate::log::{
-    Access, DataDir, Position, Result, Resume, SnapshotFile, StoredShard, Survey, check_strays,
+    Access, DataDir, LogScan, Position, Result, ResumePlan, SnapshotFile, StoredShard, check_strays,
 };
 use crate::store::Keyspace;
 
@@ -19,7 +19,7 @@ pub struct Recovered {
     pub replayed_bytes: u64,
     /// How long the replay took, after the snapshot was loaded.
     pub replay_time: Duration,
-    pub resume: Resume,
+    pub resume: ResumePlan,
 }
 
 /// Recovers the shards side by side, since the ops on one key can be replayed by only one thread.
@@ -44,19 +44,19 @@ fn recover(dir: &DataDir, shard: usize, cores: usize, access: Access) -> Result<
         access,
         ..dir.shard(shard, &files)
     };
-    let survey = Survey::take(log)?;
-    check_strays(log, survey.last().sequence)?;
+    let scan = LogScan::run(log)?;
+    check_strays(log, scan.last().sequence)?;
     let attempt = |snapshot| {
         // A snapshot that does not load must not be the one for which history is dropped.
         let mut replay =
             Replay::load(log, snapshot, cores).inspect_err(|it| dir.note_damage(it))?;
         let replay_start = Instant::now();
-        replay.advance_to(survey.last())?;
+        replay.advance_to(scan.last())?;
         Ok((replay, snapshot, replay_start.elapsed()))
     };
     let ((replay, snapshot, replay_time), damaged) = with_newest_intact(&files, u64::MAX, attempt)?;
-    let ends = survey.runs.iter().map(|run| run.end);
-    let replayed = ends.filter(|end| end.last.sequence > position_of(snapshot).mark.sequence);
+    let ends = scan.runs.iter().map(|run| run.end);
+    let replayed = ends.filter(|end| end.last.sequence > position_of(snapshot).point.sequence);
     Ok(Recovered {
         last: replay.position(),
         keyspace: replay.into_keyspace(),
@@ -64,6 +64,6 @@ fn recover(dir: &DataDir, shard: usize, cores: usize, access: Access) -> Result<
         has_damaged_snapshot: !damaged.is_empty(),
         replayed_bytes: replayed.map(|end| end.end).sum(),
         replay_time,
-        resume: Resume::plan(log, survey)?,
+        resume: ResumePlan::plan(log, scan)?,
     })
 }

@@ -5,7 +5,7 @@
 use super::format::SnapshotReader;
 use super::queue::{Queue, prefetch_keys};
 use super::{apply_stored, position_of};
-use crate::log::{Mark, Pace, Position, Result, SnapshotFile, StoredShard, Tail};
+use crate::log::{LogPoint, Position, ProgressReporter, Result, SnapshotFile, StoredShard, Tail};
 use crate::record::{self, Envelope, PARTITIONS, RawOp, partition_of};
 use crate::store::{Digest, Keyspace, part_of_partition};
 
@@ -24,7 +24,7 @@ struct Share {
 }
 
 impl Share {
-    fn advance_to(&mut self, log: StoredShard, last: Mark, pace: &Pace) -> Result {
+    fn advance_to(&mut self, log: StoredShard, last: LogPoint, pace: &ProgressReporter) -> Result {
         let (mut start, mut queue) = (self.tail.clone(), Queue::default());
         let (first, mut unpaced_bytes) = (start.sequence(), 0);
         let read = self.tail.read_to(log, last, |record| {
@@ -73,7 +73,7 @@ impl<'a> Replay<'a> {
         let shares = (0..threads).map(share).collect();
         let mut replay = Self { log, shares };
         if let Some(base) = base {
-            let (snapshot, pace) = (SnapshotReader::open(log, base)?, Pace::start());
+            let (snapshot, pace) = (SnapshotReader::open(log, base)?, ProgressReporter::start());
             replay
                 .in_parallel(|share| {
                     let mut snapshot = snapshot.clone();
@@ -95,8 +95,8 @@ impl<'a> Replay<'a> {
     }
 
     /// Applies the records up to `last`, all of which must be there.
-    pub fn advance_to(&mut self, last: Mark) -> Result {
-        let (log, pace) = (self.log, Pace::start());
+    pub fn advance_to(&mut self, last: LogPoint) -> Result {
+        let (log, pace) = (self.log, ProgressReporter::start());
         let results = self.in_parallel(|share| share.advance_to(log, last, &pace));
         results.into_iter().collect()
     }

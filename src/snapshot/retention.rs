@@ -40,7 +40,7 @@ impl Retention {
         let mut sequences = files
             .snapshots
             .iter()
-            .map(|snapshot| snapshot.position.mark.sequence);
+            .map(|snapshot| snapshot.position.point.sequence);
         let base = sequences.rposition(|sequence| is_old_enough(sequence) && sequence <= pinned);
         if let Some(base) = base {
             files.drop_before_snapshot(base);
@@ -49,7 +49,7 @@ impl Retention {
         // The snapshots in between are only there to become the base one day. A few will do.
         let mut last_kept = (files.retained_after == 0).then_some(0);
         files.snapshots.retain(|snapshot| {
-            let sequence = snapshot.position.mark.sequence;
+            let sequence = snapshot.position.point.sequence;
             // Those that only a pin keeps must not take more room than the log between them.
             let is_pinned = sequence > pinned && is_old_enough(sequence);
             let spacing = (self.retain_bytes / 2).max(if is_pinned { snapshot.len } else { 0 });
@@ -67,20 +67,20 @@ impl Retention {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::log::{Mark, Position, Seal, SegmentFile, SnapshotFile};
+    use crate::log::{FrameBoundary, LogPoint, Position, SegmentFile, SnapshotFile};
 
     /// Writes 1000 records of 10 bytes, ten to a segment, with a checkpoint after every `period`.
     fn check(period: u64, retain_bytes: u64, snapshots_max: usize, segments_max: usize) {
         let mut files = ShardFiles::default();
         for sequence in 1..=1000 {
-            let mark = Mark {
+            let point = LogPoint {
                 sequence,
                 checksum: 0,
             };
             if sequence % 10 == 0 {
-                let seal = Some(Seal {
+                let seal = Some(FrameBoundary {
                     end: 100,
-                    last: mark,
+                    last: point,
                 });
                 files.segments.push(SegmentFile {
                     id: sequence,
@@ -91,7 +91,7 @@ mod tests {
             }
             if sequence % period == 0 {
                 let position = Position {
-                    mark,
+                    point,
                     time_micros: 0,
                 };
                 files.snapshots.push(SnapshotFile {

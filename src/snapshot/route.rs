@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::log::{Context, NewFile, Result, StorageError};
+use crate::log::{IoContext, NewFile, Result, StorageError};
 use crate::record::{self, Envelope, OpBuffer, PARTITIONS, RawOp, codec, partition_of};
 
 const BLOCK_BYTES: usize = 24 << 10;
 
-pub struct Routed {
+pub struct PartitionedOps {
     partitions: Vec<Partition>,
     /// `None` if all ops stay in memory.
     scratch: Option<NewFile>,
@@ -32,7 +32,7 @@ struct Block {
     checksum: u32,
 }
 
-impl Routed {
+impl PartitionedOps {
     pub fn new(scratch: NewFile) -> Self {
         let place = scratch.path.clone();
         Self {

@@ -8,8 +8,8 @@ use super::undo::{KeyUndo, Step, UndoLog};
 use super::value::Value;
 use super::{bloom, guard, hash, json, list, set, stream, string, zset};
 use crate::record::{
-    Cause, Change, ConsumerEdit, Expiry, GuardEdit, KeyEdit, Op, ShardEdit, StreamEdit, StringEdit,
-    TokenEdit,
+    Cause, Change, ConsumerEdit, CoordinationEdit, Expiry, KeyEdit, Op, ShardEdit, StreamEdit,
+    StringEdit, TokenEdit,
 };
 
 /// Why an op does not fit the data. Handlers never emit such an op, so it came from foreign bytes,
@@ -155,7 +155,10 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
             entry.splice(8..8, &[value]);
             Ok(KeyUndo::Entry(slot.replace(entry)))
         }
-        Change::Guard(GuardEdit::Set { guard, deadline }) => Ok(KeyUndo::Entry(
+        Change::Coordination(CoordinationEdit::Set {
+            value: guard,
+            deadline,
+        }) => Ok(KeyUndo::Entry(
             slot.replace(guard::entry(op.key, *guard, *deadline)),
         )),
         Change::Semaphore(edit) => target.edit(Form::Guard, KeyUndo::Semaphore, |entry, undo| {

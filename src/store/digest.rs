@@ -8,8 +8,8 @@ use super::entry::Entry;
 use super::keyspace::Keyspace;
 use super::value::Value;
 use crate::record::{
-    Change, Expiry, GuardEdit, HashEdit, Holder, KeyEdit, ListEdit, SemaphoreEdit, SetEdit,
-    StringEdit, ZsetEdit, codec,
+    Change, CoordinationEdit, Expiry, HashEdit, KeyEdit, ListEdit, SemaphoreEdit, SemaphoreHolder,
+    SetEdit, StringEdit, ZsetEdit, codec,
 };
 
 /// The sum of the hashes of all facts, such as "this set has that member". `docs/FORMAT.md` lists
@@ -84,13 +84,13 @@ impl Facts {
             Change::String(StringEdit::SetVersioned { value, version }) => {
                 self.add(b'v', &version.to_le_bytes(), value);
             }
-            Change::Guard(GuardEdit::Set { guard, .. }) => {
+            Change::Coordination(CoordinationEdit::Set { value: guard, .. }) => {
                 let mut encoded = Vec::new();
                 codec::encode(&guard, &mut encoded);
                 self.add(b'G', &encoded, b"");
             }
             Change::Semaphore(SemaphoreEdit::Hold(holders)) => {
-                for Holder { token, deadline } in holders {
+                for SemaphoreHolder { token, deadline } in holders {
                     self.add(b'H', &token.to_le_bytes(), &deadline.to_le_bytes());
                 }
             }

@@ -229,7 +229,7 @@ fn worth(entry: &Entry, usage: &Usage, policy: Eviction) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Guard, SlotEdit};
+    use crate::record::{CoordinationValue, SlotEdit};
     use crate::routing::SlotRange;
     use crate::store::entry::Form;
     use crate::store::guard;
@@ -237,7 +237,7 @@ mod tests {
     const POLICIES: [Eviction; 2] = [Eviction::AllKeysLru, Eviction::VolatileTtl];
 
     fn put_lease(keyspace: &mut Keyspace, key: &[u8]) {
-        let lease = guard::entry(key, Guard::Lease { token: 1 }, Some(9));
+        let lease = guard::entry(key, CoordinationValue::Lease { token: 1 }, Some(9));
         keyspace.edit(0, key, false, |slot| *slot = Some(lease));
     }
 
@@ -296,7 +296,7 @@ mod tests {
         let mut keyspace = Keyspace::default();
         put_strings(&mut keyspace, 100);
         let (first, last) = (0, 16383);
-        keyspace.edit_slots(SlotEdit::Expect(SlotRange { first, last }), b"");
+        keyspace.edit_slots(SlotEdit::BeginImport(SlotRange { first, last }), b"");
         for policy in POLICIES {
             assert_eq!(evict_all(&mut keyspace, &mut Victims::default(), policy), 0);
         }

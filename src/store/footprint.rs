@@ -69,7 +69,7 @@ impl Footprint {
             Change::Stream(StreamEdit::Delay(entries)) => Self::of_tree_entries(entries),
             Change::Stream(StreamEdit::Group { edit, .. }) => match edit {
                 GroupEdit::Serve { deliveries, .. } => Self::of_tree_entries(deliveries),
-                GroupEdit::PassOver(entries) => Self::of_tree_entries(entries),
+                GroupEdit::Defer(entries) => Self::of_tree_entries(entries),
                 GroupEdit::Create(_) | GroupEdit::SetPosition(_) => Self::default(),
                 _ => return None,
             },
@@ -79,7 +79,7 @@ impl Footprint {
                 structure_bytes: shape.words.min(u32::MAX.into()) as usize * size_of::<u64>(),
             },
             Change::Bloom(BloomEdit::Add(items)) => Self::of_elements([size_of_val(&**items)], 0),
-            Change::Key(KeyEdit::SetDeadline(_)) | Change::Guard(_) => Self::default(),
+            Change::Key(KeyEdit::SetDeadline(_)) | Change::Coordination(_) => Self::default(),
             _ => return None,
         })
     }

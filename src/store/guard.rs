@@ -9,7 +9,7 @@ use super::apply::Misfit;
 use super::entry::{Entry, Form};
 use super::memory::b_tree;
 use super::value::{Large, Value, in_batches};
-use crate::record::{Guard, Holder, SemaphoreEdit, codec};
+use crate::record::{CoordinationValue, SemaphoreEdit, SemaphoreHolder, codec};
 
 /// The first bytes of a string that is an `IDEM` record.
 pub const IDEM_MAGIC: &[u8] = b"RUVIDEM\x01";
@@ -28,8 +28,8 @@ pub(super) fn is_protected(entry: &Entry) -> bool {
 
 #[derive(Serialize, Deserialize)]
 enum Packed {
-    Guard(Guard),
-    OnlyHolder(Holder),
+    Guard(CoordinationValue),
+    OnlyHolder(SemaphoreHolder),
 }
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ pub struct Holders {
 /// It shows the holders that have lapsed too.
 #[derive(Clone, Copy)]
 pub enum Semaphore<'a> {
-    One(Holder),
+    One(SemaphoreHolder),
     Many(&'a Holders),
 }
 
@@ -63,7 +63,7 @@ pub(super) fn view(payload: &[u8]) -> Value<'_> {
     }
 }
 
-pub(super) fn entry(key: &[u8], guard: Guard, deadline: Option<u64>) -> Entry {
+pub(super) fn entry(key: &[u8], guard: CoordinationValue, deadline: Option<u64>) -> Entry {
     Packed::Guard(guard).with_bytes(|bytes| Entry::new(key, Form::Guard, bytes, deadline))
 }
 
@@ -83,13 +83,13 @@ impl<'a> Semaphore<'a> {
     }
 
     /// The earliest deadline first.
-    pub fn holders(self) -> impl DoubleEndedIterator<Item = Holder> + 'a {
+    pub fn holders(self) -> impl DoubleEndedIterator<Item = SemaphoreHolder> + 'a {
         let (one, many) = match self {
             Self::One(holder) => (Some(holder), Default::default()),
             Self::Many(holders) => (None, holders.by_deadline.iter()),
         };
         one.into_iter()
-            .chain(many.map(|&(deadline, token)| Holder { token, deadline }))
+            .chain(many.map(|&(deadline, token)| SemaphoreHolder { token, deadline }))
     }
 
     pub(super) fn describe(self, mut emit: impl FnMut(SemaphoreEdit)) {
@@ -172,7 +172,7 @@ fn put(entry: &mut Entry, token: u64, deadline: Option<u64>) -> Option<u64> {
     }
     let whole = 0..entry.payload().len();
     match deadline {
-        Some(deadline) => Packed::OnlyHolder(Holder { token, deadline })
+        Some(deadline) => Packed::OnlyHolder(SemaphoreHolder { token, deadline })
             .with_bytes(|bytes| entry.splice(whole, &[bytes])),
         None => entry.splice(whole, &[]),
     }

@@ -1,11 +1,11 @@
 //! The hand-overs that still say who owns a slot.
 
-use crate::record::Handover;
+use crate::record::LocalMigration;
 use crate::routing::SlotTable;
 
 /// No two of its hand-overs have a slot in common.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Ledger(Vec<Handover>);
+pub struct Ledger(Vec<LocalMigration>);
 
 impl Ledger {
     /// What all shards of a server know together. A crash can leave a move in one log only.
@@ -18,15 +18,15 @@ impl Ledger {
     }
 
     /// It replaces whatever was known of its slots.
-    pub fn record(&mut self, new: Handover) {
+    pub fn record(&mut self, new: LocalMigration) {
         let rest = self.0.iter().flat_map(|old| {
             let parts = old.slots.without(new.slots).into_iter().flatten();
-            parts.map(|slots| Handover { slots, ..*old })
+            parts.map(|slots| LocalMigration { slots, ..*old })
         });
         self.0 = rest.chain([new]).collect();
     }
 
-    pub fn handovers(&self) -> impl Iterator<Item = Handover> {
+    pub fn handovers(&self) -> impl Iterator<Item = LocalMigration> {
         self.0.iter().copied()
     }
 
@@ -37,8 +37,11 @@ impl Ledger {
     }
 
     pub fn check(&self, shards: usize) -> Result<(), String> {
-        match self.handovers().find(|it| it.from.max(it.to) >= shards) {
-            Some(Handover { slots, .. }) => Err(format!(
+        match self
+            .handovers()
+            .find(|it| it.source.max(it.target) >= shards)
+        {
+            Some(LocalMigration { slots, .. }) => Err(format!(
                 "has a move of slots {slots} that names a shard which is not there"
             )),
             None => Ok(()),
@@ -48,7 +51,7 @@ impl Ledger {
     pub fn table(&self, shards: usize) -> SlotTable {
         let mut table = SlotTable::new(shards);
         for handover in &self.0 {
-            table.assign(handover.slots, handover.to);
+            table.assign(handover.slots, handover.target);
         }
         table
     }
@@ -61,11 +64,11 @@ mod tests {
     fn ledger(moves: &[(&str, u64, usize)]) -> Ledger {
         let mut ledger = Ledger::default();
         for &(slots, epoch, to) in moves {
-            ledger.record(Handover {
+            ledger.record(LocalMigration {
                 slots: slots.parse().unwrap(),
                 epoch,
-                from: 0,
-                to,
+                source: 0,
+                target: to,
                 source_sequence: 0,
                 target_sequence: 0,
             });

@@ -102,8 +102,10 @@ impl Keyspace {
         let slots = &mut self.slots;
         slots.transfers.edit(edit, key);
         match edit {
-            SlotEdit::Expect(range) => slots.arriving = Some(range),
-            SlotEdit::Abandon(range) => (slots.arriving, slots.removed) = (None, Some((range, 0))),
+            SlotEdit::BeginImport(range) => slots.arriving = Some(range),
+            SlotEdit::AbortImport(range) => {
+                (slots.arriving, slots.removed) = (None, Some((range, 0)))
+            }
             SlotEdit::Acquire(handover) => {
                 slots.forget_keys();
                 slots.ledger.record(handover);
@@ -112,13 +114,13 @@ impl Keyspace {
                 slots.removed = Some((handover.slots, 0));
                 slots.ledger.record(handover);
             }
-            SlotEdit::Recall(handover) => slots.ledger.record(handover),
+            SlotEdit::PastMigration(handover) => slots.ledger.record(handover),
             SlotEdit::Admit(_) => slots.forget_keys(),
             SlotEdit::Release(transfer) => slots.removed = Some((transfer.slots, 0)),
             SlotEdit::Freeze(_)
             | SlotEdit::Thaw(_)
-            | SlotEdit::Seal(_)
-            | SlotEdit::RecallRelease(_) => {}
+            | SlotEdit::CompleteImport(_)
+            | SlotEdit::PastRelease(_) => {}
         }
     }
 

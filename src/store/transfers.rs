@@ -1,14 +1,14 @@
 //! What a shard's log says of its moves between groups. It holds whatever map the server has.
 
-use crate::record::{Op, SlotEdit, Transfer};
+use crate::record::{ClusterMigration, Op, SlotEdit};
 use crate::routing::SlotRange;
 
 #[derive(Default)]
 pub struct Transfers {
-    pub latest: Option<Transfer>,
+    pub latest: Option<ClusterMigration>,
     /// With where consumers are to go on.
-    pub frozen: Option<(Transfer, Box<[u8]>)>,
-    pub sealed: Option<Transfer>,
+    pub frozen: Option<(ClusterMigration, Box<[u8]>)>,
+    pub sealed: Option<ClusterMigration>,
     /// Given away, and not taken back. No two overlap.
     pub released: Vec<SlotRange>,
 }
@@ -26,7 +26,7 @@ impl Transfers {
 
     /// The one that waits for the coordinators' decision.
     #[inline]
-    pub fn open(&self) -> Option<Transfer> {
+    pub fn open(&self) -> Option<ClusterMigration> {
         (self.frozen.as_ref().map(|(transfer, _)| *transfer)).or(self.sealed)
     }
 
@@ -36,22 +36,22 @@ impl Transfers {
             SlotEdit::Thaw(it) => (self.latest, self.frozen) = (Some(it), None),
             SlotEdit::Release(it) => {
                 self.frozen = None;
-                self.edit(SlotEdit::RecallRelease(it.slots), key);
+                self.edit(SlotEdit::PastRelease(it.slots), key);
             }
-            SlotEdit::RecallRelease(slots) => {
+            SlotEdit::PastRelease(slots) => {
                 self.take_back(slots);
                 self.released.push(slots);
             }
-            SlotEdit::Seal(it) => (self.latest, self.sealed) = (Some(it), Some(it)),
+            SlotEdit::CompleteImport(it) => (self.latest, self.sealed) = (Some(it), Some(it)),
             SlotEdit::Admit(it) => {
                 self.sealed = None;
                 self.take_back(it.slots);
             }
-            SlotEdit::Abandon(_) => self.sealed = None,
-            SlotEdit::Expect(_)
+            SlotEdit::AbortImport(_) => self.sealed = None,
+            SlotEdit::BeginImport(_)
             | SlotEdit::Acquire(_)
             | SlotEdit::Drop(_)
-            | SlotEdit::Recall(_) => {}
+            | SlotEdit::PastMigration(_) => {}
         }
     }
 
@@ -62,9 +62,9 @@ impl Transfers {
 
     /// The ops that rebuild it.
     pub(super) fn describe(&self) -> impl Iterator<Item = Op<'_>> {
-        let released = self.released.iter().copied().map(SlotEdit::RecallRelease);
+        let released = self.released.iter().copied().map(SlotEdit::PastRelease);
         let edits = (released.chain(self.latest.map(SlotEdit::Thaw)))
-            .chain(self.sealed.map(SlotEdit::Seal));
+            .chain(self.sealed.map(SlotEdit::CompleteImport));
         let frozen = self.frozen.iter();
         (edits.map(|edit| Op::of_shard(b"", edit)))
             .chain(frozen.map(|(it, key)| Op::of_shard(key, SlotEdit::Freeze(*it))))

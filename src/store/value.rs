@@ -11,7 +11,9 @@ use super::set::Set;
 use super::stream::Stream;
 use super::table::Table;
 use super::zset::{LargeZset, Zset};
-use crate::record::{Cause, Change, Expiry, Guard, GuardEdit, KeyEdit, Op, OpBuffer, StringEdit};
+use crate::record::{
+    Cause, Change, CoordinationEdit, CoordinationValue, Expiry, KeyEdit, Op, OpBuffer, StringEdit,
+};
 
 /// A collection that has outgrown its packed form, or a value of a type that has none.
 pub(super) enum Large {
@@ -64,7 +66,7 @@ pub enum Value<'a> {
     Stream(&'a Stream),
     Json(&'a Document),
     Bloom(&'a Filter),
-    Guard(Guard),
+    Guard(CoordinationValue),
     Semaphore(Semaphore<'a>),
 }
 
@@ -80,9 +82,9 @@ impl Value<'_> {
             Self::Stream(_) => "stream",
             Self::Json(_) => "json",
             Self::Bloom(_) => "bloomfilter",
-            Self::Guard(Guard::Lease { .. }) => "lease",
-            Self::Guard(Guard::Once) => "once",
-            Self::Guard(Guard::Limiter(_)) => "limit",
+            Self::Guard(CoordinationValue::Lease { .. }) => "lease",
+            Self::Guard(CoordinationValue::Once) => "once",
+            Self::Guard(CoordinationValue::Limiter(_)) => "limit",
             Self::Semaphore(_) => "semaphore",
         }
     }
@@ -102,8 +104,8 @@ impl Value<'_> {
             Self::Json(document) => document.describe(|edit| emit(edit.into())),
             Self::Bloom(filter) => filter.describe(|edit| emit(edit.into())),
             Self::Guard(guard) => emit(
-                GuardEdit::Set {
-                    guard,
+                CoordinationEdit::Set {
+                    value: guard,
                     deadline: None,
                 }
                 .into(),

@@ -7,7 +7,7 @@ use super::sim_disk::SimDisk;
 use crate::clock::Clock;
 use crate::commands::Role;
 use crate::config::{Config, Durability};
-use crate::log::sealed::Sealed;
+use crate::log::metadata::MetadataBlock;
 use crate::log::{self, DataDir, Generation, Lineage};
 use crate::record::{self, codec};
 use crate::replication::wire::{ToReplica, unframe};
@@ -175,7 +175,7 @@ fn the_role_file_keeps_its_bytes() {
         complete_at: vec![6],
         is_vouched_for: true,
     };
-    let bytes = file.seal();
+    let bytes = file.encode_block();
     let expected = [
         &b"\x01\x02\x01\x03h:1\x05\x01"[..],
         &[7; 16],

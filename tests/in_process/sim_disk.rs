@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
 
-use crate::log::{Disk, File, LockedDir, Mapping, Volume};
+use crate::log::{Disk, DiskFile, LockedDir, Mapping, Volume};
 
 const SECTOR: usize = 512;
 
@@ -306,7 +306,7 @@ impl SimDisk {
         action(&mut state)
     }
 
-    fn file(&self, inode: usize) -> Arc<dyn File> {
+    fn file(&self, inode: usize) -> Arc<dyn DiskFile> {
         Arc::new(SimFile {
             disk: self.clone(),
             inode,
@@ -376,7 +376,7 @@ impl Disk for SimDisk {
         })
     }
 
-    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         self.call(|state| {
             state.check_dir(path.parent())?;
             let inode = state.inode(path).unwrap_or_else(|_| {
@@ -392,7 +392,7 @@ impl Disk for SimDisk {
         })
     }
 
-    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         self.call(|state| Ok(self.file(state.inode(path)?)))
     }
 
@@ -440,7 +440,7 @@ struct SimFile {
     inode: usize,
 }
 
-impl File for SimFile {
+impl DiskFile for SimFile {
     fn len(&self) -> io::Result<u64> {
         self.disk
             .call(|state| Ok(state.inodes[self.inode].cached.len() as u64))

@@ -32,12 +32,12 @@ fn read(file: &Path) -> Option<String> {
 
 fn check_every_crate(rule: fn(&Tree) -> Vec<String>) {
     let mut findings = Vec::new();
-    for folder in SOURCE_FOLDERS {
+    for storage_dir in SOURCE_FOLDERS {
         let mut roots = ["lib.rs", "main.rs"]
-            .map(|name| Path::new(folder).join(name))
+            .map(|name| Path::new(storage_dir).join(name))
             .to_vec();
         roots.retain(|root| read(root).is_some());
-        assert!(!roots.is_empty(), "there is no crate in {folder}");
+        assert!(!roots.is_empty(), "there is no crate in {storage_dir}");
         for root in roots {
             findings.extend(rule(&Tree::parse(&root, &read)));
         }

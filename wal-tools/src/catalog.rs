@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use ruvio::log::sealed::Sealed;
+use ruvio::log::metadata::MetadataBlock;
 use ruvio::log::{Disk, FileKind, Manifest, Position, Result, StorageError};
 
 /// A shard, and the kind and id of a file of it.
@@ -27,7 +27,7 @@ pub struct Span {
     pub seen_until_micros: u64,
 }
 
-impl Sealed for Catalog {
+impl MetadataBlock for Catalog {
     const MAGIC: &[u8; 8] = b"RUVIOCAT";
     const NAME: &str = "backup catalog";
 }

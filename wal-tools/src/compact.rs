@@ -10,10 +10,10 @@ use super::stored::Stored;
 use super::{Error, Result, ShardDigest, Tools};
 use ruvio::log::layout::{CLUSTER, MANIFEST};
 use ruvio::log::{
-    self, Context, DataDir, FileKind, Folder, LockedDir, LogCopy, NewFile, Position, Resume,
-    ShardFiles, SnapshotFile, StorageError, StoredShard, Survey, unless_disk_full,
+    self, DataDir, FileKind, IoContext, LockedDir, LogCopy, LogScan, NewFile, Position, ResumePlan,
+    ShardFiles, SnapshotFile, StorageDir, StorageError, StoredShard, unless_disk_full,
 };
-use ruvio::snapshot::{digest_of, fold, reclaim, with_newest_intact};
+use ruvio::snapshot::{compact_log, digest_of, reclaim, with_newest_intact};
 use ruvio::store::Digest;
 
 #[derive(Debug, Serialize)]
@@ -36,12 +36,12 @@ impl Tools {
         let lock: Arc<dyn LockedDir> = self.lock_data(root, "compact")?.into();
         let open = || -> Result<DataDir> {
             let manifest = Stored::open(self, root)?.newest().manifest.clone();
-            let folder = self.folder(root, MANIFEST, manifest.identity);
-            Ok(DataDir::new(folder, lock.clone(), manifest)?)
+            let storage_dir = self.storage_dir(root, MANIFEST, manifest.identity);
+            Ok(DataDir::new(storage_dir, lock.clone(), manifest)?)
         };
         let dir = open()?;
         let shards = 0..dir.manifest().shards.len();
-        let sizes = shards.map(|shard| dir.space().stored_sizes(&*dir.disk, shard));
+        let sizes = shards.map(|shard| dir.disk_budget().stored_sizes(&*dir.disk, shard));
         let sizes = sizes.collect::<log::Result<Vec<_>>>()?;
         let is_disk_full = |result: &Result<Compaction>| matches!(result, Err(Error::Storage(error)) if error.is_disk_full());
         let compacted = self.compact_locked(root, lock.clone(), shard_count);
@@ -59,7 +59,7 @@ impl Tools {
         } else {
             // The server will need its reserves to get out of the full volume.
             for (shard, sizes) in sizes.into_iter().enumerate() {
-                unless_disk_full(dir.space().refill(&dir, shard, sizes))?;
+                unless_disk_full(dir.disk_budget().refill(&dir, shard, sizes))?;
             }
         }
         compacted
@@ -79,27 +79,27 @@ impl Tools {
         }
         let stored = Stored::open(self, root)?;
         let span = stored.newest();
-        let folder = self.folder(root, MANIFEST, stored.folder.identity);
-        let dir = DataDir::new(folder, lock, span.manifest.clone())?;
+        let storage_dir = self.storage_dir(root, MANIFEST, stored.storage_dir.identity);
+        let dir = DataDir::new(storage_dir, lock, span.manifest.clone())?;
         let (mut bytes_before, mut bytes_after, mut shards) = (0, 0, Vec::new());
         let ends = stored.shards().map(|shard| {
-            let survey = Survey::take(stored.log(span, shard))?;
+            let scan = LogScan::run(stored.log(span, shard))?;
             let end = stored.end(span, shard)?;
-            if end.mark != survey.last() {
+            if end.point != scan.last() {
                 let cause = "it is at odds with the log about the last record";
                 return Err(StorageError::damaged(&dir.listing_path, 0, cause));
             }
-            Ok((survey, end))
+            Ok((scan, end))
         });
-        let (surveys, ends): (Vec<_>, Vec<_>) = ends.collect::<log::Result<_>>()?;
+        let (scans, ends): (Vec<_>, Vec<_>) = ends.collect::<log::Result<_>>()?;
         let owners = Owners::at(&stored, span, &ends)?;
         for shard in stored.shards() {
-            dir.space().remove_reserves(&*dir.disk, shard)?;
+            dir.disk_budget().remove_reserves(&*dir.disk, shard)?;
         }
-        for (shard, (survey, end)) in surveys.into_iter().zip(ends).enumerate() {
+        for (shard, (scan, end)) in scans.into_iter().zip(ends).enumerate() {
             let log = stored.log(span, shard);
             dir.remove_strays(shard)?;
-            Resume::plan(log, survey)?.set_torn_aside(&dir, shard)?;
+            ResumePlan::plan(log, scan)?.set_torn_aside(&dir, shard)?;
             let (files, digest) = fold_afresh(log, end, &dir, dir.generation(), 0, &owners)?;
             bytes_before += log.files.bytes();
             bytes_after += files.bytes();
@@ -130,14 +130,14 @@ impl Tools {
 pub fn fold_afresh(
     log: StoredShard,
     end: Position,
-    into: &Folder,
+    into: &StorageDir,
     generation: u64,
     token_floor: u64,
     owners: &Owners,
 ) -> log::Result<(ShardFiles, Digest)> {
-    let (shard, last) = (log.shard, end.mark.sequence);
+    let (shard, last) = (log.shard, end.point.sequence);
     let ((snapshot, new, _), _) = with_newest_intact(log.files, last, |base| {
-        fold(log, base, end, into, into.create(shard)?, token_floor)
+        compact_log(log, base, end, into, into.create(shard)?, token_floor)
     })?;
     let files = store_afresh(into, shard, (snapshot, new), generation)?;
     let digest = digest_of(into.shard(shard, &files), snapshot, |key| {
@@ -148,7 +148,7 @@ pub fn fold_afresh(
 
 /// Stores a new snapshot, and an empty segment to go on from it.
 pub fn store_afresh(
-    into: &Folder,
+    into: &StorageDir,
     shard: usize,
     (snapshot, new): (SnapshotFile, NewFile),
     generation: u64,

@@ -25,9 +25,9 @@ impl Tools {
         let (owners, mut digests) = (Owners::at(&stored, span, &positions)?, Vec::new());
         for (shard, position) in positions.into_iter().enumerate() {
             let log = stored.log(span, shard);
-            let (digest, _) = with_newest_intact(log.files, position.mark.sequence, |base| {
+            let (digest, _) = with_newest_intact(log.files, position.point.sequence, |base| {
                 let mut replay = Replay::load(log, base, self.cores)?;
-                replay.advance_to(position.mark)?;
+                replay.advance_to(position.point)?;
                 Ok(replay.digest_of(|key| owners.has(shard, key)))
             })?;
             digests.push(ShardDigest {

@@ -41,7 +41,7 @@ pub use restore::Restoration;
 pub use verify::Verification;
 
 use ruvio::clock::{Clock, SystemClock};
-use ruvio::log::{Disk, Folder, OnRead, RealDisk, raise_open_files_limit};
+use ruvio::log::{Disk, OnRead, RealDisk, StorageDir, raise_open_files_limit};
 pub use ruvio::record::Cursor;
 pub use ruvio::routing::SHARDS_MAX;
 
@@ -83,11 +83,12 @@ impl Tools {
         }
     }
 
-    fn folder(&self, root: &Path, listing_name: &str, identity: [u8; 16]) -> Folder {
+    fn storage_dir(&self, root: &Path, listing_name: &str, identity: [u8; 16]) -> StorageDir {
         let salts = self.rng.borrow_mut().fork();
-        let mut folder = Folder::new(self.disk.clone(), root, listing_name, identity, salts);
-        folder.on_read.clone_from(&self.on_read);
-        folder
+        let mut storage_dir =
+            StorageDir::new(self.disk.clone(), root, listing_name, identity, salts);
+        storage_dir.on_read.clone_from(&self.on_read);
+        storage_dir
     }
 }
 

@@ -93,7 +93,7 @@ impl Stored {
     fn was_seen(&self, span: &Span, positions: &[Position], time: Time) -> Result<bool> {
         // A generation's number can be ahead of the clock, so a record of its own also shows that
         // it had begun.
-        let sequences = || positions.iter().map(|position| position.mark.sequence);
+        let sequences = || positions.iter().map(|position| position.point.sequence);
         let has_begun = |start: Time| {
             let mut generations = span.manifest.generations.iter();
             time >= start
@@ -109,11 +109,11 @@ impl Stored {
         }
         let mut refusal = None;
         for (shard, position) in positions.iter().enumerate() {
-            let resumed = span.resumed_after(shard, position.mark.sequence);
+            let resumed = span.resumed_after(shard, position.point.sequence);
             let Some(resumed) = resumed.filter(|resumed| !has_begun(*resumed)) else {
                 continue;
             };
-            if position.mark.sequence == span.manifest.shards[shard].retained_after {
+            if position.point.sequence == span.manifest.shards[shard].retained_after {
                 return Ok(false);
             }
             if time.0 > position.time_micros {
@@ -139,7 +139,7 @@ impl Stored {
         }
         let steps = steps_back(self.log(span, named))?;
         // A moment just before the next record comes after a step back to that record.
-        let next = position.mark.sequence + 1;
+        let next = position.point.sequence + 1;
         let is_earlier = |step: &StepBack| step.sequence < next + u64::from(step.to > moment);
         let (earlier, later) = steps.split_at(steps.iter().take_while(|it| is_earlier(it)).count());
         let mut positions = Vec::new();

@@ -3,8 +3,8 @@
 use super::catalog::Span;
 use super::place::position_after;
 use super::stored::Stored;
-use ruvio::log::{self, Position, StorageError, StoredShard, Tail, Verdict};
-use ruvio::record::{Handover, SlotEdit};
+use ruvio::log::{self, Position, StorageError, StoredShard, Tail, VisitResult};
+use ruvio::record::{LocalMigration, SlotEdit};
 use ruvio::routing::{SlotTable, hash_slot};
 use ruvio::snapshot::{SnapshotReader, position_of, with_newest_intact};
 use ruvio::store::Ledger;
@@ -15,7 +15,7 @@ pub struct Owners {
     /// `None` where no slot has moved. In a cluster the logs do not say which shard has which.
     table: Option<SlotTable>,
     /// One that the source has logged, and the target has not.
-    pub unmatched: Option<Handover>,
+    pub unmatched: Option<LocalMigration>,
 }
 
 impl Owners {
@@ -28,7 +28,8 @@ impl Owners {
             (positions.iter().enumerate().map(ledger)).collect::<log::Result<_>>()?;
         let merged = Ledger::merge(&ledgers);
         (merged.check(positions.len())).map_err(|it| StorageError::unusable(stored.root(), it))?;
-        let is_unmatched = |handover: &Handover| ledgers[handover.to].epoch() < handover.epoch;
+        let is_unmatched =
+            |handover: &LocalMigration| ledgers[handover.target].epoch() < handover.epoch;
         Ok(Self {
             table: (merged.epoch() > 0).then(|| merged.table(positions.len())),
             unmatched: merged.handovers().find(is_unmatched),
@@ -54,18 +55,18 @@ pub fn complete_moves(
     // A shard that has to stop before a hand-over is not taken past it again, so this ends.
     let mut limits = vec![u64::MAX; positions.len()];
     if let Some(fixed) = fixed {
-        limits[fixed] = positions[fixed].mark.sequence;
+        limits[fixed] = positions[fixed].point.sequence;
     }
     let mut unchecked = Vec::from_iter(stored.shards());
     while let Some(shard) = unchecked.pop() {
-        let own = positions[shard].mark.sequence;
+        let own = positions[shard].point.sequence;
         for handover in ledger_at(stored.log(span, shard), positions[shard])?.handovers() {
-            let (other, needed, before) = if handover.to == shard {
+            let (other, needed, before) = if handover.target == shard {
                 let before = handover.target_sequence.saturating_sub(1);
-                (handover.from, handover.source_sequence, before)
+                (handover.source, handover.source_sequence, before)
             } else {
                 (
-                    handover.to,
+                    handover.target,
                     handover.target_sequence,
                     handover.source_sequence,
                 )
@@ -74,7 +75,7 @@ pub fn complete_moves(
             let generation_of = |shard, sequence| span.manifest.generation_of(shard, sequence);
             if positions
                 .get(other)
-                .is_none_or(|it| it.mark.sequence >= needed)
+                .is_none_or(|it| it.point.sequence >= needed)
                 || generation_of(other, needed) > generation_of(shard, own)
             {
                 continue;
@@ -110,12 +111,12 @@ pub fn complete_moves(
 }
 
 fn ledger_at(log: StoredShard, end: Position) -> log::Result<Ledger> {
-    let (ledger, _) = with_newest_intact(log.files, end.mark.sequence, |base| {
+    let (ledger, _) = with_newest_intact(log.files, end.point.sequence, |base| {
         let mut ledger = Ledger::default();
         if let Some(base) = base {
             ledger.clone_from(SnapshotReader::open(log, base)?.bookkeeping()?.ledger());
         }
-        Tail::after(position_of(base)).read_to(log, end.mark, |record| -> Verdict {
+        Tail::after(position_of(base)).read_to(log, end.point, |record| -> VisitResult {
             if let Some(SlotEdit::Acquire(handover) | SlotEdit::Drop(handover)) = record.slot_edit()
                 && handover.slots.is_valid()
             {

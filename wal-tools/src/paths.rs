@@ -4,12 +4,12 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use super::{Error, Result, Tools};
-use ruvio::log::layout::Layout;
-use ruvio::log::{self, Context, LockedDir, StorageError};
+use ruvio::log::layout::DirLayout;
+use ruvio::log::{self, IoContext, LockedDir, StorageError};
 
 impl Tools {
-    pub(super) fn layout_of(&self, root: &Path) -> Result<Layout> {
-        match Layout::of(&*self.disk, root) {
+    pub(super) fn layout_of(&self, root: &Path) -> Result<DirLayout> {
+        match DirLayout::of(&*self.disk, root) {
             Err(StorageError::Io { source, path, .. })
                 if path == root && source.kind() == ErrorKind::NotADirectory =>
             {
@@ -21,12 +21,12 @@ impl Tools {
     }
 
     /// The same, for a directory that the tool may create.
-    pub(super) fn layout_of_destination(&self, root: &Path) -> Result<Layout> {
+    pub(super) fn layout_of_destination(&self, root: &Path) -> Result<DirLayout> {
         match self.layout_of(root) {
             Err(Error::Storage(StorageError::Io { source, .. }))
                 if source.kind() == ErrorKind::NotFound =>
             {
-                Ok(Layout::Empty)
+                Ok(DirLayout::Empty)
             }
             layout => layout,
         }
@@ -58,7 +58,7 @@ impl Tools {
 
     /// Locks a data directory that `verb` is about to change.
     pub(super) fn lock_data(&self, root: &Path, verb: &str) -> Result<Box<dyn LockedDir>> {
-        if let Layout::Backup(_) = self.layout_of(root)? {
+        if let DirLayout::Backup(_) = self.layout_of(root)? {
             let reason = format!("is a backup, and `{verb}` works on data directories");
             return Err(Error::refusing(root, reason));
         }

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use super::catalog::Span;
 use super::stored::Stored;
 use super::{Cursor, Error, Result};
-use ruvio::log::{self, Ending, Limit, Position, StoredShard, Tail};
+use ruvio::log::{self, Position, ReadEnd, ReadLimit, StoredShard, Tail};
 
 /// Unix microseconds. It is shown in RFC 3339, as UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,12 +73,12 @@ impl Span {
 
     /// The beginning, which has no record, has the time at which the history began.
     pub fn place(&self, shard: usize, position: Position) -> Place {
-        let time = match position.mark.sequence {
+        let time = match position.point.sequence {
             0 => self.beginning(),
             _ => Time(position.time_micros),
         };
         Place {
-            cursor: self.cursor(shard, position.mark.sequence),
+            cursor: self.cursor(shard, position.point.sequence),
             time,
         }
     }
@@ -94,7 +94,7 @@ impl Span {
         // The start may be timed by a clock that was ahead. The later positions are covered anyway.
         let snapshots = self.manifest.shards[shard].snapshots.iter();
         let later = snapshots.map(|base| base.position).chain([end]);
-        let times = (later.filter(|later| later.mark.sequence > from.cursor.sequence))
+        let times = (later.filter(|later| later.point.sequence > from.cursor.sequence))
             .map(|later| Time(later.time_micros));
         if from.time.0 > self.seen_until_micros {
             from.time = times.fold(from.time, Time::min);
@@ -129,16 +129,16 @@ impl Stored {
         let log = self.log(span, shard);
         let mut before = u64::MAX;
         loop {
-            let start = known_position(log, |position| position.mark.sequence < before);
+            let start = known_position(log, |position| position.point.sequence < before);
             let mut tail = Tail::after(start);
-            reaches_limit(&mut tail, log, Limit::NONE)?;
+            reaches_limit(&mut tail, log, ReadLimit::NONE)?;
             let end = tail.position;
             // Only a record or a snapshot tells the time, so an empty segment is not enough.
             if end.time_micros > 0 || start == log.files.oldest() {
-                self.check_strays(shard, end.mark.sequence)?;
+                self.check_strays(shard, end.point.sequence)?;
                 return Ok(end);
             }
-            before = start.mark.sequence;
+            before = start.point.sequence;
         }
     }
 
@@ -221,7 +221,7 @@ impl Stored {
             };
             let mut tail = Tail::after(position);
             // The record itself may be the damaged one that the user wants to stop before.
-            let is_there = match reaches_limit(&mut tail, log, Limit::through(named.sequence)) {
+            let is_there = match reaches_limit(&mut tail, log, ReadLimit::through(named.sequence)) {
                 Err(log::StorageError::Damaged { .. }) => true,
                 reached => reached? || named.sequence <= log.files.synced,
             };
@@ -247,13 +247,13 @@ impl Stored {
 pub fn known_position(log: StoredShard, is_early_enough: impl Fn(&Position) -> bool) -> Position {
     let seals = log.files.segments.iter().filter_map(|listing| listing.seal);
     let ends = seals.map(|seal| Position {
-        mark: seal.last,
+        point: seal.last,
         time_micros: 0,
     });
     let snapshots = log.files.snapshots.iter().map(|base| base.position);
     let known = ends.chain(snapshots).filter(is_early_enough);
     let all = known.chain([log.files.oldest()]);
-    all.max_by_key(|known| (known.mark.sequence, known.time_micros))
+    all.max_by_key(|known| (known.point.sequence, known.time_micros))
         .expect("the oldest is among them")
 }
 
@@ -261,17 +261,18 @@ pub fn known_position(log: StoredShard, is_early_enough: impl Fn(&Position) -> b
 pub fn position_after(log: StoredShard, sequence: u64) -> log::Result<Option<Position>> {
     // A seal at the record itself would not tell the time.
     let start = known_position(log, |known| {
-        known.mark.sequence < sequence || (known.mark.sequence == sequence && known.time_micros > 0)
+        known.point.sequence < sequence
+            || (known.point.sequence == sequence && known.time_micros > 0)
     });
     let mut tail = Tail::after(start);
-    let is_there = reaches_limit(&mut tail, log, Limit::through(sequence))?;
+    let is_there = reaches_limit(&mut tail, log, ReadLimit::through(sequence))?;
     Ok(is_there.then_some(tail.position))
 }
 
-fn reaches_limit(tail: &mut Tail, log: StoredShard, limit: Limit) -> log::Result<bool> {
+fn reaches_limit(tail: &mut Tail, log: StoredShard, limit: ReadLimit) -> log::Result<bool> {
     match tail.read_all(log, limit, |_| Ok(Ok(())))? {
-        Ending::AtLimit => Ok(true),
-        Ending::NoMore(_) => Ok(false),
-        Ending::Diverged(fault) => Err(fault),
+        ReadEnd::AtLimit => Ok(true),
+        ReadEnd::NoMore(_) => Ok(false),
+        ReadEnd::Diverged(fault) => Err(fault),
     }
 }

@@ -7,7 +7,9 @@ use super::compact::store_afresh;
 use super::owners::Owners;
 use super::{Error, Result, ShardDigest, Tools};
 use ruvio::log::layout::SLOTS;
-use ruvio::log::{self, Context, DataDir, Manifest, Mark, Position, StorageError, Verdict};
+use ruvio::log::{
+    self, DataDir, IoContext, LogPoint, Manifest, Position, StorageError, VisitResult,
+};
 use ruvio::record::{ConsumerEdit, Op, PARTITIONS, TokenEdit};
 use ruvio::routing::{SHARDS_MAX, SlotRange, hash_slot, shard_for_slot};
 use ruvio::snapshot::{SnapshotReader, SnapshotWriter, digest_of};
@@ -48,7 +50,7 @@ impl Tools {
         }
         let last_of = |shard| {
             olds.get(shard)
-                .map_or(0, |old: &Old| old.snapshot.listing.position.mark.sequence)
+                .map_or(0, |old: &Old| old.snapshot.listing.position.point.sequence)
         };
         let forks = Vec::from_iter((0..count).map(last_of));
         manifest.fork(forks.clone(), self.clock.now_ms(), 0);
@@ -56,11 +58,11 @@ impl Tools {
         let mut writers = Vec::new();
         for (shard, fork) in forks.into_iter().enumerate() {
             // One number stands for the new deal, so that nothing takes the old log to lead here.
-            let mark = Mark {
+            let point = LogPoint {
                 sequence: fork + 1,
                 checksum: 0,
             };
-            let mut writer = SnapshotWriter::create(dir, shard, Position { mark, time_micros })?;
+            let mut writer = SnapshotWriter::create(dir, shard, Position { point, time_micros })?;
             writer.set_bookkeeping(bookkeeping(&olds, shard));
             writers.push(writer);
         }
@@ -126,7 +128,7 @@ fn deal(
         for (shard, old) in olds.iter_mut().enumerate() {
             let arriving = old.bookkeeping.arriving();
             old.snapshot
-                .read_partition(partition, |op| -> Verdict<Error> {
+                .read_partition(partition, |op| -> VisitResult<Error> {
                     let envelope = match op.envelope() {
                         Ok(envelope) => envelope,
                         Err(error) => return Ok(Err(error.to_string())),

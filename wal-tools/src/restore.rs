@@ -8,10 +8,11 @@ use super::compact::fold_afresh;
 use super::owners::Owners;
 use super::stored::Stored;
 use super::{Error, Result, ShardDigest, Target, Tools};
-use ruvio::log::layout::{Layout, MANIFEST, RESTORED_MANIFEST};
-use ruvio::log::sealed::write_whole;
+use ruvio::log::layout::{DirLayout, MANIFEST, RESTORED_MANIFEST};
+use ruvio::log::metadata::write_whole;
 use ruvio::log::{
-    Context, Folder, Limit, LockedDir, Tail, Verdict, create_last_dir, publish_manifest,
+    IoContext, LockedDir, ReadLimit, StorageDir, Tail, VisitResult, create_last_dir,
+    publish_manifest,
 };
 use ruvio::record::{self, Change, RawOp, TokenEdit};
 use ruvio::snapshot::{SnapshotReader, position_of, with_newest_intact};
@@ -25,7 +26,7 @@ pub struct Restoration {
 impl Tools {
     pub fn restore(&self, source: &Path, root: &Path, target: Target) -> Result<Restoration> {
         // A backup stays open to the process that adds to it.
-        let is_data = self.layout_of(source)? == Layout::Data;
+        let is_data = self.layout_of(source)? == DirLayout::Data;
         let _source_lock = is_data.then(|| self.lock(source)).transpose()?;
         let stored = Stored::open(self, source)?;
         self.check_restorable_into(root)?;
@@ -33,9 +34,9 @@ impl Tools {
         let owners = Owners::at(&stored, span, &positions)?;
         let token_floor = highest_token_floor(&stored)?;
 
-        let (lock, folder) = self.claim(root, stored.folder.identity, positions.len())?;
+        let (lock, storage_dir) = self.claim(root, stored.storage_dir.identity, positions.len())?;
         let mut manifest = span.manifest.clone();
-        let forks = positions.iter().map(|end| end.mark.sequence).collect();
+        let forks = positions.iter().map(|end| end.point.sequence).collect();
         let highest = stored.newest().manifest.generation();
         manifest.fork(forks, self.clock.now_ms(), highest);
         let (generation, mut shards) = (manifest.generation(), Vec::new());
@@ -43,7 +44,7 @@ impl Tools {
             let (files, digest) = fold_afresh(
                 stored.log(span, shard),
                 end,
-                &folder,
+                &storage_dir,
                 generation,
                 token_floor,
                 &owners,
@@ -55,7 +56,7 @@ impl Tools {
                 digest: digest.to_string(),
             });
         }
-        publish_manifest(&folder, &*lock, RESTORED_MANIFEST, &manifest)?;
+        publish_manifest(&storage_dir, &*lock, RESTORED_MANIFEST, &manifest)?;
         Ok(Restoration { generation, shards })
     }
 
@@ -66,29 +67,29 @@ impl Tools {
         root: &Path,
         identity: [u8; 16],
         shards: usize,
-    ) -> Result<(Box<dyn LockedDir>, Folder)> {
+    ) -> Result<(Box<dyn LockedDir>, StorageDir)> {
         create_last_dir(&*self.disk, root)?;
         let lock = self.lock(root)?;
         self.check_restorable_into(root)?;
         // While this name is there, a server refuses the directory and a restore may clear it.
         write_whole(&*self.disk, &root.join(RESTORED_MANIFEST), &[])?;
-        let folder = self.folder(root, MANIFEST, identity);
-        folder.set_up(shards)?;
+        let storage_dir = self.storage_dir(root, MANIFEST, identity);
+        storage_dir.set_up(shards)?;
         for shard in 0..shards {
-            for (kind, id) in folder.list(shard)? {
-                let path = folder.path(shard, kind, id);
+            for (kind, id) in storage_dir.list(shard)? {
+                let path = storage_dir.path(shard, kind, id);
                 self.disk.remove(&path).trying_to("remove", &path)?;
             }
         }
-        Ok((lock, folder))
+        Ok((lock, storage_dir))
     }
 
     pub(super) fn check_restorable_into(&self, root: &Path) -> Result {
         let content = match self.layout_of_destination(root)? {
-            Layout::Empty | Layout::UnfinishedRestore => return Ok(()),
-            Layout::Data | Layout::Unlisted => "Ruvio's data".into(),
-            Layout::Backup(_) => "a backup".into(),
-            Layout::Foreign(name) => format!("{name:?}"),
+            DirLayout::Empty | DirLayout::UnfinishedRestore => return Ok(()),
+            DirLayout::Data | DirLayout::Unlisted => "Ruvio's data".into(),
+            DirLayout::Backup(_) => "a backup".into(),
+            DirLayout::Foreign(name) => format!("{name:?}"),
         };
         let reason = format!(
             "is not empty: it holds {content}. Restore into a new directory, or import into one"
@@ -122,7 +123,7 @@ fn highest_token_floor(stored: &Stored) -> Result<u64> {
             if let Some(base) = base {
                 SnapshotReader::open(log, base)?.read_bookkeeping(&mut note)?;
             }
-            Tail::after(position_of(base)).read_all(log, Limit::NONE, |record| -> Verdict {
+            Tail::after(position_of(base)).read_all(log, ReadLimit::NONE, |record| -> VisitResult {
                 Ok(record::ops(record.ops).flatten().try_for_each(&mut note))
             })
         });

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use super::catalog::{Catalog, Span};
 use super::{Error, Result, Time, Tools};
-use ruvio::log::layout::{Layout, MANIFEST, UNFINISHED_RESTORE};
-use ruvio::log::sealed::version_of;
-use ruvio::log::{self, FileKind, Folder, Manifest, StorageError, StoredShard, check_strays};
+use ruvio::log::layout::{DirLayout, MANIFEST, UNFINISHED_RESTORE};
+use ruvio::log::metadata::version_of;
+use ruvio::log::{self, FileKind, Manifest, StorageDir, StorageError, StoredShard, check_strays};
 
 pub struct Stored {
-    pub folder: Folder,
+    pub storage_dir: StorageDir,
     /// A data directory is one span.
     pub catalog: Catalog,
     pub is_backup: bool,
@@ -33,7 +33,9 @@ impl Stored {
             let mut is_whole = true;
             let newest = stored.catalog.files().into_iter().rev();
             for (shard, kind, id) in newest.take(tools.open_files_max) {
-                is_whole &= stored.folder.pin(stored.folder.path(shard, kind, id))?;
+                is_whole &= stored
+                    .storage_dir
+                    .pin(stored.storage_dir.path(shard, kind, id))?;
             }
             // A file that is missing although it stays listed is for its reader to report.
             let files = Some(stored.catalog.files());
@@ -44,27 +46,27 @@ impl Stored {
         }
     }
 
-    fn read_listing(tools: &Tools, root: &Path, layout: &Layout) -> Result<Self> {
+    fn read_listing(tools: &Tools, root: &Path, layout: &DirLayout) -> Result<Self> {
         let wrong = |reason: &str| Err(Error::WrongPath(format!("{} {reason}", root.display())));
         let now = Time(tools.clock.now_micros());
         let (name, catalog) = match layout {
-            Layout::Data | Layout::Unlisted => {
+            DirLayout::Data | DirLayout::Unlisted => {
                 let manifest = Manifest::read(&*tools.disk, root)?;
                 (MANIFEST.into(), Catalog::of_data(manifest, now.0))
             }
-            Layout::Backup(id) => {
+            DirLayout::Backup(id) => {
                 let name = FileKind::Catalog.name(*id);
                 let catalog = Catalog::read(&*tools.disk, &root.join(&name))?;
                 (name, catalog)
             }
-            Layout::UnfinishedRestore => {
+            DirLayout::UnfinishedRestore => {
                 return Err(Error::refusing(root, UNFINISHED_RESTORE));
             }
-            Layout::Empty => return wrong("is empty, not a data directory or a backup"),
-            Layout::Foreign(name) if is_redis_name(name) => {
+            DirLayout::Empty => return wrong("is empty, not a data directory or a backup"),
+            DirLayout::Foreign(name) if is_redis_name(name) => {
                 return wrong(&format!("holds Redis's {name:?}, not Ruvio's files"));
             }
-            Layout::Foreign(name) => {
+            DirLayout::Foreign(name) => {
                 return wrong(&format!(
                     "is not a data directory or a backup: it holds {name:?} and no {MANIFEST}"
                 ));
@@ -77,15 +79,15 @@ impl Stored {
         }
         Ok(Self {
             format_version: version_of(&*tools.disk, &root.join(&name))?,
-            folder: tools.folder(root, &name, catalog.identity),
+            storage_dir: tools.storage_dir(root, &name, catalog.identity),
             catalog,
-            is_backup: matches!(layout, Layout::Backup(_)),
+            is_backup: matches!(layout, DirLayout::Backup(_)),
             now,
         })
     }
 
     pub fn root(&self) -> &Path {
-        &self.folder.root
+        &self.storage_dir.root
     }
 
     pub fn spans(&self) -> &[Span] {
@@ -101,7 +103,7 @@ impl Stored {
     }
 
     pub fn log<'a>(&'a self, span: &'a Span, shard: usize) -> StoredShard<'a> {
-        self.folder.shard(shard, &span.manifest.shards[shard])
+        self.storage_dir.shard(shard, &span.manifest.shards[shard])
     }
 
     /// Makes sure that no unlisted segment goes on after record `last`, as it does when an old
@@ -113,7 +115,7 @@ impl Stored {
         let log = self.log(self.newest(), shard);
         let checked = check_strays(log, last);
         let has_moved_on = || -> log::Result<bool> {
-            let now = Manifest::read(&*self.folder.disk, self.root())?;
+            let now = Manifest::read(&*self.storage_dir.disk, self.root())?;
             Ok(now != self.newest().manifest)
         };
         match checked {

@@ -6,7 +6,7 @@
 use super::Time;
 use super::catalog::Span;
 use super::stored::Stored;
-use ruvio::log::{self, Ending, Limit, StorageError, StoredShard, Tail, Verdict};
+use ruvio::log::{self, ReadEnd, ReadLimit, StorageError, StoredShard, Tail, VisitResult};
 
 /// A record that is timed this far after the present was written under a wrong clock.
 const FAR_AHEAD_MICROS: u64 = 24 * 3600 * 1_000_000;
@@ -170,7 +170,7 @@ fn walk(
             sequence: tail.sequence(),
             time: Time(tail.position.time_micros),
         };
-        let read = tail.read_all(log, Limit::through(last), |record| -> Verdict {
+        let read = tail.read_all(log, ReadLimit::through(last), |record| -> VisitResult {
             let time = Time(record.time_micros);
             if record.follows_clock_break {
                 visit(previous, Next::Skipped(time));
@@ -184,16 +184,16 @@ fn walk(
             Ok(Ok(()))
         });
         let damage = match read {
-            Ok(Ending::AtLimit | Ending::NoMore(_)) => {
+            Ok(ReadEnd::AtLimit | ReadEnd::NoMore(_)) => {
                 visit(previous, Next::End);
                 return Ok(previous.sequence);
             }
-            Ok(Ending::Diverged(error)) | Err(error) if error.is_stored_damage() => error,
-            Ok(Ending::Diverged(error)) | Err(error) => return Err(error),
+            Ok(ReadEnd::Diverged(error)) | Err(error) if error.is_stored_damage() => error,
+            Ok(ReadEnd::Diverged(error)) | Err(error) => return Err(error),
         };
         let mut snapshots = log.files.snapshots.iter().map(|base| base.position);
         let resumed =
-            snapshots.find(|base| (previous.sequence + 1..=last).contains(&base.mark.sequence));
+            snapshots.find(|base| (previous.sequence + 1..=last).contains(&base.point.sequence));
         let time = resumed.map(|base| Time(base.time_micros));
         visit(previous, Next::Damage(damage, time));
         match resumed {

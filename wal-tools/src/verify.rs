@@ -8,7 +8,9 @@ use super::error::Findings;
 use super::repair::{RecordRange, unreadable_records};
 use super::stored::Stored;
 use super::{Cursor, Damage, Error, Result, Tools};
-use ruvio::log::{self, FileKind, Mark, Segment, SnapshotFile, StorageError, StoredShard, Survey};
+use ruvio::log::{
+    self, FileKind, LogPoint, LogScan, Segment, SnapshotFile, StorageError, StoredShard,
+};
 use ruvio::snapshot::{Replay, check_base, digest_of};
 use ruvio::store::Digest;
 
@@ -51,7 +53,7 @@ pub struct Checked {
     pub is_log_intact: bool,
     pub torn_tails: Vec<TornTail>,
     /// The last record and the digest there, if the data can be loaded.
-    pub loaded: Option<(Mark, Option<Digest>)>,
+    pub loaded: Option<(LogPoint, Option<Digest>)>,
 }
 
 impl Tools {
@@ -60,7 +62,7 @@ impl Tools {
         match Stored::open(self, root) {
             Ok(stored) => self.verify_stored(&stored, replays),
             Err(Error::Storage(error)) => Ok(Verification {
-                is_backup: matches!(self.layout_of(root)?, log::layout::Layout::Backup(_)),
+                is_backup: matches!(self.layout_of(root)?, log::layout::DirLayout::Backup(_)),
                 damage: vec![Damage::of(error)?],
                 ..Verification::default()
             }),
@@ -114,8 +116,8 @@ impl Tools {
         replays: bool,
         findings: &mut Findings,
     ) -> Result<Checked> {
-        let survey = findings.note(Survey::take_beside_server(log))?;
-        if survey.is_none() {
+        let scan = findings.note(LogScan::run_beside_server(log))?;
+        if scan.is_none() {
             // The survey stops at the first damage.
             for listing in &log.files.segments {
                 findings.note(Segment::open(log, *listing).and_then(|mut one| one.check()))?;
@@ -127,15 +129,15 @@ impl Tools {
                 bases.push(base);
             }
         }
-        let Some(survey) = survey else {
+        let Some(scan) = scan else {
             return Ok(Checked::default());
         };
-        let torn_tails = survey.junk.iter().map(|junk| TornTail {
+        let torn_tails = scan.torn_ranges.iter().map(|junk| TornTail {
             file: (log.path(FileKind::Segment, junk.listing.id).display()).to_string(),
             offset: junk.range.start,
             bytes: junk.range.end - junk.range.start,
         });
-        let last = survey.last();
+        let last = scan.last();
         let loaded = match replays {
             true => self.replay(log, &bases, last, findings)?.map(Some),
             false => (!bases.is_empty()).then_some(None),
@@ -153,13 +155,13 @@ impl Tools {
         &self,
         log: StoredShard,
         bases: &[Option<SnapshotFile>],
-        last: Mark,
+        last: LogPoint,
         findings: &mut Findings,
     ) -> Result<Option<Digest>> {
         let mut running: Option<Replay> = None;
         for base in bases {
             if let Some((replay, base)) = running.as_mut().zip(*base) {
-                match findings.note(replay.advance_to(base.position.mark))? {
+                match findings.note(replay.advance_to(base.position.point))? {
                     Some(()) => _ = findings.note(compare(log, base, replay.digest()))?,
                     None => running = None,
                 }

@@ -46,7 +46,7 @@ pub fn effects<'a>(op: &Op<'a>) -> Vec<Command<'a>> {
         // No command sets the bits of a filter, and Redis has none of the others.
         Change::Bloom(_)
         | Change::Shard(ShardEdit::Slots(_))
-        | Change::Guard(_)
+        | Change::Coordination(_)
         | Change::Semaphore(_)
         | Change::Consumer(_)
         | Change::Tokens(_) => return Vec::new(),

@@ -84,7 +84,7 @@ fn group_effects<'a>(key: &'a [u8], name: &'a [u8], edit: &GroupEdit<'a>) -> Vec
             commands
         }
         GroupEdit::RemoveConsumer(consumer) => vec![xgroup("DELCONSUMER").bytes(consumer)],
-        GroupEdit::PassOver(_) | GroupEdit::Ripen { .. } | GroupEdit::Settle(_) => Vec::new(),
+        GroupEdit::Defer(_) | GroupEdit::MarkDue { .. } | GroupEdit::RemoveDue(_) => Vec::new(),
         GroupEdit::Acknowledge(ids) => {
             let start = Words::new("XACK").all(&[key, name]);
             vec![ids.iter().copied().fold(start, Words::id)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Filter;
 use crate::commands::{Args, CommandError, Control, Result};
-use crate::record::{Cause, Change, Guard, GuardEdit, OpBuffer, StringEdit};
+use crate::record::{Cause, Change, CoordinationEdit, CoordinationValue, OpBuffer, StringEdit};
 
 const KEPT: usize = 1024;
 
@@ -34,8 +34,8 @@ impl Notes {
                 (Cause::Release, _) => (b"RELEASE ", String::new()),
                 (
                     _,
-                    Change::Guard(GuardEdit::Set {
-                        guard: Guard::Lease { .. },
+                    Change::Coordination(CoordinationEdit::Set {
+                        value: CoordinationValue::Lease { .. },
                         ..
                     }),
                 ) => (b"LEASE ", String::new()),

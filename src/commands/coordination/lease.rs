@@ -1,13 +1,21 @@
 //! Leases, semaphores and `ONCE`.
 
 use crate::commands::{Args, CommandError, Result, Txn};
-use crate::record::{Cause, Change, Guard, GuardEdit, Holder, KeyEdit, Op, SemaphoreEdit};
+use crate::record::{
+    Cause, Change, CoordinationEdit, CoordinationValue, KeyEdit, Op, SemaphoreEdit, SemaphoreHolder,
+};
 use crate::store::Value;
 use crate::store::guard::Semaphore;
 
-pub fn put(tx: &mut Txn, key: &[u8], guard: Guard, deadline: u64) {
+pub fn put(tx: &mut Txn, key: &[u8], guard: CoordinationValue, deadline: u64) {
     let deadline = Some(deadline);
-    tx.emit(key, GuardEdit::Set { guard, deadline });
+    tx.emit(
+        key,
+        CoordinationEdit::Set {
+            value: guard,
+            deadline,
+        },
+    );
 }
 
 pub fn lease(tx: &mut Txn, mut args: Args) -> Result {
@@ -15,10 +23,10 @@ pub fn lease(tx: &mut Txn, mut args: Args) -> Result {
     match tx.value(key) {
         None => {
             let token = tx.tokens.draw();
-            put(tx, key, Guard::Lease { token }, deadline);
+            put(tx, key, CoordinationValue::Lease { token }, deadline);
             tx.reply.integer(token as i64);
         }
-        Some(Value::Guard(Guard::Lease { .. })) => tx.reply.null(),
+        Some(Value::Guard(CoordinationValue::Lease { .. })) => tx.reply.null(),
         Some(_) => return Err(CommandError::WRONG_TYPE),
     }
     Ok(())
@@ -28,8 +36,8 @@ pub fn once(tx: &mut Txn, mut args: Args) -> Result {
     let (key, deadline) = (args.bytes()?, args.deadline_after(1, tx.now)?);
     let found = tx.value(key);
     match found {
-        None => put(tx, key, Guard::Once, deadline),
-        Some(Value::Guard(Guard::Once)) => {}
+        None => put(tx, key, CoordinationValue::Once, deadline),
+        Some(Value::Guard(CoordinationValue::Once)) => {}
         Some(_) => return Err(CommandError::WRONG_TYPE),
     }
     tx.reply.flag(found.is_none());
@@ -57,7 +65,7 @@ pub fn semaphore(tx: &mut Txn, mut args: Args) -> Result {
     let token = std::iter::repeat_with(|| tx.tokens.draw())
         .find(is_free)
         .expect("the holders are finite");
-    hold(tx, key, found, Holder { token, deadline });
+    hold(tx, key, found, SemaphoreHolder { token, deadline });
     tx.reply.integer(token as i64);
     Ok(())
 }
@@ -76,7 +84,7 @@ fn latest_besides(semaphore: Semaphore, token: u64) -> Option<u64> {
     )
 }
 
-fn hold(tx: &mut Txn, key: &[u8], semaphore: Option<Semaphore>, holder: Holder) {
+fn hold(tx: &mut Txn, key: &[u8], semaphore: Option<Semaphore>, holder: SemaphoreHolder) {
     tx.emit(key, SemaphoreEdit::Hold(vec![holder]));
     let lapsed = Vec::from_iter(
         semaphore
@@ -105,11 +113,13 @@ enum Held<'k> {
 /// Replies whether `token` holds anything.
 fn find_held<'k>(tx: &mut Txn<'k>, key: &[u8], token: u64) -> Result<Held<'k>> {
     let held = match tx.value(key) {
-        Some(Value::Guard(Guard::Lease { token: own })) if own == token => Held::Lease,
+        Some(Value::Guard(CoordinationValue::Lease { token: own })) if own == token => Held::Lease,
         Some(Value::Semaphore(semaphore)) if semaphore.deadline_of(token) > Some(tx.now) => {
             Held::Place(semaphore)
         }
-        None | Some(Value::Guard(Guard::Lease { .. }) | Value::Semaphore(_)) => Held::Nothing,
+        None | Some(Value::Guard(CoordinationValue::Lease { .. }) | Value::Semaphore(_)) => {
+            Held::Nothing
+        }
         Some(_) => return Err(CommandError::WRONG_TYPE),
     };
     tx.reply.flag(!matches!(held, Held::Nothing));
@@ -121,7 +131,12 @@ pub fn renew(tx: &mut Txn, mut args: Args) -> Result {
     match find_held(tx, key, token)? {
         Held::Nothing => {}
         Held::Lease => end_at(tx, key, deadline),
-        Held::Place(semaphore) => hold(tx, key, Some(semaphore), Holder { token, deadline }),
+        Held::Place(semaphore) => hold(
+            tx,
+            key,
+            Some(semaphore),
+            SemaphoreHolder { token, deadline },
+        ),
     }
     Ok(())
 }

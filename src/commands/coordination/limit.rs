@@ -3,7 +3,7 @@
 use super::lease::put;
 use crate::commands::deadline::DEADLINE_MAX;
 use crate::commands::{Args, CommandError, Result, Txn};
-use crate::record::{Guard, Limiter};
+use crate::record::{CoordinationValue, Limiter};
 use crate::store::Value;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -206,7 +206,7 @@ pub fn limit(tx: &mut Txn, mut args: Args) -> Result {
     let (key, call) = (args.bytes()?, Call::parse(args, tx.now)?);
     let state = match tx.value(key) {
         None => None,
-        Some(Value::Guard(Guard::Limiter(state))) => Some(state),
+        Some(Value::Guard(CoordinationValue::Limiter(state))) => Some(state),
         Some(_) => return Err(CommandError::WRONG_TYPE),
     };
     let (remaining, wait_ms) = match call.judge(state)? {
@@ -215,7 +215,7 @@ pub fn limit(tx: &mut Txn, mut args: Args) -> Result {
             state,
             deadline,
         } => {
-            put(tx, key, Guard::Limiter(state), deadline);
+            put(tx, key, CoordinationValue::Limiter(state), deadline);
             (remaining as i64, 0)
         }
         Verdict::Waits { ms } => {
@@ -223,7 +223,7 @@ pub fn limit(tx: &mut Txn, mut args: Args) -> Result {
             let mut ahead_ms = time_ahead(state, tx.now);
             if let Some(state) = state.filter(|_| ahead_ms > CLOCK_WAIT_MS_MAX) {
                 let (state, deadline) = call.moved_to_now(state);
-                put(tx, key, Guard::Limiter(state), deadline);
+                put(tx, key, CoordinationValue::Limiter(state), deadline);
                 ahead_ms = 0;
             }
             (-1, ms.saturating_add(ahead_ms).min(DEADLINE_MAX) as i64)

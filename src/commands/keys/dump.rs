@@ -3,7 +3,7 @@
 use crate::commands::txn::RestoredUsage;
 use crate::commands::{Args, CommandError, OpAllowance, Result, Txn};
 use crate::record::{
-    self, Cause, Change, Expiry, GuardEdit, HashEdit, KeyEdit, ListEdit, Op, OpBuffer,
+    self, Cause, Change, CoordinationEdit, Expiry, HashEdit, KeyEdit, ListEdit, Op, OpBuffer,
     SemaphoreEdit, SetEdit, StreamEdit, StringEdit, ZsetEdit,
 };
 use crate::store::{Keyspace, apply};
@@ -163,7 +163,7 @@ fn builds(change: &Change) -> bool {
             deadline.is_some_and(|deadline| deadline < 1 << 48)
         }
         Change::Json(edit) => edit.whole_document().is_some(),
-        Change::Guard(GuardEdit::Set { deadline, .. }) => deadline.is_none(),
+        Change::Coordination(CoordinationEdit::Set { deadline, .. }) => deadline.is_none(),
         Change::String(StringEdit::SetVersioned { .. })
         | Change::Semaphore(SemaphoreEdit::Hold(_))
         | Change::Stream(StreamEdit::Delay(_))

@@ -142,7 +142,7 @@ impl Run<'_> {
             Change::Stream(StreamEdit::Trim { .. }) => (Class::STREAM, "xtrim"),
             Change::Stream(StreamEdit::Remove(_)) => (Class::STREAM, "xdel"),
             Change::Stream(_) => (Class::STREAM, self.of_group_edit(op)),
-            Change::Json(_) | Change::Bloom(_) | Change::Guard(_) | Change::Semaphore(_) => {
+            Change::Json(_) | Change::Bloom(_) | Change::Coordination(_) | Change::Semaphore(_) => {
                 (Class::MODULE, self.command.name)
             }
             _ => return [self.of_removal(), None],

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Grant, Order, Role, await_order, require_log};
 use crate::commands::{Args, CommandError, Control, LinkKind, Result};
-use crate::log::sealed::FORMAT_VERSION;
+use crate::log::metadata::FORMAT_VERSION;
 
 /// Of the messages between two servers.
 pub const LINK_VERSION: u32 = 1;

@@ -106,17 +106,17 @@ impl<'a> Serving<'a> {
     pub fn finish(self, tx: &mut Txn, key: &[u8], group_name: &[u8]) {
         if !self.settled.is_empty() {
             if self.group.ripening(tx.now).next().is_some() {
-                group::emit(tx, key, group_name, GroupEdit::Ripen { through: tx.now });
+                group::emit(tx, key, group_name, GroupEdit::MarkDue { through: tx.now });
             }
             group::emit(
                 tx,
                 key,
                 group_name,
-                GroupEdit::Settle(Vec::from_iter(self.settled)),
+                GroupEdit::RemoveDue(Vec::from_iter(self.settled)),
             );
         }
         if !self.passed_over.is_empty() {
-            group::emit(tx, key, group_name, GroupEdit::PassOver(self.passed_over));
+            group::emit(tx, key, group_name, GroupEdit::Defer(self.passed_over));
         }
         let known = self.group.consumer(self.consumer);
         let position = Some(self.position).filter(|new| *new != self.group.position());

@@ -4,7 +4,7 @@ use super::{Departure, Stage};
 use crate::commands::{CommandError, MoveState, running_route};
 use crate::config::{Endpoint, Route};
 use crate::handover::{Interruption, LinkId, Peer};
-use crate::record::Transfer;
+use crate::record::ClusterMigration;
 use crate::shard::{NoRoom, Shard};
 use crate::store::Tally;
 
@@ -14,7 +14,7 @@ const FREEZE_MS_MAX: u64 = 2000;
 const SETTLING_MS_MAX: u64 = 60_000;
 
 pub struct Crossing {
-    transfer: Transfer,
+    transfer: ClusterMigration,
     route: Route,
     attempt: u64,
     /// In the target's log. Up to the commit, only imports touch the slots there.
@@ -30,7 +30,7 @@ impl Crossing {
     pub fn new(id: u64, route: Route) -> Self {
         let slots = route.slots;
         Self {
-            transfer: Transfer { id, slots },
+            transfer: ClusterMigration { id, slots },
             route,
             attempt: 0,
             cursor: String::new(),

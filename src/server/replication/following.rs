@@ -13,7 +13,7 @@ use super::Supervisor;
 use super::receiver::receive;
 use crate::commands::{Order, Receipt};
 use crate::config::{Config, Endpoint};
-use crate::log::{Lineage, Mark};
+use crate::log::{Lineage, LogPoint};
 use crate::replication::wire::{Greeting, ToPrimary, ToReplica};
 use crate::replication::{FullCopy, Local, Plan, Tolerance};
 use crate::server::Shared;
@@ -110,8 +110,8 @@ impl Supervisor {
         let marks = self.shards.settle().await?;
         let mut copy = FullCopy::new(self.shards.dir.clone(), greetings[0].lineage.clone());
         self.begin_loading().await;
-        for (shard, (end, mark)) in ends.iter().zip(marks).enumerate() {
-            if !is_empty && !sets_aside && mark.sequence >= *end {
+        for (shard, (end, point)) in ends.iter().zip(marks).enumerate() {
+            if !is_empty && !sets_aside && point.sequence >= *end {
                 copy.keep_shard();
                 continue;
             }
@@ -225,7 +225,7 @@ impl Route {
     }
 
     /// Asks for the logs after `marks`, and says whether they pass through those.
-    async fn ask(&self, links: &mut [Link], marks: &[Mark]) -> Result<bool> {
+    async fn ask(&self, links: &mut [Link], marks: &[LogPoint]) -> Result<bool> {
         for (shard, (link, &after)) in links.iter_mut().zip(marks).enumerate() {
             let address = self.own_address.plus(shard);
             link.send(&ToPrimary::Log { after, address }).await?;

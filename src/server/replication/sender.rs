@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::commands::{Client, Order, Role};
 use crate::config::Endpoint;
-use crate::log::{DataDir, Follower, Mark, Purpose};
+use crate::log::{DataDir, Follower, FollowerKind, LogPoint};
 use crate::replication::wire::{Greeting, ToPrimary, ToReplica, frame};
 use crate::replication::{Shipment, SnapshotShipment};
 use crate::server::Shared;
@@ -131,14 +131,19 @@ impl Sender<'_> {
     }
 
     fn register(&self, address: Endpoint, link: Option<u64>, sequence: u64) {
-        let pin = Follower::after(self.dir.clone(), self.index, sequence, Purpose::Replica);
+        let pin = Follower::after(
+            self.dir.clone(),
+            self.index,
+            sequence,
+            FollowerKind::Replica,
+        );
         self.shared.with(|shard| {
             let now_ms = shard.host().elapsed_ms();
             shard.replicas().add(address, link, pin, now_ms);
         });
     }
 
-    async fn send_log(&self, after: Mark, address: Endpoint) -> Result<()> {
+    async fn send_log(&self, after: LogPoint, address: Endpoint) -> Result<()> {
         let mut shipment = Shipment::after(self.dir.clone(), self.index, after.sequence);
         // A replica that is ahead of another waits for it, and is checked then.
         let is_ahead = self.synced()? < after.sequence;

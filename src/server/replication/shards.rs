@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 use crate::clock::{Clock, SystemClock};
 use crate::commands::Standing;
 use crate::config::Config;
-use crate::log::{self, DataDir, Generation, Mark};
+use crate::log::{self, DataDir, Generation, LogPoint};
 use crate::server::Shared;
 use crate::server::post::{self, Letter};
 use crate::shard::{Commons, Shard, reload};
@@ -105,11 +105,11 @@ impl Shards {
     }
 
     /// Where each log ends, once all is on disk. Nothing may be adding to them.
-    pub async fn settle(&self) -> Result<Vec<Mark>> {
+    pub async fn settle(&self) -> Result<Vec<LogPoint>> {
         let marks = self.on_each(|shard| shard.settled_mark().transpose()).await;
         marks
             .into_iter()
-            .map(|mark| mark.map_err(Error::other))
+            .map(|point| point.map_err(Error::other))
             .collect()
     }
 

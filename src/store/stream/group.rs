@@ -155,7 +155,7 @@ impl Group {
     pub(super) fn describe<'a>(&'a self, mut emit: impl FnMut(GroupEdit<'a>)) {
         emit(GroupEdit::Create(self.position));
         let owed = self.owed.iter().map(|&(due, id)| (id, due));
-        in_batches(owed, |_| 8, |owed| emit(GroupEdit::PassOver(owed)));
+        in_batches(owed, |_| 8, |owed| emit(GroupEdit::Defer(owed)));
         for consumer in self.consumers() {
             let mut serve = |deliveries| {
                 emit(GroupEdit::Serve {

@@ -114,18 +114,18 @@ impl Group {
                 let old = self.replace_consumer(name.clone(), None);
                 keep(Undo::Consumer(name, old));
             }
-            GroupEdit::PassOver(ref entries) => {
+            GroupEdit::Defer(ref entries) => {
                 entries
                     .iter()
                     .for_each(|&(id, due)| keep(self.set_owed((due, id), true)));
             }
-            GroupEdit::Ripen { through } => {
+            GroupEdit::MarkDue { through } => {
                 for (due, id) in Vec::from_iter(self.ripening(through)) {
                     keep(self.set_owed((due, id), false));
                     keep(self.set_owed((0, id), true));
                 }
             }
-            GroupEdit::Settle(ref ids) => ids
+            GroupEdit::RemoveDue(ref ids) => ids
                 .iter()
                 .for_each(|&id| keep(self.set_owed((0, id), false))),
             GroupEdit::Acknowledge(ref ids) => {

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::{small_config, with_sample};
 use crate::clock::TestClock;
-use crate::log::{DataDir, FileKind, Link, LogCopy, Mark, Position, ShardFiles};
+use crate::log::{DataDir, FileKind, LogCopy, LogPoint, Position, SegmentLink, ShardFiles};
 use crate::record::{self, Record, partition_of};
 use crate::snapshot::SnapshotWriter;
 use crate::tests::rig::Rig;
@@ -83,7 +83,7 @@ pub fn log(input: &[u8], reader: ExtraReader) {
     match input {
         [mode, patches @ ..] if mode % 2 == 0 => damage(".wal", patches, reader),
         [_, ops @ ..] => forge(reader, |dir| {
-            let mut copy = LogCopy::new(dir, 0, 1, Link::at(Mark::default()));
+            let mut copy = LogCopy::new(dir, 0, 1, SegmentLink::at(LogPoint::default()));
             copy.push(&Record {
                 sequence: 1,
                 time_micros: 1,
@@ -105,7 +105,7 @@ pub fn snapshot(input: &[u8], reader: ExtraReader) {
     match input {
         [mode, patches @ ..] if mode % 2 == 0 => damage(".snap", patches, reader),
         [_, ops @ ..] => forge(reader, |dir| {
-            let mark = Mark {
+            let point = LogPoint {
                 sequence: 1,
                 checksum: 0,
             };
@@ -113,7 +113,7 @@ pub fn snapshot(input: &[u8], reader: ExtraReader) {
                 dir,
                 0,
                 Position {
-                    mark,
+                    point,
                     time_micros: 1,
                 },
             )

@@ -11,7 +11,7 @@ pub use self::requests::{commands, resp, restore};
 use super::rig::{Rig, config};
 use crate::config::{Config, Durability};
 use crate::handover::Letter;
-use crate::log::Mark;
+use crate::log::LogPoint;
 use crate::record::{self, codec};
 use crate::replication::wire::{ToPrimary, ToReplica, unframe};
 use crate::replication::{FullCopy, Local, Tolerance};
@@ -63,7 +63,7 @@ pub fn link(input: &[u8]) {
         ToReplica::Greeting(greeting) if greeting.lineage.shard_count() == Some(1) => {
             let (manifest, marks) = (
                 &dir.manifest(),
-                &[Mark {
+                &[LogPoint {
                     sequence: 7,
                     checksum: 0,
                 }],

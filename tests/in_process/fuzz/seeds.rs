@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::*;
-use crate::log::{Limit, Position, Tail, Verdict};
+use crate::log::{Position, ReadLimit, Tail, VisitResult};
 use crate::replication::wire::Greeting;
 use crate::tests::conversation::words;
 
@@ -19,8 +19,8 @@ fn targets() -> [Target; 7] {
     let (files, mut ops, mut records) = (dir.files(0), Vec::new(), Vec::new());
     let read = Tail::after(Position::default()).read_all(
         dir.shard(0, &files),
-        Limit::NONE,
-        |record| -> Verdict {
+        ReadLimit::NONE,
+        |record| -> VisitResult {
             ops.extend(record.ops);
             codec::encode(&record, &mut records);
             Ok(Ok(()))

@@ -173,7 +173,7 @@ fn costly_writes_never_leave_more_than_five_seconds_to_replay() {
                     rig.run(Lane::Checkpoint);
                 }
             }
-            let folded = rig.shard.data_dir().unwrap().files(0).folded_through();
+            let folded = rig.shard.data_dir().unwrap().files(0).compacted_through();
             // The write that reaches the bound, and one during a checkpoint's sync, can pass it.
             assert!((rig.shard.last_sequence() - folded) * APPLY_MS <= 5000 + 2 * APPLY_MS);
         }

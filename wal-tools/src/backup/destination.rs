@@ -7,14 +7,15 @@ use std::sync::Arc;
 use crate::catalog::{Catalog, Span, StoredFile};
 use crate::stored::Stored;
 use crate::{Error, Result, Tools};
-use ruvio::log::layout::{Layout, NEXT_CATALOG, catalog_ids};
-use ruvio::log::sealed::{Sealed, write_whole};
+use ruvio::log::layout::{DirLayout, NEXT_CATALOG, catalog_ids};
+use ruvio::log::metadata::{MetadataBlock, write_whole};
 use ruvio::log::{
-    Context, FileKind, Folder, LockedDir, StorageError, create_last_dir, remove_unneeded, switch,
+    FileKind, IoContext, LockedDir, StorageDir, StorageError, create_last_dir, remove_unneeded,
+    rename_durably,
 };
 
 pub struct Destination {
-    pub folder: Arc<Folder>,
+    pub storage_dir: Arc<StorageDir>,
     pub catalog: Catalog,
     catalog_id: Option<u64>,
     shards: usize,
@@ -34,7 +35,7 @@ impl Destination {
         let lock = tools.lock(root)?;
         let (catalog_id, catalog) = read_catalog(tools, root, source)?;
         let mut opened = Self {
-            folder: Arc::new(tools.folder(root, NEXT_CATALOG, catalog.identity)),
+            storage_dir: Arc::new(tools.storage_dir(root, NEXT_CATALOG, catalog.identity)),
             catalog: catalog.clone(),
             catalog_id,
             shards: source.shards().len(),
@@ -45,22 +46,22 @@ impl Destination {
         };
         // A name is never used twice, not even one that a failed run used, so that programs that
         // copy by name cannot be misled.
-        let folder = &opened.folder;
-        folder.use_ids_above(tools.clock.now_ms().max(catalog_id.unwrap_or(0)));
+        let storage_dir = &opened.storage_dir;
+        storage_dir.use_ids_above(tools.clock.now_ms().max(catalog_id.unwrap_or(0)));
         let mut present = HashSet::new();
         for shard in 0..opened.shards {
-            for (kind, id) in folder.list(shard)? {
-                folder.use_ids_above(id);
+            for (kind, id) in storage_dir.list(shard)? {
+                storage_dir.use_ids_above(id);
                 present.insert((shard, kind, id));
             }
         }
         let mut listed = catalog.files().into_iter();
         if let Some((shard, kind, id)) = listed.find(|file| !present.contains(file)) {
             let cause = "the file is missing. Put it back, or back up into a new directory";
-            return Err(StorageError::damaged(&folder.path(shard, kind, id), 0, cause).into());
+            return Err(StorageError::damaged(&storage_dir.path(shard, kind, id), 0, cause).into());
         }
         // This also syncs a catalog that a killed run left, which a power cut could take back.
-        folder.set_up(opened.shards)?;
+        storage_dir.set_up(opened.shards)?;
         if catalog_id.is_none() {
             opened.publish(&catalog, 0)?;
         }
@@ -69,19 +70,20 @@ impl Destination {
     }
 
     pub fn note_unlisted(&mut self, files: impl IntoIterator<Item = StoredFile>) {
-        let paths = (files.into_iter()).map(|(shard, kind, id)| self.folder.path(shard, kind, id));
+        let paths =
+            (files.into_iter()).map(|(shard, kind, id)| self.storage_dir.path(shard, kind, id));
         self.unlisted.extend(paths);
     }
 
     /// The files that `catalog` lists are durable.
     pub fn publish(&mut self, catalog: &Catalog, now_ms: u64) -> Result {
         assert!(!self.is_in_doubt, "no run follows a failed one");
-        let (folder, id) = (&self.folder, self.folder.new_id());
-        let draft = folder.root.join(NEXT_CATALOG);
-        write_whole(&*folder.disk, &draft, &catalog.seal())?;
+        let (storage_dir, id) = (&self.storage_dir, self.storage_dir.new_id());
+        let draft = storage_dir.root.join(NEXT_CATALOG);
+        write_whole(&*storage_dir.disk, &draft, &catalog.encode_block())?;
         self.is_in_doubt = true;
         let name = FileKind::Catalog.name(id);
-        switch(folder, &*self.lock, NEXT_CATALOG, &name)?;
+        rename_durably(storage_dir, &*self.lock, NEXT_CATALOG, &name)?;
         self.is_in_doubt = false;
 
         self.catalog = catalog.clone();
@@ -93,12 +95,12 @@ impl Destination {
     }
 
     fn catalog_path(&self, id: u64) -> PathBuf {
-        self.folder.root.join(FileKind::Catalog.name(id))
+        self.storage_dir.root.join(FileKind::Catalog.name(id))
     }
 
     pub fn remove_retired(&mut self, until_ms: u64) {
         while let Some((_, path)) = self.retired.pop_front_if(|(since, _)| *since <= until_ms) {
-            remove_unneeded(&*self.folder.disk, &path);
+            remove_unneeded(&*self.storage_dir.disk, &path);
         }
     }
 
@@ -106,16 +108,16 @@ impl Destination {
         if self.is_in_doubt {
             return Ok(());
         }
-        let (disk, root) = (&*self.folder.disk, &self.folder.root);
+        let (disk, root) = (&*self.storage_dir.disk, &self.storage_dir.root);
         let names = disk.list(root).trying_to("list", root)?;
         for id in catalog_ids(&names).filter(|id| Some(*id) != self.catalog_id) {
             remove_unneeded(disk, &self.catalog_path(id));
         }
         let listed = HashSet::<_>::from_iter(self.catalog.files());
         for shard in 0..self.shards {
-            for (kind, id) in self.folder.list(shard)? {
+            for (kind, id) in self.storage_dir.list(shard)? {
                 if !listed.contains(&(shard, kind, id)) {
-                    self.folder.remove_unneeded(shard, (kind, id));
+                    self.storage_dir.remove_unneeded(shard, (kind, id));
                 }
             }
         }
@@ -125,10 +127,10 @@ impl Destination {
 
 /// Gives an empty catalog, and no id, for a new backup.
 fn read_catalog(tools: &Tools, root: &Path, source: &Stored) -> Result<(Option<u64>, Catalog)> {
-    let (identity, spans) = (source.folder.identity, Vec::new());
+    let (identity, spans) = (source.storage_dir.identity, Vec::new());
     let content = match tools.layout_of_destination(root)? {
-        Layout::Empty => return Ok((None, Catalog { identity, spans })),
-        Layout::Backup(id) => {
+        DirLayout::Empty => return Ok((None, Catalog { identity, spans })),
+        DirLayout::Backup(id) => {
             let catalog = Catalog::read(&*tools.disk, &root.join(FileKind::Catalog.name(id)))?;
             let fits = |span: &Span| span.ends.len() == source.shards().len();
             match (catalog.identity == identity, catalog.spans.iter().all(fits)) {
@@ -137,8 +139,10 @@ fn read_catalog(tools: &Tools, root: &Path, source: &Stored) -> Result<(Option<u
                 (false, _) => "the backup of another history".into(),
             }
         }
-        Layout::Data | Layout::Unlisted | Layout::UnfinishedRestore => "a data directory".into(),
-        Layout::Foreign(name) => format!("{name:?}, and no backup"),
+        DirLayout::Data | DirLayout::Unlisted | DirLayout::UnfinishedRestore => {
+            "a data directory".into()
+        }
+        DirLayout::Foreign(name) => format!("{name:?}, and no backup"),
     };
     let reason = format!("holds {content}. Back up into a new directory");
     Err(Error::refusing(root, reason))

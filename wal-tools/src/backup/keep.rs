@@ -7,7 +7,7 @@ use super::Pass;
 use super::horizon::Horizon;
 use crate::Result;
 use crate::catalog::{Catalog, StoredFile};
-use ruvio::log::{self, Folder, SnapshotFile, StoredShard};
+use ruvio::log::{self, SnapshotFile, StorageDir, StoredShard};
 use ruvio::snapshot::SnapshotReader;
 
 /// The older files are the way past a base that has rotted since it was copied, so it checks a base
@@ -23,7 +23,7 @@ impl Keeper {
     /// Takes what no restore within the window needs off the catalog, and gives that.
     pub fn drop_older(
         &mut self,
-        folder: &Folder,
+        storage_dir: &StorageDir,
         catalog: &mut Catalog,
         pass: &mut Pass,
     ) -> Result<Vec<StoredFile>> {
@@ -34,7 +34,7 @@ impl Keeper {
         for span in &trimmed.spans {
             for (shard, files) in span.manifest.shards.iter().enumerate() {
                 if let Some(base) = files.bases().next().flatten()
-                    && !self.is_known_intact(folder.shard(shard, files), base, pass)?
+                    && !self.is_known_intact(storage_dir.shard(shard, files), base, pass)?
                 {
                     return Ok(Vec::new());
                 }

@@ -2,23 +2,24 @@
 
 use crate::catalog::{Span, StoredFile};
 use ruvio::log::{
-    COPIED_SEGMENT_BYTES, FileKind, Folder, LogCopy, Position, Result, Segment, ShardFiles, Tail,
+    COPIED_SEGMENT_BYTES, FileKind, LogCopy, Position, Result, Segment, ShardFiles, StorageDir,
+    Tail,
 };
 
 const PIECE_BYTES_MAX: u64 = COPIED_SEGMENT_BYTES / 4;
 const PIECES_MAX: usize = 32;
 
 /// Gives the files that it has replaced.
-pub fn merge_pieces(folder: &Folder, span: &mut Span) -> Result<Vec<StoredFile>> {
+pub fn merge_pieces(storage_dir: &StorageDir, span: &mut Span) -> Result<Vec<StoredFile>> {
     let (generation, mut replaced) = (span.manifest.generation(), Vec::new());
     for (shard, files) in span.manifest.shards.iter_mut().enumerate() {
-        replaced.extend(merge_shard(folder, shard, generation, files)?);
+        replaced.extend(merge_shard(storage_dir, shard, generation, files)?);
     }
     Ok(replaced)
 }
 
 fn merge_shard(
-    folder: &Folder,
+    storage_dir: &StorageDir,
     shard: usize,
     generation: u64,
     files: &mut ShardFiles,
@@ -27,12 +28,12 @@ fn merge_shard(
     let Some(first) = first_to_merge(&lens) else {
         return Ok(Vec::new());
     };
-    let log = folder.shard(shard, files);
+    let log = storage_dir.shard(shard, files);
     let link = Segment::open(log, files.segments[first])?.previous()?;
     let last = files.segments[lens.len() - 1].seal.unwrap_or_default().last;
-    let mut copy = LogCopy::new(folder, shard, generation, link);
+    let mut copy = LogCopy::new(storage_dir, shard, generation, link);
     let mut tail = Tail::after(Position {
-        mark: link.seal.last,
+        point: link.seal.last,
         time_micros: 0,
     });
     tail.read_to(log, last, |record| copy.push(&record).map(Ok))?;

@@ -21,7 +21,7 @@ use super::catalog::Catalog;
 use super::error::Findings;
 use super::stored::Stored;
 use super::{Coverage, Damage, Error, Place, Result, Tools};
-use ruvio::log::{self, Folder};
+use ruvio::log::{self, StorageDir};
 
 /// How often a backup that follows an idle server notes that it is still up to date.
 const IDLE_CATALOG_MICROS: u64 = 10_000_000;
@@ -79,7 +79,7 @@ impl Pass {
     fn unless_source_is_damaged<T>(
         &mut self,
         result: log::Result<T>,
-        into: &Folder,
+        into: &StorageDir,
     ) -> Result<Option<T>> {
         match result {
             Err(error) if into.holds(error.path()) => Err(error.into()),
@@ -141,7 +141,7 @@ impl Backup<'_> {
         if let Some(earlier) = self.earlier_source.take() {
             match &mut source {
                 Ok(now) if now.newest().manifest == earlier.newest().manifest => {
-                    now.folder = earlier.folder;
+                    now.storage_dir = earlier.storage_dir;
                 }
                 // Its files may have been removed since, with records that we have not seen.
                 _ => self.take(&earlier, &mut pass)?,
@@ -149,7 +149,10 @@ impl Backup<'_> {
         }
         let source = source?;
         self.take(&source, &mut pass)?;
-        let (into, mut catalog) = (&self.destination.folder, self.destination.catalog.clone());
+        let (into, mut catalog) = (
+            &self.destination.storage_dir,
+            self.destination.catalog.clone(),
+        );
         let span = catalog.spans.last().expect("taking makes one");
         self.snapshots.start(&source, span, into, &pass);
         let unneeded = self.snapshots.finish(&mut catalog, into, &mut pass)?;
@@ -173,7 +176,10 @@ impl Backup<'_> {
     }
 
     fn take(&mut self, source: &Stored, pass: &mut Pass) -> Result {
-        let (into, mut catalog) = (&self.destination.folder, self.destination.catalog.clone());
+        let (into, mut catalog) = (
+            &self.destination.storage_dir,
+            self.destination.catalog.clone(),
+        );
         (self.taker).take(source, into, &mut catalog, &mut self.snapshots, pass)?;
         while (self.taker).has_half_a_handover(catalog.spans.last().expect("taking makes one")) {
             let source = open_source(self.tools, &self.source_root)?;
@@ -187,7 +193,7 @@ impl Backup<'_> {
 
     fn publish(&mut self, mut catalog: Catalog, pass: &mut Pass) -> Result {
         let destination = &mut self.destination;
-        let dropped = (self.keeper).drop_older(&destination.folder, &mut catalog, pass)?;
+        let dropped = (self.keeper).drop_older(&destination.storage_dir, &mut catalog, pass)?;
         destination.note_unlisted(dropped);
         let mut unchanged = destination.catalog.clone();
         if let Some((old, new)) = unchanged.spans.last_mut().zip(catalog.spans.last())

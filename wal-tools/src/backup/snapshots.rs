@@ -8,7 +8,7 @@ use super::horizon::Horizon;
 use crate::Result;
 use crate::catalog::{Catalog, Span, StoredFile};
 use crate::stored::Stored;
-use ruvio::log::{self, FileKind, Folder, ShardFiles, SnapshotFile, StoredShard};
+use ruvio::log::{self, FileKind, ShardFiles, SnapshotFile, StorageDir, StoredShard};
 use ruvio::snapshot::{SnapshotReader, position_of};
 
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl SnapshotCopier {
         &mut self,
         log: StoredShard,
         base: SnapshotFile,
-        into: &Folder,
+        into: &StorageDir,
         pass: &mut Pass,
     ) -> Result<Option<SnapshotFile>> {
         if self.damaged.contains(&base.id) {
@@ -42,7 +42,7 @@ impl SnapshotCopier {
     }
 
     /// Starts on the source's newest snapshot, if `span` would gain by it.
-    pub fn start(&mut self, source: &Stored, span: &Span, into: &Arc<Folder>, pass: &Pass) {
+    pub fn start(&mut self, source: &Stored, span: &Span, into: &Arc<StorageDir>, pass: &Pass) {
         for (shard, ours) in span.manifest.shards.iter().enumerate() {
             let log = source.log(source.newest(), shard);
             if let Some(&newest) = log.files.snapshots.last()
@@ -66,7 +66,7 @@ impl SnapshotCopier {
     pub fn finish(
         &mut self,
         catalog: &mut Catalog,
-        into: &Folder,
+        into: &StorageDir,
         pass: &mut Pass,
     ) -> Result<Option<StoredFile>> {
         let is_due = |copying: &mut Copying| pass.waits || copying.thread.is_finished();
@@ -101,7 +101,7 @@ impl SnapshotCopier {
         &mut self,
         source_id: u64,
         copied: log::Result<SnapshotFile>,
-        into: &Folder,
+        into: &StorageDir,
         pass: &mut Pass,
     ) -> Result<Option<SnapshotFile>> {
         let copy = pass.unless_source_is_damaged(copied, into)?;
@@ -118,13 +118,13 @@ impl SnapshotCopier {
 
 fn follows_base(snapshot: SnapshotFile, ours: &ShardFiles) -> bool {
     let base = position_of(ours.snapshots.last().copied());
-    (base.mark.sequence + 1..=ours.synced).contains(&snapshot.position.mark.sequence)
+    (base.point.sequence + 1..=ours.synced).contains(&snapshot.position.point.sequence)
 }
 
 /// A snapshot pays once replaying the log to it would read more, or if it lets old files go.
 fn pays(snapshot: SnapshotFile, ours: &ShardFiles, horizon: Option<Horizon>) -> bool {
     let base = position_of(ours.snapshots.last().copied());
-    let since_base = ours.segments_after(base.mark.sequence);
+    let since_base = ours.segments_after(base.point.sequence);
     let log_bytes: u64 = since_base.map(|listing| listing.len).sum();
     log_bytes >= snapshot.len || horizon.is_some_and(|it| !it.includes(base.time_micros))
 }

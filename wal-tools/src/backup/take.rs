@@ -8,8 +8,8 @@ use crate::catalog::{Catalog, Span};
 use crate::stored::Stored;
 use crate::{Error, Result};
 use ruvio::log::{
-    Context, Ending, FileKind, Folder, Limit, Link, LogCopy, Manifest, Position, Segment,
-    ShardFiles, SnapshotFile, StorageError, StoredShard, Tail, unless_damaged,
+    FileKind, IoContext, LogCopy, Manifest, Position, ReadEnd, ReadLimit, Segment, SegmentLink,
+    ShardFiles, SnapshotFile, StorageDir, StorageError, StoredShard, Tail, unless_damaged,
 };
 use ruvio::record::SlotEdit;
 use ruvio::snapshot::position_of;
@@ -26,7 +26,7 @@ pub struct Taker {
 struct Run<'a> {
     taker: &'a mut Taker,
     source: &'a Stored,
-    into: &'a Folder,
+    into: &'a StorageDir,
     snapshots: &'a mut SnapshotCopier,
     pass: &'a mut Pass,
 }
@@ -36,7 +36,7 @@ impl Taker {
     /// begins now finds what is missing.
     pub fn has_half_a_handover(&mut self, span: &Span) -> bool {
         let is_met = |(shard, sequence): (usize, u64)| {
-            (span.ends.get(shard)).is_none_or(|end| end.mark.sequence >= sequence)
+            (span.ends.get(shard)).is_none_or(|end| end.point.sequence >= sequence)
         };
         !std::mem::take(&mut self.needs).into_iter().all(is_met)
     }
@@ -45,7 +45,7 @@ impl Taker {
     pub fn take(
         &mut self,
         source: &Stored,
-        into: &Folder,
+        into: &StorageDir,
         catalog: &mut Catalog,
         snapshots: &mut SnapshotCopier,
         pass: &mut Pass,
@@ -103,7 +103,7 @@ impl<'a> Run<'a> {
             return Ok(Some("a new generation has begun"));
         }
         for (shard, end) in span.ends.iter().enumerate() {
-            let (log, last) = (self.log(shard), end.mark.sequence);
+            let (log, last) = (self.log(shard), end.point.sequence);
             if last < log.files.retained_after && !still_reaches_back(log, last)? {
                 return Ok(Some("the source no longer has the log in between"));
             }
@@ -135,15 +135,15 @@ impl<'a> Run<'a> {
         let earlier = catalog.spans.last();
         for shard in self.source.shards() {
             let floor = earlier.filter(|_| must_be_later);
-            let floor = floor.map(|earlier| earlier.ends[shard].mark.sequence);
+            let floor = floor.map(|earlier| earlier.ends[shard].point.sequence);
             let Some(base) = self.copy_base(shard, floor)? else {
                 return Ok(false);
             };
             let start = position_of(base);
             span.ends.push(start);
             span.manifest.shards.push(ShardFiles {
-                synced: start.mark.sequence,
-                retained_after: start.mark.sequence,
+                synced: start.point.sequence,
+                retained_after: start.point.sequence,
                 snapshots: Vec::from_iter(base),
                 segments: Vec::new(),
                 is_closed: true,
@@ -159,7 +159,12 @@ impl<'a> Run<'a> {
         self.taker.tails.clear();
         // A log needs a segment to say where it stands, even if no record can be copied.
         for (shard, start) in span.ends.iter().enumerate() {
-            let copy = LogCopy::new(self.into, shard, self.generation(), Link::at(start.mark));
+            let copy = LogCopy::new(
+                self.into,
+                shard,
+                self.generation(),
+                SegmentLink::at(start.point),
+            );
             span.manifest.shards[shard].segments = copy.finish()?;
         }
         // The directory that a restore has replaced may have been backed up, idle, ever since.
@@ -179,7 +184,7 @@ impl<'a> Run<'a> {
         shard: usize,
         floor: Option<u64>,
     ) -> Result<Option<Option<SnapshotFile>>> {
-        let is_late_enough = |base: &_| Some(position_of(*base).mark.sequence) > floor;
+        let is_late_enough = |base: &_| Some(position_of(*base).point.sequence) > floor;
         let mut bases = Vec::from_iter(self.log(shard).files.bases().filter(is_late_enough));
         let snapshots = Vec::from_iter(bases.iter().copied().flatten());
         let beginning = self.source.newest().beginning();
@@ -225,12 +230,12 @@ impl<'a> Run<'a> {
         end: &mut Position,
     ) -> Result<bool> {
         let log = self.log(shard);
-        let last_segment = files.segments.last().and_then(Link::after);
-        let link = last_segment.unwrap_or(Link::at(end.mark));
+        let last_segment = files.segments.last().and_then(SegmentLink::after);
+        let link = last_segment.unwrap_or(SegmentLink::at(end.point));
         let mut copy = LogCopy::new(self.into, shard, self.generation(), link);
         let mut tail = self.taker.tails[shard].clone();
         let ending = tail
-            .read_all(log, Limit::NONE, |record| {
+            .read_all(log, ReadLimit::NONE, |record| {
                 self.taker
                     .needs
                     .extend(record.slot_edit().and_then(need_of));
@@ -241,19 +246,19 @@ impl<'a> Run<'a> {
                 Ok(ending)
             });
         let ending = self.pass.unless_source_is_damaged(ending, self.into)?;
-        if let Some(Ending::Diverged(_)) = ending {
-            let last = end.mark.sequence;
+        if let Some(ReadEnd::Diverged(_)) = ending {
+            let last = end.point.sequence;
             return Err(self.refusal(&format!("does not go on from record {last} of the backup")));
         }
         let segments = copy.finish()?;
-        if let Some(last) = segments.last().and_then(Link::after) {
-            if last.seal.last != tail.position.mark {
+        if let Some(last) = segments.last().and_then(SegmentLink::after) {
+            if last.seal.last != tail.position.point {
                 let cause = "its records are at odds with the frames that hold them";
-                return Err(StorageError::damaged(&log.folder.listing_path, 0, cause).into());
+                return Err(StorageError::damaged(&log.storage_dir.listing_path, 0, cause).into());
             }
             sync_open_segments(log)?;
         }
-        self.pass.report.copied_records += tail.sequence() - end.mark.sequence;
+        self.pass.report.copied_records += tail.sequence() - end.point.sequence;
         self.pass.report.copied_bytes += segments.iter().map(|new| new.len).sum::<u64>();
         files.segments.extend(segments);
         (*end, files.synced) = (tail.position, tail.sequence());
@@ -264,8 +269,8 @@ impl<'a> Run<'a> {
 
 fn need_of(edit: SlotEdit) -> Option<(usize, u64)> {
     match edit {
-        SlotEdit::Acquire(handover) => Some((handover.from, handover.source_sequence)),
-        SlotEdit::Drop(handover) => Some((handover.to, handover.target_sequence)),
+        SlotEdit::Acquire(handover) => Some((handover.source, handover.source_sequence)),
+        SlotEdit::Drop(handover) => Some((handover.target, handover.target_sequence)),
         _ => None,
     }
 }
@@ -285,7 +290,7 @@ fn sync_open_segments(log: StoredShard) -> Result {
     for listing in log.files.segments.iter().filter(|one| one.seal.is_none()) {
         let path = log.path(FileKind::Segment, listing.id);
         // If it is missing, the reader has reported that if it matters.
-        let Some(file) = unless_damaged(log.folder.open_file(&path))? else {
+        let Some(file) = unless_damaged(log.storage_dir.open_file(&path))? else {
             continue;
         };
         // A file system that cannot be written to has nothing to sync, and may say so.

@@ -33,7 +33,7 @@ pub fn legs<'a>(stored: &'a Stored, shard: usize, selection: &Selection) -> Resu
 
     let shared = |a: &Span, b: &Span| a.manifest.shared_with(&b.manifest, shard).unwrap_or(0);
     let older = older.iter().map(|span| {
-        let end = span.ends[shard].mark.sequence;
+        let end = span.ends[shard].point.sequence;
         (
             span,
             if is_one_history {

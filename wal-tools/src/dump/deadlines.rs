@@ -7,16 +7,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::Result;
-use ruvio::log::{self, Context, NewFile};
+use ruvio::log::{self, IoContext, NewFile};
 use ruvio::record::{
     Cause, Change, Expiry, HashEdit, KeyEdit, Op, OpBuffer, PARTITIONS, ShardEdit, StringEdit,
     partition_of,
 };
-use ruvio::snapshot::Routed;
+use ruvio::snapshot::PartitionedOps;
 
 pub struct Withheld {
     /// The ops that bear on deadlines, without their values.
-    routed: Routed,
+    routed: PartitionedOps,
     has_deadlines: [bool; PARTITIONS],
     encoded: OpBuffer,
 }
@@ -34,7 +34,7 @@ impl Withheld {
         let place = std::env::temp_dir();
         let file = tempfile::tempfile().trying_to("create a scratch file in", &place)?;
         Ok(Self {
-            routed: Routed::new(NewFile::unnamed(Arc::new(file), place)),
+            routed: PartitionedOps::new(NewFile::unnamed(Arc::new(file), place)),
             has_deadlines: [false; PARTITIONS],
             encoded: OpBuffer::default(),
         })
@@ -65,7 +65,7 @@ impl Withheld {
             | Change::Stream(_)
             | Change::Json(_)
             | Change::Bloom(_)
-            | Change::Guard(_)
+            | Change::Coordination(_)
             | Change::Semaphore(_)
             | Change::Tokens(_)
             | Change::Consumer(_) => return Ok(Some(op)),

@@ -3,8 +3,8 @@
 use crate::Place;
 use ruvio::changes::{Command, MOVED, effects};
 use ruvio::record::{
-    Cause, Change, ChangeType, ConsumerEdit, GroupEdit, Guard, GuardEdit, Op, SemaphoreEdit,
-    ShardEdit, SlotEdit, StreamEdit, TokenEdit,
+    Cause, Change, ChangeType, ConsumerEdit, CoordinationEdit, CoordinationValue, GroupEdit, Op,
+    SemaphoreEdit, ShardEdit, SlotEdit, StreamEdit, TokenEdit,
 };
 
 pub struct Event<'a> {
@@ -50,10 +50,10 @@ fn note(op: &Op) -> Option<String> {
         String::from_iter(tokens.map(|token| format!(" {token}")))
     };
     Some(match &op.change {
-        Change::Guard(GuardEdit::Set { guard, .. }) => match guard {
-            Guard::Lease { token } => format!("lease with token {token}"),
-            Guard::Once => "once".into(),
-            Guard::Limiter(_) => "limiter".into(),
+        Change::Coordination(CoordinationEdit::Set { value: guard, .. }) => match guard {
+            CoordinationValue::Lease { token } => format!("lease with token {token}"),
+            CoordinationValue::Once => "once".into(),
+            CoordinationValue::Limiter(_) => "limiter".into(),
         },
         Change::Semaphore(SemaphoreEdit::Hold(holders)) => {
             format!(
@@ -67,20 +67,22 @@ fn note(op: &Op) -> Option<String> {
         Change::Tokens(TokenEdit::RaiseFloor(floor)) => format!("floor of tokens {floor}"),
         Change::Shard(ShardEdit::Slots(edit)) => {
             let what = match edit {
-                SlotEdit::Expect(_) => "begin to arrive".into(),
-                SlotEdit::Abandon(_) => "lose any copy that is unfinished".into(),
-                SlotEdit::Acquire(it) | SlotEdit::Drop(it) | SlotEdit::Recall(it) => format!(
-                    "pass from shard {} after its record {} to shard {} with its record {}",
-                    it.from, it.source_sequence, it.to, it.target_sequence
-                ),
+                SlotEdit::BeginImport(_) => "begin to arrive".into(),
+                SlotEdit::AbortImport(_) => "lose any copy that is unfinished".into(),
+                SlotEdit::Acquire(it) | SlotEdit::Drop(it) | SlotEdit::PastMigration(it) => {
+                    format!(
+                        "pass from shard {} after its record {} to shard {} with its record {}",
+                        it.source, it.source_sequence, it.target, it.target_sequence
+                    )
+                }
                 SlotEdit::Freeze(it) => format!("freeze for move {}", it.id),
                 SlotEdit::Thaw(it) => format!("thaw after move {}", it.id),
                 SlotEdit::Release(it) => {
                     format!("leave for {} in move {}", op.key.escape_ascii(), it.id)
                 }
-                SlotEdit::Seal(it) => format!("have all arrived in move {}", it.id),
+                SlotEdit::CompleteImport(it) => format!("have all arrived in move {}", it.id),
                 SlotEdit::Admit(it) => format!("are taken over in move {}", it.id),
-                SlotEdit::RecallRelease(_) => "have left".into(),
+                SlotEdit::PastRelease(_) => "have left".into(),
             };
             format!("slots {} {what}", edit.slots())
         }
@@ -88,7 +90,7 @@ fn note(op: &Op) -> Option<String> {
         Change::Stream(
             StreamEdit::Delay(_)
             | StreamEdit::Group {
-                edit: GroupEdit::PassOver(_) | GroupEdit::Ripen { .. } | GroupEdit::Settle(_),
+                edit: GroupEdit::Defer(_) | GroupEdit::MarkDue { .. } | GroupEdit::RemoveDue(_),
                 ..
             },
         ) => "delayed entries".into(),

@@ -19,7 +19,7 @@ use super::place::known_position;
 use super::stored::Stored;
 use super::{Cursor, Error, Place, Result, Target, Time, Tools};
 use ruvio::glob::Glob;
-use ruvio::log::{Ending, Limit, Position, StoredShard, Tail, Verdict};
+use ruvio::log::{Position, ReadEnd, ReadLimit, StoredShard, Tail, VisitResult};
 use ruvio::record::{self, Change, PARTITIONS, RawOp};
 use ruvio::snapshot::{SnapshotReader, check_base, position_of, with_newest_intact};
 
@@ -158,7 +158,7 @@ impl Dump<'_> {
         let mut last_reading = None;
         for Leg { span, after, last } in course::legs(stored, shard, self.selection)? {
             let start = known_position(stored.log(span, shard), |known| {
-                known.mark.sequence <= after
+                known.point.sequence <= after
             });
             let mut reading = Reading::new(shard, start, after, last);
             self.skip_to_since(stored, span, &mut reading)?;
@@ -172,7 +172,7 @@ impl Dump<'_> {
         let (span, last) = match self.selection.end() {
             Some(target) => {
                 let (span, positions) = stored.locate(target)?;
-                (span, positions[shard].mark.sequence)
+                (span, positions[shard].point.sequence)
             }
             None => (stored.newest(), u64::MAX),
         };
@@ -180,7 +180,7 @@ impl Dump<'_> {
         // Nothing can be taken back once it is shown, so the snapshot is checked first.
         let (base, _) =
             with_newest_intact(log.files, last, |base| check_base(log, base).map(|()| base))?;
-        if self.selection.is_replayed && meets_a_move(log, base, Limit::through(last))? {
+        if self.selection.is_replayed && meets_a_move(log, base, ReadLimit::through(last))? {
             return Ok(self
                 .state_of_shards(stored, shard..shard + 1, cores)?
                 .remove(0));
@@ -200,7 +200,7 @@ impl Dump<'_> {
     fn read_on(&mut self, stored: &Stored, span: &Span, reading: &mut Reading) -> Result {
         let (shard, skipped) = (reading.shard, reading.skipped);
         let (log, selection): (StoredShard, _) = (stored.log(span, shard), self.selection);
-        let limit = Limit::through(self.last_to_show(stored, span, reading)?);
+        let limit = ReadLimit::through(self.last_to_show(stored, span, reading)?);
         let ending = reading.tail.read_all(log, limit, |record| {
             let time = Time(record.time_micros);
             reading.awaits_since &= Some(time) < selection.since;
@@ -220,16 +220,16 @@ impl Dump<'_> {
             Ok(Ok(()))
         })?;
         match ending {
-            Ending::AtLimit => {
+            ReadEnd::AtLimit => {
                 reading.is_done = limit.sequence >= selection.last_through(reading.last)
             }
-            Ending::NoMore(_) => stored.check_strays(shard, reading.tail.sequence())?,
-            Ending::Diverged(fault) => return Err(fault.into()),
+            ReadEnd::NoMore(_) => stored.check_strays(shard, reading.tail.sequence())?,
+            ReadEnd::Diverged(fault) => return Err(fault.into()),
         }
         Ok(())
     }
 
-    fn show(&mut self, place: Place, op: RawOp, is_base: bool) -> Verdict<Error> {
+    fn show(&mut self, place: Place, op: RawOp, is_base: bool) -> VisitResult<Error> {
         if self.selection.is_replayed && !self.may_replay(place, op)? {
             return Ok(Ok(()));
         }
@@ -267,7 +267,7 @@ impl Dump<'_> {
             if self.selection.is_replayed
                 && matches!(
                     op.change,
-                    Change::Bloom(_) | Change::Guard(_) | Change::Semaphore(_)
+                    Change::Bloom(_) | Change::Coordination(_) | Change::Semaphore(_)
                 )
                 && !std::mem::replace(&mut self.has_left_out, true)
             {

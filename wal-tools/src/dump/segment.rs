@@ -6,9 +6,9 @@ use crate::catalog::Catalog;
 use crate::stored::Stored;
 use crate::{Result, Time, Tools};
 use ruvio::log::layout::MANIFEST;
-use ruvio::log::sealed::version_of;
+use ruvio::log::metadata::version_of;
 use ruvio::log::{
-    Access, FileKind, Generation, Manifest, Position, Provenance, SegmentFile, ShardFiles,
+    Access, FileKind, Generation, Manifest, Position, SegmentFile, SegmentHeaders, ShardFiles,
     SnapshotFile, StorageError,
 };
 use ruvio::routing::SHARDS_MAX;
@@ -31,23 +31,23 @@ impl Tools {
             return Ok(None);
         };
         let mut source =
-            (self.folder(root, MANIFEST, [0; 16])).open(path.into(), 0, Access::Read)?;
-        let Provenance { label, opening, .. } = Provenance::read(&mut source)?;
+            (self.storage_dir(root, MANIFEST, [0; 16])).open(path.into(), 0, Access::Read)?;
+        let SegmentHeaders { label, opening, .. } = SegmentHeaders::read(&mut source)?;
         let described = label
             .filter(|it| (it.shard as usize) < SHARDS_MAX)
             .zip(opening);
         let (label, opening) =
             described.ok_or(StorageError::damaged(path, 0, "it has no valid header"))?;
 
-        let (mark, time_micros) = (opening.previous.seal.last, 0);
+        let (point, time_micros) = (opening.previous.seal.last, 0);
         let mut shards = vec![ShardFiles::default(); label.shard as usize];
         shards.push(ShardFiles {
-            retained_after: mark.sequence,
+            retained_after: point.sequence,
             snapshots: vec![SnapshotFile {
                 id: 0,
                 len: 0,
                 op_bytes: 0,
-                position: Position { mark, time_micros },
+                position: Position { point, time_micros },
             }],
             segments: vec![SegmentFile {
                 id,
@@ -65,7 +65,7 @@ impl Tools {
         };
         let now = Time(self.clock.now_micros());
         Ok(Some(Stored {
-            folder: self.folder(root, MANIFEST, label.identity),
+            storage_dir: self.storage_dir(root, MANIFEST, label.identity),
             catalog: Catalog::of_data(manifest, now.0),
             // Like a backup, it does not mind the files that it does not list.
             is_backup: true,

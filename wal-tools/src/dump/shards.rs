@@ -7,7 +7,7 @@ use super::{Dump, Reading};
 use crate::owners::Owners;
 use crate::stored::Stored;
 use crate::{Error, Place, Result, Target};
-use ruvio::log::{Limit, SnapshotFile, StoredShard, Tail, Verdict};
+use ruvio::log::{ReadLimit, SnapshotFile, StoredShard, Tail, VisitResult};
 use ruvio::record::{Cause, Change, OpBuffer, RawOp, ShardEdit, SlotEdit};
 use ruvio::snapshot::{Replay, SnapshotReader, position_of, with_newest_intact};
 
@@ -31,9 +31,11 @@ impl Dump<'_> {
         }
         for shard in shards.clone() {
             let (log, end) = (stored.log(span, shard), ends[shard]);
-            let (keyspace, _) = with_newest_intact(log.files, end.mark.sequence, |base| {
+            let (keyspace, _) = with_newest_intact(log.files, end.point.sequence, |base| {
                 let mut replay = Replay::load(log, base, cores)?;
-                replay.advance_to(end.mark).map(|()| replay.into_keyspace())
+                replay
+                    .advance_to(end.point)
+                    .map(|()| replay.into_keyspace())
             })?;
             let mut ops = OpBuffer::default();
             for entry in keyspace.database(0).iter() {
@@ -63,11 +65,11 @@ impl Dump<'_> {
         let is_one_shard = selection.shard.is_some() || selection.from.or(selection.to).is_some();
         let obstacle = match op.change {
             Change::Shard(ShardEdit::Slots(
-                SlotEdit::Expect(_)
-                | SlotEdit::Abandon(_)
+                SlotEdit::BeginImport(_)
+                | SlotEdit::AbortImport(_)
                 | SlotEdit::Freeze(_)
                 | SlotEdit::Thaw(_)
-                | SlotEdit::Seal(_),
+                | SlotEdit::CompleteImport(_),
             )) => {
                 return Ok(false);
             }
@@ -84,10 +86,14 @@ impl Dump<'_> {
 }
 
 /// Whether slots are arriving in the base, or come or go in the log after it.
-pub fn meets_a_move(log: StoredShard, base: Option<SnapshotFile>, limit: Limit) -> Result<bool> {
+pub fn meets_a_move(
+    log: StoredShard,
+    base: Option<SnapshotFile>,
+    limit: ReadLimit,
+) -> Result<bool> {
     let bookkeeping = base.map(|base| SnapshotReader::open(log, base)?.bookkeeping());
     let mut has_met = (bookkeeping.transpose()?).is_some_and(|it| it.arriving().is_some());
-    let read = Tail::after(position_of(base)).read_all(log, limit, |record| -> Verdict {
+    let read = Tail::after(position_of(base)).read_all(log, limit, |record| -> VisitResult {
         has_met |= record.slot_edit().is_some();
         Ok(Ok(()))
     });

@@ -20,7 +20,7 @@ use super::{Error, Result, Tools, serialize_bytes};
 use ruvio::config::Config;
 use ruvio::log::layout::RESTORED_MANIFEST;
 use ruvio::log::{
-    Generation, Link, LogCopy, Manifest, Mark, Position, ShardFiles, publish_manifest,
+    Generation, LogCopy, LogPoint, Manifest, Position, SegmentLink, ShardFiles, publish_manifest,
 };
 use ruvio::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, Record};
 
@@ -83,10 +83,15 @@ impl Tools {
         check_has_data(&before)?;
         self.check_restorable_into(root)?;
         let identity = self.rng.borrow_mut().u128(..).to_le_bytes();
-        let (lock, folder) = self.claim(root, identity, 1)?;
+        let (lock, storage_dir) = self.claim(root, identity, 1)?;
         let generation = self.clock.now_ms().max(1);
         let mut copier = Copier {
-            log: LogCopy::new(&folder, 0, generation, Link::at(Mark::default())),
+            log: LogCopy::new(
+                &storage_dir,
+                0,
+                generation,
+                SegmentLink::at(LogPoint::default()),
+            ),
             ops: OpBuffer::default(),
             sequence: 0,
             time_micros: self.clock.now_micros(),
@@ -115,19 +120,19 @@ impl Tools {
         };
         let seal = read.segments.last().and_then(|last| last.seal);
         let end = Position {
-            mark: seal.expect("a copy has a sealed segment").last,
+            point: seal.expect("a copy has a sealed segment").last,
             time_micros: copier.time_micros,
         };
         let (files, digest) = fold_afresh(
-            folder.shard(0, &read),
+            storage_dir.shard(0, &read),
             end,
-            &folder,
+            &storage_dir,
             generation,
             0,
             &Owners::default(),
         )?;
         read.files()
-            .for_each(|file| folder.remove_unneeded(0, file));
+            .for_each(|file| storage_dir.remove_unneeded(0, file));
         let manifest = Manifest {
             identity,
             generations: vec![Generation {
@@ -136,7 +141,7 @@ impl Tools {
             }],
             shards: vec![files],
         };
-        publish_manifest(&folder, &*lock, RESTORED_MANIFEST, &manifest)?;
+        publish_manifest(&storage_dir, &*lock, RESTORED_MANIFEST, &manifest)?;
         report.digest = digest.to_string();
         Ok(report)
     }

@@ -68,7 +68,7 @@ impl Tools {
                 bytes += log.files.bytes();
                 found.list_files(span);
                 for (kind, id) in log.files.files() {
-                    findings.note(stored.folder.open_file(&log.path(kind, id)))?;
+                    findings.note(stored.storage_dir.open_file(&log.path(kind, id)))?;
                 }
                 let end = findings.note(stored.end(span, shard))?;
                 (found.restorable).extend(end.map(|end| span.coverage(shard, end)));
@@ -81,7 +81,7 @@ impl Tools {
         Ok(Inspection {
             kind: if stored.is_backup { "backup" } else { "data" },
             format_version: stored.format_version,
-            identity: format!("{:032x}", u128::from_be_bytes(stored.folder.identity)),
+            identity: format!("{:032x}", u128::from_be_bytes(stored.storage_dir.identity)),
             generations: stored.newest().manifest.generations.clone(),
             bytes,
             shards,

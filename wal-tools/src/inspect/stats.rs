@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use crate::dump::commands;
 use crate::stored::Stored;
-use ruvio::log::{Ending, Limit, Result, Tail};
+use ruvio::log::{ReadEnd, ReadLimit, Result, Tail};
 use ruvio::record::{self, Record};
 use serde::Serialize;
 
@@ -59,7 +59,7 @@ impl Stats {
             let visit =
                 |record: Record| Result::Ok(count(record).map_err(|error| error.to_string()));
             let mut tail = Tail::after(log.files.oldest());
-            if let Ending::Diverged(fault) = tail.read_all(log, Limit::NONE, visit)? {
+            if let ReadEnd::Diverged(fault) = tail.read_all(log, ReadLimit::NONE, visit)? {
                 return Err(fault);
             }
         }

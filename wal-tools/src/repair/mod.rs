@@ -17,8 +17,8 @@ use super::catalog::Catalog;
 use super::stored::Stored;
 use super::{Damage, Error, Event, Place, Result, Time, Tools};
 use ruvio::log::layout::MANIFEST;
-use ruvio::log::sealed::FORMAT_VERSION;
-use ruvio::log::{LockedDir, Verdict};
+use ruvio::log::metadata::FORMAT_VERSION;
+use ruvio::log::{LockedDir, VisitResult};
 use ruvio::record::{self, Record};
 
 /// A plan, for a directory that stays locked.
@@ -49,7 +49,7 @@ impl Tools {
                 let manifest = relist::relist(self, root, other.as_ref())?;
                 let relisted = Stored {
                     now: Time(self.clock.now_micros()),
-                    folder: self.folder(root, MANIFEST, manifest.identity),
+                    storage_dir: self.storage_dir(root, MANIFEST, manifest.identity),
                     catalog: Catalog::of_data(manifest, 0),
                     is_backup: false,
                     format_version: FORMAT_VERSION,
@@ -66,9 +66,9 @@ impl Tools {
         }
         // The lost ops are listed from these, after the repair has moved them.
         for shard in own.shards() {
-            let files = own.folder.list(shard)?.into_iter().rev();
+            let files = own.storage_dir.list(shard)?.into_iter().rev();
             for (kind, id) in files.take(self.open_files_max) {
-                own.folder.pin(own.folder.path(shard, kind, id))?;
+                own.storage_dir.pin(own.storage_dir.path(shard, kind, id))?;
             }
         }
 
@@ -108,7 +108,7 @@ impl Repair<'_> {
     pub fn lost_ops(&self, mut show: impl FnMut(&Event) -> std::io::Result<()>) -> Result {
         for (shard, plan) in self.plans.iter().enumerate() {
             let logs = copies(&self.own, self.other.as_ref(), shard);
-            let mut visit = |record: Record| -> Verdict<Error> {
+            let mut visit = |record: Record| -> VisitResult<Error> {
                 let place = Place {
                     cursor: self.own.newest().cursor(shard, record.sequence),
                     time: Time(record.time_micros),

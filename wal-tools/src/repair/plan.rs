@@ -3,7 +3,7 @@
 use super::trace::{Chain, Hole, Supply, Tracer};
 use crate::stored::Stored;
 use crate::{Damage, Error, Result};
-use ruvio::log::{FileKind, Salvage, SnapshotFile, StoredShard, unless_damaged};
+use ruvio::log::{FileKind, SalvageScan, SnapshotFile, StoredShard, unless_damaged};
 use ruvio::snapshot::{SnapshotReader, check_base, position_of};
 
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ pub fn copies<'a>(
 
 impl Base {
     fn sequence(&self) -> u64 {
-        position_of(self.snapshot).mark.sequence
+        position_of(self.snapshot).point.sequence
     }
 }
 
@@ -86,19 +86,19 @@ impl ShardPlan {
             let mut files = log.files.clone();
             let start = bases.get(first).map_or(u64::MAX, Base::sequence);
             files.segments = log.files.segments_after(start).copied().collect();
-            let salvage = Salvage::take(log.folder.shard(log.shard, &files), false)?;
+            let salvage = SalvageScan::run(log.storage_dir.shard(log.shard, &files), false)?;
             tracer.supplies.push(Supply {
                 log,
-                stretches: salvage.stretches,
+                frame_runs: salvage.frame_runs,
                 last,
             });
         }
         let mut best: Option<(Base, Chain)> = None;
         for base in &bases[first..] {
-            let reached = best.as_ref().map(|(_, chain)| chain.end.mark.sequence);
+            let reached = best.as_ref().map(|(_, chain)| chain.end.point.sequence);
             if Some(base.sequence()) > reached && is_intact(base)? {
                 let start = position_of(base.snapshot);
-                if base.supply > 0 && tracer.is_at_odds(start.mark) {
+                if base.supply > 0 && tracer.is_at_odds(start.point) {
                     return Err(tracer.other_history(base.supply, base.sequence()).into());
                 }
                 best = Some((*base, tracer.trace(start, base.supply)?));
@@ -107,11 +107,11 @@ impl ShardPlan {
         let Some((base, chain)) = best else {
             let reason = "has no intact snapshot that its log could be replayed onto. \
                           Give a backup with --from";
-            return Err(Error::refusing(&own.folder.root, reason));
+            return Err(Error::refusing(&own.storage_dir.root, reason));
         };
 
         let mut snapshots = Vec::new();
-        let on_chain = base.sequence() + 1..=chain.end.mark.sequence;
+        let on_chain = base.sequence() + 1..=chain.end.point.sequence;
         for own in bases.iter().filter(|base| base.supply == 0) {
             if on_chain.contains(&own.sequence()) && is_intact(own)? {
                 snapshots.extend(own.snapshot);

@@ -71,9 +71,9 @@ impl fmt::Display for RecordRange {
 impl ShardRepair {
     pub(super) fn of(span: &Span, shard: usize, plan: &ShardPlan) -> Self {
         let range = |first, last| RecordRange::of(span, shard, Hole { first, last });
-        let (start, end) = (plan.chain.start.mark, plan.chain.end.mark);
+        let (start, end) = (plan.chain.start.point, plan.chain.end.point);
         let borrowed = plan.chain.steps.iter().filter(|step| step.supply > 0);
-        let last_readable = plan.readable.last().map(|chain| chain.end.mark.sequence);
+        let last_readable = plan.readable.last().map(|chain| chain.end.point.sequence);
         let lost = plan.holes.last().map(|hole| {
             let last = hole.last.map(|last| last.max(last_readable.unwrap_or(0)));
             range(end.sequence + 1, last)
@@ -82,7 +82,7 @@ impl ShardRepair {
         Self {
             shard,
             last: span.place(shard, plan.chain.end),
-            records_from_other: (borrowed.map(|step| step.last - step.after.mark.sequence)).sum(),
+            records_from_other: (borrowed.map(|step| step.last - step.after.point.sequence)).sum(),
             snapshot_from_other: plan.base.supply > 0 && plan.base.snapshot.is_some(),
             lost,
             unreadable: (plan.holes.iter().map(|hole| range(hole.first, hole.last))).collect(),

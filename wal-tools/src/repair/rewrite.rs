@@ -10,7 +10,8 @@ use crate::catalog::StoredFile;
 use crate::error::Findings;
 use ruvio::log::layout::{MANIFEST, NEXT_MANIFEST};
 use ruvio::log::{
-    FileKind, Folder, Link, LogCopy, Manifest, ShardFiles, StorageError, publish_manifest,
+    FileKind, LogCopy, Manifest, SegmentLink, ShardFiles, StorageDir, StorageError,
+    publish_manifest,
 };
 use ruvio::snapshot::SnapshotReader;
 
@@ -27,7 +28,7 @@ impl Repair<'_> {
 
     fn rewrite(&mut self) -> Result {
         let (root, old) = (self.own.root(), &self.own.newest().manifest);
-        let folder = self.tools.folder(root, MANIFEST, old.identity);
+        let storage_dir = self.tools.storage_dir(root, MANIFEST, old.identity);
         let mut manifest = old.clone();
         let is_lossy = self.report.shards.iter().any(|shard| shard.lost.is_some());
         if is_lossy {
@@ -37,61 +38,61 @@ impl Repair<'_> {
                 .map(|other| other.newest().manifest.generation());
             let named = self.plans.iter().map(|plan| plan.generation);
             let floor = others.chain(named).max().unwrap_or(0);
-            let forks = self.plans.iter().map(|plan| plan.chain.end.mark.sequence);
+            let forks = self.plans.iter().map(|plan| plan.chain.end.point.sequence);
             manifest.fork(forks.collect(), self.tools.clock.now_ms(), floor);
         }
-        folder.set_up(self.plans.len())?;
-        let old_files = self.present_files(&folder)?;
+        storage_dir.set_up(self.plans.len())?;
+        let old_files = self.present_files(&storage_dir)?;
 
-        let prepared = (self.write_shards(&folder, &mut manifest))
-            .and_then(|()| self.set_aside(&folder, &old_files));
+        let prepared = (self.write_shards(&storage_dir, &mut manifest))
+            .and_then(|()| self.set_aside(&storage_dir, &old_files));
         let set_aside = match prepared {
             Ok(set_aside) => set_aside,
             Err(error) => {
-                match self.present_files(&folder) {
-                    Ok(present) => remove(&folder, present.difference(&old_files)),
+                match self.present_files(&storage_dir) {
+                    Ok(present) => remove(&storage_dir, present.difference(&old_files)),
                     Err(error) => tracing::warn!("{error}"),
                 }
                 return Err(error);
             }
         };
-        publish_manifest(&folder, &*self.lock, NEXT_MANIFEST, &manifest)?;
+        publish_manifest(&storage_dir, &*self.lock, NEXT_MANIFEST, &manifest)?;
         let mut replaced = old_files;
         for (shard, files) in manifest.shards.iter().enumerate() {
             for (kind, id) in files.files() {
                 replaced.remove(&(shard, kind, id));
             }
         }
-        remove(&folder, replaced.iter());
+        remove(&storage_dir, replaced.iter());
         self.report.set_aside = Some(set_aside.display().to_string());
         self.report.new_generation = is_lossy.then(|| manifest.generation());
         Ok(())
     }
 
-    fn present_files(&self, folder: &Folder) -> Result<HashSet<StoredFile>> {
+    fn present_files(&self, storage_dir: &StorageDir) -> Result<HashSet<StoredFile>> {
         let mut present = HashSet::new();
         for shard in self.own.shards() {
-            let files = folder.list(shard)?.into_iter();
+            let files = storage_dir.list(shard)?.into_iter();
             let ours = files.filter(|(kind, _)| *kind != FileKind::Torn);
             present.extend(ours.map(|(kind, id)| (shard, kind, id)));
         }
         Ok(present)
     }
 
-    fn write_shards(&self, folder: &Folder, manifest: &mut Manifest) -> Result {
+    fn write_shards(&self, storage_dir: &StorageDir, manifest: &mut Manifest) -> Result {
         let generation = manifest.generation();
         for (shard, (plan, files)) in self.plans.iter().zip(&mut manifest.shards).enumerate() {
-            folder.use_ids_above_those_of(shard, files)?;
-            *files = self.write_shard(folder, shard, plan, generation)?;
+            storage_dir.use_ids_above_those_of(shard, files)?;
+            *files = self.write_shard(storage_dir, shard, plan, generation)?;
             let mut findings = Findings::default();
-            (self.tools).check_shard(folder.shard(shard, files), true, &mut findings)?;
+            (self.tools).check_shard(storage_dir.shard(shard, files), true, &mut findings)?;
             if let Some(damage) = findings.0.first() {
                 let reason = format!(
                     "cannot be repaired, since what is left of it does not replay ({}). \
                      `wal-tools restore --before` can give the data up to there",
                     damage.cause
                 );
-                return Err(StorageError::unusable(&folder.root, reason).into());
+                return Err(StorageError::unusable(&storage_dir.root, reason).into());
             }
         }
         Ok(())
@@ -99,27 +100,32 @@ impl Repair<'_> {
 
     fn write_shard(
         &self,
-        folder: &Folder,
+        storage_dir: &StorageDir,
         shard: usize,
         plan: &ShardPlan,
         generation: u64,
     ) -> Result<ShardFiles> {
         let logs = copies(&self.own, self.other.as_ref(), shard);
         let mut files = ShardFiles {
-            synced: plan.chain.end.mark.sequence,
-            retained_after: plan.chain.start.mark.sequence,
+            synced: plan.chain.end.point.sequence,
+            retained_after: plan.chain.start.point.sequence,
             is_closed: true,
             ..ShardFiles::default()
         };
         let base = match plan.base.snapshot {
             Some(base) if plan.base.supply > 0 => {
                 let mut theirs = SnapshotReader::open(logs[plan.base.supply].0, base)?;
-                Some(theirs.copy_to(folder, shard)?)
+                Some(theirs.copy_to(storage_dir, shard)?)
             }
             base => base,
         };
         files.snapshots = base.into_iter().chain(plan.snapshots.clone()).collect();
-        let mut copy = LogCopy::new(folder, shard, generation, Link::at(plan.chain.start.mark));
+        let mut copy = LogCopy::new(
+            storage_dir,
+            shard,
+            generation,
+            SegmentLink::at(plan.chain.start.point),
+        );
         for step in &plan.chain.steps {
             step.visit(logs[step.supply].0, |record| copy.push(&record).map(Ok))?;
         }
@@ -128,8 +134,8 @@ impl Repair<'_> {
     }
 
     /// Gives the old files second names, in a directory that is laid out as the old one was.
-    fn set_aside(&self, folder: &Folder, files: &HashSet<StoredFile>) -> Result<PathBuf> {
-        Ok(folder.set_aside(
+    fn set_aside(&self, storage_dir: &StorageDir, files: &HashSet<StoredFile>) -> Result<PathBuf> {
+        Ok(storage_dir.set_aside(
             self.tools.clock.now_ms(),
             self.plans.len(),
             files.iter().copied(),
@@ -137,8 +143,8 @@ impl Repair<'_> {
     }
 }
 
-fn remove<'a>(folder: &Folder, files: impl Iterator<Item = &'a StoredFile>) {
+fn remove<'a>(storage_dir: &StorageDir, files: impl Iterator<Item = &'a StoredFile>) {
     for &(shard, kind, id) in files {
-        folder.remove_unneeded(shard, (kind, id));
+        storage_dir.remove_unneeded(shard, (kind, id));
     }
 }

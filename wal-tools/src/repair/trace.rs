@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use ruvio::log::{
-    Ending, Limit, Mark, Position, Result, Salvage, Seal, StorageError, StoredShard, Stretch, Tail,
-    Verdict,
+    FrameBoundary, FrameRun, LogPoint, Position, ReadEnd, ReadLimit, Result, SalvageScan,
+    StorageError, StoredShard, Tail, VisitResult,
 };
 use ruvio::record::Record;
 
 /// One copy of a shard's log. The first of several is the directory's own.
 pub struct Supply<'a> {
     pub log: StoredShard<'a>,
-    pub stretches: Vec<Stretch>,
+    pub frame_runs: Vec<FrameRun>,
     /// The last record of it that may be taken.
     pub last: u64,
 }
@@ -27,7 +27,7 @@ pub struct Chain {
 #[derive(Clone, Copy)]
 pub struct Step {
     pub supply: usize,
-    stretch: Stretch,
+    frame_run: FrameRun,
     pub after: Position,
     pub last: u64,
 }
@@ -51,28 +51,30 @@ pub struct Tracer<'a> {
 
 impl<'a> Tracer<'a> {
     pub fn new(log: StoredShard<'a>, trusts_strays: bool) -> Result<Self> {
-        let salvage = Salvage::take(log, trusts_strays)?;
+        let salvage = SalvageScan::run(log, trusts_strays)?;
         let ends =
-            (salvage.stretches.iter()).flat_map(|one| one.start.into_iter().chain([one.end]));
+            (salvage.frame_runs.iter()).flat_map(|one| one.start.into_iter().chain([one.end]));
         let seals = log.files.segments.iter().filter_map(|one| one.seal);
         let marks = ends
             .chain(seals.map(|seal| seal.last))
-            .chain(log.files.snapshots.iter().map(|base| base.position.mark));
+            .chain(log.files.snapshots.iter().map(|base| base.position.point));
         Ok(Self {
-            known: marks.map(|mark| (mark.sequence, mark.checksum)).collect(),
+            known: marks
+                .map(|point| (point.sequence, point.checksum))
+                .collect(),
             witnessed: salvage.witnessed,
             is_open_ended: salvage.open_ended.is_some(),
             generation: salvage.generation.unwrap_or(0),
             supplies: vec![Supply {
                 log,
-                stretches: salvage.stretches,
+                frame_runs: salvage.frame_runs,
                 last: u64::MAX,
             }],
         })
     }
 
-    pub fn is_at_odds(&self, mark: Mark) -> bool {
-        (self.known.get(&mark.sequence)).is_some_and(|checksum| *checksum != mark.checksum)
+    pub fn is_at_odds(&self, point: LogPoint) -> bool {
+        (self.known.get(&point.sequence)).is_some_and(|checksum| *checksum != point.checksum)
     }
 
     /// Goes as far as the records go, taking the directory's own wherever it has them. `lender` is
@@ -85,13 +87,13 @@ impl<'a> Tracer<'a> {
                 let ending = step.read(self.supplies[step.supply].log, &mut tail, |_| Ok(Ok(())));
                 let is_at_odds = match ending {
                     Err(StorageError::Damaged { .. }) => continue,
-                    Ok(Ending::Diverged(_)) => true,
-                    ending => ending.map(|_| self.is_at_odds(tail.position.mark))?,
+                    Ok(ReadEnd::Diverged(_)) => true,
+                    ending => ending.map(|_| self.is_at_odds(tail.position.point))?,
                 };
                 if is_at_odds && lender.max(step.supply) > 0 {
                     return Err(self.other_history(lender.max(step.supply), tail.sequence()));
                 }
-                if !is_at_odds && tail.sequence() > end.mark.sequence {
+                if !is_at_odds && tail.sequence() > end.point.sequence {
                     let last = tail.sequence();
                     steps.push(Step { last, ..step });
                     (end, lender) = (tail.position, lender.max(step.supply));
@@ -104,33 +106,35 @@ impl<'a> Tracer<'a> {
 
     pub fn other_history(&self, supply: usize, sequence: u64) -> StorageError {
         let reason = format!("holds another history: it differs at or before record {sequence}");
-        StorageError::unusable(&self.supplies[supply].log.folder.root, reason)
+        StorageError::unusable(&self.supplies[supply].log.storage_dir.root, reason)
     }
 
     /// Each stops at the next known place, so that the checksums there are compared.
     fn steps_from(&self, after: Position) -> impl Iterator<Item = Step> {
-        let here = after.mark.sequence;
-        let stop = self.next_known(here).map_or(u64::MAX, |mark| mark.sequence);
+        let here = after.point.sequence;
+        let stop = self
+            .next_known(here)
+            .map_or(u64::MAX, |point| point.sequence);
         let supplies = self.supplies.iter().enumerate();
         let steps = supplies.flat_map(move |(index, supply)| {
-            let ahead = (supply.stretches.iter()).filter(move |one| one.end.sequence > here);
+            let ahead = (supply.frame_runs.iter()).filter(move |one| one.end.sequence > here);
             let covering = (ahead.clone())
                 .filter(move |one| one.start.is_some_and(|start| start.sequence <= here));
             let unchecked = ahead.filter(|one| one.start.is_none());
             let nearest = unchecked.min_by_key(|one| one.end.sequence);
-            covering.chain(nearest).map(move |stretch| Step {
+            covering.chain(nearest).map(move |frame_run| Step {
                 supply: index,
-                stretch: *stretch,
+                frame_run: *frame_run,
                 after,
-                last: stop.min(supply.last).min(stretch.end.sequence),
+                last: stop.min(supply.last).min(frame_run.end.sequence),
             })
         });
         steps.filter(move |step| step.last > here)
     }
 
-    fn next_known(&self, after: u64) -> Option<Mark> {
+    fn next_known(&self, after: u64) -> Option<LogPoint> {
         let (&sequence, &checksum) = self.known.range(after.checked_add(1)?..).next()?;
-        Some(Mark { sequence, checksum })
+        Some(LogPoint { sequence, checksum })
     }
 
     /// What can be read after `chain`, and what cannot. Records that no witness vouches for count
@@ -141,12 +145,12 @@ impl<'a> Tracer<'a> {
             Some(hole) if hole.last == Some(first - 1) => hole.last = last,
             _ => holes.push(Hole { first, last }),
         };
-        let mut end = chain.end.mark.sequence;
-        while let Some(mark) = self.next_known(end) {
-            push_hole(end + 1, Some(mark.sequence));
+        let mut end = chain.end.point.sequence;
+        while let Some(point) = self.next_known(end) {
+            push_hole(end + 1, Some(point.sequence));
             let time_micros = 0;
-            let next = self.trace(Position { mark, time_micros }, 0)?;
-            end = next.end.mark.sequence;
+            let next = self.trace(Position { point, time_micros }, 0)?;
+            end = next.end.point.sequence;
             chains.push(next);
         }
         if end < self.witnessed {
@@ -164,13 +168,13 @@ impl Step {
         &self,
         log: StoredShard,
         tail: &mut Tail,
-        mut visit: impl FnMut(Record) -> Verdict<E>,
-    ) -> std::result::Result<Ending, E> {
-        let start = Seal {
-            end: self.stretch.offset,
-            last: self.stretch.start.unwrap_or(self.after.mark),
+        mut visit: impl FnMut(Record) -> VisitResult<E>,
+    ) -> std::result::Result<ReadEnd, E> {
+        let start = FrameBoundary {
+            end: self.frame_run.offset,
+            last: self.frame_run.start.unwrap_or(self.after.point),
         };
-        let (mut segment, limit) = (self.stretch.open(log)?, Limit::through(self.last));
+        let (mut segment, limit) = (self.frame_run.open(log)?, ReadLimit::through(self.last));
         tail.read_segment(&mut segment, start, limit, &mut visit)
     }
 
@@ -178,11 +182,11 @@ impl Step {
     pub fn visit<E: From<StorageError>>(
         &self,
         log: StoredShard,
-        visit: impl FnMut(Record) -> Verdict<E>,
+        visit: impl FnMut(Record) -> VisitResult<E>,
     ) -> std::result::Result<(), E> {
         match self.read(log, &mut Tail::after(self.after), visit)? {
-            Ending::AtLimit => Ok(()),
-            Ending::NoMore(fault) | Ending::Diverged(fault) => Err(fault.into()),
+            ReadEnd::AtLimit => Ok(()),
+            ReadEnd::NoMore(fault) | ReadEnd::Diverged(fault) => Err(fault.into()),
         }
     }
 }

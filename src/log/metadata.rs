@@ -5,8 +5,8 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::folder::open_expected;
-use super::{Access, Context, Disk, Result, Source, StorageError};
+use super::storage_dir::open_expected;
+use super::{Access, Disk, FileReader, IoContext, Result, StorageError};
 use crate::record::codec;
 
 /// The version that is written. Version 2 allows more than version 1 and changes no structure, so
@@ -17,12 +17,12 @@ const HEAD_BYTES: usize = 16;
 /// What follows this much of a file cannot be metadata, so it is not read.
 const FILE_BYTES_MAX: u64 = 256 << 20;
 
-pub trait Sealed: Serialize + DeserializeOwned {
+pub trait MetadataBlock: Serialize + DeserializeOwned {
     const MAGIC: &[u8; 8];
     /// Completes "it is not a Ruvio ...".
     const NAME: &str;
 
-    fn seal(&self) -> Vec<u8> {
+    fn encode_block(&self) -> Vec<u8> {
         let mut bytes = [&Self::MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
         codec::encode(self, &mut bytes);
         let body_len = u32::try_from(bytes.len() - HEAD_BYTES).expect("metadata is small");
@@ -33,14 +33,14 @@ pub trait Sealed: Serialize + DeserializeOwned {
 
     /// Reads a file that holds nothing else.
     fn read_file(disk: &dyn Disk, path: &Path) -> Result<Self> {
-        let mut source = Source::new(
+        let mut source = FileReader::new(
             open_expected(disk, path)?,
             path.into(),
             0,
             Access::Read,
             None,
         )?;
-        Self::unseal(source.read(0..source.len.min(FILE_BYTES_MAX))?, path, 0)
+        Self::decode_block(source.read(0..source.len.min(FILE_BYTES_MAX))?, path, 0)
     }
 
     fn read_if_there(disk: &dyn Disk, dir: &Path, name: &str) -> Result<Option<Self>> {
@@ -55,7 +55,7 @@ pub trait Sealed: Serialize + DeserializeOwned {
     }
 
     /// Reads from the front of `bytes`, which lie in `path` at `offset`.
-    fn unseal(bytes: &[u8], path: &Path, offset: u64) -> Result<Self> {
+    fn decode_block(bytes: &[u8], path: &Path, offset: u64) -> Result<Self> {
         let name = Self::NAME;
         let damaged = |cause: String| StorageError::damaged(path, offset, cause);
         let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));

@@ -9,10 +9,11 @@ use std::sync::{Arc, Mutex};
 use super::layout::MANIFEST;
 use super::source::OnRead;
 use super::{
-    Access, Context, Disk, File, FileKind, Result, ShardFiles, Source, StorageError, Volume,
+    Access, Disk, DiskFile, FileKind, FileReader, IoContext, Result, ShardFiles, StorageError,
+    Volume,
 };
 
-pub struct Folder {
+pub struct StorageDir {
     pub disk: Arc<dyn Disk>,
     pub root: PathBuf,
     /// The manifest or catalog that says which files count.
@@ -20,7 +21,7 @@ pub struct Folder {
     pub identity: [u8; 16],
     pub on_read: Option<OnRead>,
     /// Opened ahead, so that they stay readable although another process removes them.
-    pinned: HashMap<PathBuf, Arc<dyn File>>,
+    pinned: HashMap<PathBuf, Arc<dyn DiskFile>>,
     next_id: AtomicU64,
     salts: Mutex<fastrand::Rng>,
 }
@@ -28,7 +29,7 @@ pub struct Folder {
 /// One shard's log and snapshots, as a listing has them.
 #[derive(Clone, Copy)]
 pub struct StoredShard<'a> {
-    pub folder: &'a Folder,
+    pub storage_dir: &'a StorageDir,
     pub shard: usize,
     pub files: &'a ShardFiles,
     pub access: Access,
@@ -37,7 +38,7 @@ pub struct StoredShard<'a> {
 /// A file under a temporary name. Dropping it removes it, unless it is kept.
 pub struct NewFile {
     pub id: u64,
-    pub file: Arc<dyn File>,
+    pub file: Arc<dyn DiskFile>,
     pub path: PathBuf,
     remove_from: Option<Arc<dyn Disk>>,
     /// While this lives, the file's space counts as part of its shard's snapshot reserve.
@@ -46,7 +47,7 @@ pub struct NewFile {
 
 impl NewFile {
     /// Scratch space that has no name. `place` stands for it in errors.
-    pub fn unnamed(file: Arc<dyn File>, place: PathBuf) -> Self {
+    pub fn unnamed(file: Arc<dyn DiskFile>, place: PathBuf) -> Self {
         Self {
             id: 0,
             file,
@@ -83,7 +84,7 @@ impl Drop for NewFile {
     }
 }
 
-impl Folder {
+impl StorageDir {
     pub fn new(
         disk: Arc<dyn Disk>,
         root: &Path,
@@ -151,7 +152,7 @@ impl Folder {
 
     pub fn shard<'a>(&'a self, shard: usize, files: &'a ShardFiles) -> StoredShard<'a> {
         StoredShard {
-            folder: self,
+            storage_dir: self,
             shard,
             files,
             access: Access::Read,
@@ -197,7 +198,7 @@ impl Folder {
     }
 
     /// Opens a file that should be there.
-    pub fn open_file(&self, path: &Path) -> Result<Arc<dyn File>> {
+    pub fn open_file(&self, path: &Path) -> Result<Arc<dyn DiskFile>> {
         match self.pinned.get(path) {
             Some(file) => Ok(file.clone()),
             None => open_expected(&*self.disk, path),
@@ -205,9 +206,9 @@ impl Folder {
     }
 
     /// Opens a file that should have at least `len_min` bytes.
-    pub fn open(&self, path: PathBuf, len_min: u64, access: Access) -> Result<Source> {
+    pub fn open(&self, path: PathBuf, len_min: u64, access: Access) -> Result<FileReader> {
         let file = self.open_file(&path)?;
-        Source::new(file, path, len_min, access, self.on_read.clone())
+        FileReader::new(file, path, len_min, access, self.on_read.clone())
     }
 
     pub fn new_salt(&self) -> u64 {
@@ -249,7 +250,7 @@ impl Folder {
         &self,
         shard: usize,
         from: &Path,
-        file: Arc<dyn File>,
+        file: Arc<dyn DiskFile>,
         reservation: Arc<u64>,
     ) -> Result<NewFile> {
         let id = self.new_id();
@@ -317,19 +318,19 @@ impl Folder {
 
 impl StoredShard<'_> {
     pub fn path(&self, kind: FileKind, id: u64) -> PathBuf {
-        self.folder.path(self.shard, kind, id)
+        self.storage_dir.path(self.shard, kind, id)
     }
 
     /// What a crash left behind: files that were not yet, or no longer, listed.
     pub fn strays(&self) -> Result<Vec<(FileKind, u64)>> {
         let listed: std::collections::HashSet<_> = self.files.files().collect();
-        let mut found = self.folder.list(self.shard)?;
+        let mut found = self.storage_dir.list(self.shard)?;
         found.retain(|file| file.0 != FileKind::Torn && !listed.contains(file));
         Ok(found)
     }
 }
 
-pub(super) fn open_expected(disk: &dyn Disk, path: &Path) -> Result<Arc<dyn File>> {
+pub(super) fn open_expected(disk: &dyn Disk, path: &Path) -> Result<Arc<dyn DiskFile>> {
     match disk.open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             Err(StorageError::damaged(path, 0, "the file is missing"))
