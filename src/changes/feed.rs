@@ -79,7 +79,7 @@ impl Feed {
             None => self.send_more(synced, out),
         };
         // What follows is short, and must not be cut off for want of memory.
-        out.overdraw(0);
+        out.begin_overcommit(0);
         if self.follower.dir().is_retired() {
             self.has_ended = true;
             return out.error("ERR this server's history has changed. Subscribe again");

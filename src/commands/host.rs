@@ -84,7 +84,7 @@ pub trait Host {
         };
         match self.map().ok_or(NO_MAP)?.owner(slot) {
             (group, _) if group.name == *own => Ok(()),
-            (group, shard) => Err(CommandError::moved(slot, &group.address.plus(shard))),
+            (group, shard) => Err(CommandError::moved(slot, &group.address.for_shard(shard))),
         }
     }
 

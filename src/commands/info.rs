@@ -6,7 +6,7 @@ use super::changes::ConsumerState;
 use super::connection::{REDIS_VERSION, mode};
 use super::{Args, Command, Control, Result, Role, Samples, Status, exposition};
 use crate::config::{Durability, Endpoint};
-use crate::store::Tally;
+use crate::store::KeyCounts;
 
 pub static COMMANDS: &[Command] = &[Command::control("info", -1, info)
     .filed_under(&["dangerous"])
@@ -180,7 +180,7 @@ fn replication(lines: &mut Lines, status: &Status, cx: &Control) {
     let (standing, replicas) = (&replication.standing, &replication.replicas);
     lines.add("role", standing.role.redis_name());
     if standing.role.is_replica() {
-        if let Some(primary) = standing.primary().map(|it| it.plus(status.shard)) {
+        if let Some(primary) = standing.primary().map(|it| it.for_shard(status.shard)) {
             lines.add("master_host", primary.host);
             lines.add("master_port", primary.port);
         }
@@ -262,9 +262,9 @@ fn cluster(lines: &mut Lines, _: &Status, cx: &Control) {
 }
 
 fn keyspace(lines: &mut Lines, Status { stats, .. }: &Status, cx: &Control) {
-    let tallies = (cx.keyspace.databases()).map(|(db, _)| (db, cx.keyspace.tally(db)));
+    let tallies = (cx.keyspace.databases()).map(|(db, _)| (db, cx.keyspace.key_counts(db)));
     let tallies = Vec::from_iter(tallies.filter(|(_, tally)| tally.keys > 0));
-    let sum = |figure: fn(&Tally) -> usize| {
+    let sum = |figure: fn(&KeyCounts) -> usize| {
         tallies
             .iter()
             .map(|(_, tally)| figure(tally))

@@ -32,10 +32,9 @@ static CONFIG: &[Command] = &[
 /// Each setting under its own name, and some under the name that Redis has for them too.
 fn named_settings() -> impl Iterator<Item = (&'static str, &'static Setting)> {
     SETTINGS.iter().flat_map(|setting| {
-        let alias = (setting.name == "script-max-time-ms").then_some("lua-time-limit");
         [setting.name]
             .into_iter()
-            .chain(alias)
+            .chain(setting.alias)
             .map(move |name| (name, setting))
     })
 }

@@ -5,7 +5,7 @@ use crate::config::Config;
 use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, StringEdit};
 use crate::resp::{Reply, parse_i64};
 use crate::routing::{hash_slot, hash_tag};
-use crate::store::bloom::Filter;
+use crate::store::bloom::BloomFilter;
 use crate::store::hash::Hash;
 use crate::store::json::Document;
 use crate::store::list::List;
@@ -171,7 +171,7 @@ impl<'k> Txn<'k> {
         zset: Zset => Zset<'k>,
         stream: Stream => &'k Stream,
         json: Json => &'k Document,
-        bloom: Bloom => &'k Filter,
+        bloom: Bloom => &'k BloomFilter,
     }
 
     #[inline]

@@ -153,7 +153,7 @@ impl ClusterMap {
                 ));
             }
             if !(1..=SHARDS_MAX).contains(&shards.len())
-                || !(0..shards.len()).all(|shard| ports.insert(address.plus(shard)))
+                || !(0..shards.len()).all(|shard| ports.insert(address.for_shard(shard)))
             {
                 return Err(format!(
                     "the group {name} needs a port of its own for each shard, from {address} on"
@@ -214,7 +214,7 @@ impl ClusterMap {
     /// That of the primary's shard.
     pub fn address_of(&self, end: &Terminus) -> Endpoint {
         let group = self.group(&end.group).expect("it was checked");
-        group.address.plus(end.shard)
+        group.address.for_shard(end.shard)
     }
 
     pub fn route_of(&self, id: u64) -> Option<&Route> {

@@ -23,7 +23,7 @@ impl Endpoint {
     }
 
     /// The port of a further shard.
-    pub fn plus(&self, shards: usize) -> Self {
+    pub fn for_shard(&self, shards: usize) -> Self {
         let (host, port) = (self.host.clone(), self.port.saturating_add(shards as u16));
         Self { host, port }
     }

@@ -9,7 +9,7 @@ use toml_edit::{Document, Item, TableLike, Value};
 
 use super::error::Origin;
 use super::text_file::{Readers, line, origin, read_text, replace_file};
-use super::{Config, ConfigError, Loaded, SETTINGS, Setting};
+use super::{Config, ConfigError, LoadedConfig, SETTINGS, Setting};
 
 pub struct SettingsFile<'a> {
     path: &'a Path,
@@ -127,7 +127,7 @@ fn set(setting: &Setting, config: &mut Config, item: &Item) -> Result<(), String
 pub struct ExternalPasswords(HashMap<&'static str, String>);
 
 impl ExternalPasswords {
-    pub fn of(loaded: &Loaded) -> Self {
+    pub fn of(loaded: &LoadedConfig) -> Self {
         let is_external = |setting: &&Setting| {
             let origin = loaded.origins.get(setting.name);
             setting.is_secret() && matches!(origin, Some(Origin::Flag(_) | Origin::Variable(_)))

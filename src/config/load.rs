@@ -26,7 +26,7 @@ Examples:
   ruvio coordinator --config coordinator.toml       Fails servers over; it has a --help of its own";
 
 #[derive(Debug)]
-pub struct Loaded {
+pub struct LoadedConfig {
     pub config: Config,
     /// The absolute path of the file that was read, which is the one for `CONFIG REWRITE`.
     pub file: Option<PathBuf>,
@@ -41,7 +41,7 @@ pub struct Loaded {
 pub fn load(
     args: impl IntoIterator<Item = OsString>,
     env: impl Fn(&str) -> Option<OsString>,
-) -> Result<Loaded, ConfigError> {
+) -> Result<LoadedConfig, ConfigError> {
     let args = Vec::from_iter(args);
     let matches = command().try_get_matches_from(&args);
     let mut matches = matches.map_err(|error| hide_stray_word(error, &args))?;
@@ -113,7 +113,7 @@ pub fn load(
             return Err(origins[name].error(cause));
         }
     }
-    Ok(Loaded {
+    Ok(LoadedConfig {
         config,
         file,
         map,
@@ -144,7 +144,7 @@ fn hide_stray_word(mut error: clap::Error, args: &[OsString]) -> clap::Error {
 /// Refuses a variable that is one slip away from that of a setting which is not given, since
 /// ignoring it could mean no password, or a new database. Other programs may own the rest.
 pub fn check_variables(
-    loaded: &Loaded,
+    loaded: &LoadedConfig,
     names: impl IntoIterator<Item = OsString>,
 ) -> Result<(), ConfigError> {
     let settings = SETTINGS.iter();

@@ -34,7 +34,7 @@ use self::kind::{
     Size, Switch, Threshold, UserName,
 };
 pub use self::kind::{is_user_name, size_in_words};
-pub use self::load::{Loaded, check_variables, command, load};
+pub use self::load::{LoadedConfig, check_variables, command, load};
 pub use self::setting::Setting;
 use self::setting::settings;
 pub use self::text_file::{Readers, read_text, replace_file};
@@ -221,7 +221,8 @@ settings! {
 
     /// How long a script can run before it is stopped and undone.
     script_max_time_ms: u64 = 5000, Integer(1..=INTERVAL_MS_MAX),
-        flag "script-max-time-ms", env "SCRIPT_MAX_TIME_MS", key "scripts.max_time_ms", live true;
+        flag "script-max-time-ms", alias "lua-time-limit",
+        env "SCRIPT_MAX_TIME_MS", key "scripts.max_time_ms", live true;
 
     /// The memory for Lua: the running script, its garbage, cached scripts and functions.
     script_max_memory_bytes: usize = 256 << 20, Size(MIB..=PIB),

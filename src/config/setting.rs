@@ -6,6 +6,8 @@ use super::endpoint::without_login;
 pub struct Setting {
     /// The flag without its dashes, which is also what `CONFIG` calls it.
     pub name: &'static str,
+    /// A second name that `CONFIG` accepts, where Redis calls the setting something else.
+    pub alias: Option<&'static str>,
     pub variable: &'static str,
     /// In the file: `key` or `table.key`.
     pub key: &'static str,
@@ -95,7 +97,8 @@ macro_rules! settings {
     ($(
         $(#[doc = $doc:literal])+
         $field:ident: $type:ty = $default:expr, $kind:expr,
-            flag $name:literal, env $variable:literal, key $key:literal, live $is_live:literal
+            flag $name:literal, $(alias $alias:literal,)?
+            env $variable:literal, key $key:literal, live $is_live:literal
             $(, in force $in_force:path)?;
     )+) => {
         #[derive(Clone, PartialEq, Eq)]
@@ -111,6 +114,7 @@ macro_rules! settings {
 
         pub static SETTINGS: &[Setting] = &[$(Setting {
             name: $name,
+            alias: setting::alias!($($alias)?),
             variable: concat!("RUVIO_", $variable),
             key: $key,
             is_live: $is_live,
@@ -134,4 +138,14 @@ macro_rules! in_force {
     };
 }
 
-pub(super) use {in_force, settings};
+/// The value of `Setting::alias`, for a declaration with or without an alias.
+macro_rules! alias {
+    () => {
+        None
+    };
+    ($alias:literal) => {
+        Some($alias)
+    };
+}
+
+pub(super) use {alias, in_force, settings};

@@ -19,7 +19,7 @@ impl Sample {
     }
 
     /// Errors call the file `FILE`.
-    fn load(&self, env: &[(&str, &str)], flags: &str) -> Result<Loaded, String> {
+    fn load(&self, env: &[(&str, &str)], flags: &str) -> Result<LoadedConfig, String> {
         let path = self.path.to_str().unwrap();
         let args = ["ruvio"].into_iter().chain(flags.split_whitespace());
         let env = [env, &[("RUVIO_CONFIG", path)]].concat();

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::commands::CommandError;
 use crate::routing::SlotRange;
 use crate::shard::{Acquired, Parting, Shard, TokensGiven};
-use crate::store::Tally;
+use crate::store::KeyCounts;
 
 pub const OUT_OF_TURN: &str = "a message on the link is out of turn";
 
@@ -57,7 +57,7 @@ pub enum ToSource {
     /// With the cursor of that record, if there is a log.
     Synced(Option<String>),
     /// With the keys that it has.
-    Sealed(Tally),
+    Sealed(KeyCounts),
     /// It then passes over all letters up to `Abandon`.
     Interrupted(Interruption),
     /// With the reason if its record may not be on disk.

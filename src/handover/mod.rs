@@ -101,7 +101,7 @@ impl Mover {
         }
         (self.departure).take_if(|departure| departure.step(shard, &mut agenda).is_break());
         (self.arrival).take_if(|arrival| arrival.step(shard, &mut agenda).is_break());
-        self.is_freeing = shard.keyspace().has_removed_keys();
+        self.is_freeing = shard.keyspace().has_deferred_deletes();
         if self.is_freeing {
             shard.free_some_removed_keys();
             agenda.has_more = true;

@@ -55,7 +55,7 @@ impl Arrival {
 
     pub fn over(link: LinkId, id: u64, shard: &mut Shard) -> Result<Self, String> {
         let route = running_route(shard.host(), id, |route| &route.to)?;
-        if id <= shard.keyspace().transfers().last_id() {
+        if id <= shard.keyspace().group_migrations().last_id() {
             return Err("the target has sealed an earlier attempt".into());
         }
         let slots = route.slots;
@@ -85,7 +85,8 @@ impl Arrival {
         if let Some((ClusterMigration { id, .. }, _)) = self.transfer
             && (is_abandoned || running_route(shard.host(), id, |route| &route.to).is_err())
         {
-            if shard.standing().role.takes_writes() && shard.keyspace().transfers().open().is_none()
+            if shard.standing().role.takes_writes()
+                && shard.keyspace().group_migrations().undecided().is_none()
             {
                 shard.abandon_import();
             }
@@ -125,13 +126,13 @@ impl Arrival {
             self.stage = match self.stage {
                 // The next edit of slots would free them all at once.
                 Stage::Clearing | Stage::Starting | Stage::Abandoning
-                    if shard.keyspace().has_removed_keys() =>
+                    if shard.keyspace().has_deferred_deletes() =>
                 {
                     return Ok(None);
                 }
                 Stage::Clearing => shard.clear_slots(self.slots).map(|()| Stage::Starting)?,
                 Stage::Starting => shard.expect_slots(self.slots).map(|()| Stage::Importing)?,
-                Stage::Importing if shard.keyspace().arriving().is_none() => {
+                Stage::Importing if shard.keyspace().importing_slots().is_none() => {
                     return Ok(Some(ToSource::Interrupted(Interruption::Flush)));
                 }
                 Stage::Importing => {
@@ -146,7 +147,9 @@ impl Arrival {
                             }
                             shard.import(ops, &mut self.taken_bytes)?;
                             self.letters.pop_front();
-                            return Ok(Some(ToSource::TookOps(shard.keyspace().hidden().keys)));
+                            return Ok(Some(ToSource::TookOps(
+                                shard.keyspace().hidden_key_counts().keys,
+                            )));
                         }
                         Some(ToTarget::Sync) => Stage::Syncing(shard.last_sequence()),
                         Some(ToTarget::Commit(parting)) => {
@@ -181,7 +184,7 @@ impl Arrival {
                         return Ok(None);
                     }
                     self.stage = Stage::Idle;
-                    return Ok(Some(ToSource::Sealed(shard.keyspace().hidden())));
+                    return Ok(Some(ToSource::Sealed(shard.keyspace().hidden_key_counts())));
                 }
                 Stage::Acquiring(acquired) => {
                     let doubt = match shard.sync(acquired.handover.target_sequence) {

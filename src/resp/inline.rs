@@ -1,12 +1,12 @@
 //! Inline commands: one line of words, quoted as in `redis-cli`.
 
-use super::{ProtocolError, Span};
+use super::{ProtocolError, WordSpan};
 
 /// Finds the words of `buffer[line]`. Quoted words are unescaped in place, which only shortens them.
 pub fn split(
     buffer: &mut [u8],
     line: std::ops::Range<usize>,
-    spans: &mut Vec<Span>,
+    spans: &mut Vec<WordSpan>,
 ) -> Result<(), ProtocolError> {
     let buffer = &mut buffer[..line.end];
     let mut read = line.start;
@@ -44,7 +44,7 @@ pub fn split(
             written += 1;
             read += width;
         }
-        spans.push(Span::new(start, written));
+        spans.push(WordSpan::new(start, written));
     }
 }
 

@@ -11,4 +11,4 @@ pub use budget::{BufferAccount, BufferBudget, BufferKind, CHARGE_UNIT_BYTES, Cha
 pub use number::{format_f64, parse_f64, parse_i64};
 pub use parser::{Parsed, Parser, ProtocolError, REQUEST_BYTES_MAX, RequestLimits};
 pub use reply::{Protocol, REPLY_BYTES_MAX, Reply};
-pub use request::{OwnedRequest, Request, Span};
+pub use request::{OwnedRequest, Request, WordSpan};

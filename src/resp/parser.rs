@@ -1,6 +1,6 @@
 //! Cuts a connection's input into requests, keeping its place when the input ends mid-request.
 
-use super::{Span, inline, parse_i64};
+use super::{WordSpan, inline, parse_i64};
 use crate::config::size_in_words;
 
 /// The most that one request may take on the wire.
@@ -102,7 +102,7 @@ impl Parser {
     pub fn next(
         &mut self,
         buffer: &mut [u8],
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<WordSpan>,
         limits: RequestLimits,
     ) -> Result<Parsed, ProtocolError> {
         if self.dropping.is_some() && !self.drop_rest(buffer)? {
@@ -121,7 +121,7 @@ impl Parser {
     fn usual_request(
         &mut self,
         buffer: &[u8],
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<WordSpan>,
         limits: RequestLimits,
     ) -> Option<usize> {
         let (words, mut rest) = short_header(b'*', buffer.get(self.position..)?)?;
@@ -130,7 +130,7 @@ impl Parser {
             let (len, word) = short_header(b'$', rest).filter(|it| it.0 <= limits.word_bytes)?;
             rest = word.get(len..)?.strip_prefix(b"\r\n")?;
             let start = buffer.len() - word.len();
-            spans.push(Span::new(start, start + len));
+            spans.push(WordSpan::new(start, start + len));
             Some(())
         };
         if words == 0 || words > limits.words || (0..words).try_for_each(|_| take_word()).is_none()
@@ -147,7 +147,7 @@ impl Parser {
     fn any_request(
         &mut self,
         buffer: &mut [u8],
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<WordSpan>,
         limits: RequestLimits,
     ) -> Result<Parsed, ProtocolError> {
         while self.words_left == 0 {
@@ -189,7 +189,7 @@ impl Parser {
             }
             match buffer.get(end..end + 2) {
                 None => return Ok(Parsed::Incomplete),
-                Some(b"\r\n") => spans.push(Span::new(start, end)),
+                Some(b"\r\n") => spans.push(WordSpan::new(start, end)),
                 Some(_) => return Err(ProtocolError::Unterminated),
             }
             self.position = end + 2;
@@ -203,7 +203,7 @@ impl Parser {
     }
 
     /// Forgets the finished requests, and says how many bytes to remove from the buffer's front.
-    pub fn release(&mut self, spans: &mut Vec<Span>) -> usize {
+    pub fn release(&mut self, spans: &mut Vec<WordSpan>) -> usize {
         let finished = std::mem::take(&mut self.request_start);
         if finished > 0 {
             // An unfinished request is parsed again, but only once: it now starts the buffer.
@@ -220,7 +220,7 @@ impl Parser {
     fn inline(
         &mut self,
         buffer: &mut [u8],
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<WordSpan>,
         limits: RequestLimits,
     ) -> Result<Parsed, ProtocolError> {
         let (rest, len_max) = (

@@ -73,7 +73,7 @@ impl Reply {
 
     /// Begins the reply to another request. The replies and messages before do not count.
     #[inline]
-    pub fn allow(&mut self, bytes_max: usize) {
+    pub fn begin_reply(&mut self, bytes_max: usize) {
         (self.bytes_max, self.counted_from) = (bytes_max, self.len());
         self.omitted_bytes = None;
         self.shortage = None;
@@ -81,14 +81,14 @@ impl Reply {
     }
 
     /// Charges for `len` more bytes at once, and refuses nothing for the budget's sake until
-    /// `end_overdraft`.
-    pub fn overdraw(&mut self, len: usize) {
+    /// `end_overcommit`.
+    pub fn begin_overcommit(&mut self, len: usize) {
         self.may_overdraw = true;
         self.charge_for(self.len() + len);
     }
 
     /// Gives back what `overdraw` has charged for and was not written.
-    pub fn end_overdraft(&mut self) {
+    pub fn end_overcommit(&mut self) {
         self.may_overdraw = false;
         self.charge_for(self.len());
     }

@@ -2,12 +2,12 @@
 
 /// Where one word lies in a buffer.
 #[derive(Clone, Copy, Debug)]
-pub struct Span {
+pub struct WordSpan {
     start: u32,
     end: u32,
 }
 
-impl Span {
+impl WordSpan {
     #[inline]
     pub(super) fn new(start: usize, end: usize) -> Self {
         debug_assert!(start <= end && end <= u32::MAX as usize);
@@ -21,12 +21,12 @@ impl Span {
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     buffer: &'a [u8],
-    spans: &'a [Span],
+    spans: &'a [WordSpan],
 }
 
 impl<'a> Request<'a> {
     #[inline]
-    pub fn new(buffer: &'a [u8], spans: &'a [Span]) -> Self {
+    pub fn new(buffer: &'a [u8], spans: &'a [WordSpan]) -> Self {
         Self { buffer, spans }
     }
 
@@ -64,7 +64,7 @@ impl<'a> Request<'a> {
 #[derive(Clone, Default)]
 pub struct OwnedRequest {
     buffer: Vec<u8>,
-    spans: Vec<Span>,
+    spans: Vec<WordSpan>,
 }
 
 impl OwnedRequest {
@@ -83,7 +83,7 @@ impl OwnedRequest {
     pub fn push(&mut self, word: &[u8]) {
         let start = self.buffer.len();
         self.buffer.extend_from_slice(word);
-        self.spans.push(Span::new(start, self.buffer.len()));
+        self.spans.push(WordSpan::new(start, self.buffer.len()));
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -2,12 +2,12 @@
 
 use std::io::ErrorKind;
 
-use crate::config::{ConfigError, Durability, Loaded};
+use crate::config::{ConfigError, Durability, LoadedConfig};
 use crate::log::layout::DirLayout;
 use crate::log::{RealDisk, StorageError};
 
 /// Refuses to serve an empty keyspace where the settings name a directory that holds data.
-pub fn check_no_data_is_ignored(loaded: &Loaded) -> Result<(), ConfigError> {
+pub fn check_no_data_is_ignored(loaded: &LoadedConfig) -> Result<(), ConfigError> {
     let (Durability::Memory, Some(origin)) =
         (loaded.config.durability, loaded.origins.get("data-dir"))
     else {
@@ -27,7 +27,7 @@ pub fn check_no_data_is_ignored(loaded: &Loaded) -> Result<(), ConfigError> {
 }
 
 /// Logs the settings file and the profile. Opening the data directory logs its path.
-pub fn log_settings(loaded: &Loaded) {
+pub fn log_settings(loaded: &LoadedConfig) {
     let durability = loaded.config.durability;
     match &loaded.file {
         Some(file) => tracing::info!(
@@ -48,7 +48,7 @@ pub fn log_settings(loaded: &Loaded) {
 }
 
 /// What to add to an error about a directory that the user has not asked for.
-pub fn advice_on_defaults(loaded: &Loaded) -> &'static str {
+pub fn advice_on_defaults(loaded: &LoadedConfig) -> &'static str {
     let is_given = |name| loaded.origins.contains_key(name);
     if is_given("durability") || is_given("data-dir") {
         return "";

@@ -101,10 +101,10 @@ impl Delivery {
             let limit = shared.shard.borrow().buffer_budget().limit();
             let awaited_bytes = if bytes > limit { limit / 2 } else { bytes };
             shared.await_buffer_room(session, awaited_bytes).await?;
-            session.reply.overdraw(bytes);
+            session.reply.begin_overcommit(bytes);
         }
         let stepped = self.read_changes(shared, &mut session.reply).await;
-        session.reply.end_overdraft();
+        session.reply.end_overcommit();
         stepped
     }
 
@@ -118,7 +118,7 @@ impl Delivery {
         if feed.has_work(synced) {
             let mut out = std::mem::take(reply);
             // A consumer could never get past a record that a lower limit refuses.
-            out.allow(REPLY_BYTES_MAX);
+            out.begin_reply(REPLY_BYTES_MAX);
             (feed, *reply) = spawn_blocking(move || {
                 feed.step(synced, now_ms, &mut out);
                 (feed, out)

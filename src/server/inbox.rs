@@ -8,7 +8,7 @@ use bytes::{Buf, BytesMut};
 
 use super::round::Round;
 use crate::commands::{Command, Flags, Handler, Replies, Subscribing, lookup};
-use crate::resp::{Parsed, Parser, ProtocolError, Request, RequestLimits, Span};
+use crate::resp::{Parsed, Parser, ProtocolError, Request, RequestLimits, WordSpan};
 use crate::routing::hash_slot;
 use crate::shard::{Outcome, Resolved, Session, Shard};
 use crate::store::PREFETCH_MAX;
@@ -51,7 +51,7 @@ pub struct Inbox {
     /// The most that this allocation of the buffer has held.
     peak_len: usize,
     parser: Parser,
-    spans: Vec<Span>,
+    spans: Vec<WordSpan>,
     pending: VecDeque<Pending>,
 }
 
@@ -71,7 +71,7 @@ impl Inbox {
         self.read_bytes
             .max(self.peak_len)
             .saturating_sub(self.len())
-            + unused_spans * size_of::<Span>()
+            + unused_spans * size_of::<WordSpan>()
     }
 
     /// Gives back that memory, and begins with small reads again.

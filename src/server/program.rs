@@ -21,7 +21,7 @@ use super::thread::{ShardThread, Stop};
 use super::tls::Tls;
 use crate::clock::SystemClock;
 use crate::commands::{Standing, Users};
-use crate::config::{self, ClusterMap, Config, ConfigError, ExternalPasswords, Loaded};
+use crate::config::{self, ClusterMap, Config, ConfigError, ExternalPasswords, LoadedConfig};
 use crate::handover::{MapFile, SlotsFile};
 use crate::log::{RealDisk, StorageError};
 use crate::replication::RoleFile;
@@ -82,7 +82,7 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn load_settings() -> Result<Loaded, ConfigError> {
+fn load_settings() -> Result<LoadedConfig, ConfigError> {
     let loaded = config::load(std::env::args_os(), |name| std::env::var_os(name))?;
     config::check_variables(&loaded, std::env::vars_os().map(|(name, _)| name))?;
     check_no_data_is_ignored(&loaded)?;
@@ -112,10 +112,10 @@ struct Provisions {
     map: Option<Arc<ClusterMap>>,
 }
 
-fn start_serve_and_stop(loaded: Loaded, signals: StartupSignals) -> Result<(), Failure> {
+fn start_serve_and_stop(loaded: LoadedConfig, signals: StartupSignals) -> Result<(), Failure> {
     let advice = advice_on_defaults(&loaded);
     let external_passwords = ExternalPasswords::of(&loaded);
-    let Loaded {
+    let LoadedConfig {
         config,
         file,
         map,

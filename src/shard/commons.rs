@@ -13,7 +13,7 @@ use crate::record::LocalMigration;
 use crate::resp::BufferBudget;
 use crate::routing::{SlotRange, SlotTable};
 use crate::script::{KillSwitch, SharedScripts};
-use crate::store::Ledger;
+use crate::store::SlotOwnership;
 
 pub struct Commons {
     /// As clients are told it.
@@ -65,7 +65,7 @@ pub struct Seat {
 }
 
 struct Board {
-    ledger: Ledger,
+    ledger: SlotOwnership,
     latest_move: Option<MoveStatus>,
     /// A shard keeps, in its log, keys that it has handed over. So nothing may move.
     is_in_doubt: bool,
@@ -94,7 +94,7 @@ impl Drop for Turn {
 }
 
 impl Commons {
-    pub(super) fn new(shards: usize, users: Users, first_port: u16, ledger: Ledger) -> Self {
+    pub(super) fn new(shards: usize, users: Users, first_port: u16, ledger: SlotOwnership) -> Self {
         Self {
             first_port,
             broker: Default::default(),
@@ -142,7 +142,7 @@ impl Commons {
         self.epoch.load(Acquire)
     }
 
-    pub fn ledger(&self) -> Ledger {
+    pub fn ledger(&self) -> SlotOwnership {
         self.board().ledger.clone()
     }
 
@@ -154,14 +154,14 @@ impl Commons {
 
     /// A replica's shards may come to their hand-overs in any order.
     pub fn publish(&self, handover: LocalMigration) {
-        let mut single = Ledger::default();
+        let mut single = SlotOwnership::default();
         single.record(handover);
         let ledger = &mut self.board().ledger;
-        *ledger = Ledger::merge([&*ledger, &single]);
+        *ledger = SlotOwnership::merge([&*ledger, &single]);
         self.epoch.store(ledger.epoch(), Release);
     }
 
-    pub fn replace_ledger(&self, ledger: Ledger) {
+    pub fn replace_ledger(&self, ledger: SlotOwnership) {
         self.epoch.store(ledger.epoch(), Release);
         self.board().ledger = ledger;
     }

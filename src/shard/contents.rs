@@ -46,7 +46,7 @@ impl Shard {
 
     /// The commons must have the hand-overs of all shards' contents.
     pub fn load(&mut self, Contents { keyspace, journal }: Contents) {
-        let has_moved_slots = keyspace.has_moved_slots();
+        let has_moved_slots = keyspace.has_migrated_slots();
         self.host.last_handover = u64::from(has_moved_slots) * journal.last_sequence;
         (self.keyspace, self.host.journal) = (keyspace, journal);
         self.commons().seats[self.index()]

@@ -62,7 +62,7 @@ impl Shard {
         }
         // In a group that is done in steps, since clients wait for this server's confirmations.
         if self.config().cluster_group.is_none() {
-            self.keyspace.free_removed_keys();
+            crate::store::finish_deferred(&mut self.keyspace);
         }
         Ok(())
     }

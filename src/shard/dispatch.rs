@@ -42,7 +42,7 @@ impl Shard {
         if session.buffer_wait.is_some() && !self.may_retry_request(session) {
             return Outcome::Stalled;
         }
-        session.reply.allow(self.config().max_reply_bytes);
+        session.reply.begin_reply(self.config().max_reply_bytes);
         if session.client.replies == Replies::On {
             return match session.client.confirmation {
                 None => self.dispatch(session, request, resolved),

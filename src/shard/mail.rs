@@ -41,9 +41,9 @@ impl Shard {
             let is_foreign = |name: &[u8]| host.check_group_has(hash_slot(name)).is_err();
             let len = mailbox.messages.len();
             // The subscriptions that end here free more than telling of it takes.
-            mailbox.messages.overdraw(0);
+            mailbox.messages.begin_overcommit(0);
             mailbox.is_over |= !end_shard_channels(broker, *id, is_foreign, &mut mailbox.messages);
-            mailbox.messages.end_overdraft();
+            mailbox.messages.end_overcommit();
             if mailbox.messages.len() > len {
                 mailbox.peer.iter().for_each(|peer| peer.wake());
             }

@@ -70,7 +70,7 @@ use crate::log::{self, DataDir};
 use crate::record::OpBuffer;
 use crate::resp::BufferAccount;
 use crate::script::Engine;
-use crate::store::{Keyspace, Sweep, Victims};
+use crate::store::{EvictionSampler, ExpirySweep, Keyspace};
 
 /// A busy shard takes a step of the expiry sweep after this many commands, besides the timer's.
 const COMMANDS_PER_SWEEP_STEP: u64 = 4096;
@@ -100,8 +100,8 @@ pub struct Shard {
     awaited_buffer_bytes: usize,
     /// Made when it is first needed, and taken out while it runs.
     engine: Option<Box<Engine>>,
-    sweep: Sweep,
-    victims: Victims,
+    sweep: ExpirySweep,
+    victims: EvictionSampler,
     commands_since_sweep: u64,
     /// How often it has ceased to be a primary.
     demotions: u32,

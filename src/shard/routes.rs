@@ -71,10 +71,10 @@ impl Shard {
         for (shard, runs) in group.iter().flat_map(|it| it.shards.iter().enumerate()) {
             runs.iter().for_each(|slots| table.assign(*slots, shard));
         }
-        let transfers = self.keyspace.transfers();
+        let transfers = self.keyspace.group_migrations();
         let withheld = (transfers.released.iter().copied())
             .chain(transfers.frozen_slots())
-            .chain(self.keyspace.arriving());
+            .chain(self.keyspace.importing_slots());
         for slots in withheld.flat_map(|slots| self.own_part_of(slots)) {
             table.assign(slots, NOBODY);
         }
@@ -121,7 +121,7 @@ impl Shard {
         let follows = matches!(self.standing().role, Role::Replica(Some(_)));
         let is_foreign = Some(&group.name) != self.config().cluster_group.as_ref();
         match is_foreign || (follows && group.address != self.host.mapped_address()) {
-            true => CommandError::moved(slot, &group.address.plus(shard)),
+            true => CommandError::moved(slot, &group.address.for_shard(shard)),
             false => CommandError::fixed("CLUSTERDOWN The slot's group has no primary just now"),
         }
     }
@@ -145,7 +145,11 @@ impl Shard {
             }
             // A flush would hit one copy of the slots, and it is not known which one counts.
             Scope::ServerInTurn if command.may_write() && self.standing().role.takes_writes() => {
-                return Ok(self.keyspace.transfers().open().map(|_| Outcome::Stalled));
+                return Ok(self
+                    .keyspace
+                    .group_migrations()
+                    .undecided()
+                    .map(|_| Outcome::Stalled));
             }
             Scope::Server | Scope::ServerInTurn => None,
         };

@@ -147,7 +147,7 @@ impl Session {
     pub(super) fn stand_in(&self) -> Self {
         let mut stand_in = Self::of(self.client.clone(), self.account.clone());
         stand_in.reply.protocol = self.reply.protocol;
-        stand_in.reply.allow(self.reply.bytes_max());
+        stand_in.reply.begin_reply(self.reply.bytes_max());
         stand_in
     }
 

@@ -9,7 +9,7 @@ use crate::config::Eviction;
 use crate::record::{self, LocalMigration, Op, OpBuffer, RecordKind, SlotEdit, TokenEdit};
 use crate::routing::SlotRange;
 use crate::snapshot::apply_import;
-use crate::store::Tally;
+use crate::store::KeyCounts;
 
 const KEYS_FREED_PER_STEP: usize = 1024;
 
@@ -26,7 +26,7 @@ pub struct Parting {
 #[derive(Clone, Copy)]
 pub struct Acquired {
     pub handover: LocalMigration,
-    keys: Tally,
+    keys: KeyCounts,
 }
 
 impl Shard {
@@ -91,13 +91,13 @@ impl Shard {
             true => self.edit_slots(edit),
             false => self.edit_slots_unlogged(edit),
         }
-        self.keyspace.count_hidden(acquired.keys);
+        self.keyspace.set_hidden_key_counts(acquired.keys);
         self.end_departure();
     }
 
     /// Takes a step of freeing the keys that have left, and says whether more are to come.
     pub fn free_some_removed_keys(&mut self) -> bool {
-        self.keyspace.free_some_removed_keys(KEYS_FREED_PER_STEP)
+        crate::store::apply_deferred(&mut self.keyspace, KEYS_FREED_PER_STEP)
     }
 
     /// Fails unless a small record could be logged now.
@@ -127,13 +127,13 @@ impl Shard {
         self.host
             .journal
             .reserve(ops.len(), || RecordKind::Addition)?;
-        let (own, bytes_before) = (self.keyspace.tally(0), self.charged_bytes());
+        let (own, bytes_before) = (self.keyspace.key_counts(0), self.charged_bytes());
         let applied = self.applying(|shard| {
             record::ops(ops).try_for_each(|op| {
                 apply_import(&mut shard.keyspace, op.expect("the source sends whole ops"))
             })
         });
-        (self.keyspace).count_hidden(self.keyspace.database(0).tally() - own);
+        (self.keyspace).set_hidden_key_counts(self.keyspace.database(0).key_counts() - own);
         *taken_bytes = (*taken_bytes + self.charged_bytes()).saturating_sub(bytes_before);
         applied.map_err(|fault| refusal(&format!("the source's log has {fault}")))?;
         self.read_clock();
@@ -142,7 +142,7 @@ impl Shard {
     }
 
     pub fn abandon_import(&mut self) {
-        if let Some(slots) = self.keyspace.arriving() {
+        if let Some(slots) = self.keyspace.importing_slots() {
             self.edit_slots(SlotEdit::AbortImport(slots));
         }
     }
@@ -160,7 +160,7 @@ impl Shard {
                 source_sequence: parting.sequence,
                 target_sequence: self.last_sequence() + 1,
             },
-            keys: self.keyspace.hidden(),
+            keys: self.keyspace.hidden_key_counts(),
         };
         let mut ops = OpBuffer::default();
         ops.push(&Op::of_shard(b"", SlotEdit::Acquire(acquired.handover)));

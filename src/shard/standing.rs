@@ -127,7 +127,7 @@ impl Shard {
         self.read_clock();
         self.leap_over_unseen_tokens();
         self.finish_moves(true);
-        self.keyspace.count_hidden(Default::default());
+        self.keyspace.set_hidden_key_counts(Default::default());
         self.fills = Default::default();
         self.host.upstream_heard_ms = None;
     }

@@ -16,7 +16,7 @@ use crate::config::{ClusterMap, Config, Durability};
 use crate::log::{Access, DataDir, Disk, Log, LogSettings, Result, StorageError};
 use crate::record::{LocalMigration, SlotEdit};
 use crate::snapshot::{Recovered, reclaim, recover_all};
-use crate::store::{Keyspace, Ledger};
+use crate::store::{Keyspace, SlotOwnership};
 
 /// What a server takes from outside, so that a test can supply and replay it.
 pub struct Setup<'s> {
@@ -47,7 +47,7 @@ pub fn reload(
     old: &DataDir,
     config: &Config,
     clock: &dyn Clock,
-) -> Result<(Arc<DataDir>, Ledger, Vec<Contents>)> {
+) -> Result<(Arc<DataDir>, SlotOwnership, Vec<Contents>)> {
     let setup = Setup {
         config,
         disk: old.disk.clone(),
@@ -59,7 +59,7 @@ pub fn reload(
     };
     let dir = Arc::new(old.successor()?);
     let shards = setup.load(&dir, Access::Read)?;
-    let ledger = Ledger::merge(shards.iter().map(|(keyspace, _)| keyspace.ledger()));
+    let ledger = SlotOwnership::merge(shards.iter().map(|(keyspace, _)| keyspace.slot_ownership()));
     let contents = |(keyspace, journal)| Contents { keyspace, journal };
     Ok((dir, ledger, shards.into_iter().map(contents).collect()))
 }
@@ -71,7 +71,8 @@ impl Setup<'_> {
             Durability::Memory => (0..config.shards).map(|_| Default::default()).collect(),
             _ => self.open_storage()?,
         };
-        let ledger = Ledger::merge(shards.iter().map(|(keyspace, _)| keyspace.ledger()));
+        let ledger =
+            SlotOwnership::merge(shards.iter().map(|(keyspace, _)| keyspace.slot_ownership()));
         let first_port = Some(config.advertised_port).filter(|port| *port != 0);
         let commons = Commons::new(
             config.shards,
@@ -114,7 +115,7 @@ impl Setup<'_> {
             let recovered = recovered?;
             let keyspace = &recovered.keyspace;
             keyspace
-                .ledger()
+                .slot_ownership()
                 .check(config.shards)
                 .map_err(|cause| StorageError::unusable(&dir.shard_dir(shard), cause))?;
             let highest_db = keyspace.databases().last().map(|(db, _)| usize::from(db));
@@ -201,7 +202,7 @@ impl Unstarted {
         map: Option<Arc<ClusterMap>>,
     ) -> Shard {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let has_moved_slots = self.keyspace.has_moved_slots();
+        let has_moved_slots = self.keyspace.has_migrated_slots();
         let mut shard = Shard {
             fencing: Fencing::new(&self.keyspace, clock.now_micros()),
             fills: Default::default(),
@@ -277,22 +278,22 @@ impl Shard {
         // The copy is whole if a repair has cut only the record that would have acquired it.
         let is_whole = |handover: LocalMigration| {
             (handover.target, handover.target_sequence) == (self.index(), self.last_sequence() + 1)
-                && Some(handover.slots) == self.keyspace.arriving()
+                && Some(handover.slots) == self.keyspace.importing_slots()
         };
         let (open, is_in_group) = (
-            self.keyspace.transfers().open(),
+            self.keyspace.group_migrations().undecided(),
             self.config().cluster_group.is_some(),
         );
         // What is frozen or sealed waits for a map, unless the server has left its cluster.
-        if !(self.host.commons.ledger().handovers().any(is_whole)
+        if !(self.host.commons.ledger().migrations().any(is_whole)
             || (is_in_group && open.is_some()))
         {
             self.abandon_import();
             open.into_iter().for_each(|transfer| self.thaw(transfer));
         }
-        let (index, own) = (self.index(), self.keyspace.ledger());
+        let (index, own) = (self.index(), self.keyspace.slot_ownership());
         let own = own.table(self.config().shards);
-        for handover in self.host.commons.ledger().handovers() {
+        for handover in self.host.commons.ledger().migrations() {
             let is_ours = handover.target == index;
             let differing = own.runs().filter(|(_, owner)| (*owner == index) != is_ours);
             for slots in differing.filter_map(|(run, _)| run.overlap(handover.slots)) {
@@ -309,7 +310,7 @@ impl Shard {
                 }
             }
         }
-        self.keyspace.free_removed_keys();
+        crate::store::finish_deferred(&mut self.keyspace);
     }
 }
 

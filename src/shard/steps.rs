@@ -6,7 +6,7 @@ use super::journal::NoRoom;
 use super::{Session, Shard};
 use crate::commands::{Args, Command, Handler};
 use crate::record::Op;
-use crate::store::{Keyspace, UndoLog, apply, unwind};
+use crate::store::{Keyspace, UndoLog, apply, roll_back};
 
 #[derive(Default)]
 pub struct Steps {
@@ -106,7 +106,7 @@ impl Shard {
 
     /// `steps` are all that have run since `start`.
     pub(super) fn roll_back(&mut self, start: Savepoint, steps: Steps) {
-        unwind(&mut self.keyspace, steps.undo);
+        roll_back(&mut self.keyspace, steps.undo);
         self.draft.ops.truncate(start.ops);
         self.removals.truncate(start.removals);
         self.draft.messages.truncate(start.messages);
@@ -122,7 +122,7 @@ impl Shard {
         steps: Steps,
     ) -> Result<bool, NoRoom> {
         if steps.is_refused() || session.reply.lacks_memory() {
-            unwind(&mut self.keyspace, steps.undo);
+            roll_back(&mut self.keyspace, steps.undo);
             return Err(self.give_up(session, steps.growth, true));
         }
         // The caller is about to be refused what a script may have put in its messages.
@@ -135,7 +135,7 @@ impl Shard {
             self.draft.messages.clear();
         }
         let wrote = if let Err(no_room) = self.reserve_for_draft() {
-            unwind(&mut self.keyspace, steps.undo);
+            roll_back(&mut self.keyspace, steps.undo);
             self.abandon(no_room)?
         } else {
             steps.undo.forget(&mut self.keyspace);

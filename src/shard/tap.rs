@@ -3,7 +3,7 @@
 
 use crate::record::{Cause, OpBuffer};
 use crate::routing::SlotRange;
-use crate::store::{Keyspace, Walk};
+use crate::store::{Keyspace, SlotScan};
 
 /// With this much in it, writers wait.
 const BYTES_MAX: usize = 64 << 20;
@@ -13,7 +13,7 @@ const BYTES_PER_STEP: usize = 256 << 10;
 pub struct Tap {
     slots: SlotRange,
     /// Where there is no snapshot to start from, it adds each key, and only then that key's ops.
-    walk: Option<Walk>,
+    walk: Option<SlotScan>,
     pub(super) ops: OpBuffer,
     /// What it has collected is then void.
     pub has_met_a_flush: bool,
@@ -23,7 +23,7 @@ impl Tap {
     pub(super) fn new(slots: SlotRange, walks: bool) -> Self {
         Self {
             slots,
-            walk: walks.then(Walk::default),
+            walk: walks.then(SlotScan::default),
             ops: OpBuffer::default(),
             has_met_a_flush: false,
         }
@@ -43,7 +43,7 @@ impl Tap {
         for op in ops.since(0) {
             let envelope = op.envelope().expect("it was just encoded");
             self.has_met_a_flush |= envelope.is_shard_wide();
-            let is_passed = |walk: &Walk| walk.has_passed(keyspace.database(0), envelope.key);
+            let is_passed = |walk: &SlotScan| walk.has_passed(keyspace.database(0), envelope.key);
             if !self.has_met_a_flush
                 && !envelope.is_bookkeeping()
                 && self.slots.has_key(envelope.key)

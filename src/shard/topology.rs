@@ -58,7 +58,10 @@ impl Surroundings {
                 let last_sequence = || self.commons.seats[shard].last_sequence.load(Relaxed);
                 sets.push(NodeSet {
                     slots: slots.clone(),
-                    nodes: servers.iter().map(|server| server.plus(shard)).collect(),
+                    nodes: servers
+                        .iter()
+                        .map(|server| server.for_shard(shard))
+                        .collect(),
                     own_server: own_server.map(|index| (index, last_sequence())),
                 });
             }

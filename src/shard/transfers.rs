@@ -12,7 +12,7 @@ use crate::commands::{CommandError, Host};
 use crate::config::ClusterMap;
 use crate::record::{ClusterMigration, Op, SlotEdit, TokenEdit};
 use crate::routing::SlotRange;
-use crate::store::Tally;
+use crate::store::KeyCounts;
 
 /// The target's fencing tokens must lie above these.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -45,14 +45,14 @@ impl Shard {
 
     /// Those that are frozen or sealed, while the map does not say where they belong.
     pub(super) fn undecided_slots(&self) -> Option<SlotRange> {
-        let open = self.keyspace.transfers().open();
+        let open = self.keyspace.group_migrations().undecided();
         open.filter(|it| !self.has_decided(it.id))
             .map(|it| it.slots)
     }
 
     pub(super) fn show_transfers(&self) {
         let seat = &self.host.commons.seats[self.index()];
-        (seat.last_transfer).store(self.keyspace.transfers().last_id(), Relaxed);
+        (seat.last_transfer).store(self.keyspace.group_migrations().last_id(), Relaxed);
     }
 
     /// Whether the record is on disk here and on that many replicas. If not, it hastens that.
@@ -88,7 +88,8 @@ impl Shard {
 
     /// Only as long as no coordinator has been told that the move can commit.
     pub fn thaw(&mut self, transfer: ClusterMigration) {
-        if self.standing().role.takes_writes() && self.keyspace.transfers().open() == Some(transfer)
+        if self.standing().role.takes_writes()
+            && self.keyspace.group_migrations().undecided() == Some(transfer)
         {
             self.edit_slots(SlotEdit::Thaw(transfer));
         }
@@ -118,10 +119,10 @@ impl Shard {
 
     /// Logs what the map has decided. `leaving` counts the frozen keys, if that is known.
     #[inline]
-    pub fn settle_transfer(&mut self, leaving: Tally) {
+    pub fn settle_transfer(&mut self, leaving: KeyCounts) {
         if self.routes.is_unsettled && self.standing().role.takes_writes() {
             self.routes.is_unsettled = false;
-            let latest = self.keyspace.transfers().latest;
+            let latest = self.keyspace.group_migrations().latest;
             if let Some(latest) = latest.filter(|it| self.has_decided(it.id)) {
                 self.carry_out_decision(latest, leaving);
             }
@@ -131,22 +132,22 @@ impl Shard {
     /// The map may be many moves ahead. But no later one can have taken slots to or from this
     /// shard without a later record in its log, so it has all of these slots or none.
     #[cold]
-    fn carry_out_decision(&mut self, latest: ClusterMigration, leaving: Tally) {
+    fn carry_out_decision(&mut self, latest: ClusterMigration, leaving: KeyCounts) {
         let (transfers, is_own) = (
-            self.keyspace.transfers(),
+            self.keyspace.group_migrations(),
             !self.own_part_of(latest.slots).is_empty(),
         );
         match (transfers.frozen.clone(), transfers.sealed, is_own) {
             (Some((frozen, _)), _, true) => self.edit_slots(SlotEdit::Thaw(frozen)),
             (Some((frozen, resume_at)), _, false) => {
                 self.edit_slots_with(&resume_at, SlotEdit::Release(frozen));
-                self.keyspace.count_hidden(leaving);
+                self.keyspace.set_hidden_key_counts(leaving);
             }
             (None, Some(sealed), true) => self.edit_slots(SlotEdit::Admit(sealed)),
             (None, Some(_), false) => self.abandon_import(),
             (None, None, _) => {}
         }
-        let released = self.keyspace.transfers().released.iter();
+        let released = self.keyspace.group_migrations().released.iter();
         for slots in Vec::from_iter(released.flat_map(|slots| self.own_part_of(*slots))) {
             tracing::error!(
                 "shard {} has lost the records in which slots {slots} came back to it",

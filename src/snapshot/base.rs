@@ -26,7 +26,7 @@ impl SnapshotStream {
                     dir.check_known_damage(&log.path(FileKind::Snapshot, base.id))?;
                     let snapshot = SnapshotReader::open(log, base)?;
                     Ok(Self {
-                        hidden: snapshot.bookkeeping()?.arriving(),
+                        hidden: snapshot.bookkeeping()?.importing_slots(),
                         snapshot,
                         next_chunk: 0,
                     })

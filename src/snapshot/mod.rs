@@ -26,13 +26,13 @@ pub use route::PartitionedOps;
 
 use crate::log::{FileKind, Position, Result, ShardFiles, SnapshotFile, StorageError};
 use crate::record::RawOp;
-use crate::store::{Keyspace, apply};
+use crate::store::{Keyspace, apply, finish_deferred};
 
 /// Applies an op that came from a disk. The error completes "record 7 has ...".
 #[inline]
 pub fn apply_stored(keyspace: &mut Keyspace, op: RawOp) -> std::result::Result<(), String> {
     apply_import(keyspace, op)?;
-    keyspace.free_removed_keys();
+    finish_deferred(keyspace);
     drop(keyspace.take_garbage());
     Ok(())
 }

@@ -161,7 +161,7 @@ pub fn digest_of(
     is_covered: impl Fn(&[u8]) -> bool,
 ) -> Result<Digest> {
     let mut snapshot = SnapshotReader::open(log, snapshot)?;
-    let arriving = snapshot.bookkeeping()?.arriving();
+    let arriving = snapshot.bookkeeping()?.importing_slots();
     let is_covered = |key: &[u8]| is_covered(key) && arriving.is_none_or(|it| !it.has_key(key));
     let digest = |partition| {
         let mut keyspace = Keyspace::default();

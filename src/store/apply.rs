@@ -6,7 +6,7 @@ use super::footprint::Footprint;
 use super::keyspace::Keyspace;
 use super::undo::{KeyUndo, Step, UndoLog};
 use super::value::Value;
-use super::{bloom, guard, hash, json, list, set, stream, string, zset};
+use super::{bloom, coordination, hash, json, list, set, stream, string, zset};
 use crate::record::{
     Cause, Change, ConsumerEdit, CoordinationEdit, Expiry, KeyEdit, Op, ShardEdit, StreamEdit,
     StringEdit, TokenEdit,
@@ -15,7 +15,7 @@ use crate::record::{
 /// Why an op does not fit the data. Handlers never emit such an op, so it came from foreign bytes,
 /// and the keyspace, which it may have changed in part, must be dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Misfit {
+pub enum ApplyError {
     #[error("it edits a key of another type")]
     WrongType,
     #[error("it edits a key or an element that is not there")]
@@ -32,7 +32,7 @@ pub fn apply(
     keyspace: &mut Keyspace,
     op: &Op,
     undo_log: Option<&mut UndoLog>,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     let Op { db, key, .. } = *op;
     if let Change::Shard(edit) = op.change {
         return apply_to_shard(keyspace, db, key, edit, undo_log);
@@ -52,8 +52,58 @@ pub fn apply(
         }
         return Ok(());
     }
+    apply_data_op(keyspace, op, undo_log)
+}
+
+/// Takes the next step of an op that [`apply`] has begun, and returns whether more steps remain.
+///
+/// A slot op that removes keys only hides them, since deleting all of them at once would stall the
+/// shard. Each step looks at about `keys_max` keys, and deletes those of the removed slots.
+pub fn apply_deferred(keyspace: &mut Keyspace, keys_max: usize) -> bool {
+    let Some((slots, cursor)) = keyspace.slots.removed else {
+        return false;
+    };
+    let counts_before = keyspace.database(0).key_counts();
+    let mut keys = Vec::<Box<[u8]>>::new();
+    let next_cursor = keyspace.database(0).scan(cursor, keys_max, |entry| {
+        if slots.has_key(entry.key()) {
+            keys.push(entry.key().into());
+        }
+    });
+    for key in &keys {
+        let op = Op {
+            cause: Cause::Command,
+            db: 0,
+            key,
+            change: KeyEdit::Delete.into(),
+        };
+        apply_data_op(keyspace, &op, None).expect("a stored key can be deleted");
+    }
+    let deleted = counts_before - keyspace.database(0).key_counts();
+    keyspace.slots.hidden = keyspace.slots.hidden - deleted;
+    keyspace.slots.removed = (next_cursor != 0).then_some((slots, next_cursor));
+    next_cursor != 0
+}
+
+/// Takes all remaining steps of an op that [`apply`] has begun. See [`apply_deferred`].
+#[inline]
+pub fn finish_deferred(keyspace: &mut Keyspace) {
+    const KEYS_PER_STEP: usize = 1 << 16;
+    while keyspace.has_deferred_deletes() {
+        apply_deferred(keyspace, KEYS_PER_STEP);
+    }
+}
+
+/// Applies an op that names a key.
+#[inline]
+fn apply_data_op(
+    keyspace: &mut Keyspace,
+    op: &Op,
+    undo_log: Option<&mut UndoLog>,
+) -> Result<(), ApplyError> {
+    let Op { db, key, .. } = *op;
     if key.len() > string::STRING_BYTES_MAX {
-        return Err(Misfit::OutOfRange);
+        return Err(ApplyError::OutOfRange);
     }
     let is_step = undo_log.is_some();
     let undo_log = undo_log.and_then(|log| log.unless_replaced(db, Some(key)));
@@ -83,11 +133,14 @@ fn apply_to_shard(
     key: &[u8],
     edit: ShardEdit,
     undo_log: Option<&mut UndoLog>,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     match edit {
-        ShardEdit::Slots(edit) if !edit.slots().is_valid() => return Err(Misfit::OutOfRange),
+        ShardEdit::Slots(edit) if !edit.slots().is_valid() => return Err(ApplyError::OutOfRange),
         // It is a record of its own, so it is never taken back.
-        ShardEdit::Slots(edit) => keyspace.edit_slots(edit, key),
+        ShardEdit::Slots(edit) => {
+            finish_deferred(keyspace);
+            keyspace.edit_slots(edit, key);
+        }
         ShardEdit::Flush => {
             // Nor is a flush where slots can move: no transaction may hold one there.
             keyspace.slots.forget_keys();
@@ -113,7 +166,7 @@ fn apply_to_shard(
 
 /// The result takes the op back only if `undoable` is set.
 #[inline]
-fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<KeyUndo, Misfit> {
+fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<KeyUndo, ApplyError> {
     let target = Target {
         slot,
         key: op.key,
@@ -125,7 +178,7 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
         }
         Change::Key(KeyEdit::Delete) => Ok(KeyUndo::Entry(slot.take())),
         Change::Key(KeyEdit::SetDeadline(deadline)) => {
-            let entry = slot.as_mut().ok_or(Misfit::Missing)?;
+            let entry = slot.as_mut().ok_or(ApplyError::Missing)?;
             let old = entry.deadline();
             entry.set_deadline(*deadline);
             Ok(KeyUndo::Deadline(old))
@@ -133,7 +186,7 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
         Change::String(StringEdit::Set { value, .. } | StringEdit::SetVersioned { value, .. })
             if value.len() > string::STRING_BYTES_MAX =>
         {
-            Err(Misfit::OutOfRange)
+            Err(ApplyError::OutOfRange)
         }
         Change::String(StringEdit::Set { value, expiry }) => {
             let deadline = match *expiry {
@@ -159,10 +212,10 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
             value: guard,
             deadline,
         }) => Ok(KeyUndo::Entry(
-            slot.replace(guard::entry(op.key, *guard, *deadline)),
+            slot.replace(coordination::entry(op.key, *guard, *deadline)),
         )),
         Change::Semaphore(edit) => target.edit(Form::Guard, KeyUndo::Semaphore, |entry, undo| {
-            guard::apply(entry, edit, undo)
+            coordination::apply(entry, edit, undo)
         }),
         Change::List(edit) => target.edit(Form::List, KeyUndo::List, |entry, undo| {
             list::apply(entry, edit, undo)
@@ -181,7 +234,7 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
             | StreamEdit::Remove(_)
             | StreamEdit::Group { .. }
             | StreamEdit::Delay(_),
-        ) if target.slot.is_none() => Err(Misfit::Missing),
+        ) if target.slot.is_none() => Err(ApplyError::Missing),
         Change::Stream(edit) => {
             target.edit_or_create(stream::empty, KeyUndo::Stream, |entry, undo| {
                 stream::apply(entry, edit, undo)
@@ -211,8 +264,8 @@ impl Target<'_> {
         self,
         form: Form,
         wrap: impl FnOnce(Vec<U>) -> KeyUndo,
-        edit: impl FnOnce(&mut Entry, Option<&mut Vec<U>>) -> Result<(), Misfit>,
-    ) -> Result<KeyUndo, Misfit> {
+        edit: impl FnOnce(&mut Entry, Option<&mut Vec<U>>) -> Result<(), ApplyError>,
+    ) -> Result<KeyUndo, ApplyError> {
         self.edit_or_create(|key| Entry::new(key, form, b"", None), wrap, edit)
     }
 
@@ -220,8 +273,8 @@ impl Target<'_> {
         self,
         create: impl FnOnce(&[u8]) -> Entry,
         wrap: impl FnOnce(Vec<U>) -> KeyUndo,
-        edit: impl FnOnce(&mut Entry, Option<&mut Vec<U>>) -> Result<(), Misfit>,
-    ) -> Result<KeyUndo, Misfit> {
+        edit: impl FnOnce(&mut Entry, Option<&mut Vec<U>>) -> Result<(), ApplyError>,
+    ) -> Result<KeyUndo, ApplyError> {
         let existed = self.slot.is_some();
         let entry = self.slot.get_or_insert_with(|| create(self.key));
         let mut steps = Vec::new();
@@ -236,7 +289,7 @@ impl Target<'_> {
             _ => entry.payload().is_empty(),
         };
         match (must_not_stay, existed) {
-            (true, _) => Err(Misfit::LeavesEmpty),
+            (true, _) => Err(ApplyError::LeavesEmpty),
             (false, true) => Ok(wrap(steps)),
             (false, false) => Ok(KeyUndo::Entry(None)),
         }
@@ -245,7 +298,7 @@ impl Target<'_> {
 
 /// Stops at the first change that does not fit.
 #[cfg(test)]
-pub(super) fn apply_to_new_key(changes: Vec<Change>) -> Result<(), Misfit> {
+pub(super) fn apply_to_new_key(changes: Vec<Change>) -> Result<(), ApplyError> {
     let mut keyspace = Keyspace::default();
     changes.into_iter().try_for_each(|change| {
         let op = Op {

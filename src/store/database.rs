@@ -3,8 +3,8 @@
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
+use super::coordination::is_protected;
 use super::entry::Entry;
-use super::guard::is_protected;
 use super::table::{CURSOR_BITS, PREFETCH_MAX, Table};
 use crate::record::{PARTITIONS, partition_of};
 
@@ -23,13 +23,13 @@ fn part_of(key: &[u8]) -> usize {
 
 /// A count of keys and of their deadlines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct KeyCounts {
     pub keys: usize,
     pub deadlines: usize,
     deadline_sum: u128,
 }
 
-impl Tally {
+impl KeyCounts {
     pub fn mean_deadline(self) -> Option<u64> {
         let mean = self.deadline_sum.checked_div(self.deadlines as u128)?;
         Some(mean as u64)
@@ -37,7 +37,7 @@ impl Tally {
 }
 
 /// It stops at zero.
-impl std::ops::Sub for Tally {
+impl std::ops::Sub for KeyCounts {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
@@ -93,8 +93,8 @@ impl Database {
         self.memory_bytes
     }
 
-    pub fn tally(&self) -> Tally {
-        Tally {
+    pub fn key_counts(&self) -> KeyCounts {
+        KeyCounts {
             keys: self.len,
             deadlines: self.deadline_count,
             deadline_sum: self.deadline_sum,

@@ -43,7 +43,7 @@ pub(super) enum Form {
     Large,
     /// Eight bytes of version, then a string.
     Versioned,
-    /// See `guard.rs`.
+    /// See `coordination.rs`.
     Guard,
 }
 

@@ -6,9 +6,9 @@
 
 use std::collections::HashMap;
 
+use super::coordination::is_protected;
 use super::database::{Evictable, PARTS};
 use super::entry::Entry;
-use super::guard::is_protected;
 use super::keyspace::Keyspace;
 use super::usage::Usage;
 use crate::config::Eviction;
@@ -19,7 +19,7 @@ const SAMPLED_PER_VICTIM: usize = 16;
 const PASSED_MAX: usize = 16 << 10;
 
 #[derive(Default)]
-pub struct Victims {
+pub struct EvictionSampler {
     /// The last one goes first.
     chosen: Vec<Victim>,
     chosen_under: Option<Eviction>,
@@ -46,7 +46,7 @@ struct Hand {
     barren: Vec<(usize, usize)>,
 }
 
-impl Victims {
+impl EvictionSampler {
     /// How many keys the search has looked at so far, which is the measure of its work.
     pub fn passed_keys(&self) -> u64 {
         self.passed_keys
@@ -231,13 +231,13 @@ mod tests {
     use super::*;
     use crate::record::{CoordinationValue, SlotEdit};
     use crate::routing::SlotRange;
+    use crate::store::coordination;
     use crate::store::entry::Form;
-    use crate::store::guard;
 
     const POLICIES: [Eviction; 2] = [Eviction::AllKeysLru, Eviction::VolatileTtl];
 
     fn put_lease(keyspace: &mut Keyspace, key: &[u8]) {
-        let lease = guard::entry(key, CoordinationValue::Lease { token: 1 }, Some(9));
+        let lease = coordination::entry(key, CoordinationValue::Lease { token: 1 }, Some(9));
         keyspace.edit(0, key, false, |slot| *slot = Some(lease));
     }
 
@@ -249,7 +249,11 @@ mod tests {
     }
 
     /// Evicts until the policy allows no more, and gives the number of keys.
-    fn evict_all(keyspace: &mut Keyspace, victims: &mut Victims, policy: Eviction) -> usize {
+    fn evict_all(
+        keyspace: &mut Keyspace,
+        victims: &mut EvictionSampler,
+        policy: Eviction,
+    ) -> usize {
         let (mut count, mut passed) = (0, victims.passed_keys());
         while let Some(taken) = victims.search(keyspace, policy, usize::MAX) {
             // The last bucket is always finished.
@@ -270,7 +274,7 @@ mod tests {
         (0..60_000_u32).for_each(|number| put_lease(&mut keyspace, &number.to_le_bytes()));
         for policy in POLICIES {
             put_strings(&mut keyspace, 40);
-            let mut victims = Victims::default();
+            let mut victims = EvictionSampler::default();
             assert_eq!(evict_all(&mut keyspace, &mut victims, policy), 40);
             let passed = victims.passed_keys();
             assert!(victims.search(&mut keyspace, policy, 1).is_none());
@@ -280,7 +284,7 @@ mod tests {
 
     #[test]
     fn a_key_that_becomes_a_lease_after_it_was_chosen_stays() {
-        let (mut keyspace, mut victims) = (Keyspace::default(), Victims::default());
+        let (mut keyspace, mut victims) = (Keyspace::default(), EvictionSampler::default());
         put_strings(&mut keyspace, 300);
         victims.search(&mut keyspace, POLICIES[0], 1).unwrap();
         assert!(!victims.chosen.is_empty());
@@ -298,7 +302,10 @@ mod tests {
         let (first, last) = (0, 16383);
         keyspace.edit_slots(SlotEdit::BeginImport(SlotRange { first, last }), b"");
         for policy in POLICIES {
-            assert_eq!(evict_all(&mut keyspace, &mut Victims::default(), policy), 0);
+            assert_eq!(
+                evict_all(&mut keyspace, &mut EvictionSampler::default(), policy),
+                0
+            );
         }
     }
 }

@@ -59,13 +59,13 @@ impl Entry {
 
 /// A place in an endless round of all buckets.
 #[derive(Default)]
-pub struct Sweep {
+pub struct ExpirySweep {
     db: u8,
     part: usize,
     bucket: usize,
 }
 
-impl Sweep {
+impl ExpirySweep {
     /// Moves on until about `budget` keys have been looked at, about `due_max` are found, or the
     /// round has ended.
     pub fn step(

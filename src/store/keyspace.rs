@@ -70,12 +70,15 @@ impl Keyspace {
         let consumers =
             consumers.map(|(name, position)| Op::of_shard(name, ConsumerEdit::Set(*position)));
         let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(self.token_floor));
-        let slot_edits = self.ledger().handovers().map(SlotEdit::PastMigration);
-        let slot_edits = slot_edits.chain(self.arriving().map(SlotEdit::BeginImport));
+        let slot_edits = self
+            .slot_ownership()
+            .migrations()
+            .map(SlotEdit::PastMigration);
+        let slot_edits = slot_edits.chain(self.importing_slots().map(SlotEdit::BeginImport));
         consumers
             .chain((self.token_floor > 0).then_some(floor))
             .chain(slot_edits.map(|edit| Op::of_shard(b"", edit)))
-            .chain(self.transfers().describe())
+            .chain(self.group_migrations().describe())
     }
 
     /// Joins keyspaces that were built from disjoint parts of the same data.

@@ -5,12 +5,12 @@ use crate::routing::SlotTable;
 
 /// No two of its hand-overs have a slot in common.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Ledger(Vec<LocalMigration>);
+pub struct SlotOwnership(Vec<LocalMigration>);
 
-impl Ledger {
+impl SlotOwnership {
     /// What all shards of a server know together. A crash can leave a move in one log only.
     pub fn merge<'l>(ledgers: impl IntoIterator<Item = &'l Self>) -> Self {
-        let mut all = Vec::from_iter(ledgers.into_iter().flat_map(Self::handovers));
+        let mut all = Vec::from_iter(ledgers.into_iter().flat_map(Self::migrations));
         all.sort_by_key(|handover| handover.epoch);
         let mut merged = Self::default();
         all.into_iter().for_each(|handover| merged.record(handover));
@@ -26,19 +26,19 @@ impl Ledger {
         self.0 = rest.chain([new]).collect();
     }
 
-    pub fn handovers(&self) -> impl Iterator<Item = LocalMigration> {
+    pub fn migrations(&self) -> impl Iterator<Item = LocalMigration> {
         self.0.iter().copied()
     }
 
     /// That of the last move, or 0.
     pub fn epoch(&self) -> u64 {
-        let epochs = self.handovers().map(|handover| handover.epoch);
+        let epochs = self.migrations().map(|handover| handover.epoch);
         epochs.max().unwrap_or(0)
     }
 
     pub fn check(&self, shards: usize) -> Result<(), String> {
         match self
-            .handovers()
+            .migrations()
             .find(|it| it.source.max(it.target) >= shards)
         {
             Some(LocalMigration { slots, .. }) => Err(format!(
@@ -61,8 +61,8 @@ impl Ledger {
 mod tests {
     use super::*;
 
-    fn ledger(moves: &[(&str, u64, usize)]) -> Ledger {
-        let mut ledger = Ledger::default();
+    fn ledger(moves: &[(&str, u64, usize)]) -> SlotOwnership {
+        let mut ledger = SlotOwnership::default();
         for &(slots, epoch, to) in moves {
             ledger.record(LocalMigration {
                 slots: slots.parse().unwrap(),
@@ -80,7 +80,7 @@ mod tests {
     fn the_highest_epoch_owns_each_slot_in_whichever_log_it_stands() {
         let first = ledger(&[("0-99", 1, 1), ("90-99", 3, 0)]);
         let second = ledger(&[("0-99", 1, 1), ("10-94", 2, 2)]);
-        for merged in [[&first, &second], [&second, &first]].map(Ledger::merge) {
+        for merged in [[&first, &second], [&second, &first]].map(SlotOwnership::merge) {
             let table = merged.table(3);
             let runs = table
                 .runs()
@@ -89,7 +89,7 @@ mod tests {
                 Vec::from_iter(runs.take(3)),
                 ["0-9:1", "10-89:2", "90-5461:0"]
             );
-            assert_eq!((merged.epoch(), merged.handovers().count()), (3, 3));
+            assert_eq!((merged.epoch(), merged.migrations().count()), (3, 3));
         }
     }
 }

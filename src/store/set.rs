@@ -1,7 +1,7 @@
 //! Sets: packed members while they are few and short, then a table of entries without payload.
 
 use super::STRING_BYTES_MAX;
-use super::apply::Misfit;
+use super::apply::ApplyError;
 use super::entry::{Entry, Form};
 use super::packed;
 use super::table::Table;
@@ -91,15 +91,15 @@ pub(super) fn apply(
     entry: &mut Entry,
     edit: &SetEdit,
     mut undo: Option<&mut Vec<Undo>>,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     if !matches!(entry.value(), Value::Set(_)) {
-        return Err(Misfit::WrongType);
+        return Err(ApplyError::WrongType);
     }
     match edit {
         SetEdit::Add(members) => {
             for &member in members {
                 if member.len() > STRING_BYTES_MAX {
-                    return Err(Misfit::OutOfRange);
+                    return Err(ApplyError::OutOfRange);
                 }
                 if add(entry, member)
                     && let Some(undo) = &mut undo

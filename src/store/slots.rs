@@ -3,23 +3,23 @@
 //! They lie in database 0 among the others, so that a hand-over takes no time however many there
 //! are. No request that names one reaches this shard, and all else passes them over.
 
-use super::database::{Database, Tally};
+use super::database::{Database, KeyCounts};
 use super::entry::Entry;
 use super::keyspace::Keyspace;
-use super::ledger::Ledger;
-use super::transfers::Transfers;
+use super::ledger::SlotOwnership;
+use super::transfers::GroupMigrations;
 use crate::record::SlotEdit;
 use crate::routing::SlotRange;
 
 #[derive(Default)]
 pub struct Slots {
-    pub(super) ledger: Ledger,
-    transfers: Transfers,
+    pub(super) ledger: SlotOwnership,
+    transfers: GroupMigrations,
     pub(super) arriving: Option<SlotRange>,
     /// Slots whose keys an op has removed, and how far their memory has been freed.
-    removed: Option<(SlotRange, u64)>,
-    /// The keys of both. Only a serving shard keeps it, by `count_hidden`.
-    hidden: Tally,
+    pub(super) removed: Option<(SlotRange, u64)>,
+    /// The keys of both. Only a serving shard keeps it, by `set_hidden_key_counts`.
+    pub(super) hidden: KeyCounts,
 }
 
 impl Slots {
@@ -51,25 +51,25 @@ impl Slots {
 
 impl Keyspace {
     #[inline]
-    pub fn transfers(&self) -> &Transfers {
+    pub fn group_migrations(&self) -> &GroupMigrations {
         &self.slots.transfers
     }
 
-    pub fn has_moved_slots(&self) -> bool {
-        self.ledger().epoch() > 0 || self.transfers().latest.is_some()
+    pub fn has_migrated_slots(&self) -> bool {
+        self.slot_ownership().epoch() > 0 || self.group_migrations().latest.is_some()
     }
 
     #[inline]
-    pub fn has_removed_keys(&self) -> bool {
+    pub fn has_deferred_deletes(&self) -> bool {
         self.slots.removed.is_some()
     }
 
-    pub fn ledger(&self) -> &Ledger {
+    pub fn slot_ownership(&self) -> &SlotOwnership {
         &self.slots.ledger
     }
 
     /// The slots that are being imported.
-    pub fn arriving(&self) -> Option<SlotRange> {
+    pub fn importing_slots(&self) -> Option<SlotRange> {
         self.slots.arriving
     }
 
@@ -78,18 +78,18 @@ impl Keyspace {
         self.slots.hides(entry.key())
     }
 
-    pub fn hidden(&self) -> Tally {
+    pub fn hidden_key_counts(&self) -> KeyCounts {
         self.slots.hidden
     }
 
     /// Says how many keys are hidden, which only a walk could tell otherwise.
-    pub fn count_hidden(&mut self, hidden: Tally) {
+    pub fn set_hidden_key_counts(&mut self, hidden: KeyCounts) {
         self.slots.hidden = hidden;
     }
 
     /// Leaves out the hidden keys.
-    pub fn tally(&self, db: u8) -> Tally {
-        let all = self.database(db).tally();
+    pub fn key_counts(&self, db: u8) -> KeyCounts {
+        let all = self.database(db).key_counts();
         if db == 0 {
             all - self.slots.hidden
         } else {
@@ -98,7 +98,6 @@ impl Keyspace {
     }
 
     pub(super) fn edit_slots(&mut self, edit: SlotEdit, key: &[u8]) {
-        self.free_removed_keys();
         let slots = &mut self.slots;
         slots.transfers.edit(edit, key);
         match edit {
@@ -123,42 +122,16 @@ impl Keyspace {
             | SlotEdit::PastRelease(_) => {}
         }
     }
-
-    #[inline]
-    pub fn free_removed_keys(&mut self) {
-        while self.slots.removed.is_some() {
-            self.free_some_removed_keys(1 << 16);
-        }
-    }
-
-    /// Looks at about `count` keys, and says whether there are more.
-    pub fn free_some_removed_keys(&mut self, count: usize) -> bool {
-        let Some((range, cursor)) = self.slots.removed else {
-            return false;
-        };
-        let (before, mut keys) = (self.database(0).tally(), Vec::<Box<[u8]>>::new());
-        let next = self.database(0).scan(cursor, count, |entry| {
-            keys.extend(range.has_key(entry.key()).then(|| entry.key().into()));
-        });
-        for key in keys {
-            if let Some(entry) = self.database_mut(0).edit(&key, Option::take) {
-                self.discard(entry);
-            }
-        }
-        self.slots.hidden = self.slots.hidden - (before - self.database(0).tally());
-        self.slots.removed = (next != 0).then_some((range, next));
-        next != 0
-    }
 }
 
 /// Goes through the keys of some slots while they are being written, and visits none twice.
 #[derive(Default)]
-pub struct Walk {
+pub struct SlotScan {
     cursor: u64,
     is_done: bool,
 }
 
-impl Walk {
+impl SlotScan {
     pub fn is_done(&self) -> bool {
         self.is_done
     }

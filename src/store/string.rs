@@ -1,6 +1,6 @@
 //! Strings: the entry's payload as it is.
 
-use super::apply::Misfit;
+use super::apply::ApplyError;
 use super::entry::{Entry, Form};
 
 /// The longest that a key or a string can be, whatever the settings.
@@ -37,12 +37,12 @@ pub(super) fn write(
     offset: u64,
     bytes: &[u8],
     undo: Option<&mut Vec<Undo>>,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     if entry.form() != Form::String {
-        return Err(Misfit::WrongType);
+        return Err(ApplyError::WrongType);
     }
     if offset.saturating_add(bytes.len() as u64) > STRING_BYTES_MAX as u64 {
-        return Err(Misfit::OutOfRange);
+        return Err(ApplyError::OutOfRange);
     }
     let (offset, len) = (offset as usize, entry.payload().len());
     let range = offset.min(len)..(offset + bytes.len()).min(len);

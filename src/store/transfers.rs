@@ -4,7 +4,7 @@ use crate::record::{ClusterMigration, Op, SlotEdit};
 use crate::routing::SlotRange;
 
 #[derive(Default)]
-pub struct Transfers {
+pub struct GroupMigrations {
     pub latest: Option<ClusterMigration>,
     /// With where consumers are to go on.
     pub frozen: Option<(ClusterMigration, Box<[u8]>)>,
@@ -13,7 +13,7 @@ pub struct Transfers {
     pub released: Vec<SlotRange>,
 }
 
-impl Transfers {
+impl GroupMigrations {
     /// 0 before the first.
     pub fn last_id(&self) -> u64 {
         self.latest.map_or(0, |transfer| transfer.id)
@@ -26,7 +26,7 @@ impl Transfers {
 
     /// The one that waits for the coordinators' decision.
     #[inline]
-    pub fn open(&self) -> Option<ClusterMigration> {
+    pub fn undecided(&self) -> Option<ClusterMigration> {
         (self.frozen.as_ref().map(|(transfer, _)| *transfer)).or(self.sealed)
     }
 

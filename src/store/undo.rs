@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::database::Database;
 use super::entry::Entry;
 use super::keyspace::Keyspace;
-use super::{bloom, guard, hash, json, list, set, stream, string, zset};
+use super::{bloom, coordination, hash, json, list, set, stream, string, zset};
 use crate::record::ConsumerPosition;
 
 /// What applied ops displaced, so that a transaction that cannot be logged can be taken back.
@@ -52,7 +52,7 @@ pub(super) enum KeyUndo {
     Stream(Vec<stream::Undo>),
     Json(Vec<json::Undo>),
     Bloom(Vec<bloom::Undo>),
-    Semaphore(Vec<guard::Undo>),
+    Semaphore(Vec<coordination::Undo>),
 }
 
 impl UndoLog {
@@ -151,7 +151,7 @@ impl UndoLog {
 }
 
 /// Takes back the ops that `log` was passed with, last first.
-pub fn unwind(keyspace: &mut Keyspace, log: UndoLog) {
+pub fn roll_back(keyspace: &mut Keyspace, log: UndoLog) {
     for step in log.steps.into_iter().rev() {
         match step {
             Step::Flush { db, database } => *keyspace.database_mut(db) = *database,
@@ -181,6 +181,6 @@ fn revert(slot: &mut Option<Entry>, undo: KeyUndo) {
         (KeyUndo::Stream(steps), Some(entry)) => each(entry, steps, stream::revert),
         (KeyUndo::Json(steps), Some(entry)) => each(entry, steps, json::revert),
         (KeyUndo::Bloom(steps), Some(entry)) => each(entry, steps, bloom::revert),
-        (KeyUndo::Semaphore(steps), Some(entry)) => each(entry, steps, guard::revert),
+        (KeyUndo::Semaphore(steps), Some(entry)) => each(entry, steps, coordination::revert),
     }
 }

@@ -1,8 +1,8 @@
 //! What an entry holds, whichever way it is laid out.
 
-use super::bloom::Filter;
+use super::bloom::BloomFilter;
+use super::coordination::{self, Holders, Semaphore};
 use super::entry::{Entry, Form};
-use super::guard::{self, Holders, Semaphore};
 use super::hash::{Hash, LargeHash};
 use super::json::Document;
 use super::list::{LargeList, List};
@@ -23,7 +23,7 @@ pub(super) enum Large {
     Zset(LargeZset),
     Stream(Stream),
     Json(Document),
-    Bloom(Filter),
+    Bloom(BloomFilter),
     Semaphore(Holders),
 }
 
@@ -65,7 +65,7 @@ pub enum Value<'a> {
     Zset(Zset<'a>),
     Stream(&'a Stream),
     Json(&'a Document),
-    Bloom(&'a Filter),
+    Bloom(&'a BloomFilter),
     Guard(CoordinationValue),
     Semaphore(Semaphore<'a>),
 }
@@ -136,7 +136,7 @@ impl Entry {
         match self.form() {
             Form::String => Value::String(self.payload()),
             Form::Versioned => Value::String(&self.payload()[8..]),
-            Form::Guard => guard::view(self.payload()),
+            Form::Guard => coordination::view(self.payload()),
             Form::List => Value::List(List::packed(self.payload())),
             Form::Hash => Value::Hash(Hash::packed(self.payload())),
             Form::Set => Value::Set(Set::packed(self.payload())),

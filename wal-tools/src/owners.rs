@@ -7,7 +7,7 @@ use ruvio::log::{self, Position, StorageError, StoredShard, Tail, VisitResult};
 use ruvio::record::{LocalMigration, SlotEdit};
 use ruvio::routing::{SlotTable, hash_slot};
 use ruvio::snapshot::{SnapshotReader, position_of, with_newest_intact};
-use ruvio::store::Ledger;
+use ruvio::store::SlotOwnership;
 
 /// Around a hand-over two logs hold the same keys, and a starting server would give them to one.
 #[derive(Default)]
@@ -26,13 +26,13 @@ impl Owners {
         let ledger = |(shard, end): (usize, &Position)| ledger_at(stored.log(span, shard), *end);
         let ledgers: Vec<_> =
             (positions.iter().enumerate().map(ledger)).collect::<log::Result<_>>()?;
-        let merged = Ledger::merge(&ledgers);
+        let merged = SlotOwnership::merge(&ledgers);
         (merged.check(positions.len())).map_err(|it| StorageError::unusable(stored.root(), it))?;
         let is_unmatched =
             |handover: &LocalMigration| ledgers[handover.target].epoch() < handover.epoch;
         Ok(Self {
             table: (merged.epoch() > 0).then(|| merged.table(positions.len())),
-            unmatched: merged.handovers().find(is_unmatched),
+            unmatched: merged.migrations().find(is_unmatched),
         })
     }
 
@@ -60,7 +60,7 @@ pub fn complete_moves(
     let mut unchecked = Vec::from_iter(stored.shards());
     while let Some(shard) = unchecked.pop() {
         let own = positions[shard].point.sequence;
-        for handover in ledger_at(stored.log(span, shard), positions[shard])?.handovers() {
+        for handover in ledger_at(stored.log(span, shard), positions[shard])?.migrations() {
             let (other, needed, before) = if handover.target == shard {
                 let before = handover.target_sequence.saturating_sub(1);
                 (handover.source, handover.source_sequence, before)
@@ -110,11 +110,15 @@ pub fn complete_moves(
     Ok(())
 }
 
-fn ledger_at(log: StoredShard, end: Position) -> log::Result<Ledger> {
+fn ledger_at(log: StoredShard, end: Position) -> log::Result<SlotOwnership> {
     let (ledger, _) = with_newest_intact(log.files, end.point.sequence, |base| {
-        let mut ledger = Ledger::default();
+        let mut ledger = SlotOwnership::default();
         if let Some(base) = base {
-            ledger.clone_from(SnapshotReader::open(log, base)?.bookkeeping()?.ledger());
+            ledger.clone_from(
+                SnapshotReader::open(log, base)?
+                    .bookkeeping()?
+                    .slot_ownership(),
+            );
         }
         Tail::after(position_of(base)).read_to(log, end.point, |record| -> VisitResult {
             if let Some(SlotEdit::Acquire(handover) | SlotEdit::Drop(handover)) = record.slot_edit()

@@ -126,7 +126,7 @@ fn deal(
     for partition in 0..PARTITIONS {
         (writers.iter_mut()).try_for_each(|writer| writer.begin_partition(partition))?;
         for (shard, old) in olds.iter_mut().enumerate() {
-            let arriving = old.bookkeeping.arriving();
+            let arriving = old.bookkeeping.importing_slots();
             old.snapshot
                 .read_partition(partition, |op| -> VisitResult<Error> {
                     let envelope = match op.envelope() {

@@ -6,7 +6,7 @@ mod write;
 
 use super::{Args, Command, CommandError, Keys, Result, Txn};
 use crate::record::ItemHash;
-use crate::store::bloom::Filter;
+use crate::store::bloom::BloomFilter;
 
 const NOT_FOUND: CommandError = CommandError::fixed("ERR not found");
 
@@ -48,7 +48,7 @@ fn mexists(tx: &mut Txn, args: Args) -> Result {
 }
 
 fn card(tx: &mut Txn, mut args: Args) -> Result {
-    let count = tx.bloom(args.bytes()?)?.map_or(0, Filter::item_count);
+    let count = tx.bloom(args.bytes()?)?.map_or(0, BloomFilter::item_count);
     tx.reply.integer(count as i64);
     Ok(())
 }

@@ -6,7 +6,7 @@ use super::options::Options;
 use super::{NOT_FOUND, sizing};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{BloomEdit, BloomSettings, ItemHash, LayerShape};
-use crate::store::bloom::{Extent, Filter, LAYER_BYTES_MAX};
+use crate::store::bloom::{BloomFilter, Extent, LAYER_BYTES_MAX};
 
 /// 64 KiB of hashes.
 const ITEMS_PER_OP: usize = 4096;
@@ -63,7 +63,7 @@ fn add_all(tx: &mut Txn, key: &[u8], options: &Options, items: Args) -> Result {
 /// Follows a filter's growth through the ops that one call emits.
 struct Batch<'a, 'k> {
     key: &'a [u8],
-    stored: Option<&'k Filter>,
+    stored: Option<&'k BloomFilter>,
     settings: BloomSettings,
     extent: Extent,
     last_capacity: u64,

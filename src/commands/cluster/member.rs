@@ -80,7 +80,7 @@ pub fn check_keys(
     shard: usize,
     map: &ClusterMap,
 ) -> std::result::Result<(), String> {
-    if keyspace.ledger().epoch() > 0 {
+    if keyspace.slot_ownership().epoch() > 0 {
         return Err(format!(
             "slots have been moved between this server's shards. Undo that first, with `wal-tools \
              compact DIR --shards {}`",
@@ -98,7 +98,9 @@ pub fn check_keys(
         .and_then(|name| map.group(name));
     let own = group.iter().flat_map(|group| &group.shards[shard]).copied();
     let mut is_allowed = vec![false; SLOT_COUNT.into()];
-    for slots in (own.chain(keyspace.arriving())).chain(keyspace.transfers().frozen_slots()) {
+    for slots in
+        (own.chain(keyspace.importing_slots())).chain(keyspace.group_migrations().frozen_slots())
+    {
         is_allowed[slots.first.into()..=slots.last.into()].fill(true);
     }
     let mut slots = keyspace.database(0).iter().map(|it| hash_slot(it.key()));
@@ -143,7 +145,7 @@ pub fn transfer(cx: &mut Control, mut args: Args) -> Result {
         Some(status) if status.is_ready => Progress::Ready,
         Some(status) => status.error.map_or(Progress::Copying, Progress::Failed),
         // It cannot know how far the target had got.
-        None if id <= cx.keyspace.transfers().last_id() => {
+        None if id <= cx.keyspace.group_migrations().last_id() => {
             Progress::Failed("the source has restarted during the hand-over".into())
         }
         None => {

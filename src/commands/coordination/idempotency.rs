@@ -4,7 +4,7 @@ use crate::commands::string::store;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{Expiry, KeyEdit};
 use crate::store::Value;
-use crate::store::guard::IDEM_MAGIC;
+use crate::store::coordination::IDEM_MAGIC;
 
 const LABEL_BYTES_MAX: usize = 128;
 const RESULT_BYTES_MAX: usize = 4 << 20;

@@ -5,7 +5,7 @@ use crate::record::{
     Cause, Change, CoordinationEdit, CoordinationValue, KeyEdit, Op, SemaphoreEdit, SemaphoreHolder,
 };
 use crate::store::Value;
-use crate::store::guard::Semaphore;
+use crate::store::coordination::Semaphore;
 
 pub fn put(tx: &mut Txn, key: &[u8], guard: CoordinationValue, deadline: u64) {
     let deadline = Some(deadline);

@@ -6,7 +6,7 @@ mod write;
 
 use super::{Command, Keys, Txn};
 use crate::record::HashEdit;
-use crate::store::hash::{Field, Hash};
+use crate::store::hash::{Hash, HashField};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("hset", -4, Keys::FIRST, write::hset)
@@ -99,7 +99,7 @@ pub static COMMANDS: &[Command] = &[
 
 /// A missing key counts as an empty hash.
 #[inline]
-fn field_of<'k>(hash: Option<Hash<'k>>, name: &[u8]) -> Option<Field<'k>> {
+fn field_of<'k>(hash: Option<Hash<'k>>, name: &[u8]) -> Option<HashField<'k>> {
     hash?.get(name)
 }
 

@@ -5,7 +5,7 @@ use crate::commands::sample::{count_and_pairing, sample};
 use crate::commands::scan::{Scan, open_page};
 use crate::commands::{Args, Result, Txn};
 use crate::resp::Reply;
-use crate::store::hash::{Field, Hash};
+use crate::store::hash::{Hash, HashField};
 
 /// The value that the arguments `key field` name.
 #[inline]
@@ -68,7 +68,7 @@ fn list_fields(
     tx: &mut Txn,
     mut args: Args,
     open: impl FnOnce(&mut Reply, usize),
-    show: impl Fn(&mut Reply, Field),
+    show: impl Fn(&mut Reply, HashField),
 ) -> Result {
     let hash = tx.hash(args.bytes()?)?;
     open(tx.reply, hash.map_or(0, Hash::len));
@@ -78,7 +78,7 @@ fn list_fields(
     Ok(())
 }
 
-fn name_and_value(reply: &mut Reply, field: Field) {
+fn name_and_value(reply: &mut Reply, field: HashField) {
     reply.bulk(field.name);
     reply.bulk(field.value);
 }

@@ -6,7 +6,7 @@ use crate::commands::float::Float;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::HashEdit;
 use crate::resp::parse_i64;
-use crate::store::hash::Field;
+use crate::store::hash::HashField;
 
 pub fn hset(tx: &mut Txn, args: Args) -> Result {
     let added = set_fields(tx, args, "hset")?;
@@ -82,7 +82,7 @@ pub fn hincrbyfloat(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 /// Setting a field clears its deadline, but a counter keeps it.
-fn store_sum(tx: &mut Txn, key: &[u8], name: &[u8], old: Option<Field>, sum: &str) {
+fn store_sum(tx: &mut Txn, key: &[u8], name: &[u8], old: Option<HashField>, sum: &str) {
     tx.emit(key, HashEdit::Set(vec![(name, sum.as_bytes())]));
     if let deadline @ Some(_) = old.and_then(|old| old.deadline) {
         let fields = vec![name];

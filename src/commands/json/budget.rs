@@ -6,7 +6,7 @@
 
 use crate::commands::{CommandError, Result};
 use crate::record::JsonStep;
-use crate::store::json::Value;
+use crate::store::json::JsonValue;
 
 const UNITS_PER_COMMAND: usize = 1 << 25;
 /// Enough for a few passes over a document of any size.
@@ -65,11 +65,11 @@ pub fn string_cost(string: &str) -> usize {
 }
 
 /// Of comparing a value with any other.
-pub fn value_cost(value: &Value) -> usize {
+pub fn value_cost(value: &JsonValue) -> usize {
     1 + match value {
-        Value::String(string) => string_cost(string),
-        Value::Array(items) => items.iter().map(value_cost).sum(),
-        Value::Object(members) => (members.iter())
+        JsonValue::String(string) => string_cost(string),
+        JsonValue::Array(items) => items.iter().map(value_cost).sum(),
+        JsonValue::Object(members) => (members.iter())
             .map(|(name, member)| string_cost(name) + value_cost(member))
             .sum(),
         _ => 0,

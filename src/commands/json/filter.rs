@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::path::Segment;
 use super::pattern::Pattern;
-use crate::store::json::Value;
+use crate::store::json::JsonValue;
 
 /// What is true or false of a value.
 pub enum Test {
@@ -26,7 +26,7 @@ pub struct Query {
 
 /// What gives one value, or nothing.
 pub enum Operand {
-    Literal(Value),
+    Literal(JsonValue),
     /// The match of a query, if it has exactly one.
     Only(Query),
     Count(Query),
@@ -55,12 +55,14 @@ impl Comparison {
     ];
 
     /// Only two numbers or two strings have an order. Two missing values are equal.
-    pub fn holds(self, left: Option<&Value>, right: Option<&Value>) -> bool {
+    pub fn holds(self, left: Option<&JsonValue>, right: Option<&JsonValue>) -> bool {
         let order = match (left, right) {
-            (Some(Value::Number(left)), Some(Value::Number(right))) => {
+            (Some(JsonValue::Number(left)), Some(JsonValue::Number(right))) => {
                 left.as_f64().partial_cmp(&right.as_f64())
             }
-            (Some(Value::String(left)), Some(Value::String(right))) => left.partial_cmp(right),
+            (Some(JsonValue::String(left)), Some(JsonValue::String(right))) => {
+                left.partial_cmp(right)
+            }
             (left, right) => (left == right).then_some(Ordering::Equal),
         };
         match self {

@@ -13,13 +13,13 @@ use super::target::Target;
 use crate::commands::args::distinct;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::Reply;
-use crate::store::json::Value;
+use crate::store::json::JsonValue;
 
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Found<'v> {
-    First(&'v Value),
-    All(Vec<&'v Value>),
+    First(&'v JsonValue),
+    All(Vec<&'v JsonValue>),
     ByPath(#[serde(serialize_with = "as_object")] Vec<(&'v str, Self)>),
 }
 
@@ -31,7 +31,7 @@ fn as_object<S: serde::Serializer>(
 }
 
 impl<'v> Found<'v> {
-    fn new(matches: Vec<&'v Value>, is_legacy: bool) -> Option<Self> {
+    fn new(matches: Vec<&'v JsonValue>, is_legacy: bool) -> Option<Self> {
         match is_legacy {
             true => matches.first().copied().map(Self::First),
             false => Some(Self::All(matches)),

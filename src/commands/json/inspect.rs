@@ -6,7 +6,7 @@ use super::target::{NO_DOCUMENT, Target, type_name, wrong_type};
 use super::writer::parse;
 use crate::commands::{Args, Result, Txn};
 use crate::resp::Reply;
-use crate::store::json::{Array, Object, Value};
+use crate::store::json::{Array, JsonValue, Object};
 
 /// When a legacy path gives nil instead of an error. RedisJSON's commands differ in that.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,7 +21,7 @@ fn inspect<'k, T>(
     tx: &mut Txn<'k>,
     mut target: Target,
     (expected, nil_for): (&str, NilFor),
-    ask: impl Fn(&'k Value, &mut Budget) -> Result<Option<T>>,
+    ask: impl Fn(&'k JsonValue, &mut Budget) -> Result<Option<T>>,
     write: impl Fn(&mut Reply, T),
 ) -> Result {
     let is_legacy = target.path.is_legacy;
@@ -65,7 +65,7 @@ pub fn type_of(tx: &mut Txn, args: Args) -> Result {
 }
 
 pub fn strlen(tx: &mut Txn, args: Args) -> Result {
-    let len = |value: &Value, _: &mut Budget| Ok(value.as_str().map(str::len));
+    let len = |value: &JsonValue, _: &mut Budget| Ok(value.as_str().map(str::len));
     inspect(
         tx,
         Target::only(args)?,
@@ -76,7 +76,7 @@ pub fn strlen(tx: &mut Txn, args: Args) -> Result {
 }
 
 pub fn arrlen(tx: &mut Txn, args: Args) -> Result {
-    let len = |value: &Value, _: &mut Budget| Ok(value.as_array().map(Array::len));
+    let len = |value: &JsonValue, _: &mut Budget| Ok(value.as_array().map(Array::len));
     inspect(
         tx,
         Target::only(args)?,
@@ -89,12 +89,12 @@ pub fn arrlen(tx: &mut Txn, args: Args) -> Result {
 const OF_OBJECTS: (&str, NilFor) = ("object", NilFor::MissingKeyOrPath);
 
 pub fn objlen(tx: &mut Txn, args: Args) -> Result {
-    let len = |value: &Value, _: &mut Budget| Ok(value.as_object().map(Object::len));
+    let len = |value: &JsonValue, _: &mut Budget| Ok(value.as_object().map(Object::len));
     inspect(tx, Target::only(args)?, OF_OBJECTS, len, Reply::count)
 }
 
 pub fn objkeys<'k>(tx: &mut Txn<'k>, args: Args) -> Result {
-    let names = |value: &'k Value, budget: &mut Budget| {
+    let names = |value: &'k JsonValue, budget: &mut Budget| {
         budget.spend(value.as_object().map_or(0, Object::len))?;
         Ok(value.as_object())
     };
@@ -108,8 +108,8 @@ pub fn arrindex(tx: &mut Txn, mut args: Args) -> Result {
     let wanted = parse(args.bytes()?)?;
     let start = if args.is_empty() { 0 } else { args.i64()? };
     let stop = args.optional_count(Args::i64)?.unwrap_or(0);
-    let search = |value: &Value, budget: &mut Budget| {
-        let Value::Array(items) = value else {
+    let search = |value: &JsonValue, budget: &mut Budget| {
+        let JsonValue::Array(items) = value else {
             return Ok(None);
         };
         let len = items.len() as i64;

@@ -9,7 +9,7 @@ use super::target::Target;
 use super::writer::{Json, Slot, Writer, parse};
 use crate::commands::{Args, Result, Txn};
 use crate::record::JsonStep;
-use crate::store::json::{Document, Value, depth, to_text};
+use crate::store::json::{Document, JsonValue, depth, to_text};
 
 pub fn merge(tx: &mut Txn, mut args: Args) -> Result {
     let Target {
@@ -58,14 +58,14 @@ pub fn merge(tx: &mut Txn, mut args: Args) -> Result {
     remove_all(&mut writer, removed)
 }
 
-fn follow<'v>(root: &'v Value, path: &[JsonStep]) -> &'v Value {
-    let found = path.iter().copied().try_fold(root, Value::child);
+fn follow<'v>(root: &'v JsonValue, path: &[JsonStep]) -> &'v JsonValue {
+    let found = path.iter().copied().try_fold(root, JsonValue::child);
     found.expect("the match is still there")
 }
 
-fn merge_into(writer: &mut Writer, path: Vec<JsonStep>, slot: Slot, patch: &Value) -> Result {
+fn merge_into(writer: &mut Writer, path: Vec<JsonStep>, slot: Slot, patch: &JsonValue) -> Result {
     writer.budget.spend(path_cost(&path))?;
-    let (Slot::Taken(Value::Object(object)), Value::Object(changes)) = (slot, patch) else {
+    let (Slot::Taken(JsonValue::Object(object)), JsonValue::Object(changes)) = (slot, patch) else {
         return writer.set(
             path,
             slot,
@@ -97,11 +97,11 @@ fn merge_into(writer: &mut Writer, path: Vec<JsonStep>, slot: Slot, patch: &Valu
 }
 
 /// What a patch makes of anything but an object.
-struct WithoutNulls<'v>(&'v Value);
+struct WithoutNulls<'v>(&'v JsonValue);
 
 impl Serialize for WithoutNulls<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
-        let Value::Object(changes) = self.0 else {
+        let JsonValue::Object(changes) = self.0 else {
             return self.0.serialize(to);
         };
         let kept = changes.iter().filter(|(_, change)| !change.is_null());

@@ -7,7 +7,7 @@ use super::target::{NO_DOCUMENT, Target};
 use super::writer::{Json, Slot, Writer};
 use crate::commands::{Args, Result, Txn};
 use crate::record::{JsonEdit, JsonStep};
-use crate::store::json::Value;
+use crate::store::json::JsonValue;
 
 pub fn del(tx: &mut Txn, args: Args) -> Result {
     let mut target = Target::only(args)?;
@@ -55,9 +55,9 @@ pub fn clear(tx: &mut Txn, args: Args) -> Result {
     let mut writer = Writer::new(tx, target.key, Some(document), &mut target.budget);
     for found in matches {
         let cleared = match found.value {
-            Value::Array(_) => Value::Array(Default::default()),
-            Value::Object(_) => Value::Object(Default::default()),
-            _ => Value::Number(0.into()),
+            JsonValue::Array(_) => JsonValue::Array(Default::default()),
+            JsonValue::Object(_) => JsonValue::Object(Default::default()),
+            _ => JsonValue::Number(0.into()),
         };
         writer.set(found.path, Slot::Taken(found.value), &Json::of(&cleared))?;
     }

@@ -6,15 +6,15 @@ use super::target::{Target, wrong_type};
 use super::writer::{Json, Slot, parse};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::Reply;
-use crate::store::json::{Value, to_text};
+use crate::store::json::{JsonValue, to_text};
 
 pub fn toggle(tx: &mut Txn, args: Args) -> Result {
     let mut target = Target::only(args)?;
     let outcomes = target.edit_each(tx, " or not a bool", |writer, path, old| {
-        let Value::Bool(was) = old else {
+        let JsonValue::Bool(was) = old else {
             return Ok(None);
         };
-        writer.set(path, Slot::Taken(old), &Json::of(&Value::Bool(!was)))?;
+        writer.set(path, Slot::Taken(old), &Json::of(&JsonValue::Bool(!was)))?;
         Ok(Some(!was))
     })?;
     target.reply_each(tx.reply, outcomes, |reply, is| {
@@ -42,7 +42,7 @@ fn calculate(
     on_doubles: fn(f64, f64) -> f64,
 ) -> Result {
     let mut target = Target::take(&mut args)?;
-    let Value::Number(operand) = parse(args.bytes()?)? else {
+    let JsonValue::Number(operand) = parse(args.bytes()?)? else {
         return Err(CommandError::fixed("ERR bad input number"));
     };
     let result_for = |number: &Number| match number.as_i128().zip(operand.as_i128()) {
@@ -55,14 +55,14 @@ fn calculate(
     };
     let or = " or does not contains a number";
     let outcomes = target.edit_each(tx, or, |writer, path, old| {
-        let Value::Number(number) = old else {
+        let JsonValue::Number(number) = old else {
             return Ok(None);
         };
         let new = result_for(number)?;
         writer.set(
             path,
             Slot::Taken(old),
-            &Json::of(&Value::Number(new.clone())),
+            &Json::of(&JsonValue::Number(new.clone())),
         )?;
         Ok(Some(new))
     })?;
@@ -98,7 +98,7 @@ pub fn strappend(tx: &mut Txn, mut args: Args) -> Result {
         .len();
     let suffix = Json::of(&suffix);
     let outcomes = target.edit_each(tx, " or not a string", |writer, path, old| {
-        let Value::String(string) = old else {
+        let JsonValue::String(string) = old else {
             return Ok(None);
         };
         writer.append(path, &suffix)?;

@@ -8,7 +8,7 @@ use super::path::{Segment, Selector, Slice, invalid};
 use super::pattern::Pattern;
 use crate::commands::error::excerpt;
 use crate::commands::{CommandError, Result};
-use crate::store::json::{DEPTH_MAX, Value};
+use crate::store::json::{DEPTH_MAX, JsonValue};
 
 /// Each goes down a level, so a longer path could match nothing.
 const SEGMENTS_MAX: usize = 2 * DEPTH_MAX;
@@ -223,18 +223,18 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    fn literal(&mut self) -> Result<Value> {
+    fn literal(&mut self) -> Result<JsonValue> {
         if self.is_at_string() {
-            return Ok(Value::String(self.string()?.into()));
+            return Ok(JsonValue::String(self.string()?.into()));
         }
         let start = self.rest;
         match self.take_while(|c| c.is_ascii_alphanumeric() || "+-.".contains(c)) {
-            "null" => Ok(Value::Null),
-            "true" => Ok(Value::Bool(true)),
-            "false" => Ok(Value::Bool(false)),
+            "null" => Ok(JsonValue::Null),
+            "true" => Ok(JsonValue::Bool(true)),
+            "false" => Ok(JsonValue::Bool(false)),
             word => word
                 .parse::<Number>()
-                .map(Value::Number)
+                .map(JsonValue::Number)
                 .map_err(|_| unexpected(start)),
         }
     }

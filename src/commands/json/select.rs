@@ -9,7 +9,7 @@ use super::filter::{Operand, Query, Test};
 use super::path::{Segment, Selector};
 use crate::commands::Result;
 use crate::record::JsonStep;
-use crate::store::json::{DEPTH_MAX, Value};
+use crate::store::json::{DEPTH_MAX, JsonValue};
 
 /// The most steps of a path that are open at once. Each nested filter can start again at the root.
 const STEPS_MAX: usize = 2 * DEPTH_MAX + 16;
@@ -18,21 +18,21 @@ const MATCH_BYTES: usize = 96;
 
 pub struct Match<'v> {
     pub path: Vec<JsonStep<'v>>,
-    pub value: &'v Value,
+    pub value: &'v JsonValue,
     /// Its place among the matches.
     pub rank: usize,
 }
 
 /// The matches in order. One value can be matched several times.
 pub fn find<'v>(
-    root: &'v Value,
+    root: &'v JsonValue,
     segments: &[Segment],
     budget: &mut Budget,
-) -> Result<Vec<&'v Value>> {
+) -> Result<Vec<&'v JsonValue>> {
     let mut values = Vec::new();
     Search::new(root, budget).follow(root, segments, &mut |search, value| {
         // The list grows by doubling.
-        search.budget.take_memory(2 * size_of::<&Value>())?;
+        search.budget.take_memory(2 * size_of::<&JsonValue>())?;
         values.push(value);
         Ok(())
     })?;
@@ -41,7 +41,7 @@ pub fn find<'v>(
 
 /// The matches by path: a value comes right before those inside it, and items by index.
 pub fn locate<'v>(
-    root: &'v Value,
+    root: &'v JsonValue,
     segments: &[Segment],
     budget: &mut Budget,
 ) -> Result<Vec<Match<'v>>> {
@@ -69,24 +69,24 @@ pub fn outermost(mut matches: Vec<Match>) -> Vec<Match> {
 }
 
 struct Search<'v, 'b> {
-    root: &'v Value,
+    root: &'v JsonValue,
     /// The way to the value in hand. The queries of a filter add their own steps for a while.
     path: Vec<JsonStep<'v>>,
     budget: &'b mut Budget,
 }
 
 /// Takes a match.
-type OnMatch<'f, 'v, 'b> = dyn FnMut(&mut Search<'v, 'b>, &'v Value) -> Result + 'f;
+type OnMatch<'f, 'v, 'b> = dyn FnMut(&mut Search<'v, 'b>, &'v JsonValue) -> Result + 'f;
 
 impl<'v, 'b> Search<'v, 'b> {
-    fn new(root: &'v Value, budget: &'b mut Budget) -> Self {
+    fn new(root: &'v JsonValue, budget: &'b mut Budget) -> Self {
         let path = Vec::new();
         Self { root, path, budget }
     }
 
     fn follow(
         &mut self,
-        value: &'v Value,
+        value: &'v JsonValue,
         segments: &[Segment],
         on_match: &mut OnMatch<'_, 'v, 'b>,
     ) -> Result {
@@ -111,7 +111,7 @@ impl<'v, 'b> Search<'v, 'b> {
 
     fn enter(
         &mut self,
-        (step, child): (JsonStep<'v>, &'v Value),
+        (step, child): (JsonStep<'v>, &'v JsonValue),
         segments: &[Segment],
         on_match: &mut OnMatch<'_, 'v, 'b>,
     ) -> Result {
@@ -128,7 +128,7 @@ impl<'v, 'b> Search<'v, 'b> {
     /// Follows `rest` from each child of `value` that `selector` takes.
     fn select(
         &mut self,
-        value: &'v Value,
+        value: &'v JsonValue,
         selector: &Selector,
         rest: &[Segment],
         on_match: &mut OnMatch<'_, 'v, 'b>,
@@ -139,18 +139,18 @@ impl<'v, 'b> Search<'v, 'b> {
         };
         let len = value.child_count() as i64;
         match (selector, value) {
-            (Selector::Name(name), Value::Object(members)) => {
+            (Selector::Name(name), JsonValue::Object(members)) => {
                 self.budget.spend(string_cost(name))?;
                 if let Some((name, member)) = members.member(name) {
                     self.enter((JsonStep::Member(name), member), rest, on_match)?;
                 }
             }
-            (Selector::Index(index), Value::Array(_)) => {
+            (Selector::Index(index), JsonValue::Array(_)) => {
                 if let Some(child) = item(index + if *index < 0 { len } else { 0 }) {
                     self.enter(child, rest, on_match)?;
                 }
             }
-            (Selector::Slice(slice), Value::Array(_)) => {
+            (Selector::Slice(slice), JsonValue::Array(_)) => {
                 for child in slice.indexes(len).filter_map(item) {
                     self.enter(child, rest, on_match)?;
                 }
@@ -170,7 +170,7 @@ impl<'v, 'b> Search<'v, 'b> {
         Ok(())
     }
 
-    fn passes(&mut self, test: &Test, value: &'v Value) -> Result<bool> {
+    fn passes(&mut self, test: &Test, value: &'v JsonValue) -> Result<bool> {
         self.budget.spend(2)?;
         match test {
             Test::Any(tests) | Test::All(tests) => {
@@ -195,8 +195,10 @@ impl<'v, 'b> Search<'v, 'b> {
             Test::Regex(parts) => {
                 let (operand, regex) = &**parts;
                 let text = self.evaluate(operand, value)?;
-                let Some((text, regex)) =
-                    text.as_deref().and_then(Value::as_str).zip(regex.as_ref())
+                let Some((text, regex)) = text
+                    .as_deref()
+                    .and_then(JsonValue::as_str)
+                    .zip(regex.as_ref())
                 else {
                     return Ok(false);
                 };
@@ -206,7 +208,11 @@ impl<'v, 'b> Search<'v, 'b> {
     }
 
     /// The number of a query's matches, and the last of them.
-    fn count(&mut self, query: &Query, value: &'v Value) -> Result<(usize, Option<&'v Value>)> {
+    fn count(
+        &mut self,
+        query: &Query,
+        value: &'v JsonValue,
+    ) -> Result<(usize, Option<&'v JsonValue>)> {
         let (mut count, mut last) = (0, None);
         let start = if query.is_absolute { self.root } else { value };
         self.follow(start, &query.segments, &mut |_, found| {
@@ -220,12 +226,12 @@ impl<'v, 'b> Search<'v, 'b> {
     fn evaluate<'o>(
         &mut self,
         operand: &'o Operand,
-        value: &'v Value,
-    ) -> Result<Option<Cow<'o, Value>>>
+        value: &'v JsonValue,
+    ) -> Result<Option<Cow<'o, JsonValue>>>
     where
         'v: 'o,
     {
-        let number = |count: usize| Cow::Owned(Value::Number(count.into()));
+        let number = |count: usize| Cow::Owned(JsonValue::Number(count.into()));
         Ok(match operand {
             Operand::Literal(literal) => Some(Cow::Borrowed(literal)),
             Operand::Only(query) => {
@@ -234,11 +240,11 @@ impl<'v, 'b> Search<'v, 'b> {
             }
             Operand::Count(query) => Some(number(self.count(query, value)?.0)),
             Operand::Length(operand) => match self.evaluate(operand, value)?.as_deref() {
-                Some(Value::String(string)) => {
+                Some(JsonValue::String(string)) => {
                     self.budget.spend(string_cost(string))?;
                     Some(number(string.chars().count()))
                 }
-                Some(parent @ (Value::Array(_) | Value::Object(_))) => {
+                Some(parent @ (JsonValue::Array(_) | JsonValue::Object(_))) => {
                     Some(number(parent.child_count()))
                 }
                 _ => None,

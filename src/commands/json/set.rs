@@ -9,13 +9,13 @@ use super::target::Target;
 use super::writer::{Json, Slot, Writer};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::JsonStep;
-use crate::store::json::{Document, Value};
+use crate::store::json::{Document, JsonValue};
 
 pub type Place<'v> = (Vec<JsonStep<'v>>, Slot<'v>);
 
 /// Where the matches are, sorted by path, each once.
 pub fn taken_places<'v>(
-    root: Option<&'v Value>,
+    root: Option<&'v JsonValue>,
     path: &Path,
     budget: &mut Budget,
 ) -> Result<Vec<Place<'v>>> {
@@ -32,7 +32,7 @@ pub fn taken_places<'v>(
 
 /// Where a path without a match can add a value: nowhere, if there is no object to hold it.
 pub fn free_place<'v>(
-    root: Option<&'v Value>,
+    root: Option<&'v JsonValue>,
     path: &'v Path,
     budget: &mut Budget,
 ) -> Result<Option<Place<'v>>> {
@@ -57,7 +57,7 @@ pub fn free_place<'v>(
 
 /// The taken places, or else the free one.
 pub fn places<'v>(
-    root: Option<&'v Value>,
+    root: Option<&'v JsonValue>,
     path: &'v Path,
     budget: &mut Budget,
 ) -> Result<Vec<Place<'v>>> {
@@ -133,7 +133,7 @@ fn set_in_turn(tx: &mut Txn, key: &[u8], writes: &[(Path, Json)], budget: &mut B
     budget.allow_for(document.map_or(0, Document::text_len));
     let root = document.map(Document::root);
     let set_one =
-        |writer: &mut Writer, root: Option<&Value>, (path, value): &(Path, Json)| match places(
+        |writer: &mut Writer, root: Option<&JsonValue>, (path, value): &(Path, Json)| match places(
             root,
             path,
             writer.budget,
@@ -154,7 +154,7 @@ fn set_in_turn(tx: &mut Txn, key: &[u8], writes: &[(Path, Json)], budget: &mut B
 }
 
 /// Whether each write has one place, whatever the others do, and touches no other's.
-fn are_independent(root: Option<&Value>, writes: &[(Path, Json)], budget: &mut Budget) -> bool {
+fn are_independent(root: Option<&JsonValue>, writes: &[(Path, Json)], budget: &mut Budget) -> bool {
     let paths = writes.iter().map(|(path, _)| {
         let mut places = path.is_plain().then(|| places(root, path, budget))?.ok()?;
         Some(places.pop()?.0)

@@ -7,7 +7,7 @@ use super::writer::Writer;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::JsonStep;
 use crate::resp::Reply;
-use crate::store::json::{Document, Value};
+use crate::store::json::{Document, JsonValue};
 
 pub const NO_DOCUMENT: CommandError =
     CommandError::fixed("ERR could not perform this operation on a key that doesn't exist");
@@ -37,7 +37,7 @@ impl<'a> Target<'a> {
         Ok(Self { key, path, budget })
     }
 
-    pub fn find<'v>(&mut self, document: &'v Document) -> Result<Vec<&'v Value>> {
+    pub fn find<'v>(&mut self, document: &'v Document) -> Result<Vec<&'v JsonValue>> {
         self.budget.allow_for(document.text_len());
         select::find(document.root(), &self.path.segments, &mut self.budget)
     }
@@ -57,7 +57,7 @@ impl<'a> Target<'a> {
         &mut self,
         tx: &mut Txn<'k>,
         or: &str,
-        mut edit: impl FnMut(&mut Writer, Vec<JsonStep<'k>>, &'k Value) -> Result<Option<T>>,
+        mut edit: impl FnMut(&mut Writer, Vec<JsonStep<'k>>, &'k JsonValue) -> Result<Option<T>>,
     ) -> Result<Vec<Option<T>>> {
         let document = tx.json(self.key)?.ok_or(NO_DOCUMENT)?;
         let matches = self.locate(document)?;
@@ -99,19 +99,19 @@ impl<'a> Target<'a> {
     }
 }
 
-pub fn type_name(value: &Value) -> &'static str {
+pub fn type_name(value: &JsonValue) -> &'static str {
     match value {
-        Value::Null => "null",
-        Value::Bool(_) => "boolean",
-        Value::Number(number) if number.is_f64() => "number",
-        Value::Number(_) => "integer",
-        Value::String(_) => "string",
-        Value::Array(_) => "array",
-        Value::Object(_) => "object",
+        JsonValue::Null => "null",
+        JsonValue::Bool(_) => "boolean",
+        JsonValue::Number(number) if number.is_f64() => "number",
+        JsonValue::Number(_) => "integer",
+        JsonValue::String(_) => "string",
+        JsonValue::Array(_) => "array",
+        JsonValue::Object(_) => "object",
     }
 }
 
-pub fn wrong_type(expected: &str, found: &Value) -> CommandError {
+pub fn wrong_type(expected: &str, found: &JsonValue) -> CommandError {
     let found = type_name(found);
     CommandError::new(format!(
         "WRONGTYPE wrong type of path value - expected {expected} but found {found}"

@@ -6,10 +6,10 @@ use super::budget::{Budget, path_cost};
 use crate::commands::{CommandError, Result, Txn};
 use crate::record::{Change, JsonEdit, JsonStep};
 use crate::store::json::{
-    self, DEPTH_MAX, Document, Object, ParseError, Value, name_len, text_len, to_text,
+    self, DEPTH_MAX, Document, JsonValue, Object, ParseError, name_len, text_len, to_text,
 };
 
-pub fn parse(word: &[u8]) -> Result<Value> {
+pub fn parse(word: &[u8]) -> Result<JsonValue> {
     json::parse(word).map_err(refusal)
 }
 
@@ -24,7 +24,7 @@ pub struct Json {
 }
 
 impl Json {
-    pub fn of(value: &Value) -> Self {
+    pub fn of(value: &JsonValue) -> Self {
         let (text, depth) = (to_text(value), json::depth(value));
         Self { text, depth }
     }
@@ -60,7 +60,7 @@ pub enum Slot<'v> {
     NewKey,
     /// The path's last step is a name that this object lacks.
     NewMember(&'v Object),
-    Taken(&'v Value),
+    Taken(&'v JsonValue),
 }
 
 /// It checks each edit before it emits it, so a write with many matches stops at the limit.
@@ -98,14 +98,14 @@ impl<'w, 'k> Writer<'w, 'k> {
         key: &[u8],
         copy: &mut Option<Document>,
         budget: &mut Budget,
-        write: impl FnOnce(&mut Writer, Option<&Value>) -> Result,
+        write: impl FnOnce(&mut Writer, Option<&JsonValue>) -> Result,
     ) -> Result {
         let start = tx.draft.ops.len();
         let mut writer = Writer::new(tx, key, copy.as_ref(), budget);
         write(&mut writer, copy.as_ref().map(Document::root))?;
         for op in tx.draft.ops.since(start) {
             if let Change::Json(edit) = op.decode().expect("it was just encoded").change {
-                copy.get_or_insert_with(|| Document::new(Value::Null))
+                copy.get_or_insert_with(|| Document::new(JsonValue::Null))
                     .follow(&edit);
             }
         }

@@ -7,7 +7,7 @@ use crate::resp::parse_i64;
 
 /// As in Redis, an expired key counts until it has been removed.
 pub fn dbsize(tx: &mut Txn, _: Args) -> Result {
-    let len = tx.keyspace.tally(tx.db).keys;
+    let len = tx.keyspace.key_counts(tx.db).keys;
     tx.reply.count(len);
     Ok(())
 }

@@ -68,7 +68,7 @@ impl Samples {
             status: host.status(),
             replication: host.replication(),
             consumers: ConsumerState::all(host, keyspace),
-            tallies: Vec::from_iter(keyspace.databases().map(|(db, _)| keyspace.tally(db))),
+            tallies: Vec::from_iter(keyspace.databases().map(|(db, _)| keyspace.key_counts(db))),
             charged_bytes: keyspace.memory_bytes(config.databases),
             budget_bytes: config.memory_budget().unwrap_or(0),
             connections_max: config.max_connections,

@@ -2,14 +2,14 @@
 
 use crate::commands::changes::ConsumerState;
 use crate::commands::{ReplicaStatus, ReplicationStatus, Status};
-use crate::store::Tally;
+use crate::store::KeyCounts;
 
 /// One shard at one moment.
 pub struct View {
     pub status: Status,
     pub replication: ReplicationStatus,
     pub consumers: Vec<(String, ConsumerState)>,
-    pub tallies: Vec<Tally>,
+    pub tallies: Vec<KeyCounts>,
     pub charged_bytes: usize,
     pub budget_bytes: usize,
     pub connections_max: usize,
@@ -56,7 +56,7 @@ impl View {
         (self.status.shard == 0).then_some(figure as f64)
     }
 
-    fn sum(&self, figure: fn(&Tally) -> usize) -> Option<f64> {
+    fn sum(&self, figure: fn(&KeyCounts) -> usize) -> Option<f64> {
         Some(self.tallies.iter().map(figure).sum::<usize>() as f64)
     }
 

@@ -156,7 +156,7 @@ fn role(cx: &mut Control, _: Args) -> Result {
         return Ok(());
     }
     // A replaced primary must not look like one to clients that search for the primary.
-    let primary = standing.primary().map(|it| it.plus(status.shard));
+    let primary = standing.primary().map(|it| it.for_shard(status.shard));
     reply.array(5);
     reply.bulk("slave");
     reply.bulk(primary.as_ref().map_or("?", |it| &it.host));

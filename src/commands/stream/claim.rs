@@ -8,7 +8,7 @@ use crate::commands::error::excerpt;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{Delivery, GroupEdit, StreamId};
 use crate::resp::{Reply, parse_i64};
-use crate::store::stream::Item;
+use crate::store::stream::StreamItem;
 
 /// `XAUTOCLAIM` looks at this many pending entries for each that it may claim.
 const ATTEMPTS_PER_CLAIM: usize = 10;
@@ -71,7 +71,7 @@ impl ClaimOptions {
         }
     }
 
-    fn write_claimed(&self, items: &[Item], reply: &mut Reply) {
+    fn write_claimed(&self, items: &[StreamItem], reply: &mut Reply) {
         match self.is_just_id {
             true => write_ids(items.iter().map(|item| item.id), reply),
             false => write_items(items.iter().copied(), reply),

@@ -12,7 +12,7 @@ use crate::commands::keys::check_repeats;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{Delivery, StreamId};
 use crate::resp::{OwnedRequest, Reply};
-use crate::store::stream::{Item, Stream};
+use crate::store::stream::{Stream, StreamItem};
 
 struct Options<'a> {
     count: usize,
@@ -109,7 +109,7 @@ fn entries_after(
     stream: &Stream,
     id: StreamId,
     count: usize,
-) -> Option<impl Iterator<Item = Item<'_>> + Clone> {
+) -> Option<impl Iterator<Item = StreamItem<'_>> + Clone> {
     let first = id::after(id).filter(|_| stream.has_entry_after(id))?;
     Some(stream.range(first, id::MAX).take(count))
 }
@@ -171,7 +171,7 @@ pub fn xreadgroup(tx: &mut Txn, args: Args) -> Result {
             answers.add(tx, key, |reply| write_history(stream, &ids, reply))?;
         } else if let items @ [_, ..] = &serving.take_new(options.count, tx.now)[..] {
             answers.add(tx, key, |reply| write_items(items.iter().copied(), reply))?;
-            for &Item { id, .. } in items.iter().filter(|_| options.wants_acks) {
+            for &StreamItem { id, .. } in items.iter().filter(|_| options.wants_acks) {
                 let (time, count) = (tx.now, 1);
                 serving.assign(Delivery { id, time, count });
             }

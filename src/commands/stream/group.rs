@@ -4,7 +4,7 @@ use super::id;
 use crate::commands::error::excerpt;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{ConsumerTimes, GroupEdit, GroupPosition, StreamEdit, StreamId};
-use crate::store::stream::{Group, Stream};
+use crate::store::stream::{ConsumerGroup, Stream};
 
 const NO_KEY: CommandError = CommandError::fixed(
     "ERR The XGROUP subcommand requires the key to exist. Note that for CREATE you may want to use the MKSTREAM option to create an empty stream automatically.",
@@ -14,11 +14,15 @@ pub fn find<'k>(
     tx: &mut Txn<'k>,
     key: &[u8],
     name: &[u8],
-) -> Result<Option<(&'k Stream, &'k Group)>> {
+) -> Result<Option<(&'k Stream, &'k ConsumerGroup)>> {
     Ok((tx.stream(key)?).and_then(|stream| Some((stream, stream.group(name)?))))
 }
 
-pub fn require<'k>(tx: &mut Txn<'k>, key: &[u8], name: &[u8]) -> Result<(&'k Stream, &'k Group)> {
+pub fn require<'k>(
+    tx: &mut Txn<'k>,
+    key: &[u8],
+    name: &[u8],
+) -> Result<(&'k Stream, &'k ConsumerGroup)> {
     find(tx, key, name)?.ok_or_else(|| no_key_or_group(key, name, ""))
 }
 
@@ -30,7 +34,7 @@ pub fn no_key_or_group(key: &[u8], name: &[u8], ending: &str) -> CommandError {
 }
 
 /// A group of the stream under `key`.
-pub fn within<'k>(stream: &'k Stream, key: &[u8], name: &[u8]) -> Result<&'k Group> {
+pub fn within<'k>(stream: &'k Stream, key: &[u8], name: &[u8]) -> Result<&'k ConsumerGroup> {
     stream.group(name).ok_or_else(|| {
         let (key, name) = (excerpt(key), excerpt(name));
         CommandError::new(format!(
@@ -169,7 +173,7 @@ pub fn delete_consumer(tx: &mut Txn, mut args: Args) -> Result {
 
 /// Refuses to create a consumer with a very long name. Each change to a pending entry finds its
 /// owner by name, so the length multiplies the work of a read, a claim and an acknowledgement.
-pub fn check_consumer_name(group: &Group, name: &[u8]) -> Result {
+pub fn check_consumer_name(group: &ConsumerGroup, name: &[u8]) -> Result {
     const NAME_BYTES_MAX: usize = 4096;
     if name.len() > NAME_BYTES_MAX && group.consumer(name).is_none() {
         return Err(CommandError::new(format!(

@@ -8,7 +8,7 @@ use crate::commands::args::zero_is_all;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::Delivery;
 use crate::resp::Reply;
-use crate::store::stream::{Group, Stream};
+use crate::store::stream::{ConsumerGroup, Stream};
 
 /// How many entries of each list `FULL` shows unless it is told.
 const FULL_COUNT: usize = 10;
@@ -66,7 +66,13 @@ pub fn stream(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-fn write_full(stream: &Stream, name: &[u8], group: &Group, count: usize, reply: &mut Reply) {
+fn write_full(
+    stream: &Stream,
+    name: &[u8],
+    group: &ConsumerGroup,
+    count: usize,
+    reply: &mut Reply,
+) {
     reply.map(7);
     field(reply, "name").bulk(name);
     write_progress(stream, group, reply);
@@ -99,7 +105,7 @@ fn write_delivery(delivery: Delivery, owner: Option<&[u8]>, reply: &mut Reply) {
 }
 
 /// Three fields.
-fn write_progress(stream: &Stream, group: &Group, reply: &mut Reply) {
+fn write_progress(stream: &Stream, group: &ConsumerGroup, reply: &mut Reply) {
     let position = group.position();
     id::write(position.last_id, field(reply, "last-delivered-id"));
     for (name, number) in [
@@ -109,7 +115,8 @@ fn write_progress(stream: &Stream, group: &Group, reply: &mut Reply) {
         ),
         (
             "lag",
-            progress::lag(stream, position).map(|lag| lag.saturating_add(group.owed_len() as i64)),
+            progress::lag(stream, position)
+                .map(|lag| lag.saturating_add(group.deferred_len() as i64)),
         ),
     ] {
         match number {

@@ -6,7 +6,7 @@ use super::{group, id};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{Delivery, GroupEdit, StreamId};
 use crate::resp::Reply;
-use crate::store::stream::Group;
+use crate::store::stream::ConsumerGroup;
 
 pub fn xack(tx: &mut Txn, mut args: Args) -> Result {
     let (key, name) = (args.bytes()?, args.bytes()?);
@@ -74,7 +74,7 @@ pub fn xpending(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-fn write_summary(group: &Group, reply: &mut Reply) {
+fn write_summary(group: &ConsumerGroup, reply: &mut Reply) {
     reply.array(4);
     reply.count(group.pending_len());
     let all = group.pending_from(id::MIN);

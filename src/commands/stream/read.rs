@@ -3,7 +3,7 @@
 use super::id;
 use crate::commands::{Args, Result, Txn};
 use crate::resp::Reply;
-use crate::store::stream::{Item, Stream};
+use crate::store::stream::{Stream, StreamItem};
 
 pub fn xlen(tx: &mut Txn, mut args: Args) -> Result {
     let len = tx.stream(args.bytes()?)?.map_or(0, Stream::len);
@@ -37,12 +37,12 @@ fn range(tx: &mut Txn, mut args: Args, is_reversed: bool) -> Result {
     Ok(())
 }
 
-pub fn write_items<'a>(items: impl Iterator<Item = Item<'a>> + Clone, reply: &mut Reply) {
+pub fn write_items<'a>(items: impl Iterator<Item = StreamItem<'a>> + Clone, reply: &mut Reply) {
     reply.array(items.clone().count());
     items.for_each(|item| write_item(item, reply));
 }
 
-pub fn write_item(item: Item, reply: &mut Reply) {
+pub fn write_item(item: StreamItem, reply: &mut Reply) {
     let pairs = item.pairs();
     reply.array(2);
     id::write(item.id, reply);

@@ -6,13 +6,13 @@ use std::ops::Bound;
 use super::{group, id, progress};
 use crate::commands::Txn;
 use crate::record::{ConsumerTimes, Delivery, GroupEdit, GroupPosition, StreamId};
-use crate::store::stream::{Group, Item, Stream};
+use crate::store::stream::{ConsumerGroup, Stream, StreamItem};
 
 /// A handler does not see its own ops, but a request can name a key or an id twice. This shows the
 /// group as the request has left it so far, and is logged once.
 pub struct Serving<'a> {
     pub stream: &'a Stream,
-    group: &'a Group,
+    group: &'a ConsumerGroup,
     consumer: &'a [u8],
     pub position: GroupPosition,
     delivered: BTreeMap<StreamId, Delivery>,
@@ -29,7 +29,7 @@ pub fn one_more(count: u64) -> u64 {
 }
 
 impl<'a> Serving<'a> {
-    pub fn new(stream: &'a Stream, group: &'a Group, consumer: &'a [u8]) -> Self {
+    pub fn new(stream: &'a Stream, group: &'a ConsumerGroup, consumer: &'a [u8]) -> Self {
         Self {
             stream,
             group,
@@ -55,7 +55,7 @@ impl<'a> Serving<'a> {
 
     /// Takes up to `count` entries that the group has not had: first those whose delay has ended
     /// since it passed over them.
-    pub fn take_new(&mut self, count: usize, now: u64) -> Vec<Item<'a>> {
+    pub fn take_new(&mut self, count: usize, now: u64) -> Vec<StreamItem<'a>> {
         let (stream, group) = (self.stream, self.group);
         let last_id = self.position.last_id;
         let due = group
@@ -73,7 +73,7 @@ impl<'a> Serving<'a> {
             self.position = progress::advance(stream, self.position, item.id);
             match stream.delay_of(item.id) {
                 // The group has been set back.
-                Some(due) if group.is_owed(item.id, due) => {
+                Some(due) if group.has_deferred(item.id, due) => {
                     items.extend((due <= now && self.settled.insert(item.id)).then_some(item));
                 }
                 Some(due) if due > now => self.passed_over.push((item.id, due)),
@@ -105,7 +105,7 @@ impl<'a> Serving<'a> {
     /// Logs nothing for a known consumer that got nothing.
     pub fn finish(self, tx: &mut Txn, key: &[u8], group_name: &[u8]) {
         if !self.settled.is_empty() {
-            if self.group.ripening(tx.now).next().is_some() {
+            if self.group.newly_due(tx.now).next().is_some() {
                 group::emit(tx, key, group_name, GroupEdit::MarkDue { through: tx.now });
             }
             group::emit(

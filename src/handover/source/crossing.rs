@@ -6,7 +6,7 @@ use crate::config::{Endpoint, Route};
 use crate::handover::{Interruption, LinkId, Peer};
 use crate::record::ClusterMigration;
 use crate::shard::{NoRoom, Shard};
-use crate::store::Tally;
+use crate::store::KeyCounts;
 
 /// If the move cannot commit by then, the slots are served again.
 const FREEZE_MS_MAX: u64 = 2000;
@@ -132,7 +132,7 @@ impl Departure {
         Ok(Some(Stage::Frozen { sequence, tokens }))
     }
 
-    pub(super) fn become_ready(&mut self, shard: &mut Shard, keys: Tally) {
+    pub(super) fn become_ready(&mut self, shard: &mut Shard, keys: KeyCounts) {
         (self.stage, self.leaving) = (Stage::Ready, keys);
         shard.end_departure();
         shard.commons().report(|status| status.is_ready = true);

@@ -13,7 +13,7 @@ use crate::commands::{CommandError, MoveState, MoveStatus};
 use crate::record::OpBuffer;
 use crate::routing::SlotRange;
 use crate::shard::{NoRoom, Parting, Shard, TokensGiven, Turn};
-use crate::store::Tally;
+use crate::store::KeyCounts;
 
 /// The target takes one letter between two turns, and this much takes it well under a millisecond.
 const LETTER_BYTES: usize = 32 << 10;
@@ -34,7 +34,7 @@ pub struct Departure {
     /// `None` unless coordinators commit it.
     crossing: Option<Crossing>,
     /// The keys that the target has sealed.
-    pub leaving: Tally,
+    pub leaving: KeyCounts,
     stage: Stage,
     backlog: VecDeque<ToTarget>,
     in_flight: usize,
@@ -106,7 +106,7 @@ impl Departure {
                 .as_ref()
                 .map_or(Peer::Shard(*to), |it| Peer::Link(it.link())),
             crossing,
-            leaving: Tally::default(),
+            leaving: KeyCounts::default(),
             stage: Stage::Starting,
             backlog: VecDeque::new(),
             in_flight: 0,
@@ -215,7 +215,7 @@ impl Departure {
 
     fn start(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> Result<Next, CommandError> {
         let room = shard.check_log();
-        if matches!(room, Err(NoRoom::Yet)) || shard.keyspace().has_removed_keys() {
+        if matches!(room, Err(NoRoom::Yet)) || shard.keyspace().has_deferred_deletes() {
             return Ok(WaitIn(Stage::Starting));
         }
         // It goes even if the move fails here, so that every attempt ends in the same way.
@@ -288,7 +288,7 @@ impl Departure {
         // The move stands without this record: the next start would log it.
         let is_settled = matches!(shard.check_log(), Err(NoRoom::Refused(_)))
             || shard.sync(sequence).unwrap_or(true);
-        if shard.keyspace().has_removed_keys() || !is_settled {
+        if shard.keyspace().has_deferred_deletes() || !is_settled {
             return WaitIn(Stage::Cleaning);
         }
         if let Some(file) = SlotsFile::of(shard) {

@@ -191,7 +191,7 @@ impl Route {
             format!("replica-{}", self.own_address),
             config.shards.to_string(),
         );
-        let (address, tls) = (self.primary.plus(shard), self.tls.clone());
+        let (address, tls) = (self.primary.for_shard(shard), self.tls.clone());
         let mut link = Link::open(&address, name, config, tls, ["FOLLOW", &shards]).await?;
         let ToReplica::Greeting(greeting) = link.next().await?.decode()? else {
             return Err(out_of_turn());
@@ -227,7 +227,7 @@ impl Route {
     /// Asks for the logs after `marks`, and says whether they pass through those.
     async fn ask(&self, links: &mut [Link], marks: &[LogPoint]) -> Result<bool> {
         for (shard, (link, &after)) in links.iter_mut().zip(marks).enumerate() {
-            let address = self.own_address.plus(shard);
+            let address = self.own_address.for_shard(shard);
             link.send(&ToPrimary::Log { after, address }).await?;
             match link.next().await?.decode()? {
                 ToReplica::Accepted => {}
@@ -248,7 +248,7 @@ impl Route {
     ) -> Result<FullCopy> {
         let (mut link, greeting) = self.greet(shard).await?;
         check_lineage(&greeting, lineage)?;
-        let address = self.own_address.plus(shard);
+        let address = self.own_address.for_shard(shard);
         link.send(&ToPrimary::Snapshot { at_least, address })
             .await?;
         loop {

@@ -83,7 +83,7 @@ impl Sender<'_> {
             ToPrimary::Log { after, address } => {
                 let (address, own) = (identify(address), self.shared.with(|it| it.own_address()));
                 if client.address.ip() == client.local_address.ip()
-                    && address.port == own.plus(self.index).port
+                    && address.port == own.for_shard(self.index).port
                 {
                     return self.or_refuse(Err("a server cannot follow itself")).await;
                 }

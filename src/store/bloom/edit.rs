@@ -1,8 +1,8 @@
 //! Applying ops to a filter, and taking them back.
 
-use super::{Extent, Filter, Layer};
+use super::{BloomFilter, Extent, Layer};
 use crate::record::{BloomEdit, BloomSettings, LayerShape};
-use crate::store::apply::Misfit;
+use crate::store::apply::ApplyError;
 use crate::store::entry::{Entry, Form};
 use crate::store::value::Large;
 
@@ -17,7 +17,7 @@ pub(in crate::store) enum Undo {
 /// What an edit of a missing key is applied to.
 pub(in crate::store) fn empty(key: &[u8]) -> Entry {
     let mut entry = Entry::new(key, Form::String, b"", None);
-    entry.set_large(Large::Bloom(Filter {
+    entry.set_large(Large::Bloom(BloomFilter {
         settings: BloomSettings {
             error_rate: 0.0,
             expansion: None,
@@ -33,18 +33,18 @@ pub(in crate::store) fn apply(
     entry: &mut Entry,
     edit: &BloomEdit,
     undo: Option<&mut Vec<Undo>>,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     let Some(Large::Bloom(filter)) = entry.large_mut() else {
-        return Err(Misfit::WrongType);
+        return Err(ApplyError::WrongType);
     };
     let Some(last) = filter.layers.last_mut() else {
         return match *edit {
             BloomEdit::Create(settings, shape) => filter.create(settings, shape),
-            _ => Err(Misfit::Missing),
+            _ => Err(ApplyError::Missing),
         };
     };
     match *edit {
-        BloomEdit::Create(..) => return Err(Misfit::OutOfRange),
+        BloomEdit::Create(..) => return Err(ApplyError::OutOfRange),
         BloomEdit::Grow(shape) => {
             require(last.room() == 0 && filter.settings.expansion.is_some())?;
             let before = filter.extent;
@@ -106,20 +106,20 @@ pub(in crate::store) fn revert(entry: &mut Entry, step: Undo) {
     }
 }
 
-fn require(is_in_range: bool) -> Result<(), Misfit> {
-    is_in_range.then_some(()).ok_or(Misfit::OutOfRange)
+fn require(is_in_range: bool) -> Result<(), ApplyError> {
+    is_in_range.then_some(()).ok_or(ApplyError::OutOfRange)
 }
 
-impl Filter {
-    fn create(&mut self, settings: BloomSettings, shape: LayerShape) -> Result<(), Misfit> {
+impl BloomFilter {
+    fn create(&mut self, settings: BloomSettings, shape: LayerShape) -> Result<(), ApplyError> {
         require(settings.error_rate > 0.0 && settings.error_rate < 1.0)?;
         require((1..=i64::MAX as u64).contains(&settings.expansion.unwrap_or(1)))?;
         self.settings = settings;
         self.push(shape)
     }
 
-    fn push(&mut self, shape: LayerShape) -> Result<(), Misfit> {
-        let extent = self.extent.with(shape).ok_or(Misfit::OutOfRange)?;
+    fn push(&mut self, shape: LayerShape) -> Result<(), ApplyError> {
+        let extent = self.extent.with(shape).ok_or(ApplyError::OutOfRange)?;
         require(shape.probes > 0 && (1..=shape.words * 64).contains(&shape.capacity))?;
         let layer = Layer::new(shape);
         self.extent = extent;

@@ -17,7 +17,7 @@ pub const LAYER_BYTES_MAX: u64 = 64 << 20;
 const LAYERS_MAX: usize = 1024;
 
 /// A stored filter has at least one layer, and all but its last are full.
-pub struct Filter {
+pub struct BloomFilter {
     settings: BloomSettings,
     layers: Vec<Layer>,
     extent: Extent,
@@ -42,7 +42,7 @@ impl Extent {
     }
 }
 
-impl Filter {
+impl BloomFilter {
     pub fn contains(&self, item: ItemHash) -> bool {
         // Later layers hold the most.
         self.layers.iter().rev().any(|layer| layer.contains(item))

@@ -1,6 +1,6 @@
 use super::*;
 use crate::record::{Change, Expiry, StringEdit};
-use crate::store::apply::{Misfit, apply_to_new_key};
+use crate::store::apply::{ApplyError, apply_to_new_key};
 use crate::store::{Entry, Value};
 
 const SETTINGS: BloomSettings = BloomSettings {
@@ -20,7 +20,7 @@ fn add(numbers: std::ops::Range<u32>) -> BloomEdit<'static> {
     BloomEdit::Add((numbers.map(|n| ItemHash::of(n.to_string().as_bytes()))).collect())
 }
 
-fn view(entry: &Entry) -> &Filter {
+fn view(entry: &Entry) -> &BloomFilter {
     match entry.value() {
         Value::Bloom(filter) => filter,
         _ => panic!("not a filter"),
@@ -137,14 +137,20 @@ fn ops_that_do_not_fit_are_refused() {
     ] {
         let changes =
             |edits: &[BloomEdit<'static>]| edits.iter().cloned().map(Change::from).collect();
-        assert_eq!(apply_to_new_key(changes(&edits)), Err(Misfit::OutOfRange));
+        assert_eq!(
+            apply_to_new_key(changes(&edits)),
+            Err(ApplyError::OutOfRange)
+        );
         edits.pop();
         assert_eq!(apply_to_new_key(changes(&edits)), Ok(()));
     }
     for edit in [Grow(small), add(0..1), words(0, &[]), SetItemCount(0)] {
-        assert_eq!(apply_to_new_key(vec![edit.into()]), Err(Misfit::Missing));
+        assert_eq!(
+            apply_to_new_key(vec![edit.into()]),
+            Err(ApplyError::Missing)
+        );
     }
     let (value, expiry) = (&b""[..], Expiry::Never);
     let changes = vec![StringEdit::Set { value, expiry }.into(), good().into()];
-    assert_eq!(apply_to_new_key(changes), Err(Misfit::WrongType));
+    assert_eq!(apply_to_new_key(changes), Err(ApplyError::WrongType));
 }

@@ -1,8 +1,8 @@
 //! Applies edits to a hash, moves it between layouts, and takes edits back.
 
-use super::{Field, Hash, LargeHash, PACKED_LEN_MAX, find_packed};
+use super::{Hash, HashField, LargeHash, PACKED_LEN_MAX, find_packed};
 use crate::record::HashEdit;
-use crate::store::apply::Misfit;
+use crate::store::apply::ApplyError;
 use crate::store::entry::{Entry, Form};
 use crate::store::packed;
 use crate::store::string::STRING_BYTES_MAX;
@@ -34,9 +34,9 @@ pub fn apply(
     entry: &mut Entry,
     edit: &HashEdit,
     mut undo: Option<&mut Vec<Undo>>,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     if !matches!(entry.value(), Value::Hash(_)) {
-        return Err(Misfit::WrongType);
+        return Err(ApplyError::WrongType);
     }
     let mut remember = |step: fn(&Entry, &[u8]) -> Undo, entry: &Entry, name: &[u8]| {
         if let Some(undo) = &mut undo {
@@ -47,13 +47,13 @@ pub fn apply(
         HashEdit::Set(pairs) => {
             for &(name, value) in pairs {
                 if name.len().max(value.len()) > STRING_BYTES_MAX {
-                    return Err(Misfit::OutOfRange);
+                    return Err(ApplyError::OutOfRange);
                 }
                 remember(Undo::of_field, entry, name);
                 let deadline = None;
                 put(
                     entry,
-                    Field {
+                    HashField {
                         name,
                         value,
                         deadline,
@@ -65,7 +65,7 @@ pub fn apply(
             for name in names {
                 remember(Undo::of_field, entry, name);
                 if !remove(entry, name) {
-                    return Err(Misfit::Missing);
+                    return Err(ApplyError::Missing);
                 }
             }
         }
@@ -73,7 +73,7 @@ pub fn apply(
             for name in fields {
                 remember(Undo::of_deadline, entry, name);
                 if !unpack(entry).set_deadline(name, *deadline) {
-                    return Err(Misfit::Missing);
+                    return Err(ApplyError::Missing);
                 }
             }
         }
@@ -85,20 +85,20 @@ pub fn apply(
 pub fn revert(entry: &mut Entry, undo: Undo) {
     match undo {
         Undo::Absent(name) => _ = remove(entry, &name),
-        Undo::Held(old) => put(entry, Field::of_entry(&old)),
+        Undo::Held(old) => put(entry, HashField::of_entry(&old)),
         Undo::Deadline(name, old) => _ = unpack(entry).set_deadline(&name, old),
     }
     pack_if_possible(entry);
 }
 
-fn stored_field<'a>(entry: &'a Entry, name: &[u8]) -> Option<Field<'a>> {
+fn stored_field<'a>(entry: &'a Entry, name: &[u8]) -> Option<HashField<'a>> {
     match entry.value() {
         Value::Hash(hash) => hash.get(name),
         _ => None,
     }
 }
 
-fn put(entry: &mut Entry, field: Field) {
+fn put(entry: &mut Entry, field: HashField) {
     if entry.form() == Form::Hash && field.deadline.is_none() && field.is_short() {
         if let Some((_, old)) = find_packed(entry.payload(), field.name) {
             return packed::put(entry, old.range, field.value);
@@ -110,8 +110,8 @@ fn put(entry: &mut Entry, field: Field) {
     unpack(entry).put(field);
 }
 
-fn push_packed(entry: &mut Entry, field: Field) {
-    let (Field { name, value, .. }, end) = (field, entry.payload().len());
+fn push_packed(entry: &mut Entry, field: HashField) {
+    let (HashField { name, value, .. }, end) = (field, entry.payload().len());
     let parts = [
         &packed::len_byte(name),
         name,

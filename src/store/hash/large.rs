@@ -1,7 +1,7 @@
 //! The layout of a hash that is too big to pack, or has field deadlines.
 
 use super::deadlines::Deadlines;
-use super::{Field, PACKED_LEN_MAX};
+use super::{HashField, PACKED_LEN_MAX};
 use crate::store::entry::{Entry, Form};
 use crate::store::table::Table;
 
@@ -62,8 +62,8 @@ impl LargeHash {
         !self.has_outgrown_packing && self.deadlines.len() == 0
     }
 
-    pub(super) fn put(&mut self, field: Field) {
-        let Field {
+    pub(super) fn put(&mut self, field: HashField) {
+        let HashField {
             name,
             value,
             deadline,

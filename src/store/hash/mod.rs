@@ -17,13 +17,13 @@ use crate::record::HashEdit;
 const PACKED_LEN_MAX: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Field<'a> {
+pub struct HashField<'a> {
     pub name: &'a [u8],
     pub value: &'a [u8],
     pub deadline: Option<u64>,
 }
 
-impl<'a> Field<'a> {
+impl<'a> HashField<'a> {
     fn of_items((name, value): (Item<'a>, Item<'a>)) -> Self {
         Self {
             name: name.bytes,
@@ -86,16 +86,16 @@ impl<'a> Hash<'a> {
     }
 
     #[inline]
-    pub fn get(self, name: &[u8]) -> Option<Field<'a>> {
+    pub fn get(self, name: &[u8]) -> Option<HashField<'a>> {
         match self.layout {
-            Layout::Packed(payload) => find_packed(payload, name).map(Field::of_items),
+            Layout::Packed(payload) => find_packed(payload, name).map(HashField::of_items),
             Layout::Large(large) => self.shown(large.table().get(name)?),
         }
     }
 
-    pub fn fields(self) -> Box<dyn Iterator<Item = Field<'a>> + 'a> {
+    pub fn fields(self) -> Box<dyn Iterator<Item = HashField<'a>> + 'a> {
         match self.layout {
-            Layout::Packed(payload) => Box::new(packed_pairs(payload).map(Field::of_items)),
+            Layout::Packed(payload) => Box::new(packed_pairs(payload).map(HashField::of_items)),
             Layout::Large(large) => {
                 let entries = large.table().iter();
                 Box::new(entries.filter_map(move |entry| self.shown(entry)))
@@ -104,7 +104,7 @@ impl<'a> Hash<'a> {
     }
 
     /// Visits about `count` fields from `cursor` on, and returns the next cursor, or 0 at the end.
-    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Field<'a>)) -> u64 {
+    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(HashField<'a>)) -> u64 {
         match self.layout {
             Layout::Large(large) if large.has_outgrown_packing() => {
                 large.table().scan(cursor, count, |entry| {
@@ -120,11 +120,11 @@ impl<'a> Hash<'a> {
     }
 
     /// Picks a field, each with the same chance. The hash must show at least one.
-    pub fn random(self, rng: &mut fastrand::Rng) -> Field<'a> {
+    pub fn random(self, rng: &mut fastrand::Rng) -> HashField<'a> {
         let picked = match self.layout {
             Layout::Packed(payload) => {
                 let rank = rng.usize(..self.len());
-                packed_pairs(payload).nth(rank).map(Field::of_items)
+                packed_pairs(payload).nth(rank).map(HashField::of_items)
             }
             Layout::Large(large) if self.now.is_some_and(|now| large.is_expired(now)) => None,
             Layout::Large(large) => {
@@ -162,8 +162,8 @@ impl<'a> Hash<'a> {
     }
 
     #[inline]
-    fn shown(self, entry: &'a Entry) -> Option<Field<'a>> {
-        let field = Field::of_entry(entry);
+    fn shown(self, entry: &'a Entry) -> Option<HashField<'a>> {
+        let field = HashField::of_entry(entry);
         (!field.deadline.is_some_and(|at| self.hides(at))).then_some(field)
     }
 }

@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::store::apply::Misfit;
+use crate::store::apply::ApplyError;
 use crate::store::entry::Form;
 use crate::store::value::Value;
 
@@ -46,12 +46,12 @@ fn view(entry: &Entry) -> Hash<'_> {
     }
 }
 
-fn model_of<'a>(fields: impl IntoIterator<Item = Field<'a>>) -> Model {
-    let row = |field: Field| (field.name.to_vec(), (field.value.to_vec(), field.deadline));
+fn model_of<'a>(fields: impl IntoIterator<Item = HashField<'a>>) -> Model {
+    let row = |field: HashField| (field.name.to_vec(), (field.value.to_vec(), field.deadline));
     fields.into_iter().map(row).collect()
 }
 
-fn set_deadline(entry: &mut Entry, name: u8, deadline: Option<u64>) -> Result<(), Misfit> {
+fn set_deadline(entry: &mut Entry, name: u8, deadline: Option<u64>) -> Result<(), ApplyError> {
     let fields = vec![std::slice::from_ref(&name)];
     apply(entry, &HashEdit::SetDeadline { deadline, fields }, None)
 }
@@ -174,13 +174,16 @@ fn edits_that_do_not_fit_are_refused() {
     for len in [1, 65] {
         assert_eq!(
             apply(&mut filled(len), &removal, None),
-            Err(Misfit::Missing)
+            Err(ApplyError::Missing)
         );
         assert_eq!(
             set_deadline(&mut filled(len), 99, Some(9)),
-            Err(Misfit::Missing)
+            Err(ApplyError::Missing)
         );
     }
     let mut string = Entry::new(b"key", Form::String, b"text", None);
-    assert_eq!(apply(&mut string, &removal, None), Err(Misfit::WrongType));
+    assert_eq!(
+        apply(&mut string, &removal, None),
+        Err(ApplyError::WrongType)
+    );
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 
-use super::Value;
+use super::JsonValue;
 use super::size::{buffer, exact, grown, shrunk};
 
 /// Up to this many items have no spare room, and each edit copies them.
@@ -17,9 +17,9 @@ pub struct Array(Items);
 
 #[derive(Clone)]
 enum Items {
-    Small(Box<[Value]>),
+    Small(Box<[JsonValue]>),
     #[expect(clippy::box_collection, reason = "it keeps every value at three words")]
-    Large(Box<VecDeque<Value>>),
+    Large(Box<VecDeque<JsonValue>>),
 }
 
 impl Default for Array {
@@ -28,8 +28,8 @@ impl Default for Array {
     }
 }
 
-impl From<Vec<Value>> for Array {
-    fn from(items: Vec<Value>) -> Self {
+impl From<Vec<JsonValue>> for Array {
+    fn from(items: Vec<JsonValue>) -> Self {
         if items.len() <= SMALL_LEN_MAX {
             Self(Items::Small(exact(items)))
         } else {
@@ -38,7 +38,7 @@ impl From<Vec<Value>> for Array {
     }
 }
 
-impl From<Array> for Vec<Value> {
+impl From<Array> for Vec<JsonValue> {
     fn from(array: Array) -> Self {
         match array.0 {
             Items::Small(items) => items.into(),
@@ -54,7 +54,7 @@ impl PartialEq for Array {
 }
 
 impl Array {
-    fn slices(&self) -> (&[Value], &[Value]) {
+    fn slices(&self) -> (&[JsonValue], &[JsonValue]) {
         match &self.0 {
             Items::Small(items) => (items, &[]),
             Items::Large(items) => items.as_slices(),
@@ -70,19 +70,19 @@ impl Array {
         self.len() == 0
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Value> {
+    pub fn iter(&self) -> impl Iterator<Item = &JsonValue> {
         let (front, back) = self.slices();
         front.iter().chain(back)
     }
 
-    pub fn get(&self, index: usize) -> Option<&Value> {
+    pub fn get(&self, index: usize) -> Option<&JsonValue> {
         match &self.0 {
             Items::Small(items) => items.get(index),
             Items::Large(items) => items.get(index),
         }
     }
 
-    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut Value> {
+    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut JsonValue> {
         match &mut self.0 {
             Items::Small(items) => items.get_mut(index),
             Items::Large(items) => items.get_mut(index),
@@ -94,13 +94,14 @@ impl Array {
         match &self.0 {
             Items::Small(items) => buffer(size_of_val(&**items)),
             Items::Large(items) => {
-                buffer(size_of::<VecDeque<Value>>()) + buffer(items.capacity() * size_of::<Value>())
+                buffer(size_of::<VecDeque<JsonValue>>())
+                    + buffer(items.capacity() * size_of::<JsonValue>())
             }
         }
     }
 
     /// Replaces the items of `range`, which is within the array, and gives them.
-    pub(super) fn splice(&mut self, range: Range<usize>, new: Vec<Value>) -> Vec<Value> {
+    pub(super) fn splice(&mut self, range: Range<usize>, new: Vec<JsonValue>) -> Vec<JsonValue> {
         self.edit(new.len(), |items| {
             let index = range.start;
             let old = items.drain(range).collect();
@@ -115,7 +116,7 @@ impl Array {
     }
 
     /// Removes the items at `indexes`, which ascend and are within the array.
-    pub(super) fn take(&mut self, indexes: &[usize]) -> Vec<(usize, Value)> {
+    pub(super) fn take(&mut self, indexes: &[usize]) -> Vec<(usize, JsonValue)> {
         self.edit(0, |items| {
             let mut taken = Vec::with_capacity(indexes.len());
             if indexes.len() <= SINGLE_EDITS_MAX {
@@ -138,7 +139,7 @@ impl Array {
     }
 
     /// Takes back a `take`.
-    pub(super) fn put(&mut self, taken: Vec<(usize, Value)>) {
+    pub(super) fn put(&mut self, taken: Vec<(usize, JsonValue)>) {
         self.edit(taken.len(), |items| {
             if taken.len() <= SINGLE_EDITS_MAX {
                 return taken
@@ -156,7 +157,7 @@ impl Array {
     }
 
     /// Runs `edit` on a deque that has room for `added` more items.
-    fn edit<T>(&mut self, added: usize, edit: impl FnOnce(&mut VecDeque<Value>) -> T) -> T {
+    fn edit<T>(&mut self, added: usize, edit: impl FnOnce(&mut VecDeque<JsonValue>) -> T) -> T {
         let mut items = match mem::take(self).0 {
             Items::Small(items) => Box::new(Vec::from(items).into()),
             Items::Large(items) => items,

@@ -2,10 +2,10 @@
 
 use super::patch::Patch;
 use super::size::Size;
-use super::{DEPTH_MAX, Document, Value, depth, parse};
+use super::{DEPTH_MAX, Document, JsonValue, depth, parse};
 use crate::record::{JsonEdit, JsonStep};
 use crate::store::STRING_BYTES_MAX;
-use crate::store::apply::Misfit;
+use crate::store::apply::ApplyError;
 use crate::store::entry::{Entry, Form};
 use crate::store::value::Large;
 
@@ -22,7 +22,7 @@ enum OwnedStep {
 /// What an edit of a missing key is applied to. Only setting the root fits a `null`.
 pub(in crate::store) fn empty(key: &[u8]) -> Entry {
     let mut entry = Entry::new(key, Form::String, b"", None);
-    entry.set_large(Large::Json(Document::new(Value::Null)));
+    entry.set_large(Large::Json(Document::new(JsonValue::Null)));
     entry
 }
 
@@ -30,9 +30,9 @@ pub(in crate::store) fn apply(
     entry: &mut Entry,
     edit: &JsonEdit,
     undo: Option<&mut Vec<Undo>>,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     let Some(Large::Json(document)) = entry.large_mut() else {
-        return Err(Misfit::WrongType);
+        return Err(ApplyError::WrongType);
     };
     let (path, patch) = document.edit(edit)?;
     if let Some(steps) = undo {
@@ -64,23 +64,23 @@ impl Document {
     }
 
     /// Gives the patch that takes the edit back, and where it belongs.
-    fn edit<'e>(&mut self, edit: &'e JsonEdit) -> Result<(&'e [JsonStep<'e>], Patch), Misfit> {
+    fn edit<'e>(&mut self, edit: &'e JsonEdit) -> Result<(&'e [JsonStep<'e>], Patch), ApplyError> {
         let (path, patch) = self.plan(edit)?;
         let inverse = self.patch(path, patch)?;
         if self.size.text > STRING_BYTES_MAX {
             self.patch(path, inverse)?;
-            return Err(Misfit::OutOfRange);
+            return Err(ApplyError::OutOfRange);
         }
         Ok((path, inverse))
     }
 
-    fn plan<'e>(&mut self, edit: &'e JsonEdit) -> Result<(&'e [JsonStep<'e>], Patch), Misfit> {
+    fn plan<'e>(&mut self, edit: &'e JsonEdit) -> Result<(&'e [JsonStep<'e>], Patch), ApplyError> {
         let path = edit.path();
         let patch = match *edit {
             JsonEdit::Set { value, .. } => {
                 let value = read(value, path)?;
                 if let [parent @ .., JsonStep::Member(name)] = path
-                    && let Value::Object(members) = find(&mut self.root, parent)?
+                    && let JsonValue::Object(members) = find(&mut self.root, parent)?
                     && !members.contains(name)
                 {
                     return Ok((parent, Patch::AddMember(((*name).into(), value))));
@@ -98,29 +98,31 @@ impl Document {
                 match (names.is_empty(), indexes.is_empty()) {
                     (true, _) => Patch::TakeItems(indexes),
                     (_, true) => Patch::TakeMembers(names),
-                    _ => return Err(Misfit::WrongType),
+                    _ => return Err(ApplyError::WrongType),
                 }
             }
             JsonEdit::Insert { index, items, .. } => match read(items, path)? {
-                Value::Array(items) if !items.is_empty() => {
+                JsonValue::Array(items) if !items.is_empty() => {
                     Patch::Splice(position(index)..position(index), items.into())
                 }
-                _ => return Err(Misfit::WrongType),
+                _ => return Err(ApplyError::WrongType),
             },
             JsonEdit::Cut { start, end, .. } => {
                 Patch::Splice(position(start)..position(end), Vec::new())
             }
             JsonEdit::Append { suffix, .. } => {
                 match (find(&mut self.root, path)?, read(suffix, path)?) {
-                    (Value::String(old), Value::String(suffix)) => Patch::Tail(old.len(), suffix),
-                    _ => return Err(Misfit::WrongType),
+                    (JsonValue::String(old), JsonValue::String(suffix)) => {
+                        Patch::Tail(old.len(), suffix)
+                    }
+                    _ => return Err(ApplyError::WrongType),
                 }
             }
         };
         Ok((path, patch))
     }
 
-    fn patch(&mut self, path: &[JsonStep], patch: Patch) -> Result<Patch, Misfit> {
+    fn patch(&mut self, path: &[JsonStep], patch: Patch) -> Result<Patch, ApplyError> {
         let target = find(&mut self.root, path)?;
         let (old_shell, added) = (Size::shell(target), patch.size());
         let inverse = patch.apply(target)?;
@@ -134,13 +136,13 @@ fn position(index: u64) -> usize {
 }
 
 /// Parses a value that is to stand at `path`.
-fn read(text: &[u8], path: &[JsonStep]) -> Result<Value, Misfit> {
+fn read(text: &[u8], path: &[JsonStep]) -> Result<JsonValue, ApplyError> {
     let value = parse(text).ok();
     let fitting = value.filter(|value| path.len() + depth(value) <= DEPTH_MAX);
-    fitting.ok_or(Misfit::OutOfRange)
+    fitting.ok_or(ApplyError::OutOfRange)
 }
 
-fn find<'v>(root: &'v mut Value, path: &[JsonStep]) -> Result<&'v mut Value, Misfit> {
-    let found = path.iter().copied().try_fold(root, Value::child_mut);
-    found.ok_or(Misfit::Missing)
+fn find<'v>(root: &'v mut JsonValue, path: &[JsonStep]) -> Result<&'v mut JsonValue, ApplyError> {
+    let found = path.iter().copied().try_fold(root, JsonValue::child_mut);
+    found.ok_or(ApplyError::Missing)
 }

@@ -16,22 +16,22 @@ pub use self::object::Object;
 use self::size::Size;
 pub use self::size::{name_len, text_len};
 pub use self::text::{DEPTH_MAX, ParseError, depth, parse, to_text, tree_bytes};
-pub use self::value::Value;
+pub use self::value::JsonValue;
 use crate::record::JsonEdit;
 
 pub struct Document {
-    root: Value,
+    root: JsonValue,
     size: Size,
 }
 
 impl Document {
     /// One that belongs to no key.
-    pub fn new(root: Value) -> Self {
+    pub fn new(root: JsonValue) -> Self {
         let size = Size::of(&root);
         Self { root, size }
     }
 
-    pub fn root(&self) -> &Value {
+    pub fn root(&self) -> &JsonValue {
         &self.root
     }
 
@@ -65,20 +65,20 @@ impl Document {
 
 /// Gives names and values in the order of the text. The text itself would not do for a digest: how
 /// a double is spelt is up to a library.
-fn visit(value: &Value, token: &mut impl FnMut(u8, &[u8])) {
+fn visit(value: &JsonValue, token: &mut impl FnMut(u8, &[u8])) {
     match value {
-        Value::Null => token(b'n', b""),
-        Value::Bool(yes) => token(b'b', &[u8::from(*yes)]),
-        Value::Number(number) => match (number.as_i128(), number.as_f64()) {
+        JsonValue::Null => token(b'n', b""),
+        JsonValue::Bool(yes) => token(b'b', &[u8::from(*yes)]),
+        JsonValue::Number(number) => match (number.as_i128(), number.as_f64()) {
             (Some(integer), _) => token(b'i', &integer.to_le_bytes()),
             (None, double) => token(b'f', &double.expect("it is one or the other").to_le_bytes()),
         },
-        Value::String(string) => token(b's', string.as_bytes()),
-        Value::Array(items) => {
+        JsonValue::String(string) => token(b's', string.as_bytes()),
+        JsonValue::Array(items) => {
             token(b'a', &(items.len() as u64).to_le_bytes());
             items.iter().for_each(|item| visit(item, token));
         }
-        Value::Object(members) => {
+        JsonValue::Object(members) => {
             token(b'o', &(members.len() as u64).to_le_bytes());
             for (name, member) in members.iter() {
                 token(b's', name.as_bytes());

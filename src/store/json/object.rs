@@ -7,7 +7,7 @@ use compact_str::CompactString;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::Value;
+use super::JsonValue;
 use super::size::{buffer, exact, grown, shrunk};
 
 /// Up to this many members have no table and no spare room, and each edit copies them.
@@ -15,7 +15,7 @@ const SMALL_LEN_MAX: usize = 16;
 /// The link past either end of the list. No document is long enough to have that many members.
 const NO_LINK: u32 = u32::MAX;
 
-pub type Member = (CompactString, Value);
+pub type Member = (CompactString, JsonValue);
 
 #[derive(Clone)]
 pub struct Object(Members);
@@ -130,7 +130,7 @@ impl Object {
         })
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &JsonValue)> {
         self.members().map(|(name, value)| (name.as_str(), value))
     }
 
@@ -139,12 +139,12 @@ impl Object {
     }
 
     /// Also gives the object's own copy of the name.
-    pub fn member(&self, name: &str) -> Option<(&str, &Value)> {
+    pub fn member(&self, name: &str) -> Option<(&str, &JsonValue)> {
         let (name, value) = self.at(self.find(name)?);
         Some((name, value))
     }
 
-    pub fn get(&self, name: &str) -> Option<&Value> {
+    pub fn get(&self, name: &str) -> Option<&JsonValue> {
         self.member(name).map(|(_, value)| value)
     }
 
@@ -152,7 +152,7 @@ impl Object {
         self.find(name).is_some()
     }
 
-    pub(super) fn get_mut(&mut self, name: &str) -> Option<&mut Value> {
+    pub(super) fn get_mut(&mut self, name: &str) -> Option<&mut JsonValue> {
         let index = self.find(name)?;
         Some(match &mut self.0 {
             Members::Small(members) => &mut members[index].1,

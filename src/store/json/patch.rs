@@ -5,19 +5,19 @@ use std::ops::Range;
 
 use compact_str::CompactString;
 
-use super::Value;
+use super::JsonValue;
 use super::object::{Member, Removed};
 use super::size::{Size, shrunk};
-use crate::store::apply::Misfit;
+use crate::store::apply::ApplyError;
 
 /// Positions ascend. Those of `PutItems` are where its items end up.
 pub enum Patch {
-    Replace(Value),
+    Replace(JsonValue),
     /// Replaces what a string has from this byte on.
     Tail(usize, CompactString),
-    Splice(Range<usize>, Vec<Value>),
+    Splice(Range<usize>, Vec<JsonValue>),
     TakeItems(Vec<usize>),
-    PutItems(Vec<(usize, Value)>),
+    PutItems(Vec<(usize, JsonValue)>),
     /// The object lacks the name.
     AddMember(Member),
     TakeMembers(Vec<CompactString>),
@@ -40,10 +40,10 @@ impl Patch {
     }
 
     /// Changes nothing if it fails.
-    pub fn apply(self, target: &mut Value) -> Result<Self, Misfit> {
+    pub fn apply(self, target: &mut JsonValue) -> Result<Self, ApplyError> {
         Ok(match (self, target) {
             (Self::Replace(value), target) => Self::Replace(mem::replace(target, value)),
-            (Self::Tail(start, tail), Value::String(string)) => {
+            (Self::Tail(start, tail), JsonValue::String(string)) => {
                 let old = string[start..].into();
                 string.truncate(start);
                 string.push_str(&tail);
@@ -52,42 +52,42 @@ impl Patch {
                 }
                 Self::Tail(start, old)
             }
-            (Self::Splice(range, new), Value::Array(items)) => {
+            (Self::Splice(range, new), JsonValue::Array(items)) => {
                 if range.start > range.end || range.end > items.len() {
-                    return Err(Misfit::OutOfRange);
+                    return Err(ApplyError::OutOfRange);
                 }
                 let filled = range.start..range.start + new.len();
                 Self::Splice(filled, items.splice(range, new))
             }
-            (Self::TakeItems(indexes), Value::Array(items)) => {
-                let last = *indexes.last().ok_or(Misfit::Missing)?;
+            (Self::TakeItems(indexes), JsonValue::Array(items)) => {
+                let last = *indexes.last().ok_or(ApplyError::Missing)?;
                 if last >= items.len() || !indexes.is_sorted_by(|a, b| a < b) {
-                    return Err(Misfit::OutOfRange);
+                    return Err(ApplyError::OutOfRange);
                 }
                 Self::PutItems(items.take(&indexes))
             }
-            (Self::PutItems(taken), Value::Array(items)) => {
+            (Self::PutItems(taken), JsonValue::Array(items)) => {
                 let indexes = taken.iter().map(|(index, _)| *index).collect();
                 items.put(taken);
                 Self::TakeItems(indexes)
             }
-            (Self::AddMember(member), Value::Object(members)) => {
+            (Self::AddMember(member), JsonValue::Object(members)) => {
                 let name = member.0.clone();
                 members.push(member);
                 Self::TakeMembers(vec![name])
             }
-            (Self::TakeMembers(names), Value::Object(members)) => {
+            (Self::TakeMembers(names), JsonValue::Object(members)) => {
                 if names.is_empty() || !names.iter().all(|name| members.contains(name)) {
-                    return Err(Misfit::Missing);
+                    return Err(ApplyError::Missing);
                 }
                 Self::PutMembers(names.iter().filter_map(|it| members.remove(it)).collect())
             }
-            (Self::PutMembers(taken), Value::Object(members)) => {
+            (Self::PutMembers(taken), JsonValue::Object(members)) => {
                 let names = taken.iter().map(|it| it.member.0.clone()).collect();
                 taken.into_iter().rev().for_each(|it| members.restore(it));
                 Self::TakeMembers(names)
             }
-            _ => return Err(Misfit::WrongType),
+            _ => return Err(ApplyError::WrongType),
         })
     }
 }

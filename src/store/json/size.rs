@@ -5,7 +5,7 @@ use std::{io, iter, ops};
 use compact_str::CompactString;
 use serde::Serialize;
 
-use super::Value;
+use super::JsonValue;
 use super::object::Member;
 use crate::store::memory::allocation;
 
@@ -16,29 +16,29 @@ pub struct Size {
 }
 
 impl Size {
-    pub fn of(value: &Value) -> Self {
+    pub fn of(value: &JsonValue) -> Self {
         Self::shell(value) + Self::contents(value)
     }
 
     /// The part that takes constant time to measure: quotes, brackets, commas and the value's own
     /// buffers. An edit measures it before and after.
-    pub fn shell(value: &Value) -> Self {
+    pub fn shell(value: &JsonValue) -> Self {
         let punctuation = |len: usize| 1 + len.max(1);
         let (text, heap) = match value {
-            Value::String(string) => (2, string_bytes(string)),
-            Value::Array(items) => (punctuation(items.len()), items.heap_bytes()),
-            Value::Object(members) => (punctuation(members.len()), members.heap_bytes()),
+            JsonValue::String(string) => (2, string_bytes(string)),
+            JsonValue::Array(items) => (punctuation(items.len()), items.heap_bytes()),
+            JsonValue::Object(members) => (punctuation(members.len()), members.heap_bytes()),
             scalar => (text_len(scalar), 0),
         };
         Self { text, heap }
     }
 
     /// The rest, of which an edit measures only what comes and goes.
-    pub fn contents(value: &Value) -> Self {
+    pub fn contents(value: &JsonValue) -> Self {
         match value {
-            Value::String(string) => Self::characters(string),
-            Value::Array(items) => items.iter().map(Self::of).sum(),
-            Value::Object(members) => members.members().map(Self::member).sum(),
+            JsonValue::String(string) => Self::characters(string),
+            JsonValue::Array(items) => items.iter().map(Self::of).sum(),
+            JsonValue::Object(members) => members.members().map(Self::member).sum(),
             _ => Self::default(),
         }
     }

@@ -8,7 +8,7 @@ use super::*;
 use crate::record::JsonStep::{self, Index, Member};
 use crate::record::codec;
 use crate::store::Entry;
-use crate::store::apply::Misfit;
+use crate::store::apply::ApplyError;
 
 fn view(entry: &Entry) -> &Document {
     match entry.value() {
@@ -313,27 +313,36 @@ fn an_op_that_does_not_fit_is_a_misfit() {
     let append = |path, suffix| JsonEdit::Append { path, suffix };
     let deep = "[".repeat(DEPTH_MAX) + &"]".repeat(DEPTH_MAX);
     for (edit, misfit) in [
-        (set(&[], b"{"), Misfit::OutOfRange),
-        (set(&a(), deep.as_bytes()), Misfit::OutOfRange),
-        (set(&[Member("b"), Member("c")], b"1"), Misfit::Missing),
-        (set(&[Member("a"), Index(2)], b"1"), Misfit::Missing),
-        (set(&[Member("a"), Member("b")], b"1"), Misfit::Missing),
-        (remove(a(), vec![]), Misfit::Missing),
-        (remove(a(), vec![Index(1), Index(0)]), Misfit::OutOfRange),
-        (remove(a(), vec![Index(0), Index(0)]), Misfit::OutOfRange),
-        (remove(a(), vec![Index(u64::MAX)]), Misfit::OutOfRange),
-        (remove(a(), vec![Index(0), Member("a")]), Misfit::WrongType),
+        (set(&[], b"{"), ApplyError::OutOfRange),
+        (set(&a(), deep.as_bytes()), ApplyError::OutOfRange),
+        (set(&[Member("b"), Member("c")], b"1"), ApplyError::Missing),
+        (set(&[Member("a"), Index(2)], b"1"), ApplyError::Missing),
+        (set(&[Member("a"), Member("b")], b"1"), ApplyError::Missing),
+        (remove(a(), vec![]), ApplyError::Missing),
+        (
+            remove(a(), vec![Index(1), Index(0)]),
+            ApplyError::OutOfRange,
+        ),
+        (
+            remove(a(), vec![Index(0), Index(0)]),
+            ApplyError::OutOfRange,
+        ),
+        (remove(a(), vec![Index(u64::MAX)]), ApplyError::OutOfRange),
+        (
+            remove(a(), vec![Index(0), Member("a")]),
+            ApplyError::WrongType,
+        ),
         (
             remove(vec![], vec![Member("a"), Member("b")]),
-            Misfit::Missing,
+            ApplyError::Missing,
         ),
-        (insert(a(), u64::MAX, b"[1]"), Misfit::OutOfRange),
-        (insert(a(), 0, b"1"), Misfit::WrongType),
-        (insert(s(), 0, b"[1]"), Misfit::WrongType),
-        (cut(a(), 2, 1), Misfit::OutOfRange),
-        (cut(a(), 0, u64::MAX), Misfit::OutOfRange),
-        (append(a(), b"\"y\""), Misfit::WrongType),
-        (append(s(), b"1"), Misfit::WrongType),
+        (insert(a(), u64::MAX, b"[1]"), ApplyError::OutOfRange),
+        (insert(a(), 0, b"1"), ApplyError::WrongType),
+        (insert(s(), 0, b"[1]"), ApplyError::WrongType),
+        (cut(a(), 2, 1), ApplyError::OutOfRange),
+        (cut(a(), 0, u64::MAX), ApplyError::OutOfRange),
+        (append(a(), b"\"y\""), ApplyError::WrongType),
+        (append(s(), b"1"), ApplyError::WrongType),
     ] {
         let mut entry = holding(text);
         assert_eq!(apply(&mut entry, &edit, None), Err(misfit), "{edit:?}");

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Deserializer, Number};
 
-use super::{Object, Value};
+use super::{JsonValue, Object};
 
 /// How many arrays and objects may enclose one another. It also bounds every recursion over values.
 pub const DEPTH_MAX: usize = 128;
@@ -25,15 +25,17 @@ pub fn to_text(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// 0 for anything but an array or an object.
-pub fn depth(value: &Value) -> usize {
+pub fn depth(value: &JsonValue) -> usize {
     match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(members) => 1 + members.iter().map(|(_, it)| depth(it)).max().unwrap_or(0),
+        JsonValue::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        JsonValue::Object(members) => {
+            1 + members.iter().map(|(_, it)| depth(it)).max().unwrap_or(0)
+        }
         _ => 0,
     }
 }
 
-pub fn parse(text: &[u8]) -> Result<Value, ParseError> {
+pub fn parse(text: &[u8]) -> Result<JsonValue, ParseError> {
     let mut builder = Builder {
         lengths: lengths(text).into_iter(),
         depth: 0,
@@ -57,7 +59,7 @@ pub fn tree_bytes(text: &[u8]) -> usize {
     let values: usize = lengths(text).into_iter().map(|len| len as usize).sum();
     // A member's name takes as much as a value. Colons within strings must not count for more.
     let names = memchr::memchr_iter(b':', text).count().min(values);
-    (values + names) * size_of::<Value>()
+    (values + names) * size_of::<JsonValue>()
 }
 
 /// The number of children of each array and object, in the order in which they open. Buffers that
@@ -125,60 +127,60 @@ impl Builder {
 }
 
 impl<'de> DeserializeSeed<'de> for &mut Builder {
-    type Value = Value;
+    type Value = JsonValue;
 
-    fn deserialize<D: de::Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
+    fn deserialize<D: de::Deserializer<'de>>(self, from: D) -> Result<JsonValue, D::Error> {
         from.deserialize_any(self)
     }
 }
 
 impl<'de> Visitor<'de> for &mut Builder {
-    type Value = Value;
+    type Value = JsonValue;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str("any valid JSON value")
     }
 
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
+    fn visit_unit<E>(self) -> Result<JsonValue, E> {
+        Ok(JsonValue::Null)
     }
 
-    fn visit_bool<E>(self, yes: bool) -> Result<Value, E> {
-        Ok(Value::Bool(yes))
+    fn visit_bool<E>(self, yes: bool) -> Result<JsonValue, E> {
+        Ok(JsonValue::Bool(yes))
     }
 
-    fn visit_i64<E>(self, integer: i64) -> Result<Value, E> {
-        Ok(Value::Number(integer.into()))
+    fn visit_i64<E>(self, integer: i64) -> Result<JsonValue, E> {
+        Ok(JsonValue::Number(integer.into()))
     }
 
-    fn visit_u64<E>(self, integer: u64) -> Result<Value, E> {
-        Ok(Value::Number(integer.into()))
+    fn visit_u64<E>(self, integer: u64) -> Result<JsonValue, E> {
+        Ok(JsonValue::Number(integer.into()))
     }
 
-    fn visit_f64<E>(self, double: f64) -> Result<Value, E> {
-        Ok(Number::from_f64(double).map_or(Value::Null, Value::Number))
+    fn visit_f64<E>(self, double: f64) -> Result<JsonValue, E> {
+        Ok(Number::from_f64(double).map_or(JsonValue::Null, JsonValue::Number))
     }
 
-    fn visit_str<E>(self, string: &str) -> Result<Value, E> {
-        Ok(Value::String(string.into()))
+    fn visit_str<E>(self, string: &str) -> Result<JsonValue, E> {
+        Ok(JsonValue::String(string.into()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut from: A) -> Result<Value, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut from: A) -> Result<JsonValue, A::Error> {
         let mut items = Vec::with_capacity(self.open()?);
         while let Some(item) = from.next_element_seed(&mut *self)? {
             items.push(item);
         }
         self.depth -= 1;
-        Ok(Value::Array(items.into()))
+        Ok(JsonValue::Array(items.into()))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut from: A) -> Result<Value, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut from: A) -> Result<JsonValue, A::Error> {
         let members =
             Object::collect(self.open()?, || match from.next_key::<CompactString>()? {
                 Some(name) => Ok(Some((name, from.next_value_seed(&mut *self)?))),
                 None => Ok(None),
             })?;
         self.depth -= 1;
-        Ok(Value::Object(members))
+        Ok(JsonValue::Object(members))
     }
 }

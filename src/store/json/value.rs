@@ -11,7 +11,7 @@ use crate::record::JsonStep;
 
 /// Objects are equal whatever the order of their members, and an integer never equals a double.
 #[derive(Clone, Default, PartialEq)]
-pub enum Value {
+pub enum JsonValue {
     #[default]
     Null,
     Bool(bool),
@@ -21,9 +21,9 @@ pub enum Value {
     Object(Object),
 }
 
-const _: () = assert!(size_of::<Value>() == 24);
+const _: () = assert!(size_of::<JsonValue>() == 24);
 
-impl Value {
+impl JsonValue {
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
@@ -88,7 +88,7 @@ impl Value {
     }
 }
 
-impl Serialize for Value {
+impl Serialize for JsonValue {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Null => to.serialize_unit(),
@@ -102,7 +102,7 @@ impl Serialize for Value {
 }
 
 /// Its text without white space.
-impl fmt::Display for Value {
+impl fmt::Display for JsonValue {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&String::from_utf8_lossy(&to_text(self)))
     }

@@ -6,7 +6,7 @@ use super::run::{Framed, Run};
 use super::{LargeList, List, packed_run};
 use crate::record::{End, ListEdit};
 use crate::store::STRING_BYTES_MAX;
-use crate::store::apply::Misfit;
+use crate::store::apply::ApplyError;
 use crate::store::entry::{Entry, Form};
 use crate::store::value::{Large, Value};
 
@@ -43,7 +43,7 @@ pub fn apply(
     entry: &mut Entry,
     edit: &ListEdit,
     undo: Option<&mut Vec<Undo>>,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     let list = view(entry)?;
     let undoable = undo.is_some();
     let step = match *edit {
@@ -57,7 +57,7 @@ pub fn apply(
         ListEdit::Pop { end, count } => {
             let count = count as usize;
             if count > list.len() {
-                return Err(Misfit::Missing);
+                return Err(ApplyError::Missing);
             }
             let items = undoable.then(|| copy_outer(list, end, count));
             pop(entry, end, count);
@@ -66,7 +66,7 @@ pub fn apply(
         ListEdit::Set { index, item } => {
             let index = index as usize;
             if index >= list.len() {
-                return Err(Misfit::OutOfRange);
+                return Err(ApplyError::OutOfRange);
             }
             let old = undoable.then(|| list.get(index)).flatten().map(Box::from);
             splice(entry, index, 1, Some(storable(item)?));
@@ -74,7 +74,7 @@ pub fn apply(
         }
         ListEdit::Insert { side, pivot, item } => {
             let found = list.items(End::Head).position(|item| item == pivot);
-            let index = found.ok_or(Misfit::Missing)? + usize::from(side == End::Tail);
+            let index = found.ok_or(ApplyError::Missing)? + usize::from(side == End::Tail);
             if index == list.len() {
                 push(entry, End::Tail, storable(item)?);
             } else {
@@ -92,7 +92,7 @@ pub fn apply(
             };
             remove(entry, &mut purge);
             if purge.wanted > 0 {
-                return Err(Misfit::Missing);
+                return Err(ApplyError::Missing);
             }
             purge.distances.map(|distances| Undo::Removed {
                 from,
@@ -139,18 +139,18 @@ fn restore(entry: &mut Entry, from: End, item: &[u8], mut distances: Vec<usize>)
 }
 
 #[inline]
-fn view(entry: &Entry) -> Result<List<'_>, Misfit> {
+fn view(entry: &Entry) -> Result<List<'_>, ApplyError> {
     match entry.value() {
         Value::List(list) => Ok(list),
-        _ => Err(Misfit::WrongType),
+        _ => Err(ApplyError::WrongType),
     }
 }
 
 #[inline]
-fn storable(item: &[u8]) -> Result<&[u8], Misfit> {
+fn storable(item: &[u8]) -> Result<&[u8], ApplyError> {
     (item.len() <= STRING_BYTES_MAX)
         .then_some(item)
-        .ok_or(Misfit::OutOfRange)
+        .ok_or(ApplyError::OutOfRange)
 }
 
 fn copy_outer(list: List, end: End, count: usize) -> Vec<Box<[u8]>> {

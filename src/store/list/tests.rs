@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::chunk::CHUNK_BYTES;
 use super::*;
 use crate::store::Value;
-use crate::store::apply::Misfit;
+use crate::store::apply::ApplyError;
 use crate::store::entry::{Entry, Form};
 
 type Model = VecDeque<Vec<u8>>;
@@ -143,16 +143,16 @@ fn edits_that_do_not_fit_are_refused() {
     let (item, pivot, count, index) = (&b"a"[..], &b"b"[..], u64::MAX, u64::MAX);
     for len in [1, 3000] {
         for (edit, misfit) in [
-            (ListEdit::Pop { end, count }, Misfit::Missing),
-            (ListEdit::Set { index, item }, Misfit::OutOfRange),
-            (ListEdit::Insert { side, pivot, item }, Misfit::Missing),
-            (ListEdit::Remove { from, count, item }, Misfit::Missing),
+            (ListEdit::Pop { end, count }, ApplyError::Missing),
+            (ListEdit::Set { index, item }, ApplyError::OutOfRange),
+            (ListEdit::Insert { side, pivot, item }, ApplyError::Missing),
+            (ListEdit::Remove { from, count, item }, ApplyError::Missing),
         ] {
             let mut entry = empty();
             push(&mut entry, item, len);
             assert_eq!(apply(&mut entry, &edit, None), Err(misfit));
             let mut string = Entry::new(b"key", Form::String, b"", None);
-            assert_eq!(apply(&mut string, &edit, None), Err(Misfit::WrongType));
+            assert_eq!(apply(&mut string, &edit, None), Err(ApplyError::WrongType));
         }
     }
 }

@@ -19,13 +19,13 @@ pub struct Chunk {
 
 /// A view of one entry.
 #[derive(Clone, Copy)]
-pub struct Item<'a> {
+pub struct StreamItem<'a> {
     pub id: StreamId,
     pair_count: usize,
     pairs: &'a [u8],
 }
 
-impl<'a> Item<'a> {
+impl<'a> StreamItem<'a> {
     /// Fields with their values.
     pub fn pairs(self) -> impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> {
         let mut rest = self.pairs;
@@ -66,17 +66,17 @@ impl Chunk {
         start.map_or(self.bytes.len(), |start| usize::from(*start))
     }
 
-    fn decode<'a>(&self, mut bytes: &'a [u8]) -> Item<'a> {
+    fn decode<'a>(&self, mut bytes: &'a [u8]) -> StreamItem<'a> {
         let (ms, seq, pair_count): (u64, u64, usize) = take(&mut bytes);
         let ms = self.base_ms + ms;
-        Item {
+        StreamItem {
             id: StreamId { ms, seq },
             pair_count,
             pairs: bytes,
         }
     }
 
-    pub fn get(&self, index: usize) -> Item<'_> {
+    pub fn get(&self, index: usize) -> StreamItem<'_> {
         self.decode(&self.bytes[self.offset(index)..self.offset(index + 1)])
     }
 

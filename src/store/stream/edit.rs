@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Chunk, Counters, Stream, group_edit};
 use crate::record::{StreamEdit, StreamId};
-use crate::store::apply::Misfit;
+use crate::store::apply::ApplyError;
 use crate::store::entry::{Entry, Form};
 use crate::store::value::Large;
 
@@ -33,9 +33,9 @@ pub(in crate::store) fn apply(
     entry: &mut Entry,
     edit: &StreamEdit,
     mut undo: Steps,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     let Some(Large::Stream(stream)) = entry.large_mut() else {
-        return Err(Misfit::WrongType);
+        return Err(ApplyError::WrongType);
     };
     if let Some(steps) = &mut undo {
         steps.push(Undo::Counters(stream.counters));
@@ -61,7 +61,7 @@ pub(in crate::store) fn apply(
         }
         StreamEdit::Delay(ref delays) => {
             for &(id, due) in delays {
-                stream.find(id).ok_or(Misfit::Missing)?;
+                stream.find(id).ok_or(ApplyError::Missing)?;
                 stream.set_delay(id, Some(due), &mut undo);
             }
         }
@@ -119,9 +119,9 @@ impl Stream {
         id: StreamId,
         pairs: &[(&[u8], &[u8])],
         undo: &mut Steps,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), ApplyError> {
         if id <= self.last_id() || pairs.is_empty() || self.counters.entries_added == u64::MAX {
-            return Err(Misfit::OutOfRange);
+            return Err(ApplyError::OutOfRange);
         }
         let chunk = match self.chunks.last_entry().map(|last| last.into_mut()) {
             Some(last) if last.has_room_for(pairs) => last,
@@ -164,7 +164,7 @@ impl Stream {
         for (name, group) in self
             .groups
             .iter_mut()
-            .filter(|(_, group)| group.is_owed(id, due))
+            .filter(|(_, group)| group.has_deferred(id, due))
         {
             self.content_bytes -= group.memory_bytes();
             let own_steps = [due, 0].map(|time| group.set_owed((time, id), false));
@@ -213,12 +213,12 @@ impl Stream {
         }
     }
 
-    fn set_counters(&mut self, counters: Counters) -> Result<(), Misfit> {
+    fn set_counters(&mut self, counters: Counters) -> Result<(), ApplyError> {
         if self.last().is_some_and(|top| top.id > counters.last_id)
             || counters.max_deleted_id > counters.last_id
             || counters.entries_added < self.len as u64
         {
-            return Err(Misfit::OutOfRange);
+            return Err(ApplyError::OutOfRange);
         }
         self.counters = counters;
         Ok(())

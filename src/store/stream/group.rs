@@ -9,7 +9,7 @@ use crate::record::{ConsumerTimes, Delivery, GroupEdit, GroupPosition, StreamId}
 use crate::store::in_batches;
 use crate::store::memory::{allocation, b_tree};
 
-pub struct Group {
+pub struct ConsumerGroup {
     pub(super) position: GroupPosition,
     pub(super) pending: BTreeMap<StreamId, Pending>,
     pub(super) consumers: BTreeMap<Arc<[u8]>, Consumer>,
@@ -69,7 +69,7 @@ impl Consumer {
     }
 }
 
-impl Group {
+impl ConsumerGroup {
     pub fn position(&self) -> GroupPosition {
         self.position
     }
@@ -87,12 +87,12 @@ impl Group {
         self.pending.len()
     }
 
-    pub fn owed_len(&self) -> usize {
+    pub fn deferred_len(&self) -> usize {
         self.owed.len()
     }
 
     /// `due` is the entry's own time.
-    pub fn is_owed(&self, id: StreamId, due: u64) -> bool {
+    pub fn has_deferred(&self, id: StreamId, due: u64) -> bool {
         self.owed.contains(&(due, id)) || self.owed.contains(&(0, id))
     }
 
@@ -102,14 +102,14 @@ impl Group {
     }
 
     /// The entries that it is owed and that no read has found due, as far as they are by `now`.
-    pub fn ripening(&self, now: u64) -> impl Iterator<Item = (u64, StreamId)> {
+    pub fn newly_due(&self, now: u64) -> impl Iterator<Item = (u64, StreamId)> {
         let unripe = self.owed.range((1, StreamId::default())..).copied();
         unripe.take_while(move |(due, _)| *due <= now)
     }
 
     /// The entries that it is owed by `now`, in the order of their ids.
     pub fn due(&self, now: u64) -> impl Iterator<Item = StreamId> {
-        let mut ripening = Vec::from_iter(self.ripening(now).map(|(_, id)| id));
+        let mut ripening = Vec::from_iter(self.newly_due(now).map(|(_, id)| id));
         ripening.sort_unstable_by(|a, b| b.cmp(a));
         let mut ripe = self
             .owed

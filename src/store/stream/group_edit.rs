@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::Stream;
-use super::group::{Consumer, Group, Pending};
+use super::group::{Consumer, ConsumerGroup, Pending};
 use crate::record::{ConsumerTimes, Delivery, GroupEdit, GroupPosition, StreamId};
-use crate::store::apply::Misfit;
+use crate::store::apply::ApplyError;
 use crate::store::memory::allocation;
 
 /// What a part of the group was before. `None` if it was not there.
 pub(in crate::store) enum Undo {
-    Group(Option<Box<Group>>),
+    Group(Option<Box<ConsumerGroup>>),
     Position(GroupPosition),
     Consumer(Arc<[u8]>, Option<ConsumerTimes>),
     Pending(StreamId, Option<Pending>),
@@ -23,12 +23,12 @@ impl Stream {
         name: &[u8],
         edit: &GroupEdit,
         mut keep: impl FnMut(Undo),
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), ApplyError> {
         let group = match (edit, self.groups.contains_key(name)) {
-            (GroupEdit::Create(position), false) => Some(Box::new(Group::new(*position))),
+            (GroupEdit::Create(position), false) => Some(Box::new(ConsumerGroup::new(*position))),
             (GroupEdit::Destroy, true) => None,
             (_, true) => return self.with_group(name, |group| group.apply(edit, keep)),
-            (_, false) => return Err(Misfit::Missing),
+            (_, false) => return Err(ApplyError::Missing),
         };
         keep(Undo::Group(self.replace_group(name, group)));
         Ok(())
@@ -48,9 +48,13 @@ impl Stream {
         }
     }
 
-    fn replace_group(&mut self, name: &[u8], new: Option<Box<Group>>) -> Option<Box<Group>> {
-        let own_bytes = allocation(name.len()) + allocation(size_of::<Group>());
-        let bytes = |group: &Option<Box<Group>>| {
+    fn replace_group(
+        &mut self,
+        name: &[u8],
+        new: Option<Box<ConsumerGroup>>,
+    ) -> Option<Box<ConsumerGroup>> {
+        let own_bytes = allocation(name.len()) + allocation(size_of::<ConsumerGroup>());
+        let bytes = |group: &Option<Box<ConsumerGroup>>| {
             (group.as_ref()).map_or(0, |group| own_bytes + group.memory_bytes())
         };
         self.content_bytes += bytes(&new);
@@ -62,7 +66,7 @@ impl Stream {
         old
     }
 
-    fn with_group<T>(&mut self, name: &[u8], change: impl FnOnce(&mut Group) -> T) -> T {
+    fn with_group<T>(&mut self, name: &[u8], change: impl FnOnce(&mut ConsumerGroup) -> T) -> T {
         let group = self.groups.get_mut(name).expect("the caller found it");
         self.content_bytes -= group.memory_bytes();
         let result = change(group);
@@ -71,7 +75,7 @@ impl Stream {
     }
 }
 
-impl Group {
+impl ConsumerGroup {
     fn new(position: GroupPosition) -> Self {
         Self {
             position,
@@ -82,9 +86,9 @@ impl Group {
         }
     }
 
-    fn apply(&mut self, edit: &GroupEdit, mut keep: impl FnMut(Undo)) -> Result<(), Misfit> {
+    fn apply(&mut self, edit: &GroupEdit, mut keep: impl FnMut(Undo)) -> Result<(), ApplyError> {
         match *edit {
-            GroupEdit::Create(_) => return Err(Misfit::OutOfRange),
+            GroupEdit::Create(_) => return Err(ApplyError::OutOfRange),
             GroupEdit::Destroy => unreachable!("the stream does that"),
             GroupEdit::SetPosition(position) => keep(self.move_to(position)),
             GroupEdit::Serve {
@@ -107,7 +111,7 @@ impl Group {
                 }
             }
             GroupEdit::RemoveConsumer(name) => {
-                let name = self.consumer(name).ok_or(Misfit::Missing)?.name.clone();
+                let name = self.consumer(name).ok_or(ApplyError::Missing)?.name.clone();
                 while let Some(&id) = self.consumers[&name].pending.last() {
                     keep(Undo::Pending(id, self.replace_pending(id, None)));
                 }
@@ -120,7 +124,7 @@ impl Group {
                     .for_each(|&(id, due)| keep(self.set_owed((due, id), true)));
             }
             GroupEdit::MarkDue { through } => {
-                for (due, id) in Vec::from_iter(self.ripening(through)) {
+                for (due, id) in Vec::from_iter(self.newly_due(through)) {
                     keep(self.set_owed((due, id), false));
                     keep(self.set_owed((0, id), true));
                 }
@@ -130,7 +134,7 @@ impl Group {
                 .for_each(|&id| keep(self.set_owed((0, id), false))),
             GroupEdit::Acknowledge(ref ids) => {
                 for &id in ids {
-                    let old = self.replace_pending(id, None).ok_or(Misfit::Missing)?;
+                    let old = self.replace_pending(id, None).ok_or(ApplyError::Missing)?;
                     keep(Undo::Pending(id, Some(old)));
                 }
             }

@@ -10,9 +10,9 @@ mod tests;
 use std::collections::BTreeMap;
 
 use chunk::Chunk;
-pub use chunk::Item;
+pub use chunk::StreamItem;
 pub(super) use edit::{Undo, apply, empty, revert};
-pub use group::Group;
+pub use group::ConsumerGroup;
 
 use super::in_batches;
 use super::memory::b_tree;
@@ -32,7 +32,7 @@ pub struct Stream {
     chunks: BTreeMap<StreamId, Chunk>,
     len: usize,
     counters: Counters,
-    groups: BTreeMap<Box<[u8]>, Box<Group>>,
+    groups: BTreeMap<Box<[u8]>, Box<ConsumerGroup>>,
     /// When each delayed entry is due.
     delays: BTreeMap<StreamId, u64>,
     /// The memory of the chunks and groups, without that of the trees.
@@ -62,20 +62,20 @@ impl Stream {
         self.chunks.len()
     }
 
-    pub fn group(&self, name: &[u8]) -> Option<&Group> {
+    pub fn group(&self, name: &[u8]) -> Option<&ConsumerGroup> {
         self.groups.get(name).map(|group| &**group)
     }
 
     /// In the order of their names.
-    pub fn groups(&self) -> impl ExactSizeIterator<Item = (&[u8], &Group)> {
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = (&[u8], &ConsumerGroup)> {
         self.groups.iter().map(|(name, group)| (&**name, &**group))
     }
 
-    pub fn first(&self) -> Option<Item<'_>> {
+    pub fn first(&self) -> Option<StreamItem<'_>> {
         Some(self.chunks.first_key_value()?.1.get(0))
     }
 
-    pub fn last(&self) -> Option<Item<'_>> {
+    pub fn last(&self) -> Option<StreamItem<'_>> {
         let (_, chunk) = self.chunks.last_key_value()?;
         Some(chunk.get(chunk.len() - 1))
     }
@@ -102,7 +102,7 @@ impl Stream {
         (index < chunk.len() && chunk.get(index).id == id).then_some((key, index))
     }
 
-    pub fn get(&self, id: StreamId) -> Option<Item<'_>> {
+    pub fn get(&self, id: StreamId) -> Option<StreamItem<'_>> {
         self.find(id)
             .map(|(key, index)| self.chunks[&key].get(index))
     }
@@ -116,7 +116,7 @@ impl Stream {
         &self,
         first: StreamId,
         last: StreamId,
-    ) -> impl DoubleEndedIterator<Item = Item<'_>> + Clone {
+    ) -> impl DoubleEndedIterator<Item = StreamItem<'_>> + Clone {
         let from = self.chunk_for(first).map_or(first, |(key, _)| key);
         let chunks = self.chunks.range(from.min(last)..=last);
         chunks.flat_map(move |(_, chunk)| {
@@ -148,7 +148,7 @@ impl Stream {
 
     pub(super) fn describe<'a>(&'a self, mut emit: impl FnMut(StreamEdit<'a>)) {
         let items = self.range(StreamId::default(), self.last_id());
-        in_batches(items, Item::size, |batch| {
+        in_batches(items, StreamItem::size, |batch| {
             let entries = batch.iter().map(|item| (item.id, item.pairs().collect()));
             emit(StreamEdit::Add(entries.collect()));
         });
@@ -167,7 +167,7 @@ impl Stream {
     /// Its heap memory, in constant time.
     pub(super) fn memory_bytes(&self) -> usize {
         b_tree::<(StreamId, Chunk)>(self.chunks.len())
-            + b_tree::<(Box<[u8]>, Box<Group>)>(self.groups.len())
+            + b_tree::<(Box<[u8]>, Box<ConsumerGroup>)>(self.groups.len())
             + b_tree::<(StreamId, u64)>(self.delays.len())
             + self.content_bytes
     }

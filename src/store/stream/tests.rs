@@ -6,7 +6,7 @@ use super::*;
 use crate::record::{
     Change, ConsumerTimes, Delivery, Expiry, GroupEdit, GroupPosition, StreamEntry, StringEdit,
 };
-use crate::store::apply::{Misfit, apply_to_new_key};
+use crate::store::apply::{ApplyError, apply_to_new_key};
 use crate::store::memory::allocation;
 use crate::store::{Entry, Value};
 
@@ -39,7 +39,8 @@ fn check_memory(stream: &Stream) {
     for (name, group) in stream.groups() {
         let consumer_bytes: usize = group.consumers().map(Consumer::memory_bytes).sum();
         assert_eq!(group.consumer_bytes, consumer_bytes);
-        bytes += allocation(name.len()) + allocation(size_of::<Group>()) + group.memory_bytes();
+        bytes +=
+            allocation(name.len()) + allocation(size_of::<ConsumerGroup>()) + group.memory_bytes();
     }
     assert_eq!(stream.content_bytes, bytes);
 }
@@ -78,7 +79,12 @@ fn check(entry: &Entry, model: &Model, (first, last): (StreamId, StreamId)) {
         (stream.len(), stream.counters),
         (model.entries.len(), model.counters)
     );
-    let owned = |item| (Item::clone(&item).id, Item::pairs(item).collect::<Vec<_>>());
+    let owned = |item| {
+        (
+            StreamItem::clone(&item).id,
+            StreamItem::pairs(item).collect::<Vec<_>>(),
+        )
+    };
     assert!(
         stream
             .range(id(0), id(9999))
@@ -207,36 +213,39 @@ fn ops_that_do_not_fit_are_refused() {
     let group = |edit| Change::from(StreamEdit::Group { name: b"g", edit });
     let create = || group(GroupEdit::Create(at(0)));
     for (changes, misfit) in [
-        (vec![create()], Misfit::Missing),
-        (vec![add(1), create(), create()], Misfit::OutOfRange),
-        (vec![add(1), group(GroupEdit::Destroy)], Misfit::Missing),
+        (vec![create()], ApplyError::Missing),
+        (vec![add(1), create(), create()], ApplyError::OutOfRange),
+        (vec![add(1), group(GroupEdit::Destroy)], ApplyError::Missing),
         (
             vec![add(1), create(), group(GroupEdit::RemoveConsumer(b"c"))],
-            Misfit::Missing,
+            ApplyError::Missing,
         ),
         (
             vec![add(1), create(), group(GroupEdit::Acknowledge(vec![id(1)]))],
-            Misfit::Missing,
+            ApplyError::Missing,
         ),
-        (vec![add(0)], Misfit::OutOfRange),
-        (vec![add(5), add(5)], Misfit::OutOfRange),
+        (vec![add(0)], ApplyError::OutOfRange),
+        (vec![add(5), add(5)], ApplyError::OutOfRange),
         (
             vec![StreamEdit::Add(vec![(id(1), vec![])]).into()],
-            Misfit::OutOfRange,
+            ApplyError::OutOfRange,
         ),
-        (vec![counters(5, u64::MAX, 0), add(6)], Misfit::OutOfRange),
-        (vec![add(5), counters(4, 1, 0)], Misfit::OutOfRange),
-        (vec![add(5), counters(5, 0, 0)], Misfit::OutOfRange),
-        (vec![counters(5, 1, 6)], Misfit::OutOfRange),
+        (
+            vec![counters(5, u64::MAX, 0), add(6)],
+            ApplyError::OutOfRange,
+        ),
+        (vec![add(5), counters(4, 1, 0)], ApplyError::OutOfRange),
+        (vec![add(5), counters(5, 0, 0)], ApplyError::OutOfRange),
+        (vec![counters(5, 1, 6)], ApplyError::OutOfRange),
         (
             vec![StreamEdit::Trim { through: id(1) }.into()],
-            Misfit::Missing,
+            ApplyError::Missing,
         ),
         (
             vec![StreamEdit::Remove(vec![id(1)]).into()],
-            Misfit::Missing,
+            ApplyError::Missing,
         ),
-        (vec![string.into(), add(1)], Misfit::WrongType),
+        (vec![string.into(), add(1)], ApplyError::WrongType),
     ] {
         let outcome = apply_to_new_key(changes.clone());
         assert_eq!(outcome, Err(misfit), "{changes:?}");

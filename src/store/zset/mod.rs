@@ -13,7 +13,7 @@ use std::ops::Range;
 
 pub(super) use self::large::LargeZset;
 use self::small::Element;
-use super::apply::Misfit;
+use super::apply::ApplyError;
 use super::entry::Entry;
 use super::string::STRING_BYTES_MAX;
 use super::value::{Large, Value, in_batches};
@@ -168,9 +168,9 @@ pub(super) fn apply(
     entry: &mut Entry,
     edit: &ZsetEdit,
     mut undo: Option<&mut Vec<Undo>>,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     if !matches!(entry.value(), Value::Zset(_)) {
-        return Err(Misfit::WrongType);
+        return Err(ApplyError::WrongType);
     }
     let mut remember = |member: &[u8], score| {
         if let Some(undo) = &mut undo {
@@ -182,7 +182,7 @@ pub(super) fn apply(
         ZsetEdit::Add(members) => {
             for &(score, member) in members {
                 if score.is_nan() || member.len() > STRING_BYTES_MAX {
-                    return Err(Misfit::OutOfRange);
+                    return Err(ApplyError::OutOfRange);
                 }
                 // Adding 0 turns -0 into 0, and changes no other number.
                 remember(member, insert(entry, score + 0.0, member));

@@ -109,7 +109,7 @@ fn it_is_packed_up_to_128_members_of_64_bytes() {
 fn edits_that_do_not_fit_are_refused() {
     let add = |score| ZsetEdit::Add(vec![(score, b"member")]);
     let mut set = Entry::new(b"key", Form::Set, b"", None);
-    assert_eq!(apply(&mut set, &add(1.0), None), Err(Misfit::WrongType));
+    assert_eq!(apply(&mut set, &add(1.0), None), Err(ApplyError::WrongType));
     let refusal = apply(&mut empty(), &add(f64::NAN), None);
-    assert_eq!(refusal, Err(Misfit::OutOfRange));
+    assert_eq!(refusal, Err(ApplyError::OutOfRange));
 }

@@ -118,7 +118,7 @@ fn keys_count_on_one_shard_at_a_time_and_expire_only_there() {
             assert_eq!(shards.ask(command), "OK");
         }
         shards.order_move(RANGE, 1);
-        shards.run_until(|shards| shards.rigs[1].shard.keyspace().hidden().keys == 2);
+        shards.run_until(|shards| shards.rigs[1].shard.keyspace().hidden_key_counts().keys == 2);
         assert_eq!(shards.key_counts(), ["2", "1"]);
         let target = &mut shards.rigs[1];
         assert_eq!(target.ask("KEYS *"), r#"["{a}"]"#);

@@ -193,7 +193,7 @@ impl Simulation {
         // Its time is the start of the test: tokens must grow without the clock's help.
         let after = Shards::open(config, disk, &TestClock::new());
         let mut after = after.map_err(|error| error.to_string())?;
-        let own_table = |rig: &Rig| rig.shard.keyspace().ledger().table(config.shards);
+        let own_table = |rig: &Rig| rig.shard.keyspace().slot_ownership().table(config.shards);
         let tables = Vec::from_iter(after.rigs.iter().map(own_table));
         for slot in (0..SLOT_COUNT).step_by(100) {
             let claims = |index: &usize| tables[*index].owner(slot) == *index;

@@ -92,7 +92,7 @@ pub fn meets_a_move(
     limit: ReadLimit,
 ) -> Result<bool> {
     let bookkeeping = base.map(|base| SnapshotReader::open(log, base)?.bookkeeping());
-    let mut has_met = (bookkeeping.transpose()?).is_some_and(|it| it.arriving().is_some());
+    let mut has_met = (bookkeeping.transpose()?).is_some_and(|it| it.importing_slots().is_some());
     let read = Tail::after(position_of(base)).read_all(log, limit, |record| -> VisitResult {
         has_met |= record.slot_edit().is_some();
         Ok(Ok(()))

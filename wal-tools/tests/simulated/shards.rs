@@ -235,7 +235,7 @@ fn compacting_deals_the_keys_to_any_number_of_shards() {
     let token: u64 = shards.ask("LEASE {b}lock 1000").parse().unwrap();
     // It stops in the middle of another move.
     shards.order_move(RANGE, 0);
-    shards.run_until(|shards| shards.rigs[0].shard.keyspace().hidden().keys > 0);
+    shards.run_until(|shards| shards.rigs[0].shard.keyspace().hidden_key_counts().keys > 0);
     shards.rigs.iter_mut().for_each(Rig::settle);
     let bench = beside(&shards).copy();
     bench.clock.advance_ms(-10_000);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::apply::Misfit;
+use super::apply::ApplyError;
 use super::entry::{Entry, Form};
 use super::memory::b_tree;
 use super::value::{Large, Value, in_batches};
@@ -124,10 +124,10 @@ pub(super) fn apply(
     entry: &mut Entry,
     edit: &SemaphoreEdit,
     mut undo: Option<&mut Vec<Undo>>,
-) -> Result<(), Misfit> {
+) -> Result<(), ApplyError> {
     let is_new = entry.form() == Form::Guard && entry.payload().is_empty();
     if !is_new && !matches!(entry.value(), Value::Semaphore(_)) {
-        return Err(Misfit::WrongType);
+        return Err(ApplyError::WrongType);
     }
     let mut change = |token, deadline| {
         let old = put(entry, token, deadline);
@@ -140,7 +140,7 @@ pub(super) fn apply(
                 .iter()
                 .any(|holder| holder.deadline > i64::MAX as u64) =>
         {
-            return Err(Misfit::OutOfRange);
+            return Err(ApplyError::OutOfRange);
         }
         SemaphoreEdit::Hold(holders) => holders
             .iter()
