@@ -36,6 +36,12 @@ mod script;
 
 mod shard;
 
+mod net;
+
+mod process;
+
+mod runtime;
+
 #[doc(hidden)]
 pub mod changes;
 

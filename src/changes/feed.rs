@@ -12,7 +12,7 @@ use crate::snapshot::SnapshotStream;
 /// How much of the log one step reads, give or take a frame.
 const STEP_BYTES: u64 = 128 << 10;
 
-pub struct Feed {
+pub struct ChangeFeed {
     follower: Follower,
     /// `Some` until the first step has replied to the subscription.
     start: Option<Start>,
@@ -21,7 +21,7 @@ pub struct Feed {
     has_ended: bool,
 }
 
-impl Feed {
+impl ChangeFeed {
     /// Touches no file. The log that it needs is held back from now on.
     pub fn new(dir: Arc<DataDir>, shard: usize, subscription: Subscription) -> Self {
         let sequence = match subscription.start {

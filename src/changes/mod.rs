@@ -1,9 +1,11 @@
 //! `CHANGES SUBSCRIBE`: the log, as messages to a consumer.
 
+mod driver;
 mod effects;
 mod feed;
 mod messages;
 
+pub use self::driver::FeedDriver;
+pub use self::feed::ChangeFeed;
 pub use self::messages::MOVED;
-pub use effects::{Command, effects};
-pub use feed::Feed;
+pub use effects::{EffectCommand, effects};

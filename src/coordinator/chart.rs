@@ -9,8 +9,8 @@ use super::Coordinator;
 use super::cluster::Cluster;
 use crate::commands::{Membership, Report};
 use crate::config::{ClusterMap, Endpoint, MapGroup};
+use crate::net::dial::ReconnectingClient;
 use crate::routing::SlotRange;
-use crate::server::dial::Redialled;
 
 const TICK: Duration = Duration::from_millis(20);
 const OTHER_SHARDS: &str = "has servers with another number of shards than is listed for it";
@@ -114,7 +114,7 @@ impl Coordinator {
     }
 
     async fn fetch_map(&self, address: &Endpoint) -> Result<ClusterMap, String> {
-        let mut member = Redialled::new(address.clone(), self.settings.to_members());
+        let mut member = ReconnectingClient::new(address.clone(), self.settings.to_members());
         let fetch = async {
             let json = member.call(&["RUVIO", "MAP"], self.down_after()).await?;
             std::io::Result::<ClusterMap>::Ok(serde_json::from_slice(&json)?)

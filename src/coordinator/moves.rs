@@ -11,8 +11,8 @@ use super::cluster::{Cluster, Move, Rebalance, Stage, Step};
 use super::groups::Group;
 use crate::commands::{Progress, Report, Role};
 use crate::config::{Endpoint, Route, Terminus};
+use crate::net::dial::ReconnectingClient;
 use crate::routing::SlotRange;
-use crate::server::dial::Redialled;
 
 const TICK: Duration = Duration::from_millis(10);
 /// A source that has no news answers after a tenth of a second.
@@ -21,7 +21,7 @@ const SOURCE_PATIENCE: Duration = Duration::from_secs(1);
 /// What the leader keeps between two steps.
 struct Pursuit {
     /// With the id of its move.
-    source: Option<(u64, Redialled)>,
+    source: Option<(u64, ReconnectingClient)>,
     /// When nothing last stood in the way.
     clear_at: Instant,
 }
@@ -146,7 +146,7 @@ impl Coordinator {
         }
         let address = cluster.map.address_of(from);
         pursuit.source.take_if(|(id, _)| *id != running.id);
-        let dial = || Redialled::new(address.clone(), self.settings.to_members());
+        let dial = || ReconnectingClient::new(address.clone(), self.settings.to_members());
         let (id, source) = pursuit.source.get_or_insert_with(|| (running.id, dial()));
         let ask = async {
             let words = ["RUVIO", "TRANSFER", &id.to_string()];

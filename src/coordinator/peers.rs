@@ -15,24 +15,24 @@ use serde::de::DeserializeOwned;
 
 use super::store::to_json;
 use super::{Coordinator, Types};
-use crate::server::dial::{Caller, Redialled};
+use crate::net::dial::{DialOptions, ReconnectingClient};
 
-pub struct Network(pub Caller);
+pub struct Network(pub DialOptions);
 
 pub struct Peer {
     id: u64,
     /// An error if the address is none, which a peer can have sent.
-    connection: Result<Redialled, String>,
+    connection: Result<ReconnectingClient, String>,
 }
 
 type Answer<T, E = openraft::error::Infallible> =
     Result<T, RPCError<u64, BasicNode, RaftError<u64, E>>>;
 
 impl Peer {
-    pub fn new(id: u64, address: &str, caller: Caller) -> Self {
+    pub fn new(id: u64, address: &str, caller: DialOptions) -> Self {
         let connection = address
             .parse()
-            .map(|address| Redialled::new(address, caller));
+            .map(|address| ReconnectingClient::new(address, caller));
         Self { id, connection }
     }
 

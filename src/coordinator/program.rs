@@ -15,8 +15,8 @@ use super::peers::Network;
 use super::store::Store;
 use super::{Coordinator, Raft, Settings, chart, commands, failover, moves, watch};
 use crate::config::DEFAULT_KEEPALIVE_SECONDS;
-use crate::server::door::{Refusals, next_connection};
-use crate::server::{StartupSignals, allow_connections, prepare_process, tell_systemd};
+use crate::net::listener::{Rejecter, accept_connection};
+use crate::process::{StartupSignals, allow_connections, notify_systemd, prepare_process};
 
 /// For its file, its runtime and its calls to its peers. Those to the members come on top.
 const OWN_DESCRIPTORS: usize = 64;
@@ -111,7 +111,7 @@ async fn serve(settings: Settings, signals: StartupSignals) -> Result<(), Box<dy
         hurry: Notify::new(),
         has_news: Notify::new(),
     });
-    tell_systemd(sd_notify::NotifyState::Ready);
+    notify_systemd(sd_notify::NotifyState::Ready);
     tracing::info!(
         "serving on {address} as coordinator {}",
         coordinator.settings.id
@@ -135,11 +135,11 @@ async fn accept(coordinator: &Arc<Coordinator>, listener: TcpListener) {
     let wanted = settings.max_connections.min(u32::MAX.into()) as usize;
     let allowed = allow_connections(wanted, OWN_DESCRIPTORS + 2 * members.sum::<usize>());
     let places = Arc::new(Semaphore::new(allowed.min(wanted)));
-    let refusals = Refusals::new(settings.tls.clone());
+    let rejecter = Rejecter::new(settings.tls.clone());
     loop {
-        let stream = next_connection(&listener, || DEFAULT_KEEPALIVE_SECONDS).await;
+        let stream = accept_connection(&listener, || DEFAULT_KEEPALIVE_SECONDS).await;
         let Ok(place) = places.clone().try_acquire_owned() else {
-            refusals.tell(stream).await;
+            rejecter.reject(stream).await;
             continue;
         };
         let served = commands::serve(coordinator.clone(), stream);

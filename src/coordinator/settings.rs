@@ -11,8 +11,8 @@ use crate::config::{
     ClusterMap, DEFAULT_KEEPALIVE_SECONDS, Endpoint, LogFormat, MapGroup, TlsFiles, is_group_name,
     read_toml,
 };
-use crate::server::dial::Caller;
-use crate::server::tls::Tls;
+use crate::net::dial::DialOptions;
+use crate::net::tls::Tls;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -192,19 +192,19 @@ impl Settings {
         self.groups.iter().find(|group| group.name == name)
     }
 
-    pub fn to_members(&self) -> Caller {
+    pub fn to_members(&self) -> DialOptions {
         let words = self.auth.iter().flat_map(|auth| auth.splitn(2, ' '));
         self.caller(words.map(String::from).collect())
     }
 
-    pub fn to_peers(&self) -> Caller {
+    pub fn to_peers(&self) -> DialOptions {
         self.caller(self.secret.iter().cloned().collect())
     }
 
-    fn caller(&self, login: Vec<String>) -> Caller {
+    fn caller(&self, login: Vec<String>) -> DialOptions {
         let name = format!("coordinator-{}", self.id);
         let tls = self.tls.clone();
-        Caller {
+        DialOptions {
             name,
             login,
             tls,

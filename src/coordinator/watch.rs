@@ -14,7 +14,7 @@ use super::groups::Group;
 use super::store::to_json;
 use crate::commands::{Assignment, Grant, Membership, Report, Role};
 use crate::config::{ClusterMap, Endpoint};
-use crate::server::dial::Redialled;
+use crate::net::dial::ReconnectingClient;
 
 /// How soon a member is looked at again that has just been told something.
 const SOON: Duration = Duration::from_millis(20);
@@ -45,7 +45,8 @@ pub async fn watch_members(coordinator: Arc<Coordinator>) {
 }
 
 async fn watch(coordinator: Arc<Coordinator>, (name, address): (String, Endpoint)) {
-    let mut connection = Redialled::new(address.clone(), coordinator.settings.to_members());
+    let mut connection =
+        ReconnectingClient::new(address.clone(), coordinator.settings.to_members());
     let (mut trouble, mut pause) = (None, SOON);
     let interval = Duration::from_millis(coordinator.settings.ping_interval_ms);
     loop {
@@ -75,7 +76,12 @@ async fn watch(coordinator: Arc<Coordinator>, (name, address): (String, Endpoint
 
 impl Coordinator {
     /// Says whether the member is about to change.
-    async fn visit(&self, name: &str, address: &Endpoint, member: &mut Redialled) -> Result<bool> {
+    async fn visit(
+        &self,
+        name: &str,
+        address: &Endpoint,
+        member: &mut ReconnectingClient,
+    ) -> Result<bool> {
         let patience = self.down_after();
         let report = member.call(&["RUVIO", "REPORT"], patience).await?;
         let report: Report = serde_json::from_slice(&report)?;

@@ -11,7 +11,7 @@ mod slots_file;
 mod source;
 mod target;
 
-pub use self::letters::{Interruption, Letter, LinkId, OUT_OF_TURN, ToSource};
+pub use self::letters::{Interruption, Letter, LinkId, ToSource};
 use self::letters::{Peer, ToTarget};
 pub use self::map_file::MapFile;
 use self::reader::{Batch, Reader};

@@ -3,16 +3,23 @@
 //! Everything here is synchronous and may wait for the disk. The server has the sockets, and runs
 //! it off the serving threads.
 
-mod full_copy;
+mod following;
+mod full_resync;
 mod plan;
+mod receiver;
 mod rewind;
 mod role_file;
+mod sender;
 mod set_aside;
+mod shards;
 mod shipment;
+mod supervisor;
 pub mod wire;
 
-pub use self::full_copy::FullCopy;
-pub use self::plan::{Local, Plan, Tolerance};
+pub use self::full_resync::FullResync;
+pub use self::plan::{FollowPlan, LocalLog, YieldPolicy};
 pub use self::rewind::rewind;
 pub use self::role_file::RoleFile;
-pub use self::shipment::{Shipment, SnapshotShipment};
+pub use self::sender::serve_replica;
+pub use self::shipment::{LogSender, SnapshotSender};
+pub use self::supervisor::{Orders, Supervisor, orders};

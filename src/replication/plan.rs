@@ -1,11 +1,11 @@
 //! What a replica must do before it can follow a server's log.
 
-use super::wire::Greeting;
+use super::wire::Handshake;
 use crate::log::{Lineage, LogPoint, Manifest};
 
 /// Which servers a replica gives up data for.
 #[derive(Clone, Copy)]
-pub enum Tolerance<'l> {
+pub enum YieldPolicy<'l> {
     /// Those of a later generation of its own history.
     Successors,
     Any,
@@ -14,7 +14,7 @@ pub enum Tolerance<'l> {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Plan {
+pub enum FollowPlan {
     Follow,
     /// Takes over the list of generations.
     Adopt,
@@ -29,13 +29,13 @@ pub enum Plan {
     Refuse(String),
 }
 
-pub struct Local<'l> {
+pub struct LocalLog<'l> {
     pub manifest: &'l Manifest,
     /// Where each shard's log ends.
     pub marks: &'l [LogPoint],
 }
 
-impl Local<'_> {
+impl LocalLog<'_> {
     pub fn is_empty(&self) -> bool {
         self.marks.iter().all(|point| point.sequence == 0)
     }
@@ -54,62 +54,66 @@ impl Local<'_> {
     }
 
     /// How it becomes a beginning of `lineage`.
-    pub fn align(&self, lineage: &Lineage) -> Plan {
+    pub fn align(&self, lineage: &Lineage) -> FollowPlan {
         let Some(shared) = self.shared_with(lineage) else {
             let sets_aside = !self.is_empty();
-            return Plan::Copy { sets_aside };
+            return FollowPlan::Copy { sets_aside };
         };
         let mut bases = self.manifest.shards.iter().zip(&shared);
         if self.marks.iter().map(|point| &point.sequence).eq(&shared) {
             match self.manifest.generations == lineage.generations {
-                true => Plan::Follow,
-                false => Plan::Adopt,
+                true => FollowPlan::Follow,
+                false => FollowPlan::Adopt,
             }
         } else if bases.all(|(files, shared)| files.retained_after <= *shared) {
-            Plan::Rewind(shared)
+            FollowPlan::Rewind(shared)
         } else {
-            Plan::Copy { sets_aside: true }
+            FollowPlan::Copy { sets_aside: true }
         }
     }
 
     /// `greetings` are those of all the server's shards, and agree on the history.
-    pub fn plan(&self, greetings: &[Greeting], tolerance: Tolerance) -> Plan {
+    pub fn plan(&self, greetings: &[Handshake], tolerance: YieldPolicy) -> FollowPlan {
         let (lineage, is_primary) = (&greetings[0].lineage, greetings[0].is_primary);
         let shared = self.shared_with(lineage);
         let is_older = lineage.generation() < self.manifest.generation();
         let refuse = |what: &str| {
-            Plan::Refuse(format!(
+            FollowPlan::Refuse(format!(
                 "it {what}, so this server keeps its own data. REPLICAOF ... YIELD sets that aside"
             ))
         };
         match tolerance {
-            Tolerance::Assigned(assigned) if assigned != lineage => {
-                return Plan::Refuse("it does not have the history of its group".into());
+            YieldPolicy::Assigned(assigned) if assigned != lineage => {
+                return FollowPlan::Refuse("it does not have the history of its group".into());
             }
-            Tolerance::Successors if self.is_empty() => {}
-            Tolerance::Successors if shared.is_none() => return refuse("has an unrelated history"),
-            Tolerance::Successors if is_older && is_primary => return Plan::Outrank,
-            Tolerance::Successors if is_older => return refuse("is of an older generation"),
+            YieldPolicy::Successors if self.is_empty() => {}
+            YieldPolicy::Successors if shared.is_none() => {
+                return refuse("has an unrelated history");
+            }
+            YieldPolicy::Successors if is_older && is_primary => return FollowPlan::Outrank,
+            YieldPolicy::Successors if is_older => return refuse("is of an older generation"),
             _ => {}
         }
         let aligned = self.align(lineage);
         let Some(shared) = shared else {
             return aligned;
         };
-        let any = |is_so: fn(&Greeting, u64) -> bool| {
+        let any = |is_so: fn(&Handshake, u64) -> bool| {
             (greetings.iter().zip(&shared)).any(|(greeting, shared)| is_so(greeting, *shared))
         };
         // Another replica may merely be behind.
         if is_primary && any(|greeting, shared| shared > greeting.synced) {
             return match tolerance {
-                Tolerance::Any => Plan::Copy { sets_aside: true },
+                YieldPolicy::Any => FollowPlan::Copy { sets_aside: true },
                 _ => refuse("has lost records that it had sent"),
             };
         }
         match aligned {
             // After a rewind it plans again.
-            Plan::Follow | Plan::Adopt if any(|it, shared| shared < it.retained_after) => {
-                Plan::Copy { sets_aside: false }
+            FollowPlan::Follow | FollowPlan::Adopt
+                if any(|it, shared| shared < it.retained_after) =>
+            {
+                FollowPlan::Copy { sets_aside: false }
             }
             aligned => aligned,
         }

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use super::wire::{ToReplica, frame};
+use super::wire::ToReplica;
 use crate::log::{
     Access, DataDir, FileKind, FileReader, FollowError, Follower, FollowerKind, LogPoint, Result,
     SnapshotFile, VisitResult,
 };
+use crate::net::frame::encode_frame;
 use crate::record::codec;
 use crate::snapshot::{check_base, position_of, with_newest_intact};
 
 const STEP_BYTES: u64 = 256 << 10;
 
-pub struct Shipment(Follower);
+pub struct LogSender(Follower);
 
-impl Shipment {
+impl LogSender {
     /// Touches no file.
     pub fn after(dir: Arc<DataDir>, shard: usize, sequence: u64) -> Self {
         Self(Follower::after(dir, shard, sequence, FollowerKind::Replica))
@@ -47,18 +48,18 @@ impl Shipment {
             Ok(Ok(()))
         })?;
         let records = &records;
-        Ok(frame(&ToReplica::Records { records, committed }))
+        Ok(encode_frame(&ToReplica::Records { records, committed }))
     }
 }
 
 /// Its file stays readable although a checkpoint removes it.
-pub struct SnapshotShipment {
+pub struct SnapshotSender {
     /// With how much has been read of it.
     file: Option<(FileReader, u64)>,
     pub sequence: u64,
 }
 
-impl SnapshotShipment {
+impl SnapshotSender {
     /// Takes the newest intact snapshot, or none if the whole log is there and `at_least` is 0.
     pub fn open(dir: &DataDir, shard: usize, at_least: u64) -> Result<Self> {
         let files = dir.files(shard);
@@ -87,6 +88,8 @@ impl SnapshotShipment {
         };
         let range = *offset..file.len.min(*offset + STEP_BYTES);
         *offset = range.end;
-        Ok(Some(frame(&ToReplica::SnapshotPiece(file.read(range)?))))
+        Ok(Some(encode_frame(&ToReplica::SnapshotPiece(
+            file.read(range)?,
+        ))))
     }
 }

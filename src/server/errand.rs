@@ -6,13 +6,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
+use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use super::Shared;
 use super::inbox::{BATCH, OP_BYTES_PER_TURN, REPLY_BYTES_PER_TURN, resolve};
 use super::link::Link;
-use super::post::{Letter, Receipt};
 use crate::resp::{BufferKind, Charge, OwnedRequest, Reply, Request};
+use crate::runtime::ShardHandle;
+use crate::runtime::{ShardMessage, ShardTask};
 use crate::shard::{Luggage, Outcome, Peer, Session, Shard};
 
 pub struct Errand {
@@ -31,6 +33,22 @@ pub struct Errand {
     untaken: VecDeque<Range<usize>>,
     /// Its client has gone, the server stops, or the log failed under its replies.
     pub is_void: bool,
+    /// Hands the batch back to the connection that waits for it.
+    pub return_to: Option<oneshot::Sender<Box<Errand>>>,
+    /// Whether the batch has run, and is on its way back to the origin shard.
+    is_returning: bool,
+}
+
+impl ShardTask for Errand {
+    fn run(mut self: Box<Self>, handle: &Rc<ShardHandle>) {
+        if std::mem::take(&mut self.is_returning) {
+            let connection = self.return_to.take().expect("the connection has set it");
+            // A connection that has failed meanwhile has lent nothing that it needs back.
+            drop(connection.send(self));
+        } else {
+            spawn_local(carry_out(handle.clone(), self));
+        }
+    }
 }
 
 impl Errand {
@@ -45,6 +63,8 @@ impl Errand {
             replies: Reply::default(),
             untaken: VecDeque::with_capacity(BATCH),
             is_void: false,
+            return_to: None,
+            is_returning: false,
         })
     }
 
@@ -88,7 +108,7 @@ impl Errand {
 
     /// Runs requests until one does not finish, which it gives the outcome of, or until it has done
     /// enough for one turn.
-    fn run(&mut self, shard: &mut Shard, session: &mut Session) -> Outcome {
+    fn execute(&mut self, shard: &mut Shard, session: &mut Session) -> Outcome {
         let committed_max = shard.committed_bytes() + OP_BYTES_PER_TURN;
         shard.update_routes();
         shard.update_users();
@@ -116,18 +136,18 @@ impl Errand {
 
 /// Sends the errand back once the replies that it has may be shown. The requests that are left are
 /// for its connection to send again, to whoever owns the first of them by then.
-pub async fn carry_out(shared: Rc<Shared>, mut errand: Box<Errand>, receipt: Receipt) {
+async fn carry_out(handle: Rc<ShardHandle>, mut errand: Box<Errand>) {
     let mut session = errand.luggage.take().expect("it is packed").into_session();
     session.peer = errand.link.clone().map(|link| link as Arc<dyn Peer>);
     loop {
-        let outcome = errand.run(&mut shared.shard.borrow_mut(), &mut session);
-        shared.turn_is_over.notify_one();
+        let outcome = errand.execute(&mut handle.shard.borrow_mut(), &mut session);
+        handle.request_end_of_iteration();
         match outcome {
             Outcome::Done | Outcome::Elsewhere(_) => break,
             Outcome::Stalled => {
-                shared.progress.notified().await;
+                handle.progress.notified().await;
                 let is_cut = |shard: &mut Shard| shard.host().card(session.client.id).is_none();
-                if shared.with(|shard| is_cut(shard) || (shard.is_paused() && shard.is_stopping()))
+                if handle.with(|shard| is_cut(shard) || (shard.is_paused() && shard.is_stopping()))
                 {
                     errand.is_void = true;
                     break;
@@ -135,8 +155,8 @@ pub async fn carry_out(shared: Rc<Shared>, mut errand: Box<Errand>, receipt: Rec
             }
             Outcome::Blocked => {
                 let link = errand.link.as_ref().expect("what may block goes alone");
-                if !Box::pin(wait(&shared, &session, link)).await {
-                    shared.shard.borrow_mut().end_wait(&session);
+                if !Box::pin(wait(&handle, &session, link)).await {
+                    handle.shard.borrow_mut().end_wait(&session);
                     errand.is_void = true;
                     break;
                 }
@@ -149,26 +169,27 @@ pub async fn carry_out(shared: Rc<Shared>, mut errand: Box<Errand>, receipt: Rec
             .untaken
             .iter_mut()
             .flat_map(|it| [&mut it.start, &mut it.end]);
-        shared
+        handle
             .await_replicas(&mut session, &mut Vec::from_iter(ends))
             .await;
     }
-    errand.is_void |= shared.await_release(&session).await.is_err();
+    errand.is_void |= handle.await_release(&session).await.is_err();
     let (luggage, replies) = session.into_luggage();
     (errand.luggage, errand.replies) = (Some(luggage), replies);
-    shared.post(errand.home, Letter::Return(errand, receipt));
+    errand.is_returning = true;
+    handle.send(errand.home, ShardMessage::Task(errand));
 }
 
 /// Waits until a blocked request is worth passing again, unless it could wait for ever in vain.
-async fn wait(shared: &Shared, session: &Session, link: &Link) -> bool {
-    if link.is_gone() || shared.shard.borrow().is_stopping() {
-        return shared.shard.borrow().has_answer(session);
+async fn wait(handle: &ShardHandle, session: &Session, link: &Link) -> bool {
+    if link.is_gone() || handle.shard.borrow().is_stopping() {
+        return handle.shard.borrow().has_answer(session);
     }
-    let patience_ms = shared.shard.borrow().patience_ms(session);
+    let patience_ms = handle.shard.borrow().patience_ms(session);
     // The connection cannot tell that its client has gone while it is not reading.
     let timeout = Duration::from_millis(patience_ms.unwrap_or(0).min(1000));
     tokio::select! {
-        () = shared.progress.notified(), if patience_ms.is_none() => {}
+        () = handle.progress.notified(), if patience_ms.is_none() => {}
         () = link.woken.notified() => {}
         () = sleep(timeout), if patience_ms.is_some() => {}
     }

@@ -9,12 +9,15 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::Shared;
 use crate::config::ClusterMap;
 use crate::handover::MapFile;
+use crate::runtime::ShardHandle;
 
 /// A map is used before it is stored. That is safe, since the logs withhold what has been given away.
-pub async fn keep_maps(shared: Rc<Shared>, mut maps: watch::Receiver<Option<Arc<ClusterMap>>>) {
+pub async fn keep_maps(
+    handle: Rc<ShardHandle>,
+    mut maps: watch::Receiver<Option<Arc<ClusterMap>>>,
+) {
     let mut has_warned = false;
     while maps.changed().await.is_ok() {
         let map = maps
@@ -22,7 +25,7 @@ pub async fn keep_maps(shared: Rc<Shared>, mut maps: watch::Receiver<Option<Arc<
             .clone()
             .expect("only maps are sent");
         let (dir, group) =
-            shared.with(|it| (it.data_dir().cloned(), it.config().cluster_group.clone()));
+            handle.with(|it| (it.data_dir().cloned(), it.config().cluster_group.clone()));
         let store = move || {
             let dir = dir.ok_or(Error::other("the data is being replaced"))?;
             MapFile::write(&dir, group.expect("it has a map"), &map).map_err(Error::other)

@@ -17,11 +17,11 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Shared;
-use super::door::next_connection;
-use super::post::{self, Address, Letter};
 use crate::commands::{EXPOSITION_TYPE, Samples, exposition};
 use crate::config::DEFAULT_KEEPALIVE_SECONDS;
+use crate::net::listener::accept_connection;
+use crate::runtime::ShardHandle;
+use crate::runtime::{ShardMessage, ShardSender, send_now};
 use crate::shard::Shard;
 
 pub const CONNECTIONS_MAX: usize = 16;
@@ -31,7 +31,7 @@ const REQUEST_BYTES_MAX: usize = 16 << 10;
 
 pub struct Probes {
     /// Set once the shards serve.
-    pub addresses: OnceLock<Vec<Address>>,
+    pub addresses: OnceLock<Vec<ShardSender>>,
     /// By shard, so that questions do not pile up for one that is stuck.
     open_questions: Vec<Arc<Semaphore>>,
 }
@@ -61,7 +61,7 @@ impl Probes {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
         while let Ok(place) = places.clone().acquire_owned().await {
-            let stream = next_connection(&listener, || DEFAULT_KEEPALIVE_SECONDS).await;
+            let stream = accept_connection(&listener, || DEFAULT_KEEPALIVE_SECONDS).await;
             let (stream, probes) = (TokioIo::new(stream), self.clone());
             tokio::spawn(async move {
                 let probes = &*probes;
@@ -141,13 +141,10 @@ impl Probes {
             if let (Some(addresses), Ok(place)) =
                 (self.addresses.get(), open.clone().try_acquire_owned())
             {
-                let reply = move |shared: Rc<Shared>| {
-                    // The shard is not free while it takes its letters.
-                    tokio::task::spawn_local(async move {
-                        drop((sender.send(shared.with(question)), place))
-                    });
+                let reply = move |handle: &Rc<ShardHandle>| {
+                    drop((sender.send(handle.with(question)), place))
                 };
-                post::send(&addresses[shard], vec![Letter::Task(Box::new(reply))]);
+                send_now(&addresses[shard], vec![ShardMessage::task(reply)]);
             }
             answer
         };

@@ -1,19 +1,15 @@
 //! The operating system's view of this process.
 
-use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sd_notify::NotifyState;
 use tokio::sync::watch;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use super::probes;
-use super::replication::Orders;
 use crate::commands::{Order, ProcessStatus, Receipt};
-use crate::config::{self, ClusterMap, Config, ExternalPasswords, LogFormat, Readers};
-use crate::log::raise_open_files_limit;
+use crate::config::{self, ClusterMap, Config, ExternalPasswords, Readers};
+use crate::process::allow_connections;
+use crate::replication::Orders;
 use crate::shard::Process;
 
 /// For each shard's log, snapshots, listener and runtime.
@@ -26,51 +22,6 @@ pub struct ThisProcess {
     connections_max: usize,
     orders: Orders,
     pub maps: watch::Sender<Option<Arc<ClusterMap>>>,
-}
-
-/// Sets up the messages, and what a panic does.
-pub fn prepare_process(level: tracing::Level, format: LogFormat) {
-    // A panic must stop the process in a debug build too, or a half-made record could be logged.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
-    }));
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_target(false)
-        // It would report a log that cannot be written by printing to it, and panic.
-        .log_internal_errors(false);
-    let lines = match format {
-        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
-    };
-    // openraft reports every failed attempt to reach a peer, several times a second.
-    let ours = Targets::new().with_target("ruvio", level);
-    tracing_subscriber::registry().with(lines).with(ours).init();
-}
-
-/// It does nothing unless systemd has started the process, and asks to be told.
-pub fn tell_systemd(state: NotifyState) {
-    if let Err(error) = sd_notify::notify(false, &[state]) {
-        tracing::warn!("cannot notify systemd: {error}");
-    }
-}
-
-/// Raises the limit on open files as far as it may, and says how many connections then fit
-/// beside the `kept` descriptors.
-pub fn allow_connections(wanted: usize, kept: usize) -> usize {
-    let (limit, raised) = raise_open_files_limit();
-    if let Err(error) = raised {
-        tracing::warn!("cannot raise the limit on open files: {error}");
-    }
-    let allowed = limit.saturating_sub(kept).max(1);
-    if allowed < wanted {
-        tracing::warn!(
-            "only {allowed} clients can connect, since the limit on open files is {limit}"
-        );
-    }
-    allowed
 }
 
 impl ThisProcess {

@@ -12,19 +12,20 @@ use tokio::sync::mpsc;
 use super::data_dir::{advice_on_defaults, check_no_data_is_ignored, log_settings};
 use super::maps::keep_maps;
 use super::ports::{PortError, Ports};
-use super::post::{Address, LetterBox, Post};
 use super::probes::Probes;
-use super::process::{ThisProcess, prepare_process, tell_systemd};
-use super::replication::{Supervisor, orders};
-use super::signals::StartupSignals;
-use super::thread::{ShardThread, Stop};
-use super::tls::Tls;
+use super::process::ThisProcess;
+use super::thread::{Stop, serve};
+use super::transfer::MigrationDriver;
 use crate::clock::SystemClock;
 use crate::commands::{Standing, Users};
 use crate::config::{self, ClusterMap, Config, ConfigError, ExternalPasswords, LoadedConfig};
 use crate::handover::{MapFile, SlotsFile};
 use crate::log::{RealDisk, StorageError};
+use crate::net::tls::Tls;
+use crate::process::{StartupSignals, notify_systemd, prepare_process};
 use crate::replication::RoleFile;
+use crate::replication::{Supervisor, orders};
+use crate::runtime::{EventLoop, ShardReceiver, ShardSender};
 use crate::shard::{Setup, Unstarted};
 
 /// As much as the main thread usually has, which scripts and nested values count on.
@@ -105,7 +106,7 @@ fn print_completions(shell: clap_complete::Shell) -> ExitCode {
 struct Provisions {
     clock: SystemClock,
     process: ThisProcess,
-    addresses: Vec<Address>,
+    addresses: Vec<ShardSender>,
     stop: Arc<Stop>,
     tls: Tls,
     standing: Standing,
@@ -190,9 +191,9 @@ fn start_serve_and_stop(loaded: LoadedConfig, signals: StartupSignals) -> Result
         told_to_stop.await;
         stop.order();
     });
-    if let Some(supervisor) = Supervisor::new(first.shared.clone(), clock, order_box, role_file) {
+    if let Some(supervisor) = Supervisor::new(first.handle.clone(), clock, order_box, role_file) {
         first.runtime.spawn_local(supervisor.run());
-        (first.runtime).spawn_local(keep_maps(first.shared.clone(), new_maps));
+        (first.runtime).spawn_local(keep_maps(first.handle.clone(), new_maps));
     }
     let mut listeners = Vec::from_iter(ports.open()?.into_iter().map(|listener| vec![listener]));
     if let Some(ports) = replica_ports {
@@ -208,7 +209,7 @@ fn start_serve_and_stop(loaded: LoadedConfig, signals: StartupSignals) -> Result
             .addresses
             .get_or_init(|| provisions.addresses.clone());
     }
-    tell_systemd(NotifyState::Ready);
+    notify_systemd(NotifyState::Ready);
     let others = Some(format!(
         ", and {} shards on ports from there",
         config.shards
@@ -257,24 +258,31 @@ fn read_users(config: &Config) -> Result<Users, String> {
 }
 
 impl Provisions {
-    fn prepare(&self, (shard, letter_box): (Unstarted, LetterBox)) -> io::Result<ShardThread> {
+    fn prepare(&self, (shard, letter_box): (Unstarted, ShardReceiver)) -> io::Result<EventLoop> {
         let (clock, process) = (Box::new(self.clock), Box::new(self.process.clone()));
         let (standing, map) = (self.standing.clone(), self.map.clone());
         let shard = shard.start(clock, process, getrandom::u64()?, standing, map);
         if let Some(file) = SlotsFile::of(&shard).filter(|_| shard.index() == 0) {
             file.write();
         }
-        let post = Post::new(self.addresses.clone());
-        ShardThread::new(shard, post, letter_box, self.stop.clone(), self.tls.clone())
+        let migration = Box::new(MigrationDriver::default());
+        EventLoop::new(
+            shard,
+            migration,
+            self.addresses.clone(),
+            letter_box,
+            self.tls.clone(),
+        )
     }
 
     /// However it ends, the other shards stop too.
     fn live(
         &self,
-        thread: io::Result<ShardThread>,
+        thread: io::Result<EventLoop>,
         listener: Vec<TcpListener>,
     ) -> Result<(), Failure> {
-        let served = thread.and_then(|mut thread| thread.serve(listener).map(|()| thread));
+        let served =
+            thread.and_then(|mut thread| serve(&mut thread, listener, &self.stop).map(|()| thread));
         self.stop.order();
         served?.close().map_err(Failure::Close)
     }

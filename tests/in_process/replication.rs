@@ -9,9 +9,10 @@ use crate::commands::Role;
 use crate::config::{Config, Durability};
 use crate::log::metadata::MetadataBlock;
 use crate::log::{self, DataDir, Generation, Lineage};
+use crate::net::frame::decode_frame;
 use crate::record::{self, codec};
-use crate::replication::wire::{ToReplica, unframe};
-use crate::replication::{FullCopy, RoleFile, Shipment, SnapshotShipment, rewind};
+use crate::replication::wire::ToReplica;
+use crate::replication::{FullResync, LogSender, RoleFile, SnapshotSender, rewind};
 
 fn started(seed: u64) -> Rig {
     let (disk, wal_segment_bytes) = (SimDisk::default(), 4096);
@@ -43,7 +44,7 @@ fn open(rig: &Rig, disk: &SimDisk) -> Arc<DataDir> {
 }
 
 fn body(frame: &[u8]) -> Vec<u8> {
-    unframe(&mut frame.into(), usize::MAX)
+    decode_frame(&mut frame.into(), usize::MAX)
         .unwrap()
         .unwrap()
         .into()
@@ -113,8 +114,8 @@ fn a_full_copy_leaves_the_old_data_or_the_new() {
         let mut replica = started(0);
         write(&mut replica, 50);
         let disk = interrupt(&mut replica, (&digests[sequence], &lineage), |dir| {
-            let mut copy = FullCopy::new(dir, lineage.clone());
-            let mut shipment = SnapshotShipment::open(source, 0, at_least)?;
+            let mut copy = FullResync::new(dir, lineage.clone());
+            let mut shipment = SnapshotSender::open(source, 0, at_least)?;
             while let Some(frame) = shipment.step()? {
                 let body = body(&frame);
                 let ToReplica::SnapshotPiece(piece) = codec::decode(&body).unwrap() else {
@@ -127,7 +128,7 @@ fn a_full_copy_leaves_the_old_data_or_the_new() {
         });
 
         let mut replica = replica.start_on(disk).unwrap();
-        let mut shipment = Shipment::after(source.clone(), 0, sequence as u64);
+        let mut shipment = LogSender::after(source.clone(), 0, sequence as u64);
         assert!(
             shipment
                 .starts_at(replica.shard.settled_mark().unwrap().unwrap())
@@ -145,7 +146,7 @@ fn a_full_copy_leaves_the_old_data_or_the_new() {
         assert_eq!(replica.digest(), digests[90]);
         let end = replica.shard.settled_mark().unwrap().unwrap();
         assert!(
-            Shipment::after(source.clone(), 0, 90)
+            LogSender::after(source.clone(), 0, 90)
                 .starts_at(end)
                 .unwrap()
         );
@@ -156,7 +157,7 @@ fn a_full_copy_leaves_the_old_data_or_the_new() {
 fn a_damaged_snapshot_is_not_installed() {
     let rig = started(0);
     let (dir, files) = (rig.shard.data_dir().unwrap(), rig.disk.files());
-    let mut copy = FullCopy::new(dir.clone(), dir.manifest().lineage());
+    let mut copy = FullResync::new(dir.clone(), dir.manifest().lineage());
     copy.add(b"RUVIOSNP, and then nonsense").unwrap();
     assert!(copy.end_snapshot().is_err());
     assert!(rig.disk.files() == files);

@@ -4,14 +4,14 @@ mod json;
 mod stream;
 mod words;
 
-pub use self::words::Command;
+pub use self::words::EffectCommand;
 use self::words::Words;
 use crate::record::{
     Change, End, Expiry, HashEdit, KeyEdit, ListEdit, Op, SetEdit, ShardEdit, StringEdit, ZsetEdit,
 };
 
 /// To be run in the op's database. Deadlines are absolute.
-pub fn effects<'a>(op: &Op<'a>) -> Vec<Command<'a>> {
+pub fn effects<'a>(op: &Op<'a>) -> Vec<EffectCommand<'a>> {
     let on_key = |name| Words::new(name).bytes(op.key);
     let several = |commands: Vec<Words<'a>>| commands.into_iter().map(|words| words.0).collect();
     let words = match &op.change {

@@ -6,9 +6,9 @@ use crate::record::StreamId;
 use crate::resp::format_f64;
 
 /// A name and its arguments.
-pub type Command<'a> = Vec<Cow<'a, [u8]>>;
+pub type EffectCommand<'a> = Vec<Cow<'a, [u8]>>;
 
-pub struct Words<'a>(pub Command<'a>);
+pub struct Words<'a>(pub EffectCommand<'a>);
 
 impl<'a> Words<'a> {
     pub fn new(name: &'static str) -> Self {

@@ -9,10 +9,10 @@ use tokio::time::sleep;
 
 use super::Connection;
 use crate::commands::{Replies, Scope};
+use crate::runtime::ShardMessage;
 use crate::server::errand::Errand;
 use crate::server::inbox::REPLY_BYTES_PER_TURN;
 use crate::server::link::Link;
-use crate::server::post::Letter;
 use crate::shard::{Luggage, Peer};
 
 /// An errand that is out, and the shard that has it.
@@ -27,7 +27,7 @@ impl Connection<'_> {
         }
         if self.session.awaits_replicas() {
             let mut gaps = Vec::from_iter(self.round.gaps.iter_mut().map(|(at, _)| at));
-            self.shared
+            self.handle
                 .await_replicas(&mut self.session, &mut gaps)
                 .await;
         }
@@ -81,8 +81,8 @@ impl Connection<'_> {
 
     /// Has every shard run the next request, and makes one reply of theirs.
     pub(super) async fn forward_everywhere(&mut self) -> io::Result<()> {
-        let (command, shared) = (self.inbox.next_command(), self.shared);
-        let commons = shared.shard.borrow().commons().clone();
+        let (command, handle) = (self.inbox.next_command(), self.handle);
+        let commons = handle.shard.borrow().commons().clone();
         let mut turn = None;
         while command.scope == Scope::ServerInTurn && turn.is_none() {
             turn = commons.take_turn();
@@ -126,17 +126,17 @@ impl Connection<'_> {
         }
         self.inbox.skip_request();
         if self.session.client.closing && command.name == "shutdown" {
-            shared.shard.borrow_mut().shut_down();
+            handle.shard.borrow_mut().shut_down();
         }
         Ok(())
     }
 
     fn home(&self) -> usize {
-        self.shared.shard.borrow().index()
+        self.handle.shard.borrow().index()
     }
 
     fn owner(&self, slot: u16) -> usize {
-        let mut shard = self.shared.shard.borrow_mut();
+        let mut shard = self.handle.shard.borrow_mut();
         shard.update_routes();
         shard.owner(slot)
     }
@@ -165,7 +165,8 @@ impl Connection<'_> {
     fn send(&self, shard: usize, mut errand: Box<Errand>, luggage: Luggage) -> Trip {
         let (receipt, returned) = oneshot::channel();
         errand.luggage = Some(luggage);
-        self.shared.post(shard, Letter::Errand(errand, receipt));
+        errand.return_to = Some(receipt);
+        self.handle.send(shard, ShardMessage::Task(errand));
         Trip(shard, returned)
     }
 
@@ -198,7 +199,7 @@ impl Connection<'_> {
                     self.show(true);
                 }
                 () = own.woken.notified() => {
-                    self.shared.shard.borrow_mut().fetch_mail(&mut self.session);
+                    self.handle.shard.borrow_mut().fetch_mail(&mut self.session);
                     self.has_ended |= self.send_reply().await.is_err();
                 }
             }

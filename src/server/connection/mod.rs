@@ -15,14 +15,15 @@ use tokio::task::yield_now;
 use tokio::time::timeout;
 
 pub use self::arrival::accept;
-use super::delivery::Delivery;
 use super::inbox::{Inbox, Pause, REPLY_BYTES_PER_TURN};
 use super::link::Link;
-use super::replication::serve_replica;
 use super::round::Round;
-use super::tls::{Reader, Writer};
-use super::{Shared, transfer};
+use super::transfer;
+use crate::changes::FeedDriver;
 use crate::commands::{LinkKind, Subscribing};
+use crate::net::tls::{SocketReader, SocketWriter};
+use crate::replication::serve_replica;
+use crate::runtime::ShardHandle;
 use crate::shard::{Outcome, Session};
 
 /// Many clients send a whole pipeline before they read a reply. Taking their input while the
@@ -34,9 +35,9 @@ const IDLE_SPARE_BYTES_MAX: usize = 16 << 10;
 const SHRINK_DELAY: Duration = Duration::from_secs(2);
 
 struct Connection<'s> {
-    shared: &'s Shared,
-    reader: Reader,
-    writer: Writer,
+    handle: &'s ShardHandle,
+    reader: SocketReader,
+    writer: SocketWriter,
     link: Arc<Link>,
     session: Session,
     inbox: Inbox,
@@ -47,31 +48,31 @@ struct Connection<'s> {
     reloads: u32,
     /// The client has closed its side. What it sent before still runs.
     has_ended: bool,
-    delivery: Option<Box<Delivery>>,
+    delivery: Option<Box<FeedDriver>>,
 }
 
-async fn serve(shared: Rc<Shared>, reader: Reader, link: Arc<Link>, session: Session) {
+async fn serve(handle: Rc<ShardHandle>, reader: SocketReader, link: Arc<Link>, session: Session) {
     let writer = Box::new(link.socket.clone());
-    let session = match shared.tls.accept(reader, writer).await {
-        Ok((reader, writer)) => carry_on(&shared, reader, writer, link, session).await,
+    let session = match handle.tls.accept(reader, writer).await {
+        Ok((reader, writer)) => carry_on(&handle, reader, writer, link, session).await,
         Err(error) => {
             tracing::debug!("no TLS with {}: {error}", session.client.address);
             session
         }
     };
-    shared.shard.borrow_mut().close_session(session);
-    shared.turn_is_over.notify_one();
+    handle.shard.borrow_mut().close_session(session);
+    handle.request_end_of_iteration();
 }
 
 async fn carry_on(
-    shared: &Shared,
-    reader: Reader,
-    writer: Writer,
+    handle: &ShardHandle,
+    reader: SocketReader,
+    writer: SocketWriter,
     link: Arc<Link>,
     session: Session,
 ) -> Session {
     let mut connection = Connection {
-        shared,
+        handle,
         reader,
         writer,
         link,
@@ -79,7 +80,7 @@ async fn carry_on(
         inbox: Inbox::default(),
         round: Round::default(),
         last_writes: BTreeMap::new(),
-        reloads: shared.shard.borrow().reloads(),
+        reloads: handle.shard.borrow().reloads(),
         has_ended: false,
         delivery: None,
     };
@@ -90,10 +91,10 @@ async fn carry_on(
     let (reader, mut writer) = (connection.reader, connection.writer);
     match client.becomes {
         Some(LinkKind::Replication) => {
-            Box::pin(serve_replica(shared, reader, writer, client)).await
+            Box::pin(serve_replica(handle, reader, writer, client)).await
         }
         Some(LinkKind::Import(id)) => {
-            Box::pin(transfer::accept(shared, reader, writer, client.id, id)).await
+            Box::pin(transfer::accept(handle, reader, writer, client.id, id)).await
         }
         // TLS says goodbye, unless the client has gone or is not reading.
         None => _ = at_once(writer.shutdown()).await,
@@ -102,7 +103,7 @@ async fn carry_on(
 }
 
 /// Gives 0 at the end, also if a client closes its side without telling TLS.
-async fn read_into(inbox: &mut Inbox, reader: &mut Reader) -> io::Result<usize> {
+async fn read_into(inbox: &mut Inbox, reader: &mut SocketReader) -> io::Result<usize> {
     match reader.read_buf(inbox.with_room()).await {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
         read => read,
@@ -120,12 +121,12 @@ async fn at_once<T>(work: impl Future<Output = T>) -> Option<T> {
 
 impl Connection<'_> {
     async fn converse(&mut self) -> io::Result<()> {
-        let shared = self.shared;
+        let handle = self.handle;
         let mut is_flooding = false;
-        while !shared.shard.borrow().is_stopping() {
-            shared.busy_connections.update(|count| count + 1);
+        while !handle.shard.borrow().is_stopping() {
+            handle.busy_connections.update(|count| count + 1);
             let pause = self.answer().await;
-            shared.busy_connections.update(|count| count - 1);
+            handle.busy_connections.update(|count| count - 1);
             let pause = pause?;
             let is_subscribed = !matches!(self.session.client.subscribing, Subscribing::No);
             if !is_subscribed {
@@ -145,9 +146,9 @@ impl Connection<'_> {
                     if is_flooding {
                         yield_now().await;
                     }
-                    if shared.shard.borrow().must_pause_input(self.inbox.len()) {
+                    if handle.shard.borrow().must_pause_input(self.inbox.len()) {
                         let held_bytes = self.session.account.used_bytes();
-                        Box::pin(shared.await_buffer_room(&mut self.session, held_bytes)).await?;
+                        Box::pin(handle.await_buffer_room(&mut self.session, held_bytes)).await?;
                     }
                     self.link.socket.idle().start();
                     is_flooding = self.read().await?;
@@ -161,15 +162,15 @@ impl Connection<'_> {
 
     /// Runs the requests in hand and sends their replies, seeing a command that waits to its end.
     async fn answer(&mut self) -> io::Result<Pause> {
-        let shared = self.shared;
+        let handle = self.handle;
         loop {
             if self.link.is_cut() {
                 return Ok(Pause::Closes);
             }
             self.forget_replaced_writes();
             let (session, round) = (&mut self.session, &mut self.round);
-            let mut pause = (self.inbox).run(&mut shared.shard.borrow_mut(), session, round);
-            shared.turn_is_over.notify_one();
+            let mut pause = (self.inbox).run(&mut handle.shard.borrow_mut(), session, round);
+            handle.request_end_of_iteration();
             self.take_subscription();
             self.session.account.note_progress();
             self.show(matches!(pause, Pause::Waits(_)));
@@ -190,7 +191,7 @@ impl Connection<'_> {
                 });
             };
             // Made before the first await, so that it misses no progress since the command ran.
-            let progress = shared.progress.notified();
+            let progress = handle.progress.notified();
             if self.inbox.may_hold_up_replies() || !matches!(outcome, Outcome::Elsewhere(_)) {
                 self.send_reply().await?;
             }
@@ -211,13 +212,13 @@ impl Connection<'_> {
 
     fn show(&self, is_blocked: bool) {
         let input_bytes = self.inbox.memory_bytes();
-        (self.shared).with(|shard| shard.show_session(&self.session, input_bytes, is_blocked));
+        (self.handle).with(|shard| shard.show_session(&self.session, input_bytes, is_blocked));
     }
 
     /// Once the data has been replaced, their numbers stand for other records.
     #[inline]
     fn forget_replaced_writes(&mut self) {
-        let reloads = self.shared.shard.borrow().reloads();
+        let reloads = self.handle.shard.borrow().reloads();
         if std::mem::replace(&mut self.reloads, reloads) != reloads {
             let client = &mut self.session.client;
             let mut last_writes = std::mem::take(&mut self.last_writes).into_values();
@@ -250,7 +251,7 @@ impl Connection<'_> {
     }
 
     fn read_ahead_bytes_max(&self) -> usize {
-        let shard = self.shared.shard.borrow();
+        let shard = self.handle.shard.borrow();
         match self.session.client.subscribing {
             _ if shard.needs_auth(&self.session) => 0,
             Subscribing::No => READ_AHEAD_BYTES.min(shard.config().max_request_bytes),
@@ -262,7 +263,7 @@ impl Connection<'_> {
         !self.has_ended
             && self.inbox.len() < self.read_ahead_bytes_max()
             && !self
-                .shared
+                .handle
                 .shard
                 .borrow()
                 .must_pause_input(self.inbox.len())
@@ -273,9 +274,9 @@ impl Connection<'_> {
             return Ok(());
         }
         if self.session.awaits_replicas() {
-            self.shared.await_replicas(&mut self.session, &mut []).await;
+            self.handle.await_replicas(&mut self.session, &mut []).await;
         }
-        self.shared.await_release(&self.session).await?;
+        self.handle.await_release(&self.session).await?;
         let client = &self.session.client;
         if !client.is_listening && matches!(client.subscribing, Subscribing::No) {
             self.link.socket.idle().start();
@@ -286,14 +287,14 @@ impl Connection<'_> {
     }
 
     async fn write_reply(&mut self) -> io::Result<()> {
-        let (shared, mut sent) = (self.shared, 0);
+        let (handle, mut sent) = (self.handle, 0);
         loop {
             let unsent = &self.session.reply.bytes()[sent..];
             let written = match at_once(write_some(&mut self.writer, unsent)).await {
                 Some(written) => written?,
                 None => {
                     let may_read = self.may_read_ahead();
-                    let is_paused = shared.shard.borrow().must_pause_input(self.inbox.len());
+                    let is_paused = handle.shard.borrow().must_pause_input(self.inbox.len());
                     tokio::select! {
                         biased;
                         written = write_some(&mut self.writer, unsent) => written?,
@@ -304,7 +305,7 @@ impl Connection<'_> {
                             yield_now().await;
                             continue;
                         }
-                        () = shared.progress.notified(), if is_paused => continue,
+                        () = handle.progress.notified(), if is_paused => continue,
                     }
                 }
             };
@@ -320,7 +321,7 @@ impl Connection<'_> {
 
 /// Writes a part of `bytes` and says how much, or flushes and gives 0 if there are none. Unlike
 /// `write_all` it can be cancelled.
-async fn write_some(writer: &mut Writer, bytes: &[u8]) -> io::Result<usize> {
+async fn write_some(writer: &mut SocketWriter, bytes: &[u8]) -> io::Result<usize> {
     if bytes.is_empty() {
         return writer.flush().await.map(|()| 0);
     }

@@ -7,8 +7,8 @@ use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::{Connection, at_once};
+use crate::changes::FeedDriver;
 use crate::commands::Subscribing;
-use crate::server::delivery::Delivery;
 use crate::shard::{Outcome, Peer};
 
 impl Connection<'_> {
@@ -17,7 +17,7 @@ impl Connection<'_> {
         let (link, unread) = (self.link.clone(), self.inbox.len());
         yield_now().await;
         loop {
-            self.shared.shard.borrow_mut().fetch_mail(&mut self.session);
+            self.handle.shard.borrow_mut().fetch_mail(&mut self.session);
             self.send_reply().await?;
             if self.has_ended || self.inbox.len() > unread || !self.session.client.is_listening {
                 return Ok(());
@@ -37,13 +37,13 @@ impl Connection<'_> {
             && let Subscribing::Ordered(subscription) =
                 std::mem::replace(subscribing, Subscribing::Active)
         {
-            self.delivery = Some(Box::new(Delivery::new(self.shared, *subscription)));
+            self.delivery = Some(Box::new(FeedDriver::new(self.handle, *subscription)));
         }
     }
 
     /// Sends changes until there are requests to run. Says whether the connection goes on.
     pub(super) async fn deliver(&mut self, mut has_requests: bool) -> io::Result<bool> {
-        let shared = self.shared;
+        let handle = self.handle;
         let mut delivery = self.delivery.take().expect("the subscription is active");
         let mut is_ready = std::mem::take(&mut delivery.is_new);
         // A stream of requests must not starve the feed, nor the other way round.
@@ -52,20 +52,20 @@ impl Connection<'_> {
             if !is_ready {
                 tokio::select! {
                     biased;
-                    () = delivery.ready(shared) => is_ready = true,
+                    () = delivery.ready(handle) => is_ready = true,
                     () = yield_now(), if has_requests => {}
                     read = self.read(), if !has_requests => { read?; }
                 }
             }
             if std::mem::take(&mut is_ready) {
-                delivery.step(shared, &mut self.session).await?;
+                delivery.step(handle, &mut self.session).await?;
                 tokio::select! {
                     biased;
                     written = self.write_reply() => written?,
                     never = delivery.watch_while_stalled() => match never {},
                 }
             }
-            if delivery.has_ended() || shared.shard.borrow().is_stopping() {
+            if delivery.has_ended() || handle.shard.borrow().is_stopping() {
                 break;
             }
             if !has_requests && !self.has_ended {
@@ -89,10 +89,10 @@ impl Connection<'_> {
         if outcome != Outcome::Blocked {
             progress.await;
             // A pause can be long. What it has held up has not run.
-            let shard = self.shared.shard.borrow();
+            let shard = self.handle.shard.borrow();
             return Ok(!shard.is_paused() || !(shard.is_stopping() || self.link.is_gone()));
         }
-        let (link, shard) = (self.link.clone(), &self.shared.shard);
+        let (link, shard) = (self.link.clone(), &self.handle.shard);
         if self.has_ended || shard.borrow().is_stopping() {
             // An answer may have come while the earlier replies were being sent.
             return Ok(shard.borrow().has_answer(&self.session));

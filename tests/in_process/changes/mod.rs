@@ -15,7 +15,7 @@ use std::ops::Range;
 use super::conversation::converse;
 use super::conversation::{render_next, words};
 use super::rig::{Rig, config};
-use crate::changes::Feed;
+use crate::changes::ChangeFeed;
 use crate::clock::Clock;
 use crate::commands::Subscribing;
 use crate::config::{Config, Durability};
@@ -54,7 +54,7 @@ pub fn write(rig: &mut Rig, numbers: Range<u32>) {
 
 struct Subscriber {
     session: Session,
-    feed: Feed,
+    feed: ChangeFeed,
 }
 
 impl Subscriber {
@@ -73,7 +73,7 @@ impl Subscriber {
         let Subscribing::Ordered(subscription) = order else {
             panic!("{}", reply.escape_ascii());
         };
-        let feed = Feed::new(rig.shard.data_dir().unwrap().clone(), 0, *subscription);
+        let feed = ChangeFeed::new(rig.shard.data_dir().unwrap().clone(), 0, *subscription);
         Self { session, feed }
     }
 

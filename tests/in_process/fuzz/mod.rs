@@ -12,9 +12,10 @@ use super::rig::{Rig, config};
 use crate::config::{Config, Durability};
 use crate::handover::Letter;
 use crate::log::LogPoint;
+use crate::net::frame::decode_frame;
 use crate::record::{self, codec};
-use crate::replication::wire::{ToPrimary, ToReplica, unframe};
-use crate::replication::{FullCopy, Local, Tolerance};
+use crate::replication::wire::{ToPrimary, ToReplica};
+use crate::replication::{FullResync, LocalLog, YieldPolicy};
 
 /// It makes a key of every type, and most kinds of op.
 const SAMPLE: &str = "SET string value PX 5000|APPEND string more|SETV versioned value|RPUSH list a b c|LPOP list\
@@ -48,7 +49,7 @@ fn with_sample() -> Rig {
 
 /// The input is a frame's body, whose checksums no fuzzer would find, and also a frame.
 pub fn link(input: &[u8]) {
-    _ = unframe(&mut BytesMut::from(input), ToPrimary::BYTES_MAX);
+    _ = decode_frame(&mut BytesMut::from(input), ToPrimary::BYTES_MAX);
     _ = (
         codec::decode_owning::<ToPrimary>(input),
         codec::decode_owning::<Option<Letter>>(input),
@@ -60,7 +61,7 @@ pub fn link(input: &[u8]) {
     let dir = replica.shard.data_dir().unwrap().clone();
     match message {
         // The link has checked that much.
-        ToReplica::Greeting(greeting) if greeting.lineage.shard_count() == Some(1) => {
+        ToReplica::Handshake(greeting) if greeting.lineage.shard_count() == Some(1) => {
             let (manifest, marks) = (
                 &dir.manifest(),
                 &[LogPoint {
@@ -68,7 +69,7 @@ pub fn link(input: &[u8]) {
                     checksum: 0,
                 }],
             );
-            Local { manifest, marks }.plan(&[greeting], Tolerance::Successors);
+            LocalLog { manifest, marks }.plan(&[greeting], YieldPolicy::Successors);
         }
         ToReplica::Records { records, .. } => {
             replica.settle();
@@ -86,7 +87,7 @@ pub fn link(input: &[u8]) {
             }
         }
         ToReplica::SnapshotPiece(piece) => {
-            let mut copy = FullCopy::new(dir.clone(), dir.manifest().lineage());
+            let mut copy = FullResync::new(dir.clone(), dir.manifest().lineage());
             _ = copy.add(piece).and_then(|()| copy.end_snapshot());
         }
         _ => {}

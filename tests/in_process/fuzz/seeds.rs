@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::*;
 use crate::log::{Position, ReadLimit, Tail, VisitResult};
-use crate::replication::wire::Greeting;
+use crate::replication::wire::Handshake;
 use crate::tests::conversation::words;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -41,7 +41,7 @@ fn targets() -> [Target; 7] {
             .split(' ')
             .map(dump)
             .collect();
-    let greeting = Greeting {
+    let greeting = Handshake {
         lineage: dir.manifest().lineage(),
         shard: 0,
         databases: 16,
@@ -52,7 +52,7 @@ fn targets() -> [Target; 7] {
     };
     let snapshot_file = &rig.disk.files()[&rig.disk.paths("snap")[0]];
     let messages = [
-        ToReplica::Greeting(greeting),
+        ToReplica::Handshake(greeting),
         ToReplica::Records {
             records: &records,
             committed: 0,

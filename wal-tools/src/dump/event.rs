@@ -1,7 +1,7 @@
 //! One op, as it is shown.
 
 use crate::Place;
-use ruvio::changes::{Command, MOVED, effects};
+use ruvio::changes::{EffectCommand, MOVED, effects};
 use ruvio::record::{
     Cause, Change, ChangeType, ConsumerEdit, CoordinationEdit, CoordinationValue, GroupEdit, Op,
     SemaphoreEdit, ShardEdit, SlotEdit, StreamEdit, TokenEdit,
@@ -15,7 +15,7 @@ pub struct Event<'a> {
     /// `command`, `expiry`, `eviction`, `release`, `import` or `snapshot`.
     pub cause: &'static str,
     /// They make the same change in Redis.
-    pub commands: Vec<Command<'a>>,
+    pub commands: Vec<EffectCommand<'a>>,
     /// What it does, in words, where no command can do it.
     pub note: Option<String>,
 }
@@ -99,7 +99,7 @@ fn note(op: &Op) -> Option<String> {
 }
 
 /// Bookkeeping has no effect on Redis, and is shown as the command that does it here.
-pub fn commands<'a>(op: &Op<'a>, shard: usize) -> Vec<Command<'a>> {
+pub fn commands<'a>(op: &Op<'a>, shard: usize) -> Vec<EffectCommand<'a>> {
     let word = |text: &'static str| text.as_bytes().into();
     vec![match op.change {
         Change::Consumer(ConsumerEdit::Set(position)) => {

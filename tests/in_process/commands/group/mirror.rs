@@ -1,6 +1,6 @@
 //! The effects of a change feed, run on a second shard.
 
-use crate::changes::Feed;
+use crate::changes::ChangeFeed;
 use crate::commands::Subscribing;
 use crate::config::Durability;
 use crate::tests::commands::blocking::always;
@@ -37,7 +37,7 @@ fn mirror_of(source: &mut Rig, start: &str) -> Rig {
     let Subscribing::Ordered(subscription) = session.client.subscribing else {
         panic!("the subscription was refused");
     };
-    let mut feed = Feed::new(source.shard.data_dir().unwrap().clone(), 0, *subscription);
+    let mut feed = ChangeFeed::new(source.shard.data_dir().unwrap().clone(), 0, *subscription);
     let (synced, now) = (source.shard.synced_sequence(), source.shard.now_ms());
     while feed.has_work(synced) {
         feed.step(synced, now, &mut session.reply);

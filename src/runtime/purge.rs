@@ -9,35 +9,24 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::Shared;
+use super::handle::ShardHandle;
+use super::heap::release_thread_heap;
 
 const PERIOD: Duration = Duration::from_secs(2);
-/// A helper thread gives up its pages after this long without a job, in time for the next purge.
-pub const HELPER_IDLE_TIME: Duration = Duration::from_secs(1);
 /// With more than this in one period a shard is busy, and will soon use its free memory again.
 const QUIET_COMMANDS_MAX: u64 = 2000;
 const QUIET_OP_BYTES_MAX: u64 = 4 << 20;
 /// The later purges take what the helper threads and idle connections have given up meanwhile.
 const PURGES_AFTER_ACTIVITY: u32 = 3;
 
-/// Hands the empty pages of the calling thread's heap to the arenas.
-pub fn release_thread_heap() {
-    mimalloc::collect(false);
-}
-
-/// Returns all free pages of the arenas to the operating system, which can take a while.
-pub fn purge_arenas() {
-    mimalloc::collect(true);
-}
-
 /// Runs on a shard's thread for as long as that serves.
-pub async fn purge_when_quiet(shared: Rc<Shared>) {
+pub async fn purge_when_quiet(handle: Rc<ShardHandle>) {
     // Recovery has left memory to purge.
     let mut purges_left = PURGES_AFTER_ACTIVITY;
-    let mut before = shared.shard.borrow().activity();
+    let mut before = handle.shard.borrow().activity();
     loop {
         sleep(PERIOD).await;
-        let now = shared.shard.borrow().activity();
+        let now = handle.shard.borrow().activity();
         if now != before || now.has_background_work() {
             purges_left = PURGES_AFTER_ACTIVITY;
         }
@@ -47,9 +36,9 @@ pub async fn purge_when_quiet(shared: Rc<Shared>) {
         before = now;
         if is_quiet && purges_left > 0 {
             purges_left -= 1;
-            shared.shard.borrow_mut().release_spare_memory();
+            handle.shard.borrow_mut().release_spare_memory();
             release_thread_heap();
-            shared.workers.purge();
+            handle.workers.purge();
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::log::{
 use crate::snapshot::{SYNC_EVERY_BYTES, SnapshotReader, digest_of, reclaim};
 
 /// Dropping it removes its files.
-pub struct FullCopy {
+pub struct FullResync {
     dir: Arc<DataDir>,
     lineage: Lineage,
     /// The same directory, as part of the other history.
@@ -27,7 +27,7 @@ enum Part {
     Unchanged,
 }
 
-impl FullCopy {
+impl FullResync {
     pub fn new(dir: Arc<DataDir>, lineage: Lineage) -> Self {
         Self {
             storage_dir: dir.with_identity(lineage.identity),

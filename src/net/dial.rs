@@ -7,6 +7,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use super::socket_options::set_socket_options;
+use super::timeout::with_timeout;
 use super::tls::{Tls, Transport};
 use crate::config::Endpoint;
 use crate::resp::Reply;
@@ -16,7 +17,7 @@ const BULK_BYTES_MAX: usize = 64 << 20;
 
 /// Whom a connection is from, and how it logs in.
 #[derive(Clone)]
-pub struct Caller {
+pub struct DialOptions {
     pub name: String,
     /// The arguments of `AUTH`, if any.
     pub login: Vec<String>,
@@ -24,10 +25,10 @@ pub struct Caller {
     pub keepalive_seconds: u64,
 }
 
-pub struct Dialled(pub BufReader<Box<dyn Transport>>);
+pub struct RespClient(pub BufReader<Box<dyn Transport>>);
 
-impl Dialled {
-    pub async fn connect(address: &Endpoint, caller: &Caller) -> Result<Self> {
+impl RespClient {
+    pub async fn connect(address: &Endpoint, caller: &DialOptions) -> Result<Self> {
         let stream = TcpStream::connect((&*address.host, address.port)).await?;
         set_socket_options(&stream, caller.keepalive_seconds)?;
         let stream = caller.tls.connect(&address.host, stream).await?;
@@ -72,21 +73,15 @@ impl Dialled {
     }
 }
 
-/// Gives up on `work` after `patience`.
-pub async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = |_| Error::other(format!("it has been silent for {patience:?}"));
-    tokio::time::timeout(patience, work).await.map_err(silent)?
-}
-
 /// A connection that is made when it is needed, and again after a failure.
-pub struct Redialled {
+pub struct ReconnectingClient {
     address: Endpoint,
-    caller: Caller,
-    open: Option<Dialled>,
+    caller: DialOptions,
+    open: Option<RespClient>,
 }
 
-impl Redialled {
-    pub fn new(address: Endpoint, caller: Caller) -> Self {
+impl ReconnectingClient {
+    pub fn new(address: Endpoint, caller: DialOptions) -> Self {
         let open = None;
         Self {
             address,
@@ -96,11 +91,11 @@ impl Redialled {
     }
 
     /// It can be cancelled.
-    pub async fn call(&mut self, words: &[&str], patience: Duration) -> Result<Vec<u8>> {
-        within(patience, async {
+    pub async fn call(&mut self, words: &[&str], timeout: Duration) -> Result<Vec<u8>> {
+        with_timeout(timeout, async {
             let mut dialled = match self.open.take() {
                 Some(dialled) => dialled,
-                None => Dialled::connect(&self.address, &self.caller).await?,
+                None => RespClient::connect(&self.address, &self.caller).await?,
             };
             let reply = dialled.call(words).await?;
             self.open = Some(dialled);

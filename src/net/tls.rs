@@ -13,15 +13,15 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::dial::within;
+use super::timeout::with_timeout;
 use crate::config::TlsFiles;
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 const SUPPORTED: &str = "the provider has ciphers for TLS 1.2 and 1.3";
 
-pub type Reader = Box<dyn AsyncRead + Unpin + Send>;
+pub type SocketReader = Box<dyn AsyncRead + Unpin + Send>;
 /// What is written leaves only once it is flushed.
-pub type Writer = Box<dyn AsyncWrite + Unpin + Send>;
+pub type SocketWriter = Box<dyn AsyncWrite + Unpin + Send>;
 
 /// A connection that this process has opened. It must be flushed too.
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sync {
@@ -78,13 +78,17 @@ impl Tls {
         }
     }
 
-    pub async fn accept(&self, reader: Reader, writer: Writer) -> io::Result<(Reader, Writer)> {
+    pub async fn accept(
+        &self,
+        reader: SocketReader,
+        writer: SocketWriter,
+    ) -> io::Result<(SocketReader, SocketWriter)> {
         let Some(Ends { acceptor, .. }) = self.ends() else {
             return Ok((reader, writer));
         };
         // On the heap, or every plain connection's task would have room for it.
         let handshake = Box::pin(acceptor.accept(tokio::io::join(reader, writer)));
-        let (reader, writer) = tokio::io::split(within(HANDSHAKE_PATIENCE, handshake).await?);
+        let (reader, writer) = tokio::io::split(with_timeout(HANDSHAKE_PATIENCE, handshake).await?);
         Ok((Box::new(reader), Box::new(writer)))
     }
 

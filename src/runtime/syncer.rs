@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use crate::log::{SyncDone, SyncJob};
 
+/// A consumer or a replica that keeps up asks for a sync no more often than this.
+pub const SYNC_PAUSE: Duration = Duration::from_millis(2);
 const QUICK_SYNC: Duration = Duration::from_millis(2);
 /// A larger batch took long enough to run that overlapping its sync with the next one pays.
 const IN_PLACE_BYTES_MAX: usize = 16 << 10;

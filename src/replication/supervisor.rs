@@ -13,8 +13,8 @@ use super::shards::Shards;
 use crate::clock::{Clock, SystemClock};
 use crate::commands::{Assignment, Order, Receipt, Role, Standing};
 use crate::log::{Lineage, Manifest};
-use crate::replication::{Local, Plan, RoleFile, rewind};
-use crate::server::Shared;
+use crate::replication::{FollowPlan, LocalLog, RoleFile, rewind};
+use crate::runtime::ShardHandle;
 
 const ORDERS_MAX: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -39,7 +39,7 @@ pub struct Supervisor {
 impl Supervisor {
     /// `None` where there is no log.
     pub fn new(
-        first: Rc<Shared>,
+        first: Rc<ShardHandle>,
         clock: SystemClock,
         orders: mpsc::Receiver<(Order, Receipt)>,
         file: RoleFile,
@@ -306,18 +306,18 @@ impl Supervisor {
     /// Makes its logs beginnings of `lineage`, and says whether that could be done without a copy.
     async fn cut_back_to(&mut self, lineage: &Lineage) -> Result<bool> {
         let (marks, manifest) = (&self.shards.settle().await?, &self.shards.dir.manifest());
-        match (Local { manifest, marks }).align(lineage) {
-            Plan::Copy { .. } => Ok(false),
+        match (LocalLog { manifest, marks }).align(lineage) {
+            FollowPlan::Copy { .. } => Ok(false),
             plan => self.align(plan, lineage).await.map(|()| true),
         }
     }
 
     /// Carries out a plan that needs nothing from another server.
-    pub(super) async fn align(&mut self, plan: Plan, lineage: &Lineage) -> Result<()> {
+    pub(super) async fn align(&mut self, plan: FollowPlan, lineage: &Lineage) -> Result<()> {
         let lineage = lineage.clone();
         match plan {
-            Plan::Adopt => self.shards.adopt(lineage.generations).await,
-            Plan::Rewind(forks) => {
+            FollowPlan::Adopt => self.shards.adopt(lineage.generations).await,
+            FollowPlan::Rewind(forks) => {
                 self.begin_loading().await;
                 let edit = move |dir: &_, now_ms| rewind(dir, &lineage, &forks, now_ms);
                 let rewound = self.shards.reopen(edit).await;

@@ -11,7 +11,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::tls::Tls;
+use crate::net::tls::Tls;
 
 /// While the program starts, SIGTERM and SIGINT end it at once, with the status 0. That is safe
 /// because no client has been served, and recovery can be cut off at any point.

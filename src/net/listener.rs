@@ -8,8 +8,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use super::dial::within;
 use super::socket_options::set_socket_options;
+use super::timeout::with_timeout;
 use super::tls::Tls;
 
 /// Each holds a descriptor beyond the limit on connections.
@@ -17,7 +17,7 @@ const REFUSALS_MAX: usize = 4;
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// `keepalive_seconds` is asked when a connection has come, since the setting can change meanwhile.
-pub async fn next_connection(
+pub async fn accept_connection(
     listener: &TcpListener,
     keepalive_seconds: impl Fn() -> u64,
 ) -> TcpStream {
@@ -36,19 +36,19 @@ pub async fn next_connection(
 }
 
 /// Tells those who come past the limit on connections why they are turned away.
-pub struct Refusals {
+pub struct Rejecter {
     tls: Tls,
     places: Arc<Semaphore>,
 }
 
-impl Refusals {
+impl Rejecter {
     pub fn new(tls: Tls) -> Self {
         let places = Arc::new(Semaphore::new(REFUSALS_MAX));
         Self { tls, places }
     }
 
     /// Under TLS that takes a handshake, and those who find too many under way are told nothing.
-    pub async fn tell(&self, stream: TcpStream) {
+    pub async fn reject(&self, stream: TcpStream) {
         let Ok(place) = self.places.clone().try_acquire_owned() else {
             return;
         };
@@ -59,7 +59,7 @@ impl Refusals {
             writer.shutdown().await
         };
         let refusal = async move {
-            if let Err(error) = within(REFUSAL_PATIENCE, refuse).await {
+            if let Err(error) = with_timeout(REFUSAL_PATIENCE, refuse).await {
                 tracing::debug!("a connection ended: {error}");
             }
             drop(place);

@@ -11,13 +11,13 @@ use crate::clock::{Clock, SystemClock};
 use crate::commands::Standing;
 use crate::config::Config;
 use crate::log::{self, DataDir, Generation, LogPoint};
-use crate::server::Shared;
-use crate::server::post::{self, Letter};
+use crate::runtime::ShardHandle;
+use crate::runtime::{ShardMessage, send_now};
 use crate::shard::{Commons, Shard, reload};
 
 pub struct Shards {
     /// The one on whose thread the supervisor runs.
-    pub first: Rc<Shared>,
+    pub first: Rc<ShardHandle>,
     pub dir: Arc<DataDir>,
     pub clock: SystemClock,
 }
@@ -32,27 +32,28 @@ impl Shards {
     }
 
     pub fn count(&self) -> usize {
-        self.first.post.addresses.len()
+        self.first.outbox.senders.len()
     }
 
     /// Starts `work` on a shard's thread. Once the result is dropped, it is not polled again.
     pub fn start_on<T, W>(&self, index: usize, work: W) -> impl Future<Output = T> + use<T, W>
     where
         T: Send + 'static,
-        W: AsyncFnOnce(&Shared) -> T + Send + 'static,
+        W: AsyncFnOnce(&ShardHandle) -> T + Send + 'static,
     {
         let (mut sender, result) = oneshot::channel();
-        let start = move |shared: Rc<Shared>| {
+        let start = move |handle: &Rc<ShardHandle>| {
+            let handle = handle.clone();
             tokio::task::spawn_local(async move {
                 tokio::select! {
                     biased;
                     () = sender.closed() => {}
-                    value = work(&shared) => drop(sender.send(value)),
+                    value = work(&handle) => drop(sender.send(value)),
                 }
             });
         };
-        let letter = Letter::Task(Box::new(start));
-        post::send(&self.first.post.addresses[index], vec![letter]);
+        let letter = ShardMessage::task(start);
+        send_now(&self.first.outbox.senders[index], vec![letter]);
         async {
             match result.await {
                 Ok(value) => value,
@@ -69,16 +70,16 @@ impl Shards {
     ) -> Vec<T> {
         let start = |index| {
             let attempt = attempt.clone();
-            self.start_on(index, async move |shared: &Shared| {
+            self.start_on(index, async move |handle: &ShardHandle| {
                 loop {
-                    let outcome = shared.with(&attempt);
-                    shared.turn_is_over.notify_one();
+                    let outcome = handle.with(&attempt);
+                    handle.request_end_of_iteration();
                     match outcome {
                         Some(value) => {
-                            shared.progress.notify_waiters();
+                            handle.progress.notify_waiters();
                             return value;
                         }
-                        None => shared.progress.notified().await,
+                        None => handle.progress.notified().await,
                     }
                 }
             })
@@ -152,7 +153,7 @@ impl Shards {
         self.dir = dir;
         self.commons().replace_ledger(ledger);
         for (index, contents) in contents.into_iter().enumerate() {
-            let load = async |shared: &Shared| shared.with(|shard| shard.load(contents));
+            let load = async |handle: &ShardHandle| handle.with(|shard| shard.load(contents));
             self.start_on(index, load).await;
         }
         edited.map_err(Error::other)

@@ -9,31 +9,32 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::dial::{DialOptions, RespClient};
+use super::frame::{FRAME_BYTES_MAX, decode_frame, encode_frame};
+use super::timeout::with_timeout;
+use super::tls::{SocketReader, SocketWriter, Tls, Transport};
 use crate::commands::LINK_VERSION;
 use crate::config::{Config, Endpoint};
 use crate::log::metadata::FORMAT_VERSION;
 use crate::record::codec;
-use crate::replication::wire::{ToReplica, frame, unframe};
-use crate::server::dial::{Caller, Dialled, within};
-use crate::server::tls::{Reader, Tls, Transport, Writer};
 
 /// Each side sends something at least this often.
-pub const HEARTBEAT: Duration = Duration::from_secs(1);
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// And gives up on the other after this long.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const LINK_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_BYTES: usize = 64 << 10;
 /// The memory of a larger frame is freed with that frame.
 const KEPT_BYTES_MAX: usize = 1 << 20;
 
-pub struct Frames<R> {
+pub struct FrameReader<R> {
     pub reader: R,
     pub input: BytesMut,
     pub bytes_max: usize,
 }
 
-pub type Outbound = Frames<Box<dyn Transport>>;
+pub type OutboundLink = FrameReader<Box<dyn Transport>>;
 
-impl Outbound {
+impl OutboundLink {
     /// Sends `RUVIO <verb>` with the versions and `argument`, after which the frames begin.
     pub async fn open(
         address: &Endpoint,
@@ -49,27 +50,27 @@ impl Outbound {
             (user, password) => vec![user.into(), password.cloned().unwrap_or_default()],
         };
         let open = async {
-            let caller = Caller {
+            let caller = DialOptions {
                 name,
                 login,
                 tls,
                 keepalive_seconds: config.tcp_keepalive,
             };
-            let mut dialled = Dialled::connect(address, &caller).await?;
+            let mut dialled = RespClient::connect(address, &caller).await?;
             let (link, format) = (LINK_VERSION.to_string(), FORMAT_VERSION.to_string());
             (dialled.call(&["RUVIO", verb, &link, &format, argument])).await?;
             Ok(dialled.0)
         };
-        let buffered = within(PATIENCE, open).await?;
+        let buffered = with_timeout(LINK_TIMEOUT, open).await?;
         Ok(Self {
             input: BytesMut::from(buffered.buffer()),
             reader: buffered.into_inner(),
-            bytes_max: ToReplica::BYTES_MAX,
+            bytes_max: FRAME_BYTES_MAX,
         })
     }
 
     pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
-        write(&mut self.reader, &frame(message)).await
+        write_frames(&mut self.reader, &encode_frame(message)).await
     }
 
     /// From now on this thread watches the socket, and not the one that has opened it.
@@ -79,10 +80,10 @@ impl Outbound {
         Ok(())
     }
 
-    pub fn split(self) -> (Frames<Reader>, Writer) {
+    pub fn split(self) -> (FrameReader<SocketReader>, SocketWriter) {
         let (reader, writer) = tokio::io::split(self.reader);
-        let frames = Frames {
-            reader: Box::new(reader) as Reader,
+        let frames = FrameReader {
+            reader: Box::new(reader) as SocketReader,
             input: self.input,
             bytes_max: self.bytes_max,
         };
@@ -90,43 +91,45 @@ impl Outbound {
     }
 }
 
-impl<R: AsyncRead + Unpin> Frames<R> {
+impl<R: AsyncRead + Unpin> FrameReader<R> {
     /// It can be cancelled.
-    pub async fn next(&mut self) -> Result<Body> {
+    pub async fn next(&mut self) -> Result<FrameBody> {
         loop {
-            if let Some(body) = unframe(&mut self.input, self.bytes_max).map_err(Error::other)? {
+            if let Some(body) =
+                decode_frame(&mut self.input, self.bytes_max).map_err(Error::other)?
+            {
                 // The input shares the frame's allocation, and would keep it for good.
                 if body.len() > KEPT_BYTES_MAX {
                     self.input = self.input[..].into();
                 }
-                return Ok(Body(body));
+                return Ok(FrameBody(body));
             }
             self.input.reserve(READ_BYTES.min(self.bytes_max));
-            if within(PATIENCE, self.reader.read_buf(&mut self.input)).await? == 0 {
+            if with_timeout(LINK_TIMEOUT, self.reader.read_buf(&mut self.input)).await? == 0 {
                 return Err(Error::other("it has closed the link"));
             }
         }
     }
 }
 
-pub struct Body(BytesMut);
+pub struct FrameBody(BytesMut);
 
-impl Body {
+impl FrameBody {
     pub fn decode<'b, T: Deserialize<'b>>(&'b self) -> Result<T> {
         codec::decode_owning(&self.0)
             .map_err(|error| Error::other(format!("a message has {error}")))
     }
 }
 
-pub fn out_of_turn() -> Error {
-    Error::other(crate::handover::OUT_OF_TURN)
+pub fn unexpected_message() -> Error {
+    Error::other("a message on the link is out of turn")
 }
 
-pub async fn write(writer: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8]) -> Result<()> {
+pub async fn write_frames(writer: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8]) -> Result<()> {
     while !bytes.is_empty() {
-        if within(PATIENCE, writer.write_buf(&mut bytes)).await? == 0 {
+        if with_timeout(LINK_TIMEOUT, writer.write_buf(&mut bytes)).await? == 0 {
             return Err(ErrorKind::WriteZero.into());
         }
     }
-    within(PATIENCE, writer.flush()).await
+    with_timeout(LINK_TIMEOUT, writer.flush()).await
 }

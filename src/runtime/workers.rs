@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::purge::{HELPER_IDLE_TIME, purge_arenas, release_thread_heap};
+use super::heap::{HELPER_IDLE_TIME, purge_arenas, release_thread_heap};
 use super::syncer::{Synced, Syncer};
 use crate::log::{SegmentJob, SyncJob};
 use crate::shard::{Done, Job};
@@ -16,12 +16,12 @@ use crate::store::Garbage;
 /// Folding takes the processor time that serving leaves, unless a move waits for it.
 const CHECKPOINT_NICENESS: i32 = 15;
 
-pub enum Report {
+pub enum JobResult {
     Synced(Synced),
     Other(Box<Done>),
 }
 
-impl Report {
+impl JobResult {
     pub fn into_done(self, syncer: &Syncer) -> Done {
         match self {
             Self::Synced(synced) => Done::Sync(syncer.finish(synced)),
@@ -51,8 +51,8 @@ impl<J: Send + 'static> Worker<J> {
     /// `run` gets each job, and the queue behind it.
     fn spawn(
         name: &str,
-        results: &UnboundedSender<Report>,
-        run: fn(J, &Receiver<J>) -> Option<Report>,
+        results: &UnboundedSender<JobResult>,
+        run: fn(J, &Receiver<J>) -> Option<JobResult>,
     ) -> io::Result<Self> {
         let ((sender, queue), results) = (channel(), results.clone());
         let thread = std::thread::Builder::new()
@@ -81,13 +81,13 @@ impl<J: Send + 'static> Worker<J> {
 }
 
 impl Workers {
-    pub fn spawn(results: &UnboundedSender<Report>) -> io::Result<Self> {
+    pub fn spawn(results: &UnboundedSender<JobResult>) -> io::Result<Self> {
         Ok(Self {
             sync: Worker::spawn("sync", results, |job, queue| {
-                Some(Report::Synced(Synced::run(job, queue.try_iter())))
+                Some(JobResult::Synced(Synced::run(job, queue.try_iter())))
             })?,
             segment: Worker::spawn("segment", results, |job: SegmentJob, _| {
-                Some(Report::Other(Done::Segment(job.run()).into()))
+                Some(JobResult::Other(Done::Segment(job.run()).into()))
             })?,
             checkpoint: Worker::spawn("checkpoint", results, |job, queue| {
                 let this_thread = Some(rustix::thread::gettid());
@@ -142,6 +142,6 @@ fn next_job<J>(queue: &Receiver<J>) -> Option<J> {
     }
 }
 
-fn take_checkpoint(job: CheckpointJob, _queue: &Receiver<CheckpointJob>) -> Option<Report> {
-    Some(Report::Other(Done::Checkpoint(job.run()).into()))
+fn take_checkpoint(job: CheckpointJob, _queue: &Receiver<CheckpointJob>) -> Option<JobResult> {
+    Some(JobResult::Other(Done::Checkpoint(job.run()).into()))
 }

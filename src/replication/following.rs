@@ -14,11 +14,11 @@ use super::receiver::receive;
 use crate::commands::{Order, Receipt};
 use crate::config::{Config, Endpoint};
 use crate::log::{Lineage, LogPoint};
-use crate::replication::wire::{Greeting, ToPrimary, ToReplica};
-use crate::replication::{FullCopy, Local, Plan, Tolerance};
-use crate::server::Shared;
-use crate::server::frames::{Outbound as Link, out_of_turn};
-use crate::server::tls::Tls;
+use crate::net::link::{OutboundLink as Link, unexpected_message};
+use crate::net::tls::Tls;
+use crate::replication::wire::{Handshake, ToPrimary, ToReplica};
+use crate::replication::{FollowPlan, FullResync, LocalLog, YieldPolicy};
+use crate::runtime::ShardHandle;
 
 pub enum Interruption {
     Order(Order, Receipt),
@@ -56,25 +56,25 @@ impl Supervisor {
             let (mut links, greetings) = self.unless_ordered(route.greet_all()).await?;
             let (lineage, manifest) = (&greetings[0].lineage, &self.shards.dir.manifest());
             let tolerance = match &self.file.assigned {
-                Some(assigned) => Tolerance::Assigned(assigned),
-                None if self.yields => Tolerance::Any,
-                None => Tolerance::Successors,
+                Some(assigned) => YieldPolicy::Assigned(assigned),
+                None if self.yields => YieldPolicy::Any,
+                None => YieldPolicy::Successors,
             };
-            let local = Local {
+            let local = LocalLog {
                 manifest,
                 marks: &marks,
             };
             let sets_aside = match local.plan(&greetings, tolerance) {
-                Plan::Refuse(reason) => return Err(Error::other(reason).into()),
-                Plan::Outrank => {
+                FollowPlan::Refuse(reason) => return Err(Error::other(reason).into()),
+                FollowPlan::Outrank => {
                     let outranked = ToPrimary::Outranked(manifest.generation());
                     links[0].send(&outranked).await?;
                     let reason =
                         "it is of an older generation, and has been told to take no writes";
                     return Err(Error::other(reason).into());
                 }
-                Plan::Copy { sets_aside } => sets_aside,
-                plan @ Plan::Rewind(_) => {
+                FollowPlan::Copy { sets_aside } => sets_aside,
+                plan @ FollowPlan::Rewind(_) => {
                     self.align(plan, lineage).await?;
                     continue;
                 }
@@ -101,14 +101,14 @@ impl Supervisor {
     async fn copy(
         &mut self,
         route: &Route,
-        greetings: &[Greeting],
+        greetings: &[Handshake],
         is_empty: bool,
         sets_aside: bool,
     ) -> std::result::Result<(), Interruption> {
         tracing::info!("taking a full copy from {}", route.primary);
         let ends = Vec::from_iter(greetings.iter().map(|greeting| greeting.synced));
         let marks = self.shards.settle().await?;
-        let mut copy = FullCopy::new(self.shards.dir.clone(), greetings[0].lineage.clone());
+        let mut copy = FullResync::new(self.shards.dir.clone(), greetings[0].lineage.clone());
         self.begin_loading().await;
         for (shard, (end, point)) in ends.iter().zip(marks).enumerate() {
             if !is_empty && !sets_aside && point.sequence >= *end {
@@ -132,11 +132,11 @@ impl Supervisor {
     async fn take_logs(
         &mut self,
         links: Vec<Link>,
-        greetings: &[Greeting],
+        greetings: &[Handshake],
     ) -> std::result::Result<Infallible, Interruption> {
         let mut receivers = Vec::new();
         for (shard, link) in links.into_iter().enumerate() {
-            let work = async move |shared: &Shared| receive(shared, link).await;
+            let work = async move |handle: &ShardHandle| receive(handle, link).await;
             receivers.push(Box::pin(self.shards.start_on(shard, work)));
         }
         let mut any_failure = std::future::poll_fn(|context| {
@@ -147,7 +147,7 @@ impl Supervisor {
         self.standing.client_address = greetings[0].client_address.clone();
 
         // A later primary may have fewer records than the one that the copy came from.
-        let goal = |(end, greeting): (&u64, &Greeting)| match greeting.is_primary {
+        let goal = |(end, greeting): (&u64, &Handshake)| match greeting.is_primary {
             true => greeting.synced.min(*end),
             false => *end,
         };
@@ -185,7 +185,7 @@ impl Supervisor {
 }
 
 impl Route {
-    async fn greet(&self, shard: usize) -> Result<(Link, Greeting)> {
+    async fn greet(&self, shard: usize) -> Result<(Link, Handshake)> {
         let config = &self.config;
         let (name, shards) = (
             format!("replica-{}", self.own_address),
@@ -193,8 +193,8 @@ impl Route {
         );
         let (address, tls) = (self.primary.for_shard(shard), self.tls.clone());
         let mut link = Link::open(&address, name, config, tls, ["FOLLOW", &shards]).await?;
-        let ToReplica::Greeting(greeting) = link.next().await?.decode()? else {
-            return Err(out_of_turn());
+        let ToReplica::Handshake(greeting) = link.next().await?.decode()? else {
+            return Err(unexpected_message());
         };
         let (shards, databases) = (greeting.lineage.shard_count(), greeting.databases);
         let misfit = if shards != Some(config.shards) {
@@ -213,8 +213,8 @@ impl Route {
         Err(Error::other(misfit))
     }
 
-    async fn greet_all(&self) -> Result<(Vec<Link>, Vec<Greeting>)> {
-        let (mut links, mut greetings) = (Vec::new(), Vec::<Greeting>::new());
+    async fn greet_all(&self) -> Result<(Vec<Link>, Vec<Handshake>)> {
+        let (mut links, mut greetings) = (Vec::new(), Vec::<Handshake>::new());
         for shard in 0..self.config.shards {
             let (link, greeting) = self.greet(shard).await?;
             check_lineage(&greeting, &greetings.first().unwrap_or(&greeting).lineage)?;
@@ -233,7 +233,7 @@ impl Route {
                 ToReplica::Accepted => {}
                 ToReplica::Diverged => return Ok(false),
                 ToReplica::Refused(reason) => return Err(Error::other(reason)),
-                _ => return Err(out_of_turn()),
+                _ => return Err(unexpected_message()),
             }
         }
         Ok(true)
@@ -244,8 +244,8 @@ impl Route {
         shard: usize,
         lineage: &Lineage,
         at_least: u64,
-        mut copy: FullCopy,
-    ) -> Result<FullCopy> {
+        mut copy: FullResync,
+    ) -> Result<FullResync> {
         let (mut link, greeting) = self.greet(shard).await?;
         check_lineage(&greeting, lineage)?;
         let address = self.own_address.for_shard(shard);
@@ -259,7 +259,7 @@ impl Route {
                     ToReplica::SnapshotPiece(piece) => (copy.add(piece), false),
                     ToReplica::SnapshotEnd => (copy.end_snapshot(), true),
                     ToReplica::Refused(reason) => return Err(Error::other(reason)),
-                    _ => return Err(out_of_turn()),
+                    _ => return Err(unexpected_message()),
                 };
                 stored.map(|()| (copy, has_ended)).map_err(Error::other)
             };
@@ -271,7 +271,7 @@ impl Route {
     }
 }
 
-fn check_lineage(greeting: &Greeting, expected: &Lineage) -> Result<()> {
+fn check_lineage(greeting: &Handshake, expected: &Lineage) -> Result<()> {
     match greeting.lineage == *expected {
         true => Ok(()),
         false => Err(Error::other("its history has just changed")),

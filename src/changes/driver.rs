@@ -8,21 +8,20 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Shared;
-use crate::changes::Feed;
+use super::feed::ChangeFeed;
 use crate::commands::Subscription;
 use crate::resp::{REPLY_BYTES_MAX, Reply};
+use crate::runtime::SYNC_PAUSE;
+use crate::runtime::ShardHandle;
 use crate::shard::Session;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// A consumer or a replica that keeps up asks for a sync no more often than this.
-pub const SYNC_PAUSE: Duration = Duration::from_millis(2);
 /// A step in a snapshot cannot be refused memory, so it begins only when this much is free.
 const SNAPSHOT_STEP_BYTES: usize = 256 << 10;
 
-pub struct Delivery {
+pub struct FeedDriver {
     /// `None` while a thread has it.
-    feed: Option<Feed>,
+    feed: Option<ChangeFeed>,
     /// Its first step gives the reply to the command.
     pub is_new: bool,
     is_committed: bool,
@@ -32,21 +31,21 @@ pub struct Delivery {
     wanted_bytes: Option<usize>,
 }
 
-impl Delivery {
-    pub fn new(shared: &Shared, subscription: Subscription) -> Self {
-        let shard = shared.shard.borrow();
+impl FeedDriver {
+    pub fn new(handle: &ShardHandle, subscription: Subscription) -> Self {
+        let shard = handle.shard.borrow();
         let dir = shard.data_dir().expect("the command checked").clone();
         Self {
             is_new: true,
             is_committed: subscription.is_committed,
-            feed: Some(Feed::new(dir, shard.index(), subscription)),
+            feed: Some(ChangeFeed::new(dir, shard.index(), subscription)),
             next_heartbeat: Instant::now() + HEARTBEAT,
             next_sync: Instant::now(),
             wanted_bytes: None,
         }
     }
 
-    fn feed(&self) -> &Feed {
+    fn feed(&self) -> &ChangeFeed {
         self.feed.as_ref().expect("no step is under way")
     }
 
@@ -55,11 +54,11 @@ impl Delivery {
     }
 
     /// Waits until `step` has something to do. It can be cancelled.
-    pub async fn ready(&mut self, shared: &Shared) {
+    pub async fn ready(&mut self, handle: &ShardHandle) {
         loop {
-            let progress = shared.progress.notified();
+            let progress = handle.progress.notified();
             let (synced, last) = {
-                let shard = shared.shard.borrow();
+                let shard = handle.shard.borrow();
                 (shard.deliverable(self.is_committed), shard.last_sequence())
             };
             let now = Instant::now();
@@ -71,9 +70,9 @@ impl Delivery {
                 sleep_until(self.next_sync).await;
                 continue;
             }
-            if is_waiting && shared.shard.borrow_mut().hasten_sync() {
+            if is_waiting && handle.shard.borrow_mut().hasten_sync() {
                 self.next_sync = now + SYNC_PAUSE;
-                shared.turn_is_over.notify_one();
+                handle.request_end_of_iteration();
             }
             tokio::select! {
                 () = progress => {}
@@ -86,31 +85,33 @@ impl Delivery {
     pub async fn watch_while_stalled(&mut self) -> Infallible {
         loop {
             sleep(HEARTBEAT).await;
-            self.feed.iter_mut().for_each(Feed::release_if_dropped);
+            self.feed
+                .iter_mut()
+                .for_each(ChangeFeed::release_if_dropped);
         }
     }
 
     /// Takes a step, once the budget for clients' buffers has room for it.
-    pub async fn step(&mut self, shared: &Shared, session: &mut Session) -> io::Result<()> {
+    pub async fn step(&mut self, handle: &ShardHandle, session: &mut Session) -> io::Result<()> {
         let granted_bytes = self.wanted_bytes.take();
         let granted_bytes =
             granted_bytes.or(self.feed().is_in_snapshot().then_some(SNAPSHOT_STEP_BYTES));
         if let Some(bytes) = granted_bytes {
             // A consumer could never get past a record that is larger than the whole budget. It
             // overdraws instead, which makes all others wait, so only one does at a time.
-            let limit = shared.shard.borrow().buffer_budget().limit();
+            let limit = handle.shard.borrow().buffer_budget().limit();
             let awaited_bytes = if bytes > limit { limit / 2 } else { bytes };
-            shared.await_buffer_room(session, awaited_bytes).await?;
+            handle.await_buffer_room(session, awaited_bytes).await?;
             session.reply.begin_overcommit(bytes);
         }
-        let stepped = self.read_changes(shared, &mut session.reply).await;
+        let stepped = self.read_changes(handle, &mut session.reply).await;
         session.reply.end_overcommit();
         stepped
     }
 
-    async fn read_changes(&mut self, shared: &Shared, reply: &mut Reply) -> io::Result<()> {
+    async fn read_changes(&mut self, handle: &ShardHandle, reply: &mut Reply) -> io::Result<()> {
         let (synced, now_ms) = {
-            let mut shard = shared.shard.borrow_mut();
+            let mut shard = handle.shard.borrow_mut();
             shard.read_clock();
             (shard.deliverable(self.is_committed), shard.now_ms())
         };

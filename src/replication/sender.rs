@@ -12,16 +12,17 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::commands::{Client, Order, Role};
 use crate::config::Endpoint;
 use crate::log::{DataDir, Follower, FollowerKind, LogPoint};
-use crate::replication::wire::{Greeting, ToPrimary, ToReplica, frame};
-use crate::replication::{Shipment, SnapshotShipment};
-use crate::server::Shared;
-use crate::server::delivery::SYNC_PAUSE;
-use crate::server::frames::{Frames, HEARTBEAT, out_of_turn, write};
-use crate::server::tls::{Reader, Writer};
+use crate::net::frame::encode_frame;
+use crate::net::link::{FrameReader, HEARTBEAT_INTERVAL, unexpected_message, write_frames};
+use crate::net::tls::{SocketReader, SocketWriter};
+use crate::replication::wire::{Handshake, ToPrimary, ToReplica};
+use crate::replication::{LogSender, SnapshotSender};
+use crate::runtime::SYNC_PAUSE;
+use crate::runtime::ShardHandle;
 
 struct Sender<'s> {
-    shared: &'s Shared,
-    writer: Mutex<Writer>,
+    handle: &'s ShardHandle,
+    writer: Mutex<SocketWriter>,
     link: u64,
     index: usize,
     dir: Arc<DataDir>,
@@ -30,26 +31,31 @@ struct Sender<'s> {
     is_primary: bool,
 }
 
-pub async fn serve_replica(shared: &Shared, reader: Reader, writer: Writer, client: &Client) {
-    let (index, dir) = shared.with(|shard| (shard.index(), shard.data_dir().cloned()));
+pub async fn serve_replica(
+    handle: &ShardHandle,
+    reader: SocketReader,
+    writer: SocketWriter,
+    client: &Client,
+) {
+    let (index, dir) = handle.with(|shard| (shard.index(), shard.data_dir().cloned()));
     let Some(dir) = dir else { return };
     let sender = Sender {
-        shared,
+        handle,
         writer: writer.into(),
         link: client.id,
         index,
         generation: dir.generation(),
-        is_primary: shared.shard.borrow().standing().role == Role::Primary,
+        is_primary: handle.shard.borrow().standing().role == Role::Primary,
         dir,
     };
-    let mut frames = Frames {
+    let mut frames = FrameReader {
         reader,
         input: Default::default(),
         bytes_max: ToPrimary::BYTES_MAX,
     };
     let mut address = None;
     let ended = sender.serve(&mut frames, client, &mut address).await;
-    shared.with(|shard| shard.replicas().disconnect(client.id));
+    handle.with(|shard| shard.replicas().disconnect(client.id));
     match (ended, address) {
         (Err(error), Some(address)) => tracing::warn!("lost the replica at {address}: {error}"),
         (Err(error), None) => tracing::debug!("a replica has left after the greeting: {error}"),
@@ -60,17 +66,17 @@ pub async fn serve_replica(shared: &Shared, reader: Reader, writer: Writer, clie
 impl Sender<'_> {
     async fn serve(
         &self,
-        frames: &mut Frames<Reader>,
+        frames: &mut FrameReader<SocketReader>,
         client: &Client,
         known_as: &mut Option<Endpoint>,
     ) -> Result<()> {
         // So a copy is complete only with all that was written before it began.
-        let last = self.shared.shard.borrow().last_sequence();
-        while self.shared.with(|shard| shard.sync(last)) == Ok(false) && !self.dir.is_retired() {
-            self.shared.turn_is_over.notify_one();
-            self.shared.progress.notified().await;
+        let last = self.handle.shard.borrow().last_sequence();
+        while self.handle.with(|shard| shard.sync(last)) == Ok(false) && !self.dir.is_retired() {
+            self.handle.request_end_of_iteration();
+            self.handle.progress.notified().await;
         }
-        self.say(&ToReplica::Greeting(self.greeting(client)))
+        self.say(&ToReplica::Handshake(self.greeting(client)))
             .await?;
         let mut identify = |mut address: Endpoint| {
             // The default, which says nothing of a replica on another machine.
@@ -81,7 +87,7 @@ impl Sender<'_> {
         };
         match frames.next().await?.decode()? {
             ToPrimary::Log { after, address } => {
-                let (address, own) = (identify(address), self.shared.with(|it| it.own_address()));
+                let (address, own) = (identify(address), self.handle.with(|it| it.own_address()));
                 if client.address.ip() == client.local_address.ip()
                     && address.port == own.for_shard(self.index).port
                 {
@@ -97,16 +103,16 @@ impl Sender<'_> {
             }
             ToPrimary::Outranked(generation) => {
                 let order = Order::StepDown(generation);
-                let ordered = self.shared.with(|shard| shard.host().order_role(order));
+                let ordered = self.handle.with(|shard| shard.host().order_role(order));
                 ordered.map(drop).map_err(Error::other)
             }
-            ToPrimary::Synced(_) => Err(out_of_turn()),
+            ToPrimary::Synced(_) => Err(unexpected_message()),
         }
     }
 
-    fn greeting(&self, client: &Client) -> Greeting {
-        let (shard, manifest) = (self.shared.shard.borrow(), self.dir.manifest());
-        Greeting {
+    fn greeting(&self, client: &Client) -> Handshake {
+        let (shard, manifest) = (self.handle.shard.borrow(), self.dir.manifest());
+        Handshake {
             lineage: manifest.lineage(),
             shard: self.index,
             databases: shard.config().databases,
@@ -119,7 +125,7 @@ impl Sender<'_> {
 
     /// The last record that may be sent. A replica must hear of another history before any of it.
     fn synced(&self) -> Result<u64> {
-        let shard = self.shared.shard.borrow();
+        let shard = self.handle.shard.borrow();
         let now = (
             self.dir.generation(),
             shard.standing().role == Role::Primary,
@@ -137,14 +143,14 @@ impl Sender<'_> {
             sequence,
             FollowerKind::Replica,
         );
-        self.shared.with(|shard| {
+        self.handle.with(|shard| {
             let now_ms = shard.host().elapsed_ms();
             shard.replicas().add(address, link, pin, now_ms);
         });
     }
 
     async fn send_log(&self, after: LogPoint, address: Endpoint) -> Result<()> {
-        let mut shipment = Shipment::after(self.dir.clone(), self.index, after.sequence);
+        let mut shipment = LogSender::after(self.dir.clone(), self.index, after.sequence);
         // A replica that is ahead of another waits for it, and is checked then.
         let is_ahead = self.synced()? < after.sequence;
         if is_ahead {
@@ -168,10 +174,10 @@ impl Sender<'_> {
         }
         loop {
             let synced = self.await_records(shipment.sequence()).await?;
-            let committed = self.shared.with(|shard| shard.replicas().committed);
-            let recent = self.shared.with(|shard| {
+            let committed = self.handle.with(|shard| shard.replicas().committed);
+            let recent = self.handle.with(|shard| {
                 let records = shard.recent_records(shipment.sequence(), synced)?;
-                Some(frame(&ToReplica::Records { records, committed }))
+                Some(encode_frame(&ToReplica::Records { records, committed }))
             });
             let records;
             (records, shipment) = match recent {
@@ -183,7 +189,7 @@ impl Sender<'_> {
                     spawn_blocking(move || (shipment.step(synced, committed), shipment)).await?
                 }
             };
-            (self.shared).with(|shard| shard.replicas().note_sent(self.link, shipment.sequence()));
+            (self.handle).with(|shard| shard.replicas().note_sent(self.link, shipment.sequence()));
             self.write(&self.or_refuse(records).await?).await?;
         }
     }
@@ -192,21 +198,21 @@ impl Sender<'_> {
     async fn await_records(&self, sent: u64) -> Result<u64> {
         let (next_sync, mut next_heartbeat) = (Instant::now() + SYNC_PAUSE, None);
         loop {
-            let (progress, synced) = (self.shared.progress.notified(), self.synced()?);
+            let (progress, synced) = (self.handle.progress.notified(), self.synced()?);
             if synced > sent {
                 return Ok(synced);
             }
-            let (now, last) = (Instant::now(), self.shared.shard.borrow().last_sequence());
-            if now >= next_sync && last > sent && self.shared.with(|shard| shard.hasten_sync()) {
-                self.shared.turn_is_over.notify_one();
+            let (now, last) = (Instant::now(), self.handle.shard.borrow().last_sequence());
+            if now >= next_sync && last > sent && self.handle.with(|shard| shard.hasten_sync()) {
+                self.handle.request_end_of_iteration();
             }
             // The first comes soon, with what the last records' confirmation has committed.
-            let due = *next_heartbeat.get_or_insert(now + HEARTBEAT / 50);
+            let due = *next_heartbeat.get_or_insert(now + HEARTBEAT_INTERVAL / 50);
             if now >= due {
-                let committed = self.shared.with(|shard| shard.replicas().committed);
+                let committed = self.handle.with(|shard| shard.replicas().committed);
                 let records = &[];
                 self.say(&ToReplica::Records { records, committed }).await?;
-                next_heartbeat = Some(now + HEARTBEAT);
+                next_heartbeat = Some(now + HEARTBEAT_INTERVAL);
                 continue;
             }
             tokio::select! {
@@ -216,19 +222,22 @@ impl Sender<'_> {
         }
     }
 
-    async fn take_confirmations(&self, frames: &mut Frames<Reader>) -> Result<Infallible> {
+    async fn take_confirmations(
+        &self,
+        frames: &mut FrameReader<SocketReader>,
+    ) -> Result<Infallible> {
         let mut is_registered = false;
         loop {
             let ToPrimary::Synced(sequence) = frames.next().await?.decode()? else {
-                return Err(out_of_turn());
+                return Err(unexpected_message());
             };
-            let is_its_link = (self.shared).with(|shard| shard.confirm(self.link, sequence));
+            let is_its_link = (self.handle).with(|shard| shard.confirm(self.link, sequence));
             if std::mem::replace(&mut is_registered, is_its_link) && !is_its_link {
                 return Err(Error::other("it has come again on another link"));
             }
-            self.shared.progress.notify_waiters();
-            if self.shared.mover.borrow().is_busy() {
-                self.shared.turn_is_over.notify_one();
+            self.handle.progress.notify_waiters();
+            if self.handle.migration.is_busy() {
+                self.handle.request_end_of_iteration();
             }
         }
     }
@@ -238,25 +247,25 @@ impl Sender<'_> {
         let retained_after = self.dir.manifest().shards[self.index].retained_after;
         self.register(address.clone(), None, retained_after);
         let has_it = || {
-            self.shared
+            self.handle
                 .with(|shard| shard.host().has_snapshot(at_least))
         };
         if has_it() != Ok(true) {
-            let requested = self.shared.with(|shard| shard.host().request_snapshot());
+            let requested = self.handle.with(|shard| shard.host().request_snapshot());
             if self.or_refuse(requested).await? < at_least {
                 return self.or_refuse(Err("it is behind this replica")).await;
             }
             while !self.or_refuse(has_it()).await? {
                 self.say(&ToReplica::SnapshotPiece(&[])).await?;
-                sleep(HEARTBEAT / 20).await;
+                sleep(HEARTBEAT_INTERVAL / 20).await;
             }
         }
         let (dir, index) = (self.dir.clone(), self.index);
-        let mut opening = spawn_blocking(move || SnapshotShipment::open(&dir, index, at_least));
+        let mut opening = spawn_blocking(move || SnapshotSender::open(&dir, index, at_least));
         let opened = loop {
             tokio::select! {
                 opened = &mut opening => break opened?,
-                () = sleep(HEARTBEAT) => self.say(&ToReplica::SnapshotPiece(&[])).await?,
+                () = sleep(HEARTBEAT_INTERVAL) => self.say(&ToReplica::SnapshotPiece(&[])).await?,
             }
         };
         let mut shipment = self.or_refuse(opened).await?;
@@ -286,10 +295,10 @@ impl Sender<'_> {
     }
 
     async fn say(&self, message: &ToReplica<'_>) -> Result<()> {
-        self.write(&frame(message)).await
+        self.write(&encode_frame(message)).await
     }
 
     async fn write(&self, frames: &[u8]) -> Result<()> {
-        write(&mut *self.writer.lock().await, frames).await
+        write_frames(&mut *self.writer.lock().await, frames).await
     }
 }

@@ -1,0 +1,10 @@
+//! Networking that the server and the coordinator share: TLS, accepting and dialling connections,
+//! and the framed links between servers.
+
+pub mod dial;
+pub mod frame;
+pub mod link;
+pub mod listener;
+mod socket_options;
+mod timeout;
+pub mod tls;

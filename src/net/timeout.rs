@@ -1,0 +1,13 @@
+//! A timeout for network operations.
+
+use std::io::{Error, Result};
+use std::time::Duration;
+
+/// Gives up on `work` after `timeout`.
+pub async fn with_timeout<T>(
+    timeout: Duration,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let silent = |_| Error::other(format!("it has been silent for {timeout:?}"));
+    tokio::time::timeout(timeout, work).await.map_err(silent)?
+}

@@ -1,0 +1,186 @@
+//! The handle that the tasks of one shard's thread share, and the end of each iteration of that
+//! thread's event loop.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+
+use tokio::sync::{Notify, mpsc};
+
+use super::outbox::Outbox;
+use super::syncer::{Synced, Syncer};
+use super::workers::{JobResult, Workers};
+use crate::net::tls::Tls;
+use crate::shard::{self, Job, ReplyState, Session, Shard};
+
+/// A message to a shard's thread. Every producer bounds how many it has in flight, so the channels
+/// need no limit.
+pub enum ShardMessage {
+    /// A message from another shard, for the shard itself to handle.
+    Shard(shard::Letter),
+    /// Work of the layers above the shard, such as forwarded requests or a change of role.
+    Task(Box<dyn ShardTask>),
+}
+
+/// The sending end of the channel to one shard's thread.
+pub type ShardSender = mpsc::UnboundedSender<Vec<ShardMessage>>;
+/// The receiving end of the channel to one shard's thread.
+pub type ShardReceiver = mpsc::UnboundedReceiver<Vec<ShardMessage>>;
+
+/// Work that is sent to a shard's thread, and runs there in the order in which it was sent. It must
+/// not block: work that has to wait spawns a local task.
+pub trait ShardTask: Send {
+    fn run(self: Box<Self>, handle: &Rc<ShardHandle>);
+}
+
+impl<F: FnOnce(&Rc<ShardHandle>) + Send> ShardTask for F {
+    fn run(self: Box<Self>, handle: &Rc<ShardHandle>) {
+        self(handle);
+    }
+}
+
+impl ShardMessage {
+    /// Makes a message that runs `task` on the receiving shard's thread.
+    pub fn task(task: impl FnOnce(&Rc<ShardHandle>) + Send + 'static) -> Self {
+        Self::Task(Box::new(task))
+    }
+}
+
+/// The part of slot migration that the event loop drives. Migration is a layer above this one.
+pub trait MigrationHook: Any {
+    /// Does a bounded amount of work, before the shard writes the iteration's records.
+    fn step(&self, handle: &ShardHandle, shard: &mut Shard);
+
+    /// Whether a migration has work under way on this shard.
+    fn is_busy(&self) -> bool;
+
+    /// Whether some slots are paused until this shard has synced its log.
+    fn has_paused_slots(&self) -> bool;
+}
+
+/// A shard and the means to drive it, shared by all tasks of the shard's thread.
+///
+/// A task borrows the shard only between two awaits. After changing the shard it calls
+/// `request_end_of_iteration`, so that the records of all ready tasks are written as one batch.
+pub struct ShardHandle {
+    pub shard: RefCell<Shard>,
+    pub migration: Box<dyn MigrationHook>,
+    pub(super) workers: Workers,
+    pub(super) syncer: Syncer,
+    pub outbox: Outbox<ShardMessage>,
+    pub tls: Tls,
+    /// Wakes the task that calls `end_iteration`.
+    pub(super) end_of_iteration: Notify,
+    /// Wakes held replies and waiting commands, so that they check their condition again.
+    pub progress: Notify,
+    /// How many connections have a command that waits, or replies that are not sent yet.
+    pub busy_connections: Cell<usize>,
+}
+
+impl ShardHandle {
+    pub(super) fn new(
+        shard: Shard,
+        migration: Box<dyn MigrationHook>,
+        workers: Workers,
+        outbox: Outbox<ShardMessage>,
+        tls: Tls,
+    ) -> Self {
+        Self {
+            shard: RefCell::new(shard),
+            migration,
+            workers,
+            syncer: Syncer::default(),
+            outbox,
+            tls,
+            end_of_iteration: Notify::new(),
+            progress: Notify::new(),
+            busy_connections: Cell::new(0),
+        }
+    }
+
+    #[inline]
+    pub fn with<T>(&self, action: impl FnOnce(&mut Shard) -> T) -> T {
+        action(&mut self.shard.borrow_mut())
+    }
+
+    /// Sends a message to shard `to` at the end of this iteration.
+    pub fn send(&self, to: usize, message: ShardMessage) {
+        self.outbox.push(to, message);
+        self.request_end_of_iteration();
+    }
+
+    /// Schedules `end_iteration`, which runs once all tasks that are ready have run.
+    #[inline]
+    pub fn request_end_of_iteration(&self) {
+        self.end_of_iteration.notify_one();
+    }
+
+    /// Writes the iteration's records, starts the shard's jobs and sends its messages. Returns
+    /// whether a held reply or a waiting command may be able to go on.
+    pub(super) fn end_iteration(&self) -> bool {
+        let shard = &mut *self.shard.borrow_mut();
+        self.migration.step(self, shard);
+        // The other shards can work while this one writes.
+        self.outbox.flush();
+        let is_urgent = self.migration.has_paused_slots();
+        let mut inline_sync = None;
+        let mut has_progressed = shard.end_turn(|job| match job {
+            Job::Sync(job) if self.syncer.starts_in_place(&job, is_urgent) => {
+                inline_sync = Some(job)
+            }
+            job => self.workers.start(job, self.migration.is_busy()),
+        });
+        if let Some(job) = inline_sync {
+            shard.complete(JobResult::Synced(Synced::run(job, None)).into_done(&self.syncer));
+            has_progressed = true;
+            if self.migration.is_busy() {
+                self.migration.step(self, shard);
+                self.request_end_of_iteration();
+            }
+        }
+        shard.send_letters(|to, message| self.outbox.push(to, ShardMessage::Shard(message)));
+        self.outbox.flush();
+        has_progressed
+    }
+
+    /// Waits for the replicas that a session's replies need. `offsets` lie in those replies.
+    pub async fn await_replicas(&self, session: &mut Session, offsets: &mut [&mut usize]) {
+        loop {
+            let offsets = offsets.iter_mut().map(|offset| &mut **offset);
+            if self.shard.borrow().settle_confirmations(session, offsets) {
+                return;
+            }
+            self.progress.notified().await;
+        }
+    }
+
+    /// Waits until a client may hold `bytes` of buffers in all. Fails if it is disconnected instead.
+    pub async fn await_buffer_room(&self, session: &mut Session, bytes: usize) -> io::Result<()> {
+        self.shard.borrow().want_buffer_room(session, bytes);
+        while !self.with(|shard| shard.has_buffer_room(session)) {
+            session.account.note_progress();
+            self.progress.notified().await;
+            if self.with(|shard| shard.host().card(session.client.id).is_none()) {
+                return Err(io::Error::other("its buffers have found no room"));
+            }
+        }
+        session.buffer_wait = None;
+        Ok(())
+    }
+
+    /// Waits until a session's reply may be shown.
+    pub async fn await_release(&self, session: &Session) -> io::Result<()> {
+        let state = || self.shard.borrow().reply_state(session);
+        if state() == ReplyState::Released && session.client.confirmation.is_none() {
+            self.syncer.note_reader();
+        }
+        loop {
+            match state() {
+                ReplyState::Released => return Ok(()),
+                ReplyState::Held => self.progress.notified().await,
+                ReplyState::Lost => return Err(io::Error::other("the log failed under its reply")),
+            }
+        }
+    }
+}
