@@ -30,6 +30,8 @@ pub mod store;
 #[doc(hidden)]
 pub mod snapshot;
 
+mod cluster;
+
 mod commands;
 
 mod script;
@@ -47,7 +49,7 @@ pub mod changes;
 
 mod replication;
 
-mod handover;
+mod migration;
 
 mod server;
 

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::{Confirmation, Receipt, Subscribing, UserId};
+use super::{Subscribing, UserId};
+use crate::cluster::{ClientDurability, RoleChangeOutcome};
 use crate::resp::OwnedRequest;
 
 /// Why a command has not replied yet. It is run again, from the start, whenever the shard has made
@@ -52,10 +53,10 @@ pub struct Client {
     /// Whether it has a channel or a pattern.
     pub is_listening: bool,
     pub replies: Replies,
-    pub confirmation: Option<Confirmation>,
+    pub confirmation: Option<ClientDurability>,
     /// Whether the server's data has been replaced since a write of its own.
     pub has_lost_writes: bool,
-    pub receipt: Option<Receipt>,
+    pub receipt: Option<RoleChangeOutcome>,
     pub is_on_replica_port: bool,
     /// What the connection goes on as, once it is `closing`.
     pub becomes: Option<LinkKind>,

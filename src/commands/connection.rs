@@ -3,16 +3,12 @@
 use std::sync::Arc;
 
 use super::acl::{DEFAULT_USER, log_in};
-use super::error::excerpt;
 use super::introspection::help;
 use super::txn::parse_db;
-use super::watching::redaction::{REDACTED, is_hello_option};
+use super::watching::redaction::is_hello_option;
 use super::{Args, Command, CommandError, Control, Flags, Replies, Result, Scope, clients};
 use crate::config::Config;
-use crate::resp::{Protocol, Reply, parse_i64};
-
-/// The Redis whose commands Ruvio follows. Libraries pick their features by this number.
-pub const REDIS_VERSION: &str = "7.4.0";
+use crate::resp::{Protocol, REDACTED, REDIS_VERSION, Reply, excerpt, parse_i64};
 
 pub static COMMANDS: &[Command] = &[
     Command::control("auth", -2, auth)

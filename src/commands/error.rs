@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::config::{Endpoint, size_in_words};
 use crate::glob::TooComplex;
-use crate::resp::Reply;
+use crate::resp::{Reply, excerpt};
 
 pub type Result<T = ()> = std::result::Result<T, CommandError>;
 
@@ -83,9 +83,4 @@ impl From<TooComplex> for CommandError {
     fn from(error: TooComplex) -> Self {
         Self::new(format!("ERR {error}"))
     }
-}
-
-/// The start of a client's word, for quoting in an error.
-pub fn excerpt(word: &[u8]) -> Cow<'_, str> {
-    String::from_utf8_lossy(&word[..word.len().min(128)])
 }

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    Card, CommandError, Denials, Grant, History, MoveStatus, NO_MAP, Notes, Order, Pause,
-    ProcessStatus, Receipt, ReplicationStatus, Report, Role, SharedBroker, SharedUsers, SlowLog,
-    Status, SyncHistograms, Topology, Users,
+    Card, CommandError, Denials, History, NO_MAP, Notes, Pause, ProcessStatus, SharedBroker,
+    SharedUsers, SlowLog, Status, SyncHistograms, Users,
 };
-use crate::config::{ClusterMap, Config, Route};
+use crate::cluster::{
+    ClusterMap, LeaseGrant, MemberReport, MigrationRoute, MigrationStatus, ReplicationStatus, Role,
+    RoleChange, RoleChangeOutcome, Topology,
+};
+use crate::config::Config;
 use crate::routing::SlotRange;
 
 /// The shard and the server, as commands see them.
@@ -89,13 +92,13 @@ pub trait Host {
     }
 
     /// Has this shard start on the move that its map has. `move_status` shows whether it has.
-    fn order_transfer(&mut self, id: u64, route: &Route);
+    fn order_transfer(&mut self, id: u64, route: &MigrationRoute);
 
     /// Has the owner of `slots` start to move them, or says why not.
     fn order_move(&mut self, slots: SlotRange, to: usize) -> Result<(), String>;
 
     /// Of the running or latest move.
-    fn move_status(&self) -> Option<MoveStatus>;
+    fn move_status(&self) -> Option<MigrationStatus>;
 
     /// No slot has come or gone after this record.
     fn last_handover(&self) -> u64;
@@ -107,12 +110,12 @@ pub trait Host {
     /// How many have this record on disk.
     fn replicas_holding(&self, sequence: u64) -> usize;
 
-    fn order_role(&mut self, order: Order) -> Result<Receipt, CommandError>;
+    fn order_role(&mut self, order: RoleChange) -> Result<RoleChangeOutcome, CommandError>;
 
-    fn report(&self) -> Report;
+    fn report(&self) -> MemberReport;
 
     /// Says whether it was meant for this process in its present role.
-    fn take_grant(&mut self, grant: &Grant) -> bool;
+    fn take_grant(&mut self, grant: &LeaseGrant) -> bool;
 
     /// Says whether any shard was running one.
     fn kill_scripts(&self) -> bool;

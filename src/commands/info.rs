@@ -3,9 +3,11 @@
 use std::fmt::{Display, Write};
 
 use super::changes::ConsumerState;
-use super::connection::{REDIS_VERSION, mode};
-use super::{Args, Command, Control, Result, Role, Samples, Status, exposition};
+use super::connection::mode;
+use super::{Args, Command, Control, Result, Samples, Status, exposition};
+use crate::cluster::Role;
 use crate::config::{Durability, Endpoint};
+use crate::resp::REDIS_VERSION;
 use crate::store::KeyCounts;
 
 pub static COMMANDS: &[Command] = &[Command::control("info", -1, info)
@@ -130,7 +132,7 @@ fn memory(lines: &mut Lines, _: &Status, cx: &Control) {
 
 fn persistence(lines: &mut Lines, status: &Status, cx: &Control) {
     let log = &status.log;
-    let is_loading = cx.host.replication().standing.loading_since_ms.is_some();
+    let is_loading = cx.host.replication().role_state.loading_since_ms.is_some();
     lines.add("loading", u8::from(is_loading));
     lines.add(
         "rdb_changes_since_last_save",
@@ -177,7 +179,7 @@ fn command_counters(lines: &mut Lines, status: &Status, _: &Control) {
 
 fn replication(lines: &mut Lines, status: &Status, cx: &Control) {
     let replication = cx.host.replication();
-    let (standing, replicas) = (&replication.standing, &replication.replicas);
+    let (standing, replicas) = (&replication.role_state, &replication.replicas);
     lines.add("role", standing.role.redis_name());
     if standing.role.is_replica() {
         if let Some(primary) = standing.primary().map(|it| it.for_shard(status.shard)) {
@@ -229,7 +231,7 @@ fn replication(lines: &mut Lines, status: &Status, cx: &Control) {
         },
     );
     lines.add("primary_lease_remaining_ms", replication.lease_remaining_ms);
-    if let Some(trouble) = &standing.trouble {
+    if let Some(trouble) = &standing.last_error {
         lines.add("replication_error", trouble);
     }
 }

@@ -55,15 +55,11 @@ pub use changes::{
 };
 pub use client::{Client, Labels, LinkKind, Replies, Wait};
 pub use clients::{Card, Pause, listed_bytes};
-pub use cluster::{
-    Membership, MoveState, MoveStatus, NO_MAP, NodeSet, Progress, Topology, check_keys,
-    running_route,
-};
+pub use cluster::{NO_MAP, check_keys, running_route};
 pub use command::{Command, Flags, Handler, Rights, Scope};
-pub use connection::REDIS_VERSION;
 pub use control::Control;
 pub use coordination::{FencingTokens, FillClaims, MigratedFillClaims};
-pub use error::{CommandError, Result, excerpt};
+pub use error::{CommandError, Result};
 pub use host::Host;
 pub use key_positions::{Keys, common_slot, one_slot};
 pub use keys::scanned_slot;
@@ -71,14 +67,10 @@ pub use metrics::{EXPOSITION_TYPE, Samples, SyncHistograms, exposition};
 pub use pubsub::{
     Message, Notifier, Run, SharedBroker, WHILE_LISTENING, end_shard_channels, may_stay_subscribed,
 };
-pub use replication::{
-    Assignment, Confirmation, FOR_REPLICAS, Grant, LINK_VERSION, Order, Receipt, ReplicaStatus,
-    ReplicationStatus, Report, Role, Standing, WHILE_LOADING,
-};
+pub use replication::{FOR_REPLICAS, WHILE_LOADING};
 pub use scripting::{FunctionVerb, ScriptVerb, Source};
 pub use status::{LogStatus, ProcessStatus, Stats, Status};
 pub use table::lookup;
 pub use transaction::TransactionVerb;
 pub use txn::{Draft, Txn};
-pub use watching::redaction::quotable;
 pub use watching::{SlowLog, monitor_line, note_slow};

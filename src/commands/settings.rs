@@ -1,11 +1,10 @@
 //! `CONFIG`: the settings of the running server.
 
-use super::error::excerpt;
 use super::introspection::help;
-use super::watching::redaction::{REDACTED, announces_password, quotable};
 use super::{Args, Command, CommandError, Control, Flags, Result, Scope};
 use crate::config::{Config, Durability, SETTINGS, Setting};
 use crate::glob::Glob;
+use crate::resp::{REDACTED, announces_password, excerpt, quotable};
 
 pub static COMMANDS: &[Command] =
     &[Command::container("config", -2, CONFIG).about("Reads, changes or saves the settings.")];

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use super::watching::redaction::{quotable, unknown_arguments};
+use super::watching::redaction::unknown_arguments;
 use super::{Args, Command, CommandError, Handler, Result};
-use crate::resp::{Request, parse_i64};
+use crate::resp::{Request, parse_i64, quotable};
 
 const NAME_BYTES_MAX: usize = 24;
 

@@ -298,7 +298,7 @@ impl Kind<String> for GroupName {
     }
 
     fn parse(&self, text: &str) -> Option<String> {
-        super::is_group_name(text).then(|| text.into())
+        is_group_name(text).then(|| text.into())
     }
 
     fn show(&self, value: &String) -> String {
@@ -347,4 +347,10 @@ impl Kind<Option<String>> for Password {
     fn show(&self, value: &Option<String>) -> String {
         value.clone().unwrap_or_default()
     }
+}
+
+/// Returns whether `name` is a valid name for a replication group.
+pub fn is_group_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    (1..=255).contains(&name.len()) && name.chars().all(is_allowed)
 }

@@ -9,9 +9,7 @@ use clap::{Arg, value_parser};
 
 use super::error::Origin;
 use super::file::SettingsFile;
-use super::{
-    ClusterMap, Config, ConfigError, Durability, ReplicationRole, SETTINGS, Setting, TlsFiles,
-};
+use super::{Config, ConfigError, Durability, ReplicationRole, SETTINGS, Setting, TlsFiles};
 
 const FILE_FLAG: &str = "config";
 const COMPLETIONS_FLAG: &str = "completions";
@@ -30,8 +28,6 @@ pub struct LoadedConfig {
     pub config: Config,
     /// The absolute path of the file that was read, which is the one for `CONFIG REWRITE`.
     pub file: Option<PathBuf>,
-    /// What the file of `cluster_topology` holds.
-    pub map: Option<ClusterMap>,
     pub tls: Option<TlsFiles>,
     /// Where each setting was given, by its name. One that is absent has its default.
     pub origins: HashMap<&'static str, Origin>,
@@ -98,7 +94,6 @@ pub fn load(
         .error(cause)
     })?;
     check_replication(&config).map_err(|(name, cause)| origins[name].error(cause))?;
-    let map = read_map(&config).map_err(|(name, cause)| origins[name].error(cause))?;
     for (name, port) in [
         ("address", config.address.port()),
         ("advertised-port", config.advertised_port),
@@ -116,7 +111,6 @@ pub fn load(
     Ok(LoadedConfig {
         config,
         file,
-        map,
         tls,
         origins,
     })
@@ -194,22 +188,6 @@ fn check_replication(config: &Config) -> Result<(), (&'static str, String)> {
         _ => return Ok(()),
     };
     Err((name, cause.into()))
-}
-
-/// It fails as `check_replication` does.
-fn read_map(config: &Config) -> Result<Option<ClusterMap>, (&'static str, String)> {
-    let (path, group) = match (&config.cluster_topology, &config.cluster_group) {
-        (Some(path), Some(group)) => (path, group),
-        (Some(_), None) => return Err(("cluster-topology", "it needs cluster-group".into())),
-        (None, Some(_)) if config.durability == Durability::Memory => {
-            let cause = "it needs cluster-topology, or else a log, since coordinators need one";
-            return Err(("cluster-group", cause.into()));
-        }
-        (None, _) => return Ok(None),
-    };
-    let fits = |map: ClusterMap| map.check_member(group, config.shards).map(|()| Some(map));
-    (ClusterMap::read(path).and_then(fits))
-        .map_err(|cause| ("cluster-topology", format!("{}: {cause}", path.display())))
 }
 
 /// Clap only splits the command line. Values are checked later, alike for all sources.

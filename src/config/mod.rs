@@ -2,7 +2,6 @@
 //! declarations here.
 
 mod client_budget;
-mod cluster_map;
 mod endpoint;
 mod error;
 mod events;
@@ -22,13 +21,13 @@ use std::path::PathBuf;
 use tracing::Level;
 
 use self::client_budget::SizeOrAuto;
-pub use self::cluster_map::{ClusterMap, MapGroup, Route, Terminus, is_group_name};
 pub use self::endpoint::Endpoint;
 use self::endpoint::HostAndPort;
 pub use self::error::ConfigError;
 pub use self::events::EventClasses;
 use self::events::EventLetters;
 pub use self::file::{ExternalPasswords, read_toml, rewrite};
+pub use self::kind::is_group_name;
 use self::kind::{
     Address, Choice, Directory, FileName, GroupName, HostName, Integer, Kind, Optional, Password,
     Size, Switch, Threshold, UserName,

@@ -7,8 +7,8 @@ use tokio::time::sleep;
 
 use super::Coordinator;
 use super::cluster::Cluster;
-use crate::commands::{Membership, Report};
-use crate::config::{ClusterMap, Endpoint, MapGroup};
+use crate::cluster::{ClusterMap, ClusterMembership, MapGroup, MemberReport};
+use crate::config::Endpoint;
 use crate::net::dial::ReconnectingClient;
 use crate::routing::SlotRange;
 
@@ -39,7 +39,7 @@ impl Coordinator {
         let Some(mut map) = self.settings.first_map()? else {
             return Ok(());
         };
-        let mut members = Vec::<(Endpoint, Membership)>::new();
+        let mut members = Vec::<(Endpoint, ClusterMembership)>::new();
         for MapGroup { name, shards, .. } in &map.groups {
             let group = self.group(name).unwrap_or_default();
             let reports = self.reports(name, &group);
@@ -49,7 +49,7 @@ impl Coordinator {
             if !all_have_shards(&reports, shards.len()) {
                 return Err(format!("the group {name} {OTHER_SHARDS}"));
             }
-            let placed = |(address, it): (_, Report)| Some((address, it.membership?));
+            let placed = |(address, it): (_, MemberReport)| Some((address, it.membership?));
             members.extend(reports.into_iter().filter_map(placed));
         }
         let agreed = members.iter().filter(|(_, it)| it.identity.is_some());
@@ -64,7 +64,8 @@ impl Coordinator {
                 self.report_missed_moves(address, member, &map).await?;
             }
         } else {
-            for (address, Membership { group, .. }) in members.iter().filter(|it| it.1.version > 0)
+            for (address, ClusterMembership { group, .. }) in
+                members.iter().filter(|it| it.1.version > 0)
             {
                 if slots_of(&self.fetch_map(address).await?, group) != slots_of(&map, group) {
                     return Err(format!(
@@ -76,7 +77,7 @@ impl Coordinator {
         }
         for (_, member) in members {
             map.version = map.version.max(member.version);
-            map.last_move = map.last_move.max(member.last_transfer);
+            map.last_migration_id = map.last_migration_id.max(member.last_migration_id);
         }
         // No member has heard that a running move was committed, so it can be cancelled.
         (map.version, map.running, map.holder) = (map.version + 1, None, None);
@@ -94,7 +95,7 @@ impl Coordinator {
     async fn report_missed_moves(
         &self,
         address: &Endpoint,
-        member: &Membership,
+        member: &ClusterMembership,
         newest: &ClusterMap,
     ) -> Result<(), String> {
         let name = &member.group;
@@ -103,8 +104,12 @@ impl Coordinator {
             return Ok(());
         }
         let own = self.fetch_map(address).await?;
-        let last_decided = own.last_move.saturating_sub(own.running.is_some().into());
-        if member.last_transfer <= last_decided && slots_of(&own, name) != slots_of(newest, name) {
+        let last_decided = own
+            .last_migration_id
+            .saturating_sub(own.running.is_some().into());
+        if member.last_migration_id <= last_decided
+            && slots_of(&own, name) != slots_of(newest, name)
+        {
             tracing::error!(
                 "the data of the group {name} is from before a move of its slots, so keys are \
                  missing. Restore a later backup of it, or one set for all groups"
@@ -137,7 +142,8 @@ impl Coordinator {
     /// Brings all but the slots up to date. A group that is new to the map has none.
     fn chart(&self, map: &mut ClusterMap) {
         let (groups, running) = (self.groups.borrow().clone(), map.running.clone());
-        let is_moved_to = |name: &String| running.as_ref().is_some_and(|it| it.to.group == *name);
+        let is_moved_to =
+            |name: &String| running.as_ref().is_some_and(|it| it.target.group == *name);
         let is_forgotten = |name: &String| groups.get(name).is_some_and(|it| it.members.is_empty());
         (map.groups)
             .retain(|it| it.slot_count() > 0 || is_moved_to(&it.name) || !is_forgotten(&it.name));
@@ -161,7 +167,7 @@ impl Coordinator {
             let memberships = reports.iter().flat_map(|(_, it)| &it.membership);
             let of_files = memberships.filter(|it| it.identity.is_none());
             map.version = of_files.fold(map.version, |version, it| version.max(it.version));
-            let serves = |(address, it): &(Endpoint, Report)| {
+            let serves = |(address, it): &(Endpoint, MemberReport)| {
                 address != primary && it.role.is_replica() && !it.is_loading
             };
             if let Some(listed) = map.groups.iter_mut().find(|it| it.name == *name) {
@@ -173,7 +179,7 @@ impl Coordinator {
 }
 
 /// The map keeps a group's number of shards for good, so a wrong one must never get into it.
-fn all_have_shards(reports: &[(Endpoint, Report)], shards: usize) -> bool {
+fn all_have_shards(reports: &[(Endpoint, MemberReport)], shards: usize) -> bool {
     reports.iter().all(|(_, it)| it.synced.len() == shards)
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{ClusterMap, Route};
+use crate::cluster::{ClusterMap, MigrationRoute};
 use crate::routing::SlotRange;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub struct Cluster {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Move {
     pub id: u64,
-    pub route: Route,
+    pub route: MigrationRoute,
     /// Those of the source's group and the target's, when it began.
     pub epochs: [u64; 2],
     /// The first of the maps that show its present stage.
@@ -71,24 +71,24 @@ impl Cluster {
     }
 
     /// Gives its id. No other may be running.
-    pub fn begin(&mut self, epochs: [u64; 2], route: Route) -> u64 {
+    pub fn begin(&mut self, epochs: [u64; 2], route: MigrationRoute) -> u64 {
         let map = &mut self.map;
-        (map.version, map.last_move) = (map.version + 1, map.last_move + 1);
+        (map.version, map.last_migration_id) = (map.version + 1, map.last_migration_id + 1);
         map.running = Some(route.clone());
         self.latest = Some(Move {
-            id: map.last_move,
+            id: map.last_migration_id,
             route,
             epochs,
             version: map.version,
             stage: Stage::Copying,
         });
-        map.last_move
+        map.last_migration_id
     }
 
     /// Only a move that is copying can be committed or cancelled, so it is never both.
     pub fn commit(&mut self) {
         if let Some(route) = self.decide(Stage::Committed) {
-            self.map.assign(route.slots, &route.to);
+            self.map.assign(route.slots, &route.target);
         }
     }
 
@@ -100,7 +100,7 @@ impl Cluster {
         }
     }
 
-    fn decide(&mut self, stage: Stage) -> Option<Route> {
+    fn decide(&mut self, stage: Stage) -> Option<MigrationRoute> {
         let route = self.map.running.take()?;
         self.map.version += 1;
         let latest = self.latest.as_mut().expect("it has begun");

@@ -11,8 +11,8 @@ use tokio::net::TcpStream;
 
 use super::Coordinator;
 use super::groups::Groups;
-use crate::commands::{REDIS_VERSION, quotable};
 use crate::resp::{Parsed, Parser, Protocol, Reply, Request, RequestLimits};
+use crate::resp::{REDIS_VERSION, quotable};
 
 const CHANNEL: &str = "+switch-master";
 const WORD_BYTES_MAX: usize = 64 << 20;

@@ -14,7 +14,7 @@ use super::peers::Peer;
 use super::rule::{Choice, choose, quorum};
 use super::settings::GroupSettings;
 use crate::clock::{Clock, SystemClock};
-use crate::commands::Report;
+use crate::cluster::MemberReport;
 use crate::config::Endpoint;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -152,9 +152,9 @@ impl Coordinator {
     }
 
     /// Of the members that answer.
-    pub(super) fn reports(&self, name: &str, group: &Group) -> Vec<(Endpoint, Report)> {
+    pub(super) fn reports(&self, name: &str, group: &Group) -> Vec<(Endpoint, MemberReport)> {
         self.with_view(name, group, |view| {
-            let is_recent = |(_, at): &&(Report, Instant)| at.elapsed() < self.down_after();
+            let is_recent = |(_, at): &&(MemberReport, Instant)| at.elapsed() < self.down_after();
             let report = |address: &Endpoint| {
                 let (report, _) = view.reports.get(address).filter(is_recent)?;
                 Some((address.clone(), report.clone()))
@@ -186,7 +186,7 @@ impl Coordinator {
             return Ok(());
         };
         // A replica that has other data has refused it, and must not be told to give that up.
-        let agrees = |(_, it): &(Endpoint, Report)| {
+        let agrees = |(_, it): &(Endpoint, MemberReport)| {
             it.lineage.as_ref() == Some(&lineage) || it.synced.iter().all(|last| *last == 0)
         };
         if !reports.iter().all(agrees) {
@@ -216,10 +216,10 @@ impl Coordinator {
         is_forced: bool,
     ) -> Result<Result<Endpoint, &'static str>, String> {
         let reports = self.reports(name, &group);
-        let counts = |report: &Report| {
+        let counts = |report: &MemberReport| {
             report.role.is_replica()
                 && group.can_count_on(report)
-                && (report.is_vouched_for || is_forced)
+                && (report.is_in_sync || is_forced)
         };
         let report_of = |member| Some(&reports.iter().find(|(whose, _)| *whose == member)?.1);
         // A candidate that must take a full copy does not count meanwhile.
@@ -249,12 +249,7 @@ impl Coordinator {
                 (group.epoch, group.failovers) = (group.epoch + 1, group.failovers + 1);
                 group.is_failing_over = false;
                 self.decide(name, group).await?;
-                match heard
-                    .iter()
-                    .filter(|((_, it), _)| it.is_vouched_for)
-                    .count()
-                    < needed
-                {
+                match heard.iter().filter(|((_, it), _)| it.is_in_sync).count() < needed {
                     true => tracing::error!(
                         "promoting {primary} of {name}. It may lack confirmed writes"
                     ),

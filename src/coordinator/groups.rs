@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
-use crate::commands::{Report, Role};
+use crate::cluster::{MemberReport, Role};
 use crate::config::Endpoint;
 use crate::log::Lineage;
 
@@ -88,7 +88,7 @@ impl Group {
 
     /// Whether the member has carried out this epoch's assignment, and holds a beginning of the
     /// group's history.
-    pub fn can_count_on(&self, report: &Report) -> bool {
+    pub fn can_count_on(&self, report: &MemberReport) -> bool {
         report.epoch == self.epoch
             && report.lineage.as_ref() == self.lineage()
             && !report.is_loading

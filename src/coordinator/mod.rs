@@ -29,7 +29,7 @@ use self::cluster::Cluster;
 use self::groups::{Decision, Group, Groups};
 pub use self::program::run;
 use self::settings::Settings;
-use crate::commands::Report;
+use crate::cluster::MemberReport;
 use crate::config::Endpoint;
 
 openraft::declare_raft_types!(
@@ -69,7 +69,7 @@ struct View {
     /// When it last renewed the lease, or else started.
     granted_at: Instant,
     /// Of the members that have answered their last ping.
-    reports: BTreeMap<Endpoint, (Report, Instant)>,
+    reports: BTreeMap<Endpoint, (MemberReport, Instant)>,
     /// In a failover, the candidate and the member that it is catching up with.
     fill: Option<(Endpoint, Endpoint)>,
     /// The operator accepts the loss of confirmed writes in this failover.

@@ -9,8 +9,8 @@ use tokio::time::sleep;
 use super::Coordinator;
 use super::cluster::{Cluster, Move, Rebalance, Stage, Step};
 use super::groups::Group;
-use crate::commands::{Progress, Report, Role};
-use crate::config::{Endpoint, Route, Terminus};
+use crate::cluster::{MemberReport, MigrationProgress, MigrationRoute, MigrationSide, Role};
+use crate::config::Endpoint;
 use crate::net::dial::ReconnectingClient;
 use crate::routing::SlotRange;
 
@@ -75,7 +75,11 @@ pub fn announce(old: &Cluster, new: &Cluster) {
     else {
         return;
     };
-    let Route { slots, from, to } = route;
+    let MigrationRoute {
+        slots,
+        source: from,
+        target: to,
+    } = route;
     match stage {
         Stage::Copying => tracing::info!(
             "move {id} takes slots {slots} from {} to shard {} of {}",
@@ -113,8 +117,8 @@ impl Coordinator {
         }
         let progress = self.ask_source(cluster, &running, pursuit).await;
         // What was confirmed outlives a failover, unless that was forced.
-        let ends = [&running.route.from, &running.route.to].into_iter();
-        let has_changed = |(end, epoch): &(&Terminus, u64)| {
+        let ends = [&running.route.source, &running.route.target].into_iter();
+        let has_changed = |(end, epoch): &(&MigrationSide, u64)| {
             self.group(&end.group).is_none_or(|it| it.epoch != *epoch)
         };
         if let Some((end, _)) = ends.zip(running.epochs).find(has_changed) {
@@ -122,9 +126,9 @@ impl Coordinator {
             return Ok(());
         }
         match progress? {
-            Progress::Copying => {}
-            Progress::Ready => cluster.commit(),
-            Progress::Failed(reason) => cluster.cancel(reason),
+            MigrationProgress::Copying => {}
+            MigrationProgress::Ready => cluster.commit(),
+            MigrationProgress::Failed(reason) => cluster.cancel(reason),
         }
         Ok(())
     }
@@ -134,8 +138,12 @@ impl Coordinator {
         cluster: &Cluster,
         running: &Move,
         pursuit: &mut Pursuit,
-    ) -> Result<Progress, String> {
-        let Route { from, to, .. } = &running.route;
+    ) -> Result<MigrationProgress, String> {
+        let MigrationRoute {
+            source: from,
+            target: to,
+            ..
+        } = &running.route;
         for end in [from, to] {
             if !has_map(&self.check_end(end)?.1, running.version) {
                 return Err(format!(
@@ -158,12 +166,12 @@ impl Coordinator {
     }
 
     /// Gives the group and its primary's report, if that end can take part in a move.
-    fn check_end(&self, end: &Terminus) -> Result<(Group, Report), String> {
+    fn check_end(&self, end: &MigrationSide) -> Result<(Group, MemberReport), String> {
         let (name, group) = (&end.group, self.group(&end.group).unwrap_or_default());
         let mut reports = self.reports(name, &group);
         reports.retain(|(_, report)| group.can_count_on(report));
         let linked = reports.iter().filter(|(_, it)| it.is_link_up).count();
-        let is_primary = |(address, report): &(Endpoint, Report)| {
+        let is_primary = |(address, report): &(Endpoint, MemberReport)| {
             group.primary() == Some(address) && report.role == Role::Primary
         };
         match reports.into_iter().find(is_primary) {
@@ -194,9 +202,9 @@ impl Coordinator {
     }
 
     /// Gives the epochs of both groups, if both can take part in it.
-    pub(super) fn check_ends(&self, route: &Route) -> Result<[u64; 2], String> {
+    pub(super) fn check_ends(&self, route: &MigrationRoute) -> Result<[u64; 2], String> {
         let epoch = |end| self.check_end(end).map(|(group, _)| group.epoch);
-        Ok([epoch(&route.from)?, epoch(&route.to)?])
+        Ok([epoch(&route.source)?, epoch(&route.target)?])
     }
 
     pub(super) fn route(
@@ -205,7 +213,7 @@ impl Coordinator {
         slots: SlotRange,
         to: &str,
         shard: usize,
-    ) -> Result<Route, String> {
+    ) -> Result<MigrationRoute, String> {
         let target = cluster.map.group(to).ok_or("there is no such group")?;
         if shard >= target.shards.len() {
             let last = target.shards.len() - 1;
@@ -231,12 +239,16 @@ impl Coordinator {
             self.terminus(&source.name, source_shard),
             self.terminus(to, shard),
         );
-        Ok(Route { slots, from, to })
+        Ok(MigrationRoute {
+            slots,
+            source: from,
+            target: to,
+        })
     }
 
-    fn terminus(&self, name: &str, shard: usize) -> Terminus {
+    fn terminus(&self, name: &str, shard: usize) -> MigrationSide {
         let members = self.group(name).map_or(0, |group| group.members.len());
-        Terminus {
+        MigrationSide {
             group: name.into(),
             shard,
             replicas: (self.settings.durability_replicas(name)).min(members.saturating_sub(1)),
@@ -244,6 +256,6 @@ impl Coordinator {
     }
 }
 
-fn has_map(report: &Report, version: u64) -> bool {
+fn has_map(report: &MemberReport, version: u64) -> bool {
     (report.membership.as_ref()).is_some_and(|it| it.agreed_version >= version)
 }

@@ -140,9 +140,9 @@ impl Coordinator {
                 ("id", latest.id.to_string()),
                 ("first", route.slots.first.to_string()),
                 ("last", route.slots.last.to_string()),
-                ("from", route.from.group),
-                ("to", route.to.group),
-                ("shard", route.to.shard.to_string()),
+                ("from", route.source.group),
+                ("to", route.target.group),
+                ("shard", route.target.shard.to_string()),
             ];
             pairs.extend(error);
         }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::cluster::Step;
-use crate::config::{ClusterMap, MapGroup};
+use crate::cluster::{ClusterMap, MapGroup};
 use crate::routing::{SLOT_COUNT, SlotRange};
 
 /// No slot moves twice, and no group both gives and takes. Those in `emptied` end up with none, and
@@ -70,7 +70,7 @@ fn after_the_first(mut kept: usize, runs: &[SlotRange]) -> impl Iterator<Item = 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Terminus;
+    use crate::cluster::MigrationSide;
 
     fn add_group(map: &mut ClusterMap, shards: usize, slots: &[String]) {
         let name = format!("g{}", map.groups.len());
@@ -91,7 +91,7 @@ mod tests {
             assert!(first == last && first.0.name == from && from != to);
             map.assign(
                 slots,
-                &Terminus {
+                &MigrationSide {
                     group: to,
                     shard,
                     replicas: 0,

@@ -4,9 +4,8 @@ use std::fmt::Write;
 
 use super::Coordinator;
 use super::groups::Group;
-use crate::commands::REDIS_VERSION;
 use crate::config::Endpoint;
-use crate::resp::Reply;
+use crate::resp::{REDIS_VERSION, Reply};
 
 pub type Pairs = Vec<(&'static str, String)>;
 

@@ -7,9 +7,9 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::groups::Member;
+use crate::cluster::{ClusterMap, MapGroup};
 use crate::config::{
-    ClusterMap, DEFAULT_KEEPALIVE_SECONDS, Endpoint, LogFormat, MapGroup, TlsFiles, is_group_name,
-    read_toml,
+    DEFAULT_KEEPALIVE_SECONDS, Endpoint, LogFormat, TlsFiles, is_group_name, read_toml,
 };
 use crate::net::dial::DialOptions;
 use crate::net::tls::Tls;

@@ -12,8 +12,8 @@ use tokio::time::sleep;
 use super::Coordinator;
 use super::groups::Group;
 use super::store::to_json;
-use crate::commands::{Assignment, Grant, Membership, Report, Role};
-use crate::config::{ClusterMap, Endpoint};
+use crate::cluster::{Assignment, ClusterMap, ClusterMembership, LeaseGrant, MemberReport, Role};
+use crate::config::Endpoint;
 use crate::net::dial::ReconnectingClient;
 
 /// How soon a member is looked at again that has just been told something.
@@ -84,7 +84,7 @@ impl Coordinator {
     ) -> Result<bool> {
         let patience = self.down_after();
         let report = member.call(&["RUVIO", "REPORT"], patience).await?;
-        let report: Report = serde_json::from_slice(&report)?;
+        let report: MemberReport = serde_json::from_slice(&report)?;
         let cluster = self.cluster();
         let membership = report.membership.as_ref().filter(|it| it.group == name);
         // As a primary it would serve the slots of other groups.
@@ -115,7 +115,7 @@ impl Coordinator {
             && self.settings.primary_lease_ms > 0
             && voters.contains_key(&self.settings.id)
         {
-            let grant = Grant {
+            let grant = LeaseGrant {
                 coordinator: self.settings.id,
                 voters: voters.len(),
                 epoch: group.epoch,
@@ -161,7 +161,7 @@ impl Coordinator {
 }
 
 /// One whose file has a higher version waits until the leader has raised the map's.
-fn lacks(member: &Membership, map: &ClusterMap) -> bool {
+fn lacks(member: &ClusterMembership, map: &ClusterMap) -> bool {
     map.group(&member.group).is_some()
         && match member.identity {
             None => member.version <= map.version,

@@ -13,7 +13,7 @@ use super::dial::{DialOptions, RespClient};
 use super::frame::{FRAME_BYTES_MAX, decode_frame, encode_frame};
 use super::timeout::with_timeout;
 use super::tls::{SocketReader, SocketWriter, Tls, Transport};
-use crate::commands::LINK_VERSION;
+use crate::cluster::LINK_VERSION;
 use crate::config::{Config, Endpoint};
 use crate::log::metadata::FORMAT_VERSION;
 use crate::record::codec;

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::Supervisor;
 use super::receiver::receive;
-use crate::commands::{Order, Receipt};
+use crate::cluster::{RoleChange, RoleChangeOutcome};
 use crate::config::{Config, Endpoint};
 use crate::log::{Lineage, LogPoint};
 use crate::net::link::{OutboundLink as Link, unexpected_message};
@@ -21,7 +21,7 @@ use crate::replication::{FollowPlan, FullResync, LocalLog, YieldPolicy};
 use crate::runtime::ShardHandle;
 
 pub enum Interruption {
-    Order(Order, Receipt),
+    Order(RoleChange, RoleChangeOutcome),
     Failure(Error),
 }
 
@@ -152,7 +152,7 @@ impl Supervisor {
             false => *end,
         };
         let vouches = self.file.assigned.is_some() && greetings[0].is_primary;
-        let goals = match vouches && !self.file.is_vouched_for {
+        let goals = match vouches && !self.file.is_in_sync {
             true => Vec::from_iter(greetings.iter().map(|greeting| greeting.synced)),
             false => Vec::from_iter(self.file.complete_at.iter().zip(greetings).map(goal)),
         };
@@ -174,10 +174,10 @@ impl Supervisor {
         }
         self.save(|file| {
             file.complete_at.clear();
-            file.is_vouched_for |= vouches;
+            file.is_in_sync |= vouches;
         })
         .await?;
-        (self.standing.is_link_up, self.standing.trouble) = (true, None);
+        (self.standing.is_link_up, self.standing.last_error) = (true, None);
         self.publish().await;
         tracing::info!("the link to the primary is up");
         self.unless_ordered::<Infallible>(any_failure).await

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::commands::{Role, Standing};
+use crate::cluster::{Role, RoleState};
 use crate::config::{Config, ReplicationRole};
 use crate::log::layout::{NEXT_ROLE, ROLE};
 use crate::log::metadata::{MetadataBlock, write_whole};
@@ -20,7 +20,7 @@ pub struct RoleFile {
     pub complete_at: Vec<u64>,
     /// Whether it has led its group or caught up with the primary of that, and has taken orders
     /// only from coordinators since. Otherwise it may have lost writes that it had confirmed.
-    pub is_vouched_for: bool,
+    pub is_in_sync: bool,
 }
 
 impl MetadataBlock for RoleFile {
@@ -34,7 +34,7 @@ impl RoleFile {
     }
 
     /// What a server starts as.
-    pub fn standing(&self, config: &Config) -> Standing {
+    pub fn standing(&self, config: &Config) -> RoleState {
         let configured = match config.replication_role {
             ReplicationRole::Off => Role::Off,
             ReplicationRole::Primary => Role::Primary,
@@ -44,13 +44,13 @@ impl RoleFile {
         if role != configured && configured != Role::Off {
             tracing::warn!("the role in the file {ROLE} overrides replication-role");
         }
-        Standing {
+        RoleState {
             loading_since_ms: (role.is_replica() && !self.complete_at.is_empty()).then_some(0),
             // A replica's assignment may not have been carried out in full, and is given again.
             epoch: if role.is_replica() { 0 } else { self.epoch },
-            is_vouched_for: self.is_vouched_for,
+            is_in_sync: self.is_in_sync,
             role,
-            ..Standing::default()
+            ..RoleState::default()
         }
     }
 

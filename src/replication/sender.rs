@@ -9,7 +9,8 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::commands::{Client, Order, Role};
+use crate::cluster::{Role, RoleChange};
+use crate::commands::Client;
 use crate::config::Endpoint;
 use crate::log::{DataDir, Follower, FollowerKind, LogPoint};
 use crate::net::frame::encode_frame;
@@ -102,7 +103,7 @@ impl Sender<'_> {
                 self.send_snapshot(at_least, identify(address)).await
             }
             ToPrimary::Outranked(generation) => {
-                let order = Order::StepDown(generation);
+                let order = RoleChange::StepDown(generation);
                 let ordered = self.handle.with(|shard| shard.host().order_role(order));
                 ordered.map(drop).map_err(Error::other)
             }

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
 use crate::clock::{Clock, SystemClock};
-use crate::commands::Standing;
+use crate::cluster::RoleState;
 use crate::config::Config;
 use crate::log::{self, DataDir, Generation, LogPoint};
 use crate::runtime::ShardHandle;
@@ -99,7 +99,7 @@ impl Shards {
         self.on_each(attempt).await;
     }
 
-    pub async fn tell(&self, standing: &Standing) {
+    pub async fn tell(&self, standing: &RoleState) {
         let standing = standing.clone();
         self.for_each(move |shard| shard.set_standing(standing.clone()))
             .await;

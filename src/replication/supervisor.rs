@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::following::Interruption;
 use super::shards::Shards;
 use crate::clock::{Clock, SystemClock};
-use crate::commands::{Assignment, Order, Receipt, Role, Standing};
+use crate::cluster::{Assignment, Role, RoleChange, RoleChangeOutcome, RoleState};
 use crate::log::{Lineage, Manifest};
 use crate::replication::{FollowPlan, LocalLog, RoleFile, rewind};
 use crate::runtime::ShardHandle;
@@ -20,18 +20,18 @@ const ORDERS_MAX: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(2);
 
-pub type Orders = mpsc::Sender<(Order, Receipt)>;
+pub type Orders = mpsc::Sender<(RoleChange, RoleChangeOutcome)>;
 
-pub fn orders() -> (Orders, mpsc::Receiver<(Order, Receipt)>) {
+pub fn orders() -> (Orders, mpsc::Receiver<(RoleChange, RoleChangeOutcome)>) {
     mpsc::channel(ORDERS_MAX)
 }
 
 pub struct Supervisor {
     pub(super) shards: Shards,
-    orders: mpsc::Receiver<(Order, Receipt)>,
+    orders: mpsc::Receiver<(RoleChange, RoleChangeOutcome)>,
     /// As it is on disk.
     pub(super) file: RoleFile,
-    pub(super) standing: Standing,
+    pub(super) standing: RoleState,
     /// Until it has once followed the primary that it was told to yield to.
     pub(super) yields: bool,
 }
@@ -41,7 +41,7 @@ impl Supervisor {
     pub fn new(
         first: Rc<ShardHandle>,
         clock: SystemClock,
-        orders: mpsc::Receiver<(Order, Receipt)>,
+        orders: mpsc::Receiver<(RoleChange, RoleChangeOutcome)>,
         file: RoleFile,
     ) -> Option<Self> {
         let (dir, standing) = first.with(|it| (it.data_dir().cloned(), it.standing().clone()));
@@ -88,7 +88,7 @@ impl Supervisor {
                 }
             };
             retry = FIRST_RETRY;
-            let is_assignment = matches!(order, Order::Assign(_));
+            let is_assignment = matches!(order, RoleChange::Assign(_));
             let outcome = self.carry_out(order).await;
             if let Some(error) = outcome.as_ref().err().filter(|_| is_assignment) {
                 self.note_trouble(error).await;
@@ -114,7 +114,7 @@ impl Supervisor {
         }
     }
 
-    async fn answer(&self, receipt: &Receipt, outcome: Result<()>) {
+    async fn answer(&self, receipt: &RoleChangeOutcome, outcome: Result<()>) {
         receipt.get_or_init(|| outcome.map_err(|error| error.to_string()));
         // That wakes the command, on whichever shard it waits.
         self.shards.for_each(|_| {}).await;
@@ -138,45 +138,45 @@ impl Supervisor {
         }
     }
 
-    fn is_in_force(&self, order: &Order) -> bool {
-        let Standing { role, epoch, .. } = &self.standing;
+    fn is_in_force(&self, order: &RoleChange) -> bool {
+        let RoleState { role, epoch, .. } = &self.standing;
         match order {
-            Order::Follow { primary, yields } => {
+            RoleChange::Follow { primary, yields } => {
                 self.file.role == Some(Role::Replica(Some(primary.clone())))
                     && self.file.assigned.is_none()
                     && *yields == self.yields
             }
-            Order::Promote { .. } => role.takes_writes(),
-            Order::Assign(new) => {
+            RoleChange::Promote { .. } => role.takes_writes(),
+            RoleChange::Assign(new) => {
                 let follows =
                     matches!(role, Role::Replica(Some(_))) && self.file.assigned.is_some();
                 new.epoch < self.file.epoch || (follows && (new.epoch, &new.role) == (*epoch, role))
             }
-            Order::ServeReplicas => *role != Role::Off,
-            Order::StepDown(generation) => {
+            RoleChange::ServeReplicas => *role != Role::Off,
+            RoleChange::StepDown(generation) => {
                 !role.takes_writes() || *generation <= self.shards.dir.generation()
             }
         }
     }
 
-    async fn carry_out(&mut self, order: Order) -> Result<()> {
+    async fn carry_out(&mut self, order: RoleChange) -> Result<()> {
         self.shards.commons().forbid_moves().map_err(Error::other)?;
         match order {
-            Order::ServeReplicas => self.standing.role = Role::Primary,
-            Order::StepDown(generation) => {
+            RoleChange::ServeReplicas => self.standing.role = Role::Primary,
+            RoleChange::StepDown(generation) => {
                 tracing::error!(
                     "a replica has generation {generation}, which has replaced this server's. It \
                      takes no writes until REPLICAOF"
                 );
                 self.stop_writing(Role::Replaced(generation), None).await?;
             }
-            Order::Follow { primary, yields } => {
+            RoleChange::Follow { primary, yields } => {
                 self.stop_writing(Role::Replica(Some(primary)), None)
                     .await?;
                 self.yields = yields;
             }
-            Order::Promote { is_forced } => self.promote(is_forced).await?,
-            Order::Assign(assignment) => self.take_on(assignment).await?,
+            RoleChange::Promote { is_forced } => self.promote(is_forced).await?,
+            RoleChange::Assign(assignment) => self.take_on(assignment).await?,
         }
         Ok(())
     }
@@ -190,16 +190,16 @@ impl Supervisor {
             }
         }
         self.yields = false;
-        self.standing = Standing {
+        self.standing = RoleState {
             role: role.clone(),
             epoch: self.standing.epoch,
             // So that the same cause is not logged at each repeat of an assignment.
-            trouble: (self.standing.trouble.take()).filter(|_| role == self.standing.role),
-            ..Standing::default()
+            last_error: (self.standing.last_error.take()).filter(|_| role == self.standing.role),
+            ..RoleState::default()
         };
         self.publish().await;
         self.save(|file| {
-            file.is_vouched_for &= assigned.is_some();
+            file.is_in_sync &= assigned.is_some();
             (file.role, file.assigned) = (Some(role), assigned);
         })
         .await
@@ -265,7 +265,7 @@ impl Supervisor {
             }
         }
         // Only now may coordinators count on what it reports.
-        (self.standing.epoch, self.standing.trouble) = (epoch, None);
+        (self.standing.epoch, self.standing.last_error) = (epoch, None);
         Ok(())
     }
 
@@ -274,7 +274,7 @@ impl Supervisor {
     async fn take_lead(&mut self, epoch: u64, lineage: &Lineage) -> Result<()> {
         if self.standing.role.takes_writes() && self.shards.dir.manifest().lineage() == *lineage {
             self.save(|file| {
-                (file.role, file.epoch, file.is_vouched_for) = (Some(Role::Primary), epoch, true);
+                (file.role, file.epoch, file.is_in_sync) = (Some(Role::Primary), epoch, true);
             })
             .await?;
             self.standing.role = Role::Primary;
@@ -299,7 +299,7 @@ impl Supervisor {
                 "it lacks records that it had when it was chosen",
             ));
         }
-        self.save(|file| file.is_vouched_for = true).await?;
+        self.save(|file| file.is_in_sync = true).await?;
         self.lead(epoch).await
     }
 
@@ -345,7 +345,7 @@ impl Supervisor {
     }
 
     pub(super) async fn publish(&mut self) {
-        self.standing.is_vouched_for = self.file.is_vouched_for;
+        self.standing.is_in_sync = self.file.is_in_sync;
         if self.file.complete_at.is_empty() {
             self.standing.loading_since_ms = None;
         } else {
@@ -356,7 +356,7 @@ impl Supervisor {
 
     async fn note_trouble(&mut self, error: &Error) {
         let trouble = error.to_string().replace(char::is_control, " ");
-        if self.standing.trouble.as_ref() != Some(&trouble) {
+        if self.standing.last_error.as_ref() != Some(&trouble) {
             match &self.standing.role {
                 Role::Replica(Some(primary)) => {
                     tracing::warn!("cannot follow {primary}: {trouble}")
@@ -364,7 +364,7 @@ impl Supervisor {
                 _ => tracing::warn!("cannot do as the coordinators say: {trouble}"),
             }
         }
-        (self.standing.trouble, self.standing.is_link_up) = (Some(trouble), false);
+        (self.standing.last_error, self.standing.is_link_up) = (Some(trouble), false);
         self.publish().await;
     }
 }

@@ -4,11 +4,16 @@ mod budget;
 mod inline;
 mod number;
 mod parser;
+mod quoting;
 mod reply;
 mod request;
 
 pub use budget::{BufferAccount, BufferBudget, BufferKind, CHARGE_UNIT_BYTES, Charge};
 pub use number::{format_f64, parse_f64, parse_i64};
 pub use parser::{Parsed, Parser, ProtocolError, REQUEST_BYTES_MAX, RequestLimits};
+pub use quoting::{REDACTED, announces_password, excerpt, holds_password, quotable};
 pub use reply::{Protocol, REPLY_BYTES_MAX, Reply};
 pub use request::{OwnedRequest, Request, WordSpan};
+
+/// The version of Redis whose commands Ruvio follows. Libraries pick their features by this number.
+pub const REDIS_VERSION: &str = "7.4.0";

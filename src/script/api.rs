@@ -7,8 +7,8 @@ use super::cache::sha1_hex;
 use super::from_reply;
 use super::libraries::{CheckTime, decoding};
 use super::sandbox::raise;
-use crate::commands::{CommandError, REDIS_VERSION, Result};
-use crate::resp::{OwnedRequest, Protocol, REQUEST_BYTES_MAX, Request, format_f64};
+use crate::commands::{CommandError, Result};
+use crate::resp::{OwnedRequest, Protocol, REDIS_VERSION, REQUEST_BYTES_MAX, Request, format_f64};
 
 /// What a script's commands go to.
 pub trait CommandExecutor {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::flags::Shebang;
 use super::libraries::CheckTime;
 use super::{Program, Sandbox, ScriptFlags, SharedScripts};
-use crate::commands::{CommandError, Result, excerpt};
+use crate::commands::{CommandError, Result};
+use crate::resp::excerpt;
 
 /// How many scripts are kept that only `EVAL` has brought. Some programs make a new one each time.
 pub const UNPINNED_MAX: usize = 500;

@@ -9,8 +9,8 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use crate::config::ClusterMap;
-use crate::handover::MapFile;
+use crate::cluster::ClusterMap;
+use crate::migration::MapFile;
 use crate::runtime::ShardHandle;
 
 /// A map is used before it is stored. That is safe, since the logs withhold what has been given away.

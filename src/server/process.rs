@@ -6,8 +6,9 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::probes;
-use crate::commands::{Order, ProcessStatus, Receipt};
-use crate::config::{self, ClusterMap, Config, ExternalPasswords, Readers};
+use crate::cluster::{ClusterMap, RoleChange, RoleChangeOutcome};
+use crate::commands::ProcessStatus;
+use crate::config::{self, Config, ExternalPasswords, Readers};
 use crate::process::allow_connections;
 use crate::replication::Orders;
 use crate::shard::Process;
@@ -46,8 +47,8 @@ impl ThisProcess {
 }
 
 impl Process for ThisProcess {
-    fn order_role(&self, order: Order) -> Option<Receipt> {
-        let receipt = Receipt::default();
+    fn order_role(&self, order: RoleChange) -> Option<RoleChangeOutcome> {
+        let receipt = RoleChangeOutcome::default();
         self.orders.try_send((order, receipt.clone())).ok()?;
         Some(receipt)
     }

@@ -17,10 +17,11 @@ use super::process::ThisProcess;
 use super::thread::{Stop, serve};
 use super::transfer::MigrationDriver;
 use crate::clock::SystemClock;
-use crate::commands::{Standing, Users};
-use crate::config::{self, ClusterMap, Config, ConfigError, ExternalPasswords, LoadedConfig};
-use crate::handover::{MapFile, SlotsFile};
+use crate::cluster::{ClusterMap, RoleState};
+use crate::commands::Users;
+use crate::config::{self, Config, ConfigError, ExternalPasswords, LoadedConfig};
 use crate::log::{RealDisk, StorageError};
+use crate::migration::{MapFile, SlotsFile};
 use crate::net::tls::Tls;
 use crate::process::{StartupSignals, notify_systemd, prepare_process};
 use crate::replication::RoleFile;
@@ -63,7 +64,7 @@ enum Failure {
 /// Runs the server, with this process's arguments and environment.
 pub fn run() -> ExitCode {
     let signals = StartupSignals::catch();
-    let loaded = match load_settings() {
+    let (loaded, map) = match load_settings() {
         Ok(loaded) => loaded,
         Err(ConfigError::Usage(usage)) => usage.exit(),
         Err(ConfigError::WantsCompletions(shell)) => return print_completions(shell),
@@ -74,7 +75,7 @@ pub fn run() -> ExitCode {
     };
     prepare_process(loaded.config.log_level, loaded.config.log_format);
     log_settings(&loaded);
-    match start_serve_and_stop(loaded, signals) {
+    match start_serve_and_stop(loaded, map, signals) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             tracing::error!("{failure}");
@@ -83,11 +84,12 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn load_settings() -> Result<LoadedConfig, ConfigError> {
+fn load_settings() -> Result<(LoadedConfig, Option<ClusterMap>), ConfigError> {
     let loaded = config::load(std::env::args_os(), |name| std::env::var_os(name))?;
+    let map = ClusterMap::from_settings(&loaded)?;
     config::check_variables(&loaded, std::env::vars_os().map(|(name, _)| name))?;
     check_no_data_is_ignored(&loaded)?;
-    Ok(loaded)
+    Ok((loaded, map))
 }
 
 fn print_completions(shell: clap_complete::Shell) -> ExitCode {
@@ -109,19 +111,19 @@ struct Provisions {
     addresses: Vec<ShardSender>,
     stop: Arc<Stop>,
     tls: Tls,
-    standing: Standing,
+    standing: RoleState,
     map: Option<Arc<ClusterMap>>,
 }
 
-fn start_serve_and_stop(loaded: LoadedConfig, signals: StartupSignals) -> Result<(), Failure> {
+fn start_serve_and_stop(
+    loaded: LoadedConfig,
+    map: Option<ClusterMap>,
+    signals: StartupSignals,
+) -> Result<(), Failure> {
     let advice = advice_on_defaults(&loaded);
     let external_passwords = ExternalPasswords::of(&loaded);
     let LoadedConfig {
-        config,
-        file,
-        map,
-        tls,
-        ..
+        config, file, tls, ..
     } = loaded;
     let users = read_users(&config).map_err(Failure::Access)?;
     let tls = Tls::load(tls).map_err(Failure::Access)?;

@@ -11,22 +11,22 @@ use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::timeout;
 
 use crate::config::Endpoint;
-use crate::handover::Mover;
-use crate::handover::{Interruption, Letter, LinkId, ToSource};
+use crate::migration::Migrator;
+use crate::migration::{AbortCause, LinkId, MigrationMessage, ToSource};
 use crate::net::frame::{FRAME_BYTES_MAX, encode_frame};
 use crate::net::link::{FrameReader, HEARTBEAT_INTERVAL, write_frames};
 use crate::net::tls::{SocketReader, SocketWriter};
 use crate::runtime::{MigrationHook, ShardHandle, ShardMessage, send_now};
 use crate::shard::Shard;
 
-/// The mover sends only a few letters ahead of their answers.
-pub type LinkSender = mpsc::UnboundedSender<Letter>;
-type Outgoing = mpsc::UnboundedReceiver<Letter>;
+/// The migrator sends only a few letters ahead of their answers.
+pub type LinkSender = mpsc::UnboundedSender<MigrationMessage>;
+type Outgoing = mpsc::UnboundedReceiver<MigrationMessage>;
 
 /// Drives one shard's part in migrations from that shard's event loop.
 #[derive(Default)]
 pub struct MigrationDriver {
-    mover: RefCell<Mover>,
+    migrator: RefCell<Migrator>,
     /// The open links to other servers.
     links: RefCell<BTreeMap<LinkId, LinkSender>>,
 }
@@ -39,57 +39,57 @@ impl MigrationDriver {
     }
 }
 
-fn mover(handle: &ShardHandle) -> RefMut<'_, Mover> {
-    MigrationDriver::of(handle).mover.borrow_mut()
+fn migrator(handle: &ShardHandle) -> RefMut<'_, Migrator> {
+    MigrationDriver::of(handle).migrator.borrow_mut()
 }
 
 impl MigrationHook for MigrationDriver {
     fn step(&self, handle: &ShardHandle, shard: &mut Shard) {
-        let agenda = self.mover.borrow_mut().step(shard);
-        for (to, letter) in agenda.letters {
+        let effects = self.migrator.borrow_mut().step(shard);
+        for (to, letter) in effects.to_shards {
             let receive = move |handle: &Rc<ShardHandle>| {
-                handle.with(|shard| mover(handle).receive(shard, letter));
+                handle.with(|shard| migrator(handle).receive(shard, letter));
             };
             handle.outbox.push(to, ShardMessage::task(receive));
         }
         let mut links = self.links.borrow_mut();
-        if let Some(call) = agenda.dial {
+        if let Some(call) = effects.dial {
             let (outbox, outgoing) = mpsc::unbounded_channel();
             links.insert(call.0, outbox);
             let dial =
                 |handle: &Rc<ShardHandle>| drop(spawn_local(dial(handle.clone(), call, outgoing)));
             handle.outbox.push(shard.index(), ShardMessage::task(dial));
         }
-        for (link, letter) in agenda.over_links {
-            // If the link has ended, the mover is told so.
+        for (link, letter) in effects.to_links {
+            // If the link has ended, the migrator is told so.
             if let Some(outbox) = links.get(&link) {
                 _ = outbox.send(letter);
             }
         }
         if !links.is_empty() {
-            links.retain(|link, _| self.mover.borrow().uses(*link));
+            links.retain(|link, _| self.migrator.borrow().uses_link(*link));
         }
-        for job in agenda.jobs {
+        for job in effects.jobs {
             let address = handle.outbox.senders[shard.index()].clone();
             spawn_blocking(move || {
                 let done = job.run();
                 let complete = move |handle: &Rc<ShardHandle>| {
-                    handle.with(|shard| mover(handle).complete(shard, done));
+                    handle.with(|shard| migrator(handle).complete(shard, done));
                 };
                 send_now(&address, vec![ShardMessage::task(complete)]);
             });
         }
-        if agenda.has_more {
+        if effects.has_more {
             handle.request_end_of_iteration();
         }
     }
 
     fn is_busy(&self) -> bool {
-        self.mover.borrow().is_busy()
+        self.migrator.borrow().is_busy()
     }
 
     fn has_paused_slots(&self) -> bool {
-        self.mover.borrow().is_handing_over()
+        self.migrator.borrow().awaits_cutover_sync()
     }
 }
 
@@ -121,7 +121,7 @@ pub async fn accept(
     id: u64,
 ) {
     let (link, (outbox, outgoing)) = (LinkId::Accepted { client_id }, mpsc::unbounded_channel());
-    match handle.with(|shard| mover(handle).accept(shard, link, id)) {
+    match handle.with(|shard| migrator(handle).accept(shard, link, id)) {
         Ok(()) => drop(
             MigrationDriver::of(handle)
                 .links
@@ -129,7 +129,8 @@ pub async fn accept(
                 .insert(link, outbox),
         ),
         Err(reason) => {
-            let refusal = Letter::ToSource(ToSource::Interrupted(Interruption::Failure(reason)));
+            let refusal =
+                MigrationMessage::ToSource(ToSource::Interrupted(AbortCause::Failure(reason)));
             outbox.send(refusal).expect("the receiver is here");
             drop(outbox);
         }
@@ -146,7 +147,7 @@ pub async fn accept(
     }
 }
 
-/// Ends when the mover has no more use for the link. A frame without a letter is a sign of life.
+/// Ends when the migrator has no more use for the link. A frame without a letter is a sign of life.
 async fn carry(
     handle: &ShardHandle,
     link: LinkId,
@@ -176,8 +177,8 @@ async fn carry(
     }
 }
 
-fn deliver(handle: &ShardHandle, link: LinkId, letter: Result<Letter>) {
+fn deliver(handle: &ShardHandle, link: LinkId, letter: Result<MigrationMessage>) {
     let letter = letter.map_err(|error| error.to_string());
-    handle.with(|shard| mover(handle).receive_over(shard, link, letter));
+    handle.with(|shard| migrator(handle).receive_from_link(shard, link, letter));
     handle.request_end_of_iteration();
 }

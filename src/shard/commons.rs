@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::lease::Lease;
 use super::roster::Roster;
-use crate::commands::{Denials, MoveStatus, SharedBroker, SharedUsers, SlowLog, Users};
-use crate::config::Route;
+use crate::cluster::{MigrationRoute, MigrationStatus, PrimaryLease};
+use crate::commands::{Denials, SharedBroker, SharedUsers, SlowLog, Users};
 use crate::record::LocalMigration;
 use crate::resp::BufferBudget;
 use crate::routing::{SlotRange, SlotTable};
@@ -27,7 +26,7 @@ pub struct Commons {
     /// The size of the published messages that are on their way between shards.
     pub relayed_bytes: Apart<AtomicUsize>,
     pub buffer_budget: Arc<BufferBudget>,
-    pub lease: Apart<Lease>,
+    pub lease: Apart<PrimaryLease>,
     pub seats: Vec<Apart<Seat>>,
     board: Mutex<Board>,
     /// The board's, to be read without its lock.
@@ -66,7 +65,7 @@ pub struct Seat {
 
 struct Board {
     ledger: SlotOwnership,
-    latest_move: Option<MoveStatus>,
+    latest_move: Option<MigrationStatus>,
     /// A shard keeps, in its log, keys that it has handed over. So nothing may move.
     is_in_doubt: bool,
     is_replicating: bool,
@@ -170,7 +169,7 @@ impl Commons {
     pub fn forbid_moves(&self) -> Result<(), String> {
         let mut board = self.board();
         // One that coordinators commit does wait, and must not hold up a failover.
-        if (board.latest_move.as_ref()).is_none_or(|it| it.transfer.is_none()) {
+        if (board.latest_move.as_ref()).is_none_or(|it| it.coordinated.is_none()) {
             board.check_idle()?;
         }
         board.is_replicating = true;
@@ -204,18 +203,25 @@ impl Commons {
         if from == to {
             return Err(format!("slots {slots} are already on that shard"));
         }
-        board.latest_move = Some(MoveStatus::new(slots, from, to, now_ms));
+        board.latest_move = Some(MigrationStatus::new(slots, from, to, now_ms));
         self.seats[from].has_order.store(true, Release);
         Ok(())
     }
 
     /// It does nothing while another shard is ending the move before.
-    pub(super) fn order_transfer(&self, id: u64, route: &Route, now_ms: u64) {
-        let (mut board, Route { slots, from, to }) = (self.board(), route);
+    pub(super) fn order_transfer(&self, id: u64, route: &MigrationRoute, now_ms: u64) {
+        let (
+            mut board,
+            MigrationRoute {
+                slots,
+                source: from,
+                target: to,
+            },
+        ) = (self.board(), route);
         if board.check_idle().is_ok() {
-            board.latest_move = Some(MoveStatus {
-                transfer: Some((id, route.clone())),
-                ..MoveStatus::new(*slots, from.shard, to.shard, now_ms)
+            board.latest_move = Some(MigrationStatus {
+                coordinated: Some((id, route.clone())),
+                ..MigrationStatus::new(*slots, from.shard, to.shard, now_ms)
             });
             self.seats[from.shard].has_order.store(true, Release);
         }
@@ -229,16 +235,16 @@ impl Commons {
 
     /// A move out of `shard` that has been ordered and not begun.
     #[inline]
-    pub fn take_order(&self, shard: usize) -> Option<MoveStatus> {
+    pub fn take_order(&self, shard: usize) -> Option<MigrationStatus> {
         let has_order = &self.seats[shard].has_order;
         (has_order.load(Relaxed) && has_order.swap(false, Acquire)).then(|| self.move_status())?
     }
 
-    pub fn move_status(&self) -> Option<MoveStatus> {
+    pub fn move_status(&self) -> Option<MigrationStatus> {
         self.board().latest_move.clone()
     }
 
-    pub fn report(&self, edit: impl FnOnce(&mut MoveStatus)) {
+    pub fn report(&self, edit: impl FnOnce(&mut MigrationStatus)) {
         edit((self.board().latest_move.as_mut()).expect("a move has been ordered"));
     }
 }

@@ -8,12 +8,15 @@ use super::journal::{Journal, Storage, misconf};
 use super::waiters::Waiters;
 use super::{Commons, Replicas};
 use crate::clock::Clock;
-use crate::commands::{
-    Card, CommandError, Denials, Grant, History, Host, Membership, MoveStatus, Notes, Order, Pause,
-    ProcessStatus, Receipt, ReplicationStatus, Report, Role, SharedBroker, SharedUsers, SlowLog,
-    Standing, Stats, Status, SyncHistograms, Topology, Users,
+use crate::cluster::{
+    ClusterMap, ClusterMembership, LeaseGrant, MemberReport, MigrationRoute, MigrationStatus,
+    ReplicationStatus, Role, RoleChange, RoleChangeOutcome, RoleState, Topology,
 };
-use crate::config::{ClusterMap, Config, Endpoint, Route};
+use crate::commands::{
+    Card, CommandError, Denials, History, Host, Notes, Pause, ProcessStatus, SharedBroker,
+    SharedUsers, SlowLog, Stats, Status, SyncHistograms, Users,
+};
+use crate::config::{Config, Endpoint};
 use crate::routing::SlotRange;
 
 /// What only the server around the shard can do.
@@ -30,7 +33,7 @@ pub trait Process {
     fn replace_file(&self, path: &Path, text: &str) -> Result<(), String>;
 
     /// `None` if too many orders wait already.
-    fn order_role(&self, order: Order) -> Option<Receipt>;
+    fn order_role(&self, order: RoleChange) -> Option<RoleChangeOutcome>;
 
     /// Has it stored, some time soon.
     fn keep_map(&self, map: Arc<ClusterMap>);
@@ -54,7 +57,7 @@ pub struct Surroundings {
     pub session_count: usize,
     pub sessions_opened: u64,
     pub last_handover: u64,
-    pub standing: Standing,
+    pub standing: RoleState,
     /// `None` outside a group, and until it has been given one.
     pub map: Option<Arc<ClusterMap>>,
     pub has_new_map: bool,
@@ -272,7 +275,7 @@ impl Host for Surroundings {
         self.commons.order_move(slots, to, self.elapsed_ms())
     }
 
-    fn order_transfer(&mut self, id: u64, route: &Route) {
+    fn order_transfer(&mut self, id: u64, route: &MigrationRoute) {
         self.commons.order_transfer(id, route, self.elapsed_ms());
     }
 
@@ -280,7 +283,7 @@ impl Host for Surroundings {
         self.index
     }
 
-    fn move_status(&self) -> Option<MoveStatus> {
+    fn move_status(&self) -> Option<MigrationStatus> {
         self.commons.move_status()
     }
 
@@ -295,7 +298,7 @@ impl Host for Surroundings {
     fn replication(&self) -> ReplicationStatus {
         let now_ms = self.elapsed_ms();
         ReplicationStatus {
-            standing: self.standing.clone(),
+            role_state: self.standing.clone(),
             replicas: self.replicas.status(now_ms),
             committed: self.replicas.committed,
             lease_remaining_ms: self.lease_remaining_ms(),
@@ -307,15 +310,15 @@ impl Host for Surroundings {
         self.replicas.holding(sequence)
     }
 
-    fn order_role(&mut self, order: Order) -> Result<Receipt, CommandError> {
+    fn order_role(&mut self, order: RoleChange) -> Result<RoleChangeOutcome, CommandError> {
         let busy = CommandError::fixed("ERR too many changes of role are waiting");
         self.process.order_role(order).ok_or(busy)
     }
 
-    fn report(&self) -> Report {
+    fn report(&self) -> MemberReport {
         let (seats, standing) = (&self.commons.seats, &self.standing);
         let storage = self.journal.storage.as_ref();
-        Report {
+        MemberReport {
             run_id: self.run_id.clone(),
             elapsed_ms: self.elapsed_ms(),
             epoch: standing.epoch,
@@ -323,26 +326,30 @@ impl Host for Surroundings {
             lineage: storage.map(|storage| storage.log.dir().manifest().lineage()),
             synced: (seats.iter().map(|it| it.synced_sequence.load(Acquire))).collect(),
             is_loading: standing.loading_since_ms.is_some(),
-            is_vouched_for: standing.is_vouched_for,
+            is_in_sync: standing.is_in_sync,
             is_link_up: standing.is_link_up,
             has_failed_log: seats.iter().any(|seat| seat.has_failed_log.load(Relaxed)),
             needs_lease: self.config.primary_lease,
-            membership: self.config.cluster_group.clone().map(|group| Membership {
-                group,
-                identity: self.map().and_then(|map| map.identity),
-                version: self.map().map_or(0, |map| map.version),
-                agreed_version: self.commons.agreed_version(),
-                last_transfer: (seats.iter().map(|it| it.last_transfer.load(Relaxed)))
-                    .fold(0, u64::max),
-            }),
+            membership: self
+                .config
+                .cluster_group
+                .clone()
+                .map(|group| ClusterMembership {
+                    group,
+                    identity: self.map().and_then(|map| map.identity),
+                    version: self.map().map_or(0, |map| map.version),
+                    agreed_version: self.commons.agreed_version(),
+                    last_migration_id: (seats.iter().map(|it| it.last_transfer.load(Relaxed)))
+                        .fold(0, u64::max),
+                }),
         }
     }
 
-    fn take_grant(&mut self, grant: &Grant) -> bool {
+    fn take_grant(&mut self, grant: &LeaseGrant) -> bool {
         let is_ours = self.standing.role == Role::Primary
             && (grant.epoch, &grant.run_id) == (self.standing.epoch, &self.run_id);
         if is_ours {
-            self.commons.lease.take(grant, self.elapsed_ms());
+            self.commons.lease.add_grant(grant, self.elapsed_ms());
         }
         is_ours
     }

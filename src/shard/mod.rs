@@ -22,7 +22,6 @@ mod history;
 mod host;
 mod jobs;
 mod journal;
-mod lease;
 mod mail;
 mod marks;
 mod observation;

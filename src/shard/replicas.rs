@@ -1,6 +1,6 @@
 //! The replicas that follow one shard, and how far each has got.
 
-use crate::commands::ReplicaStatus;
+use crate::cluster::ReplicaStatus;
 use crate::config::Endpoint;
 use crate::log::Follower;
 

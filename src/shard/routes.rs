@@ -1,9 +1,9 @@
 //! Which shard runs a request, or to which server its client must turn.
 
 use super::{Outcome, Session, Shard};
+use crate::cluster::Role;
 use crate::commands::{
-    Command, CommandError, Handler, Host, NO_MAP, Result, Role, Scope, TransactionVerb,
-    scanned_slot,
+    Command, CommandError, Handler, Host, NO_MAP, Result, Scope, TransactionVerb, scanned_slot,
 };
 use crate::resp::Request;
 use crate::routing::{SlotRange, SlotTable};

@@ -6,9 +6,9 @@ use super::steps::Steps;
 use super::{Session, Shard};
 use crate::commands::{
     Args, Command, CommandError, Context, Flags, Handler, Keys, OpAllowance, Result, Scope,
-    ScriptVerb, excerpt, lookup, scanned_slot,
+    ScriptVerb, lookup, scanned_slot,
 };
-use crate::resp::{Protocol, Request};
+use crate::resp::{Protocol, Request, excerpt};
 use crate::routing::hash_slot;
 use crate::script::{CommandExecutor, Engine, Invocation, ScriptFlags};
 

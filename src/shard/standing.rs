@@ -2,7 +2,8 @@
 
 use super::journal::NoRoom;
 use super::{Replicas, Shard};
-use crate::commands::{Command, CommandError, Host, Result, Role, Standing, WHILE_LOADING};
+use crate::cluster::{Role, RoleState};
+use crate::commands::{Command, CommandError, Host, Result, WHILE_LOADING};
 use crate::config::Endpoint;
 use crate::log::LogPoint;
 
@@ -14,7 +15,7 @@ const READ_ONLY: CommandError =
 
 impl Shard {
     #[inline]
-    pub fn standing(&self) -> &Standing {
+    pub fn standing(&self) -> &RoleState {
         &self.host.standing
     }
 
@@ -40,7 +41,7 @@ impl Shard {
         is_its_link
     }
 
-    pub fn set_standing(&mut self, mut standing: Standing) {
+    pub fn set_standing(&mut self, mut standing: RoleState) {
         if self.is_memory_in_doubt() {
             standing
                 .loading_since_ms
@@ -48,7 +49,7 @@ impl Shard {
         }
         if self.standing().role.takes_writes() && !standing.role.takes_writes() {
             self.demotions += 1;
-            self.host.commons.lease.give_up();
+            self.host.commons.lease.release();
             self.unblock_all();
         }
         self.host.standing = standing;

@@ -11,8 +11,9 @@ use super::marks::Marks;
 use super::routes::Routes;
 use super::{Commons, Process, Shard};
 use crate::clock::Clock;
-use crate::commands::{Host, Role, Standing, SyncHistograms, Users, check_keys};
-use crate::config::{ClusterMap, Config, Durability};
+use crate::cluster::{ClusterMap, Role, RoleState};
+use crate::commands::{Host, SyncHistograms, Users, check_keys};
+use crate::config::{Config, Durability};
 use crate::log::{Access, DataDir, Disk, Log, LogSettings, Result, StorageError};
 use crate::record::{LocalMigration, SlotEdit};
 use crate::snapshot::{Recovered, reclaim, recover_all};
@@ -198,7 +199,7 @@ impl Unstarted {
         clock: Box<dyn Clock>,
         process: Box<dyn Process>,
         seed: u64,
-        standing: Standing,
+        standing: RoleState,
         map: Option<Arc<ClusterMap>>,
     ) -> Shard {
         let mut rng = fastrand::Rng::with_seed(seed);

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::host::Surroundings;
-use crate::commands::{NodeSet, ReplicaStatus, Topology};
-use crate::config::{Endpoint, MapGroup};
+use crate::cluster::{MapGroup, NodeSet, ReplicaStatus, Topology};
+use crate::config::Endpoint;
 
 impl Surroundings {
     pub(super) fn describe_nodes(&self) -> Topology {

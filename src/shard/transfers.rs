@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Shard;
 use super::journal::NoRoom;
+use crate::cluster::ClusterMap;
 use crate::commands::{CommandError, Host};
-use crate::config::ClusterMap;
 use crate::record::{ClusterMigration, Op, SlotEdit, TokenEdit};
 use crate::routing::SlotRange;
 use crate::store::KeyCounts;

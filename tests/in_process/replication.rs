@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::rig::{Rig, config};
 use super::sim_disk::SimDisk;
 use crate::clock::Clock;
-use crate::commands::Role;
+use crate::cluster::Role;
 use crate::config::{Config, Durability};
 use crate::log::metadata::MetadataBlock;
 use crate::log::{self, DataDir, Generation, Lineage};
@@ -174,7 +174,7 @@ fn the_role_file_keeps_its_bytes() {
             generations: vec![Generation { number, forks }],
         }),
         complete_at: vec![6],
-        is_vouched_for: true,
+        is_in_sync: true,
     };
     let bytes = file.encode_block();
     let expected = [

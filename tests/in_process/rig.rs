@@ -7,8 +7,9 @@ use std::sync::Arc;
 use super::conversation::{render, words};
 use super::sim_disk::SimDisk;
 use crate::clock::TestClock;
-use crate::commands::{Order, ProcessStatus, Receipt, Users, lookup};
-use crate::config::{ClusterMap, Config, Durability};
+use crate::cluster::{ClusterMap, RoleChange, RoleChangeOutcome};
+use crate::commands::{ProcessStatus, Users, lookup};
+use crate::config::{Config, Durability};
 use crate::log::{self, SegmentJob, SyncJob};
 use crate::resp::Request;
 use crate::shard::{Done, Job, Outcome, Process, ReplyState, Session, Setup, Shard, Unstarted};
@@ -42,7 +43,7 @@ pub struct Rig {
 struct NoProcess;
 
 impl Process for NoProcess {
-    fn order_role(&self, _: Order) -> Option<Receipt> {
+    fn order_role(&self, _: RoleChange) -> Option<RoleChangeOutcome> {
         None
     }
 

@@ -4,10 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard};
 
 use super::grants::Lack;
-use crate::commands::{
-    Args, Card, Client, Command, CommandError, Control, Flags, Host, Result, excerpt,
-};
-use crate::resp::Request;
+use crate::commands::{Args, Card, Client, Command, CommandError, Control, Flags, Host, Result};
+use crate::resp::{Request, excerpt};
 
 const KEPT: usize = 128;
 /// Within this time, the same refusal only counts again.

@@ -13,12 +13,9 @@ pub use self::user::User;
 use self::user::hash_password;
 pub use self::users::{DEFAULT_USER, SharedUsers, UserId, Users};
 use super::introspection::{CATEGORIES, Listing, help};
-use super::watching::redaction::quotable;
-use super::{
-    Args, Command, CommandError, Control, Flags, Result, excerpt, lookup, may_stay_subscribed,
-};
+use super::{Args, Command, CommandError, Control, Flags, Result, lookup, may_stay_subscribed};
 use crate::config::is_user_name;
-use crate::resp::Reply;
+use crate::resp::{Reply, excerpt, quotable};
 
 /// A transaction that fails could not take a change back.
 const CHANGES_USERS: Flags = Flags::ADMIN.union(Flags::NO_MULTI);

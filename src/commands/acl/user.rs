@@ -4,9 +4,9 @@ use aws_lc_rs::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use super::grants::{Grants, Lack, SYNTAX};
-use crate::commands::{Command, Rights, excerpt};
+use crate::commands::{Command, Rights};
 use crate::glob::Glob;
-use crate::resp::Request;
+use crate::resp::{Request, excerpt};
 
 /// With a name, it fits into the request that a stranger may send.
 const PASSWORD_BYTES_MAX: usize = 2 << 10;

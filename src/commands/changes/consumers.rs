@@ -1,10 +1,10 @@
 //! Named consumers, whose positions are kept in the log itself.
 
 use super::history::{History, Lag, history, locate, once_synced, parse_cursor};
-use crate::commands::error::excerpt;
 use crate::commands::{Args, CommandError, Control, Host, Result};
 use crate::config::Config;
 use crate::record::{ConsumerEdit, ConsumerPosition, Cursor};
+use crate::resp::excerpt;
 use crate::store::Keyspace;
 
 const CONSUMERS_MAX: usize = 1024;

@@ -2,11 +2,12 @@
 
 use super::consumers::{self, ConsumerState};
 use super::history::{Located, history, locate, once_synced, parse_cursor};
+use crate::cluster::Role;
 use crate::commands::admin::await_snapshot;
-use crate::commands::error::excerpt;
-use crate::commands::{Args, CommandError, Control, Result, Role};
+use crate::commands::{Args, CommandError, Control, Result};
 use crate::glob::Glob;
 use crate::record::{ChangeType, Cursor};
+use crate::resp::excerpt;
 
 #[derive(Clone, Default)]
 pub enum Subscribing {

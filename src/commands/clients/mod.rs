@@ -5,8 +5,8 @@ mod card;
 use self::card::ClientType;
 pub use self::card::{Card, listed_bytes};
 use super::replication::timeout_ms;
-use super::{Args, CommandError, Control, Result, excerpt};
-use crate::resp::parse_i64;
+use super::{Args, CommandError, Control, Result};
+use crate::resp::{excerpt, parse_i64};
 
 #[derive(Clone, Copy)]
 pub struct Pause {

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use crate::cluster::{ClusterMap, MigrationProgress, MigrationRoute, MigrationSide};
 use crate::commands::replication::{check_versions, from_json, reply_json};
 use crate::commands::{Args, CommandError, Control, Host, LinkKind, Result, Wait};
-use crate::config::{ClusterMap, Config, Route, Terminus};
+use crate::config::Config;
 use crate::routing::{SLOT_COUNT, hash_slot};
 use crate::store::Keyspace;
 
@@ -14,28 +13,6 @@ pub const NO_MAP: CommandError =
     CommandError::fixed("CLUSTERDOWN This server has no map yet. It waits for the coordinators");
 /// After this long a coordinator is answered although there is no news.
 const PATIENCE_MS: u64 = 100;
-
-/// A server's place in a cluster, as coordinators see it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Membership {
-    pub group: String,
-    /// These two are those of its map. Without one, the version is 0.
-    pub identity: Option<u64>,
-    pub version: u64,
-    /// The newest of the coordinators' maps that all its shards have, or 0.
-    pub agreed_version: u64,
-    /// The highest id of a move in its logs.
-    pub last_transfer: u64,
-}
-
-/// What the source of a move tells the coordinators' leader.
-#[derive(Serialize, Deserialize)]
-pub enum Progress {
-    Copying,
-    /// Both ends hold their part through any failover, and wait for the decision.
-    Ready,
-    Failed(String),
-}
 
 fn refusal(reason: String) -> CommandError {
     CommandError::new(format!("ERR {reason}"))
@@ -119,8 +96,8 @@ pub fn check_keys(
 pub fn running_route(
     host: &dyn Host,
     id: u64,
-    end: fn(&Route) -> &Terminus,
-) -> std::result::Result<Route, String> {
+    end: fn(&MigrationRoute) -> &MigrationSide,
+) -> std::result::Result<MigrationRoute, String> {
     let own = (host.config().cluster_group.as_ref(), host.shard());
     let route = host.map().and_then(|map| map.route_of(id));
     match route.filter(|route| (Some(&end(route).group), end(route).shard) == own) {
@@ -139,22 +116,24 @@ pub fn transfer(cx: &mut Control, mut args: Args) -> Result {
         Some(Wait::Transfer { until_ms }) => until_ms,
         _ => now_ms + PATIENCE_MS,
     };
-    let route = running_route(cx.host, id, |route| &route.from).map_err(refusal)?;
+    let route = running_route(cx.host, id, |route| &route.source).map_err(refusal)?;
     let status = cx.host.move_status();
-    let progress = match status.filter(|it| it.transfer.as_ref().is_some_and(|it| it.0 == id)) {
-        Some(status) if status.is_ready => Progress::Ready,
-        Some(status) => status.error.map_or(Progress::Copying, Progress::Failed),
+    let progress = match status.filter(|it| it.coordinated.as_ref().is_some_and(|it| it.0 == id)) {
+        Some(status) if status.is_ready => MigrationProgress::Ready,
+        Some(status) => status
+            .error
+            .map_or(MigrationProgress::Copying, MigrationProgress::Failed),
         // It cannot know how far the target had got.
         None if id <= cx.keyspace.group_migrations().last_id() => {
-            Progress::Failed("the source has restarted during the hand-over".into())
+            MigrationProgress::Failed("the source has restarted during the hand-over".into())
         }
         None => {
             cx.host.order_transfer(id, &route);
-            Progress::Copying
+            MigrationProgress::Copying
         }
     };
     match progress {
-        Progress::Copying if now_ms < until_ms => {
+        MigrationProgress::Copying if now_ms < until_ms => {
             cx.client.waiting = Some(Wait::Transfer { until_ms });
         }
         progress => reply_json(cx, &progress),
@@ -166,7 +145,7 @@ pub fn transfer(cx: &mut Control, mut args: Args) -> Result {
 pub fn import(cx: &mut Control, mut args: Args) -> Result {
     check_versions(cx, &mut args, "source")?;
     let id = args.i64()? as u64;
-    running_route(cx.host, id, |route| &route.to).map_err(refusal)?;
+    running_route(cx.host, id, |route| &route.target).map_err(refusal)?;
     (cx.client.becomes, cx.client.closing) = (Some(LinkKind::Import(id)), true);
     cx.reply.ok();
     Ok(())

@@ -6,11 +6,12 @@ mod moves;
 use std::fmt::Write;
 
 pub use self::member::*;
-pub use self::moves::{MoveState, MoveStatus, moveslots};
-use super::{Args, Command, CommandError, Control, Result, excerpt};
+pub use self::moves::moveslots;
+use super::{Args, Command, CommandError, Control, Result};
+use crate::cluster::Topology;
 use crate::config::Endpoint;
-use crate::resp::Reply;
-use crate::routing::{SLOT_COUNT, SlotRange, hash_slot};
+use crate::resp::{Reply, excerpt};
+use crate::routing::{SLOT_COUNT, hash_slot};
 
 /// Redis's nodes talk to each other on a port this much higher. Clients expect to be told one.
 const BUS_PORT_OFFSET: u16 = 10_000;
@@ -21,51 +22,6 @@ pub static COMMANDS: &[Command] = &[
         "With KEYSLOT, returns a key's slot. With SLOTS, SHARDS, NODES, MYID or INFO, describes the shards and groups.",
     ),
 ];
-
-/// The cluster, as clients are told of it.
-pub struct Topology {
-    pub sets: Vec<NodeSet>,
-    /// The one that this shard is in.
-    pub own_set: usize,
-    pub epoch: u64,
-}
-
-/// The shards of one number on the servers of one group.
-pub struct NodeSet {
-    pub slots: Vec<SlotRange>,
-    /// The primary is the first.
-    pub nodes: Vec<Endpoint>,
-    /// Which is this server's, if any, and its last record.
-    pub own_server: Option<(usize, u64)>,
-}
-
-impl NodeSet {
-    fn own_node(&self) -> Option<&Endpoint> {
-        self.own_server.map(|(index, _)| &self.nodes[index])
-    }
-}
-
-impl Topology {
-    pub fn own_node(&self) -> &Endpoint {
-        self.sets[self.own_set]
-            .own_node()
-            .expect("it is in its set")
-    }
-
-    /// The shard of this server that has the slot.
-    pub fn own_node_of(&self, slot: u16) -> Option<&Endpoint> {
-        let mut runs = self.runs().into_iter();
-        runs.find(|(slots, _)| slots.contains(slot))?.1.own_node()
-    }
-
-    /// In ascending order.
-    fn runs(&self) -> Vec<(SlotRange, &NodeSet)> {
-        let runs = (self.sets.iter()).flat_map(|set| set.slots.iter().map(move |it| (*it, set)));
-        let mut runs = Vec::from_iter(runs);
-        runs.sort_by_key(|(slots, _)| slots.first);
-        runs
-    }
-}
 
 fn id(node: &Endpoint) -> String {
     let address = format!("{}:{}", node.host, node.port);

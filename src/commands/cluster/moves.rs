@@ -1,56 +1,9 @@
 //! `RUVIO MOVESLOTS`: ordering a move, and asking how it goes.
 
-use crate::commands::{Args, CommandError, Control, Result, excerpt};
-use crate::config::Route;
+use crate::cluster::MigrationState;
+use crate::commands::{Args, CommandError, Control, Result};
+use crate::resp::excerpt;
 use crate::resp::parse_i64;
-use crate::routing::SlotRange;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MoveState {
-    Copying,
-    Cleaning,
-    Done,
-    Cancelling,
-    Cancelled,
-}
-
-#[derive(Clone, Debug)]
-pub struct MoveStatus {
-    pub state: MoveState,
-    pub slots: SlotRange,
-    pub from: usize,
-    pub to: usize,
-    pub keys: usize,
-    pub rounds: u64,
-    /// On the clock that never jumps.
-    pub started_ms: u64,
-    pub ended_ms: Option<u64>,
-    pub freeze_micros: Option<u64>,
-    pub error: Option<String>,
-    /// With its id, if coordinators have ordered it.
-    pub transfer: Option<(u64, Route)>,
-    /// Whether they can commit it.
-    pub is_ready: bool,
-}
-
-impl MoveStatus {
-    pub fn new(slots: SlotRange, from: usize, to: usize, now_ms: u64) -> Self {
-        Self {
-            state: MoveState::Copying,
-            slots,
-            from,
-            to,
-            keys: 0,
-            rounds: 0,
-            started_ms: now_ms,
-            ended_ms: None,
-            freeze_micros: None,
-            error: None,
-            transfer: None,
-            is_ready: false,
-        }
-    }
-}
 
 pub fn moveslots(cx: &mut Control, mut args: Args) -> Result {
     if args.len() == 1 && args.keyword("STATUS") {
@@ -93,19 +46,19 @@ fn write_status(cx: &mut Control) {
         return cx.reply.bulk("none");
     };
     let state = match status.state {
-        MoveState::Copying => "copying",
-        MoveState::Cleaning => "cleaning",
-        MoveState::Done => "done",
-        MoveState::Cancelling => "cancelling",
-        MoveState::Cancelled => "cancelled",
+        MigrationState::Copying => "copying",
+        MigrationState::Cleaning => "cleaning",
+        MigrationState::Done => "done",
+        MigrationState::Cancelling => "cancelling",
+        MigrationState::Cancelled => "cancelled",
     };
     let elapsed_ms = status.ended_ms.unwrap_or(cx.host.elapsed_ms()) - status.started_ms;
     let mut pairs = vec![
         ("state", state.into()),
         ("first", status.slots.first.to_string()),
         ("last", status.slots.last.to_string()),
-        ("from", status.from.to_string()),
-        ("to", status.to.to_string()),
+        ("from", status.source_shard.to_string()),
+        ("to", status.target_shard.to_string()),
         ("keys", status.keys.to_string()),
         ("rounds", status.rounds.to_string()),
         ("elapsed_ms", elapsed_ms.to_string()),
@@ -116,7 +69,11 @@ fn write_status(cx: &mut Control) {
             .freeze_micros
             .map(|micros| ("freeze_ms", as_ms(micros))),
     );
-    pairs.extend(status.transfer.map(|(_, route)| ("group", route.to.group)));
+    pairs.extend(
+        status
+            .coordinated
+            .map(|(_, route)| ("group", route.target.group)),
+    );
     pairs.extend(status.error.map(|error| ("error", error)));
     cx.reply.map(pairs.len());
     for (name, value) in pairs {

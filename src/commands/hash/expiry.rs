@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::{field_of, remove_fields};
 use crate::commands::deadline::{Condition, TimeForm, invalid_expire_time};
-use crate::commands::error::excerpt;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::HashEdit;
+use crate::resp::excerpt;
 
 /// The latest deadline that Redis accepts for a field.
 const DEADLINE_MAX: i64 = (1 << 46) - 1;

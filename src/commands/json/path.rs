@@ -3,8 +3,8 @@
 use super::budget::Budget;
 use super::filter::Test;
 use super::scanner::{SPACE, Scanner};
-use crate::commands::error::excerpt;
 use crate::commands::{CommandError, Result};
+use crate::resp::excerpt;
 
 pub struct Path<'a> {
     pub text: &'a str,

@@ -6,8 +6,8 @@ use super::budget::Budget;
 use super::filter::{Comparison, Operand, Query, Test};
 use super::path::{Segment, Selector, Slice, invalid};
 use super::pattern::Pattern;
-use crate::commands::error::excerpt;
 use crate::commands::{CommandError, Result};
+use crate::resp::excerpt;
 use crate::store::json::{DEPTH_MAX, JsonValue};
 
 /// Each goes down a level, so a longer path could match nothing.

@@ -1,10 +1,9 @@
 //! Setting, clearing and reading a key's deadline.
 
 use crate::commands::deadline::{Condition, TimeForm};
-use crate::commands::error::excerpt;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::KeyEdit;
-use crate::resp::parse_i64;
+use crate::resp::{excerpt, parse_i64};
 use crate::store::Entry;
 
 const REPLY_NO_KEY: i64 = -2;

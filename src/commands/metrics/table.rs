@@ -1,7 +1,8 @@
 //! All gauges and counters.
 
+use crate::cluster::{ReplicaStatus, ReplicationStatus};
+use crate::commands::Status;
 use crate::commands::changes::ConsumerState;
-use crate::commands::{ReplicaStatus, ReplicationStatus, Status};
 use crate::store::KeyCounts;
 
 /// One shard at one moment.
@@ -224,7 +225,7 @@ pub static METRICS: &[Metric] = &[
     one(
         "primary",
         "1 if the server's role lets it take writes.",
-        |it| Some(it.replication.standing.role.takes_writes().into()),
+        |it| Some(it.replication.role_state.role.takes_writes().into()),
     ),
     one(
         "connected_replicas",
@@ -251,7 +252,7 @@ pub static METRICS: &[Metric] = &[
         "primary_link_up",
         "On a replica, 1 if it is following its primary.",
         |it| {
-            let standing = &it.replication.standing;
+            let standing = &it.replication.role_state;
             standing
                 .role
                 .is_replica()

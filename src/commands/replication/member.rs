@@ -3,12 +3,10 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Grant, Order, Role, await_order, require_log};
+use super::{await_order, require_log};
+use crate::cluster::{LINK_VERSION, LeaseGrant, Role, RoleChange};
 use crate::commands::{Args, CommandError, Control, LinkKind, Result};
 use crate::log::metadata::FORMAT_VERSION;
-
-/// Of the messages between two servers.
-pub const LINK_VERSION: u32 = 1;
 
 /// Takes the first two arguments of a command that opens a link.
 pub fn check_versions(cx: &Control, args: &mut Args, caller: &str) -> Result {
@@ -35,8 +33,8 @@ pub fn follow(cx: &mut Control, mut args: Args) -> Result {
     if !cx.host.has_room_for_a_follower() {
         return Err(CommandError::fixed("ERR max number of clients reached"));
     }
-    let is_off = cx.host.replication().standing.role == Role::Off;
-    if (is_off || cx.client.waiting.is_some()) && !await_order(cx, Order::ServeReplicas)? {
+    let is_off = cx.host.replication().role_state.role == Role::Off;
+    if (is_off || cx.client.waiting.is_some()) && !await_order(cx, RoleChange::ServeReplicas)? {
         return Ok(());
     }
     (cx.client.becomes, cx.client.closing) = (Some(LinkKind::Replication), true);
@@ -53,13 +51,13 @@ pub fn report(cx: &mut Control, _: Args) -> Result {
 /// It does not wait. The next reports show what has become of it.
 pub fn assign(cx: &mut Control, args: Args) -> Result {
     require_log(cx)?;
-    cx.host.order_role(Order::Assign(from_json(args)?))?;
+    cx.host.order_role(RoleChange::Assign(from_json(args)?))?;
     cx.reply.ok();
     Ok(())
 }
 
 pub fn renew(cx: &mut Control, args: Args) -> Result {
-    let grant: Grant = from_json(args)?;
+    let grant: LeaseGrant = from_json(args)?;
     let is_taken = cx.host.take_grant(&grant);
     cx.reply.flag(is_taken);
     Ok(())

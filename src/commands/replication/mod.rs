@@ -1,16 +1,14 @@
 //! Following another server, waiting for replicas, and what replicas and coordinators ask.
 
 mod member;
-mod role;
 mod waits;
 
-pub use self::member::{
-    LINK_VERSION, assign, check_versions, follow, from_json, renew, reply_json, report,
-};
-pub use self::role::*;
+pub use self::member::{assign, check_versions, follow, from_json, renew, reply_json, report};
 pub use self::waits::{client_durability, timeout_ms, waitaof};
-use super::{Args, Command, CommandError, Control, Flags, Result, Scope, Wait, excerpt};
+use super::{Args, Command, CommandError, Control, Flags, Result, Scope, Wait};
+use crate::cluster::{ReplicaStatus, RoleChange};
 use crate::config::{Durability, Endpoint};
+use crate::resp::excerpt;
 
 /// What is served while the data is incomplete, by the name of a command or its container.
 pub const WHILE_LOADING: &[&str] = &[
@@ -97,7 +95,7 @@ fn require_log(cx: &Control) -> Result {
 }
 
 /// Gives the order, and says whether it has been carried out. If not, the command must wait.
-fn await_order(cx: &mut Control, order: Order) -> Result<bool> {
+fn await_order(cx: &mut Control, order: RoleChange) -> Result<bool> {
     let receipt = match (cx.client.waiting.take(), cx.client.receipt.take()) {
         (Some(Wait::Order), Some(receipt)) => receipt,
         _ => cx.host.order_role(order)?,
@@ -117,7 +115,7 @@ fn replicaof(cx: &mut Control, mut args: Args) -> Result {
     let (host, port) = (args.bytes()?, args.bytes()?);
     let order = if host.eq_ignore_ascii_case(b"no") && port.eq_ignore_ascii_case(b"one") {
         let is_forced = args.keyword("FORCE");
-        Order::Promote { is_forced }
+        RoleChange::Promote { is_forced }
     } else {
         let text = |word| str::from_utf8(word).unwrap_or_default();
         let primary = Endpoint::new(text(host), text(port)).ok_or_else(|| {
@@ -127,7 +125,7 @@ fn replicaof(cx: &mut Control, mut args: Args) -> Result {
             ))
         })?;
         let yields = args.keyword("YIELD");
-        Order::Follow { primary, yields }
+        RoleChange::Follow { primary, yields }
     };
     args.finish()?;
     if await_order(cx, order)? {
@@ -138,7 +136,7 @@ fn replicaof(cx: &mut Control, mut args: Args) -> Result {
 
 fn role(cx: &mut Control, _: Args) -> Result {
     let (status, replication) = (cx.host.status(), cx.host.replication());
-    let (reply, standing) = (&mut *cx.reply, &replication.standing);
+    let (reply, standing) = (&mut *cx.reply, &replication.role_state);
     if standing.role.takes_writes() {
         reply.array(3);
         reply.bulk("master");

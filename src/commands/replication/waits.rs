@@ -1,6 +1,6 @@
 //! Waiting until writes are on this server's disk, or on those of its replicas.
 
-use super::{Confirmation, Role};
+use crate::cluster::{ClientDurability, Role};
 use crate::commands::{Args, CommandError, Control, Result, Wait};
 use crate::config::Durability;
 
@@ -102,7 +102,7 @@ pub fn client_durability(cx: &mut Control, mut args: Args) -> Result {
         let text = "ERR CLIENT DURABILITY needs replication on this server";
         return Err(CommandError::fixed(text));
     }
-    cx.client.confirmation = (replicas > 0).then_some(Confirmation {
+    cx.client.confirmation = (replicas > 0).then_some(ClientDurability {
         replicas,
         timeout_ms,
     });

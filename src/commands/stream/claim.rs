@@ -4,10 +4,9 @@ use super::pending::{acknowledge, idle};
 use super::read::write_items;
 use super::serve::{Serving, one_more};
 use super::{group, id};
-use crate::commands::error::excerpt;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{Delivery, GroupEdit, StreamId};
-use crate::resp::{Reply, parse_i64};
+use crate::resp::{Reply, excerpt, parse_i64};
 use crate::store::stream::StreamItem;
 
 /// `XAUTOCLAIM` looks at this many pending entries for each that it may claim.

@@ -1,9 +1,9 @@
 //! `XGROUP`, and finding a group.
 
 use super::id;
-use crate::commands::error::excerpt;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{ConsumerTimes, GroupEdit, GroupPosition, StreamEdit, StreamId};
+use crate::resp::excerpt;
 use crate::store::stream::{ConsumerGroup, Stream};
 
 const NO_KEY: CommandError = CommandError::fixed(

@@ -3,45 +3,13 @@
 //! It hides too much rather than too little, since a request may be malformed.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
+use crate::commands::Command;
 use crate::commands::settings::setting_named;
-use crate::commands::{Command, excerpt};
-use crate::config::SETTINGS;
-use crate::resp::Request;
+use crate::resp::{REDACTED, Request, announces_password, excerpt, holds_password};
 
-pub const REDACTED: &str = "(redacted)";
 /// An unknown command's name, and the arguments that its error quotes.
 const QUOTED_WORDS_MAX: usize = 5;
-
-/// Whether a password may follow this word, in a command of Ruvio's or of Redis's.
-pub fn announces_password(word: &[u8]) -> bool {
-    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
-        let secrets = SETTINGS.iter().filter(|setting| setting.is_secret());
-        let others = ["auth", "auth2", "setuser", "masterauth"];
-        secrets.map(|setting| setting.name).chain(others).collect()
-    });
-    NAMES
-        .iter()
-        .any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
-}
-
-/// Whether the word holds a whole command with a password: as the strings of a script, or because
-/// a client has sent a line as one word.
-fn holds_password(word: &[u8]) -> bool {
-    let mut strings = word.split(|byte| b"'\"[]".contains(byte)).skip(1);
-    let mut line = word.split(u8::is_ascii_whitespace).rev().skip(1);
-    strings.any(announces_password) || line.any(announces_password)
-}
-
-/// The start of a word that names nothing, for quoting in an error.
-pub fn quotable(word: &[u8]) -> Cow<'_, str> {
-    if holds_password(word) {
-        REDACTED.into()
-    } else {
-        excerpt(word)
-    }
-}
 
 /// For a request that may have another one among its words, the first word that is to be hidden.
 fn first_hidden_within(request: Request) -> usize {

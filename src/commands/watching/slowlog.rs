@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::sync::{Mutex, MutexGuard};
 
 use super::redaction::shown_words;
-use crate::commands::{Args, Client, Command, CommandError, Control, Host, Result, excerpt};
-use crate::resp::{Request, parse_i64};
+use crate::commands::{Args, Client, Command, CommandError, Control, Host, Result};
+use crate::resp::{Request, excerpt, parse_i64};
 
 const WORDS_MAX: usize = 32;
 const WORD_BYTES_MAX: usize = 128;

@@ -10,9 +10,9 @@ use mlua::LuaString;
 use self::register::{Registered, check_name, run_library};
 use super::flags::Shebang;
 use super::{Program, Sandbox, ScriptFlags, check_flush_mode};
-use crate::commands::{Args, CommandError, FunctionVerb, Result, excerpt};
+use crate::commands::{Args, CommandError, FunctionVerb, Result};
 use crate::glob::Glob;
-use crate::resp::Reply;
+use crate::resp::{Reply, excerpt};
 
 pub const CHUNK_NAME: &str = "user_function";
 const DELETED_NAMES_MAX: usize = 64;

@@ -10,8 +10,8 @@ pub use self::files::{ExtraReader, log, manifest, snapshot};
 pub use self::requests::{commands, resp, restore};
 use super::rig::{Rig, config};
 use crate::config::{Config, Durability};
-use crate::handover::Letter;
 use crate::log::LogPoint;
+use crate::migration::MigrationMessage;
 use crate::net::frame::decode_frame;
 use crate::record::{self, codec};
 use crate::replication::wire::{ToPrimary, ToReplica};
@@ -52,7 +52,7 @@ pub fn link(input: &[u8]) {
     _ = decode_frame(&mut BytesMut::from(input), ToPrimary::BYTES_MAX);
     _ = (
         codec::decode_owning::<ToPrimary>(input),
-        codec::decode_owning::<Option<Letter>>(input),
+        codec::decode_owning::<Option<MigrationMessage>>(input),
     );
     let Ok(message) = codec::decode_owning(input) else {
         return;

@@ -15,10 +15,10 @@ use super::conversation::{render, words};
 use super::rig::{Lane, Rig, config};
 use super::sim_disk::SimDisk;
 use crate::clock::TestClock;
-use crate::commands::MoveState;
+use crate::cluster::MigrationState;
 use crate::config::{Config, Durability};
-use crate::handover::{Job, Letter, Mover};
 use crate::log;
+use crate::migration::{MigrationJob, MigrationMessage, Migrator};
 use crate::resp::Request;
 use crate::routing::hash_slot;
 use crate::shard::Outcome;
@@ -56,9 +56,9 @@ pub const STEPS: [Step; 6] = [
 
 #[derive(Default)]
 struct Desk {
-    mover: Mover,
-    letters: VecDeque<Letter>,
-    jobs: VecDeque<Job>,
+    migrator: Migrator,
+    letters: VecDeque<MigrationMessage>,
+    jobs: VecDeque<MigrationJob>,
 }
 
 pub struct Shards {
@@ -97,18 +97,18 @@ impl Shards {
         match step {
             Step::Job(lane) => rig.run(lane),
             Step::Letter => (desk.letters.pop_front())
-                .map(|letter| desk.mover.receive(&mut rig.shard, letter))
+                .map(|letter| desk.migrator.receive(&mut rig.shard, letter))
                 .is_some(),
             Step::MoveJob => (desk.jobs.pop_front())
-                .map(|job| desk.mover.complete(&mut rig.shard, job.run()))
+                .map(|job| desk.migrator.complete(&mut rig.shard, job.run()))
                 .is_some(),
             Step::Turn => {
-                let agenda = desk.mover.step(&mut rig.shard);
+                let effects = desk.migrator.step(&mut rig.shard);
                 rig.end_turn();
                 let has_acted =
-                    agenda.has_more || !agenda.letters.is_empty() || !agenda.jobs.is_empty();
-                desk.jobs.extend(agenda.jobs);
-                for (to, letter) in agenda.letters {
+                    effects.has_more || !effects.to_shards.is_empty() || !effects.jobs.is_empty();
+                desk.jobs.extend(effects.jobs);
+                for (to, letter) in effects.to_shards {
                     self.desks[to].letters.push_back(letter);
                 }
                 has_acted
@@ -135,12 +135,15 @@ impl Shards {
         assert_eq!(self.rigs[0].ask(&order), "OK");
     }
 
-    pub fn move_state(&self) -> MoveState {
+    pub fn move_state(&self) -> MigrationState {
         self.rigs[0].shard.commons().move_status().unwrap().state
     }
 
     pub fn move_has_ended(&self) -> bool {
-        matches!(self.move_state(), MoveState::Done | MoveState::Cancelled)
+        matches!(
+            self.move_state(),
+            MigrationState::Done | MigrationState::Cancelled
+        )
     }
 
     /// Gives the move's error, if it has one.

@@ -106,7 +106,7 @@ fn a_move_that_does_not_fit_the_targets_budget_is_cancelled() {
         shards.finish_move().unwrap(),
         "shard 1: the keys do not fit into the memory budget"
     );
-    assert_eq!(shards.move_state(), MoveState::Cancelled);
+    assert_eq!(shards.move_state(), MigrationState::Cancelled);
     assert_eq!(shards.digests(), digests);
     assert_eq!(shards.rigs[1].shard.keyspace().database(0).len(), 60);
     assert_eq!(shards.ask("APPEND {b}0 y"), "10001");

@@ -24,7 +24,7 @@ pub enum LinkId {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Letter {
+pub enum MigrationMessage {
     ToTarget(ToTarget),
     ToSource(ToSource),
 }
@@ -59,7 +59,7 @@ pub enum ToSource {
     /// With the keys that it has.
     Sealed(KeyCounts),
     /// It then passes over all letters up to `Abandon`.
-    Interrupted(Interruption),
+    Interrupted(AbortCause),
     /// With the reason if its record may not be on disk.
     #[serde(skip)]
     Acquired(Acquired, Option<String>),
@@ -68,14 +68,14 @@ pub enum ToSource {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Interruption {
+pub enum AbortCause {
     /// The copy starts again.
     Flush,
     /// The move is cancelled.
     Failure(String),
 }
 
-impl Interruption {
+impl AbortCause {
     pub fn on_shard(shard: &Shard, error: &CommandError) -> Self {
         let cause = error.text().strip_prefix("ERR ").unwrap_or(error.text());
         let group = shard.config().cluster_group.as_ref();

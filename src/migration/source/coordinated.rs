@@ -1,9 +1,10 @@
 //! What differs at the source when coordinators commit the move.
 
 use super::{Departure, Stage};
-use crate::commands::{CommandError, MoveState, running_route};
-use crate::config::{Endpoint, Route};
-use crate::handover::{Interruption, LinkId, Peer};
+use crate::cluster::{MigrationRoute, MigrationState};
+use crate::commands::{CommandError, running_route};
+use crate::config::Endpoint;
+use crate::migration::{AbortCause, LinkId, Peer};
 use crate::record::ClusterMigration;
 use crate::shard::{NoRoom, Shard};
 use crate::store::KeyCounts;
@@ -15,7 +16,7 @@ const SETTLING_MS_MAX: u64 = 60_000;
 
 pub struct Crossing {
     transfer: ClusterMigration,
-    route: Route,
+    route: MigrationRoute,
     attempt: u64,
     /// In the target's log. Up to the commit, only imports touch the slots there.
     pub cursor: String,
@@ -27,7 +28,7 @@ pub struct Crossing {
 }
 
 impl Crossing {
-    pub fn new(id: u64, route: Route) -> Self {
+    pub fn new(id: u64, route: MigrationRoute) -> Self {
         let slots = route.slots;
         Self {
             transfer: ClusterMigration { id, slots },
@@ -51,7 +52,7 @@ impl Crossing {
 
     fn target(&self, shard: &Shard) -> Endpoint {
         let map = shard.map().expect("the move is running");
-        map.address_of(&self.route.to)
+        map.address_of(&self.route.target)
     }
 
     /// Whether it has waited too long for a target or a replica that answers, but does not get on.
@@ -77,7 +78,7 @@ impl Crossing {
 impl Departure {
     /// How many must have the source's records.
     pub(super) fn replicas(&self) -> usize {
-        (self.crossing.as_ref()).map_or(0, |it| it.route.from.replicas)
+        (self.crossing.as_ref()).map_or(0, |it| it.route.source.replicas)
     }
 
     /// Ends the move once the map has decided it, or this server has no more say in it.
@@ -89,7 +90,7 @@ impl Departure {
         let is_late =
             (crossing.frozen_at).is_some_and(|(_, since_ms)| now_ms - since_ms > FREEZE_MS_MAX);
         let is_stuck = crossing.is_stuck(matches!(self.stage, Stage::Settling { .. }), shard);
-        let is_running = running_route(shard.host(), id, |route| &route.from).is_ok();
+        let is_running = running_route(shard.host(), id, |route| &route.source).is_ok();
         let cause = match is_running {
             _ if matches!(self.stage, Stage::Ending(_)) => return,
             true if is_late => {
@@ -101,7 +102,7 @@ impl Departure {
             false if shard.own_part_of(self.slots).is_empty() => {
                 crossing.report_freeze(shard);
                 shard.end_departure();
-                self.stage = Stage::Ending(MoveState::Done);
+                self.stage = Stage::Ending(MigrationState::Done);
                 return;
             }
             false => "the coordinators have cancelled it",
@@ -110,14 +111,14 @@ impl Departure {
             // Nothing is left to thaw, or nothing may be logged.
             self.stage = Stage::Sealing;
         }
-        self.interrupt(shard, Interruption::Failure(cause.into()));
+        self.interrupt(shard, AbortCause::Failure(cause.into()));
     }
 
     /// `None` while the log has no room.
     pub(super) fn freeze(&mut self, shard: &mut Shard) -> Result<Option<Stage>, CommandError> {
         let crossing = self.crossing.as_mut().expect("the caller checked");
         let Endpoint { host, port } = crossing.target(shard);
-        let resume_at = match crossing.route.from.group == crossing.route.to.group {
+        let resume_at = match crossing.route.source.group == crossing.route.target.group {
             true => crossing.cursor.clone(),
             false => format!("{host}:{port}/{}", crossing.cursor),
         };
@@ -139,7 +140,7 @@ impl Departure {
     }
 
     /// Closes the link, which the target takes for `Abandon`. Gives what the interruption means.
-    pub(super) fn end_attempt(&mut self, shard: &mut Shard, cause: Interruption) -> Interruption {
+    pub(super) fn end_attempt(&mut self, shard: &mut Shard, cause: AbortCause) -> AbortCause {
         let Some(crossing) = &mut self.crossing else {
             return cause;
         };
@@ -151,8 +152,8 @@ impl Departure {
         shard.commons().report(|status| status.is_ready = false);
         match cause {
             // A move freezes only once, so that its id tells one record.
-            Interruption::Flush if was_frozen => {
-                Interruption::Failure("the target was flushed during the hand-over".into())
+            AbortCause::Flush if was_frozen => {
+                AbortCause::Failure("the target was flushed during the hand-over".into())
             }
             cause => cause,
         }

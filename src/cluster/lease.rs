@@ -4,17 +4,31 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
-use crate::commands::Grant;
+use serde::{Deserialize, Serialize};
+
+/// A grant is one coordinator's vote for the primary's lease.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LeaseGrant {
+    pub coordinator: u64,
+    /// How many coordinators there are.
+    pub voters: usize,
+    pub epoch: u64,
+    /// The server process on whose clock `until_ms` is measured.
+    pub run_id: String,
+    /// When the grant ends. It counts from the time of the server's report, so a grant that is
+    /// delayed ends no later.
+    pub until_ms: u64,
+}
 
 #[derive(Default)]
-pub struct Lease {
+pub struct PrimaryLease {
     /// By coordinator.
-    grants: Mutex<BTreeMap<u64, Grant>>,
+    grants: Mutex<BTreeMap<u64, LeaseGrant>>,
     until_ms: AtomicU64,
 }
 
-impl Lease {
-    fn grants(&self) -> MutexGuard<'_, BTreeMap<u64, Grant>> {
+impl PrimaryLease {
+    fn grants(&self) -> MutexGuard<'_, BTreeMap<u64, LeaseGrant>> {
         self.grants.lock().expect("no holder panics")
     }
 
@@ -23,7 +37,7 @@ impl Lease {
         self.until_ms.load(Relaxed).saturating_sub(now_ms)
     }
 
-    pub fn take(&self, grant: &Grant, now_ms: u64) {
+    pub fn add_grant(&self, grant: &LeaseGrant, now_ms: u64) {
         let mut grants = self.grants();
         grants.insert(grant.coordinator, grant.clone());
         grants.retain(|_, grant| grant.until_ms > now_ms);
@@ -35,7 +49,7 @@ impl Lease {
         self.until_ms.store(until_ms.unwrap_or(0), Relaxed);
     }
 
-    pub fn give_up(&self) {
+    pub fn release(&self) {
         let mut grants = self.grants();
         grants.clear();
         self.until_ms.store(0, Relaxed);
@@ -48,7 +62,7 @@ mod tests {
 
     #[test]
     fn it_lasts_as_long_as_a_majority_has_granted_it() {
-        let lease = Lease::default();
+        let lease = PrimaryLease::default();
         for (coordinator, voters, until_ms, remaining_ms) in [
             (1, 3, 900, 0),
             (1, 3, 950, 0),
@@ -56,14 +70,14 @@ mod tests {
             (3, 3, 700, 600),
             (3, 5, 800, 400),
         ] {
-            let grant = Grant {
+            let grant = LeaseGrant {
                 coordinator,
                 voters,
                 epoch: 1,
                 run_id: String::new(),
                 until_ms,
             };
-            lease.take(&grant, 100);
+            lease.add_grant(&grant, 100);
             assert_eq!(lease.remaining_ms(100), remaining_ms);
         }
     }

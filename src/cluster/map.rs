@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, read_toml};
+use crate::config::{ConfigError, Durability, Endpoint, LoadedConfig, is_group_name, read_toml};
 use crate::routing::{SHARDS_MAX, SLOT_COUNT, SlotRange};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,9 +17,10 @@ pub struct ClusterMap {
     pub holder: Option<Endpoint>,
     pub groups: Vec<MapGroup>,
     /// The id of the latest move. They rise.
-    pub last_move: u64,
+    #[serde(rename = "last_move")]
+    pub last_migration_id: u64,
     /// That move, until it is committed or cancelled.
-    pub running: Option<Route>,
+    pub running: Option<MigrationRoute>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,15 +34,17 @@ pub struct MapGroup {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Route {
+pub struct MigrationRoute {
     pub slots: SlotRange,
-    pub from: Terminus,
-    pub to: Terminus,
+    #[serde(rename = "from")]
+    pub source: MigrationSide,
+    #[serde(rename = "to")]
+    pub target: MigrationSide,
 }
 
 /// One end of a move.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Terminus {
+pub struct MigrationSide {
     pub group: String,
     pub shard: usize,
     /// How many must have a record for it to outlive a failover.
@@ -63,11 +66,6 @@ struct FileGroup {
     shards: usize,
     #[serde(default)]
     slots: Vec<String>,
-}
-
-pub fn is_group_name(name: &str) -> bool {
-    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "-_.".contains(it);
-    (1..=255).contains(&name.len()) && name.chars().all(is_allowed)
 }
 
 impl MapGroup {
@@ -126,7 +124,29 @@ fn append(runs: &mut Vec<SlotRange>, slots: SlotRange) {
 }
 
 impl ClusterMap {
-    pub fn read(path: &Path) -> Result<Self, String> {
+    /// Reads the map from the file that the setting `cluster-topology` names, if there is one. An
+    /// error names the setting that is at fault.
+    pub fn from_settings(loaded: &LoadedConfig) -> Result<Option<Self>, ConfigError> {
+        let config = &loaded.config;
+        let invalid = |setting: &str, cause: &str| loaded.origins[setting].error(cause);
+        let (path, group) = match (&config.cluster_topology, &config.cluster_group) {
+            (Some(path), Some(group)) => (path, group),
+            (Some(_), None) => return Err(invalid("cluster-topology", "it needs cluster-group")),
+            (None, Some(_)) if config.durability == Durability::Memory => {
+                let cause = "it needs cluster-topology, or else a log, since coordinators need one";
+                return Err(invalid("cluster-group", cause));
+            }
+            (None, _) => return Ok(None),
+        };
+        let invalid_file =
+            |cause| invalid("cluster-topology", &format!("{}: {cause}", path.display()));
+        let map = Self::read(path).map_err(invalid_file)?;
+        map.check_member(group, config.shards)
+            .map_err(invalid_file)?;
+        Ok(Some(map))
+    }
+
+    fn read(path: &Path) -> Result<Self, String> {
         let File { version, groups } = read_toml(path)?;
         let deal = |it: FileGroup| MapGroup::dealt(&it.name, it.address, it.shards, &it.slots);
         let map = Self {
@@ -177,11 +197,12 @@ impl ClusterMap {
             }
             (next, previous) = (slots.last + 1, name);
         }
-        let has = |end: &Terminus| {
+        let has = |end: &MigrationSide| {
             self.group(&end.group)
                 .is_some_and(|group| end.shard < group.shards.len())
         };
-        let is_possible = |it: &Route| it.slots.is_valid() && has(&it.from) && has(&it.to);
+        let is_possible =
+            |it: &MigrationRoute| it.slots.is_valid() && has(&it.source) && has(&it.target);
         match next {
             SLOT_COUNT if self.running.iter().all(is_possible) => Ok(()),
             SLOT_COUNT => Err("its move names slots or a shard that are not there".into()),
@@ -212,21 +233,23 @@ impl ClusterMap {
     }
 
     /// That of the primary's shard.
-    pub fn address_of(&self, end: &Terminus) -> Endpoint {
+    pub fn address_of(&self, end: &MigrationSide) -> Endpoint {
         let group = self.group(&end.group).expect("it was checked");
         group.address.for_shard(end.shard)
     }
 
-    pub fn route_of(&self, id: u64) -> Option<&Route> {
-        self.running.as_ref().filter(|_| id == self.last_move)
+    pub fn route_of(&self, id: u64) -> Option<&MigrationRoute> {
+        self.running
+            .as_ref()
+            .filter(|_| id == self.last_migration_id)
     }
 
     /// Whether it is new enough to show the outcome of that move.
     pub fn has_decided(&self, id: u64) -> bool {
-        id <= self.last_move && self.route_of(id).is_none()
+        id <= self.last_migration_id && self.route_of(id).is_none()
     }
 
-    pub fn assign(&mut self, slots: SlotRange, to: &Terminus) {
+    pub fn assign(&mut self, slots: SlotRange, to: &MigrationSide) {
         for group in &mut self.groups {
             for (shard, runs) in group.shards.iter_mut().enumerate() {
                 let kept = runs.iter().flat_map(|run| run.without(slots)).flatten();
@@ -274,7 +297,7 @@ mod tests {
         ];
         let mut map = read(&groups).unwrap();
         assert_eq!(shown(&map), ["0-2", "3-3 8-9", "4-7 10-16383", ""]);
-        let to = |group: &str, shard| Terminus {
+        let to = |group: &str, shard| MigrationSide {
             group: group.into(),
             shard,
             replicas: 0,

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{ClusterMap, Config};
+use crate::cluster::ClusterMap;
+use crate::config::Config;
 use crate::log::layout::{CLUSTER, NEXT_CLUSTER};
 use crate::log::metadata::{MetadataBlock, write_whole};
 use crate::log::{DataDir, Result, StorageError};

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
-use super::letters::OUT_OF_TURN;
-use super::{Agenda, Interruption, Letter, LinkId, Peer, ToSource, ToTarget};
+use super::message::OUT_OF_TURN;
+use super::{AbortCause, LinkId, MigrationEffects, MigrationMessage, Peer, ToSource, ToTarget};
 use crate::commands::{CommandError, running_route};
 use crate::record::{self, Cause, ClusterMigration};
 use crate::routing::SlotRange;
@@ -54,13 +54,13 @@ impl Arrival {
     }
 
     pub fn over(link: LinkId, id: u64, shard: &mut Shard) -> Result<Self, String> {
-        let route = running_route(shard.host(), id, |route| &route.to)?;
+        let route = running_route(shard.host(), id, |route| &route.target)?;
         if id <= shard.keyspace().group_migrations().last_id() {
             return Err("the target has sealed an earlier attempt".into());
         }
         let slots = route.slots;
         Ok(Self {
-            transfer: Some((ClusterMigration { id, slots }, route.to.replicas)),
+            transfer: Some((ClusterMigration { id, slots }, route.target.replicas)),
             stage: Stage::Clearing,
             ..Self::new(slots, Peer::Link(link))
         })
@@ -80,10 +80,10 @@ impl Arrival {
     }
 
     /// Breaks when its part is over.
-    pub fn step(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> ControlFlow<()> {
+    pub fn step(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> ControlFlow<()> {
         let is_abandoned = matches!(self.letters.back(), Some(ToTarget::Abandon));
         if let Some((ClusterMigration { id, .. }, _)) = self.transfer
-            && (is_abandoned || running_route(shard.host(), id, |route| &route.to).is_err())
+            && (is_abandoned || running_route(shard.host(), id, |route| &route.target).is_err())
         {
             if shard.standing().role.takes_writes()
                 && shard.keyspace().group_migrations().undecided().is_none()
@@ -101,7 +101,7 @@ impl Arrival {
             Ok(answer) => answer,
             Err(NoRoom::Yet) => None,
             Err(NoRoom::Refused(error)) => {
-                Some(ToSource::Interrupted(Interruption::on_shard(shard, &error)))
+                Some(ToSource::Interrupted(AbortCause::on_shard(shard, &error)))
             }
         };
         let Some(answer) = answer else {
@@ -111,8 +111,8 @@ impl Arrival {
             self.stage = Stage::Idle;
         }
         let is_over = matches!(answer, ToSource::Acquired(..) | ToSource::Abandoned);
-        agenda.post(self.from, Letter::ToSource(answer));
-        agenda.has_more |= !self.letters.is_empty();
+        effects.post(self.from, MigrationMessage::ToSource(answer));
+        effects.has_more |= !self.letters.is_empty();
         match is_over {
             true => ControlFlow::Break(()),
             false => ControlFlow::Continue(()),
@@ -133,7 +133,7 @@ impl Arrival {
                 Stage::Clearing => shard.clear_slots(self.slots).map(|()| Stage::Starting)?,
                 Stage::Starting => shard.expect_slots(self.slots).map(|()| Stage::Importing)?,
                 Stage::Importing if shard.keyspace().importing_slots().is_none() => {
-                    return Ok(Some(ToSource::Interrupted(Interruption::Flush)));
+                    return Ok(Some(ToSource::Interrupted(AbortCause::Flush)));
                 }
                 Stage::Importing => {
                     let transfer =

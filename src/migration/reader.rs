@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::Interruption;
+use super::AbortCause;
 use crate::log::{DataDir, FollowError, Follower, FollowerKind, VisitResult};
 use crate::record::{self, Cause, OpBuffer, RawOp};
 use crate::routing::SlotRange;
@@ -21,7 +21,7 @@ pub struct Reader {
     pub goal: u64,
 }
 
-pub struct Batch(pub(super) Result<(Box<Reader>, OpBuffer), Interruption>);
+pub struct Batch(pub(super) Result<(Box<Reader>, OpBuffer), AbortCause>);
 
 impl Reader {
     /// There must be a snapshot at record `sequence` or later by the time it reads. The log after
@@ -45,9 +45,9 @@ impl Reader {
         Batch(self.read_into(&mut ops).map(|()| (self, ops)))
     }
 
-    fn read_into(&mut self, ops: &mut OpBuffer) -> Result<(), Interruption> {
+    fn read_into(&mut self, ops: &mut OpBuffer) -> Result<(), AbortCause> {
         let shard = self.follower.shard();
-        let failure = |cause: String| Interruption::Failure(format!("shard {shard}: {cause}"));
+        let failure = |cause: String| AbortCause::Failure(format!("shard {shard}: {cause}"));
         if !std::mem::replace(&mut self.has_opened, true) {
             self.base =
                 SnapshotStream::open(&mut self.follower).map_err(|it| failure(it.to_string()))?;
@@ -57,7 +57,7 @@ impl Reader {
         }
         match self.read_on(ops) {
             Ok(false) => Ok(()),
-            Ok(true) => Err(Interruption::Flush),
+            Ok(true) => Err(AbortCause::Flush),
             Err(FollowError::Dropped) => Err(failure(
                 "the copy fell behind the writes by more than cdc-max-pinned-bytes".into(),
             )),

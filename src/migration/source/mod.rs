@@ -1,15 +1,19 @@
 //! The shard that slots are moved from. It leads the move.
 
-mod crossing;
+mod coordinated;
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
-use self::crossing::Crossing;
-use super::letters::OUT_OF_TURN;
+use self::coordinated::Crossing;
+use super::message::OUT_OF_TURN;
 use super::reader::{Batch, Reader};
-use super::{Agenda, Done, Interruption, Job, Letter, Peer, SlotsFile, ToSource, ToTarget};
-use crate::commands::{CommandError, MoveState, MoveStatus};
+use super::{
+    AbortCause, MigrationEffects, MigrationJob, MigrationJobResult, MigrationMessage, Peer,
+    SlotsFile, ToSource, ToTarget,
+};
+use crate::cluster::{MigrationState, MigrationStatus};
+use crate::commands::CommandError;
 use crate::record::OpBuffer;
 use crate::routing::SlotRange;
 use crate::shard::{NoRoom, Parting, Shard, TokensGiven, Turn};
@@ -70,10 +74,10 @@ enum Stage {
     Ready,
     Cleaning,
     Abandoning {
-        cause: Interruption,
+        cause: AbortCause,
         is_confirmed: bool,
     },
-    Ending(MoveState),
+    Ending(MigrationState),
 }
 
 struct Freeze {
@@ -87,14 +91,17 @@ type Next = ControlFlow<Stage, Stage>;
 use ControlFlow::{Break as WaitIn, Continue as GoTo};
 
 impl Departure {
-    pub fn new(order: &MoveStatus) -> Self {
+    pub fn new(order: &MigrationStatus) -> Self {
         let (
-            MoveStatus {
-                slots, from, to, ..
+            MigrationStatus {
+                slots,
+                source_shard: from,
+                target_shard: to,
+                ..
             },
             transfer,
-        ) = (order, order.transfer.as_ref());
-        let whose = transfer.map(|(_, route)| format!(" of {}", route.to.group));
+        ) = (order, order.coordinated.as_ref());
+        let whose = transfer.map(|(_, route)| format!(" of {}", route.target.group));
         tracing::info!(
             "moving slots {slots} from shard {from} to shard {to}{}",
             whose.unwrap_or_default()
@@ -121,24 +128,24 @@ impl Departure {
     }
 
     /// Breaks when the move is over.
-    pub fn step(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> ControlFlow<()> {
+    pub fn step(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> ControlFlow<()> {
         self.watch_crossing(shard);
         if shard.tap().is_some_and(|tap| tap.has_met_a_flush) {
-            self.interrupt(shard, Interruption::Flush);
+            self.interrupt(shard, AbortCause::Flush);
         }
         loop {
             let stage = std::mem::replace(&mut self.stage, Stage::Starting);
-            match self.advance(stage, shard, agenda) {
+            match self.advance(stage, shard, effects) {
                 Ok(GoTo(stage)) => self.stage = stage,
                 Ok(WaitIn(stage)) => break self.stage = stage,
-                Err(error) => self.interrupt(shard, Interruption::on_shard(shard, &error)),
+                Err(error) => self.interrupt(shard, AbortCause::on_shard(shard, &error)),
             }
         }
         while self.in_flight < LETTERS_IN_FLIGHT
             && let Some(letter) = self.backlog.pop_front()
         {
             self.in_flight += usize::from(matches!(letter, ToTarget::Ops(_)));
-            agenda.post(self.to, Letter::ToTarget(letter));
+            effects.post(self.to, MigrationMessage::ToTarget(letter));
         }
         match self.stage {
             Stage::Ending(state) if !self.has_job_out => {
@@ -153,23 +160,23 @@ impl Departure {
         &mut self,
         stage: Stage,
         shard: &mut Shard,
-        agenda: &mut Agenda,
+        effects: &mut MigrationEffects,
     ) -> Result<Next, CommandError> {
         Ok(match stage {
-            Stage::Starting => self.start(shard, agenda)?,
+            Stage::Starting => self.start(shard, effects)?,
             Stage::AwaitingSnapshot(reader) => match shard.host().has_snapshot(reader.goal)? {
                 true => GoTo(Stage::Reading(Some(reader))),
                 false => WaitIn(Stage::AwaitingSnapshot(reader)),
             },
             Stage::Reading(Some(reader)) if self.backlog.len() < BACKLOG_MAX => {
-                self.read(reader, shard, agenda)?
+                self.read(reader, shard, effects)?
             }
             Stage::Walking if self.backlog.len() < BACKLOG_MAX => {
                 if !shard.walk_into_tap() {
                     return Ok(GoTo(Stage::Draining));
                 }
                 self.send(&shard.drain_tap());
-                agenda.has_more = true;
+                effects.has_more = true;
                 WaitIn(Stage::Walking)
             }
             Stage::Draining => {
@@ -198,22 +205,26 @@ impl Departure {
                     .push_back(ToTarget::SealAfter(tokens, frozen_at));
                 WaitIn(Stage::Sealing)
             }
-            Stage::Cleaning => self.clean(shard, agenda),
+            Stage::Cleaning => self.clean(shard, effects),
             Stage::Abandoning {
                 cause,
                 is_confirmed: true,
             } if !self.has_job_out => {
                 self.in_flight = 0;
                 GoTo(match cause {
-                    Interruption::Flush => Stage::Starting,
-                    Interruption::Failure(_) => Stage::Ending(MoveState::Cancelled),
+                    AbortCause::Flush => Stage::Starting,
+                    AbortCause::Failure(_) => Stage::Ending(MigrationState::Cancelled),
                 })
             }
             stage => WaitIn(stage),
         })
     }
 
-    fn start(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> Result<Next, CommandError> {
+    fn start(
+        &mut self,
+        shard: &mut Shard,
+        effects: &mut MigrationEffects,
+    ) -> Result<Next, CommandError> {
         let room = shard.check_log();
         if matches!(room, Err(NoRoom::Yet)) || shard.keyspace().has_deferred_deletes() {
             return Ok(WaitIn(Stage::Starting));
@@ -221,8 +232,11 @@ impl Departure {
         // It goes even if the move fails here, so that every attempt ends in the same way.
         let (slots, from) = (self.slots, shard.index());
         match &self.crossing {
-            Some(crossing) => agenda.dial = Some(crossing.dial(shard)),
-            None => agenda.post(self.to, Letter::ToTarget(ToTarget::Begin { slots, from })),
+            Some(crossing) => effects.dial = Some(crossing.dial(shard)),
+            None => effects.post(
+                self.to,
+                MigrationMessage::ToTarget(ToTarget::Begin { slots, from }),
+            ),
         }
         if let Err(NoRoom::Refused(error)) = room {
             return Err(error);
@@ -241,7 +255,7 @@ impl Departure {
         &mut self,
         mut reader: Box<Reader>,
         shard: &mut Shard,
-        agenda: &mut Agenda,
+        effects: &mut MigrationEffects,
     ) -> Result<Next, CommandError> {
         if reader.is_at_goal() {
             if shard.tap().is_some() {
@@ -259,7 +273,7 @@ impl Departure {
         if !shard.sync(reader.goal)? {
             return Ok(WaitIn(Stage::Reading(Some(reader))));
         }
-        self.start_job(Job::Read(reader), agenda);
+        self.start_job(MigrationJob::Read(reader), effects);
         Ok(WaitIn(Stage::Reading(None)))
     }
 
@@ -283,7 +297,7 @@ impl Departure {
         Ok(Some(Stage::Paused(Box::new(parting), pause)))
     }
 
-    fn clean(&mut self, shard: &mut Shard, agenda: &mut Agenda) -> Next {
+    fn clean(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> Next {
         let sequence = shard.host().last_handover();
         // The move stands without this record: the next start would log it.
         let is_settled = matches!(shard.check_log(), Err(NoRoom::Refused(_)))
@@ -292,12 +306,12 @@ impl Departure {
             return WaitIn(Stage::Cleaning);
         }
         if let Some(file) = SlotsFile::of(shard) {
-            self.start_job(Job::WriteSlots(file), agenda);
+            self.start_job(MigrationJob::WriteSlots(file), effects);
         }
-        WaitIn(Stage::Ending(MoveState::Done))
+        WaitIn(Stage::Ending(MigrationState::Done))
     }
 
-    fn end(&self, shard: &mut Shard, state: MoveState) {
+    fn end(&self, shard: &mut Shard, state: MigrationState) {
         let now_ms = shard.host().elapsed_ms();
         shard.commons().report(|status| {
             (status.state, status.ended_ms) = (state, Some(now_ms));
@@ -310,15 +324,15 @@ impl Departure {
     }
 
     /// Never once the target may have acquired the slots.
-    fn interrupt(&mut self, shard: &mut Shard, cause: Interruption) {
+    fn interrupt(&mut self, shard: &mut Shard, cause: AbortCause) {
         if let Stage::Abandoning { .. } | Stage::Ready | Stage::Ending(_) = self.stage {
             return;
         }
         shard.end_departure();
         let cause = self.end_attempt(shard, cause);
-        if let Interruption::Failure(error) = &cause {
+        if let AbortCause::Failure(error) = &cause {
             shard.commons().report(|status| {
-                (status.state, status.error) = (MoveState::Cancelling, Some(error.clone()));
+                (status.state, status.error) = (MigrationState::Cancelling, Some(error.clone()));
             });
         }
         let is_confirmed = self.crossing.is_some();
@@ -359,7 +373,7 @@ impl Departure {
                 let freeze_micros = shard.host().now_micros().saturating_sub(pause.since_micros);
                 shard.commons().report(|status| {
                     (status.state, status.freeze_micros) =
-                        (MoveState::Cleaning, Some(freeze_micros));
+                        (MigrationState::Cleaning, Some(freeze_micros));
                     status.error =
                         doubt.map(|cause| format!("{cause}. A restart decides the owner"));
                 });
@@ -367,26 +381,26 @@ impl Departure {
             }
             _ => {
                 assert!(self.crossing.is_some(), "it answers what was not asked");
-                self.interrupt(shard, Interruption::Failure(OUT_OF_TURN.into()));
+                self.interrupt(shard, AbortCause::Failure(OUT_OF_TURN.into()));
             }
         }
     }
 
-    pub fn complete(&mut self, shard: &mut Shard, done: Done) {
+    pub fn complete(&mut self, shard: &mut Shard, done: MigrationJobResult) {
         self.has_job_out = false;
         match (done, &self.stage) {
-            (Done::Read(Batch(Ok((reader, ops)))), Stage::Reading(_)) => {
+            (MigrationJobResult::Read(Batch(Ok((reader, ops)))), Stage::Reading(_)) => {
                 self.send(&ops);
                 self.stage = Stage::Reading(Some(reader));
             }
-            (Done::Read(Batch(Err(cause))), _) => self.interrupt(shard, cause),
-            (Done::Read(_) | Done::WroteSlots, _) => {}
+            (MigrationJobResult::Read(Batch(Err(cause))), _) => self.interrupt(shard, cause),
+            (MigrationJobResult::Read(_) | MigrationJobResult::WroteSlots, _) => {}
         }
     }
 
-    fn start_job(&mut self, job: Job, agenda: &mut Agenda) {
+    fn start_job(&mut self, job: MigrationJob, effects: &mut MigrationEffects) {
         self.has_job_out = true;
-        agenda.jobs.push(job);
+        effects.jobs.push(job);
     }
 
     fn send(&mut self, ops: &OpBuffer) {

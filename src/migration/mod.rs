@@ -4,16 +4,16 @@
 //! Like the shard, this is synchronous. Its driver steps it before each `Shard::end_turn`, carries
 //! its letters in order, and runs its jobs on other threads.
 
-mod letters;
 mod map_file;
+mod message;
 mod reader;
 mod slots_file;
 mod source;
 mod target;
 
-pub use self::letters::{Interruption, Letter, LinkId, ToSource};
-use self::letters::{Peer, ToTarget};
 pub use self::map_file::MapFile;
+pub use self::message::{AbortCause, LinkId, MigrationMessage, ToSource};
+use self::message::{Peer, ToTarget};
 use self::reader::{Batch, Reader};
 pub use self::slots_file::SlotsFile;
 use self::source::Departure;
@@ -21,23 +21,23 @@ use self::target::Arrival;
 use crate::config::Endpoint;
 use crate::shard::Shard;
 
-pub enum Job {
+pub enum MigrationJob {
     Read(Box<Reader>),
     WriteSlots(SlotsFile),
 }
 
-pub enum Done {
+pub enum MigrationJobResult {
     Read(Batch),
     WroteSlots,
 }
 
-impl Job {
-    pub fn run(self) -> Done {
+impl MigrationJob {
+    pub fn run(self) -> MigrationJobResult {
         match self {
-            Self::Read(reader) => Done::Read(reader.read()),
+            Self::Read(reader) => MigrationJobResult::Read(reader.read()),
             Self::WriteSlots(file) => {
                 file.write();
-                Done::WroteSlots
+                MigrationJobResult::WroteSlots
             }
         }
     }
@@ -45,34 +45,34 @@ impl Job {
 
 /// What a step leaves to the driver.
 #[derive(Default)]
-pub struct Agenda {
-    pub letters: Vec<(usize, Letter)>,
+pub struct MigrationEffects {
+    pub to_shards: Vec<(usize, MigrationMessage)>,
     /// A link to open to this shard of another server, for the move with this id.
     pub dial: Option<(LinkId, Endpoint, u64)>,
-    pub over_links: Vec<(LinkId, Letter)>,
-    pub jobs: Vec<Job>,
+    pub to_links: Vec<(LinkId, MigrationMessage)>,
+    pub jobs: Vec<MigrationJob>,
     /// The next step need not wait for anything.
     pub has_more: bool,
 }
 
-impl Agenda {
-    fn post(&mut self, to: Peer, letter: Letter) {
+impl MigrationEffects {
+    fn post(&mut self, to: Peer, letter: MigrationMessage) {
         match to {
-            Peer::Shard(shard) => self.letters.push((shard, letter)),
-            Peer::Link(link) => self.over_links.push((link, letter)),
+            Peer::Shard(shard) => self.to_shards.push((shard, letter)),
+            Peer::Link(link) => self.to_links.push((link, letter)),
         }
     }
 }
 
 /// One shard's part in moves.
 #[derive(Default)]
-pub struct Mover {
+pub struct Migrator {
     departure: Option<Box<Departure>>,
     arrival: Option<Box<Arrival>>,
     is_freeing: bool,
 }
 
-impl Mover {
+impl Migrator {
     #[inline]
     pub fn is_busy(&self) -> bool {
         self.departure.is_some() || self.arrival.is_some() || self.is_freeing
@@ -80,7 +80,7 @@ impl Mover {
 
     /// Whether slots are paused until this shard has synced.
     #[inline]
-    pub fn is_handing_over(&self) -> bool {
+    pub fn awaits_cutover_sync(&self) -> bool {
         self.departure
             .as_ref()
             .is_some_and(|it| it.awaits_last_sync())
@@ -92,21 +92,21 @@ impl Mover {
 
     /// Does a bounded amount of work.
     #[inline]
-    pub fn step(&mut self, shard: &mut Shard) -> Agenda {
-        let mut agenda = Agenda::default();
+    pub fn step(&mut self, shard: &mut Shard) -> MigrationEffects {
+        let mut effects = MigrationEffects::default();
         let leaving = self.departure.as_ref().map(|it| it.leaving);
         shard.settle_transfer(leaving.unwrap_or_default());
         if let Some(order) = shard.commons().take_order(shard.index()) {
             self.departure = Some(Box::new(Departure::new(&order)));
         }
-        (self.departure).take_if(|departure| departure.step(shard, &mut agenda).is_break());
-        (self.arrival).take_if(|arrival| arrival.step(shard, &mut agenda).is_break());
+        (self.departure).take_if(|departure| departure.step(shard, &mut effects).is_break());
+        (self.arrival).take_if(|arrival| arrival.step(shard, &mut effects).is_break());
         self.is_freeing = shard.keyspace().has_deferred_deletes();
         if self.is_freeing {
             shard.free_some_removed_keys();
-            agenda.has_more = true;
+            effects.has_more = true;
         }
-        agenda
+        effects
     }
 
     /// Takes a link from the source of the move with this id, in place of any earlier one.
@@ -116,7 +116,7 @@ impl Mover {
     }
 
     /// Any other link is to be closed, once its letters are sent.
-    pub fn uses(&self, link: LinkId) -> bool {
+    pub fn uses_link(&self, link: LinkId) -> bool {
         self.departure
             .as_ref()
             .is_some_and(|it| it.to == Peer::Link(link))
@@ -127,23 +127,23 @@ impl Mover {
     }
 
     /// Takes what has come over a link, or why nothing more will.
-    pub fn receive_over(
+    pub fn receive_from_link(
         &mut self,
         shard: &mut Shard,
         link: LinkId,
-        letter: Result<Letter, String>,
+        letter: Result<MigrationMessage, String>,
     ) {
         if let Some(departure) = self
             .departure
             .as_mut()
             .filter(|it| it.to == Peer::Link(link))
         {
-            let failure = |cause| ToSource::Interrupted(Interruption::Failure(cause));
+            let failure = |cause| ToSource::Interrupted(AbortCause::Failure(cause));
             departure.receive(
                 shard,
                 match letter {
-                    Ok(Letter::ToSource(letter)) => letter,
-                    Ok(Letter::ToTarget(_)) => failure(letters::OUT_OF_TURN.into()),
+                    Ok(MigrationMessage::ToSource(letter)) => letter,
+                    Ok(MigrationMessage::ToTarget(_)) => failure(message::OUT_OF_TURN.into()),
                     Err(cause) => failure(format!("the link to the target: {cause}")),
                 },
             );
@@ -153,26 +153,26 @@ impl Mover {
             .filter(|it| it.from == Peer::Link(link))
         {
             arrival.receive(match letter {
-                Ok(Letter::ToTarget(letter)) => letter,
-                Ok(Letter::ToSource(_)) | Err(_) => ToTarget::Abandon,
+                Ok(MigrationMessage::ToTarget(letter)) => letter,
+                Ok(MigrationMessage::ToSource(_)) | Err(_) => ToTarget::Abandon,
             });
         }
     }
 
-    pub fn receive(&mut self, shard: &mut Shard, letter: Letter) {
+    pub fn receive(&mut self, shard: &mut Shard, letter: MigrationMessage) {
         match letter {
-            Letter::ToTarget(ToTarget::Begin { slots, from }) => {
+            MigrationMessage::ToTarget(ToTarget::Begin { slots, from }) => {
                 self.arrival = Some(Box::new(Arrival::new(slots, Peer::Shard(from))));
             }
-            Letter::ToTarget(letter) => {
+            MigrationMessage::ToTarget(letter) => {
                 let arrival = self.arrival.as_mut().expect("the move has begun");
                 arrival.receive(letter);
             }
-            Letter::ToSource(letter) => self.departure().receive(shard, letter),
+            MigrationMessage::ToSource(letter) => self.departure().receive(shard, letter),
         }
     }
 
-    pub fn complete(&mut self, shard: &mut Shard, done: Done) {
+    pub fn complete(&mut self, shard: &mut Shard, done: MigrationJobResult) {
         self.departure().complete(shard, done);
     }
 

@@ -1,0 +1,22 @@
+//! This folder holds the plain data that describes a cluster: roles, assignments, leases, the slot
+//! map, and what servers and coordinators report about them. It opens no sockets and runs no
+//! commands, so that both the server and the coordinator can import it.
+
+mod lease;
+mod map;
+mod migration;
+mod report;
+mod role;
+mod topology;
+
+pub use self::lease::{LeaseGrant, PrimaryLease};
+pub use self::map::{ClusterMap, MapGroup, MigrationRoute, MigrationSide};
+pub use self::migration::{MigrationProgress, MigrationState, MigrationStatus};
+pub use self::report::{ClusterMembership, MemberReport, ReplicaStatus, ReplicationStatus};
+pub use self::role::{
+    Assignment, ClientDurability, Role, RoleChange, RoleChangeOutcome, RoleState,
+};
+pub use self::topology::{NodeSet, Topology};
+
+/// The version of the messages on replication and migration links. Both ends must have the same.
+pub const LINK_VERSION: u32 = 1;
