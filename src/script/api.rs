@@ -1,55 +1,65 @@
-//! The `redis` table.
+//! The `redis` table lets a script run commands, build replies and write to the server's log.
 
-use mlua::{Lua, LuaString, MultiValue, Table, Value};
+use mlua::{Lua, MultiValue, Table, Value};
 use scoped_tls_hkt::scoped_thread_local;
 
-use super::cache::sha1_hex;
-use super::from_reply;
-use super::libraries::{CheckTime, decoding};
-use super::sandbox::raise;
+use super::from_reply::{self, tagged};
+use super::libraries::decoding;
+use super::raise::raise;
+use super::sha::sha1_hex;
+use super::watchdog::CheckTime;
 use crate::commands::{CommandError, Result};
 use crate::resp::{OwnedRequest, Protocol, REDIS_VERSION, REQUEST_BYTES_MAX, Request, format_f64};
 
-/// What a script's commands go to.
+/// The server as a script sees it: `redis.call` and `redis.pcall` send their commands here.
 pub trait CommandExecutor {
-    /// Runs a command, and gives its reply.
+    /// Runs a command, and returns its encoded reply.
     fn call(&mut self, request: Request) -> Result<&[u8]>;
 
-    /// The protocol of those replies.
+    /// Returns the protocol in which `call` encodes replies, which `redis.setresp` changes.
     fn protocol(&mut self) -> &mut Protocol;
 }
 
-// `redis.call` outlives any one run, since a library can keep it in a variable.
-scoped_thread_local!(static mut SERVER: for<'a> &'a mut (dyn CommandExecutor + 'a));
+// The executor is a thread-local because `redis.call` outlives any one run: a library can keep the
+// function in a variable.
+scoped_thread_local!(static mut EXECUTOR: for<'a> &'a mut (dyn CommandExecutor + 'a));
 
+const LOG_DEBUG: i64 = 0;
+const LOG_VERBOSE: i64 = 1;
+const LOG_NOTICE: i64 = 2;
+const LOG_WARNING: i64 = 3;
 const REPL_ALL: i64 = 3;
 const LOG_LINE_BYTES_MAX: usize = 1024;
 
-pub fn with_server<T>(server: &mut dyn CommandExecutor, run: impl FnOnce() -> T) -> T {
-    SERVER.set(server, run)
+/// Calls `run`, during which the commands of scripts go to `executor`.
+pub fn with_executor<T>(executor: &mut dyn CommandExecutor, run: impl FnOnce() -> T) -> T {
+    EXECUTOR.set(executor, run)
 }
 
-fn server<T>(act: impl FnOnce(&mut dyn CommandExecutor) -> mlua::Result<T>) -> mlua::Result<T> {
-    match SERVER.is_set() {
-        true => SERVER.with(|server| act(server)),
-        false => refuse("ERR commands cannot be run while a library is being loaded"),
+fn use_executor<T>(
+    act: impl FnOnce(&mut dyn CommandExecutor) -> mlua::Result<T>,
+) -> mlua::Result<T> {
+    if !EXECUTOR.is_set() {
+        return refuse("ERR commands cannot be run while a library is being loaded");
     }
+    EXECUTOR.with(|executor| act(executor))
 }
 
 fn refuse<T>(text: &'static str) -> mlua::Result<T> {
     Err(raise(CommandError::fixed(text)))
 }
 
+/// Builds the `redis` table.
 pub fn table(lua: &Lua, check_time: &CheckTime) -> mlua::Result<Table> {
     let [major, minor, patch] = <[i64; 3]>::try_from(Vec::from_iter(
         REDIS_VERSION.split('.').flat_map(str::parse),
     ))
     .expect("a version has three numbers");
     let api = lua.create_table_from([
-        ("LOG_DEBUG", 0),
-        ("LOG_VERBOSE", 1),
-        ("LOG_NOTICE", 2),
-        ("LOG_WARNING", 3),
+        ("LOG_DEBUG", LOG_DEBUG),
+        ("LOG_VERBOSE", LOG_VERBOSE),
+        ("LOG_NOTICE", LOG_NOTICE),
+        ("LOG_WARNING", LOG_WARNING),
         ("REPL_NONE", 0),
         ("REPL_AOF", 1),
         ("REPL_SLAVE", 2),
@@ -94,19 +104,14 @@ pub fn table(lua: &Lua, check_time: &CheckTime) -> mlua::Result<Table> {
     Ok(api)
 }
 
-/// A table such as `{ok = text}`.
-pub fn tagged(lua: &Lua, tag: &str, text: &[u8]) -> mlua::Result<Value> {
-    lua.create_table_from([(tag, LuaString::wrap(text))])
-        .map(Value::Table)
-}
-
-/// The inner error is the command's, and the outer one Lua's.
+/// Runs the command of a `redis.call` or `redis.pcall`. The inner error is the command's error
+/// reply, and the outer error is Lua's.
 fn call(lua: &Lua, words: MultiValue, check_time: &CheckTime) -> mlua::Result<Result<Value>> {
     let request = match request_of(words, check_time)? {
         Ok(request) => request,
         Err(text) => return Ok(Err(CommandError::fixed(text))),
     };
-    server(|server| match server.call(request.borrow()) {
+    use_executor(|executor| match executor.call(request.borrow()) {
         Ok([b'-', text @ .., b'\r', b'\n']) => {
             Ok(Err(CommandError::new(String::from_utf8_lossy(text).into())))
         }
@@ -181,8 +186,8 @@ fn setresp(lua: &Lua, args: MultiValue) -> mlua::Result<()> {
         Some(3) => Protocol::Resp3,
         _ => return refuse("ERR RESP version must be 2 or 3."),
     };
-    server(|server| {
-        *server.protocol() = protocol;
+    use_executor(|executor| {
+        *executor.protocol() = protocol;
         Ok(())
     })
 }
@@ -200,10 +205,10 @@ fn log(lua: &Lua, (level, parts): (Value, MultiValue)) -> mlua::Result<()> {
     }
     let line = String::from_utf8_lossy(&line).replace(char::is_control, " ");
     match lua.coerce_number(level)?.map(|level| level as i64) {
-        Some(0) => tracing::trace!("script:{line}"),
-        Some(1) => tracing::debug!("script:{line}"),
-        Some(2) => tracing::info!("script:{line}"),
-        Some(3) => tracing::warn!("script:{line}"),
+        Some(LOG_DEBUG) => tracing::trace!("script:{line}"),
+        Some(LOG_VERBOSE) => tracing::debug!("script:{line}"),
+        Some(LOG_NOTICE) => tracing::info!("script:{line}"),
+        Some(LOG_WARNING) => tracing::warn!("script:{line}"),
         Some(_) => return refuse("ERR Invalid log level."),
         None => return refuse("ERR First argument must be a number (log level)."),
     }

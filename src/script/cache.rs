@@ -1,47 +1,52 @@
-//! Compiled scripts, by SHA-1.
+//! The cache holds one shard's compiled scripts by their SHA-1.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::flags::Shebang;
-use super::libraries::CheckTime;
-use super::{Program, Sandbox, ScriptFlags, SharedScripts};
+use super::flags::{ScriptFlags, Shebang};
+use super::program::Program;
+use super::sandbox::Sandbox;
+use super::sha::{Sha, sha1_hex};
+use super::shared_scripts::{SharedScripts, UNPINNED_MAX};
 use crate::commands::{CommandError, Result};
 use crate::resp::excerpt;
 
-/// How many scripts are kept that only `EVAL` has brought. Some programs make a new one each time.
-pub const UNPINNED_MAX: usize = 500;
+/// The text of the unpinned scripts may take at most Lua's memory limit divided by this number,
+/// which leaves most of the memory to the scripts that run.
+const UNPINNED_MEMORY_DIVISOR: usize = 32;
 
-pub type Sha = [u8; 40];
-
+/// The compiled scripts of one shard.
 #[derive(Default)]
-pub struct Cache {
-    /// From `SCRIPT LOAD`.
+pub struct ScriptCache {
+    /// The scripts from `SCRIPT LOAD`, which stay until `SCRIPT FLUSH`.
     pinned: HashMap<Sha, Program>,
+    /// The scripts that only `EVAL` has brought. The least recently used are evicted.
     unpinned: HashMap<Sha, Unpinned>,
     uses: u64,
-    /// Where there are other shards.
-    texts: Option<Arc<SharedScripts>>,
+    /// The scripts that all shards share, on a server with several shards.
+    shared: Option<Arc<SharedScripts>>,
 }
 
 struct Unpinned {
     program: Program,
     text_len: usize,
-    /// The value of `uses` then.
+    /// The value of the cache's `uses` when the script was last used.
     last_use: u64,
 }
 
-impl Cache {
-    pub fn new(texts: Option<Arc<SharedScripts>>) -> Self {
+impl ScriptCache {
+    pub fn new(shared: Option<Arc<SharedScripts>>) -> Self {
         Self {
-            texts,
+            shared,
             ..Self::default()
         }
     }
 
     pub fn clear(&mut self) {
-        self.texts.iter().for_each(|texts| texts.clear());
-        *self = Self::new(self.texts.take());
+        if let Some(shared) = &self.shared {
+            shared.clear();
+        }
+        *self = Self::new(self.shared.take());
     }
 
     /// Finds a script that any shard has been sent.
@@ -53,7 +58,7 @@ impl Cache {
         if let Some(program) = self.get(sha) {
             return Ok(Some(program));
         }
-        let text = self.texts.as_ref().and_then(|texts| texts.get(&sha));
+        let text = self.shared.as_ref().and_then(|shared| shared.get(&sha));
         text.map(|text| self.load(sandbox, &text, false))
             .transpose()
     }
@@ -81,9 +86,11 @@ impl Cache {
             self.pinned.insert(sha, program.clone());
             return Ok(program);
         }
-        self.texts.iter().for_each(|texts| texts.add(sha, text));
-        // They must leave most of Lua's memory to the scripts that run.
-        self.make_room((sandbox.memory_limit() / 32).saturating_sub(text.len()));
+        if let Some(shared) = &self.shared {
+            shared.add(sha, text);
+        }
+        let text_bytes_max = sandbox.memory_limit() / UNPINNED_MEMORY_DIVISOR;
+        self.make_room(text_bytes_max.saturating_sub(text.len()));
         self.uses += 1;
         let cached = Unpinned {
             program: program.clone(),
@@ -94,29 +101,19 @@ impl Cache {
         Ok(program)
     }
 
+    fn unpinned_text_bytes(&self) -> usize {
+        self.unpinned.values().map(|cached| cached.text_len).sum()
+    }
+
+    /// Evicts unpinned scripts until there is room for another, and their texts fit
+    /// `text_bytes_max`.
     fn make_room(&mut self, text_bytes_max: usize) {
-        while self.unpinned.len() >= UNPINNED_MAX
-            || self
-                .unpinned
-                .values()
-                .map(|cached| cached.text_len)
-                .sum::<usize>()
-                > text_bytes_max
-        {
+        while self.unpinned.len() >= UNPINNED_MAX || self.unpinned_text_bytes() > text_bytes_max {
             let oldest = self.unpinned.values().map(|cached| cached.last_use).min();
             self.unpinned
                 .retain(|_, cached| Some(cached.last_use) != oldest);
         }
     }
-}
-
-pub fn sha1_hex(text: &[u8], check_time: &CheckTime) -> mlua::Result<String> {
-    let mut hasher = sha1_smol::Sha1::new();
-    for chunk in text.chunks(64 << 10) {
-        check_time()?;
-        hasher.update(chunk);
-    }
-    Ok(hasher.digest().to_string())
 }
 
 fn compile(sandbox: &Sandbox, text: &[u8], name: String) -> Result<Program> {
@@ -144,7 +141,8 @@ fn read_shebang(text: &[u8]) -> Result<(ScriptFlags, &[u8])> {
     }
     let mut flags = ScriptFlags::empty();
     for option in line.options {
-        let list = (option.strip_prefix(b"flags="))
+        let list = option
+            .strip_prefix(b"flags=")
             .ok_or_else(|| refusal("Unknown lua shebang option: ", option))?;
         for word in list
             .split(|byte| *byte == b',')

@@ -1,4 +1,4 @@
-//! Compiles Lua code under the time limit.
+//! This module compiles Lua code under the time limit.
 //!
 //! No hook interrupts the compiler, and some code takes it quadratic time: a long chain of `or`,
 //! or many constants with one hash. So it gets the text in short pieces, and none once time is up.
@@ -9,19 +9,20 @@ use std::ffi::{CString, c_char, c_void};
 
 use mlua::{Function, Lua, LuaString, Value, ffi};
 
-use super::libraries::{CheckTime, until_nul};
+use super::libraries::until_nul;
+use super::watchdog::CheckTime;
 
 const PIECE_BYTES: usize = 128;
 /// The first byte of bytecode. Lua does not check bytecode, and runs whatever it says.
 const BYTECODE_MARK: u8 = 0x1b;
 
 /// The text that the compiler has yet to read.
-struct Source<'a> {
+struct UnreadText<'a> {
     rest: &'a [u8],
     check_time: &'a CheckTime,
 }
 
-/// The inner error is the compiler's message.
+/// Compiles source code, and refuses bytecode. The inner error is the compiler's message.
 pub fn compile(
     lua: &Lua,
     code: &[u8],
@@ -32,7 +33,7 @@ pub fn compile(
         return lua.create_string("attempt to load a binary chunk").map(Err);
     }
     let name = CString::new(until_nul(chunk_name)).expect("it has no zero byte");
-    let mut source = Source {
+    let mut source = UnreadText {
         rest: code,
         check_time,
     };
@@ -53,15 +54,15 @@ pub fn compile(
     }
 }
 
-/// An empty piece ends the text. This must not touch Lua, whose parser does not guard its own
-/// strings against a reader that collects garbage.
+/// Hands the compiler the next piece of text. An empty piece ends the text. This function must not
+/// touch Lua, whose parser does not protect its own strings against a reader that collects garbage.
 unsafe extern "C-unwind" fn next_piece(
     _: *mut ffi::lua_State,
     source: *mut c_void,
     len: *mut usize,
 ) -> *const c_char {
     // SAFETY: These are the source that `compile` passed, and Lua's place for the length.
-    let (source, len) = unsafe { (&mut *source.cast::<Source>(), &mut *len) };
+    let (source, len) = unsafe { (&mut *source.cast::<UnreadText>(), &mut *len) };
     if (source.check_time)().is_err() {
         source.rest = &[];
     }

@@ -1,6 +1,7 @@
-//! What a script declares about itself, in its `#!` line or when it is registered.
+//! A script declares flags in its `#!` line, and a function declares them when it is registered.
 
 bitflags::bitflags! {
+    /// What a script or a function declares about itself, such as `no-writes`.
     #[derive(Clone, Copy, PartialEq, Eq)]
     pub struct ScriptFlags: u8 {
         const NO_WRITES = 1;
@@ -8,12 +9,14 @@ bitflags::bitflags! {
         const ALLOW_STALE = 1 << 2;
         const NO_CLUSTER = 1 << 3;
         const ALLOW_CROSS_SLOT_KEYS = 1 << 4;
-        /// It has no place to declare anything, so what it does shows only as it runs.
+        /// The script has no `#!` line in which to declare flags, so what it does shows only as it
+        /// runs.
         const UNDECLARED = 1 << 5;
     }
 }
 
 impl ScriptFlags {
+    /// Returns each flag that is set, with the word that declares it.
     pub fn words(self) -> impl Iterator<Item = (String, Self)> {
         let flags = (self - Self::UNDECLARED).iter_names();
         flags.map(|(name, flag)| (name.to_lowercase().replace('_', "-"), flag))
@@ -35,12 +38,13 @@ impl ScriptFlags {
 pub struct Shebang<'a> {
     pub engine: &'a [u8],
     pub options: Vec<&'a [u8]>,
-    /// It starts with the line break, so that errors count lines as the author does.
+    /// The code after the line. It starts with the line break, so that errors count lines as the
+    /// author does.
     pub rest: &'a [u8],
 }
 
 impl<'a> Shebang<'a> {
-    /// `text` is what follows the `#!`. `None` if the line never ends.
+    /// Splits `text`, which is what follows the `#!`. Returns `None` if the line never ends.
     pub fn split(text: &'a [u8]) -> Option<Self> {
         let (line, rest) = text.split_at(memchr::memchr(b'\n', text)?);
         let mut words = line.split(u8::is_ascii_whitespace);

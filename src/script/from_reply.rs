@@ -1,16 +1,17 @@
-//! A command's reply, as the Lua value that Redis makes of it.
+//! A command's reply becomes the same Lua value as it does in Redis.
 
 use mlua::{IntoLua, Lua, LuaString, Value};
 
-use super::api::tagged;
-use super::libraries::CheckTime;
+use super::watchdog::CheckTime;
 use crate::resp::parse_i64;
 
-/// Takes one reply off the front of `input`, which a handler wrote.
+/// Converts one reply at the front of `input`, and advances `input` past it. A handler wrote the
+/// reply, so it is well-formed.
 pub fn read(lua: &Lua, input: &mut &[u8], check_time: &CheckTime) -> mlua::Result<Value> {
     check_time()?;
     let end = memchr::memchr(b'\r', input).expect("a reply starts with a line");
-    let (kind, line) = (input[0], &input[1..end]);
+    let kind = input[0];
+    let line = &input[1..end];
     *input = &input[end + 2..];
     let number = || parse_i64(line).expect("the line is a number");
     let wrapped = |tag: &str, value: Value| lua.create_table_from([(tag, value)]).map(Value::Table);
@@ -47,17 +48,16 @@ pub fn read(lua: &Lua, input: &mut &[u8], check_time: &CheckTime) -> mlua::Resul
             Ok(Value::Table(table))
         }
         b'%' | b'~' => {
-            let (table, is_map) = (lua.create_table()?, kind == b'%');
+            let table = lua.create_table()?;
+            let is_map = kind == b'%';
             for _ in 0..number() {
                 let key = read(lua, input, check_time)?;
-                table.raw_set(
-                    key,
-                    if is_map {
-                        read(lua, input, check_time)?
-                    } else {
-                        Value::Boolean(true)
-                    },
-                )?;
+                let value = if is_map {
+                    read(lua, input, check_time)?
+                } else {
+                    Value::Boolean(true)
+                };
+                table.raw_set(key, value)?;
             }
             wrapped(if is_map { "map" } else { "set" }, Value::Table(table))
         }
@@ -66,4 +66,10 @@ pub fn read(lua: &Lua, input: &mut &[u8], check_time: &CheckTime) -> mlua::Resul
             kind as char
         ),
     }
+}
+
+/// Builds a table with one field, such as `{ok = text}`.
+pub fn tagged(lua: &Lua, tag: &str, text: &[u8]) -> mlua::Result<Value> {
+    lua.create_table_from([(tag, LuaString::wrap(text))])
+        .map(Value::Table)
 }

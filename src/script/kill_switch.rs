@@ -1,4 +1,4 @@
-//! Lets another thread stop a script.
+//! A kill switch lets another thread stop a shard's script, for `SCRIPT KILL`.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
@@ -6,13 +6,14 @@ const IDLE: u8 = 0;
 const RUNNING: u8 = 1;
 const KILLED: u8 = 2;
 
-/// Whether a shard is running a script. It has a cache line to itself.
+/// A flag that says whether a shard is idle, is running a script, or has been told to stop its
+/// script. The flag has a cache line to itself.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct KillSwitch(AtomicU8);
 
 impl KillSwitch {
-    /// Says whether a script was running. If so, it will fail.
+    /// Makes the running script fail. Returns whether a script was running.
     pub fn kill(&self) -> bool {
         self.0.compare_exchange(RUNNING, KILLED, Relaxed, Relaxed) != Err(IDLE)
     }
@@ -25,7 +26,7 @@ impl KillSwitch {
         self.0.load(Relaxed) == KILLED
     }
 
-    /// Says whether the script was killed.
+    /// Marks the shard as idle, and returns whether the script was killed.
     pub(super) fn finish(&self) -> bool {
         self.0.swap(IDLE, Relaxed) == KILLED
     }

@@ -67,7 +67,7 @@ function globals.loadstring(text, name)
   return setfenv(chunk, environment)
 end
 
--- The parser does not guard its own strings against a reader that collects garbage.
+-- The parser does not protect its own strings against a reader that collects garbage.
 function globals.load(read, name)
   local pieces = {}
   for piece in read do
@@ -77,7 +77,7 @@ function globals.load(read, name)
   return globals.loadstring(table.concat(pieces), name or "=(load)")
 end
 
--- Whatever catches errors must pass on the one that says that time is up.
+-- Whatever catches errors must pass on the error that says that time is up.
 local function caught(succeeded, ...)
   if succeeded then return true, ... end
   check_time()
@@ -93,7 +93,7 @@ end
 
 function globals.pcall(...) return with_plain_error(caught(pcall(...))) end
 
--- No hook runs within the handler of a hook's error, so nothing could stop that one.
+-- No hook runs within the handler of a hook's error, so nothing could stop the handler.
 function globals.xpcall(body, handler)
   return caught(xpcall(body, function(cause)
     if not pcall(check_time) then return cause end

@@ -1,19 +1,21 @@
-//! The Lua state, with its limits on time and memory. `sandbox.lua` says what scripts can see.
+//! The sandbox is the Lua state, with its limits on time and memory. `sandbox.lua` decides what
+//! scripts can see.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mlua::{
-    Error, FromLua, Function, IntoLua, Lua, LuaOptions, LuaString, RegistryKey, StdLib, Table,
-    Value,
-};
+use mlua::{Error, FromLua, Function, IntoLua, Lua, LuaOptions, LuaString, StdLib, Table, Value};
 
+use super::api;
 use super::compiler::compile;
-use super::libraries::{self, CheckTime, Libraries};
-use super::watchdog::{self, Watchdog};
-use super::{KillSwitch, Program, api};
+use super::from_reply::tagged;
+use super::kill_switch::KillSwitch;
+use super::libraries::{self, Libraries};
+use super::program::{Program, RegistryValue};
+use super::raise::{Raised, raise};
+use super::watchdog::{self, CheckTime, Watchdog};
 use crate::commands::{Args, CommandError, Result};
 use crate::config::Config;
 
@@ -21,15 +23,18 @@ use crate::config::Config;
 pub const PROGRAMS_MAX: usize = 100_000;
 /// The message of Lua's own error.
 const NO_MEMORY: &str = "not enough memory";
-/// Long enough never to end the sandbox's own work between two commands.
+/// A time limit that the sandbox's own work between two commands never reaches.
 const UNLIMITED_TIME: Duration = Duration::from_secs(3600);
 const ERROR_BYTES_MAX: usize = 16 << 10;
+/// How many frames of Lua's stack are searched for the location of an error.
+const SEARCHED_FRAMES_MAX: usize = 32;
 pub const KILLED: CommandError =
     CommandError::fixed("ERR Script killed by user with SCRIPT KILL, and undone");
 
+/// The Lua state that all of a shard's scripts and functions run in.
 pub struct Sandbox {
     pub lua: Lua,
-    /// The real `redis` table.
+    /// The real `redis` table, of which scripts see a read-only view.
     pub api: Table,
     environment: Table,
     run: Function,
@@ -41,24 +46,10 @@ pub struct Sandbox {
     time_limit_ms: Rc<Cell<u64>>,
     check_time: CheckTime,
     /// Where the script was when its error was raised.
-    place: Rc<Cell<Option<String>>>,
+    error_location: Rc<Cell<Option<String>>>,
     memory_limit: Cell<usize>,
     /// The memory in use after the last full collection.
     live_bytes: Cell<usize>,
-}
-
-/// A Lua value that outlives its command. It lies in Lua's registry, because mlua's own handles
-/// share 8,000 slots, which the arguments of a running script's calls need.
-#[derive(Clone)]
-pub struct Retained(Rc<RegistryKey>);
-
-/// An error reply on its way through Lua.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.text())]
-struct Raised(CommandError);
-
-pub fn raise(error: CommandError) -> Error {
-    Error::external(Raised(error))
 }
 
 impl Sandbox {
@@ -71,8 +62,10 @@ impl Sandbox {
         watchdog::forget_deadline();
         let libraries = libraries::install(&lua, &check_time)?;
 
-        let (api, place) = (api::table(&lua, &check_time)?, Rc::new(Cell::new(None)));
-        let (check, noted_place) = (check_time.clone(), place.clone());
+        let api = api::table(&lua, &check_time)?;
+        let error_location = Rc::new(Cell::new(None));
+        let check = check_time.clone();
+        let recorded_location = error_location.clone();
         let services = (
             &api,
             lua.create_function(move |_, ()| check())?,
@@ -80,7 +73,7 @@ impl Sandbox {
             watchdog::coroutine_watcher(&lua)?,
             lua.create_function(unwrap_error)?,
             lua.create_function(move |lua, error: Value| {
-                noted_place.set(place_in_script(lua));
+                recorded_location.set(location_in_script(lua));
                 Ok(error)
             })?,
         );
@@ -98,13 +91,13 @@ impl Sandbox {
             watchdog,
             time_limit_ms,
             check_time,
-            place,
+            error_location,
             memory_limit: Cell::new(0),
             live_bytes: Cell::new(0),
         })
     }
 
-    /// Starts the clock for one command.
+    /// Prepares for one command: cleans up after the previous command, and starts the time limit.
     pub fn begin(&self, config: &Config) -> Result {
         let limit = config.script_max_memory_bytes;
         self.memory_limit.set(limit);
@@ -132,7 +125,8 @@ impl Sandbox {
         })
     }
 
-    /// For work that frees memory, and takes a little to do so.
+    /// Runs `work` with the memory limit lifted. This is for work that frees memory, and needs a
+    /// little memory to do so.
     fn without_memory_limit(&self, work: impl FnOnce() -> mlua::Result<()>) -> Result {
         let outcome = self.lua.set_memory_limit(0).and_then(|limit| {
             let outcome = work();
@@ -141,8 +135,8 @@ impl Sandbox {
         outcome.map_err(|error| self.explain(&error))
     }
 
-    /// Collects if there is enough garbage to be worth it. Each collection at most halves Lua's table
-    /// of strings and its scratch buffer, so it repeats while that frees much.
+    /// Collects garbage if there is enough to be worth it. Each collection at most halves Lua's
+    /// table of strings and its scratch buffer, so collections repeat while they free much.
     pub fn release_spare_memory(&self) -> Result {
         const WORTHWHILE_BYTES: usize = 1 << 20;
         let mut spare_bytes = self.lua.used_memory().saturating_sub(self.live_bytes.get());
@@ -154,7 +148,7 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Also frees the retained values that have been dropped.
+    /// Runs a full collection, which also frees the registry values that have been dropped.
     pub fn collect_garbage(&self) -> Result {
         let collected = self.without_memory_limit(|| {
             self.lua.expire_registry_values();
@@ -164,7 +158,8 @@ impl Sandbox {
         collected
     }
 
-    /// Turns the retained values that have been dropped into garbage, which is about `bytes`.
+    /// Turns the registry values that have been dropped into garbage. `bytes` is roughly their
+    /// size.
     pub fn release_dropped(&self, bytes: usize) -> Result {
         self.live_bytes.update(|live| live.saturating_sub(bytes));
         self.without_memory_limit(|| {
@@ -173,14 +168,15 @@ impl Sandbox {
         })
     }
 
-    pub fn retain(&self, value: impl IntoLua) -> Result<Retained> {
+    /// Stores `value` in Lua's registry, so that it outlives the command.
+    pub fn retain(&self, value: impl IntoLua) -> Result<RegistryValue> {
         let key = self.lua.create_registry_value(value);
-        Ok(Retained(Rc::new(
+        Ok(RegistryValue(Rc::new(
             key.map_err(|error| self.explain(&error))?,
         )))
     }
 
-    pub fn fetch<T: FromLua>(&self, retained: &Retained) -> Result<T> {
+    pub fn fetch<T: FromLua>(&self, retained: &RegistryValue) -> Result<T> {
         let value = self.lua.registry_value(&retained.0);
         value.map_err(|error| self.explain(&error))
     }
@@ -193,8 +189,8 @@ impl Sandbox {
         &self.check_time
     }
 
-    /// Refuses to keep what has just been compiled if that makes `count` programs and they are too
-    /// many, or if too little memory would be left to run any of them.
+    /// Checks that a program which has just been compiled may be kept. Fails if `count` programs
+    /// are too many, or if too little memory would be left to run any program.
     pub fn check_room(&self, count: usize) -> Result {
         if count > PROGRAMS_MAX {
             return Err(too_many_programs());
@@ -215,7 +211,8 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Errors give their place by `chunk_name`, and call the code `what`.
+    /// Compiles `code` for the scripts' environment. Errors give their location by `chunk_name`,
+    /// and call the code `what`.
     pub fn compile(&self, code: &[u8], chunk_name: &str, what: &str) -> Result<Function> {
         let name = format!("@{chunk_name}");
         let compiled = compile(&self.lua, code, name.as_bytes(), &self.check_time);
@@ -228,7 +225,7 @@ impl Sandbox {
             Err(message) if message == NO_MEMORY => Err(self.out_of_memory()),
             Err(message) => Err(CommandError::new(format!(
                 "ERR Error compiling {what}: {}",
-                shown(&message.as_bytes())
+                truncated_message(&message.as_bytes())
             ))),
         }
     }
@@ -253,11 +250,15 @@ impl Sandbox {
                 .call((&*program.body.0, program.has_parameters, keys, args))
         });
         self.outcome(ran).map_err(|error| {
-            let place = self.place.take().map(|place| format!(", on {place}"));
-            let (text, name) = (error.text(), &program.name);
+            let error_location = self
+                .error_location
+                .take()
+                .map(|error_location| format!(", on {error_location}"));
+            let text = error.text();
+            let name = &program.name;
             CommandError::new(format!(
                 "{text} script: {name}{}.",
-                place.unwrap_or_default()
+                error_location.unwrap_or_default()
             ))
         })
     }
@@ -265,7 +266,7 @@ impl Sandbox {
     /// Runs code that has no keys, no arguments and no result.
     pub fn call_unnamed(&self, body: &Function) -> Result {
         let outcome = self.outcome(self.run.call((body, false)));
-        self.place.take();
+        self.error_location.take();
         outcome.map(drop)
     }
 
@@ -280,15 +281,18 @@ impl Sandbox {
         Err(match cause {
             Value::Error(error) => self.explain(&error),
             Value::Table(table) => match table.raw_get("err") {
-                Ok(Value::String(text)) => CommandError::new(shown(&text.as_bytes())),
+                Ok(Value::String(text)) => CommandError::new(truncated_message(&text.as_bytes())),
                 _ => CommandError::fixed("ERR unknown error"),
             },
             Value::String(text) if text == NO_MEMORY => self.out_of_memory(),
-            Value::String(text) => CommandError::new(format!("ERR {}", shown(&text.as_bytes()))),
+            Value::String(text) => {
+                CommandError::new(format!("ERR {}", truncated_message(&text.as_bytes())))
+            }
             other => CommandError::new(format!("ERR {}", other.type_name())),
         })
     }
 
+    /// Converts a Lua error to the error reply that the client gets.
     pub fn explain(&self, error: &Error) -> CommandError {
         match (root_cause(error), error.downcast_ref()) {
             (_, Some(Raised(reply))) => reply.clone(),
@@ -313,11 +317,13 @@ pub fn too_many_programs() -> CommandError {
     ))
 }
 
-fn shown(text: &[u8]) -> String {
+/// Converts a message from Lua to text, cut to the longest length that an error may have.
+fn truncated_message(text: &[u8]) -> String {
     String::from_utf8_lossy(&text[..text.len().min(ERROR_BYTES_MAX)]).into_owned()
 }
 
-/// `loadstring`, except that the function it gives still needs the scripts' environment.
+/// Builds the sandbox's `loadstring`. A function that it compiles still has to be given the
+/// scripts' environment.
 fn loader(lua: &Lua, check_time: CheckTime) -> mlua::Result<Function> {
     lua.create_function(move |lua, (code, name): (LuaString, Option<LuaString>)| {
         let name = name.as_ref().unwrap_or(&code).as_bytes();
@@ -328,7 +334,7 @@ fn loader(lua: &Lua, check_time: CheckTime) -> mlua::Result<Function> {
     })
 }
 
-/// Once it fails, it fails for the rest of the command.
+/// Builds the sandbox's `CheckTime`. Once the check fails, it fails for the rest of the command.
 fn time_check(limit_ms: Rc<Cell<u64>>, switch: Arc<KillSwitch>) -> CheckTime {
     Rc::new(move || {
         if switch.is_killed() {
@@ -364,16 +370,16 @@ fn unwrap_error(lua: &Lua, caught: Value) -> mlua::Result<Value> {
         return Ok(caught);
     };
     match error.downcast_ref() {
-        Some(Raised(reply)) => api::tagged(lua, "err", reply.text().as_bytes()),
+        Some(Raised(reply)) => tagged(lua, "err", reply.text().as_bytes()),
         None => lua
             .create_string(text_of(root_cause(&error)))
             .map(Value::String),
     }
 }
 
-/// The innermost line of the user's own code.
-fn place_in_script(lua: &Lua) -> Option<String> {
-    let place_at = |level| {
+/// Returns the innermost line of the user's own code on Lua's stack.
+fn location_in_script(lua: &Lua) -> Option<String> {
+    let location_at = |level| {
         lua.inspect_stack(level, |frame| {
             let source = frame
                 .source()
@@ -382,5 +388,8 @@ fn place_in_script(lua: &Lua) -> Option<String> {
             Some(format!("{source:.64}:{}", frame.current_line()?))
         })
     };
-    (0..32).map_while(place_at).flatten().next()
+    (0..SEARCHED_FRAMES_MAX)
+        .map_while(location_at)
+        .flatten()
+        .next()
 }

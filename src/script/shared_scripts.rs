@@ -1,14 +1,18 @@
-//! The script texts that a server's shards share.
+//! A server's shards share the texts of recent scripts, so that `EVALSHA` works on every shard.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::cache::{Sha, UNPINNED_MAX};
+use super::sha::Sha;
+
+/// The most scripts that are kept of those that only `EVAL` has brought, here and in each shard's
+/// cache. Some programs generate a new script for each call.
+pub const UNPINNED_MAX: usize = 500;
 
 const TEXT_BYTES_MAX: usize = 8 << 20;
 
-/// The latest scripts that `EVAL` has brought to any shard. A client that has sent one once names
-/// it by its SHA-1 from then on, wherever its keys lie.
+/// The latest scripts that `EVAL` has brought to any shard. A client that has sent a script once
+/// names it by its SHA-1 from then on, whichever shard its keys are on.
 #[derive(Default)]
 pub struct SharedScripts(Mutex<VecDeque<(Sha, Arc<[u8]>)>>);
 

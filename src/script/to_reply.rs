@@ -1,16 +1,17 @@
-//! A script's result, as the reply that Redis makes of it.
+//! A script's result becomes the same reply as it does in Redis.
 
 use mlua::{LuaString, Table, Value};
 
-use super::libraries::CheckTime;
-use super::sandbox::raise;
+use super::raise::raise;
+use super::watchdog::CheckTime;
 use crate::commands::CommandError;
 use crate::resp::{Protocol, Reply};
 
 const DEPTH_MAX: usize = 200;
 
-struct Writer<'w> {
-    /// The one that the script has chosen, which decides what its booleans mean.
+struct ResultWriter<'w> {
+    /// The protocol that the script has chosen with `redis.setresp`, which decides what its
+    /// booleans mean.
     script_protocol: Protocol,
     check_time: &'w CheckTime,
     reply: &'w mut Reply,
@@ -22,7 +23,7 @@ pub fn write(
     check_time: &CheckTime,
     reply: &mut Reply,
 ) -> mlua::Result<()> {
-    let mut writer = Writer {
+    let mut writer = ResultWriter {
         script_protocol,
         check_time,
         reply,
@@ -34,7 +35,7 @@ fn one_line(text: &LuaString) -> String {
     text.to_string_lossy().replace(['\r', '\n'], " ")
 }
 
-impl Writer<'_> {
+impl ResultWriter<'_> {
     fn value(&mut self, value: Value, depth: usize) -> mlua::Result<()> {
         // Tables that share their parts can make a reply of any size from little memory.
         (self.check_time)()?;
@@ -53,9 +54,10 @@ impl Writer<'_> {
             Value::Table(table) => self.table(&table, depth + 1)?,
             _ => self.reply.null(),
         }
-        match self.reply.overflowed() {
-            true => Err(raise(CommandError::reply_too_large(self.reply))),
-            false => Ok(()),
+        if self.reply.overflowed() {
+            Err(raise(CommandError::reply_too_large(self.reply)))
+        } else {
+            Ok(())
         }
     }
 
@@ -91,9 +93,9 @@ impl Writer<'_> {
         } else {
             let count = self.count(table.sequence_values::<Value>())?;
             self.reply.array(count);
-            table
-                .sequence_values()
-                .try_for_each(|item| self.value(item?, depth))?;
+            for item in table.sequence_values() {
+                self.value(item?, depth)?;
+            }
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Ends a script whose time is up, however slow each of its instructions is.
+//! The watchdog ends a script whose time is up, however slow each of its instructions is.
 //!
 //! Lua's hook runs once in many instructions, and one instruction on a large string can take a
 //! good part of a second. So a thread sleeps until the deadline, and then sets a flag and makes the
@@ -8,6 +8,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::ffi::{c_char, c_int};
+use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
@@ -17,12 +18,15 @@ use std::{io, ptr};
 
 use mlua::{Function, HookTriggers, Lua, VmState, ffi};
 
-use super::libraries::CheckTime;
+/// A function that fails once the running script is out of time or has been killed. It only reads
+/// two flags. Rust code that can run long calls it regularly, because no Lua hook interrupts such
+/// code.
+pub type CheckTime = Rc<dyn Fn() -> mlua::Result<()>>;
 
 /// How often the hook runs before the deadline, which is how `SCRIPT KILL` is noticed.
 const INSTRUCTIONS_PER_CHECK: u32 = 1000;
-/// The virtual machine counts down in the field that arming sets, and can overwrite it. So the
-/// hook is armed several times.
+/// How often the hook is armed after the deadline. The virtual machine counts down in the field
+/// that arming sets, and can overwrite a single arming.
 const ARMINGS: u32 = 4;
 const ARMING_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -30,12 +34,13 @@ const ARMING_INTERVAL: Duration = Duration::from_millis(1);
 static HOOK: OnceLock<ffi::lua_Hook> = OnceLock::new();
 
 thread_local! {
-    /// The flag of the watchdog that this thread started last, or null once that is dropped.
+    /// The flag of the watchdog that this thread started last, or null once that watchdog is
+    /// dropped.
     static EXPIRED: Cell<*const AtomicBool> = const { Cell::new(ptr::null()) };
     static COROUTINE_INSTRUCTIONS: Cell<u32> = const { Cell::new(0) };
 }
 
-/// Whether the script that this thread runs is past its deadline.
+/// Returns whether the script that this thread runs is past its deadline.
 #[inline]
 pub fn has_expired() -> bool {
     // SAFETY: A watchdog cannot leave its thread, and clears the pointer before it frees the flag.
@@ -47,7 +52,8 @@ pub fn forget_deadline() {
     EXPIRED.set(ptr::null());
 }
 
-/// Watches one Lua state. Starting it costs no system call while commands keep coming.
+/// A timer thread that enforces the time limit of one Lua state. Starting it costs no system call
+/// while commands keep coming.
 pub struct Watchdog {
     timer: Arc<Timer>,
     thread: OnceCell<JoinHandle<()>>,
@@ -65,7 +71,8 @@ struct Timer {
 
 #[derive(Default)]
 struct Schedule {
-    /// The deadline of the latest command. It stays after the command, so that the thread goes on sleeping.
+    /// The deadline of the latest command. It stays set after the command, so that the thread goes
+    /// on sleeping.
     deadline: Option<Instant>,
     armings: u32,
     /// When the thread will look again without being woken.
@@ -79,12 +86,14 @@ struct MainState(*mut ffi::lua_State);
 // SAFETY: The pointer only goes to `lua_sethook`, which Lua allows to be called asynchronously. It
 // writes four fields, and any mix of their old and new values is valid.
 unsafe impl Send for MainState {}
-// SAFETY: The same holds here, and the calls are made under the schedule's lock.
+// SAFETY: The pointer only goes to `lua_sethook`, as for `Send`, and the calls are made under the
+// schedule's lock.
 unsafe impl Sync for MainState {}
 
 impl MainState {
     fn run_hook_every(&self, instructions: u32) {
-        let (hook, count) = (HOOK.get().copied(), instructions as c_int);
+        let hook = HOOK.get().copied();
+        let count = instructions as c_int;
         // SAFETY: The watchdog keeps the state open for as long as its thread runs.
         unsafe { ffi::lua_sethook(self.0, hook, ffi::LUA_MASKCOUNT, count) };
     }
@@ -112,7 +121,7 @@ impl Watchdog {
         })
     }
 
-    /// Sets the deadline for the next command, in place of the last one.
+    /// Sets the deadline for the next command, replacing the previous deadline.
     pub fn start(&self, limit: Duration) -> io::Result<()> {
         if self.thread.get().is_none() {
             let timer = self.timer.clone();
@@ -173,9 +182,9 @@ impl Timer {
     }
 }
 
-/// A Lua function that takes a result of `coroutine.create` or `coroutine.wrap`, and gives it back
-/// with a hook that reads the flag at every instruction. The watchdog's thread cannot arm a
-/// coroutine, which may be collected at any moment.
+/// Returns a Lua function that takes a result of `coroutine.create` or `coroutine.wrap`, and
+/// returns it with a hook that reads the flag at every instruction. The watchdog's thread cannot
+/// arm a coroutine, which may be collected at any moment.
 pub fn coroutine_watcher(lua: &Lua) -> mlua::Result<Function> {
     unsafe extern "C-unwind" fn watch(state: *mut ffi::lua_State) -> c_int {
         // SAFETY: Lua calls this with room on the stack. What `wrap` gives has its coroutine as
@@ -224,8 +233,6 @@ unsafe extern "C" fn strcoll(left: *const c_char, right: *const c_char) -> c_int
 
 #[cfg(test)]
 pub mod tests {
-    use std::rc::Rc;
-
     use super::*;
 
     const HOUR: Duration = Duration::from_secs(3600);

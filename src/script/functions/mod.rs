@@ -1,40 +1,45 @@
-//! `FUNCTION`: libraries of named functions.
+//! `FUNCTION` manages libraries of named functions, which `FCALL` runs.
 
 mod register;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
 use mlua::LuaString;
 
-use self::register::{Registered, check_name, run_library};
-use super::flags::Shebang;
-use super::{Program, Sandbox, ScriptFlags, check_flush_mode};
+use self::register::{CHUNK_NAME, RegisteredFunction, check_name, run_library};
+use super::flags::{ScriptFlags, Shebang};
+use super::flush_mode::check_flush_mode;
+use super::program::Program;
+use super::sandbox::Sandbox;
 use crate::commands::{Args, CommandError, FunctionVerb, Result};
 use crate::glob::Glob;
 use crate::resp::{Reply, excerpt};
 
-pub const CHUNK_NAME: &str = "user_function";
 const DELETED_NAMES_MAX: usize = 64;
 
+/// The function libraries that one shard has loaded.
 #[derive(Clone, Default)]
 pub struct Functions {
     libraries: BTreeMap<Vec<u8>, Library>,
-    /// By name in lower case.
+    /// The functions of all libraries, by name in lower case.
     programs: HashMap<Vec<u8>, Program>,
     /// The length of all the libraries' code.
     code_bytes: usize,
-    /// Cluster clients send each change to every port, and each port passes it to every shard.
+    /// Whether repeating a load or a deletion succeeds. Cluster clients send each change to every
+    /// port, and each port passes it to every shard.
     allows_repeats: bool,
-    lately_deleted: VecDeque<Vec<u8>>,
+    /// The names of the libraries deleted last, by which a repeated deletion is recognised.
+    recently_deleted: VecDeque<Vec<u8>>,
 }
 
 #[derive(Clone)]
 struct Library {
-    /// Not a Lua string: Lua hashes only a sample of a long one, so similar texts would collide.
+    /// The library's source. It is not a Lua string, because Lua hashes only a sample of a long
+    /// string, so similar texts would collide.
     code: Rc<[u8]>,
-    functions: Vec<Registered>,
-    /// How much Lua's memory grew while it was loaded.
+    functions: Vec<RegisteredFunction>,
+    /// How much Lua's memory grew while the library was loaded.
     memory_bytes: usize,
 }
 
@@ -42,7 +47,7 @@ fn refusal<T>(text: String) -> Result<T> {
     Err(CommandError::new(format!("ERR {text}")))
 }
 
-fn lookup_name(function: &Registered) -> Vec<u8> {
+fn lookup_name(function: &RegisteredFunction) -> Vec<u8> {
     function.program.name.to_ascii_lowercase().into()
 }
 
@@ -84,7 +89,7 @@ impl Functions {
         Ok(())
     }
 
-    /// Gives the library's name.
+    /// Runs `FUNCTION LOAD`, and returns the library's name.
     fn load<'a>(&mut self, sandbox: &Sandbox, mut args: Args<'a>) -> Result<&'a [u8]> {
         let may_replace = args.len() > 1 && args.keyword("REPLACE");
         let first = args.bytes()?;
@@ -111,7 +116,7 @@ impl Functions {
             .get(name)
             .into_iter()
             .flat_map(|old| &old.functions);
-        let replaced: std::collections::HashSet<_> = replaced.map(lookup_name).collect();
+        let replaced: HashSet<_> = replaced.map(lookup_name).collect();
         for function in &functions {
             let key = lookup_name(function);
             if self.programs.contains_key(&key) && !replaced.contains(&key) {
@@ -145,18 +150,18 @@ impl Functions {
     }
 
     fn delete(&mut self, sandbox: &Sandbox, name: &[u8]) -> Result {
-        let is_repeat = self.lately_deleted.iter().any(|deleted| deleted == name);
+        let is_repeat = self.recently_deleted.iter().any(|deleted| deleted == name);
         if !self.remove(sandbox, name)? && !is_repeat {
             return Err(CommandError::fixed("ERR Library not found"));
         }
         if self.allows_repeats && !is_repeat {
-            self.lately_deleted.truncate(DELETED_NAMES_MAX - 1);
-            self.lately_deleted.push_front(name.into());
+            self.recently_deleted.truncate(DELETED_NAMES_MAX - 1);
+            self.recently_deleted.push_front(name.into());
         }
         Ok(())
     }
 
-    /// Says whether there was such a library.
+    /// Removes a library, and returns whether it existed.
     fn remove(&mut self, sandbox: &Sandbox, name: &[u8]) -> Result<bool> {
         let Some(library) = self.libraries.remove(name) else {
             return Ok(false);
@@ -170,7 +175,8 @@ impl Functions {
     }
 
     fn list(&self, sandbox: &Sandbox, mut args: Args, reply: &mut Reply) -> Result {
-        let (mut pattern, mut has_code) = (None, false);
+        let mut pattern = None;
+        let mut has_code = false;
         while !args.is_empty() {
             if !has_code && args.keyword("WITHCODE") {
                 has_code = true;
@@ -217,14 +223,11 @@ impl Functions {
     }
 }
 
-fn write_function(
-    sandbox: &Sandbox,
-    Registered {
+fn write_function(sandbox: &Sandbox, function: &RegisteredFunction, reply: &mut Reply) -> Result {
+    let RegisteredFunction {
         program,
         description,
-    }: &Registered,
-    reply: &mut Reply,
-) -> Result {
+    } = function;
     let description = description.as_ref().map(|text| sandbox.fetch(text));
     let description = description.transpose()?;
     reply.map(3);
@@ -234,28 +237,27 @@ fn write_function(
     reply.bulk_or_null(description.as_ref().map(LuaString::as_bytes));
     reply.bulk("flags");
     reply.set(program.flags.words().count());
-    program
-        .flags
-        .words()
-        .for_each(|(word, _)| reply.simple(&word));
+    for (word, _) in program.flags.words() {
+        reply.simple(&word);
+    }
     Ok(())
 }
 
-/// A body that runs as `EVAL`'s does.
-fn single_function(sandbox: &Sandbox, name: &[u8], body: &[u8]) -> Result<Registered> {
+/// Compiles a function from a name and a body. The body runs as the script of an `EVAL` does.
+fn single_function(sandbox: &Sandbox, name: &[u8], body: &[u8]) -> Result<RegisteredFunction> {
     let program = Program {
         name: check_name(name)?.into(),
         body: sandbox.retain(sandbox.compile(body, CHUNK_NAME, "function")?)?,
         flags: ScriptFlags::UNDECLARED,
         has_parameters: false,
     };
-    Ok(Registered {
+    Ok(RegisteredFunction {
         program,
         description: None,
     })
 }
 
-/// Gives a library's name, and its code after the first line.
+/// Returns a library's name, and its code after the first line.
 fn read_header(code: &[u8]) -> Result<(&[u8], &[u8])> {
     let line = code
         .strip_prefix(b"#!")

@@ -1,20 +1,25 @@
-//! Running a library's code, which calls `redis.register_function`.
+//! A library's code runs once when it is loaded, and calls `redis.register_function` for each of
+//! its functions.
 
 use std::collections::BTreeMap;
 
 use mlua::{Function, LuaString, MultiValue, Table, Value};
 
-use super::CHUNK_NAME;
 use crate::commands::{CommandError, Result};
-use crate::script::sandbox::{PROGRAMS_MAX, raise, too_many_programs};
-use crate::script::{Program, Retained, Sandbox, ScriptFlags};
+use crate::script::flags::ScriptFlags;
+use crate::script::program::{Program, RegistryValue};
+use crate::script::raise::raise;
+use crate::script::sandbox::{PROGRAMS_MAX, Sandbox, too_many_programs};
 
+/// The name by which errors refer to a library's code.
+pub const CHUNK_NAME: &str = "user_function";
 const NAME_BYTES_MAX: usize = 1024;
 
+/// A function that a library has registered.
 #[derive(Clone)]
-pub struct Registered {
+pub struct RegisteredFunction {
     pub program: Program,
-    pub description: Option<Retained>,
+    pub description: Option<RegistryValue>,
 }
 
 pub fn check_name(name: &[u8]) -> Result<&str> {
@@ -35,8 +40,8 @@ pub fn check_name(name: &[u8]) -> Result<&str> {
     }
 }
 
-/// Gives the functions that `code` registers.
-pub fn run_library(sandbox: &Sandbox, code: &[u8]) -> Result<Vec<Registered>> {
+/// Runs a library's code, and returns the functions that it registers.
+pub fn run_library(sandbox: &Sandbox, code: &[u8]) -> Result<Vec<RegisteredFunction>> {
     let body = sandbox.compile(code, CHUNK_NAME, "function")?;
     let mut functions = BTreeMap::new();
     let outcome = sandbox.lua.scope(|scope| {
@@ -57,9 +62,10 @@ pub fn run_library(sandbox: &Sandbox, code: &[u8]) -> Result<Vec<Registered>> {
     outcome
         .map_err(|error| sandbox.explain(&error))?
         .map_err(|cause| error(&format!("Error registering functions: {}", cause.text())))?;
-    match functions.is_empty() {
-        true => Err(error("No functions registered")),
-        false => Ok(functions.into_values().collect()),
+    if functions.is_empty() {
+        Err(error("No functions registered"))
+    } else {
+        Ok(functions.into_values().collect())
     }
 }
 
@@ -67,7 +73,7 @@ fn error(text: &str) -> CommandError {
     CommandError::new(format!("ERR {text}"))
 }
 
-fn read_arguments(sandbox: &Sandbox, args: MultiValue) -> Result<Registered> {
+fn read_arguments(sandbox: &Sandbox, args: MultiValue) -> Result<RegisteredFunction> {
     let text = match &args.into_vec()[..] {
         [Value::Table(named)] => return read_named(sandbox, named),
         [Value::String(name), Value::Function(body)] => {
@@ -84,8 +90,10 @@ fn read_arguments(sandbox: &Sandbox, args: MultiValue) -> Result<Registered> {
     Err(error(text))
 }
 
-fn read_named(sandbox: &Sandbox, named: &Table) -> Result<Registered> {
-    let (mut name, mut body, mut description) = (None, None, None);
+fn read_named(sandbox: &Sandbox, named: &Table) -> Result<RegisteredFunction> {
+    let mut name = None;
+    let mut body = None;
+    let mut description = None;
     let mut flags = ScriptFlags::empty();
     let unknown = || error("unknown argument given to redis.register_function");
     for pair in named.pairs::<String, Value>() {
@@ -132,14 +140,14 @@ fn registered(
     body: Function,
     flags: ScriptFlags,
     description: Option<LuaString>,
-) -> Result<Registered> {
+) -> Result<RegisteredFunction> {
     let program = Program {
         name: check_name(&name.as_bytes())?.into(),
         body: sandbox.retain(body)?,
         flags,
         has_parameters: true,
     };
-    Ok(Registered {
+    Ok(RegisteredFunction {
         program,
         description: description.map(|text| sandbox.retain(text)).transpose()?,
     })

@@ -1,18 +1,19 @@
-//! The arguments of a library function, read with the conversions and errors of Lua's own.
+//! A library function reads its arguments with the same conversions and errors as Lua's own
+//! functions.
 
 use mlua::{BorrowedBytes, Lua, LuaString, MultiValue, Table, Value};
 
 use super::error::{LibraryError, Result};
 use super::limits::Meter;
 
-/// Arguments count from 1.
-pub struct Args<'a> {
+/// The arguments of one call of a library function. They are numbered from 1.
+pub struct LuaArgs<'a> {
     pub lua: &'a Lua,
     pub meter: &'a Meter,
     values: MultiValue,
 }
 
-impl<'a> Args<'a> {
+impl<'a> LuaArgs<'a> {
     pub fn new(lua: &'a Lua, meter: &'a Meter, values: MultiValue) -> Self {
         Self { lua, meter, values }
     }
@@ -73,7 +74,8 @@ impl<'a> Args<'a> {
     }
 }
 
-/// Lua 5.1 has only doubles, but mlua presents the whole ones as integers.
+/// Returns the value if it is a number. Lua 5.1 has only doubles, but mlua presents whole numbers
+/// as integers.
 pub fn as_number(value: &Value) -> Option<f64> {
     match *value {
         Value::Integer(integer) => Some(integer as f64),
@@ -82,7 +84,8 @@ pub fn as_number(value: &Value) -> Option<f64> {
     }
 }
 
-/// C's cast as x86-64 does it, which gives the least integer for whatever does not fit.
+/// Casts to an integer as C does on x86-64, where a number that does not fit becomes the least
+/// integer.
 pub fn truncate(number: f64) -> i64 {
     if number < -(i64::MIN as f64) {
         number as i64
@@ -95,7 +98,7 @@ pub fn is_true(value: &Value) -> bool {
     !matches!(value, Value::Nil | Value::Boolean(false))
 }
 
-/// What Lua's `type` gives.
+/// Returns the same name as Lua's `type`.
 pub fn type_name(value: &Value) -> &'static str {
     match value {
         Value::Integer(_) => "number",
@@ -104,7 +107,8 @@ pub fn type_name(value: &Value) -> &'static str {
     }
 }
 
-/// The part that C code sees of a pattern or a format.
+/// Returns the text before the first zero byte, which is all that C code sees of a pattern or a
+/// format.
 pub fn until_nul(text: &[u8]) -> &[u8] {
     &text[..memchr::memchr(0, text).unwrap_or(text.len())]
 }

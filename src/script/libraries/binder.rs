@@ -1,4 +1,4 @@
-//! Makes Lua functions of Rust ones.
+//! The binder turns Rust functions into Lua functions.
 //!
 //! mlua raises a Rust error as userdata, where scripts expect a string. So a Rust function returns
 //! its error message, or nil, ahead of its results, and a wrapper in Lua raises it.
@@ -7,10 +7,10 @@ use std::rc::Rc;
 
 use mlua::{Function, IntoLuaMulti, Lua, MultiValue, Table};
 
-use super::CheckTime;
-use super::args::Args;
+use super::args::LuaArgs;
 use super::error::{CHUNK_NAME, Result};
 use super::limits::Meter;
+use crate::script::watchdog::CheckTime;
 
 const WRAPPER: &str = "
     local error = error
@@ -22,6 +22,7 @@ const WRAPPER: &str = "
         return function(...) return finish(native(...)) end
     end";
 
+/// A factory for library functions, which gives them all one `Meter`.
 #[derive(Clone)]
 pub struct Binder {
     wrap: Function,
@@ -36,37 +37,40 @@ impl Binder {
         })
     }
 
+    /// Returns `run` as a Lua function that raises its errors as strings.
     pub fn function<R: IntoLuaMulti + Default>(
         &self,
         lua: &Lua,
         name: &'static str,
-        run: impl Fn(&Args) -> Result<R> + 'static,
+        run: impl Fn(&LuaArgs) -> Result<R> + 'static,
     ) -> mlua::Result<Function> {
         self.wrap.call(self.native(lua, name, run)?)
     }
 
-    /// The function without its wrapper. Whoever calls it must raise the message.
+    /// Returns `run` as a Lua function without the wrapper. The caller of that function must raise
+    /// the message that it returns.
     pub fn native<R: IntoLuaMulti + Default>(
         &self,
         lua: &Lua,
         name: &'static str,
-        run: impl Fn(&Args) -> Result<R> + 'static,
+        run: impl Fn(&LuaArgs) -> Result<R> + 'static,
     ) -> mlua::Result<Function> {
         let meter = self.meter.clone();
         lua.create_function(move |lua, values: MultiValue| {
-            match run(&Args::new(lua, &meter, values)) {
+            match run(&LuaArgs::new(lua, &meter, values)) {
                 Ok(results) => Ok((None, results)),
                 Err(error) => Ok((Some(error.into_message(lua, name)?), R::default())),
             }
         })
     }
 
+    /// Adds `run` to `library` under `name`.
     pub fn add<R: IntoLuaMulti + Default>(
         &self,
         lua: &Lua,
         library: &Table,
         name: &'static str,
-        run: impl Fn(&Args) -> Result<R> + 'static,
+        run: impl Fn(&LuaArgs) -> Result<R> + 'static,
     ) -> mlua::Result<()> {
         library.raw_set(name, self.function(lua, name, run)?)
     }

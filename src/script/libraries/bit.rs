@@ -1,8 +1,8 @@
-//! `bit`: LuaBitOp's operations on 32-bit integers.
+//! The `bit` library has LuaBitOp's operations on 32-bit integers.
 
 use mlua::{Lua, Table};
 
-use super::args::Args;
+use super::args::LuaArgs;
 use super::binder::Binder;
 use super::error::Result;
 
@@ -49,12 +49,13 @@ pub fn library(lua: &Lua, binder: &Binder) -> mlua::Result<Table> {
     Ok(library)
 }
 
-/// The sum leaves the number, rounded and modulo 2^32, in the low bits of the double.
-fn bits(args: &Args, number: usize) -> Result<i32> {
+/// Reads an argument as 32 bits. Adding 2^52 + 2^51 leaves the number, rounded and modulo 2^32, in
+/// the low bits of the double.
+fn bits(args: &LuaArgs, number: usize) -> Result<i32> {
     Ok((args.number(number)? + (3u64 << 51) as f64).to_bits() as i32)
 }
 
-fn tohex(args: &Args) -> Result<String> {
+fn tohex(args: &LuaArgs) -> Result<String> {
     let value = bits(args, 1)?;
     let digits = if args.count() < 2 { 8 } else { bits(args, 2)? };
     let mut text = format!("{value:08x}");

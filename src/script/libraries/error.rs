@@ -1,38 +1,42 @@
-//! Why a library function failed, and how a script is told.
+//! A library function's error becomes the same message in the script as Lua's own functions would
+//! raise.
 
 use mlua::Lua;
 
 /// The name of every chunk of Lua in these libraries.
 pub const CHUNK_NAME: &str = "=library";
 
+/// The result of a library function.
 pub type Result<T = ()> = std::result::Result<T, LibraryError>;
 
-/// Boxed, to keep the frames of recursive functions small.
-pub struct LibraryError(Box<Cause>);
+/// The reason why a library function failed. It is boxed, to keep the frames of recursive functions
+/// small.
+pub struct LibraryError(Box<ErrorKind>);
 
-enum Cause {
+enum ErrorKind {
     Message(String),
-    /// The arguments count from 1.
+    /// An argument is bad. Arguments are numbered from 1.
     Argument(usize, String),
     /// Lua gives no position for the errors that its core raises inside a library function.
-    Unplaced(&'static str),
+    WithoutPosition(&'static str),
     Lua(mlua::Error),
 }
 
 impl LibraryError {
     pub fn new(message: impl Into<String>) -> Self {
-        Self(Box::new(Cause::Message(message.into())))
+        Self(Box::new(ErrorKind::Message(message.into())))
     }
 
     pub fn argument(number: usize, problem: impl Into<String>) -> Self {
-        Self(Box::new(Cause::Argument(number, problem.into())))
+        Self(Box::new(ErrorKind::Argument(number, problem.into())))
     }
 
-    pub fn unplaced(message: &'static str) -> Self {
-        Self(Box::new(Cause::Unplaced(message)))
+    pub fn without_position(message: &'static str) -> Self {
+        Self(Box::new(ErrorKind::WithoutPosition(message)))
     }
 
-    /// The string to raise in the script. A lack of memory or time stays the error that it was.
+    /// Returns the string to raise in the script. A lack of memory or time stays the Lua error that
+    /// it was.
     #[cold]
     pub fn into_message(self, lua: &Lua, function: &str) -> mlua::Result<String> {
         let CallSite {
@@ -41,30 +45,31 @@ impl LibraryError {
             is_method,
         } = CallSite::find(lua, function);
         Ok(match *self.0 {
-            Cause::Message(message) => position + &message,
-            Cause::Argument(1, problem) if is_method => {
+            ErrorKind::Message(message) => position + &message,
+            ErrorKind::Argument(1, problem) if is_method => {
                 format!("{position}calling '{name}' on bad self ({problem})")
             }
-            Cause::Argument(number, problem) => {
+            ErrorKind::Argument(number, problem) => {
                 let number = number.saturating_sub(is_method.into());
                 format!("{position}bad argument #{number} to '{name}' ({problem})")
             }
-            Cause::Unplaced(message) => message.into(),
-            Cause::Lua(mlua::Error::StackError) => position + "stack overflow",
-            Cause::Lua(error) => return Err(error),
+            ErrorKind::WithoutPosition(message) => message.into(),
+            ErrorKind::Lua(mlua::Error::StackError) => position + "stack overflow",
+            ErrorKind::Lua(error) => return Err(error),
         })
     }
 }
 
 impl From<mlua::Error> for LibraryError {
     fn from(error: mlua::Error) -> Self {
-        Self(Box::new(Cause::Lua(error)))
+        Self(Box::new(ErrorKind::Lua(error)))
     }
 }
 
 /// Where, and under what name, the script called the running function.
 struct CallSite {
-    /// Such as `user_script:1: `. Empty if the caller is not Lua code, or left by a tail call.
+    /// A prefix such as `user_script:1: `. It is empty if the caller is not Lua code, or has left
+    /// by a tail call.
     position: String,
     name: String,
     is_method: bool,
@@ -79,7 +84,7 @@ impl CallSite {
         };
         let mut visit = |level, frame: &mlua::debug::Debug| {
             let source = frame.source();
-            // The first frame is a wrapper or a guard.
+            // The first frame is a wrapper, from `binder` or from `time_checks`.
             let is_ours = level == 1 || source.source.as_deref() == Some(CHUNK_NAME);
             if is_ours {
                 let names = frame.names();
@@ -93,7 +98,11 @@ impl CallSite {
             is_ours
         };
         // At most two functions of ours stand between the script and Rust.
-        (1..=3).all(|level| lua.inspect_stack(level, |frame| visit(level, frame)) == Some(true));
+        for level in 1..=3 {
+            if lua.inspect_stack(level, |frame| visit(level, frame)) != Some(true) {
+                break;
+            }
+        }
         site
     }
 }

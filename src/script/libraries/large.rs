@@ -1,4 +1,5 @@
-//! Forms of some standard functions for large arguments, which check the time as they go.
+//! Some standard functions have a replacement for large arguments, which checks the time as it
+//! goes.
 //!
 //! The originals can take minutes in two ways. They read one long string as a number once for each
 //! argument that names it. Or they intern their result in pieces of 8 KiB, which is quadratic when
@@ -6,18 +7,19 @@
 
 use mlua::{Function, Lua, LuaString, MultiValue, Value};
 
-use super::args::Args;
+use super::args::LuaArgs;
 use super::binder::Binder;
 use super::error::{LibraryError, Result};
-use super::limits::{Output, VALUE_STEPS};
+use super::limits::{OutputBuffer, VALUE_STEPS};
 
 const CHUNK_BYTES: usize = 64 << 10;
 /// From this length on, a `%s` without a precision takes its string as it is, zero bytes included.
 const VERBATIM_BYTES: usize = 100;
-/// More flags and digits than any valid directive has.
+/// The most flags and digits that are read of a directive, which is more than any valid directive
+/// has.
 const MODIFIERS_MAX: usize = 16;
 
-type Replacement = fn(&Args, &Function) -> Result<Value>;
+type Replacement = fn(&LuaArgs, &Function) -> Result<Value>;
 
 const REPLACEMENTS: [(&str, Replacement); 7] = [
     ("max", with_numbers),
@@ -33,7 +35,8 @@ const REPLACEMENTS: [(&str, Replacement); 7] = [
     ("reverse", reverse),
 ];
 
-/// The form of the standard function `name` for large arguments, if it needs one.
+/// Returns the replacement of the standard function `name` for large arguments, if that function
+/// needs one.
 pub fn replacement(
     lua: &Lua,
     binder: &Binder,
@@ -49,14 +52,14 @@ pub fn replacement(
 }
 
 /// Calls the original with arguments that are numbers already.
-fn with_numbers(args: &Args, original: &Function) -> Result<Value> {
+fn with_numbers(args: &LuaArgs, original: &Function) -> Result<Value> {
     let numbers = (1..=args.count()).map(|number| args.number(number).map(Value::Number));
     let numbers = numbers.collect::<Result<MultiValue>>()?;
     original.call(numbers).map_err(raised_by_original)
 }
 
-fn convert(args: &Args, change: fn(&mut [u8])) -> Result<Value> {
-    let mut output = Output::new(args.meter);
+fn convert(args: &LuaArgs, change: fn(&mut [u8])) -> Result<Value> {
+    let mut output = OutputBuffer::new(args.meter);
     for chunk in args.bytes(1)?.chunks(CHUNK_BYTES) {
         let start = output.bytes.len();
         output.push(chunk)?;
@@ -65,8 +68,8 @@ fn convert(args: &Args, change: fn(&mut [u8])) -> Result<Value> {
     output.finish(args.lua)
 }
 
-fn reverse(args: &Args, _: &Function) -> Result<Value> {
-    let mut output = Output::new(args.meter);
+fn reverse(args: &LuaArgs, _: &Function) -> Result<Value> {
+    let mut output = OutputBuffer::new(args.meter);
     for chunk in args.bytes(1)?.rchunks(CHUNK_BYTES) {
         let start = output.bytes.len();
         output.push(chunk)?;
@@ -75,11 +78,13 @@ fn reverse(args: &Args, _: &Function) -> Result<Value> {
     output.finish(args.lua)
 }
 
-/// Copies long strings itself, and gives the other directives to the original, one at a time.
-fn format(args: &Args, original: &Function) -> Result<Value> {
+/// Replaces `string.format`. It copies long strings itself, and passes the other directives to the
+/// original, one at a time.
+fn format(args: &LuaArgs, original: &Function) -> Result<Value> {
     let template = args.bytes(1)?;
-    let mut output = Output::new(args.meter);
-    let (mut rest, mut number) = (&template[..], 1);
+    let mut output = OutputBuffer::new(args.meter);
+    let mut rest = &template[..];
+    let mut number = 1;
     while let Some(start) = memchr::memchr(b'%', rest) {
         output.push(&rest[..start])?;
         rest = &rest[start..];
@@ -124,7 +129,7 @@ fn format(args: &Args, original: &Function) -> Result<Value> {
     output.finish(args.lua)
 }
 
-fn push_quoted(output: &mut Output, text: &[u8]) -> Result {
+fn push_quoted(output: &mut OutputBuffer, text: &[u8]) -> Result {
     output.push(b"\"")?;
     for &byte in text {
         match byte {
@@ -149,12 +154,13 @@ fn raised_by_original(error: mlua::Error) -> LibraryError {
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::Sandbox;
+    use super::super::testing::TestSandbox;
 
     /// The last argument makes each call a large one. Most of the functions ignore it.
     #[test]
     fn large_calls_behave_as_the_originals() {
-        let (ours, original) = (Sandbox::new(), Sandbox::without_libraries());
+        let ours = TestSandbox::new();
+        let original = TestSandbox::without_libraries();
         for call in [
             "math.max(1, '7', 3,",
             "math.min(9, '7', 8,",
@@ -183,7 +189,7 @@ mod tests {
 
     #[test]
     fn strings_of_several_chunks_are_converted_whole() {
-        let outcome = Sandbox::new().outcome(
+        let outcome = TestSandbox::new().outcome(
             "('aBc'):rep(1e5):upper() == ('ABC'):rep(1e5), \
              ('aBc'):rep(1e5):lower() == ('abc'):rep(1e5), \
              ('aBc'):rep(1e5):reverse() == ('cBa'):rep(1e5)",

@@ -1,25 +1,28 @@
-//! What bounds the time, memory and stack that a library function takes.
+//! These limits bound the time, memory and stack that a library function takes.
 
 use std::cell::Cell;
 
 use mlua::{Lua, Table, Value};
 
-use super::CheckTime;
 use super::error::{LibraryError, Result};
+use crate::script::watchdog::CheckTime;
 
-/// Lua's memory limit does not cover a string while Rust builds it.
+/// The longest string that a library function builds. Lua's memory limit does not cover a string
+/// while Rust builds it.
 pub const OUTPUT_BYTES_MAX: usize = 256 << 20;
-/// Levels of JSON or MessagePack.
+/// The deepest nesting of JSON or MessagePack.
 pub const NESTING_MAX: usize = 1000;
-/// Lua has 8000 slots for a function's arguments and results, and mlua as many for all the strings
-/// and tables that Rust holds.
+/// The most results of one call. Lua's stack has room for 8000 arguments and results, and mlua has
+/// as many handles for all the strings and tables that Rust holds.
 pub const RESULTS_MAX: usize = 7900;
 /// What handing one value to or from Lua costs, in the steps of a `Meter`.
 pub const VALUE_STEPS: usize = 32;
+/// The deepest level at which `each_pair` uses `Table::for_each`.
+const FOR_EACH_DEPTH_MAX: usize = 8;
 const STEPS_PER_CHECK: usize = 1024;
 
-/// Counts steps, each about the work of reading a byte, and looks at the time now and then. The
-/// count goes on from call to call, so that many short ones add up.
+/// A counter of steps that checks the time limit at intervals. A step is about the work of reading
+/// a byte. The count carries over from call to call, so that many short calls add up.
 pub struct Meter {
     check_time: CheckTime,
     steps: Cell<usize>,
@@ -49,13 +52,13 @@ pub fn check_output_len(len: usize) -> Result {
     Ok(())
 }
 
-/// A string under construction.
-pub struct Output<'a> {
+/// A string under construction, whose length is limited and whose growth is charged to a `Meter`.
+pub struct OutputBuffer<'a> {
     pub bytes: Vec<u8>,
     pub meter: &'a Meter,
 }
 
-impl<'a> Output<'a> {
+impl<'a> OutputBuffer<'a> {
     pub fn new(meter: &'a Meter) -> Self {
         let bytes = Vec::with_capacity(256);
         Self { bytes, meter }
@@ -81,7 +84,7 @@ pub fn decoding<T, E: From<mlua::Error>>(
     input_len: usize,
     decode: impl FnOnce() -> std::result::Result<T, E>,
 ) -> std::result::Result<T, E> {
-    // The worst is a table, and its slot in another, for each byte.
+    // In the worst case, each byte makes a table and an entry for it in another table.
     const GROWTH_MAX: usize = 256;
     let limit = lua.set_memory_limit(0)?;
     if limit.saturating_sub(lua.used_memory()) / GROWTH_MAX <= input_len {
@@ -92,14 +95,14 @@ pub fn decoding<T, E: From<mlua::Error>>(
     result
 }
 
-/// Visits the pairs of a table that lies `depth` levels deep, until `visit` gives false.
+/// Visits the pairs of a table that lies `depth` levels deep, until `visit` returns false.
 pub fn each_pair(
     table: &Table,
     depth: usize,
     visit: &mut dyn FnMut(Value, Value) -> Result<bool>,
 ) -> Result {
     // `for_each` is the quicker, but holds one of Lua's 200 nested C calls while it runs.
-    if depth <= 8 {
+    if depth <= FOR_EACH_DEPTH_MAX {
         return each_pair_in_one_call(table, visit);
     }
     let mut pairs = table.pairs();
@@ -109,7 +112,8 @@ pub fn each_pair(
     Ok(())
 }
 
-/// Apart, so that mlua's large errors take no room in a frame that recurses.
+/// Returns the next pair. This is a function of its own, so that mlua's large errors take no room
+/// in a frame that recurses.
 fn next_pair(
     pairs: &mut impl Iterator<Item = mlua::Result<(Value, Value)>>,
 ) -> Result<Option<(Value, Value)>> {
@@ -125,7 +129,7 @@ fn each_pair_in_one_call(
         goes_on = visit(key, value);
         match goes_on {
             Ok(true) => Ok(()),
-            // Only an error ends the walk. This one is dropped below.
+            // Only an error ends the walk. This placeholder error is dropped below.
             _ => Err(mlua::Error::StackError),
         }
     });

@@ -1,13 +1,14 @@
-//! The functions of `string` whose originals can overflow the stack or run for very long.
+//! This module replaces the functions of `string` whose originals can overflow the stack or run for
+//! very long.
 
 use std::ops::Range;
 
 use mlua::{Lua, MultiValue, Table, Value};
 
-use super::args::{Args, is_true, type_name, until_nul};
+use super::args::{LuaArgs, is_true, type_name, until_nul};
 use super::binder::Binder;
 use super::error::{CHUNK_NAME, LibraryError, Result};
-use super::limits::{Output, check_output_len};
+use super::limits::{OutputBuffer, check_output_len};
 use super::pattern::{Capture, Matcher};
 
 pub fn replace(lua: &Lua, binder: &Binder) -> mlua::Result<()> {
@@ -26,7 +27,7 @@ pub fn replace(lua: &Lua, binder: &Binder) -> mlua::Result<()> {
     ))
 }
 
-fn rep(args: &Args) -> Result<Value> {
+fn rep(args: &LuaArgs) -> Result<Value> {
     let text = args.bytes(1)?;
     let count = (args.integer(2)? as i32).max(0) as usize;
     let len = text.len().saturating_mul(count);
@@ -36,8 +37,9 @@ fn rep(args: &Args) -> Result<Value> {
     Ok(Value::String(args.lua.create_string(text.repeat(count))?))
 }
 
-/// The original interns its result in pieces, which can be made to collide.
-fn dump(args: &Args) -> Result<Value> {
+/// Replaces `string.dump`, because the original interns its result in pieces, which can be made to
+/// collide.
+fn dump(args: &LuaArgs) -> Result<Value> {
     let function = args.get(1).as_function();
     let function = function.ok_or_else(|| args.expected(1, "function"))?;
     if function.info().what == "C" {
@@ -46,8 +48,9 @@ fn dump(args: &Args) -> Result<Value> {
     Ok(Value::String(args.lua.create_string(function.dump(false))?))
 }
 
-fn find(args: &Args) -> Result<MultiValue> {
-    let (subject, pattern) = (args.bytes(1)?, args.bytes(2)?);
+fn find(args: &LuaArgs) -> Result<MultiValue> {
+    let subject = args.bytes(1)?;
+    let pattern = args.bytes(2)?;
     let from = start_offset(args, subject.len())?;
     if is_true(args.get(4)) || is_plain(&pattern) {
         let skipped = memchr::memmem::find(&subject[from..], &pattern);
@@ -64,7 +67,8 @@ fn find(args: &Args) -> Result<MultiValue> {
     with_captures(span, args, &matcher, &found, matcher.capture_count())
 }
 
-/// Whether a pattern has no special character. This is quick even for a very long one.
+/// Returns whether a pattern has no special character. The test is quick even for a very long
+/// pattern.
 fn is_plain(pattern: &[u8]) -> bool {
     let pattern = until_nul(pattern);
     [b"^$*", b"+?.", b"([%", b"---"]
@@ -72,8 +76,9 @@ fn is_plain(pattern: &[u8]) -> bool {
         .all(|&&[first, second, third]| memchr::memchr3(first, second, third, pattern).is_none())
 }
 
-fn first_match(args: &Args) -> Result<MultiValue> {
-    let (subject, pattern) = (args.bytes(1)?, args.bytes(2)?);
+fn first_match(args: &LuaArgs) -> Result<MultiValue> {
+    let subject = args.bytes(1)?;
+    let pattern = args.bytes(2)?;
     let mut matcher = Matcher::new(&subject, &pattern, true, args.meter)?;
     let Some(found) = matcher.find(start_offset(args, subject.len())?)? else {
         return Ok(nil());
@@ -87,7 +92,7 @@ fn first_match(args: &Args) -> Result<MultiValue> {
     )
 }
 
-fn start_offset(args: &Args, len: usize) -> Result<usize> {
+fn start_offset(args: &LuaArgs, len: usize) -> Result<usize> {
     let offset = match args.integer_or(3, 1)? {
         from_end @ ..0 => from_end + len as i64,
         position => position - 1,
@@ -95,16 +100,18 @@ fn start_offset(args: &Args, len: usize) -> Result<usize> {
     Ok(offset.clamp(0, len as i64) as usize)
 }
 
-fn start_gmatch(args: &Args) -> Result<(Value, Value)> {
+fn start_gmatch(args: &LuaArgs) -> Result<(Value, Value)> {
     Ok((
         Value::String(args.string(1)?),
         Value::String(args.string(2)?),
     ))
 }
 
-/// Takes a subject, a pattern and an offset. Gives the next offset and the captures, or nothing.
-fn next_match(args: &Args) -> Result<MultiValue> {
-    let (subject, pattern) = (args.bytes(1)?, args.bytes(2)?);
+/// Takes a subject, a pattern and an offset. Returns the next offset and the captures, or nothing
+/// if there is no match.
+fn next_match(args: &LuaArgs) -> Result<MultiValue> {
+    let subject = args.bytes(1)?;
+    let pattern = args.bytes(2)?;
     let mut matcher = Matcher::new(&subject, &pattern, false, args.meter)?;
     let Some(found) = matcher.find(args.integer(3)? as usize)? else {
         return Ok(MultiValue::new());
@@ -119,9 +126,12 @@ fn next_match(args: &Args) -> Result<MultiValue> {
     )
 }
 
-/// Like `next_match`, but with the span before the captures, of which a table needs only the first.
-fn next_replacement(args: &Args) -> Result<MultiValue> {
-    let (subject, pattern) = (args.bytes(1)?, args.bytes(2)?);
+/// Takes a subject, a pattern, an offset, and whether the replacement is a table. Returns the next
+/// offset, the span of the match and the captures, of which a table needs only the first. Returns
+/// nothing if there is no match.
+fn next_replacement(args: &LuaArgs) -> Result<MultiValue> {
+    let subject = args.bytes(1)?;
+    let pattern = args.bytes(2)?;
     let mut matcher = Matcher::new(&subject, &pattern, true, args.meter)?;
     let Some(found) = matcher.find(args.integer(3)? as usize)? else {
         return Ok(MultiValue::new());
@@ -135,7 +145,7 @@ fn next_replacement(args: &Args) -> Result<MultiValue> {
     with_captures(offsets, args, &matcher, &found, count)
 }
 
-fn as_replacement(args: &Args) -> Result<Value> {
+fn as_replacement(args: &LuaArgs) -> Result<Value> {
     match type_name(args.get(1)) {
         "number" => Ok(args.get(1).clone()),
         kind => Err(LibraryError::new(format!(
@@ -144,20 +154,24 @@ fn as_replacement(args: &Args) -> Result<Value> {
     }
 }
 
-/// Gives the results of `gsub` if the replacement is a string. Otherwise it gives the subject, the
-/// most matches to replace, and the pattern.
-fn start_gsub(args: &Args) -> Result<(Value, i32, Value)> {
-    let (subject, pattern) = (args.string(1)?, args.string(2)?);
+/// Returns the results of `gsub` if the replacement is a string. Otherwise it returns the subject,
+/// the most matches to replace, and the pattern, for the loop in `strings.lua`.
+fn start_gsub(args: &LuaArgs) -> Result<(Value, i32, Value)> {
+    let subject = args.string(1)?;
+    let pattern = args.string(2)?;
     let limit = args.integer_or(4, i32::MAX.into())? as i32;
     let template = match type_name(args.get(3)) {
         "string" | "number" => args.bytes(3)?,
         "table" | "function" => return Ok((Value::String(subject), limit, Value::String(pattern))),
         _ => return Err(LibraryError::argument(3, "string/function/table expected")),
     };
-    let (subject, pattern) = (subject.as_bytes(), pattern.as_bytes());
+    let subject = subject.as_bytes();
+    let pattern = pattern.as_bytes();
     let mut matcher = Matcher::new(&subject, &pattern, true, args.meter)?;
-    let mut output = Output::new(args.meter);
-    let (mut count, mut from, mut copied) = (0, 0, 0);
+    let mut output = OutputBuffer::new(args.meter);
+    let mut count = 0;
+    let mut from = 0;
+    let mut copied = 0;
     while count < limit
         && let Some(found) = matcher.find(from)?
     {
@@ -177,7 +191,9 @@ fn start_gsub(args: &Args) -> Result<(Value, i32, Value)> {
             rest = rest.get(index + 2..).unwrap_or_default();
         }
         output.push(rest)?;
-        (count, from, copied) = (count + 1, matcher.resume_after(&found), found.end);
+        count = count + 1;
+        from = matcher.resume_after(&found);
+        copied = found.end;
     }
     output.push(&subject[copied..])?;
     Ok((output.finish(args.lua)?, count, Value::Nil))
@@ -185,7 +201,7 @@ fn start_gsub(args: &Args) -> Result<(Value, i32, Value)> {
 
 fn with_captures(
     mut results: MultiValue,
-    args: &Args,
+    args: &LuaArgs,
     matcher: &Matcher,
     found: &Range<usize>,
     count: usize,
@@ -215,7 +231,7 @@ fn nil() -> MultiValue {
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::{Sandbox, check};
+    use super::super::testing::{TestSandbox, check};
 
     #[test]
     fn behaves_as_in_redis() {
@@ -230,7 +246,8 @@ mod tests {
         const CALLS: &str = "find(s,p) find(s,p,i) find(s,p,i,1) match(s,p) match(s,p,i) \
             gsub(s,p,'<%0%%>') gsub(s,p,'%1',i) gsub(s,p,'%2%') gsub(s,p,{a='x',b=false,c={},7}) \
             gsub(s,p,function(...)return(show{...})end,i)";
-        let (ours, original) = (Sandbox::new(), Sandbox::without_libraries());
+        let ours = TestSandbox::new();
+        let original = TestSandbox::without_libraries();
         let mut random = fastrand::Rng::with_seed(1);
         let mut some = |words: &str, count: std::ops::Range<usize>| -> String {
             let words: Vec<_> = words.split(' ').collect();
@@ -239,7 +256,8 @@ mod tests {
                 .collect()
         };
         for _ in 0..10_000 {
-            let (subject, pattern) = (some(LETTERS, 0..10), some(ITEMS, 0..6));
+            let subject = some(LETTERS, 0..10);
+            let pattern = some(ITEMS, 0..6);
             let index = some("-20 -3 -1 0 1 2 3 9 20", 1..2);
             let values = format!("'{subject}', '{pattern}', {index}").replace("\\01", "\\0001");
             let values = values.replace("\\111", "\\0111");

@@ -1,11 +1,12 @@
-//! `struct`: values to and from the bytes of a C structure on a 64-bit, little-endian machine.
+//! The `struct` library packs values into the bytes of a C structure on a 64-bit, little-endian
+//! machine, and unpacks them.
 
 use mlua::{Lua, MultiValue, Table, Value};
 
-use super::args::{Args, truncate, until_nul};
+use super::args::{LuaArgs, truncate, until_nul};
 use super::binder::Binder;
 use super::error::{LibraryError, Result};
-use super::limits::{Meter, Output, RESULTS_MAX};
+use super::limits::{Meter, OutputBuffer, RESULTS_MAX};
 
 const INTEGER_BYTES_MAX: usize = 32;
 
@@ -26,7 +27,7 @@ struct Format<'a> {
 
 struct Field {
     option: u8,
-    /// 0 where the data decides.
+    /// The field's size in bytes, or 0 if the data decides the size.
     size: usize,
     /// The bytes that go before the field to align it.
     padding: usize,
@@ -43,7 +44,7 @@ impl<'a> Format<'a> {
         })
     }
 
-    /// The next field, given that the one before it ends at `offset`.
+    /// Returns the next field, given that the previous field ends at `offset`.
     fn next(&mut self, offset: usize) -> Result<Option<Field>> {
         while let Some(&option) = self.rest.split_off_first() {
             self.meter.spend(1)?;
@@ -127,10 +128,10 @@ fn is_number(option: u8) -> bool {
     b"bBhHlLTiIfd".contains(&option)
 }
 
-fn pack(args: &Args) -> Result<Value> {
+fn pack(args: &LuaArgs) -> Result<Value> {
     let text = args.bytes(1)?;
     let mut format = Format::new(&text, args.meter)?;
-    let mut output = Output::new(args.meter);
+    let mut output = OutputBuffer::new(args.meter);
     let mut taken = 1;
     let mut take = |kind| {
         taken += 1;
@@ -147,7 +148,7 @@ fn pack(args: &Args) -> Result<Value> {
                 let string = args.bytes(argument)?;
                 let len = Some(field.size).filter(|&size| size > 0);
                 let part = string.get(..len.unwrap_or(string.len()));
-                // Redis names the argument after it.
+                // Redis's error names the argument after the short string.
                 output.push(
                     part.ok_or_else(|| LibraryError::argument(argument + 1, "string too short"))?,
                 )?;
@@ -186,8 +187,9 @@ fn from_bits(field: &Field, bits: u64) -> f64 {
     }
 }
 
-fn unpack(args: &Args) -> Result<MultiValue> {
-    let (text, data) = (args.bytes(1)?, args.bytes(2)?);
+fn unpack(args: &LuaArgs) -> Result<MultiValue> {
+    let text = args.bytes(1)?;
+    let data = args.bytes(2)?;
     let mut format = Format::new(&text, args.meter)?;
     let offset = (args.integer_or(3, 1)? as usize).checked_sub(1);
     let mut offset =
@@ -237,7 +239,7 @@ fn unpack(args: &Args) -> Result<MultiValue> {
     Ok(results)
 }
 
-fn size(args: &Args) -> Result<f64> {
+fn size(args: &LuaArgs) -> Result<f64> {
     let text = args.bytes(1)?;
     let mut format = Format::new(&text, args.meter)?;
     let mut size = 0;

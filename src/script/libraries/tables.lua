@@ -6,7 +6,7 @@ local error, getmetatable, next, pcall, rawget, rawset, select, type =
     error, getmetatable, next, pcall, rawget, rawset, select, type
 local append, match, sort, unpack_range = table.insert, string.match, table.sort, unpack
 
--- Fills the slots from `first` to `last`, each with the value of the next.
+-- Fills the indexes from `first` to `last`, each with the value of the next.
 local function shift(list, first, last, step)
     if getmetatable(list) == nil then
         for index = first, last, step do list[index] = list[index + step] end

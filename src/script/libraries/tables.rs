@@ -1,13 +1,13 @@
-//! The functions on tables whose originals can crash or run for very long. They are in
-//! `tables.lua`; here their arguments are checked.
+//! `tables.lua` replaces the table functions whose originals can crash or run for very long. This
+//! module checks their arguments.
 
 use mlua::{Lua, Value};
 
-use super::args::Args;
+use super::args::LuaArgs;
 use super::binder::Binder;
 use super::error::{CHUNK_NAME, LibraryError, Result};
 
-/// What Lua's stack holds besides the three arguments.
+/// The most values that Lua's stack holds besides the three arguments of `unpack`.
 const UNPACKED_MAX: i64 = 7997;
 
 pub fn replace(lua: &Lua, binder: &Binder) -> mlua::Result<()> {
@@ -24,8 +24,8 @@ pub fn replace(lua: &Lua, binder: &Binder) -> mlua::Result<()> {
     ))
 }
 
-/// Gives the position.
-fn check_insert(args: &Args) -> Result<i32> {
+/// Checks the arguments of `table.insert`, and returns the position.
+fn check_insert(args: &LuaArgs) -> Result<i32> {
     args.table(1)?;
     match args.count() {
         3 => Ok(args.integer(2)? as i32),
@@ -33,13 +33,13 @@ fn check_insert(args: &Args) -> Result<i32> {
     }
 }
 
-/// Gives the position.
-fn check_remove(args: &Args) -> Result<i32> {
+/// Checks the arguments of `table.remove`, and returns the position.
+fn check_remove(args: &LuaArgs) -> Result<i32> {
     args.table(1)?;
     Ok(args.integer(2)? as i32)
 }
 
-fn check_foreach(args: &Args) -> Result {
+fn check_foreach(args: &LuaArgs) -> Result {
     args.table(1)?;
     match args.get(2) {
         Value::Function(_) => Ok(()),
@@ -47,8 +47,9 @@ fn check_foreach(args: &Args) -> Result {
     }
 }
 
-/// Whether the order is a function in C, which no hook interrupts.
-fn check_sort(args: &Args) -> Result<bool> {
+/// Checks the arguments of `table.sort`. Returns whether the comparison is a function in C, which
+/// no hook interrupts.
+fn check_sort(args: &LuaArgs) -> Result<bool> {
     args.table(1)?;
     match args.get(2) {
         Value::Nil => Ok(false),
@@ -57,13 +58,11 @@ fn check_sort(args: &Args) -> Result<bool> {
     }
 }
 
-/// Gives the first and the last index.
-fn check_unpack(args: &Args) -> Result<(i32, i32)> {
+/// Checks the arguments of `unpack`, and returns the first and the last index.
+fn check_unpack(args: &LuaArgs) -> Result<(i32, i32)> {
     let len = args.table(1)?.raw_len() as i64;
-    let (first, last) = (
-        args.integer_or(2, 1)? as i32,
-        args.integer_or(3, len)? as i32,
-    );
+    let first = args.integer_or(2, 1)? as i32;
+    let last = args.integer_or(3, len)? as i32;
     if i64::from(last) - i64::from(first) >= UNPACKED_MAX {
         return Err(LibraryError::new("too many results to unpack"));
     }
@@ -71,7 +70,7 @@ fn check_unpack(args: &Args) -> Result<(i32, i32)> {
 }
 
 /// Raises a message at the position of the script's call.
-fn raise(args: &Args) -> Result {
+fn raise(args: &LuaArgs) -> Result {
     Err(LibraryError::new(args.string(1)?.to_string_lossy()))
 }
 

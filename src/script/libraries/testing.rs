@@ -1,25 +1,27 @@
-//! Runs the cases in `cases/`, and tests the limits that all the libraries share.
+//! This harness runs the cases in `cases/`, and tests the limits that all the libraries share.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 use mlua::{Function, HookTriggers, Lua, LuaOptions, StdLib, VmState};
 
-use super::{CheckTime, Libraries, install};
+use super::install::{Libraries, install};
+use crate::script::watchdog::CheckTime;
 
 const MEMORY_LIMIT: usize = 32 << 20;
-/// The clock of the tests: a case is out of time after it has looked this often.
+/// The time limit of the tests: a case is out of time after it has checked the time this often.
 const CHECKS_MAX: u32 = 4000;
 
-pub struct Sandbox {
+/// A Lua state for tests, in which a count of checks stands in for the clock.
+pub struct TestSandbox {
     lua: Lua,
-    /// Takes an expression, and gives its outcome as text.
+    /// A Lua function that takes an expression, and returns its outcome as text.
     evaluate: Function,
     libraries: Option<Libraries>,
     checks: Rc<Cell<u32>>,
 }
 
-impl Sandbox {
+impl TestSandbox {
     pub fn without_libraries() -> Self {
         let standard = StdLib::STRING | StdLib::TABLE | StdLib::MATH;
         let lua = Lua::new_with(standard, LuaOptions::new()).unwrap();
@@ -56,7 +58,9 @@ impl Sandbox {
 
     pub fn outcome(&self, expression: &str) -> String {
         self.checks.set(0);
-        self.libraries.iter().for_each(Libraries::reset);
+        if let Some(libraries) = &self.libraries {
+            libraries.reset();
+        }
         let outcome: mlua::LuaString = self.evaluate.call(expression).unwrap();
         let outcome = outcome.to_string_lossy().replace("case:1: ", "@");
         // An error from Rust has a traceback after its first line.
@@ -64,9 +68,10 @@ impl Sandbox {
     }
 }
 
-/// All the cases share a state, and so show that no setting outlives a reset.
+/// Runs the cases of one file. All the cases share a Lua state, and so show that no setting
+/// outlives a reset.
 pub fn check(cases: &str) {
-    let sandbox = Sandbox::new();
+    let sandbox = TestSandbox::new();
     let mut failures = Vec::new();
     for line in cases.lines() {
         let (expression, expected) = line.split_once(" -->").unwrap();
@@ -79,7 +84,7 @@ pub fn check(cases: &str) {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-/// On less than the 2 MiB of a usual stack, which leaves the rest to the engine.
+/// The cases run on less than the 2 MiB of a usual stack, which leaves the rest to the engine.
 #[test]
 fn excess_ends_in_an_error() {
     let thread = std::thread::Builder::new().stack_size(1280 << 10);
@@ -89,7 +94,7 @@ fn excess_ends_in_an_error() {
 
 #[test]
 fn output_is_bounded_where_time_is_not() {
-    let sandbox = Sandbox::new();
+    let sandbox = TestSandbox::new();
     for call in [
         "cmsgpack.pack(list(300, ('x'):rep(2^20)))",
         "struct.pack(('c0'):rep(300), unpack(list(300, ('x'):rep(2^20))))",
@@ -103,7 +108,7 @@ fn output_is_bounded_where_time_is_not() {
 
 #[test]
 fn decoding_leaves_the_memory_limit_in_force() {
-    let sandbox = Sandbox::new();
+    let sandbox = TestSandbox::new();
     for call in ["cjson.decode('[1]')", "cjson.decode('[1')"] {
         sandbox.outcome(call);
         assert_eq!(
@@ -119,7 +124,7 @@ fn large_input_meets_the_memory_limit() {
         "cjson.decode('[' .. ('[],'):rep(1e5))",
         "cmsgpack.unpack('\\221\\255\\255\\255\\255' .. ('\\144'):rep(1e5))",
     ] {
-        let lua = Sandbox::new().lua;
+        let lua = TestSandbox::new().lua;
         lua.set_memory_limit(2 << 20).unwrap();
         let error = lua.load(call).exec().unwrap_err().to_string();
         assert!(error.starts_with("memory error"), "{error}");

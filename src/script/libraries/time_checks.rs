@@ -1,9 +1,10 @@
-//! Puts a check of the time in front of the standard functions that stay in C.
+//! This module wraps the standard functions that stay in C, so that each checks the time limit
+//! first.
 //!
 //! No hook runs while C calls C, as `table.foreach` or a chain of `__concat` does. And a few of the
-//! functions take time out of all proportion to memory, for the reasons that `large` gives. A guard
-//! is a C function that runs the original in its own frame, so it costs a few nanoseconds and
-//! leaves every error message as it was.
+//! functions take time out of all proportion to memory, for the reasons that `large` gives. A
+//! wrapper is a C function that runs the original in its own frame, so it costs a few nanoseconds
+//! and leaves every error message as it was.
 //!
 //! A Lua error jumps over the frames of this file, so they hold nothing that must be dropped.
 
@@ -15,41 +16,42 @@ use std::ptr;
 
 use mlua::{Function, Lua, Table, Value, ffi, lua_CFunction, lua_State};
 
-use super::CheckTime;
 use super::binder::Binder;
 use super::large;
+use crate::script::watchdog::CheckTime;
 use crate::script::watchdog::has_expired;
 
-/// The most bytes of arguments with which the original of a function in `large` runs.
+/// The most bytes of arguments that go to an original function. A larger call goes to the
+/// replacement in `large`.
 const LARGE_BYTES: usize = 256 << 10;
 /// What an argument counts for, besides its length.
 const ARGUMENT_BYTES: usize = 32;
 const STACK_BUFFER_BYTES: usize = 4 << 10;
 
-// A guard's upvalues.
+// A wrapper's upvalues.
 const ORIGINAL: c_int = ffi::lua_upvalueindex(1);
 const CHECK_TIME: c_int = ffi::lua_upvalueindex(2);
 const REPLACEMENT: c_int = ffi::lua_upvalueindex(3);
 
-/// It must run before anything else is added to the libraries.
+/// Wraps the standard functions. It must run before anything else is added to the libraries.
 pub fn install(lua: &Lua, binder: &Binder, check_time: &CheckTime) -> mlua::Result<()> {
     let check_time = check_time.clone();
     let check_time = lua.create_function(move |_, ()| check_time())?;
-    let protect = |library: &Table, name: &str, original: Function| {
+    let wrap = |library: &Table, name: &str, original: Function| {
         let replacement = large::replacement(lua, binder, name, &original)?;
-        let guard: lua_CFunction = match (name, &replacement) {
+        let wrapper: lua_CFunction = match (name, &replacement) {
             ("concat", _) => concat,
             (_, Some(_)) => choose_by_size,
             (_, None) => run_original,
         };
-        // SAFETY: The three arguments become the upvalues that a guard expects. None of the
+        // SAFETY: The three arguments become the upvalues that a wrapper expects. None of the
         // originals has an upvalue or an environment of its own.
-        let guard: Function = unsafe {
+        let wrapper: Function = unsafe {
             lua.exec_raw((original, &check_time, replacement), |state| {
-                ffi::lua_pushcclosure(state, guard, 3);
+                ffi::lua_pushcclosure(state, wrapper, 3);
             })
         }?;
-        library.raw_set(name, guard)
+        library.raw_set(name, wrapper)
     };
     let globals = lua.globals();
     for name in ["math", "string", "table"] {
@@ -57,22 +59,22 @@ pub fn install(lua: &Lua, binder: &Binder, check_time: &CheckTime) -> mlua::Resu
         let members: Vec<(String, Value)> = library.pairs().collect::<mlua::Result<_>>()?;
         for (name, member) in members {
             if let Value::Function(original) = member {
-                protect(&library, &name, original)?;
+                wrap(&library, &name, original)?;
             }
         }
     }
     // The other basic functions never read a string as a number.
     for name in ["select", "tonumber"] {
-        protect(&globals, name, globals.get(name)?)?;
+        wrap(&globals, name, globals.get(name)?)?;
     }
     Ok(())
 }
 
-/// Raises the error of a script that is out of time, if it is.
+/// Raises the timeout error if the script is out of time.
 #[inline]
 unsafe fn check_time(state: *mut lua_State) {
     if has_expired() {
-        // SAFETY: The caller is a guard, with a free slot on its stack.
+        // SAFETY: The caller is a wrapper, with room for a value on its stack.
         unsafe {
             ffi::lua_pushvalue(state, CHECK_TIME);
             ffi::lua_call(state, 0, 0);
@@ -81,7 +83,7 @@ unsafe fn check_time(state: *mut lua_State) {
 }
 
 unsafe extern "C-unwind" fn run_original(state: *mut lua_State) -> c_int {
-    // SAFETY: Lua calls this as a guard, and the stack holds the arguments for the original.
+    // SAFETY: Lua calls this as a wrapper, and the stack holds the arguments for the original.
     unsafe {
         check_time(state);
         let original = ffi::lua_tocfunction(state, ORIGINAL);
@@ -90,8 +92,8 @@ unsafe extern "C-unwind" fn run_original(state: *mut lua_State) -> c_int {
 }
 
 unsafe extern "C-unwind" fn choose_by_size(state: *mut lua_State) -> c_int {
-    // SAFETY: Lua calls this as a guard, with 20 free slots. The replacement gives a message or
-    // nil, and then one result.
+    // SAFETY: Lua calls this as a wrapper, with room for 20 values on the stack. The replacement
+    // returns a message or nil, and then one result.
     unsafe {
         let count = ffi::lua_gettop(state);
         let mut bytes = count as usize * ARGUMENT_BYTES;
@@ -114,22 +116,24 @@ unsafe extern "C-unwind" fn choose_by_size(state: *mut lua_State) -> c_int {
     }
 }
 
-/// `table.concat`, whose arguments do not show how much work it has. It builds the result in one
-/// buffer, and checks the time at each item.
+/// Replaces `table.concat`, whose arguments do not show how much work it has. It builds the result
+/// in one buffer, and checks the time at each item.
 unsafe extern "C-unwind" fn concat(state: *mut lua_State) -> c_int {
-    const BUFFER_SLOT: c_int = 5;
+    const BUFFER_INDEX: c_int = 5;
     let mut small = MaybeUninit::<[u8; STACK_BUFFER_BYTES]>::uninit();
-    let (mut buffer, mut capacity) = (small.as_mut_ptr().cast::<u8>(), STACK_BUFFER_BYTES);
+    let mut buffer = small.as_mut_ptr().cast::<u8>();
+    let mut capacity = STACK_BUFFER_BYTES;
     let mut len = 0;
-    // SAFETY: Lua calls this as a guard, with 20 free slots. The stack keeps the separator, the
-    // item and a grown buffer alive while they are used, and the buffer has room before each copy.
+    // SAFETY: Lua calls this as a wrapper, with room for 20 values on the stack. The stack keeps
+    // the separator, the item and a grown buffer alive while they are used, and the buffer has room
+    // before each copy.
     unsafe {
         let mut separator_len = 0;
         let separator = ffi::luaL_optlstring(state, 2, c"".as_ptr(), &mut separator_len);
         ffi::luaL_checktype(state, 1, ffi::LUA_TTABLE);
         let first = ffi::luaL_optinteger(state, 3, 1) as c_int;
         let last = ffi::luaL_optinteger(state, 4, ffi::lua_objlen(state, 1) as _) as c_int;
-        ffi::lua_settop(state, BUFFER_SLOT);
+        ffi::lua_settop(state, BUFFER_INDEX);
         for index in first..=last {
             check_time(state);
             ffi::lua_rawgeti_(state, 1, index);
@@ -148,7 +152,7 @@ unsafe extern "C-unwind" fn concat(state: *mut lua_State) -> c_int {
                 capacity = needed.max(capacity + capacity / 2);
                 let grown = ffi::lua_newuserdata(state, capacity).cast();
                 ptr::copy_nonoverlapping(buffer, grown, len);
-                ffi::lua_replace(state, BUFFER_SLOT);
+                ffi::lua_replace(state, BUFFER_INDEX);
                 buffer = grown;
             }
             ptr::copy_nonoverlapping(item.cast(), buffer.add(len), item_len);
@@ -166,7 +170,7 @@ mod tests {
     use mlua::Lua;
 
     use super::super::install;
-    use super::super::testing::Sandbox;
+    use super::super::testing::TestSandbox;
     use crate::script::watchdog::tests::{fail_once_expired, watch};
 
     #[test]
@@ -192,7 +196,8 @@ mod tests {
 
     #[test]
     fn concat_behaves_as_the_original() {
-        let (ours, original) = (Sandbox::new(), Sandbox::without_libraries());
+        let ours = TestSandbox::new();
+        let original = TestSandbox::without_libraries();
         for arguments in [
             "",
             "1",

@@ -1,15 +1,14 @@
-//! JSON to Lua values, without recursion.
+//! This module converts JSON to Lua values, without recursion.
 
 use mlua::{Lua, LuaString, Table, Value};
 
-use super::ARRAY_MARK;
-use super::settings::{Settings, Switch};
-use super::tokens::{Token, Tokens};
-use crate::script::libraries::args::Args;
+use super::settings::{ARRAY_MARK, CjsonSettings, Toggle};
+use super::tokens::{Token, Tokenizer};
+use crate::script::libraries::args::LuaArgs;
 use crate::script::libraries::error::{LibraryError, Result};
 use crate::script::libraries::limits::{NESTING_MAX, decoding};
 
-pub fn decode(args: &Args, settings: Settings) -> Result<Value> {
+pub fn decode(args: &LuaArgs, settings: CjsonSettings) -> Result<Value> {
     let text = args.bytes(1)?;
     if let [0, _, ..] | [_, 0, ..] = *text {
         return Err(LibraryError::new(
@@ -19,10 +18,10 @@ pub fn decode(args: &Args, settings: Settings) -> Result<Value> {
     args.meter.spend(text.len())?;
     let mut decoder = Decoder {
         lua: args.lua,
-        tokens: Tokens::new(
+        tokens: Tokenizer::new(
             &text,
             args.meter,
-            settings.decodes_invalid_numbers == Switch::On,
+            settings.decodes_invalid_numbers == Toggle::On,
         ),
         settings,
         path: Vec::new(),
@@ -34,13 +33,13 @@ pub fn decode(args: &Args, settings: Settings) -> Result<Value> {
 
 struct Decoder<'a> {
     lua: &'a Lua,
-    tokens: Tokens<'a>,
-    settings: Settings,
+    tokens: Tokenizer<'a>,
+    settings: CjsonSettings,
     /// The tables that are being filled, each with the place of its next value.
-    path: Vec<(Table, Place)>,
+    path: Vec<(Table, NextEntry)>,
 }
 
-enum Place {
+enum NextEntry {
     Index(usize),
     Key(LuaString),
 }
@@ -61,7 +60,7 @@ impl Decoder<'_> {
                     match (is_array, token) {
                         (true, Token::ArrayEnd) | (false, Token::ObjectEnd) => Value::Table(table),
                         (true, _) => {
-                            self.path.push((table, Place::Index(1)));
+                            self.path.push((table, NextEntry::Index(1)));
                             continue;
                         }
                         (false, _) => {
@@ -81,28 +80,28 @@ impl Decoder<'_> {
         }
     }
 
-    /// Puts a value in its place, and so each table that ends with it, and reads up to the next
-    /// value. Gives the outermost one once that has ended.
+    /// Stores a value in the innermost open table, closes each table that ends with the value, and
+    /// reads up to the next value. Returns the outermost value once it is complete.
     fn store(&mut self, mut value: Value) -> Result<Option<Value>> {
         while let Some((table, place)) = self.path.pop() {
             match &place {
-                Place::Index(index) => table.raw_set(*index, value)?,
-                Place::Key(key) => table.raw_set(key, value)?,
+                NextEntry::Index(index) => table.raw_set(*index, value)?,
+                NextEntry::Key(key) => table.raw_set(key, value)?,
             }
             let next = match (place, self.tokens.next()?) {
-                (Place::Index(_), Token::ArrayEnd) | (Place::Key(_), Token::ObjectEnd) => {
+                (NextEntry::Index(_), Token::ArrayEnd) | (NextEntry::Key(_), Token::ObjectEnd) => {
                     value = Value::Table(table);
                     continue;
                 }
-                (Place::Index(index), Token::Comma) => Place::Index(index + 1),
-                (Place::Key(_), Token::Comma) => {
+                (NextEntry::Index(index), Token::Comma) => NextEntry::Index(index + 1),
+                (NextEntry::Key(_), Token::Comma) => {
                     let token = self.tokens.next()?;
                     self.key(token)?
                 }
-                (Place::Index(_), token) => {
+                (NextEntry::Index(_), token) => {
                     return Err(self.tokens.unexpected(token, "comma or array end"));
                 }
-                (Place::Key(_), token) => {
+                (NextEntry::Key(_), token) => {
                     return Err(self.tokens.unexpected(token, "comma or object end"));
                 }
             };
@@ -113,27 +112,28 @@ impl Decoder<'_> {
     }
 
     fn new_table(&self, is_array: bool) -> Result<Table> {
-        let (depth, position) = (self.path.len() + 1, self.tokens.offset);
+        let depth = self.path.len() + 1;
+        let position = self.tokens.offset;
         if depth > self.settings.decode_depth_max.min(NESTING_MAX) {
             return Err(LibraryError::new(format!(
                 "Found too many nested data structures ({depth}) at character {position}"
             )));
         }
         let table = self.lua.create_table()?;
-        if is_array && self.settings.marks_arrays == Switch::On {
-            // One each, since a script can write to it.
+        if is_array && self.settings.marks_arrays == Toggle::On {
+            // Each array gets its own metatable, because a script can write to it.
             table.set_metatable(Some(self.lua.create_table_from([(ARRAY_MARK, true)])?))?;
         }
         Ok(table)
     }
 
-    fn key(&mut self, token: Token) -> Result<Place> {
+    fn key(&mut self, token: Token) -> Result<NextEntry> {
         if token != Token::String {
             return Err(self.tokens.unexpected(token, "object key string"));
         }
         let key = self.lua.create_string(&self.tokens.string)?;
         self.expect(Token::Colon, "colon")?;
-        Ok(Place::Key(key))
+        Ok(NextEntry::Key(key))
     }
 
     fn expect(&mut self, expected: Token, name: &str) -> Result {

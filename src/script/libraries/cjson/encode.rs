@@ -1,24 +1,25 @@
-//! Lua values to JSON.
+//! This module converts Lua values to JSON.
 
 use mlua::{Table, Value};
 
-use super::settings::{Settings, Switch};
-use super::{ARRAY_MARK, number};
-use crate::script::libraries::args::{Args, as_number, type_name};
+use super::number;
+use super::settings::{ARRAY_MARK, CjsonSettings, Toggle};
+use crate::script::libraries::args::{LuaArgs, as_number, type_name};
 use crate::script::libraries::error::{LibraryError, Result};
-use crate::script::libraries::limits::{NESTING_MAX, Output, VALUE_STEPS, each_pair};
+use crate::script::libraries::limits::{NESTING_MAX, OutputBuffer, VALUE_STEPS, each_pair};
 
-pub fn encode(args: &Args, settings: Settings) -> Result<Value> {
-    let output = Output::new(args.meter);
+pub fn encode(args: &LuaArgs, settings: CjsonSettings) -> Result<Value> {
+    let output = OutputBuffer::new(args.meter);
     let mut encoder = Encoder { output, settings };
     encoder.value(args.get(1), 0)?;
     encoder.output.finish(args.lua)
 }
 
-/// The functions that recurse do little else, as 1000 levels of them must fit on the stack.
+/// The state of one `cjson.encode`. The methods that recurse do little else, because 1000 levels of
+/// them must fit on the stack.
 struct Encoder<'a> {
-    output: Output<'a>,
-    settings: Settings,
+    output: OutputBuffer<'a>,
+    settings: CjsonSettings,
 }
 
 impl Encoder<'_> {
@@ -73,9 +74,10 @@ impl Encoder<'_> {
         self.output.push(b"\":")
     }
 
-    /// `None` for an object.
+    /// Returns the length of `table` as an array, or `None` if it is to be encoded as an object.
     fn array_len(&self, table: &Table, depth: usize) -> Result<Option<usize>> {
-        let (settings, meter) = (&self.settings, self.output.meter);
+        let settings = &self.settings;
+        let meter = self.output.meter;
         if depth > settings.encode_depth_max.min(NESTING_MAX) {
             return Err(LibraryError::new(format!(
                 "Cannot serialise, excessive nesting ({depth})"
@@ -87,7 +89,8 @@ impl Encoder<'_> {
         {
             return Ok(Some(table.raw_len()));
         }
-        let (mut count, mut len) = (0, 0);
+        let mut count = 0;
+        let mut len = 0;
         each_pair(table, 0, &mut |key, _| {
             count += 1;
             len = match key {
@@ -99,7 +102,7 @@ impl Encoder<'_> {
         let is_too_sparse = settings.sparse_ratio > 0
             && len > count * settings.sparse_ratio
             && len > settings.sparse_safe_len;
-        if is_too_sparse && settings.converts_sparse == Switch::Off {
+        if is_too_sparse && settings.converts_sparse == Toggle::Off {
             return Err(refusal("table", "excessively sparse array"));
         }
         Ok((len > 0 && !is_too_sparse).then_some(len))
@@ -128,11 +131,11 @@ impl Encoder<'_> {
         }
         self.output
             .push(match self.settings.encodes_invalid_numbers {
-                Switch::Off => return Err(refusal("number", "must not be NaN or Inf")),
-                Switch::Null => b"null",
-                Switch::On if number.is_nan() => b"nan",
-                Switch::On if number < 0.0 => b"-inf",
-                Switch::On => b"inf",
+                Toggle::Off => return Err(refusal("number", "must not be NaN or Inf")),
+                Toggle::Null => b"null",
+                Toggle::On if number.is_nan() => b"nan",
+                Toggle::On if number < 0.0 => b"-inf",
+                Toggle::On => b"inf",
             })
     }
 

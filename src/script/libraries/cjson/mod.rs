@@ -1,4 +1,5 @@
-//! `cjson`: JSON whose strings are any bytes, and whose numbers are those of C.
+//! The `cjson` library reads and writes JSON whose strings are any bytes, and whose numbers are
+//! those of C.
 
 mod decode;
 mod encode;
@@ -8,16 +9,13 @@ mod tokens;
 
 use mlua::{Lua, Table, Value};
 
-use super::args::Args;
+use super::args::LuaArgs;
 use super::binder::Binder;
 use super::error::{LibraryError, Result};
-use settings::Settings;
+use settings::CjsonSettings;
 pub use settings::SharedSettings;
 
-/// A table whose metatable has this field is an array, even when empty.
-const ARRAY_MARK: &str = "__is_cjson_array";
-
-type Conversion = fn(&Args, Settings) -> Result<Value>;
+type Conversion = fn(&LuaArgs, CjsonSettings) -> Result<Value>;
 
 pub fn library(lua: &Lua, binder: &Binder, settings: &SharedSettings) -> mlua::Result<Table> {
     let library = lua.create_table()?;

@@ -1,4 +1,4 @@
-//! Numbers as C's `printf` and `strtod` have them.
+//! `cjson` writes numbers as C's `printf` does, and reads them as C's `strtod` does.
 
 use std::io::Write;
 
@@ -32,7 +32,7 @@ pub fn write(output: &mut Vec<u8>, number: f64, precision: usize) {
     written.expect("writing to a vector cannot fail");
 }
 
-/// Whether `text` starts with one of the forms that C reads and JSON forbids.
+/// Returns whether `text` starts with one of the forms that C reads and JSON forbids.
 pub fn is_invalid(text: &[u8]) -> bool {
     match text.strip_prefix(b"-").unwrap_or(text) {
         [b'0', b'x' | b'X' | b'0'..=b'9', ..] => true,
@@ -40,7 +40,7 @@ pub fn is_invalid(text: &[u8]) -> bool {
     }
 }
 
-/// The number that `text` starts with, and its length.
+/// Returns the number that `text` starts with, and the length of its text.
 pub fn read(text: &[u8]) -> Option<(f64, usize)> {
     let sign_len = usize::from(matches!(text.first(), Some(b'+' | b'-')));
     let (magnitude, len) = read_unsigned(&text[sign_len..])?;
@@ -92,12 +92,8 @@ fn numeral_len(text: &[u8], is_digit: impl Fn(&u8) -> bool, exponent_mark: &[u8]
 }
 
 fn skip(text: &[u8], start: usize, accepts: impl Fn(&u8) -> bool) -> usize {
-    start
-        + text
-            .iter()
-            .skip(start)
-            .take_while(|byte| accepts(byte))
-            .count()
+    let accepted = text.iter().skip(start).take_while(|byte| accepts(byte));
+    start + accepted.count()
 }
 
 fn starts_with(text: &[u8], word: &[u8]) -> bool {

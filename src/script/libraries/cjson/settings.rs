@@ -1,4 +1,4 @@
-//! The functions that read and change how `cjson` works.
+//! A script reads and changes the settings of `cjson` through functions such as `encode_max_depth`.
 
 use std::cell::Cell;
 use std::ops::RangeInclusive;
@@ -6,59 +6,69 @@ use std::rc::Rc;
 
 use mlua::{Lua, MultiValue, Table, Value};
 
-use crate::script::libraries::args::Args;
+use crate::script::libraries::args::LuaArgs;
 use crate::script::libraries::binder::Binder;
 use crate::script::libraries::error::{LibraryError, Result};
 
-pub type SharedSettings = Rc<Cell<Settings>>;
+/// The most bytes of a bad option that an error quotes.
+const QUOTED_BYTES_MAX: usize = 128;
 
+/// A table whose metatable has this field is an array, even when it is empty.
+pub const ARRAY_MARK: &str = "__is_cjson_array";
+
+/// The settings that the functions of one `cjson` table share.
+pub type SharedSettings = Rc<Cell<CjsonSettings>>;
+
+/// The settings of one `cjson` table.
 #[derive(Clone, Copy)]
-pub struct Settings {
-    /// Whether too sparse an array becomes an object, and not an error.
-    pub converts_sparse: Switch,
-    /// An array is too sparse beyond this many slots for each value, unless this is 0.
+pub struct CjsonSettings {
+    /// Whether an array that is too sparse becomes an object, rather than an error.
+    pub converts_sparse: Toggle,
+    /// An array is too sparse if its length exceeds this many times its number of values. 0 turns
+    /// the check off.
     pub sparse_ratio: usize,
     /// No array up to this length is too sparse.
     pub sparse_safe_len: usize,
     pub encode_depth_max: usize,
     pub decode_depth_max: usize,
     pub precision: usize,
-    pub encodes_invalid_numbers: Switch,
-    pub decodes_invalid_numbers: Switch,
-    pub marks_arrays: Switch,
-    /// Only read back: no buffer outlives a call.
-    keeps_buffer: Switch,
+    pub encodes_invalid_numbers: Toggle,
+    pub decodes_invalid_numbers: Toggle,
+    pub marks_arrays: Toggle,
+    /// This setting can be read back but has no effect, because no buffer outlives a call.
+    keeps_buffer: Toggle,
 }
 
+/// The value of an on-or-off setting.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Switch {
+pub enum Toggle {
     Off,
     On,
-    /// Only for `encodes_invalid_numbers`.
+    /// An invalid number is encoded as `null`. Only `encodes_invalid_numbers` can have this value.
     Null,
 }
 
-impl Default for Settings {
+impl Default for CjsonSettings {
     fn default() -> Self {
         Self {
-            converts_sparse: Switch::Off,
+            converts_sparse: Toggle::Off,
             sparse_ratio: 2,
             sparse_safe_len: 10,
             encode_depth_max: 1000,
             decode_depth_max: 1000,
             precision: 14,
-            encodes_invalid_numbers: Switch::Off,
-            decodes_invalid_numbers: Switch::On,
-            marks_arrays: Switch::Off,
-            keeps_buffer: Switch::On,
+            encodes_invalid_numbers: Toggle::Off,
+            decodes_invalid_numbers: Toggle::On,
+            marks_arrays: Toggle::Off,
+            keeps_buffer: Toggle::On,
         }
     }
 }
 
 enum Parameter {
-    Number(fn(&mut Settings) -> &mut usize, RangeInclusive<i32>),
-    Flag(fn(&mut Settings) -> &mut Switch),
-    FlagOrNull(fn(&mut Settings) -> &mut Switch),
+    Number(fn(&mut CjsonSettings) -> &mut usize, RangeInclusive<i32>),
+    Flag(fn(&mut CjsonSettings) -> &mut Toggle),
+    FlagOrNull(fn(&mut CjsonSettings) -> &mut Toggle),
 }
 
 use Parameter::{Flag, FlagOrNull, Number};
@@ -79,7 +89,8 @@ const FUNCTIONS: [(&str, &[Parameter]); 8] = [
     ("encode_keep_buffer", &[Flag(|all| &mut all.keeps_buffer)]),
 ];
 
-/// Each function sets the parameters that are not nil, and returns them all.
+/// Adds the settings' functions to `library`. Each function sets the parameters that are not nil,
+/// and returns all its parameters.
 pub fn add_functions(
     lua: &Lua,
     binder: &Binder,
@@ -108,13 +119,14 @@ pub fn add_functions(
 }
 
 impl Parameter {
-    fn update(&self, settings: &mut Settings, args: &Args, number: usize) -> Result<Value> {
+    fn update(&self, settings: &mut CjsonSettings, args: &LuaArgs, number: usize) -> Result<Value> {
         match self {
             Number(field, range) => {
                 let value = args.integer_or(number, *field(settings) as i64)? as i32;
                 if !range.contains(&value) {
-                    let (least, most) = (range.start(), range.end());
-                    // Redis names the first argument, whichever it is.
+                    let least = range.start();
+                    let most = range.end();
+                    // Redis's error names the first argument, whichever argument is out of range.
                     let problem = format!("expected integer between {least} and {most}");
                     return Err(LibraryError::argument(1, problem));
                 }
@@ -125,25 +137,25 @@ impl Parameter {
                 let switch = field(settings);
                 *switch = match args.get(number) {
                     Value::Nil => *switch,
-                    Value::Boolean(false) => Switch::Off,
-                    Value::Boolean(true) => Switch::On,
+                    Value::Boolean(false) => Toggle::Off,
+                    Value::Boolean(true) => Toggle::On,
                     _ => self.parse_switch(&args.bytes(number)?, number)?,
                 };
                 Ok(match switch {
-                    Switch::Null => Value::String(args.lua.create_string("null")?),
-                    _ => Value::Boolean(*switch == Switch::On),
+                    Toggle::Null => Value::String(args.lua.create_string("null")?),
+                    _ => Value::Boolean(*switch == Toggle::On),
                 })
             }
         }
     }
 
-    fn parse_switch(&self, word: &[u8], number: usize) -> Result<Switch> {
+    fn parse_switch(&self, word: &[u8], number: usize) -> Result<Toggle> {
         match (word, self) {
-            (b"off", _) => Ok(Switch::Off),
-            (b"on", _) => Ok(Switch::On),
-            (b"null", FlagOrNull(_)) => Ok(Switch::Null),
+            (b"off", _) => Ok(Toggle::Off),
+            (b"on", _) => Ok(Toggle::On),
+            (b"null", FlagOrNull(_)) => Ok(Toggle::Null),
             _ => {
-                let word = String::from_utf8_lossy(&word[..word.len().min(128)]);
+                let word = String::from_utf8_lossy(&word[..word.len().min(QUOTED_BYTES_MAX)]);
                 Err(LibraryError::argument(
                     number,
                     format!("invalid option '{word}'"),

@@ -1,10 +1,11 @@
-//! Splits JSON into tokens.
+//! The tokenizer splits JSON text into tokens.
 
 use super::number;
 use crate::script::libraries::args::until_nul;
 use crate::script::libraries::error::{LibraryError, Result};
 use crate::script::libraries::limits::{Meter, VALUE_STEPS};
 
+/// One token of JSON text.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Token {
     ObjectStart,
@@ -13,7 +14,7 @@ pub enum Token {
     ArrayEnd,
     Colon,
     Comma,
-    /// Its bytes are in `Tokens::string`.
+    /// A string, whose bytes are in `Tokenizer::string`.
     String,
     Number(f64),
     Boolean(bool),
@@ -22,7 +23,8 @@ pub enum Token {
     Invalid(&'static str),
 }
 
-pub struct Tokens<'a> {
+/// A reader that takes one token at a time from JSON text.
+pub struct Tokenizer<'a> {
     text: &'a [u8],
     meter: &'a Meter,
     accepts_invalid_numbers: bool,
@@ -32,7 +34,7 @@ pub struct Tokens<'a> {
     pub string: Vec<u8>,
 }
 
-impl<'a> Tokens<'a> {
+impl<'a> Tokenizer<'a> {
     pub fn new(text: &'a [u8], meter: &'a Meter, accepts_invalid_numbers: bool) -> Self {
         Self {
             text: until_nul(text),
@@ -115,7 +117,7 @@ impl<'a> Tokens<'a> {
         Ok(Token::Invalid(problem))
     }
 
-    /// The error for `token`, the last one read.
+    /// Returns the error for `token`, which must be the last token read.
     pub fn unexpected(&self, token: Token, expected: &str) -> LibraryError {
         let found = match token {
             Token::ObjectStart => "T_OBJ_BEGIN",
@@ -138,7 +140,8 @@ impl<'a> Tokens<'a> {
     }
 }
 
-/// The character that one escape, or a surrogate pair of them, stands for, and their length.
+/// Decodes one escape or a surrogate pair of escapes. Returns the character, and the length of the
+/// text that stands for it.
 fn unicode_escape(text: &[u8]) -> Option<(char, usize)> {
     let unit = |start: usize| {
         let mut digits = text.get(start..start + 6)?.strip_prefix(b"\\u")?.iter();

@@ -1,4 +1,4 @@
-//! `cmsgpack`: MessagePack, without its binary and extension types.
+//! The `cmsgpack` library reads and writes MessagePack, without its binary and extension types.
 
 mod pack;
 mod unpack;
@@ -17,7 +17,8 @@ pub fn library(lua: &Lua, binder: &Binder) -> mlua::Result<Table> {
         unpack::unpack(args, &args.bytes(1)?, 1, args.integer_or(2, 0)? as i32)
     })?;
     binder.add(lua, &library, "unpack_limit", |args| {
-        let (input, limit) = (args.bytes(1)?, args.integer(2)? as i32);
+        let input = args.bytes(1)?;
+        let limit = args.integer(2)? as i32;
         unpack::unpack(args, &input, limit, args.integer_or(3, 0)? as i32)
     })?;
     library.raw_set("_NAME", "cmsgpack")?;

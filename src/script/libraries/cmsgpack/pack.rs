@@ -1,27 +1,27 @@
-//! Lua values to MessagePack.
+//! This module converts Lua values to MessagePack.
 
 use mlua::{Table, Value};
 use rmp::encode;
 
-use crate::script::libraries::args::{Args, as_number, truncate};
+use crate::script::libraries::args::{LuaArgs, as_number, truncate};
 use crate::script::libraries::error::{LibraryError, Result};
-use crate::script::libraries::limits::{Output, VALUE_STEPS, check_output_len, each_pair};
+use crate::script::libraries::limits::{OutputBuffer, VALUE_STEPS, check_output_len, each_pair};
 
 /// As in Redis, a table inside this many others becomes nil, which also ends cycles.
 const DEPTH_MAX: usize = 16;
 
-pub fn pack(args: &Args) -> Result<Value> {
+pub fn pack(args: &LuaArgs) -> Result<Value> {
     if args.count() == 0 {
         return Err(LibraryError::argument(0, "MessagePack pack needs input."));
     }
-    let mut output = Output::new(args.meter);
+    let mut output = OutputBuffer::new(args.meter);
     for number in 1..=args.count() {
         write_value(&mut output, args.get(number), 0)?;
     }
     output.finish(args.lua)
 }
 
-fn write_value(output: &mut Output, value: &Value, depth: usize) -> Result {
+fn write_value(output: &mut OutputBuffer, value: &Value, depth: usize) -> Result {
     output.meter.spend(VALUE_STEPS)?;
     let bytes = &mut output.bytes;
     match (value, as_number(value)) {
@@ -38,7 +38,7 @@ fn write_value(output: &mut Output, value: &Value, depth: usize) -> Result {
     check_output_len(output.bytes.len())
 }
 
-/// In the narrowest form that loses nothing.
+/// Writes a number in the narrowest form that loses nothing.
 fn write_number(bytes: &mut Vec<u8>, number: f64) {
     if truncate(number) as f64 == number {
         written(encode::write_sint(bytes, number as i64));
@@ -49,9 +49,10 @@ fn write_number(bytes: &mut Vec<u8>, number: f64) {
     }
 }
 
-/// An array if the keys are exactly 1 to n, and otherwise a map.
-fn write_table(output: &mut Output, table: &Table, depth: usize) -> Result {
-    let (mut count, mut last) = (0, 0);
+/// Writes an array if the keys are exactly 1 to n, and otherwise a map.
+fn write_table(output: &mut OutputBuffer, table: &Table, depth: usize) -> Result {
+    let mut count = 0;
+    let mut last = 0;
     each_pair(table, 0, &mut |key, _| {
         count += 1;
         last = match key {
@@ -62,8 +63,10 @@ fn write_table(output: &mut Output, table: &Table, depth: usize) -> Result {
     })?;
     if last == count {
         written(encode::write_array_len(&mut output.bytes, count as u32));
-        return (1..=count)
-            .try_for_each(|index| write_value(output, &table.raw_get(index)?, depth));
+        for index in 1..=count {
+            write_value(output, &table.raw_get(index)?, depth)?;
+        }
+        return Ok(());
     }
     written(encode::write_map_len(&mut output.bytes, count as u32));
     each_pair(table, depth, &mut |key, value| {

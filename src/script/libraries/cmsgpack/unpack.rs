@@ -1,15 +1,17 @@
-//! MessagePack to Lua values. Nothing is reserved for a length that the input merely announces.
+//! This module converts MessagePack to Lua values. No memory is reserved for a length that the
+//! input merely announces.
 
 use mlua::{Lua, MultiValue, Table, Value};
 use rmp::Marker;
 
-use crate::script::libraries::args::Args;
+use crate::script::libraries::args::LuaArgs;
 use crate::script::libraries::error::{LibraryError, Result};
 use crate::script::libraries::limits::{Meter, NESTING_MAX, RESULTS_MAX, VALUE_STEPS, decoding};
 
-/// Up to `limit` values from `offset` on, after the offset of the next, which is -1 at the end.
-/// If both are 0: all the values, and no offset.
-pub fn unpack(args: &Args, input: &[u8], limit: i32, offset: i32) -> Result<MultiValue> {
+/// Returns the offset of the next value, which is -1 at the end of the input, followed by up to
+/// `limit` values from `offset` on. If `limit` and `offset` are both 0, it returns all the values
+/// and no offset.
+pub fn unpack(args: &LuaArgs, input: &[u8], limit: i32, offset: i32) -> Result<MultiValue> {
     let len = input.len();
     if offset < 0 || limit < 0 {
         // Redis gives the length in place of the limit.
@@ -23,23 +25,24 @@ pub fn unpack(args: &Args, input: &[u8], limit: i32, offset: i32) -> Result<Mult
         return Err(LibraryError::new(message));
     };
     let takes_all = limit == 0 && offset == 0;
-    let (lua, meter) = (args.lua, args.meter);
-    let mut reader = Reader { lua, meter, rest };
+    let lua = args.lua;
+    let meter = args.meter;
+    let mut unpacker = Unpacker { lua, meter, rest };
     let mut results = MultiValue::new();
     decoding(lua, rest.len(), || {
-        while !reader.rest.is_empty() && (takes_all || results.len() < limit as usize) {
+        while !unpacker.rest.is_empty() && (takes_all || results.len() < limit as usize) {
             if results.len() == RESULTS_MAX {
                 return Err(LibraryError::new(
                     "stack overflow (too many return values at once; \
                      use unpack_one or unpack_limit instead.)",
                 ));
             }
-            results.push_back(reader.value()?);
+            results.push_back(unpacker.value()?);
         }
         Ok(())
     })?;
     if !takes_all {
-        results.push_front(Value::Number(match reader.rest.len() {
+        results.push_front(Value::Number(match unpacker.rest.len() {
             0 => -1.0,
             left => (len - left) as f64,
         }));
@@ -47,43 +50,43 @@ pub fn unpack(args: &Args, input: &[u8], limit: i32, offset: i32) -> Result<Mult
     Ok(results)
 }
 
-struct Reader<'a> {
+struct Unpacker<'a> {
     lua: &'a Lua,
     meter: &'a Meter,
     rest: &'a [u8],
 }
 
 /// A table that is being filled.
-struct Open {
+struct OpenTable {
     table: Table,
     len: usize,
     filled: usize,
-    awaits: Awaits,
+    expected: Expected,
 }
 
-enum Awaits {
+enum Expected {
     Element,
     Key,
     ValueOf(Value),
 }
 
-impl Open {
+impl OpenTable {
     fn add(&mut self, value: Value) -> Result {
-        match &self.awaits {
-            Awaits::Key => {
-                self.awaits = Awaits::ValueOf(value);
+        match &self.expected {
+            Expected::Key => {
+                self.expected = Expected::ValueOf(value);
                 return Ok(());
             }
-            Awaits::Element => self.table.raw_set(self.filled + 1, value)?,
-            Awaits::ValueOf(Value::Nil) => {
-                return Err(LibraryError::unplaced("table index is nil"));
+            Expected::Element => self.table.raw_set(self.filled + 1, value)?,
+            Expected::ValueOf(Value::Nil) => {
+                return Err(LibraryError::without_position("table index is nil"));
             }
-            Awaits::ValueOf(Value::Number(key)) if key.is_nan() => {
-                return Err(LibraryError::unplaced("table index is NaN"));
+            Expected::ValueOf(Value::Number(key)) if key.is_nan() => {
+                return Err(LibraryError::without_position("table index is NaN"));
             }
-            Awaits::ValueOf(key) => {
+            Expected::ValueOf(key) => {
                 self.table.raw_set(key, value)?;
-                self.awaits = Awaits::Key;
+                self.expected = Expected::Key;
             }
         }
         self.filled += 1;
@@ -91,11 +94,11 @@ impl Open {
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Unpacker<'a> {
     fn value(&mut self) -> Result<Value> {
         let mut path = Vec::new();
         loop {
-            let value = match path.pop_if(|open: &mut Open| open.filled == open.len) {
+            let value = match path.pop_if(|open: &mut OpenTable| open.filled == open.len) {
                 Some(full) => Some(Value::Table(full.table)),
                 None => self.item(&mut path)?,
             };
@@ -108,7 +111,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a plain value, or else the head of a table, which it adds to `path`.
-    fn item(&mut self, path: &mut Vec<Open>) -> Result<Option<Value>> {
+    fn item(&mut self, path: &mut Vec<OpenTable>) -> Result<Option<Value>> {
         self.meter.spend(VALUE_STEPS)?;
         let marker = Marker::from_u8(self.take(1)?[0]);
         let field = match marker {
@@ -122,17 +125,17 @@ impl<'a> Reader<'a> {
             Marker::U64 | Marker::I64 | Marker::F64 => self.big_endian(8)?,
             _ => 0,
         };
-        let mut open = |awaits| {
+        let mut open = |expected| {
             if path.len() == NESTING_MAX {
                 return Err(LibraryError::new(
                     "stack overflow (input is nested too deeply)",
                 ));
             }
-            path.push(Open {
+            path.push(OpenTable {
                 table: self.lua.create_table()?,
                 len: field as usize,
                 filled: 0,
-                awaits,
+                expected,
             });
             Ok(None)
         };
@@ -156,9 +159,9 @@ impl<'a> Reader<'a> {
                 Value::String(self.lua.create_string(bytes)?)
             }
             Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => {
-                return open(Awaits::Element);
+                return open(Expected::Element);
             }
-            Marker::FixMap(_) | Marker::Map16 | Marker::Map32 => return open(Awaits::Key),
+            Marker::FixMap(_) | Marker::Map16 | Marker::Map32 => return open(Expected::Key),
             _ => return Err(LibraryError::new("Bad data format in input.")),
         }))
     }

@@ -1,12 +1,14 @@
-//! The parts of a pattern that match one byte: a literal, `.`, a class like `%d`, or a set.
+//! A character class is a part of a pattern that matches one byte: a literal, `.`, a class like
+//! `%d`, or a set.
 
 use crate::script::libraries::error::{LibraryError, Result};
 
+/// The text of one character class in a pattern.
 #[derive(Clone, Copy)]
-pub struct Class<'a>(&'a [u8]);
+pub struct CharClass<'a>(&'a [u8]);
 
-impl<'a> Class<'a> {
-    /// The class that `pattern`, which is not empty, starts with.
+impl<'a> CharClass<'a> {
+    /// Returns the class that `pattern` starts with. The pattern must not be empty.
     pub fn read(pattern: &'a [u8]) -> Result<Self> {
         let len = match pattern {
             [b'%'] => return Err(LibraryError::new("malformed pattern (ends with '%')")),
@@ -18,7 +20,8 @@ impl<'a> Class<'a> {
         Ok(Self(&pattern[..len]))
     }
 
-    /// In the pattern, and so also the steps that `matches` takes.
+    /// Returns the length of the class in the pattern, which is also the number of steps that
+    /// `matches` takes.
     pub fn len(self) -> usize {
         self.0.len()
     }
@@ -35,7 +38,7 @@ impl<'a> Class<'a> {
     }
 }
 
-/// The first member may be a `]`.
+/// Returns the length of the set whose members start at `index`. The first member may be a `]`.
 fn set_len(pattern: &[u8], mut index: usize) -> Result<usize> {
     while let Some(&member) = pattern.get(index) {
         index += if member == b'%' { 2 } else { 1 };
@@ -46,7 +49,7 @@ fn set_len(pattern: &[u8], mut index: usize) -> Result<usize> {
     Err(LibraryError::new("malformed pattern (missing ']')"))
 }
 
-/// `members` ends with the closing bracket.
+/// Returns whether `byte` is among `members`, which end with the closing bracket.
 fn is_in_set(byte: u8, mut members: &[u8]) -> bool {
     loop {
         let (is_member, len) = match *members {

@@ -1,4 +1,4 @@
-//! Lua 5.1's patterns, matched without recursion and under a `Meter`.
+//! This module matches Lua 5.1's patterns without recursion, and under a `Meter`.
 //!
 //! As in Lua, a malformed part is an error only once matching reaches it.
 
@@ -9,36 +9,38 @@ use std::ops::Range;
 use super::args::until_nul;
 use super::error::{LibraryError, Result};
 use super::limits::Meter;
-use class::Class;
+use class::CharClass;
 
 const CAPTURES_MAX: usize = 32;
-/// Repetitions that may have to be tried again, at one time.
+/// The most repetitions that can be open to backtracking at one time.
 const CHOICES_MAX: usize = 10_000;
 
+/// What a pair of parentheses in a pattern has captured.
 #[derive(Clone, Copy)]
 pub enum Capture<'a> {
     Text(&'a [u8]),
-    /// Counts from 1.
+    /// The position that an empty capture `()` has matched, counted from 1.
     Position(usize),
 }
 
+/// A backtracking matcher for one pattern and one subject.
 pub struct Matcher<'a> {
     subject: &'a [u8],
     pattern: &'a [u8],
     is_anchored: bool,
     meter: &'a Meter,
-    state: State<'a>,
+    state: MatchState<'a>,
     /// A pattern has no alternatives, so going back to a choice never finds an earlier capture
     /// changed, and `state` tells which of them count.
     captures: Vec<(usize, Capture<'a>)>,
-    choices: Vec<(State<'a>, Retry<'a>)>,
+    choices: Vec<(MatchState<'a>, Retry<'a>)>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct State<'a> {
+struct MatchState<'a> {
     /// What is left of the pattern.
     rest: &'a [u8],
-    /// In the subject.
+    /// The current offset in the subject.
     offset: usize,
     capture_count: usize,
     /// A bit for each capture that has started and not ended.
@@ -49,11 +51,11 @@ struct State<'a> {
 #[derive(Clone, Copy)]
 enum Retry<'a> {
     GiveBackTo(usize),
-    TakeAnother(Class<'a>),
+    TakeAnother(CharClass<'a>),
 }
 
 impl<'a> Matcher<'a> {
-    /// Unless it `may_anchor`, a leading `^` is a literal.
+    /// Creates a matcher. A leading `^` is a literal unless `may_anchor` is set.
     pub fn new(
         subject: &'a [u8],
         pattern: &'a [u8],
@@ -67,13 +69,13 @@ impl<'a> Matcher<'a> {
             pattern: until_nul(&pattern[is_anchored.into()..]),
             is_anchored,
             meter,
-            state: State::default(),
+            state: MatchState::default(),
             captures: Vec::new(),
             choices: Vec::new(),
         })
     }
 
-    /// The first match that starts at `from` or later.
+    /// Returns the first match that starts at `from` or later.
     pub fn find(&mut self, from: usize) -> Result<Option<Range<usize>>> {
         for start in from..self.subject.len() + 1 {
             if self.matches_at(start)? {
@@ -86,11 +88,12 @@ impl<'a> Matcher<'a> {
         Ok(None)
     }
 
-    /// Where the search goes on after a match.
+    /// Returns the offset at which the search goes on after the match `found`.
     pub fn resume_after(&self, found: &Range<usize>) -> usize {
-        match self.is_anchored {
-            true => self.subject.len() + 1,
-            false => found.end + usize::from(found.is_empty()),
+        if self.is_anchored {
+            self.subject.len() + 1
+        } else {
+            found.end + usize::from(found.is_empty())
         }
     }
 
@@ -98,7 +101,8 @@ impl<'a> Matcher<'a> {
         self.state.capture_count
     }
 
-    /// A capture of the last match, which stands in for the first if there is none.
+    /// Returns a capture of the last match. In a pattern without captures, the whole match counts
+    /// as the first capture.
     pub fn capture(&self, index: usize, found: &Range<usize>) -> Result<Capture<'a>> {
         match self.captures[..self.state.capture_count].get(index) {
             None if index == 0 => Ok(Capture::Text(&self.subject[found.clone()])),
@@ -114,14 +118,14 @@ impl<'a> Matcher<'a> {
 
     fn matches_at(&mut self, offset: usize) -> Result<bool> {
         self.choices.clear();
-        self.state = State {
+        self.state = MatchState {
             rest: self.pattern,
             offset,
-            ..State::default()
+            ..MatchState::default()
         };
         while !self.state.rest.is_empty() {
             self.meter.spend(1)?;
-            if !self.step()? && !self.go_back()? {
+            if !self.step()? && !self.backtrack()? {
                 return Ok(false);
             }
         }
@@ -130,7 +134,7 @@ impl<'a> Matcher<'a> {
 
     /// Matches the next item of the pattern.
     fn step(&mut self) -> Result<bool> {
-        let State { rest, offset, .. } = self.state;
+        let MatchState { rest, offset, .. } = self.state;
         let ahead = &self.subject[offset..];
         let (item_len, matched_len) = match *rest {
             [b'(', b')', ..] => (2, self.start_capture(false).map(|()| Some(0))?),
@@ -140,7 +144,7 @@ impl<'a> Matcher<'a> {
             [b'%', b'b', open, close, ..] => (4, self.balanced(ahead, open, close)?),
             [b'%', b'b', ..] => return Err(LibraryError::new("unbalanced pattern")),
             [b'%', b'f', b'[', ..] => {
-                let set = Class::read(&rest[2..])?;
+                let set = CharClass::read(&rest[2..])?;
                 let is_inside = |byte: Option<&u8>| set.matches(byte.copied().unwrap_or(0));
                 self.meter.spend(set.len())?;
                 let enters = !is_inside(self.subject[..offset].last()) && is_inside(ahead.first());
@@ -148,14 +152,14 @@ impl<'a> Matcher<'a> {
             }
             [b'%', b'f', ..] => return Err(LibraryError::new("missing '[' after '%f' in pattern")),
             [b'%', digit @ b'0'..=b'9', ..] => (2, self.back_reference(ahead, digit)?),
-            _ => return self.repetition(Class::read(rest)?),
+            _ => return self.repetition(CharClass::read(rest)?),
         };
         self.state.rest = &rest[item_len..];
         self.state.offset += matched_len.unwrap_or(0);
         Ok(matched_len.is_some())
     }
 
-    fn repetition(&mut self, class: Class<'a>) -> Result<bool> {
+    fn repetition(&mut self, class: CharClass<'a>) -> Result<bool> {
         self.state.rest = &self.state.rest[class.len()..];
         let start = self.state.offset;
         let retry = match self.state.rest.first() {
@@ -181,7 +185,7 @@ impl<'a> Matcher<'a> {
     }
 
     #[inline]
-    fn take(&mut self, class: Class) -> Result<bool> {
+    fn take(&mut self, class: CharClass) -> Result<bool> {
         self.meter.spend(class.len())?;
         let next = self.subject.get(self.state.offset);
         let matches = next.is_some_and(|&byte| class.matches(byte));
@@ -189,8 +193,9 @@ impl<'a> Matcher<'a> {
         Ok(matches)
     }
 
-    /// Goes on from the latest choice that has another way left.
-    fn go_back(&mut self) -> Result<bool> {
+    /// Backtracks to the latest choice that has an alternative left. Returns whether there was such
+    /// a choice.
+    fn backtrack(&mut self) -> Result<bool> {
         while let Some((state, retry)) = self.choices.pop() {
             self.state = state;
             match retry {
