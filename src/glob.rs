@@ -1,4 +1,4 @@
-//! Redis's glob patterns: `*`, `?`, `[a-z]`, `[^a]` and `\`.
+//! A glob is a pattern in Redis's syntax, with `*`, `?`, `[a-z]`, `[^a]` and `\`.
 //!
 //! A pattern is compiled once, and a match then takes time linear in the text. The parts before the
 //! first `*` and after the last have fixed places. Each part between them is taken where it first
@@ -13,8 +13,10 @@ const CLASSES_MAX: usize = 1024;
 /// for each 64 of them, at each byte of the text.
 const MASKED_LEN_MAX: usize = 1024;
 const WORD_BITS: usize = u64::BITS as usize;
+/// The number of rows in the masks: one for each byte value.
+const MASK_ROWS: usize = 256;
 
-/// A pattern passes one of the limits that keep matching cheap.
+/// The error for a pattern that exceeds one of the limits that keep matching cheap.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct TooComplex(pub &'static str);
@@ -48,7 +50,7 @@ type Atom = u16;
 const ANY: Atom = 256;
 const FIRST_CLASS: Atom = 257;
 
-/// The atoms between two stars, by their number.
+/// The atoms between two stars. Each variant holds the number of atoms.
 #[derive(Clone, Copy, PartialEq)]
 enum Part {
     Literal(u32),
@@ -61,7 +63,8 @@ struct ByteSet([u64; 4]);
 
 impl ByteSet {
     fn insert_range(&mut self, low: u8, high: u8) {
-        let (low, high) = (usize::from(low), usize::from(high));
+        let low = usize::from(low);
+        let high = usize::from(high);
         for word in low / WORD_BITS..=high / WORD_BITS {
             let from_low = u64::MAX << low.saturating_sub(word * WORD_BITS);
             let to_high = u64::MAX >> (word * WORD_BITS + WORD_BITS - 1).saturating_sub(high);
@@ -155,15 +158,12 @@ impl Glob {
 
     fn masks_of(&self, masked: &[Atom]) -> Vec<u64> {
         let row_len = masked.len().div_ceil(WORD_BITS);
-        let mut masks = vec![0; 256 * row_len];
+        let mut masks = vec![0; MASK_ROWS * row_len];
         for (index, &atom) in masked.iter().enumerate() {
-            let set = |byte: u8| {
-                masks[usize::from(byte) * row_len + index / WORD_BITS] |= 1 << (index % WORD_BITS);
-            };
             let candidates = u8::try_from(atom).map_or(0..=u8::MAX, |byte| byte..=byte);
-            candidates
-                .filter(|byte| self.atom_matches(atom, *byte))
-                .for_each(set);
+            for byte in candidates.filter(|byte| self.atom_matches(atom, *byte)) {
+                masks[usize::from(byte) * row_len + index / WORD_BITS] |= 1 << (index % WORD_BITS);
+            }
         }
         masks
     }
@@ -198,7 +198,8 @@ impl Glob {
     }
 
     fn has_middle_in(&self, mut text: &[u8]) -> bool {
-        let (mut literals, mut first_bit) = (&self.literals[..], 0);
+        let mut literals = &self.literals[..];
+        let mut first_bit = 0;
         for part in &self.middle {
             let end = match *part {
                 Part::Literal(len) => {
@@ -217,11 +218,13 @@ impl Glob {
         true
     }
 
-    /// Where the first occurrence ends of the part that has these bits in the masks. A bit of
-    /// `state` is set while the text read so far ends with the part's atoms up to that bit.
+    /// Searches for the part that owns `first_bit..=last_bit` in the masks, and returns where its
+    /// first occurrence ends. A bit of `state` is set while the text read so far ends with the
+    /// part's atoms up to that bit.
     fn find_masked(&self, first_bit: usize, last_bit: usize, text: &[u8]) -> Option<usize> {
-        let row_len = self.masks.len() / 256;
-        let (first_word, last_word) = (first_bit / WORD_BITS, last_bit / WORD_BITS);
+        let row_len = self.masks.len() / MASK_ROWS;
+        let first_word = first_bit / WORD_BITS;
+        let last_word = last_bit / WORD_BITS;
         let mut state = [0; MASKED_LEN_MAX / WORD_BITS];
         let state = &mut state[..=last_word - first_word];
         let last = text.iter().position(|&byte| {
@@ -237,23 +240,23 @@ impl Glob {
         last.map(|index| index + 1)
     }
 
-    /// The bytes that every matching text starts with.
+    /// Returns the bytes that every matching text starts with.
     pub fn literal_prefix(&self) -> impl Iterator<Item = u8> {
         literals(self.atoms[..self.head_len].iter())
     }
 
-    /// The bytes that every matching text ends with, from the last one backwards.
+    /// Returns the bytes that every matching text ends with, from the last byte backwards.
     pub fn literal_suffix(&self) -> impl Iterator<Item = u8> {
         let tail_len = self.tail_len.unwrap_or(self.head_len);
         literals(self.atoms.iter().rev().take(tail_len))
     }
 
-    /// About the most steps that `matches` takes on a text of this length.
+    /// Returns roughly the most steps that `matches` takes on a text of this length.
     pub fn cost(&self, text_len: usize) -> usize {
         if self.middle.is_empty() {
             return text_len.min(self.atoms.len());
         }
-        text_len * (self.masks.len() / 256).max(1)
+        text_len * (self.masks.len() / MASK_ROWS).max(1)
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -266,7 +269,7 @@ impl Glob {
     }
 }
 
-/// The bytes of the atoms, up to the first that is not a literal.
+/// Returns the bytes of the atoms, up to the first atom that is not a literal.
 fn literals<'a>(atoms: impl Iterator<Item = &'a Atom>) -> impl Iterator<Item = u8> {
     atoms.map_while(|atom| u8::try_from(*atom).ok())
 }
@@ -291,21 +294,26 @@ mod tests {
             if pattern[0] == b'*' {
                 offsets = (offsets[0]..=text.len()).collect();
             } else {
-                offsets.retain(|&at| text.get(at).is_some_and(|&it| first_item(pattern, it).0));
-                offsets.iter_mut().for_each(|offset| *offset += 1);
+                offsets.retain(|&at| {
+                    text.get(at)
+                        .is_some_and(|&byte| first_item(pattern, byte).0)
+                });
+                for offset in &mut offsets {
+                    *offset += 1;
+                }
             }
             pattern = first_item(pattern, 0).1;
         }
         offsets.contains(&text.len())
     }
 
-    /// Whether the pattern's first item matches `byte`, and the rest of the pattern.
+    /// Returns whether the pattern's first item matches `byte`, and the rest of the pattern.
     fn first_item(pattern: &[u8], byte: u8) -> (bool, &[u8]) {
         let (wanted, mut class) = match pattern {
             [b'?', rest @ ..] => return (true, rest),
             [b'[', b'^', class @ ..] => (false, class),
             [b'[', class @ ..] => (true, class),
-            [b'\\', it, rest @ ..] | [it, rest @ ..] => return (*it == byte, rest),
+            [b'\\', literal, rest @ ..] | [literal, rest @ ..] => return (*literal == byte, rest),
             [] => unreachable!(),
         };
         let mut members = Vec::new();
@@ -401,7 +409,8 @@ mod tests {
     /// Trying each part at each offset would take hours.
     #[test]
     fn long_patterns_meet_long_texts() {
-        let (text, run) = ("a".repeat(1 << 20), "a".repeat(1 << 19));
+        let text = "a".repeat(1 << 20);
+        let run = "a".repeat(1 << 19);
         for pattern in [
             format!("*{run}b"),
             format!("*{run}b*"),

@@ -1,11 +1,12 @@
-//! The memory that the ops of one command may take.
+//! An allowance limits the memory that the ops of one command may take.
 
 use super::CommandError;
 use crate::record::Op;
 use crate::store::Footprint;
 
-/// Adds up the estimates of a command's ops as they are emitted. Past the allowance they are only
-/// counted, so that the shard learns how much the command needs without taking that memory.
+/// A running total of the estimated memory of a command's ops. Ops past the allowance are counted
+/// but not recorded, so that the shard learns how much the command needs without taking that
+/// memory.
 #[derive(Clone, Copy)]
 pub struct OpAllowance {
     allowed_bytes: usize,
@@ -35,7 +36,7 @@ impl OpAllowance {
         self.wanted_bytes > self.allowed_bytes
     }
 
-    /// Counts an op, and says whether it fits.
+    /// Counts an op, and returns whether it fits in the allowance.
     #[inline]
     pub fn admit(&mut self, op: &Op) -> bool {
         if let Some(footprint) = Footprint::of(&op.change) {

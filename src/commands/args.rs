@@ -1,4 +1,4 @@
-//! A command's arguments, taken from the front.
+//! Handlers read a command's arguments from front to back through `Args`.
 
 use std::ops::RangeInclusive;
 
@@ -6,7 +6,8 @@ use super::deadline::DEADLINE_MAX;
 use super::{CommandError, Result};
 use crate::resp::{Request, parse_i64};
 
-/// Running out of arguments is a syntax error; the table has already checked the arity.
+/// A cursor over the words of a request. Running out of arguments is a syntax error, because the
+/// command table has already checked the arity.
 #[derive(Clone)]
 pub struct Args<'a> {
     request: Request<'a>,
@@ -19,7 +20,7 @@ impl<'a> Args<'a> {
         Self { request, position }
     }
 
-    /// All the words, those that have been taken too.
+    /// Returns the whole request, including the words that have been taken.
     pub fn request(&self) -> Request<'a> {
         self.request
     }
@@ -28,6 +29,7 @@ impl<'a> Args<'a> {
         self.len() == 0
     }
 
+    /// Takes the next argument.
     #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
         self.next().ok_or(CommandError::SYNTAX)
@@ -38,13 +40,13 @@ impl<'a> Args<'a> {
         parse_i64(self.bytes()?).ok_or(CommandError::NOT_AN_INTEGER)
     }
 
-    /// An integer of at least `min`. Anything else gives `error`.
+    /// Takes an integer of at least `min`. Any other word fails with `error`.
     pub fn at_least(&mut self, min: usize, error: CommandError) -> Result<usize> {
         let number = parse_i64(self.bytes()?).and_then(|number| usize::try_from(number).ok());
         number.filter(|number| *number >= min).ok_or(error)
     }
 
-    /// An integer within `range`, which the error calls `what`.
+    /// Takes an integer within `range`. The error calls the argument `what`.
     pub fn within(&mut self, what: &str, range: RangeInclusive<u64>) -> Result<u64> {
         let number = u64::try_from(self.i64()?)
             .ok()
@@ -58,23 +60,21 @@ impl<'a> Args<'a> {
         })
     }
 
-    /// A version or a token.
+    /// Takes an unsigned integer, such as a version or a fencing token.
     pub fn u64(&mut self) -> Result<u64> {
         let digits = Some(self.bytes()?).filter(|word| word.iter().all(u8::is_ascii_digit));
         let number = digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
         number.ok_or(CommandError::NOT_AN_INTEGER)
     }
 
-    /// Reads at least `ms_min` milliseconds, and gives the time that long after `start`.
+    /// Takes a duration of at least `ms_min` milliseconds, and returns the time that long after
+    /// `start`.
     pub fn deadline_after(&mut self, ms_min: u64, start: u64) -> Result<u64> {
-        Ok(start
-            + self.within(
-                "the time in milliseconds",
-                ms_min..=DEADLINE_MAX.saturating_sub(start),
-            )?)
+        let allowed_ms = ms_min..=DEADLINE_MAX.saturating_sub(start);
+        Ok(start + self.within("the time in milliseconds", allowed_ms)?)
     }
 
-    /// An integer whose sign picks a mode, so that its negation must exist too.
+    /// Takes an integer whose sign picks a mode. It refuses `i64::MIN`, which has no negation.
     pub fn signed_count(&mut self) -> Result<i64> {
         match self.i64()? {
             i64::MIN => Err(CommandError::not_between(-i64::MAX, i64::MAX)),
@@ -82,13 +82,13 @@ impl<'a> Args<'a> {
         }
     }
 
-    /// The `numkeys` ahead of a list of keys.
+    /// Takes the `numkeys` that precedes a list of keys.
     pub fn key_count(&mut self) -> Result<usize> {
         let error = CommandError::fixed("ERR numkeys should be greater than 0");
         self.at_least(1, error)
     }
 
-    /// The count that may end `SPOP`, `ZPOPMIN` and their like, as `read` takes it.
+    /// Takes an optional last argument with `read`, such as the count of `SPOP` or `ZPOPMIN`.
     pub fn optional_count<T>(mut self, read: fn(&mut Self) -> Result<T>) -> Result<Option<T>> {
         match self.len() {
             0 => Ok(None),
@@ -97,7 +97,7 @@ impl<'a> Args<'a> {
         }
     }
 
-    /// How many elements to pop.
+    /// Takes the number of elements to pop.
     pub fn pop_count(&mut self) -> Result<usize> {
         self.at_least(0, CommandError::NOT_POSITIVE)
     }
@@ -111,7 +111,8 @@ impl<'a> Args<'a> {
         matches
     }
 
-    /// Takes the next argument if it is one of these keywords, and gives what that one stands for.
+    /// Takes the next argument if it is one of the keywords in `choices`, and returns the value
+    /// paired with that keyword.
     pub fn one_of<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
         let choice = choices.iter().find(|(keyword, _)| self.keyword(keyword));
         choice.map(|(_, meaning)| *meaning)
@@ -126,7 +127,7 @@ impl<'a> Args<'a> {
         })
     }
 
-    /// The remaining arguments two by two, if their number is even.
+    /// Returns the remaining arguments two by two, or `None` if their number is odd.
     pub fn pairs(mut self) -> Option<impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone> {
         let is_even = self.len().is_multiple_of(2);
         is_even.then(|| std::iter::from_fn(move || Some((self.next()?, self.next()?))))
@@ -161,8 +162,8 @@ impl<'a> Iterator for Args<'a> {
 
 impl ExactSizeIterator for Args<'_> {}
 
-/// The positions from `start` to `stop` inclusive, where negative ones count from the end, as far
-/// as they lie in a sequence of `len` elements.
+/// Returns the positions from `start` to `stop` inclusive, clamped to a sequence of `len` elements.
+/// A negative index counts from the end.
 pub fn index_range(start: i64, stop: i64, len: usize) -> std::ops::Range<usize> {
     let len = len as i64;
     let from_front = |index: i64| if index < 0 { index + len } else { index };
@@ -171,7 +172,7 @@ pub fn index_range(start: i64, stop: i64, len: usize) -> std::ops::Range<usize> 
     start as usize..end as usize
 }
 
-/// Drops repeats, and keeps the order.
+/// Returns the words without duplicates, in their original order.
 pub fn distinct<'a>(words: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
     let mut words: Vec<_> = words.collect();
     if words.len() > 1 {
@@ -182,11 +183,12 @@ pub fn distinct<'a>(words: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
     words
 }
 
+/// Converts a limit for which 0 means "no limit".
 pub fn zero_is_all(limit: usize) -> usize {
     if limit == 0 { usize::MAX } else { limit }
 }
 
-/// The `[LIMIT limit]` that ends `SINTERCARD` and `ZINTERCARD`.
+/// Parses the `[LIMIT limit]` that ends `SINTERCARD` and `ZINTERCARD`.
 pub fn intersection_limit(mut args: Args) -> Result<usize> {
     let mut limit = 0;
     while args.keyword("LIMIT") {
@@ -196,7 +198,8 @@ pub fn intersection_limit(mut args: Args) -> Result<usize> {
     Ok(zero_is_all(limit))
 }
 
-/// The arguments of `LMPOP` and `ZMPOP`: `numkeys key [key ...] side [COUNT count]`.
+/// Parses the arguments of `LMPOP` and `ZMPOP`: `numkeys key [key ...] side [COUNT count]`. Returns
+/// the keys, the side and the count.
 pub fn multi_pop<'a, T: Copy>(
     mut args: Args<'a>,
     sides: &[(&str, T)],
@@ -204,9 +207,10 @@ pub fn multi_pop<'a, T: Copy>(
     let key_count = args.key_count()?;
     let keys = args.split_off(key_count).ok_or(CommandError::SYNTAX)?;
     let side = args.one_of(sides).ok_or(CommandError::SYNTAX)?;
-    let count = match args.keyword("COUNT") {
-        true => args.at_least(1, CommandError::fixed("ERR count should be greater than 0"))?,
-        false => 1,
+    let count = if args.keyword("COUNT") {
+        args.at_least(1, CommandError::fixed("ERR count should be greater than 0"))?
+    } else {
+        1
     };
     args.finish()?;
     Ok((keys, side, count))

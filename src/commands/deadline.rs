@@ -1,9 +1,11 @@
-//! The four ways in which commands state a deadline.
+//! Commands state a deadline in one of four forms, and may make a change of deadline conditional.
 
 use super::{CommandError, Result};
 
+/// The latest deadline in Unix milliseconds, which is the largest integer that a reply can hold.
 pub const DEADLINE_MAX: u64 = i64::MAX as u64;
 
+/// The unit of a time in a command, and whether the time counts from now or from 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeForm {
     Seconds,
@@ -13,7 +15,7 @@ pub enum TimeForm {
 }
 
 impl TimeForm {
-    /// The Unix milliseconds that `amount` stands for. They may lie in the past, or before 1970.
+    /// Converts `amount` to Unix milliseconds. The result may lie in the past, or before 1970.
     pub fn deadline(self, amount: i64, now: u64, command: &str) -> Result<i64> {
         let millis = match self {
             Self::Seconds | Self::UnixSeconds => amount.checked_mul(1000),
@@ -33,16 +35,17 @@ pub fn invalid_expire_time(command: &str) -> CommandError {
     CommandError::new(format!("ERR invalid expire time in '{command}' command"))
 }
 
-/// An option of the `EXPIRE` and `HEXPIRE` families.
+/// An option of the `EXPIRE` and `HEXPIRE` families that compares the new deadline with the current
+/// deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
+pub enum ExpireCondition {
     Nx,
     Xx,
     Gt,
     Lt,
 }
 
-impl Condition {
+impl ExpireCondition {
     pub const KEYWORDS: &[(&str, Self)] = &[
         ("NX", Self::Nx),
         ("XX", Self::Xx),
@@ -50,7 +53,8 @@ impl Condition {
         ("LT", Self::Lt),
     ];
 
-    /// Having no deadline counts as having the latest.
+    /// Returns whether the deadline may change from `current` to `new`. Having no deadline counts
+    /// as having the latest possible deadline.
     pub fn allows(self, current: Option<u64>, new: i64) -> bool {
         let order = current.map(|current| i128::from(new).cmp(&current.into()));
         match self {

@@ -1,16 +1,18 @@
-//! The arithmetic of `INCRBYFLOAT` and `HINCRBYFLOAT`.
+//! `INCRBYFLOAT` and `HINCRBYFLOAT` add in extended precision, as Redis does.
 //!
 //! Redis adds in C's `long double` and prints 17 decimals, which is why 0.1 + 0.2 gives 0.3. This
-//! does the same in software, with the 80-bit format of x86-64, whatever the processor.
+//! module emulates the 80-bit format of x86-64 in software, whatever the processor.
 
 use rustc_apfloat::ieee::{Quad, X87DoubleExtended};
 use rustc_apfloat::{Float as _, FloatConvert, Round, Status};
 
-/// As in Redis. It leaves room for every digit of the largest number.
+/// The longest text of a number, as in Redis. The limit leaves room for every digit of the largest
+/// number.
 const TEXT_BYTES_MAX: usize = 5119;
 const DECIMALS: usize = 17;
 const DECIMAL_SCALE: u128 = 10u128.pow(DECIMALS as u32);
 
+/// An 80-bit floating-point number that is never NaN.
 #[derive(Clone, Copy)]
 pub struct Float(X87DoubleExtended);
 
@@ -23,28 +25,35 @@ impl Float {
             return None;
         }
         let text = str::from_utf8(text).ok()?;
-        // The standard library judges the syntax, on which the other parser is lax.
-        let rough: f64 = text.parse().ok().filter(|rough: &f64| !rough.is_nan())?;
+        // The standard library checks the syntax, because the parser of `rustc_apfloat` is lax.
+        let approximate: f64 = text
+            .parse()
+            .ok()
+            .filter(|approximate: &f64| !approximate.is_nan())?;
         if !text.bytes().any(|byte| byte.is_ascii_digit()) {
             let infinity = X87DoubleExtended::INFINITY;
-            return Some(Self(if rough < 0.0 { -infinity } else { infinity }));
+            return Some(Self(if approximate < 0.0 {
+                -infinity
+            } else {
+                infinity
+            }));
         }
         let parsed = X87DoubleExtended::from_str_r(text, Round::NearestTiesToEven).ok()?;
-        let has_vanished = parsed.value.is_zero() && parsed.status.contains(Status::INEXACT);
-        (parsed.value.is_finite() && !has_vanished).then_some(Self(parsed.value))
+        let has_underflowed = parsed.value.is_zero() && parsed.status.contains(Status::INEXACT);
+        (parsed.value.is_finite() && !has_underflowed).then_some(Self(parsed.value))
     }
 
     pub fn is_finite(self) -> bool {
         self.0.is_finite()
     }
 
-    /// The sum as the text to store, unless it is infinite or NaN.
+    /// Returns the sum as the text to store, or `None` if the sum is infinite or NaN.
     pub fn add_to_text(self, other: Self) -> Option<String> {
         let sum = Self((self.0 + other.0).value);
         sum.is_finite().then(|| sum.to_text())
     }
 
-    /// Has no exponent, no zeros at the end of a fraction, and no sign on zero.
+    /// Formats the number with no exponent, no zeros at the end of a fraction, and no sign on zero.
     fn to_text(self) -> String {
         // A quad holds this product exactly, so the only rounding is the one to an integer.
         let magnitude: Quad = self.0.abs().convert(&mut false).value;
@@ -56,7 +65,8 @@ impl Float {
         }
         let is_negative = self.0.is_negative() && units.value > 0;
         let sign = if is_negative { "-" } else { "" };
-        let (whole, fraction) = (units.value / DECIMAL_SCALE, units.value % DECIMAL_SCALE);
+        let whole = units.value / DECIMAL_SCALE;
+        let fraction = units.value % DECIMAL_SCALE;
         let mut text = format!("{sign}{whole}.{fraction:0DECIMALS$}");
         text.truncate(text.trim_end_matches('0').trim_end_matches('.').len());
         text

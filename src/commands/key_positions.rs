@@ -1,4 +1,5 @@
-//! Finds the keys in a request.
+//! The command table says where each command has its keys, so that a request can be routed and
+//! checked before it runs.
 
 use super::{CommandError, Result};
 use crate::resp::{Request, parse_i64};
@@ -8,26 +9,28 @@ use crate::routing::hash_slot;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keys {
     None,
-    /// A negative `last` counts from the end.
+    /// Every `step`th word from `first` to `last` is a key. A negative `last` counts from the end.
     Range {
         first: u8,
         last: i8,
         step: u8,
     },
-    /// Word `count_at` says how many keys follow it. The words between it and the name are keys too.
+    /// Word `count_at` says how many keys follow it. The words between the command's name and the
+    /// count are keys too.
     Counted {
         count_at: u8,
     },
-    /// The same, but those words are not keys.
+    /// Word `count_at` says how many keys follow it. No word before the count is a key.
     OnlyCounted {
         count_at: u8,
     },
-    /// Word 1, and the word after the last of these keywords from word `from` on.
+    /// Word 1 is a key. So is the word after the last occurrence of any of `keywords`, which are
+    /// searched for from word `from` on.
     FirstAndAfter {
         keywords: &'static [&'static str],
         from: u8,
     },
-    /// The first half of the words after `STREAMS`.
+    /// The first half of the words after `STREAMS` are keys.
     Streams,
 }
 
@@ -58,7 +61,8 @@ impl Keys {
         step: 1,
     };
 
-    /// The keys in `request`. A count that is not valid gives none: the handler will refuse it.
+    /// Returns the keys in `request`. An invalid count yields no keys, and the handler will refuse
+    /// it.
     #[inline]
     pub fn of<'a>(self, request: Request<'a>) -> impl Iterator<Item = &'a [u8]> {
         let (mut position, end, step, skipped) = match self {
@@ -73,18 +77,15 @@ impl Keys {
         })
     }
 
-    /// The first key's, the end, the step, and a position in between that is no key.
+    /// Returns the first key's position, the exclusive end, the step, and one position in between
+    /// that is not a key (0 if there is no such position).
     fn positions(self, request: Request) -> (usize, usize, usize, usize) {
         match self {
             Self::None => (0, 0, 1, 0),
             Self::Range { first, last, step } => {
                 let origin = if last < 0 { request.len() } else { 0 };
-                (
-                    first.into(),
-                    origin.saturating_add_signed(last.into()) + 1,
-                    step.into(),
-                    0,
-                )
+                let end = origin.saturating_add_signed(last.into()) + 1;
+                (first.into(), end, step.into(), 0)
             }
             Self::FirstAndAfter { keywords, from } => {
                 let second = word_after(request, keywords, from.into());
@@ -98,37 +99,36 @@ impl Keys {
                 let at = usize::from(count_at);
                 let count = request.get(at).and_then(parse_i64).unwrap_or(0);
                 let is_valid = (1..request.len().saturating_sub(at) as i64).contains(&count);
-                (
-                    if matches!(self, Self::Counted { .. }) {
-                        1
-                    } else {
-                        at
-                    },
-                    if is_valid { at + 1 + count as usize } else { 0 },
-                    1usize,
-                    at,
-                )
+                let has_keys_before_count = matches!(self, Self::Counted { .. });
+                let first = if has_keys_before_count { 1 } else { at };
+                let end = if is_valid { at + 1 + count as usize } else { 0 };
+                (first, end, 1, at)
             }
         }
     }
 }
 
-/// The slot that all `keys` share. `None` if there are no keys.
+/// Returns the slot that all `keys` share, or `None` if there are no keys. Fails with `CROSSSLOT`
+/// if their slots differ.
 #[inline]
 pub fn one_slot<'a>(keys: impl Iterator<Item = &'a [u8]>) -> Result<Option<u16>> {
     common_slot(keys.map(hash_slot))
 }
 
+/// Returns the value that all `slots` have, or `None` if there are no slots. Fails with `CROSSSLOT`
+/// if they differ.
 #[inline]
 pub fn common_slot(mut slots: impl Iterator<Item = u16>) -> Result<Option<u16>> {
     let first = slots.next();
-    match slots.all(|slot| Some(slot) == first) {
-        true => Ok(first),
-        false => Err(CommandError::CROSS_SLOT),
+    if slots.all(|slot| Some(slot) == first) {
+        Ok(first)
+    } else {
+        Err(CommandError::CROSS_SLOT)
     }
 }
 
-/// It passes over the patterns of `SORT` as the handler does, since one can read `STORE` too.
+/// Returns the position after the last of `keywords`. The search skips the patterns of `SORT` as
+/// the handler does, because a pattern can be spelled `STORE` too.
 #[cold]
 fn word_after(request: Request, keywords: &[&str], mut position: usize) -> Option<usize> {
     let mut found = None;
@@ -145,16 +145,16 @@ fn word_after(request: Request, keywords: &[&str], mut position: usize) -> Optio
     found
 }
 
-/// It passes over the options as the handler does, since a group can be called `STREAMS` too.
+/// Returns the position after `STREAMS`. The search skips the options as the handler does, because
+/// a group can be called `STREAMS` too.
 fn word_after_streams(request: Request) -> usize {
     let mut position = 1;
     while let Some(word) = request.get(position) {
         let is = |keyword: &str| word.eq_ignore_ascii_case(keyword.as_bytes());
-        match () {
-            () if is("STREAMS") => return position + 1,
-            () if is("GROUP") => position += 3,
-            () => position += 1,
+        if is("STREAMS") {
+            return position + 1;
         }
+        position += if is("GROUP") { 3 } else { 1 };
     }
     request.len()
 }

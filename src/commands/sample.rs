@@ -1,4 +1,4 @@
-//! Random elements, for `SPOP`, `SRANDMEMBER`, `HRANDFIELD` and `ZRANDMEMBER`.
+//! `SPOP`, `SRANDMEMBER`, `HRANDFIELD` and `ZRANDMEMBER` pick their random elements here.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,8 @@ use super::{Args, CommandError, Result};
 /// The most picks that a negative count may ask for.
 const REPEATED_PICKS_MAX: u64 = 16 << 20;
 
-/// The arguments `count [keyword]`, where the keyword asks for each element's value or score too.
+/// Parses `count [keyword]`, where the keyword asks for each element's value or score too. Returns
+/// the count, and whether the keyword is present.
 pub fn count_and_pairing(mut args: Args, keyword: &str) -> Result<(i64, bool)> {
     let count = args.signed_count()?;
     let is_paired = args.keyword(keyword);
@@ -20,7 +21,8 @@ pub fn count_and_pairing(mut args: Args, keyword: &str) -> Result<(i64, bool)> {
     Ok((count, is_paired))
 }
 
-/// Repeats are drawn as they are needed, so that they take no memory beyond the reply.
+/// An iterator over randomly picked elements. A large sample with repeats is drawn lazily, so that
+/// it takes no memory beyond the reply.
 pub enum Picks<T> {
     Listed(std::vec::IntoIter<T>),
     Drawn { from: Vec<T>, left: usize, rng: Rng },
@@ -55,8 +57,11 @@ impl<T: Copy> Iterator for Picks<T> {
 
 impl<T: Copy> ExactSizeIterator for Picks<T> {}
 
-/// For a positive `count`, up to that many distinct elements; for a negative one, exactly that
-/// many, with repeats. The collection has `len` elements and is not empty. `name` tells them apart.
+/// Picks up to `count` distinct elements if `count` is positive, and exactly `-count` elements,
+/// with repeats, if it is negative.
+///
+/// The collection has `len` elements and must not be empty. `all` lists them, `pick` draws one at
+/// random, and `name` returns the bytes that identify an element.
 pub fn sample<'a, T: Copy, I: Iterator<Item = T>>(
     rng: &mut Rng,
     count: i64,

@@ -1,9 +1,12 @@
-//! What `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` share.
+//! `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` share their options and the shape of their reply.
 
 use super::{Args, CommandError, Result};
 use crate::glob::Glob;
 use crate::resp::Reply;
 
+const DEFAULT_COUNT: usize = 10;
+
+/// The cursor and the common options of one call of a scan command.
 pub struct Scan {
     pub cursor: u64,
     pub count: usize,
@@ -19,7 +22,7 @@ impl Scan {
         let cursor = cursor.ok_or(CommandError::fixed("ERR invalid cursor"))?;
         Ok(Self {
             cursor,
-            count: 10,
+            count: DEFAULT_COUNT,
             pattern: None,
         })
     }

@@ -1,9 +1,9 @@
-//! `BITFIELD`.
+//! `BITFIELD` reads and changes integers of any width at any bit offset of a string.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::{mask, parse_offset};
+use super::offset::{mask, parse_offset};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::parse_i64;
 
@@ -21,26 +21,26 @@ enum Action {
     Add,
 }
 
-struct Field {
+struct BitField {
     is_signed: bool,
     width: u32,
     offset: usize,
 }
 
-struct Step {
+struct Subcommand {
     action: Action,
-    field: Field,
+    field: BitField,
     operand: i64,
     overflow: Overflow,
 }
 
-/// A string, with the bytes that the steps so far have changed.
-struct Edited<'a> {
+/// A stored string, overlaid with the bytes that the subcommands so far have changed.
+struct EditedString<'a> {
     old: &'a [u8],
     changed: BTreeMap<usize, u8>,
 }
 
-impl Field {
+impl BitField {
     fn parse(args: &mut Args) -> Result<Self> {
         let (is_signed, width) = match args.bytes()? {
             [b'i', width @ ..] => (true, parse_i64(width)),
@@ -86,18 +86,18 @@ impl Field {
     }
 }
 
-impl Edited<'_> {
+impl EditedString<'_> {
     fn byte(&self, index: usize) -> u8 {
         let byte = self.changed.get(&index).or(self.old.get(index));
         byte.copied().unwrap_or(0)
     }
 
-    fn get(&self, field: &Field) -> i128 {
+    fn get(&self, field: &BitField) -> i128 {
         let bits = field.bits().map(|at| self.byte(at / 8) & mask(at) != 0);
         field.wrap(bits.fold(0, |value, bit| value << 1 | i128::from(bit)))
     }
 
-    fn set(&mut self, field: &Field, value: i128) {
+    fn set(&mut self, field: &BitField, value: i128) {
         for (place, at) in field.bits().rev().enumerate() {
             let bit = if value >> place & 1 == 1 { mask(at) } else { 0 };
             let byte = self.byte(at / 8) & !mask(at) | bit;
@@ -105,25 +105,33 @@ impl Edited<'_> {
         }
     }
 
-    /// `None` if it fails for overflow.
-    fn take(&mut self, step: &Step) -> Option<i128> {
-        let (field, old) = (&step.field, self.get(&step.field));
-        let new = match step.action {
+    /// Runs one subcommand and returns its reply, or `None` if it overflows under `OVERFLOW FAIL`.
+    fn execute(&mut self, subcommand: &Subcommand) -> Option<i128> {
+        let field = &subcommand.field;
+        let old = self.get(&subcommand.field);
+        let new = match subcommand.action {
             Action::Get => return Some(old),
-            Action::Set if field.is_signed => step.operand.into(),
-            Action::Set => step.operand.cast_unsigned().into(),
-            Action::Add => old + i128::from(step.operand),
+            Action::Set if field.is_signed => subcommand.operand.into(),
+            Action::Set => subcommand.operand.cast_unsigned().into(),
+            Action::Add => old + i128::from(subcommand.operand),
         };
-        let new = field.fit(new, step.overflow);
-        // Even one that fails makes the string long enough for its field.
+        let new = field.fit(new, subcommand.overflow);
+        // Even a subcommand that fails makes the string long enough for its field.
         self.set(field, new.unwrap_or(old));
-        new.map(|new| if step.action == Action::Set { old } else { new })
+        new.map(|new| {
+            if subcommand.action == Action::Set {
+                old
+            } else {
+                new
+            }
+        })
     }
 }
 
-fn parse_steps(mut args: Args) -> Result<Vec<Step>> {
+fn parse_subcommands(mut args: Args) -> Result<Vec<Subcommand>> {
     use Overflow::{Fail, Saturate, Wrap};
-    let (mut steps, mut overflow) = (Vec::new(), Wrap);
+    let mut subcommands = Vec::new();
+    let mut overflow = Wrap;
     while !args.is_empty() {
         if args.len() > 1 && args.keyword("OVERFLOW") {
             let chosen = args.one_of(&[("WRAP", Wrap), ("SAT", Saturate), ("FAIL", Fail)]);
@@ -139,9 +147,9 @@ fn parse_steps(mut args: Args) -> Result<Vec<Step>> {
         let action = args.one_of(&actions);
         let action = action.filter(|action| is_complete(action, args.len()));
         let action = action.ok_or(CommandError::SYNTAX)?;
-        steps.push(Step {
+        subcommands.push(Subcommand {
             action,
-            field: Field::parse(&mut args)?,
+            field: BitField::parse(&mut args)?,
             operand: if action == Action::Get {
                 0
             } else {
@@ -150,12 +158,15 @@ fn parse_steps(mut args: Args) -> Result<Vec<Step>> {
             overflow,
         });
     }
-    Ok(steps)
+    Ok(subcommands)
 }
 
 pub fn bitfield(tx: &mut Txn, mut args: Args, may_write: bool) -> Result {
-    let (key, steps) = (args.bytes()?, parse_steps(args)?);
-    let writes = steps.iter().any(|step| step.action != Action::Get);
+    let key = args.bytes()?;
+    let subcommands = parse_subcommands(args)?;
+    let writes = subcommands
+        .iter()
+        .any(|subcommand| subcommand.action != Action::Get);
     if writes && !may_write {
         let text = "ERR BITFIELD_RO only supports the GET subcommand";
         return Err(CommandError::fixed(text));
@@ -165,13 +176,13 @@ pub fn bitfield(tx: &mut Txn, mut args: Args, may_write: bool) -> Result {
     } else {
         tx.string(key)
     };
-    let mut edited = Edited {
+    let mut edited = EditedString {
         old: old?.unwrap_or_default(),
         changed: BTreeMap::new(),
     };
-    tx.reply.array(steps.len());
-    for step in &steps {
-        match edited.take(step) {
+    tx.reply.array(subcommands.len());
+    for subcommand in &subcommands {
+        match edited.execute(subcommand) {
             Some(value) => tx.reply.integer(value as i64),
             None => tx.reply.null(),
         }
@@ -181,7 +192,8 @@ pub fn bitfield(tx: &mut Txn, mut args: Args, may_write: bool) -> Result {
     let indexes = Vec::from_iter(changed.map(|(index, _)| *index));
     // Each op repeats the key, so a gap that is shorter than the key is cheaper to write over.
     for run in indexes.chunk_by(|a, b| b - a <= key.len().max(1)) {
-        let (first, last) = (run[0], run[run.len() - 1]);
+        let first = run[0];
+        let last = run[run.len() - 1];
         tx.check_value_len(last as u64 + 1)?;
         let old = edited.old.get(first..edited.old.len().min(last + 1));
         let mut bytes = old.unwrap_or_default().to_vec();

@@ -1,10 +1,11 @@
-//! Strings as arrays of bits. Bit 0 is the highest of the first byte.
+//! The bitmap commands treat a string as an array of bits. Bit 0 is the highest bit of the first
+//! byte.
 
 mod bits;
 mod field;
+mod offset;
 
-use super::{Command, CommandError, Keys, Result};
-use crate::resp::parse_i64;
+use super::{Command, Keys};
 
 const AFTER_THE_OPERATION: Keys = Keys::Range {
     first: 2,
@@ -35,20 +36,3 @@ pub static COMMANDS: &[Command] = &[
     .fast()
     .about("Reads integers of any width within a string."),
 ];
-
-/// The word counts in units of `unit` bits.
-fn parse_offset(word: &[u8], unit: u32) -> Result<usize> {
-    let number = parse_i64(word).and_then(|number| u32::try_from(number).ok());
-    let offset = number.and_then(|number| number.checked_mul(unit));
-    let error = CommandError::fixed("ERR bit offset is not an integer or out of range");
-    Ok(offset.ok_or(error)? as usize)
-}
-
-fn mask(offset: usize) -> u8 {
-    0x80 >> (offset % 8)
-}
-
-/// Past the end, all are clear.
-fn bit(bytes: &[u8], offset: usize) -> bool {
-    (bytes.get(offset / 8)).is_some_and(|byte| byte & mask(offset) != 0)
-}

@@ -1,14 +1,12 @@
-//! Bloom filters.
+//! The `BF.*` commands create, fill and query scalable Bloom filters.
 
 mod options;
+mod read;
 mod sizing;
 mod write;
 
-use super::{Args, Command, CommandError, Keys, Result, Txn};
-use crate::record::ItemHash;
-use crate::store::bloom::BloomFilter;
-
-const NOT_FOUND: CommandError = CommandError::fixed("ERR not found");
+use self::read::{card, exists, info, mexists};
+use super::{Command, Keys};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("bf.reserve", -4, Keys::FIRST, write::reserve)
@@ -32,54 +30,3 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Returns the capacity, size and growth of a Bloom filter."),
 ];
-
-fn exists(tx: &mut Txn, mut args: Args) -> Result {
-    let filter = tx.bloom(args.bytes()?)?;
-    for item in args {
-        let is_there = filter.is_some_and(|filter| filter.contains(ItemHash::of(item)));
-        tx.reply.boolean(is_there);
-    }
-    Ok(())
-}
-
-fn mexists(tx: &mut Txn, args: Args) -> Result {
-    tx.reply.array(args.len() - 1);
-    exists(tx, args)
-}
-
-fn card(tx: &mut Txn, mut args: Args) -> Result {
-    let count = tx.bloom(args.bytes()?)?.map_or(0, BloomFilter::item_count);
-    tx.reply.integer(count as i64);
-    Ok(())
-}
-
-fn info(tx: &mut Txn, mut args: Args) -> Result {
-    let key = args.bytes()?;
-    let keywords = ["CAPACITY", "SIZE", "FILTERS", "ITEMS", "EXPANSION"];
-    let chosen = keywords.iter().position(|keyword| args.keyword(keyword));
-    args.finish()?;
-    let filter = tx.bloom(key)?.ok_or(NOT_FOUND)?;
-    let all = [
-        ("Capacity", Some(filter.capacity())),
-        ("Size", Some(filter.extent().bytes)),
-        ("Number of filters", Some(filter.layer_count() as u64)),
-        ("Number of items inserted", Some(filter.item_count())),
-        ("Expansion rate", filter.settings().expansion),
-    ];
-    let figures = chosen.map_or(&all[..], |index| &all[index..=index]);
-    let has_names = chosen.is_none() || tx.reply.is_resp3();
-    match has_names {
-        true => tx.reply.map(figures.len()),
-        false => tx.reply.array(1),
-    }
-    for (name, figure) in figures {
-        if has_names {
-            tx.reply.bulk(name);
-        }
-        match figure {
-            Some(number) => tx.reply.integer(*number as i64),
-            None => tx.reply.null(),
-        }
-    }
-    Ok(())
-}

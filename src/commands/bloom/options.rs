@@ -1,11 +1,16 @@
-//! What a new filter is to be like.
+//! `BF.RESERVE` and `BF.INSERT` take options for the filter that they create.
 
 use crate::commands::{Args, CommandError, Result};
 use crate::record::BloomSettings;
 use crate::resp::parse_f64;
 
+const DEFAULT_ERROR_RATE: f64 = 0.01;
+const DEFAULT_CAPACITY: usize = 100;
+const DEFAULT_EXPANSION: usize = 2;
+
+/// The options for a new Bloom filter. An option that is `None` has its default.
 #[derive(Default)]
-pub struct Options {
+pub struct BloomOptions {
     error_rate: Option<f64>,
     capacity: Option<usize>,
     expansion: Option<usize>,
@@ -13,8 +18,8 @@ pub struct Options {
     pub must_exist: bool,
 }
 
-impl Options {
-    /// `error capacity [EXPANSION n | NONSCALING]`
+impl BloomOptions {
+    /// Parses `error capacity [EXPANSION n | NONSCALING]`.
     pub fn of_reserve(mut args: Args) -> Result<Self> {
         let mut options = Self {
             error_rate: Some(error_rate(&mut args)?),
@@ -27,7 +32,7 @@ impl Options {
         Ok(options)
     }
 
-    /// Takes all up to and including `ITEMS`.
+    /// Takes the options of `BF.INSERT`, up to and including the word `ITEMS`.
     pub fn of_insert(args: &mut Args) -> Result<Self> {
         let mut options = Self::default();
         while !args.keyword("ITEMS") {
@@ -63,13 +68,14 @@ impl Options {
 
     pub fn settings(&self) -> BloomSettings {
         BloomSettings {
-            error_rate: self.error_rate.unwrap_or(0.01),
-            expansion: (!self.is_nonscaling).then(|| self.expansion.unwrap_or(2) as u64),
+            error_rate: self.error_rate.unwrap_or(DEFAULT_ERROR_RATE),
+            expansion: (!self.is_nonscaling)
+                .then(|| self.expansion.unwrap_or(DEFAULT_EXPANSION) as u64),
         }
     }
 
     pub fn capacity(&self) -> u64 {
-        self.capacity.unwrap_or(100) as u64
+        self.capacity.unwrap_or(DEFAULT_CAPACITY) as u64
     }
 }
 

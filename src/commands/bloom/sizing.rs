@@ -1,15 +1,18 @@
-//! How large a layer must be. The log holds the result, so this may round differently elsewhere.
+//! A layer's size follows from its capacity and its error rate. The log holds the result, so it
+//! does no harm if another machine would round differently.
 
 use crate::record::{BloomSettings, LayerShape};
 
-/// Items are known by 128 bits of hash, so no layer can err less often.
+/// The lowest error rate that a layer can have, because items are identified by a 128-bit hash.
 const ERROR_RATE_MIN: f64 = 1.0 / u128::MAX as f64;
-/// A laxer layer could have all its bits set before it counted as full.
+/// The highest error rate of a layer. With a higher rate, a layer could have all its bits set
+/// before it counted as full.
 const ERROR_RATE_MAX: f64 = 0.5;
 
-/// The layer at `index`, from 0. Sizes past any limit saturate.
+/// Returns the shape of the layer at `index`, which counts from 0. A size that overflows saturates.
 pub fn shape(settings: BloomSettings, index: usize, capacity: u64) -> LayerShape {
-    // The layers' rates add up, and a half, a quarter and so on stay below the whole.
+    // The layers' error rates add up. Halving the rate for each layer keeps the sum below the
+    // filter's rate.
     let halvings = index as i32 + i32::from(settings.expansion.is_some());
     let rate = settings.error_rate * 0.5f64.powi(halvings);
     let rate = rate.clamp(ERROR_RATE_MIN, ERROR_RATE_MAX);

@@ -1,19 +1,20 @@
-//! Creating filters and adding to them.
+//! These commands create Bloom filters and add items to them.
 
 use foldhash::HashSet;
 
-use super::options::Options;
-use super::{NOT_FOUND, sizing};
+use super::options::BloomOptions;
+use super::read::NOT_FOUND;
+use super::sizing;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{BloomEdit, BloomSettings, ItemHash, LayerShape};
 use crate::store::bloom::{BloomFilter, Extent, LAYER_BYTES_MAX};
 
-/// 64 KiB of hashes.
+/// The most items in one op, which makes 64 KiB of hashes.
 const ITEMS_PER_OP: usize = 4096;
 
 pub fn reserve(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
-    Batch::create(tx, key, &Options::of_reserve(args)?)?;
+    AddBatch::create(tx, key, &BloomOptions::of_reserve(args)?)?;
     if tx.entry(key).is_some() {
         return Err(CommandError::fixed("ERR item exists"));
     }
@@ -22,7 +23,7 @@ pub fn reserve(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn add(tx: &mut Txn, mut args: Args) -> Result {
-    let mut batch = Batch::open(tx, args.bytes()?, &Options::default())?;
+    let mut batch = AddBatch::open(tx, args.bytes()?, &BloomOptions::default())?;
     let is_new = batch.add(tx, ItemHash::of(args.bytes()?))?;
     batch.flush(tx);
     tx.reply.boolean(is_new);
@@ -30,50 +31,53 @@ pub fn add(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn madd(tx: &mut Txn, mut args: Args) -> Result {
-    add_all(tx, args.bytes()?, &Options::default(), args)
+    add_all(tx, args.bytes()?, &BloomOptions::default(), args)
 }
 
 pub fn insert(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
-    let options = Options::of_insert(&mut args)?;
+    let options = BloomOptions::of_insert(&mut args)?;
     if args.is_empty() {
         return Err(CommandError::wrong_arity("bf.insert"));
     }
     add_all(tx, key, &options, args)
 }
 
-fn add_all(tx: &mut Txn, key: &[u8], options: &Options, items: Args) -> Result {
-    let mut batch = Batch::open(tx, key, options)?;
+fn add_all(tx: &mut Txn, key: &[u8], options: &BloomOptions, items: Args) -> Result {
+    let mut batch = AddBatch::open(tx, key, options)?;
     // The stored filter does not show what this call has added.
     let mut added = HashSet::default();
     tx.reply.array(items.len());
     for item in items.map(ItemHash::of) {
-        match added.contains(&item) {
-            true => tx.reply.boolean(false),
-            false => match batch.add(tx, item) {
-                Ok(is_new) => tx.reply.boolean(is_new && added.insert(item)),
-                Err(error) => tx.reply.error(error.text()),
-            },
+        if added.contains(&item) {
+            tx.reply.boolean(false);
+            continue;
+        }
+        match batch.add(tx, item) {
+            Ok(is_new) => tx.reply.boolean(is_new && added.insert(item)),
+            Err(error) => tx.reply.error(error.text()),
         }
     }
     batch.flush(tx);
     Ok(())
 }
 
-/// Follows a filter's growth through the ops that one call emits.
-struct Batch<'a, 'k> {
+/// The additions that one command makes to a filter. The batch tracks the filter's growth, because
+/// a handler does not see its own ops.
+struct AddBatch<'a, 'k> {
     key: &'a [u8],
     stored: Option<&'k BloomFilter>,
     settings: BloomSettings,
     extent: Extent,
     last_capacity: u64,
+    /// How many more items the last layer can take.
     room: u64,
     /// Items for the last layer that are yet to be emitted.
     pending: Vec<ItemHash>,
 }
 
-impl<'a, 'k> Batch<'a, 'k> {
-    fn open(tx: &mut Txn<'k>, key: &'a [u8], options: &Options) -> Result<Self> {
+impl<'a, 'k> AddBatch<'a, 'k> {
+    fn open(tx: &mut Txn<'k>, key: &'a [u8], options: &BloomOptions) -> Result<Self> {
         let filter = match tx.bloom(key)? {
             Some(filter) => filter,
             None if options.must_exist => return Err(NOT_FOUND),
@@ -91,7 +95,7 @@ impl<'a, 'k> Batch<'a, 'k> {
         })
     }
 
-    fn create(tx: &mut Txn, key: &'a [u8], options: &Options) -> Result<Self> {
+    fn create(tx: &mut Txn, key: &'a [u8], options: &BloomOptions) -> Result<Self> {
         let mut batch = Self {
             key,
             stored: None,
@@ -106,7 +110,8 @@ impl<'a, 'k> Batch<'a, 'k> {
         Ok(batch)
     }
 
-    /// Says whether the item is new to the stored filter. An error leaves the batch as it was.
+    /// Adds an item, and returns whether it is new to the stored filter. An error leaves the batch
+    /// unchanged.
     fn add(&mut self, tx: &mut Txn, item: ItemHash) -> Result<bool> {
         if self.stored.is_some_and(|filter| filter.contains(item)) {
             return Ok(false);
@@ -127,12 +132,17 @@ impl<'a, 'k> Batch<'a, 'k> {
 
     fn plan_layer(&mut self, capacity: u64) -> Result<LayerShape> {
         let shape = sizing::shape(self.settings, self.extent.layers, capacity);
-        let refusal = match shape.words > LAYER_BYTES_MAX / 8 {
-            true => "ERR a layer of the filter would be larger than 64 MiB",
-            false => "ERR the filter would have more than 1024 layers or 512 MiB",
+        let refusal = if shape.words > LAYER_BYTES_MAX / 8 {
+            "ERR a layer of the filter would be larger than 64 MiB"
+        } else {
+            "ERR the filter would have more than 1024 layers or 512 MiB"
         };
-        self.extent = (self.extent.with(shape)).ok_or(CommandError::fixed(refusal))?;
-        (self.last_capacity, self.room) = (capacity, capacity);
+        self.extent = self
+            .extent
+            .with(shape)
+            .ok_or(CommandError::fixed(refusal))?;
+        self.last_capacity = capacity;
+        self.room = capacity;
         Ok(shape)
     }
 

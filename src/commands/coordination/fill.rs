@@ -1,4 +1,5 @@
-//! `FILLGET` and `FILLSET`: one caller computes a missing or stale value, and the others need not.
+//! `FILLGET` and `FILLSET` prevent cache stampedes: one caller computes a missing or stale value,
+//! and the others need not.
 
 use crate::commands::block::{Awaited, Timeout};
 use crate::commands::string::store;
@@ -7,7 +8,8 @@ use crate::record::Expiry;
 use crate::resp::parse_i64;
 
 pub fn fillget(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, until) = (args.bytes()?, args.deadline_after(1, tx.now)?);
+    let key = args.bytes()?;
+    let until = args.deadline_after(1, tx.now)?;
     let timeout = args
         .keyword("WAIT")
         .then(|| Timeout::parse_ms(args.bytes()?, tx.now))
@@ -26,25 +28,25 @@ pub fn fillget(tx: &mut Txn, mut args: Args) -> Result {
     let token = tx.fills.claim(tx.db, key, until, tx.now);
     tx.reply.array(2 + usize::from(value.is_some()));
     match (value, token) {
-        (Some(value), _) => [b"STALE", value]
-            .into_iter()
-            .for_each(|word| tx.reply.bulk(word)),
+        (Some(value), _) => {
+            tx.reply.bulk("STALE");
+            tx.reply.bulk(value);
+        }
         (None, Some(_)) => tx.reply.bulk("FILL"),
         (None, None) => tx.reply.bulk("BUSY"),
     }
     tx.reply.bulk_or_null(token.map(|token| token.to_string()));
-    if let (None, None, Some(timeout)) = (value, token, timeout) {
+    let is_busy = value.is_none() && token.is_none();
+    if is_busy && let Some(timeout) = timeout {
         tx.wait_for(Awaited::Fill, [key], timeout, None);
     }
     Ok(())
 }
 
 pub fn fillset(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, value, stale_from) = (
-        args.bytes()?,
-        args.bytes()?,
-        args.deadline_after(1, tx.now)?,
-    );
+    let key = args.bytes()?;
+    let value = args.bytes()?;
+    let stale_from = args.deadline_after(1, tx.now)?;
     let token = parse_i64(args.bytes()?).map(i64::cast_unsigned);
     let deadline = if args.keyword("SWR") {
         args.deadline_after(1, stale_from)?
@@ -54,9 +56,9 @@ pub fn fillset(tx: &mut Txn, mut args: Args) -> Result {
     args.finish()?;
     tx.string(key)?;
     let claim = tx.fills.live_claim(tx.db, key, tx.now);
-    let is_own = claim.is_some_and(|claim| Some(claim.number) == token);
+    let is_own = claim.is_some_and(|claim| Some(claim.value) == token);
     if is_own {
-        // Without a mark the stale value would pass for fresh, so it expires instead.
+        // Without a stale mark the stale value would be served as fresh, so it expires instead.
         let has_room = tx.fills.has_room_for_mark(tx.db, key, tx.now);
         let deadline = if has_room { deadline } else { stale_from };
         store(tx, key, value, Expiry::At(deadline))?;

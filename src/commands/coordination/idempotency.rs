@@ -1,4 +1,5 @@
-//! `IDEM`. Its record is a string, so that whatever copies strings copies these.
+//! `IDEM` tracks requests that must take effect only once. Its record is stored as a string, so
+//! that whatever copies strings also copies these records.
 
 use crate::commands::string::store;
 use crate::commands::{Args, CommandError, Result, Txn};
@@ -10,13 +11,17 @@ const LABEL_BYTES_MAX: usize = 128;
 const RESULT_BYTES_MAX: usize = 4 << 20;
 const TTL_MS_MAX: u64 = 7 * 24 * 3600 * 1000;
 
-/// It is stored as `IDEM_MAGIC`, a byte that says whether it is completed, the two lengths, and the
-/// three fields.
+// The values of a record's state byte.
+const PENDING: u8 = 0;
+const COMPLETED: u8 = 1;
+
+/// The state of one idempotent request. The stored string holds `IDEM_MAGIC`, a state byte, the
+/// lengths of the fingerprint and the owner, and then the three fields.
 #[derive(Clone, Copy, PartialEq)]
-struct Record<'a> {
+struct IdemRecord<'a> {
     fingerprint: &'a [u8],
     owner: &'a [u8],
-    /// `None` while it is pending.
+    /// `None` while the request is pending.
     result: Option<&'a [u8]>,
 }
 
@@ -27,15 +32,15 @@ enum Action {
     Abort,
 }
 
-impl<'a> Record<'a> {
+impl<'a> IdemRecord<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (&[state, fingerprint_len, owner_len], rest) =
             bytes.strip_prefix(IDEM_MAGIC)?.split_first_chunk()?;
         let (fingerprint, rest) = rest.split_at_checked(fingerprint_len.into())?;
         let (owner, rest) = rest.split_at_checked(owner_len.into())?;
         let result = match (state, rest) {
-            (0, []) => None,
-            (1, result) => Some(result),
+            (PENDING, []) => None,
+            (COMPLETED, result) => Some(result),
             _ => return None,
         };
         (is_label(fingerprint) && is_label(owner)).then_some(Self {
@@ -62,11 +67,12 @@ impl<'a> Record<'a> {
     }
 
     fn store(self, tx: &mut Txn, key: &[u8], expiry: Expiry) -> Result {
-        let header = [
-            self.result.is_some().into(),
-            self.fingerprint.len() as u8,
-            self.owner.len() as u8,
-        ];
+        let state = if self.result.is_some() {
+            COMPLETED
+        } else {
+            PENDING
+        };
+        let header = [state, self.fingerprint.len() as u8, self.owner.len() as u8];
         let parts = [
             IDEM_MAGIC,
             &header,
@@ -90,13 +96,14 @@ pub fn idem(tx: &mut Txn, mut args: Args) -> Result {
         ("ABORT", Action::Abort),
     ];
     let action = args.one_of(&actions).ok_or(CommandError::SYNTAX)?;
-    let (fingerprint, owner) = (args.bytes()?, args.bytes()?);
+    let fingerprint = args.bytes()?;
+    let owner = args.bytes()?;
     if !is_label(fingerprint) || !is_label(owner) {
         return Err(CommandError::fixed(
             "ERR the fingerprint and the owner must have 1 to 128 bytes",
         ));
     }
-    let pending = Record {
+    let pending = IdemRecord {
         fingerprint,
         owner,
         result: None,
@@ -110,7 +117,7 @@ pub fn idem(tx: &mut Txn, mut args: Args) -> Result {
         ),
         (Action::Complete, 1) => complete(tx, key, pending, args.bytes()?),
         (Action::Abort, 0) => {
-            let is_own = Record::find(tx, key)? == Some(pending);
+            let is_own = IdemRecord::find(tx, key)? == Some(pending);
             if is_own {
                 tx.emit(key, KeyEdit::Delete);
             }
@@ -121,15 +128,15 @@ pub fn idem(tx: &mut Txn, mut args: Args) -> Result {
     }
 }
 
-fn begin(tx: &mut Txn, key: &[u8], pending: Record, ttl_ms: u64) -> Result {
-    match Record::find(tx, key)? {
+fn begin(tx: &mut Txn, key: &[u8], pending: IdemRecord, ttl_ms: u64) -> Result {
+    match IdemRecord::find(tx, key)? {
         None => {
             pending.store(tx, key, Expiry::At(tx.now + ttl_ms))?;
             tx.reply.bulks(["acquired"]);
         }
         Some(found) if found.fingerprint != pending.fingerprint => tx.reply.bulks(["conflict"]),
-        Some(Record { result: None, .. }) => tx.reply.bulks(["pending"]),
-        Some(Record {
+        Some(IdemRecord { result: None, .. }) => tx.reply.bulks(["pending"]),
+        Some(IdemRecord {
             result: Some(result),
             ..
         }) => tx.reply.bulks([b"completed", result]),
@@ -137,15 +144,15 @@ fn begin(tx: &mut Txn, key: &[u8], pending: Record, ttl_ms: u64) -> Result {
     Ok(())
 }
 
-fn complete(tx: &mut Txn, key: &[u8], pending: Record, result: &[u8]) -> Result {
+fn complete(tx: &mut Txn, key: &[u8], pending: IdemRecord, result: &[u8]) -> Result {
     if result.len() > RESULT_BYTES_MAX {
         return Err(CommandError::fixed("ERR the result is larger than 4 MiB"));
     }
-    let completed = Record {
+    let completed = IdemRecord {
         result: Some(result),
         ..pending
     };
-    let found = Record::find(tx, key)?;
+    let found = IdemRecord::find(tx, key)?;
     if found == Some(pending) {
         completed.store(tx, key, Expiry::Keep)?;
     }

@@ -1,4 +1,5 @@
-//! Leases, semaphores and `ONCE`.
+//! `LEASE` and `SEMAPHORE` hand out locks that expire, and `ONCE` lets only its first caller go
+//! ahead.
 
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{
@@ -7,23 +8,20 @@ use crate::record::{
 use crate::store::Value;
 use crate::store::coordination::Semaphore;
 
-pub fn put(tx: &mut Txn, key: &[u8], guard: CoordinationValue, deadline: u64) {
+/// Replaces the value of `key` with a lease, a `ONCE` marker or a rate limiter that expires at
+/// `deadline`.
+pub fn store_with_deadline(tx: &mut Txn, key: &[u8], value: CoordinationValue, deadline: u64) {
     let deadline = Some(deadline);
-    tx.emit(
-        key,
-        CoordinationEdit::Set {
-            value: guard,
-            deadline,
-        },
-    );
+    tx.emit(key, CoordinationEdit::Set { value, deadline });
 }
 
 pub fn lease(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, deadline) = (args.bytes()?, args.deadline_after(1, tx.now)?);
+    let key = args.bytes()?;
+    let deadline = args.deadline_after(1, tx.now)?;
     match tx.value(key) {
         None => {
             let token = tx.tokens.draw();
-            put(tx, key, CoordinationValue::Lease { token }, deadline);
+            store_with_deadline(tx, key, CoordinationValue::Lease { token }, deadline);
             tx.reply.integer(token as i64);
         }
         Some(Value::Guard(CoordinationValue::Lease { .. })) => tx.reply.null(),
@@ -33,10 +31,11 @@ pub fn lease(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn once(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, deadline) = (args.bytes()?, args.deadline_after(1, tx.now)?);
+    let key = args.bytes()?;
+    let deadline = args.deadline_after(1, tx.now)?;
     let found = tx.value(key);
     match found {
-        None => put(tx, key, CoordinationValue::Once, deadline),
+        None => store_with_deadline(tx, key, CoordinationValue::Once, deadline),
         Some(Value::Guard(CoordinationValue::Once)) => {}
         Some(_) => return Err(CommandError::WRONG_TYPE),
     }
@@ -45,17 +44,18 @@ pub fn once(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn semaphore(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, max) = (args.bytes()?, args.within("max", 1..=u32::MAX.into())?);
+    let key = args.bytes()?;
+    let max = args.within("max", 1..=u32::MAX.into())?;
     let deadline = args.deadline_after(1, tx.now)?;
     let found = match tx.value(key) {
         None => None,
         Some(Value::Semaphore(semaphore)) => Some(semaphore),
         Some(_) => return Err(CommandError::WRONG_TYPE),
     };
-    // There is room if all but `max - 1` holders have lapsed.
+    // There is room if at most `max - 1` holders have not expired.
     let surplus = found.and_then(|found| found.len().checked_sub(max as usize));
     if let (Some(found), Some(surplus)) = (found, surplus)
-        && lapsed(found, tx.now).nth(surplus).is_none()
+        && expired_tokens(found, tx.now).nth(surplus).is_none()
     {
         tx.reply.null();
         return Ok(());
@@ -65,57 +65,59 @@ pub fn semaphore(tx: &mut Txn, mut args: Args) -> Result {
     let token = std::iter::repeat_with(|| tx.tokens.draw())
         .find(is_free)
         .expect("the holders are finite");
-    hold(tx, key, found, SemaphoreHolder { token, deadline });
+    set_holder(tx, key, found, SemaphoreHolder { token, deadline });
     tx.reply.integer(token as i64);
     Ok(())
 }
 
-fn lapsed(semaphore: Semaphore, now: u64) -> impl Iterator<Item = u64> {
-    (semaphore.holders()).map_while(move |holder| (holder.deadline <= now).then_some(holder.token))
+/// Returns the tokens of the holders that have expired.
+fn expired_tokens(semaphore: Semaphore, now: u64) -> impl Iterator<Item = u64> {
+    semaphore
+        .holders()
+        .map_while(move |holder| (holder.deadline <= now).then_some(holder.token))
 }
 
-/// The latest deadline of a holder other than `token`.
+/// Returns the latest deadline of a holder other than `token`.
 fn latest_besides(semaphore: Semaphore, token: u64) -> Option<u64> {
-    Some(
-        semaphore
-            .holders()
-            .rfind(|holder| holder.token != token)?
-            .deadline,
-    )
+    let latest = semaphore.holders().rfind(|holder| holder.token != token)?;
+    Some(latest.deadline)
 }
 
-fn hold(tx: &mut Txn, key: &[u8], semaphore: Option<Semaphore>, holder: SemaphoreHolder) {
+/// Adds or renews a holder, removes the expired holders, and makes the key expire with its last
+/// holder.
+fn set_holder(tx: &mut Txn, key: &[u8], semaphore: Option<Semaphore>, holder: SemaphoreHolder) {
     tx.emit(key, SemaphoreEdit::Hold(vec![holder]));
-    let lapsed = Vec::from_iter(
+    let expired_tokens = Vec::from_iter(
         semaphore
             .into_iter()
-            .flat_map(|found| lapsed(found, tx.now)),
+            .flat_map(|found| expired_tokens(found, tx.now)),
     );
-    if !lapsed.is_empty() {
-        tx.emit(key, SemaphoreEdit::Remove(lapsed));
+    if !expired_tokens.is_empty() {
+        tx.emit(key, SemaphoreEdit::Remove(expired_tokens));
     }
-    let others = semaphore.and_then(|found| latest_besides(found, holder.token));
-    end_at(tx, key, holder.deadline.max(others.unwrap_or(0)));
+    let others_deadline = semaphore.and_then(|found| latest_besides(found, holder.token));
+    set_deadline(tx, key, holder.deadline.max(others_deadline.unwrap_or(0)));
 }
 
-fn end_at(tx: &mut Txn, key: &[u8], deadline: u64) {
+fn set_deadline(tx: &mut Txn, key: &[u8], deadline: u64) {
     if tx.peek(key).and_then(|entry| entry.deadline()) != Some(deadline) {
         tx.emit(key, KeyEdit::SetDeadline(Some(deadline)));
     }
 }
 
+/// What a fencing token holds at a key.
 enum Held<'k> {
     Nothing,
     Lease,
-    Place(Semaphore<'k>),
+    Permit(Semaphore<'k>),
 }
 
-/// Replies whether `token` holds anything.
+/// Returns what `token` holds at `key`, and replies with whether it holds anything.
 fn find_held<'k>(tx: &mut Txn<'k>, key: &[u8], token: u64) -> Result<Held<'k>> {
     let held = match tx.value(key) {
         Some(Value::Guard(CoordinationValue::Lease { token: own })) if own == token => Held::Lease,
         Some(Value::Semaphore(semaphore)) if semaphore.deadline_of(token) > Some(tx.now) => {
-            Held::Place(semaphore)
+            Held::Permit(semaphore)
         }
         None | Some(Value::Guard(CoordinationValue::Lease { .. }) | Value::Semaphore(_)) => {
             Held::Nothing
@@ -127,11 +129,13 @@ fn find_held<'k>(tx: &mut Txn<'k>, key: &[u8], token: u64) -> Result<Held<'k>> {
 }
 
 pub fn renew(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, token, deadline) = (args.bytes()?, args.u64()?, args.deadline_after(1, tx.now)?);
+    let key = args.bytes()?;
+    let token = args.u64()?;
+    let deadline = args.deadline_after(1, tx.now)?;
     match find_held(tx, key, token)? {
         Held::Nothing => {}
-        Held::Lease => end_at(tx, key, deadline),
-        Held::Place(semaphore) => hold(
+        Held::Lease => set_deadline(tx, key, deadline),
+        Held::Permit(semaphore) => set_holder(
             tx,
             key,
             Some(semaphore),
@@ -142,15 +146,16 @@ pub fn renew(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn release(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, token) = (args.bytes()?, args.u64()?);
-    let others = match find_held(tx, key, token)? {
+    let key = args.bytes()?;
+    let token = args.u64()?;
+    let others_deadline = match find_held(tx, key, token)? {
         Held::Nothing => return Ok(()),
         Held::Lease => None,
-        Held::Place(semaphore) => {
+        Held::Permit(semaphore) => {
             latest_besides(semaphore, token).filter(|deadline| *deadline > tx.now)
         }
     };
-    let change: Change = match others {
+    let change: Change = match others_deadline {
         Some(_) => SemaphoreEdit::Remove(vec![token]).into(),
         None => KeyEdit::Delete.into(),
     };
@@ -160,8 +165,8 @@ pub fn release(tx: &mut Txn, mut args: Args) -> Result {
         key,
         change,
     });
-    others
-        .into_iter()
-        .for_each(|deadline| end_at(tx, key, deadline));
+    if let Some(deadline) = others_deadline {
+        set_deadline(tx, key, deadline);
+    }
     Ok(())
 }

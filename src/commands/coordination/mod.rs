@@ -1,8 +1,10 @@
-//! Ruvio's own commands for clients that must keep out of each other's way.
+//! Ruvio's own coordination commands offer leases, semaphores, rate limits, idempotency records and
+//! cache fills.
 
 mod fill;
 mod fill_claims;
 mod idempotency;
+mod invalidation;
 mod lease;
 mod limit;
 mod tokens;

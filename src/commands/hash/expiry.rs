@@ -1,9 +1,10 @@
-//! The commands that set, read and clear field deadlines. Each replies with a number per field.
+//! These commands set, read and clear the deadlines of hash fields. Each replies with one number
+//! per field.
 
 use std::collections::HashSet;
 
-use super::{field_of, remove_fields};
-use crate::commands::deadline::{Condition, TimeForm, invalid_expire_time};
+use super::fields::{field_of, remove_fields};
+use crate::commands::deadline::{ExpireCondition, TimeForm, invalid_expire_time};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::HashEdit;
 use crate::resp::excerpt;
@@ -11,6 +12,7 @@ use crate::resp::excerpt;
 /// The latest deadline that Redis accepts for a field.
 const DEADLINE_MAX: i64 = (1 << 46) - 1;
 
+// The replies for a single field.
 const NO_FIELD: i64 = -2;
 const NO_DEADLINE: i64 = -1;
 const CONDITION_UNMET: i64 = 0;
@@ -45,16 +47,18 @@ fn expire(tx: &mut Txn, mut args: Args, form: TimeForm, command: &str) -> Result
         return Err(invalid_expire_time(command));
     }
     let (condition, names) = expire_options(args)?;
-    // `None` if the deadline has passed, and the fields go at once.
+    // `future` is `None` if the deadline has passed, in which case the fields are deleted at once.
     let future = Some(deadline as u64).filter(|deadline| *deadline > tx.now);
 
-    let (mut changed, mut seen) = (Vec::new(), HashSet::new());
+    let mut changed = Vec::new();
+    let mut seen = HashSet::new();
     tx.reply.array(names.len());
     for name in names {
-        // A field that is named again is as its first mention left it.
-        let current = match seen.contains(name) {
-            true => future.map(Some),
-            false => field_of(hash, name).map(|field| field.deadline),
+        // A field that is named twice has the deadline that its first mention gave it.
+        let current = if seen.contains(name) {
+            future.map(Some)
+        } else {
+            field_of(hash, name).map(|field| field.deadline)
         };
         let Some(current) = current else {
             tx.reply.integer(NO_FIELD);
@@ -77,11 +81,12 @@ fn expire(tx: &mut Txn, mut args: Args, form: TimeForm, command: &str) -> Result
 }
 
 /// Takes a condition and `FIELDS numfields field [field ...]`, in either order.
-fn expire_options(mut args: Args) -> Result<(Option<Condition>, Args)> {
+fn expire_options(mut args: Args) -> Result<(Option<ExpireCondition>, Args)> {
     let refuse = |text| Err(CommandError::fixed(text));
-    let (mut condition, mut names) = (None, None);
+    let mut condition = None;
+    let mut names = None;
     while !args.is_empty() {
-        if let Some(given) = args.one_of(Condition::KEYWORDS) {
+        if let Some(given) = args.one_of(ExpireCondition::KEYWORDS) {
             if *condition.get_or_insert(given) != given {
                 return refuse("ERR Multiple condition flags specified");
             }
@@ -119,7 +124,8 @@ pub fn hpersist(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
     let hash = tx.hash(key)?;
     let names = final_names(args)?;
-    let (mut changed, mut seen) = (Vec::new(), HashSet::new());
+    let mut changed = Vec::new();
+    let mut seen = HashSet::new();
     tx.reply.array(names.len());
     for name in names {
         tx.reply.integer(match field_of(hash, name) {
@@ -157,7 +163,8 @@ pub fn hpexpiretime(tx: &mut Txn, args: Args) -> Result {
     show_deadlines(tx, args, 0, 1)
 }
 
-/// Unlike `TTL`, these round up.
+/// Replies with each field's deadline, in units of `unit_ms` since `origin_ms`. Unlike `TTL`, these
+/// commands round up.
 fn show_deadlines(tx: &mut Txn, mut args: Args, origin_ms: u64, unit_ms: u64) -> Result {
     let hash = tx.hash(args.bytes()?)?;
     let names = final_names(args)?;

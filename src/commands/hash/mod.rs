@@ -1,12 +1,11 @@
-//! Hashes and the deadlines of their fields.
+//! The hash commands work on the fields of a hash, and on the deadlines of those fields.
 
 mod expiry;
+mod fields;
 mod read;
 mod write;
 
-use super::{Command, Keys, Txn};
-use crate::record::HashEdit;
-use crate::store::hash::{Hash, HashField};
+use super::{Command, Keys};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("hset", -4, Keys::FIRST, write::hset)
@@ -96,15 +95,3 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Returns the deadlines of fields in Unix milliseconds."),
 ];
-
-/// A missing key counts as an empty hash.
-#[inline]
-fn field_of<'k>(hash: Option<Hash<'k>>, name: &[u8]) -> Option<HashField<'k>> {
-    hash?.get(name)
-}
-
-/// Emits the removal of fields, which must be distinct and in the hash.
-fn remove_fields(tx: &mut Txn, key: &[u8], hash: Option<Hash>, names: Vec<&[u8]>) {
-    let len = hash.map_or(0, Hash::len);
-    tx.emit_removal(key, names.len(), len, HashEdit::Remove(names));
-}

@@ -1,13 +1,13 @@
-//! The commands that read fields and values.
+//! These commands read the fields and values of a hash.
 
-use super::field_of;
+use super::fields::field_of;
 use crate::commands::sample::{count_and_pairing, sample};
 use crate::commands::scan::{Scan, open_page};
 use crate::commands::{Args, Result, Txn};
 use crate::resp::Reply;
 use crate::store::hash::{Hash, HashField};
 
-/// The value that the arguments `key field` name.
+/// Returns the value that the arguments `key field` name.
 #[inline]
 fn named_value<'k>(tx: &mut Txn<'k>, mut args: Args) -> Result<Option<&'k [u8]>> {
     let hash = tx.hash(args.bytes()?)?;
@@ -117,7 +117,8 @@ pub fn hrandfield(tx: &mut Txn, mut args: Args) -> Result {
 pub fn hscan(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
     let mut scan = Scan::start(&mut args)?;
-    let (mut page, mut next_cursor) = (Vec::new(), 0);
+    let mut page = Vec::new();
+    let mut next_cursor = 0;
     // Redis looks at the options only if the key exists.
     if let Some(hash) = tx.hash(key)? {
         let mut with_values = true;

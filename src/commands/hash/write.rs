@@ -1,6 +1,6 @@
-//! The commands that change fields and values.
+//! These commands change the fields and values of a hash.
 
-use super::{field_of, remove_fields};
+use super::fields::{field_of, remove_fields};
 use crate::commands::args::distinct;
 use crate::commands::float::Float;
 use crate::commands::{Args, CommandError, Result, Txn};
@@ -20,7 +20,8 @@ pub fn hmset(tx: &mut Txn, args: Args) -> Result {
     Ok(())
 }
 
-/// Returns the number of new fields. As with `SET`, storing the same value again is a write.
+/// Sets fields, and returns how many are new. As with `SET`, storing the same value again is a
+/// write.
 fn set_fields(tx: &mut Txn, mut args: Args, command: &str) -> Result<usize> {
     let key = args.bytes()?;
     let pairs = args.pairs();
@@ -33,7 +34,9 @@ fn set_fields(tx: &mut Txn, mut args: Args, command: &str) -> Result<usize> {
 }
 
 pub fn hsetnx(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name, value) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let value = args.bytes()?;
     let is_new = field_of(tx.hash(key)?, name).is_none();
     if is_new {
         tx.emit(key, HashEdit::Set(vec![(name, value)]));
@@ -52,7 +55,9 @@ pub fn hdel(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn hincrby(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name, step) = (args.bytes()?, args.bytes()?, args.i64()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let step = args.i64()?;
     let old = field_of(tx.hash(key)?, name);
     let sum = old
         .map_or(Some(0), |old| parse_i64(old.value))
@@ -65,7 +70,8 @@ pub fn hincrby(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn hincrbyfloat(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
     let step = Float::parse(args.bytes()?).ok_or(CommandError::NOT_A_FLOAT)?;
     if !step.is_finite() {
         return Err(CommandError::fixed("ERR value is NaN or Infinity"));
@@ -81,7 +87,8 @@ pub fn hincrbyfloat(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-/// Setting a field clears its deadline, but a counter keeps it.
+/// Stores a counter's new value. Setting a field clears its deadline, so a second op restores the
+/// deadline.
 fn store_sum(tx: &mut Txn, key: &[u8], name: &[u8], old: Option<HashField>, sum: &str) {
     tx.emit(key, HashEdit::Set(vec![(name, sum.as_bytes())]));
     if let deadline @ Some(_) = old.and_then(|old| old.deadline) {

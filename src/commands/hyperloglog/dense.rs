@@ -1,9 +1,10 @@
-//! The dense body: six bits to a register, lowest first, so that three bytes hold a quad of four.
+//! The dense encoding stores six bits for each register, lowest first, so that three bytes hold a
+//! quad of four registers.
 
 use std::array;
 use std::borrow::Cow;
 
-use super::{REGISTERS, Ranks, Register};
+use super::register::{REGISTERS, Ranks, Register};
 
 pub const BYTES: usize = REGISTERS / 4 * 3;
 
@@ -27,13 +28,15 @@ pub fn pack(ranks: &Ranks) -> Vec<u8> {
     Vec::from_iter(quads.map(join)).into_flattened()
 }
 
-/// Says whether the register was lower. Only then is the body copied.
-pub fn raise(body: &mut Cow<[u8]>, offer: Register) -> bool {
-    let (at, place) = (usize::from(offer.index / 4), usize::from(offer.index % 4));
+/// Raises a register to the rank of `candidate`, and returns whether the register was lower. The
+/// body is copied only if it changes.
+pub fn raise(body: &mut Cow<[u8]>, candidate: Register) -> bool {
+    let at = usize::from(candidate.index / 4);
+    let place = usize::from(candidate.index % 4);
     let mut quad = split(body.as_chunks().0[at]);
-    let is_lower = quad[place] < offer.rank;
+    let is_lower = quad[place] < candidate.rank;
     if is_lower {
-        quad[place] = offer.rank;
+        quad[place] = candidate.rank;
         body.to_mut().as_chunks_mut().0[at] = join(quad);
     }
     is_lower

@@ -1,13 +1,15 @@
-//! Otmar Ertl's improved raw estimator, which needs only how many registers have each rank.
+//! The count comes from Otmar Ertl's improved raw estimator, which needs only how many registers
+//! have each rank.
 //!
-//! The order of the arithmetic matters: another could round to a count that is not Redis's.
+//! The order of the arithmetic matters: a different order could round to a count that is not
+//! Redis's.
 
 use std::array;
 use std::f64::consts::LOG2_E;
 
-use super::{RANK_BITS, REGISTERS, Ranks, Register};
+use super::register::{RANK_BITS, REGISTERS, Ranks, Register};
 
-/// A forged dense body can hold any rank of six bits.
+/// The number of registers with each rank. A forged dense body can hold any rank of six bits.
 type Histogram = [u32; 64];
 
 pub fn of_ranks(ranks: &Ranks) -> i64 {
@@ -15,7 +17,8 @@ pub fn of_ranks(ranks: &Ranks) -> i64 {
 }
 
 pub fn of_quads(quads: impl Iterator<Item = [u8; 4]>) -> i64 {
-    // Neighbours often have one rank. With a tally each, neither waits for the other's increment.
+    // Neighbouring registers often have the same rank. With separate tallies, no increment has to
+    // wait for the one before it.
     let mut tallies: [Histogram; 4] = [[0; 64]; 4];
     for quad in quads {
         for (tally, rank) in tallies.iter_mut().zip(quad) {
@@ -37,7 +40,8 @@ pub fn of_used(used: &[Register]) -> i64 {
 }
 
 fn estimate(histogram: Histogram) -> i64 {
-    let (all, top) = (REGISTERS as f64, RANK_BITS as usize + 1);
+    let all = REGISTERS as f64;
+    let top = RANK_BITS as usize + 1;
     let counts = histogram.map(f64::from);
     let saturated = all * tau((all - counts[top]) / all);
     let between = counts[1..top].iter().rev();
@@ -46,26 +50,31 @@ fn estimate(histogram: Histogram) -> i64 {
     (LOG2_E / 2.0 * all * all / sum).round() as i64
 }
 
-/// The correction for the share of registers that are unused.
+/// Returns the correction for unused registers, given their share.
 fn sigma(share: f64) -> f64 {
     if share == 1.0 {
         return f64::INFINITY;
     }
-    let (mut power, mut weight) = (share, 0.5);
+    let mut power = share;
+    let mut weight = 0.5;
     series(share, || {
-        (power, weight) = (power * power, weight * 2.0);
+        power = power * power;
+        weight = weight * 2.0;
         power * weight
     })
 }
 
-/// The correction for saturated registers, from the share that are not.
+/// Returns the correction for saturated registers, given the share of registers that are not
+/// saturated.
 fn tau(share: f64) -> f64 {
     if share == 0.0 || share == 1.0 {
         return 0.0;
     }
-    let (mut root, mut weight) = (share, 1.0);
+    let mut root = share;
+    let mut weight = 1.0;
     let sum = series(1.0 - share, || {
-        (root, weight) = (root.sqrt(), weight * 0.5);
+        root = root.sqrt();
+        weight = weight * 0.5;
         -(1.0 - root) * (1.0 - root) * weight
     });
     sum / 3.0

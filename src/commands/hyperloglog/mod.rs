@@ -1,8 +1,10 @@
-//! HyperLogLog. A sketch is a plain string in Redis's layout, so it can be moved either way.
+//! The `PF*` commands estimate the number of distinct elements with HyperLogLog. A sketch is a
+//! plain string in Redis's layout, so it can be copied to and from Redis.
 
 mod dense;
 mod estimate;
 mod patch;
+mod register;
 mod sketch;
 mod sparse;
 
@@ -10,32 +12,8 @@ use std::borrow::Cow;
 
 use super::keys::check_repeats;
 use super::{Args, Command, Keys, Result, Rights, Txn};
-use sketch::{Form, Sketch};
-
-const INDEX_BITS: u32 = 14;
-const REGISTERS: usize = 1 << INDEX_BITS;
-/// The bits of a hash that are left to give a rank.
-const RANK_BITS: u32 = 64 - INDEX_BITS;
-
-/// For each register, the highest rank that it has met.
-type Ranks = [u8; REGISTERS];
-
-#[derive(Clone, Copy)]
-struct Register {
-    index: u16,
-    rank: u8,
-}
-
-impl Register {
-    /// Where an element goes, and how rare its hash is.
-    fn of(element: &[u8]) -> Self {
-        let hash = murmur2::murmur64a(element, 0xadc8_3b19);
-        Self {
-            index: (hash % REGISTERS as u64) as u16,
-            rank: (hash >> INDEX_BITS).trailing_zeros().min(RANK_BITS) as u8 + 1,
-        }
-    }
-}
+use register::{REGISTERS, Ranks, Register};
+use sketch::{Sketch, SketchEncoding};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("pfadd", -2, Keys::FIRST, pfadd)
@@ -57,16 +35,21 @@ fn pfadd(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
     let stored = lookup(tx, key)?;
     let sketch = stored.unwrap_or(Sketch::EMPTY);
-    let (offers, mut is_changed) = (args.map(Register::of), stored.is_none());
-    let new = match sketch.form() {
-        Form::Dense => {
+    let candidates = args.map(Register::of);
+    let mut is_changed = stored.is_none();
+    let new = match sketch.encoding() {
+        SketchEncoding::Dense => {
             let mut body = Cow::from(sketch.body());
-            offers.for_each(|offer| is_changed |= dense::raise(&mut body, offer));
-            is_changed.then(|| sketch.with_body(Form::Dense, &body))
+            for candidate in candidates {
+                is_changed |= dense::raise(&mut body, candidate);
+            }
+            is_changed.then(|| sketch.with_body(SketchEncoding::Dense, &body))
         }
-        Form::Sparse => {
+        SketchEncoding::Sparse => {
             let mut used = sparse::decode(sketch.body())?;
-            offers.for_each(|offer| is_changed |= sparse::raise(&mut used, offer));
+            for candidate in candidates {
+                is_changed |= sparse::raise(&mut used, candidate);
+            }
             is_changed.then(|| sketch.with_registers(&used))
         }
     };
@@ -92,7 +75,7 @@ fn pfmerge(tx: &mut Txn, keys: Args) -> Result {
     let stored = lookup(tx, key)?;
     let sketch = stored.unwrap_or(Sketch::EMPTY);
     let new = if has_dense {
-        sketch.with_body(Form::Dense, &dense::pack(&ranks))
+        sketch.with_body(SketchEncoding::Dense, &dense::pack(&ranks))
     } else {
         let all = (0..)
             .zip(ranks)
@@ -104,14 +87,16 @@ fn pfmerge(tx: &mut Txn, keys: Args) -> Result {
     Ok(())
 }
 
-/// Also says whether any of the sketches is dense.
+/// Returns the merged registers of the sketches at `keys`, and whether any of the sketches is
+/// dense.
 fn union(tx: &mut Txn, keys: Args) -> Result<(Ranks, bool)> {
     check_repeats(tx, &keys)?;
-    let (mut ranks, mut has_dense) = ([0; REGISTERS], false);
+    let mut ranks = [0; REGISTERS];
+    let mut has_dense = false;
     for key in keys {
         if let Some(sketch) = lookup(tx, key)? {
             sketch.merge_into(&mut ranks)?;
-            has_dense |= sketch.form() == Form::Dense;
+            has_dense |= sketch.encoding() == SketchEncoding::Dense;
         }
     }
     Ok((ranks, has_dense))

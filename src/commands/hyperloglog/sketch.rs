@@ -1,15 +1,18 @@
-//! The string as a whole: `HYLL`, the form, three spare bytes, a cached count, and the body.
+//! A sketch's string holds `HYLL`, the encoding, three spare bytes, a cached count, and the body.
 
-use super::{REGISTERS, Ranks, Register, dense, estimate, sparse};
+use super::register::{REGISTERS, Ranks, Register};
+use super::{dense, estimate, sparse};
 use crate::commands::{CommandError, Result};
 
 const HEADER_BYTES: usize = 16;
-const FORM_AT: usize = 4;
-/// With the header. This is Redis's default for `hll-sparse-max-bytes`.
+const ENCODING_OFFSET: usize = 4;
+/// The longest sparse sketch, including its header. This is Redis's default for
+/// `hll-sparse-max-bytes`.
 const SPARSE_BYTES_MAX: usize = 3000;
 
+/// How the body of a sketch stores its registers. The discriminant is the byte in the header.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
+pub enum SketchEncoding {
     Dense = 0,
     Sparse = 1,
 }
@@ -35,10 +38,10 @@ impl<'a> Sketch<'a> {
         self.0
     }
 
-    pub fn form(self) -> Form {
-        match self.0[FORM_AT] {
-            0 => Form::Dense,
-            _ => Form::Sparse,
+    pub fn encoding(self) -> SketchEncoding {
+        match self.0[ENCODING_OFFSET] {
+            0 => SketchEncoding::Dense,
+            _ => SketchEncoding::Sparse,
         }
     }
 
@@ -46,50 +49,53 @@ impl<'a> Sketch<'a> {
         &self.0[HEADER_BYTES..]
     }
 
-    /// Only a value that came from Redis has a cached count. The sign bit marks it as stale.
+    /// Returns the estimated number of elements. Only a value that came from Redis has a cached
+    /// count, whose sign bit marks it as stale.
     pub fn count(self) -> Result<i64> {
         let cache = self.0[..HEADER_BYTES].last_chunk().expect("it fits");
-        Ok(match (i64::from_le_bytes(*cache), self.form()) {
+        Ok(match (i64::from_le_bytes(*cache), self.encoding()) {
             (cached @ 0.., _) => cached,
-            (_, Form::Dense) => estimate::of_quads(dense::quads(self.body())),
-            (_, Form::Sparse) => estimate::of_used(&sparse::decode(self.body())?),
+            (_, SketchEncoding::Dense) => estimate::of_quads(dense::quads(self.body())),
+            (_, SketchEncoding::Sparse) => estimate::of_used(&sparse::decode(self.body())?),
         })
     }
 
     pub fn merge_into(self, ranks: &mut Ranks) -> Result {
-        match self.form() {
-            Form::Dense => dense::merge(self.body(), ranks),
-            Form::Sparse => raise_all(ranks, &sparse::decode(self.body())?),
+        match self.encoding() {
+            SketchEncoding::Dense => dense::merge(self.body(), ranks),
+            SketchEncoding::Sparse => raise_all(ranks, &sparse::decode(self.body())?),
         }
         Ok(())
     }
 
-    /// A string with this header, its cached count marked as stale.
-    pub fn with_body(self, form: Form, body: &[u8]) -> Vec<u8> {
+    /// Returns a string with this sketch's header and a new body. The cached count is marked as
+    /// stale.
+    pub fn with_body(self, encoding: SketchEncoding, body: &[u8]) -> Vec<u8> {
         let mut bytes = [&self.0[..HEADER_BYTES], body].concat();
-        bytes[FORM_AT] = form as u8;
+        bytes[ENCODING_OFFSET] = encoding as u8;
         bytes[HEADER_BYTES - 1] |= 0x80;
         bytes
     }
 
-    /// The same from the registers that are in use, in order. It is sparse if it can be.
+    /// Returns a string with this sketch's header and the registers `used`, which must be in order.
+    /// The result is sparse if it can be, and its cached count is marked as stale.
     pub fn with_registers(self, used: &[Register]) -> Vec<u8> {
         match sparse::encode(used) {
             Some(body) if HEADER_BYTES + body.len() <= SPARSE_BYTES_MAX => {
-                self.with_body(Form::Sparse, &body)
+                self.with_body(SketchEncoding::Sparse, &body)
             }
             _ => {
                 let mut ranks = [0; REGISTERS];
                 raise_all(&mut ranks, used);
-                self.with_body(Form::Dense, &dense::pack(&ranks))
+                self.with_body(SketchEncoding::Dense, &dense::pack(&ranks))
             }
         }
     }
 }
 
-fn raise_all(ranks: &mut Ranks, offers: &[Register]) {
-    for offer in offers {
-        let rank = &mut ranks[usize::from(offer.index)];
-        *rank = offer.rank.max(*rank);
+fn raise_all(ranks: &mut Ranks, candidates: &[Register]) {
+    for candidate in candidates {
+        let rank = &mut ranks[usize::from(candidate.index)];
+        *rank = candidate.rank.max(*rank);
     }
 }

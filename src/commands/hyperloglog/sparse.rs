@@ -1,21 +1,22 @@
-//! The sparse body: runs of equal registers. Lengths and ranks are stored less one.
+//! The sparse encoding stores runs of equal registers. Lengths and ranks are stored minus one.
 //!
 //! | Bits | Run |
 //! |---|---|
 //! | `00llllll` | Up to 64 unused registers |
-//! | `01llllll llllllll` | Up to 16384 of them |
+//! | `01llllll llllllll` | Up to 16384 unused registers |
 //! | `1rrrrrll` | Up to 4 registers, of a rank up to 32 |
 
-use super::{REGISTERS, Register};
+use super::register::{REGISTERS, Register};
 use crate::commands::{CommandError, Result};
 
 const CORRUPT: CommandError = CommandError::fixed("INVALIDOBJ Corrupted HLL object detected");
 const RANK_MAX: u8 = 32;
 
-/// The registers that are in use, in order. The runs must cover all registers exactly.
+/// Returns the registers that are in use, in order. The runs must cover all registers exactly.
 pub fn decode(body: &[u8]) -> Result<Vec<Register>> {
     let mut used = Vec::with_capacity(body.len().min(REGISTERS));
-    let (mut bytes, mut next) = (body.iter().copied(), 0);
+    let mut bytes = body.iter().copied();
+    let mut next = 0;
     while let Some(byte) = bytes.next() {
         let start = next;
         next += 1 + match byte {
@@ -36,9 +37,10 @@ pub fn decode(body: &[u8]) -> Result<Vec<Register>> {
         .ok_or(CORRUPT)
 }
 
-/// `None` if a rank is too high for this form.
+/// Encodes the registers that are in use. Returns `None` if a rank is too high for this encoding.
 pub fn encode(used: &[Register]) -> Option<Vec<u8>> {
-    let (mut body, mut next) = (Vec::with_capacity(3 * used.len() + 2), 0);
+    let mut body = Vec::with_capacity(3 * used.len() + 2);
+    let mut next = 0;
     let runs = used.chunk_by(|a, b| a.index + 1 == b.index && a.rank == b.rank);
     for run in runs.flat_map(|run| run.chunks(4)) {
         let Register { index, rank } = run[0];
@@ -61,12 +63,12 @@ fn push_unused(body: &mut Vec<u8>, len: u16) {
     }
 }
 
-/// Says whether the register was lower.
-pub fn raise(used: &mut Vec<Register>, offer: Register) -> bool {
-    match used.binary_search_by_key(&offer.index, |register| register.index) {
-        Ok(at) if used[at].rank >= offer.rank => return false,
-        Ok(at) => used[at] = offer,
-        Err(at) => used.insert(at, offer),
+/// Raises a register to the rank of `candidate`, and returns whether the register was lower.
+pub fn raise(used: &mut Vec<Register>, candidate: Register) -> bool {
+    match used.binary_search_by_key(&candidate.index, |register| register.index) {
+        Ok(at) if used[at].rank >= candidate.rank => return false,
+        Ok(at) => used[at] = candidate,
+        Err(at) => used.insert(at, candidate),
     }
     true
 }

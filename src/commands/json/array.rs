@@ -1,13 +1,13 @@
-//! Adding and removing the items of arrays.
+//! These commands add and remove the items of JSON arrays.
 
-use super::target::Target;
-use super::writer::{Json, Writer};
+use super::key_path::KeyPath;
+use super::writer::{DocumentWriter, JsonText};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::JsonStep;
 use crate::resp::Reply;
 use crate::store::json::{Array, to_text};
 
-/// The nearest index in an array of `len` items, counting a negative one from the end.
+/// Clamps `index` to an array of `len` items. A negative index counts from the end.
 pub fn nearest_index(index: i64, len: usize) -> usize {
     let from_front = if index < 0 { index + len as i64 } else { index };
     (from_front.max(0) as usize).min(len.saturating_sub(1))
@@ -15,33 +15,34 @@ pub fn nearest_index(index: i64, len: usize) -> usize {
 
 fn edit_arrays<'k, T: Clone>(
     tx: &mut Txn<'k>,
-    mut target: Target,
-    edit: impl Fn(&mut Writer, Vec<JsonStep>, &'k Array) -> Result<T>,
+    mut key_path: KeyPath,
+    edit: impl Fn(&mut DocumentWriter, Vec<JsonStep>, &'k Array) -> Result<T>,
     write: impl Fn(&mut Reply, T),
 ) -> Result {
-    let outcomes = target.edit_each(tx, " or not an array", |writer, path, value| {
+    let outcomes = key_path.edit_each(tx, " or not an array", |writer, path, value| {
         value
             .as_array()
             .map(|items| edit(writer, path, items))
             .transpose()
     })?;
-    target.reply_each(tx.reply, outcomes, write);
+    key_path.reply_each(tx.reply, outcomes, write);
     Ok(())
 }
 
 pub fn arrappend(tx: &mut Txn, mut args: Args) -> Result {
-    let target = Target::take(&mut args)?;
-    insert(tx, target, None, args)
+    let key_path = KeyPath::take(&mut args)?;
+    insert(tx, key_path, None, args)
 }
 
 pub fn arrinsert(tx: &mut Txn, mut args: Args) -> Result {
-    let target = Target::take(&mut args)?;
-    insert(tx, target, Some(args.i64()?), args)
+    let key_path = KeyPath::take(&mut args)?;
+    insert(tx, key_path, Some(args.i64()?), args)
 }
 
-fn insert(tx: &mut Txn, target: Target, index: Option<i64>, words: Args) -> Result {
-    let (count, new) = (words.len(), Json::parse_all(words)?);
-    let edit = |writer: &mut Writer, path: Vec<JsonStep>, items: &Array| {
+fn insert(tx: &mut Txn, key_path: KeyPath, index: Option<i64>, words: Args) -> Result {
+    let count = words.len();
+    let new = JsonText::parse_all(words)?;
+    let edit = |writer: &mut DocumentWriter, path: Vec<JsonStep>, items: &Array| {
         let len = items.len() as i64;
         let index = index.map_or(len, |index| if index < 0 { index + len } else { index });
         if !(0..=len).contains(&index) {
@@ -50,27 +51,28 @@ fn insert(tx: &mut Txn, target: Target, index: Option<i64>, words: Args) -> Resu
         writer.insert(path, items.len(), index as usize, &new)?;
         Ok(items.len() + count)
     };
-    edit_arrays(tx, target, edit, Reply::count)
+    edit_arrays(tx, key_path, edit, Reply::count)
 }
 
-/// Where matches are nested, it replies with the items as they were before the command.
+/// Where matches are nested, the reply has the items as they were before the command.
 pub fn arrpop<'k>(tx: &mut Txn<'k>, mut args: Args) -> Result {
-    let target = Target::take(&mut args)?;
+    let key_path = KeyPath::take(&mut args)?;
     let index = args.optional_count(Args::i64)?.unwrap_or(-1);
-    let edit = |writer: &mut Writer, path: Vec<JsonStep>, items: &'k Array| {
+    let edit = |writer: &mut DocumentWriter, path: Vec<JsonStep>, items: &'k Array| {
         let index = nearest_index(index, items.len());
         writer.cut(path, index..items.len().min(index + 1))?;
         Ok(items.get(index))
     };
-    edit_arrays(tx, target, edit, |reply, item| {
+    edit_arrays(tx, key_path, edit, |reply, item| {
         reply.bulk_or_null(item.map(to_text))
     })
 }
 
 pub fn arrtrim(tx: &mut Txn, mut args: Args) -> Result {
-    let target = Target::take(&mut args)?;
-    let (start, stop) = (args.i64()?, args.i64()?);
-    let edit = |writer: &mut Writer, path: Vec<JsonStep>, items: &Array| {
+    let key_path = KeyPath::take(&mut args)?;
+    let start = args.i64()?;
+    let stop = args.i64()?;
+    let edit = |writer: &mut DocumentWriter, path: Vec<JsonStep>, items: &Array| {
         let len = items.len();
         let mut kept = nearest_index(start, len)..len.min(nearest_index(stop, len) + 1);
         if start >= len as i64 || kept.is_empty() {
@@ -80,5 +82,5 @@ pub fn arrtrim(tx: &mut Txn, mut args: Args) -> Result {
         writer.cut(path, 0..kept.start)?;
         Ok(kept.len())
     };
-    edit_arrays(tx, target, edit, Reply::count)
+    edit_arrays(tx, key_path, edit, Reply::count)
 }

@@ -1,5 +1,5 @@
-//! Bounds on the work and the memory that paths can ask for. A few bytes of path can otherwise ask
-//! for any amount.
+//! A budget bounds the work and the memory that a command's paths can ask for. A few bytes of path
+//! could otherwise ask for any amount.
 //!
 //! Work is counted, not timed, so a command gives the same result on every machine. A unit is of
 //! the order of ten nanoseconds.
@@ -9,13 +9,15 @@ use crate::record::JsonStep;
 use crate::store::json::JsonValue;
 
 const UNITS_PER_COMMAND: usize = 1 << 25;
-/// Enough for a few passes over a document of any size.
+/// The extra work allowed for each byte of input, which is enough for a few passes over a document
+/// of any size.
 const UNITS_PER_BYTE: usize = 16;
-/// For parsed paths, their matches, and the keys and paths of the ops.
+/// The memory allowed for parsed paths, their matches, and the keys and paths of the ops.
 const MEMORY_BYTES_PER_COMMAND: usize = 128 << 20;
-/// Enough to list every value of a document of any size.
+/// The extra memory allowed for each byte of input, which is enough to list every value of a
+/// document of any size.
 const MEMORY_BYTES_PER_BYTE: usize = 8;
-/// For each value that a segment of a path selects.
+/// The cost of each value that a segment of a path selects.
 pub const MATCH_COST: usize = 16;
 
 const TOO_LARGE: CommandError =
@@ -23,13 +25,13 @@ const TOO_LARGE: CommandError =
 pub const TOO_COSTLY: CommandError =
     CommandError::fixed("ERR the path takes too much work to evaluate");
 
-/// What one command has left.
-pub struct Budget {
+/// The work and the memory that one command has left.
+pub struct PathBudget {
     units: usize,
     memory_bytes: usize,
 }
 
-impl Budget {
+impl PathBudget {
     pub fn new() -> Self {
         Self {
             units: UNITS_PER_COMMAND,
@@ -37,7 +39,7 @@ impl Budget {
         }
     }
 
-    /// Adds the share of a document or an argument of that length.
+    /// Enlarges the budget for a document or an argument of length `bytes`.
     pub fn allow_for(&mut self, bytes: usize) {
         self.units += bytes * UNITS_PER_BYTE;
         self.memory_bytes += bytes * MEMORY_BYTES_PER_BYTE;
@@ -52,31 +54,33 @@ impl Budget {
         self.spend(count.saturating_mul(units))
     }
 
-    /// To be called before the memory is allocated. None is given back within a command.
+    /// Charges memory, and must be called before the memory is allocated. Nothing is refunded
+    /// within a command.
     pub fn take_memory(&mut self, bytes: usize) -> Result {
         self.memory_bytes = self.memory_bytes.checked_sub(bytes).ok_or(TOO_LARGE)?;
         Ok(())
     }
 }
 
-/// Of hashing or comparing a string.
+/// Returns the cost of hashing or comparing a string.
 pub fn string_cost(string: &str) -> usize {
     1 + string.len() / 16
 }
 
-/// Of comparing a value with any other.
+/// Returns the cost of comparing a value with any other.
 pub fn value_cost(value: &JsonValue) -> usize {
     1 + match value {
         JsonValue::String(string) => string_cost(string),
         JsonValue::Array(items) => items.iter().map(value_cost).sum(),
-        JsonValue::Object(members) => (members.iter())
+        JsonValue::Object(members) => members
+            .iter()
             .map(|(name, member)| string_cost(name) + value_cost(member))
             .sum(),
         _ => 0,
     }
 }
 
-/// Of sorting by a concrete path, or logging it.
+/// Returns the cost of sorting by a concrete path, or of logging it.
 pub fn path_cost(path: &[JsonStep]) -> usize {
     let step_cost = |step: &JsonStep| match step {
         JsonStep::Member(name) => 2 + name.len() / 4,

@@ -1,4 +1,4 @@
-//! Replying with JSON text.
+//! `JSON.GET` and `JSON.MGET` reply with JSON text.
 
 use std::io;
 
@@ -6,10 +6,10 @@ use foldhash::HashSet;
 use serde::Serialize;
 use serde_json::ser::Formatter;
 
-use super::budget::Budget;
-use super::path::Path;
+use super::budget::PathBudget;
+use super::key_path::KeyPath;
+use super::path::JsonPath;
 use super::select;
-use super::target::Target;
 use crate::commands::args::distinct;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::Reply;
@@ -17,29 +17,30 @@ use crate::store::json::JsonValue;
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Found<'v> {
+enum Selection<'v> {
     First(&'v JsonValue),
     All(Vec<&'v JsonValue>),
     ByPath(#[serde(serialize_with = "as_object")] Vec<(&'v str, Self)>),
 }
 
 fn as_object<S: serde::Serializer>(
-    pairs: &[(&str, Found)],
+    pairs: &[(&str, Selection)],
     to: S,
 ) -> std::result::Result<S::Ok, S::Error> {
     to.collect_map(pairs.iter().map(|(path, found)| (path, found)))
 }
 
-impl<'v> Found<'v> {
+impl<'v> Selection<'v> {
     fn new(matches: Vec<&'v JsonValue>, is_legacy: bool) -> Option<Self> {
-        match is_legacy {
-            true => matches.first().copied().map(Self::First),
-            false => Some(Self::All(matches)),
+        if is_legacy {
+            matches.first().copied().map(Self::First)
+        } else {
+            Some(Self::All(matches))
         }
     }
 
-    fn write(&self, layout: Layout, reply: &mut Reply) -> Result {
-        let mut text = Bounded {
+    fn write(&self, layout: TextLayout, reply: &mut Reply) -> Result {
+        let mut text = BoundedText {
             bytes: Vec::new(),
             reply,
         };
@@ -54,23 +55,30 @@ impl<'v> Found<'v> {
 
 pub fn get(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
-    let (mut layout, mut words) = (Layout::default(), Vec::new());
+    let mut layout = TextLayout::default();
+    let mut words = Vec::new();
     while !args.is_empty() {
-        match () {
-            () if args.keyword("INDENT") => layout.indent = args.bytes()?,
-            () if args.keyword("NEWLINE") => layout.newline = args.bytes()?,
-            () if args.keyword("SPACE") => layout.space = args.bytes()?,
-            // Old clients send it. Nothing is escaped that need not be.
-            () if args.keyword("NOESCAPE") => {}
-            () => words.push(args.bytes()?),
+        if args.keyword("INDENT") {
+            layout.indent = args.bytes()?;
+        } else if args.keyword("NEWLINE") {
+            layout.newline = args.bytes()?;
+        } else if args.keyword("SPACE") {
+            layout.space = args.bytes()?;
+        } else if args.keyword("NOESCAPE") {
+            // Old clients send this option. It changes nothing, since only what must be is escaped.
+        } else {
+            words.push(args.bytes()?);
         }
     }
     if words.is_empty() {
         words.push(b".");
     }
-    let (is_single, mut budget) = (words.len() == 1, Budget::new());
+    let is_single = words.len() == 1;
+    let mut budget = PathBudget::new();
     let paths = distinct(words.into_iter()).into_iter();
-    let paths = (paths.map(|word| Path::parse(word, &mut budget))).collect::<Result<Vec<_>>>()?;
+    let paths = paths
+        .map(|word| JsonPath::parse(word, &mut budget))
+        .collect::<Result<Vec<_>>>()?;
     let Some(document) = tx.json(key)? else {
         tx.reply.null();
         return Ok(());
@@ -80,19 +88,20 @@ pub fn get(tx: &mut Txn, mut args: Args) -> Result {
     let mut by_path = Vec::new();
     for path in &paths {
         let matches = select::find(document.root(), &path.segments, &mut budget)?;
-        let found = Found::new(matches, is_legacy).ok_or_else(|| path.not_found(""))?;
+        let found = Selection::new(matches, is_legacy).ok_or_else(|| path.not_found(""))?;
         by_path.push((path.text, found));
     }
-    match is_single {
-        true => by_path[0].1.write(layout, tx.reply),
-        false => Found::ByPath(by_path).write(layout, tx.reply),
+    if is_single {
+        by_path[0].1.write(layout, tx.reply)
+    } else {
+        Selection::ByPath(by_path).write(layout, tx.reply)
     }
 }
 
 /// A key of another type gives nil, as in `MGET`.
 pub fn mget(tx: &mut Txn, mut args: Args) -> Result {
     let keys = args.split_off(args.len() - 1).ok_or(CommandError::SYNTAX)?;
-    let mut target = Target::new(b"", args.next())?;
+    let mut key_path = KeyPath::new(b"", args.next())?;
     tx.reply.array(keys.len());
     let mut seen = HashSet::default();
     for key in keys {
@@ -100,27 +109,31 @@ pub fn mget(tx: &mut Txn, mut args: Args) -> Result {
         // A document adds to the budget once, however often it is named.
         let matches = document.map(|document| {
             if seen.insert(key) {
-                return target.find(document);
+                return key_path.find(document);
             }
-            select::find(document.root(), &target.path.segments, &mut target.budget)
+            select::find(
+                document.root(),
+                &key_path.path.segments,
+                &mut key_path.budget,
+            )
         });
         let matches = matches.transpose()?;
-        match matches.and_then(|matches| Found::new(matches, target.path.is_legacy)) {
+        match matches.and_then(|matches| Selection::new(matches, key_path.path.is_legacy)) {
             _ if tx.reply.overflowed() => break,
-            Some(found) => found.write(Layout::default(), tx.reply)?,
+            Some(found) => found.write(TextLayout::default(), tx.reply)?,
             None => tx.reply.null(),
         }
     }
     Ok(())
 }
 
-/// Text that grows only as far as the reply that it is meant for has room.
-struct Bounded<'r> {
+/// A text buffer that grows only as far as the reply that it is meant for has room.
+struct BoundedText<'r> {
     bytes: Vec<u8>,
     reply: &'r mut Reply,
 }
 
-impl io::Write for Bounded<'_> {
+impl io::Write for BoundedText<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if !self.reply.has_room(self.bytes.len() + bytes.len()) {
             return Err(io::ErrorKind::StorageFull.into());
@@ -135,7 +148,7 @@ impl io::Write for Bounded<'_> {
 
 /// The white space that `JSON.GET` was asked for.
 #[derive(Default)]
-struct Layout<'a> {
+struct TextLayout<'a> {
     indent: &'a [u8],
     newline: &'a [u8],
     space: &'a [u8],
@@ -143,9 +156,10 @@ struct Layout<'a> {
     is_empty: bool,
 }
 
-impl Layout<'_> {
+impl TextLayout<'_> {
     fn open<W: ?Sized + io::Write>(&mut self, out: &mut W, bracket: &[u8]) -> io::Result<()> {
-        (self.depth, self.is_empty) = (self.depth + 1, true);
+        self.depth = self.depth + 1;
+        self.is_empty = true;
         out.write_all(bracket)
     }
 
@@ -170,11 +184,14 @@ impl Layout<'_> {
         } else {
             self.depth
         };
-        (0..levels).try_for_each(|_| out.write_all(self.indent))
+        for _ in 0..levels {
+            out.write_all(self.indent)?;
+        }
+        Ok(())
     }
 }
 
-impl Formatter for Layout<'_> {
+impl Formatter for TextLayout<'_> {
     fn begin_array<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
         self.open(out, b"[")
     }

@@ -1,14 +1,16 @@
-//! Questions about the values at a path. A legacy path asks about its first match.
+//! These commands describe the values at a path. With a legacy path they describe only the first
+//! match.
 
 use super::array::nearest_index;
-use super::budget::{Budget, value_cost};
-use super::target::{NO_DOCUMENT, Target, type_name, wrong_type};
+use super::budget::{PathBudget, value_cost};
+use super::key_path::{KeyPath, NO_DOCUMENT, type_name, wrong_type};
 use super::writer::parse;
 use crate::commands::{Args, Result, Txn};
 use crate::resp::Reply;
 use crate::store::json::{Array, JsonValue, Object};
 
-/// When a legacy path gives nil instead of an error. RedisJSON's commands differ in that.
+/// The cases in which a legacy path gives nil instead of an error. RedisJSON's commands differ in
+/// this.
 #[derive(Clone, Copy, PartialEq)]
 enum NilFor {
     Nothing,
@@ -16,59 +18,64 @@ enum NilFor {
     MissingKeyOrPath,
 }
 
-/// `ask` gives `None` for a value that is not of the `expected` type.
+/// Replies with what `ask` returns for each match. `ask` returns `None` for a value that is not of
+/// the `expected` type.
 fn inspect<'k, T>(
     tx: &mut Txn<'k>,
-    mut target: Target,
+    mut key_path: KeyPath,
     (expected, nil_for): (&str, NilFor),
-    ask: impl Fn(&'k JsonValue, &mut Budget) -> Result<Option<T>>,
+    ask: impl Fn(&'k JsonValue, &mut PathBudget) -> Result<Option<T>>,
     write: impl Fn(&mut Reply, T),
 ) -> Result {
-    let is_legacy = target.path.is_legacy;
-    let document = tx.json(target.key)?;
-    let answers = match document.map(|document| target.find(document)).transpose()? {
+    let is_legacy = key_path.path.is_legacy;
+    let document = tx.json(key_path.key)?;
+    let answers = match document
+        .map(|document| key_path.find(document))
+        .transpose()?
+    {
         None if is_legacy && nil_for != NilFor::Nothing => vec![None],
         None => return Err(NO_DOCUMENT),
         Some(matches) if is_legacy => match matches.first() {
             None if nil_for == NilFor::MissingKeyOrPath => vec![None],
-            None => return Err(target.path.not_found("")),
+            None => return Err(key_path.path.not_found("")),
             Some(value) => {
-                let answer = ask(value, &mut target.budget)?;
+                let answer = ask(value, &mut key_path.budget)?;
                 vec![Some(answer.ok_or_else(|| wrong_type(expected, value))?)]
             }
         },
         Some(matches) => matches
             .into_iter()
-            .map(|value| ask(value, &mut target.budget))
+            .map(|value| ask(value, &mut key_path.budget))
             .collect::<Result<_>>()?,
     };
-    target.reply_each(tx.reply, answers, write);
+    key_path.reply_each(tx.reply, answers, write);
     Ok(())
 }
 
 pub fn type_of(tx: &mut Txn, args: Args) -> Result {
-    let mut target = Target::only(args)?;
+    let mut key_path = KeyPath::only(args)?;
     if tx.reply.is_resp3() {
         tx.reply.array(1);
     }
-    let Some(document) = tx.json(target.key)? else {
+    let Some(document) = tx.json(key_path.key)? else {
         tx.reply.null();
         return Ok(());
     };
-    let matches = target.find(document)?;
+    let matches = key_path.find(document)?;
     let mut names = matches.into_iter().map(type_name);
-    match target.path.is_legacy {
-        true => tx.reply.bulk_or_null(names.next()),
-        false => tx.reply.bulks(names),
+    if key_path.path.is_legacy {
+        tx.reply.bulk_or_null(names.next())
+    } else {
+        tx.reply.bulks(names)
     }
     Ok(())
 }
 
 pub fn strlen(tx: &mut Txn, args: Args) -> Result {
-    let len = |value: &JsonValue, _: &mut Budget| Ok(value.as_str().map(str::len));
+    let len = |value: &JsonValue, _: &mut PathBudget| Ok(value.as_str().map(str::len));
     inspect(
         tx,
-        Target::only(args)?,
+        KeyPath::only(args)?,
         ("string", NilFor::MissingKey),
         len,
         Reply::count,
@@ -76,10 +83,10 @@ pub fn strlen(tx: &mut Txn, args: Args) -> Result {
 }
 
 pub fn arrlen(tx: &mut Txn, args: Args) -> Result {
-    let len = |value: &JsonValue, _: &mut Budget| Ok(value.as_array().map(Array::len));
+    let len = |value: &JsonValue, _: &mut PathBudget| Ok(value.as_array().map(Array::len));
     inspect(
         tx,
-        Target::only(args)?,
+        KeyPath::only(args)?,
         ("array", NilFor::MissingKey),
         len,
         Reply::count,
@@ -89,26 +96,26 @@ pub fn arrlen(tx: &mut Txn, args: Args) -> Result {
 const OF_OBJECTS: (&str, NilFor) = ("object", NilFor::MissingKeyOrPath);
 
 pub fn objlen(tx: &mut Txn, args: Args) -> Result {
-    let len = |value: &JsonValue, _: &mut Budget| Ok(value.as_object().map(Object::len));
-    inspect(tx, Target::only(args)?, OF_OBJECTS, len, Reply::count)
+    let len = |value: &JsonValue, _: &mut PathBudget| Ok(value.as_object().map(Object::len));
+    inspect(tx, KeyPath::only(args)?, OF_OBJECTS, len, Reply::count)
 }
 
 pub fn objkeys<'k>(tx: &mut Txn<'k>, args: Args) -> Result {
-    let names = |value: &'k JsonValue, budget: &mut Budget| {
+    let names = |value: &'k JsonValue, budget: &mut PathBudget| {
         budget.spend(value.as_object().map_or(0, Object::len))?;
         Ok(value.as_object())
     };
     let write = |reply: &mut Reply, object: &Object| reply.bulks(object.names());
-    inspect(tx, Target::only(args)?, OF_OBJECTS, names, write)
+    inspect(tx, KeyPath::only(args)?, OF_OBJECTS, names, write)
 }
 
 /// The search ends before `stop`, and a `stop` of 0 is the end of the array.
 pub fn arrindex(tx: &mut Txn, mut args: Args) -> Result {
-    let target = Target::take(&mut args)?;
+    let key_path = KeyPath::take(&mut args)?;
     let wanted = parse(args.bytes()?)?;
     let start = if args.is_empty() { 0 } else { args.i64()? };
     let stop = args.optional_count(Args::i64)?.unwrap_or(0);
-    let search = |value: &JsonValue, budget: &mut Budget| {
+    let search = |value: &JsonValue, budget: &mut PathBudget| {
         let JsonValue::Array(items) = value else {
             return Ok(None);
         };
@@ -125,7 +132,7 @@ pub fn arrindex(tx: &mut Txn, mut args: Args) -> Result {
     };
     inspect(
         tx,
-        target,
+        key_path,
         ("array", NilFor::Nothing),
         search,
         Reply::integer,

@@ -1,58 +1,62 @@
-//! Merge patches, as in RFC 7396. Only the difference that one makes is logged.
+//! `JSON.MERGE` applies a merge patch, as in RFC 7396. Only the difference that the patch makes is
+//! logged.
 
 use serde::{Serialize, Serializer};
 
 use super::budget::{path_cost, value_cost};
+use super::key_path::KeyPath;
 use super::remove::remove_all;
-use super::set::places;
-use super::target::Target;
-use super::writer::{Json, Slot, Writer, parse};
+use super::set::placements;
+use super::writer::{DocumentWriter, JsonText, WriteSite, parse};
 use crate::commands::{Args, Result, Txn};
 use crate::record::JsonStep;
 use crate::store::json::{Document, JsonValue, depth, to_text};
 
 pub fn merge(tx: &mut Txn, mut args: Args) -> Result {
-    let Target {
+    let KeyPath {
         key,
         path,
         mut budget,
-    } = Target::take(&mut args)?;
+    } = KeyPath::take(&mut args)?;
     let text = args.bytes()?;
     let patch = parse(text)?;
     let document = tx.json(key)?;
     budget.allow_for(text.len() + document.map_or(0, Document::text_len));
     let root = document.map(Document::root);
-    let mut places = places(root, &path, &mut budget)?;
-    if places.is_empty() {
+    let mut placements = placements(root, &path, &mut budget)?;
+    if placements.is_empty() {
         tx.reply.null();
         return Ok(());
     }
     tx.reply.ok();
     if patch.as_object().is_none() {
-        places.dedup_by(|(later, _), (earlier, _)| later.starts_with(earlier));
+        placements.dedup_by(|(later, _), (earlier, _)| later.starts_with(earlier));
     }
-    budget.spend_each(places.len(), value_cost(&patch))?;
-    if places
+    budget.spend_each(placements.len(), value_cost(&patch))?;
+    if placements
         .windows(2)
         .any(|pair| pair[1].0.starts_with(&pair[0].0))
     {
-        // From the inside out, so that each match is still there when its turn comes.
+        // Inner matches are patched first, so that each match still exists when its turn comes.
         let mut copy = root.cloned().map(Document::new);
-        return places.into_iter().rev().try_for_each(|(path, _)| {
-            Writer::on_copy(tx, key, &mut copy, &mut budget, |writer, root| {
+        for (path, _) in placements.into_iter().rev() {
+            DocumentWriter::on_copy(tx, key, &mut copy, &mut budget, |writer, root| {
                 let old = follow(root.expect("it has matches"), &path);
-                merge_into(writer, path, Slot::Taken(old), &patch)
-            })
-        });
+                merge_into(writer, path, WriteSite::Existing(old), &patch)
+            })?;
+        }
+        return Ok(());
     }
-    let mut writer = Writer::new(tx, key, document, &mut budget);
+    let mut writer = DocumentWriter::new(tx, key, document, &mut budget);
     let mut removed = Vec::new();
-    for (path, slot) in places {
-        match (path.last(), slot) {
-            // As it would if the patch of the enclosing object held it.
-            (Some(JsonStep::Member(_)), Slot::Taken(_)) if patch.is_null() => removed.push(path),
-            (_, Slot::NewMember(_)) if patch.is_null() => {}
-            _ => merge_into(&mut writer, path, slot, &patch)?,
+    for (path, site) in placements {
+        match (path.last(), site) {
+            // A null patch removes a member, as it would inside a patch of the enclosing object.
+            (Some(JsonStep::Member(_)), WriteSite::Existing(_)) if patch.is_null() => {
+                removed.push(path)
+            }
+            (_, WriteSite::NewMember(_)) if patch.is_null() => {}
+            _ => merge_into(&mut writer, path, site, &patch)?,
         }
     }
     remove_all(&mut writer, removed)
@@ -63,19 +67,27 @@ fn follow<'v>(root: &'v JsonValue, path: &[JsonStep]) -> &'v JsonValue {
     found.expect("the match is still there")
 }
 
-fn merge_into(writer: &mut Writer, path: Vec<JsonStep>, slot: Slot, patch: &JsonValue) -> Result {
+fn merge_into(
+    writer: &mut DocumentWriter,
+    path: Vec<JsonStep>,
+    site: WriteSite,
+    patch: &JsonValue,
+) -> Result {
     writer.budget.spend(path_cost(&path))?;
-    let (Slot::Taken(JsonValue::Object(object)), JsonValue::Object(changes)) = (slot, patch) else {
+    let (WriteSite::Existing(JsonValue::Object(object)), JsonValue::Object(changes)) =
+        (site, patch)
+    else {
         return writer.set(
             path,
-            slot,
-            &Json {
+            site,
+            &JsonText {
                 text: to_text(&WithoutNulls(patch)),
                 depth: depth(patch),
             },
         );
     };
-    let removed = (changes.iter())
+    let removed = changes
+        .iter()
         .filter(|(name, change)| change.is_null() && object.contains(name))
         .map(|(name, _)| name);
     let removed = Vec::from_iter(removed);
@@ -83,20 +95,21 @@ fn merge_into(writer: &mut Writer, path: Vec<JsonStep>, slot: Slot, patch: &Json
         writer.remove_members(path.clone(), object, &removed)?;
     }
     for (name, change) in changes.iter().filter(|(_, change)| !change.is_null()) {
-        let slot = object
+        let site = object
             .get(name)
-            .map_or(Slot::NewMember(object), Slot::Taken);
+            .map_or(WriteSite::NewMember(object), WriteSite::Existing);
         merge_into(
             writer,
             [&path[..], &[JsonStep::Member(name)]].concat(),
-            slot,
+            site,
             change,
         )?;
     }
     Ok(())
 }
 
-/// What a patch makes of anything but an object.
+/// A patch serialized without its null members, which is the result of applying it to anything but
+/// an object.
 struct WithoutNulls<'v>(&'v JsonValue);
 
 impl Serialize for WithoutNulls<'_> {

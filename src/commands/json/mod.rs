@@ -1,10 +1,14 @@
-//! JSON documents, with the syntax and replies of RedisJSON.
+//! The `JSON.*` commands store and edit JSON documents, with the syntax and replies of RedisJSON.
+//!
+//! `scanner` parses a JSONPath into the types of `syntax`, `select` finds its matches under a
+//! `budget`, and `writer` emits the edits.
 
 mod array;
 mod budget;
-mod filter;
+
 mod get;
 mod inspect;
+mod key_path;
 mod merge;
 mod path;
 mod pattern;
@@ -13,7 +17,7 @@ mod scalar;
 mod scanner;
 mod select;
 mod set;
-mod target;
+mod syntax;
 mod writer;
 
 use super::{Command, Keys};

@@ -1,73 +1,31 @@
-//! A path, as a list of segments.
+//! A command names values in a document by a JSONPath, or by a path in RedisJSON's legacy syntax.
 
-use super::budget::Budget;
-use super::filter::Test;
-use super::scanner::{SPACE, Scanner};
+use super::budget::PathBudget;
+use super::scanner::{PathScanner, SPACE, invalid};
+use super::syntax::PathSegment;
 use crate::commands::{CommandError, Result};
 use crate::resp::excerpt;
 
-pub struct Path<'a> {
+/// A parsed path, with its text for replies and errors.
+pub struct JsonPath<'a> {
     pub text: &'a str,
-    /// It does not start with the root `$`, and stands for one value instead of a list of matches.
+    /// A legacy path does not start with the root `$`, and stands for one value instead of a list
+    /// of matches.
     pub is_legacy: bool,
-    pub segments: Vec<Segment>,
+    pub segments: Vec<PathSegment>,
 }
 
-pub struct Segment {
-    pub is_descendant: bool,
-    pub selectors: Vec<Selector>,
-}
-
-pub enum Selector {
-    Name(String),
-    Index(i64),
-    Wildcard,
-    Slice(Box<Slice>),
-    Filter(Test),
-}
-
-/// Every `step`th item from `start` up to, but without, `end`. A negative bound counts from the end.
-pub struct Slice {
-    pub start: Option<i64>,
-    pub end: Option<i64>,
-    pub step: i64,
-}
-
-impl Slice {
-    /// What it takes of an array of `len` items.
-    pub fn indexes(&self, len: i64) -> impl Iterator<Item = i64> {
-        let step = self.step;
-        let (first, past_last) = if step < 0 { (len - 1, -1) } else { (0, len) };
-        let within = |bound: i64| {
-            let index = if bound < 0 { bound + len } else { bound };
-            index.clamp(first.min(past_last), first.max(past_last))
-        };
-        let end = self.end.map_or(past_last, within);
-        let all = std::iter::successors(Some(self.start.map_or(first, within)), move |index| {
-            Some(index + step)
-        });
-        all.take_while(move |index| (end - index) * step.signum() > 0)
-    }
-}
-
-impl Segment {
-    pub fn is_plain(&self) -> bool {
-        !self.is_descendant
-            && matches!(self.selectors[..], [Selector::Name(_) | Selector::Index(_)])
-    }
-}
-
-impl<'a> Path<'a> {
-    pub fn parse(word: &'a [u8], budget: &mut Budget) -> Result<Self> {
+impl<'a> JsonPath<'a> {
+    pub fn parse(word: &'a [u8], budget: &mut PathBudget) -> Result<Self> {
         let text = str::from_utf8(word).map_err(|_| invalid("it is not UTF-8"))?;
-        let after_root = (text.strip_prefix('$')).filter(|rest| {
+        let after_root = text.strip_prefix('$').filter(|rest| {
             rest.is_empty() || rest.trim_start_matches(SPACE).starts_with(['.', '['])
         });
         let rest = after_root.unwrap_or(if text == "." { "" } else { text });
-        let mut scanner = Scanner::new(rest, budget);
+        let mut scanner = PathScanner::new(rest, budget);
         let mut segments = Vec::new();
         if after_root.is_none() && !text.starts_with(['.', '[']) {
-            segments.push(Segment {
+            segments.push(PathSegment {
                 is_descendant: false,
                 selectors: vec![scanner.shorthand()?],
             });
@@ -82,13 +40,14 @@ impl<'a> Path<'a> {
         })
     }
 
-    /// Whether it has only names and indexes, and so at most one match.
+    /// Returns whether the path has only names and indexes, and so at most one match.
     pub fn is_plain(&self) -> bool {
-        self.segments.iter().all(Segment::is_plain)
+        self.segments.iter().all(PathSegment::is_plain)
     }
 
-    /// `or` is what else may be wrong, if anything.
-    pub fn not_found(&self, or: &str) -> CommandError {
+    /// Returns the error for a path without a match. `error_suffix` is appended, to say what else
+    /// may be wrong.
+    pub fn not_found(&self, error_suffix: &str) -> CommandError {
         let (root, rest) = match self.text {
             text if !self.is_legacy => ("", text),
             "." => ("$", ""),
@@ -96,10 +55,8 @@ impl<'a> Path<'a> {
             text => ("$.", text),
         };
         let rest = excerpt(rest.as_bytes());
-        CommandError::new(format!("ERR Path '{root}{rest}' does not exist{or}"))
+        CommandError::new(format!(
+            "ERR Path '{root}{rest}' does not exist{error_suffix}"
+        ))
     }
-}
-
-pub fn invalid(reason: &str) -> CommandError {
-    CommandError::new(format!("ERR invalid JSONPath: {reason}"))
 }

@@ -1,27 +1,37 @@
-//! The regular expression of a filter's `match` or `search`, and what it costs.
+//! A filter's `match` or `search` takes a regular expression, whose cost is charged to the budget.
 
 use regex::{Regex, RegexBuilder};
 
-use super::budget::Budget;
+use super::budget::PathBudget;
 use crate::commands::Result;
 
-/// What a search may cache. The default is 2 MiB, and a path can have hundreds of patterns.
+/// The most memory that one pattern's DFA may cache. The default is 2 MiB, but a path can have
+/// hundreds of patterns.
 const CACHE_BYTES_MAX: usize = 128 << 10;
 /// The cost in steps of compiling any pattern.
 const BASE_COST: usize = 1 << 15;
 
-pub struct Pattern {
+// The costs of compiling one item of a pattern.
+const UNICODE_CLASS_COST: usize = 20_000;
+const DIGIT_OR_SPACE_CLASS_COST: usize = 1500;
+const SIMPLE_CLASS_COST: usize = 300;
+const LITERAL_COST: usize = 30;
+/// The extra cost of a class when case is ignored, which looks at every character of the class.
+const CASE_FOLDING_COST: usize = 200_000;
+
+/// A compiled regular expression in a filter.
+pub struct FilterRegex {
     regex: Regex,
     /// The most that a search can cost for each byte of its text.
     cost_per_byte: usize,
 }
 
-impl Pattern {
-    /// `None` if it is no regular expression.
+impl FilterRegex {
+    /// Compiles `pattern`. Returns `None` if it is not a valid regular expression.
     pub fn compile(
         pattern: &str,
         matches_whole: bool,
-        budget: &mut Budget,
+        budget: &mut PathBudget,
     ) -> Result<Option<Self>> {
         let repeats = repeats(pattern);
         budget.spend(BASE_COST)?;
@@ -35,13 +45,14 @@ impl Pattern {
         }))
     }
 
-    pub fn is_match(&self, text: &str, budget: &mut Budget) -> Result<bool> {
+    pub fn is_match(&self, text: &str, budget: &mut PathBudget) -> Result<bool> {
         budget.spend_each(text.len() + 1, self.cost_per_byte)?;
         Ok(self.regex.is_match(text))
     }
 }
 
-/// Errs on the high side rather than parse `pattern`: each count is taken to repeat all of it.
+/// Returns an upper bound on how much the counts, such as `{3}`, multiply the pattern. To avoid
+/// parsing `pattern`, each count is taken to repeat all of it.
 fn repeats(pattern: &str) -> usize {
     let repeats = pattern.split('{').skip(1).map(|rest| {
         // Under the flag `x`, white space and comments can stand among the digits.
@@ -57,19 +68,24 @@ fn repeats(pattern: &str) -> usize {
     repeats.fold(1, usize::saturating_mul)
 }
 
-/// The cost of compiling the pattern without its counts.
+/// Returns the cost of compiling the pattern without its counts.
 fn size(pattern: &str) -> usize {
-    // Ignoring case takes a look at every character of a class.
-    let folding = if pattern.contains("(?") { 200_000 } else { 0 };
-    let (mut size, mut bytes) = (0, pattern.bytes());
+    // A group with flags may turn on ignoring case.
+    let folding = if pattern.contains("(?") {
+        CASE_FOLDING_COST
+    } else {
+        0
+    };
+    let mut size = 0;
+    let mut bytes = pattern.bytes();
     while let Some(byte) = bytes.next() {
         size += match (byte, (byte == b'\\').then(|| bytes.next()).flatten()) {
-            (_, Some(b'p' | b'P')) => 20_000 + folding,
-            (_, Some(b'w' | b'W')) => 20_000,
-            (_, Some(b'd' | b'D' | b's' | b'S')) => 1500,
-            (b'[', _) => 300 + folding,
-            (b'.', _) => 300,
-            _ => 30,
+            (_, Some(b'p' | b'P')) => UNICODE_CLASS_COST + folding,
+            (_, Some(b'w' | b'W')) => UNICODE_CLASS_COST,
+            (_, Some(b'd' | b'D' | b's' | b'S')) => DIGIT_OR_SPACE_CLASS_COST,
+            (b'[', _) => SIMPLE_CLASS_COST + folding,
+            (b'.', _) => SIMPLE_CLASS_COST,
+            _ => LITERAL_COST,
         };
     }
     size

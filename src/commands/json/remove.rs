@@ -1,36 +1,37 @@
-//! Removing values and emptying them. A match inside another goes with it, and is not counted.
+//! `JSON.DEL` removes values and `JSON.CLEAR` empties them. A match inside another match goes with
+//! the outer value, and is not counted.
 
 use serde_json::Number;
 
+use super::key_path::{KeyPath, NO_DOCUMENT};
 use super::select::outermost;
-use super::target::{NO_DOCUMENT, Target};
-use super::writer::{Json, Slot, Writer};
+use super::writer::{DocumentWriter, JsonText, WriteSite};
 use crate::commands::{Args, Result, Txn};
 use crate::record::{JsonEdit, JsonStep};
 use crate::store::json::JsonValue;
 
 pub fn del(tx: &mut Txn, args: Args) -> Result {
-    let mut target = Target::only(args)?;
-    let Some(document) = tx.json(target.key)? else {
+    let mut key_path = KeyPath::only(args)?;
+    let Some(document) = tx.json(key_path.key)? else {
         tx.reply.count(0);
         return Ok(());
     };
-    let matches = outermost(target.locate(document)?);
+    let matches = outermost(key_path.locate(document)?);
     tx.reply.count(matches.len());
-    if target.path.segments.is_empty() {
-        tx.delete(target.key);
+    if key_path.path.segments.is_empty() {
+        tx.delete(key_path.key);
         return Ok(());
     }
-    let mut writer = Writer::new(tx, target.key, Some(document), &mut target.budget);
+    let mut writer = DocumentWriter::new(tx, key_path.key, Some(document), &mut key_path.budget);
     remove_all(
         &mut writer,
         matches.into_iter().map(|found| found.path).collect(),
     )
 }
 
-/// Emits one op for each parent, so that its other children move once. No path is empty or leads
-/// into another.
-pub fn remove_all(writer: &mut Writer, paths: Vec<Vec<JsonStep>>) -> Result {
+/// Removes the values at `paths`. It emits one op for each parent, so that the parent's other
+/// children move only once. No path may be empty or lead into another.
+pub fn remove_all(writer: &mut DocumentWriter, paths: Vec<Vec<JsonStep>>) -> Result {
     let split = paths.iter().filter_map(|path| path.split_last());
     let mut removals = Vec::from_iter(split.map(|(child, parent)| (parent, *child)));
     removals.sort_unstable();
@@ -44,22 +45,26 @@ pub fn remove_all(writer: &mut Writer, paths: Vec<Vec<JsonStep>>) -> Result {
 }
 
 pub fn clear(tx: &mut Txn, args: Args) -> Result {
-    let mut target = Target::only(args)?;
-    let document = tx.json(target.key)?.ok_or(NO_DOCUMENT)?;
-    let mut matches = outermost(target.locate(document)?);
+    let mut key_path = KeyPath::only(args)?;
+    let document = tx.json(key_path.key)?.ok_or(NO_DOCUMENT)?;
+    let mut matches = outermost(key_path.locate(document)?);
     matches.retain(|found| {
         let number = found.value.as_number().and_then(Number::as_f64);
         found.value.child_count() > 0 || number.is_some_and(|number| number != 0.0)
     });
     tx.reply.count(matches.len());
-    let mut writer = Writer::new(tx, target.key, Some(document), &mut target.budget);
+    let mut writer = DocumentWriter::new(tx, key_path.key, Some(document), &mut key_path.budget);
     for found in matches {
         let cleared = match found.value {
             JsonValue::Array(_) => JsonValue::Array(Default::default()),
             JsonValue::Object(_) => JsonValue::Object(Default::default()),
             _ => JsonValue::Number(0.into()),
         };
-        writer.set(found.path, Slot::Taken(found.value), &Json::of(&cleared))?;
+        writer.set(
+            found.path,
+            WriteSite::Existing(found.value),
+            &JsonText::of(&cleared),
+        )?;
     }
     Ok(())
 }

@@ -1,26 +1,31 @@
-//! Changing booleans, numbers and strings.
+//! These commands change JSON booleans, numbers and strings.
 
 use serde_json::Number;
 
-use super::target::{Target, wrong_type};
-use super::writer::{Json, Slot, parse};
+use super::key_path::{KeyPath, wrong_type};
+use super::writer::{JsonText, WriteSite, parse};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::Reply;
 use crate::store::json::{JsonValue, to_text};
 
 pub fn toggle(tx: &mut Txn, args: Args) -> Result {
-    let mut target = Target::only(args)?;
-    let outcomes = target.edit_each(tx, " or not a bool", |writer, path, old| {
+    let mut key_path = KeyPath::only(args)?;
+    let outcomes = key_path.edit_each(tx, " or not a bool", |writer, path, old| {
         let JsonValue::Bool(was) = old else {
             return Ok(None);
         };
-        writer.set(path, Slot::Taken(old), &Json::of(&JsonValue::Bool(!was)))?;
+        writer.set(
+            path,
+            WriteSite::Existing(old),
+            &JsonText::of(&JsonValue::Bool(!was)),
+        )?;
         Ok(Some(!was))
     })?;
-    target.reply_each(tx.reply, outcomes, |reply, is| {
-        match target.path.is_legacy {
-            true => reply.bulk(is.to_string()),
-            false => reply.flag(is),
+    key_path.reply_each(tx.reply, outcomes, |reply, is_true| {
+        if key_path.path.is_legacy {
+            reply.bulk(is_true.to_string())
+        } else {
+            reply.flag(is_true)
         }
     });
     Ok(())
@@ -34,35 +39,39 @@ pub fn nummultby(tx: &mut Txn, args: Args) -> Result {
     calculate(tx, args, i128::checked_mul, |a, b| a * b)
 }
 
-/// Two integers give a signed 64-bit integer, and any other two numbers a double.
+/// Applies an operator to each matched number. Two integers give a signed 64-bit integer, and any
+/// other two numbers a double.
 fn calculate(
     tx: &mut Txn,
     mut args: Args,
     on_integers: fn(i128, i128) -> Option<i128>,
     on_doubles: fn(f64, f64) -> f64,
 ) -> Result {
-    let mut target = Target::take(&mut args)?;
+    let mut key_path = KeyPath::take(&mut args)?;
     let JsonValue::Number(operand) = parse(args.bytes()?)? else {
         return Err(CommandError::fixed("ERR bad input number"));
     };
     let result_for = |number: &Number| match number.as_i128().zip(operand.as_i128()) {
-        Some((a, b)) => (on_integers(a, b).and_then(|result| i64::try_from(result).ok()))
+        Some((a, b)) => on_integers(a, b)
+            .and_then(|result| i64::try_from(result).ok())
             .map(Number::from)
             .ok_or(CommandError::fixed("ERR numeric overflow")),
-        None => (number.as_f64().zip(operand.as_f64()))
+        None => number
+            .as_f64()
+            .zip(operand.as_f64())
             .and_then(|(a, b)| Number::from_f64(on_doubles(a, b)))
             .ok_or(CommandError::fixed("ERR result is not a number")),
     };
-    let or = " or does not contains a number";
-    let outcomes = target.edit_each(tx, or, |writer, path, old| {
+    let error_suffix = " or does not contains a number";
+    let outcomes = key_path.edit_each(tx, error_suffix, |writer, path, old| {
         let JsonValue::Number(number) = old else {
             return Ok(None);
         };
         let new = result_for(number)?;
         writer.set(
             path,
-            Slot::Taken(old),
-            &Json::of(&JsonValue::Number(new.clone())),
+            WriteSite::Existing(old),
+            &JsonText::of(&JsonValue::Number(new.clone())),
         )?;
         Ok(Some(new))
     })?;
@@ -78,7 +87,7 @@ fn calculate(
                 (None, None) => tx.reply.null(),
             }
         }
-    } else if target.path.is_legacy {
+    } else if key_path.path.is_legacy {
         tx.reply.bulk(to_text(&outcomes[0]));
     } else {
         tx.reply.bulk(to_text(&outcomes));
@@ -89,21 +98,21 @@ fn calculate(
 pub fn strappend(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
     let path = if args.len() > 1 { args.next() } else { None };
-    let mut target = Target::new(key, path)?;
+    let mut key_path = KeyPath::new(key, path)?;
     let suffix = parse(args.bytes()?)?;
     args.finish()?;
     let added = suffix
         .as_str()
         .ok_or_else(|| wrong_type("string", &suffix))?
         .len();
-    let suffix = Json::of(&suffix);
-    let outcomes = target.edit_each(tx, " or not a string", |writer, path, old| {
+    let suffix = JsonText::of(&suffix);
+    let outcomes = key_path.edit_each(tx, " or not a string", |writer, path, old| {
         let JsonValue::String(string) = old else {
             return Ok(None);
         };
         writer.append(path, &suffix)?;
         Ok(Some(string.len() + added))
     })?;
-    target.reply_each(tx.reply, outcomes, Reply::count);
+    key_path.reply_each(tx.reply, outcomes, Reply::count);
     Ok(())
 }

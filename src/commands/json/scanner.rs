@@ -1,20 +1,21 @@
-//! Parses the text of a path by the grammar of RFC 9535, and holds it to the limits.
+//! The scanner parses the text of a path by the grammar of RFC 9535, and enforces the limits on its
+//! size.
 
 use serde_json::Number;
 
-use super::budget::Budget;
-use super::filter::{Comparison, Operand, Query, Test};
-use super::path::{Segment, Selector, Slice, invalid};
-use super::pattern::Pattern;
+use super::budget::PathBudget;
+use super::pattern::FilterRegex;
+use super::syntax::{Comparison, FilterExpr, FilterQuery, Operand, PathSegment, Selector, Slice};
 use crate::commands::{CommandError, Result};
 use crate::resp::excerpt;
 use crate::store::json::{DEPTH_MAX, JsonValue};
 
-/// Each goes down a level, so a longer path could match nothing.
+/// The most segments in a path. Each segment goes down a level, so a longer path could match
+/// nothing.
 const SEGMENTS_MAX: usize = 2 * DEPTH_MAX;
-/// Of brackets and parentheses.
+/// The deepest nesting of brackets and parentheses.
 const NESTING_MAX: usize = 10;
-/// Of what one pair of brackets holds, unless that is a single name.
+/// The most text in one pair of brackets, unless that text is a single name.
 const SELECTION_BYTES_MAX: usize = 64 << 10;
 /// The memory that a segment, a selector or a test is charged.
 const PART_BYTES: usize = 96;
@@ -23,16 +24,17 @@ const INTEGER_MAX: u64 = (1 << 53) - 1;
 
 pub const SPACE: [char; 4] = [' ', '\t', '\n', '\r'];
 
-pub struct Scanner<'a> {
+/// A recursive-descent parser for JSONPath.
+pub struct PathScanner<'a> {
     rest: &'a str,
-    budget: &'a mut Budget,
+    budget: &'a mut PathBudget,
     nesting: usize,
     /// The length of `rest` where the outermost brackets opened.
     selection_start: usize,
 }
 
-impl<'a> Scanner<'a> {
-    pub fn new(rest: &'a str, budget: &'a mut Budget) -> Self {
+impl<'a> PathScanner<'a> {
+    pub fn new(rest: &'a str, budget: &'a mut PathBudget) -> Self {
         Self {
             rest,
             budget,
@@ -48,7 +50,7 @@ impl<'a> Scanner<'a> {
             .ok_or_else(|| self.unexpected())
     }
 
-    pub fn segments(&mut self) -> Result<Vec<Segment>> {
+    pub fn segments(&mut self) -> Result<Vec<PathSegment>> {
         let mut segments = Vec::new();
         while self.rest.trim_start_matches(SPACE).starts_with(['.', '[']) {
             if segments.len() == SEGMENTS_MAX {
@@ -62,7 +64,7 @@ impl<'a> Scanner<'a> {
             } else {
                 vec![self.shorthand()?]
             };
-            segments.push(Segment {
+            segments.push(PathSegment {
                 is_descendant,
                 selectors,
             });
@@ -70,7 +72,8 @@ impl<'a> Scanner<'a> {
         Ok(segments)
     }
 
-    /// What follows a dot. Outside filters, names can have more than RFC 9535 allows, as in RedisJSON.
+    /// Parses what follows a dot. Outside filters, a name can have more kinds of characters than
+    /// RFC 9535 allows, as in RedisJSON.
     pub fn shorthand(&mut self) -> Result<Selector> {
         if self.take("*") {
             return Ok(Selector::Wildcard);
@@ -86,7 +89,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// What follows an opening bracket.
+    /// Parses what follows an opening bracket.
     fn brackets(&mut self) -> Result<Vec<Selector>> {
         let start = self.rest;
         if let Some(selector) = self.lone_selector() {
@@ -99,7 +102,7 @@ impl<'a> Scanner<'a> {
         self.enclosed("]", |scanner| scanner.separated(",", Self::selector))
     }
 
-    /// A name, an index or a wildcard, if the closing bracket follows it.
+    /// Parses a name, an index or a wildcard, if the closing bracket follows it.
     fn lone_selector(&mut self) -> Option<Selector> {
         self.skip_space();
         let selector = if self.take("*") {
@@ -139,15 +142,15 @@ impl<'a> Scanner<'a> {
         Ok(Selector::Slice(Box::new(Slice { start, end, step })))
     }
 
-    fn disjunction(&mut self) -> Result<Test> {
+    fn disjunction(&mut self) -> Result<FilterExpr> {
         let conjunction = |scanner: &mut Self| {
             let tests = scanner.separated("&&", Self::test)?;
-            Ok(joined(tests, Test::All))
+            Ok(joined(tests, FilterExpr::All))
         };
-        Ok(joined(self.separated("||", conjunction)?, Test::Any))
+        Ok(joined(self.separated("||", conjunction)?, FilterExpr::Any))
     }
 
-    fn test(&mut self) -> Result<Test> {
+    fn test(&mut self) -> Result<FilterExpr> {
         let is_negated = self.take_sign("!");
         let test = if self.take("(") {
             self.enclosed(")", Self::disjunction)?
@@ -156,12 +159,12 @@ impl<'a> Scanner<'a> {
         } else if self.take("search(") {
             self.enclosed(")", |scanner| scanner.regex_arguments(false))?
         } else if is_negated {
-            Test::Exists(self.query()?)
+            FilterExpr::Exists(self.query()?)
         } else if self.is_at_query() {
             let query = self.query()?;
             match self.comparison() {
                 Some(comparison) => self.compared(singular(query)?, comparison)?,
-                None => Test::Exists(query),
+                None => FilterExpr::Exists(query),
             }
         } else {
             let left = self.operand()?;
@@ -169,7 +172,7 @@ impl<'a> Scanner<'a> {
             self.compared(left, comparison)?
         };
         Ok(if is_negated {
-            Test::Not(test.into())
+            FilterExpr::Not(test.into())
         } else {
             test
         })
@@ -180,11 +183,15 @@ impl<'a> Scanner<'a> {
         all.find_map(|(sign, comparison)| self.take_sign(sign).then_some(comparison))
     }
 
-    fn compared(&mut self, left: Operand, comparison: Comparison) -> Result<Test> {
-        Ok(Test::Compare(Box::new((left, comparison, self.operand()?))))
+    fn compared(&mut self, left: Operand, comparison: Comparison) -> Result<FilterExpr> {
+        Ok(FilterExpr::Compare(Box::new((
+            left,
+            comparison,
+            self.operand()?,
+        ))))
     }
 
-    fn regex_arguments(&mut self, matches_whole: bool) -> Result<Test> {
+    fn regex_arguments(&mut self, matches_whole: bool) -> Result<FilterExpr> {
         let text = self.operand()?;
         if !self.take_sign(",") {
             return Err(self.unexpected());
@@ -193,8 +200,8 @@ impl<'a> Scanner<'a> {
         }
         let pattern = self.string()?;
         self.check_selection_len()?;
-        let pattern = Pattern::compile(&pattern, matches_whole, self.budget)?;
-        Ok(Test::Regex(Box::new((text, pattern))))
+        let pattern = FilterRegex::compile(&pattern, matches_whole, self.budget)?;
+        Ok(FilterExpr::Regex(Box::new((text, pattern))))
     }
 
     fn operand(&mut self) -> Result<Operand> {
@@ -211,13 +218,13 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn query(&mut self) -> Result<Query> {
+    fn query(&mut self) -> Result<FilterQuery> {
         let is_absolute = self.take("$");
         if !is_absolute && !self.take("@") {
             return Err(self.unexpected());
         }
         let segments = self.segments()?;
-        Ok(Query {
+        Ok(FilterQuery {
             is_absolute,
             segments,
         })
@@ -239,22 +246,25 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// `None` if no digit or minus comes next.
+    /// Parses an integer. Returns `None` if no digit or minus comes next.
     fn integer(&mut self) -> Result<Option<i64>> {
         let start = self.rest;
         let word = self.take_while(|c| c.is_ascii_digit() || c == '-');
         if word.is_empty() {
             return Ok(None);
         }
-        let is_valid =
-            |it: &i64| it.unsigned_abs() <= INTEGER_MAX && itoa::Buffer::new().format(*it) == word;
+        let is_valid = |number: &i64| {
+            number.unsigned_abs() <= INTEGER_MAX && itoa::Buffer::new().format(*number) == word
+        };
         let integer = word.parse().ok().filter(is_valid);
         integer.map(Some).ok_or_else(|| unexpected(start))
     }
 
-    /// A literal in either kind of quotes. Apart from those, its escapes are JSON's.
+    /// Parses a string literal in single or double quotes. Apart from the quotes, its escapes are
+    /// JSON's.
     fn string(&mut self) -> Result<String> {
-        let (quote, mut json) = (self.next_char()?, String::from('"'));
+        let quote = self.next_char()?;
+        let mut json = String::from('"');
         loop {
             match self.next_char()? {
                 c if c == quote => break,
@@ -367,16 +377,20 @@ fn unexpected(rest: &str) -> CommandError {
     }
 }
 
-/// A single test stands for itself.
-fn joined(tests: Vec<Test>, join: fn(Vec<Test>) -> Test) -> Test {
-    <[Test; 1]>::try_from(tests).map_or_else(join, |[only]| only)
+/// Joins expressions with `join`. A single expression is returned as it is.
+fn joined(tests: Vec<FilterExpr>, join: fn(Vec<FilterExpr>) -> FilterExpr) -> FilterExpr {
+    <[FilterExpr; 1]>::try_from(tests).map_or_else(join, |[only]| only)
 }
 
-fn singular(query: Query) -> Result<Operand> {
-    if !query.segments.iter().all(Segment::is_plain) {
+fn singular(query: FilterQuery) -> Result<Operand> {
+    if !query.segments.iter().all(PathSegment::is_plain) {
         return Err(invalid(
             "a query that stands for a value can have only names and indexes",
         ));
     }
     Ok(Operand::Only(query))
+}
+
+pub fn invalid(reason: &str) -> CommandError {
+    CommandError::new(format!("ERR invalid JSONPath: {reason}"))
 }

@@ -1,12 +1,12 @@
-//! Finds the values that a path matches, and where they are, paying for each step before taking it.
+//! The search finds the values that a path matches, and where they are. It charges each step to the
+//! budget before taking it.
 //!
 //! The search goes depth first, which gives the order of RFC 9535, and keeps only what it finds.
 
 use std::borrow::Cow;
 
-use super::budget::{Budget, MATCH_COST, TOO_COSTLY, path_cost, string_cost, value_cost};
-use super::filter::{Operand, Query, Test};
-use super::path::{Segment, Selector};
+use super::budget::{MATCH_COST, PathBudget, TOO_COSTLY, path_cost, string_cost, value_cost};
+use super::syntax::{FilterExpr, FilterQuery, Operand, PathSegment, Selector};
 use crate::commands::Result;
 use crate::record::JsonStep;
 use crate::store::json::{DEPTH_MAX, JsonValue};
@@ -16,18 +16,19 @@ const STEPS_MAX: usize = 2 * DEPTH_MAX + 16;
 /// What a write keeps for a match besides its path: the match, and its place or outcome.
 const MATCH_BYTES: usize = 96;
 
-pub struct Match<'v> {
+/// A matched value, with the concrete path that leads to it.
+pub struct PathMatch<'v> {
     pub path: Vec<JsonStep<'v>>,
     pub value: &'v JsonValue,
-    /// Its place among the matches.
+    /// The match's position in the order of RFC 9535.
     pub rank: usize,
 }
 
-/// The matches in order. One value can be matched several times.
+/// Returns the matches in the order of RFC 9535. One value can be matched several times.
 pub fn find<'v>(
     root: &'v JsonValue,
-    segments: &[Segment],
-    budget: &mut Budget,
+    segments: &[PathSegment],
+    budget: &mut PathBudget,
 ) -> Result<Vec<&'v JsonValue>> {
     let mut values = Vec::new();
     Search::new(root, budget).follow(root, segments, &mut |search, value| {
@@ -39,19 +40,20 @@ pub fn find<'v>(
     Ok(values)
 }
 
-/// The matches by path: a value comes right before those inside it, and items by index.
+/// Returns the matches sorted by path: a value comes right before the values inside it, and the
+/// items of an array are sorted by index.
 pub fn locate<'v>(
     root: &'v JsonValue,
-    segments: &[Segment],
-    budget: &mut Budget,
-) -> Result<Vec<Match<'v>>> {
+    segments: &[PathSegment],
+    budget: &mut PathBudget,
+) -> Result<Vec<PathMatch<'v>>> {
     let mut matches = Vec::new();
     Search::new(root, budget).follow(root, segments, &mut |search, value| {
         search.budget.spend(path_cost(&search.path))?;
         search
             .budget
             .take_memory(MATCH_BYTES + size_of_val(&search.path[..]))?;
-        matches.push(Match {
+        matches.push(PathMatch {
             path: search.path.clone(),
             value,
             rank: matches.len(),
@@ -62,24 +64,24 @@ pub fn locate<'v>(
     Ok(matches)
 }
 
-/// Drops the repeats from sorted matches, and those that lie inside another.
-pub fn outermost(mut matches: Vec<Match>) -> Vec<Match> {
+/// Drops from sorted matches the duplicates, and the matches that lie inside another match.
+pub fn outermost(mut matches: Vec<PathMatch>) -> Vec<PathMatch> {
     matches.dedup_by(|later, earlier| later.path.starts_with(&earlier.path));
     matches
 }
 
 struct Search<'v, 'b> {
     root: &'v JsonValue,
-    /// The way to the value in hand. The queries of a filter add their own steps for a while.
+    /// The path to the current value. The queries of a filter add their own steps temporarily.
     path: Vec<JsonStep<'v>>,
-    budget: &'b mut Budget,
+    budget: &'b mut PathBudget,
 }
 
-/// Takes a match.
+/// A callback that receives each match.
 type OnMatch<'f, 'v, 'b> = dyn FnMut(&mut Search<'v, 'b>, &'v JsonValue) -> Result + 'f;
 
 impl<'v, 'b> Search<'v, 'b> {
-    fn new(root: &'v JsonValue, budget: &'b mut Budget) -> Self {
+    fn new(root: &'v JsonValue, budget: &'b mut PathBudget) -> Self {
         let path = Vec::new();
         Self { root, path, budget }
     }
@@ -87,7 +89,7 @@ impl<'v, 'b> Search<'v, 'b> {
     fn follow(
         &mut self,
         value: &'v JsonValue,
-        segments: &[Segment],
+        segments: &[PathSegment],
         on_match: &mut OnMatch<'_, 'v, 'b>,
     ) -> Result {
         let Some((segment, rest)) = segments.split_first() else {
@@ -112,7 +114,7 @@ impl<'v, 'b> Search<'v, 'b> {
     fn enter(
         &mut self,
         (step, child): (JsonStep<'v>, &'v JsonValue),
-        segments: &[Segment],
+        segments: &[PathSegment],
         on_match: &mut OnMatch<'_, 'v, 'b>,
     ) -> Result {
         self.budget.spend(MATCH_COST)?;
@@ -130,7 +132,7 @@ impl<'v, 'b> Search<'v, 'b> {
         &mut self,
         value: &'v JsonValue,
         selector: &Selector,
-        rest: &[Segment],
+        rest: &[PathSegment],
         on_match: &mut OnMatch<'_, 'v, 'b>,
     ) -> Result {
         let item = |index: i64| {
@@ -170,11 +172,11 @@ impl<'v, 'b> Search<'v, 'b> {
         Ok(())
     }
 
-    fn passes(&mut self, test: &Test, value: &'v JsonValue) -> Result<bool> {
+    fn passes(&mut self, test: &FilterExpr, value: &'v JsonValue) -> Result<bool> {
         self.budget.spend(2)?;
         match test {
-            Test::Any(tests) | Test::All(tests) => {
-                let decisive = matches!(test, Test::Any(_));
+            FilterExpr::Any(tests) | FilterExpr::All(tests) => {
+                let decisive = matches!(test, FilterExpr::Any(_));
                 for test in tests {
                     if self.passes(test, value)? == decisive {
                         return Ok(decisive);
@@ -182,17 +184,18 @@ impl<'v, 'b> Search<'v, 'b> {
                 }
                 Ok(!decisive)
             }
-            Test::Not(test) => Ok(!self.passes(test, value)?),
-            Test::Exists(query) => Ok(self.count(query, value)?.0 > 0),
-            Test::Compare(parts) => {
+            FilterExpr::Not(test) => Ok(!self.passes(test, value)?),
+            FilterExpr::Exists(query) => Ok(self.count(query, value)?.0 > 0),
+            FilterExpr::Compare(parts) => {
                 let (left, comparison, right) = &**parts;
-                let (left, right) = (self.evaluate(left, value)?, self.evaluate(right, value)?);
+                let left = self.evaluate(left, value)?;
+                let right = self.evaluate(right, value)?;
                 for side in left.iter().chain(&right) {
                     self.budget.spend(value_cost(side))?;
                 }
                 Ok(comparison.holds(left.as_deref(), right.as_deref()))
             }
-            Test::Regex(parts) => {
+            FilterExpr::Regex(parts) => {
                 let (operand, regex) = &**parts;
                 let text = self.evaluate(operand, value)?;
                 let Some((text, regex)) = text
@@ -207,13 +210,14 @@ impl<'v, 'b> Search<'v, 'b> {
         }
     }
 
-    /// The number of a query's matches, and the last of them.
+    /// Returns the number of a query's matches, and its last match.
     fn count(
         &mut self,
-        query: &Query,
+        query: &FilterQuery,
         value: &'v JsonValue,
     ) -> Result<(usize, Option<&'v JsonValue>)> {
-        let (mut count, mut last) = (0, None);
+        let mut count = 0;
+        let mut last = None;
         let start = if query.is_absolute { self.root } else { value };
         self.follow(start, &query.segments, &mut |_, found| {
             count += 1;

@@ -1,8 +1,9 @@
-//! Emits the edits of one document, and holds it to the limits on size and depth as they add up.
+//! The writer emits the edits of one document, and enforces the limits on size and depth as the
+//! edits add up.
 
 use foldhash::HashMap;
 
-use super::budget::{Budget, path_cost};
+use super::budget::{PathBudget, path_cost};
 use crate::commands::{CommandError, Result, Txn};
 use crate::record::{Change, JsonEdit, JsonStep};
 use crate::store::json::{
@@ -17,15 +18,16 @@ fn refusal(error: ParseError) -> CommandError {
     CommandError::new(format!("ERR {error}"))
 }
 
-/// A value as it is logged.
-pub struct Json {
+/// A JSON value as the text that is logged, with its depth of nesting.
+pub struct JsonText {
     pub text: Vec<u8>,
     pub depth: usize,
 }
 
-impl Json {
+impl JsonText {
     pub fn of(value: &JsonValue) -> Self {
-        let (text, depth) = (to_text(value), json::depth(value));
+        let text = to_text(value);
+        let depth = json::depth(value);
         Self { text, depth }
     }
 
@@ -33,9 +35,10 @@ impl Json {
         Ok(Self::of(&parse(word)?))
     }
 
-    /// An array of one or more values.
+    /// Parses one or more values, and joins them into an array.
     pub fn parse_all<'a>(words: impl Iterator<Item = &'a [u8]>) -> Result<Self> {
-        let (mut text, mut depth) = (Vec::new(), 0);
+        let mut text = Vec::new();
+        let mut depth = 0;
         for word in words {
             let item = Self::parse(word)?;
             text.push(if text.is_empty() { b'[' } else { b',' });
@@ -54,32 +57,35 @@ impl Json {
     }
 }
 
-/// What a value is written to.
+/// What is at a path before a value is written there.
 #[derive(Clone, Copy)]
-pub enum Slot<'v> {
+pub enum WriteSite<'v> {
     NewKey,
     /// The path's last step is a name that this object lacks.
     NewMember(&'v Object),
-    Taken(&'v JsonValue),
+    Existing(&'v JsonValue),
 }
 
-/// It checks each edit before it emits it, so a write with many matches stops at the limit.
-pub struct Writer<'w, 'k> {
+/// An emitter of one document's edits. It checks each edit before emitting it, so a write with many
+/// matches stops at the limit.
+pub struct DocumentWriter<'w, 'k> {
     tx: &'w mut Txn<'k>,
     key: &'w [u8],
-    pub budget: &'w mut Budget,
-    /// The document's, after the edits so far. Those that only ever shrink it are left out.
+    pub budget: &'w mut PathBudget,
+    /// The length of the document's text after the edits so far. Edits that can only shrink the
+    /// document are not counted.
     text_len: usize,
-    /// Of the objects that have gained or lost members, which decides on a comma.
+    /// The current size of each object that has gained or lost members. The size decides whether a
+    /// member's text includes a comma.
     member_counts: HashMap<*const Object, usize>,
 }
 
-impl<'w, 'k> Writer<'w, 'k> {
+impl<'w, 'k> DocumentWriter<'w, 'k> {
     pub fn new(
         tx: &'w mut Txn<'k>,
         key: &'w [u8],
         document: Option<&Document>,
-        budget: &'w mut Budget,
+        budget: &'w mut PathBudget,
     ) -> Self {
         let text_len = document.map_or(0, Document::text_len);
         Self {
@@ -91,17 +97,17 @@ impl<'w, 'k> Writer<'w, 'k> {
         }
     }
 
-    /// Runs `write` on a copy of the document, and lets the copy follow what it emits. That is for
-    /// the rare command whose edits depend on one another.
+    /// Runs `write` on a copy of the document, and then applies the emitted ops to the copy. This
+    /// serves the rare command whose edits depend on one another.
     pub fn on_copy(
         tx: &mut Txn,
         key: &[u8],
         copy: &mut Option<Document>,
-        budget: &mut Budget,
-        write: impl FnOnce(&mut Writer, Option<&JsonValue>) -> Result,
+        budget: &mut PathBudget,
+        write: impl FnOnce(&mut DocumentWriter, Option<&JsonValue>) -> Result,
     ) -> Result {
         let start = tx.draft.ops.len();
-        let mut writer = Writer::new(tx, key, copy.as_ref(), budget);
+        let mut writer = DocumentWriter::new(tx, key, copy.as_ref(), budget);
         write(&mut writer, copy.as_ref().map(Document::root))?;
         for op in tx.draft.ops.since(start) {
             if let Change::Json(edit) = op.decode().expect("it was just encoded").change {
@@ -112,16 +118,17 @@ impl<'w, 'k> Writer<'w, 'k> {
         Ok(())
     }
 
-    /// Emits nothing if the value is there already.
-    pub fn set(&mut self, path: Vec<JsonStep>, slot: Slot, new: &Json) -> Result {
+    /// Writes `new` at `path`. Nothing is emitted if the value is there already.
+    pub fn set(&mut self, path: Vec<JsonStep>, site: WriteSite, new: &JsonText) -> Result {
         new.check_depth(&path)?;
-        let (value, len) = (&new.text[..], new.text.len());
-        match (slot, path.last()) {
-            (Slot::Taken(old), _) => match text_len(old) {
+        let value = &new.text[..];
+        let len = new.text.len();
+        match (site, path.last()) {
+            (WriteSite::Existing(old), _) => match text_len(old) {
                 old_len if old_len == len && to_text(old) == value => return Ok(()),
                 old_len => self.resize(old_len, len)?,
             },
-            (Slot::NewMember(object), Some(JsonStep::Member(name))) => {
+            (WriteSite::NewMember(object), Some(JsonStep::Member(name))) => {
                 let count = self.member_count(object);
                 let comma = usize::from(*count > 0);
                 *count += 1;
@@ -132,7 +139,7 @@ impl<'w, 'k> Writer<'w, 'k> {
         self.emit(JsonEdit::Set { path, value })
     }
 
-    /// `names` are members of `object`, each once.
+    /// Removes members of the object at `path`. `names` must be distinct members of `object`.
     pub fn remove_members(
         &mut self,
         path: Vec<JsonStep>,
@@ -150,21 +157,22 @@ impl<'w, 'k> Writer<'w, 'k> {
         self.emit(JsonEdit::Remove { path, children })
     }
 
-    /// Into an array of `len` items.
+    /// Inserts `items` at `index` of the array at `path`, which has `len` items.
     pub fn insert(
         &mut self,
         path: Vec<JsonStep>,
         len: usize,
         index: usize,
-        items: &Json,
+        items: &JsonText,
     ) -> Result {
         items.check_depth(&path)?;
         self.resize(0, items.text.len() - 2 + usize::from(len > 0))?;
-        let (index, items) = (index as u64, &items.text[..]);
+        let index = index as u64;
+        let items = &items.text[..];
         self.emit(JsonEdit::Insert { path, index, items })
     }
 
-    pub fn append(&mut self, path: Vec<JsonStep>, suffix: &Json) -> Result {
+    pub fn append(&mut self, path: Vec<JsonStep>, suffix: &JsonText) -> Result {
         let suffix = &suffix.text[..];
         if suffix == b"\"\"" {
             return Ok(());
@@ -177,11 +185,13 @@ impl<'w, 'k> Writer<'w, 'k> {
         if range.is_empty() {
             return Ok(());
         }
-        let (start, end) = (range.start as u64, range.end as u64);
+        let start = range.start as u64;
+        let end = range.end as u64;
         self.emit(JsonEdit::Cut { path, start, end })
     }
 
-    /// For an edit that cannot grow the document.
+    /// Emits an edit without checking the document's size. Callers outside this file may pass only
+    /// an edit that cannot grow the document.
     pub fn emit(&mut self, edit: JsonEdit) -> Result {
         let cost = path_cost(edit.path());
         self.budget.spend(cost)?;
@@ -195,7 +205,8 @@ impl<'w, 'k> Writer<'w, 'k> {
         self.member_counts.entry(object).or_insert(object.len())
     }
 
-    /// A document from a time of a higher limit can still shrink.
+    /// Tracks the document's length, and refuses growth past the limit. A document that was written
+    /// under a higher limit can still shrink.
     fn resize(&mut self, removed: usize, added: usize) -> Result {
         self.text_len = self.text_len + added - removed;
         let limit = self.tx.config.max_value_bytes;

@@ -1,4 +1,4 @@
-//! Counting, exchanging and emptying databases.
+//! These commands count, swap and empty whole databases.
 
 use crate::commands::txn::parse_db;
 use crate::commands::{Args, CommandError, Result, Txn};
@@ -13,7 +13,8 @@ pub fn dbsize(tx: &mut Txn, _: Args) -> Result {
 }
 
 pub fn swapdb(tx: &mut Txn, mut args: Args) -> Result {
-    let (first, second) = (args.bytes()?, args.bytes()?);
+    let first = args.bytes()?;
+    let second = args.bytes()?;
     for (word, error) in [
         (first, "ERR invalid first DB index"),
         (second, "ERR invalid second DB index"),
@@ -39,7 +40,8 @@ pub fn flushall(tx: &mut Txn, args: Args) -> Result {
 }
 
 fn flush(tx: &mut Txn, mut args: Args, dbs: impl Iterator<Item = u8>) -> Result {
-    // Either way the keys go at once, and their memory is freed off the serving thread.
+    // With either option the keys are removed at once, and their memory is freed off the serving
+    // thread.
     args.one_of(&[("ASYNC", ()), ("SYNC", ())]);
     args.finish()?;
     for db in dbs {

@@ -1,4 +1,5 @@
-//! `DUMP` and `RESTORE`. A payload is the ops that build the value, between a magic and a checksum.
+//! `DUMP` serializes a value and `RESTORE` recreates it. A payload is the ops that build the value,
+//! between a magic number and a checksum.
 
 use crate::commands::txn::RestoredUsage;
 use crate::commands::{Args, CommandError, OpAllowance, Result, Txn};
@@ -8,21 +9,25 @@ use crate::record::{
 };
 use crate::store::{Keyspace, apply};
 
-/// Its last byte is the version.
+/// The start of every payload. The last byte is the format's version.
 const MAGIC: &[u8] = b"RUVIODMP\x01";
-/// A few bytes can describe a large Bloom filter that is empty.
+/// The most memory that a restored value may take. A few bytes of payload can describe a large
+/// Bloom filter that is empty.
 const RESTORED_BYTES_MAX: usize = 1 << 30;
-const FORGED: CommandError = CommandError::fixed("ERR Bad data format");
+/// A restored hash field must have a deadline below this.
+const FIELD_DEADLINE_LIMIT: u64 = 1 << 48;
+const BAD_FORMAT: CommandError = CommandError::fixed("ERR Bad data format");
 
 pub fn dump(tx: &mut Txn, mut args: Args) -> Result {
     let Some(entry) = tx.entry(args.bytes()?) else {
         tx.reply.null();
         return Ok(());
     };
-    let (mut ops, limit) = (OpBuffer::default(), tx.config.max_value_bytes);
+    let mut ops = OpBuffer::default();
+    let limit = tx.config.max_value_bytes;
     entry.describe_untimed(entry.value_at(tx.now), |change| {
         if ops.len() <= limit {
-            ops.push(&unnamed(change));
+            ops.push(&op_on_empty_key(change));
         }
     });
     let mut payload = [MAGIC, ops.bytes()].concat();
@@ -36,7 +41,7 @@ pub fn dump(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-fn unnamed(change: Change) -> Op {
+fn op_on_empty_key(change: Change) -> Op {
     Op {
         cause: Cause::Command,
         db: 0,
@@ -46,14 +51,14 @@ fn unnamed(change: Change) -> Op {
 }
 
 #[derive(Default)]
-struct Options {
+struct RestoreOptions {
     may_replace: bool,
     is_absolute: bool,
     idle_seconds: Option<u64>,
     frequency: Option<u8>,
 }
 
-impl Options {
+impl RestoreOptions {
     fn parse(mut args: Args) -> Result<Self> {
         let mut options = Self::default();
         while !args.is_empty() {
@@ -77,17 +82,15 @@ impl Options {
 }
 
 pub fn restore(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, mut ttl, payload) = (
-        args.bytes()?,
-        args.split_off(1).ok_or(CommandError::SYNTAX)?,
-        args.bytes()?,
-    );
-    let Options {
+    let key = args.bytes()?;
+    let mut ttl = args.split_off(1).ok_or(CommandError::SYNTAX)?;
+    let payload = args.bytes()?;
+    let RestoreOptions {
         may_replace,
         is_absolute,
         idle_seconds,
         frequency,
-    } = Options::parse(args)?;
+    } = RestoreOptions::parse(args)?;
     if tx.delete(key) && !may_replace {
         return Err(CommandError::fixed(
             "BUSYKEY Target key name already exists.",
@@ -102,7 +105,7 @@ pub fn restore(tx: &mut Txn, mut args: Args) -> Result {
         ))? as u64),
     };
     let scratch = rebuild(payload, &mut tx.draft.allowance)?;
-    let entry = scratch.database(0).get(b"").ok_or(FORGED)?;
+    let entry = scratch.database(0).get(b"").ok_or(BAD_FORMAT)?;
     tx.reply.ok();
     if entry.is_expired(tx.now) || deadline.is_some_and(|deadline| deadline <= tx.now) {
         return Ok(());
@@ -113,7 +116,8 @@ pub fn restore(tx: &mut Txn, mut args: Args) -> Result {
         tx.emit(key, KeyEdit::SetDeadline(deadline));
     }
     if idle_seconds.is_some() || frequency.is_some() {
-        let (db, key) = (tx.db, key.into());
+        let db = tx.db;
+        let key = key.into();
         tx.draft.restored.push(RestoredUsage {
             db,
             key,
@@ -124,8 +128,8 @@ pub fn restore(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-/// Builds the value under the empty key of a keyspace of its own, where no op can do harm.
-/// If that would exceed the allowance, the allowance is left to say how much the value needs.
+/// Builds the value under the empty key of a scratch keyspace, where no op can do harm. If the
+/// value exceeds the allowance, `allowance` is left holding how much the value needs.
 fn rebuild(payload: &[u8], allowance: &mut Option<OpAllowance>) -> Result<Keyspace> {
     let checked = payload
         .split_last_chunk()
@@ -135,32 +139,37 @@ fn rebuild(payload: &[u8], allowance: &mut Option<OpAllowance>) -> Result<Keyspa
         "ERR DUMP payload version or checksum are wrong",
     ))?;
     // The scratch copy is gone before the command's own ops are applied, so each counts by itself.
-    let (mut scratch, mut for_scratch) = (Keyspace::default(), *allowance);
+    let mut scratch = Keyspace::default();
+    let mut scratch_allowance = *allowance;
     for op in record::ops(ops) {
-        let op = op.and_then(|op| op.decode()).map_err(|_| FORGED)?;
-        if (op.cause, op.db, op.key) != (Cause::Command, 0, b"") || !builds(&op.change) {
-            return Err(FORGED);
+        let op = op.and_then(|op| op.decode()).map_err(|_| BAD_FORMAT)?;
+        if (op.cause, op.db, op.key) != (Cause::Command, 0, b"") || !can_be_dumped(&op.change) {
+            return Err(BAD_FORMAT);
         }
-        if for_scratch.as_mut().is_none_or(|it| it.admit(&op)) {
-            apply(&mut scratch, &op, None).map_err(|_| FORGED)?;
+        if scratch_allowance
+            .as_mut()
+            .is_none_or(|allowance| allowance.admit(&op))
+        {
+            apply(&mut scratch, &op, None).map_err(|_| BAD_FORMAT)?;
         }
         if scratch.memory_bytes(1) > RESTORED_BYTES_MAX {
-            return Err(FORGED);
+            return Err(BAD_FORMAT);
         }
     }
-    if for_scratch.is_some_and(|it| it.is_exceeded()) {
-        *allowance = for_scratch;
+    if scratch_allowance.is_some_and(|allowance| allowance.is_exceeded()) {
+        *allowance = scratch_allowance;
         return Err(OpAllowance::EXCEEDED);
     }
     Ok(scratch)
 }
 
-/// Whether a description can have it. Other ops could take long, or pad a string to any length.
-fn builds(change: &Change) -> bool {
+/// Returns whether `DUMP` can produce this change. Other changes could take long to apply, or pad a
+/// string to any length.
+fn can_be_dumped(change: &Change) -> bool {
     match change {
         Change::String(StringEdit::Set { expiry, .. }) => *expiry == Expiry::Never,
         Change::Hash(HashEdit::SetDeadline { deadline, .. }) => {
-            deadline.is_some_and(|deadline| deadline < 1 << 48)
+            deadline.is_some_and(|deadline| deadline < FIELD_DEADLINE_LIMIT)
         }
         Change::Json(edit) => edit.whole_document().is_some(),
         Change::Coordination(CoordinationEdit::Set { deadline, .. }) => deadline.is_none(),

@@ -1,6 +1,6 @@
-//! Setting, clearing and reading a key's deadline.
+//! These commands set, clear and read a key's deadline.
 
-use crate::commands::deadline::{Condition, TimeForm};
+use crate::commands::deadline::{ExpireCondition, TimeForm};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::KeyEdit;
 use crate::resp::{excerpt, parse_i64};
@@ -9,9 +9,10 @@ use crate::store::Entry;
 const REPLY_NO_KEY: i64 = -2;
 const REPLY_NO_DEADLINE: i64 = -1;
 
-/// `EXPIRE`, `PEXPIRE`, `EXPIREAT` and `PEXPIREAT`.
+/// Runs `EXPIRE`, `PEXPIRE`, `EXPIREAT` or `PEXPIREAT`.
 pub fn expire(tx: &mut Txn, mut args: Args, form: TimeForm, command: &str) -> Result {
-    let (key, amount) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let amount = args.bytes()?;
     let conditions = parse_conditions(args)?;
     let amount = parse_i64(amount).ok_or(CommandError::NOT_AN_INTEGER)?;
     let deadline = form.deadline(amount, tx.now, command)?;
@@ -26,21 +27,22 @@ pub fn expire(tx: &mut Txn, mut args: Args, form: TimeForm, command: &str) -> Re
     Ok(())
 }
 
-/// Each condition has its own place in the result, so that repeating one changes nothing.
-fn parse_conditions(mut args: Args) -> Result<[Option<Condition>; 4]> {
+/// Parses `NX`, `XX`, `GT` and `LT`. Each condition has its own index in the result, so that
+/// repeating a condition changes nothing.
+fn parse_conditions(mut args: Args) -> Result<[Option<ExpireCondition>; 4]> {
     let mut given = [None; 4];
-    while let Some(condition) = args.one_of(Condition::KEYWORDS) {
+    while let Some(condition) = args.one_of(ExpireCondition::KEYWORDS) {
         given[condition as usize] = Some(condition);
     }
     let has = |condition| given.contains(&Some(condition));
     if let Some(unknown) = args.next() {
         let text = format!("ERR Unsupported option {}", excerpt(unknown));
         Err(CommandError::new(text))
-    } else if has(Condition::Nx) && given.iter().flatten().count() > 1 {
+    } else if has(ExpireCondition::Nx) && given.iter().flatten().count() > 1 {
         Err(CommandError::fixed(
             "ERR NX and XX, GT or LT options at the same time are not compatible",
         ))
-    } else if has(Condition::Gt) && has(Condition::Lt) {
+    } else if has(ExpireCondition::Gt) && has(ExpireCondition::Lt) {
         Err(CommandError::fixed(
             "ERR GT and LT options at the same time are not compatible",
         ))
@@ -58,7 +60,8 @@ pub fn persist(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-/// Gives a key of the selected database this deadline, or deletes it if that has passed.
+/// Sets the deadline of a key in the selected database, or deletes the key if the deadline has
+/// passed.
 pub fn change_deadline(tx: &mut Txn, entry: &Entry, deadline: Option<u64>) {
     if deadline.is_some_and(|deadline| deadline <= tx.now) {
         tx.emit(entry.key(), KeyEdit::Delete);
@@ -67,7 +70,7 @@ pub fn change_deadline(tx: &mut Txn, entry: &Entry, deadline: Option<u64>) {
     }
 }
 
-/// `TTL`, `PTTL`, `EXPIRETIME` and `PEXPIRETIME`.
+/// Runs `TTL`, `PTTL`, `EXPIRETIME` or `PEXPIRETIME`.
 pub fn report_deadline(tx: &mut Txn, mut args: Args, form: TimeForm) -> Result {
     let nearest_second = |millis: u64| millis.saturating_add(500) / 1000;
     let answer = match tx.peek(args.bytes()?).map(Entry::deadline) {

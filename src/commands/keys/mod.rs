@@ -1,17 +1,17 @@
-//! Commands on keys of any type, and on whole databases.
+//! These commands work on keys of any type, and on whole databases.
 
 mod database;
 mod dump;
 mod expiry;
 mod object;
 mod presence;
+mod rename;
 mod repeats;
 mod search;
-mod transfer;
 
 pub use self::expiry::change_deadline;
 use self::expiry::{expire, report_deadline};
-pub use self::repeats::{Repeats, check_repeats, lookup_cost};
+pub use self::repeats::{RepeatedReads, check_repeats, lookup_cost};
 pub use self::search::scanned_slot;
 use super::deadline::TimeForm;
 use super::{Command, Keys, Scope};
@@ -40,17 +40,17 @@ pub static COMMANDS: &[Command] = &[
         .on(Scope::SlotOption)
         .about("Returns some keys, and a cursor from which to go on."),
     Command::read("randomkey", 1, Keys::None, search::randomkey).about("Picks a key at random."),
-    Command::write("rename", 3, Keys::FIRST_TWO, transfer::rename)
+    Command::write("rename", 3, Keys::FIRST_TWO, rename::rename)
         .moves()
         .about("Gives a key a new name, replacing any key of that name."),
-    Command::write("renamenx", 3, Keys::FIRST_TWO, transfer::renamenx)
+    Command::write("renamenx", 3, Keys::FIRST_TWO, rename::renamenx)
         .fast()
         .moves()
         .about("Gives a key a new name, unless that name is taken."),
-    Command::grow("copy", -3, Keys::FIRST_TWO, transfer::copy)
+    Command::grow("copy", -3, Keys::FIRST_TWO, rename::copy)
         .copies()
         .about("Copies a key's value and deadline to another key."),
-    Command::write("move", 3, Keys::FIRST, transfer::move_to_db)
+    Command::write("move", 3, Keys::FIRST, rename::move_to_db)
         .fast()
         .about("Moves a key to another database, unless its name is taken there."),
     Command::read("dump", 2, Keys::FIRST, dump::dump)

@@ -1,9 +1,12 @@
-//! `OBJECT` and `MEMORY`: how a key is held, as opposed to what it holds.
+//! `OBJECT` and `MEMORY` report how a key is stored and used, as opposed to what it holds.
 
 use crate::commands::introspection::help;
 use crate::commands::{Args, Command, CommandError, Keys, Result, Txn};
 use crate::resp::parse_i64;
 use crate::store::{Entry, Value};
+
+/// The longest string that Redis stores in its `embstr` encoding.
+const EMBSTR_BYTES_MAX: usize = 44;
 
 pub static OBJECT: &[Command] = &[
     Command::read("object|encoding", 3, Keys::SECOND, encoding)
@@ -27,6 +30,7 @@ pub static MEMORY: &[Command] = &[
         .about("Lists the subcommands."),
 ];
 
+/// Replies with the number that `of` computes for the key, or with nil if the key is missing.
 fn figure(tx: &mut Txn, key: &[u8], of: impl FnOnce(&Entry) -> Result<usize>) -> Result {
     match tx.peek(key) {
         Some(entry) => tx.reply.count(of(entry)?),
@@ -38,7 +42,7 @@ fn figure(tx: &mut Txn, key: &[u8], of: impl FnOnce(&Entry) -> Result<usize>) ->
 fn encoding(tx: &mut Txn, mut args: Args) -> Result {
     let name = tx.peek(args.bytes()?).map(|entry| match entry.value() {
         Value::String(text) if parse_i64(text).is_some() => "int",
-        Value::String(text) if text.len() <= 44 => "embstr",
+        Value::String(text) if text.len() <= EMBSTR_BYTES_MAX => "embstr",
         Value::String(_)
         | Value::Json(_)
         | Value::Bloom(_)
@@ -63,21 +67,27 @@ fn untracked(reason: &str) -> CommandError {
 
 fn idletime(tx: &mut Txn, mut args: Args) -> Result {
     let usage = &tx.keyspace.usage;
-    figure(tx, args.bytes()?, |entry| match usage.counts_uses() {
-        true => Err(untracked("selected, idle time")),
-        false => Ok(usage.idle_seconds(entry) as usize),
+    figure(tx, args.bytes()?, |entry| {
+        if usage.counts_uses() {
+            Err(untracked("selected, idle time"))
+        } else {
+            Ok(usage.idle_seconds(entry) as usize)
+        }
     })
 }
 
 fn freq(tx: &mut Txn, mut args: Args) -> Result {
     let usage = &tx.keyspace.usage;
-    figure(tx, args.bytes()?, |entry| match usage.counts_uses() {
-        true => Ok(usage.frequency(entry).into()),
-        false => Err(untracked("not selected, access frequency")),
+    figure(tx, args.bytes()?, |entry| {
+        if usage.counts_uses() {
+            Ok(usage.frequency(entry).into())
+        } else {
+            Err(untracked("not selected, access frequency"))
+        }
     })
 }
 
-/// The figure covers all elements, whatever number of samples is asked for.
+/// The reply covers all elements, whatever number of samples is asked for.
 fn usage(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
     while args.keyword("SAMPLES") {

@@ -1,4 +1,4 @@
-//! Whether keys exist, and their deletion.
+//! These commands test whether keys exist, and delete them.
 
 use std::collections::HashSet;
 
@@ -6,13 +6,15 @@ use crate::commands::{Args, Result, Txn};
 
 /// Serves `UNLINK` too: large values are always freed off the serving thread.
 pub fn del(tx: &mut Txn, mut keys: Args) -> Result {
-    // A key that is named twice still seems to exist the second time.
+    // A handler does not see its own ops, so a key that is named twice still seems to exist the
+    // second time.
     let mut deleted = HashSet::new();
     let mut count = 0;
     while let Some(key) = keys.next() {
         if !deleted.contains(key) && tx.delete(key) {
             count += 1;
-            // Leaving out the last key spares the usual call, which has only one, an allocation.
+            // The last key is not remembered, which saves an allocation in the usual call with one
+            // key.
             if !keys.is_empty() {
                 deleted.insert(key);
             }

@@ -1,4 +1,4 @@
-//! Bounds the work of a command that reads one large value many times.
+//! A limit on repeated reads bounds the work of a command that reads one large value many times.
 //!
 //! `SUNION k k k ...` reads all of `k` for every few bytes of its request, and its reply does not
 //! grow with that. So no other limit would keep it from holding a shard for hours.
@@ -9,18 +9,19 @@ use foldhash::HashSet;
 
 use crate::commands::{Args, CommandError, Result, Txn};
 
-/// How much more a command may read again than it reads for the first time.
+/// The most by which a command's repeated reads may exceed its first reads.
 const EXCESS_BYTES_MAX: usize = 256 << 20;
 
-/// Adds up the values that one command reads.
+/// A tally of the bytes that one command reads for the first time, and of the bytes that it reads
+/// again.
 #[derive(Default)]
-pub struct Repeats {
+pub struct RepeatedReads {
     addresses: HashSet<usize>,
     distinct_bytes: usize,
     repeated_bytes: usize,
 }
 
-impl Repeats {
+impl RepeatedReads {
     /// Counts one reading of a stored value, which its address identifies.
     pub fn add<T: ?Sized>(&mut self, value: &T, bytes: usize) {
         if self.addresses.insert(ptr::from_ref(value).addr()) {
@@ -40,21 +41,22 @@ impl Repeats {
     }
 }
 
-/// For a command that reads the whole value of each of `keys`.
+/// Checks the limit for a command that reads the whole value of each of `keys`.
 pub fn check_repeats(tx: &Txn, keys: &Args) -> Result {
     // Two keys cannot pass the limit, and most calls have no more.
     if keys.len() <= 2 {
         return Ok(());
     }
-    let mut repeats = Repeats::default();
+    let mut repeats = RepeatedReads::default();
     for entry in keys.clone().filter_map(|key| tx.database().get(key)) {
         repeats.add(entry, entry.memory_bytes());
     }
     repeats.check()
 }
 
-/// How many short members can be read in the time that it takes to look this one up. A difference
-/// weighs that, or it would hash one long member again for each of many small sets.
+/// Returns how many short members can be read in the time that it takes to look up `member`.
+/// `SDIFF` and `ZDIFF` weigh this cost, so that they do not hash one long member again for each of
+/// many small sets.
 pub fn lookup_cost(member: &[u8]) -> usize {
     1 + member.len() / 256
 }

@@ -1,4 +1,4 @@
-//! Finding keys without knowing their names.
+//! `KEYS`, `SCAN` and `RANDOMKEY` find keys without knowing their names.
 
 use crate::commands::scan::{Scan, open_page};
 use crate::commands::{Args, CommandError, Result, Txn};
@@ -10,13 +10,13 @@ use crate::store::{Database, Entry};
 /// How often `RANDOMKEY` picks again after meeting an expired key, before it searches in order.
 const RANDOM_PICKS_MAX: usize = 100;
 
-fn is_shown(tx: &Txn, entry: &Entry) -> bool {
+fn is_visible(tx: &Txn, entry: &Entry) -> bool {
     !entry.is_expired(tx.now) && !tx.keyspace.hides(entry)
 }
 
 pub fn keys(tx: &mut Txn, mut args: Args) -> Result {
     let glob = Glob::new(args.bytes()?)?;
-    let live = tx.database().iter().filter(|entry| is_shown(tx, entry));
+    let live = tx.database().iter().filter(|entry| is_visible(tx, entry));
     let found: Vec<_> = live
         .map(Entry::key)
         .filter(|key| glob.matches(key))
@@ -25,12 +25,17 @@ pub fn keys(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-type ScanOptions<'a> = (Scan, Option<&'a [u8]>, Option<u16>);
+struct ScanOptions<'a> {
+    scan: Scan,
+    type_name: Option<&'a [u8]>,
+    slot: Option<u16>,
+}
 
-/// Also gives the type and the slot.
+/// Parses the cursor and the options of `SCAN`.
 fn scan_options(mut args: Args) -> Result<ScanOptions> {
     let mut scan = Scan::start(&mut args)?;
-    let (mut type_name, mut slot) = (None, None);
+    let mut type_name = None;
+    let mut slot = None;
     while !args.is_empty() {
         if args.keyword("TYPE") {
             type_name = Some(args.bytes()?);
@@ -40,29 +45,39 @@ fn scan_options(mut args: Args) -> Result<ScanOptions> {
             scan.option(&mut args)?;
         }
     }
-    Ok((scan, type_name, slot))
+    Ok(ScanOptions {
+        scan,
+        type_name,
+        slot,
+    })
 }
 
-/// The slot that a valid `SCAN` names.
+/// Returns the slot that the `SLOT` option of a valid `SCAN` names.
 pub fn scanned_slot(request: Request) -> Option<u16> {
-    scan_options(Args::new(request, 1)).ok()?.2
+    scan_options(Args::new(request, 1)).ok()?.slot
 }
 
 pub fn scan(tx: &mut Txn, args: Args) -> Result {
-    let (mut scan, type_name, slot) = scan_options(args)?;
-    // A slot can move between two calls, and each shard has its own order of keys. So the cursor
+    let ScanOptions {
+        mut scan,
+        type_name,
+        slot,
+    } = scan_options(args)?;
+    // A slot can migrate between two calls, and each shard has its own order of keys. So the cursor
     // names its shard, in bits that only a table of billions of keys would need.
-    let is_marked = slot.is_some() && tx.config.is_cluster();
-    let (mask, mark) = (SHARDS_MAX as u64 - 1, tx.shard as u64);
-    if is_marked {
-        scan.cursor = match scan.cursor & mask == mark {
-            true => scan.cursor & !mask,
-            false => Database::start_of_table(scan.cursor),
+    let names_shard = slot.is_some() && tx.config.is_cluster();
+    let shard_mask = SHARDS_MAX as u64 - 1;
+    let shard = tx.shard as u64;
+    if names_shard {
+        scan.cursor = if scan.cursor & shard_mask == shard {
+            scan.cursor & !shard_mask
+        } else {
+            Database::start_of_table(scan.cursor)
         };
     }
     let is_wanted = |entry: &Entry| {
         let own_type = || entry.value().type_name().as_bytes();
-        is_shown(tx, entry)
+        is_visible(tx, entry)
             && type_name.is_none_or(|name| name.eq_ignore_ascii_case(own_type()))
             && slot.is_none_or(|slot| slot == hash_slot(entry.key()))
             && scan.matches(entry.key())
@@ -73,9 +88,10 @@ pub fn scan(tx: &mut Txn, args: Args) -> Result {
             found.push(entry.key());
         }
     });
-    match is_marked && next_cursor != 0 {
-        true => open_page(tx.reply, next_cursor & !mask | mark),
-        false => open_page(tx.reply, next_cursor),
+    if names_shard && next_cursor != 0 {
+        open_page(tx.reply, next_cursor & !shard_mask | shard)
+    } else {
+        open_page(tx.reply, next_cursor)
     }
     tx.reply.bulks(found);
     Ok(())

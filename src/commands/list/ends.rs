@@ -1,4 +1,4 @@
-//! The commands that work at the ends of a list.
+//! These commands push, pop, move and trim at the ends of a list.
 
 use crate::commands::args::{index_range, multi_pop};
 use crate::commands::block::Timeout;
@@ -42,9 +42,10 @@ fn push(tx: &mut Txn, mut args: Args, end: End, if_missing: IfMissing) -> Result
     Ok(())
 }
 
-/// `LPUSHCAP` and `RPUSHCAP`.
+/// Runs `LPUSHCAP` or `RPUSHCAP`.
 pub fn push_capped(tx: &mut Txn, mut args: Args, end: End) -> Result {
-    let (key, cap) = (args.bytes()?, args.within("the cap", 1..=i64::MAX as u64)?);
+    let key = args.bytes()?;
+    let cap = args.within("the cap", 1..=i64::MAX as u64)?;
     let len = (tx.list(key)?.map_or(0, List::len) + args.len()) as u64;
     let items = args.collect();
     tx.emit(key, ListEdit::Push { end, items });
@@ -148,7 +149,8 @@ fn emit_pop(tx: &mut Txn, key: &[u8], list: List, end: End, count: usize) {
 }
 
 pub fn lmove(tx: &mut Txn, mut args: Args) -> Result {
-    let (source, target) = (args.bytes()?, args.bytes()?);
+    let source = args.bytes()?;
+    let target = args.bytes()?;
     let from = args.one_of(ENDS).ok_or(CommandError::SYNTAX)?;
     let to = args.one_of(ENDS).ok_or(CommandError::SYNTAX)?;
     move_item(tx, (source, from), (target, to), args.next())
@@ -163,7 +165,7 @@ pub fn rpoplpush(tx: &mut Txn, mut args: Args) -> Result {
     )
 }
 
-/// The blocking forms end with a timeout.
+/// Moves one item between the ends of two lists. Only the blocking commands pass a `timeout`.
 fn move_item(
     tx: &mut Txn,
     (source, from): (&[u8], End),
@@ -178,7 +180,8 @@ fn move_item(
     };
     tx.list(target)?;
     let item = list.items(from).next().expect("a stored list is not empty");
-    // An item that would land where it is stays: deleting its key would also drop the deadline.
+    // An item that would land where it already is stays untouched, because deleting its key would
+    // also drop the deadline.
     let stays = source == target && (from == to || list.len() == 1);
     if !stays {
         emit_pop(tx, source, list, from, 1);
@@ -190,7 +193,9 @@ fn move_item(
 }
 
 pub fn ltrim(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, start, stop) = (args.bytes()?, args.i64()?, args.i64()?);
+    let key = args.bytes()?;
+    let start = args.i64()?;
+    let stop = args.i64()?;
     if let Some(list) = tx.list(key)? {
         let kept = index_range(start, stop, list.len());
         if kept.is_empty() {

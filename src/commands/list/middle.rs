@@ -1,4 +1,4 @@
-//! The commands that reach into a list, by index or by item.
+//! These commands reach into a list, by index or by item.
 
 use crate::commands::args::{index_range, zero_is_all};
 use crate::commands::{Args, CommandError, Result, Txn};
@@ -33,7 +33,8 @@ pub fn lset(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-/// The item at an index that may count from the tail, with its index from the head.
+/// Looks up an index, which counts from the tail if it is negative. Returns the index from the
+/// head, and the item.
 fn item_at(list: List<'_>, index: i64) -> Option<(u64, &[u8])> {
     let origin = if index < 0 { list.len() as u64 } else { 0 };
     let index = origin.checked_add_signed(index)?;
@@ -41,7 +42,9 @@ fn item_at(list: List<'_>, index: i64) -> Option<(u64, &[u8])> {
 }
 
 pub fn lrange(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, start, stop) = (args.bytes()?, args.i64()?, args.i64()?);
+    let key = args.bytes()?;
+    let start = args.i64()?;
+    let stop = args.i64()?;
     match tx.list(key)? {
         Some(list) => tx
             .reply
@@ -55,7 +58,8 @@ pub fn linsert(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
     let side = args.one_of(&[("BEFORE", End::Head), ("AFTER", End::Tail)]);
     let side = side.ok_or(CommandError::SYNTAX)?;
-    let (pivot, item) = (args.bytes()?, args.bytes()?);
+    let pivot = args.bytes()?;
+    let item = args.bytes()?;
     match tx.list(key)? {
         None => tx.reply.count(0),
         Some(list) if list.items(End::Head).any(|other| other == pivot) => {
@@ -68,7 +72,9 @@ pub fn linsert(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn lrem(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, count, item) = (args.bytes()?, args.signed_count()?, args.bytes()?);
+    let key = args.bytes()?;
+    let count = args.signed_count()?;
+    let item = args.bytes()?;
     let Some(list) = tx.list(key)? else {
         tx.reply.count(0);
         return Ok(());
@@ -84,8 +90,11 @@ pub fn lrem(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn lpos(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, item) = (args.bytes()?, args.bytes()?);
-    let (mut rank, mut count, mut looks_max) = (1, None, 0);
+    let key = args.bytes()?;
+    let item = args.bytes()?;
+    let mut rank = 1;
+    let mut count = None;
+    let mut compared_max = 0;
     while !args.is_empty() {
         if args.keyword("RANK") {
             rank = args.signed_count()?;
@@ -98,14 +107,14 @@ pub fn lpos(tx: &mut Txn, mut args: Args) -> Result {
         } else if args.keyword("COUNT") {
             count = Some(args.at_least(0, CommandError::fixed("ERR COUNT can't be negative"))?);
         } else if args.keyword("MAXLEN") {
-            looks_max = args.at_least(0, CommandError::fixed("ERR MAXLEN can't be negative"))?;
+            compared_max = args.at_least(0, CommandError::fixed("ERR MAXLEN can't be negative"))?;
         } else {
             return Err(CommandError::SYNTAX);
         }
     }
     let (from, rank) = direction(rank);
     let occurrences = tx.list(key)?.into_iter().flat_map(|list| {
-        let looked_at = list.items(from).take(zero_is_all(looks_max)).enumerate();
+        let looked_at = list.items(from).take(zero_is_all(compared_max)).enumerate();
         looked_at
             .filter(|(_, other)| *other == item)
             .map(move |(distance, _)| match from {
@@ -117,7 +126,9 @@ pub fn lpos(tx: &mut Txn, mut args: Args) -> Result {
     if let Some(count) = count {
         let indexes: Vec<_> = indexes.take(zero_is_all(count)).collect();
         tx.reply.array(indexes.len());
-        indexes.into_iter().for_each(|index| tx.reply.count(index));
+        for index in indexes {
+            tx.reply.count(index);
+        }
     } else if let Some(index) = indexes.next() {
         tx.reply.count(index);
     } else {
@@ -126,7 +137,8 @@ pub fn lpos(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-/// A negative number counts from the tail.
+/// Splits a signed count into the end to start from and the magnitude. A negative count starts from
+/// the tail.
 fn direction(number: i64) -> (End, usize) {
     let from = if number < 0 { End::Tail } else { End::Head };
     (from, number.unsigned_abs() as usize)

@@ -1,4 +1,4 @@
-//! Lists.
+//! The list commands work at the ends of a list (`ends`), or reach into it (`middle`).
 
 mod ends;
 mod middle;

@@ -1,4 +1,4 @@
-//! Intersections, unions and differences.
+//! These commands compute the intersection, union or difference of sets.
 
 use foldhash::HashSet;
 
@@ -10,7 +10,7 @@ use crate::store::set::Set;
 
 /// The sets that a command names. A missing key is an empty set.
 type Operands<'a> = Vec<Option<Set<'a>>>;
-/// Gives each member once, in any order.
+/// A function that combines sets. It returns each member once, in any order.
 type Operation = for<'a> fn(Operands<'a>) -> Vec<&'a [u8]>;
 
 pub fn sinter(tx: &mut Txn, args: Args) -> Result {
@@ -57,7 +57,9 @@ fn reply_sorted(tx: &mut Txn, keys: Args, operation: Operation) -> Result {
     let mut members = operation(operands(tx, keys)?);
     members.sort_unstable();
     tx.reply.set(members.len());
-    members.iter().for_each(|member| tx.reply.bulk(member));
+    for member in members {
+        tx.reply.bulk(member);
+    }
     Ok(())
 }
 
@@ -72,7 +74,8 @@ fn store(tx: &mut Txn, mut args: Args, operation: Operation) -> Result {
     Ok(())
 }
 
-/// Walks the smallest set. The next smallest is asked first, being the likeliest to say no.
+/// Walks the smallest set, and yields the members that all other sets have. The next smallest set
+/// is checked first, because it is the likeliest to lack a member.
 fn common_members(operands: Operands<'_>) -> impl Iterator<Item = &[u8]> {
     let all_present: Option<Vec<_>> = operands.into_iter().collect();
     let mut sets = all_present.unwrap_or_default();
@@ -97,8 +100,8 @@ fn difference(operands: Operands<'_>) -> Vec<&[u8]> {
         return Vec::new();
     };
     let mut members: Vec<_> = first.members().collect();
-    // Asking every set about every member would be quadratic in many small sets, and reading every
-    // set whole would be wasted on huge ones. So each is taken the cheaper way.
+    // Looking up every member in every set would be quadratic with many small sets, and reading
+    // every set whole would be wasteful with huge sets. So each set is handled in the cheaper way.
     let mut excluded = HashSet::default();
     let cost_of = |members: &[&[u8]]| -> usize { members.iter().copied().map(lookup_cost).sum() };
     let mut cost = cost_of(&members);

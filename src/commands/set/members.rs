@@ -1,4 +1,4 @@
-//! The commands on single members of a set.
+//! These commands add, remove, test and sample the members of a set.
 
 use crate::commands::args::distinct;
 use crate::commands::sample::{Picks, sample};
@@ -30,7 +30,9 @@ pub fn srem(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn smove(tx: &mut Txn, mut args: Args) -> Result {
-    let (source_key, target_key, member) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let source_key = args.bytes()?;
+    let target_key = args.bytes()?;
+    let member = args.bytes()?;
     let Some(source) = tx.set(source_key)? else {
         tx.reply.flag(false);
         return Ok(());
@@ -61,7 +63,9 @@ pub fn spop(tx: &mut Txn, mut args: Args) -> Result {
         (Some(set), Some(count)) => {
             let members = Vec::from_iter(pick(tx, set, count as i64)?);
             tx.reply.set(members.len());
-            members.iter().for_each(|member| tx.reply.bulk(member));
+            for member in &members {
+                tx.reply.bulk(member);
+            }
             emit_removal(tx, key, set, members);
         }
     }
@@ -97,14 +101,17 @@ pub fn sismember(tx: &mut Txn, mut args: Args) -> Result {
 pub fn smismember(tx: &mut Txn, mut args: Args) -> Result {
     let set = tx.set(args.bytes()?)?;
     tx.reply.array(args.len());
-    args.for_each(|member| tx.reply.flag(has(set, member)));
+    for member in args {
+        tx.reply.flag(has(set, member));
+    }
     Ok(())
 }
 
 pub fn sscan(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
     let mut scan = Scan::start(&mut args)?;
-    let (mut page, mut next_cursor) = (Vec::new(), 0);
+    let mut page = Vec::new();
+    let mut next_cursor = 0;
     // As in Redis, the options go unread if the key is missing.
     if let Some(set) = tx.set(key)? {
         scan.options(args)?;
@@ -120,12 +127,13 @@ fn has(set: Option<Set>, member: &[u8]) -> bool {
     set.is_some_and(|set| set.contains(member))
 }
 
-/// `members` are distinct, and all in `set`.
+/// Emits the removal of `members`, which must be distinct and all in `set`.
 fn emit_removal(tx: &mut Txn, key: &[u8], set: Set, members: Vec<&[u8]>) {
     tx.emit_removal(key, members.len(), set.len(), SetEdit::Remove(members));
 }
 
 fn pick<'a>(tx: &mut Txn, set: Set<'a>, count: i64) -> Result<Picks<&'a [u8]>> {
-    let (all, one) = (|| set.members(), |rng: &mut _| set.random(rng));
+    let all = || set.members();
+    let one = |rng: &mut _| set.random(rng);
     sample(tx.rng, count, set.len(), all, one, |member| member)
 }

@@ -1,4 +1,4 @@
-//! Sets.
+//! The set commands work on the members of one set (`members`), or combine sets (`algebra`).
 
 mod algebra;
 mod members;

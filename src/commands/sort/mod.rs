@@ -1,13 +1,14 @@
-//! `SORT`.
+//! `SORT` orders the elements of a list, set or sorted set, and can look up other keys for weights
+//! and results.
 
 mod order;
 mod output;
 mod pattern;
 
 use super::{Args, Command, CommandError, Keys, Result, Txn};
-use order::Order;
-use output::Output;
-use pattern::{Pattern, check_lookups};
+use order::SortOrder;
+use output::SortOutput;
+use pattern::{SortPattern, check_lookups};
 
 const KEYS: Keys = Keys::FirstAndAfter {
     keywords: &["STORE"],
@@ -26,7 +27,9 @@ pub static COMMANDS: &[Command] = &[
 
 fn sort(tx: &mut Txn, mut args: Args, may_store: bool) -> Result {
     let key = args.bytes()?;
-    let (mut order, mut gets, mut target) = (Order::default(), Vec::new(), None);
+    let mut order = SortOrder::default();
+    let mut gets = Vec::new();
+    let mut target = None;
     while !args.is_empty() {
         if let Some(is_descending) = args.one_of(&[("ASC", false), ("DESC", true)]) {
             order.is_descending = is_descending;
@@ -36,11 +39,11 @@ fn sort(tx: &mut Txn, mut args: Args, may_store: bool) -> Result {
             order.offset = usize::try_from(args.i64()?).unwrap_or(0);
             order.count = usize::try_from(args.i64()?).ok();
         } else if args.keyword("BY") {
-            order.by = Pattern::parse(tx, key, args.bytes()?)?;
+            order.by = SortPattern::parse(tx, key, args.bytes()?)?;
             // As in Redis, a later `BY` does not turn sorting back on.
-            order.is_unsorted |= !matches!(order.by, Pattern::Key { .. });
+            order.is_unsorted |= !matches!(order.by, SortPattern::Key { .. });
         } else if args.keyword("GET") {
-            gets.push(Pattern::parse(tx, key, args.bytes()?)?);
+            gets.push(SortPattern::parse(tx, key, args.bytes()?)?);
         } else if may_store && args.keyword("STORE") {
             target = Some(args.bytes()?);
         } else {
@@ -48,11 +51,11 @@ fn sort(tx: &mut Txn, mut args: Args, may_store: bool) -> Result {
         }
     }
     if gets.is_empty() {
-        gets.push(Pattern::Element);
+        gets.push(SortPattern::Element);
     }
     let elements = order.elements(tx, key)?;
     check_lookups(&gets, &elements)?;
-    let output = Output { elements, gets };
+    let output = SortOutput { elements, gets };
     match target {
         Some(target) => output.store(tx, target)?,
         None => output.reply(tx),

@@ -1,24 +1,26 @@
-//! Which elements `SORT` takes, and in what order.
+//! The options of `SORT` decide which elements it takes, and in what order.
 
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::{Pattern, check_lookups};
-use crate::commands::keys::Repeats;
+use super::pattern::{SortPattern, check_lookups};
+use crate::commands::keys::RepeatedReads;
 use crate::commands::{CommandError, Result, Txn};
 use crate::record::End;
 use crate::resp::parse_f64;
 use crate::store::Value;
 use crate::store::zset::Direction;
 
-/// A shorter weight is cheap to read, however often its element is in a list.
+/// Only weights longer than this count toward the limit on repeated reads. A shorter weight is
+/// cheap to read, however often its element occurs in a list.
 const LONG_WEIGHT_BYTES: usize = 1024;
 const NOT_A_NUMBER: CommandError =
     CommandError::fixed("ERR One or more scores can't be converted into double");
 
+/// The `BY`, `ALPHA`, `DESC` and `LIMIT` options of `SORT`.
 #[derive(Default)]
-pub struct Order<'a> {
-    pub by: Pattern<'a>,
+pub struct SortOrder<'a> {
+    pub by: SortPattern<'a>,
     pub is_unsorted: bool,
     pub is_alpha: bool,
     pub is_descending: bool,
@@ -26,7 +28,7 @@ pub struct Order<'a> {
     pub count: Option<usize>,
 }
 
-impl Order<'_> {
+impl SortOrder<'_> {
     pub fn elements<'k>(&self, tx: &mut Txn<'k>, key: &[u8]) -> Result<Vec<&'k [u8]>> {
         let (all, is_list): (Vec<_>, _) = match tx.value(key) {
             None => return Ok(Vec::new()),
@@ -43,11 +45,12 @@ impl Order<'_> {
             Some(_) => return Err(CommandError::WRONG_TYPE),
         };
         // A set's own order changes with each restart, so it is sorted even when that is not asked.
-        if self.is_unsorted || (self.is_alpha && matches!(self.by, Pattern::Element)) {
+        if self.is_unsorted || (self.is_alpha && matches!(self.by, SortPattern::Element)) {
             return Ok(self.select(all, |a, b| self.directed(a.cmp(b))).collect());
         }
         check_lookups(&[self.by], &all)?;
-        let (mut key, mut repeats) = (Vec::new(), Repeats::default());
+        let mut key = Vec::new();
+        let mut repeats = RepeatedReads::default();
         let weighed = all.into_iter().map(|element| -> Result<_> {
             let weight = self.by.lookup(tx, element, &mut key);
             if let Some(weight) = weight.filter(|weight| weight.len() > LONG_WEIGHT_BYTES) {
@@ -59,9 +62,12 @@ impl Order<'_> {
         if self.is_alpha {
             let rows = weighed.enumerate().map(|(index, row)| Ok((index, row?)));
             let rows = rows.collect::<Result<Vec<_>>>()?;
-            let sorted = self.select(rows, |(a_index, a), (b_index, b)| match is_list {
-                true => self.directed(a.0.cmp(&b.0)).then(a_index.cmp(b_index)),
-                false => self.directed(a.cmp(b)),
+            let sorted = self.select(rows, |(a_index, a), (b_index, b)| {
+                if is_list {
+                    self.directed(a.0.cmp(&b.0)).then(a_index.cmp(b_index))
+                } else {
+                    self.directed(a.cmp(b))
+                }
             });
             return Ok(sorted.map(|(_, (_, element))| element).collect());
         }
@@ -80,12 +86,14 @@ impl Order<'_> {
     }
 
     fn directed(&self, ascending: Ordering) -> Ordering {
-        match self.is_descending {
-            true => ascending.reverse(),
-            false => ascending,
+        if self.is_descending {
+            ascending.reverse()
+        } else {
+            ascending
         }
     }
 
+    /// Returns the positions that `LIMIT` selects among `len` elements.
     fn window(&self, len: usize) -> Range<usize> {
         let start = self.offset.min(len);
         start..start + self.count.unwrap_or(len).min(len - start)

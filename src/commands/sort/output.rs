@@ -1,20 +1,21 @@
-//! What `SORT` replies or stores: for each element, what each `GET` finds.
+//! `SORT` replies with, or stores, what each `GET` pattern finds for each element.
 //!
 //! Patterns multiply the elements, so the values are measured before any is copied.
 
 use std::cell::RefCell;
 
-use super::Pattern;
+use super::pattern::SortPattern;
 use crate::commands::{CommandError, Result, Txn};
 use crate::record::{End, ListEdit, RECORD_BYTES_MAX};
 use crate::store::in_batches;
 
-pub struct Output<'k, 'a> {
+/// The sorted elements, and the `GET` patterns to apply to each element.
+pub struct SortOutput<'k, 'a> {
     pub elements: Vec<&'k [u8]>,
-    pub gets: Vec<Pattern<'a>>,
+    pub gets: Vec<SortPattern<'a>>,
 }
 
-impl<'k, 'a> Output<'k, 'a> {
+impl<'k, 'a> SortOutput<'k, 'a> {
     pub fn reply(&self, tx: &mut Txn<'k>) {
         // The shard turns a reply without room into an error.
         if self.fits(tx, b"_\r\n".len(), |tx, bytes| tx.reply.has_room(bytes)) {
@@ -34,8 +35,10 @@ impl<'k, 'a> Output<'k, 'a> {
         }
         tx.reply.count(self.len());
         tx.delete(target);
-        // Looking up and emitting take turns.
-        let (tx, mut key, end) = (RefCell::new(tx), Vec::new(), End::Tail);
+        // The lookups and the emitting closure both need `tx`, but never at the same time.
+        let tx = RefCell::new(tx);
+        let mut key = Vec::new();
+        let end = End::Tail;
         let values = self.cells().map(|(element, get)| {
             let value = get.lookup(&mut tx.borrow_mut(), element, &mut key);
             value.unwrap_or_default()
@@ -49,26 +52,31 @@ impl<'k, 'a> Output<'k, 'a> {
         self.elements.len() * self.gets.len()
     }
 
-    fn cells(&self) -> impl Iterator<Item = (&'k [u8], Pattern<'a>)> {
-        (self.elements.iter()).flat_map(|element| self.gets.iter().map(|get| (*element, *get)))
+    fn cells(&self) -> impl Iterator<Item = (&'k [u8], SortPattern<'a>)> {
+        self.elements
+            .iter()
+            .flat_map(|element| self.gets.iter().map(|get| (*element, *get)))
     }
 
-    /// Adds up the values, each with the least framing that it can have, for as long as there is
-    /// room. The exact limit is left to the shard.
+    /// Returns whether `has_room` accepts the total size of the values, each counted with its
+    /// smallest possible framing. The shard enforces the exact limit.
     fn fits(
         &self,
         tx: &mut Txn<'k>,
         framing_bytes: usize,
         has_room: impl Fn(&mut Txn, usize) -> bool,
     ) -> bool {
-        let (mut bytes, mut key) = (self.len() * framing_bytes, Vec::new());
-        let counted = (tx.draft.hits, tx.draft.misses);
+        let mut bytes = self.len() * framing_bytes;
+        let mut key = Vec::new();
+        let hits_before = tx.draft.hits;
+        let misses_before = tx.draft.misses;
         let fits = self.cells().all(|(element, get)| {
             bytes += get.lookup(tx, element, &mut key).map_or(0, <[u8]>::len);
             has_room(tx, bytes)
         });
-        // These lookups are counted when they are repeated.
-        (tx.draft.hits, tx.draft.misses) = counted;
+        // The caller repeats these lookups, and they must count as hits or misses only once.
+        tx.draft.hits = hits_before;
+        tx.draft.misses = misses_before;
         fits
     }
 }

@@ -1,4 +1,5 @@
-//! What `BY` and `GET` find for an element.
+//! The patterns of `BY` and `GET` turn an element into the name of a key or a hash field to look
+//! up.
 
 use memchr::{memchr, memmem};
 
@@ -15,12 +16,12 @@ const LOOKUPS_PER_ELEMENT: usize = 16;
 /// Refuses patterns so many or so long that applying each to every element would hold the shard far
 /// longer than sorting does. Lookups that find nothing add little to the reply, so its limit does
 /// not bound them.
-pub fn check_lookups(patterns: &[Pattern], elements: &[&[u8]]) -> Result {
+pub fn check_lookups(patterns: &[SortPattern], elements: &[&[u8]]) -> Result {
     let element_bytes: usize = elements.iter().map(|element| element.len()).sum();
     let plain_bytes = elements.len() * LOOKUP_BYTES;
-    let cost = |pattern: &Pattern| match pattern {
-        Pattern::Element | Pattern::Nothing => plain_bytes,
-        Pattern::Key {
+    let cost = |pattern: &SortPattern| match pattern {
+        SortPattern::Element | SortPattern::Nothing => plain_bytes,
+        SortPattern::Key {
             prefix,
             suffix,
             field,
@@ -38,14 +39,16 @@ pub fn check_lookups(patterns: &[Pattern], elements: &[&[u8]]) -> Result {
     Ok(())
 }
 
+/// A parsed `BY` or `GET` pattern.
 #[derive(Clone, Copy, Default)]
-pub enum Pattern<'a> {
-    /// `#`
+pub enum SortPattern<'a> {
+    /// The pattern `#` stands for the element itself.
     #[default]
     Element,
-    /// Any other without a `*`.
+    /// Any other pattern without a `*` finds nothing.
     Nothing,
-    /// `prefix*suffix` for a string, or `prefix*suffix->field` for a field of a hash.
+    /// The pattern `prefix*suffix` names a string, and `prefix*suffix->field` names a field of a
+    /// hash.
     Key {
         prefix: &'a [u8],
         suffix: &'a [u8],
@@ -53,7 +56,7 @@ pub enum Pattern<'a> {
     },
 }
 
-impl<'a> Pattern<'a> {
+impl<'a> SortPattern<'a> {
     pub fn parse(tx: &mut Txn, sorted_key: &[u8], text: &'a [u8]) -> Result<Self> {
         let Some(star) = memchr(b'*', text) else {
             return Ok(match text {
@@ -62,7 +65,8 @@ impl<'a> Pattern<'a> {
             });
         };
         tx.allow_unnamed_keys(sorted_key, text)?;
-        let (prefix, rest) = (&text[..star], &text[star + 1..]);
+        let prefix = &text[..star];
+        let rest = &text[star + 1..];
         // An arrow with no field behind it is part of the key.
         let arrow = memmem::find(rest, b"->").filter(|at| at + 2 < rest.len());
         Ok(Self::Key {
@@ -72,7 +76,8 @@ impl<'a> Pattern<'a> {
         })
     }
 
-    /// A key of another type counts as missing. `key` is scratch space.
+    /// Returns what the pattern finds for `element`. A key of another type counts as missing. `key`
+    /// is scratch space.
     pub fn lookup<'k>(
         self,
         tx: &mut Txn<'k>,

@@ -1,8 +1,9 @@
-//! Handing pending entries to another consumer. One that has left the stream is dropped instead.
+//! `XCLAIM` and `XAUTOCLAIM` hand pending entries to another consumer. A pending entry that has
+//! been deleted from the stream is dropped instead.
 
+use super::group_update::{GroupUpdate, next_delivery_count};
 use super::pending::{acknowledge, idle};
 use super::read::write_items;
-use super::serve::{Serving, one_more};
 use super::{group, id};
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{Delivery, GroupEdit, StreamId};
@@ -11,8 +12,9 @@ use crate::store::stream::StreamItem;
 
 /// `XAUTOCLAIM` looks at this many pending entries for each that it may claim.
 const ATTEMPTS_PER_CLAIM: usize = 10;
-/// As in Redis.
+/// The largest `COUNT` of `XAUTOCLAIM`, as in Redis.
 const AUTOCLAIM_COUNT_MAX: usize = i64::MAX as usize / 16;
+const AUTOCLAIM_DEFAULT_COUNT: usize = 100;
 
 fn number(args: &mut Args, what: &str, command: &str) -> Result<i64> {
     parse_i64(args.bytes()?)
@@ -57,7 +59,7 @@ impl ClaimOptions {
         Ok(options)
     }
 
-    /// The delivery that follows `previous`. It is never in the future.
+    /// Returns the delivery that follows `previous`. Its time is never in the future.
     fn next_delivery(&self, previous: Delivery, now: u64) -> Delivery {
         Delivery {
             id: previous.id,
@@ -65,26 +67,31 @@ impl ClaimOptions {
             count: match self.count {
                 Some(count) => count,
                 None if self.is_just_id => previous.count,
-                None => one_more(previous.count),
+                None => next_delivery_count(previous.count),
             },
         }
     }
 
     fn write_claimed(&self, items: &[StreamItem], reply: &mut Reply) {
-        match self.is_just_id {
-            true => write_ids(items.iter().map(|item| item.id), reply),
-            false => write_items(items.iter().copied(), reply),
+        if self.is_just_id {
+            write_ids(items.iter().map(|item| item.id), reply)
+        } else {
+            write_items(items.iter().copied(), reply)
         }
     }
 }
 
 fn write_ids(ids: impl ExactSizeIterator<Item = StreamId>, reply: &mut Reply) {
     reply.array(ids.len());
-    ids.for_each(|id| id::write(id, reply));
+    for id in ids {
+        id::write(id, reply);
+    }
 }
 
 pub fn xclaim(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name, consumer) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let consumer = args.bytes()?;
     let (stream, group) = group::require(tx, key, name)?;
     group::check_consumer_name(group, consumer)?;
     let min_idle = number(&mut args, "min-idle-time", "XCLAIM")?;
@@ -97,35 +104,40 @@ pub fn xclaim(tx: &mut Txn, mut args: Args) -> Result {
         position.last_id = options.last_id;
         group::emit(tx, key, name, GroupEdit::SetPosition(position));
     }
-    let mut serving = Serving::new(stream, group, consumer);
-    let (mut claimed, mut gone) = (Vec::new(), Vec::new());
+    let mut update = GroupUpdate::new(stream, group, consumer);
+    let mut claimed = Vec::new();
+    let mut deleted = Vec::new();
     for id in ids {
-        let (item, previous) = match (stream.get(id), serving.pending(id)) {
+        let (item, previous) = match (stream.get(id), update.pending(id)) {
             (Some(item), Some(previous)) if idle(previous, tx.now) >= min_idle => (item, previous),
             (Some(item), None) if options.is_forced => {
-                let (time, count) = (tx.now, 1);
+                let time = tx.now;
+                let count = 1;
                 (item, Delivery { id, time, count })
             }
             (None, Some(_)) => {
-                gone.push(id);
+                deleted.push(id);
                 continue;
             }
             _ => continue,
         };
-        serving.assign(options.next_delivery(previous, tx.now));
+        update.assign(options.next_delivery(previous, tx.now));
         claimed.push(item);
     }
-    serving.finish(tx, key, name);
-    acknowledge(tx, key, name, gone);
+    update.finish(tx, key, name);
+    acknowledge(tx, key, name, deleted);
     options.write_claimed(&claimed, tx.reply);
     Ok(())
 }
 
 pub fn xautoclaim(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name, consumer) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let consumer = args.bytes()?;
     let min_idle = number(&mut args, "min-idle-time", "XAUTOCLAIM")?;
     let first = id::range_start(args.bytes()?)?;
-    let (mut count, mut options) = (100, ClaimOptions::default());
+    let mut count = AUTOCLAIM_DEFAULT_COUNT;
+    let mut options = ClaimOptions::default();
     while !args.is_empty() {
         if args.keyword("COUNT") {
             let error = CommandError::fixed("ERR COUNT must be > 0");
@@ -142,27 +154,28 @@ pub fn xautoclaim(tx: &mut Txn, mut args: Args) -> Result {
     let (stream, group) = group::require(tx, key, name)?;
     group::check_consumer_name(group, consumer)?;
 
-    let mut serving = Serving::new(stream, group, consumer);
-    let (mut claimed, mut gone) = (Vec::new(), Vec::new());
+    let mut update = GroupUpdate::new(stream, group, consumer);
+    let mut claimed = Vec::new();
+    let mut deleted = Vec::new();
     let mut rest = group.pending_from(first).map(|(_, delivery)| delivery);
     for previous in rest.by_ref().take(count * ATTEMPTS_PER_CLAIM) {
         match stream.get(previous.id) {
-            None => gone.push(previous.id),
+            None => deleted.push(previous.id),
             Some(item) if idle(previous, tx.now) >= min_idle => {
-                serving.assign(options.next_delivery(previous, tx.now));
+                update.assign(options.next_delivery(previous, tx.now));
                 claimed.push(item);
             }
             Some(_) => {}
         }
-        if claimed.len() + gone.len() == count {
+        if claimed.len() + deleted.len() == count {
             break;
         }
     }
     tx.reply.array(3);
     id::write(rest.next().map_or(id::MIN, |next| next.id), tx.reply);
     options.write_claimed(&claimed, tx.reply);
-    write_ids(gone.iter().copied(), tx.reply);
-    serving.finish(tx, key, name);
-    acknowledge(tx, key, name, gone);
+    write_ids(deleted.iter().copied(), tx.reply);
+    update.finish(tx, key, name);
+    acknowledge(tx, key, name, deleted);
     Ok(())
 }

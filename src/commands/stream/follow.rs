@@ -1,10 +1,10 @@
-//! `XREAD` and `XREADGROUP`: the entries that follow a place in each of several streams.
+//! `XREAD` and `XREADGROUP` return the entries that follow a position in each of several streams.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use super::group_update::GroupUpdate;
 use super::read::{write_item, write_items};
-use super::serve::Serving;
 use super::{group, id};
 use crate::commands::args::zero_is_all;
 use crate::commands::block::{Awaited, Timeout};
@@ -14,24 +14,29 @@ use crate::record::{Delivery, StreamId};
 use crate::resp::{OwnedRequest, Reply};
 use crate::store::stream::{Stream, StreamItem};
 
-struct Options<'a> {
+struct ReadOptions<'a> {
     count: usize,
     timeout: Option<Timeout>,
-    /// With the consumer.
+    /// The names of the group and of the consumer.
     group: Option<(&'a [u8], &'a [u8])>,
     wants_acks: bool,
     keys: Args<'a>,
     ids: Args<'a>,
 }
 
-impl<'a> Options<'a> {
+impl<'a> ReadOptions<'a> {
     fn parse(mut args: Args<'a>, is_for_group: bool, now: u64) -> Result<Self> {
-        let (mut count, mut timeout, mut group, mut wants_acks) = (0, None, None, true);
-        let only_for_group = |option| match is_for_group {
-            true => Ok(()),
-            false => Err(CommandError::new(format!(
+        let mut count = 0;
+        let mut timeout = None;
+        let mut group = None;
+        let mut wants_acks = true;
+        let only_for_group = |option| {
+            if is_for_group {
+                return Ok(());
+            }
+            Err(CommandError::new(format!(
                 "ERR The {option} option is only supported by XREADGROUP. You called XREAD instead."
-            ))),
+            )))
         };
         while !(args.len() > 1 && args.keyword("STREAMS")) {
             if args.keyword("COUNT") {
@@ -49,9 +54,10 @@ impl<'a> Options<'a> {
             }
         }
         if !args.len().is_multiple_of(2) {
-            let (name, ids) = match is_for_group {
-                true => ("xreadgroup", "an ID or '>'"),
-                false => ("xread", "an ID, '+', or '$'"),
+            let (name, ids) = if is_for_group {
+                ("xreadgroup", "an ID or '>'")
+            } else {
+                ("xread", "an ID, '+', or '$'")
             };
             return Err(CommandError::new(format!(
                 "ERR Unbalanced '{name}' list of streams: for each stream key {ids} must be specified."
@@ -69,14 +75,15 @@ impl<'a> Options<'a> {
     }
 }
 
-/// A reply that must begin with the number of streams in it.
-struct Answers {
-    /// Where it begins in the client's buffer.
+/// A reply with a part for each stream that has entries. The header is inserted last, once the
+/// number of parts is known.
+struct StreamsReply {
+    /// Where the reply begins in the client's buffer.
     start: usize,
     len: usize,
 }
 
-impl Answers {
+impl StreamsReply {
     fn new(tx: &Txn) -> Self {
         let start = tx.reply.len();
         Self { start, len: 0 }
@@ -104,7 +111,7 @@ impl Answers {
     }
 }
 
-/// `None` if there are none.
+/// Returns up to `count` entries after `id`, or `None` if there are no such entries.
 fn entries_after(
     stream: &Stream,
     id: StreamId,
@@ -115,13 +122,15 @@ fn entries_after(
 }
 
 pub fn xread(tx: &mut Txn, args: Args) -> Result {
-    let options = Options::parse(args.clone(), false, tx.now)?;
-    let (mut answers, mut places) = (Answers::new(tx), Vec::new());
+    let options = ReadOptions::parse(args.clone(), false, tx.now)?;
+    let mut streams_reply = StreamsReply::new(tx);
+    let mut positions = Vec::new();
     for (key, word) in options.keys.clone().zip(options.ids) {
         let stream = tx.stream(key)?;
-        let place = match word {
+        let position = match word {
             b"$" => stream.map_or(id::MIN, Stream::last_id),
-            b"+" => (stream.and_then(Stream::last))
+            b"+" => stream
+                .and_then(Stream::last)
                 .and_then(|last| id::before(last.id))
                 .unwrap_or(id::MIN),
             b">" => {
@@ -131,23 +140,28 @@ pub fn xread(tx: &mut Txn, args: Args) -> Result {
             }
             _ => id::parse(word)?,
         };
-        if let Some(items) = stream.and_then(|stream| entries_after(stream, place, options.count)) {
-            answers.add(tx, key, |reply| write_items(items, reply))?;
+        if let Some(items) =
+            stream.and_then(|stream| entries_after(stream, position, options.count))
+        {
+            streams_reply.add(tx, key, |reply| write_items(items, reply))?;
         }
-        places.push(place);
+        positions.push(position);
     }
-    answers.write(tx.reply);
-    if let (0, Some(timeout)) = (answers.len, options.timeout) {
-        let request = Some(frozen(args, &places));
+    streams_reply.write(tx.reply);
+    if streams_reply.len == 0
+        && let Some(timeout) = options.timeout
+    {
+        let request = Some(with_resolved_ids(args, &positions));
         tx.wait_for(Awaited::Type("stream"), options.keys, timeout, request);
     }
     Ok(())
 }
 
-/// The request with a plain id for each `$`, which would move with the stream.
-fn frozen(args: Args, places: &[StreamId]) -> OwnedRequest {
+/// Returns the request with each `$` replaced by the id that it stands for now. A `$` would move
+/// with the stream while the command waits.
+fn with_resolved_ids(args: Args, positions: &[StreamId]) -> OwnedRequest {
     let mut words = Vec::from_iter(args.request().words().map(Cow::Borrowed));
-    for (word, id) in words.iter_mut().rev().zip(places.iter().rev()) {
+    for (word, id) in words.iter_mut().rev().zip(positions.iter().rev()) {
         if **word == *b"$" {
             *word = format!("{}-{}", id.ms, id.seq).into_bytes().into();
         }
@@ -156,36 +170,45 @@ fn frozen(args: Args, places: &[StreamId]) -> OwnedRequest {
 }
 
 pub fn xreadgroup(tx: &mut Txn, args: Args) -> Result {
-    let options = Options::parse(args, true, tx.now)?;
+    let options = ReadOptions::parse(args, true, tx.now)?;
     let missing = CommandError::fixed("ERR Missing GROUP option for XREADGROUP");
     let (name, consumer) = options.group.ok_or(missing)?;
     check_repeats(tx, &options.keys)?;
-    let (mut answers, mut servings) = (Answers::new(tx), BTreeMap::new());
+    let mut streams_reply = StreamsReply::new(tx);
+    let mut updates = BTreeMap::new();
     for (key, word) in options.keys.clone().zip(options.ids) {
         let (stream, group) = group::find(tx, key, name)?
             .ok_or_else(|| group::no_key_or_group(key, name, " in XREADGROUP with GROUP option"))?;
         group::check_consumer_name(group, consumer)?;
-        let serving = (servings.entry(key)).or_insert(Serving::new(stream, group, consumer));
+        let update = updates
+            .entry(key)
+            .or_insert(GroupUpdate::new(stream, group, consumer));
         if let Some(after) = history_start(word)? {
-            let ids = serving.redeliver(after, options.count, tx.now);
-            answers.add(tx, key, |reply| write_history(stream, &ids, reply))?;
-        } else if let items @ [_, ..] = &serving.take_new(options.count, tx.now)[..] {
-            answers.add(tx, key, |reply| write_items(items.iter().copied(), reply))?;
+            let ids = update.redeliver(after, options.count, tx.now);
+            streams_reply.add(tx, key, |reply| write_history(stream, &ids, reply))?;
+        } else if let items @ [_, ..] = &update.take_new(options.count, tx.now)[..] {
+            streams_reply.add(tx, key, |reply| write_items(items.iter().copied(), reply))?;
             for &StreamItem { id, .. } in items.iter().filter(|_| options.wants_acks) {
-                let (time, count) = (tx.now, 1);
-                serving.assign(Delivery { id, time, count });
+                let time = tx.now;
+                let count = 1;
+                update.assign(Delivery { id, time, count });
             }
         }
     }
-    (servings.into_iter()).for_each(|(key, serving)| serving.finish(tx, key, name));
-    answers.write(tx.reply);
-    if let (0, Some(timeout)) = (answers.len, options.timeout) {
+    for (key, update) in updates {
+        update.finish(tx, key, name);
+    }
+    streams_reply.write(tx.reply);
+    if streams_reply.len == 0
+        && let Some(timeout) = options.timeout
+    {
         tx.wait_for(Awaited::Group(name.into()), options.keys, timeout, None);
     }
     Ok(())
 }
 
-/// `None` if the word asks for new entries.
+/// Returns the id after which a consumer reads its pending entries again, or `None` if the word
+/// asks for new entries.
 fn history_start(word: &[u8]) -> Result<Option<StreamId>> {
     match word {
         b">" => Ok(None),

@@ -1,4 +1,4 @@
-//! `XGROUP`, and finding a group.
+//! `XGROUP` manages consumer groups. The other stream commands look up groups through this module.
 
 use super::id;
 use crate::commands::{Args, CommandError, Result, Txn};
@@ -15,7 +15,9 @@ pub fn find<'k>(
     key: &[u8],
     name: &[u8],
 ) -> Result<Option<(&'k Stream, &'k ConsumerGroup)>> {
-    Ok((tx.stream(key)?).and_then(|stream| Some((stream, stream.group(name)?))))
+    Ok(tx
+        .stream(key)?
+        .and_then(|stream| Some((stream, stream.group(name)?))))
 }
 
 pub fn require<'k>(
@@ -27,16 +29,18 @@ pub fn require<'k>(
 }
 
 pub fn no_key_or_group(key: &[u8], name: &[u8], ending: &str) -> CommandError {
-    let (key, name) = (excerpt(key), excerpt(name));
+    let key = excerpt(key);
+    let name = excerpt(name);
     CommandError::new(format!(
         "NOGROUP No such key '{key}' or consumer group '{name}'{ending}"
     ))
 }
 
-/// A group of the stream under `key`.
+/// Returns a group of `stream`, or a `NOGROUP` error that names `key`.
 pub fn within<'k>(stream: &'k Stream, key: &[u8], name: &[u8]) -> Result<&'k ConsumerGroup> {
     stream.group(name).ok_or_else(|| {
-        let (key, name) = (excerpt(key), excerpt(name));
+        let key = excerpt(key);
+        let name = excerpt(name);
         CommandError::new(format!(
             "NOGROUP No such consumer group '{name}' for key name '{key}'"
         ))
@@ -53,9 +57,10 @@ pub fn emit<'e>(tx: &mut Txn, key: &'e [u8], name: &'e [u8], edit: GroupEdit<'e>
     tx.emit(key, StreamEdit::Group { name, edit });
 }
 
-/// Gives the value of `ENTRIESREAD`, and whether there is a `MKSTREAM`.
+/// Returns the value of `ENTRIESREAD`, and whether `MKSTREAM` is present.
 fn options(mut args: Args, subcommand: &str) -> Result<(Option<u64>, bool)> {
-    let (mut entries_read, mut makes_stream) = (None, false);
+    let mut entries_read = None;
+    let mut makes_stream = false;
     while !args.is_empty() {
         if subcommand == "CREATE" && args.keyword("MKSTREAM") {
             makes_stream = true;
@@ -91,7 +96,9 @@ fn position(
 }
 
 pub fn create(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name, word) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let word = args.bytes()?;
     let (entries_read, makes_stream) = options(args, "CREATE")?;
     let stream = match tx.stream(key)? {
         Some(stream) => stream,
@@ -118,7 +125,9 @@ pub fn create(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn setid(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name, word) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let word = args.bytes()?;
     let (entries_read, _) = options(args, "SETID")?;
     let stream = tx.stream(key)?.ok_or(NO_KEY)?;
     let group = within(stream, key, name)?;
@@ -131,7 +140,8 @@ pub fn setid(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn destroy(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
     let exists = tx.stream(key)?.ok_or(NO_KEY)?.group(name).is_some();
     if exists {
         emit(tx, key, name, GroupEdit::Destroy);
@@ -141,7 +151,9 @@ pub fn destroy(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn create_consumer(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name, consumer) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let consumer = args.bytes()?;
     let group = within(tx.stream(key)?.ok_or(NO_KEY)?, key, name)?;
     check_consumer_name(group, consumer)?;
     let is_new = group.consumer(consumer).is_none();
@@ -162,7 +174,9 @@ pub fn create_consumer(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn delete_consumer(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name, consumer) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let consumer = args.bytes()?;
     let found = within(tx.stream(key)?.ok_or(NO_KEY)?, key, name)?.consumer(consumer);
     if found.is_some() {
         emit(tx, key, name, GroupEdit::RemoveConsumer(consumer));

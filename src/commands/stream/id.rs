@@ -1,4 +1,4 @@
-//! Entry ids as clients write them, and the choice of new ones.
+//! This module parses and formats entry ids, and chooses the id of a new entry.
 
 use arrayvec::ArrayString;
 
@@ -12,16 +12,19 @@ pub const MAX: StreamId = StreamId {
     seq: u64::MAX,
 };
 const TEXT_BYTES_MAX: usize = 127;
+/// The longest formatted id: two numbers of 20 digits, and a dash.
+const FORMATTED_BYTES_MAX: usize = 41;
 const INVALID: CommandError =
     CommandError::fixed("ERR Invalid stream ID specified as stream command argument");
 
-/// Like C's `strtoull`, this allows leading space, a plus sign and leading zeros.
+/// Parses one half of an id. Like C's `strtoull`, it allows leading space, a plus sign and leading
+/// zeros.
 fn number(text: &str) -> Result<u64> {
     let digits = text.trim_start_matches([' ', '\t', '\n', '\x0b', '\x0c', '\r']);
     digits.parse().map_err(|_| INVALID)
 }
 
-/// The milliseconds, and what follows the dash if there is one.
+/// Returns the milliseconds, and the text after the dash if there is a dash.
 fn split(word: &[u8]) -> Result<(u64, Option<&str>)> {
     let text = str::from_utf8(word).ok();
     let text = text
@@ -43,7 +46,7 @@ pub fn parse(word: &[u8]) -> Result<StreamId> {
     parse_or(word, 0)
 }
 
-/// The id that lies `step` places from this one, if there is one.
+/// Returns the id that lies `step` ids from `id`, or `None` if that is out of range.
 fn offset(id: StreamId, step: i128) -> Option<StreamId> {
     let number = (u128::from(id.ms) << 64 | u128::from(id.seq)).checked_add_signed(step)?;
     Some(StreamId {
@@ -52,7 +55,8 @@ fn offset(id: StreamId, step: i128) -> Option<StreamId> {
     })
 }
 
-/// An end of a range, made inclusive. `None` if it excludes the last id in the direction `inward`.
+/// Parses an end of a range, and makes it inclusive by stepping in the direction `inward`. Returns
+/// `None` if no id lies in that direction.
 fn bound(word: &[u8], missing_seq: u64, inward: i128) -> Result<Option<StreamId>> {
     Ok(match word {
         b"-" => Some(MIN),
@@ -70,7 +74,7 @@ pub fn before(id: StreamId) -> Option<StreamId> {
     offset(id, -1)
 }
 
-/// An id, `-` or `+`.
+/// Parses an id, `-` or `+`.
 pub fn parse_or_extreme(word: &[u8]) -> Result<StreamId> {
     match word {
         b"-" => Ok(MIN),
@@ -88,7 +92,7 @@ pub fn range_end(word: &[u8]) -> Result<StreamId> {
 }
 
 pub fn write(id: StreamId, reply: &mut Reply) {
-    let mut text = ArrayString::<41>::new();
+    let mut text = ArrayString::<FORMATTED_BYTES_MAX>::new();
     text.push_str(itoa::Buffer::new().format(id.ms));
     text.push('-');
     text.push_str(itoa::Buffer::new().format(id.seq));
@@ -114,7 +118,7 @@ impl NewId {
         }
     }
 
-    /// The id to give the entry that follows `last`.
+    /// Returns the id for the entry that follows `last`.
     pub fn after(self, last: StreamId, now: u64) -> Result<StreamId> {
         let next = offset(last, 1).ok_or(CommandError::fixed(
             "ERR The stream has exhausted the last possible ID, unable to add more items",

@@ -1,4 +1,4 @@
-//! `XINFO`.
+//! `XINFO` describes a stream, its groups and their consumers.
 
 use std::ops::Bound;
 
@@ -10,7 +10,7 @@ use crate::record::Delivery;
 use crate::resp::Reply;
 use crate::store::stream::{ConsumerGroup, Stream};
 
-/// How many entries of each list `FULL` shows unless it is told.
+/// How many entries of each list `FULL` shows without a `COUNT`.
 const FULL_COUNT: usize = 10;
 
 /// Writes the name of a field, for its value to follow.
@@ -21,7 +21,8 @@ fn field<'r>(reply: &'r mut Reply, name: &str) -> &'r mut Reply {
 
 pub fn stream(tx: &mut Txn, mut args: Args) -> Result {
     let stream = tx.stream(args.bytes()?)?.ok_or(CommandError::NO_SUCH_KEY)?;
-    let (is_full, mut count) = (args.keyword("FULL"), FULL_COUNT);
+    let is_full = args.keyword("FULL");
+    let mut count = FULL_COUNT;
     if is_full && args.len() == 2 && args.keyword("COUNT") {
         count = usize::try_from(args.i64()?).map_or(FULL_COUNT, zero_is_all);
     }
@@ -31,7 +32,8 @@ pub fn stream(tx: &mut Txn, mut args: Args) -> Result {
     let reply = &mut *tx.reply;
     reply.map(if is_full { 9 } else { 10 });
     field(reply, "length").count(stream.len());
-    // Clients expect these two. Chunks are what Redis keeps under the keys of its radix tree.
+    // Clients expect the two radix tree fields. A chunk is what Redis keeps under one key of its
+    // radix tree.
     field(reply, "radix-tree-keys").count(stream.chunk_count());
     field(reply, "radix-tree-nodes").count(stream.chunk_count());
     id::write(stream.last_id(), field(reply, "last-generated-id"));
@@ -50,7 +52,9 @@ pub fn stream(tx: &mut Txn, mut args: Args) -> Result {
             field(reply, "entries"),
         );
         field(reply, "groups").array(stream.groups().len());
-        (stream.groups()).for_each(|(name, group)| write_full(stream, name, group, count, reply));
+        for (name, group) in stream.groups() {
+            write_full(stream, name, group, count, reply);
+        }
         return Ok(());
     }
     field(reply, "groups").count(stream.groups().len());
@@ -99,12 +103,14 @@ fn write_full(
 fn write_delivery(delivery: Delivery, owner: Option<&[u8]>, reply: &mut Reply) {
     reply.array(3 + usize::from(owner.is_some()));
     id::write(delivery.id, reply);
-    owner.iter().for_each(|owner| reply.bulk(owner));
+    if let Some(owner) = owner {
+        reply.bulk(owner);
+    }
     reply.integer(delivery.time as i64);
     reply.integer(delivery.count as i64);
 }
 
-/// Three fields.
+/// Writes the three fields `last-delivered-id`, `entries-read` and `lag`.
 fn write_progress(stream: &Stream, group: &ConsumerGroup, reply: &mut Reply) {
     let position = group.position();
     id::write(position.last_id, field(reply, "last-delivered-id"));
@@ -140,7 +146,8 @@ pub fn groups(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn consumers(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
     let stream = tx.stream(key)?.ok_or(CommandError::NO_SUCH_KEY)?;
     let consumers = group::within(stream, key, name)?.consumers();
     let since = |time| tx.now.saturating_sub(time) as i64;

@@ -1,15 +1,16 @@
-//! Streams.
+//! The stream commands append and read entries, and share them among the consumers of a group.
 
 mod claim;
 mod follow;
 mod group;
+mod group_update;
 mod id;
 mod info;
 mod options;
 mod pending;
 mod progress;
 mod read;
-mod serve;
+
 mod write;
 
 use super::introspection::help;

@@ -1,4 +1,4 @@
-//! The options that `XADD` and `XTRIM` share, and what they trim.
+//! `XADD` and `XTRIM` share the options that trim a stream.
 
 use super::id;
 use crate::commands::args::zero_is_all;
@@ -12,10 +12,11 @@ enum Threshold {
     MinId(StreamId),
 }
 
+/// The `MAXLEN`, `MINID` and `LIMIT` options of `XADD` or `XTRIM`.
 #[derive(Default)]
 pub struct TrimOptions {
     threshold: Option<Threshold>,
-    /// `~` only permits `LIMIT`: the trim is exact all the same.
+    /// Whether `~` was given. It only permits `LIMIT`: the trim is exact all the same.
     is_approximate: bool,
     limit: Option<usize>,
 }
@@ -30,7 +31,7 @@ fn syntax_error<T>(reason: &str) -> Result<T> {
 }
 
 impl TrimOptions {
-    /// Takes the next option if it is one of these, and says whether it was.
+    /// Takes the next option if it is a trimming option, and returns whether it was.
     pub fn take(&mut self, args: &mut Args) -> Result<bool> {
         if args.len() < 2 {
             return Ok(false);
@@ -47,9 +48,10 @@ impl TrimOptions {
         }
         self.is_approximate =
             args.len() >= 2 && args.one_of(&[("~", true), ("=", false)]) == Some(true);
-        self.threshold = Some(match is_by_length {
-            true => Threshold::MaxLen(not_negative(args, "MAXLEN")?),
-            false => Threshold::MinId(id::parse(args.bytes()?)?),
+        self.threshold = Some(if is_by_length {
+            Threshold::MaxLen(not_negative(args, "MAXLEN")?)
+        } else {
+            Threshold::MinId(id::parse(args.bytes()?)?)
         });
         Ok(true)
     }
@@ -70,8 +72,8 @@ impl TrimOptions {
         }
     }
 
-    /// How many entries to trim, and the last of them. `added` is an entry about to be appended,
-    /// which may be trimmed too.
+    /// Returns how many entries to trim, and the id of the last entry to trim. `added` is an entry
+    /// about to be appended, which may be trimmed too.
     pub fn measure(&self, stream: &Stream, added: Option<StreamId>) -> (usize, Option<StreamId>) {
         let limit = zero_is_all(self.limit.unwrap_or(0));
         let len = stream.len() + usize::from(added.is_some());
@@ -80,10 +82,10 @@ impl TrimOptions {
             Some(Threshold::MaxLen(kept)) => (limit.min(len.saturating_sub(kept)), None),
             Some(Threshold::MinId(id)) => (limit, Some(id)),
         };
-        let is_due = |id| min_id.is_none_or(|min_id| id < min_id);
-        let (count, through) = stream.oldest(limit, is_due);
+        let is_trimmed = |id| min_id.is_none_or(|min_id| id < min_id);
+        let (count, through) = stream.oldest(limit, is_trimmed);
         match added {
-            Some(id) if count < limit && is_due(id) => (count + 1, added),
+            Some(id) if count < limit && is_trimmed(id) => (count + 1, added),
             _ => (count, through),
         }
     }

@@ -1,4 +1,4 @@
-//! Acknowledging and listing the entries that a group has delivered.
+//! `XACK` and `XPENDING` acknowledge and list the entries that a group has delivered.
 
 use std::ops::Bound;
 
@@ -9,7 +9,8 @@ use crate::resp::Reply;
 use crate::store::stream::ConsumerGroup;
 
 pub fn xack(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
     let Some((_, group)) = group::find(tx, key, name)? else {
         tx.reply.count(0);
         return Ok(());
@@ -21,7 +22,7 @@ pub fn xack(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-/// Emits the end of these pending entries, and says how many different ones there are.
+/// Emits the acknowledgement of these pending entries, and returns the number of distinct ids.
 pub fn acknowledge(tx: &mut Txn, key: &[u8], name: &[u8], mut ids: Vec<StreamId>) -> usize {
     ids.sort_unstable();
     ids.dedup();
@@ -32,13 +33,14 @@ pub fn acknowledge(tx: &mut Txn, key: &[u8], name: &[u8], mut ids: Vec<StreamId>
     count
 }
 
-/// The milliseconds since a delivery. A clock that was set back gives 0.
+/// Returns the milliseconds since a delivery, or 0 if the clock was set back to before it.
 pub fn idle(delivery: Delivery, now: u64) -> i64 {
     now.saturating_sub(delivery.time) as i64
 }
 
 pub fn xpending(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, name) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let name = args.bytes()?;
     if args.is_empty() {
         write_summary(group::require(tx, key, name)?.1, tx.reply);
         return Ok(());
@@ -47,9 +49,11 @@ pub fn xpending(tx: &mut Txn, mut args: Args) -> Result {
         return Err(CommandError::SYNTAX);
     }
     let min_idle = if args.keyword("IDLE") { args.i64()? } else { 0 };
-    let (start, end) = (args.bytes()?, args.bytes()?);
+    let start = args.bytes()?;
+    let end = args.bytes()?;
     let count = usize::try_from(args.i64()?).unwrap_or(0);
-    let (first, last) = (id::range_start(start)?, id::range_end(end)?);
+    let first = id::range_start(start)?;
+    let last = id::range_end(end)?;
     let (_, group) = group::require(tx, key, name)?;
     let candidates: Box<dyn Iterator<Item = _>> = match args.next() {
         None => Box::new(group.pending_from(first)),

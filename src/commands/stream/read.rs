@@ -1,4 +1,4 @@
-//! Reading entries.
+//! `XLEN`, `XRANGE` and `XREVRANGE` read a stream's entries.
 
 use super::id;
 use crate::commands::{Args, Result, Txn};
@@ -20,9 +20,12 @@ pub fn xrevrange(tx: &mut Txn, args: Args) -> Result {
 }
 
 fn range(tx: &mut Txn, mut args: Args, is_reversed: bool) -> Result {
-    let (key, from, to) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let from = args.bytes()?;
+    let to = args.bytes()?;
     let (start, end) = if is_reversed { (to, from) } else { (from, to) };
-    let (first, last) = (id::range_start(start)?, id::range_end(end)?);
+    let first = id::range_start(start)?;
+    let last = id::range_end(end)?;
     let mut count = usize::MAX;
     while args.keyword("COUNT") {
         count = usize::try_from(args.i64()?).unwrap_or(0);
@@ -39,7 +42,9 @@ fn range(tx: &mut Txn, mut args: Args, is_reversed: bool) -> Result {
 
 pub fn write_items<'a>(items: impl Iterator<Item = StreamItem<'a>> + Clone, reply: &mut Reply) {
     reply.array(items.clone().count());
-    items.for_each(|item| write_item(item, reply));
+    for item in items {
+        write_item(item, reply);
+    }
 }
 
 pub fn write_item(item: StreamItem, reply: &mut Reply) {

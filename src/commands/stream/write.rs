@@ -1,4 +1,5 @@
-//! Adding and removing entries, and setting the counters. A stream stays when its last entry goes.
+//! These commands add and remove entries, and set a stream's counters. A stream still exists after
+//! its last entry is removed.
 
 use super::id::{self, NewId};
 use super::options::TrimOptions;
@@ -8,7 +9,9 @@ use crate::store::stream::Stream;
 
 pub fn xadd(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
-    let (mut trim, mut may_create, mut due) = (TrimOptions::default(), true, None);
+    let mut trim = TrimOptions::default();
+    let mut may_create = true;
+    let mut due = None;
     loop {
         if args.keyword("NOMKSTREAM") {
             may_create = false;
@@ -20,7 +23,9 @@ pub fn xadd(tx: &mut Txn, mut args: Args) -> Result {
     }
     let new_id = args.next().map(NewId::parse).transpose()?;
     trim.check(false)?;
-    let (Some(new_id), false, Some(pairs)) = (new_id, args.is_empty(), args.pairs()) else {
+    let has_fields = !args.is_empty();
+    let pairs = args.pairs().filter(|_| has_fields);
+    let (Some(new_id), Some(pairs)) = (new_id, pairs) else {
         return Err(CommandError::wrong_arity("xadd"));
     };
     if new_id == NewId::Exactly(id::MIN) {
@@ -90,8 +95,10 @@ pub fn xsetid(tx: &mut Txn, mut args: Args) -> Result {
         let text = format!("ERR The {what} specified in XSETID is smaller than {limit}");
         Err(CommandError::new(text))
     };
-    let (key, last_id) = (args.bytes()?, id::parse(args.bytes()?)?);
-    let (mut entries_added, mut max_deleted_id) = (None, id::MIN);
+    let key = args.bytes()?;
+    let last_id = id::parse(args.bytes()?)?;
+    let mut entries_added = None;
+    let mut max_deleted_id = id::MIN;
     while !args.is_empty() {
         if args.keyword("ENTRIESADDED") {
             let negative = CommandError::fixed("ERR entries_added must be positive");
@@ -110,7 +117,8 @@ pub fn xsetid(tx: &mut Txn, mut args: Args) -> Result {
     if last_id < stream.max_deleted_id() {
         return too_small("ID", "current max_deleted_entry_id");
     }
-    // Unlike in Redis, this holds even if that entry is gone: no id is ever given out twice.
+    // Unlike in Redis, this check applies even if the top entry has been deleted, so that no id is
+    // ever given out twice.
     if last_id < stream.last_id() {
         return too_small("ID", "the target stream top item");
     }

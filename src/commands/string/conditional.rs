@@ -1,4 +1,4 @@
-//! Writes that depend on what a string holds, or on its version.
+//! A conditional write depends on what a string holds, or on its version.
 
 use std::cmp::Ordering;
 
@@ -7,16 +7,16 @@ use crate::record::{KeyEdit, StringEdit};
 use crate::resp::parse_i64;
 use crate::store::Value;
 
-/// An option of `SET`.
+/// The `IFEQ`, `IFGT` or `IFLT` option of `SET`.
 #[derive(Clone, Copy)]
-pub enum Condition<'a> {
+pub enum SetCondition<'a> {
     Equals(&'a [u8]),
-    /// How the new integer must compare with the stored one, if there is one.
+    /// The new integer must compare in this way with the stored integer, if the key exists.
     Compares(Ordering),
 }
 
-impl<'a> Condition<'a> {
-    /// Takes the next option if it is one.
+impl<'a> SetCondition<'a> {
+    /// Takes the next option if it is a condition.
     pub fn take(args: &mut Args<'a>) -> Result<Option<Self>> {
         if args.keyword("IFEQ") {
             return Ok(Some(Self::Equals(args.bytes()?)));
@@ -30,7 +30,8 @@ impl<'a> Condition<'a> {
         match self {
             Self::Equals(expected) => Ok(tx.string(key)? == Some(expected)),
             Self::Compares(order) => {
-                let (new, stored) = (integer(value)?, tx.string(key)?.map(integer).transpose()?);
+                let new = integer(value)?;
+                let stored = tx.string(key)?.map(integer).transpose()?;
                 Ok(stored.is_none_or(|stored| new.cmp(&stored) == order))
             }
         }
@@ -39,7 +40,7 @@ impl<'a> Condition<'a> {
 
 pub fn delex(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
-    let Some(Condition::Equals(expected)) = Condition::take(&mut args)? else {
+    let Some(SetCondition::Equals(expected)) = SetCondition::take(&mut args)? else {
         return Err(CommandError::SYNTAX);
     };
     let is_equal = tx.string(key)? == Some(expected);
@@ -51,7 +52,8 @@ pub fn delex(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn setv(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, value) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let value = args.bytes()?;
     let expected = args.optional_count(Args::u64)?;
     let stored = match tx.entry(key).map(|entry| (entry.value(), entry.version())) {
         None => None,

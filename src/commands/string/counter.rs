@@ -1,4 +1,4 @@
-//! Strings that hold numbers.
+//! The counter commands do arithmetic on strings that hold numbers.
 
 use super::whole::store;
 use crate::commands::float::Float;
@@ -18,7 +18,7 @@ pub fn incrby(tx: &mut Txn, mut args: Args) -> Result {
     add(tx, args.bytes()?, args.i64()?, ceiling(args)?)
 }
 
-/// The `[MAX limit]` that ends a command.
+/// Parses the `[MAX limit]` that ends a command.
 fn ceiling(mut args: Args) -> Result<i64> {
     let limit = if args.keyword("MAX") {
         args.i64()?
@@ -49,7 +49,8 @@ fn store_integer(tx: &mut Txn, key: &[u8], number: i64) -> Result {
 }
 
 pub fn take(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, amount) = (args.bytes()?, amount(&mut args)?);
+    let key = args.bytes()?;
+    let amount = amount(&mut args)?;
     match integer(tx.editable_string(key)?)? {
         held if held >= amount => store_integer(tx, key, held - amount)?,
         _ => tx.reply.null(),
@@ -58,14 +59,17 @@ pub fn take(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn transfer(tx: &mut Txn, mut args: Args) -> Result {
-    let (source, target, amount) = (args.bytes()?, args.bytes()?, amount(&mut args)?);
+    let source = args.bytes()?;
+    let target = args.bytes()?;
+    let amount = amount(&mut args)?;
     let limit = ceiling(args)?;
     if source == target {
         return Err(CommandError::fixed(
             "ERR source and destination are the same key",
         ));
     }
-    let (held, received) = (tx.editable_string(source)?, tx.editable_string(target)?);
+    let held = tx.editable_string(source)?;
+    let received = tx.editable_string(target)?;
     match (integer(held)?, integer(received)?.checked_add(amount)) {
         (held, Some(sum)) if held >= amount && sum <= limit => {
             tx.reply.array(2);
@@ -78,13 +82,15 @@ pub fn transfer(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn decrby(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, step) = (args.bytes()?, args.i64()?.checked_neg());
+    let key = args.bytes()?;
+    let step = args.i64()?.checked_neg();
     let step = step.ok_or(CommandError::fixed("ERR decrement would overflow"))?;
     add(tx, key, step, i64::MAX)
 }
 
 pub fn incrbyfloat(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, step) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let step = args.bytes()?;
     let old = tx.editable_string(key)?;
     let (number, step) = old
         .map_or(Some(Float::ZERO), Float::parse)
@@ -108,7 +114,8 @@ fn add(tx: &mut Txn, key: &[u8], step: i64, limit: i64) -> Result {
     store_sum(tx, key, old, itoa::Buffer::new().format(sum))
 }
 
-/// Logging the sum keeps replay independent of the previous value, and of any arithmetic.
+/// Stores a counter's new value. Logging the sum keeps replay independent of the previous value,
+/// and of any arithmetic.
 fn store_sum(tx: &mut Txn, key: &[u8], old: Option<&[u8]>, sum: &str) -> Result {
     if old == Some(sum.as_bytes()) {
         return Ok(());

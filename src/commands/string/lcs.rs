@@ -1,12 +1,12 @@
-//! `LCS`: the longest common subsequence of two strings.
+//! `LCS` finds the longest common subsequence of two strings.
 
 use crate::commands::{Args, CommandError, Result, Txn};
 
 /// The most pairs of positions, as in Redis. The table takes a bit for each.
 const CELLS_MAX: usize = 128 << 20;
 
-/// Bytes that stand together in both strings.
-struct Run {
+/// A run of consecutive bytes that both strings have, with its start in each string.
+struct CommonRun {
     starts: [usize; 2],
     len: usize,
 }
@@ -18,16 +18,23 @@ pub fn lcs(tx: &mut Txn, mut args: Args) -> Result {
             .map(Option::unwrap_or_default)
             .or(Err(not_a_string))
     };
-    let (a, b) = (string(args.bytes()?)?, string(args.bytes()?)?);
-    let (mut wants_len, mut wants_runs, mut wants_run_lens, mut run_len_min) =
-        (false, false, false, 0);
+    let a = string(args.bytes()?)?;
+    let b = string(args.bytes()?)?;
+    let mut wants_len = false;
+    let mut wants_runs = false;
+    let mut wants_run_lens = false;
+    let mut run_len_min = 0;
     while !args.is_empty() {
         if args.keyword("MINMATCHLEN") {
             run_len_min = args.i64()?.max(0) as usize;
+        } else if args.keyword("LEN") {
+            wants_len = true;
+        } else if args.keyword("IDX") {
+            wants_runs = true;
+        } else if args.keyword("WITHMATCHLEN") {
+            wants_run_lens = true;
         } else {
-            let flags = [&mut wants_len, &mut wants_runs, &mut wants_run_lens];
-            let index = args.one_of(&[("LEN", 0), ("IDX", 1), ("WITHMATCHLEN", 2)]);
-            *flags[index.ok_or(CommandError::SYNTAX)?] = true;
+            return Err(CommandError::SYNTAX);
         }
     }
     if wants_len && wants_runs {
@@ -40,7 +47,8 @@ pub fn lcs(tx: &mut Txn, mut args: Args) -> Result {
     }
 
     let mut runs = common_runs(a, b);
-    let (len, reply) = (runs.iter().map(|run| run.len).sum(), &mut *tx.reply);
+    let len = runs.iter().map(|run| run.len).sum();
+    let reply = &mut *tx.reply;
     if wants_len {
         reply.count(len);
     } else if wants_runs {
@@ -68,18 +76,20 @@ pub fn lcs(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-/// For each prefix of one string, a row with a bit for each byte of the other. The bit is clear if
-/// that byte makes their longest common subsequence longer.
-struct Table {
+/// The dynamic-programming table, in bit-parallel form. It has a row for each prefix of one string,
+/// with a bit for each byte of the other string. The bit is clear if that byte makes their longest
+/// common subsequence longer.
+struct LcsTable {
     bits: Vec<u8>,
     row_bytes: usize,
 }
 
-impl Table {
-    /// Each row follows from the one before by an addition, 64 positions at a time.
+impl LcsTable {
+    /// Computes each row from the row before it by an addition, 64 positions at a time.
     fn new(a: &[u8], b: &[u8]) -> Self {
-        let (row_words, row_bytes) = (b.len().div_ceil(64), b.len().div_ceil(8));
-        // For each byte value in `a`, its positions in `b`.
+        let row_words = b.len().div_ceil(64);
+        let row_bytes = b.len().div_ceil(8);
+        // `positions` holds, for each byte value in `a`, a bitmap of where the value occurs in `b`.
         let mut positions = vec![Vec::new(); 256];
         for &byte in a {
             positions[usize::from(byte)].resize(row_words, 0_u64);
@@ -104,22 +114,27 @@ impl Table {
         Self { bits, row_bytes }
     }
 
-    /// Whether `a[..=i]` has a longer subsequence in common with `b[..=j]` than with `b[..j]`.
+    /// Returns whether `a[..=i]` has a longer subsequence in common with `b[..=j]` than with
+    /// `b[..j]`.
     fn grows_at(&self, i: usize, j: usize) -> bool {
         self.bits[i * self.row_bytes + j / 8] >> (j % 8) & 1 == 0
     }
 }
 
-/// The last comes first. Of several equally long answers, this gives the one that Redis does.
-fn common_runs(a: &[u8], b: &[u8]) -> Vec<Run> {
-    let table = Table::new(a, b);
-    let (mut i, mut j, mut runs) = (a.len(), b.len(), Vec::new());
+/// Returns the runs of the longest common subsequence, last run first. Of several equally long
+/// subsequences, it picks the same one as Redis.
+fn common_runs(a: &[u8], b: &[u8]) -> Vec<CommonRun> {
+    let table = LcsTable::new(a, b);
+    let mut i = a.len();
+    let mut j = b.len();
+    let mut runs = Vec::new();
     while i > 0 && j > 0 {
         let pairs = a[..i].iter().rev().zip(b[..j].iter().rev());
         let len = pairs.take_while(|(x, y)| x == y).count();
         if len > 0 {
-            (i, j) = (i - len, j - len);
-            runs.push(Run {
+            i = i - len;
+            j = j - len;
+            runs.push(CommonRun {
                 starts: [i, j],
                 len,
             });
@@ -145,7 +160,7 @@ mod tests {
             a in vec(0_u8..4, 0..60),
             b in vec(1_u8..5, 0..200),
         ) {
-            let table = Table::new(&a, &b);
+            let table = LcsTable::new(&a, &b);
             let mut above = vec![0; b.len() + 1];
             for (i, x) in a.iter().enumerate() {
                 let mut row = vec![0];

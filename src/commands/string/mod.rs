@@ -1,4 +1,4 @@
-//! Strings and counters.
+//! The string commands read and write strings, and treat them as counters.
 
 mod conditional;
 mod counter;

@@ -1,6 +1,7 @@
-//! The options of `SET` and `GETEX`. Each may be repeated, but not joined by a rival.
+//! `SET` and `GETEX` share their options for deadlines. An option may be repeated, but not combined
+//! with an option that contradicts it.
 
-use super::conditional::Condition;
+use super::conditional::SetCondition;
 use crate::commands::deadline::{TimeForm, invalid_expire_time};
 use crate::commands::{Args, CommandError, Result};
 use crate::record::Expiry;
@@ -13,13 +14,14 @@ const TIME_FORMS: &[(&str, TimeForm)] = &[
     ("PXAT", TimeForm::UnixMillis),
 ];
 
+/// The options of one `SET` command.
 #[derive(Default)]
 pub struct SetOptions<'a> {
     /// True for `XX`, false for `NX`.
     pub must_exist: Option<bool>,
     pub returns_old: bool,
-    pub condition: Option<Condition<'a>>,
-    pub lifetime: Option<Lifetime<'a>>,
+    pub condition: Option<SetCondition<'a>>,
+    pub expiry_option: Option<ExpiryOption<'a>>,
 }
 
 impl<'a> SetOptions<'a> {
@@ -32,12 +34,16 @@ impl<'a> SetOptions<'a> {
                 }
             } else if args.keyword("GET") {
                 options.returns_old = true;
-            } else if let Some(condition) = Condition::take(&mut args)? {
+            } else if let Some(condition) = SetCondition::take(&mut args)? {
                 if options.condition.replace(condition).is_some() {
                     return Err(CommandError::SYNTAX);
                 }
             } else {
-                options.lifetime = Some(Lifetime::take(&mut args, "KEEPTTL", options.lifetime)?);
+                options.expiry_option = Some(ExpiryOption::take(
+                    &mut args,
+                    "KEEPTTL",
+                    options.expiry_option,
+                )?);
             }
         }
         if options.condition.is_some() && (options.returns_old || options.must_exist.is_some()) {
@@ -47,36 +53,37 @@ impl<'a> SetOptions<'a> {
     }
 
     pub fn expiry(&self, now: u64) -> Result<Expiry> {
-        Ok(match self.lifetime {
+        Ok(match self.expiry_option {
             None => Expiry::Never,
-            Some(Lifetime::Untimed) => Expiry::Keep,
-            Some(Lifetime::Timed(form, amount)) => {
+            Some(ExpiryOption::Untimed) => Expiry::Keep,
+            Some(ExpiryOption::Timed(form, amount)) => {
                 Expiry::At(parse_deadline(form, amount, now, "set")?)
             }
         })
     }
 }
 
-/// What an option says of the key's deadline.
+/// An option that sets, keeps or clears the key's deadline.
 #[derive(Clone, Copy)]
-pub enum Lifetime<'a> {
+pub enum ExpiryOption<'a> {
     /// The one option without an amount: `KEEPTTL` for `SET`, `PERSIST` for `GETEX`.
     Untimed,
-    /// The amount is still text, because other errors come before its own.
+    /// `EX`, `PX`, `EXAT` or `PXAT`. The amount is parsed later, because other errors take
+    /// precedence over a bad amount.
     Timed(TimeForm, &'a [u8]),
 }
 
-impl<'a> Lifetime<'a> {
+impl<'a> ExpiryOption<'a> {
     /// Takes one option, which must be of the same kind as an `earlier` one.
     pub fn take(args: &mut Args<'a>, untimed_keyword: &str, earlier: Option<Self>) -> Result<Self> {
-        let lifetime = match args.one_of(TIME_FORMS) {
+        let expiry_option = match args.one_of(TIME_FORMS) {
             Some(form) => Self::Timed(form, args.bytes()?),
             None if args.keyword(untimed_keyword) => Self::Untimed,
             None => return Err(CommandError::SYNTAX),
         };
         match earlier {
-            Some(earlier) if earlier.form() != lifetime.form() => Err(CommandError::SYNTAX),
-            _ => Ok(lifetime),
+            Some(earlier) if earlier.form() != expiry_option.form() => Err(CommandError::SYNTAX),
+            _ => Ok(expiry_option),
         }
     }
 
@@ -88,7 +95,8 @@ impl<'a> Lifetime<'a> {
     }
 }
 
-/// Unlike `EXPIRE`, the string commands take only positive amounts.
+/// Parses an amount of time into a deadline. Unlike `EXPIRE`, the string commands take only
+/// positive amounts.
 pub fn parse_deadline(form: TimeForm, amount: &[u8], now: u64, command: &str) -> Result<u64> {
     match parse_i64(amount).ok_or(CommandError::NOT_AN_INTEGER)? {
         ..=0 => Err(invalid_expire_time(command)),

@@ -1,4 +1,4 @@
-//! Reading and writing parts of a string.
+//! These commands read and write parts of a string.
 
 use crate::commands::args::index_range;
 use crate::commands::{Args, CommandError, Result, Txn};
@@ -10,12 +10,14 @@ pub fn strlen(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn getrange(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, start, stop) = (args.bytes()?, args.i64()?, args.i64()?);
+    let key = args.bytes()?;
+    let start = args.i64()?;
+    let stop = args.i64()?;
     let value = tx.string(key)?.unwrap_or_default();
     let range = if stop < start && start < 0 {
         0..0
     } else {
-        // Unlike in a list, a stop before the front stands for the first byte.
+        // Unlike in a list, a stop before the start of the string means the first byte.
         index_range(start, stop.max(-(value.len() as i64)), value.len())
     };
     tx.reply.bulk(&value[range]);
@@ -23,7 +25,8 @@ pub fn getrange(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn append(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, bytes) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let bytes = args.bytes()?;
     let old = tx.editable_string(key)?;
     let old_len = old.unwrap_or_default().len();
     // Appending nothing still creates the key.
@@ -35,7 +38,9 @@ pub fn append(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn setrange(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, offset, bytes) = (args.bytes()?, args.i64()?, args.bytes()?);
+    let key = args.bytes()?;
+    let offset = args.i64()?;
+    let bytes = args.bytes()?;
     let offset =
         usize::try_from(offset).map_err(|_| CommandError::fixed("ERR offset is out of range"))?;
     let old = tx.editable_string(key)?.unwrap_or_default();

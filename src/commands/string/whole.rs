@@ -1,6 +1,6 @@
-//! Reading and replacing whole strings.
+//! These commands read and replace whole strings.
 
-use super::options::{Lifetime, SetOptions, parse_deadline};
+use super::options::{ExpiryOption, SetOptions, parse_deadline};
 use crate::commands::deadline::TimeForm;
 use crate::commands::keys::change_deadline;
 use crate::commands::{Args, CommandError, Result, Txn};
@@ -31,9 +31,9 @@ pub fn getdel(tx: &mut Txn, mut args: Args) -> Result {
 
 pub fn getex(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
-    let mut lifetime = None;
+    let mut expiry_option = None;
     while !args.is_empty() {
-        lifetime = Some(Lifetime::take(&mut args, "PERSIST", lifetime)?);
+        expiry_option = Some(ExpiryOption::take(&mut args, "PERSIST", expiry_option)?);
     }
     let Some(entry) = tx.entry(key) else {
         tx.reply.null();
@@ -42,10 +42,12 @@ pub fn getex(tx: &mut Txn, mut args: Args) -> Result {
     let Value::String(value) = entry.value() else {
         return Err(CommandError::WRONG_TYPE);
     };
-    let deadline = match lifetime {
+    let deadline = match expiry_option {
         None => entry.deadline(),
-        Some(Lifetime::Untimed) => None,
-        Some(Lifetime::Timed(form, amount)) => Some(parse_deadline(form, amount, tx.now, "getex")?),
+        Some(ExpiryOption::Untimed) => None,
+        Some(ExpiryOption::Timed(form, amount)) => {
+            Some(parse_deadline(form, amount, tx.now, "getex")?)
+        }
     };
     change_deadline(tx, entry, deadline);
     tx.reply.bulk(value);
@@ -53,7 +55,8 @@ pub fn getex(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn set(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, value) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let value = args.bytes()?;
     if args.is_empty() {
         tx.reply.ok();
         return store(tx, key, value, Expiry::Never);
@@ -70,9 +73,10 @@ pub fn set(tx: &mut Txn, mut args: Args) -> Result {
                 .must_exist
                 .is_none_or(|wanted| wanted == tx.entry(key).is_some()),
         };
-        match is_allowed {
-            true => tx.reply.ok(),
-            false => tx.reply.null(),
+        if is_allowed {
+            tx.reply.ok()
+        } else {
+            tx.reply.null()
         }
         is_allowed
     };
@@ -83,7 +87,8 @@ pub fn set(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn setnx(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, value) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let value = args.bytes()?;
     let is_new = tx.entry(key).is_none();
     if is_new {
         store(tx, key, value, Expiry::Never)?;
@@ -92,16 +97,19 @@ pub fn setnx(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-/// `SETEX` and `PSETEX`.
+/// Runs `SETEX` or `PSETEX`.
 pub fn set_expiring(tx: &mut Txn, mut args: Args, form: TimeForm, command: &str) -> Result {
-    let (key, amount, value) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let amount = args.bytes()?;
+    let value = args.bytes()?;
     let deadline = parse_deadline(form, amount, tx.now, command)?;
     tx.reply.ok();
     store(tx, key, value, Expiry::At(deadline))
 }
 
 pub fn getset(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, value) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let value = args.bytes()?;
     reply_with_string(tx, key)?;
     store(tx, key, value, Expiry::Never)
 }
@@ -126,7 +134,7 @@ pub fn msetnx(tx: &mut Txn, args: Args) -> Result {
     Ok(())
 }
 
-/// Replies as `GET` does, and says whether the key exists.
+/// Replies as `GET` does, and returns whether the key exists.
 #[inline]
 fn reply_with_string(tx: &mut Txn, key: &[u8]) -> Result<bool> {
     let value = tx.string(key)?;
@@ -139,12 +147,17 @@ fn reply_with_string(tx: &mut Txn, key: &[u8]) -> Result<bool> {
 pub fn store(tx: &mut Txn, key: &[u8], value: &[u8], expiry: Expiry) -> Result {
     tx.check_value_len(value.len() as u64)?;
     match expiry {
-        Expiry::At(deadline) if deadline <= tx.now => _ = tx.delete(key),
+        Expiry::At(deadline) if deadline <= tx.now => {
+            tx.delete(key);
+        }
         _ => tx.emit(key, StringEdit::Set { value, expiry }),
     }
     Ok(())
 }
 
-fn store_all<'a>(tx: &mut Txn, mut pairs: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Result {
-    pairs.try_for_each(|(key, value)| store(tx, key, value, Expiry::Never))
+fn store_all<'a>(tx: &mut Txn, pairs: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Result {
+    for (key, value) in pairs {
+        store(tx, key, value, Expiry::Never)?;
+    }
+    Ok(())
 }

@@ -1,17 +1,18 @@
-//! `ZADD` and `ZINCRBY`.
+//! `ZADD` and `ZINCRBY` add members to a sorted set, or change their scores.
 
 use foldhash::HashMap;
 
+use super::lookup::zset_or_empty;
 use super::outcome::reply_score;
-use super::zset_or_empty;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::ZsetEdit;
 use crate::resp::parse_f64;
 use crate::store::zset::Scored;
 
 bitflags::bitflags! {
+    /// The options of `ZADD`, which `ZINCRBY` and `GEOADD` also use.
     #[derive(Clone, Copy)]
-    pub struct Options: u8 {
+    pub struct AddFlags: u8 {
         const NX = 1;
         const XX = 1 << 1;
         const GT = 1 << 2;
@@ -21,7 +22,7 @@ bitflags::bitflags! {
     }
 }
 
-impl Options {
+impl AddFlags {
     const KEYWORDS: &[(&str, Self)] = &[
         ("NX", Self::NX),
         ("XX", Self::XX),
@@ -45,7 +46,8 @@ impl Options {
         Err(CommandError::fixed(conflict))
     }
 
-    /// The score that a member is to have, unless a condition leaves it alone.
+    /// Returns the score that a member is to have, or `None` if a condition leaves the member
+    /// unchanged.
     fn new_score(self, old: Option<f64>, given: f64) -> Result<Option<f64>> {
         let Some(old) = old else {
             return Ok((!self.contains(Self::XX)).then_some(given));
@@ -53,9 +55,10 @@ impl Options {
         if self.contains(Self::NX) {
             return Ok(None);
         }
-        let new = match self.contains(Self::INCR) {
-            true => old + given,
-            false => given,
+        let new = if self.contains(Self::INCR) {
+            old + given
+        } else {
+            given
         };
         if new.is_nan() {
             let text = "ERR resulting score is not a number (NaN)";
@@ -68,27 +71,34 @@ impl Options {
 }
 
 pub fn zadd(tx: &mut Txn, args: Args) -> Result {
-    add(tx, args, Options::empty())
+    add(tx, args, AddFlags::empty())
 }
 
 pub fn zincrby(tx: &mut Txn, args: Args) -> Result {
-    add(tx, args, Options::INCR)
+    add(tx, args, AddFlags::INCR)
 }
 
-fn add(tx: &mut Txn, mut args: Args, mut options: Options) -> Result {
+fn add(tx: &mut Txn, mut args: Args, mut options: AddFlags) -> Result {
     let key = args.bytes()?;
-    while let Some(option) = args.one_of(Options::KEYWORDS) {
+    while let Some(option) = args.one_of(AddFlags::KEYWORDS) {
         options |= option;
     }
     add_members(tx, key, scored_members(args, options)?, options)
 }
 
-pub fn add_members(tx: &mut Txn, key: &[u8], mut members: Vec<Scored>, options: Options) -> Result {
+pub fn add_members(
+    tx: &mut Txn,
+    key: &[u8],
+    mut members: Vec<Scored>,
+    options: AddFlags,
+) -> Result {
     let zset = zset_or_empty(tx, key)?;
 
-    // A member that is named again must meet the score that this command has given it.
+    // A member that is named twice must be compared with the score that its first mention gave it.
     let mut pending = (members.len() > 1).then(HashMap::default);
-    let (mut added, mut changed, mut last_score) = (0, 0, None);
+    let mut added = 0;
+    let mut changed = 0;
+    let mut last_score = None;
     for index in 0..members.len() {
         let (given, member) = members[index];
         let earlier = pending.as_ref().and_then(|scores| scores.get(member));
@@ -108,9 +118,9 @@ pub fn add_members(tx: &mut Txn, key: &[u8], mut members: Vec<Scored>, options: 
         tx.emit(key, ZsetEdit::Add(members));
     }
 
-    if options.contains(Options::INCR) {
+    if options.contains(AddFlags::INCR) {
         reply_score(tx.reply, last_score);
-    } else if options.contains(Options::CH) {
+    } else if options.contains(AddFlags::CH) {
         tx.reply.count(changed);
     } else {
         tx.reply.count(added);
@@ -118,7 +128,7 @@ pub fn add_members(tx: &mut Txn, key: &[u8], mut members: Vec<Scored>, options: 
     Ok(())
 }
 
-fn scored_members<'a>(args: Args<'a>, options: Options) -> Result<Vec<Scored<'a>>> {
+fn scored_members<'a>(args: Args<'a>, options: AddFlags) -> Result<Vec<Scored<'a>>> {
     let pair_count = args.len() / 2;
     let pairs = args.pairs().filter(|_| pair_count > 0);
     let pairs = pairs.ok_or(CommandError::SYNTAX)?;

@@ -1,4 +1,5 @@
-//! Unions, intersections and differences. A plain set may take part: its members all score 1.
+//! These commands compute the union, intersection or difference of sorted sets. A plain set may
+//! take part, and its members all score 1.
 
 use foldhash::{HashMap, HashSet};
 
@@ -11,8 +12,9 @@ use crate::store::Value;
 use crate::store::set::Set;
 use crate::store::zset::{Scored, Zset, compare};
 
+/// The way in which a command combines its sorted sets.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Operation {
+pub enum CombineOperation {
     Union,
     Intersection,
     Difference,
@@ -26,7 +28,7 @@ enum Aggregate {
 }
 
 impl Aggregate {
-    /// Never gives NaN, even if `score` is.
+    /// Adds `score` to `total`. The result is never NaN, even if `score` is.
     fn fold(self, total: f64, score: f64) -> f64 {
         match self {
             Self::Sum => zero_if_nan(total + score),
@@ -48,13 +50,14 @@ enum Collection<'k> {
     Zset(Zset<'k>),
 }
 
-struct Source<'k> {
+/// One input of a command, with its weight.
+struct WeightedInput<'k> {
     collection: Collection<'k>,
     len: usize,
     weight: f64,
 }
 
-impl<'k> Source<'k> {
+impl<'k> WeightedInput<'k> {
     fn look_up(tx: &mut Txn<'k>, key: &[u8]) -> Result<Self> {
         let (collection, len) = match tx.value(key).unwrap_or(Value::Zset(Zset::EMPTY)) {
             Value::Set(set) => (Collection::Set(set), set.len()),
@@ -76,7 +79,8 @@ impl<'k> Source<'k> {
         members.map(|(score, member)| (zero_if_nan(score * self.weight), member))
     }
 
-    /// May be NaN: Redis leaves that to the aggregate here, so that it voids a whole sum.
+    /// Returns a member's score times the weight, which may be NaN. Redis leaves that NaN to the
+    /// aggregate, where it turns a whole sum into 0.
     fn weighted_score(&self, member: &[u8]) -> Option<f64> {
         let score = match self.collection {
             Collection::Set(set) => set.contains(member).then_some(1.0),
@@ -86,13 +90,13 @@ impl<'k> Source<'k> {
     }
 }
 
-pub fn show(tx: &mut Txn, args: Args, operation: Operation) -> Result {
+pub fn show(tx: &mut Txn, args: Args, operation: CombineOperation) -> Result {
     let (members, with_scores) = combine(tx, args, operation, false)?;
     reply_members(tx.reply, members.len(), members, with_scores);
     Ok(())
 }
 
-pub fn store(tx: &mut Txn, mut args: Args, operation: Operation) -> Result {
+pub fn store(tx: &mut Txn, mut args: Args, operation: CombineOperation) -> Result {
     let destination = args.bytes()?;
     let (members, _) = combine(tx, args, operation, true)?;
     store_members(tx, destination, members);
@@ -107,13 +111,13 @@ pub fn zintercard(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-/// Takes `numkeys key [key ...]`, for the command called `stem` and `suffix`.
+/// Takes `numkeys key [key ...]`. For errors, the command's name is `stem` followed by `suffix`.
 fn take_sources<'k>(
     tx: &mut Txn<'k>,
     args: &mut Args,
     stem: &str,
     suffix: &str,
-) -> Result<Vec<Source<'k>>> {
+) -> Result<Vec<WeightedInput<'k>>> {
     let count = args.i64()?;
     if count < 1 {
         let text = format!("ERR at least 1 input key is needed for '{stem}{suffix}' command");
@@ -121,14 +125,14 @@ fn take_sources<'k>(
     }
     let keys = args.split_off(count as usize).ok_or(CommandError::SYNTAX)?;
     check_repeats(tx, &keys)?;
-    keys.map(|key| Source::look_up(tx, key)).collect()
+    keys.map(|key| WeightedInput::look_up(tx, key)).collect()
 }
 
-/// Gives the result in order, and whether `WITHSCORES` was among the options.
+/// Returns the resulting members in order, and whether `WITHSCORES` was among the options.
 fn combine<'k>(
     tx: &mut Txn<'k>,
     mut args: Args,
-    operation: Operation,
+    operation: CombineOperation,
     stores: bool,
 ) -> Result<(Vec<Scored<'k>>, bool)> {
     const AGGREGATES: &[(&str, Aggregate)] = &[
@@ -137,13 +141,14 @@ fn combine<'k>(
         ("MAX", Aggregate::Max),
     ];
     let stem = match operation {
-        Operation::Union => "zunion",
-        Operation::Intersection => "zinter",
-        Operation::Difference => "zdiff",
+        CombineOperation::Union => "zunion",
+        CombineOperation::Intersection => "zinter",
+        CombineOperation::Difference => "zdiff",
     };
     let mut sources = take_sources(tx, &mut args, stem, if stores { "store" } else { "" })?;
-    let (mut aggregate, mut with_scores) = (Aggregate::Sum, false);
-    let merges_scores = operation != Operation::Difference;
+    let mut aggregate = Aggregate::Sum;
+    let mut with_scores = false;
+    let merges_scores = operation != CombineOperation::Difference;
     while !args.is_empty() {
         if merges_scores && args.len() > sources.len() && args.keyword("WEIGHTS") {
             for source in &mut sources {
@@ -159,20 +164,20 @@ fn combine<'k>(
         }
     }
     let mut members = match operation {
-        Operation::Union => union(&mut sources, aggregate),
-        Operation::Intersection => intersection(&mut sources, aggregate).collect(),
-        Operation::Difference => difference(&sources[0], &sources[1..]),
+        CombineOperation::Union => union(&mut sources, aggregate),
+        CombineOperation::Intersection => intersection(&mut sources, aggregate).collect(),
+        CombineOperation::Difference => difference(&sources[0], &sources[1..]),
     };
     members.sort_unstable_by(|a, b| compare(*a, *b));
     Ok((members, with_scores))
 }
 
-fn union<'k>(sources: &mut [Source<'k>], aggregate: Aggregate) -> Vec<Scored<'k>> {
+fn union<'k>(sources: &mut [WeightedInput<'k>], aggregate: Aggregate) -> Vec<Scored<'k>> {
     // Rounding depends on the order of a sum, and Redis starts with the smallest source.
     sources.sort_by_key(|source| source.len);
     let mut totals = HashMap::default();
     totals.reserve(sources.last().map_or(0, |largest| largest.len));
-    for (score, member) in sources.iter().flat_map(Source::weighted_members) {
+    for (score, member) in sources.iter().flat_map(WeightedInput::weighted_members) {
         totals
             .entry(member)
             .and_modify(|total| *total = aggregate.fold(*total, score))
@@ -182,11 +187,12 @@ fn union<'k>(sources: &mut [Source<'k>], aggregate: Aggregate) -> Vec<Scored<'k>
 }
 
 fn intersection<'k>(
-    sources: &mut [Source<'k>],
+    sources: &mut [WeightedInput<'k>],
     aggregate: Aggregate,
 ) -> impl Iterator<Item = Scored<'k>> {
     sources.sort_by_key(|source| source.len);
-    let (smallest, others) = (&sources[0], &sources[1..]);
+    let smallest = &sources[0];
+    let others = &sources[1..];
     let candidates = smallest.weighted_members();
     candidates.filter_map(move |(score, member)| {
         let total = others.iter().try_fold(score, |total, other| {
@@ -196,16 +202,16 @@ fn intersection<'k>(
     })
 }
 
-fn difference<'k>(first: &Source<'k>, others: &[Source<'k>]) -> Vec<Scored<'k>> {
+fn difference<'k>(first: &WeightedInput<'k>, others: &[WeightedInput<'k>]) -> Vec<Scored<'k>> {
     // Asking each of many small sources about every member would take quadratic time.
     let members = first.weighted_members();
     let cost: usize = members.map(|(_, member)| lookup_cost(member)).sum();
     let (small, large): (Vec<_>, Vec<_>) = others.iter().partition(|other| other.len <= cost / 4);
-    let pooled = small.into_iter().flat_map(Source::weighted_members);
+    let pooled = small.into_iter().flat_map(WeightedInput::weighted_members);
     let pooled: HashSet<_> = pooled.map(|(_, member)| member).collect();
     let is_elsewhere = |member: &[u8]| {
-        let has_it = |other: &&Source| other.weighted_score(member).is_some();
-        pooled.contains(member) || large.iter().any(has_it)
+        let has_member = |other: &&WeightedInput| other.weighted_score(member).is_some();
+        pooled.contains(member) || large.iter().any(has_member)
     };
     let members = first.weighted_members();
     Vec::from_iter(members.filter(|(_, member)| !is_elsewhere(member)))

@@ -1,16 +1,17 @@
-//! Taking the members whose score has come, as a schedule does.
+//! `ZPOPBYSCORE` and `ZMOVEDUE` take the members up to a score, so that a sorted set can serve as a
+//! schedule.
 
 use std::ops::Range;
 
-use super::interval::{By, Interval, part_of};
+use super::interval::{Interval, RangeBy, part_of};
+use super::lookup::zset_or_empty;
 use super::outcome::reply_members;
 use super::remove::remove_ranks;
-use super::zset_or_empty;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::{End, ListEdit};
 use crate::store::zset::{Direction::Ascending, Zset};
 
-/// A larger count stands for this one.
+/// The most members that one command takes. A larger `COUNT` is reduced to this number.
 const COUNT_MAX: u64 = 10_000;
 
 fn count(args: &mut Args) -> Result<u64> {
@@ -26,8 +27,11 @@ fn first_ranks(zset: Zset, scores: Interval, count: Option<u64>) -> Range<usize>
 }
 
 pub fn zpopbyscore(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, max) = (args.bytes()?, args.bytes()?);
-    let (mut min, mut wanted, mut has_scores) = (None, None, false);
+    let key = args.bytes()?;
+    let max = args.bytes()?;
+    let mut min = None;
+    let mut wanted = None;
+    let mut has_scores = false;
     while !args.is_empty() {
         if min.is_none() && args.keyword("MIN") {
             min = Some(args.bytes()?);
@@ -39,7 +43,7 @@ pub fn zpopbyscore(tx: &mut Txn, mut args: Args) -> Result {
             return Err(CommandError::SYNTAX);
         }
     }
-    let scores = Interval::parse(By::Score, min.unwrap_or(b"-inf"), max, Ascending)?;
+    let scores = Interval::parse(RangeBy::Score, min.unwrap_or(b"-inf"), max, Ascending)?;
     let zset = zset_or_empty(tx, key)?;
     let ranks = first_ranks(zset, scores, wanted);
     reply_members(
@@ -53,13 +57,15 @@ pub fn zpopbyscore(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn zmovedue(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, list_key, max) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let list_key = args.bytes()?;
+    let max = args.bytes()?;
     let wanted = args
         .keyword("COUNT")
         .then(|| count(&mut args))
         .transpose()?;
     args.finish()?;
-    let scores = Interval::parse(By::Score, b"-inf", max, Ascending)?;
+    let scores = Interval::parse(RangeBy::Score, b"-inf", max, Ascending)?;
     if key == list_key {
         return Err(CommandError::fixed(
             "ERR source and destination are the same key",

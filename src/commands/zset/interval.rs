@@ -1,4 +1,4 @@
-//! The two ends of a range, and the ranks that lie between them.
+//! An interval of ranks, scores or members resolves to a range of ranks in a sorted set.
 
 use std::ops::Range;
 
@@ -7,14 +7,16 @@ use crate::commands::{CommandError, Result};
 use crate::resp::{parse_f64, parse_i64};
 use crate::store::zset::{Direction, Zset};
 
+/// What the two ends of a range are compared with.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum By {
+pub enum RangeBy {
     Rank,
     Score,
-    /// By the members' bytes, which presumes that their scores are equal.
+    /// The ends are compared with the members' bytes, which presumes that all scores are equal.
     Member,
 }
 
+/// The two ends of a range, as a command has stated them.
 pub enum Interval<'a> {
     Ranks(i64, i64, Direction),
     Scores(Cut<f64>, Cut<f64>),
@@ -39,6 +41,7 @@ impl<T: PartialOrd> Cut<T> {
         }
     }
 
+    /// Returns whether the cut lies after `value`.
     fn follows(self, value: T) -> bool {
         match self {
             Self::BeforeAll => false,
@@ -50,21 +53,26 @@ impl<T: PartialOrd> Cut<T> {
 }
 
 impl<'a> Interval<'a> {
-    /// The range runs from `start` to `stop` in `direction`.
-    pub fn parse(by: By, start: &'a [u8], stop: &'a [u8], direction: Direction) -> Result<Self> {
+    /// Parses a range that runs from `start` to `stop` in `direction`.
+    pub fn parse(
+        by: RangeBy,
+        start: &'a [u8],
+        stop: &'a [u8],
+        direction: Direction,
+    ) -> Result<Self> {
         let (min, max) = match direction {
             Direction::Ascending => (start, stop),
             Direction::Descending => (stop, start),
         };
         let index = |word| parse_i64(word).ok_or(CommandError::NOT_AN_INTEGER);
         Ok(match by {
-            By::Rank => Self::Ranks(index(start)?, index(stop)?, direction),
-            By::Score => Self::Scores(score_cut(min, false)?, score_cut(max, true)?),
-            By::Member => Self::Members(member_cut(min, false)?, member_cut(max, true)?),
+            RangeBy::Rank => Self::Ranks(index(start)?, index(stop)?, direction),
+            RangeBy::Score => Self::Scores(score_cut(min, false)?, score_cut(max, true)?),
+            RangeBy::Member => Self::Members(member_cut(min, false)?, member_cut(max, true)?),
         })
     }
 
-    /// Counted from the lowest member.
+    /// Returns the ranks in the interval, counted from the lowest member.
     pub fn ranks(self, zset: Zset) -> Range<usize> {
         let [start, end] = match self {
             Self::Ranks(start, stop, direction) => {
@@ -82,7 +90,7 @@ impl<'a> Interval<'a> {
     }
 }
 
-/// Those of `ranks` that stand at `positions` when they are walked in `direction`.
+/// Returns the part of `ranks` that lies at `positions` when `ranks` is walked in `direction`.
 pub fn part_of(ranks: Range<usize>, positions: Range<usize>, direction: Direction) -> Range<usize> {
     let [near, far] = [positions.start, positions.end].map(|at| at.min(ranks.len()));
     match direction {
@@ -98,8 +106,8 @@ fn score_cut(word: &[u8], is_upper: bool) -> Result<Cut<f64>> {
     Ok(Cut::at(score, is_upper, exclusive.is_none()))
 }
 
-/// Redis is laxer here than with a score: it takes nothing as 0, skips leading space, and rounds
-/// a number that a double cannot hold.
+/// Parses an end of a range of scores. Redis is laxer here than with a score: it reads an empty
+/// word as 0, skips leading space, and rounds a number that a double cannot hold.
 fn parse_limit(text: &[u8]) -> Option<f64> {
     if text.is_empty() {
         return Some(0.0);

@@ -1,20 +1,21 @@
-//! Sorted sets.
+//! The sorted set commands keep members in the order of their scores. The geo commands build on
+//! them.
 
 mod add;
 mod combine;
 mod due;
 pub mod geo;
 mod interval;
+mod lookup;
 mod outcome;
 mod range;
 mod read;
 mod remove;
 
-use self::combine::Operation::{Difference, Intersection, Union};
-use self::interval::By;
-use super::{Command, Keys, Result, Txn};
+use self::combine::CombineOperation::{Difference, Intersection, Union};
+use self::interval::RangeBy;
+use super::{Command, Keys};
 use crate::store::zset::Direction::{Ascending, Descending};
-use crate::store::zset::Zset;
 
 const SOURCES: Keys = Keys::Counted { count_at: 1 };
 const DESTINATION_AND_SOURCES: Keys = Keys::Counted { count_at: 2 };
@@ -52,12 +53,12 @@ pub static COMMANDS: &[Command] = &[
     .fast()
     .about("Returns a member's position, from the highest score."),
     Command::read("zcount", 4, Keys::FIRST, |tx, args| {
-        read::count(tx, args, By::Score)
+        read::count(tx, args, RangeBy::Score)
     })
     .fast()
     .about("Counts the members between two scores."),
     Command::read("zlexcount", 4, Keys::FIRST, |tx, args| {
-        read::count(tx, args, By::Member)
+        read::count(tx, args, RangeBy::Member)
     })
     .fast()
     .about("Counts the members between two strings."),
@@ -71,23 +72,23 @@ pub static COMMANDS: &[Command] = &[
         .stores()
         .about("Stores the members between two ranks, scores or strings."),
     Command::read("zrevrange", -4, Keys::FIRST, |tx, args| {
-        range::preset(tx, args, By::Rank, Descending)
+        range::preset(tx, args, RangeBy::Rank, Descending)
     })
     .about("Returns the members between two ranks, highest first."),
     Command::read("zrangebyscore", -4, Keys::FIRST, |tx, args| {
-        range::preset(tx, args, By::Score, Ascending)
+        range::preset(tx, args, RangeBy::Score, Ascending)
     })
     .about("Returns the members between two scores."),
     Command::read("zrevrangebyscore", -4, Keys::FIRST, |tx, args| {
-        range::preset(tx, args, By::Score, Descending)
+        range::preset(tx, args, RangeBy::Score, Descending)
     })
     .about("Returns the members between two scores, highest first."),
     Command::read("zrangebylex", -4, Keys::FIRST, |tx, args| {
-        range::preset(tx, args, By::Member, Ascending)
+        range::preset(tx, args, RangeBy::Member, Ascending)
     })
     .about("Returns the members between two strings."),
     Command::read("zrevrangebylex", -4, Keys::FIRST, |tx, args| {
-        range::preset(tx, args, By::Member, Descending)
+        range::preset(tx, args, RangeBy::Member, Descending)
     })
     .about("Returns the members between two strings, highest first."),
     Command::write("zrem", -3, Keys::FIRST, remove::zrem)
@@ -96,17 +97,17 @@ pub static COMMANDS: &[Command] = &[
         .blind()
         .about("Removes members from a sorted set."),
     Command::write("zremrangebyrank", 4, Keys::FIRST, |tx, args| {
-        remove::interval(tx, args, By::Rank)
+        remove::interval(tx, args, RangeBy::Rank)
     })
     .blind()
     .about("Removes the members between two ranks."),
     Command::write("zremrangebyscore", 4, Keys::FIRST, |tx, args| {
-        remove::interval(tx, args, By::Score)
+        remove::interval(tx, args, RangeBy::Score)
     })
     .blind()
     .about("Removes the members between two scores."),
     Command::write("zremrangebylex", 4, Keys::FIRST, |tx, args| {
-        remove::interval(tx, args, By::Member)
+        remove::interval(tx, args, RangeBy::Member)
     })
     .blind()
     .about("Removes the members between two strings."),
@@ -176,8 +177,3 @@ pub static COMMANDS: &[Command] = &[
     Command::read("zintercard", -3, SOURCES, combine::zintercard)
         .about("Counts the members that are in all of the sorted sets."),
 ];
-
-/// A missing key reads as an empty sorted set.
-fn zset_or_empty<'k>(tx: &mut Txn<'k>, key: &[u8]) -> Result<Zset<'k>> {
-    Ok(tx.zset(key)?.unwrap_or(Zset::EMPTY))
-}

@@ -1,4 +1,4 @@
-//! What commands do with the members that they have found: reply with them, or store them.
+//! Commands reply with the members that they have found, or store them under a key.
 
 use crate::commands::Txn;
 use crate::record::ZsetEdit;
@@ -13,13 +13,13 @@ pub fn reply_score(reply: &mut Reply, score: Option<f64>) {
     }
 }
 
-/// Two replies: the member, then its score.
+/// Writes two replies: the member, and then its score.
 pub fn reply_scored(reply: &mut Reply, (score, member): Scored) {
     reply.bulk(member);
     reply.double(score);
 }
 
-/// `members` must yield `len` of them.
+/// Replies with `members`, which must yield exactly `len` members.
 pub fn reply_members<'a>(
     reply: &mut Reply,
     len: usize,

@@ -1,22 +1,23 @@
-//! `ZRANGE`, the older commands that it stands for, and `ZRANGESTORE`.
+//! `ZRANGE`, the older commands that it replaces, and `ZRANGESTORE` select a range of a sorted set.
 
 use std::ops::Range;
 
-use super::interval::{By, Interval, part_of};
+use super::interval::{Interval, RangeBy, part_of};
+use super::lookup::zset_or_empty;
 use super::outcome::{reply_members, store_members};
-use super::zset_or_empty;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::store::zset::{Direction, Zset};
 
-/// What a command's name settles. Options may choose only the rest.
+/// The choices that a command's name fixes. The command's options may set only the fields that are
+/// `None`.
 #[derive(Default)]
-struct Form {
-    by: Option<By>,
+struct RangeForm {
+    by: Option<RangeBy>,
     direction: Option<Direction>,
     stores: bool,
 }
 
-struct Selection<'k> {
+struct SelectedRange<'k> {
     zset: Zset<'k>,
     ranks: Range<usize>,
     direction: Direction,
@@ -24,11 +25,13 @@ struct Selection<'k> {
 }
 
 pub fn zrange(tx: &mut Txn, args: Args) -> Result {
-    show(tx, args, Form::default())
+    show(tx, args, RangeForm::default())
 }
 
-pub fn preset(tx: &mut Txn, args: Args, by: By, direction: Direction) -> Result {
-    let form = Form {
+/// Runs one of the older commands, such as `ZREVRANGEBYSCORE`, whose name fixes `by` and
+/// `direction`.
+pub fn preset(tx: &mut Txn, args: Args, by: RangeBy, direction: Direction) -> Result {
+    let form = RangeForm {
         by: Some(by),
         direction: Some(direction),
         stores: false,
@@ -38,16 +41,16 @@ pub fn preset(tx: &mut Txn, args: Args, by: By, direction: Direction) -> Result 
 
 pub fn zrangestore(tx: &mut Txn, mut args: Args) -> Result {
     let destination = args.bytes()?;
-    let form = Form {
+    let form = RangeForm {
         stores: true,
-        ..Form::default()
+        ..RangeForm::default()
     };
-    let Selection { zset, ranks, .. } = select(tx, args, form)?;
+    let SelectedRange { zset, ranks, .. } = select(tx, args, form)?;
     store_members(tx, destination, zset.range(ranks, Direction::Ascending));
     Ok(())
 }
 
-fn show(tx: &mut Txn, args: Args, form: Form) -> Result {
+fn show(tx: &mut Txn, args: Args, form: RangeForm) -> Result {
     let selection = select(tx, args, form)?;
     let len = selection.ranks.len();
     let members = selection.zset.range(selection.ranks, selection.direction);
@@ -56,32 +59,38 @@ fn show(tx: &mut Txn, args: Args, form: Form) -> Result {
 }
 
 /// Takes `key start stop` and the options.
-fn select<'k>(tx: &mut Txn<'k>, mut args: Args, mut form: Form) -> Result<Selection<'k>> {
-    let (key, start, stop) = (args.bytes()?, args.bytes()?, args.bytes()?);
-    let (mut with_scores, mut offset, mut count) = (false, 0, -1);
+fn select<'k>(tx: &mut Txn<'k>, mut args: Args, mut form: RangeForm) -> Result<SelectedRange<'k>> {
+    let key = args.bytes()?;
+    let start = args.bytes()?;
+    let stop = args.bytes()?;
+    let mut with_scores = false;
+    let mut offset = 0;
+    let mut count = -1;
     while !args.is_empty() {
         if !form.stores && args.keyword("WITHSCORES") {
             with_scores = true;
         } else if args.len() >= 3 && args.keyword("LIMIT") {
-            (offset, count) = (args.i64()?, args.i64()?);
+            offset = args.i64()?;
+            count = args.i64()?;
         } else if form.direction.is_none() && args.keyword("REV") {
             form.direction = Some(Direction::Descending);
         } else if form.by.is_none()
-            && let Some(by) = args.one_of(&[("BYSCORE", By::Score), ("BYLEX", By::Member)])
+            && let Some(by) =
+                args.one_of(&[("BYSCORE", RangeBy::Score), ("BYLEX", RangeBy::Member)])
         {
             form.by = Some(by);
         } else {
             return Err(CommandError::SYNTAX);
         }
     }
-    let by = form.by.unwrap_or(By::Rank);
+    let by = form.by.unwrap_or(RangeBy::Rank);
     let direction = form.direction.unwrap_or(Direction::Ascending);
-    if by == By::Rank && count != -1 {
+    if by == RangeBy::Rank && count != -1 {
         return Err(CommandError::fixed(
             "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX",
         ));
     }
-    if by == By::Member && with_scores {
+    if by == RangeBy::Member && with_scores {
         return Err(CommandError::fixed(
             "ERR syntax error, WITHSCORES not supported in combination with BYLEX",
         ));
@@ -90,12 +99,12 @@ fn select<'k>(tx: &mut Txn<'k>, mut args: Args, mut form: Form) -> Result<Select
 
     let zset = zset_or_empty(tx, key)?;
     let mut ranks = interval.ranks(zset);
-    if by != By::Rank {
+    if by != RangeBy::Rank {
         // A negative offset skips everything, and a negative count takes everything.
         let [offset, count] = [offset, count].map(|n| usize::try_from(n).unwrap_or(usize::MAX));
         ranks = part_of(ranks, offset..offset.saturating_add(count), direction);
     }
-    Ok(Selection {
+    Ok(SelectedRange {
         zset,
         ranks,
         direction,

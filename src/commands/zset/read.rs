@@ -1,8 +1,8 @@
-//! Scores, ranks, counts, random members and scans.
+//! These commands read a sorted set's scores, ranks and counts, and sample or scan its members.
 
-use super::interval::{By, Interval};
+use super::interval::{Interval, RangeBy};
+use super::lookup::zset_or_empty;
 use super::outcome::{reply_members, reply_score};
-use super::zset_or_empty;
 use crate::commands::sample::{count_and_pairing, sample};
 use crate::commands::scan::{Scan, open_page};
 use crate::commands::{Args, CommandError, Result, Txn};
@@ -24,12 +24,15 @@ pub fn zscore(tx: &mut Txn, mut args: Args) -> Result {
 pub fn zmscore(tx: &mut Txn, mut args: Args) -> Result {
     let zset = zset_or_empty(tx, args.bytes()?)?;
     tx.reply.array(args.len());
-    args.for_each(|member| reply_score(tx.reply, zset.score(member)));
+    for member in args {
+        reply_score(tx.reply, zset.score(member));
+    }
     Ok(())
 }
 
 pub fn rank(tx: &mut Txn, mut args: Args, direction: Direction) -> Result {
-    let (key, member) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let member = args.bytes()?;
     if args.len() > 1 {
         return Err(CommandError::wrong_arity(match direction {
             Direction::Ascending => "zrank",
@@ -56,7 +59,7 @@ pub fn rank(tx: &mut Txn, mut args: Args, direction: Direction) -> Result {
     Ok(())
 }
 
-pub fn count(tx: &mut Txn, mut args: Args, by: By) -> Result {
+pub fn count(tx: &mut Txn, mut args: Args, by: RangeBy) -> Result {
     let key = args.bytes()?;
     let interval = Interval::parse(by, args.bytes()?, args.bytes()?, Direction::Ascending)?;
     let zset = zset_or_empty(tx, key)?;
@@ -96,7 +99,8 @@ pub fn zrandmember(tx: &mut Txn, mut args: Args) -> Result {
 pub fn zscan(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
     let mut scan = Scan::start(&mut args)?;
-    let (mut page, mut cursor) = (Vec::new(), 0);
+    let mut page = Vec::new();
+    let mut cursor = 0;
     // Redis reads the options only if the key exists.
     if let Some(zset) = tx.zset(key)? {
         scan.options(args)?;

@@ -1,10 +1,10 @@
-//! Removing members: by name, by range, or from either end.
+//! These commands remove members of a sorted set: by name, by range, or from either end.
 
 use std::ops::Range;
 
-use super::interval::{By, Interval, part_of};
+use super::interval::{Interval, RangeBy, part_of};
+use super::lookup::zset_or_empty;
 use super::outcome::{reply_members, reply_scored};
-use super::zset_or_empty;
 use crate::commands::args::{distinct, multi_pop};
 use crate::commands::block::Timeout;
 use crate::commands::{Args, Result, Txn};
@@ -21,7 +21,7 @@ pub fn zrem(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-pub fn interval(tx: &mut Txn, mut args: Args, by: By) -> Result {
+pub fn interval(tx: &mut Txn, mut args: Args, by: RangeBy) -> Result {
     let key = args.bytes()?;
     let interval = Interval::parse(by, args.bytes()?, args.bytes()?, Direction::Ascending)?;
     let zset = zset_or_empty(tx, key)?;

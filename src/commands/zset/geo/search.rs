@@ -1,22 +1,23 @@
-//! Finding the members within a circle or a box.
+//! `GEOSEARCH` and the `GEORADIUS` family find the members within a circle or a box.
 
+use super::format::{parse_point, parse_unit, reply_distance, reply_point};
 use super::sphere::Point;
-use super::{parse_point, parse_unit, reply_distance, reply_point};
+use crate::commands::zset::lookup::zset_or_empty;
 use crate::commands::zset::outcome::store_members;
-use crate::commands::zset::zset_or_empty;
 use crate::commands::{Args, CommandError, Result, Txn};
 use crate::resp::{Reply, parse_f64};
 use crate::store::zset::{Direction, Zset};
 
-/// Whether the centre and the radius are options, or come first.
+/// The syntax of a search command. `GEOSEARCH` takes the centre and the shape as options, and the
+/// `GEORADIUS` family takes a centre and a radius as its first arguments.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum SearchForm {
     Search,
     AroundPoint,
     AroundMember,
 }
 
-/// In metres from the centre.
+/// The area to search, in metres from the centre.
 #[derive(Clone, Copy)]
 enum Shape {
     Circle(f64),
@@ -24,11 +25,11 @@ enum Shape {
 }
 
 #[derive(Default)]
-struct Query<'a> {
-    /// The inner `None` is a member of a key that is missing.
+struct GeoQuery<'a> {
+    /// The centre, once it has been given. The inner `None` stands for a member of a missing key.
     centre: Option<Option<Point>>,
     is_around_member: bool,
-    /// With the metres in its unit.
+    /// The shape, with the number of metres in the unit that the client used.
     shape: Option<(Shape, f64)>,
     is_descending: Option<bool>,
     count: Option<usize>,
@@ -40,7 +41,7 @@ struct Query<'a> {
     stores_distance: bool,
 }
 
-struct Found<'a> {
+struct GeoMatch<'a> {
     member: &'a [u8],
     score: f64,
     distance: f64,
@@ -58,22 +59,21 @@ impl Shape {
 
     fn parse_box(args: &mut Args) -> Result<(Self, f64)> {
         let mut side = |error| parse_f64(args.bytes()?).ok_or(CommandError::fixed(error));
-        let (width, height) = (
-            side("ERR need numeric width")?,
-            side("ERR need numeric height")?,
-        );
+        let width = side("ERR need numeric width")?;
+        let height = side("ERR need numeric height")?;
         if width < 0.0 || height < 0.0 {
             return Err(CommandError::fixed(
                 "ERR height or width cannot be negative",
             ));
         }
         let unit = parse_unit(args)?;
-        let (east, north) = (width * unit / 2.0, height * unit / 2.0);
+        let east = width * unit / 2.0;
+        let north = height * unit / 2.0;
         Ok((Self::Box { east, north }, unit))
     }
 
-    /// The metres from the centre to a point, if that lies within.
-    fn reaches(self, centre: Point, point: Point) -> Option<f64> {
+    /// Returns the metres from `centre` to `point`, or `None` if the point lies outside the shape.
+    fn distance_if_within(self, centre: Point, point: Point) -> Option<f64> {
         let metres = centre.metres_to(point);
         let corner = Point {
             longitude: centre.longitude,
@@ -98,15 +98,16 @@ fn member_point(zset: Zset, member: &[u8]) -> Result<Option<Point>> {
     }
 }
 
-impl<'a> Query<'a> {
+impl<'a> GeoQuery<'a> {
     fn take_option(
         &mut self,
         args: &mut Args<'a>,
         zset: Zset,
-        form: Form,
+        form: SearchForm,
         may_store: bool,
     ) -> Result {
-        let (left, is_search) = (args.len() - 1, form == Form::Search);
+        let left = args.len() - 1;
+        let is_search = form == SearchForm::Search;
         let has_box = matches!(self.shape, Some((Shape::Box { .. }, _)));
         let has_point = self.centre.is_some() && !self.is_around_member;
         if args.keyword("WITHDIST") {
@@ -128,11 +129,13 @@ impl<'a> Query<'a> {
                 self.destination = Some(args.bytes()?);
             }
         } else if may_store && !is_search && args.keyword("STORE") {
-            (self.destination, self.stores_distance) = (Some(args.bytes()?), false);
+            self.destination = Some(args.bytes()?);
+            self.stores_distance = false;
         } else if !is_search {
             return Err(CommandError::SYNTAX);
         } else if !has_point && args.keyword("FROMMEMBER") {
-            (self.centre, self.is_around_member) = (Some(member_point(zset, args.bytes()?)?), true);
+            self.centre = Some(member_point(zset, args.bytes()?)?);
+            self.is_around_member = true;
         } else if !self.is_around_member && left >= 2 && args.keyword("FROMLONLAT") {
             self.centre = Some(Some(parse_point(args)?));
         } else if !has_box && left >= 2 && args.keyword("BYRADIUS") {
@@ -150,13 +153,13 @@ impl<'a> Query<'a> {
         extras.into_iter().map(usize::from).sum()
     }
 
-    fn check(&self, form: Form) -> Result {
+    fn check(&self, form: SearchForm) -> Result {
         let name = match self.destination {
             Some(_) => "GEOSEARCHSTORE",
             None => "GEOSEARCH",
         };
         let text = if self.destination.is_some() && self.extra_count() > 0 {
-            let what = if form == Form::Search {
+            let what = if form == SearchForm::Search {
                 name
             } else {
                 "STORE option in GEORADIUS"
@@ -174,7 +177,7 @@ impl<'a> Query<'a> {
         Err(CommandError::new(format!("ERR {text}")))
     }
 
-    fn run<'z>(&self, zset: Zset<'z>) -> Vec<Found<'z>> {
+    fn run<'z>(&self, zset: Zset<'z>) -> Vec<GeoMatch<'z>> {
         let Some((centre, (shape, unit))) = self.centre.flatten().zip(self.shape) else {
             return Vec::new();
         };
@@ -183,12 +186,12 @@ impl<'a> Query<'a> {
             Shape::Box { east, north } => centre.covering_scores(east, north),
         };
         let rank = |bound: f64| zset.count_by_score(|score| score < bound);
-        let candidates = (ranges.into_iter()).flat_map(|scores| {
+        let candidates = ranges.into_iter().flat_map(|scores| {
             zset.range(rank(scores.start)..rank(scores.end), Direction::Ascending)
         });
         let within = candidates.filter_map(|(score, member)| {
-            let distance = shape.reaches(centre, Point::of_score(score))? / unit;
-            Some(Found {
+            let distance = shape.distance_if_within(centre, Point::of_score(score))? / unit;
+            Some(GeoMatch {
                 member,
                 score,
                 distance,
@@ -207,7 +210,7 @@ impl<'a> Query<'a> {
         found
     }
 
-    fn reply(&self, found: &Found, reply: &mut Reply) {
+    fn reply(&self, found: &GeoMatch, reply: &mut Reply) {
         if self.extra_count() > 0 {
             reply.array(1 + self.extra_count());
         }
@@ -224,19 +227,20 @@ impl<'a> Query<'a> {
     }
 }
 
-pub fn search(tx: &mut Txn, mut args: Args, form: Form, may_store: bool) -> Result {
-    let mut query = Query::default();
-    if form == Form::Search && may_store {
+pub fn search(tx: &mut Txn, mut args: Args, form: SearchForm, may_store: bool) -> Result {
+    let mut query = GeoQuery::default();
+    if form == SearchForm::Search && may_store {
         query.destination = Some(args.bytes()?);
     }
     let zset = zset_or_empty(tx, args.bytes()?)?;
-    if form == Form::AroundMember && zset.len() == 0 {
+    if form == SearchForm::AroundMember && zset.len() == 0 {
         // As in Redis, the member and the radius are then not even read.
         args.split_off(3);
-        (query.centre, query.shape) = (Some(None), Some((Shape::Circle(0.0), 1.0)));
-    } else if form != Form::Search {
+        query.centre = Some(None);
+        query.shape = Some((Shape::Circle(0.0), 1.0));
+    } else if form != SearchForm::Search {
         query.centre = Some(match form {
-            Form::AroundMember => member_point(zset, args.bytes()?)?,
+            SearchForm::AroundMember => member_point(zset, args.bytes()?)?,
             _ => Some(parse_point(&mut args)?),
         });
         query.shape = Some(Shape::parse_circle(&mut args)?);
@@ -248,17 +252,19 @@ pub fn search(tx: &mut Txn, mut args: Args, form: Form, may_store: bool) -> Resu
 
     let found = query.run(zset);
     if let Some(key) = query.destination {
-        let score = |one: &Found| {
+        let score = |hit: &GeoMatch| {
             if query.stores_distance {
-                one.distance
+                hit.distance
             } else {
-                one.score
+                hit.score
             }
         };
-        store_members(tx, key, found.iter().map(|one| (score(one), one.member)));
+        store_members(tx, key, found.iter().map(|hit| (score(hit), hit.member)));
     } else {
         tx.reply.array(found.len());
-        found.iter().for_each(|one| query.reply(one, tx.reply));
+        for hit in &found {
+            query.reply(hit, tx.reply);
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Places on the globe, and the scores that stand for them.
+//! A point on the globe is stored as a sorted set's score.
 //!
 //! A score interleaves 26 bits of latitude with 26 of longitude, so the scores of one cell of any
 //! grid of halvings form one range. The constants are those of Redis, so that scores agree.
@@ -12,7 +12,7 @@ const EARTH_RADIUS_METRES: f64 = 6_372_797.560_856;
 const AXIS_BITS: u32 = 26;
 const AXIS_CELLS: f64 = (1 << AXIS_BITS) as f64;
 
-/// In degrees.
+/// A position on the globe, in degrees.
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub longitude: f64,
@@ -55,7 +55,8 @@ impl Point {
         }
     }
 
-    /// The standard one, whose latitudes reach the poles. The last character has no bits left.
+    /// Returns the standard geohash, whose latitudes reach the poles. No bits are left for the last
+    /// character, so it is always `0`.
     pub fn geohash(self) -> [u8; 11] {
         let bits = self.bits(90.0);
         std::array::from_fn(|index| {
@@ -64,9 +65,10 @@ impl Point {
         })
     }
 
-    /// Along a great circle.
+    /// Returns the distance to `other` along a great circle.
     pub fn metres_to(self, other: Self) -> f64 {
-        let (from, to) = (self.latitude.to_radians(), other.latitude.to_radians());
+        let from = self.latitude.to_radians();
+        let to = other.latitude.to_radians();
         let across = ((other.longitude.to_radians() - self.longitude.to_radians()) / 2.0).sin();
         if across == 0.0 {
             return EARTH_RADIUS_METRES * (to - from).abs();
@@ -76,8 +78,8 @@ impl Point {
         2.0 * EARTH_RADIUS_METRES * haversine.sqrt().min(1.0).asin()
     }
 
-    /// A few disjoint ranges that hold the score of every point which is within `north` metres to
-    /// the north or south, and within `east` metres to the east or west.
+    /// Returns a few disjoint ranges that hold the score of every point which is within `north`
+    /// metres to the north or south, and within `east` metres to the east or west.
     pub fn covering_scores(self, east: f64, north: f64) -> Vec<Range<f64>> {
         let rise = (north / EARTH_RADIUS_METRES).to_degrees();
         let narrowest = (self.latitude.abs() + rise)
@@ -86,7 +88,7 @@ impl Point {
             .cos();
         let sine = (east / EARTH_RADIUS_METRES / 2.0).min(FRAC_PI_2).sin() / narrowest;
         let reach = (2.0 * sine.min(1.0).asin()).to_degrees();
-        // One more on each side makes up for rounding.
+        // One extra cell on each side makes up for rounding.
         let cells = |low: f64, high: f64, max| {
             [
                 cell_of(low, max).floor() as i64 - 1,

@@ -1,4 +1,4 @@
-//! Putting a value under another name, or in another database.
+//! `RENAME`, `MOVE` and `COPY` put a value under another name, or in another database.
 //!
 //! An op names one key and needs no other, so the whole value is logged at its new place.
 
@@ -7,11 +7,12 @@ use crate::commands::{Args, CommandError, Result, Txn};
 use crate::record::KeyEdit;
 use crate::store::Entry;
 
-const SAME_PLACE: CommandError =
+const SAME_KEY: CommandError =
     CommandError::fixed("ERR source and destination objects are the same");
 
 pub fn rename(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, new_key) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let new_key = args.bytes()?;
     let source = tx.entry(key).ok_or(CommandError::NO_SUCH_KEY)?;
     if key != new_key {
         tx.delete(new_key);
@@ -22,7 +23,8 @@ pub fn rename(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn renamenx(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, new_key) = (args.bytes()?, args.bytes()?);
+    let key = args.bytes()?;
+    let new_key = args.bytes()?;
     let source = tx.entry(key).ok_or(CommandError::NO_SUCH_KEY)?;
     let is_free = tx.entry(new_key).is_none();
     if is_free {
@@ -33,9 +35,10 @@ pub fn renamenx(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn move_to_db(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, db) = (args.bytes()?, parse_db(args.bytes()?, tx.config, "MOVE")?);
+    let key = args.bytes()?;
+    let db = parse_db(args.bytes()?, tx.config, "MOVE")?;
     if db == tx.db {
-        return Err(SAME_PLACE);
+        return Err(SAME_KEY);
     }
     let source = tx.entry(key).filter(|_| tx.entry_in(db, key).is_none());
     if let Some(source) = source {
@@ -46,8 +49,10 @@ pub fn move_to_db(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 pub fn copy(tx: &mut Txn, mut args: Args) -> Result {
-    let (key, new_key) = (args.bytes()?, args.bytes()?);
-    let (mut db, mut may_replace) = (tx.db, false);
+    let key = args.bytes()?;
+    let new_key = args.bytes()?;
+    let mut db = tx.db;
+    let mut may_replace = false;
     while !args.is_empty() {
         if args.keyword("REPLACE") {
             may_replace = true;
@@ -58,7 +63,7 @@ pub fn copy(tx: &mut Txn, mut args: Args) -> Result {
         }
     }
     if (db, new_key) == (tx.db, key) {
-        return Err(SAME_PLACE);
+        return Err(SAME_KEY);
     }
     let is_taken = tx.entry_in(db, new_key).is_some();
     let source = tx.entry(key).filter(|_| may_replace || !is_taken);
@@ -72,7 +77,8 @@ pub fn copy(tx: &mut Txn, mut args: Args) -> Result {
     Ok(())
 }
 
-/// Deletes first, so that the keyspace never holds the value twice.
+/// Moves `source` to `new_key`. The deletion comes first, so that the keyspace never holds the
+/// value twice.
 fn relocate(tx: &mut Txn, source: &Entry, db: u8, new_key: &[u8]) {
     tx.emit(source.key(), KeyEdit::Delete);
     recreate(tx, source, db, new_key);

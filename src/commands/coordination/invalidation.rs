@@ -1,0 +1,49 @@
+//! A write to a key cancels the key's fill claim, so that a value computed before the write is not
+//! stored after it.
+
+use super::fill_claims::FillClaims;
+use crate::commands::Command;
+use crate::record::RawOp;
+use crate::resp::Request;
+
+impl FillClaims {
+    /// Cancels the claims and stale marks that a command's writes have outdated. An invalidation
+    /// counts even if it finds nothing to remove, and so logs nothing, because a client may still
+    /// be computing the value.
+    pub fn cancel_outdated<'a>(
+        &mut self,
+        db: u8,
+        command: &Command,
+        request: Request,
+        ops: impl Iterator<Item = RawOp<'a>>,
+    ) {
+        match command.name {
+            "fillset" => {}
+            "flushdb" => self.cancel_database(db),
+            "flushall" => {
+                for db in 0..=u8::MAX {
+                    self.cancel_database(db);
+                }
+            }
+            "swapdb" => {
+                let numbers = request
+                    .words()
+                    .filter_map(|word| str::from_utf8(word).ok()?.parse().ok());
+                for db in numbers {
+                    self.cancel_database(db);
+                }
+            }
+            "getdel" => {
+                for key in command.keys.of(request) {
+                    self.cancel(db, key);
+                }
+            }
+            _ => {
+                let envelopes = ops.map(|op| op.envelope().expect("it was just encoded"));
+                for envelope in envelopes.filter(|envelope| !envelope.is_bookkeeping()) {
+                    self.cancel(envelope.db, envelope.key);
+                }
+            }
+        }
+    }
+}
