@@ -58,8 +58,8 @@ fn sigma(share: f64) -> f64 {
     let mut power = share;
     let mut weight = 0.5;
     series(share, || {
-        power = power * power;
-        weight = weight * 2.0;
+        power *= power;
+        weight *= 2.0;
         power * weight
     })
 }
@@ -74,7 +74,7 @@ fn tau(share: f64) -> f64 {
     let mut weight = 1.0;
     let sum = series(1.0 - share, || {
         root = root.sqrt();
-        weight = weight * 0.5;
+        weight *= 0.5;
         -(1.0 - root) * (1.0 - root) * weight
     });
     sum / 3.0

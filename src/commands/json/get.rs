@@ -158,7 +158,7 @@ struct TextLayout<'a> {
 
 impl TextLayout<'_> {
     fn open<W: ?Sized + io::Write>(&mut self, out: &mut W, bracket: &[u8]) -> io::Result<()> {
-        self.depth = self.depth + 1;
+        self.depth += 1;
         self.is_empty = true;
         out.write_all(bracket)
     }

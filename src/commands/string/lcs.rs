@@ -132,8 +132,8 @@ fn common_runs(a: &[u8], b: &[u8]) -> Vec<CommonRun> {
         let pairs = a[..i].iter().rev().zip(b[..j].iter().rev());
         let len = pairs.take_while(|(x, y)| x == y).count();
         if len > 0 {
-            i = i - len;
-            j = j - len;
+            i -= len;
+            j -= len;
             runs.push(CommonRun {
                 starts: [i, j],
                 len,

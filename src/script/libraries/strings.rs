@@ -191,7 +191,7 @@ fn start_gsub(args: &LuaArgs) -> Result<(Value, i32, Value)> {
             rest = rest.get(index + 2..).unwrap_or_default();
         }
         output.push(rest)?;
-        count = count + 1;
+        count += 1;
         from = matcher.resume_after(&found);
         copied = found.end;
     }
