@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from harness import Process, Server, reserve_ports, until
-from local import Local
-from puppet import PROGRAMS, Puppet
+from local import LocalDeployment
+from client_driver import PROGRAMS, ClientDriver
 
 LOGS = pytest.StashKey[Path]()
 
-# As on Ctrl-C, the fixtures are then torn down.
+# These signals raise KeyboardInterrupt, as Ctrl-C does, so that pytest tears the fixtures down.
 signal.signal(signal.SIGTERM, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.default_int_handler)
 
@@ -71,13 +71,13 @@ def pytest_runtest_makereport(item):
 def local(cleanup, directory):
     port, reservation = until(lambda: reserve_ports(9), "free ports")
     cleanup.push(reservation)
-    local = Local(directory / "local", port)
+    local = LocalDeployment(directory / "local", port)
     cleanup.callback(local.run, "down")
     return local
 
 
 @pytest.fixture(params=PROGRAMS)
 def client(request, cleanup):
-    puppet = Puppet(request.param)
-    cleanup.callback(puppet.kill)
-    return puppet
+    driver = ClientDriver(request.param)
+    cleanup.callback(driver.kill)
+    return driver

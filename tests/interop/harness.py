@@ -1,4 +1,4 @@
-"""The processes of one test: a server, and the programs that use it."""
+"""This module starts and ends the processes of one test: a server, and programs that use it."""
 
 import os
 import signal
@@ -7,12 +7,12 @@ import subprocess
 import time
 from contextlib import ExitStack, suppress
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
 def until(condition, what):
     """Waits for `condition` to return something true, and returns that."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)
@@ -41,7 +41,7 @@ class Process:
         return self.child.poll() is None
 
     def succeeds(self, extra_seconds=0):
-        return self.child.wait(2 * PATIENCE_SECONDS + extra_seconds) == 0
+        return self.child.wait(2 * TIMEOUT_SECONDS + extra_seconds) == 0
 
     def kill(self):
         with suppress(ProcessLookupError):
@@ -50,19 +50,23 @@ class Process:
 
 
 def reserve_ports(count):
-    """Binds ports in a row, but never listens: this keeps them ours while the server is down."""
+    """Binds consecutive ports without listening, so that they stay the test's own while its server
+    is down. Returns the first port and the sockets, or None if a port is taken."""
     with ExitStack() as sockets, suppress(OSError, OverflowError):
         first = 0
         for offset in range(count):
             reservation = sockets.enter_context(socket.socket())
-            reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             reservation.bind(("127.0.0.1", first + offset))
+            # Sharing is allowed only after the bind, which therefore fails on another test's port.
+            reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             first = first or reservation.getsockname()[1]
         return first, sockets.pop_all()
     return None
 
 
 class Server:
+    """A Ruvio process that keeps its ports and its data directory across restarts."""
+
     def __init__(self, directory, flags, shards):
         self.port, self.reservation = until(lambda: reserve_ports(shards), "free ports")
         self.url = f"redis://127.0.0.1:{self.port}"

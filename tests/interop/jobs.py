@@ -1,4 +1,4 @@
-"""What the workers of RQ and Celery run."""
+"""The workers of RQ and Celery run these jobs."""
 
 from celery import Celery
 

@@ -1,4 +1,4 @@
-"""What `deploy/local.sh` starts."""
+"""This module controls the servers and coordinators that `deploy/local.sh` starts."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ from pathlib import Path
 import redis
 
 
-class Local:
+class LocalDeployment:
     def __init__(self, directory, port):
         self.directory = directory
         self.port = port
@@ -26,6 +26,6 @@ class Local:
 
     def kill_primary(self, group="main"):
         _, port = redis.Sentinel(self.coordinators).discover_master(group)
-        home = self.directory / f"server-{port - self.port + 1}"
-        os.kill(int((home / "pid").read_text()), signal.SIGKILL)
+        server_directory = self.directory / f"server-{port - self.port + 1}"
+        os.kill(int((server_directory / "pid").read_text()), signal.SIGKILL)
         return time.monotonic()

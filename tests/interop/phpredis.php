@@ -1,5 +1,5 @@
 <?php
-// A web shop's sessions, cache and order queue. The argument is the server's port.
+// Runs a web shop's sessions, cache and order queue. The argument is the server's port.
 
 declare(strict_types=1);
 
@@ -18,7 +18,7 @@ $port = (int) $argv[1];
 $redis->connect('127.0.0.1', $port);
 $rival->connect('127.0.0.1', $port);
 
-// Sessions, with the lock that a script releases.
+// Sessions take a lock, which a script releases.
 ini_set('session.save_handler', 'redis');
 ini_set('session.save_path', "tcp://127.0.0.1:$port");
 ini_set('redis.session.locking_enabled', '1');
@@ -35,7 +35,7 @@ same($_SESSION, ['cart' => ['tea' => 2]]);
 session_destroy();
 same($redis->dbSize(), 0);
 
-// A cache, filled by a pipeline and found by a scan.
+// A pipeline fills a cache, and a scan finds its keys.
 $pipeline = $redis->pipeline();
 foreach (range(1, 200) as $n) {
     $pipeline->setex("page:$n", 1000, "\0body $n");
@@ -48,7 +48,7 @@ while (($keys = $redis->scan($cursor, 'page:*')) !== false) {
 }
 same(count($found), 200);
 
-// A sale loses to a rival, and then goes through.
+// A watched transaction fails because of another write, and then succeeds.
 $sell = fn () => $redis->multi()->hIncrBy('stock', 'tea', -1)->zIncrBy('sales', 2.5, 'tea')->exec();
 $redis->watch('stock');
 $rival->hSet('stock', 'tea', '5');

@@ -2,7 +2,7 @@ import pytest
 from celery import chain, chord, group
 
 import jobs
-from harness import PATIENCE_SECONDS, until
+from harness import TIMEOUT_SECONDS, until
 
 
 def test_a_worker_runs_a_canvas(server, spawn):
@@ -13,7 +13,7 @@ def test_a_worker_runs_a_canvas(server, spawn):
     square, total, refuse = (app.tasks[name] for name in ("square", "total", "refuse"))
 
     def outcome(work, **options):
-        return work.apply_async(**options).get(timeout=PATIENCE_SECONDS)
+        return work.apply_async(**options).get(timeout=TIMEOUT_SECONDS)
 
     assert outcome(group(square.s(n) for n in range(20))) == [n * n for n in range(20)]
     assert outcome(chord([square.s(n) for n in range(10)], total.s())) == 285

@@ -1,4 +1,4 @@
-"""Ruvio's own clients, on one server."""
+"""These tests run Ruvio's own clients against a single server."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import pytest
 import redis
 
 from harness import until
-from puppet import Failed, fails
+from client_driver import Failed, fails
 
 KEYS = [f"key:{number}" for number in range(40)]
 both_layouts = pytest.mark.parametrize("shards", [1, 2])
@@ -22,7 +22,7 @@ def admin(server, shard=0):
 
 def test_hash_slots_and_urls(client):
     vectors = json.loads((Path(__file__).parent / "../golden/slots.json").read_text())
-    assert [client.slot(it["hex"]) for it in vectors] == [it["slot"] for it in vectors]
+    assert [client.slot(case["hex"]) for case in vectors] == [case["slot"] for case in vectors]
     for url, cause in {
         "http://127.0.0.1": "redis://",
         "redis://127.0.0.1:port": "host:port",

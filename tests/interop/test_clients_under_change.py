@@ -1,4 +1,4 @@
-"""Ruvio's own clients write and follow changes while slots move and primaries fail."""
+"""Ruvio's own clients write and follow changes during slot migrations and failovers."""
 
 import os
 import signal
@@ -10,8 +10,8 @@ from itertools import count
 import redis
 
 from harness import Server, reserve_ports, until
-from puppet import fails
-from test_cluster import order
+from client_driver import fails
+from test_cluster import call_coordinator
 
 KEYS = [f"counter:{number}" for number in range(12)]
 MOVES = [("0-5000", 1), ("9000-16383", 0), ("0-5000", 0), ("9000-16383", 1)] * 2
@@ -25,11 +25,11 @@ def count_up(client, round):
     return [client.transaction(["INCR", key])[0] for key in KEYS]
 
 
-def count_up_during(client, trouble):
+def count_up_during(client, disruption):
     """Every write must succeed, and count once."""
     (first,) = set(client.call("MGET", *KEYS))
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(trouble)
+        running = pool.submit(disruption)
         for round in count(int(first or 0) + 1):
             is_over = running.done()
             assert count_up(client, round) == [round] * len(KEYS)
@@ -38,14 +38,14 @@ def count_up_during(client, trouble):
 
 
 def check_stream(client, resumes_every=None):
-    """Each counter's values must come in order, once each. Gives the kinds of the events."""
+    """Each counter's values must come in order, once each. Returns the kinds of the events."""
     wanted = dict(zip(KEYS, map(int, client.call("MGET", *KEYS))))
     seen, kinds = defaultdict(int), []
     while seen != wanted:
         event = client.next()
         kinds.append(event["kind"])
         assert event["kind"] != "rewound"
-        for _, key, value in (it for it in event["changes"] if it[0] == "put"):
+        for _, key, value in (change for change in event["changes"] if change[0] == "put"):
             seen[key] += 1
             assert int(value) == seen[key], key
         if resumes_every and len(kinds) % resumes_every == 0:
@@ -103,11 +103,11 @@ def test_failovers(client, local):
     paused = int((local.directory / "server-1/pid").read_text())
     os.kill(paused, signal.SIGSTOP)
     try:
-        until(lambda: any(it.role()[0] == b"master" for it in servers[1:]), "a promotion")
+        until(lambda: any(server.role()[0] == b"master" for server in servers[1:]), "a promotion")
     finally:
         os.kill(paused, signal.SIGCONT)
     until(lambda: servers[0].role()[0] == b"slave", "the old primary to step down")
-    until(lambda: any(s.info().get("connected_slaves") == 2 for s in servers), "the new one")
+    until(lambda: any(s.info().get("connected_slaves") == 2 for s in servers), "the new primary")
     assert count_up(client, 0) == [2] * len(KEYS)
 
     client.connect(f"redis://{coordinators}?group=main&replicas=1&read=prefer-replica")
@@ -123,8 +123,8 @@ def test_moves_and_a_failover_in_a_cluster(client, local):
     assert local.run("up", "--cluster").returncode == 0
 
     def move(first, last, group):
-        order(local, "MOVE", first, last, group, 0)
-        until(lambda: order(local, "STATUS")["state"] == "done", "the move")
+        call_coordinator(local, "MOVE", first, last, group, 0)
+        until(lambda: call_coordinator(local, "STATUS")["state"] == "done", "the move")
 
     host, port = local.coordinators[0]
     client.connect(f"redis://{host}:{port}?replicas=1")

@@ -1,4 +1,4 @@
-"""Cluster clients go on through moves and failovers in the cluster of `deploy/local.sh`."""
+"""Cluster clients keep working through migrations and failovers in `deploy/local.sh`'s cluster."""
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +30,7 @@ def connect(cluster, **options):
     return redis.RedisCluster(startup_nodes=nodes, retry=retry, **options)
 
 
-def order(cluster, *words):
+def call_coordinator(cluster, *words):
     def ask_leader():
         for address in cluster.coordinators:
             with redis.Redis(*address, decode_responses=True, protocol=3) as coordinator:
@@ -41,7 +41,7 @@ def order(cluster, *words):
 
 
 def move_and_fail_over(cluster, is_running):
-    """Lets the writer go on after each event, and tells it to stop at the end."""
+    """Migrates slots and kills primaries, waiting for writes in between. Then stops the writer."""
     with connect(cluster) as client:
 
         def await_writes():
@@ -51,8 +51,8 @@ def move_and_fail_over(cluster, is_running):
         try:
             for number, (first, last, group) in enumerate(MOVES):
                 await_writes()
-                order(cluster, "MOVE", first, last, group, 0)
-                until(lambda: order(cluster, "STATUS")["state"] == "done", "the move")
+                call_coordinator(cluster, "MOVE", first, last, group, 0)
+                until(lambda: call_coordinator(cluster, "STATUS")["state"] == "done", "the move")
                 if number % 2 == 0:
                     cluster.kill_primary(group)
                     await_writes()
@@ -105,7 +105,7 @@ def test_ioredis(cluster, spawn):
 
 
 def test_redis_cli(cluster):
-    """It keeps no map, so each run starts at a replica, and follows `MOVED` from there."""
+    """redis-cli keeps no slot map, so each run starts at a replica and follows `MOVED`."""
 
     def run(*words):
         for port in range(cluster.port, cluster.port + 6)[::-1]:

@@ -1,4 +1,4 @@
-"""Cluster clients and plain ones write while slots move back and forth."""
+"""Cluster clients and plain clients write while slots migrate back and forth."""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count

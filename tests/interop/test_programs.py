@@ -1,4 +1,4 @@
-"""The libraries of other languages. Each program checks its own results."""
+"""These tests run programs that use Node.js, Rust and PHP libraries and check their own results."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""redis-py, as it comes and with each protocol named: it shapes replies differently in each."""
+"""These tests run redis-py with its defaults, RESP2 and RESP3, whose replies differ in shape."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +6,7 @@ import pytest
 import redis
 from redis.exceptions import LockNotOwnedError
 
-from harness import PATIENCE_SECONDS, until
+from harness import TIMEOUT_SECONDS, until
 
 
 @pytest.fixture(params=[None, 2, 3], ids=["default", "resp2", "resp3"])
@@ -40,7 +40,7 @@ def test_watched_transfers_keep_the_total(client):
 def test_a_lock_guards_a_counter(client):
     def count():
         for _ in range(10):
-            with client.lock("lock", timeout=60, blocking_timeout=PATIENCE_SECONDS):
+            with client.lock("lock", timeout=60, blocking_timeout=TIMEOUT_SECONDS):
                 client.set("counter", int(client.get("counter") or 0) + 1)
 
     in_four_threads(count)
@@ -52,7 +52,7 @@ def test_a_lock_is_extended_and_lost(client):
     assert first.acquire() and not second.acquire(blocking=False)
     assert first.extend(1000) and client.ttl("lock") > 1000
     assert first.extend(0.01, replace_ttl=True)
-    assert second.acquire(blocking_timeout=PATIENCE_SECONDS)
+    assert second.acquire(blocking_timeout=TIMEOUT_SECONDS)
     with pytest.raises(LockNotOwnedError):
         first.release()
     assert second.owned()
@@ -117,7 +117,7 @@ def test_a_group_takes_over_from_a_dead_consumer(client, protocol):
 
 def test_a_subscriber_hears_channels_and_patterns(client):
     def hear():
-        message = pubsub.get_message(timeout=PATIENCE_SECONDS)
+        message = pubsub.get_message(timeout=TIMEOUT_SECONDS)
         return message["type"], message["channel"], message["data"]
 
     with client.pubsub() as pubsub:

@@ -29,7 +29,7 @@ def test_a_worker_runs_retries_and_fails_jobs(server, spawn):
     failure = failing.latest_result()
     assert failure.type == Result.Type.FAILED and "ValueError: no stock" in failure.exc_string
 
-    # The worker is now blocked on the queue, and this blocks on the stream of results.
+    # The worker is now blocked on the queue, and this call blocks on the stream of results.
     assert queue.enqueue(jobs.square, 7).latest_result(timeout=30).return_value == 49
 
     [worker] = Worker.all(connection)

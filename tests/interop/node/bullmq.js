@@ -7,7 +7,7 @@ const options = { connection: address };
 
 async function open(t, name) {
   const queue = using(t, new Queue(name, options));
-  // From the start of the stream, since a job may finish before the first read.
+  // Events are read from the start of the stream, since a job may finish before the first read.
   const events = using(t, new QueueEvents(name, { ...options, lastEventId: '0' }));
   await events.waitUntilReady();
   const work = (processor) => using(t, new Worker(name, processor, options));

@@ -6,7 +6,7 @@ const SETS = Array.from({ length: 20 }, (_, n) => `set:${n}`);
 
 async function main() {
   const nodes = Array.from({ length: 6 }, (_, n) => ({ ...address, port: address.port + n }));
-  // Its 16 tries must outlast a failover.
+  // The 16 tries that ioredis makes must outlast a failover.
   const client = new Cluster(nodes, { retryDelayOnFailover: 500, retryDelayOnClusterDown: 500 });
   client.on('error', (error) => console.log(error.message));
   client.on('+node', (node) =>

@@ -12,8 +12,8 @@ async function main() {
   const worker = new Worker('work', async ({ data }) => data.n ** 2, {
     connection: address,
     concurrency: 4,
-    // If a kill eats the reply that hands out a job, the job is stalled until its lock runs out.
-    // By default that takes a minute, and may happen to it only once.
+    // If a kill loses the reply that hands out a job, the job is stalled until its lock runs out.
+    // By default that takes a minute, and a job may stall only once.
     lockDuration: 2000,
     stalledInterval: 500,
     maxStalledCount: 100,

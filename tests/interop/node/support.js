@@ -4,7 +4,7 @@ const { setTimeout: sleep } = require('node:timers/promises');
 const address = { host: '127.0.0.1', port: Number(process.argv[2]) };
 assert(address.port, "the argument is the server's port");
 
-/** Waits for `condition` to give something true. */
+/** Waits for `condition` to return something true. */
 async function until(condition, what) {
   const deadline = Date.now() + 30_000;
   while (!(await condition())) {

@@ -1,4 +1,5 @@
-//! A shop's stock and orders, under each protocol. The argument is the server's URL.
+//! This program runs a shop's stock and orders through redis-rs, under RESP2 and RESP3. Its
+//! argument is the server's URL.
 
 use std::collections::HashMap;
 use std::thread;

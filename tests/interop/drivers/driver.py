@@ -1,4 +1,7 @@
-"""Does with the Python client what each line of JSON says. With `asyncio`, with that one."""
+"""This client driver runs each line of JSON as a call of the Python client.
+
+Its argument, `blocking` or `asyncio`, chooses the client.
+"""
 
 import asyncio
 import inspect
@@ -30,7 +33,7 @@ def producer(result):
     return produce_later if IS_ASYNC else produce
 
 
-class Puppet:
+class Driver:
     async def connect(self, url):
         self.client = await settled((ruvio.aio if IS_ASYNC else ruvio).connect(url))
 
@@ -70,8 +73,8 @@ class Puppet:
         def left(allowance):
             return allowance.remaining if allowance else -(allowance.retry_after_ms > 0)
 
-        def state(it):
-            return [it.state, getattr(it, "result", None) or getattr(it, "value", None)]
+        def state(reply):
+            return [reply.state, getattr(reply, "result", None) or getattr(reply, "value", None)]
 
         token = await note("lease", "lease", 60_000, show=granted)
         await note("lease", "lease", 60_000)
@@ -139,7 +142,7 @@ class Puppet:
 
     async def next(self):
         event = await anext(self.stream) if IS_ASYNC else next(self.stream)
-        changes = [[it.type, it.key, it.value] for it in getattr(event, "changes", [])]
+        changes = [[each.type, each.key, each.value] for each in getattr(event, "changes", [])]
         return asdict(event) | {"kind": type(event).__name__.lower(), "changes": changes}
 
 
@@ -153,11 +156,11 @@ def failure(error):
 
 
 async def main():
-    puppet = Puppet()
+    driver = Driver()
     while line := await asyncio.to_thread(sys.stdin.readline):
         name, *args = json.loads(line)
         try:
-            answer = {"ok": await settled(getattr(puppet, name)(*args))}
+            answer = {"ok": await settled(getattr(driver, name)(*args))}
         except Exception as error:  # noqa: BLE001
             answer = failure(error)
         print(json.dumps(answer, default=bytes.decode), flush=True)

@@ -1,4 +1,5 @@
-//! Does with the blocking Rust client what each line of JSON says. With `tokio`, with that one.
+//! This client driver runs each line of JSON as a call of the Rust client. Its argument,
+//! `blocking` or `tokio`, chooses the client.
 
 mod json;
 
@@ -12,27 +13,27 @@ use crate::json::{Failure, attempt, command, event, fill, left, produce, reply, 
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// The two clients differ by `.await`, the names of the driver's methods, and how work is passed.
-macro_rules! puppet {
-    ($module:ident, $home:path, $query:ident, [$($async:tt)*], [$($await:tt)*], [$($work:tt)*]) => {
+/// The two clients differ by `.await`, the names of redis-rs's methods, and how work is passed.
+macro_rules! driver {
+    ($module:ident, $library:path, $query:ident, [$($async:tt)*], [$($await:tt)*], [$($work:tt)*]) => {
         mod $module {
-            use $home as home;
+            use $library as library;
 
             use super::*;
 
             #[derive(Default)]
-            pub struct Puppet {
-                client: Option<home::Client>,
-                lease: Option<home::Lease>,
-                stream: Option<home::ChangeStream>,
+            pub struct Driver {
+                client: Option<library::Client>,
+                lease: Option<library::Lease>,
+                stream: Option<library::ChangeStream>,
             }
 
-            impl Puppet {
+            impl Driver {
                 pub $($async)* fn act(&mut self, name: &str, args: &[Json]) -> Result<Json, Failure> {
                     let word = |index: usize| args[index].as_str().unwrap();
                     match name {
                         "slot" => return Ok(json!(hash_slot(hex::decode(word(0)).unwrap()))),
-                        "connect" => self.client = Some(home::connect(word(0))$($await)*?),
+                        "connect" => self.client = Some(library::connect(word(0))$($await)*?),
                         _ => {}
                     }
                     let client = self.client.as_ref().unwrap();
@@ -96,55 +97,56 @@ macro_rules! puppet {
                 }
             }
 
-            $($async)* fn tour(it: &home::Client) -> Result<Json, Failure> {
-                let token = it.lease("lease", MINUTE)$($await)*?;
+            $($async)* fn tour(client: &library::Client) -> Result<Json, Failure> {
+                let token = client.lease("lease", MINUTE)$($await)*?;
                 let mut results = vec![
                     json!(token.is_some()),
-                    json!(it.lease("lease", MINUTE)$($await)*?),
-                    json!(it.renew("lease", token.unwrap(), MINUTE)$($await)*?),
-                    json!(it.release("lease", token.unwrap())$($await)*?),
-                    json!(it.release("lease", token.unwrap())$($await)*?),
+                    json!(client.lease("lease", MINUTE)$($await)*?),
+                    json!(client.renew("lease", token.unwrap(), MINUTE)$($await)*?),
+                    json!(client.release("lease", token.unwrap())$($await)*?),
+                    json!(client.release("lease", token.unwrap())$($await)*?),
                 ];
                 for _ in 0..2 {
                     results.extend([
-                        json!(it.semaphore("semaphore", 1, MINUTE)$($await)*?.is_some()),
-                        json!(it.once("once", MINUTE)$($await)*?),
-                        left(it.limit_fixed("fixed", 1, MINUTE)$($await)*?),
-                        left(it.limit_sliding("sliding", 2, MINUTE)$($await)*?),
-                        left(it.limit_tokens("tokens", 5, 10 * MINUTE, 3)$($await)*?),
+                        json!(client.semaphore("semaphore", 1, MINUTE)$($await)*?.is_some()),
+                        json!(client.once("once", MINUTE)$($await)*?),
+                        left(client.limit_fixed("fixed", 1, MINUTE)$($await)*?),
+                        left(client.limit_sliding("sliding", 2, MINUTE)$($await)*?),
+                        left(client.limit_tokens("tokens", 5, 10 * MINUTE, 3)$($await)*?),
                     ]);
                 }
                 results.extend([
-                    attempt(it.idem_begin("idem", "print", "me", MINUTE)$($await)*?),
-                    json!(it.idem_abort("idem", "print", "you")$($await)*?),
-                    json!(it.idem_complete("idem", "print", "me", b"done")$($await)*?),
-                    attempt(it.idem_begin("idem", "print", "you", MINUTE)$($await)*?),
-                    json!(it.set_if_greater("{n}a", 5, None)$($await)*?),
-                    json!(it.set_if_less("{n}a", 7, None)$($await)*?),
-                    json!(it.set_if_equal("{n}a", 6, 5, Some(MINUTE))$($await)*?),
-                    json!(it.incr_up_to("{n}a", 4, 10)$($await)*?),
-                    json!(it.incr_up_to("{n}a", 1, 10)$($await)*?),
-                    json!(it.take("{n}a", 3)$($await)*?),
-                    json!(it.transfer("{n}a", "{n}b", 2, None)$($await)*?),
-                    json!(it.transfer("{n}a", "{n}b", 2, Some(3))$($await)*?),
-                    json!(it.delete_if_equal("{n}b", 2)$($await)*?),
-                    json!(it.set_versioned("versioned", "a", None)$($await)*?),
-                    json!(it.set_versioned("versioned", "b", Some(1))$($await)*?),
+                    attempt(client.idem_begin("idem", "print", "me", MINUTE)$($await)*?),
+                    json!(client.idem_abort("idem", "print", "you")$($await)*?),
+                    json!(client.idem_complete("idem", "print", "me", b"done")$($await)*?),
+                    attempt(client.idem_begin("idem", "print", "you", MINUTE)$($await)*?),
+                    json!(client.set_if_greater("{n}a", 5, None)$($await)*?),
+                    json!(client.set_if_less("{n}a", 7, None)$($await)*?),
+                    json!(client.set_if_equal("{n}a", 6, 5, Some(MINUTE))$($await)*?),
+                    json!(client.incr_up_to("{n}a", 4, 10)$($await)*?),
+                    json!(client.incr_up_to("{n}a", 1, 10)$($await)*?),
+                    json!(client.take("{n}a", 3)$($await)*?),
+                    json!(client.transfer("{n}a", "{n}b", 2, None)$($await)*?),
+                    json!(client.transfer("{n}a", "{n}b", 2, Some(3))$($await)*?),
+                    json!(client.delete_if_equal("{n}b", 2)$($await)*?),
+                    json!(client.set_versioned("versioned", "a", None)$($await)*?),
+                    json!(client.set_versioned("versioned", "b", Some(1))$($await)*?),
                 ]);
-                let first = it.fill_get("fill", MINUTE)$($await)*?;
+                let first = client.fill_get("fill", MINUTE)$($await)*?;
                 let ruvio_client::Fill::Fill { token } = first.clone() else { panic!("{first:?}") };
                 results.extend([
                     fill(first),
-                    fill(it.fill_get("fill", MINUTE)$($await)*?),
-                    json!(it.fill_set("fill", "value", MINUTE, &token, Some(MINUTE))$($await)*?),
-                    fill(it.fill_get("fill", MINUTE)$($await)*?),
-                    json!(it.rpush_capped("capped", 2, &["a", "b", "c"])$($await)*?),
-                    json!(it.lpush_capped("capped", 3, "d")$($await)*?),
-                    (it.zpop_by_score("{z}due", 3.0, 2, Some(1.5))$($await)*?.iter())
+                    fill(client.fill_get("fill", MINUTE)$($await)*?),
+                    json!(client.fill_set("fill", "value", MINUTE, &token, Some(MINUTE))$($await)*?),
+                    fill(client.fill_get("fill", MINUTE)$($await)*?),
+                    json!(client.rpush_capped("capped", 2, &["a", "b", "c"])$($await)*?),
+                    json!(client.lpush_capped("capped", 3, "d")$($await)*?),
+                    client.zpop_by_score("{z}due", 3.0, 2, Some(1.5))$($await)*?
+                        .iter()
                         .map(|(member, score)| json!([text(member), score]))
                         .collect(),
-                    json!(it.zmove_due("{z}due", "{z}ready", f64::INFINITY, 5)$($await)*?),
-                    json!(it.xadd_delayed("later", MINUTE, &[("a", "b")])$($await)*?.contains('-')),
+                    json!(client.zmove_due("{z}due", "{z}ready", f64::INFINITY, 5)$($await)*?),
+                    json!(client.xadd_delayed("later", MINUTE, &[("a", "b")])$($await)*?.contains('-')),
                 ]);
                 Ok(json!(results))
             }
@@ -152,23 +154,25 @@ macro_rules! puppet {
     };
 }
 
-puppet!(blocking, ruvio_client::blocking, query, [], [], [||]);
-puppet!(on_tokio, ruvio_client, query_async, [async], [.await], [async]);
+driver!(blocking, ruvio_client::blocking, query, [], [], [||]);
+driver!(on_tokio, ruvio_client, query_async, [async], [.await], [async]);
 
 fn main() {
     let uses_tokio = std::env::args().any(|word| word == "tokio");
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let (mut blocking, mut on_tokio) = (blocking::Puppet::default(), on_tokio::Puppet::default());
+    let mut blocking = blocking::Driver::default();
+    let mut on_tokio = on_tokio::Driver::default();
     for line in std::io::stdin().lines() {
         let request: Vec<Json> = serde_json::from_str(&line.unwrap()).unwrap();
         let (name, args) = (request[0].as_str().unwrap(), &request[1..]);
-        let outcome = match uses_tokio {
-            true => runtime.block_on(on_tokio.act(name, args)),
-            false => blocking.act(name, args),
+        let outcome = if uses_tokio {
+            runtime.block_on(on_tokio.act(name, args))
+        } else {
+            blocking.act(name, args)
         };
         println!(
             "{}",
-            outcome.map_or_else(|it| it.0, |value| json!({ "ok": value }))
+            outcome.map_or_else(|failure| failure.0, |value| json!({ "ok": value }))
         );
     }
 }

@@ -1,4 +1,8 @@
-"""Drives one of the programs in `puppets`, each of which uses one of the clients in `clients`."""
+"""A client driver is a program in `drivers/` that calls one of the libraries in `clients/`.
+
+It reads one request per line of JSON, and answers in JSON. One set of tests therefore covers the
+Python, Node.js and Rust clients.
+"""
 
 import json
 import subprocess
@@ -8,14 +12,15 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-INSTALLED = HERE / "../../target/interop"
-PYTHON = [INSTALLED / "clients/python/bin/python", HERE / "puppets/puppet.py"]
+TARGET = HERE / "../../target"
+INSTALLED = TARGET / "interop"
+PYTHON = [INSTALLED / "clients/python/bin/python", HERE / "drivers/driver.py"]
 PROGRAMS = {
     "python": [*PYTHON, "blocking"],
     "asyncio": [*PYTHON, "asyncio"],
-    "node": ["node", INSTALLED / "clients/node/puppet.js"],
-    "rust": [INSTALLED / "rust/debug/puppet", "blocking"],
-    "tokio": [INSTALLED / "rust/debug/puppet", "tokio"],
+    "node": ["node", INSTALLED / "clients/node/driver.js"],
+    "rust": [TARGET / "debug/client-driver", "blocking"],
+    "tokio": [TARGET / "debug/client-driver", "tokio"],
 }
 # redis-py has its own names for a server that it cannot reach.
 OUTAGES = {
@@ -40,8 +45,8 @@ def fails(kind, text=""):
     assert caught.value.kind == kind and text in caught.value.text, caught.value
 
 
-class Puppet:
-    """Any method is an action of the program."""
+class ClientDriver:
+    """A running client driver. Calling an undefined method sends the request of that name."""
 
     def __init__(self, name):
         self.child = subprocess.Popen(
@@ -65,7 +70,7 @@ class Puppet:
         return act
 
     def attempt(self, *request):
-        """None if no server took the request."""
+        """Returns the answer, or None if the request failed because of an outage."""
         self.start(*request)
         try:
             return self.finish()

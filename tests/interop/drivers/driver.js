@@ -1,4 +1,4 @@
-// Does with the Node.js client what each line of JSON says.
+// This client driver runs each line of JSON as a call of the Node.js client.
 const { createInterface } = require("node:readline");
 const ruvio = require("ruvio-client");
 
@@ -26,8 +26,8 @@ async function tour() {
     return promise;
   };
   const granted = (token) => token !== null;
-  const left = (it) => (it.allowed ? it.remaining : -(it.retryAfterMs > 0));
-  const state = (it) => [it.state, it.result ?? it.value ?? null];
+  const left = (limit) => (limit.allowed ? limit.remaining : -(limit.retryAfterMs > 0));
+  const state = (reply) => [reply.state, reply.result ?? reply.value ?? null];
 
   const token = await note(client.lease("lease", 60_000), granted);
   await note(client.lease("lease", 60_000));
@@ -100,7 +100,8 @@ const actions = {
   },
   async next() {
     const { value: event } = await events.next();
-    return { ...event, changes: (event.changes ?? []).map((it) => [it.type, it.key, it.value]) };
+    const changes = (event.changes ?? []).map(({ type, key, value }) => [type, key, value]);
+    return { ...event, changes };
   },
 };
 

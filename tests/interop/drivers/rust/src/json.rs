@@ -1,9 +1,10 @@
-//! The client's values as the scenarios write them.
+//! These functions convert between the client's values and the JSON that the tests use.
 
 use ruvio_client::redis::{Cmd, RedisError, Value};
 use ruvio_client::{Allowance, Attempt, Change, Error, Event, EventKind, Fill};
 use serde_json::{Value as Json, json};
 
+/// A failed call, as the JSON object that the test receives.
 pub struct Failure(pub Json);
 
 impl From<Error> for Failure {
@@ -69,11 +70,11 @@ pub fn fill(fill: Fill) -> Json {
 }
 
 pub fn event(Event { kind, position }: Event) -> Json {
-    let change = |it: &Change| {
+    let change = |change: &Change| {
         json!([
-            it.kind,
-            it.key.as_deref().map(text),
-            it.value.as_deref().map(text)
+            change.kind,
+            change.key.as_deref().map(text),
+            change.value.as_deref().map(text)
         ])
     };
     let changes = match &kind {
