@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from client_driver import PROGRAMS, ClientDriver
 from harness import Process, Server, reserve_ports, until
 from local import LocalDeployment
-from client_driver import PROGRAMS, ClientDriver
 
 LOGS = pytest.StashKey[Path]()
 

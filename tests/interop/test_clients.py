@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import redis
 
-from harness import until
 from client_driver import Failed, fails
+from harness import until
 
 KEYS = [f"key:{number}" for number in range(40)]
 both_layouts = pytest.mark.parametrize("shards", [1, 2])

@@ -9,8 +9,8 @@ from itertools import count
 
 import redis
 
-from harness import Server, reserve_ports, until
 from client_driver import fails
+from harness import Server, reserve_ports, until
 from test_cluster import call_coordinator
 
 KEYS = [f"counter:{number}" for number in range(12)]

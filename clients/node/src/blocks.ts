@@ -1,20 +1,22 @@
-/** The building blocks as typed methods. */
+/** Each of Ruvio's building blocks is a typed method. */
 
 import type { Cluster, Redis } from "ioredis";
 
 export type Key = string | Buffer;
 export type Value = string | Buffer | number;
 
+/** A rate limiter answers whether a call may pass. */
 export interface Allowance {
   allowed: boolean;
   remaining: number;
   retryAfterMs: number;
 }
 
+/** `idemBegin` answers with the state of a request, and its result if it has completed. */
 export type Attempt =
   { state: "acquired" | "pending" | "conflict" } | { state: "completed"; result: Buffer };
 
-/** Whoever gets a `token` is to load the value, and pass both to `fillSet`. */
+/** A caller that gets a `token` must load the value, and pass both to `fillSet`. */
 export interface Fill {
   state: "hit" | "fill" | "busy" | "stale";
   value: Buffer | null;
@@ -30,7 +32,7 @@ function score(text: string): number {
 }
 
 export class Blocks {
-  /** @param redis The driver, with all other commands. */
+  /** @param redis The ioredis client, which has all other commands. */
   constructor(readonly redis: Redis | Cluster) {}
 
   #call<T>(name: string, ...words: Value[]): Promise<T> {
@@ -56,12 +58,12 @@ export class Blocks {
     return { allowed: left >= 0, remaining: Math.max(left, 0), retryAfterMs };
   }
 
-  /** A fencing token, or null while another holds the lease. */
+  /** Returns a fencing token, or null while another client holds the lease. */
   lease(key: Key, ttlMs: number): Promise<number | null> {
     return this.#numberOrNull("lease", key, ttlMs);
   }
 
-  /** A fencing token, or null while all places are taken. */
+  /** Returns a fencing token, or null while all places are taken. */
   semaphore(key: Key, holders: number, ttlMs: number): Promise<number | null> {
     return this.#numberOrNull("semaphore", key, holders, ttlMs);
   }
@@ -74,7 +76,7 @@ export class Blocks {
     return this.#flag("release", key, token);
   }
 
-  /** True for the first caller only. */
+  /** Returns true for the first caller only. */
   once(key: Key, ttlMs: number): Promise<boolean> {
     return this.#flag("once", key, ttlMs);
   }
@@ -121,17 +123,17 @@ export class Blocks {
     return this.#flag("delex", key, "IFEQ", expected);
   }
 
-  /** The sum, or null if it would be above the limit. */
+  /** Returns the sum, or null if it would be above the limit. */
   incrUpTo(key: Key, amount: number, limit: number): Promise<number | null> {
     return this.#numberOrNull("incrby", key, amount, "MAX", limit);
   }
 
-  /** What is left, or null if there is too little. */
+  /** Returns what is left, or null if there is too little. */
   take(key: Key, amount: number): Promise<number | null> {
     return this.#numberOrNull("take", key, amount);
   }
 
-  /** Both new values, or null if the source has too little or the target no room. */
+  /** Returns both new values, or null if the source has too little or the target no room. */
   async transfer(
     source: Key,
     target: Key,
@@ -143,7 +145,7 @@ export class Blocks {
     return reply && [Number(reply[0]), Number(reply[1])];
   }
 
-  /** The new version. Throws `VersionMismatch`. */
+  /** Returns the new version. Throws `VersionMismatch`. */
   setVersioned(key: Key, value: Value, version?: number): Promise<number> {
     return this.#number("setv", key, value, ...(version === undefined ? [] : [version]));
   }
@@ -183,7 +185,7 @@ export class Blocks {
     return this.#number("zmovedue", key, target, highest, "COUNT", count);
   }
 
-  /** The id of an entry that groups get only after the delay. */
+  /** Adds an entry that consumer groups get only after the delay, and returns its id. */
   async xaddDelayed(key: Key, delayMs: number, fields: Record<string, Value>): Promise<string> {
     const pairs = Object.entries(fields).flat();
     return (await this.#call<Buffer>("xadd", key, "DELAY", delayMs, "*", ...pairs)).toString();

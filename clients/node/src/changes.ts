@@ -1,10 +1,10 @@
-/** Joins the feeds of all shards, so that each key's changes stay in order across moves. */
+/** A change stream merges all shards' feeds, keeping each key's order across slot migrations. */
 
 import { Directory } from "./directory";
-import type { Finder } from "./discovery";
+import type { Discovery } from "./discovery";
 import { Resync } from "./errors";
 import type { ChangeEvent } from "./events";
-import { Feed, groupOf, type Item, PAUSE_MS, hasReached, shardOf, SNAPSHOT } from "./feed";
+import { Feed, groupOf, type Item, RETRY_DELAY_MS, hasReached, shardOf, SNAPSHOT } from "./feed";
 
 export interface ChangeOptions {
   /** "now", which is the default, "snapshot" or a saved position. */
@@ -16,13 +16,13 @@ export interface ChangeOptions {
   committed?: boolean;
 }
 
-interface Source {
+interface FeedState {
   feed: Feed;
   items: AsyncGenerator<Item, Item>;
   next?: Item | Error;
 }
 
-const SURVEY_MS = 5000;
+const REFRESH_MS = 5000;
 const PROGRESS_MS = 1000;
 
 function feedOptions({ match, types, values, effects, committed }: ChangeOptions) {
@@ -39,29 +39,29 @@ function beginning(shard: string): string {
   return `0:${shard.slice(groupOf(shard).length)}:0`;
 }
 
-/** Leaving a `for await` closes it, and so does an error. */
+/** A change stream yields events. It closes on an error, and when a `for await` loop is left. */
 export class ChangeStream implements AsyncIterable<ChangeEvent> {
-  /** That of the latest event, or where the stream began. */
+  /** The position of the latest event, or the position at which the stream began. */
   position: string | null = null;
   readonly #directory: Directory;
   readonly #options: (string | Buffer)[];
-  readonly #sources = new Map<string, Source>();
-  /** How far each shard has been delivered. Those that are gone stay, for marks to come. */
+  readonly #sources = new Map<string, FeedState>();
+  /** How far each shard has been delivered. Removed shards stay, as later marks may name them. */
   readonly #cursors = new Map<string, string | null>();
   readonly #missedAt = new Map<string, number>();
-  #announcedAt = performance.now();
-  #survey?: { timer: NodeJS.Timeout; isUrgent: boolean };
+  #publishedAt = performance.now();
+  #refresh?: { timer: NodeJS.Timeout; isUrgent: boolean };
   #isClosed = false;
   #wake = (): void => {};
 
-  private constructor(finder: Finder, options: ChangeOptions) {
-    this.#directory = new Directory(finder);
+  private constructor(discovery: Discovery, options: ChangeOptions) {
+    this.#directory = new Directory(discovery);
     this.#options = feedOptions(options);
   }
 
   /** @internal */
-  static async open(finder: Finder, options: ChangeOptions): Promise<ChangeStream> {
-    const stream = new ChangeStream(finder, options);
+  static async open(discovery: Discovery, options: ChangeOptions): Promise<ChangeStream> {
+    const stream = new ChangeStream(discovery, options);
     await stream.#subscribe(options.start ?? "now").catch((error: Error) => {
       stream.close();
       throw error;
@@ -74,7 +74,7 @@ export class ChangeStream implements AsyncIterable<ChangeEvent> {
     for (const cursor of keyword ? [] : start.split(",")) {
       this.#cursors.set(shardOf(cursor), cursor.slice(groupOf(cursor).length));
     }
-    await this.#directory.survey();
+    await this.#directory.refresh();
     const { addresses, problem } = this.#directory;
     if (problem) throw problem;
     if (!keyword && ![...this.#cursors.keys()].some((shard) => addresses.has(shard))) {
@@ -86,18 +86,18 @@ export class ChangeStream implements AsyncIterable<ChangeEvent> {
     }
     for (const source of this.#sources.values()) this.#pull(source);
     this.position = this.#currentPosition();
-    this.#planSurvey(false);
+    this.#scheduleRefresh(false);
   }
 
-  #add(shard: string, start: string): Source {
-    const ask = () => this.#askForSurvey();
+  #add(shard: string, start: string): FeedState {
+    const ask = () => this.#requestRefresh();
     const feed = new Feed(shard, start, this.#options, this.#directory, ask);
     const source = { feed, items: feed.items() };
     this.#sources.set(shard, source);
     return source;
   }
 
-  #pull(source: Source): void {
+  #pull(source: FeedState): void {
     source.next = undefined;
     const arrive = (item: Item | Error) => {
       source.next = item;
@@ -106,21 +106,21 @@ export class ChangeStream implements AsyncIterable<ChangeEvent> {
     source.items.next().then(({ value }) => arrive(value), arrive);
   }
 
-  #askForSurvey(): void {
-    if (this.#survey?.isUrgent === false) this.#planSurvey(true);
+  #requestRefresh(): void {
+    if (this.#refresh?.isUrgent === false) this.#scheduleRefresh(true);
   }
 
-  #planSurvey(isUrgent: boolean): void {
-    clearTimeout(this.#survey?.timer);
+  #scheduleRefresh(isUrgent: boolean): void {
+    clearTimeout(this.#refresh?.timer);
     if (this.#isClosed) return;
-    const survey = async () => {
-      this.#survey = undefined;
-      await this.#directory.survey();
-      this.#planSurvey(false);
+    const refresh = async () => {
+      this.#refresh = undefined;
+      await this.#directory.refresh();
+      this.#scheduleRefresh(false);
       this.#wake();
     };
-    const timer = setTimeout(() => void survey(), isUrgent ? PAUSE_MS : SURVEY_MS);
-    this.#survey = { timer, isUrgent };
+    const timer = setTimeout(() => void refresh(), isUrgent ? RETRY_DELAY_MS : REFRESH_MS);
+    this.#refresh = { timer, isUrgent };
   }
 
   async *[Symbol.asyncIterator](): AsyncGenerator<ChangeEvent> {
@@ -146,12 +146,12 @@ export class ChangeStream implements AsyncIterable<ChangeEvent> {
       const [shard, item] = taken;
       if (item.kind !== "step") continue;
       this.#cursors.set(shard, item.cursor);
-      if (item.event) return { ...item.event, position: this.#announce() };
+      if (item.event) return { ...item.event, position: this.#publishPosition() };
     }
     const position = this.#currentPosition();
-    const isDue = !this.position || performance.now() >= this.#announcedAt + PROGRESS_MS;
+    const isDue = !this.position || performance.now() >= this.#publishedAt + PROGRESS_MS;
     if (!position || position === this.position || !isDue) return undefined;
-    this.#announce();
+    this.#publishPosition();
     return { kind: "progress", position };
   }
 
@@ -160,7 +160,7 @@ export class ChangeStream implements AsyncIterable<ChangeEvent> {
       const item = source.next;
       if (item instanceof Error) throw item;
       if (!item || (item.kind === "after" && !this.#hasReached(item))) continue;
-      // The others come first next time.
+      // The feed moves to the back, so that the other feeds come first next time.
       this.#sources.delete(shard);
       if (item.kind !== "gone") {
         this.#sources.set(shard, source);
@@ -175,14 +175,14 @@ export class ChangeStream implements AsyncIterable<ChangeEvent> {
     const cursor = this.#cursors.get(shard);
     if (cursor && hasReached(cursor, mark)) return true;
     if (!this.#sources.has(shard)) {
-      // It may be new. The survey that is under way can have begun before it joined.
-      const surveys = this.#directory.wholeSurveys;
-      const missedAt = this.#missedAt.get(shard) ?? surveys;
-      if (surveys >= missedAt + 2) {
+      // The shard may be new, and the refresh under way may have begun before it joined.
+      const refreshes = this.#directory.completeRefreshes;
+      const missedAt = this.#missedAt.get(shard) ?? refreshes;
+      if (refreshes >= missedAt + 2) {
         throw new Resync(`shard ${shard} was removed before all its changes were read`);
       }
       this.#missedAt.set(shard, missedAt);
-      this.#askForSurvey();
+      this.#requestRefresh();
     }
     return false;
   }
@@ -192,14 +192,14 @@ export class ChangeStream implements AsyncIterable<ChangeEvent> {
     return cursors.includes(null) ? null : cursors.sort().join();
   }
 
-  #announce(): string | null {
-    this.#announcedAt = performance.now();
+  #publishPosition(): string | null {
+    this.#publishedAt = performance.now();
     return (this.position = this.#currentPosition());
   }
 
   close(): void {
     this.#isClosed = true;
-    clearTimeout(this.#survey?.timer);
+    clearTimeout(this.#refresh?.timer);
     for (const { feed } of this.#sources.values()) feed.close();
     this.#wake();
   }

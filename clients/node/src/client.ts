@@ -5,9 +5,9 @@ import type { Cluster, Redis } from "ioredis";
 
 import { Blocks, type Key } from "./blocks";
 import { type ChangeOptions, ChangeStream } from "./changes";
-import { Finder } from "./discovery";
+import { Discovery } from "./discovery";
 import { ClaimLost, Conflict, InProgress, NotAcquired } from "./errors";
-import { Keeper, type Lease } from "./lease";
+import { LeaseRenewer, type Lease } from "./lease";
 import { type DriverOptions, Routes } from "./routes";
 import { parseUrl } from "./settings";
 import { Sharded } from "./sharded";
@@ -16,7 +16,7 @@ import { Single } from "./single";
 export interface HoldOptions {
   ttlMs: number;
   waitMs?: number;
-  /** Makes it a place in a semaphore. */
+  /** If set, the lease is one place in a semaphore that admits this many holders. */
   holders?: number;
 }
 
@@ -33,7 +33,7 @@ const POLL_MS = 20;
 
 /** Connects to a server, a failover group or a cluster. The options go to ioredis. */
 export async function connect(url: string, options: DriverOptions = {}): Promise<Client> {
-  const routes = await Routes.find(new Finder(parseUrl(url)), options);
+  const routes = await Routes.find(new Discovery(parseUrl(url)), options);
   const driver = routes.layout.isSharded ? new Sharded(routes) : new Single(routes);
   try {
     await driver.ping();
@@ -41,35 +41,37 @@ export async function connect(url: string, options: DriverOptions = {}): Promise
     driver.disconnect();
     throw error;
   }
-  return new Client(driver, routes.finder);
+  return new Client(driver, routes.discovery);
 }
 
-/** The building blocks and the change stream. All other commands are on `redis`. */
+/** A client offers the building blocks and the change stream. Other commands are on `redis`. */
 export class Client extends Blocks {
-  readonly #finder: Finder;
+  readonly #discovery: Discovery;
 
   /** @internal */
-  constructor(driver: Redis | Cluster, finder: Finder) {
+  constructor(driver: Redis | Cluster, discovery: Discovery) {
     super(driver);
-    this.#finder = finder;
+    this.#discovery = discovery;
   }
 
   /** Holds a lease during the work. Throws `NotAcquired` before it, or `LeaseLost` after it. */
   async hold<T>(key: Key, options: HoldOptions, work: (lease: Lease) => Promise<T>): Promise<T> {
     const [token, askedAt] = await this.#acquire(key, options);
-    const keeper = new Keeper(options.ttlMs, askedAt, () => this.renew(key, token, options.ttlMs));
+    const renewer = new LeaseRenewer(options.ttlMs, askedAt, () =>
+      this.renew(key, token, options.ttlMs),
+    );
     let result;
     try {
-      result = await work({ token, signal: keeper.signal });
+      result = await work({ token, signal: renewer.signal });
     } catch (error) {
-      keeper.stop();
-      // The work's error matters more, and the lease ends by itself.
-      if (!keeper.signal.aborted) await this.release(key, token).catch(() => {});
+      renewer.stop();
+      // A failed release must not hide the work's error. The lease expires anyway.
+      if (!renewer.signal.aborted) await this.release(key, token).catch(() => {});
       throw error;
     }
-    keeper.stop();
-    if (!keeper.signal.aborted && !(await this.release(key, token))) keeper.lose();
-    keeper.signal.throwIfAborted();
+    renewer.stop();
+    if (!renewer.signal.aborted && !(await this.release(key, token))) renewer.lose();
+    renewer.signal.throwIfAborted();
     return result;
   }
 
@@ -86,11 +88,11 @@ export class Client extends Blocks {
     }
   }
 
-  /** Does the work, or gives the result of the call that did. Work that throws can be tried
+  /** Does the work, or returns the result of an earlier call. Work that throws can be tried
    * again. Throws `InProgress`, `Conflict` or `ClaimLost`. */
   async idempotent(key: Key, fingerprint: Key, ttlMs: number, work: Producer): Promise<Buffer> {
     const owner = randomUUID();
-    // A BEGIN that failed can have run. The first error matters more than the one of ABORT.
+    // A BEGIN that failed may still have run. A failed ABORT must not hide the first error.
     const abort = async (error: unknown): Promise<never> => {
       await this.idemAbort(key, fingerprint, owner).catch(() => {});
       throw error;
@@ -111,7 +113,7 @@ export class Client extends Blocks {
     return result;
   }
 
-  /** The key's value. One caller loads a missing one. */
+  /** Returns the key's value. If the value is missing, only one of the callers loads it. */
   async cached(key: Key, options: CacheOptions, load: Producer): Promise<Buffer> {
     const { ttlMs, fillMs = 10_000, staleMs } = options;
     for (;;) {
@@ -126,9 +128,9 @@ export class Client extends Blocks {
     }
   }
 
-  /** The changes of all shards. It resolves once each is subscribed to. */
+  /** Streams the changes of all shards. Resolves once every shard's subscription has begun. */
   changes(options: ChangeOptions = {}): Promise<ChangeStream> {
-    return ChangeStream.open(this.#finder, options);
+    return ChangeStream.open(this.#discovery, options);
   }
 
   /** Commands that are under way may fail. Change streams have their own `close`. */

@@ -1,4 +1,4 @@
-/** Finds out what is behind the addresses of a URL. */
+/** Discovery finds the shards, primaries and replicas behind the addresses in a URL. */
 
 import { hasCode, ServerError, Unavailable } from "./errors";
 import { Probe } from "./probe";
@@ -13,7 +13,7 @@ export interface Shard {
 export interface Layout {
   isSharded: boolean;
   shards: [Shard, ...Shard[]];
-  informant: Address;
+  reportedBy: Address;
 }
 
 type Role = ["sentinel", string[]] | ["master", number, string[][]] | ["slave"];
@@ -23,8 +23,8 @@ export function members(layout: Layout): Address[] {
   return [...primaries, ...layout.shards.flatMap((shard) => shard.replicas)];
 }
 
-export class Finder {
-  /** Whether the primary can be elsewhere the next time. */
+export class Discovery {
+  /** Whether the primary can change, so that each new connection must look it up. */
   followsPrimary: boolean;
   private members: Address[] = [];
   private group?: string;
@@ -47,7 +47,7 @@ export class Finder {
     return Object.fromEntries(lines.map((line) => line.split(":") as [string, string]));
   }
 
-  async survey(): Promise<Layout> {
+  async discover(): Promise<Layout> {
     const problems = [];
     for (const address of new Set([...this.settings.addresses, ...this.members])) {
       try {
@@ -71,7 +71,7 @@ export class Finder {
       const layout = await this.askServer(address);
       if (layout) return layout;
     } catch (error) {
-      // A coordinator does not have the servers' users.
+      // The address may be a coordinator, which does not know the servers' users.
       if (!(error instanceof ServerError && (await this.isOpenCoordinator(address)))) throw error;
     }
     return this.askCoordinator(address);
@@ -97,10 +97,10 @@ export class Finder {
           const at = await probe.call<string[] | null>("sentinel", "get-master-addr-by-name", name);
           const layout = at && (await this.askServer(at.join(":")));
           if (!layout) continue;
-          if (groups.length > 1 && !(await this.info(layout.informant)).ruvio_cluster_group) {
+          if (groups.length > 1 && !(await this.info(layout.reportedBy)).ruvio_cluster_group) {
             throw new Unavailable("it has several groups, so the URL must name one");
           }
-          // It stays this one if the coordinators get another.
+          // The client keeps to this group, even if the coordinators later manage more.
           if (!layout.isSharded) this.group = name;
           return layout;
         } catch (error) {
@@ -111,7 +111,7 @@ export class Finder {
     });
   }
 
-  /** Gives nothing if it is a coordinator. */
+  /** Asks a server for the layout. Returns nothing if the address is a coordinator's. */
   private async askServer(address: Address): Promise<Layout | undefined> {
     return (await this.probe(address)).using(async (probe) => {
       const role = await probe.call<Role>("role").catch((error): Role => {
@@ -121,16 +121,17 @@ export class Finder {
       if (role[0] === "sentinel") return undefined;
       try {
         const shards = parseNodes(await probe.call("cluster", "nodes"));
-        return { isSharded: true, shards, informant: address };
+        return { isSharded: true, shards, reportedBy: address };
       } catch (error) {
         if (!(error instanceof ServerError) || hasCode(error, "CLUSTERDOWN")) throw error;
       }
       if (this.followsPrimary && role[0] !== "master") {
         throw new Unavailable(`${address} is a replica`);
       }
-      const replicas = role[0] === "master" ? role[2].map((it) => it.slice(0, 2).join(":")) : [];
+      const replicas =
+        role[0] === "master" ? role[2].map((entry) => entry.slice(0, 2).join(":")) : [];
       const shard: Shard = { primary: address, replicas, slots: [[0, 16383]] };
-      return { isSharded: false, shards: [shard], informant: address };
+      return { isSharded: false, shards: [shard], reportedBy: address };
     });
   }
 }

@@ -1,6 +1,6 @@
 import { ReplyError } from "ioredis";
 
-/** An error reply. Its message is the server's text, and it is an ioredis `ReplyError`. */
+/** The server replied with an error. This ioredis `ReplyError` has the server's text as message. */
 export class ServerError extends (ReplyError as new (message: string) => Error) {
   /** The first word, such as `ERR` or `OOM`. */
   readonly code: string;
@@ -13,9 +13,9 @@ export class ServerError extends (ReplyError as new (message: string) => Error) 
 
 /** The key holds another type. */
 export class WrongType extends ServerError {}
-/** The stored version is not the given one. */
+/** The stored version differs from the version that the caller gave. */
 export class VersionMismatch extends ServerError {}
-/** The write was refused, since too few replicas are there. */
+/** The write was refused, because too few replicas are available. */
 export class NoReplicas extends ServerError {}
 /** The write has run, but too few replicas confirmed it in time. A failover can undo it. */
 export class Unconfirmed extends ServerError {}
@@ -26,7 +26,7 @@ export class CrossSlot extends ServerError {
   }
 }
 
-/** Any error that is no reply. */
+/** This is the base class of every error that is not a reply from the server. */
 export class RuvioError extends Error {
   override name = this.constructor.name;
 }
@@ -45,7 +45,7 @@ export class InProgress extends RuvioError {}
 export class Conflict extends RuvioError {}
 /** The changes after the position are gone. Start again from a snapshot. */
 export class Resync extends RuvioError {}
-/** The work is done, but may not be on record, so it can be done again. */
+/** The work is done, but the server may not have recorded that, so it may be done again. */
 export class ClaimLost extends RuvioError {
   constructor(
     readonly result: Buffer,
@@ -55,7 +55,7 @@ export class ClaimLost extends RuvioError {
   }
 }
 
-// The first that fits counts.
+// The first matching prefix decides the error's class.
 const BY_PREFIX: [string, typeof ServerError][] = [
   ["WRONGTYPE ", WrongType],
   ["ERR version mismatch", VersionMismatch],
@@ -63,10 +63,10 @@ const BY_PREFIX: [string, typeof ServerError][] = [
   ["NOREPLICAS ", NoReplicas],
   ["CROSSSLOT ", CrossSlot],
 ];
-// How ioredis wraps the reply that it has given up on.
+// ioredis puts this text before the last error reply when it runs out of redirections.
 const GAVE_UP = /^Too many Cluster redirections\. Last error: \w+: /;
 
-/** What to tell the caller of a command that ioredis has failed. */
+/** Converts the error with which ioredis failed a command into the error that the caller sees. */
 export function typed(error: Error, wasSent: boolean): Error {
   if (error instanceof RuvioError || error instanceof ServerError) return error;
   if (error instanceof ReplyError || GAVE_UP.test(error.message)) {

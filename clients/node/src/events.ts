@@ -1,4 +1,4 @@
-/** What a change stream yields. A `shard` is named `number`, or `group/number` in a cluster. */
+/** A change stream yields these events. A `shard` is `number`, or `group/number` in a cluster. */
 
 export interface Change {
   db: number;
@@ -13,7 +13,7 @@ interface Positioned {
   position: string | null;
 }
 
-/** The changes of one command, transaction or script, or a part of a snapshot. */
+/** These changes come from one command, transaction or script, or are part of a snapshot. */
 export interface Transaction extends Positioned {
   kind: "transaction";
   shard: string;
@@ -35,7 +35,7 @@ export interface Rewound extends Positioned {
   cursor: string;
 }
 
-/** The position has advanced past records that gave no changes. */
+/** The position has advanced past records that produced no changes. */
 export interface Progress {
   kind: "progress";
   position: string;

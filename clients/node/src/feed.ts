@@ -1,4 +1,4 @@
-/** Reads one shard's feed, and resumes it when it breaks. */
+/** A feed reads one shard's changes, and resumes when its connection breaks. */
 
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -9,20 +9,21 @@ import type { Probe } from "./probe";
 import type { Address } from "./settings";
 
 export const SNAPSHOT = "SNAPSHOT";
-export const PAUSE_MS = 200;
-const PATIENCE_MS = 60_000;
-// Heartbeats come each second.
-const SILENCE_MS = 10_000;
-// But not while a snapshot is being written or read.
-const SNAPSHOT_SILENCE_MS = 600_000;
-const SOUND_AFTER_MS = 1000;
-const SNAPSHOT_PART = 1000;
+export const RETRY_DELAY_MS = 200;
+const RETRY_TIMEOUT_MS = 60_000;
+// The server sends a heartbeat every second.
+const READ_TIMEOUT_MS = 10_000;
+// The server sends no heartbeats while it writes or reads a snapshot.
+const SNAPSHOT_READ_TIMEOUT_MS = 600_000;
+// A connection that has lasted this long resets the retry timeout.
+const HEALTHY_AFTER_MS = 1000;
+const SNAPSHOT_BATCH_SIZE = 1000;
 
 type FeedEvent = Transaction | Moved | Rewound;
 export type Item =
   /** The feed has reached `cursor`, which is null within a snapshot. */
   | { kind: "step"; cursor: string | null; event?: FeedEvent }
-  /** What follows must wait until `shard` has been delivered up to `cursor`. */
+  /** The feed's next items must wait until `shard` has been delivered up to `cursor`. */
   | { kind: "after"; shard: string; cursor: string }
   /** The shard's group has been removed. */
   | { kind: "gone" };
@@ -30,19 +31,19 @@ export type Item =
 type Message = [kind: Buffer, subject: Buffer, ...ChangeFields];
 type ChangeFields = [db: number, type: Buffer, key: Buffer | null, Buffer | Buffer[][] | null];
 
-/** `group/generation:shard:sequence` gives `group/shard`. */
+/** Turns the cursor `group/generation:shard:sequence` into `group/shard`. */
 export function shardOf(cursor: string): string {
   const parts = /^(.*\/)?\d+:(\d+):\d+$/.exec(cursor);
   if (!parts) throw new TypeError("not a position of a change stream");
   return `${parts[1] ?? ""}${parts[2]}`;
 }
 
-/** With its slash, if there is one. */
+/** Returns the `group/` prefix of a name, or an empty string if there is no group. */
 export function groupOf(name: string): string {
   return name.slice(0, name.lastIndexOf("/") + 1);
 }
 
-/** In generation too, since a failover uses sequence numbers again. */
+/** Compares the generations too, because a failover reuses sequence numbers. */
 export function hasReached(cursor: string, mark: string): boolean {
   const reached = cursor.split(":");
   return mark.split(":").every((needed, index) => BigInt(reached[index] ?? 0) >= BigInt(needed));
@@ -56,31 +57,31 @@ export class Feed {
 
   constructor(
     readonly shard: string,
-    /** That of the last whole record that has been passed on. */
+    /** The cursor of the last whole record that has been passed on. */
     private cursor: string,
     private readonly options: (string | Buffer)[],
     private readonly directory: Directory,
-    private readonly askForSurvey: () => void,
+    private readonly requestRefresh: () => void,
   ) {
     this.isInSnapshot = cursor === SNAPSHOT;
   }
 
-  /** Gives the cursor to resume from. */
+  /** Subscribes to the shard's changes, and returns the cursor to resume from. */
   async subscribe(address: Address): Promise<string | null> {
-    const probe = (this.probe = await this.directory.finder.probe(address));
+    const probe = (this.probe = await this.directory.discovery.probe(address));
     if (this.isClosed) probe.close();
     probe.listen("changes", "SUBSCRIBE", "FROM", this.cursor, "MARKS", ...this.options);
     const reply = await this.receive<Buffer>(probe).then(String, (error: Error) => {
       const isForeign = error.message.includes("generation is unknown");
       throw isForeign ? new Resync(`shard ${this.shard}: ${error.message}`) : error;
     });
-    // A cursor from before a failover stays until `rewound` has been passed on.
+    // A cursor from before a failover is kept until the `rewound` event has been delivered.
     if (!/^[1-9]/.test(this.cursor)) this.cursor = reply;
     return this.isInSnapshot ? null : this.cursor;
   }
 
   private receive<T>(probe: Probe): Promise<T> {
-    return probe.receive(this.isInSnapshot ? SNAPSHOT_SILENCE_MS : SILENCE_MS);
+    return probe.receive(this.isInSnapshot ? SNAPSHOT_READ_TIMEOUT_MS : READ_TIMEOUT_MS);
   }
 
   async *items(): AsyncGenerator<Item, Item> {
@@ -98,9 +99,9 @@ export class Feed {
           throw new Resync(`the snapshot of shard ${this.shard} broke off`, { cause: error });
         }
         this.failingSince ??= performance.now();
-        if (performance.now() > this.failingSince + PATIENCE_MS) throw error;
-        this.askForSurvey();
-        await sleep(PAUSE_MS);
+        if (performance.now() > this.failingSince + RETRY_TIMEOUT_MS) throw error;
+        this.requestRefresh();
+        await sleep(RETRY_DELAY_MS);
       } finally {
         this.probe?.close();
         this.probe = undefined;
@@ -112,25 +113,27 @@ export class Feed {
   /** Returns when the shard has another primary. */
   private async *read(probe: Probe): AsyncGenerator<Item> {
     const { shard } = this;
-    let [record, changes] = [this.cursor, new Array<Change>()];
+    let record = this.cursor;
+    let changes: Change[] = [];
     const transaction = (): FeedEvent => ({ kind: "transaction", shard, changes, position: null });
-    const soundAt = performance.now() + SOUND_AFTER_MS;
+    const healthyAt = performance.now() + HEALTHY_AFTER_MS;
     for (;;) {
       const [word, subject, ...fields] = await this.receive<Message>(probe);
       const [kind, text] = [String(word), String(subject)];
-      if (performance.now() > soundAt) this.failingSince = undefined;
+      if (performance.now() > healthyAt) this.failingSince = undefined;
       if (kind === "resync") throw new Resync(`shard ${shard}: ${text}`);
       if (this.isInSnapshot && kind === "change" && !changes.length) record = text;
       if (kind !== "change" || text !== record) {
         this.isInSnapshot = false;
         if (changes.length) yield this.advance(record, transaction());
-        [record, changes] = [text, []];
+        record = text;
+        changes = [];
       }
       if (kind === "change" && String(fields[1]) === "moved") {
         const [first = 0, last = first] = String(fields[2]).split("-").map(Number);
         yield this.advance(text, { kind: "moved", shard, first, last, position: null });
       } else if (kind === "change") {
-        if (this.isInSnapshot && changes.length === SNAPSHOT_PART) {
+        if (this.isInSnapshot && changes.length === SNAPSHOT_BATCH_SIZE) {
           yield { kind: "step", cursor: null, event: transaction() };
           changes = [];
         }

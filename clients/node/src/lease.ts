@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { LeaseLost } from "./errors";
 
 export interface Lease {
-  /** Pass it to what the lease guards. */
+  /** Pass this fencing token to the resource that the lease protects. */
   readonly token: number;
   /** Aborted, with a `LeaseLost`, once others may have the lease. */
   readonly signal: AbortSignal;
@@ -13,7 +13,7 @@ const RENEWALS_PER_TTL = 3;
 const RETRIES_PER_TTL = 10;
 
 /** Renews a lease. A renewal can hang, so the deadline has a timer of its own. */
-export class Keeper {
+export class LeaseRenewer {
   private readonly lost = new AbortController();
   private readonly stopped = new AbortController();
   private deadline?: NodeJS.Timeout;
@@ -25,8 +25,8 @@ export class Keeper {
     renew: () => Promise<boolean>,
   ) {
     this.extend(askedAt);
-    // It ends by being stopped.
-    this.keep(renew).catch(() => {});
+    // The promise rejects when `stop` is called, which is how the loop normally ends.
+    this.renewPeriodically(renew).catch(() => {});
   }
 
   /** Counts from before the request, so that the deadline is never later than the server's. */
@@ -36,7 +36,7 @@ export class Keeper {
     this.deadline = setTimeout(() => this.lose(), left);
   }
 
-  private async keep(renew: () => Promise<boolean>): Promise<void> {
+  private async renewPeriodically(renew: () => Promise<boolean>): Promise<void> {
     const { signal } = this.stopped;
     for (let share = RENEWALS_PER_TTL; ;) {
       await sleep(this.ttlMs / share, undefined, { signal });

@@ -6,7 +6,7 @@ import { type Address, type Credentials, hostAndPort, type Settings } from "./se
 export const PROBE_MS = 2000;
 const QUEUED_MESSAGES = 1024;
 
-/** A connection of its own, for questions about a server or for a feed. */
+/** A probe is an unshared connection, used to query a server or to read a feed. */
 export class Probe {
   private readonly link: Redis;
   private messages: unknown[] = [];
@@ -30,11 +30,15 @@ export class Probe {
     this.link.on("error", (error: Error) => this.fail(error));
   }
 
-  static async open(settings: Settings, address: Address, who: Credentials): Promise<Probe> {
+  static async open(
+    settings: Settings,
+    address: Address,
+    credentials: Credentials,
+  ): Promise<Probe> {
     const probe = new Probe(settings, address);
     try {
-      if (who.username ?? who.password) {
-        await probe.call("auth", who.username ?? "default", who.password ?? "");
+      if (credentials.username ?? credentials.password) {
+        await probe.call("auth", credentials.username ?? "default", credentials.password ?? "");
       }
       return probe;
     } catch (error) {
@@ -53,7 +57,7 @@ export class Probe {
   }
 
   /** Sends a command that goes on replying. ioredis hands each reply to the command at the head
-   * of its queue, so this one puts itself back there. */
+   * of its queue, so the command puts itself back there. */
   listen(name: string, ...words: (string | Buffer)[]): void {
     const command = new Command(name, words);
     command.resolve = (message: unknown) => {

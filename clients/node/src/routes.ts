@@ -1,12 +1,12 @@
-/** The servers and keys behind a client, and the commands that bypass the driver's routing. */
+/** `Routes` knows a client's servers and keys, and sends the commands that ioredis cannot route. */
 
 import type { EventEmitter } from "node:events";
 
 import { Command, Redis, type RedisOptions } from "ioredis";
 
-import type { Finder, Layout } from "./discovery";
+import type { Discovery, Layout } from "./discovery";
 import { hasCode, ServerError, Unavailable } from "./errors";
-import { guard, openWith } from "./guards";
+import { hookErrors, openWith } from "./hooks";
 import { PROBE_MS } from "./probe";
 import { type Address, hostAndPort, type Settings } from "./settings";
 import { slotOfWord } from "./slots";
@@ -15,26 +15,26 @@ export type DriverOptions = Omit<RedisOptions, "keyPrefix" | "replyMapping">;
 type Description = [name: string, arity: number, flags: string[], ...keys: KeyPlaces];
 type KeyPlaces = [first: number, last: number, step: number];
 
-const SURVEY_MS = 5000;
-const SURVEY_MS_IN_DOUBT = 500;
-const SKIPPED = ["LOADING", "MASTERDOWN", "MOVED", "CLUSTERDOWN", "TRYAGAIN"];
+const REFRESH_MS = 5000;
+const REFRESH_MS_IF_STALE = 500;
+const REPLICA_ERRORS = ["LOADING", "MASTERDOWN", "MOVED", "CLUSTERDOWN", "TRYAGAIN"];
 
 export class Routes {
   readonly settings: Settings;
   readonly options: DriverOptions;
   private readonly links = new Map<string, Redis>();
-  private surveyedAt = performance.now();
-  private isInDoubt = false;
+  private refreshedAt = performance.now();
+  private isStale = false;
   private isClosed = false;
   private turn = 0;
 
   private constructor(
-    readonly finder: Finder,
+    readonly discovery: Discovery,
     public layout: Layout,
     private readonly commands: Map<string, Description>,
     options: DriverOptions,
   ) {
-    const { credentials, db, tls, timeoutMs } = (this.settings = finder.settings);
+    const { credentials, db, tls, timeoutMs } = (this.settings = discovery.settings);
     this.options = {
       ...credentials,
       db,
@@ -50,22 +50,22 @@ export class Routes {
     };
   }
 
-  static async find(finder: Finder, options: DriverOptions): Promise<Routes> {
-    const layout = await finder.survey();
-    if (layout.isSharded && finder.settings.db) {
+  static async find(discovery: Discovery, options: DriverOptions): Promise<Routes> {
+    const layout = await discovery.discover();
+    if (layout.isSharded && discovery.settings.db) {
       throw new TypeError("a server with several shards has only database 0");
     }
-    const needsKeys = layout.isSharded || finder.settings.read !== "primary";
-    const all = needsKeys ? await finder.call<Description[]>(layout.informant, "command") : [];
-    return new Routes(finder, layout, new Map(all.map((it) => [it[0], it])), options);
+    const needsKeys = layout.isSharded || discovery.settings.read !== "primary";
+    const all = needsKeys ? await discovery.call<Description[]>(layout.reportedBy, "command") : [];
+    return new Routes(discovery, layout, new Map(all.map((entry) => [entry[0], entry])), options);
   }
 
-  /** The same, with connections of its own. */
+  /** Returns a copy that has its own connections. */
   copy(options?: DriverOptions): Routes {
-    return new Routes(this.finder, this.layout, this.commands, { ...this.options, ...options });
+    return new Routes(this.discovery, this.layout, this.commands, { ...this.options, ...options });
   }
 
-  /** Also teaches ioredis the command's slot, and the keys of one that it does not know. */
+  /** Returns a command's slots. Also tells ioredis its slot, and its keys if ioredis lacks them. */
   slotsOf(command: Command): number[] {
     const keys = command.getKeys();
     const [, , , first = 0, last = 0, step = 1] = this.describe(command) ?? [];
@@ -85,7 +85,7 @@ export class Routes {
   isReplicaRead(command: Command): boolean {
     if (this.settings.read === "primary") return false;
     const [name = "", , flags = [], first = 0] = this.describe(command) ?? [];
-    // A scan's cursor holds only on the server that gave it.
+    // A scan's cursor is valid only on the server that issued it.
     const isRead = flags.includes("readonly") && first > 0 && !name.endsWith("scan");
     return isRead && (!this.layout.isSharded || this.slotsOf(command).length === 1);
   }
@@ -94,7 +94,9 @@ export class Routes {
   async readFromReplica(command: Command, askPrimary: () => void): Promise<void> {
     const [slot = 0] = this.slotsOf(command);
     const { shards } = await this.recentLayout();
-    const shard = shards.find((it) => it.slots.some(([from, to]) => from <= slot && slot <= to));
+    const shard = shards.find(({ slots }) =>
+      slots.some(([from, to]) => from <= slot && slot <= to),
+    );
     const replicas = shard?.replicas ?? [];
     const turn = this.turn++ % replicas.length;
     let problem = "There is none";
@@ -102,31 +104,32 @@ export class Routes {
       try {
         return command.resolve(await this.send(address, "replica", command.name, command.args));
       } catch (error) {
-        if (error instanceof ServerError && !hasCode(error, ...SKIPPED)) throw error;
+        if (error instanceof ServerError && !hasCode(error, ...REPLICA_ERRORS)) throw error;
         problem = (error as Error).message;
-        this.isInDoubt = true;
+        this.isStale = true;
       }
     }
-    this.isInDoubt = true;
+    this.isStale = true;
     if (this.settings.read === "replica") throw new Unavailable(`no replica answered. ${problem}`);
     askPrimary();
   }
 
   async recentLayout(): Promise<Layout> {
-    if (performance.now() > this.surveyedAt + (this.isInDoubt ? SURVEY_MS_IN_DOUBT : SURVEY_MS)) {
-      [this.surveyedAt, this.isInDoubt] = [performance.now(), false];
+    if (performance.now() > this.refreshedAt + (this.isStale ? REFRESH_MS_IF_STALE : REFRESH_MS)) {
+      this.refreshedAt = performance.now();
+      this.isStale = false;
       // The known replicas can answer while there is no primary.
-      this.layout = await this.finder.survey().catch(() => this.layout);
+      this.layout = await this.discovery.discover().catch(() => this.layout);
     }
     return this.layout;
   }
 
-  /** Gives the reply as it came, for the caller's command to convert. */
+  /** Returns the unconverted reply, which the caller's own command then converts. */
   send(address: Address, role: "primary" | "replica", name: string, words: unknown[]) {
     if (this.isClosed) return Promise.reject(new Unavailable("the client is closed"));
     let link = this.links.get(role + address);
     if (!link || link.status === "end") {
-      // RESP2, whose replies need no conversion that depends on the connection.
+      // The link speaks RESP2, whose replies need no conversion that depends on the connection.
       link = new Redis({
         ...this.options,
         ...hostAndPort(address),
@@ -138,11 +141,11 @@ export class Routes {
       this.links.set(role + address, link);
     }
     const command = new Command(name, words as string[]);
-    guard(command);
+    hookErrors(command);
     return rawReply(command, () => link.sendCommand(command));
   }
 
-  /** Its connections then last as long as the driver's. */
+  /** Closes this object's connections whenever the ioredis client ends. */
   endWith(driver: EventEmitter): void {
     driver.on("end", () => this.close()).on("connecting", () => (this.isClosed = false));
   }

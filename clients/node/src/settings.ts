@@ -1,4 +1,4 @@
-/** What a URL says. */
+/** A client's settings are parsed from its URL. */
 
 import { readFileSync } from "node:fs";
 import type { ConnectionOptions } from "node:tls";
@@ -48,12 +48,12 @@ export function parseUrl(url: string): Settings {
     if (NUMBERS.includes(name)) wholeNumber(name, value);
     if (FILES.includes(name) && !secure) throw new TypeError("the tls_ parameters need rediss://");
   }
-  const { read = "primary", replicas = "0", replicas_timeout_ms: patience } = given;
+  const { read = "primary", replicas = "0", replicas_timeout_ms: replicasTimeoutMs } = given;
   if (!READ_POLICIES.includes(read)) {
     throw new TypeError(`read must be one of ${READ_POLICIES.join(", ")}`);
   }
   const [ca, cert, key] = FILES.map((name) => given[name] && readFileSync(given[name]));
-  const timeout = patience ? ["TIMEOUT", patience] : [];
+  const timeout = replicasTimeoutMs ? ["TIMEOUT", replicasTimeoutMs] : [];
   return {
     addresses: hosts.split(",").map(address),
     credentials: {

@@ -1,11 +1,11 @@
-/** ioredis for several shards, which also takes the commands that span them. */
+/** `Sharded` extends ioredis's cluster client with the commands that span shards. */
 
 import { Cluster, Command, type Redis, ScanStream } from "ioredis";
 import type { ChainableCommander } from "ioredis";
 
 import { members } from "./discovery";
 import { CrossSlot } from "./errors";
-import { guard, openWith } from "./guards";
+import { hookErrors, openWith } from "./hooks";
 import { rawReply, type Routes } from "./routes";
 import { hostAndPort } from "./settings";
 import { spanning, takesOwnConnections } from "./spanning";
@@ -13,7 +13,7 @@ import { spanning, takesOwnConnections } from "./spanning";
 type Routing = Parameters<Cluster["sendCommand"]>;
 type Callback = (error: Error) => void;
 
-/** What ioredis's pipeline has beyond its declared type. */
+/** ioredis's pipeline has these members beyond its declared type. */
 interface Pipeline {
   _queue: Command[];
   isCluster: boolean;
@@ -21,7 +21,7 @@ interface Pipeline {
   execBuffer(callback?: Callback): Promise<unknown>;
 }
 
-// The same wait in all as seven tries from 5 to 320 ms, which ioredis cannot be told.
+// ioredis has no backoff for TRYAGAIN. These waits add up to those of seven from 5 to 320 ms.
 const TRIES = 8;
 const TRY_AGAIN_MS = 90;
 const RECONNECT_MS = 100;
@@ -33,7 +33,7 @@ export class Sharded extends Cluster {
     super(members(routes.layout).map(hostAndPort), {
       lazyConnect: true,
       redisOptions: routes.options,
-      // Keeps host names, which certificates are made out to.
+      // Keeps host names, because certificates are issued for them.
       dnsLookup: (host, done) => done(null, host),
       maxRedirections: TRIES,
       retryDelayOnTryAgain: TRY_AGAIN_MS,
@@ -48,13 +48,13 @@ export class Sharded extends Cluster {
     this.#routes = routes;
     this.on("+node", (node: Redis) => openWith(node, routes.settings.durability));
     routes.endWith(this);
-    // Each error reaches the commands that it fails.
+    // The event can be ignored, because each error also reaches the commands that it fails.
     this.on("error", () => {});
   }
 
   override sendCommand(...[command, stream, node]: Routing): unknown {
     const routes = this.#routes;
-    if (!guard(command) || node) return super.sendCommand(command, stream, node);
+    if (!hookErrors(command) || node) return super.sendCommand(command, stream, node);
     const sendPart = (name: string, words: unknown[]) => {
       const part = new Command(name, words as string[]);
       return rawReply(part, () => this.sendCommand(part, stream));
@@ -84,7 +84,7 @@ export class Sharded extends Cluster {
     return this.#routed(super.multi(options as unknown[][]));
   }
 
-  /** ioredis takes only a pipeline for one node. One that is not marked as a cluster's hands its
+  /** ioredis takes only a pipeline for one node. A pipeline with `isCluster` unset hands its
    * commands to `sendCommand` one by one, which groups them by port without waiting. */
   #routed(commander: ChainableCommander): ChainableCommander {
     const pipeline = commander as unknown as Pipeline;
@@ -92,10 +92,10 @@ export class Sharded extends Cluster {
       const exec = pipeline[method].bind(pipeline);
       pipeline[method] = (callback) => {
         pipeline.isCluster = pipeline._queue.some((command) => command.name === "multi");
-        const slots = new Set(pipeline._queue.flatMap((it) => this.#routes.slotsOf(it)));
-        const loner = pipeline._queue.find(takesOwnConnections);
-        if (!loner && (!pipeline.isCluster || slots.size <= 1)) return exec(callback);
-        const text = loner && `CROSSSLOT ${loner.name} cannot be pipelined`;
+        const slots = new Set(pipeline._queue.flatMap((queued) => this.#routes.slotsOf(queued)));
+        const unpipelinable = pipeline._queue.find(takesOwnConnections);
+        if (!unpipelinable && (!pipeline.isCluster || slots.size <= 1)) return exec(callback);
+        const text = unpipelinable && `CROSSSLOT ${unpipelinable.name} cannot be pipelined`;
         const refusal = Promise.reject(new CrossSlot(text));
         return callback ? refusal.catch(callback) : refusal;
       };
@@ -103,7 +103,7 @@ export class Sharded extends Cluster {
     return commander;
   }
 
-  /** The keys of all shards. */
+  /** Streams the keys of all shards. */
   scanStream(options?: Parameters<Redis["scanStream"]>[0]): ScanStream {
     return new ScanStream({ ...options, command: "scan", redis: this, objectMode: true });
   }

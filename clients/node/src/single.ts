@@ -1,4 +1,4 @@
-/** ioredis for one shard: a server, or whichever of several is the primary. */
+/** `Single` extends ioredis for one shard: a single server, or the current primary of a group. */
 
 import * as net from "node:net";
 import * as tls from "node:tls";
@@ -6,7 +6,7 @@ import * as tls from "node:tls";
 import { AbstractConnector, type Command, Redis } from "ioredis";
 
 import { hasCode, Unavailable } from "./errors";
-import { guard, openWith } from "./guards";
+import { hookErrors, openWith } from "./hooks";
 import type { DriverOptions, Routes } from "./routes";
 import { hostAndPort } from "./settings";
 import { TransactionState } from "./transaction-state";
@@ -14,9 +14,9 @@ import { TransactionState } from "./transaction-state";
 type Stream = Parameters<Redis["sendCommand"]>[1];
 
 const RECONNECT_MS = 100;
-const DEPOSED = /^(READONLY |NOREPLICAS Primary lease expired)/;
+const NO_LONGER_PRIMARY = /^(READONLY |NOREPLICAS Primary lease expired)/;
 
-function primaryConnector({ finder, settings }: Routes): new () => AbstractConnector {
+function primaryConnector({ discovery, settings }: Routes): new () => AbstractConnector {
   return class extends AbstractConnector {
     constructor() {
       super(RECONNECT_MS);
@@ -25,7 +25,7 @@ function primaryConnector({ finder, settings }: Routes): new () => AbstractConne
     async connect(): Promise<net.Socket> {
       this.connecting = true;
       try {
-        const target = hostAndPort((await finder.survey()).shards[0].primary);
+        const target = hostAndPort((await discovery.discover()).shards[0].primary);
         if (!this.connecting) throw new Error("the client is closed");
         const secure = settings.tls && { ...settings.tls, ...target };
         this.stream = secure ? tls.connect(secure) : net.connect(target);
@@ -46,19 +46,21 @@ export class Single extends Redis {
   readonly #transaction = new TransactionState();
 
   constructor(routes: Routes) {
-    const { followsPrimary } = routes.finder;
+    const { followsPrimary } = routes.discovery;
     super({
       retryStrategy: () => RECONNECT_MS,
       ...routes.options,
       ...hostAndPort(routes.layout.shards[0].primary),
       ...(followsPrimary && {
         Connector: primaryConnector(routes),
-        reconnectOnError: (error) => DEPOSED.test(error.message),
+        reconnectOnError: (error) => NO_LONGER_PRIMARY.test(error.message),
       }),
     });
     this.#routes = routes;
     openWith(this, routes.settings.durability);
-    const resend = () => this.#refused.splice(0).forEach((it) => void super.sendCommand(it));
+    const resend = () => {
+      for (const command of this.#refused.splice(0)) super.sendCommand(command);
+    };
     this.on("connecting", resend).on("end", resend);
     this.on("close", () => this.#transaction.noteDrop());
     routes.endWith(this);
@@ -71,8 +73,8 @@ export class Single extends Redis {
       return super.sendCommand(command, stream);
     }
     const isAlone = !stream && !this.#transaction.isOpen;
-    let mayResend = isAlone && routes.finder.followsPrimary;
-    const isNew = guard(command, (error) => {
+    let mayResend = isAlone && routes.discovery.followsPrimary;
+    const isNew = hookErrors(command, (error) => {
       if (!mayResend || !hasCode(error, "READONLY")) return false;
       mayResend = false;
       return this.#refused.push(command) > 0;
@@ -91,7 +93,7 @@ export class Single extends Redis {
 
   override duplicate = ((options?: DriverOptions): unknown => {
     const copy = new Single(this.#routes.copy(options));
-    // As `monitor` asks. A failure is followed by another try.
+    // `monitor` asks for an immediate connection. If it fails, ioredis tries again.
     if (options?.lazyConnect === false) copy.connect().catch(() => {});
     return copy;
   }) as Redis["duplicate"];

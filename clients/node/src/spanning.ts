@@ -1,4 +1,4 @@
-/** Commands that concern more than one slot. */
+/** These functions run the commands that concern more than one slot. */
 
 import type { Command } from "ioredis";
 
@@ -11,10 +11,10 @@ type Send = (name: string, words: unknown[]) => Promise<unknown>;
 const SPLIT = ["mget", "mset", "del", "exists", "unlink", "touch"];
 const EVERYWHERE =
   /^(scan|dbsize|keys|flushall|flushdb|(script|function) (load|flush|delete|restore))\b/;
-// A cursor holds its port's own above these bits, and the number of the port in them.
+// The low bits of a scan's cursor hold the index of a port, and the rest hold that port's cursor.
 const PORT_BITS = 12n;
 
-/** The reply to such a command, or nothing if one shard can answer it. */
+/** Runs a command that spans slots or shards. Returns null if one shard can answer it. */
 export function spanning(command: Command, routes: Routes, send: Send): Promise<unknown> | null {
   const name = command.name.toLowerCase();
   const words: unknown[] = command.args;
@@ -26,7 +26,7 @@ export function spanning(command: Command, routes: Routes, send: Send): Promise<
   return !slots && takesOwnConnections(command) ? everywhere(name, words, routes) : null;
 }
 
-/** The rest of a pipeline would overtake such a command. */
+/** Returns whether a command uses separate connections, where a pipeline could overtake it. */
 export function takesOwnConnections({ name, args }: Command): boolean {
   const words: unknown[] = args;
   return EVERYWHERE.test(`${name} ${String(words[0])}`.toLowerCase());
@@ -54,7 +54,7 @@ async function split(name: string, words: unknown[], send: Send): Promise<unknow
 }
 
 async function everywhere(name: string, words: unknown[], routes: Routes): Promise<unknown> {
-  const { shards } = await routes.finder.survey();
+  const { shards } = await routes.discovery.discover();
   const replies = shards.map(({ primary }) => routes.send(primary, "primary", name, words));
   return merged(await allFinished(replies));
 }
@@ -72,7 +72,7 @@ async function scan([cursor, ...options]: unknown[], routes: Routes): Promise<un
   return [Buffer.from(String(following)), keys];
 }
 
-/** Fails only once no part is still on its way. */
+/** Collects all replies. It fails only after every part has finished. */
 async function allFinished(replies: Promise<unknown>[]): Promise<unknown[]> {
   await Promise.allSettled(replies);
   return Promise.all(replies);

@@ -1,4 +1,5 @@
-//! The same client without `async`. It has a thread of its own, and must not be used on tokio's.
+//! The blocking client runs the async client on a thread of its own. It must not be called from
+//! one of tokio's threads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +25,7 @@ pub fn connect(url: &str) -> Result<Client> {
     })
 }
 
-/// As [`crate::Client`].
+/// This is the blocking form of [`crate::Client`].
 #[derive(Clone)]
 pub struct Client {
     pub(crate) inner: crate::Client,
@@ -32,7 +33,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// For all other commands, through [`redis::Commands`], pipelines and scripts.
+    /// Returns a connection for all other commands, which run through
+    /// [`redis::Commands`], pipelines and scripts.
     pub fn redis(&self) -> Connection {
         Connection {
             inner: self.inner.redis(),
@@ -40,8 +42,8 @@ impl Client {
         }
     }
 
-    /// A new connection of the driver's to the key's primary, for `WATCH`, subscriptions or
-    /// commands that block. It follows no move or failover.
+    /// Opens a plain redis-rs connection to the key's primary, for `WATCH`, subscriptions or
+    /// commands that block. The connection follows no slot migration or failover.
     pub fn dedicated(&self, key: impl AsRef<[u8]>) -> Result<redis::Connection> {
         let settings = self.inner.0.settings();
         let address = self.runtime.block_on(self.inner.primary_of(key.as_ref()))?;
@@ -76,7 +78,8 @@ impl Client {
         ttl: Duration,
         work: impl FnOnce() -> Result<Vec<u8>, E>,
     ) -> Result<Vec<u8>, E> {
-        let (key, Self { inner, runtime }) = (key.as_ref(), self);
+        let key = key.as_ref();
+        let Self { inner, runtime } = self;
         match runtime.block_on(inner.claim_request(key, fingerprint, ttl))? {
             Claim::Known(result) => Ok(result),
             Claim::Granted(owner) => {
@@ -115,7 +118,7 @@ impl Client {
     }
 }
 
-/// As [`crate::Lease`].
+/// This is the blocking form of [`crate::Lease`].
 pub struct Lease {
     inner: crate::Lease,
     runtime: Arc<Runtime>,
@@ -130,10 +133,10 @@ impl Lease {
         self.inner.is_lost()
     }
 
-    /// Whether it is lost within that time.
-    pub fn wait_until_lost(&self, patience: Duration) -> bool {
+    /// Waits for at most `timeout`, and returns whether the lease has been lost.
+    pub fn wait_until_lost(&self, timeout: Duration) -> bool {
         self.runtime.block_on(async {
-            tokio::time::timeout(patience, self.inner.lost())
+            tokio::time::timeout(timeout, self.inner.lost())
                 .await
                 .is_ok()
         })
@@ -144,14 +147,14 @@ impl Lease {
     }
 }
 
-/// An iterator that ends only after an error.
+/// A change stream is an iterator of events, which ends only after an error.
 pub struct ChangeStream {
     inner: crate::ChangeStream,
     runtime: Arc<Runtime>,
 }
 
 impl ChangeStream {
-    /// That of the latest event, or where the stream began.
+    /// The position of the latest event, or the position at which the stream began.
     pub fn last_position(&self) -> Option<&str> {
         self.inner.last_position()
     }
@@ -165,14 +168,14 @@ impl Iterator for ChangeStream {
     }
 }
 
-/// As [`crate::Connection`].
+/// This is the blocking form of [`crate::Connection`].
 #[derive(Clone)]
 pub struct Connection {
     inner: crate::Connection,
     runtime: Arc<Runtime>,
 }
 
-/// The driver hands a blocking connection only bytes.
+/// Parses commands back out of bytes, which are all that redis-rs gives a blocking connection.
 fn unpack(mut packed: &[u8], count: usize) -> RedisResult<Vec<Cmd>> {
     let mut parser = Parser::new();
     let next = |_| {
@@ -191,7 +194,7 @@ impl ConnectionLike for Connection {
         self.req_command(&unpack(packed, 1)?[0])
     }
 
-    /// The driver skips replies only in a transaction: all but that to `EXEC`.
+    /// redis-rs skips replies only in a transaction, where it wants the reply to `EXEC` alone.
     fn req_packed_commands(
         &mut self,
         packed: &[u8],
@@ -217,7 +220,7 @@ impl ConnectionLike for Connection {
         redis::cmd("PING").exec(self).is_ok()
     }
 
-    /// It reconnects by itself.
+    /// The connection counts as open at all times, because it reconnects by itself.
     fn is_open(&self) -> bool {
         true
     }

@@ -1,4 +1,4 @@
-//! The building blocks as typed methods, written once for both clients.
+//! Each building block is a typed method, written once for the blocking and the async client.
 
 use std::time::Duration;
 
@@ -8,13 +8,14 @@ use redis::{
 
 use crate::{Client, Result, blocking};
 
-/// A rate limiter's answer.
+/// A rate limiter answers whether a call may pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allowance {
     Allowed { remaining: u64 },
     Refused { retry_after: Duration },
 }
 
+/// `idem_begin` answers with the state of a request, and its result if it has completed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Attempt {
     Acquired,
@@ -23,7 +24,7 @@ pub enum Attempt {
     Conflict,
 }
 
-/// Whoever gets a `token` is to load the value, and pass both to `fill_set`.
+/// A caller that gets a `token` must load the value, and pass both to `fill_set`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fill {
     Hit(Vec<u8>),
@@ -47,7 +48,7 @@ impl FromRedisValue for Allowance {
     }
 }
 
-/// A reply's first word, and what gives the others.
+/// Returns a reply's first word, and a function that yields each of the other words in turn.
 fn tagged(reply: Value) -> Result<(String, impl FnMut() -> Value), ParsingError> {
     let mut words = from_redis_value::<Vec<Value>>(reply)?.into_iter();
     let mut next = move || words.next().unwrap_or(Value::Nil);
@@ -113,15 +114,15 @@ macro_rules! blocks {
 }
 
 blocks! {
-    /// A fencing token, or nothing while another holds the lease.
+    /// Returns a fencing token, or nothing while another client holds the lease.
     lease(key: impl ToSingleRedisArg, ttl: Duration) -> Option<u64> = "LEASE", key, ms(ttl);
-    /// A fencing token, or nothing while all places are taken.
+    /// Returns a fencing token, or nothing while all places are taken.
     semaphore(key: impl ToSingleRedisArg, holders: u32, ttl: Duration) -> Option<u64>
         = "SEMAPHORE", key, holders, ms(ttl);
     renew(key: impl ToSingleRedisArg, token: u64, ttl: Duration) -> bool
         = "RENEW", key, token, ms(ttl);
     release(key: impl ToSingleRedisArg, token: u64) -> bool = "RELEASE", key, token;
-    /// True for the first caller only.
+    /// Returns true for the first caller only.
     once(key: impl ToSingleRedisArg, ttl: Duration) -> bool = "ONCE", key, ms(ttl);
 
     limit_fixed(key: impl ToSingleRedisArg, most: u64, window: Duration) -> Allowance
@@ -150,19 +151,19 @@ blocks! {
         = "SET", key, value, "IFLT", px(ttl);
     delete_if_equal(key: impl ToSingleRedisArg, expected: impl ToSingleRedisArg) -> bool
         = "DELEX", key, "IFEQ", expected;
-    /// The sum, or nothing if it would be above the limit.
+    /// Returns the sum, or nothing if it would be above the limit.
     incr_up_to(key: impl ToSingleRedisArg, amount: i64, limit: i64) -> Option<i64>
         = "INCRBY", key, amount, "MAX", limit;
-    /// What is left, or nothing if there is too little.
+    /// Returns what is left, or nothing if there is too little.
     take(key: impl ToSingleRedisArg, amount: i64) -> Option<i64> = "TAKE", key, amount;
-    /// Both new values, or nothing if the source has too little or the target no room.
+    /// Returns both new values, or nothing if the source has too little or the target no room.
     transfer(
         source: impl ToSingleRedisArg,
         target: impl ToSingleRedisArg,
         amount: i64,
         limit: Option<i64>
-    ) -> Option<(i64, i64)> = "TRANSFER", source, target, amount, limit.map(|it| ("MAX", it));
-    /// The new version, or [`Error::VersionMismatch`](crate::Error::VersionMismatch).
+    ) -> Option<(i64, i64)> = "TRANSFER", source, target, amount, limit.map(|max| ("MAX", max));
+    /// Returns the new version, or [`Error::VersionMismatch`](crate::Error::VersionMismatch).
     set_versioned(key: impl ToSingleRedisArg, value: impl ToSingleRedisArg, version: Option<u64>)
         -> u64 = "SETV", key, value, version;
 
@@ -173,7 +174,7 @@ blocks! {
         ttl: Duration,
         token: &str,
         stale: Option<Duration>
-    ) -> bool = "FILLSET", key, value, ms(ttl), token, stale.map(|it| ("SWR", ms(it)));
+    ) -> bool = "FILLSET", key, value, ms(ttl), token, stale.map(|swr| ("SWR", ms(swr)));
 
     lpush_capped(key: impl ToSingleRedisArg, cap: u64, values: impl ToRedisArgs) -> u64
         = "LPUSHCAP", key, cap, values;
@@ -181,10 +182,11 @@ blocks! {
         = "RPUSHCAP", key, cap, values;
     zpop_by_score(key: impl ToSingleRedisArg, highest: f64, count: u64, lowest: Option<f64>)
         -> Vec<(Vec<u8>, f64)>
-        = "ZPOPBYSCORE", key, highest, lowest.map(|it| ("MIN", it)), "COUNT", count, "WITHSCORES";
+        = "ZPOPBYSCORE", key, highest, lowest.map(|min| ("MIN", min)),
+            "COUNT", count, "WITHSCORES";
     zmove_due(key: impl ToSingleRedisArg, target: impl ToSingleRedisArg, highest: f64, count: u64)
         -> u64 = "ZMOVEDUE", key, target, highest, "COUNT", count;
-    /// The id of an entry that groups get only after the delay.
+    /// Adds an entry that consumer groups get only after the delay, and returns its id.
     xadd_delayed(
         key: impl ToSingleRedisArg,
         delay: Duration,

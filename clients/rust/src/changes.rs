@@ -1,4 +1,4 @@
-//! Joins the feeds of all shards, so that each key's changes stay in order across moves.
+//! A change stream merges all shards' feeds, keeping each key's order across slot migrations.
 
 use std::collections::{BTreeMap, HashMap};
 use std::future::poll_fn;
@@ -15,18 +15,20 @@ use crate::error::unsent;
 use crate::feed::{Feed, Item, Point, SNAPSHOT, parse_cursor, split_group};
 use crate::{Client, Error, Event, EventKind, Result};
 
-const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
+/// A change stream starts at one of these points.
 #[derive(Clone, Debug, Default)]
 pub enum Start {
     #[default]
     Now,
-    /// All the data, and then its changes.
+    /// The stream delivers all existing data, and then its changes.
     Snapshot,
-    /// A position that was saved.
+    /// The stream resumes after a saved position.
     After(String),
 }
 
+/// The payload is what each change carries beside its key.
 #[derive(Clone, Copy, Debug, Default)]
 pub enum Payload {
     #[default]
@@ -35,6 +37,7 @@ pub enum Payload {
     Effects,
 }
 
+/// These options choose where a change stream starts and what it delivers.
 #[derive(Clone, Debug, Default)]
 pub struct ChangeOptions {
     pub start: Start,
@@ -64,24 +67,24 @@ impl ChangeOptions {
     }
 }
 
-struct Source {
+struct FeedState {
     shard: String,
     items: mpsc::Receiver<Item>,
-    /// The shard and point that it waits for.
+    /// The feed waits until this shard has been delivered up to this point.
     mark: Option<(String, Point)>,
 }
 
-/// A stream that ends only after an error. Cancelling the wait for an event loses none.
+/// A change stream ends only after an error. Cancelling the wait for an event loses no event.
 pub struct ChangeStream {
     directory: Arc<Directory>,
     options: Vec<Vec<u8>>,
-    sources: Vec<Source>,
-    /// How far each shard has been delivered. Those that are gone stay, for marks to come.
+    sources: Vec<FeedState>,
+    /// How far each shard has been delivered. Removed shards stay, as later marks may name them.
     cursors: BTreeMap<String, Option<String>>,
     missed_at: HashMap<String, u64>,
     position: Option<String>,
-    announced_at: Instant,
-    surveyor: JoinHandle<()>,
+    published_at: Instant,
+    refresher: JoinHandle<()>,
     has_failed: bool,
 }
 
@@ -90,19 +93,19 @@ fn beginning(shard: &str) -> String {
 }
 
 impl Client {
-    /// The changes of all shards. It returns once each is subscribed to.
+    /// Streams the changes of all shards. Returns once every shard's subscription has begun.
     pub async fn changes(&self, options: ChangeOptions) -> Result<ChangeStream> {
         let directory = Arc::new(Directory::new(self.0.clone()));
-        directory.survey().await;
+        directory.refresh().await;
         let mut stream = ChangeStream {
-            surveyor: tokio::spawn(directory.clone().keep_surveying()),
+            refresher: tokio::spawn(directory.clone().refresh_periodically()),
             directory,
             options: options.words(),
             sources: Vec::new(),
             cursors: BTreeMap::new(),
             missed_at: HashMap::new(),
             position: None,
-            announced_at: Instant::now(),
+            published_at: Instant::now(),
             has_failed: false,
         };
         let subscribing = spawn_blocking(move || stream.subscribe(&options.start).map(|()| stream));
@@ -111,7 +114,7 @@ impl Client {
 }
 
 impl ChangeStream {
-    /// That of the latest event, or where the stream began.
+    /// The position of the latest event, or the position at which the stream began.
     pub fn last_position(&self) -> Option<&str> {
         self.position.as_deref()
     }
@@ -121,10 +124,10 @@ impl ChangeStream {
     }
 
     fn subscribe(&mut self, start: &Start) -> Result<()> {
-        if let Some(problem) = self.directory.known().problem.clone() {
+        if let Some(problem) = self.directory.state().problem.clone() {
             return Err(problem.into());
         }
-        let addresses = self.directory.known().addresses.clone();
+        let addresses = self.directory.state().addresses.clone();
         if let Start::After(position) = start {
             for cursor in position.split(',') {
                 let invalid = || Error::Invalid("not a position of a change stream".into());
@@ -158,7 +161,7 @@ impl ChangeStream {
 
     fn add(&mut self, shard: &str, start: &str) -> Feed {
         let (feed, items) = Feed::new(shard, start, self.options.clone(), self.directory.clone());
-        self.sources.push(Source {
+        self.sources.push(FeedState {
             shard: shard.into(),
             items,
             mark: None,
@@ -185,26 +188,29 @@ impl ChangeStream {
             .take_event(context)
             .inspect_err(|_| self.has_failed = true)?;
         let position = self.current_position();
-        let is_due = self.position.is_none() || self.announced_at.elapsed() >= PROGRESS_PAUSE;
+        let is_due = self.position.is_none() || self.published_at.elapsed() >= PROGRESS_INTERVAL;
         let has_advanced = is_due && position.is_some() && position != self.position;
         let Some(kind) = kind.or(has_advanced.then_some(EventKind::Progress)) else {
             return Poll::Pending;
         };
-        (self.position, self.announced_at) = (position.clone(), Instant::now());
+        self.position.clone_from(&position);
+        self.published_at = Instant::now();
         Poll::Ready(Some(Ok(Event { kind, position })))
     }
 
     fn take_event(&mut self, context: &mut Context) -> Result<Option<EventKind>> {
-        let known = self.directory.known();
-        let new: Vec<_> = known
+        let state = self.directory.state();
+        let new: Vec<_> = state
             .addresses
             .keys()
-            .filter(|it| !self.follows(it))
+            .filter(|shard| !self.follows(shard))
             .cloned()
             .collect();
-        drop(known);
-        new.iter().for_each(|shard| self.resume(shard).start());
-        // A round in which no feed has anything ends it. Whichever was asked goes to the back.
+        drop(state);
+        for shard in &new {
+            self.resume(shard).start();
+        }
+        // The feeds take turns, until every one of them has had nothing to deliver.
         let mut idle = 0;
         while idle < self.sources.len() {
             self.sources.rotate_left(1);
@@ -222,7 +228,7 @@ impl ChangeStream {
             idle = 0;
             match item.expect("a feed says why it ends") {
                 Item::After { shard, point } => source.mark = Some((shard, point)),
-                Item::Gone => drop(self.sources.remove(0)),
+                Item::ShardRemoved => drop(self.sources.remove(0)),
                 Item::Failed(error) => return Err(error),
                 Item::Step(cursor, event) => {
                     self.cursors.insert(source.shard.clone(), cursor);
@@ -239,20 +245,20 @@ impl ChangeStream {
         let cursor = self
             .cursors
             .get(&shard)
-            .and_then(|it| parse_cursor(it.as_ref()?));
-        // In generation too, since a failover uses sequence numbers again.
+            .and_then(|cursor| parse_cursor(cursor.as_ref()?));
+        // Compares the generations too, because a failover reuses sequence numbers.
         if cursor.is_some_and(|(_, reached)| reached.0 >= point.0 && reached.1 >= point.1) {
             return Ok(true);
         }
         if !self.follows(&shard) {
-            // It may be new. The survey that is under way can have begun before it joined.
-            let surveys = self.directory.known().whole_surveys;
-            if surveys >= *self.missed_at.entry(shard.clone()).or_insert(surveys) + 2 {
+            // The shard may be new, and the refresh under way may have begun before it joined.
+            let refreshes = self.directory.state().complete_refreshes;
+            if refreshes >= *self.missed_at.entry(shard.clone()).or_insert(refreshes) + 2 {
                 return Err(Error::Resync(format!(
                     "shard {shard} was removed before all its changes were read"
                 )));
             }
-            self.directory.survey_wanted.notify_one();
+            self.directory.refresh_requested.notify_one();
         }
         Ok(false)
     }
@@ -275,6 +281,6 @@ impl futures_util::Stream for ChangeStream {
 
 impl Drop for ChangeStream {
     fn drop(&mut self) {
-        self.surveyor.abort();
+        self.refresher.abort();
     }
 }

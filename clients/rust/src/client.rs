@@ -1,4 +1,4 @@
-//! The client for tokio.
+//! The async client runs on tokio.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,15 +20,16 @@ pub async fn connect(url: &str) -> Result<Client> {
     )))
 }
 
-/// The building blocks and the change stream. Clones share their connections.
+/// A client offers the building blocks and the change stream. Clones share their connections.
 #[derive(Clone)]
 pub struct Client(pub(crate) Arc<Topology>);
 
+/// These options tune [`Client::cached`].
 #[derive(Clone, Copy, Debug)]
 pub struct CacheOptions {
     /// How long others wait for the caller that loads. The default is ten seconds.
     pub fill: Duration,
-    /// How long an outdated value is still given to all but that caller.
+    /// How long other callers still get an outdated value while one caller reloads it.
     pub stale: Option<Duration>,
 }
 
@@ -41,22 +42,24 @@ impl Default for CacheOptions {
     }
 }
 
-/// Either the value is there, or the caller is to make it and hand it in under this name.
+/// A claim yields the stored value, or else the token with which the caller must store a value.
 pub(crate) enum Claim {
     Known(Vec<u8>),
     Granted(String),
 }
 
 impl Client {
-    /// For all other commands, through [`redis::AsyncCommands`], pipelines and scripts.
+    /// Returns a connection for all other commands, which run through
+    /// [`redis::AsyncCommands`], pipelines and scripts.
     pub fn redis(&self) -> Connection {
         Connection(self.0.clone())
     }
 
-    /// A new connection of the driver's to the key's primary, for `WATCH` or commands that block.
-    /// It follows no move or failover.
+    /// Opens a plain redis-rs connection to the key's primary, for `WATCH` or commands that block.
+    /// The connection follows no slot migration or failover.
     pub async fn dedicated(&self, key: impl AsRef<[u8]>) -> Result<MultiplexedConnection> {
-        let (settings, address) = (self.0.settings(), self.primary_of(key.as_ref()).await?);
+        let settings = self.0.settings();
+        let address = self.primary_of(key.as_ref()).await?;
         Ok(
             Link::open(settings, &address, settings.durability_command())
                 .await?
@@ -69,7 +72,7 @@ impl Client {
         Ok(self.0.layout().owner(Some(hash_slot(key))).primary.clone())
     }
 
-    /// Does the work, or gives the result of the call that did. Work that fails can be tried again.
+    /// Does the work, or returns the result of an earlier call. Work that fails can be tried again.
     pub async fn idempotent<E: From<Error>>(
         &self,
         key: impl AsRef<[u8]>,
@@ -96,7 +99,7 @@ impl Client {
         let owner = uuid::Uuid::new_v4().to_string();
         let attempt = self.idem_begin(key, fingerprint, &owner, ttl).await;
         if attempt.is_err() {
-            // It can have run all the same.
+            // A BEGIN that failed may still have run. A failed ABORT must not hide its error.
             drop(self.idem_abort(key, fingerprint, &owner).await);
         }
         match attempt? {
@@ -115,7 +118,7 @@ impl Client {
         outcome: Result<Vec<u8>, E>,
     ) -> Result<Vec<u8>, E> {
         if outcome.is_err() {
-            // The work's error matters more, and the record ends by itself.
+            // A failed abort must not hide the work's error. The record expires anyway.
             drop(self.idem_abort(key, fingerprint, owner).await);
         }
         let result = outcome?;
@@ -125,7 +128,7 @@ impl Client {
         }
     }
 
-    /// The key's value. One caller loads a missing one.
+    /// Returns the key's value. If the value is missing, only one of the callers loads it.
     pub async fn cached<E: From<Error>>(
         &self,
         key: impl AsRef<[u8]>,

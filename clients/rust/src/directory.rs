@@ -1,4 +1,4 @@
-//! Where each shard's primary is, kept up to date for a change stream.
+//! A directory tells a change stream where each shard's primary is, and keeps that up to date.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,51 +13,53 @@ use crate::error::unsent;
 use crate::settings::Address;
 use crate::topology::Topology;
 
-pub const PAUSE: Duration = Duration::from_millis(200);
-const SURVEY_PAUSE: Duration = Duration::from_secs(5);
+pub const RETRY_DELAY: Duration = Duration::from_millis(200);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 
+/// This is what the latest refreshes have found.
 #[derive(Default)]
-pub struct Known {
+pub struct DirectoryState {
     pub addresses: BTreeMap<String, Address>,
     pub problem: Option<RedisError>,
-    pub whole_surveys: u64,
+    pub complete_refreshes: u64,
 }
 
+/// A directory maps each shard's name to the address of its primary.
 pub struct Directory {
     pub topology: Arc<Topology>,
-    pub survey_wanted: Notify,
-    /// Woken after each survey.
+    pub refresh_requested: Notify,
+    /// The stream's consumer, which is woken after each refresh.
     pub consumer: AtomicWaker,
-    known: Mutex<Known>,
+    state: Mutex<DirectoryState>,
 }
 
 impl Directory {
     pub fn new(topology: Arc<Topology>) -> Self {
         Self {
             topology,
-            survey_wanted: Notify::new(),
+            refresh_requested: Notify::new(),
             consumer: AtomicWaker::new(),
-            known: Mutex::default(),
+            state: Mutex::default(),
         }
     }
 
-    pub fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap()
+    pub fn state(&self) -> MutexGuard<'_, DirectoryState> {
+        self.state.lock().unwrap()
     }
 
-    pub async fn keep_surveying(self: Arc<Self>) {
+    pub async fn refresh_periodically(self: Arc<Self>) {
         loop {
-            sleep(PAUSE).await;
-            // Either way a survey is due.
-            let _ = timeout(SURVEY_PAUSE, self.survey_wanted.notified()).await;
-            self.survey().await;
+            sleep(RETRY_DELAY).await;
+            // A refresh is due both after a request and after the timeout.
+            let _ = timeout(REFRESH_INTERVAL, self.refresh_requested.notified()).await;
+            self.refresh().await;
             self.consumer.wake();
         }
     }
 
-    /// Forgets a shard only when all the others have answered.
-    pub async fn survey(&self) {
-        let (shards, mut problem) = match self.topology.finder.survey().await {
+    /// Looks all primaries up again. A shard is dropped only if all other shards have answered.
+    pub async fn refresh(&self) {
+        let (shards, mut problem) = match self.topology.discovery.discover().await {
             Ok(layout) => (layout.shards, None),
             Err(error) => (Vec::new(), Some(error)),
         };
@@ -68,24 +70,25 @@ impl Directory {
                 Err(error) => problem = Some(unsent(error)),
             }
         }
-        let mut known = self.known();
+        let mut state = self.state();
         if problem.is_none() {
-            known.addresses.clear();
-            known.whole_surveys += 1;
+            state.addresses.clear();
+            state.complete_refreshes += 1;
         }
-        known.addresses.extend(found);
-        known.problem = problem;
+        state.addresses.extend(found);
+        state.problem = problem;
     }
 
     async fn name_at(&self, address: &Address) -> RedisResult<String> {
-        let (group, number) = self.topology.finder.place(address).await?;
+        let (group, number) = self.topology.discovery.identify_shard(address).await?;
         Ok(group.map_or(number.clone(), |group| format!("{group}/{number}")))
     }
 
-    /// Gives nothing if the shard has been removed, and an error if that is not known.
+    /// Returns the shard's primary. Returns `None` for a removed shard, and an error if the
+    /// last refresh failed to tell whether the shard still exists.
     pub fn locate(&self, shard: &str) -> RedisResult<Option<Address>> {
-        let known = self.known();
-        match (known.addresses.get(shard), &known.problem) {
+        let state = self.state();
+        match (state.addresses.get(shard), &state.problem) {
             (None, Some(problem)) => Err(problem.clone()),
             (address, _) => Ok(address.cloned()),
         }

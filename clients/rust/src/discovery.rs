@@ -1,4 +1,4 @@
-//! Finds out what is behind the addresses of a URL.
+//! Discovery finds the shards, primaries and replicas behind the addresses in a URL.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,27 +12,30 @@ use crate::error::{is_reply, unavailable};
 use crate::links::probe;
 use crate::settings::{Address, Credentials, Settings};
 
+/// A shard is one primary with its replicas and its hash slots.
 pub struct Shard {
     pub primary: Address,
     pub replicas: Vec<Address>,
     slots: Vec<RangeInclusive<u16>>,
 }
 
+/// A layout lists the shards, as one server has reported them.
 pub struct Layout {
     pub is_sharded: bool,
-    /// Never empty.
+    /// There is always at least one shard.
     pub shards: Vec<Shard>,
-    pub informant: Address,
+    pub reported_by: Address,
 }
 
 impl Layout {
-    /// The first shard takes what has no slot, and redirects what the layout lacks.
+    /// Returns the shard that serves a slot. The first shard gets commands without a slot, and
+    /// slots that the layout lacks, which it then redirects.
     pub fn owner(&self, slot: Option<u16>) -> &Shard {
         let has = |shard: &&Shard| {
             shard
                 .slots
                 .iter()
-                .any(|it| slot.is_some_and(|s| it.contains(&s)))
+                .any(|range| slot.is_some_and(|slot| range.contains(&slot)))
         };
         self.shards.iter().find(has).unwrap_or(&self.shards[0])
     }
@@ -44,14 +47,15 @@ enum Role {
     Replica,
 }
 
-pub struct Finder {
+/// A discovery asks servers and coordinators for the layout, and remembers whom to ask next.
+pub struct Discovery {
     pub settings: Settings,
     follows_primary: AtomicBool,
     members: Mutex<Vec<Address>>,
     group: OnceLock<String>,
 }
 
-impl Finder {
+impl Discovery {
     pub fn new(settings: Settings) -> Self {
         Self {
             follows_primary: AtomicBool::new(settings.addresses.len() > 1),
@@ -65,7 +69,7 @@ impl Finder {
         }
     }
 
-    /// Whether the primary can be elsewhere the next time.
+    /// Whether the primary can change, so that each new connection must look it up.
     pub fn follows_primary(&self) -> bool {
         self.follows_primary.load(Relaxed)
     }
@@ -75,29 +79,29 @@ impl Finder {
         redis::Cmd::new().arg(words).query_async(&mut link).await
     }
 
-    /// A port's group, if that is in a cluster, and its shard.
-    pub async fn place(&self, at: &Address) -> RedisResult<(Option<String>, String)> {
+    /// Returns a port's group, if the server is in a cluster, and the number of its shard.
+    pub async fn identify_shard(&self, at: &Address) -> RedisResult<(Option<String>, String)> {
         let info: redis::InfoDict = self.call(at, &["INFO", "server"]).await?;
         let shard = info.get("ruvio_shard_id");
         let shard = shard.ok_or_else(|| unavailable(format_args!("{at} is no Ruvio server")))?;
         let group = info.get::<String>("ruvio_cluster_group");
-        Ok((group.filter(|it| !it.is_empty()), shard))
+        Ok((group.filter(|name| !name.is_empty()), shard))
     }
 
-    pub async fn survey(&self) -> RedisResult<Layout> {
+    pub async fn discover(&self) -> RedisResult<Layout> {
         let given = &self.settings.addresses;
         let learned = self.members.lock().unwrap().clone();
         let mut problems = Vec::new();
         for address in given
             .iter()
-            .chain(learned.iter().filter(|it| !given.contains(it)))
+            .chain(learned.iter().filter(|address| !given.contains(address)))
         {
             match self.ask(address).await {
                 Ok(layout) => {
                     if layout.is_sharded {
                         let shards = layout.shards.iter();
-                        let all =
-                            shards.flat_map(|it| [&it.primary].into_iter().chain(&it.replicas));
+                        let all = shards
+                            .flat_map(|shard| [&shard.primary].into_iter().chain(&shard.replicas));
                         *self.members.lock().unwrap() = all.cloned().collect();
                     }
                     return Ok(layout);
@@ -126,7 +130,7 @@ impl Finder {
             match self.ask_server(address).await {
                 Ok(Some(layout)) => return Ok(layout),
                 Ok(None) => {}
-                // A coordinator does not have the servers' users.
+                // The address may be a coordinator, which does not know the servers' users.
                 Err(error) if is_reply(&error) && self.coordinator(address).await.is_ok() => {}
                 Err(error) => return Err(error),
             }
@@ -135,11 +139,11 @@ impl Finder {
     }
 
     async fn coordinator(&self, at: &Address) -> RedisResult<(MultiplexedConnection, Vec<String>)> {
-        let who = Credentials {
+        let credentials = Credentials {
             username: None,
             password: self.settings.coordinator_password.clone(),
         };
-        let mut link = probe(&self.settings, at, &who).await?;
+        let mut link = probe(&self.settings, at, &credentials).await?;
         match role(&mut link).await? {
             Role::Coordinator { groups } => Ok((link, groups)),
             _ => Err(unavailable("it is no coordinator")),
@@ -150,7 +154,7 @@ impl Finder {
         let (mut link, groups) = self.coordinator(address).await?;
         self.follows_primary.store(true, Relaxed);
         let mut problem = unavailable("it knows no such group");
-        let groups = self.group.get().map_or(groups, |it| vec![it.clone()]);
+        let groups = self.group.get().map_or(groups, |group| vec![group.clone()]);
         for group in &groups {
             let mut question = cmd("SENTINEL");
             question.arg("get-master-addr-by-name").arg(group);
@@ -160,13 +164,15 @@ impl Finder {
             };
             match self.ask_server(&Address { host, port }).await {
                 Ok(Some(layout)) => {
-                    if groups.len() > 1 && self.place(&layout.informant).await?.0.is_none() {
+                    if groups.len() > 1
+                        && self.identify_shard(&layout.reported_by).await?.0.is_none()
+                    {
                         return Err(unavailable(
                             "it has several groups, so the URL must name one",
                         ));
                     }
                     if !layout.is_sharded {
-                        // It stays this one if the coordinators get another.
+                        // The client keeps to this group, even if more groups are added later.
                         self.group.get_or_init(|| group.clone());
                     }
                     return Ok(layout);
@@ -178,7 +184,7 @@ impl Finder {
         Err(problem)
     }
 
-    /// Gives nothing if it is a coordinator.
+    /// Asks a server for the layout. Returns nothing if the address is a coordinator's.
     async fn ask_server(&self, address: &Address) -> RedisResult<Option<Layout>> {
         let mut link = probe(&self.settings, address, &self.settings.credentials).await?;
         let role = match role(&mut link).await {
@@ -194,11 +200,11 @@ impl Finder {
             .await
         {
             Ok(text) => {
-                let shards = parse_nodes(&text).filter(|it| !it.is_empty());
+                let shards = parse_nodes(&text).filter(|shards| !shards.is_empty());
                 let shards = shards.ok_or_else(|| unavailable("it names no primary"))?;
                 return Ok(Some(Layout {
                     is_sharded: true,
-                    informant: address.clone(),
+                    reported_by: address.clone(),
                     shards,
                 }));
             }
@@ -221,7 +227,7 @@ impl Finder {
         };
         Ok(Some(Layout {
             is_sharded: false,
-            informant: address.clone(),
+            reported_by: address.clone(),
             shards: vec![shard],
         }))
     }

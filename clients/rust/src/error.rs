@@ -1,30 +1,33 @@
+//! The client's errors are told apart by code, also while they pass through redis-rs.
+
 use std::fmt;
 
 use redis::{RedisError, ServerError, make_extension_error};
 
+/// This result has the client's [`Error`] by default.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 const OUTCOME_UNKNOWN: &str = "OUTCOMEUNKNOWN";
 pub(crate) const RESYNC: &str = "RESYNC";
 const UNAVAILABLE: &str = "UNAVAILABLE";
 
-/// What went wrong. Those that are replies hold the server's text.
+/// A call fails with one of these errors. An error that was a reply holds the server's text.
 ///
-/// The driver's own methods give a [`RedisError`], which `?` or `Error::from` turns into this.
+/// The methods of redis-rs return a [`RedisError`], which `?` or `Error::from` converts.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// The key holds another type.
     WrongType(String),
-    /// The stored version is not the given one.
+    /// The stored version differs from the version that the caller gave.
     VersionMismatch(String),
-    /// The write was refused, since too few replicas are there.
+    /// The write was refused, because too few replicas are available.
     NoReplicas(String),
     /// The write has run, but too few replicas confirmed it in time. A failover can undo it.
     Unconfirmed(String),
     /// The keys are in several slots. The command was not sent.
     CrossSlot(String),
-    /// Any other error reply.
+    /// The server replied with any other error.
     Server(String),
     /// The connection failed after the command was sent. It may have run, and was not resent.
     OutcomeUnknown(String),
@@ -38,20 +41,20 @@ pub enum Error {
     InProgress,
     /// The key has been used for a request with another fingerprint.
     Conflict,
-    /// The work gave this result, but may not be on record, so it can be done again.
+    /// The work returned this result, but the server may not have stored it, so it may run again.
     ClaimLost(Vec<u8>),
     /// The changes after the position are gone. Start again from a snapshot.
     Resync(String),
     /// A URL or a position is malformed.
     Invalid(String),
-    /// Such as a reply that does not convert to the type asked for.
+    /// redis-rs failed, for example on a reply that does not convert to the type asked for.
     Driver(RedisError),
 }
 
 impl From<RedisError> for Error {
     fn from(error: RedisError) -> Self {
         let first_in_pipeline = error.clone().into_server_errors();
-        let reply = first_in_pipeline.and_then(|all| all.first().map(|(_, it)| it.clone()));
+        let reply = first_in_pipeline.and_then(|all| all.first().map(|(_, reply)| reply.clone()));
         let Some(reply) = reply.or_else(|| ServerError::try_from(error.clone()).ok()) else {
             return Self::Driver(error);
         };
@@ -112,7 +115,7 @@ pub(crate) fn unavailable(why: impl fmt::Display) -> RedisError {
     coded(UNAVAILABLE, why)
 }
 
-/// Keeps a reply as it is.
+/// Reports a failure to connect as `Unavailable`. An error reply is returned unchanged.
 pub(crate) fn unsent(cause: RedisError) -> RedisError {
     match cause.code() {
         Some(_) => cause,
@@ -124,7 +127,7 @@ pub(crate) fn cross_slot() -> RedisError {
     coded("CROSSSLOT", "Keys in request don't hash to the same slot")
 }
 
-/// Whether the server has answered, as against not being reached.
+/// Returns whether an error is the server's reply, and not a failure to reach the server.
 pub(crate) fn is_reply(error: &RedisError) -> bool {
     !matches!(error.code(), None | Some(OUTCOME_UNKNOWN | UNAVAILABLE))
 }

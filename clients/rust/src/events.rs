@@ -1,5 +1,6 @@
-//! What a change stream yields.
+//! A change stream yields these events.
 
+/// An event is one item of a change stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub kind: EventKind,
@@ -7,11 +8,11 @@ pub struct Event {
     pub position: Option<String>,
 }
 
-/// A `shard` is named `number`, or `group/number` in a cluster.
+/// An event reports one of these. A `shard` is named `number`, or `group/number` in a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventKind {
-    /// The changes of one command, transaction or script, or a part of a snapshot.
+    /// These changes come from one command, transaction or script, or are part of a snapshot.
     Transaction { shard: String, changes: Vec<Change> },
     /// These slots have left the shard. The stream follows them by itself.
     Moved {
@@ -21,15 +22,16 @@ pub enum EventKind {
     },
     /// A failover, restore or repair has discarded the shard's changes after `cursor`.
     Rewound { shard: String, cursor: String },
-    /// The position has advanced past records that gave no changes.
+    /// The position has advanced past records that produced no changes.
     Progress,
 }
 
+/// A change is one write, usually to one key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Change {
     pub db: u16,
-    /// Such as `put`, `del` or `hash`.
+    /// The type of the change, such as `put`, `del` or `hash`.
     pub kind: String,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,

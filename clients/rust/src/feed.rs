@@ -1,7 +1,7 @@
-//! Reads one shard's feed, and resumes it when it breaks.
+//! A feed reads one shard's changes, and resumes when its connection breaks.
 //!
-//! It has a thread, since only the driver's blocking connection can leave messages unread, and so
-//! make the server wait for a slow consumer.
+//! Each feed has a thread, because only the blocking connection of redis-rs can leave messages
+//! unread, and so make the server wait for a slow consumer.
 
 use std::mem::take;
 use std::sync::Arc;
@@ -10,35 +10,37 @@ use std::time::{Duration, Instant};
 use redis::{ParsingError, ProtocolVersion, RedisResult, Value, cmd, from_redis_value};
 use tokio::sync::mpsc;
 
-use crate::directory::{Directory, PAUSE};
+use crate::directory::{Directory, RETRY_DELAY};
 use crate::error::{RESYNC, coded, unsent};
 use crate::links::{self, PROBE_TIMEOUT};
 use crate::settings::Address;
 use crate::{Change, Error, EventKind, Result};
 
 pub const SNAPSHOT: &str = "SNAPSHOT";
-const PATIENCE: Duration = Duration::from_secs(60);
-/// Heartbeats come each second.
-const SILENCE: Duration = Duration::from_secs(10);
-/// But not while a snapshot is being written or read.
-const SNAPSHOT_SILENCE: Duration = Duration::from_secs(600);
-const SOUND_AFTER: Duration = Duration::from_secs(1);
-const SNAPSHOT_PART: usize = 1000;
-const QUEUED: usize = 256;
+const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
+/// The server sends a heartbeat every second.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// The server sends no heartbeats while it writes or reads a snapshot.
+const SNAPSHOT_READ_TIMEOUT: Duration = Duration::from_secs(600);
+/// A connection that has lasted this long resets the retry timeout.
+const HEALTHY_AFTER: Duration = Duration::from_secs(1);
+const SNAPSHOT_BATCH_SIZE: usize = 1000;
+const QUEUE_CAPACITY: usize = 256;
 
-/// A generation and a sequence number.
+/// A point in a shard's log is a generation and a sequence number.
 pub type Point = (u64, u64);
 
+/// A feed sends these items to its change stream.
 pub enum Item {
     /// The feed has reached the cursor, which is `None` within a snapshot.
     Step(Option<String>, Option<EventKind>),
-    /// What follows must wait until `shard` has been delivered up to `point`.
+    /// The feed's next items must wait until `shard` has been delivered up to `point`.
     After {
         shard: String,
         point: Point,
     },
     /// The shard's group has been removed.
-    Gone,
+    ShardRemoved,
     Failed(Error),
 }
 
@@ -47,7 +49,7 @@ pub fn split_group(name: &str) -> (&str, &str) {
     name.split_at(name.rfind('/').map_or(0, |slash| slash + 1))
 }
 
-/// `group/generation:shard:sequence` gives `group/shard` and the point.
+/// Turns the cursor `group/generation:shard:sequence` into `group/shard` and the point.
 pub fn parse_cursor(cursor: &str) -> Option<(String, Point)> {
     let (group, rest) = split_group(cursor);
     let numbers: Option<Vec<u64>> = rest.split(':').map(|part| part.parse().ok()).collect();
@@ -57,9 +59,10 @@ pub fn parse_cursor(cursor: &str) -> Option<(String, Point)> {
     Some((format!("{group}{shard}"), (generation, sequence)))
 }
 
+/// A feed is the subscription to one shard's changes.
 pub struct Feed {
     shard: String,
-    /// That of the last whole record that has been queued.
+    /// The cursor of the last whole record that has been queued.
     cursor: String,
     is_in_snapshot: bool,
     options: Vec<Vec<u8>>,
@@ -76,7 +79,7 @@ impl Feed {
         options: Vec<Vec<u8>>,
         directory: Arc<Directory>,
     ) -> (Self, mpsc::Receiver<Item>) {
-        let (items, receiver) = mpsc::channel(QUEUED);
+        let (items, receiver) = mpsc::channel(QUEUE_CAPACITY);
         let feed = Self {
             shard: shard.into(),
             cursor: start.into(),
@@ -90,7 +93,7 @@ impl Feed {
         (feed, receiver)
     }
 
-    /// Gives the cursor to resume from.
+    /// Subscribes to the shard's changes, and returns the cursor to resume from.
     pub fn subscribe(&mut self, address: Address) -> RedisResult<Option<String>> {
         let client = links::client(
             self.directory.topology.settings(),
@@ -99,9 +102,9 @@ impl Feed {
         )?;
         let mut link = client.get_connection_with_timeout(PROBE_TIMEOUT)?;
         link.set_read_timeout(Some(if self.is_in_snapshot {
-            SNAPSHOT_SILENCE
+            SNAPSHOT_READ_TIMEOUT
         } else {
-            SILENCE
+            READ_TIMEOUT
         }))?;
         let mut command = cmd("CHANGES");
         command
@@ -113,7 +116,7 @@ impl Feed {
                 Some(why) if why.contains("generation is unknown") => self.resync(why),
                 _ => error,
             })?;
-        // A cursor from before a failover stays until `rewound` has been passed on.
+        // A cursor from before a failover is kept until the `rewound` event has been delivered.
         if !self.cursor.starts_with(|first| matches!(first, '1'..='9')) {
             self.cursor = reply;
         }
@@ -123,7 +126,9 @@ impl Feed {
 
     pub fn start(mut self) {
         std::thread::spawn(move || {
-            let last = self.follow().map_or_else(Item::Failed, |()| Item::Gone);
+            let last = self
+                .follow()
+                .map_or_else(Item::Failed, |()| Item::ShardRemoved);
             self.put(last);
         });
     }
@@ -152,23 +157,24 @@ impl Feed {
                 .failing_since
                 .get_or_insert_with(Instant::now)
                 .elapsed()
-                > PATIENCE
+                > RETRY_TIMEOUT
             {
                 return Err(unsent(error).into());
             }
-            self.directory.survey_wanted.notify_one();
-            std::thread::sleep(PAUSE);
+            self.directory.refresh_requested.notify_one();
+            std::thread::sleep(RETRY_DELAY);
         }
         Ok(())
     }
 
     /// Returns when the stream is dropped, or the shard has another primary.
     fn read(&mut self, address: &Address, mut link: redis::Connection) -> RedisResult<()> {
-        let (mut record, mut changes) = (self.cursor.clone(), Vec::new());
+        let mut record = self.cursor.clone();
+        let mut changes = Vec::new();
         let began = Instant::now();
         while !self.items.is_closed() {
             let (kind, text, change) = parse_message(link.recv_response()?.extract_error()?)?;
-            if began.elapsed() > SOUND_AFTER {
+            if began.elapsed() > HEALTHY_AFTER {
                 self.failing_since = None;
             }
             if kind == "resync" {
@@ -179,7 +185,7 @@ impl Feed {
             }
             if change.is_none() || text != record {
                 if take(&mut self.is_in_snapshot) {
-                    link.set_read_timeout(Some(SILENCE))?;
+                    link.set_read_timeout(Some(READ_TIMEOUT))?;
                 }
                 if !changes.is_empty() {
                     self.advance(record, Some(self.transaction(&mut changes)));
@@ -199,7 +205,7 @@ impl Feed {
                     );
                 }
                 (_, Some(change)) => {
-                    if self.is_in_snapshot && changes.len() == SNAPSHOT_PART {
+                    if self.is_in_snapshot && changes.len() == SNAPSHOT_BATCH_SIZE {
                         self.put(Item::Step(None, Some(self.transaction(&mut changes))));
                     }
                     changes.push(change);
@@ -247,7 +253,7 @@ impl Feed {
     }
 
     fn put(&self, item: Item) {
-        // It fails only once the stream is dropped, which ends the loops.
+        // Sending fails only once the stream is dropped, which also ends the feed's loops.
         let _ = self.items.blocking_send(item);
     }
 }

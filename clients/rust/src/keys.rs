@@ -1,10 +1,10 @@
-//! Which words of a command are keys, as the server's `COMMAND` says, and their slots.
+//! The reply to `COMMAND` tells which words of a command are keys, and so which slots it uses.
 
 use std::collections::HashMap;
 
 use redis::{Arg, Cmd, FromRedisValue, RedisResult, Value, from_redis_value};
 
-/// The slot of a key, from 0 to 16383. Keys with the same `{tag}` share one.
+/// Returns a key's hash slot, from 0 to 16383. Keys with the same `{tag}` share a slot.
 pub fn hash_slot(key: impl AsRef<[u8]>) -> u16 {
     let key = key.as_ref();
     let tag = key.iter().position(|&byte| byte == b'{').and_then(|open| {
@@ -15,9 +15,9 @@ pub fn hash_slot(key: impl AsRef<[u8]>) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(hashed) % 16384
 }
 
-/// A command as it is routed. A cursor that the driver fills in counts as an empty word.
+/// Routing sees a command as these words. A cursor that redis-rs fills in counts as an empty word.
 pub struct Words<'a> {
-    /// In lower case.
+    /// The command's name, in lower case.
     pub name: String,
     pub all: Vec<&'a [u8]>,
 }
@@ -48,11 +48,12 @@ struct Description {
     first: usize,
     last: isize,
     step: usize,
-    /// The place of a number of keys, which follow it.
+    /// The index of the argument that counts the keys after it, as in `EVAL`.
     count_at: Option<usize>,
     is_read: bool,
 }
 
+/// This table describes the keys of each of the server's commands.
 #[derive(Default)]
 pub struct Commands(HashMap<String, Description>);
 
@@ -65,7 +66,7 @@ impl Commands {
                 first: part(&entry, 3)?,
                 last: part(&entry, 4)?,
                 step: part(&entry, 5)?,
-                count_at: specs.iter().find_map(count_place),
+                count_at: specs.iter().find_map(key_count_index),
                 is_read: flags.iter().any(|flag| flag == "readonly"),
             };
             self.0.insert(part(&entry, 0)?, description);
@@ -74,25 +75,26 @@ impl Commands {
         Ok(())
     }
 
-    /// Whether a replica may answer. A scan's cursor holds only on the server that gave it.
+    /// Returns whether a replica may answer. A scan's cursor is valid only where it was issued.
     pub fn is_read(&self, words: &Words) -> bool {
         let description = self.0.get(&words.name);
-        description.is_some_and(|it| it.is_read && it.first > 0) && !words.name.ends_with("scan")
+        description.is_some_and(|found| found.is_read && found.first > 0)
+            && !words.name.ends_with("scan")
     }
 
-    /// One for each key.
+    /// Returns the slot of each of the command's keys.
     pub fn slots(&self, words: &Words) -> Vec<u16> {
-        let places = self.key_places(words).into_iter();
+        let places = self.key_indexes(words).into_iter();
         places
             .filter_map(|place| words.all.get(place))
             .map(hash_slot)
             .collect()
     }
 
-    fn key_places(&self, words: &Words) -> Vec<usize> {
+    fn key_indexes(&self, words: &Words) -> Vec<usize> {
         let length = words.all.len();
         if words.name == "xread" || words.name == "xreadgroup" {
-            // The group or the consumer can have that name too.
+            // The group or the consumer can be named `streams` too.
             let options = if words.name == "xread" { 1 } else { 4 };
             let at = (options..length).find(|&at| words.all[at].eq_ignore_ascii_case(b"streams"));
             let first = at.map_or(length, |at| at + 1);
@@ -126,7 +128,7 @@ fn part<T: FromRedisValue>(entry: &[Value], index: usize) -> RedisResult<T> {
     )?)
 }
 
-fn count_place(spec: &Value) -> Option<usize> {
+fn key_count_index(spec: &Value) -> Option<usize> {
     let number = |path: [&str; 3]| {
         let field = |map: Value, name| {
             from_redis_value::<HashMap<String, Value>>(map)

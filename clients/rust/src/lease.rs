@@ -1,4 +1,4 @@
-//! Leases that renew themselves.
+//! A held lease renews itself in a background task.
 
 use std::time::Duration;
 
@@ -13,21 +13,23 @@ use crate::{Client, Error, Result};
 const RENEWALS_PER_TTL: u32 = 3;
 const RETRIES_PER_TTL: u32 = 10;
 
+/// These options tune [`Client::hold`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HoldOptions {
-    /// How long to try while others hold it.
+    /// How long to try while others hold the lease.
     pub wait: Duration,
-    /// Makes it a place in a semaphore.
+    /// If set, the lease is one place in a semaphore that admits this many holders.
     pub holders: Option<u32>,
 }
 
-/// Dropping it releases it in the background. Only [`Lease::release`] tells whether it held.
+/// A lease is renewed for as long as it is held. Dropping it releases it in the background, but
+/// only [`Lease::release`] tells whether it was held to the end.
 pub struct Lease {
     grant: Grant,
-    /// Closed when the lease is lost.
+    /// The channel closes when the lease is lost.
     deadline: watch::Receiver<Instant>,
-    keeper: JoinHandle<()>,
-    /// Taken by `release`.
+    renewer: JoinHandle<()>,
+    /// The runtime on which `drop` releases the lease. `release` sets it to `None`.
     runtime: Option<Handle>,
 }
 
@@ -40,7 +42,7 @@ struct Grant {
 
 impl Grant {
     /// Deadlines count from before a request, so that they are never later than the server's.
-    async fn keep(self, ttl: Duration, deadline: watch::Sender<Instant>) {
+    async fn renew_periodically(self, ttl: Duration, deadline: watch::Sender<Instant>) {
         let mut share = RENEWALS_PER_TTL;
         loop {
             let renewal = async {
@@ -68,14 +70,16 @@ impl Grant {
 }
 
 impl Client {
-    /// A lease that is renewed until it is released or dropped, or [`Error::NotAcquired`].
+    /// Acquires a lease, which is renewed until it is released or dropped. Fails with
+    /// [`Error::NotAcquired`] if others hold it.
     pub async fn hold(
         &self,
         key: impl AsRef<[u8]>,
         ttl: Duration,
         options: HoldOptions,
     ) -> Result<Lease> {
-        let (key, began) = (key.as_ref(), Instant::now());
+        let key = key.as_ref();
+        let began = Instant::now();
         loop {
             let asked_at = Instant::now();
             let granted = match options.holders {
@@ -89,11 +93,11 @@ impl Client {
                     token,
                 };
                 let (sender, deadline) = watch::channel(asked_at + ttl);
-                let keeper = tokio::spawn(grant.clone().keep(ttl, sender));
+                let renewer = tokio::spawn(grant.clone().renew_periodically(ttl, sender));
                 return Ok(Lease {
                     grant,
                     deadline,
-                    keeper,
+                    renewer,
                     runtime: Some(Handle::current()),
                 });
             }
@@ -106,37 +110,38 @@ impl Client {
 }
 
 impl Lease {
-    /// Pass it to what the lease guards.
+    /// Returns the fencing token, to pass to the resource that the lease protects.
     pub fn token(&self) -> u64 {
         self.grant.token
     }
 
-    /// Whether others may have the lease by now.
+    /// Returns whether others may hold the lease by now.
     pub fn is_lost(&self) -> bool {
         self.deadline.has_changed().is_err() || Instant::now() >= *self.deadline.borrow()
     }
 
-    /// Waits until it is lost.
+    /// Waits until the lease is lost.
     pub async fn lost(&self) {
         let mut deadline = self.deadline.clone();
         while deadline.changed().await.is_ok() {}
     }
 
-    /// Gives [`Error::LeaseLost`] if it has not held until now.
+    /// Releases the lease. Fails with [`Error::LeaseLost`] if it has not been held until now.
     pub async fn release(mut self) -> Result<()> {
         let has_held = !self.is_lost();
         self.runtime = None;
-        self.keeper.abort();
-        match has_held && self.grant.clone().release().await? {
-            true => Ok(()),
-            false => Err(Error::LeaseLost),
+        self.renewer.abort();
+        if has_held && self.grant.clone().release().await? {
+            Ok(())
+        } else {
+            Err(Error::LeaseLost)
         }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.keeper.abort();
+        self.renewer.abort();
         if let Some(runtime) = &self.runtime {
             runtime.spawn(self.grant.clone().release());
         }

@@ -1,4 +1,4 @@
-//! The driver's connections: one shared for each port, and ones of a caller's own.
+//! This module opens redis-rs connections: one shared link for each port, and dedicated ones.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -27,7 +27,7 @@ fn driver(
         return redis::Client::open(plain.set_redis_settings(info));
     };
     if rustls::crypto::CryptoProvider::get_default().is_none() {
-        // It fails only if another thread has just installed one.
+        // Installing fails only if another thread has just installed one.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     }
     let secure = ConnectionAddr::TcpTls {
@@ -40,7 +40,7 @@ fn driver(
     redis::Client::build_with_tls(secure, certificates)
 }
 
-/// The driver's client for one port, with the URL's user and database.
+/// Returns a redis-rs client for one port, with the URL's user and database.
 pub fn client(
     settings: &Settings,
     to: &Address,
@@ -65,11 +65,12 @@ fn config(timeout: Option<Duration>) -> AsyncConnectionConfig {
         .set_response_timeout(timeout)
 }
 
-/// For questions about a server. It sends `AUTH` itself, since the driver drops a refusal's text.
+/// Opens a connection for querying a server. It sends `AUTH` itself, because redis-rs drops the
+/// text of a refusal.
 pub async fn probe(
     settings: &Settings,
     to: &Address,
-    who: &Credentials,
+    credentials: &Credentials,
 ) -> RedisResult<MultiplexedConnection> {
     let client = driver(
         settings,
@@ -80,9 +81,9 @@ pub async fn probe(
     let mut link = client
         .get_multiplexed_async_connection_with_config(&config)
         .await?;
-    if who.username.is_some() || who.password.is_some() {
-        let username = who.username.as_deref().unwrap_or("default");
-        let password = who.password.as_deref().unwrap_or_default();
+    if credentials.username.is_some() || credentials.password.is_some() {
+        let username = credentials.username.as_deref().unwrap_or("default");
+        let password = credentials.password.as_deref().unwrap_or_default();
         cmd("AUTH")
             .arg(username)
             .arg(password)
@@ -92,6 +93,7 @@ pub async fn probe(
     Ok(link)
 }
 
+/// A link is a shared connection that knows when it has become unusable.
 #[derive(Clone)]
 pub struct Link {
     pub connection: MultiplexedConnection,
@@ -99,7 +101,7 @@ pub struct Link {
 }
 
 impl Link {
-    /// Speaks RESP3, under which the driver tells of a drop while the connection is idle.
+    /// Opens a RESP3 connection, because only then does redis-rs report a drop while it is idle.
     pub async fn open(
         settings: &Settings,
         to: &Address,
@@ -123,14 +125,17 @@ impl Link {
         })
     }
 
-    /// Error replies are among the values.
+    /// Sends a pipeline. Error replies are returned among the values.
     pub async fn send(mut self, pipeline: &Pipeline) -> RedisResult<Vec<Value>> {
         let replies = self
             .connection
             .send_packed_commands(pipeline, 0, pipeline.len())
             .await;
-        // The next command then looks for the primary anew.
-        if !replies.as_ref().is_ok_and(|it| !it.iter().any(is_deposed)) {
+        // Marking the link as dead makes the next command look the primary up again.
+        if !replies
+            .as_ref()
+            .is_ok_and(|values| !values.iter().any(is_no_longer_primary))
+        {
             self.is_dead.store(true, Relaxed);
         }
         replies.map_err(outcome_unknown)
@@ -141,7 +146,7 @@ impl Link {
     }
 }
 
-fn is_deposed(reply: &Value) -> bool {
+fn is_no_longer_primary(reply: &Value) -> bool {
     let Value::ServerError(error) = reply else {
         return false;
     };
@@ -150,22 +155,23 @@ fn is_deposed(reply: &Value) -> bool {
 }
 
 #[derive(Default)]
-struct Place {
+struct PoolEntry {
     link: Mutex<Option<Link>>,
     opening: tokio::sync::Mutex<()>,
 }
 
-impl Place {
+impl PoolEntry {
     fn live(&self) -> Option<Link> {
         self.link.lock().unwrap().clone().filter(Link::is_live)
     }
 }
 
+/// The pool keeps one link for each address, and reopens it when it has died.
 #[derive(Default)]
-pub struct Links(Mutex<HashMap<Address, Arc<Place>>>);
+pub struct LinkPool(Mutex<HashMap<Address, Arc<PoolEntry>>>);
 
-impl Links {
-    fn place(&self, address: &Address) -> Arc<Place> {
+impl LinkPool {
+    fn entry(&self, address: &Address) -> Arc<PoolEntry> {
         self.0
             .lock()
             .unwrap()
@@ -184,14 +190,14 @@ impl Links {
         to: &Address,
         opening: Option<Cmd>,
     ) -> RedisResult<Link> {
-        let place = self.place(to);
+        let entry = self.entry(to);
         let open = async {
-            let _turn = place.opening.lock().await;
-            if let Some(link) = place.live() {
+            let _turn = entry.opening.lock().await;
+            if let Some(link) = entry.live() {
                 return Ok(link);
             }
             let link = Link::open(settings, to, opening).await?;
-            *place.link.lock().unwrap() = Some(link.clone());
+            *entry.link.lock().unwrap() = Some(link.clone());
             Ok(link)
         };
         let opened = tokio::time::timeout(2 * PROBE_TIMEOUT, open).await;

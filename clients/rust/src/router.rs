@@ -1,7 +1,7 @@
-//! Sends commands to their ports, and again only what a server has refused.
+//! The router sends commands to their ports, and resends only what a server has refused.
 //!
-//! The driver's cluster client is not used: it resends the commands of a connection that drops,
-//! and cannot open one with `CLIENT DURABILITY`.
+//! The cluster client of redis-rs is not used: it resends the commands of a connection that drops,
+//! and cannot open a connection with `CLIENT DURABILITY`.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -15,14 +15,14 @@ use crate::error::outcome_unknown;
 use crate::keys::Words;
 use crate::links::Link;
 use crate::settings::{Address, ReadPolicy};
-use crate::spanning::{Part, check_shareable, cut, only_slot};
+use crate::spanning::{Part, check_shareable, only_slot, split_by_port};
 use crate::topology::Topology;
 
 const REDIRECTS: u32 = 3;
 const TRIES_AGAIN: u32 = 7;
 const FIRST_WAIT: Duration = Duration::from_millis(5);
 
-/// What the driver's commands, pipelines and scripts run on. Clones share their sockets, so
+/// The commands, pipelines and scripts of redis-rs run on this type. Clones share their sockets, so
 /// anything that blocks or has state belongs on [`Client::dedicated`](crate::Client::dedicated).
 #[derive(Clone)]
 pub struct Connection(pub(crate) Arc<Topology>);
@@ -46,7 +46,7 @@ impl Retries {
         let (refusal, most) = match error.code() {
             "MOVED" if topology.is_sharded => (Refusal::Moved, REDIRECTS),
             "TRYAGAIN" => (Refusal::TryAgain, TRIES_AGAIN),
-            "READONLY" if topology.finder.follows_primary() => (Refusal::ReadOnly, 1),
+            "READONLY" if topology.discovery.follows_primary() => (Refusal::ReadOnly, 1),
             _ => return None,
         };
         (self.0[refusal as usize] < most).then_some(refusal)
@@ -97,9 +97,10 @@ impl Connection {
     }
 
     pub(crate) async fn many(&self, commands: &[&Cmd]) -> RedisResult<Vec<Value>> {
-        let (mut parts, mut joins) = (Vec::new(), Vec::new());
+        let mut parts = Vec::new();
+        let mut joins = Vec::new();
         for command in commands {
-            let (more, join) = cut(&self.0, command, commands.len() == 1).await?;
+            let (more, join) = split_by_port(&self.0, command, commands.len() == 1).await?;
             joins.push((more.len(), join));
             parts.extend(more);
         }
@@ -159,7 +160,8 @@ impl Connection {
         pending: &[usize],
     ) -> RedisResult<Vec<(Link, Vec<usize>)>> {
         let by_address = || {
-            let (layout, mut batches) = (self.0.layout(), HashMap::<Address, Vec<usize>>::new());
+            let layout = self.0.layout();
+            let mut batches = HashMap::<Address, Vec<usize>>::new();
             for &index in pending {
                 let Part { slot, address, .. } = &parts[index];
                 let address = address.as_ref().unwrap_or(&layout.owner(*slot).primary);
@@ -182,9 +184,10 @@ impl Connection {
         Ok(connected)
     }
 
-    /// The reply to `EXEC`, or the error that kept the transaction from running.
+    /// Returns the reply to `EXEC`, or the error that kept the transaction from running.
     pub(crate) async fn transaction(&self, commands: &[&Cmd]) -> RedisResult<Value> {
-        let (mut pipeline, mut slots) = (pipe(), Vec::new());
+        let mut pipeline = pipe();
+        let mut slots = Vec::new();
         pipeline.cmd("MULTI");
         for &command in commands {
             let words = Words::of(command);
@@ -210,7 +213,7 @@ impl Connection {
             };
             let first = replies
                 .iter()
-                .position(|it| matches!(it, Value::ServerError(_)));
+                .position(|reply| matches!(reply, Value::ServerError(_)));
             let cause = replies.swap_remove(first.unwrap_or(last));
             match retries.allowed(&cause, &self.0) {
                 None | Some(Refusal::TryAgain) => return cause.extract_error(),
@@ -236,9 +239,10 @@ impl ConnectionLike for Connection {
     ) -> RedisFuture<'a, Vec<Value>> {
         Box::pin(async move {
             let commands: Vec<_> = pipeline.cmd_iter().collect();
-            match pipeline.is_transaction() {
-                true => Ok(vec![self.transaction(&commands).await?]),
-                false => self.many(&commands).await,
+            if pipeline.is_transaction() {
+                Ok(vec![self.transaction(&commands).await?])
+            } else {
+                self.many(&commands).await
             }
         })
     }

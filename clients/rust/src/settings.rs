@@ -1,4 +1,6 @@
-//! What a URL says. No error quotes a value: in a mistyped URL, any part can be the password.
+//! A client's settings are parsed from its URL.
+//!
+//! No error quotes a value: in a mistyped URL, any part can be the password.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,6 +12,7 @@ use url::{Url, form_urlencoded};
 
 use crate::{Error, Result};
 
+/// An address names one port of a server or a coordinator.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub host: String,
@@ -17,7 +20,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// As servers write one, where an IPv6 host may have no brackets.
+    /// Parses an address as servers write it, where an IPv6 host may have no brackets.
     pub fn announced(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
         let host = host.trim_matches(['[', ']']).into();
@@ -43,12 +46,14 @@ impl fmt::Display for Address {
     }
 }
 
+/// A connection authenticates with these credentials.
 #[derive(Clone, Default)]
 pub struct Credentials {
     pub username: Option<String>,
     pub password: Option<String>,
 }
 
+/// The read policy chooses which servers may answer a read.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum ReadPolicy {
     #[default]
@@ -57,6 +62,7 @@ pub enum ReadPolicy {
     Replica,
 }
 
+/// The settings are all that a URL specifies.
 #[derive(Default)]
 pub struct Settings {
     pub addresses: Vec<Address>,
@@ -109,7 +115,7 @@ impl Settings {
             "replicas_timeout_ms" => self.replicas_timeout_ms = Some(number(name, value)?),
             "timeout_ms" => {
                 let timeout = Duration::from_millis(number(name, value)?);
-                self.timeout = Some(timeout).filter(|it| !it.is_zero());
+                self.timeout = Some(timeout).filter(|timeout| !timeout.is_zero());
             }
             "read" => {
                 self.read = match value {

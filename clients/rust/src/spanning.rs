@@ -1,4 +1,4 @@
-//! Cuts a command into the parts that each go to one port, and joins their replies.
+//! A command that spans shards is split into one part for each port, and the replies are joined.
 
 use redis::{Cmd, RedisResult, Value, cmd, from_redis_value, parse_redis_value};
 
@@ -7,20 +7,22 @@ use crate::keys::{Words, hash_slot};
 use crate::settings::Address;
 use crate::topology::Topology;
 
-/// A cursor holds its port's own above these bits, and the number of the port in them.
+/// The low bits of a scan's cursor hold the index of a port, and the rest hold that port's cursor.
 const PORT_BITS: u32 = 12;
 
+/// A part is a command that goes to one port.
 pub struct Part {
     pub command: Cmd,
     pub slot: Option<u16>,
-    /// Overrides the slot's owner.
+    /// If set, the part goes to this address and not to the slot's owner.
     pub address: Option<Address>,
 }
 
+/// A join combines the replies to a command's parts into one reply.
 pub enum Join {
-    /// Numbers are added, lists follow each other, and of anything else the first counts.
+    /// Numbers are added and lists are concatenated. For any other type, the first reply is used.
     Merge,
-    /// For each part, the places of its values.
+    /// Each part's values go to the listed indexes of the reply.
     Interleave(Vec<Vec<usize>>),
     Scan {
         port: u64,
@@ -28,15 +30,16 @@ pub enum Join {
     },
 }
 
-/// The one slot of all these keys, if there are any.
+/// Returns the slot that all keys share, or `None` if there are no keys. Fails if slots differ.
 pub fn only_slot(slots: &[u16]) -> RedisResult<Option<u16>> {
-    match slots.iter().all(|slot| *slot == slots[0]) {
-        true => Ok(slots.first().copied()),
-        false => Err(cross_slot()),
+    if slots.iter().all(|slot| *slot == slots[0]) {
+        Ok(slots.first().copied())
+    } else {
+        Err(cross_slot())
     }
 }
 
-/// Refuses what would change a connection that other callers share.
+/// Refuses a command that would change a connection that other callers share.
 pub fn check_shareable(words: &Words) -> RedisResult<()> {
     let name = words.name.as_str();
     let has_state = match name {
@@ -46,16 +49,17 @@ pub fn check_shareable(words: &Words) -> RedisResult<()> {
         "changes" => words.text(1) == "subscribe",
         _ => false,
     };
-    match has_state {
-        true => Err(coded(
+    if has_state {
+        Err(coded(
             "ERR",
             format_args!("'{name}' needs a dedicated connection"),
-        )),
-        false => Ok(()),
+        ))
+    } else {
+        Ok(())
     }
 }
 
-pub async fn cut(
+pub async fn split_by_port(
     topology: &Topology,
     command: &Cmd,
     is_alone: bool,
@@ -75,7 +79,7 @@ pub async fn cut(
         "mset" if slot.is_err() && words.all.len() % 2 == 1 => Ok(split(&words, 2)),
         "mget" | "del" | "exists" | "unlink" | "touch" if slot.is_err() => Ok(split(&words, 1)),
         "scan" => scan(topology, command),
-        // One port's flush could come after a later write to another port, and take that too.
+        // A flush sent to one port could run after a later write to another port, and erase it.
         "flushall" | "flushdb" | "dbsize" if !is_alone => Err(coded(
             "CROSSSLOT",
             format_args!("{} cannot be pipelined", words.name),
@@ -131,14 +135,15 @@ fn split(words: &Words, step: usize) -> (Vec<Part>, Join) {
 }
 
 fn scan(topology: &Topology, command: &Cmd) -> RedisResult<(Vec<Part>, Join)> {
-    // Only the packed command shows the cursor of the driver's iterators.
+    // Only the packed command shows the cursor that redis-rs's iterators fill in.
     let words: Vec<Vec<u8>> = from_redis_value(parse_redis_value(&command.get_packed_command())?)?;
     let invalid = || coded("ERR", "invalid cursor");
     let cursor = words
         .get(1)
         .and_then(|word| str::from_utf8(word).ok()?.parse::<u64>().ok());
     let cursor = cursor.ok_or_else(invalid)?;
-    let (port, layout) = (cursor % (1 << PORT_BITS), topology.layout());
+    let port = cursor % (1 << PORT_BITS);
+    let layout = topology.layout();
     let address = layout
         .shards
         .get(port as usize)
@@ -164,7 +169,7 @@ impl Join {
     pub fn apply(self, mut replies: Vec<Value>) -> RedisResult<Value> {
         if let Some(failed) = replies
             .iter()
-            .position(|it| matches!(it, Value::ServerError(_)))
+            .position(|reply| matches!(reply, Value::ServerError(_)))
         {
             return Ok(replies.swap_remove(failed));
         }
@@ -174,10 +179,9 @@ impl Join {
                 let mut values = vec![Value::Nil; places.iter().map(Vec::len).sum()];
                 for (places, reply) in places.into_iter().zip(replies) {
                     let found: Vec<Value> = from_redis_value(reply)?;
-                    places
-                        .into_iter()
-                        .zip(found)
-                        .for_each(|(at, value)| values[at] = value);
+                    for (at, value) in places.into_iter().zip(found) {
+                        values[at] = value;
+                    }
                 }
                 Value::Array(values)
             }

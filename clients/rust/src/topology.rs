@@ -1,4 +1,4 @@
-//! The latest layout of a client's servers, and its connections to them.
+//! The topology holds the latest layout of a client's servers, and the connections to them.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -6,57 +6,58 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, RedisResult, Value, cmd, pipe};
 
-use crate::discovery::{Finder, Layout};
+use crate::discovery::{Discovery, Layout};
 use crate::error::{unavailable, unsent};
 use crate::keys::Commands;
-use crate::links::{Link, Links};
+use crate::links::{Link, LinkPool};
 use crate::settings::{Address, ReadPolicy, Settings};
 use crate::{Error, Result};
 
-const SURVEY_PAUSE: Duration = Duration::from_secs(5);
-const SURVEY_PAUSE_IN_DOUBT: Duration = Duration::from_millis(500);
-const SKIPPED: [&str; 5] = ["LOADING", "MASTERDOWN", "MOVED", "CLUSTERDOWN", "TRYAGAIN"];
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
+const REFRESH_INTERVAL_IF_STALE: Duration = Duration::from_millis(500);
+const REPLICA_ERRORS: [&str; 5] = ["LOADING", "MASTERDOWN", "MOVED", "CLUSTERDOWN", "TRYAGAIN"];
 
+/// All clones of a client share one topology.
 pub struct Topology {
-    pub finder: Finder,
+    pub discovery: Discovery,
     pub commands: Commands,
     pub is_sharded: bool,
-    pub primaries: Links,
-    replicas: Links,
+    pub primaries: LinkPool,
+    replicas: LinkPool,
     layout: Mutex<Arc<Layout>>,
-    /// When the latest survey ended, and how.
-    survey: tokio::sync::Mutex<(Instant, RedisResult<()>)>,
-    is_in_doubt: AtomicBool,
+    /// When the latest refresh ended, and its outcome.
+    latest_refresh: tokio::sync::Mutex<(Instant, RedisResult<()>)>,
+    is_stale: AtomicBool,
     turn: AtomicUsize,
 }
 
 impl Topology {
     pub async fn find(settings: Settings) -> Result<Self> {
-        let finder = Finder::new(settings);
-        let layout = finder.survey().await?;
-        if layout.is_sharded && finder.settings.db != 0 {
+        let discovery = Discovery::new(settings);
+        let layout = discovery.discover().await?;
+        if layout.is_sharded && discovery.settings.db != 0 {
             return Err(Error::Invalid(
                 "a server with several shards has only database 0".into(),
             ));
         }
         let mut commands = Commands::default();
-        if layout.is_sharded || finder.settings.read != ReadPolicy::Primary {
+        if layout.is_sharded || discovery.settings.read != ReadPolicy::Primary {
             commands.learn(
-                finder
-                    .call(&layout.informant, &["COMMAND"])
+                discovery
+                    .call(&layout.reported_by, &["COMMAND"])
                     .await
                     .map_err(unsent)?,
             )?;
         }
         let topology = Self {
-            finder,
+            discovery,
             commands,
             is_sharded: layout.is_sharded,
-            primaries: Links::default(),
-            replicas: Links::default(),
+            primaries: LinkPool::default(),
+            replicas: LinkPool::default(),
             layout: Mutex::new(Arc::new(layout)),
-            survey: tokio::sync::Mutex::new((Instant::now(), Ok(()))),
-            is_in_doubt: AtomicBool::new(false),
+            latest_refresh: tokio::sync::Mutex::new((Instant::now(), Ok(()))),
+            is_stale: AtomicBool::new(false),
             turn: AtomicUsize::new(0),
         };
         // Shows at once whether the opening commands are accepted.
@@ -64,38 +65,39 @@ impl Topology {
         if layout
             .shards
             .iter()
-            .any(|it| it.primary == layout.informant)
+            .any(|shard| shard.primary == layout.reported_by)
         {
-            topology.primary(&layout.informant).await?;
+            topology.primary(&layout.reported_by).await?;
         }
         Ok(topology)
     }
 
     pub fn settings(&self) -> &Settings {
-        &self.finder.settings
+        &self.discovery.settings
     }
 
     pub fn layout(&self) -> Arc<Layout> {
         self.layout.lock().unwrap().clone()
     }
 
-    /// Callers that come while a survey runs share its outcome.
+    /// Discovers the layout again. Callers that arrive during a refresh share its outcome.
     pub async fn refresh(&self) -> RedisResult<()> {
         let asked_at = Instant::now();
-        let mut latest = self.survey.lock().await;
+        let mut latest = self.latest_refresh.lock().await;
         if latest.0 < asked_at {
-            let found = self.finder.survey().await;
+            let found = self.discovery.discover().await;
             let outcome = found.map(|layout| *self.layout.lock().unwrap() = Arc::new(layout));
             *latest = (Instant::now(), outcome);
         }
         latest.1.clone()
     }
 
-    /// For when a connection must be opened: the primary may be elsewhere by now.
+    /// Refreshes the layout before a connection is opened, if the primary can have changed.
     pub async fn refresh_if_movable(&self) -> RedisResult<()> {
-        match self.is_sharded || self.finder.follows_primary() {
-            true => self.refresh().await,
-            false => Ok(()),
+        if self.is_sharded || self.discovery.follows_primary() {
+            self.refresh().await
+        } else {
+            Ok(())
         }
     }
 
@@ -112,25 +114,24 @@ impl Topology {
             .await
     }
 
-    /// Gives nothing if the primary is to answer.
+    /// Asks the slot's replicas in turn. Returns `None` if the primary must answer instead.
     pub async fn read_from_replica(
         &self,
         command: &Cmd,
         slot: Option<u16>,
     ) -> RedisResult<Option<Value>> {
-        let pause = if self.is_in_doubt.load(Relaxed) {
-            SURVEY_PAUSE_IN_DOUBT
+        let pause = if self.is_stale.load(Relaxed) {
+            REFRESH_INTERVAL_IF_STALE
         } else {
-            SURVEY_PAUSE
+            REFRESH_INTERVAL
         };
         if self
-            .survey
+            .latest_refresh
             .try_lock()
             .is_ok_and(|latest| latest.0.elapsed() > pause)
         {
             // The known replicas can answer while there is no primary.
-            self.is_in_doubt
-                .store(self.refresh().await.is_err(), Relaxed);
+            self.is_stale.store(self.refresh().await.is_err(), Relaxed);
         }
         let layout = self.layout();
         let replicas = &layout.owner(slot).replicas;
@@ -141,9 +142,9 @@ impl Topology {
                 Ok(reply) => return Ok(Some(reply)),
                 Err(error) => problem = Error::from(error).to_string(),
             }
-            self.is_in_doubt.store(true, Relaxed);
+            self.is_stale.store(true, Relaxed);
         }
-        self.is_in_doubt.store(true, Relaxed);
+        self.is_stale.store(true, Relaxed);
         match self.settings().read {
             ReadPolicy::Replica => Err(unavailable(format_args!("no replica answered. {problem}"))),
             _ => Ok(None),
@@ -158,7 +159,9 @@ impl Topology {
             .await?
             .remove(0)
         {
-            Value::ServerError(error) if SKIPPED.contains(&error.code()) => Err(error.into()),
+            Value::ServerError(error) if REPLICA_ERRORS.contains(&error.code()) => {
+                Err(error.into())
+            }
             reply => Ok(reply),
         }
     }

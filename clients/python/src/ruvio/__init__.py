@@ -1,4 +1,4 @@
-"""A client for Ruvio, on top of redis-py. `ruvio.aio` has the same for asyncio."""
+"""This package is a Ruvio client built on redis-py. The asyncio client is in `ruvio.aio`."""
 
 from ._blocks import Allowance, Attempt, Fill
 from ._client import ChangeStream, Client, connect

@@ -1,4 +1,4 @@
-"""The building blocks as typed methods, written once for both clients."""
+"""Each building block is a typed method, written once for the blocking and the async client."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Mode = TypeVar("Mode", Literal["blocking"], Literal["asyncio"])
 
 @dataclass(frozen=True)
 class Allowance:
-    """A rate limiter's answer. It is true if the call may pass."""
+    """A rate limiter answers with an allowance, which is true if the call may pass."""
 
     allowed: bool
     remaining: int
@@ -30,12 +30,14 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Attempt:
+    """`idem_begin` answers with the state of a request, and its result if it has completed."""
+
     state: Literal["acquired", "pending", "completed", "conflict"]
     result: bytes | None
 
 
 def known_result(attempt: Attempt) -> bytes | None:
-    """None if the work is the caller's to do."""
+    """Returns the stored result, or None if the caller must do the work."""
     if attempt.state == "pending":
         raise InProgress("another attempt at this request is under way")
     if attempt.state == "conflict":
@@ -45,7 +47,7 @@ def known_result(attempt: Attempt) -> bytes | None:
 
 @dataclass(frozen=True)
 class Fill:
-    """Whoever gets a `token` is to load the value, and pass both to `fill_set`."""
+    """A caller that gets a `token` must load the value, and pass both to `fill_set`."""
 
     state: Literal["hit", "fill", "busy", "stale"]
     value: bytes | None
@@ -59,7 +61,7 @@ class Call(Generic[T]):
 
 
 class command(Generic[P, T]):
-    """Makes a method that describes a call into one that makes it, or gives an awaitable."""
+    """Turns a method that builds a `Call` into a method that sends it, blocking or awaitable."""
 
     def __init__(self, describe: Callable[Concatenate[Any, P], Call[T]]) -> None:
         self._describe = describe
@@ -123,12 +125,12 @@ def _text(reply: Any) -> str:
 class Blocks(Generic[Mode]):
     @command
     def lease(self, key: Text, ttl_ms: int) -> Call[int | None]:
-        """A fencing token, or None while another holds the lease."""
+        """Returns a fencing token, or None while another client holds the lease."""
         return Call(["LEASE", key, ttl_ms], _number_or_none)
 
     @command
     def semaphore(self, key: Text, holders: int, ttl_ms: int) -> Call[int | None]:
-        """A fencing token, or None while all places are taken."""
+        """Returns a fencing token, or None while all places are taken."""
         return Call(["SEMAPHORE", key, holders, ttl_ms], _number_or_none)
 
     @command
@@ -141,7 +143,7 @@ class Blocks(Generic[Mode]):
 
     @command
     def once(self, key: Text, ttl_ms: int) -> Call[bool]:
-        """True for the first caller only."""
+        """Returns true for the first caller only."""
         return Call(["ONCE", key, ttl_ms], bool)
 
     @command
@@ -191,24 +193,24 @@ class Blocks(Generic[Mode]):
 
     @command
     def incr_up_to(self, key: Text, amount: int, limit: int) -> Call[int | None]:
-        """The sum, or None if it would be above the limit."""
+        """Returns the sum, or None if it would be above the limit."""
         return Call(["INCRBY", key, amount, "MAX", limit], _number_or_none)
 
     @command
     def take(self, key: Text, amount: int) -> Call[int | None]:
-        """What is left, or None if there is too little."""
+        """Returns what is left, or None if there is too little."""
         return Call(["TAKE", key, amount], _number_or_none)
 
     @command
     def transfer(
         self, source: Text, target: Text, amount: int, limit: int | None = None
     ) -> Call[tuple[int, int] | None]:
-        """Both new values, or None if the source has too little or the target no room."""
+        """Returns both new values, or None if the source has too little or the target no room."""
         return Call(["TRANSFER", source, target, amount, *_option("MAX", limit)], _pair_or_none)
 
     @command
     def set_versioned(self, key: Text, value: Value, version: int | None = None) -> Call[int]:
-        """The new version. Raises `VersionMismatch`."""
+        """Returns the new version. Raises `VersionMismatch`."""
         return Call(["SETV", key, value, *([] if version is None else [version])], int)
 
     @command
@@ -242,6 +244,6 @@ class Blocks(Generic[Mode]):
 
     @command
     def xadd_delayed(self, key: Text, delay_ms: int, fields: dict[str, Value]) -> Call[str]:
-        """The id of an entry that groups get only after the delay."""
+        """Adds an entry that consumer groups get only after the delay, and returns its id."""
         pairs: list[Value] = [word for pair in fields.items() for word in pair]
         return Call(["XADD", key, "DELAY", delay_ms, "*", *pairs], _text)

@@ -1,4 +1,4 @@
-"""The blocking client."""
+"""The blocking client runs each call on the caller's thread."""
 
 import threading
 import time
@@ -11,8 +11,8 @@ import redis
 from redis.client import NEVER_DECODE
 
 from ._blocks import POLL_SECONDS, Blocks, Call, Text, known_result
-from ._discovery import Finder
-from ._drivers import Plan, blocking_driver
+from ._discovery import Discovery
+from ._drivers import ConnectionPlan, blocking_driver
 from ._errors import FAILURES, ClaimLost, LeaseLost, NotAcquired
 from ._events import Event
 from ._lease import Lease
@@ -24,19 +24,19 @@ T = TypeVar("T")
 
 def connect(url: str, **driver_options: Any) -> "Client":
     """Connects to a server, a failover group or a cluster. The options go to redis-py."""
-    return Client(Plan(Finder(parse_url(url)), driver_options))
+    return Client(ConnectionPlan(Discovery(parse_url(url)), driver_options))
 
 
 class ChangeStream:
-    """An iterator of events, which ends when any thread closes it."""
+    """A change stream is an iterator of events, which ends when any thread closes it."""
 
-    def __init__(self, finder: Finder, start: str, options: list[str | bytes]) -> None:
+    def __init__(self, discovery: Discovery, start: str, options: list[str | bytes]) -> None:
         self._ready = threading.Event()
-        self._merger = Merger(finder, start, options, self._ready.set)
+        self._merger = Merger(discovery, start, options, self._ready.set)
 
     @property
     def position(self) -> str | None:
-        """That of the latest event, or where the stream began."""
+        """The position of the latest event, or the position at which the stream began."""
         return self._merger.position
 
     def __iter__(self) -> Self:
@@ -62,10 +62,10 @@ class ChangeStream:
 
 
 class Client(Blocks[Literal["blocking"]]):
-    """The building blocks and the change stream. All other commands are on `redis`."""
+    """A client offers the building blocks and the change stream. Other commands are on `redis`."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._finder = plan.finder
+    def __init__(self, plan: ConnectionPlan) -> None:
+        self._discovery = plan.discovery
         self._driver = blocking_driver(plan)
         self.redis: redis.Redis | redis.RedisCluster = self._driver
 
@@ -99,12 +99,12 @@ class Client(Blocks[Literal["blocking"]]):
                 raise NotAcquired("the lease is held by others")
             time.sleep(POLL_SECONDS)
         lease = Lease(token, ttl_ms, asked_at, on_lost)
-        lease._keep(lambda: self.renew(key, lease.token, ttl_ms))
+        lease._start_renewing(lambda: self.renew(key, lease.token, ttl_ms))
         try:
             yield lease
         except BaseException:
             lease._stop()
-            # The block's error matters more, and the lease ends by itself.
+            # A failed release must not hide the block's error. The lease expires anyway.
             with suppress(*FAILURES):
                 if not lease.lost.is_set():
                     self.release(key, token)
@@ -116,7 +116,7 @@ class Client(Blocks[Literal["blocking"]]):
     def idempotent(
         self, key: Text, fingerprint: Text, ttl_ms: int, work: Callable[[], bytes]
     ) -> bytes:
-        """Does the work, or gives the result of the call that did. Work that raises can be tried
+        """Does the work, or returns the result of an earlier call. Work that raises can be tried
         again. Raises `InProgress`, `Conflict` or `ClaimLost`."""
         owner = uuid4().hex
         try:
@@ -125,7 +125,7 @@ class Client(Blocks[Literal["blocking"]]):
                 return result
             result = work()
         except Exception:
-            # A BEGIN that failed can have run. The first error matters more than this one's.
+            # A BEGIN that failed may still have run. A failed ABORT must not hide the first error.
             with suppress(*FAILURES):
                 self.idem_abort(key, fingerprint, owner)
             raise
@@ -146,7 +146,7 @@ class Client(Blocks[Literal["blocking"]]):
         fill_ms: int = 10_000,
         stale_ms: int | None = None,
     ) -> bytes:
-        """The key's value. One caller loads a missing one, and has `fill_ms` for that."""
+        """Returns the key's value. If it is missing, one caller has `fill_ms` to load it."""
         while True:
             fill = self.fill_get(key, fill_ms)
             if fill.token is not None:
@@ -167,9 +167,9 @@ class Client(Blocks[Literal["blocking"]]):
         effects: bool = False,
         committed: bool = False,
     ) -> ChangeStream:
-        """The changes of all shards after `start`: "now", "snapshot" or a saved position."""
+        """Streams all shards' changes after `start`: "now", "snapshot" or a saved position."""
         options = feed_options(match, types, values, effects, committed)
-        return ChangeStream(self._finder, start, options)
+        return ChangeStream(self._discovery, start, options)
 
     def close(self) -> None:
         for reader in self._driver.readers.values():

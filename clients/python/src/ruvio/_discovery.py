@@ -1,4 +1,4 @@
-"""Finds out what is behind the addresses of a URL."""
+"""Discovery finds the shards, primaries and replicas behind the addresses in a URL."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -23,7 +23,7 @@ class Shard:
 class Layout:
     is_sharded: bool
     shards: list[Shard]
-    informant: Address
+    reported_by: Address
 
     def members(self) -> list[Address]:
         primaries = [shard.primary for shard in self.shards]
@@ -31,7 +31,7 @@ class Layout:
 
 
 class Probe:
-    """A connection of its own, whose replies come as the server sent them."""
+    """A probe is an unpooled connection, whose replies come as the server sent them."""
 
     def __init__(self, settings: Settings, address: Address, credentials: dict[str, Any]) -> None:
         kind = redis.SSLConnection if settings.tls else redis.Connection
@@ -70,18 +70,18 @@ class Probe:
         self.close()
 
 
-class Finder:
+class Discovery:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._members: list[Address] = []
         self._group = settings.group
-        # Whether the primary can be elsewhere the next time.
+        # Whether the primary can change, so that each new connection must look it up.
         self.follows_primary = len(settings.addresses) > 1
 
     def probe(self, address: Address) -> Probe:
         return Probe(self.settings, address, self.settings.credentials())
 
-    def survey(self) -> Layout:
+    def discover(self) -> Layout:
         problems = []
         for address in dict.fromkeys([*self.settings.addresses, *self._members]):
             try:
@@ -104,7 +104,7 @@ class Finder:
             try:
                 role = self._role(probe)
             except (redis.AuthenticationError, redis.ResponseError) as refusal:
-                # A coordinator does not have the servers' users.
+                # The address may be a coordinator, which does not know the servers' users.
                 if self._is_open_coordinator(address):
                     return self._ask_coordinator(address)
                 raise refusal from None
@@ -144,7 +144,7 @@ class Finder:
                         raise Unavailable("it has several groups, so the URL must name one")
                     layout = self._ask_server(server, self._role(server))
                 if not layout.is_sharded:
-                    # It stays this one if the coordinators get another.
+                    # The client keeps to this group, even if the coordinators later manage more.
                     self._group = groups[0]
                 return layout
             except redis.RedisError as error:

@@ -1,4 +1,4 @@
-"""redis-py's four clients, set up for a layout and given the read policy."""
+"""These subclasses of redis-py's four clients follow a layout and apply the read policy."""
 
 import asyncio
 from typing import Any
@@ -10,10 +10,10 @@ import redis.retry
 from redis.backoff import ExponentialBackoff, NoBackoff
 from redis.exceptions import RedisClusterException
 
-from ._discovery import PROBE_SECONDS, Finder, Layout
+from ._discovery import PROBE_SECONDS, Discovery, Layout
 from ._errors import CrossSlot
 from ._links import AsyncLink, Link, link_class
-from ._replicas import SKIPPED, Replicas
+from ._replicas import REPLICA_ERRORS, Replicas
 from ._settings import Address
 
 _TRANSACTION_REDIRECTS = 3
@@ -21,7 +21,7 @@ _TRANSACTION_REDIRECTS = 3
 
 class _TransactionsOnly:
     """`get_retries` is how often a cluster client starts over with a command or a pipeline,
-    parts of which may have run. A transaction runs whole or not at all, and does not ask it."""
+    parts of which may have run. A transaction runs whole or not at all, and does not call it."""
 
     def get_retries(self) -> int:
         return 0
@@ -36,7 +36,7 @@ class _AsyncRetry(_TransactionsOnly, redis.asyncio.retry.Retry):
 
 
 def _split(driver: Any, words: tuple[Any, ...], refusal: RedisClusterException) -> Any:
-    """For a command that redis-py has not sent. It splits EXISTS and TOUCH by itself."""
+    """Splits a cross-slot command that redis-py refused. It splits EXISTS and TOUCH itself."""
     if "same key slot" not in str(refusal):
         raise refusal
     name, *rest = words
@@ -49,14 +49,15 @@ def _split(driver: Any, words: tuple[Any, ...], refusal: RedisClusterException) 
     raise CrossSlot(f"CROSSSLOT {CrossSlot.message}", status_code="CROSSSLOT") from None
 
 
-class Plan:
-    """What all of a client's connections are made from. Making one blocks."""
+class ConnectionPlan:
+    """A plan holds the layout and options for all of a client's connections. Creating it blocks."""
 
-    def __init__(self, finder: Finder, options: dict[str, Any]) -> None:
-        self.finder, self.settings = finder, finder.settings
-        self.layout: Layout = finder.survey()
+    def __init__(self, discovery: Discovery, options: dict[str, Any]) -> None:
+        self.discovery = discovery
+        self.settings = discovery.settings
+        self.layout: Layout = discovery.discover()
         wants_replicas = self.settings.read != "primary"
-        self.replicas = Replicas(finder, self.layout) if wants_replicas else None
+        self.replicas = Replicas(discovery, self.layout) if wants_replicas else None
         timeout_ms = self.settings.timeout_ms
         self.options = {
             "socket_timeout": timeout_ms / 1000 if timeout_ms else None,
@@ -67,11 +68,11 @@ class Plan:
         }
         if self.settings.db and self.layout.is_sharded:
             raise ValueError("a server with several shards has only database 0")
-        self.resends_refused = finder.follows_primary and not self.layout.is_sharded
+        self.resends_refused = discovery.follows_primary and not self.layout.is_sharded
 
     def primary_link(self, base: type[Link | AsyncLink]) -> Any:
-        finder = self.finder if self.resends_refused else None
-        return link_class(base, self.settings.tls, self.settings.durability_command(), finder)
+        discovery = self.discovery if self.resends_refused else None
+        return link_class(base, self.settings.tls, self.settings.durability_command(), discovery)
 
     def replica_link(self, base: type[Link | AsyncLink]) -> Any:
         return link_class(base, self.settings.tls, ["READONLY"] if self.layout.is_sharded else None)
@@ -82,7 +83,7 @@ class Plan:
 
 class _Blocking:
     # Clients that redis-py derives from this one, such as `client()`, have no plan.
-    plan: Plan | None = None
+    plan: ConnectionPlan | None = None
     readers: dict[Address, redis.Redis]
 
     def execute_command(self, *words: Any, **options: Any) -> Any:
@@ -91,14 +92,14 @@ class _Blocking:
         if plan and (replicas := plan.replicas) and "target_nodes" not in options:
             slot = replicas.slot_of_read(words)
             if slot is not None:
-                if replicas.is_survey_due():
-                    replicas.survey()
+                if replicas.is_refresh_due():
+                    replicas.refresh()
                 problem = None
                 for address in replicas.candidates(slot):
                     try:
                         return self._reader(plan, address).execute_command(*words, **options)
-                    except SKIPPED as error:
-                        replicas.doubt()
+                    except REPLICA_ERRORS as error:
+                        replicas.mark_stale()
                         problem = error
                 replicas.fall_back(problem)
         try:
@@ -112,7 +113,7 @@ class _Blocking:
             self.connection_pool.disconnect(inuse_connections=False)
             return driver.execute_command(*words, **options)
 
-    def _reader(self, plan: Plan, address: Address) -> redis.Redis:
+    def _reader(self, plan: ConnectionPlan, address: Address) -> redis.Redis:
         if address not in self.readers:
             pool = _pool(plan.replica_link(Link), plan.pool_options(address))
             self.readers.setdefault(address, redis.Redis.from_pool(pool))
@@ -120,7 +121,7 @@ class _Blocking:
 
 
 class _Asynchronous:
-    plan: Plan | None = None
+    plan: ConnectionPlan | None = None
     readers: dict[Address, redis.asyncio.Redis]
 
     async def execute_command(self, *words: Any, **options: Any) -> Any:
@@ -129,14 +130,14 @@ class _Asynchronous:
         if plan and (replicas := plan.replicas) and "target_nodes" not in options:
             slot = replicas.slot_of_read(words)
             if slot is not None:
-                if replicas.is_survey_due():
-                    await asyncio.to_thread(replicas.survey)
+                if replicas.is_refresh_due():
+                    await asyncio.to_thread(replicas.refresh)
                 problem = None
                 for address in replicas.candidates(slot):
                     try:
                         return await self._reader(plan, address).execute_command(*words, **options)
-                    except SKIPPED as error:
-                        replicas.doubt()
+                    except REPLICA_ERRORS as error:
+                        replicas.mark_stale()
                         problem = error
                 replicas.fall_back(problem)
         try:
@@ -150,7 +151,7 @@ class _Asynchronous:
             await self.connection_pool.disconnect(inuse_connections=False)
             return await driver.execute_command(*words, **options)
 
-    def _reader(self, plan: Plan, address: Address) -> redis.asyncio.Redis:
+    def _reader(self, plan: ConnectionPlan, address: Address) -> redis.asyncio.Redis:
         if address not in self.readers:
             pool = _async_pool(plan.replica_link(AsyncLink), plan.pool_options(address))
             self.readers[address] = redis.asyncio.Redis.from_pool(pool)
@@ -183,7 +184,7 @@ class AsyncSharded(_Asynchronous, redis.asyncio.RedisCluster):  # type: ignore[m
 
 
 def _without_flushes(pipeline: Any) -> Any:
-    """One port's flush could come after a later write to another port, and take that too."""
+    """A flush sent to one port could run after a later write to another port, and erase it."""
     queue = pipeline.execute_command
 
     def checked(*words: Any, **options: Any) -> Any:
@@ -196,7 +197,7 @@ def _without_flushes(pipeline: Any) -> Any:
 
 
 def _targets(words: tuple[Any, ...]) -> dict[str, Any]:
-    """redis-py would ask one shard only."""
+    """Sends DBSIZE and KEYS to all primaries, where redis-py would ask only one shard."""
     is_for_all = words[0].upper() in ("DBSIZE", "KEYS")
     return {"target_nodes": redis.RedisCluster.PRIMARIES} if is_for_all else {}
 
@@ -210,7 +211,7 @@ def _async_pool(link: Any, options: dict[str, Any]) -> redis.asyncio.ConnectionP
     return redis.asyncio.ConnectionPool(link, retry=retry, **options)
 
 
-def blocking_driver(plan: Plan) -> Single | Sharded:
+def blocking_driver(plan: ConnectionPlan) -> Single | Sharded:
     link = plan.primary_link(Link)
     driver: Single | Sharded
     if plan.layout.is_sharded:
@@ -226,11 +227,12 @@ def blocking_driver(plan: Plan) -> Single | Sharded:
         driver = Single(connection_pool=pool)
         driver.auto_close_connection_pool = True
         pool.release(pool.get_connection())
-    driver.plan, driver.readers = plan, {}
+    driver.plan = plan
+    driver.readers = {}
     return driver
 
 
-async def async_driver(plan: Plan) -> AsyncSingle | AsyncSharded:
+async def async_driver(plan: ConnectionPlan) -> AsyncSingle | AsyncSharded:
     link = plan.primary_link(AsyncLink)
     driver: AsyncSingle | AsyncSharded
     if plan.layout.is_sharded:
@@ -239,7 +241,7 @@ async def async_driver(plan: Plan) -> AsyncSingle | AsyncSharded:
         driver = AsyncSharded(
             startup_nodes=nodes, retry=retry, ssl=plan.settings.tls, **plan.options
         )
-        # This client has no argument for it.
+        # The asyncio cluster client takes no `connection_class` argument.
         driver.connection_kwargs["connection_class"] = link
         for node in driver.nodes_manager.startup_nodes.values():
             node.connection_class = link
@@ -249,5 +251,6 @@ async def async_driver(plan: Plan) -> AsyncSingle | AsyncSharded:
         driver = AsyncSingle(connection_pool=pool)
         driver.auto_close_connection_pool = True
         await pool.release(await pool.get_connection())
-    driver.plan, driver.readers = plan, {}
+    driver.plan = plan
+    driver.readers = {}
     return driver

@@ -1,9 +1,9 @@
-"""The errors that redis-py has no class for. All are `redis.RedisError`s."""
+"""These errors have no class in redis-py. All are subclasses of `redis.RedisError`."""
 
 import redis
 from redis.exceptions import ClusterCrossSlotError, RedisClusterException
 
-# Everything that a call to the driver raises for a server or a network that fails.
+# redis-py raises one of these when a server or the network fails.
 FAILURES = (redis.RedisError, RedisClusterException)
 
 
@@ -24,11 +24,11 @@ class WrongType(redis.ResponseError):
 
 
 class VersionMismatch(redis.ResponseError):
-    """The stored version is not the given one."""
+    """The stored version differs from the version that the caller gave."""
 
 
 class NoReplicas(redis.ResponseError):
-    """The write was refused, since too few replicas are there."""
+    """The write was refused, because too few replicas are available."""
 
 
 class Unconfirmed(redis.ResponseError):
@@ -52,7 +52,7 @@ class Conflict(redis.RedisError):
 
 
 class ClaimLost(redis.RedisError):
-    """The work is done, but may not be on record, so it can be done again."""
+    """The work is done, but the server may not have recorded that, so it may be done again."""
 
     def __init__(self, result: bytes) -> None:
         super().__init__("the work is done, but its result may not be stored")
@@ -63,7 +63,7 @@ class Resync(redis.RedisError):
     """The changes after the position are gone. Start again from a snapshot."""
 
 
-# The first that fits counts.
+# The first matching prefix decides the error's class.
 _BY_PREFIX: dict[str, type[redis.ResponseError]] = {
     "WRONGTYPE ": WrongType,
     "ERR version mismatch": VersionMismatch,
@@ -73,7 +73,7 @@ _BY_PREFIX: dict[str, type[redis.ResponseError]] = {
 
 
 def server_text(error: redis.RedisError) -> str:
-    """The error as the server wrote it: redis-py takes the first word off some."""
+    """Returns the error as the server wrote it, with the first word that redis-py may remove."""
     text, code = str(error), error.status_code
     return text if code is None or text.startswith(f"{code} ") else f"{code} {text}"
 

@@ -1,6 +1,6 @@
-"""What a change stream yields.
+"""A change stream yields these events.
 
-Each event has the `position` to resume from once it has been handled. That is None while a
+Each event has the `position` to resume from once it has been handled. It is None while a
 snapshot is being delivered. A `shard` is named `number`, or `group/number` in a cluster.
 """
 
@@ -18,7 +18,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Transaction:
-    """The changes of one command, transaction or script, or a part of a snapshot."""
+    """These changes come from one command, transaction or script, or are part of a snapshot."""
 
     shard: str
     changes: list[Change]
@@ -46,7 +46,7 @@ class Rewound:
 
 @dataclass(frozen=True)
 class Progress:
-    """The position has advanced past records that gave no changes."""
+    """The position has advanced past records that produced no changes."""
 
     position: str
 

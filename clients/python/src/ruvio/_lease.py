@@ -1,4 +1,4 @@
-"""Leases that renew themselves. A renewal can hang, so the deadline has a watcher of its own."""
+"""A held lease renews itself. A renewal can hang, so a separate watcher checks the deadline."""
 
 import asyncio
 import threading
@@ -12,13 +12,13 @@ _RENEWALS_PER_TTL = 3
 _RETRIES_PER_TTL = 10
 
 
-class _Held:
+class _LeaseBase:
     def __init__(
         self, token: int, ttl_ms: int, asked_at: float, on_lost: Callable[[], object] | None
     ) -> None:
         self.token = token
         self._ttl = ttl_ms / 1000
-        # Counted from before the request, so that it is never later than the server's.
+        # The deadline counts from before the request, so it is never later than the server's.
         self._deadline = asked_at + self._ttl
         self._on_lost = on_lost
 
@@ -26,44 +26,46 @@ class _Held:
         return self._deadline - time.monotonic()
 
 
-class Lease(_Held):
-    """Pass `token` to what the lease guards. `lost` is set once others may have the lease."""
+class Lease(_LeaseBase):
+    """Pass `token` to the protected resource. `lost` is set once others may hold the lease."""
 
-    def _keep(self, renew: Callable[[], bool]) -> None:
+    def _start_renewing(self, renew: Callable[[], bool]) -> None:
         self.lost = threading.Event()
         self._refused = False
-        self._over = threading.Event()
+        self._ended = threading.Event()
         threading.Thread(target=self._renew, args=[renew], daemon=True).start()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _renew(self, renew: Callable[[], bool]) -> None:
         pause = self._ttl / _RENEWALS_PER_TTL
-        while not self._over.wait(pause):
-            asked_at, pause = time.monotonic(), self._ttl / _RETRIES_PER_TTL
+        while not self._ended.wait(pause):
+            asked_at = time.monotonic()
+            pause = self._ttl / _RETRIES_PER_TTL
             with suppress(*FAILURES):
                 if renew():
-                    self._deadline, pause = asked_at + self._ttl, self._ttl / _RENEWALS_PER_TTL
-                elif not self._over.is_set():
+                    self._deadline = asked_at + self._ttl
+                    pause = self._ttl / _RENEWALS_PER_TTL
+                elif not self._ended.is_set():
                     self._refused = True
-                    self._over.set()
+                    self._ended.set()
 
     def _watch(self) -> None:
-        while not self._over.wait(self._seconds_left()) and self._seconds_left() > 0:
+        while not self._ended.wait(self._seconds_left()) and self._seconds_left() > 0:
             pass
-        if self._refused or not self._over.is_set():
-            self._over.set()
+        if self._refused or not self._ended.is_set():
+            self._ended.set()
             self.lost.set()
             if self._on_lost:
                 self._on_lost()
 
     def _stop(self) -> None:
-        self._over.set()
+        self._ended.set()
 
 
-class AsyncLease(_Held):
-    """Pass `token` to what the lease guards. `lost` is set once others may have the lease."""
+class AsyncLease(_LeaseBase):
+    """Pass `token` to the protected resource. `lost` is set once others may hold the lease."""
 
-    def _keep(self, renew: Callable[[], Awaitable[bool]]) -> None:
+    def _start_renewing(self, renew: Callable[[], Awaitable[bool]]) -> None:
         self.lost = asyncio.Event()
         self._task = asyncio.create_task(self._watch(renew))
 
@@ -79,11 +81,13 @@ class AsyncLease(_Held):
         pause = self._ttl / _RENEWALS_PER_TTL
         while True:
             await asyncio.sleep(pause)
-            asked_at, pause = time.monotonic(), self._ttl / _RETRIES_PER_TTL
+            asked_at = time.monotonic()
+            pause = self._ttl / _RETRIES_PER_TTL
             with suppress(*FAILURES):
                 if not await renew():
                     return
-                self._deadline, pause = asked_at + self._ttl, self._ttl / _RENEWALS_PER_TTL
+                self._deadline = asked_at + self._ttl
+                pause = self._ttl / _RENEWALS_PER_TTL
                 deadline.reschedule(asyncio.get_running_loop().time() + self._seconds_left())
 
     def _stop(self) -> None:

@@ -1,7 +1,7 @@
-"""redis-py's connections, made to ask for durability, find the primary, and never resend.
+"""These subclasses of redis-py's connections ask for durability, find the primary and never resend.
 
 redis-py resends after a `ConnectionError` or `TimeoutError`. So only a connection that could not
-be opened raises those, and one that fails later raises `OutcomeUnknown`.
+be opened raises these errors, and a connection that fails later raises `OutcomeUnknown`.
 """
 
 import asyncio
@@ -12,25 +12,27 @@ from typing import Any, ClassVar
 import redis
 import redis.asyncio
 
-from ._discovery import Finder
+from ._discovery import Discovery
 from ._errors import OutcomeUnknown, server_text, typed
 
-# Their subclasses are replies, such as LOADING, which say that the command has not run.
+# Only these exact classes mean a dropped connection. Their subclasses are replies, such as
+# LOADING, which say that the command has not run.
 _DROPS = (redis.ConnectionError, redis.TimeoutError)
-_DEPOSED = ("READONLY ", "NOREPLICAS Primary lease expired")
+_NO_LONGER_PRIMARY = ("READONLY ", "NOREPLICAS Primary lease expired")
 
 
-class _Rules:
-    """What the blocking and the asyncio connection share."""
+class _LinkBase:
+    """The blocking and the asyncio connection share this handling of errors."""
 
     opening: ClassVar[list[list[str | int]]]
-    finder: ClassVar[Finder | None]
+    discovery: ClassVar[Discovery | None]
     _is_opening = False
     _drop: BaseException | None = None
 
     @contextmanager
     def _handshake(self) -> Iterator[None]:
-        self._is_opening, self._drop = True, None
+        self._is_opening = True
+        self._drop = None
         try:
             yield
         finally:
@@ -38,7 +40,7 @@ class _Rules:
 
     @contextmanager
     def _sending(self) -> Iterator[None]:
-        """Leaves a failure to the read, by when a pipeline has been sent to its other ports."""
+        """Defers a failure until the read, so that a pipeline still goes to its other ports."""
         try:
             yield
         except _DROPS as error:
@@ -59,7 +61,7 @@ class _Rules:
                 raise self._drop
             yield
         except redis.ResponseError as error:
-            if self.finder and server_text(error).startswith(_DEPOSED):
+            if self.discovery and server_text(error).startswith(_NO_LONGER_PRIMARY):
                 link.mark_for_reconnect()
             raise typed(error) from None
         except _DROPS as error:
@@ -70,7 +72,7 @@ class _Rules:
 
 
 def _with_typed_errors(reply: Any) -> Any:
-    """For the reply to EXEC."""
+    """Converts the errors inside a reply to EXEC to their specific classes."""
     if type(reply) is list:
         for index, item in enumerate(reply):
             if isinstance(item, redis.ResponseError):
@@ -78,10 +80,10 @@ def _with_typed_errors(reply: Any) -> Any:
     return reply
 
 
-class Link(_Rules, redis.Connection):
+class Link(_LinkBase, redis.Connection):
     def _connect(self) -> Any:
-        if self.finder:
-            self.host, self.port = self.finder.survey().shards[0].primary
+        if self.discovery:
+            self.host, self.port = self.discovery.discover().shards[0].primary
         return super()._connect()
 
     def on_connect_check_health(self, check_health: bool = True) -> None:
@@ -101,10 +103,10 @@ class Link(_Rules, redis.Connection):
             return _with_typed_errors(super().read_response(*args, **options))
 
 
-class AsyncLink(_Rules, redis.asyncio.Connection):
+class AsyncLink(_LinkBase, redis.asyncio.Connection):
     async def _connect(self) -> None:
-        if self.finder:
-            layout = await asyncio.to_thread(self.finder.survey)
+        if self.discovery:
+            layout = await asyncio.to_thread(self.discovery.discover)
             self.host, self.port = layout.shards[0].primary
         await super()._connect()
 
@@ -130,9 +132,9 @@ def link_class(
     base: type[Link | AsyncLink],
     tls: bool,
     opening: list[str | int] | None,
-    finder: Finder | None = None,
+    discovery: Discovery | None = None,
 ) -> Any:
-    """A class, since a cluster client passes no arguments of ours to its connections."""
+    """Builds a class with these settings, as a cluster client passes no custom arguments on."""
     secure = redis.SSLConnection if base is Link else redis.asyncio.SSLConnection
-    members = {"opening": [opening] if opening else [], "finder": finder}
+    members = {"opening": [opening] if opening else [], "discovery": discovery}
     return type(base.__name__, (base, secure) if tls else (base,), members)

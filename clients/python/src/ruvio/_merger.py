@@ -1,4 +1,4 @@
-"""Joins the feeds of all shards, so that each key's changes stay in order across moves."""
+"""A change stream merges all shards' feeds, keeping each key's order across slot migrations."""
 
 import threading
 import time
@@ -7,25 +7,25 @@ from dataclasses import replace
 
 import redis
 
-from ._discovery import Finder
+from ._discovery import Discovery
 from ._errors import Resync, Unavailable
 from ._events import Event, Progress
 from ._feed import (
-    PAUSE_SECONDS,
+    RETRY_DELAY_SECONDS,
     SNAPSHOT,
     After,
     Feed,
-    Gone,
+    FeedContext,
     Item,
+    ShardRemoved,
     Step,
-    Surroundings,
     group_of,
     has_reached,
     shard_of,
 )
 from ._settings import Address
 
-_SURVEY_SECONDS = 5
+_REFRESH_SECONDS = 5
 _PROGRESS_SECONDS = 1
 
 
@@ -46,30 +46,31 @@ def _beginning(shard: str) -> str:
 
 
 class Directory:
-    """Where each shard's primary is."""
+    """A directory tells a change stream where each shard's primary is."""
 
-    def __init__(self, finder: Finder) -> None:
-        self._finder = finder
+    def __init__(self, discovery: Discovery) -> None:
+        self._discovery = discovery
         self.addresses: dict[str, Address] = {}
         self.problem: redis.RedisError | None = None
-        self.whole_surveys = 0
+        self.complete_refreshes = 0
 
-    def survey(self) -> None:
-        """Forgets a shard only when all the others have answered."""
+    def refresh(self) -> None:
+        """Looks all primaries up again. Drops a shard only if all other shards have answered."""
         found, problem = {}, None
         try:
-            for shard in self._finder.survey().shards:
+            for shard in self._discovery.discover().shards:
                 try:
                     found[self._name_at(shard.primary)] = shard.primary
                 except redis.RedisError as error:
                     problem = error
         except redis.RedisError as error:
             problem = error
-        self.addresses, self.problem = (self.addresses | found if problem else found), problem
-        self.whole_surveys += problem is None
+        self.addresses = self.addresses | found if problem else found
+        self.problem = problem
+        self.complete_refreshes += problem is None
 
     def _name_at(self, address: Address) -> str:
-        with self._finder.probe(address) as probe:
+        with self._discovery.probe(address) as probe:
             info = probe.info()
         if "ruvio_shard_id" not in info:
             raise Unavailable(f"{address} is no Ruvio server")
@@ -84,20 +85,25 @@ class Directory:
 
 
 class Merger:
-    """Making one blocks until every feed is subscribed. `poll` never does."""
+    """Creating a merger blocks until every feed has subscribed. `poll` never blocks."""
 
     def __init__(
-        self, finder: Finder, start: str, options: list[str | bytes], wake: Callable[[], None]
+        self, discovery: Discovery, start: str, options: list[str | bytes], wake: Callable[[], None]
     ) -> None:
         self.closed = threading.Event()
-        self._survey_wanted = threading.Event()
-        self._directory = Directory(finder)
-        self._around = Surroundings(
-            finder, options, self.closed, self._directory.locate, self._survey_wanted.set, wake
+        self._refresh_requested = threading.Event()
+        self._directory = Directory(discovery)
+        self._context = FeedContext(
+            discovery,
+            options,
+            self.closed,
+            self._directory.locate,
+            self._refresh_requested.set,
+            wake,
         )
         self._feeds: list[Feed] = []
         self._next: dict[str, Item] = {}
-        # How far each shard has been delivered. Those that are gone stay, for marks to come.
+        # How far each shard has been delivered. Removed shards stay, as later marks may name them.
         self._cursors: dict[str, str | None] = {}
         self._missed_at: dict[str, int] = {}
         try:
@@ -106,13 +112,15 @@ class Merger:
             self.close()
             raise
         self.position = self._position()
-        self._announced = time.monotonic()
-        threading.Thread(target=self._keep_surveying, name="ruvio-survey", daemon=True).start()
+        self._published_at = time.monotonic()
+        threading.Thread(
+            target=self._refresh_periodically, name="ruvio-refresh", daemon=True
+        ).start()
 
     def _subscribe(self, start: str) -> None:
         is_position = start not in ("now", "snapshot")
         saved = {shard_of(cursor): cursor for cursor in start.split(",")} if is_position else {}
-        self._directory.survey()
+        self._directory.refresh()
         if self._directory.problem:
             raise self._directory.problem
         addresses = self._directory.addresses
@@ -121,41 +129,41 @@ class Merger:
         self._cursors = {shard: cursor.rpartition("/")[2] for shard, cursor in saved.items()}
         for shard, address in addresses.items():
             otherwise = {"now": "NOW", "snapshot": SNAPSHOT}.get(start, _beginning(shard))
-            feed = Feed(shard, self._cursors.get(shard) or otherwise, self._around)
+            feed = Feed(shard, self._cursors.get(shard) or otherwise, self._context)
             self._feeds.append(feed)
             self._cursors[shard] = feed.subscribe(address)
         for feed in self._feeds:
             feed.start()
 
-    def _keep_surveying(self) -> None:
-        while not self.closed.wait(PAUSE_SECONDS):
-            self._survey_wanted.wait(_SURVEY_SECONDS)
-            self._survey_wanted.clear()
+    def _refresh_periodically(self) -> None:
+        while not self.closed.wait(RETRY_DELAY_SECONDS):
+            self._refresh_requested.wait(_REFRESH_SECONDS)
+            self._refresh_requested.clear()
             if not self.closed.is_set():
-                self._directory.survey()
-                self._around.wake()
+                self._directory.refresh()
+                self._context.wake()
 
     def _follow_new_shards(self) -> None:
         for shard in self._directory.addresses.keys() - {feed.shard for feed in self._feeds}:
             start = self._cursors[shard] = self._cursors.get(shard) or _beginning(shard)
-            self._feeds.append(feed := Feed(shard, start, self._around))
+            self._feeds.append(feed := Feed(shard, start, self._context))
             feed.start()
 
     def poll(self) -> Event | None:
-        """The next event, or None until `wake` has been called."""
+        """Returns the next event. After None, the caller should wait for a call of `wake`."""
         self._follow_new_shards()
         while taken := self._take():
             feed, item = taken
-            if isinstance(item, Gone):
+            if isinstance(item, ShardRemoved):
                 self._feeds.remove(feed)
             elif isinstance(item, Step):
                 self._cursors[feed.shard] = item.cursor
                 if item.event:
-                    return replace(item.event, position=self._announce())
+                    return replace(item.event, position=self._publish_position())
         position = self._position()
-        is_due = time.monotonic() >= self._announced + _PROGRESS_SECONDS
+        is_due = time.monotonic() >= self._published_at + _PROGRESS_SECONDS
         if position and position != self.position and (is_due or not self.position):
-            self._announce()
+            self._publish_position()
             return Progress(position)
         return None
 
@@ -167,7 +175,7 @@ class Merger:
             if isinstance(item, Exception):
                 raise item
             if item and (not isinstance(item, After) or self._has_reached(item)):
-                # The others come first next time.
+                # The feed moves to the back, so that the other feeds come first next time.
                 self._feeds.append(self._feeds.pop(index))
                 return feed, self._next.pop(feed.shard)
         return None
@@ -177,11 +185,11 @@ class Merger:
         if cursor and has_reached(cursor, mark.cursor):
             return True
         if all(feed.shard != mark.shard for feed in self._feeds):
-            # It may be new. The survey that is under way can have begun before it joined.
-            surveys = self._directory.whole_surveys
-            if surveys >= self._missed_at.setdefault(mark.shard, surveys) + 2:
+            # The shard may be new, and the refresh under way may have begun before it joined.
+            refreshes = self._directory.complete_refreshes
+            if refreshes >= self._missed_at.setdefault(mark.shard, refreshes) + 2:
                 raise Resync(f"shard {mark.shard} was removed before all its changes were read")
-            self._survey_wanted.set()
+            self._refresh_requested.set()
         return False
 
     def _position(self) -> str | None:
@@ -190,13 +198,14 @@ class Merger:
             return None
         return ",".join(f"{group_of(shard)}{cursor}" for shard, cursor in cursors)
 
-    def _announce(self) -> str | None:
-        self.position, self._announced = self._position(), time.monotonic()
+    def _publish_position(self) -> str | None:
+        self.position = self._position()
+        self._published_at = time.monotonic()
         return self.position
 
     def close(self) -> None:
         self.closed.set()
-        self._survey_wanted.set()
+        self._refresh_requested.set()
         for feed in list(self._feeds):
             feed.disconnect()
-        self._around.wake()
+        self._context.wake()

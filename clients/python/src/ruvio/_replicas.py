@@ -1,4 +1,4 @@
-"""Chooses the replicas for a read."""
+"""This module chooses the replicas that may answer a read."""
 
 import time
 from contextlib import suppress
@@ -8,13 +8,13 @@ from typing import Any
 import redis
 from redis.exceptions import ClusterDownError, MasterDownError, MovedError, TryAgainError
 
-from ._discovery import Finder, Layout
+from ._discovery import Discovery, Layout
 from ._errors import OutcomeUnknown, Unavailable
 from ._settings import Address
 from ._slots import hash_slot
 
-# After these the next replica is asked. LOADING is a ConnectionError.
-SKIPPED = (
+# After one of these errors, the next replica is asked. LOADING is a ConnectionError.
+REPLICA_ERRORS = (
     redis.ConnectionError,
     redis.TimeoutError,
     OutcomeUnknown,
@@ -23,20 +23,20 @@ SKIPPED = (
     ClusterDownError,
     TryAgainError,
 )
-_SURVEY_SECONDS = 5
-_SURVEY_SECONDS_IN_DOUBT = 0.5
+_REFRESH_SECONDS = 5
+_REFRESH_SECONDS_IF_STALE = 0.5
 
 
 class Replicas:
-    def __init__(self, finder: Finder, layout: Layout) -> None:
-        self._finder = finder
+    def __init__(self, discovery: Discovery, layout: Layout) -> None:
+        self._discovery = discovery
         self._layout = layout
-        self._surveyed = time.monotonic()
-        self._in_doubt = False
+        self._refreshed_at = time.monotonic()
+        self._is_stale = False
         self._turns = count()
-        with finder.probe(layout.informant) as probe:
+        with discovery.probe(layout.reported_by) as probe:
             commands = probe.call("COMMAND")
-        # A scan's cursor holds only on the server that gave it.
+        # A scan's cursor is valid only on the server that issued it.
         self._keys_of_reads = {
             name.decode().upper(): slice(first, (last + 1) or None, step)
             for name, _, flags, first, last, step, *_ in commands
@@ -44,7 +44,7 @@ class Replicas:
         }
 
     def slot_of_read(self, words: tuple[Any, ...]) -> int | None:
-        """None for what primaries answer."""
+        """Returns the slot that a command reads, or None if it must go to a primary."""
         keys = self._keys_of_reads.get(_text(words[0]).upper())
         if keys is None:
             return None
@@ -53,16 +53,16 @@ class Replicas:
         slots = {hash_slot(_bytes(key)) for key in words[keys]}
         return slots.pop() if len(slots) == 1 else None
 
-    def is_survey_due(self) -> bool:
-        pause = _SURVEY_SECONDS_IN_DOUBT if self._in_doubt else _SURVEY_SECONDS
-        return time.monotonic() > self._surveyed + pause
+    def is_refresh_due(self) -> bool:
+        pause = _REFRESH_SECONDS_IF_STALE if self._is_stale else _REFRESH_SECONDS
+        return time.monotonic() > self._refreshed_at + pause
 
-    def survey(self) -> None:
-        self._surveyed = time.monotonic()
+    def refresh(self) -> None:
+        self._refreshed_at = time.monotonic()
         # The known replicas can answer while there is no primary.
         with suppress(Unavailable):
-            self._layout = self._finder.survey()
-        self._in_doubt = False
+            self._layout = self._discovery.discover()
+        self._is_stale = False
 
     def candidates(self, slot: int) -> list[Address]:
         for shard in self._layout.shards:
@@ -71,13 +71,13 @@ class Replicas:
                 return shard.replicas[turn:] + shard.replicas[:turn]
         return []
 
-    def doubt(self) -> None:
-        self._in_doubt = True
+    def mark_stale(self) -> None:
+        self._is_stale = True
 
     def fall_back(self, problem: Exception | None) -> None:
         """Raises, unless the primary may answer now that no replica has."""
-        self.doubt()
-        if self._finder.settings.read == "replica":
+        self.mark_stale()
+        if self._discovery.settings.read == "replica":
             raise Unavailable(f"no replica answered. {problem or 'There is none'}") from problem
 
 

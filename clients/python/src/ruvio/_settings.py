@@ -1,4 +1,4 @@
-"""What a URL says."""
+"""A client's settings are parsed from its URL."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""The client for asyncio. Its errors, events and replies are those of `ruvio`."""
+"""The asyncio client uses the same errors, events and replies as the blocking client in `ruvio`."""
 
 import asyncio
 import time
@@ -11,8 +11,8 @@ import redis.asyncio
 from redis.client import NEVER_DECODE
 
 from ._blocks import POLL_SECONDS, Blocks, Call, Text, known_result
-from ._discovery import Finder
-from ._drivers import AsyncSharded, AsyncSingle, Plan, async_driver
+from ._discovery import Discovery
+from ._drivers import AsyncSharded, AsyncSingle, ConnectionPlan, async_driver
 from ._errors import FAILURES, ClaimLost, LeaseLost, NotAcquired
 from ._events import Event
 from ._lease import AsyncLease
@@ -26,19 +26,20 @@ T = TypeVar("T")
 
 async def connect(url: str, **driver_options: Any) -> "Client":
     """Connects to a server, a failover group or a cluster. The options go to redis-py."""
-    plan = await asyncio.to_thread(Plan, Finder(parse_url(url)), driver_options)
-    return Client(plan.finder, await async_driver(plan))
+    plan = await asyncio.to_thread(ConnectionPlan, Discovery(parse_url(url)), driver_options)
+    return Client(plan.discovery, await async_driver(plan))
 
 
 class ChangeStream:
-    """An asynchronous iterator of events. Cancelling the wait for one loses none."""
+    """A change stream is an asynchronous iterator of events. Cancelling a wait loses no event."""
 
     def __init__(self, merger: Merger, ready: asyncio.Event) -> None:
-        self._merger, self._ready = merger, ready
+        self._merger = merger
+        self._ready = ready
 
     @property
     def position(self) -> str | None:
-        """That of the latest event, or where the stream began."""
+        """The position of the latest event, or the position at which the stream began."""
         return self._merger.position
 
     def __aiter__(self) -> Self:
@@ -66,10 +67,10 @@ class ChangeStream:
 
 
 class Client(Blocks[Literal["asyncio"]]):
-    """As `ruvio.Client`, with methods to await."""
+    """This client has the methods of `ruvio.Client`, as coroutines."""
 
-    def __init__(self, finder: Finder, driver: AsyncSingle | AsyncSharded) -> None:
-        self._finder = finder
+    def __init__(self, discovery: Discovery, driver: AsyncSingle | AsyncSharded) -> None:
+        self._discovery = discovery
         self._driver = driver
         self.redis: redis.asyncio.Redis | redis.asyncio.RedisCluster = driver
 
@@ -99,12 +100,12 @@ class Client(Blocks[Literal["asyncio"]]):
                 raise NotAcquired("the lease is held by others")
             await asyncio.sleep(POLL_SECONDS)
         lease = AsyncLease(token, ttl_ms, asked_at, on_lost)
-        lease._keep(lambda: self.renew(key, lease.token, ttl_ms))
+        lease._start_renewing(lambda: self.renew(key, lease.token, ttl_ms))
         try:
             yield lease
         except BaseException:
             lease._stop()
-            # The block's error matters more, and the lease ends by itself.
+            # A failed release must not hide the block's error. The lease expires anyway.
             with suppress(*FAILURES):
                 if not lease.lost.is_set():
                     await self.release(key, token)
@@ -123,7 +124,7 @@ class Client(Blocks[Literal["asyncio"]]):
                 return result
             result = await work()
         except Exception:
-            # A BEGIN that failed can have run. The first error matters more than this one's.
+            # A BEGIN that failed may still have run. A failed ABORT must not hide the first error.
             with suppress(*FAILURES):
                 await self.idem_abort(key, fingerprint, owner)
             raise
@@ -165,14 +166,15 @@ class Client(Blocks[Literal["asyncio"]]):
         committed: bool = False,
     ) -> ChangeStream:
         options = feed_options(match, types, values, effects, committed)
-        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        ready = asyncio.Event()
 
         def wake() -> None:
             # Raised if the loop has ended without closing the stream.
             with suppress(RuntimeError):
                 loop.call_soon_threadsafe(ready.set)
 
-        merger = await asyncio.to_thread(Merger, self._finder, start, options, wake)
+        merger = await asyncio.to_thread(Merger, self._discovery, start, options, wake)
         return ChangeStream(merger, ready)
 
     async def aclose(self) -> None:

@@ -1,16 +1,17 @@
-/** What every command and connection of ioredis gets from us. */
+/** These hooks are installed on every command and every connection of ioredis. */
 
 import type { Command, Redis } from "ioredis";
 
 import { typed } from "./errors";
 
-// By promise, since ioredis gives a command that it starts over a new one, and new callbacks.
-const guarded = new WeakSet<object>();
+// The set holds promises, because ioredis gives a retried command a new promise and new callbacks.
+const hooked = new WeakSet<object>();
 
-/** Types the command's errors, of which `retries` may take some over. False if that was done. */
-export function guard(command: Command, retries?: (error: Error) => boolean): boolean {
-  if (guarded.has(command.promise)) return false;
-  guarded.add(command.promise);
+/** Makes a command fail with this client's error classes, unless `retries` takes the error over.
+ * Returns false if the command has the hook already. */
+export function hookErrors(command: Command, retries?: (error: Error) => boolean): boolean {
+  if (hooked.has(command.promise)) return false;
+  hooked.add(command.promise);
   const { reject, resolve } = command;
   const toWritable = command.toWritable.bind(command);
   let wasSent = false;
@@ -32,11 +33,11 @@ export function guard(command: Command, retries?: (error: Error) => boolean): bo
   return true;
 }
 
-/** Sends commands first on each new socket. If one is refused, so are all that were waiting. */
+/** Sends the opening commands on each new socket. If one fails, all queued commands fail too. */
 export function openWith(link: Redis, command?: string[]): void {
-  // Each error reaches the commands that it fails.
+  // The event can be ignored, because each error also reaches the commands that it fails.
   link.on("error", () => {});
-  // ioredis selects it too, but goes on in database 0 if that is refused.
+  // ioredis selects the database too, but continues in database 0 if the server refuses.
   const select = link.options.db ? ["select", String(link.options.db)] : undefined;
   for (const [name, ...words] of [select ?? [], command ?? []]) {
     if (!name) continue;
