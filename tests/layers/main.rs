@@ -23,8 +23,13 @@ use tree::Tree;
 
 const LAYERED_CRATE: &str = "src/lib.rs";
 
-/// The folders whose `lib.rs` and `main.rs` are the roots of the crates to check.
-const SOURCE_FOLDERS: [&str; 2] = ["src", "wal-tools/src"];
+/// The root file of each crate to check.
+const CRATES: [&str; 4] = [
+    LAYERED_CRATE,
+    "src/main.rs",
+    "wal-tools/src/lib.rs",
+    "wal-tools/src/cli/main.rs",
+];
 
 fn read(file: &Path) -> Option<String> {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).ok()

@@ -9,6 +9,9 @@ use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Ident, Item, Meta, Token, UseTree, Visibility};
 
+/// The Cargo features that only tests and fuzzers turn on.
+const TEST_FEATURES: [&str; 2] = ["testing", "fuzzing"];
+
 /// The segments of a Rust path, such as `["crate", "log", "Writer"]`.
 pub type Segments = Vec<String>;
 
@@ -320,7 +323,7 @@ fn implies_test(condition: &Meta) -> bool {
         Meta::NameValue(pair) => matches!(
             &pair.value,
             syn::Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(feature), .. })
-                if feature.value() == "fuzzing"
+                if TEST_FEATURES.contains(&feature.value().as_str())
         ),
         Meta::List(list) => {
             let parts = list
