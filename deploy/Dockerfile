@@ -11,7 +11,7 @@ COPY --from=build /source/target/release/ruvio /source/target/release/wal-tools 
 USER 999
 VOLUME /data
 WORKDIR /data
-# It does not start without RUVIO_REQUIREPASS, a file of users or client certificates.
+# The server does not start without RUVIO_REQUIREPASS, a file of users or client certificates.
 ENV RUVIO_ADDR=0.0.0.0:6379 RUVIO_METRICS_ADDRESS=0.0.0.0:9121 RUVIO_DATA_DIR=/data/ruvio
 EXPOSE 6379 9121
 ENTRYPOINT ["ruvio"]

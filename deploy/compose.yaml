@@ -1,4 +1,4 @@
-# A primary, two replicas and three coordinators:
+# This file runs a primary, two replicas and three coordinators:
 #   export RUVIO_PASSWORD=... && docker compose --file deploy/compose.yaml up --build
 # Clients on the network ruvio_default ask coordinator-1:26379 to coordinator-3:26379 for the group `main`.
 name: ruvio

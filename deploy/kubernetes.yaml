@@ -8,7 +8,7 @@ metadata:
   name: ruvio
 spec:
   clusterIP: None
-  # A replica must be reached while it copies, to become ready at all.
+  # A replica must be reachable during its full resync, or it would never become ready.
   publishNotReadyAddresses: true
   selector: { app: ruvio }
   ports:
@@ -47,7 +47,7 @@ spec:
   serviceName: ruvio
   replicas: 3
   podManagementPolicy: Parallel
-  # A failover needs both other members, so one that has restarted gets time to catch up.
+  # A failover needs both other members, so a restarted member gets time to catch up.
   minReadySeconds: 30
   selector:
     matchLabels: { app: ruvio }
@@ -62,7 +62,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 999
         fsGroup: 999
-        # Otherwise each start would open the data files to the group.
+        # Without this policy, each start would make the data files accessible to the group.
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
       affinity:
@@ -138,6 +138,6 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          # At least three times RUVIO_MAXMEMORY, plus 512 MiB for each shard. The rest is room for
-          # history, and for a replica's full copy beside its old files.
+          # The volume needs three times RUVIO_MAXMEMORY, plus 512 MiB for each shard. The rest is for
+          # history, and for a replica's full resync beside its old files.
           requests: { storage: 30Gi }

@@ -13,8 +13,8 @@ Usage: local.sh up [--ha | --cluster] | down | status
   status         Lists them, and fails unless all are running
 
   RUVIO        The program [default: ruvio on PATH, or else this checkout's release build]
-  LOCAL_DIR    For data, settings and logs [default: ./ruvio-local]
-  LOCAL_PORT   Of the first server. The others and the coordinators take the next ones [default: 6379]
+  LOCAL_DIR    The directory for data, settings and logs [default: ./ruvio-local]
+  LOCAL_PORT   The first server's port. Other servers and coordinators take the next ports [default: 6379]
 END
     exit 2
 }
@@ -37,7 +37,7 @@ find_program() {
     program=$(realpath "$program")
 }
 
-# After a reboot the number may be another process's, so its directory is checked too.
+# After a reboot the process id may belong to another program, so its directory is checked too.
 is_running() {
     [ -f "$1/pid" ] && [ "/proc/$(cat "$1/pid")/cwd" -ef "$1" ]
 }
@@ -83,7 +83,7 @@ start_group() {
     groups+=$'\n'"[[groups]]"$'\n'"name = \"$name\""$'\n'"members = [${members%, }]"$'\n'
 }
 
-# They take the ports after that many servers.
+# Starts three coordinators, on the ports that follow those of the first $1 servers.
 start_coordinators() {
     local base=$((port + $1 - 1)) number peers=""
     for number in 1 2 3; do
@@ -103,7 +103,7 @@ END
     done
 }
 
-# Waits until the status has a text that often.
+# Waits until the text $1 appears $2 times in the status.
 await_status() {
     for _ in $(seq 600); do
         [ "$(status | grep -o "$1" | wc -l)" = "$2" ] && return
@@ -128,7 +128,7 @@ up_cluster() {
     await_status cluster_known_nodes:6 6
 }
 
-# One kind of set-up would take another's data for its own.
+# Refuses a directory that another kind of set-up created, whose data the servers would misread.
 prepare() {
     find_program
     mkdir -p "$dir"
@@ -139,7 +139,7 @@ prepare() {
 
 down() {
     local home
-    # The coordinators come first, and so start no failover.
+    # The coordinators sort first, so they are stopped before they could start a failover.
     for home in "$dir"/*/; do
         is_running "$home" || continue
         kill "$(cat "$home/pid")"

@@ -19,7 +19,7 @@ class ServerError(Exception):
 
 
 class Connection:
-    """Just enough RESP2."""
+    """A minimal RESP2 client, so that the tour needs no library."""
 
     def __init__(self, host: str, port: int) -> None:
         self.stream = socket.create_connection((host, port), timeout=30).makefile("rwb")

@@ -21,7 +21,7 @@ CREATE TABLE IF NOT EXISTS position (cursor TEXT);
 
 
 def apply(mirror: sqlite3.Connection, db: int, command: list[bytes]) -> None:
-    """Deadlines need no care here, since an expiry comes as a DEL."""
+    """Applies one effect. TTLs need no handling, because an expiry arrives as a DEL."""
     where = "WHERE db = ? AND key = ?"
     match command:
         case [b"SET", key, value, *_]:
@@ -51,7 +51,7 @@ def save(mirror: sqlite3.Connection, cursor: bytes | None) -> None:
 
 
 def follow(url: str, mirror: sqlite3.Connection) -> None:
-    """Returns when the mirror has to be loaded afresh."""
+    """Applies changes to the mirror. Returns when it must be reloaded from a snapshot."""
     saved = mirror.execute("SELECT cursor FROM position").fetchone()
     if saved is None:
         mirror.execute("DELETE FROM strings")
@@ -68,7 +68,7 @@ def follow(url: str, mirror: sqlite3.Connection) -> None:
                 case [b"change", _cursor, db, _type, _key, commands]:
                     for command in commands:
                         apply(mirror, db, command)
-                # It never comes within a transaction or a snapshot.
+                # A cursor message never comes within a transaction or a snapshot.
                 case [b"cursor", cursor]:
                     save(mirror, cursor)
                 case [b"rewound" | b"resync", _]:

@@ -1,4 +1,4 @@
-# Alerts for Prometheus. The first takes the scrape job to be called ruvio.
+# These are alerting rules for Prometheus. The first rule assumes that the scrape job is named ruvio.
 groups:
   - name: ruvio
     rules:

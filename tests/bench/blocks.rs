@@ -1,4 +1,4 @@
-//! The building blocks, beside the Lua scripts that do the same on a peer.
+//! This table compares the building blocks with Lua scripts that do the same on Redis or Valkey.
 
 use std::io::{Error, Result};
 
@@ -9,8 +9,8 @@ use crate::rows::RANDOM_KEYS;
 
 pub const NAME: &str = "blocks";
 
-/// A command, a script that does the same, and that one's keys and arguments. The times are such
-/// that nearly every call writes.
+/// Each entry is a command, an equivalent script, and the script's keys and arguments. The
+/// timeouts are chosen so that nearly every call writes.
 const BLOCKS: &[(&str, &str, &str)] = &[
     (
         "LEASE key:__rand_int__ 50",

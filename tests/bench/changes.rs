@@ -1,4 +1,4 @@
-//! `CHANGES SUBSCRIBE`: its delay, its speed, and what a stalled consumer costs.
+//! This table measures the delay and speed of `CHANGES SUBSCRIBE`, and a stalled consumer's cost.
 
 use std::io::{Error, Read, Result, Write};
 use std::net::TcpStream;
@@ -13,7 +13,7 @@ use crate::support::server::Server;
 use crate::usage::anonymous_bytes;
 
 pub const NAME: &str = "changes";
-/// About 2 GB of log.
+/// This many records make about 2 GB of log.
 const RECORDS: f64 = 20e6;
 
 pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
@@ -23,7 +23,8 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
         println!("| From a write's reply to its event, p99, `{durability}` | {p99:.1} ms |");
     }
 
-    let (server, records) = (start("everysec")?, (RECORDS * scale) as usize);
+    let server = start("everysec")?;
+    let records = (RECORDS * scale) as usize;
     SETS.run(server.address(), RANDOM_KEYS, records)?;
     for payload in ["", "EFFECTS"] {
         let rates = (0..rounds).map(|_| catch_up_rate(&server, payload, records));
@@ -80,7 +81,8 @@ fn start(durability: &str) -> Result<Server> {
 }
 
 fn subscribe(server: &Server, options: &str) -> Result<Client> {
-    let (mut client, command) = (server.connect()?, format!("CHANGES SUBSCRIBE {options}"));
+    let mut client = server.connect()?;
+    let command = format!("CHANGES SUBSCRIBE {options}");
     match client.call(&Vec::from_iter(command.split_whitespace()))? {
         Reply::Bulk(_) => Ok(client),
         reply => Err(Error::other(format!("{command} gave {reply:?}"))),
@@ -97,9 +99,10 @@ fn await_change(client: &mut Client) -> Result<Instant> {
     }
 }
 
-/// One writer, which pauses for up to 3 ms between writes.
+/// Returns the p99 delay from a reply to its event, with one writer that pauses for up to 3 ms.
 fn delay_p99_ms(server: &Server, writes: usize) -> Result<f64> {
-    let (mut feed, mut writer) = (subscribe(server, "")?, server.connect()?);
+    let mut feed = subscribe(server, "")?;
+    let mut writer = server.connect()?;
     let listener =
         std::thread::spawn(move || (0..writes).map(|_| await_change(&mut feed)).collect());
     let mut replies = Vec::new();
@@ -108,7 +111,7 @@ fn delay_p99_ms(server: &Server, writes: usize) -> Result<f64> {
         replies.push(Instant::now());
         std::thread::sleep(Duration::from_micros(fastrand::u64(..3000)));
     }
-    let events: Result<Vec<_>> = listener.join().expect("it does not panic");
+    let events: Result<Vec<_>> = listener.join().expect("the thread does not panic");
     let mut delays = Vec::from_iter(
         events?
             .into_iter()
@@ -125,17 +128,19 @@ fn first_event_ms(server: &Server, after: usize) -> Result<f64> {
     Ok((event - start).as_secs_f64() * 1000.0)
 }
 
-/// It only counts the events, since parsing them would measure the client.
+/// Returns events per second. It only counts them, since parsing them would measure the client.
 fn catch_up_rate(server: &Server, payload: &str, records: usize) -> Result<f64> {
     let mut stream = TcpStream::connect(server.address())?;
-    let (start, mut buffer, mut events) = (Instant::now(), vec![0; 1 << 20], 0);
+    let start = Instant::now();
+    let mut buffer = vec![0; 1 << 20];
+    let mut events = 0;
     write!(stream, "CHANGES SUBSCRIBE FROM 0:0:0 {payload}\r\n")?;
     while events < records {
         let len = stream.read(&mut buffer)?;
         if len == 0 {
             return Err(Error::other("the feed has ended"));
         }
-        // In these messages, only the word "change" has that letter.
+        // In these messages, only the word "change" contains a `g`.
         events += memchr::memchr_iter(b'g', &buffer[..len]).count();
     }
     Ok(records as f64 / start.elapsed().as_secs_f64())

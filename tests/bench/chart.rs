@@ -1,4 +1,4 @@
-//! The leads as bars, which start from "level with the better peer".
+//! The chart draws each of Ruvio's leads as a bar, from the level of the better of its peers.
 
 const ROW_HEIGHT: usize = 22;
 const LEVEL_X: f64 = 330.0;
@@ -9,8 +9,11 @@ pub fn svg(leads: &[(&str, f64)]) -> String {
     let height = (leads.len() + 2) * ROW_HEIGHT;
     let mut body = String::new();
     for (index, (name, lead)) in leads.iter().enumerate() {
-        let (y, end) = ((index + 2) * ROW_HEIGHT, WIDTH_OF_DOUBLING * lead.log2());
-        let (x, width, top) = (LEVEL_X + end.min(0.0), end.abs(), y - 13);
+        let y = (index + 2) * ROW_HEIGHT;
+        let end = WIDTH_OF_DOUBLING * lead.log2();
+        let x = LEVEL_X + end.min(0.0);
+        let width = end.abs();
+        let top = y - 13;
         let colour = if *lead < 1.0 { "#c0504d" } else { "#3b7ea1" };
         let label_x = x + width + 6.0;
         body += &format!(

@@ -1,4 +1,4 @@
-//! Whether memory and disk use stay flat under overwrites and deletes of mixed sizes.
+//! This table shows whether memory and disk use stay flat under overwrites and deletes.
 
 use std::io::Result;
 use std::time::{Duration, Instant};
@@ -10,12 +10,13 @@ use crate::usage::{anonymous_bytes, stored_bytes};
 pub const NAME: &str = "churn";
 const MINUTES: usize = 10;
 const KEYS: usize = 500_000;
-/// Lengths are drawn evenly from each doubling between these.
+/// A value's length is drawn evenly from the doublings between these powers of two.
 const VALUE_BITS: std::ops::Range<u32> = 4..12;
 
 pub fn print_table(_rounds: usize, scale: f64) -> Result<()> {
     let server = Contender::ruvio().start(Durability::Everysec)?;
-    let (client, files) = (&mut server.connect()?, server.dir().join("data/shard-0"));
+    let client = &mut server.connect()?;
+    let files = server.dir().join("data/shard-0");
     let mut rng = fastrand::Rng::with_seed(1);
     let text = String::from_iter((0..1 << 20).map(|_| rng.alphanumeric()));
     let mut command = |_| {
@@ -30,7 +31,10 @@ pub fn print_table(_rounds: usize, scale: f64) -> Result<()> {
     println!("\n| Minute | Million writes | Data, MB | Peak memory, MB | Peak disk, MB |");
     println!("|--:|--:|--:|--:|--:|");
     for minute in 1..=MINUTES {
-        let (start, mut writes, mut memory, mut disk) = (Instant::now(), 0, 0.0_f64, 0);
+        let start = Instant::now();
+        let mut writes = 0;
+        let mut memory = 0.0_f64;
+        let mut disk = 0;
         while start.elapsed() < Duration::from_secs_f64(60.0 * scale) {
             for _ in 0..200 {
                 writes += pipeline(client, &Vec::from_iter((0..100).map(&mut command)))?.len();

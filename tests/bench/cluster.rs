@@ -1,4 +1,4 @@
-//! For how long a move between two groups freezes its slots.
+//! This table measures for how long a migration between two groups freezes its slots.
 
 use std::io::{Error, Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -26,10 +26,8 @@ struct Cluster {
 
 pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     let count = (RANDOM_KEYS as f64 * scale).ceil() as usize;
-    let (keys, value) = (
-        Vec::from_iter(keys_of(0).take(count)),
-        "x".repeat(VALUE_BYTES),
-    );
+    let keys = Vec::from_iter(keys_of(0).take(count));
+    let value = "x".repeat(VALUE_BYTES);
     println!(
         "\n| A move of {count} keys between groups | Frozen | At most | Longest wait of a writer | Whole move |"
     );
@@ -40,8 +38,10 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
         repeat(&mut cluster.primaries[0].connect()?, 0..count, set)?;
         let mut figures = [const { Vec::new() }; 3];
         for round in 0..3 * rounds {
-            let measured = cluster.move_under_load(round % 2, &keys, &value)?;
-            (figures.iter_mut().zip(measured)).for_each(|(all, new)| all.push(new));
+            let measured = cluster.migrate_under_load(round % 2, &keys, &value)?;
+            for (all, new) in figures.iter_mut().zip(measured) {
+                all.push(new);
+            }
         }
         let [longest, wait, _] = figures
             .each_ref()
@@ -56,7 +56,9 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
 
 impl Cluster {
     fn start(durability: &str) -> Result<Self> {
-        let (mut primaries, mut replicas, mut layout) = (Vec::new(), Vec::new(), String::new());
+        let mut primaries = Vec::new();
+        let mut replicas = Vec::new();
+        let mut layout = String::new();
         for (name, slots) in GROUPS {
             let start = |role: &str| {
                 let flags = format!(
@@ -118,15 +120,18 @@ impl Cluster {
         Err(Error::other("no coordinator leads"))
     }
 
-    /// Gives the freeze and the writer's longest wait in it in milliseconds, and the seconds in all.
-    fn move_under_load(&self, from: usize, keys: &[String], value: &str) -> Result<[f64; 3]> {
-        let (mut leader, stop, start) = (self.leader()?, AtomicBool::new(false), Instant::now());
-        let mut make_move = || {
+    /// Migrates half of the slots. Returns the freeze and the writer's longest wait in
+    /// milliseconds, and the whole migration's duration in seconds.
+    fn migrate_under_load(&self, from: usize, keys: &[String], value: &str) -> Result<[f64; 3]> {
+        let mut leader = self.leader()?;
+        let stop = AtomicBool::new(false);
+        let start = Instant::now();
+        let mut migrate = || {
             call(
                 &mut leader,
                 &format!("COORDINATOR MOVE 0 8191 {} 0", GROUPS[1 - from].0),
             )?;
-            poll("the move", || {
+            poll("the migration", || {
                 std::thread::sleep(Duration::from_millis(20));
                 let status = call(&mut leader, "COORDINATOR STATUS")?;
                 match field(&status, "error") {
@@ -137,8 +142,8 @@ impl Cluster {
         };
         let wait = std::thread::scope(|scope| {
             let writer = scope.spawn(|| self.write_until_moved(from, keys, value, &stop));
-            let moved = make_move().inspect_err(|_| stop.store(true, Relaxed));
-            moved.and(writer.join().expect("it does not panic"))
+            let moved = migrate().inspect_err(|_| stop.store(true, Relaxed));
+            moved.and(writer.join().expect("the thread does not panic"))
         })?;
         let seconds = start.elapsed().as_secs_f64();
         let status = call(
@@ -153,7 +158,7 @@ impl Cluster {
         ])
     }
 
-    /// Gives the time from the last pipeline that the source took to the target's first replies.
+    /// Returns the time from the last pipeline that the source took to the target's first replies.
     fn write_until_moved(
         &self,
         from: usize,

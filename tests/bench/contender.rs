@@ -1,4 +1,4 @@
-//! The servers that are compared, each set up to make the same promise about a write.
+//! The benchmark compares these servers, each set up for the same durability.
 
 use std::io::{ErrorKind, Result};
 use std::process::Command;
@@ -8,6 +8,7 @@ use crate::support::server::{FREE_PORT, Server};
 pub const RUVIO: &str = env!("CARGO_BIN_EXE_ruvio");
 const PEERS: &[(&str, &str)] = &[("Redis", "redis-server"), ("Valkey", "valkey-server")];
 
+/// A durability level is named as in Ruvio, and mapped to the peers' `appendfsync` setting.
 #[derive(Clone, Copy)]
 pub enum Durability {
     Memory,
@@ -25,6 +26,7 @@ impl Durability {
     }
 }
 
+/// A contender is one of the compared programs: Ruvio, or one of its peers Redis and Valkey.
 pub struct Contender {
     pub name: &'static str,
     pub version: String,
@@ -40,7 +42,7 @@ impl Contender {
         }
     }
 
-    /// Ruvio, then the peers that are on `PATH`.
+    /// Returns Ruvio, and then the peers that are on `PATH`.
     pub fn all() -> Result<Vec<Self>> {
         let mut all = vec![Self::ruvio()];
         for &(name, program) in PEERS {
@@ -63,18 +65,20 @@ impl Contender {
         Ok(all)
     }
 
-    /// The field of `INFO` that it holds against `maxmemory`.
+    /// Returns the field of `INFO` that the server compares with `maxmemory`.
     pub fn charged_field(&self) -> &'static str {
-        match self.program == RUVIO {
-            true => "used_memory_dataset",
-            false => "used_memory",
+        if self.program == RUVIO {
+            "used_memory_dataset"
+        } else {
+            "used_memory"
         }
     }
 
     pub fn checkpoint_command(&self) -> &'static str {
-        match self.program == RUVIO {
-            true => "BGSAVE",
-            false => "BGREWRITEAOF",
+        if self.program == RUVIO {
+            "BGSAVE"
+        } else {
+            "BGREWRITEAOF"
         }
     }
 
@@ -92,7 +96,7 @@ impl Contender {
     }
 }
 
-/// What `program --version` prints, if there is such a program on `PATH`.
+/// Returns what `program --version` prints, if there is such a program on `PATH`.
 pub fn version_banner(program: &str) -> Result<Option<String>> {
     match Command::new(program).arg("--version").output() {
         Ok(output) => Ok(Some(String::from_utf8_lossy(&output.stdout).trim().into())),

@@ -1,4 +1,4 @@
-//! Whether a command that should not depend on the size of a collection does.
+//! This table finds commands whose cost grows with a collection's size although it should not.
 
 use std::io::{Error, Result};
 use std::time::Instant;
@@ -12,39 +12,39 @@ use crate::support::server::Server;
 pub const NAME: &str = "cost";
 const FAMILIES: &str = include_str!("cost.txt");
 const SIZES: [f64; 2] = [1e5, 1e6];
-/// Linear cost gives nearly 10. Cache misses alone can give 2.
+/// The largest accepted ratio of costs. Linear cost gives nearly 10, and cache misses up to 2.
 const RATIO_MAX: f64 = 3.0;
 const ATTEMPTS: usize = 3;
 const BATCHES_PER_ROUND: usize = 3;
 /// A batch grows until it takes this long, or has a call for every `ELEMENTS_PER_CALL` elements.
 const BATCH_SECONDS: f64 = 0.004;
 const ELEMENTS_PER_CALL: usize = 200;
-/// A prime, so that its multiples visit every element before any of them again.
+/// The stride is a prime, so that its multiples visit every element before any of them again.
 const STRIDE: usize = 2_654_435_761;
 
 #[derive(Clone, Copy)]
-enum Way {
+enum Mode {
     Alone,
     Transaction,
     Script,
 }
 
-const WAYS: [(Way, &str); 3] = [
-    (Way::Alone, "Alone"),
-    (Way::Transaction, "In `MULTI`"),
-    (Way::Script, "In a script"),
+const MODES: [(Mode, &str); 3] = [
+    (Mode::Alone, "Alone"),
+    (Mode::Transaction, "In `MULTI`"),
+    (Mode::Script, "In a script"),
 ];
 
 #[derive(Default)]
 struct Family {
     name: &'static str,
-    /// Each with whether it runs for every element, or once.
+    /// The commands that fill the server. The flag is set if one runs for every element.
     fill: Vec<(bool, &'static str)>,
     size: &'static str,
     commands: Vec<&'static str>,
 }
 
-/// Seconds per call, at each size.
+/// A cost is the seconds per call at each of the two sizes.
 #[derive(Clone, Copy)]
 struct Cost([f64; 2]);
 
@@ -56,16 +56,18 @@ impl Cost {
 
 pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     let sizes @ [small, large] = SIZES.map(|size| (size * scale).round() as usize);
-    let ways = WAYS.map(|(_, name)| name).join(" | ");
-    println!("\n| Worst time at {large} elements, against {small} | Commands | {ways} |");
+    let modes = MODES.map(|(_, name)| name).join(" | ");
+    println!("\n| Worst time at {large} elements, against {small} | Commands | {modes} |");
     println!("|---|--:|---|---|---|");
     let mut suspects = Vec::new();
     for family in families() {
         let costs = measure_family(&family, sizes, rounds)
             .map_err(|error| Error::other(format!("{NAME}, {}: {error}", family.name)))?;
-        let worst = (0..WAYS.len()).map(|way| {
-            let ratios = costs.iter().map(|costs| costs[way].ratio());
-            let worst = (ratios.zip(&family.commands)).max_by(|a, b| a.0.total_cmp(&b.0));
+        let worst = (0..MODES.len()).map(|mode| {
+            let ratios = costs.iter().map(|costs| costs[mode].ratio());
+            let worst = ratios
+                .zip(&family.commands)
+                .max_by(|a, b| a.0.total_cmp(&b.0));
             let (ratio, command) = worst.expect("a family has commands");
             format!("{ratio:.1}× `{command}`")
         });
@@ -73,18 +75,20 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
         println!("| {} | {} | {worst} |", family.name, costs.len());
         for (command, costs) in family.commands.iter().zip(costs) {
             if costs.iter().any(|cost| cost.ratio() > RATIO_MAX) {
-                let figures = costs.iter().zip(WAYS).map(|(cost, (_, way))| {
-                    let (ratio, [from, to]) = (cost.ratio(), cost.0.map(|time| time * 1e6));
-                    format!("{way} {ratio:.1}× ({from:.1} to {to:.1} µs).")
+                let figures = costs.iter().zip(MODES).map(|(cost, (_, mode))| {
+                    let ratio = cost.ratio();
+                    let [from, to] = cost.0.map(|time| time * 1e6);
+                    format!("{mode} {ratio:.1}× ({from:.1} to {to:.1} µs).")
                 });
                 let figures = Vec::from_iter(figures).join(" ");
                 suspects.push(format!("- {}, `{command}`: {figures}", family.name));
             }
         }
     }
-    match suspects.is_empty() {
-        true => println!("\nNo command is above {RATIO_MAX}×."),
-        false => println!("\nAbove {RATIO_MAX}×:\n\n{}", suspects.join("\n")),
+    if suspects.is_empty() {
+        println!("\nNo command is above {RATIO_MAX}×.")
+    } else {
+        println!("\nAbove {RATIO_MAX}×:\n\n{}", suspects.join("\n"))
     }
     Ok(())
 }
@@ -107,7 +111,9 @@ fn families() -> Vec<Family> {
             Some(("size", command)) => family.size = command,
             Some(("also", name)) => {
                 let other = earlier.iter().find(|other| other.name == name);
-                (family.commands).extend(&other.expect("it names an earlier heading").commands);
+                family
+                    .commands
+                    .extend(&other.expect("it names an earlier heading").commands);
             }
             _ => family.commands.push(line),
         }
@@ -116,15 +122,16 @@ fn families() -> Vec<Family> {
     families
 }
 
-/// For each command, its cost in each way.
+/// Returns each command's cost in each mode.
 fn measure_family(family: &Family, sizes: [usize; 2], rounds: usize) -> Result<Vec<Vec<Cost>>> {
     let mut subjects = [
         Subject::start(family, sizes[0])?,
         Subject::start(family, sizes[1])?,
     ];
     let costs = family.commands.iter().map(|command| {
-        let costs = (WAYS.iter())
-            .map(|&(way, _)| measure_until_clear(&mut subjects, command, way, rounds))
+        let costs = MODES
+            .iter()
+            .map(|&(mode, _)| measure_until_clear(&mut subjects, command, mode, rounds))
             .collect::<Result<_>>()?;
         for subject in &mut subjects {
             let size = count(&mut subject.client, family.size)?;
@@ -138,45 +145,46 @@ fn measure_family(family: &Family, sizes: [usize; 2], rounds: usize) -> Result<V
     costs.collect()
 }
 
-/// Noise seldom strikes the same command in every attempt, and linear cost always does.
+/// Measures again while the ratio is too high. Noise seldom repeats, and linear cost always does.
 fn measure_until_clear(
     subjects: &mut [Subject; 2],
     command: &str,
-    way: Way,
+    mode: Mode,
     rounds: usize,
 ) -> Result<Cost> {
-    let mut cost = measure(subjects, command, way, rounds)?;
+    let mut cost = measure(subjects, command, mode, rounds)?;
     for _ in 1..ATTEMPTS {
         if cost.ratio() > RATIO_MAX {
-            cost = measure(subjects, command, way, rounds)?;
+            cost = measure(subjects, command, mode, rounds)?;
         }
     }
     Ok(cost)
 }
 
-fn measure(subjects: &mut [Subject; 2], command: &str, way: Way, rounds: usize) -> Result<Cost> {
+fn measure(subjects: &mut [Subject; 2], command: &str, mode: Mode, rounds: usize) -> Result<Cost> {
     let [small, large] = subjects;
-    let (mut calls, calls_max) = (1, small.size.div_ceil(ELEMENTS_PER_CALL));
+    let mut calls = 1;
+    let calls_max = small.size.div_ceil(ELEMENTS_PER_CALL);
     // The first call is not timed, since it may make a buffer grow.
-    large.time(command, way, 1)?;
-    while calls < calls_max && large.time(command, way, calls)? < BATCH_SECONDS {
+    large.time(command, mode, 1)?;
+    while calls < calls_max && large.time(command, mode, calls)? < BATCH_SECONDS {
         calls = calls_max.min(calls * 3);
     }
     let mut times = [Vec::new(), Vec::new()];
     for _ in 0..rounds * BATCHES_PER_ROUND {
         for (subject, times) in subjects.iter_mut().zip(&mut times) {
-            times.push(subject.time(command, way, calls)? / calls as f64);
+            times.push(subject.time(command, mode, calls)? / calls as f64);
         }
     }
     Ok(Cost(times.map(median)))
 }
 
-/// A server with one family's data at one size.
+/// A subject is a server that holds one family's data at one size.
 struct Subject {
     client: Client,
     size: usize,
     calls: usize,
-    /// Put before a command, it runs that in a script.
+    /// The prefix that makes a command run inside a script.
     script: String,
     _server: Server,
 }
@@ -203,9 +211,9 @@ impl Subject {
         })
     }
 
-    /// Seconds for a pipeline. Each call has a transaction or script of its own, so that a cost
-    /// that is paid once for each of those shows too.
-    fn time(&mut self, command: &str, way: Way, calls: usize) -> Result<f64> {
+    /// Returns the seconds that a pipeline of calls takes. Each call has its own transaction or
+    /// script, so that a cost that arises once per transaction or script shows too.
+    fn time(&mut self, command: &str, mode: Mode, calls: usize) -> Result<f64> {
         let mut lines = Vec::new();
         for _ in 0..calls {
             self.calls += 1;
@@ -214,10 +222,10 @@ impl Subject {
                 .replace("{new}", &(self.size + self.calls).to_string())
                 .replace("{last}", &(self.size - 1).to_string());
             for line in commands.split("; ") {
-                match way {
-                    Way::Alone => lines.push(line.into()),
-                    Way::Transaction => lines.extend(["MULTI", line, "EXEC"].map(String::from)),
-                    Way::Script => lines.push(format!("{} {line}", self.script)),
+                match mode {
+                    Mode::Alone => lines.push(line.into()),
+                    Mode::Transaction => lines.extend(["MULTI", line, "EXEC"].map(String::from)),
+                    Mode::Script => lines.push(format!("{} {line}", self.script)),
                 }
             }
         }
@@ -225,9 +233,10 @@ impl Subject {
         let replies = pipeline(&mut self.client, &lines)?;
         let seconds = start.elapsed().as_secs_f64();
         // A command that finds nothing is quick for the wrong reason.
-        match replies.iter().any(is_nothing) {
-            true => Err(Error::other(format!("{command} found nothing"))),
-            false => Ok(seconds),
+        if replies.iter().any(is_nothing) {
+            Err(Error::other(format!("{command} found nothing")))
+        } else {
+            Ok(seconds)
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Hit rates of caches that hold equally many keys, under the same skewed load.
+//! This table compares the hit rates of caches that hold equally many keys, under a skewed load.
 
 use std::io::Result;
 use std::time::{Duration, Instant};
@@ -15,24 +15,29 @@ const KEYS: f64 = 1e6;
 const KEYS_PER_CACHED_KEY: usize = 10;
 const EXPONENT: f64 = 0.99;
 const SEED: u64 = 1;
-/// The servers keep the time of a use in whole seconds. At this pace an unused key stays for about
-/// ten of them.
+/// The servers keep the time of a use in whole seconds. At this rate an unused key stays for about
+/// ten seconds.
 const GETS_PER_SECOND: f64 = 40_000.0;
 const GETS_PER_BATCH: usize = 200;
 const WARM_UP_SECONDS: f64 = 25.0;
 const COUNTED_SECONDS: f64 = 25.0;
-/// For a peer to finish growing its table, and free the old one.
+/// A peer needs this long to finish growing its hash table and to free the old table.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
 
 /// The load is seeded and long, so one round is enough.
 pub fn print_table(_rounds: usize, scale: f64) -> Result<()> {
-    let (contenders, keys) = (Contender::all()?, (KEYS * scale) as usize);
-    let heads = (contenders.iter()).map(|one| format!(" {}: hits | Keys |", one.name));
+    let contenders = Contender::all()?;
+    let keys = (KEYS * scale) as usize;
+    let heads = contenders
+        .iter()
+        .map(|each| format!(" {}: hits | Keys |", each.name));
     let heads = String::from_iter(heads);
     println!("\n| Zipf {EXPONENT} over {keys} keys | `GET`s/s |{heads}");
     println!("|---|--:|{}", "--:|--:|".repeat(contenders.len()));
     for policy in POLICIES {
-        let caches = contenders.iter().map(|one| Cache::start(one, policy, keys));
+        let caches = contenders
+            .iter()
+            .map(|each| Cache::start(each, policy, keys));
         let mut caches = caches.collect::<Result<Vec<_>>>()?;
         let mut zipf = Zipf::new(keys);
         run(&mut caches, &mut zipf, WARM_UP_SECONDS * scale)?;
@@ -49,10 +54,12 @@ pub fn print_table(_rounds: usize, scale: f64) -> Result<()> {
     Ok(())
 }
 
-/// The number of `GET`s, and each cache's hits. Every batch goes to all the caches, so they have
-/// the same pace even if one cannot keep up.
+/// Returns the number of `GET`s, and each cache's hits. Every batch goes to all the caches, so
+/// they see the same rate even if one cannot keep up.
 fn run(caches: &mut [Cache], zipf: &mut Zipf, seconds: f64) -> Result<(usize, Vec<usize>)> {
-    let (start, mut gets, mut hits) = (Instant::now(), 0, vec![0; caches.len()]);
+    let start = Instant::now();
+    let mut gets = 0;
+    let mut hits = vec![0; caches.len()];
     while (gets as f64) < seconds * GETS_PER_SECOND {
         let ranks = Vec::from_iter((0..GETS_PER_BATCH).map(|_| zipf.draw()));
         for (cache, hits) in caches.iter_mut().zip(&mut hits) {
@@ -71,7 +78,7 @@ struct Cache {
 }
 
 impl Cache {
-    /// Keys take another amount of memory in each server, so its budget is what a fill takes.
+    /// A key's size differs between servers, so each server's budget is what its own fill takes.
     fn start(contender: &Contender, policy: &str, keys: usize) -> Result<Self> {
         let server = contender.start(Durability::Memory)?;
         let mut client = server.connect()?;
@@ -95,7 +102,10 @@ impl Cache {
     fn look_up(&mut self, ranks: &[usize]) -> Result<usize> {
         let gets = Vec::from_iter(ranks.iter().map(|rank| format!("GET key:{rank:012}")));
         let replies = pipeline(&mut self.client, &gets)?;
-        let misses = (ranks.iter().zip(replies)).filter(|(_, reply)| *reply == Reply::Null);
+        let misses = ranks
+            .iter()
+            .zip(replies)
+            .filter(|(_, reply)| *reply == Reply::Null);
         let sets = Vec::from_iter(misses.map(|(&rank, _)| set(rank)));
         pipeline(&mut self.client, &sets)?;
         Ok(ranks.len() - sets.len())

@@ -1,4 +1,4 @@
-//! Load on chosen keys. `redis-benchmark` cannot pick keys by their slots.
+//! This load generator uses chosen keys, because `redis-benchmark` cannot pick keys by slot.
 
 use std::io::{Error, Read, Result, Write};
 use std::net::TcpStream;
@@ -11,6 +11,7 @@ use crate::support::server::Server;
 const CLIENTS: usize = 50;
 const PIPELINE: usize = 16;
 
+/// The load consists of one of these commands.
 #[derive(Clone, Copy)]
 pub enum Command {
     Set,
@@ -27,10 +28,8 @@ impl Command {
 
     fn request_and_reply(self, key: &str) -> [String; 2] {
         let bulk = |word: &str| format!("${}\r\n{word}\r\n", word.len());
-        let (start, value) = (
-            bulk(self.name()) + &bulk(key),
-            bulk(&"x".repeat(VALUE_BYTES)),
-        );
+        let start = bulk(self.name()) + &bulk(key);
+        let value = bulk(&"x".repeat(VALUE_BYTES));
         match self {
             Self::Set => [format!("*3\r\n{start}{value}"), "+OK\r\n".into()],
             Self::Get => [format!("*2\r\n{start}"), value],
@@ -38,15 +37,16 @@ impl Command {
     }
 }
 
-pub struct Load {
-    /// Each with the pipelines that it sends in turn.
+/// A keyed load is a set of connected clients with prepared pipelines.
+pub struct KeyedLoad {
+    /// Each client's socket, and the pipelines that the client sends in turn.
     clients: Vec<(TcpStream, Vec<String>)>,
     replies: String,
     waves: usize,
 }
 
-impl Load {
-    /// The clients are dealt to the first ports, each of which has its list of keys.
+impl KeyedLoad {
+    /// Spreads the clients evenly over the server's first ports, one port for each list of keys.
     pub fn new(server: &Server, command: Command, keys_by_port: &[&[String]]) -> Result<Self> {
         let connect = |index: usize| {
             let shard = index % keys_by_port.len();
@@ -67,9 +67,10 @@ impl Load {
         })
     }
 
-    /// Sends so many requests a second, until it is told to stop.
+    /// Sends `rate` requests a second, until `stop` is set.
     pub fn run_at(&mut self, rate: f64, stop: &AtomicBool) -> Result<()> {
-        let (start, mut requests) = (Instant::now(), 0.0);
+        let start = Instant::now();
+        let mut requests = 0.0;
         while !stop.load(Relaxed) {
             requests += self.run_for(Duration::from_micros(100))?;
             let due = Duration::from_secs_f64(requests / rate);
@@ -78,9 +79,10 @@ impl Load {
         Ok(())
     }
 
-    /// Gives the number of requests.
+    /// Sends requests as fast as possible, and returns their number.
     pub fn run_for(&mut self, time: Duration) -> Result<f64> {
-        let (start, first_wave) = (Instant::now(), self.waves);
+        let start = Instant::now();
+        let first_wave = self.waves;
         let mut replies = vec![0; self.replies.len()];
         loop {
             let is_over = start.elapsed() >= time;

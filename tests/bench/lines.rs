@@ -1,4 +1,4 @@
-//! Commands written as lines of text, which a server takes as inline commands.
+//! These helpers send lines of text, which a server takes as inline commands.
 
 use std::io::{Error, Result};
 use std::ops::Range;
@@ -31,7 +31,7 @@ pub fn call(client: &mut Client, line: &str) -> Result<Reply> {
     Ok(pipeline(client, &[line.into()])?.remove(0))
 }
 
-/// Runs what `commands` gives for each number. Semicolons separate several.
+/// Runs the commands that `commands` returns for each number. Semicolons separate commands.
 pub fn repeat(
     client: &mut Client,
     numbers: Range<usize>,
@@ -47,7 +47,7 @@ pub fn repeat(
     Ok(())
 }
 
-/// The reply, or the first element of it.
+/// Returns the number that is the reply, or the reply's first element.
 pub fn count(client: &mut Client, line: &str) -> Result<usize> {
     let reply = call(client, line)?;
     let first = match &reply {

@@ -1,4 +1,4 @@
-//! Load from `redis-benchmark`.
+//! This load generator runs `redis-benchmark`.
 
 use std::fmt;
 use std::io::{Error, Result};
@@ -9,13 +9,14 @@ use crate::rows::{SET, VALUE_BYTES};
 
 pub const PROGRAM: &str = "redis-benchmark";
 
-/// Fills a log quickly.
+/// This load fills a log quickly.
 pub const SETS: Load = Load {
     command: SET,
     clients: 50,
     pipeline: 16,
 };
 
+/// A load is one command, sent by a number of clients at one pipeline depth.
 pub struct Load {
     /// `{value}` stands for a value, and each `__rand_int__` for twelve random digits.
     pub command: &'static str,
@@ -23,6 +24,7 @@ pub struct Load {
     pub pipeline: usize,
 }
 
+/// A run of `redis-benchmark` reports these figures.
 pub struct Run {
     /// Requests a second.
     pub rate: f64,
@@ -34,13 +36,14 @@ pub fn with_value(command: &str) -> String {
 }
 
 impl Load {
-    /// Requests per second, in a run of about `seconds`.
+    /// Returns the requests per second in a run of about `seconds`.
     pub fn rate(&self, address: SocketAddr, random_keys: usize, seconds: f64) -> Result<f64> {
         let requests = self.requests_for(address, random_keys, seconds)?;
         Ok(self.run(address, random_keys, requests)?.rate)
     }
 
-    /// The program takes a count, not a time. Ever longer trials find it, and warm the server.
+    /// Returns how many requests take about `seconds`, since `redis-benchmark` takes a count and
+    /// not a time. Ever longer trials find the number, and also warm the server up.
     pub fn requests_for(&self, address: SocketAddr, keys: usize, seconds: f64) -> Result<usize> {
         let wave = self.clients * self.pipeline;
         let mut requests = 4 * wave;
@@ -60,7 +63,8 @@ impl Load {
             clients,
             pipeline,
         } = self;
-        let (host, port) = (address.ip(), address.port());
+        let host = address.ip();
+        let port = address.port();
         let command = with_value(command);
         let args = format!(
             "--csv -h {host} -p {port} -c {clients} -P {pipeline} -r {random_keys} -n {requests} {command}"

@@ -1,4 +1,4 @@
-//! One row's figures, from one fresh server.
+//! These functions measure one row's figures on one fresh server.
 
 use std::io::{Error, Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,7 +20,8 @@ const COLD_KEYS: usize = 10_000;
 
 pub fn measure(row: &Row, contender: &Contender, scale: f64) -> Result<Vec<f64>> {
     let scaled = |count: usize| (count as f64 * scale).ceil() as usize;
-    let (count, seconds) = (scaled(row.fill.1), RUN_SECONDS * scale);
+    let count = scaled(row.fill.1);
+    let seconds = RUN_SECONDS * scale;
     let mut server = contender.start(row.durability)?;
     let empty_bytes = anonymous_bytes(&server)?;
     if count > 0 {
@@ -39,7 +40,7 @@ pub fn measure(row: &Row, contender: &Contender, scale: f64) -> Result<Vec<f64>>
     Ok(figures)
 }
 
-/// Requests a second, and nanoseconds of CPU for each.
+/// Returns the requests per second, and the nanoseconds of CPU for each request.
 pub fn throughput(server: &Server, load: &Load, keys: usize, seconds: f64) -> Result<[f64; 2]> {
     let requests = load.requests_for(server.address(), keys, seconds)?;
     let cpu_before = cpu_seconds(server)?;
@@ -55,8 +56,10 @@ fn reads_beside_writers(server: &Server, seconds: f64) -> Result<f64> {
         clients,
         pipeline: 1,
     };
-    let (writers, reader) = (load(SET, 8), load("GET cold:__rand_int__", 1));
-    let (address, is_done) = (server.address(), AtomicBool::new(false));
+    let writers = load(SET, 8);
+    let reader = load("GET cold:__rand_int__", 1);
+    let address = server.address();
+    let is_done = AtomicBool::new(false);
     let writes = writers.requests_for(address, RANDOM_KEYS, seconds)?;
     std::thread::scope(|scope| {
         let writing = scope.spawn(|| {
@@ -67,11 +70,11 @@ fn reads_beside_writers(server: &Server, seconds: f64) -> Result<f64> {
         });
         let rate = reader.rate(address, COLD_KEYS, seconds);
         is_done.store(true, Relaxed);
-        writing.join().expect("it does not panic").and(rate)
+        writing.join().expect("the thread does not panic").and(rate)
     })
 }
 
-/// The longest wait in microseconds, and the peak of memory as a percentage.
+/// Returns the longest wait in microseconds, and peak memory as a percentage of steady memory.
 fn checkpoint(
     server: &Server,
     contender: &Contender,
@@ -90,7 +93,7 @@ fn checkpoint(
     std::thread::scope(|scope| {
         let writing = scope.spawn(|| WRITERS.run(address, keys, requests));
         std::thread::sleep(Duration::from_secs_f64(seconds / 20.0));
-        // One that the server has begun by itself does as well.
+        // A checkpoint that the server has begun by itself is just as good.
         match server.connect()?.call(&[contender.checkpoint_command()])? {
             Reply::Error(text) if !text.contains("in progress") => return Err(Error::other(text)),
             _ => {}
@@ -100,7 +103,7 @@ fn checkpoint(
             peak = peak.max(anonymous_bytes(server)?);
             std::thread::sleep(Duration::from_millis(100));
         }
-        let run = writing.join().expect("it does not panic")?;
+        let run = writing.join().expect("the thread does not panic")?;
         Ok([run.longest_ms * 1000.0, 100.0 * peak / steady])
     })
 }
@@ -114,10 +117,11 @@ pub fn restart_seconds(server: &mut Server, keys: usize) -> Result<f64> {
     }
 }
 
-/// Runs `command` once for each number, which random load cannot do. It is not sent inline, since
-/// Redis would keep such a value in a larger allocation.
+/// Runs `command` once for each number, which random load cannot do. The command is not sent
+/// inline, since Redis would keep an inline value in a larger allocation.
 pub fn fill(server: &Server, command: &str, count: usize) -> Result<()> {
-    let (mut client, command) = (server.connect()?, with_value(command));
+    let mut client = server.connect()?;
+    let command = with_value(command);
     for first in (0..count).step_by(FILL_PIPELINE) {
         let batch = first..count.min(first + FILL_PIPELINE);
         for number in batch.clone() {

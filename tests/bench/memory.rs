@@ -1,4 +1,4 @@
-//! What each type is charged against the memory budget, beside what it really takes.
+//! This table compares what each type is charged against the memory budget with its real size.
 
 use std::io::{Error, Result};
 use std::time::Duration;
@@ -13,9 +13,9 @@ const CHARGED_BYTES: f64 = 100e6;
 /// The allocator keeps freed pages for a second.
 const SETTLING_TIME: Duration = Duration::from_millis(1200);
 
-/// A name, how many elements a key gets, and the commands that add one. What stands before ` | `
-/// runs only for a key's first element. `{k}` is the key, `{i}` a number that no other element has,
-/// and `{v}` a value of 32 bytes.
+/// A layout is a name, the number of elements per key, and the commands that add an element. What
+/// stands before ` | ` runs only for a key's first element. `{k}` is the key, `{i}` a number that
+/// no other element has, and `{v}` a value of 32 bytes.
 type Layout = (&'static str, usize, &'static str);
 
 /// One key gets all the elements.
@@ -63,13 +63,14 @@ pub fn print_table(_rounds: usize, scale: f64) -> Result<()> {
     for layout @ (name, ..) in LAYOUTS {
         let (elements, charged, taken) = measure(layout, CHARGED_BYTES * scale)
             .map_err(|error| Error::other(format!("{NAME}, {name}: {error}")))?;
-        let (charged, taken, ratio) = (charged / 1e6, taken / 1e6, charged / taken);
+        let ratio = charged / taken;
+        let [charged, taken] = [charged, taken].map(|bytes| bytes / 1e6);
         println!("| {name} | {elements} | {charged:.1} | {taken:.1} | {ratio:.2}× |");
     }
     Ok(())
 }
 
-/// The number of elements, and the growth in charged and in anonymous bytes.
+/// Returns the number of elements, and the growth in charged and in anonymous bytes.
 fn measure(&(_, per_key, commands): &Layout, bytes: f64) -> Result<(usize, f64, f64)> {
     let flags = "--address 127.0.0.1:0 --durability memory --max-value-bytes 512mb";
     let server = Server::start(RUVIO, flags.split(' '))?;
@@ -82,7 +83,8 @@ fn measure(&(_, per_key, commands): &Layout, bytes: f64) -> Result<(usize, f64, 
     let later = commands
         .split_once(" | ")
         .map_or(&*commands, |(_, add)| add);
-    let (mut elements, mut charged) = (0, 0.0);
+    let mut elements = 0;
+    let mut charged = 0.0;
     let taken = || Ok::<_, Error>(anonymous_bytes(&server)? - taken_before);
     // Data that is not charged would otherwise grow for ever.
     while charged < bytes && taken()? < 3.0 * bytes {

@@ -1,4 +1,4 @@
-//! `cargo bench`: Ruvio beside Redis and Valkey, at the same durability.
+//! `cargo bench` compares Ruvio with its peers, Redis and Valkey, at the same durability.
 //!
 //! This file is not `main.rs`, because Cargo would then take the directory for a test.
 
@@ -56,10 +56,10 @@ struct Options {
     bench: bool,
 }
 
-/// Takes the number of rounds and the scale.
+/// A function that prints a table takes the number of rounds and the scale.
 type PrintTable = fn(usize, f64) -> Result<()>;
 
-/// What does not fit the columns of the rows.
+/// These tables hold the measurements that do not fit the main table's columns.
 const TABLES: &[(&str, PrintTable)] = &[
     (size::NAME, size::print_table),
     (stalls::NAME, stalls::print_table),
@@ -140,7 +140,7 @@ fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The servers take turns, and another opens each round, so that drift favours none of them.
+/// The servers take turns, and a different one opens each round, so that drift favours none.
 fn run_rounds(
     row: &Row,
     contenders: &[Contender],

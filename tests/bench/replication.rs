@@ -1,4 +1,4 @@
-//! Replication: its lag, what a full copy costs the primary, and writes that wait for a replica.
+//! These tables measure replication lag, a full resync's cost, and writes that wait for a replica.
 
 use std::io::{Error, Read, Result, Write};
 use std::net::TcpStream;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 
 use crate::contender::{Contender, Durability};
-use crate::keyed_load::{Command, Load};
+use crate::keyed_load::{Command, KeyedLoad};
 use crate::lines::{call, pipeline, repeat};
 use crate::report::{median, print_columns, print_figures};
 use crate::rows::{RANDOM_KEYS, VALUE_BYTES};
@@ -20,10 +20,8 @@ pub const NAME: &str = "replication";
 const CLIENTS: usize = 50;
 
 pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
-    let (contenders, time) = (
-        Contender::all()?,
-        Duration::from_secs_f64(2.0 * scale.min(1.0)),
-    );
+    let contenders = Contender::all()?;
+    let time = Duration::from_secs_f64(2.0 * scale.min(1.0));
     print_columns(&contenders);
     for (is_pipelined, how) in [(false, "after"), (true, "with")] {
         let mut samples = vec![Vec::new(); contenders.len()];
@@ -42,33 +40,36 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     }
 
     println!("\n| One replica, `everysec` | Figure |\n|---|--:|");
-    let (ruvio, count) = (
-        &contenders[0],
-        (3.0 * RANDOM_KEYS as f64 * scale).ceil() as usize,
-    );
+    let ruvio = &contenders[0];
+    let count = (3.0 * RANDOM_KEYS as f64 * scale).ceil() as usize;
     let keys = Vec::from_iter((0..count).map(|number| format!("key:{number:012}")));
-    let (primary, value) = (ruvio.start(Durability::Everysec)?, "x".repeat(VALUE_BYTES));
+    let primary = ruvio.start(Durability::Everysec)?;
+    let value = "x".repeat(VALUE_BYTES);
     repeat(&mut primary.connect()?, 0..count, |index| {
         format!("SET {} {value}", keys[index])
     })?;
     let replica = ruvio.start(Durability::Everysec)?;
     // A replica that has data is sent a snapshot, which the primary must take first.
     call(&mut replica.connect()?, "SET old 1")?;
-    let (before, mut peak) = (anonymous_bytes(&primary)?, 0.0_f64);
+    let before = anonymous_bytes(&primary)?;
+    let mut peak = 0.0_f64;
     follow(&replica, &primary, "YIELD", || {
-        anonymous_bytes(&primary).map(|it| peak = peak.max(it))
+        anonymous_bytes(&primary).map(|bytes| peak = peak.max(bytes))
     })?;
     let percent = 100.0 * (peak / before - 1.0);
-    println!("| Growth of the primary's memory in a full copy of {count} keys | {percent:.1}% |");
+    println!("| Growth of the primary's memory in a full resync of {count} keys | {percent:.1}% |");
 
-    let mut load = Load::new(&primary, Command::Set, &[&keys])?;
+    let mut load = KeyedLoad::new(&primary, Command::Set, &[&keys])?;
     let peak_rate = load.run_for(time)? / time.as_secs_f64();
     let stop = &AtomicBool::new(false);
     let lag_ms = std::thread::scope(|scope| {
         let writer = scope.spawn(move || load.run_at(peak_rate / 2.0, stop));
         let lag_ms = lag_p99_ms(&primary, &replica, 3 * time);
         stop.store(true, Relaxed);
-        writer.join().expect("it does not panic").and(lag_ms)
+        writer
+            .join()
+            .expect("the thread does not panic")
+            .and(lag_ms)
     })?;
     println!(
         "| Peak of `SET c50 p16` | {:.2} million/s |",
@@ -80,7 +81,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     Ok(())
 }
 
-/// Runs `meanwhile` until the link is up.
+/// Makes `replica` follow `primary`, and calls `meanwhile` repeatedly until the link is up.
 fn follow(
     replica: &Server,
     primary: &Server,
@@ -97,12 +98,13 @@ fn follow(
         let info = call(&mut client, "INFO replication")?;
         Ok(info
             .text()
-            .is_some_and(|it| it.contains("master_link_status:up"))
+            .is_some_and(|text| text.contains("master_link_status:up"))
             .then_some(()))
     })
 }
 
-/// A peer's replica syncs each write, and its clients send `WAITAOF` with each `SET` or after its reply.
+/// Returns the rate of writes that a replica has confirmed. A peer's replica syncs each write, and
+/// its clients send `WAITAOF` with each `SET` or after its reply.
 fn confirmed_rate(
     contender: &Contender,
     is_ruvio: bool,
@@ -118,11 +120,13 @@ fn confirmed_rate(
         )?;
     }
     follow(&replica, &primary, "", || Ok(()))?;
-    let (mut first, value) = (primary.connect()?, "x".repeat(VALUE_BYTES));
+    let mut first = primary.connect()?;
+    let value = "x".repeat(VALUE_BYTES);
     pipeline(&mut first, &["SET a 1".into(), "WAITAOF 0 1 0".into()])?;
-    let (setting, wait, reply) = match is_ruvio {
-        true => ("CLIENT DURABILITY REPLICAS 1", "", "+OK\r\n"),
-        false => ("PING", "WAITAOF 0 1 0\r\n", "+OK\r\n*2\r\n:0\r\n:1\r\n"),
+    let (setting, wait, reply) = if is_ruvio {
+        ("CLIENT DURABILITY REPLICAS 1", "", "+OK\r\n")
+    } else {
+        ("PING", "WAITAOF 0 1 0\r\n", "+OK\r\n*2\r\n:0\r\n:1\r\n")
     };
     let [wait, later_wait] = if is_pipelined { [wait, ""] } else { ["", wait] };
     let request = || {
@@ -138,12 +142,20 @@ fn confirmed_rate(
         (&stream).write_all(request().as_bytes()).map(|()| stream)
     };
     let clients: Vec<_> = (0..CLIENTS).map(connect).collect::<Result<_>>()?;
-    let mut polled = Vec::from_iter(clients.iter().map(|it| PollFd::new(it, PollFlags::IN)));
-    let (start, mut received, mut count) = (Instant::now(), vec![Vec::new(); CLIENTS], 0);
+    let mut polled = Vec::from_iter(
+        clients
+            .iter()
+            .map(|client| PollFd::new(client, PollFlags::IN)),
+    );
+    let start = Instant::now();
+    let mut received = vec![Vec::new(); CLIENTS];
+    let mut count = 0;
     while start.elapsed() < time {
         rustix::event::poll(&mut polled, None)?;
         for index in (0..CLIENTS).filter(|index| !polled[*index].revents().is_empty()) {
-            let (mut client, got, mut bytes) = (&clients[index], &mut received[index], [0; 64]);
+            let mut client = &clients[index];
+            let got = &mut received[index];
+            let mut bytes = [0; 64];
             let len = client.read(&mut bytes)?;
             got.extend(&bytes[..len]);
             if len == 0 || got.contains(&b'-') {
@@ -164,8 +176,10 @@ fn confirmed_rate(
 }
 
 fn lag_p99_ms(primary: &Server, replica: &Server, time: Duration) -> Result<f64> {
-    let (mut writer, mut reader) = (primary.connect()?, replica.connect()?);
-    let (start, mut lags) = (Instant::now(), Vec::new());
+    let mut writer = primary.connect()?;
+    let mut reader = replica.connect()?;
+    let start = Instant::now();
+    let mut lags = Vec::new();
     while start.elapsed() < time {
         std::thread::sleep(Duration::from_millis(1));
         let id = format!("1-{}", lags.len() + 1);

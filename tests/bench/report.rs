@@ -1,4 +1,4 @@
-//! The results as a Markdown table, a line at a time.
+//! The report prints the results as a Markdown table, a line at a time.
 
 use crate::Options;
 use crate::contender::Contender;
@@ -8,7 +8,7 @@ use crate::usage::proc_field;
 pub fn print_head(contenders: &[Contender], options: &Options) {
     let versions = contenders
         .iter()
-        .map(|one| format!("{} {}", one.name, one.version));
+        .map(|each| format!("{} {}", each.name, each.version));
     let cpu = proc_field("/proc/cpuinfo", "model name");
     let cpu = cpu.as_deref().unwrap_or("an unknown CPU");
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -24,25 +24,31 @@ pub fn print_head(contenders: &[Contender], options: &Options) {
 }
 
 pub fn print_columns(contenders: &[Contender]) {
-    let names = Vec::from_iter(contenders.iter().map(|one| one.name)).join(" | ");
+    let names = Vec::from_iter(contenders.iter().map(|each| each.name)).join(" | ");
     println!("\n| Row | Unit | {names} | Lead over the better peer |");
     println!("|---|---|{}", "--:|".repeat(contenders.len() + 1));
 }
 
-/// `samples` has each contender's rounds, Ruvio's first. Gives the lead in the row's first unit.
+/// Prints a row, and returns Ruvio's lead in the row's first unit. `samples` has each contender's
+/// rounds, Ruvio's first.
 pub fn print_row(row: &Row, samples: &[Vec<Vec<f64>>]) -> Option<f64> {
     let leads = row.metric.units().iter().enumerate().map(|(index, unit)| {
-        let of_unit = |rounds: &Vec<Vec<f64>>| median(rounds.iter().map(|it| it[index]).collect());
+        let of_unit =
+            |rounds: &Vec<Vec<f64>>| median(rounds.iter().map(|figures| figures[index]).collect());
         print_figures(row.name, unit, &Vec::from_iter(samples.iter().map(of_unit)))
     });
     Vec::from_iter(leads)[0]
 }
 
-/// Ruvio's figure is the first. More is better only in a rate. Gives the lead, if there is a peer.
+/// Prints one line, and returns Ruvio's lead if there is a peer. Ruvio's figure is the first, and
+/// more is better only in a rate.
 pub fn print_figures(name: &str, unit: &str, figures: &[f64]) -> Option<f64> {
-    let over = |peer: &f64| match unit.ends_with("/s") {
-        true => figures[0] / peer,
-        false => peer / figures[0],
+    let over = |peer: &f64| {
+        if unit.ends_with("/s") {
+            figures[0] / peer
+        } else {
+            peer / figures[0]
+        }
     };
     let lead = figures[1..].iter().map(over).reduce(f64::min);
     let shown = lead.map_or("no peer".into(), |lead| format!("{lead:.2}×"));

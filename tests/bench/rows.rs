@@ -1,4 +1,4 @@
-//! What is measured. A row's name starts with the word that picks its group.
+//! The main table has these rows. A row's name starts with the word that selects its group.
 
 use crate::contender::Durability::{self, Always, Everysec, Memory};
 use crate::load::Load;
@@ -6,7 +6,7 @@ use crate::load::Load;
 pub const VALUE_BYTES: usize = 64;
 /// How many different numbers `__rand_int__` stands for.
 pub const RANDOM_KEYS: usize = 1_000_000;
-/// For a checkpoint and a restart.
+/// The checkpoint and restart rows use this many keys.
 pub const MANY_KEYS: usize = 3_000_000;
 
 pub const SET: &str = "SET key:__rand_int__ {value}";
@@ -52,6 +52,7 @@ pub const ROWS: &[Row] = &[
     Row::new("restart", Everysec, Metric::Restart).filled(SET, MANY_KEYS),
 ];
 
+/// A row is one measurement, which is made on every contender.
 pub struct Row {
     pub name: &'static str,
     pub durability: Durability,
@@ -60,13 +61,14 @@ pub struct Row {
     pub metric: Metric,
 }
 
+/// A metric is what a row measures.
 pub enum Metric {
     Throughput(Load),
-    /// Of one client, on keys that the eight writers leave alone.
+    /// The read rate of one client, on keys that eight writers leave alone.
     ReadsBesideWriters,
     /// The growth of the process's anonymous memory, for each command of the fill.
     Ram,
-    /// While the keys are being overwritten.
+    /// The longest wait and the peak of memory in a checkpoint, while keys are being overwritten.
     Checkpoint,
     /// The time from SIGKILL until a new process has answered with the right number of keys.
     Restart,
@@ -108,7 +110,7 @@ impl Row {
 }
 
 impl Metric {
-    /// One for each of its figures.
+    /// Returns the unit of each of the metric's figures.
     pub fn units(&self) -> &'static [&'static str] {
         match self {
             Self::Throughput(_) => &["requests/s", "CPU ns/request"],

@@ -1,11 +1,11 @@
-//! What several shards cost: the pause of a move, forwarding, and a command at its owner.
+//! This table measures what shards cost: a migration's pause, forwarding, and CPU per command.
 
 use std::io::{Error, Result};
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use crate::contender::RUVIO;
-use crate::keyed_load::{Command, Load};
+use crate::keyed_load::{Command, KeyedLoad};
 use crate::lines::repeat;
 use crate::report::median;
 use crate::rows::{RANDOM_KEYS, VALUE_BYTES};
@@ -22,7 +22,8 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     for durability in ["memory", "everysec", "always"] {
         let mut pauses = pauses_ms(&start(2, durability, &keys[..1])?, &keys[0], 3 * rounds)?;
         pauses.sort_by(f64::total_cmp);
-        let (longest, median) = (pauses[pauses.len() - 1], median(pauses));
+        let longest = pauses[pauses.len() - 1];
+        let median = median(pauses);
         println!(
             "| Pause in a move of {count} keys, `{durability}` | {median:.2} ms, at most {longest:.2} |"
         );
@@ -32,10 +33,11 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     let both = keys.concat();
     let time = Duration::from_secs_f64(scale.min(1.0) / 4.0);
     for command in [Command::Set, Command::Get] {
-        let (name, server) = (command.name(), start(2, "everysec", &keys)?);
+        let name = command.name();
+        let server = start(2, "everysec", &keys)?;
         let mut loads = [
-            Load::new(&server, command, &[&keys[0], &keys[1]])?,
-            Load::new(&server, command, &[&both])?,
+            KeyedLoad::new(&server, command, &[&keys[0], &keys[1]])?,
+            KeyedLoad::new(&server, command, &[&both])?,
         ];
         let rate = |index: usize| Ok(loads[index].run_for(time)? / time.as_secs_f64());
         let (ratio, [at_owners, _]) = compare(rounds, rate)?;
@@ -50,7 +52,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
             start(1, "everysec", &keys[..1])?,
             start(2, "everysec", &keys[..1])?,
         ];
-        let load = |index: usize| Load::new(&servers[index], command, &[&keys[0]]);
+        let load = |index: usize| KeyedLoad::new(&servers[index], command, &[&keys[0]]);
         let mut loads = [load(0)?, load(1)?];
         let (ratio, _) = compare(rounds, |index| {
             let before = ServingThreads::of(&servers[index])?.nanos()?;
@@ -62,7 +64,8 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     Ok(())
 }
 
-/// Measures two things in turns. Gives the median ratio of the second to the first, and their own.
+/// Measures two things in turns. Returns the median ratio of the second to the first, and the
+/// median of each.
 fn compare(
     rounds: usize,
     mut measure: impl FnMut(usize) -> Result<f64>,
@@ -74,7 +77,10 @@ fn compare(
         }
     }
     let of = |figure: fn(&[f64; 2]) -> f64| median(pairs.iter().map(figure).collect());
-    Ok((of(|it| it[1] / it[0]), [of(|it| it[0]), of(|it| it[1])]))
+    Ok((
+        of(|pair| pair[1] / pair[0]),
+        [of(|pair| pair[0]), of(|pair| pair[1])],
+    ))
 }
 
 pub fn keys_of(shard: u16) -> impl Iterator<Item = String> {
@@ -85,10 +91,8 @@ pub fn keys_of(shard: u16) -> impl Iterator<Item = String> {
 
 fn start(shards: usize, durability: &str, keys: &[Vec<String>]) -> Result<Server> {
     let flags = format!("--address 127.0.0.1:0 --shards {shards} --durability {durability}");
-    let (server, value) = (
-        Server::start(RUVIO, flags.split(' '))?,
-        "x".repeat(VALUE_BYTES),
-    );
+    let server = Server::start(RUVIO, flags.split(' '))?;
+    let value = "x".repeat(VALUE_BYTES);
     for keys in keys {
         let set = |index: usize| format!("SET {} {value}", keys[index]);
         repeat(&mut server.connect()?, 0..keys.len(), set)?;
@@ -96,9 +100,10 @@ fn start(shards: usize, durability: &str, keys: &[Vec<String>]) -> Result<Server
     Ok(server)
 }
 
-/// Moves all of `keys` there and back, while they are being written.
+/// Migrates all of `keys` back and forth while they are being written, and returns each pause.
 fn pauses_ms(server: &Server, keys: &[String], moves: usize) -> Result<Vec<f64>> {
-    let (mut load, mut client) = (Load::new(server, Command::Set, &[keys])?, server.connect()?);
+    let mut load = KeyedLoad::new(server, Command::Set, &[keys])?;
+    let mut client = server.connect()?;
     let mut pause_ms = move |to: usize| {
         let status = move_slots(&mut client, "0-8191", to as u16)?;
         status["freeze_ms"].parse().map_err(Error::other)
@@ -108,11 +113,11 @@ fn pauses_ms(server: &Server, keys: &[String], moves: usize) -> Result<Vec<f64>>
         while !mover.is_finished() {
             load.run_for(Duration::from_millis(50))?;
         }
-        mover.join().expect("it does not panic")
+        mover.join().expect("the thread does not panic")
     })
 }
 
-/// Of 4 KiB, written over blocks that are there.
+/// Returns the median time to write and sync 4 KiB over blocks that are already allocated.
 fn sync_ms() -> Result<f64> {
     let file = tempfile::tempfile_in(env!("CARGO_TARGET_TMPDIR"))?;
     let sync = |_| {

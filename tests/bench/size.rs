@@ -1,4 +1,4 @@
-//! Whether ten times the keys cost more for each.
+//! This table shows whether the cost per key rises when there are ten times as many keys.
 
 use std::io::Result;
 
@@ -17,10 +17,8 @@ const GETS: Load = Load {
 
 pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     let few = (MANY_KEYS as f64 * scale) as usize;
-    let (small, large) = (
-        measure(few, rounds, scale)?,
-        measure(10 * few, rounds, scale)?,
-    );
+    let small = measure(few, rounds, scale)?;
+    let large = measure(10 * few, rounds, scale)?;
     println!("\n| `everysec` | {few} keys | {} keys | Ratio |", 10 * few);
     println!("|---|--:|--:|--:|");
     for ((name, small), (_, large)) in small.into_iter().zip(large) {
@@ -44,10 +42,12 @@ fn measure(keys: usize, rounds: usize, scale: f64) -> Result<[(&'static str, f64
     let nanos = |load| -> Result<[f64; 2]> {
         let run = |_| throughput(&server, load, keys, RUN_SECONDS * scale);
         let runs: Vec<_> = (0..rounds).map(run).collect::<Result<_>>()?;
-        let [rate, cpu] = [0, 1].map(|index| median(runs.iter().map(|it| it[index]).collect()));
+        let [rate, cpu] =
+            [0, 1].map(|index| median(runs.iter().map(|figures| figures[index]).collect()));
         Ok([1e9 / rate, cpu])
     };
-    let ([get, get_cpu], [set, set_cpu]) = (nanos(&GETS)?, nanos(&SETS)?);
+    let [get, get_cpu] = nanos(&GETS)?;
+    let [set, set_cpu] = nanos(&SETS)?;
     Ok([
         ("ns for a `GET c50 p16`", get),
         ("ns of CPU for it", get_cpu),

@@ -1,4 +1,4 @@
-//! The longest that a client waits while the server does something large.
+//! This table shows the longest wait of a client while the server does something large.
 
 use std::io::{Error, Result};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -12,7 +12,7 @@ use crate::support::client::Client;
 use crate::usage::ServingThreads;
 
 pub const NAME: &str = "stalls";
-/// Long enough for the work that a command leaves to the background.
+/// This is long enough for the work that a command leaves to the background.
 const WATCHED_TIME: Duration = Duration::from_secs(5);
 const SETS_AT_ONCE: usize = 100;
 
@@ -51,7 +51,8 @@ pub fn print_table(_rounds: usize, scale: f64) -> Result<()> {
     Ok(())
 }
 
-/// The serving thread's CPU time tells the server's own work from a pause of the machine.
+/// `Waits` times requests. It also reads the serving threads' CPU time, which tells the server's
+/// own work from a pause of the machine.
 struct Waits {
     threads: ServingThreads,
     figures: Figures,
@@ -72,13 +73,12 @@ impl Waits {
     }
 
     fn time<T>(&mut self, request: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (nanos_before, start) = (self.threads.nanos()?, Instant::now());
+        let nanos_before = self.threads.nanos()?;
+        let start = Instant::now();
         let reply = request()?;
         let ms = start.elapsed().as_secs_f64() * 1000.0;
-        let (cpu_ms, all) = (
-            (self.threads.nanos()? - nanos_before) / 1e6,
-            &mut self.figures,
-        );
+        let cpu_ms = (self.threads.nanos()? - nanos_before) / 1e6;
+        let all = &mut self.figures;
         all.longest_ms = all.longest_ms.max(ms);
         all.most_cpu_ms = all.most_cpu_ms.max(cpu_ms);
         all.long_ones += usize::from(ms > 10.0);
@@ -86,7 +86,7 @@ impl Waits {
         Ok(reply)
     }
 
-    /// And starts afresh.
+    /// Prints the figures as a row, and resets them.
     fn print(&mut self, name: &str) {
         let Figures {
             longest_ms,
@@ -108,7 +108,7 @@ fn grow(client: &mut Client, keys: usize, waits: &mut Waits) -> Result<()> {
     Ok(())
 }
 
-/// Of `command`, and of the writes that follow it.
+/// Times `command`, and the writes that follow it.
 fn watch(client: &mut Client, command: &str, waits: &mut Waits) -> Result<()> {
     let start = Instant::now();
     waits.time(|| call(client, command))?;

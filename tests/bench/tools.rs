@@ -1,4 +1,4 @@
-//! `wal-tools` on a small log and on one ten times its size.
+//! This table measures `wal-tools` on a small log and on a log ten times as large.
 
 use std::io::{Error, Result};
 use std::path::Path;
@@ -14,7 +14,7 @@ use crate::usage::{proc_field, stored_bytes};
 
 pub const NAME: &str = "wal-tools";
 const LOG_BYTES: [f64; 2] = [200e6, 2e9];
-/// What one `SET` of the load takes in the log, nearly.
+/// One `SET` of the load takes about this much of the log.
 const RECORD_BYTES: f64 = 104.0;
 const COMMANDS: &[&str] = &[
     "verify data --checksums-only",
@@ -52,9 +52,14 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
 /// Cargo builds only this package's programs for a benchmark.
 fn build() -> Result<()> {
     let mut cargo = Command::new(env!("CARGO"));
-    match (cargo.args(["build", "--release", "--quiet"]).status()?).success() {
-        true => Ok(()),
-        false => Err(Error::other("cannot build wal-tools")),
+    if cargo
+        .args(["build", "--release", "--quiet"])
+        .status()?
+        .success()
+    {
+        Ok(())
+    } else {
+        Err(Error::other("cannot build wal-tools"))
     }
 }
 
@@ -66,11 +71,12 @@ fn write_log(records: usize) -> Result<Server> {
     Ok(server)
 }
 
-/// Seconds, and the most resident memory in MiB.
+/// Runs `wal-tools`, and returns its duration in seconds and its peak resident memory in MiB.
 fn run(dir: &Path, args: &str) -> Result<(f64, f64)> {
     let mut command = Command::new(Path::new(RUVIO).with_file_name(NAME));
     command.args(args.split(' ')).current_dir(dir);
-    let (start, mut peak_kib) = (Instant::now(), 0.0);
+    let start = Instant::now();
+    let mut peak_kib = 0.0;
     let mut child = command.stdout(Stdio::null()).spawn()?;
     let status_path = format!("/proc/{}/status", child.id());
     let status = poll(args, || {

@@ -1,4 +1,4 @@
-//! What a server's process takes of the machine.
+//! These functions read how much memory, CPU time and disk space a server's process uses.
 
 use std::fs::File;
 use std::io::{Error, Result};
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::support::server::Server;
 
-/// With its children's, since a peer forks to take a checkpoint.
+/// Returns the anonymous memory of a server and its children. A peer forks to take a checkpoint.
 pub fn anonymous_bytes(server: &Server) -> Result<f64> {
     let of_process = |pid: &str| {
         let size = proc_field(&format!("/proc/{pid}/smaps_rollup"), "Pss_Anon")?;
@@ -17,10 +17,14 @@ pub fn anonymous_bytes(server: &Server) -> Result<f64> {
     let own = of_process(&pid).ok_or(Error::other(format!("process {pid} has no Pss_Anon")))?;
     let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?;
     // A child may have ended by now.
-    Ok(own + (children.split_whitespace().filter_map(of_process)).sum::<f64>())
+    Ok(own
+        + children
+            .split_whitespace()
+            .filter_map(of_process)
+            .sum::<f64>())
 }
 
-/// Of all its threads, and of the children that have ended.
+/// Returns the CPU time of all the server's threads, and of its children that have ended.
 pub fn cpu_seconds(server: &Server) -> Result<f64> {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.pid()))?;
     let (_, after_name) = stat.rsplit_once(") ").unwrap_or_default();
@@ -33,7 +37,8 @@ pub fn cpu_seconds(server: &Server) -> Result<f64> {
     Ok(ticks.map_err(Error::other)? / rustix::param::clock_ticks_per_second() as f64)
 }
 
-/// Without those of checkpoints and syncs, which come at their own times.
+/// These are the threads that serve requests. Checkpoint and sync threads are left out, because
+/// they run at their own times.
 pub struct ServingThreads(Vec<File>);
 
 impl ServingThreads {
@@ -49,7 +54,7 @@ impl ServingThreads {
         Ok(Self(files))
     }
 
-    /// Their CPU time so far.
+    /// Returns the threads' CPU time so far.
     pub fn nanos(&self) -> Result<f64> {
         let of_thread = |file: &File| {
             let mut figures = [0; 64];
@@ -62,7 +67,7 @@ impl ServingThreads {
     }
 }
 
-/// Of the files in it. A server may remove some meanwhile.
+/// Returns the size of the files in a directory. A server may remove some files meanwhile.
 pub fn stored_bytes(dir: &Path) -> Result<u64> {
     let len = |entry: Result<std::fs::DirEntry>| match entry?.metadata() {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(0),
@@ -71,7 +76,7 @@ pub fn stored_bytes(dir: &Path) -> Result<u64> {
     dir.read_dir()?.map(len).sum()
 }
 
-/// The value of the first `name: value` line in a file under `/proc`.
+/// Returns the value of the first `name: value` line in a file under `/proc`.
 pub fn proc_field(path: &str, name: &str) -> Option<String> {
     let text = std::fs::read_to_string(path).ok()?;
     let mut fields = text.lines().filter_map(|line| line.split_once(':'));
