@@ -36,18 +36,8 @@ fn read(file: &Path) -> Option<String> {
 }
 
 fn check_every_crate(rule: fn(&Tree) -> Vec<String>) {
-    let mut findings = Vec::new();
-    for storage_dir in SOURCE_FOLDERS {
-        let mut roots = ["lib.rs", "main.rs"]
-            .map(|name| Path::new(storage_dir).join(name))
-            .to_vec();
-        roots.retain(|root| read(root).is_some());
-        assert!(!roots.is_empty(), "there is no crate in {storage_dir}");
-        for root in roots {
-            findings.extend(rule(&Tree::parse(&root, &read)));
-        }
-    }
-    assert_no_findings(&findings);
+    let findings = CRATES.map(|root| rule(&Tree::parse(Path::new(root), &read)));
+    assert_no_findings(&findings.concat());
 }
 
 fn assert_no_findings(findings: &[String]) {
