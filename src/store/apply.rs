@@ -1,10 +1,13 @@
-//! The only way in which stored data changes.
+//! [`apply`] carries out one op on a keyspace. It is the only way in which stored data changes.
 
 use super::database::Database;
-use super::entry::{Entry, Form};
+use super::entry::{Encoding, VERSION_BYTES};
+use super::error::ApplyError;
 use super::footprint::Footprint;
 use super::keyspace::Keyspace;
-use super::undo::{KeyUndo, Step, UndoLog};
+use super::large::Entry;
+use super::limits::STRING_BYTES_MAX;
+use super::undo::{KeyUndo, UndoLog, UndoStep};
 use super::value::Value;
 use super::{bloom, coordination, hash, json, list, set, stream, string, zset};
 use crate::record::{
@@ -12,21 +15,9 @@ use crate::record::{
     StringEdit, TokenEdit,
 };
 
-/// Why an op does not fit the data. Handlers never emit such an op, so it came from foreign bytes,
-/// and the keyspace, which it may have changed in part, must be dropped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ApplyError {
-    #[error("it edits a key of another type")]
-    WrongType,
-    #[error("it edits a key or an element that is not there")]
-    Missing,
-    #[error("it holds a position, size, score or id that is out of range")]
-    OutOfRange,
-    #[error("it leaves a collection empty")]
-    LeavesEmpty,
-}
-
-/// Applies `op`, using no clock, randomness or setting for anything but the key's mark.
+/// Applies `op`, and adds to `undo_log`, if there is one, what it takes to undo the op.
+///
+/// The stored data depends on no clock, randomness or setting. Only the key's usage stamp does.
 #[inline]
 pub fn apply(
     keyspace: &mut Keyspace,
@@ -37,7 +28,7 @@ pub fn apply(
     if let Change::Shard(edit) = op.change {
         return apply_to_shard(keyspace, db, key, edit, undo_log);
     }
-    // It is a record of its own, so it is never taken back.
+    // Raising the floor is a record of its own, so it is never undone.
     if let Change::Tokens(TokenEdit::RaiseFloor(floor)) = op.change {
         keyspace.token_floor = keyspace.token_floor.max(floor);
         return Ok(());
@@ -48,7 +39,7 @@ pub fn apply(
             ConsumerEdit::Delete => keyspace.consumers.remove(key),
         };
         if let Some(log) = undo_log {
-            log.push(Step::Consumer(key.into(), old), 0);
+            log.push(UndoStep::Consumer(key.into(), old), 0);
         }
         return Ok(());
     }
@@ -58,7 +49,8 @@ pub fn apply(
 /// Takes the next step of an op that [`apply`] has begun, and returns whether more steps remain.
 ///
 /// A slot op that removes keys only hides them, since deleting all of them at once would stall the
-/// shard. Each step looks at about `keys_max` keys, and deletes those of the removed slots.
+/// shard. Each step looks at about `keys_max` keys, and deletes those of the removed slots. Nothing
+/// is logged for these deletes: the slot op in the log stands for all of them.
 pub fn apply_deferred(keyspace: &mut Keyspace, keys_max: usize) -> bool {
     let Some((slots, cursor)) = keyspace.slots.removed else {
         return false;
@@ -102,31 +94,37 @@ fn apply_data_op(
     undo_log: Option<&mut UndoLog>,
 ) -> Result<(), ApplyError> {
     let Op { db, key, .. } = *op;
-    if key.len() > string::STRING_BYTES_MAX {
+    if key.len() > STRING_BYTES_MAX {
         return Err(ApplyError::OutOfRange);
     }
-    let is_step = undo_log.is_some();
+    let is_in_transaction = undo_log.is_some();
     let undo_log = undo_log.and_then(|log| log.unless_replaced(db, Some(key)));
     let undo_log = undo_log.map(|log| (log, keyspace.database(db).memory_bytes()));
     let undoable = undo_log.is_some();
     let is_use = op.cause == Cause::Command;
-    let undo = keyspace.edit(db, key, is_use, |slot| apply_to_key(slot, op, undoable))?;
+    let undo = keyspace.edit(db, key, is_use, |cell| apply_to_key(cell, op, undoable))?;
     match (undo_log, undo) {
         (Some((log, bytes_before)), undo) => {
-            // Whatever the op has written without making the data larger has displaced as much.
-            let written_bytes = Footprint::of(&op.change).map_or(0, |it| it.payload_bytes);
+            // Bytes that the op has written without making the data larger have displaced as many
+            // old bytes, which the undo step holds.
+            let written_bytes =
+                Footprint::of(&op.change).map_or(0, |footprint| footprint.payload_bytes);
             let displaced_bytes =
                 (bytes_before + written_bytes).saturating_sub(keyspace.database(db).memory_bytes());
             let key = key.into();
-            log.push(Step::Key { db, key, undo }, displaced_bytes);
+            log.push(UndoStep::Key { db, key, undo }, displaced_bytes);
         }
-        // What a transaction has made itself is freed at once, or it could pile up without limit.
-        (None, KeyUndo::Entry(Some(displaced))) if !is_step => keyspace.discard(displaced),
+        // A value that a transaction has itself made is freed at once instead, or such values could
+        // pile up without limit.
+        (None, KeyUndo::Entry(Some(displaced))) if !is_in_transaction => {
+            keyspace.discard(displaced)
+        }
         (None, _) => {}
     }
     Ok(())
 }
 
+/// Applies an op that concerns a whole database, or hash slots.
 fn apply_to_shard(
     keyspace: &mut Keyspace,
     db: u8,
@@ -136,20 +134,21 @@ fn apply_to_shard(
 ) -> Result<(), ApplyError> {
     match edit {
         ShardEdit::Slots(edit) if !edit.slots().is_valid() => return Err(ApplyError::OutOfRange),
-        // It is a record of its own, so it is never taken back.
+        // A slot op is a record of its own, so it is never undone.
         ShardEdit::Slots(edit) => {
             finish_deferred(keyspace);
-            keyspace.edit_slots(edit, key);
+            keyspace.slots.edit(edit, key);
         }
         ShardEdit::Flush => {
-            // Nor is a flush where slots can move: no transaction may hold one there.
+            // This part of a flush needs no undo: where slots can migrate, no transaction may hold
+            // a flush.
             keyspace.slots.forget_keys();
             let database = std::mem::replace(keyspace.database_mut(db), Database::new());
             match undo_log.map(|log| log.unless_replaced(db, None)) {
                 Some(None) => drop(database),
                 Some(Some(log)) => {
                     let database = Box::new(database);
-                    log.push(Step::Flush { db, database }, 0);
+                    log.push(UndoStep::Flush { db, database }, 0);
                 }
                 None => keyspace.discard_database(database),
             }
@@ -157,18 +156,18 @@ fn apply_to_shard(
         ShardEdit::Swap { with } => {
             keyspace.databases.swap(db.into(), with.into());
             if let Some(log) = undo_log {
-                log.push(Step::Swap(db, with), 0);
+                log.push(UndoStep::Swap(db, with), 0);
             }
         }
     }
     Ok(())
 }
 
-/// The result takes the op back only if `undoable` is set.
+/// Applies `op` to the table cell of its key. The result can undo the op only if `undoable` is set.
 #[inline]
-fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<KeyUndo, ApplyError> {
-    let target = Target {
-        slot,
+fn apply_to_key(cell: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<KeyUndo, ApplyError> {
+    let target = EditTarget {
+        cell,
         key: op.key,
         undoable,
     };
@@ -176,57 +175,59 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
         Change::Shard(_) | Change::Consumer(_) | Change::Tokens(_) => {
             unreachable!("these name no key")
         }
-        Change::Key(KeyEdit::Delete) => Ok(KeyUndo::Entry(slot.take())),
+        Change::Key(KeyEdit::Delete) => Ok(KeyUndo::Entry(cell.take())),
         Change::Key(KeyEdit::SetDeadline(deadline)) => {
-            let entry = slot.as_mut().ok_or(ApplyError::Missing)?;
+            let entry = cell.as_mut().ok_or(ApplyError::Missing)?;
             let old = entry.deadline();
             entry.set_deadline(*deadline);
             Ok(KeyUndo::Deadline(old))
         }
         Change::String(StringEdit::Set { value, .. } | StringEdit::SetVersioned { value, .. })
-            if value.len() > string::STRING_BYTES_MAX =>
+            if value.len() > STRING_BYTES_MAX =>
         {
             Err(ApplyError::OutOfRange)
         }
         Change::String(StringEdit::Set { value, expiry }) => {
             let deadline = match *expiry {
                 Expiry::Never => None,
-                Expiry::Keep => slot.as_ref().and_then(Entry::deadline),
+                Expiry::Keep => cell.as_ref().and_then(Entry::deadline),
                 Expiry::At(deadline) => Some(deadline),
             };
             Ok(KeyUndo::Entry(string::set(
-                slot, op.key, value, deadline, !undoable,
+                cell, op.key, value, deadline, !undoable,
             )))
         }
         Change::String(StringEdit::Write { offset, bytes }) => {
-            target.edit(Form::String, KeyUndo::String, |entry, undo| {
+            target.edit(Encoding::String, KeyUndo::String, |entry, undo| {
                 string::write(entry, *offset, bytes, undo)
             })
         }
         Change::String(StringEdit::SetVersioned { value, version }) => {
-            let mut entry = Entry::new(op.key, Form::Versioned, &version.to_ne_bytes(), None);
-            entry.splice(8..8, &[value]);
-            Ok(KeyUndo::Entry(slot.replace(entry)))
+            let mut entry = Entry::new(op.key, Encoding::Versioned, &version.to_ne_bytes(), None);
+            entry.splice(VERSION_BYTES..VERSION_BYTES, &[value]);
+            Ok(KeyUndo::Entry(cell.replace(entry)))
         }
         Change::Coordination(CoordinationEdit::Set {
             value: guard,
             deadline,
         }) => Ok(KeyUndo::Entry(
-            slot.replace(coordination::entry(op.key, *guard, *deadline)),
+            cell.replace(coordination::entry(op.key, *guard, *deadline)),
         )),
-        Change::Semaphore(edit) => target.edit(Form::Guard, KeyUndo::Semaphore, |entry, undo| {
-            coordination::apply(entry, edit, undo)
-        }),
-        Change::List(edit) => target.edit(Form::List, KeyUndo::List, |entry, undo| {
+        Change::Semaphore(edit) => {
+            target.edit(Encoding::Coordination, KeyUndo::Semaphore, |entry, undo| {
+                coordination::apply(entry, edit, undo)
+            })
+        }
+        Change::List(edit) => target.edit(Encoding::List, KeyUndo::List, |entry, undo| {
             list::apply(entry, edit, undo)
         }),
-        Change::Hash(edit) => target.edit(Form::Hash, KeyUndo::Hash, |entry, undo| {
+        Change::Hash(edit) => target.edit(Encoding::Hash, KeyUndo::Hash, |entry, undo| {
             hash::apply(entry, edit, undo)
         }),
-        Change::Set(edit) => target.edit(Form::Set, KeyUndo::Set, |entry, undo| {
+        Change::Set(edit) => target.edit(Encoding::Set, KeyUndo::Set, |entry, undo| {
             set::apply(entry, edit, undo)
         }),
-        Change::Zset(edit) => target.edit(Form::Zset, KeyUndo::Zset, |entry, undo| {
+        Change::Zset(edit) => target.edit(Encoding::Zset, KeyUndo::Zset, |entry, undo| {
             zset::apply(entry, edit, undo)
         }),
         Change::Stream(
@@ -234,7 +235,7 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
             | StreamEdit::Remove(_)
             | StreamEdit::Group { .. }
             | StreamEdit::Delay(_),
-        ) if target.slot.is_none() => Err(ApplyError::Missing),
+        ) if target.cell.is_none() => Err(ApplyError::Missing),
         Change::Stream(edit) => {
             target.edit_or_create(stream::empty, KeyUndo::Stream, |entry, undo| {
                 stream::apply(entry, edit, undo)
@@ -251,52 +252,57 @@ fn apply_to_key(slot: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
     }
 }
 
-/// The key that an edit in place goes to.
-struct Target<'a> {
-    slot: &'a mut Option<Entry>,
+/// The key that an in-place edit applies to.
+struct EditTarget<'a> {
+    cell: &'a mut Option<Entry>,
     key: &'a [u8],
     undoable: bool,
 }
 
-impl Target<'_> {
-    /// Runs `edit`, on an empty value of `form` if the key is missing.
+impl EditTarget<'_> {
+    /// Runs `edit` on the key's entry. A missing key is first created as an empty value of
+    /// `encoding`.
     fn edit<U>(
         self,
-        form: Form,
+        encoding: Encoding,
         wrap: impl FnOnce(Vec<U>) -> KeyUndo,
         edit: impl FnOnce(&mut Entry, Option<&mut Vec<U>>) -> Result<(), ApplyError>,
     ) -> Result<KeyUndo, ApplyError> {
-        self.edit_or_create(|key| Entry::new(key, form, b"", None), wrap, edit)
+        self.edit_or_create(|key| Entry::new(key, encoding, b"", None), wrap, edit)
     }
 
+    /// Runs `edit` on the key's entry, which `create` makes if the key is missing. `wrap` turns the
+    /// undo steps of the value's type into a `KeyUndo`.
     fn edit_or_create<U>(
         self,
         create: impl FnOnce(&[u8]) -> Entry,
         wrap: impl FnOnce(Vec<U>) -> KeyUndo,
         edit: impl FnOnce(&mut Entry, Option<&mut Vec<U>>) -> Result<(), ApplyError>,
     ) -> Result<KeyUndo, ApplyError> {
-        let existed = self.slot.is_some();
-        let entry = self.slot.get_or_insert_with(|| create(self.key));
+        let existed = self.cell.is_some();
+        let entry = self.cell.get_or_insert_with(|| create(self.key));
         let mut steps = Vec::new();
         edit(entry, (self.undoable && existed).then_some(&mut steps))?;
-        let must_not_stay = match entry.form() {
-            Form::String => false,
-            Form::Large => match entry.value() {
+        let is_left_empty = match entry.encoding() {
+            Encoding::String => false,
+            Encoding::Large => match entry.value() {
                 // An empty stream still has its counters.
                 Value::Stream(_) => false,
                 value => value.len() == 0,
             },
             _ => entry.payload().is_empty(),
         };
-        match (must_not_stay, existed) {
-            (true, _) => Err(ApplyError::LeavesEmpty),
-            (false, true) => Ok(wrap(steps)),
-            (false, false) => Ok(KeyUndo::Entry(None)),
+        if is_left_empty {
+            Err(ApplyError::LeavesEmpty)
+        } else if existed {
+            Ok(wrap(steps))
+        } else {
+            Ok(KeyUndo::Entry(None))
         }
     }
 }
 
-/// Stops at the first change that does not fit.
+/// Applies `changes` to one key of an empty keyspace, and stops at the first that fails.
 #[cfg(test)]
 pub(super) fn apply_to_new_key(changes: Vec<Change>) -> Result<(), ApplyError> {
     let mut keyspace = Keyspace::default();

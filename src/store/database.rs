@@ -1,27 +1,29 @@
-//! One numbered database: a fixed number of tables, so that several threads can each load some.
+//! A `Database` is one of the numbered databases that `SELECT` chooses from. It consists of a fixed
+//! number of hash tables, so that several threads can each load some of them.
 
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
 use super::coordination::is_protected;
-use super::entry::Entry;
+use super::large::{Entry, Large};
 use super::table::{CURSOR_BITS, PREFETCH_MAX, Table};
 use crate::record::{PARTITIONS, partition_of};
 
-/// How many tables a database has. Each holds a run of whole partitions.
-pub const PARTS: usize = 64;
+/// The number of tables in a database. Each holds the keys of consecutive whole partitions.
+pub const TABLES_PER_DATABASE: usize = 64;
 
+/// Returns the index of the table that holds the keys of `partition`.
 #[inline]
 pub fn part_of_partition(partition: usize) -> usize {
-    partition / (PARTITIONS / PARTS)
+    partition / (PARTITIONS / TABLES_PER_DATABASE)
 }
 
 #[inline]
-fn part_of(key: &[u8]) -> usize {
+fn table_of_key(key: &[u8]) -> usize {
     part_of_partition(partition_of(key))
 }
 
-/// A count of keys and of their deadlines.
+/// The number of keys in a database or in a part of one, and the number of those with a deadline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyCounts {
     pub keys: usize,
@@ -36,7 +38,7 @@ impl KeyCounts {
     }
 }
 
-/// It stops at zero.
+/// The subtraction saturates at zero.
 impl std::ops::Sub for KeyCounts {
     type Output = Self;
 
@@ -49,25 +51,25 @@ impl std::ops::Sub for KeyCounts {
     }
 }
 
-/// How many of a table's keys may be evicted, so that eviction never searches it in vain.
+/// The number of a table's keys that may be evicted, so that eviction never searches it in vain.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Evictable {
+pub(super) struct EvictableCounts {
     pub keys: usize,
     pub with_deadline: usize,
 }
 
-/// Holds expired keys too, until their expiry is logged.
+/// A database maps keys to entries. It holds an expired key too, until the expiry is logged.
 pub struct Database {
-    /// Empty until the first write.
-    pub(super) tables: Vec<Table>,
-    /// One for each table.
-    pub(super) evictable: Vec<Evictable>,
+    /// The tables. There are none until the first write.
+    pub(super) tables: Vec<Table<Large>>,
+    /// The counts for each table.
+    pub(super) evictable: Vec<EvictableCounts>,
     len: usize,
-    /// What its tables take beyond what they took when they were empty.
+    /// The memory that the tables take beyond what they took when they were empty.
     memory_bytes: usize,
     deadline_count: usize,
     deadline_sum: u128,
-    /// No key or field expires before this. It may be too early, never too late.
+    /// No key or field expires before this time. The bound may be too early, but never too late.
     pub(super) earliest_deadline: u64,
 }
 
@@ -101,7 +103,7 @@ impl Database {
         }
     }
 
-    /// False if it is certain that no key or field has expired.
+    /// Returns false if it is certain that no key or field has expired by `now`.
     #[inline]
     pub fn may_have_due(&self, now: u64) -> bool {
         self.earliest_deadline <= now
@@ -109,22 +111,24 @@ impl Database {
 
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&Entry> {
-        self.tables.get(part_of(key))?.get(key)
+        self.tables.get(table_of_key(key))?.get(key)
     }
 
-    /// As [`Table::prefetch`], and then the same for an element in each key's collection.
+    /// Brings keys into the CPU cache, as [`Table::prefetch`] does. Where a key comes with the name
+    /// of an element, that element of the key's collection is prefetched too.
     #[inline]
     pub fn prefetch<'k>(&self, keys: impl Iterator<Item = (&'k [u8], Option<&'k [u8]>)>) {
-        let keys =
-            keys.filter_map(|(key, element)| Some((self.tables.get(part_of(key))?, key, element)));
+        let keys = keys
+            .filter_map(|(key, element)| Some((self.tables.get(table_of_key(key))?, key, element)));
         let mut elements = ArrayVec::<_, PREFETCH_MAX>::new();
         Table::prefetch(keys, |entry, element| {
             if let Some(element) = element {
                 elements.push((entry, element));
             }
         });
-        let elements = elements.iter();
-        let elements = elements.filter_map(|(entry, it)| Some((entry.large()?.table()?, *it, ())));
+        let elements = elements
+            .iter()
+            .filter_map(|(entry, element)| Some((entry.large()?.table()?, *element, ())));
         Table::prefetch(elements, |_, ()| {});
     }
 
@@ -132,22 +136,26 @@ impl Database {
         self.tables.iter().flat_map(Table::iter)
     }
 
-    /// As [`Table::place_of`], in a database that has been written.
-    pub(super) fn place_of(&self, key: &[u8]) -> u64 {
-        let part = part_of(key);
-        (part as u64) << CURSOR_BITS | self.tables[part].place_of(key)
+    /// Returns a position such that a scan has passed `key` once its cursor is above it. The
+    /// database must have been written to.
+    pub(super) fn scan_position(&self, key: &[u8]) -> u64 {
+        let table_index = table_of_key(key);
+        (table_index as u64) << CURSOR_BITS | self.tables[table_index].scan_position(key)
     }
 
-    /// Where the table begins that a scan is in. Only that means the same on another shard.
+    /// Returns the cursor at the start of the table that `cursor` lies in. Only such a cursor means
+    /// the same on another shard, whose tables have other hash seeds.
     pub fn start_of_table(cursor: u64) -> u64 {
         cursor >> CURSOR_BITS << CURSOR_BITS
     }
 
-    /// As [`Table::scan`]. Cursors stay below 2^48.
+    /// Visits about `count` entries from `cursor` on, and returns the next cursor, or 0 at the end.
+    /// An entry that is there from the first call to the last is visited at least once. Cursors
+    /// stay below 2^48.
     pub fn scan<'d>(&'d self, cursor: u64, count: usize, mut visit: impl FnMut(&'d Entry)) -> u64 {
         let mut position = cursor & ((1 << CURSOR_BITS) - 1);
         let mut wanted = count.max(1);
-        for (part, table) in self
+        for (table_index, table) in self
             .tables
             .iter()
             .enumerate()
@@ -163,7 +171,7 @@ impl Database {
                 }
             }
             if table.len() > 0 {
-                return (part as u64) << CURSOR_BITS | position;
+                return (table_index as u64) << CURSOR_BITS | position;
             }
             position = 0;
         }
@@ -182,18 +190,20 @@ impl Database {
         None
     }
 
-    /// As [`Table::edit`].
+    /// Lets `edit` insert, change or remove the entry of `key`, and keeps the counts up to date.
     #[inline]
     pub(super) fn edit<R>(&mut self, key: &[u8], edit: impl FnOnce(&mut Option<Entry>) -> R) -> R {
         if self.tables.is_empty() {
-            self.tables.resize_with(PARTS, Table::default);
-            self.evictable.resize(PARTS, Evictable::default());
+            self.tables.resize_with(TABLES_PER_DATABASE, Table::default);
+            self.evictable
+                .resize(TABLES_PER_DATABASE, EvictableCounts::default());
         }
-        let part = part_of(key);
-        let (table, evictable) = (&mut self.tables[part], &mut self.evictable[part]);
+        let table_index = table_of_key(key);
+        let table = &mut self.tables[table_index];
+        let evictable = &mut self.evictable[table_index];
         let bytes_before = table.memory_bytes();
-        let result = table.edit(key, |slot| {
-            if let Some(entry) = slot {
+        let result = table.edit(key, |cell| {
+            if let Some(entry) = cell {
                 let weight = usize::from(!is_protected(entry));
                 self.len -= 1;
                 evictable.keys -= weight;
@@ -203,8 +213,8 @@ impl Database {
                     self.deadline_sum -= u128::from(deadline);
                 }
             }
-            let result = edit(slot);
-            if let Some(entry) = slot {
+            let result = edit(cell);
+            if let Some(entry) = cell {
                 let weight = usize::from(!is_protected(entry));
                 self.len += 1;
                 evictable.keys += weight;
@@ -221,18 +231,18 @@ impl Database {
         result
     }
 
-    /// Takes over a database that has keys only in parts where this one has none.
+    /// Takes over the keys of `other`, which must lie only in tables that are empty here.
     pub(super) fn absorb(&mut self, other: Self) {
         if self.tables.is_empty() {
             *self = other;
             return;
         }
-        for (part, theirs) in other.tables.into_iter().enumerate() {
+        for (table_index, theirs) in other.tables.into_iter().enumerate() {
             if theirs.len() > 0 {
-                let ours = &mut self.tables[part];
-                assert_eq!(ours.len(), 0, "each part is loaded by one thread");
+                let ours = &mut self.tables[table_index];
+                assert_eq!(ours.len(), 0, "each table is loaded by one thread");
                 *ours = theirs;
-                self.evictable[part] = other.evictable[part];
+                self.evictable[table_index] = other.evictable[table_index];
             }
         }
         self.len += other.len;

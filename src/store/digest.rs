@@ -1,23 +1,26 @@
-//! A fingerprint of keys, values and deadlines that depends on neither order nor layout.
+//! A digest is a fingerprint of keys, values and deadlines. It depends neither on their order nor
+//! on their layout in memory.
 
 use std::fmt;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::entry::Entry;
 use super::keyspace::Keyspace;
+use super::large::Entry;
 use super::value::Value;
 use crate::record::{
     Change, CoordinationEdit, Expiry, HashEdit, KeyEdit, ListEdit, SemaphoreEdit, SemaphoreHolder,
     SetEdit, StringEdit, ZsetEdit, codec,
 };
 
-/// The sum of the hashes of all facts, such as "this set has that member". `docs/FORMAT.md` lists
-/// them: users compare digests across versions.
+/// A digest is the sum of the hashes of all facts, such as "this set has that member".
+///
+/// `docs/FORMAT.md` lists the facts. They must not change, since users compare digests across
+/// versions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Digest(u128);
 
-/// The digest of keyspaces that have no key in common, taken together.
+/// The sum is the digest of several keyspaces together, provided that they have no key in common.
 impl std::iter::Sum for Digest {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         Self(parts.fold(0, |sum, part| sum.wrapping_add(part.0)))
@@ -30,6 +33,7 @@ impl fmt::Display for Digest {
     }
 }
 
+/// The running sum of the facts that have been seen so far.
 #[derive(Default)]
 struct Facts {
     sum: u128,
@@ -72,6 +76,7 @@ impl Facts {
         }
     }
 
+    /// Adds the facts that one change of a value's description states.
     fn add_all(&mut self, change: Change) {
         match change {
             Change::Key(KeyEdit::SetDeadline(Some(at))) => self.add(b'd', &at.to_le_bytes(), b""),
@@ -101,27 +106,27 @@ impl Facts {
                 }
             }
             Change::Hash(HashEdit::Set(fields)) => {
-                fields
-                    .iter()
-                    .for_each(|(field, value)| self.add(b'h', field, value));
+                for (field, value) in fields {
+                    self.add(b'h', field, value);
+                }
             }
             Change::Hash(HashEdit::SetDeadline {
                 deadline: Some(at),
                 fields,
             }) => {
-                fields
-                    .iter()
-                    .for_each(|field| self.add(b'f', &at.to_le_bytes(), field));
+                for field in fields {
+                    self.add(b'f', &at.to_le_bytes(), field);
+                }
             }
             Change::Set(SetEdit::Add(members)) => {
-                members
-                    .iter()
-                    .for_each(|member| self.add(b'm', member, b""));
+                for member in members {
+                    self.add(b'm', member, b"");
+                }
             }
             Change::Zset(ZsetEdit::Add(members)) => {
-                members
-                    .iter()
-                    .for_each(|(score, member)| self.add(b'z', &score.to_le_bytes(), member));
+                for (score, member) in members {
+                    self.add(b'z', &score.to_le_bytes(), member);
+                }
             }
             other => unreachable!("{other:?} is not part of a description"),
         }
@@ -129,17 +134,19 @@ impl Facts {
 }
 
 impl Keyspace {
-    /// Covers what is stored, so an expired key counts until its expiry is logged.
+    /// Returns the digest of what is stored. An expired key counts until its expiry is logged.
     pub fn digest(&self) -> Digest {
         self.digest_of(|_| true)
     }
 
+    /// Returns the digest of the keys for which `is_covered` holds.
     pub fn digest_of(&self, is_covered: impl Fn(&[u8]) -> bool) -> Digest {
         let mut facts = Facts::default();
         for (db, database) in self.databases() {
             let shown = database.iter().filter(|entry| !self.hides(entry));
             for entry in shown.filter(|entry| is_covered(entry.key())) {
-                (facts.subject, facts.list_index) = (0, 0);
+                facts.subject = 0;
+                facts.list_index = 0;
                 facts.subject = facts.hash(b'k', &[db], entry.key());
                 facts.add_entry(entry);
             }

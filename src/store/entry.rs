@@ -1,10 +1,10 @@
-//! A key, its deadline and its value in one allocation, behind one word.
+//! An entry keeps a key, its deadline and its value in one allocation, and is itself one word.
 //!
 //! ```text
 //! header (8 bytes) | length of a long key (8 bytes) | deadline (8 bytes, if any) | key | payload
 //! ```
 //!
-//! The payload is a string, a packed collection, or a pointer to a [`Large`] one. Large hashes,
+//! The payload is a string, a packed collection, or a pointer to a large value. Large hashes,
 //! sets and sorted sets use entries for their own elements too.
 //!
 //! Everything here relies on one invariant: the pointer owns an allocation of
@@ -12,43 +12,51 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use super::memory::allocation;
-use super::value::Large;
 
 const _: () = assert!(
     usize::BITS == 64,
     "entries keep a tag in a pointer's spare bits"
 );
 
-/// The longest key or payload.
+/// The greatest length of a key or a payload.
 pub const LEN_MAX: usize = (1 << 30) - 1;
 const WORD: usize = 8;
 const NO_DEADLINE: u64 = u64::MAX;
+/// A key of at least this length has its length in a word of its own, after the header.
 const LONG_KEY: usize = 255;
-pub const MARK_BITS: u32 = 22;
+pub const USAGE_STAMP_BITS: u32 = 22;
 const TAG_SHIFT: u32 = 48;
 const ADDRESS_MASK: usize = (1 << TAG_SHIFT) - 1;
+/// An entry up to this size is moved in order to free the room of a deadline that is removed.
+const MOVED_BYTES_MAX: usize = 1024;
+pub const CACHE_LINE_BYTES: usize = 64;
+/// The length of the version that starts a payload of `Encoding::Versioned`.
+pub const VERSION_BYTES: usize = size_of::<u64>();
 
-/// How an entry's payload is to be read.
+/// The encoding says how an entry's payload is to be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
+pub(super) enum Encoding {
     String,
     List,
     Hash,
     Set,
     Zset,
+    /// The payload is a pointer to a large value.
     Large,
-    /// Eight bytes of version, then a string.
+    /// The payload is a version of eight bytes, followed by a string.
     Versioned,
-    /// See `coordination.rs`.
-    Guard,
+    /// The payload is an encoded `PackedCoordination`.
+    Coordination,
 }
 
-/// From the lowest bit: the form (3 bits), whether there is a deadline (1), the key's length or
-/// `LONG_KEY` (8), the payload's length (30), and the mark (22).
+/// The first word of an entry's allocation. From the lowest bit, it holds the encoding (3 bits),
+/// whether there is a deadline (1), the key's length or `LONG_KEY` (8), the payload's length (30),
+/// and the usage stamp (22).
 #[derive(Clone, Copy)]
 struct Header {
     bits: u64,
@@ -57,24 +65,24 @@ struct Header {
 
 impl Header {
     #[inline]
-    fn new(form: Form, has_deadline: bool, key_len: usize, payload_len: usize) -> Self {
+    fn new(encoding: Encoding, has_deadline: bool, key_len: usize, payload_len: usize) -> Self {
         assert!(key_len <= LEN_MAX && payload_len <= LEN_MAX);
         let lengths = (key_len.min(LONG_KEY) as u64) << 4 | (payload_len as u64) << 12;
-        let bits = form as u64 | u64::from(has_deadline) << 3 | lengths;
+        let bits = encoding as u64 | u64::from(has_deadline) << 3 | lengths;
         Self { bits, key_len }
     }
 
     #[inline]
-    fn form(self) -> Form {
+    fn encoding(self) -> Encoding {
         match self.bits & 7 {
-            0 => Form::String,
-            1 => Form::List,
-            2 => Form::Hash,
-            3 => Form::Set,
-            4 => Form::Zset,
-            5 => Form::Large,
-            6 => Form::Versioned,
-            _ => Form::Guard,
+            0 => Encoding::String,
+            1 => Encoding::List,
+            2 => Encoding::Hash,
+            3 => Encoding::Set,
+            4 => Encoding::Zset,
+            5 => Encoding::Large,
+            6 => Encoding::Versioned,
+            _ => Encoding::Coordination,
         }
     }
 
@@ -101,8 +109,10 @@ impl Header {
     }
 }
 
-/// Rounds up to four steps per doubling, as the allocator would anyway. A growing value therefore
-/// moves only now and then, and no capacity has to be stored.
+/// Returns the layout of the allocation for an entry of `size` bytes.
+///
+/// The size is rounded up in four steps per doubling, as the allocator would do anyway. A growing
+/// value therefore moves only occasionally, and no capacity has to be stored.
 #[inline]
 fn capacity(size: usize) -> Layout {
     let step = 1 << (size | 32).ilog2().saturating_sub(2);
@@ -115,18 +125,50 @@ fn checked(address: *mut u8, layout: Layout) -> NonNull<u8> {
     NonNull::new(address).unwrap_or_else(|| alloc::handle_alloc_error(layout))
 }
 
-/// The pointer's top 16 bits hold a tag for the table that owns the entry.
-pub struct Entry(NonNull<u8>);
+/// A value that an entry keeps in an allocation of its own, and points to.
+pub trait LargeValue {
+    /// Returns the value's heap memory, including its own box, in constant time.
+    fn memory_bytes(&self) -> usize;
 
-// SAFETY: an entry owns its allocation, and any `Large` in it, as a `Box` would.
-unsafe impl Send for Entry {}
+    /// Returns when a part of the value next expires, or `u64::MAX` if none does.
+    fn next_deadline(&self) -> u64;
+}
 
-impl Entry {
-    /// `form` must not be `Form::Large`.
+/// The large value of an entry that never has one.
+pub enum NeverLarge {}
+
+impl LargeValue for NeverLarge {
+    fn memory_bytes(&self) -> usize {
+        match *self {}
+    }
+
+    fn next_deadline(&self) -> u64 {
+        match *self {}
+    }
+}
+
+/// An entry for one element of a large hash, set or sorted set.
+pub type ElementEntry = RawEntry<NeverLarge>;
+
+/// An entry owns a key, a deadline and a payload, which may be a pointer to a large value `L`.
+///
+/// The top 16 bits of the entry's own pointer hold a tag for the table that owns the entry.
+pub struct RawEntry<L>(NonNull<u8>, PhantomData<Box<L>>);
+
+// SAFETY: an entry owns its allocation, and any `L` in it, as a `Box` would.
+unsafe impl<L: Send> Send for RawEntry<L> {}
+
+impl<L> RawEntry<L> {
+    /// Creates an entry. `encoding` must not be `Encoding::Large`.
     #[inline]
-    pub(super) fn new(key: &[u8], form: Form, payload: &[u8], deadline: Option<u64>) -> Self {
-        assert_ne!(form, Form::Large);
-        let header = Header::new(form, deadline.is_some(), key.len(), payload.len());
+    pub(super) fn new(
+        key: &[u8],
+        encoding: Encoding,
+        payload: &[u8],
+        deadline: Option<u64>,
+    ) -> Self {
+        assert_ne!(encoding, Encoding::Large);
+        let header = Header::new(encoding, deadline.is_some(), key.len(), payload.len());
         let layout = capacity(header.size());
         // SAFETY: the layout is not empty and has room for all that the header describes, and
         // each described byte is written here.
@@ -142,7 +184,7 @@ impl Entry {
             for (bytes, at) in [(key, header.key().start), (payload, header.payload().start)] {
                 ptr::copy_nonoverlapping(bytes.as_ptr(), base.add(at).as_ptr(), bytes.len());
             }
-            Self(base)
+            Self(base, PhantomData)
         }
     }
 
@@ -164,23 +206,19 @@ impl Entry {
         }
     }
 
-    /// What eviction knows of the key's use. It is not stored data, and an edit may clear it.
+    /// Returns what eviction knows about the use of the key. The stamp is not stored data, and an
+    /// edit may clear it.
     #[inline]
-    pub(super) fn mark(&self) -> u32 {
-        (self.header().bits >> (64 - MARK_BITS)) as u32
+    pub(super) fn usage_stamp(&self) -> u32 {
+        (self.header().bits >> (64 - USAGE_STAMP_BITS)) as u32
     }
 
     #[inline]
-    pub(super) fn set_mark(&self, mark: u32) {
-        let bits = self.header().bits & u64::MAX >> MARK_BITS | u64::from(mark) << (64 - MARK_BITS);
+    pub(super) fn set_usage_stamp(&self, stamp: u32) {
+        let bits = self.header().bits & u64::MAX >> USAGE_STAMP_BITS
+            | u64::from(stamp) << (64 - USAGE_STAMP_BITS);
         // SAFETY: no reference to the header is ever made, and an entry is not `Sync`.
         unsafe { self.base().cast::<u64>().write(bits) };
-    }
-
-    /// All the heap memory that it owns.
-    #[inline]
-    pub fn memory_bytes(&self) -> usize {
-        allocation(self.header().size()) + self.large().map_or(0, Large::memory_bytes)
     }
 
     #[inline]
@@ -200,12 +238,12 @@ impl Entry {
     #[inline]
     pub(super) fn prefetch(&self) {
         prefetch(self.base());
-        prefetch(self.base().wrapping_add(64));
+        prefetch(self.base().wrapping_add(CACHE_LINE_BYTES));
     }
 
     #[inline]
-    pub(super) fn form(&self) -> Form {
-        self.header().form()
+    pub(super) fn encoding(&self) -> Encoding {
+        self.header().encoding()
     }
 
     #[inline]
@@ -224,18 +262,19 @@ impl Entry {
 
     #[inline]
     pub(super) fn payload_mut(&mut self) -> &mut [u8] {
-        assert_ne!(self.form(), Form::Large);
+        assert_ne!(self.encoding(), Encoding::Large);
         let payload = self.header().payload();
-        // SAFETY: as in `payload`, and these bytes hold no pointer.
+        // SAFETY: the header's ranges are initialised, and these bytes hold no pointer.
         unsafe { std::slice::from_raw_parts_mut(self.base().add(payload.start), payload.len()) }
     }
 
-    /// The key's own deadline, in Unix milliseconds.
+    /// Returns the key's own deadline, in Unix milliseconds.
     #[inline]
     pub fn deadline(&self) -> Option<u64> {
         let header = self.header();
         // SAFETY: the flag says that an aligned deadline comes before the key.
-        (header.has_deadline())
+        header
+            .has_deadline()
             .then(|| unsafe {
                 self.base()
                     .add(header.key().start - WORD)
@@ -248,13 +287,14 @@ impl Entry {
     #[inline]
     pub(super) fn set_deadline(&mut self, mut deadline: Option<u64>) {
         let old = self.header();
-        // A long value keeps the room, or each `EXPIRE` and `PERSIST` would move all of it.
-        if old.has_deadline() && old.size() > 1024 {
+        // A long entry keeps the room for a deadline. Otherwise each `EXPIRE` and `PERSIST` would
+        // move the whole value.
+        if old.has_deadline() && old.size() > MOVED_BYTES_MAX {
             deadline.get_or_insert(NO_DEADLINE);
         }
         if old.has_deadline() != deadline.is_some() {
             let (key_len, payload_len) = (old.key().len(), old.payload().len());
-            let new = Header::new(old.form(), deadline.is_some(), key_len, payload_len);
+            let new = Header::new(old.encoding(), deadline.is_some(), key_len, payload_len);
             // SAFETY: key and payload move together, and a new deadline is written below.
             unsafe { self.reshape(new, old.key().start, new.key().start) };
         }
@@ -270,13 +310,18 @@ impl Entry {
     pub(super) fn splice(&mut self, range: Range<usize>, parts: &[&[u8]]) {
         let old = self.header();
         assert!(
-            old.form() != Form::Large
+            old.encoding() != Encoding::Large
                 && range.start <= range.end
                 && range.end <= old.payload().len()
         );
         let added: usize = parts.iter().map(|part| part.len()).sum();
         let payload_len = old.payload().len() - range.len() + added;
-        let new = Header::new(old.form(), old.has_deadline(), old.key().len(), payload_len);
+        let new = Header::new(
+            old.encoding(),
+            old.has_deadline(),
+            old.key().len(),
+            payload_len,
+        );
         let mut at = old.payload().start + range.start;
         // SAFETY: the range was checked, and the parts fill the gap that `reshape` leaves.
         unsafe {
@@ -290,13 +335,14 @@ impl Entry {
         }
     }
 
-    /// Takes on `new` as header, moving all bytes from offset `from` on to offset `to`.
+    /// Makes `new` the header, and moves all bytes from offset `from` on to offset `to`.
     ///
     /// # Safety
     /// `from` is at most the old size, `new.size() - to` equals the old size minus `from`, and the
     /// caller initialises `from..to`.
     unsafe fn reshape(&mut self, new: Header, from: usize, to: usize) {
-        let (old_size, tag) = (self.header().size(), self.tag());
+        let old_size = self.header().size();
+        let tag = self.tag();
         let (old_layout, new_layout) = (capacity(old_size), capacity(new.size()));
         let mut base = self.base();
         // SAFETY: bytes move down before the allocation shrinks, and up after it grows.
@@ -320,59 +366,73 @@ impl Entry {
     }
 
     #[inline]
-    fn large_pointer(&self) -> Option<*mut Large> {
-        // SAFETY: only `set_large` gives an entry this form, and it stores a pointer as payload.
-        (self.form() == Form::Large).then(|| unsafe {
-            self.payload()
-                .as_ptr()
-                .cast::<*mut Large>()
-                .read_unaligned()
-        })
+    fn large_pointer(&self) -> Option<*mut L> {
+        // SAFETY: only `set_large` gives an entry this encoding, and it stores a pointer as payload.
+        (self.encoding() == Encoding::Large)
+            .then(|| unsafe { self.payload().as_ptr().cast::<*mut L>().read_unaligned() })
     }
 
     #[inline]
-    pub(super) fn large(&self) -> Option<&Large> {
+    pub(super) fn large(&self) -> Option<&L> {
         // SAFETY: the entry owns the pointee.
         self.large_pointer().map(|large| unsafe { &*large })
     }
 
     #[inline]
-    pub(super) fn large_mut(&mut self) -> Option<&mut Large> {
+    pub(super) fn large_mut(&mut self) -> Option<&mut L> {
         // SAFETY: the entry owns the pointee, and is borrowed exclusively.
         self.large_pointer().map(|large| unsafe { &mut *large })
     }
 
     /// Replaces the value, keeping key and deadline.
-    pub(super) fn set_large(&mut self, large: Large) {
-        self.set_payload(Form::String, &[0; WORD]);
+    pub(super) fn set_large(&mut self, large: L) {
+        self.set_payload(Encoding::String, &[0; WORD]);
         let header = self.header();
         let pointer = Box::into_raw(Box::new(large));
-        // SAFETY: the payload is one word, and the header changes only in its form.
+        // SAFETY: the payload is one word, and the header changes only in its encoding.
         unsafe {
             self.base()
                 .add(header.payload().start)
-                .cast::<*mut Large>()
+                .cast::<*mut L>()
                 .write_unaligned(pointer);
             self.base()
                 .cast::<u64>()
-                .write(header.bits | Form::Large as u64);
+                .write(header.bits | Encoding::Large as u64);
         }
     }
 
-    /// Replaces the value, keeping key and deadline. `form` must not be `Form::Large`.
-    pub(super) fn set_payload(&mut self, form: Form, payload: &[u8]) {
+    /// Replaces the value, keeping key and deadline. `encoding` must not be `Encoding::Large`.
+    pub(super) fn set_payload(&mut self, encoding: Encoding, payload: &[u8]) {
         let tag = self.tag();
-        *self = Self::new(self.key(), form, payload, self.deadline());
+        *self = Self::new(self.key(), encoding, payload, self.deadline());
         self.set_tag(tag);
     }
+}
 
-    /// A second way to reach the key, for an index beside the table that owns the entry.
+impl<L: LargeValue> RawEntry<L> {
+    /// Returns all the heap memory that the entry owns.
+    #[inline]
+    pub fn memory_bytes(&self) -> usize {
+        allocation(self.header().size()) + self.large().map_or(0, L::memory_bytes)
+    }
+
+    /// Returns when the key or one of its fields next expires, or `u64::MAX` if none does.
+    #[inline]
+    pub fn next_deadline(&self) -> u64 {
+        let own = self.deadline().unwrap_or(u64::MAX);
+        self.large()
+            .map_or(own, |large| own.min(large.next_deadline()))
+    }
+}
+
+impl ElementEntry {
+    /// Returns a second way to reach the key, for an index beside the table that owns the entry.
     pub(super) fn alias(&self) -> KeyAlias {
         KeyAlias(self.0)
     }
 }
 
-impl Drop for Entry {
+impl<L> Drop for RawEntry<L> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the entry owns both allocations, and `capacity` gives the layout it was made with.
@@ -385,19 +445,20 @@ impl Drop for Entry {
     }
 }
 
-/// Points at an entry's key without owning it.
+/// A key alias points at an entry's key without owning it.
 #[derive(Clone, Copy)]
 pub(super) struct KeyAlias(NonNull<u8>);
 
-// SAFETY: it gives no access by itself; `key`'s caller answers for the entry.
+// SAFETY: an alias allows no access by itself. The caller of `key` guarantees that the entry is
+// valid.
 unsafe impl Send for KeyAlias {}
 
 impl KeyAlias {
     /// # Safety
-    /// From `Entry::alias` until the end of `'a` the entry is neither dropped nor resized.
+    /// From `RawEntry::alias` until the end of `'a` the entry is neither dropped nor resized.
     #[inline]
     pub(super) unsafe fn key<'a>(self) -> &'a [u8] {
-        let entry = std::mem::ManuallyDrop::new(Entry(self.0));
+        let entry = std::mem::ManuallyDrop::new(RawEntry::<NeverLarge>(self.0, PhantomData));
         // SAFETY: the bytes are in the allocation, which the caller keeps in place.
         unsafe { &*ptr::from_ref(entry.key()) }
     }
@@ -411,6 +472,7 @@ pub(super) fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
+    // Other architectures get no hint.
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
@@ -428,7 +490,7 @@ mod tests {
             key in vec(any::<u8>(), 0..300),
             steps in vec((any::<(usize, usize, Option<u64>)>(), vec(any::<u8>(), 0..900)), 0..30),
         ) {
-            let mut entry = Entry::new(&key, Form::Set, b"", None);
+            let mut entry = ElementEntry::new(&key, Encoding::Set, b"", None);
             entry.set_tag(0xbeef);
             let mut payload = vec![];
             for ((start, len, deadline), bytes) in steps {
@@ -436,11 +498,11 @@ mod tests {
                 let range = start..start + len % (payload.len() - start + 1);
                 entry.splice(range.clone(), &[&bytes, b"!"]);
                 entry.set_deadline(deadline);
-                entry.set_mark(len as u32 >> 10);
-                prop_assert_eq!(entry.mark(), len as u32 >> 10);
+                entry.set_usage_stamp(len as u32 >> 10);
+                prop_assert_eq!(entry.usage_stamp(), len as u32 >> 10);
                 payload.splice(range, bytes.into_iter().chain(*b"!"));
                 prop_assert_eq!((entry.key(), entry.payload()), (&key[..], &payload[..]));
-                prop_assert_eq!((entry.deadline(), entry.form(), entry.tag()), (deadline, Form::Set, 0xbeef));
+                prop_assert_eq!((entry.deadline(), entry.encoding(), entry.tag()), (deadline, Encoding::Set, 0xbeef));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Estimates of the memory that an op takes, for limits that are checked before it is applied.
+//! A footprint estimates the memory that an op takes, for limits that are checked before the op is
+//! applied.
 
 use super::json;
 use crate::record::{
@@ -6,22 +7,22 @@ use crate::record::{
     StreamEdit, StringEdit, ZsetEdit,
 };
 
-// What an element takes in a large collection besides its own bytes, roughly.
+// These are rough sizes of what an element of a large collection takes besides its own bytes.
 const LIST_ITEM_BYTES: usize = 4;
 const TABLE_ENTRY_BYTES: usize = 24;
 const TREE_ENTRY_BYTES: usize = 48;
 
-/// What an op that is no removal adds, if all that it writes is new.
+/// The footprint is the memory that an op adds if everything that it writes is new.
 #[derive(Clone, Copy, Default)]
 pub struct Footprint {
-    /// The bytes that it carries. They are stored in the record, and again in the data.
+    /// The bytes that the op carries. They are stored in the record, and again in the data.
     pub payload_bytes: usize,
-    /// What the data takes besides.
+    /// The memory that the data structure takes on top of the payload.
     pub structure_bytes: usize,
 }
 
 impl Footprint {
-    /// Gives `None` for an op that only removes data, or only keeps the counts of a removal.
+    /// Returns `None` for an op that only removes data, or only keeps the counts of a removal.
     ///
     /// The zeros that pad a string are left out. They are bounded by `max-value-bytes`, however
     /// many ops of one command write beyond the end.
@@ -56,10 +57,12 @@ impl Footprint {
                 Self::of_elements(fields.iter().map(|name| name.len()), TREE_ENTRY_BYTES)
             }
             Change::Set(SetEdit::Add(members)) => {
-                Self::of_elements(members.iter().map(|it| it.len()), TABLE_ENTRY_BYTES)
+                Self::of_elements(members.iter().map(|member| member.len()), TABLE_ENTRY_BYTES)
             }
             Change::Zset(ZsetEdit::Add(members)) => {
-                let lengths = members.iter().map(|(_, it)| size_of::<f64>() + it.len());
+                let lengths = members
+                    .iter()
+                    .map(|(_, member)| size_of::<f64>() + member.len());
                 Self::of_elements(lengths, TREE_ENTRY_BYTES)
             }
             Change::Stream(StreamEdit::Add(entries)) => {
@@ -84,7 +87,7 @@ impl Footprint {
         })
     }
 
-    /// In the data and in the record together.
+    /// Returns the memory taken in the data and in the record together.
     #[inline]
     pub fn total_bytes(self) -> usize {
         2 * self.payload_bytes + self.structure_bytes

@@ -1,21 +1,23 @@
-//! Removed values that take long to drop, on their way to the thread that frees them.
+//! Removed values that take long to drop are queued here, and a background thread frees them.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Freeing more than this is left to another thread.
+/// A value larger than this is left to the freeing thread.
 const FREED_IN_PLACE_BYTES_MAX: usize = 16 << 10;
-/// How far the data may grow while the freeing thread is behind, and how much counts as behind.
+/// With a backlog larger than this, the freeing thread counts as behind. While it is behind, data
+/// and backlog together may grow by this much again.
 const BACKLOG_BYTES_MAX: usize = 64 << 20;
 
-/// A removed value. It counts as backlog until it has been dropped.
+/// Garbage is a removed value. It counts as backlog until it has been dropped.
 pub struct Garbage {
     // Fields are dropped in order, so the value is freed before it stops counting.
     _value: Box<dyn Send>,
     _counted: Counted,
 }
 
+/// One value's share of the backlog, which is subtracted on drop.
 struct Counted {
     bytes: usize,
     backlog_bytes: Arc<AtomicUsize>,
@@ -27,7 +29,7 @@ impl Drop for Counted {
     }
 }
 
-/// The values that wait to be freed.
+/// The garbage queue holds the removed values that wait to be freed.
 ///
 /// Queueing a value takes no new memory, so a removal of any size may be queued. What must be
 /// bounded is new data that takes the place of values that are not freed yet. Once there is too
@@ -62,6 +64,7 @@ impl GarbageQueue {
         }
     }
 
+    /// Returns whether a value of `bytes` may be queued.
     fn admit(&mut self, bytes: usize, data_bytes: impl FnOnce() -> usize) -> bool {
         let backlog_bytes = self.backlog_bytes();
         if backlog_bytes + bytes <= BACKLOG_BYTES_MAX {
@@ -78,6 +81,7 @@ impl GarbageQueue {
         self.backlog_bytes.load(Relaxed)
     }
 
+    /// Returns the queued values, for the caller to send to the freeing thread.
     #[inline]
     pub fn take(&mut self) -> Vec<Garbage> {
         std::mem::take(&mut self.unsent)
@@ -103,7 +107,8 @@ mod tests {
 
     #[test]
     fn values_that_are_made_and_removed_are_queued_only_up_to_the_limit() {
-        let (mut queue, mut sent) = (GarbageQueue::default(), Vec::new());
+        let mut queue = GarbageQueue::default();
+        let mut sent = Vec::new();
         for _ in 0..1000 {
             queue.discard((), MIB, || 500 * MIB);
             sent.extend(queue.take());

@@ -1,21 +1,24 @@
-//! All of a shard's databases.
+//! A `Keyspace` is all that one shard stores.
 
 use std::collections::BTreeMap;
 
-use super::database::Database;
-use super::entry::Entry;
+use super::database::{Database, KeyCounts};
 use super::garbage::{Garbage, GarbageQueue};
-use super::slots::Slots;
-use super::usage::Usage;
+use super::large::Entry;
+use super::slots::{ClusterMigrations, SlotOwnership, SlotState};
+use super::usage::UsageTracker;
 use crate::record::{ConsumerEdit, ConsumerPosition, Op, SlotEdit, TokenEdit};
+use crate::routing::SlotRange;
 
+/// A keyspace holds a shard's databases, and the state that belongs to no key: the consumers of
+/// changes, the floor of fencing tokens, and the ownership of slots.
 pub struct Keyspace {
-    /// One for every number that an op can name. An unused one owns no memory.
+    /// There is a database for every number that an op can name. An unused one owns no memory.
     pub(super) databases: Box<[Database; 256]>,
     pub(super) consumers: BTreeMap<Box<[u8]>, ConsumerPosition>,
     pub(super) token_floor: u64,
-    pub(super) slots: Slots,
-    pub usage: Usage,
+    pub(super) slots: SlotState,
+    pub usage: UsageTracker,
     garbage: GarbageQueue,
 }
 
@@ -25,8 +28,8 @@ impl Default for Keyspace {
             databases: Box::new([const { Database::new() }; 256]),
             consumers: BTreeMap::new(),
             token_floor: 0,
-            slots: Slots::default(),
-            usage: Usage::default(),
+            slots: SlotState::default(),
+            usage: UsageTracker::default(),
             garbage: GarbageQueue::default(),
         }
     }
@@ -38,14 +41,14 @@ impl Keyspace {
         &self.databases[usize::from(db)]
     }
 
-    /// The databases that hold keys, with their numbers.
+    /// Returns the databases that hold keys, with their numbers.
     pub fn databases(&self) -> impl Iterator<Item = (u8, &Database)> {
         (0..=u8::MAX)
             .zip(self.databases.iter())
             .filter(|(_, database)| database.len() > 0)
     }
 
-    /// What the first `count` databases are charged against the memory budget.
+    /// Returns what the first `count` databases are charged against the memory budget.
     #[inline]
     pub fn memory_bytes(&self, count: usize) -> usize {
         self.databases[..count]
@@ -54,17 +57,18 @@ impl Keyspace {
             .sum()
     }
 
-    /// The named consumers of changes.
+    /// Returns the named consumers of changes, with their positions.
     pub fn consumers(&self) -> &BTreeMap<Box<[u8]>, ConsumerPosition> {
         &self.consumers
     }
 
-    /// No fencing token above this has been given out. 0 if there has been none.
+    /// Returns a number that no fencing token given out so far exceeds, or 0 if there has been
+    /// none.
     pub fn token_floor(&self) -> u64 {
         self.token_floor
     }
 
-    /// The ops that rebuild all that belongs to no key.
+    /// Returns the ops that rebuild all the state that belongs to no key.
     pub fn describe_bookkeeping(&self) -> impl Iterator<Item = Op<'_>> {
         let consumers = self.consumers.iter();
         let consumers =
@@ -81,12 +85,12 @@ impl Keyspace {
             .chain(self.group_migrations().describe())
     }
 
-    /// Joins keyspaces that were built from disjoint parts of the same data.
+    /// Joins keyspaces that several threads have loaded from disjoint parts of the same data.
     pub fn join(pieces: impl IntoIterator<Item = Self>) -> Self {
         let mut whole = Self::default();
         for piece in pieces {
             whole.consumers.extend(piece.consumers);
-            // Every piece has had the ops on slots.
+            // The ops on slots have been applied to every piece.
             whole.slots = piece.slots;
             whole.token_floor = whole.token_floor.max(piece.token_floor);
             for (ours, theirs) in whole.databases.iter_mut().zip(*piece.databases) {
@@ -96,13 +100,13 @@ impl Keyspace {
         whole
     }
 
-    /// What was removed since the last call and is too large to free between two requests.
+    /// Returns what was removed since the last call and is too large to free between two requests.
     #[inline]
     pub fn take_garbage(&mut self) -> Vec<Garbage> {
         self.garbage.take()
     }
 
-    /// The size of the removed values that have not been freed yet.
+    /// Returns the size of the removed values that have not been freed yet.
     pub fn garbage_bytes(&self) -> usize {
         self.garbage.backlog_bytes()
     }
@@ -112,7 +116,8 @@ impl Keyspace {
         &mut self.databases[usize::from(db)]
     }
 
-    /// As [`Database::edit`], and the key keeps its mark. `is_use` counts this as a use of it.
+    /// Lets `edit` insert, change or remove the entry of `key`. The key keeps its usage stamp, and
+    /// `is_use` says whether this edit counts as a use of the key.
     #[inline]
     pub(super) fn edit<R>(
         &mut self,
@@ -121,13 +126,13 @@ impl Keyspace {
         is_use: bool,
         edit: impl FnOnce(&mut Option<Entry>) -> R,
     ) -> R {
-        self.databases[usize::from(db)].edit(key, |slot| {
-            let mark = slot.as_ref().map(Entry::mark);
-            let result = edit(slot);
-            if let Some(entry) = slot {
-                entry.set_mark(match mark {
-                    Some(mark) if is_use => self.usage.after_use(mark),
-                    Some(mark) => mark,
+        self.databases[usize::from(db)].edit(key, |cell| {
+            let stamp = cell.as_ref().map(Entry::usage_stamp);
+            let result = edit(cell);
+            if let Some(entry) = cell {
+                entry.set_usage_stamp(match stamp {
+                    Some(stamp) if is_use => self.usage.after_use(stamp),
+                    Some(stamp) => stamp,
                     None => self.usage.fresh(),
                 });
             }
@@ -135,6 +140,7 @@ impl Keyspace {
         })
     }
 
+    /// Frees an entry that has left the keyspace, or queues it as garbage.
     #[inline]
     pub(super) fn discard(&mut self, entry: Entry) {
         // A packed entry is one allocation, which is quick to free at any size.
@@ -149,9 +155,63 @@ impl Keyspace {
         self.discard_sized(database, bytes);
     }
 
-    /// Frees something that has left the keyspace and holds about `bytes`, or has it freed.
+    /// Frees something that has left the keyspace and holds about `bytes`, or queues it as garbage.
     pub(super) fn discard_sized(&mut self, removed: impl Send + 'static, bytes: usize) {
         let data_bytes = || self.databases.iter().map(Database::memory_bytes).sum();
         self.garbage.discard(removed, bytes, data_bytes);
+    }
+}
+
+/// These methods concern hash slots and their migrations.
+impl Keyspace {
+    #[inline]
+    pub fn group_migrations(&self) -> &ClusterMigrations {
+        &self.slots.cluster_migrations
+    }
+
+    /// Returns whether the shard has ever taken part in a migration of either kind.
+    pub fn has_migrated_slots(&self) -> bool {
+        self.slot_ownership().epoch() > 0 || self.group_migrations().latest.is_some()
+    }
+
+    /// Returns whether `apply_deferred` still has to delete keys that a slot op has removed.
+    #[inline]
+    pub fn has_deferred_deletes(&self) -> bool {
+        self.slots.removed.is_some()
+    }
+
+    pub fn slot_ownership(&self) -> &SlotOwnership {
+        &self.slots.ownership
+    }
+
+    /// Returns the slots that are being imported.
+    pub fn importing_slots(&self) -> Option<SlotRange> {
+        self.slots.importing
+    }
+
+    /// Returns whether the entry belongs to a slot that is being imported or has been removed.
+    #[inline]
+    pub fn hides(&self, entry: &Entry) -> bool {
+        self.slots.hides(entry.key())
+    }
+
+    pub fn hidden_key_counts(&self) -> KeyCounts {
+        self.slots.hidden
+    }
+
+    /// Records how many keys are hidden, which the store could find out only by a scan. The counts
+    /// are statistics, and not stored data.
+    pub fn set_hidden_key_counts(&mut self, hidden: KeyCounts) {
+        self.slots.hidden = hidden;
+    }
+
+    /// Returns the counts of one database, without the hidden keys.
+    pub fn key_counts(&self, db: u8) -> KeyCounts {
+        let all = self.database(db).key_counts();
+        if db == 0 {
+            all - self.slots.hidden
+        } else {
+            all
+        }
     }
 }

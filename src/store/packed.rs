@@ -1,26 +1,27 @@
-//! The layout of small collections: items back to back in the entry, each behind a length byte.
+//! A small collection is packed: its items lie back to back in the entry, each after a length byte.
 
 use std::ops::Range;
 
-use super::entry::Entry;
+use super::entry::RawEntry;
 
 /// A collection with a longer element is not packed.
 pub const ITEM_BYTES_MAX: usize = 64;
 
+/// A packed item is one byte string in a packed payload.
 #[derive(Clone)]
-pub struct Item<'a> {
+pub struct PackedItem<'a> {
     pub bytes: &'a [u8],
-    /// Where it lies in the payload, with its length byte.
+    /// Where the item lies in the payload, including its length byte.
     pub range: Range<usize>,
 }
 
 #[inline]
-pub fn items(payload: &[u8]) -> impl Iterator<Item = Item<'_>> + Clone {
+pub fn items(payload: &[u8]) -> impl Iterator<Item = PackedItem<'_>> + Clone {
     let mut start = 0;
     std::iter::from_fn(move || {
         let range = start..start + 1 + usize::from(*payload.get(start)?);
         start = range.end;
-        Some(Item {
+        Some(PackedItem {
             bytes: &payload[range.start + 1..range.end],
             range,
         })
@@ -29,7 +30,7 @@ pub fn items(payload: &[u8]) -> impl Iterator<Item = Item<'_>> + Clone {
 
 /// Puts one item in the place of `range`, which may be empty.
 #[inline]
-pub fn put(entry: &mut Entry, range: Range<usize>, item: &[u8]) {
+pub fn put<L>(entry: &mut RawEntry<L>, range: Range<usize>, item: &[u8]) {
     entry.splice(range, &[&len_byte(item), item]);
 }
 
@@ -39,7 +40,7 @@ pub fn len_byte(item: &[u8]) -> [u8; 1] {
 }
 
 #[inline]
-pub fn push(entry: &mut Entry, item: &[u8]) {
+pub fn push<L>(entry: &mut RawEntry<L>, item: &[u8]) {
     let end = entry.payload().len();
     put(entry, end..end, item);
 }

@@ -1,54 +1,55 @@
-//! Strings: the entry's payload as it is.
+//! A string is stored as its entry's payload, with no further structure.
 
-use super::apply::ApplyError;
-use super::entry::{Entry, Form};
+use super::entry::Encoding;
+use super::error::ApplyError;
+use super::large::Entry;
+use super::limits::STRING_BYTES_MAX;
 
-/// The longest that a key or a string can be, whatever the settings.
-pub const STRING_BYTES_MAX: usize = 512 << 20;
-
-/// Puts `overwritten` back at `offset`, and cuts the string to its old length.
-pub(super) struct Undo {
+/// A write is undone by putting `overwritten` back at `offset`, and cutting the string to `len`.
+pub(super) struct StringUndo {
     offset: usize,
     overwritten: Box<[u8]>,
     len: usize,
 }
 
-/// Sets the whole value, and returns the entry that this displaced, if it could not be reused.
+/// Sets the whole value. Returns the old entry, unless that was reused for the new value.
 #[inline]
 pub(super) fn set(
-    slot: &mut Option<Entry>,
+    cell: &mut Option<Entry>,
     key: &[u8],
     value: &[u8],
     deadline: Option<u64>,
     may_reuse: bool,
 ) -> Option<Entry> {
-    match slot {
-        Some(entry) if may_reuse && entry.form() == Form::String => {
+    match cell {
+        Some(entry) if may_reuse && entry.encoding() == Encoding::String => {
             entry.set_deadline(deadline);
             entry.splice(0..entry.payload().len(), &[value]);
             None
         }
-        _ => slot.replace(Entry::new(key, Form::String, value, deadline)),
+        _ => cell.replace(Entry::new(key, Encoding::String, value, deadline)),
     }
 }
 
+/// Overwrites the string from `offset` on, first padding it with zeros if it is shorter.
 pub(super) fn write(
     entry: &mut Entry,
     offset: u64,
     bytes: &[u8],
-    undo: Option<&mut Vec<Undo>>,
+    undo: Option<&mut Vec<StringUndo>>,
 ) -> Result<(), ApplyError> {
-    if entry.form() != Form::String {
+    if entry.encoding() != Encoding::String {
         return Err(ApplyError::WrongType);
     }
     if offset.saturating_add(bytes.len() as u64) > STRING_BYTES_MAX as u64 {
         return Err(ApplyError::OutOfRange);
     }
-    let (offset, len) = (offset as usize, entry.payload().len());
+    let offset = offset as usize;
+    let len = entry.payload().len();
     let range = offset.min(len)..(offset + bytes.len()).min(len);
     if let Some(undo) = undo {
         let overwritten = entry.payload()[range.clone()].into();
-        undo.push(Undo {
+        undo.push(StringUndo {
             offset: range.start,
             overwritten,
             len,
@@ -58,7 +59,7 @@ pub(super) fn write(
     Ok(())
 }
 
-pub(super) fn revert(entry: &mut Entry, undo: Undo) {
+pub(super) fn revert(entry: &mut Entry, undo: StringUndo) {
     entry.splice(undo.len..entry.payload().len(), &[]);
     entry.payload_mut()[undo.offset..][..undo.overwritten.len()].copy_from_slice(&undo.overwritten);
 }

@@ -1,33 +1,36 @@
-//! Taking applied ops back.
+//! An undo log records what applied ops have displaced, so that they can be rolled back.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::database::Database;
-use super::entry::Entry;
 use super::keyspace::Keyspace;
+use super::large::Entry;
 use super::{bloom, coordination, hash, json, list, set, stream, string, zset};
 use crate::record::ConsumerPosition;
 
-/// What applied ops displaced, so that a transaction that cannot be logged can be taken back.
+/// The undo log of a transaction or script allows a rollback if it fails or cannot be logged.
 #[derive(Default)]
 pub struct UndoLog {
-    steps: Vec<Step>,
+    steps: Vec<UndoStep>,
     /// For each database that has been swapped, the number that its contents had at first.
     origins: BTreeMap<u8, u8>,
-    /// What a step puts back whole, by original database. Later ops on it need no step, so the log
-    /// never holds the values that a transaction both makes and replaces.
+    /// The keys and databases that some step restores whole, by original database. Later ops on
+    /// them need no step, so the log never holds the values that a transaction both makes and
+    /// replaces.
     replaced: BTreeMap<u8, Replaced>,
     /// An estimate of the memory that the steps hold.
     held_bytes: usize,
 }
 
+/// What the undo log restores whole in one database.
 #[derive(Default)]
 struct Replaced {
     is_flushed: bool,
     keys: BTreeSet<Box<[u8]>>,
 }
 
-pub(super) enum Step {
+/// An undo step reverses one op.
+pub(super) enum UndoStep {
     Key {
         db: u8,
         key: Box<[u8]>,
@@ -41,22 +44,24 @@ pub(super) enum Step {
     Consumer(Box<[u8]>, Option<ConsumerPosition>),
 }
 
+/// A key undo reverses one op on a key. It holds either the whole old entry, or what an in-place
+/// edit has changed.
 pub(super) enum KeyUndo {
     Entry(Option<Entry>),
     Deadline(Option<u64>),
-    String(Vec<string::Undo>),
-    List(Vec<list::Undo>),
-    Hash(Vec<hash::Undo>),
-    Set(Vec<set::Undo>),
-    Zset(Vec<zset::Undo>),
-    Stream(Vec<stream::Undo>),
-    Json(Vec<json::Undo>),
-    Bloom(Vec<bloom::Undo>),
-    Semaphore(Vec<coordination::Undo>),
+    String(Vec<string::StringUndo>),
+    List(Vec<list::ListUndo>),
+    Hash(Vec<hash::HashUndo>),
+    Set(Vec<set::SetUndo>),
+    Zset(Vec<zset::ZsetUndo>),
+    Stream(Vec<stream::StreamUndo>),
+    Json(Vec<json::JsonUndo>),
+    Bloom(Vec<bloom::BloomUndo>),
+    Semaphore(Vec<coordination::SemaphoreUndo>),
 }
 
 impl UndoLog {
-    /// Lets the applied ops stand.
+    /// Keeps the applied ops, and frees what they have displaced.
     pub fn forget(self, keyspace: &mut Keyspace) {
         let bytes = self.held_bytes;
         keyspace.discard_sized(self, bytes);
@@ -66,7 +71,8 @@ impl UndoLog {
         self.held_bytes
     }
 
-    /// A log for the ops that follow, which can be taken back without these.
+    /// Returns an empty log for the ops that follow, which can be rolled back without the ops in
+    /// this log.
     pub fn nested(&self) -> Self {
         Self {
             origins: self.origins.clone(),
@@ -80,16 +86,16 @@ impl UndoLog {
             *self = nested;
             return;
         }
-        // A step that is forgotten here still counts, since it may not be freed for a while.
+        // A step that is dropped here still counts, since it may not be freed for a while.
         self.held_bytes += nested.held_bytes;
         for step in nested.steps {
-            let Step::Key { db, key, .. } = &step else {
+            let UndoStep::Key { db, key, .. } = &step else {
                 unreachable!("a script writes only keys");
             };
             match self.unless_replaced(*db, Some(key)) {
                 Some(log) => log.keep(step),
                 None => {
-                    if let Step::Key {
+                    if let UndoStep::Key {
                         undo: KeyUndo::Entry(Some(entry)),
                         ..
                     } = step
@@ -101,38 +107,41 @@ impl UndoLog {
         }
     }
 
-    /// `displaced_bytes` is what an edit in place has removed or overwritten.
-    pub(super) fn push(&mut self, step: Step, displaced_bytes: usize) {
+    /// Adds a step. `displaced_bytes` is what an in-place edit has removed or overwritten.
+    pub(super) fn push(&mut self, step: UndoStep, displaced_bytes: usize) {
         let own_bytes = match &step {
-            Step::Key { key, undo, .. } => match undo {
+            UndoStep::Key { key, undo, .. } => match undo {
                 KeyUndo::Entry(old) => 2 * key.len() + old.as_ref().map_or(0, Entry::memory_bytes),
                 _ => key.len() + displaced_bytes,
             },
-            Step::Flush { database, .. } => database.memory_bytes(),
-            Step::Swap(..) | Step::Consumer(..) => 0,
+            UndoStep::Flush { database, .. } => database.memory_bytes(),
+            UndoStep::Swap(..) | UndoStep::Consumer(..) => 0,
         };
-        // The second share stands for the step's small allocations and the spare capacity.
-        self.held_bytes += 2 * size_of::<Step>() + own_bytes;
+        // The size is doubled to allow for the step's small allocations and the vector's spare
+        // capacity.
+        self.held_bytes += 2 * size_of::<UndoStep>() + own_bytes;
         self.keep(step);
     }
 
-    fn keep(&mut self, step: Step) {
+    fn keep(&mut self, step: UndoStep) {
         match step {
-            Step::Key {
+            UndoStep::Key {
                 db,
                 ref key,
                 undo: KeyUndo::Entry(_),
-            } => _ = self.replaced_in(db).keys.insert(key.clone()),
-            Step::Flush { db, .. } => self.replaced_in(db).is_flushed = true,
-            Step::Swap(a, b) => self
+            } => {
+                self.replaced_in(db).keys.insert(key.clone());
+            }
+            UndoStep::Flush { db, .. } => self.replaced_in(db).is_flushed = true,
+            UndoStep::Swap(a, b) => self
                 .origins
                 .extend([(a, self.original_db(b)), (b, self.original_db(a))]),
-            Step::Key { .. } | Step::Consumer(..) => {}
+            UndoStep::Key { .. } | UndoStep::Consumer(..) => {}
         }
         self.steps.push(step);
     }
 
-    /// The number that the database now called `db` had before the first of these ops.
+    /// Returns the number that the database `db` had before the first op in this log.
     pub fn original_db(&self, db: u8) -> u8 {
         self.origins.get(&db).copied().unwrap_or(db)
     }
@@ -142,7 +151,8 @@ impl UndoLog {
         self.replaced.entry(db).or_default()
     }
 
-    /// `None` if an earlier step already puts back `key`, or with no key the whole database.
+    /// Returns this log, or `None` if an earlier step already restores `key` whole. Without a key,
+    /// the question is about the whole database.
     pub(super) fn unless_replaced(&mut self, db: u8, key: Option<&[u8]>) -> Option<&mut Self> {
         let Replaced { is_flushed, keys } = self.replaced_in(db);
         let is_replaced = *is_flushed || key.is_some_and(|key| keys.contains(key));
@@ -150,27 +160,33 @@ impl UndoLog {
     }
 }
 
-/// Takes back the ops that `log` was passed with, last first.
+/// Undoes the ops that `log` has recorded, the last one first.
 pub fn roll_back(keyspace: &mut Keyspace, log: UndoLog) {
     for step in log.steps.into_iter().rev() {
         match step {
-            Step::Flush { db, database } => *keyspace.database_mut(db) = *database,
-            Step::Swap(a, b) => keyspace.databases.swap(a.into(), b.into()),
-            Step::Consumer(name, Some(old)) => _ = keyspace.consumers.insert(name, old),
-            Step::Consumer(name, None) => _ = keyspace.consumers.remove(&name),
-            Step::Key { db, key, undo } => {
-                keyspace.edit(db, &key, false, |slot| revert(slot, undo))
+            UndoStep::Flush { db, database } => *keyspace.database_mut(db) = *database,
+            UndoStep::Swap(a, b) => keyspace.databases.swap(a.into(), b.into()),
+            UndoStep::Consumer(name, Some(old)) => {
+                keyspace.consumers.insert(name, old);
+            }
+            UndoStep::Consumer(name, None) => {
+                keyspace.consumers.remove(&name);
+            }
+            UndoStep::Key { db, key, undo } => {
+                keyspace.edit(db, &key, false, |cell| revert(cell, undo))
             }
         }
     }
 }
 
-fn revert(slot: &mut Option<Entry>, undo: KeyUndo) {
+fn revert(cell: &mut Option<Entry>, undo: KeyUndo) {
     fn each<U>(entry: &mut Entry, steps: Vec<U>, revert: fn(&mut Entry, U)) {
-        steps.into_iter().rev().for_each(|step| revert(entry, step));
+        for step in steps.into_iter().rev() {
+            revert(entry, step);
+        }
     }
-    match (undo, slot) {
-        (KeyUndo::Entry(old), slot) => *slot = old,
+    match (undo, cell) {
+        (KeyUndo::Entry(old), cell) => *cell = old,
         (_, None) => unreachable!("an edit in place leaves its key"),
         (KeyUndo::Deadline(old), Some(entry)) => entry.set_deadline(old),
         (KeyUndo::String(steps), Some(entry)) => each(entry, steps, string::revert),

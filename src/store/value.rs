@@ -1,61 +1,20 @@
-//! What an entry holds, whichever way it is laid out.
+//! A `Value` is what an entry holds, seen without regard to its layout.
 
 use super::bloom::BloomFilter;
-use super::coordination::{self, Holders, Semaphore};
-use super::entry::{Entry, Form};
-use super::hash::{Hash, LargeHash};
+use super::coordination::{PackedCoordination, Semaphore};
+use super::entry::{Encoding, VERSION_BYTES};
+use super::hash::Hash;
 use super::json::Document;
-use super::list::{LargeList, List};
-use super::memory::allocation;
+use super::large::{Entry, Large};
+use super::list::List;
 use super::set::Set;
 use super::stream::Stream;
-use super::table::Table;
-use super::zset::{LargeZset, Zset};
+use super::zset::Zset;
 use crate::record::{
     Cause, Change, CoordinationEdit, CoordinationValue, Expiry, KeyEdit, Op, OpBuffer, StringEdit,
 };
 
-/// A collection that has outgrown its packed form, or a value of a type that has none.
-pub(super) enum Large {
-    List(LargeList),
-    Hash(LargeHash),
-    Set(Table),
-    Zset(LargeZset),
-    Stream(Stream),
-    Json(Document),
-    Bloom(BloomFilter),
-    Semaphore(Holders),
-}
-
-impl Large {
-    /// The one that finds its elements by name.
-    #[inline]
-    pub(super) fn table(&self) -> Option<&Table> {
-        match self {
-            Self::Hash(hash) => Some(hash.table()),
-            Self::Set(table) => Some(table),
-            Self::Zset(zset) => Some(zset.table()),
-            _ => None,
-        }
-    }
-
-    /// With its own box, and in constant time.
-    pub(super) fn memory_bytes(&self) -> usize {
-        let contents = match self {
-            Self::List(list) => list.memory_bytes(),
-            Self::Hash(hash) => hash.memory_bytes(),
-            Self::Set(table) => table.memory_bytes(),
-            Self::Zset(zset) => zset.memory_bytes(),
-            Self::Stream(stream) => stream.memory_bytes(),
-            Self::Json(document) => document.memory_bytes(),
-            Self::Bloom(filter) => filter.memory_bytes(),
-            Self::Semaphore(holders) => holders.memory_bytes(),
-        };
-        allocation(size_of::<Self>()) + contents
-    }
-}
-
-/// A read-only view of a value.
+/// A value is a read-only view of what a key holds.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     String(&'a [u8]),
@@ -71,7 +30,7 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
-    /// The name that `TYPE` gives.
+    /// Returns the name that `TYPE` replies with.
     pub fn type_name(&self) -> &'static str {
         match self {
             Self::String(_) => "string",
@@ -89,7 +48,7 @@ impl Value<'_> {
         }
     }
 
-    /// Gives the changes that rebuild it in a missing key.
+    /// Emits the changes that rebuild the value in a missing key.
     fn describe(self, mut emit: impl FnMut(Change)) {
         match self {
             Self::String(value) => {
@@ -114,7 +73,7 @@ impl Value<'_> {
         }
     }
 
-    /// The number of elements; what is no collection is one.
+    /// Returns the number of elements, or 1 for a value that is not a collection.
     pub(super) fn len(&self) -> usize {
         match self {
             Self::String(_) | Self::Json(_) | Self::Guard(_) => 1,
@@ -130,18 +89,24 @@ impl Value<'_> {
 }
 
 impl Entry {
-    /// The value as it is stored, expired fields included.
+    /// Returns the value as it is stored, expired fields included.
     #[inline]
     pub fn value(&self) -> Value<'_> {
-        match self.form() {
-            Form::String => Value::String(self.payload()),
-            Form::Versioned => Value::String(&self.payload()[8..]),
-            Form::Guard => coordination::view(self.payload()),
-            Form::List => Value::List(List::packed(self.payload())),
-            Form::Hash => Value::Hash(Hash::packed(self.payload())),
-            Form::Set => Value::Set(Set::packed(self.payload())),
-            Form::Zset => Value::Zset(Zset::packed(self.payload())),
-            Form::Large => match self.large().expect("the form says so") {
+        match self.encoding() {
+            Encoding::String => Value::String(self.payload()),
+            Encoding::Versioned => Value::String(&self.payload()[VERSION_BYTES..]),
+            Encoding::Coordination => match PackedCoordination::decode(self.payload()) {
+                PackedCoordination::Value(value) => Value::Guard(value),
+                PackedCoordination::OnlyHolder(holder) => Value::Semaphore(Semaphore::One(holder)),
+            },
+            Encoding::List => Value::List(List::packed(self.payload())),
+            Encoding::Hash => Value::Hash(Hash::packed(self.payload())),
+            Encoding::Set => Value::Set(Set::packed(self.payload())),
+            Encoding::Zset => Value::Zset(Zset::packed(self.payload())),
+            Encoding::Large => match self
+                .large()
+                .expect("an entry with this encoding has a large value")
+            {
                 Large::List(list) => Value::List(List::large(list)),
                 Large::Hash(hash) => Value::Hash(Hash::large(hash)),
                 Large::Set(table) => Value::Set(Set::large(table)),
@@ -154,22 +119,22 @@ impl Entry {
         }
     }
 
-    /// That of a string which `SETV` has written.
+    /// Returns the version of a string that `SETV` has written.
     #[inline]
     pub fn version(&self) -> Option<u64> {
         let bytes = self
             .payload()
             .first_chunk()
-            .filter(|_| self.form() == Form::Versioned)?;
+            .filter(|_| self.encoding() == Encoding::Versioned)?;
         Some(u64::from_ne_bytes(*bytes))
     }
 
-    /// Whether the value lies in the key's own allocation.
+    /// Returns whether the value lies in the key's own allocation.
     pub fn is_packed(&self) -> bool {
-        self.form() != Form::Large
+        self.encoding() != Encoding::Large
     }
 
-    /// The value without the fields that have expired by `now`.
+    /// Returns the value without the fields that have expired by `now`.
     #[inline]
     pub fn value_at(&self, now: u64) -> Value<'_> {
         match self.value() {
@@ -178,7 +143,7 @@ impl Entry {
         }
     }
 
-    /// Gives the changes that rebuild a missing key into `value` with this entry's deadline.
+    /// Emits the changes that rebuild `value` in a missing key, with this entry's deadline.
     pub fn describe(&self, value: Value, mut emit: impl FnMut(Change)) {
         if let (Value::String(value), None) = (value, self.version()) {
             let expiry = self.deadline().map_or(Expiry::Never, Expiry::At);
@@ -192,7 +157,8 @@ impl Entry {
 
     /// Adds the ops that rebuild this entry in database 0.
     pub fn push_ops(&self, cause: Cause, ops: &mut OpBuffer) {
-        let (db, key) = (0, self.key());
+        let db = 0;
+        let key = self.key();
         self.describe(self.value(), |change| {
             ops.push(&Op {
                 cause,
@@ -203,7 +169,7 @@ impl Entry {
         });
     }
 
-    /// As [`Self::describe`], without the key's deadline.
+    /// Emits the changes that rebuild `value` in a missing key, without a deadline.
     pub fn describe_untimed(&self, value: Value, mut emit: impl FnMut(Change)) {
         match (value, self.version()) {
             (Value::String(value), Some(version)) => {
@@ -211,27 +177,5 @@ impl Entry {
             }
             _ => value.describe(emit),
         }
-    }
-}
-
-/// Groups a collection's elements into ops of moderate size, so that no reader of a huge value has
-/// to hold it in one piece.
-pub fn in_batches<T>(
-    elements: impl Iterator<Item = T>,
-    size_of: impl Fn(&T) -> usize,
-    mut emit: impl FnMut(Vec<T>),
-) {
-    const BATCH_BYTES: usize = 64 << 10;
-    let (mut batch, mut bytes) = (Vec::new(), 0);
-    for element in elements {
-        bytes += size_of(&element) + 16;
-        batch.push(element);
-        if bytes >= BATCH_BYTES {
-            emit(std::mem::take(&mut batch));
-            bytes = 0;
-        }
-    }
-    if !batch.is_empty() {
-        emit(batch);
     }
 }

@@ -1,22 +1,23 @@
-//! Applying ops to a filter, and taking them back.
+//! These functions apply edits to a Bloom filter, and undo them.
 
-use super::{BloomFilter, Extent, Layer};
+use super::filter::{BloomFilter, Extent};
+use super::layer::Layer;
 use crate::record::{BloomEdit, BloomSettings, LayerShape};
-use crate::store::apply::ApplyError;
-use crate::store::entry::{Entry, Form};
-use crate::store::value::Large;
+use crate::store::entry::Encoding;
+use crate::store::error::ApplyError;
+use crate::store::large::{Entry, Large};
 
-/// Each step concerns the last layer.
-pub(in crate::store) enum Undo {
+/// An undo step reverses one change to the filter's last layer.
+pub(in crate::store) enum BloomUndo {
     Grown(Extent),
     ItemCount(u64),
     Flipped(Vec<u32>),
     Words { first: usize, old: Box<[u64]> },
 }
 
-/// What an edit of a missing key is applied to.
+/// Returns a filter without layers, to which an edit of a missing key is applied.
 pub(in crate::store) fn empty(key: &[u8]) -> Entry {
-    let mut entry = Entry::new(key, Form::String, b"", None);
+    let mut entry = Entry::new(key, Encoding::String, b"", None);
     entry.set_large(Large::Bloom(BloomFilter {
         settings: BloomSettings {
             error_rate: 0.0,
@@ -32,7 +33,7 @@ pub(in crate::store) fn empty(key: &[u8]) -> Entry {
 pub(in crate::store) fn apply(
     entry: &mut Entry,
     edit: &BloomEdit,
-    undo: Option<&mut Vec<Undo>>,
+    undo: Option<&mut Vec<BloomUndo>>,
 ) -> Result<(), ApplyError> {
     let Some(Large::Bloom(filter)) = entry.large_mut() else {
         return Err(ApplyError::WrongType);
@@ -50,17 +51,18 @@ pub(in crate::store) fn apply(
             let before = filter.extent;
             filter.push(shape)?;
             if let Some(steps) = undo {
-                steps.push(Undo::Grown(before));
+                steps.push(BloomUndo::Grown(before));
             }
         }
         BloomEdit::Add(ref items) => {
             require(items.len() as u64 <= last.room())?;
-            let (count, mut flipped) = (last.item_count, Vec::new());
+            let count = last.item_count;
+            let mut flipped = Vec::new();
             for item in items {
                 last.insert(*item, undo.is_some().then_some(&mut flipped));
             }
             if let Some(steps) = undo {
-                steps.extend([Undo::ItemCount(count), Undo::Flipped(flipped)]);
+                steps.extend([BloomUndo::ItemCount(count), BloomUndo::Flipped(flipped)]);
             }
         }
         BloomEdit::SetWords { first, bytes } => {
@@ -71,7 +73,7 @@ pub(in crate::store) fn apply(
             let words = &mut last.words[first..end as usize];
             if let Some(steps) = undo {
                 let old = words.to_vec().into();
-                steps.push(Undo::Words { first, old });
+                steps.push(BloomUndo::Words { first, old });
             }
             for (word, bytes) in words.iter_mut().zip(new) {
                 *word = u64::from_le_bytes(*bytes);
@@ -80,7 +82,7 @@ pub(in crate::store) fn apply(
         BloomEdit::SetItemCount(count) => {
             require(count <= last.capacity)?;
             if let Some(steps) = undo {
-                steps.push(Undo::ItemCount(last.item_count));
+                steps.push(BloomUndo::ItemCount(last.item_count));
             }
             last.item_count = count;
         }
@@ -88,21 +90,28 @@ pub(in crate::store) fn apply(
     Ok(())
 }
 
-pub(in crate::store) fn revert(entry: &mut Entry, step: Undo) {
+pub(in crate::store) fn revert(entry: &mut Entry, step: BloomUndo) {
     let Some(Large::Bloom(filter)) = entry.large_mut() else {
         unreachable!("the step came from a filter");
     };
-    let last = filter.layers.last_mut().expect("it has a layer");
+    let last = filter
+        .layers
+        .last_mut()
+        .expect("a stored filter has a layer");
     match step {
-        Undo::Grown(before) => {
+        BloomUndo::Grown(before) => {
             filter.extent = before;
             filter.layers_memory_bytes -= last.memory_bytes();
             filter.layers.pop();
             filter.layers.shrink_to_fit();
         }
-        Undo::ItemCount(count) => last.item_count = count,
-        Undo::Flipped(bits) => bits.into_iter().for_each(|bit| last.flip(bit)),
-        Undo::Words { first, old } => last.words[first..][..old.len()].copy_from_slice(&old),
+        BloomUndo::ItemCount(count) => last.item_count = count,
+        BloomUndo::Flipped(bits) => {
+            for bit in bits {
+                last.flip(bit);
+            }
+        }
+        BloomUndo::Words { first, old } => last.words[first..][..old.len()].copy_from_slice(&old),
     }
 }
 

@@ -1,11 +1,13 @@
-//! One bitset. Which bits an item sets is part of the stored format.
+//! A layer is one bitset of a Bloom filter. Which bits an item sets is part of the stored format.
 
 use crate::record::{ItemHash, LayerShape};
 use crate::store::memory::allocation;
 
-/// 64 KiB. The digest depends on it.
+/// A layer is described in pieces of this many words, which is 64 KiB. The digest depends on it.
 const PIECE_WORDS: usize = 8 << 10;
+const PAGE_BYTES: usize = 4096;
 
+/// A layer takes up to `capacity` items, and sets `probes` bits for each.
 pub(super) struct Layer {
     pub words: Box<[u64]>,
     pub capacity: u64,
@@ -36,13 +38,15 @@ impl Layer {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        // What a large block is rounded up by is never touched, and so takes no memory.
+        // The allocator rounds a large block up, but the extra pages are never touched and so take
+        // no memory.
         let bytes = size_of_val(&*self.words);
-        allocation(bytes).min(bytes.next_multiple_of(4096))
+        allocation(bytes).min(bytes.next_multiple_of(PAGE_BYTES))
     }
 
-    /// Double hashing, with each step scrambled before it is scaled to the layer. Plain steps give
-    /// only `bits²` patterns, too few for a small layer with a low error rate.
+    /// Returns the item's bits, by double hashing. Each step is scrambled before it is scaled to
+    /// the layer: plain steps give only `bits²` patterns, too few for a small layer with a low
+    /// error rate.
     fn bits_of(&self, item: ItemHash) -> impl Iterator<Item = u32> + use<> {
         let hash = u128::from_le_bytes(item.0);
         let (start, step) = (hash as u64, (hash >> 64) as u64 | 1);

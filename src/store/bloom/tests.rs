@@ -1,6 +1,11 @@
+//! These tests pin a filter's bits, and check that edits are described, undone and refused
+//! correctly.
+
+use super::layer::Layer;
 use super::*;
-use crate::record::{Change, Expiry, StringEdit};
-use crate::store::apply::{ApplyError, apply_to_new_key};
+use crate::record::{BloomEdit, BloomSettings, Change, Expiry, ItemHash, LayerShape, StringEdit};
+use crate::store::apply::apply_to_new_key;
+use crate::store::error::ApplyError;
 use crate::store::{Entry, Value};
 
 const SETTINGS: BloomSettings = BloomSettings {
@@ -17,7 +22,11 @@ fn shape(capacity: u64, words: u64, probes: u8) -> LayerShape {
 }
 
 fn add(numbers: std::ops::Range<u32>) -> BloomEdit<'static> {
-    BloomEdit::Add((numbers.map(|n| ItemHash::of(n.to_string().as_bytes()))).collect())
+    BloomEdit::Add(
+        numbers
+            .map(|n| ItemHash::of(n.to_string().as_bytes()))
+            .collect(),
+    )
 }
 
 fn view(entry: &Entry) -> &BloomFilter {
@@ -60,7 +69,8 @@ fn edits_can_be_described_in_pieces_and_reverted() {
         None,
     )
     .unwrap();
-    let (first, bytes) = (8190, &[0x5a; 32][..]);
+    let first = 8190;
+    let bytes = &[0x5a; 32][..];
     let mut history = vec![];
     for edit in [
         add(0..4),
@@ -72,14 +82,16 @@ fn edits_can_be_described_in_pieces_and_reverted() {
         BloomEdit::Grow(shape(6000, 100_000, 8)),
         add(2000..2001),
     ] {
-        let (before, mut steps) = (state(&entry), vec![]);
+        let before = state(&entry);
+        let mut steps = vec![];
         apply(&mut entry, &edit, Some(&mut steps)).unwrap();
         history.push((before, steps));
     }
     let bits_bytes = 120_001 * 8;
     assert!((bits_bytes..bits_bytes * 101 / 100).contains(&view(&entry).memory_bytes()));
 
-    let (mut copy, mut pieces) = (empty(b"key"), 0);
+    let mut copy = empty(b"key");
+    let mut pieces = 0;
     view(&entry).describe(|edit| {
         if let BloomEdit::SetWords { bytes, .. } = edit {
             assert!(bytes.len() <= 64 << 10);
@@ -91,7 +103,9 @@ fn edits_can_be_described_in_pieces_and_reverted() {
     assert!(pieces <= 1 + 3 + 8, "empty pieces are left out");
 
     for (before, steps) in history.into_iter().rev() {
-        (steps.into_iter().rev()).for_each(|step| revert(&mut entry, step));
+        for step in steps.into_iter().rev() {
+            revert(&mut entry, step);
+        }
         assert!(state(&entry) == before);
     }
 }
@@ -150,7 +164,8 @@ fn ops_that_do_not_fit_are_refused() {
             Err(ApplyError::Missing)
         );
     }
-    let (value, expiry) = (&b""[..], Expiry::Never);
+    let value = &b""[..];
+    let expiry = Expiry::Never;
     let changes = vec![StringEdit::Set { value, expiry }.into(), good().into()];
     assert_eq!(apply_to_new_key(changes), Err(ApplyError::WrongType));
 }

@@ -1,17 +1,19 @@
-//! A hash's field deadlines in order of time. It holds no memory while there are none.
+//! `FieldDeadlines` is an index of a hash's field deadlines.
 
 use std::collections::BTreeSet;
 
 use crate::store::memory::{allocation, b_tree};
 
-pub struct Deadlines {
+/// The index keeps the fields that have a deadline in order of time. It takes no heap memory while
+/// it is empty.
+pub struct FieldDeadlines {
     by_time: BTreeSet<(u64, Box<[u8]>)>,
-    /// Kept beside the tree because every lookup of the key asks for it.
+    /// The first deadline in the tree. It is cached because every lookup of the key asks for it.
     earliest: u64,
     name_bytes: usize,
 }
 
-impl Default for Deadlines {
+impl Default for FieldDeadlines {
     fn default() -> Self {
         Self {
             by_time: BTreeSet::new(),
@@ -21,7 +23,7 @@ impl Default for Deadlines {
     }
 }
 
-impl Deadlines {
+impl FieldDeadlines {
     pub fn len(&self) -> usize {
         self.by_time.len()
     }
@@ -30,7 +32,7 @@ impl Deadlines {
         b_tree::<(u64, Box<[u8]>)>(self.len()) + self.name_bytes
     }
 
-    /// `u64::MAX` if there is none.
+    /// Returns the earliest deadline, or `u64::MAX` if there is none.
     #[inline]
     pub fn earliest(&self) -> u64 {
         self.earliest
@@ -46,7 +48,7 @@ impl Deadlines {
         self.by_time.last().map(|(deadline, _)| *deadline)
     }
 
-    /// Each deadline with its field's name, earliest first.
+    /// Returns each deadline with its field's name, earliest first.
     pub fn iter(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let all = self.by_time.iter();
         all.map(|(deadline, name)| (*deadline, &**name))
@@ -71,7 +73,7 @@ impl Deadlines {
         }
         match self.by_time.first() {
             Some((deadline, _)) => self.earliest = *deadline,
-            // An emptied tree would keep its root.
+            // An emptied tree would keep the memory of its root.
             None => *self = Self::default(),
         }
     }

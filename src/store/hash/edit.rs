@@ -1,25 +1,33 @@
-//! Applies edits to a hash, moves it between layouts, and takes edits back.
+//! These functions apply edits to a hash, move it between layouts, and undo edits.
 
-use super::{Hash, HashField, LargeHash, PACKED_LEN_MAX, find_packed};
+use super::field::{HashField, PACKED_LEN_MAX};
+use super::large::LargeHash;
+use super::view::{Hash, find_packed};
 use crate::record::HashEdit;
-use crate::store::apply::ApplyError;
-use crate::store::entry::{Entry, Form};
+use crate::store::entry::{ElementEntry, Encoding};
+use crate::store::error::ApplyError;
+use crate::store::large::{Entry, Large};
+use crate::store::limits::STRING_BYTES_MAX;
 use crate::store::packed;
-use crate::store::string::STRING_BYTES_MAX;
-use crate::store::value::{Large, Value};
+use crate::store::value::Value;
 
-/// How one field was before an edit.
-pub enum Undo {
+/// An undo step says how one field was before an edit.
+pub enum HashUndo {
     Absent(Box<[u8]>),
-    /// Its name, value and deadline.
-    Held(Entry),
+    /// The field existed, with the name, value and deadline of this entry.
+    Present(ElementEntry),
     Deadline(Box<[u8]>, Option<u64>),
 }
 
-impl Undo {
+impl HashUndo {
     fn of_field(entry: &Entry, name: &[u8]) -> Self {
         match stored_field(entry, name) {
-            Some(old) => Self::Held(Entry::new(name, Form::String, old.value, old.deadline)),
+            Some(old) => Self::Present(ElementEntry::new(
+                name,
+                Encoding::String,
+                old.value,
+                old.deadline,
+            )),
             None => Self::Absent(name.into()),
         }
     }
@@ -33,12 +41,12 @@ impl Undo {
 pub fn apply(
     entry: &mut Entry,
     edit: &HashEdit,
-    mut undo: Option<&mut Vec<Undo>>,
+    mut undo: Option<&mut Vec<HashUndo>>,
 ) -> Result<(), ApplyError> {
     if !matches!(entry.value(), Value::Hash(_)) {
         return Err(ApplyError::WrongType);
     }
-    let mut remember = |step: fn(&Entry, &[u8]) -> Undo, entry: &Entry, name: &[u8]| {
+    let mut remember = |step: fn(&Entry, &[u8]) -> HashUndo, entry: &Entry, name: &[u8]| {
         if let Some(undo) = &mut undo {
             undo.push(step(entry, name));
         }
@@ -49,7 +57,7 @@ pub fn apply(
                 if name.len().max(value.len()) > STRING_BYTES_MAX {
                     return Err(ApplyError::OutOfRange);
                 }
-                remember(Undo::of_field, entry, name);
+                remember(HashUndo::of_field, entry, name);
                 let deadline = None;
                 put(
                     entry,
@@ -63,7 +71,7 @@ pub fn apply(
         }
         HashEdit::Remove(names) => {
             for name in names {
-                remember(Undo::of_field, entry, name);
+                remember(HashUndo::of_field, entry, name);
                 if !remove(entry, name) {
                     return Err(ApplyError::Missing);
                 }
@@ -71,7 +79,7 @@ pub fn apply(
         }
         HashEdit::SetDeadline { deadline, fields } => {
             for name in fields {
-                remember(Undo::of_deadline, entry, name);
+                remember(HashUndo::of_deadline, entry, name);
                 if !unpack(entry).set_deadline(name, *deadline) {
                     return Err(ApplyError::Missing);
                 }
@@ -82,11 +90,15 @@ pub fn apply(
     Ok(())
 }
 
-pub fn revert(entry: &mut Entry, undo: Undo) {
+pub fn revert(entry: &mut Entry, undo: HashUndo) {
     match undo {
-        Undo::Absent(name) => _ = remove(entry, &name),
-        Undo::Held(old) => put(entry, HashField::of_entry(&old)),
-        Undo::Deadline(name, old) => _ = unpack(entry).set_deadline(&name, old),
+        HashUndo::Absent(name) => {
+            remove(entry, &name);
+        }
+        HashUndo::Present(old) => put(entry, HashField::of_entry(&old)),
+        HashUndo::Deadline(name, old) => {
+            unpack(entry).set_deadline(&name, old);
+        }
     }
     pack_if_possible(entry);
 }
@@ -99,7 +111,7 @@ fn stored_field<'a>(entry: &'a Entry, name: &[u8]) -> Option<HashField<'a>> {
 }
 
 fn put(entry: &mut Entry, field: HashField) {
-    if entry.form() == Form::Hash && field.deadline.is_none() && field.is_short() {
+    if entry.encoding() == Encoding::Hash && field.deadline.is_none() && field.is_short() {
         if let Some((_, old)) = find_packed(entry.payload(), field.name) {
             return packed::put(entry, old.range, field.value);
         }
@@ -111,7 +123,8 @@ fn put(entry: &mut Entry, field: HashField) {
 }
 
 fn push_packed(entry: &mut Entry, field: HashField) {
-    let (HashField { name, value, .. }, end) = (field, entry.payload().len());
+    let HashField { name, value, .. } = field;
+    let end = entry.payload().len();
     let parts = [
         &packed::len_byte(name),
         name,
@@ -121,24 +134,27 @@ fn push_packed(entry: &mut Entry, field: HashField) {
     entry.splice(end..end, &parts);
 }
 
-/// Says whether the field existed.
+/// Returns whether the field existed.
 fn remove(entry: &mut Entry, name: &[u8]) -> bool {
     if let Some(Large::Hash(large)) = entry.large_mut() {
         return large.remove(name);
     }
-    find_packed(entry.payload(), name)
-        .map(|(name, value)| name.range.start..value.range.end)
-        .map(|range| entry.splice(range, &[]))
-        .is_some()
+    let Some((name, value)) = find_packed(entry.payload(), name) else {
+        return false;
+    };
+    let range = name.range.start..value.range.end;
+    entry.splice(range, &[]);
+    true
 }
 
-/// Gives the hash the large layout, unless it has it already.
+/// Moves the hash to the large layout, unless it has that layout already.
 #[inline]
 fn unpack(entry: &mut Entry) -> &mut LargeHash {
-    if entry.form() == Form::Hash {
+    if entry.encoding() == Encoding::Hash {
         let mut large = LargeHash::default();
-        let fields = Hash::packed(entry.payload()).fields();
-        fields.for_each(|field| large.put(field));
+        for field in Hash::packed(entry.payload()).fields() {
+            large.put(field);
+        }
         entry.set_large(Large::Hash(large));
     }
     match entry.large_mut() {
@@ -153,8 +169,9 @@ fn pack_if_possible(entry: &mut Entry) {
         && large.can_be_packed()
     {
         let large = std::mem::take(large);
-        entry.set_payload(Form::Hash, b"");
-        let fields = Hash::large(&large).fields();
-        fields.for_each(|field| push_packed(entry, field));
+        entry.set_payload(Encoding::Hash, b"");
+        for field in Hash::large(&large).fields() {
+            push_packed(entry, field);
+        }
     }
 }

@@ -1,31 +1,33 @@
-//! The layout of a hash that is too big to pack, or has field deadlines.
+//! A hash that is too big to pack, or that has field deadlines, uses the large layout.
 
-use super::deadlines::Deadlines;
-use super::{HashField, PACKED_LEN_MAX};
-use crate::store::entry::{Entry, Form};
-use crate::store::table::Table;
+use super::deadlines::FieldDeadlines;
+use super::field::{HashField, PACKED_LEN_MAX};
+use crate::store::entry::{ElementEntry, Encoding};
+use crate::store::table::ElementTable;
 
+/// A large hash is a table of fields, with an index of their deadlines.
 #[derive(Default)]
 pub struct LargeHash {
     /// An entry for each field, with its value as payload and its deadline as the entry's.
-    table: Table,
-    deadlines: Deadlines,
+    table: ElementTable,
+    deadlines: FieldDeadlines,
     has_outgrown_packing: bool,
 }
 
 impl LargeHash {
-    /// The earliest field deadline, or `u64::MAX`.
+    /// Returns the earliest field deadline, or `u64::MAX` if there is none.
     #[inline]
     pub fn next_deadline(&self) -> u64 {
         self.deadlines.earliest()
     }
 
-    /// The earliest field deadline that is later than `now`, or `u64::MAX`.
+    /// Returns the earliest field deadline that is later than `now`, or `u64::MAX` if there is
+    /// none.
     pub fn next_deadline_after(&self, now: u64) -> u64 {
         self.deadlines.earliest_after(now)
     }
 
-    /// Whether every field has expired by `now`.
+    /// Returns whether every field has expired by `now`.
     #[inline]
     pub fn is_expired(&self, now: u64) -> bool {
         self.next_deadline() <= now
@@ -33,7 +35,7 @@ impl LargeHash {
             && self.deadlines.latest().is_some_and(|latest| latest <= now)
     }
 
-    /// The fields that have expired by `now`, earliest first.
+    /// Returns the names of the fields that have expired by `now`, earliest first.
     pub fn due_fields(&self, now: u64) -> impl Iterator<Item = &[u8]> {
         self.deadlines()
             .map_while(move |(deadline, name)| (deadline <= now).then_some(name))
@@ -44,7 +46,7 @@ impl LargeHash {
     }
 
     #[inline]
-    pub(in crate::store) fn table(&self) -> &Table {
+    pub(in crate::store) fn table(&self) -> &ElementTable {
         &self.table
     }
 
@@ -52,8 +54,8 @@ impl LargeHash {
         self.deadlines.iter()
     }
 
-    /// Whether it has ever been too big to pack. It then keeps its table even if it shrinks, since
-    /// a scan may be under way, and a cursor means nothing to another table.
+    /// Returns whether the hash has ever been too big to pack. It then keeps its table even if it
+    /// shrinks, since a scan may be under way, and a cursor means nothing to another table.
     pub(super) fn has_outgrown_packing(&self) -> bool {
         self.has_outgrown_packing
     }
@@ -68,13 +70,13 @@ impl LargeHash {
             value,
             deadline,
         } = field;
-        let old_deadline = self.table.edit(name, |slot| match slot {
+        let old_deadline = self.table.edit(name, |cell| match cell {
             Some(entry) => {
                 entry.splice(0..entry.payload().len(), &[value]);
                 replace_deadline(entry, deadline)
             }
             None => {
-                *slot = Some(Entry::new(name, Form::String, value, deadline));
+                *cell = Some(ElementEntry::new(name, Encoding::String, value, deadline));
                 None
             }
         });
@@ -82,7 +84,7 @@ impl LargeHash {
         self.has_outgrown_packing |= !field.is_short() || self.table.len() > PACKED_LEN_MAX;
     }
 
-    /// Says whether the field existed.
+    /// Returns whether the field existed.
     pub(super) fn remove(&mut self, name: &[u8]) -> bool {
         let Some(entry) = self.table.edit(name, Option::take) else {
             return false;
@@ -91,9 +93,10 @@ impl LargeHash {
         true
     }
 
-    /// Says whether the field exists.
+    /// Returns whether the field exists.
     pub(super) fn set_deadline(&mut self, name: &[u8], deadline: Option<u64>) -> bool {
-        let replace = |slot: &mut Option<Entry>| Some(replace_deadline(slot.as_mut()?, deadline));
+        let replace =
+            |cell: &mut Option<ElementEntry>| Some(replace_deadline(cell.as_mut()?, deadline));
         let Some(old) = self.table.edit(name, replace) else {
             return false;
         };
@@ -102,7 +105,7 @@ impl LargeHash {
     }
 }
 
-fn replace_deadline(entry: &mut Entry, deadline: Option<u64>) -> Option<u64> {
+fn replace_deadline(entry: &mut ElementEntry, deadline: Option<u64>) -> Option<u64> {
     let old = entry.deadline();
     entry.set_deadline(deadline);
     old

@@ -1,11 +1,16 @@
+//! These tests compare a hash with a plain model, and check when it changes its layout.
+
 use std::collections::BTreeMap;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::store::apply::ApplyError;
-use crate::store::entry::Form;
+use crate::record::HashEdit;
+use crate::store::entry::Encoding;
+use crate::store::error::ApplyError;
+use crate::store::large::Entry;
+use crate::store::packed;
 use crate::store::value::Value;
 
 /// Each field's value and deadline, by name.
@@ -30,9 +35,9 @@ fn steps() -> impl Strategy<Value = Vec<(Step, Vec<u8>)>> {
     vec((step, vec(0..70u8, 1..12)), 0..16)
 }
 
-/// A hash whose fields are named by the bytes below `len`.
+/// Returns a hash whose fields are named by the bytes below `len`.
 fn filled(len: u8) -> Entry {
-    let mut entry = Entry::new(b"key", Form::Hash, b"", None);
+    let mut entry = Entry::new(b"key", Encoding::Hash, b"", None);
     for name in 0..len {
         apply(&mut entry, &HashEdit::Set(vec![(&[name], b"v")]), None).unwrap();
     }
@@ -56,7 +61,13 @@ fn set_deadline(entry: &mut Entry, name: u8, deadline: Option<u64>) -> Result<()
     apply(entry, &HashEdit::SetDeadline { deadline, fields }, None)
 }
 
-fn take_step(entry: &mut Entry, model: &mut Model, step: Step, names: &[u8], undo: &mut Vec<Undo>) {
+fn take_step(
+    entry: &mut Entry,
+    model: &mut Model,
+    step: Step,
+    names: &[u8],
+    undo: &mut Vec<HashUndo>,
+) {
     let mut names: Vec<_> = names.chunks(1).collect();
     let value;
     let edit = match step {
@@ -129,14 +140,15 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(64))]
 
     #[test]
-    fn a_hash_follows_a_plain_map_there_and_back(
+    fn a_hash_matches_a_plain_map_through_edits_and_undo(
         len in prop_oneof![1..4u8, 58..68u8],
         steps in steps(),
         now in 0..=LATEST_DEADLINE,
     ) {
         let mut entry = filled(len);
         let mut model = model_of(view(&entry).fields());
-        let (mut undo, mut history) = (vec![], vec![]);
+        let mut undo = vec![];
+        let mut history = vec![];
         for (step, names) in steps {
             history.push((undo.len(), model.clone()));
             take_step(&mut entry, &mut model, step, &names, &mut undo);
@@ -144,7 +156,9 @@ proptest! {
         }
         check_reads(view(&entry), &model);
         for (undo_len, model) in history.into_iter().rev() {
-            undo.drain(undo_len..).rev().for_each(|step| revert(&mut entry, step));
+            for step in undo.drain(undo_len..).rev() {
+                revert(&mut entry, step);
+            }
             check_at(&entry, &model, now);
         }
     }
@@ -153,11 +167,11 @@ proptest! {
 #[test]
 fn a_small_hash_is_packed_while_it_has_no_deadline() {
     let mut entry = filled(64);
-    assert_eq!(entry.form(), Form::Hash);
+    assert_eq!(entry.encoding(), Encoding::Hash);
     set_deadline(&mut entry, 0, Some(9)).unwrap();
-    assert_eq!(entry.form(), Form::Large);
+    assert_eq!(entry.encoding(), Encoding::Large);
     set_deadline(&mut entry, 0, None).unwrap();
-    assert_eq!(entry.form(), Form::Hash);
+    assert_eq!(entry.encoding(), Encoding::Hash);
 }
 
 #[test]
@@ -165,7 +179,7 @@ fn a_hash_that_was_once_big_keeps_its_table() {
     let mut entry = filled(65);
     set_deadline(&mut entry, 0, Some(9)).unwrap();
     apply(&mut entry, &HashEdit::Remove(vec![&[0], &[1]]), None).unwrap();
-    assert_eq!(entry.form(), Form::Large);
+    assert_eq!(entry.encoding(), Encoding::Large);
 }
 
 #[test]
@@ -181,7 +195,7 @@ fn edits_that_do_not_fit_are_refused() {
             Err(ApplyError::Missing)
         );
     }
-    let mut string = Entry::new(b"key", Form::String, b"text", None);
+    let mut string = Entry::new(b"key", Encoding::String, b"text", None);
     assert_eq!(
         apply(&mut string, &removal, None),
         Err(ApplyError::WrongType)

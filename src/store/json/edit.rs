@@ -1,15 +1,18 @@
-//! Applying ops to a document, and taking them back.
+//! These functions apply edits to a JSON document, and undo them.
 
+use super::document::Document;
 use super::patch::Patch;
-use super::size::Size;
-use super::{DEPTH_MAX, Document, JsonValue, depth, parse};
+use super::size::JsonSize;
+use super::text::{DEPTH_MAX, depth, parse};
+use super::value::JsonValue;
 use crate::record::{JsonEdit, JsonStep};
-use crate::store::STRING_BYTES_MAX;
-use crate::store::apply::ApplyError;
-use crate::store::entry::{Entry, Form};
-use crate::store::value::Large;
+use crate::store::entry::Encoding;
+use crate::store::error::ApplyError;
+use crate::store::large::{Entry, Large};
+use crate::store::limits::STRING_BYTES_MAX;
 
-pub(in crate::store) struct Undo {
+/// An undo step is the patch that reverses an edit, and the path at which to apply it.
+pub(in crate::store) struct JsonUndo {
     path: Vec<OwnedStep>,
     patch: Patch,
 }
@@ -19,9 +22,10 @@ enum OwnedStep {
     Index(u64),
 }
 
-/// What an edit of a missing key is applied to. Only setting the root fits a `null`.
+/// Returns a `null` document, to which an edit of a missing key is applied. Only setting the root
+/// fits it.
 pub(in crate::store) fn empty(key: &[u8]) -> Entry {
-    let mut entry = Entry::new(key, Form::String, b"", None);
+    let mut entry = Entry::new(key, Encoding::String, b"", None);
     entry.set_large(Large::Json(Document::new(JsonValue::Null)));
     entry
 }
@@ -29,7 +33,7 @@ pub(in crate::store) fn empty(key: &[u8]) -> Entry {
 pub(in crate::store) fn apply(
     entry: &mut Entry,
     edit: &JsonEdit,
-    undo: Option<&mut Vec<Undo>>,
+    undo: Option<&mut Vec<JsonUndo>>,
 ) -> Result<(), ApplyError> {
     let Some(Large::Json(document)) = entry.large_mut() else {
         return Err(ApplyError::WrongType);
@@ -41,12 +45,12 @@ pub(in crate::store) fn apply(
             JsonStep::Index(index) => OwnedStep::Index(index),
         });
         let path = path.collect();
-        steps.push(Undo { path, patch });
+        steps.push(JsonUndo { path, patch });
     }
     Ok(())
 }
 
-pub(in crate::store) fn revert(entry: &mut Entry, Undo { path, patch }: Undo) {
+pub(in crate::store) fn revert(entry: &mut Entry, JsonUndo { path, patch }: JsonUndo) {
     let Some(Large::Json(document)) = entry.large_mut() else {
         unreachable!("the step came from a document");
     };
@@ -58,12 +62,14 @@ pub(in crate::store) fn revert(entry: &mut Entry, Undo { path, patch }: Undo) {
 }
 
 impl Document {
-    /// Lets a handler follow its own ops on a copy. It never gets a stored document to change.
+    /// Applies a handler's own edit to the handler's private copy of a document. Stored data cannot
+    /// be changed this way, since handlers only get shared references to it.
     pub fn follow(&mut self, edit: &JsonEdit) {
         self.edit(edit).expect("a handler's op fits");
     }
 
-    /// Gives the patch that takes the edit back, and where it belongs.
+    /// Applies an edit. Returns the patch that undoes it, with the path at which that patch
+    /// applies.
     fn edit<'e>(&mut self, edit: &'e JsonEdit) -> Result<(&'e [JsonStep<'e>], Patch), ApplyError> {
         let (path, patch) = self.plan(edit)?;
         let inverse = self.patch(path, patch)?;
@@ -74,6 +80,7 @@ impl Document {
         Ok((path, inverse))
     }
 
+    /// Translates an edit into a patch, and the path at which to apply it.
     fn plan<'e>(&mut self, edit: &'e JsonEdit) -> Result<(&'e [JsonStep<'e>], Patch), ApplyError> {
         let path = edit.path();
         let patch = match *edit {
@@ -88,7 +95,8 @@ impl Document {
                 Patch::Replace(value)
             }
             JsonEdit::Remove { ref children, .. } => {
-                let (mut names, mut indexes) = (Vec::new(), Vec::new());
+                let mut names = Vec::new();
+                let mut indexes = Vec::new();
                 for child in children {
                     match *child {
                         JsonStep::Member(name) => names.push(name.into()),
@@ -122,11 +130,13 @@ impl Document {
         Ok((path, patch))
     }
 
+    /// Applies a patch at `path`, updates the size, and returns the inverse patch.
     fn patch(&mut self, path: &[JsonStep], patch: Patch) -> Result<Patch, ApplyError> {
         let target = find(&mut self.root, path)?;
-        let (old_shell, added) = (Size::shell(target), patch.size());
+        let old_shell = JsonSize::shell(target);
+        let added = patch.size();
         let inverse = patch.apply(target)?;
-        self.size = self.size + Size::shell(target) + added - old_shell - inverse.size();
+        self.size = self.size + JsonSize::shell(target) + added - old_shell - inverse.size();
         Ok(inverse)
     }
 }

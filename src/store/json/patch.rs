@@ -1,16 +1,19 @@
-//! Changes to one value. Each gives the patch that takes it back, made of what it displaced.
+//! A patch changes one JSON value. Applying it returns the inverse patch, made of what it
+//! displaced.
 
 use std::mem;
 use std::ops::Range;
 
 use compact_str::CompactString;
 
-use super::JsonValue;
-use super::object::{Member, Removed};
-use super::size::{Size, shrunk};
-use crate::store::apply::ApplyError;
+use super::capacity::shrunk_capacity;
+use super::object::RemovedMember;
+use super::size::JsonSize;
+use super::value::{JsonMember, JsonValue};
+use crate::store::error::ApplyError;
 
-/// Positions ascend. Those of `PutItems` are where its items end up.
+/// A patch is an edit whose text has been parsed. Positions in it ascend, and those of `PutItems`
+/// are where the items end up.
 pub enum Patch {
     Replace(JsonValue),
     /// Replaces what a string has from this byte on.
@@ -18,28 +21,31 @@ pub enum Patch {
     Splice(Range<usize>, Vec<JsonValue>),
     TakeItems(Vec<usize>),
     PutItems(Vec<(usize, JsonValue)>),
-    /// The object lacks the name.
-    AddMember(Member),
+    /// Adds a member whose name the object lacks.
+    AddMember(JsonMember),
     TakeMembers(Vec<CompactString>),
-    /// In the order in which they were taken.
-    PutMembers(Vec<Removed>),
+    /// Puts members back. They are listed in the order in which they were taken.
+    PutMembers(Vec<RemovedMember<JsonValue>>),
 }
 
 impl Patch {
-    /// What it adds to the contents of its value.
-    pub fn size(&self) -> Size {
+    /// Returns what the patch adds to the contents of its value.
+    pub fn size(&self) -> JsonSize {
         match self {
-            Self::Replace(value) => Size::contents(value),
-            Self::Tail(_, tail) => Size::characters(tail),
-            Self::Splice(_, items) => items.iter().map(Size::of).sum(),
-            Self::PutItems(items) => items.iter().map(|(_, item)| Size::of(item)).sum(),
-            Self::AddMember(member) => Size::member(member),
-            Self::PutMembers(taken) => taken.iter().map(|it| Size::member(&it.member)).sum(),
-            Self::TakeItems(_) | Self::TakeMembers(_) => Size::default(),
+            Self::Replace(value) => JsonSize::contents(value),
+            Self::Tail(_, tail) => JsonSize::characters(tail),
+            Self::Splice(_, items) => items.iter().map(JsonSize::of).sum(),
+            Self::PutItems(items) => items.iter().map(|(_, item)| JsonSize::of(item)).sum(),
+            Self::AddMember(member) => JsonSize::member(member),
+            Self::PutMembers(taken) => taken
+                .iter()
+                .map(|removed| JsonSize::member(&removed.member))
+                .sum(),
+            Self::TakeItems(_) | Self::TakeMembers(_) => JsonSize::default(),
         }
     }
 
-    /// Changes nothing if it fails.
+    /// Applies the patch, and returns its inverse. A patch that fails changes nothing.
     pub fn apply(self, target: &mut JsonValue) -> Result<Self, ApplyError> {
         Ok(match (self, target) {
             (Self::Replace(value), target) => Self::Replace(mem::replace(target, value)),
@@ -47,7 +53,7 @@ impl Patch {
                 let old = string[start..].into();
                 string.truncate(start);
                 string.push_str(&tail);
-                if shrunk(string.len(), string.capacity()) < string.capacity() {
+                if shrunk_capacity(string.len(), string.capacity()) < string.capacity() {
                     *string = string.as_str().into();
                 }
                 Self::Tail(start, old)
@@ -80,11 +86,21 @@ impl Patch {
                 if names.is_empty() || !names.iter().all(|name| members.contains(name)) {
                     return Err(ApplyError::Missing);
                 }
-                Self::PutMembers(names.iter().filter_map(|it| members.remove(it)).collect())
+                Self::PutMembers(
+                    names
+                        .iter()
+                        .filter_map(|name| members.remove(name))
+                        .collect(),
+                )
             }
             (Self::PutMembers(taken), JsonValue::Object(members)) => {
-                let names = taken.iter().map(|it| it.member.0.clone()).collect();
-                taken.into_iter().rev().for_each(|it| members.restore(it));
+                let names = taken
+                    .iter()
+                    .map(|removed| removed.member.0.clone())
+                    .collect();
+                for removed in taken.into_iter().rev() {
+                    members.restore(removed);
+                }
                 Self::TakeMembers(names)
             }
             _ => return Err(ApplyError::WrongType),

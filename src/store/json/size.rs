@@ -1,27 +1,27 @@
-//! What values take as text and in memory.
+//! These functions measure what JSON values take as text and in memory.
 
 use std::{io, iter, ops};
 
 use compact_str::CompactString;
 use serde::Serialize;
 
-use super::JsonValue;
-use super::object::Member;
-use crate::store::memory::allocation;
+use super::capacity::buffer_bytes;
+use super::value::{JsonMember, JsonValue};
 
+/// The size of a value is the length of its text without white space, and its heap memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Size {
+pub struct JsonSize {
     pub text: usize,
     pub heap: usize,
 }
 
-impl Size {
+impl JsonSize {
     pub fn of(value: &JsonValue) -> Self {
         Self::shell(value) + Self::contents(value)
     }
 
-    /// The part that takes constant time to measure: quotes, brackets, commas and the value's own
-    /// buffers. An edit measures it before and after.
+    /// Returns the part of the size that takes constant time to measure: quotes, brackets, commas
+    /// and the value's own buffers. An edit measures this part before and after.
     pub fn shell(value: &JsonValue) -> Self {
         let punctuation = |len: usize| 1 + len.max(1);
         let (text, heap) = match value {
@@ -33,7 +33,8 @@ impl Size {
         Self { text, heap }
     }
 
-    /// The rest, of which an edit measures only what comes and goes.
+    /// Returns the size without the shell. An edit measures only the contents that it adds or
+    /// removes.
     pub fn contents(value: &JsonValue) -> Self {
         match value {
             JsonValue::String(string) => Self::characters(string),
@@ -48,37 +49,42 @@ impl Size {
         Self { text, heap: 0 }
     }
 
-    pub fn member((name, value): &Member) -> Self {
-        let (text, heap) = (name_len(name), string_bytes(name));
+    pub fn member((name, value): &JsonMember) -> Self {
+        let text = name_len(name);
+        let heap = string_bytes(name);
         Self { text, heap } + Self::of(value)
     }
 }
 
-impl ops::Add for Size {
+impl ops::Add for JsonSize {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        let (text, heap) = (self.text + other.text, self.heap + other.heap);
-        Self { text, heap }
+        Self {
+            text: self.text + other.text,
+            heap: self.heap + other.heap,
+        }
     }
 }
 
-impl ops::Sub for Size {
+impl ops::Sub for JsonSize {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        let (text, heap) = (self.text - other.text, self.heap - other.heap);
-        Self { text, heap }
+        Self {
+            text: self.text - other.text,
+            heap: self.heap - other.heap,
+        }
     }
 }
 
-impl iter::Sum for Size {
+impl iter::Sum for JsonSize {
     fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
         sizes.fold(Self::default(), ops::Add::add)
     }
 }
 
-/// The length of a value's text without white space.
+/// Returns the length of a value's text without white space.
 pub fn text_len(value: &impl Serialize) -> usize {
     struct Counter(usize);
 
@@ -98,45 +104,11 @@ pub fn text_len(value: &impl Serialize) -> usize {
     counter.0
 }
 
-/// The length of a member's name in the text, with its quotes and colon.
+/// Returns the length of a member's name in the text, with its quotes and colon.
 pub fn name_len(name: &str) -> usize {
     text_len(&name) + 1
 }
 
-pub fn buffer(bytes: usize) -> usize {
-    if bytes == 0 { 0 } else { allocation(bytes) }
-}
-
 fn string_bytes(string: &CompactString) -> usize {
-    buffer(usize::from(string.is_heap_allocated()) * string.capacity())
-}
-
-/// The capacity for a buffer that must hold `len` elements. It grows by a quarter, since all of its
-/// spare room is charged.
-pub fn grown(len: usize, capacity: usize) -> usize {
-    if len <= capacity {
-        capacity
-    } else {
-        len.max(capacity + capacity / 4)
-    }
-}
-
-/// The capacity for a buffer that has lost elements. It stays or falls below half, because the
-/// allocator keeps a block of which half is still in use.
-pub fn shrunk(len: usize, capacity: usize) -> usize {
-    if len < capacity / 3 {
-        len + len / 4
-    } else {
-        capacity
-    }
-}
-
-/// Moves the elements to a block of their exact size, unless they are in one.
-pub fn exact<T>(mut elements: Vec<T>) -> Box<[T]> {
-    if elements.capacity() == elements.len() {
-        return elements.into();
-    }
-    let mut moved = Vec::with_capacity(elements.len());
-    moved.append(&mut elements);
-    moved.into()
+    buffer_bytes(usize::from(string.is_heap_allocated()) * string.capacity())
 }

@@ -1,14 +1,17 @@
+//! These tests compare documents with `serde_json`'s values, and pin the bytes of each edit.
+
 use std::collections::HashSet;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use super::size::JsonSize;
 use super::*;
 use crate::record::JsonStep::{self, Index, Member};
-use crate::record::codec;
+use crate::record::{JsonEdit, codec};
 use crate::store::Entry;
-use crate::store::apply::ApplyError;
+use crate::store::error::ApplyError;
 
 fn view(entry: &Entry) -> &Document {
     match entry.value() {
@@ -34,12 +37,13 @@ fn facts(entry: &Entry) -> Vec<Vec<u8>> {
     facts
 }
 
-/// Texts are compared, since equal values can differ in order and in the sign of zero.
+/// Compares a document with its model. Texts are compared, since equal values can differ in order
+/// and in the sign of zero.
 fn check(entry: &Entry, model: &Value) {
     let document = view(entry);
     assert_eq!(document.root.to_string(), model.to_string());
     assert_eq!(document.text_len(), model.to_string().len());
-    assert_eq!(document.memory_bytes(), Size::of(&document.root).heap);
+    assert_eq!(document.memory_bytes(), JsonSize::of(&document.root).heap);
     let mut rebuilt = empty(b"key");
     document.describe(|edit| apply(&mut rebuilt, &edit, None).unwrap());
     assert_eq!(facts(&rebuilt), facts(entry));
@@ -81,10 +85,14 @@ proptest! {
         rounds in vec((0..7u8, vec(any::<usize>(), 0..3), any::<u16>(), NAME, values()), 1..30),
     ) {
         let mut model = Value::from(first);
-        let (mut entry, mut history) = (holding(&model.to_string()), vec![]);
+        let mut entry = holding(&model.to_string());
+        let mut history = vec![];
         for (kind, way, dice, name, new) in rounds {
-            let (before, dice) = (model.clone(), usize::from(dice));
-            let (mut path, mut old, mut target) = (vec![], &before, &mut model);
+            let before = model.clone();
+            let dice = usize::from(dice);
+            let mut path = vec![];
+            let mut old = &before;
+            let mut target = &mut model;
             for choice in way {
                 let steps = children(old);
                 let Some(&step) = steps.get(choice % steps.len().max(1)) else { break };
@@ -132,14 +140,17 @@ proptest! {
                     set(&path, &texts[0])
                 }
             };
-            let (mut bytes, mut steps) = (vec![], vec![]);
+            let mut bytes = vec![];
+            let mut steps = vec![];
             codec::encode(&edit, &mut bytes);
             apply(&mut entry, &codec::decode(&bytes).unwrap(), Some(&mut steps)).unwrap();
             check(&entry, &model);
             history.push((before, steps));
         }
         for (before, steps) in history.into_iter().rev() {
-            steps.into_iter().rev().for_each(|step| revert(&mut entry, step));
+            for step in steps.into_iter().rev() {
+                revert(&mut entry, step);
+            }
             check(&entry, &before);
         }
     }
@@ -158,24 +169,23 @@ proptest! {
 }
 
 /// Applies seeded edits to a collection that grows and shrinks past the sizes at which its layout
-/// changes, and takes runs of them back.
+/// changes, and undoes runs of them.
 fn edit_a_large_collection(empty: Value) {
     let mut rng = fastrand::Rng::with_seed(7);
-    let (mut entry, mut model, mut history) = (holding(&empty.to_string()), empty, Vec::new());
+    let mut entry = holding(&empty.to_string());
+    let mut model = empty;
+    let mut history = Vec::new();
     for round in 0..1500 {
-        let (before, name) = (
-            model.clone(),
-            format!("{round:0width$}", width = round % 40),
-        );
+        let before = model.clone();
+        let name = format!("{round:0width$}", width = round % 40);
         let grows = rng.u8(..10) < if round / 250 % 2 == 0 { 9 } else { 4 };
         let mut children = children(&before);
-        let (len, share) = (
-            children.len(),
-            rng.choice([1, 1, 1, 1, 1, 1, 2, 12]).unwrap(),
-        );
+        let len = children.len();
+        let share = rng.choice([1, 1, 1, 1, 1, 1, 2, 12]).unwrap();
         rng.shuffle(&mut children);
         children.truncate(share);
-        let (path, added) = (Vec::new(), to_text(&[round, 0]));
+        let path = Vec::new();
+        let added = to_text(&[round, 0]);
         let edit = match &mut model {
             Value::Array(items) if grows || len == 0 => {
                 let index = [0, len, rng.usize(..=len)][round % 3];
@@ -213,7 +223,7 @@ fn edit_a_large_collection(empty: Value) {
         assert_eq!(view(&entry).root.to_string(), model.to_string());
     }
     for (earlier, mut steps) in history.into_iter().rev() {
-        assert_eq!(view(&entry).size, Size::of(&view(&entry).root));
+        assert_eq!(view(&entry).size, JsonSize::of(&view(&entry).root));
         revert(&mut entry, steps.pop().unwrap());
         assert_eq!(view(&entry).root.to_string(), earlier.to_string());
     }
@@ -229,12 +239,12 @@ fn large_arrays_and_objects_match_a_model() {
 fn edits_at_the_ends_of_an_array_and_among_members_move_nothing_else() {
     let members = Value::from_iter((0..1000).map(|index| (index.to_string(), index)));
     let mut entry = holding(&json!([Vec::from_iter(0..1000), members]).to_string());
-    // Each child with its address, which changes if it is moved.
+    // A child is paired with its address, which changes if the child is moved.
     let places = |entry: &Entry| {
         let children = view(entry)
             .root
             .children()
-            .flat_map(|(_, it)| it.children());
+            .flat_map(|(_, child)| child.children());
         HashSet::<_>::from_iter(
             children.map(|(_, child)| (std::ptr::from_ref(child), child.to_string())),
         )
@@ -297,14 +307,14 @@ fn text_is_read_as_serde_json_reads_it() {
         let ours = parse(text.as_bytes()).map(|value| value.to_string());
         let theirs = text.parse::<Value>().map(|value| value.to_string());
         assert_eq!(
-            ours.map_err(|it| it.to_string()),
-            theirs.map_err(|it| it.to_string())
+            ours.map_err(|error| error.to_string()),
+            theirs.map_err(|error| error.to_string())
         );
     }
 }
 
 #[test]
-fn an_op_that_does_not_fit_is_a_misfit() {
+fn ops_that_do_not_fit_are_refused() {
     let text = r#"{"a":[1,2],"s":"x"}"#;
     let (a, s) = (|| vec![Member("a")], || vec![Member("s")]);
     let remove = |path, children| JsonEdit::Remove { path, children };
@@ -312,7 +322,7 @@ fn an_op_that_does_not_fit_is_a_misfit() {
     let cut = |path, start, end| JsonEdit::Cut { path, start, end };
     let append = |path, suffix| JsonEdit::Append { path, suffix };
     let deep = "[".repeat(DEPTH_MAX) + &"]".repeat(DEPTH_MAX);
-    for (edit, misfit) in [
+    for (edit, error) in [
         (set(&[], b"{"), ApplyError::OutOfRange),
         (set(&a(), deep.as_bytes()), ApplyError::OutOfRange),
         (set(&[Member("b"), Member("c")], b"1"), ApplyError::Missing),
@@ -345,7 +355,7 @@ fn an_op_that_does_not_fit_is_a_misfit() {
         (append(s(), b"1"), ApplyError::WrongType),
     ] {
         let mut entry = holding(text);
-        assert_eq!(apply(&mut entry, &edit, None), Err(misfit), "{edit:?}");
+        assert_eq!(apply(&mut entry, &edit, None), Err(error), "{edit:?}");
         check(&entry, &text.parse().unwrap());
         assert!(apply(&mut empty(b"key"), &edit, None).is_err());
     }

@@ -1,4 +1,4 @@
-//! Reading and writing JSON text.
+//! These functions parse and write JSON text.
 
 use std::{fmt, vec};
 
@@ -7,11 +7,12 @@ use serde::Serialize;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Deserializer, Number};
 
-use super::{JsonValue, Object};
+use super::value::{JsonValue, Object};
 
 /// How many arrays and objects may enclose one another. It also bounds every recursion over values.
 pub const DEPTH_MAX: usize = 128;
 
+/// A parse error says why a text is not an acceptable JSON document.
 #[derive(Debug, thiserror::Error)]
 pub enum ParseError {
     #[error("a JSON document can be nested at most {DEPTH_MAX} levels deep")]
@@ -24,12 +25,23 @@ pub fn to_text(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("a Vec takes every write")
 }
 
-/// 0 for anything but an array or an object.
+/// A value is displayed as its text without white space.
+impl fmt::Display for JsonValue {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&String::from_utf8_lossy(&to_text(self)))
+    }
+}
+
+/// Returns how deeply arrays and objects are nested in `value`. A scalar has the depth 0.
 pub fn depth(value: &JsonValue) -> usize {
     match value {
         JsonValue::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
         JsonValue::Object(members) => {
-            1 + members.iter().map(|(_, it)| depth(it)).max().unwrap_or(0)
+            1 + members
+                .iter()
+                .map(|(_, member)| depth(member))
+                .max()
+                .unwrap_or(0)
         }
         _ => 0,
     }
@@ -54,7 +66,7 @@ pub fn parse(text: &[u8]) -> Result<JsonValue, ParseError> {
         })
 }
 
-/// About how much memory the values of a text take once it is parsed, without its long strings.
+/// Estimates the memory that the values of a text take once it is parsed, without its long strings.
 pub fn tree_bytes(text: &[u8]) -> usize {
     let values: usize = lengths(text).into_iter().map(|len| len as usize).sum();
     // A member's name takes as much as a value. Colons within strings must not count for more.
@@ -62,13 +74,16 @@ pub fn tree_bytes(text: &[u8]) -> usize {
     (values + names) * size_of::<JsonValue>()
 }
 
-/// The number of children of each array and object, in the order in which they open. Buffers that
-/// grew by doubling would take several times the memory of the finished value.
+/// Returns the number of children of each array and object, in the order in which they open.
+/// Without these numbers, buffers would grow by doubling, and take several times the memory of the
+/// finished value.
 ///
-/// It checks nothing, and for malformed text gives numbers that are only bounded by its length.
+/// The text is not checked. If it is malformed, the numbers are only bounded by its length.
 fn lengths(text: &[u8]) -> Vec<u32> {
-    let (mut lengths, mut open) = (Vec::<u32>::new(), Vec::<usize>::new());
-    let (mut rest, mut expects_child) = (text, false);
+    let mut lengths = Vec::<u32>::new();
+    let mut open = Vec::<usize>::new();
+    let mut rest = text;
+    let mut expects_child = false;
     while let [byte, tail @ ..] = rest
         && open.len() <= DEPTH_MAX
     {
@@ -97,7 +112,7 @@ fn lengths(text: &[u8]) -> Vec<u32> {
     lengths
 }
 
-/// What follows the closing quote.
+/// Returns what follows the closing quote of the string that `rest` starts within.
 fn after_string(mut rest: &[u8]) -> &[u8] {
     while let Some(found) = memchr::memchr2(b'"', b'\\', rest) {
         if rest[found] == b'"' {
@@ -108,15 +123,16 @@ fn after_string(mut rest: &[u8]) -> &[u8] {
     &[]
 }
 
-/// Makes values of what `serde_json` reads.
+/// The builder makes values of what `serde_json` reads.
 struct Builder {
     lengths: vec::IntoIter<u32>,
-    /// How many arrays and objects are open. An error leaves it as it was then.
+    /// The number of arrays and objects that are open. After an error, it is the depth at which the
+    /// error occurred.
     depth: usize,
 }
 
 impl Builder {
-    /// Gives the number of children to expect.
+    /// Enters an array or object, and returns the number of children to expect.
     fn open<E: de::Error>(&mut self) -> Result<usize, E> {
         self.depth += 1;
         if self.depth > DEPTH_MAX {

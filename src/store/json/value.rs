@@ -1,15 +1,16 @@
-//! A JSON value. It takes three words, which also hold a string of up to 24 bytes.
-
-use std::fmt;
+//! A `JsonValue` is a node of a document. It takes three words, which also hold a string of up to
+//! 24 bytes.
 
 use compact_str::CompactString;
 use serde::{Serialize, Serializer};
 use serde_json::Number;
 
-use super::{Array, Object, to_text};
+use super::array::CompactArray;
+use super::object::{MapMember, OrderedMap};
 use crate::record::JsonStep;
 
-/// Objects are equal whatever the order of their members, and an integer never equals a double.
+/// A JSON value is a scalar, an array or an object. Objects are equal whatever the order of their
+/// members, and an integer never equals a double.
 #[derive(Clone, Default, PartialEq)]
 pub enum JsonValue {
     #[default]
@@ -20,6 +21,15 @@ pub enum JsonValue {
     Array(Array),
     Object(Object),
 }
+
+/// A JSON array is a sequence of values.
+pub type Array = CompactArray<JsonValue>;
+
+/// A JSON object keeps its members in the order in which they were added.
+pub type Object = OrderedMap<JsonValue>;
+
+/// A member of a JSON object is a name and a value.
+pub type JsonMember = MapMember<JsonValue>;
 
 const _: () = assert!(size_of::<JsonValue>() == 24);
 
@@ -64,7 +74,7 @@ impl JsonValue {
         }
     }
 
-    /// The items or members in order, each with the step that leads to it.
+    /// Returns the items or members in order, each with the step that leads to it.
     pub fn children(&self) -> impl Iterator<Item = (JsonStep<'_>, &Self)> {
         let items = self.as_array().into_iter().flat_map(Array::iter);
         let members = self.as_object().into_iter().flat_map(Object::iter);
@@ -98,12 +108,5 @@ impl Serialize for JsonValue {
             Self::Array(items) => to.collect_seq(items.iter()),
             Self::Object(members) => to.collect_map(members.iter()),
         }
-    }
-}
-
-/// Its text without white space.
-impl fmt::Display for JsonValue {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&String::from_utf8_lossy(&to_text(self)))
     }
 }

@@ -1,43 +1,44 @@
-//! A run of list items in a buffer of its own, which may have room at either end.
+//! A large list keeps its items in chunks.
 
 use std::ops::Range;
 
-use super::run::{Framed, Run};
+use super::run::{FramedItem, ItemRun};
 use crate::record::End;
 use crate::store::memory::allocation;
 
-/// Only a chunk of one item is larger.
+/// The size limit of a chunk. Only a chunk of a single item may be larger.
 pub const CHUNK_BYTES: usize = 4096;
 
-pub struct Chunk {
+/// A chunk is a run of list items in a buffer of its own, which may have room at either end.
+pub struct ListChunk {
     buffer: Box<[u8]>,
     used: Range<usize>,
     len: usize,
 }
 
-impl Chunk {
-    /// A chunk of `len` items without room.
+impl ListChunk {
+    /// Creates a chunk of `len` items, with no spare room.
     fn from_parts(parts: &[&[u8]], len: usize) -> Self {
         let buffer = parts.concat().into_boxed_slice();
         let used = 0..buffer.len();
         Self { buffer, used, len }
     }
 
-    pub fn of_run(run: Run) -> Self {
+    pub fn of_run(run: ItemRun) -> Self {
         Self::from_parts(&[run.bytes], run.len)
     }
 
-    pub fn of_item(item: &Framed) -> Self {
+    pub fn of_item(item: &FramedItem) -> Self {
         Self::from_parts(&item.parts(), 1)
     }
 
-    pub fn joined(before: Run, item: Option<&Framed>, behind: Run) -> Self {
-        let [a, b, c] = item.map(Framed::parts).unwrap_or_default();
+    pub fn joined(before: ItemRun, item: Option<&FramedItem>, behind: ItemRun) -> Self {
+        let [a, b, c] = item.map(FramedItem::parts).unwrap_or_default();
         let len = before.len + usize::from(item.is_some()) + behind.len;
         Self::from_parts(&[before.bytes, a, b, c, behind.bytes], len)
     }
 
-    /// An empty chunk with all its room at `end`.
+    /// Creates an empty chunk with all its room at `end`.
     pub fn with_room(end: End, bytes: usize) -> Self {
         let start = if end == End::Head { bytes } else { 0 };
         Self {
@@ -62,16 +63,16 @@ impl Chunk {
     }
 
     #[inline]
-    pub fn run(&self) -> Run<'_> {
-        Run {
+    pub fn run(&self) -> ItemRun<'_> {
+        ItemRun {
             bytes: &self.buffer[self.used.clone()],
             len: self.len,
         }
     }
 
-    /// Pushes `item` if there is room, and says whether there was.
+    /// Pushes `item` if there is room, and returns whether there was.
     #[inline]
-    pub fn try_push(&mut self, end: End, item: &Framed) -> bool {
+    pub fn try_push(&mut self, end: End, item: &FramedItem) -> bool {
         let size = item.size();
         let mut at = match end {
             End::Head if size <= self.used.start => {
@@ -102,7 +103,7 @@ impl Chunk {
         self.len -= count;
     }
 
-    /// Gives back the room, if there is enough to be worth a copy.
+    /// Frees the spare room, if there is enough of it to be worth a copy.
     pub fn trim(&mut self) {
         if self.buffer.len() - self.size() > CHUNK_BYTES / 8 {
             *self = Self::of_run(self.run());

@@ -1,25 +1,28 @@
-//! Applies list edits and takes them back, in either layout.
+//! These functions apply edits to a list in either layout, and undo them.
 
-use super::chunk::{CHUNK_BYTES, Chunk};
-use super::purge::Purge;
-use super::run::{Framed, Run};
-use super::{LargeList, List, packed_run};
+use super::chunk::{CHUNK_BYTES, ListChunk};
+use super::large::LargeList;
+use super::remover::ItemRemover;
+use super::run::{FramedItem, ItemRun};
+use super::view::{List, packed_run};
 use crate::record::{End, ListEdit};
-use crate::store::STRING_BYTES_MAX;
-use crate::store::apply::ApplyError;
-use crate::store::entry::{Entry, Form};
-use crate::store::value::{Large, Value};
+use crate::store::entry::Encoding;
+use crate::store::error::ApplyError;
+use crate::store::large::{Entry, Large};
+use crate::store::limits::STRING_BYTES_MAX;
+use crate::store::value::Value;
 
-/// A list that shrinks to this moves back into its entry. It is far enough below the size at which
-/// one moves out that no list does so back and forth.
+/// A large list that shrinks to this size is packed again. The size is so far below the limit for
+/// packing that no list changes its layout back and forth.
 const REPACKED_BYTES_MAX: usize = CHUNK_BYTES / 4;
 
-pub enum Undo {
+/// An undo step describes what one edit did to a list.
+pub enum ListUndo {
     Pushed {
         end: End,
         count: usize,
     },
-    /// The items are in the order in which they left.
+    /// The items are in the order in which they were popped.
     Popped {
         end: End,
         items: Vec<Box<[u8]>>,
@@ -31,7 +34,7 @@ pub enum Undo {
     Inserted {
         index: usize,
     },
-    /// The distances from `from` rise.
+    /// `distances` says how far from the end `from` each occurrence was, in ascending order.
     Removed {
         from: End,
         item: Box<[u8]>,
@@ -42,7 +45,7 @@ pub enum Undo {
 pub fn apply(
     entry: &mut Entry,
     edit: &ListEdit,
-    undo: Option<&mut Vec<Undo>>,
+    undo: Option<&mut Vec<ListUndo>>,
 ) -> Result<(), ApplyError> {
     let list = view(entry)?;
     let undoable = undo.is_some();
@@ -52,7 +55,7 @@ pub fn apply(
                 push(entry, end, storable(item)?);
             }
             let count = items.len();
-            Some(Undo::Pushed { end, count })
+            Some(ListUndo::Pushed { end, count })
         }
         ListEdit::Pop { end, count } => {
             let count = count as usize;
@@ -61,7 +64,7 @@ pub fn apply(
             }
             let items = undoable.then(|| copy_outer(list, end, count));
             pop(entry, end, count);
-            items.map(|items| Undo::Popped { end, items })
+            items.map(|items| ListUndo::Popped { end, items })
         }
         ListEdit::Set { index, item } => {
             let index = index as usize;
@@ -70,7 +73,7 @@ pub fn apply(
             }
             let old = undoable.then(|| list.get(index)).flatten().map(Box::from);
             splice(entry, index, 1, Some(storable(item)?));
-            old.map(|old| Undo::Replaced { index, old })
+            old.map(|old| ListUndo::Replaced { index, old })
         }
         ListEdit::Insert { side, pivot, item } => {
             let found = list.items(End::Head).position(|item| item == pivot);
@@ -80,21 +83,21 @@ pub fn apply(
             } else {
                 splice(entry, index, 0, Some(storable(item)?));
             }
-            Some(Undo::Inserted { index })
+            Some(ListUndo::Inserted { index })
         }
         ListEdit::Remove { from, count, item } => {
-            let mut purge = Purge {
+            let mut remover = ItemRemover {
                 from,
                 item,
                 wanted: count,
                 seen: 0,
                 distances: undoable.then(Vec::new),
             };
-            remove(entry, &mut purge);
-            if purge.wanted > 0 {
+            remove(entry, &mut remover);
+            if remover.wanted > 0 {
                 return Err(ApplyError::Missing);
             }
-            purge.distances.map(|distances| Undo::Removed {
+            remover.distances.map(|distances| ListUndo::Removed {
                 from,
                 item: item.into(),
                 distances,
@@ -108,13 +111,17 @@ pub fn apply(
     Ok(())
 }
 
-pub fn revert(entry: &mut Entry, undo: Undo) {
+pub fn revert(entry: &mut Entry, undo: ListUndo) {
     match undo {
-        Undo::Pushed { end, count } => pop(entry, end, count),
-        Undo::Popped { end, items } => items.iter().rev().for_each(|item| push(entry, end, item)),
-        Undo::Replaced { index, old } => splice(entry, index, 1, Some(&old)),
-        Undo::Inserted { index } => splice(entry, index, 1, None),
-        Undo::Removed {
+        ListUndo::Pushed { end, count } => pop(entry, end, count),
+        ListUndo::Popped { end, items } => {
+            for item in items.iter().rev() {
+                push(entry, end, item);
+            }
+        }
+        ListUndo::Replaced { index, old } => splice(entry, index, 1, Some(&old)),
+        ListUndo::Inserted { index } => splice(entry, index, 1, None),
+        ListUndo::Removed {
             from,
             item,
             distances,
@@ -123,7 +130,8 @@ pub fn revert(entry: &mut Entry, undo: Undo) {
     repack(entry);
 }
 
-/// Rebuilds the stretch that a removal went through: inserting one by one would be quadratic.
+/// Undoes a removal of occurrences by rebuilding the part of the list that it went through.
+/// Inserting them one by one would take quadratic time.
 fn restore(entry: &mut Entry, from: End, item: &[u8], mut distances: Vec<usize>) {
     let stretch = distances.last().map_or(0, |farthest| farthest + 1);
     let list = view(entry).expect("a list was edited");
@@ -159,7 +167,7 @@ fn copy_outer(list: List, end: End, count: usize) -> Vec<Box<[u8]>> {
 
 #[inline]
 fn push(entry: &mut Entry, end: End, item: &[u8]) {
-    let item = Framed::new(item);
+    let item = FramedItem::new(item);
     match large_after_adding(entry, item.size()) {
         Some(large) => large.push(end, &item),
         None => splice_packed(entry, packed_index(entry, end, 0), 0, Some(&item)),
@@ -176,25 +184,26 @@ fn pop(entry: &mut Entry, end: End, count: usize) {
 
 /// Puts `item` before the item at `index` if `count` is 0, and in its place if `count` is 1.
 fn splice(entry: &mut Entry, index: usize, count: usize, item: Option<&[u8]>) {
-    let item = item.map(Framed::new);
-    match large_after_adding(entry, item.as_ref().map_or(0, Framed::size)) {
+    let item = item.map(FramedItem::new);
+    match large_after_adding(entry, item.as_ref().map_or(0, FramedItem::size)) {
         Some(large) => large.splice(index, count, item.as_ref()),
         None => splice_packed(entry, index, count, item.as_ref()),
     }
 }
 
-fn remove(entry: &mut Entry, purge: &mut Purge) {
+fn remove(entry: &mut Entry, remover: &mut ItemRemover) {
     if let Some(Large::List(large)) = entry.large_mut() {
-        large.purge(purge);
-    } else if let Some(kept) = purge.filter(packed_run(entry.payload())) {
+        large.remove_occurrences(remover);
+    } else if let Some(kept) = remover.filter(packed_run(entry.payload())) {
         pack(entry, kept.run());
     }
 }
 
-/// Moves the list out of its entry if it has no room for `bytes` more. `None` if it stays packed.
+/// Moves a packed list to the large layout if it has no room for `bytes` more. Returns `None` if
+/// the list stays packed.
 #[inline]
 fn large_after_adding(entry: &mut Entry, bytes: usize) -> Option<&mut LargeList> {
-    if entry.form() == Form::List {
+    if entry.encoding() == Encoding::List {
         let run = packed_run(entry.payload());
         if run.bytes.len() + bytes > CHUNK_BYTES {
             entry.set_large(Large::List(LargeList::new(run)));
@@ -212,12 +221,12 @@ fn repack(entry: &mut Entry) {
         && let Some(run) = large.only_run()
         && run.bytes.len() <= REPACKED_BYTES_MAX
     {
-        let copy = Chunk::of_run(run);
+        let copy = ListChunk::of_run(run);
         pack(entry, copy.run());
     }
 }
 
-/// Where the `count` items at that end of a packed list begin.
+/// Returns the index at which the `count` items at `end` of a packed list begin.
 #[inline]
 fn packed_index(entry: &Entry, end: End, count: usize) -> usize {
     match end {
@@ -227,22 +236,22 @@ fn packed_index(entry: &Entry, end: End, count: usize) -> usize {
 }
 
 #[inline]
-fn splice_packed(entry: &mut Entry, index: usize, count: usize, item: Option<&Framed>) {
+fn splice_packed(entry: &mut Entry, index: usize, count: usize, item: Option<&FramedItem>) {
     let run = packed_run(entry.payload());
     let (before, behind) = run.around(index, count);
     let gone = before.bytes.len()..run.bytes.len() - behind.bytes.len();
-    let run_bytes = run.bytes.len() - gone.len() + item.map_or(0, Framed::size);
+    let run_bytes = run.bytes.len() - gone.len() + item.map_or(0, FramedItem::size);
     let len = run.len - count + usize::from(item.is_some());
-    entry.splice(gone, &item.map(Framed::parts).unwrap_or_default());
+    entry.splice(gone, &item.map(FramedItem::parts).unwrap_or_default());
     write_len(entry, run_bytes, len);
 }
 
-fn pack(entry: &mut Entry, run: Run) {
-    entry.set_payload(Form::List, run.bytes);
+fn pack(entry: &mut Entry, run: ItemRun) {
+    entry.set_payload(Encoding::List, run.bytes);
     write_len(entry, run.bytes.len(), run.len);
 }
 
-/// Replaces whatever follows the run in a packed list's payload.
+/// Writes the number of items into a packed list's payload, in place of whatever follows the run.
 #[inline]
 fn write_len(entry: &mut Entry, run_bytes: usize, len: usize) {
     let stored = u16::try_from(len).expect("a packed list is short");

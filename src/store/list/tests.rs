@@ -1,18 +1,23 @@
+//! These tests compare a list with a plain deque, and check when it changes its layout.
+
 use std::collections::VecDeque;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::chunk::CHUNK_BYTES;
+use super::chunk::{CHUNK_BYTES, ListChunk};
+use super::view::Layout;
 use super::*;
-use crate::store::Value;
-use crate::store::apply::ApplyError;
-use crate::store::entry::{Entry, Form};
+use crate::record::{End, ListEdit};
+use crate::store::entry::Encoding;
+use crate::store::error::ApplyError;
+use crate::store::large::Entry;
+use crate::store::value::Value;
 
 type Model = VecDeque<Vec<u8>>;
 
 fn empty() -> Entry {
-    Entry::new(b"key", Form::List, b"", Some(7))
+    Entry::new(b"key", Encoding::List, b"", Some(7))
 }
 
 fn view(entry: &Entry) -> List<'_> {
@@ -22,7 +27,7 @@ fn view(entry: &Entry) -> List<'_> {
     }
 }
 
-fn chunks(entry: &Entry) -> Vec<&Chunk> {
+fn chunks(entry: &Entry) -> Vec<&ListChunk> {
     match view(entry).0 {
         Layout::Packed(_) => vec![],
         Layout::Large(large) => large.chunks_from(0).collect(),
@@ -30,7 +35,8 @@ fn chunks(entry: &Entry) -> Vec<&Chunk> {
 }
 
 fn push(entry: &mut Entry, item: &[u8], count: usize) {
-    let (end, items) = (End::Tail, vec![item; count]);
+    let end = End::Tail;
+    let items = vec![item; count];
     apply(entry, &ListEdit::Push { end, items }, None).unwrap();
 }
 
@@ -48,7 +54,8 @@ fn check(entry: &Entry, model: &Model) {
     }
 }
 
-/// Few enough to repeat, on both sides of the sizes at which storage changes.
+/// Generates items that are few enough to repeat, on both sides of the sizes at which the layout
+/// changes.
 fn item() -> impl Strategy<Value = Vec<u8>> {
     let len = prop_oneof![
         8 => 0..3usize,
@@ -64,7 +71,8 @@ fn edit_model<'a>(
     (kind, end, number): (u8, End, usize),
     items: &'a [Vec<u8>],
 ) -> ListEdit<'a> {
-    let (item, pivot) = (&items[0], &items[items.len() - 1]);
+    let item = &items[0];
+    let pivot = &items[items.len() - 1];
     let len = model.len();
     match (kind, model.iter().position(|other| other == pivot)) {
         (0, _) if len > 0 => {
@@ -95,14 +103,17 @@ fn edit_model<'a>(
                 };
                 model.remove(index.unwrap());
             }
-            let (from, count) = (end, count as u64);
+            let from = end;
+            let count = count as u64;
             ListEdit::Remove { from, count, item }
         }
         _ => {
-            items.iter().cloned().for_each(|item| match end {
-                End::Head => model.push_front(item),
-                End::Tail => model.push_back(item),
-            });
+            for item in items.iter().cloned() {
+                match end {
+                    End::Head => model.push_front(item),
+                    End::Tail => model.push_back(item),
+                }
+            }
             let items = items.iter().map(Vec::as_slice).collect();
             ListEdit::Push { end, items }
         }
@@ -113,15 +124,18 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(128))]
 
     #[test]
-    fn a_list_follows_a_plain_deque_there_and_back(
+    fn a_list_matches_a_plain_deque_through_edits_and_undo(
         steps in vec(
             ((0..5u8, prop::sample::select(&[End::Head, End::Tail]), any::<usize>()), vec(item(), 1..16)),
             1..50,
         ),
     ) {
-        let (mut entry, mut model, mut history) = (empty(), Model::new(), vec![]);
+        let mut entry = empty();
+        let mut model = Model::new();
+        let mut history = vec![];
         for (choice, items) in &steps {
-            let (before, mut undo) = (model.clone(), vec![]);
+            let before = model.clone();
+            let mut undo = vec![];
             let edit = edit_model(&mut model, *choice, items);
             apply(&mut entry, &edit, Some(&mut undo)).unwrap();
             check(&entry, &model);
@@ -131,7 +145,9 @@ proptest! {
         view(&entry).describe(|edit| apply(&mut rebuilt, &edit, None).unwrap());
         check(&rebuilt, &model);
         for (before, undo) in history.into_iter().rev() {
-            undo.into_iter().rev().for_each(|step| revert(&mut entry, step));
+            for step in undo.into_iter().rev() {
+                revert(&mut entry, step);
+            }
             check(&entry, &before);
         }
     }
@@ -139,10 +155,15 @@ proptest! {
 
 #[test]
 fn edits_that_do_not_fit_are_refused() {
-    let (end, side, from) = (End::Head, End::Head, End::Tail);
-    let (item, pivot, count, index) = (&b"a"[..], &b"b"[..], u64::MAX, u64::MAX);
+    let end = End::Head;
+    let side = End::Head;
+    let from = End::Tail;
+    let item = &b"a"[..];
+    let pivot = &b"b"[..];
+    let count = u64::MAX;
+    let index = u64::MAX;
     for len in [1, 3000] {
-        for (edit, misfit) in [
+        for (edit, error) in [
             (ListEdit::Pop { end, count }, ApplyError::Missing),
             (ListEdit::Set { index, item }, ApplyError::OutOfRange),
             (ListEdit::Insert { side, pivot, item }, ApplyError::Missing),
@@ -150,8 +171,8 @@ fn edits_that_do_not_fit_are_refused() {
         ] {
             let mut entry = empty();
             push(&mut entry, item, len);
-            assert_eq!(apply(&mut entry, &edit, None), Err(misfit));
-            let mut string = Entry::new(b"key", Form::String, b"", None);
+            assert_eq!(apply(&mut entry, &edit, None), Err(error));
+            let mut string = Entry::new(b"key", Encoding::String, b"", None);
             assert_eq!(apply(&mut string, &edit, None), Err(ApplyError::WrongType));
         }
     }
@@ -172,5 +193,5 @@ fn a_thinned_list_merges_its_chunks_and_at_last_is_packed_again() {
     remove(&mut entry, 1000, &[0; 200]);
     assert_eq!(chunks(&entry).len(), 2);
     remove(&mut entry, 45, &[1; 100]);
-    assert_eq!((entry.form(), view(&entry).len()), (Form::List, 5));
+    assert_eq!((entry.encoding(), view(&entry).len()), (Encoding::List, 5));
 }

@@ -1,23 +1,24 @@
-//! Neighbouring entries of a stream, packed into one buffer.
+//! A stream keeps its entries in chunks.
 
 use std::ops::Range;
 
 use crate::record::{StreamId, codec};
 use crate::store::memory::allocation;
 
-/// Only a chunk of one entry is larger.
+/// The size limit of a chunk. Only a chunk of a single entry may be larger.
 const CHUNK_BYTES: usize = 4096;
 
-/// An entry is its id and number of pairs, then its fields and values, in the encoding of the log.
-pub struct Chunk {
-    /// Ids are stored relative to this, which takes a byte or so in place of nine.
+/// A chunk packs neighbouring entries into one buffer. An entry is its id and its number of pairs,
+/// followed by its fields and values, all in the encoding of the log.
+pub struct StreamChunk {
+    /// Ids are stored relative to this time, so that they take about one byte in place of nine.
     base_ms: u64,
     bytes: Vec<u8>,
     /// Where each entry starts, for binary search and for walking backwards.
     starts: Vec<u16>,
 }
 
-/// A view of one entry.
+/// A stream item is a read-only view of one entry of a stream.
 #[derive(Clone, Copy)]
 pub struct StreamItem<'a> {
     pub id: StreamId,
@@ -26,7 +27,7 @@ pub struct StreamItem<'a> {
 }
 
 impl<'a> StreamItem<'a> {
-    /// Fields with their values.
+    /// Returns the entry's fields with their values.
     pub fn pairs(self) -> impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> {
         let mut rest = self.pairs;
         (0..self.pair_count).map(move |_| take(&mut rest))
@@ -43,7 +44,7 @@ fn take<'a, T: serde::Deserialize<'a>>(bytes: &mut &'a [u8]) -> T {
     value
 }
 
-impl Chunk {
+impl StreamChunk {
     pub fn new(base_ms: u64) -> Self {
         Self {
             base_ms,
@@ -60,7 +61,8 @@ impl Chunk {
         allocation(self.bytes.capacity()) + allocation(self.starts.capacity() * size_of::<u16>())
     }
 
-    /// Where the entry at `index` starts; for one past the last, the end.
+    /// Returns where the entry at `index` starts, or the end of the buffer if `index` is one past
+    /// the last.
     fn offset(&self, index: usize) -> usize {
         let start = self.starts.get(index);
         start.map_or(self.bytes.len(), |start| usize::from(*start))
@@ -80,7 +82,7 @@ impl Chunk {
         self.decode(&self.bytes[self.offset(index)..self.offset(index + 1)])
     }
 
-    /// How many entries, from the front, have an id that passes the test.
+    /// Returns how many entries, from the front, have an id that passes `test`.
     pub fn count_while(&self, test: impl Fn(StreamId) -> bool) -> usize {
         let id_at = |start: u16| self.decode(&self.bytes[start.into()..]).id;
         self.starts.partition_point(|start| test(id_at(*start)))
@@ -93,7 +95,7 @@ impl Chunk {
         self.bytes.len() + text_bytes + numbers * NUMBER_BYTES_MAX <= CHUNK_BYTES
     }
 
-    /// The chunk must be empty, or have room.
+    /// Appends an entry. The chunk must be empty, or have room for it.
     pub fn push(&mut self, id: StreamId, pairs: &[(&[u8], &[u8])]) {
         self.starts.push(self.bytes.len() as u16);
         codec::encode(
@@ -111,7 +113,7 @@ impl Chunk {
         self.starts.shrink_to_fit();
     }
 
-    /// The entries at `indexes`, as a chunk of their own.
+    /// Returns the entries at `indexes`, as a chunk of their own.
     pub fn copy(&self, indexes: Range<usize>) -> Self {
         let (from, to) = (self.offset(indexes.start), self.offset(indexes.end));
         let starts = self.starts[indexes].iter();

@@ -1,30 +1,34 @@
-//! Applying ops to a stream, and taking them back.
+//! These functions apply edits to a stream, and undo them.
 
 use std::ops::Range;
 
-use super::{Chunk, Counters, Stream, group_edit};
+use super::chunk::StreamChunk;
+use super::group::MARKED_DUE;
+use super::group_edit::GroupUndo;
+use super::state::{Stream, StreamCounters};
 use crate::record::{StreamEdit, StreamId};
-use crate::store::apply::ApplyError;
-use crate::store::entry::{Entry, Form};
-use crate::store::value::Large;
+use crate::store::entry::Encoding;
+use crate::store::error::ApplyError;
+use crate::store::large::{Entry, Large};
 
-/// Steps can name places in chunks, because reverting restores the chunks exactly.
-pub(in crate::store) enum Undo {
-    Counters(Counters),
+/// An undo step reverses one change to a stream. Steps can name positions in chunks, because
+/// undoing restores the chunks exactly.
+pub(in crate::store) enum StreamUndo {
+    Counters(StreamCounters),
     Appended,
     Removed {
         key: StreamId,
         index: usize,
-        piece: Chunk,
+        piece: StreamChunk,
     },
-    Group(Box<[u8]>, Vec<group_edit::Undo>),
+    Group(Box<[u8]>, Vec<GroupUndo>),
     Delay(StreamId, Option<u64>),
 }
 
-type Steps<'a> = Option<&'a mut Vec<Undo>>;
+type UndoSteps<'a> = Option<&'a mut Vec<StreamUndo>>;
 
 pub(in crate::store) fn empty(key: &[u8]) -> Entry {
-    let mut entry = Entry::new(key, Form::String, b"", None);
+    let mut entry = Entry::new(key, Encoding::String, b"", None);
     entry.set_large(Large::Stream(Stream::default()));
     entry
 }
@@ -32,13 +36,13 @@ pub(in crate::store) fn empty(key: &[u8]) -> Entry {
 pub(in crate::store) fn apply(
     entry: &mut Entry,
     edit: &StreamEdit,
-    mut undo: Steps,
+    mut undo: UndoSteps,
 ) -> Result<(), ApplyError> {
     let Some(Large::Stream(stream)) = entry.large_mut() else {
         return Err(ApplyError::WrongType);
     };
     if let Some(steps) = &mut undo {
-        steps.push(Undo::Counters(stream.counters));
+        steps.push(StreamUndo::Counters(stream.counters));
     }
     match *edit {
         StreamEdit::Add(ref entries) => {
@@ -47,13 +51,17 @@ pub(in crate::store) fn apply(
             }
         }
         StreamEdit::Trim { through } => stream.trim(through, &mut undo),
-        StreamEdit::Remove(ref ids) => ids.iter().for_each(|id| stream.delete(*id, &mut undo)),
+        StreamEdit::Remove(ref ids) => {
+            for id in ids {
+                stream.delete(*id, &mut undo);
+            }
+        }
         StreamEdit::SetCounters {
             last_id,
             entries_added,
             max_deleted_id,
         } => {
-            stream.set_counters(Counters {
+            stream.set_counters(StreamCounters {
                 last_id,
                 entries_added,
                 max_deleted_id,
@@ -69,7 +77,7 @@ pub(in crate::store) fn apply(
             Some(steps) => {
                 let mut own_steps = Vec::new();
                 stream.edit_group(name, edit, |step| own_steps.push(step))?;
-                steps.push(Undo::Group(name.into(), own_steps));
+                steps.push(StreamUndo::Group(name.into(), own_steps));
             }
             None => stream.edit_group(name, edit, drop)?,
         },
@@ -77,17 +85,20 @@ pub(in crate::store) fn apply(
     Ok(())
 }
 
-pub(in crate::store) fn revert(entry: &mut Entry, step: Undo) {
+pub(in crate::store) fn revert(entry: &mut Entry, step: StreamUndo) {
     let Some(Large::Stream(stream)) = entry.large_mut() else {
         unreachable!("the step came from a stream");
     };
     match step {
-        Undo::Counters(counters) => stream.counters = counters,
-        Undo::Appended => {
-            let (key, chunk) = stream.chunks.last_key_value().expect("it was appended to");
+        StreamUndo::Counters(counters) => stream.counters = counters,
+        StreamUndo::Appended => {
+            let (key, chunk) = stream
+                .chunks
+                .last_key_value()
+                .expect("an entry was appended");
             stream.remove(*key, chunk.len() - 1..chunk.len(), &mut None);
         }
-        Undo::Removed { key, index, piece } => {
+        StreamUndo::Removed { key, index, piece } => {
             stream.len += piece.len();
             match stream.chunks.get_mut(&key) {
                 Some(chunk) => measured(chunk, &mut stream.content_bytes, |chunk| {
@@ -99,15 +110,21 @@ pub(in crate::store) fn revert(entry: &mut Entry, step: Undo) {
                 }
             }
         }
-        Undo::Delay(id, due) => stream.set_delay(id, due, &mut None),
-        Undo::Group(name, steps) => {
-            (steps.into_iter().rev()).for_each(|step| stream.revert_group(&name, step));
+        StreamUndo::Delay(id, due) => stream.set_delay(id, due, &mut None),
+        StreamUndo::Group(name, steps) => {
+            for step in steps.into_iter().rev() {
+                stream.revert_group(&name, step);
+            }
         }
     }
 }
 
-/// Changes a chunk that is counted in `total_bytes`.
-fn measured(chunk: &mut Chunk, total_bytes: &mut usize, change: impl FnOnce(&mut Chunk)) {
+/// Changes a chunk, and updates `total_bytes`, in which the chunk's memory is counted.
+fn measured(
+    chunk: &mut StreamChunk,
+    total_bytes: &mut usize,
+    change: impl FnOnce(&mut StreamChunk),
+) {
     *total_bytes -= chunk.memory_bytes();
     change(chunk);
     *total_bytes += chunk.memory_bytes();
@@ -118,7 +135,7 @@ impl Stream {
         &mut self,
         id: StreamId,
         pairs: &[(&[u8], &[u8])],
-        undo: &mut Steps,
+        undo: &mut UndoSteps,
     ) -> Result<(), ApplyError> {
         if id <= self.last_id() || pairs.is_empty() || self.counters.entries_added == u64::MAX {
             return Err(ApplyError::OutOfRange);
@@ -127,9 +144,9 @@ impl Stream {
             Some(last) if last.has_room_for(pairs) => last,
             full => {
                 if let Some(full) = full {
-                    measured(full, &mut self.content_bytes, Chunk::shrink_to_fit);
+                    measured(full, &mut self.content_bytes, StreamChunk::shrink_to_fit);
                 }
-                self.chunks.entry(id).or_insert(Chunk::new(id.ms))
+                self.chunks.entry(id).or_insert(StreamChunk::new(id.ms))
             }
         };
         measured(chunk, &mut self.content_bytes, |chunk| {
@@ -139,12 +156,12 @@ impl Stream {
         self.counters.last_id = id;
         self.counters.entries_added += 1;
         if let Some(steps) = undo {
-            steps.push(Undo::Appended);
+            steps.push(StreamUndo::Appended);
         }
         Ok(())
     }
 
-    fn trim(&mut self, through: StreamId, undo: &mut Steps) {
+    fn trim(&mut self, through: StreamId, undo: &mut UndoSteps) {
         while let Some((key, chunk)) = self.chunks.first_key_value()
             && chunk.get(0).id <= through
         {
@@ -155,8 +172,9 @@ impl Stream {
         }
     }
 
-    /// For an entry that has gone. No group is owed it any longer.
-    fn end_delay(&mut self, id: StreamId, undo: &mut Steps) {
+    /// Drops the delay of an entry that has been removed, and takes the entry off every group's
+    /// deferred entries.
+    fn end_delay(&mut self, id: StreamId, undo: &mut UndoSteps) {
         let Some(due) = self.delay_of(id) else {
             return;
         };
@@ -167,25 +185,25 @@ impl Stream {
             .filter(|(_, group)| group.has_deferred(id, due))
         {
             self.content_bytes -= group.memory_bytes();
-            let own_steps = [due, 0].map(|time| group.set_owed((time, id), false));
+            let own_steps = [due, MARKED_DUE].map(|time| group.set_deferred((time, id), false));
             self.content_bytes += group.memory_bytes();
             if let Some(steps) = undo {
-                steps.push(Undo::Group(name.clone(), own_steps.into()));
+                steps.push(StreamUndo::Group(name.clone(), own_steps.into()));
             }
         }
     }
 
-    fn set_delay(&mut self, id: StreamId, due: Option<u64>, undo: &mut Steps) {
+    fn set_delay(&mut self, id: StreamId, due: Option<u64>, undo: &mut UndoSteps) {
         let old = match due {
             Some(due) => self.delays.insert(id, due),
             None => self.delays.remove(&id),
         };
         if let Some(steps) = undo.as_mut().filter(|_| old != due) {
-            steps.push(Undo::Delay(id, old));
+            steps.push(StreamUndo::Delay(id, old));
         }
     }
 
-    fn delete(&mut self, id: StreamId, undo: &mut Steps) {
+    fn delete(&mut self, id: StreamId, undo: &mut UndoSteps) {
         if let Some((key, index)) = self.find(id) {
             self.remove(key, index..index + 1, undo);
             self.end_delay(id, undo);
@@ -194,7 +212,7 @@ impl Stream {
     }
 
     /// Removes some or all of the entries of the chunk under `key`.
-    fn remove(&mut self, key: StreamId, indexes: Range<usize>, undo: &mut Steps) {
+    fn remove(&mut self, key: StreamId, indexes: Range<usize>, undo: &mut UndoSteps) {
         self.len -= indexes.len();
         let index = indexes.start;
         let chunk = self.chunks.get_mut(&key).expect("the caller found it");
@@ -209,11 +227,11 @@ impl Stream {
             piece
         };
         if let (Some(steps), Some(piece)) = (undo, piece) {
-            steps.push(Undo::Removed { key, index, piece });
+            steps.push(StreamUndo::Removed { key, index, piece });
         }
     }
 
-    fn set_counters(&mut self, counters: Counters) -> Result<(), ApplyError> {
+    fn set_counters(&mut self, counters: StreamCounters) -> Result<(), ApplyError> {
         if self.last().is_some_and(|top| top.id > counters.last_id)
             || counters.max_deleted_id > counters.last_id
             || counters.entries_added < self.len as u64

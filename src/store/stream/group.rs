@@ -1,4 +1,4 @@
-//! A consumer group: how far it has read, and which consumer has yet to acknowledge what.
+//! A consumer group knows how far it has read, and which consumer has yet to acknowledge what.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,50 +6,57 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use crate::record::{ConsumerTimes, Delivery, GroupEdit, GroupPosition, StreamId};
-use crate::store::in_batches;
+use crate::store::batches::in_batches;
 use crate::store::memory::{allocation, b_tree};
 
+/// The time under which a deferred entry is kept once a read has found it due.
+pub(super) const MARKED_DUE: u64 = 0;
+
+/// A consumer group shares the entries of a stream among its consumers.
 pub struct ConsumerGroup {
     pub(super) position: GroupPosition,
-    pub(super) pending: BTreeMap<StreamId, Pending>,
-    pub(super) consumers: BTreeMap<Arc<[u8]>, Consumer>,
-    /// The delayed entries that it has passed over, by when they are due. Those that a read has found
-    /// due have the time 0, which keeps them in the order of their ids.
-    pub(super) owed: BTreeSet<(u64, StreamId)>,
+    pub(super) pending: BTreeMap<StreamId, PendingEntry>,
+    pub(super) consumers: BTreeMap<Arc<[u8]>, GroupConsumer>,
+    /// The delayed entries that the group has read past and has yet to deliver, by when they are
+    /// due. An entry that a read has found due has the time `MARKED_DUE`, which keeps such entries
+    /// in the order of their ids.
+    pub(super) deferred: BTreeSet<(u64, StreamId)>,
     /// The sum of the consumers' `memory_bytes`.
     pub(super) consumer_bytes: usize,
 }
 
-pub(in crate::store) struct Pending {
+/// A pending entry has been delivered to a consumer, and has not been acknowledged.
+pub(in crate::store) struct PendingEntry {
     pub(super) owner: Arc<[u8]>,
     pub(super) time: u64,
     pub(super) count: u64,
 }
 
-pub struct Consumer {
+/// A consumer is one named reader in a consumer group.
+pub struct GroupConsumer {
     pub(super) name: Arc<[u8]>,
     pub(super) times: ConsumerTimes,
-    /// When it last asked and got nothing. Idle consumers would fill the log with that, so it is
-    /// not stored data.
+    /// When the consumer last asked and got nothing. Idle consumers would fill the log with this
+    /// time, so it is not stored data.
     pub(super) polled: Cell<u64>,
-    /// Its share of the group's pending entries.
+    /// The consumer's share of the group's pending entries.
     pub(super) pending: BTreeSet<StreamId>,
 }
 
-impl Pending {
-    /// The owner's name, and the delivery.
+impl PendingEntry {
+    /// Returns the owner's name, and the delivery.
     fn view(&self, id: StreamId) -> (&[u8], Delivery) {
         let Self { time, count, .. } = *self;
         (&self.owner, Delivery { id, time, count })
     }
 }
 
-impl Consumer {
+impl GroupConsumer {
     pub fn name(&self) -> &[u8] {
         &self.name
     }
 
-    /// They count its polls too.
+    /// Returns the consumer's times, in which a poll that got nothing counts as being seen.
     pub fn times(&self) -> ConsumerTimes {
         let seen = self.times.seen.max(self.polled.get());
         ConsumerTimes { seen, ..self.times }
@@ -74,12 +81,12 @@ impl ConsumerGroup {
         self.position
     }
 
-    pub fn consumer(&self, name: &[u8]) -> Option<&Consumer> {
+    pub fn consumer(&self, name: &[u8]) -> Option<&GroupConsumer> {
         self.consumers.get(name)
     }
 
-    /// In the order of their names.
-    pub fn consumers(&self) -> impl ExactSizeIterator<Item = &Consumer> + Clone {
+    /// Returns the consumers, in the order of their names.
+    pub fn consumers(&self) -> impl ExactSizeIterator<Item = &GroupConsumer> + Clone {
         self.consumers.values()
     }
 
@@ -88,57 +95,64 @@ impl ConsumerGroup {
     }
 
     pub fn deferred_len(&self) -> usize {
-        self.owed.len()
+        self.deferred.len()
     }
 
-    /// `due` is the entry's own time.
+    /// Returns whether the group has yet to deliver a delayed entry that it has read past. `due` is
+    /// the time at which the entry's delay ends.
     pub fn has_deferred(&self, id: StreamId, due: u64) -> bool {
-        self.owed.contains(&(due, id)) || self.owed.contains(&(0, id))
+        self.deferred.contains(&(due, id)) || self.deferred.contains(&(MARKED_DUE, id))
     }
 
-    /// When the first of the entries that it is owed is due.
+    /// Returns when the first deferred entry is due.
     pub fn next_due(&self) -> Option<u64> {
-        self.owed.first().map(|(due, _)| *due)
+        self.deferred.first().map(|(due, _)| *due)
     }
 
-    /// The entries that it is owed and that no read has found due, as far as they are by `now`.
+    /// Returns the deferred entries that are due by `now`, but that no read has marked as due yet.
     pub fn newly_due(&self, now: u64) -> impl Iterator<Item = (u64, StreamId)> {
-        let unripe = self.owed.range((1, StreamId::default())..).copied();
-        unripe.take_while(move |(due, _)| *due <= now)
+        let unmarked = self
+            .deferred
+            .range((MARKED_DUE + 1, StreamId::default())..)
+            .copied();
+        unmarked.take_while(move |(due, _)| *due <= now)
     }
 
-    /// The entries that it is owed by `now`, in the order of their ids.
+    /// Returns all deferred entries that are due by `now`, in the order of their ids.
     pub fn due(&self, now: u64) -> impl Iterator<Item = StreamId> {
-        let mut ripening = Vec::from_iter(self.newly_due(now).map(|(_, id)| id));
-        ripening.sort_unstable_by(|a, b| b.cmp(a));
-        let mut ripe = self
-            .owed
+        let mut newly_due = Vec::from_iter(self.newly_due(now).map(|(_, id)| id));
+        newly_due.sort_unstable_by(|a, b| b.cmp(a));
+        let mut marked_due = self
+            .deferred
             .iter()
-            .map_while(|&(due, id)| (due == 0).then_some(id))
+            .map_while(|&(due, id)| (due == MARKED_DUE).then_some(id))
             .peekable();
         std::iter::from_fn(move || {
-            ripe.next_if(|id| ripening.last().is_none_or(|other| id < other))
-                .or_else(|| ripening.pop())
+            marked_due
+                .next_if(|id| newly_due.last().is_none_or(|other| id < other))
+                .or_else(|| newly_due.pop())
         })
     }
 
-    /// The owner of a pending entry, and its delivery.
+    /// Returns the owner of a pending entry, and its delivery.
     pub fn pending(&self, id: StreamId) -> Option<(&[u8], Delivery)> {
         Some(self.pending.get(&id)?.view(id))
     }
 
-    /// The same, for each pending entry from `first` on.
+    /// Returns the owner and the delivery of each pending entry from `first` on.
     pub fn pending_from(
         &self,
         first: StreamId,
     ) -> impl DoubleEndedIterator<Item = (&[u8], Delivery)> + Clone {
-        (self.pending.range(first..)).map(|(id, pending)| pending.view(*id))
+        self.pending
+            .range(first..)
+            .map(|(id, pending)| pending.view(*id))
     }
 
-    /// What is pending for one consumer of this group, from `start` on.
+    /// Returns what is pending for one consumer of this group, from `start` on.
     pub fn pending_for<'a>(
         &'a self,
-        consumer: &'a Consumer,
+        consumer: &'a GroupConsumer,
         start: Bound<StreamId>,
     ) -> impl Iterator<Item = Delivery> + Clone {
         let ids = consumer.pending.range((start, Bound::Unbounded));
@@ -146,16 +160,16 @@ impl ConsumerGroup {
     }
 
     pub(super) fn memory_bytes(&self) -> usize {
-        b_tree::<(StreamId, Pending)>(self.pending.len())
-            + b_tree::<(Arc<[u8]>, Consumer)>(self.consumers.len())
-            + b_tree::<(u64, StreamId)>(self.owed.len())
+        b_tree::<(StreamId, PendingEntry)>(self.pending.len())
+            + b_tree::<(Arc<[u8]>, GroupConsumer)>(self.consumers.len())
+            + b_tree::<(u64, StreamId)>(self.deferred.len())
             + self.consumer_bytes
     }
 
     pub(super) fn describe<'a>(&'a self, mut emit: impl FnMut(GroupEdit<'a>)) {
         emit(GroupEdit::Create(self.position));
-        let owed = self.owed.iter().map(|&(due, id)| (id, due));
-        in_batches(owed, |_| 8, |owed| emit(GroupEdit::Defer(owed)));
+        let deferred = self.deferred.iter().map(|&(due, id)| (id, due));
+        in_batches(deferred, |_| 8, |deferred| emit(GroupEdit::Defer(deferred)));
         for consumer in self.consumers() {
             let mut serve = |deliveries| {
                 emit(GroupEdit::Serve {
@@ -172,21 +186,23 @@ impl ConsumerGroup {
         }
     }
 
-    /// Gives its facts for the digest, each as a letter and what follows the group's name.
+    /// Passes the group's facts for the digest to `add`, each as a letter and what follows the
+    /// group's name.
     pub(super) fn facts(&self, mut add: impl FnMut(u8, &[u8])) {
         let mut add = |letter, numbers: &[u64], consumer: &[u8]| {
             let numbers = numbers.iter().flat_map(|number| number.to_le_bytes());
             add(letter, &Vec::from_iter(numbers.chain(consumer.to_vec())));
         };
-        let (last, read) = (self.position.last_id, self.position.entries_read);
+        let last = self.position.last_id;
+        let read = self.position.entries_read;
         add(b'g', &[last.ms, last.seq, read.unwrap_or(u64::MAX)], b"");
-        for Consumer { name, times, .. } in self.consumers() {
+        for GroupConsumer { name, times, .. } in self.consumers() {
             add(b'u', &[times.seen, times.active.unwrap_or(u64::MAX)], name);
         }
-        for (due, id) in &self.owed {
+        for (due, id) in &self.deferred {
             add(b'o', &[id.ms, id.seq, *due], b"");
         }
-        for (id, Pending { owner, time, count }) in &self.pending {
+        for (id, PendingEntry { owner, time, count }) in &self.pending {
             add(b'p', &[id.ms, id.seq, *time, *count], owner);
         }
     }

@@ -1,20 +1,20 @@
-//! Applying ops to a stream's consumer groups, and taking them back.
+//! These methods apply edits to a stream's consumer groups, and undo them.
 
 use std::sync::Arc;
 
-use super::Stream;
-use super::group::{Consumer, ConsumerGroup, Pending};
+use super::group::{ConsumerGroup, GroupConsumer, MARKED_DUE, PendingEntry};
+use super::state::Stream;
 use crate::record::{ConsumerTimes, Delivery, GroupEdit, GroupPosition, StreamId};
-use crate::store::apply::ApplyError;
+use crate::store::error::ApplyError;
 use crate::store::memory::allocation;
 
-/// What a part of the group was before. `None` if it was not there.
-pub(in crate::store) enum Undo {
+/// An undo step holds what a part of a group was before an edit, or `None` if it was not there.
+pub(in crate::store) enum GroupUndo {
     Group(Option<Box<ConsumerGroup>>),
     Position(GroupPosition),
     Consumer(Arc<[u8]>, Option<ConsumerTimes>),
-    Pending(StreamId, Option<Pending>),
-    Owed((u64, StreamId), bool),
+    Pending(StreamId, Option<PendingEntry>),
+    Deferred((u64, StreamId), bool),
 }
 
 impl Stream {
@@ -22,7 +22,7 @@ impl Stream {
         &mut self,
         name: &[u8],
         edit: &GroupEdit,
-        mut keep: impl FnMut(Undo),
+        mut keep: impl FnMut(GroupUndo),
     ) -> Result<(), ApplyError> {
         let group = match (edit, self.groups.contains_key(name)) {
             (GroupEdit::Create(position), false) => Some(Box::new(ConsumerGroup::new(*position))),
@@ -30,19 +30,23 @@ impl Stream {
             (_, true) => return self.with_group(name, |group| group.apply(edit, keep)),
             (_, false) => return Err(ApplyError::Missing),
         };
-        keep(Undo::Group(self.replace_group(name, group)));
+        keep(GroupUndo::Group(self.replace_group(name, group)));
         Ok(())
     }
 
-    pub(super) fn revert_group(&mut self, name: &[u8], step: Undo) {
+    pub(super) fn revert_group(&mut self, name: &[u8], step: GroupUndo) {
         match step {
-            Undo::Group(old) => _ = self.replace_group(name, old),
-            Undo::Position(old) => self.with_group(name, |group| group.position = old),
-            Undo::Owed(entry, old) => _ = self.with_group(name, |group| group.set_owed(entry, old)),
-            Undo::Consumer(consumer, old) => {
+            GroupUndo::Group(old) => {
+                self.replace_group(name, old);
+            }
+            GroupUndo::Position(old) => self.with_group(name, |group| group.position = old),
+            GroupUndo::Deferred(entry, old) => {
+                self.with_group(name, |group| group.set_deferred(entry, old));
+            }
+            GroupUndo::Consumer(consumer, old) => {
                 self.with_group(name, |group| group.replace_consumer(consumer, old));
             }
-            Undo::Pending(id, old) => {
+            GroupUndo::Pending(id, old) => {
                 self.with_group(name, |group| group.replace_pending(id, old));
             }
         }
@@ -55,7 +59,9 @@ impl Stream {
     ) -> Option<Box<ConsumerGroup>> {
         let own_bytes = allocation(name.len()) + allocation(size_of::<ConsumerGroup>());
         let bytes = |group: &Option<Box<ConsumerGroup>>| {
-            (group.as_ref()).map_or(0, |group| own_bytes + group.memory_bytes())
+            group
+                .as_ref()
+                .map_or(0, |group| own_bytes + group.memory_bytes())
         };
         self.content_bytes += bytes(&new);
         let old = match new {
@@ -81,15 +87,19 @@ impl ConsumerGroup {
             position,
             pending: Default::default(),
             consumers: Default::default(),
-            owed: Default::default(),
+            deferred: Default::default(),
             consumer_bytes: 0,
         }
     }
 
-    fn apply(&mut self, edit: &GroupEdit, mut keep: impl FnMut(Undo)) -> Result<(), ApplyError> {
+    fn apply(
+        &mut self,
+        edit: &GroupEdit,
+        mut keep: impl FnMut(GroupUndo),
+    ) -> Result<(), ApplyError> {
         match *edit {
             GroupEdit::Create(_) => return Err(ApplyError::OutOfRange),
-            GroupEdit::Destroy => unreachable!("the stream does that"),
+            GroupEdit::Destroy => unreachable!("`Stream::edit_group` destroys groups"),
             GroupEdit::SetPosition(position) => keep(self.move_to(position)),
             GroupEdit::Serve {
                 consumer,
@@ -100,61 +110,65 @@ impl ConsumerGroup {
                 let known = self.consumer(consumer);
                 let name = known.map_or_else(|| consumer.into(), |known| known.name.clone());
                 let old = self.replace_consumer(name.clone(), Some(times));
-                keep(Undo::Consumer(name.clone(), old));
+                keep(GroupUndo::Consumer(name.clone(), old));
                 if let Some(position) = position {
                     keep(self.move_to(position));
                 }
                 for &Delivery { id, time, count } in deliveries {
                     let owner = name.clone();
-                    let old = self.replace_pending(id, Some(Pending { owner, time, count }));
-                    keep(Undo::Pending(id, old));
+                    let old = self.replace_pending(id, Some(PendingEntry { owner, time, count }));
+                    keep(GroupUndo::Pending(id, old));
                 }
             }
             GroupEdit::RemoveConsumer(name) => {
                 let name = self.consumer(name).ok_or(ApplyError::Missing)?.name.clone();
                 while let Some(&id) = self.consumers[&name].pending.last() {
-                    keep(Undo::Pending(id, self.replace_pending(id, None)));
+                    keep(GroupUndo::Pending(id, self.replace_pending(id, None)));
                 }
                 let old = self.replace_consumer(name.clone(), None);
-                keep(Undo::Consumer(name, old));
+                keep(GroupUndo::Consumer(name, old));
             }
             GroupEdit::Defer(ref entries) => {
-                entries
-                    .iter()
-                    .for_each(|&(id, due)| keep(self.set_owed((due, id), true)));
+                for &(id, due) in entries {
+                    keep(self.set_deferred((due, id), true));
+                }
             }
             GroupEdit::MarkDue { through } => {
                 for (due, id) in Vec::from_iter(self.newly_due(through)) {
-                    keep(self.set_owed((due, id), false));
-                    keep(self.set_owed((0, id), true));
+                    keep(self.set_deferred((due, id), false));
+                    keep(self.set_deferred((MARKED_DUE, id), true));
                 }
             }
-            GroupEdit::RemoveDue(ref ids) => ids
-                .iter()
-                .for_each(|&id| keep(self.set_owed((0, id), false))),
+            GroupEdit::RemoveDue(ref ids) => {
+                for &id in ids {
+                    keep(self.set_deferred((MARKED_DUE, id), false));
+                }
+            }
             GroupEdit::Acknowledge(ref ids) => {
                 for &id in ids {
                     let old = self.replace_pending(id, None).ok_or(ApplyError::Missing)?;
-                    keep(Undo::Pending(id, Some(old)));
+                    keep(GroupUndo::Pending(id, Some(old)));
                 }
             }
         }
         Ok(())
     }
 
-    pub(super) fn set_owed(&mut self, entry: (u64, StreamId), is_owed: bool) -> Undo {
-        let was_owed = match is_owed {
-            true => !self.owed.insert(entry),
-            false => self.owed.remove(&entry),
+    pub(super) fn set_deferred(&mut self, entry: (u64, StreamId), is_deferred: bool) -> GroupUndo {
+        let was_deferred = if is_deferred {
+            !self.deferred.insert(entry)
+        } else {
+            self.deferred.remove(&entry)
         };
-        Undo::Owed(entry, was_owed)
+        GroupUndo::Deferred(entry, was_deferred)
     }
 
-    fn move_to(&mut self, position: GroupPosition) -> Undo {
-        Undo::Position(std::mem::replace(&mut self.position, position))
+    fn move_to(&mut self, position: GroupPosition) -> GroupUndo {
+        GroupUndo::Position(std::mem::replace(&mut self.position, position))
     }
 
-    /// A consumer that goes must have nothing pending.
+    /// Sets a consumer's times, creating it if need be, and returns its old times. With `None`, the
+    /// consumer is removed, and must have nothing pending.
     fn replace_consumer(
         &mut self,
         name: Arc<[u8]>,
@@ -168,7 +182,7 @@ impl ConsumerGroup {
         if let Some(consumer) = self.consumers.get_mut(&name) {
             return Some(std::mem::replace(&mut consumer.times, times));
         }
-        let consumer = Consumer {
+        let consumer = GroupConsumer {
             name: name.clone(),
             times,
             polled: Default::default(),
@@ -179,7 +193,7 @@ impl ConsumerGroup {
         None
     }
 
-    fn replace_pending(&mut self, id: StreamId, new: Option<Pending>) -> Option<Pending> {
+    fn replace_pending(&mut self, id: StreamId, new: Option<PendingEntry>) -> Option<PendingEntry> {
         let owner = new.as_ref().map(|new| new.owner.clone());
         let old = match new {
             Some(new) => self.pending.insert(id, new),

@@ -1,12 +1,19 @@
+//! These tests compare a stream with a plain model, and check that edits can be described and
+//! undone.
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::group::Consumer;
+use super::chunk::StreamChunk;
+use super::group::GroupConsumer;
+use super::state::StreamCounters;
 use super::*;
 use crate::record::{
-    Change, ConsumerTimes, Delivery, Expiry, GroupEdit, GroupPosition, StreamEntry, StringEdit,
+    Change, ConsumerTimes, Delivery, Expiry, GroupEdit, GroupPosition, StreamEdit, StreamEntry,
+    StreamId, StringEdit,
 };
-use crate::store::apply::{ApplyError, apply_to_new_key};
+use crate::store::apply::apply_to_new_key;
+use crate::store::error::ApplyError;
 use crate::store::memory::allocation;
 use crate::store::{Entry, Value};
 
@@ -15,10 +22,10 @@ static TEXT: [u8; 70_000] = [7; 70_000];
 #[derive(Clone, Default)]
 struct Model {
     entries: Vec<StreamEntry<'static>>,
-    counters: Counters,
+    counters: StreamCounters,
 }
 
-/// Ids by number, three to a millisecond.
+/// Returns the id with this number. Three ids share a millisecond.
 fn id(number: u64) -> StreamId {
     StreamId {
         ms: number / 3 * 100,
@@ -33,11 +40,11 @@ fn view(entry: &Entry) -> &Stream {
     }
 }
 
-/// The running sums are those of a count from scratch.
+/// Checks that the running sums of memory equal a count from scratch.
 fn check_memory(stream: &Stream) {
-    let mut bytes: usize = stream.chunks.values().map(Chunk::memory_bytes).sum();
+    let mut bytes: usize = stream.chunks.values().map(StreamChunk::memory_bytes).sum();
     for (name, group) in stream.groups() {
-        let consumer_bytes: usize = group.consumers().map(Consumer::memory_bytes).sum();
+        let consumer_bytes: usize = group.consumers().map(GroupConsumer::memory_bytes).sum();
         assert_eq!(group.consumer_bytes, consumer_bytes);
         bytes +=
             allocation(name.len()) + allocation(size_of::<ConsumerGroup>()) + group.memory_bytes();
@@ -52,9 +59,10 @@ fn at(number: u64) -> GroupPosition {
     }
 }
 
-/// Its facts, once it is seen that groups and consumers agree on what is pending.
+/// Checks that groups and consumers agree on what is pending, and returns the stream's facts.
 fn checked_facts(entry: &Entry) -> Vec<Vec<u8>> {
-    let (stream, mut facts) = (view(entry), vec![]);
+    let stream = view(entry);
+    let mut facts = vec![];
     check_memory(stream);
     for (_, group) in stream.groups() {
         for consumer in group.consumers() {
@@ -65,7 +73,7 @@ fn checked_facts(entry: &Entry) -> Vec<Vec<u8>> {
                     .eq(consumer.pending.iter().copied())
             );
         }
-        let owned: usize = group.consumers().map(Consumer::pending_len).sum();
+        let owned: usize = group.consumers().map(GroupConsumer::pending_len).sum();
         assert_eq!(owned, group.pending_len());
     }
     stream.facts(|letter, first, second| facts.push([&[letter], first, second].concat()));
@@ -118,11 +126,14 @@ proptest! {
             vec(0..1000u64, 2..12),
         ), 1..30)
     ) {
-        let (mut entry, mut model, mut top) = (empty(b"key"), Model::default(), 0);
+        let mut entry = empty(b"key");
+        let mut model = Model::default();
+        let mut top = 0;
         let mut history = vec![];
         for (kind, sizes, places) in rounds {
             let ids: Vec<_> = places.iter().map(|place| id(place * (top + 2) / 1000)).collect();
-            let (before, bounds) = (model.clone(), (ids[0], ids[1]));
+            let before = model.clone();
+            let bounds = (ids[0], ids[1]);
             let edit = match kind {
                 0 => {
                     model.entries.retain(|(id, _)| *id > bounds.0);
@@ -154,7 +165,9 @@ proptest! {
         view(&entry).describe(|edit| apply(&mut copy, &edit, None).unwrap());
         check(&copy, &model, (id(3), id(top)));
         for (steps, before, bounds) in history.into_iter().rev() {
-            steps.into_iter().rev().for_each(|step| revert(&mut entry, step));
+            for step in steps.into_iter().rev() {
+                revert(&mut entry, step);
+            }
             check(&entry, &before, bounds);
         }
     }
@@ -163,9 +176,12 @@ proptest! {
     fn any_group_edit_is_refused_or_can_be_described_and_reverted(
         rounds in vec((0..12u8, 0..2usize, 0..3usize, vec(0..20u64, 1..9)), 1..80)
     ) {
-        let (mut entry, mut history) = (empty(b"key"), vec![]);
+        let mut entry = empty(b"key");
+        let mut history = vec![];
         for (kind, group, consumer, numbers) in rounds {
-            let (name, consumer, first) = (&TEXT[..group], &TEXT[..consumer * 20], numbers[0]);
+            let name = &TEXT[..group];
+            let consumer = &TEXT[..consumer * 20];
+            let first = numbers[0];
             let delivery = |number: &u64| Delivery { id: id(*number), time: first, count: *number };
             let edit = match kind {
                 0 => GroupEdit::Destroy,
@@ -180,7 +196,8 @@ proptest! {
                     deliveries: numbers[1..].iter().map(delivery).collect(),
                 },
             };
-            let (before, mut steps) = (checked_facts(&entry), vec![]);
+            let before = checked_facts(&entry);
+            let mut steps = vec![];
             if apply(&mut entry, &StreamEdit::Group { name, edit }, Some(&mut steps)).is_ok() {
                 history.push((steps, before));
             }
@@ -189,7 +206,9 @@ proptest! {
         view(&entry).describe(|edit| apply(&mut copy, &edit, None).unwrap());
         assert_eq!(checked_facts(&copy), checked_facts(&entry));
         for (steps, before) in history.into_iter().rev() {
-            steps.into_iter().rev().for_each(|step| revert(&mut entry, step));
+            for step in steps.into_iter().rev() {
+                revert(&mut entry, step);
+            }
             assert_eq!(checked_facts(&entry), before);
         }
         assert_eq!(view(&entry).memory_bytes(), 0);
@@ -212,7 +231,7 @@ fn ops_that_do_not_fit_are_refused() {
     };
     let group = |edit| Change::from(StreamEdit::Group { name: b"g", edit });
     let create = || group(GroupEdit::Create(at(0)));
-    for (changes, misfit) in [
+    for (changes, error) in [
         (vec![create()], ApplyError::Missing),
         (vec![add(1), create(), create()], ApplyError::OutOfRange),
         (vec![add(1), group(GroupEdit::Destroy)], ApplyError::Missing),
@@ -248,6 +267,6 @@ fn ops_that_do_not_fit_are_refused() {
         (vec![string.into(), add(1)], ApplyError::WrongType),
     ] {
         let outcome = apply_to_new_key(changes.clone());
-        assert_eq!(outcome, Err(misfit), "{changes:?}");
+        assert_eq!(outcome, Err(error), "{changes:?}");
     }
 }

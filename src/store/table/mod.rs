@@ -1,7 +1,8 @@
-//! A hash table of entries that grows and shrinks one small bucket at a time.
+//! The table is an extendible hash table of entries, which grows and shrinks one small bucket at a
+//! time.
 //!
 //! A directory maps the leading bits of a key's hash to its bucket. Buckets split and merge on
-//! those bits, so a place in the order of hashes is a cursor that no resizing disturbs.
+//! those bits, so a position in the order of hashes is a cursor that no resizing disturbs.
 
 mod bucket;
 
@@ -11,34 +12,40 @@ use std::hash::Hasher;
 use arrayvec::ArrayVec;
 use foldhash::SharedSeed;
 
-use self::bucket::{Bucket, SLOTS_MAX};
-use super::entry::{self, Entry};
+use self::bucket::{Bucket, CELLS_MAX};
+use super::entry::{self, LargeValue, NeverLarge, RawEntry};
 
-/// Cursors are the leading this many bits of a hash.
+/// A cursor consists of this many leading bits of a hash.
 pub const CURSOR_BITS: u32 = 40;
+/// The most keys that one call prefetches.
 pub const PREFETCH_MAX: usize = 16;
 /// A cursor must hold a prefix and a tag. Deeper buckets grow instead of splitting.
 const DEPTH_MAX: u32 = CURSOR_BITS - 16;
 /// Two halves merge when together they hold at most this many entries.
-const MERGED_LEN_MAX: usize = SLOTS_MAX / 4;
+const MERGED_LEN_MAX: usize = CELLS_MAX / 4;
 
 thread_local! {
     static TABLES_MADE: Cell<u64> = const { Cell::new(0) };
 }
 
-pub struct Table {
+/// The table of the elements of a large hash, set or sorted set.
+pub type ElementTable = Table<NeverLarge>;
+
+/// A table finds entries by key. `L` is the type of large value that its entries can hold.
+pub struct Table<L> {
     /// Indexes into `buckets`, one for each value of a hash's leading `depth` bits.
     directory: Vec<u32>,
     depth: u32,
-    buckets: Vec<Bucket>,
+    buckets: Vec<Bucket<L>>,
     len: usize,
-    /// Of the buckets and the entries.
+    /// The memory of the buckets and the entries.
     memory_bytes: usize,
-    /// Differs between tables: filling one in another's order would crowd its buckets in turn.
+    /// The salt of the hash function. It differs between tables, since filling one table in the
+    /// order of another would otherwise crowd its buckets one after the other.
     salt: u64,
 }
 
-impl Default for Table {
+impl<L: LargeValue> Default for Table<L> {
     fn default() -> Self {
         TABLES_MADE.set(TABLES_MADE.get() + 1);
         let bucket = Bucket::new(0, 0, 0);
@@ -53,7 +60,7 @@ impl Default for Table {
     }
 }
 
-impl Table {
+impl<L: LargeValue> Table<L> {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
@@ -88,59 +95,69 @@ impl Table {
     }
 
     #[inline]
-    fn bucket(&self, hash: u64) -> &Bucket {
+    fn bucket(&self, hash: u64) -> &Bucket<L> {
         &self.buckets[self.bucket_index(hash)]
     }
 
     #[inline]
-    pub fn get(&self, key: &[u8]) -> Option<&Entry> {
+    pub fn get(&self, key: &[u8]) -> Option<&RawEntry<L>> {
         let hash = self.hash(key);
         let bucket = self.bucket(hash);
         bucket.find(bucket.tag(hash), |entry| entry.key() == key)
     }
 
-    /// Brings up to `PREFETCH_MAX` keys into the cache. Each lookup is a chain of four misses, so
-    /// this takes one link at a time for all keys, and their waits overlap. `found` gets each key's
-    /// luggage, with what is most likely its entry.
+    /// Brings up to `PREFETCH_MAX` keys into the CPU cache. Each lookup is a chain of four cache
+    /// misses, so this takes one link at a time for all keys, and their waits overlap.
+    ///
+    /// `found` gets what is most likely each key's entry, with the context that the caller passed
+    /// along with the key.
     #[inline]
     pub(super) fn prefetch<'t, 'k, T: Copy>(
         keys: impl Iterator<Item = (&'t Self, &'k [u8], T)>,
-        mut found: impl FnMut(&'t Entry, T),
-    ) {
+        mut found: impl FnMut(&'t RawEntry<L>, T),
+    ) where
+        L: 't,
+    {
         let mut hashes = ArrayVec::<_, PREFETCH_MAX>::new();
-        for (table, key, luggage) in keys.take(PREFETCH_MAX) {
+        for (table, key, context) in keys.take(PREFETCH_MAX) {
             let hash = table.hash(key);
             entry::prefetch(&table.directory[table.directory_index(hash)]);
-            hashes.push((table, hash, luggage));
+            hashes.push((table, hash, context));
         }
         let mut buckets = ArrayVec::<_, PREFETCH_MAX>::new();
-        for &(table, hash, luggage) in &hashes {
+        for &(table, hash, context) in &hashes {
             let bucket = table.bucket(hash);
             entry::prefetch(bucket);
-            buckets.push((bucket, hash, luggage));
+            buckets.push((bucket, hash, context));
         }
         for &(bucket, hash, _) in &buckets {
             bucket.prefetch_home(bucket.tag(hash));
         }
-        for &(bucket, hash, luggage) in &buckets {
+        for &(bucket, hash, context) in &buckets {
             if let Some(entry) = bucket.find(bucket.tag(hash), |_| true) {
                 entry.prefetch();
-                found(entry, luggage);
+                found(entry, context);
             }
         }
     }
 
-    /// Inserts, changes or removes `key`'s entry. What `edit` leaves in the slot must have that key.
+    /// Lets `edit` insert, change or remove the entry of `key`. An entry that `edit` leaves in the
+    /// cell must have that key.
     #[inline]
-    pub(super) fn edit<R>(&mut self, key: &[u8], edit: impl FnOnce(&mut Option<Entry>) -> R) -> R {
+    pub(super) fn edit<R>(
+        &mut self,
+        key: &[u8],
+        edit: impl FnOnce(&mut Option<RawEntry<L>>) -> R,
+    ) -> R {
         let hash = self.hash(key);
         let index = self.bucket_index(hash);
         let bucket = &mut self.buckets[index];
-        let (tag, len_before) = (bucket.tag(hash), bucket.len());
-        let result = bucket.edit(tag, key, |slot| {
-            self.memory_bytes -= slot.as_ref().map_or(0, Entry::memory_bytes);
-            let result = edit(slot);
-            self.memory_bytes += slot.as_ref().map_or(0, Entry::memory_bytes);
+        let tag = bucket.tag(hash);
+        let len_before = bucket.len();
+        let result = bucket.edit(tag, key, |cell| {
+            self.memory_bytes -= cell.as_ref().map_or(0, RawEntry::memory_bytes);
+            let result = edit(cell);
+            self.memory_bytes += cell.as_ref().map_or(0, RawEntry::memory_bytes);
             result
         });
         if bucket.len() > len_before {
@@ -156,18 +173,23 @@ impl Table {
     }
 
     /// Visits every entry, in no useful order.
-    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+    pub fn iter(&self) -> impl Iterator<Item = &RawEntry<L>> {
         self.buckets.iter().flat_map(Bucket::entries_prefetched)
     }
 
-    /// A scan has passed `key` once its cursor is above this.
-    pub(super) fn place_of(&self, key: &[u8]) -> u64 {
+    /// Returns a position such that a scan has passed `key` once its cursor is above it.
+    pub(super) fn scan_position(&self, key: &[u8]) -> u64 {
         self.hash(key) >> (64 - CURSOR_BITS)
     }
 
     /// Visits about `count` entries from `cursor` on, and returns the next cursor, or 0 at the end.
     /// An entry that is there from the first call to the last is visited at least once.
-    pub fn scan<'t>(&'t self, cursor: u64, count: usize, mut visit: impl FnMut(&'t Entry)) -> u64 {
+    pub fn scan<'t>(
+        &'t self,
+        cursor: u64,
+        count: usize,
+        mut visit: impl FnMut(&'t RawEntry<L>),
+    ) -> u64 {
         let mut position = cursor << (64 - CURSOR_BITS);
         let mut wanted = count.max(1);
         loop {
@@ -193,17 +215,17 @@ impl Table {
     }
 
     /// Picks an entry, each with the same chance.
-    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<&Entry> {
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<&RawEntry<L>> {
         if self.len == 0 {
             return None;
         }
-        let slots_max = match &self.buckets[..] {
-            [only] => only.slots().len(),
-            _ => SLOTS_MAX,
+        let cells_max = match &self.buckets[..] {
+            [only] => only.cells().len(),
+            _ => CELLS_MAX,
         };
         loop {
-            let slots = self.buckets[rng.usize(..self.buckets.len())].slots();
-            if let Some(Some(entry)) = slots.get(rng.usize(..slots_max.max(slots.len()))) {
+            let cells = self.buckets[rng.usize(..self.buckets.len())].cells();
+            if let Some(Some(entry)) = cells.get(rng.usize(..cells_max.max(cells.len()))) {
                 return Some(entry);
             }
         }
@@ -213,36 +235,38 @@ impl Table {
         self.buckets.len()
     }
 
-    /// Nothing for a bucket that is known to have no deadlines, if only those are wanted.
+    /// Returns the entries of one bucket. With `wants_deadlines`, it returns nothing for a bucket
+    /// that is known to have no deadlines.
     pub(super) fn entries_of(
         &self,
         index: usize,
         wants_deadlines: bool,
-    ) -> impl Iterator<Item = &Entry> {
+    ) -> impl Iterator<Item = &RawEntry<L>> {
         let bucket = Some(&self.buckets[index]);
         let wanted =
             bucket.filter(|bucket| !wants_deadlines || bucket.earliest_deadline < u64::MAX);
         wanted.into_iter().flat_map(Bucket::entries_prefetched)
     }
 
-    /// Nothing here expires before this.
+    /// Returns a time before which nothing in the table expires.
     pub(super) fn earliest_deadline(&self) -> u64 {
         let deadlines = self.buckets.iter().map(|bucket| bucket.earliest_deadline);
         deadlines.min().unwrap_or(u64::MAX)
     }
 
-    /// Reports one bucket's entries that have something to expire, and says how many it looked at.
+    /// Passes to `found` the entries of one bucket that have something to expire, and refreshes the
+    /// bucket's earliest deadline. Returns how many entries it looked at.
     pub(super) fn find_due(
         &mut self,
         index: usize,
         now: u64,
-        mut found: impl FnMut(&Entry),
+        mut found: impl FnMut(&RawEntry<L>),
     ) -> usize {
         let bucket = &mut self.buckets[index];
         if bucket.earliest_deadline > now {
             return 0;
         }
-        // Due entries count too, in case their expiry cannot be logged now.
+        // Due entries count too, in case their expiry cannot be logged at once.
         let mut earliest = u64::MAX;
         for entry in bucket.entries_prefetched() {
             earliest = earliest.min(entry.next_deadline());
@@ -257,10 +281,11 @@ impl Table {
     #[cold]
     fn grow(&mut self, index: usize) {
         let bucket = &mut self.buckets[index];
-        if bucket.slots().len() < SLOTS_MAX || bucket.depth == DEPTH_MAX {
+        if bucket.cells().len() < CELLS_MAX || bucket.depth == DEPTH_MAX {
             return self.refit(index);
         }
-        let (prefix, depth) = (bucket.prefix, bucket.depth + 1);
+        let prefix = bucket.prefix;
+        let depth = bucket.depth + 1;
         let entries = bucket.take_entries();
         if depth > self.depth {
             self.directory = self
@@ -296,7 +321,8 @@ impl Table {
             self.memory_bytes -= gone.memory_bytes();
             self.replace(kept, Bucket::new(prefix, gone.depth - 1, entries.len()));
             if self.buckets.len() == 1 {
-                (self.directory, self.depth) = (vec![0], 0);
+                self.directory = vec![0];
+                self.depth = 0;
                 self.buckets.shrink_to_fit();
             }
             self.point_directory_at(kept);
@@ -314,12 +340,13 @@ impl Table {
         self.memory_bytes += self.buckets[index].memory_bytes();
     }
 
-    fn replace(&mut self, index: usize, bucket: Bucket) {
+    fn replace(&mut self, index: usize, bucket: Bucket<L>) {
         self.memory_bytes += bucket.memory_bytes();
         self.memory_bytes -= std::mem::replace(&mut self.buckets[index], bucket).memory_bytes();
     }
 
-    /// The bucket that this one was split from or with, if the two are small enough to merge.
+    /// Returns the sibling of a bucket, whose prefix differs in the last bit, if the two are small
+    /// enough to merge.
     fn mergeable_half(&self, index: usize) -> Option<usize> {
         let bucket = &self.buckets[index];
         if bucket.depth == 0 || bucket.len() > MERGED_LEN_MAX {
@@ -337,10 +364,11 @@ impl Table {
     }
 
     /// Puts back entries that were taken out, into buckets that have room for them.
-    fn place_all(&mut self, entries: Vec<Entry>) {
+    fn place_all(&mut self, entries: Vec<RawEntry<L>>) {
+        const PREFETCH_DISTANCE: usize = 12;
         let mut entries = entries.into_iter();
         while let Some(entry) = entries.next() {
-            if let Some(ahead) = entries.as_slice().get(12) {
+            if let Some(ahead) = entries.as_slice().get(PREFETCH_DISTANCE) {
                 ahead.prefetch();
             }
             let hash = self.hash(entry.key());
@@ -357,26 +385,27 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
-    use crate::store::entry::Form;
+    use crate::store::entry::{ElementEntry, Encoding};
 
-    fn insert(table: &mut Table, number: u32) {
+    fn insert(table: &mut ElementTable, number: u32) {
         let key = number.to_le_bytes();
-        table.edit(&key, |slot| {
-            *slot = Some(Entry::new(&key, Form::String, b"", None))
+        table.edit(&key, |cell| {
+            *cell = Some(ElementEntry::new(&key, Encoding::String, b"", None))
         });
     }
 
-    fn remove(table: &mut Table, number: u32) -> bool {
+    fn remove(table: &mut ElementTable, number: u32) -> bool {
         table.edit(&number.to_le_bytes(), Option::take).is_some()
     }
 
-    fn number(entry: &Entry) -> u32 {
+    fn number(entry: &ElementEntry) -> u32 {
         u32::from_le_bytes(entry.key().try_into().unwrap())
     }
 
     #[test]
-    fn it_follows_a_plain_set_up_and_down() {
-        let (mut table, mut model) = (Table::default(), HashSet::new());
+    fn a_table_matches_a_plain_set_as_it_grows_and_shrinks() {
+        let mut table = ElementTable::default();
+        let mut model = HashSet::new();
         let mut rng = fastrand::Rng::with_seed(1);
         for percent_inserts in [90, 1, 60, 0] {
             for _ in 0..120_000 {
@@ -396,7 +425,7 @@ mod tests {
             assert_eq!(table.iter().map(number).collect::<HashSet<_>>(), model);
         }
         assert_eq!(table.bucket_count(), 1);
-        let entry_bytes: usize = table.iter().map(Entry::memory_bytes).sum();
+        let entry_bytes: usize = table.iter().map(ElementEntry::memory_bytes).sum();
         assert_eq!(
             table.memory_bytes,
             entry_bytes + table.buckets[0].memory_bytes()
@@ -405,11 +434,16 @@ mod tests {
 
     #[test]
     fn a_scan_misses_nothing_while_the_table_grows_and_shrinks() {
-        let mut table = Table::default();
-        (0..2000).for_each(|key| insert(&mut table, key));
-        let (mut seen, mut cursor) = (HashSet::new(), 0);
+        let mut table = ElementTable::default();
+        for key in 0..2000 {
+            insert(&mut table, key);
+        }
+        let mut seen = HashSet::new();
+        let mut cursor = 0;
         for page in 0.. {
-            cursor = table.scan(cursor, 40, |entry| _ = seen.insert(number(entry)));
+            cursor = table.scan(cursor, 40, |entry| {
+                seen.insert(number(entry));
+            });
             if cursor == 0 {
                 break;
             }
@@ -417,7 +451,9 @@ mod tests {
             for key in 10_000..18_000 {
                 match page % 8 {
                     1 => insert(&mut table, key),
-                    4 => _ = remove(&mut table, key),
+                    4 => {
+                        remove(&mut table, key);
+                    }
                     _ => break,
                 }
             }
@@ -427,8 +463,10 @@ mod tests {
 
     #[test]
     fn random_picks_are_even() {
-        let mut table = Table::default();
-        (0..3000).for_each(|key| insert(&mut table, key));
+        let mut table = ElementTable::default();
+        for key in 0..3000 {
+            insert(&mut table, key);
+        }
         let mut rng = fastrand::Rng::with_seed(2);
         let mut picks = [0; 3000];
         for _ in 0..300_000 {

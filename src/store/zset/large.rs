@@ -1,33 +1,37 @@
-//! A large sorted set: a table from member to score, and a tree of the same members in order.
+//! A large sorted set is a table from member to score, and a tree of the same members in order.
 //!
 //! A member's bytes are stored once, as the key of its entry in the table, and the tree points at
-//! them. Everything here relies on one invariant: each place in the tree aliases an entry that is
-//! in the table. It holds because an entry is never resized (its score is overwritten in place,
-//! and the table moves only pointers), and leaves the tree before it is dropped.
+//! them. Everything here relies on one invariant: each item of the tree aliases an entry that is in
+//! the table. It holds because an entry is never resized (its score is overwritten in place, and
+//! the table moves only pointers), and leaves the tree before it is dropped.
 #![allow(unsafe_code)]
 
 use std::cmp::Ordering;
 use std::ops::Range;
 
+use super::order::{Scored, compare};
 use super::tree::Tree;
-use super::{Scored, compare};
-use crate::store::entry::{Entry, Form, KeyAlias};
-use crate::store::table::Table;
+use crate::store::entry::{ElementEntry, Encoding, KeyAlias};
+use crate::store::table::ElementTable;
 
+/// What the tree takes for each member on average, besides the item itself.
+const TREE_OVERHEAD_BYTES: usize = 3;
+
+/// This is the layout of a sorted set that is too big to pack.
 #[derive(Default)]
-pub(in crate::store) struct LargeZset {
-    scores: Table,
-    order: Tree<Place>,
+pub struct LargeZset {
+    scores: ElementTable,
+    order: Tree<TreeItem>,
 }
 
-/// Never leaves this module, and is kept nowhere but in the tree.
+/// One member in the tree. An item never leaves this module, and is kept nowhere but in the tree.
 #[derive(Clone, Copy)]
-struct Place {
+struct TreeItem {
     score: f64,
     member: KeyAlias,
 }
 
-impl Place {
+impl TreeItem {
     #[inline]
     fn member(&self) -> &[u8] {
         // SAFETY: `self` is borrowed from the tree, so the entry is alive and stays as it is for
@@ -35,7 +39,8 @@ impl Place {
         unsafe { self.member.key() }
     }
 
-    /// Reads the member, which is likely a cache miss, only if the scores tie.
+    /// Compares with another member. The bytes are read only if the scores tie, since reading them
+    /// is likely a cache miss.
     #[inline]
     fn compare(&self, (score, member): Scored) -> Ordering {
         if self.score == score {
@@ -46,7 +51,7 @@ impl Place {
     }
 }
 
-fn score_of(entry: &Entry) -> f64 {
+fn score_of(entry: &ElementEntry) -> f64 {
     f64::from_ne_bytes(entry.payload().try_into().expect("a score is 8 bytes"))
 }
 
@@ -55,13 +60,14 @@ impl LargeZset {
         self.scores.len()
     }
 
-    pub(in crate::store) fn table(&self) -> &Table {
+    pub(in crate::store) fn table(&self) -> &ElementTable {
         &self.scores
     }
 
-    /// The tree's share is an average: its leaves have a little spare room, and branches above.
+    /// Returns the heap memory. The tree's share is an average, which allows for the spare room in
+    /// its leaves and for the branches above them.
     pub(in crate::store) fn memory_bytes(&self) -> usize {
-        self.scores.memory_bytes() + self.len() * (size_of::<Place>() + 3)
+        self.scores.memory_bytes() + self.len() * (size_of::<TreeItem>() + TREE_OVERHEAD_BYTES)
     }
 
     pub(super) fn score(&self, member: &[u8]) -> Option<f64> {
@@ -70,20 +76,20 @@ impl LargeZset {
 
     pub(super) fn rank(&self, scored: Scored) -> usize {
         self.order
-            .partition_point(|place| place.compare(scored).is_lt())
+            .partition_point(|item| item.compare(scored).is_lt())
     }
 
     pub(super) fn count_by_score(&self, precedes: impl Fn(f64) -> bool) -> usize {
-        self.order.partition_point(|place| precedes(place.score))
+        self.order.partition_point(|item| precedes(item.score))
     }
 
     pub(super) fn count_by_member(&self, precedes: impl Fn(&[u8]) -> bool) -> usize {
-        self.order.partition_point(|place| precedes(place.member()))
+        self.order.partition_point(|item| precedes(item.member()))
     }
 
     pub(super) fn range(&self, ranks: Range<usize>) -> impl DoubleEndedIterator<Item = Scored<'_>> {
-        let places = self.order.runs(ranks).flatten();
-        places.map(|place| (place.score, place.member()))
+        let items = self.order.runs(ranks).flatten();
+        items.map(|item| (item.score, item.member()))
     }
 
     pub(super) fn scan<'z>(
@@ -96,40 +102,40 @@ impl LargeZset {
             .scan(cursor, count, |entry| visit((score_of(entry), entry.key())))
     }
 
-    /// Gives the member's previous score. `score` must not be NaN: the member's place could not
-    /// be found again.
+    /// Adds a member or changes its score, and returns the previous score. `score` must not be NaN,
+    /// or the member could not be found in the tree again.
     pub(super) fn insert(&mut self, score: f64, member: &[u8]) -> Option<f64> {
         assert!(!score.is_nan());
         let payload = score.to_ne_bytes();
-        let (old, alias) = self.scores.edit(member, |slot| {
-            let old = slot.as_ref().map(score_of);
-            let entry =
-                slot.get_or_insert_with(|| Entry::new(member, Form::String, &payload, None));
+        let (old, alias) = self.scores.edit(member, |cell| {
+            let old = cell.as_ref().map(score_of);
+            let entry = cell
+                .get_or_insert_with(|| ElementEntry::new(member, Encoding::String, &payload, None));
             entry.payload_mut().copy_from_slice(&payload);
             (old, entry.alias())
         });
         if let Some(old) = old {
-            self.remove_place((old, member));
+            self.remove_from_tree((old, member));
         }
-        let place = Place {
+        let item = TreeItem {
             score,
             member: alias,
         };
         self.order
-            .insert(place, |other| other.compare((score, member)).is_lt());
+            .insert(item, |other| other.compare((score, member)).is_lt());
         old
     }
 
-    /// Gives the member's score.
+    /// Removes a member, and returns its score.
     pub(super) fn remove(&mut self, member: &[u8]) -> Option<f64> {
         // The search reads this entry through its alias, so it is dropped only afterwards.
         let entry = self.scores.edit(member, Option::take)?;
         let score = score_of(&entry);
-        self.remove_place((score, member));
+        self.remove_from_tree((score, member));
         Some(score)
     }
 
-    fn remove_place(&mut self, scored: Scored) {
-        self.order.remove(|place| place.compare(scored).is_le());
+    fn remove_from_tree(&mut self, scored: Scored) {
+        self.order.remove(|item| item.compare(scored).is_le());
     }
 }

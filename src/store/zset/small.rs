@@ -1,24 +1,25 @@
-//! A small sorted set, packed in its entry: each member, then its score, in order.
+//! A small sorted set is packed in its entry: each member is followed by its score, in set order.
 //!
 //! A score is its big-endian bytes without the trailing zeros, so that 0 takes none and whole
 //! numbers up to 8192 take at most three.
 
 use std::ops::Range;
 
-use super::{Scored, compare};
-use crate::store::entry::Entry;
+use super::order::{Scored, compare};
+use crate::store::large::Entry;
 use crate::store::packed;
 
 const LEN_MAX: usize = 128;
 
-pub struct Element<'a> {
+/// A packed member is one member and its score, as they lie in the payload.
+pub struct PackedMember<'a> {
     pub member: &'a [u8],
     score: &'a [u8],
     /// Where member and score lie in the payload.
     range: Range<usize>,
 }
 
-impl<'a> Element<'a> {
+impl<'a> PackedMember<'a> {
     #[inline]
     pub fn score(&self) -> f64 {
         let bytes = self.score.iter().rev();
@@ -32,11 +33,11 @@ impl<'a> Element<'a> {
 }
 
 #[inline]
-pub fn elements(payload: &[u8]) -> impl Iterator<Item = Element<'_>> {
+pub fn elements(payload: &[u8]) -> impl Iterator<Item = PackedMember<'_>> {
     let mut items = packed::items(payload);
     std::iter::from_fn(move || {
         let (member, score) = (items.next()?, items.next()?);
-        Some(Element {
+        Some(PackedMember {
             member: member.bytes,
             score: score.bytes,
             range: member.range.start..score.range.end,
@@ -44,9 +45,9 @@ pub fn elements(payload: &[u8]) -> impl Iterator<Item = Element<'_>> {
     })
 }
 
-/// The member's rank and element.
+/// Returns the member with its rank.
 #[inline]
-pub fn find<'a>(payload: &'a [u8], member: &[u8]) -> Option<(usize, Element<'a>)> {
+pub fn find<'a>(payload: &'a [u8], member: &[u8]) -> Option<(usize, PackedMember<'a>)> {
     // Members tend to differ at the end, and that test is much cheaper than a call to `memcmp`.
     let is_wanted = |other: &[u8]| other.last() == member.last() && other == member;
     let mut ranked = elements(payload).enumerate();
@@ -59,7 +60,7 @@ pub fn has_room_for(payload: &[u8], member: &[u8]) -> bool {
         && (payload.len() < 2 * LEN_MAX || elements(payload).count() < LEN_MAX)
 }
 
-/// The member must be new, and there must be room for it.
+/// Inserts a member, which must be new. The caller has checked that there is room for it.
 pub fn insert(entry: &mut Entry, score: f64, member: &[u8]) {
     let payload = entry.payload();
     let next = elements(payload)
@@ -73,10 +74,11 @@ pub fn insert(entry: &mut Entry, score: f64, member: &[u8]) {
     );
 }
 
-/// Gives the member's score.
+/// Removes a member, and returns its score.
 pub fn remove(entry: &mut Entry, member: &[u8]) -> Option<f64> {
     let (_, element) = find(entry.payload(), member)?;
-    let (score, range) = (element.score(), element.range);
+    let score = element.score();
+    let range = element.range;
     entry.splice(range, &[]);
     Some(score)
 }

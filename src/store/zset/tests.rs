@@ -1,15 +1,22 @@
+//! These tests compare a sorted set with a plain model, and check when it changes its layout.
+
 use std::collections::BTreeMap;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+use super::edit::insert;
 use super::*;
-use crate::store::entry::Form;
+use crate::record::ZsetEdit;
+use crate::store::entry::Encoding;
+use crate::store::error::ApplyError;
+use crate::store::large::Entry;
+use crate::store::value::Value;
 
 type Model = BTreeMap<Vec<u8>, f64>;
 
 fn empty() -> Entry {
-    Entry::new(b"key", Form::Zset, b"", None)
+    Entry::new(b"key", Encoding::Zset, b"", None)
 }
 
 fn view(entry: &Entry) -> Zset<'_> {
@@ -59,12 +66,15 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(48))]
 
     #[test]
-    fn it_follows_a_plain_map_and_back(
+    fn a_sorted_set_matches_a_plain_map_through_edits_and_undo(
         steps in vec((prop::bool::weighted(0.7), vec((score(), member()), 0..60)), 1..16),
     ) {
-        let (mut entry, mut model, mut history) = (empty(), Model::new(), Vec::new());
+        let mut entry = empty();
+        let mut model = Model::new();
+        let mut history = Vec::new();
         for (adds, members) in &steps {
-            let (before, mut undo) = (model.clone(), Vec::new());
+            let before = model.clone();
+            let mut undo = Vec::new();
             let borrowed = members.iter().map(|(score, member)| (*score, &member[..]));
             let edit = if *adds {
                 for (score, member) in members {
@@ -72,7 +82,9 @@ proptest! {
                 }
                 ZsetEdit::Add(borrowed.collect())
             } else {
-                members.iter().for_each(|(_, member)| _ = model.remove(member));
+                for (_, member) in members {
+                    model.remove(member);
+                }
                 ZsetEdit::Remove(borrowed.map(|(_, member)| member).collect())
             };
             apply(&mut entry, &edit, Some(&mut undo)).unwrap();
@@ -85,30 +97,32 @@ proptest! {
         check(&rebuilt, &model);
 
         for (before, undo) in history.into_iter().rev() {
-            undo.into_iter().rev().for_each(|step| revert(&mut entry, step));
+            for step in undo.into_iter().rev() {
+                revert(&mut entry, step);
+            }
             check(&entry, &before);
         }
     }
 }
 
 #[test]
-fn it_is_packed_up_to_128_members_of_64_bytes() {
-    let form = |count: u8, member_len| {
+fn a_sorted_set_is_packed_up_to_128_members_of_64_bytes() {
+    let encoding = |count: u8, member_len| {
         let mut entry = empty();
         for byte in (0..count).chain(0..count) {
             insert(&mut entry, 0.0, &vec![byte; member_len]);
         }
-        entry.form()
+        entry.encoding()
     };
-    assert_eq!(form(128, 64), Form::Zset);
-    assert_eq!(form(129, 1), Form::Large);
-    assert_eq!(form(1, 65), Form::Large);
+    assert_eq!(encoding(128, 64), Encoding::Zset);
+    assert_eq!(encoding(129, 1), Encoding::Large);
+    assert_eq!(encoding(1, 65), Encoding::Large);
 }
 
 #[test]
 fn edits_that_do_not_fit_are_refused() {
     let add = |score| ZsetEdit::Add(vec![(score, b"member")]);
-    let mut set = Entry::new(b"key", Form::Set, b"", None);
+    let mut set = Entry::new(b"key", Encoding::Set, b"", None);
     assert_eq!(apply(&mut set, &add(1.0), None), Err(ApplyError::WrongType));
     let refusal = apply(&mut empty(), &add(f64::NAN), None);
     assert_eq!(refusal, Err(ApplyError::OutOfRange));

@@ -1,20 +1,23 @@
-//! A B+tree that knows the size of each subtree, and so finds an item by rank as fast as by value.
+//! A counted B+tree knows the size of each subtree, so it finds an item by rank as fast as by
+//! value.
 //!
-//! It has no order of its own. Each search is given a predicate that holds for the items up to
-//! some point, and for none after it. Every item that it keeps, in a branch too, is one that has
-//! been inserted and not yet removed.
+//! The tree has no order of its own. Each search is given a predicate that holds for the items up
+//! to some point, and for none after it. Every item that the tree keeps, in a branch too, has been
+//! inserted and not yet removed.
 
 use std::ops::Range;
 
-use crate::store::entry::prefetch;
+use crate::store::entry::{CACHE_LINE_BYTES, prefetch};
 
 /// The most items in a leaf, or children in a branch.
 const WIDTH_MAX: usize = 64;
-/// Well below half, so that a node that has just split does not merge again at the next removal.
+/// A narrower node is merged or refilled. The limit is well below half, so that a node that has
+/// just split does not merge again at the next removal.
 const WIDTH_MIN: usize = WIDTH_MAX / 4;
-/// A node's allocation grows by this many slots, so that a half-full node costs only its half.
+/// A node's allocation grows by this many elements, so that a half-full node costs only half.
 const GROWTH: usize = WIDTH_MAX / 8;
 
+/// The tree keeps items in the order in which its callers' predicates place them.
 pub struct Tree<T> {
     root: Node<T>,
 }
@@ -41,7 +44,7 @@ impl<T> Default for Tree<T> {
 }
 
 impl<T: Copy> Tree<T> {
-    /// Puts `item` behind the items for which `precedes` holds.
+    /// Puts `item` after the items for which `precedes` holds.
     pub fn insert(&mut self, item: T, precedes: impl Fn(&T) -> bool) {
         if let Some(upper) = self.root.insert(item, &precedes) {
             let lower = std::mem::take(self).root;
@@ -49,7 +52,8 @@ impl<T: Copy> Tree<T> {
         }
     }
 
-    /// Removes the last item for which `is_at_most` holds. There must be one.
+    /// Removes the last item for which `is_at_most` holds. The caller has checked that such an item
+    /// exists.
     pub fn remove(&mut self, is_at_most: impl Fn(&T) -> bool) {
         self.root.remove(&is_at_most);
         if let Node::Branch(children) = &mut self.root
@@ -59,9 +63,10 @@ impl<T: Copy> Tree<T> {
         }
     }
 
-    /// The number of items for which `precedes` holds.
+    /// Returns the number of items for which `precedes` holds.
     pub fn partition_point(&self, precedes: impl Fn(&T) -> bool) -> usize {
-        let (mut node, mut rank) = (&self.root, 0);
+        let mut node = &self.root;
+        let mut rank = 0;
         loop {
             match node {
                 Node::Leaf(items) => return rank + search_leaf(items, &precedes),
@@ -74,12 +79,12 @@ impl<T: Copy> Tree<T> {
         }
     }
 
-    /// The items at `ranks`, which must all exist, in runs that lie side by side.
+    /// Returns the items at `ranks`, which must all exist, as one slice for each leaf.
     pub fn runs(&self, ranks: Range<usize>) -> impl DoubleEndedIterator<Item = &[T]> {
         Runs { tree: self, ranks }
     }
 
-    /// The leaf that holds the item at `rank`, and the item's place in it.
+    /// Returns the leaf that holds the item at `rank`, and the item's index in that leaf.
     fn leaf_at(&self, mut rank: usize) -> (&[T], usize) {
         let mut node = &self.root;
         loop {
@@ -149,12 +154,12 @@ impl<T: Copy> Node<T> {
         }
     }
 
-    /// Gives the node's upper half, if it had to split.
+    /// Inserts `item`, and returns the node's upper half if the node had to split.
     fn insert(&mut self, item: T, precedes: &impl Fn(&T) -> bool) -> Option<Self> {
         match self {
             Self::Leaf(items) => {
                 let index = search_leaf(items, precedes);
-                insert_slot(items, index, item).map(Self::Leaf)
+                insert_or_split(items, index, item).map(Self::Leaf)
             }
             Self::Branch(children) => {
                 let index = search_branch(children, precedes);
@@ -164,14 +169,16 @@ impl<T: Copy> Node<T> {
                 child.len += 1;
                 let upper = Child::new(upper?);
                 child.len -= upper.len;
-                insert_slot(children, index + 1, upper).map(Self::Branch)
+                insert_or_split(children, index + 1, upper).map(Self::Branch)
             }
         }
     }
 
     fn remove(&mut self, is_at_most: &impl Fn(&T) -> bool) {
         match self {
-            Self::Leaf(items) => _ = items.remove(search_leaf(items, is_at_most) - 1),
+            Self::Leaf(items) => {
+                items.remove(search_leaf(items, is_at_most) - 1);
+            }
             Self::Branch(children) => {
                 let index = search_branch(children, is_at_most);
                 let child = &mut children[index];
@@ -185,12 +192,13 @@ impl<T: Copy> Node<T> {
         }
     }
 
-    /// Takes in the node that follows it. Gives the upper half, if the two do not fit in one.
+    /// Merges the node that follows into this one. Returns the upper half if the two do not fit in
+    /// one.
     fn absorb(&mut self, next: Self) -> Option<Self> {
         match (self, next) {
-            (Self::Leaf(items), Self::Leaf(next)) => join_slots(items, next).map(Self::Leaf),
+            (Self::Leaf(items), Self::Leaf(next)) => merge_or_split(items, next).map(Self::Leaf),
             (Self::Branch(children), Self::Branch(next)) => {
-                join_slots(children, next).map(Self::Branch)
+                merge_or_split(children, next).map(Self::Branch)
             }
             _ => unreachable!("all leaves are at the same depth"),
         }
@@ -213,7 +221,7 @@ fn total_len<T>(children: &[Child<T>]) -> usize {
     children.iter().map(|child| child.len).sum()
 }
 
-/// The last child whose first item passes `holds`, or else the first child.
+/// Returns the index of the last child whose first item passes `holds`, or else 0.
 #[inline]
 fn search_branch<T>(children: &[Child<T>], holds: &impl Fn(&T) -> bool) -> usize {
     children[1..].partition_point(|child| holds(&child.first))
@@ -221,44 +229,45 @@ fn search_branch<T>(children: &[Child<T>], holds: &impl Fn(&T) -> bool) -> usize
 
 #[inline]
 fn search_leaf<T>(items: &[T], holds: &impl Fn(&T) -> bool) -> usize {
-    // A leaf is seldom in the cache. Asking for all of it at once makes one wait out of several.
-    for cache_line in items.chunks(64usize.div_ceil(size_of::<T>())) {
+    // A leaf is seldom in the cache. Prefetching all of it turns several waits into one.
+    for cache_line in items.chunks(CACHE_LINE_BYTES.div_ceil(size_of::<T>())) {
         prefetch(cache_line.as_ptr());
     }
     items.partition_point(holds)
 }
 
-/// Gives the upper half of the slots, if they were full.
-fn insert_slot<S>(slots: &mut Vec<S>, index: usize, slot: S) -> Option<Vec<S>> {
-    if slots.len() == WIDTH_MAX {
-        let mut upper = split_slots(slots);
-        match index.checked_sub(slots.len()) {
-            Some(index) => insert_slot(&mut upper, index, slot),
-            None => insert_slot(slots, index, slot),
+/// Inserts `element`. If the node was full, it is split and its upper half is returned.
+fn insert_or_split<S>(elements: &mut Vec<S>, index: usize, element: S) -> Option<Vec<S>> {
+    if elements.len() == WIDTH_MAX {
+        let mut upper = split_in_half(elements);
+        match index.checked_sub(elements.len()) {
+            Some(index) => insert_or_split(&mut upper, index, element),
+            None => insert_or_split(elements, index, element),
         };
         return Some(upper);
     }
-    if slots.len() == slots.capacity() {
-        slots.reserve_exact(GROWTH - slots.len() % GROWTH);
+    if elements.len() == elements.capacity() {
+        elements.reserve_exact(GROWTH - elements.len() % GROWTH);
     }
-    slots.insert(index, slot);
+    elements.insert(index, element);
     None
 }
 
-fn join_slots<S>(slots: &mut Vec<S>, mut next: Vec<S>) -> Option<Vec<S>> {
-    slots.reserve_exact(next.len());
-    slots.append(&mut next);
-    (slots.len() > WIDTH_MAX).then(|| split_slots(slots))
+/// Appends `next`. If the result is too wide, it is split and its upper half is returned.
+fn merge_or_split<S>(elements: &mut Vec<S>, mut next: Vec<S>) -> Option<Vec<S>> {
+    elements.reserve_exact(next.len());
+    elements.append(&mut next);
+    (elements.len() > WIDTH_MAX).then(|| split_in_half(elements))
 }
 
-/// Keeps the lower half and gives the upper one, each in a new allocation of its own size.
+/// Keeps the lower half and returns the upper half, each in a new allocation of its own size.
 /// Shrinking in place would free nothing: allocators keep a block that is still half used.
 #[cold]
-fn split_slots<S>(slots: &mut Vec<S>) -> Vec<S> {
-    let upper = slots.split_off(slots.len() / 2);
-    let mut lower = Vec::with_capacity(slots.len());
-    lower.append(slots);
-    *slots = lower;
+fn split_in_half<S>(elements: &mut Vec<S>) -> Vec<S> {
+    let upper = elements.split_off(elements.len() / 2);
+    let mut lower = Vec::with_capacity(elements.len());
+    lower.append(elements);
+    *elements = lower;
     upper
 }
 
@@ -266,7 +275,7 @@ fn split_slots<S>(slots: &mut Vec<S>) -> Vec<S> {
 mod tests {
     use super::*;
 
-    /// Checks widths, sizes and first items, and gives the node's height.
+    /// Checks widths, sizes and first items, and returns the node's height.
     fn check(node: &Node<u32>) -> usize {
         assert!(node.width() <= WIDTH_MAX);
         let Node::Branch(children) = node else {
@@ -287,8 +296,9 @@ mod tests {
     }
 
     #[test]
-    fn it_follows_a_sorted_list_up_and_down() {
-        let (mut tree, mut model) = (Tree::default(), Vec::new());
+    fn a_tree_matches_a_sorted_list_as_it_grows_and_shrinks() {
+        let mut tree = Tree::default();
+        let mut model = Vec::new();
         let mut rng = fastrand::Rng::with_seed(1);
         for (percent_inserts, height) in [(90, 3), (2, 2), (70, 3), (0, 1)] {
             for step in 0..70_000 {
