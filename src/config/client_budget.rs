@@ -1,25 +1,25 @@
-//! The setting `maxmemory-clients`, whose default depends on the machine.
+//! The setting `maxmemory-clients` has a default that depends on the machine's memory.
 
 use std::sync::LazyLock;
 
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::kind::{Kind, Size};
-use super::{Config, GIB, PIB};
+use super::kind::{ByteSize, ValueKind};
+use super::units::{GIB, PIB};
 
 const AUTO: &str = "auto";
 const AUTO_BYTES_MAX: u64 = 2 * GIB;
 
-/// A size, or `auto`, which is `None`.
+/// This kind takes a size, or the word `auto`, which is stored as `None`.
 pub struct SizeOrAuto;
 
-const SIZE: Size = Size(0..=PIB);
+const SIZE: ByteSize = ByteSize(0..=PIB);
 
-impl Kind<Option<usize>> for SizeOrAuto {
+impl ValueKind<Option<usize>> for SizeOrAuto {
     const PLACEHOLDER: &str = "SIZE";
 
     fn expected(&self) -> String {
-        format!("{}, or {AUTO}", Kind::<usize>::expected(&SIZE))
+        format!("{}, or {AUTO}", ValueKind::<usize>::expected(&SIZE))
     }
 
     fn parse(&self, text: &str) -> Option<Option<usize>> {
@@ -38,31 +38,32 @@ impl Kind<Option<usize>> for SizeOrAuto {
     }
 }
 
-impl Config {
-    /// The memory for the buffers of all clients of all shards. 0 is no limit.
-    pub fn client_budget_bytes(&self) -> usize {
-        static AVAILABLE_BYTES: LazyLock<Option<u64>> = LazyLock::new(available_bytes);
-        self.maxmemory_clients
-            .unwrap_or_else(|| automatic_bytes(*AVAILABLE_BYTES, self.max_value_bytes))
-    }
+/// Returns the budget that `auto` stands for on this machine.
+pub fn automatic_budget_bytes(max_value_bytes: usize) -> usize {
+    static AVAILABLE_BYTES: LazyLock<Option<u64>> = LazyLock::new(available_bytes);
+    automatic_bytes(*AVAILABLE_BYTES, max_value_bytes)
 }
 
 fn automatic_bytes(available_bytes: Option<u64>, max_value_bytes: usize) -> usize {
     let share = available_bytes.map_or(AUTO_BYTES_MAX, |bytes| AUTO_BYTES_MAX.min(bytes / 4));
-    // One value can be in a request, in the copy of that for another shard, and in the reply.
+    // One value can be in a request, in the copy of the request for another shard, and in the
+    // reply.
     (share as usize).max(4 * max_value_bytes)
 }
 
-/// The machine's memory, or the limit of the process's cgroup or of one above it if that is less.
-/// It is `None` where `/proc` is not mounted.
+/// Returns the machine's memory, or the limit of the process's cgroup or of a parent cgroup if that
+/// is less. The result is `None` where `/proc` is not mounted.
 fn available_bytes() -> Option<u64> {
-    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let mut system = System::new().ok()?;
+    let pid = sysinfo::get_current_pid().ok()?;
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
     let details = ProcessRefreshKind::nothing().without_tasks();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, details);
     let cgroup = system.process(pid)?.cgroup_limits();
     let machine_bytes = Some(system.total_memory()).filter(|bytes| *bytes > 0)?;
-    Some(cgroup.map_or(machine_bytes, |it| it.total_memory.min(machine_bytes)))
+    Some(cgroup.map_or(machine_bytes, |limits| {
+        limits.total_memory.min(machine_bytes)
+    }))
 }
 
 #[cfg(test)]

@@ -1,12 +1,13 @@
-//! Another process's address, whose host may be a name.
+//! An `Endpoint` is the network address of another process.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::kind::{HostName, Kind};
+use super::kind::{HostName, ValueKind};
 
+/// An endpoint is a host, given by name or by IP address, and a port.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Endpoint {
@@ -22,18 +23,22 @@ impl Endpoint {
         })
     }
 
-    /// The port of a further shard.
-    pub fn for_shard(&self, shards: usize) -> Self {
-        let (host, port) = (self.host.clone(), self.port.saturating_add(shards as u16));
-        Self { host, port }
+    /// Returns the endpoint of `shard`, given that this is the endpoint of the server's first
+    /// shard.
+    pub fn for_shard(&self, shard: usize) -> Self {
+        Self {
+            host: self.host.clone(),
+            port: self.port.saturating_add(shard as u16),
+        }
     }
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(out, "[{}]:{}", self.host, self.port),
-            false => write!(out, "{}:{}", self.host, self.port),
+        if self.host.contains(':') {
+            write!(out, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(out, "{}:{}", self.host, self.port)
         }
     }
 }
@@ -68,7 +73,8 @@ impl From<Endpoint> for String {
     }
 }
 
-/// A rejected value as an error may quote it. It may be a URL with a password.
+/// Returns a rejected value in a form that an error may quote. The value may be a URL with a
+/// password.
 pub(super) fn without_login(text: &str) -> String {
     match text.rsplit_once('@') {
         Some((_, host)) => format!("(redacted)@{host}"),
@@ -76,9 +82,10 @@ pub(super) fn without_login(text: &str) -> String {
     }
 }
 
+/// This kind takes an [`Endpoint`].
 pub struct HostAndPort;
 
-impl Kind<Endpoint> for HostAndPort {
+impl ValueKind<Endpoint> for HostAndPort {
     const PLACEHOLDER: &str = "HOST:PORT";
 
     fn expected(&self) -> String {

@@ -1,12 +1,14 @@
-//! Why settings could not be loaded or saved. No error holds a password.
+//! A `ConfigError` says why settings could not be loaded or saved.
 
 use std::fmt;
 use std::io;
 use std::path::PathBuf;
 
+/// Loading or saving settings has failed, or is not to go on. No error holds a password.
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
-    /// Help, the version or a wrong flag: `clap::Error::exit` prints it and picks the exit code.
+    /// The user asked for help or the version, or gave a wrong flag. `clap::Error::exit` prints the
+    /// message and picks the exit code.
     #[error(transparent)]
     Usage(#[from] clap::Error),
     #[error("the completions for {0} are asked for, and no server")]
@@ -16,18 +18,21 @@ pub enum ConfigError {
     #[error("cannot write {}: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },
     #[error("{origin}: {cause}")]
-    Invalid { origin: Origin, cause: String },
+    Invalid {
+        origin: SettingOrigin,
+        cause: String,
+    },
 }
 
-/// Where a value was given.
+/// The origin says where a setting's value was given.
 #[derive(Clone, Debug)]
-pub enum Origin {
+pub enum SettingOrigin {
     File { path: PathBuf, line: usize },
     Variable(&'static str),
     Flag(&'static str),
 }
 
-impl Origin {
+impl SettingOrigin {
     pub fn error(&self, cause: impl Into<String>) -> ConfigError {
         ConfigError::Invalid {
             origin: self.clone(),
@@ -36,7 +41,7 @@ impl Origin {
     }
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for SettingOrigin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::File { path, line } => write!(f, "{}, line {line}", path.display()),

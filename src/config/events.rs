@@ -1,9 +1,9 @@
-//! The classes of keyspace notification, and their letters.
+//! The setting `notify-keyspace-events` names classes of keyspace notification by letters.
 
-use super::kind::Kind;
+use super::kind::ValueKind;
 
 bitflags::bitflags! {
-    /// In the order of `LETTERS`.
+    /// This is a set of classes of notification. The bits are in the order of `LETTERS`.
     #[derive(Clone, Copy, PartialEq, Eq)]
     pub struct EventClasses: u16 {
         const GENERIC = 1;
@@ -25,12 +25,13 @@ bitflags::bitflags! {
 }
 
 const LETTERS: &str = "g$lshzxetdnKEm";
-/// What `A` stands for.
+/// The classes that the letter `A` stands for.
 const USUAL: &str = "g$lshzxetd";
 
+/// This kind takes Redis's letters for [`EventClasses`].
 pub struct EventLetters;
 
-impl Kind<EventClasses> for EventLetters {
+impl ValueKind<EventClasses> for EventLetters {
     const PLACEHOLDER: &str = "LETTERS";
 
     fn expected(&self) -> String {

@@ -1,4 +1,4 @@
-//! The TOML file: reading it, and saving settings to it.
+//! These functions read the TOML file of settings, and save settings to it.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -7,10 +7,12 @@ use std::sync::Mutex;
 use serde::de::DeserializeOwned;
 use toml_edit::{Document, Item, TableLike, Value};
 
-use super::error::Origin;
+use super::declarations::{Config, SETTINGS, Setting};
+use super::error::{ConfigError, SettingOrigin};
+use super::loaded::LoadedConfig;
 use super::text_file::{Readers, line, origin, read_text, replace_file};
-use super::{Config, ConfigError, LoadedConfig, SETTINGS, Setting};
 
+/// A settings file has been parsed as TOML, and keeps its comments and layout.
 pub struct SettingsFile<'a> {
     path: &'a Path,
     document: Document<String>,
@@ -26,11 +28,12 @@ impl<'a> SettingsFile<'a> {
         Ok(Self { path, document })
     }
 
-    /// Gives the names of the settings that it set, and where.
+    /// Copies the file's values into `config`. Returns the name and the origin of each setting in
+    /// the file.
     pub fn apply_to(
         &self,
         config: &mut Config,
-    ) -> Result<HashMap<&'static str, Origin>, ConfigError> {
+    ) -> Result<HashMap<&'static str, SettingOrigin>, ConfigError> {
         let mut origins = HashMap::new();
         for (key, item) in leaves(self.document.as_table()) {
             let origin = origin(self.path, self.document.raw(), item.span());
@@ -43,11 +46,11 @@ impl<'a> SettingsFile<'a> {
     }
 }
 
-/// For the files other than that of the settings. The error does not name the path.
+/// Reads a TOML file other than the server's settings. The error does not name the path.
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
     let text = read_text(path).map_err(|error| match error {
         ConfigError::Invalid {
-            origin: Origin::File { line, .. },
+            origin: SettingOrigin::File { line, .. },
             cause,
         } => format!("line {line}: {cause}"),
         ConfigError::Read { cause, .. } => cause.to_string(),
@@ -58,7 +61,7 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
         .map_err(|error| format!("line {}: {}", line(&text, error.span()), error.message()))
 }
 
-/// Everything in `table` but the tables that lead to keys, by its dotted key.
+/// Returns everything in `table` by its dotted key, except for the tables that lead to keys.
 fn leaves(table: &dyn TableLike) -> Vec<(String, &Item)> {
     let mut found = Vec::new();
     for (name, item) in table.iter() {
@@ -74,11 +77,12 @@ fn leaves(table: &dyn TableLike) -> Vec<(String, &Item)> {
     found
 }
 
-/// Recognises a key that is in the wrong table, is spelled like the flag, or has a slip in it.
+/// Returns the error for an unknown key. It has a hint if the key is in the wrong table, is spelled
+/// like the flag, or has a typo.
 fn unknown_key(key: &str) -> String {
-    const LIKENESS_MIN: f64 = 0.6;
+    const SIMILARITY_MIN: f64 = 0.6;
     let plain = |text: &str| text.to_lowercase().replace('-', "_");
-    let likeness = |setting: &Setting| {
+    let similarity = |setting: &Setting| {
         let word = plain(split_key(key).1);
         let pairs = [
             (&word, split_key(setting.key).1),
@@ -91,8 +95,8 @@ fn unknown_key(key: &str) -> String {
     };
     let nearest = SETTINGS
         .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let hint = nearest.filter(|setting| likeness(setting) >= LIKENESS_MIN);
+        .max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
+    let hint = nearest.filter(|setting| similarity(setting) >= SIMILARITY_MIN);
     match hint.map(|setting| split_key(setting.key)) {
         Some((Some(table), name)) => format!("unknown key {key}; write {name} under [{table}]"),
         Some((None, name)) => format!("unknown key {key}; write {name} above the first table"),
@@ -106,14 +110,16 @@ fn split_key(key: &str) -> (Option<&str>, &str) {
 }
 
 fn set(setting: &Setting, config: &mut Config, item: &Item) -> Result<(), String> {
-    // As text, the integer `1_000` would be "1000": not the password that was meant.
+    // A text setting needs quotes. Otherwise the password `1_000` would be read as an integer, and
+    // become "1000".
     let needs_quotes = (setting.to_toml)(config).is_str() && !setting.is_automatic(config);
     let text = match item.as_value() {
         Some(Value::String(text)) => text.value().clone(),
         Some(Value::Integer(number)) if !needs_quotes => number.value().to_string(),
         Some(Value::Boolean(yes)) if !needs_quotes => yes.value().to_string(),
         _ => {
-            let (found, expected) = (item.type_name(), setting.expected());
+            let found = item.type_name();
+            let expected = setting.expected();
             let advice = if needs_quotes { ", in quotes" } else { "" };
             return Err(format!("unexpected {found}: expected {expected}{advice}"));
         }
@@ -121,8 +127,8 @@ fn set(setting: &Setting, config: &mut Config, item: &Item) -> Result<(), String
     setting.set(config, text.as_bytes())
 }
 
-/// The passwords that came from flags and variables, by the name of their setting. Whoever gave
-/// them that way has chosen to keep them out of the file.
+/// These are the passwords that came from flags and variables, by the name of their setting.
+/// Whoever gave them that way has chosen to keep them out of the file.
 #[derive(Clone, Default)]
 pub struct ExternalPasswords(HashMap<&'static str, String>);
 
@@ -130,7 +136,11 @@ impl ExternalPasswords {
     pub fn of(loaded: &LoadedConfig) -> Self {
         let is_external = |setting: &&Setting| {
             let origin = loaded.origins.get(setting.name);
-            setting.is_secret() && matches!(origin, Some(Origin::Flag(_) | Origin::Variable(_)))
+            setting.is_secret()
+                && matches!(
+                    origin,
+                    Some(SettingOrigin::Flag(_) | SettingOrigin::Variable(_))
+                )
         };
         let settings = SETTINGS.iter().filter(is_external);
         Self(HashMap::from_iter(settings.map(|setting| {
@@ -139,16 +149,16 @@ impl ExternalPasswords {
     }
 }
 
-/// Makes the file at `path` give `config`, apart from the `external` passwords. It changes only the
-/// values that differ.
+/// Saves `config` to the file at `path`, apart from the `external` passwords. Only the values that
+/// differ are changed.
 pub fn rewrite(
     config: &Config,
     external: &ExternalPasswords,
     path: &Path,
 ) -> Result<(), ConfigError> {
-    // Two shards would share the temporary file.
+    // Without this lock, two shards would write the same temporary file.
     static WRITING: Mutex<()> = Mutex::new(());
-    let _turn = WRITING.lock().expect("no holder panics");
+    let _guard = WRITING.lock().expect("no holder panics");
     let file = SettingsFile::read(path)?;
     let mut saved = Config::default();
     file.apply_to(&mut saved)?;
@@ -169,7 +179,7 @@ pub fn rewrite(
         };
         let mut value = (setting.to_toml)(config);
         if let Some(old) = item.as_value() {
-            // This holds the comment at the end of the line.
+            // The decor holds the comment at the end of the line.
             *value.decor_mut() = old.decor().clone();
         }
         *item = value.into();

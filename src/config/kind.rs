@@ -1,21 +1,21 @@
-//! The kinds of value that a setting can have, and how each is spelled.
+//! Each setting has a kind of value, which says how the value is spelled and checked.
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-/// A way to read and write values of type `T`.
-pub trait Kind<T> {
-    /// Stands for the value in `--help`.
+/// A value kind reads and writes values of type `T`.
+pub trait ValueKind<T> {
+    /// The word that stands for the value in `--help`.
     const PLACEHOLDER: &str;
     const IS_SECRET: bool = false;
 
-    /// What `parse` accepts, worded to follow "expected".
+    /// Returns what `parse` accepts, worded to follow "expected".
     fn expected(&self) -> String;
 
     fn parse(&self, text: &str) -> Option<T>;
 
-    /// Text that `parse` turns back into `value`.
+    /// Returns text that `parse` turns back into `value`.
     fn show(&self, value: &T) -> String;
 
     fn to_toml(&self, value: &T) -> toml_edit::Value {
@@ -23,9 +23,10 @@ pub trait Kind<T> {
     }
 }
 
+/// This kind takes an integer within a range.
 pub struct Integer(pub RangeInclusive<u64>);
 
-impl<T: Number> Kind<T> for Integer {
+impl<T: Number> ValueKind<T> for Integer {
     const PLACEHOLDER: &str = "NUMBER";
 
     fn expected(&self) -> String {
@@ -45,10 +46,10 @@ impl<T: Number> Kind<T> for Integer {
     }
 }
 
-/// As in Redis, a negative one is none.
-pub struct Threshold;
+/// This kind takes a number from 0 on, or -1 for no threshold, as Redis does.
+pub struct OptionalThreshold;
 
-impl Kind<Option<u64>> for Threshold {
+impl ValueKind<Option<u64>> for OptionalThreshold {
     const PLACEHOLDER: &str = "NUMBER";
 
     fn expected(&self) -> String {
@@ -69,10 +70,10 @@ impl Kind<Option<u64>> for Threshold {
     }
 }
 
-/// A number of bytes.
-pub struct Size(pub RangeInclusive<u64>);
+/// This kind takes a number of bytes within a range, with or without a unit.
+pub struct ByteSize(pub RangeInclusive<u64>);
 
-impl<T: Number> Kind<T> for Size {
+impl<T: Number> ValueKind<T> for ByteSize {
     const PLACEHOLDER: &str = "SIZE";
 
     fn expected(&self) -> String {
@@ -83,9 +84,10 @@ impl<T: Number> Kind<T> for Size {
     fn parse(&self, text: &str) -> Option<T> {
         // As in Redis, `1kb` is 1024 and `1k` is 1000.
         let text = text.trim();
-        let units = match text.ends_with(['b', 'B']) {
-            true => parse_size::Config::new().with_binary(),
-            false => parse_size::Config::new().with_decimal(),
+        let units = if text.ends_with(['b', 'B']) {
+            parse_size::Config::new().with_binary()
+        } else {
+            parse_size::Config::new().with_decimal()
         };
         T::within(&self.0, units.parse_size(text).ok()?)
     }
@@ -99,7 +101,7 @@ impl<T: Number> Kind<T> for Size {
     }
 }
 
-/// `bytes` in the largest unit that divides it.
+/// Returns `bytes` in the largest unit that divides it.
 fn in_largest_unit(bytes: u64) -> (u64, &'static str) {
     const UNITS: [&str; 7] = ["", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     let power = bytes.max(1).trailing_zeros() / 10;
@@ -135,10 +137,11 @@ impl Number for u16 {}
 impl Number for u64 {}
 impl Number for usize {}
 
-/// One of some words, in any case. A value is shown as the first word that stands for it.
-pub struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
+/// This kind takes one of some words, in any case. A value is shown as the first word that stands
+/// for it.
+pub struct OneOf<T: 'static>(pub &'static [(&'static str, T)]);
 
-impl<T: Copy + PartialEq> Kind<T> for Choice<T> {
+impl<T: Copy + PartialEq> ValueKind<T> for OneOf<T> {
     const PLACEHOLDER: &str = "NAME";
 
     fn expected(&self) -> String {
@@ -158,9 +161,10 @@ impl<T: Copy + PartialEq> Kind<T> for Choice<T> {
     }
 }
 
-pub struct Switch;
+/// This kind takes `yes` or `no`, or one of their usual synonyms.
+pub struct YesOrNo;
 
-const SWITCH_WORDS: Choice<bool> = Choice(&[
+const YES_OR_NO_WORDS: OneOf<bool> = OneOf(&[
     ("yes", true),
     ("no", false),
     ("true", true),
@@ -171,7 +175,7 @@ const SWITCH_WORDS: Choice<bool> = Choice(&[
     ("0", false),
 ]);
 
-impl Kind<bool> for Switch {
+impl ValueKind<bool> for YesOrNo {
     const PLACEHOLDER: &str = "yes|no";
 
     fn expected(&self) -> String {
@@ -179,11 +183,11 @@ impl Kind<bool> for Switch {
     }
 
     fn parse(&self, text: &str) -> Option<bool> {
-        SWITCH_WORDS.parse(text)
+        YES_OR_NO_WORDS.parse(text)
     }
 
     fn show(&self, value: &bool) -> String {
-        SWITCH_WORDS.show(value)
+        YES_OR_NO_WORDS.show(value)
     }
 
     fn to_toml(&self, value: &bool) -> toml_edit::Value {
@@ -191,10 +195,10 @@ impl Kind<bool> for Switch {
     }
 }
 
-/// The empty text is none.
+/// This kind takes what `K` takes, or the empty text for no value.
 pub struct Optional<K>(pub K);
 
-impl<T, K: Kind<T>> Kind<Option<T>> for Optional<K> {
+impl<T, K: ValueKind<T>> ValueKind<Option<T>> for Optional<K> {
     const PLACEHOLDER: &str = K::PLACEHOLDER;
 
     fn expected(&self) -> String {
@@ -209,13 +213,17 @@ impl<T, K: Kind<T>> Kind<Option<T>> for Optional<K> {
     }
 
     fn show(&self, value: &Option<T>) -> String {
-        value.as_ref().map(|it| self.0.show(it)).unwrap_or_default()
+        value
+            .as_ref()
+            .map(|value| self.0.show(value))
+            .unwrap_or_default()
     }
 }
 
-pub struct Address;
+/// This kind takes an IP address and a port.
+pub struct IpAndPort;
 
-impl Kind<SocketAddr> for Address {
+impl ValueKind<SocketAddr> for IpAndPort {
     const PLACEHOLDER: &str = "IP:PORT";
 
     fn expected(&self) -> String {
@@ -231,9 +239,10 @@ impl Kind<SocketAddr> for Address {
     }
 }
 
+/// This kind takes a host name or an IP address.
 pub struct HostName;
 
-impl Kind<String> for HostName {
+impl ValueKind<String> for HostName {
     const PLACEHOLDER: &str = "HOST";
 
     fn expected(&self) -> String {
@@ -252,9 +261,10 @@ impl Kind<String> for HostName {
     }
 }
 
+/// This kind takes the path of a directory.
 pub struct Directory;
 
-impl Kind<PathBuf> for Directory {
+impl ValueKind<PathBuf> for Directory {
     const PLACEHOLDER: &str = "DIR";
 
     fn expected(&self) -> String {
@@ -270,9 +280,10 @@ impl Kind<PathBuf> for Directory {
     }
 }
 
+/// This kind takes the path of a file.
 pub struct FileName;
 
-impl Kind<PathBuf> for FileName {
+impl ValueKind<PathBuf> for FileName {
     const PLACEHOLDER: &str = "FILE";
 
     fn expected(&self) -> String {
@@ -288,9 +299,16 @@ impl Kind<PathBuf> for FileName {
     }
 }
 
+/// Returns whether `name` is a valid name for a replication group.
+pub fn is_group_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    (1..=255).contains(&name.len()) && name.chars().all(is_allowed)
+}
+
+/// This kind takes the name of a replication group.
 pub struct GroupName;
 
-impl Kind<String> for GroupName {
+impl ValueKind<String> for GroupName {
     const PLACEHOLDER: &str = "NAME";
 
     fn expected(&self) -> String {
@@ -306,15 +324,17 @@ impl Kind<String> for GroupName {
     }
 }
 
-/// It must be one word in the file of users and in `CLIENT LIST`.
+/// Returns whether `text` is a valid user name. A name must be one word in the ACL file and in
+/// `CLIENT LIST`.
 pub fn is_user_name(text: &str) -> bool {
     (1..=256).contains(&text.len())
-        && !text.contains(|it: char| it.is_whitespace() || it.is_control())
+        && !text.contains(|letter: char| letter.is_whitespace() || letter.is_control())
 }
 
+/// This kind takes the name of an ACL user.
 pub struct UserName;
 
-impl Kind<String> for UserName {
+impl ValueKind<String> for UserName {
     const PLACEHOLDER: &str = "NAME";
 
     fn expected(&self) -> String {
@@ -330,9 +350,10 @@ impl Kind<String> for UserName {
     }
 }
 
+/// This kind takes a secret, which is never shown. The empty text means no password.
 pub struct Password;
 
-impl Kind<Option<String>> for Password {
+impl ValueKind<Option<String>> for Password {
     const PLACEHOLDER: &str = "PASSWORD";
     const IS_SECRET: bool = true;
 
@@ -347,10 +368,4 @@ impl Kind<Option<String>> for Password {
     fn show(&self, value: &Option<String>) -> String {
         value.clone().unwrap_or_default()
     }
-}
-
-/// Returns whether `name` is a valid name for a replication group.
-pub fn is_group_name(name: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    (1..=255).contains(&name.len()) && name.chars().all(is_allowed)
 }

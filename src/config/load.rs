@@ -1,15 +1,18 @@
-//! From the file, the environment and the flags to a `Config`.
+//! `load` builds the configuration from the file, the environment and the flags, and checks it.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, value_parser};
 
-use super::error::Origin;
+use super::choices::{Durability, ReplicationRole};
+use super::declarations::{Config, SETTINGS, Setting};
+use super::error::{ConfigError, SettingOrigin};
 use super::file::SettingsFile;
-use super::{Config, ConfigError, Durability, ReplicationRole, SETTINGS, Setting, TlsFiles};
+use super::loaded::LoadedConfig;
+use super::tls_files::TlsFiles;
 
 const FILE_FLAG: &str = "config";
 const COMPLETIONS_FLAG: &str = "completions";
@@ -23,17 +26,8 @@ Examples:
   ruvio --config /etc/ruvio/ruvio.toml              Takes its settings from a file
   ruvio coordinator --config coordinator.toml       Fails servers over; it has a --help of its own";
 
-#[derive(Debug)]
-pub struct LoadedConfig {
-    pub config: Config,
-    /// The absolute path of the file that was read, which is the one for `CONFIG REWRITE`.
-    pub file: Option<PathBuf>,
-    pub tls: Option<TlsFiles>,
-    /// Where each setting was given, by its name. One that is absent has its default.
-    pub origins: HashMap<&'static str, Origin>,
-}
-
-/// Later sources win: defaults, file, environment, flags. `args` starts with the program's name.
+/// Loads the settings. Later sources win: defaults, file, environment, flags. `args` starts with
+/// the program's name.
 pub fn load(
     args: impl IntoIterator<Item = OsString>,
     env: impl Fn(&str) -> Option<OsString>,
@@ -67,8 +61,11 @@ pub fn load(
     }
     for setting in SETTINGS {
         for (value, origin) in [
-            (env(setting.variable), Origin::Variable(setting.variable)),
-            (flag(setting.name), Origin::Flag(setting.name)),
+            (
+                env(setting.variable),
+                SettingOrigin::Variable(setting.variable),
+            ),
+            (flag(setting.name), SettingOrigin::Flag(setting.name)),
         ] {
             let Some(value) = value else { continue };
             let outcome = setting.set(&mut config, value.as_encoded_bytes());
@@ -80,18 +77,18 @@ pub fn load(
     let paths = [&config.tls_cert, &config.tls_key, &config.tls_ca];
     let tls = TlsFiles::of(paths, config.tls_auth_clients)
         .map_err(|[given, missing]| origins[given].error(format!("it needs {missing}")))?;
-    // The default address passes, so one that fails was given somewhere.
-    // Whether the file of users has a password for everyone is checked when it is read.
+    // The default address passes this check, so an address that fails has an origin. Whether the
+    // ACL file has a password for every user is checked when that file is read.
     let protected =
         config.check_protected(config.requirepass.is_some() || config.aclfile.is_some());
     protected.map_err(|cause| {
         let is_open = !config.address.ip().to_canonical().is_loopback();
-        origins[if is_open {
+        let name = if is_open {
             "address"
         } else {
             "replication-listen"
-        }]
-        .error(cause)
+        };
+        origins[name].error(cause)
     })?;
     check_replication(&config).map_err(|(name, cause)| origins[name].error(cause))?;
     for (name, port) in [
@@ -99,7 +96,9 @@ pub fn load(
         ("advertised-port", config.advertised_port),
         (
             "replication-listen",
-            config.replication_listen.map_or(0, |it| it.port()),
+            config
+                .replication_listen
+                .map_or(0, |address| address.port()),
         ),
     ] {
         if usize::from(port) + config.shards - 1 > u16::MAX.into() {
@@ -116,7 +115,8 @@ pub fn load(
     })
 }
 
-/// A word that belongs to no flag may be the rest of a password that lacks its quotes.
+/// Redacts a word that belongs to no flag, since it may be the rest of a password that lacks its
+/// quotes.
 fn hide_stray_word(mut error: clap::Error, args: &[OsString]) -> clap::Error {
     let names_password = |arg: &OsString| {
         let mut secrets = SETTINGS.iter().filter(|setting| setting.is_secret());
@@ -135,8 +135,9 @@ fn hide_stray_word(mut error: clap::Error, args: &[OsString]) -> clap::Error {
     error
 }
 
-/// Refuses a variable that is one slip away from that of a setting which is not given, since
-/// ignoring it could mean no password, or a new database. Other programs may own the rest.
+/// Refuses a variable that is one typo away from the variable of a setting which is not given.
+/// Ignoring it could mean no password, or a new database. Other variables may belong to other
+/// programs.
 pub fn check_variables(
     loaded: &LoadedConfig,
     names: impl IntoIterator<Item = OsString>,
@@ -154,14 +155,15 @@ pub fn check_variables(
             if !is_set && strsim::damerau_levenshtein(&given, variable) == 1 {
                 let cause =
                     format!("it is not set, but {given} is. Correct that name, or unset it");
-                return Err(Origin::Variable(variable).error(cause));
+                return Err(SettingOrigin::Variable(variable).error(cause));
             }
         }
     }
     Ok(())
 }
 
-/// Gives the name of the setting that is at fault, which differs from its default.
+/// Checks that the replication settings fit together. The error has the name of the setting at
+/// fault, which differs from its default and so has an origin.
 fn check_replication(config: &Config) -> Result<(), (&'static str, String)> {
     let is_replica = config.replication_role == ReplicationRole::Replica;
     let uses = [
@@ -190,7 +192,8 @@ fn check_replication(config: &Config) -> Result<(), (&'static str, String)> {
     Err((name, cause.into()))
 }
 
-/// Clap only splits the command line. Values are checked later, alike for all sources.
+/// Returns the definition of the command line. Clap only splits the arguments. Their values are
+/// checked later, alike for all sources.
 pub fn command() -> clap::Command {
     let file_help = format!(
         "A TOML file of settings. Variables override it, and flags override both.\n\
@@ -219,20 +222,22 @@ fn option(name: &'static str) -> Arg {
 }
 
 fn setting_option(setting: &Setting) -> Arg {
-    let (form, default) = ((setting.form)(), setting.default_text());
+    let syntax = (setting.syntax)();
+    let default = setting.default_text();
     let option = option(setting.name)
-        .value_name(form.placeholder)
+        .value_name(syntax.placeholder)
         .allow_negative_numbers(true)
         // Clap would take a password that starts with a dash for a flag, and print it.
-        .allow_hyphen_values(form.is_secret)
+        .allow_hyphen_values(syntax.is_secret)
         .help(format!(
             "{}\nTakes {}. [env: {}] [default: {default}]",
             setting.help(),
-            form.expected,
+            syntax.expected,
             setting.variable
         ));
-    match (setting.to_toml)(&Config::default()).is_bool() {
-        true => option.num_args(0..=1).default_missing_value("yes"),
-        false => option,
+    if (setting.to_toml)(&Config::default()).is_bool() {
+        option.num_args(0..=1).default_missing_value("yes")
+    } else {
+        option
     }
 }

@@ -1,7 +1,14 @@
+//! These tests load settings from every source, rewrite the file, and compare the manual with the
+//! declarations.
+
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::PathBuf;
 
+use tracing::Level;
+
+use super::units::{GIB, MIB};
 use super::*;
 
 /// A settings file in a directory of its own.
@@ -18,7 +25,7 @@ impl Sample {
         Self { directory, path }
     }
 
-    /// Errors call the file `FILE`.
+    /// Loads the settings. In an error, the file's path is replaced by `FILE`.
     fn load(&self, env: &[(&str, &str)], flags: &str) -> Result<LoadedConfig, String> {
         let path = self.path.to_str().unwrap();
         let args = ["ruvio"].into_iter().chain(flags.split_whitespace());
@@ -41,7 +48,7 @@ fn from_flags(flags: &str) -> Result<Config, String> {
     Ok(Sample::new("").load(&[], flags)?.config)
 }
 
-/// Differs from the defaults wherever it can.
+/// Returns a configuration that differs from the defaults wherever it can.
 fn unusual_config() -> Config {
     Config {
         address: "[::]:7000".parse().unwrap(),
@@ -116,7 +123,12 @@ fn every_setting_can_come_from_every_source() {
     let args = ["ruvio".into()].into_iter().chain(flags);
     assert_eq!(load(args, |_| None).unwrap().config, config);
 
-    let env = |name: &str| SETTINGS.iter().find(|it| it.variable == name).map(text);
+    let env = |name: &str| {
+        SETTINGS
+            .iter()
+            .find(|setting| setting.variable == name)
+            .map(text)
+    };
     assert_eq!(load(["ruvio".into()], env).unwrap().config, config);
 
     let sample = Sample::new("");
@@ -332,7 +344,7 @@ fn rewrite_handles_every_style_of_table() {
 }
 
 #[test]
-fn rewrite_keeps_permissions_and_links_and_leaves_no_litter() {
+fn rewrite_keeps_permissions_and_links_and_leaves_no_temporary_file() {
     let sample = Sample::new("");
     let directory = sample.directory.path();
     let link = directory.join("link.toml");
@@ -406,7 +418,7 @@ fn the_file_in_deploy_loads_with_and_without_its_examples() {
     assert_eq!(from_file(text).unwrap().durability, Durability::Always);
     let with_examples = text.lines().map(|line| {
         line.strip_prefix('#')
-            .filter(|it| it.contains(" = "))
+            .filter(|comment| comment.contains(" = "))
             .unwrap_or(line)
     });
     assert!(

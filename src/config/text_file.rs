@@ -1,4 +1,4 @@
-//! Reads and replaces the files that people edit.
+//! These functions read and replace the text files that people edit.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -6,10 +6,11 @@ use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
-use super::ConfigError;
-use super::error::Origin;
+use super::error::{ConfigError, SettingOrigin};
 
-/// Without the byte-order mark that some editors add.
+const OWNER_ONLY_MODE: u32 = 0o600;
+
+/// Reads a UTF-8 file, without the byte-order mark that some editors add.
 pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     let bytes = fs::read(path).map_err(|cause| ConfigError::Read {
         path: path.into(),
@@ -25,8 +26,8 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     }
 }
 
-pub fn origin(path: &Path, text: &str, span: Option<Range<usize>>) -> Origin {
-    Origin::File {
+pub fn origin(path: &Path, text: &str, span: Option<Range<usize>>) -> SettingOrigin {
+    SettingOrigin::File {
         path: path.into(),
         line: line(text, span),
     }
@@ -37,7 +38,7 @@ pub fn line(text: &str, span: Option<Range<usize>>) -> usize {
     1 + before.filter(|byte| *byte == b'\n').count()
 }
 
-/// Who may read a file once it is replaced.
+/// This says who may read a file once it has been replaced.
 #[derive(Clone, Copy)]
 pub enum Readers {
     AsBefore,
@@ -45,7 +46,7 @@ pub enum Readers {
     OwnerOnly,
 }
 
-/// A crash leaves the old file or the new one.
+/// Replaces the contents of a file atomically: a crash leaves the old file or the new one.
 pub fn replace_file(path: &Path, text: &str, readers: Readers) -> Result<(), ConfigError> {
     replace(path, text, readers).map_err(|cause| ConfigError::Write {
         path: path.into(),
@@ -57,11 +58,13 @@ fn replace(path: &Path, text: &str, readers: Readers) -> io::Result<()> {
     // Renaming over a symbolic link would replace the link, and leave the real file as it was.
     let path = path.canonicalize()?;
     let temporary = path.with_added_extension("rewriting");
-    // A crash may have left one. If it cannot be removed, creating the new one fails.
+    // A crash may have left a temporary file. If it cannot be removed, creating the new one fails.
     let _ = fs::remove_file(&temporary);
     let renamed = write_like(&fs::metadata(&path)?, &temporary, text, readers)
         .and_then(|()| fs::rename(&temporary, &path));
     if renamed.is_err() {
+        // The first error is the one to report, and the next rewrite removes a leftover file.
+
         let _ = fs::remove_file(&temporary);
     }
     renamed?;
@@ -73,14 +76,15 @@ fn write_like(model: &fs::Metadata, path: &Path, text: &str, readers: Readers) -
     let mut file = File::options()
         .write(true)
         .create_new(true)
-        .mode(0o600)
+        .mode(OWNER_ONLY_MODE)
         .open(path)?;
-    // Apart, because anyone may choose a group of their own but only root an owner.
+    // Group and owner are set separately, because anyone may choose a group of their own, but only
+    // root may choose an owner. If a call is not allowed, the file stays ours.
     let _ = fchown(&file, None, Some(model.gid()));
     let _ = fchown(&file, Some(model.uid()), None);
     file.set_permissions(match readers {
         Readers::AsBefore => model.permissions(),
-        Readers::OwnerOnly => Permissions::from_mode(0o600),
+        Readers::OwnerOnly => Permissions::from_mode(OWNER_ONLY_MODE),
     })?;
     file.write_all(text.as_bytes())?;
     file.sync_all()

@@ -1,18 +1,20 @@
-//! The files that TLS is set up from, for a server or a coordinator.
+//! `TlsFiles` names the files that TLS is set up from, for a server or a coordinator.
 
 use std::path::PathBuf;
 
+/// These are the TLS settings, checked to be complete.
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
     pub cert: PathBuf,
     pub key: PathBuf,
-    /// Without it, the system's authorities are trusted.
+    /// The trusted certificate authorities. If this is `None`, the system's are trusted.
     pub ca: Option<PathBuf>,
     pub checks_clients: bool,
 }
 
 impl TlsFiles {
-    /// `None` if TLS is off. The error has the setting that is given, and one that it needs.
+    /// Checks the TLS settings, and returns `None` if TLS is off. The error names a setting that is
+    /// given, and a missing setting that it needs.
     pub fn of(
         [cert, key, ca]: [&Option<PathBuf>; 3],
         checks_clients: bool,

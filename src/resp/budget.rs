@@ -1,4 +1,5 @@
-//! Counts the memory of clients' buffers, for the whole server and for each client.
+//! The buffer budget counts the memory of clients' buffers, for the whole server and for each
+//! client.
 //!
 //! A buffer owns its [`Charge`], so it stays counted on whichever thread it is, until it is freed.
 
@@ -9,28 +10,28 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 /// Buffers are counted in whole multiples of this, so that small ones touch no shared counter.
 pub const CHARGE_UNIT_BYTES: usize = 16 << 10;
 
-/// The memory that all clients share.
+/// The budget limits the buffer memory of all clients together.
 pub struct BufferBudget {
     limit: AtomicUsize,
-    usage: Usage,
+    usage: ChargedBytes,
 }
 
-/// The memory that one client holds.
+/// An account counts the buffer memory that one client holds.
 pub struct BufferAccount {
     budget: Arc<BufferBudget>,
-    usage: Usage,
+    usage: ChargedBytes,
     has_progressed: AtomicBool,
 }
 
 /// The bytes that are charged to a budget or an account.
 #[derive(Default)]
-struct Usage {
+struct ChargedBytes {
     total: AtomicUsize,
     /// The part of the total that is of the kind [`BufferKind::Input`].
     input: AtomicUsize,
 }
 
-/// What a buffer holds.
+/// The kind says what a buffer holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum BufferKind {
     /// Requests, and what they have left behind: a transaction's queue, watches and subscriptions.
@@ -39,7 +40,7 @@ pub enum BufferKind {
     Output,
 }
 
-/// One buffer's share of an account. Dropping it gives the share back.
+/// A charge is one buffer's share of an account. Dropping the charge releases the share.
 pub struct Charge {
     account: Arc<BufferAccount>,
     kind: BufferKind,
@@ -50,7 +51,7 @@ impl Default for BufferBudget {
     fn default() -> Self {
         Self {
             limit: usize::MAX.into(),
-            usage: Usage::default(),
+            usage: ChargedBytes::default(),
         }
     }
 }
@@ -60,7 +61,7 @@ impl BufferBudget {
         self.limit.store(limit.unwrap_or(usize::MAX), Relaxed);
     }
 
-    /// Gives `usize::MAX` if there is none.
+    /// Returns the limit, or `usize::MAX` if there is none.
     pub fn limit(&self) -> usize {
         self.limit.load(Relaxed)
     }
@@ -82,7 +83,7 @@ impl BufferAccount {
     pub fn open(budget: &Arc<BufferBudget>) -> Arc<Self> {
         Arc::new(Self {
             budget: budget.clone(),
-            usage: Usage::default(),
+            usage: ChargedBytes::default(),
             has_progressed: true.into(),
         })
     }
@@ -95,7 +96,7 @@ impl BufferAccount {
         self.usage.input.load(Relaxed)
     }
 
-    /// Whether the budget has room for this client to hold `bytes` in all.
+    /// Returns whether the budget has room for this client to hold `bytes` in all.
     pub fn could_hold(&self, bytes: usize) -> bool {
         let others = self.budget.used_bytes().saturating_sub(self.used_bytes());
         others + bytes <= self.budget.limit()
@@ -107,7 +108,7 @@ impl BufferAccount {
         self.has_progressed.store(true, Relaxed);
     }
 
-    /// Says whether there has been progress since the last call.
+    /// Returns whether there has been progress since the last call.
     pub fn take_progress(&self) -> bool {
         self.has_progressed.swap(false, Relaxed)
     }
@@ -132,7 +133,7 @@ impl Charge {
         self.bytes
     }
 
-    /// Makes it stand for a buffer of `len` bytes, even if that passes the budget.
+    /// Charges for a buffer of `len` bytes, even if that exceeds the budget.
     #[inline]
     pub fn set(&mut self, len: usize) {
         if whole_units(len) != self.bytes {
@@ -140,7 +141,7 @@ impl Charge {
         }
     }
 
-    /// Makes it stand for at least `len` bytes if the budget has room, and says whether it has.
+    /// Raises the charge to at least `len` bytes if the budget has room. Returns whether it had.
     pub fn try_raise(&mut self, len: usize) -> bool {
         whole_units(len) <= self.bytes || self.adjust(whole_units(len), self.account.budget.limit())
     }
@@ -149,8 +150,10 @@ impl Charge {
     fn adjust(&mut self, bytes: usize, limit: usize) -> bool {
         // Adding with wrap-around subtracts as well.
         let change = bytes.wrapping_sub(self.bytes);
-        let (own, shared) = (&self.account.usage, &self.account.budget.usage);
-        let within_limit = |used: usize| Some(used.wrapping_add(change)).filter(|it| *it <= limit);
+        let own = &self.account.usage;
+        let shared = &self.account.budget.usage;
+        let within_limit =
+            |used: usize| Some(used.wrapping_add(change)).filter(|total| *total <= limit);
         if shared
             .total
             .try_update(Relaxed, Relaxed, within_limit)

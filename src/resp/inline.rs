@@ -1,6 +1,7 @@
-//! Inline commands: one line of words, quoted as in `redis-cli`.
+//! An inline command is one line of words, quoted as in `redis-cli`.
 
-use super::{ProtocolError, WordSpan};
+use super::error::ProtocolError;
+use super::request::WordSpan;
 
 /// Finds the words of `buffer[line]`. Quoted words are unescaped in place, which only shortens them.
 pub fn split(
@@ -17,7 +18,8 @@ pub fn split(
         if read == buffer.len() {
             return Ok(());
         }
-        let (start, mut written) = (read, read);
+        let start = read;
+        let mut written = read;
         let mut quote = None;
         loop {
             let (byte, width) = match (quote, &buffer[read..]) {
@@ -48,7 +50,8 @@ pub fn split(
     }
 }
 
-/// The byte that a backslash and what follows it stand for, and how long the escape is.
+/// Returns the byte that a backslash followed by `first` and `rest` stands for, and the length of
+/// the escape sequence.
 fn unescape(first: u8, rest: &[u8]) -> (u8, usize) {
     let hex_digit = |index: usize| char::from(*rest.get(index)?).to_digit(16);
     match (first, hex_digit(0), hex_digit(1)) {

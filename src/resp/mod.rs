@@ -1,16 +1,21 @@
-//! RESP2 and RESP3. Knows no keys.
+//! This is Redis's wire protocol, RESP2 and RESP3: the parser of requests, the writer of replies,
+//! and the budget for their buffers. Nothing here knows about keys.
 
 mod budget;
+mod error;
 mod inline;
+mod limits;
 mod number;
 mod parser;
 mod quoting;
 mod reply;
 mod request;
 
-pub use budget::{BufferAccount, BufferBudget, BufferKind, CHARGE_UNIT_BYTES, Charge};
+pub use budget::{BufferAccount, BufferBudget, BufferKind, Charge};
+pub use error::ProtocolError;
+pub use limits::{REQUEST_BYTES_MAX, RequestLimits};
 pub use number::{format_f64, parse_f64, parse_i64};
-pub use parser::{Parsed, Parser, ProtocolError, REQUEST_BYTES_MAX, RequestLimits};
+pub use parser::{Parsed, Parser};
 pub use quoting::{REDACTED, announces_password, excerpt, holds_password, quotable};
 pub use reply::{Protocol, REPLY_BYTES_MAX, Reply};
 pub use request::{OwnedRequest, Request, WordSpan};

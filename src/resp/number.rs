@@ -1,4 +1,4 @@
-//! Numbers as Redis reads and writes them.
+//! These functions read and write numbers exactly as Redis does.
 
 /// Accepts only the form in which Redis would print the number: no `+`, space or leading zero.
 #[inline]
@@ -37,14 +37,14 @@ fn parse_hexadecimal(text: &str) -> Option<f64> {
     let bits = u128::from_str_radix(&digits, 16).ok();
     let bits = bits.filter(|_| !digits.starts_with('+'))?;
     let exponent = i64::from(exponent.parse::<i32>().ok()?) - 4 * fraction.len() as i64;
-    // In two steps, as the whole power may be out of range where the product is not.
+    // The power is applied in two steps, since it may be out of range where the product is not.
     let [first, second] = [exponent / 2, exponent - exponent / 2]
         .map(|half| 2f64.powi(half.clamp(-1000, 1000) as i32));
     let number = sign * bits as f64 * first * second;
     (number.is_finite() && (number != 0.0 || bits == 0)).then_some(number)
 }
 
-/// The shortest text that reads back as `number`, with an exponent where Redis uses one.
+/// Returns the shortest text that reads back as `number`, with an exponent where Redis uses one.
 pub fn format_f64(number: f64, buffer: &mut [u8; 48]) -> &[u8] {
     let mut text = Text { buffer, len: 0 };
     if number.is_sign_negative() {
@@ -74,7 +74,7 @@ impl Text<'_> {
         self.len += bytes.len();
     }
 
-    /// `number` is finite and above 0.
+    /// Writes `number`, which must be finite and above 0.
     fn push_shortest(&mut self, number: f64) {
         const ZEROS: &[u8] = b"0000000";
         let (significand, last_place) = shortest_decimal(number);
@@ -107,12 +107,14 @@ impl Text<'_> {
     }
 }
 
-/// The fewest digits, and the power of ten, whose product reads back as `number`, which is finite
-/// and above 0.
+/// Returns the fewest digits, and the power of ten, whose product reads back as `number`. The
+/// number must be finite and above 0.
 fn shortest_decimal(number: f64) -> (u64, i32) {
     let mut buffer = zmij::Buffer::new();
     let text = buffer.format_finite(number);
-    let (mut significand, mut power, mut is_fraction) = (0, 0, false);
+    let mut significand = 0;
+    let mut power = 0;
+    let mut is_fraction = false;
     for (index, byte) in text.bytes().enumerate() {
         match byte {
             b'.' => is_fraction = true,
@@ -128,7 +130,8 @@ fn shortest_decimal(number: f64) -> (u64, i32) {
         }
     }
     while significand % 10 == 0 {
-        (significand, power) = (significand / 10, power + 1);
+        significand /= 10;
+        power += 1;
     }
     (significand, power)
 }

@@ -1,89 +1,30 @@
-//! Cuts a connection's input into requests, keeping its place when the input ends mid-request.
+//! The parser cuts a connection's input into requests.
 
-use super::{WordSpan, inline, parse_i64};
-use crate::config::size_in_words;
+use super::error::ProtocolError;
+use super::inline;
+use super::limits::RequestLimits;
+use super::number::parse_i64;
+use super::request::WordSpan;
 
-/// The most that one request may take on the wire.
-pub const REQUEST_BYTES_MAX: usize = 1 << 30;
-/// A longer string is taken for garbage rather than for a value that is too large.
+/// A string that is announced as longer than this is a protocol error, and not merely a value that
+/// is too large.
 const BULK_BYTES_MAX: usize = 512 << 20;
 const INLINE_BYTES_MAX: usize = 64 << 10;
-/// A sigil, a sign, 19 digits and the line end.
+/// A header line is at most a type byte, a sign, 19 digits and the line end.
 const HEADER_BYTES_MAX: usize = 23;
 
-/// Enough for `HELLO` with all its options.
-const LOGIN_BYTES_MAX: usize = 4 << 10;
-
-#[derive(Clone, Copy)]
-pub struct RequestLimits {
-    words: usize,
-    word_bytes: usize,
-    request_bytes: usize,
-    /// Then a longer word only fails its request, and a larger request ends the connection.
-    /// Otherwise it is the other way round.
-    is_logged_in: bool,
-}
-
-impl RequestLimits {
-    /// There is room for `password`, however long it is.
-    pub fn before_login(password: Option<&str>) -> Self {
-        Self {
-            words: 10,
-            word_bytes: 16 << 10,
-            request_bytes: LOGIN_BYTES_MAX + password.map_or(0, str::len),
-            is_logged_in: false,
-        }
-    }
-
-    pub fn with_word_bytes(word_bytes: usize) -> Self {
-        Self {
-            words: 16 << 20,
-            word_bytes,
-            request_bytes: REQUEST_BYTES_MAX,
-            is_logged_in: true,
-        }
-    }
-
-    pub fn and_request_bytes(self, request_bytes: usize) -> Self {
-        Self {
-            request_bytes,
-            ..self
-        }
-    }
-}
-
-/// Input after which the start of the next request cannot be found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ProtocolError {
-    #[error("invalid multibulk length")]
-    WordCount,
-    #[error("invalid bulk length")]
-    WordLength,
-    #[error("expected '$', got '{}'", .0.escape_ascii())]
-    NotBulk(u8),
-    #[error("bulk string is longer than its stated length")]
-    Unterminated,
-    #[error("too big inline request")]
-    InlineTooLong,
-    #[error("unbalanced quotes in request")]
-    UnbalancedQuotes,
-    #[error("request is larger than {} (max-request-bytes)", size_in_words(*.0))]
-    RequestTooLarge(usize),
-    #[error("this port speaks RESP, not HTTP")]
-    Http,
-}
-
+/// This is the outcome of one call of [`Parser::next`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Parsed {
     /// A request, whose words are the spans that were added last.
-    Request {
-        words: usize,
-    },
-    /// A request that announced more than the limit. Its bytes are dropped as they arrive.
+    Request { words: usize },
+    /// A request has announced more than the limit. Its bytes are dropped as they arrive.
     Oversized,
+    /// More input is needed.
     Incomplete,
 }
 
+/// The parser is incremental: it keeps its position when the input ends in the middle of a request.
 #[derive(Default)]
 pub struct Parser {
     /// The first byte that has not been looked at.
@@ -92,12 +33,13 @@ pub struct Parser {
     request_start: usize,
     words_read: usize,
     words_left: usize,
-    /// Set while an oversized request passes: the bytes left of its current word.
+    /// While an oversized request is being dropped, the number of bytes left of its current word.
     dropping: Option<usize>,
 }
 
 impl Parser {
-    /// Parses on in `buffer`, which is the one passed last time with new input appended.
+    /// Parses the next request. `buffer` must be the buffer of the last call, with any new input
+    /// appended.
     #[inline]
     pub fn next(
         &mut self,
@@ -109,16 +51,17 @@ impl Parser {
             return Ok(Parsed::Incomplete);
         }
         if self.words_left == 0
-            && let Some(words) = self.usual_request(buffer, spans, limits)
+            && let Some(words) = self.parse_fast_path(buffer, spans, limits)
         {
             return Ok(Parsed::Request { words });
         }
-        self.any_request(buffer, spans, limits)
+        self.parse_general(buffer, spans, limits)
     }
 
-    /// Takes a whole, valid request of a few short words, and leaves anything else untouched.
+    /// Parses a whole, valid request of a few short words, and returns their number. Any other
+    /// input is left untouched.
     #[inline]
-    fn usual_request(
+    fn parse_fast_path(
         &mut self,
         buffer: &[u8],
         spans: &mut Vec<WordSpan>,
@@ -127,7 +70,8 @@ impl Parser {
         let (words, mut rest) = short_header(b'*', buffer.get(self.position..)?)?;
         let spans_before = spans.len();
         let mut take_word = || {
-            let (len, word) = short_header(b'$', rest).filter(|it| it.0 <= limits.word_bytes)?;
+            let (len, word) =
+                short_header(b'$', rest).filter(|(len, _)| *len <= limits.word_bytes)?;
             rest = word.get(len..)?.strip_prefix(b"\r\n")?;
             let start = buffer.len() - word.len();
             spans.push(WordSpan::new(start, start + len));
@@ -143,8 +87,9 @@ impl Parser {
         Some(words)
     }
 
+    /// Parses any input, and continues a request that an earlier call left unfinished.
     #[inline(never)]
-    fn any_request(
+    fn parse_general(
         &mut self,
         buffer: &mut [u8],
         spans: &mut Vec<WordSpan>,
@@ -155,7 +100,7 @@ impl Parser {
             match buffer.get(self.position) {
                 None => return Ok(Parsed::Incomplete),
                 Some(b'*') => {}
-                Some(_) => match self.inline(buffer, spans, limits)? {
+                Some(_) => match self.parse_inline(buffer, spans, limits)? {
                     Parsed::Request { words: 0 } => continue,
                     parsed => return Ok(parsed),
                 },
@@ -167,7 +112,8 @@ impl Parser {
             if count > limits.words as i64 {
                 return Err(ProtocolError::WordCount);
             }
-            (self.position, self.words_left) = (end, count.max(0) as usize);
+            self.position = end;
+            self.words_left = count.max(0) as usize;
         }
         while self.words_left > 0 {
             let Some((len, start)) = bulk_header(buffer, self.position)? else {
@@ -184,7 +130,8 @@ impl Parser {
                     _ => {}
                 }
                 spans.truncate(spans.len() - std::mem::take(&mut self.words_read));
-                (self.request_start, self.dropping) = (self.position, Some(0));
+                self.request_start = self.position;
+                self.dropping = Some(0);
                 return Ok(Parsed::Oversized);
             }
             match buffer.get(end..end + 2) {
@@ -202,11 +149,12 @@ impl Parser {
         })
     }
 
-    /// Forgets the finished requests, and says how many bytes to remove from the buffer's front.
+    /// Forgets the finished requests, and returns how many bytes to remove from the buffer's front.
     pub fn release(&mut self, spans: &mut Vec<WordSpan>) -> usize {
         let finished = std::mem::take(&mut self.request_start);
         if finished > 0 {
-            // An unfinished request is parsed again, but only once: it now starts the buffer.
+            // An unfinished request is parsed again, but only once, since it then starts the
+            // buffer.
             self.position = 0;
             self.words_read = 0;
             if self.dropping.is_none() {
@@ -217,23 +165,23 @@ impl Parser {
         finished
     }
 
-    fn inline(
+    fn parse_inline(
         &mut self,
         buffer: &mut [u8],
         spans: &mut Vec<WordSpan>,
         limits: RequestLimits,
     ) -> Result<Parsed, ProtocolError> {
-        let (rest, len_max) = (
-            &buffer[self.position..],
-            INLINE_BYTES_MAX.min(limits.request_bytes),
-        );
+        let rest = &buffer[self.position..];
+        let len_max = INLINE_BYTES_MAX.min(limits.request_bytes);
         let Some(len) = memchr::memchr(b'\n', &rest[..rest.len().min(len_max)]) else {
-            return match rest.len() < len_max {
-                true => Ok(Parsed::Incomplete),
-                false => Err(ProtocolError::InlineTooLong),
+            return if rest.len() < len_max {
+                Ok(Parsed::Incomplete)
+            } else {
+                Err(ProtocolError::InlineTooLong)
             };
         };
-        // A web page can make a browser post commands to a local port, behind these lines.
+        // A web page can make a browser post commands to a local port. Such a request starts with
+        // one of these lines.
         let opening = rest.get(..5).unwrap_or_default();
         if opening.eq_ignore_ascii_case(b"post ") || opening.eq_ignore_ascii_case(b"host:") {
             return Err(ProtocolError::Http);
@@ -247,7 +195,7 @@ impl Parser {
         })
     }
 
-    /// Passes over the rest of an oversized request, and says whether it has ended.
+    /// Skips the rest of an oversized request, and returns whether the request has ended.
     #[cold]
     fn drop_rest(&mut self, buffer: &[u8]) -> Result<bool, ProtocolError> {
         while let Some(left) = self.dropping {
@@ -260,7 +208,8 @@ impl Parser {
             } else if self.words_left == 0 {
                 self.dropping = None;
             } else if let Some((len, start)) = bulk_header(buffer, self.position)? {
-                (self.position, self.dropping) = (start, Some(len + 2));
+                self.position = start;
+                self.dropping = Some(len + 2);
                 self.words_left -= 1;
             } else {
                 break;
@@ -270,7 +219,7 @@ impl Parser {
     }
 }
 
-/// The length in the `$` line at `at`, and where the line ends.
+/// Returns the length in the `$` line at `at`, and where the line ends.
 #[inline]
 fn bulk_header(buffer: &[u8], at: usize) -> Result<Option<(usize, usize)>, ProtocolError> {
     match buffer.get(at) {
@@ -286,7 +235,7 @@ fn bulk_header(buffer: &[u8], at: usize) -> Result<Option<(usize, usize)>, Proto
     }
 }
 
-/// The number after the sigil at `at`, and where its line ends.
+/// Returns the number after the type byte at `at`, and where its line ends.
 #[inline]
 fn header(
     buffer: &[u8],
@@ -307,11 +256,11 @@ fn header(
     }
 }
 
-/// The number in a line with `sigil` and up to three digits, and what follows the line.
+/// Returns the number in a line of `type_byte` and up to three digits, and what follows the line.
 #[inline(always)]
-fn short_header(sigil: u8, bytes: &[u8]) -> Option<(usize, &[u8])> {
+fn short_header(type_byte: u8, bytes: &[u8]) -> Option<(usize, &[u8])> {
     let digit = |byte: &u8| usize::from(byte - b'0');
-    match bytes.strip_prefix(&[sigil])? {
+    match bytes.strip_prefix(&[type_byte])? {
         [a @ b'0'..=b'9', b'\r', b'\n', rest @ ..] => Some((digit(a), rest)),
         [a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', b'\n', rest @ ..] => {
             Some((digit(a) * 10 + digit(b), rest))
@@ -341,7 +290,9 @@ mod tests {
     type Words = Option<Vec<Vec<u8>>>;
 
     fn parse_in_pieces(input: &[u8], piece: usize) -> (Vec<Words>, Option<ProtocolError>) {
-        let (mut parser, mut buffer, mut spans) = (Parser::default(), vec![], vec![]);
+        let mut parser = Parser::default();
+        let mut buffer = vec![];
+        let mut spans = vec![];
         let mut found = vec![];
         for piece in input.chunks(piece) {
             buffer.extend_from_slice(piece);

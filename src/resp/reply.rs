@@ -1,8 +1,9 @@
-//! A connection's output buffer. Each method writes the shape that the protocol version calls for.
+//! A `Reply` is a connection's output buffer.
 
 use std::sync::Arc;
 
-use super::{BufferAccount, BufferKind, CHARGE_UNIT_BYTES, Charge, format_f64};
+use super::budget::{BufferAccount, BufferKind, CHARGE_UNIT_BYTES, Charge};
+use super::number::format_f64;
 
 /// The most that one command or transaction may reply with.
 pub const REPLY_BYTES_MAX: usize = 1 << 30;
@@ -11,6 +12,7 @@ const KEPT_BYTES_MAX: usize = 128 << 10;
 /// The server's own status and error lines are shorter than this.
 const SHORT_LINE_BYTES: usize = 1 << 10;
 
+/// The protocol version is chosen by the client, with `HELLO`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
     #[default]
@@ -18,22 +20,28 @@ pub enum Protocol {
     Resp3,
 }
 
+/// A reply buffer encodes replies in the shape that the protocol version calls for.
+///
+/// A write that would exceed the reply's size limit or the clients' memory budget is left out, and
+/// the reply has then overflowed. So handlers need not check each write.
 pub struct Reply {
     pub protocol: Protocol,
-    /// For what is written from `counted_from` on.
+    /// The limit on what is written from `counted_from` on.
     bytes_max: usize,
+    /// Where the current request's reply starts.
     counted_from: usize,
     bytes: Vec<u8>,
-    /// The buffer can grow to less than this with no look at the limit or the budget.
+    /// While the buffer stays shorter than this, a write needs no check of the limit or the budget.
     checked_len: usize,
     /// The size of what has been left out, if anything has.
     omitted_bytes: Option<usize>,
-    /// `None` for a buffer that belongs to no client.
+    /// The buffer's share of its client's account, or `None` if it belongs to no client.
     charge: Option<Charge>,
-    /// How much the client would have to hold in all for the reply that the budget has refused.
+    /// If the budget has refused a reply, how much the client would have to hold in all for it to
+    /// fit.
     shortage: Option<usize>,
-    /// Whether it takes its memory even if the budget has none left.
-    may_overdraw: bool,
+    /// Whether the buffer takes memory even if the budget has none left.
+    may_overcommit: bool,
 }
 
 impl Default for Reply {
@@ -47,13 +55,13 @@ impl Default for Reply {
             omitted_bytes: None,
             charge: None,
             shortage: None,
-            may_overdraw: false,
+            may_overcommit: false,
         }
     }
 }
 
 impl Reply {
-    /// An empty one whose memory is charged to `account` before it is taken.
+    /// Creates an empty buffer whose memory is charged to `account` before it is taken.
     pub fn charged_to(account: Arc<BufferAccount>) -> Self {
         Self {
             charge: Some(Charge::new(account, BufferKind::Output)),
@@ -61,8 +69,8 @@ impl Reply {
         }
     }
 
-    /// An empty one with the same protocol, limit and account.
-    pub fn another(&self) -> Self {
+    /// Creates an empty buffer with the same protocol, limit and account.
+    fn empty_like(&self) -> Self {
         let account = self.charge.as_ref().map(|charge| charge.account().clone());
         Self {
             protocol: self.protocol,
@@ -71,25 +79,28 @@ impl Reply {
         }
     }
 
-    /// Begins the reply to another request. The replies and messages before do not count.
+    /// Begins the reply to another request. Earlier replies and messages do not count toward
+    /// `bytes_max`.
     #[inline]
     pub fn begin_reply(&mut self, bytes_max: usize) {
-        (self.bytes_max, self.counted_from) = (bytes_max, self.len());
+        self.bytes_max = bytes_max;
+        self.counted_from = self.len();
         self.omitted_bytes = None;
         self.shortage = None;
         self.update_checked_len();
     }
 
-    /// Charges for `len` more bytes at once, and refuses nothing for the budget's sake until
+    /// Charges for `len` more bytes at once, and lets writes exceed the budget until
     /// `end_overcommit`.
     pub fn begin_overcommit(&mut self, len: usize) {
-        self.may_overdraw = true;
+        self.may_overcommit = true;
         self.charge_for(self.len() + len);
     }
 
-    /// Gives back what `overdraw` has charged for and was not written.
+    /// Enforces the budget again, and releases what `begin_overcommit` charged for but was not
+    /// written.
     pub fn end_overcommit(&mut self) {
-        self.may_overdraw = false;
+        self.may_overcommit = false;
         self.charge_for(self.len());
     }
 
@@ -109,7 +120,7 @@ impl Reply {
         self.bytes.capacity()
     }
 
-    /// Takes back what was written since `len()` was `len`.
+    /// Discards what was written since `len()` was `len`.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
         self.bytes.truncate(len);
@@ -120,13 +131,13 @@ impl Reply {
         self.charge_for(self.len());
     }
 
-    /// Empties the buffer, and gives back the memory that an unusually large reply took.
+    /// Empties the buffer, and frees the memory that an unusually large reply took.
     #[inline]
     pub fn clear(&mut self) {
         self.truncate(0);
     }
 
-    /// Gives back all capacity that is not in use.
+    /// Frees all capacity that is not in use.
     pub fn shrink_to_fit(&mut self) {
         self.bytes.shrink_to_fit();
     }
@@ -143,16 +154,17 @@ impl Reply {
         other.clear();
     }
 
-    /// Adds replies that are written already. They cannot be refused, so the budget may be passed.
+    /// Adds replies that are already encoded. They cannot be refused, so the budget may be
+    /// exceeded.
     #[inline]
     pub fn raw(&mut self, replies: &[u8]) {
         self.charge_for(self.len() + replies.len());
         self.bytes.extend_from_slice(replies);
     }
 
-    /// Moves its replies to a new buffer, and leaves it empty.
+    /// Moves the replies to a new buffer, and leaves this buffer empty.
     pub fn take(&mut self) -> Self {
-        let mut taken = self.another();
+        let mut taken = self.empty_like();
         taken.bytes.reserve(2 * self.len().min(KEPT_BYTES_MAX / 2));
         taken.append(self);
         taken
@@ -166,24 +178,25 @@ impl Reply {
         self.bytes[position..].rotate_right(header_len);
     }
 
-    /// Whether anything was left out for size. The reply is then unusable, and must be taken back.
+    /// Returns whether anything was left out for its size. The reply is then unusable, and must be
+    /// discarded with `truncate`.
     pub fn overflowed(&self) -> bool {
         self.omitted_bytes.is_some()
     }
 
-    /// Whether it has overflowed for the budget's sake and not its own limit's, so that it may fit
-    /// later. Taking the reply back does not reset this.
+    /// Returns whether the reply has overflowed because of the budget rather than its own limit, so
+    /// that it may fit later. Discarding the reply does not reset this.
     #[inline]
     pub fn lacks_memory(&self) -> bool {
         self.shortage.is_some()
     }
 
-    /// Resets `lacks_memory`, and gives how much the client must be able to hold for another try.
+    /// Resets `lacks_memory`, and returns how much the client must be able to hold for another try.
     pub fn take_shortage(&mut self) -> Option<usize> {
         self.shortage.take()
     }
 
-    /// Makes it lack memory if `other` does, which was needed to write it.
+    /// Makes this reply lack memory if `other` does, which is a buffer that was needed to write it.
     pub fn inherit_shortage(&mut self, other: &Self) {
         self.shortage = self.shortage.max(other.shortage);
     }
@@ -197,7 +210,8 @@ impl Reply {
         self.item(kind, itoa::Buffer::new().format(number).as_bytes());
     }
 
-    /// A line of a kind that one command can write any number of.
+    /// Writes a line if there is room. It is for the kinds of line that one command can write any
+    /// number of.
     #[inline]
     fn item(&mut self, kind: u8, text: &[u8]) {
         if self.has_room(text.len()) {
@@ -205,7 +219,8 @@ impl Reply {
         }
     }
 
-    /// Whether `len` more bytes fit, which are then charged. If not, the reply has overflowed.
+    /// Returns whether `len` more bytes fit, and charges for them if so. Otherwise the reply has
+    /// overflowed.
     #[inline]
     pub fn has_room(&mut self, len: usize) -> bool {
         self.bytes.len() + len < self.checked_len || self.check_room(len)
@@ -233,7 +248,7 @@ impl Reply {
 
     fn try_charge(&mut self, end: usize) -> bool {
         // A short reply is never refused, so an operator's commands work while the budget is full.
-        let is_forced = self.may_overdraw || end < self.counted_from + CHARGE_UNIT_BYTES;
+        let is_forced = self.may_overcommit || end < self.counted_from + CHARGE_UNIT_BYTES;
         self.charge.as_mut().is_none_or(|charge| {
             if is_forced {
                 charge.set(end.max(charge.bytes()));
@@ -262,8 +277,9 @@ impl Reply {
         };
     }
 
-    /// It is always written, since it may have to tell of an overflow. A long one counts afterwards,
-    /// since a script can return any number of them.
+    /// Writes a status or error line, even without room, since the line may have to report an
+    /// overflow. A long line is checked against the limits afterwards, since a script can return
+    /// any number of them.
     fn status_line(&mut self, kind: u8, text: &str) {
         self.line(kind, text.as_bytes());
         if text.len() >= SHORT_LINE_BYTES {
@@ -283,12 +299,13 @@ impl Reply {
         self.bytes.extend_from_slice(b"+OK\r\n");
     }
 
-    /// `text` is our own, and has no line break.
+    /// Writes a simple string. `text` must be the server's own, and have no line break.
     pub fn simple(&mut self, text: &str) {
         self.status_line(b'+', text);
     }
 
-    /// `text` starts with the error's code. It may quote a client, so control characters go.
+    /// Writes an error. `text` starts with the error's code. It may quote a client, so control
+    /// characters are replaced.
     pub fn error(&mut self, text: &str) {
         self.status_line(b'-', &text.replace(char::is_control, " "));
     }
@@ -303,12 +320,12 @@ impl Reply {
         self.header(b':', number);
     }
 
-    /// 1 or 0, under either protocol.
+    /// Writes 1 or 0, under either protocol.
     pub fn flag(&mut self, yes: bool) {
         self.integer(yes.into());
     }
 
-    /// 1 or 0 under RESP2.
+    /// Writes a boolean, which is 1 or 0 under RESP2.
     pub fn boolean(&mut self, yes: bool) {
         if self.is_resp3() {
             self.item(b'#', if yes { b"t" } else { b"f" })
@@ -337,12 +354,13 @@ impl Reply {
         }
     }
 
-    /// Text for people to read: a verbatim string, or a bulk string under RESP2.
+    /// Writes text for people to read: a verbatim string, or a bulk string under RESP2.
     pub fn text(&mut self, text: &str) {
         self.verbatim(b"txt", text.as_bytes());
     }
 
-    /// `format` is cut or padded to three bytes.
+    /// Writes a verbatim string, or a bulk string under RESP2. `format` is cut or padded to three
+    /// bytes.
     pub fn verbatim(&mut self, format: &[u8], text: &[u8]) {
         if !self.is_resp3() {
             return self.bulk(text);
@@ -354,7 +372,7 @@ impl Reply {
         }
     }
 
-    /// `digits` has no line break.
+    /// Writes a big number, or a bulk string under RESP2. `digits` must have no line break.
     pub fn big_number(&mut self, digits: &str) {
         if self.is_resp3() {
             self.item(b'(', digits.as_bytes())
@@ -390,22 +408,22 @@ impl Reply {
         }
     }
 
-    /// `len` replies must follow.
+    /// Opens an array. `len` replies must follow.
     pub fn array(&mut self, len: usize) {
         self.header(b'*', len);
     }
 
-    /// A message that answers no request. `len` replies must follow.
+    /// Opens a message that answers no request. `len` replies must follow.
     pub fn push(&mut self, len: usize) {
         self.header(if self.is_resp3() { b'>' } else { b'*' }, len);
     }
 
-    /// `len` replies must follow.
+    /// Opens a set. `len` replies must follow.
     pub fn set(&mut self, len: usize) {
         self.header(if self.is_resp3() { b'~' } else { b'*' }, len);
     }
 
-    /// `len` pairs of replies must follow.
+    /// Opens a map. `len` pairs of replies must follow.
     pub fn map(&mut self, len: usize) {
         if self.is_resp3() {
             self.header(b'%', len)
@@ -414,7 +432,8 @@ impl Reply {
         }
     }
 
-    /// `len` pairs must follow, each opened with [`Self::pair`]. RESP2 shows them flat.
+    /// Opens an array of `len` pairs, each of which is opened with [`Self::pair`]. Under RESP2 the
+    /// array is flat.
     pub fn pairs(&mut self, len: usize) {
         self.array(if self.is_resp3() { len } else { 2 * len });
     }
@@ -431,6 +450,8 @@ impl Reply {
     ) {
         let items = items.into_iter();
         self.array(items.len());
-        items.for_each(|item| self.bulk(item));
+        for item in items {
+            self.bulk(item);
+        }
     }
 }

@@ -1,6 +1,6 @@
-//! A request's words, borrowed from the buffer that they were read into.
+//! A request is a list of words, borrowed from the buffer that they were read into.
 
-/// Where one word lies in a buffer.
+/// A word span says where one word lies in a buffer.
 #[derive(Clone, Copy, Debug)]
 pub struct WordSpan {
     start: u32,
@@ -18,6 +18,7 @@ impl WordSpan {
     }
 }
 
+/// A request is the words of one command, with the command's name first.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     buffer: &'a [u8],
@@ -41,14 +42,15 @@ impl<'a> Request<'a> {
         Some(&self.buffer[span.start as usize..span.end as usize])
     }
 
-    /// The bytes from its first word to its last. No word is longer.
+    /// Returns the number of bytes from the start of the first word to the end of the last. No word
+    /// is longer than that.
     #[inline]
     pub fn extent(&self) -> usize {
         let ends = self.spans.first().zip(self.spans.last());
         ends.map_or(0, |(first, last)| (last.end - first.start) as usize)
     }
 
-    /// The words at `range`, as far as there are any.
+    /// Returns the words at `range`. Indexes beyond the last word are ignored.
     #[inline]
     pub fn slice(&self, range: std::ops::Range<usize>) -> Self {
         let end = range.end.min(self.len());
@@ -60,7 +62,8 @@ impl<'a> Request<'a> {
     }
 }
 
-/// A request that outlives the read buffer, as one queued by `MULTI` does.
+/// An owned request has its own copy of the words, so it can outlive the read buffer, as a request
+/// that `MULTI` queues must.
 #[derive(Clone, Default)]
 pub struct OwnedRequest {
     buffer: Vec<u8>,
@@ -72,10 +75,11 @@ impl OwnedRequest {
         Request::new(&self.buffer, &self.spans)
     }
 
-    /// For that many short words.
+    /// Creates an empty request with capacity for `words` short words.
     pub fn with_room_for(words: usize) -> Self {
+        const SHORT_WORD_BYTES: usize = 32;
         Self {
-            buffer: Vec::with_capacity(32 * words),
+            buffer: Vec::with_capacity(SHORT_WORD_BYTES * words),
             spans: Vec::with_capacity(words),
         }
     }
