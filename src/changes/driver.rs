@@ -1,5 +1,5 @@
-//! Drives a connection's change feed. It takes a step only once the last one's messages are sent,
-//! so a consumer that does not read costs nothing.
+//! The driver runs a connection's change feed. It takes a step only once the previous step's
+//! messages are sent, so a consumer that does not read costs nothing.
 
 use std::convert::Infallible;
 use std::io;
@@ -15,19 +15,22 @@ use crate::runtime::SYNC_PAUSE;
 use crate::runtime::ShardHandle;
 use crate::shard::Session;
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
-/// A step in a snapshot cannot be refused memory, so it begins only when this much is free.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// A step through a snapshot cannot be retried if memory runs out, so it begins only when this much
+/// is free.
 const SNAPSHOT_STEP_BYTES: usize = 256 << 10;
 
+/// The state of one subscribed connection: its feed, and when that feed next has something to do.
 pub struct FeedDriver {
-    /// `None` while a thread has it.
+    /// The feed, which is `None` while a step runs on the blocking pool.
     feed: Option<ChangeFeed>,
-    /// Its first step gives the reply to the command.
+    /// Whether the first step, which writes the reply to `CHANGES SUBSCRIBE`, is still to come.
     pub is_new: bool,
+    /// Whether the consumer gets only records that enough replicas have confirmed.
     is_committed: bool,
     next_heartbeat: Instant,
     next_sync: Instant,
-    /// The memory for the record that the last step had no room for.
+    /// The memory needed for the record that the last step had no room for.
     wanted_bytes: Option<usize>,
 }
 
@@ -39,7 +42,7 @@ impl FeedDriver {
             is_new: true,
             is_committed: subscription.is_committed,
             feed: Some(ChangeFeed::new(dir, shard.index(), subscription)),
-            next_heartbeat: Instant::now() + HEARTBEAT,
+            next_heartbeat: Instant::now() + HEARTBEAT_INTERVAL,
             next_sync: Instant::now(),
             wanted_bytes: None,
         }
@@ -53,14 +56,12 @@ impl FeedDriver {
         self.feed().has_ended()
     }
 
-    /// Waits until `step` has something to do. It can be cancelled.
+    /// Waits until `step` has something to do. The call is cancel safe.
     pub async fn ready(&mut self, handle: &ShardHandle) {
         loop {
             let progress = handle.progress.notified();
-            let (synced, last) = {
-                let shard = handle.shard.borrow();
-                (shard.deliverable(self.is_committed), shard.last_sequence())
-            };
+            let synced = handle.shard.borrow().deliverable(self.is_committed);
+            let last = handle.shard.borrow().last_sequence();
             let now = Instant::now();
             if self.feed().has_work(synced) || now >= self.next_heartbeat {
                 return;
@@ -81,13 +82,14 @@ impl FeedDriver {
         }
     }
 
-    /// To run while messages wait to be sent.
-    pub async fn watch_while_stalled(&mut self) -> Infallible {
+    /// Runs while messages wait to be sent, and releases the feed's snapshot if the log drops the
+    /// feed.
+    pub async fn release_snapshot_while_stalled(&mut self) -> Infallible {
         loop {
-            sleep(HEARTBEAT).await;
-            self.feed
-                .iter_mut()
-                .for_each(ChangeFeed::release_if_dropped);
+            sleep(HEARTBEAT_INTERVAL).await;
+            if let Some(feed) = &mut self.feed {
+                feed.release_if_dropped();
+            }
         }
     }
 
@@ -97,8 +99,9 @@ impl FeedDriver {
         let granted_bytes =
             granted_bytes.or(self.feed().is_in_snapshot().then_some(SNAPSHOT_STEP_BYTES));
         if let Some(bytes) = granted_bytes {
-            // A consumer could never get past a record that is larger than the whole budget. It
-            // overdraws instead, which makes all others wait, so only one does at a time.
+            // A consumer could never get past a record that is larger than the whole budget. Such a
+            // consumer overcommits instead, which makes all others wait, so only one does that at a
+            // time.
             let limit = handle.shard.borrow().buffer_budget().limit();
             let awaited_bytes = if bytes > limit { limit / 2 } else { bytes };
             handle.await_buffer_room(session, awaited_bytes).await?;
@@ -110,11 +113,9 @@ impl FeedDriver {
     }
 
     async fn read_changes(&mut self, handle: &ShardHandle, reply: &mut Reply) -> io::Result<()> {
-        let (synced, now_ms) = {
-            let mut shard = handle.shard.borrow_mut();
-            shard.read_clock();
-            (shard.deliverable(self.is_committed), shard.now_ms())
-        };
+        handle.shard.borrow_mut().read_clock();
+        let synced = handle.shard.borrow().deliverable(self.is_committed);
+        let now_ms = handle.shard.borrow().now_ms();
         let mut feed = self.feed.take().expect("no step is under way");
         if feed.has_work(synced) {
             let mut out = std::mem::take(reply);
@@ -129,7 +130,7 @@ impl FeedDriver {
         }
         if Instant::now() >= self.next_heartbeat && !feed.has_ended() {
             feed.heartbeat(reply);
-            self.next_heartbeat = Instant::now() + HEARTBEAT;
+            self.next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
         }
         self.feed = Some(feed);
         Ok(())

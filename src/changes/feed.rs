@@ -1,8 +1,9 @@
-//! One subscription. It reads files, so its steps are for a thread other than the serving one.
+//! A feed reads the log, and first a snapshot if that was asked for, on behalf of one subscription.
+//! Its steps read files, so they must not run on the shard's thread.
 
 use std::sync::Arc;
 
-use super::messages::{Messages, resync};
+use super::messages::{MessageWriter, resync};
 use crate::commands::{Start, Subscription};
 use crate::log::{DataDir, FollowError, Follower, FollowerKind, StorageError, VisitResult};
 use crate::record::{self, Cursor, RawOp};
@@ -11,18 +12,23 @@ use crate::snapshot::SnapshotStream;
 
 /// How much of the log one step reads, give or take a frame.
 const STEP_BYTES: u64 = 128 << 10;
+/// The most reads from a snapshot in one step, which bounds a step whose ops are filtered out.
+const SNAPSHOT_READS_PER_STEP: usize = 16;
 
+/// One subscription's position in the log, and the means to turn records into its messages.
 pub struct ChangeFeed {
     follower: Follower,
-    /// `Some` until the first step has replied to the subscription.
+    /// Where the feed starts. The first step takes this, and replies to the subscription.
     start: Option<Start>,
-    base: Option<SnapshotStream>,
-    messages: Messages,
+    /// The snapshot that is being sent before the log.
+    snapshot: Option<SnapshotStream>,
+    messages: MessageWriter,
     has_ended: bool,
 }
 
 impl ChangeFeed {
-    /// Touches no file. The log that it needs is held back from now on.
+    /// Creates the feed without touching a file. From here on, the log that the feed needs is
+    /// retained.
     pub fn new(dir: Arc<DataDir>, shard: usize, subscription: Subscription) -> Self {
         let sequence = match subscription.start {
             Start::After { sequence, .. } | Start::Lost(sequence) => sequence,
@@ -39,13 +45,13 @@ impl ChangeFeed {
         Self {
             follower: Follower::after(dir, shard, sequence, FollowerKind::Subscription),
             start: Some(subscription.start),
-            base: None,
-            messages: Messages::new(subscription, cursor),
+            snapshot: None,
+            messages: MessageWriter::new(subscription, cursor),
             has_ended: false,
         }
     }
 
-    /// The last record that it has sent.
+    /// Returns the sequence number of the last record that has been sent.
     pub fn sequence(&self) -> u64 {
         self.follower.sequence()
     }
@@ -54,13 +60,13 @@ impl ChangeFeed {
     pub fn has_work(&self, synced: u64) -> bool {
         self.start.is_some()
             || self.sequence() < synced
-            || (self.base.is_some() && self.sequence() == synced)
+            || (self.snapshot.is_some() && self.sequence() == synced)
             || self.follower.dir().is_retired()
     }
 
     /// Whether the next step sends a part of a snapshot, which cannot be taken back and read again.
     pub fn is_in_snapshot(&self) -> bool {
-        self.start.is_some() || self.base.is_some()
+        self.start.is_some() || self.snapshot.is_some()
     }
 
     /// Whether the connection is to be closed, once the last step's messages are sent.
@@ -68,8 +74,8 @@ impl ChangeFeed {
         self.has_ended
     }
 
-    /// Adds a bounded amount of messages, of whole records up to `synced`. It stops before a
-    /// record for which `out` lacks memory, and leaves it to the caller to end `out`'s overdraft.
+    /// Adds a bounded amount of messages to `out`, for whole records up to `synced`. The step stops
+    /// before a record for which `out` lacks memory. The caller must end the overcommit of `out`.
     pub fn step(&mut self, synced: u64, now_ms: u64, out: &mut Reply) {
         self.messages.now = now_ms;
         self.messages
@@ -95,21 +101,22 @@ impl ChangeFeed {
             tracing::error!("a change subscription has ended: {error}");
         }
         match error {
-            // It may pass, so the consumer need not throw away what it has.
+            // An I/O error may be temporary, so the consumer need not throw away what it has.
             FollowError::Storage(StorageError::Io { .. }) => out.error(&format!("ERR {error}")),
             _ => resync(&error.to_string(), out),
         }
     }
 
-    /// Lets go of a snapshot that the log no longer follows on from. It is open, and so takes up
-    /// room although it has been removed. The next step then ends the feed.
+    /// Closes a snapshot from which the log can no longer be continued. An open snapshot takes up
+    /// disk space even after it has been removed. The next step then ends the feed.
     pub fn release_if_dropped(&mut self) {
-        self.base.take_if(|_| self.follower.is_dropped());
+        self.snapshot.take_if(|_| self.follower.is_dropped());
     }
 
-    /// Says that all up to its cursor has been sent. Within a snapshot that is not so.
+    /// Tells the consumer that everything up to the cursor has been sent. Sends nothing within a
+    /// snapshot, where that is not true.
     pub fn heartbeat(&mut self, out: &mut Reply) {
-        if self.base.is_none() && !self.follower.is_dropped() {
+        if self.snapshot.is_none() && !self.follower.is_dropped() {
             self.messages.move_to(self.sequence());
             self.messages.heartbeat(out);
         }
@@ -118,7 +125,7 @@ impl ChangeFeed {
     fn begin(&mut self, start: Start, out: &mut Reply) -> Result<(), FollowError> {
         if let Start::Snapshot = start {
             match SnapshotStream::open(&mut self.follower) {
-                Ok(base) => self.base = base,
+                Ok(snapshot) => self.snapshot = snapshot,
                 Err(error) => {
                     out.error(&format!("ERR {error}"));
                     self.has_ended = true;
@@ -140,11 +147,12 @@ impl ChangeFeed {
     }
 
     fn send_more(&mut self, synced: u64, out: &mut Reply) -> Result<(), FollowError> {
-        let (messages, enough) = (&mut self.messages, out.len() + STEP_BYTES as usize);
-        if let Some(base) = &mut self.base {
-            for _ in 0..16 {
-                if !base.read(self.follower.dir(), |op| Ok(send(messages, op, out)))? {
-                    self.base = None;
+        let messages = &mut self.messages;
+        let enough = out.len() + STEP_BYTES as usize;
+        if let Some(snapshot) = &mut self.snapshot {
+            for _ in 0..SNAPSHOT_READS_PER_STEP {
+                if !snapshot.read(self.follower.dir(), |op| Ok(send(messages, op, out)))? {
+                    self.snapshot = None;
                     break;
                 } else if out.len() >= enough {
                     break;
@@ -164,7 +172,8 @@ impl ChangeFeed {
                 Ok(sent.inspect_err(|_| out.truncate(record_start)))
             });
         if out.lacks_memory() {
-            // Refusing the record has ended the read, so the next one must find its place anew.
+            // Refusing the record has ended the read, so the next read must seek to its position
+            // again.
             self.follower.move_to(self.follower.sequence());
             return Ok(());
         }
@@ -172,7 +181,7 @@ impl ChangeFeed {
     }
 }
 
-fn send(messages: &Messages, op: RawOp, out: &mut Reply) -> Result<(), String> {
+fn send(messages: &MessageWriter, op: RawOp, out: &mut Reply) -> Result<(), String> {
     messages.change(op.decode().map_err(|error| error.to_string())?, out);
     // Without memory the rest of the record is only measured, for the next try.
     if out.lacks_memory() {

@@ -1,4 +1,4 @@
-//! What a consumer is sent.
+//! These are the messages that a consumer of a change feed receives.
 
 use super::effects;
 use crate::commands::{Filter, Payload, Subscription};
@@ -7,22 +7,24 @@ use crate::record::{
 };
 use crate::resp::Reply;
 
-/// The type of the change that says that slots have left.
+/// The type of the change that reports that slots have migrated away.
 pub const MOVED: &str = "moved";
 
-pub struct Messages {
+/// The writer formats ops and notices as one subscription has asked for them.
+pub struct MessageWriter {
     filter: Filter,
     payload: Payload,
     pub has_marks: bool,
-    /// The current cursor, and how much of it comes before the sequence.
+    /// The current cursor, as text.
     cursor: Vec<u8>,
+    /// How many bytes of `cursor` come before the sequence number.
     prefix_len: usize,
     generation: Option<u64>,
-    /// Unix milliseconds.
+    /// The time of the current step, in Unix milliseconds.
     pub now: u64,
 }
 
-impl Messages {
+impl MessageWriter {
     pub fn new(subscription: Subscription, any_cursor: Cursor) -> Self {
         let cursor = any_cursor.to_string();
         Self {
@@ -47,7 +49,7 @@ impl Messages {
         &self.cursor
     }
 
-    /// A promotion starts a new one under a running feed.
+    /// Puts `generation` into the cursor. A promotion starts a new generation under a running feed.
     pub fn set_generation(&mut self, generation: u64) {
         if self.generation.replace(generation) != Some(generation) {
             let end = memchr::memchr(b':', &self.cursor).expect("a cursor has a generation");
@@ -57,6 +59,7 @@ impl Messages {
         }
     }
 
+    /// Writes the message for `op`, unless the subscription's filter excludes it.
     pub fn change(&self, mut op: Op, out: &mut Reply) {
         if let Change::Shard(ShardEdit::Slots(edit)) = op.change {
             return self.slot_edit(edit, op.key, out);
@@ -75,12 +78,14 @@ impl Messages {
                 drop_past_deadline(&mut op.change, self.now);
                 let commands = effects(&op);
                 out.array(commands.len());
-                commands.iter().for_each(|words| out.bulks(words));
+                for words in &commands {
+                    out.bulks(words);
+                }
             }
         }
     }
 
-    /// No filter holds these back.
+    /// Writes the message for a change of slot ownership. Filters do not apply to these messages.
     fn slot_edit(&self, edit: SlotEdit, key: &[u8], out: &mut Reply) {
         let cursor_on = |shard, sequence| {
             let cursor = Cursor {
@@ -91,13 +96,17 @@ impl Messages {
             cursor.to_string().into_bytes()
         };
         let resume_at = match edit {
-            SlotEdit::Acquire(it) if self.has_marks => {
-                return notice("after", &cursor_on(it.source, it.source_sequence), out);
+            SlotEdit::Acquire(migration) if self.has_marks => {
+                return notice(
+                    "after",
+                    &cursor_on(migration.source, migration.source_sequence),
+                    out,
+                );
             }
             SlotEdit::CompleteImport(_) if self.has_marks && !key.is_empty() => {
                 return notice("after", key, out);
             }
-            SlotEdit::Drop(it) => cursor_on(it.target, it.target_sequence),
+            SlotEdit::Drop(migration) => cursor_on(migration.target, migration.target_sequence),
             SlotEdit::Release(_) => key.into(),
             _ => return,
         };
@@ -106,7 +115,7 @@ impl Messages {
         out.bulk(resume_at);
     }
 
-    /// The key and the value must follow.
+    /// Writes the start of a change message. The caller must add the key and the value.
     #[inline]
     fn open_change(&self, db: u8, type_name: &str, out: &mut Reply) {
         out.push(6);
@@ -125,6 +134,7 @@ impl Messages {
     }
 }
 
+/// Tells the consumer that it has missed changes, and must start again.
 pub fn resync(reason: &str, out: &mut Reply) {
     notice("resync", reason.as_bytes(), out);
 }
@@ -157,8 +167,8 @@ fn whole_value<'a>(change: &'a Change) -> Option<&'a [u8]> {
     }
 }
 
-/// A mirror would drop the key at once, although a later record may have moved the deadline in
-/// time. If none did, the log has the key's deletion.
+/// Removes a deadline that has passed. A mirror would drop the key at once, although a later record
+/// may have extended the deadline in time. If no record did, the log has the key's deletion.
 fn drop_past_deadline(change: &mut Change, now: u64) {
     match change {
         Change::String(StringEdit::Set { expiry, .. }) => {

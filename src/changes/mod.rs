@@ -1,4 +1,7 @@
-//! `CHANGES SUBSCRIBE`: the log, as messages to a consumer.
+//! A change feed (`CHANGES SUBSCRIBE`) turns a shard's log into messages for a consumer.
+//!
+//! `feed` reads the log, `messages` and `effects` format what it reads, and `driver` schedules the
+//! reads for a connection.
 
 mod driver;
 mod effects;
@@ -6,6 +9,6 @@ mod feed;
 mod messages;
 
 pub use self::driver::FeedDriver;
+pub use self::effects::{EffectCommand, effects};
 pub use self::feed::ChangeFeed;
 pub use self::messages::MOVED;
-pub use effects::{EffectCommand, effects};

@@ -1,4 +1,4 @@
-//! The client's side of a connection to another Ruvio process.
+//! One Ruvio process connects to another with this minimal RESP client.
 
 use std::io::{Error, Result};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::resp::Reply;
 const LINE_BYTES_MAX: u64 = 4 << 10;
 const BULK_BYTES_MAX: usize = 64 << 20;
 
-/// Whom a connection is from, and how it logs in.
+/// The options with which a connection is opened: its client name, its login and its transport.
 #[derive(Clone)]
 pub struct DialOptions {
     pub name: String,
@@ -25,32 +25,38 @@ pub struct DialOptions {
     pub keepalive_seconds: u64,
 }
 
+/// An open connection to another Ruvio process, on which commands run one at a time.
 pub struct RespClient(pub BufReader<Box<dyn Transport>>);
 
 impl RespClient {
-    pub async fn connect(address: &Endpoint, caller: &DialOptions) -> Result<Self> {
+    /// Connects, logs in if `options` has a login, and sets the client name.
+    pub async fn connect(address: &Endpoint, options: &DialOptions) -> Result<Self> {
         let stream = TcpStream::connect((&*address.host, address.port)).await?;
-        set_socket_options(&stream, caller.keepalive_seconds)?;
-        let stream = caller.tls.connect(&address.host, stream).await?;
-        let mut dialled = Self(BufReader::new(stream));
-        if !caller.login.is_empty() {
-            let login = caller.login.iter().map(String::as_str);
+        set_socket_options(&stream, options.keepalive_seconds)?;
+        let stream = options.tls.connect(&address.host, stream).await?;
+        let mut client = Self(BufReader::new(stream));
+        if !options.login.is_empty() {
+            let login = options.login.iter().map(String::as_str);
             let request = Vec::from_iter(["AUTH"].into_iter().chain(login));
-            // A server that does not know AUTH quotes its arguments, and the error is logged.
-            dialled.call(&request).await.map_err(|error| {
+            // A server that does not know AUTH quotes the password in its error. The error is
+            // logged, so the quoted arguments are cut off.
+            client.call(&request).await.map_err(|error| {
                 let text = error.to_string();
                 Error::other(text.split(", with args").next().unwrap_or_default())
             })?;
         }
-        dialled.call(&["CLIENT", "SETNAME", &caller.name]).await?;
-        Ok(dialled)
+        client.call(&["CLIENT", "SETNAME", &options.name]).await?;
+        Ok(client)
     }
 
-    /// For commands that reply with a string or a number. After an error it must be dropped.
+    /// Runs a command that replies with a string or a number. After an error the client must be
+    /// dropped.
     pub async fn call(&mut self, words: &[&str]) -> Result<Vec<u8>> {
         let mut request = Reply::default();
         request.array(words.len());
-        words.iter().for_each(|word| request.bulk(word));
+        for word in words {
+            request.bulk(word);
+        }
         self.0.write_all(request.bytes()).await?;
         self.0.flush().await?;
 
@@ -73,32 +79,31 @@ impl RespClient {
     }
 }
 
-/// A connection that is made when it is needed, and again after a failure.
+/// A client that connects when it is first used, and again after a failure.
 pub struct ReconnectingClient {
     address: Endpoint,
-    caller: DialOptions,
-    open: Option<RespClient>,
+    options: DialOptions,
+    client: Option<RespClient>,
 }
 
 impl ReconnectingClient {
-    pub fn new(address: Endpoint, caller: DialOptions) -> Self {
-        let open = None;
+    pub fn new(address: Endpoint, options: DialOptions) -> Self {
         Self {
             address,
-            caller,
-            open,
+            options,
+            client: None,
         }
     }
 
-    /// It can be cancelled.
+    /// Runs a command, connecting first if necessary. The call is cancel safe.
     pub async fn call(&mut self, words: &[&str], timeout: Duration) -> Result<Vec<u8>> {
         with_timeout(timeout, async {
-            let mut dialled = match self.open.take() {
-                Some(dialled) => dialled,
-                None => RespClient::connect(&self.address, &self.caller).await?,
+            let mut client = match self.client.take() {
+                Some(client) => client,
+                None => RespClient::connect(&self.address, &self.options).await?,
             };
-            let reply = dialled.call(words).await?;
-            self.open = Some(dialled);
+            let reply = client.call(words).await?;
+            self.client = Some(client);
             Ok(reply)
         })
         .await

@@ -1,4 +1,5 @@
-//! The format of a frame on a link between two servers.
+//! A frame carries one message on a link between two servers. It is a header with checksums,
+//! followed by the encoded message.
 
 use bytes::{Buf, BytesMut};
 use serde::Serialize;
@@ -7,9 +8,11 @@ use crate::record::{RECORD_BYTES_MAX, codec};
 
 /// The largest body of a frame. It has room for the largest record and the records before it.
 pub const FRAME_BYTES_MAX: usize = RECORD_BYTES_MAX + (16 << 20);
-/// The body's length, its checksum, and the checksum of those two.
+/// The header is three little-endian `u32`s: the body's length, the body's checksum, and the
+/// checksum of those two.
 const HEADER_BYTES: usize = 12;
 
+/// Encodes `message` as one frame.
 pub fn encode_frame(message: &impl Serialize) -> Vec<u8> {
     let mut bytes = vec![0; HEADER_BYTES];
     codec::encode(message, &mut bytes);
@@ -21,15 +24,16 @@ pub fn encode_frame(message: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// Takes the first frame's body off `input`, if all of it is there.
+/// Takes the first frame off `input` and returns its body. Returns `None` if the frame is
+/// incomplete.
 pub fn decode_frame(input: &mut BytesMut, bytes_max: usize) -> Result<Option<BytesMut>, String> {
     let Some(mut header) = input.get(..HEADER_BYTES) else {
         return Ok(None);
     };
     let expected = crc32fast::hash(&header[..8]);
-    let [len, checksum, own] = [(); 3].map(|()| header.get_u32_le());
+    let [len, checksum, header_checksum] = [(); 3].map(|()| header.get_u32_le());
     let len = len as usize;
-    if own != expected || len > bytes_max {
+    if header_checksum != expected || len > bytes_max {
         return Err("a frame on the link has a damaged header".into());
     }
     if input.len() < HEADER_BYTES + len {
@@ -37,10 +41,10 @@ pub fn decode_frame(input: &mut BytesMut, bytes_max: usize) -> Result<Option<Byt
     }
     input.advance(HEADER_BYTES);
     let body = input.split_to(len);
-    match crc32fast::hash(&body) == checksum {
-        true => Ok(Some(body)),
-        false => Err("a frame on the link is damaged".into()),
+    if crc32fast::hash(&body) != checksum {
+        return Err("a frame on the link is damaged".into());
     }
+    Ok(Some(body))
 }
 
 #[cfg(test)]

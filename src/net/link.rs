@@ -1,4 +1,5 @@
-//! A link between two servers: opening it, and its frames.
+//! A link is a connection between two servers that carries frames. Replication and slot migration
+//! both use links.
 
 use std::io::{Error, ErrorKind, Result};
 use std::os::fd::AsFd;
@@ -18,24 +19,29 @@ use crate::config::{Config, Endpoint};
 use crate::log::metadata::FORMAT_VERSION;
 use crate::record::codec;
 
-/// Each side sends something at least this often.
+/// Each end of a link sends a frame at least this often.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-/// And gives up on the other after this long.
+/// Each end gives up on a link whose other end has been silent for this long.
 pub const LINK_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_BYTES: usize = 64 << 10;
 /// The memory of a larger frame is freed with that frame.
 const KEPT_BYTES_MAX: usize = 1 << 20;
 
+/// The receiving side of a link, which splits the bytes from `reader` into frames.
 pub struct FrameReader<R> {
     pub reader: R,
+    /// The bytes that have been read and are not yet a whole frame.
     pub input: BytesMut,
+    /// The largest body that is accepted.
     pub bytes_max: usize,
 }
 
+/// A link that this server has opened. It can both send and receive until it is split.
 pub type OutboundLink = FrameReader<Box<dyn Transport>>;
 
 impl OutboundLink {
-    /// Sends `RUVIO <verb>` with the versions and `argument`, after which the frames begin.
+    /// Connects and sends `RUVIO <verb>` with the link and format versions and `argument`. Frames
+    /// follow the reply to that command.
     pub async fn open(
         address: &Endpoint,
         name: String,
@@ -43,23 +49,29 @@ impl OutboundLink {
         tls: Tls,
         [verb, argument]: [&str; 2],
     ) -> Result<Self> {
-        let password = (config.replication_password.as_ref()).or(config.requirepass.as_ref());
-        // With a user's name it also passes where no password is asked for.
+        let password = config
+            .replication_password
+            .as_ref()
+            .or(config.requirepass.as_ref());
+        // AUTH with a user name also succeeds on a server that asks for no password.
         let login = match (&*config.replication_user, password) {
             ("default", None) => Vec::new(),
             (user, password) => vec![user.into(), password.cloned().unwrap_or_default()],
         };
         let open = async {
-            let caller = DialOptions {
+            let options = DialOptions {
                 name,
                 login,
                 tls,
                 keepalive_seconds: config.tcp_keepalive,
             };
-            let mut dialled = RespClient::connect(address, &caller).await?;
-            let (link, format) = (LINK_VERSION.to_string(), FORMAT_VERSION.to_string());
-            (dialled.call(&["RUVIO", verb, &link, &format, argument])).await?;
-            Ok(dialled.0)
+            let mut client = RespClient::connect(address, &options).await?;
+            let link = LINK_VERSION.to_string();
+            let format = FORMAT_VERSION.to_string();
+            client
+                .call(&["RUVIO", verb, &link, &format, argument])
+                .await?;
+            Ok(client.0)
         };
         let buffered = with_timeout(LINK_TIMEOUT, open).await?;
         Ok(Self {
@@ -73,8 +85,8 @@ impl OutboundLink {
         write_frames(&mut self.reader, &encode_frame(message)).await
     }
 
-    /// From now on this thread watches the socket, and not the one that has opened it.
-    pub fn move_here(&mut self) -> Result<()> {
+    /// Moves the socket from the event loop that opened it to the calling thread's event loop.
+    pub fn register_with_this_thread(&mut self) -> Result<()> {
         let socket = self.reader.socket();
         *socket = TcpStream::from_std(socket.as_fd().try_clone_to_owned()?.into())?;
         Ok(())
@@ -92,13 +104,14 @@ impl OutboundLink {
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
-    /// It can be cancelled.
+    /// Waits for the next frame. The call is cancel safe.
     pub async fn next(&mut self) -> Result<FrameBody> {
         loop {
             if let Some(body) =
                 decode_frame(&mut self.input, self.bytes_max).map_err(Error::other)?
             {
-                // The input shares the frame's allocation, and would keep it for good.
+                // The input buffer shares the frame's allocation, and would otherwise keep it for
+                // ever.
                 if body.len() > KEPT_BYTES_MAX {
                     self.input = self.input[..].into();
                 }
@@ -112,6 +125,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
     }
 }
 
+/// The body of a received frame. A decoded message borrows from it.
 pub struct FrameBody(BytesMut);
 
 impl FrameBody {
@@ -121,10 +135,12 @@ impl FrameBody {
     }
 }
 
+/// Returns the error for a message that the protocol does not allow at this point.
 pub fn unexpected_message() -> Error {
-    Error::other("a message on the link is out of turn")
+    Error::other("an unexpected message has arrived on the link")
 }
 
+/// Writes and flushes encoded frames. Fails if the other end takes nothing for `LINK_TIMEOUT`.
 pub async fn write_frames(writer: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8]) -> Result<()> {
     while !bytes.is_empty() {
         if with_timeout(LINK_TIMEOUT, writer.write_buf(&mut bytes)).await? == 0 {

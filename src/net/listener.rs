@@ -1,4 +1,5 @@
-//! What every listener does with a new connection.
+//! Every listener accepts connections, and rejects those above the connection limit, with these
+//! helpers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,11 +13,13 @@ use super::socket_options::set_socket_options;
 use super::timeout::with_timeout;
 use super::tls::Tls;
 
-/// Each holds a descriptor beyond the limit on connections.
-const REFUSALS_MAX: usize = 4;
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+/// The most rejections under way at once. Each holds a descriptor beyond the connection limit.
+const REJECTIONS_MAX: usize = 4;
+const REJECTION_TIMEOUT: Duration = Duration::from_secs(1);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// `keepalive_seconds` is asked when a connection has come, since the setting can change meanwhile.
+/// Waits for the next connection and sets its socket options. `keepalive_seconds` is called once a
+/// connection has arrived, since the setting can change during the wait.
 pub async fn accept_connection(
     listener: &TcpListener,
     keepalive_seconds: impl Fn() -> u64,
@@ -29,44 +32,49 @@ pub async fn accept_connection(
             },
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(100)).await;
+                sleep(ACCEPT_RETRY_DELAY).await;
             }
         }
     }
 }
 
-/// Tells those who come past the limit on connections why they are turned away.
+/// A rejecter tells clients above the connection limit why their connection is closed.
 pub struct Rejecter {
     tls: Tls,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Rejecter {
     pub fn new(tls: Tls) -> Self {
-        let places = Arc::new(Semaphore::new(REFUSALS_MAX));
-        Self { tls, places }
+        let permits = Arc::new(Semaphore::new(REJECTIONS_MAX));
+        Self { tls, permits }
     }
 
-    /// Under TLS that takes a handshake, and those who find too many under way are told nothing.
+    /// Sends the error and closes the connection. Under TLS that takes a handshake, so the
+    /// connection is closed without a message if too many rejections are under way.
     pub async fn reject(&self, stream: TcpStream) {
-        let Ok(place) = self.places.clone().try_acquire_owned() else {
+        let Ok(permit) = self.permits.clone().try_acquire_owned() else {
             return;
         };
-        let (tls, (reader, writer)) = (self.tls.clone(), stream.into_split());
-        let refuse = async move {
+        let tls = self.tls.clone();
+        let (reader, writer) = stream.into_split();
+        let send_error = async move {
             let (_reader, mut writer) = tls.accept(Box::new(reader), Box::new(writer)).await?;
-            (writer.write_all(b"-ERR max number of clients reached\r\n")).await?;
+            writer
+                .write_all(b"-ERR max number of clients reached\r\n")
+                .await?;
             writer.shutdown().await
         };
-        let refusal = async move {
-            if let Err(error) = with_timeout(REFUSAL_PATIENCE, refuse).await {
+        let rejection = async move {
+            if let Err(error) = with_timeout(REJECTION_TIMEOUT, send_error).await {
                 tracing::debug!("a connection ended: {error}");
             }
-            drop(place);
+            drop(permit);
         };
-        match self.tls.is_on() {
-            true => drop(tokio::spawn(refusal)),
-            false => refusal.await,
+        if self.tls.is_on() {
+            tokio::spawn(rejection);
+        } else {
+            rejection.await;
         }
     }
 }

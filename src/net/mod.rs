@@ -1,5 +1,5 @@
-//! Networking that the server and the coordinator share: TLS, accepting and dialling connections,
-//! and the framed links between servers.
+//! The server and the coordinator share this networking code: TLS, accepting and dialling
+//! connections, and the framed links between servers.
 
 pub mod dial;
 pub mod frame;

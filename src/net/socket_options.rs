@@ -1,4 +1,4 @@
-//! The options of every TCP connection, whichever side has opened it.
+//! Every TCP connection gets the same socket options, whichever side has opened it.
 
 use std::io;
 use std::time::Duration;
@@ -6,11 +6,12 @@ use std::time::Duration;
 use rustix::net::sockopt;
 use tokio::net::TcpStream;
 
-/// So many unanswered probes end a connection. They are spread over the keepalive time, as in Redis.
+/// This many unanswered keepalive probes end a connection. They are spread over the keepalive time,
+/// as in Redis.
 const PROBES: u32 = 3;
 
-/// Without keepalive, a peer whose machine has vanished would hold its place for ever. 0 seconds
-/// leaves it off.
+/// Turns off Nagle's algorithm, and turns on keepalive unless `keepalive_seconds` is 0. Without
+/// keepalive, a peer whose machine has vanished would hold its connection for ever.
 pub fn set_socket_options(stream: &TcpStream, keepalive_seconds: u64) -> io::Result<()> {
     stream.set_nodelay(true)?;
     if keepalive_seconds > 0 {

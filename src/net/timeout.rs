@@ -3,7 +3,7 @@
 use std::io::{Error, Result};
 use std::time::Duration;
 
-/// Gives up on `work` after `timeout`.
+/// Runs `work`, and fails if it has not finished within `timeout`.
 pub async fn with_timeout<T>(
     timeout: Duration,
     work: impl Future<Output = Result<T>>,

@@ -1,4 +1,4 @@
-//! Wraps sockets in TLS, or leaves them as they are.
+//! Sockets are wrapped in TLS here if it is configured, and are left as they are otherwise.
 
 use std::io::{self, Error};
 use std::path::Path;
@@ -16,14 +16,16 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use super::timeout::with_timeout;
 use crate::config::TlsFiles;
 
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const SUPPORTED: &str = "the provider has ciphers for TLS 1.2 and 1.3";
 
+/// The reading half of a connection, with or without TLS.
 pub type SocketReader = Box<dyn AsyncRead + Unpin + Send>;
-/// What is written leaves only once it is flushed.
+/// The writing half of a connection. What is written may not be sent until it is flushed.
 pub type SocketWriter = Box<dyn AsyncWrite + Unpin + Send>;
 
-/// A connection that this process has opened. It must be flushed too.
+/// A connection that this process has opened, with or without TLS. What is written may not be sent
+/// until it is flushed.
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sync {
     fn socket(&mut self) -> &mut TcpStream;
 }
@@ -40,19 +42,22 @@ impl Transport for tokio_rustls::client::TlsStream<TcpStream> {
     }
 }
 
-/// Clones share what was last read from the files.
+/// The process's TLS configuration, which is empty if TLS is off. Clones share the certificates, so
+/// a reload reaches all of them.
 #[derive(Clone, Default)]
-pub struct Tls(Option<Arc<(TlsFiles, RwLock<Ends>)>>);
+pub struct Tls(Option<Arc<(TlsFiles, RwLock<TlsContext>)>>);
 
+/// The server-side and client-side state that is built from the certificate files.
 #[derive(Clone)]
-struct Ends {
+struct TlsContext {
     acceptor: TlsAcceptor,
     connector: TlsConnector,
 }
 
 impl Tls {
     pub fn load(files: Option<TlsFiles>) -> Result<Self, String> {
-        let load = |files| Ends::read(&files).map(|ends| Arc::new((files, ends.into())));
+        let load =
+            |files| TlsContext::read(&files).map(|context| Arc::new((files, context.into())));
         files.map(load).transpose().map(Self)
     }
 
@@ -60,18 +65,18 @@ impl Tls {
         self.0.is_some()
     }
 
-    fn ends(&self) -> Option<Ends> {
+    fn context(&self) -> Option<TlsContext> {
         Some(self.0.as_ref()?.1.read().expect("no holder panics").clone())
     }
 
-    /// Reads the files again. Open connections go on as they are.
+    /// Reads the certificate files again. Open connections are not affected.
     pub fn reload(&self) {
-        let Some((files, ends)) = self.0.as_deref() else {
+        let Some((files, context)) = self.0.as_deref() else {
             return tracing::info!("there are no TLS files to read again");
         };
-        match Ends::read(files) {
+        match TlsContext::read(files) {
             Ok(new) => {
-                *ends.write().expect("no holder panics") = new;
+                *context.write().expect("no holder panics") = new;
                 tracing::info!("the TLS files have been read again");
             }
             Err(cause) => tracing::error!("{cause}; the old certificates stay in use"),
@@ -83,17 +88,17 @@ impl Tls {
         reader: SocketReader,
         writer: SocketWriter,
     ) -> io::Result<(SocketReader, SocketWriter)> {
-        let Some(Ends { acceptor, .. }) = self.ends() else {
+        let Some(TlsContext { acceptor, .. }) = self.context() else {
             return Ok((reader, writer));
         };
-        // On the heap, or every plain connection's task would have room for it.
+        // The handshake is boxed, or the task of every plain connection would have room for it.
         let handshake = Box::pin(acceptor.accept(tokio::io::join(reader, writer)));
-        let (reader, writer) = tokio::io::split(with_timeout(HANDSHAKE_PATIENCE, handshake).await?);
+        let (reader, writer) = tokio::io::split(with_timeout(HANDSHAKE_TIMEOUT, handshake).await?);
         Ok((Box::new(reader), Box::new(writer)))
     }
 
     pub async fn connect(&self, host: &str, socket: TcpStream) -> io::Result<Box<dyn Transport>> {
-        let Some(Ends { connector, .. }) = self.ends() else {
+        let Some(TlsContext { connector, .. }) = self.context() else {
             return Ok(Box::new(socket));
         };
         let name = ServerName::try_from(host.to_owned()).map_err(Error::other)?;
@@ -103,12 +108,10 @@ impl Tls {
     }
 }
 
-impl Ends {
+impl TlsContext {
     fn read(files: &TlsFiles) -> Result<Self, String> {
-        let (chain, roots) = (
-            read_certificates(&files.cert)?,
-            Arc::new(read_roots(files)?),
-        );
+        let chain = read_certificates(&files.cert)?;
+        let roots = Arc::new(read_roots(files)?);
         let key = PrivateKeyDer::from_pem_file(&files.key).map_err(|error| {
             let path = files.key.display();
             format!("cannot read an unencrypted PEM private key from {path}: {error}")
@@ -118,11 +121,10 @@ impl Ends {
             format!("cannot use the certificate {cert} with the key {key}: {error}")
         };
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let verifier = match files.checks_clients {
-            true => {
-                WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()
-            }
-            false => Ok(WebPkiClientVerifier::no_client_auth()),
+        let verifier = if files.checks_clients {
+            WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()
+        } else {
+            Ok(WebPkiClientVerifier::no_client_auth())
         };
         let server = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
@@ -141,7 +143,7 @@ impl Ends {
     }
 }
 
-/// There is at least one.
+/// Reads the certificates in a PEM file. Fails if there are none.
 fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     match all {
@@ -150,6 +152,7 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String
     }
 }
 
+/// Reads the configured certificate authorities, or the system's if none are configured.
 fn read_roots(files: &TlsFiles) -> Result<RootCertStore, String> {
     let mut roots = RootCertStore::empty();
     let Some(path) = &files.ca else {
@@ -161,7 +164,8 @@ fn read_roots(files: &TlsFiles) -> Result<RootCertStore, String> {
         return Ok(roots);
     };
     for certificate in read_certificates(path)? {
-        (roots.add(certificate))
+        roots
+            .add(certificate)
             .map_err(|error| format!("cannot use {}: {error}", path.display()))?;
     }
     Ok(roots)

@@ -1,5 +1,5 @@
-//! What the server and the coordinator both need from the operating system: signals, logging,
-//! the limit on open files, and systemd.
+//! The server and the coordinator both use this module for what they need from the operating
+//! system: signals, logging, the limit on open files, and systemd.
 
 mod setup;
 mod signals;

@@ -1,4 +1,4 @@
-//! Sets up logging, panics and the limit on open files, and talks to systemd.
+//! These functions set up logging, panics and the limit on open files, and notify systemd.
 
 use std::io::{self, IsTerminal};
 
@@ -9,7 +9,7 @@ use tracing_subscriber::prelude::*;
 use crate::config::LogFormat;
 use crate::log::raise_open_files_limit;
 
-/// Sets up the messages, and what a panic does.
+/// Sets up logging, and makes a panic abort the process.
 pub fn prepare_process(level: tracing::Level, format: LogFormat) {
     // A panic must stop the process in a debug build too, or a half-made record could be logged.
     let report = std::panic::take_hook();
@@ -20,7 +20,7 @@ pub fn prepare_process(level: tracing::Level, format: LogFormat) {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_target(false)
-        // It would report a log that cannot be written by printing to it, and panic.
+        // Otherwise a failure to write to stderr would be reported on stderr, which panics.
         .log_internal_errors(false);
     let lines = match format {
         LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
@@ -31,21 +31,22 @@ pub fn prepare_process(level: tracing::Level, format: LogFormat) {
     tracing_subscriber::registry().with(lines).with(ours).init();
 }
 
-/// It does nothing unless systemd has started the process, and asks to be told.
+/// Reports a change of state to systemd. Does nothing unless systemd has started the process and
+/// has asked for notifications.
 pub fn notify_systemd(state: NotifyState) {
     if let Err(error) = sd_notify::notify(false, &[state]) {
         tracing::warn!("cannot notify systemd: {error}");
     }
 }
 
-/// Raises the limit on open files as far as it may, and says how many connections then fit
-/// beside the `kept` descriptors.
-pub fn allow_connections(wanted: usize, kept: usize) -> usize {
+/// Raises the limit on open files as far as possible. Returns how many connections then fit beside
+/// the `reserved` descriptors.
+pub fn allow_connections(wanted: usize, reserved: usize) -> usize {
     let (limit, raised) = raise_open_files_limit();
     if let Err(error) = raised {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
-    let allowed = limit.saturating_sub(kept).max(1);
+    let allowed = limit.saturating_sub(reserved).max(1);
     if allowed < wanted {
         tracing::warn!(
             "only {allowed} clients can connect, since the limit on open files is {limit}"

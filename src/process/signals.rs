@@ -1,7 +1,7 @@
-//! Signals, from the first moment of the process.
+//! Signals are handled from the first moment of the process.
 //!
-//! The kernel drops a signal for PID 1, as in a container, unless it has a handler. So the default
-//! action cannot be left to end a long recovery.
+//! The kernel drops a signal for PID 1, as in a container, unless the process has a handler for it.
+//! So the default action cannot be relied on to end a long recovery.
 
 use std::io;
 use std::sync::Arc;
@@ -13,8 +13,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::net::tls::Tls;
 
-/// While the program starts, SIGTERM and SIGINT end it at once, with the status 0. That is safe
-/// because no client has been served, and recovery can be cut off at any point.
+/// The signal handlers for start-up, during which SIGTERM and SIGINT end the program at once with
+/// status 0. That is safe because no client has been served, and recovery can be cut off at any
+/// point.
 pub struct StartupSignals {
     is_starting: Arc<AtomicBool>,
     has_hung_up: Arc<AtomicBool>,
@@ -23,7 +24,8 @@ pub struct StartupSignals {
 impl StartupSignals {
     pub fn catch() -> Self {
         const CATCHABLE: &str = "these signals can be caught";
-        let (is_starting, has_hung_up) = (Arc::new(AtomicBool::new(true)), Arc::default());
+        let is_starting = Arc::new(AtomicBool::new(true));
+        let has_hung_up = Arc::default();
         for signal in [SIGTERM, SIGINT] {
             flag::register_conditional_shutdown(signal, 0, is_starting.clone()).expect(CATCHABLE);
         }
@@ -34,8 +36,8 @@ impl StartupSignals {
         }
     }
 
-    /// Leaves the signals to the current runtime, where SIGHUP reloads `tls`. The result is ready
-    /// once the program is told to stop.
+    /// Hands the signals over to the current runtime, where SIGHUP reloads `tls`. The returned
+    /// future is ready once the program is told to stop.
     pub fn finish(self, tls: Tls) -> io::Result<impl Future<Output = ()>> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;

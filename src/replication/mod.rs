@@ -1,25 +1,19 @@
-//! The log, shipped to other servers. `docs/REPLICATION.md` has the rules.
+//! Replication ships each shard's log to other servers. `docs/REPLICATION.md` has the rules.
 //!
-//! Everything here is synchronous and may wait for the disk. The server has the sockets, and runs
-//! it off the serving threads.
+//! `primary` serves replicas, and `replica` receives and applies what a primary sends. `wire` has
+//! the messages between the two. The `supervisor` changes the server's role, and keeps a replica
+//! connected.
 
-mod following;
-mod full_resync;
-mod plan;
-mod receiver;
-mod rewind;
+mod primary;
+mod replica;
 mod role_file;
-mod sender;
-mod set_aside;
-mod shards;
-mod shipment;
 mod supervisor;
 pub mod wire;
 
-pub use self::full_resync::FullResync;
-pub use self::plan::{FollowPlan, LocalLog, YieldPolicy};
-pub use self::rewind::rewind;
+pub use self::primary::serve_replica;
+#[cfg(test)]
+pub use self::primary::{LogSender, SnapshotSender};
+#[cfg(any(test, feature = "testing"))]
+pub use self::replica::{FullResync, LocalLog, YieldPolicy, rewind};
 pub use self::role_file::RoleFile;
-pub use self::sender::serve_replica;
-pub use self::shipment::{LogSender, SnapshotSender};
-pub use self::supervisor::{Orders, Supervisor, orders};
+pub use self::supervisor::{RoleChangeSender, Supervisor, role_change_channel};

@@ -1,4 +1,4 @@
-//! What commands have made of a server's role. It overrides the settings.
+//! The role file stores the role that commands have given a server. It overrides the settings.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,18 +8,21 @@ use crate::log::layout::{NEXT_ROLE, ROLE};
 use crate::log::metadata::{MetadataBlock, write_whole};
 use crate::log::{DataDir, Lineage, Result};
 
+/// The contents of the file `ROLE` in the data directory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RoleFile {
-    /// `None` leaves it to the settings.
+    /// The role, or `None` if the settings decide it.
     pub role: Option<Role>,
-    /// Of the last assignment.
+    /// The epoch of the last assignment.
     pub epoch: u64,
     /// The history that coordinators have told this replica to follow.
     pub assigned: Option<Lineage>,
-    /// Until each shard has this record, a full copy is unfinished. Empty otherwise.
+    /// By shard, the record that completes a full resync. It is empty unless a full resync is
+    /// unfinished.
     pub complete_at: Vec<u64>,
-    /// Whether it has led its group or caught up with the primary of that, and has taken orders
-    /// only from coordinators since. Otherwise it may have lost writes that it had confirmed.
+    /// Whether the server has led its group or caught up with the group's primary, and only
+    /// coordinators have changed its role since. Otherwise it may have lost writes that it had
+    /// confirmed.
     pub is_in_sync: bool,
 }
 
@@ -33,8 +36,8 @@ impl RoleFile {
         Ok(Self::read_if_there(&*dir.disk, &dir.root, ROLE)?.unwrap_or_default())
     }
 
-    /// What a server starts as.
-    pub fn standing(&self, config: &Config) -> RoleState {
+    /// Returns the role state with which the server starts.
+    pub fn initial_state(&self, config: &Config) -> RoleState {
         let configured = match config.replication_role {
             ReplicationRole::Off => Role::Off,
             ReplicationRole::Primary => Role::Primary,

@@ -1,4 +1,4 @@
-//! The event loop of one shard's thread, and the background tasks that always run on it.
+//! Each shard's thread runs an event loop, with the background tasks that are defined here.
 
 use std::io;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::handle::{MigrationHook, ShardHandle, ShardMessage, ShardReceiver, ShardSender};
-use super::heap::HELPER_IDLE_TIME;
+use super::heap::WORKER_IDLE_TIME;
 use super::outbox::Outbox;
 use super::purge::purge_when_quiet;
 use super::workers::{JobResult, Workers};
@@ -20,6 +20,7 @@ use crate::shard::Shard;
 
 /// The longest time between two runs of a shard's periodic work.
 pub const TICK_MS: u64 = 25;
+const TICKS_PER_SYNC_INTERVAL: u64 = 4;
 /// The size of the blocking pool, which reads the log for all its followers in bounded steps.
 const FOLLOWER_THREADS: usize = 8;
 
@@ -32,7 +33,8 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    /// `senders` reach every shard's thread, and `receiver` gets the messages for this one.
+    /// Starts the shard's worker threads and builds its event loop. `senders` reach every shard's
+    /// thread, and `receiver` gets the messages for this thread.
     pub fn new(
         shard: Shard,
         migration: Box<dyn MigrationHook>,
@@ -54,7 +56,7 @@ impl EventLoop {
             .max_blocking_threads(FOLLOWER_THREADS)
             .thread_name("follow")
             // A thread that ends gives up its heap.
-            .thread_keep_alive(HELPER_IDLE_TIME)
+            .thread_keep_alive(WORKER_IDLE_TIME)
             .build_local(Default::default())?;
         runtime.spawn_local(end_iterations(handle.clone()));
         runtime.spawn_local(purge_when_quiet(handle.clone()));
@@ -85,7 +87,7 @@ impl EventLoop {
         let mut shard = handle.shard.into_inner();
         handle.workers.finish_log_jobs();
         while let Ok(result) = self.results.try_recv() {
-            shard.complete(result.into_done(&handle.syncer));
+            shard.complete(result.into_done(&handle.sync_scheduler));
         }
         let closed = shard.close();
         // The kernel frees the keyspace faster than dropping it would.
@@ -123,7 +125,7 @@ async fn receive_messages(handle: Rc<ShardHandle>, mut receiver: ShardReceiver) 
 /// Hands the shard the result of each job that a worker thread finishes.
 async fn complete_jobs(handle: &ShardHandle, results: &mut mpsc::UnboundedReceiver<JobResult>) {
     while let Some(result) = results.recv().await {
-        let done = result.into_done(&handle.syncer);
+        let done = result.into_done(&handle.sync_scheduler);
         handle.shard.borrow_mut().complete(done);
         handle.end_iteration();
         handle.progress.notify_waiters();
@@ -133,7 +135,8 @@ async fn complete_jobs(handle: &ShardHandle, results: &mut mpsc::UnboundedReceiv
 /// Runs the shard's periodic work: expiry, eviction, and the sync of `everysec`.
 async fn tick(handle: &ShardHandle) {
     let sync_interval_ms = handle.shard.borrow().config().wal_sync_interval_ms;
-    let period = Duration::from_millis((sync_interval_ms / 4).clamp(1, TICK_MS));
+    let period =
+        Duration::from_millis((sync_interval_ms / TICKS_PER_SYNC_INTERVAL).clamp(1, TICK_MS));
     loop {
         let has_more = {
             let mut shard = handle.shard.borrow_mut();

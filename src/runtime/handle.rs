@@ -1,4 +1,4 @@
-//! The handle that the tasks of one shard's thread share, and the end of each iteration of that
+//! The tasks of one shard's thread share a `ShardHandle`, which also ends each iteration of that
 //! thread's event loop.
 
 use std::any::Any;
@@ -9,7 +9,7 @@ use std::rc::Rc;
 use tokio::sync::{Notify, mpsc};
 
 use super::outbox::Outbox;
-use super::syncer::{Synced, Syncer};
+use super::sync_scheduler::{SyncResult, SyncScheduler};
 use super::workers::{JobResult, Workers};
 use crate::net::tls::Tls;
 use crate::shard::{self, Job, ReplyState, Session, Shard};
@@ -67,7 +67,7 @@ pub struct ShardHandle {
     pub shard: RefCell<Shard>,
     pub migration: Box<dyn MigrationHook>,
     pub(super) workers: Workers,
-    pub(super) syncer: Syncer,
+    pub(super) sync_scheduler: SyncScheduler,
     pub outbox: Outbox<ShardMessage>,
     pub tls: Tls,
     /// Wakes the task that calls `end_iteration`.
@@ -90,7 +90,7 @@ impl ShardHandle {
             shard: RefCell::new(shard),
             migration,
             workers,
-            syncer: Syncer::default(),
+            sync_scheduler: SyncScheduler::default(),
             outbox,
             tls,
             end_of_iteration: Notify::new(),
@@ -126,13 +126,15 @@ impl ShardHandle {
         let is_urgent = self.migration.has_paused_slots();
         let mut inline_sync = None;
         let mut has_progressed = shard.end_turn(|job| match job {
-            Job::Sync(job) if self.syncer.starts_in_place(&job, is_urgent) => {
+            Job::Sync(job) if self.sync_scheduler.starts_inline(&job, is_urgent) => {
                 inline_sync = Some(job)
             }
             job => self.workers.start(job, self.migration.is_busy()),
         });
         if let Some(job) = inline_sync {
-            shard.complete(JobResult::Synced(Synced::run(job, None)).into_done(&self.syncer));
+            shard.complete(
+                JobResult::Sync(SyncResult::run(job, None)).into_done(&self.sync_scheduler),
+            );
             has_progressed = true;
             if self.migration.is_busy() {
                 self.migration.step(self, shard);
@@ -144,7 +146,8 @@ impl ShardHandle {
         has_progressed
     }
 
-    /// Waits for the replicas that a session's replies need. `offsets` lie in those replies.
+    /// Waits for the replicas that a session's replies need. `offsets` are positions in those
+    /// replies, and are adjusted if a reply is replaced by an error.
     pub async fn await_replicas(&self, session: &mut Session, offsets: &mut [&mut usize]) {
         loop {
             let offsets = offsets.iter_mut().map(|offset| &mut **offset);
@@ -155,31 +158,39 @@ impl ShardHandle {
         }
     }
 
-    /// Waits until a client may hold `bytes` of buffers in all. Fails if it is disconnected instead.
+    /// Waits until a client may hold `bytes` of buffers in total. Fails if the client is
+    /// disconnected meanwhile.
     pub async fn await_buffer_room(&self, session: &mut Session, bytes: usize) -> io::Result<()> {
         self.shard.borrow().want_buffer_room(session, bytes);
         while !self.with(|shard| shard.has_buffer_room(session)) {
             session.account.note_progress();
             self.progress.notified().await;
             if self.with(|shard| shard.host().card(session.client.id).is_none()) {
-                return Err(io::Error::other("its buffers have found no room"));
+                return Err(io::Error::other(
+                    "there was no memory for the client's buffers",
+                ));
             }
         }
         session.buffer_wait = None;
         Ok(())
     }
 
-    /// Waits until a session's reply may be shown.
+    /// Waits until a session's reply may be sent, because the log has released all that it
+    /// reflects.
     pub async fn await_release(&self, session: &Session) -> io::Result<()> {
         let state = || self.shard.borrow().reply_state(session);
         if state() == ReplyState::Released && session.client.confirmation.is_none() {
-            self.syncer.note_reader();
+            self.sync_scheduler.note_reader();
         }
         loop {
             match state() {
                 ReplyState::Released => return Ok(()),
                 ReplyState::Held => self.progress.notified().await,
-                ReplyState::Lost => return Err(io::Error::other("the log failed under its reply")),
+                ReplyState::Lost => {
+                    return Err(io::Error::other(
+                        "the log failed before the reply could be sent",
+                    ));
+                }
             }
         }
     }

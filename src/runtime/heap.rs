@@ -1,10 +1,10 @@
-//! The two steps that make mimalloc return free memory. Each thread hands the empty pages of its own
-//! heap to the arenas that all threads share, and then any thread can purge those arenas.
+//! mimalloc returns free memory in two steps. Each thread hands the empty pages of its own heap to
+//! the arenas that all threads share, and then any thread can purge those arenas.
 
 use std::time::Duration;
 
-/// A helper thread gives up its pages after this long without a job, in time for the next purge.
-pub const HELPER_IDLE_TIME: Duration = Duration::from_secs(1);
+/// A worker thread releases its pages after this long without a job, in time for the next purge.
+pub const WORKER_IDLE_TIME: Duration = Duration::from_secs(1);
 
 /// Hands the empty pages of the calling thread's heap to the arenas.
 pub fn release_thread_heap() {

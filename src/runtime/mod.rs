@@ -1,15 +1,15 @@
-//! The runtime of one shard's thread: its event loop, its worker threads, and the messages between
-//! shards' threads.
+//! The runtime of one shard's thread is its event loop, its worker threads, and the messages
+//! between shards' threads.
 //!
 //! The shard is synchronous and knows no threads. Connections, replication links, change feeds and
-//! migrations are tasks on its event loop, and reach it through a `ShardHandle`.
+//! migrations are tasks on its event loop, and reach the shard through a `ShardHandle`.
 
 mod event_loop;
 mod handle;
 mod heap;
 mod outbox;
 mod purge;
-mod syncer;
+mod sync_scheduler;
 mod workers;
 
 pub use self::event_loop::{EventLoop, TICK_MS};
@@ -17,4 +17,4 @@ pub use self::handle::{
     MigrationHook, ShardHandle, ShardMessage, ShardReceiver, ShardSender, ShardTask,
 };
 pub use self::outbox::send_now;
-pub use self::syncer::SYNC_PAUSE;
+pub use self::sync_scheduler::SYNC_PAUSE;

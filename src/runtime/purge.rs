@@ -1,8 +1,7 @@
-//! Returns freed memory to the operating system once a shard has become quiet.
+//! This task returns freed memory to the operating system once a shard has become quiet.
 //!
-//! mimalloc does that only in the course of later allocations, so an idle server would keep its
-//! peak. It takes two steps. Each thread hands the empty pages of its own heap to the arenas that
-//! all threads share, and then any thread can purge those.
+//! mimalloc does that only in the course of later allocations, so an idle server would otherwise
+//! keep its peak memory.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,13 +12,14 @@ use super::handle::ShardHandle;
 use super::heap::release_thread_heap;
 
 const PERIOD: Duration = Duration::from_secs(2);
-/// With more than this in one period a shard is busy, and will soon use its free memory again.
+/// A shard that runs more commands or writes more bytes than these limits in one period is busy,
+/// and will soon use its free memory again.
 const QUIET_COMMANDS_MAX: u64 = 2000;
 const QUIET_OP_BYTES_MAX: u64 = 4 << 20;
-/// The later purges take what the helper threads and idle connections have given up meanwhile.
+/// The later purges take what worker threads and idle connections have released since the first.
 const PURGES_AFTER_ACTIVITY: u32 = 3;
 
-/// Runs on a shard's thread for as long as that serves.
+/// Runs on a shard's thread for as long as the shard serves.
 pub async fn purge_when_quiet(handle: Rc<ShardHandle>) {
     // Recovery has left memory to purge.
     let mut purges_left = PURGES_AFTER_ACTIVITY;

@@ -1,4 +1,5 @@
-//! One thread for each kind of job. The shard never has more than a bounded amount of them out.
+//! Each shard has one worker thread for each kind of job. The shard bounds how many jobs it has in
+//! flight, so the queues need no limit.
 
 use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -6,46 +7,52 @@ use std::thread::JoinHandle;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::heap::{HELPER_IDLE_TIME, purge_arenas, release_thread_heap};
-use super::syncer::{Synced, Syncer};
+use super::heap::{WORKER_IDLE_TIME, purge_arenas, release_thread_heap};
+use super::sync_scheduler::{SyncResult, SyncScheduler};
 use crate::log::{SegmentJob, SyncJob};
 use crate::shard::{Done, Job};
 use crate::snapshot::CheckpointJob;
 use crate::store::Garbage;
 
-/// Folding takes the processor time that serving leaves, unless a move waits for it.
+/// A checkpoint gets only the processor time that serving leaves, unless a migration waits for it.
 const CHECKPOINT_NICENESS: i32 = 15;
 
+/// What a worker thread sends back for a finished job.
 pub enum JobResult {
-    Synced(Synced),
+    Sync(SyncResult),
     Other(Box<Done>),
 }
 
 impl JobResult {
-    pub fn into_done(self, syncer: &Syncer) -> Done {
+    pub fn into_done(self, sync_scheduler: &SyncScheduler) -> Done {
         match self {
-            Self::Synced(synced) => Done::Sync(syncer.finish(synced)),
+            Self::Sync(result) => Done::Sync(sync_scheduler.finish(result)),
             Self::Other(done) => *done,
         }
     }
 }
 
+/// The worker threads of one shard.
 pub struct Workers {
     sync: Worker<SyncJob>,
     segment: Worker<SegmentJob>,
     checkpoint: Worker<CheckpointJob>,
-    /// A thread that has lowered its priority may not raise it again.
+    /// Takes checkpoints at normal priority, during a migration. It is a separate thread because a
+    /// thread that has lowered its priority may not raise it again.
     awaited_checkpoint: Worker<CheckpointJob>,
     free: Worker<FreeJob>,
 }
 
-/// Work that gives memory back, and would stall the serving thread.
+/// Work that frees memory, and would stall the shard's thread.
 enum FreeJob {
     Drop(Vec<Garbage>),
     Purge,
 }
 
-struct Worker<J>(Sender<J>, JoinHandle<()>);
+struct Worker<J> {
+    jobs: Sender<J>,
+    thread: JoinHandle<()>,
+}
 
 impl<J: Send + 'static> Worker<J> {
     /// `run` gets each job, and the queue behind it.
@@ -54,7 +61,8 @@ impl<J: Send + 'static> Worker<J> {
         results: &UnboundedSender<JobResult>,
         run: fn(J, &Receiver<J>) -> Option<JobResult>,
     ) -> io::Result<Self> {
-        let ((sender, queue), results) = (channel(), results.clone());
+        let (sender, queue) = channel();
+        let results = results.clone();
         let thread = std::thread::Builder::new()
             .name(name.into())
             .spawn(move || {
@@ -65,18 +73,21 @@ impl<J: Send + 'static> Worker<J> {
                     }
                 }
             })?;
-        Ok(Self(sender, thread))
+        Ok(Self {
+            jobs: sender,
+            thread,
+        })
     }
 
     fn start(&self, job: J) {
-        self.0
+        self.jobs
             .send(job)
             .expect("a worker lives as long as its queue");
     }
 
     fn finish(self) {
-        drop(self.0);
-        self.1.join().expect("no worker panics");
+        drop(self.jobs);
+        self.thread.join().expect("no worker panics");
     }
 }
 
@@ -84,7 +95,7 @@ impl Workers {
     pub fn spawn(results: &UnboundedSender<JobResult>) -> io::Result<Self> {
         Ok(Self {
             sync: Worker::spawn("sync", results, |job, queue| {
-                Some(JobResult::Synced(Synced::run(job, queue.try_iter())))
+                Some(JobResult::Sync(SyncResult::run(job, queue.try_iter())))
             })?,
             segment: Worker::spawn("segment", results, |job: SegmentJob, _| {
                 Some(JobResult::Other(Done::Segment(job.run()).into()))
@@ -109,31 +120,33 @@ impl Workers {
         })
     }
 
-    pub fn start(&self, job: Job, is_moving_slots: bool) {
+    pub fn start(&self, job: Job, is_migrating: bool) {
         match job {
             Job::Sync(job) => self.sync.start(job),
             Job::Segment(job) => self.segment.start(job),
-            Job::Checkpoint(job) if is_moving_slots => self.awaited_checkpoint.start(job),
+            Job::Checkpoint(job) if is_migrating => self.awaited_checkpoint.start(job),
             Job::Checkpoint(job) => self.checkpoint.start(job),
             Job::Free(garbage) => self.free.start(FreeJob::Drop(garbage)),
         }
     }
 
-    /// Has free memory returned to the operating system, after the values that wait to be freed.
+    /// Queues a purge of free memory, behind the values that wait to be freed.
     pub fn purge(&self) {
         self.free.start(FreeJob::Purge);
     }
 
-    /// A checkpoint is not waited for: it can be cut off at any point, as by a crash.
+    /// Waits for the sync and segment jobs. A checkpoint is not waited for, because it can be cut
+    /// off at any point, as by a crash.
     pub fn finish_log_jobs(self) {
         self.sync.finish();
         self.segment.finish();
     }
 }
 
-/// A thread that is left without a job gives up its free memory once, and then sleeps for good.
+/// Waits for a job. A thread that stays idle releases its free memory once, and then waits without
+/// a timeout.
 fn next_job<J>(queue: &Receiver<J>) -> Option<J> {
-    match queue.recv_timeout(HELPER_IDLE_TIME) {
+    match queue.recv_timeout(WORKER_IDLE_TIME) {
         Err(RecvTimeoutError::Timeout) => {
             release_thread_heap();
             queue.recv().ok()

@@ -1,18 +1,13 @@
-//! The process around the shards: their ports, connections and threads, and the signals.
+//! The server is the process around the shards: its start-up and stop, its ports, its clients'
+//! connections, and its HTTP probes.
 
 mod connection;
-mod data_dir;
-mod errand;
-mod idle;
-mod inbox;
-mod link;
+mod lifecycle;
+mod requests;
+mod socket;
+
 mod maps;
-mod ports;
 mod probes;
-mod process;
-mod program;
-mod round;
-mod thread;
 mod transfer;
 
-pub use self::program::run;
+pub use self::lifecycle::run;

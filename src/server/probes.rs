@@ -1,5 +1,5 @@
-//! `/metrics`, `/healthz` and `/readyz`. They have a thread of their own, so they also answer
-//! during recovery and while a shard is stuck.
+//! The HTTP endpoints `/metrics`, `/healthz` and `/readyz` have a thread of their own, so they also
+//! answer during recovery and while a shard is stuck.
 
 use std::convert::Infallible;
 use std::io;
@@ -20,24 +20,25 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::commands::{EXPOSITION_TYPE, Samples, exposition};
 use crate::config::DEFAULT_KEEPALIVE_SECONDS;
 use crate::net::listener::accept_connection;
-use crate::runtime::ShardHandle;
-use crate::runtime::{ShardMessage, ShardSender, send_now};
+use crate::runtime::{ShardHandle, ShardMessage, ShardSender, send_now};
 use crate::shard::Shard;
 
 pub const CONNECTIONS_MAX: usize = 16;
-const CONNECTION_PATIENCE: Duration = Duration::from_secs(5);
-const SHARD_PATIENCE: Duration = Duration::from_secs(2);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
+const SHARD_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_BYTES_MAX: usize = 16 << 10;
 
+/// The HTTP server for metrics and health checks.
 pub struct Probes {
-    /// Set once the shards serve.
-    pub addresses: OnceLock<Vec<ShardSender>>,
-    /// By shard, so that questions do not pile up for one that is stuck.
-    open_questions: Vec<Arc<Semaphore>>,
+    /// The channels to the shards' threads, which are set once the shards serve.
+    pub senders: OnceLock<Vec<ShardSender>>,
+    /// By shard, a limit on unanswered queries, so that they do not pile up for a shard that is
+    /// stuck.
+    pending_queries: Vec<Arc<Semaphore>>,
 }
 
 impl Probes {
-    /// The thread ends with the process.
+    /// Binds `address` and starts the server's thread, which ends with the process.
     pub fn start(address: SocketAddr, shards: usize) -> io::Result<Arc<Self>> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -45,24 +46,23 @@ impl Probes {
         let listener = runtime.block_on(TcpListener::bind(address))?;
         tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
         let probes = Arc::new(Self {
-            addresses: OnceLock::new(),
-            open_questions: Vec::from_iter(
+            senders: OnceLock::new(),
+            pending_queries: Vec::from_iter(
                 (0..shards).map(|_| Semaphore::new(CONNECTIONS_MAX).into()),
             ),
         });
-        let (thread, serving) = (
-            std::thread::Builder::new().name("metrics".into()),
-            probes.clone(),
-        );
+        let thread = std::thread::Builder::new().name("metrics".into());
+        let serving = probes.clone();
         thread.spawn(move || runtime.block_on(serving.accept(listener)))?;
         Ok(probes)
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener) {
-        let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
-        while let Ok(place) = places.clone().acquire_owned().await {
+        let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let stream = accept_connection(&listener, || DEFAULT_KEEPALIVE_SECONDS).await;
-            let (stream, probes) = (TokioIo::new(stream), self.clone());
+            let stream = TokioIo::new(stream);
+            let probes = self.clone();
             tokio::spawn(async move {
                 let probes = &*probes;
                 let service = service_fn(|request: hyper::Request<_>| async move {
@@ -71,14 +71,14 @@ impl Probes {
                 let mut builder = http1::Builder::new();
                 builder.keep_alive(false).max_buf_size(REQUEST_BYTES_MAX);
                 let served = timeout(
-                    CONNECTION_PATIENCE,
+                    CONNECTION_TIMEOUT,
                     builder.serve_connection(stream, service),
                 )
                 .await;
                 if !matches!(served, Ok(Ok(()))) {
                     tracing::debug!("an HTTP connection ended: {served:?}");
                 }
-                drop(place);
+                drop(permit);
             });
         }
     }
@@ -90,9 +90,9 @@ impl Probes {
             }
             "/metrics" => (StatusCode::OK, self.metrics().await),
             "/healthz" => (StatusCode::OK, "ok\n".into()),
-            "/readyz" => match self.hindrance().await {
+            "/readyz" => match self.reason_not_ready().await {
                 None => (StatusCode::OK, "ready\n".into()),
-                Some(hindrance) => (StatusCode::SERVICE_UNAVAILABLE, hindrance + "\n"),
+                Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
             },
             _ => (
                 StatusCode::NOT_FOUND,
@@ -101,27 +101,31 @@ impl Probes {
         };
         let mut response = Response::new(text);
         *response.status_mut() = status;
-        (response.headers_mut()).insert(CONTENT_TYPE, HeaderValue::from_static(EXPOSITION_TYPE));
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static(EXPOSITION_TYPE));
         response
     }
 
     async fn metrics(&self) -> String {
-        let is_recovering = self.addresses.get().is_none();
+        let is_recovering = self.senders.get().is_none();
         let answers = self
-            .ask(|shard| shard.samples())
+            .query_shards(|shard| shard.samples())
             .await
             .into_iter()
             .enumerate();
-        exposition(
-            answers.map(|(shard, it)| it.unwrap_or_else(|| Samples::absent(shard, is_recovering))),
-        )
+        exposition(answers.map(|(shard, samples)| {
+            samples.unwrap_or_else(|| Samples::absent(shard, is_recovering))
+        }))
     }
 
-    async fn hindrance(&self) -> Option<String> {
-        if self.addresses.get().is_none() {
+    async fn reason_not_ready(&self) -> Option<String> {
+        if self.senders.get().is_none() {
             return Some("recovering".into());
         }
-        let answers = self.ask(|shard| shard.host().status().is_ready).await;
+        let answers = self
+            .query_shards(|shard| shard.host().status().is_ready)
+            .await;
         answers
             .iter()
             .enumerate()
@@ -134,22 +138,28 @@ impl Probes {
             })
     }
 
-    /// By shard, the answer if it comes in time.
-    async fn ask<T: Send + 'static>(&self, question: fn(&mut Shard) -> T) -> Vec<Option<T>> {
+    /// Runs `query` on every shard. Returns each shard's answer, or `None` if it does not come in
+    /// time.
+    async fn query_shards<T: Send + 'static>(&self, query: fn(&mut Shard) -> T) -> Vec<Option<T>> {
         let send = |(shard, open): (usize, &Arc<Semaphore>)| {
             let (sender, answer) = oneshot::channel();
-            if let (Some(addresses), Ok(place)) =
-                (self.addresses.get(), open.clone().try_acquire_owned())
+            if let (Some(senders), Ok(permit)) =
+                (self.senders.get(), open.clone().try_acquire_owned())
             {
                 let reply = move |handle: &Rc<ShardHandle>| {
-                    drop((sender.send(handle.with(question)), place))
+                    {
+                        // The receiver is gone if the query has timed out.
+                        drop(sender.send(handle.with(query)));
+                        drop(permit);
+                    }
                 };
-                send_now(&addresses[shard], vec![ShardMessage::task(reply)]);
+                send_now(&senders[shard], vec![ShardMessage::task(reply)]);
             }
             answer
         };
-        let (deadline, mut answers) = (Instant::now() + SHARD_PATIENCE, Vec::new());
-        for answer in Vec::from_iter(self.open_questions.iter().enumerate().map(send)) {
+        let deadline = Instant::now() + SHARD_TIMEOUT;
+        let mut answers = Vec::new();
+        for answer in Vec::from_iter(self.pending_queries.iter().enumerate().map(send)) {
             answers.push(timeout_at(deadline, answer).await.ok().and_then(Result::ok));
         }
         answers

@@ -1,20 +1,21 @@
-//! The effects of ops on JSON documents.
+//! Edits of JSON documents become RedisJSON commands.
 
-use super::words::Words;
+use super::builder::CommandBuilder;
 use crate::record::{JsonEdit, JsonStep, json_path};
 use crate::store::json::{Array, parse};
 
-/// Well within what a path may have in one pair of brackets.
+/// The longest list of selectors in one command. It is well within the limit on one pair of
+/// brackets in a path.
 const UNION_BYTES_MAX: usize = 32 << 10;
-/// Well within the matches that one command can pay for.
+/// The longest slice in one command. It is well within the limit on one command's matches.
 const SLICE_ITEMS_MAX: usize = 1 << 15;
 
-pub fn effects<'a>(key: &'a [u8], edit: &JsonEdit<'a>) -> Vec<Words<'a>> {
+pub fn effects<'a>(key: &'a [u8], edit: &JsonEdit<'a>) -> Vec<CommandBuilder<'a>> {
     let path = json_path(edit.path());
-    let at_path = |name| Words::new(name).bytes(key).shown(&path);
+    let at_path = |name| CommandBuilder::new(name).bytes(key).display(&path);
     let delete = |selectors: String| {
-        let start = Words::new("JSON.DEL").bytes(key);
-        start.shown(format_args!("{path}[{selectors}]"))
+        let start = CommandBuilder::new("JSON.DEL").bytes(key);
+        start.display(format_args!("{path}[{selectors}]"))
     };
     match edit {
         JsonEdit::Set { value, .. } => vec![at_path("JSON.SET").bytes(value)],
@@ -22,9 +23,9 @@ pub fn effects<'a>(key: &'a [u8], edit: &JsonEdit<'a>) -> Vec<Words<'a>> {
         JsonEdit::Insert { index, items, .. } => {
             // An op with anything but an array was never applied.
             let items = parse(items).unwrap_or_default();
-            let start = at_path("JSON.ARRINSERT").shown(index);
+            let start = at_path("JSON.ARRINSERT").display(index);
             let items = items.as_array().into_iter().flat_map(Array::iter);
-            vec![items.fold(start, Words::shown)]
+            vec![items.fold(start, CommandBuilder::display)]
         }
         JsonEdit::Cut { start, end, .. } => {
             // No document has more items than this.
@@ -37,7 +38,8 @@ pub fn effects<'a>(key: &'a [u8], edit: &JsonEdit<'a>) -> Vec<Words<'a>> {
     }
 }
 
-/// Lists of selectors, last child first, so that deleting one list shifts no index of the next.
+/// Returns lists of selectors, last child first, so that deleting one list shifts no index in the
+/// next.
 fn unions(children: &[JsonStep]) -> Vec<String> {
     let mut unions: Vec<String> = Vec::new();
     for selector in children.iter().rev().map(JsonStep::to_string) {

@@ -1,28 +1,31 @@
-//! The effects of ops on streams.
+//! Edits of streams and their consumer groups become Redis's stream commands.
 
-use super::words::Words;
+use super::builder::CommandBuilder;
 use crate::record::{Delivery, GroupEdit, GroupPosition, StreamEdit, StreamId};
 
 /// Redis can create an empty stream only along with a consumer group.
-const PASSING_GROUP: &str = "ruvio:creating";
+const TEMPORARY_GROUP: &str = "ruvio:creating";
 /// One read can deliver more entries than a request may have words.
 const IDS_PER_CLAIM: usize = 1 << 16;
 
-pub fn effects<'a>(key: &'a [u8], edit: &StreamEdit<'a>) -> Vec<Words<'a>> {
-    let on_key = |name| Words::new(name).bytes(key);
+pub fn effects<'a>(key: &'a [u8], edit: &StreamEdit<'a>) -> Vec<CommandBuilder<'a>> {
+    let on_key = |name| CommandBuilder::new(name).bytes(key);
     let group = |action| {
-        let start = Words::new("XGROUP").text(action);
-        start.bytes(key).text(PASSING_GROUP)
+        let start = CommandBuilder::new("XGROUP").text(action);
+        start.bytes(key).text(TEMPORARY_GROUP)
     };
     match edit {
-        StreamEdit::Add(entries) => (entries.iter())
+        StreamEdit::Add(entries) => entries
+            .iter()
             .map(|(id, pairs)| on_key("XADD").id(*id).pairs(pairs))
             .collect(),
         StreamEdit::Trim { through } => vec![match successor(*through) {
             Some(first_kept) => on_key("XTRIM").text("MINID").id(first_kept),
             None => on_key("XTRIM").text("MAXLEN").text("0"),
         }],
-        StreamEdit::Remove(ids) => vec![ids.iter().copied().fold(on_key("XDEL"), Words::id)],
+        StreamEdit::Remove(ids) => {
+            vec![ids.iter().copied().fold(on_key("XDEL"), CommandBuilder::id)]
+        }
         StreamEdit::SetCounters {
             last_id,
             entries_added,
@@ -30,9 +33,10 @@ pub fn effects<'a>(key: &'a [u8], edit: &StreamEdit<'a>) -> Vec<Words<'a>> {
         } => vec![
             group("CREATE").text("0").text("MKSTREAM"),
             group("DESTROY"),
-            (on_key("XSETID").id(*last_id))
+            on_key("XSETID")
+                .id(*last_id)
                 .text("ENTRIESADDED")
-                .shown(entries_added)
+                .display(entries_added)
                 .text("MAXDELETEDID")
                 .id(*max_deleted_id),
         ],
@@ -42,13 +46,18 @@ pub fn effects<'a>(key: &'a [u8], edit: &StreamEdit<'a>) -> Vec<Words<'a>> {
     }
 }
 
-/// No command sets a consumer's times, or makes an id pending whose entry is gone.
-fn group_effects<'a>(key: &'a [u8], name: &'a [u8], edit: &GroupEdit<'a>) -> Vec<Words<'a>> {
-    let xgroup = |action| Words::new("XGROUP").text(action).all(&[key, name]);
+/// Returns the commands for an edit of a consumer group. They leave out a consumer's times and
+/// pending ids whose entry is gone, because no command sets those.
+fn group_effects<'a>(
+    key: &'a [u8],
+    name: &'a [u8],
+    edit: &GroupEdit<'a>,
+) -> Vec<CommandBuilder<'a>> {
+    let xgroup = |action| CommandBuilder::new("XGROUP").text(action).all(&[key, name]);
     let at = |action, position: &GroupPosition| {
         let start = xgroup(action).id(position.last_id).text("ENTRIESREAD");
         match position.entries_read {
-            Some(count) => start.shown(count),
+            Some(count) => start.display(count),
             None => start.text("-1"),
         }
     };
@@ -63,13 +72,13 @@ fn group_effects<'a>(key: &'a [u8], name: &'a [u8], edit: &GroupEdit<'a>) -> Vec
             ..
         } => {
             let claim = |alike: &[Delivery]| {
-                let start = Words::new("XCLAIM").all(&[key, name, consumer, b"0"]);
+                let start = CommandBuilder::new("XCLAIM").all(&[key, name, consumer, b"0"]);
                 let ids = alike.iter().map(|delivery| delivery.id);
-                (ids.fold(start, Words::id))
+                ids.fold(start, CommandBuilder::id)
                     .text("TIME")
-                    .shown(alike[0].time)
+                    .display(alike[0].time)
                     .text("RETRYCOUNT")
-                    .shown(alike[0].count)
+                    .display(alike[0].count)
                     .text("FORCE")
                     .text("JUSTID")
             };
@@ -86,8 +95,8 @@ fn group_effects<'a>(key: &'a [u8], name: &'a [u8], edit: &GroupEdit<'a>) -> Vec
         GroupEdit::RemoveConsumer(consumer) => vec![xgroup("DELCONSUMER").bytes(consumer)],
         GroupEdit::Defer(_) | GroupEdit::MarkDue { .. } | GroupEdit::RemoveDue(_) => Vec::new(),
         GroupEdit::Acknowledge(ids) => {
-            let start = Words::new("XACK").all(&[key, name]);
-            vec![ids.iter().copied().fold(start, Words::id)]
+            let start = CommandBuilder::new("XACK").all(&[key, name]);
+            vec![ids.iter().copied().fold(start, CommandBuilder::id)]
         }
     }
 }

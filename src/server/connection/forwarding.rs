@@ -1,4 +1,5 @@
-//! A connection whose requests are for other shards.
+//! A connection forwards requests to the shards that own their keys, and merges the replies in
+//! request order.
 
 use std::io;
 use std::sync::Arc;
@@ -7,113 +8,134 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::Connection;
+use super::state::Connection;
 use crate::commands::{Replies, Scope};
 use crate::runtime::ShardMessage;
-use crate::server::errand::Errand;
-use crate::server::inbox::REPLY_BYTES_PER_TURN;
-use crate::server::link::Link;
+use crate::server::requests::{ForwardedBatch, REPLY_BYTES_PER_ITERATION};
+use crate::server::socket::SocketPeer;
 use crate::shard::{Luggage, Peer};
 
-/// An errand that is out, and the shard that has it.
-struct Trip(usize, oneshot::Receiver<Box<Errand>>);
+/// How often a command retries the lock under which it runs on one shard after another.
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+/// A batch that has been sent and has not returned yet.
+struct InFlight {
+    shard: usize,
+    returned: oneshot::Receiver<Box<ForwardedBatch>>,
+}
 
 impl Connection<'_> {
-    /// Sends the round's errands, and fills the gaps in the reply with what they bring.
-    pub(super) async fn finish_round(&mut self) -> io::Result<()> {
-        let mut trips = Vec::new();
-        for (shard, errand) in std::mem::take(&mut self.round.errands) {
-            trips.push(self.send_copy(shard, errand));
+    /// Sends the fan-out's batches, and fills the gaps among the replies with what they return.
+    pub(super) async fn finish_fan_out(&mut self) -> io::Result<()> {
+        let mut all_in_flight = Vec::new();
+        for (shard, batch) in std::mem::take(&mut self.fan_out.batches) {
+            all_in_flight.push(self.send_copy(shard, batch));
         }
         if self.session.awaits_replicas() {
-            let mut gaps = Vec::from_iter(self.round.gaps.iter_mut().map(|(at, _)| at));
+            let mut gaps = Vec::from_iter(self.fan_out.gaps.iter_mut().map(|(at, _)| at));
             self.handle
                 .await_replicas(&mut self.session, &mut gaps)
                 .await;
         }
-        let mut errands = Vec::new();
-        for trip in trips {
-            errands.push(Some(self.welcome(trip).await?));
+        let mut batches = Vec::new();
+        for in_flight in all_in_flight {
+            batches.push(Some(self.await_batch(in_flight).await?));
         }
-        let (taken, mut copied) = (self.session.reply.take(), 0);
+        let taken = self.session.reply.take();
+        let mut copied = 0;
         let own = taken.bytes();
-        while let Some((at, index)) = self.round.gaps.pop_front() {
+        while let Some((at, index)) = self.fan_out.gaps.pop_front() {
             self.session.reply.raw(&own[copied..at]);
             copied = at;
             loop {
-                let errand = errands[index].as_mut().expect("it is back");
-                if errand.move_reply_to(&mut self.session.reply) {
+                let batch = batches[index].as_mut().expect("the batch has returned");
+                if batch.move_reply_to(&mut self.session.reply) {
                     break;
                 }
-                // It had done enough for one turn, or a slot has moved.
-                let errand = errands[index].take().expect("it is back");
-                errands[index] = Some(Box::pin(self.send_again(errand)).await?);
+                // The batch has returned unfinished: it had done enough for one iteration, or a
+                // slot has migrated.
+                let batch = batches[index].take().expect("the batch has returned");
+                batches[index] = Some(Box::pin(self.send_again(batch)).await?);
             }
         }
         self.session.reply.raw(&own[copied..]);
         Ok(())
     }
 
-    async fn send_again(&mut self, errand: Box<Errand>) -> io::Result<Box<Errand>> {
-        if self.session.reply.len() >= REPLY_BYTES_PER_TURN {
+    async fn send_again(&mut self, batch: Box<ForwardedBatch>) -> io::Result<Box<ForwardedBatch>> {
+        if self.session.reply.len() >= REPLY_BYTES_PER_ITERATION {
             self.send_reply().await?;
         }
-        let owner = self.owner(errand.next_slot().expect("each gap has its request"));
-        let trip = self.send_copy(owner, errand);
-        self.welcome(trip).await
+        let owner = self.owner(batch.next_slot().expect("each gap has its request"));
+        let in_flight = self.send_copy(owner, batch);
+        self.await_batch(in_flight).await
     }
 
-    /// Has the owner of `slot` run the next request, with the whole session at its disposal. If
-    /// the slot has moved meanwhile, the request stays the next.
+    /// Runs the next request on the owner of `slot`, which gets the whole session state. If the
+    /// slot has migrated meanwhile, the request stays in the buffer.
     pub(super) async fn forward_alone(&mut self, slot: u16) -> io::Result<()> {
-        let (owner, errand) = (self.owner(slot), self.errand_for_next_request(slot));
-        let (link, last_write) = (errand.link.clone(), self.last_write_on(owner));
-        let luggage = self.session.pack(last_write);
-        let trip = self.send(owner, errand, luggage);
-        let mut errand = self.await_return(trip, link).await?;
-        (self.session).unpack(errand.luggage.take().expect("it is packed"));
-        check(&errand)?;
-        if errand.move_reply_to(&mut self.session.reply) {
-            self.inbox.skip_request();
+        let owner = self.owner(slot);
+        let batch = self.batch_for_next_request(slot);
+        let peer = batch.peer.clone();
+        let last_write = self.last_write_on(owner);
+        let session_state = self.session.pack(last_write);
+        let in_flight = self.send(owner, batch, session_state);
+        let mut batch = self.await_return(in_flight, peer).await?;
+        self.session.unpack(
+            batch
+                .session_state
+                .take()
+                .expect("a batch travels with its session state"),
+        );
+        check_not_aborted(&batch)?;
+        if batch.move_reply_to(&mut self.session.reply) {
+            self.requests.skip_request();
         }
         Ok(())
     }
 
-    /// Has every shard run the next request, and makes one reply of theirs.
+    /// Runs the next request on every shard, and merges their replies into one.
     pub(super) async fn forward_everywhere(&mut self) -> io::Result<()> {
-        let (command, handle) = (self.inbox.next_command(), self.handle);
-        let commons = handle.shard.borrow().commons().clone();
-        let mut turn = None;
-        while command.scope == Scope::ServerInTurn && turn.is_none() {
-            turn = commons.take_turn();
-            if turn.is_none() {
-                sleep(Duration::from_millis(1)).await;
+        let command = self.requests.next_command();
+        let handle = self.handle;
+        let server_state = handle.shard.borrow().commons().clone();
+        let mut exclusive_lock = None;
+        while command.scope == Scope::ServerInTurn && exclusive_lock.is_none() {
+            exclusive_lock = server_state.take_turn();
+            if exclusive_lock.is_none() {
+                sleep(LOCK_POLL_INTERVAL).await;
             }
         }
-        let (mut trips, mut errands) = (Vec::new(), Vec::new());
-        for shard in 0..commons.seats.len() {
-            let errand = self.errand_for_next_request(0);
-            let (link, mut luggage) = (errand.link.clone(), self.pack_copy(shard));
-            luggage.client.replies = Replies::On;
-            let trip = self.send(shard, errand, luggage);
-            match turn {
-                // In order, so that a restore to before a flush's first record is before them all.
-                // Without the link, since whoever has the turn must not wait for a socket.
-                Some(_) => errands.push(self.await_return(trip, None).await?),
-                None => trips.push((link, trip)),
+        let mut all_in_flight = Vec::new();
+        let mut batches = Vec::new();
+        for shard in 0..server_state.seats.len() {
+            let batch = self.batch_for_next_request(0);
+            let peer = batch.peer.clone();
+            let mut session_state = self.pack_copy(shard);
+            session_state.client.replies = Replies::On;
+            let in_flight = self.send(shard, batch, session_state);
+            match exclusive_lock {
+                // The shards run in order, so that a restore to before a flush's first record is
+                // before all of its records. No peer is passed, because the lock's holder must not
+                // wait for a socket.
+                Some(_) => batches.push(self.await_return(in_flight, None).await?),
+                None => all_in_flight.push((peer, in_flight)),
             }
         }
-        for (link, trip) in trips {
-            errands.push(self.await_return(trip, link).await?);
+        for (peer, in_flight) in all_in_flight {
+            batches.push(self.await_return(in_flight, peer).await?);
         }
-        drop(turn);
-        errands.iter().try_for_each(|errand| check(errand))?;
+        drop(exclusive_lock);
+        for batch in &batches {
+            check_not_aborted(batch)?;
+        }
 
-        let mut luggage = errands.iter().flat_map(|errand| &errand.luggage);
-        self.session.client.closing = luggage.all(|luggage| luggage.client.closing);
-        let replies = Vec::from_iter(errands.iter_mut().filter_map(|errand| errand.take_reply()));
+        let mut states = batches.iter().flat_map(|batch| &batch.session_state);
+        self.session.client.closing = states.all(|state| state.client.closing);
+        let replies = Vec::from_iter(batches.iter_mut().filter_map(|batch| batch.take_reply()));
         let error = replies.iter().find(|reply| reply.starts_with(b"-"));
-        // One shard has the client to unblock. Otherwise the shard that has got least far counts.
+        // Only one shard has the client to unblock. For other commands, the reply of the shard that
+        // has got least far counts.
         let agreed = match command.name {
             "client|unblock" => replies.iter().max(),
             _ => replies.iter().min_by_key(|reply| (reply.len(), **reply)),
@@ -124,14 +146,14 @@ impl Connection<'_> {
             Replies::SkipNext => self.session.client.replies = Replies::On,
             Replies::Off => {}
         }
-        self.inbox.skip_request();
+        self.requests.skip_request();
         if self.session.client.closing && command.name == "shutdown" {
             handle.shard.borrow_mut().shut_down();
         }
         Ok(())
     }
 
-    fn home(&self) -> usize {
+    fn origin(&self) -> usize {
         self.handle.shard.borrow().index()
     }
 
@@ -141,62 +163,73 @@ impl Connection<'_> {
         shard.owner(slot)
     }
 
-    fn errand_for_next_request(&self, slot: u16) -> Box<Errand> {
-        let mut errand = Errand::new(self.home(), &self.session);
-        errand.push(self.inbox.next_request(), slot);
-        errand.link = Some(Arc::new(self.link.another()));
-        errand
+    fn batch_for_next_request(&self, slot: u16) -> Box<ForwardedBatch> {
+        let mut batch = ForwardedBatch::new(self.origin(), &self.session);
+        batch.push(self.requests.next_request(), slot);
+        batch.peer = Some(Arc::new(self.peer.with_own_waker()));
+        batch
     }
 
     fn last_write_on(&self, shard: usize) -> u64 {
-        let own = (shard == self.home()).then_some(self.session.client.last_write);
-        let as_guest = self.last_writes.get(&shard).copied();
-        own.max(as_guest).unwrap_or(0)
+        let own = (shard == self.origin()).then_some(self.session.client.last_write);
+        let forwarded = self.last_writes.get(&shard).copied();
+        own.max(forwarded).unwrap_or(0)
     }
 
     fn pack_copy(&self, shard: usize) -> Luggage {
         self.session.pack_copy(self.last_write_on(shard))
     }
 
-    fn send_copy(&self, shard: usize, errand: Box<Errand>) -> Trip {
-        self.send(shard, errand, self.pack_copy(shard))
+    fn send_copy(&self, shard: usize, batch: Box<ForwardedBatch>) -> InFlight {
+        self.send(shard, batch, self.pack_copy(shard))
     }
 
-    fn send(&self, shard: usize, mut errand: Box<Errand>, luggage: Luggage) -> Trip {
-        let (receipt, returned) = oneshot::channel();
-        errand.luggage = Some(luggage);
-        errand.return_to = Some(receipt);
-        self.handle.send(shard, ShardMessage::Task(errand));
-        Trip(shard, returned)
+    fn send(
+        &self,
+        shard: usize,
+        mut batch: Box<ForwardedBatch>,
+        session_state: Luggage,
+    ) -> InFlight {
+        let (return_to, returned) = oneshot::channel();
+        batch.session_state = Some(session_state);
+        batch.return_to = Some(return_to);
+        self.handle.send(shard, ShardMessage::Task(batch));
+        InFlight { shard, returned }
     }
 
-    /// For an errand that cannot block.
-    async fn welcome(&mut self, trip: Trip) -> io::Result<Box<Errand>> {
-        let errand = self.await_return(trip, None).await?;
-        check(&errand).map(|()| errand)
+    /// Waits for a batch whose requests cannot block.
+    async fn await_batch(&mut self, in_flight: InFlight) -> io::Result<Box<ForwardedBatch>> {
+        let batch = self.await_return(in_flight, None).await?;
+        check_not_aborted(&batch).map(|()| batch)
     }
 
-    /// Reads on meanwhile if the errand has a link, to tell it when the client has gone.
+    /// Waits for a batch to return. If the batch has a `peer`, the connection keeps reading
+    /// meanwhile, to wake the batch when the client has gone.
     async fn await_return(
         &mut self,
-        Trip(shard, mut returned): Trip,
-        link: Option<Arc<Link>>,
-    ) -> io::Result<Box<Errand>> {
-        let errand = loop {
-            let Some(link) = &link else {
+        in_flight: InFlight,
+        peer: Option<Arc<SocketPeer>>,
+    ) -> io::Result<Box<ForwardedBatch>> {
+        let InFlight {
+            shard,
+            mut returned,
+        } = in_flight;
+        let batch = loop {
+            let Some(peer) = &peer else {
                 break returned.await;
             };
             if self.has_ended {
-                link.wake();
+                peer.wake();
             }
-            let (may_read, own) = (self.may_read_ahead(), self.link.clone());
+            let may_read = self.may_read_ahead();
+            let own = self.peer.clone();
             tokio::select! {
                 biased;
-                errand = &mut returned => break errand,
-                // The errand must come back in any case, with what it has been lent.
+                batch = &mut returned => break batch,
+                // Even after an error the batch must come back, because it holds the session state.
                 read = self.read(), if may_read => {
                     self.has_ended |= read.is_err();
-                    self.show(true);
+                    self.publish_status(true);
                 }
                 () = own.woken.notified() => {
                     self.handle.shard.borrow_mut().fetch_mail(&mut self.session);
@@ -204,16 +237,20 @@ impl Connection<'_> {
                 }
             }
         };
-        let errand = errand.map_err(|_| io::Error::other("the other shard has stopped"))?;
-        let luggage = errand.luggage.as_ref().expect("it is packed");
-        self.last_writes.insert(shard, luggage.client.last_write);
-        Ok(errand)
+        let batch = batch.map_err(|_| io::Error::other("the other shard has stopped"))?;
+        let session_state = batch
+            .session_state
+            .as_ref()
+            .expect("a batch travels with its session state");
+        self.last_writes
+            .insert(shard, session_state.client.last_write);
+        Ok(batch)
     }
 }
 
-fn check(errand: &Errand) -> io::Result<()> {
-    match errand.is_void {
-        true => Err(io::Error::other("its request has no outcome")),
-        false => Ok(()),
+fn check_not_aborted(batch: &ForwardedBatch) -> io::Result<()> {
+    if batch.is_aborted {
+        return Err(io::Error::other("a forwarded request was aborted"));
     }
+    Ok(())
 }

@@ -69,7 +69,11 @@ pub fn link(input: &[u8]) {
                     checksum: 0,
                 }],
             );
-            LocalLog { manifest, marks }.plan(&[greeting], YieldPolicy::Successors);
+            LocalLog {
+                manifest,
+                log_ends: marks,
+            }
+            .plan(&[greeting], YieldPolicy::Successors);
         }
         ToReplica::Records { records, .. } => {
             replica.settle();

@@ -83,7 +83,7 @@ fn an_unfinished_copy_serves_no_reads_and_is_promoted_only_by_force() -> Result<
     for _ in 0..2 {
         assert_eq!(replica.info("master_sync_in_progress")?, "1");
         replica.expect(
-            "GET a => LOADING\nPING => PONG\nREPLICAOF NO ONE => ERR a full copy is unfinished",
+            "GET a => LOADING\nPING => PONG\nREPLICAOF NO ONE => ERR a full resync is unfinished",
         );
         replica.server.restart()?;
     }

@@ -93,7 +93,7 @@ impl Node {
     }
 
     fn has_copied(&self) -> Result<bool> {
-        Ok(self.server.log()?.contains("taking a full copy"))
+        Ok(self.server.log()?.contains("starting a full resync"))
     }
 }
 

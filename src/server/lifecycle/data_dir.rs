@@ -1,4 +1,4 @@
-//! What start-up says about the settings and the data directory, and what it refuses.
+//! Start-up checks the settings against the data directory, and logs what it has found.
 
 use std::io::ErrorKind;
 
@@ -47,7 +47,8 @@ pub fn log_settings(loaded: &LoadedConfig) {
     }
 }
 
-/// What to add to an error about a directory that the user has not asked for.
+/// Returns advice to append to an error about the data directory, if the user has not chosen that
+/// directory.
 pub fn advice_on_defaults(loaded: &LoadedConfig) -> &'static str {
     let is_given = |name| loaded.origins.contains_key(name);
     if is_given("durability") || is_given("data-dir") {

@@ -1,4 +1,5 @@
-//! Start-up and stop, in order.
+//! This is the server's main function: it loads the settings, recovers the shards, and runs each
+//! shard on its own thread until the server stops.
 
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener};
@@ -10,12 +11,9 @@ use sd_notify::NotifyState;
 use tokio::sync::mpsc;
 
 use super::data_dir::{advice_on_defaults, check_no_data_is_ignored, log_settings};
-use super::maps::keep_maps;
 use super::ports::{PortError, Ports};
-use super::probes::Probes;
-use super::process::ThisProcess;
-use super::thread::{Stop, serve};
-use super::transfer::MigrationDriver;
+use super::this_process::ThisProcess;
+use super::thread::{Shutdown, serve};
 use crate::clock::SystemClock;
 use crate::cluster::{ClusterMap, RoleState};
 use crate::commands::Users;
@@ -24,16 +22,21 @@ use crate::log::{RealDisk, StorageError};
 use crate::migration::{MapFile, SlotsFile};
 use crate::net::tls::Tls;
 use crate::process::{StartupSignals, notify_systemd, prepare_process};
-use crate::replication::RoleFile;
-use crate::replication::{Supervisor, orders};
+use crate::replication::{RoleFile, Supervisor, role_change_channel};
 use crate::runtime::{EventLoop, ShardReceiver, ShardSender};
+use crate::server::maps::keep_maps;
+use crate::server::probes::Probes;
+use crate::server::transfer::MigrationDriver;
 use crate::shard::{Setup, Unstarted};
 
-/// As much as the main thread usually has, which scripts and nested values count on.
+/// Each shard's thread gets the usual stack size of a main thread, which scripts and nested values
+/// rely on.
 const STACK_BYTES: usize = 8 << 20;
+/// The exit status for invalid settings.
+const USAGE_STATUS: u8 = 2;
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+enum ServerError {
     #[error(transparent)]
     Port(#[from] PortError),
     #[error(
@@ -70,15 +73,15 @@ pub fn run() -> ExitCode {
         Err(ConfigError::WantsCompletions(shell)) => return print_completions(shell),
         Err(error) => {
             eprintln!("ruvio: {error}");
-            return ExitCode::from(2);
+            return ExitCode::from(USAGE_STATUS);
         }
     };
     prepare_process(loaded.config.log_level, loaded.config.log_format);
     log_settings(&loaded);
     match start_serve_and_stop(loaded, map, signals) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => {
-            tracing::error!("{failure}");
+        Err(error) => {
+            tracing::error!("{error}");
             ExitCode::FAILURE
         }
     }
@@ -104,14 +107,14 @@ fn print_completions(shell: clap_complete::Shell) -> ExitCode {
     }
 }
 
-/// What every shard's thread is given.
-struct Provisions {
+/// What every shard's thread needs to start its shard.
+struct ThreadSetup {
     clock: SystemClock,
     process: ThisProcess,
-    addresses: Vec<ShardSender>,
-    stop: Arc<Stop>,
+    senders: Vec<ShardSender>,
+    shutdown: Arc<Shutdown>,
     tls: Tls,
-    standing: RoleState,
+    role_state: RoleState,
     map: Option<Arc<ClusterMap>>,
 }
 
@@ -119,24 +122,23 @@ fn start_serve_and_stop(
     loaded: LoadedConfig,
     map: Option<ClusterMap>,
     signals: StartupSignals,
-) -> Result<(), Failure> {
+) -> Result<(), ServerError> {
     let advice = advice_on_defaults(&loaded);
     let external_passwords = ExternalPasswords::of(&loaded);
     let LoadedConfig {
         config, file, tls, ..
     } = loaded;
-    let users = read_users(&config).map_err(Failure::Access)?;
-    let tls = Tls::load(tls).map_err(Failure::Access)?;
+    let users = read_users(&config).map_err(ServerError::Access)?;
+    let tls = Tls::load(tls).map_err(ServerError::Access)?;
     let ports = Ports::bind(config.address, config.shards)?;
     let bind = |address| Ports::bind(address, config.shards).map_err(PortError::for_replicas);
     let replica_ports = config.replication_listen.map(bind).transpose()?;
-    let start = |at| Probes::start(at, config.shards).map_err(|error| Failure::Probes(at, error));
+    let start =
+        |at| Probes::start(at, config.shards).map_err(|error| ServerError::Probes(at, error));
     let probes = config.metrics_address.map(start).transpose()?;
-    let (orders, order_box) = orders();
-    let (clock, process) = (
-        SystemClock::new(),
-        ThisProcess::prepare(file, external_passwords, &config, orders),
-    );
+    let (role_changes, role_change_receiver) = role_change_channel();
+    let clock = SystemClock::new();
+    let process = ThisProcess::prepare(file, external_passwords, &config, role_changes);
     let setup = Setup {
         config: &config,
         disk: Arc::new(RealDisk),
@@ -147,99 +149,105 @@ fn start_serve_and_stop(
         recovery_threads: std::thread::available_parallelism()?.get(),
     };
     let shards = setup.open().map_err(|error| match error {
-        StorageError::Damaged { .. } => Failure::Damage(error, config.data_dir.clone()),
-        _ => Failure::Open(error, advice),
+        StorageError::Damaged { .. } => ServerError::Damage(error, config.data_dir.clone()),
+        _ => ServerError::Open(error, advice),
     })?;
     let role_file = shards[0].data_dir().map(|dir| RoleFile::read(dir));
     let role_file = role_file
         .transpose()
-        .map_err(Failure::Role)?
+        .map_err(ServerError::Role)?
         .unwrap_or_default();
-    let standing = role_file.standing(&config);
+    let role_state = role_file.initial_state(&config);
     let map = match shards[0].data_dir() {
-        Some(dir) => MapFile::newest(dir, &config, map).map_err(Failure::Storage)?,
+        Some(dir) => MapFile::newest(dir, &config, map).map_err(ServerError::Storage)?,
         None => map,
     };
     if let Some(map) = map
         .as_ref()
-        .filter(|it| it.identity.is_none() && standing.role.takes_writes())
+        .filter(|map| map.identity.is_none() && role_state.role.takes_writes())
     {
-        (shards
-            .iter()
-            .try_for_each(|shard| shard.check_first_map(map)))
-        .map_err(Failure::Map)?;
+        for shard in &shards {
+            shard.check_first_map(map).map_err(ServerError::Map)?;
+        }
     }
     let new_maps = process.maps.subscribe();
-    let (addresses, letter_boxes): (_, Vec<_>) = (0..config.shards)
+    let (senders, receivers): (_, Vec<_>) = (0..config.shards)
         .map(|_| mpsc::unbounded_channel())
         .unzip();
-    let provisions = &Provisions {
+    let thread_setup = &ThreadSetup {
         clock,
         process,
-        addresses,
-        stop: Arc::default(),
+        senders,
+        shutdown: Arc::default(),
         tls,
-        standing,
+        role_state,
         map: map.map(Arc::new),
     };
 
     // This thread serves shard 0, and takes the signals before any port is open.
-    let mut shards = shards.into_iter().zip(letter_boxes);
-    let first = provisions.prepare(shards.next().expect("there is a shard"))?;
-    let (address, in_runtime) = (ports.first, first.runtime.enter());
-    let told_to_stop = signals.finish(provisions.tls.clone())?;
-    let stop = provisions.stop.clone();
+    let mut shards = shards.into_iter().zip(receivers);
+    let first = thread_setup.prepare(shards.next().expect("there is a shard"))?;
+    let address = ports.first;
+    let in_runtime = first.runtime.enter();
+    let told_to_stop = signals.finish(thread_setup.tls.clone())?;
+    let shutdown = thread_setup.shutdown.clone();
     first.runtime.spawn_local(async move {
         told_to_stop.await;
-        stop.order();
+        shutdown.request();
     });
-    if let Some(supervisor) = Supervisor::new(first.handle.clone(), clock, order_box, role_file) {
+    if let Some(supervisor) =
+        Supervisor::new(first.handle.clone(), clock, role_change_receiver, role_file)
+    {
         first.runtime.spawn_local(supervisor.run());
-        (first.runtime).spawn_local(keep_maps(first.handle.clone(), new_maps));
+        first
+            .runtime
+            .spawn_local(keep_maps(first.handle.clone(), new_maps));
     }
-    let mut listeners = Vec::from_iter(ports.open()?.into_iter().map(|listener| vec![listener]));
+    let mut listeners = Vec::from_iter(ports.listen()?.into_iter().map(|listener| vec![listener]));
     if let Some(ports) = replica_ports {
         tracing::info!("replicas can also connect to {}", ports.first);
-        let further = ports.open().map_err(PortError::for_replicas)?;
-        (listeners.iter_mut().zip(further)).for_each(|(own, further)| own.push(further));
+        let further = ports.listen().map_err(PortError::for_replicas)?;
+        for (own, further) in listeners.iter_mut().zip(further) {
+            own.push(further);
+        }
     }
     let mut listeners = listeners.into_iter();
     let listener = listeners.next().expect("there is a shard");
     drop(in_runtime);
     if let Some(probes) = probes {
-        probes
-            .addresses
-            .get_or_init(|| provisions.addresses.clone());
+        probes.senders.get_or_init(|| thread_setup.senders.clone());
     }
     notify_systemd(NotifyState::Ready);
-    let others = Some(format!(
-        ", and {} shards on ports from there",
-        config.shards
-    ));
-    tracing::info!(
-        "serving on {address} with durability {}{}{}",
-        config.durability,
-        if provisions.tls.is_on() {
-            ", over TLS"
-        } else {
-            ""
-        },
-        (others.filter(|_| config.has_several_shards())).unwrap_or_default()
-    );
+    log_serving(address, &config, &thread_setup.tls);
 
     std::thread::scope(|scope| {
         let spawn = |(index, (shard, listener))| {
             let builder = std::thread::Builder::new().name(format!("shard-{index}"));
-            let life = move || provisions.live(provisions.prepare(shard), listener);
-            let thread = builder.stack_size(STACK_BYTES).spawn_scoped(scope, life);
-            thread.inspect_err(|_| provisions.stop.order())
+            let main = move || thread_setup.serve_and_close(thread_setup.prepare(shard), listener);
+            let thread = builder.stack_size(STACK_BYTES).spawn_scoped(scope, main);
+            thread.inspect_err(|_| thread_setup.shutdown.request())
         };
         let threads = Vec::from_iter((1..).zip(shards.zip(listeners)).map(spawn));
-        provisions.live(Ok(first), listener)?;
-        (threads.into_iter()).try_for_each(|thread| thread?.join().expect("a panic aborts"))
+        thread_setup.serve_and_close(Ok(first), listener)?;
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread?.join().expect("a panic aborts"))
     })?;
     tracing::info!("stopped");
     Ok(())
+}
+
+fn log_serving(address: SocketAddr, config: &Config, tls: &Tls) {
+    let over_tls = if tls.is_on() { ", over TLS" } else { "" };
+    let other_shards = if config.has_several_shards() {
+        format!(", and {} shards on ports from there", config.shards)
+    } else {
+        String::new()
+    };
+    tracing::info!(
+        "serving on {address} with durability {}{over_tls}{other_shards}",
+        config.durability
+    );
 }
 
 fn read_users(config: &Config) -> Result<Users, String> {
@@ -248,8 +256,9 @@ fn read_users(config: &Config) -> Result<Users, String> {
         return Ok(users);
     };
     let text = config::read_text(path).map_err(|error| error.to_string())?;
-    let users =
-        (users.reread(&text, config)).map_err(|cause| format!("{}, {cause}", path.display()))?;
+    let users = users
+        .reread(&text, config)
+        .map_err(|cause| format!("{}, {cause}", path.display()))?;
     if users.is_default_off_by_omission() {
         tracing::warn!(
             "the default user is off, because {} has no line for it and requirepass is not set",
@@ -259,11 +268,13 @@ fn read_users(config: &Config) -> Result<Users, String> {
     users.check_protected(config).map(|()| users)
 }
 
-impl Provisions {
-    fn prepare(&self, (shard, letter_box): (Unstarted, ShardReceiver)) -> io::Result<EventLoop> {
-        let (clock, process) = (Box::new(self.clock), Box::new(self.process.clone()));
-        let (standing, map) = (self.standing.clone(), self.map.clone());
-        let shard = shard.start(clock, process, getrandom::u64()?, standing, map);
+impl ThreadSetup {
+    fn prepare(&self, (shard, receiver): (Unstarted, ShardReceiver)) -> io::Result<EventLoop> {
+        let clock = Box::new(self.clock);
+        let process = Box::new(self.process.clone());
+        let role_state = self.role_state.clone();
+        let map = self.map.clone();
+        let shard = shard.start(clock, process, getrandom::u64()?, role_state, map);
         if let Some(file) = SlotsFile::of(&shard).filter(|_| shard.index() == 0) {
             file.write();
         }
@@ -271,21 +282,23 @@ impl Provisions {
         EventLoop::new(
             shard,
             migration,
-            self.addresses.clone(),
-            letter_box,
+            self.senders.clone(),
+            receiver,
             self.tls.clone(),
         )
     }
 
-    /// However it ends, the other shards stop too.
-    fn live(
+    /// Runs one shard until the server stops, and closes its log. However that ends, the other
+    /// shards stop too.
+    fn serve_and_close(
         &self,
-        thread: io::Result<EventLoop>,
-        listener: Vec<TcpListener>,
-    ) -> Result<(), Failure> {
-        let served =
-            thread.and_then(|mut thread| serve(&mut thread, listener, &self.stop).map(|()| thread));
-        self.stop.order();
-        served?.close().map_err(Failure::Close)
+        event_loop: io::Result<EventLoop>,
+        listeners: Vec<TcpListener>,
+    ) -> Result<(), ServerError> {
+        let served = event_loop.and_then(|mut event_loop| {
+            serve(&mut event_loop, listeners, &self.shutdown).map(|()| event_loop)
+        });
+        self.shutdown.request();
+        served?.close().map_err(ServerError::Close)
     }
 }

@@ -1,5 +1,5 @@
-//! The shards' ports. They are bound first, so that one in use fails at once, and opened only after
-//! recovery.
+//! Each shard has a port. The ports are bound first, so that a port in use fails the start at once,
+//! and they accept connections only after recovery.
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
@@ -7,11 +7,12 @@ use std::net::{SocketAddr, TcpListener};
 use tokio::net::TcpSocket;
 
 const LISTEN_BACKLOG: u32 = 4096;
-/// How often the kernel is asked for a port that has free ones after it.
-const PICKS_MAX: usize = 100;
+/// How many ephemeral ports are tried, to find one that is followed by enough free ports.
+const EPHEMERAL_ATTEMPTS_MAX: usize = 100;
 
+/// A port could not be bound or opened.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}{}: {cause}. Free that address, or choose another with --{flag}", whose(*.shard))]
+#[error("cannot listen on {address}{}: {cause}. Free that address, or choose another with --{flag}", shard_suffix(*.shard))]
 pub struct PortError {
     address: SocketAddr,
     shard: usize,
@@ -26,24 +27,31 @@ impl PortError {
     }
 }
 
-fn whose(shard: usize) -> String {
+fn shard_suffix(shard: usize) -> String {
     match shard {
         0 => String::new(),
         _ => format!(", the port of shard {shard}"),
     }
 }
 
+/// One bound socket for each shard, on consecutive ports.
 pub struct Ports {
-    /// That of shard 0, as the kernel has picked it if the port was 0.
+    /// The address of shard 0, with the port that the kernel has picked if port 0 was asked for.
     pub first: SocketAddr,
     sockets: Vec<TcpSocket>,
 }
 
 impl Ports {
     pub fn bind(address: SocketAddr, shards: usize) -> Result<Self, PortError> {
-        let retries = if address.port() == 0 { PICKS_MAX } else { 0 };
+        let retries = if address.port() == 0 {
+            EPHEMERAL_ATTEMPTS_MAX
+        } else {
+            0
+        };
         let mut attempts = (0..retries).map(|_| Self::bind_from(address, shards));
-        (attempts.find(Result::is_ok)).unwrap_or_else(|| Self::bind_from(address, shards))
+        attempts
+            .find(Result::is_ok)
+            .unwrap_or_else(|| Self::bind_from(address, shards))
     }
 
     fn bind_from(first: SocketAddr, shards: usize) -> Result<Self, PortError> {
@@ -56,8 +64,9 @@ impl Ports {
         Ok(ports)
     }
 
-    /// `is_picked` says that the kernel has picked the first port, so any others would do as well.
-    fn bind_next(&mut self, is_picked: bool) -> io::Result<()> {
+    /// Binds the next shard's port. `is_ephemeral` says that the kernel has picked the first port,
+    /// so that any other range would do as well.
+    fn bind_next(&mut self, is_ephemeral: bool) -> io::Result<()> {
         let port = self.first.port().checked_add(self.sockets.len() as u16);
         let mut address = self.first;
         address.set_port(port.ok_or(ErrorKind::AddrNotAvailable)?);
@@ -66,7 +75,7 @@ impl Ports {
             SocketAddr::V6(_) => TcpSocket::new_v6()?,
         };
         // With this option a bind succeeds beside a socket that is bound and does not listen yet.
-        socket.set_reuseaddr(!is_picked)?;
+        socket.set_reuseaddr(!is_ephemeral)?;
         socket.bind(address)?;
         if self.sockets.is_empty() {
             self.first = socket.local_addr()?;
@@ -75,17 +84,17 @@ impl Ports {
         Ok(())
     }
 
-    /// Needs a runtime.
-    pub fn open(mut self) -> Result<Vec<TcpListener>, PortError> {
+    /// Starts listening on all ports. This must be called within a tokio runtime.
+    pub fn listen(mut self) -> Result<Vec<TcpListener>, PortError> {
         let sockets = std::mem::take(&mut self.sockets).into_iter().enumerate();
-        let open = |(shard, socket): (usize, TcpSocket)| {
+        let listen = |(shard, socket): (usize, TcpSocket)| {
             // Connections inherit the option, and would otherwise keep a restart off the port.
             let listener = socket
                 .set_reuseaddr(true)
                 .and_then(|()| socket.listen(LISTEN_BACKLOG)?.into_std());
             listener.map_err(|cause| self.error(shard, cause))
         };
-        sockets.map(open).collect()
+        sockets.map(listen).collect()
     }
 
     fn error(&self, shard: usize, cause: io::Error) -> PortError {

@@ -1,4 +1,5 @@
-//! A replica's side of one shard's link.
+//! This is a replica's end of one shard's link. It hands the primary's records to the shard, which
+//! applies and logs them, and confirms them once they are synced.
 
 use std::convert::Infallible;
 use std::io::{Error, Result};
@@ -16,23 +17,23 @@ use crate::replication::wire::{ToPrimary, ToReplica};
 use crate::runtime::ShardHandle;
 use crate::shard::NoRoom;
 
-/// After this much, readers get a go.
-const OP_BYTES_PER_TURN: usize = 64 << 10;
+/// After applying this many bytes, the receiver yields so that clients' reads can run.
+const OP_BYTES_PER_ITERATION: usize = 64 << 10;
 
-/// Takes records until the link fails.
+/// Receives and applies records until the link fails, and returns the failure.
 pub async fn receive(handle: &ShardHandle, mut link: OutboundLink) -> Error {
-    if let Err(error) = link.move_here() {
+    if let Err(error) = link.register_with_this_thread() {
         return error;
     }
     let (frames, writer) = link.split();
     let Err(error) = tokio::select! {
-        failed = take_records(handle, frames) => failed,
-        failed = confirm(handle, writer) => failed,
+        failed = apply_records(handle, frames) => failed,
+        failed = send_confirmations(handle, writer) => failed,
     };
     error
 }
 
-async fn take_records(
+async fn apply_records(
     handle: &ShardHandle,
     mut frames: FrameReader<SocketReader>,
 ) -> Result<Infallible> {
@@ -45,34 +46,34 @@ async fn take_records(
             ToReplica::Diverged => return Err(Error::other("its records are not this server's")),
             _ => return Err(unexpected_message()),
         };
-        let mut bytes_in_turn = 0;
+        let mut bytes_in_iteration = 0;
         for record in record::records(records) {
             let record = record.map_err(|error| Error::other(format!("it has sent {error}")))?;
             while let Err(no_room) = handle.with(|shard| shard.copy_record(&record)) {
                 if let NoRoom::Refused(error) = no_room {
                     return Err(Error::other(error));
                 }
-                end_turn(handle);
+                request_sync(handle);
                 handle.progress.notified().await;
             }
-            bytes_in_turn += record.ops.len();
-            if bytes_in_turn >= OP_BYTES_PER_TURN {
-                bytes_in_turn = 0;
-                end_turn(handle);
+            bytes_in_iteration += record.ops.len();
+            if bytes_in_iteration >= OP_BYTES_PER_ITERATION {
+                bytes_in_iteration = 0;
+                request_sync(handle);
                 yield_now().await;
             }
         }
         handle.with(|shard| shard.note_upstream(committed));
-        end_turn(handle);
+        request_sync(handle);
     }
 }
 
-fn end_turn(handle: &ShardHandle) {
+fn request_sync(handle: &ShardHandle) {
     handle.with(|shard| shard.press_sync());
     handle.request_end_of_iteration();
 }
 
-async fn confirm(handle: &ShardHandle, mut writer: SocketWriter) -> Result<Infallible> {
+async fn send_confirmations(handle: &ShardHandle, mut writer: SocketWriter) -> Result<Infallible> {
     loop {
         let synced = handle.shard.borrow().synced_sequence();
         write_frames(&mut writer, &encode_frame(&ToPrimary::Synced(synced))).await?;

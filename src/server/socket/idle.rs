@@ -1,14 +1,16 @@
-//! The `timeout` setting: how long a connection has been waiting for its client.
+//! The idle timer implements the `timeout` setting, by measuring how long a connection has been
+//! waiting for its client.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const NOT_WAITING: u64 = u64::MAX;
 
-/// The idle timer runs only while the server waits for the client to send or to read, and so not while the
-/// client waits for a key, the disk or another shard. It counts ticks of one second, so a request
-/// reads no clock, and neither a jump of the clock nor a long script makes clients look idle.
+/// The idle timer runs only while the server waits for the client to send or to read, and not while
+/// the client waits for a key, the disk or another shard. It counts ticks of one second, so a
+/// request reads no clock, and neither a jump of the clock nor a long script makes clients look
+/// idle.
 ///
-/// Only the connection's own thread uses it.
+/// Only the connection's own thread uses the timer.
 pub struct IdleTimer(AtomicU64);
 
 impl Default for IdleTimer {
@@ -28,7 +30,7 @@ impl IdleTimer {
         self.0.store(NOT_WAITING, Relaxed);
     }
 
-    /// Starts it again if it is running, because the client has sent or taken some bytes.
+    /// Restarts the timer if it is running, because the client has sent or taken some bytes.
     #[inline]
     pub fn note_traffic(&self) {
         if self.0.load(Relaxed) != NOT_WAITING {
@@ -36,7 +38,7 @@ impl IdleTimer {
         }
     }
 
-    /// Counts a second, and says whether the client has been idle for the whole timeout.
+    /// Counts a second, and returns whether the client has been idle for the whole timeout.
     pub fn tick(&self, timeout_seconds: u64) -> bool {
         // The first tick can come at any moment after the start, so it completes no second.
         let whole_seconds = self.0.load(Relaxed);
@@ -53,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_ends_after_whole_seconds_of_waiting_without_traffic() {
+    fn the_timer_expires_after_whole_seconds_without_traffic() {
         let timer = IdleTimer::default();
         let ticks = |timeout| [(); 3].map(|()| timer.tick(timeout));
         timer.note_traffic();

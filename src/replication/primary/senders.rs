@@ -1,42 +1,45 @@
-//! Reads what a replica is sent, a bounded step at a time.
+//! The senders read the log or a snapshot for a replica, a bounded step at a time. They are
+//! synchronous and read files, so their steps run on the blocking pool.
 
 use std::sync::Arc;
 
-use super::wire::ToReplica;
 use crate::log::{
     Access, DataDir, FileKind, FileReader, FollowError, Follower, FollowerKind, LogPoint, Result,
     SnapshotFile, VisitResult,
 };
 use crate::net::frame::encode_frame;
 use crate::record::codec;
+use crate::replication::wire::ToReplica;
 use crate::snapshot::{check_base, position_of, with_newest_intact};
 
 const STEP_BYTES: u64 = 256 << 10;
 
+/// A cursor in one shard's log that turns the following records into frames for a replica.
 pub struct LogSender(Follower);
 
 impl LogSender {
-    /// Touches no file.
+    /// Creates a sender that starts after record `sequence`, without touching a file.
     pub fn after(dir: Arc<DataDir>, shard: usize, sequence: u64) -> Self {
         Self(Follower::after(dir, shard, sequence, FollowerKind::Replica))
     }
 
-    /// The last record that it has read.
+    /// Returns the sequence number of the last record that has been read.
     pub fn sequence(&self) -> u64 {
         self.0.sequence()
     }
 
-    /// The records up to this one have been sent in another way.
+    /// Skips the records up to `sequence`, which have been sent from memory.
     pub fn skip_to(&mut self, sequence: u64) {
         self.0.move_to(sequence);
     }
 
-    /// Whether the replica's records are this log's. The mark's record must be synced.
+    /// Returns whether the replica's log, which ends at `point`, is a prefix of this log. The
+    /// record at `point` must be synced.
     pub fn starts_at(&self, point: LogPoint) -> std::result::Result<bool, FollowError> {
         Ok(self.0.point()? == point)
     }
 
-    /// A frame with the next records, up to `synced`.
+    /// Returns a frame with the next records, up to `synced`.
     pub fn step(
         &mut self,
         synced: u64,
@@ -52,15 +55,16 @@ impl LogSender {
     }
 }
 
-/// Its file stays readable although a checkpoint removes it.
+/// An open snapshot that is turned into frames for a replica. The file stays readable even if a
+/// checkpoint removes it.
 pub struct SnapshotSender {
-    /// With how much has been read of it.
+    /// The snapshot's file, and how many bytes of it have been read.
     file: Option<(FileReader, u64)>,
     pub sequence: u64,
 }
 
 impl SnapshotSender {
-    /// Takes the newest intact snapshot, or none if the whole log is there and `at_least` is 0.
+    /// Opens the newest intact snapshot, or none if the whole log is retained and `at_least` is 0.
     pub fn open(dir: &DataDir, shard: usize, at_least: u64) -> Result<Self> {
         let files = dir.files(shard);
         let log = dir.shard(shard, &files);
@@ -68,7 +72,9 @@ impl SnapshotSender {
             (0, 0) => 0,
             _ => u64::MAX,
         };
-        let (base, _) = with_newest_intact(&files, through, |it| check_base(log, it).map(|()| it))?;
+        let (base, _) = with_newest_intact(&files, through, |snapshot| {
+            check_base(log, snapshot).map(|()| snapshot)
+        })?;
         let open = |base: SnapshotFile| {
             let path = log.path(FileKind::Snapshot, base.id);
             log.storage_dir
@@ -81,7 +87,7 @@ impl SnapshotSender {
         })
     }
 
-    /// A frame with the next piece, if there is one.
+    /// Returns a frame with the next piece of the snapshot, or `None` at its end.
     pub fn step(&mut self) -> Result<Option<Vec<u8>>> {
         let Some((file, offset)) = self.file.as_mut().filter(|(file, at)| *at < file.len) else {
             return Ok(None);

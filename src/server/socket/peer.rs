@@ -1,4 +1,4 @@
-//! The side of a connection that the shard can reach between its requests.
+//! The peer is the part of a connection that a shard can reach between the connection's requests.
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
@@ -16,48 +16,51 @@ use tokio::sync::Notify;
 use super::idle::IdleTimer;
 use crate::shard::Peer;
 
-pub struct Link {
-    pub socket: Socket,
+/// The means to wake or disconnect the task that waits on behalf of a client.
+pub struct SocketPeer {
+    pub socket: ClientSocket,
+    /// Notified when the client has a published message, or its blocked command has an answer.
     pub woken: Notify,
-    is_cut: AtomicBool,
+    is_disconnected: AtomicBool,
 }
 
-/// It stays open for as long as any shard has a link to it.
+/// The writing half of a client's socket, with its idle timer. The socket stays open for as long as
+/// any shard holds a clone.
 #[derive(Clone)]
-pub struct Socket(Arc<SocketState>);
+pub struct ClientSocket(Arc<SocketState>);
 
 struct SocketState {
     writer: OwnedWriteHalf,
     idle: IdleTimer,
 }
 
-impl Link {
+impl SocketPeer {
     pub fn new(writer: OwnedWriteHalf) -> Self {
         let idle = IdleTimer::default();
-        Self::to(Socket(Arc::new(SocketState { writer, idle })))
+        Self::for_socket(ClientSocket(Arc::new(SocketState { writer, idle })))
     }
 
-    /// To the same socket, for someone else to be woken by.
-    pub fn another(&self) -> Self {
-        Self::to(self.socket.clone())
+    /// Returns a peer for the same socket that wakes a different task.
+    pub fn with_own_waker(&self) -> Self {
+        Self::for_socket(self.socket.clone())
     }
 
-    fn to(socket: Socket) -> Self {
+    fn for_socket(socket: ClientSocket) -> Self {
         Self {
             socket,
             woken: Notify::new(),
-            is_cut: false.into(),
+            is_disconnected: false.into(),
         }
     }
 
-    /// Whether the server has disconnected it.
+    /// Whether the server has disconnected the client.
     #[inline]
-    pub fn is_cut(&self) -> bool {
-        self.is_cut.load(Relaxed)
+    pub fn is_disconnected(&self) -> bool {
+        self.is_disconnected.load(Relaxed)
     }
 }
 
-impl Socket {
+impl ClientSocket {
     fn stream(&self) -> &TcpStream {
         self.0.writer.as_ref()
     }
@@ -68,7 +71,7 @@ impl Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for ClientSocket {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context,
@@ -91,15 +94,15 @@ impl AsyncWrite for Socket {
         Poll::Ready(Ok(()))
     }
 
-    /// Dropping the last one does that.
+    /// Does nothing, because dropping the last clone shuts the socket down.
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 }
 
-impl Peer for Link {
-    /// It asks the kernel, since the close may have come in this very turn. If that fails, the
-    /// client is taken to be there.
+impl Peer for SocketPeer {
+    /// Asks the kernel, since the client may have closed within this event-loop iteration. If that
+    /// fails, the client counts as connected.
     fn is_gone(&self) -> bool {
         let mut socket = [PollFd::new(self.socket.stream(), PollFlags::RDHUP)];
         poll(&mut socket, Some(&Timespec::default())) == Ok(1)
@@ -109,9 +112,9 @@ impl Peer for Link {
         self.woken.notify_one();
     }
 
-    /// Whatever its task is waiting for on the socket then fails.
+    /// Shuts the socket down, so that whatever the connection's task awaits on it fails.
     fn disconnect(&self) {
-        self.is_cut.store(true, Relaxed);
+        self.is_disconnected.store(true, Relaxed);
         if let Err(error) = shutdown(self.socket.stream(), Shutdown::Both) {
             tracing::debug!("a connection had ended already: {error}");
         }

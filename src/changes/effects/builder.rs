@@ -1,16 +1,17 @@
-//! Builds one command, word by word.
+//! The builder makes one Redis command, word by word.
 
 use std::borrow::Cow;
 
 use crate::record::StreamId;
 use crate::resp::format_f64;
 
-/// A name and its arguments.
+/// A Redis command, as its name followed by its arguments.
 pub type EffectCommand<'a> = Vec<Cow<'a, [u8]>>;
 
-pub struct Words<'a>(pub EffectCommand<'a>);
+/// A command under construction. Each method appends one word or several.
+pub struct CommandBuilder<'a>(pub EffectCommand<'a>);
 
-impl<'a> Words<'a> {
+impl<'a> CommandBuilder<'a> {
     pub fn new(name: &'static str) -> Self {
         Self(Vec::with_capacity(5)).text(name)
     }
@@ -24,7 +25,7 @@ impl<'a> Words<'a> {
         self.bytes(word.as_bytes())
     }
 
-    pub fn shown(mut self, word: impl ToString) -> Self {
+    pub fn display(mut self, word: impl ToString) -> Self {
         self.0.push(word.to_string().into_bytes().into());
         self
     }
@@ -35,7 +36,7 @@ impl<'a> Words<'a> {
     }
 
     pub fn id(self, StreamId { ms, seq }: StreamId) -> Self {
-        self.shown(format_args!("{ms}-{seq}"))
+        self.display(format_args!("{ms}-{seq}"))
     }
 
     pub fn all(self, words: &[&'a [u8]]) -> Self {
@@ -43,6 +44,8 @@ impl<'a> Words<'a> {
     }
 
     pub fn pairs(self, pairs: &[(&'a [u8], &'a [u8])]) -> Self {
-        (pairs.iter()).fold(self, |words, (name, value)| words.bytes(name).bytes(value))
+        pairs
+            .iter()
+            .fold(self, |words, (name, value)| words.bytes(name).bytes(value))
     }
 }

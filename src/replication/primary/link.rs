@@ -1,14 +1,16 @@
-//! A shard's side of the link to one replica. It reads a step only once the last one is sent, so
-//! a replica that stalls costs no memory.
+//! This is the serving shard's end of the link to one replica. It reads a step only once the
+//! previous step is sent, so a replica that stalls costs no memory.
 
 use std::convert::Infallible;
 use std::io::{Error, Result};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::senders::{LogSender, SnapshotSender};
 use crate::cluster::{Role, RoleChange};
 use crate::commands::Client;
 use crate::config::Endpoint;
@@ -17,33 +19,41 @@ use crate::net::frame::encode_frame;
 use crate::net::link::{FrameReader, HEARTBEAT_INTERVAL, unexpected_message, write_frames};
 use crate::net::tls::{SocketReader, SocketWriter};
 use crate::replication::wire::{Handshake, ToPrimary, ToReplica};
-use crate::replication::{LogSender, SnapshotSender};
-use crate::runtime::SYNC_PAUSE;
-use crate::runtime::ShardHandle;
+use crate::runtime::{SYNC_PAUSE, ShardHandle};
 
-struct Sender<'s> {
+/// The first heartbeat follows soon after the last records, to tell the replica what its
+/// confirmation has committed.
+const FIRST_HEARTBEAT_DELAY: Duration = Duration::from_millis(20);
+/// How often a replica that waits for a new snapshot gets a heartbeat, and the snapshot is checked.
+const SNAPSHOT_POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+struct ReplicaLink<'s> {
     handle: &'s ShardHandle,
     writer: Mutex<SocketWriter>,
-    link: u64,
+    client_id: u64,
     index: usize,
     dir: Arc<DataDir>,
-    /// These two are as they were in the greeting.
+    /// The generation that the handshake reported.
     generation: u64,
+    /// Whether the handshake reported a primary.
     is_primary: bool,
 }
 
+/// Serves a connection that has sent `RUVIO FOLLOW`, until the link ends.
 pub async fn serve_replica(
     handle: &ShardHandle,
     reader: SocketReader,
     writer: SocketWriter,
     client: &Client,
 ) {
-    let (index, dir) = handle.with(|shard| (shard.index(), shard.data_dir().cloned()));
-    let Some(dir) = dir else { return };
-    let sender = Sender {
+    let index = handle.shard.borrow().index();
+    let Some(dir) = handle.shard.borrow().data_dir().cloned() else {
+        return;
+    };
+    let link = ReplicaLink {
         handle,
         writer: writer.into(),
-        link: client.id,
+        client_id: client.id,
         index,
         generation: dir.generation(),
         is_primary: handle.shard.borrow().standing().role == Role::Primary,
@@ -55,32 +65,33 @@ pub async fn serve_replica(
         bytes_max: ToPrimary::BYTES_MAX,
     };
     let mut address = None;
-    let ended = sender.serve(&mut frames, client, &mut address).await;
+    let ended = link.serve(&mut frames, client, &mut address).await;
     handle.with(|shard| shard.replicas().disconnect(client.id));
     match (ended, address) {
         (Err(error), Some(address)) => tracing::warn!("lost the replica at {address}: {error}"),
-        (Err(error), None) => tracing::debug!("a replica has left after the greeting: {error}"),
+        (Err(error), None) => tracing::debug!("a replica has left after the handshake: {error}"),
         (Ok(()), _) => {}
     }
 }
 
-impl Sender<'_> {
+impl ReplicaLink<'_> {
     async fn serve(
         &self,
         frames: &mut FrameReader<SocketReader>,
         client: &Client,
         known_as: &mut Option<Endpoint>,
     ) -> Result<()> {
-        // So a copy is complete only with all that was written before it began.
+        // Syncing first makes a full resync complete only once it has all that was written before
+        // it began.
         let last = self.handle.shard.borrow().last_sequence();
         while self.handle.with(|shard| shard.sync(last)) == Ok(false) && !self.dir.is_retired() {
             self.handle.request_end_of_iteration();
             self.handle.progress.notified().await;
         }
-        self.say(&ToReplica::Handshake(self.greeting(client)))
+        self.send(&ToReplica::Handshake(self.handshake(client)))
             .await?;
         let mut identify = |mut address: Endpoint| {
-            // The default, which says nothing of a replica on another machine.
+            // This host is the default, which says nothing about a replica on another machine.
             if address.host == "127.0.0.1" {
                 address.host = client.address.ip().to_canonical().to_string();
             }
@@ -88,7 +99,8 @@ impl Sender<'_> {
         };
         match frames.next().await?.decode()? {
             ToPrimary::Log { after, address } => {
-                let (address, own) = (identify(address), self.handle.with(|it| it.own_address()));
+                let address = identify(address);
+                let own = self.handle.shard.borrow().own_address();
                 if client.address.ip() == client.local_address.ip()
                     && address.port == own.for_shard(self.index).port
                 {
@@ -96,23 +108,24 @@ impl Sender<'_> {
                 }
                 tokio::select! {
                     ended = self.send_log(after, address) => ended,
-                    Err(error) = self.take_confirmations(frames) => Err(error),
+                    Err(error) = self.receive_confirmations(frames) => Err(error),
                 }
             }
             ToPrimary::Snapshot { at_least, address } => {
                 self.send_snapshot(at_least, identify(address)).await
             }
-            ToPrimary::Outranked(generation) => {
-                let order = RoleChange::StepDown(generation);
-                let ordered = self.handle.with(|shard| shard.host().order_role(order));
-                ordered.map(drop).map_err(Error::other)
+            ToPrimary::Superseded(generation) => {
+                let change = RoleChange::StepDown(generation);
+                let requested = self.handle.with(|shard| shard.host().order_role(change));
+                requested.map(drop).map_err(Error::other)
             }
             ToPrimary::Synced(_) => Err(unexpected_message()),
         }
     }
 
-    fn greeting(&self, client: &Client) -> Handshake {
-        let (shard, manifest) = (self.handle.shard.borrow(), self.dir.manifest());
+    fn handshake(&self, client: &Client) -> Handshake {
+        let shard = self.handle.shard.borrow();
+        let manifest = self.dir.manifest();
         Handshake {
             lineage: manifest.lineage(),
             shard: self.index,
@@ -124,19 +137,22 @@ impl Sender<'_> {
         }
     }
 
-    /// The last record that may be sent. A replica must hear of another history before any of it.
+    /// Returns the last record that may be sent. Fails if the role or history has changed since the
+    /// handshake, because a replica must learn of another history before it gets any of its
+    /// records.
     fn synced(&self) -> Result<u64> {
         let shard = self.handle.shard.borrow();
-        let now = (
-            self.dir.generation(),
-            shard.standing().role == Role::Primary,
-        );
-        match self.dir.is_retired() || now != (self.generation, self.is_primary) {
-            true => Err(Error::other("this server's role or history has changed")),
-            false => Ok(shard.synced_sequence()),
+        let is_primary = shard.standing().role == Role::Primary;
+        if self.dir.is_retired()
+            || self.dir.generation() != self.generation
+            || is_primary != self.is_primary
+        {
+            return Err(Error::other("this server's role or history has changed"));
         }
+        Ok(shard.synced_sequence())
     }
 
+    /// Lists the replica with the shard, which then retains the log after `sequence` for it.
     fn register(&self, address: Endpoint, link: Option<u64>, sequence: u64) {
         let pin = Follower::after(
             self.dir.clone(),
@@ -151,68 +167,77 @@ impl Sender<'_> {
     }
 
     async fn send_log(&self, after: LogPoint, address: Endpoint) -> Result<()> {
-        let mut shipment = LogSender::after(self.dir.clone(), self.index, after.sequence);
-        // A replica that is ahead of another waits for it, and is checked then.
+        let mut sender = LogSender::after(self.dir.clone(), self.index, after.sequence);
+        // A replica that is ahead of the replica that it follows waits for it, and is checked then.
         let is_ahead = self.synced()? < after.sequence;
         if is_ahead {
-            self.say(&ToReplica::Accepted).await?;
+            self.send(&ToReplica::Accepted).await?;
             self.await_records(after.sequence - 1).await?;
         }
         let starts_there;
-        (starts_there, shipment) =
-            spawn_blocking(move || (shipment.starts_at(after), shipment)).await?;
+        (starts_there, sender) = spawn_blocking(move || (sender.starts_at(after), sender)).await?;
         if !self.or_refuse(starts_there).await? {
-            return self.say(&ToReplica::Diverged).await;
+            return self.send(&ToReplica::Diverged).await;
         }
         self.synced()?;
         tracing::info!(
             "a replica at {address} follows from record {}",
             after.sequence
         );
-        self.register(address, Some(self.link), after.sequence);
+        self.register(address, Some(self.client_id), after.sequence);
         if !is_ahead {
-            self.say(&ToReplica::Accepted).await?;
+            self.send(&ToReplica::Accepted).await?;
         }
         loop {
-            let synced = self.await_records(shipment.sequence()).await?;
+            let synced = self.await_records(sender.sequence()).await?;
             let committed = self.handle.with(|shard| shard.replicas().committed);
             let recent = self.handle.with(|shard| {
-                let records = shard.recent_records(shipment.sequence(), synced)?;
+                let records = shard.recent_records(sender.sequence(), synced)?;
                 Some(encode_frame(&ToReplica::Records { records, committed }))
             });
-            let records;
-            (records, shipment) = match recent {
+            let records = match recent {
                 Some(records) => {
-                    shipment.skip_to(synced);
-                    (Ok(records), shipment)
+                    sender.skip_to(synced);
+                    Ok(records)
                 }
                 None => {
-                    spawn_blocking(move || (shipment.step(synced, committed), shipment)).await?
+                    let records;
+                    (records, sender) =
+                        spawn_blocking(move || (sender.step(synced, committed), sender)).await?;
+                    records
                 }
             };
-            (self.handle).with(|shard| shard.replicas().note_sent(self.link, shipment.sequence()));
+            self.handle.with(|shard| {
+                shard
+                    .replicas()
+                    .note_sent(self.client_id, sender.sequence())
+            });
             self.write(&self.or_refuse(records).await?).await?;
         }
     }
 
-    /// Gives the last synced record, once that is past `sent`, and sends signs of life meanwhile.
+    /// Waits until the last synced record is past `sent`, and returns it. Sends heartbeats
+    /// meanwhile.
     async fn await_records(&self, sent: u64) -> Result<u64> {
-        let (next_sync, mut next_heartbeat) = (Instant::now() + SYNC_PAUSE, None);
+        let next_sync = Instant::now() + SYNC_PAUSE;
+        let mut next_heartbeat = None;
         loop {
-            let (progress, synced) = (self.handle.progress.notified(), self.synced()?);
+            let progress = self.handle.progress.notified();
+            let synced = self.synced()?;
             if synced > sent {
                 return Ok(synced);
             }
-            let (now, last) = (Instant::now(), self.handle.shard.borrow().last_sequence());
+            let now = Instant::now();
+            let last = self.handle.shard.borrow().last_sequence();
             if now >= next_sync && last > sent && self.handle.with(|shard| shard.hasten_sync()) {
                 self.handle.request_end_of_iteration();
             }
-            // The first comes soon, with what the last records' confirmation has committed.
-            let due = *next_heartbeat.get_or_insert(now + HEARTBEAT_INTERVAL / 50);
+            let due = *next_heartbeat.get_or_insert(now + FIRST_HEARTBEAT_DELAY);
             if now >= due {
                 let committed = self.handle.with(|shard| shard.replicas().committed);
                 let records = &[];
-                self.say(&ToReplica::Records { records, committed }).await?;
+                self.send(&ToReplica::Records { records, committed })
+                    .await?;
                 next_heartbeat = Some(now + HEARTBEAT_INTERVAL);
                 continue;
             }
@@ -223,7 +248,7 @@ impl Sender<'_> {
         }
     }
 
-    async fn take_confirmations(
+    async fn receive_confirmations(
         &self,
         frames: &mut FrameReader<SocketReader>,
     ) -> Result<Infallible> {
@@ -232,9 +257,11 @@ impl Sender<'_> {
             let ToPrimary::Synced(sequence) = frames.next().await?.decode()? else {
                 return Err(unexpected_message());
             };
-            let is_its_link = (self.handle).with(|shard| shard.confirm(self.link, sequence));
+            let is_its_link = self
+                .handle
+                .with(|shard| shard.confirm(self.client_id, sequence));
             if std::mem::replace(&mut is_registered, is_its_link) && !is_its_link {
-                return Err(Error::other("it has come again on another link"));
+                return Err(Error::other("it has reconnected on another link"));
             }
             self.handle.progress.notify_waiters();
             if self.handle.migration.is_busy() {
@@ -244,58 +271,59 @@ impl Sender<'_> {
     }
 
     async fn send_snapshot(&self, at_least: u64, address: Endpoint) -> Result<()> {
-        tracing::info!("a replica at {address} takes a full copy");
+        tracing::info!("a replica at {address} begins a full resync");
         let retained_after = self.dir.manifest().shards[self.index].retained_after;
         self.register(address.clone(), None, retained_after);
-        let has_it = || {
+        let has_snapshot = || {
             self.handle
                 .with(|shard| shard.host().has_snapshot(at_least))
         };
-        if has_it() != Ok(true) {
+        if has_snapshot() != Ok(true) {
             let requested = self.handle.with(|shard| shard.host().request_snapshot());
             if self.or_refuse(requested).await? < at_least {
                 return self.or_refuse(Err("it is behind this replica")).await;
             }
-            while !self.or_refuse(has_it()).await? {
-                self.say(&ToReplica::SnapshotPiece(&[])).await?;
-                sleep(HEARTBEAT_INTERVAL / 20).await;
+            while !self.or_refuse(has_snapshot()).await? {
+                self.send(&ToReplica::SnapshotPiece(&[])).await?;
+                sleep(SNAPSHOT_POLL_INTERVAL).await;
             }
         }
-        let (dir, index) = (self.dir.clone(), self.index);
+        let dir = self.dir.clone();
+        let index = self.index;
         let mut opening = spawn_blocking(move || SnapshotSender::open(&dir, index, at_least));
         let opened = loop {
             tokio::select! {
                 opened = &mut opening => break opened?,
-                () = sleep(HEARTBEAT_INTERVAL) => self.say(&ToReplica::SnapshotPiece(&[])).await?,
+                () = sleep(HEARTBEAT_INTERVAL) => self.send(&ToReplica::SnapshotPiece(&[])).await?,
             }
         };
-        let mut shipment = self.or_refuse(opened).await?;
-        if shipment.sequence < at_least {
+        let mut sender = self.or_refuse(opened).await?;
+        if sender.sequence < at_least {
             return self.or_refuse(Err("its newest snapshot is damaged")).await;
         }
         self.synced()?;
-        self.register(address, None, shipment.sequence);
+        self.register(address, None, sender.sequence);
         loop {
             let piece;
-            (piece, shipment) = spawn_blocking(move || (shipment.step(), shipment)).await?;
+            (piece, sender) = spawn_blocking(move || (sender.step(), sender)).await?;
             match self.or_refuse(piece).await? {
                 Some(piece) => self.write(&piece).await?,
-                None => return self.say(&ToReplica::SnapshotEnd).await,
+                None => return self.send(&ToReplica::SnapshotEnd).await,
             }
         }
     }
 
-    /// Tells the replica too.
+    /// Returns the value of `result`. An error is also sent to the replica, as a refusal.
     async fn or_refuse<T>(&self, result: std::result::Result<T, impl ToString>) -> Result<T> {
         let reason = match result {
             Ok(value) => return Ok(value),
             Err(error) => error.to_string(),
         };
-        self.say(&ToReplica::Refused(reason.clone())).await?;
+        self.send(&ToReplica::Refused(reason.clone())).await?;
         Err(Error::other(reason))
     }
 
-    async fn say(&self, message: &ToReplica<'_>) -> Result<()> {
+    async fn send(&self, message: &ToReplica<'_>) -> Result<()> {
         self.write(&encode_frame(message)).await
     }
 

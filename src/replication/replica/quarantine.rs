@@ -1,4 +1,5 @@
-//! Keeps what a replica gives up, for its operator.
+//! Data that a replica gives up is quarantined: it is kept in a `set-aside-*` directory within the
+//! data directory, for the operator to inspect.
 
 use std::path::PathBuf;
 
@@ -7,14 +8,14 @@ use crate::log::{
     StorageDir, StoredShard, Tail, VisitResult,
 };
 
-/// Copies the records after `fork` into segments of their own, in `aside`.
-pub fn records(
+/// Copies the records after `fork` into new segments in `quarantine_dir`, and returns their paths.
+pub fn copy_records(
     log: StoredShard,
     fork: LogPoint,
     generation: u64,
-    aside: &StorageDir,
+    quarantine_dir: &StorageDir,
 ) -> Result<Vec<PathBuf>> {
-    let mut copy = LogCopy::new(aside, log.shard, generation, SegmentLink::at(fork));
+    let mut copy = LogCopy::new(quarantine_dir, log.shard, generation, SegmentLink::at(fork));
     let position = Position {
         point: fork,
         time_micros: 0,
@@ -22,14 +23,17 @@ pub fn records(
     Tail::after(position).read_all(log, ReadLimit::NONE, |record| -> VisitResult {
         copy.push(&record).map(Ok)
     })?;
-    let path = |listing: SegmentFile| aside.path(log.shard, FileKind::Segment, listing.id);
+    let path = |listing: SegmentFile| quarantine_dir.path(log.shard, FileKind::Segment, listing.id);
     Ok(copy.finish()?.into_iter().map(path).collect())
 }
 
-/// Makes a data directory with all that `dir` holds, out of second names for its files.
-pub fn everything(dir: &DataDir, now_ms: u64) -> Result<PathBuf> {
+/// Makes a data directory of hard links to all files of `dir`, and returns its path.
+pub fn link_all_files(dir: &DataDir, now_ms: u64) -> Result<PathBuf> {
     let manifest = dir.manifest();
-    let files = (manifest.shards.iter().enumerate())
+    let files = manifest
+        .shards
+        .iter()
+        .enumerate()
         .flat_map(|(shard, files)| files.files().map(move |(kind, id)| (shard, kind, id)));
     dir.set_aside(now_ms, manifest.shards.len(), files)
 }

@@ -1,4 +1,5 @@
-//! Gives each new connection a task or turns it away, and closes those that are idle for too long.
+//! The accept loop starts a task for each new connection or rejects it, and closes connections that
+//! have been idle for too long.
 
 use std::cell::RefCell;
 use std::io;
@@ -10,67 +11,67 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
+use super::serve::serve;
 use crate::net::listener::{Rejecter, accept_connection};
 use crate::runtime::ShardHandle;
-use crate::server::link::Link;
+use crate::server::socket::SocketPeer;
 use crate::shard::Peer;
 
 /// The connections that one listener has admitted.
-type Links = RefCell<Vec<Weak<Link>>>;
+type OpenConnections = RefCell<Vec<Weak<SocketPeer>>>;
 
+/// Accepts connections on one listener until it is cancelled.
 pub async fn accept(handle: Rc<ShardHandle>, listener: TcpListener, is_for_replicas: bool) {
-    let (rejecter, links) = (Rejecter::new(handle.tls.clone()), Links::default());
+    let rejecter = Rejecter::new(handle.tls.clone());
+    let peers = OpenConnections::default();
     let keepalive_seconds = || handle.shard.borrow().config().tcp_keepalive;
     let admit_all = async {
         loop {
             let stream = accept_connection(&listener, keepalive_seconds).await;
-            match admit(&handle, stream, is_for_replicas, &links) {
+            match admit(&handle, stream, is_for_replicas, &peers) {
                 Ok(None) => {}
                 Ok(Some(refused)) => rejecter.reject(refused).await,
                 Err(error) => tracing::debug!("a connection ended: {error}"),
             }
         }
     };
-    tokio::join!(admit_all, close_idle(&handle, &links));
+    tokio::join!(admit_all, close_idle(&handle, &peers));
 }
 
-async fn close_idle(handle: &ShardHandle, links: &Links) {
+async fn close_idle(handle: &ShardHandle, peers: &OpenConnections) {
     loop {
         sleep(Duration::from_secs(1)).await;
         let timeout_seconds = handle.shard.borrow().config().timeout;
-        links.borrow_mut().retain(|link| match link.upgrade() {
-            Some(link) if link.socket.idle().tick(timeout_seconds) => {
+        peers.borrow_mut().retain(|peer| match peer.upgrade() {
+            Some(peer) if peer.socket.idle().tick(timeout_seconds) => {
                 tracing::debug!("closing a connection that has been idle for too long");
-                link.disconnect();
+                peer.disconnect();
                 false
             }
-            link => link.is_some(),
+            peer => peer.is_some(),
         });
     }
 }
 
-/// Gives the connection back if there are too many.
+/// Opens a session and starts the connection's task. Returns the stream if there are too many
+/// connections.
 fn admit(
     handle: &Rc<ShardHandle>,
     stream: TcpStream,
     is_for_replicas: bool,
-    links: &Links,
+    peers: &OpenConnections,
 ) -> io::Result<Option<TcpStream>> {
-    let (address, local_address) = (stream.peer_addr()?, stream.local_addr()?);
+    let address = stream.peer_addr()?;
+    let local_address = stream.local_addr()?;
     let Some(mut session) = handle.with(|shard| shard.open_session(address, local_address)) else {
         return Ok(Some(stream));
     };
     let (reader, writer) = stream.into_split();
-    let link = Arc::new(Link::new(writer));
-    links.borrow_mut().push(Arc::downgrade(&link));
-    session.peer = Some(link.clone());
+    let peer = Arc::new(SocketPeer::new(writer));
+    peers.borrow_mut().push(Arc::downgrade(&peer));
+    session.peer = Some(peer.clone());
     session.client.is_on_replica_port = is_for_replicas;
     handle.shard.borrow().enrol(&session);
-    spawn_local(super::serve(
-        handle.clone(),
-        Box::new(reader),
-        link,
-        session,
-    ));
+    spawn_local(serve(handle.clone(), Box::new(reader), peer, session));
     Ok(None)
 }

@@ -1,4 +1,4 @@
-//! What the supervisor does to all shards together.
+//! The supervisor acts on all shards together, by sending tasks to their threads.
 
 use std::io::{Error, Result};
 use std::rc::Rc;
@@ -11,23 +11,23 @@ use crate::clock::{Clock, SystemClock};
 use crate::cluster::RoleState;
 use crate::config::Config;
 use crate::log::{self, DataDir, Generation, LogPoint};
-use crate::runtime::ShardHandle;
-use crate::runtime::{ShardMessage, send_now};
+use crate::runtime::{ShardHandle, ShardMessage, send_now};
 use crate::shard::{Commons, Shard, reload};
 
-pub struct Shards {
-    /// The one on whose thread the supervisor runs.
+/// The supervisor's access to every shard and to their data directory.
+pub struct AllShards {
+    /// The handle of shard 0, on whose thread the supervisor runs.
     pub first: Rc<ShardHandle>,
     pub dir: Arc<DataDir>,
     pub clock: SystemClock,
 }
 
-impl Shards {
+impl AllShards {
     pub fn config(&self) -> Config {
         self.first.shard.borrow().config().clone()
     }
 
-    pub fn commons(&self) -> Arc<Commons> {
+    pub fn server_state(&self) -> Arc<Commons> {
         self.first.shard.borrow().commons().clone()
     }
 
@@ -35,7 +35,8 @@ impl Shards {
         self.first.outbox.senders.len()
     }
 
-    /// Starts `work` on a shard's thread. Once the result is dropped, it is not polled again.
+    /// Starts `work` on the thread of shard `index`, and returns a future for its result. Dropping
+    /// the future cancels the work.
     pub fn start_on<T, W>(&self, index: usize, work: W) -> impl Future<Output = T> + use<T, W>
     where
         T: Send + 'static,
@@ -52,8 +53,8 @@ impl Shards {
                 }
             });
         };
-        let letter = ShardMessage::task(start);
-        send_now(&self.first.outbox.senders[index], vec![letter]);
+        let message = ShardMessage::task(start);
+        send_now(&self.first.outbox.senders[index], vec![message]);
         async {
             match result.await {
                 Ok(value) => value,
@@ -63,7 +64,8 @@ impl Shards {
         }
     }
 
-    /// Repeats `attempt` on each shard, whenever that has made progress, until it gives something.
+    /// Runs `attempt` on each shard, and again whenever that shard has made progress, until it
+    /// returns a value. Returns the values by shard.
     pub async fn on_each<T: Send + 'static>(
         &self,
         attempt: impl Fn(&mut Shard) -> Option<T> + Clone + Send + 'static,
@@ -99,21 +101,23 @@ impl Shards {
         self.on_each(attempt).await;
     }
 
-    pub async fn tell(&self, standing: &RoleState) {
-        let standing = standing.clone();
-        self.for_each(move |shard| shard.set_standing(standing.clone()))
+    pub async fn set_role_state(&self, role_state: &RoleState) {
+        let role_state = role_state.clone();
+        self.for_each(move |shard| shard.set_standing(role_state.clone()))
             .await;
     }
 
-    /// Where each log ends, once all is on disk. Nothing may be adding to them.
-    pub async fn settle(&self) -> Result<Vec<LogPoint>> {
-        let marks = self.on_each(|shard| shard.settled_mark().transpose()).await;
-        marks
+    /// Waits until every log is on disk, and returns where each ends. Nothing may be appending to
+    /// the logs.
+    pub async fn sync_log_ends(&self) -> Result<Vec<LogPoint>> {
+        let log_ends = self.on_each(|shard| shard.settled_mark().transpose()).await;
+        log_ends
             .into_iter()
             .map(|point| point.map_err(Error::other))
             .collect()
     }
 
+    /// Runs `work` on the blocking pool.
     pub async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&DataDir) -> log::Result<T> + Send + 'static,
@@ -124,21 +128,24 @@ impl Shards {
             .map_err(Error::other)
     }
 
+    /// Replaces the list of generations in the manifest, and tells the shards.
     pub async fn adopt(&self, generations: Vec<Generation>) -> Result<()> {
         self.on_disk(|dir| dir.set_generations(generations)).await?;
         self.for_each(Shard::note_new_generation).await;
         Ok(())
     }
 
-    /// Closes the logs, runs `edit`, and starts from the files as they are then, whether it has
-    /// failed or not. The shards must be loading.
+    /// Closes the logs, runs `edit`, and recovers from the files as they are then, even if `edit`
+    /// has failed. The shards must be in the loading state.
     pub async fn reopen(
         &mut self,
         edit: impl FnOnce(&DataDir, u64) -> log::Result + Send + 'static,
     ) -> Result<()> {
         self.dir.retire();
         let unloaded = self.on_each(Shard::unload).await;
-        let (config, clock, dir) = (self.config(), self.clock, self.dir.clone());
+        let config = self.config();
+        let clock = self.clock;
+        let dir = self.dir.clone();
         let (edited, reloaded) = spawn_blocking(move || {
             let closed = unloaded.into_iter().try_for_each(|(_, closed)| closed);
             let edited = closed.and_then(|()| edit(&dir, clock.now_ms()));
@@ -146,12 +153,12 @@ impl Shards {
         })
         .await?;
         let (dir, ledger, contents) = reloaded.unwrap_or_else(|error| {
-            // It is as if a start had failed, and the logs are closed.
+            // The logs are closed, so this is handled like a failed start.
             tracing::error!("cannot load the data again: {error}");
             std::process::exit(1)
         });
         self.dir = dir;
-        self.commons().replace_ledger(ledger);
+        self.server_state().replace_ledger(ledger);
         for (index, contents) in contents.into_iter().enumerate() {
             let load = async |handle: &ShardHandle| handle.with(|shard| shard.load(contents));
             self.start_on(index, load).await;

@@ -1,52 +1,53 @@
-//! A connection's input, and the run of its requests through the shard.
+//! The request buffer holds a connection's input, parses it, and runs the requests on the shard.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use arrayvec::ArrayVec;
 use bytes::{Buf, BytesMut};
 
-use super::round::Round;
+use super::fan_out::FanOut;
+use super::resolve::{
+    BATCH_REQUESTS_MAX, OP_BYTES_PER_ITERATION, REPLY_BYTES_PER_ITERATION, resolve,
+};
 use crate::commands::{Command, Flags, Handler, Replies, Subscribing, lookup};
 use crate::resp::{Parsed, Parser, ProtocolError, Request, RequestLimits, WordSpan};
-use crate::routing::hash_slot;
-use crate::shard::{Outcome, Resolved, Session, Shard};
-use crate::store::PREFETCH_MAX;
+use crate::shard::{Outcome, Session, Shard};
 
-/// This many requests are parsed ahead, so that the cache misses on their keys overlap.
-pub const BATCH: usize = PREFETCH_MAX;
-/// With this much to send, the connection sends it before it runs more.
-pub const REPLY_BYTES_PER_TURN: usize = 64 << 10;
-/// A short request can write much, as `COPY` does. After this much, other connections get a go.
-pub const OP_BYTES_PER_TURN: u64 = 1 << 20;
-/// The same before the client has logged in.
+/// A client that has not logged in is sent its replies once they reach this size.
 const LOGIN_REPLY_BYTES: usize = 1 << 10;
 const READ_BYTES_MIN: usize = 1 << 10;
 const READ_BYTES_MAX: usize = 64 << 10;
-/// A larger buffer is given back once it is mostly unused.
+/// A buffer larger than this is shrunk once it is mostly unused.
 const KEPT_BYTES_MAX: usize = 4 * READ_BYTES_MAX;
 
-/// Why `Inbox::run` has stopped.
+/// The reason why `RequestBuffer::run` has returned.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pause {
+pub enum StopReason {
+    /// Every complete request has run.
     NeedsInput,
+    /// The connection has done enough for one iteration, and more requests may be ready.
     HasMore,
+    /// The next request could not finish, for the given reason.
     Waits(Outcome),
+    /// The connection is to be closed once its replies are sent.
     Closes,
 }
 
+/// A request that has been parsed and has not run.
 #[derive(Clone)]
 enum Pending {
-    /// Its words, in `spans`.
+    /// The indexes of the request's words in `spans`.
     Request(Range<usize>),
     Oversized,
     Malformed(ProtocolError),
 }
 
+/// The bytes that a client has sent, and the requests parsed from them that have not run yet.
 #[derive(Default)]
-pub struct Inbox {
+pub struct RequestBuffer {
     buffer: BytesMut,
-    /// Grows for a client that sends much at once, so that an idle one holds little.
+    /// The size of the next read. It grows for a client that sends much at once, so that an idle
+    /// client holds little.
     read_bytes: usize,
     /// The most that this allocation of the buffer has held.
     peak_len: usize,
@@ -55,7 +56,7 @@ pub struct Inbox {
     pending: VecDeque<Pending>,
 }
 
-impl Inbox {
+impl RequestBuffer {
     pub fn len(&self) -> usize {
         self.buffer.len()
     }
@@ -65,7 +66,7 @@ impl Inbox {
         self.buffer.len().max(unused.unwrap_or(0)) + size_of_val(&self.spans[..])
     }
 
-    /// How much memory it keeps for input that has not come yet.
+    /// Returns how much memory is held for input that has not arrived yet.
     pub fn spare_bytes(&self) -> usize {
         let unused_spans = self.spans.capacity() - self.spans.len();
         self.read_bytes
@@ -74,7 +75,7 @@ impl Inbox {
             + unused_spans * size_of::<WordSpan>()
     }
 
-    /// Gives back that memory, and begins with small reads again.
+    /// Frees the spare memory, and begins with small reads again.
     pub fn shrink_to_fit(&mut self) {
         self.read_bytes = 0;
         self.shrink_buffer();
@@ -86,70 +87,79 @@ impl Inbox {
         self.spans.shrink_to_fit();
     }
 
-    /// The buffer, with room for a read.
+    /// Returns the buffer, with room for a read.
     pub fn with_room(&mut self) -> &mut BytesMut {
         self.buffer.reserve(self.read_bytes.max(READ_BYTES_MIN));
         &mut self.buffer
     }
 
-    /// Says whether the last read filled the buffer, so that more is likely to be there.
+    /// Notes a read of `len` bytes. Returns whether it filled the buffer, so that more input is
+    /// likely.
     pub fn note_read(&mut self, len: usize) -> bool {
         self.read_bytes = self.read_bytes.max(2 * len).min(READ_BYTES_MAX);
         self.buffer.len() == self.buffer.capacity()
     }
 
-    /// The one that `run` has stopped at.
+    /// Returns the request at which `run` has stopped.
     pub fn next_request(&self) -> Request<'_> {
         let Some(Pending::Request(words)) = self.pending.front() else {
-            unreachable!("only a request makes it wait");
+            unreachable!("only a well-formed request can wait");
         };
         Request::new(&self.buffer, &self.spans[words.clone()])
     }
 
     pub fn next_command(&self) -> &'static Command {
-        lookup(self.next_request()).expect("it was admitted").0
+        lookup(self.next_request())
+            .expect("a waiting request has a known command")
+            .0
     }
 
     pub fn may_hold_up_replies(&self) -> bool {
         self.next_command().flags.contains(Flags::BLOCKING)
     }
 
-    /// It has been answered elsewhere.
+    /// Drops the next request, which another shard has answered.
     pub fn skip_request(&mut self) {
         self.pending.pop_front();
     }
 
-    /// What is for other shards goes into `round`, which must be finished before the next call.
-    pub fn run(&mut self, shard: &mut Shard, session: &mut Session, round: &mut Round) -> Pause {
+    /// Runs requests until there is a reason to stop. Requests for other shards go into `fan_out`,
+    /// which must be finished before the next call.
+    pub fn run(
+        &mut self,
+        shard: &mut Shard,
+        session: &mut Session,
+        fan_out: &mut FanOut,
+    ) -> StopReason {
         shard.update_routes();
         shard.update_users();
         let mut bytes_run = 0;
-        let committed_max = shard.committed_bytes() + OP_BYTES_PER_TURN;
+        let committed_max = shard.committed_bytes() + OP_BYTES_PER_ITERATION;
         loop {
             if self.pending.is_empty() {
                 bytes_run += self.release();
                 if shard.needs_auth(session) {
                     self.read_bytes = 0;
                     if session.reply.len() >= LOGIN_REPLY_BYTES {
-                        return Pause::HasMore;
+                        return StopReason::HasMore;
                     }
                 }
                 if bytes_run > READ_BYTES_MAX {
-                    return Pause::HasMore;
+                    return StopReason::HasMore;
                 }
                 self.parse_batch(shard, session);
             }
             if self.pending.is_empty() {
                 self.release();
-                return Pause::NeedsInput;
+                return StopReason::NeedsInput;
             }
-            if let Some(pause) = self.run_batch(shard, session, round, committed_max) {
-                return pause;
+            if let Some(stop_reason) = self.run_batch(shard, session, fan_out, committed_max) {
+                return stop_reason;
             }
         }
     }
 
-    /// Drops the input that has been dealt with, and says how much that was.
+    /// Drops the input of the finished requests, and returns its length.
     fn release(&mut self) -> usize {
         let finished = self.parser.release(&mut self.spans);
         self.peak_len = self.peak_len.max(self.buffer.len());
@@ -163,16 +173,17 @@ impl Inbox {
     fn parse_batch(&mut self, shard: &Shard, session: &Session) {
         let config = shard.config();
         // What follows an `AUTH` must be parsed under the limits that it lifts.
-        let (limits, count) = match shard.needs_auth(session) {
-            true => (
+        let (limits, count) = if shard.needs_auth(session) {
+            (
                 RequestLimits::before_login(config.requirepass.as_deref()),
                 1,
-            ),
-            false => (
+            )
+        } else {
+            (
                 RequestLimits::with_word_bytes(config.max_value_bytes.max(config.max_key_bytes))
                     .and_request_bytes(config.max_request_bytes),
-                BATCH,
-            ),
+                BATCH_REQUESTS_MAX,
+            )
         };
         while self.pending.len() < count {
             self.pending.push_back(
@@ -192,33 +203,33 @@ impl Inbox {
         &mut self,
         shard: &mut Shard,
         session: &mut Session,
-        round: &mut Round,
+        fan_out: &mut FanOut,
         committed_max: u64,
-    ) -> Option<Pause> {
+    ) -> Option<StopReason> {
         let request = |words: &Range<usize>| Request::new(&self.buffer, &self.spans[words.clone()]);
-        let requests = self.pending.iter().map(|pending| match pending {
+        let pending_requests = self.pending.iter().map(|pending| match pending {
             Pending::Request(words) => Some(request(words)),
             _ => None,
         });
-        for resolved in &mut resolve(requests, shard, session, round.has_been_used) {
+        for resolved in &mut resolve(pending_requests, shard, session, fan_out.has_been_used) {
             match self.pending.front()? {
                 Pending::Request(words) => {
-                    let (request, resolved) = (request(words), resolved.take().expect("see above"));
+                    let request = request(words);
+                    let resolved = resolved.take().expect("every request has been resolved");
                     let command = resolved.as_ref().ok().map(|(command, _)| *command);
-                    let is_plain = |session: &Session| {
+                    let can_fan_out = |session: &Session| {
                         session.client.replies != Replies::SkipNext
-                            && command.is_some_and(|command| is_plain(command, request))
+                            && command.is_some_and(|command| can_fan_out(command, request))
                     };
-                    if round.is_open() && !is_plain(session) {
-                        return Some(Pause::HasMore);
+                    if fan_out.is_open() && !can_fan_out(session) {
+                        return Some(StopReason::HasMore);
                     }
                     match shard.execute(session, request, resolved) {
                         Outcome::Done => {}
-                        Outcome::Elsewhere(slot) if round.is_open() || is_plain(session) => {
-                            let (home, owner) = (shard.index(), shard.owner(slot));
-                            round.add(home, owner, slot, request, session);
+                        Outcome::Elsewhere(slot) if fan_out.is_open() || can_fan_out(session) => {
+                            fan_out.add(shard.index(), shard.owner(slot), slot, request, session);
                         }
-                        outcome => return Some(Pause::Waits(outcome)),
+                        outcome => return Some(StopReason::Waits(outcome)),
                     }
                 }
                 Pending::Oversized => shard.refuse_oversized(session),
@@ -229,55 +240,26 @@ impl Inbox {
             }
             self.pending.pop_front();
             if session.client.closing {
-                return Some(Pause::Closes);
+                return Some(StopReason::Closes);
             }
             if matches!(session.client.subscribing, Subscribing::Ordered(_))
-                || session.reply.len() >= REPLY_BYTES_PER_TURN
+                || session.reply.len() >= REPLY_BYTES_PER_ITERATION
                 || shard.committed_bytes() >= committed_max
             {
-                return Some(Pause::HasMore);
+                return Some(StopReason::HasMore);
             }
         }
         None
     }
 }
 
-/// Whether a request acts on its keys alone and cannot block, so that it may run beside earlier
-/// ones on other shards.
+/// Whether a request acts only on its keys and cannot block, so that it may run at the same time as
+/// earlier requests on other shards.
 #[inline]
-fn is_plain(command: &Command, request: Request) -> bool {
+fn can_fan_out(command: &Command, request: Request) -> bool {
     matches!(command.handler, Handler::Data(_) | Handler::Script(_))
         && !command.flags.contains(Flags::BLOCKING)
         && command.keys.of(request).next().is_some()
-}
-
-/// Looks up the first `BATCH` of `requests`, and prepares the shard for them.
-#[inline]
-pub fn resolve<'r>(
-    requests: impl Iterator<Item = Option<Request<'r>>>,
-    shard: &mut Shard,
-    session: &Session,
-    expects_foreign_keys: bool,
-) -> ArrayVec<Option<Resolved<'r>>, BATCH> {
-    let (mut resolved, mut keys) = (ArrayVec::new(), ArrayVec::<_, BATCH>::new());
-    for request in requests.take(BATCH) {
-        resolved.push(request.map(lookup));
-        if let (Some(request), Some(Some(Ok((command, _))))) = (request, resolved.last())
-            && let Some(key) = command.keys.of(request).next()
-            && (!expects_foreign_keys || shard.owner(hash_slot(key)) == shard.index())
-        {
-            keys.push((
-                key,
-                command.element_at.and_then(|at| request.get(at.into())),
-            ));
-        }
-    }
-    if keys.len() > 1 {
-        let database = shard.keyspace().database(session.client.db);
-        database.prefetch(keys.iter().copied());
-    }
-    shard.read_clock();
-    resolved
 }
 
 #[cfg(test)]
@@ -289,39 +271,45 @@ mod tests {
     #[test]
     fn an_inline_command_is_held_to_the_limit_on_values() {
         let mut config = config(Durability::Memory);
-        (config.max_key_bytes, config.max_value_bytes) = (1024, 1024);
+        config.max_key_bytes = 1024;
+        config.max_value_bytes = 1024;
         let mut rig = Rig::new(config);
-        let (mut session, mut inbox) = (rig.connect(), Inbox::default());
+        let mut session = rig.connect();
+        let mut requests = RequestBuffer::default();
         let lines = [1024, 1025].map(|len| format!("RPUSH list {}\r\n", "x".repeat(len)));
-        (inbox.with_room()).extend_from_slice(lines.concat().as_bytes());
-        inbox.run(&mut rig.shard, &mut session, &mut Round::default());
+        requests
+            .with_room()
+            .extend_from_slice(lines.concat().as_bytes());
+        requests.run(&mut rig.shard, &mut session, &mut FanOut::default());
         assert!(session.reply.bytes().starts_with(b":1\r\n-ERR"));
         assert_eq!(rig.ask("LLEN list"), "1");
     }
 
     #[test]
-    fn the_room_of_a_large_request_is_given_back_although_the_next_has_begun() {
+    fn the_memory_of_a_large_request_is_freed_although_the_next_has_begun() {
         let mut rig = Rig::new(config(Durability::Memory));
-        let (mut session, mut inbox) = (rig.connect(), Inbox::default());
+        let mut session = rig.connect();
+        let mut requests = RequestBuffer::default();
         let input = format!(
             "*2\r\n$6\r\nEXISTS\r\n$900000\r\n{}\r\n*",
             "x".repeat(900_000)
         );
-        inbox.with_room().extend_from_slice(input.as_bytes());
-        inbox.run(&mut rig.shard, &mut session, &mut Round::default());
+        requests.with_room().extend_from_slice(input.as_bytes());
+        requests.run(&mut rig.shard, &mut session, &mut FanOut::default());
         assert_eq!(session.reply.bytes(), b":0\r\n");
-        assert!(inbox.len() == 1 && !inbox.buffer.try_reclaim(KEPT_BYTES_MAX));
+        assert!(requests.len() == 1 && !requests.buffer.try_reclaim(KEPT_BYTES_MAX));
     }
 
     #[test]
     fn a_pipeline_of_short_but_heavy_writes_makes_way_for_others() {
         let mut rig = Rig::new(config(Durability::Memory));
         assert_eq!(rig.ask("SETRANGE source 599999 x"), "600000");
-        let (mut session, mut inbox) = (rig.connect(), Inbox::default());
+        let mut session = rig.connect();
+        let mut requests = RequestBuffer::default();
         let pipeline = "COPY source copy REPLACE\r\n".repeat(10);
-        inbox.with_room().extend_from_slice(pipeline.as_bytes());
-        let pause = inbox.run(&mut rig.shard, &mut session, &mut Round::default());
-        assert!(pause == Pause::HasMore);
+        requests.with_room().extend_from_slice(pipeline.as_bytes());
+        let stop_reason = requests.run(&mut rig.shard, &mut session, &mut FanOut::default());
+        assert!(stop_reason == StopReason::HasMore);
         assert_eq!(session.reply.bytes(), b":1\r\n:1\r\n");
     }
 }

@@ -1,27 +1,34 @@
-//! The operating system's view of this process.
+//! The shards reach the operating system and the process's other tasks through `ThisProcess`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::probes;
 use crate::cluster::{ClusterMap, RoleChange, RoleChangeOutcome};
 use crate::commands::ProcessStatus;
 use crate::config::{self, Config, ExternalPasswords, Readers};
 use crate::process::allow_connections;
-use crate::replication::Orders;
+use crate::replication::RoleChangeSender;
+use crate::server::probes;
 use crate::shard::Process;
 
-/// For each shard's log, snapshots, listener and runtime.
+/// The descriptors reserved for each shard's log, snapshots, listener and runtime.
 const OWN_DESCRIPTORS: usize = 32;
+/// The descriptors reserved for the probes' listener and runtime.
+const PROBE_DESCRIPTORS: usize = 8;
+/// The fields of `/proc/self/statm` that count resident pages, and resident pages that are shared.
+const STATM_RESIDENT: usize = 1;
+const STATM_SHARED: usize = 2;
 
+/// The implementation of `Process` for the real server. Each shard has a clone.
 #[derive(Clone)]
 pub struct ThisProcess {
     config_file: Option<PathBuf>,
     external_passwords: ExternalPasswords,
     connections_max: usize,
-    orders: Orders,
+    role_changes: RoleChangeSender,
+    /// Passes each new cluster map to the task that stores it.
     pub maps: watch::Sender<Option<Arc<ClusterMap>>>,
 }
 
@@ -30,27 +37,27 @@ impl ThisProcess {
         config_file: Option<PathBuf>,
         external_passwords: ExternalPasswords,
         config: &Config,
-        orders: Orders,
+        role_changes: RoleChangeSender,
     ) -> Self {
         let for_probes = config
             .metrics_address
-            .map_or(0, |_| probes::CONNECTIONS_MAX + 8);
-        let kept = OWN_DESCRIPTORS * config.shards + for_probes;
+            .map_or(0, |_| probes::CONNECTIONS_MAX + PROBE_DESCRIPTORS);
+        let reserved = OWN_DESCRIPTORS * config.shards + for_probes;
         Self {
             config_file,
             external_passwords,
-            connections_max: allow_connections(config.max_connections, kept),
-            orders,
+            connections_max: allow_connections(config.max_connections, reserved),
+            role_changes,
             maps: watch::Sender::new(None),
         }
     }
 }
 
 impl Process for ThisProcess {
-    fn order_role(&self, order: RoleChange) -> Option<RoleChangeOutcome> {
-        let receipt = RoleChangeOutcome::default();
-        self.orders.try_send((order, receipt.clone())).ok()?;
-        Some(receipt)
+    fn order_role(&self, change: RoleChange) -> Option<RoleChangeOutcome> {
+        let outcome = RoleChangeOutcome::default();
+        self.role_changes.try_send((change, outcome.clone())).ok()?;
+        Some(outcome)
     }
 
     fn keep_map(&self, map: Arc<ClusterMap>) {
@@ -71,8 +78,8 @@ impl Process for ThisProcess {
         };
         ProcessStatus {
             id: std::process::id(),
-            resident_bytes: bytes(1),
-            private_bytes: bytes(1) - bytes(2),
+            resident_bytes: bytes(STATM_RESIDENT),
+            private_bytes: bytes(STATM_RESIDENT) - bytes(STATM_SHARED),
             config_file: self
                 .config_file
                 .clone()

@@ -1,4 +1,4 @@
-//! The life of one shard's thread.
+//! Each shard's thread serves its listeners, and then stops in step with the other shards.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -8,25 +8,27 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::connection;
 use crate::runtime::{EventLoop, TICK_MS};
+use crate::server::connection;
 use crate::shard::Shard;
 
 /// How long a clean stop waits for replies to be sent.
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
-/// And then for replicas to confirm the last writes.
-const REPLICA_PATIENCE: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a clean stop then waits for replicas to confirm the last writes.
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-/// How the shards stop together. Each serves the others' connections until all are quiet.
+/// The state with which the shards stop together. Each shard keeps running forwarded requests until
+/// no shard has a busy connection.
 #[derive(Default)]
-pub struct Stop {
-    is_ordered: AtomicBool,
+pub struct Shutdown {
+    is_requested: AtomicBool,
     busy_shards: AtomicUsize,
 }
 
-impl Stop {
-    pub fn order(&self) {
-        if !self.is_ordered.swap(true, SeqCst) {
+impl Shutdown {
+    pub fn request(&self) {
+        if !self.is_requested.swap(true, SeqCst) {
             tracing::info!("stopping");
             crate::process::notify_systemd(sd_notify::NotifyState::Stopping);
         }
@@ -37,41 +39,38 @@ impl Stop {
 pub fn serve(
     event_loop: &mut EventLoop,
     listeners: Vec<std::net::TcpListener>,
-    stop: &Stop,
+    shutdown: &Shutdown,
 ) -> io::Result<()> {
     let handle = &event_loop.handle.clone();
-    let life = async {
+    let main = async {
         let mut accepting = JoinSet::new();
         for (index, listener) in listeners.into_iter().enumerate() {
             let listener = TcpListener::from_std(listener)?;
             accepting.spawn_local(connection::accept(handle.clone(), listener, index > 0));
         }
-        stop.busy_shards.fetch_add(1, SeqCst);
-        while !stop.is_ordered.load(SeqCst) && !handle.shard.borrow().is_stopping() {
+        shutdown.busy_shards.fetch_add(1, SeqCst);
+        while !shutdown.is_requested.load(SeqCst) && !handle.shard.borrow().is_stopping() {
             sleep(Duration::from_millis(TICK_MS)).await;
         }
-        stop.order();
+        shutdown.request();
         accepting.abort_all();
         handle.shard.borrow_mut().shut_down();
-        let deadline = Instant::now() + STOP_PATIENCE;
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
         wait_until(deadline, || handle.busy_connections.get() == 0).await;
-        stop.busy_shards.fetch_sub(1, SeqCst);
-        wait_until(deadline, || stop.busy_shards.load(SeqCst) == 0).await;
+        shutdown.busy_shards.fetch_sub(1, SeqCst);
+        wait_until(deadline, || shutdown.busy_shards.load(SeqCst) == 0).await;
         let has_no_lag = |shard: &mut Shard| {
             let last = shard.last_sequence();
             shard.replicas().holding(last) == shard.replicas().count()
         };
-        wait_until(Instant::now() + REPLICA_PATIENCE, || {
-            handle.with(has_no_lag)
-        })
-        .await;
+        wait_until(Instant::now() + REPLICA_TIMEOUT, || handle.with(has_no_lag)).await;
         Ok(())
     };
-    event_loop.run(life)
+    event_loop.run(main)
 }
 
-async fn wait_until(deadline: Instant, is_so: impl Fn() -> bool) {
-    while !is_so() && Instant::now() < deadline {
-        sleep(Duration::from_millis(1)).await;
+async fn wait_until(deadline: Instant, condition: impl Fn() -> bool) {
+    while !condition() && Instant::now() < deadline {
+        sleep(POLL_INTERVAL).await;
     }
 }

@@ -1,0 +1,9 @@
+//! The server starts, serves and stops in the order that `program` lays out.
+
+mod data_dir;
+mod ports;
+mod program;
+mod this_process;
+mod thread;
+
+pub use self::program::run;
