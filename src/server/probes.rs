@@ -147,11 +147,9 @@ impl Probes {
                 (self.senders.get(), open.clone().try_acquire_owned())
             {
                 let reply = move |handle: &Rc<ShardHandle>| {
-                    {
-                        // The receiver is gone if the query has timed out.
-                        drop(sender.send(handle.with(query)));
-                        drop(permit);
-                    }
+                    // The receiver is gone if the query has timed out.
+                    drop(sender.send(handle.with(query)));
+                    drop(permit);
                 };
                 send_now(&senders[shard], vec![ShardMessage::task(reply)]);
             }
