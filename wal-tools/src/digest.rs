@@ -1,30 +1,33 @@
-//! The fingerprint of the data at some record.
+//! `wal-tools digest` computes each shard's digest of its data at a recovery target.
 
 use std::path::Path;
 
+use ruvio::snapshot::{Replay, with_newest_intact};
 use serde::Serialize;
 
-use super::owners::Owners;
-use super::stored::Stored;
-use super::{Place, Result, Target, Tools};
-use ruvio::snapshot::{Replay, with_newest_intact};
+use crate::error::Result;
+use crate::history::{History, KeyOwners, RecoveryPoint, RecoveryTarget};
+use crate::tools::Tools;
 
+/// A shard's digest is a hash of its keys, values and deadlines at one point of its log.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ShardDigest {
     pub shard: usize,
     #[serde(flatten)]
-    pub place: Place,
+    pub point: RecoveryPoint,
     pub digest: String,
 }
 
 impl Tools {
-    /// Loads the data as a starting server would, so it needs as much memory.
-    pub fn digest(&self, root: &Path, target: Target) -> Result<Vec<ShardDigest>> {
-        let stored = Stored::open(self, root)?;
-        let (span, positions) = stored.locate(target)?;
-        let (owners, mut digests) = (Owners::at(&stored, span, &positions)?, Vec::new());
+    /// Returns each shard's digest at `target`. This loads the data as a starting server would, and
+    /// needs as much memory.
+    pub fn digest(&self, root: &Path, target: RecoveryTarget) -> Result<Vec<ShardDigest>> {
+        let history = History::open(self, root)?;
+        let (chain, positions) = history.locate(target)?;
+        let owners = KeyOwners::at(&history, chain, &positions)?;
+        let mut digests = Vec::new();
         for (shard, position) in positions.into_iter().enumerate() {
-            let log = stored.log(span, shard);
+            let log = history.log(chain, shard);
             let (digest, _) = with_newest_intact(log.files, position.point.sequence, |base| {
                 let mut replay = Replay::load(log, base, self.cores)?;
                 replay.advance_to(position.point)?;
@@ -32,7 +35,7 @@ impl Tools {
             })?;
             digests.push(ShardDigest {
                 shard,
-                place: span.place(shard, position),
+                point: chain.point(shard, position),
                 digest: digest.to_string(),
             });
         }

@@ -1,27 +1,32 @@
-//! Tells what a path holds, in words that help if it is the wrong one, and locks directories.
+//! These checks find out what a path holds, explain it if it is the wrong thing, and lock
+//! directories.
 
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::{Error, Result, Tools};
 use ruvio::log::layout::DirLayout;
 use ruvio::log::{self, IoContext, LockedDir, StorageError};
 
+use crate::error::{Error, Result};
+use crate::tools::Tools;
+
 impl Tools {
-    pub(super) fn layout_of(&self, root: &Path) -> Result<DirLayout> {
+    pub(crate) fn layout_of(&self, root: &Path) -> Result<DirLayout> {
         match DirLayout::of(&*self.disk, root) {
             Err(StorageError::Io { source, path, .. })
                 if path == root && source.kind() == ErrorKind::NotADirectory =>
             {
-                let (path, kind) = (root.display(), self.describe_file(root)?);
+                let path = root.display();
+                let kind = self.describe_file(root)?;
                 Err(Error::WrongPath(format!("{path} is {kind}")))
             }
             layout => Ok(layout?),
         }
     }
 
-    /// The same, for a directory that the tool may create.
-    pub(super) fn layout_of_destination(&self, root: &Path) -> Result<DirLayout> {
+    /// Returns the layout of a directory that the tool may create. A missing directory counts as
+    /// empty.
+    pub(crate) fn layout_of_destination(&self, root: &Path) -> Result<DirLayout> {
         match self.layout_of(root) {
             Err(Error::Storage(StorageError::Io { source, .. }))
                 if source.kind() == ErrorKind::NotFound =>
@@ -52,12 +57,12 @@ impl Tools {
     }
 
     /// Keeps servers and other tools out of a directory.
-    pub(super) fn lock(&self, root: &Path) -> Result<Box<dyn LockedDir>> {
+    pub(crate) fn lock(&self, root: &Path) -> Result<Box<dyn LockedDir>> {
         Ok(log::lock(&*self.disk, root, "Stop that first")?)
     }
 
     /// Locks a data directory that `verb` is about to change.
-    pub(super) fn lock_data(&self, root: &Path, verb: &str) -> Result<Box<dyn LockedDir>> {
+    pub(crate) fn lock_data(&self, root: &Path, verb: &str) -> Result<Box<dyn LockedDir>> {
         if let DirLayout::Backup(_) = self.layout_of(root)? {
             let reason = format!("is a backup, and `{verb}` works on data directories");
             return Err(Error::refusing(root, reason));

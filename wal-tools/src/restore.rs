@@ -1,48 +1,55 @@
-//! Makes a new data directory that holds the data of one moment.
+//! `wal-tools restore` does point-in-time recovery: it makes a new data directory that holds the
+//! data as of a recovery target.
 
 use std::path::Path;
 
-use serde::Serialize;
-
-use super::compact::fold_afresh;
-use super::owners::Owners;
-use super::stored::Stored;
-use super::{Error, Result, ShardDigest, Target, Tools};
-use ruvio::log::layout::{DirLayout, MANIFEST, RESTORED_MANIFEST};
-use ruvio::log::metadata::write_whole;
-use ruvio::log::{
-    IoContext, LockedDir, ReadLimit, StorageDir, Tail, VisitResult, create_last_dir,
-    publish_manifest,
-};
+use ruvio::log::layout::{DirLayout, RESTORED_MANIFEST};
+use ruvio::log::{ReadLimit, Tail, VisitResult, publish_manifest};
 use ruvio::record::{self, Change, RawOp, TokenEdit};
 use ruvio::snapshot::{SnapshotReader, position_of, with_newest_intact};
+use serde::Serialize;
 
+use crate::digest::ShardDigest;
+use crate::error::Result;
+use crate::fresh_shard::compact_to_fresh_shard;
+use crate::history::{History, KeyOwners, RecoveryTarget};
+use crate::tools::Tools;
+
+/// A restore reports the new directory's generation, and the point at which each shard stopped.
 #[derive(Debug, Serialize)]
-pub struct Restoration {
+pub struct RestoreReport {
     pub generation: u64,
     pub shards: Vec<ShardDigest>,
 }
 
 impl Tools {
-    pub fn restore(&self, source: &Path, root: &Path, target: Target) -> Result<Restoration> {
-        // A backup stays open to the process that adds to it.
+    /// Makes a new data directory at `root`, with the data of `source` as of `target`.
+    pub fn restore(
+        &self,
+        source: &Path,
+        root: &Path,
+        target: RecoveryTarget,
+    ) -> Result<RestoreReport> {
+        // A backup is not locked, so that `wal-tools backup --follow` can go on adding to it.
         let is_data = self.layout_of(source)? == DirLayout::Data;
         let _source_lock = is_data.then(|| self.lock(source)).transpose()?;
-        let stored = Stored::open(self, source)?;
-        self.check_restorable_into(root)?;
-        let (span, positions) = stored.locate(target)?;
-        let owners = Owners::at(&stored, span, &positions)?;
-        let token_floor = highest_token_floor(&stored)?;
+        let history = History::open(self, source)?;
+        self.check_is_unused(root)?;
+        let (chain, positions) = history.locate(target)?;
+        let owners = KeyOwners::at(&history, chain, &positions)?;
+        let token_floor = highest_token_floor(&history)?;
 
-        let (lock, storage_dir) = self.claim(root, stored.storage_dir.identity, positions.len())?;
-        let mut manifest = span.manifest.clone();
+        let (lock, storage_dir) =
+            self.prepare_new_data_dir(root, history.storage_dir.identity, positions.len())?;
+        let mut manifest = chain.manifest.clone();
         let forks = positions.iter().map(|end| end.point.sequence).collect();
-        let highest = stored.newest().manifest.generation();
+        let highest = history.newest().manifest.generation();
         manifest.fork(forks, self.clock.now_ms(), highest);
-        let (generation, mut shards) = (manifest.generation(), Vec::new());
+        let generation = manifest.generation();
+        let mut shards = Vec::new();
         for (shard, end) in positions.into_iter().enumerate() {
-            let (files, digest) = fold_afresh(
-                stored.log(span, shard),
+            let (files, digest) = compact_to_fresh_shard(
+                history.log(chain, shard),
                 end,
                 &storage_dir,
                 generation,
@@ -52,55 +59,19 @@ impl Tools {
             manifest.shards[shard] = files;
             shards.push(ShardDigest {
                 shard,
-                place: span.place(shard, end),
+                point: chain.point(shard, end),
                 digest: digest.to_string(),
             });
         }
         publish_manifest(&storage_dir, &*lock, RESTORED_MANIFEST, &manifest)?;
-        Ok(Restoration { generation, shards })
-    }
-
-    /// Makes `root` ready for the files of a new data directory, whose manifest is to be published
-    /// by way of `RESTORED_MANIFEST`.
-    pub(super) fn claim(
-        &self,
-        root: &Path,
-        identity: [u8; 16],
-        shards: usize,
-    ) -> Result<(Box<dyn LockedDir>, StorageDir)> {
-        create_last_dir(&*self.disk, root)?;
-        let lock = self.lock(root)?;
-        self.check_restorable_into(root)?;
-        // While this name is there, a server refuses the directory and a restore may clear it.
-        write_whole(&*self.disk, &root.join(RESTORED_MANIFEST), &[])?;
-        let storage_dir = self.storage_dir(root, MANIFEST, identity);
-        storage_dir.set_up(shards)?;
-        for shard in 0..shards {
-            for (kind, id) in storage_dir.list(shard)? {
-                let path = storage_dir.path(shard, kind, id);
-                self.disk.remove(&path).trying_to("remove", &path)?;
-            }
-        }
-        Ok((lock, storage_dir))
-    }
-
-    pub(super) fn check_restorable_into(&self, root: &Path) -> Result {
-        let content = match self.layout_of_destination(root)? {
-            DirLayout::Empty | DirLayout::UnfinishedRestore => return Ok(()),
-            DirLayout::Data | DirLayout::Unlisted => "Ruvio's data".into(),
-            DirLayout::Backup(_) => "a backup".into(),
-            DirLayout::Foreign(name) => format!("{name:?}"),
-        };
-        let reason = format!(
-            "is not empty: it holds {content}. Restore into a new directory, or import into one"
-        );
-        Err(Error::refusing(root, reason))
+        Ok(RestoreReport { generation, shards })
     }
 }
 
-/// The tokens that were given out after the restored moment must not come again. A floor never
-/// falls within a span, so each one's last snapshot and the log after that tell.
-fn highest_token_floor(stored: &Stored) -> Result<u64> {
+/// Returns the highest floor of fencing tokens in the history. The tokens that were issued after
+/// the recovery target must not be issued again. A floor never falls within a chain, so each
+/// chain's last snapshot and the log after that snapshot are enough to read.
+fn highest_token_floor(history: &History) -> Result<u64> {
     let mut floor = 0;
     let mut note = |op: RawOp| {
         if op
@@ -113,12 +84,12 @@ fn highest_token_floor(stored: &Stored) -> Result<u64> {
         }
         Ok(())
     };
-    for (span, shard) in stored
-        .spans()
+    for (chain, shard) in history
+        .chains()
         .iter()
-        .flat_map(|span| stored.shards().map(move |shard| (span, shard)))
+        .flat_map(|chain| history.shards().map(move |shard| (chain, shard)))
     {
-        let log = stored.log(span, shard);
+        let log = history.log(chain, shard);
         let read = with_newest_intact(log.files, u64::MAX, |base| {
             if let Some(base) = base {
                 SnapshotReader::open(log, base)?.read_bookkeeping(&mut note)?;
@@ -128,7 +99,7 @@ fn highest_token_floor(stored: &Stored) -> Result<u64> {
             })
         });
         match read {
-            // It must not stand in the way of restoring what came before it.
+            // Damage must not prevent a restore to a point before the damage.
             Err(error) if error.is_stored_damage() => {
                 tracing::warn!("{error}; fencing tokens after that are outdone by the clock alone");
             }

@@ -1,37 +1,43 @@
-//! Reads everything, and says what is damaged and what that affects.
+//! `wal-tools verify` reads every file, and reports what is damaged and what the damage affects.
 
 use std::path::Path;
 
-use serde::Serialize;
-
-use super::error::Findings;
-use super::repair::{RecordRange, unreadable_records};
-use super::stored::Stored;
-use super::{Cursor, Damage, Error, Result, Tools};
 use ruvio::log::{
     self, FileKind, LogPoint, LogScan, Segment, SnapshotFile, StorageError, StoredShard,
 };
+use ruvio::record::Cursor;
 use ruvio::snapshot::{Replay, check_base, digest_of};
 use ruvio::store::Digest;
+use serde::Serialize;
+
+use crate::damage::{Damage, DamageList};
+use crate::error::{Error, Result};
+use crate::history::History;
+use crate::record_range::RecordRange;
+use crate::salvage::unreadable_records;
+use crate::tools::Tools;
 
 const OTHER_DATA: &str = "it holds other data than replaying the log gives";
 
+/// A verification reports all damage, and whether the data can still be loaded.
 #[derive(Debug, Default, Serialize)]
-pub struct Verification {
+pub struct VerifyReport {
     pub is_backup: bool,
     pub damage: Vec<Damage>,
     /// The records that the damage affects.
     pub unreadable: Vec<RecordRange>,
-    /// Whether the newest data can be loaded, with the damage or without. A server starts if so.
+    /// Whether the newest data can be loaded in spite of any damage. If so, a server starts.
     pub loads: bool,
-    /// The newest snapshot passes its checksums, so a server would load it, but is not the data.
+    /// Whether the newest snapshot passes its checksums, so that a server would load it, although
+    /// it holds other data than the log.
     pub loads_wrong_data: bool,
-    /// Writes that a crash cut short. Nobody was promised them.
+    /// The writes that a crash cut short. None of them was acknowledged as durable.
     pub torn_tails: Vec<TornTail>,
     /// The shards whose newest data can be loaded.
     pub shards: Vec<VerifiedShard>,
 }
 
+/// A torn tail is the remains of a write that a crash cut short at the end of the log.
 #[derive(Debug, Serialize)]
 pub struct TornTail {
     pub file: String,
@@ -39,17 +45,18 @@ pub struct TornTail {
     pub bytes: u64,
 }
 
+/// A verified shard can be loaded up to `cursor`.
 #[derive(Debug, Serialize)]
 pub struct VerifiedShard {
     pub shard: usize,
     pub cursor: Cursor,
-    /// `None` if only the checksums were checked.
+    /// The digest is `None` if only the checksums were checked.
     pub digest: Option<String>,
 }
 
-/// One shard's log and snapshots, checked.
+/// This is the result of checking one shard's log and snapshots.
 #[derive(Default)]
-pub struct Checked {
+pub struct ShardCheck {
     pub is_log_intact: bool,
     pub torn_tails: Vec<TornTail>,
     /// The last record and the digest there, if the data can be loaded.
@@ -57,92 +64,104 @@ pub struct Checked {
 }
 
 impl Tools {
-    /// Replaying loads the data as a starting server would, so it needs as much memory.
-    pub fn verify(&self, root: &Path, replays: bool) -> Result<Verification> {
-        match Stored::open(self, root) {
-            Ok(stored) => self.verify_stored(&stored, replays),
-            Err(Error::Storage(error)) => Ok(Verification {
+    /// Checks every checksum. With `replays`, this also loads the data as a starting server would,
+    /// and needs as much memory.
+    pub fn verify(&self, root: &Path, replays: bool) -> Result<VerifyReport> {
+        match History::open(self, root) {
+            Ok(history) => self.verify_history(&history, replays),
+            Err(Error::Storage(error)) => Ok(VerifyReport {
                 is_backup: matches!(self.layout_of(root)?, log::layout::DirLayout::Backup(_)),
                 damage: vec![Damage::of(error)?],
-                ..Verification::default()
+                ..VerifyReport::default()
             }),
             Err(error) => Err(error),
         }
     }
 
-    pub(super) fn verify_stored(&self, stored: &Stored, replays: bool) -> Result<Verification> {
-        let (mut findings, mut report) = (Findings::default(), Verification::default());
-        for span in stored.spans() {
+    pub(crate) fn verify_history(&self, history: &History, replays: bool) -> Result<VerifyReport> {
+        let mut damage_list = DamageList::default();
+        let mut report = VerifyReport::default();
+        for chain in history.chains() {
             report.shards.clear();
-            for shard in 0..span.manifest.shards.len() {
-                let log = stored.log(span, shard);
-                let mut checked = self.check_shard(log, replays, &mut findings)?;
+            for shard in 0..chain.manifest.shards.len() {
+                let log = history.log(chain, shard);
+                let mut checked = self.check_shard(log, replays, &mut damage_list)?;
                 if !checked.is_log_intact {
-                    let ranges = unreadable_records(log, !stored.is_backup)?.into_iter();
-                    let named = ranges.map(|range| RecordRange::of(span, shard, range));
+                    let ranges = unreadable_records(log, !history.is_backup)?.into_iter();
+                    let named = ranges.map(|range| RecordRange::of(chain, shard, range));
                     report.unreadable.extend(named);
                 }
                 report.torn_tails.append(&mut checked.torn_tails);
                 if let Some((last, digest)) = checked.loaded
-                    && (findings.note(stored.check_strays(shard, last.sequence))?).is_some()
+                    && damage_list
+                        .note(history.check_strays(shard, last.sequence))?
+                        .is_some()
                 {
                     report.shards.push(VerifiedShard {
                         shard,
-                        cursor: span.cursor(shard, last.sequence),
+                        cursor: chain.cursor(shard, last.sequence),
                         digest: digest.map(|digest| digest.to_string()),
                     });
                 }
             }
         }
-        report.is_backup = stored.is_backup;
-        report.loads = report.shards.len() == stored.shards().len();
-        report.loads_wrong_data = stored.shards().any(|shard| {
-            let log = stored.log(stored.newest(), shard);
-            let paths =
-                (log.files.snapshots.iter()).map(|base| log.path(FileKind::Snapshot, base.id));
-            let mut causes = paths.rev().map(|path| findings.cause_in(&path));
-            // A server passes over those whose damage it can see.
+        report.is_backup = history.is_backup;
+        report.loads = report.shards.len() == history.shards().len();
+        report.loads_wrong_data = history.shards().any(|shard| {
+            let log = history.log(history.newest(), shard);
+            let paths = log
+                .files
+                .snapshots
+                .iter()
+                .map(|base| log.path(FileKind::Snapshot, base.id));
+            let mut causes = paths.rev().map(|path| damage_list.cause_in(&path));
+            // A server skips the snapshots whose damage it can detect.
             causes.find(|cause| cause.is_none_or(|cause| cause == OTHER_DATA))
                 == Some(Some(OTHER_DATA))
         });
         report.loads &= !report.loads_wrong_data;
-        report.damage = findings.0;
+        report.damage = damage_list.0;
         Ok(report)
     }
 
-    pub(super) fn check_shard(
+    pub(crate) fn check_shard(
         &self,
         log: StoredShard,
         replays: bool,
-        findings: &mut Findings,
-    ) -> Result<Checked> {
-        let scan = findings.note(LogScan::run_beside_server(log))?;
+        damage_list: &mut DamageList,
+    ) -> Result<ShardCheck> {
+        let scan = damage_list.note(LogScan::run_beside_server(log))?;
         if scan.is_none() {
-            // The survey stops at the first damage.
+            // The scan stops at the first damage, so each segment is also checked by itself.
             for listing in &log.files.segments {
-                findings.note(Segment::open(log, *listing).and_then(|mut one| one.check()))?;
+                damage_list
+                    .note(Segment::open(log, *listing).and_then(|mut segment| segment.check()))?;
             }
         }
         let mut bases = Vec::new();
         for base in log.files.bases() {
-            if findings.note(check_base(log, base))?.is_some() {
+            if damage_list.note(check_base(log, base))?.is_some() {
                 bases.push(base);
             }
         }
         let Some(scan) = scan else {
-            return Ok(Checked::default());
+            return Ok(ShardCheck::default());
         };
-        let torn_tails = scan.torn_ranges.iter().map(|junk| TornTail {
-            file: (log.path(FileKind::Segment, junk.listing.id).display()).to_string(),
-            offset: junk.range.start,
-            bytes: junk.range.end - junk.range.start,
+        let torn_tails = scan.torn_ranges.iter().map(|torn| TornTail {
+            file: log
+                .path(FileKind::Segment, torn.listing.id)
+                .display()
+                .to_string(),
+            offset: torn.range.start,
+            bytes: torn.range.end - torn.range.start,
         });
         let last = scan.last();
-        let loaded = match replays {
-            true => self.replay(log, &bases, last, findings)?.map(Some),
-            false => (!bases.is_empty()).then_some(None),
+        let loaded = if replays {
+            self.replay(log, &bases, last, damage_list)?.map(Some)
+        } else {
+            (!bases.is_empty()).then_some(None)
         };
-        Ok(Checked {
+        Ok(ShardCheck {
             is_log_intact: true,
             torn_tails: torn_tails.collect(),
             loaded: loaded.map(|digest| (last, digest)),
@@ -156,24 +175,26 @@ impl Tools {
         log: StoredShard,
         bases: &[Option<SnapshotFile>],
         last: LogPoint,
-        findings: &mut Findings,
+        damage_list: &mut DamageList,
     ) -> Result<Option<Digest>> {
         let mut running: Option<Replay> = None;
         for base in bases {
             if let Some((replay, base)) = running.as_mut().zip(*base) {
-                match findings.note(replay.advance_to(base.position.point))? {
-                    Some(()) => _ = findings.note(compare(log, base, replay.digest()))?,
+                match damage_list.note(replay.advance_to(base.position.point))? {
+                    Some(()) => {
+                        damage_list.note(compare(log, base, replay.digest()))?;
+                    }
                     None => running = None,
                 }
             }
             if running.is_none() {
-                running = findings.note(Replay::load(log, *base, self.cores))?;
+                running = damage_list.note(Replay::load(log, *base, self.cores))?;
             }
         }
         let Some(mut replay) = running else {
             return Ok(None);
         };
-        let advanced = findings.note(replay.advance_to(last))?;
+        let advanced = damage_list.note(replay.advance_to(last))?;
         Ok(advanced.map(|()| replay.digest()))
     }
 }

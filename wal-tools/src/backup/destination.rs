@@ -1,12 +1,10 @@
-//! A locked backup directory, and the one way in which its set of files changes.
+//! The destination is the locked backup directory. Its set of files changes only when a new catalog
+//! is published.
 
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Span, StoredFile};
-use crate::stored::Stored;
-use crate::{Error, Result, Tools};
 use ruvio::log::layout::{DirLayout, NEXT_CATALOG, catalog_ids};
 use ruvio::log::metadata::{MetadataBlock, write_whole};
 use ruvio::log::{
@@ -14,6 +12,11 @@ use ruvio::log::{
     rename_durably,
 };
 
+use crate::error::{Error, Result};
+use crate::history::{Catalog, FileRef, History, LogChain};
+use crate::tools::Tools;
+
+/// The destination holds the backup's lock and its current catalog.
 pub struct Destination {
     pub storage_dir: Arc<StorageDir>,
     pub catalog: Catalog,
@@ -24,12 +27,13 @@ pub struct Destination {
     is_in_doubt: bool,
     /// The files that the next catalog will not list.
     unlisted: Vec<PathBuf>,
-    /// The files that no longer count, with the time at which that became durable.
+    /// The files that the catalog does not list any more, each with the time at which that became
+    /// durable.
     retired: VecDeque<(u64, PathBuf)>,
 }
 
 impl Destination {
-    pub fn open(tools: &Tools, root: &Path, source: &Stored) -> Result<Self> {
+    pub fn open(tools: &Tools, root: &Path, source: &History) -> Result<Self> {
         read_catalog(tools, root, source)?;
         create_last_dir(&*tools.disk, root)?;
         let lock = tools.lock(root)?;
@@ -44,8 +48,8 @@ impl Destination {
             unlisted: Vec::new(),
             retired: VecDeque::new(),
         };
-        // A name is never used twice, not even one that a failed run used, so that programs that
-        // copy by name cannot be misled.
+        // A file name is never used twice, not even a name that a failed run used, so that programs
+        // that copy by name cannot be misled.
         let storage_dir = &opened.storage_dir;
         storage_dir.use_ids_above(tools.clock.now_ms().max(catalog_id.unwrap_or(0)));
         let mut present = HashSet::new();
@@ -69,16 +73,19 @@ impl Destination {
         Ok(opened)
     }
 
-    pub fn note_unlisted(&mut self, files: impl IntoIterator<Item = StoredFile>) {
-        let paths =
-            (files.into_iter()).map(|(shard, kind, id)| self.storage_dir.path(shard, kind, id));
+    pub fn note_unlisted(&mut self, files: impl IntoIterator<Item = FileRef>) {
+        let paths = files
+            .into_iter()
+            .map(|(shard, kind, id)| self.storage_dir.path(shard, kind, id));
         self.unlisted.extend(paths);
     }
 
-    /// The files that `catalog` lists are durable.
+    /// Makes `catalog` the backup's current catalog. The files that it lists must already be
+    /// durable.
     pub fn publish(&mut self, catalog: &Catalog, now_ms: u64) -> Result {
         assert!(!self.is_in_doubt, "no run follows a failed one");
-        let (storage_dir, id) = (&self.storage_dir, self.storage_dir.new_id());
+        let storage_dir = &self.storage_dir;
+        let id = self.storage_dir.new_id();
         let draft = storage_dir.root.join(NEXT_CATALOG);
         write_whole(&*storage_dir.disk, &draft, &catalog.encode_block())?;
         self.is_in_doubt = true;
@@ -88,7 +95,7 @@ impl Destination {
 
         self.catalog = catalog.clone();
         let old = self.catalog_id.replace(id).map(|id| self.catalog_path(id));
-        // The catalog goes first, so that none is left that lists a removed file.
+        // The old catalog is removed first, so that no catalog is left that lists a removed file.
         let paths = old.into_iter().chain(self.unlisted.drain(..));
         self.retired.extend(paths.map(|path| (now_ms, path)));
         Ok(())
@@ -108,7 +115,8 @@ impl Destination {
         if self.is_in_doubt {
             return Ok(());
         }
-        let (disk, root) = (&*self.storage_dir.disk, &self.storage_dir.root);
+        let disk = &*self.storage_dir.disk;
+        let root = &self.storage_dir.root;
         let names = disk.list(root).trying_to("list", root)?;
         for id in catalog_ids(&names).filter(|id| Some(*id) != self.catalog_id) {
             remove_unneeded(disk, &self.catalog_path(id));
@@ -125,15 +133,19 @@ impl Destination {
     }
 }
 
-/// Gives an empty catalog, and no id, for a new backup.
-fn read_catalog(tools: &Tools, root: &Path, source: &Stored) -> Result<(Option<u64>, Catalog)> {
-    let (identity, spans) = (source.storage_dir.identity, Vec::new());
+/// Returns the backup's catalog and the catalog's id. A new backup has an empty catalog, and no id.
+fn read_catalog(tools: &Tools, root: &Path, source: &History) -> Result<(Option<u64>, Catalog)> {
+    let identity = source.storage_dir.identity;
+    let chains = Vec::new();
     let content = match tools.layout_of_destination(root)? {
-        DirLayout::Empty => return Ok((None, Catalog { identity, spans })),
+        DirLayout::Empty => return Ok((None, Catalog { identity, chains })),
         DirLayout::Backup(id) => {
             let catalog = Catalog::read(&*tools.disk, &root.join(FileKind::Catalog.name(id)))?;
-            let fits = |span: &Span| span.ends.len() == source.shards().len();
-            match (catalog.identity == identity, catalog.spans.iter().all(fits)) {
+            let fits = |chain: &LogChain| chain.ends.len() == source.shards().len();
+            match (
+                catalog.identity == identity,
+                catalog.chains.iter().all(fits),
+            ) {
                 (true, true) => return Ok((Some(id), catalog)),
                 (true, false) => "a backup with another number of shards".into(),
                 (false, _) => "the backup of another history".into(),

@@ -1,95 +1,56 @@
-//! Copies a data directory's history into a backup while a server runs in it.
+//! `wal-tools backup` copies a data directory's history into a backup, while a server may be
+//! running in that directory.
 
 mod destination;
-mod horizon;
-mod keep;
 mod merge;
+mod prune;
+mod records;
+mod report;
+mod retention;
+mod run_state;
 mod snapshots;
-mod take;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use destination::Destination;
-use horizon::{Horizon, SteadyClock};
-use keep::Keeper;
-use serde::Serialize;
-use snapshots::SnapshotCopier;
-use take::Taker;
+use self::destination::Destination;
+use self::merge::merge_small_segments;
+use self::prune::Pruner;
+use self::records::RecordCopier;
+pub use self::report::BackupReport;
+use self::retention::{JumpResistantClock, RetentionWindow};
+use self::run_state::RunState;
+use self::snapshots::SnapshotCopier;
+use crate::damage::DamageList;
+use crate::error::{Error, Result};
+use crate::history::{Catalog, History};
+use crate::tools::Tools;
 
-use super::catalog::Catalog;
-use super::error::Findings;
-use super::stored::Stored;
-use super::{Coverage, Damage, Error, Place, Result, Tools};
-use ruvio::log::{self, StorageDir};
-
-/// How often a backup that follows an idle server notes that it is still up to date.
+/// How often a backup that follows an idle server records that it is still up to date.
 const IDLE_CATALOG_MICROS: u64 = 10_000_000;
-/// How long it leaves a file that it no longer needs, for programs that are copying the backup.
-const GRACE: Duration = Duration::from_secs(600);
+/// How long `--follow` keeps a file that the backup does not need any more, for programs that are
+/// copying the backup.
+const REMOVAL_DELAY: Duration = Duration::from_secs(600);
 
-#[derive(Debug, Default, Serialize)]
-pub struct BackupReport {
-    /// Where each shard's copy ends.
-    pub shards: Vec<Place>,
-    pub copied_records: u64,
-    pub copied_snapshots: u64,
-    pub copied_bytes: u64,
-    pub gaps: Vec<Gap>,
-    pub damage: Vec<Damage>,
-    pub restorable: Vec<Coverage>,
-}
-
-/// Where one unbroken stretch of history ends and the next begins.
-#[derive(Debug, Serialize)]
-pub struct Gap {
-    pub after: Place,
-    pub resumes_at: Place,
-    pub cause: &'static str,
-}
-
+/// A `Backup` is an open, locked backup directory. Each call of `run` brings it up to date.
 pub struct Backup<'t> {
     tools: &'t Tools,
     source_root: PathBuf,
-    /// As it was in the last run. Its files are still open.
-    earlier_source: Option<Stored>,
+    /// The source as the previous run saw it. Its files are still open.
+    earlier_source: Option<History>,
     destination: Destination,
-    taker: Taker,
+    records: RecordCopier,
     snapshots: SnapshotCopier,
-    keeper: Keeper,
+    pruner: Pruner,
     keep: Option<Duration>,
-    clock: SteadyClock,
+    clock: JumpResistantClock,
     follows: bool,
     /// Whether a run waits for the threads that it starts. Tests set it to make runs repeatable.
     pub waits_for_threads: bool,
 }
 
-/// One run.
-struct Pass {
-    /// No restore to an earlier time is asked for.
-    horizon: Option<Horizon>,
-    /// Whether it waits for the threads that it starts, or leaves their results to a later run.
-    waits: bool,
-    report: BackupReport,
-    findings: Findings,
-}
-
-impl Pass {
-    /// Damage in the source is a finding. In the backup, `into`, it is an error.
-    fn unless_source_is_damaged<T>(
-        &mut self,
-        result: log::Result<T>,
-        into: &StorageDir,
-    ) -> Result<Option<T>> {
-        match result {
-            Err(error) if into.holds(error.path()) => Err(error.into()),
-            result => self.findings.note(result),
-        }
-    }
-}
-
 impl Tools {
-    /// A backup that `follows` is run again and again.
+    /// Opens or creates the backup at `root`. `follows` says that it will be run repeatedly.
     pub fn open_backup(
         &self,
         source_root: &Path,
@@ -103,39 +64,41 @@ impl Tools {
             source_root: source_root.into(),
             earlier_source: None,
             destination: Destination::open(self, root, &source)?,
-            taker: Taker::default(),
+            records: RecordCopier::default(),
             snapshots: SnapshotCopier::default(),
-            keeper: Keeper::default(),
+            pruner: Pruner::default(),
             keep,
-            clock: SteadyClock::default(),
+            clock: JumpResistantClock::default(),
             follows,
             waits_for_threads: !follows,
         })
     }
 }
 
-fn open_source(tools: &Tools, root: &Path) -> Result<Stored> {
-    let source = Stored::open(tools, root)?;
-    match source.is_backup {
-        true => Err(Error::refusing(root, "is a backup. Copy it as plain files")),
-        false => Ok(source),
+fn open_source(tools: &Tools, root: &Path) -> Result<History> {
+    let source = History::open(tools, root)?;
+    if source.is_backup {
+        Err(Error::refusing(root, "is a backup. Copy it as plain files"))
+    } else {
+        Ok(source)
     }
 }
 
 impl Backup<'_> {
-    /// Copies what is new. After an error, only `close` is left to call.
+    /// Copies what is new. After an error, the caller may only call `close`.
     pub fn run(&mut self) -> Result<BackupReport> {
-        let (clock, catalog) = (&*self.tools.clock, &self.destination.catalog);
-        let mut pass = Pass {
-            horizon: self
+        let clock = &*self.tools.clock;
+        let catalog = &self.destination.catalog;
+        let mut run = RunState {
+            window: self
                 .keep
-                .map(|keep| Horizon::new(keep, clock, &mut self.clock, catalog)),
+                .map(|keep| RetentionWindow::new(keep, clock, &mut self.clock, catalog)),
             waits: self.waits_for_threads,
             report: BackupReport::default(),
-            findings: Findings::default(),
+            damage_list: DamageList::default(),
         };
-        // Dropping comes first too, since it may be what makes room.
-        self.publish(self.destination.catalog.clone(), &mut pass)?;
+        // Pruning also happens before copying, since it may be what makes room.
+        self.publish(self.destination.catalog.clone(), &mut run)?;
 
         let mut source = open_source(self.tools, &self.source_root);
         if let Some(earlier) = self.earlier_source.take() {
@@ -143,60 +106,76 @@ impl Backup<'_> {
                 Ok(now) if now.newest().manifest == earlier.newest().manifest => {
                     now.storage_dir = earlier.storage_dir;
                 }
-                // Its files may have been removed since, with records that we have not seen.
-                _ => self.take(&earlier, &mut pass)?,
+                // The earlier source's files may have been removed since, with records that have
+                // not been copied.
+                _ => self.copy_new_records(&earlier, &mut run)?,
             }
         }
         let source = source?;
-        self.take(&source, &mut pass)?;
-        let (into, mut catalog) = (
-            &self.destination.storage_dir,
-            self.destination.catalog.clone(),
-        );
-        let span = catalog.spans.last().expect("taking makes one");
-        self.snapshots.start(&source, span, into, &pass);
-        let unneeded = self.snapshots.finish(&mut catalog, into, &mut pass)?;
+        self.copy_new_records(&source, &mut run)?;
+        let into = &self.destination.storage_dir;
+        let mut catalog = self.destination.catalog.clone();
+        let chain = catalog
+            .chains
+            .last()
+            .expect("copying records starts a chain");
+        self.snapshots.start(&source, chain, into, &run);
+        let unneeded = self.snapshots.finish(&mut catalog, into, &mut run)?;
         self.destination.note_unlisted(unneeded);
-        self.publish(catalog, &mut pass)?;
+        self.publish(catalog, &mut run)?;
         self.earlier_source = Some(source);
 
-        let mut report = pass.report;
-        for span in &self.destination.catalog.spans {
-            let ends = span.ends.iter().copied().enumerate();
-            report.shards = Vec::from_iter(ends.clone().map(|(shard, end)| span.place(shard, end)));
-            (report.restorable).extend(ends.map(|(shard, end)| span.coverage(shard, end)));
+        let mut report = run.report;
+        for chain in &self.destination.catalog.chains {
+            let ends = chain.ends.iter().copied().enumerate();
+            report.shards =
+                Vec::from_iter(ends.clone().map(|(shard, end)| chain.point(shard, end)));
+            report
+                .restorable
+                .extend(ends.map(|(shard, end)| chain.restorable_range(shard, end)));
         }
-        report.damage = pass.findings.0;
+        report.damage = run.damage_list.0;
         Ok(report)
     }
 
-    /// The next run is the last, so it leaves nothing for later.
+    /// Makes the next run the last, so that the run leaves no work for later.
     pub fn stop_following(&mut self) {
-        (self.follows, self.waits_for_threads) = (false, true);
+        self.follows = false;
+        self.waits_for_threads = true;
     }
 
-    fn take(&mut self, source: &Stored, pass: &mut Pass) -> Result {
-        let (into, mut catalog) = (
-            &self.destination.storage_dir,
-            self.destination.catalog.clone(),
-        );
-        (self.taker).take(source, into, &mut catalog, &mut self.snapshots, pass)?;
-        while (self.taker).has_half_a_handover(catalog.spans.last().expect("taking makes one")) {
+    fn copy_new_records(&mut self, source: &History, run: &mut RunState) -> Result {
+        let into = &self.destination.storage_dir;
+        let mut catalog = self.destination.catalog.clone();
+        self.records
+            .copy_new_records(source, into, &mut catalog, &mut self.snapshots, run)?;
+        while self.records.has_partial_migration(
+            catalog
+                .chains
+                .last()
+                .expect("copying records starts a chain"),
+        ) {
             let source = open_source(self.tools, &self.source_root)?;
-            (self.taker).take(&source, into, &mut catalog, &mut self.snapshots, pass)?;
+            self.records
+                .copy_new_records(&source, into, &mut catalog, &mut self.snapshots, run)?;
         }
-        let span = catalog.spans.last_mut().expect("taking makes one");
-        let replaced = merge::merge_pieces(into, span)?;
+        let chain = catalog
+            .chains
+            .last_mut()
+            .expect("copying records starts a chain");
+        let replaced = merge_small_segments(into, chain)?;
         self.destination.note_unlisted(replaced);
-        self.publish(catalog, pass)
+        self.publish(catalog, run)
     }
 
-    fn publish(&mut self, mut catalog: Catalog, pass: &mut Pass) -> Result {
+    fn publish(&mut self, mut catalog: Catalog, run: &mut RunState) -> Result {
         let destination = &mut self.destination;
-        let dropped = (self.keeper).drop_older(&destination.storage_dir, &mut catalog, pass)?;
+        let dropped = self
+            .pruner
+            .prune(&destination.storage_dir, &mut catalog, run)?;
         destination.note_unlisted(dropped);
         let mut unchanged = destination.catalog.clone();
-        if let Some((old, new)) = unchanged.spans.last_mut().zip(catalog.spans.last())
+        if let Some((old, new)) = unchanged.chains.last_mut().zip(catalog.chains.last())
             && self.follows
             && (old.seen_until_micros..old.seen_until_micros + IDLE_CATALOG_MICROS)
                 .contains(&new.seen_until_micros)
@@ -207,17 +186,19 @@ impl Backup<'_> {
         if catalog != unchanged {
             destination.publish(&catalog, now_ms)?;
         }
-        let grace = match self.follows {
-            true => self.keep.map_or(GRACE, |keep| keep.min(GRACE)),
-            false => Duration::ZERO,
+        let removal_delay = if self.follows {
+            self.keep
+                .map_or(REMOVAL_DELAY, |keep| keep.min(REMOVAL_DELAY))
+        } else {
+            Duration::ZERO
         };
-        if let Some(due_ms) = now_ms.checked_sub(grace.as_millis() as u64) {
+        if let Some(due_ms) = now_ms.checked_sub(removal_delay.as_millis() as u64) {
             destination.remove_retired(due_ms);
         }
         Ok(())
     }
 
-    /// Removes the files that the backup does not need, such as those of a run that failed.
+    /// Removes the files that the backup does not need, such as the files of a failed run.
     pub fn close(mut self) -> Result {
         self.snapshots.abandon();
         self.destination.remove_strays()

@@ -1,24 +1,26 @@
-//! Copies snapshots. That takes long, so a thread does it while the log goes on being copied.
+//! The snapshot copier works on a thread of its own, so that a long copy does not hold up the
+//! copying of records.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use super::Pass;
-use super::horizon::Horizon;
-use crate::Result;
-use crate::catalog::{Catalog, Span, StoredFile};
-use crate::stored::Stored;
 use ruvio::log::{self, FileKind, ShardFiles, SnapshotFile, StorageDir, StoredShard};
 use ruvio::snapshot::{SnapshotReader, position_of};
 
+use super::retention::RetentionWindow;
+use super::run_state::RunState;
+use crate::error::Result;
+use crate::history::{Catalog, FileRef, History, LogChain};
+
+/// The snapshot copier copies one snapshot at a time from the source into the backup.
 #[derive(Default)]
 pub struct SnapshotCopier {
     /// The ids of the source's snapshots that are not worth another try.
     damaged: Vec<u64>,
-    running: Option<Copying>,
+    running: Option<RunningCopy>,
 }
 
-struct Copying {
+struct RunningCopy {
     generation: u64,
     shard: usize,
     source_id: u64,
@@ -26,34 +28,42 @@ struct Copying {
 }
 
 impl SnapshotCopier {
-    /// `None` if the snapshot is damaged.
+    /// Copies a snapshot on the calling thread. Returns `None` if the snapshot is damaged.
     pub fn copy_now(
         &mut self,
         log: StoredShard,
         base: SnapshotFile,
         into: &StorageDir,
-        pass: &mut Pass,
+        run: &mut RunState,
     ) -> Result<Option<SnapshotFile>> {
         if self.damaged.contains(&base.id) {
             return Ok(None);
         }
-        let copied = SnapshotReader::open(log, base).and_then(|mut it| it.copy_to(into, log.shard));
-        self.settle(base.id, copied, into, pass)
+        let copied =
+            SnapshotReader::open(log, base).and_then(|mut reader| reader.copy_to(into, log.shard));
+        self.record_outcome(base.id, copied, into, run)
     }
 
-    /// Starts on the source's newest snapshot, if `span` would gain by it.
-    pub fn start(&mut self, source: &Stored, span: &Span, into: &Arc<StorageDir>, pass: &Pass) {
-        for (shard, ours) in span.manifest.shards.iter().enumerate() {
+    /// Starts to copy the source's newest snapshot, if that is worthwhile for `chain`.
+    pub fn start(
+        &mut self,
+        source: &History,
+        chain: &LogChain,
+        into: &Arc<StorageDir>,
+        run: &RunState,
+    ) {
+        for (shard, ours) in chain.manifest.shards.iter().enumerate() {
             let log = source.log(source.newest(), shard);
             if let Some(&newest) = log.files.snapshots.last()
                 && self.running.is_none()
                 && !self.damaged.contains(&newest.id)
                 && follows_base(newest, ours)
-                && pays(newest, ours, pass.horizon)
+                && is_worth_copying(newest, ours, run.window)
             {
-                let (opened, into) = (SnapshotReader::open(log, newest), into.clone());
-                self.running = Some(Copying {
-                    generation: span.manifest.generation(),
+                let opened = SnapshotReader::open(log, newest);
+                let into = into.clone();
+                self.running = Some(RunningCopy {
+                    generation: chain.manifest.generation(),
                     shard,
                     source_id: newest.id,
                     thread: std::thread::spawn(move || opened?.copy_to(&into, shard)),
@@ -62,53 +72,54 @@ impl SnapshotCopier {
         }
     }
 
-    /// Lists the copy if it is finished. Gives it back if its span no longer has a place for it.
+    /// Lists the copy in `catalog` if it is finished. Returns the file if no chain can use it any
+    /// more.
     pub fn finish(
         &mut self,
         catalog: &mut Catalog,
         into: &StorageDir,
-        pass: &mut Pass,
-    ) -> Result<Option<StoredFile>> {
-        let is_due = |copying: &mut Copying| pass.waits || copying.thread.is_finished();
-        let Some(copying) = self.running.take_if(is_due) else {
+        run: &mut RunState,
+    ) -> Result<Option<FileRef>> {
+        let is_due = |running: &mut RunningCopy| run.waits || running.thread.is_finished();
+        let Some(running) = self.running.take_if(is_due) else {
             return Ok(None);
         };
-        let copied = copying.thread.join().expect("copying does not panic");
-        let Some(copy) = self.settle(copying.source_id, copied, into, pass)? else {
+        let copied = running.thread.join().expect("copying does not panic");
+        let Some(copy) = self.record_outcome(running.source_id, copied, into, run)? else {
             return Ok(None);
         };
-        for span in &mut catalog.spans {
-            if span.manifest.generation() == copying.generation
-                && let files = &mut span.manifest.shards[copying.shard]
+        for chain in &mut catalog.chains {
+            if chain.manifest.generation() == running.generation
+                && let files = &mut chain.manifest.shards[running.shard]
                 && follows_base(copy, files)
             {
                 files.snapshots.push(copy);
                 return Ok(None);
             }
         }
-        Ok(Some((copying.shard, FileKind::Snapshot, copy.id)))
+        Ok(Some((running.shard, FileKind::Snapshot, copy.id)))
     }
 
     /// Waits for a copy that will not be listed.
     pub fn abandon(&mut self) {
-        let copied = self.running.take().map(|copying| copying.thread.join());
+        let copied = self.running.take().map(|running| running.thread.join());
         if let Some(Ok(Err(error))) = copied {
             tracing::warn!("{error}");
         }
     }
 
-    fn settle(
+    fn record_outcome(
         &mut self,
         source_id: u64,
         copied: log::Result<SnapshotFile>,
         into: &StorageDir,
-        pass: &mut Pass,
+        run: &mut RunState,
     ) -> Result<Option<SnapshotFile>> {
-        let copy = pass.unless_source_is_damaged(copied, into)?;
+        let copy = run.unless_source_is_damaged(copied, into)?;
         match copy {
             Some(copy) => {
-                pass.report.copied_snapshots += 1;
-                pass.report.copied_bytes += copy.len;
+                run.report.copied_snapshots += 1;
+                run.report.copied_bytes += copy.len;
             }
             None => self.damaged.push(source_id),
         }
@@ -121,10 +132,15 @@ fn follows_base(snapshot: SnapshotFile, ours: &ShardFiles) -> bool {
     (base.point.sequence + 1..=ours.synced).contains(&snapshot.position.point.sequence)
 }
 
-/// A snapshot pays once replaying the log to it would read more, or if it lets old files go.
-fn pays(snapshot: SnapshotFile, ours: &ShardFiles, horizon: Option<Horizon>) -> bool {
+/// A snapshot is worth copying once replaying the log up to it would read more, or if it lets old
+/// files be dropped.
+fn is_worth_copying(
+    snapshot: SnapshotFile,
+    ours: &ShardFiles,
+    window: Option<RetentionWindow>,
+) -> bool {
     let base = position_of(ours.snapshots.last().copied());
     let since_base = ours.segments_after(base.point.sequence);
     let log_bytes: u64 = since_base.map(|listing| listing.len).sum();
-    log_bytes >= snapshot.len || horizon.is_some_and(|it| !it.includes(base.time_micros))
+    log_bytes >= snapshot.len || window.is_some_and(|window| !window.includes(base.time_micros))
 }

@@ -1,11 +1,11 @@
-//! The command line.
+//! These types declare the command line. Their fields' doc comments are the text of `--help`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use wal_tools::{Cursor, Target, Time};
+use wal_tools::{Cursor, RecoveryTarget, Time};
 
 use crate::time::{parse_duration, parse_time};
 
@@ -33,6 +33,7 @@ pub struct Options {
     pub command: Command,
 }
 
+/// Each variant is a subcommand.
 #[derive(Subcommand)]
 pub enum Command {
     /// Lists the files, and the cursors and times that can be restored to
@@ -92,6 +93,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// These are the arguments of `wal-tools dump`.
 #[derive(Args)]
 pub struct Dump {
     /// A data directory or a backup
@@ -124,6 +126,7 @@ pub struct Dump {
     pub format: Format,
 }
 
+/// `dump` prints ops in one of these formats.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
     /// A line for each op, with control bytes escaped
@@ -134,6 +137,7 @@ pub enum Format {
     Resp,
 }
 
+/// These are the arguments of `wal-tools repair`.
 #[derive(Args)]
 pub struct Repair {
     /// A data directory that is not in use
@@ -149,6 +153,7 @@ pub struct Repair {
     pub accept_loss: bool,
 }
 
+/// These are the arguments of `wal-tools backup`.
 #[derive(Args)]
 pub struct Backup {
     /// A data directory
@@ -163,6 +168,7 @@ pub struct Backup {
     pub keep: Option<Duration>,
 }
 
+/// These are the arguments of `wal-tools restore`.
 #[derive(Args)]
 pub struct Restore {
     /// A backup, or a data directory that is not in use
@@ -181,10 +187,12 @@ pub struct Restore {
 }
 
 impl Restore {
-    pub fn target(&self) -> Target {
-        let chosen = (self.until.map(Target::Until))
-            .or(self.to.map(Target::To))
-            .or(self.before.map(Target::Before));
-        chosen.unwrap_or(Target::Latest)
+    pub fn target(&self) -> RecoveryTarget {
+        let chosen = self
+            .until
+            .map(RecoveryTarget::Until)
+            .or(self.to.map(RecoveryTarget::To))
+            .or(self.before.map(RecoveryTarget::Before));
+        chosen.unwrap_or(RecoveryTarget::Latest)
     }
 }

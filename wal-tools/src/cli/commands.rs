@@ -1,4 +1,4 @@
-//! Runs each command, and says whether all was well.
+//! Each subcommand calls the library here, and prints its report.
 
 use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
@@ -12,19 +12,21 @@ use clap::CommandFactory;
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Serialize, Serializer};
 use wal_tools::{
-    Backup, BackupReport, Error, Repair, RepairReport, Result, Selection, Target, Tools,
-    Verification,
+    Backup, BackupReport, DumpOptions, Error, RecoveryTarget, Repair, RepairReport, Result, Tools,
+    VerifyReport,
 };
 
 use crate::args::{self, Command, Format};
 use crate::describe;
 use crate::events::{JsonEvent, Printer, write_text};
-use crate::guard::{check_outside, check_owner};
-use crate::output::{Output, unless_closed};
-use crate::signals::stop_by_flag;
+use crate::output::{Output, ignore_broken_pipe};
+use crate::path_checks::{check_outside, check_owner};
+use crate::signals::set_flag_on_signal;
 
 const BACKUP_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Runs a subcommand. Returns false if it found damage or left something out, which makes the exit
+/// status 1.
 pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool> {
     match command {
         Command::Inspect { dir, stats } => {
@@ -42,13 +44,14 @@ pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool>
             struct Digests<T> {
                 shards: T,
             }
-            let shards = tools.digest(&dir, to.map_or(Target::Latest, Target::To))?;
+            let shards =
+                tools.digest(&dir, to.map_or(RecoveryTarget::Latest, RecoveryTarget::To))?;
             output.report(&Digests { shards }, |all| describe::digests(&all.shards))?;
         }
         Command::Repair(options) => return repair(tools, options, output),
         Command::Compact { dir, shards } => {
             check_owner(&dir)?;
-            let report = tools.compact_into(&dir, shards.map(usize::from))?;
+            let report = tools.compact_and_reshard(&dir, shards.map(usize::from))?;
             output.report(&report, describe::compaction)?;
         }
         Command::Backup(options) => return backup(tools, options, output),
@@ -59,7 +62,7 @@ pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool>
         }
         Command::Import { url, dir } => {
             let password = std::env::var_os("REDISCLI_AUTH");
-            let password = password.as_ref().map(|it| it.to_string_lossy());
+            let password = password.as_ref().map(|password| password.to_string_lossy());
             let report = tools.import(&url, password.as_deref(), &dir, output.count_keys())?;
             output.report(&report, |report| describe::import(report, &dir))?;
             return Ok(report.left_out.is_empty());
@@ -79,7 +82,7 @@ pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool>
                 .out
                 .write_all(script.as_bytes())
                 .and_then(|()| output.out.flush());
-            unless_closed(written.map_err(Error::Output))?;
+            ignore_broken_pipe(written.map_err(Error::Output))?;
         }
     }
     Ok(true)
@@ -87,19 +90,22 @@ pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool>
 
 fn verify(tools: &Tools, dir: &Path, replays: bool, output: &mut Output) -> Result<bool> {
     #[derive(Serialize)]
-    struct Verdict {
+    struct VerifyOutput {
         is_healthy: bool,
         #[serde(flatten)]
-        report: Verification,
+        report: VerifyReport,
         remedy: Option<String>,
     }
     let report = tools.verify(dir, replays)?;
     let is_healthy = report.damage.is_empty();
-    let remedy = (!is_healthy).then(|| match report.is_backup {
-        true => "wal-tools backup, into a new directory".into(),
-        false => format!("wal-tools repair {} [--from BACKUP]", dir.display()),
+    let remedy = (!is_healthy).then(|| {
+        if report.is_backup {
+            "wal-tools backup, into a new directory".into()
+        } else {
+            format!("wal-tools repair {} [--from BACKUP]", dir.display())
+        }
     });
-    let verdict = Verdict {
+    let verdict = VerifyOutput {
         is_healthy,
         report,
         remedy,
@@ -120,7 +126,7 @@ fn dump(tools: &Tools, options: args::Dump, output: &mut Output) -> Result {
     if options.follow || !is_redirected_to_a_file(output) {
         output.hide_progress();
     }
-    let selection = Selection {
+    let selection = DumpOptions {
         shard: options.shard,
         from: options.from,
         to: options.to,
@@ -128,7 +134,7 @@ fn dump(tools: &Tools, options: args::Dump, output: &mut Output) -> Result {
         until: options.until,
         pattern: options.pattern.map(OsStringExt::into_vec),
         with_base: options.base,
-        is_replayed: format == Format::Resp,
+        for_replay: format == Format::Resp,
         follows: options.follow,
     };
     if format == Format::Resp && output.out.get_ref().is_terminal() {
@@ -141,7 +147,7 @@ fn dump(tools: &Tools, options: args::Dump, output: &mut Output) -> Result {
         &mut Printer::new(&mut output.out, format),
     );
     let flushed = output.out.flush().map_err(Error::Output);
-    unless_closed(dumped.and(flushed))
+    ignore_broken_pipe(dumped.and(flushed))
 }
 
 fn is_redirected_to_a_file(output: &Output) -> bool {
@@ -158,19 +164,20 @@ fn repair(tools: &Tools, options: args::Repair, output: &mut Output) -> Result<b
         lost_ops: &'a Repair<'a>,
     }
     let args::Repair { dir, from, .. } = &options;
-    let is_ordered = options.apply || options.accept_loss || from.is_some();
-    if is_ordered {
+    let should_apply = options.apply || options.accept_loss || from.is_some();
+    if should_apply {
         check_owner(dir)?;
     }
     let mut repair = tools.plan_repair(dir, from.as_deref())?;
-    let is_sound = match is_ordered {
-        true => repair.carry_out(options.accept_loss)?,
-        false => !repair.is_needed(),
+    let is_sound = if should_apply {
+        repair.apply(options.accept_loss)?
+    } else {
+        !repair.is_needed()
     };
     output.hide_progress();
     if !output.is_json {
         let out = &mut output.out;
-        unless_closed(repair.lost_ops(|event| {
+        ignore_broken_pipe(repair.lost_ops(|event| {
             out.write_all(b"lose: ")
                 .and_then(|()| write_text(out, event))
         }))?;
@@ -183,12 +190,13 @@ fn repair(tools: &Tools, options: args::Repair, output: &mut Output) -> Result<b
     Ok(is_sound)
 }
 
-/// There can be more of them than memory holds.
+/// Serializes the lost ops as they are read, since there can be more of them than memory holds.
 fn serialize_lost_ops<S: Serializer>(
     repair: &&Repair,
     to: S,
 ) -> std::result::Result<S::Ok, S::Error> {
-    let (mut list, mut failure) = (to.serialize_seq(None)?, None);
+    let mut list = to.serialize_seq(None)?;
+    let mut failure = None;
     let listed = repair.lost_ops(|event| {
         failure = list.serialize_element(&JsonEvent::of(event)).err();
         failure
@@ -206,33 +214,38 @@ fn backup(tools: &Tools, options: args::Backup, output: &mut Output) -> Result<b
     check_outside(dir, dest)?;
     check_owner(dest)?;
     let mut backup = tools.open_backup(dir, dest, options.keep, options.follow)?;
-    let outcome = match options.follow {
-        true => follow(&mut backup, output),
-        false => backup.run().and_then(|report| {
+    let outcome = if options.follow {
+        follow(&mut backup, output)
+    } else {
+        backup.run().and_then(|report| {
             output.report(&report, describe::backup)?;
             Ok(report.damage.is_empty())
-        }),
+        })
     };
     let closed = backup.close();
-    outcome.and_then(|is_well| closed.map(|()| is_well))
+    outcome.and_then(|is_healthy| closed.map(|()| is_healthy))
 }
 
-/// Reports the first run and the last, and those that find a gap or new damage. Each report counts
-/// what was copied since the one before.
+/// Runs the backup until a signal comes. It reports the first run, the last run, and the runs that
+/// find a gap or new damage. Each report counts what was copied since the previous report.
 fn follow(backup: &mut Backup, output: &mut Output) -> Result<bool> {
-    let is_told_to_stop = Arc::new(AtomicBool::new(false));
-    let (mut known_damage, mut unreported) = (HashSet::new(), BackupReport::default());
+    let should_stop = Arc::new(AtomicBool::new(false));
+    let mut known_damage = HashSet::new();
+    let mut unreported = BackupReport::default();
     for runs in 0_u64.. {
-        let (start, is_last) = (Instant::now(), is_told_to_stop.load(Ordering::Relaxed));
+        let start = Instant::now();
+        let is_last = should_stop.load(Ordering::Relaxed);
         if is_last {
             backup.stop_following();
         }
         let mut report = backup.run()?;
         // The first run can be long, and a signal may end it as a kill would.
         if runs == 0 {
-            stop_by_flag(&is_told_to_stop);
+            set_flag_on_signal(&should_stop);
         }
-        (report.damage).retain(|damage| known_damage.insert((damage.file.clone(), damage.offset)));
+        report
+            .damage
+            .retain(|damage| known_damage.insert((damage.file.clone(), damage.offset)));
         report.copied_records += unreported.copied_records;
         report.copied_snapshots += unreported.copied_snapshots;
         report.copied_bytes += unreported.copied_bytes;

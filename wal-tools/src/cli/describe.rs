@@ -1,30 +1,29 @@
-//! Reports as lines of text.
+//! These functions turn the library's reports into lines of text.
 
 use std::path::Path;
 
 use indicatif::HumanBytes as Size;
 use wal_tools::{
-    BackupReport, Compaction, Import, Inspection, LeftOut, RepairReport, Restoration, ShardDigest,
-    Stats, Tally, Time, Verification,
+    BackupReport, CompactReport, ImportReport, InspectReport, LeftOut, RepairReport, RestoreReport,
+    ShardDigest, Stats, Tally, Time, VerifyReport,
 };
 
-use crate::escape::Word;
+use crate::escape::Quoted;
 
-pub fn inspection(report: &Inspection) -> Vec<String> {
+pub fn inspection(report: &InspectReport) -> Vec<String> {
     let kind = match report.kind {
         "backup" => "a backup",
         _ => "a data directory",
     };
-    let (version, size) = (report.format_version, Size(report.bytes));
+    let version = report.format_version;
+    let size = Size(report.bytes);
     let mut lines = vec![
         format!("{kind}, format version {version}, {size}"),
         format!("identity {}", report.identity),
     ];
     for (index, generation) in report.generations.iter().enumerate() {
-        let (number, since) = (
-            generation.number,
-            Time(generation.number.saturating_mul(1000)),
-        );
+        let number = generation.number;
+        let since = Time(generation.number.saturating_mul(1000));
         let forks = Vec::from_iter(generation.forks.iter().map(u64::to_string)).join(", ");
         lines.push(match index {
             0 => format!("generation {number}, since {since}"),
@@ -33,14 +32,22 @@ pub fn inspection(report: &Inspection) -> Vec<String> {
     }
     for shard in &report.shards {
         lines.push(format!("shard {}", shard.shard));
-        lines.extend((shard.restorable.iter()).map(|range| format!("  restorable from {range}")));
+        lines.extend(
+            shard
+                .restorable
+                .iter()
+                .map(|range| format!("  restorable from {range}")),
+        );
         lines.extend(shard.snapshots.iter().map(|snapshot| {
-            let (file, size, place) = (&snapshot.file, Size(snapshot.bytes), snapshot.place);
+            let file = &snapshot.file;
+            let size = Size(snapshot.bytes);
+            let point = snapshot.point;
             let uncompressed = Size(snapshot.uncompressed_bytes);
             format!("  snapshot {file}, {size} ({uncompressed} uncompressed), at {place}")
         }));
         lines.extend(shard.segments.iter().map(|segment| {
-            let (file, size) = (&segment.file, Size(segment.bytes));
+            let file = &segment.file;
+            let size = Size(segment.bytes);
             match segment.last {
                 Some(last) => format!("  segment {file}, {size}, up to {last}"),
                 None => format!("  segment {file}, {size}, not sealed yet"),
@@ -60,33 +67,42 @@ pub fn inspection(report: &Inspection) -> Vec<String> {
 fn stats(stats: &Stats) -> Vec<String> {
     let row = |Tally { name, count, bytes }: &Tally| {
         let size = Size(*bytes).to_string();
-        format!("    {size:>11} {count:>12}  {}", Word(name))
+        format!("    {size:>11} {count:>12}  {}", Quoted(name))
     };
     let mut lines = vec![format!("  the ops of {} records", stats.records)];
     lines.extend(stats.ops.iter().map(row));
-    lines.push(match stats.prefixes_are_exact {
-        true => "  the largest key prefixes".into(),
-        false => "  the largest key prefixes, with at least".into(),
+    lines.push(if stats.prefixes_are_exact {
+        "  the largest key prefixes".into()
+    } else {
+        "  the largest key prefixes, with at least".into()
     });
     lines.extend(stats.prefixes.iter().map(row));
     lines
 }
 
-pub fn verification(report: &Verification, remedy: Option<&str>) -> Vec<String> {
+pub fn verification(report: &VerifyReport, remedy: Option<&str>) -> Vec<String> {
     let damage = report
         .damage
         .iter()
         .map(|damage| format!("damage: {damage}"));
     let mut lines = Vec::from_iter(damage);
-    lines.extend((report.unreadable.iter()).map(|range| format!("unreadable: {range}")));
+    lines.extend(
+        report
+            .unreadable
+            .iter()
+            .map(|range| format!("unreadable: {range}")),
+    );
     lines.extend(report.torn_tails.iter().map(|torn| {
-        let (file, bytes, offset) = (&torn.file, torn.bytes, torn.offset);
+        let file = &torn.file;
+        let bytes = torn.bytes;
+        let offset = torn.offset;
         format!(
             "note: {file} has a torn tail of {bytes} bytes at offset {offset}, which start-up cuts"
         )
     }));
     lines.extend(report.shards.iter().map(|shard| {
-        let (number, cursor) = (shard.shard, shard.cursor);
+        let number = shard.shard;
+        let cursor = shard.cursor;
         match &shard.digest {
             Some(digest) => format!("shard {number} replays up to {cursor}, digest {digest}"),
             None => format!("shard {number} has the right checksums up to {cursor}"),
@@ -108,12 +124,14 @@ pub fn verification(report: &Verification, remedy: Option<&str>) -> Vec<String> 
 }
 
 pub fn digests(shards: &[ShardDigest]) -> Vec<String> {
-    let line = |one: &ShardDigest| format!("shard {} at {} {}", one.shard, one.place, one.digest);
+    let line =
+        |shard: &ShardDigest| format!("shard {} at {} {}", shard.shard, shard.point, shard.digest);
     shards.iter().map(line).collect()
 }
 
-pub fn compaction(report: &Compaction) -> Vec<String> {
-    let (before, after) = (Size(report.bytes_before), Size(report.bytes_after));
+pub fn compaction(report: &CompactReport) -> Vec<String> {
+    let before = Size(report.bytes_before);
+    let after = Size(report.bytes_after);
     let mut lines = vec![format!("compacted {before} to {after}")];
     let count = report.shards.len();
     let dealt = |number| {
@@ -123,15 +141,15 @@ pub fn compaction(report: &Compaction) -> Vec<String> {
     [lines, digests(&report.shards)].concat()
 }
 
-pub fn restoration(report: &Restoration) -> Vec<String> {
+pub fn restoration(report: &RestoreReport) -> Vec<String> {
     let summary = format!("restored, as generation {}", report.generation);
     [vec![summary], digests(&report.shards)].concat()
 }
 
-pub fn import(report: &Import, dir: &Path) -> Vec<String> {
+pub fn import(report: &ImportReport, dir: &Path) -> Vec<String> {
     let left_out = |LeftOut { db, name, reason }: &LeftOut| {
-        let place = db.map(|db| format!("db{db} ")).unwrap_or_default();
-        format!("left out: {place}{}, since {reason}", Word(name))
+        let point = db.map(|db| format!("db{db} ")).unwrap_or_default();
+        format!("left out: {place}{}, since {reason}", Quoted(name))
     };
     let mut lines = Vec::from_iter(report.left_out.iter().map(left_out));
     if let more @ 1.. = report.left_out_count - report.left_out.len() as u64 {
@@ -147,8 +165,12 @@ pub fn import(report: &Import, dir: &Path) -> Vec<String> {
                 .into(),
         );
     }
-    let flags = (report.settings.iter()).map(|(flag, value)| format!(" --{flag} {value}"));
-    let (dir, flags) = (dir.display(), String::from_iter(flags));
+    let flags = report
+        .settings
+        .iter()
+        .map(|(flag, value)| format!(" --{flag} {value}"));
+    let dir = dir.display();
+    let flags = String::from_iter(flags);
     lines.push(format!("serve it with: ruvio --data-dir {dir}{flags}"));
     lines
 }
@@ -160,18 +182,27 @@ pub fn backup(report: &BackupReport) -> Vec<String> {
         .map(|damage| format!("damage: {damage}"));
     let mut lines = Vec::from_iter(damage);
     lines.extend(report.gaps.iter().map(|gap| {
-        let (after, next, cause) = (gap.after, gap.resumes_at, gap.cause);
-        match after.cursor.sequence == next.cursor.sequence {
-            true => format!("took a new base at {next}, since {cause}"),
-            false => format!("gap: took a new base at {next} after {after}, since {cause}"),
+        let after = gap.after;
+        let next = gap.resumes_at;
+        let cause = gap.cause;
+        if after.cursor.sequence == next.cursor.sequence {
+            format!("took a new base at {next}, since {cause}")
+        } else {
+            format!("gap: took a new base at {next} after {after}, since {cause}")
         }
     }));
-    let (records, snapshots) = (report.copied_records, report.copied_snapshots);
+    let records = report.copied_records;
+    let snapshots = report.copied_snapshots;
     let size = Size(report.copied_bytes);
     lines.push(format!(
         "copied {records} records and {snapshots} snapshots, {size}"
     ));
-    lines.extend((report.restorable.iter()).map(|range| format!("restorable from {range}")));
+    lines.extend(
+        report
+            .restorable
+            .iter()
+            .map(|range| format!("restorable from {range}")),
+    );
     lines
 }
 
@@ -190,14 +221,23 @@ pub fn repair(report: &RepairReport, dir: &Path) -> Vec<String> {
     for shard in &report.shards {
         lines.push(format!("keep: the data up to {}", shard.last));
         if shard.records_from_other > 0 || shard.snapshot_from_other {
-            let snapshot = ["", " and a snapshot"][usize::from(shard.snapshot_from_other)];
+            let snapshot = if shard.snapshot_from_other {
+                " and a snapshot"
+            } else {
+                ""
+            };
             let records = shard.records_from_other;
             lines.push(format!(
                 "take: {records} records{snapshot} from the other copy"
             ));
         }
         lines.extend(shard.lost.map(|range| format!("lose: {range}")));
-        lines.extend((shard.unreadable.iter()).map(|range| format!("  unreadable: {range}")));
+        lines.extend(
+            shard
+                .unreadable
+                .iter()
+                .map(|range| format!("  unreadable: {range}")),
+        );
         lines.extend(
             shard.lost_history.map(|range| {
                 format!("lose, as history only: {range}. A snapshot has their effect")

@@ -1,4 +1,4 @@
-//! Keeps users' bytes from acting on a terminal.
+//! Users' bytes are escaped, so that they cannot act on a terminal.
 
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
@@ -6,18 +6,20 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::ser::Formatter;
 
-/// Control characters, and those that are invisible or reorder the text around them.
+/// Returns whether a character is a control character, is invisible, or reorders the text around
+/// it.
 fn is_unsafe(character: char) -> bool {
-    match character.is_ascii() {
-        true => character.is_ascii_control(),
-        false => character.escape_debug().len() > 1,
+    if character.is_ascii() {
+        character.is_ascii_control()
+    } else {
+        character.escape_debug().len() > 1
     }
 }
 
-/// A key or an argument, quoted as `redis-cli` reads it unless it is one plain word.
-pub struct Word<'a>(pub &'a [u8]);
+/// A key or an argument is shown in the quotes that `redis-cli` reads, unless it is one plain word.
+pub struct Quoted<'a>(pub &'a [u8]);
 
-impl fmt::Display for Word<'_> {
+impl fmt::Display for Quoted<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let is_plain = |byte: &u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\'' | b'\\');
         if let Ok(word) = str::from_utf8(self.0)
@@ -46,22 +48,24 @@ impl fmt::Display for Word<'_> {
     }
 }
 
-/// A message, which may hold paths, as one line.
+/// Returns a message, which may hold paths, as one line that is safe to print.
 pub fn line(message: impl ToString) -> String {
     let mut line = String::new();
     for character in message.to_string().chars() {
-        match is_unsafe(character) {
-            true => line.extend(character.escape_debug()),
-            false => line.push(character),
+        if is_unsafe(character) {
+            line.extend(character.escape_debug())
+        } else {
+            line.push(character)
         }
     }
     line
 }
 
-/// JSON needs escapes only for the ASCII control characters below space. This adds the others.
-struct Careful;
+/// JSON requires escapes only for the ASCII control characters below space. This formatter also
+/// escapes the other unsafe characters.
+struct TerminalSafeFormatter;
 
-impl Formatter for Careful {
+impl Formatter for TerminalSafeFormatter {
     fn write_string_fragment<W: Write + ?Sized>(
         &mut self,
         out: &mut W,
@@ -80,7 +84,8 @@ impl Formatter for Careful {
 
 pub fn write_json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     value.serialize(&mut serde_json::Serializer::with_formatter(
-        &mut *out, Careful,
+        &mut *out,
+        TerminalSafeFormatter,
     ))?;
     out.write_all(b"\n")
 }
@@ -99,13 +104,14 @@ mod tests {
             (b"\x1b[2J\r\n\"\\\xff", r#""\x1b[2J\r\n\"\\\xff""#),
             ("\u{202e}\u{9b}".as_bytes(), r#""\xe2\x80\xae\xc2\x9b""#),
         ] {
-            assert_eq!(Word(bytes).to_string(), shown);
+            assert_eq!(Quoted(bytes).to_string(), shown);
         }
     }
 
     #[test]
     fn json_holds_no_raw_control_characters_and_reads_back() {
-        let (text, mut out) = ("é\x1b\x7f\u{9b}\u{202e}\u{e0001}z", Vec::new());
+        let text = "é\x1b\x7f\u{9b}\u{202e}\u{e0001}z";
+        let mut out = Vec::new();
         write_json_line(&mut out, &text).unwrap();
         let json = String::from_utf8(out).unwrap();
         assert_eq!(json, "\"é\\u001b\\u007f\\u009b\\u202e\\udb40\\udc01z\"\n");

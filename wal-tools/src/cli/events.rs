@@ -1,14 +1,14 @@
-//! Ops in each of `dump`'s formats.
+//! Ops are printed here, in each of `dump`'s formats.
 
 use std::io::{self, Write};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use serde::Serialize;
-use wal_tools::{Cursor, Event, Sink, Time, serialize_bytes};
+use wal_tools::{Cursor, Event, EventSink, Time, serialize_bytes};
 
 use crate::args::Format;
-use crate::escape::{Word, write_json_line};
+use crate::escape::{Quoted, write_json_line};
 use crate::output::Stdout;
 
 const FOLLOW_INTERVAL: Timespec = Timespec {
@@ -16,6 +16,7 @@ const FOLLOW_INTERVAL: Timespec = Timespec {
     tv_nsec: 100_000_000,
 };
 
+/// The printer writes a dump's events to standard output.
 pub struct Printer<'a> {
     out: &'a mut Stdout,
     format: Format,
@@ -35,12 +36,14 @@ impl<'a> Printer<'a> {
         if self.selected_db.replace(event.db) != Some(event.db) {
             write_command(self.out, &["SELECT", &event.db.to_string()])?;
         }
-        let mut commands = event.commands.iter();
-        commands.try_for_each(|command| write_command(self.out, command))
+        for command in &event.commands {
+            write_command(self.out, command)?;
+        }
+        Ok(())
     }
 }
 
-impl Sink for Printer<'_> {
+impl EventSink for Printer<'_> {
     fn event(&mut self, event: &Event) -> io::Result<()> {
         match self.format {
             Format::Text => write_text(self.out, event),
@@ -61,7 +64,8 @@ impl Sink for Printer<'_> {
 }
 
 pub fn write_text(out: &mut impl Write, event: &Event) -> io::Result<()> {
-    let (time, cursor) = (event.place.time, event.place.cursor);
+    let time = event.point.time;
+    let cursor = event.point.cursor;
     write!(out, "{time} {cursor} db{} {}", event.db, event.change_type)?;
     if event.cause != "command" {
         write!(out, " ({})", event.cause)?;
@@ -70,10 +74,14 @@ pub fn write_text(out: &mut impl Write, event: &Event) -> io::Result<()> {
         if index > 0 {
             out.write_all(b" ;")?;
         }
-        (command.iter()).try_for_each(|word| write!(out, " {}", Word(word)))?;
+        for word in command {
+            write!(out, " {}", Quoted(word))?;
+        }
     }
     if let Some(note) = &event.note {
-        (event.key.iter()).try_for_each(|key| write!(out, " {}", Word(key)))?;
+        if let Some(key) = event.key {
+            write!(out, " {}", Quoted(key))?;
+        }
         write!(out, " # {note}")?;
     }
     out.write_all(b"\n")
@@ -89,6 +97,7 @@ fn write_command(out: &mut impl Write, words: &[impl AsRef<[u8]>]) -> io::Result
     Ok(())
 }
 
+/// This is the shape of an event in JSON output.
 #[derive(Serialize)]
 pub struct JsonEvent<'a> {
     cursor: Cursor,
@@ -109,14 +118,15 @@ impl<'a> JsonEvent<'a> {
     pub fn of(event: &'a Event) -> Self {
         let commands = event.commands.iter();
         Self {
-            cursor: event.place.cursor,
-            time: event.place.time,
+            cursor: event.point.cursor,
+            time: event.point.time,
             db: event.db,
             r#type: event.change_type,
             key: event.key.map(Bytes),
             cause: event.cause,
             note: event.note.as_deref(),
-            commands: (commands.map(|words| words.iter().map(|word| Bytes(word)).collect()))
+            commands: commands
+                .map(|words| words.iter().map(|word| Bytes(word)).collect())
                 .collect(),
         }
     }

@@ -1,12 +1,13 @@
-//! `wal-tools`: the command line over the `wal_tools` library. `docs/WAL-TOOLS.md` is the manual.
+//! The `wal-tools` program parses its command line, calls the `wal_tools` library and prints the
+//! report. `docs/WAL-TOOLS.md` is the manual.
 
 mod args;
 mod commands;
 mod describe;
 mod escape;
 mod events;
-mod guard;
 mod output;
+mod path_checks;
 mod signals;
 mod time;
 
@@ -74,7 +75,8 @@ fn main() -> ExitCode {
     }
 }
 
-/// A URL that is given in the place of a path, or in no place, would be quoted with its password.
+/// Hides the login of any URL among the arguments. A URL that is given in place of a path, or as a
+/// surplus argument, would otherwise be quoted with its password.
 fn without_logins(message: String) -> String {
     std::env::args_os().fold(message, |message, arg| {
         let arg = arg.to_string_lossy();
@@ -92,7 +94,7 @@ fn fail(output: &mut Output, message: impl ToString, status: u8) -> ExitCode {
     let message = without_logins(message.to_string());
     let as_json = serde_json::json!({ "error": message });
     if !output.is_json || output.report(&as_json, |_| Vec::new()).is_err() {
-        // If this fails too, the status is all that is left to tell.
+        // If standard error fails too, only the exit status can report the failure.
         _ = writeln!(io::stderr(), "wal-tools: {}", escape::line(message));
     }
     status.into()

@@ -1,4 +1,4 @@
-//! Standard output, and the progress line on a terminal.
+//! Reports go to standard output, and a progress line goes to the terminal.
 
 use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 use std::time::{Duration, Instant};
@@ -11,12 +11,14 @@ use crate::escape::{line, write_json_line};
 
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
+/// Standard output is locked and buffered for the whole run.
 pub type Stdout = BufWriter<StdoutLock<'static>>;
 
+/// `Output` prints reports as text or as JSON, and keeps the progress line out of their way.
 pub struct Output {
     pub out: Stdout,
     pub is_json: bool,
-    /// It draws nothing unless standard error is a terminal.
+    /// The progress line, which is drawn only if standard error is a terminal.
     pub progress: ProgressBar,
 }
 
@@ -31,9 +33,11 @@ impl Output {
         }
     }
 
-    /// For the keys done and their total. Without a terminal it gives a line now and then.
+    /// Returns a callback that shows the number of keys copied and their total. Without a terminal,
+    /// it prints a line every few seconds.
     pub fn count_keys(&self) -> impl FnMut(u64, u64) + use<> {
-        let (progress, mut last_line) = (self.progress.clone(), Instant::now());
+        let progress = self.progress.clone();
+        let mut last_line = Instant::now();
         move |done, total| {
             let text = format!("copied {done} of {total} keys");
             if progress.is_hidden() && last_line.elapsed() >= LINE_INTERVAL {
@@ -47,23 +51,25 @@ impl Output {
 
     pub fn hide_progress(&self) {
         self.progress.finish_and_clear();
-        (self.progress).set_draw_target(indicatif::ProgressDrawTarget::hidden());
+        self.progress
+            .set_draw_target(indicatif::ProgressDrawTarget::hidden());
     }
 
-    /// Prints a report as JSON, or else as the lines that `describe` gives.
+    /// Prints a report as JSON, or else as the lines that `describe` returns.
     pub fn report<R: Serialize>(
         &mut self,
         report: &R,
         describe: impl FnOnce(&R) -> Vec<String>,
     ) -> Result {
         self.hide_progress();
-        let written = match self.is_json {
-            true => write_json_line(&mut self.out, report),
-            false => {
-                (describe(report).iter()).try_for_each(|text| writeln!(self.out, "{}", line(text)))
-            }
+        let written = if self.is_json {
+            write_json_line(&mut self.out, report)
+        } else {
+            describe(report)
+                .iter()
+                .try_for_each(|text| writeln!(self.out, "{}", line(text)))
         };
-        unless_closed(
+        ignore_broken_pipe(
             written
                 .and_then(|()| self.out.flush())
                 .map_err(Error::Output),
@@ -71,8 +77,9 @@ impl Output {
     }
 }
 
-/// A reader that has seen enough is no fault, and leaves the exit status as it would have been.
-pub fn unless_closed(result: Result) -> Result {
+/// Ignores a closed pipe. A reader that has seen enough is no fault, and does not change the exit
+/// status.
+pub fn ignore_broken_pipe(result: Result) -> Result {
     match result {
         Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result,

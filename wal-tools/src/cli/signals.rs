@@ -1,5 +1,5 @@
-//! SIGTERM and SIGINT. They end the program at once, which every command is safe against, unless a
-//! command has asked to stop in its own time.
+//! SIGTERM and SIGINT end the program at once, which is safe in every command. A command can ask to
+//! have a flag set instead, and stop by itself.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
@@ -11,8 +11,9 @@ const CATCHABLE: &str = "these signals can be caught";
 
 static ENDS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 
-/// The kernel drops a signal for PID 1, as in a container, unless it has a handler. Any other
-/// process keeps the default action, by which a shell knows to stop its script too.
+/// Makes the signals end the program if it is PID 1, as in a container. The kernel drops a signal
+/// for PID 1 unless there is a handler. Any other process keeps the default action, by which a
+/// shell knows to stop its script too.
 pub fn catch_as_pid_1() {
     if std::process::id() == 1 {
         for signal in [SIGTERM, SIGINT] {
@@ -23,9 +24,9 @@ pub fn catch_as_pid_1() {
 }
 
 /// From here on, the signals only set the flag.
-pub fn stop_by_flag(is_told_to_stop: &Arc<AtomicBool>) {
+pub fn set_flag_on_signal(should_stop: &Arc<AtomicBool>) {
     for signal in [SIGTERM, SIGINT] {
-        flag::register(signal, is_told_to_stop.clone()).expect(CATCHABLE);
+        flag::register(signal, should_stop.clone()).expect(CATCHABLE);
     }
     ENDS_AT_ONCE.store(false, SeqCst);
 }

@@ -1,4 +1,4 @@
-//! Times and durations, as users write them.
+//! Times and durations are parsed from the notations that users write.
 
 use std::time::Duration;
 
@@ -6,7 +6,8 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, civil};
 use wal_tools::Time;
 
-/// As seconds this is the year 5138, and as milliseconds 1973.
+/// A number from this value on counts as milliseconds. As seconds it would be the year 5138, and as
+/// milliseconds it is 1973.
 const MILLISECONDS_FROM: Duration = Duration::from_secs(100_000_000_000);
 const NOT_A_TIME: &str =
     "expected RFC 3339, '2026-03-01 14:30', Unix seconds or milliseconds, or '10m ago'";

@@ -1,12 +1,11 @@
-//! Holds an export's deadlines back until its end.
+//! An export holds back all expiry deadlines until its end.
 //!
 //! Redis drops a key as soon as it is given a deadline in the past. The ops that follow, such as
-//! the one that moved the deadline in time, would then find no key.
+//! the one that extended the deadline in time, would then find no key.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::Result;
 use ruvio::log::{self, IoContext, NewFile};
 use ruvio::record::{
     Cause, Change, Expiry, HashEdit, KeyEdit, Op, OpBuffer, PARTITIONS, ShardEdit, StringEdit,
@@ -14,9 +13,13 @@ use ruvio::record::{
 };
 use ruvio::snapshot::PartitionedOps;
 
-pub struct Withheld {
-    /// The ops that bear on deadlines, without their values.
-    routed: PartitionedOps,
+use crate::error::Result;
+
+/// This collects the ops that affect deadlines in a scratch file, and replays them at the end of
+/// the export.
+pub struct DeferredDeadlines {
+    /// The ops that affect deadlines, without their values.
+    partitioned: PartitionedOps,
     has_deadlines: [bool; PARTITIONS],
     encoded: OpBuffer,
 }
@@ -29,25 +32,26 @@ struct Deadlines {
 
 type Database = HashMap<Vec<u8>, Deadlines>;
 
-impl Withheld {
+impl DeferredDeadlines {
     pub fn new() -> log::Result<Self> {
-        let place = std::env::temp_dir();
-        let file = tempfile::tempfile().trying_to("create a scratch file in", &place)?;
+        let temp_dir = std::env::temp_dir();
+        let file = tempfile::tempfile().trying_to("create a scratch file in", &temp_dir)?;
         Ok(Self {
-            routed: PartitionedOps::new(NewFile::unnamed(Arc::new(file), place)),
+            partitioned: PartitionedOps::new(NewFile::unnamed(Arc::new(file), temp_dir)),
             has_deadlines: [false; PARTITIONS],
             encoded: OpBuffer::default(),
         })
     }
 
-    /// Gives what is left of the op without its deadline.
-    pub fn take_from<'a>(&mut self, mut op: Op<'a>) -> log::Result<Option<Op<'a>>> {
+    /// Notes the op's effect on deadlines, and returns the op without its deadline. Returns `None`
+    /// if the op only sets a deadline.
+    pub fn defer_deadline<'a>(&mut self, mut op: Op<'a>) -> log::Result<Option<Op<'a>>> {
         let (noted, is_deadline_only) = match &mut op.change {
             Change::String(StringEdit::Set { expiry, .. }) => {
                 let expiry = std::mem::replace(expiry, Expiry::Never);
                 (StringEdit::Set { value: &[], expiry }.into(), false)
             }
-            // It ends all deadlines of what it replaces.
+            // A versioned value ends all deadlines of the value that it replaces.
             Change::String(StringEdit::SetVersioned { .. }) => (KeyEdit::Delete.into(), false),
             Change::Hash(HashEdit::Set(pairs)) => {
                 let fields = pairs.iter().map(|(field, _)| *field).collect();
@@ -86,18 +90,18 @@ impl Withheld {
                 ..op
             });
             for raw in self.encoded.since(0) {
-                let envelope = raw.envelope().expect("it was just encoded");
-                self.routed.push(raw, envelope)?;
+                let envelope = raw.envelope().expect("the op was just encoded");
+                self.partitioned.push(raw, envelope)?;
             }
         }
         Ok((!is_deadline_only).then_some(op))
     }
 
-    /// Gives the ops that set the deadlines which stand at the end.
+    /// Emits the ops that set the deadlines which are in force at the end.
     pub fn release(self, mut emit: impl FnMut(&Op) -> Result) -> Result {
         for partition in (0..PARTITIONS).filter(|partition| self.has_deadlines[*partition]) {
             let mut databases = Vec::from_iter((0..=u8::MAX).map(|_| Database::new()));
-            self.routed.read(partition, |op| {
+            self.partitioned.read(partition, |op| {
                 track(
                     &mut databases,
                     op.decode().map_err(|error| error.to_string())?,
@@ -107,10 +111,13 @@ impl Withheld {
             for (db, database) in (0..=u8::MAX).zip(&databases) {
                 for (key, deadlines) in database {
                     let fields = deadlines.fields.iter().map(|(field, at)| {
-                        let (deadline, fields) = (Some(*at), vec![&field[..]]);
+                        let deadline = Some(*at);
+                        let fields = vec![&field[..]];
                         Change::from(HashEdit::SetDeadline { deadline, fields })
                     });
-                    let own = (deadlines.key).map(|at| KeyEdit::SetDeadline(Some(at)).into());
+                    let own = deadlines
+                        .key
+                        .map(|at| KeyEdit::SetDeadline(Some(at)).into());
                     for change in fields.chain(own) {
                         let cause = Cause::Command;
                         emit(&Op {
@@ -149,7 +156,9 @@ fn track(databases: &mut [Database], op: Op) {
         Change::Hash(HashEdit::SetDeadline {
             deadline: Some(at),
             fields,
-        }) => (now.fields).extend(fields.into_iter().map(|field| (field.to_vec(), at))),
+        }) => now
+            .fields
+            .extend(fields.into_iter().map(|field| (field.to_vec(), at))),
         Change::Hash(HashEdit::SetDeadline { fields, .. } | HashEdit::Remove(fields)) => {
             for field in fields {
                 now.fields.remove(field);

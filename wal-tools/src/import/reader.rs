@@ -1,76 +1,82 @@
-//! Reads keys from the source, each in a transaction of its own, so that each is whole.
+//! The key reader fetches each key in a transaction of its own, so that each value is consistent.
 
 use redis::{Cmd, Value};
 
-use super::source::{Source, command, parse};
-use super::values::{Contents, GONE, KINDS, Kind};
-use crate::{Error, Result};
+use super::connection::{RedisConnection, command, parse};
+use super::values::{FIELD_MISSING, KeyValue, REDIS_TYPES, RedisType};
+use crate::error::{Error, Result};
 
 const FIELDS_PER_COMMAND: usize = 1000;
+/// The number of commands that read one key, from `MULTI` through `EXEC`.
+const TRANSACTION_COMMANDS: usize = 6;
 
-pub struct Reader {
-    pub source: Source,
-    /// From Redis 7.0 on.
+/// The key reader knows which commands the source's version has.
+pub struct KeyReader {
+    pub connection: RedisConnection,
+    /// Whether the source has `PEXPIRETIME`, as Redis does from 7.0 on.
     has_exact_deadlines: bool,
-    /// From Redis 7.4 and Valkey 9 on.
+    /// Whether the source has `HPEXPIRETIME`, as Redis does from 7.4 on and Valkey from 9 on.
     has_field_deadlines: bool,
 }
 
-pub enum Finding {
-    /// With its deadline.
-    Found(Contents, Option<u64>),
-    /// It has been replaced by one of another type.
+/// Reading one key has one of these outcomes.
+pub enum KeyOutcome {
+    /// The key has this value and this deadline.
+    FoundSegment(KeyValue, Option<u64>),
+    /// The key has changed its type since `TYPE` was asked.
     Changed,
-    /// With the reason.
+    /// The key cannot be copied, for this reason.
     LeftOut(String),
 }
 
-impl Reader {
-    pub fn new(mut source: Source) -> Result<Self> {
+impl KeyReader {
+    pub fn new(mut connection: RedisConnection) -> Result<Self> {
         Ok(Self {
-            has_exact_deadlines: source.knows("pexpiretime")?,
-            has_field_deadlines: source.knows("hpexpiretime")?,
-            source,
+            has_exact_deadlines: connection.has_command("pexpiretime")?,
+            has_field_deadlines: connection.has_command("hpexpiretime")?,
+            connection,
         })
     }
 
-    /// It says nothing of keys that have gone.
+    /// Reads the keys, and calls `found` for each key that still exists.
     pub fn read(
         &mut self,
         keys: &[Vec<u8>],
-        mut found: impl FnMut(&[u8], Finding) -> Result,
+        mut found: impl FnMut(&[u8], KeyOutcome) -> Result,
     ) -> Result {
-        let types = (self.source).ask_all(keys.iter().map(|key| command(&[b"TYPE", key])))?;
+        let types = self
+            .connection
+            .pipeline(keys.iter().map(|key| command(&[b"TYPE", key])))?;
         let mut typed = Vec::new();
         for (key, reply) in keys.iter().zip(types) {
             if matches!(&reply, Value::ServerError(error) if error.code() == "NOPERM") {
-                found(key, Finding::LeftOut("the user may not read it".into()))?;
+                found(key, KeyOutcome::LeftOut("the user may not read it".into()))?;
                 continue;
             }
             let name: String = parse(reply)?;
-            match KINDS.iter().find(|kind| kind.name == name) {
+            match REDIS_TYPES.iter().find(|kind| kind.name == name) {
                 Some(kind) => typed.push((&key[..], kind)),
                 None if name == "none" => {}
-                None => found(key, Finding::LeftOut(format!("its type is {name}")))?,
+                None => found(key, KeyOutcome::LeftOut(format!("its type is {name}")))?,
             }
         }
-        // The source holds a round's replies in its memory, so a large key gets a round to itself.
-        let lens = (self.source).ask_all(
+        // The source holds a batch's replies in its memory, so a large key gets a batch to itself.
+        let lens = self.connection.pipeline(
             typed
                 .iter()
-                .map(|(key, kind)| command(&[kind.measure.as_bytes(), key])),
+                .map(|(key, kind)| command(&[kind.len_command.as_bytes(), key])),
         )?;
         let mut small = Vec::new();
         for ((key, kind), len) in typed.into_iter().zip(lens) {
             match len {
                 Value::Int(len) if len.cast_unsigned() <= kind.small_len => small.push((key, kind)),
-                _ => self.read_round(&[(key, kind)], &mut found)?,
+                _ => self.read_batch(&[(key, kind)], &mut found)?,
             }
         }
-        self.read_round(&small, &mut found)
+        self.read_batch(&small, &mut found)
     }
 
-    fn transaction(&self, key: &[u8], kind: &Kind) -> [Cmd; 6] {
+    fn transaction(&self, key: &[u8], kind: &RedisType) -> [Cmd; TRANSACTION_COMMANDS] {
         let [before, after] = kind
             .read
             .map(|words| words.split_whitespace().map(str::as_bytes));
@@ -89,22 +95,25 @@ impl Reader {
         ]
     }
 
-    fn read_round(
+    fn read_batch(
         &mut self,
-        keys: &[(&[u8], &Kind)],
-        found: &mut impl FnMut(&[u8], Finding) -> Result,
+        keys: &[(&[u8], &RedisType)],
+        found: &mut impl FnMut(&[u8], KeyOutcome) -> Result,
     ) -> Result {
         let commands = Vec::from_iter(
             keys.iter()
                 .flat_map(|(key, kind)| self.transaction(key, kind)),
         );
-        let mut replies = self.source.ask_all(commands)?.into_iter();
+        let mut replies = self.connection.pipeline(commands)?.into_iter();
         let mut values = Vec::new();
         for (key, kind) in keys {
-            replies.by_ref().take(5).try_for_each(parse::<()>)?;
+            // The commands before `EXEC` reply only with `OK` or `QUEUED`.
+            for reply in replies.by_ref().take(TRANSACTION_COMMANDS - 1) {
+                parse::<()>(reply)?;
+            }
             let parts = replies.next().and_then(|reply| reply.into_sequence().ok());
             let Some([name, contents, deadline, time]) =
-                parts.and_then(|it| <[_; 4]>::try_from(it).ok())
+                parts.and_then(|parts| <[_; 4]>::try_from(parts).ok())
             else {
                 return Err(Error::Refused(
                     "the source has refused a transaction".into(),
@@ -112,7 +121,7 @@ impl Reader {
             };
             match &*parse::<String>(name)? {
                 "none" => {}
-                name if name != kind.name => found(key, Finding::Changed)?,
+                name if name != kind.name => found(key, KeyOutcome::Changed)?,
                 _ => {
                     let (seconds, micros): (u64, u64) = parse(time)?;
                     let origin = if self.has_exact_deadlines {
@@ -130,16 +139,20 @@ impl Reader {
         if self.has_field_deadlines {
             self.add_field_deadlines(&mut values)?;
         }
-        (values.into_iter()).try_for_each(|(key, contents, deadline)| {
-            found(key, Finding::Found(contents, deadline))
-        })
+        values
+            .into_iter()
+            .try_for_each(|(key, contents, deadline)| {
+                found(key, KeyOutcome::FoundSegment(contents, deadline))
+            })
     }
 
-    /// The question has to name the fields, so it cannot be part of the transaction.
-    fn add_field_deadlines(&mut self, values: &mut [(&[u8], Contents, Option<u64>)]) -> Result {
-        let (mut commands, mut askers) = (Vec::new(), Vec::new());
+    /// Reads the deadlines of hash fields. `HPEXPIRETIME` has to name the fields, so it cannot be
+    /// part of the transaction that reads them.
+    fn add_field_deadlines(&mut self, values: &mut [(&[u8], KeyValue, Option<u64>)]) -> Result {
+        let mut commands = Vec::new();
+        let mut queries = Vec::new();
         for (index, (key, contents, _)) in values.iter().enumerate() {
-            let Contents::Hash(pairs, _) = contents else {
+            let KeyValue::Hash(pairs, _) = contents else {
                 continue;
             };
             for pairs in pairs.chunks(FIELDS_PER_COMMAND) {
@@ -148,11 +161,12 @@ impl Reader {
                     .arg(pairs.len())
                     .arg(Vec::from_iter(pairs.iter().map(|(field, _)| field)));
                 commands.push(question);
-                askers.push((index, pairs.len()));
+                queries.push((index, pairs.len()));
             }
         }
-        for ((index, count), reply) in askers.into_iter().zip(self.source.ask_all(commands)?) {
-            if let Contents::Hash(_, deadlines) = &mut values[index].1 {
+        for ((index, count), reply) in queries.into_iter().zip(self.connection.pipeline(commands)?)
+        {
+            if let KeyValue::Hash(_, deadlines) = &mut values[index].1 {
                 let is_replaced =
                     matches!(&reply, Value::ServerError(error) if error.code() == "WRONGTYPE");
                 let mut answers = if is_replaced {
@@ -160,7 +174,7 @@ impl Reader {
                 } else {
                     parse(reply)?
                 };
-                answers.resize(count, GONE);
+                answers.resize(count, FIELD_MISSING);
                 deadlines.append(&mut answers);
             }
         }

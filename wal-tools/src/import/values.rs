@@ -1,96 +1,89 @@
-//! From Redis's replies to the ops that build the same values.
+//! Redis's replies are parsed into values, and the values turned into the ops that build them.
 
-use std::collections::HashMap;
-
-use redis::{FromRedisValue, Value};
-
-use super::source::parse;
-use crate::{Error, Result};
-use ruvio::record::{
-    Change, ConsumerTimes, Delivery, End, Expiry, GroupEdit, GroupPosition, HashEdit, ListEdit,
-    SetEdit, StreamEdit, StreamId, StringEdit, ZsetEdit,
-};
+use redis::Value;
+use ruvio::record::{Change, End, Expiry, HashEdit, ListEdit, SetEdit, StringEdit, ZsetEdit};
 use ruvio::store::in_batches;
 
-/// What `HPEXPIRETIME` says of a field that is not there.
-pub const GONE: i64 = -2;
+use super::connection::parse;
+use super::pairs::{Bytes, Pairs, borrow_pair};
+use super::stream::Stream;
+use crate::error::Result;
 
-type Bytes = Vec<u8>;
-type Pairs = Vec<(Bytes, Bytes)>;
+/// `HPEXPIRETIME` returns this for a field that does not exist.
+pub const FIELD_MISSING: i64 = -2;
 
-/// One of the types that can be copied.
-pub struct Kind {
-    /// As `TYPE` has it.
+/// A `RedisType` says how to measure, read and parse the keys of one type that can be imported.
+pub struct RedisType {
+    /// The name that `TYPE` returns.
     pub name: &'static str,
-    pub measure: &'static str,
-    /// Up to this length it is read along with other keys.
+    pub len_command: &'static str,
+    /// A key up to this length is read in one batch with other keys.
     pub small_len: u64,
-    /// The words before the key and after it, of the command that reads all of it.
+    /// The command that reads the whole value: its words before the key, and its words after the
+    /// key.
     pub read: [&'static str; 2],
-    pub parse: fn(Value) -> Result<Contents>,
+    pub parse: fn(Value) -> Result<KeyValue>,
 }
 
-pub const KINDS: &[Kind] = &[
-    Kind {
+pub const REDIS_TYPES: &[RedisType] = &[
+    RedisType {
         name: "string",
-        measure: "STRLEN",
+        len_command: "STRLEN",
         small_len: 64 << 10,
         read: ["GET", ""],
-        parse: |it| parse(it).map(Contents::String),
+        parse: |reply| parse(reply).map(KeyValue::String),
     },
-    Kind {
+    RedisType {
         name: "list",
-        measure: "LLEN",
+        len_command: "LLEN",
         small_len: 128,
         read: ["LRANGE", "0 -1"],
-        parse: |it| parse(it).map(Contents::List),
+        parse: |reply| parse(reply).map(KeyValue::List),
     },
-    Kind {
+    RedisType {
         name: "set",
-        measure: "SCARD",
+        len_command: "SCARD",
         small_len: 128,
         read: ["SMEMBERS", ""],
-        parse: |it| parse(it).map(Contents::Set),
+        parse: |reply| parse(reply).map(KeyValue::Set),
     },
-    Kind {
+    RedisType {
         name: "zset",
-        measure: "ZCARD",
+        len_command: "ZCARD",
         small_len: 128,
         read: ["ZRANGE", "0 -1 WITHSCORES"],
-        parse: |it| parse(it).map(Contents::Zset),
+        parse: |reply| parse(reply).map(KeyValue::Zset),
     },
-    Kind {
+    RedisType {
         name: "hash",
-        measure: "HLEN",
+        len_command: "HLEN",
         small_len: 128,
         read: ["HGETALL", ""],
-        parse: |it| Ok(Contents::Hash(parse(it)?, Vec::new())),
+        parse: |reply| Ok(KeyValue::Hash(parse(reply)?, Vec::new())),
     },
-    Kind {
+    RedisType {
         name: "stream",
-        measure: "XLEN",
+        len_command: "XLEN",
         small_len: 128,
         read: ["XINFO STREAM", "FULL COUNT 0"],
-        parse: |it| Stream::parse(it).map(Contents::Stream),
+        parse: |reply| Stream::parse(reply).map(KeyValue::Stream),
     },
 ];
 
-pub enum Contents {
+/// A key's whole value is held in memory between reading and writing.
+pub enum KeyValue {
     String(Bytes),
     List(Vec<Bytes>),
     Set(Vec<Bytes>),
     Zset(Vec<(Bytes, f64)>),
-    /// With what `HPEXPIRETIME` says of each field, if the source has that.
+    /// The numbers are the replies of `HPEXPIRETIME` for each field, if the source has that
+    /// command.
     Hash(Pairs, Vec<i64>),
     Stream(Stream),
 }
 
-fn borrow((field, value): &(Bytes, Bytes)) -> (&[u8], &[u8]) {
-    (field, value)
-}
-
-impl Contents {
-    /// That of the longest string or element.
+impl KeyValue {
+    /// Returns the length of the longest string or element.
     pub fn longest(&self) -> usize {
         let of_pairs = |pairs: &Pairs| pairs.iter().map(|(a, b)| a.len().max(b.len())).max();
         let longest = match self {
@@ -107,8 +100,9 @@ impl Contents {
         longest.unwrap_or(0)
     }
 
-    /// Nothing, if all its fields have gone since it was read.
-    pub fn describe(&self, mut emit: impl FnMut(Change)) {
+    /// Emits the changes that build the value. A hash whose fields have all gone since it was read
+    /// emits nothing.
+    pub fn emit_changes(&self, mut emit: impl FnMut(Change)) {
         let len = |item: &&[u8]| item.len();
         match self {
             Self::String(value) => emit(
@@ -137,181 +131,34 @@ impl Contents {
                     .map(|(member, score)| (score + 0.0, &member[..]));
                 in_batches(
                     members,
-                    |it| it.1.len(),
-                    |it| emit(ZsetEdit::Add(it).into()),
+                    |(_, member)| member.len(),
+                    |batch| emit(ZsetEdit::Add(batch).into()),
                 );
             }
             Self::Hash(pairs, deadlines) => {
-                let is_there = |(index, _): &(usize, _)| deadlines.get(*index) != Some(&GONE);
+                let is_there =
+                    |(index, _): &(usize, _)| deadlines.get(*index) != Some(&FIELD_MISSING);
                 let there = pairs
                     .iter()
                     .enumerate()
                     .filter(is_there)
-                    .map(|(_, pair)| borrow(pair));
+                    .map(|(_, pair)| borrow_pair(pair));
                 in_batches(
                     there,
                     |(a, b)| a.len() + b.len(),
-                    |it| emit(HashEdit::Set(it).into()),
+                    |batch| emit(HashEdit::Set(batch).into()),
                 );
-                for ((field, _), deadline) in
-                    pairs.iter().zip(deadlines).filter(|(_, it)| **it >= 0)
+                for ((field, _), deadline) in pairs
+                    .iter()
+                    .zip(deadlines)
+                    .filter(|(_, deadline)| **deadline >= 0)
                 {
-                    let (deadline, fields) = (Some(deadline.cast_unsigned()), vec![&field[..]]);
+                    let deadline = Some(deadline.cast_unsigned());
+                    let fields = vec![&field[..]];
                     emit(HashEdit::SetDeadline { deadline, fields }.into());
                 }
             }
-            Self::Stream(stream) => stream.describe(|edit| emit(edit.into())),
+            Self::Stream(stream) => stream.emit_changes(|edit| emit(edit.into())),
         }
-    }
-}
-
-pub struct Stream {
-    entries: Vec<(StreamId, Pairs)>,
-    counters: StreamEdit<'static>,
-    groups: Vec<(Bytes, GroupPosition, Vec<Consumer>)>,
-}
-
-struct Consumer {
-    name: Bytes,
-    times: ConsumerTimes,
-    pending: Vec<Delivery>,
-}
-
-/// A map in the reply to `XINFO`.
-struct Fields(HashMap<String, Value>);
-
-impl Fields {
-    /// One that Redis 6 lacks must be taken as an `Option`.
-    fn take<T: FromRedisValue>(&mut self, name: &str) -> Result<T> {
-        parse(self.0.remove(name).unwrap_or(Value::Nil))
-    }
-
-    fn take_id(&mut self, name: &str) -> Result<StreamId> {
-        let id: Option<String> = self.take(name)?;
-        id.map_or(Ok(StreamId::default()), |id| parse_id(&id))
-    }
-
-    /// Redis gives -1 or nothing for one that is not known.
-    fn take_count(&mut self, name: &str) -> Result<Option<u64>> {
-        Ok(self
-            .take::<Option<i64>>(name)?
-            .and_then(|it| it.try_into().ok()))
-    }
-
-    fn take_each<T>(&mut self, name: &str, read: fn(Self) -> Result<T>) -> Result<Vec<T>> {
-        (self.take::<Vec<_>>(name)?.into_iter().map(Self).map(read)).collect()
-    }
-}
-
-fn parse_id(text: &str) -> Result<StreamId> {
-    let parts = text.split_once('-');
-    let id = parts.and_then(|(ms, seq)| {
-        Some(StreamId {
-            ms: ms.parse().ok()?,
-            seq: seq.parse().ok()?,
-        })
-    });
-    id.ok_or_else(|| Error::Refused(format!("the source has sent {text:.64?} for a stream id")))
-}
-
-impl Stream {
-    fn parse(reply: Value) -> Result<Self> {
-        let mut info = Fields(parse(reply)?);
-        let entries = info.take::<Vec<(String, Pairs)>>("entries")?.into_iter();
-        let entries: Vec<_> =
-            (entries.map(|(id, pairs)| Ok((parse_id(&id)?, pairs)))).collect::<Result<_>>()?;
-        let group = |mut group: Fields| {
-            let position = GroupPosition {
-                last_id: group.take_id("last-delivered-id")?,
-                entries_read: group.take_count("entries-read")?,
-            };
-            let mut consumers = group.take_each("consumers", Consumer::parse)?;
-            consumers.extend(Consumer::of_unowned(&mut group)?);
-            Ok((group.take("name")?, position, consumers))
-        };
-        Ok(Self {
-            counters: StreamEdit::SetCounters {
-                last_id: info.take_id("last-generated-id")?,
-                entries_added: info
-                    .take_count("entries-added")?
-                    .unwrap_or(entries.len() as u64),
-                max_deleted_id: info.take_id("max-deleted-entry-id")?,
-            },
-            groups: info.take_each("groups", group)?,
-            entries,
-        })
-    }
-
-    fn describe<'a>(&'a self, mut emit: impl FnMut(StreamEdit<'a>)) {
-        let entries = (self.entries.iter())
-            .map(|(id, pairs)| (*id, Vec::from_iter(pairs.iter().map(borrow))));
-        let size = |(_, pairs): &(_, Vec<(&[u8], &[u8])>)| {
-            pairs.iter().map(|(a, b)| a.len() + b.len()).sum()
-        };
-        in_batches(entries, size, |entries| emit(StreamEdit::Add(entries)));
-        emit(self.counters.clone());
-        for (name, position, consumers) in &self.groups {
-            let mut emit = |edit| emit(StreamEdit::Group { name, edit });
-            emit(GroupEdit::Create(*position));
-            for Consumer {
-                name,
-                times,
-                pending,
-            } in consumers
-            {
-                let mut serve = |deliveries| {
-                    emit(GroupEdit::Serve {
-                        consumer: name,
-                        times: *times,
-                        position: None,
-                        deliveries,
-                    })
-                };
-                serve(Vec::new());
-                in_batches(pending.iter().copied(), |_| 16, serve);
-            }
-        }
-    }
-}
-
-impl Consumer {
-    /// `XNACK` leaves entries pending with no consumer. Redis lists them under an empty name.
-    fn of_unowned(group: &mut Fields) -> Result<Option<Self>> {
-        let mut pending = Vec::new();
-        for (id, name, time, count) in
-            group.take::<Vec<(String, Option<Bytes>, _, _)>>("pending")?
-        {
-            if name.is_none_or(|name| name.is_empty()) {
-                let id = parse_id(&id)?;
-                pending.push(Delivery { id, time, count });
-            }
-        }
-        Ok((!pending.is_empty()).then(|| Self {
-            name: Bytes::new(),
-            times: ConsumerTimes {
-                seen: 0,
-                active: None,
-            },
-            pending,
-        }))
-    }
-
-    fn parse(mut info: Fields) -> Result<Self> {
-        let pending = info.take::<Vec<(String, u64, u64)>>("pending")?.into_iter();
-        let delivery = |(id, time, count): (String, _, _)| {
-            Ok(Delivery {
-                id: parse_id(&id)?,
-                time,
-                count,
-            })
-        };
-        Ok(Self {
-            name: info.take("name")?,
-            times: ConsumerTimes {
-                seen: info.take("seen-time")?,
-                active: info.take_count("active-time")?,
-            },
-            pending: pending.map(delivery).collect::<Result<_>>()?,
-        })
     }
 }

@@ -1,110 +1,123 @@
-//! Describes a data directory or a backup.
+//! `wal-tools inspect` lists the files of a data directory or a backup, and what can be restored
+//! from them.
 
 mod stats;
 
 use std::path::Path;
 
-use serde::Serialize;
-pub use stats::{Stats, Tally};
-
-use super::catalog::Span;
-use super::error::Findings;
-use super::stored::Stored;
-use super::{Coverage, Cursor, Damage, Place, Result, Tools};
 use ruvio::log::{FileKind, Generation};
+use ruvio::record::Cursor;
+use serde::Serialize;
 
+pub use self::stats::{Stats, Tally};
+use crate::damage::{Damage, DamageList};
+use crate::error::Result;
+use crate::history::{History, LogChain, RecoveryPoint, RestorableRange};
+use crate::tools::Tools;
+
+/// An inspection describes a data directory or a backup as a whole.
 #[derive(Debug, Serialize)]
-pub struct Inspection {
-    /// `data` or `backup`.
+pub struct InspectReport {
+    /// The kind is `data` or `backup`.
     pub kind: &'static str,
     pub format_version: u32,
     pub identity: String,
-    /// Those of the newest history, oldest first.
+    /// The generations of the newest log chain, oldest first.
     pub generations: Vec<Generation>,
     pub bytes: u64,
     pub shards: Vec<ShardInspection>,
-    /// What came to light on the way. Only `verify` reads everything.
+    /// The damage that the inspection happened to find. Only `verify` reads everything.
     pub damage: Vec<Damage>,
 }
 
+/// This part of the report lists one shard's files and restorable ranges.
 #[derive(Debug, Default, Serialize)]
 pub struct ShardInspection {
     pub shard: usize,
-    pub restorable: Vec<Coverage>,
+    pub restorable: Vec<RestorableRange>,
     pub snapshots: Vec<SnapshotInspection>,
     pub segments: Vec<SegmentInspection>,
     pub stats: Option<Stats>,
 }
 
+/// This part of the report describes one snapshot file.
 #[derive(Debug, Serialize)]
 pub struct SnapshotInspection {
     pub file: String,
     pub bytes: u64,
     pub uncompressed_bytes: u64,
     #[serde(flatten)]
-    pub place: Place,
+    pub point: RecoveryPoint,
 }
 
+/// This part of the report describes one segment file.
 #[derive(Debug, Serialize)]
 pub struct SegmentInspection {
     pub file: String,
     pub bytes: u64,
-    /// Both are `None` until the segment is sealed.
+    /// `used_bytes` and `last` are `None` until the segment is sealed.
     pub used_bytes: Option<u64>,
     pub last: Option<Cursor>,
 }
 
 impl Tools {
-    pub fn inspect(&self, root: &Path, with_stats: bool) -> Result<Inspection> {
-        let stored = Stored::open(self, root)?;
-        let (mut findings, mut bytes, mut shards) = (Findings::default(), 0, Vec::new());
-        for shard in stored.shards() {
+    pub fn inspect(&self, root: &Path, with_stats: bool) -> Result<InspectReport> {
+        let history = History::open(self, root)?;
+        let mut damage_list = DamageList::default();
+        let mut bytes = 0;
+        let mut shards = Vec::new();
+        for shard in history.shards() {
             let mut found = ShardInspection {
                 shard,
                 ..ShardInspection::default()
             };
-            for span in stored.spans() {
-                let log = stored.log(span, shard);
+            for chain in history.chains() {
+                let log = history.log(chain, shard);
                 bytes += log.files.bytes();
-                found.list_files(span);
+                found.list_files(chain);
                 for (kind, id) in log.files.files() {
-                    findings.note(stored.storage_dir.open_file(&log.path(kind, id)))?;
+                    damage_list.note(history.storage_dir.open_file(&log.path(kind, id)))?;
                 }
-                let end = findings.note(stored.end(span, shard))?;
-                (found.restorable).extend(end.map(|end| span.coverage(shard, end)));
+                let end = damage_list.note(history.end(chain, shard))?;
+                found
+                    .restorable
+                    .extend(end.map(|end| chain.restorable_range(shard, end)));
             }
             if with_stats {
-                found.stats = findings.note(Stats::count(&stored, shard))?;
+                found.stats = damage_list.note(Stats::count(&history, shard))?;
             }
             shards.push(found);
         }
-        Ok(Inspection {
-            kind: if stored.is_backup { "backup" } else { "data" },
-            format_version: stored.format_version,
-            identity: format!("{:032x}", u128::from_be_bytes(stored.storage_dir.identity)),
-            generations: stored.newest().manifest.generations.clone(),
+        Ok(InspectReport {
+            kind: if history.is_backup { "backup" } else { "data" },
+            format_version: history.format_version,
+            identity: format!("{:032x}", u128::from_be_bytes(history.storage_dir.identity)),
+            generations: history.newest().manifest.generations.clone(),
             bytes,
             shards,
-            damage: findings.0,
+            damage: damage_list.0,
         })
     }
 }
 
 impl ShardInspection {
-    fn list_files(&mut self, span: &Span) {
-        let (shard, files) = (self.shard, &span.manifest.shards[self.shard]);
+    fn list_files(&mut self, chain: &LogChain) {
+        let shard = self.shard;
+        let files = &chain.manifest.shards[self.shard];
         let snapshots = files.snapshots.iter().map(|base| SnapshotInspection {
             file: FileKind::Snapshot.name(base.id),
             bytes: base.len,
             uncompressed_bytes: base.op_bytes,
-            place: span.place(shard, base.position),
+            point: chain.point(shard, base.position),
         });
         self.snapshots.extend(snapshots);
         let segments = files.segments.iter().map(|listing| SegmentInspection {
             file: FileKind::Segment.name(listing.id),
             bytes: listing.len,
             used_bytes: listing.seal.map(|seal| seal.end),
-            last: (listing.seal).map(|seal| span.cursor(shard, seal.last.sequence)),
+            last: listing
+                .seal
+                .map(|seal| chain.cursor(shard, seal.last.sequence)),
         });
         self.segments.extend(segments);
     }

@@ -1,31 +1,36 @@
-//! Which ops and key prefixes fill a log.
+//! `wal-tools inspect --stats` counts which ops and key prefixes fill a log.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use crate::dump::commands;
-use crate::stored::Stored;
 use ruvio::log::{ReadEnd, ReadLimit, Result, Tail};
 use ruvio::record::{self, Record};
 use serde::Serialize;
+
+use crate::event::commands;
+use crate::history::History;
+use crate::json::serialize_bytes;
 
 const PREFIX_BYTES_MAX: usize = 64;
 const COUNTED_NAMES_MAX: usize = 20_000;
 const SHOWN_PREFIXES: usize = 20;
 
+/// The statistics cover all retained records of one shard.
 #[derive(Debug, Serialize)]
 pub struct Stats {
     pub records: u64,
-    /// By the Redis command that makes the same change, largest first.
+    /// The ops, grouped by the Redis command that makes the same change, largest group first.
     pub ops: Vec<Tally>,
     pub prefixes: Vec<Tally>,
-    /// With too many prefixes to count them all, their figures are lower bounds.
+    /// This is false if there were too many prefixes to count them all. Their figures are then
+    /// lower bounds.
     pub prefixes_are_exact: bool,
 }
 
+/// A tally counts the ops of one command or one key prefix, and their bytes.
 #[derive(Debug, Serialize)]
 pub struct Tally {
-    #[serde(serialize_with = "crate::serialize_bytes")]
+    #[serde(serialize_with = "serialize_bytes")]
     pub name: Vec<u8>,
     pub count: u64,
     pub bytes: u64,
@@ -33,14 +38,16 @@ pub struct Tally {
 
 #[derive(Default)]
 struct Counter {
-    /// A count and bytes.
+    /// The number of ops and their bytes, by name.
     counts: HashMap<Vec<u8>, (u64, u64), foldhash::fast::RandomState>,
-    has_forgotten: bool,
+    has_dropped_names: bool,
 }
 
 impl Stats {
-    pub(super) fn count(stored: &Stored, shard: usize) -> Result<Self> {
-        let (mut records, mut ops, mut prefixes) = (0, Counter::default(), Counter::default());
+    pub(super) fn count(history: &History, shard: usize) -> Result<Self> {
+        let mut records = 0;
+        let mut ops = Counter::default();
+        let mut prefixes = Counter::default();
         let mut count = |record: Record| {
             records += 1;
             record::ops(record.ops).try_for_each(|raw| {
@@ -54,8 +61,8 @@ impl Stats {
                 Ok::<_, record::DecodeError>(())
             })
         };
-        for span in stored.spans() {
-            let log = stored.log(span, shard);
+        for chain in history.chains() {
+            let log = history.log(chain, shard);
             let visit =
                 |record: Record| Result::Ok(count(record).map_err(|error| error.to_string()));
             let mut tail = Tail::after(log.files.oldest());
@@ -66,13 +73,13 @@ impl Stats {
         Ok(Self {
             records,
             ops: ops.largest(usize::MAX),
-            prefixes_are_exact: !prefixes.has_forgotten,
+            prefixes_are_exact: !prefixes.has_dropped_names,
             prefixes: prefixes.largest(SHOWN_PREFIXES),
         })
     }
 }
 
-/// Up to and with the first colon, or else up to the first digit.
+/// Returns the key up to and including its first colon, or else up to its first digit.
 fn prefix_of(key: &[u8]) -> &[u8] {
     let key = &key[..key.len().min(PREFIX_BYTES_MAX)];
     let after_colon = memchr::memchr(b':', key).map(|colon| colon + 1);
@@ -83,14 +90,15 @@ fn prefix_of(key: &[u8]) -> &[u8] {
 impl Counter {
     fn add(&mut self, name: &[u8], len: usize) {
         if let Some((count, bytes)) = self.counts.get_mut(name) {
-            (*count, *bytes) = (*count + 1, *bytes + len as u64);
+            *count += 1;
+            *bytes += len as u64;
             return;
         }
         if self.counts.len() == COUNTED_NAMES_MAX {
             let kept = std::mem::take(self).largest(COUNTED_NAMES_MAX / 2);
             let entry = |tally: Tally| (tally.name, (tally.count, tally.bytes));
             self.counts = kept.into_iter().map(entry).collect();
-            self.has_forgotten = true;
+            self.has_dropped_names = true;
         }
         self.counts.insert(name.into(), (1, len as u64));
     }
@@ -118,7 +126,7 @@ mod tests {
             }
             assert!(counter.counts.len() <= COUNTED_NAMES_MAX);
         }
-        assert!(counter.has_forgotten);
+        assert!(counter.has_dropped_names);
         assert_eq!(counter.largest(1)[0].name, b"heavy");
     }
 }

@@ -1,91 +1,70 @@
-//! What a repair would do, or has done.
-
-use std::fmt;
+//! A repair reports what it would do, or has done.
 
 use serde::Serialize;
 
 use super::plan::ShardPlan;
-use super::trace::Hole;
-use crate::catalog::Span;
-use crate::{Cursor, Damage, Place};
+use crate::damage::Damage;
+use crate::history::{LogChain, RecoveryPoint};
+use crate::record_range::RecordRange;
+use crate::salvage::MissingRecords;
 
+/// The report describes a repair's plan, and its result once the repair is applied.
 #[derive(Debug, Default, Serialize)]
 pub struct RepairReport {
     pub damage: Vec<Damage>,
     pub rebuilds_manifest: bool,
-    /// Empty if there is nothing to repair.
+    /// The list is empty if there is nothing to repair.
     pub shards: Vec<ShardRepair>,
     pub is_lossless: bool,
-    /// Once it is done, the directory that has the old files.
+    /// The directory that holds the old files, once the repair is applied.
     pub set_aside: Option<String>,
-    /// Once it is done, and if records were lost.
+    /// The new generation, once the repair is applied and if records were lost.
     pub new_generation: Option<u64>,
 }
 
+/// This part of the report says what one shard keeps and loses.
 #[derive(Debug, Serialize)]
 pub struct ShardRepair {
     pub shard: usize,
     /// The last record that stays.
-    pub last: Place,
+    pub last: RecoveryPoint,
     pub records_from_other: u64,
     pub snapshot_from_other: bool,
     /// The writes that are undone.
     pub lost: Option<RecordRange>,
-    /// Those of them that cannot be listed.
+    /// The lost records that cannot be read, and so cannot be listed.
     pub unreadable: Vec<RecordRange>,
     /// Records whose effect stays, in a snapshot, but which leave the log.
     pub lost_history: Option<RecordRange>,
 }
 
-/// Both ends are included.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct RecordRange {
-    pub first: Cursor,
-    /// `None` if nothing says where the records end, or whether there are any.
-    pub last: Option<Cursor>,
-}
-
-impl RecordRange {
-    pub(crate) fn of(span: &Span, shard: usize, hole: Hole) -> Self {
-        Self {
-            first: span.cursor(shard, hole.first),
-            last: hole.last.map(|last| span.cursor(shard, last)),
-        }
-    }
-}
-
-impl fmt::Display for RecordRange {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let first = self.first;
-        match self.last {
-            Some(last) if last == first => write!(out, "record {first}"),
-            Some(last) => {
-                let count = last.sequence - first.sequence + 1;
-                write!(out, "the {count} records from {first} to {last}")
-            }
-            None => write!(out, "the records from {first} on, if there were any"),
-        }
-    }
-}
-
 impl ShardRepair {
-    pub(super) fn of(span: &Span, shard: usize, plan: &ShardPlan) -> Self {
-        let range = |first, last| RecordRange::of(span, shard, Hole { first, last });
-        let (start, end) = (plan.chain.start.point, plan.chain.end.point);
-        let borrowed = plan.chain.steps.iter().filter(|step| step.supply > 0);
-        let last_readable = plan.readable.last().map(|chain| chain.end.point.sequence);
-        let lost = plan.holes.last().map(|hole| {
-            let last = hole.last.map(|last| last.max(last_readable.unwrap_or(0)));
+    pub(super) fn of(chain: &LogChain, shard: usize, plan: &ShardPlan) -> Self {
+        let range = |first, last| RecordRange::of(chain, shard, MissingRecords { first, last });
+        let start = plan.run.start.point;
+        let end = plan.run.end.point;
+        let borrowed = plan.run.parts.iter().filter(|part| part.source > 0);
+        let last_readable = plan.readable.last().map(|run| run.end.point.sequence);
+        let lost = plan.missing.last().map(|records| {
+            let last = records
+                .last
+                .map(|last| last.max(last_readable.unwrap_or(0)));
             range(end.sequence + 1, last)
         });
-        let retained_after = span.manifest.shards[shard].retained_after;
+        let retained_after = chain.manifest.shards[shard].retained_after;
         Self {
             shard,
-            last: span.place(shard, plan.chain.end),
-            records_from_other: (borrowed.map(|step| step.last - step.after.point.sequence)).sum(),
-            snapshot_from_other: plan.base.supply > 0 && plan.base.snapshot.is_some(),
+            last: chain.point(shard, plan.run.end),
+            records_from_other: borrowed
+                .map(|part| part.last - part.after.point.sequence)
+                .sum(),
+            snapshot_from_other: plan.base.source > 0 && plan.base.snapshot.is_some(),
             lost,
-            unreadable: (plan.holes.iter().map(|hole| range(hole.first, hole.last))).collect(),
+            unreadable: plan
+                .missing
+                .iter()
+                .map(|records| range(records.first, records.last))
+                .collect(),
             lost_history: (start.sequence > retained_after)
                 .then(|| range(retained_after + 1, Some(start.sequence))),
         }

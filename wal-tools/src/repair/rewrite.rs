@@ -1,13 +1,8 @@
-//! Carries out a repair: new files first, then one change of the manifest.
+//! A repair is applied by writing new files first, and then replacing the manifest in one step.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::Repair;
-use super::plan::{ShardPlan, copies};
-use crate::Result;
-use crate::catalog::StoredFile;
-use crate::error::Findings;
 use ruvio::log::layout::{MANIFEST, NEXT_MANIFEST};
 use ruvio::log::{
     FileKind, LogCopy, Manifest, SegmentLink, ShardFiles, StorageDir, StorageError,
@@ -15,19 +10,27 @@ use ruvio::log::{
 };
 use ruvio::snapshot::SnapshotReader;
 
+use super::plan::{ShardPlan, copies};
+use super::planned::Repair;
+use crate::damage::DamageList;
+use crate::error::Result;
+use crate::history::FileRef;
+
 impl Repair<'_> {
-    /// Says whether the directory is sound now, which it is not if that takes a loss that is not
-    /// accepted. Until the manifest is replaced the old files stand, so it can be run again.
-    pub fn carry_out(&mut self, accepts_loss: bool) -> Result<bool> {
-        let goes_ahead = self.report.is_lossless || accepts_loss;
-        if self.is_needed() && goes_ahead {
+    /// Applies the repair, unless that takes a loss which is not accepted. Returns whether the
+    /// directory is sound afterwards. The old files stay in force until the manifest is replaced,
+    /// so an interrupted repair can be run again.
+    pub fn apply(&mut self, accepts_loss: bool) -> Result<bool> {
+        let may_proceed = self.report.is_lossless || accepts_loss;
+        if self.is_needed() && may_proceed {
             self.rewrite()?;
         }
-        Ok(goes_ahead)
+        Ok(may_proceed)
     }
 
     fn rewrite(&mut self) -> Result {
-        let (root, old) = (self.own.root(), &self.own.newest().manifest);
+        let root = self.own.root();
+        let old = &self.own.newest().manifest;
         let storage_dir = self.tools.storage_dir(root, MANIFEST, old.identity);
         let mut manifest = old.clone();
         let is_lossy = self.report.shards.iter().any(|shard| shard.lost.is_some());
@@ -38,13 +41,14 @@ impl Repair<'_> {
                 .map(|other| other.newest().manifest.generation());
             let named = self.plans.iter().map(|plan| plan.generation);
             let floor = others.chain(named).max().unwrap_or(0);
-            let forks = self.plans.iter().map(|plan| plan.chain.end.point.sequence);
+            let forks = self.plans.iter().map(|plan| plan.run.end.point.sequence);
             manifest.fork(forks.collect(), self.tools.clock.now_ms(), floor);
         }
         storage_dir.set_up(self.plans.len())?;
         let old_files = self.present_files(&storage_dir)?;
 
-        let prepared = (self.write_shards(&storage_dir, &mut manifest))
+        let prepared = self
+            .write_shards(&storage_dir, &mut manifest)
             .and_then(|()| self.set_aside(&storage_dir, &old_files));
         let set_aside = match prepared {
             Ok(set_aside) => set_aside,
@@ -69,7 +73,7 @@ impl Repair<'_> {
         Ok(())
     }
 
-    fn present_files(&self, storage_dir: &StorageDir) -> Result<HashSet<StoredFile>> {
+    fn present_files(&self, storage_dir: &StorageDir) -> Result<HashSet<FileRef>> {
         let mut present = HashSet::new();
         for shard in self.own.shards() {
             let files = storage_dir.list(shard)?.into_iter();
@@ -84,9 +88,10 @@ impl Repair<'_> {
         for (shard, (plan, files)) in self.plans.iter().zip(&mut manifest.shards).enumerate() {
             storage_dir.use_ids_above_those_of(shard, files)?;
             *files = self.write_shard(storage_dir, shard, plan, generation)?;
-            let mut findings = Findings::default();
-            (self.tools).check_shard(storage_dir.shard(shard, files), true, &mut findings)?;
-            if let Some(damage) = findings.0.first() {
+            let mut damage_list = DamageList::default();
+            self.tools
+                .check_shard(storage_dir.shard(shard, files), true, &mut damage_list)?;
+            if let Some(damage) = damage_list.0.first() {
                 let reason = format!(
                     "cannot be repaired, since what is left of it does not replay ({}). \
                      `wal-tools restore --before` can give the data up to there",
@@ -107,14 +112,14 @@ impl Repair<'_> {
     ) -> Result<ShardFiles> {
         let logs = copies(&self.own, self.other.as_ref(), shard);
         let mut files = ShardFiles {
-            synced: plan.chain.end.point.sequence,
-            retained_after: plan.chain.start.point.sequence,
+            synced: plan.run.end.point.sequence,
+            retained_after: plan.run.start.point.sequence,
             is_closed: true,
             ..ShardFiles::default()
         };
         let base = match plan.base.snapshot {
-            Some(base) if plan.base.supply > 0 => {
-                let mut theirs = SnapshotReader::open(logs[plan.base.supply].0, base)?;
+            Some(base) if plan.base.source > 0 => {
+                let mut theirs = SnapshotReader::open(logs[plan.base.source].0, base)?;
                 Some(theirs.copy_to(storage_dir, shard)?)
             }
             base => base,
@@ -124,17 +129,17 @@ impl Repair<'_> {
             storage_dir,
             shard,
             generation,
-            SegmentLink::at(plan.chain.start.point),
+            SegmentLink::at(plan.run.start.point),
         );
-        for step in &plan.chain.steps {
-            step.visit(logs[step.supply].0, |record| copy.push(&record).map(Ok))?;
+        for part in &plan.run.parts {
+            part.visit(logs[part.source].0, |record| copy.push(&record).map(Ok))?;
         }
         files.segments = copy.finish()?;
         Ok(files)
     }
 
-    /// Gives the old files second names, in a directory that is laid out as the old one was.
-    fn set_aside(&self, storage_dir: &StorageDir, files: &HashSet<StoredFile>) -> Result<PathBuf> {
+    /// Hard-links the old files into a directory that is laid out as the data directory was.
+    fn set_aside(&self, storage_dir: &StorageDir, files: &HashSet<FileRef>) -> Result<PathBuf> {
         Ok(storage_dir.set_aside(
             self.tools.clock.now_ms(),
             self.plans.len(),
@@ -143,7 +148,7 @@ impl Repair<'_> {
     }
 }
 
-fn remove<'a>(storage_dir: &StorageDir, files: impl Iterator<Item = &'a StoredFile>) {
+fn remove<'a>(storage_dir: &StorageDir, files: impl Iterator<Item = &'a FileRef>) {
     for &(shard, kind, id) in files {
         storage_dir.remove_unneeded(shard, (kind, id));
     }

@@ -1,3 +1,5 @@
+//! Backups of a running server restore to the data that it had.
+
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -5,8 +7,10 @@ use super::*;
 
 #[test]
 fn backups_during_writes_and_checkpoints_restore_to_the_digest_at_their_cursor() -> Result<()> {
-    let server = start(FORGETFUL)?;
-    let (dir, mut client, is_done) = (server.dir(), server.connect()?, AtomicBool::new(false));
+    let server = start(NO_RETENTION)?;
+    let dir = server.dir();
+    let mut client = server.connect()?;
+    let is_done = AtomicBool::new(false);
     let (digests, backups) = std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             let mut digests = vec![digest(&mut client)?];
@@ -28,7 +32,7 @@ fn backups_during_writes_and_checkpoints_restore_to_the_digest_at_their_cursor()
             let mut backups = Vec::new();
             let is_log_dropped = || !dir.join("data/shard-0/000000000001.wal").exists();
             while (backups.len() < 25 || !is_log_dropped()) && !writer.is_finished() {
-                // Into one that grows, and now and then into a new one.
+                // Most runs add to one backup, and some start a new backup.
                 let backup = format!("backup{}", backups.len() / 10);
                 let taken = json(dir, &format!("backup data {backup}"));
                 text(dir, &format!("verify {backup}"));
@@ -60,12 +64,14 @@ fn backups_during_writes_and_checkpoints_restore_to_the_digest_at_their_cursor()
 #[test]
 fn a_flush_is_undone_from_a_continuous_backup_after_the_directory_is_gone() -> Result<()> {
     let server = start("")?;
-    let (dir, mut client) = (server.dir(), server.connect()?);
+    let dir = server.dir();
+    let mut client = server.connect()?;
     let mut follower = Background::start(&mut command(dir, "backup data backup --follow --json"))?;
     let mut reports = follower.lines();
     reports.next().unwrap();
     write(&mut client, 0..100)?;
-    let (earlier, then) = (digest(&mut client)?, jiff::Timestamp::now());
+    let earlier = digest(&mut client)?;
+    let then = jiff::Timestamp::now();
     ask(&mut client, "FLUSHALL")?;
     write(&mut client, 100..110)?;
     let latest = digest(&mut client)?;
@@ -139,7 +145,8 @@ fn the_server_starts_from_a_compacted_directory_with_the_same_digest() -> Result
 #[test]
 fn following_takes_the_servers_snapshots_and_drops_what_they_replace() -> Result<()> {
     let server = start("")?;
-    let (dir, mut client) = (server.dir(), server.connect()?);
+    let dir = server.dir();
+    let mut client = server.connect()?;
     let args = "backup data backup --follow --keep 0s";
     let mut follower = Background::start(&mut command(dir, args))?;
     let mut reports = follower.lines();

@@ -1,13 +1,13 @@
+//! A wrong path or argument gets a clear message, and changes nothing.
+
 use std::fs;
 
 use super::*;
 
 #[test]
 fn each_gets_one_line_that_names_the_cause_and_nothing_is_written() -> Result<()> {
-    let (server, mut stranger) = (
-        start("--wal-segment-bytes 4kb")?,
-        start("--wal-segment-bytes 4kb")?,
-    );
+    let server = start("--wal-segment-bytes 4kb")?;
+    let mut stranger = start("--wal-segment-bytes 4kb")?;
     stranger.terminate()?;
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let dir = scratch.path();
@@ -21,7 +21,7 @@ fn each_gets_one_line_that_names_the_cause_and_nothing_is_written() -> Result<()
         "*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n",
     )?;
     let before = files(dir);
-    // Outside `dir`, since the server goes on changing its files.
+    // This lies outside `dir`, since the server goes on changing its files.
     std::os::unix::fs::symlink(server.dir().join("data"), stranger.dir().join("live"))?;
     let live = format!("../{}/live", stranger.dir().file_name().unwrap().display());
 

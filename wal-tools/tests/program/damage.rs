@@ -1,10 +1,11 @@
-//! The library's tests flip a bit at every offset. These do the same through the programs.
+//! Damage is found and mended through the real programs. `tests/simulated` flips a bit at every
+//! offset.
 
 use std::fs;
 
 use super::*;
 
-/// A stopped server with several segments and a snapshot, its backup, and its digest.
+/// Returns a stopped server with several segments, a snapshot and a backup, and its digest.
 fn sample() -> Result<(Server, String)> {
     let mut server = start("--wal-segment-bytes 4kb")?;
     let mut client = server.connect()?;
@@ -24,7 +25,8 @@ fn put_back(data: &Path, original: &BTreeMap<PathBuf, Vec<u8>>) -> Result<()> {
     all.try_for_each(|(path, bytes)| fs::write(path, bytes))
 }
 
-/// `verify` and the server agree, and the backup mends it. Says whether the server refused it.
+/// Checks that `verify` and the server agree, and that the backup mends the damage. Returns whether
+/// the server refused the directory.
 fn check(server: &mut Server, expected: &str, culprit: &Path) -> Result<bool> {
     let name = culprit.file_name().unwrap().to_str().unwrap();
     let verified = run(server.dir(), "verify data --json");
@@ -37,7 +39,8 @@ fn check(server: &mut Server, expected: &str, culprit: &Path) -> Result<bool> {
     match server.restart() {
         Ok(()) => assert_eq!(digest(&mut server.connect()?)?, expected),
         Err(refusal) => {
-            let (refusal, offset) = (refusal.to_string(), &report["damage"][0]["offset"]);
+            let refusal = refusal.to_string();
+            let offset = &report["damage"][0]["offset"];
             assert!(
                 refusal.contains(&format!("is damaged at offset {offset}:")),
                 "{refusal} {report}"
@@ -57,7 +60,8 @@ fn check(server: &mut Server, expected: &str, culprit: &Path) -> Result<bool> {
 #[test]
 fn a_flipped_bit_gives_the_right_data_or_a_refusal_that_a_backup_mends() -> Result<()> {
     let (mut server, expected) = sample()?;
-    let (data, mut refusals) = (server.dir().join("data"), 0);
+    let data = server.dir().join("data");
+    let mut refusals = 0;
     let original = files(&data);
     let takes_all = std::env::var_os("RUVIO_CRASH_SEEDS").is_some();
     for (path, bytes) in &original {
@@ -76,7 +80,8 @@ fn a_flipped_bit_gives_the_right_data_or_a_refusal_that_a_backup_mends() -> Resu
 
 #[test]
 fn a_backup_mends_a_missing_truncated_swapped_or_foreign_segment() -> Result<()> {
-    let ((mut server, expected), (stranger, _)) = (sample()?, sample()?);
+    let (mut server, expected) = sample()?;
+    let (stranger, _) = sample()?;
     let data = server.dir().join("data");
     let is_segment = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "wal");
     let foreign = files(&stranger.dir().join("data"))

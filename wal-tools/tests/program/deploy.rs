@@ -1,3 +1,5 @@
+//! The backup script in `deploy/` and the shell completions work with the real program.
+
 use super::*;
 
 fn script(dir: &Path, action: &str) -> Command {
@@ -18,7 +20,8 @@ fn script(dir: &Path, action: &str) -> Command {
 #[test]
 fn the_script_backs_up_and_its_drill_notices_a_stale_or_damaged_backup() -> Result<()> {
     let server = start("")?;
-    let (dir, mut client) = (server.dir(), server.connect()?);
+    let dir = server.dir();
+    let mut client = server.connect()?;
     std::fs::create_dir(dir.join("drills"))?;
     let settings = "DATA_DIR=data\nBACKUP_DIR='the backup'\nDRILL_DIR=drills\n";
     std::fs::write(dir.join("settings"), settings)?;

@@ -1,8 +1,10 @@
+//! `dump` and `inspect` show what a real server has written.
+
 use serde_json::json;
 
 use super::*;
 
-/// The lines without their times and cursors.
+/// Returns the lines of a dump without their times and cursors.
 fn ops(dir: &Path, args: &str) -> Vec<String> {
     let rest = |line: &str| line.splitn(3, ' ').nth(2).unwrap().into();
     text(dir, args).lines().map(rest).collect()
@@ -11,7 +13,9 @@ fn ops(dir: &Path, args: &str) -> Vec<String> {
 #[test]
 fn a_keys_history_has_its_changes_with_their_times() -> Result<()> {
     let server = start("")?;
-    let (dir, mut client, start) = (server.dir(), server.connect()?, jiff::Timestamp::now());
+    let dir = server.dir();
+    let mut client = server.connect()?;
+    let start = jiff::Timestamp::now();
     for command in [
         "SET k 1",
         "SET other 1",
@@ -50,12 +54,14 @@ fn a_keys_history_has_its_changes_with_their_times() -> Result<()> {
         (&json!(3), &json!([["SET", "k", "a"]]))
     );
 
-    let (from, to) = (field(1, "cursor"), field(3, "cursor"));
+    let from = field(1, "cursor");
+    let to = field(3, "cursor");
     assert_eq!(
         ops(dir, &format!("dump data --match k --from {from} --to {to}")),
         history[2..4]
     );
-    let (since, until) = (times[1], times[3]);
+    let since = times[1];
+    let until = times[3];
     assert_eq!(
         ops(
             dir,
@@ -81,8 +87,10 @@ fn a_keys_history_has_its_changes_with_their_times() -> Result<()> {
 #[test]
 fn no_key_disturbs_the_terminal_or_the_json() -> Result<()> {
     let server = start("")?;
-    let (dir, mut client) = (server.dir(), server.connect()?);
-    let (text_key, binary_key) = ("\x1b]0;x\x07\r\n\u{9b}\u{202e}\x7f\"", b"\xff\x00\x1b[2J");
+    let dir = server.dir();
+    let mut client = server.connect()?;
+    let text_key = "\x1b]0;x\x07\r\n\u{9b}\u{202e}\x7f\"";
+    let binary_key = b"\xff\x00\x1b[2J";
     client.call(&["SET", text_key, text_key])?;
     client.call(&[&b"SADD"[..], binary_key, binary_key])?;
     for args in [
@@ -138,7 +146,8 @@ fn following_shows_each_record_once_and_ends_with_its_pipe() -> Result<()> {
 #[test]
 fn inspect_tells_what_is_there_and_what_fills_the_log() -> Result<()> {
     let server = start("")?;
-    let (dir, mut client) = (server.dir(), server.connect()?);
+    let dir = server.dir();
+    let mut client = server.connect()?;
     write(&mut client, 0..10)?;
     ask(&mut client, "SAVE")?;
     ask(
@@ -146,7 +155,8 @@ fn inspect_tells_what_is_there_and_what_fills_the_log() -> Result<()> {
         &format!("SET session:1:data {}", "x".repeat(5000)),
     )?;
     let report = json(dir, "inspect data --stats");
-    let (shard, generation) = (&report["shards"][0], &report["generations"][0]["number"]);
+    let shard = &report["shards"][0];
+    let generation = &report["generations"][0]["number"];
     assert_eq!(
         (&report["kind"], &report["format_version"]),
         (&json!("data"), &json!(2))
@@ -176,7 +186,8 @@ fn inspect_tells_what_is_there_and_what_fills_the_log() -> Result<()> {
 fn what_redis_has_no_command_for_is_shown_in_words_and_left_out_of_an_export_with_a_warning()
 -> Result<()> {
     let server = start("")?;
-    let (dir, mut client) = (server.dir(), server.connect()?);
+    let dir = server.dir();
+    let mut client = server.connect()?;
     let Reply::Integer(token) = ask(&mut client, "LEASE k 600000")? else {
         panic!("the lease is free");
     };

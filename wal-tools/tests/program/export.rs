@@ -1,4 +1,4 @@
-//! `dump --base --format resp`, into a real Redis.
+//! `dump --base --format resp` reproduces the data in a real Redis.
 
 use super::*;
 use crate::support::dataset::{contents, write_at_random};
@@ -12,10 +12,11 @@ fn an_export_reproduces_the_data_in_redis() -> Result<()> {
         ["--bind", "127.0.0.1", "--port", FREE_PORT, "--save", ""],
     )?;
     for seed in 0..8 {
-        let (server, mut rng) = (start("")?, fastrand::Rng::with_seed(seed));
+        let server = start("")?;
+        let mut rng = fastrand::Rng::with_seed(seed);
         let mut client = server.connect()?;
         write_at_random(&mut client, &mut rng, 2000)?;
-        // Deadlines that are lifted in time, and have passed by the time of the export.
+        // These deadlines are lifted in time, and have passed by the time of the export.
         let lifted = "SAVE|SELECT 1|FLUSHDB|MULTI|SET lifted 1 PX 1|INCR lifted|PERSIST lifted\
             |HSET fields f 1|HPEXPIRE fields 1 FIELDS 1 f|HPERSIST fields FIELDS 1 f|EXEC";
         for command in lifted.split('|') {

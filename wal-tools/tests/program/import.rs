@@ -1,4 +1,4 @@
-//! `import`, from a real Redis.
+//! `import` copies the data of a real Redis.
 
 use super::*;
 use crate::support::dataset::{contents, write_at_random};
@@ -28,7 +28,8 @@ fn serve(redis: &Server, flags: &str) -> Result<Server> {
     ))
 }
 
-/// Without what tells of the layout, and what Redis has added after 7.4.
+/// Returns the reply without the fields that describe Redis's memory layout, or that Redis added
+/// after 7.4.
 fn stream_facts(reply: Reply) -> Reply {
     let Reply::Array(items) = reply else {
         return reply;
@@ -36,7 +37,7 @@ fn stream_facts(reply: Reply) -> Reply {
     let is_foreign = |name: &str| {
         ["radix", "idmp", "pids", "iids", "nacked"]
             .iter()
-            .any(|it| name.starts_with(it))
+            .any(|prefix| name.starts_with(prefix))
     };
     let kept = items
         .chunks(2)
@@ -69,7 +70,7 @@ fn every_type_comes_over_with_its_deadlines_and_groups() -> Result<()> {
 
     let server = serve(&redis, "")?;
     let mut copy = server.connect()?;
-    // Before `PFCOUNT`, which in Redis writes its result into the value.
+    // This comes before `PFCOUNT`, which in Redis writes its result into the value.
     let expected = contents(&mut source)?;
     assert!(contents(&mut copy)? == expected);
     ask_all(&mut source, "SELECT 0")?;
@@ -153,7 +154,8 @@ fn pending_entries_without_a_consumer_can_still_be_claimed() -> Result<()> {
 #[test]
 fn a_refusal_changes_nothing_and_shows_no_password() -> Result<()> {
     let source = start("--requirepass right")?;
-    let (dir, address) = (source.dir(), source.address());
+    let dir = source.dir();
+    let address = source.address();
     for (url, into, status, cause) in [
         ("redis://:31337@ADDRESS", "new", 1, "cannot connect"),
         ("redis://ADDRESS", "new", 1, "NOAUTH"),

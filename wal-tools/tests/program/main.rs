@@ -1,4 +1,4 @@
-//! Tests of the real programs, on the real disk.
+//! These tests run the real programs, on the real disk.
 
 mod backup;
 mod bad_input;
@@ -25,9 +25,9 @@ use support::server::{Background, Server, poll};
 
 const WAL_TOOLS: &str = env!("CARGO_BIN_EXE_wal-tools");
 const SERVER: &str = env!("CARGO_BIN_EXE_ruvio-for-tests");
-const FORGETFUL: &str = "--wal-segment-bytes 16kb --cdc-retain-bytes 0";
+const NO_RETENTION: &str = "--wal-segment-bytes 16kb --cdc-retain-bytes 0";
 
-/// A server whose data directory is `data`, in `Server::dir`.
+/// Starts a server whose data directory is `data`, in `Server::dir`.
 fn start(flags: &str) -> Result<Server> {
     let flags = format!("--address 127.0.0.1:0 --durability everysec {flags}");
     Server::start(SERVER, flags.split_whitespace())
@@ -40,7 +40,7 @@ fn ask(client: &mut Client, command: &str) -> Result<Reply> {
     }
 }
 
-/// One record each. Missing or repeating one changes the digest.
+/// Writes one record for each number. A missing or repeated record changes the digest.
 fn write(client: &mut Client, numbers: Range<u32>) -> Result<()> {
     let push = |number| format!("RPUSH list:{} item:{number}", number % 7);
     numbers
@@ -52,7 +52,7 @@ fn digest(client: &mut Client) -> Result<String> {
     Ok(ask(client, "RUVIO DIGEST")?.text().unwrap().into())
 }
 
-/// The digest that a server finds in `dir`.
+/// Returns the digest that a server finds in `dir`.
 fn served(dir: &Path) -> Result<String> {
     let mut server = start("--wal-segment-bytes 16kb")?;
     server
@@ -92,7 +92,7 @@ fn run(dir: &Path, args: &str) -> Outcome {
     Outcome::of(&mut command(dir, args))
 }
 
-/// The output of a command that must succeed.
+/// Returns the output of a command that must succeed.
 #[track_caller]
 fn text(dir: &Path, args: &str) -> String {
     let outcome = run(dir, args);

@@ -1,3 +1,5 @@
+//! A replica's directory can serve as the other copy in a repair.
+
 use super::*;
 
 #[test]
@@ -14,7 +16,7 @@ fn a_replicas_directory_mends_its_primary() -> Result<()> {
     let expected = digest(&mut client)?;
     primary.terminate()?;
 
-    let holds = |bytes: &[u8]| bytes.windows(8).position(|it| it == b"item:123");
+    let holds = |bytes: &[u8]| bytes.windows(8).position(|window| window == b"item:123");
     let mut files = files(&primary.dir().join("data")).into_iter();
     let (path, mut bytes) = files.find(|(_, bytes)| holds(bytes).is_some()).unwrap();
     let offset = holds(&bytes).unwrap();

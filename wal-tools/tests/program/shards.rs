@@ -1,3 +1,5 @@
+//! The tools work on a server with several shards, and on a member of a cluster.
+
 use super::*;
 
 #[test]
@@ -9,7 +11,8 @@ fn a_flush_of_several_shards_is_undone_from_its_first_line_and_the_result_reshar
     support::moves::move_slots(&mut client, "0-5000", 2)?;
     ask(&mut client, "FLUSHALL")?;
     server.terminate()?;
-    let (dir, ops) = (server.dir(), json_lines(server.dir(), "dump data"));
+    let dir = server.dir();
+    let ops = json_lines(server.dir(), "dump data");
     let first_of = |kind: &str| ops.iter().find(|op| op["type"] == kind).unwrap();
     assert!(
         first_of("moved")["note"]
@@ -30,7 +33,8 @@ fn a_flush_of_several_shards_is_undone_from_its_first_line_and_the_result_reshar
     Ok(())
 }
 
-/// Each has given slots away and taken some, and `a` has frozen others that `b` has a copy of.
+/// Each member has given slots away and taken some, and `a` has frozen further slots that `b` has a
+/// copy of.
 #[test]
 fn a_member_of_a_cluster_is_exported_and_restored_with_its_own_keys_only() -> Result<()> {
     let golden = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/v1-cluster/.");

@@ -1,3 +1,5 @@
+//! Signals end the program, also where it is PID 1.
+
 use std::net::TcpListener;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -12,12 +14,17 @@ fn as_pid_1_it_ends_at_sigterm() -> Result<()> {
         command.args(["--map-root-user", "--pid", "--fork", "--kill-child"]);
         command
     };
-    if !unshare().arg("true").status().is_ok_and(|it| it.success()) {
+    if !unshare()
+        .arg("true")
+        .status()
+        .is_ok_and(|status| status.success())
+    {
         eprintln!("skipped: this system gives no PID namespace");
         return Ok(());
     }
     // A source that never answers keeps the import waiting.
-    let (dir, source) = (tempfile::tempdir()?, TcpListener::bind("127.0.0.1:0")?);
+    let dir = tempfile::tempdir()?;
+    let source = TcpListener::bind("127.0.0.1:0")?;
     let url = format!("redis://{}", source.local_addr()?);
     let mut parent =
         Background::start(unshare().args([WAL_TOOLS, "import", &url]).arg(dir.path()))?;

@@ -3,7 +3,7 @@
 use ruvio::config::Config;
 use ruvio::testing::changes::{always, ask, feed, rig_keeping, values, write};
 use ruvio::testing::rig::Rig;
-use wal_tools::Target;
+use wal_tools::RecoveryTarget;
 
 use super::tools_on;
 
@@ -11,15 +11,19 @@ use super::tools_on;
 fn a_cursor_from_an_abandoned_history_is_rewound_before_any_event() {
     let mut rig = rig_keeping(1 << 30, 0);
     let tools = tools_on(&rig.disk, &rig.clock);
-    let (backup, restored) = ("/backup".as_ref(), "/restored".as_ref());
+    let backup = "/backup".as_ref();
+    let restored = "/restored".as_ref();
     write(&mut rig, 0..100);
-    (tools.open_backup("/srv/data".as_ref(), backup, None, false))
+    tools
+        .open_backup("/srv/data".as_ref(), backup, None, false)
         .unwrap()
         .run()
         .unwrap();
     write(&mut rig, 100..200);
     rig.clock.advance_ms(7);
-    tools.restore(backup, restored, Target::Latest).unwrap();
+    tools
+        .restore(backup, restored, RecoveryTarget::Latest)
+        .unwrap();
     let config = Config {
         data_dir: restored.into(),
         ..rig.shard.config().clone()
@@ -54,11 +58,11 @@ fn after_a_lossy_repair_a_consumer_is_rewound_to_its_last_acknowledgement() {
         bytes[at] ^= 1;
     });
     let tools = tools_on(&disk, &rig.clock);
-    (tools
+    tools
         .plan_repair("/srv/data".as_ref(), None)
         .unwrap()
-        .carry_out(true))
-    .unwrap();
+        .apply(true)
+        .unwrap();
     let mut rig = rig.start_on(disk).unwrap();
     assert_eq!(ask(&mut rig, "CHANGES ACK c G:0:6"), "OK");
     let messages = feed(&mut rig, "CONSUMER c VALUES");

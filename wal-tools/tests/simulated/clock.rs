@@ -1,10 +1,11 @@
-//! The tools, on a history in which the clock was wrong for a while.
+//! The tools work on a history in which the clock was wrong for a while.
 
 use std::time::Duration;
 
 use super::*;
 
-/// Writes one record a second from now, and gives the moment half a second after it with its digest.
+/// Writes one record a second from now. Returns the time half a second after that record, and the
+/// digest.
 fn tick(rig: &mut Rig) -> (Time, String) {
     rig.clock.advance_ms(999);
     write(rig, 0..1);
@@ -23,11 +24,13 @@ fn set_clock(rig: &mut Rig, ms: i64, restarts: bool) {
 #[track_caller]
 fn assert_restores(rig: Rig, moments: &[(Time, String)]) {
     rig.clock.advance_ms(1000);
-    let bench = Bench::after_stop(rig);
-    bench.back_up().unwrap();
+    let fixture = Fixture::after_stop(rig);
+    fixture.back_up().unwrap();
     for source in [DATA, BACKUP] {
         for (index, (time, digest)) in moments.iter().enumerate() {
-            let restored = bench.restored(source, Target::Until(*time)).unwrap();
+            let restored = fixture
+                .restored(source, RecoveryTarget::Until(*time))
+                .unwrap();
             assert_eq!(&restored, digest, "{source}, moment {index}");
         }
     }
@@ -39,7 +42,7 @@ fn every_true_moment_around_a_wrong_clock_can_be_restored() {
         .into_iter()
         .flat_map(|ms| [(ms, true), (ms, false)])
     {
-        let mut rig = retentive();
+        let mut rig = with_retention();
         let mut moments = vec![tick(&mut rig), tick(&mut rig)];
         tick(&mut rig);
         set_clock(&mut rig, jump_ms, restarts);
@@ -51,12 +54,17 @@ fn every_true_moment_around_a_wrong_clock_can_be_restored() {
     }
 }
 
-/// Records at 1, 2 and 3 s, and after the clock was set back, at 1.5, 2.5, 3.5 and 4.5 s.
+/// Writes records at 1, 2 and 3 s, sets the clock back, and writes more at 1.5, 2.5, 3.5 and 4.5 s.
 fn set_back_once(restarts: bool) -> (Rig, Vec<(Time, String)>) {
-    let (mut rig, mut moments) = (retentive(), Vec::new());
-    (0..3).for_each(|_| moments.push(tick(&mut rig)));
+    let mut rig = with_retention();
+    let mut moments = Vec::new();
+    for _ in 0..3 {
+        moments.push(tick(&mut rig));
+    }
     set_clock(&mut rig, -2500, restarts);
-    (0..4).for_each(|_| moments.push(tick(&mut rig)));
+    for _ in 0..4 {
+        moments.push(tick(&mut rig));
+    }
     (rig, moments)
 }
 
@@ -64,19 +72,19 @@ fn set_back_once(restarts: bool) -> (Rig, Vec<(Time, String)>) {
 fn only_a_time_that_the_clock_ran_through_twice_is_refused() {
     for restarts in [true, false] {
         let (rig, moments) = set_back_once(restarts);
-        let bench = Bench::after_stop(rig);
-        bench.back_up().unwrap();
-        let at = |ms: u64| Target::Until(Time((TestClock::START_MS + ms) * 1000));
+        let fixture = Fixture::after_stop(rig);
+        fixture.back_up().unwrap();
+        let at = |ms: u64| RecoveryTarget::Until(Time((TestClock::START_MS + ms) * 1000));
         for source in [DATA, BACKUP] {
             for (ms, sequence) in [(1499, 1), (3000, 5), (3500, 6)] {
-                let restored = bench.restored(source, at(ms)).unwrap();
+                let restored = fixture.restored(source, at(ms)).unwrap();
                 assert_eq!(restored, moments[sequence - 1].1, "{ms}");
             }
             for (ms, cursors) in [(1500, [1, 4]), (2999, [2, 5])] {
                 for sequence in cursors {
                     let cursor = format!("after 1800000000000:0:{sequence} (");
-                    assert_refused(bench.restored(source, at(ms)), &cursor);
-                    let restored = bench.restored(source, Target::To(record(sequence)));
+                    assert_refused(fixture.restored(source, at(ms)), &cursor);
+                    let restored = fixture.restored(source, RecoveryTarget::To(record(sequence)));
                     assert_eq!(restored.unwrap(), moments[sequence as usize - 1].1);
                 }
             }
@@ -84,23 +92,23 @@ fn only_a_time_that_the_clock_ran_through_twice_is_refused() {
     }
 }
 
-/// The sequence numbers that a dump shows.
-fn dumped(bench: &Bench, selection: Selection) -> Result<Vec<u64>> {
-    let cursors = dump_cursors(&bench.tools, DATA, &selection)?;
+/// Returns the sequence numbers that a dump shows.
+fn dumped(fixture: &Fixture, options: DumpOptions) -> Result<Vec<u64>> {
+    let cursors = dump_cursors(&fixture.tools, DATA, &options)?;
     Ok(cursors.iter().map(|cursor| cursor.sequence).collect())
 }
 
-fn between(since: Option<Time>, until: Option<Time>) -> Selection {
-    Selection {
+fn between(since: Option<Time>, until: Option<Time>) -> DumpOptions {
+    DumpOptions {
         since,
         until,
-        ..Selection::default()
+        ..DumpOptions::default()
     }
 }
 
 #[test]
 fn a_dump_shows_the_records_that_were_written_between_two_times() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     let (first, _) = tick(&mut rig);
     set_clock(&mut rig, YEAR_MS, true);
     tick(&mut rig);
@@ -108,8 +116,8 @@ fn a_dump_shows_the_records_that_were_written_between_two_times() {
     set_clock(&mut rig, -YEAR_MS, true);
     let (third, _) = tick(&mut rig);
     tick(&mut rig);
-    let bench = Bench::after_stop(rig);
-    let shown = |since, until| dumped(&bench, between(since, until)).unwrap();
+    let fixture = Fixture::after_stop(rig);
+    let shown = |since, until| dumped(&fixture, between(since, until)).unwrap();
     assert_eq!(shown(None, Some(first)), [1]);
     assert_eq!(shown(None, Some(third)), [1, 2, 3]);
     assert_eq!(shown(Some(first), Some(third)), [2, 3]);
@@ -118,23 +126,26 @@ fn a_dump_shows_the_records_that_were_written_between_two_times() {
 
 #[test]
 fn a_dump_searches_from_the_first_pass_through_a_time_and_does_not_end_at_one_of_two() {
-    let bench = Bench::after_stop(set_back_once(false).0);
+    let fixture = Fixture::after_stop(set_back_once(false).0);
     let twice = Some(Time((TestClock::START_MS + 2700) * 1000));
     assert_eq!(
-        dumped(&bench, between(twice, None)).unwrap(),
+        dumped(&fixture, between(twice, None)).unwrap(),
         [3, 4, 5, 6, 7]
     );
-    let replayed = Selection {
-        is_replayed: true,
+    let replayed = DumpOptions {
+        for_replay: true,
         ..between(twice, None)
     };
-    assert_refused(dumped(&bench, replayed), "more than one moment");
-    assert_refused(dumped(&bench, between(None, twice)), "more than one moment");
+    assert_refused(dumped(&fixture, replayed), "more than one moment");
+    assert_refused(
+        dumped(&fixture, between(None, twice)),
+        "more than one moment",
+    );
 }
 
 #[test]
 fn downtime_is_not_a_run_through_a_time() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     tick(&mut rig);
     rig.clock.advance_ms(10_000);
     rig = rig.kill_and_restart();
@@ -151,17 +162,20 @@ fn a_history_that_began_or_was_restored_under_a_clock_that_was_ahead_can_be_rest
     let disk = SimDisk::default();
     let mut rig = Rig::open(settings(1 << 30), disk, clock).unwrap();
     tick(&mut rig);
-    let bench = Bench::after_stop(rig);
-    let (tools, target) = (&bench.tools, Target::Latest);
+    let fixture = Fixture::after_stop(rig);
+    let tools = &fixture.tools;
+    let target = RecoveryTarget::Latest;
     tools
         .restore(DATA.as_ref(), RESTORED.as_ref(), target)
         .unwrap();
-    bench.clock.jump_ms(-YEAR_MS);
+    fixture.clock.jump_ms(-YEAR_MS);
     for dir in [DATA, RESTORED] {
-        let mut rig = bench.start_in(dir).unwrap();
+        let mut rig = fixture.start_in(dir).unwrap();
         let (time, digest) = tick(&mut rig);
         tick(&mut rig);
-        let found = tools.digest(dir.as_ref(), Target::Until(time)).unwrap();
+        let found = tools
+            .digest(dir.as_ref(), RecoveryTarget::Until(time))
+            .unwrap();
         assert_eq!(found[0].digest, digest);
         let range = tools.inspect(dir.as_ref(), false).unwrap().shards[0].restorable[0];
         assert!(
@@ -173,17 +187,17 @@ fn a_history_that_began_or_was_restored_under_a_clock_that_was_ahead_can_be_rest
 
 #[test]
 fn a_backup_under_a_clock_that_was_ahead_does_not_claim_later_times() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     tick(&mut rig);
-    let bench = Bench::beside(&rig);
+    let fixture = Fixture::beside(&rig);
     rig.clock.jump_ms(YEAR_MS);
-    bench.back_up().unwrap();
+    fixture.back_up().unwrap();
     rig.clock.jump_ms(-YEAR_MS);
-    bench.back_up().unwrap();
+    fixture.back_up().unwrap();
     let (time, _) = tick(&mut rig);
     rig.clock.advance_ms(1000);
     assert_refused(
-        bench.restored(BACKUP, Target::Until(time)),
+        fixture.restored(BACKUP, RecoveryTarget::Until(time)),
         "does not cover",
     );
 }
@@ -192,11 +206,11 @@ fn a_backup_under_a_clock_that_was_ahead_does_not_claim_later_times() {
 fn keep_neither_drops_its_window_nor_keeps_everything_because_of_a_wrong_clock() {
     const KEEP_MS: u64 = 6000;
     for (jump_ms, follows) in [(YEAR_MS, false), (-YEAR_MS, false), (60_000, true)] {
-        let mut rig = retentive();
-        let bench = Bench::beside(&rig);
+        let mut rig = with_retention();
+        let fixture = Fixture::beside(&rig);
         let keep = Some(Duration::from_millis(KEEP_MS));
         let open = || {
-            bench
+            fixture
                 .tools
                 .open_backup(DATA.as_ref(), BACKUP.as_ref(), keep, follows)
         };
@@ -209,21 +223,27 @@ fn keep_neither_drops_its_window_nor_keeps_everything_because_of_a_wrong_clock()
                     backup.waits_for_threads = true;
                     backup.run().unwrap()
                 }
-                None => bench.back_up_from(DATA, Some(KEEP_MS)).unwrap(),
+                None => fixture.back_up_from(DATA, Some(KEEP_MS)).unwrap(),
             };
             moment
         };
         let moments = Vec::from_iter((0..10).map(|_| round(&mut rig)));
         rig.clock.jump_ms(jump_ms);
-        (0..2).for_each(|_| _ = round(&mut rig));
+        for _ in 0..2 {
+            round(&mut rig);
+        }
         rig.clock.jump_ms(-jump_ms);
         round(&mut rig);
         for (time, digest) in &moments[6..9] {
-            let restored = bench.restored(BACKUP, Target::Until(*time)).unwrap();
+            let restored = fixture
+                .restored(BACKUP, RecoveryTarget::Until(*time))
+                .unwrap();
             assert_eq!(&restored, digest, "{jump_ms}");
         }
-        (0..10).for_each(|_| _ = round(&mut rig));
-        let inspection = bench.tools.inspect(BACKUP.as_ref(), false).unwrap();
+        for _ in 0..10 {
+            round(&mut rig);
+        }
+        let inspection = fixture.tools.inspect(BACKUP.as_ref(), false).unwrap();
         let oldest = inspection.shards[0].restorable[0].from.cursor;
         assert!(oldest.sequence > 13, "{jump_ms}: {oldest}");
     }

@@ -4,8 +4,9 @@ use super::*;
 use ruvio::log::{DataDir, FileKind};
 use ruvio::snapshot::SnapshotWriter;
 
-/// A stopped directory with two snapshots and the log from the older one on, and its backup.
-fn sample(identity_seed: u64) -> (Bench, String) {
+/// Returns a stopped directory with two snapshots and the log from the older snapshot on, with its
+/// backup and its digest.
+fn sample(identity_seed: u64) -> (Fixture, String) {
     let disk = SimDisk::default();
     disk.state().calls = identity_seed;
     let mut rig = Rig::open(settings(0), disk, TestClock::new()).unwrap();
@@ -15,15 +16,16 @@ fn sample(identity_seed: u64) -> (Bench, String) {
         }
         write(&mut rig, numbers);
         assert_eq!(rig.ask(&format!("SET filler {}", "f".repeat(2000))), "OK");
-        Bench::beside(&rig).back_up().unwrap();
+        Fixture::beside(&rig).back_up().unwrap();
     }
     let digest = rig.digest();
-    (Bench::after_stop(rig), digest)
+    (Fixture::after_stop(rig), digest)
 }
 
-/// Says whether the server refuses the directory.
-fn check_outcome(bench: &Bench, digest: &str, culprits: &[&Path]) -> bool {
-    let report = bench.tools.verify(DATA.as_ref(), true).unwrap();
+/// Checks that `verify`, the server and `repair` agree about the damage. Returns whether the server
+/// refuses the directory.
+fn check_outcome(fixture: &Fixture, digest: &str, culprits: &[&Path]) -> bool {
+    let report = fixture.tools.verify(DATA.as_ref(), true).unwrap();
     let is_culprit = |path: &Path| culprits.contains(&path);
     assert!(
         report
@@ -32,9 +34,9 @@ fn check_outcome(bench: &Bench, digest: &str, culprits: &[&Path]) -> bool {
             .all(|damage| is_culprit(damage.file.as_ref())),
         "{report:?}"
     );
-    let quick = bench.tools.verify(DATA.as_ref(), false).unwrap();
+    let quick = fixture.tools.verify(DATA.as_ref(), false).unwrap();
     assert_eq!((&quick.damage, quick.loads), (&report.damage, report.loads));
-    let served = bench.served(DATA);
+    let served = fixture.served(DATA);
     match &served {
         Ok(served) => {
             assert_eq!(served, digest);
@@ -51,32 +53,30 @@ fn check_outcome(bench: &Bench, digest: &str, culprits: &[&Path]) -> bool {
             );
         }
     }
-    for found in [bench.tools.digest(DATA.as_ref(), Target::Latest)]
-        .into_iter()
-        .flatten()
-    {
+    if let Ok(found) = fixture.tools.digest(DATA.as_ref(), RecoveryTarget::Latest) {
         assert_eq!(found[0].digest, digest);
     }
     if !report.damage.is_empty() {
-        let alone = bench.copy();
+        let alone = fixture.copy();
         if alone.repair(None, false).unwrap_or(false) {
             assert_eq!(alone.served(DATA).unwrap(), digest);
         }
-        assert!(bench.repair(Some(BACKUP), false).unwrap(), "{report:?}");
-        assert_eq!(bench.served(DATA).unwrap(), digest);
-        bench.assert_healthy(DATA);
+        assert!(fixture.repair(Some(BACKUP), false).unwrap(), "{report:?}");
+        assert_eq!(fixture.served(DATA).unwrap(), digest);
+        fixture.assert_healthy(DATA);
     }
     served.is_err()
 }
 
-/// Whether a byte is among the zeros after a segment's label, its opening or its last frame.
+/// Returns whether a byte is among the zeros after a segment's label, its opening or its last
+/// frame.
 fn is_unused(path: &Path, bytes: &[u8], offset: usize) -> bool {
     let part_end = [512, 640].into_iter().find(|end| offset < *end);
     let rest = &bytes[offset..part_end.unwrap_or(usize::MAX).min(bytes.len())];
     path.extension().is_some_and(|ending| ending == "wal") && rest.iter().all(|byte| *byte == 0)
 }
 
-/// Every offset, but in long runs of one byte only some.
+/// Returns every offset, except that long runs of one byte are only sampled.
 fn offsets(bytes: &[u8]) -> impl Iterator<Item = usize> {
     let is_dull = |at: usize| bytes[at..].iter().take(32).all(|byte| *byte == bytes[at]);
     let takes_all = std::env::var_os("RUVIO_CRASH_SEEDS").is_some();
@@ -86,19 +86,20 @@ fn offsets(bytes: &[u8]) -> impl Iterator<Item = usize> {
 #[test]
 fn a_flipped_bit_in_a_data_directory() {
     let (start, digest) = sample(0);
-    let (files, mut refusals) = (start.disk.files(), 0);
+    let files = start.disk.files();
+    let mut refusals = 0;
     assert_eq!(start.paths(DATA, ".snap").len(), 2);
     for path in start.paths(DATA, "") {
         for offset in offsets(&files[&path]) {
             println!("{path:?} at {offset}");
-            let bench = start.copy();
-            bench
+            let fixture = start.copy();
+            fixture
                 .disk
                 .edit(&path, |bytes| bytes[offset] ^= 1 << (offset % 8));
-            let report = bench.tools.verify(DATA.as_ref(), false).unwrap();
+            let report = fixture.tools.verify(DATA.as_ref(), false).unwrap();
             let is_noticed = !report.damage.is_empty() || !report.torn_tails.is_empty();
             assert!(is_noticed || is_unused(&path, &files[&path], offset));
-            refusals += u32::from(check_outcome(&bench, &digest, &[&path]));
+            refusals += u32::from(check_outcome(&fixture, &digest, &[&path]));
         }
     }
     assert!(refusals > 500);
@@ -107,16 +108,20 @@ fn a_flipped_bit_in_a_data_directory() {
 #[test]
 fn a_flipped_bit_in_a_backup() {
     let (start, digest) = sample(0);
-    let (files, mut refusals) = (start.disk.files(), 0);
+    let files = start.disk.files();
+    let mut refusals = 0;
     for path in start.paths(BACKUP, "") {
         for offset in offsets(&files[&path]) {
-            let bench = start.copy();
-            bench
+            let fixture = start.copy();
+            fixture
                 .disk
                 .edit(&path, |bytes| bytes[offset] ^= 1 << (offset % 8));
-            let report = bench.tools.verify(BACKUP.as_ref(), true).unwrap();
+            let report = fixture.tools.verify(BACKUP.as_ref(), true).unwrap();
             assert!(!report.damage.is_empty() || is_unused(&path, &files[&path], offset));
-            match bench.tools.digest(BACKUP.as_ref(), Target::Latest) {
+            match fixture
+                .tools
+                .digest(BACKUP.as_ref(), RecoveryTarget::Latest)
+            {
                 Ok(found) => assert_eq!(found[0].digest, digest),
                 Err(error) => {
                     assert!(!report.loads && error.to_string().contains(path.to_str().unwrap()));
@@ -136,8 +141,10 @@ fn a_flipped_bit_in_a_backup() {
 
 #[test]
 fn a_missing_truncated_swapped_or_foreign_file() {
-    let ((start, digest), (stranger, _)) = (sample(0), sample(9));
-    let (ours, theirs) = (start.disk.files(), stranger.disk.files());
+    let (start, digest) = sample(0);
+    let (stranger, _) = sample(9);
+    let ours = start.disk.files();
+    let theirs = stranger.disk.files();
     let paths = [".wal", ".snap"]
         .map(|ending| start.paths(DATA, ending))
         .concat();
@@ -148,38 +155,39 @@ fn a_missing_truncated_swapped_or_foreign_file() {
         let others = [theirs[path].clone(), vec![0; bytes.len()]];
         for replacement in cuts.map(|len| bytes[..len].to_vec()).chain(others) {
             println!("{path:?} with {} bytes", replacement.len());
-            let bench = start.copy();
-            bench.disk.edit(path, |bytes| *bytes = replacement);
-            let is_refused = check_outcome(&bench, &digest, &[path]);
+            let fixture = start.copy();
+            fixture.disk.edit(path, |bytes| *bytes = replacement);
+            let is_refused = check_outcome(&fixture, &digest, &[path]);
             assert_eq!(is_refused, path.extension().unwrap() == "wal");
         }
         for other in paths.iter().filter(|other| *other < path) {
             println!("{path:?} swapped with {other:?}");
-            let bench = start.copy();
-            bench
+            let fixture = start.copy();
+            fixture
                 .disk
                 .edit(path, |bytes| bytes.clone_from(&ours[other]));
-            bench
+            fixture
                 .disk
                 .edit(other, |bytes| bytes.clone_from(&ours[path]));
-            assert!(check_outcome(&bench, &digest, &[path, other]));
+            assert!(check_outcome(&fixture, &digest, &[path, other]));
         }
     }
     for path in &start.paths(DATA, "") {
         println!("{path:?} missing");
-        let bench = start.copy();
-        bench.disk.remove(path).unwrap();
-        check_outcome(&bench, &digest, &[path]);
+        let fixture = start.copy();
+        fixture.disk.remove(path).unwrap();
+        check_outcome(&fixture, &digest, &[path]);
     }
 }
 
 #[test]
 fn a_snapshot_with_good_checksums_and_wrong_data_is_found() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     write(&mut rig, 0..10);
     save(&mut rig);
-    let (digest, bench) = (rig.digest(), Bench::after_stop(rig));
-    let dir = DataDir::open(Arc::new(bench.disk.clone()), DATA.as_ref(), 1, 0, 0).unwrap();
+    let digest = rig.digest();
+    let fixture = Fixture::after_stop(rig);
+    let dir = DataDir::open(Arc::new(fixture.disk.clone()), DATA.as_ref(), 1, 0, 0).unwrap();
     let position = dir.files(0).snapshots[0].position;
     let (empty, new) = SnapshotWriter::create(&dir, 0, position)
         .unwrap()
@@ -189,8 +197,8 @@ fn a_snapshot_with_good_checksums_and_wrong_data_is_found() {
     dir.update(0, added, |files| files.snapshots = vec![empty])
         .unwrap();
 
-    let report = bench.tools.verify(DATA.as_ref(), true).unwrap();
+    let report = fixture.tools.verify(DATA.as_ref(), true).unwrap();
     assert!(report.loads_wrong_data && !report.loads, "{report:?}");
-    assert!(bench.repair(None, false).unwrap());
-    assert_eq!(bench.served(DATA).unwrap(), digest);
+    assert!(fixture.repair(None, false).unwrap());
+    assert_eq!(fixture.served(DATA).unwrap(), digest);
 }

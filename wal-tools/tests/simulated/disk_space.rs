@@ -28,7 +28,9 @@ fn a_flush_frees_a_volume_on_which_no_other_deletion_fits() {
 
     assert_eq!(server.ask("FLUSHALL"), "OK");
     // The checkpoint that had no room before the flush is tried again after five seconds.
-    (0..6).for_each(|_| server.pass_a_second());
+    for _ in 0..6 {
+        server.pass_a_second();
+    }
     server.overwrite(0, 5, ALLOWANCE_BYTES);
 }
 

@@ -21,7 +21,7 @@ impl Fence {
         self.0 = token;
     }
 
-    /// The lease must be free, and is left so.
+    /// Checks that a new token is higher than the last. The lease must be free, and is left free.
     #[track_caller]
     fn check(&mut self, rig: &mut Rig) {
         self.pass(&rig.ask("LEASE l 100"));
@@ -36,7 +36,8 @@ fn tokens_rise_however_a_lease_ends_and_whatever_the_clock_does() {
         Durability::Everysec,
         Durability::Snapshot,
     ] {
-        let (mut rig, mut fence) = (Rig::new(config(durability)), Fence::default());
+        let mut rig = Rig::new(config(durability));
+        let mut fence = Fence::default();
         for (step, ending) in ["PEXPIRE l 0", "DEL l", "FLUSHALL", "SWAPDB 0 1"]
             .into_iter()
             .enumerate()
@@ -59,8 +60,9 @@ fn tokens_rise_however_a_lease_ends_and_whatever_the_clock_does() {
 
 #[test]
 fn a_power_cut_can_lose_a_grant_but_not_its_floor() {
-    let (mut rig, mut fence, mut lost) =
-        (Rig::new(config(Durability::Everysec)), Fence::default(), 0);
+    let mut rig = Rig::new(config(Durability::Everysec));
+    let mut fence = Fence::default();
+    let mut lost = 0;
     for seed in 0..20 {
         fence.pass(&rig.ask("LEASE l 100"));
         rig.clock.advance_ms(-HOUR_MS);
@@ -82,7 +84,8 @@ fn only_the_first_grant_waits_for_a_sync_however_long_that_takes() {
         wal_segment_bytes: 32 << 20,
         ..config(Durability::Snapshot)
     });
-    let (mut session, lease) = (rig.connect(), words("LEASE l 1"));
+    let mut session = rig.connect();
+    let lease = words("LEASE l 1");
     rig.ask("SET first 1");
     assert_eq!(rig.execute(&mut session, lease.borrow()), Outcome::Stalled);
     rig.settle();
@@ -107,7 +110,9 @@ fn no_token_is_given_if_its_floor_cannot_be_synced() {
 
 #[test]
 fn tokens_rise_across_restarts_that_store_nothing() {
-    let (clock, disk, mut fence) = (TestClock::new(), SimDisk::default(), Fence::default());
+    let clock = TestClock::new();
+    let disk = SimDisk::default();
+    let mut fence = Fence::default();
     for durability in [
         Durability::Memory,
         Durability::Memory,
@@ -115,23 +120,26 @@ fn tokens_rise_across_restarts_that_store_nothing() {
         Durability::Memory,
     ] {
         let mut rig = Rig::open(config(durability), disk.clone(), clock.clone()).unwrap();
-        (0..100).for_each(|_| fence.check(&mut rig));
+        for _ in 0..100 {
+            fence.check(&mut rig);
+        }
         clock.advance_ms(1);
     }
 }
 
-fn start_restored(bench: &Bench, source: &str, target: Target) -> Rig {
-    bench
+fn start_restored(fixture: &Fixture, source: &str, target: RecoveryTarget) -> Rig {
+    fixture
         .tools
         .restore(source.as_ref(), RESTORED.as_ref(), target)
         .unwrap();
-    bench.start_in(RESTORED).unwrap()
+    fixture.start_in(RESTORED).unwrap()
 }
 
 #[test]
 fn a_restore_to_an_earlier_moment_keeps_the_highest_floor_of_its_source() {
     for has_snapshot in [false, true] {
-        let (mut rig, mut fence) = (retentive(), Fence::default());
+        let mut rig = with_retention();
+        let mut fence = Fence::default();
         write(&mut rig, 0..3);
         fence.check(&mut rig);
         rig.clock.advance_ms(-HOUR_MS);
@@ -139,23 +147,28 @@ fn a_restore_to_an_earlier_moment_keeps_the_highest_floor_of_its_source() {
             save(&mut rig);
         }
         fence.check(&mut start_restored(
-            &Bench::after_stop(rig),
+            &Fixture::after_stop(rig),
             DATA,
-            Target::To(record(2)),
+            RecoveryTarget::To(record(2)),
         ));
     }
 }
 
 #[test]
 fn a_restore_from_a_backup_that_lacks_the_last_floor_goes_by_the_clock() {
-    let (mut rig, mut fence) = (retentive(), Fence::default());
+    let mut rig = with_retention();
+    let mut fence = Fence::default();
     fence.check(&mut rig);
-    let bench = Bench::beside(&rig);
-    bench.back_up().unwrap();
+    let fixture = Fixture::beside(&rig);
+    fixture.back_up().unwrap();
     rig.clock.advance_ms(HOUR_MS);
     fence.check(&mut rig);
     rig = rig.kill_and_restart();
     fence.check(&mut rig);
     rig.clock.advance_ms(1);
-    fence.check(&mut start_restored(&bench, BACKUP, Target::Latest));
+    fence.check(&mut start_restored(
+        &fixture,
+        BACKUP,
+        RecoveryTarget::Latest,
+    ));
 }

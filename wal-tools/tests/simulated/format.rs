@@ -51,11 +51,12 @@ fn a_backup_of_each_version_restores_whole_and_can_be_added_to() {
     }
     for (name, version) in [("v1-backup", 1), ("v2-backup", 2)] {
         let disk = golden(name);
-        let (tools, backup) = (tools_on(&disk, &TestClock::new()), Path::new("/srv/data"));
+        let tools = tools_on(&disk, &TestClock::new());
+        let backup = Path::new("/srv/data");
         assert_eq!(format_version(&disk, "/srv/data"), version);
         assert_eq!(tools.verify(backup, true).unwrap().damage, []);
         let restore = |into: &str| {
-            let report = tools.restore(backup, Path::new(into), Target::Latest);
+            let report = tools.restore(backup, Path::new(into), RecoveryTarget::Latest);
             report.unwrap().shards.remove(0).digest
         };
         assert_eq!(restore("/srv/restored"), DIGEST);

@@ -1,19 +1,20 @@
-//! Each tool that writes, stopped at every step in every way.
+//! Each subcommand that writes is interrupted at every step, in every way.
 
 use super::*;
 
 /// Runs `work` with each call failing in turn, with a kill and a power cut at each, and with ever
 /// more free space. After each, `check` gets the disk, and is told whether the work said it was done.
-fn interrupt(start: &Bench, work: impl Fn(&Bench) -> Result, check: impl Fn(&Bench, bool)) {
+fn interrupt(start: &Fixture, work: impl Fn(&Fixture) -> Result, check: impl Fn(&Fixture, bool)) {
     interrupt_every(1, start, work, check);
 }
 
-/// The same for long work, at only every `stride`th step unless the run is to be a long one.
+/// Interrupts long work as `interrupt` does, but only at every `stride`th step unless
+/// `RUVIO_CRASH_SEEDS` asks for a long run.
 pub fn interrupt_every(
     stride: usize,
-    start: &Bench,
-    work: impl Fn(&Bench) -> Result,
-    check: impl Fn(&Bench, bool),
+    start: &Fixture,
+    work: impl Fn(&Fixture) -> Result,
+    check: impl Fn(&Fixture, bool),
 ) {
     let stride = ruvio::testing::chosen_seeds().map_or(stride, |_| 1);
     let whole = start.copy();
@@ -21,13 +22,13 @@ pub fn interrupt_every(
     work(&whole).unwrap();
     let last_call = whole.disk.state().calls;
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut check_after = |bench: Bench, outcome: Result| {
-        bench.disk.state().faults.capacity = None;
+    let mut check_after = |fixture: Fixture, outcome: Result| {
+        fixture.disk.state().faults.capacity = None;
         for disk in [
-            bench.disk.after_kill(),
-            bench.disk.after_power_cut(&mut rng),
+            fixture.disk.after_kill(),
+            fixture.disk.after_power_cut(&mut rng),
         ] {
-            let after = Bench::new(disk, &start.clock);
+            let after = Fixture::new(disk, &start.clock);
             check(&after, outcome.is_ok());
             if outcome.is_err() {
                 // A failure in the very last step leaves the work done, and a restore says so.
@@ -41,25 +42,26 @@ pub fn interrupt_every(
     for call in (first_call..=last_call + 1).rev().step_by(stride) {
         for is_final in [true, false] {
             println!("call {call}, final: {is_final}");
-            let bench = start.copy();
-            match is_final {
-                true => bench.disk.state().faults.fail_from_call = Some(call),
-                false => bench.disk.state().faults.fail_call = Some(call),
+            let fixture = start.copy();
+            if is_final {
+                fixture.disk.state().faults.fail_from_call = Some(call)
+            } else {
+                fixture.disk.state().faults.fail_call = Some(call)
             }
-            let outcome = work(&bench);
-            check_after(bench, outcome);
+            let outcome = work(&fixture);
+            check_after(fixture, outcome);
         }
     }
     let start = start.copy();
     start.disk.remove_reserves();
     let used = start.disk.state().used_bytes();
     for free in (0..).step_by(150 * stride) {
-        let bench = start.copy();
-        bench.disk.state().faults.capacity = Some(used + free);
-        let outcome = work(&bench);
+        let fixture = start.copy();
+        fixture.disk.state().faults.capacity = Some(used + free);
+        let outcome = work(&fixture);
         let is_done = outcome.is_ok();
         assert!(free > 0 || !is_done);
-        check_after(bench, outcome);
+        check_after(fixture, outcome);
         if is_done {
             break;
         }
@@ -67,7 +69,7 @@ pub fn interrupt_every(
 }
 
 fn with_some_history() -> Rig {
-    let mut rig = forgetful();
+    let mut rig = without_retention();
     for _ in 0..2 {
         write(&mut rig, 0..45);
         save(&mut rig);
@@ -79,34 +81,36 @@ fn with_some_history() -> Rig {
 #[test]
 fn an_interrupted_first_backup_is_recognised() {
     let rig = with_some_history();
-    let back_up = |bench: &Bench| bench.back_up().map(drop);
-    interrupt(&Bench::beside(&rig), back_up, |bench, is_done| match bench
-        .restored(BACKUP, Target::Latest)
-    {
-        Ok(digest) => assert_eq!(digest, rig.digest()),
-        Err(error) => assert!(!is_done && !error.is_damage(), "{error}"),
-    });
+    let back_up = |fixture: &Fixture| fixture.back_up().map(drop);
+    interrupt(
+        &Fixture::beside(&rig),
+        back_up,
+        |fixture, is_done| match fixture.restored(BACKUP, RecoveryTarget::Latest) {
+            Ok(digest) => assert_eq!(digest, rig.digest()),
+            Err(error) => assert!(!is_done && !error.is_damage(), "{error}"),
+        },
+    );
 }
 
 #[test]
 fn an_interrupted_backup_leaves_the_one_before_it() {
-    let mut rig = retentive();
-    let bench = Bench::beside(&rig);
+    let mut rig = with_retention();
+    let fixture = Fixture::beside(&rig);
     // The next run merges pieces, takes a snapshot, and drops what is older.
     for number in 0..31 {
         write(&mut rig, number..number + 1);
-        bench.back_up().unwrap();
+        fixture.back_up().unwrap();
     }
     let earlier = rig.digest();
     save(&mut rig);
     rig.clock.advance_ms(5000);
     write(&mut rig, 31..40);
-    let back_up = |bench: &Bench| bench.back_up_from(DATA, Some(1000)).map(drop);
-    interrupt(&bench, back_up, |bench, is_done| {
-        bench.assert_healthy(BACKUP);
-        let digest = bench
+    let back_up = |fixture: &Fixture| fixture.back_up_from(DATA, Some(1000)).map(drop);
+    interrupt(&fixture, back_up, |fixture, is_done| {
+        fixture.assert_healthy(BACKUP);
+        let digest = fixture
             .tools
-            .digest(BACKUP.as_ref(), Target::Latest)
+            .digest(BACKUP.as_ref(), RecoveryTarget::Latest)
             .unwrap()
             .remove(0)
             .digest;
@@ -117,14 +121,18 @@ fn an_interrupted_backup_leaves_the_one_before_it() {
 #[test]
 fn an_interrupted_restore_is_never_served() {
     let rig = with_some_history();
-    let (digest, bench) = (rig.digest(), Bench::after_stop(rig));
-    let restore = |bench: &Bench| {
-        let restored = (bench.tools).restore(DATA.as_ref(), RESTORED.as_ref(), Target::Latest);
+    let digest = rig.digest();
+    let fixture = Fixture::after_stop(rig);
+    let restore = |fixture: &Fixture| {
+        let restored =
+            fixture
+                .tools
+                .restore(DATA.as_ref(), RESTORED.as_ref(), RecoveryTarget::Latest);
         restored.map(drop)
     };
-    interrupt(&bench, restore, |bench, is_done| {
-        let has_begun = !bench.paths(RESTORED, "").is_empty();
-        match bench.served(RESTORED) {
+    interrupt(&fixture, restore, |fixture, is_done| {
+        let has_begun = !fixture.paths(RESTORED, "").is_empty();
+        match fixture.served(RESTORED) {
             Ok(served) => assert!(served == digest || !(has_begun || is_done)),
             Err(error) => assert!(!is_done && error.to_string().contains("did not finish")),
         }
@@ -134,30 +142,31 @@ fn an_interrupted_restore_is_never_served() {
 #[test]
 fn an_interrupted_compaction_loses_nothing() {
     let rig = with_some_history();
-    let compact = |bench: &Bench| bench.tools.compact(DATA.as_ref()).map(drop);
-    interrupt(&Bench::beside(&rig), compact, |bench, _| {
-        assert_eq!(bench.served(DATA).unwrap(), rig.digest());
+    let compact = |fixture: &Fixture| fixture.tools.compact(DATA.as_ref()).map(drop);
+    interrupt(&Fixture::beside(&rig), compact, |fixture, _| {
+        assert_eq!(fixture.served(DATA).unwrap(), rig.digest());
     });
 }
 
 #[test]
 fn an_interrupted_repair_loses_nothing() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     write(&mut rig, 0..30);
     let kept = rig.digest();
     write(&mut rig, 30..80);
-    let (whole, bench) = (rig.digest(), Bench::after_stop(rig));
-    bench.back_up().unwrap();
-    bench.damage_record(DATA, "item:30");
-    let originals = bench.disk.files();
+    let whole = rig.digest();
+    let fixture = Fixture::after_stop(rig);
+    fixture.back_up().unwrap();
+    fixture.damage_record(DATA, "item:30");
+    let originals = fixture.disk.files();
     for (other, digest) in [(Some(BACKUP), &whole), (None, &kept)] {
-        let repair = |bench: &Bench| bench.repair(other, other.is_none()).map(drop);
-        interrupt(&bench, repair, |bench, is_done| {
-            match bench.served(DATA) {
+        let repair = |fixture: &Fixture| fixture.repair(other, other.is_none()).map(drop);
+        interrupt(&fixture, repair, |fixture, is_done| {
+            match fixture.served(DATA) {
                 Ok(served) => assert_eq!(&served, digest),
                 Err(error) => assert!(!is_done, "{error}"),
             }
-            let files = bench.disk.files();
+            let files = fixture.disk.files();
             assert!(
                 originals
                     .values()

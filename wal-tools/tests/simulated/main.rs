@@ -24,7 +24,9 @@ use ruvio::config::{Config, Durability};
 use ruvio::log::Disk;
 use ruvio::testing::rig::{Rig, config};
 use ruvio::testing::sim_disk::SimDisk;
-use wal_tools::{BackupReport, Cursor, Event, Result, Selection, Sink, Target, Time, Tools};
+use wal_tools::{
+    BackupReport, Cursor, DumpOptions, Event, EventSink, RecoveryTarget, Result, Time, Tools,
+};
 
 const DATA: &str = "/srv/data";
 const BACKUP: &str = "/mnt/backup";
@@ -39,16 +41,17 @@ fn settings(retain_bytes: u64) -> Config {
     }
 }
 
-/// Its checkpoints drop all the log that they may.
-fn forgetful() -> Rig {
+/// Returns a server whose compactions drop all the log that they may.
+fn without_retention() -> Rig {
     Rig::new(settings(0))
 }
 
-fn retentive() -> Rig {
+fn with_retention() -> Rig {
     Rig::new(settings(1 << 30))
 }
 
-/// One record each, a millisecond apart. Missing or repeating one changes the digest.
+/// Writes one record for each number, a millisecond apart. A missing or repeated record changes the
+/// digest.
 fn write(rig: &mut Rig, numbers: Range<u32>) {
     for number in numbers {
         rig.clock.advance_ms(1);
@@ -74,12 +77,12 @@ fn tools_on(disk: &SimDisk, clock: &TestClock) -> Tools {
 }
 
 /// Returns the cursor of each event that a dump of `path` shows.
-fn dump_cursors(tools: &Tools, path: &str, selection: &Selection) -> Result<Vec<Cursor>> {
+fn dump_cursors(tools: &Tools, path: &str, options: &DumpOptions) -> Result<Vec<Cursor>> {
     struct Cursors(Vec<Cursor>);
 
-    impl Sink for Cursors {
+    impl EventSink for Cursors {
         fn event(&mut self, event: &Event) -> std::io::Result<()> {
-            self.0.push(event.place.cursor);
+            self.0.push(event.point.cursor);
             Ok(())
         }
 
@@ -89,18 +92,18 @@ fn dump_cursors(tools: &Tools, path: &str, selection: &Selection) -> Result<Vec<
     }
 
     let mut cursors = Cursors(Vec::new());
-    tools.dump(path.as_ref(), selection, &mut cursors)?;
+    tools.dump(path.as_ref(), options, &mut cursors)?;
     Ok(cursors.0)
 }
 
-/// The tools, on some disk.
-struct Bench {
+/// A fixture runs the tools on one simulated disk.
+struct Fixture {
     disk: SimDisk,
     clock: TestClock,
     tools: Tools,
 }
 
-impl Bench {
+impl Fixture {
     fn beside(rig: &Rig) -> Self {
         Self::new(rig.disk.clone(), &rig.clock)
     }
@@ -118,14 +121,16 @@ impl Bench {
         Self::new(rig.stop().unwrap(), &rig.clock)
     }
 
-    /// One that changes nothing here.
+    /// Returns a fixture on a copy of the disk.
     fn copy(&self) -> Self {
         Self::new(self.disk.after_kill(), &self.clock)
     }
 
     fn back_up_from(&self, source: &str, keep_ms: Option<u64>) -> Result<BackupReport> {
         let keep = keep_ms.map(std::time::Duration::from_millis);
-        let mut backup = (self.tools).open_backup(source.as_ref(), BACKUP.as_ref(), keep, false)?;
+        let mut backup = self
+            .tools
+            .open_backup(source.as_ref(), BACKUP.as_ref(), keep, false)?;
         let report = backup.run();
         backup.close().and(report)
     }
@@ -142,15 +147,17 @@ impl Bench {
         Rig::open(config, self.disk.clone(), self.clock.clone())
     }
 
-    /// The digest that a server finds there.
+    /// Returns the digest that a server finds in `dir`.
     fn served(&self, dir: &str) -> ruvio::log::Result<String> {
         Ok(self.copy().start_in(dir)?.digest())
     }
 
-    /// The digest that a server finds after a restore.
-    fn restored(&self, source: &str, target: Target) -> Result<String> {
+    /// Returns the digest that a server finds after a restore.
+    fn restored(&self, source: &str, target: RecoveryTarget) -> Result<String> {
         let copy = self.copy();
-        let report = (copy.tools).restore(source.as_ref(), RESTORED.as_ref(), target)?;
+        let report = copy
+            .tools
+            .restore(source.as_ref(), RESTORED.as_ref(), target)?;
         assert_eq!(copy.served(RESTORED)?, report.shards[0].digest);
         copy.assert_healthy(RESTORED);
         Ok(report.shards[0].digest.clone())
@@ -162,15 +169,16 @@ impl Bench {
         assert!(report.damage.is_empty() && report.loads, "{report:?}");
     }
 
-    /// Carries out a repair that loses nothing, or any if `accepts_loss`. Says whether it did.
+    /// Applies a repair that loses nothing, or any repair if `accepts_loss`. Returns whether it was
+    /// applied.
     fn repair(&self, other: Option<&str>, accepts_loss: bool) -> Result<bool> {
         let mut repair = self
             .tools
             .plan_repair(DATA.as_ref(), other.map(Path::new))?;
-        repair.carry_out(accepts_loss)
+        repair.apply(accepts_loss)
     }
 
-    /// The files under `dir` with that ending, oldest first.
+    /// Returns the files under `dir` with that ending, oldest first.
     fn paths(&self, dir: &str, ending: &str) -> Vec<PathBuf> {
         let is_live =
             |path: &PathBuf| path.starts_with(dir) && !path.to_string_lossy().contains("set-aside");

@@ -1,13 +1,19 @@
+//! `repair` keeps all that it can, and reports exactly what is lost.
+
 use super::*;
 use wal_tools::{Repair, RepairReport};
 
-fn plan<'b>(bench: &'b Bench, other: Option<&str>) -> Repair<'b> {
-    (bench.tools.plan_repair(DATA.as_ref(), other.map(Path::new))).unwrap()
+fn plan<'b>(fixture: &'b Fixture, other: Option<&str>) -> Repair<'b> {
+    fixture
+        .tools
+        .plan_repair(DATA.as_ref(), other.map(Path::new))
+        .unwrap()
 }
 
 type Sequences = (u64, Option<u64>);
 
-/// What is lost, what of that is unreadable, and the history that is lost.
+/// Returns the lost records, the unreadable ones among them, and the records that are lost only as
+/// history.
 fn losses(report: &RepairReport) -> [Vec<Sequences>; 3] {
     let shard = &report.shards[0];
     let ranges = [
@@ -17,56 +23,62 @@ fn losses(report: &RepairReport) -> [Vec<Sequences>; 3] {
     ];
     ranges.map(|ranges| {
         let ranges = ranges.iter();
-        (ranges.map(|range| (range.first.sequence, range.last.map(|last| last.sequence)))).collect()
+        ranges
+            .map(|range| (range.first.sequence, range.last.map(|last| last.sequence)))
+            .collect()
     })
 }
 
-fn generations(bench: &Bench) -> usize {
-    (bench
+fn generations(fixture: &Fixture) -> usize {
+    fixture
         .tools
         .inspect(DATA.as_ref(), false)
         .unwrap()
-        .generations)
+        .generations
         .len()
 }
 
 #[test]
 fn a_lossy_repair_lists_the_loss_keeps_the_original_and_starts_a_generation() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     write(&mut rig, 0..30);
     let kept = rig.digest();
     write(&mut rig, 30..100);
     let lost_time = now(&rig);
     rig.clock.advance_ms(1000);
-    let bench = Bench::after_stop(rig);
-    bench.damage_record(DATA, "item:30");
-    bench.damage_record(DATA, "item:90");
-    let before = bench.disk.files();
-    let verified = bench.tools.verify(DATA.as_ref(), true).unwrap();
+    let fixture = Fixture::after_stop(rig);
+    fixture.damage_record(DATA, "item:30");
+    fixture.damage_record(DATA, "item:90");
+    let before = fixture.disk.files();
+    let verified = fixture.tools.verify(DATA.as_ref(), true).unwrap();
     assert_eq!((verified.damage.len(), verified.unreadable.len()), (2, 2));
 
-    let mut repair = plan(&bench, None);
+    let mut repair = plan(&fixture, None);
     let unreadable = vec![(31, Some(31)), (91, Some(91))];
     assert_eq!(
         losses(&repair.report),
         [vec![(31, Some(100))], unreadable, vec![]]
     );
-    assert!(bench.disk.files() == before);
-    assert!(repair.carry_out(true).unwrap());
+    assert!(fixture.disk.files() == before);
+    assert!(repair.apply(true).unwrap());
     let mut listed = Vec::new();
     let list = repair.lost_ops(|event| {
-        listed.push(event.place.cursor.sequence);
+        listed.push(event.point.cursor.sequence);
         Ok(())
     });
     list.unwrap();
     assert_eq!(listed, Vec::from_iter((32..=90).chain(92..=100)));
 
     assert_eq!(
-        (bench.served(DATA).unwrap(), generations(&bench)),
+        (fixture.served(DATA).unwrap(), generations(&fixture)),
         (kept, 2)
     );
-    assert_refused(bench.restored(DATA, Target::Until(lost_time)), "was cut at");
-    let (aside, after) = (repair.report.set_aside.clone().unwrap(), bench.disk.files());
+    assert_refused(
+        fixture.restored(DATA, RecoveryTarget::Until(lost_time)),
+        "was cut at",
+    );
+    let aside = repair.report.set_aside.clone().unwrap();
+    let after = fixture.disk.files();
     for (path, bytes) in before {
         assert!(after[&Path::new(&aside).join(path.strip_prefix(DATA).unwrap())] == bytes);
     }
@@ -74,32 +86,34 @@ fn a_lossy_repair_lists_the_loss_keeps_the_original_and_starts_a_generation() {
 
 #[test]
 fn damage_that_a_snapshot_covers_costs_only_history() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     write(&mut rig, 0..100);
     save(&mut rig);
     write(&mut rig, 100..110);
-    let (digest, bench) = (rig.digest(), Bench::after_stop(rig));
-    bench.damage_record(DATA, "item:30");
+    let digest = rig.digest();
+    let fixture = Fixture::after_stop(rig);
+    fixture.damage_record(DATA, "item:30");
     assert_eq!(
-        losses(&plan(&bench, None).report),
+        losses(&plan(&fixture, None).report),
         [vec![], vec![], vec![(1, Some(100))]]
     );
-    assert!(!bench.repair(None, false).unwrap() && bench.repair(None, true).unwrap());
+    assert!(!fixture.repair(None, false).unwrap() && fixture.repair(None, true).unwrap());
     assert_eq!(
-        (bench.served(DATA).unwrap(), generations(&bench)),
+        (fixture.served(DATA).unwrap(), generations(&fixture)),
         (digest, 1)
     );
 }
 
 #[test]
 fn an_old_backup_mends_old_damage_and_the_newer_records_stay() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     write(&mut rig, 0..40);
-    Bench::beside(&rig).back_up().unwrap();
+    Fixture::beside(&rig).back_up().unwrap();
     write(&mut rig, 40..200);
-    let (digest, bench) = (rig.digest(), Bench::new(rig.disk.after_kill(), &rig.clock));
-    bench.damage_record(DATA, "item:30");
-    let too_new = bench.copy();
+    let digest = rig.digest();
+    let fixture = Fixture::new(rig.disk.after_kill(), &rig.clock);
+    fixture.damage_record(DATA, "item:30");
+    let too_new = fixture.copy();
     too_new.damage_record(DATA, "item:150");
     assert_eq!(
         losses(&plan(&too_new, Some(BACKUP)).report)[0],
@@ -107,112 +121,128 @@ fn an_old_backup_mends_old_damage_and_the_newer_records_stay() {
     );
 
     assert_eq!(
-        plan(&bench, Some(BACKUP)).report.shards[0].records_from_other,
+        plan(&fixture, Some(BACKUP)).report.shards[0].records_from_other,
         1
     );
-    assert!(bench.repair(Some(BACKUP), false).unwrap());
+    assert!(fixture.repair(Some(BACKUP), false).unwrap());
     assert_eq!(
-        (bench.served(DATA).unwrap(), generations(&bench)),
+        (fixture.served(DATA).unwrap(), generations(&fixture)),
         (digest, 1)
     );
-    assert!(bench.back_up().unwrap().gaps.is_empty());
+    assert!(fixture.back_up().unwrap().gaps.is_empty());
 }
 
 #[test]
 fn after_a_kill_nothing_can_prove_that_a_missing_last_segment_held_no_more() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     write(&mut rig, 0..10);
-    Bench::beside(&rig).back_up().unwrap();
-    let (digest, bench) = (rig.digest(), Bench::new(rig.disk.after_kill(), &rig.clock));
-    bench.disk.remove(&bench.paths(DATA, ".wal")[0]).unwrap();
-    assert_eq!(losses(&plan(&bench, Some(BACKUP)).report)[0], [(11, None)]);
-    assert!(bench.repair(Some(BACKUP), true).unwrap());
+    Fixture::beside(&rig).back_up().unwrap();
+    let digest = rig.digest();
+    let fixture = Fixture::new(rig.disk.after_kill(), &rig.clock);
+    fixture
+        .disk
+        .remove(&fixture.paths(DATA, ".wal")[0])
+        .unwrap();
     assert_eq!(
-        (bench.served(DATA).unwrap(), generations(&bench)),
+        losses(&plan(&fixture, Some(BACKUP)).report)[0],
+        [(11, None)]
+    );
+    assert!(fixture.repair(Some(BACKUP), true).unwrap());
+    assert_eq!(
+        (fixture.served(DATA).unwrap(), generations(&fixture)),
         (digest, 2)
     );
 }
 
 #[test]
 fn a_backup_gives_back_a_last_write_whose_damage_looks_like_a_torn_tail() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     write(&mut rig, 0..10);
-    Bench::beside(&rig).back_up().unwrap();
-    let bench = Bench::new(rig.disk.after_kill(), &rig.clock);
-    bench.damage_record(DATA, "item:9");
-    assert!(!plan(&bench, None).is_needed());
-    assert!(bench.repair(Some(BACKUP), false).unwrap());
-    assert_eq!(bench.served(DATA).unwrap(), rig.digest());
+    Fixture::beside(&rig).back_up().unwrap();
+    let fixture = Fixture::new(rig.disk.after_kill(), &rig.clock);
+    fixture.damage_record(DATA, "item:9");
+    assert!(!plan(&fixture, None).is_needed());
+    assert!(fixture.repair(Some(BACKUP), false).unwrap());
+    assert_eq!(fixture.served(DATA).unwrap(), rig.digest());
 }
 
 #[test]
 fn an_old_manifest_is_noticed_and_mended() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     write(&mut rig, 0..10);
     let manifest = Path::new(DATA).join("MANIFEST");
     let old = rig.disk.files().remove(&manifest).unwrap();
     write(&mut rig, 10..300);
-    let (digest, bench) = (rig.digest(), Bench::after_stop(rig));
-    bench.disk.edit(&manifest, |bytes| *bytes = old);
-    assert!(!bench.tools.verify(DATA.as_ref(), true).unwrap().loads);
-    assert_refused(bench.restored(DATA, Target::Latest), "older than the log");
-    assert!(bench.repair(None, false).unwrap());
-    assert_eq!(bench.served(DATA).unwrap(), digest);
+    let digest = rig.digest();
+    let fixture = Fixture::after_stop(rig);
+    fixture.disk.edit(&manifest, |bytes| *bytes = old);
+    assert!(!fixture.tools.verify(DATA.as_ref(), true).unwrap().loads);
+    assert_refused(
+        fixture.restored(DATA, RecoveryTarget::Latest),
+        "older than the log",
+    );
+    assert!(fixture.repair(None, false).unwrap());
+    assert_eq!(fixture.served(DATA).unwrap(), digest);
 }
 
 #[test]
 fn another_history_is_never_mixed_in() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     write(&mut rig, 0..10);
     let mut twin = rig.kill_and_restart();
     let stranger = SimDisk::default();
     stranger.state().calls = 9;
     let mut stranger = rig.start_on(stranger).unwrap();
     write(&mut rig, 10..60);
-    let start = Bench::after_stop(rig);
+    let start = Fixture::after_stop(rig);
     start.damage_record(DATA, "item:10");
     for other in [&mut twin, &mut stranger] {
         write(other, 100..200);
-        let bench = start.copy();
+        let fixture = start.copy();
         for (path, bytes) in other.disk.files() {
             let place = Path::new(BACKUP).join(path.strip_prefix(DATA).unwrap());
-            bench.disk.edit(&place, |copy| *copy = bytes);
+            fixture.disk.edit(&place, |copy| *copy = bytes);
         }
-        assert_refused(bench.repair(Some(BACKUP), true), "holds another history");
+        assert_refused(fixture.repair(Some(BACKUP), true), "holds another history");
     }
 }
 
 #[test]
 fn a_restored_directory_takes_no_records_from_the_history_that_it_left() {
-    let mut rig = retentive();
+    let mut rig = with_retention();
     write(&mut rig, 0..100);
-    let bench = Bench::after_stop(rig);
-    bench.back_up().unwrap();
-    bench.remove_all(DATA);
-    let target = Target::To(record(50));
-    (bench.tools.restore(BACKUP.as_ref(), DATA.as_ref(), target)).unwrap();
-    let mut rig = bench.start_in(DATA).unwrap();
+    let fixture = Fixture::after_stop(rig);
+    fixture.back_up().unwrap();
+    fixture.remove_all(DATA);
+    let target = RecoveryTarget::To(record(50));
+    fixture
+        .tools
+        .restore(BACKUP.as_ref(), DATA.as_ref(), target)
+        .unwrap();
+    let mut rig = fixture.start_in(DATA).unwrap();
     write(&mut rig, 500..510);
-    let (digest, bench) = (rig.digest(), Bench::after_stop(rig));
+    let digest = rig.digest();
+    let fixture = Fixture::after_stop(rig);
 
-    let without_base = bench.copy();
+    let without_base = fixture.copy();
     without_base
         .disk
-        .remove(&bench.paths(DATA, ".snap")[0])
+        .remove(&fixture.paths(DATA, ".snap")[0])
         .unwrap();
     assert_refused(without_base.repair(None, true), "no intact snapshot");
     assert!(without_base.repair(Some(BACKUP), false).unwrap());
     assert_eq!(without_base.served(DATA).unwrap(), digest);
 
-    bench.damage_record(DATA, "item:500");
+    fixture.damage_record(DATA, "item:500");
     assert_eq!(
-        losses(&plan(&bench, Some(BACKUP)).report)[0],
+        losses(&plan(&fixture, Some(BACKUP)).report)[0],
         [(51, Some(60))]
     );
 }
 
-/// Killed, with several segments of which none is known to be synced.
-fn killed_before_any_sync() -> (Bench, Vec<u8>) {
+/// Returns a killed server's directory, none of whose segments is known to be synced, and an early
+/// manifest.
+fn killed_before_any_sync() -> (Fixture, Vec<u8>) {
     let mut rig = Rig::new(Config {
         durability: Durability::Snapshot,
         ..settings(1 << 30)
@@ -221,33 +251,38 @@ fn killed_before_any_sync() -> (Bench, Vec<u8>) {
     let early_manifest = rig.disk.files().remove(&Path::new(DATA).join("MANIFEST"));
     write(&mut rig, 1..190);
     (
-        Bench::new(rig.disk.after_kill(), &rig.clock),
+        Fixture::new(rig.disk.after_kill(), &rig.clock),
         early_manifest.unwrap(),
     )
 }
 
 #[test]
 fn records_past_a_missing_segment_are_a_loss_although_no_witness_vouches_for_them() {
-    let (bench, _) = killed_before_any_sync();
-    bench.disk.remove(&bench.paths(DATA, ".wal")[1]).unwrap();
-    assert_eq!(losses(&plan(&bench, None).report)[0][0].1, Some(190));
-    assert!(!bench.repair(None, false).unwrap());
+    let (fixture, _) = killed_before_any_sync();
+    fixture
+        .disk
+        .remove(&fixture.paths(DATA, ".wal")[1])
+        .unwrap();
+    assert_eq!(losses(&plan(&fixture, None).report)[0][0].1, Some(190));
+    assert!(!fixture.repair(None, false).unwrap());
 }
 
 #[test]
 fn an_old_manifest_is_noticed_although_no_witness_shows_it() {
-    let (bench, early_manifest) = killed_before_any_sync();
-    let digest = bench.served(DATA).unwrap();
-    (bench.disk).edit(&Path::new(DATA).join("MANIFEST"), |bytes| {
-        *bytes = early_manifest
-    });
+    let (fixture, early_manifest) = killed_before_any_sync();
+    let digest = fixture.served(DATA).unwrap();
+    fixture
+        .disk
+        .edit(&Path::new(DATA).join("MANIFEST"), |bytes| {
+            *bytes = early_manifest
+        });
     assert!(
-        bench
+        fixture
             .served(DATA)
             .unwrap_err()
             .to_string()
             .contains("older than the log")
     );
-    assert!(bench.repair(None, false).unwrap());
-    assert_eq!(bench.served(DATA).unwrap(), digest);
+    assert!(fixture.repair(None, false).unwrap());
+    assert_eq!(fixture.served(DATA).unwrap(), digest);
 }

@@ -40,7 +40,7 @@ fn a_rewind_keeps_the_records_that_it_cuts() {
 
         let set_aside = "/srv/data/set-aside-5/shard-0/000000000001.wal";
         let tools = tools_on(&disk.after_kill(), &rig.clock);
-        let cursors = dump_cursors(&tools, set_aside, &Selection::default()).unwrap();
+        let cursors = dump_cursors(&tools, set_aside, &DumpOptions::default()).unwrap();
         assert!(
             cursors
                 .iter()

@@ -1,4 +1,4 @@
-//! The tools, on a directory with several shards.
+//! The tools work on a directory with several shards, between which slots migrate.
 
 use super::interrupted::interrupt_every;
 use super::*;
@@ -11,7 +11,7 @@ fn several(count: usize) -> Config {
     }
 }
 
-/// To keys that move and keys that stay, unless the slots are paused.
+/// Writes to keys that migrate and to keys that stay, unless their slots are paused.
 fn write_all(shards: &mut Shards) {
     for tag in ["b", "c", "a"] {
         shards.clock.advance_ms(1);
@@ -20,22 +20,25 @@ fn write_all(shards: &mut Shards) {
     }
 }
 
-fn beside(shards: &Shards) -> Bench {
-    Bench::new(shards.disk.clone(), &shards.clock)
+fn beside(shards: &Shards) -> Fixture {
+    Fixture::new(shards.disk.clone(), &shards.clock)
 }
 
-fn served(bench: &Bench, dir: &str, count: usize) -> ruvio::log::Result<Shards> {
+fn served(fixture: &Fixture, dir: &str, count: usize) -> ruvio::log::Result<Shards> {
     let config = Config {
         data_dir: dir.into(),
         ..several(count)
     };
-    Shards::open(&config, bench.disk.after_kill(), &bench.clock)
+    Shards::open(&config, fixture.disk.after_kill(), &fixture.clock)
 }
 
-/// What a server finds after a restore, which must be what the restore has said.
-fn restored(bench: &Bench, source: &str, target: Target) -> Result<Shards> {
-    let copy = bench.copy();
-    let report = (copy.tools).restore(source.as_ref(), RESTORED.as_ref(), target)?;
+/// Returns a server on the restored directory, after checking that it has the digests that the
+/// restore reported.
+fn restored(fixture: &Fixture, source: &str, target: RecoveryTarget) -> Result<Shards> {
+    let copy = fixture.copy();
+    let report = copy
+        .tools
+        .restore(source.as_ref(), RESTORED.as_ref(), target)?;
     copy.assert_healthy(RESTORED);
     let shards = served(&copy, RESTORED, 2)?;
     let reported = Vec::from_iter(report.shards.into_iter().map(|shard| shard.digest));
@@ -44,25 +47,26 @@ fn restored(bench: &Bench, source: &str, target: Target) -> Result<Shards> {
 }
 
 #[test]
-fn a_backup_at_any_step_of_a_move_restores_every_key_once() {
+fn a_backup_at_any_step_of_a_migration_restores_every_key_once() {
     let mut shards = Shards::new(several(2));
-    let bench = beside(&shards);
+    let fixture = beside(&shards);
     for to in [1, 0] {
         shards.order_move(RANGE, to);
         shards.run_until(|shards| {
             write_all(shards);
-            bench.back_up().unwrap();
-            let after = restored(&bench, BACKUP, Target::Latest).unwrap();
+            fixture.back_up().unwrap();
+            let after = restored(&fixture, BACKUP, RecoveryTarget::Latest).unwrap();
             assert_eq!(after.digest(), shards.digest());
             shards.move_has_ended()
         });
     }
-    bench.assert_healthy(BACKUP);
+    fixture.assert_healthy(BACKUP);
 }
 
 #[test]
-fn any_moment_of_a_move_can_be_restored() {
-    let (mut shards, mut moments) = (Shards::new(several(2)), Vec::new());
+fn any_moment_of_a_migration_can_be_restored() {
+    let mut shards = Shards::new(several(2));
+    let mut moments = Vec::new();
     for to in [1, 0] {
         shards.order_move(RANGE, to);
         shards.run_until(|shards| {
@@ -72,10 +76,10 @@ fn any_moment_of_a_move_can_be_restored() {
         });
     }
     write_all(&mut shards);
-    let bench = beside(&shards);
-    bench.back_up().unwrap();
+    let fixture = beside(&shards);
+    fixture.back_up().unwrap();
     for (time, digest) in moments {
-        let mut after = restored(&bench, BACKUP, Target::Until(time)).unwrap();
+        let mut after = restored(&fixture, BACKUP, RecoveryTarget::Until(time)).unwrap();
         assert_eq!(after.digest(), digest);
         after.move_slots(RANGE, 1 - after.owner("{b}"));
         assert_eq!(after.digest(), digest);
@@ -83,7 +87,7 @@ fn any_moment_of_a_move_can_be_restored() {
 }
 
 #[test]
-fn a_restore_to_any_record_of_a_move_has_the_moved_keys() {
+fn a_restore_to_any_record_of_a_migration_has_the_moved_keys() {
     let mut shards = Shards::new(several(2));
     write_all(&mut shards);
     shards.clock.advance_ms(1);
@@ -91,15 +95,15 @@ fn a_restore_to_any_record_of_a_move_has_the_moved_keys() {
     let firsts = Vec::from_iter(shards.rigs.iter().map(|rig| rig.shard.last_sequence() + 1));
     for to in [1, 0] {
         shards.move_slots(RANGE, to);
-        // So only the records' own order can tell the shards where to stop.
+        // With the clock set back, only the order of the records can tell the shards where to stop.
         shards.clock.advance_ms(-1000);
     }
-    let bench = beside(&shards);
+    let fixture = beside(&shards);
     for (shard, rig) in shards.rigs.iter().enumerate() {
         for sequence in firsts[shard]..=rig.shard.last_sequence() {
             let cursor = format!("{shard}:{sequence}").parse().unwrap();
-            for target in [Target::To(cursor), Target::Before(cursor)] {
-                let after = restored(&bench, DATA, target).unwrap();
+            for target in [RecoveryTarget::To(cursor), RecoveryTarget::Before(cursor)] {
+                let after = restored(&fixture, DATA, target).unwrap();
                 assert_eq!(after.digest(), digest, "{cursor}");
             }
         }
@@ -107,12 +111,14 @@ fn a_restore_to_any_record_of_a_move_has_the_moved_keys() {
 }
 
 #[test]
-fn a_move_restores_every_key_once_whenever_the_clock_jumps_in_it() {
+fn a_migration_restores_every_key_once_whenever_the_clock_jumps_in_it() {
     for (jump_ms, period) in [(YEAR_MS, 1), (-YEAR_MS, 2), (-700, 3)] {
         let mut shards = Shards::new(several(2));
         write_all(&mut shards);
         shards.clock.advance_ms(1000);
-        let (digest, mut moments, mut sign) = (shards.digest(), Vec::new(), 1);
+        let digest = shards.digest();
+        let mut moments = Vec::new();
+        let mut sign = 1;
         let firsts = Vec::from_iter(shards.rigs.iter().map(|rig| rig.shard.last_sequence() + 1));
         for to in [1, 0] {
             shards.order_move(RANGE, to);
@@ -127,22 +133,23 @@ fn a_move_restores_every_key_once_whenever_the_clock_jumps_in_it() {
             });
         }
         shards.clock.jump_ms(2 * YEAR_MS);
-        let bench = beside(&shards);
-        let mut targets = Vec::from_iter(moments.into_iter().map(Target::Until));
-        targets
-            .retain(|it| matches!(it, Target::Until(time) if time.0 / 1000 > TestClock::START_MS));
+        let fixture = beside(&shards);
+        let mut targets = Vec::from_iter(moments.into_iter().map(RecoveryTarget::Until));
+        targets.retain(
+            |target| matches!(target, RecoveryTarget::Until(time) if time.0 / 1000 > TestClock::START_MS),
+        );
         for (shard, rig) in shards.rigs.iter().enumerate() {
             for sequence in firsts[shard]..=rig.shard.last_sequence() {
                 let cursor = format!("{shard}:{sequence}").parse().unwrap();
-                targets.extend([Target::To(cursor), Target::Before(cursor)]);
+                targets.extend([RecoveryTarget::To(cursor), RecoveryTarget::Before(cursor)]);
             }
         }
         for target in targets {
-            match restored(&bench, DATA, target) {
+            match restored(&fixture, DATA, target) {
                 Ok(after) => assert_eq!(after.digest(), digest, "{jump_ms} {target:?}"),
                 refused => {
                     assert!(
-                        matches!(target, Target::Until(_)) && jump_ms == -700,
+                        matches!(target, RecoveryTarget::Until(_)) && jump_ms == -700,
                         "{target:?}"
                     );
                     assert_refused(refused, "more than one moment");
@@ -180,7 +187,8 @@ fn a_cursor_stops_the_other_shard_in_the_same_pass_of_the_clock() {
             (0, both),
         ],
     ] {
-        let (mut shards, mut history) = (Shards::new(several(2)), Vec::new());
+        let mut shards = Shards::new(several(2));
+        let mut history = Vec::new();
         assert_ne!(shards.owner("{a}"), shards.owner("{b}"));
         for (round, (jump_ms, tags)) in rounds.into_iter().enumerate() {
             shards.clock.advance_ms(1000);
@@ -194,13 +202,17 @@ fn a_cursor_stops_the_other_shard_in_the_same_pass_of_the_clock() {
             history.push((format!("{shard}:{sequence}"), shards.digest()));
         }
         for (cursor, digest) in history {
-            let after = restored(&beside(&shards), DATA, Target::To(cursor.parse().unwrap()));
+            let after = restored(
+                &beside(&shards),
+                DATA,
+                RecoveryTarget::To(cursor.parse().unwrap()),
+            );
             assert_eq!(after.unwrap().digest(), digest, "{rounds:?} {cursor}");
         }
     }
 }
 
-fn after_a_move() -> Shards {
+fn after_a_migration() -> Shards {
     let mut shards = Shards::new(several(2));
     for number in 0..30 {
         shards.ask(&format!("SET key:{number} {number} PX 100000"));
@@ -212,40 +224,45 @@ fn after_a_move() -> Shards {
 }
 
 #[test]
-fn a_repair_that_cuts_only_the_targets_record_of_a_move_keeps_its_keys() {
+fn a_repair_that_cuts_only_the_targets_record_of_a_migration_keeps_its_keys() {
     let mut shards = Shards::new(several(2));
     write_all(&mut shards);
     shards.move_slots(RANGE, 1);
-    shards.rigs.iter_mut().for_each(|rig| drop(rig.stop()));
-    let bench = beside(&shards).copy();
-    let (files, paths) = (bench.disk.files(), bench.paths("/srv/data/shard-1", ".wal"));
+    for rig in &mut shards.rigs {
+        drop(rig.stop());
+    }
+    let fixture = beside(&shards).copy();
+    let files = fixture.disk.files();
+    let paths = fixture.paths("/srv/data/shard-1", ".wal");
     // The op's type and kind, `Acquire`, and the first slot.
     let acquire = [0, 2, 2, 251, 0xb8, 0x0b];
     let offset = memchr::memmem::find(&files[&paths[0]], &acquire).unwrap();
-    bench.disk.edit(&paths[0], |bytes| bytes[offset] ^= 1);
-    assert!(bench.repair(None, true).unwrap());
-    let mut after = served(&bench, DATA, 2).unwrap();
+    fixture.disk.edit(&paths[0], |bytes| bytes[offset] ^= 1);
+    assert!(fixture.repair(None, true).unwrap());
+    let mut after = served(&fixture, DATA, 2).unwrap();
     assert_eq!(after.digests(), shards.digests());
     after.check_replay();
 }
 
 #[test]
-fn compacting_deals_the_keys_to_any_number_of_shards() {
-    let mut shards = after_a_move();
+fn compacting_distributes_the_keys_to_any_number_of_shards() {
+    let mut shards = after_a_migration();
     let token: u64 = shards.ask("LEASE {b}lock 1000").parse().unwrap();
-    // It stops in the middle of another move.
+    // The server stops in the middle of another migration.
     shards.order_move(RANGE, 0);
     shards.run_until(|shards| shards.rigs[0].shard.keyspace().hidden_key_counts().keys > 0);
-    shards.rigs.iter_mut().for_each(Rig::settle);
-    let bench = beside(&shards).copy();
-    bench.clock.advance_ms(-10_000);
+    for rig in &mut shards.rigs {
+        rig.settle();
+    }
+    let fixture = beside(&shards).copy();
+    fixture.clock.advance_ms(-10_000);
     for count in [5, 1, 3, 2] {
-        bench
+        fixture
             .tools
-            .compact_into(DATA.as_ref(), Some(count))
+            .compact_and_reshard(DATA.as_ref(), Some(count))
             .unwrap();
-        bench.assert_healthy(DATA);
-        let mut after = served(&bench, DATA, count).unwrap();
+        fixture.assert_healthy(DATA);
+        let mut after = served(&fixture, DATA, count).unwrap();
         assert_eq!(after.digest(), shards.digest());
         for number in 0..30 {
             assert_eq!(after.ask(&format!("EXISTS key:{number}")), "1");
@@ -253,7 +270,7 @@ fn compacting_deals_the_keys_to_any_number_of_shards() {
         assert!(after.ask("LEASE other 1").parse::<u64>().unwrap() > token);
         assert_eq!(after.owner("{b}"), 3300 * count / 16384);
         assert_eq!(
-            bench.paths(&format!("{DATA}/shard-{count}"), ""),
+            fixture.paths(&format!("{DATA}/shard-{count}"), ""),
             [""; 0].map(PathBuf::from)
         );
     }
@@ -261,18 +278,18 @@ fn compacting_deals_the_keys_to_any_number_of_shards() {
 
 #[test]
 fn an_interrupted_reshard_leaves_the_old_shards_or_the_new() {
-    let shards = after_a_move();
+    let shards = after_a_migration();
     for count in [1, 3] {
-        let reshard = |bench: &Bench| {
-            bench
+        let reshard = |fixture: &Fixture| {
+            fixture
                 .tools
-                .compact_into(DATA.as_ref(), Some(count))
+                .compact_and_reshard(DATA.as_ref(), Some(count))
                 .map(drop)
         };
-        interrupt_every(11, &beside(&shards), reshard, |bench, is_done| {
-            let after = served(bench, DATA, count).or_else(|error| {
+        interrupt_every(11, &beside(&shards), reshard, |fixture, is_done| {
+            let after = served(fixture, DATA, count).or_else(|error| {
                 assert!(!is_done, "{error}");
-                served(bench, DATA, 2)
+                served(fixture, DATA, 2)
             });
             assert_eq!(after.unwrap().digest(), shards.digest());
         });
@@ -281,28 +298,29 @@ fn an_interrupted_reshard_leaves_the_old_shards_or_the_new() {
 
 #[test]
 fn several_shards_cannot_take_other_databases() {
-    let mut rig = forgetful();
+    let mut rig = without_retention();
     rig.ask("SET a 1");
     rig.ask("MOVE a 3");
-    let (digest, bench) = (rig.digest(), Bench::after_stop(rig));
+    let digest = rig.digest();
+    let fixture = Fixture::after_stop(rig);
     assert_refused(
-        bench.tools.compact_into(DATA.as_ref(), Some(2)),
+        fixture.tools.compact_and_reshard(DATA.as_ref(), Some(2)),
         "database 3",
     );
-    assert_eq!(bench.served(DATA).unwrap(), digest);
-    bench.assert_healthy(DATA);
+    assert_eq!(fixture.served(DATA).unwrap(), digest);
+    fixture.assert_healthy(DATA);
 }
 
 #[test]
-fn a_replay_stops_at_a_move_and_an_export_has_each_key_once() {
-    let bench = beside(&after_a_move());
+fn a_replay_stops_at_a_migration_and_an_export_has_each_key_once() {
+    let fixture = beside(&after_a_migration());
     let dump = |with_base| {
-        let selection = Selection {
+        let options = DumpOptions {
             with_base,
-            is_replayed: true,
-            ..Selection::default()
+            for_replay: true,
+            ..DumpOptions::default()
         };
-        dump_cursors(&bench.tools, DATA, &selection).map(|cursors| cursors.len())
+        dump_cursors(&fixture.tools, DATA, &options).map(|cursors| cursors.len())
     };
     assert_refused(dump(false), "stopped at the move");
     // Thirty of the keys have deadlines, which are ops of their own.

@@ -1,10 +1,8 @@
-//! Works out a lost manifest from what the files say about themselves.
+//! A lost manifest is rebuilt from the headers of the segments and snapshots.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::stored::Stored;
-use crate::{Error, Result, Tools};
 use ruvio::log::layout::MANIFEST;
 use ruvio::log::{
     Access, FileKind, Generation, IoContext, Manifest, SegmentFile, SegmentHeaders, ShardFiles,
@@ -12,14 +10,18 @@ use ruvio::log::{
 };
 use ruvio::snapshot::SnapshotReader;
 
-struct Found {
+use crate::error::{Error, Result};
+use crate::history::History;
+use crate::tools::Tools;
+
+struct FoundSegment {
     id: u64,
     len: u64,
-    provenance: SegmentHeaders,
+    headers: SegmentHeaders,
 }
 
-/// The result lists every file that may hold a part of the history, intact or not.
-pub fn relist(tools: &Tools, root: &Path, other: Option<&Stored>) -> Result<Manifest> {
+/// Returns a manifest that lists every file that may hold a part of the history, intact or not.
+pub fn rebuild_manifest(tools: &Tools, root: &Path, other: Option<&History>) -> Result<Manifest> {
     let names = tools.disk.list(root).trying_to("list", root)?;
     let count = (0..).take_while(|shard| names.contains(&format!("shard-{shard}")));
     let mut storage_dir = tools.storage_dir(root, MANIFEST, [0; 16]);
@@ -27,7 +29,11 @@ pub fn relist(tools: &Tools, root: &Path, other: Option<&Stored>) -> Result<Mani
     let found = found.collect::<Result<Vec<_>>>()?;
 
     let mut votes = BTreeMap::new();
-    for label in (found.iter().flatten()).filter_map(|one| one.provenance.label) {
+    for label in found
+        .iter()
+        .flatten()
+        .filter_map(|segment| segment.headers.label)
+    {
         *votes.entry(label.identity).or_insert(0) += 1;
     }
     let most = votes.values().copied().max();
@@ -44,65 +50,76 @@ pub fn relist(tools: &Tools, root: &Path, other: Option<&Stored>) -> Result<Mani
             })?,
     };
 
-    let (mut shards, mut newest) = (Vec::new(), None);
+    let mut shards = Vec::new();
+    let mut newest = None;
     for (shard, mut segments) in found.into_iter().enumerate() {
-        for Found { provenance, .. } in &mut segments {
-            if (provenance.label).is_some_and(|label| label.identity != storage_dir.identity) {
-                *provenance = SegmentHeaders::default();
+        for FoundSegment { headers, .. } in &mut segments {
+            if headers
+                .label
+                .is_some_and(|label| label.identity != storage_dir.identity)
+            {
+                *headers = SegmentHeaders::default();
             }
-            newest = newest.max(provenance.opening.map(|opening| opening.generation));
+            newest = newest.max(headers.opening.map(|opening| opening.generation));
         }
         shards.push(files_of(&storage_dir, shard, &segments)?);
     }
-    // Only the newest generation is sure. Cursors of earlier ones are refused unless `other` has them.
+    // Only the newest generation is certain. Cursors of earlier generations are refused unless
+    // `other` knows them.
     let number = newest.unwrap_or(tools.clock.now_ms());
-    let mut spans = other.into_iter().flat_map(Stored::spans);
-    let known = spans.find_map(|span| {
-        let generations = &span.manifest.generations;
-        let index = generations.iter().position(|one| one.number == number)?;
+    let mut chains = other.into_iter().flat_map(History::chains);
+    let known = chains.find_map(|chain| {
+        let generations = &chain.manifest.generations;
+        let index = generations
+            .iter()
+            .position(|generation| generation.number == number)?;
         Some(generations[..=index].to_vec())
     });
     let forks = vec![0; shards.len()];
     let is_same = others == Some(storage_dir.identity);
     Ok(Manifest {
         identity: storage_dir.identity,
-        generations: (known.filter(|known| is_same && known[0].forks.len() == shards.len()))
+        generations: known
+            .filter(|known| is_same && known[0].forks.len() == shards.len())
             .unwrap_or(vec![Generation { number, forks }]),
         shards,
     })
 }
 
-fn segments_of(storage_dir: &StorageDir, shard: usize) -> Result<Vec<Found>> {
+fn segments_of(storage_dir: &StorageDir, shard: usize) -> Result<Vec<FoundSegment>> {
     let mut found = Vec::new();
     for (kind, id) in storage_dir.list(shard)? {
         if kind == FileKind::Segment {
             let mut source =
                 storage_dir.open(storage_dir.path(shard, kind, id), 0, Access::Read)?;
-            let provenance = unless_damaged(SegmentHeaders::read(&mut source))?;
-            found.push(Found {
+            let headers = unless_damaged(SegmentHeaders::read(&mut source))?;
+            found.push(FoundSegment {
                 id,
                 len: source.len,
-                provenance: provenance.unwrap_or_default(),
+                headers: headers.unwrap_or_default(),
             });
         }
     }
     Ok(found)
 }
 
-fn files_of(storage_dir: &StorageDir, shard: usize, found: &[Found]) -> Result<ShardFiles> {
-    let openings = found.iter().filter_map(|one| one.provenance.opening);
+fn files_of(storage_dir: &StorageDir, shard: usize, found: &[FoundSegment]) -> Result<ShardFiles> {
+    let openings = found.iter().filter_map(|segment| segment.headers.opening);
     let links = Vec::from_iter(openings.map(|opening| opening.previous));
-    let listing = |one: &Found| {
-        let SegmentHeaders { label, opening, .. } = one.provenance;
-        let own_id = label.map_or(one.id, |label| label.id);
+    let listing = |segment: &FoundSegment| {
+        let SegmentHeaders { label, opening, .. } = segment.headers;
+        let own_id = label.map_or(segment.id, |label| label.id);
         let salt = label.map(|label| label.salt);
         SegmentFile {
-            id: one.id,
-            len: one.len,
+            id: segment.id,
+            len: segment.len,
             salt: salt
                 .or(opening.map(|opening| opening.salt))
-                .unwrap_or(one.id),
-            seal: (links.iter().rfind(|link| link.id == own_id)).map(|link| link.seal),
+                .unwrap_or(segment.id),
+            seal: links
+                .iter()
+                .rfind(|link| link.id == own_id)
+                .map(|link| link.seal),
         }
     };
     let mut files = ShardFiles {
@@ -115,7 +132,7 @@ fn files_of(storage_dir: &StorageDir, shard: usize, found: &[Found]) -> Result<S
     for (kind, id) in storage_dir.list(shard)? {
         if kind == FileKind::Snapshot {
             let opened = SnapshotReader::open_unlisted(storage_dir.shard(shard, &files), id, None);
-            snapshots.extend(unless_damaged(opened)?.map(|one| one.listing));
+            snapshots.extend(unless_damaged(opened)?.map(|reader| reader.listing));
         }
     }
     snapshots.retain(|base| base.position.point.sequence >= log_start);

@@ -1,41 +1,51 @@
-//! Folds a stopped directory's whole log into one snapshot.
+//! `wal-tools compact` replaces the whole log of a stopped data directory with one snapshot for
+//! each shard.
+
+mod reshard;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::Serialize;
-
-use super::owners::Owners;
-use super::stored::Stored;
-use super::{Error, Result, ShardDigest, Tools};
 use ruvio::log::layout::{CLUSTER, MANIFEST};
 use ruvio::log::{
-    self, DataDir, FileKind, IoContext, LockedDir, LogCopy, LogScan, NewFile, Position, ResumePlan,
-    ShardFiles, SnapshotFile, StorageDir, StorageError, StoredShard, unless_disk_full,
+    self, DataDir, IoContext, LockedDir, LogScan, ResumePlan, ShardFiles, StorageError,
+    unless_disk_full,
 };
-use ruvio::snapshot::{compact_log, digest_of, reclaim, with_newest_intact};
-use ruvio::store::Digest;
+use ruvio::snapshot::reclaim;
+use serde::Serialize;
 
+use crate::digest::ShardDigest;
+use crate::error::{Error, Result};
+use crate::fresh_shard::compact_to_fresh_shard;
+use crate::history::{History, KeyOwners};
+use crate::tools::Tools;
+
+/// A compaction reports the directory's size before and after, and each shard's digest.
 #[derive(Debug, Serialize)]
-pub struct Compaction {
+pub struct CompactReport {
     pub bytes_before: u64,
     pub bytes_after: u64,
     pub shards: Vec<ShardDigest>,
-    /// If the keys were dealt anew.
+    /// The new generation, if the keys were redistributed over the shards.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub new_generation: Option<u64>,
 }
 
 impl Tools {
-    pub fn compact(&self, root: &Path) -> Result<Compaction> {
-        self.compact_into(root, None)
+    pub fn compact(&self, root: &Path) -> Result<CompactReport> {
+        self.compact_and_reshard(root, None)
     }
 
-    /// With `shard_count`, it then deals the keys to that many shards.
-    pub fn compact_into(&self, root: &Path, shard_count: Option<usize>) -> Result<Compaction> {
+    /// Compacts the directory. With `shard_count`, the keys are then redistributed over that many
+    /// shards.
+    pub fn compact_and_reshard(
+        &self,
+        root: &Path,
+        shard_count: Option<usize>,
+    ) -> Result<CompactReport> {
         let lock: Arc<dyn LockedDir> = self.lock_data(root, "compact")?.into();
         let open = || -> Result<DataDir> {
-            let manifest = Stored::open(self, root)?.newest().manifest.clone();
+            let manifest = History::open(self, root)?.newest().manifest.clone();
             let storage_dir = self.storage_dir(root, MANIFEST, manifest.identity);
             Ok(DataDir::new(storage_dir, lock.clone(), manifest)?)
         };
@@ -43,13 +53,14 @@ impl Tools {
         let shards = 0..dir.manifest().shards.len();
         let sizes = shards.map(|shard| dir.disk_budget().stored_sizes(&*dir.disk, shard));
         let sizes = sizes.collect::<log::Result<Vec<_>>>()?;
-        let is_disk_full = |result: &Result<Compaction>| matches!(result, Err(Error::Storage(error)) if error.is_disk_full());
+
         let compacted = self.compact_locked(root, lock.clone(), shard_count);
-        if !is_disk_full(&compacted) {
+        if !matches!(&compacted, Err(Error::Storage(error)) if error.is_disk_full()) {
             return compacted;
         }
-        // The history would go at the end anyway, so it may as well make room now.
-        let (dir, mut dropped_bytes) = (open()?, 0);
+        // The retained log would be dropped at the end anyway, so it is dropped now to make room.
+        let dir = open()?;
+        let mut dropped_bytes = 0;
         while let Some(bytes @ 1..) = unless_disk_full(reclaim(&dir))? {
             dropped_bytes += bytes;
         }
@@ -70,21 +81,23 @@ impl Tools {
         root: &Path,
         lock: Arc<dyn LockedDir>,
         shard_count: Option<usize>,
-    ) -> Result<Compaction> {
+    ) -> Result<CompactReport> {
         let names = self.disk.list(root).trying_to("list", root)?;
         if shard_count.is_some() && names.contains(&CLUSTER.into()) {
             let reason = "is in a cluster, whose map deals its slots. Add a group with that many \
                           shards, and move the slots there";
             return Err(Error::refusing(root, reason));
         }
-        let stored = Stored::open(self, root)?;
-        let span = stored.newest();
-        let storage_dir = self.storage_dir(root, MANIFEST, stored.storage_dir.identity);
-        let dir = DataDir::new(storage_dir, lock, span.manifest.clone())?;
-        let (mut bytes_before, mut bytes_after, mut shards) = (0, 0, Vec::new());
-        let ends = stored.shards().map(|shard| {
-            let scan = LogScan::run(stored.log(span, shard))?;
-            let end = stored.end(span, shard)?;
+        let history = History::open(self, root)?;
+        let chain = history.newest();
+        let storage_dir = self.storage_dir(root, MANIFEST, history.storage_dir.identity);
+        let dir = DataDir::new(storage_dir, lock, chain.manifest.clone())?;
+        let mut bytes_before = 0;
+        let mut bytes_after = 0;
+        let mut shards = Vec::new();
+        let ends = history.shards().map(|shard| {
+            let scan = LogScan::run(history.log(chain, shard))?;
+            let end = history.end(chain, shard)?;
             if end.point != scan.last() {
                 let cause = "it is at odds with the log about the last record";
                 return Err(StorageError::damaged(&dir.listing_path, 0, cause));
@@ -92,21 +105,22 @@ impl Tools {
             Ok((scan, end))
         });
         let (scans, ends): (Vec<_>, Vec<_>) = ends.collect::<log::Result<_>>()?;
-        let owners = Owners::at(&stored, span, &ends)?;
-        for shard in stored.shards() {
+        let owners = KeyOwners::at(&history, chain, &ends)?;
+        for shard in history.shards() {
             dir.disk_budget().remove_reserves(&*dir.disk, shard)?;
         }
         for (shard, (scan, end)) in scans.into_iter().zip(ends).enumerate() {
-            let log = stored.log(span, shard);
+            let log = history.log(chain, shard);
             dir.remove_strays(shard)?;
             ResumePlan::plan(log, scan)?.set_torn_aside(&dir, shard)?;
-            let (files, digest) = fold_afresh(log, end, &dir, dir.generation(), 0, &owners)?;
+            let (files, digest) =
+                compact_to_fresh_shard(log, end, &dir, dir.generation(), 0, &owners)?;
             bytes_before += log.files.bytes();
             bytes_after += files.bytes();
             dir.update(shard, None, |listed| *listed = files)?;
             shards.push(ShardDigest {
                 shard,
-                place: span.place(shard, end),
+                point: chain.point(shard, end),
                 digest: digest.to_string(),
             });
         }
@@ -116,43 +130,11 @@ impl Tools {
             bytes_after = dir.manifest().shards.iter().map(ShardFiles::bytes).sum();
             new_generation = Some(dir.manifest().generation());
         }
-        Ok(Compaction {
+        Ok(CompactReport {
             new_generation,
             bytes_before,
             bytes_after,
             shards,
         })
     }
-}
-
-/// Stores all that a shard needs to go on from `end`: a snapshot, which has been read back, and an
-/// empty segment. Nothing lists them yet.
-pub fn fold_afresh(
-    log: StoredShard,
-    end: Position,
-    into: &StorageDir,
-    generation: u64,
-    token_floor: u64,
-    owners: &Owners,
-) -> log::Result<(ShardFiles, Digest)> {
-    let (shard, last) = (log.shard, end.point.sequence);
-    let ((snapshot, new, _), _) = with_newest_intact(log.files, last, |base| {
-        compact_log(log, base, end, into, into.create(shard)?, token_floor)
-    })?;
-    let files = store_afresh(into, shard, (snapshot, new), generation)?;
-    let digest = digest_of(into.shard(shard, &files), snapshot, |key| {
-        owners.has(shard, key)
-    })?;
-    Ok((files, digest))
-}
-
-/// Stores a new snapshot, and an empty segment to go on from it.
-pub fn store_afresh(
-    into: &StorageDir,
-    shard: usize,
-    (snapshot, new): (SnapshotFile, NewFile),
-    generation: u64,
-) -> log::Result<ShardFiles> {
-    into.store(shard, FileKind::Snapshot, new)?;
-    LogCopy::empty_after(into, shard, generation, Some(snapshot))
 }

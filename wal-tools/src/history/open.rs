@@ -1,46 +1,53 @@
-//! A data directory or a backup, opened for reading while another process may be changing it.
+//! A history is opened without a lock, while another process may be changing it.
 
 use std::path::Path;
 
-use super::catalog::{Catalog, Span};
-use super::{Error, Result, Time, Tools};
 use ruvio::log::layout::{DirLayout, MANIFEST, UNFINISHED_RESTORE};
 use ruvio::log::metadata::version_of;
 use ruvio::log::{self, FileKind, Manifest, StorageDir, StorageError, StoredShard, check_strays};
 
-pub struct Stored {
+use super::catalog::Catalog;
+use super::chain::LogChain;
+use super::point::Time;
+use crate::error::{Error, Result};
+use crate::tools::Tools;
+
+/// A history is a data directory or a backup that is open for reading.
+pub struct History {
     pub storage_dir: StorageDir,
-    /// A data directory is one span.
+    /// The catalog of a data directory has exactly one chain.
     pub catalog: Catalog,
     pub is_backup: bool,
-    /// The format version of the manifest or the catalog, which is that of its last writer.
+    /// The format version of the manifest or the catalog, which is the version of the last writer.
     pub format_version: u32,
-    /// When it was opened, by the tools' own clock.
+    /// When the history was opened, by the tool's own clock.
     pub now: Time,
 }
 
-impl Stored {
-    /// Takes no lock. The files are held open, so they stay readable if their owner drops them.
+impl History {
+    /// Opens a history without a lock. Its files are held open, so they stay readable if their
+    /// owner deletes them.
     pub fn open(tools: &Tools, root: &Path) -> Result<Self> {
         let mut missed = None;
         loop {
             let layout = tools.layout_of(root)?;
-            let mut stored = match Self::read_listing(tools, root, &layout) {
+            let mut history = match Self::read_listing(tools, root, &layout) {
                 // A running backup has replaced its catalog.
                 Err(error) if error.is_damage() && tools.layout_of(root)? != layout => continue,
-                stored => stored?,
+                history => history?,
             };
             let mut is_whole = true;
-            let newest = stored.catalog.files().into_iter().rev();
+            let newest = history.catalog.files().into_iter().rev();
             for (shard, kind, id) in newest.take(tools.open_files_max) {
-                is_whole &= stored
+                is_whole &= history
                     .storage_dir
-                    .pin(stored.storage_dir.path(shard, kind, id))?;
+                    .pin(history.storage_dir.path(shard, kind, id))?;
             }
-            // A file that is missing although it stays listed is for its reader to report.
-            let files = Some(stored.catalog.files());
+            // A file that is missing although it stays listed is reported by the code that reads
+            // it.
+            let files = Some(history.catalog.files());
             if is_whole || missed == files {
-                return Ok(stored);
+                return Ok(history);
             }
             missed = files;
         }
@@ -52,7 +59,7 @@ impl Stored {
         let (name, catalog) = match layout {
             DirLayout::Data | DirLayout::Unlisted => {
                 let manifest = Manifest::read(&*tools.disk, root)?;
-                (MANIFEST.into(), Catalog::of_data(manifest, now.0))
+                (MANIFEST.into(), Catalog::for_data_dir(manifest, now.0))
             }
             DirLayout::Backup(id) => {
                 let name = FileKind::Catalog.name(*id);
@@ -72,7 +79,7 @@ impl Stored {
                 ));
             }
         };
-        if catalog.spans.is_empty() {
+        if catalog.chains.is_empty() {
             let reason = "holds a first backup that has not finished. \
                           If `wal-tools backup` is not running, run it again";
             return Err(Error::refusing(root, reason));
@@ -90,24 +97,25 @@ impl Stored {
         &self.storage_dir.root
     }
 
-    pub fn spans(&self) -> &[Span] {
-        &self.catalog.spans
+    pub fn chains(&self) -> &[LogChain] {
+        &self.catalog.chains
     }
 
-    pub fn newest(&self) -> &Span {
-        self.spans().last().expect("it was checked")
+    pub fn newest(&self) -> &LogChain {
+        self.chains().last().expect("an opened history has a chain")
     }
 
     pub fn shards(&self) -> std::ops::Range<usize> {
         0..self.newest().manifest.shards.len()
     }
 
-    pub fn log<'a>(&'a self, span: &'a Span, shard: usize) -> StoredShard<'a> {
-        self.storage_dir.shard(shard, &span.manifest.shards[shard])
+    pub fn log<'a>(&'a self, chain: &'a LogChain, shard: usize) -> StoredShard<'a> {
+        self.storage_dir.shard(shard, &chain.manifest.shards[shard])
     }
 
-    /// Makes sure that no unlisted segment goes on after record `last`, as it does when an old
-    /// manifest was put back. If a server has written a new manifest meanwhile, that explains it.
+    /// Checks that no unlisted segment continues after record `last`, as happens when an old
+    /// manifest was put back. Such a segment is no damage if a server has written a new manifest
+    /// meanwhile.
     pub fn check_strays(&self, shard: usize, last: u64) -> log::Result {
         if self.is_backup {
             return Ok(());

@@ -1,16 +1,17 @@
-//! The connection to the Redis that is being copied.
+//! The connection sends pipelined commands to the Redis server that is being imported.
 
 use std::time::Duration;
 
 use redis::{Client, Cmd, Connection, FromRedisValue, IntoConnectionInfo, ProtocolVersion, Value};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
-/// The largest key is read in one command.
-const REPLY_PATIENCE: Duration = Duration::from_secs(300);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The timeout is long because even the largest key is read in one command.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub struct Source(Connection);
+/// This is a blocking RESP2 connection to the source of an import.
+pub struct RedisConnection(Connection);
 
 pub fn command(words: &[&[u8]]) -> Cmd {
     let mut command = Cmd::new();
@@ -25,20 +26,22 @@ fn failure(cause: impl ToString) -> Error {
     ))
 }
 
-/// It fails on an error anywhere in the reply.
+/// Converts a reply. Fails if there is an error anywhere in the reply.
 pub fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {
     T::from_redis_value(reply.extract_error().map_err(failure)?).map_err(failure)
 }
 
-impl Source {
-    /// A password in the URL goes before `password`. No error has either.
+impl RedisConnection {
+    /// Connects to `url`. A password in the URL takes precedence over `password`. No error message
+    /// contains either password.
     pub fn open(url: &str, password: Option<&str>) -> Result<Self> {
         let info = url.into_connection_info().map_err(|_| {
             Error::WrongPath(
                 "the URL is not of the form redis://[user:password@]host[:port], or rediss:// for TLS".into(),
             )
         })?;
-        let (address, mut login) = (info.addr().clone(), info.redis_settings().clone());
+        let address = info.addr().clone();
+        let mut login = info.redis_settings().clone();
         if login.db() != 0 {
             return Err(Error::WrongPath(
                 "all databases are copied, so the URL must name none".into(),
@@ -49,38 +52,42 @@ impl Source {
         }
         let info = info.set_redis_settings(login.set_protocol(ProtocolVersion::RESP2));
         let connection = Client::open(info)
-            .and_then(|client| client.get_connection_with_timeout(CONNECT_PATIENCE))
+            .and_then(|client| client.get_connection_with_timeout(CONNECT_TIMEOUT))
             .map_err(|error| Error::Refused(format!("cannot connect to {address}: {error}")))?;
         connection
-            .set_read_timeout(Some(REPLY_PATIENCE))
+            .set_read_timeout(Some(REPLY_TIMEOUT))
             .map_err(failure)?;
         connection
-            .set_write_timeout(Some(REPLY_PATIENCE))
+            .set_write_timeout(Some(REPLY_TIMEOUT))
             .map_err(failure)?;
         Ok(Self(connection))
     }
 
-    pub fn ask<T: FromRedisValue>(&mut self, words: &[&[u8]]) -> Result<T> {
-        parse(self.ask_all([command(words)])?.remove(0))
+    pub fn query<T: FromRedisValue>(&mut self, words: &[&[u8]]) -> Result<T> {
+        parse(self.pipeline([command(words)])?.remove(0))
     }
 
-    /// In one round trip. The replies can be errors.
-    pub fn ask_all(&mut self, commands: impl IntoIterator<Item = Cmd>) -> Result<Vec<Value>> {
-        let packed = Vec::from_iter(commands.into_iter().map(|it| it.get_packed_command()));
+    /// Sends the commands in one round trip, and returns their replies, which can be errors.
+    pub fn pipeline(&mut self, commands: impl IntoIterator<Item = Cmd>) -> Result<Vec<Value>> {
+        let packed = Vec::from_iter(
+            commands
+                .into_iter()
+                .map(|command| command.get_packed_command()),
+        );
         if packed.is_empty() {
             return Ok(Vec::new());
         }
         self.0
             .send_packed_command(&packed.concat())
             .map_err(failure)?;
-        (packed
+        packed
             .iter()
-            .map(|_| self.0.recv_response().map_err(failure)))
-        .collect()
+            .map(|_| self.0.recv_response().map_err(failure))
+            .collect()
     }
 
-    pub fn knows(&mut self, name: &str) -> Result<bool> {
-        let infos: Vec<Value> = self.ask(&[b"COMMAND", b"INFO", name.as_bytes()])?;
+    pub fn has_command(&mut self, name: &str) -> Result<bool> {
+        let infos: Vec<Value> = self.query(&[b"COMMAND", b"INFO", name.as_bytes()])?;
         Ok(infos != [Value::Nil])
     }
 }

@@ -1,34 +1,36 @@
-//! One op, as it is shown.
+//! An `Event` is one op of the log, in the form in which `dump` and `repair` show it.
 
-use crate::Place;
 use ruvio::changes::{EffectCommand, MOVED, effects};
 use ruvio::record::{
     Cause, Change, ChangeType, ConsumerEdit, CoordinationEdit, CoordinationValue, GroupEdit, Op,
     SemaphoreEdit, ShardEdit, SlotEdit, StreamEdit, TokenEdit,
 };
 
+use crate::history::RecoveryPoint;
+
+/// An event describes one op and the record that holds it.
 pub struct Event<'a> {
-    pub place: Place,
+    pub point: RecoveryPoint,
     pub db: u8,
     pub change_type: &'static str,
     pub key: Option<&'a [u8]>,
-    /// `command`, `expiry`, `eviction`, `release`, `import` or `snapshot`.
+    /// The cause is `command`, `expiry`, `eviction`, `release`, `import` or `snapshot`.
     pub cause: &'static str,
-    /// They make the same change in Redis.
+    /// The commands that make the same change in Redis.
     pub commands: Vec<EffectCommand<'a>>,
-    /// What it does, in words, where no command can do it.
+    /// What the op does, in words, where no command can do the same.
     pub note: Option<String>,
 }
 
 impl<'a> Event<'a> {
-    pub(crate) fn new(place: Place, op: &Op<'a>) -> Self {
+    pub(crate) fn new(point: RecoveryPoint, op: &Op<'a>) -> Self {
         let (change_type, key) = op.subject().unwrap_or((ChangeType::Other, None));
         let is_moved = matches!(
             op.change,
             Change::Shard(ShardEdit::Slots(SlotEdit::Drop(_) | SlotEdit::Release(_)))
         );
         Self {
-            place,
+            point,
             db: op.db,
             change_type: if is_moved { MOVED } else { change_type.name() },
             key,
@@ -39,7 +41,7 @@ impl<'a> Event<'a> {
                 Cause::Release => "release",
                 Cause::Import => "import",
             },
-            commands: commands(op, place.cursor.shard),
+            commands: commands(op, point.cursor.shard),
             note: note(op),
         }
     }
@@ -69,19 +71,30 @@ fn note(op: &Op) -> Option<String> {
             let what = match edit {
                 SlotEdit::BeginImport(_) => "begin to arrive".into(),
                 SlotEdit::AbortImport(_) => "lose any copy that is unfinished".into(),
-                SlotEdit::Acquire(it) | SlotEdit::Drop(it) | SlotEdit::PastMigration(it) => {
+                SlotEdit::Acquire(migration)
+                | SlotEdit::Drop(migration)
+                | SlotEdit::PastMigration(migration) => {
                     format!(
                         "pass from shard {} after its record {} to shard {} with its record {}",
-                        it.source, it.source_sequence, it.target, it.target_sequence
+                        migration.source,
+                        migration.source_sequence,
+                        migration.target,
+                        migration.target_sequence
                     )
                 }
-                SlotEdit::Freeze(it) => format!("freeze for move {}", it.id),
-                SlotEdit::Thaw(it) => format!("thaw after move {}", it.id),
-                SlotEdit::Release(it) => {
-                    format!("leave for {} in move {}", op.key.escape_ascii(), it.id)
+                SlotEdit::Freeze(migration) => format!("freeze for move {}", migration.id),
+                SlotEdit::Thaw(migration) => format!("thaw after move {}", migration.id),
+                SlotEdit::Release(migration) => {
+                    format!(
+                        "leave for {} in move {}",
+                        op.key.escape_ascii(),
+                        migration.id
+                    )
                 }
-                SlotEdit::CompleteImport(it) => format!("have all arrived in move {}", it.id),
-                SlotEdit::Admit(it) => format!("are taken over in move {}", it.id),
+                SlotEdit::CompleteImport(migration) => {
+                    format!("have all arrived in move {}", migration.id)
+                }
+                SlotEdit::Admit(migration) => format!("are taken over in move {}", migration.id),
                 SlotEdit::PastRelease(_) => "have left".into(),
             };
             format!("slots {} {what}", edit.slots())
@@ -98,7 +111,8 @@ fn note(op: &Op) -> Option<String> {
     })
 }
 
-/// Bookkeeping has no effect on Redis, and is shown as the command that does it here.
+/// Returns the commands that have the effect of `op`. A change to a consumer has no effect on
+/// Redis, and is shown as Ruvio's own command.
 pub fn commands<'a>(op: &Op<'a>, shard: usize) -> Vec<EffectCommand<'a>> {
     let word = |text: &'static str| text.as_bytes().into();
     vec![match op.change {
@@ -123,8 +137,9 @@ pub fn commands<'a>(op: &Op<'a>, shard: usize) -> Vec<EffectCommand<'a>> {
     }]
 }
 
-pub trait Sink {
+/// A sink receives the events of a dump.
+pub trait EventSink {
     fn event(&mut self, event: &Event) -> std::io::Result<()>;
-    /// Called when a dump that follows has shown all there is. It pauses, and says whether to go on.
+    /// Pauses when a dump with `--follow` has reached the end of the log. Returns whether to go on.
     fn wait(&mut self) -> std::io::Result<bool>;
 }

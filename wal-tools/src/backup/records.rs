@@ -1,12 +1,8 @@
-//! Copies the records that a backup lacks, with a new base if they do not follow on.
+//! The record copier adds the records that a backup lacks. It starts a new log chain where they do
+//! not continue the last one.
 
 use std::io::ErrorKind;
 
-use super::snapshots::SnapshotCopier;
-use super::{Gap, Pass};
-use crate::catalog::{Catalog, Span};
-use crate::stored::Stored;
-use crate::{Error, Result};
 use ruvio::log::{
     FileKind, IoContext, LogCopy, Manifest, Position, ReadEnd, ReadLimit, Segment, SegmentLink,
     ShardFiles, SnapshotFile, StorageDir, StorageError, StoredShard, Tail, unless_damaged,
@@ -14,69 +10,86 @@ use ruvio::log::{
 use ruvio::record::SlotEdit;
 use ruvio::snapshot::position_of;
 
-/// What is worth remembering from one run to the next.
+use super::report::Gap;
+use super::run_state::RunState;
+use super::snapshots::SnapshotCopier;
+use crate::error::{Error, Result};
+use crate::history::{Catalog, History, LogChain};
+
+/// The record copier keeps what one backup run can tell the next.
 #[derive(Default)]
-pub struct Taker {
-    /// Where each shard's log was left, to spare reading a segment from its start.
+pub struct RecordCopier {
+    /// Where reading stopped in each shard's log, so that no segment is read again from its start.
     tails: Vec<Tail>,
-    /// The shards and records that the hand-overs which were copied build on.
-    needs: Vec<(usize, u64)>,
+    /// The records, by shard and sequence number, that the copied migration records depend on.
+    prerequisites: Vec<(usize, u64)>,
 }
 
-struct Run<'a> {
-    taker: &'a mut Taker,
-    source: &'a Stored,
+/// A job holds the arguments of one call of `copy_new_records`.
+struct CopyJob<'a> {
+    records: &'a mut RecordCopier,
+    source: &'a History,
     into: &'a StorageDir,
     snapshots: &'a mut SnapshotCopier,
-    pass: &'a mut Pass,
+    run: &'a mut RunState,
 }
 
-impl Taker {
-    /// Whether a hand-over fell between the reading of its two logs. A look at the source that
-    /// begins now finds what is missing.
-    pub fn has_half_a_handover(&mut self, span: &Span) -> bool {
+impl RecordCopier {
+    /// Returns whether a migration fell between the reading of its two logs. Opening the source
+    /// again then finds the missing records.
+    pub fn has_partial_migration(&mut self, chain: &LogChain) -> bool {
         let is_met = |(shard, sequence): (usize, u64)| {
-            (span.ends.get(shard)).is_none_or(|end| end.point.sequence >= sequence)
+            chain
+                .ends
+                .get(shard)
+                .is_none_or(|end| end.point.sequence >= sequence)
         };
-        !std::mem::take(&mut self.needs).into_iter().all(is_met)
+        !std::mem::take(&mut self.prerequisites)
+            .into_iter()
+            .all(is_met)
     }
 
-    /// The files that it adds to `catalog` are durable.
-    pub fn take(
+    /// Copies the source's new records. The files that this adds to `catalog` are durable.
+    pub fn copy_new_records(
         &mut self,
-        source: &Stored,
+        source: &History,
         into: &StorageDir,
         catalog: &mut Catalog,
         snapshots: &mut SnapshotCopier,
-        pass: &mut Pass,
+        run: &mut RunState,
     ) -> Result {
-        // What an earlier run noted under a clock that was ahead would claim time that nobody saw.
-        if let Some(last) = catalog.spans.last_mut()
+        // A time that an earlier run noted under a clock that was ahead would claim a period that
+        // no run has seen.
+        if let Some(last) = catalog.chains.last_mut()
             && last.seen_until_micros > source.now.0
         {
             last.seen_until_micros = 0;
         }
-        let mut run = Run {
-            taker: self,
+        let mut job = CopyJob {
+            records: self,
             source,
             into,
             snapshots,
-            pass,
+            run,
         };
-        if let Some(cause) = run.reason_for_a_new_span(catalog.spans.last())?
-            && !run.start_span(catalog, cause, false)?
+        if let Some(cause) = job.reason_for_new_chain(catalog.chains.last())?
+            && !job.start_chain(catalog, cause, false)?
         {
             let reason = "has no intact snapshot to start from. Run `wal-tools verify`";
             return Err(Error::refusing(source.root(), reason));
         }
-        while !run.extend(catalog.spans.last_mut().expect("see above"))?
-            && run.start_span(catalog, "the source's log is damaged there", true)?
+        while !job.extend(
+            catalog
+                .chains
+                .last_mut()
+                .expect("a chain was started above"),
+        )? && job.start_chain(catalog, "the source's log is damaged there", true)?
         {}
         Ok(())
     }
 }
 
-impl<'a> Run<'a> {
+impl<'a> CopyJob<'a> {
     fn log(&self, shard: usize) -> StoredShard<'a> {
         self.source.log(self.source.newest(), shard)
     }
@@ -85,25 +98,26 @@ impl<'a> Run<'a> {
         self.source.newest().manifest.generation()
     }
 
-    fn reason_for_a_new_span(&self, span: Option<&Span>) -> Result<Option<&'static str>> {
+    fn reason_for_new_chain(&self, chain: Option<&LogChain>) -> Result<Option<&'static str>> {
         let manifest = &self.source.newest().manifest;
         if manifest.identity != self.into.identity {
             return Err(self.refusal("holds another history than the backup"));
         }
-        let Some(span) = span else {
+        let Some(chain) = chain else {
             return Ok(Some("it is the first"));
         };
-        if manifest.shards.len() != span.ends.len() {
+        if manifest.shards.len() != chain.ends.len() {
             return Err(self.refusal("has another number of shards than the backup"));
         }
-        if manifest.generation() < span.manifest.generation() {
+        if manifest.generation() < chain.manifest.generation() {
             return Err(self.refusal("is of an older generation than the backup"));
         }
-        if manifest.generation() > span.manifest.generation() {
+        if manifest.generation() > chain.manifest.generation() {
             return Ok(Some("a new generation has begun"));
         }
-        for (shard, end) in span.ends.iter().enumerate() {
-            let (log, last) = (self.log(shard), end.point.sequence);
+        for (shard, end) in chain.ends.iter().enumerate() {
+            let log = self.log(shard);
+            let last = end.point.sequence;
             if last < log.files.retained_after && !still_reaches_back(log, last)? {
                 return Ok(Some("the source no longer has the log in between"));
             }
@@ -117,14 +131,15 @@ impl<'a> Run<'a> {
         Error::refusing(self.source.root(), reason)
     }
 
-    /// Says whether every shard has an intact base, and one past the last span if that is asked.
-    fn start_span(
+    /// Starts a new chain, and returns whether every shard had an intact base for it. With
+    /// `must_be_later`, each base must lie after the end of the last chain.
+    fn start_chain(
         &mut self,
         catalog: &mut Catalog,
         cause: &'static str,
         must_be_later: bool,
     ) -> Result<bool> {
-        let mut span = Span {
+        let mut chain = LogChain {
             manifest: Manifest {
                 shards: Vec::new(),
                 ..self.source.newest().manifest.clone()
@@ -132,7 +147,7 @@ impl<'a> Run<'a> {
             ends: Vec::new(),
             seen_until_micros: 0,
         };
-        let earlier = catalog.spans.last();
+        let earlier = catalog.chains.last();
         for shard in self.source.shards() {
             let floor = earlier.filter(|_| must_be_later);
             let floor = floor.map(|earlier| earlier.ends[shard].point.sequence);
@@ -140,8 +155,8 @@ impl<'a> Run<'a> {
                 return Ok(false);
             };
             let start = position_of(base);
-            span.ends.push(start);
-            span.manifest.shards.push(ShardFiles {
+            chain.ends.push(start);
+            chain.manifest.shards.push(ShardFiles {
                 synced: start.point.sequence,
                 retained_after: start.point.sequence,
                 snapshots: Vec::from_iter(base),
@@ -149,36 +164,37 @@ impl<'a> Run<'a> {
                 is_closed: true,
             });
         }
-        for (shard, start) in span.ends.iter().enumerate() {
-            self.pass.report.gaps.extend(earlier.map(|earlier| Gap {
-                after: earlier.place(shard, earlier.ends[shard]),
-                resumes_at: span.place(shard, *start),
+        for (shard, start) in chain.ends.iter().enumerate() {
+            self.run.report.gaps.extend(earlier.map(|earlier| Gap {
+                after: earlier.point(shard, earlier.ends[shard]),
+                resumes_at: chain.point(shard, *start),
                 cause,
             }));
         }
-        self.taker.tails.clear();
+        self.records.tails.clear();
         // A log needs a segment to say where it stands, even if no record can be copied.
-        for (shard, start) in span.ends.iter().enumerate() {
+        for (shard, start) in chain.ends.iter().enumerate() {
             let copy = LogCopy::new(
                 self.into,
                 shard,
                 self.generation(),
                 SegmentLink::at(start.point),
             );
-            span.manifest.shards[shard].segments = copy.finish()?;
+            chain.manifest.shards[shard].segments = copy.finish()?;
         }
         // The directory that a restore has replaced may have been backed up, idle, ever since.
-        for earlier in &mut catalog.spans {
+        for earlier in &mut catalog.chains {
             if earlier.manifest.generation() < self.generation() {
                 let replaced_at = self.generation().saturating_mul(1000);
                 earlier.seen_until_micros = earlier.seen_until_micros.min(replaced_at);
             }
         }
-        catalog.spans.push(span);
+        catalog.chains.push(chain);
         Ok(true)
     }
 
-    /// Takes the oldest intact base after record `floor` that a restore could need.
+    /// Copies the oldest intact base after record `floor` that a restore could need. The outer
+    /// `None` means that there is no such base, and the inner `None` is the empty base.
     fn copy_base(
         &mut self,
         shard: usize,
@@ -189,9 +205,9 @@ impl<'a> Run<'a> {
         let snapshots = Vec::from_iter(bases.iter().copied().flatten());
         let beginning = self.source.newest().beginning();
         let newest = self
-            .pass
-            .horizon
-            .and_then(|it| it.newest_base(beginning, &snapshots));
+            .run
+            .window
+            .and_then(|window| window.newest_base(beginning, &snapshots));
         let old = newest.map_or(0, |index| bases.len() - snapshots.len() + index + 1);
         bases[..old].reverse();
         for base in bases {
@@ -199,26 +215,28 @@ impl<'a> Run<'a> {
                 return Ok(Some(None));
             };
             let log = self.log(shard);
-            if let Some(copy) = self.snapshots.copy_now(log, base, self.into, self.pass)? {
+            if let Some(copy) = self.snapshots.copy_now(log, base, self.into, self.run)? {
                 return Ok(Some(Some(copy)));
             }
         }
         Ok(None)
     }
 
-    /// Says whether it got to the end of the source's logs, and not just to damage.
-    fn extend(&mut self, span: &mut Span) -> Result<bool> {
+    /// Appends the new records to `chain`. Returns whether copying reached the end of the source's
+    /// logs, and was not stopped by damage.
+    fn extend(&mut self, chain: &mut LogChain) -> Result<bool> {
         let mut is_complete = true;
-        if self.taker.tails.is_empty() {
-            self.taker.tails = span.ends.iter().copied().map(Tail::after).collect();
+        if self.records.tails.is_empty() {
+            self.records.tails = chain.ends.iter().copied().map(Tail::after).collect();
         }
         for shard in self.source.shards() {
-            let (files, end) = (&mut span.manifest.shards[shard], &mut span.ends[shard]);
+            let files = &mut chain.manifest.shards[shard];
+            let end = &mut chain.ends[shard];
             is_complete &= self.copy_log(shard, files, end)?;
         }
         let source = self.source.newest();
         if is_complete {
-            span.seen_until_micros = source.seen_until_micros;
+            chain.seen_until_micros = source.seen_until_micros;
         }
         Ok(is_complete)
     }
@@ -233,19 +251,19 @@ impl<'a> Run<'a> {
         let last_segment = files.segments.last().and_then(SegmentLink::after);
         let link = last_segment.unwrap_or(SegmentLink::at(end.point));
         let mut copy = LogCopy::new(self.into, shard, self.generation(), link);
-        let mut tail = self.taker.tails[shard].clone();
+        let mut tail = self.records.tails[shard].clone();
         let ending = tail
             .read_all(log, ReadLimit::NONE, |record| {
-                self.taker
-                    .needs
-                    .extend(record.slot_edit().and_then(need_of));
+                self.records
+                    .prerequisites
+                    .extend(record.slot_edit().and_then(prerequisite_of));
                 copy.push(&record).map(Ok)
             })
             .and_then(|ending| {
                 self.source.check_strays(shard, tail.sequence())?;
                 Ok(ending)
             });
-        let ending = self.pass.unless_source_is_damaged(ending, self.into)?;
+        let ending = self.run.unless_source_is_damaged(ending, self.into)?;
         if let Some(ReadEnd::Diverged(_)) = ending {
             let last = end.point.sequence;
             return Err(self.refusal(&format!("does not go on from record {last} of the backup")));
@@ -258,24 +276,26 @@ impl<'a> Run<'a> {
             }
             sync_open_segments(log)?;
         }
-        self.pass.report.copied_records += tail.sequence() - end.point.sequence;
-        self.pass.report.copied_bytes += segments.iter().map(|new| new.len).sum::<u64>();
+        self.run.report.copied_records += tail.sequence() - end.point.sequence;
+        self.run.report.copied_bytes += segments.iter().map(|new| new.len).sum::<u64>();
         files.segments.extend(segments);
-        (*end, files.synced) = (tail.position, tail.sequence());
-        self.taker.tails[shard] = tail;
+        *end = tail.position;
+        files.synced = tail.sequence();
+        self.records.tails[shard] = tail;
         Ok(ending.is_some())
     }
 }
 
-fn need_of(edit: SlotEdit) -> Option<(usize, u64)> {
+fn prerequisite_of(edit: SlotEdit) -> Option<(usize, u64)> {
     match edit {
-        SlotEdit::Acquire(handover) => Some((handover.source, handover.source_sequence)),
-        SlotEdit::Drop(handover) => Some((handover.target, handover.target_sequence)),
+        SlotEdit::Acquire(migration) => Some((migration.source, migration.source_sequence)),
+        SlotEdit::Drop(migration) => Some((migration.target, migration.target_sequence)),
         _ => None,
     }
 }
 
-/// The first segment usually starts before the oldest snapshot.
+/// Returns whether the log still has the records after `last`. The first segment usually starts
+/// before the oldest snapshot.
 fn still_reaches_back(log: StoredShard, last: u64) -> Result<bool> {
     let Some(first) = log.files.segments.first() else {
         return Ok(false);
@@ -284,12 +304,17 @@ fn still_reaches_back(log: StoredShard, last: u64) -> Result<bool> {
     Ok(unless_damaged(previous)?.is_some_and(|link| link.seal.last.sequence <= last))
 }
 
-/// Otherwise a power cut could take records from the server that the backup has, and the server
-/// would then give their numbers to others.
+/// Syncs the source's unsealed segments. Otherwise a power cut could take records from the server
+/// that the backup has, and the server would then give their sequence numbers to other records.
 fn sync_open_segments(log: StoredShard) -> Result {
-    for listing in log.files.segments.iter().filter(|one| one.seal.is_none()) {
+    for listing in log
+        .files
+        .segments
+        .iter()
+        .filter(|listing| listing.seal.is_none())
+    {
         let path = log.path(FileKind::Segment, listing.id);
-        // If it is missing, the reader has reported that if it matters.
+        // If the file is missing and was needed, the reader has already reported that.
         let Some(file) = unless_damaged(log.storage_dir.open_file(&path))? else {
             continue;
         };

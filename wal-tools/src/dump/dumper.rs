@@ -1,0 +1,168 @@
+//! The dumper reads records, filters their ops, and passes the rest to the sink.
+
+use ruvio::glob::Glob;
+use ruvio::log::{ReadEnd, ReadLimit, VisitResult};
+use ruvio::record::{self, Cause, Change, RawOp, ShardEdit, SlotEdit};
+
+use super::deadlines::DeferredDeadlines;
+use super::options::DumpOptions;
+use super::ranges::{ChainRange, chain_ranges};
+use super::reader::ShardReader;
+use crate::error::{Error, Result};
+use crate::event::{Event, EventSink};
+use crate::history::{History, LogChain, RecoveryPoint, Time, known_position};
+
+/// The dumper holds the state that all shards of a dump share.
+pub struct Dumper<'a> {
+    pub options: &'a DumpOptions,
+    /// The compiled pattern of `--match`.
+    pub glob: Option<Glob>,
+    pub sink: &'a mut dyn EventSink,
+    pub deferred: Option<DeferredDeadlines>,
+    /// Whether the warning about values that Redis cannot hold has been given.
+    pub has_left_out: bool,
+    pub has_several_shards: bool,
+}
+
+impl Dumper<'_> {
+    pub fn show_all_chains(&mut self, history: &History, shard: usize) -> Result<ShardReader> {
+        let mut last_reader = None;
+        for ChainRange { chain, after, last } in chain_ranges(history, shard, self.options)? {
+            let start = known_position(history.log(chain, shard), |known| {
+                known.point.sequence <= after
+            });
+            let mut reader = ShardReader::new(shard, start, after, last);
+            reader.skip_to_since(self.options, history, chain)?;
+            self.show_new_records(history, chain, &mut reader)?;
+            last_reader = Some(reader);
+        }
+        Ok(last_reader.expect("the newest chain always has a range"))
+    }
+
+    pub fn show_new_records(
+        &mut self,
+        history: &History,
+        chain: &LogChain,
+        reader: &mut ShardReader,
+    ) -> Result {
+        let shard = reader.shard;
+        let skipped = reader.skipped;
+        let log = history.log(chain, shard);
+        let options = self.options;
+        let limit = ReadLimit::through(reader.last_to_show(options, history, chain)?);
+        let ending = reader.tail.read_all(log, limit, |record| {
+            let time = Time(record.time_micros);
+            reader.awaits_since &= Some(time) < options.since;
+            if record.sequence <= skipped || reader.awaits_since {
+                return Ok(Ok(()));
+            }
+            let cursor = chain.cursor(shard, record.sequence);
+            for op in record::ops(record.ops) {
+                let verdict = match op {
+                    Ok(op) => self.show(RecoveryPoint { cursor, time }, op, false)?,
+                    Err(error) => Err(error.to_string()),
+                };
+                if verdict.is_err() {
+                    return Ok::<_, Error>(verdict);
+                }
+            }
+            Ok(Ok(()))
+        })?;
+        match ending {
+            ReadEnd::AtLimit => {
+                reader.is_done = limit.sequence >= options.last_through(reader.last)
+            }
+            ReadEnd::NoMore(_) => history.check_strays(shard, reader.tail.sequence())?,
+            ReadEnd::Diverged(fault) => return Err(fault.into()),
+        }
+        Ok(())
+    }
+
+    pub fn show(&mut self, point: RecoveryPoint, op: RawOp, is_base: bool) -> VisitResult<Error> {
+        if self.options.for_replay && !self.may_replay(point, op)? {
+            return Ok(Ok(()));
+        }
+        let wants_data_only = self.options.for_replay || self.options.pattern.is_some();
+        if wants_data_only
+            && op
+                .envelope()
+                .is_ok_and(|envelope| envelope.is_bookkeeping())
+        {
+            return Ok(Ok(()));
+        }
+        if let (Some(glob), Ok(envelope)) = (&self.glob, op.envelope()) {
+            if envelope.is_shard_wide() && self.options.for_replay {
+                return Err(Error::Refused(format!(
+                    "stopped at the flush or swap {}, which would touch more than the keys of \
+                         --match. Restore first, and export from the result",
+                    point.cursor
+                )));
+            }
+            if !envelope.is_shard_wide() && !glob.matches(envelope.key) {
+                return Ok(Ok(()));
+            }
+        }
+        let op = match (op.decode(), &mut self.deferred) {
+            (Err(error), _) => return Ok(Err(error.to_string())),
+            (Ok(op), Some(deferred)) => deferred.defer_deadline(op)?,
+            (Ok(op), None) => Some(op),
+        };
+        if let Some(op) = op {
+            let mut event = Event::new(point, &op);
+            if is_base {
+                event.cause = "snapshot";
+            }
+            if self.options.for_replay
+                && matches!(
+                    op.change,
+                    Change::Bloom(_) | Change::Coordination(_) | Change::Semaphore(_)
+                )
+                && !std::mem::replace(&mut self.has_left_out, true)
+            {
+                tracing::warn!(
+                    "Bloom filters, leases, semaphores, limiters and ONCE keys are left out. The first is '{}'",
+                    op.key.escape_ascii()
+                );
+            }
+            self.emit(&event)?;
+        }
+        Ok(Ok(()))
+    }
+
+    pub fn emit(&mut self, event: &Event) -> Result {
+        self.sink.event(event).map_err(Error::Output)
+    }
+
+    /// Returns whether the op belongs in a replay, or fails if the dump must stop at it. The
+    /// shards' logs are shown one after the other, so nothing that depends on the order between
+    /// shards can be replayed, be they on this server or in a cluster.
+    fn may_replay(&self, point: RecoveryPoint, op: RawOp) -> Result<bool> {
+        let Ok(envelope) = op.envelope() else {
+            return Ok(true);
+        };
+        let Some(Ok(op)) = envelope.is_shard_wide().then(|| op.decode()) else {
+            return Ok(envelope.cause != Cause::Import);
+        };
+        let options = self.options;
+        let is_one_shard = options.shard.is_some() || options.from.or(options.to).is_some();
+        let obstacle = match op.change {
+            Change::Shard(ShardEdit::Slots(
+                SlotEdit::BeginImport(_)
+                | SlotEdit::AbortImport(_)
+                | SlotEdit::Freeze(_)
+                | SlotEdit::Thaw(_)
+                | SlotEdit::CompleteImport(_),
+            )) => {
+                return Ok(false);
+            }
+            Change::Shard(ShardEdit::Slots(_)) => "move",
+            Change::Shard(_) if self.has_several_shards && !is_one_shard => "flush",
+            _ => return Ok(true),
+        };
+        Err(Error::Refused(format!(
+            "stopped at the {obstacle} {}, which cannot be replayed shard by shard. Export the \
+             data as it is now, with --base",
+            point.cursor
+        )))
+    }
+}

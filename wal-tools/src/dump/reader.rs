@@ -1,0 +1,114 @@
+//! A shard reader tracks a dump's position in one log. It turns `--since` and `--until` into
+//! sequence numbers, because times can go back and sequence numbers cannot.
+
+use ruvio::log::{Position, Tail};
+
+use super::options::DumpOptions;
+use crate::error::Result;
+use crate::history::{
+    Candidates, History, LogChain, Successor, Time, clock_passes, position_after,
+};
+
+/// A reader knows how far one shard's log has been read, and where the dump of that shard ends.
+pub struct ShardReader {
+    pub shard: usize,
+    pub tail: Tail,
+    /// The records up to this sequence number are not wanted, or have been shown.
+    pub skipped: u64,
+    pub last: u64,
+    /// Whether no record has been timed at or after `--since` yet.
+    pub awaits_since: bool,
+    pub is_done: bool,
+}
+
+impl ShardReader {
+    pub fn new(shard: usize, start: Position, skipped: u64, last: u64) -> Self {
+        Self {
+            shard,
+            tail: Tail::after(start),
+            skipped,
+            last,
+            awaits_since: false,
+            is_done: false,
+        }
+    }
+
+    /// Moves a new reader past the records that came before `--since`.
+    pub fn skip_to_since(
+        &mut self,
+        options: &DumpOptions,
+        history: &History,
+        chain: &LogChain,
+    ) -> Result {
+        if options.since.or(options.until).is_none() {
+            return Ok(());
+        }
+        self.seek(history, chain)?;
+        let Some(before) = options.since.and_then(|since| since.0.checked_sub(1)) else {
+            return Ok(());
+        };
+        let candidates = self.candidates(options, history, chain, Time(before))?;
+        let ran = clock_passes(chain, self.shard, &candidates);
+        if options.for_replay {
+            history.check_unambiguous(Time(before + 1), &ran)?;
+        }
+        // A search starts at the first time that the clock passed `--since`, so it shows every
+        // pass.
+        let first = candidates.ran().next().filter(|_| ran.len() > 1);
+        if let Some(chosen) = first.or(candidates.last()) {
+            self.skipped = self.skipped.max(chosen.record.sequence);
+            self.awaits_since = matches!(chosen.next, Successor::End);
+            self.seek(history, chain)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the last record to show, of the records that the log has now.
+    pub fn last_to_show(
+        &mut self,
+        options: &DumpOptions,
+        history: &History,
+        chain: &LogChain,
+    ) -> Result<u64> {
+        let last = options.last_through(self.last);
+        let Some(until) = options.until else {
+            return Ok(last);
+        };
+        let candidates = self.candidates(options, history, chain, until)?;
+        history.check_unambiguous(until, &clock_passes(chain, self.shard, &candidates))?;
+        let Some(chosen) = candidates.last() else {
+            return Ok(self.tail.sequence());
+        };
+        match chosen.next {
+            // The dump shows what comes before the damage, and then reports it.
+            Successor::Damage(..) => return Ok(last),
+            Successor::End if candidates.end < last => {
+                history.check_strays(self.shard, candidates.end)?
+            }
+            Successor::Continuous(_) => self.last = chosen.record.sequence,
+            // After a jump, the clock may be put right while the dump follows.
+            Successor::End | Successor::AfterClockBreak(_) => {}
+        }
+        Ok(chosen.record.sequence)
+    }
+
+    fn candidates(
+        &self,
+        options: &DumpOptions,
+        history: &History,
+        chain: &LogChain,
+        time: Time,
+    ) -> Result<Candidates> {
+        let last = options.last_through(self.last);
+        Ok(history.candidates(chain, self.shard, (self.tail.clone(), last), time)?)
+    }
+
+    /// Goes to the last record that is skipped, so that the tail has its time.
+    fn seek(&mut self, history: &History, chain: &LogChain) -> Result {
+        let sequence = self.skipped.max(self.tail.sequence());
+        if let Some(position) = position_after(history.log(chain, self.shard), sequence)? {
+            self.tail = Tail::after(position);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! A slot migration between two shards is recorded in both logs. These functions keep the positions
+//! at which the shards stop consistent with those records.
+
+use ruvio::log::{self, Position, StorageError, StoredShard, Tail, VisitResult};
+use ruvio::record::SlotEdit;
+use ruvio::snapshot::{SnapshotReader, position_of, with_newest_intact};
+use ruvio::store::SlotOwnership;
+
+use super::chain::LogChain;
+use super::open::History;
+use super::seek::position_after;
+
+/// Adjusts the shards' positions until each migration that they include also has the other shard's
+/// records that came before the migration. Record times cannot ensure that. The position of shard
+/// `fixed` does not change.
+pub fn align_with_migrations(
+    history: &History,
+    chain: &LogChain,
+    positions: &mut [Position],
+    fixed: Option<usize>,
+) -> log::Result {
+    if positions.len() == 1 {
+        return Ok(());
+    }
+    // A shard that has to stop before a migration is not taken past it again, so the loop ends.
+    let mut limits = vec![u64::MAX; positions.len()];
+    if let Some(fixed) = fixed {
+        limits[fixed] = positions[fixed].point.sequence;
+    }
+    let mut unchecked = Vec::from_iter(history.shards());
+    while let Some(shard) = unchecked.pop() {
+        let own = positions[shard].point.sequence;
+        for migration in ownership_at(history.log(chain, shard), positions[shard])?.migrations() {
+            let (other, needed, before) = if migration.target == shard {
+                let before = migration.target_sequence.saturating_sub(1);
+                (migration.source, migration.source_sequence, before)
+            } else {
+                (
+                    migration.target,
+                    migration.target_sequence,
+                    migration.source_sequence,
+                )
+            };
+            // After a repair with loss, the number can be that of a later generation's record.
+            let generation_of = |shard, sequence| chain.manifest.generation_of(shard, sequence);
+            if positions
+                .get(other)
+                .is_none_or(|position| position.point.sequence >= needed)
+                || generation_of(other, needed) > generation_of(shard, own)
+            {
+                continue;
+            }
+            let (moved, sequence) = if needed <= limits[other] {
+                (other, needed)
+            } else if Some(shard) != fixed && before < own {
+                (shard, before)
+            } else {
+                continue;
+            };
+            let log = history.log(chain, moved);
+            if sequence < log.files.retained_after {
+                let reason = format!(
+                    "no longer has the log of shard {moved} from before the move of slots {}",
+                    migration.slots
+                );
+                return Err(StorageError::unusable(history.root(), reason));
+            }
+            let Some(position) = position_after(log, sequence)? else {
+                continue;
+            };
+            positions[moved] = position;
+            if moved == shard {
+                limits[shard] = sequence;
+                unchecked = Vec::from_iter(history.shards());
+                break;
+            }
+            unchecked.push(moved);
+        }
+    }
+    Ok(())
+}
+
+/// Returns the migrations that a shard has recorded up to `end`.
+pub fn ownership_at(log: StoredShard, end: Position) -> log::Result<SlotOwnership> {
+    let (ownership, _) = with_newest_intact(log.files, end.point.sequence, |base| {
+        let mut ownership = SlotOwnership::default();
+        if let Some(base) = base {
+            ownership.clone_from(
+                SnapshotReader::open(log, base)?
+                    .bookkeeping()?
+                    .slot_ownership(),
+            );
+        }
+        Tail::after(position_of(base)).read_to(log, end.point, |record| -> VisitResult {
+            if let Some(SlotEdit::Acquire(migration) | SlotEdit::Drop(migration)) =
+                record.slot_edit()
+                && migration.slots.is_valid()
+            {
+                ownership.record(migration);
+            }
+            Ok(Ok(()))
+        })?;
+        Ok(ownership)
+    })?;
+    Ok(ownership)
+}

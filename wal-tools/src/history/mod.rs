@@ -1,0 +1,25 @@
+//! A history is the log and the snapshots in a data directory or a backup. This folder opens one
+//! for reading, and turns a recovery target into a position in each shard's log.
+//!
+//! A history consists of log chains, each of which is a base and an unbroken log after it. A base
+//! is a snapshot, or the empty state before the first record.
+
+mod align_shards;
+mod catalog;
+mod chain;
+mod key_owners;
+mod locate;
+mod locate_time;
+mod migrations;
+mod open;
+mod point;
+mod seek;
+mod time_scan;
+
+pub use self::catalog::{Catalog, FileRef};
+pub use self::chain::LogChain;
+pub use self::key_owners::KeyOwners;
+pub use self::open::History;
+pub use self::point::{RecoveryPoint, RecoveryTarget, RestorableRange, Time};
+pub use self::seek::{known_position, position_after};
+pub use self::time_scan::{Candidates, Successor, clock_passes};

@@ -1,0 +1,40 @@
+//! Reports name the records that are lost or unreadable as ranges of cursors.
+
+use std::fmt;
+
+use ruvio::record::Cursor;
+use serde::Serialize;
+
+use crate::history::LogChain;
+use crate::salvage::MissingRecords;
+
+/// A range of one shard's records includes both of its ends.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct RecordRange {
+    pub first: Cursor,
+    /// This is `None` if no file shows where the records end, or whether there are any.
+    pub last: Option<Cursor>,
+}
+
+impl RecordRange {
+    pub(crate) fn of(chain: &LogChain, shard: usize, records: MissingRecords) -> Self {
+        Self {
+            first: chain.cursor(shard, records.first),
+            last: records.last.map(|last| chain.cursor(shard, last)),
+        }
+    }
+}
+
+impl fmt::Display for RecordRange {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let first = self.first;
+        match self.last {
+            Some(last) if last == first => write!(out, "record {first}"),
+            Some(last) => {
+                let count = last.sequence - first.sequence + 1;
+                write!(out, "the {count} records from {first} to {last}")
+            }
+            None => write!(out, "the records from {first} on, if there were any"),
+        }
+    }
+}
