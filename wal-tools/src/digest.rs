@@ -35,7 +35,7 @@ impl Tools {
             })?;
             digests.push(ShardDigest {
                 shard,
-                point: chain.point(shard, position),
+                point: chain.recovery_point(shard, position),
                 digest: digest.to_string(),
             });
         }

@@ -59,7 +59,7 @@ impl Tools {
             manifest.shards[shard] = files;
             shards.push(ShardDigest {
                 shard,
-                point: chain.point(shard, end),
+                point: chain.recovery_point(shard, end),
                 digest: digest.to_string(),
             });
         }
@@ -101,7 +101,9 @@ fn highest_token_floor(history: &History) -> Result<u64> {
         match read {
             // Damage must not prevent a restore to a point before the damage.
             Err(error) if error.is_stored_damage() => {
-                tracing::warn!("{error}; fencing tokens after that are outdone by the clock alone");
+                tracing::warn!(
+                    "{error}; only the clock keeps new fencing tokens above those issued after that"
+                );
             }
             read => drop(read?),
         }

@@ -64,11 +64,11 @@ impl<'a> Salvager<'a> {
             .iter()
             .flat_map(|frames| frames.start.into_iter().chain([frames.end]));
         let seals = log.files.segments.iter().filter_map(|listing| listing.seal);
-        let marks = ends
+        let points = ends
             .chain(seals.map(|seal| seal.last))
             .chain(log.files.snapshots.iter().map(|base| base.position.point));
         Ok(Self {
-            known: marks
+            known: points
                 .map(|point| (point.sequence, point.checksum))
                 .collect(),
             witnessed: salvage.witnessed,
@@ -98,15 +98,15 @@ impl<'a> Salvager<'a> {
             for part in self.parts_from(end) {
                 let mut tail = Tail::after(end);
                 let ending = part.read(self.sources[part.source].log, &mut tail, |_| Ok(Ok(())));
-                let conflicts_with = match ending {
+                let has_conflict = match ending {
                     Err(StorageError::Damaged { .. }) => continue,
                     Ok(ReadEnd::Diverged(_)) => true,
                     ending => ending.map(|_| self.conflicts_with(tail.position.point))?,
                 };
-                if conflicts_with && donor.max(part.source) > 0 {
+                if has_conflict && donor.max(part.source) > 0 {
                     return Err(self.other_history(donor.max(part.source), tail.sequence()));
                 }
-                if !conflicts_with && tail.sequence() > end.point.sequence {
+                if !has_conflict && tail.sequence() > end.point.sequence {
                     let last = tail.sequence();
                     parts.push(RunPart { last, ..part });
                     end = tail.position;
@@ -169,8 +169,13 @@ impl<'a> Salvager<'a> {
         let mut end = run.end.point.sequence;
         while let Some(point) = self.next_known(end) {
             push_missing(end + 1, Some(point.sequence));
-            let time_micros = 0;
-            let next = self.longest_run(Position { point, time_micros }, 0)?;
+            let next = self.longest_run(
+                Position {
+                    point,
+                    time_micros: 0,
+                },
+                0,
+            )?;
             end = next.end.point.sequence;
             runs.push(next);
         }

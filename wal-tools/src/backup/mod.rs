@@ -128,8 +128,10 @@ impl Backup<'_> {
         let mut report = run.report;
         for chain in &self.destination.catalog.chains {
             let ends = chain.ends.iter().copied().enumerate();
-            report.shards =
-                Vec::from_iter(ends.clone().map(|(shard, end)| chain.point(shard, end)));
+            report.shards = Vec::from_iter(
+                ends.clone()
+                    .map(|(shard, end)| chain.recovery_point(shard, end)),
+            );
             report
                 .restorable
                 .extend(ends.map(|(shard, end)| chain.restorable_range(shard, end)));

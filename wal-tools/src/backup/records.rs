@@ -78,14 +78,17 @@ impl RecordCopier {
             let reason = "has no intact snapshot to start from. Run `wal-tools verify`";
             return Err(Error::refusing(source.root(), reason));
         }
-        while !job.extend(
-            catalog
+        loop {
+            let chain = catalog
                 .chains
                 .last_mut()
-                .expect("a chain was started above"),
-        )? && job.start_chain(catalog, "the source's log is damaged there", true)?
-        {}
-        Ok(())
+                .expect("a chain was started above");
+            if job.extend(chain)?
+                || !job.start_chain(catalog, "the source's log is damaged there", true)?
+            {
+                return Ok(());
+            }
+        }
     }
 }
 
@@ -166,8 +169,8 @@ impl<'a> CopyJob<'a> {
         }
         for (shard, start) in chain.ends.iter().enumerate() {
             self.run.report.gaps.extend(earlier.map(|earlier| Gap {
-                after: earlier.point(shard, earlier.ends[shard]),
-                resumes_at: chain.point(shard, *start),
+                after: earlier.recovery_point(shard, earlier.ends[shard]),
+                resumes_at: chain.recovery_point(shard, *start),
                 cause,
             }));
         }
@@ -271,7 +274,7 @@ impl<'a> CopyJob<'a> {
         let segments = copy.finish()?;
         if let Some(last) = segments.last().and_then(SegmentLink::after) {
             if last.seal.last != tail.position.point {
-                let cause = "its records are at odds with the frames that hold them";
+                let cause = "its records do not match the frames that hold them";
                 return Err(StorageError::damaged(&log.storage_dir.listing_path, 0, cause).into());
             }
             sync_open_segments(log)?;

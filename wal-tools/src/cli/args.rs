@@ -70,7 +70,7 @@ pub enum Command {
     Compact {
         /// A data directory that is not in use
         dir: PathBuf,
-        /// Deals the keys to this many shards, in equal runs of slots, as a new generation
+        /// Redistributes the keys over this many shards, in equal runs of slots, as a new generation
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=wal_tools::SHARDS_MAX as i64))]
         shards: Option<u8>,
     },

@@ -43,7 +43,7 @@ pub fn inspection(report: &InspectReport) -> Vec<String> {
             let size = Size(snapshot.bytes);
             let point = snapshot.point;
             let uncompressed = Size(snapshot.uncompressed_bytes);
-            format!("  snapshot {file}, {size} ({uncompressed} uncompressed), at {place}")
+            format!("  snapshot {file}, {size} ({uncompressed} uncompressed), at {point}")
         }));
         lines.extend(shard.segments.iter().map(|segment| {
             let file = &segment.file;
@@ -134,10 +134,10 @@ pub fn compaction(report: &CompactReport) -> Vec<String> {
     let after = Size(report.bytes_after);
     let mut lines = vec![format!("compacted {before} to {after}")];
     let count = report.shards.len();
-    let dealt = |number| {
-        format!("dealt the keys anew, as generation {number}. Start with --shards {count}")
+    let resharded = |number| {
+        format!("redistributed the keys, as generation {number}. Start with --shards {count}")
     };
-    lines.extend(report.new_generation.map(dealt));
+    lines.extend(report.new_generation.map(resharded));
     [lines, digests(&report.shards)].concat()
 }
 
@@ -148,8 +148,8 @@ pub fn restoration(report: &RestoreReport) -> Vec<String> {
 
 pub fn import(report: &ImportReport, dir: &Path) -> Vec<String> {
     let left_out = |LeftOut { db, name, reason }: &LeftOut| {
-        let point = db.map(|db| format!("db{db} ")).unwrap_or_default();
-        format!("left out: {place}{}, since {reason}", Quoted(name))
+        let database = db.map(|db| format!("db{db} ")).unwrap_or_default();
+        format!("left out: {database}{}, since {reason}", Quoted(name))
     };
     let mut lines = Vec::from_iter(report.left_out.iter().map(left_out));
     if let more @ 1.. = report.left_out_count - report.left_out.len() as u64 {

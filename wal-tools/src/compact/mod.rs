@@ -84,7 +84,7 @@ impl Tools {
     ) -> Result<CompactReport> {
         let names = self.disk.list(root).trying_to("list", root)?;
         if shard_count.is_some() && names.contains(&CLUSTER.into()) {
-            let reason = "is in a cluster, whose map deals its slots. Add a group with that many \
+            let reason = "is in a cluster, whose map assigns its slots. Add a group with that many \
                           shards, and move the slots there";
             return Err(Error::refusing(root, reason));
         }
@@ -99,7 +99,7 @@ impl Tools {
             let scan = LogScan::run(history.log(chain, shard))?;
             let end = history.end(chain, shard)?;
             if end.point != scan.last() {
-                let cause = "it is at odds with the log about the last record";
+                let cause = "it disagrees with the log about the last record";
                 return Err(StorageError::damaged(&dir.listing_path, 0, cause));
             }
             Ok((scan, end))
@@ -120,7 +120,7 @@ impl Tools {
             dir.update(shard, None, |listed| *listed = files)?;
             shards.push(ShardDigest {
                 shard,
-                point: chain.point(shard, end),
+                point: chain.recovery_point(shard, end),
                 digest: digest.to_string(),
             });
         }

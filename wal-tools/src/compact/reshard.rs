@@ -113,7 +113,7 @@ impl Tools {
         let chain = &Catalog::for_data_dir(manifest, 0).chains[0];
         let report = |(shard, digest): (usize, Digest)| ShardDigest {
             shard,
-            point: chain.point(shard, chain.manifest.shards[shard].oldest()),
+            point: chain.recovery_point(shard, chain.manifest.shards[shard].oldest()),
             digest: digest.to_string(),
         };
         Ok(digests.into_iter().enumerate().map(report).collect())

@@ -37,7 +37,7 @@ impl Dumper<'_> {
                 .remove(0));
         }
         if let Some(base) = base {
-            let point = chain.point(shard, base.position);
+            let point = chain.recovery_point(shard, base.position);
             let mut snapshot = SnapshotReader::open(log, base)?;
             for partition in 0..PARTITIONS {
                 snapshot.read_partition(partition, |op| self.show(point, op, true))?;
@@ -61,7 +61,7 @@ impl Dumper<'_> {
         let owners = KeyOwners::at(history, chain, &ends)?;
         if let Some(migration) = owners.unmatched {
             let reason = format!(
-                "has only one half of the move of slots {}. If a server is running there, try \
+                "has only one half of the migration of slots {}. If a server is running there, try \
                  again. If not, start one first",
                 migration.slots
             );
@@ -84,7 +84,7 @@ impl Dumper<'_> {
                 ops.clear();
                 entry.push_ops(Cause::Command, &mut ops);
                 for op in ops.since(0) {
-                    let shown = self.show(chain.point(shard, end), op, true)?;
+                    let shown = self.show(chain.recovery_point(shard, end), op, true)?;
                     shown.expect("the op was just encoded");
                 }
             }

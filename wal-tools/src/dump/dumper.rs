@@ -58,12 +58,12 @@ impl Dumper<'_> {
             }
             let cursor = chain.cursor(shard, record.sequence);
             for op in record::ops(record.ops) {
-                let verdict = match op {
+                let shown = match op {
                     Ok(op) => self.show(RecoveryPoint { cursor, time }, op, false)?,
                     Err(error) => Err(error.to_string()),
                 };
-                if verdict.is_err() {
-                    return Ok::<_, Error>(verdict);
+                if shown.is_err() {
+                    return Ok::<_, Error>(shown);
                 }
             }
             Ok(Ok(()))
@@ -94,7 +94,7 @@ impl Dumper<'_> {
             if envelope.is_shard_wide() && self.options.for_replay {
                 return Err(Error::Refused(format!(
                     "stopped at the flush or swap {}, which would touch more than the keys of \
-                         --match. Restore first, and export from the result",
+                     --match. Restore first, and export from the result",
                     point.cursor
                 )));
             }
@@ -155,7 +155,7 @@ impl Dumper<'_> {
             )) => {
                 return Ok(false);
             }
-            Change::Shard(ShardEdit::Slots(_)) => "move",
+            Change::Shard(ShardEdit::Slots(_)) => "migration",
             Change::Shard(_) if self.has_several_shards && !is_one_shard => "flush",
             _ => return Ok(true),
         };

@@ -53,7 +53,9 @@ impl Tools {
                 .collect::<Result<_>>()?,
         };
         if let Some((deferred, last)) = dump.deferred.take().zip(readers.last()) {
-            let point = history.newest().point(last.shard, last.tail.position);
+            let point = history
+                .newest()
+                .recovery_point(last.shard, last.tail.position);
             deferred.release(|op| dump.emit(&Event::new(point, op)))?;
         }
 

@@ -21,7 +21,7 @@ pub fn chain_ranges<'a>(
 ) -> Result<Vec<ChainRange<'a>>> {
     let DumpOptions { from, to, .. } = *options;
     let must_be_unbroken = from.is_some() || options.for_replay;
-    let is_one_history = must_be_unbroken || to.is_some();
+    let is_one_timeline = must_be_unbroken || to.is_some();
     if let Some(from) = from {
         history.locate(RecoveryTarget::To(from))?;
     }
@@ -43,14 +43,12 @@ pub fn chain_ranges<'a>(
         |a: &LogChain, b: &LogChain| a.manifest.shared_with(&b.manifest, shard).unwrap_or(0);
     let older = older.iter().map(|chain| {
         let end = chain.ends[shard].point.sequence;
-        (
-            chain,
-            if is_one_history {
-                end.min(shared(chain, newest))
-            } else {
-                end
-            },
-        )
+        let last = if is_one_timeline {
+            end.min(shared(chain, newest))
+        } else {
+            end
+        };
+        (chain, last)
     });
     let mut ranges = Vec::<ChainRange>::new();
     for (chain, last) in older.chain([(newest, u64::MAX)]) {

@@ -42,7 +42,7 @@ impl Tools {
             described.ok_or(StorageError::damaged(path, 0, "it has no valid header"))?;
 
         let point = opening.previous.seal.last;
-        let time_micros = 0;
+
         let mut shards = vec![ShardFiles::default(); label.shard as usize];
         shards.push(ShardFiles {
             retained_after: point.sequence,
@@ -50,7 +50,10 @@ impl Tools {
                 id: 0,
                 len: 0,
                 op_bytes: 0,
-                position: Position { point, time_micros },
+                position: Position {
+                    point,
+                    time_micros: 0,
+                },
             }],
             segments: vec![SegmentFile {
                 id,

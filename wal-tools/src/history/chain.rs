@@ -29,7 +29,7 @@ impl LogChain {
 
     /// Returns the cursor and the time of a position. Position 0 has no record, and gets the time
     /// at which the history began.
-    pub fn point(&self, shard: usize, position: Position) -> RecoveryPoint {
+    pub fn recovery_point(&self, shard: usize, position: Position) -> RecoveryPoint {
         let time = match position.point.sequence {
             0 => self.beginning(),
             _ => Time(position.time_micros),
@@ -46,7 +46,7 @@ impl LogChain {
     }
 
     pub fn restorable_range(&self, shard: usize, end: Position) -> RestorableRange {
-        let mut to = self.point(shard, end);
+        let mut to = self.recovery_point(shard, end);
         let mut from = self.start(shard);
         // The start may be timed by a clock that was ahead. The later positions are covered anyway.
         let snapshots = self.manifest.shards[shard].snapshots.iter();
@@ -63,7 +63,7 @@ impl LogChain {
     }
 
     fn start(&self, shard: usize) -> RecoveryPoint {
-        let mut start = self.point(shard, self.manifest.shards[shard].oldest());
+        let mut start = self.recovery_point(shard, self.manifest.shards[shard].oldest());
         let resumed = self.resumed_after(shard, start.cursor.sequence);
         start.time = resumed.map_or(start.time, |resumed| resumed.max(start.time));
         start

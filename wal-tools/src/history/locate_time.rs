@@ -75,9 +75,9 @@ impl History {
         if ran.len() < 2 {
             return Ok(());
         }
-        let places = Vec::from_iter(ran.iter().map(RecoveryPoint::to_string)).join(" and after ");
+        let points = Vec::from_iter(ran.iter().map(RecoveryPoint::to_string)).join(" and after ");
         let reason = format!(
-            "has more than one moment {time}, because the clock was set back: after {places}. \
+            "has more than one moment {time}, because the clock was set back: after {points}. \
              Give one of these cursors in place of the time"
         );
         Err(Error::refusing(self.root(), reason))
@@ -129,7 +129,7 @@ impl History {
                 return Ok(false);
             }
             if time.0 > position.time_micros {
-                let cut = chain.point(shard, *position);
+                let cut = chain.recovery_point(shard, *position);
                 refusal.get_or_insert(format!(
                     "does not cover {time}: its history was cut at {cut}, and resumed at {resumed}"
                 ));

@@ -41,7 +41,7 @@ pub fn align_with_migrations(
                     migration.source_sequence,
                 )
             };
-            // After a repair with loss, the number can be that of a later generation's record.
+            // After a repair with loss, the sequence number can belong to a later generation's record.
             let generation_of = |shard, sequence| chain.manifest.generation_of(shard, sequence);
             if positions
                 .get(other)
@@ -60,7 +60,7 @@ pub fn align_with_migrations(
             let log = history.log(chain, moved);
             if sequence < log.files.retained_after {
                 let reason = format!(
-                    "no longer has the log of shard {moved} from before the move of slots {}",
+                    "no longer has the log of shard {moved} from before the migration of slots {}",
                     migration.slots
                 );
                 return Err(StorageError::unusable(history.root(), reason));

@@ -66,7 +66,7 @@ impl Importer<'_> {
         for _ in 0..READ_ATTEMPTS_MAX {
             reader.read(&std::mem::take(&mut keys), |key, outcome| {
                 match outcome {
-                    KeyOutcome::FoundSegment(contents, deadline) => {
+                    KeyOutcome::Found(contents, deadline) => {
                         self.write(db, key, &contents, deadline)?
                     }
                     KeyOutcome::Changed => keys.push(key.into()),

@@ -22,7 +22,7 @@ pub struct KeyReader {
 /// Reading one key has one of these outcomes.
 pub enum KeyOutcome {
     /// The key has this value and this deadline.
-    FoundSegment(KeyValue, Option<u64>),
+    Found(KeyValue, Option<u64>),
     /// The key has changed its type since `TYPE` was asked.
     Changed,
     /// The key cannot be copied, for this reason.
@@ -139,11 +139,10 @@ impl KeyReader {
         if self.has_field_deadlines {
             self.add_field_deadlines(&mut values)?;
         }
-        values
-            .into_iter()
-            .try_for_each(|(key, contents, deadline)| {
-                found(key, KeyOutcome::FoundSegment(contents, deadline))
-            })
+        for (key, contents, deadline) in values {
+            found(key, KeyOutcome::Found(contents, deadline))?;
+        }
+        Ok(())
     }
 
     /// Reads the deadlines of hash fields. `HPEXPIRETIME` has to name the fields, so it cannot be

@@ -108,7 +108,7 @@ impl ShardInspection {
             file: FileKind::Snapshot.name(base.id),
             bytes: base.len,
             uncompressed_bytes: base.op_bytes,
-            point: chain.point(shard, base.position),
+            point: chain.recovery_point(shard, base.position),
         });
         self.snapshots.extend(snapshots);
         let segments = files.segments.iter().map(|listing| SegmentInspection {

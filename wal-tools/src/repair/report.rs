@@ -54,7 +54,7 @@ impl ShardRepair {
         let retained_after = chain.manifest.shards[shard].retained_after;
         Self {
             shard,
-            last: chain.point(shard, plan.run.end),
+            last: chain.recovery_point(shard, plan.run.end),
             records_from_other: borrowed
                 .map(|part| part.last - part.after.point.sequence)
                 .sum(),
