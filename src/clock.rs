@@ -1,18 +1,20 @@
-//! Time, behind a trait so that tests can set it.
+//! All times come from the `Clock` trait, so that tests can set them.
 
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use rustix::time::{ClockId, clock_gettime};
 
+/// A source of wall-clock and monotonic time.
 pub trait Clock {
-    /// Microseconds since the Unix epoch. It may jump in either direction.
+    /// Returns the wall-clock time in microseconds since the Unix epoch. It may jump in either
+    /// direction.
     fn now_micros(&self) -> u64;
 
-    /// Since the clock was made. It never jumps, so timers use this.
+    /// Returns the monotonic time since the clock was created. It never jumps, so timers use it.
     fn elapsed_micros(&self) -> u64;
 
-    /// A monotonic time that is several times cheaper to read, and moves only at the kernel's ticks.
-    /// Summed over many intervals, its differences are right although most of them are 0.
+    /// Returns a monotonic time that is several times cheaper to read, and moves only at the
+    /// kernel's ticks. Most short intervals measure as 0, but the sum of many intervals is right.
     fn coarse_micros(&self) -> u64;
 
     fn elapsed_ms(&self) -> u64 {
@@ -24,6 +26,7 @@ pub trait Clock {
     }
 }
 
+/// The operating system's clocks.
 #[derive(Clone, Copy)]
 pub struct SystemClock(Instant);
 
@@ -49,16 +52,17 @@ impl Clock for SystemClock {
     }
 }
 
-/// Tells when the wall clock has jumped, by its distance from the monotonic clock. Slewing moves both.
+/// A detector of jumps of the wall clock, which watches its offset from the monotonic clock.
+/// Slewing moves both clocks, and so is no jump.
 #[derive(Default)]
 pub struct JumpDetector {
     offset_ms: u64,
     /// The offset at the last `check_steady`.
-    marked_ms: Option<u64>,
+    checked_offset_ms: Option<u64>,
 }
 
 impl JumpDetector {
-    /// Less than this may be a thread that was descheduled between its two readings.
+    /// A smaller change may come from a thread that was descheduled between its two readings.
     const JUMP_MS_MIN: u64 = 250;
 
     #[inline]
@@ -66,35 +70,36 @@ impl JumpDetector {
         self.offset_ms = now_ms.wrapping_sub(elapsed_ms);
     }
 
-    /// Says whether the clock has run steadily from the previous call to the latest observation.
+    /// Returns whether the clock has run steadily from the previous call to the latest observation.
     #[inline]
     pub fn check_steady(&mut self) -> bool {
         let offset_ms = self.offset_ms;
-        let change = |marked: u64| offset_ms.wrapping_sub(marked).cast_signed();
-        let is_steady = |marked| change(marked).unsigned_abs() < Self::JUMP_MS_MIN;
-        self.marked_ms.replace(offset_ms).is_some_and(is_steady)
+        let change = |checked: u64| offset_ms.wrapping_sub(checked).cast_signed();
+        let is_steady = |checked| change(checked).unsigned_abs() < Self::JUMP_MS_MIN;
+        self.checked_offset_ms
+            .replace(offset_ms)
+            .is_some_and(is_steady)
     }
 
-    /// Makes the next `check_steady` say no.
+    /// Makes the next `check_steady` return false.
     pub fn reset(&mut self) {
-        self.marked_ms = None;
+        self.checked_offset_ms = None;
     }
 }
 
 /// A clock that moves only when told to. Clones share the time.
 #[cfg(any(test, feature = "testing"))]
 #[derive(Clone)]
-pub struct TestClock(
-    std::rc::Rc<std::cell::Cell<(u64, u64)>>,
-    std::rc::Rc<CoarseTime>,
-);
+pub struct TestClock(std::rc::Rc<TestTimes>);
 
-/// The test clock's coarse time, which moves by a fixed step each time that it is read.
 #[cfg(any(test, feature = "testing"))]
 #[derive(Default)]
-struct CoarseTime {
-    micros: std::cell::Cell<u64>,
-    step_micros: std::cell::Cell<u64>,
+struct TestTimes {
+    wall_ms: std::cell::Cell<u64>,
+    elapsed_ms: std::cell::Cell<u64>,
+    /// The coarse time, which moves by `coarse_step_micros` each time that it is read.
+    coarse_micros: std::cell::Cell<u64>,
+    coarse_step_micros: std::cell::Cell<u64>,
 }
 
 #[cfg(any(test, feature = "testing"))]
@@ -102,45 +107,46 @@ impl TestClock {
     pub const START_MS: u64 = 1_800_000_000_000;
 
     pub fn new() -> Self {
-        Self(
-            std::rc::Rc::new((Self::START_MS, 0).into()),
-            Default::default(),
-        )
+        Self(std::rc::Rc::new(TestTimes {
+            wall_ms: Self::START_MS.into(),
+            ..TestTimes::default()
+        }))
     }
 
     /// Makes all work that is measured on the coarse clock seem to take this long.
     pub fn set_cost_of_work_ms(&self, ms: u64) {
-        self.1.step_micros.set(ms * 1000);
+        self.0.coarse_step_micros.set(ms * 1000);
     }
 
     /// Sets the wall time, in either direction, while no time passes.
     pub fn jump_ms(&self, ms: i64) {
-        let (wall, elapsed) = self.0.get();
-        self.0.set((wall.saturating_add_signed(ms), elapsed));
+        self.0
+            .wall_ms
+            .update(|wall_ms| wall_ms.saturating_add_signed(ms));
     }
 
-    /// A negative step sets only the wall time back.
+    /// Lets time pass. A negative step only sets the wall time back.
     pub fn advance_ms(&self, ms: i64) {
-        let (wall, elapsed) = self.0.get();
+        self.jump_ms(ms);
         self.0
-            .set((wall.saturating_add_signed(ms), elapsed + ms.max(0) as u64));
+            .elapsed_ms
+            .update(|elapsed_ms| elapsed_ms + ms.max(0) as u64);
     }
 }
 
 #[cfg(any(test, feature = "testing"))]
 impl Clock for TestClock {
     fn now_micros(&self) -> u64 {
-        self.0.get().0 * 1000
+        self.0.wall_ms.get() * 1000
     }
 
     fn elapsed_micros(&self) -> u64 {
-        self.0.get().1 * 1000
+        self.0.elapsed_ms.get() * 1000
     }
 
     fn coarse_micros(&self) -> u64 {
-        self.1
-            .micros
-            .update(|micros| micros + self.1.step_micros.get());
-        self.1.micros.get()
+        let step_micros = self.0.coarse_step_micros.get();
+        self.0.coarse_micros.update(|micros| micros + step_micros);
+        self.0.coarse_micros.get()
     }
 }

@@ -1,4 +1,4 @@
-//! Which hash slot a key belongs to, and which shard a slot.
+//! Routing maps each key to its hash slot, and each slot to a shard.
 
 use std::array::from_fn;
 use std::fmt;
@@ -10,24 +10,28 @@ use serde::{Deserialize, Serialize};
 type Crc = crc16::State<crc16::XMODEM>;
 
 pub const SLOT_COUNT: u16 = 16384;
-/// The cursor of `SCAN ... SLOT` has seven bits for a shard's number.
+/// The most shards that a server can have. The cursor of `SCAN ... SLOT` has seven bits for a
+/// shard's number.
 pub const SHARDS_MAX: usize = 128;
 
-/// The slot that Redis Cluster gives `key`.
+/// Returns the slot that Redis Cluster gives `key`.
 #[inline]
 pub fn hash_slot(key: &[u8]) -> u16 {
     checksum(hash_tag(key).unwrap_or(key)) % SLOT_COUNT
 }
 
-/// Takes eight bytes a step. Byte by byte, each waits for the last, which adds a tenth to a `GET`.
+/// Computes the CRC-16 eight bytes at a time. Computed byte by byte, each step waits for the
+/// previous one, which adds a tenth to the time of a `GET`.
 #[inline]
 fn checksum(bytes: &[u8]) -> u16 {
-    /// By the number of bytes that follow, what each byte adds. A CRC is linear.
+    /// `TERMS[n][byte]` is what `byte` adds to the CRC when `n` bytes follow it. A CRC is linear,
+    /// so the terms can be summed.
     static TERMS: LazyLock<[[u16; 256]; 8]> = LazyLock::new(|| {
         let term = |byte: usize, after| Crc::calculate(&(byte as u64).to_le_bytes()[..=after]);
         from_fn(|after| from_fn(|byte| term(byte, after)))
     });
-    let ((head, words), terms) = (bytes.as_rchunks(), &*TERMS);
+    let (head, words) = bytes.as_rchunks();
+    let terms = &*TERMS;
     words.iter().fold(Crc::calculate(head), |crc, word| {
         let word = u64::from_be_bytes(*word) ^ u64::from(crc) << 48;
         let terms = terms.iter().zip(word.to_le_bytes());
@@ -35,7 +39,7 @@ fn checksum(bytes: &[u8]) -> u16 {
     })
 }
 
-/// What stands between the first `{` and the first `}` after it, unless that is nothing.
+/// Returns the bytes between the first `{` and the first `}` after it, unless there are none.
 #[inline]
 pub fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     let after_brace = &key[memchr::memchr(b'{', key)? + 1..];
@@ -43,12 +47,12 @@ pub fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     (!tag.is_empty()).then_some(tag)
 }
 
-/// The owner of a slot that has never been moved.
+/// Returns the owner of a slot that has never migrated.
 pub fn shard_for_slot(slot: u16, shards: usize) -> usize {
     usize::from(slot) * shards / usize::from(SLOT_COUNT)
 }
 
-/// Both ends are included.
+/// A range of hash slots, which includes both ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SlotRange {
     pub first: u16,
@@ -62,8 +66,10 @@ impl SlotRange {
     };
 
     pub fn of(slot: u16) -> Self {
-        let (first, last) = (slot, slot);
-        Self { first, last }
+        Self {
+            first: slot,
+            last: slot,
+        }
     }
 
     pub fn is_valid(self) -> bool {
@@ -85,11 +91,12 @@ impl SlotRange {
     }
 
     pub fn overlap(self, other: Self) -> Option<Self> {
-        let (first, last) = (self.first.max(other.first), self.last.min(other.last));
+        let first = self.first.max(other.first);
+        let last = self.last.min(other.last);
         (first <= last).then_some(Self { first, last })
     }
 
-    /// What is left before `other`, and after it.
+    /// Returns the parts of this range that lie before `other`, and after it.
     pub fn without(self, other: Self) -> [Option<Self>; 2] {
         let before = (self.first < other.first).then(|| Self {
             last: self.last.min(other.first - 1),
@@ -116,19 +123,21 @@ impl FromStr for SlotRange {
         let number = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
         let range = || {
             let (first, last) = text.split_once('-')?;
-            let (first, last) = (number(first)?, number(last)?);
-            Some(Self { first, last })
+            Some(Self {
+                first: number(first)?,
+                last: number(last)?,
+            })
         };
         range().filter(|range| range.is_valid()).ok_or(())
     }
 }
 
-/// The owner of each slot.
+/// The shard that owns each slot.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SlotTable(Box<[u8; SLOT_COUNT as usize]>);
 
 impl SlotTable {
-    /// As it is before any move.
+    /// Returns the table as it is before any migration.
     pub fn new(shards: usize) -> Self {
         let owner = |slot| shard_for_slot(slot as u16, shards) as u8;
         Self(Box::new(from_fn(owner)))
@@ -143,11 +152,12 @@ impl SlotTable {
         self.0[slots.first.into()..=slots.last.into()].fill(shard as u8);
     }
 
-    /// The longest runs of slots that have one owner, in ascending order.
+    /// Returns the longest runs of slots that have one owner, in ascending order.
     pub fn runs(&self) -> impl Iterator<Item = (SlotRange, usize)> {
         let mut next = 0;
         self.0.chunk_by(|a, b| a == b).map(move |run| {
-            let (first, last) = (next, next + run.len() as u16 - 1);
+            let first = next;
+            let last = first + run.len() as u16 - 1;
             next = last + 1;
             (SlotRange { first, last }, run[0].into())
         })

@@ -1,16 +1,19 @@
-//! Writes records into finished segments that have no unused space, for backups and repairs.
+//! `LogCopy` writes records into sealed segments that have no unused space. Backups, repairs and
+//! imports use it.
 
 use super::segment::{SegmentLink, WritableSegment};
-use super::writer::Writer;
+use super::writer::SegmentWriter;
 use super::{
     FileKind, NewFile, Result, Segment, SegmentFile, ShardFiles, SnapshotFile, StorageDir,
 };
 use crate::record::Record;
 
-/// A segment ends once it is this long.
+/// A copied segment is ended once it is this long.
 pub const COPIED_SEGMENT_BYTES: u64 = 64 << 20;
+/// Framed records are written out once this many bytes of them are pending.
 const WRITE_BYTES: usize = 1 << 20;
 
+/// A copy of one shard's log that is being written. The caller lists its segments afterwards.
 pub struct LogCopy<'f> {
     storage_dir: &'f StorageDir,
     shard: usize,
@@ -18,11 +21,11 @@ pub struct LogCopy<'f> {
     /// Where the finished segments end.
     link: SegmentLink,
     finished: Vec<SegmentFile>,
-    open: Option<(Writer, NewFile)>,
+    open: Option<(SegmentWriter, NewFile)>,
 }
 
 impl<'f> LogCopy<'f> {
-    /// The first record will follow `link`.
+    /// Starts a copy whose first record follows `link`.
     pub fn new(
         storage_dir: &'f StorageDir,
         shard: usize,
@@ -39,7 +42,8 @@ impl<'f> LogCopy<'f> {
         }
     }
 
-    /// Stores an empty segment to go on from `base`, and lists the two as a closed log.
+    /// Stores an empty segment that continues from the snapshot `base`, and returns the two as the
+    /// files of a cleanly closed log.
     pub fn empty_after(
         storage_dir: &'f StorageDir,
         shard: usize,
@@ -56,16 +60,22 @@ impl<'f> LogCopy<'f> {
         })
     }
 
-    fn writer(&mut self) -> Result<&mut Writer> {
+    fn writer(&mut self) -> Result<&mut SegmentWriter> {
         if self.open.is_none() {
             let (segment, new) = WritableSegment::create_growing(self.storage_dir, self.shard)?;
             let witness = self.link.seal.last.sequence;
             self.open = Some((
-                Writer::open_for_copies(segment, self.generation, self.link, witness, u64::MAX),
+                SegmentWriter::open_for_copies(
+                    segment,
+                    self.generation,
+                    self.link,
+                    witness,
+                    u64::MAX,
+                ),
                 new,
             ));
         }
-        Ok(&mut self.open.as_mut().expect("see above").0)
+        Ok(&mut self.open.as_mut().expect("a segment is open").0)
     }
 
     pub fn push(&mut self, record: &Record) -> Result {
@@ -73,7 +83,7 @@ impl<'f> LogCopy<'f> {
         writer.append(record);
         if writer.pending_bytes() >= WRITE_BYTES {
             let (write, link) = writer.take();
-            write.carry_out()?;
+            write.execute()?;
             if link.seal.end >= COPIED_SEGMENT_BYTES {
                 self.end_segment()?;
             }
@@ -86,7 +96,7 @@ impl<'f> LogCopy<'f> {
             return Ok(());
         };
         let (write, link) = writer.take();
-        write.carry_out()?;
+        write.execute()?;
         self.storage_dir.store(self.shard, FileKind::Segment, new)?;
         let listing = SegmentFile {
             len: link.seal.end,
@@ -100,8 +110,8 @@ impl<'f> LogCopy<'f> {
         Ok(())
     }
 
-    /// Gives the segments, which are durable. A log needs one to say where it stands, so unless
-    /// this copy goes on from a segment, it makes one even for no records.
+    /// Returns the segments, which are durable. A log needs a segment to record its position, so
+    /// unless this copy continues from one, an empty copy still gets a segment.
     pub fn finish(mut self) -> Result<Vec<SegmentFile>> {
         if self.link.id == 0 {
             self.writer()?;

@@ -1,4 +1,5 @@
-//! A locked data directory, and the one way in which its set of files changes.
+//! `DataDir` is a locked data directory. Every change to its set of files goes through one atomic
+//! replacement of the manifest.
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
@@ -18,22 +19,26 @@ use super::{
 /// What a manifest may take on disk beyond its length, in whole blocks and metadata.
 const MANIFEST_SLACK_BYTES: u64 = 64 << 10;
 
-/// Its changes wait for the disk and for each other, so the serving thread leaves them to jobs.
+/// A data directory that this process has locked.
+///
+/// Changes to it wait for the disk and for each other, so a shard's thread leaves them to
+/// background jobs.
 pub struct DataDir {
     storage_dir: StorageDir,
-    /// As it is on disk. Nobody holds this lock for long.
+    /// The manifest as it is on disk. This lock is only held briefly.
     manifest: Mutex<Arc<Manifest>>,
-    /// Held throughout a change.
+    /// Whether it is unknown which manifest is durable. This lock is held throughout a change, so
+    /// it also serializes changes.
     is_in_doubt: Mutex<bool>,
     pins: Vec<Pins>,
-    space: DiskBudget,
+    disk_budget: DiskBudget,
     /// For each shard, the last record that its running log has synced. Every change of the
     /// manifest records them all, so that many shards need no more writes of it than one.
     synced: Vec<AtomicU64>,
-    /// In listed files, as followers have met it.
+    /// The damage that readers have found in listed files.
     known_damage: Mutex<Vec<StorageError>>,
     lock: Arc<dyn LockedDir>,
-    /// Its files are being replaced, and another will take its place.
+    /// Whether the directory's files are being replaced, after which a new `DataDir` takes over.
     is_retired: AtomicBool,
 }
 
@@ -46,7 +51,8 @@ impl Deref for DataDir {
 }
 
 impl DataDir {
-    /// Locks the directory, and sets it up if it is missing or empty. Changes no other.
+    /// Locks the directory, and initializes it if it is missing or empty. A directory that holds
+    /// anything is left unchanged.
     pub fn open(
         disk: Arc<dyn Disk>,
         root: &Path,
@@ -103,7 +109,7 @@ impl DataDir {
         Self::new(storage_dir, lock, manifest)
     }
 
-    /// `manifest` was read under `lock`.
+    /// Takes over a directory that is already locked. The caller read `manifest` under `lock`.
     pub fn new(
         storage_dir: StorageDir,
         lock: impl Into<Arc<dyn LockedDir>>,
@@ -113,7 +119,7 @@ impl DataDir {
             storage_dir.use_ids_above_those_of(shard, files)?;
         }
         Ok(Self {
-            space: DiskBudget::new(&storage_dir, manifest.shards.len()),
+            disk_budget: DiskBudget::new(&storage_dir, manifest.shards.len()),
             synced: manifest.shards.iter().map(|_| AtomicU64::new(0)).collect(),
             storage_dir,
             pins: manifest.shards.iter().map(|_| Pins::default()).collect(),
@@ -125,7 +131,7 @@ impl DataDir {
         })
     }
 
-    /// The directory as it is on disk now, under the same lock.
+    /// Reads the directory from disk again, and returns a new `DataDir` that shares the lock.
     pub fn successor(&self) -> Result<Self> {
         let manifest = Manifest::read(&*self.disk, &self.root)?;
         Self::new(
@@ -147,7 +153,7 @@ impl DataDir {
         locked(&self.manifest).generation()
     }
 
-    /// Durably gives a synced file in the root its final name.
+    /// Gives a synced file in the root its final name, and syncs the directory.
     pub fn rename_durably(&self, from: &str, to: &str) -> Result {
         rename_durably(self, &*self.lock, from, to)
     }
@@ -162,7 +168,7 @@ impl DataDir {
 
     #[inline]
     pub fn disk_budget(&self) -> &DiskBudget {
-        &self.space
+        &self.disk_budget
     }
 
     /// Notes that a shard's log is synced up to this record, for the next change of the manifest.
@@ -170,7 +176,7 @@ impl DataDir {
         self.synced[shard].store(sequence, SeqCst);
     }
 
-    /// Writes the manifest only to record what has been noted as synced.
+    /// Rewrites the manifest, only to record what `note_synced` has been told.
     pub fn record_synced(&self) -> Result {
         self.change(None, None, |_| {})
     }
@@ -179,18 +185,24 @@ impl DataDir {
         self.pins.iter().map(Pins::follower_count).sum()
     }
 
+    /// Remembers `error` if it reports damage in a stored file.
     pub fn note_damage(&self, error: &StorageError) {
         if error.is_stored_damage() && self.check_known_damage(error.path()).is_ok() {
             locked(&self.known_damage).push(error.clone());
         }
     }
 
+    /// Fails with the remembered error if `path` is known to be damaged.
     pub fn check_known_damage(&self, path: &Path) -> Result {
         let known = locked(&self.known_damage);
-        (known.iter().find(|error| error.path() == path)).map_or(Ok(()), |error| Err(error.clone()))
+        match known.iter().find(|error| error.path() == path) {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
     }
 
-    /// Whether a change failed at a point where either manifest may be the durable one. That is final.
+    /// Returns whether a change failed at a point where either the old or the new manifest may be
+    /// the durable one. No further change is then accepted.
     pub fn is_in_doubt(&self) -> bool {
         *locked(&self.is_in_doubt)
     }
@@ -199,6 +211,7 @@ impl DataDir {
         self.manifest().shards[shard].clone()
     }
 
+    /// Removes the shard's files that the manifest does not list.
     pub fn remove_strays(&self, shard: usize) -> Result {
         // A killed process may have left a manifest that a power cut could still take back.
         self.lock.sync().trying_to("sync", &self.root)?;
@@ -208,19 +221,20 @@ impl DataDir {
         Ok(())
     }
 
-    /// For a tool that has the directory to itself. The files that `manifest` lists are durable.
+    /// Replaces the whole manifest, for a tool that has the directory to itself. The files that
+    /// `manifest` lists must be durable.
     pub fn replace(&self, manifest: Manifest) -> Result {
         publish_manifest(self, &*self.lock, NEXT_MANIFEST, &manifest)?;
         *locked(&self.manifest) = Arc::new(manifest);
-        // What was noted is about logs that are no longer listed.
-        self.synced
-            .iter()
-            .for_each(|synced| synced.store(0, SeqCst));
+        // The noted sequences belong to logs that the new manifest does not list.
+        for synced in &self.synced {
+            synced.store(0, SeqCst);
+        }
         Ok(())
     }
 
-    /// Changes a shard's list of files atomically. `edit` lists `added`, if there is one. The files
-    /// that it takes off the list are removed once that is durable.
+    /// Changes a shard's list of files atomically. If a file is `added`, `edit` must list it. The
+    /// files that `edit` takes off the list are removed once the new manifest is durable.
     pub fn update(
         &self,
         shard: usize,
@@ -232,13 +246,14 @@ impl DataDir {
         })
     }
 
-    /// No shard may be adding to its log, and none may have a record that they do not lead to.
+    /// Replaces the list of generations. No shard may be appending to its log, and every stored
+    /// record must belong to the history that `generations` describes.
     pub fn set_generations(&self, generations: Vec<Generation>) -> Result {
         self.change(Some(0), None, |manifest| manifest.generations = generations)
     }
 
-    /// `edit` changes the files of no other shard than `shard`, whose deletion reserve makes room
-    /// for the manifest on a full disk.
+    /// Publishes an edited manifest. `edit` may change only the files of `shard`, whose deletion
+    /// reserve makes room for the manifest on a full disk.
     fn change(
         &self,
         shard: Option<usize>,
@@ -276,9 +291,9 @@ impl DataDir {
             Ok(())
         };
         match (publish(), shard) {
-            (Err(error), Some(shard)) if is_draft_refused(&error) => {
+            (Err(error), Some(shard)) if is_next_manifest_out_of_space(&error) => {
                 let released_bytes = bytes.len() as u64 + MANIFEST_SLACK_BYTES;
-                self.space
+                self.disk_budget
                     .with_released(self, shard, released_bytes, publish)?;
             }
             (published, _) => published?,
@@ -298,8 +313,8 @@ impl DataDir {
     }
 }
 
-/// Whether the next manifest has found no room, which leaves the current one as it was.
-fn is_draft_refused(error: &StorageError) -> bool {
+/// Returns whether the next manifest did not fit on the disk, which leaves the current one intact.
+fn is_next_manifest_out_of_space(error: &StorageError) -> bool {
     error.is_disk_full() && error.path().ends_with(NEXT_MANIFEST)
 }
 
@@ -307,40 +322,42 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no holder panics")
 }
 
-/// Keeps every other writer out of `root`. `way_out` is for the message if one is in it.
-pub fn lock(disk: &dyn Disk, root: &Path, way_out: &str) -> Result<Box<dyn LockedDir>> {
+/// Locks `root` against every other writer. If another process holds the lock, the error ends with
+/// `remedy`.
+pub fn lock(disk: &dyn Disk, root: &Path, remedy: &str) -> Result<Box<dyn LockedDir>> {
     match disk.lock_dir(root) {
         Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            let reason = format!("is in use by another process. {way_out}");
+            let reason = format!("is in use by another process. {remedy}");
             Err(StorageError::unusable(root, reason))
         }
         lock => lock.trying_to("lock", root),
     }
 }
 
-/// Replaces the manifest atomically, by way of the file `draft`.
+/// Replaces the manifest atomically, by way of the file `temporary_name`.
 pub fn publish_manifest(
     storage_dir: &StorageDir,
     lock: &dyn LockedDir,
-    draft: &str,
+    temporary_name: &str,
     manifest: &Manifest,
 ) -> Result {
     write_whole(
         &*storage_dir.disk,
-        &storage_dir.root.join(draft),
+        &storage_dir.root.join(temporary_name),
         &manifest.encode_block(),
     )?;
-    rename_durably(storage_dir, lock, draft, MANIFEST)
+    rename_durably(storage_dir, lock, temporary_name, MANIFEST)
 }
 
-/// Durably gives a synced file in the root its final name.
+/// Gives a synced file in the root its final name, and syncs the directory.
 pub fn rename_durably(
     storage_dir: &StorageDir,
     lock: &dyn LockedDir,
     from: &str,
     to: &str,
 ) -> Result {
-    let (root, path) = (&storage_dir.root, storage_dir.root.join(to));
+    let root = &storage_dir.root;
+    let path = root.join(to);
     let renamed = storage_dir.disk.rename(&root.join(from), &path);
     renamed.trying_to("replace", &path)?;
     lock.sync().trying_to("sync", root)

@@ -1,4 +1,5 @@
-//! All access to stored files goes through these traits, so that tests can put a hostile disk there.
+//! All access to stored files goes through these traits, so that tests can substitute a disk that
+//! fails and loses data.
 
 use std::fs;
 use std::io;
@@ -12,9 +13,10 @@ use rustix::fs::{
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+/// The contents of a file, mapped into memory.
 pub type Mapping = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
-/// The file system that holds a directory.
+/// The size and free space of the file system that holds a directory.
 #[derive(Clone, Copy)]
 pub struct Volume {
     pub size_bytes: u64,
@@ -23,17 +25,19 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// Larger than any real one, and small enough that sums of it cannot overflow.
+    /// A volume larger than any real one, yet small enough that sums of its size cannot overflow.
     pub const UNLIMITED: Self = Self {
         size_bytes: 1 << 56,
         available_bytes: 1 << 56,
     };
 }
 
+/// The operations on a file system that Ruvio uses.
 pub trait Disk: Send + Sync {
-    /// Creates one directory. Its parent must exist; it may too.
+    /// Creates one directory, or does nothing if it exists. Its parent must exist.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
-    /// Holds the directory until the result is dropped. `WouldBlock` means that someone else does.
+    /// Locks the directory until the result is dropped. `WouldBlock` means that another process
+    /// holds the lock.
     fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn LockedDir>>;
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     /// Makes the creations, renames and removals in `dir` durable.
@@ -43,24 +47,27 @@ pub trait Disk: Send + Sync {
     /// Opens a file for reading.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
-    /// Gives a file a second name.
+    /// Creates a hard link.
     fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
-    /// It must be empty.
+    /// Removes an empty directory.
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
     fn volume(&self, dir: &Path) -> io::Result<Volume>;
 }
 
+/// An open directory on which this process holds the exclusive lock.
 pub trait LockedDir: Send + Sync {
-    /// As [`Disk::sync_dir`], but it cannot fail for want of a file descriptor.
+    /// Syncs the directory as [`Disk::sync_dir`] does, but cannot fail for lack of a file
+    /// descriptor.
     fn sync(&self) -> io::Result<()>;
-    /// Whether `path` still names this directory.
+    /// Returns whether `path` still names this directory.
     fn is_at(&self, path: &Path) -> io::Result<bool>;
 }
 
+/// An open file on a [`Disk`].
 pub trait DiskFile: Send + Sync {
     fn len(&self) -> io::Result<u64>;
-    /// A length past which the file holds only zeros.
+    /// Returns an offset past which the file holds only zeros.
     fn written_len(&self) -> io::Result<u64>;
     fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()>;
     fn map(&self) -> io::Result<Mapping>;
@@ -69,13 +76,14 @@ pub trait DiskFile: Send + Sync {
     /// Shortens the file to `len`.
     fn truncate(&self, len: u64) -> io::Result<()>;
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
-    /// Whether `path` still names this file.
+    /// Returns whether `path` still names this file.
     fn is_at(&self, path: &Path) -> io::Result<bool>;
     /// Makes the contents and the length durable.
     fn sync(&self) -> io::Result<()>;
 }
 
-/// Gives the limit that then holds, and whether raising it has worked.
+/// Raises the soft limit on open files to the hard limit. Returns the limit that is then in force,
+/// and the result of the attempt.
 pub fn raise_open_files_limit() -> (usize, io::Result<()>) {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
@@ -84,6 +92,7 @@ pub fn raise_open_files_limit() -> (usize, io::Result<()>) {
     (current.map_or(usize::MAX, |files| files as usize), raised)
 }
 
+/// The operating system's file system.
 pub struct RealDisk;
 
 impl Disk for RealDisk {
@@ -141,13 +150,13 @@ impl Disk for RealDisk {
     }
 
     fn volume(&self, dir: &Path) -> io::Result<Volume> {
-        let figures = statvfs(dir)?;
-        Ok(match figures.f_blocks {
+        let stats = statvfs(dir)?;
+        Ok(match stats.f_blocks {
             // A file system without a size, such as an unlimited tmpfs, reports no blocks at all.
             0 => Volume::UNLIMITED,
             blocks => Volume {
-                size_bytes: blocks * figures.f_frsize,
-                available_bytes: figures.f_bavail * figures.f_frsize,
+                size_bytes: blocks * stats.f_frsize,
+                available_bytes: stats.f_bavail * stats.f_frsize,
             },
         })
     }
@@ -204,7 +213,7 @@ impl DiskFile for fs::File {
 
     fn is_at(&self, path: &Path) -> io::Result<bool> {
         // Asking for a file's times, as `stat` does, makes Linux journal them at the next write.
-        let identity = |it: Statx| (it.stx_dev_major, it.stx_dev_minor, it.stx_ino);
+        let identity = |stat: Statx| (stat.stx_dev_major, stat.stx_dev_minor, stat.stx_ino);
         let ours = statx(self, "", AtFlags::EMPTY_PATH, StatxFlags::INO)?;
         match statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
             Ok(named) => Ok(identity(named) == identity(ours)),

@@ -1,11 +1,13 @@
-//! Errors that name a file.
+//! Every storage error names the file that it is about.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// The result of an operation on stored files.
 pub type Result<T = ()> = std::result::Result<T, StorageError>;
 
+/// A failure to read or write a stored file.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StorageError {
     #[error("cannot {action} {}: {source}", path.display())]
@@ -20,7 +22,7 @@ pub enum StorageError {
         offset: u64,
         cause: String,
     },
-    /// Intact, but not for this server. `reason` includes the way out.
+    /// The file is intact, but this server cannot use it. `reason` includes the remedy.
     #[error("{} {reason}", path.display())]
     Unusable { path: PathBuf, reason: String },
 }
@@ -41,14 +43,16 @@ impl StorageError {
         }
     }
 
-    /// For a running server's file or directory that is no longer where the next start would look.
+    /// Returns the error for a running server's file or directory that was deleted or moved, so
+    /// that the next start would not find it.
     pub fn removed(path: &Path) -> Self {
         let reason = "has been deleted or moved under the server. Memory may hold the only copy: \
                       read the data out before a restart";
         Self::unusable(path, reason)
     }
 
-    /// Says why the place where the frames end is damage, and not merely the end of the log.
+    /// Adds why the place where the frames end is damage, and not merely the end of the log: a
+    /// witness says that the log was synced up to record `witnessed`.
     pub fn despite_witness(mut self, witnessed: u64) -> Self {
         if let Self::Damaged { cause, .. } = &mut self {
             *cause += &format!(", and the log was synced up to record {witnessed}");
@@ -68,7 +72,8 @@ impl StorageError {
         matches!(self, Self::Damaged { path, .. } if path.ends_with(file_name))
     }
 
-    /// Whether the manifest, a segment or a snapshot is damaged, as opposed to a scratch file.
+    /// Returns whether the manifest, a segment or a snapshot is damaged, as opposed to a scratch
+    /// file.
     pub fn is_stored_damage(&self) -> bool {
         matches!(self, Self::Damaged { path, .. } if path.extension().is_none_or(|ending| ending != "tmp"))
     }
@@ -79,6 +84,7 @@ impl StorageError {
     }
 }
 
+/// Turns an error that reports damage into `None`, and passes other errors on.
 pub fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(StorageError::Damaged { .. }) => Ok(None),
@@ -86,6 +92,7 @@ pub fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// Turns an error that reports a full disk into `None`, and passes other errors on.
 pub fn unless_disk_full<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.is_disk_full() => Ok(None),
@@ -93,8 +100,9 @@ pub fn unless_disk_full<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// This extension adds the action and the path to an I/O error.
 pub trait IoContext<T> {
-    /// Completes "cannot ... `path`".
+    /// Wraps the error so that it reads "cannot `action` `path`".
     fn trying_to(self, action: &'static str, path: &Path) -> Result<T>;
 }
 

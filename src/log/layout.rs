@@ -1,4 +1,5 @@
-//! Tells what a directory holds from the names in it.
+//! The fixed file names of a data directory or a backup are defined here. `DirLayout` tells from
+//! them what a directory holds.
 
 use std::path::Path;
 
@@ -6,7 +7,7 @@ use super::{Disk, FileKind, IoContext, Result};
 
 pub const MANIFEST: &str = "MANIFEST";
 pub const NEXT_MANIFEST: &str = "MANIFEST.tmp";
-/// A restore or an import makes this first, and renames it to the manifest last.
+/// A restore or an import creates this file first, and renames it to the manifest last.
 pub const RESTORED_MANIFEST: &str = "MANIFEST.restoring";
 pub const SLOTS: &str = "SLOTS";
 pub const NEXT_SLOTS: &str = "SLOTS.tmp";
@@ -14,24 +15,27 @@ pub const ROLE: &str = "ROLE";
 pub const NEXT_ROLE: &str = "ROLE.tmp";
 pub const CLUSTER: &str = "CLUSTER";
 pub const NEXT_CLUSTER: &str = "CLUSTER.tmp";
-/// The two files of unused space in a shard's directory.
+/// This file in a shard's directory holds unused space for the next snapshot.
 pub const SNAPSHOT_RESERVE: &str = "snapshot.reserve";
+/// This file in a shard's directory holds unused space for logging deletions on a full volume.
 pub const DELETION_RESERVE: &str = "deletion.reserve";
 pub const NEXT_CATALOG: &str = "catalog.tmp";
 
 pub const UNFINISHED_RESTORE: &str = "holds a restore that did not finish, or an import. Run `wal-tools restore` again, or `wal-tools import`";
 
+/// What a directory holds, judging by the names in it.
 #[derive(Debug, PartialEq, Eq)]
 pub enum DirLayout {
-    /// Nothing that could be lost.
+    /// The directory holds nothing that could be lost.
     Empty,
+    /// The directory has a manifest.
     Data,
-    /// With the id of its newest catalog.
+    /// The directory is a backup, whose newest catalog has this id.
     Backup(u64),
     UnfinishedRestore,
-    /// A shard's files, and nothing that lists them.
+    /// The directory holds a shard's files, but nothing that lists them.
     Unlisted,
-    /// With the name of something that is not ours.
+    /// The directory holds a file with this name, which is not Ruvio's.
     Foreign(String),
 }
 

@@ -1,28 +1,33 @@
-//! The log of a running shard: what is written and synced, and when to do more of either.
+//! `Log` is the log of a running shard. It tracks what is written and what is synced, and decides
+//! when to write, to sync and to move on to the next segment.
+//!
+//! A record goes through these stages: `append` frames it in memory, `flush` writes it to the
+//! kernel or hands it to a [`SyncJob`], and `finish_sync` notes that it is durable.
 //!
 //! Times here are monotonic milliseconds, so a wall clock that jumps cannot delay a sync.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::recent::Recent;
+use super::allocator::{LogState, SegmentAllocator};
+use super::recent::RecentRecords;
 use super::segment::SegmentLink;
-use super::supply::{LogState, Supply};
 use super::sync::SMALL_WRITE_BYTES;
-use super::writer::{Write, Writer, room_for};
+use super::writer::{SegmentWrite, SegmentWriter, room_for};
 use super::{
     DataDir, Pins, Position, Reclaim, Result, ResumePlan, SegmentDone, SegmentJob, SpaceReport,
     StorageError, SyncDone, SyncJob, SyncPoint, SyncProgress,
 };
 use crate::record::{Record, RecordKind};
 
-/// This much unsynced log starts a sync under every profile, to keep each one short.
+/// This much unsynced log starts a sync under every profile, to keep each sync short.
 const EAGER_SYNC_BYTES: u64 = 16 << 20;
 /// With this much unsynced log, writers wait.
 const UNSYNCED_BYTES_MAX: u64 = 256 << 20;
-/// How long the log must have been quiet to get a frame that is only a witness.
+/// After this long without a write, the log gets an empty frame that only carries a witness.
 const IDLE_MS: u64 = 20;
 
+/// The settings of a shard's log, which follow from the durability profile.
 #[derive(Clone, Copy)]
 pub struct LogSettings {
     pub segment_bytes: u64,
@@ -35,53 +40,60 @@ pub struct LogSettings {
 
 /// Why a record cannot be appended.
 pub enum ReserveError<'l> {
-    /// The next segment is on its way, or a checkpoint is about to free space for it.
+    /// The next segment is being made, or a checkpoint is about to free space for it. The caller
+    /// should try again.
     Transient,
+    /// The write must be refused, because of this error.
     Persistent(&'l StorageError),
 }
 
+/// The write-ahead log of a running shard. It never syncs on the caller's thread, except when it is
+/// opened and closed: it returns jobs for the caller to run, and takes their results.
 pub struct Log {
     settings: LogSettings,
 
-    /// `None` only if the server started on a full disk.
-    writer: Option<Writer>,
-    /// Its segment is of an earlier generation, and takes no more records.
+    /// The writer of the open segment. It is `None` only if the server started on a full disk.
+    writer: Option<SegmentWriter>,
+    /// Whether the open segment belongs to an earlier generation, and so takes no more records.
     is_writer_outdated: bool,
-    supply: Supply,
-    /// Ended segments that the manifest does not show as sealed, with the byte count at their end.
+    allocator: SegmentAllocator,
+    /// The ended segments that the manifest does not yet show as sealed, each with the log's byte
+    /// count at its end.
     ended: VecDeque<(SegmentLink, u64)>,
 
     last_time_micros: u64,
-    /// Writes that the next `flush` carries out or passes on.
-    pending: Vec<Write>,
-    /// Taken from the writer.
+    /// The writes that the next `flush` executes or hands to a sync job.
+    pending: Vec<SegmentWrite>,
+    /// The end of the frames that have been taken from the writer.
     framed: SyncPoint,
-    /// The last record that the kernel has.
+    /// The last record that has been written to the kernel.
     written: u64,
     synced: SyncPoint,
-    /// The last record that a bare witness or the manifest vouches for.
+    /// The last record that an empty frame or the manifest shows as synced.
     witnessed: u64,
     last_write_ms: u64,
 
-    /// What has been flushed since the last sync job, and when the first of it was.
+    /// The sync job for what has been flushed since the last one, and the time of its first write.
     next_sync: Option<(SyncJob, u64)>,
     /// For each running sync job, the byte count that it covers and the time of its first write.
     running_syncs: VecDeque<(u64, u64)>,
-    /// A record that someone waits to see synced.
-    awaited: u64,
-    /// Replies wait for the next sync although the profile does not say so.
-    is_pressed: bool,
-    /// Only once a replica has asked for it.
-    recent: Option<Recent>,
+    /// The last record whose sync has been requested.
+    requested_sync: u64,
+    /// Whether replies wait for the next sync, although the profile does not require that.
+    is_sync_urgent: bool,
+    /// The last records, which are kept only once a replica has asked for them.
+    recent: Option<RecentRecords>,
+    /// Whether a record has stayed unsynced for longer than the loss window.
     is_behind: bool,
     pub sync_count: u64,
-    /// A write or sync failed. What is on disk is then unknown, so this is final.
+    /// The error of a failed write or sync. What is on disk is then unknown, so this is final.
     failure: Option<StorageError>,
 }
 
 impl Log {
-    /// Goes on from a recovered log, whose next snapshot may take `snapshot_bytes`. If not even a
-    /// small segment fits on the disk, that is put off, and writes are refused.
+    /// Opens a recovered log for writing. Its next snapshot may take `snapshot_bytes`. If not even
+    /// a small segment fits on the disk, the log opens without one, and refuses writes until it has
+    /// one.
     pub fn resume(
         dir: Arc<DataDir>,
         shard: usize,
@@ -90,7 +102,8 @@ impl Log {
         last: Position,
         snapshot_bytes: u64,
     ) -> Result<Self> {
-        let (supply, writer) = Supply::open(dir, shard, settings, resume, snapshot_bytes)?;
+        let (allocator, writer) =
+            SegmentAllocator::open(dir, shard, settings, resume, snapshot_bytes)?;
         let point = SyncPoint {
             position: last,
             bytes: 0,
@@ -99,7 +112,7 @@ impl Log {
             settings,
             writer,
             is_writer_outdated: false,
-            supply,
+            allocator,
             ended: VecDeque::new(),
             last_time_micros: last.time_micros,
             pending: Vec::new(),
@@ -110,8 +123,8 @@ impl Log {
             last_write_ms: 0,
             next_sync: None,
             running_syncs: VecDeque::new(),
-            awaited: 0,
-            is_pressed: false,
+            requested_sync: 0,
+            is_sync_urgent: false,
             recent: None,
             is_behind: false,
             sync_count: 0,
@@ -120,11 +133,11 @@ impl Log {
     }
 
     pub fn dir(&self) -> &Arc<DataDir> {
-        self.supply.dir()
+        self.allocator.dir()
     }
 
     pub fn shard(&self) -> usize {
-        self.supply.shard()
+        self.allocator.shard()
     }
 
     pub fn pins(&self) -> &Pins {
@@ -136,21 +149,26 @@ impl Log {
     }
 
     pub fn last_sequence(&self) -> u64 {
-        (self.writer.as_ref()).map_or(self.framed.sequence(), |writer| writer.end().0)
+        self.writer
+            .as_ref()
+            .map_or(self.framed.sequence(), |writer| writer.end().0)
     }
 
-    /// How much log there is after a record: an estimate, and the part of that which is certain.
+    /// Returns an estimate of the size of the log after a record, and the part of the estimate that
+    /// is certain because it consists of whole segments.
     pub fn bytes_after(&self, sequence: u64) -> (u64, u64) {
         let manifest = self.dir().manifest();
-        let files = &manifest.shards[self.supply.shard()];
+        let files = &manifest.shards[self.allocator.shard()];
         let sealed = files.segments.iter().filter_map(|listing| listing.seal);
         let seals = sealed.chain(self.ended.iter().map(|(link, _)| link.seal));
         let ends = seals.map(|seal| (seal.last.sequence, seal.end));
-        let (mut before, mut bytes, mut whole_bytes) = (files.retained_after, 0, 0);
+        let mut before = files.retained_after;
+        let mut bytes = 0;
+        let mut whole_bytes = 0;
         // The first segment may begin before the retained log does.
         let mut is_whole = sequence == 0;
-        for (last, len) in ends.chain(self.writer.as_ref().map(Writer::end)) {
-            // Within a segment, it takes all records to be of one size.
+        for (last, len) in ends.chain(self.writer.as_ref().map(SegmentWriter::end)) {
+            // The estimate assumes that all records in a segment have the same size.
             if last > before.max(sequence) {
                 bytes += len * (last - before.max(sequence)) / (last - before);
                 whole_bytes += if is_whole { len } else { 0 };
@@ -161,7 +179,7 @@ impl Log {
         (bytes, whole_bytes)
     }
 
-    /// The last record that replies may reflect.
+    /// Returns the last record that replies may reflect.
     #[inline]
     pub fn released(&self) -> u64 {
         if self.settings.syncs_each_write {
@@ -171,46 +189,48 @@ impl Log {
         }
     }
 
-    /// Counts from start-up.
+    /// Returns the number of bytes appended since start-up.
     #[inline]
     pub fn appended_bytes(&self) -> u64 {
-        self.framed.bytes + self.writer.as_ref().map_or(0, Writer::pending_bytes) as u64
+        self.framed.bytes + self.writer.as_ref().map_or(0, SegmentWriter::pending_bytes) as u64
     }
 
+    /// Returns the error of a failed write or sync, which is final.
     #[inline]
     pub fn failure(&self) -> Option<&StorageError> {
         self.failure.as_ref()
     }
 
-    /// Why the log cannot be written at all, if that is so.
+    /// Returns why the log cannot be written at all, not even for deletions, if that is so.
     pub fn unwritable_cause(&self) -> Option<&StorageError> {
         self.last_error()
             .filter(|_| self.failure.is_some() || self.writer.is_none())
     }
 
-    /// Why writes are refused, or will be when the current segment is full.
+    /// Returns why writes are refused, or will be once the open segment is full.
     pub fn last_error(&self) -> Option<&StorageError> {
-        self.failure().or(self.supply.lasting_failure())
+        self.failure().or(self.allocator.persistent_failure())
     }
 
-    /// What the last segment job has found out about the space on the volume.
+    /// Returns what the last segment job found out about the space on the volume.
     #[inline]
     pub fn space_report(&self) -> SpaceReport {
-        self.supply.space_report()
+        self.allocator.space_report()
     }
 
-    /// Whether that, and the snapshot reserve, have been renewed since the last checkpoint.
+    /// Returns whether the space report and the snapshot reserve have been renewed since the last
+    /// checkpoint.
     #[inline]
     pub fn is_space_report_fresh(&self) -> bool {
-        self.supply.is_up_to_date()
+        self.allocator.is_up_to_date()
     }
 
-    /// How much can be appended to the segments that are already allocated.
+    /// Returns how much can be appended to the segments that are already allocated.
     pub fn allocated_bytes(&self) -> u64 {
-        self.writer.as_ref().map_or(0, Writer::room) + self.supply.spare_len()
+        self.writer.as_ref().map_or(0, SegmentWriter::room) + self.allocator.spare_len()
     }
 
-    /// What the next manifest should record.
+    /// Returns what the next manifest should record.
     pub fn progress(&self) -> SyncProgress {
         let ends = self.ended.iter();
         let synced_ends = ends.filter(|(_, bytes)| *bytes <= self.synced.bytes);
@@ -220,14 +240,14 @@ impl Log {
         }
     }
 
-    /// Whether writers must wait for a sync to finish.
+    /// Returns whether writers must wait for a sync to finish.
     #[inline]
     pub fn needs_backpressure(&self) -> bool {
         self.is_behind || self.appended_bytes() - self.synced.bytes > UNSYNCED_BYTES_MAX
     }
 
-    /// Makes sure that up to two records with `op_bytes` of ops between them can be appended. On a
-    /// full volume that depends on their `kind`, which is asked for only then.
+    /// Makes sure that up to two records with `op_bytes` of ops in all can be appended. On a full
+    /// volume that depends on their `kind`, which is computed only then.
     #[inline]
     pub fn reserve(
         &mut self,
@@ -235,16 +255,20 @@ impl Log {
         kind: impl FnOnce() -> RecordKind,
     ) -> std::result::Result<(), ReserveError<'_>> {
         let room = room_for(op_bytes);
-        if self.failure.is_none() && self.supply.covers_growth() && self.has_room(room) {
+        if self.failure.is_none() && self.allocator.covers_growth() && self.has_room(room) {
             return Ok(());
         }
-        let kind = self.supply.is_failing().then(kind);
+        let kind = self.allocator.is_failing().then(kind);
         self.reserve_slowly(room, kind.unwrap_or(RecordKind::Addition))
     }
 
     #[inline]
     fn has_room(&self, room: u64) -> bool {
-        !self.is_writer_outdated && self.writer.as_ref().is_some_and(|it| it.room() >= room)
+        !self.is_writer_outdated
+            && self
+                .writer
+                .as_ref()
+                .is_some_and(|writer| writer.room() >= room)
     }
 
     #[cold]
@@ -254,11 +278,12 @@ impl Log {
         kind: RecordKind,
     ) -> std::result::Result<(), ReserveError<'_>> {
         let is_deletion = kind > RecordKind::Addition;
-        let may_append = self.failure.is_none() && (is_deletion || self.supply.covers_growth());
+        let may_append = self.failure.is_none() && (is_deletion || self.allocator.covers_growth());
         if may_append && (self.has_room(room) || self.rotate(room)) {
             return Ok(());
         }
-        if is_deletion && self.failure.is_none() && self.supply.request_for_deletion(room, kind) {
+        if is_deletion && self.failure.is_none() && self.allocator.request_for_deletion(room, kind)
+        {
             return Err(ReserveError::Transient);
         }
         Err(self
@@ -266,23 +291,25 @@ impl Log {
             .map_or(ReserveError::Transient, ReserveError::Persistent))
     }
 
+    /// Makes the next record start a new segment, as it must after a change of generation.
     pub fn end_segment(&mut self) {
         self.is_writer_outdated = self.writer.is_some();
     }
 
     pub fn has_running_jobs(&self) -> bool {
-        self.supply.has_job_out() || (!self.running_syncs.is_empty() && self.failure.is_none())
+        self.allocator.is_job_running()
+            || (!self.running_syncs.is_empty() && self.failure.is_none())
     }
 
-    /// Moves on to a segment that has `room`, if one is ready.
+    /// Moves on to a segment that has `room`, and returns whether such a segment was ready.
     fn rotate(&mut self, room: u64) -> bool {
-        let Some(segment) = self.supply.take(room) else {
+        let Some(segment) = self.allocator.take(room) else {
             return false;
         };
         self.is_writer_outdated = false;
         let link = self.take_frames();
         self.ended.push_back((link, self.framed.bytes));
-        self.writer = Some(Writer::open(
+        self.writer = Some(SegmentWriter::open(
             segment,
             self.dir().generation(),
             link,
@@ -291,6 +318,7 @@ impl Log {
         true
     }
 
+    /// Frames a record in memory. The caller has made room for it with `reserve`.
     #[inline]
     pub fn append(&mut self, record: &Record) {
         self.writer
@@ -303,14 +331,16 @@ impl Log {
         }
     }
 
-    /// As [`Recent::between`].
+    /// Returns the encoded records after `sent` up to `last`, if they are all still in memory. The
+    /// first call starts keeping them.
     pub fn recent_records(&mut self, sent: u64, last: u64) -> Option<&[u8]> {
         self.recent.get_or_insert_default().between(sent, last)
     }
 
-    /// Has all records so far synced at once, and in the way that is quickest for a few.
+    /// Makes the next `flush` sync all records so far, in the way that is quickest for a few
+    /// records.
     pub fn sync_now(&mut self) {
-        self.is_pressed |=
+        self.is_sync_urgent |=
             self.request_sync(self.last_sequence()) && !self.settings.syncs_each_write;
     }
 
@@ -330,11 +360,12 @@ impl Log {
         link
     }
 
-    /// Brings the sync of record `sequence` forward, and says whether that is news.
+    /// Makes the next `flush` start the sync of record `sequence`, unless a sync is running.
+    /// Returns whether that had not been requested yet.
     pub fn request_sync(&mut self, sequence: u64) -> bool {
-        let is_news = sequence > self.awaited;
-        self.awaited = self.awaited.max(sequence);
-        is_news
+        let is_new_request = sequence > self.requested_sync;
+        self.requested_sync = self.requested_sync.max(sequence);
+        is_new_request
     }
 
     /// Writes what has been appended, and starts a sync if one is due.
@@ -350,8 +381,8 @@ impl Log {
         let unsynced_since = self
             .running_syncs
             .front()
-            .map(|sync| sync.1)
-            .or(self.next_sync.as_ref().map(|sync| sync.1));
+            .map(|(_, since_ms)| *since_ms)
+            .or(self.next_sync.as_ref().map(|(_, since_ms)| *since_ms));
         let age_and_window = unsynced_since
             .map(|since| now_ms - since)
             .zip(self.settings.loss_window_ms);
@@ -359,7 +390,7 @@ impl Log {
         self.is_behind = age_and_window.is_some_and(|(age, window)| age > window);
         // A sync starts halfway through the window, so that it can end within it.
         let is_due = age_and_window.is_some_and(|(age, window)| age >= window / 2)
-            || self.awaited > self.synced.sequence()
+            || self.requested_sync > self.synced.sequence()
             || self.framed.bytes - self.synced.bytes >= EAGER_SYNC_BYTES;
         if self.settings.syncs_each_write || (is_due && self.running_syncs.is_empty()) {
             return self.start_sync();
@@ -367,7 +398,8 @@ impl Log {
         None
     }
 
-    /// Lets the log say that its last record is synced. `room_for` leaves room for one such frame.
+    /// Adds an empty frame which says that the last record is synced. `room_for` leaves room for
+    /// one such frame.
     fn add_witness(&mut self) {
         let synced = self.synced.sequence();
         if let Some(writer) = &mut self.writer
@@ -394,19 +426,21 @@ impl Log {
             .next_sync
             .get_or_insert_with(|| (SyncJob::default(), now_ms));
         job.covers = self.framed;
-        self.pending
-            .iter()
-            .for_each(|write| job.include(&write.segment));
-        if self.settings.syncs_each_write {
-            return job.writes.append(&mut self.pending);
+        for write in &self.pending {
+            job.include(&write.segment);
         }
-        let is_pressed = self.is_pressed;
+        if self.settings.syncs_each_write {
+            job.writes.append(&mut self.pending);
+            return;
+        }
+        let is_sync_urgent = self.is_sync_urgent;
         let written = self.pending.drain(..).try_for_each(|write| {
-            write.carry_out()?;
-            match is_pressed && write.bytes.len() <= SMALL_WRITE_BYTES {
-                true => (write.segment).zero_ahead(write.offset + write.bytes.len() as u64),
-                false => Ok(()),
+            write.execute()?;
+            if is_sync_urgent && write.bytes.len() <= SMALL_WRITE_BYTES {
+                let end = write.offset + write.bytes.len() as u64;
+                write.segment.zero_ahead(end)?;
             }
+            Ok(())
         });
         match written {
             Ok(()) => self.written = self.framed.sequence(),
@@ -416,16 +450,17 @@ impl Log {
 
     fn start_sync(&mut self) -> Option<SyncJob> {
         let (mut job, since_ms) = self.next_sync.take()?;
-        if std::mem::take(&mut self.is_pressed) {
-            job.pressed_bytes = (job.covers.bytes - self.synced.bytes) as usize;
+        if std::mem::take(&mut self.is_sync_urgent) {
+            job.urgent_bytes = (job.covers.bytes - self.synced.bytes) as usize;
         }
         self.running_syncs.push_back((job.covers.bytes, since_ms));
         Some(job)
     }
 
+    /// Takes the result of a sync job. The records that the job covers are durable from here on.
     pub fn finish_sync(&mut self, done: SyncDone) {
         match done.result {
-            // It says nothing of the pages that the failed one dropped.
+            // A later success says nothing about the pages that the failed sync dropped.
             _ if self.failure.is_some() => {}
             Err(error) => self.fail(error),
             Ok(point) => {
@@ -438,34 +473,36 @@ impl Log {
         }
     }
 
+    /// Stops the log for good: every later write is refused.
     pub fn fail(&mut self, error: StorageError) {
         tracing::error!("{error}; no write is taken until the server is restarted");
         self.next_sync = None;
         self.failure.get_or_insert(error);
     }
 
-    /// `snapshot_bytes` is the most that a snapshot of the data as it is now would take.
+    /// Returns a segment job if one is due. `snapshot_bytes` is the most that a snapshot of the
+    /// current data would take.
     pub fn segment_job(&mut self, now_ms: u64, snapshot_bytes: u64) -> Option<SegmentJob> {
-        self.supply.report();
-        if self.failure.is_some() || !self.supply.is_job_due(now_ms) {
+        self.allocator.report();
+        if self.failure.is_some() || !self.allocator.is_job_due(now_ms) {
             return None;
         }
         let state = LogState {
             progress: self.progress(),
-            open_segment: self.writer.as_ref().map(|it| it.segment().clone()),
+            open_segment: self.writer.as_ref().map(|writer| writer.segment().clone()),
             allocated_bytes: self.allocated_bytes(),
             snapshot_bytes,
         };
-        Some(self.supply.job(now_ms, state))
+        Some(self.allocator.job(now_ms, state))
     }
 
     pub fn finish_segment(&mut self, done: SegmentDone, now_ms: u64) {
-        match self.supply.finish(done, now_ms) {
+        match self.allocator.finish(done, now_ms) {
             Ok((recorded_seals, first_writer)) => {
                 self.ended.drain(..recorded_seals);
                 self.writer = self.writer.take().or(first_writer);
             }
-            // The sync of that segment has failed for the same reason.
+            // The log has already failed, because the segment's sync found the same fault.
             Err(_) if self.failure.is_some() => {}
             Err(error) => self.fail(error),
         }
@@ -473,7 +510,8 @@ impl Log {
 
     /// Makes all records durable and witnessed. No sync or segment job may be running.
     pub fn close(mut self) -> Result {
-        for _records_then_witness in 0..2 {
+        // The first round syncs the records, and the second syncs their witness.
+        for _ in 0..2 {
             if self.failure.is_none() {
                 self.add_witness();
                 self.write_pending(0);
@@ -484,8 +522,8 @@ impl Log {
         }
         let progress = self.progress();
         self.failure.map_or(Ok(()), Err)?;
-        // The records are safe without it: the manifest is only a second witness.
-        if let Err(error) = self.supply.close(&progress) {
+        // The records are safe even if this fails: the manifest is only a second witness.
+        if let Err(error) = self.allocator.close(&progress) {
             tracing::warn!("{error}");
         }
         Ok(())

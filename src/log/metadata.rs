@@ -1,4 +1,5 @@
-//! The wrapping of everything stored that is not a record: magic, version, length, body, checksum.
+//! Everything stored that is not a record is wrapped in a metadata block: magic, format version,
+//! length, body and checksum.
 
 use std::path::Path;
 
@@ -9,38 +10,41 @@ use super::storage_dir::open_expected;
 use super::{Access, Disk, FileReader, IoContext, Result, StorageError};
 use crate::record::codec;
 
-/// The version that is written. Version 2 allows more than version 1 and changes no structure, so
-/// one decoder reads both, and a directory is migrated by the first write of its manifest.
+/// The format version that is written. Version 2 allows more than version 1 and changes no
+/// structure, so one decoder reads both, and a directory is upgraded by the first write of its
+/// manifest.
 pub const FORMAT_VERSION: u32 = 2;
 const VERSION_AT: u64 = 8;
+const BODY_LEN_AT: usize = 12;
 const HEAD_BYTES: usize = 16;
-/// What follows this much of a file cannot be metadata, so it is not read.
+/// No metadata block is longer than this, so no more of a file is read.
 const FILE_BYTES_MAX: u64 = 256 << 20;
 
+/// A type that is stored as a checksummed, versioned block.
 pub trait MetadataBlock: Serialize + DeserializeOwned {
     const MAGIC: &[u8; 8];
-    /// Completes "it is not a Ruvio ...".
+    /// The type's name in errors. It completes "it is not a Ruvio ...".
     const NAME: &str;
 
     fn encode_block(&self) -> Vec<u8> {
         let mut bytes = [&Self::MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
         codec::encode(self, &mut bytes);
         let body_len = u32::try_from(bytes.len() - HEAD_BYTES).expect("metadata is small");
-        bytes[12..HEAD_BYTES].copy_from_slice(&body_len.to_le_bytes());
+        bytes[BODY_LEN_AT..HEAD_BYTES].copy_from_slice(&body_len.to_le_bytes());
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
 
-    /// Reads a file that holds nothing else.
+    /// Reads a file that holds one block and nothing else.
     fn read_file(disk: &dyn Disk, path: &Path) -> Result<Self> {
-        let mut source = FileReader::new(
+        let mut file = FileReader::new(
             open_expected(disk, path)?,
             path.into(),
             0,
             Access::Read,
             None,
         )?;
-        Self::decode_block(source.read(0..source.len.min(FILE_BYTES_MAX))?, path, 0)
+        Self::decode_block(file.read(0..file.len.min(FILE_BYTES_MAX))?, path, 0)
     }
 
     fn read_if_there(disk: &dyn Disk, dir: &Path, name: &str) -> Result<Option<Self>> {
@@ -48,13 +52,14 @@ pub trait MetadataBlock: Serialize + DeserializeOwned {
             .list(dir)
             .trying_to("list", dir)?
             .iter()
-            .any(|it| it == name);
+            .any(|found| found == name);
         is_there
             .then(|| Self::read_file(disk, &dir.join(name)))
             .transpose()
     }
 
-    /// Reads from the front of `bytes`, which lie in `path` at `offset`.
+    /// Decodes the block at the front of `bytes`. For errors, `path` and `offset` say where the
+    /// bytes came from.
     fn decode_block(bytes: &[u8], path: &Path, offset: u64) -> Result<Self> {
         let name = Self::NAME;
         let damaged = |cause: String| StorageError::damaged(path, offset, cause);
@@ -62,7 +67,7 @@ pub trait MetadataBlock: Serialize + DeserializeOwned {
         if !bytes.starts_with(Self::MAGIC) {
             return Err(damaged(format!("it is not a Ruvio {name}")));
         }
-        let end = HEAD_BYTES + word(12).unwrap_or(0) as usize;
+        let end = HEAD_BYTES + word(BODY_LEN_AT).unwrap_or(0) as usize;
         if word(end).is_none_or(|checksum| checksum != crc32fast::hash(&bytes[..end])) {
             return Err(damaged(format!(
                 "the checksum of the {name} does not match"
@@ -82,7 +87,7 @@ pub trait MetadataBlock: Serialize + DeserializeOwned {
     }
 }
 
-/// The format version of a sealed file that has been read successfully.
+/// Returns the format version of a metadata file that has been read successfully.
 pub fn version_of(disk: &dyn Disk, path: &Path) -> Result<u32> {
     let mut version = [0; 4];
     let read = open_expected(disk, path)?.read_at(VERSION_AT, &mut version);

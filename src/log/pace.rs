@@ -1,11 +1,12 @@
-//! Spaces out the messages that tell of long work. Short work gives none.
+//! `ProgressReporter` logs the progress of long work every few seconds. Short work logs nothing.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-/// Threads at the same work share one, since any of them can be the last to finish.
+/// A rate limiter for progress messages. Threads that do the same work share one, since any of them
+/// can be the last to finish.
 pub struct ProgressReporter {
     last: Mutex<Instant>,
 }
@@ -17,9 +18,10 @@ impl ProgressReporter {
         }
     }
 
-    /// `work` is what is being done to the shard, of which `done` out of `total` parts are.
-    pub fn tell(&self, shard: usize, work: &str, done: u64, total: u64) {
-        let mut last = self.last.lock().expect("nothing panics under it");
+    /// Logs that `done` out of `total` parts of `work` on a shard are finished, unless a message
+    /// was logged recently.
+    pub fn report(&self, shard: usize, work: &str, done: u64, total: u64) {
+        let mut last = self.last.lock().expect("no holder panics");
         if last.elapsed() >= INTERVAL {
             *last = Instant::now();
             tracing::info!(

@@ -1,8 +1,9 @@
-//! Finds every intact frame in a damaged log, trusting the files' names and order as little as it can.
+//! `SalvageScan` finds every intact frame in a damaged log, and relies on the files' names and
+//! order as little as it can.
 
 use std::collections::HashMap;
 
-use super::frame::{HEADER_BYTES, Kind};
+use super::frame::{FrameKind, HEADER_BYTES};
 use super::reader::{FrameReader, find_header};
 use super::segment::{FRAMES_AT, OPENING_AT, SegmentHeaders};
 use super::survey::newer_strays;
@@ -10,17 +11,17 @@ use super::{
     FileKind, FrameBoundary, LogPoint, Result, Segment, SegmentFile, StoredShard, unless_damaged,
 };
 
-/// How far to jump over what the disk cannot read.
+/// The search skips this many bytes when the disk cannot read them.
 const UNREADABLE_STEP_BYTES: u64 = 64 << 10;
 
-/// Frames that follow each other in one file.
+/// A run of consecutive frames in one file.
 #[derive(Clone, Copy)]
 pub struct FrameRun {
-    /// The id is that in the file's name, and the seal is where the stretch ends.
+    /// The file, with the id in its name. The seal is where the run ends.
     file: SegmentFile,
     pub offset: u64,
-    /// `None` if the frame before it is lost. The stretch is then unchecked, and is intact only if
-    /// it can be read on from a mark that is known from elsewhere.
+    /// The point at which the run starts, or `None` if the frame before it is lost. The run is then
+    /// unchecked, and is intact only if it can be read from a point that is known from elsewhere.
     pub start: Option<LogPoint>,
     pub end: LogPoint,
 }
@@ -30,30 +31,36 @@ impl FrameRun {
         let path = log.path(FileKind::Segment, self.file.id);
         Ok(Segment {
             listing: self.file,
-            source: log.storage_dir.open(path, 0, log.access)?,
+            file: log.storage_dir.open(path, 0, log.access)?,
         })
     }
 }
 
+/// What is left of one shard's damaged log.
 #[derive(Default)]
 pub struct SalvageScan {
     pub frame_runs: Vec<FrameRun>,
-    /// The highest record that anything says was synced.
+    /// The highest record that any frame, seal or manifest shows as synced.
     pub witnessed: u64,
     /// The highest generation that a segment names.
     pub generation: Option<u64>,
-    /// An open segment whose end is gone, so that nothing says how many records it held.
+    /// The id of an unsealed segment whose end is lost, so that nothing says how many records it
+    /// held.
     pub open_ended: Option<u64>,
 }
 
+/// What the search has found out about one segment.
 #[derive(Clone, Copy)]
-struct Finding {
+struct SegmentFinding {
+    /// Whether the segment has an opening or any frame.
     is_used: bool,
+    /// Whether nothing is cut off from the end of the file.
     shows_its_end: bool,
 }
 
 impl SalvageScan {
-    /// With `trusts_strays`, it also searches the segments that an old manifest would not list.
+    /// Searches the listed segments. With `trusts_strays`, it also searches the newer segments that
+    /// an outdated manifest does not list.
     pub fn run(log: StoredShard, trusts_strays: bool) -> Result<Self> {
         let listed = &log.files.segments;
         let seals = listed.iter().filter_map(|listing| listing.seal);
@@ -62,14 +69,11 @@ impl SalvageScan {
             ..Self::default()
         };
         let mut findings = HashMap::new();
-        let ids = listed.iter().map(|listing| listing.id);
-        for id in ids.chain(
-            trusts_strays
-                .then(|| newer_strays(log))
-                .transpose()?
-                .into_iter()
-                .flatten(),
-        ) {
+        let mut ids = Vec::from_iter(listed.iter().map(|listing| listing.id));
+        if trusts_strays {
+            ids.extend(newer_strays(log)?);
+        }
+        for id in ids {
             if let Some((salt, finding)) = unless_damaged(salvage.search(log, id))?.flatten() {
                 findings.insert(salt, finding);
             }
@@ -86,14 +90,15 @@ impl SalvageScan {
         Ok(salvage)
     }
 
-    /// Also gives the salt of the segment that the file turned out to be.
-    fn search(&mut self, log: StoredShard, id: u64) -> Result<Option<(u64, Finding)>> {
-        let mut source = log
+    /// Collects the runs in one file. Returns the salt of the segment that the file turned out to
+    /// be, and what was found.
+    fn search(&mut self, log: StoredShard, id: u64) -> Result<Option<(u64, SegmentFinding)>> {
+        let mut file = log
             .storage_dir
             .open(log.path(FileKind::Segment, id), 0, log.access)?;
         let listed = &log.files.segments;
-        let provenance = unless_damaged(SegmentHeaders::read(&mut source))?.unwrap_or_default();
-        let salt = match provenance.label {
+        let headers = unless_damaged(SegmentHeaders::read(&mut file))?.unwrap_or_default();
+        let salt = match headers.label {
             Some(label)
                 if (label.identity, label.shard)
                     != (log.storage_dir.identity, log.shard as u32) =>
@@ -101,25 +106,27 @@ impl SalvageScan {
                 None
             }
             Some(label) => Some(label.salt),
-            None => (listed.iter().find(|listing| listing.id == id))
+            None => listed
+                .iter()
+                .find(|listing| listing.id == id)
                 .map(|listing| listing.salt)
-                .or(provenance.opening.map(|opening| opening.salt)),
+                .or(headers.opening.map(|opening| opening.salt)),
         };
         let Some(salt) = salt else { return Ok(None) };
         let seal = listed
             .iter()
             .find(|listing| listing.salt == salt)
             .and_then(|listing| listing.seal);
-        let len = seal.map_or(source.len, |seal| seal.end.min(source.len));
+        let len = seal.map_or(file.len, |seal| seal.end.min(file.len));
         let listing = SegmentFile {
             id,
             len,
             salt,
             seal: None,
         };
-        let mut segment = Segment { listing, source };
+        let mut segment = Segment { listing, file };
 
-        let opening = provenance.opening.filter(|opening| opening.salt == salt);
+        let opening = headers.opening.filter(|opening| opening.salt == salt);
         self.generation = self
             .generation
             .max(opening.map(|opening| opening.generation));
@@ -130,26 +137,28 @@ impl SalvageScan {
         )?;
         let is_used = self.frame_runs.len() > found_before;
         let end = if is_used { end } else { OPENING_AT };
-        // Junk before it would be a torn write, so any unused space shows that nothing is cut off.
+        // Invalid bytes before unused space would be a torn write, so any unused space shows that
+        // nothing is cut off.
         let last_bytes = len.saturating_sub(HEADER_BYTES as u64).max(end)..len;
-        let has_unused_space = unless_damaged(segment.source.read(last_bytes))?
+        let has_unused_space = unless_damaged(segment.file.read(last_bytes))?
             .is_some_and(|bytes| bytes == [0; HEADER_BYTES]);
         let is_whole = listed
             .iter()
             .any(|listing| listing.salt == salt && listing.len <= len);
-        let shows_its_end = (is_used || provenance.has_any_label) && (is_whole || has_unused_space);
+        let shows_its_end = (is_used || headers.has_any_label) && (is_whole || has_unused_space);
         Ok(Some((
             salt,
-            Finding {
+            SegmentFinding {
                 is_used,
                 shows_its_end,
             },
         )))
     }
 
-    /// Gives the offset after the last frame.
+    /// Collects the runs of frames in a segment, and returns the offset after the last frame.
     fn follow_frames(&mut self, segment: &mut Segment, mut start: Option<LogPoint>) -> Result<u64> {
-        let (mut offset, mut end) = (FRAMES_AT, FRAMES_AT);
+        let mut offset = FRAMES_AT;
+        let mut end = FRAMES_AT;
         let listing = segment.listing;
         let frame_run = |offset, start, end: FrameBoundary| FrameRun {
             file: SegmentFile {
@@ -166,8 +175,9 @@ impl SalvageScan {
                 while unless_damaged(reader.next_batch())?.flatten().is_some() {}
                 self.witnessed = self.witnessed.max(reader.witness);
                 self.frame_runs
-                    .push(frame_run(offset, Some(last), reader.place));
-                (offset, end) = (reader.place.end, reader.place.end);
+                    .push(frame_run(offset, Some(last), reader.boundary));
+                end = reader.boundary.end;
+                offset = end;
             }
             // A record in pieces starts at the first header found, and ends with a records frame.
             let mut first = None;
@@ -183,12 +193,12 @@ impl SalvageScan {
                 self.witnessed = self.witnessed.max(header.witness);
                 let first = *first.get_or_insert(at);
                 offset = at + HEADER_BYTES as u64 + u64::from(header.body_len);
-                if header.kind == Kind::Records {
-                    let place = FrameBoundary {
+                if header.kind == FrameKind::Records {
+                    let boundary = FrameBoundary {
                         end: offset.min(listing.len),
                         last: header.point,
                     };
-                    self.frame_runs.push(frame_run(first, None, place));
+                    self.frame_runs.push(frame_run(first, None, boundary));
                     start = Some(header.point);
                 }
             }

@@ -1,4 +1,5 @@
-//! One file of the log: a label, written ahead of its use, then an opening, then frames.
+//! A segment is one file of the log. It holds a label, which is written when the file is created,
+//! then an opening, which is written with the first records, and then frames.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,41 +14,49 @@ use super::{
     SegmentFile, StorageDir, StorageError, StoredShard,
 };
 
-/// The label has a sector to itself, so no later write can tear it.
+/// The offset of the opening. The label has a sector to itself, so no later write can tear it.
 pub const OPENING_AT: u64 = 512;
+/// The offset of the first frame.
 pub const FRAMES_AT: u64 = OPENING_AT + 128;
 
+/// `zero_ahead` writes this many zeros at a time.
 const ZEROED_AHEAD_BYTES: u64 = 512 << 10;
 
+const BLOCK_BYTES: u64 = 4096;
+
+/// The first block of a segment, which says whose file it is.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Label {
+pub struct SegmentLabel {
     pub identity: [u8; 16],
     pub shard: u32,
     pub id: u64,
     pub salt: u64,
 }
 
-impl MetadataBlock for Label {
+impl MetadataBlock for SegmentLabel {
     const MAGIC: &[u8; 8] = b"RUVIOWAL";
     const NAME: &str = "segment";
 }
 
-/// Written with the first frames, since only then is it known where the log has got to.
+/// The second block of a segment, which links it to the segment before it. It is written with the
+/// first frames, since only then is the log's position known.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Opening {
+pub struct SegmentOpening {
     pub salt: u64,
     pub generation: u64,
     pub previous: SegmentLink,
-    /// Its records up to this one are copies, which it got before a manifest listed it.
+    /// The segment's records up to this one are copies, written before a manifest listed the
+    /// segment.
     pub copied_to: u64,
 }
 
-impl MetadataBlock for Opening {
+impl MetadataBlock for SegmentOpening {
     const MAGIC: &[u8; 8] = b"RUVIOOPN";
     const NAME: &str = "segment opening";
 }
 
-/// Where a segment ended. The id is 0 before the first one.
+/// The id and the end of a segment, by which the next segment refers to it. The id is 0 if no
+/// segment came before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SegmentLink {
     pub id: u64,
@@ -55,36 +64,38 @@ pub struct SegmentLink {
 }
 
 impl SegmentLink {
-    /// `None` unless the segment is sealed.
+    /// Returns the link to a listed segment, or `None` unless that segment is sealed.
     pub fn after(listing: &SegmentFile) -> Option<Self> {
-        let (id, seal) = (listing.id, listing.seal?);
-        Some(Self { id, seal })
+        Some(Self {
+            id: listing.id,
+            seal: listing.seal?,
+        })
     }
 
-    /// For a segment that has none before it.
+    /// Returns the link for a segment that starts at `last` and has no segment before it.
     pub fn at(last: LogPoint) -> Self {
         let seal = FrameBoundary { end: 0, last };
         Self { id: 0, seal }
     }
 }
 
-/// What a file says about itself, as far as that is intact.
+/// A segment file's label and opening, as far as they are intact.
 #[derive(Default)]
 pub struct SegmentHeaders {
-    pub label: Option<Label>,
-    /// If only a damaged one.
+    pub label: Option<SegmentLabel>,
+    /// Whether a label was written, even if it is damaged.
     pub has_any_label: bool,
-    pub opening: Option<Opening>,
+    pub opening: Option<SegmentOpening>,
 }
 
 impl SegmentHeaders {
-    pub fn read(source: &mut FileReader) -> Result<Self> {
-        let path = source.path.clone();
-        let (label, opening) = source.read(0..FRAMES_AT)?.split_at(OPENING_AT as usize);
+    pub fn read(file: &mut FileReader) -> Result<Self> {
+        let path = file.path.clone();
+        let (label, opening) = file.read(0..FRAMES_AT)?.split_at(OPENING_AT as usize);
         Ok(Self {
-            label: Label::decode_block(label, &path, 0).ok(),
+            label: SegmentLabel::decode_block(label, &path, 0).ok(),
             has_any_label: label.iter().any(|byte| *byte != 0),
-            opening: Opening::decode_block(opening, &path, OPENING_AT).ok(),
+            opening: SegmentOpening::decode_block(opening, &path, OPENING_AT).ok(),
         })
     }
 }
@@ -100,7 +111,8 @@ pub struct WritableSegment {
 }
 
 impl WritableSegment {
-    /// It takes new records only once the `NewFile` is in the manifest.
+    /// Creates a segment with `len` bytes allocated. It may take new records only once the manifest
+    /// lists the `NewFile`.
     pub fn create(dir: &StorageDir, shard: usize, len: u64) -> Result<(Self, NewFile)> {
         let (mut segment, new) = Self::create_growing(dir, shard)?;
         new.file.allocate(len).trying_to("allocate", &new.path)?;
@@ -108,13 +120,14 @@ impl WritableSegment {
         Ok((segment, new))
     }
 
-    /// One that has no space reserved, and no limit.
+    /// Creates a segment that has no space allocated, and no limit on its length.
     pub fn create_growing(dir: &StorageDir, shard: usize) -> Result<(Self, NewFile)> {
         let new = dir.create(shard)?;
-        let (id, salt) = (new.id, dir.new_salt());
+        let id = new.id;
+        let salt = dir.new_salt();
         new.write_at(
             0,
-            &Label {
+            &SegmentLabel {
                 identity: dir.identity,
                 shard: shard as u32,
                 id,
@@ -150,15 +163,17 @@ impl WritableSegment {
         }
     }
 
-    /// Writes zeros over the allocated space after `end`, the end of the log, unless that is done.
+    /// Writes zeros over some of the allocated space after `end`, the end of the log, unless that
+    /// is already done.
+    ///
     /// The first write to a block makes its sync wait for the file system's journal too, which
-    /// takes as long again. This pays that price once for many small syncs.
+    /// doubles the time. Writing zeros ahead pays that price once for many small syncs.
     pub fn zero_ahead(&self, end: u64) -> Result {
         if end < self.zeroed_to.load(Ordering::Relaxed) {
             return Ok(());
         }
         let to = (end + ZEROED_AHEAD_BYTES)
-            .next_multiple_of(4096)
+            .next_multiple_of(BLOCK_BYTES)
             .min(self.listing.len);
         self.zeroed_to.store(to, Ordering::Relaxed);
         self.file
@@ -171,49 +186,49 @@ impl WritableSegment {
 #[derive(Clone)]
 pub struct Segment {
     pub listing: SegmentFile,
-    pub source: FileReader,
+    pub file: FileReader,
 }
 
 impl Segment {
     pub fn open(log: StoredShard, listing: SegmentFile) -> Result<Self> {
-        let (source, label) = Self::open_labelled(log, listing.id, listing.len)?;
+        let (file, label) = Self::open_labelled(log, listing.id, listing.len)?;
         if label.salt != listing.salt {
-            return Err(source.damaged(0, "it is not the segment that the manifest lists"));
+            return Err(file.damaged(0, "it is not the segment that the manifest lists"));
         }
-        Ok(Self { listing, source })
+        Ok(Self { listing, file })
     }
 
     /// Opens a segment that the manifest does not list.
     pub fn open_stray(log: StoredShard, id: u64) -> Result<Self> {
-        let (source, label) = Self::open_labelled(log, id, 0)?;
+        let (file, label) = Self::open_labelled(log, id, 0)?;
         let listing = SegmentFile {
             id,
-            len: source.len,
+            len: file.len,
             salt: label.salt,
             seal: None,
         };
-        Ok(Self { listing, source })
+        Ok(Self { listing, file })
     }
 
-    fn open_labelled(log: StoredShard, id: u64, len: u64) -> Result<(FileReader, Label)> {
+    fn open_labelled(log: StoredShard, id: u64, len: u64) -> Result<(FileReader, SegmentLabel)> {
         let path = log.path(FileKind::Segment, id);
-        let mut source = log
+        let mut file = log
             .storage_dir
             .open(path.clone(), len.max(FRAMES_AT), log.access)?;
-        let label = Label::decode_block(source.read(0..OPENING_AT)?, &path, 0)?;
+        let label = SegmentLabel::decode_block(file.read(0..OPENING_AT)?, &path, 0)?;
         if label.identity != log.storage_dir.identity {
-            return Err(source.damaged(0, "it belongs to another data directory"));
+            return Err(file.damaged(0, "it belongs to another data directory"));
         }
         if (label.shard as usize, label.id) != (log.shard, id) {
-            return Err(source.damaged(
+            return Err(file.damaged(
                 0,
                 format!("it is segment {} of shard {}", label.id, label.shard),
             ));
         }
-        Ok((source, label))
+        Ok((file, label))
     }
 
-    /// Checks the frames against what this segment and its seal say.
+    /// Checks that the frames reach the seal, or in an unsealed segment the highest witness.
     pub fn check(&mut self) -> Result {
         let seal = self.listing.seal;
         let witnessed = match seal {
@@ -229,24 +244,26 @@ impl Segment {
         };
         let mut reader = FrameReader::new(self, start);
         while reader.next_batch()?.is_some() {}
-        let end = reader.place;
-        match seal.is_none_or(|seal| seal == end) && end.last.sequence >= witnessed {
-            true => Ok(()),
-            false => Err(reader.damage()),
+        let end = reader.boundary;
+        if seal.is_none_or(|seal| seal == end) && end.last.sequence >= witnessed {
+            Ok(())
+        } else {
+            Err(reader.damage())
         }
     }
 
-    /// Where the log stood before a segment that has been used.
+    /// Returns the link to the segment before this one. It fails if this segment has no valid
+    /// opening.
     pub fn previous(&mut self) -> Result<SegmentLink> {
         match self.opening()? {
             Some(opening) => Ok(opening.previous),
-            None => Err(self.source.damaged(OPENING_AT, "it has no valid opening")),
+            None => Err(self.file.damaged(OPENING_AT, "it has no valid opening")),
         }
     }
 
-    /// `None` if the segment has not been used, or if that write was torn or damaged.
-    pub fn opening(&mut self) -> Result<Option<Opening>> {
-        let opening = SegmentHeaders::read(&mut self.source)?.opening;
+    /// Returns the opening, or `None` if the segment is unused or its opening is torn or damaged.
+    pub fn opening(&mut self) -> Result<Option<SegmentOpening>> {
+        let opening = SegmentHeaders::read(&mut self.file)?.opening;
         Ok(opening.filter(|opening| opening.salt == self.listing.salt))
     }
 }

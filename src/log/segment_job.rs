@@ -1,31 +1,35 @@
-//! The work on a shard's files that is done off the serving thread: making the next segment,
-//! keeping the reserves, and noting in the manifest how far the log is synced.
+//! A `SegmentJob` does the work on a shard's files that must stay off the shard's thread: it
+//! creates the next segment, maintains the reserves, and records in the manifest how far the log is
+//! synced.
 //!
-//! On a volume that runs short it tries, in this order: dropping history, dropping what consumers
-//! pin, smaller segments, and last a segment for deletions alone.
+//! On a volume that runs short of space it tries, in this order: dropping history, dropping what
+//! consumers pin, smaller segments, and last a segment for deletions alone.
 
 use std::sync::Arc;
 
+use super::allocator::LogState;
+use super::budget::ReserveSizes;
 use super::segment::WritableSegment;
-use super::space::ReserveSizes;
-use super::supply::LogState;
-use super::writer::Writer;
+use super::writer::SegmentWriter;
 use super::{DataDir, FileKind, NewFile, Result, ResumePlan, StorageError, unless_disk_full};
 
-/// The smallest segment is this part of the usual one.
+/// The smallest segment is the usual length divided by this.
 const SMALL_SEGMENT_ONE_IN: u64 = 16;
-/// A segment for deletions is at least this part of a snapshot, since each few cost a checkpoint.
+/// A segment for deletions is at least the snapshot's size divided by this, since every few such
+/// segments cost a checkpoint.
 const DELETION_SEGMENT_ONE_IN: u64 = 128;
 const DELETION_SEGMENTS_RESERVED: u64 = 4;
 const SEGMENT_BYTES_MIN: u64 = 4096;
-/// A removed file keeps its space while a backup has it open, and some file systems free it late.
+/// How long to wait for the space of removed files. A removed file keeps its space while a backup
+/// has it open, and some file systems free space late.
 const LATE_SPACE_MS: u64 = 2000;
 
-/// Drops the least valuable part of any shard's history, and gives the size of its files: 0 if
-/// there is none left. It is passed in because only the snapshot module can tell what is safe.
+/// A function that drops the least valuable part of any shard's history. It returns the size of the
+/// dropped files, or 0 if no history is left. It is passed in because only the `snapshot` module
+/// can tell what is safe to drop.
 pub type Reclaim = fn(&DataDir) -> Result<u64>;
 
-/// What a job has found out about the space on the volume.
+/// What a segment job has found out about the space on the volume.
 #[derive(Clone, Copy, Default)]
 pub struct SpaceReport {
     /// How much more log this shard can count on, once all history is dropped.
@@ -34,14 +38,15 @@ pub struct SpaceReport {
     pub compactable_bytes: u64,
 }
 
-pub(super) enum Stock {
-    /// The log has not been writable since recovery.
+/// The state of the segment that the log moves on to next.
+pub(super) enum NextSegment {
+    /// The log has not been writable since recovery, and this plan will fill its first segment.
     Recovered(Box<ResumePlan>),
-    /// The segment after the one being written.
+    /// The log has an open segment. This is the spare that follows it, if one is ready.
     Spare(Option<WritableSegment>),
 }
 
-impl Stock {
+impl NextSegment {
     pub fn spare(&self) -> Option<&WritableSegment> {
         match self {
             Self::Spare(spare) => spare.as_ref(),
@@ -52,61 +57,67 @@ impl Stock {
 
 /// A deletion that has found no room in the log.
 #[derive(Clone, Copy)]
-pub(super) struct Deletion {
-    /// The length of segment that it needs.
+pub(super) struct DeletionRequest {
+    /// The length of segment that the deletion needs.
     pub len: u64,
     pub is_flush: bool,
 }
 
-/// What a job is asked to do. The lengths are as in `Supply`.
-pub(super) struct Task {
-    /// `None` if no segment is needed.
-    pub stock: Option<Stock>,
+/// What a segment job is asked to do.
+pub(super) struct SegmentTask {
+    /// The next segment, which the job replaces, or `None` if no segment is needed.
+    pub next_segment: Option<NextSegment>,
+    /// The configured length of a segment.
     pub usual_len: u64,
+    /// The length of segment that a waiting record needs.
     pub wanted_len: u64,
-    pub deletion: Option<Deletion>,
+    pub deletion: Option<DeletionRequest>,
     /// The spare segment, if that stays with the log.
     pub spare: Option<WritableSegment>,
     /// The manifest must afterwards say that the log is synced up to this record.
     pub witness_min: u64,
-    /// `None` if the job may drop no history.
+    /// How to drop history, or `None` if the job may drop none.
     pub reclaim: Option<Reclaim>,
+    /// The directory's count of checkpoints when the job was created.
     pub checkpoints_seen: u64,
     pub log: LogState,
 }
 
-/// What has come of a job.
+/// What a segment job has achieved.
 #[derive(Default)]
-pub(super) struct Outcome {
-    /// Why there is no segment, or none for writes that add data.
+pub(super) struct SegmentOutcome {
+    /// Why the job made no segment, or none for writes that add data.
     pub failure: Option<StorageError>,
-    /// The open segment or the spare is no longer in the directory.
+    /// The error to report if the open segment or the spare has been removed from the directory.
     pub removal: Option<StorageError>,
+    /// Whether the snapshot reserve has room for all the data that the allocated segments can add.
     pub covers_growth: bool,
     pub space_report: SpaceReport,
-    /// Files were removed, and their space has not come back yet.
+    /// How long to wait for space, if files were removed and their space has not come back yet.
     pub space_expected_within_ms: Option<u64>,
+    /// How many of the log's ended segments the manifest shows as sealed after this job.
     pub recorded_seals: usize,
     /// The writer of the first segment after recovery.
-    pub writer: Option<Box<Writer>>,
+    pub writer: Option<Box<SegmentWriter>>,
 }
 
-/// Gets the log a segment to write to. A failure loses nothing, so it is tried again later.
+/// A background job that provides the log with its next segment. A failure loses nothing, so the
+/// job is tried again later.
 pub struct SegmentJob {
     dir: Arc<DataDir>,
     shard: usize,
-    pub(super) task: Box<Task>,
-    outcome: Box<Outcome>,
+    pub(super) task: Box<SegmentTask>,
+    outcome: Box<SegmentOutcome>,
 }
 
 /// The result of a [`SegmentJob`], for the log that started it.
 pub struct SegmentDone {
-    pub(super) task: Box<Task>,
-    pub(super) outcome: Box<Outcome>,
+    pub(super) task: Box<SegmentTask>,
+    pub(super) outcome: Box<SegmentOutcome>,
 }
 
 impl SegmentJob {
-    pub(super) fn new(dir: Arc<DataDir>, shard: usize, task: Task) -> Self {
+    pub(super) fn new(dir: Arc<DataDir>, shard: usize, task: SegmentTask) -> Self {
         Self {
             dir,
             shard,
@@ -120,9 +131,9 @@ impl SegmentJob {
         match unsealed.try_for_each(WritableSegment::check_in_place) {
             Err(error @ StorageError::Unusable { .. }) => self.outcome.removal = Some(error),
             checked => {
-                let supplied = self.supply();
+                let provided = self.provide_space();
                 let witnessed = self.record_witness();
-                self.outcome.failure = supplied
+                self.outcome.failure = provided
                     .and(witnessed)
                     .and(checked)
                     .and_then(|()| self.measure())
@@ -136,26 +147,27 @@ impl SegmentJob {
         }
     }
 
-    fn supply(&mut self) -> Result {
+    fn provide_space(&mut self) -> Result {
         if self.is_resuming() {
-            self.reclaiming(|job| match &mut job.task.stock {
-                Some(Stock::Recovered(resume)) => resume.set_torn_aside(&job.dir, job.shard),
+            self.with_reclaim(|job| match &mut job.task.next_segment {
+                Some(NextSegment::Recovered(resume)) => resume.set_torn_aside(&job.dir, job.shard),
                 _ => Ok(()),
             })?;
         }
-        let covered = self.reclaiming(Self::cover_allocated);
+        let covered = self.with_reclaim(Self::reserve_for_allocated);
         // Any other fault leaves the reserves as they were, and says nothing about space.
         self.outcome.covers_growth = !covered.as_ref().is_err_and(StorageError::is_disk_full);
-        let supplied = covered.and_then(|()| self.make_segments());
-        if supplied.as_ref().is_err_and(StorageError::is_disk_full) {
-            self.supply_deletions()?;
+        let provided = covered.and_then(|()| self.make_segments());
+        if provided.as_ref().is_err_and(StorageError::is_disk_full) {
+            self.provide_for_deletions()?;
         }
-        supplied
+        provided
     }
 
-    /// Reserves space for all that the allocated segments can add. If that fails, it still takes
-    /// what there is for the data so far, at once, since another program may be taking it too.
-    fn cover_allocated(&mut self) -> Result {
+    /// Reserves space for all the data that the allocated segments can add. If that fails, it at
+    /// once reserves what is available for the current data, since another program may be taking
+    /// space too.
+    fn reserve_for_allocated(&mut self) -> Result {
         let covered = self.allocate(0, || Ok(()));
         if covered.as_ref().is_err_and(StorageError::is_disk_full) && !self.is_resuming() {
             let sizes = self.reserve_sizes(0);
@@ -167,19 +179,20 @@ impl SegmentJob {
     }
 
     fn is_resuming(&self) -> bool {
-        matches!(self.task.stock, Some(Stock::Recovered(_)))
+        matches!(self.task.next_segment, Some(NextSegment::Recovered(_)))
     }
 
     fn make_segments(&mut self) -> Result {
-        let len_min = match &self.task.stock {
+        let len_min = match &self.task.next_segment {
             None => return Ok(()),
-            Some(Stock::Recovered(resume)) => resume.segment_len_min(),
-            Some(Stock::Spare(_)) => 0,
+            Some(NextSegment::Recovered(resume)) => resume.segment_len_min(),
+            Some(NextSegment::Spare(_)) => 0,
         };
-        // The usual one comes first, so that a huge record for which there is no room starves no other.
+        // A segment of the usual length comes first, so that a huge record that does not fit cannot
+        // starve other writes.
         if self.spare().is_none() {
             let mut len = self.task.usual_len.max(len_min);
-            let mut made = self.reclaiming(|job| job.make_segment(len));
+            let mut made = self.with_reclaim(|job| job.make_segment(len));
             while made.as_ref().is_err_and(StorageError::is_disk_full)
                 && len / 2 >= self.small_len().max(len_min)
             {
@@ -201,7 +214,7 @@ impl SegmentJob {
             // No consumer loses its place for a record that would not fit anyway.
             return self.make_segment(len);
         }
-        self.reclaiming(|job| job.make_segment(len))
+        self.with_reclaim(|job| job.make_segment(len))
     }
 
     /// Makes a segment that all writes may use.
@@ -214,27 +227,28 @@ impl SegmentJob {
     /// this segment and the earlier ones can add to the next snapshot.
     fn allocate<T>(&self, len: u64, create: impl FnOnce() -> Result<T>) -> Result<T> {
         let sizes = self.reserve_sizes(self.task.log.allocated_bytes + len);
-        let space = self.dir.disk_budget();
-        space.allocate(&self.dir, self.shard, sizes, len, create)
+        let budget = self.dir.disk_budget();
+        budget.allocate(&self.dir, self.shard, sizes, len, create)
     }
 
     /// Keeps deletions and checkpoints going on a full volume.
-    fn supply_deletions(&mut self) -> Result {
-        let (dir, shard) = (self.dir.clone(), self.shard);
-        let len_min = match &self.task.stock {
-            Some(Stock::Recovered(resume)) => resume.segment_len_min().max(SEGMENT_BYTES_MIN),
-            Some(Stock::Spare(_)) => self.task.deletion.map_or(0, |deletion| deletion.len),
+    fn provide_for_deletions(&mut self) -> Result {
+        let dir = self.dir.clone();
+        let shard = self.shard;
+        let len_min = match &self.task.next_segment {
+            Some(NextSegment::Recovered(resume)) => resume.segment_len_min().max(SEGMENT_BYTES_MIN),
+            Some(NextSegment::Spare(_)) => self.task.deletion.map_or(0, |deletion| deletion.len),
             None => 0,
         };
         if len_min > self.spare().map_or(0, |spare| spare.listing.len) {
             let create = |len| WritableSegment::create(&dir, shard, len);
             let lens = len_min..=self.deletion_segment_len();
-            // The last segment's worth is for a flush and the small snapshot after it, which
-            // free the volume from any state.
+            // One segment's worth of the reserve is kept for a flush and the small snapshot after
+            // it, which free the volume from any state.
             let is_flush = self.task.deletion.is_some_and(|deletion| deletion.is_flush);
             let kept_bytes = if is_flush { 0 } else { *lens.end() };
-            let space = dir.disk_budget();
-            let made = space.allocate_for_deletions(&dir, shard, lens, kept_bytes, create);
+            let budget = dir.disk_budget();
+            let made = budget.allocate_for_deletions(&dir, shard, lens, kept_bytes, create);
             if let Some(made) = unless_disk_full(made)? {
                 self.outcome.covers_growth = false;
                 self.install(made)?;
@@ -248,11 +262,11 @@ impl SegmentJob {
 
     /// Lists a new segment, as the spare or as the first one after recovery.
     fn install(&mut self, (segment, new): (WritableSegment, NewFile)) -> Result {
-        if let Some(Stock::Recovered(resume)) = &self.task.stock {
-            let writer = resume.carry_out(&self.dir, self.shard, segment, new)?;
+        if let Some(NextSegment::Recovered(resume)) = &self.task.next_segment {
+            let writer = resume.execute(&self.dir, self.shard, segment, new)?;
             self.task.log.allocated_bytes += writer.room();
             self.outcome.writer = Some(Box::new(writer));
-            self.task.stock = Some(Stock::Spare(None));
+            self.task.next_segment = Some(NextSegment::Spare(None));
             return Ok(());
         }
         let replaced = self.spare().map(|spare| spare.listing);
@@ -264,18 +278,19 @@ impl SegmentJob {
         });
         if self.dir.is_in_doubt() {
             // Recovery may find either manifest, and neither spare is in both.
-            self.task.stock = Some(Stock::Spare(None));
+            self.task.next_segment = Some(NextSegment::Spare(None));
         }
         listed?;
         self.outcome.recorded_seals = self.task.log.progress.seals.len();
         self.task.log.allocated_bytes += segment.listing.len;
         self.task.log.allocated_bytes -= replaced.map_or(0, |listing| listing.len);
-        self.task.stock = Some(Stock::Spare(Some(segment)));
+        self.task.next_segment = Some(NextSegment::Spare(Some(segment)));
         Ok(())
     }
 
-    /// Tries `attempt` again after each piece of history that it drops, while the disk is full.
-    fn reclaiming(&mut self, mut attempt: impl FnMut(&mut Self) -> Result) -> Result {
+    /// Runs `attempt`. While that fails on a full disk, it drops a piece of history and tries
+    /// again.
+    fn with_reclaim(&mut self, mut attempt: impl FnMut(&mut Self) -> Result) -> Result {
         loop {
             let result = attempt(self);
             let is_full = result.as_ref().is_err_and(StorageError::is_disk_full);
@@ -298,7 +313,8 @@ impl SegmentJob {
         }
     }
 
-    /// Without a witness outside the segment, synced log that is zeroed would pass for unused space.
+    /// Makes the manifest show the log as synced up to `witness_min`. Without a witness outside the
+    /// segment, synced log that is overwritten with zeros would pass for unused space.
     fn record_witness(&mut self) -> Result {
         if self.dir.manifest().shards[self.shard].synced >= self.task.witness_min {
             return Ok(());
@@ -309,22 +325,29 @@ impl SegmentJob {
 
     fn record_progress(&mut self) -> Result {
         let progress = &self.task.log.progress;
-        self.dir.update(self.shard, None, |it| it.note(progress))?;
+        self.dir
+            .update(self.shard, None, |files| files.note(progress))?;
         self.outcome.recorded_seals = progress.seals.len();
         Ok(())
     }
 
-    /// After a failure the shard counts on no free space, since a quota can hide behind a figure.
+    /// Measures the shard's share of the free space. A job that has failed skips this and reports
+    /// no free space, since a quota can be exhausted while the volume still shows some.
     fn measure(&mut self) -> Result {
         let shards = self.dir.manifest().shards.len() as u64;
         self.outcome.space_report.free_bytes = self.free_bytes()? / shards;
         Ok(())
     }
 
-    /// How much log the volume has room for without history. Each byte may also need one of reserve.
+    /// Returns how much log the volume would have room for without history. Each byte of log may
+    /// also need a byte of snapshot reserve.
     fn free_bytes(&self) -> Result<u64> {
         let manifest = self.dir.manifest();
-        let history: u64 = manifest.shards.iter().map(|it| it.history_bytes()).sum();
+        let history: u64 = manifest
+            .shards
+            .iter()
+            .map(|files| files.history_bytes())
+            .sum();
         Ok((self.dir.volume()?.usable_bytes() + history) / 2)
     }
 
@@ -333,13 +356,14 @@ impl SegmentJob {
         let open = writer.or(self.task.log.open_segment.as_ref());
         let manifest = self.dir.manifest();
         let files = &manifest.shards[self.shard];
-        let unfolded = files.segments_after(files.compacted_through());
-        let ended = unfolded.take_while(|it| open.is_some_and(|open| it.id != open.listing.id));
+        let uncompacted = files.segments_after(files.compacted_through());
+        let ended = uncompacted
+            .take_while(|listing| open.is_some_and(|open| listing.id != open.listing.id));
         ended.map(|listing| listing.len).sum()
     }
 
     fn spare(&self) -> Option<&WritableSegment> {
-        self.task.stock.as_ref().and_then(Stock::spare)
+        self.task.next_segment.as_ref().and_then(NextSegment::spare)
     }
 
     fn small_len(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! A stored file, opened for reading.
+//! `FileReader` reads ranges of a stored file, through a memory mapping or a buffer.
 
 use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
@@ -8,31 +8,35 @@ use rustix::io::Errno;
 
 use super::{DiskFile, IoContext, Mapping, Result, StorageError};
 
-/// It reads ever more at once, so that a look at a header or a few new frames stays cheap.
+/// The read-ahead grows with each read within these bounds, so that a look at a header or a few new
+/// frames stays cheap.
 const READ_AHEAD_BYTES: RangeInclusive<u64> = 4 << 10..=256 << 10;
 
-/// Is told the number of bytes of each read, to show progress.
+/// A callback that gets the number of bytes of each read, to show progress.
 pub type OnRead = Arc<dyn Fn(u64) + Send + Sync>;
 
+/// How a [`FileReader`] gets at the bytes of a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// Fastest, but a bad sector raises a signal.
+    /// The file is mapped into memory. This is fastest, but a bad sector raises a signal.
     Map,
-    /// Where a bad sector must be an error, memory is short, or the file may change.
+    /// The file is read into a buffer. This is for when a bad sector must be an error, memory is
+    /// short, or the file may change.
     Read,
 }
 
+/// A stored file that is open for reading.
 #[derive(Clone)]
 pub struct FileReader {
     pub path: PathBuf,
     pub len: u64,
     /// Only zeros follow this offset.
     pub written_len: u64,
-    bytes: Bytes,
+    bytes: Backing,
 }
 
 #[derive(Clone)]
-enum Bytes {
+enum Backing {
     Mapped(Mapping),
     Buffered {
         file: Arc<dyn DiskFile>,
@@ -43,7 +47,7 @@ enum Bytes {
 }
 
 impl FileReader {
-    /// The file should have at least `len_min` bytes.
+    /// Wraps an open file. A file shorter than `len_min` is reported as damage.
     pub fn new(
         file: Arc<dyn DiskFile>,
         path: PathBuf,
@@ -58,8 +62,8 @@ impl FileReader {
         }
         let written_len = file.written_len().trying_to("measure", &path)?.min(len);
         let bytes = match access {
-            Access::Map => Bytes::Mapped(file.map().trying_to("map", &path)?),
-            Access::Read => Bytes::Buffered {
+            Access::Map => Backing::Mapped(file.map().trying_to("map", &path)?),
+            Access::Read => Backing::Buffered {
                 file,
                 buffer: Vec::new(),
                 buffer_at: 0,
@@ -80,16 +84,16 @@ impl FileReader {
             return Err(self.damaged(range.start, "the file ends too early"));
         }
         let (bytes, origin) = match &mut self.bytes {
-            Bytes::Mapped(mapping) => ((**mapping).as_ref(), 0),
-            Bytes::Buffered {
+            Backing::Mapped(mapping) => ((**mapping).as_ref(), 0),
+            Backing::Buffered {
                 file,
                 buffer,
                 buffer_at,
                 on_read,
             } => {
                 if range.start < *buffer_at || range.end > *buffer_at + buffer.len() as u64 {
-                    let (least, most) = READ_AHEAD_BYTES.into_inner();
-                    let ahead = (4 * buffer.len() as u64).clamp(least, most);
+                    let (ahead_min, ahead_max) = READ_AHEAD_BYTES.into_inner();
+                    let ahead = (4 * buffer.len() as u64).clamp(ahead_min, ahead_max);
                     let end = range.end.max(self.len.min(range.start + ahead));
                     let mut fresh = std::mem::take(buffer);
                     fresh.resize((end - range.start) as usize, 0);
@@ -106,7 +110,8 @@ impl FileReader {
                     if let Some(on_read) = on_read {
                         on_read(fresh.len() as u64);
                     }
-                    (*buffer, *buffer_at) = (fresh, range.start);
+                    *buffer = fresh;
+                    *buffer_at = range.start;
                 }
                 (&buffer[..], *buffer_at)
             }

@@ -1,9 +1,9 @@
-//! The disk budget of a data directory.
+//! `DiskBudget` shares the volume's free space between the shards, and keeps space in reserve.
 //!
 //! Each shard keeps two files of unused, allocated space. The *snapshot reserve* becomes the next
 //! snapshot, so a checkpoint needs no free space. The *deletion reserve* is given up piece by piece
-//! when the volume is full, so that deletions can still be logged. They are files, and not only
-//! numbers, because other programs can fill the volume too.
+//! when the volume is full, so that deletions can still be logged. The reserves are files, and not
+//! only numbers, because other programs can fill the volume too.
 
 use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
@@ -17,11 +17,11 @@ use super::{Disk, DiskFile, IoContext, NewFile, Result, StorageDir, Volume};
 
 /// Writes that add data leave this much of the volume free, for the rest of the machine.
 const HEADROOM_BYTES_MAX: u64 = 64 << 20;
-/// A small volume has only this part of its size as headroom.
+/// The headroom of a small volume is only its size divided by this.
 const HEADROOM_ONE_IN: u64 = 16;
 
 impl Volume {
-    /// The free space that data and scratch files may take.
+    /// Returns the free space that data and scratch files may take.
     pub fn usable_bytes(self) -> u64 {
         let headroom = HEADROOM_BYTES_MAX.min(self.size_bytes / HEADROOM_ONE_IN);
         self.available_bytes.saturating_sub(headroom)
@@ -63,13 +63,15 @@ struct Reserve {
 }
 
 impl Reserves {
-    /// The part of `sizes.snapshot_bytes` that the file of a running checkpoint does not hold.
+    /// Returns the part of `sizes.snapshot_bytes` that the file of a running checkpoint does not
+    /// hold.
     fn bytes_to_reserve(&self, sizes: ReserveSizes) -> u64 {
         let in_use_bytes = self.reservation.upgrade().map_or(0, |bytes| *bytes);
         sizes.snapshot_bytes.saturating_sub(in_use_bytes)
     }
 
-    /// The space that the shard must get back, as after a checkpoint, before another may take any.
+    /// Returns how much space the shard must get back, as after a checkpoint, before another shard
+    /// may take any.
     fn missing_bytes(&self) -> u64 {
         let wanted_bytes = self.bytes_to_reserve(self.sizes) + self.sizes.deletion_bytes;
         wanted_bytes.saturating_sub(self.held_bytes())
@@ -84,7 +86,7 @@ impl Reserves {
             (&mut self.deletion, deletion_bytes),
             (&mut self.snapshot, snapshot_bytes),
         ];
-        // The one that shrinks goes first, since the other may need its space.
+        // A reserve that shrinks goes first, since the other reserve may need its space.
         resizes.sort_by_key(|(reserve, len)| *len > reserve.len);
         for (reserve, len) in resizes {
             reserve.resize(disk, len)?;
@@ -124,7 +126,7 @@ impl Reserve {
         Ok(())
     }
 
-    /// Lets go of a file that someone has deleted, so that its space is free to be reserved again.
+    /// Closes the file if someone has deleted it, so that its space is free to be reserved again.
     fn forget_if_deleted(&mut self) -> Result {
         if let Some(file) = &self.file
             && !file.is_at(&self.path).trying_to("find", &self.path)?
@@ -166,7 +168,8 @@ impl DiskBudget {
     }
 
     /// Brings a shard's reserves to `sizes`, then runs `create`, which takes `len` more bytes.
-    /// It fails with a full disk, and takes nothing, unless the volume has room for all of that.
+    /// Unless the volume has room for all of that, this fails with a full-disk error and takes
+    /// nothing.
     pub fn allocate<T>(
         &self,
         storage_dir: &StorageDir,
@@ -177,7 +180,7 @@ impl DiskBudget {
     ) -> Result<T> {
         let mut all = self.reserves();
         let others = all.iter().enumerate().filter(|(other, _)| *other != shard);
-        let owed_to_others: u64 = others.map(|(_, it)| it.missing_bytes()).sum();
+        let missing_for_others: u64 = others.map(|(_, reserves)| reserves.missing_bytes()).sum();
         let reserves = &mut all[shard];
         reserves.snapshot.forget_if_deleted()?;
         reserves.deletion.forget_if_deleted()?;
@@ -190,7 +193,7 @@ impl DiskBudget {
         }
         let held = reserves.held_bytes();
         let needed = (snapshot_bytes + sizes.deletion_bytes + len).saturating_sub(held);
-        if needed > 0 && needed + owed_to_others > storage_dir.volume()?.usable_bytes() {
+        if needed > 0 && needed + missing_for_others > storage_dir.volume()?.usable_bytes() {
             return disk_full(&storage_dir.root);
         }
         reserves.resize(&*storage_dir.disk, snapshot_bytes, sizes.deletion_bytes)?;
@@ -198,8 +201,9 @@ impl DiskBudget {
         create()
     }
 
-    /// Gets a shard on a full volume as near to `sizes` as it can, with the headroom too. Deletions
-    /// come first, unless the next snapshot is small: then the checkpoint that frees the rest does.
+    /// Brings a shard's reserves on a full volume as near to `sizes` as possible, using the
+    /// headroom too. The deletion reserve has priority, unless the next snapshot is small: then the
+    /// snapshot reserve has, because its checkpoint frees the rest.
     pub fn refill(&self, storage_dir: &StorageDir, shard: usize, sizes: ReserveSizes) -> Result {
         let mut all = self.reserves();
         let reserves = &mut all[shard];
@@ -219,9 +223,9 @@ impl DiskBudget {
         reserves.resize(&*storage_dir.disk, snapshot_bytes, deletion_bytes)
     }
 
-    /// Runs `create` with one of `lens`, which comes out of the volume's headroom or the deletion
-    /// reserve and leaves `kept_bytes` of them. It takes half of the rest if that is enough, so that
-    /// the next deletion finds room too.
+    /// Runs `create` with a length in `lens`. The space comes out of the volume's headroom or the
+    /// deletion reserve, and `kept_bytes` of those stay untouched. Only half of the rest is taken
+    /// if that is enough, so that the next deletion finds room too.
     pub fn allocate_for_deletions<T>(
         &self,
         storage_dir: &StorageDir,
@@ -284,12 +288,12 @@ impl DiskBudget {
         Ok(new)
     }
 
-    /// Notes that a checkpoint has ended, well or not, so that shards look for space again.
+    /// Notes that a checkpoint has ended, successfully or not, so that shards look for space again.
     pub fn end_checkpoint(&self) {
         self.checkpoint_count.fetch_add(1, SeqCst);
     }
 
-    /// The sizes of the reserves that an earlier process has left in a shard's directory.
+    /// Returns the sizes of the reserves that an earlier process has left in a shard's directory.
     pub fn stored_sizes(&self, disk: &dyn Disk, shard: usize) -> Result<ReserveSizes> {
         let reserves = &self.reserves()[shard];
         let len_of = |Reserve { path, .. }: &Reserve| match disk.open(path) {
@@ -325,8 +329,8 @@ impl DiskBudget {
         self.can_free.iter().any(|can_free| can_free.load(SeqCst))
     }
 
-    /// Counts a shard that has become short of space, or has ceased to be.
-    pub(super) fn count_short_shard(&self, is_short: bool) {
+    /// Counts a shard that has become short of space, or stops counting it.
+    pub(in crate::log) fn count_short_shard(&self, is_short: bool) {
         if is_short {
             self.short_shards.fetch_add(1, SeqCst);
         } else {

@@ -1,4 +1,5 @@
-//! The numbered files under a data directory or a backup, whatever lists them.
+//! `StorageDir` names, creates and opens the numbered files of a data directory or a backup. It
+//! does not know which of them a manifest or a catalog lists.
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -13,20 +14,23 @@ use super::{
     Volume,
 };
 
+/// The root of a data directory or a backup, with a subdirectory of numbered files for each shard.
 pub struct StorageDir {
     pub disk: Arc<dyn Disk>,
     pub root: PathBuf,
     /// The manifest or catalog that says which files count.
     pub listing_path: PathBuf,
+    /// The identity of the history that the files belong to.
     pub identity: [u8; 16],
     pub on_read: Option<OnRead>,
-    /// Opened ahead, so that they stay readable although another process removes them.
+    /// Files that were opened in advance, so that they stay readable if another process removes
+    /// them.
     pinned: HashMap<PathBuf, Arc<dyn DiskFile>>,
     next_id: AtomicU64,
     salts: Mutex<fastrand::Rng>,
 }
 
-/// One shard's log and snapshots, as a listing has them.
+/// One shard's segments and snapshots, as a manifest or a catalog lists them.
 #[derive(Clone, Copy)]
 pub struct StoredShard<'a> {
     pub storage_dir: &'a StorageDir,
@@ -35,7 +39,8 @@ pub struct StoredShard<'a> {
     pub access: Access,
 }
 
-/// A file under a temporary name. Dropping it removes it, unless it is kept.
+/// A file under a temporary name. The file is removed when this is dropped, unless `keep` was
+/// called.
 pub struct NewFile {
     pub id: u64,
     pub file: Arc<dyn DiskFile>,
@@ -46,12 +51,12 @@ pub struct NewFile {
 }
 
 impl NewFile {
-    /// Scratch space that has no name. `place` stands for it in errors.
-    pub fn unnamed(file: Arc<dyn DiskFile>, place: PathBuf) -> Self {
+    /// Wraps a scratch file that has no name. Errors show `error_path` in its place.
+    pub fn unnamed(file: Arc<dyn DiskFile>, error_path: PathBuf) -> Self {
         Self {
             id: 0,
             file,
-            path: place,
+            path: error_path,
             remove_from: None,
             _reservation: None,
         }
@@ -104,7 +109,7 @@ impl StorageDir {
         }
     }
 
-    /// The same place, for the files of another history.
+    /// Returns the same directory, set up for the files of another history.
     pub fn with_identity(&self, identity: [u8; 16]) -> Self {
         self.derive(&self.root, identity)
     }
@@ -114,7 +119,7 @@ impl StorageDir {
         Self::new(self.disk.clone(), root, MANIFEST, identity, salts)
     }
 
-    /// Makes a new, empty directory within this one, for files that are given up.
+    /// Creates a new, empty `set-aside-*` directory within this one, for files that are discarded.
     pub fn set_aside_folder(&self, now_ms: u64, shards: usize) -> Result<Self> {
         let names = self.disk.list(&self.root).trying_to("list", &self.root)?;
         let mut candidates = (now_ms..).map(|ms| format!("set-aside-{ms}"));
@@ -127,14 +132,16 @@ impl StorageDir {
         aside.set_up(shards).map(|()| aside)
     }
 
-    /// Gives the manifest and some files second names, in such a directory.
+    /// Hard-links the manifest and `files` into a new `set-aside-*` directory, and returns its
+    /// path.
     pub fn set_aside(
         &self,
         now_ms: u64,
         shards: usize,
         files: impl Iterator<Item = (usize, FileKind, u64)>,
     ) -> Result<PathBuf> {
-        let (disk, aside) = (&self.disk, self.set_aside_folder(now_ms, shards)?);
+        let disk = &self.disk;
+        let aside = self.set_aside_folder(now_ms, shards)?;
         let link = |from: PathBuf, to: PathBuf| disk.link(&from, &to).trying_to("create", &to);
         for (shard, kind, id) in files {
             link(self.path(shard, kind, id), aside.path(shard, kind, id))?;
@@ -167,12 +174,12 @@ impl StorageDir {
         self.shard_dir(shard).join(kind.name(id))
     }
 
-    /// Whether `path` is that of a shard's file here.
+    /// Returns whether `path` names a file in one of this directory's shard directories.
     pub fn holds(&self, path: &Path) -> bool {
         path.ancestors().nth(2) == Some(&self.root)
     }
 
-    /// The shard's files that are there, listed or not.
+    /// Returns the shard's files that exist on disk, listed or not, in order of id.
     pub fn list(&self, shard: usize) -> Result<Vec<(FileKind, u64)>> {
         let dir = self.shard_dir(shard);
         let names = match self.disk.list(&dir) {
@@ -187,7 +194,8 @@ impl StorageDir {
         Ok(found)
     }
 
-    /// Says whether the file is there.
+    /// Opens a file and keeps it open, so that it stays readable if it is removed. Returns whether
+    /// the file exists.
     pub fn pin(&mut self, path: PathBuf) -> Result<bool> {
         let file = match self.disk.open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
@@ -197,7 +205,7 @@ impl StorageDir {
         Ok(true)
     }
 
-    /// Opens a file that should be there.
+    /// Opens a file. A missing file is reported as damage.
     pub fn open_file(&self, path: &Path) -> Result<Arc<dyn DiskFile>> {
         match self.pinned.get(path) {
             Some(file) => Ok(file.clone()),
@@ -205,7 +213,7 @@ impl StorageDir {
         }
     }
 
-    /// Opens a file that should have at least `len_min` bytes.
+    /// Opens a file for reading. A file shorter than `len_min` is reported as damage.
     pub fn open(&self, path: PathBuf, len_min: u64, access: Access) -> Result<FileReader> {
         let file = self.open_file(&path)?;
         FileReader::new(file, path, len_min, access, self.on_read.clone())
@@ -224,7 +232,7 @@ impl StorageDir {
             .fetch_max(id.saturating_add(1), Ordering::Relaxed);
     }
 
-    /// Keeps new files clear of those that are there or listed.
+    /// Makes sure that new files get higher ids than the shard's existing and listed files.
     pub fn use_ids_above_those_of(&self, shard: usize, files: &ShardFiles) -> Result {
         for (_, id) in self.list(shard)?.into_iter().chain(files.files()) {
             self.use_ids_above(id);
@@ -245,7 +253,8 @@ impl StorageDir {
         })
     }
 
-    /// Makes a new file out of the reserve at `from`, and keeps `reservation` for as long as that is new.
+    /// Turns the reserve file at `from` into a new file, which holds `reservation` until it is
+    /// dropped.
     pub(super) fn adopt(
         &self,
         shard: usize,
@@ -273,7 +282,8 @@ impl StorageDir {
     /// Makes `new` durable under its final name.
     pub fn finish(&self, shard: usize, kind: FileKind, new: &mut NewFile) -> Result {
         new.sync()?;
-        let (dir, path) = (self.shard_dir(shard), self.path(shard, kind, new.id));
+        let dir = self.shard_dir(shard);
+        let path = self.path(shard, kind, new.id);
         self.disk
             .rename(&new.path, &path)
             .trying_to("rename", &new.path)?;
@@ -292,13 +302,14 @@ impl StorageDir {
         remove_unneeded(&*self.disk, &self.path(shard, kind, id));
     }
 
-    /// Creates the directories of `shards` shards, and makes them and all above them durable.
+    /// Creates the directories of `shards` shards, and syncs the root and its ancestors.
     pub fn set_up(&self, shards: usize) -> Result {
         use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
         for shard in 0..shards {
             create_last_dir(&*self.disk, &self.shard_dir(shard))?;
         }
-        // Any of these may be new. One that we may not open, or cannot sync, was not made by us.
+        // Any ancestor may be new. An ancestor that this process may not open, or cannot sync, was
+        // not created by it.
         let root = std::path::absolute(&self.root).trying_to("find", &self.root)?;
         for dir in root.ancestors() {
             match self.disk.sync_dir(dir) {
@@ -321,7 +332,8 @@ impl StoredShard<'_> {
         self.storage_dir.path(self.shard, kind, id)
     }
 
-    /// What a crash left behind: files that were not yet, or no longer, listed.
+    /// Returns the stray files: those that exist but are not listed. A crash leaves them behind,
+    /// either before they are listed or before they are removed.
     pub fn strays(&self) -> Result<Vec<(FileKind, u64)>> {
         let listed: std::collections::HashSet<_> = self.files.files().collect();
         let mut found = self.storage_dir.list(self.shard)?;
@@ -330,7 +342,8 @@ impl StoredShard<'_> {
     }
 }
 
-pub(super) fn open_expected(disk: &dyn Disk, path: &Path) -> Result<Arc<dyn DiskFile>> {
+/// Opens a file, and reports a missing file as damage.
+pub fn open_expected(disk: &dyn Disk, path: &Path) -> Result<Arc<dyn DiskFile>> {
     match disk.open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             Err(StorageError::damaged(path, 0, "the file is missing"))
@@ -339,7 +352,7 @@ pub(super) fn open_expected(disk: &dyn Disk, path: &Path) -> Result<Arc<dyn Disk
     }
 }
 
-/// A failure costs only space, and the next start tries again.
+/// Removes a file, and only logs a failure: that costs only space, and the next start tries again.
 pub fn remove_unneeded(disk: &dyn Disk, path: &Path) {
     if let Err(error) = disk.remove(path).trying_to("remove", path) {
         tracing::warn!("{error}");

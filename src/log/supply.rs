@@ -1,13 +1,14 @@
-//! Keeps a segment ready ahead of the log, so that a full disk shows before anything is applied.
+//! `SegmentAllocator` keeps a spare segment ready ahead of the log, so that a full disk is noticed
+//! before a write is applied.
 //!
-//! This is the part on the serving thread, which decides when a [`SegmentJob`] is due and what its
-//! result means for writers.
+//! The allocator runs on the shard's thread. It decides when a [`SegmentJob`] is due, and what the
+//! job's result means for writers.
 
 use std::sync::Arc;
 
 use super::segment::{FRAMES_AT, WritableSegment};
-use super::segment_job::{Deletion, Stock, Task};
-use super::writer::Writer;
+use super::segment_job::{DeletionRequest, NextSegment, SegmentTask};
+use super::writer::SegmentWriter;
 use super::{
     DataDir, LogSettings, Result, ResumePlan, SegmentDone, SegmentJob, SpaceReport, StorageError,
     SyncProgress,
@@ -15,11 +16,11 @@ use super::{
 use crate::record::RecordKind;
 
 const RETRY_MS: u64 = 250;
-/// A job runs this often although no segment is needed. Each one makes the manifest vouch for what
-/// was synced when the one before it started, so the manifest is at most twice this far behind.
+/// A job runs this often even if no segment is needed. Each job makes the manifest record what was
+/// synced when the previous job started, so the manifest is at most twice this far behind.
 const UPKEEP_MS: u64 = 500;
 
-/// What a job needs to know of the running log.
+/// What a segment job needs to know about the running log.
 pub struct LogState {
     pub progress: SyncProgress,
     pub open_segment: Option<WritableSegment>,
@@ -29,31 +30,31 @@ pub struct LogState {
     pub snapshot_bytes: u64,
 }
 
-/// The source of one shard's segments.
-pub struct Supply {
+/// The provider of one shard's segments.
+pub struct SegmentAllocator {
     dir: Arc<DataDir>,
     shard: usize,
     settings: LogSettings,
-    /// `None` while a job is replacing it.
-    stock: Option<Stock>,
-    has_job_out: bool,
+    /// The next segment, or `None` while a job is replacing it.
+    next_segment: Option<NextSegment>,
+    is_job_running: bool,
     /// The length of segment that a waiting record needs.
     wanted_len: u64,
     /// A deletion that waits for a segment, which may come out of the deletion reserve.
-    deletion: Option<Deletion>,
+    deletion: Option<DeletionRequest>,
     /// A deletion for which the last job has found no segment.
-    refused_deletion: Option<Deletion>,
+    refused_deletion: Option<DeletionRequest>,
     /// Whether the snapshot reserve has room for all the data that the allocated segments can add.
     covers_growth: bool,
     /// Why the last job failed.
     failure: Option<StorageError>,
-    /// Files have been removed, and their space is expected back until this time.
+    /// The time until which the space of removed files is expected to come back.
     awaits_space_until_ms: u64,
     is_awaiting_space: bool,
     /// Whether the server's log has said that writes are refused.
     has_reported_failure: bool,
     space_report: SpaceReport,
-    /// `None` until a job has run while the shard serves.
+    /// When the last job started, or `None` until a job has run while the shard serves.
     last_job_ms: Option<u64>,
     /// The directory's count of checkpoints when the last finished job started.
     checkpoints_seen: u64,
@@ -61,25 +62,27 @@ pub struct Supply {
     synced_at_last_job: u64,
 }
 
-impl Supply {
-    /// Also gives the writer for the first segment, unless the disk has no room for one at all.
+impl SegmentAllocator {
+    /// Runs the first job on the caller's thread. Also returns the writer of the first segment,
+    /// unless the disk has no room for any segment.
     pub fn open(
         dir: Arc<DataDir>,
         shard: usize,
         settings: LogSettings,
         resume: ResumePlan,
         snapshot_bytes: u64,
-    ) -> Result<(Self, Option<Writer>)> {
+    ) -> Result<(Self, Option<SegmentWriter>)> {
         dir.remove_strays(shard)?;
-        // Their space is what lets the server start on a volume that has filled up meanwhile.
+        // The reserves' space is what lets the server start on a volume that has filled up
+        // meanwhile.
         dir.disk_budget().remove_reserves(&*dir.disk, shard)?;
-        let mut supply = Self {
+        let mut allocator = Self {
             checkpoints_seen: dir.disk_budget().checkpoint_count(),
             dir,
             shard,
             settings,
-            stock: Some(Stock::Recovered(Box::new(resume))),
-            has_job_out: false,
+            next_segment: Some(NextSegment::Recovered(Box::new(resume))),
+            is_job_running: false,
             wanted_len: 0,
             deletion: None,
             refused_deletion: None,
@@ -98,17 +101,17 @@ impl Supply {
             allocated_bytes: 0,
             snapshot_bytes,
         };
-        let mut job = supply.job(0, state);
+        let mut job = allocator.job(0, state);
         // No history is dropped yet, since the shards have not all said what their consumers pin.
         job.task.reclaim = None;
-        let (_, writer) = supply.finish(job.run(), 0)?;
-        supply.last_job_ms = None;
-        match (&supply.failure, &supply.stock) {
+        let (_, writer) = allocator.finish(job.run(), 0)?;
+        allocator.last_job_ms = None;
+        match (&allocator.failure, &allocator.next_segment) {
             (Some(error), _) if !error.is_disk_full() => return Err(error.clone()),
-            (_, Some(Stock::Recovered(resume))) => resume.sync_in_place(&supply.dir)?,
+            (_, Some(NextSegment::Recovered(resume))) => resume.sync_in_place(&allocator.dir)?,
             _ => {}
         }
-        Ok((supply, writer))
+        Ok((allocator, writer))
     }
 
     pub fn dir(&self) -> &Arc<DataDir> {
@@ -119,8 +122,8 @@ impl Supply {
         self.shard
     }
 
-    pub fn has_job_out(&self) -> bool {
-        self.has_job_out
+    pub fn is_job_running(&self) -> bool {
+        self.is_job_running
     }
 
     #[inline]
@@ -133,7 +136,7 @@ impl Supply {
         self.covers_growth
     }
 
-    /// Whether a job has looked after the space since the last checkpoint of any shard.
+    /// Returns whether a job has checked the space since the last checkpoint of any shard.
     #[inline]
     pub fn is_up_to_date(&self) -> bool {
         self.dir.disk_budget().checkpoint_count() == self.checkpoints_seen
@@ -144,28 +147,29 @@ impl Supply {
     }
 
     fn spare(&self) -> Option<&WritableSegment> {
-        self.stock.as_ref().and_then(Stock::spare)
+        self.next_segment.as_ref().and_then(NextSegment::spare)
     }
 
     pub fn spare_len(&self) -> u64 {
         self.spare().map_or(0, |spare| spare.listing.len)
     }
 
-    /// Why the last job failed, unless it lacked space that is about to be freed.
-    pub fn lasting_failure(&self) -> Option<&StorageError> {
+    /// Returns why the last job failed, unless it lacked space that is about to be freed.
+    pub fn persistent_failure(&self) -> Option<&StorageError> {
         let space = self.dir.disk_budget();
-        let may_pass = |error: &StorageError| {
+        let is_transient = |error: &StorageError| {
             error.is_disk_full()
                 && (self.is_awaiting_space || space.can_any_shard_free() || !self.is_up_to_date())
         };
-        self.failure.as_ref().filter(|error| !may_pass(error))
+        self.failure.as_ref().filter(|error| !is_transient(error))
     }
 
-    /// The spare segment, if it has `room`. If not, the next job makes one that has.
+    /// Returns the spare segment if it has `room`. Otherwise the next job makes a spare that is
+    /// large enough.
     pub fn take(&mut self, room: u64) -> Option<WritableSegment> {
         let len = FRAMES_AT + room;
-        let taken = match &mut self.stock {
-            Some(Stock::Spare(spare)) => spare.take_if(|spare| spare.listing.len >= len),
+        let taken = match &mut self.next_segment {
+            Some(NextSegment::Spare(spare)) => spare.take_if(|spare| spare.listing.len >= len),
             _ => None,
         };
         self.wanted_len = if taken.is_some() {
@@ -176,13 +180,14 @@ impl Supply {
         taken
     }
 
-    /// Asks for a segment with `room` out of the deletion reserve. Says whether there is a chance.
+    /// Asks for a segment with `room` out of the deletion reserve. Returns whether the request can
+    /// succeed.
     pub fn request_for_deletion(&mut self, room: u64, kind: RecordKind) -> bool {
-        let request = Deletion {
+        let request = DeletionRequest {
             len: FRAMES_AT + room,
             is_flush: kind == RecordKind::Flush,
         };
-        let is_hopeless = |refused: Deletion| {
+        let is_hopeless = |refused: DeletionRequest| {
             request.len >= refused.len && (refused.is_flush || !request.is_flush)
         };
         let has_chance = self.is_short() && !self.refused_deletion.is_some_and(is_hopeless);
@@ -206,22 +211,24 @@ impl Supply {
 
     #[inline]
     pub fn is_job_due(&self, now_ms: u64) -> bool {
-        let rest_ms = match self.failure {
+        let interval_ms = match self.failure {
             Some(_) if self.deletion.is_none() => RETRY_MS,
             _ if self.needs_segment() || self.deletion.is_some() => 0,
             _ => UPKEEP_MS,
         };
-        !self.has_job_out
-            && (self.last_job_ms.is_none_or(|last| now_ms >= last + rest_ms)
+        !self.is_job_running
+            && (self
+                .last_job_ms
+                .is_none_or(|last| now_ms >= last + interval_ms)
                 || !self.is_up_to_date())
     }
 
     pub fn job(&mut self, now_ms: u64, log: LogState) -> SegmentJob {
         let synced = log.progress.synced;
-        // A spare that stays can be taken while the job is out.
+        // A spare that stays with the allocator can be taken while the job runs.
         let needs_segment = self.needs_segment();
-        let task = Task {
-            stock: self.stock.take_if(|_| needs_segment),
+        let task = SegmentTask {
+            next_segment: self.next_segment.take_if(|_| needs_segment),
             usual_len: self.settings.segment_bytes,
             wanted_len: self.wanted_len,
             deletion: self.deletion,
@@ -231,27 +238,34 @@ impl Supply {
             checkpoints_seen: self.dir.disk_budget().checkpoint_count(),
             log,
         };
-        self.has_job_out = true;
+        self.is_job_running = true;
         self.last_job_ms = Some(now_ms);
         SegmentJob::new(self.dir.clone(), self.shard, task)
     }
 
-    /// Gives how many of the log's seals the manifest now records, and the first writer if the job
-    /// has made that. An error means that the log can no longer be written.
-    pub fn finish(&mut self, done: SegmentDone, now_ms: u64) -> Result<(usize, Option<Writer>)> {
+    /// Takes the result of a job. Returns how many of the log's ended segments the manifest shows
+    /// as sealed, and the first writer if the job has made it. An error means that the log cannot
+    /// be written any more.
+    pub fn finish(
+        &mut self,
+        done: SegmentDone,
+        now_ms: u64,
+    ) -> Result<(usize, Option<SegmentWriter>)> {
         let SegmentDone { task, outcome } = done;
         let was_short = self.is_short();
-        self.has_job_out = false;
+        self.is_job_running = false;
         self.checkpoints_seen = task.checkpoints_seen;
         self.failure = outcome.failure;
         self.covers_growth = outcome.covers_growth;
         self.space_report = outcome.space_report;
-        if task.stock.is_some() {
-            self.stock = task.stock;
+        if task.next_segment.is_some() {
+            self.next_segment = task.next_segment;
             self.wanted_len = 0;
         }
         self.deletion = None;
-        self.refused_deletion = task.deletion.filter(|it| self.spare_len() < it.len);
+        self.refused_deletion = task
+            .deletion
+            .filter(|deletion| self.spare_len() < deletion.len);
         if let Some(wait_ms) = outcome.space_expected_within_ms {
             self.awaits_space_until_ms = now_ms + wait_ms;
         }
@@ -262,11 +276,11 @@ impl Supply {
         }
         match outcome.removal {
             Some(error) => Err(error),
-            None => Ok((outcome.recorded_seals, outcome.writer.map(|it| *it))),
+            None => Ok((outcome.recorded_seals, outcome.writer.map(|writer| *writer))),
         }
     }
 
-    /// Tells the server's log when writes begin to be refused, and when they are taken again.
+    /// Logs a message when writes begin to be refused, and when they are accepted again.
     #[inline]
     pub fn report(&mut self) {
         if self.failure.is_none() {
@@ -274,17 +288,17 @@ impl Supply {
                 tracing::info!("the log has room again");
             }
         } else if !self.has_reported_failure
-            && let Some(error) = self.lasting_failure()
+            && let Some(error) = self.persistent_failure()
         {
             tracing::error!("{error}; writes that do not fit are refused until there is room");
             self.has_reported_failure = true;
         }
     }
 
-    /// Records how far the log has got, and gives the spare's space back. The reserves stay, so
-    /// that the next start has room although another program has filled the volume.
+    /// Records how far the log is synced, and removes the spare segment. The reserves stay, so that
+    /// the next start has room even if another program fills the volume.
     pub fn close(self, progress: &SyncProgress) -> Result {
-        let Some(Stock::Spare(spare)) = self.stock else {
+        let Some(NextSegment::Spare(spare)) = self.next_segment else {
             return Ok(());
         };
         let spare = spare.map(|spare| spare.listing.id);

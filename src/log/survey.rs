@@ -1,22 +1,22 @@
-//! Checks a shard's whole log, and tells a torn tail from corruption. It changes nothing.
+//! `LogScan` checks a shard's whole log, and tells a torn tail from corruption. It changes no file.
 
 use std::ops::Range;
 
-use super::reader::{FrameReader, find_junk, highest_in_headers, highest_witness};
+use super::reader::{FrameReader, find_nonzero_range, highest_in_headers, highest_witness};
 use super::segment::{FRAMES_AT, OPENING_AT, SegmentLink};
 use super::{
     FileKind, FrameBoundary, LogPoint, ProgressReporter, Result, Segment, SegmentFile,
     StorageError, StoredShard,
 };
 
-/// The intact frames of one segment.
-pub struct Run {
+/// The extent of the intact frames in one segment.
+pub struct ScannedSegment {
     pub listing: SegmentFile,
     pub previous: SegmentLink,
     pub end: FrameBoundary,
 }
 
-impl Run {
+impl ScannedSegment {
     pub fn start(&self) -> FrameBoundary {
         FrameBoundary {
             end: FRAMES_AT,
@@ -25,34 +25,38 @@ impl Run {
     }
 }
 
-/// Bytes after the intact frames that are not zeros.
-pub struct Junk {
+/// A range of bytes after the intact frames that is not all zeros.
+pub struct TornRange {
     pub listing: SegmentFile,
     pub range: Range<u64>,
 }
 
+/// The result of checking one shard's log.
 #[derive(Default)]
 pub struct LogScan {
-    /// The log: each run goes on where the one before it ended.
-    pub runs: Vec<Run>,
-    pub torn_ranges: Vec<Junk>,
-    /// The highest record that anything says was synced.
+    /// The segments that make up the log. Each continues where the one before it ended.
+    pub segments: Vec<ScannedSegment>,
+    pub torn_ranges: Vec<TornRange>,
+    /// The highest record that any frame or the manifest shows as synced.
     pub witnessed: u64,
 }
 
+/// How the log ends.
 #[derive(Debug, PartialEq, Eq)]
 enum TailState {
-    /// A clean stop, a kill, or a power cut that took whole writes.
+    /// The log ends after a whole write, as after a clean stop, a kill, or a power cut that lost
+    /// only whole writes.
     Clean,
     /// A write was under way. Intact frames may lie beyond it, since unsynced pages reach the disk
-    /// in any order, but nobody was promised those.
+    /// in any order, but none of those was known to be synced.
     Torn,
-    /// A record that was once on disk cannot be read, whether junk or zeros are in its place.
+    /// A record that was once on disk cannot be read, whether other bytes or zeros are in its
+    /// place.
     Corrupt,
 }
 
-fn judge(last_intact: u64, witnessed: u64, has_junk: bool) -> TailState {
-    match (witnessed > last_intact, has_junk) {
+fn classify_tail(last_intact: u64, witnessed: u64, has_torn_bytes: bool) -> TailState {
+    match (witnessed > last_intact, has_torn_bytes) {
         (true, _) => TailState::Corrupt,
         (false, true) => TailState::Torn,
         (false, false) => TailState::Clean,
@@ -60,20 +64,23 @@ fn judge(last_intact: u64, witnessed: u64, has_junk: bool) -> TailState {
 }
 
 impl LogScan {
+    /// Checks the log, and fails if it is corrupt.
     pub fn run(log: StoredShard) -> Result<Self> {
         let mut scan = Self::default();
         let fault = scan.walk(log)?;
         scan.conclude(fault)
     }
 
-    /// The same, although a server may be writing. What looks torn or corrupt then is a write that
-    /// came between two of our reads, and a second look gets further.
+    /// Checks a log that a server may be writing. A write that comes between two reads looks torn
+    /// or corrupt, so such a log is read a second time, which gets further.
     pub fn run_beside_server(log: StoredShard) -> Result<Self> {
         let mut scan = Self::default();
         let mut fault = scan.walk(log)?;
-        if scan.ending() != TailState::Clean {
-            let (intact, witnessed) = (scan.last().sequence, scan.witnessed);
-            scan.runs.retain(|run| run.listing.seal.is_some());
+        if scan.tail_state() != TailState::Clean {
+            let intact = scan.last().sequence;
+            let witnessed = scan.witnessed;
+            scan.segments
+                .retain(|scanned| scanned.listing.seal.is_some());
             scan.torn_ranges.clear();
             fault = scan.walk(log)?;
             scan.witnessed = witnessed;
@@ -85,11 +92,14 @@ impl LogScan {
     }
 
     pub fn last(&self) -> LogPoint {
-        self.runs.last().map(|run| run.end.last).unwrap_or_default()
+        self.segments
+            .last()
+            .map(|scanned| scanned.end.last)
+            .unwrap_or_default()
     }
 
-    fn ending(&self) -> TailState {
-        judge(
+    fn tail_state(&self) -> TailState {
+        classify_tail(
             self.last().sequence,
             self.witnessed,
             !self.torn_ranges.is_empty(),
@@ -97,85 +107,92 @@ impl LogScan {
     }
 
     fn conclude(self, fault: StorageError) -> Result<Self> {
-        match self.ending() {
+        match self.tail_state() {
             TailState::Corrupt => Err(fault.despite_witness(self.witnessed)),
             TailState::Clean | TailState::Torn => Ok(self),
         }
     }
 
-    /// Goes on after the runs so far, and gives what to blame if the log ends too early.
+    /// Scans the segments after those scanned so far. Returns the error to report if the log ends
+    /// too early.
     fn walk(&mut self, log: StoredShard) -> Result<StorageError> {
         self.witnessed = self.witnessed.max(log.files.synced);
         let mut fault =
             StorageError::damaged(&log.storage_dir.listing_path, 0, "it lists no segment");
         let listings = log.files.segments.iter().copied().enumerate();
-        let first = self.runs.len();
-        let (pace, count) = (ProgressReporter::start(), log.files.segments.len() as u64);
+        let first = self.segments.len();
+        let reporter = ProgressReporter::start();
+        let count = log.files.segments.len() as u64;
         for (index, listing) in listings.skip(first) {
-            pace.tell(log.shard, "checking the log", index as u64, count);
+            reporter.report(log.shard, "checking the log", index as u64, count);
             let mut segment = Segment::open(log, listing)?;
             let opening = segment.opening()?;
-            let expected = self.runs.last().map(|run| SegmentLink {
-                id: run.listing.id,
-                seal: run.end,
+            let expected = self.segments.last().map(|scanned| SegmentLink {
+                id: scanned.listing.id,
+                seal: scanned.end,
             });
             let previous = opening.map(|opening| opening.previous).filter(|previous| {
-                index == self.runs.len() && expected.is_none_or(|expected| expected == *previous)
+                index == self.segments.len()
+                    && expected.is_none_or(|expected| expected == *previous)
             });
             let Some(previous) = previous else {
                 let unlinked = segment
-                    .source
+                    .file
                     .damaged(OPENING_AT, "it does not open where the log before it ends");
                 if listing.seal.is_some() {
                     return Err(unlinked);
                 }
-                let is_first_junk = self.torn_ranges.is_empty();
-                let has_junk = self.search_tail(&mut segment, OPENING_AT)?;
-                if index == first || (has_junk && is_first_junk && opening.is_none()) {
+                let is_first_torn_range = self.torn_ranges.is_empty();
+                let has_torn_bytes = self.search_tail(&mut segment, OPENING_AT)?;
+                if index == first || (has_torn_bytes && is_first_torn_range && opening.is_none()) {
                     fault = unlinked;
                 }
                 continue;
             };
-            let mut run = Run {
+            let mut scanned = ScannedSegment {
                 listing,
                 previous,
                 end: FrameBoundary::default(),
             };
-            let mut reader = FrameReader::new(&mut segment, run.start());
+            let mut reader = FrameReader::new(&mut segment, scanned.start());
             while reader.next_batch()?.is_some() {}
-            run.end = reader.place;
+            scanned.end = reader.boundary;
             self.witnessed = self.witnessed.max(reader.witness);
             fault = reader.damage();
             match listing.seal {
-                Some(seal) if seal != run.end => return Err(fault),
+                Some(seal) if seal != scanned.end => return Err(fault),
                 Some(_) => {}
-                None => _ = self.search_tail(&mut segment, run.end.end)?,
+                None => {
+                    self.search_tail(&mut segment, scanned.end.end)?;
+                }
             }
-            self.runs.push(run);
+            self.segments.push(scanned);
         }
         Ok(fault)
     }
 
-    /// Notes the junk and the witnesses from `start` on, and says whether there is any junk.
+    /// Notes the torn bytes and the witnesses from `start` on, and returns whether there are any
+    /// torn bytes.
     fn search_tail(&mut self, segment: &mut Segment, start: u64) -> Result<bool> {
-        let Some(range) = find_junk(segment, start)? else {
+        let Some(range) = find_nonzero_range(segment, start)? else {
             return Ok(false);
         };
         self.witnessed = self.witnessed.max(highest_witness(segment, start)?);
         let listing = segment.listing;
-        self.torn_ranges.push(Junk { listing, range });
+        self.torn_ranges.push(TornRange { listing, range });
         Ok(true)
     }
 }
 
-/// Unlisted segments get removed, so this makes sure that none goes on after record `last`, as
-/// one does if the manifest is an old one.
+/// Makes sure that no unlisted segment continues after record `last`, as one does if the manifest
+/// is outdated. This matters because unlisted segments get removed.
 pub fn check_strays(log: StoredShard, last: u64) -> Result {
     for id in newer_strays(log)? {
         let mut segment = match Segment::open_stray(log, id) {
-            // A server that is starting has removed it.
+            // A server that is starting has removed the segment.
             Err(_) if newer_strays(log)?.all(|other| other != id) => continue,
-            // A full copy from another history had made it, and it has no room for a record.
+            // A full resync from another history created the segment, which has no room for a
+            // record.
             Err(_)
                 if log
                     .storage_dir
@@ -202,7 +219,7 @@ pub fn check_strays(log: StoredShard, last: u64) -> Result {
         if proven? > last {
             let cause = format!(
                 "it is older than the log: it does not list {}",
-                segment.source.path.display()
+                segment.file.path.display()
             );
             return Err(StorageError::damaged(
                 &log.storage_dir.listing_path,
@@ -214,7 +231,7 @@ pub fn check_strays(log: StoredShard, last: u64) -> Result {
     Ok(())
 }
 
-/// The unlisted segments that were made after all listed ones.
+/// Returns the ids of the unlisted segments that were created after all listed ones.
 pub fn newer_strays(log: StoredShard) -> Result<impl Iterator<Item = u64>> {
     let newest = log.files.segments.iter().map(|listing| listing.id).max();
     let is_newer = move |(kind, id)| (kind == FileKind::Segment && Some(id) > newest).then_some(id);
@@ -227,7 +244,7 @@ mod tests {
 
     #[test]
     fn only_a_witness_past_the_damage_makes_it_corruption() {
-        for (witnessed, has_junk, ending) in [
+        for (witnessed, has_torn_bytes, tail_state) in [
             (9, false, TailState::Clean),
             (10, false, TailState::Clean),
             (9, true, TailState::Torn),
@@ -235,7 +252,7 @@ mod tests {
             (11, false, TailState::Corrupt),
             (11, true, TailState::Corrupt),
         ] {
-            assert_eq!(judge(10, witnessed, has_junk), ending);
+            assert_eq!(classify_tail(10, witnessed, has_torn_bytes), tail_state);
         }
     }
 }

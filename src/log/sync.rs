@@ -1,19 +1,20 @@
-//! A sync of the log, packed up to run on any thread.
+//! A `SyncJob` makes records durable: it writes and syncs a part of the log, on any thread.
 
 use std::time::{Duration, Instant};
 
 use super::segment::WritableSegment;
-use super::writer::Write;
+use super::writer::SegmentWrite;
 use super::{IoContext, Position, Result};
 
-/// For larger writes, zeroing ahead costs more than it saves.
+/// Only a write up to this size is followed by `zero_ahead`. For larger writes that costs more than
+/// it saves.
 pub(super) const SMALL_WRITE_BYTES: usize = 16 << 10;
 
-/// How far the log has got, in records and in bytes.
+/// A position in the log, with the number of bytes appended up to it.
 #[derive(Clone, Copy, Default)]
 pub struct SyncPoint {
     pub position: Position,
-    /// Counts from start-up.
+    /// The number of bytes appended since start-up.
     pub bytes: u64,
 }
 
@@ -24,17 +25,20 @@ impl SyncPoint {
     }
 }
 
-/// These must run in the order in which they were made.
+/// A sync of the log. A shard's sync jobs must run in the order in which they were created.
 #[derive(Default)]
 pub struct SyncJob {
-    /// Still to be written, ahead of the sync.
-    pub(super) writes: Vec<Write>,
+    /// The writes to execute before the sync.
+    pub(super) writes: Vec<SegmentWrite>,
     pub(super) segments: Vec<WritableSegment>,
+    /// The point up to which the log is durable after this job.
     pub(super) covers: SyncPoint,
-    /// What it syncs, if that has been written and replies wait for a replica to get it.
-    pub(super) pressed_bytes: usize,
+    /// The number of bytes to sync that are already written, if replies wait for a replica to get
+    /// them.
+    pub(super) urgent_bytes: usize,
 }
 
+/// The result of a [`SyncJob`], for the log that started it.
 pub struct SyncDone {
     pub(super) result: Result<SyncPoint>,
     pub took: Duration,
@@ -51,13 +55,13 @@ impl SyncJob {
         }
     }
 
-    /// How much it syncs if replies wait for it, and otherwise 0.
+    /// Returns how many bytes the job syncs if replies wait for it, and otherwise 0.
     pub fn awaited_bytes(&self) -> usize {
         let unwritten = self.writes.iter().map(|write| write.bytes.len());
-        self.pressed_bytes + unwritten.sum::<usize>()
+        self.urgent_bytes + unwritten.sum::<usize>()
     }
 
-    /// Group commit: takes on the next job's work, so that one sync serves both.
+    /// Takes on the next job's work, so that one sync serves both. This is group commit.
     pub fn absorb(&mut self, next: Self) {
         for write in next.writes {
             match self.writes.last_mut() {
@@ -67,9 +71,9 @@ impl SyncJob {
                 _ => self.writes.push(write),
             }
         }
-        next.segments
-            .iter()
-            .for_each(|segment| self.include(segment));
+        for segment in &next.segments {
+            self.include(segment);
+        }
         self.covers = next.covers;
     }
 
@@ -83,7 +87,7 @@ impl SyncJob {
     }
 
     fn write_and_sync(&self) -> Result {
-        self.writes.iter().try_for_each(Write::carry_out)?;
+        self.writes.iter().try_for_each(SegmentWrite::execute)?;
         if let Some(last) = self
             .writes
             .last()

@@ -1,4 +1,5 @@
-//! Reads a shard's records in order, from any position, and can go on later where it stopped.
+//! A `Tail` reads a shard's records in order, from any position, and can continue later where it
+//! stopped.
 
 use std::path::Path;
 
@@ -9,16 +10,17 @@ use super::segment::{FRAMES_AT, OPENING_AT, SegmentLink};
 use super::{FrameBoundary, LogPoint, Position, Result, Segment, StorageError, StoredShard};
 use crate::record::{Record, encoded_records};
 
-/// What a visitor makes of a record. A fault completes "record 7 has ...", and is reported as
-/// damage at the record's place.
+/// What a visitor returns for a record. The outer error is the visitor's own. The inner error says
+/// what is wrong with the record: it completes "record 7 has ...", and is reported as damage at the
+/// record's offset.
 pub type VisitResult<E = StorageError> = std::result::Result<std::result::Result<(), String>, E>;
 
-/// Where reading stops.
+/// Where a read of the log stops.
 #[derive(Clone, Copy)]
 pub struct ReadLimit {
     /// The last record to read.
     pub sequence: u64,
-    /// It also stops at the end of the frame that takes `Tail::bytes_read` to this.
+    /// Reading also stops at the end of the frame that takes `Tail::bytes_read` to this.
     pub bytes_read: u64,
 }
 
@@ -33,20 +35,22 @@ impl ReadLimit {
     }
 }
 
+/// Why a read of the log stopped.
 pub enum ReadEnd {
     AtLimit,
-    /// The intact frames end. The error is what to blame if they should not have.
+    /// The intact frames end here. The error is the one to report if more records were expected.
     NoMore(StorageError),
     /// The log does not pass through the position that the tail started from.
     Diverged(StorageError),
 }
 
+/// A position in a shard's log, from which records can be read.
 #[derive(Clone)]
 pub struct Tail {
-    /// After the last record that was visited.
+    /// The position after the last record that was visited.
     pub position: Position,
     pub bytes_read: u64,
-    /// The salt of the segment in hand, and a frame boundary in it at or before `position`.
+    /// The salt of the current segment, and a frame boundary in it at or before `position`.
     bookmark: Option<(u64, FrameBoundary)>,
     /// Whether the log has been seen to pass through `position`.
     is_confirmed: bool,
@@ -62,13 +66,16 @@ impl Tail {
         }
     }
 
-    /// One that stands at record `sequence` or shortly before. The next record must be synced.
+    /// Returns a tail at record `sequence` or shortly before it. The next record must be synced.
     pub fn near(log: StoredShard, sequence: u64) -> Result<Self> {
-        let (salt, place) = boundary_before(log, sequence)?;
-        let (point, time_micros) = (place.last, 0);
+        let (salt, boundary) = boundary_before(log, sequence)?;
+
         Ok(Self {
-            bookmark: Some((salt, place)),
-            ..Self::after(Position { point, time_micros })
+            bookmark: Some((salt, boundary)),
+            ..Self::after(Position {
+                point: boundary.last,
+                time_micros: 0,
+            })
         })
     }
 
@@ -76,7 +83,7 @@ impl Tail {
         self.position.point.sequence
     }
 
-    /// Visits the records up to `last`, all of which must be there.
+    /// Visits the records up to `last`, all of which must exist.
     pub fn read_to<E: From<StorageError>>(
         &mut self,
         log: StoredShard,
@@ -86,14 +93,14 @@ impl Tail {
         match self.read(log, ReadLimit::through(last.sequence), visit)? {
             ReadEnd::AtLimit if self.position.point == last => Ok(()),
             ReadEnd::AtLimit => {
-                Err(at_odds(&log.storage_dir.listing_path, 0, last.sequence).into())
+                Err(mismatch(&log.storage_dir.listing_path, 0, last.sequence).into())
             }
             ReadEnd::NoMore(fault) | ReadEnd::Diverged(fault) => Err(fault.into()),
         }
     }
 
-    /// Visits the records up to `limit`, or else up to the end of the log, which it makes sure is
-    /// the real end and not damage. A server may be writing meanwhile.
+    /// Visits the records up to `limit`, or else up to the end of the log, and makes sure that this
+    /// is the real end and not damage. A server may be writing meanwhile.
     pub fn read_all<E: From<StorageError>>(
         &mut self,
         log: StoredShard,
@@ -104,7 +111,7 @@ impl Tail {
         let mut witnessed = log.files.synced;
         if let ReadEnd::NoMore(_) = ending {
             witnessed = witnessed.max(self.highest_witness_ahead(log)?);
-            // What a witness vouches for was written before it, so a second look must find that.
+            // A record is written before its witness, so a second read must find it.
             if witnessed > self.sequence() {
                 ending = self.read(log, limit, visit)?;
             }
@@ -122,8 +129,8 @@ impl Tail {
         let mut highest = 0;
         for listing in &log.files.segments[self.first_index(log)..] {
             if listing.seal.is_none() {
-                let place = self.bookmark.filter(|(salt, _)| *salt == listing.salt);
-                let start = place.map_or(OPENING_AT, |(_, place)| place.end);
+                let boundary = self.bookmark.filter(|(salt, _)| *salt == listing.salt);
+                let start = boundary.map_or(OPENING_AT, |(_, boundary)| boundary.end);
                 highest = highest.max(highest_witness(&mut Segment::open(log, *listing)?, start)?);
             }
         }
@@ -143,7 +150,8 @@ impl Tail {
         limit: ReadLimit,
         mut visit: impl FnMut(Record) -> VisitResult<E>,
     ) -> std::result::Result<ReadEnd, E> {
-        let (listing_path, mut previous) = (&log.storage_dir.listing_path, None::<SegmentLink>);
+        let listing_path = &log.storage_dir.listing_path;
+        let mut previous = None::<SegmentLink>;
         let mut fault = None;
         for listing in &log.files.segments[self.first_index(log)..] {
             if self.sequence() >= limit.sequence {
@@ -152,7 +160,7 @@ impl Tail {
             match listing.seal.map(|seal| seal.last) {
                 Some(last) if last == self.position.point => self.is_confirmed = true,
                 Some(last) if last.sequence == self.sequence() => {
-                    return Ok(ReadEnd::Diverged(at_odds(listing_path, 0, last.sequence)));
+                    return Ok(ReadEnd::Diverged(mismatch(listing_path, 0, last.sequence)));
                 }
                 _ => {}
             }
@@ -169,7 +177,7 @@ impl Tail {
             let mut segment = Segment::open(log, *listing)?;
             let Some(start) = self.start_in(&mut segment, previous)? else {
                 let cause = format!("it does not go on from record {}", self.sequence());
-                let unlinked = segment.source.damaged(OPENING_AT, cause);
+                let unlinked = segment.file.damaged(OPENING_AT, cause);
                 if listing.seal.is_some() {
                     return Err(unlinked.into());
                 }
@@ -198,16 +206,17 @@ impl Tail {
         })))
     }
 
-    /// `None` if the segment is unused, or does not follow what came before.
+    /// Returns where to start reading in `segment`, or `None` if it is unused or does not continue
+    /// the segment before it.
     fn start_in(
         &self,
         segment: &mut Segment,
         previous: Option<SegmentLink>,
     ) -> Result<Option<FrameBoundary>> {
-        if let Some((salt, place)) = self.bookmark
+        if let Some((salt, boundary)) = self.bookmark
             && salt == segment.listing.salt
         {
-            return Ok(Some(place));
+            return Ok(Some(boundary));
         }
         let link = segment.opening()?.map(|opening| opening.previous);
         let follows = |link: &SegmentLink| {
@@ -219,7 +228,7 @@ impl Tail {
         }))
     }
 
-    /// Reads on in one segment, from a frame boundary at or before the tail's position.
+    /// Reads one segment, from a frame boundary at or before the tail's position.
     pub fn read_segment<E: From<StorageError>>(
         &mut self,
         segment: &mut Segment,
@@ -227,15 +236,16 @@ impl Tail {
         limit: ReadLimit,
         visit: &mut impl FnMut(Record) -> VisitResult<E>,
     ) -> std::result::Result<ReadEnd, E> {
-        let (path, salt) = (segment.source.path.clone(), segment.listing.salt);
+        let path = segment.file.path.clone();
+        let salt = segment.listing.salt;
         let mut reader = FrameReader::new(segment, start);
         loop {
-            let place = reader.place;
-            self.bookmark = Some((salt, place));
-            if place.last.sequence == self.sequence() && !self.confirm(place.last) {
-                return Ok(ReadEnd::Diverged(at_odds(
+            let boundary = reader.boundary;
+            self.bookmark = Some((salt, boundary));
+            if boundary.last.sequence == self.sequence() && !self.confirm(boundary.last) {
+                return Ok(ReadEnd::Diverged(mismatch(
                     &path,
-                    place.end,
+                    boundary.end,
                     self.sequence(),
                 )));
             }
@@ -249,14 +259,17 @@ impl Tail {
             if end.sequence < self.sequence() {
                 continue;
             }
-            let damaged = |cause: String| StorageError::damaged(&path, place.end, cause);
-            // A frame has the checksum only at its end, so one within it is worked out if needed.
-            let mark_at = |sequence, len| LogPoint {
+            let damaged = |cause: String| StorageError::damaged(&path, boundary.end, cause);
+            // A frame stores the checksum only at its end, so a checksum within it is computed when
+            // needed.
+            let point_at = |sequence, len| LogPoint {
                 sequence,
-                checksum: extend_checksum(place.last.checksum, &batch[..len]),
+                checksum: extend_checksum(boundary.last.checksum, &batch[..len]),
             };
-            let (mut sequence, mut len) = (place.last.sequence, 0);
-            let (skipped, mut time_micros) = (self.sequence(), self.position.time_micros);
+            let mut sequence = boundary.last.sequence;
+            let mut len = 0;
+            let skipped = self.sequence();
+            let mut time_micros = self.position.time_micros;
             for item in encoded_records(batch) {
                 let (record, bytes) = item.map_err(|error| damaged(error.to_string()))?;
                 let next = record.sequence;
@@ -265,20 +278,22 @@ impl Tail {
                 }
                 if next > skipped {
                     if next > limit.sequence {
-                        let point = mark_at(sequence, len);
+                        let point = point_at(sequence, len);
                         self.position = Position { point, time_micros };
                         return Ok(ReadEnd::AtLimit);
                     }
                     visit(record)?
                         .map_err(|fault| damaged(format!("record {next} has {fault}")))?;
                 }
-                (sequence, len, time_micros) = (next, len + bytes.len(), record.time_micros);
-                if next == skipped && !self.confirm(mark_at(next, len)) {
-                    return Ok(ReadEnd::Diverged(at_odds(&path, place.end, next)));
+                sequence = next;
+                len += bytes.len();
+                time_micros = record.time_micros;
+                if next == skipped && !self.confirm(point_at(next, len)) {
+                    return Ok(ReadEnd::Diverged(mismatch(&path, boundary.end, next)));
                 }
             }
             if end.sequence != sequence {
-                return Err(at_odds(&path, place.end, sequence).into());
+                return Err(mismatch(&path, boundary.end, sequence).into());
             }
             self.position = Position {
                 point: end,
@@ -293,7 +308,7 @@ impl Tail {
     }
 }
 
-fn at_odds(path: &Path, offset: u64, sequence: u64) -> StorageError {
+fn mismatch(path: &Path, offset: u64, sequence: u64) -> StorageError {
     let cause = format!("it is at odds with the other files about record {sequence}");
     StorageError::damaged(path, offset, cause)
 }

@@ -1,19 +1,24 @@
-//! Frames records into a segment. It only produces the writes; others carry them out.
+//! `SegmentWriter` frames records for a segment. It only produces the writes, which its caller
+//! executes.
 
-use super::frame::{self, BODY_BYTES_MAX, HEADER_BYTES, Header, Kind};
+use super::frame::{self, BODY_BYTES_MAX, FrameHeader, FrameKind, HEADER_BYTES};
 use super::metadata::MetadataBlock;
-use super::segment::{FRAMES_AT, OPENING_AT, Opening, SegmentLink, WritableSegment};
+use super::segment::{FRAMES_AT, OPENING_AT, SegmentLink, SegmentOpening, WritableSegment};
 use super::{FrameBoundary, IoContext, LogPoint, Result};
 use crate::record::{RECORD_BYTES_MAX, RECORD_HEADER_BYTES_MAX, Record, codec};
 
-pub struct Write {
+/// A new buffer is as large as the last one was, up to this size.
+const BUFFER_BYTES_MAX: usize = 1 << 20;
+
+/// A write of framed bytes to a segment, which has not been executed yet.
+pub struct SegmentWrite {
     pub segment: WritableSegment,
     pub offset: u64,
     pub bytes: Vec<u8>,
 }
 
-impl Write {
-    pub fn carry_out(&self) -> Result {
+impl SegmentWrite {
+    pub fn execute(&self) -> Result {
         self.segment
             .file
             .write_at(self.offset, &self.bytes)
@@ -21,26 +26,28 @@ impl Write {
     }
 }
 
-/// The most room that two records with this many bytes of ops take, and a witness after them.
+/// Returns the most room that two records with `op_bytes` of ops in all can take, together with an
+/// empty witness frame after them.
 #[inline]
 pub fn room_for(op_bytes: usize) -> u64 {
     (op_bytes + 2 * RECORD_HEADER_BYTES_MAX + (op_bytes / BODY_BYTES_MAX + 5) * HEADER_BYTES) as u64
 }
 
-pub struct Writer {
+/// A buffer in which the records for one segment are framed.
+pub struct SegmentWriter {
     segment: WritableSegment,
     /// Where `buffer` belongs in the file.
     offset: u64,
     buffer: Vec<u8>,
     /// Where in `buffer` the header of the unfinished frame goes.
     open_frame: Option<usize>,
-    /// Its checksum leaves out the unfinished frame.
+    /// The last record, and the running checksum without the unfinished frame.
     point: LogPoint,
-    /// What frames from now on say was synced.
+    /// The witness for the frames from here on: the last record that is known to be synced.
     pub witness: u64,
 }
 
-impl Writer {
+impl SegmentWriter {
     pub fn open(
         segment: WritableSegment,
         generation: u64,
@@ -50,7 +57,7 @@ impl Writer {
         Self::open_for_copies(segment, generation, previous, witness, 0)
     }
 
-    /// Its records up to `copied_to` will be copies.
+    /// Opens a segment whose records up to `copied_to` will be copies of earlier ones.
     pub fn open_for_copies(
         segment: WritableSegment,
         generation: u64,
@@ -58,7 +65,7 @@ impl Writer {
         witness: u64,
         copied_to: u64,
     ) -> Self {
-        let mut buffer = Opening {
+        let mut buffer = SegmentOpening {
             salt: segment.listing.salt,
             generation,
             previous,
@@ -90,12 +97,12 @@ impl Writer {
         self.buffer.len()
     }
 
-    /// The last record, and the offset after it.
+    /// Returns the last record, and the offset after it.
     pub fn end(&self) -> (u64, u64) {
         (self.point.sequence, self.offset + self.buffer.len() as u64)
     }
 
-    /// The caller has checked `room`.
+    /// Frames a record. The caller has checked `room`.
     #[inline]
     pub fn append(&mut self, record: &Record) {
         assert_eq!(record.sequence, self.point.sequence + 1);
@@ -103,7 +110,7 @@ impl Writer {
         if self.open_frame.is_some_and(|start| {
             self.buffer.len() - start - HEADER_BYTES + len_max > BODY_BYTES_MAX
         }) {
-            self.close_frame(Kind::Records);
+            self.close_frame(FrameKind::Records);
         }
         if len_max > BODY_BYTES_MAX {
             return self.append_in_pieces(record, len_max);
@@ -123,12 +130,12 @@ impl Writer {
         codec::encode(record, &mut whole);
         self.buffer.reserve(room_for(len_max) as usize);
         for piece in whole.chunks(BODY_BYTES_MAX) {
-            self.close_frame(Kind::Piece);
+            self.close_frame(FrameKind::Piece);
             self.open_frame();
             self.buffer.extend_from_slice(piece);
         }
         self.point.sequence = record.sequence;
-        self.close_frame(Kind::Records);
+        self.close_frame(FrameKind::Records);
     }
 
     /// Makes sure that the next write has a frame, if only to carry the witness.
@@ -140,13 +147,13 @@ impl Writer {
         }
     }
 
-    fn close_frame(&mut self, kind: Kind) {
+    fn close_frame(&mut self, kind: FrameKind) {
         let Some(start) = self.open_frame.take() else {
             return;
         };
         let (header, body) = self.buffer[start..].split_at_mut(HEADER_BYTES);
         self.point.checksum = frame::extend_checksum(self.point.checksum, body);
-        let fields = Header {
+        let fields = FrameHeader {
             kind,
             body_len: body.len() as u32,
             point: self.point,
@@ -156,12 +163,12 @@ impl Writer {
             .copy_from_slice(&fields.encode(self.segment.listing.salt, self.offset + start as u64));
     }
 
-    /// Hands over all that is pending, with the place where it ends.
-    pub fn take(&mut self) -> (Write, SegmentLink) {
-        self.close_frame(Kind::Records);
-        let next = Vec::with_capacity(self.buffer.len().min(1 << 20).next_power_of_two());
+    /// Returns the pending bytes as a write, and the link to where they end.
+    pub fn take(&mut self) -> (SegmentWrite, SegmentLink) {
+        self.close_frame(FrameKind::Records);
+        let next = Vec::with_capacity(self.buffer.len().min(BUFFER_BYTES_MAX).next_power_of_two());
         let bytes = std::mem::replace(&mut self.buffer, next);
-        let write = Write {
+        let write = SegmentWrite {
             segment: self.segment.clone(),
             offset: self.offset,
             bytes,

@@ -1,10 +1,12 @@
-//! The changes that a Bloom filter can undergo. As in `op.rs`, the order is the format.
+//! These are the changes that a Bloom filter can undergo. As in `op.rs`, the order of variants and
+//! fields is the disk format.
 
 use serde::{Deserialize, Serialize};
 
 use super::codec;
 
-/// All but `Create` need the filter to exist, and act on its last layer.
+/// A change to a Bloom filter. All but `Create` need the filter to exist, and act on its last
+/// layer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum BloomEdit<'a> {
     /// Creates the key, which must be missing, with one empty layer.
@@ -22,25 +24,27 @@ pub enum BloomEdit<'a> {
     SetItemCount(u64),
 }
 
-/// What further layers are sized by. They are only kept by `apply`, never calculated with.
+/// The settings by which a filter's later layers are sized. `apply` only stores them, and never
+/// calculates with them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BloomSettings {
     pub error_rate: f64,
-    /// `None` for a filter that does not scale.
+    /// The factor by which each layer grows, or `None` for a filter that does not scale.
     pub expansion: Option<u64>,
 }
 
+/// The dimensions of one layer of a filter.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LayerShape {
-    /// How many items it takes.
+    /// How many items the layer takes.
     pub capacity: u64,
-    /// Its size, in words of 64 bits.
+    /// The layer's size, in words of 64 bits.
     pub words: u64,
     /// How many bits an item sets.
     pub probes: u8,
 }
 
-/// All that a filter knows of an item: its 128-bit XXH3 hash, little-endian.
+/// An item's 128-bit XXH3 hash, little-endian, which is all that a filter knows about the item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ItemHash(pub [u8; 16]);
 

@@ -1,7 +1,8 @@
-//! The kinds of change that users tell apart.
+//! `ChangeType` classifies ops as users see them, in change feeds and in `wal-tools`.
 
 use super::{Cause, Change, KeyEdit, Op, ShardEdit};
 
+/// A kind of change by which users can filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChangeType {
     Put,
@@ -44,13 +45,14 @@ impl ChangeType {
 }
 
 impl<'a> Op<'a> {
-    /// What the op is to those who follow the log, and the key that it is about. `None` for their
-    /// own bookkeeping, which would otherwise feed itself, and for a move, which changes no key.
+    /// Returns the op's type and key, as readers of the log's changes see them. Returns `None` for
+    /// bookkeeping, since a consumer's acknowledgements would otherwise feed the consumer, and for
+    /// a slot migration, which changes no key.
     pub fn as_event(&self) -> Option<(ChangeType, Option<&'a [u8]>)> {
         self.subject().filter(|_| self.cause != Cause::Import)
     }
 
-    /// The same for an imported op too.
+    /// Returns the op's type and key as [`Op::as_event`] does, but for an imported op too.
     pub fn subject(&self) -> Option<(ChangeType, Option<&'a [u8]>)> {
         let change_type = match self.change {
             Change::Consumer(_) | Change::Tokens(_) | Change::Shard(ShardEdit::Slots(_)) => {

@@ -1,15 +1,23 @@
-//! The one bincode configuration that everything stored goes through.
+//! Everything stored is encoded with the one bincode configuration that is defined here.
 
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{RECORD_BYTES_MAX, StreamEntry};
 
 const CONFIG: bincode::config::Configuration = bincode::config::standard();
-/// Above the largest message, also with its integers counted at their full width.
+/// The most that `decode_owning` allocates. This is above the largest message, even with its
+/// integers counted at their full width.
 const CLAIMED_BYTES_MAX: usize = RECORD_BYTES_MAX + (256 << 20);
 /// The largest integer that bincode writes as a single byte.
 pub const ONE_BYTE_MAX: usize = 250;
+// A larger integer is one of these bytes, followed by the integer at that width.
+const U16_PREFIX: usize = 251;
+const U32_PREFIX: usize = 252;
+const U64_PREFIX: usize = 253;
+/// The longest encoding of an integer: a prefix and a `u64`.
+pub const INTEGER_BYTES_MAX: usize = 9;
 
+/// The error for bytes that are not a valid encoding of the expected type.
 #[derive(Debug, thiserror::Error)]
 #[error("contents that this version cannot decode ({0}); a newer Ruvio may have written them")]
 pub struct DecodeError(Box<str>);
@@ -27,13 +35,13 @@ pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
         .expect("stored types have known lengths, and a Vec takes every write");
 }
 
-/// For a value that is known to fit. Says how many bytes it took.
+/// Encodes a value that is known to fit into `out`, and returns how many bytes it took.
 #[inline]
 pub fn encode_short(value: &impl Serialize, out: &mut [u8]) -> usize {
     bincode::serde::encode_into_slice(value, out, CONFIG).expect("the caller has made room")
 }
 
-/// Decodes a value from the front of `bytes`, and says how many of them it took.
+/// Decodes a value from the front of `bytes`, and also returns how many bytes it took.
 #[inline]
 pub fn decode_prefix<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, usize), DecodeError> {
     bincode::serde::borrow_decode_from_slice(bytes, CONFIG).map_err(DecodeError::new)
@@ -45,8 +53,9 @@ pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError>
     whole(decode_prefix(bytes)?, bytes)
 }
 
-/// The same for a value that may own a `String`, for which bincode allocates whatever length the
-/// bytes claim. Ops own none, and are spared the counting.
+/// Decodes a value that takes up all of `bytes` and may own a `String`. bincode allocates whatever
+/// length the bytes claim for a `String`, so this limits the total. Ops own no strings, and use the
+/// faster [`decode`].
 pub fn decode_owning<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
     let limited = CONFIG.with_limit::<CLAIMED_BYTES_MAX>();
     let decoded = bincode::serde::borrow_decode_from_slice(bytes, limited);
@@ -55,16 +64,18 @@ pub fn decode_owning<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Decod
 
 #[inline]
 fn whole<T>((value, used): (T, usize), bytes: &[u8]) -> Result<T, DecodeError> {
-    match used == bytes.len() {
-        true => Ok(value),
-        false => Err(DecodeError::new("bytes are left over")),
+    if used == bytes.len() {
+        Ok(value)
+    } else {
+        Err(DecodeError::new("bytes are left over"))
     }
 }
 
-/// Walks values that stand back to back, giving each with its encoding. An error ends the walk.
+/// Iterates over consecutive values, and yields each with its encoding. An error ends the
+/// iteration.
 ///
 /// `shortcut` takes a value off the front as bincode would, but several times as fast. Where it
-/// fails, bincode says why.
+/// fails, bincode decodes the value or reports the error.
 #[inline]
 pub fn sequence<'a, T: Deserialize<'a>>(
     mut bytes: &'a [u8],
@@ -90,9 +101,9 @@ pub(super) fn take_number(bytes: &mut &[u8]) -> Option<u64> {
     }
     match usize::from(*bytes.split_off_first()?) {
         small @ ..=ONE_BYTE_MAX => Some(small as u64),
-        251 => take(bytes).map(u16::from_le_bytes).map(u64::from),
-        252 => take(bytes).map(u32::from_le_bytes).map(u64::from),
-        253 => take(bytes).map(u64::from_le_bytes),
+        U16_PREFIX => take(bytes).map(u16::from_le_bytes).map(u64::from),
+        U32_PREFIX => take(bytes).map(u32::from_le_bytes).map(u64::from),
+        U64_PREFIX => take(bytes).map(u64::from_le_bytes),
         _ => None,
     }
 }
@@ -103,11 +114,12 @@ pub(super) fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     bytes.split_off(..len as usize)
 }
 
-// serde writes a plain `&[u8]` byte by byte. The functions below give the same bytes in one copy.
+// serde writes a plain `&[u8]` byte by byte. The functions below produce the same bytes with one
+// copy.
 
-struct Bytes<'a>(&'a [u8]);
+struct ByteSlice<'a>(&'a [u8]);
 
-impl Serialize for Bytes<'_> {
+impl Serialize for ByteSlice<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.serialize_bytes(self.0)
     }
@@ -118,11 +130,11 @@ pub fn bytes<S: Serializer>(value: &&[u8], to: S) -> Result<S::Ok, S::Error> {
 }
 
 pub fn byte_list<S: Serializer>(items: &[&[u8]], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(items.iter().map(|item| Bytes(item)))
+    to.collect_seq(items.iter().map(|item| ByteSlice(item)))
 }
 
 pub fn byte_pairs<S: Serializer>(pairs: &[(&[u8], &[u8])], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(pairs.iter().map(|(a, b)| (Bytes(a), Bytes(b))))
+    to.collect_seq(pairs.iter().map(|(a, b)| (ByteSlice(a), ByteSlice(b))))
 }
 
 pub fn stream_entries<S: Serializer>(entries: &[StreamEntry], to: S) -> Result<S::Ok, S::Error> {
@@ -133,5 +145,5 @@ pub fn stream_entries<S: Serializer>(entries: &[StreamEntry], to: S) -> Result<S
 }
 
 pub fn scored<S: Serializer>(members: &[(f64, &[u8])], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(members.iter().map(|(score, name)| (score, Bytes(name))))
+    to.collect_seq(members.iter().map(|(score, name)| (score, ByteSlice(name))))
 }

@@ -1,21 +1,21 @@
-//! A place in a shard's log, as users write it.
+//! A cursor is a position in a shard's log, in the form that users read and write.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Serialize, Serializer};
 
-/// Names a record, or the point just after it.
+/// The name of a record, or of the point just after it: `generation:shard:sequence`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
-    /// `None` stands for the current one.
+    /// The generation, or `None` for the current one.
     pub generation: Option<u64>,
     pub shard: usize,
     pub sequence: u64,
 }
 
 impl Cursor {
-    /// `0:shard:0` is the beginning of any history.
+    /// Returns whether this is `0:shard:0`, the beginning of any history.
     pub fn is_beginning(&self) -> bool {
         self.generation == Some(0) && self.sequence == 0
     }

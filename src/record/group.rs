@@ -1,40 +1,44 @@
-//! The changes that a stream's consumer group can undergo. As in `op.rs`, the order is the format.
+//! These are the changes that a stream's consumer group can undergo. As in `op.rs`, the order of
+//! variants and fields is the disk format.
 
 use serde::{Deserialize, Serialize};
 
 use super::{StreamId, codec};
 
-/// All but `Create` need the group to exist.
+/// A change to a consumer group. All but `Create` need the group to exist.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum GroupEdit<'a> {
-    /// There must be no group of that name.
+    /// Creates the group. There must be no group of that name.
     Create(GroupPosition),
     Destroy,
     SetPosition(GroupPosition),
-    /// What a read or a claim did. Creates the consumer.
+    /// Records what a read or a claim did. Creates the consumer if it is missing.
     Serve {
         #[serde(serialize_with = "codec::bytes")]
         consumer: &'a [u8],
         times: ConsumerTimes,
-        /// Where the group now stands, if it has moved.
+        /// The group's new position, if it has moved.
         position: Option<GroupPosition>,
-        /// These are now pending for the consumer, whoever had them before.
+        /// These entries become pending for the consumer, whichever consumer had them before.
         deliveries: Vec<Delivery>,
     },
-    /// Its pending entries go with it.
+    /// Removes a consumer, together with its pending entries.
     RemoveConsumer(#[serde(serialize_with = "codec::bytes")] &'a [u8]),
-    /// Each of these is pending, and ceases to be.
+    /// Ends the pending state of these entries, each of which must be pending.
     Acknowledge(Vec<StreamId>),
-    /// The group has passed over these delayed entries, and is owed each from its time on.
+    /// Records that the group has skipped these delayed entries. Each is to be delivered to the
+    /// group from its time on.
     Defer(Vec<(StreamId, u64)>),
-    /// The times of the entries that it is owed become 0, as far as they are at most this.
+    /// Marks the deferred entries whose time is at most `through` as due, by setting that time to
+    /// 0.
     MarkDue {
         through: u64,
     },
-    /// Those of these entries whose time is 0 are no longer owed.
+    /// Removes these entries from the deferred ones, if they are marked as due.
     RemoveDue(Vec<StreamId>),
 }
 
+/// How far a consumer group has read its stream.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GroupPosition {
     /// The entries above this are new to the group.
@@ -43,12 +47,12 @@ pub struct GroupPosition {
     pub entries_read: Option<u64>,
 }
 
-/// In Unix milliseconds.
+/// When a group's consumer was last seen and last active, in Unix milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConsumerTimes {
-    /// Its last logged read or claim, or else its creation.
+    /// The time of the consumer's last logged read or claim, or else of its creation.
     pub seen: u64,
-    /// When it last took on a pending entry.
+    /// When the consumer last took on a pending entry.
     pub active: Option<u64>,
 }
 
@@ -56,8 +60,8 @@ pub struct ConsumerTimes {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
     pub id: StreamId,
-    /// Unix milliseconds.
+    /// When the entry was delivered, in Unix milliseconds.
     pub time: u64,
-    /// How many there have been.
+    /// How many times the entry has been delivered.
     pub count: u64,
 }

@@ -1,8 +1,10 @@
-//! Leases, limiters and semaphores, as they are stored. As in `op.rs`, the order is the format.
+//! These are the stored forms of leases, limiters, semaphores and fencing tokens. As in `op.rs`,
+//! the order of variants and fields is the disk format.
 
 use serde::{Deserialize, Serialize};
 
-/// A value of a few numbers, which every write replaces whole. Times are Unix milliseconds.
+/// The value of a lease, a `ONCE` key or a rate limiter. It is a few numbers, which every write
+/// replaces whole. Times are Unix milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CoordinationValue {
     Lease { token: u64 },
@@ -10,6 +12,7 @@ pub enum CoordinationValue {
     Limiter(Limiter),
 }
 
+/// The state of a rate limiter.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Limiter {
     Fixed {
@@ -22,7 +25,7 @@ pub enum Limiter {
         current: u64,
         previous: u64,
     },
-    /// It held `level / refill_ms` tokens at `time`.
+    /// A token bucket, which held `level / refill_ms` tokens at `time`.
     Bucket {
         time: u64,
         level: u64,
@@ -30,6 +33,7 @@ pub enum Limiter {
     },
 }
 
+/// A change to a [`CoordinationValue`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CoordinationEdit {
     /// Replaces whatever the key holds.
@@ -39,21 +43,24 @@ pub enum CoordinationEdit {
     },
 }
 
+/// One holder of a semaphore, with its fencing token and the time at which its hold ends.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SemaphoreHolder {
     pub token: u64,
     pub deadline: u64,
 }
 
+/// A change to a semaphore.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SemaphoreEdit {
     /// Adds holders, or moves their deadlines. Creates the key.
     Hold(Vec<SemaphoreHolder>),
-    /// By token.
+    /// Removes the holders with these tokens.
     Remove(Vec<u64>),
 }
 
-/// It belongs to the shard, and no flush touches it.
+/// A change to the shard's floor for fencing tokens. The floor belongs to no key, and no flush
+/// touches it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TokenEdit {
     /// The fencing tokens up to this one may be given out, so a restart must begin above it.

@@ -1,4 +1,5 @@
-//! The changes that a JSON document can undergo. As in `op.rs`, the order is the format.
+//! These are the changes that a JSON document can undergo. As in `op.rs`, the order of variants and
+//! fields is the disk format.
 
 use std::fmt;
 
@@ -6,14 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::codec;
 
-/// One step of the way from a document's root to a value in it.
+/// One step of the path from a document's root to a value in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum JsonStep<'a> {
     Member(&'a str),
-    /// Counted from the front.
+    /// An index into an array, counted from the front.
     Index(u64),
 }
 
+/// A change to a JSON document.
+///
 /// Values are JSON text. A double is written with the fewest digits that read back as the same
 /// bits, and always with a fraction or an exponent, which tells it from an integer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +44,7 @@ pub enum JsonEdit<'a> {
         #[serde(serialize_with = "codec::bytes")]
         items: &'a [u8],
     },
-    /// Removes the items of an array from `start` up to, but without, `end`.
+    /// Removes the items of an array from `start` up to, but not including, `end`.
     Cut {
         #[serde(borrow)]
         path: Vec<JsonStep<'a>>,
@@ -68,7 +71,7 @@ impl<'a> JsonEdit<'a> {
         }
     }
 
-    /// The text of the whole document, if this edit replaces it.
+    /// Returns the text of the whole document, if this edit replaces it.
     pub fn whole_document(&self) -> Option<&[u8]> {
         match self {
             Self::Set { path, value } if path.is_empty() => Some(value),
@@ -77,7 +80,7 @@ impl<'a> JsonEdit<'a> {
     }
 }
 
-/// As a selector of JSONPath.
+/// Formats the step as a JSONPath selector.
 impl fmt::Display for JsonStep<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
@@ -87,7 +90,9 @@ impl fmt::Display for JsonStep<'_> {
     }
 }
 
-/// The JSONPath that matches what `steps` lead to, and nothing else.
+/// Returns the JSONPath that matches the value that `steps` lead to, and nothing else.
 pub fn json_path(steps: &[JsonStep]) -> String {
-    (steps.iter()).fold("$".into(), |path, step| path + &format!("[{step}]"))
+    steps
+        .iter()
+        .fold("$".into(), |path, step| path + &format!("[{step}]"))
 }

@@ -31,11 +31,11 @@ pub const RECORD_BYTES_MAX: usize = 1 << 30;
 /// The most that a record takes on top of its ops: three integers.
 pub const RECORD_HEADER_BYTES_MAX: usize = 27;
 
-/// How many groups `partition_of` deals keys into.
+/// The number of partitions into which [`partition_of`] divides keys.
 pub const PARTITIONS: usize = 256;
 
-/// The group that a key is stored and folded with. It ignores the database, so that `SWAPDB`
-/// moves no key to another partition.
+/// Returns the key's partition: the group of keys that it is stored and compacted with. This
+/// ignores the database, so that `SWAPDB` moves no key to another partition.
 #[inline]
 pub fn partition_of(key: &[u8]) -> usize {
     (xxhash_rust::xxh3::xxh3_64(key) >> 56) as usize
@@ -49,8 +49,8 @@ pub struct Record<'a> {
     pub sequence: u64,
     /// Unix microseconds by the wall clock, which can have been set back since the previous record.
     pub time_micros: u64,
-    /// The server restarted or was promoted since the previous record, or its clock jumped. So the
-    /// clock did not run through the times in between.
+    /// Whether the server restarted or was promoted since the previous record, or its clock jumped.
+    /// The clock then did not run through the times in between.
     pub follows_clock_break: bool,
     /// Encoded ops, to be walked with [`ops`].
     pub ops: &'a [u8],
@@ -62,6 +62,7 @@ const CLOCK_BREAK: u64 = 1 << 63;
 /// A record's fields as they are stored.
 #[derive(Serialize, Deserialize)]
 struct StoredRecord<'a> {
+    /// The sequence number, which counts a shard's records from 1, without gaps.
     sequence: u64,
     time: u64,
     #[serde(serialize_with = "codec::bytes")]
@@ -84,15 +85,18 @@ impl<'a> From<StoredRecord<'a>> for Record<'a> {
     fn from(stored: StoredRecord<'a>) -> Self {
         Self {
             sequence: stored.sequence,
+            /// The wall-clock time in Unix microseconds. The clock can have been set back since the
+            /// previous record.
             time_micros: stored.time & !CLOCK_BREAK,
             follows_clock_break: stored.time & CLOCK_BREAK != 0,
+            /// The encoded ops, which [`ops`] iterates over.
             ops: stored.ops,
         }
     }
 }
 
 impl Record<'_> {
-    /// Such an op always comes first.
+    /// Returns the record's slot edit, if it has one. Such an op always comes first in its record.
     pub fn slot_edit(&self) -> Option<SlotEdit> {
         let first = ops(self.ops).next()?.ok()?;
         first.envelope().ok().filter(Envelope::is_shard_wide)?;
@@ -103,12 +107,12 @@ impl Record<'_> {
     }
 }
 
-/// Walks records that stand back to back.
+/// Iterates over consecutive encoded records.
 pub fn records(bytes: &[u8]) -> impl Iterator<Item = Result<Record<'_>, DecodeError>> {
     encoded_records(bytes).map(|item| item.map(|(record, _)| record))
 }
 
-/// The same, giving each with its encoding.
+/// Iterates over consecutive encoded records, and yields each with its encoding.
 #[inline]
 pub fn encoded_records(
     bytes: &[u8],

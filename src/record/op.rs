@@ -1,20 +1,21 @@
-//! Every change that stored data can undergo.
+//! An op is one change to stored data. Every change that the data can undergo is defined here.
 //!
-//! The order of variants and fields is the disk format: only ever add variants, at the end.
-//! Each op is an outcome, and can be turned into Redis commands with no keyspace at hand.
-//! Deadlines are Unix milliseconds, and a key or field is gone from its deadline on.
+//! The order of variants and fields is the disk format: only ever add variants, at the end. Each op
+//! is an outcome, and can be turned into Redis commands without a keyspace. Deadlines are Unix
+//! milliseconds, and a key or field is gone from its deadline on.
 
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, byte_list, byte_pairs, scored, stream_entries};
 use super::{BloomEdit, CoordinationEdit, GroupEdit, JsonEdit, SemaphoreEdit, SlotEdit, TokenEdit};
 
+/// One change to one key, or to the shard's own state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Op<'a> {
     pub cause: Cause,
     pub db: u8,
-    /// The consumer's name for [`Change::Consumer`]. Empty for [`Change::Tokens`], and for
-    /// [`Change::Shard`] unless its [`SlotEdit`] says otherwise.
+    /// The key. For [`Change::Consumer`] this is the consumer's name. It is empty for
+    /// [`Change::Tokens`], and for [`Change::Shard`] unless its [`SlotEdit`] says otherwise.
     #[serde(serialize_with = "codec::bytes")]
     pub key: &'a [u8],
     #[serde(borrow)]
@@ -22,7 +23,7 @@ pub struct Op<'a> {
 }
 
 impl<'a> Op<'a> {
-    /// For bookkeeping, which is in no database.
+    /// Creates an op on the shard's own state, which is in no database.
     pub fn of_shard(name: &'a [u8], change: impl Into<Change<'a>>) -> Self {
         Self {
             cause: Cause::Command,
@@ -33,45 +34,49 @@ impl<'a> Op<'a> {
     }
 }
 
-/// The front of an encoded [`Op`]: enough to route or skip it.
+/// The first fields of an encoded [`Op`], which are enough to route or skip it.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 pub struct Envelope<'a> {
     pub cause: Cause,
     pub db: u8,
     pub key: &'a [u8],
-    /// The number of the [`Change`] variant.
-    value_type: u32,
+    /// The [`ChangeTag`] of the op's change. It stays a number, because a later release may add
+    /// variants.
+    change_tag: u32,
 }
 
 impl<'a> Envelope<'a> {
-    /// A shortcut past bincode for a command's op.
+    /// Decodes the envelope of an op whose cause is a command, faster than bincode does. Returns
+    /// `None` for any other op.
     #[inline]
     pub(super) fn of_command(op: &'a [u8]) -> Option<Self> {
-        let &[0, db, ref rest @ ..] = op else {
+        const COMMAND: u8 = Cause::Command as u8;
+        let &[COMMAND, db, ref rest @ ..] = op else {
             return None;
         };
         let mut rest = rest;
         let key = codec::take_bytes(&mut rest)?;
-        let value_type = *rest.first()?;
-        (usize::from(value_type) <= codec::ONE_BYTE_MAX).then_some(Self {
+        let change_tag = *rest.first()?;
+        (usize::from(change_tag) <= codec::ONE_BYTE_MAX).then_some(Self {
             cause: Cause::Command,
             db,
             key,
-            value_type: value_type.into(),
+            change_tag: change_tag.into(),
         })
     }
 
-    /// Whether it can touch any key.
+    /// Returns whether the op can touch any key, as a flush does.
     pub fn is_shard_wide(&self) -> bool {
-        self.value_type == 0
+        self.change_tag == ChangeTag::Shard as u32
     }
 
-    /// Whether it touches no key, but state of the shard's own.
+    /// Returns whether the op is *bookkeeping*: it touches no key, only state of the shard's own.
     pub fn is_bookkeeping(&self) -> bool {
-        matches!(self.value_type, 8 | 13)
+        self.change_tag == ChangeTag::Consumer as u32 || self.change_tag == ChangeTag::Tokens as u32
     }
 }
 
+/// Why an op was logged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     Command,
@@ -79,10 +84,12 @@ pub enum Cause {
     Eviction,
     /// The holder of a lease or a semaphore gave it up.
     Release,
-    /// It copies a change from another shard, whose slots are being moved here.
+    /// The op copies a change from the source of a slot migration, whose target is this shard.
     Import,
 }
 
+/// What an op does, by the type of value that it changes.
+///
 /// No edit may leave a collection empty: the key's deletion is logged in its place. Streams are the
 /// exception, because their counters outlive their entries.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,22 +110,24 @@ pub enum Change<'a> {
     Tokens(TokenEdit),
 }
 
-/// Consumers belong to the shard, and no flush or swap touches them.
+/// A change to a named consumer of the shard's changes. No flush or swap touches consumers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ConsumerEdit {
-    /// Creates the consumer.
+    /// Sets the consumer's position. Creates the consumer if it is missing.
     Set(ConsumerPosition),
     Delete,
 }
 
+/// How far a named consumer has read the shard's log.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConsumerPosition {
-    /// The one in which this was logged.
+    /// The generation in which this position was logged.
     pub generation: u64,
     /// The last record that the consumer has dealt with.
     pub sequence: u64,
 }
 
+/// A change that can touch any key of the shard.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ShardEdit {
     /// Empties the op's database.
@@ -130,6 +139,7 @@ pub enum ShardEdit {
     Slots(SlotEdit),
 }
 
+/// A change to a key of any type.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum KeyEdit {
     /// Deleting a missing key changes nothing.
@@ -137,6 +147,7 @@ pub enum KeyEdit {
     SetDeadline(Option<u64>),
 }
 
+/// What a write does to the key's deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Expiry {
     Never,
@@ -144,6 +155,7 @@ pub enum Expiry {
     At(u64),
 }
 
+/// A change to a string.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StringEdit<'a> {
     /// Replaces whatever the key holds, of any type.
@@ -158,7 +170,8 @@ pub enum StringEdit<'a> {
         #[serde(serialize_with = "codec::bytes")]
         bytes: &'a [u8],
     },
-    /// Replaces whatever the key holds, and clears its deadline. No `Write` fits the result.
+    /// Replaces whatever the key holds, and clears its deadline. `Write` cannot be applied to the
+    /// result.
     SetVersioned {
         #[serde(serialize_with = "codec::bytes")]
         value: &'a [u8],
@@ -166,12 +179,14 @@ pub enum StringEdit<'a> {
     },
 }
 
+/// One end of a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum End {
     Head,
     Tail,
 }
 
+/// A change to a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ListEdit<'a> {
     /// Pushes one item after the other. Creates the key.
@@ -184,13 +199,13 @@ pub enum ListEdit<'a> {
         end: End,
         count: u64,
     },
-    /// `index` counts from the head.
+    /// Replaces the item at `index`, which counts from the head.
     Set {
         index: u64,
         #[serde(serialize_with = "codec::bytes")]
         item: &'a [u8],
     },
-    /// Inserts on that side of the first item that equals `pivot`.
+    /// Inserts `item` on the given `side` of the first item that equals `pivot`.
     Insert {
         side: End,
         #[serde(serialize_with = "codec::bytes")]
@@ -207,6 +222,7 @@ pub enum ListEdit<'a> {
     },
 }
 
+/// A change to a hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum HashEdit<'a> {
     /// Sets fields to values, in order, and clears their deadlines. Creates the key.
@@ -219,65 +235,84 @@ pub enum HashEdit<'a> {
     },
 }
 
+/// A change to a set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SetEdit<'a> {
-    /// Creates the key.
+    /// Adds members. Creates the key.
     Add(#[serde(borrow, serialize_with = "byte_list")] Vec<&'a [u8]>),
     Remove(#[serde(borrow, serialize_with = "byte_list")] Vec<&'a [u8]>),
 }
 
+/// A change to a sorted set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ZsetEdit<'a> {
-    /// Gives members their scores, in order. Creates the key.
+    /// Sets the scores of members, in order. Creates the key.
     Add(#[serde(borrow, serialize_with = "scored")] Vec<(f64, &'a [u8])>),
     Remove(#[serde(borrow, serialize_with = "byte_list")] Vec<&'a [u8]>),
 }
 
+/// The id of a stream entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct StreamId {
     pub ms: u64,
     pub seq: u64,
 }
 
-/// An id, and fields with their values. A field may repeat.
+/// A stream entry: its id, and fields with their values. A field may repeat.
 pub type StreamEntry<'a> = (StreamId, Vec<(&'a [u8], &'a [u8])>);
 
+/// A change to a stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StreamEdit<'a> {
     /// Appends entries, each above the last id, and counts them as added. Creates the key.
     Add(#[serde(borrow, serialize_with = "stream_entries")] Vec<StreamEntry<'a>>),
     /// Removes the entries up to and including an id. The counters stay.
     Trim { through: StreamId },
-    /// Removes those of the entries that are there, raising the highest deleted id.
+    /// Removes the listed entries that exist, and raises the highest deleted id.
     Remove(Vec<StreamId>),
-    /// Creates the key, as an empty stream.
+    /// Sets the counters. Creates the key, as an empty stream.
     SetCounters {
         last_id: StreamId,
         entries_added: u64,
         max_deleted_id: StreamId,
     },
-    /// The stream must exist.
+    /// Changes a consumer group. The stream must exist.
     Group {
         #[serde(serialize_with = "codec::bytes")]
         name: &'a [u8],
         #[serde(borrow)]
         edit: GroupEdit<'a>,
     },
-    /// Keeps entries, which must be there, from all groups until these times.
+    /// Hides entries, which must exist, from all groups until these times.
     Delay(Vec<(StreamId, u64)>),
 }
 
-macro_rules! edits_are_changes {
-    ($($variant:ident($edit:ty)),*) => {$(
-        impl<'a> From<$edit> for Change<'a> {
+/// Takes the variants of [`Change`] in their order, and derives from them `ChangeTag` and the
+/// conversion of each edit into a `Change`. A test checks the order against the encoding.
+macro_rules! change_variants {
+    ($($variant:ident($edit:ty)),*) => {
+        /// The number with which the encoding of each [`Change`] variant begins.
+        #[allow(dead_code, reason = "every variant takes up a number, but few are looked for")]
+        enum ChangeTag {
+            $($variant),*
+        }
+
+        #[cfg(test)]
+        fn tag_of(change: &Change) -> ChangeTag {
+            match change {
+                $(Change::$variant(_) => ChangeTag::$variant),*
+            }
+        }
+
+        $(impl<'a> From<$edit> for Change<'a> {
             fn from(edit: $edit) -> Self {
                 Self::$variant(edit)
             }
-        }
-    )*};
+        })*
+    };
 }
 
-edits_are_changes!(
+change_variants!(
     Shard(ShardEdit),
     Key(KeyEdit),
     String(StringEdit<'a>),
@@ -297,5 +332,25 @@ edits_are_changes!(
 impl From<SlotEdit> for Change<'_> {
     fn from(edit: SlotEdit) -> Self {
         Self::Shard(ShardEdit::Slots(edit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_tag_is_the_number_that_its_variant_is_stored_with() {
+        let mut checked = 0;
+        for number in 0..=codec::ONE_BYTE_MAX as u8 {
+            // The first edit of every type is valid with all fields zero.
+            let mut bytes = [0; 32];
+            bytes[0] = number;
+            if let Ok((change, _)) = codec::decode_prefix::<Change>(&bytes) {
+                assert_eq!(tag_of(&change) as u8, number);
+                checked += 1;
+            }
+        }
+        assert!(checked > ChangeTag::Tokens as u8);
     }
 }

@@ -1,8 +1,13 @@
-//! Runs of encoded ops, each behind its length.
+//! The ops of a record or a snapshot chunk are stored one after the other, each preceded by its
+//! length.
 
 use super::codec::{self, DecodeError, ONE_BYTE_MAX};
 use super::{Cause, Envelope, Op};
 
+/// `OpBuffer::clear` keeps at most this much memory.
+const KEPT_CAPACITY_BYTES: usize = 1 << 20;
+
+/// A buffer of encoded ops.
 #[derive(Default)]
 pub struct OpBuffer(Vec<u8>);
 
@@ -18,9 +23,10 @@ impl OpBuffer {
             self.0[length_at] = length as u8;
             return;
         }
-        // The length needs more room than was left for it: encode it behind, then move it up front.
+        // The length needs more than the one byte left for it. It is encoded after the op, and then
+        // moved in front of it.
         codec::encode(&length, &mut self.0);
-        let mut prefix = [0; 9];
+        let mut prefix = [0; codec::INTEGER_BYTES_MAX];
         let prefix = &mut prefix[..self.0.len() - end];
         prefix.copy_from_slice(&self.0[end..]);
         let body_at = length_at + prefix.len();
@@ -33,7 +39,7 @@ impl OpBuffer {
         self.0.extend_from_slice(op.with_length);
     }
 
-    /// An op begins with its cause, which is one byte.
+    /// Adds an encoded op with its cause replaced. The cause is the op's first byte.
     pub fn push_with_cause(&mut self, op: RawOp, cause: Cause) {
         self.push_raw(op);
         let body_at = self.0.len() - op.body.len();
@@ -57,18 +63,18 @@ impl OpBuffer {
         self.0.truncate(len);
     }
 
-    /// Empties the buffer, and gives back the memory that an unusually large run took.
+    /// Empties the buffer, and frees the memory that an unusually large run of ops took.
     #[inline]
     pub fn clear(&mut self) {
         self.0.clear();
-        self.0.shrink_to(1 << 20);
+        self.0.shrink_to(KEPT_CAPACITY_BYTES);
     }
 
     pub fn shrink_to_fit(&mut self) {
         self.0.shrink_to_fit();
     }
 
-    /// Cuts the ops into runs of up to `bytes_max`. A larger op is a run of its own.
+    /// Splits the ops into runs of up to `bytes_max`. A larger op is a run of its own.
     pub fn runs(&self, bytes_max: usize) -> impl Iterator<Item = &[u8]> {
         let mut rest = &self.0[..];
         let mut lengths = self.since(0).map(|op| op.with_length.len()).peekable();
@@ -81,7 +87,7 @@ impl OpBuffer {
         })
     }
 
-    /// The ops pushed since `len()` was `len`.
+    /// Iterates over the ops pushed since `len()` was `len`.
     #[inline]
     pub fn since(&self, len: usize) -> impl Iterator<Item = RawOp<'_>> {
         ops(&self.0[len..]).map(|op| op.expect("the buffer holds whole ops"))
@@ -96,7 +102,7 @@ pub struct RawOp<'a> {
 }
 
 impl<'a> RawOp<'a> {
-    /// With its length.
+    /// Returns the encoded op, including the length in front of it.
     pub fn bytes(&self) -> &'a [u8] {
         self.with_length
     }
@@ -120,7 +126,7 @@ impl<'a> RawOp<'a> {
     }
 }
 
-/// Walks the ops of a record or of a snapshot chunk.
+/// Iterates over the ops of a record or of a snapshot chunk.
 #[inline]
 pub fn ops(bytes: &[u8]) -> impl Iterator<Item = Result<RawOp<'_>, DecodeError>> {
     let items = codec::sequence(bytes, codec::take_bytes);
@@ -171,10 +177,14 @@ mod tests {
     #[test]
     fn the_envelope_tells_a_flush_from_a_write_to_the_empty_key() {
         let mut buffer = OpBuffer::default();
-        let (offset, bytes) = (0, &b"x"[..]);
+
         for change in [
             ShardEdit::Flush.into(),
-            StringEdit::Write { offset, bytes }.into(),
+            StringEdit::Write {
+                offset: 0,
+                bytes: b"x",
+            }
+            .into(),
         ] {
             buffer.push(&Op {
                 cause: Cause::Command,

@@ -1,17 +1,19 @@
-//! Tells the ops that add data from those that a full disk must still take.
+//! `RecordKind` tells the records that add data from those that a full disk must still accept.
 
 use super::{
     Change, GroupEdit, HashEdit, JsonEdit, ListEdit, SemaphoreEdit, SetEdit, ShardEdit, StreamEdit,
     ZsetEdit, ops,
 };
 
-/// What a record does to the size of the data. A full disk takes the later kinds for longer.
+/// What a record does to the size of the data. As a disk fills up, the later kinds are accepted for
+/// longer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RecordKind {
-    /// It can make the next snapshot larger, other than by a deadline.
+    /// The record can make the next snapshot larger, other than by a deadline.
     Addition,
+    /// The record adds no data.
     Removal,
-    /// It empties a database, and adds nothing.
+    /// The record empties a database, and adds no data.
     Flush,
 }
 

@@ -1,24 +1,27 @@
-//! The snapshot that a follower starts from, read a piece at a time.
+//! `SnapshotStream` reads the snapshot that a follower starts from, one chunk at a time.
 
 use super::{SnapshotReader, position_of, with_newest_intact};
 use crate::log::{DataDir, FileKind, Follower, Result, SnapshotFile, VisitResult};
 use crate::record::RawOp;
 use crate::routing::SlotRange;
 
-/// Its file stays readable although a checkpoint removes it.
+/// An open snapshot that is being sent to a reader. Its file stays readable even if a checkpoint
+/// removes it.
 pub struct SnapshotStream {
     snapshot: SnapshotReader,
     next_chunk: usize,
-    /// Their keys were still being imported.
+    /// The slots whose keys were still being imported when the snapshot was taken. They are
+    /// skipped.
     hidden: Option<SlotRange>,
 }
 
 impl SnapshotStream {
-    /// Takes the newest snapshot that is not known to be damaged, and moves the follower to the log after it. `None` if that
-    /// is the whole log.
+    /// Opens the newest snapshot that is not known to be damaged, and moves the follower to the log
+    /// after it. Returns `None` if there is no such snapshot, and the follower reads the whole log.
     pub fn open(follower: &mut Follower) -> Result<Option<Self>> {
         loop {
-            let (dir, shard) = (follower.dir(), follower.shard());
+            let dir = follower.dir();
+            let shard = follower.shard();
             let manifest = dir.manifest();
             let log = dir.shard(shard, &manifest.shards[shard]);
             let opened = with_newest_intact(log.files, u64::MAX, |base| {
@@ -35,7 +38,7 @@ impl SnapshotStream {
                 Ok((position_of(base).point.sequence, snapshot))
             });
             let ((sequence, snapshot), _) = match opened {
-                // A checkpoint has removed it meanwhile.
+                // A checkpoint has removed the snapshot meanwhile.
                 Err(error) if !dir.manifest().lists(shard, error.path()) => continue,
                 opened => opened?,
             };
@@ -44,7 +47,7 @@ impl SnapshotStream {
         }
     }
 
-    /// Visits some more of the keys' ops, and says whether there were any left.
+    /// Visits the ops of the next chunk, and returns whether there was a chunk left.
     pub fn read(
         &mut self,
         dir: &DataDir,

@@ -1,18 +1,22 @@
-//! Folds the synced log into a snapshot, publishes it, and removes what is no longer needed.
+//! A checkpoint compacts the synced log into a snapshot, lists that in the manifest, and removes
+//! the files that are not needed any more.
 
 use std::sync::Arc;
 
 use super::{Retention, compact_log, with_newest_intact};
 use crate::log::{DataDir, FileKind, Position, Result, SnapshotFile, SyncProgress};
 
+/// A checkpoint of one shard, to be run on a background thread.
 pub struct CheckpointJob {
     pub dir: Arc<DataDir>,
     pub shard: usize,
+    /// The position of the new snapshot. The log must be synced up to there.
     pub target: Position,
     pub progress: SyncProgress,
     pub retention: Retention,
 }
 
+/// The result of a [`CheckpointJob`]: the snapshot that it has published.
 pub struct CheckpointDone(pub Result<SnapshotFile>);
 
 impl CheckpointJob {
@@ -23,7 +27,8 @@ impl CheckpointJob {
     }
 
     fn publish(&self) -> Result<SnapshotFile> {
-        let (dir, shard) = (&*self.dir, self.shard);
+        let dir = &*self.dir;
+        let shard = self.shard;
         let mut files = dir.files(shard);
         files.note(&self.progress);
         let log = dir.shard(shard, &files);
@@ -38,7 +43,8 @@ impl CheckpointJob {
                 .snapshots
                 .retain(|snapshot| !damaged.contains(&snapshot.id));
             files.snapshots.push(snapshot);
-            // A power cut can take back the acknowledgements that came after the snapshot.
+            // A power cut can lose the acknowledgements that came after the snapshot, so each
+            // consumer's position in the snapshot is pinned too.
             let synced = bookkeeping
                 .consumers()
                 .values()

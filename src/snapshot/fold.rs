@@ -1,4 +1,5 @@
-//! A snapshot and the log after it make the next snapshot. The live keyspace plays no part.
+//! Compaction makes the next snapshot from a snapshot and the log after it. It does not use the
+//! live keyspace.
 
 use std::collections::HashSet;
 
@@ -11,9 +12,11 @@ use crate::log::{NewFile, Position, Result, SnapshotFile, StorageDir, StoredShar
 use crate::record::{Cause, Op, PARTITIONS, TokenEdit};
 use crate::store::{Keyspace, apply};
 
-/// Writes the snapshot at `target` into `output`, a new file in a folder of the same history. The
-/// caller publishes it. Also gives a keyspace with the snapshot's bookkeeping, and no keys. Its
-/// floor for tokens is at least `token_floor`.
+/// Writes the snapshot at `target` into `output`, a new file in `into`, which is a directory of the
+/// same history. The caller publishes the snapshot.
+///
+/// Also returns a keyspace that holds the snapshot's bookkeeping and no keys. The snapshot's floor
+/// for fencing tokens is at least `token_floor`.
 pub fn compact_log(
     log: StoredShard,
     base: Option<SnapshotFile>,
@@ -38,7 +41,7 @@ pub fn compact_log(
     for partition in 0..PARTITIONS {
         out.begin_partition(partition)?;
         if !ops.is_empty(partition) {
-            fold_partition(partition, base.as_mut(), &mut ops, &mut out)?;
+            compact_partition(partition, base.as_mut(), &mut ops, &mut out)?;
         } else if let Some(base) = &mut base {
             out.copy_partition(base)?;
         }
@@ -47,8 +50,9 @@ pub fn compact_log(
     Ok((snapshot, new, bookkeeping))
 }
 
-/// Only the keys that the log touches are loaded. The others pass through as bytes.
-fn fold_partition(
+/// Compacts one partition. Only the keys that the log touches are loaded, and the others are copied
+/// as bytes.
+fn compact_partition(
     partition: usize,
     base: Option<&mut SnapshotReader>,
     ops: &mut PartitionedLog,

@@ -1,4 +1,5 @@
-//! A snapshot file: the ops that rebuild every key, by partition, in zstd chunks, then an index.
+//! A snapshot file holds the ops that rebuild every key, grouped by partition in zstd chunks, and
+//! then an index.
 
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
@@ -12,15 +13,19 @@ use crate::record::{self, Op, OpBuffer, PARTITIONS, RECORD_BYTES_MAX, RawOp};
 use crate::store::{Keyspace, PREFETCH_MAX};
 
 const MAGIC: &[u8; 8] = b"RUVIOSNP";
+/// A snapshot ends with the offset of its index, as a `u64`.
+const TRAILER_BYTES: u64 = 8;
+const FILE_BYTES_MIN: u64 = MAGIC.len() as u64 + TRAILER_BYTES;
 const CHUNK_BYTES: usize = 256 << 10;
-/// What a chunk takes beside its ops: the headers of its zstd frame, and its entry in the index.
+/// What a chunk takes besides its ops: the headers of its zstd frame, and its entry in the index.
 const CHUNK_OVERHEAD_BYTES: u64 = 48;
 const COMPRESSION_LEVEL: i32 = 1;
-/// Syncing as we go keeps the disk's queue short for the log's own syncs.
+/// A snapshot is synced each time this much is written, which keeps the disk's queue short for the
+/// log's own syncs.
 pub const SYNC_EVERY_BYTES: u64 = 4 << 20;
 
-/// The most that a snapshot takes, if the data takes `data_bytes` in memory and the last snapshot
-/// and the log after it take `stored_bytes`.
+/// Returns the most that a snapshot can take, if the data takes `data_bytes` in memory, and the
+/// last snapshot and the log after it take `stored_bytes`.
 pub fn snapshot_bytes_max(data_bytes: u64, stored_bytes: u64) -> u64 {
     // A run of zeros costs the log nothing, and a snapshot a little for each chunk.
     let body_bytes = data_bytes.min(stored_bytes + data_bytes / 1024);
@@ -28,22 +33,22 @@ pub fn snapshot_bytes_max(data_bytes: u64, stored_bytes: u64) -> u64 {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Index {
+struct SnapshotIndex {
     identity: [u8; 16],
     shard: u32,
     position: Position,
     /// The ops that rebuild state which belongs to no key.
     shard_ops: Vec<u8>,
-    /// In file order, which is by partition.
-    chunks: Vec<Chunk>,
+    /// The chunks in file order, which is the order of their partitions.
+    chunks: Vec<SnapshotChunk>,
 }
 
-impl MetadataBlock for Index {
+impl MetadataBlock for SnapshotIndex {
     const MAGIC: &[u8; 8] = b"RUVIOIDX";
     const NAME: &str = "snapshot index";
 }
 
-impl Index {
+impl SnapshotIndex {
     fn listing(&self, id: u64, len: u64) -> SnapshotFile {
         SnapshotFile {
             id,
@@ -58,23 +63,25 @@ impl Index {
     }
 }
 
+/// A chunk's entry in the index of a snapshot.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Chunk {
+pub struct SnapshotChunk {
     partition: u16,
     offset: u64,
     len: u32,
     op_bytes: u32,
-    /// Of the compressed bytes.
+    /// The CRC-32 of the compressed bytes.
     checksum: u32,
 }
 
+/// A snapshot that is open for reading.
 #[derive(Clone)]
 pub struct SnapshotReader {
     pub listing: SnapshotFile,
-    source: FileReader,
+    file: FileReader,
     index_at: u64,
     shard_ops: Vec<u8>,
-    chunks: Vec<Chunk>,
+    chunks: Vec<SnapshotChunk>,
 }
 
 impl SnapshotReader {
@@ -82,57 +89,61 @@ impl SnapshotReader {
         let reader = Self::open_unlisted(log, listing.id, Some(listing.len))?;
         if reader.listing != listing {
             return Err(reader
-                .source
+                .file
                 .damaged(0, "it is not the snapshot that is listed"));
         }
         Ok(reader)
     }
 
-    /// Without `len`, the file's own length counts.
+    /// Opens a snapshot that no manifest needs to list. Without `len`, the file's own length is
+    /// used.
     pub fn open_unlisted(log: StoredShard, id: u64, len: Option<u64>) -> Result<Self> {
         let path = log.path(FileKind::Snapshot, id);
-        let mut source =
-            log.storage_dir
-                .open(path.clone(), len.unwrap_or(0).max(16), log.access)?;
-        let len = len.unwrap_or(source.len).max(16);
-        if source.read(0..8)? != MAGIC {
-            return Err(source.damaged(0, "it is not a Ruvio snapshot"));
+        let mut file = log.storage_dir.open(
+            path.clone(),
+            len.unwrap_or(0).max(FILE_BYTES_MIN),
+            log.access,
+        )?;
+        let len = len.unwrap_or(file.len).max(FILE_BYTES_MIN);
+        if file.read(0..MAGIC.len() as u64)? != MAGIC {
+            return Err(file.damaged(0, "it is not a Ruvio snapshot"));
         }
-        let index_at = u64::from_le_bytes(source.read(len - 8..len)?.try_into().expect("8 bytes"));
-        if index_at > len - 8 {
-            return Err(source.damaged(len - 8, "the offset of the index is out of range"));
+        let trailer_at = len - TRAILER_BYTES;
+        let index_at = u64::from_le_bytes(file.read(trailer_at..len)?.try_into().expect("8 bytes"));
+        if index_at > trailer_at {
+            return Err(file.damaged(trailer_at, "the offset of the index is out of range"));
         }
         // If the offset is damaged, most of the file may follow it, and must not be read into memory.
-        let head = index_at..(index_at + Index::MAGIC.len() as u64).min(len - 8);
-        let end = if source.read(head.clone())? == Index::MAGIC {
-            len - 8
+        let head = index_at..(index_at + SnapshotIndex::MAGIC.len() as u64).min(trailer_at);
+        let end = if file.read(head.clone())? == SnapshotIndex::MAGIC {
+            trailer_at
         } else {
             head.end
         };
-        let index = Index::decode_block(source.read(index_at..end)?, &path, index_at)?;
+        let index = SnapshotIndex::decode_block(file.read(index_at..end)?, &path, index_at)?;
         if (index.identity, index.shard as usize) != (log.storage_dir.identity, log.shard) {
-            return Err(source.damaged(index_at, "it belongs to another data directory or shard"));
+            return Err(file.damaged(index_at, "it belongs to another data directory or shard"));
         }
-        let is_sane = |chunk: &Chunk| {
+        let is_plausible = |chunk: &SnapshotChunk| {
             usize::from(chunk.partition) < PARTITIONS
                 && chunk.offset <= index_at
                 && chunk.op_bytes as usize <= 2 * RECORD_BYTES_MAX
         };
         if !index.chunks.is_sorted_by_key(|chunk| chunk.partition)
-            || !index.chunks.iter().all(is_sane)
+            || !index.chunks.iter().all(is_plausible)
         {
-            return Err(source.damaged(index_at, "the index lists a chunk that cannot be"));
+            return Err(file.damaged(index_at, "the index lists a chunk that cannot be"));
         }
         Ok(Self {
             listing: index.listing(id, len),
-            source,
+            file,
             index_at,
             shard_ops: index.shard_ops,
             chunks: index.chunks,
         })
     }
 
-    pub fn chunks_of(&self, partition: usize) -> Vec<Chunk> {
+    pub fn chunks_of(&self, partition: usize) -> Vec<SnapshotChunk> {
         let start = self
             .chunks
             .partition_point(|chunk| usize::from(chunk.partition) < partition);
@@ -141,14 +152,14 @@ impl SnapshotReader {
             .collect()
     }
 
-    fn compressed(&mut self, chunk: Chunk) -> Result<&[u8]> {
+    fn compressed(&mut self, chunk: SnapshotChunk) -> Result<&[u8]> {
         let range = chunk.offset..chunk.offset + u64::from(chunk.len);
-        if crc32fast::hash(self.source.read(range.clone())?) != chunk.checksum {
+        if crc32fast::hash(self.file.read(range.clone())?) != chunk.checksum {
             return Err(self
-                .source
+                .file
                 .damaged(chunk.offset, "the checksum of the chunk does not match"));
         }
-        self.source.read(range)
+        self.file.read(range)
     }
 
     pub fn check_checksums(&mut self) -> Result {
@@ -158,7 +169,8 @@ impl SnapshotReader {
             .try_for_each(|chunk| self.compressed(chunk).map(drop))
     }
 
-    /// Copies the snapshot to another folder, and checks both ends. The copy is durable.
+    /// Copies the snapshot to another directory, and checks the checksums of both the original and
+    /// the copy. The copy is durable.
     pub fn copy_to(&mut self, into: &StorageDir, shard: usize) -> Result<SnapshotFile> {
         let mut out = SnapshotWriter::create(into, shard, self.listing.position)?;
         for partition in 0..PARTITIONS {
@@ -172,7 +184,7 @@ impl SnapshotReader {
         Ok(listing)
     }
 
-    /// Visits the ops that rebuild what belongs to no key.
+    /// Visits the ops that rebuild the bookkeeping: the state that belongs to no key.
     pub fn read_bookkeeping(
         &self,
         mut visit: impl FnMut(RawOp) -> std::result::Result<(), String>,
@@ -180,15 +192,15 @@ impl SnapshotReader {
         let mut ops = record::ops(&self.shard_ops);
         let visited = ops.try_for_each(|op| visit(op.map_err(|error| error.to_string())?));
         visited.map_err(|cause| {
-            self.source
+            self.file
                 .damaged(self.index_at, format!("the index has {cause}"))
         })
     }
 
-    /// A keyspace with that, and no keys.
+    /// Returns a keyspace that holds the snapshot's bookkeeping and no keys.
     pub fn bookkeeping(&self) -> Result<Keyspace> {
         let mut keyspace = Keyspace::default();
-        self.read_bookkeeping(|op| super::apply_stored(&mut keyspace, op))?;
+        self.read_bookkeeping(|op| apply_stored(&mut keyspace, op))?;
         Ok(keyspace)
     }
 
@@ -201,14 +213,15 @@ impl SnapshotReader {
         chunks.try_for_each(|chunk| self.read_chunk(chunk, &mut visit))
     }
 
-    pub fn chunk(&self, index: usize) -> Option<Chunk> {
+    pub fn chunk(&self, index: usize) -> Option<SnapshotChunk> {
         self.chunks.get(index).copied()
     }
 
-    /// If `visit` finds fault with an op, that is reported as damage in the op's chunk.
+    /// Visits the ops of a chunk. If `visit` rejects an op, that is reported as damage in the
+    /// chunk.
     pub fn read_chunk<E: From<StorageError>>(
         &mut self,
-        chunk: Chunk,
+        chunk: SnapshotChunk,
         mut visit: impl FnMut(RawOp) -> VisitResult<E>,
     ) -> std::result::Result<(), E> {
         self.read_batches(chunk, |batch| {
@@ -221,15 +234,15 @@ impl SnapshotReader {
         })
     }
 
-    /// The same, with as many ops at a time as can be prefetched.
+    /// Visits the ops of a chunk in batches, each with as many ops as can be prefetched at once.
     pub fn read_batches<E: From<StorageError>>(
         &mut self,
-        chunk: Chunk,
+        chunk: SnapshotChunk,
         mut visit: impl FnMut(&[RawOp]) -> VisitResult<E>,
     ) -> std::result::Result<(), E> {
         let bytes = zstd::bulk::decompress(self.compressed(chunk)?, chunk.op_bytes as usize);
         let damaged = |cause: String| {
-            self.source
+            self.file
                 .damaged(chunk.offset, format!("the chunk has {cause}"))
         };
         let bytes = bytes.map_err(|error| damaged(format!("no valid zstd data ({error})")))?;
@@ -245,17 +258,18 @@ impl SnapshotReader {
     }
 }
 
-/// Checks the checksums of a snapshot. The log's beginning, `None`, has none.
+/// Checks the checksums of a snapshot. `None` stands for the beginning of the log, which has
+/// nothing to check.
 pub fn check_base(log: StoredShard, base: Option<SnapshotFile>) -> Result {
     base.map_or(Ok(()), |base| {
         SnapshotReader::open(log, base)?.check_checksums()
     })
 }
 
-/// Takes partitions in ascending order.
+/// A snapshot that is being written. It takes partitions in ascending order.
 pub struct SnapshotWriter {
     new: NewFile,
-    index: Index,
+    index: SnapshotIndex,
     len: u64,
     synced_len: u64,
     compressor: zstd::bulk::Compressor<'static>,
@@ -278,7 +292,7 @@ impl SnapshotWriter {
         new.write_at(0, MAGIC)?;
         let compressor =
             zstd::bulk::Compressor::new(COMPRESSION_LEVEL).trying_to("compress", &new.path)?;
-        let index = Index {
+        let index = SnapshotIndex {
             identity,
             shard: shard as u32,
             position,
@@ -299,7 +313,9 @@ impl SnapshotWriter {
 
     pub fn set_bookkeeping<'a>(&mut self, ops: impl Iterator<Item = Op<'a>>) {
         let mut encoded = OpBuffer::default();
-        ops.for_each(|op| encoded.push(&op));
+        for op in ops {
+            encoded.push(&op);
+        }
         self.index.shard_ops = encoded.bytes().into();
     }
 
@@ -319,7 +335,7 @@ impl SnapshotWriter {
         self.end_chunk_if_full()
     }
 
-    /// Takes the current partition over from another snapshot, still compressed.
+    /// Copies the current partition from another snapshot, without decompressing it.
     pub fn copy_partition(&mut self, from: &mut SnapshotReader) -> Result {
         for chunk in from.chunks_of(self.partition) {
             self.write_chunk(from.compressed(chunk)?, chunk.op_bytes)?;
@@ -349,8 +365,9 @@ impl SnapshotWriter {
 
     fn write_chunk(&mut self, compressed: &[u8], op_bytes: u32) -> Result {
         self.new.write_at(self.len, compressed)?;
-        let (len, checksum) = (compressed.len() as u32, crc32fast::hash(compressed));
-        self.index.chunks.push(Chunk {
+        let len = compressed.len() as u32;
+        let checksum = crc32fast::hash(compressed);
+        self.index.chunks.push(SnapshotChunk {
             partition: self.partition as u16,
             offset: self.len,
             len,

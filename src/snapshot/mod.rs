@@ -28,7 +28,8 @@ use crate::log::{FileKind, Position, Result, ShardFiles, SnapshotFile, StorageEr
 use crate::record::RawOp;
 use crate::store::{Keyspace, apply, finish_deferred};
 
-/// Applies an op that came from a disk. The error completes "record 7 has ...".
+/// Applies an op that was read from disk, and frees what it displaces at once. The error completes
+/// "record 7 has ...".
 #[inline]
 pub fn apply_stored(keyspace: &mut Keyspace, op: RawOp) -> std::result::Result<(), String> {
     apply_import(keyspace, op)?;
@@ -37,7 +38,8 @@ pub fn apply_stored(keyspace: &mut Keyspace, op: RawOp) -> std::result::Result<(
     Ok(())
 }
 
-/// The same for a shard that serves, and frees what is displaced in its own time.
+/// Applies an encoded op on a shard that is serving, and leaves it to the shard to free what the op
+/// displaces. The error completes "record 7 has ...".
 #[inline]
 pub fn apply_import(keyspace: &mut Keyspace, op: RawOp) -> std::result::Result<(), String> {
     let op = op.decode().map_err(|error| error.to_string())?;
@@ -45,20 +47,21 @@ pub fn apply_import(keyspace: &mut Keyspace, op: RawOp) -> std::result::Result<(
         .map_err(|misfit| format!("an op that does not fit the data: {misfit}"))
 }
 
-/// Where the log goes on after a base.
+/// Returns the position at which the log continues after a base.
 pub fn position_of(base: Option<SnapshotFile>) -> Position {
     base.map_or(Position::default(), |base| base.position)
 }
 
-/// Tries `attempt` on the newest snapshot up to record `through`, and while it finds that snapshot
-/// damaged, on older ones and last on none, as far as the log reaches back to them. Also gives the
-/// damaged ones' ids.
+/// Runs `attempt` on the newest snapshot up to record `through`. While that snapshot turns out to
+/// be damaged, it tries older ones, and last no snapshot at all, as far as the retained log reaches
+/// back. Also returns the ids of the damaged snapshots.
 pub fn with_newest_intact<T>(
     files: &ShardFiles,
     through: u64,
     mut attempt: impl FnMut(Option<SnapshotFile>) -> Result<T>,
 ) -> Result<(T, Vec<u64>)> {
-    let (mut damaged, mut first_error) = (Vec::new(), None::<StorageError>);
+    let mut damaged = Vec::new();
+    let mut first_error = None::<StorageError>;
     let is_early_enough = |base: &_| position_of(*base).point.sequence <= through;
     for base in files.bases().rev().filter(is_early_enough) {
         match (attempt(base), base) {

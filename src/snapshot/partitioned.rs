@@ -1,8 +1,9 @@
-//! A stretch of the log, read one partition at a time, with however little free space there is.
+//! `PartitionedLog` reads a range of the log one partition at a time, however little free space
+//! there is.
 //!
-//! Where the volume has room, one pass deals all ops into a scratch file. Otherwise each pass takes
-//! only the next few partitions, into a smaller scratch file or into memory. So a full disk makes a
-//! fold slower, and never stops it.
+//! If the volume has room, one pass sorts all ops by partition into a scratch file. Otherwise each
+//! pass takes only the next few partitions, into a smaller scratch file or into memory. So a full
+//! disk makes compaction slower, but never stops it.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -11,15 +12,16 @@ use super::route::PartitionedOps;
 use crate::log::{LogPoint, Position, Result, StorageDir, StoredShard, Tail, VisitResult};
 use crate::record::{self, Envelope, PARTITIONS, RawOp, partition_of};
 
-/// Without a scratch file, a pass holds this part of the log in memory, within these bounds.
+/// Without a scratch file, a pass holds the size of the ops divided by this in memory, within
+/// `MEMORY_BYTES_MIN` and `MEMORY_BYTES_MAX`.
 const MEMORY_ONE_IN: u64 = 32;
 const MEMORY_BYTES_MIN: u64 = 16 << 20;
 const MEMORY_BYTES_MAX: u64 = 256 << 20;
 
-/// What a visitor makes of an op. A fault completes "the log has ...".
-type Visited = std::result::Result<(), String>;
+/// What a visitor returns for an op. The error completes "the log has ...".
+type OpResult = std::result::Result<(), String>;
 
-/// The ops on keys between two places in a shard's log.
+/// The ops on keys between two points in a shard's log.
 pub struct PartitionedLog<'a> {
     log: StoredShard<'a>,
     start: Position,
@@ -27,12 +29,12 @@ pub struct PartitionedLog<'a> {
     /// Where scratch files go.
     storage_dir: &'a StorageDir,
     /// The file that errors name when the ops are in memory.
-    place: PathBuf,
+    error_path: PathBuf,
     /// The size of each partition's own ops.
     sizes: [u64; PARTITIONS],
     has_shard_wide: bool,
     /// The ops of the partitions that the last pass has taken.
-    routed: Option<(Range<usize>, PartitionedOps)>,
+    buffered: Option<(Range<usize>, PartitionedOps)>,
     /// A scratch file has run into a full disk, so none is tried again.
     is_disk_full: bool,
 }
@@ -43,38 +45,43 @@ impl<'a> PartitionedLog<'a> {
         start: Position,
         end: LogPoint,
         storage_dir: &'a StorageDir,
-        place: PathBuf,
+        error_path: PathBuf,
     ) -> Self {
         Self {
             log,
             start,
             end,
             storage_dir,
-            place,
+            error_path,
             sizes: [0; PARTITIONS],
             has_shard_wide: false,
-            routed: None,
+            buffered: None,
             is_disk_full: false,
         }
     }
 
-    /// Makes the first pass, which must come before all else. `visit` gets the ops that bear on
-    /// the shard's own state: its bookkeeping, and those on all keys.
-    pub fn scan(&mut self, mut visit: impl FnMut(RawOp) -> Visited) -> Result {
+    /// Makes the first pass, which must come before any other call. `visit` gets the ops that
+    /// affect the shard's own state: its bookkeeping, and the ops on all keys.
+    pub fn scan(&mut self, mut visit: impl FnMut(RawOp) -> OpResult) -> Result {
         let segments = self.log.files.segments_after(self.start.point.sequence);
-        let bytes_max = segments.map(|it| it.seal.map_or(it.len, |seal| seal.end));
-        let mut routed = None;
+        let bytes_max = segments.map(|segment| segment.seal.map_or(segment.len, |seal| seal.end));
+        let mut buffered = None;
         if bytes_max.sum::<u64>() <= self.scratch_bytes()? {
-            routed = self.unless_disk_full(self.with_scratch())?;
+            buffered = self.unless_disk_full(self.with_scratch())?;
         }
-        let (mut sizes, mut has_shard_wide, mut is_disk_full) = ([0; PARTITIONS], false, false);
+        let mut sizes = [0; PARTITIONS];
+        let mut has_shard_wide = false;
+        let mut is_disk_full = false;
         self.read_log(|op, envelope| {
             if envelope.is_bookkeeping() {
                 return Ok(visit(op));
             }
-            match routed.as_mut().map(|routed| routed.push(op, envelope)) {
+            match buffered
+                .as_mut()
+                .map(|buffered| buffered.push(op, envelope))
+            {
                 Some(Err(error)) if error.is_disk_full() => {
-                    routed = None;
+                    buffered = None;
                     is_disk_full = true;
                 }
                 pushed => pushed.unwrap_or(Ok(()))?,
@@ -89,11 +96,11 @@ impl<'a> PartitionedLog<'a> {
         self.sizes = sizes;
         self.has_shard_wide = has_shard_wide;
         self.is_disk_full |= is_disk_full;
-        self.routed = routed.map(|routed| (0..PARTITIONS, routed));
+        self.buffered = buffered.map(|buffered| (0..PARTITIONS, buffered));
         Ok(())
     }
 
-    /// Whether there is an op that can touch any key, such as a flush.
+    /// Returns whether there is an op that can touch any key, such as a flush.
     pub fn has_shard_wide(&self) -> bool {
         self.has_shard_wide
     }
@@ -102,36 +109,39 @@ impl<'a> PartitionedLog<'a> {
         self.sizes[partition] == 0 && !self.has_shard_wide
     }
 
-    /// Visits a partition's ops in log order. It is quickest for partitions in ascending order.
-    pub fn read(&mut self, partition: usize, mut visit: impl FnMut(RawOp) -> Visited) -> Result {
-        self.routed.take_if(|(held, _)| !held.contains(&partition));
-        if self.routed.is_none() {
-            self.routed = self.route_from(partition)?;
+    /// Visits a partition's ops in log order. Reading partitions in ascending order is quickest.
+    pub fn read(&mut self, partition: usize, mut visit: impl FnMut(RawOp) -> OpResult) -> Result {
+        self.buffered
+            .take_if(|(held, _)| !held.contains(&partition));
+        if self.buffered.is_none() {
+            self.buffered = self.buffer_from(partition)?;
         }
-        if let Some((_, routed)) = &self.routed {
-            return routed.read(partition, visit);
+        if let Some((_, buffered)) = &self.buffered {
+            return buffered.read(partition, visit);
         }
-        // The ops of a few hot keys can be most of the log, and need no dealing.
+        // The partition is too large to buffer, as when a few hot keys make up most of the log. It
+        // is read straight from the log.
         let alone = partition..partition + 1;
         self.read_partitions(&alone, |op, _| Ok(visit(op)))
     }
 
-    /// Deals the ops of as many partitions as fit. Gives `None` if not even the first does.
-    fn route_from(&mut self, first: usize) -> Result<Option<(Range<usize>, PartitionedOps)>> {
+    /// Buffers the ops of as many partitions as fit, from `first` on. Returns `None` if not even
+    /// the first fits.
+    fn buffer_from(&mut self, first: usize) -> Result<Option<(Range<usize>, PartitionedOps)>> {
         let memory_bytes = (self.sizes.iter().sum::<u64>() / MEMORY_ONE_IN)
             .clamp(MEMORY_BYTES_MIN, MEMORY_BYTES_MAX);
         let scratch_bytes = self.scratch_bytes()?;
         if scratch_bytes > memory_bytes {
-            let dealt = self.deal(first, scratch_bytes, || self.with_scratch());
-            if let Some(dealt) = self.unless_disk_full(dealt)? {
-                return Ok(dealt);
+            let result = self.buffer_partitions(first, scratch_bytes, || self.with_scratch());
+            if let Some(result) = self.unless_disk_full(result)? {
+                return Ok(result);
             }
         }
-        let in_memory = || Ok(PartitionedOps::in_memory(self.place.clone()));
-        self.deal(first, memory_bytes, in_memory)
+        let in_memory = || Ok(PartitionedOps::in_memory(self.error_path.clone()));
+        self.buffer_partitions(first, memory_bytes, in_memory)
     }
 
-    fn deal(
+    fn buffer_partitions(
         &self,
         first: usize,
         mut room_bytes: u64,
@@ -145,14 +155,15 @@ impl<'a> PartitionedLog<'a> {
         if partitions.is_empty() {
             return Ok(None);
         }
-        let mut routed = create()?;
+        let mut buffered = create()?;
         self.read_partitions(&partitions, |op, envelope| {
-            routed.push(op, envelope).map(Ok)
+            buffered.push(op, envelope).map(Ok)
         })?;
-        Ok(Some((partitions, routed)))
+        Ok(Some((partitions, buffered)))
     }
 
-    /// A scratch file leaves half of the free space to the log that is written meanwhile.
+    /// Returns how large a scratch file may be. Half of the free space is left for the log that is
+    /// written meanwhile.
     fn scratch_bytes(&self) -> Result<u64> {
         if self.is_disk_full {
             return Ok(0);

@@ -1,4 +1,5 @@
-//! Applies a log's ops a few at a time, so that the cache misses on their keys overlap.
+//! `ApplyBatch` applies a log's ops a few at a time, so that the cache misses on their keys
+//! overlap.
 
 use arrayvec::ArrayVec;
 
@@ -6,19 +7,20 @@ use super::apply_stored;
 use crate::record::{OpBuffer, RawOp};
 use crate::store::{Keyspace, PREFETCH_MAX};
 
-/// A larger op is not worth copying.
+/// An op larger than this is applied at once, because it is not worth copying.
 const OP_BYTES_MAX: usize = 1 << 10;
 
+/// The ops that have been read from the log and not yet applied.
 #[derive(Default)]
-pub struct Queue {
+pub struct ApplyBatch {
     ops: OpBuffer,
-    /// Of each op's record.
+    /// The sequence number of each op's record.
     sequences: ArrayVec<u64, PREFETCH_MAX>,
-    /// The first record that does not fit, and what it has. Nothing after it is applied.
+    /// The first record that could not be applied, and why. Nothing after it is applied.
     fault: Option<(u64, String)>,
 }
 
-impl Queue {
+impl ApplyBatch {
     #[inline]
     pub fn push(&mut self, sequence: u64, op: RawOp, keyspace: &mut Keyspace) {
         if op.bytes().len() > OP_BYTES_MAX {
@@ -32,6 +34,7 @@ impl Queue {
         }
     }
 
+    /// Applies the remaining ops. Returns the first record that could not be applied, and why.
     pub fn finish(mut self, keyspace: &mut Keyspace) -> Option<(u64, String)> {
         self.drain(keyspace);
         self.fault
@@ -46,12 +49,14 @@ impl Queue {
     }
 }
 
-/// It takes all to be in the database of the first.
+/// Prefetches the keys of `ops`, assuming that all are in the database of the first op.
 #[inline]
 pub fn prefetch_keys<'a>(keyspace: &Keyspace, ops: impl Iterator<Item = RawOp<'a>>) {
     let mut envelopes = ops.filter_map(|op| op.envelope().ok()).peekable();
     if let Some(db) = envelopes.peek().map(|first| first.db) {
-        (keyspace.database(db)).prefetch(envelopes.map(|it| (it.key, None)));
+        keyspace
+            .database(db)
+            .prefetch(envelopes.map(|envelope| (envelope.key, None)));
     }
 }
 

@@ -1,10 +1,11 @@
-//! Frees space on a volume that runs short, by dropping the log and the snapshots that no recovery
-//! needs. What nobody has pinned goes first, on any shard, and the oldest of it first.
+//! Reclaiming frees space on a volume that runs short, by dropping history: the log and the
+//! snapshots that no recovery needs. History that is not pinned goes first, on any shard, starting
+//! with the oldest.
 
 use super::{check_base, position_of};
 use crate::log::{DataDir, FileKind, Result, ShardFiles};
 
-/// Drops one piece of history, and gives the size of its files. That is 0 if there is none left.
+/// Drops one piece of history, and returns the size of its files, or 0 if no history is left.
 pub fn reclaim(dir: &DataDir) -> Result<u64> {
     let manifest = dir.manifest();
     let mut shards = Vec::from_iter(manifest.shards.iter().enumerate());
@@ -15,7 +16,8 @@ pub fn reclaim(dir: &DataDir) -> Result<u64> {
             let has_any = drop_one(&mut files.clone(), &pins, honours_pins) > 0;
             if has_any && has_intact_newest(dir, shard, files)? {
                 let dropped_bytes = drop_from(dir, shard, files, honours_pins)?;
-                // It is 0 only if a checkpoint or a new consumer has come in between.
+                // Nothing is dropped only if a checkpoint or a new consumer has come in between.
+                // The caller should then try again.
                 return Ok(dropped_bytes.max(1));
             }
         }
@@ -23,7 +25,8 @@ pub fn reclaim(dir: &DataDir) -> Result<u64> {
     Ok(0)
 }
 
-/// Until the newest snapshot has been read back, older files may be the only good copy.
+/// Reads the newest snapshot back, and returns whether it is intact. Until then, older files may be
+/// the only good copy.
 fn has_intact_newest(dir: &DataDir, shard: usize, files: &ShardFiles) -> Result<bool> {
     let log = dir.shard(shard, files);
     let newest = files.snapshots.last().copied();
@@ -40,9 +43,11 @@ fn has_intact_newest(dir: &DataDir, shard: usize, files: &ShardFiles) -> Result<
     }
 }
 
-/// `checked` are the shard's files as they were when its newest snapshot was read back.
+/// Drops one piece of a shard's history. `checked` holds the shard's files as they were when its
+/// newest snapshot was read back.
 fn drop_from(dir: &DataDir, shard: usize, checked: &ShardFiles, honours_pins: bool) -> Result<u64> {
-    let (mut dropped_bytes, mut retained_after) = (0, 0);
+    let mut dropped_bytes = 0;
+    let mut retained_after = 0;
     dir.update(shard, None, |files| {
         dir.pins(shard).trim(|pins| {
             if files.snapshots.last() == checked.snapshots.last() {
@@ -61,8 +66,8 @@ fn drop_from(dir: &DataDir, shard: usize, checked: &ShardFiles, honours_pins: bo
     Ok(dropped_bytes)
 }
 
-/// Takes the oldest piece of history off the list that no pin needs, or, unless it `honours_pins`,
-/// else the oldest of all. Gives the size of its files.
+/// Takes the oldest piece of history that no pin needs off the list. If there is none and
+/// `honours_pins` is false, it takes the oldest of all. Returns the size of the dropped files.
 fn drop_one(files: &mut ShardFiles, pins: &[u64], honours_pins: bool) -> u64 {
     let bytes_before = files.bytes();
     if files.retained_after > 0 {
@@ -78,7 +83,9 @@ fn drop_one(files: &mut ShardFiles, pins: &[u64], honours_pins: bool) -> u64 {
         match unneeded.or((!honours_pins && starts.len() > 1).then_some(0)) {
             None => break,
             Some(0) => files.drop_before_snapshot(1 - first_snapshot),
-            Some(base) => drop(files.snapshots.remove(base - first_snapshot)),
+            Some(base) => {
+                files.snapshots.remove(base - first_snapshot);
+            }
         }
     }
     bytes_before - files.bytes()
@@ -89,7 +96,7 @@ mod tests {
     use super::*;
     use crate::log::{FrameBoundary, LogPoint, Position, SegmentFile, SnapshotFile};
 
-    /// Ten segments of ten records each, and snapshots after records 30, 60 and 90.
+    /// Returns ten segments of ten records each, and snapshots after records 30, 60 and 90.
     fn sample() -> ShardFiles {
         let point = |sequence| LogPoint {
             sequence,
@@ -120,7 +127,7 @@ mod tests {
         }
     }
 
-    /// Where the log starts, and the snapshots, after each step.
+    /// Returns where the log starts, and which snapshots are left, after each step.
     fn steps(pins: &[u64], honours_pins: bool) -> Vec<(u64, Vec<u64>)> {
         let mut files = sample();
         let step = || {

@@ -1,4 +1,4 @@
-//! What a starting server makes of a shard's files. It changes none of them.
+//! Recovery rebuilds each shard's data from its files when the server starts. It changes no file.
 
 use std::time::{Duration, Instant};
 
@@ -8,12 +8,14 @@ use crate::log::{
 };
 use crate::store::Keyspace;
 
+/// A shard's data and log, as recovery has found them.
 pub struct Recovered {
     pub keyspace: Keyspace,
+    /// The end of the log.
     pub last: Position,
-    /// What the keyspace was loaded from, before the log.
+    /// The snapshot that was loaded before the log was replayed.
     pub snapshot: Option<SnapshotFile>,
-    /// Whether a newer snapshot was passed over.
+    /// Whether a newer snapshot was skipped because it is damaged.
     pub has_damaged_snapshot: bool,
     /// The size of the segments that were replayed.
     pub replayed_bytes: u64,
@@ -22,7 +24,7 @@ pub struct Recovered {
     pub resume: ResumePlan,
 }
 
-/// Recovers the shards side by side, since the ops on one key can be replayed by only one thread.
+/// Recovers the shards in parallel, since the ops on one key can be replayed by only one thread.
 pub fn recover_all(
     dir: &DataDir,
     cores: usize,
@@ -47,15 +49,16 @@ fn recover(dir: &DataDir, shard: usize, cores: usize, access: Access) -> Result<
     let scan = LogScan::run(log)?;
     check_strays(log, scan.last().sequence)?;
     let attempt = |snapshot| {
-        // A snapshot that does not load must not be the one for which history is dropped.
+        // The damage is noted, so that no history is dropped in favour of a snapshot that does not
+        // load.
         let mut replay =
-            Replay::load(log, snapshot, cores).inspect_err(|it| dir.note_damage(it))?;
+            Replay::load(log, snapshot, cores).inspect_err(|error| dir.note_damage(error))?;
         let replay_start = Instant::now();
         replay.advance_to(scan.last())?;
         Ok((replay, snapshot, replay_start.elapsed()))
     };
     let ((replay, snapshot, replay_time), damaged) = with_newest_intact(&files, u64::MAX, attempt)?;
-    let ends = scan.runs.iter().map(|run| run.end);
+    let ends = scan.segments.iter().map(|scanned| scanned.end);
     let replayed = ends.filter(|end| end.last.sequence > position_of(snapshot).point.sequence);
     Ok(Recovered {
         last: replay.position(),

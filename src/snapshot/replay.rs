@@ -1,47 +1,59 @@
-//! Rebuilds a shard's data from a snapshot and the log after it.
+//! `Replay` rebuilds a shard's data from a snapshot and the log after it.
 //!
-//! Each thread loads some of the partitions, then reads the whole log and applies their ops.
+//! Each thread loads some of the partitions, then reads the whole log and applies the ops of those
+//! partitions.
 
+use super::batch::{ApplyBatch, prefetch_keys};
 use super::format::SnapshotReader;
-use super::queue::{Queue, prefetch_keys};
 use super::{apply_stored, position_of};
 use crate::log::{LogPoint, Position, ProgressReporter, Result, SnapshotFile, StoredShard, Tail};
 use crate::record::{self, Envelope, PARTITIONS, RawOp, partition_of};
 use crate::store::{Digest, Keyspace, part_of_partition};
 
-/// Each thread reads the whole log, so more would gain little.
+/// Each thread reads the whole log, so more threads would gain little.
 const THREADS_MAX: usize = 16;
+/// A thread considers reporting its progress each time it has read this much.
+const REPORT_EVERY_BYTES: usize = 1 << 20;
 
+/// A shard's data as of some position in its log, which can be advanced.
 pub struct Replay<'a> {
     log: StoredShard<'a>,
-    shares: Vec<Share>,
+    workers: Vec<Worker>,
 }
 
-struct Share {
+/// One thread's partitions, with their data and that thread's position in the log.
+struct Worker {
     is_ours: [bool; PARTITIONS],
     keyspace: Keyspace,
     tail: Tail,
 }
 
-impl Share {
-    fn advance_to(&mut self, log: StoredShard, last: LogPoint, pace: &ProgressReporter) -> Result {
-        let (mut start, mut queue) = (self.tail.clone(), Queue::default());
-        let (first, mut unpaced_bytes) = (start.sequence(), 0);
+impl Worker {
+    fn advance_to(
+        &mut self,
+        log: StoredShard,
+        last: LogPoint,
+        reporter: &ProgressReporter,
+    ) -> Result {
+        let mut start = self.tail.clone();
+        let mut batch = ApplyBatch::default();
+        let first = start.sequence();
+        let mut unreported_bytes = 0;
         let read = self.tail.read_to(log, last, |record| {
-            unpaced_bytes += record.ops.len();
-            if unpaced_bytes >= 1 << 20 {
-                pace.tell(
+            unreported_bytes += record.ops.len();
+            if unreported_bytes >= REPORT_EVERY_BYTES {
+                reporter.report(
                     log.shard,
                     "replaying the log",
                     record.sequence - first,
                     last.sequence - first,
                 );
-                unpaced_bytes = 0;
+                unreported_bytes = 0;
             }
             for op in record::ops(record.ops) {
                 match op.and_then(|op| Ok((op, op.envelope()?))) {
                     Ok((op, envelope)) if is_ours(&self.is_ours, envelope) => {
-                        queue.push(record.sequence, op, &mut self.keyspace);
+                        batch.push(record.sequence, op, &mut self.keyspace);
                     }
                     Ok(_) => {}
                     Err(error) => return Ok(Err(error.to_string())),
@@ -49,13 +61,17 @@ impl Share {
             }
             Ok(Ok(()))
         });
-        let Some((sequence, fault)) = queue.finish(&mut self.keyspace) else {
+        let Some((sequence, fault)) = batch.finish(&mut self.keyspace) else {
             return read;
         };
-        // The reader has gone past that record, and only it can say where the record lies.
-        start.read_to(log, last, |record| match record.sequence == sequence {
-            true => Ok(Err(fault.clone())),
-            false => Ok(Ok(())),
+        // The tail has read past the failing record. A second read stops there, so that the error
+        // has the record's file and offset.
+        start.read_to(log, last, |record| {
+            if record.sequence == sequence {
+                Ok(Err(fault.clone()))
+            } else {
+                Ok(Ok(()))
+            }
         })
     }
 }
@@ -63,29 +79,34 @@ impl Share {
 impl<'a> Replay<'a> {
     pub fn load(log: StoredShard<'a>, base: Option<SnapshotFile>, cores: usize) -> Result<Self> {
         let threads = cores.min(THREADS_MAX);
-        let share = |thread| Share {
+        let worker = |thread| Worker {
             is_ours: std::array::from_fn(|partition| {
                 part_of_partition(partition) % threads == thread
             }),
             keyspace: Keyspace::default(),
             tail: Tail::after(position_of(base)),
         };
-        let shares = (0..threads).map(share).collect();
-        let mut replay = Self { log, shares };
+        let workers = (0..threads).map(worker).collect();
+        let mut replay = Self { log, workers };
         if let Some(base) = base {
-            let (snapshot, pace) = (SnapshotReader::open(log, base)?, ProgressReporter::start());
+            let snapshot = SnapshotReader::open(log, base)?;
+            let reporter = ProgressReporter::start();
             replay
-                .in_parallel(|share| {
+                .in_parallel(|worker| {
                     let mut snapshot = snapshot.clone();
                     snapshot.read_bookkeeping(|op| match op.envelope() {
-                        Ok(envelope) if !is_ours(&share.is_ours, envelope) => Ok(()),
-                        _ => apply_stored(&mut share.keyspace, op),
+                        Ok(envelope) if !is_ours(&worker.is_ours, envelope) => Ok(()),
+                        _ => apply_stored(&mut worker.keyspace, op),
                     })?;
-                    let mut ours = (0..PARTITIONS).filter(|partition| share.is_ours[*partition]);
+                    let mut ours = (0..PARTITIONS).filter(|partition| worker.is_ours[*partition]);
                     ours.try_for_each(|partition| {
-                        let (done, total) = (partition as u64, PARTITIONS as u64);
-                        pace.tell(log.shard, "loading the snapshot", done, total);
-                        load_partition(&mut snapshot, partition, &mut share.keyspace)
+                        reporter.report(
+                            log.shard,
+                            "loading the snapshot",
+                            partition as u64,
+                            PARTITIONS as u64,
+                        );
+                        load_partition(&mut snapshot, partition, &mut worker.keyspace)
                     })
                 })
                 .into_iter()
@@ -94,15 +115,16 @@ impl<'a> Replay<'a> {
         Ok(replay)
     }
 
-    /// Applies the records up to `last`, all of which must be there.
+    /// Applies the records up to `last`, all of which must exist.
     pub fn advance_to(&mut self, last: LogPoint) -> Result {
-        let (log, pace) = (self.log, ProgressReporter::start());
-        let results = self.in_parallel(|share| share.advance_to(log, last, &pace));
+        let log = self.log;
+        let reporter = ProgressReporter::start();
+        let results = self.in_parallel(|worker| worker.advance_to(log, last, &reporter));
         results.into_iter().collect()
     }
 
     pub fn position(&self) -> Position {
-        self.shares[0].tail.position
+        self.workers[0].tail.position
     }
 
     pub fn digest(&mut self) -> Digest {
@@ -110,18 +132,18 @@ impl<'a> Replay<'a> {
     }
 
     pub fn digest_of(&mut self, is_covered: impl Fn(&[u8]) -> bool + Sync) -> Digest {
-        let digests = self.in_parallel(|share| share.keyspace.digest_of(&is_covered));
+        let digests = self.in_parallel(|worker| worker.keyspace.digest_of(&is_covered));
         digests.into_iter().sum()
     }
 
     pub fn into_keyspace(self) -> Keyspace {
-        Keyspace::join(self.shares.into_iter().map(|share| share.keyspace))
+        Keyspace::join(self.workers.into_iter().map(|worker| worker.keyspace))
     }
 
-    fn in_parallel<T: Send>(&mut self, work: impl Fn(&mut Share) -> T + Sync) -> Vec<T> {
+    fn in_parallel<T: Send>(&mut self, work: impl Fn(&mut Worker) -> T + Sync) -> Vec<T> {
         std::thread::scope(|scope| {
-            let shares = self.shares.iter_mut();
-            let threads: Vec<_> = shares.map(|share| scope.spawn(|| work(share))).collect();
+            let workers = self.workers.iter_mut();
+            let threads: Vec<_> = workers.map(|worker| scope.spawn(|| work(worker))).collect();
             let results = threads.into_iter().map(|thread| thread.join());
             results
                 .map(|result| result.expect("no loader panics"))
@@ -130,7 +152,8 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// Bookkeeping goes by its name, as if that were a key.
+/// Returns whether a thread with these partitions applies the op. A bookkeeping op is partitioned
+/// by its name, as if that were a key.
 #[inline]
 fn is_ours(partitions: &[bool; PARTITIONS], envelope: Envelope) -> bool {
     envelope.is_shard_wide() || partitions[partition_of(envelope.key)]
@@ -154,7 +177,7 @@ fn load_partition(
     chunks.try_for_each(|chunk| snapshot.read_batches(chunk, |batch| Ok(load(batch))))
 }
 
-/// Needs memory for one partition only.
+/// Computes the digest of a snapshot's covered keys, with only one partition in memory at a time.
 pub fn digest_of(
     log: StoredShard,
     snapshot: SnapshotFile,
@@ -162,7 +185,8 @@ pub fn digest_of(
 ) -> Result<Digest> {
     let mut snapshot = SnapshotReader::open(log, snapshot)?;
     let arriving = snapshot.bookkeeping()?.importing_slots();
-    let is_covered = |key: &[u8]| is_covered(key) && arriving.is_none_or(|it| !it.has_key(key));
+    let is_covered =
+        |key: &[u8]| is_covered(key) && arriving.is_none_or(|slots| !slots.has_key(key));
     let digest = |partition| {
         let mut keyspace = Keyspace::default();
         load_partition(&mut snapshot, partition, &mut keyspace)?;

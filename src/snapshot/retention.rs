@@ -1,18 +1,21 @@
-//! Which files a checkpoint may remove.
+//! The retention policy decides which files a checkpoint removes.
 
 use crate::log::ShardFiles;
 
+/// How much history a checkpoint keeps.
 #[derive(Clone, Copy)]
 pub struct Retention {
     pub retain_bytes: u64,
-    /// A pin with more log than this after it holds nothing back.
+    /// A pin with more log than this after it is ignored.
     pub pinned_bytes_max: u64,
 }
 
 impl Retention {
-    /// Keeps at least `retain_bytes` of log and all that comes after a pin, and a base for it: a
-    /// snapshot that is not the newest, or the log's very beginning. So any retained moment can be
-    /// rebuilt, even if the newest is damaged.
+    /// Takes the files that are not retained off the list.
+    ///
+    /// At least `retain_bytes` of log stay, and all log after a pin, together with a base for that
+    /// log: a snapshot that is not the newest, or the beginning of the log. So any retained moment
+    /// can be rebuilt, even if the newest snapshot is damaged.
     pub fn trim(self, files: &mut ShardFiles, pins: &[u64]) {
         let Some(newest) = files.snapshots.pop() else {
             return;
@@ -22,7 +25,7 @@ impl Retention {
             .iter()
             .filter_map(|segment| segment.seal)
             .collect();
-        // The size of the sealed segments that lie wholly after a record.
+        // This is the size of the sealed segments that lie wholly after a record.
         let bytes_after = |sequence: u64| -> u64 {
             let later = seals
                 .iter()
@@ -46,11 +49,11 @@ impl Retention {
             files.drop_before_snapshot(base);
         }
 
-        // The snapshots in between are only there to become the base one day. A few will do.
+        // The snapshots in between only serve to become the base later, so a few are enough.
         let mut last_kept = (files.retained_after == 0).then_some(0);
         files.snapshots.retain(|snapshot| {
             let sequence = snapshot.position.point.sequence;
-            // Those that only a pin keeps must not take more room than the log between them.
+            // Snapshots that only a pin keeps must not take more room than the log between them.
             let is_pinned = sequence > pinned && is_old_enough(sequence);
             let spacing = (self.retain_bytes / 2).max(if is_pinned { snapshot.len } else { 0 });
             let is_kept =

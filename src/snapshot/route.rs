@@ -1,4 +1,4 @@
-//! Deals a stretch of the log into partitions, through a scratch file so that memory stays small.
+//! `PartitionedOps` sorts ops by partition, through a scratch file so that it needs little memory.
 
 use std::path::PathBuf;
 
@@ -7,26 +7,28 @@ use crate::record::{self, Envelope, OpBuffer, PARTITIONS, RawOp, codec, partitio
 
 const BLOCK_BYTES: usize = 24 << 10;
 
+/// A buffer of ops, which can be read back one partition at a time.
 pub struct PartitionedOps {
-    partitions: Vec<Partition>,
-    /// `None` if all ops stay in memory.
+    partitions: Vec<PartitionBuffer>,
+    /// The scratch file, or `None` if all ops stay in memory.
     scratch: Option<NewFile>,
     /// The file that errors name.
-    place: PathBuf,
+    error_path: PathBuf,
     scratch_len: u64,
-    /// These reach every partition, but are kept once.
+    /// The ops that affect every partition. They are stored only once.
     shard_wide: OpBuffer,
 }
 
-/// Each op stands behind the length that `shard_wide` had when the op came.
+/// The ops of one partition. Each op is preceded by the length that `shard_wide` had when the op
+/// was pushed, so that the two can be merged in log order.
 #[derive(Default)]
-struct Partition {
-    blocks: Vec<Block>,
+struct PartitionBuffer {
+    blocks: Vec<ScratchBlock>,
     /// The ops after those in `blocks`.
     rest: Vec<u8>,
 }
 
-struct Block {
+struct ScratchBlock {
     offset: u64,
     len: usize,
     checksum: u32,
@@ -34,22 +36,22 @@ struct Block {
 
 impl PartitionedOps {
     pub fn new(scratch: NewFile) -> Self {
-        let place = scratch.path.clone();
+        let error_path = scratch.path.clone();
         Self {
             scratch: Some(scratch),
-            ..Self::in_memory(place)
+            ..Self::in_memory(error_path)
         }
     }
 
-    /// One without a scratch file. The caller bounds what it pushes.
-    pub fn in_memory(place: PathBuf) -> Self {
-        let partitions = std::iter::repeat_with(Partition::default)
+    /// Creates a buffer without a scratch file. The caller must bound what it pushes.
+    pub fn in_memory(error_path: PathBuf) -> Self {
+        let partitions = std::iter::repeat_with(PartitionBuffer::default)
             .take(PARTITIONS)
             .collect();
         Self {
             partitions,
             scratch: None,
-            place,
+            error_path,
             scratch_len: 0,
             shard_wide: OpBuffer::default(),
         }
@@ -60,14 +62,14 @@ impl PartitionedOps {
             self.shard_wide.push_raw(op);
             return Ok(());
         }
-        let Partition { blocks, rest } = &mut self.partitions[partition_of(envelope.key)];
+        let PartitionBuffer { blocks, rest } = &mut self.partitions[partition_of(envelope.key)];
         codec::encode(&self.shard_wide.len(), rest);
         rest.extend_from_slice(op.bytes());
         if rest.len() >= BLOCK_BYTES
             && let Some(scratch) = &self.scratch
         {
             scratch.write_at(self.scratch_len, rest)?;
-            blocks.push(Block {
+            blocks.push(ScratchBlock {
                 offset: self.scratch_len,
                 len: rest.len(),
                 checksum: crc32fast::hash(rest),
@@ -79,25 +81,26 @@ impl PartitionedOps {
         Ok(())
     }
 
-    /// Visits a partition's ops in log order. If `visit` finds fault with one, that is an error.
+    /// Visits a partition's ops in log order. If `visit` rejects an op, that is reported as damage.
     pub fn read(
         &self,
         partition: usize,
         mut visit: impl FnMut(RawOp) -> std::result::Result<(), String>,
     ) -> Result {
-        let Partition { blocks, rest } = &self.partitions[partition];
-        let path = &self.place;
+        let PartitionBuffer { blocks, rest } = &self.partitions[partition];
+        let path = &self.error_path;
         let mut shard_wide_done = 0;
         let mut visit_after = |shard_wide_len: usize, op: Option<RawOp>| {
             let earlier = &self.shard_wide.bytes()[shard_wide_done..shard_wide_len];
             shard_wide_done = shard_wide_len;
-            let earlier = record::ops(earlier).map(|op| op.expect("they are whole"));
+            let earlier = record::ops(earlier).map(|op| op.expect("the buffer holds whole ops"));
             let visited = earlier.chain(op).try_for_each(&mut visit);
             visited.map_err(|cause| StorageError::damaged(path, 0, format!("the log has {cause}")))
         };
         let mut visit_block = |mut bytes: &[u8]| {
             while !bytes.is_empty() {
-                let (shard_wide_len, used) = codec::decode_prefix(bytes).expect("it was checked");
+                let (shard_wide_len, used) =
+                    codec::decode_prefix(bytes).expect("the block's checksum matches");
                 let op = record::ops(&bytes[used..])
                     .flatten()
                     .next()
@@ -110,7 +113,10 @@ impl PartitionedOps {
         let mut bytes = Vec::new();
         for block in blocks {
             bytes.resize(block.len, 0);
-            let scratch = self.scratch.as_ref().expect("it has taken the block");
+            let scratch = self
+                .scratch
+                .as_ref()
+                .expect("only a scratch file has blocks");
             scratch
                 .file
                 .read_at(block.offset, &mut bytes)
