@@ -4,7 +4,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// A source of wall-clock and monotonic time.
+/// `Clock` is a source of wall-clock and monotonic time.
 pub trait Clock {
     /// Returns the wall-clock time in microseconds since the Unix epoch. It may jump in either
     /// direction.
@@ -26,7 +26,7 @@ pub trait Clock {
     }
 }
 
-/// The operating system's clocks.
+/// `SystemClock` reads the operating system's clocks.
 #[derive(Clone, Copy)]
 pub struct SystemClock(Instant);
 
@@ -52,8 +52,8 @@ impl Clock for SystemClock {
     }
 }
 
-/// A detector of jumps of the wall clock, which watches its offset from the monotonic clock.
-/// Slewing moves both clocks, and so is no jump.
+/// A `JumpDetector` notices jumps of the wall clock, by watching its offset from the monotonic
+/// clock. Slewing moves both clocks, and so is no jump.
 #[derive(Default)]
 pub struct JumpDetector {
     offset_ms: u64,
@@ -87,7 +87,7 @@ impl JumpDetector {
     }
 }
 
-/// A clock that moves only when told to. Clones share the time.
+/// `TestClock` is a clock that moves only when told to. Clones share the time.
 #[cfg(any(test, feature = "testing"))]
 #[derive(Clone)]
 pub struct TestClock(std::rc::Rc<TestTimes>);

@@ -52,7 +52,7 @@ pub fn shard_for_slot(slot: u16, shards: usize) -> usize {
     usize::from(slot) * shards / usize::from(SLOT_COUNT)
 }
 
-/// A range of hash slots, which includes both ends.
+/// `SlotRange` is a range of hash slots, which includes both ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SlotRange {
     pub first: u16,
@@ -132,7 +132,7 @@ impl FromStr for SlotRange {
     }
 }
 
-/// The shard that owns each slot.
+/// A `SlotTable` says which shard owns each slot.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SlotTable(Box<[u8; SLOT_COUNT as usize]>);
 

@@ -13,10 +13,10 @@ use rustix::fs::{
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-/// The contents of a file, mapped into memory.
+/// `Mapping` is the contents of a file, mapped into memory.
 pub type Mapping = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
-/// The size and free space of the file system that holds a directory.
+/// `Volume` holds the size and free space of the file system that holds a directory.
 #[derive(Clone, Copy)]
 pub struct Volume {
     pub size_bytes: u64,
@@ -32,7 +32,7 @@ impl Volume {
     };
 }
 
-/// The operations on a file system that Ruvio uses.
+/// `Disk` defines the operations on a file system that Ruvio uses.
 pub trait Disk: Send + Sync {
     /// Creates one directory, or does nothing if it exists. Its parent must exist.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
@@ -55,7 +55,7 @@ pub trait Disk: Send + Sync {
     fn volume(&self, dir: &Path) -> io::Result<Volume>;
 }
 
-/// An open directory on which this process holds the exclusive lock.
+/// `LockedDir` is an open directory on which this process holds the exclusive lock.
 pub trait LockedDir: Send + Sync {
     /// Syncs the directory as [`Disk::sync_dir`] does, but cannot fail for lack of a file
     /// descriptor.
@@ -64,7 +64,7 @@ pub trait LockedDir: Send + Sync {
     fn is_at(&self, path: &Path) -> io::Result<bool>;
 }
 
-/// An open file on a [`Disk`].
+/// `DiskFile` is an open file on a [`Disk`].
 pub trait DiskFile: Send + Sync {
     fn len(&self) -> io::Result<u64>;
     /// Returns an offset past which the file holds only zeros.
@@ -92,7 +92,7 @@ pub fn raise_open_files_limit() -> (usize, io::Result<()>) {
     (current.map_or(usize::MAX, |files| files as usize), raised)
 }
 
-/// The operating system's file system.
+/// `RealDisk` is the operating system's file system.
 pub struct RealDisk;
 
 impl Disk for RealDisk {

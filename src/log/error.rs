@@ -4,10 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// The result of an operation on stored files.
+/// `Result` is the result of an operation on stored files.
 pub type Result<T = ()> = std::result::Result<T, StorageError>;
 
-/// A failure to read or write a stored file.
+/// `StorageError` is a failure to read or write a stored file.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StorageError {
     #[error("cannot {action} {}: {source}", path.display())]
@@ -100,7 +100,7 @@ pub fn unless_disk_full<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// This extension adds the action and the path to an I/O error.
+/// `IoContext` adds the action and the path to an I/O error.
 pub trait IoContext<T> {
     /// Wraps the error so that it reads "cannot `action` `path`".
     fn trying_to(self, action: &'static str, path: &Path) -> Result<T>;

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::codec;
 
-/// A change to a Bloom filter. All but `Create` need the filter to exist, and act on its last
-/// layer.
+/// `BloomEdit` is a change to a Bloom filter. All but `Create` need the filter to exist, and act on
+/// its last layer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum BloomEdit<'a> {
     /// Creates the key, which must be missing, with one empty layer.
@@ -24,8 +24,8 @@ pub enum BloomEdit<'a> {
     SetItemCount(u64),
 }
 
-/// The settings by which a filter's later layers are sized. `apply` only stores them, and never
-/// calculates with them.
+/// `BloomSettings` holds the settings by which a filter's later layers are sized. `apply` only
+/// stores them, and never calculates with them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BloomSettings {
     pub error_rate: f64,
@@ -33,7 +33,7 @@ pub struct BloomSettings {
     pub expansion: Option<u64>,
 }
 
-/// The dimensions of one layer of a filter.
+/// `LayerShape` holds the dimensions of one layer of a filter.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LayerShape {
     /// How many items the layer takes.
@@ -44,7 +44,8 @@ pub struct LayerShape {
     pub probes: u8,
 }
 
-/// An item's 128-bit XXH3 hash, little-endian, which is all that a filter knows about the item.
+/// `ItemHash` is an item's 128-bit XXH3 hash, little-endian, which is all that a filter knows about
+/// the item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ItemHash(pub [u8; 16]);
 

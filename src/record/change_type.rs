@@ -2,7 +2,7 @@
 
 use super::{Cause, Change, KeyEdit, Op, ShardEdit};
 
-/// A kind of change by which users can filter.
+/// `ChangeType` is a kind of change by which users can filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChangeType {
     Put,

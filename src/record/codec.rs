@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{RECORD_BYTES_MAX, StreamEntry};
+use super::limits::RECORD_BYTES_MAX;
+use super::stream_entry::StreamEntry;
 
 const CONFIG: bincode::config::Configuration = bincode::config::standard();
 /// The most that `decode_owning` allocates. This is above the largest message, even with its
@@ -17,7 +18,7 @@ const U64_PREFIX: usize = 253;
 /// The longest encoding of an integer: a prefix and a `u64`.
 pub const INTEGER_BYTES_MAX: usize = 9;
 
-/// The error for bytes that are not a valid encoding of the expected type.
+/// `DecodeError` is the error for bytes that are not a valid encoding of the expected type.
 #[derive(Debug, thiserror::Error)]
 #[error("contents that this version cannot decode ({0}); a newer Ruvio may have written them")]
 pub struct DecodeError(Box<str>);

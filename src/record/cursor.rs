@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Serialize, Serializer};
 
-/// The name of a record, or of the point just after it: `generation:shard:sequence`.
+/// `Cursor` is the name of a record, or of the point just after it: `generation:shard:sequence`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
     /// The generation, or `None` for the current one.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{StreamId, codec};
 
-/// A change to a consumer group. All but `Create` need the group to exist.
+/// `GroupEdit` is a change to a consumer group. All but `Create` need the group to exist.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum GroupEdit<'a> {
     /// Creates the group. There must be no group of that name.
@@ -38,7 +38,7 @@ pub enum GroupEdit<'a> {
     RemoveDue(Vec<StreamId>),
 }
 
-/// How far a consumer group has read its stream.
+/// `GroupPosition` says how far a consumer group has read its stream.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GroupPosition {
     /// The entries above this are new to the group.
@@ -47,7 +47,8 @@ pub struct GroupPosition {
     pub entries_read: Option<u64>,
 }
 
-/// When a group's consumer was last seen and last active, in Unix milliseconds.
+/// `ConsumerTimes` says when a group's consumer was last seen and last active, in Unix
+/// milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConsumerTimes {
     /// The time of the consumer's last logged read or claim, or else of its creation.
@@ -56,7 +57,7 @@ pub struct ConsumerTimes {
     pub active: Option<u64>,
 }
 
-/// The latest delivery of an entry that awaits its acknowledgement.
+/// `Delivery` is the latest delivery of an entry that awaits its acknowledgement.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
     pub id: StreamId,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec;
 
-/// One step of the path from a document's root to a value in it.
+/// `JsonStep` is one step of the path from a document's root to a value in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum JsonStep<'a> {
     Member(&'a str),
@@ -15,7 +15,7 @@ pub enum JsonStep<'a> {
     Index(u64),
 }
 
-/// A change to a JSON document.
+/// `JsonEdit` is a change to a JSON document.
 ///
 /// Values are JSON text. A double is written with the fewest digits that read back as the same
 /// bits, and always with a fraction or an exponent, which tells it from an integer.

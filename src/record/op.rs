@@ -7,9 +7,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, byte_list, byte_pairs, scored, stream_entries};
-use super::{BloomEdit, CoordinationEdit, GroupEdit, JsonEdit, SemaphoreEdit, SlotEdit, TokenEdit};
+use super::{
+    BloomEdit, CoordinationEdit, GroupEdit, JsonEdit, SemaphoreEdit, SlotEdit, StreamEntry,
+    StreamId, TokenEdit,
+};
 
-/// One change to one key, or to the shard's own state.
+/// `Op` is one change to one key, or to the shard's own state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Op<'a> {
     pub cause: Cause,
@@ -34,7 +37,7 @@ impl<'a> Op<'a> {
     }
 }
 
-/// The first fields of an encoded [`Op`], which are enough to route or skip it.
+/// `Envelope` holds the first fields of an encoded [`Op`], which are enough to route or skip it.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 pub struct Envelope<'a> {
     pub cause: Cause,
@@ -76,7 +79,7 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// Why an op was logged.
+/// `Cause` says why an op was logged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     Command,
@@ -88,7 +91,7 @@ pub enum Cause {
     Import,
 }
 
-/// What an op does, by the type of value that it changes.
+/// `Change` says what an op does, by the type of value that it changes.
 ///
 /// No edit may leave a collection empty: the key's deletion is logged in its place. Streams are the
 /// exception, because their counters outlive their entries.
@@ -110,7 +113,8 @@ pub enum Change<'a> {
     Tokens(TokenEdit),
 }
 
-/// A change to a named consumer of the shard's changes. No flush or swap touches consumers.
+/// `ConsumerEdit` is a change to a named consumer of the shard's changes. No flush or swap touches
+/// consumers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ConsumerEdit {
     /// Sets the consumer's position. Creates the consumer if it is missing.
@@ -118,7 +122,7 @@ pub enum ConsumerEdit {
     Delete,
 }
 
-/// How far a named consumer has read the shard's log.
+/// `ConsumerPosition` says how far a named consumer has read the shard's log.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConsumerPosition {
     /// The generation in which this position was logged.
@@ -127,7 +131,7 @@ pub struct ConsumerPosition {
     pub sequence: u64,
 }
 
-/// A change that can touch any key of the shard.
+/// `ShardEdit` is a change that can touch any key of the shard.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ShardEdit {
     /// Empties the op's database.
@@ -139,7 +143,7 @@ pub enum ShardEdit {
     Slots(SlotEdit),
 }
 
-/// A change to a key of any type.
+/// `KeyEdit` is a change to a key of any type.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum KeyEdit {
     /// Deleting a missing key changes nothing.
@@ -147,7 +151,7 @@ pub enum KeyEdit {
     SetDeadline(Option<u64>),
 }
 
-/// What a write does to the key's deadline.
+/// `Expiry` says what a write does to the key's deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Expiry {
     Never,
@@ -155,7 +159,7 @@ pub enum Expiry {
     At(u64),
 }
 
-/// A change to a string.
+/// `StringEdit` is a change to a string.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StringEdit<'a> {
     /// Replaces whatever the key holds, of any type.
@@ -179,14 +183,14 @@ pub enum StringEdit<'a> {
     },
 }
 
-/// One end of a list.
+/// `End` is one end of a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum End {
     Head,
     Tail,
 }
 
-/// A change to a list.
+/// `ListEdit` is a change to a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ListEdit<'a> {
     /// Pushes one item after the other. Creates the key.
@@ -222,7 +226,7 @@ pub enum ListEdit<'a> {
     },
 }
 
-/// A change to a hash.
+/// `HashEdit` is a change to a hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum HashEdit<'a> {
     /// Sets fields to values, in order, and clears their deadlines. Creates the key.
@@ -235,7 +239,7 @@ pub enum HashEdit<'a> {
     },
 }
 
-/// A change to a set.
+/// `SetEdit` is a change to a set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SetEdit<'a> {
     /// Adds members. Creates the key.
@@ -243,7 +247,7 @@ pub enum SetEdit<'a> {
     Remove(#[serde(borrow, serialize_with = "byte_list")] Vec<&'a [u8]>),
 }
 
-/// A change to a sorted set.
+/// `ZsetEdit` is a change to a sorted set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ZsetEdit<'a> {
     /// Sets the scores of members, in order. Creates the key.
@@ -251,17 +255,7 @@ pub enum ZsetEdit<'a> {
     Remove(#[serde(borrow, serialize_with = "byte_list")] Vec<&'a [u8]>),
 }
 
-/// The id of a stream entry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct StreamId {
-    pub ms: u64,
-    pub seq: u64,
-}
-
-/// A stream entry: its id, and fields with their values. A field may repeat.
-pub type StreamEntry<'a> = (StreamId, Vec<(&'a [u8], &'a [u8])>);
-
-/// A change to a stream.
+/// `StreamEdit` is a change to a stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StreamEdit<'a> {
     /// Appends entries, each above the last id, and counts them as added. Creates the key.

@@ -7,7 +7,7 @@ use super::{Cause, Envelope, Op};
 /// `OpBuffer::clear` keeps at most this much memory.
 const KEPT_CAPACITY_BYTES: usize = 1 << 20;
 
-/// A buffer of encoded ops.
+/// `OpBuffer` is a buffer of encoded ops.
 #[derive(Default)]
 pub struct OpBuffer(Vec<u8>);
 
@@ -94,7 +94,7 @@ impl OpBuffer {
     }
 }
 
-/// An op that is still encoded.
+/// `RawOp` is an op that is still encoded.
 #[derive(Clone, Copy)]
 pub struct RawOp<'a> {
     with_length: &'a [u8],

@@ -1,71 +1,34 @@
-//! `SnapshotStream` reads the snapshot that a follower starts from, one chunk at a time.
+//! A base is the state onto which the log is replayed: a snapshot, or `None` for the empty state at
+//! the beginning of the log.
 
-use super::{SnapshotReader, position_of, with_newest_intact};
-use crate::log::{DataDir, FileKind, Follower, Result, SnapshotFile, VisitResult};
-use crate::record::RawOp;
-use crate::routing::SlotRange;
+use crate::log::{FileKind, Position, Result, ShardFiles, SnapshotFile, StorageError};
 
-/// An open snapshot that is being sent to a reader. Its file stays readable even if a checkpoint
-/// removes it.
-pub struct SnapshotStream {
-    snapshot: SnapshotReader,
-    next_chunk: usize,
-    /// The slots whose keys were still being imported when the snapshot was taken. They are
-    /// skipped.
-    hidden: Option<SlotRange>,
+/// Returns the position at which the log continues after a base.
+pub fn position_of(base: Option<SnapshotFile>) -> Position {
+    base.map_or(Position::default(), |base| base.position)
 }
 
-impl SnapshotStream {
-    /// Opens the newest snapshot that is not known to be damaged, and moves the follower to the log
-    /// after it. Returns `None` if there is no such snapshot, and the follower reads the whole log.
-    pub fn open(follower: &mut Follower) -> Result<Option<Self>> {
-        loop {
-            let dir = follower.dir();
-            let shard = follower.shard();
-            let manifest = dir.manifest();
-            let log = dir.shard(shard, &manifest.shards[shard]);
-            let opened = with_newest_intact(log.files, u64::MAX, |base| {
-                let open = |base: SnapshotFile| {
-                    dir.check_known_damage(&log.path(FileKind::Snapshot, base.id))?;
-                    let snapshot = SnapshotReader::open(log, base)?;
-                    Ok(Self {
-                        hidden: snapshot.bookkeeping()?.importing_slots(),
-                        snapshot,
-                        next_chunk: 0,
-                    })
-                };
-                let snapshot = base.map(open).transpose()?;
-                Ok((position_of(base).point.sequence, snapshot))
-            });
-            let ((sequence, snapshot), _) = match opened {
-                // A checkpoint has removed the snapshot meanwhile.
-                Err(error) if !dir.manifest().lists(shard, error.path()) => continue,
-                opened => opened?,
-            };
-            follower.move_to(sequence);
-            return Ok(snapshot);
+/// Runs `attempt` on the newest snapshot up to record `through`. While that snapshot turns out to
+/// be damaged, it tries older ones, and last no snapshot at all, as far as the retained log reaches
+/// back. Also returns the ids of the damaged snapshots.
+pub fn with_newest_intact<T>(
+    files: &ShardFiles,
+    through: u64,
+    mut attempt: impl FnMut(Option<SnapshotFile>) -> Result<T>,
+) -> Result<(T, Vec<u64>)> {
+    let mut damaged = Vec::new();
+    let mut first_error = None::<StorageError>;
+    let is_early_enough = |base: &_| position_of(*base).point.sequence <= through;
+    for base in files.bases().rev().filter(is_early_enough) {
+        match (attempt(base), base) {
+            (Err(error), Some(base)) if error.is_damage_in(&FileKind::Snapshot.name(base.id)) => {
+                tracing::warn!("{error}; looking for an older snapshot and the log after it");
+                damaged.push(base.id);
+                first_error.get_or_insert(error);
+            }
+            (result, _) => return Ok((result?, damaged)),
         }
     }
-
-    /// Visits the ops of the next chunk, and returns whether there was a chunk left.
-    pub fn read(
-        &mut self,
-        dir: &DataDir,
-        mut visit: impl FnMut(RawOp) -> VisitResult,
-    ) -> Result<bool> {
-        let Some(chunk) = self.snapshot.chunk(self.next_chunk) else {
-            return Ok(false);
-        };
-        self.next_chunk += 1;
-        let is_hidden = |op: RawOp, slots: SlotRange| {
-            op.envelope()
-                .is_ok_and(|envelope| slots.has_key(envelope.key))
-        };
-        let read = self.snapshot.read_chunk(chunk, |op| match self.hidden {
-            Some(slots) if is_hidden(op, slots) => Ok(Ok(())),
-            _ => visit(op),
-        });
-        read.inspect_err(|error| dir.note_damage(error))
-            .map(|()| true)
-    }
+    Err(first_error
+        .expect("the manifest was checked to have a base, and the caller is not before it"))
 }

@@ -3,10 +3,12 @@
 
 use std::sync::Arc;
 
-use super::{Retention, compact_log, with_newest_intact};
+use super::base::with_newest_intact;
+use super::compaction::compact_log;
+use super::retention::Retention;
 use crate::log::{DataDir, FileKind, Position, Result, SnapshotFile, SyncProgress};
 
-/// A checkpoint of one shard, to be run on a background thread.
+/// `CheckpointJob` is a checkpoint of one shard, to be run on a background thread.
 pub struct CheckpointJob {
     pub dir: Arc<DataDir>,
     pub shard: usize,
@@ -16,7 +18,7 @@ pub struct CheckpointJob {
     pub retention: Retention,
 }
 
-/// The result of a [`CheckpointJob`]: the snapshot that it has published.
+/// `CheckpointDone` is the result of a [`CheckpointJob`]: the snapshot that it has published.
 pub struct CheckpointDone(pub Result<SnapshotFile>);
 
 impl CheckpointJob {

@@ -4,6 +4,7 @@
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
+use super::apply::apply_stored;
 use crate::log::metadata::MetadataBlock;
 use crate::log::{
     FileKind, FileReader, IoContext, NewFile, Position, Result, ShardFiles, SnapshotFile,
@@ -63,7 +64,7 @@ impl SnapshotIndex {
     }
 }
 
-/// A chunk's entry in the index of a snapshot.
+/// `SnapshotChunk` is a chunk's entry in the index of a snapshot.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct SnapshotChunk {
     partition: u16,
@@ -74,7 +75,7 @@ pub struct SnapshotChunk {
     checksum: u32,
 }
 
-/// A snapshot that is open for reading.
+/// `SnapshotReader` is a snapshot that is open for reading.
 #[derive(Clone)]
 pub struct SnapshotReader {
     pub listing: SnapshotFile,
@@ -266,7 +267,7 @@ pub fn check_base(log: StoredShard, base: Option<SnapshotFile>) -> Result {
     })
 }
 
-/// A snapshot that is being written. It takes partitions in ascending order.
+/// `SnapshotWriter` is a snapshot that is being written. It takes partitions in ascending order.
 pub struct SnapshotWriter {
     new: NewFile,
     index: SnapshotIndex,

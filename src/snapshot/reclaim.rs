@@ -2,7 +2,8 @@
 //! snapshots that no recovery needs. History that is not pinned goes first, on any shard, starting
 //! with the oldest.
 
-use super::{check_base, position_of};
+use super::base::position_of;
+use super::format::check_base;
 use crate::log::{DataDir, FileKind, Result, ShardFiles};
 
 /// Drops one piece of history, and returns the size of its files, or 0 if no history is left.

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Replay, position_of, with_newest_intact};
+use super::base::{position_of, with_newest_intact};
+use super::replay::Replay;
 use crate::log::{
     Access, DataDir, LogScan, Position, Result, ResumePlan, SnapshotFile, StoredShard, check_strays,
 };
 use crate::store::Keyspace;
 
-/// A shard's data and log, as recovery has found them.
+/// `Recovered` holds a shard's data and log, as recovery has found them.
 pub struct Recovered {
     pub keyspace: Keyspace,
     /// The end of the log.

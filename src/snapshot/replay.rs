@@ -3,9 +3,10 @@
 //! Each thread loads some of the partitions, then reads the whole log and applies the ops of those
 //! partitions.
 
-use super::batch::{ApplyBatch, prefetch_keys};
+use super::apply::apply_stored;
+use super::apply_batch::{ApplyBatch, prefetch_keys};
+use super::base::position_of;
 use super::format::SnapshotReader;
-use super::{apply_stored, position_of};
 use crate::log::{LogPoint, Position, ProgressReporter, Result, SnapshotFile, StoredShard, Tail};
 use crate::record::{self, Envelope, PARTITIONS, RawOp, partition_of};
 use crate::store::{Digest, Keyspace, part_of_partition};
@@ -15,7 +16,7 @@ const THREADS_MAX: usize = 16;
 /// A thread considers reporting its progress each time it has read this much.
 const REPORT_EVERY_BYTES: usize = 1 << 20;
 
-/// A shard's data as of some position in its log, which can be advanced.
+/// `Replay` holds a shard's data as of some position in its log, which can be advanced.
 pub struct Replay<'a> {
     log: StoredShard<'a>,
     workers: Vec<Worker>,

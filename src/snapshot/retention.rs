@@ -2,7 +2,7 @@
 
 use crate::log::ShardFiles;
 
-/// How much history a checkpoint keeps.
+/// `Retention` says how much history a checkpoint keeps.
 #[derive(Clone, Copy)]
 pub struct Retention {
     pub retain_bytes: u64,

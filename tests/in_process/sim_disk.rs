@@ -1,12 +1,12 @@
-//! A disk in memory that does the worst that a real one may.
+//! `SimDisk` is a disk in memory that does the worst that a real disk may.
 //!
 //! - At a power cut each unsynced sector is old or new, whatever the order of the writes; an
 //!   unsynced length is old or new; and each unsynced creation, rename or removal is kept or not.
 //! - A failed write may have written a part.
 //! - A failed sync forgets that the sectors were unsynced. Reads still show them, and a later sync
 //!   succeeds without storing them.
-//! - It fills up, fails the nth call, or fails all calls from the nth on.
-//! - Tests can change any byte, and make it ignore some syncs.
+//! - The disk fills up, fails the nth call, or fails all calls from the nth on.
+//! - Tests can change any byte, and make the disk ignore some syncs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
@@ -19,6 +19,7 @@ use crate::log::{Disk, DiskFile, LockedDir, Mapping, Volume};
 
 const SECTOR: usize = 512;
 
+/// `SimDisk` is a simulated disk. Clones share its contents.
 #[derive(Clone)]
 pub struct SimDisk(Arc<Mutex<State>>);
 
@@ -34,11 +35,13 @@ impl Default for SimDisk {
     }
 }
 
+/// `Faults` holds the faults that a test has asked for.
 #[derive(Clone, Default)]
 pub struct Faults {
     pub capacity: Option<usize>,
-    /// Counted in `State::calls`.
+    /// Fails this one call, as counted in `State::calls`.
     pub fail_call: Option<u64>,
+    /// Fails this call and all later ones.
     pub fail_from_call: Option<u64>,
     /// Fails the next sync of a file with this ending.
     pub fail_sync_of: Option<&'static str>,
@@ -62,6 +65,7 @@ struct Inode {
 /// Names that change together, or not at all.
 type NameChange = Vec<(PathBuf, Option<Node>)>;
 
+/// `State` holds the files and names of a simulated disk, both as cached and as stored.
 #[derive(Clone, Default)]
 pub struct State {
     pub faults: Faults,
@@ -106,14 +110,13 @@ impl State {
             fail_from_call,
             ..
         } = self.faults;
-        match fail_call == Some(self.calls) || fail_from_call.is_some_and(|from| self.calls >= from)
-        {
-            true => Err(io::Error::other("simulated fault")),
-            false => Ok(()),
+        if fail_call == Some(self.calls) || fail_from_call.is_some_and(|from| self.calls >= from) {
+            return Err(io::Error::other("simulated fault"));
         }
+        Ok(())
     }
 
-    /// Whether the process is as good as dead, because all calls fail.
+    /// Returns whether the process is as good as dead, because all calls fail.
     pub fn is_dead(&self) -> bool {
         self.faults
             .fail_from_call
@@ -182,7 +185,7 @@ impl SimDisk {
         self.0.lock().unwrap()
     }
 
-    /// A disk of its own, as it would be if the process were killed now.
+    /// Returns a copy of the disk as it would be if the process were killed now.
     pub fn after_kill(&self) -> Self {
         let mut state = self.state().clone();
         let Faults {
@@ -215,7 +218,7 @@ impl SimDisk {
         Self(Arc::new(Mutex::new(state)))
     }
 
-    /// The same, after a power cut.
+    /// Returns a copy of the disk as it might be after a power cut now.
     pub fn after_power_cut(&self, rng: &mut Rng) -> Self {
         let disk = self.after_kill();
         let mut guard = disk.state();
@@ -254,7 +257,7 @@ impl SimDisk {
         state.stored_names.retain(|name, _| !is_reserve(name));
     }
 
-    /// The files that hold anything, which the reserves of space do not.
+    /// Returns all files except the reserves, which hold only unused space.
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         self.state()
             .named_files()
@@ -263,12 +266,12 @@ impl SimDisk {
             .collect()
     }
 
-    /// The size of those files.
+    /// Returns the size of all files except the reserves.
     pub fn stored_bytes(&self) -> usize {
         self.files().values().map(Vec::len).sum()
     }
 
-    /// The paths of those files that have this ending, in order.
+    /// Returns the sorted paths of the files that have this ending, except the reserves.
     pub fn paths(&self, ending: &str) -> Vec<PathBuf> {
         let state = self.state();
         state

@@ -1,4 +1,5 @@
-//! The seeded crash test. `RUVIO_CRASH_SEEDS=500..90000` runs other seeds, or a single one again.
+//! The crash test runs the simulation with many seeds. `RUVIO_CRASH_SEEDS=500..90000` runs other
+//! seeds, or a single one again.
 
 mod model;
 mod simulation;
@@ -6,7 +7,7 @@ mod simulation;
 use self::simulation::Simulation;
 use super::chosen_seeds;
 
-/// On a thread of its own, because the salts of hash tables count up per thread.
+/// Runs one seed on a thread of its own, because the salts of hash tables count up per thread.
 fn run(seed: u64, ignore_syncs_of: Option<&'static str>) -> Result<usize, String> {
     let thread = std::thread::spawn(move || Simulation::run(seed, ignore_syncs_of));
     thread.join().unwrap_or_else(|_| Err("it panicked".into()))
@@ -25,7 +26,7 @@ fn every_crash_keeps_the_promise() {
 
 #[test]
 fn a_missing_sync_is_caught_and_its_seed_replays() {
-    // The log, new segments and snapshots, the manifest, and the two directories.
+    // These stand for the log, new segments and snapshots, the manifest, and the two directories.
     for ending in [".wal", "0.tmp", "MANIFEST.tmp", "shard-0", "data"] {
         let caught = (0..150).find_map(|seed| Some((seed, run(seed, Some(ending)).err()?)));
         let (seed, failure) =

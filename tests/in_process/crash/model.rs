@@ -1,4 +1,4 @@
-//! The plain model that the simulation holds the shard to, and random writes for both.
+//! The simulation compares the shard with this plain model, which also generates the random writes.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -15,6 +15,7 @@ enum Data {
     Set(BTreeSet<String>),
 }
 
+/// `Model` holds the data that the shard should hold.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Model {
     /// For databases 0 and 1, each key's data and deadline.
@@ -26,7 +27,7 @@ pub fn random_string_key(rng: &mut Rng) -> String {
 }
 
 fn random_value(rng: &mut Rng) -> String {
-    // Now and then larger than a segment, and rarely than a frame.
+    // A value is sometimes larger than a segment, and rarely larger than a frame.
     let len = match rng.u32(..1000) {
         0 => 300_000,
         1..10 => 9000,
@@ -67,7 +68,7 @@ impl Model {
         self
     }
 
-    /// What `GET` replies, in script notation.
+    /// Returns what `GET` replies, in script notation.
     pub fn get(&self, key: &str, now: u64) -> String {
         match self.databases[0].get(key) {
             Some((Data::String(value), deadline)) if deadline.is_none_or(|at| at > now) => {
@@ -84,14 +85,14 @@ impl Model {
             .0
     }
 
-    /// Carries out a random write to database 0, and gives the command that does the same.
+    /// Applies a random write to database 0, and returns the command that does the same.
     pub fn random_write(&mut self, rng: &mut Rng, now: u64) -> String {
-        let (string, value, number) = (random_string_key(rng), random_value(rng), rng.u32(..3));
-        let (list, hash, set) = (
-            format!("l{number}"),
-            format!("h{number}"),
-            format!("e{number}"),
-        );
+        let string = random_string_key(rng);
+        let value = random_value(rng);
+        let number = rng.u32(..3);
+        let list = format!("l{number}");
+        let hash = format!("h{number}");
+        let set = format!("e{number}");
         let name = format!("m{}", rng.u32(..6));
         match rng.u32(..100) {
             0..35 => {

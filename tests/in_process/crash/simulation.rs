@@ -1,4 +1,4 @@
-//! Clients, background jobs, faults and crashes in a seeded order.
+//! The simulation runs clients, background jobs, disk faults and crashes in a seeded order.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -13,41 +13,44 @@ use crate::tests::conversation::render;
 use crate::tests::rig::{Lane, Rig, config};
 use crate::tests::sim_disk::SimDisk;
 
-const LIVES: usize = 6;
+const SERVER_RUNS: usize = 6;
 const CLIENTS: usize = 4;
 
 struct Client {
     session: Session,
-    /// The last record that its held replies show, worked out from the model.
-    shows: u64,
+    /// The last record that the client's held replies reflect, worked out from the model.
+    last_reflected: u64,
     last_write: u64,
 }
 
+/// `Simulation` holds one server's history of runs and crashes, and what it has promised its
+/// clients.
 pub struct Simulation {
     rng: Rng,
     config: Config,
     clock: TestClock,
     /// The data as of each record that changed it.
     history: BTreeMap<u64, Model>,
-    /// The last record that clients were told would survive a kill, and a power cut.
-    owed_after_kill: u64,
-    owed_after_power_cut: u64,
+    /// The last record that clients were told would survive a kill.
+    durable_after_kill: u64,
+    /// The last record that clients were told would survive a power cut.
+    durable_after_power_cut: u64,
     crash_points: usize,
 }
 
 /// One run of the server, from start to crash.
-struct Life {
+struct ServerRun {
     rig: Rig,
     clients: Vec<Client>,
     /// Results that the shard has not been told of yet.
     results: VecDeque<Done>,
 }
 
-type Verdict<T = ()> = Result<T, String>;
+type CheckResult<T = ()> = Result<T, String>;
 
 impl Simulation {
-    /// Gives the number of crashes from which the right data came back.
-    pub fn run(seed: u64, ignore_syncs_of: Option<&'static str>) -> Verdict<usize> {
+    /// Returns the number of crashes from which the right data came back.
+    pub fn run(seed: u64, ignore_syncs_of: Option<&'static str>) -> CheckResult<usize> {
         let mut rng = Rng::with_seed(seed);
         let profiles = [
             Durability::Always,
@@ -68,16 +71,16 @@ impl Simulation {
             config,
             clock,
             history,
-            owed_after_kill: 0,
-            owed_after_power_cut: 0,
+            durable_after_kill: 0,
+            durable_after_power_cut: 0,
             crash_points: 0,
         };
         let mut disk = SimDisk::default();
         disk.state().faults.ignore_syncs_of = ignore_syncs_of;
-        for _ in 0..LIVES {
-            disk = simulation.live(disk)?;
+        for _ in 0..SERVER_RUNS {
+            disk = simulation.run_until_crash(disk)?;
         }
-        simulation.recover(disk, simulation.owed_after_kill)?;
+        simulation.recover(disk, simulation.durable_after_kill)?;
         Ok(simulation.crash_points)
     }
 
@@ -85,15 +88,17 @@ impl Simulation {
         Rig::open(self.config.clone(), disk, self.clock.clone())
     }
 
-    /// Starts on `disk`. It must hold exactly the data as of one record, `owed` or later.
-    fn recover(&mut self, disk: SimDisk, owed: u64) -> Verdict<Rig> {
+    /// Starts a server on `disk`. It must hold exactly the data as of one record, `durable` or
+    /// later.
+    fn recover(&mut self, disk: SimDisk, durable: u64) -> CheckResult<Rig> {
         let rig = self
             .open(disk)
             .map_err(|error| format!("it does not start: {error}"))?;
-        let (last, now) = (rig.shard.last_sequence(), self.clock.now_ms());
-        if last < owed {
+        let last = rig.shard.last_sequence();
+        let now = self.clock.now_ms();
+        if last < durable {
             return Err(format!(
-                "record {owed} was promised, but the log ends at {last}"
+                "record {durable} was promised, but the log ends at {last}"
             ));
         }
         let (_, expected) = self.history.range(..=last).next_back().unwrap();
@@ -108,11 +113,11 @@ impl Simulation {
         if self.rng.bool() {
             return disk.after_kill();
         }
-        self.owed_after_kill = self.owed_after_power_cut;
+        self.durable_after_kill = self.durable_after_power_cut;
         disk.after_power_cut(&mut self.rng)
     }
 
-    fn live(&mut self, mut disk: SimDisk) -> Verdict<SimDisk> {
+    fn run_until_crash(&mut self, mut disk: SimDisk) -> CheckResult<SimDisk> {
         // Recovery itself is cut short, again and again.
         while self.rng.u32(..3) == 0 {
             let calls = disk.state().calls;
@@ -120,38 +125,40 @@ impl Simulation {
             drop(self.open(disk.clone()));
             disk = self.crash(&disk);
         }
-        let mut rig = self.recover(disk.clone(), self.owed_after_kill)?;
-        // Whatever it now serves, it must keep.
+        let mut rig = self.recover(disk.clone(), self.durable_after_kill)?;
+        // The server must keep whatever it serves after recovery.
         let last = rig.shard.last_sequence();
         self.history.split_off(&(last + 1));
-        (self.owed_after_kill, self.owed_after_power_cut) = (last, last);
+        self.durable_after_kill = last;
+        self.durable_after_power_cut = last;
 
         self.plan_faults(&disk);
         let clients = (0..CLIENTS)
             .map(|_| Client {
                 session: rig.connect(),
-                shows: 0,
+                last_reflected: 0,
                 last_write: 0,
             })
             .collect();
-        let mut life = Life {
+        let mut server = ServerRun {
             rig,
             clients,
             results: VecDeque::new(),
         };
         for _ in 0..self.rng.u32(..700) {
-            self.step(&mut life)?;
+            self.step(&mut server)?;
             if disk.state().is_dead() {
                 break;
             }
         }
         if self.rng.u32(..8) == 0 {
-            life.results
-                .drain(..)
-                .for_each(|done| life.rig.shard.complete(done));
-            let last = life.rig.shard.last_sequence();
-            if life.rig.stop().is_ok() {
-                (self.owed_after_kill, self.owed_after_power_cut) = (last, last);
+            for done in server.results.drain(..) {
+                server.rig.shard.complete(done);
+            }
+            let last = server.rig.shard.last_sequence();
+            if server.rig.stop().is_ok() {
+                self.durable_after_kill = last;
+                self.durable_after_power_cut = last;
             }
         }
         Ok(self.crash(&disk))
@@ -162,41 +169,50 @@ impl Simulation {
         let soon = state.calls + self.rng.u64(1..400);
         match self.rng.u32(..8) {
             0..4 => state.faults.fail_from_call = Some(soon),
-            // Not on a full disk, where recovery cannot write again what a failed sync dropped.
-            4 | 5 => (state.faults.fail_call, state.faults.capacity) = (Some(soon), None),
+            // A call never fails on a full disk, where recovery cannot write again what a failed
+            // sync dropped.
+            4 | 5 => {
+                state.faults.fail_call = Some(soon);
+                state.faults.capacity = None;
+            }
             6 => state.faults.capacity = Some(state.used_bytes() + self.rng.usize(..40_000)),
             _ => state.faults.capacity = None,
         }
     }
 
-    fn step(&mut self, life: &mut Life) -> Verdict {
-        let Life {
+    fn step(&mut self, server: &mut ServerRun) -> CheckResult {
+        let ServerRun {
             rig,
             clients,
             results,
-        } = life;
+        } = server;
         let client = &mut clients[self.rng.usize(..CLIENTS)];
         match self.rng.u32(..100) {
             0..35 => self.write(rig, client)?,
             35..43 => self.read(rig, client)?,
             43..45 => self.wait_for_disk(rig, client),
-            45 => _ = call(rig, client, "BGSAVE"),
+            45 => {
+                call(rig, client, "BGSAVE");
+            }
             46..62 => rig.end_turn(),
             62..72 => results.extend(rig.work(Lane::Sync, self.rng.usize(1..4))),
             72..78 => results.extend(rig.work(Lane::Segment, 1)),
             78..80 => results.extend(rig.work(Lane::Checkpoint, 1)),
-            80..94 => results
-                .pop_front()
-                .into_iter()
-                .for_each(|done| rig.shard.complete(done)),
+            80..94 => {
+                if let Some(done) = results.pop_front() {
+                    rig.shard.complete(done);
+                }
+            }
             94..98 => {
                 self.clock.advance_ms(self.rng.i64(0..400));
                 rig.shard.reclaim_expired();
             }
-            98 => _ = self.recover(rig.disk.after_kill(), self.owed_after_kill)?,
+            98 => {
+                self.recover(rig.disk.after_kill(), self.durable_after_kill)?;
+            }
             _ => {
                 let disk = rig.disk.after_power_cut(&mut self.rng);
-                self.recover(disk, self.owed_after_power_cut)?;
+                self.recover(disk, self.durable_after_power_cut)?;
             }
         }
         for client in clients {
@@ -205,14 +221,14 @@ impl Simulation {
                 ReplyState::Lost => {
                     *client = Client {
                         session: rig.connect(),
-                        shows: 0,
+                        last_reflected: 0,
                         last_write: 0,
                     }
                 }
                 ReplyState::Released => {
-                    self.owed_after_kill = self.owed_after_kill.max(client.shows);
+                    self.durable_after_kill = self.durable_after_kill.max(client.last_reflected);
                     if self.config.durability == Durability::Always {
-                        self.owed_after_power_cut = self.owed_after_kill;
+                        self.durable_after_power_cut = self.durable_after_kill;
                     }
                 }
             }
@@ -224,7 +240,7 @@ impl Simulation {
         self.history.last_key_value().unwrap().1
     }
 
-    fn write(&mut self, rig: &mut Rig, client: &mut Client) -> Verdict {
+    fn write(&mut self, rig: &mut Rig, client: &mut Client) -> CheckResult {
         let now = self.clock.now_ms();
         let before = self.model().clone().at(now);
         let mut model = before.clone();
@@ -249,10 +265,12 @@ impl Simulation {
             Some(_) => {
                 let sequence = rig.shard.last_sequence();
                 self.history.insert(sequence, model);
-                (client.shows, client.last_write) = (sequence, sequence);
+                (client.last_reflected, client.last_write) = (sequence, sequence);
             }
-            // It would be tried again; this client gives up instead.
-            None => _ = call(rig, client, "DISCARD"),
+            // A real connection would run the command again. This client gives up instead.
+            None => {
+                call(rig, client, "DISCARD");
+            }
         }
         let is_right = Model::of(rig.shard.keyspace()).at(now) == self.model().clone().at(now);
         is_right
@@ -260,8 +278,9 @@ impl Simulation {
             .ok_or_else(|| format!("the live data is wrong after {replies:?}"))
     }
 
-    fn read(&mut self, rig: &mut Rig, client: &mut Client) -> Verdict {
-        let (key, now) = (random_string_key(&mut self.rng), self.clock.now_ms());
+    fn read(&mut self, rig: &mut Rig, client: &mut Client) -> CheckResult {
+        let key = random_string_key(&mut self.rng);
+        let now = self.clock.now_ms();
         let reply =
             call(rig, client, &format!("GET {key}")).ok_or("a read had to wait for room")?;
         let is_always = self.config.durability == Durability::Always;
@@ -279,21 +298,22 @@ impl Simulation {
                 .iter()
                 .rev()
                 .take_while(|(_, model)| model.get(&key, now) == reply);
-            client.shows = client.shows.max(*same.last().unwrap().0);
+            client.last_reflected = client.last_reflected.max(*same.last().unwrap().0);
         }
         Ok(())
     }
 
     fn wait_for_disk(&mut self, rig: &mut Rig, client: &mut Client) {
         if call(rig, client, "WAITAOF 1 0 0").is_some_and(|reply| reply == "[1, 0]") {
-            self.owed_after_power_cut = self.owed_after_power_cut.max(client.last_write);
-            self.owed_after_kill = self.owed_after_kill.max(client.last_write);
+            self.durable_after_power_cut = self.durable_after_power_cut.max(client.last_write);
+            self.durable_after_kill = self.durable_after_kill.max(client.last_write);
         }
         client.session.client.waiting = None;
     }
 }
 
-/// The reply, before it may be sent, or `None` if the command has to wait.
+/// Returns the command's reply, even if it may not be sent yet, or `None` if the command has to
+/// wait.
 fn call(rig: &mut Rig, client: &mut Client, command: &str) -> Option<String> {
     let request: OwnedRequest = command.split_whitespace().collect();
     let outcome = rig.execute(&mut client.session, request.borrow());

@@ -1,3 +1,5 @@
+//! These tests check when checkpoints run, what they keep, and how they hold up writers.
+
 use super::*;
 use crate::shard::ReplyState;
 use crate::tests::rig::Lane;
@@ -21,7 +23,7 @@ fn overwriting_for_ever_keeps_the_disk_bounded() {
 }
 
 #[test]
-fn a_slow_fold_slows_writers_and_neither_syncs_nor_reads() {
+fn a_slow_compaction_slows_writers_and_neither_syncs_nor_reads() {
     let mut rig = with_small_segments();
     write_keys(&mut rig, 0..1);
     let (mut writer, mut reader) = (rig.connect(), rig.connect());
@@ -103,7 +105,7 @@ fn the_snapshot_profile_checkpoints_on_its_interval() {
 }
 
 #[test]
-fn folding_over_a_snapshot_keeps_large_and_untouched_values() {
+fn compacting_onto_a_snapshot_keeps_large_and_untouched_values() {
     let mut rig = Rig::new(Config {
         wal_segment_bytes: 4 << 20,
         ..config(Durability::Everysec)
@@ -140,7 +142,7 @@ fn folding_over_a_snapshot_keeps_large_and_untouched_values() {
 }
 
 #[test]
-fn damage_that_a_fold_finds_stops_writes() {
+fn damage_that_compaction_finds_stops_writes() {
     let mut rig = always();
     write_keys(&mut rig, 0..10);
     let (segment, offset) = find_in_log(&rig.disk, "value:3");
@@ -154,33 +156,38 @@ fn damage_that_a_fold_finds_stops_writes() {
 #[test]
 fn costly_writes_never_leave_more_than_five_seconds_to_replay() {
     const APPLY_MS: u64 = 10;
-    for fold_ms in [100, 2000, 30_000] {
+    for compaction_ms in [100, 2000, 30_000] {
         let mut rig = Rig::new(Config {
             wal_segment_bytes: 1 << 20,
             ..config(Durability::Always)
         });
         rig.clock.set_cost_of_work_ms(APPLY_MS);
-        let (mut session, mut fold_left_ms) = (rig.connect(), None);
+        let mut session = rig.connect();
+        let mut compaction_left_ms = None;
         for _ in 0..6000 {
             send(&mut rig, &mut session, "INCR counter");
             rig.clock.advance_ms(APPLY_MS as i64);
             rig.end_turn();
             while rig.run(Lane::Sync) | rig.run(Lane::Segment) {}
             if rig.has_checkpoint_job() {
-                let left_ms = fold_left_ms.get_or_insert(fold_ms);
+                let left_ms = compaction_left_ms.get_or_insert(compaction_ms);
                 *left_ms -= APPLY_MS;
-                if fold_left_ms.take_if(|left_ms| *left_ms == 0).is_some() {
+                if compaction_left_ms
+                    .take_if(|left_ms| *left_ms == 0)
+                    .is_some()
+                {
                     rig.run(Lane::Checkpoint);
                 }
             }
-            let folded = rig.shard.data_dir().unwrap().files(0).compacted_through();
+            let compacted = rig.shard.data_dir().unwrap().files(0).compacted_through();
             // The write that reaches the bound, and one during a checkpoint's sync, can pass it.
-            assert!((rig.shard.last_sequence() - folded) * APPLY_MS <= 5000 + 2 * APPLY_MS);
+            assert!((rig.shard.last_sequence() - compacted) * APPLY_MS <= 5000 + 2 * APPLY_MS);
         }
-        // A fold that keeps up does not slow writers at all, and a slow one does not stop them.
+        // Compaction that keeps up does not slow writers at all, and slow compaction does not stop
+        // them.
         let written = rig.shard.last_sequence();
         assert!(
-            written >= if fold_ms == 100 { 6000 } else { 500 },
+            written >= if compaction_ms == 100 { 6000 } else { 500 },
             "{written}"
         );
     }
@@ -198,7 +205,7 @@ fn time_spent_on_undone_writes_holds_no_writer() {
 }
 
 #[test]
-fn a_transaction_that_alone_passes_the_bound_on_replay_is_logged_and_folded() {
+fn a_transaction_that_alone_passes_the_bound_on_replay_is_logged_and_compacted() {
     let mut rig = always();
     write_keys(&mut rig, 0..1);
     rig.clock.set_cost_of_work_ms(2000);

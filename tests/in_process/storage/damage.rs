@@ -1,3 +1,5 @@
+//! These tests damage stored files, and expect either the right data or a refusal to start.
+
 use std::path::Path;
 
 use super::*;
@@ -15,7 +17,8 @@ fn a_bad_bit_mid_log_is_never_a_torn_tail() {
         ..config(Durability::Always)
     });
     write_keys(&mut rig, 0..10_000);
-    let (killed, stopped) = (rig.disk.after_kill(), rig.stop().unwrap());
+    let killed = rig.disk.after_kill();
+    let stopped = rig.stop().unwrap();
     for disk in [killed, stopped] {
         let (segment, body) = find_in_log(&disk, "key:17");
         let frame = memchr::memmem::rfind(&disk.files()[&segment][..body], b"\xf7RF").unwrap() - 4;
@@ -56,7 +59,8 @@ fn a_flipped_bit_anywhere_gives_the_right_data_or_a_refusal() {
     }
     assert_eq!(rig.ask(&format!("SET filler {}", "f".repeat(3000))), "OK");
     write_keys(&mut rig, 6..9);
-    let (digest, stopped) = (rig.digest(), rig.stop().unwrap());
+    let digest = rig.digest();
+    let stopped = rig.stop().unwrap();
     assert_eq!(
         (stopped.paths(".wal").len(), stopped.paths(".snap").len()),
         (2, 2)
@@ -64,13 +68,13 @@ fn a_flipped_bit_anywhere_gives_the_right_data_or_a_refusal() {
 
     let mut refusals = 0;
     for (path, bytes) in stopped.files() {
-        let is_dull = |offset: usize| {
+        let is_padding = |offset: usize| {
             bytes[offset..]
                 .iter()
                 .take(32)
                 .all(|byte| *byte == bytes[offset])
         };
-        for offset in (0..bytes.len()).filter(|offset| !is_dull(*offset) || offset % 97 == 0) {
+        for offset in (0..bytes.len()).filter(|offset| !is_padding(*offset) || offset % 97 == 0) {
             let disk = stopped.after_kill();
             disk.edit(&path, |bytes| bytes[offset] ^= 1 << (offset % 8));
             match rig.start_on(disk) {
@@ -102,7 +106,8 @@ fn a_missing_shortened_zeroed_swapped_or_foreign_segment_is_refused() {
         let stopped = rig.stop().unwrap();
         (rig, stopped)
     };
-    let ((rig, ours), (_, theirs)) = (stopped_log(0), stopped_log(9));
+    let (rig, ours) = stopped_log(0);
+    let (_, theirs) = stopped_log(9);
     let segments = ours.paths(".wal");
     assert_eq!(segments.len(), 3);
     for (index, segment) in segments.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! A volume that runs short.
+//! These tests run a server on a volume that runs short of space.
 
 use super::*;
 use crate::resp::OwnedRequest;
@@ -256,7 +256,7 @@ fn history_stays_while_the_newest_snapshot_is_damaged() {
 }
 
 #[test]
-fn a_fold_without_room_for_a_scratch_file_gives_the_same_data() {
+fn compaction_without_room_for_a_scratch_file_gives_the_same_data() {
     let mut rig = Rig::new(Config {
         wal_segment_bytes: 16 << 20,
         ..config(Durability::Everysec)

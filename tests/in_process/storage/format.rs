@@ -1,6 +1,8 @@
-//! Pins the stored format. Once a release has written a directory in `tests/golden`, it is never made
-//! again. Until then, `RUVIO_WRITE_GOLDEN=1 cargo test --lib written_byte_for_byte` makes it anew.
-//! The golden backups are checked and written by `wal-tools/tests/simulated/format.rs`.
+//! These tests pin the stored format.
+//!
+//! Once a release has written a directory in `tests/golden`, it is never made again. Until then,
+//! `RUVIO_WRITE_GOLDEN=1 cargo test --lib written_byte_for_byte` makes it anew. The golden backups
+//! are checked and written by `wal-tools/tests/simulated/format.rs`.
 
 use super::*;
 use crate::clock::TestClock;
@@ -8,7 +10,7 @@ use crate::record::{Cause, KeyEdit, Op, OpBuffer, TokenEdit};
 use crate::tests::golden::{DIGEST, golden, open, write_golden};
 use crate::tests::moves::{self, Shards};
 
-/// Between them these use every op, in the snapshot and in the log after it.
+/// These commands use every op of the basic types, in the snapshot and in the log after it.
 pub const WRITES: &str = r#"
     SET flushed 1
     FLUSHDB
@@ -46,7 +48,7 @@ pub const WRITES: &str = r#"
     CHANGES CONSUMER DELETE gone
     SET expired 1 PX 1
 "#;
-/// The same for the ops that are only in `v1-types`.
+/// These commands use the ops of the further types, which only the `*-types` directories hold.
 pub const TYPE_WRITES: &str = r#"
     XGROUP CREATE stream readers 0 MKSTREAM
     XGROUP CREATE stream gone $
@@ -111,12 +113,11 @@ fn write_sample(writes: &str) -> SimDisk {
         }
         rig.clock.advance_ms(1);
         assert_eq!(rig.ask("GET expired"), "nil");
-        ending
-            .into_iter()
-            .flatten()
-            .for_each(|command| assert_eq!(rig.ask(command), "OK"));
+        for command in ending.into_iter().flatten() {
+            assert_eq!(rig.ask(command), "OK");
+        }
     }
-    // A record that spans two frames.
+    // This record spans two frames.
     let request: crate::resp::OwnedRequest =
         ["SET", "large", &"x".repeat(263_000)].into_iter().collect();
     let mut session = rig.connect();
@@ -126,10 +127,12 @@ fn write_sample(writes: &str) -> SimDisk {
 
 #[test]
 fn a_directory_of_each_version_opens_whole() {
-    ["v1", "v2"].into_iter().for_each(check_basic_types);
-    ["v1-types", "v2-types"]
-        .into_iter()
-        .for_each(check_further_types);
+    for name in ["v1", "v2"] {
+        check_basic_types(name);
+    }
+    for name in ["v1-types", "v2-types"] {
+        check_further_types(name);
+    }
 }
 
 fn check_basic_types(name: &str) {
@@ -198,7 +201,8 @@ fn check_further_types(name: &str) {
     rig.check_replay();
 }
 
-/// It has two moves, a third that was abandoned, and a fourth that a kill has cut short.
+/// The directory has two finished migrations, a third that was aborted, and a fourth that a kill
+/// has cut short.
 #[test]
 fn a_version_1_directory_with_moved_slots_opens_whole() {
     let config = moves::settings(Durability::Always, 2);
@@ -212,7 +216,7 @@ fn a_version_1_directory_with_moved_slots_opens_whole() {
     shards.check_replay();
 }
 
-/// Snapshots are left out, because their order and compression are free. So is unused space.
+/// Snapshots and unused space are not compared, because the format leaves their bytes open.
 #[test]
 fn the_log_is_written_byte_for_byte_as_version_2() {
     let samples = [("v2", WRITES), ("v2-types", TYPE_WRITES)];

@@ -1,11 +1,11 @@
-//! Named ways in which servers have lost data, each with the right outcome.
+//! These tests replay named ways in which servers have lost data, and check the right outcome.
 
 mod checkpoints;
 mod damage;
+mod disk_faults;
 mod disk_space;
-mod disk_trouble;
+mod durability;
 pub mod format;
-mod promises;
 mod restart;
 mod torn_tail;
 
@@ -22,7 +22,7 @@ fn always() -> Rig {
     Rig::new(config(Durability::Always))
 }
 
-/// Its checkpoints drop all the log that they may.
+/// Returns a server whose checkpoints drop all the log that they may.
 fn with_small_segments() -> Rig {
     Rig::new(Config {
         wal_segment_bytes: 4096,
@@ -37,7 +37,7 @@ fn write_keys(rig: &mut Rig, numbers: Range<u32>) {
     }
 }
 
-/// Runs a command and no job. The reply is the one that it would get, if it has one yet.
+/// Runs a command and no job. Returns the reply that the command would get, if it has one yet.
 fn send(rig: &mut Rig, session: &mut Session, command: &str) -> Option<String> {
     let outcome = rig.execute(session, words(command).borrow());
     let reply = (outcome == Outcome::Done).then(|| render(session.reply.bytes()));
@@ -45,7 +45,7 @@ fn send(rig: &mut Rig, session: &mut Session, command: &str) -> Option<String> {
     reply
 }
 
-/// The segment that holds `text`, and the offset of its first occurrence.
+/// Returns the segment that holds `text`, and the offset of its first occurrence.
 fn find_in_log(disk: &SimDisk, text: &str) -> (PathBuf, usize) {
     let mut segments = disk
         .files()
@@ -60,7 +60,7 @@ fn end_of_data(bytes: &[u8]) -> usize {
     bytes.iter().rposition(|byte| *byte != 0).unwrap() + 1
 }
 
-/// Start-up must fail, and leave every file as it is. Gives the message.
+/// Checks that start-up fails and leaves every file as it is. Returns the error message.
 fn refusal(rig: &Rig, disk: &SimDisk) -> String {
     let before = disk.files();
     let error = rig.start_on(disk.clone()).err().expect("it started");

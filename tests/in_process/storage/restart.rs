@@ -1,3 +1,5 @@
+//! These tests check that data, deadlines and times are right after a restart.
+
 use super::*;
 
 #[test]
@@ -9,7 +11,8 @@ fn data_outlives_any_change_of_profile() {
         Durability::Everysec,
         Durability::Snapshot,
     ];
-    let (mut disk, mut stored) = (SimDisk::default(), 0);
+    let mut disk = SimDisk::default();
+    let mut stored = 0;
     for durability in profiles {
         let mut rig = Rig::open(config(durability), disk, crate::clock::TestClock::new()).unwrap();
         if durability != Durability::Memory {

@@ -1,3 +1,5 @@
+//! These tests cut the log's last write short, and expect each record to be whole or absent.
+
 use super::*;
 use crate::tests::rig::Lane;
 
@@ -29,9 +31,10 @@ fn junk_at_the_tail_is_set_aside() {
                 .iter()
                 .map(|path| disk.files()[path].clone())
                 .collect();
-            match junk.iter().any(|byte| *byte != 0) {
-                true => assert!(kept.len() == 1 && kept[0].ends_with(&junk[..end_of_data(&junk)])),
-                false => assert!(kept.is_empty()),
+            if junk.iter().any(|byte| *byte != 0) {
+                assert!(kept.len() == 1 && kept[0].ends_with(&junk[..end_of_data(&junk)]));
+            } else {
+                assert!(kept.is_empty());
             }
         }
     }

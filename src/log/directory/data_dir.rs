@@ -1,0 +1,368 @@
+//! `DataDir` is a locked data directory. Every change to its set of files goes through one atomic
+//! replacement of the manifest.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::budget::DiskBudget;
+use super::layout::{DirLayout, NEXT_MANIFEST, UNFINISHED_RESTORE};
+use super::pins::Pins;
+use super::storage_dir::{NewFile, StorageDir, create_last_dir};
+use crate::log::disk::{Disk, LockedDir};
+use crate::log::error::{IoContext, Result, StorageError};
+use crate::log::format::file_kind::FileKind;
+use crate::log::format::lineage::Generation;
+use crate::log::format::manifest::{MANIFEST, Manifest};
+use crate::log::format::metadata::{MetadataBlock, write_whole};
+use crate::log::format::shard_files::ShardFiles;
+
+/// What a manifest may take on disk beyond its length, in whole blocks and metadata.
+const MANIFEST_SLACK_BYTES: u64 = 64 << 10;
+
+/// `DataDir` is a data directory that this process has locked.
+///
+/// Changes to it wait for the disk and for each other, so a shard's thread leaves them to
+/// background jobs.
+pub struct DataDir {
+    storage_dir: StorageDir,
+    /// The manifest as it is on disk. This lock is only held briefly.
+    manifest: Mutex<Arc<Manifest>>,
+    /// Whether it is unknown which manifest is durable. This lock is held throughout a change, so
+    /// it also serializes changes.
+    is_in_doubt: Mutex<bool>,
+    pins: Vec<Pins>,
+    disk_budget: DiskBudget,
+    /// For each shard, the last record that its running log has synced. Every change of the
+    /// manifest records them all, so that many shards need no more writes of it than one.
+    synced: Vec<AtomicU64>,
+    /// The damage that readers have found in listed files.
+    known_damage: Mutex<Vec<StorageError>>,
+    lock: Arc<dyn LockedDir>,
+    /// Whether the directory's files are being replaced, after which a new `DataDir` takes over.
+    is_retired: AtomicBool,
+}
+
+impl Deref for DataDir {
+    type Target = StorageDir;
+
+    fn deref(&self) -> &StorageDir {
+        &self.storage_dir
+    }
+}
+
+impl DataDir {
+    /// Locks the directory, and initializes it if it is missing or empty. A directory that holds
+    /// anything is left unchanged.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        root: &Path,
+        shards: usize,
+        seed: u64,
+        now_ms: u64,
+    ) -> Result<Self> {
+        let root = &std::path::absolute(root).trying_to("find", root)?;
+        create_last_dir(&*disk, root)?;
+        let lock = lock(&*disk, root, "Stop it, or choose another --data-dir")?;
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let layout = DirLayout::of(&*disk, root)?;
+        let refuse = |reason: &str| Err(StorageError::unusable(root, reason));
+        let manifest = match &layout {
+            DirLayout::Data | DirLayout::Unlisted => Manifest::read(&*disk, root)?,
+            // An empty state never replaces existing files.
+            DirLayout::Empty => Manifest {
+                identity: rng.u128(..).to_le_bytes(),
+                generations: vec![Generation {
+                    number: now_ms.max(1),
+                    forks: vec![0; shards],
+                }],
+                shards: vec![ShardFiles::default(); shards],
+            },
+            DirLayout::Backup(_) => {
+                return refuse(
+                    "is a backup. Make a data directory from it with `wal-tools restore`",
+                );
+            }
+            DirLayout::UnfinishedRestore => return refuse(UNFINISHED_RESTORE),
+            DirLayout::Foreign(name) => {
+                return refuse(&format!(
+                    "is not a Ruvio data directory: it holds {name:?} and no {MANIFEST}. \
+                     Give --data-dir an empty or new directory"
+                ));
+            }
+        };
+        let found = manifest.shards.len();
+        if found != shards {
+            return refuse(&format!(
+                "has a shard count of {found}, not {shards}. Start with --shards {found}, \
+                 or change it with `wal-tools compact {} --shards {shards}`",
+                root.display()
+            ));
+        }
+        let storage_dir = StorageDir::new(disk, root, MANIFEST, manifest.identity, rng);
+        if layout == DirLayout::Empty {
+            storage_dir.set_up(shards)?;
+            publish_manifest(&storage_dir, &*lock, NEXT_MANIFEST, &manifest)?;
+            tracing::info!("created a new, empty database in {}", root.display());
+        } else {
+            tracing::info!("opening the existing database in {}", root.display());
+        }
+        Self::new(storage_dir, lock, manifest)
+    }
+
+    /// Takes over a directory that is already locked. The caller read `manifest` under `lock`.
+    pub fn new(
+        storage_dir: StorageDir,
+        lock: impl Into<Arc<dyn LockedDir>>,
+        manifest: Manifest,
+    ) -> Result<Self> {
+        for (shard, files) in manifest.shards.iter().enumerate() {
+            storage_dir.use_ids_above_those_of(shard, files)?;
+        }
+        Ok(Self {
+            disk_budget: DiskBudget::new(&storage_dir, manifest.shards.len()),
+            synced: manifest.shards.iter().map(|_| AtomicU64::new(0)).collect(),
+            storage_dir,
+            pins: manifest.shards.iter().map(|_| Pins::default()).collect(),
+            manifest: Mutex::new(Arc::new(manifest)),
+            is_in_doubt: Mutex::new(false),
+            known_damage: Mutex::default(),
+            lock: lock.into(),
+            is_retired: false.into(),
+        })
+    }
+
+    /// Reads the directory from disk again, and returns a new `DataDir` that shares the lock.
+    pub fn successor(&self) -> Result<Self> {
+        let manifest = Manifest::read(&*self.disk, &self.root)?;
+        Self::new(
+            self.with_identity(manifest.identity),
+            self.lock.clone(),
+            manifest,
+        )
+    }
+
+    pub fn retire(&self) {
+        self.is_retired.store(true, SeqCst);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(SeqCst)
+    }
+
+    pub fn generation(&self) -> u64 {
+        locked(&self.manifest).generation()
+    }
+
+    /// Gives a synced file in the root its final name, and syncs the directory.
+    pub fn rename_durably(&self, from: &str, to: &str) -> Result {
+        rename_durably(self, &*self.lock, from, to)
+    }
+
+    pub fn manifest(&self) -> Arc<Manifest> {
+        locked(&self.manifest).clone()
+    }
+
+    pub fn pins(&self, shard: usize) -> &Pins {
+        &self.pins[shard]
+    }
+
+    #[inline]
+    pub fn disk_budget(&self) -> &DiskBudget {
+        &self.disk_budget
+    }
+
+    /// Notes that a shard's log is synced up to this record, for the next change of the manifest.
+    pub fn note_synced(&self, shard: usize, sequence: u64) {
+        self.synced[shard].store(sequence, SeqCst);
+    }
+
+    /// Rewrites the manifest, only to record what `note_synced` has been told.
+    pub fn record_synced(&self) -> Result {
+        self.change(None, None, |_| {})
+    }
+
+    pub fn follower_count(&self) -> usize {
+        self.pins.iter().map(Pins::follower_count).sum()
+    }
+
+    /// Remembers `error` if it reports damage in a stored file.
+    pub fn note_damage(&self, error: &StorageError) {
+        if error.is_stored_damage() && self.check_known_damage(error.path()).is_ok() {
+            locked(&self.known_damage).push(error.clone());
+        }
+    }
+
+    /// Fails with the remembered error if `path` is known to be damaged.
+    pub fn check_known_damage(&self, path: &Path) -> Result {
+        let known = locked(&self.known_damage);
+        match known.iter().find(|error| error.path() == path) {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns whether a change failed at a point where either the old or the new manifest may be
+    /// the durable one. No further change is then accepted.
+    pub fn is_in_doubt(&self) -> bool {
+        *locked(&self.is_in_doubt)
+    }
+
+    pub fn files(&self, shard: usize) -> ShardFiles {
+        self.manifest().shards[shard].clone()
+    }
+
+    /// Removes the shard's files that the manifest does not list.
+    pub fn remove_strays(&self, shard: usize) -> Result {
+        // A killed process may have left a manifest that a power cut could still take back.
+        self.lock.sync().trying_to("sync", &self.root)?;
+        for file in self.shard(shard, &self.files(shard)).strays()? {
+            self.remove_unneeded(shard, file);
+        }
+        Ok(())
+    }
+
+    /// Replaces the whole manifest, for a tool that has the directory to itself. The files that
+    /// `manifest` lists must be durable.
+    pub fn replace(&self, manifest: Manifest) -> Result {
+        publish_manifest(self, &*self.lock, NEXT_MANIFEST, &manifest)?;
+        *locked(&self.manifest) = Arc::new(manifest);
+        // The noted sequences belong to logs that the new manifest does not list.
+        for synced in &self.synced {
+            synced.store(0, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Changes a shard's list of files atomically. If a file is `added`, `edit` must list it. The
+    /// files that `edit` takes off the list are removed once the new manifest is durable.
+    pub fn update(
+        &self,
+        shard: usize,
+        added: Option<(FileKind, NewFile)>,
+        edit: impl FnOnce(&mut ShardFiles),
+    ) -> Result {
+        self.change(Some(shard), added, |manifest| {
+            edit(&mut manifest.shards[shard])
+        })
+    }
+
+    /// Replaces the list of generations. No shard may be appending to its log, and every stored
+    /// record must belong to the history that `generations` describes.
+    pub fn set_generations(&self, generations: Vec<Generation>) -> Result {
+        self.change(Some(0), None, |manifest| manifest.generations = generations)
+    }
+
+    /// Publishes an edited manifest. `edit` may change only the files of `shard`, whose deletion
+    /// reserve makes room for the manifest on a full disk.
+    fn change(
+        &self,
+        shard: Option<usize>,
+        mut added: Option<(FileKind, NewFile)>,
+        edit: impl FnOnce(&mut Manifest),
+    ) -> Result {
+        // Whatever has taken the directory's name may belong to another server.
+        if !self.lock.is_at(&self.root).trying_to("find", &self.root)? {
+            return Err(StorageError::removed(&self.root));
+        }
+        if let Some((shard, (kind, new))) = shard.zip(added.as_mut()) {
+            self.finish(shard, *kind, new)?;
+        }
+        let mut is_in_doubt = locked(&self.is_in_doubt);
+        if *is_in_doubt {
+            let reason = "could not be written earlier. Check the disk, then restart the server";
+            return Err(StorageError::unusable(&self.listing_path, reason));
+        }
+        let old = self.manifest();
+        let mut manifest = Manifest::clone(&old);
+        edit(&mut manifest);
+        for (files, synced) in manifest.shards.iter_mut().zip(&self.synced) {
+            files.synced = files.synced.max(synced.load(SeqCst));
+        }
+        let bytes = manifest.encode_block();
+        let mut publish = || {
+            write_whole(&*self.disk, &self.root.join(NEXT_MANIFEST), &bytes)?;
+            // From here on the durable manifest may name the new file, so it must stay.
+            if let Some((_, new)) = &mut added {
+                new.keep();
+            }
+            *is_in_doubt = true;
+            rename_durably(self, &*self.lock, NEXT_MANIFEST, MANIFEST)?;
+            *is_in_doubt = false;
+            Ok(())
+        };
+        match (publish(), shard) {
+            (Err(error), Some(shard)) if is_next_manifest_out_of_space(&error) => {
+                let released_bytes = bytes.len() as u64 + MANIFEST_SLACK_BYTES;
+                self.disk_budget
+                    .with_released(self, shard, released_bytes, publish)?;
+            }
+            (published, _) => published?,
+        }
+
+        let shard = shard.unwrap_or(0);
+        let kept: HashSet<_> = manifest.shards[shard].files().collect();
+        *locked(&self.manifest) = Arc::new(manifest);
+        drop(is_in_doubt);
+        for file in old.shards[shard]
+            .files()
+            .filter(|file| !kept.contains(file))
+        {
+            self.remove_unneeded(shard, file);
+        }
+        Ok(())
+    }
+}
+
+/// Returns whether the next manifest did not fit on the disk, which leaves the current one intact.
+fn is_next_manifest_out_of_space(error: &StorageError) -> bool {
+    error.is_disk_full() && error.path().ends_with(NEXT_MANIFEST)
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder panics")
+}
+
+/// Locks `root` against every other writer. If another process holds the lock, the error ends with
+/// `remedy`.
+pub fn lock(disk: &dyn Disk, root: &Path, remedy: &str) -> Result<Box<dyn LockedDir>> {
+    match disk.lock_dir(root) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            let reason = format!("is in use by another process. {remedy}");
+            Err(StorageError::unusable(root, reason))
+        }
+        lock => lock.trying_to("lock", root),
+    }
+}
+
+/// Replaces the manifest atomically, by way of the file `temporary_name`.
+pub fn publish_manifest(
+    storage_dir: &StorageDir,
+    lock: &dyn LockedDir,
+    temporary_name: &str,
+    manifest: &Manifest,
+) -> Result {
+    write_whole(
+        &*storage_dir.disk,
+        &storage_dir.root.join(temporary_name),
+        &manifest.encode_block(),
+    )?;
+    rename_durably(storage_dir, lock, temporary_name, MANIFEST)
+}
+
+/// Gives a synced file in the root its final name, and syncs the directory.
+pub fn rename_durably(
+    storage_dir: &StorageDir,
+    lock: &dyn LockedDir,
+    from: &str,
+    to: &str,
+) -> Result {
+    let root = &storage_dir.root;
+    let path = root.join(to);
+    let renamed = storage_dir.disk.rename(&root.join(from), &path);
+    renamed.trying_to("replace", &path)?;
+    lock.sync().trying_to("sync", root)
+}

@@ -1,0 +1,8 @@
+//! A directory holds the log's files. This module creates and removes them, publishes the manifest
+//! that lists them, and budgets their space.
+
+pub mod budget;
+pub mod data_dir;
+pub mod layout;
+pub mod pins;
+pub mod storage_dir;

@@ -1,0 +1,46 @@
+//! A lineage identifies a history, and records where each of its generations forked from the one
+//! before.
+
+use serde::{Deserialize, Serialize};
+
+/// `Lineage` holds the identity and the generations of a history, which tell it from all other
+/// histories.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    pub identity: [u8; 16],
+    pub generations: Vec<Generation>,
+}
+
+impl Lineage {
+    pub fn generation(&self) -> u64 {
+        self.generations.last().map_or(0, |last| last.number)
+    }
+
+    /// Returns the number of shards, or `None` if there is no generation or the generations
+    /// disagree.
+    pub fn shard_count(&self) -> Option<usize> {
+        let mut counts = self
+            .generations
+            .iter()
+            .map(|generation| generation.forks.len());
+        counts
+            .next()
+            .filter(|first| counts.all(|count| count == *first))
+    }
+
+    /// Starts a generation after the records `forks`, numbered above `floor` and its parent.
+    pub fn fork(&mut self, forks: Vec<u64>, now_ms: u64, floor: u64) {
+        let number = now_ms.max(self.generation().max(floor).saturating_add(1));
+        self.generations.push(Generation { number, forks });
+    }
+}
+
+/// A `Generation` is a period of a history. A new generation starts wherever the history can fork,
+/// as after a restore, a repair or a promotion.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Generation {
+    /// The Unix millisecond in which the generation began.
+    pub number: u64,
+    /// For each shard, the last record that the generation shares with its parent.
+    pub forks: Vec<u64>,
+}
