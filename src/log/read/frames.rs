@@ -1,5 +1,5 @@
-//! `FrameReader` reads a segment's frames back into records. The functions beside it search the
-//! bytes that follow the intact frames.
+//! `SegmentFrameReader` reads a segment's frames back into records. The functions beside it search
+//! the bytes that follow the intact frames.
 
 use std::ops::Range;
 
@@ -13,8 +13,8 @@ use crate::record::RECORD_BYTES_MAX;
 /// A search holds this much of a segment in memory at once.
 const SEARCH_BYTES: u64 = 64 << 10;
 
-/// `FrameReader` is a reader that walks one segment's intact frames.
-pub struct FrameReader<'s> {
+/// A `SegmentFrameReader` walks one segment's intact frames.
+pub struct SegmentFrameReader<'s> {
     segment: &'s mut Segment,
     /// The boundary after the last batch that was returned.
     pub boundary: FrameBoundary,
@@ -26,7 +26,7 @@ pub struct FrameReader<'s> {
     pieces: Vec<u8>,
 }
 
-impl<'s> FrameReader<'s> {
+impl<'s> SegmentFrameReader<'s> {
     /// Creates a reader that starts at `boundary`.
     pub fn new(segment: &'s mut Segment, boundary: FrameBoundary) -> Self {
         Self {
@@ -113,7 +113,7 @@ impl Segment {
             end: FRAMES_AT,
             last: self.previous()?.seal.last,
         };
-        let mut reader = FrameReader::new(self, start);
+        let mut reader = SegmentFrameReader::new(self, start);
         while reader.next_batch()?.is_some() {}
         let end = reader.boundary;
         if seal.is_none_or(|seal| seal == end) && end.last.sequence >= witnessed {

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::frames::{FrameReader, find_header};
+use super::frames::{SegmentFrameReader, find_header};
 use super::scan::newer_strays;
 use super::segment::{Segment, SegmentHeaders};
 use crate::log::directory::storage_dir::StoredShard;
@@ -174,7 +174,8 @@ impl SalvageScan {
         };
         loop {
             if let Some(last) = start.take() {
-                let mut reader = FrameReader::new(segment, FrameBoundary { end: offset, last });
+                let mut reader =
+                    SegmentFrameReader::new(segment, FrameBoundary { end: offset, last });
                 while unless_damaged(reader.next_batch())?.flatten().is_some() {}
                 self.witnessed = self.witnessed.max(reader.witness);
                 self.frame_runs

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::frames::{FrameReader, find_nonzero_range, highest_in_headers, highest_witness};
+use super::frames::{SegmentFrameReader, find_nonzero_range, highest_in_headers, highest_witness};
 use super::segment::Segment;
 use crate::log::directory::storage_dir::StoredShard;
 use crate::log::error::{Result, StorageError};
@@ -157,7 +157,7 @@ impl LogScan {
                 previous,
                 end: FrameBoundary::default(),
             };
-            let mut reader = FrameReader::new(&mut segment, scanned.start());
+            let mut reader = SegmentFrameReader::new(&mut segment, scanned.start());
             while reader.next_batch()?.is_some() {}
             scanned.end = reader.boundary;
             self.witnessed = self.witnessed.max(reader.witness);

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::frames::{FrameReader, highest_witness};
+use super::frames::{SegmentFrameReader, highest_witness};
 use super::seek::boundary_before;
 use super::segment::Segment;
 use crate::log::directory::storage_dir::StoredShard;
@@ -241,7 +241,7 @@ impl Tail {
     ) -> std::result::Result<ReadEnd, E> {
         let path = segment.file.path.clone();
         let salt = segment.listing.salt;
-        let mut reader = FrameReader::new(segment, start);
+        let mut reader = SegmentFrameReader::new(segment, start);
         loop {
             let boundary = reader.boundary;
             self.bookmark = Some((salt, boundary));

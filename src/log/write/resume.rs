@@ -14,7 +14,7 @@ use crate::log::format::file_kind::FileKind;
 use crate::log::format::position::FrameBoundary;
 use crate::log::format::segment::{FRAMES_AT, SegmentLink};
 use crate::log::format::shard_files::SegmentFile;
-use crate::log::read::frames::FrameReader;
+use crate::log::read::frames::SegmentFrameReader;
 use crate::log::read::scan::{LogScan, TornRange};
 use crate::log::read::segment::Segment;
 use crate::record;
@@ -68,7 +68,7 @@ impl ResumePlan {
             }
             let mut segment = Segment::open(log, listing)?;
             plan.rewritten_paths.push(segment.file.path.clone());
-            let mut reader = FrameReader::new(&mut segment, scanned.start());
+            let mut reader = SegmentFrameReader::new(&mut segment, scanned.start());
             if !is_rewriting {
                 // Nothing after the last witnessed record is known to be on disk, not even an empty
                 // frame.
@@ -76,7 +76,7 @@ impl ResumePlan {
                 if reader.boundary.end > (listing.len / KEPT_FROM_ONE_IN).max(FRAMES_AT) {
                     plan.keep(listing, reader.boundary);
                 } else {
-                    reader = FrameReader::new(&mut segment, scanned.start());
+                    reader = SegmentFrameReader::new(&mut segment, scanned.start());
                 }
             }
             while let Some((batch, _)) = reader.next_batch()? {
