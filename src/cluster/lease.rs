@@ -1,4 +1,5 @@
-//! The primary's lease: its right to take writes, which a majority of coordinators must renew.
+//! The primary's lease is its right to take writes. A majority of the coordinators must keep
+//! renewing it.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -20,10 +21,12 @@ pub struct LeaseGrant {
     pub until_ms: u64,
 }
 
+/// The lease combines the coordinators' grants, and lasts while a majority of them last.
 #[derive(Default)]
 pub struct PrimaryLease {
-    /// By coordinator.
+    /// The latest grant of each coordinator, by the coordinator's id.
     grants: Mutex<BTreeMap<u64, LeaseGrant>>,
+    /// When the lease ends, on the monotonic clock. Writes read this without taking the lock.
     until_ms: AtomicU64,
 }
 
@@ -41,7 +44,8 @@ impl PrimaryLease {
         let mut grants = self.grants();
         grants.insert(grant.coordinator, grant.clone());
         grants.retain(|_, grant| grant.until_ms > now_ms);
-        // While one is being added or removed they disagree, and the larger majority counts.
+        // While a coordinator is being added or removed, the grants disagree on the number of voters.
+        // The larger number counts.
         let voters = grants.values().map(|grant| grant.voters).max();
         let mut ends = Vec::from_iter(grants.values().map(|grant| grant.until_ms));
         ends.sort_unstable();
@@ -49,6 +53,7 @@ impl PrimaryLease {
         self.until_ms.store(until_ms.unwrap_or(0), Relaxed);
     }
 
+    /// Ends the lease at once.
     pub fn release(&self) {
         let mut grants = self.grants();
         grants.clear();
@@ -61,7 +66,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_lasts_as_long_as_a_majority_has_granted_it() {
+    fn the_lease_lasts_as_long_as_a_majority_has_granted_it() {
         let lease = PrimaryLease::default();
         for (coordinator, voters, until_ms, remaining_ms) in [
             (1, 3, 900, 0),

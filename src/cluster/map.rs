@@ -1,4 +1,6 @@
-//! Which group of a cluster has which slots, and on which of its shards.
+//! The cluster map says which group has which slots, and on which of its shards.
+//!
+//! A map is stored and sent as JSON, so the names that serde uses must not change.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,31 +10,35 @@ use serde::{Deserialize, Serialize};
 use crate::config::{ConfigError, Durability, Endpoint, LoadedConfig, is_group_name, read_toml};
 use crate::routing::{SHARDS_MAX, SLOT_COUNT, SlotRange};
 
+/// A cluster map assigns every slot to one shard of one group, and lists the groups' addresses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClusterMap {
-    /// Tells the maps of one set of coordinators from those of another. `None` for a file's.
+    /// A random number that tells the maps of one set of coordinators from the maps of another set.
+    /// A map from a topology file has none.
     pub identity: Option<u64>,
     pub version: u64,
-    /// In a server's copy, the address by which coordinators know that server.
+    /// In the copy that is sent to a server, the address by which coordinators know that server.
     pub holder: Option<Endpoint>,
     pub groups: Vec<MapGroup>,
-    /// The id of the latest move. They rise.
+    /// The id of the latest migration. Each migration has a higher id than the previous one.
     #[serde(rename = "last_move")]
     pub last_migration_id: u64,
-    /// That move, until it is committed or cancelled.
+    /// The latest migration, until it is committed or cancelled.
     pub running: Option<MigrationRoute>,
 }
 
+/// A map group is a cluster map's entry for one primary and its replicas.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MapGroup {
     pub name: String,
-    /// That of the primary's shard 0.
+    /// The address of the primary's shard 0.
     pub address: Endpoint,
     pub replicas: Vec<Endpoint>,
-    /// The slots of each shard, as ascending runs that do not touch.
+    /// The slots of each shard, as ascending ranges that do not touch.
     pub shards: Vec<Vec<SlotRange>>,
 }
 
+/// A route says which slots a coordinated migration takes from which shard to which.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MigrationRoute {
     pub slots: SlotRange,
@@ -42,25 +48,26 @@ pub struct MigrationRoute {
     pub target: MigrationSide,
 }
 
-/// One end of a move.
+/// A side is either the source or the target of a coordinated migration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MigrationSide {
     pub group: String,
     pub shard: usize,
-    /// How many must have a record for it to outlive a failover.
+    /// How many of the group's replicas must have a record for that record to survive a failover.
     pub replicas: usize,
 }
 
+/// This is the layout of the TOML file that the setting `cluster-topology` names.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct TopologyFile {
     version: u64,
-    groups: Vec<FileGroup>,
+    groups: Vec<TopologyFileGroup>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct FileGroup {
+struct TopologyFileGroup {
     name: String,
     address: Endpoint,
     shards: usize,
@@ -69,8 +76,9 @@ struct FileGroup {
 }
 
 impl MapGroup {
-    /// Deals the slots to the shards in equal runs.
-    pub fn dealt(
+    /// Creates a group without replicas, and splits `slots` evenly among its shards. Each entry of
+    /// `slots` is one slot, or a range as `<first>-<last>`.
+    pub fn new(
         name: &str,
         address: Endpoint,
         shards: usize,
@@ -89,19 +97,23 @@ impl MapGroup {
         };
         let mut ranges: Vec<SlotRange> = slots.iter().map(parse).collect::<Result<_, _>>()?;
         ranges.sort_by_key(|range| range.first);
-        if let Some(twice) = ranges.windows(2).find_map(|it| it[0].overlap(it[1])) {
+        if let Some(twice) = ranges.windows(2).find_map(|pair| pair[0].overlap(pair[1])) {
             return Err(format!("the group {name:?} lists slots {twice} twice"));
         }
         let count: usize = ranges.iter().map(|range| range.len()).sum();
-        let mut dealt = vec![Vec::new(); shards];
-        for (index, slot) in ranges.iter().flat_map(|it| it.first..=it.last).enumerate() {
-            append(&mut dealt[index * shards / count], SlotRange::of(slot));
+        let mut by_shard = vec![Vec::new(); shards];
+        for (index, slot) in ranges
+            .iter()
+            .flat_map(|range| range.first..=range.last)
+            .enumerate()
+        {
+            append(&mut by_shard[index * shards / count], SlotRange::of(slot));
         }
         Ok(Self {
             name: name.into(),
             address,
             replicas: Vec::new(),
-            shards: dealt,
+            shards: by_shard,
         })
     }
 
@@ -110,12 +122,12 @@ impl MapGroup {
     }
 
     pub fn shard_of(&self, slot: u16) -> Option<usize> {
-        let has_it = |runs: &Vec<SlotRange>| runs.iter().any(|slots| slots.contains(slot));
-        self.shards.iter().position(has_it)
+        let has_slot = |runs: &Vec<SlotRange>| runs.iter().any(|slots| slots.contains(slot));
+        self.shards.iter().position(has_slot)
     }
 }
 
-/// Joins `slots` to the last run if they touch.
+/// Appends `slots` to `runs`, and merges them into the last range if the two touch.
 fn append(runs: &mut Vec<SlotRange>, slots: SlotRange) {
     match runs.last_mut() {
         Some(run) if run.last + 1 == slots.first => run.last = slots.last,
@@ -147,19 +159,43 @@ impl ClusterMap {
     }
 
     fn read(path: &Path) -> Result<Self, String> {
-        let File { version, groups } = read_toml(path)?;
-        let deal = |it: FileGroup| MapGroup::dealt(&it.name, it.address, it.shards, &it.slots);
-        let map = Self {
-            version,
-            groups: groups.into_iter().map(deal).collect::<Result<_, _>>()?,
+        let file: TopologyFile = read_toml(path)?;
+        let mut map = Self {
+            version: file.version,
             ..Self::default()
         };
-        map.check().map(|()| map)
+        for group in file.groups {
+            map.groups.push(MapGroup::new(
+                &group.name,
+                group.address,
+                group.shards,
+                &group.slots,
+            )?);
+        }
+        map.check()?;
+        Ok(map)
     }
 
-    /// All else here takes for granted that it has passed.
+    /// Checks that the map is consistent. The other methods assume that this check has passed.
     pub fn check(&self) -> Result<(), String> {
-        let (mut names, mut ports, mut runs) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        self.check_groups()?;
+        self.check_slots()?;
+        let exists = |side: &MigrationSide| {
+            self.group(&side.group)
+                .is_some_and(|group| side.shard < group.shards.len())
+        };
+        if let Some(route) = &self.running
+            && !(route.slots.is_valid() && exists(&route.source) && exists(&route.target))
+        {
+            return Err("its migration names slots or a shard that are not there".into());
+        }
+        Ok(())
+    }
+
+    /// Checks that each group has a name of its own, and each shard a port of its own.
+    fn check_groups(&self) -> Result<(), String> {
+        let mut names = BTreeSet::new();
+        let mut ports = BTreeSet::new();
         for MapGroup {
             name,
             address,
@@ -179,38 +215,48 @@ impl ClusterMap {
                     "the group {name} needs a port of its own for each shard, from {address} on"
                 ));
             }
-            runs.extend(shards.iter().flatten().map(|slots| (*slots, name)));
+        }
+        Ok(())
+    }
+
+    /// Checks that every slot has exactly one owner.
+    fn check_slots(&self) -> Result<(), String> {
+        let mut runs = Vec::new();
+        for group in &self.groups {
+            runs.extend(
+                group
+                    .shards
+                    .iter()
+                    .flatten()
+                    .map(|slots| (*slots, &group.name)),
+            );
         }
         runs.sort_by_key(|(slots, _)| slots.first);
-        let (mut next, mut previous) = (0, "");
-        let gap = |first, next: u16| format!("no group has slots {first}-{}", next - 1);
+        let gap = |first, end: u16| format!("no group has slots {first}-{}", end - 1);
+        let mut next_slot = 0;
+        let mut previous_name = "";
         for (slots, name) in runs {
             if !slots.is_valid() {
                 return Err(format!("the group {name} has the slots {slots}"));
-            } else if slots.first > next {
-                return Err(gap(next, slots.first));
-            } else if slots.first < next {
-                let (first, last) = (slots.first, slots.last.min(next - 1));
+            } else if slots.first > next_slot {
+                return Err(gap(next_slot, slots.first));
+            } else if slots.first < next_slot {
+                let last = slots.last.min(next_slot - 1);
                 return Err(format!(
-                    "both {previous} and {name} have slots {first}-{last}"
+                    "both {previous_name} and {name} have slots {}-{last}",
+                    slots.first
                 ));
             }
-            (next, previous) = (slots.last + 1, name);
+            next_slot = slots.last + 1;
+            previous_name = name;
         }
-        let has = |end: &MigrationSide| {
-            self.group(&end.group)
-                .is_some_and(|group| end.shard < group.shards.len())
-        };
-        let is_possible =
-            |it: &MigrationRoute| it.slots.is_valid() && has(&it.source) && has(&it.target);
-        match next {
-            SLOT_COUNT if self.running.iter().all(is_possible) => Ok(()),
-            SLOT_COUNT => Err("its move names slots or a shard that are not there".into()),
-            _ => Err(gap(next, SLOT_COUNT)),
+        if next_slot != SLOT_COUNT {
+            return Err(gap(next_slot, SLOT_COUNT));
         }
+        Ok(())
     }
 
-    /// Says why a server of this group cannot use it, if so.
+    /// Checks that the map fits a server that is in the group `name` and has this many shards.
     pub fn check_member(&self, name: &str, shards: usize) -> Result<(), String> {
         match self.group(name).map(|group| group.shards.len()) {
             None => Err(format!("the map has no group {name}")),
@@ -225,39 +271,46 @@ impl ClusterMap {
         self.groups.iter().find(|group| group.name == name)
     }
 
-    /// With its shard.
+    /// Returns the group that has the slot, and the shard of that group.
     pub fn owner(&self, slot: u16) -> (&MapGroup, usize) {
         let mut groups = self.groups.iter();
         let owner = groups.find_map(|group| Some((group, group.shard_of(slot)?)));
-        owner.expect("there is no gap")
+        owner.expect("a checked map gives every slot an owner")
     }
 
-    /// That of the primary's shard.
-    pub fn address_of(&self, end: &MigrationSide) -> Endpoint {
-        let group = self.group(&end.group).expect("it was checked");
-        group.address.for_shard(end.shard)
+    /// Returns the address of that side's shard on its group's primary.
+    pub fn address_of(&self, side: &MigrationSide) -> Endpoint {
+        let group = self
+            .group(&side.group)
+            .expect("a checked map has both sides of its migration");
+        group.address.for_shard(side.shard)
     }
 
+    /// Returns the route of the migration with this id, if that migration is running.
     pub fn route_of(&self, id: u64) -> Option<&MigrationRoute> {
         self.running
             .as_ref()
             .filter(|_| id == self.last_migration_id)
     }
 
-    /// Whether it is new enough to show the outcome of that move.
+    /// Returns whether the map is new enough to show the outcome of the migration with this id.
     pub fn has_decided(&self, id: u64) -> bool {
         id <= self.last_migration_id && self.route_of(id).is_none()
     }
 
-    pub fn assign(&mut self, slots: SlotRange, to: &MigrationSide) {
+    /// Takes `slots` from the shards that have them, and gives them to `target`.
+    pub fn assign(&mut self, slots: SlotRange, target: &MigrationSide) {
         for group in &mut self.groups {
             for (shard, runs) in group.shards.iter_mut().enumerate() {
-                let kept = runs.iter().flat_map(|run| run.without(slots)).flatten();
-                let is_target = (&group.name, shard) == (&to.group, to.shard);
-                let mut all = Vec::from_iter(kept.chain(is_target.then_some(slots)));
-                all.sort_by_key(|run| run.first);
-                runs.clear();
-                all.into_iter().for_each(|run| append(runs, run));
+                let mut owned =
+                    Vec::from_iter(runs.drain(..).flat_map(|run| run.without(slots)).flatten());
+                if group.name == target.group && shard == target.shard {
+                    owned.push(slots);
+                }
+                owned.sort_by_key(|run| run.first);
+                for run in owned {
+                    append(runs, run);
+                }
             }
         }
     }
@@ -268,7 +321,7 @@ mod tests {
     use super::*;
     use crate::routing::SlotTable;
 
-    /// Each group is its name, its number of shards and its slots.
+    /// Writes and reads a topology file. Each group is its name, its number of shards and its slots.
     fn read(groups: &[(&str, usize, &str)]) -> Result<ClusterMap, String> {
         let group = |(port, (name, shards, slots)): (u16, &(&str, usize, &str))| {
             let slots = Vec::from_iter(slots.split_whitespace());
@@ -283,13 +336,13 @@ mod tests {
     }
 
     fn shown(map: &ClusterMap) -> Vec<String> {
-        let runs = |runs: &Vec<SlotRange>| Vec::from_iter(runs.iter().map(|it| it.to_string()));
+        let runs = |runs: &Vec<SlotRange>| Vec::from_iter(runs.iter().map(ToString::to_string));
         let shards = map.groups.iter().flat_map(|group| &group.shards);
         shards.map(|shard| runs(shard).join(" ")).collect()
     }
 
     #[test]
-    fn a_groups_slots_are_dealt_in_equal_runs_and_join_up_again_after_moves() {
+    fn a_groups_slots_are_split_evenly_and_merge_again_after_migrations() {
         let groups = [
             ("a", 2, "8-9 0-2 3"),
             ("b", 1, "4-7 10-16383"),

@@ -19,4 +19,4 @@ pub use self::role::{
 pub use self::topology::{NodeSet, Topology};
 
 /// The version of the messages on replication and migration links. Both ends must have the same.
-pub const LINK_VERSION: u32 = 1;
+pub const LINK_VERSION: u32 = 2;

@@ -157,7 +157,7 @@ impl Coordinator {
                 && !reports.is_empty()
             {
                 if all_have_shards(&reports, shards) {
-                    let joined = MapGroup::dealt(name, primary.clone(), shards, &[]);
+                    let joined = MapGroup::new(name, primary.clone(), shards, &[]);
                     map.groups.push(joined.expect("the settings were checked"));
                 } else {
                     self.complain(name, group, OTHER_SHARDS);

@@ -75,7 +75,7 @@ mod tests {
     fn add_group(map: &mut ClusterMap, shards: usize, slots: &[String]) {
         let name = format!("g{}", map.groups.len());
         let address = format!("{name}:1").parse().unwrap();
-        (map.groups).push(MapGroup::dealt(&name, address, shards, slots).unwrap());
+        (map.groups).push(MapGroup::new(&name, address, shards, slots).unwrap());
     }
 
     /// Gives the number of slots that have moved.

@@ -160,7 +160,7 @@ impl Settings {
             let shards = shards.ok_or(format!(
                 "the group {name} is in a cluster, and needs shards"
             ))?;
-            MapGroup::dealt(name, members[0].address.clone(), shards, slots)
+            MapGroup::new(name, members[0].address.clone(), shards, slots)
         };
         let map = ClusterMap {
             groups: self.groups.iter().map(deal).collect::<Result<_, _>>()?,

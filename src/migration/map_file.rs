@@ -1,4 +1,4 @@
-//! The newest map that a server of a cluster has had.
+//! The file `CLUSTER` stores the newest cluster map that a server has had.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,10 +8,11 @@ use crate::log::layout::{CLUSTER, NEXT_CLUSTER};
 use crate::log::metadata::{MetadataBlock, write_whole};
 use crate::log::{DataDir, Result, StorageError};
 
+/// The map file holds a cluster map, and the name of the group that this server belongs to.
 #[derive(Serialize, Deserialize)]
 pub struct MapFile {
     group: String,
-    /// As JSON, which can gain fields.
+    /// The map is stored as JSON, so that it can gain fields.
     map: String,
 }
 
@@ -21,22 +22,24 @@ impl MetadataBlock for MapFile {
 }
 
 impl MapFile {
+    /// Replaces the file atomically.
     pub fn write(dir: &DataDir, group: String, map: &ClusterMap) -> Result {
-        let map = serde_json::to_string(map).expect("it has only text for keys");
+        let map = serde_json::to_string(map).expect("all keys in a cluster map are strings");
         let bytes = Self { group, map }.encode_block();
         write_whole(&*dir.disk, &dir.root.join(NEXT_CLUSTER), &bytes)?;
         dir.rename_durably(NEXT_CLUSTER, CLUSTER)
     }
 
-    /// The map that a server starts with: the stored one, or the one in its settings.
+    /// Returns the map that a server starts with: either the stored map, or `configured`, which
+    /// comes from the setting `cluster-topology`.
     pub fn newest(
         dir: &DataDir,
         config: &Config,
-        listed: Option<ClusterMap>,
+        configured: Option<ClusterMap>,
     ) -> Result<Option<ClusterMap>> {
         let path = dir.root.join(CLUSTER);
         let Some(Self { group, map }) = Self::read_if_there(&*dir.disk, &dir.root, CLUSTER)? else {
-            return Ok(listed);
+            return Ok(configured);
         };
         if config.cluster_group.as_ref() != Some(&group) {
             let reason = format!(
@@ -47,16 +50,17 @@ impl MapFile {
         }
         let stored: ClusterMap =
             serde_json::from_str(&map).map_err(|error| StorageError::damaged(&path, 0, error))?;
-        // Once coordinators have taken over, a file could only give a slot a second owner.
-        let wins =
-            |listed: &ClusterMap| stored.identity.is_none() && listed.version >= stored.version;
-        if let Some(listed) = listed.filter(wins) {
-            return Ok(Some(listed));
+        // A map from coordinators always wins: a topology file could only give a slot a second owner.
+        if let Some(configured) = configured
+            && stored.identity.is_none()
+            && configured.version >= stored.version
+        {
+            return Ok(Some(configured));
         }
-        let checked = stored
+        stored
             .check()
-            .and_then(|()| stored.check_member(&group, config.shards));
-        checked.map_err(|cause| StorageError::unusable(&path, format!("does not fit: {cause}")))?;
+            .and_then(|()| stored.check_member(&group, config.shards))
+            .map_err(|cause| StorageError::unusable(&path, format!("does not fit: {cause}")))?;
         Ok(Some(stored))
     }
 }

@@ -1,5 +1,8 @@
-//! What the source and the target of a move tell each other. Between groups it goes over a link,
-//! so the variants are format, and those that cannot be sent stand last.
+//! These are the messages between the source and the target of a migration.
+//!
+//! In a coordinated migration they travel over a link, where a variant is encoded by its position.
+//! So reordering variants needs a new `LINK_VERSION`, and variants that never leave a server come
+//! last.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -8,86 +11,110 @@ use crate::routing::SlotRange;
 use crate::shard::{Acquired, Parting, Shard, TokensGiven};
 use crate::store::KeyCounts;
 
-pub const OUT_OF_TURN: &str = "a message on the link is out of turn";
+pub const UNEXPECTED_MESSAGE: &str = "an unexpected message has arrived on the link";
 
+/// The peer is where a source finds its target, or a target its source.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Peer {
+pub enum MigrationPeer {
+    /// The peer is this shard of the same server, so the migration is local.
     Shard(usize),
+    /// The peer is at the other end of this link, so the migration is coordinated.
     Link(LinkId),
 }
 
-/// No two links of a shard have the same.
+/// A link id tells apart the migration links of one shard. No id is used twice.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LinkId {
-    Dialled { move_id: u64, attempt: u64 },
+    Dialled { migration_id: u64, attempt: u64 },
     Accepted { client_id: u64 },
 }
 
+/// A migration message goes from the source to the target, or back.
 #[derive(Serialize, Deserialize)]
 pub enum MigrationMessage {
     ToTarget(ToTarget),
     ToSource(ToSource),
 }
 
+/// The source sends these requests to the target.
 #[derive(Serialize, Deserialize)]
 pub enum ToTarget {
-    Ops(#[serde(serialize_with = "as_bytes", deserialize_with = "owned")] Vec<u8>),
+    /// Log and apply these encoded ops.
+    Ops(
+        #[serde(
+            serialize_with = "serialize_bytes",
+            deserialize_with = "deserialize_bytes"
+        )]
+        Vec<u8>,
+    ),
+    /// Make all ops so far durable.
     Sync,
-    /// Only earlier releases send it.
-    Seal(TokensGiven),
-    /// With the place of the source's freeze, as `<group>/<cursor>`.
-    SealAfter(TokensGiven, String),
-    /// The first letter of each attempt.
+    /// Log that the copy is complete. This ends the copy of a coordinated migration.
+    Seal {
+        tokens: TokensGiven,
+        /// The source's freeze record, as `<group>/<cursor>`.
+        frozen_at: String,
+    },
+    /// Expect these slots. This is the first message of each attempt at a local migration.
     #[serde(skip)]
     Begin {
         slots: SlotRange,
-        from: usize,
+        source_shard: usize,
     },
+    /// Take ownership of the slots. This commits a local migration.
     #[serde(skip)]
     Commit(Box<Parting>),
-    /// The end of a link stands for it.
+    /// Drop what has been imported. A coordinated migration closes its link instead.
     #[serde(skip)]
     Abandon,
 }
 
+/// The target sends these answers to the source.
 #[derive(Serialize, Deserialize)]
 pub enum ToSource {
-    /// With the number of keys so far.
-    TookOps(usize),
-    /// With the cursor of that record, if there is a log.
+    /// The target has applied one `Ops` message, and has imported this many keys so far.
+    Imported(usize),
+    /// The target has done a `Sync`. The cursor is that of its last synced record, if it has a log.
     Synced(Option<String>),
-    /// With the keys that it has.
+    /// The target has done a `Seal`, and holds these keys.
     Sealed(KeyCounts),
-    /// It then passes over all letters up to `Abandon`.
-    Interrupted(AbortCause),
-    /// With the reason if its record may not be on disk.
+    /// The target cannot go on, and ignores all messages up to `Abandon`.
+    Aborted(AbortCause),
+    /// The target has done a `Commit`.
     #[serde(skip)]
-    Acquired(Acquired, Option<String>),
+    Acquired {
+        acquired: Acquired,
+        /// If this is set, the target's record of the commit may not be on disk.
+        sync_error: Option<String>,
+    },
+    /// The target has done an `Abandon`.
     #[serde(skip)]
     Abandoned,
 }
 
+/// The cause of an abort says why an attempt at a migration has ended early, and what follows.
 #[derive(Serialize, Deserialize)]
 pub enum AbortCause {
-    /// The copy starts again.
+    /// The source or the target was flushed. The copy starts again.
     Flush,
-    /// The move is cancelled.
+    /// The migration is cancelled with this error.
     Failure(String),
 }
 
 impl AbortCause {
+    /// Returns a failure whose text names the shard that met the error.
     pub fn on_shard(shard: &Shard, error: &CommandError) -> Self {
         let cause = error.text().strip_prefix("ERR ").unwrap_or(error.text());
         let group = shard.config().cluster_group.as_ref();
-        let whose = group.map(|name| format!(" of {name}")).unwrap_or_default();
-        Self::Failure(format!("shard {}{whose}: {cause}", shard.index()))
+        let of_group = group.map(|name| format!(" of {name}")).unwrap_or_default();
+        Self::Failure(format!("shard {}{of_group}: {cause}", shard.index()))
     }
 }
 
-fn as_bytes<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_bytes(bytes)
+fn serialize_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }
 
-fn owned<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
-    <&[u8]>::deserialize(from).map(Vec::from)
+fn deserialize_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    <&[u8]>::deserialize(deserializer).map(Vec::from)
 }

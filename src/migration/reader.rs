@@ -1,62 +1,67 @@
-//! Reads the ops on some slots from a snapshot and the log after it, off the serving thread.
+//! The slot reader reads the ops on the migrating slots, first from a snapshot and then from the log
+//! after that snapshot. It runs in jobs, off the shard's thread.
 
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::AbortCause;
+use super::message::AbortCause;
 use crate::log::{DataDir, FollowError, Follower, FollowerKind, VisitResult};
 use crate::record::{self, Cause, OpBuffer, RawOp};
 use crate::routing::SlotRange;
 use crate::snapshot::SnapshotStream;
 
-/// What one job reads, give or take a frame or a chunk.
-const STEP_BYTES: u64 = 1 << 20;
+/// One job reads this much, give or take a frame or a chunk.
+const JOB_BYTES: u64 = 1 << 20;
 
-pub struct Reader {
+/// A slot reader keeps the source's position in its snapshot and its log between two jobs.
+pub struct SlotReader {
     follower: Follower,
-    has_opened: bool,
-    base: Option<SnapshotStream>,
+    has_opened_snapshot: bool,
+    /// This is `None` before the snapshot has been opened, and after it has been read to its end.
+    snapshot: Option<SnapshotStream>,
     slots: SlotRange,
-    /// It reads up to this record, which must be synced.
-    pub goal: u64,
+    /// The reader stops after this record, which must be synced.
+    pub goal_sequence: u64,
 }
 
-pub struct Batch(pub(super) Result<(Box<Reader>, OpBuffer), AbortCause>);
+/// A job that reads returns the reader with the ops that it has found, or else why it cannot go on.
+pub type ReadResult = Result<(Box<SlotReader>, OpBuffer), AbortCause>;
 
-impl Reader {
-    /// There must be a snapshot at record `sequence` or later by the time it reads. The log after
-    /// that has no earlier move in it, whose ops would mean something else on the target.
+impl SlotReader {
+    /// Creates a reader that starts from the newest snapshot. By the time of the first read there
+    /// must be a snapshot at record `sequence` or later. The log after such a snapshot holds no
+    /// earlier migration, whose ops would mean something else on the target.
     pub fn new(dir: Arc<DataDir>, shard: usize, slots: SlotRange, sequence: u64) -> Self {
         Self {
             follower: Follower::after(dir, shard, sequence, FollowerKind::Migration),
-            has_opened: false,
-            base: None,
+            has_opened_snapshot: false,
+            snapshot: None,
             slots,
-            goal: sequence,
+            goal_sequence: sequence,
         }
     }
 
     pub fn is_at_goal(&self) -> bool {
-        self.has_opened && self.base.is_none() && self.follower.sequence() >= self.goal
+        self.has_opened_snapshot
+            && self.snapshot.is_none()
+            && self.follower.sequence() >= self.goal_sequence
     }
 
-    pub(super) fn read(mut self: Box<Self>) -> Batch {
-        let mut ops = OpBuffer::default();
-        Batch(self.read_into(&mut ops).map(|()| (self, ops)))
-    }
-
-    fn read_into(&mut self, ops: &mut OpBuffer) -> Result<(), AbortCause> {
+    /// Does the reading of one job.
+    pub(super) fn read(mut self: Box<Self>) -> ReadResult {
         let shard = self.follower.shard();
         let failure = |cause: String| AbortCause::Failure(format!("shard {shard}: {cause}"));
-        if !std::mem::replace(&mut self.has_opened, true) {
-            self.base =
-                SnapshotStream::open(&mut self.follower).map_err(|it| failure(it.to_string()))?;
-            if self.follower.sequence() < self.goal {
+        if !self.has_opened_snapshot {
+            self.has_opened_snapshot = true;
+            self.snapshot = SnapshotStream::open(&mut self.follower)
+                .map_err(|error| failure(error.to_string()))?;
+            if self.follower.sequence() < self.goal_sequence {
                 return Err(failure("its newest snapshot is damaged".into()));
             }
         }
-        match self.read_on(ops) {
-            Ok(false) => Ok(()),
+        let mut ops = OpBuffer::default();
+        match self.collect_ops(&mut ops) {
+            Ok(false) => Ok((self, ops)),
             Ok(true) => Err(AbortCause::Flush),
             Err(FollowError::Dropped) => Err(failure(
                 "the copy fell behind the writes by more than cdc-max-pinned-bytes".into(),
@@ -65,35 +70,37 @@ impl Reader {
         }
     }
 
-    /// Says whether it has met a flush.
-    fn read_on(&mut self, ops: &mut OpBuffer) -> Result<bool, FollowError> {
-        let (slots, mut has_met_a_flush) = (self.slots, false);
-        let mut take = |op: RawOp| {
+    /// Appends the next ops on the slots to `ops`. Returns whether it has read a flush.
+    fn collect_ops(&mut self, ops: &mut OpBuffer) -> Result<bool, FollowError> {
+        let slots = self.slots;
+        let mut has_read_flush = false;
+        let mut collect = |op: RawOp| {
             let envelope = op.envelope().map_err(|error| error.to_string())?;
-            has_met_a_flush |= envelope.is_shard_wide();
+            has_read_flush |= envelope.is_shard_wide();
             if !envelope.is_bookkeeping() && slots.has_key(envelope.key) {
                 ops.push_with_cause(op, Cause::Import);
             }
             Ok(())
         };
-        if let Some(base) = &mut self.base {
-            let bytes = Cell::new(0);
+        if let Some(snapshot) = &mut self.snapshot {
+            let read_bytes = Cell::new(0);
             let mut visit = |op: RawOp| {
-                bytes.update(|bytes| bytes + op.bytes().len() as u64);
-                Ok(take(op))
+                read_bytes.update(|bytes| bytes + op.bytes().len() as u64);
+                Ok(collect(op))
             };
-            while bytes.get() < STEP_BYTES {
-                if !base.read(self.follower.dir(), &mut visit)? {
-                    self.base = None;
+            while read_bytes.get() < JOB_BYTES {
+                if !snapshot.read(self.follower.dir(), &mut visit)? {
+                    self.snapshot = None;
                     break;
                 }
             }
         } else {
-            (self.follower).read(self.goal, STEP_BYTES, |record| -> VisitResult {
-                let mut ops = record::ops(record.ops);
-                Ok(ops.try_for_each(|op| take(op.map_err(|error| error.to_string())?)))
-            })?;
+            self.follower
+                .read(self.goal_sequence, JOB_BYTES, |record| -> VisitResult {
+                    let mut ops = record::ops(record.ops);
+                    Ok(ops.try_for_each(|op| collect(op.map_err(|error| error.to_string())?)))
+                })?;
         }
-        Ok(has_met_a_flush)
+        Ok(has_read_flush)
     }
 }

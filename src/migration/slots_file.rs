@@ -1,4 +1,5 @@
-//! The file that shows operators which slots have moved. Nothing reads it: the logs decide.
+//! The file `SLOTS` shows operators which slots have migrated between a server's shards. The server
+//! never reads it, because the logs decide who owns a slot.
 
 use std::sync::Arc;
 
@@ -8,37 +9,45 @@ use crate::log::{DataDir, IoContext};
 use crate::routing::SlotTable;
 use crate::shard::Shard;
 
+/// A slots file is the text of the file `SLOTS`, ready to be written on any thread.
 pub struct SlotsFile {
     dir: Arc<DataDir>,
     text: String,
 }
 
 impl SlotsFile {
-    /// `None` where there is no data directory, only one shard, or a map that says it all.
+    /// Describes who owns the slots at present. Returns `None` if the server has no data directory,
+    /// has only one shard, or is in a cluster, whose map already lists every owner.
     pub fn of(shard: &Shard) -> Option<Self> {
-        let is_alone = shard.config().cluster_group.is_none();
-        let shards = Some(shard.config().shards).filter(|shards| *shards > 1 && is_alone)?;
+        let config = shard.config();
+        if config.shards <= 1 || config.cluster_group.is_some() {
+            return None;
+        }
         let (table, epoch) = shard.commons().table();
         let mut text = format!(
             "# The slots that are not on the shard where they started. Editing this changes nothing.\n\
              epoch {epoch}\n"
         );
-        for (start, first_owner) in SlotTable::new(shards).runs() {
-            for (run, owner) in table.runs().filter(|(_, owner)| *owner != first_owner) {
-                text.extend((run.overlap(start)).map(|slots| format!("{slots} shard {owner}\n")));
+        for (initial_run, initial_owner) in SlotTable::new(config.shards).runs() {
+            for (run, owner) in table.runs().filter(|(_, owner)| *owner != initial_owner) {
+                if let Some(slots) = run.overlap(initial_run) {
+                    text += &format!("{slots} shard {owner}\n");
+                }
             }
         }
         let dir = shard.data_dir()?.clone();
         Some(Self { dir, text })
     }
 
+    /// Replaces the file. A failure is only logged, since nothing depends on the file.
     pub fn write(&self) {
-        let (disk, root) = (&*self.dir.disk, &self.dir.root);
-        let (next, path) = (root.join(NEXT_SLOTS), root.join(SLOTS));
+        let disk = &*self.dir.disk;
+        let next = self.dir.root.join(NEXT_SLOTS);
+        let path = self.dir.root.join(SLOTS);
         let written = write_whole(disk, &next, self.text.as_bytes())
             .and_then(|()| disk.rename(&next, &path).trying_to("replace", &path));
         if let Err(error) = written {
-            tracing::warn!("{error}; the file is out of date until the next move or start");
+            tracing::warn!("{error}; the file is out of date until the next migration or start");
         }
     }
 }

@@ -1,39 +1,53 @@
-//! The shard that slots are moved to.
+//! The target of a migration imports the ops that the source sends, and keeps their keys hidden
+//! until it owns the slots.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
-use super::message::OUT_OF_TURN;
-use super::{AbortCause, LinkId, MigrationEffects, MigrationMessage, Peer, ToSource, ToTarget};
+use super::effects::MigrationEffects;
+use super::message::{
+    AbortCause, LinkId, MigrationMessage, MigrationPeer, ToSource, ToTarget, UNEXPECTED_MESSAGE,
+};
 use crate::commands::{CommandError, running_route};
 use crate::record::{self, Cause, ClusterMigration};
 use crate::routing::SlotRange;
 use crate::shard::{Acquired, NoRoom, Shard};
 
-/// Far more than a source sends ahead of its answers.
-const LETTERS_MAX: usize = 64;
+/// A source sends far fewer messages than this ahead of their answers.
+const INBOX_MESSAGES_MAX: usize = 64;
 
-pub struct Arrival {
+/// This is the target's state during one attempt at a migration.
+pub struct MigrationTarget {
     slots: SlotRange,
-    pub from: Peer,
-    /// If coordinators commit it. With how many replicas must have the target's records.
-    transfer: Option<(ClusterMigration, usize)>,
-    stage: Stage,
-    taken_bytes: usize,
-    letters: VecDeque<ToTarget>,
+    source: MigrationPeer,
+    /// The migration as the log names it. This is `None` if the migration is local.
+    coordinated: Option<ClusterMigration>,
+    /// How many replicas must have the target's records.
+    required_replicas: usize,
+    stage: TargetStage,
+    /// How much memory the imported keys take so far.
+    imported_bytes: usize,
+    /// The source's messages that have not been handled yet.
+    inbox: VecDeque<ToTarget>,
 }
 
 #[derive(Clone, Copy)]
-enum Stage {
+enum TargetStage {
+    /// A coordinated migration first removes what an earlier attempt may have left of the slots.
     Clearing,
+    /// The target is about to log that it expects the slots.
     Starting,
+    /// The target handles the source's messages, one after another.
     Importing,
-    /// For this record, at the source's request.
+    /// The source has sent `Sync`, and the target waits until this record is durable.
     Syncing(u64),
+    /// The source has sent `Commit`, and the target waits until it has synced that it is the owner.
     Acquiring(Acquired),
+    /// The source has sent `Seal`, and the target waits until this record of the seal is durable.
     Sealing(u64),
-    /// It passes over all letters up to `Abandon`.
+    /// The target ignores all messages up to `Abandon`.
     Idle,
+    /// The source has sent `Abandon`, and the target waits until the imported keys are freed.
     Abandoning,
 }
 
@@ -41,50 +55,71 @@ fn refusal(reason: &str) -> NoRoom {
     NoRoom::Refused(CommandError::new(format!("ERR {reason}")))
 }
 
-impl Arrival {
-    pub fn new(slots: SlotRange, from: Peer) -> Self {
-        Self {
-            slots,
-            from,
-            transfer: None,
-            stage: Stage::Starting,
-            taken_bytes: 0,
-            letters: VecDeque::new(),
-        }
+impl MigrationTarget {
+    /// Starts the target of a local migration.
+    pub fn local(slots: SlotRange, source_shard: usize) -> Self {
+        Self::new(slots, MigrationPeer::Shard(source_shard))
     }
 
-    pub fn over(link: LinkId, id: u64, shard: &mut Shard) -> Result<Self, String> {
+    /// Starts the target of a coordinated migration, or returns why this shard cannot be that.
+    pub fn coordinated(link: LinkId, id: u64, shard: &mut Shard) -> Result<Self, String> {
         let route = running_route(shard.host(), id, |route| &route.target)?;
         if id <= shard.keyspace().group_migrations().last_id() {
             return Err("the target has sealed an earlier attempt".into());
         }
         let slots = route.slots;
         Ok(Self {
-            transfer: Some((ClusterMigration { id, slots }, route.target.replicas)),
-            stage: Stage::Clearing,
-            ..Self::new(slots, Peer::Link(link))
+            coordinated: Some(ClusterMigration { id, slots }),
+            required_replicas: route.target.replicas,
+            stage: TargetStage::Clearing,
+            ..Self::new(slots, MigrationPeer::Link(link))
         })
     }
 
-    pub fn receive(&mut self, letter: ToTarget) {
-        let has_ended = matches!(self.letters.back(), Some(ToTarget::Abandon));
-        if self.letters.len() >= LETTERS_MAX || has_ended {
-            self.letters = [ToTarget::Abandon].into();
-        } else {
-            self.letters.push_back(letter);
+    fn new(slots: SlotRange, source: MigrationPeer) -> Self {
+        Self {
+            slots,
+            source,
+            coordinated: None,
+            required_replicas: 0,
+            stage: TargetStage::Starting,
+            imported_bytes: 0,
+            inbox: VecDeque::new(),
         }
     }
 
-    pub fn awaits_last_sync(&self) -> bool {
-        matches!(self.stage, Stage::Acquiring(_) | Stage::Sealing(_))
+    /// Returns where the source is.
+    pub fn peer(&self) -> MigrationPeer {
+        self.source
     }
 
-    /// Breaks when its part is over.
+    /// Queues a message for the next step. A source that floods the inbox abandons the attempt.
+    pub fn receive(&mut self, message: ToTarget) {
+        if self.inbox.len() >= INBOX_MESSAGES_MAX || self.is_abandoned() {
+            self.inbox = [ToTarget::Abandon].into();
+        } else {
+            self.inbox.push_back(message);
+        }
+    }
+
+    fn is_abandoned(&self) -> bool {
+        matches!(self.inbox.back(), Some(ToTarget::Abandon))
+    }
+
+    pub fn awaits_cutover_sync(&self) -> bool {
+        matches!(
+            self.stage,
+            TargetStage::Acquiring(_) | TargetStage::Sealing(_)
+        )
+    }
+
+    /// Works toward the next answer for the source. Returns `Break` when the target has finished.
     pub fn step(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> ControlFlow<()> {
-        let is_abandoned = matches!(self.letters.back(), Some(ToTarget::Abandon));
-        if let Some((ClusterMigration { id, .. }, _)) = self.transfer
-            && (is_abandoned || running_route(shard.host(), id, |route| &route.target).is_err())
+        if let Some(ClusterMigration { id, .. }) = self.coordinated
+            && (self.is_abandoned()
+                || running_route(shard.host(), id, |route| &route.target).is_err())
         {
+            // A replica may log nothing, and only a map ends an import that has been sealed.
             if shard.standing().role.takes_writes()
                 && shard.keyspace().group_migrations().undecided().is_none()
             {
@@ -92,126 +127,155 @@ impl Arrival {
             }
             return ControlFlow::Break(());
         }
-        if is_abandoned {
-            self.letters.clear();
+        if self.is_abandoned() {
+            self.inbox.clear();
             shard.abandon_import();
-            self.stage = Stage::Abandoning;
+            self.stage = TargetStage::Abandoning;
         }
         let answer = match self.advance(shard) {
-            Ok(answer) => answer,
-            Err(NoRoom::Yet) => None,
-            Err(NoRoom::Refused(error)) => {
-                Some(ToSource::Interrupted(AbortCause::on_shard(shard, &error)))
-            }
+            Ok(Some(answer)) => answer,
+            Ok(None) | Err(NoRoom::Yet) => return ControlFlow::Continue(()),
+            Err(NoRoom::Refused(error)) => ToSource::Aborted(AbortCause::on_shard(shard, &error)),
         };
-        let Some(answer) = answer else {
-            return ControlFlow::Continue(());
-        };
-        if let ToSource::Interrupted(_) = answer {
-            self.stage = Stage::Idle;
+        if let ToSource::Aborted(_) = answer {
+            self.stage = TargetStage::Idle;
         }
-        let is_over = matches!(answer, ToSource::Acquired(..) | ToSource::Abandoned);
-        effects.post(self.from, MigrationMessage::ToSource(answer));
-        effects.has_more |= !self.letters.is_empty();
-        match is_over {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
+        let has_finished = matches!(answer, ToSource::Acquired { .. } | ToSource::Abandoned);
+        effects.send(self.source, MigrationMessage::ToSource(answer));
+        effects.has_more |= !self.inbox.is_empty();
+        if has_finished {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         }
     }
 
-    /// Goes on until it has an answer for the source, or must wait.
+    /// Goes from stage to stage until there is an answer for the source. Returns `None` if the
+    /// target must wait first.
     fn advance(&mut self, shard: &mut Shard) -> Result<Option<ToSource>, NoRoom> {
-        let replicas = self.transfer.map_or(0, |(_, replicas)| replicas);
         loop {
-            self.stage = match self.stage {
-                // The next edit of slots would free them all at once.
-                Stage::Clearing | Stage::Starting | Stage::Abandoning
+            match self.stage {
+                // The next edit of slots would free all removed keys at once, and stall the shard.
+                TargetStage::Clearing | TargetStage::Starting | TargetStage::Abandoning
                     if shard.keyspace().has_deferred_deletes() =>
                 {
                     return Ok(None);
                 }
-                Stage::Clearing => shard.clear_slots(self.slots).map(|()| Stage::Starting)?,
-                Stage::Starting => shard.expect_slots(self.slots).map(|()| Stage::Importing)?,
-                Stage::Importing if shard.keyspace().importing_slots().is_none() => {
-                    return Ok(Some(ToSource::Interrupted(AbortCause::Flush)));
+                TargetStage::Clearing => {
+                    shard.clear_slots(self.slots)?;
+                    self.stage = TargetStage::Starting;
                 }
-                Stage::Importing => {
-                    let transfer =
-                        || (self.transfer.map(|it| it.0)).ok_or_else(|| refusal(OUT_OF_TURN));
-                    let next = match self.letters.front_mut() {
+                TargetStage::Starting => {
+                    shard.expect_slots(self.slots)?;
+                    self.stage = TargetStage::Importing;
+                }
+                TargetStage::Importing if shard.keyspace().importing_slots().is_none() => {
+                    return Ok(Some(ToSource::Aborted(AbortCause::Flush)));
+                }
+                TargetStage::Importing => {
+                    // A message stays in the inbox until it has been handled, since the log may
+                    // have no room for it yet.
+                    self.stage = match self.inbox.front_mut() {
                         Some(ToTarget::Ops(ops)) => {
-                            if self.transfer.is_some() && !are_imports_of(self.slots, ops) {
+                            if self.coordinated.is_some() && !are_imports_of(self.slots, ops) {
                                 return Err(refusal(
                                     "the source has sent ops that are not of the slots",
                                 ));
                             }
-                            shard.import(ops, &mut self.taken_bytes)?;
-                            self.letters.pop_front();
-                            return Ok(Some(ToSource::TookOps(
+                            shard.import(ops, &mut self.imported_bytes)?;
+                            self.inbox.pop_front();
+                            return Ok(Some(ToSource::Imported(
                                 shard.keyspace().hidden_key_counts().keys,
                             )));
                         }
-                        Some(ToTarget::Sync) => Stage::Syncing(shard.last_sequence()),
-                        Some(ToTarget::Commit(parting)) => {
-                            Stage::Acquiring(shard.acquire(parting)?)
+                        Some(ToTarget::Sync) => TargetStage::Syncing(shard.last_sequence()),
+                        Some(ToTarget::Commit(cutover)) => {
+                            TargetStage::Acquiring(shard.acquire(cutover)?)
                         }
-                        Some(ToTarget::Seal(tokens)) => {
-                            Stage::Sealing(shard.seal(transfer()?, *tokens, "")?)
-                        }
-                        Some(ToTarget::SealAfter(tokens, frozen_at)) => {
-                            Stage::Sealing(shard.seal(transfer()?, *tokens, frozen_at)?)
+                        Some(ToTarget::Seal { tokens, frozen_at }) => {
+                            let migration = self
+                                .coordinated
+                                .ok_or_else(|| refusal(UNEXPECTED_MESSAGE))?;
+                            TargetStage::Sealing(shard.seal(migration, *tokens, frozen_at)?)
                         }
                         Some(ToTarget::Begin { .. } | ToTarget::Abandon) | None => return Ok(None),
                     };
-                    self.letters.pop_front();
-                    next
+                    self.inbox.pop_front();
                 }
-                Stage::Syncing(sequence) => {
-                    // Any of them may serve reads. Once the slots are frozen, the fewest will do.
-                    let all = shard.replicas().count().max(replicas);
-                    if !shard.replicate(sequence, all).map_err(NoRoom::Refused)? {
-                        return Ok(None);
-                    }
-                    self.stage = Stage::Importing;
-                    let cursor = shard.host().history().map(|log| log.cursor(sequence));
-                    return Ok(Some(ToSource::Synced(cursor.map(|it| it.to_string()))));
-                }
-                Stage::Sealing(sequence) => {
-                    if !shard
-                        .replicate(sequence, replicas)
-                        .map_err(NoRoom::Refused)?
-                    {
-                        return Ok(None);
-                    }
-                    self.stage = Stage::Idle;
-                    return Ok(Some(ToSource::Sealed(shard.keyspace().hidden_key_counts())));
-                }
-                Stage::Acquiring(acquired) => {
-                    let doubt = match shard.sync(acquired.handover.target_sequence) {
-                        Ok(false) => return Ok(None),
-                        Ok(true) => None,
-                        // The record may be on disk, so the source must never write again.
-                        Err(error) => Some(format!("shard {}: {}", shard.index(), error.text())),
-                    };
-                    shard.commons().publish(acquired.handover);
-                    shard.update_routes();
-                    return Ok(Some(ToSource::Acquired(acquired, doubt)));
-                }
-                Stage::Idle => return Ok(None),
-                Stage::Abandoning => return Ok(Some(ToSource::Abandoned)),
-            };
+                TargetStage::Syncing(sequence) => return self.finish_sync(shard, sequence),
+                TargetStage::Sealing(sequence) => return self.finish_seal(shard, sequence),
+                TargetStage::Acquiring(acquired) => return Ok(finish_commit(shard, acquired)),
+                TargetStage::Idle => return Ok(None),
+                TargetStage::Abandoning => return Ok(Some(ToSource::Abandoned)),
+            }
         }
+    }
+
+    /// Returns the answer to `Sync`, once record `sequence` is on disk here and on the replicas.
+    fn finish_sync(
+        &mut self,
+        shard: &mut Shard,
+        sequence: u64,
+    ) -> Result<Option<ToSource>, NoRoom> {
+        // This waits for every connected replica, since any replica may serve reads. The seal waits
+        // only for the required replicas, since the slots are frozen by then.
+        let replicas = shard.replicas().count().max(self.required_replicas);
+        if !shard
+            .replicate(sequence, replicas)
+            .map_err(NoRoom::Refused)?
+        {
+            return Ok(None);
+        }
+        self.stage = TargetStage::Importing;
+        let cursor = shard
+            .host()
+            .history()
+            .map(|log| log.cursor(sequence).to_string());
+        Ok(Some(ToSource::Synced(cursor)))
+    }
+
+    /// Returns the answer to `Seal`, once record `sequence` is on disk here and on enough replicas.
+    fn finish_seal(
+        &mut self,
+        shard: &mut Shard,
+        sequence: u64,
+    ) -> Result<Option<ToSource>, NoRoom> {
+        let is_replicated = shard.replicate(sequence, self.required_replicas);
+        if !is_replicated.map_err(NoRoom::Refused)? {
+            return Ok(None);
+        }
+        self.stage = TargetStage::Idle;
+        Ok(Some(ToSource::Sealed(shard.keyspace().hidden_key_counts())))
     }
 }
 
-/// What comes over a link must not touch anything but the hidden keys.
+/// Starts serving the slots and returns the answer to `Commit`, once the sync of the commit's record
+/// has ended.
+fn finish_commit(shard: &mut Shard, acquired: Acquired) -> Option<ToSource> {
+    let sync_error = match shard.sync(acquired.handover.target_sequence) {
+        Ok(false) => return None,
+        Ok(true) => None,
+        // The record may be on disk, so the source must never write to the slots again.
+        Err(error) => Some(format!("shard {}: {}", shard.index(), error.text())),
+    };
+    shard.commons().publish(acquired.handover);
+    shard.update_routes();
+    Some(ToSource::Acquired {
+        acquired,
+        sync_error,
+    })
+}
+
+/// Returns whether all ops are imports of keys in `slots`. Ops that arrive over a link must touch
+/// nothing but the hidden keys.
 fn are_imports_of(slots: SlotRange, ops: &[u8]) -> bool {
     record::ops(ops).all(|op| {
-        op.and_then(|op| op.envelope()).is_ok_and(|it| {
-            (it.cause, it.db) == (Cause::Import, 0)
-                && !it.is_shard_wide()
-                && !it.is_bookkeeping()
-                && slots.has_key(it.key)
+        op.and_then(|op| op.envelope()).is_ok_and(|envelope| {
+            envelope.cause == Cause::Import
+                && envelope.db == 0
+                && !envelope.is_shard_wide()
+                && !envelope.is_bookkeeping()
+                && slots.has_key(envelope.key)
         })
     })
 }

@@ -6,8 +6,6 @@ mod lifecycle;
 mod requests;
 mod socket;
 
-mod maps;
 mod probes;
-mod transfer;
 
 pub use self::lifecycle::run;

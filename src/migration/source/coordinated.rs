@@ -1,161 +1,156 @@
-//! What differs at the source when coordinators commit the move.
+//! The source of a coordinated migration keeps more state than that of a local migration: its
+//! route, its link, and the timers that keep a slow peer from blocking clients.
 
-use super::{Departure, Stage};
-use crate::cluster::{MigrationRoute, MigrationState};
-use crate::commands::{CommandError, running_route};
+use crate::cluster::MigrationRoute;
+use crate::commands::running_route;
 use crate::config::Endpoint;
-use crate::migration::{AbortCause, LinkId, Peer};
+use crate::migration::effects::DialRequest;
+use crate::migration::message::LinkId;
 use crate::record::ClusterMigration;
-use crate::shard::{NoRoom, Shard};
-use crate::store::KeyCounts;
+use crate::shard::{NoRoom, Shard, TokensGiven};
 
-/// If the move cannot commit by then, the slots are served again.
+/// If the migration cannot commit this long after the freeze, the source serves the slots again.
+/// Writers wait for a full change capture no longer than this either.
 const FREEZE_MS_MAX: u64 = 2000;
-/// How long the source waits for the replicas at both ends to have the copy so far.
-const SETTLING_MS_MAX: u64 = 60_000;
+/// The source waits this long for the replicas at both ends to have the copy so far.
+const SYNC_MS_MAX: u64 = 60_000;
 
-pub struct Crossing {
-    transfer: ClusterMigration,
+/// This is the part of the source's state that only a coordinated migration has.
+pub struct CoordinatedSource {
+    /// The migration as the log names it.
+    migration: ClusterMigration,
     route: MigrationRoute,
     attempt: u64,
-    /// In the target's log. Up to the commit, only imports touch the slots there.
-    pub cursor: String,
-    /// The time in microseconds, and the elapsed time.
-    frozen_at: Option<(u64, u64)>,
-    settling_since_ms: Option<u64>,
-    /// Since when writers have waited for the tap.
-    held_since_ms: Option<u64>,
+    /// A position in the target's log, from which consumers of changes go on. Between there and the
+    /// commit, only imports touch the slots on the target.
+    pub target_cursor: String,
+    frozen_since: Option<FreezeStart>,
+    /// Since when the source has been in the stage `Syncing`.
+    syncing_since_ms: Option<u64>,
+    /// Since when writers have waited for room in the change capture.
+    writers_blocked_since_ms: Option<u64>,
 }
 
-impl Crossing {
+#[derive(Clone, Copy)]
+struct FreezeStart {
+    /// On the wall clock, which is precise enough for the status.
+    wall_micros: u64,
+    /// On the monotonic clock, for the timeout.
+    elapsed_ms: u64,
+}
+
+impl CoordinatedSource {
     pub fn new(id: u64, route: MigrationRoute) -> Self {
         let slots = route.slots;
         Self {
-            transfer: ClusterMigration { id, slots },
+            migration: ClusterMigration { id, slots },
             route,
             attempt: 0,
-            cursor: String::new(),
-            frozen_at: None,
-            settling_since_ms: None,
-            held_since_ms: None,
+            target_cursor: String::new(),
+            frozen_since: None,
+            syncing_since_ms: None,
+            writers_blocked_since_ms: None,
         }
     }
 
+    /// Returns the link of the present attempt.
     pub fn link(&self) -> LinkId {
-        let (move_id, attempt) = (self.transfer.id, self.attempt);
-        LinkId::Dialled { move_id, attempt }
+        LinkId::Dialled {
+            migration_id: self.migration.id,
+            attempt: self.attempt,
+        }
     }
 
-    pub fn dial(&self, shard: &Shard) -> (LinkId, Endpoint, u64) {
-        (self.link(), self.target(shard), self.transfer.id)
+    pub fn dial_request(&self, shard: &Shard) -> DialRequest {
+        DialRequest {
+            link: self.link(),
+            target: self.target_address(shard),
+            migration_id: self.migration.id,
+        }
     }
 
-    fn target(&self, shard: &Shard) -> Endpoint {
-        let map = shard.map().expect("the move is running");
+    fn target_address(&self, shard: &Shard) -> Endpoint {
+        let map = shard.map().expect("a map has started the migration");
         map.address_of(&self.route.target)
     }
 
-    /// Whether it has waited too long for a target or a replica that answers, but does not get on.
-    fn is_stuck(&mut self, is_settling: bool, shard: &mut Shard) -> bool {
-        let now_ms = shard.host().elapsed_ms();
-        let has_lasted = |since_ms: &mut Option<u64>, is_so: bool, ms_max: u64| {
-            *since_ms = is_so.then(|| since_ms.unwrap_or(now_ms));
-            since_ms.is_some_and(|since_ms| now_ms - since_ms > ms_max)
-        };
-        let holds_writers = shard.tap().is_some_and(|tap| tap.is_full());
-        has_lasted(&mut self.settling_since_ms, is_settling, SETTLING_MS_MAX)
-            | has_lasted(&mut self.held_since_ms, holds_writers, FREEZE_MS_MAX)
+    /// Returns how many replicas must have the source's records.
+    pub fn required_replicas(&self) -> usize {
+        self.route.source.replicas
     }
 
-    fn report_freeze(&mut self, shard: &mut Shard) {
-        if let Some((since_micros, _)) = self.frozen_at.take() {
-            let micros = shard.host().now_micros().saturating_sub(since_micros);
-            (shard.commons()).report(|status| status.freeze_micros = Some(micros));
+    /// Returns whether the map shows the migration as undecided, and this server is still a primary.
+    pub fn is_running(&self, shard: &mut Shard) -> bool {
+        running_route(shard.host(), self.migration.id, |route| &route.source).is_ok()
+    }
+
+    /// Updates the timers. Returns an error's text if the source has waited too long for a target
+    /// or a replica that answers but makes no progress.
+    pub fn check_timeouts(&mut self, shard: &mut Shard, is_syncing: bool) -> Option<&'static str> {
+        let now_ms = shard.host().elapsed_ms();
+        let blocks_writers = shard.tap().is_some_and(|capture| capture.is_full());
+        let syncing_ms = update_timer(&mut self.syncing_since_ms, is_syncing, now_ms);
+        let blocked_ms = update_timer(&mut self.writers_blocked_since_ms, blocks_writers, now_ms);
+        let frozen_ms = self
+            .frozen_since
+            .map_or(0, |start| now_ms - start.elapsed_ms);
+        if frozen_ms > FREEZE_MS_MAX {
+            Some("the target or the replicas have not confirmed the cutover in time")
+        } else if syncing_ms > SYNC_MS_MAX || blocked_ms > FREEZE_MS_MAX {
+            Some("the target or a replica does not keep up with the copy")
+        } else {
+            None
         }
+    }
+
+    /// Logs that the slots are frozen. Returns the sequence number of that record, and the fencing
+    /// tokens that the target must stay above.
+    pub fn freeze(&mut self, shard: &mut Shard) -> Result<(u64, TokensGiven), NoRoom> {
+        let Endpoint { host, port } = self.target_address(shard);
+        let resume_at = if self.route.source.group == self.route.target.group {
+            self.target_cursor.clone()
+        } else {
+            format!("{host}:{port}/{}", self.target_cursor)
+        };
+        let start = FreezeStart {
+            wall_micros: shard.host().now_micros(),
+            elapsed_ms: shard.host().elapsed_ms(),
+        };
+        let frozen = shard.freeze(self.migration, &resume_at)?;
+        self.frozen_since = Some(start);
+        Ok(frozen)
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.frozen_since.is_some()
+    }
+
+    /// Stops timing the freeze, if there is one, and puts its duration into the status.
+    pub fn report_freeze(&mut self, shard: &mut Shard) {
+        if let Some(start) = self.frozen_since.take() {
+            let micros = shard.host().now_micros().saturating_sub(start.wall_micros);
+            shard
+                .commons()
+                .report(|status| status.freeze_micros = Some(micros));
+        }
+    }
+
+    /// Thaws the slots and gives up the link. The target treats the end of the link as `Abandon`.
+    pub fn end_attempt(&mut self, shard: &mut Shard) {
+        self.attempt += 1;
+        shard.thaw(self.migration);
+        self.report_freeze(shard);
+        shard.commons().report(|status| status.is_ready = false);
     }
 }
 
-impl Departure {
-    /// How many must have the source's records.
-    pub(super) fn replicas(&self) -> usize {
-        (self.crossing.as_ref()).map_or(0, |it| it.route.source.replicas)
-    }
-
-    /// Ends the move once the map has decided it, or this server has no more say in it.
-    pub(super) fn watch_crossing(&mut self, shard: &mut Shard) {
-        let Some(crossing) = &mut self.crossing else {
-            return;
-        };
-        let (id, now_ms) = (crossing.transfer.id, shard.host().elapsed_ms());
-        let is_late =
-            (crossing.frozen_at).is_some_and(|(_, since_ms)| now_ms - since_ms > FREEZE_MS_MAX);
-        let is_stuck = crossing.is_stuck(matches!(self.stage, Stage::Settling { .. }), shard);
-        let is_running = running_route(shard.host(), id, |route| &route.source).is_ok();
-        let cause = match is_running {
-            _ if matches!(self.stage, Stage::Ending(_)) => return,
-            true if is_late => {
-                "the target or the replicas have not confirmed the hand-over in time"
-            }
-            true if is_stuck => "the target or a replica does not keep up with the copy",
-            true => return,
-            false if !shard.standing().role.takes_writes() => "the source is no longer a primary",
-            false if shard.own_part_of(self.slots).is_empty() => {
-                crossing.report_freeze(shard);
-                shard.end_departure();
-                self.stage = Stage::Ending(MigrationState::Done);
-                return;
-            }
-            false => "the coordinators have cancelled it",
-        };
-        if !is_running && let Stage::Ready = self.stage {
-            // Nothing is left to thaw, or nothing may be logged.
-            self.stage = Stage::Sealing;
-        }
-        self.interrupt(shard, AbortCause::Failure(cause.into()));
-    }
-
-    /// `None` while the log has no room.
-    pub(super) fn freeze(&mut self, shard: &mut Shard) -> Result<Option<Stage>, CommandError> {
-        let crossing = self.crossing.as_mut().expect("the caller checked");
-        let Endpoint { host, port } = crossing.target(shard);
-        let resume_at = match crossing.route.source.group == crossing.route.target.group {
-            true => crossing.cursor.clone(),
-            false => format!("{host}:{port}/{}", crossing.cursor),
-        };
-        let now = (shard.host().now_micros(), shard.host().elapsed_ms());
-        let (sequence, tokens) = match shard.freeze(crossing.transfer, &resume_at) {
-            Ok(frozen) => frozen,
-            Err(NoRoom::Yet) => return Ok(None),
-            Err(NoRoom::Refused(error)) => return Err(error),
-        };
-        crossing.frozen_at = Some(now);
-        self.send(&shard.drain_tap());
-        Ok(Some(Stage::Frozen { sequence, tokens }))
-    }
-
-    pub(super) fn become_ready(&mut self, shard: &mut Shard, keys: KeyCounts) {
-        (self.stage, self.leaving) = (Stage::Ready, keys);
-        shard.end_departure();
-        shard.commons().report(|status| status.is_ready = true);
-    }
-
-    /// Closes the link, which the target takes for `Abandon`. Gives what the interruption means.
-    pub(super) fn end_attempt(&mut self, shard: &mut Shard, cause: AbortCause) -> AbortCause {
-        let Some(crossing) = &mut self.crossing else {
-            return cause;
-        };
-        crossing.attempt += 1;
-        self.to = Peer::Link(crossing.link());
-        shard.thaw(crossing.transfer);
-        let was_frozen = crossing.frozen_at.is_some();
-        crossing.report_freeze(shard);
-        shard.commons().report(|status| status.is_ready = false);
-        match cause {
-            // A move freezes only once, so that its id tells one record.
-            AbortCause::Flush if was_frozen => {
-                AbortCause::Failure("the target was flushed during the hand-over".into())
-            }
-            cause => cause,
-        }
+/// Starts the timer when `is_active` becomes true, and clears it when that becomes false. Returns
+/// how long the timer has run.
+fn update_timer(since_ms: &mut Option<u64>, is_active: bool, now_ms: u64) -> u64 {
+    if is_active {
+        now_ms - *since_ms.get_or_insert(now_ms)
+    } else {
+        *since_ms = None;
+        0
     }
 }

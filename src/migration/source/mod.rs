@@ -1,416 +1,497 @@
-//! The shard that slots are moved from. It leads the move.
+//! The source is the shard that the slots migrate from. It leads the migration: it copies the keys,
+//! catches up with the writes, and decides when to cut over. `stage.rs` lists its stages.
 
 mod coordinated;
+mod stage;
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
-use self::coordinated::Crossing;
-use super::message::OUT_OF_TURN;
-use super::reader::{Batch, Reader};
-use super::{
-    AbortCause, MigrationEffects, MigrationJob, MigrationJobResult, MigrationMessage, Peer,
-    SlotsFile, ToSource, ToTarget,
+use self::Transition::{GoTo, WaitIn};
+use self::coordinated::CoordinatedSource;
+use self::stage::{CutoverPause, SourceStage};
+use super::effects::MigrationEffects;
+use super::job::{MigrationJob, MigrationJobResult};
+use super::message::{
+    AbortCause, MigrationMessage, MigrationPeer, ToSource, ToTarget, UNEXPECTED_MESSAGE,
 };
+use super::reader::SlotReader;
+use super::slots_file::SlotsFile;
 use crate::cluster::{MigrationState, MigrationStatus};
 use crate::commands::CommandError;
 use crate::record::OpBuffer;
 use crate::routing::SlotRange;
-use crate::shard::{NoRoom, Parting, Shard, TokensGiven, Turn};
+use crate::shard::{NoRoom, Shard};
 use crate::store::KeyCounts;
 
-/// The target takes one letter between two turns, and this much takes it well under a millisecond.
-const LETTER_BYTES: usize = 32 << 10;
-const LETTERS_IN_FLIGHT: usize = 8;
-/// With this many letters waiting, nothing more is read.
+/// The target imports one message per event-loop iteration, and a message of this size takes it
+/// well under a millisecond.
+const MESSAGE_BYTES: usize = 32 << 10;
+/// The source sends this many `Ops` messages ahead of their answers.
+const IN_FLIGHT_MAX: usize = 8;
+/// While this many messages wait to be sent, the source reads nothing more.
 const BACKLOG_MAX: usize = 32;
-/// After a round through the log with less than this, the tap takes over.
+/// Once a round through the log finds less than this, the change capture takes over from the log.
 const SHORT_ROUND_BYTES: usize = 1 << 20;
-/// The slots pause once no more than this is left to send.
-const PAUSE_BYTES_MAX: usize = 8 << 10;
-/// After this many rounds of one kind it goes on anyway, since writers may be as fast as the copy.
+/// The cutover begins once no more than this is left to send.
+const CUTOVER_BYTES_MAX: usize = 8 << 10;
+/// After this many rounds through the log, the change capture takes over however long the last round
+/// was, since writers may be as fast as the copy.
 const LOG_ROUNDS_MAX: u64 = 8;
-const TAP_ROUNDS_MAX: u64 = 64;
+/// After this many rounds of draining the change capture, the cutover begins however much is left.
+const CAPTURE_ROUNDS_MAX: u64 = 64;
 
-pub struct Departure {
+/// This is the source's state during one migration, which may take several attempts.
+pub struct MigrationSource {
     slots: SlotRange,
-    pub to: Peer,
-    /// `None` unless coordinators commit it.
-    crossing: Option<Crossing>,
+    target_shard: usize,
+    /// This is `None` if the migration is local.
+    coordinated: Option<CoordinatedSource>,
     /// The keys that the target has sealed.
-    pub leaving: KeyCounts,
-    stage: Stage,
+    sealed_keys: KeyCounts,
+    stage: SourceStage,
+    /// The messages that wait to be sent to the target.
     backlog: VecDeque<ToTarget>,
+    /// How many `Ops` messages the target has not answered yet.
     in_flight: usize,
-    has_job_out: bool,
-    /// Of this kind, in this attempt.
+    is_job_running: bool,
+    /// The rounds of this attempt. The count starts again when the change capture takes over.
     rounds: u64,
+    /// How many bytes of ops the present round has found.
     round_bytes: usize,
 }
 
-enum Stage {
-    Starting,
-    AwaitingSnapshot(Box<Reader>),
-    /// `None` while a job has the reader.
-    Reading(Option<Box<Reader>>),
-    Walking,
-    Draining,
-    /// Both logs are brought up to date, so that the syncs in the pause are short.
-    Settling {
-        sequence: u64,
-        is_target_synced: bool,
-    },
-    /// For the sync of the last writes: a consumer must be able to read all that the target holds.
-    Paused(Box<Parting>, Freeze),
-    Committing(Freeze),
-    /// Between groups, these three stand for the two before and the one after. This waits until
-    /// the replicas have the record of the freeze.
-    Frozen {
-        sequence: u64,
-        tokens: TokensGiven,
-    },
-    Sealing,
-    /// Only a map ends it, since the coordinators may have committed the move.
-    Ready,
-    Cleaning,
-    Abandoning {
-        cause: AbortCause,
-        is_confirmed: bool,
-    },
-    Ending(MigrationState),
+enum Transition {
+    /// Enter this stage, and go on with it in the same step.
+    GoTo(SourceStage),
+    /// Enter this stage, and end the step.
+    WaitIn(SourceStage),
 }
 
-struct Freeze {
-    since_micros: u64,
-    /// Keeps a flush from passing between the two shards.
-    _turn: Turn,
-}
-
-/// The next stage, and whether it can be gone on with at once.
-type Next = ControlFlow<Stage, Stage>;
-use ControlFlow::{Break as WaitIn, Continue as GoTo};
-
-impl Departure {
-    pub fn new(order: &MigrationStatus) -> Self {
-        let (
-            MigrationStatus {
-                slots,
-                source_shard: from,
-                target_shard: to,
-                ..
-            },
-            transfer,
-        ) = (order, order.coordinated.as_ref());
-        let whose = transfer.map(|(_, route)| format!(" of {}", route.target.group));
+impl MigrationSource {
+    /// Starts the migration that `request` describes.
+    pub fn new(request: &MigrationStatus) -> Self {
+        let coordinated = request.coordinated.as_ref();
+        let of_group = coordinated.map(|(_, route)| format!(" of {}", route.target.group));
         tracing::info!(
-            "moving slots {slots} from shard {from} to shard {to}{}",
-            whose.unwrap_or_default()
+            "migrating slots {} from shard {} to shard {}{}",
+            request.slots,
+            request.source_shard,
+            request.target_shard,
+            of_group.unwrap_or_default()
         );
-        let crossing = transfer.map(|(id, route)| Crossing::new(*id, route.clone()));
         Self {
-            slots: *slots,
-            to: crossing
-                .as_ref()
-                .map_or(Peer::Shard(*to), |it| Peer::Link(it.link())),
-            crossing,
-            leaving: KeyCounts::default(),
-            stage: Stage::Starting,
+            slots: request.slots,
+            target_shard: request.target_shard,
+            coordinated: coordinated.map(|(id, route)| CoordinatedSource::new(*id, route.clone())),
+            sealed_keys: KeyCounts::default(),
+            stage: SourceStage::Starting,
             backlog: VecDeque::new(),
             in_flight: 0,
-            has_job_out: false,
+            is_job_running: false,
             rounds: 0,
             round_bytes: 0,
         }
     }
 
-    pub fn awaits_last_sync(&self) -> bool {
-        matches!(self.stage, Stage::Paused(..) | Stage::Frozen { .. })
+    /// Returns where the target is.
+    pub fn peer(&self) -> MigrationPeer {
+        match &self.coordinated {
+            Some(coordinated) => MigrationPeer::Link(coordinated.link()),
+            None => MigrationPeer::Shard(self.target_shard),
+        }
     }
 
-    /// Breaks when the move is over.
+    pub fn sealed_keys(&self) -> KeyCounts {
+        self.sealed_keys
+    }
+
+    pub fn awaits_cutover_sync(&self) -> bool {
+        matches!(
+            self.stage,
+            SourceStage::Paused(..) | SourceStage::Frozen { .. }
+        )
+    }
+
+    /// Advances until the source must wait. Returns `Break` when the migration is over.
     pub fn step(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> ControlFlow<()> {
-        self.watch_crossing(shard);
-        if shard.tap().is_some_and(|tap| tap.has_met_a_flush) {
-            self.interrupt(shard, AbortCause::Flush);
+        self.check_coordinated(shard);
+        if shard.tap().is_some_and(|capture| capture.has_met_a_flush) {
+            self.abort(shard, AbortCause::Flush);
         }
         loop {
-            let stage = std::mem::replace(&mut self.stage, Stage::Starting);
+            let stage = std::mem::replace(&mut self.stage, SourceStage::Starting);
             match self.advance(stage, shard, effects) {
                 Ok(GoTo(stage)) => self.stage = stage,
-                Ok(WaitIn(stage)) => break self.stage = stage,
-                Err(error) => self.interrupt(shard, AbortCause::on_shard(shard, &error)),
+                Ok(WaitIn(stage)) => {
+                    self.stage = stage;
+                    break;
+                }
+                Err(error) => self.abort(shard, AbortCause::on_shard(shard, &error)),
             }
         }
-        while self.in_flight < LETTERS_IN_FLIGHT
-            && let Some(letter) = self.backlog.pop_front()
+        while self.in_flight < IN_FLIGHT_MAX
+            && let Some(message) = self.backlog.pop_front()
         {
-            self.in_flight += usize::from(matches!(letter, ToTarget::Ops(_)));
-            effects.post(self.to, MigrationMessage::ToTarget(letter));
+            self.in_flight += usize::from(matches!(message, ToTarget::Ops(_)));
+            effects.send(self.peer(), MigrationMessage::ToTarget(message));
         }
         match self.stage {
-            Stage::Ending(state) if !self.has_job_out => {
-                self.end(shard, state);
+            SourceStage::Ending(state) if !self.is_job_running => {
+                report_end(shard, state);
                 ControlFlow::Break(())
             }
             _ => ControlFlow::Continue(()),
         }
     }
 
+    /// Ends a coordinated migration if a map has decided it, if it has timed out, or if this server
+    /// has stopped being a primary.
+    fn check_coordinated(&mut self, shard: &mut Shard) {
+        let Some(coordinated) = &mut self.coordinated else {
+            return;
+        };
+        if let SourceStage::Ending(_) = self.stage {
+            return;
+        }
+        let is_syncing = matches!(self.stage, SourceStage::Syncing { .. });
+        let timeout = coordinated.check_timeouts(shard, is_syncing);
+        if coordinated.is_running(shard) {
+            if let Some(cause) = timeout {
+                self.abort(shard, AbortCause::Failure(cause.into()));
+            }
+            return;
+        }
+        let cause = if !shard.standing().role.takes_writes() {
+            "the source is no longer a primary"
+        } else if shard.own_part_of(self.slots).is_empty() {
+            // The map gives the slots to the target, so the coordinators have committed.
+            coordinated.report_freeze(shard);
+            shard.end_departure();
+            self.stage = SourceStage::Ending(MigrationState::Done);
+            return;
+        } else {
+            "the coordinators have cancelled it"
+        };
+        if let SourceStage::Ready = self.stage {
+            // `abort` does nothing in `Ready`, since it must not thaw slots that may be committed.
+            // Here the map has already thawed them, or this server may log nothing.
+            self.stage = SourceStage::Sealing;
+        }
+        self.abort(shard, AbortCause::Failure(cause.into()));
+    }
+
+    /// Does the work of one stage, and returns the next stage.
     fn advance(
         &mut self,
-        stage: Stage,
+        stage: SourceStage,
         shard: &mut Shard,
         effects: &mut MigrationEffects,
-    ) -> Result<Next, CommandError> {
+    ) -> Result<Transition, CommandError> {
+        let replicas = self
+            .coordinated
+            .as_ref()
+            .map_or(0, CoordinatedSource::required_replicas);
         Ok(match stage {
-            Stage::Starting => self.start(shard, effects)?,
-            Stage::AwaitingSnapshot(reader) => match shard.host().has_snapshot(reader.goal)? {
-                true => GoTo(Stage::Reading(Some(reader))),
-                false => WaitIn(Stage::AwaitingSnapshot(reader)),
-            },
-            Stage::Reading(Some(reader)) if self.backlog.len() < BACKLOG_MAX => {
+            SourceStage::Starting => self.start_attempt(shard, effects)?,
+            SourceStage::AwaitingSnapshot(reader)
+                if shard.host().has_snapshot(reader.goal_sequence)? =>
+            {
+                GoTo(SourceStage::Reading(Some(reader)))
+            }
+            SourceStage::Reading(Some(reader)) if self.backlog.len() < BACKLOG_MAX => {
                 self.read(reader, shard, effects)?
             }
-            Stage::Walking if self.backlog.len() < BACKLOG_MAX => {
+            SourceStage::Walking if self.backlog.len() < BACKLOG_MAX => {
                 if !shard.walk_into_tap() {
-                    return Ok(GoTo(Stage::Draining));
+                    return Ok(GoTo(SourceStage::Draining));
                 }
-                self.send(&shard.drain_tap());
+                self.queue_ops(&shard.drain_tap());
                 effects.has_more = true;
-                WaitIn(Stage::Walking)
+                WaitIn(SourceStage::Walking)
             }
-            Stage::Draining => {
-                self.count_round(shard);
-                self.send(&shard.drain_tap());
+            SourceStage::Draining => {
+                self.start_round(shard);
+                self.queue_ops(&shard.drain_tap());
                 self.backlog.push_back(ToTarget::Sync);
-                GoTo(Stage::Settling {
+                GoTo(SourceStage::Syncing {
                     sequence: shard.last_sequence(),
                     is_target_synced: false,
                 })
             }
-            Stage::Settling {
+            SourceStage::Syncing {
                 sequence,
                 is_target_synced,
-            } => match shard.replicate(sequence, self.replicas())? && is_target_synced {
-                true => self.pause(shard)?.map_or(WaitIn(stage), GoTo),
-                false => WaitIn(stage),
-            },
-            Stage::Paused(parting, pause) if shard.sync(parting.sequence)? => {
-                self.backlog.push_back(ToTarget::Commit(parting));
-                WaitIn(Stage::Committing(pause))
+            } if shard.replicate(sequence, replicas)? && is_target_synced => {
+                self.try_cutover(shard)?.map_or(WaitIn(stage), GoTo)
             }
-            Stage::Frozen { sequence, tokens } if shard.replicate(sequence, self.replicas())? => {
+            SourceStage::Paused(cutover, pause) if shard.sync(cutover.sequence)? => {
+                self.backlog.push_back(ToTarget::Commit(cutover));
+                WaitIn(SourceStage::Committing(pause))
+            }
+            SourceStage::Frozen { sequence, tokens } if shard.replicate(sequence, replicas)? => {
                 let frozen_at = shard.place_of(sequence);
-                self.backlog
-                    .push_back(ToTarget::SealAfter(tokens, frozen_at));
-                WaitIn(Stage::Sealing)
+                self.backlog.push_back(ToTarget::Seal { tokens, frozen_at });
+                WaitIn(SourceStage::Sealing)
             }
-            Stage::Cleaning => self.clean(shard, effects),
-            Stage::Abandoning {
+            SourceStage::Cleaning => self.clean_up(shard, effects),
+            SourceStage::Abandoning {
                 cause,
                 is_confirmed: true,
-            } if !self.has_job_out => {
+            } if !self.is_job_running => {
                 self.in_flight = 0;
                 GoTo(match cause {
-                    AbortCause::Flush => Stage::Starting,
-                    AbortCause::Failure(_) => Stage::Ending(MigrationState::Cancelled),
+                    AbortCause::Flush => SourceStage::Starting,
+                    AbortCause::Failure(_) => SourceStage::Ending(MigrationState::Cancelled),
                 })
             }
             stage => WaitIn(stage),
         })
     }
 
-    fn start(
+    fn start_attempt(
         &mut self,
         shard: &mut Shard,
         effects: &mut MigrationEffects,
-    ) -> Result<Next, CommandError> {
+    ) -> Result<Transition, CommandError> {
         let room = shard.check_log();
         if matches!(room, Err(NoRoom::Yet)) || shard.keyspace().has_deferred_deletes() {
-            return Ok(WaitIn(Stage::Starting));
+            return Ok(WaitIn(SourceStage::Starting));
         }
-        // It goes even if the move fails here, so that every attempt ends in the same way.
-        let (slots, from) = (self.slots, shard.index());
-        match &self.crossing {
-            Some(crossing) => effects.dial = Some(crossing.dial(shard)),
-            None => effects.post(
-                self.to,
-                MigrationMessage::ToTarget(ToTarget::Begin { slots, from }),
-            ),
+        // The target is contacted even if the log has failed, so that every attempt ends in the same
+        // way.
+        let slots = self.slots;
+        let source_shard = shard.index();
+        match &self.coordinated {
+            Some(coordinated) => effects.dial = Some(coordinated.dial_request(shard)),
+            None => {
+                let begin = ToTarget::Begin {
+                    slots,
+                    source_shard,
+                };
+                effects.send(self.peer(), MigrationMessage::ToTarget(begin));
+            }
         }
         if let Err(NoRoom::Refused(error)) = room {
             return Err(error);
         }
         self.rounds = 0;
-        self.count_round(shard);
+        self.start_round(shard);
         let Some(dir) = shard.data_dir().cloned() else {
             shard.open_tap(slots);
-            return Ok(GoTo(Stage::Walking));
+            return Ok(GoTo(SourceStage::Walking));
         };
-        let reader = Reader::new(dir, from, slots, shard.host().request_snapshot()?);
-        Ok(GoTo(Stage::AwaitingSnapshot(Box::new(reader))))
+        let snapshot_sequence = shard.host().request_snapshot()?;
+        let reader = SlotReader::new(dir, source_shard, slots, snapshot_sequence);
+        Ok(GoTo(SourceStage::AwaitingSnapshot(Box::new(reader))))
     }
 
+    /// Starts the next job of a round through the snapshot or the log, or else the next round.
     fn read(
         &mut self,
-        mut reader: Box<Reader>,
+        mut reader: Box<SlotReader>,
         shard: &mut Shard,
         effects: &mut MigrationEffects,
-    ) -> Result<Next, CommandError> {
+    ) -> Result<Transition, CommandError> {
         if reader.is_at_goal() {
             if shard.tap().is_some() {
+                // The reader has reached the record after which the change capture has every write.
                 self.rounds = 0;
-                return Ok(GoTo(Stage::Draining));
+                return Ok(GoTo(SourceStage::Draining));
             }
             let was_short = self.rounds > 1 && self.round_bytes < SHORT_ROUND_BYTES;
             if was_short || self.rounds >= LOG_ROUNDS_MAX {
                 shard.open_tap(self.slots);
             }
-            reader.goal = shard.last_sequence();
-            self.count_round(shard);
-            return Ok(GoTo(Stage::Reading(Some(reader))));
+            reader.goal_sequence = shard.last_sequence();
+            self.start_round(shard);
+            return Ok(GoTo(SourceStage::Reading(Some(reader))));
         }
-        if !shard.sync(reader.goal)? {
-            return Ok(WaitIn(Stage::Reading(Some(reader))));
+        if !shard.sync(reader.goal_sequence)? {
+            return Ok(WaitIn(SourceStage::Reading(Some(reader))));
         }
         self.start_job(MigrationJob::Read(reader), effects);
-        Ok(WaitIn(Stage::Reading(None)))
+        Ok(WaitIn(SourceStage::Reading(None)))
     }
 
-    /// `None` while a flush or the like has the turn. The tap is drained meanwhile, or that flush
-    /// could wait for room in it.
-    fn pause(&mut self, shard: &mut Shard) -> Result<Option<Stage>, CommandError> {
-        let is_behind = shard.tap().is_some_and(|tap| tap.len() > PAUSE_BYTES_MAX);
-        let is_ready = !is_behind || self.rounds >= TAP_ROUNDS_MAX;
-        let Some(turn) = is_ready.then(|| shard.commons().take_turn()).flatten() else {
-            return Ok(is_behind.then_some(Stage::Draining));
-        };
-        if self.crossing.is_some() {
-            return self.freeze(shard);
+    /// Pauses or freezes the slots, if little enough is left to send, and returns the next stage.
+    /// Returns `None` while the log has no room, or a server-wide command such as a flush runs.
+    fn try_cutover(&mut self, shard: &mut Shard) -> Result<Option<SourceStage>, CommandError> {
+        let is_behind = shard
+            .tap()
+            .is_some_and(|capture| capture.len() > CUTOVER_BYTES_MAX);
+        if is_behind && self.rounds < CAPTURE_ROUNDS_MAX {
+            return Ok(Some(SourceStage::Draining));
         }
-        let pause = Freeze {
-            _turn: turn,
-            since_micros: shard.host().now_micros(),
+        let Some(flush_lock) = shard.commons().take_turn() else {
+            // The source keeps draining, since the flush may be waiting for room in the capture.
+            return Ok(is_behind.then_some(SourceStage::Draining));
         };
-        let parting = shard.pause(self.slots);
-        self.send(&shard.drain_tap());
-        Ok(Some(Stage::Paused(Box::new(parting), pause)))
+        let stage = if let Some(coordinated) = &mut self.coordinated {
+            match coordinated.freeze(shard) {
+                Ok((sequence, tokens)) => SourceStage::Frozen { sequence, tokens },
+                Err(NoRoom::Yet) => return Ok(None),
+                Err(NoRoom::Refused(error)) => return Err(error),
+            }
+        } else {
+            let pause = CutoverPause {
+                _flush_lock: flush_lock,
+                since_micros: shard.host().now_micros(),
+            };
+            SourceStage::Paused(Box::new(shard.pause(self.slots)), pause)
+        };
+        self.queue_ops(&shard.drain_tap());
+        Ok(Some(stage))
     }
 
-    fn clean(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> Next {
-        let sequence = shard.host().last_handover();
-        // The move stands without this record: the next start would log it.
-        let is_settled = matches!(shard.check_log(), Err(NoRoom::Refused(_)))
-            || shard.sync(sequence).unwrap_or(true);
-        if shard.keyspace().has_deferred_deletes() || !is_settled {
-            return WaitIn(Stage::Cleaning);
+    fn clean_up(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> Transition {
+        let drop_sequence = shard.host().last_handover();
+        // The migration stands even if the record that drops the slots cannot be synced, because
+        // the next start would log that record.
+        let is_sync_over = matches!(shard.check_log(), Err(NoRoom::Refused(_)))
+            || shard.sync(drop_sequence).unwrap_or(true);
+        if shard.keyspace().has_deferred_deletes() || !is_sync_over {
+            return WaitIn(SourceStage::Cleaning);
         }
         if let Some(file) = SlotsFile::of(shard) {
             self.start_job(MigrationJob::WriteSlots(file), effects);
         }
-        WaitIn(Stage::Ending(MigrationState::Done))
+        WaitIn(SourceStage::Ending(MigrationState::Done))
     }
 
-    fn end(&self, shard: &mut Shard, state: MigrationState) {
-        let now_ms = shard.host().elapsed_ms();
-        shard.commons().report(|status| {
-            (status.state, status.ended_ms) = (state, Some(now_ms));
-            let (slots, keys) = (status.slots, status.keys);
-            match &status.error {
-                None => tracing::info!("moved slots {slots}, with {keys} keys"),
-                Some(error) => tracing::error!("the move of slots {slots} failed: {error}"),
-            }
-        });
-    }
-
-    /// Never once the target may have acquired the slots.
-    fn interrupt(&mut self, shard: &mut Shard, cause: AbortCause) {
-        if let Stage::Abandoning { .. } | Stage::Ready | Stage::Ending(_) = self.stage {
+    /// Ends the attempt, and serves the slots again. This must never be called once the target of a
+    /// local migration may have acquired the slots.
+    fn abort(&mut self, shard: &mut Shard, mut cause: AbortCause) {
+        if let SourceStage::Abandoning { .. } | SourceStage::Ready | SourceStage::Ending(_) =
+            self.stage
+        {
             return;
         }
         shard.end_departure();
-        let cause = self.end_attempt(shard, cause);
+        self.backlog.clear();
+        self.in_flight = 0;
+        if let Some(coordinated) = &mut self.coordinated {
+            // A migration freezes only once, so that its id names a single record.
+            if coordinated.is_frozen() && matches!(cause, AbortCause::Flush) {
+                cause = AbortCause::Failure("the target was flushed during the cutover".into());
+            }
+            coordinated.end_attempt(shard);
+        } else {
+            self.backlog.push_back(ToTarget::Abandon);
+        }
         if let AbortCause::Failure(error) = &cause {
             shard.commons().report(|status| {
-                (status.state, status.error) = (MigrationState::Cancelling, Some(error.clone()));
+                status.state = MigrationState::Cancelling;
+                status.error = Some(error.clone());
             });
         }
-        let is_confirmed = self.crossing.is_some();
-        self.backlog = (!is_confirmed)
-            .then_some(ToTarget::Abandon)
-            .into_iter()
-            .collect();
-        self.in_flight = 0;
-        self.stage = Stage::Abandoning {
+        self.stage = SourceStage::Abandoning {
             cause,
-            is_confirmed,
+            // A closed link brings no confirmation, and needs none.
+            is_confirmed: self.coordinated.is_some(),
         };
     }
 
-    pub fn receive(&mut self, shard: &mut Shard, letter: ToSource) {
-        match (letter, &mut self.stage) {
-            (ToSource::Abandoned, Stage::Abandoning { is_confirmed, .. }) => *is_confirmed = true,
-            (_, Stage::Abandoning { .. }) => {}
-            (ToSource::TookOps(keys), _) if self.in_flight > 0 => {
+    /// Handles an answer from the target.
+    pub fn receive(&mut self, shard: &mut Shard, message: ToSource) {
+        match (message, &mut self.stage) {
+            (ToSource::Abandoned, SourceStage::Abandoning { is_confirmed, .. }) => {
+                *is_confirmed = true
+            }
+            (_, SourceStage::Abandoning { .. }) => {}
+            (ToSource::Imported(keys), _) if self.in_flight > 0 => {
                 self.in_flight -= 1;
                 shard.commons().report(|status| status.keys = keys);
             }
-            (ToSource::Sealed(keys), Stage::Sealing) => self.become_ready(shard, keys),
+            (ToSource::Sealed(keys), SourceStage::Sealing) => {
+                self.stage = SourceStage::Ready;
+                self.sealed_keys = keys;
+                shard.end_departure();
+                shard.commons().report(|status| status.is_ready = true);
+            }
             (
                 ToSource::Synced(cursor),
-                Stage::Settling {
+                SourceStage::Syncing {
                     is_target_synced, ..
                 },
             ) => {
                 *is_target_synced = true;
-                if let Some((crossing, cursor)) = self.crossing.as_mut().zip(cursor) {
-                    crossing.cursor = cursor;
+                if let Some(coordinated) = &mut self.coordinated
+                    && let Some(cursor) = cursor
+                {
+                    coordinated.target_cursor = cursor;
                 }
             }
-            (ToSource::Interrupted(cause), _) => self.interrupt(shard, cause),
-            (ToSource::Acquired(acquired, doubt), Stage::Committing(pause)) => {
-                shard.drop_slots(acquired, doubt.is_none());
+            (ToSource::Aborted(cause), _) => self.abort(shard, cause),
+            (
+                ToSource::Acquired {
+                    acquired,
+                    sync_error,
+                },
+                SourceStage::Committing(pause),
+            ) => {
+                shard.drop_slots(acquired, sync_error.is_none());
                 let freeze_micros = shard.host().now_micros().saturating_sub(pause.since_micros);
                 shard.commons().report(|status| {
-                    (status.state, status.freeze_micros) =
-                        (MigrationState::Cleaning, Some(freeze_micros));
+                    status.state = MigrationState::Cleaning;
+                    status.freeze_micros = Some(freeze_micros);
                     status.error =
-                        doubt.map(|cause| format!("{cause}. A restart decides the owner"));
+                        sync_error.map(|cause| format!("{cause}. A restart decides the owner"));
                 });
-                self.stage = Stage::Cleaning;
+                self.stage = SourceStage::Cleaning;
             }
             _ => {
-                assert!(self.crossing.is_some(), "it answers what was not asked");
-                self.interrupt(shard, AbortCause::Failure(OUT_OF_TURN.into()));
+                assert!(
+                    self.coordinated.is_some(),
+                    "a local target answers only what it was asked"
+                );
+                self.abort(shard, AbortCause::Failure(UNEXPECTED_MESSAGE.into()));
             }
         }
     }
 
-    pub fn complete(&mut self, shard: &mut Shard, done: MigrationJobResult) {
-        self.has_job_out = false;
-        match (done, &self.stage) {
-            (MigrationJobResult::Read(Batch(Ok((reader, ops)))), Stage::Reading(_)) => {
-                self.send(&ops);
-                self.stage = Stage::Reading(Some(reader));
+    /// Handles the result of the job that was running.
+    pub fn complete(&mut self, shard: &mut Shard, result: MigrationJobResult) {
+        self.is_job_running = false;
+        match (result, &self.stage) {
+            (MigrationJobResult::Read(Ok((reader, ops))), SourceStage::Reading(_)) => {
+                self.queue_ops(&ops);
+                self.stage = SourceStage::Reading(Some(reader));
             }
-            (MigrationJobResult::Read(Batch(Err(cause))), _) => self.interrupt(shard, cause),
-            (MigrationJobResult::Read(_) | MigrationJobResult::WroteSlots, _) => {}
+            (MigrationJobResult::Read(Err(cause)), _) => self.abort(shard, cause),
+            (MigrationJobResult::Read(Ok(_)) | MigrationJobResult::WroteSlots, _) => {}
         }
     }
 
     fn start_job(&mut self, job: MigrationJob, effects: &mut MigrationEffects) {
-        self.has_job_out = true;
+        self.is_job_running = true;
         effects.jobs.push(job);
     }
 
-    fn send(&mut self, ops: &OpBuffer) {
+    /// Splits the ops into messages, and adds those to the backlog.
+    fn queue_ops(&mut self, ops: &OpBuffer) {
         self.round_bytes += ops.len();
-        let letters = ops.runs(LETTER_BYTES).map(|run| ToTarget::Ops(run.into()));
-        self.backlog.extend(letters);
+        let messages = ops.runs(MESSAGE_BYTES).map(|run| ToTarget::Ops(run.into()));
+        self.backlog.extend(messages);
     }
 
-    fn count_round(&mut self, shard: &Shard) {
-        (self.rounds, self.round_bytes) = (self.rounds + 1, 0);
+    fn start_round(&mut self, shard: &Shard) {
+        self.rounds += 1;
+        self.round_bytes = 0;
         shard.commons().report(|status| status.rounds += 1);
     }
+}
+
+/// Puts the migration's final state into the status and the server's log.
+fn report_end(shard: &mut Shard, state: MigrationState) {
+    let now_ms = shard.host().elapsed_ms();
+    shard.commons().report(|status| {
+        status.state = state;
+        status.ended_ms = Some(now_ms);
+        let slots = status.slots;
+        match &status.error {
+            None => tracing::info!("migrated slots {slots}, with {} keys", status.keys),
+            Some(error) => tracing::error!("the migration of slots {slots} failed: {error}"),
+        }
+    });
 }

@@ -10,12 +10,12 @@ use tokio::task::yield_now;
 
 use super::state::{Connection, at_once};
 use crate::commands::{LinkKind, Subscribing};
+use crate::migration;
 use crate::net::tls::{SocketReader, SocketWriter};
 use crate::replication::serve_replica;
 use crate::runtime::ShardHandle;
 use crate::server::requests::{FanOut, REPLY_BYTES_PER_ITERATION, RequestBuffer, StopReason};
 use crate::server::socket::SocketPeer;
-use crate::server::transfer;
 use crate::shard::{Outcome, Session};
 
 /// Serves a client from its TLS handshake until its session is closed.
@@ -70,7 +70,10 @@ async fn run_connection(
             Box::pin(serve_replica(handle, reader, writer, client)).await
         }
         Some(LinkKind::Import(id)) => {
-            Box::pin(transfer::accept(handle, reader, writer, client.id, id)).await
+            Box::pin(migration::accept_link(
+                handle, reader, writer, client.id, id,
+            ))
+            .await
         }
         // TLS sends its close notification. That can fail or block if the client has gone or is not
         // reading, and then it does not matter.

@@ -19,14 +19,12 @@ use crate::cluster::{ClusterMap, RoleState};
 use crate::commands::Users;
 use crate::config::{self, Config, ConfigError, ExternalPasswords, LoadedConfig};
 use crate::log::{RealDisk, StorageError};
-use crate::migration::{MapFile, SlotsFile};
+use crate::migration::{MapFile, MigrationDriver, SlotsFile, store_maps};
 use crate::net::tls::Tls;
 use crate::process::{StartupSignals, notify_systemd, prepare_process};
 use crate::replication::{RoleFile, Supervisor, role_change_channel};
 use crate::runtime::{EventLoop, ShardReceiver, ShardSender};
-use crate::server::maps::keep_maps;
 use crate::server::probes::Probes;
-use crate::server::transfer::MigrationDriver;
 use crate::shard::{Setup, Unstarted};
 
 /// Each shard's thread gets the usual stack size of a main thread, which scripts and nested values
@@ -201,7 +199,7 @@ fn start_serve_and_stop(
         first.runtime.spawn_local(supervisor.run());
         first
             .runtime
-            .spawn_local(keep_maps(first.handle.clone(), new_maps));
+            .spawn_local(store_maps(first.handle.clone(), new_maps));
     }
     let mut listeners = Vec::from_iter(ports.listen()?.into_iter().map(|listener| vec![listener]));
     if let Some(ports) = replica_ports {
