@@ -1,4 +1,4 @@
-//! The coordinator's start and stop.
+//! This module starts a coordinator's Raft node, listener and tasks, and stops them on a signal.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -7,19 +7,25 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use openraft::{BasicNode, SnapshotPolicy};
+use openraft::{BasicNode, Raft, SnapshotPolicy};
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Semaphore;
 
-use super::peers::Network;
-use super::store::Store;
-use super::{Coordinator, Raft, Settings, chart, commands, failover, moves, watch};
+use super::decision::RaftTypes;
+use super::raft_network::PeerClientFactory;
+use super::raft_store::RaftStore;
+use super::settings::CoordinatorSettings;
+use super::state::Coordinator;
+use super::{connection, leader, map_builder, migrations, monitor};
 use crate::config::DEFAULT_KEEPALIVE_SECONDS;
 use crate::net::listener::{Rejecter, accept_connection};
 use crate::process::{StartupSignals, allow_connections, notify_systemd, prepare_process};
 
-/// For its file, its runtime and its calls to its peers. Those to the members come on top.
+/// This many file descriptors are kept for the coordinator's file, its runtime and its calls to other
+/// coordinators.
 const OWN_DESCRIPTORS: usize = 64;
+/// This many more are kept for the calls to each member.
+const DESCRIPTORS_PER_MEMBER: usize = 2;
 
 /// Agrees with its peers on the primary of each group, and replaces one that fails. In a cluster it also moves slots.
 #[derive(Parser)]
@@ -37,7 +43,7 @@ struct Options {
 pub fn run() -> ExitCode {
     let signals = StartupSignals::catch();
     let path = Options::parse_from(std::env::args_os().skip(1)).config;
-    let settings = match Settings::read(&path) {
+    let settings = match CoordinatorSettings::read(&path) {
         Ok(settings) => settings,
         Err(error) => {
             eprintln!("ruvio: {}: {error}", path.display());
@@ -54,7 +60,7 @@ pub fn run() -> ExitCode {
         .build();
     match runtime
         .map_err(Box::from)
-        .and_then(|it| it.block_on(serve(settings, signals)))
+        .and_then(|runtime| runtime.block_on(serve(settings, signals)))
     {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -64,107 +70,118 @@ pub fn run() -> ExitCode {
     }
 }
 
-async fn serve(settings: Settings, signals: StartupSignals) -> Result<(), Box<dyn Error>> {
+async fn serve(
+    settings: CoordinatorSettings,
+    signals: StartupSignals,
+) -> Result<(), Box<dyn Error>> {
     let listen = &settings.listen;
-    let listener = (TcpListener::bind((&*listen.host, listen.port)).await)
+    let listener = TcpListener::bind((&*listen.host, listen.port))
+        .await
         .map_err(|error| format!("cannot listen on {listen}: {error}"))?;
     let address = listener.local_addr()?;
     let is_open = settings.secret.is_none() && !settings.tls_auth_clients;
     if is_open && !address.ip().to_canonical().is_loopback() {
         return Err(format!("{address} is not a loopback address, so it needs a secret").into());
     }
-    let store = Store::open(&settings.data_dir, settings.id)?;
+    let store = RaftStore::open(&settings.data_dir, settings.id)?;
     let groups = store.groups().borrow().clone();
-    let mut kept = groups.iter().filter(|(_, group)| !group.members.is_empty());
-    if let Some((name, _)) = kept.find(|(name, _)| settings.group(name).is_none()) {
+    let mut active = groups.iter().filter(|(_, group)| !group.members.is_empty());
+    if let Some((name, _)) = active.find(|(name, _)| settings.group(name).is_none()) {
         return Err(format!(
             "the coordinators have a group {name}, which the file does not list. List it, or stop \
              them all and delete their directories"
         )
         .into());
     }
-    // A new leader is elected in about the time in which a primary is found to be down.
-    let beat_ms = (settings.down_after_ms / 10).clamp(50, 200);
-    let config = openraft::Config {
-        heartbeat_interval: beat_ms,
-        election_timeout_min: 3 * beat_ms,
-        election_timeout_max: 5 * beat_ms,
-        install_snapshot_timeout: 5000,
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(16),
-        max_in_snapshot_log_to_keep: 8,
-        ..Default::default()
-    };
-    let (config, network) = (Arc::new(config.validate()?), Network(settings.to_peers()));
-    let raft = Raft::new(settings.id, config, network, store.clone(), store.clone()).await?;
-    if !settings.join && !raft.is_initialized().await? {
-        let peers = settings.peers()?.into_iter();
-        let nodes = BTreeMap::from_iter(peers.map(|(id, at)| (id, BasicNode::new(at))));
-        raft.initialize(nodes).await?;
-    }
+    let raft = start_raft(&settings, &store).await?;
     let told_to_stop = signals.finish(settings.tls.clone())?;
-    let coordinator = Arc::new(Coordinator {
-        settings,
-        raft,
-        groups: store.groups(),
-        cluster: store.cluster(),
-        views: Default::default(),
-        hurry: Notify::new(),
-        has_news: Notify::new(),
-    });
+    let coordinator = Arc::new(Coordinator::new(settings, raft, &store));
     notify_systemd(sd_notify::NotifyState::Ready);
     tracing::info!(
         "serving on {address} as coordinator {}",
         coordinator.settings.id
     );
     tokio::select! {
-        () = accept(&coordinator, listener) => {}
-        () = watch::watch_members(coordinator.clone()) => {}
-        () = failover::lead(coordinator.clone()) => {}
-        () = chart::keep_charting(coordinator.clone()) => {}
-        () = moves::lead_moves(coordinator.clone()) => {}
-        failure = report_leaders(&coordinator) => return Err(failure.into()),
+        () = accept_connections(&coordinator, listener) => {}
+        () = monitor::monitor_members(coordinator.clone()) => {}
+        () = leader::lead_groups(coordinator.clone()) => {}
+        () = map_builder::maintain_map(coordinator.clone()) => {}
+        () = migrations::lead_migrations(coordinator.clone()) => {}
+        failure = log_leader_changes(&coordinator) => return Err(failure.into()),
         () = told_to_stop => {}
     }
     tracing::info!("stopped");
     Ok(())
 }
 
-async fn accept(coordinator: &Arc<Coordinator>, listener: TcpListener) {
+/// Starts the Raft node. At the first start it takes its voters from `peers`, unless `join` is set.
+async fn start_raft(
+    settings: &CoordinatorSettings,
+    store: &RaftStore,
+) -> Result<Raft<RaftTypes>, Box<dyn Error>> {
+    // A new leader is elected in about the time in which a primary is found to be down.
+    let heartbeat_ms = (settings.down_after_ms / 10).clamp(50, 200);
+    let config = openraft::Config {
+        heartbeat_interval: heartbeat_ms,
+        election_timeout_min: 3 * heartbeat_ms,
+        election_timeout_max: 5 * heartbeat_ms,
+        install_snapshot_timeout: 5000,
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(16),
+        max_in_snapshot_log_to_keep: 8,
+        ..Default::default()
+    };
+    let config = Arc::new(config.validate()?);
+    let network = PeerClientFactory(settings.peer_dial_options());
+    let raft = Raft::new(settings.id, config, network, store.clone(), store.clone()).await?;
+    if !settings.join && !raft.is_initialized().await? {
+        let peers = settings.peers()?.into_iter();
+        let nodes = BTreeMap::from_iter(peers.map(|(id, address)| (id, BasicNode::new(address))));
+        raft.initialize(nodes).await?;
+    }
+    Ok(raft)
+}
+
+/// Serves each connection in a task of its own, and rejects connections beyond the limit.
+async fn accept_connections(coordinator: &Arc<Coordinator>, listener: TcpListener) {
     let settings = &coordinator.settings;
     let members = settings.groups.iter().map(|group| group.members.len());
     let wanted = settings.max_connections.min(u32::MAX.into()) as usize;
-    let allowed = allow_connections(wanted, OWN_DESCRIPTORS + 2 * members.sum::<usize>());
-    let places = Arc::new(Semaphore::new(allowed.min(wanted)));
+    let allowed = allow_connections(
+        wanted,
+        OWN_DESCRIPTORS + DESCRIPTORS_PER_MEMBER * members.sum::<usize>(),
+    );
+    let permits = Arc::new(Semaphore::new(allowed.min(wanted)));
     let rejecter = Rejecter::new(settings.tls.clone());
     loop {
         let stream = accept_connection(&listener, || DEFAULT_KEEPALIVE_SECONDS).await;
-        let Ok(place) = places.clone().try_acquire_owned() else {
+        let Ok(permit) = permits.clone().try_acquire_owned() else {
             rejecter.reject(stream).await;
             continue;
         };
-        let served = commands::serve(coordinator.clone(), stream);
+        let served = connection::serve(coordinator.clone(), stream);
         tokio::spawn(async {
             if let Err(error) = served.await {
                 tracing::debug!("a connection ended: {error}");
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
 
-/// Ends when openraft has stopped, with the cause.
-async fn report_leaders(coordinator: &Coordinator) -> String {
-    let (mut metrics, mut known) = (coordinator.raft.metrics(), None);
+/// Logs each change of leader. Returns only when openraft has stopped, and then with the cause.
+async fn log_leader_changes(coordinator: &Coordinator) -> String {
+    let mut metrics = coordinator.raft.metrics();
+    let mut known_leader = None;
     loop {
         let has_stopped = metrics.changed().await.is_err();
-        let now = metrics.borrow();
-        match (&now.running_state, now.current_leader) {
+        let current = metrics.borrow();
+        match (&current.running_state, current.current_leader) {
             (Err(cause), _) => return cause.to_string(),
             _ if has_stopped => return "openraft has stopped".into(),
-            (_, leader) if leader == known => {}
+            (_, leader) if leader == known_leader => {}
             (_, Some(leader)) => tracing::info!("coordinator {leader} leads"),
             (_, None) => tracing::warn!("no coordinator leads"),
         }
-        known = now.current_leader;
+        known_leader = current.current_leader;
     }
 }

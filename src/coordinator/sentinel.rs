@@ -1,50 +1,60 @@
-//! What Sentinel clients ask, and `INFO`.
+//! A coordinator answers `SENTINEL` and `INFO` as Redis Sentinel does, so that Sentinel clients can
+//! find a group's primary.
 
 use std::fmt::Write;
 
-use super::Coordinator;
-use super::groups::Group;
+use super::group::Group;
+use super::state::{Coordinator, FailoverWait};
 use crate::config::Endpoint;
 use crate::resp::{REDIS_VERSION, Reply};
 
-pub type Pairs = Vec<(&'static str, String)>;
+/// These are the names and values of a reply that is a map.
+pub type ReplyFields = Vec<(&'static str, String)>;
 
-fn node(name: String, address: &Endpoint, kind: &str, trouble: &str) -> Pairs {
+/// Returns the fields with which the description of every node begins. `kind` is Sentinel's word
+/// for the node's role.
+fn describe_node(name: String, address: &Endpoint, kind: &str, is_down: bool) -> ReplyFields {
+    let down_flag = if is_down { ",s_down" } else { "" };
     vec![
         ("name", name),
         ("ip", address.host.clone()),
         ("port", address.port.to_string()),
-        ("flags", format!("{kind}{trouble}")),
+        ("flags", format!("{kind}{down_flag}")),
     ]
 }
 
-pub fn write_pairs(pairs: &Pairs, reply: &mut Reply) {
-    reply.map(pairs.len());
-    for (name, value) in pairs {
+pub fn write_fields(fields: &ReplyFields, reply: &mut Reply) {
+    reply.map(fields.len());
+    for (name, value) in fields {
         reply.bulk(name);
         reply.bulk(value);
     }
 }
 
-fn write_all(nodes: Vec<Pairs>, reply: &mut Reply) {
+fn write_nodes(nodes: Vec<ReplyFields>, reply: &mut Reply) {
     reply.array(nodes.len());
-    nodes.iter().for_each(|pairs| write_pairs(pairs, reply));
+    for fields in &nodes {
+        write_fields(fields, reply);
+    }
 }
 
 impl Coordinator {
-    pub(super) fn sentinel(
+    /// Runs `SENTINEL <subcommand> <args>`. The subcommand is in lower case.
+    pub fn sentinel_command(
         &self,
-        verb: &str,
+        subcommand: &str,
         args: &[&str],
         reply: &mut Reply,
     ) -> Result<(), String> {
         let group = args.first().and_then(|name| self.group(name));
-        let group = group.filter(|group| group.reign.is_some());
-        match (verb, args, &group) {
+        let group = group.filter(|group| group.term.is_some());
+        match (subcommand, args, &group) {
             ("masters", [], _) => {
                 let groups = self.groups.borrow().clone();
-                let masters = groups.iter().filter_map(|(name, it)| self.master(name, it));
-                write_all(masters.collect(), reply);
+                let primaries = groups
+                    .iter()
+                    .filter_map(|(name, group)| self.describe_primary(name, group));
+                write_nodes(primaries.collect(), reply);
             }
             ("get-master-addr-by-name", [_], _) => match group.as_ref().and_then(Group::primary) {
                 Some(Endpoint { host, port }) => {
@@ -55,21 +65,13 @@ impl Coordinator {
                 None => reply.null_array(),
             },
             ("master", [name], Some(group)) => {
-                write_pairs(&self.master(name, group).expect("it has a reign"), reply);
+                let primary = self.describe_primary(name, group);
+                write_fields(&primary.expect("the group has a primary"), reply);
             }
             ("replicas" | "slaves", [name], Some(group)) => {
-                write_all(self.replicas(name, group), reply)
+                write_nodes(self.describe_replicas(name, group), reply);
             }
-            ("sentinels", [_], Some(_)) => {
-                let others = self
-                    .voters()
-                    .into_iter()
-                    .filter(|(id, _)| *id != self.settings.id);
-                let describe = |(id, address): (u64, String)| {
-                    Some(node(id.to_string(), &address.parse().ok()?, "sentinel", ""))
-                };
-                write_all(others.filter_map(describe).collect(), reply);
-            }
+            ("sentinels", [_], Some(_)) => write_nodes(self.describe_other_coordinators(), reply),
             ("master" | "replicas" | "slaves" | "sentinels", [_], None) => {
                 return Err("No such master with that name".into());
             }
@@ -84,49 +86,56 @@ impl Coordinator {
         Ok(())
     }
 
-    fn master(&self, name: &str, group: &Group) -> Option<Pairs> {
+    /// Returns `None` if the group has no primary yet.
+    fn describe_primary(&self, name: &str, group: &Group) -> Option<ReplyFields> {
         let is_down = group.is_failing_over || self.opinions().get(name)?.is_down;
-        let trouble = if is_down { ",s_down" } else { "" };
-        let (mut pairs, voters) = (
-            node(name.into(), group.primary()?, "master", trouble),
-            self.voters().len(),
-        );
-        let figures = [
+        let mut fields = describe_node(name.into(), group.primary()?, "master", is_down);
+        let voters = self.voters().len();
+        let numbers = [
             ("num-slaves", group.members.len() as u64 - 1),
             ("num-other-sentinels", voters.saturating_sub(1) as u64),
             ("quorum", voters as u64 / 2 + 1),
             ("down-after-milliseconds", self.settings.down_after_ms),
             ("config-epoch", group.epoch),
         ];
-        pairs.extend(figures.map(|(name, figure)| (name, figure.to_string())));
-        Some(pairs)
+        fields.extend(numbers.map(|(name, number)| (name, number.to_string())));
+        Some(fields)
     }
 
-    fn replicas(&self, name: &str, group: &Group) -> Vec<Pairs> {
+    fn describe_replicas(&self, name: &str, group: &Group) -> Vec<ReplyFields> {
         let reports = self.reports(name, group);
         let describe = |address: &Endpoint| {
-            let report = reports.iter().find(|(whose, _)| whose == address);
+            let report = reports.iter().find(|(answering, _)| answering == address);
             let report = report.map(|(_, report)| report);
-            let serves = report.is_some_and(|it| it.role.is_replica() && !it.is_loading);
-            let trouble = if serves { "" } else { ",s_down" };
-            let mut pairs = node(address.to_string(), address, "slave", trouble);
+            let serves_reads =
+                report.is_some_and(|report| report.role.is_replica() && !report.is_loading);
             let offset = report.and_then(|report| report.synced.first());
             let is_link_up = report.is_some_and(|report| report.is_link_up);
-            pairs.push(("slave-repl-offset", offset.unwrap_or(&0).to_string()));
-            pairs.push((
-                "master-link-status",
-                if is_link_up { "ok" } else { "err" }.into(),
-            ));
-            pairs
+            let link_status = if is_link_up { "ok" } else { "err" };
+            let mut fields = describe_node(address.to_string(), address, "slave", !serves_reads);
+            fields.push(("slave-repl-offset", offset.unwrap_or(&0).to_string()));
+            fields.push(("master-link-status", link_status.into()));
+            fields
         };
         let addresses = group.members.iter().map(|member| &member.address);
-        (addresses
-            .filter(|it| Some(*it) != group.primary())
-            .map(describe))
-        .collect()
+        let replicas = addresses.filter(|address| Some(*address) != group.primary());
+        replicas.map(describe).collect()
     }
 
-    pub(super) fn info(&self) -> String {
+    fn describe_other_coordinators(&self) -> Vec<ReplyFields> {
+        let mut nodes = Vec::new();
+        for (id, address) in self.voters() {
+            if id != self.settings.id
+                && let Ok(address) = address.parse()
+            {
+                nodes.push(describe_node(id.to_string(), &address, "sentinel", false));
+            }
+        }
+        nodes
+    }
+
+    /// Returns the text of `INFO`.
+    pub fn info(&self) -> String {
         let groups = self.groups.borrow().clone();
         let leader = self.leader().map(|id| id.to_string()).unwrap_or_default();
         let failovers: u64 = groups.values().map(|group| group.failovers).sum();
@@ -136,14 +145,11 @@ impl Coordinator {
             self.settings.id,
             u8::from(self.is_leader()),
         );
-        for (name, group) in groups.iter().filter(|(_, it)| !it.members.is_empty()) {
-            let state = match (&group.reign, group.is_failing_over && self.is_leader()) {
-                (Some(_), true) => self.with_view(name, group, |view| view.obstacle),
-                (Some(_), false) if !group.is_failing_over => "ok",
-                _ => "waiting",
-            };
+        for (name, group) in groups.iter().filter(|(_, group)| !group.members.is_empty()) {
+            let state = self.group_state(name, group);
             let primary = group.primary().map(Endpoint::to_string).unwrap_or_default();
-            let (answering, members) = (self.reports(name, group).len(), group.members.len());
+            let answering = self.reports(name, group).len();
+            let members = group.members.len();
             let epoch = group.epoch;
             write!(
                 text,
@@ -152,5 +158,22 @@ impl Coordinator {
             .expect("a string takes every write");
         }
         text
+    }
+
+    /// Returns the group's `state` in `INFO`. Only the leader knows what a failover waits for.
+    fn group_state(&self, name: &str, group: &Group) -> &'static str {
+        if group.term.is_none() {
+            "waiting"
+        } else if !group.is_failing_over {
+            "ok"
+        } else if !self.is_leader() {
+            "waiting"
+        } else {
+            match self.with_view(name, group, |view| view.wait) {
+                FailoverWait::Members => "waiting",
+                FailoverWait::NoCandidate => "no_candidate",
+                FailoverWait::LeaseRunning => "lease_running",
+            }
+        }
     }
 }

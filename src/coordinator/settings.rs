@@ -1,4 +1,4 @@
-//! The coordinator's file.
+//! A coordinator reads its settings from one TOML file. `docs/COORDINATOR.md` describes each key.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::groups::Member;
+use super::group::Member;
 use crate::cluster::{ClusterMap, MapGroup};
 use crate::config::{
     DEFAULT_KEEPALIVE_SECONDS, Endpoint, LogFormat, TlsFiles, is_group_name, read_toml,
@@ -14,16 +14,23 @@ use crate::config::{
 use crate::net::dial::DialOptions;
 use crate::net::tls::Tls;
 
+const PING_INTERVAL_MS_MIN: u64 = 10;
+const HOUR_MS: u64 = 3_600_000;
+
+/// These are the settings of one coordinator. The fields are the keys of its file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Settings {
+pub struct CoordinatorSettings {
     pub id: u64,
     pub listen: Endpoint,
     pub data_dir: PathBuf,
+    /// The first coordinators, each as `<id>@<host>:<port>`. This is used at the first start only.
     #[serde(default)]
     peers: Vec<String>,
+    /// The password that clients and other coordinators log in with.
     #[serde(default, deserialize_with = "password")]
     pub secret: Option<String>,
+    /// The login for the members, as `password` or `user password`.
     #[serde(default, deserialize_with = "password")]
     auth: Option<String>,
     tls_cert: Option<PathBuf>,
@@ -45,12 +52,14 @@ pub struct Settings {
     pub unclean_failover: bool,
     #[serde(default)]
     pub primary_lease_ms: u64,
+    /// Whether the coordinator waits for `COORDINATOR ADD`, and ignores `peers`.
     #[serde(default)]
     pub join: bool,
     #[serde(default)]
     pub groups: Vec<GroupSettings>,
 }
 
+/// These are the settings of one group, from a `[[groups]]` table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GroupSettings {
@@ -59,24 +68,26 @@ pub struct GroupSettings {
     /// The smallest number in `CLIENT DURABILITY REPLICAS` whose writes must survive.
     #[serde(default = "number::<1>")]
     durability_replicas: u64,
-    /// With it, the groups are a cluster.
+    /// The number of shards on each member. Setting it makes the groups a cluster.
     pub shards: Option<usize>,
-    /// Those that it has when the cluster begins.
+    /// The slots that the group has when the cluster begins.
     #[serde(default)]
     slots: Vec<String>,
 }
 
+/// Returns a default for serde, which takes only the name of a function.
 fn number<const N: u64>() -> u64 {
     N
 }
 
-/// Serde's own error would quote a password that lacks its quotes.
+/// Reads a password. Serde's own error would quote a password that lacks its quotes.
 fn password<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
     let text = String::deserialize(value).map(Some);
     text.map_err(|_| D::Error::custom("expected text, in quotes"))
 }
 
-impl Settings {
+impl CoordinatorSettings {
+    /// Reads and checks the file. Passwords from the environment override those in the file.
     pub fn read(path: &Path) -> Result<Self, String> {
         let mut settings: Self = read_toml(path)?;
         for (variable, password) in [
@@ -95,29 +106,32 @@ impl Settings {
         let files = TlsFiles::of(paths, settings.tls_auth_clients)
             .map_err(|[given, missing]| format!("{given} needs {missing}").replace('-', "_"))?;
         settings.tls = Tls::load(files)?;
-        settings.check().map(|()| settings)
+        settings.check()?;
+        Ok(settings)
     }
 
     fn check(&self) -> Result<(), String> {
         let ensure = |holds: bool, fault: &str| holds.then_some(()).ok_or(fault.to_string());
-        let (ping, lease) = (self.ping_interval_ms, self.primary_lease_ms);
+        let ping = self.ping_interval_ms;
+        let lease = self.primary_lease_ms;
         ensure(
             self.join || self.peers()?.contains_key(&self.id),
             "peers must list this coordinator too, unless join is true",
         )?;
         ensure(
-            ping >= 10 && (2 * ping..=3_600_000).contains(&self.down_after_ms),
+            ping >= PING_INTERVAL_MS_MIN && (2 * ping..=HOUR_MS).contains(&self.down_after_ms),
             "ping_interval_ms must be from 10 to half of down_after_ms, and that an hour at most",
         )?;
         ensure(
-            lease == 0 || (2 * ping..=3_600_000).contains(&lease),
+            lease == 0 || (2 * ping..=HOUR_MS).contains(&lease),
             "primary_lease_ms must be 0, or from twice ping_interval_ms to an hour",
         )?;
         ensure(
             self.max_connections > 0,
             "max_connections must be at least 1",
         )?;
-        let (mut names, mut addresses) = (BTreeSet::new(), BTreeSet::new());
+        let mut names = BTreeSet::new();
+        let mut addresses = BTreeSet::new();
         for GroupSettings {
             name,
             members,
@@ -130,7 +144,10 @@ impl Settings {
                 &format!("the group name {name:?} must be unique, and of letters, digits and -_."),
             )?;
             ensure(
-                !members.is_empty() && members.iter().all(|it| addresses.insert(&it.address)),
+                !members.is_empty()
+                    && members
+                        .iter()
+                        .all(|member| addresses.insert(&member.address)),
                 &format!("the group {name} must have members, and none that is listed twice"),
             )?;
             ensure(
@@ -142,43 +159,43 @@ impl Settings {
     }
 
     pub fn is_cluster(&self) -> bool {
-        (self.groups.iter()).any(|group| group.shards.is_some() || !group.slots.is_empty())
+        self.groups
+            .iter()
+            .any(|group| group.shards.is_some() || !group.slots.is_empty())
     }
 
-    /// With each group's first member in place of its primary. `None` if they are no cluster.
+    /// Returns the map that the settings describe, with each group's first member in place of its
+    /// primary. Returns `None` if the groups are not a cluster.
     pub fn first_map(&self) -> Result<Option<ClusterMap>, String> {
         if !self.is_cluster() {
             return Ok(None);
         }
-        let deal = |GroupSettings {
-                        name,
-                        members,
-                        shards,
-                        slots,
-                        ..
-                    }: &GroupSettings| {
-            let shards = shards.ok_or(format!(
+        let mut map = ClusterMap::default();
+        for group in &self.groups {
+            let name = &group.name;
+            let shards = group.shards.ok_or(format!(
                 "the group {name} is in a cluster, and needs shards"
             ))?;
-            MapGroup::new(name, members[0].address.clone(), shards, slots)
-        };
-        let map = ClusterMap {
-            groups: self.groups.iter().map(deal).collect::<Result<_, _>>()?,
-            ..ClusterMap::default()
-        };
-        map.check().map(|()| Some(map))
+            let address = group.members[0].address.clone();
+            map.groups
+                .push(MapGroup::new(name, address, shards, &group.slots)?);
+        }
+        map.check()?;
+        Ok(Some(map))
     }
 
     pub fn durability_replicas(&self, name: &str) -> usize {
         self.group(name)
-            .map_or(1, |it| it.durability_replicas as usize)
+            .map_or(1, |group| group.durability_replicas as usize)
     }
 
+    /// Returns the address of each of the first coordinators, by its id.
     pub fn peers(&self) -> Result<BTreeMap<u64, Endpoint>, String> {
         let mut peers = BTreeMap::new();
         for peer in &self.peers {
             let parts = peer.split_once('@');
-            let parsed = parts.and_then(|(id, at)| Some((id.parse().ok()?, at.parse().ok()?)));
+            let parsed =
+                parts.and_then(|(id, address)| Some((id.parse().ok()?, address.parse().ok()?)));
             let (id, address) =
                 parsed.ok_or(format!("the peer {peer:?} is not <id>@<host>:<port>"))?;
             if peers.insert(id, address).is_some() {
@@ -192,22 +209,20 @@ impl Settings {
         self.groups.iter().find(|group| group.name == name)
     }
 
-    pub fn to_members(&self) -> DialOptions {
+    pub fn member_dial_options(&self) -> DialOptions {
         let words = self.auth.iter().flat_map(|auth| auth.splitn(2, ' '));
-        self.caller(words.map(String::from).collect())
+        self.dial_options(words.map(String::from).collect())
     }
 
-    pub fn to_peers(&self) -> DialOptions {
-        self.caller(self.secret.iter().cloned().collect())
+    pub fn peer_dial_options(&self) -> DialOptions {
+        self.dial_options(self.secret.iter().cloned().collect())
     }
 
-    fn caller(&self, login: Vec<String>) -> DialOptions {
-        let name = format!("coordinator-{}", self.id);
-        let tls = self.tls.clone();
+    fn dial_options(&self, login: Vec<String>) -> DialOptions {
         DialOptions {
-            name,
+            name: format!("coordinator-{}", self.id),
             login,
-            tls,
+            tls: self.tls.clone(),
             keepalive_seconds: DEFAULT_KEEPALIVE_SECONDS,
         }
     }

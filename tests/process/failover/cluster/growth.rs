@@ -158,7 +158,7 @@ fn a_group_whose_data_is_older_than_a_move_is_reported_and_an_emptied_one_can_be
     std::fs::rename(&data, data.with_extension("new"))?;
     std::fs::rename(&copy, &data)?;
     let logs = cluster.start_coordinators_afresh()?;
-    assert!(logs.contains("the group b is from before a move") && !logs.contains("a is from"));
+    assert!(logs.contains("the group b is from before a migration") && !logs.contains("a is from"));
 
     cluster.members.remove(0);
     let entry_of_a = cluster.layout[..cluster.layout.rfind("[[groups]]").unwrap()].to_owned();

@@ -161,7 +161,7 @@ fn an_invalid_or_second_move_is_refused_and_a_cancelled_one_changes_nothing() ->
     refuses(
         &cluster,
         "MOVE 9000 9001 a 0",
-        "move 1, of slots 3000-3999, is running",
+        "migration 1, of slots 3000-3999, is running",
     );
     refuses(&cluster, "REBALANCE", "is running");
     assert_eq!(cluster.order("CANCEL")?, Reply::ok());
@@ -181,7 +181,7 @@ fn an_invalid_or_second_move_is_refused_and_a_cancelled_one_changes_nothing() ->
     refuses(
         &cluster,
         "MOVE 0 9 b 0",
-        "has 0 replicas that follow, and a move needs 1",
+        "has 0 replicas that follow, and a migration needs 1",
     );
     Ok(())
 }

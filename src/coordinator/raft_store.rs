@@ -1,5 +1,7 @@
-//! openraft's log and state machine. Decisions are few and small, so all is one file, which each
-//! change replaces.
+//! The Raft store keeps openraft's log and state machine on disk. Decisions are few and small, so
+//! everything is in one file, `COORDINATOR`, which each change replaces atomically.
+//!
+//! The file holds JSON, so the names that serde uses must not change.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -16,9 +18,9 @@ use openraft::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::Types;
-use super::cluster::Cluster;
-use super::groups::Groups;
+use super::cluster_state::ClusterState;
+use super::decision::{RaftTypes, to_json};
+use super::group::Groups;
 use crate::log::metadata::{MetadataBlock, write_whole};
 use crate::log::{self, Disk, IoContext, LockedDir, RealDisk, StorageError};
 
@@ -28,70 +30,70 @@ const NEXT_FILE: &str = "COORDINATOR.tmp";
 type Result<T = ()> = std::result::Result<T, openraft::StorageError<u64>>;
 type Membership = StoredMembership<u64, BasicNode>;
 
+/// This is everything that a coordinator stores.
 #[derive(Default, Serialize, Deserialize)]
-struct State {
+struct StoredState {
     vote: Option<Vote<u64>>,
     purged: Option<LogId<u64>>,
-    log: BTreeMap<u64, Entry<Types>>,
-    /// It is stored too: a coordinator that has stopped renewing a lease must not forget that.
-    machine: Machine,
-    snapshot: Option<Machine>,
+    log: BTreeMap<u64, Entry<RaftTypes>>,
+    /// The state machine is stored too, and not rebuilt from the log. A coordinator that has stopped
+    /// renewing a lease must not resume after a restart.
+    machine: StateMachine,
+    snapshot: Option<StateMachine>,
 }
 
+/// The state machine is the result of all decisions up to `applied`.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Machine {
+struct StateMachine {
     applied: Option<LogId<u64>>,
     membership: Membership,
     groups: Groups,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cluster: Option<Cluster>,
+    cluster: Option<ClusterState>,
 }
 
-/// Without a cluster, a coordinator of any release can read it.
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum SnapshotBody {
-    Groups(Groups),
-    WithCluster(Groups, Box<Cluster>),
-}
+/// A leader sends this, as JSON, to a coordinator that is too far behind for the log.
+type SnapshotBody = (Groups, Option<ClusterState>);
 
-/// The state is JSON, so that the file does not depend on the order of openraft's fields.
+/// This is the content of the file. The state is JSON, so that the file does not depend on the order
+/// of openraft's fields.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct CoordinatorFile {
     id: u64,
     state: String,
 }
 
-impl MetadataBlock for Stored {
+impl MetadataBlock for CoordinatorFile {
     const MAGIC: &[u8; 8] = b"RUVIOCRD";
     const NAME: &str = "coordinator's state";
 }
 
+/// The Raft store is a shared handle to the coordinator's directory and the state in it.
 #[derive(Clone)]
-pub struct Store(Arc<Inner>);
+pub struct RaftStore(Arc<Inner>);
 
 struct Inner {
     id: u64,
     root: PathBuf,
     lock: Box<dyn LockedDir>,
-    state: Mutex<State>,
+    state: Mutex<StoredState>,
     groups: watch::Sender<Arc<Groups>>,
-    cluster: watch::Sender<Option<Arc<Cluster>>>,
+    cluster: watch::Sender<Option<Arc<ClusterState>>>,
 }
 
-impl Store {
+impl RaftStore {
+    /// Locks the directory and reads its state. The directory is created if it is missing.
     pub fn open(root: &Path, id: u64) -> log::Result<Self> {
         let root = std::path::absolute(root).trying_to("find", root)?;
         log::create_last_dir(&RealDisk, &root)?;
         let lock = log::lock(&RealDisk, &root, "Stop it, or choose another data_dir")?;
         let path = root.join(FILE);
-        let mut state = State::default();
-        if let Some(stored) = Stored::read_if_there(&RealDisk, &root, FILE)? {
-            if stored.id != id {
-                let reason = format!("is that of coordinator {}, and not of {id}", stored.id);
+        let mut state = StoredState::default();
+        if let Some(file) = CoordinatorFile::read_if_there(&RealDisk, &root, FILE)? {
+            if file.id != id {
+                let reason = format!("is that of coordinator {}, and not of {id}", file.id);
                 return Err(StorageError::unusable(&path, reason));
             }
-            let read = serde_json::from_str(&stored.state);
+            let read = serde_json::from_str(&file.state);
             state = read.map_err(|error| StorageError::damaged(&path, 0, error))?;
             tracing::info!("opening the existing state in {}", root.display());
         } else if let Some(parent) = root.parent() {
@@ -108,75 +110,85 @@ impl Store {
         })))
     }
 
+    /// Returns a receiver that sees the groups change, each time after the change is on disk.
     pub fn groups(&self) -> watch::Receiver<Arc<Groups>> {
         self.0.groups.subscribe()
     }
 
-    pub fn cluster(&self) -> watch::Receiver<Option<Arc<Cluster>>> {
+    /// Returns a receiver that sees the cluster change, each time after the change is on disk.
+    pub fn cluster(&self) -> watch::Receiver<Option<Arc<ClusterState>>> {
         self.0.cluster.subscribe()
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, StoredState> {
         self.0.state.lock().expect("no holder panics")
     }
 
-    /// A failure stops openraft, and with it the process.
-    #[expect(clippy::result_large_err, reason = "it is openraft's")]
-    fn change<T>(&self, edit: impl FnOnce(&mut State) -> T) -> Result<T> {
-        let (mut state, Inner { id, root, lock, .. }) = (self.state(), &*self.0);
+    /// Edits the state, writes it to disk, and then publishes it. A failure stops openraft, and with
+    /// that the process.
+    #[expect(clippy::result_large_err, reason = "the error type is openraft's")]
+    fn change<T>(&self, edit: impl FnOnce(&mut StoredState) -> T) -> Result<T> {
+        let Inner {
+            id,
+            root,
+            lock,
+            groups,
+            cluster,
+            ..
+        } = &*self.0;
+        let mut state = self.state();
         let outcome = edit(&mut state);
-        let stored = Stored {
+        let file = CoordinatorFile {
             id: *id,
             state: to_json(&*state),
         };
-        let (next, path) = (root.join(NEXT_FILE), root.join(FILE));
-        write_whole(&RealDisk, &next, &stored.encode_block())
+        let next = root.join(NEXT_FILE);
+        let path = root.join(FILE);
+        write_whole(&RealDisk, &next, &file.encode_block())
             .and_then(|()| RealDisk.rename(&next, &path).trying_to("replace", &path))
             .and_then(|()| lock.sync().trying_to("sync", root))
             .map_err(|error| StorageIOError::write(&error))?;
-        if **self.0.groups.borrow() != state.machine.groups {
-            (self.0.groups).send_replace(Arc::new(state.machine.groups.clone()));
+        if **groups.borrow() != state.machine.groups {
+            groups.send_replace(Arc::new(state.machine.groups.clone()));
         }
-        if self.0.cluster.borrow().as_deref() != state.machine.cluster.as_ref() {
-            (self.0.cluster).send_replace(state.machine.cluster.clone().map(Arc::new));
+        if cluster.borrow().as_deref() != state.machine.cluster.as_ref() {
+            cluster.send_replace(state.machine.cluster.clone().map(Arc::new));
         }
         Ok(outcome)
     }
 }
 
-pub fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("its maps have text or numbers for keys")
-}
-
-impl Machine {
-    fn snapshot(&self) -> Snapshot<Types> {
+impl StateMachine {
+    fn snapshot(&self) -> Snapshot<RaftTypes> {
         let meta = SnapshotMeta {
             last_log_id: self.applied,
             last_membership: self.membership.clone(),
             snapshot_id: format!("{:?}", self.applied),
         };
-        let body = match (self.groups.clone(), self.cluster.clone()) {
-            (groups, None) => SnapshotBody::Groups(groups),
-            (groups, Some(cluster)) => SnapshotBody::WithCluster(groups, cluster.into()),
-        };
+        let body: SnapshotBody = (self.groups.clone(), self.cluster.clone());
         let snapshot = Box::new(Cursor::new(to_json(&body).into()));
         Snapshot { meta, snapshot }
     }
 }
 
-impl RaftLogReader<Types> for Store {
-    async fn try_get_log_entries<R>(&mut self, range: R) -> Result<Vec<Entry<Types>>>
+impl RaftLogReader<RaftTypes> for RaftStore {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> Result<Vec<Entry<RaftTypes>>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        Ok((self.state().log.range(range).map(|(_, it)| it.clone())).collect())
+        let state = self.state();
+        Ok(state
+            .log
+            .range(range)
+            .map(|(_, entry)| entry.clone())
+            .collect())
     }
 }
 
-impl RaftLogStorage<Types> for Store {
+impl RaftLogStorage<RaftTypes> for RaftStore {
     type LogReader = Self;
 
-    async fn get_log_state(&mut self) -> Result<LogState<Types>> {
+    async fn get_log_state(&mut self) -> Result<LogState<RaftTypes>> {
         let state = self.state();
         let last = state.log.values().next_back().map(|entry| entry.log_id);
         Ok(LogState {
@@ -197,11 +209,11 @@ impl RaftLogStorage<Types> for Store {
         Ok(self.state().vote)
     }
 
-    async fn append<I>(&mut self, entries: I, flushed: LogFlushed<Types>) -> Result
+    async fn append<I>(&mut self, entries: I, flushed: LogFlushed<RaftTypes>) -> Result
     where
-        I: IntoIterator<Item = Entry<Types>> + Send,
+        I: IntoIterator<Item = Entry<RaftTypes>> + Send,
     {
-        let entries = entries.into_iter().map(|it| (it.log_id.index, it));
+        let entries = entries.into_iter().map(|entry| (entry.log_id.index, entry));
         self.change(|state| state.log.extend(entries))?;
         flushed.log_io_completed(Ok(()));
         Ok(())
@@ -219,13 +231,13 @@ impl RaftLogStorage<Types> for Store {
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Store {
-    async fn build_snapshot(&mut self) -> Result<Snapshot<Types>> {
+impl RaftSnapshotBuilder<RaftTypes> for RaftStore {
+    async fn build_snapshot(&mut self) -> Result<Snapshot<RaftTypes>> {
         self.change(|state| state.snapshot.insert(state.machine.clone()).snapshot())
     }
 }
 
-impl RaftStateMachine<Types> for Store {
+impl RaftStateMachine<RaftTypes> for RaftStore {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> Result<(Option<LogId<u64>>, Membership)> {
@@ -235,17 +247,17 @@ impl RaftStateMachine<Types> for Store {
 
     async fn apply<I>(&mut self, entries: I) -> Result<Vec<bool>>
     where
-        I: IntoIterator<Item = Entry<Types>> + Send,
+        I: IntoIterator<Item = Entry<RaftTypes>> + Send,
     {
-        self.change(|State { machine, .. }| {
+        self.change(|StoredState { machine, .. }| {
             let apply = |Entry { log_id, payload }| {
                 machine.applied = Some(log_id);
                 match payload {
-                    EntryPayload::<Types>::Normal(it) => {
-                        return it.apply(&mut machine.groups, &mut machine.cluster);
+                    EntryPayload::<RaftTypes>::Normal(decision) => {
+                        return decision.apply(&mut machine.groups, &mut machine.cluster);
                     }
-                    EntryPayload::Membership(it) => {
-                        machine.membership = Membership::new(Some(log_id), it);
+                    EntryPayload::Membership(membership) => {
+                        machine.membership = Membership::new(Some(log_id), membership);
                     }
                     EntryPayload::Blank => {}
                 }
@@ -268,22 +280,22 @@ impl RaftStateMachine<Types> for Store {
         meta: &SnapshotMeta<u64, BasicNode>,
         snapshot: Box<Cursor<Vec<u8>>>,
     ) -> Result {
-        let body = serde_json::from_slice(snapshot.get_ref());
-        let (groups, cluster) = match body.map_err(|it| StorageIOError::read_snapshot(None, &it))? {
-            SnapshotBody::Groups(groups) => (groups, None),
-            SnapshotBody::WithCluster(groups, cluster) => (groups, Some(*cluster)),
-        };
-        let machine = Machine {
+        let (groups, cluster): SnapshotBody = serde_json::from_slice(snapshot.get_ref())
+            .map_err(|error| StorageIOError::read_snapshot(None, &error))?;
+        let machine = StateMachine {
             applied: meta.last_log_id,
             membership: meta.last_membership.clone(),
             groups,
             cluster,
         };
-        self.change(|state| (state.snapshot, state.machine) = (Some(machine.clone()), machine))
+        self.change(|state| {
+            state.snapshot = Some(machine.clone());
+            state.machine = machine;
+        })
     }
 
-    async fn get_current_snapshot(&mut self) -> Result<Option<Snapshot<Types>>> {
-        Ok(self.state().snapshot.as_ref().map(Machine::snapshot))
+    async fn get_current_snapshot(&mut self) -> Result<Option<Snapshot<RaftTypes>>> {
+        Ok(self.state().snapshot.as_ref().map(StateMachine::snapshot))
     }
 }
 
@@ -296,24 +308,22 @@ mod tests {
 
     struct Builder;
 
-    impl StoreBuilder<Types, Store, Store, TempDir> for Builder {
-        async fn build(&self) -> Result<(TempDir, Store, Store)> {
+    impl StoreBuilder<RaftTypes, RaftStore, RaftStore, TempDir> for Builder {
+        async fn build(&self) -> Result<(TempDir, RaftStore, RaftStore)> {
             let dir = TempDir::new().unwrap();
-            let store = Store::open(dir.path(), 1).unwrap();
+            let store = RaftStore::open(dir.path(), 1).unwrap();
             Ok((dir, store.clone(), store))
         }
     }
 
     #[test]
     fn a_version_1_directory_opens_whole() {
-        let (dir, bytes) = (
-            TempDir::new().unwrap(),
-            include_bytes!("../../tests/golden/v1-coordinator/COORDINATOR"),
-        );
+        let dir = TempDir::new().unwrap();
+        let bytes = include_bytes!("../../tests/golden/v1-coordinator/COORDINATOR");
         std::fs::write(dir.path().join(FILE), bytes).unwrap();
-        let refusal = Store::open(dir.path(), 2).err().unwrap().to_string();
+        let refusal = RaftStore::open(dir.path(), 2).err().unwrap().to_string();
         assert!(refusal.contains("is that of coordinator 1"), "{refusal}");
-        let store = Store::open(dir.path(), 1).unwrap();
+        let store = RaftStore::open(dir.path(), 1).unwrap();
         let state = store.state();
         let group = &state.machine.groups["main"];
         assert_eq!(
@@ -331,10 +341,10 @@ mod tests {
         let dir = TempDir::new().unwrap();
         let bytes = include_bytes!("../../tests/golden/v1-cluster/coordinator/COORDINATOR");
         std::fs::write(dir.path().join(FILE), bytes).unwrap();
-        let store = Store::open(dir.path(), 1).unwrap();
+        let store = RaftStore::open(dir.path(), 1).unwrap();
         let cluster = store.cluster().borrow().clone().unwrap();
         assert_eq!(
-            cluster.running().unwrap().route.slots.to_string(),
+            cluster.running_migration().unwrap().route.slots.to_string(),
             "7000-7999"
         );
         assert_eq!(
@@ -343,8 +353,24 @@ mod tests {
         );
     }
 
+    /// This is a state as version 1 wrote it, made up so that every field and variant occurs.
+    const VERSION_1_STATE: &str = include_str!("../../tests/fixtures/coordinator-state-v1.json");
+
     #[test]
-    fn it_passes_the_tests_that_openraft_has_for_a_store() {
+    fn every_name_in_a_version_1_state_is_read_and_written_unchanged() {
+        let dir = TempDir::new().unwrap();
+        let file = CoordinatorFile {
+            id: 1,
+            state: VERSION_1_STATE.into(),
+        };
+        std::fs::write(dir.path().join(FILE), file.encode_block()).unwrap();
+        let store = RaftStore::open(dir.path(), 1).unwrap();
+        let parse = |json: &str| serde_json::from_str::<serde_json::Value>(json).unwrap();
+        assert_eq!(parse(&to_json(&*store.state())), parse(VERSION_1_STATE));
+    }
+
+    #[test]
+    fn the_store_passes_openrafts_test_suite() {
         Suite::test_all(Builder).unwrap();
     }
 }

@@ -1,0 +1,55 @@
+//! A decision is an entry of the coordinators' Raft log.
+
+use openraft::BasicNode;
+use serde::{Deserialize, Serialize};
+
+use super::cluster_state::ClusterState;
+use super::group::{Group, Groups};
+
+openraft::declare_raft_types!(
+    /// These are the types that openraft is used with. The response to a decision says whether the
+    /// decision has taken effect.
+    pub RaftTypes:
+        D = Decision,
+        R = bool,
+        NodeId = u64,
+        Node = BasicNode,
+        SnapshotData = std::io::Cursor<Vec<u8>>,
+);
+
+/// A decision replaces the whole state of one group, or of the cluster. It is a compare-and-swap: it
+/// takes effect only if the `revision` in it is still the revision of the state that it replaces.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Decision {
+    /// This is the name of a group, and its new state.
+    Group(String, Box<Group>),
+    Cluster(Box<ClusterState>),
+}
+
+impl Decision {
+    /// Returns whether the decision has taken effect.
+    pub fn apply(self, groups: &mut Groups, cluster: &mut Option<ClusterState>) -> bool {
+        match self {
+            Self::Group(name, mut new)
+                if groups.get(&name).map_or(0, |old| old.revision) == new.revision =>
+            {
+                new.revision += 1;
+                groups.insert(name, *new);
+            }
+            Self::Cluster(mut new)
+                if cluster.as_ref().map_or(0, |old| old.revision) == new.revision =>
+            {
+                new.revision += 1;
+                *cluster = Some(*new);
+            }
+            _ => return false,
+        }
+        true
+    }
+}
+
+/// Serializes what coordinators store or send.
+pub fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("all keys of maps are strings or numbers")
+}

@@ -1,0 +1,237 @@
+//! The map builder is the leader's task that makes the cluster's first map, and then keeps the
+//! groups and addresses in the map up to date. Only migrations change who has a slot.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::cluster_state::ClusterState;
+use super::state::Coordinator;
+use crate::cluster::{ClusterMap, ClusterMembership, MapGroup, MemberReport};
+use crate::config::Endpoint;
+use crate::net::dial::ReconnectingClient;
+use crate::routing::SlotRange;
+
+const TICK: Duration = Duration::from_millis(20);
+const WRONG_SHARD_COUNT: &str = "has servers with another number of shards than is listed for it";
+
+/// Runs for ever, and acts whenever this coordinator is the leader.
+pub async fn maintain_map(coordinator: Arc<Coordinator>) {
+    let mut last_error = None;
+    loop {
+        sleep(TICK).await;
+        if !coordinator.is_leader() {
+            continue;
+        }
+        let outcome = match coordinator.cluster() {
+            Some(cluster) => coordinator.update_map(&cluster).await,
+            None => coordinator.create_first_map().await,
+        };
+        if let Err(error) = &outcome
+            && last_error.as_ref() != Some(error)
+        {
+            tracing::warn!("cannot make the cluster's map yet: {error}");
+        }
+        last_error = outcome.err();
+    }
+}
+
+impl Coordinator {
+    /// Makes the first map, once every member has answered. A member may have a map from earlier
+    /// coordinators whose directories are gone, and then only the newest such map says where the
+    /// keys are. Otherwise the settings decide.
+    async fn create_first_map(&self) -> Result<(), String> {
+        let Some(mut map) = self.settings.first_map()? else {
+            return Ok(());
+        };
+        let mut members = Vec::new();
+        for MapGroup { name, shards, .. } in &map.groups {
+            let group = self.group(name).unwrap_or_default();
+            let reports = self.reports(name, &group);
+            if group.term.is_none() || reports.len() < group.members.len() {
+                return Ok(());
+            }
+            if !all_have_shards(&reports, shards.len()) {
+                return Err(format!("the group {name} {WRONG_SHARD_COUNT}"));
+            }
+            for (address, report) in reports {
+                members.extend(report.membership.map(|membership| (address, membership)));
+            }
+        }
+        let with_agreed_map = members
+            .iter()
+            .filter(|(_, member)| member.identity.is_some());
+        if let Some((address, _)) = with_agreed_map.max_by_key(|(_, member)| member.version) {
+            map = self.adopt_map(address, &members).await?;
+        } else {
+            self.check_topology_files(&map, &members).await?;
+            map.identity = Some(getrandom::u64().map_err(|error| error.to_string())?);
+        }
+        for (_, member) in members {
+            map.version = map.version.max(member.version);
+            map.last_migration_id = map.last_migration_id.max(member.last_migration_id);
+        }
+        map.version += 1;
+        // No member has heard that a running migration was committed, so it can be cancelled.
+        map.running = None;
+        map.holder = None;
+        self.refresh_groups(&mut map);
+        tracing::info!("the cluster begins with version {} of its map", map.version);
+        let cluster = ClusterState {
+            map,
+            ..ClusterState::default()
+        };
+        Ok(self.propose_cluster(cluster).await?)
+    }
+
+    /// Returns the map that earlier coordinators gave to the member at `address`, without the groups
+    /// that have no slots and that the settings do not list.
+    async fn adopt_map(
+        &self,
+        address: &Endpoint,
+        members: &[(Endpoint, ClusterMembership)],
+    ) -> Result<ClusterMap, String> {
+        let mut map = self.fetch_map(address).await?;
+        let is_listed = |group: &MapGroup| self.settings.group(&group.name).is_some();
+        map.groups
+            .retain(|group| is_listed(group) || group.slot_count() > 0);
+        if let Some(MapGroup { name, .. }) = map.groups.iter().find(|group| !is_listed(group)) {
+            return Err(format!("the map of {address} has a group {name}. List it"));
+        }
+        for (address, member) in members {
+            self.report_missed_migrations(address, member, &map).await?;
+        }
+        Ok(map)
+    }
+
+    /// Checks that each member's topology file gives the member's group the same slots as `map`.
+    async fn check_topology_files(
+        &self,
+        map: &ClusterMap,
+        members: &[(Endpoint, ClusterMembership)],
+    ) -> Result<(), String> {
+        for (address, member) in members.iter().filter(|(_, member)| member.version > 0) {
+            let group = &member.group;
+            if slots_of(&self.fetch_map(address).await?, group) != slots_of(map, group) {
+                return Err(format!(
+                    "{address} and this coordinator's file give the group {group} different slots"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Logs an error if the member is a primary that was restored from too old a backup.
+    ///
+    /// The source and the target both log a migration before it commits. So the backup is too old if
+    /// the group's slots have changed since the primary's own map, and its log has no later migration.
+    async fn report_missed_migrations(
+        &self,
+        address: &Endpoint,
+        member: &ClusterMembership,
+        newest: &ClusterMap,
+    ) -> Result<(), String> {
+        let name = &member.group;
+        let group = self.group(name).unwrap_or_default();
+        if member.identity.is_none() || group.primary() != Some(address) {
+            return Ok(());
+        }
+        let own = self.fetch_map(address).await?;
+        let last_decided = own
+            .last_migration_id
+            .saturating_sub(own.running.is_some().into());
+        if member.last_migration_id <= last_decided
+            && slots_of(&own, name) != slots_of(newest, name)
+        {
+            tracing::error!(
+                "the data of the group {name} is from before a migration of its slots, so keys are \
+                 missing. Restore a later backup of it, or one set for all groups"
+            );
+        }
+        Ok(())
+    }
+
+    async fn fetch_map(&self, address: &Endpoint) -> Result<ClusterMap, String> {
+        let mut client =
+            ReconnectingClient::new(address.clone(), self.settings.member_dial_options());
+        let fetch = async {
+            let json = client.call(&["RUVIO", "MAP"], self.down_after()).await?;
+            std::io::Result::<ClusterMap>::Ok(serde_json::from_slice(&json)?)
+        };
+        let map = fetch.await.map_err(|error| format!("{address}: {error}"))?;
+        map.check()?;
+        Ok(map)
+    }
+
+    /// Proposes a new version of the map, if its groups or addresses are out of date.
+    async fn update_map(&self, old: &ClusterState) -> Result<(), String> {
+        let mut cluster = old.clone();
+        self.refresh_groups(&mut cluster.map);
+        if cluster == *old {
+            return Ok(());
+        }
+        cluster.map.version += 1;
+        cluster.map.check()?;
+        Ok(self.propose_cluster(cluster).await?)
+    }
+
+    /// Brings everything in the map up to date but the slots. A group joins the map without slots.
+    fn refresh_groups(&self, map: &mut ClusterMap) {
+        let groups = self.groups.borrow().clone();
+        let migration_target = map.running.as_ref().map(|route| &route.target.group);
+        let is_forgotten = |name: &String| {
+            groups
+                .get(name)
+                .is_some_and(|group| group.members.is_empty())
+        };
+        map.groups.retain(|group| {
+            group.slot_count() > 0
+                || migration_target == Some(&group.name)
+                || !is_forgotten(&group.name)
+        });
+        for (name, group) in groups.iter().filter(|(_, group)| !group.is_failing_over) {
+            let Some(primary) = group.primary() else {
+                continue;
+            };
+            let reports = self.reports(name, group);
+            if map.group(name).is_none()
+                && let Some(shards) = self.settings.group(name).and_then(|listed| listed.shards)
+                && !reports.is_empty()
+            {
+                if all_have_shards(&reports, shards) {
+                    let joined = MapGroup::new(name, primary.clone(), shards, &[]);
+                    map.groups.push(joined.expect("the settings were checked"));
+                } else {
+                    self.warn_once(name, group, WRONG_SHARD_COUNT);
+                }
+            }
+            // A server takes no map whose version is below the version of its topology file.
+            for membership in reports.iter().flat_map(|(_, report)| &report.membership) {
+                if membership.identity.is_none() {
+                    map.version = map.version.max(membership.version);
+                }
+            }
+            let serves_reads = |(address, report): &(Endpoint, MemberReport)| {
+                address != primary && report.role.is_replica() && !report.is_loading
+            };
+            if let Some(entry) = map.groups.iter_mut().find(|entry| entry.name == *name) {
+                let replicas = reports.into_iter().filter(serves_reads);
+                entry.address = primary.clone();
+                entry.replicas = replicas.map(|(address, _)| address).collect();
+            }
+        }
+    }
+}
+
+/// Returns whether every member has this many shards. The map keeps a group's number of shards for
+/// good, so a wrong number must never get into it.
+fn all_have_shards(reports: &[(Endpoint, MemberReport)], shards: usize) -> bool {
+    reports
+        .iter()
+        .all(|(_, report)| report.synced.len() == shards)
+}
+
+fn slots_of<'m>(map: &'m ClusterMap, group: &str) -> Option<&'m [Vec<SlotRange>]> {
+    Some(&map.group(group)?.shards)
+}
