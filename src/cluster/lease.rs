@@ -44,8 +44,8 @@ impl PrimaryLease {
         let mut grants = self.grants();
         grants.insert(grant.coordinator, grant.clone());
         grants.retain(|_, grant| grant.until_ms > now_ms);
-        // While a coordinator is being added or removed, the grants disagree on the number of voters.
-        // The larger number counts.
+        // While a coordinator is being added or removed, the grants disagree on the number of
+        // voters. The larger number counts.
         let voters = grants.values().map(|grant| grant.voters).max();
         let mut ends = Vec::from_iter(grants.values().map(|grant| grant.until_ms));
         ends.sort_unstable();

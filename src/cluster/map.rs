@@ -321,7 +321,8 @@ mod tests {
     use super::*;
     use crate::routing::SlotTable;
 
-    /// Writes and reads a topology file. Each group is its name, its number of shards and its slots.
+    /// Writes and reads a topology file. Each group is its name, its number of shards and its
+    /// slots.
     fn read(groups: &[(&str, usize, &str)]) -> Result<ClusterMap, String> {
         let group = |(port, (name, shards, slots)): (u16, &(&str, usize, &str))| {
             let slots = Vec::from_iter(slots.split_whitespace());

@@ -98,7 +98,8 @@ impl RoleState {
     }
 }
 
-/// A client's durability says how many replicas must confirm its writes. `CLIENT DURABILITY` sets it.
+/// A client's durability says how many replicas must confirm its writes. `CLIENT DURABILITY` sets
+/// it.
 #[derive(Clone, Copy, PartialEq)]
 pub struct ClientDurability {
     pub replicas: usize,

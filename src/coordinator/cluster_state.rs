@@ -1,5 +1,5 @@
-//! In a cluster the groups share the slots. This module has what the coordinators agree on about the
-//! cluster. These types are stored as JSON, so the names that serde uses must not change.
+//! In a cluster the groups share the slots. This module has what the coordinators agree on about
+//! the cluster. These types are stored as JSON, so the names that serde uses must not change.
 
 use std::collections::VecDeque;
 

@@ -17,8 +17,9 @@ openraft::declare_raft_types!(
         SnapshotData = std::io::Cursor<Vec<u8>>,
 );
 
-/// A decision replaces the whole state of one group, or of the cluster. It is a compare-and-swap: it
-/// takes effect only if the `revision` in it is still the revision of the state that it replaces.
+/// A decision replaces the whole state of one group, or of the cluster. It is a compare-and-swap:
+/// it takes effect only if the `revision` in it is still the revision of the state that it
+/// replaces.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Decision {

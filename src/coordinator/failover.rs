@@ -1,8 +1,8 @@
 //! A failover replaces a primary that the coordinators have deposed.
 //!
 //! The monitor fences the members. This module waits for a quorum of fenced members, fills the best
-//! candidate with what only other members have, waits out the old lease, and promotes the candidate.
-//! Each step can be repeated, so a new leader goes on where the last leader stopped.
+//! candidate with what only other members have, waits out the old lease, and promotes the
+//! candidate. Each step can be repeated, so a new leader goes on where the last leader stopped.
 
 use super::group::Group;
 use super::health::HealthPoll;

@@ -68,8 +68,8 @@ impl Group {
         Role::Replica(Some(replication_address.unwrap_or(address).clone()))
     }
 
-    /// Returns whether the member has carried out this epoch's assignment, and holds a prefix of the
-    /// group's history.
+    /// Returns whether the member has carried out this epoch's assignment, and holds a prefix of
+    /// the group's history.
     pub fn can_count_on(&self, report: &MemberReport) -> bool {
         report.epoch == self.epoch
             && report.lineage.as_ref() == self.lineage()

@@ -73,7 +73,8 @@ impl Coordinator {
     }
 
     /// Clears the list of forgotten members of each removed group that the settings have stopped
-    /// listing. A forgotten group, like a forgotten member, stays out only while it is still listed.
+    /// listing. A forgotten group, like a forgotten member, stays out only while it is still
+    /// listed.
     async fn let_removed_groups_return(&self) -> Result<(), ProposalError> {
         let groups = self.groups.borrow().clone();
         for (name, group) in groups.iter() {

@@ -85,8 +85,8 @@ impl Coordinator {
         Ok(self.propose_cluster(cluster).await?)
     }
 
-    /// Returns the map that earlier coordinators gave to the member at `address`, without the groups
-    /// that have no slots and that the settings do not list.
+    /// Returns the map that earlier coordinators gave to the member at `address`, without the
+    /// groups that have no slots and that the settings do not list.
     async fn adopt_map(
         &self,
         address: &Endpoint,
@@ -124,8 +124,9 @@ impl Coordinator {
 
     /// Logs an error if the member is a primary that was restored from too old a backup.
     ///
-    /// The source and the target both log a migration before it commits. So the backup is too old if
-    /// the group's slots have changed since the primary's own map, and its log has no later migration.
+    /// The source and the target both log a migration before it commits. So the backup is too old
+    /// if the group's slots have changed since the primary's own map, and its log has no later
+    /// migration.
     async fn report_missed_migrations(
         &self,
         address: &Endpoint,

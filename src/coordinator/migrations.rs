@@ -1,6 +1,6 @@
-//! This task of the leader sees each migration through to its commit or its cancellation, and begins
-//! the migrations of a rebalance. Each step can be repeated, so a new leader goes on where the last
-//! leader stopped. `crate::migration` has the servers' side.
+//! This task of the leader sees each migration through to its commit or its cancellation, and
+//! begins the migrations of a rebalance. Each step can be repeated, so a new leader goes on where
+//! the last leader stopped. `crate::migration` has the servers' side.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

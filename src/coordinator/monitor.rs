@@ -131,8 +131,9 @@ impl Coordinator {
         if group.is_failing_over {
             self.failover_report.notify_one();
         }
-        // The map goes before the assignment, so that a member has it when it is promoted. A primary
-        // that has been replaced gets no map, since it may lack slots that the map gives its group.
+        // The map goes before the assignment, so that a member has it when it is promoted. A
+        // primary that has been replaced gets no map, since it may lack slots that the map gives
+        // its group.
         if let Some((cluster, membership)) = cluster.zip(membership)
             && (is_healthy_primary || !report.role.takes_writes())
             && needs_map(membership, &cluster.map)

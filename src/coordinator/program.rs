@@ -21,8 +21,8 @@ use crate::config::DEFAULT_KEEPALIVE_SECONDS;
 use crate::net::listener::{Rejecter, accept_connection};
 use crate::process::{StartupSignals, allow_connections, notify_systemd, prepare_process};
 
-/// This many file descriptors are kept for the coordinator's file, its runtime and its calls to other
-/// coordinators.
+/// This many file descriptors are kept for the coordinator's file, its runtime and its calls to
+/// other coordinators.
 const OWN_DESCRIPTORS: usize = 64;
 /// This many more are kept for the calls to each member.
 const DESCRIPTORS_PER_MEMBER: usize = 2;

@@ -36,8 +36,8 @@ struct StoredState {
     vote: Option<Vote<u64>>,
     purged: Option<LogId<u64>>,
     log: BTreeMap<u64, Entry<RaftTypes>>,
-    /// The state machine is stored too, and not rebuilt from the log. A coordinator that has stopped
-    /// renewing a lease must not resume after a restart.
+    /// The state machine is stored too, and not rebuilt from the log. A coordinator that has
+    /// stopped renewing a lease must not resume after a restart.
     machine: StateMachine,
     snapshot: Option<StateMachine>,
 }
@@ -54,8 +54,8 @@ struct StateMachine {
 /// A leader sends this, as JSON, to a coordinator that is too far behind for the log.
 type SnapshotBody = (Groups, Option<ClusterState>);
 
-/// This is the content of the file. The state is JSON, so that the file does not depend on the order
-/// of openraft's fields.
+/// This is the content of the file. The state is JSON, so that the file does not depend on the
+/// order of openraft's fields.
 #[derive(Serialize, Deserialize)]
 struct CoordinatorFile {
     id: u64,
@@ -124,8 +124,8 @@ impl RaftStore {
         self.0.state.lock().expect("no holder panics")
     }
 
-    /// Edits the state, writes it to disk, and then publishes it. A failure stops openraft, and with
-    /// that the process.
+    /// Edits the state, writes it to disk, and then publishes it. A failure stops openraft, and
+    /// with that the process.
     #[expect(clippy::result_large_err, reason = "the error type is openraft's")]
     fn change<T>(&self, edit: impl FnOnce(&mut StoredState) -> T) -> Result<T> {
         let Inner {

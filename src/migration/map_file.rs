@@ -50,7 +50,8 @@ impl MapFile {
         }
         let stored: ClusterMap =
             serde_json::from_str(&map).map_err(|error| StorageError::damaged(&path, 0, error))?;
-        // A map from coordinators always wins: a topology file could only give a slot a second owner.
+        // A map from coordinators always wins: a topology file could only give a slot a second
+        // owner.
         if let Some(configured) = configured
             && stored.identity.is_none()
             && configured.version >= stored.version

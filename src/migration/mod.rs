@@ -9,8 +9,8 @@
 //! - A *coordinated* migration runs over a link between two primaries of a cluster. The
 //!   coordinators commit it with a new map. `docs/COORDINATOR.md` has the steps.
 //!
-//! Start reading at `migrator.rs`. It has the synchronous state machine of which each shard has one,
-//! and `driver.rs` runs that state machine on the shard's event loop.
+//! Start reading at `migrator.rs`. It has the synchronous state machine of which each shard has
+//! one, and `driver.rs` runs that state machine on the shard's event loop.
 
 mod driver;
 mod effects;

@@ -1,5 +1,5 @@
-//! The slot reader reads the ops on the migrating slots, first from a snapshot and then from the log
-//! after that snapshot. It runs in jobs, off the shard's thread.
+//! The slot reader reads the ops on the migrating slots, first from a snapshot and then from the
+//! log after that snapshot. It runs in jobs, off the shard's thread.
 
 use std::cell::Cell;
 use std::sync::Arc;

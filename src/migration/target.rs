@@ -249,8 +249,8 @@ impl MigrationTarget {
     }
 }
 
-/// Starts serving the slots and returns the answer to `Commit`, once the sync of the commit's record
-/// has ended.
+/// Starts serving the slots and returns the answer to `Commit`, once the sync of the commit's
+/// record has ended.
 fn finish_commit(shard: &mut Shard, acquired: Acquired) -> Option<ToSource> {
     let sync_error = match shard.sync(acquired.handover.target_sequence) {
         Ok(false) => return None,

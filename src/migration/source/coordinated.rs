@@ -79,7 +79,8 @@ impl CoordinatedSource {
         self.route.source.replicas
     }
 
-    /// Returns whether the map shows the migration as undecided, and this server is still a primary.
+    /// Returns whether the map shows the migration as undecided, and this server is still a
+    /// primary.
     pub fn is_running(&self, shard: &mut Shard) -> bool {
         running_route(shard.host(), self.migration.id, |route| &route.source).is_ok()
     }

@@ -35,8 +35,8 @@ const BACKLOG_MAX: usize = 32;
 const SHORT_ROUND_BYTES: usize = 1 << 20;
 /// The cutover begins once no more than this is left to send.
 const CUTOVER_BYTES_MAX: usize = 8 << 10;
-/// After this many rounds through the log, the change capture takes over however long the last round
-/// was, since writers may be as fast as the copy.
+/// After this many rounds through the log, the change capture takes over however long the last
+/// round was, since writers may be as fast as the copy.
 const LOG_ROUNDS_MAX: u64 = 8;
 /// After this many rounds of draining the change capture, the cutover begins however much is left.
 const CAPTURE_ROUNDS_MAX: u64 = 64;
@@ -258,8 +258,8 @@ impl MigrationSource {
         if matches!(room, Err(NoRoom::Yet)) || shard.keyspace().has_deferred_deletes() {
             return Ok(WaitIn(SourceStage::Starting));
         }
-        // The target is contacted even if the log has failed, so that every attempt ends in the same
-        // way.
+        // The target is contacted even if the log has failed, so that every attempt ends in the
+        // same way.
         let slots = self.slots;
         let source_shard = shard.index();
         match &self.coordinated {

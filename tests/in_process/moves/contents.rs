@@ -1,4 +1,4 @@
-//! What arrives at the new owner.
+//! These tests check that the target of a migration gets exactly the source's data.
 
 use super::*;
 use crate::resp::OwnedRequest;
@@ -11,7 +11,8 @@ const PROFILES: [Durability; 4] = [
     Durability::Memory,
 ];
 
-/// Commands that use every op on keys, with the keys given the tag `{b}` and a number.
+/// Returns commands that between them use every op on keys. Each key gets the tag `{b}` and
+/// `number`.
 fn writes_of_every_kind(number: usize) -> impl Iterator<Item = OwnedRequest> {
     let lines = WRITES.trim().lines().chain(TYPE_WRITES.trim().lines());
     lines.enumerate().filter_map(move |(line_number, line)| {
@@ -20,9 +21,12 @@ fn writes_of_every_kind(number: usize) -> impl Iterator<Item = OwnedRequest> {
         let keys = Vec::from_iter(command.keys.of(request.borrow()));
         let is_of_types = line_number >= WRITES.trim().lines().count();
         let prefix = format!("{{b}}{number}:{is_of_types}:");
-        let tagged = |word: &[u8]| match keys.iter().any(|key| std::ptr::eq(*key, word)) {
-            true => [prefix.as_bytes(), word].concat(),
-            false => word.into(),
+        let tagged = |word: &[u8]| {
+            if keys.iter().any(|key| std::ptr::eq(*key, word)) {
+                [prefix.as_bytes(), word].concat()
+            } else {
+                word.into()
+            }
         };
         (!keys.is_empty()).then(|| request.borrow().words().map(tagged).collect())
     })
@@ -35,8 +39,9 @@ fn every_type_arrives_whole_whenever_it_was_written() {
             wal_segment_bytes: 256 << 10,
             ..settings(durability, 2)
         };
-        // The twin gets the same writes, and nothing moves in it.
-        let (mut shards, mut twin) = (Shards::new(config.clone()), Shards::new(config));
+        // The twin gets the same writes, and never migrates.
+        let mut shards = Shards::new(config.clone());
+        let mut twin = Shards::new(config);
         let mut writes = (0..).flat_map(writes_of_every_kind);
         let mut write = |shards: &mut Shards, twin: &mut Shards, count: usize| {
             for request in writes.by_ref().take(count) {
@@ -45,7 +50,7 @@ fn every_type_arrives_whole_whenever_it_was_written() {
                 assert_eq!(reply, twin.call(request.borrow()));
             }
         };
-        // Enough for a walk of several steps.
+        // These are enough keys for the walk under `memory` to take several steps.
         write(&mut shards, &mut twin, 8000);
         for to in [1, 0, 1] {
             shards.order_move(RANGE, to);
@@ -75,7 +80,8 @@ fn collections_of_a_million_elements_arrive_whole() {
         });
         let repeats = if command == "ZADD" { 2 } else { 1 };
         for first in (0..1_000_000).step_by(10_000) {
-            let elements = (first..first + 10_000).flat_map(|it| vec![it.to_string(); repeats]);
+            let elements =
+                (first..first + 10_000).flat_map(|element| vec![element.to_string(); repeats]);
             let words = [command.into(), "{b}".into()].into_iter().chain(elements);
             shards.call(OwnedRequest::from_iter(words).borrow());
         }
@@ -96,11 +102,11 @@ fn tokens_keep_growing_although_the_clock_is_set_back() {
         let mut last = 0;
         for to in [1, 0, 1] {
             shards.clock.advance_ms(60_000);
-            for moves in [true, false] {
+            for migrates in [true, false] {
                 let token: u64 = shards.ask("LEASE {b} 1000000").parse().unwrap();
                 assert!(token > last, "{durability:?}");
                 last = token;
-                if moves {
+                if migrates {
                     shards.clock.advance_ms(-30_000);
                     shards.move_slots(RANGE, to);
                 }
@@ -123,7 +129,9 @@ fn keys_count_on_one_shard_at_a_time_and_expire_only_there() {
         let target = &mut shards.rigs[1];
         assert_eq!(target.ask("KEYS *"), r#"["{a}"]"#);
         assert_eq!(target.ask("SCAN 0"), r#"["0", ["{a}"]]"#);
-        (0..20).for_each(|_| assert_eq!(target.ask("RANDOMKEY"), r#""{a}""#));
+        for _ in 0..20 {
+            assert_eq!(target.ask("RANDOMKEY"), r#""{a}""#);
+        }
         shards.clock.advance_ms(20);
         let sequence = target.shard.last_sequence();
         target.shard.reclaim_expired();
@@ -136,7 +144,7 @@ fn keys_count_on_one_shard_at_a_time_and_expire_only_there() {
 }
 
 #[test]
-fn the_slots_file_lists_what_has_moved() {
+fn the_slots_file_lists_what_has_migrated() {
     let mut shards = Shards::new(settings(Durability::Everysec, 3));
     shards.move_slots(RANGE, 1);
     shards.move_slots("3500-3999", 0);

@@ -1,5 +1,6 @@
-//! Slots move back and forth under writes, in a seeded order of steps. After each step that has
-//! touched the disk or answered a client, a copy of the server is killed, and another loses power.
+//! Slots migrate back and forth under writes, in a seeded order of steps. After each step that has
+//! touched the disk or answered a client, one copy of the server is killed, and another loses
+//! power.
 
 use fastrand::Rng;
 
@@ -8,23 +9,25 @@ use crate::routing::SLOT_COUNT;
 use crate::shard::{ReplyState, Session};
 use crate::tests::chosen_seeds;
 
-type Verdict<T = ()> = Result<T, String>;
+type CheckResult<T = ()> = Result<T, String>;
 
-fn ensure(holds: bool, failure: impl FnOnce() -> String) -> Verdict {
+fn ensure(holds: bool, failure: impl FnOnce() -> String) -> CheckResult {
     holds.then_some(()).ok_or_else(failure)
 }
 
-/// Pushes 1, 2, 3 and so on to a list, or takes one lease after another.
+/// A writer pushes 1, 2, 3 and so on to a list, or takes one lease after another.
 struct Writer {
     key: &'static str,
-    /// The shard that it believes to be the owner.
+    /// The shard that the writer believes to own its key.
     shard: usize,
-    /// Has run, and waits for its reply. With the number of its record.
+    /// The session of a command that has run and whose reply is held back, with its record's
+    /// number.
     held: Option<(Session, u64)>,
     /// The last reply: the length of the list, or a token.
     acknowledged: u64,
-    /// Replies whose records may not be synced, with their shard and number.
+    /// The replies whose records may not be synced, each with its shard and its record's number.
     unsynced: VecDeque<(u64, usize, u64)>,
+    /// The last reply whose record is synced.
     synced: u64,
 }
 
@@ -33,13 +36,14 @@ impl Writer {
         self.key.ends_with("lock")
     }
 
-    /// Says whether it has had a reply.
-    fn step(&mut self, shards: &mut Shards) -> Verdict<bool> {
+    /// Sends a command, or looks for its reply. Returns whether a reply has come.
+    fn step(&mut self, shards: &mut Shards) -> CheckResult<bool> {
         let rig = &mut shards.rigs[self.shard];
         let Some((session, sequence)) = self.held.take() else {
-            let command = match self.takes_leases() {
-                true => format!("LEASE {} 1", self.key),
-                false => format!("RPUSH {} {}", self.key, self.acknowledged + 1),
+            let command = if self.takes_leases() {
+                format!("LEASE {} 1", self.key)
+            } else {
+                format!("RPUSH {} {}", self.key, self.acknowledged + 1)
             };
             let mut session = rig.connect();
             rig.shard.update_routes();
@@ -58,7 +62,8 @@ impl Writer {
             self.held = Some((session, sequence));
             return Ok(false);
         }
-        let (reply, before) = (render(session.reply.bytes()), self.acknowledged);
+        let reply = render(session.reply.bytes());
+        let before = self.acknowledged;
         rig.shard.close_session(session);
         if reply != "nil" {
             self.acknowledged = reply.parse().map_err(|_| reply.clone())?;
@@ -66,7 +71,8 @@ impl Writer {
             ensure(is_next && self.acknowledged > before, || {
                 format!("{} gave {reply} after {before}", self.key)
             })?;
-            (self.unsynced).push_back((self.acknowledged, self.shard, sequence));
+            self.unsynced
+                .push_back((self.acknowledged, self.shard, sequence));
         }
         Ok(true)
     }
@@ -80,7 +86,7 @@ impl Writer {
         }
     }
 
-    fn check(&self, after: &mut Shards, keeps_unsynced: bool) -> Verdict {
+    fn check(&self, after: &mut Shards, keeps_unsynced: bool) -> CheckResult {
         let key = self.key;
         if self.takes_leases() {
             after.ask(&format!("DEL {key}"));
@@ -113,7 +119,7 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn run(seed: u64, ignore_syncs_of: Option<&'static str>) -> Verdict<usize> {
+    fn run(seed: u64, ignore_syncs_of: Option<&'static str>) -> CheckResult<usize> {
         let mut rng = Rng::with_seed(seed);
         let durability = [Durability::Always, Durability::Everysec][seed as usize % 2];
         let count = rng.usize(2..=3);
@@ -133,14 +139,17 @@ impl Simulation {
             crash_points: 0,
         };
         simulation.shards.disk.state().faults.ignore_syncs_of = ignore_syncs_of;
-        // There and back, then a part of it, which `{f}` is not in, and then the rest.
+        // The range migrates there and back. Then the part without `{f}` migrates, and then the
+        // rest.
         for (slots, to) in [
             (RANGE, 1),
             (RANGE, 0),
             ("3200-3999", count - 1),
             ("0-3199", 1),
         ] {
-            (0..60).try_for_each(|_| simulation.step())?;
+            for _ in 0..60 {
+                simulation.step()?;
+            }
             simulation.shards.order_move(slots, to);
             while !simulation.shards.move_has_ended() {
                 simulation.step()?;
@@ -151,29 +160,34 @@ impl Simulation {
         Ok(simulation.crash_points)
     }
 
-    fn step(&mut self) -> Verdict {
-        let (rng, shards) = (&mut self.rng, &mut self.shards);
-        let (calls, mut has_replied) = (shards.disk.state().calls, false);
+    fn step(&mut self) -> CheckResult {
+        let Self { rng, shards, .. } = self;
+        let calls = shards.disk.state().calls;
+        let mut has_replied = false;
         match rng.u32(..10) {
             0 => shards.clock.advance_ms(rng.i64(-3..6)),
             1..=2 => has_replied = rng.choice(&mut self.writers).unwrap().step(shards)?,
-            _ => _ = shards.step(rng.usize(..shards.rigs.len()), rng.choice(STEPS).unwrap()),
+            _ => {
+                shards.step(rng.usize(..shards.rigs.len()), rng.choice(STEPS).unwrap());
+            }
         }
         if has_replied || shards.disk.state().calls > calls {
-            (self.writers.iter_mut()).for_each(|writer| writer.note_syncs(shards));
+            for writer in &mut self.writers {
+                writer.note_syncs(shards);
+            }
             self.crash()?;
         }
         Ok(())
     }
 
-    fn crash(&mut self) -> Verdict {
+    fn crash(&mut self) -> CheckResult {
         let disk = self.shards.disk.clone();
         let is_always = self.shards.rigs[0].shard.config().durability == Durability::Always;
         self.check(disk.after_kill(), true)?;
         let cut = disk.after_power_cut(&mut self.rng);
         self.check(cut, is_always)?;
 
-        // A start logs what the move had left undone, and the power can fail in that too.
+        // A start logs what the migration had left undone, and the power can fail during that too.
         let killed = disk.after_kill();
         let calls = killed.state().calls;
         killed.state().faults.fail_from_call = Some(calls + self.rng.u64(1..150));
@@ -187,10 +201,11 @@ impl Simulation {
         self.check(cut, is_always)
     }
 
-    fn check(&mut self, disk: SimDisk, keeps_unsynced: bool) -> Verdict {
+    fn check(&mut self, disk: SimDisk, keeps_unsynced: bool) -> CheckResult {
         self.crash_points += 1;
         let config = self.shards.rigs[0].shard.config();
-        // Its time is the start of the test: tokens must grow without the clock's help.
+        // The new clock is back at the start of the test, since tokens must grow without the
+        // clock's help.
         let after = Shards::open(config, disk, &TestClock::new());
         let mut after = after.map_err(|error| error.to_string())?;
         let own_table = |rig: &Rig| rig.shard.keyspace().slot_ownership().table(config.shards);
@@ -206,8 +221,8 @@ impl Simulation {
         for writer in &self.writers {
             for (index, rig) in after.rigs.iter().enumerate() {
                 let mut entries = rig.shard.keyspace().database(0).iter();
-                let has_it = entries.any(|entry| entry.key() == writer.key.as_bytes());
-                ensure(!has_it || index == after.owner(writer.key), || {
+                let has_key = entries.any(|entry| entry.key() == writer.key.as_bytes());
+                ensure(!has_key || index == after.owner(writer.key), || {
                     format!("shard {index} has kept {}", writer.key)
                 })?;
             }
@@ -218,7 +233,7 @@ impl Simulation {
 }
 
 #[test]
-fn a_crash_at_any_step_of_a_move_leaves_one_owner_with_every_write() {
+fn a_crash_at_any_step_of_a_migration_leaves_one_owner_with_every_write() {
     let seeds = chosen_seeds();
     let check = |seed| {
         Simulation::run(seed, None).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"))

@@ -1,4 +1,4 @@
-//! Several real shards on one simulated disk, and slots that move between them.
+//! These tests run several real shards on one simulated disk, and migrate slots between them.
 
 #[cfg(test)]
 mod contents;
@@ -24,8 +24,9 @@ use crate::routing::hash_slot;
 use crate::shard::Outcome;
 use crate::store::Digest;
 
-/// Tags, with their slots: `{b}` 3300 and `{f}` 3168 are in this range, which starts on shard 0 of
-/// two or three. `{c}` 7365 is outside it, and `{a}` 15495 starts on the last shard.
+/// The slots that most tests migrate. With two or three shards they start on shard 0. The tags
+/// `{b}` (slot 3300) and `{f}` (3168) are in the range. `{c}` (7365) is outside it, and `{a}`
+/// (15495) starts on the last shard.
 pub const RANGE: &str = "3000-3999";
 
 pub fn settings(durability: Durability, shards: usize) -> Config {
@@ -36,34 +37,39 @@ pub fn settings(durability: Durability, shards: usize) -> Config {
     }
 }
 
-/// One thing that a shard's thread, or a thread beside it, does next.
+/// A step is one thing that a shard's thread, or one of its worker threads, does next.
 #[derive(Clone, Copy)]
 pub enum Step {
-    Turn,
-    Letter,
-    MoveJob,
+    /// One iteration of the event loop.
+    Iteration,
+    /// The delivery of one message from another shard.
+    Message,
+    MigrationJob,
     Job(Lane),
 }
 
 pub const STEPS: [Step; 6] = [
-    Step::Turn,
-    Step::Letter,
-    Step::MoveJob,
+    Step::Iteration,
+    Step::Message,
+    Step::MigrationJob,
     Step::Job(Lane::Sync),
     Step::Job(Lane::Segment),
     Step::Job(Lane::Checkpoint),
 ];
 
+/// This stands in for the migration driver of one shard. It queues messages and jobs for later
+/// steps.
 #[derive(Default)]
-struct Desk {
+struct TestDriver {
     migrator: Migrator,
-    letters: VecDeque<MigrationMessage>,
+    messages: VecDeque<MigrationMessage>,
     jobs: VecDeque<MigrationJob>,
 }
 
+/// These are all shards of one server, which a test drives step by step.
 pub struct Shards {
     pub rigs: Vec<Rig>,
-    desks: Vec<Desk>,
+    drivers: Vec<TestDriver>,
     pub disk: SimDisk,
     pub clock: TestClock,
 }
@@ -76,7 +82,7 @@ impl Shards {
     pub fn open(config: &Config, disk: SimDisk, clock: &TestClock) -> log::Result<Self> {
         let rigs = Rig::open_all(config, &disk, clock)?;
         Ok(Self {
-            desks: rigs.iter().map(|_| Desk::default()).collect(),
+            drivers: rigs.iter().map(|_| TestDriver::default()).collect(),
             rigs,
             disk,
             clock: clock.clone(),
@@ -91,48 +97,57 @@ impl Shards {
         self.start_on(self.disk.after_kill()).unwrap()
     }
 
-    /// Says whether there was such a thing to do.
+    /// Takes one step on one shard. Returns whether that step had anything to do.
     pub fn step(&mut self, index: usize, step: Step) -> bool {
-        let (rig, desk) = (&mut self.rigs[index], &mut self.desks[index]);
+        let rig = &mut self.rigs[index];
+        let driver = &mut self.drivers[index];
         match step {
             Step::Job(lane) => rig.run(lane),
-            Step::Letter => (desk.letters.pop_front())
-                .map(|letter| desk.migrator.receive(&mut rig.shard, letter))
-                .is_some(),
-            Step::MoveJob => (desk.jobs.pop_front())
-                .map(|job| desk.migrator.complete(&mut rig.shard, job.run()))
-                .is_some(),
-            Step::Turn => {
-                let effects = desk.migrator.step(&mut rig.shard);
+            Step::Message => {
+                let Some(message) = driver.messages.pop_front() else {
+                    return false;
+                };
+                driver.migrator.receive(&mut rig.shard, message);
+                true
+            }
+            Step::MigrationJob => {
+                let Some(job) = driver.jobs.pop_front() else {
+                    return false;
+                };
+                driver.migrator.complete(&mut rig.shard, job.run());
+                true
+            }
+            Step::Iteration => {
+                let effects = driver.migrator.step(&mut rig.shard);
                 rig.end_turn();
                 let has_acted =
                     effects.has_more || !effects.to_shards.is_empty() || !effects.jobs.is_empty();
-                desk.jobs.extend(effects.jobs);
-                for (to, letter) in effects.to_shards {
-                    self.desks[to].letters.push_back(letter);
+                driver.jobs.extend(effects.jobs);
+                for (to, message) in effects.to_shards {
+                    self.drivers[to].messages.push_back(message);
                 }
                 has_acted
             }
         }
     }
 
-    /// Takes steps in a fixed order, and asks `is_so` before each.
-    pub fn run_until(&mut self, mut is_so: impl FnMut(&mut Self) -> bool) {
+    /// Takes steps in a fixed order until `is_done` returns true. It is called before each step.
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
         let mut idle_steps = 0;
         for count in 0.. {
-            if is_so(self) {
+            if is_done(self) {
                 return;
             }
-            let (index, step) = (count / STEPS.len(), STEPS[count % STEPS.len()]);
-            let has_acted = self.step(index % self.rigs.len(), step);
+            let index = count / STEPS.len() % self.rigs.len();
+            let has_acted = self.step(index, STEPS[count % STEPS.len()]);
             idle_steps = if has_acted { 0 } else { idle_steps + 1 };
-            assert!(idle_steps < 1000, "it is stuck");
+            assert!(idle_steps < 1000, "no shard makes progress");
         }
     }
 
     pub fn order_move(&mut self, slots: &str, to: usize) {
-        let order = format!("RUVIO MOVESLOTS {slots} {to}");
-        assert_eq!(self.rigs[0].ask(&order), "OK");
+        let command = format!("RUVIO MOVESLOTS {slots} {to}");
+        assert_eq!(self.rigs[0].ask(&command), "OK");
     }
 
     pub fn move_state(&self) -> MigrationState {
@@ -146,11 +161,18 @@ impl Shards {
         )
     }
 
-    /// Gives the move's error, if it has one.
+    /// Runs the migration to its end, and returns its error, if it has one.
     pub fn finish_move(&mut self) -> Option<String> {
         self.run_until(|shards| shards.move_has_ended());
-        self.rigs.iter_mut().for_each(Rig::settle);
+        self.settle();
         self.rigs[0].shard.commons().move_status().unwrap().error
+    }
+
+    /// Runs every shard's jobs until none is left.
+    pub fn settle(&mut self) {
+        for rig in &mut self.rigs {
+            rig.settle();
+        }
     }
 
     pub fn move_slots(&mut self, slots: &str, to: usize) {
@@ -163,7 +185,7 @@ impl Shards {
         table.owner(hash_slot(key.as_bytes()))
     }
 
-    /// Runs a request where it belongs, or gives `None` if its slot is paused.
+    /// Runs a request on the shard that owns its slot. Returns `None` if that slot is paused.
     pub fn try_call(&mut self, request: Request) -> Option<String> {
         let mut index = 0;
         loop {
@@ -198,7 +220,7 @@ impl Shards {
         self.call(words(command).borrow())
     }
 
-    /// Runs a command of the whole server, as a connection would.
+    /// Runs a server-wide command on every shard, as a connection would.
     pub fn ask_all(&mut self, command: &str) {
         let commons = self.rigs[0].shard.commons().clone();
         let mut turn = None;
@@ -218,7 +240,8 @@ impl Shards {
         self.rigs.iter().map(Rig::digest).collect()
     }
 
-    /// Of each key at its owner, so it does not depend on where that is.
+    /// Returns a digest of every key as its owner has it, which is the same whichever shard that
+    /// is.
     pub fn digest(&self) -> String {
         let (table, _) = self.rigs[0].shard.commons().table();
         let digests = self.rigs.iter().map(|Rig { shard, .. }| {
@@ -232,9 +255,9 @@ impl Shards {
         self.rigs.iter_mut().map(|rig| rig.ask("DBSIZE")).collect()
     }
 
-    /// Checks that replaying the logs, and folding then loading them, both give the live data.
+    /// Checks that replaying the logs, and loading a snapshot of them, both give the live data.
     pub fn check_replay(&mut self) {
-        self.rigs.iter_mut().for_each(Rig::settle);
+        self.settle();
         let mut replayed = self.kill_and_restart();
         assert_eq!(replayed.digests(), self.digests());
         replayed.ask_all("SAVE");

@@ -1,14 +1,15 @@
-//! Moves that are refused, start again or fail.
+//! These tests cover migrations that are refused, start again or fail.
 
 use super::*;
 use crate::resp::OwnedRequest;
 
+/// Starts shards that hold 40 keys for each of the tags `{a}`, `{b}` and `{c}`.
 fn filled(config: Config) -> Shards {
     let mut shards = Shards::new(config);
     let mut rng = fastrand::Rng::with_seed(0);
     for number in 0..40 {
         for tag in ["a", "b", "c"] {
-            // A checkpoint must not be able to make room by compressing these.
+            // A checkpoint must not be able to make room by compressing the values.
             let value = String::from_iter(std::iter::repeat_with(|| rng.alphanumeric()).take(200));
             let command = format!("SET {{{tag}}}{number} {value}");
             assert_eq!(shards.ask(&command), "OK");
@@ -18,7 +19,7 @@ fn filled(config: Config) -> Shards {
 }
 
 #[test]
-fn an_invalid_move_is_refused_with_its_reason_and_changes_nothing() {
+fn an_invalid_migration_is_refused_with_its_reason_and_changes_nothing() {
     let mut shards = filled(settings(Durability::Always, 2));
     let files = shards.disk.files();
     for (arguments, reason) in [
@@ -89,7 +90,7 @@ fn a_flush_at_any_step_leaves_only_what_came_after_it() {
 }
 
 #[test]
-fn a_move_that_does_not_fit_the_targets_budget_is_cancelled() {
+fn a_migration_that_does_not_fit_the_targets_budget_is_cancelled() {
     let mut shards = Shards::new(Config {
         maxmemory: 2 << 20,
         ..settings(Durability::Everysec, 2)
@@ -114,7 +115,7 @@ fn a_move_that_does_not_fit_the_targets_budget_is_cancelled() {
 }
 
 #[test]
-fn a_move_evicts_at_most_half_of_the_target() {
+fn a_migration_evicts_at_most_half_of_the_target() {
     let mut shards = Shards::new(Config {
         maxmemory: 2 << 20,
         maxmemory_policy: crate::config::Eviction::AllKeysLru,
@@ -130,11 +131,11 @@ fn a_move_evicts_at_most_half_of_the_target() {
 }
 
 #[test]
-fn writers_go_on_while_a_move_waits_for_its_turn() {
+fn writers_go_on_while_a_migration_waits_for_a_server_wide_command() {
     let mut shards = filled(settings(Durability::Memory, 2));
     let turn = shards.rigs[0].shard.commons().take_turn();
     shards.order_move(RANGE, 1);
-    // Together they are more than the tap holds.
+    // Together these writes are more than the change capture holds.
     let write = OwnedRequest::from_iter(["SET", "{b}", &"x".repeat(1 << 20)]);
     for _ in 0..200 {
         assert_eq!(shards.call(write.borrow()), "OK");
@@ -146,11 +147,12 @@ fn writers_go_on_while_a_move_waits_for_its_turn() {
 }
 
 #[test]
-fn a_full_disk_cancels_a_move_and_another_can_follow() {
+fn a_full_disk_cancels_a_migration_and_another_can_follow() {
     let mut cancelled = 0;
     for free in (0..).step_by(1000) {
         let mut shards = filled(settings(Durability::Always, 2));
-        let (digest, used) = (shards.digest(), shards.disk.state().used_bytes());
+        let digest = shards.digest();
+        let used = shards.disk.state().used_bytes();
         shards.disk.state().faults.capacity = Some(used + free);
         shards.order_move(RANGE, 1);
         let error = shards.finish_move();
@@ -163,7 +165,7 @@ fn a_full_disk_cancels_a_move_and_another_can_follow() {
         }
         cancelled += 1;
         shards.clock.advance_ms(60_000);
-        shards.rigs.iter_mut().for_each(Rig::settle);
+        shards.settle();
         shards.move_slots(RANGE, 1);
         assert_eq!(shards.digest(), digest);
         shards.check_replay();
@@ -172,8 +174,9 @@ fn a_full_disk_cancels_a_move_and_another_can_follow() {
 }
 
 #[test]
-fn whichever_disk_call_of_a_move_fails_no_write_is_lost() {
-    let (mut rng, mut in_doubt) = (fastrand::Rng::with_seed(1), 0);
+fn whichever_disk_call_of_a_migration_fails_no_write_is_lost() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut in_doubt = 0;
     for call in 1.. {
         let mut shards = filled(settings(Durability::Always, 2));
         let failing_call = shards.disk.state().calls + call;

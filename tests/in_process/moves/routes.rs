@@ -1,4 +1,5 @@
-//! Which requests a server with several shards takes.
+//! These tests check which requests a server with several shards accepts, and how it describes its
+//! shards.
 
 use super::*;
 use crate::tests::conversation::{Conversation, converse};
@@ -65,7 +66,7 @@ fn a_script_may_build_keys_on_its_own_shard_only() {
     assert_eq!(shards.key_counts(), ["2", "0"]);
     assert_eq!(shards.ask("GET {b}:id"), r#""1""#);
 
-    // A key that is being handed over counts as gone.
+    // During the cutover, a key counts as being on another shard.
     shards.order_move(RANGE, 1);
     shards.run_until(|shards| shards.try_call(words("GET {f}").borrow()).is_none());
     assert!(shards.ask(&keyless("{f}")).contains("another shard"));
@@ -78,7 +79,8 @@ fn scan_finds_one_slot_from_any_shard() {
         shards.ask(&format!("SET {{a}}{number} 1"));
         shards.ask(&format!("SET {number} 1"));
     }
-    let (mut cursor, mut found) = ("0".to_string(), 0);
+    let mut cursor = "0".to_string();
+    let mut found = 0;
     loop {
         let reply = shards.ask(&format!("SCAN {cursor} SLOT 15495"));
         let mut texts = reply.split('"').skip(1).step_by(2);

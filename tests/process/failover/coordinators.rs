@@ -1,11 +1,12 @@
-//! What coordinators tell clients, and what operators tell them.
+//! These tests cover what coordinators tell clients, and the commands that operators send them.
 
 use super::*;
 
 #[test]
 fn a_primary_that_returns_empty_is_replaced_and_gets_the_data_back() -> Result<()> {
-    let mut group = Group::start("")?;
-    let (old, before) = (group.await_health()?, group.failovers(0)?);
+    let mut group = Deployment::start("")?;
+    let old = group.await_health()?;
+    let before = group.failovers(0)?;
     let mut listener = group.coordinators[0].server.connect()?;
     expect(
         &mut listener,
@@ -31,31 +32,31 @@ fn a_primary_that_returns_empty_is_replaced_and_gets_the_data_back() -> Result<(
 
 #[test]
 fn decisions_survive_restarts_and_changes_of_the_coordinators() -> Result<()> {
-    let mut group = Group::start("")?;
+    let mut group = Deployment::start("")?;
     let old = group.await_health()?;
     group.members[old].server.restart()?;
-    let place = group.place(4)?;
-    let order = format!("COORDINATOR ADD 4 {}", place.1.address());
-    group.add_coordinator(place, "join = true")?;
-    let administer = |group: &Group, order: &str, done: &str| {
-        poll(order, || {
+    let reservation = group.reserve_coordinator(4)?;
+    let command = format!("COORDINATOR ADD 4 {}", reservation.1.address());
+    group.add_coordinator(reservation, "join = true")?;
+    let administer = |group: &Deployment, command: &str, done: &str| {
+        poll(command, || {
             let reply = show(ask(
                 &mut group.coordinators[group.leader()?].server.connect()?,
-                order,
+                command,
             )?);
             Ok((reply == "OK" || reply.contains(done)).then_some(()))
         })
     };
-    administer(&group, &order, "already")?;
+    administer(&group, &command, "already")?;
     administer(&group, "COORDINATOR REMOVE 3", "no coordinator")?;
     group.coordinators.remove(2);
-    let (old, before) = (group.await_health()?, group.failovers(0)?);
-    group
-        .coordinators
-        .iter_mut()
-        .try_for_each(|it| it.server.restart())?;
+    let old = group.await_health()?;
+    let before = group.failovers(0)?;
+    for coordinator in &mut group.coordinators {
+        coordinator.server.restart()?;
+    }
     assert!(group.failovers(0)? >= before);
-    // The new one is now needed for a majority.
+    // With a second coordinator gone, the added one is needed for a majority.
     group.coordinators[1].server.kill()?;
     group.members[old].server.kill()?;
     poll("another primary", || {
@@ -74,8 +75,8 @@ fn decisions_survive_restarts_and_changes_of_the_coordinators() -> Result<()> {
 }
 
 #[test]
-fn it_answers_as_a_sentinel() -> Result<()> {
-    let group = Group::start("")?;
+fn a_coordinator_answers_as_a_sentinel() -> Result<()> {
+    let group = Deployment::start("")?;
     let mut client = group.coordinators[0].server.connect()?;
     expect(
         &mut client,
@@ -115,9 +116,11 @@ fn it_answers_as_a_sentinel() -> Result<()> {
 }
 
 #[test]
-fn a_secret_guards_it_and_a_bad_file_is_named() -> Result<()> {
-    let (dir, ports) = (tempfile::tempdir()?, Ports::reserve(1)?);
-    let (path, address) = (dir.path().join("c.toml"), ports.first);
+fn a_secret_guards_a_coordinator_and_a_bad_file_is_named() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let ports = Ports::reserve(1)?;
+    let path = dir.path().join("c.toml");
+    let address = ports.first;
     let run = |more: &str| {
         let start = format!("\u{feff}id = 1\r\nlisten = '{address}'\r\ndata_dir = 'state'\r\n");
         std::fs::write(&path, start + more)?;

@@ -1,5 +1,5 @@
-//! Seeded kills, pauses and partitions under load. `RUVIO_FAILOVERS=100` makes it a long run, and
-//! `RUVIO_FAILOVER_SEED` picks other faults.
+//! These tests kill, pause and partition processes under load, in a seeded order.
+//! `RUVIO_FAILOVERS=100` makes a long run, and `RUVIO_FAILOVER_SEED` picks other faults.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -11,55 +11,63 @@ use super::*;
 
 pub const LEASE: &str = "primary_lease_ms = 600";
 
-pub fn chosen(variable: &str, default: u64) -> u64 {
+/// Returns the number in an environment variable, or the default.
+pub fn number_from_env(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 
 impl Process {
-    pub fn strike(&mut self, network: &Network, rng: &mut Rng) -> Result<()> {
+    /// Kills or pauses the process, or cuts its links in one direction or in both.
+    pub fn inject_fault(&mut self, network: &Network, rng: &mut Rng) -> Result<()> {
         let cut = |from: &str, to: &str| {
-            let (from, to, shard) = (from.into(), to.into(), None);
-            network.cut(Cut { from, to, shard });
+            network.cut(Cut {
+                from: from.into(),
+                to: to.into(),
+                shard: None,
+            });
         };
         match rng.u8(..6) {
             0 | 1 => return self.server.kill(),
             2 => return self.server.pause(true),
             3 => cut(&self.name, ""),
             4 => cut("", &self.name),
-            _ => [(&*self.name, ""), ("", &self.name)]
-                .into_iter()
-                .for_each(|it| cut(it.0, it.1)),
+            _ => {
+                cut(&self.name, "");
+                cut("", &self.name);
+            }
         }
         Ok(())
     }
 }
 
-impl Group {
+impl Deployment {
+    /// Restores all links, resumes each paused process, and restarts each dead process.
     pub fn heal(&mut self) -> Result<()> {
         self.network.heal();
         for process in self.members.iter_mut().chain(&mut self.coordinators) {
-            match process.server.is_running()? {
-                true => process.server.pause(false)?,
-                false => {
-                    let log = process.server.log()?;
-                    assert!(
-                        !log.contains("panicked") && !log.contains("ERROR cannot"),
-                        "{log}"
-                    );
-                    process.server.restart()?;
-                }
+            if process.server.is_running()? {
+                process.server.pause(false)?;
+            } else {
+                let log = process.server.log()?;
+                assert!(
+                    !log.contains("panicked") && !log.contains("ERROR cannot"),
+                    "{log}"
+                );
+                process.server.restart()?;
             }
         }
         Ok(())
     }
 
-    /// Strikes the primary, and often something else too. It does not wait for the group to mend.
-    fn suffer_a_round(&mut self, rng: &mut Rng) -> Result<()> {
+    /// Injects a fault into the primary, and often into another process too, and then heals them.
+    /// It does not wait for the group to recover.
+    fn run_fault_round(&mut self, rng: &mut Rng) -> Result<()> {
         let pause = |rng: &mut Rng| sleep(Duration::from_millis(rng.u64(..400)));
         let witness = rng.usize(..3);
-        let (before, primary) = (self.failovers(witness)?, self.primary(witness)?.unwrap());
+        let before = self.failovers(witness)?;
+        let primary = self.primary(witness)?.unwrap();
         pause(rng);
-        // Each replica falls behind on another shard, so that neither has it all.
+        // Each replica falls behind on another shard, so that neither has every record.
         if rng.bool() {
             for shard in 0..SHARDS {
                 let replica = &self.members[(primary + 1 + usize::from(shard)) % 3];
@@ -67,13 +75,12 @@ impl Group {
             }
             pause(rng);
         }
-        self.members[primary].strike(&self.network, rng)?;
+        self.members[primary].inject_fault(&self.network, rng)?;
         pause(rng);
         match rng.u8(..6) {
-            0 | 1 => {
-                self.coordinators[(witness + rng.usize(1..3)) % 3].strike(&self.network, rng)?
-            }
-            2 => self.members[(primary + rng.usize(1..3)) % 3].strike(&self.network, rng)?,
+            0 | 1 => self.coordinators[(witness + rng.usize(1..3)) % 3]
+                .inject_fault(&self.network, rng)?,
+            2 => self.members[(primary + rng.usize(1..3)) % 3].inject_fault(&self.network, rng)?,
             _ => {}
         }
         let start = Instant::now();
@@ -89,19 +96,21 @@ impl Group {
 
 #[test]
 fn no_confirmed_write_is_lost_in_failovers_under_faults() -> Result<()> {
-    let (failovers, seed) = (
-        chosen("RUVIO_FAILOVERS", 6),
-        chosen("RUVIO_FAILOVER_SEED", 1),
-    );
+    let failovers = number_from_env("RUVIO_FAILOVERS", 6);
+    let seed = number_from_env("RUVIO_FAILOVER_SEED", 1);
     let mut rng = Rng::with_seed(seed);
     for settings in [LEASE, ""] {
-        let mut group = Group::start(&format!("down_after_ms = 600\n{settings}"))?;
-        let (load, mut rounds) = (Load::start(&group.addresses()), 0);
+        let mut group = Deployment::start(&format!("down_after_ms = 600\n{settings}"))?;
+        let load = Load::start(&group.addresses());
+        let mut rounds = 0;
         while group.failovers(0)? < failovers as usize {
-            group.suffer_a_round(&mut rng)?;
+            group.run_fault_round(&mut rng)?;
             rounds += 1;
             if rounds % 20 == 0 {
-                assert!(group.failovers(0)? > rounds / 10, "it is stuck");
+                assert!(
+                    group.failovers(0)? > rounds / 10,
+                    "the group has stopped failing over"
+                );
             }
         }
         let mut history = load.finish();
@@ -112,18 +121,20 @@ fn no_confirmed_write_is_lost_in_failovers_under_faults() -> Result<()> {
         }
         assert_eq!(broken, None, "seed {seed}");
         assert!(!history.items.is_empty());
-        let (writes, failovers) = (history.items.len(), group.failovers(0)?);
+        let writes = history.items.len();
+        let failovers = group.failovers(0)?;
         println!("{settings:?}: {writes} confirmed writes, {failovers} failovers, {rounds} rounds");
     }
     Ok(())
 }
 
-/// The primary and the only replica that has the last writes both die, and come back later.
+/// Kills the primary and the only replica that has the last writes, runs `meanwhile`, and brings
+/// both back. Returns the guarantee that was broken, if one was.
 fn lose_both_copies(
     settings: &str,
-    meanwhile: impl Fn(&Group, usize) -> Result<()>,
+    meanwhile: impl Fn(&Deployment, usize) -> Result<()>,
 ) -> Result<Option<String>> {
-    let mut group = Group::start(settings)?;
+    let mut group = Deployment::start(settings)?;
     let primary = group.await_health()?;
     let [informed, behind] = [1, 2].map(|offset| (primary + offset) % 3);
     let before = group.failovers(0)?;
@@ -134,10 +145,8 @@ fn lose_both_copies(
             None,
         );
     }
-    let (load, mut client) = (
-        Load::start(&group.addresses()),
-        group.members[informed].server.connect()?,
-    );
+    let load = Load::start(&group.addresses());
+    let mut client = group.members[informed].server.connect()?;
     poll("some writes", || {
         Ok(matches!(ask(&mut client, "LLEN {b}list")?, Reply::Integer(20..)).then_some(()))
     })?;
@@ -153,7 +162,7 @@ fn lose_both_copies(
 
 #[test]
 fn a_rule_that_promotes_without_a_quorum_is_caught_losing_writes() -> Result<()> {
-    let promoted = |group: &Group, before| group.await_failovers(0, before + 1);
+    let promoted = |group: &Deployment, before| group.await_failovers(0, before + 1);
     let broken = lose_both_copies("unclean_failover = true", promoted)?;
     assert!(broken.unwrap().contains("is lost"));
     Ok(())
@@ -161,7 +170,7 @@ fn a_rule_that_promotes_without_a_quorum_is_caught_losing_writes() -> Result<()>
 
 #[test]
 fn the_group_waits_for_a_member_that_may_have_the_only_copy() -> Result<()> {
-    let waits = |group: &Group, before| {
+    let waits = |group: &Deployment, before| {
         await_waiting(group, "1/3")?;
         sleep(Duration::from_secs(3));
         assert_eq!(group.failovers(0)?, before);
@@ -172,8 +181,8 @@ fn the_group_waits_for_a_member_that_may_have_the_only_copy() -> Result<()> {
 }
 
 #[test]
-fn an_operator_can_accept_that_loss() -> Result<()> {
-    let forces = |group: &Group, _| {
+fn an_operator_can_force_a_failover_that_loses_writes() -> Result<()> {
+    let forces = |group: &Deployment, _| {
         await_waiting(group, "1/3")?;
         poll("the promotion", || {
             let mut leader = group.coordinators[group.leader()?].server.connect()?;
@@ -185,7 +194,7 @@ fn an_operator_can_accept_that_loss() -> Result<()> {
     Ok(())
 }
 
-fn await_waiting(group: &Group, answering: &str) -> Result<()> {
+fn await_waiting(group: &Deployment, answering: &str) -> Result<()> {
     poll("the group to wait", || {
         Ok(group
             .info(0, "group_main")?
@@ -196,8 +205,9 @@ fn await_waiting(group: &Group, answering: &str) -> Result<()> {
 
 #[test]
 fn a_candidate_is_filled_even_from_a_log_that_is_gone() -> Result<()> {
-    let mut group = Group::start("")?;
-    let (primary, before) = (group.await_health()?, group.failovers(0)?);
+    let mut group = Deployment::start("")?;
+    let primary = group.await_health()?;
+    let before = group.failovers(0)?;
     let replicas = [1, 2].map(|offset| (primary + offset) % 3);
     for (shard, replica) in (0..).zip(replicas) {
         group.cut(
@@ -226,8 +236,9 @@ fn a_candidate_is_filled_even_from_a_log_that_is_gone() -> Result<()> {
 
 #[test]
 fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() -> Result<()> {
-    let mut group = Group::start("")?;
-    let (primary, before) = (group.await_health()?, group.failovers(0)?);
+    let mut group = Deployment::start("")?;
+    let primary = group.await_health()?;
+    let before = group.failovers(0)?;
     let [wiped, behind] = [1, 2].map(|offset| (primary + offset) % 3);
     group.members[behind].server.kill()?;
     expect(
@@ -258,7 +269,7 @@ fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() ->
         .map(String::from),
     );
     server.restart()?;
-    poll("the copy", || {
+    poll("the full resync", || {
         Ok(server
             .log()?
             .contains("the link to the primary is up")
@@ -278,8 +289,9 @@ fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() ->
 
 #[test]
 fn a_primary_that_was_demoted_by_hand_does_not_lead_the_same_generation_again() -> Result<()> {
-    let group = Group::start("")?;
-    let (primary, before) = (group.await_health()?, group.failovers(0)?);
+    let group = Deployment::start("")?;
+    let primary = group.await_health()?;
+    let before = group.failovers(0)?;
     let port = group.members[(primary + 1) % 3].proxy.address().port();
     let mut client = group.members[primary].server.connect()?;
     expect(&mut client, &format!("REPLICAOF 127.0.0.1 {port} => OK"));

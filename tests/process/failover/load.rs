@@ -1,4 +1,5 @@
-//! Clients that write to every member all the time, whatever its role, and what they were promised.
+//! The load is a set of clients that write to every member all the time, whatever its role. The
+//! clients record what was acknowledged, so that a test can check it afterwards.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,14 +11,17 @@ use super::*;
 
 const LISTS: [&str; 2] = ["{a}list", "{b}list"];
 
+/// The history is everything that the clients have had acknowledged.
 #[derive(Default)]
 pub struct History {
-    /// The items that were acknowledged, each with its list.
+    /// The items that were acknowledged, each after the index of its list.
     pub items: Vec<(usize, String)>,
-    /// Each with when it was asked for, and when it came. They wait for no replica.
+    /// The fencing tokens, each with the times of its request and of its reply. These requests wait
+    /// for no replica.
     tokens: Vec<(u64, Instant, Instant)>,
 }
 
+/// The load is the running clients, one thread for each.
 pub struct Load {
     stop: Arc<AtomicBool>,
     clients: Vec<JoinHandle<History>>,
@@ -27,14 +31,19 @@ impl Load {
     pub fn start(members: &[SocketAddr]) -> Self {
         let stop = Arc::new(AtomicBool::new(false));
         let client = |(number, &address): (usize, &SocketAddr)| {
-            let (stop, list) = (stop.clone(), number / members.len());
+            let stop = stop.clone();
+            let list = number / members.len();
             spawn(move || {
-                let (mut history, mut numbers) = (History::default(), 0..);
+                let mut history = History::default();
+                let mut numbers = 0..;
                 while !stop.load(Relaxed) {
-                    // Whatever has failed, it comes again with the next number.
-                    let Err(_) = history.converse(address, list, &mut numbers, &stop) else {
+                    // After any failure the client reconnects, and goes on with the next number.
+                    if history
+                        .run_client(address, list, &mut numbers, &stop)
+                        .is_ok()
+                    {
                         break;
-                    };
+                    }
                     sleep(Duration::from_millis(20));
                 }
                 history
@@ -51,7 +60,11 @@ impl Load {
     pub fn finish(self) -> History {
         self.stop.store(true, Relaxed);
         let mut all = History::default();
-        for history in self.clients.into_iter().map(|it| it.join().unwrap()) {
+        for history in self
+            .clients
+            .into_iter()
+            .map(|client| client.join().unwrap())
+        {
             all.items.extend(history.items);
             all.tokens.extend(history.tokens);
         }
@@ -60,8 +73,9 @@ impl Load {
 }
 
 impl History {
-    /// A client without a list takes leases.
-    fn converse(
+    /// Pushes to the list with this index until `stop` is set. If there is no such list, the client
+    /// takes leases instead.
+    fn run_client(
         &mut self,
         address: SocketAddr,
         list: usize,
@@ -72,10 +86,11 @@ impl History {
         if list < LISTS.len()
             && ask(&mut client, "CLIENT DURABILITY REPLICAS 1 TIMEOUT 300")? != Reply::ok()
         {
-            return Err(std::io::Error::other("it is not ready"));
+            return Err(std::io::Error::other("the server is not ready"));
         }
         for number in numbers.take_while(|_| !stop.load(Relaxed)) {
-            let (item, asked) = (format!("{}:{number}", address.port()), Instant::now());
+            let item = format!("{}:{number}", address.port());
+            let asked = Instant::now();
             let command = match LISTS.get(list) {
                 Some(list) => format!("RPUSH {list} {item}"),
                 None => format!("LEASE {{b}}{item} 1"),
@@ -90,7 +105,7 @@ impl History {
         Ok(())
     }
 
-    /// Says which promise was broken, if one was.
+    /// Checks the history against the data. Returns the guarantee that was broken, if one was.
     pub fn check(
         &mut self,
         owner_of: impl Fn(&str) -> Result<Client>,
@@ -98,7 +113,8 @@ impl History {
     ) -> Result<Option<String>> {
         for (list, key) in LISTS.iter().enumerate() {
             let found = show(ask(&mut owner_of(key)?, &format!("LRANGE {key} 0 -1"))?);
-            let (mut all, mut lasts) = (HashSet::new(), HashMap::new());
+            let mut all = HashSet::new();
+            let mut lasts = HashMap::new();
             for item in found.trim_matches(['[', ']']).split_whitespace() {
                 let (writer, number) = item.split_once(':').unwrap();
                 let number: u64 = number.parse().unwrap();
@@ -110,7 +126,7 @@ impl History {
                 }
                 all.insert(item);
             }
-            let mut acknowledged = self.items.iter().filter(|(whose, _)| *whose == list);
+            let mut acknowledged = self.items.iter().filter(|(index, _)| *index == list);
             if let Some((_, item)) = acknowledged.find(|(_, item)| !all.contains(&**item)) {
                 return Ok(Some(format!("{item} is lost from {key}")));
             }
@@ -123,7 +139,8 @@ impl History {
             if lower == token {
                 return Ok(Some(format!("the token {token} came twice")));
             }
-            // A later primary has higher tokens, so this takes two that write at once.
+            // A later primary has higher tokens, so this happens only if two primaries write at
+            // once.
             if has_lease && Some(came) < last_asked {
                 return Ok(Some(format!(
                     "a lower token was asked for after {token} had come"

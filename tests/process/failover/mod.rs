@@ -1,4 +1,4 @@
-//! A primary, two replicas and three coordinators, with a proxy in front of each.
+//! These tests run real servers and three coordinators, each behind a proxy that can cut its links.
 
 mod cluster;
 mod coordinators;
@@ -14,25 +14,28 @@ use crate::support::proxy::{Cut, Network, Proxy};
 
 const SHARDS: u16 = 2;
 
+/// A process is a server or a coordinator, together with the proxy in front of it.
 struct Process {
     server: Server,
-    /// As it calls itself on its links.
+    /// The name that the process gives on the links that it opens.
     name: String,
     proxy: Proxy,
     _ports: Ports,
 }
 
-struct Group {
+/// A deployment is the servers of one or more groups, and the coordinators that watch them.
+struct Deployment {
     members: Vec<Process>,
     coordinators: Vec<Process>,
-    /// The end of the coordinators' files.
-    layout: String,
+    /// The `[[groups]]` tables with which each coordinator's file ends.
+    group_tables: String,
     network: Network,
     files: tempfile::TempDir,
 }
 
-impl Group {
-    /// `settings` are further lines for the coordinators' files.
+impl Deployment {
+    /// Starts a primary, two replicas and three coordinators. `settings` are further lines for the
+    /// coordinators' files.
     fn start(settings: &str) -> Result<Self> {
         let mut group = Self::empty()?;
         let has_lease = settings.contains("primary_lease_ms");
@@ -49,7 +52,7 @@ impl Group {
         Ok(Self {
             members: Vec::new(),
             coordinators: Vec::new(),
-            layout: String::new(),
+            group_tables: String::new(),
             network: Network::default(),
             files: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?,
         })
@@ -76,21 +79,26 @@ impl Group {
                 _ports: ports,
             });
         }
-        let member = |it: &Process| format!("{{ address = '{}' }}", it.proxy.address());
+        let member = |process: &Process| format!("{{ address = '{}' }}", process.proxy.address());
         let members = Vec::from_iter(self.members[first..].iter().map(member)).join(", ");
-        self.layout += &format!("[[groups]]\nname = '{group}'\nmembers = [{members}]\n");
+        self.group_tables += &format!("[[groups]]\nname = '{group}'\nmembers = [{members}]\n");
         Ok(())
     }
 
     fn start_coordinators(&mut self, settings: &str) -> Result<()> {
-        let places: Vec<_> = (1..=3).map(|id| self.place(id)).collect::<Result<_>>()?;
+        let reservations: Vec<_> = (1..=3)
+            .map(|id| self.reserve_coordinator(id))
+            .collect::<Result<_>>()?;
         let peer = |(id, (_, proxy)): (u32, &(Ports, Proxy))| format!("{id}@{}", proxy.address());
-        let peers = Vec::from_iter((1..).zip(&places).map(peer));
+        let peers = Vec::from_iter((1..).zip(&reservations).map(peer));
         let settings = format!("peers = {peers:?}\n{settings}");
-        (places.into_iter()).try_for_each(|place| self.add_coordinator(place, &settings))
+        for reservation in reservations {
+            self.add_coordinator(reservation, &settings)?;
+        }
+        Ok(())
     }
 
-    fn place(&self, id: usize) -> Result<(Ports, Proxy)> {
+    fn reserve_coordinator(&self, id: usize) -> Result<(Ports, Proxy)> {
         let ports = Ports::reserve(1)?;
         let proxy = Proxy::start(&self.network, &format!("coordinator-{id}"), ports.first, 1)?;
         Ok((ports, proxy))
@@ -98,14 +106,18 @@ impl Group {
 
     fn add_coordinator(&mut self, (ports, proxy): (Ports, Proxy), settings: &str) -> Result<()> {
         let id = self.coordinators.len() + 1;
-        let (path, listen) = (self.files.path().join(format!("{id}.toml")), ports.first);
+        let path = self.files.path().join(format!("{id}.toml"));
+        let listen = ports.first;
         // Unless a test wants many failovers, a slow machine must not cause one.
-        let patience = Some("down_after_ms = 2000").filter(|_| !settings.contains("down_after_ms"));
-        let patience = patience.unwrap_or_default();
+        let down_after = if settings.contains("down_after_ms") {
+            ""
+        } else {
+            "down_after_ms = 2000"
+        };
         let text = format!(
             "id = {id}\nlisten = '{listen}'\ndata_dir = 'state'\nping_interval_ms = 100\n\
-             {patience}\n{settings}\n{}",
-            self.layout
+             {down_after}\n{settings}\n{}",
+            self.group_tables
         );
         std::fs::write(&path, text)?;
         self.coordinators.push(Process {
@@ -125,22 +137,24 @@ impl Group {
         Ok(self.info(coordinator, "failovers_total")?.parse().unwrap())
     }
 
-    /// As one coordinator has it.
+    /// Returns the index of the member that this coordinator names as the primary.
     fn primary(&self, coordinator: usize) -> Result<Option<usize>> {
         let mut client = self.coordinators[coordinator].server.connect()?;
         let answer = show(ask(&mut client, "SENTINEL get-master-addr-by-name main")?);
-        let is_it = |it: &Process| answer.ends_with(&format!(" {}]", it.proxy.address().port()));
-        Ok(self.members.iter().position(is_it))
+        let is_named =
+            |member: &Process| answer.ends_with(&format!(" {}]", member.proxy.address().port()));
+        Ok(self.members.iter().position(is_named))
     }
 
     fn leader(&self) -> Result<usize> {
-        let leads = |index: &usize| self.info(*index, "is_leader").is_ok_and(|it| it == "1");
+        let leads = |index: &usize| self.info(*index, "is_leader").is_ok_and(|flag| flag == "1");
         poll("a leader", || Ok((0..self.coordinators.len()).find(leads)))
     }
 
-    /// Waits for one primary that takes writes, and two replicas with its data. Gives the primary.
+    /// Waits for one primary that takes writes, and two replicas with its data. Returns the
+    /// primary's index.
     fn await_health(&self) -> Result<usize> {
-        let healthy = poll("the group to be whole", || {
+        let healthy = poll("the group to be healthy", || {
             let Some(primary) = self.primary(0)? else {
                 return Ok(None);
             };
@@ -150,25 +164,21 @@ impl Group {
                 answers.push(show(ask(&mut client, command)?));
             }
             let mut digests = Vec::new();
-            for (member, shard) in self
-                .members
-                .iter()
-                .flat_map(|it| (0..SHARDS).map(move |shard| (it, shard)))
-            {
-                digests.push(show(ask(
-                    &mut member.server.connect_to(shard)?,
-                    "RUVIO DIGEST",
-                )?));
+            for member in &self.members {
+                for shard in 0..SHARDS {
+                    let mut client = member.server.connect_to(shard)?;
+                    digests.push(show(ask(&mut client, "RUVIO DIGEST")?));
+                }
             }
             let agree = digests
                 .chunks(SHARDS.into())
-                .all(|it| *it == digests[..SHARDS.into()]);
-            let mut is_whole = self.info(0, "group_main")?.ends_with("3/3,state=ok");
+                .all(|of_member| *of_member == digests[..SHARDS.into()]);
+            let mut is_healthy = self.info(0, "group_main")?.ends_with("3/3,state=ok");
             for member in &self.members {
                 let report = show(ask(&mut member.server.connect()?, "RUVIO REPORT")?);
-                is_whole &= report.contains(r#""is_vouched_for":true"#);
+                is_healthy &= report.contains(r#""is_vouched_for":true"#);
             }
-            Ok((answers == ["OK", "OK", "2"] && agree && is_whole).then_some(primary))
+            Ok((answers == ["OK", "OK", "2"] && agree && is_healthy).then_some(primary))
         });
         healthy.inspect_err(|_| self.print_logs())
     }
@@ -182,18 +192,26 @@ impl Group {
 
     fn print_logs(&self) {
         for process in self.members.iter().chain(&self.coordinators) {
-            let (name, proxy) = (&process.name, process.proxy.address());
+            let name = &process.name;
+            let proxy = process.proxy.address();
             println!("{name}, behind {proxy}:\n{}", process.server.log().unwrap());
         }
     }
 
     fn cut(&self, from: &str, to: &str, shard: Option<u16>) {
-        let (from, to) = (from.into(), to.into());
-        self.network.cut(Cut { from, to, shard });
+        self.network.cut(Cut {
+            from: from.into(),
+            to: to.into(),
+            shard,
+        });
     }
 
-    /// Clients go round the proxies, so they still reach a primary that is cut off.
+    /// Returns the members' own addresses. Clients bypass the proxies, so that they still reach a
+    /// primary that is cut off.
     fn addresses(&self) -> Vec<SocketAddr> {
-        self.members.iter().map(|it| it.server.address()).collect()
+        self.members
+            .iter()
+            .map(|member| member.server.address())
+            .collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Slots that move while clients use them.
+//! These tests migrate slots between the shards of a real server while clients use those slots.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::scope;
@@ -9,8 +9,8 @@ use crate::changes::next_but_heartbeats;
 
 const PIPELINE: i64 = 20;
 
-/// Pushes the next numbers to two lists, as commands, transactions and scripts, until it is told to
-/// stop or the server goes. Gives the last number that was acknowledged for both.
+/// Writes rising numbers to a list and to a string, as commands, transactions and scripts, until it
+/// is told to stop or the server dies. Returns the last number that was acknowledged for both keys.
 fn push_numbers(mut client: Client, name: &str, mut last: i64, stop: &AtomicBool) -> i64 {
     let mut round = |last: i64| -> Result<()> {
         let numbers = last + 1..=last + PIPELINE;
@@ -44,22 +44,23 @@ fn push_numbers(mut client: Client, name: &str, mut last: i64, stop: &AtomicBool
     last
 }
 
-/// Checks that the list is 1, 2, 3 and so on, and gives its length.
+/// Checks that the list is 1, 2, 3 and so on, and returns its length.
 fn length_of_list(client: &mut Client, name: &str) -> Result<i64> {
     let Reply::Array(items) = ask(client, &format!("LRANGE {{b}}{name} 0 -1"))? else {
-        panic!("it is no list");
+        panic!("the reply is not an array");
     };
     let numbers = (1..=items.len()).map(|number| Reply::bulk(number.to_string()));
     assert!(items.iter().cloned().eq(numbers));
     Ok(items.len() as i64)
 }
 
-/// Runs a writer on each port meanwhile.
+/// Runs `work` while a writer is busy on each port. Returns each writer's last acknowledged number.
 fn under_load(server: &mut Server, lasts: [i64; 2], work: impl FnOnce(&mut Server)) -> [i64; 2] {
     let stop = &AtomicBool::new(false);
     scope(|scope| {
         let writers = [0, 1].map(|shard| {
-            let (client, last) = (server.connect_to(shard).unwrap(), lasts[usize::from(shard)]);
+            let client = server.connect_to(shard).unwrap();
+            let last = lasts[usize::from(shard)];
             scope.spawn(move || push_numbers(client, &shard.to_string(), last, stop))
         });
         let worked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(server)));
@@ -70,7 +71,7 @@ fn under_load(server: &mut Server, lasts: [i64; 2], work: impl FnOnce(&mut Serve
 }
 
 #[test]
-fn pipelines_on_both_ports_keep_their_order_through_repeated_moves() -> Result<()> {
+fn pipelines_on_both_ports_keep_their_order_through_repeated_migrations() -> Result<()> {
     for durability in ["always", "everysec", "memory"] {
         let (mut server, [mut client, _]) = two_shards(&format!("--durability {durability}"))?;
         let lasts = under_load(&mut server, [0, 0], |_| {
@@ -91,11 +92,12 @@ fn pipelines_on_both_ports_keep_their_order_through_repeated_moves() -> Result<(
 }
 
 #[test]
-fn a_kill_during_moves_under_load_loses_no_acknowledged_write() -> Result<()> {
+fn a_kill_during_migrations_under_load_loses_no_acknowledged_write() -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(1);
     for durability in ["always", "everysec"] {
         let (mut server, _) = two_shards(&format!("--durability {durability}"))?;
-        let (mut lasts, mut owner) = ([0, 0], 0);
+        let mut lasts = [0, 0];
+        let mut owner = 0;
         for _ in 0..12 {
             let acknowledged = under_load(&mut server, lasts, |server| {
                 let mut client = server.connect().unwrap();
@@ -167,24 +169,28 @@ fn a_consumer_that_follows_moved_misses_and_repeats_nothing() -> Result<()> {
         }
     });
     expect(&mut client, "DEL {b}0 => 1");
-    let (mut cursor, mut pushes, mut moves) = ("0:0:0".to_string(), 0, 0);
+    let mut cursor = "0:0:0".to_string();
+    let mut pushes = 0;
+    let mut migrations = 0;
     loop {
-        let mut consumer = server.connect_to(moves % 2)?;
+        let mut consumer = server.connect_to(migrations % 2)?;
         ask(
             &mut consumer,
             &format!("CHANGES SUBSCRIBE FROM {cursor} MATCH {{b}}0"),
         )?;
         let mut message = next_but_heartbeats(&mut consumer)?;
         while message[3] == "list" {
-            (message, pushes) = (next_but_heartbeats(&mut consumer)?, pushes + 1);
+            message = next_but_heartbeats(&mut consumer)?;
+            pushes += 1;
         }
         if message[3] == "del" {
             break;
         }
         assert_eq!(message[3..5], ["moved", RANGE]);
-        (cursor, moves) = (message.remove(5), moves + 1);
+        cursor = message.remove(5);
+        migrations += 1;
     }
-    assert_eq!((pushes, moves), (last, 6));
+    assert_eq!((pushes, migrations), (last, 6));
     Ok(())
 }
 

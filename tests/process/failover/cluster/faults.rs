@@ -1,5 +1,5 @@
-//! A move is stopped at each of its steps, and a process is struck there. `RUVIO_MOVE_FAULTS=10`
-//! makes it a long run, and `RUVIO_FAILOVER_SEED` picks other faults.
+//! These tests stop a migration at each of its steps, and inject a fault into one process there.
+//! `RUVIO_MOVE_FAULTS=10` makes a long run, and `RUVIO_FAILOVER_SEED` picks other faults.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -7,31 +7,35 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::*;
-use crate::failover::faults::{LEASE, chosen};
+use crate::failover::faults::{LEASE, number_from_env};
 use crate::failover::load::Load;
 
-/// It is only in a key of the range.
+/// This value occurs only in one key of the range, so it shows when the copy is on the wire.
 const MARKER: &str = "on-its-way";
 
+/// These are the points at which a test stops a migration.
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    Ordered,
+    Started,
     Copying,
     /// The source's replicas do not have the freeze.
     Frozen,
     /// The target's replicas do not have the seal.
     Sealed,
-    /// The leader has not heard that.
+    /// The leader has not heard that the source is ready.
     Ready,
     /// The other coordinators do not have the commit.
     Committing,
     Committed,
+    /// Of the two primaries, only the source has the map with the commit.
     KnownToSource,
+    /// Of the two primaries, only the target has the map with the commit.
     KnownToTarget,
 }
 
-impl Group {
-    /// Gives up after a while, since a slow machine can have the move cancelled before.
+impl Deployment {
+    /// Waits until the network holds a message back, and returns whether it does. It gives up after
+    /// a while, since on a slow machine the migration can be cancelled first.
     fn await_hold(&self) -> bool {
         let start = Instant::now();
         while !self.network.has_held() && start.elapsed() < Duration::from_secs(5) {
@@ -40,25 +44,26 @@ impl Group {
         self.network.has_held()
     }
 
-    /// Says whether the move has come that far.
+    /// Starts a migration and stops it at `step`. Returns whether the migration has come that far.
     fn run_up_to(
         &self,
         step: Step,
-        order: &str,
+        command: &str,
         shard: u16,
         [source, target]: [usize; 2],
     ) -> Result<bool> {
         let target_port = self.members[target].proxy.address().port() + shard;
         self.network.hold_from(&match step {
-            Step::Ordered => "IMPORT".into(),
+            Step::Started => "IMPORT".into(),
             Step::Copying => MARKER.into(),
             Step::Frozen | Step::Sealed => format!(":{target_port}/"),
             Step::Ready => r#""Ready""#.into(),
             Step::Committing => r#""Committed""#.into(),
-            // The end of a map that is being sent, once the first has got past.
+            // The later steps hold the map with the commit. That hold is set below, once the map
+            // that starts the migration has got through.
             _ => "IMPORT".to_string(),
         });
-        if !matches!(self.order(order)?, Reply::Integer(_)) || !self.await_hold() {
+        if !matches!(self.ask_leader(command)?, Reply::Integer(_)) || !self.await_hold() {
             return Ok(false);
         }
         if let Step::Committed | Step::KnownToSource | Step::KnownToTarget = step {
@@ -70,7 +75,9 @@ impl Group {
         match step {
             Step::Sealed => {
                 let group = &self.members[target / 3 * 3..][..3];
-                (group.iter()).for_each(|it| self.cut(&self.members[target].name, &it.name, None));
+                for member in group {
+                    self.cut(&self.members[target].name, &member.name, None);
+                }
             }
             Step::KnownToSource | Step::KnownToTarget => {
                 let unaware = if let Step::KnownToSource = step {
@@ -89,7 +96,7 @@ impl Group {
         Ok(true)
     }
 
-    /// The primary of the group that has `{b}`, and that of the other one.
+    /// Returns the primary of the group that has `{b}`, and the primary of the other group.
     fn source_and_target(&self) -> Result<[usize; 2]> {
         poll("both primaries", || {
             let is_primary = |index: &usize| {
@@ -99,13 +106,14 @@ impl Group {
             let source = self.owners("{b}")?.pop();
             let target = (0..6)
                 .filter(is_primary)
-                .find(|it| Some(it / 3) != source.map(|it| it / 3));
+                .find(|index| Some(index / 3) != source.map(|source| source / 3));
             Ok(source.zip(target).map(Into::into))
         })
     }
 
-    /// `victim` counts the source, the target and the coordinators' leader.
-    fn strike_one(
+    /// Injects a fault, heals it, and waits for the cluster to converge. `victim` is 0 for the
+    /// source, 1 for the target, and 2 for the coordinators' leader.
+    fn fault_and_heal(
         &mut self,
         victim: usize,
         [source, target, leader]: [usize; 3],
@@ -116,35 +124,39 @@ impl Group {
             1 => &mut self.members[target],
             _ => &mut self.coordinators[leader],
         };
-        process.strike(&self.network, rng)?;
+        process.inject_fault(&self.network, rng)?;
         self.network.let_go();
-        // Too short for a failover, or long enough.
+        // The fault is either too short for a failover, or long enough for one.
         sleep(Duration::from_millis([50, 1500][rng.usize(..2)]));
         self.heal()?;
-        self.await_calm()
+        self.await_convergence()
     }
 }
 
-fn suffer_faults(settings: &str, steps: &[Step]) -> Result<()> {
-    let seed = chosen("RUVIO_FAILOVER_SEED", 1);
-    let (mut rng, mut outcomes) = (Rng::with_seed(seed), BTreeMap::<_, usize>::new());
-    let mut cluster = Group::start_cluster(3, &format!("down_after_ms = 800\n{settings}"))?;
+fn run_with_faults(settings: &str, steps: &[Step]) -> Result<()> {
+    let seed = number_from_env("RUVIO_FAILOVER_SEED", 1);
+    let mut rng = Rng::with_seed(seed);
+    let mut outcomes = BTreeMap::<_, usize>::new();
+    let mut cluster = Deployment::start_cluster(3, &format!("down_after_ms = 800\n{settings}"))?;
     let mut client = cluster.owner("{b}")?.server.connect()?;
     expect(
         &mut client,
         &format!("SET {{b}}marker {MARKER} => OK\nWAIT 2 0 => 2"),
     );
-    let (load, start) = (Load::start(&cluster.addresses()), Instant::now());
-    for _ in 0..chosen("RUVIO_MOVE_FAULTS", 1) {
+    let load = Load::start(&cluster.addresses());
+    let start = Instant::now();
+    for _ in 0..number_from_env("RUVIO_MOVE_FAULTS", 1) {
         for (step, victim) in steps
             .iter()
-            .flat_map(|step| (0..3).map(move |it| (*step, it)))
+            .flat_map(|step| (0..3).map(move |victim| (*step, victim)))
         {
-            let (source, target, leader) = poll("the move to get that far", || {
-                let ([source, target], leader) = (cluster.source_and_target()?, cluster.leader()?);
-                let (name, shard) = (["a", "b"][target / 3], rng.u16(..SHARDS));
-                let order = format!("MOVE {RANGE} {name} {shard}");
-                if cluster.run_up_to(step, &order, shard, [source, target])? {
+            let (source, target, leader) = poll("the migration to get that far", || {
+                let [source, target] = cluster.source_and_target()?;
+                let leader = cluster.leader()?;
+                let name = ["a", "b"][target / 3];
+                let shard = rng.u16(..SHARDS);
+                let command = format!("MOVE {RANGE} {name} {shard}");
+                if cluster.run_up_to(step, &command, shard, [source, target])? {
                     return Ok(Some((source, target, leader)));
                 }
                 println!(
@@ -153,33 +165,35 @@ fn suffer_faults(settings: &str, steps: &[Step]) -> Result<()> {
                     cluster.status()?
                 );
                 cluster.heal()?;
-                cluster.await_calm().map(|()| None)
+                cluster.await_convergence().map(|()| None)
             })?;
-            cluster.strike_one(victim, [source, target, leader], &mut rng)?;
+            cluster.fault_and_heal(victim, [source, target, leader], &mut rng)?;
             let mut status = cluster.status()?;
             println!("{:.1?} {step:?} {victim}: {status:?}", start.elapsed());
             let state = status.remove("state").unwrap();
-            let has_moved = cluster.source_and_target()?[0] / 3 != source / 3;
+            let has_migrated = cluster.source_and_target()?[0] / 3 != source / 3;
             assert_eq!(
-                has_moved,
+                has_migrated,
                 state == "done",
                 "{step:?}, {victim}, seed {seed}"
             );
             *outcomes.entry(state).or_default() += 1;
         }
         for victim in 0..3 {
-            let ([source, target], leader) = (cluster.source_and_target()?, cluster.leader()?);
-            cluster.order(["REBALANCE WITHOUT a", "REBALANCE WITHOUT b", "REBALANCE"][victim])?;
+            let [source, target] = cluster.source_and_target()?;
+            let leader = cluster.leader()?;
+            cluster
+                .ask_leader(["REBALANCE WITHOUT a", "REBALANCE WITHOUT b", "REBALANCE"][victim])?;
             sleep(Duration::from_millis(rng.u64(..300)));
-            cluster.strike_one(victim, [source, target, leader], &mut rng)?;
+            cluster.fault_and_heal(victim, [source, target, leader], &mut rng)?;
         }
-        // So that the range lies on one shard again.
+        // The next round needs the range to lie on one shard again.
         poll("the slots to be back", || {
-            for order in ["REBALANCE WITHOUT b", "REBALANCE"] {
-                cluster.order(order)?;
-                cluster.await_calm()?;
+            for command in ["REBALANCE WITHOUT b", "REBALANCE"] {
+                cluster.ask_leader(command)?;
+                cluster.await_convergence()?;
             }
-            Ok((show(cluster.order("REBALANCE DRYRUN")?) == "[]").then_some(()))
+            Ok((show(cluster.ask_leader("REBALANCE DRYRUN")?) == "[]").then_some(()))
         })?;
     }
     let mut history = load.finish();
@@ -193,14 +207,14 @@ fn suffer_faults(settings: &str, steps: &[Step]) -> Result<()> {
     assert_eq!(broken, None, "seed {seed}");
     check_that_only_owners_have_keys(&cluster)?;
     println!(
-        "{settings:?}: {} confirmed writes, moves {outcomes:?}",
+        "{settings:?}: {} confirmed writes, migrations {outcomes:?}",
         history.items.len()
     );
     assert!(history.items.len() > 100 && outcomes.contains_key("done"));
     Ok(())
 }
 
-fn check_that_only_owners_have_keys(cluster: &Group) -> Result<()> {
+fn check_that_only_owners_have_keys(cluster: &Deployment) -> Result<()> {
     for key in ["{a}list", "{b}list", "{b}marker"] {
         poll("one group to have the key", || {
             let mut holders = Vec::new();
@@ -213,14 +227,17 @@ fn check_that_only_owners_have_keys(cluster: &Group) -> Result<()> {
                     holders.extend((found != "[]").then_some((index / 3, shard)));
                 }
             }
-            Ok((holders.len() == 3 && holders.iter().all(|it| *it == holders[0])).then_some(()))
+            Ok(
+                (holders.len() == 3 && holders.iter().all(|holder| *holder == holders[0]))
+                    .then_some(()),
+            )
         })?;
     }
     Ok(())
 }
 
 const STEPS: [Step; 9] = [
-    Step::Ordered,
+    Step::Started,
     Step::Copying,
     Step::Frozen,
     Step::Sealed,
@@ -233,17 +250,17 @@ const STEPS: [Step; 9] = [
 
 #[test]
 fn no_confirmed_write_is_lost_and_no_slot_has_two_owners_whichever_step_fails() -> Result<()> {
-    suffer_faults(LEASE, &STEPS)
+    run_with_faults(LEASE, &STEPS)
 }
 
 #[test]
 fn no_confirmed_write_is_lost_around_the_commit_without_the_lease() -> Result<()> {
-    suffer_faults("", &[Step::Ready, Step::KnownToTarget])
+    run_with_faults("", &[Step::Ready, Step::KnownToTarget])
 }
 
 #[test]
 fn a_source_with_a_stale_map_takes_no_write_for_what_it_has_given_away() -> Result<()> {
-    let mut cluster = Group::start_cluster(1, "down_after_ms = 60000")?;
+    let mut cluster = Deployment::start_cluster(1, "down_after_ms = 60000")?;
     let map_path = cluster.members[0].server.dir().join("data/CLUSTER");
     let stale_map = poll("the stored map", || Ok(std::fs::read(&map_path).ok()))?;
     expect(&mut cluster.members[0].server.connect()?, "SET {b} 1 => OK");
@@ -253,7 +270,8 @@ fn a_source_with_a_stale_map_takes_no_write_for_what_it_has_given_away() -> Resu
     })?;
     let refusals = "SET {b} 2 => TRYAGAIN\nGET {b} => TRYAGAIN\nMULTI => OK\nSET {b} 2 => TRYAGAIN\n\
                     EXEC => EXECABORT\nEVAL 'return 1' 1 {b} => TRYAGAIN\nSET {c} 1 => OK";
-    // First it has only frozen the slots, and then also released them.
+    // In the first round the source has only frozen the slots, and in the second also released
+    // them.
     for _ in 0..2 {
         cluster.members[0].server.kill()?;
         std::fs::write(&map_path, &stale_map)?;
@@ -263,7 +281,7 @@ fn a_source_with_a_stale_map_takes_no_write_for_what_it_has_given_away() -> Resu
         cluster.members[0].server.restart()?;
         expect(&mut cluster.members[0].server.connect()?, refusals);
         cluster.heal()?;
-        cluster.await_calm()?;
+        cluster.await_convergence()?;
         expect(
             &mut cluster.members[0].server.connect()?,
             "GET {b} => MOVED 3300\nSAVE => OK",
@@ -275,13 +293,14 @@ fn a_source_with_a_stale_map_takes_no_write_for_what_it_has_given_away() -> Resu
 
 #[test]
 fn a_source_that_is_replaced_while_it_waits_for_the_decision_becomes_a_replica() -> Result<()> {
-    let mut cluster = Group::start_cluster(3, "down_after_ms = 800")?;
-    let (ends, before) = (cluster.source_and_target()?, cluster.failovers(0)?);
+    let mut cluster = Deployment::start_cluster(3, "down_after_ms = 800")?;
+    let ends = cluster.source_and_target()?;
+    let before = cluster.failovers(0)?;
     cluster.run_up_to(Step::KnownToTarget, &format!("MOVE {RANGE} b 0"), 0, ends)?;
     for coordinator in &cluster.coordinators {
         cluster.cut(&coordinator.name, &cluster.members[ends[0]].name, None);
     }
     cluster.await_failovers(0, before + 1)?;
     cluster.heal()?;
-    cluster.await_calm()
+    cluster.await_convergence()
 }

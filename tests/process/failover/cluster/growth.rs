@@ -1,10 +1,10 @@
-//! Groups come and go, and so do the coordinators' directories.
+//! These tests add and remove groups, and restart the coordinators without their directories.
 
 use super::*;
 
 const KEYS: usize = 300;
 
-impl Group {
+impl Deployment {
     fn edit_files(&self, edit: impl Fn(String) -> String) -> Result<()> {
         for id in 1..=self.coordinators.len() {
             let path = self.files.path().join(format!("{id}.toml"));
@@ -16,28 +16,38 @@ impl Group {
     /// Edits the coordinators' files, and restarts them one at a time.
     fn reconfigure(&mut self, edit: impl Fn(String) -> String) -> Result<()> {
         self.edit_files(edit)?;
-        (self.coordinators.iter_mut()).try_for_each(|it| it.server.restart())
+        for coordinator in &mut self.coordinators {
+            coordinator.server.restart()?;
+        }
+        Ok(())
     }
 
-    /// Gives their logs once they have a map.
+    /// Restarts the coordinators with empty directories, and returns their logs once they have a
+    /// map.
     fn start_coordinators_afresh(&mut self) -> Result<String> {
         for coordinator in &mut self.coordinators {
             coordinator.server.kill()?;
             std::fs::remove_dir_all(coordinator.server.dir().join("state"))?;
         }
         self.heal()?;
-        self.await_calm()?;
-        self.coordinators.iter().map(|it| it.server.log()).collect()
+        self.await_convergence()?;
+        self.coordinators
+            .iter()
+            .map(|coordinator| coordinator.server.log())
+            .collect()
     }
 
     fn write_keys(&self) -> Result<()> {
-        let mut client = Follower(self.members[0].server.connect()?);
-        (0..KEYS).try_for_each(|key| client.ask(&format!("SET {key} {key}")).map(drop))
+        let mut client = ClusterClient(self.members[0].server.connect()?);
+        for key in 0..KEYS {
+            client.ask(&format!("SET {key} {key}"))?;
+        }
+        Ok(())
     }
 
-    /// Gives the number of keys on each member.
+    /// Checks every key's value, and returns the number of keys on each member.
     fn check_keys(&self) -> Result<Vec<usize>> {
-        let mut client = Follower(self.members[0].server.connect()?);
+        let mut client = ClusterClient(self.members[0].server.connect()?);
         for key in 0..KEYS {
             assert_eq!(show(client.ask(&format!("GET {key}"))?), key.to_string());
         }
@@ -55,16 +65,16 @@ impl Group {
 
 #[test]
 fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
-    let mut cluster = Group::start_cluster(1, "")?;
+    let mut cluster = Deployment::start_cluster(1, "")?;
     cluster.write_keys()?;
-    assert_eq!(show(cluster.order("REBALANCE DRYRUN")?), "[]");
+    assert_eq!(show(cluster.ask_leader("REBALANCE DRYRUN")?), "[]");
 
-    let old_layout = std::mem::take(&mut cluster.layout);
+    let old_tables = std::mem::take(&mut cluster.group_tables);
     cluster.add_members("c", 1, "--cluster-group c")?;
     let mut newcomer = cluster.members[2].server.connect()?;
     expect(&mut newcomer, "GET {b} => CLUSTERDOWN\nCLUSTER SLOTS => []");
-    let added = format!("{}shards = {SHARDS}\n", cluster.layout);
-    let wrong = format!("{}shards = 5\n", cluster.layout);
+    let added = format!("{}shards = {SHARDS}\n", cluster.group_tables);
+    let wrong = format!("{}shards = 5\n", cluster.group_tables);
     cluster.reconfigure(|text| text + &wrong)?;
     poll("the mistake to be noticed", || {
         let log = cluster.coordinators[cluster.leader()?].server.log()?;
@@ -74,29 +84,30 @@ fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
     })?;
     cluster.reconfigure(|text| text.replace(&wrong, &added))?;
     let plan = poll("the group to join", || {
-        Ok(Some(show(cluster.order("REBALANCE DRYRUN")?)).filter(|it| it.starts_with("[[")))
+        Ok(Some(show(cluster.ask_leader("REBALANCE DRYRUN")?))
+            .filter(|plan| plan.starts_with("[[")))
     })?;
-    cluster.await_calm()?;
-    assert_eq!(show(cluster.order("REBALANCE")?), plan);
-    assert_eq!(cluster.await_rest()?["rebalance"], "done");
+    cluster.await_convergence()?;
+    assert_eq!(show(cluster.ask_leader("REBALANCE")?), plan);
+    assert_eq!(cluster.await_idle()?["rebalance"], "done");
     assert!(
         cluster
             .check_keys()?
             .iter()
             .all(|count| (80..120).contains(count))
     );
-    assert_eq!(show(cluster.order("REBALANCE")?), "[]");
+    assert_eq!(show(cluster.ask_leader("REBALANCE")?), "[]");
 
-    cluster.order("REBALANCE WITHOUT b")?;
-    assert_eq!(cluster.await_rest()?["rebalance"], "done");
-    assert_eq!(cluster.order("FORGET b")?, Reply::ok());
+    cluster.ask_leader("REBALANCE WITHOUT b")?;
+    assert_eq!(cluster.await_idle()?["rebalance"], "done");
+    assert_eq!(cluster.ask_leader("FORGET b")?, Reply::ok());
     poll("the group to be gone", || {
         Ok(show(ask(&mut newcomer, "CLUSTER INFO")?)
             .contains("known_nodes:4")
             .then_some(()))
     })?;
     let removed = cluster.members.remove(1);
-    let entry_of_b = &old_layout[old_layout.rfind("[[groups]]").unwrap()..];
+    let entry_of_b = &old_tables[old_tables.rfind("[[groups]]").unwrap()..];
     cluster.reconfigure(|text| text.replace(entry_of_b, "").replace("0-8191", "0-16383"))?;
     assert!(
         cluster
@@ -105,7 +116,7 @@ fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
             .all(|count| (130..170).contains(count))
     );
 
-    // A decision by a leader that has read the new file.
+    // This makes sure that a leader which has read the new file has made a decision.
     cluster.move_slots("0 0 c 0")?;
     cluster.members.push(removed);
     cluster.reconfigure(|text| text + &entry_of_b.replace("'8192-16383'", ""))?;
@@ -118,7 +129,7 @@ fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
 
 #[test]
 fn coordinators_that_start_afresh_take_the_map_from_the_servers() -> Result<()> {
-    let mut cluster = Group::start_cluster(1, "")?;
+    let mut cluster = Deployment::start_cluster(1, "")?;
     cluster.write_keys()?;
     cluster.move_slots(&format!("{RANGE} b 1"))?;
     let counts = cluster.check_keys()?;
@@ -137,9 +148,9 @@ fn coordinators_that_start_afresh_take_the_map_from_the_servers() -> Result<()> 
 }
 
 #[test]
-fn a_group_whose_data_is_older_than_a_move_is_reported_and_an_emptied_one_can_be_gone() -> Result<()>
-{
-    let mut cluster = Group::start_cluster(1, "")?;
+fn a_group_whose_data_is_older_than_a_migration_is_reported_and_an_emptied_one_can_be_gone()
+-> Result<()> {
+    let mut cluster = Deployment::start_cluster(1, "")?;
     let server = &mut cluster.members[1].server;
     let [data, copy] = ["data", "copy"].map(|name| server.dir().join(name));
     poll("the stored map", || {
@@ -149,11 +160,13 @@ fn a_group_whose_data_is_older_than_a_move_is_reported_and_an_emptied_one_can_be
     let mut cp = std::process::Command::new("cp");
     assert!(cp.arg("-r").args([&data, &copy]).status()?.success());
     cluster.heal()?;
-    cluster.await_calm()?;
-    cluster.order("REBALANCE WITHOUT a")?;
-    assert_eq!(cluster.await_rest()?["rebalance"], "done");
+    cluster.await_convergence()?;
+    cluster.ask_leader("REBALANCE WITHOUT a")?;
+    assert_eq!(cluster.await_idle()?["rebalance"], "done");
 
-    (cluster.coordinators.iter_mut()).try_for_each(|it| it.server.kill())?;
+    for coordinator in &mut cluster.coordinators {
+        coordinator.server.kill()?;
+    }
     cluster.members[1].server.kill()?;
     std::fs::rename(&data, data.with_extension("new"))?;
     std::fs::rename(&copy, &data)?;
@@ -161,18 +174,17 @@ fn a_group_whose_data_is_older_than_a_move_is_reported_and_an_emptied_one_can_be
     assert!(logs.contains("the group b is from before a migration") && !logs.contains("a is from"));
 
     cluster.members.remove(0);
-    let entry_of_a = cluster.layout[..cluster.layout.rfind("[[groups]]").unwrap()].to_owned();
+    let entry_of_a =
+        cluster.group_tables[..cluster.group_tables.rfind("[[groups]]").unwrap()].to_owned();
     cluster.edit_files(|text| text.replace(&entry_of_a, "").replace("8192-", "0-"))?;
     cluster.start_coordinators_afresh().map(drop)
 }
 
 #[test]
 fn a_failover_raises_the_version_and_replicas_refer_writers_to_the_new_primary() -> Result<()> {
-    let mut cluster = Group::start_cluster(3, "down_after_ms = 800")?;
-    let (old, mut other) = (
-        cluster.owners("{b}")?[0],
-        cluster.members[3].server.connect()?,
-    );
+    let mut cluster = Deployment::start_cluster(3, "down_after_ms = 800")?;
+    let old = cluster.owners("{b}")?[0];
+    let mut other = cluster.members[3].server.connect()?;
     let version = |client: &mut Client| {
         let info = show(ask(client, "CLUSTER INFO").unwrap());
         info.trim()
@@ -187,7 +199,7 @@ fn a_failover_raises_the_version_and_replicas_refer_writers_to_the_new_primary()
     cluster.await_failovers(0, 1)?;
     cluster.heal()?;
     poll("all to name the primary", || {
-        cluster.await_calm()?;
+        cluster.await_convergence()?;
         let new = cluster.owners("{b}")?.pop().unwrap_or(0);
         let moved = format!("MOVED 3300 {}", cluster.members[new].proxy.address());
         let mut refers = true;
@@ -195,7 +207,7 @@ fn a_failover_raises_the_version_and_replicas_refer_writers_to_the_new_primary()
             .members
             .iter()
             .enumerate()
-            .filter(|(it, _)| *it != new)
+            .filter(|(index, _)| *index != new)
         {
             refers &= show(ask(&mut member.server.connect()?, "SET {b} 1")?) == moved;
         }

@@ -1,15 +1,15 @@
-//! A map from a file, without coordinators.
+//! These tests give servers their map from a topology file, without coordinators.
 
 use super::*;
 
-struct MapFile(tempfile::NamedTempFile);
+struct TopologyFile(tempfile::NamedTempFile);
 
-impl MapFile {
+impl TopologyFile {
     fn new() -> Result<Self> {
         tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).map(Self)
     }
 
-    /// Gives the flags for the group a, which has two shards.
+    /// Writes the file, and returns the flags for a server of the group a, which has two shards.
     fn write(&self, version: u64, [of_a, of_b]: [&str; 2]) -> Result<String> {
         let text = format!(
             "version = {version}\n\
@@ -28,7 +28,7 @@ const HALVES: [&str; 2] = ["0-8191", "8192-16383"];
 
 #[test]
 fn a_server_serves_its_groups_slots_and_names_the_owner_of_the_others() -> Result<()> {
-    let file = MapFile::new()?;
+    let file = TopologyFile::new()?;
     let server = start(&file.write(7, HALVES)?)?;
     let mut client = server.connect_to(1)?;
     expect(
@@ -64,7 +64,7 @@ fn a_server_serves_its_groups_slots_and_names_the_owner_of_the_others() -> Resul
 
 #[test]
 fn a_faulty_map_stops_the_start_with_the_reason() -> Result<()> {
-    let file = MapFile::new()?;
+    let file = TopologyFile::new()?;
     for (slots, flags, reason) in [
         (["0-8000", "8192-16383"], "", "no group has slots 8001-8191"),
         (
@@ -95,7 +95,7 @@ fn a_faulty_map_stops_the_start_with_the_reason() -> Result<()> {
 
 #[test]
 fn the_newest_map_is_kept_and_none_may_put_keys_out_of_reach() -> Result<()> {
-    let file = MapFile::new()?;
+    let file = TopologyFile::new()?;
     let mut server = start(&format!("{} --durability everysec", file.write(2, HALVES)?))?;
     expect(&mut server.connect()?, "SET {b} 1 => OK");
     poll("the stored map", || {
@@ -129,7 +129,8 @@ fn the_newest_map_is_kept_and_none_may_put_keys_out_of_reach() -> Result<()> {
     Ok(())
 }
 
-/// They have made two moves, and the coordinator has died before it could commit a third.
+/// The servers in these directories have made two migrations, and their coordinator has died before
+/// it could commit a third.
 #[test]
 fn the_version_1_directories_of_a_cluster_open_whole() -> Result<()> {
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
@@ -150,11 +151,13 @@ fn the_version_1_directories_of_a_cluster_open_whole() -> Result<()> {
     };
     let mut servers = [start("a")?, start("b")?];
     // No file outranks the coordinators.
-    let file = MapFile::new()?;
+    let file = TopologyFile::new()?;
     let text =
         "version = 900\n[[groups]]\nname = 'b'\naddress = 'db2:1'\nshards = 1\nslots = ['0-16383']";
     std::fs::write(file.0.path(), text)?;
-    (servers[1].args).push(format!("--cluster-topology={}", file.0.path().display()));
+    servers[1]
+        .args
+        .push(format!("--cluster-topology={}", file.0.path().display()));
     servers[1].restart()?;
     let [mut a, mut b] = [servers[0].connect()?, servers[1].connect()?];
     expect(

@@ -1,73 +1,78 @@
-//! Several groups that share the slots. At first `{b}` is on shard 0 of the group a, and `{a}` on
-//! shard 1 of b.
+//! These tests run several groups that share the slots. At first the tag `{b}` is on shard 0 of the
+//! group a, and the tag `{a}` is on shard 1 of the group b.
 
 mod faults;
 mod growth;
 mod maps;
-mod moves;
+mod migrations;
 
 use std::collections::BTreeMap;
 
 use super::*;
 
-/// It has the slot of `{b}`.
+/// The slots that most tests migrate, which include the slot of `{b}`.
 const RANGE: &str = "3000 3999";
 
-impl Group {
+impl Deployment {
     fn start_cluster(members: usize, settings: &str) -> Result<Self> {
         let mut cluster = Self::empty()?;
         let has_lease = settings.contains("primary_lease_ms");
         for (name, slots) in [("a", "0-8191"), ("b", "8192-16383")] {
-            // So that consumers can follow a move at their leisure.
+            // The log is retained, so that a consumer can follow a migration afterwards.
             let flags = format!(
                 "--cluster-group {name} --primary-lease {has_lease} --cdc-retain-bytes 16mb"
             );
             cluster.add_members(name, members, &flags)?;
-            cluster.layout += &format!("shards = {SHARDS}\nslots = ['{slots}']\n");
+            cluster.group_tables += &format!("shards = {SHARDS}\nslots = ['{slots}']\n");
         }
         cluster.start_coordinators(settings)?;
-        cluster.await_calm()?;
+        cluster.await_convergence()?;
         Ok(cluster)
     }
 
     /// Sends `COORDINATOR` with these words, until a leader has answered.
-    fn order(&self, words: &str) -> Result<Reply> {
+    fn ask_leader(&self, words: &str) -> Result<Reply> {
         poll("a leader to answer", || {
             let mut leader = self.coordinators[self.leader()?].server.connect()?;
             let reply = ask(&mut leader, &format!("COORDINATOR {words}"))?;
-            Ok(Some(reply).filter(|it| !it.text().is_some_and(|it| it.contains("not the leader"))))
+            let is_redirected = reply
+                .text()
+                .is_some_and(|text| text.contains("not the leader"));
+            Ok((!is_redirected).then_some(reply))
         })
     }
 
     fn status(&self) -> Result<BTreeMap<String, String>> {
-        let Reply::Array(words) = self.order("STATUS")? else {
+        let Reply::Array(words) = self.ask_leader("STATUS")? else {
             return Ok(BTreeMap::new());
         };
         let pair = |pair: &[Reply]| (show(pair[0].clone()), show(pair[1].clone()));
         Ok(words.chunks(2).map(pair).collect())
     }
 
-    /// Gives the status once nothing runs.
-    fn await_rest(&self) -> Result<BTreeMap<String, String>> {
-        let rests = |it: &BTreeMap<_, _>| !it.is_empty() && it.values().all(|it| it != "running");
-        poll(
-            "the moves to end",
-            || Ok(Some(self.status()?).filter(rests)),
-        )
+    /// Waits until no migration or rebalance runs, and returns `COORDINATOR STATUS`.
+    fn await_idle(&self) -> Result<BTreeMap<String, String>> {
+        let is_idle = |status: &BTreeMap<_, _>| {
+            !status.is_empty() && status.values().all(|value| value != "running")
+        };
+        poll("the migrations to end", || {
+            Ok(Some(self.status()?).filter(is_idle))
+        })
         .inspect_err(|_| self.print_logs())
     }
 
-    /// `order` is the range, the group and the shard. It is refused while a member is slow to answer.
-    fn begin_move(&self, order: &str) -> Result<String> {
-        poll("the move to be accepted", || {
-            let reply = self.order(&format!("MOVE {order}"))?;
+    /// Sends `COORDINATOR MOVE` with these arguments, and returns the migration's id. It retries,
+    /// because the command is refused while a member is slow to answer.
+    fn begin_migration(&self, arguments: &str) -> Result<String> {
+        poll("the migration to be accepted", || {
+            let reply = self.ask_leader(&format!("MOVE {arguments}"))?;
             Ok(matches!(reply, Reply::Integer(_)).then(|| show(reply)))
         })
     }
 
-    fn move_slots(&self, order: &str) -> Result<()> {
-        let id = self.begin_move(order)?;
-        let status = self.await_rest()?;
+    fn move_slots(&self, arguments: &str) -> Result<()> {
+        let id = self.begin_migration(arguments)?;
+        let status = self.await_idle()?;
         assert_eq!(
             (&*status["state"], status.get("id")),
             ("done", Some(&id)),
@@ -76,10 +81,10 @@ impl Group {
         Ok(())
     }
 
-    /// Waits until all members are linked and have one map, and no move runs.
-    fn await_calm(&self) -> Result<()> {
-        self.await_rest()?;
-        let calm = poll("the cluster to be whole", || {
+    /// Waits until all members are linked and have one map, and no migration runs.
+    fn await_convergence(&self) -> Result<()> {
+        self.await_idle()?;
+        let converged = poll("the cluster to converge", || {
             let mut maps = Vec::new();
             for member in &self.members {
                 let mut client = member.server.connect()?;
@@ -93,13 +98,13 @@ impl Group {
                 maps.push(show(ask(&mut client, "CLUSTER NODES")?).replace("myself,", ""));
             }
             let is_served = |key| Ok::<_, std::io::Error>(self.owners(key)?.len() == 1);
-            let agree = maps.iter().all(|it| *it == maps[0]);
+            let agree = maps.iter().all(|map| *map == maps[0]);
             Ok((agree && is_served("{a}")? && is_served("{b}")?).then_some(()))
         });
-        calm.inspect_err(|_| self.print_logs())
+        converged.inspect_err(|_| self.print_logs())
     }
 
-    /// The members that take a write to the key.
+    /// Returns the indexes of the members that accept a write to a key with this tag.
     fn owners(&self, tag: &str) -> Result<Vec<usize>> {
         let mut owners = Vec::new();
         for (index, member) in self.members.iter().enumerate() {
@@ -115,10 +120,10 @@ impl Group {
     }
 }
 
-/// A cluster client for one command at a time.
-struct Follower(Client);
+/// This client sends one command at a time, follows `MOVED`, and retries after `TRYAGAIN`.
+struct ClusterClient(Client);
 
-impl Follower {
+impl ClusterClient {
     fn ask(&mut self, command: &str) -> Result<Reply> {
         poll("the owner", || match ask(&mut self.0, command)? {
             Reply::Error(text) if text.starts_with("MOVED") => {

@@ -1,4 +1,4 @@
-//! Moves without faults.
+//! These tests run migrations between groups, without injected faults.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,13 +7,15 @@ use crate::changes::next_but_heartbeats;
 
 #[test]
 fn no_write_is_lost_tokens_grow_and_a_consumer_misses_nothing() -> Result<()> {
-    let (cluster, stop) = (Group::start_cluster(3, "")?, AtomicBool::new(false));
+    let cluster = Deployment::start_cluster(3, "")?;
+    let stop = AtomicBool::new(false);
     let mut feed = cluster.members[0].server.connect()?;
     ask(&mut feed, "CHANGES SUBSCRIBE VALUES MATCH {b}count")?;
-    let mut writer = Follower(cluster.members[0].server.connect()?);
+    let mut writer = ClusterClient(cluster.members[0].server.connect()?);
     let count = std::thread::scope(|scope| {
         let writing = scope.spawn(|| {
-            let (mut count, mut last_token) = (0, 0_u64);
+            let mut count = 0;
+            let mut last_token = 0_u64;
             while !stop.load(Relaxed) {
                 count += 1;
                 assert_eq!(writer.ask("INCR {b}count")?, Reply::Integer(count));
@@ -34,7 +36,8 @@ fn no_write_is_lost_tokens_grow_and_a_consumer_misses_nothing() -> Result<()> {
     })?;
     writer.ask("INCR {b}count")?;
 
-    let (mut server, mut moves) = (cluster.members[0].server.address(), 0);
+    let mut server = cluster.members[0].server.address();
+    let mut migrations = 0;
     for expected in 1..=count + 1 {
         let mut message = next_but_heartbeats(&mut feed)?;
         while message[3] == "moved" {
@@ -49,17 +52,18 @@ fn no_write_is_lost_tokens_grow_and_a_consumer_misses_nothing() -> Result<()> {
                 &mut feed,
                 &format!("CHANGES SUBSCRIBE FROM {cursor} VALUES MATCH {{b}}count"),
             )?;
-            (message, moves) = (next_but_heartbeats(&mut feed)?, moves + 1);
+            message = next_but_heartbeats(&mut feed)?;
+            migrations += 1;
         }
         assert_eq!(message[5], expected.to_string());
     }
-    assert_eq!(moves, 5);
+    assert_eq!(migrations, 5);
     Ok(())
 }
 
 #[test]
 fn every_type_arrives_on_the_target_and_its_replicas_and_outlives_restarts() -> Result<()> {
-    let mut cluster = Group::start_cluster(2, "")?;
+    let mut cluster = Deployment::start_cluster(2, "")?;
     let mut client = cluster.members[0].server.connect()?;
     let writes = "SET {b}s v PXAT 4102444800000 => OK\nHSET {b}h f v => 1\nSADD {b}set m => 1\n\
                   HPEXPIREAT {b}h 4102444800000 FIELDS 1 f => [1]\nZADD {b}z 1.5 m => 1\n\
@@ -74,7 +78,8 @@ fn every_type_arrives_on_the_target_and_its_replicas_and_outlives_restarts() -> 
         assert_eq!(pushed, Reply::Integer(round * 1000));
     }
     let digest = |member: &Process| ask(&mut member.server.connect()?, "RUVIO DIGEST");
-    let (full, empty) = (digest(&cluster.members[0])?, digest(&cluster.members[2])?);
+    let full = digest(&cluster.members[0])?;
+    let empty = digest(&cluster.members[2])?;
     cluster.move_slots(&format!("{RANGE} b 0"))?;
     expect(&mut client, "DBSIZE => 0");
     expect(&mut cluster.members[2].server.connect()?, "DBSIZE => 9");
@@ -91,8 +96,8 @@ fn every_type_arrives_on_the_target_and_its_replicas_and_outlives_restarts() -> 
 }
 
 #[test]
-fn those_who_wait_watch_or_listen_are_told_that_their_slot_has_left() -> Result<()> {
-    let cluster = Group::start_cluster(1, "")?;
+fn clients_that_block_watch_or_subscribe_are_told_that_their_slot_has_left() -> Result<()> {
+    let cluster = Deployment::start_cluster(1, "")?;
     let connect = || cluster.members[0].server.connect();
     let [mut blocked, mut watcher, mut queued, mut listener] =
         [connect()?, connect()?, connect()?, connect()?];
@@ -121,21 +126,21 @@ fn those_who_wait_watch_or_listen_are_told_that_their_slot_has_left() -> Result<
 }
 
 #[test]
-fn an_invalid_or_second_move_is_refused_and_a_cancelled_one_changes_nothing() -> Result<()> {
-    let mut cluster = Group::start_cluster(2, "")?;
+fn an_invalid_or_second_migration_is_refused_and_a_cancelled_one_changes_nothing() -> Result<()> {
+    let mut cluster = Deployment::start_cluster(2, "")?;
     let mut client = cluster.members[0].server.connect()?;
     expect(
         &mut client,
         "SET {b} held-up => OK\nWAIT 1 0 => 1\nRUVIO MOVESLOTS 0-9 1 => ERR in a cluster",
     );
-    let refuses = |cluster: &Group, order: &str, reason: &str| {
-        let reply = show(cluster.order(order).unwrap());
+    let refuses = |cluster: &Deployment, command: &str, reason: &str| {
+        let reply = show(cluster.ask_leader(command).unwrap());
         assert!(
             reply.starts_with("ERR") && reply.contains(reason),
-            "{order}: {reply}"
+            "{command}: {reply}"
         );
     };
-    for (order, reason) in [
+    for (command, reason) in [
         ("MOVE 9 8 b 0", "must be in order"),
         ("MOVE 0 16384 b 0", "from 0 to 16383"),
         ("MOVE 0 9 c 0", "no such group"),
@@ -148,15 +153,15 @@ fn an_invalid_or_second_move_is_refused_and_a_cancelled_one_changes_nothing() ->
         ("REBALANCE NOW", "REBALANCE takes"),
         ("FORGET a", "it has 8192 slots"),
     ] {
-        refuses(&cluster, order, reason);
+        refuses(&cluster, command, reason);
     }
     assert_eq!(
-        show(cluster.order("STATUS")?),
+        show(cluster.ask_leader("STATUS")?),
         "[state none rebalance none]"
     );
 
     cluster.network.hold_from("held-up");
-    assert_eq!(cluster.begin_move(&format!("{RANGE} b 0"))?, "1");
+    assert_eq!(cluster.begin_migration(&format!("{RANGE} b 0"))?, "1");
     poll("the copy", || Ok(cluster.network.has_held().then_some(())))?;
     refuses(
         &cluster,
@@ -164,10 +169,10 @@ fn an_invalid_or_second_move_is_refused_and_a_cancelled_one_changes_nothing() ->
         "migration 1, of slots 3000-3999, is running",
     );
     refuses(&cluster, "REBALANCE", "is running");
-    assert_eq!(cluster.order("CANCEL")?, Reply::ok());
+    assert_eq!(cluster.ask_leader("CANCEL")?, Reply::ok());
     cluster.heal()?;
     let status = "[state cancelled id 1 first 3000 last 3999 from a to b shard 0 error an operator has cancelled it rebalance none]";
-    assert_eq!(show(cluster.order("STATUS")?), status);
+    assert_eq!(show(cluster.ask_leader("STATUS")?), status);
     expect(&mut client, "GET {b} => held-up");
     cluster.move_slots(&format!("{RANGE} b 0"))?;
 
@@ -188,21 +193,21 @@ fn an_invalid_or_second_move_is_refused_and_a_cancelled_one_changes_nothing() ->
 
 #[test]
 fn a_flush_at_either_end_starts_the_copy_again() -> Result<()> {
-    let cluster = Group::start_cluster(1, "")?;
+    let cluster = Deployment::start_cluster(1, "")?;
     for (flushed, to, kept) in [(1, "b", "held-up"), (1, "a", "nil")] {
         expect(
             &mut cluster.owner("{b}")?.server.connect()?,
             "SET {b} held-up => OK",
         );
         cluster.network.hold_from("held-up");
-        cluster.begin_move(&format!("{RANGE} {to} 0"))?;
+        cluster.begin_migration(&format!("{RANGE} {to} 0"))?;
         poll("the copy", || Ok(cluster.network.has_held().then_some(())))?;
         expect(
             &mut cluster.members[flushed].server.connect()?,
             "FLUSHALL => OK",
         );
         cluster.network.heal();
-        assert_eq!(cluster.await_rest()?["state"], "done");
+        assert_eq!(cluster.await_idle()?["state"], "done");
         expect(
             &mut cluster.owner("{b}")?.server.connect()?,
             &format!("GET {{b}} => {kept}"),
@@ -212,14 +217,15 @@ fn a_flush_at_either_end_starts_the_copy_again() -> Result<()> {
 }
 
 #[test]
-fn a_target_without_room_cancels_the_move() -> Result<()> {
-    let cluster = Group::start_cluster(1, "")?;
-    let [mut source, mut target] = [0, 1].map(|it| cluster.members[it].server.connect().unwrap());
+fn a_target_without_room_cancels_the_migration() -> Result<()> {
+    let cluster = Deployment::start_cluster(1, "")?;
+    let [mut source, mut target] =
+        [0, 1].map(|index| cluster.members[index].server.connect().unwrap());
     expect(&mut source, "SETRANGE {b} 3000000 x => 3000001");
     expect(&mut target, "CONFIG SET maxmemory 2mb => OK");
-    cluster.begin_move(&format!("{RANGE} b 0"))?;
+    cluster.begin_migration(&format!("{RANGE} b 0"))?;
     assert_eq!(
-        cluster.await_rest()?["error"],
+        cluster.await_idle()?["error"],
         "shard 0 of b: the keys do not fit into the memory budget"
     );
     expect(&mut source, "STRLEN {b} => 3000001");
@@ -228,12 +234,12 @@ fn a_target_without_room_cancels_the_move() -> Result<()> {
 }
 
 #[test]
-fn a_target_that_does_not_keep_up_cancels_the_move_and_frees_the_writers() -> Result<()> {
-    let cluster = Group::start_cluster(1, "")?;
+fn a_target_that_does_not_keep_up_cancels_the_migration_and_frees_the_writers() -> Result<()> {
+    let cluster = Deployment::start_cluster(1, "")?;
     let mut source = cluster.members[0].server.connect()?;
     expect(&mut source, "SET {b} held-up => OK");
     cluster.network.hold_from("held-up");
-    cluster.begin_move(&format!("{RANGE} b 0"))?;
+    cluster.begin_migration(&format!("{RANGE} b 0"))?;
     poll("the last rounds", || {
         let status = show(ask(&mut source, "RUVIO MOVESLOTS STATUS")?);
         Ok(status.contains("rounds 4").then_some(()))
@@ -245,22 +251,22 @@ fn a_target_that_does_not_keep_up_cancels_the_move_and_frees_the_writers() -> Re
         );
     }
     assert_eq!(
-        cluster.await_rest()?["error"],
+        cluster.await_idle()?["error"],
         "the target or a replica does not keep up with the copy"
     );
     Ok(())
 }
 
 #[test]
-fn a_rebalance_that_cannot_begin_its_next_move_says_why() -> Result<()> {
-    let mut cluster = Group::start_cluster(2, "down_after_ms = 800")?;
+fn a_rebalance_that_cannot_begin_its_next_migration_says_why() -> Result<()> {
+    let mut cluster = Deployment::start_cluster(2, "down_after_ms = 800")?;
     cluster.members[3].server.kill()?;
     poll("the replica to be missed", || {
         let line = cluster.info(cluster.leader()?, "group_b")?;
         Ok(line.contains("1/2").then_some(()))
     })?;
-    cluster.order("REBALANCE WITHOUT a")?;
-    let status = cluster.await_rest()?;
+    cluster.ask_leader("REBALANCE WITHOUT a")?;
+    let status = cluster.await_idle()?;
     assert_eq!(status["rebalance"], "stopped");
     assert!(
         status["rebalance_error"].contains("the group"),
