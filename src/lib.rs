@@ -32,7 +32,11 @@ pub mod snapshot;
 
 mod cluster;
 
+mod pubsub;
+
 mod commands;
+
+mod acl;
 
 mod script;
 
@@ -47,9 +51,11 @@ mod runtime;
 #[doc(hidden)]
 pub mod changes;
 
+mod migration;
+
 mod replication;
 
-mod migration;
+mod admin;
 
 mod server;
 

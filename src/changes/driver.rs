@@ -9,11 +9,11 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::feed::ChangeFeed;
-use crate::commands::Subscription;
 use crate::resp::{REPLY_BYTES_MAX, Reply};
 use crate::runtime::SYNC_PAUSE;
 use crate::runtime::ShardHandle;
-use crate::shard::Session;
+use crate::shard::ChangeSubscription;
+use crate::shard::{Session, Shard};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// A step through a snapshot cannot be retried if memory runs out, so it begins only when this much
@@ -35,9 +35,9 @@ pub struct FeedDriver {
 }
 
 impl FeedDriver {
-    pub fn new(handle: &ShardHandle, subscription: Subscription) -> Self {
+    pub fn new(handle: &ShardHandle, subscription: ChangeSubscription) -> Self {
         let shard = handle.shard.borrow();
-        let dir = shard.data_dir().expect("the command checked").clone();
+        let dir = shard.log().data_dir().expect("the command checked").clone();
         Self {
             is_new: true,
             is_committed: subscription.is_committed,
@@ -56,12 +56,22 @@ impl FeedDriver {
         self.feed().has_ended()
     }
 
+    /// Returns the last record that the consumer may be sent.
+    fn last_deliverable(&self, shard: &Shard) -> u64 {
+        let synced = shard.log().synced_sequence();
+        if self.is_committed {
+            synced.min(shard.role.replicas().committed())
+        } else {
+            synced
+        }
+    }
+
     /// Waits until `step` has something to do. The call is cancel safe.
     pub async fn ready(&mut self, handle: &ShardHandle) {
         loop {
             let progress = handle.progress.notified();
-            let synced = handle.shard.borrow().deliverable(self.is_committed);
-            let last = handle.shard.borrow().last_sequence();
+            let synced = self.last_deliverable(&handle.shard.borrow());
+            let last = handle.shard.borrow().log().last_sequence();
             let now = Instant::now();
             if self.feed().has_work(synced) || now >= self.next_heartbeat {
                 return;
@@ -71,7 +81,7 @@ impl FeedDriver {
                 sleep_until(self.next_sync).await;
                 continue;
             }
-            if is_waiting && handle.shard.borrow_mut().hasten_sync() {
+            if is_waiting && handle.shard.borrow_mut().db.log_mut().request_sync() {
                 self.next_sync = now + SYNC_PAUSE;
                 handle.request_end_of_iteration();
             }
@@ -102,7 +112,7 @@ impl FeedDriver {
             // A consumer could never get past a record that is larger than the whole budget. Such a
             // consumer overcommits instead, which makes all others wait, so only one does that at a
             // time.
-            let limit = handle.shard.borrow().buffer_budget().limit();
+            let limit = handle.shard.borrow().server().buffer_budget.limit();
             let awaited_bytes = if bytes > limit { limit / 2 } else { bytes };
             handle.await_buffer_room(session, awaited_bytes).await?;
             session.reply.begin_overcommit(bytes);
@@ -114,8 +124,8 @@ impl FeedDriver {
 
     async fn read_changes(&mut self, handle: &ShardHandle, reply: &mut Reply) -> io::Result<()> {
         handle.shard.borrow_mut().read_clock();
-        let synced = handle.shard.borrow().deliverable(self.is_committed);
-        let now_ms = handle.shard.borrow().now_ms();
+        let synced = self.last_deliverable(&handle.shard.borrow());
+        let now_ms = handle.shard.borrow().context.now_ms();
         let mut feed = self.feed.take().expect("no step is under way");
         if feed.has_work(synced) {
             let mut out = std::mem::take(reply);

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use super::messages::{MessageWriter, resync};
-use crate::commands::{Start, Subscription};
 use crate::log::{DataDir, FollowError, Follower, FollowerKind, StorageError, VisitResult};
 use crate::record::{self, Cursor, RawOp};
 use crate::resp::Reply;
+use crate::shard::{ChangeSubscription, FeedStart};
 use crate::snapshot::SnapshotStream;
 
 /// How much of the log one step reads, give or take a frame.
@@ -19,7 +19,7 @@ const SNAPSHOT_READS_PER_STEP: usize = 16;
 pub struct ChangeFeed {
     follower: Follower,
     /// Where the feed starts. The first step takes this, and replies to the subscription.
-    start: Option<Start>,
+    start: Option<FeedStart>,
     /// The snapshot that is being sent before the log.
     snapshot: Option<SnapshotStream>,
     messages: MessageWriter,
@@ -29,10 +29,10 @@ pub struct ChangeFeed {
 impl ChangeFeed {
     /// Creates the feed without touching a file. From here on, the log that the feed needs is
     /// retained.
-    pub fn new(dir: Arc<DataDir>, shard: usize, subscription: Subscription) -> Self {
+    pub fn new(dir: Arc<DataDir>, shard: usize, subscription: ChangeSubscription) -> Self {
         let sequence = match subscription.start {
-            Start::After { sequence, .. } | Start::Lost(sequence) => sequence,
-            Start::Snapshot => {
+            FeedStart::After { sequence, .. } | FeedStart::Lost(sequence) => sequence,
+            FeedStart::Snapshot => {
                 let newest = dir.manifest().shards[shard].snapshots.last().copied();
                 crate::snapshot::position_of(newest).point.sequence
             }
@@ -122,8 +122,8 @@ impl ChangeFeed {
         }
     }
 
-    fn begin(&mut self, start: Start, out: &mut Reply) -> Result<(), FollowError> {
-        if let Start::Snapshot = start {
+    fn begin(&mut self, start: FeedStart, out: &mut Reply) -> Result<(), FollowError> {
+        if let FeedStart::Snapshot = start {
             match SnapshotStream::open(&mut self.follower) {
                 Ok(snapshot) => self.snapshot = snapshot,
                 Err(error) => {
@@ -136,12 +136,12 @@ impl ChangeFeed {
         self.messages.move_to(self.sequence());
         out.bulk(self.messages.cursor());
         match start {
-            Start::Lost(_) => {
+            FeedStart::Lost(_) => {
                 resync("the consumer is lost: its log is no longer held", out);
                 self.has_ended = true;
             }
-            Start::After { is_rewound, .. } if is_rewound => self.messages.rewound(out),
-            Start::After { .. } | Start::Snapshot => {}
+            FeedStart::After { is_rewound, .. } if is_rewound => self.messages.rewound(out),
+            FeedStart::After { .. } | FeedStart::Snapshot => {}
         }
         Ok(())
     }

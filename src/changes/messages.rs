@@ -1,19 +1,19 @@
 //! These are the messages that a consumer of a change feed receives.
 
 use super::effects;
-use crate::commands::{Filter, Payload, Subscription};
 use crate::record::{
     Change, Cursor, Expiry, HashEdit, KeyEdit, Op, ShardEdit, SlotEdit, StringEdit,
 };
 use crate::resp::Reply;
+use crate::shard::{ChangeFilter, ChangePayload, ChangeSubscription};
 
 /// The type of the change that reports that slots have migrated away.
 pub const MOVED: &str = "moved";
 
 /// The writer formats ops and notices as one subscription has asked for them.
 pub struct MessageWriter {
-    filter: Filter,
-    payload: Payload,
+    filter: ChangeFilter,
+    payload: ChangePayload,
     pub has_marks: bool,
     /// The current cursor, as text.
     cursor: Vec<u8>,
@@ -25,7 +25,7 @@ pub struct MessageWriter {
 }
 
 impl MessageWriter {
-    pub fn new(subscription: Subscription, any_cursor: Cursor) -> Self {
+    pub fn new(subscription: ChangeSubscription, any_cursor: Cursor) -> Self {
         let cursor = any_cursor.to_string();
         Self {
             filter: subscription.filter,
@@ -65,16 +65,16 @@ impl MessageWriter {
             return self.slot_edit(edit, op.key, out);
         }
         let event = op.as_event();
-        let Some((change_type, key)) = event.filter(|(kind, key)| self.filter.takes(*kind, *key))
+        let Some((change_type, key)) = event.filter(|(kind, key)| self.filter.accepts(*kind, *key))
         else {
             return;
         };
         self.open_change(op.db, change_type.name(), out);
         out.bulk_or_null(key);
         match self.payload {
-            Payload::None => out.null(),
-            Payload::Values => out.bulk_or_null(whole_value(&op.change)),
-            Payload::Effects => {
+            ChangePayload::None => out.null(),
+            ChangePayload::Values => out.bulk_or_null(whole_value(&op.change)),
+            ChangePayload::Effects => {
                 drop_past_deadline(&mut op.change, self.now);
                 let commands = effects(&op);
                 out.array(commands.len());

@@ -1,13 +1,15 @@
 //! A change feed (`CHANGES SUBSCRIBE`) turns a shard's log into messages for a consumer.
 //!
-//! `feed` reads the log, `messages` and `effects` format what it reads, and `driver` schedules the
+//! `commands` accepts a subscription. `feed` reads the log, `messages` and `effects` format what it reads, and `driver` schedules the
 //! reads for a connection.
 
+mod commands;
 mod driver;
 mod effects;
 mod feed;
 mod messages;
 
+pub use self::commands::{COMMANDS, ConsumerState};
 pub use self::driver::FeedDriver;
 pub use self::effects::{EffectCommand, effects};
 pub use self::feed::ChangeFeed;

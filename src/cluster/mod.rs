@@ -5,6 +5,9 @@
 mod lease;
 mod map;
 mod migration;
+mod migration_registry;
+mod ownership;
+mod replica_set;
 mod report;
 mod role;
 mod topology;
@@ -12,6 +15,9 @@ mod topology;
 pub use self::lease::{LeaseGrant, PrimaryLease};
 pub use self::map::{ClusterMap, MapGroup, MigrationRoute, MigrationSide};
 pub use self::migration::{MigrationProgress, MigrationState, MigrationStatus};
+pub use self::migration_registry::MigrationRegistry;
+pub use self::ownership::SharedOwnership;
+pub use self::replica_set::ReplicaSet;
 pub use self::report::{ClusterMembership, MemberReport, ReplicaStatus, ReplicationStatus};
 pub use self::role::{
     Assignment, ClientDurability, Role, RoleChange, RoleChangeOutcome, RoleState,

@@ -40,6 +40,12 @@ impl<'a> Args<'a> {
         parse_i64(self.bytes()?).ok_or(CommandError::NOT_AN_INTEGER)
     }
 
+    /// Takes an argument that holds JSON, as coordinators send it.
+    pub fn json<T: serde::de::DeserializeOwned>(&mut self) -> Result<T> {
+        serde_json::from_slice(self.bytes()?)
+            .map_err(|error| CommandError::new(format!("ERR the argument is not valid: {error}")))
+    }
+
     /// Takes an integer of at least `min`. Any other word fails with `error`.
     pub fn at_least(&mut self, min: usize, error: CommandError) -> Result<usize> {
         let number = parse_i64(self.bytes()?).and_then(|number| usize::try_from(number).ok());

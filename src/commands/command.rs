@@ -1,128 +1,138 @@
-//! What the table knows of a command. Dispatch, key checks and `COMMAND` all derive from it.
+//! Each command is declared once, as a `Command`. Dispatch, routing, ACL checks and `COMMAND` all
+//! derive from that declaration, so no other code looks at a command's name to decide anything.
 
-use super::{Args, Control, Keys, Result, ScriptVerb, TransactionVerb, Txn};
+use super::args::Args;
+use super::error::Result;
+use super::flags::{Allowed, Flags, Rights, Traits};
+use super::key_positions::Keys;
+use super::redaction::Redaction;
+use super::txn::Txn;
+use super::verbs::{ScriptVerb, TransactionVerb};
+use crate::resp::Request;
 
-pub struct Command {
-    /// In lower case; `container|name` for a subcommand.
+/// The declaration of a command or a subcommand.
+///
+/// `C` stands for the handler of a control command. Those commands are declared above the shard
+/// with their functions, and the table replaces each function by a [`ControlId`].
+#[derive(Clone, Copy)]
+pub struct Command<C: 'static = ControlId> {
+    /// The name is in lower case, and is `container|name` for a subcommand.
     pub name: &'static str,
-    /// As in Redis: the number of words including the name, negated if that is only a minimum.
+    /// As in Redis, the arity is the number of words including the name, negated if that is a minimum.
     pub arity: i8,
-    /// If there are any, only these numbers of words are valid.
+    /// If this is not empty, only these numbers of words are valid.
     word_counts: &'static [usize],
     pub flags: Flags,
+    /// A subcommand is also allowed wherever its container is.
+    pub allowed: Allowed,
+    pub traits: Traits,
     pub keys: Keys,
-    /// The word that usually names an element of its first key, which is then prefetched too.
+    pub channels: Channels,
+    /// The word that usually names an element of the first key, which is then prefetched too.
     pub element_at: Option<u8>,
-    /// What a user needs on its first key and on the others, if that does not follow from the
-    /// flags. For a command that names no key, on all keys.
+    /// What a user needs on the first key and on the others, if that does not follow from the
+    /// flags. A command that names no key needs the first of these on all keys.
     pub rights: Option<[Rights; 2]>,
-    /// The ACL categories in place of its container's or its group's.
-    pub topics: Option<&'static [&'static str]>,
+    /// The name that Redis gives the command's group. The table fills it in.
+    pub group: &'static str,
+    /// The ACL categories that replace those of the command's container or group.
+    pub own_categories: Option<&'static [&'static str]>,
+    pub redaction: Option<Redaction>,
     pub scope: Scope,
-    pub handler: Handler,
+    pub handler: Handler<C>,
     pub summary: &'static str,
 }
 
-/// Where a command runs, if there are several shards.
+/// The index of a control command's handler, in the list that the table was built with.
+#[derive(Clone, Copy)]
+pub struct ControlId(pub usize);
+
+/// The shards on which a command runs, if there are several.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// On the owner of its keys, or else where it was received.
+    /// The command runs on the owner of its keys, or without keys where it was received.
     Keys,
-    /// On the owner of the slot that its `SLOT` option names.
+    /// The command runs on the owner of the slot that its `SLOT` option names.
     SlotOption,
-    /// On every shard.
+    /// The command runs on every shard.
     Server,
-    /// The same, while no other such command and no hand-over is under way.
-    ServerInTurn,
+    /// The command runs on every shard in order, while no other such command is running and no
+    /// migration is committing.
+    ServerExclusive,
 }
 
-pub type DataHandler = fn(&mut Txn, Args) -> Result;
-pub type ControlHandler = fn(&mut Control, Args) -> Result;
+/// The arguments of a command that name pub/sub channels, for which a user needs permission.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Channels {
+    None,
+    /// The command publishes to the channel in its first argument.
+    Published,
+    /// The command subscribes to all its arguments, as channels.
+    Subscribed,
+    /// The command subscribes to all its arguments, as patterns.
+    Patterns,
+}
 
+/// The function that runs a data command.
+pub type DataHandler = fn(&mut Txn, Args) -> Result;
+
+/// The way in which a command is run.
 #[derive(Clone, Copy)]
-pub enum Handler {
-    /// Reads the keyspace, and may emit ops.
+pub enum Handler<C: 'static = ControlId> {
+    /// The function reads the keyspace, and may emit ops.
     Data(DataHandler),
-    /// Acts on the connection or the server.
-    Control(ControlHandler),
-    /// Carried out by the shard.
+    /// The function acts on the connection or on the server.
+    Control(C),
+    /// The shard carries out the verb itself.
     Transaction(TransactionVerb),
     Script(ScriptVerb),
-    /// Picks one of these by the second word. A subcommand named `container|` runs if there is none,
-    /// or, if it takes an argument, if that word is a number.
-    Container(&'static [Command]),
+    /// The reply lists the subcommands of the command's container.
+    Help,
+    /// The next word picks one of these subcommands. The one named `container|` runs if there is
+    /// no next word, or, if it takes an argument, if that word is a number.
+    Container(&'static [Command<C>]),
 }
 
-bitflags::bitflags! {
-    #[derive(Clone, Copy, PartialEq, Eq)]
-    pub struct Flags: u8 {
-        const WRITE = 1;
-        const READONLY = 1 << 1;
-        /// It can add data.
-        const DENYOOM = 1 << 2;
-        const ADMIN = 1 << 3;
-        /// It takes constant or logarithmic time.
-        const FAST = 1 << 4;
-        const NO_AUTH = 1 << 5;
-        const NO_MULTI = 1 << 6;
-        const BLOCKING = 1 << 7;
-    }
-}
-
-bitflags::bitflags! {
-    /// On a key.
-    #[derive(Clone, Copy, PartialEq, Eq)]
-    pub struct Rights: u8 {
-        const READ = 1;
-        const WRITE = 1 << 1;
-    }
-}
-
-impl Command {
-    const fn new(
-        name: &'static str,
-        arity: i8,
-        flags: Flags,
-        keys: Keys,
-        handler: Handler,
-    ) -> Self {
+/// These functions declare a command.
+impl<C: Copy> Command<C> {
+    const fn new(name: &'static str, arity: i8, keys: Keys, handler: Handler<C>) -> Self {
         Self {
             name,
             arity,
-            flags,
+            word_counts: &[],
+            flags: Flags::empty(),
+            allowed: Allowed::empty(),
+            traits: Traits::empty(),
             keys,
-            handler,
+            channels: Channels::None,
             element_at: None,
             rights: None,
-            topics: None,
+            group: "",
+            own_categories: None,
+            redaction: None,
             scope: Scope::Keys,
-            word_counts: &[],
+            handler,
             summary: "",
         }
     }
 
-    /// A command that emits no ops.
+    /// Declares a command that emits no ops.
     pub const fn read(name: &'static str, arity: i8, keys: Keys, run: DataHandler) -> Self {
-        Self::new(name, arity, Flags::READONLY, keys, Handler::Data(run))
+        Self::new(name, arity, keys, Handler::Data(run)).with(Flags::READONLY)
     }
 
+    /// Declares a write that `maxmemory` never refuses.
     pub const fn write(name: &'static str, arity: i8, keys: Keys, run: DataHandler) -> Self {
-        Self::new(name, arity, Flags::WRITE, keys, Handler::Data(run))
+        Self::new(name, arity, keys, Handler::Data(run)).with(Flags::WRITE)
     }
 
-    /// A write that can add data.
+    /// Declares a write that can add data.
     pub const fn grow(name: &'static str, arity: i8, keys: Keys, run: DataHandler) -> Self {
         Self::write(name, arity, keys, run).with(Flags::DENYOOM)
     }
 
-    pub const fn control(name: &'static str, arity: i8, run: ControlHandler) -> Self {
-        Self::new(
-            name,
-            arity,
-            Flags::empty(),
-            Keys::None,
-            Handler::Control(run),
-        )
+    pub const fn control(name: &'static str, arity: i8, run: C) -> Self {
+        Self::new(name, arity, Keys::None, Handler::Control(run))
     }
 
     pub const fn transaction(
@@ -131,31 +141,42 @@ impl Command {
         keys: Keys,
         verb: TransactionVerb,
     ) -> Self {
-        Self::new(
-            name,
-            arity,
-            Flags::empty(),
-            keys,
-            Handler::Transaction(verb),
-        )
+        Self::new(name, arity, keys, Handler::Transaction(verb))
     }
 
     pub const fn script(name: &'static str, arity: i8, keys: Keys, verb: ScriptVerb) -> Self {
-        Self::new(name, arity, Flags::empty(), keys, Handler::Script(verb))
+        Self::new(name, arity, keys, Handler::Script(verb))
     }
 
-    pub const fn container(name: &'static str, arity: i8, subcommands: &'static [Command]) -> Self {
-        Self::new(
-            name,
-            arity,
-            Flags::empty(),
-            Keys::None,
-            Handler::Container(subcommands),
-        )
+    /// Declares a container's `HELP` subcommand.
+    pub const fn help(name: &'static str, arity: i8) -> Self {
+        Self::new(name, arity, Keys::None, Handler::Help).about("Lists the subcommands.")
+    }
+
+    pub const fn container(name: &'static str, arity: i8, subcommands: &'static [Self]) -> Self {
+        Self::new(name, arity, Keys::None, Handler::Container(subcommands))
     }
 
     pub const fn with(mut self, flags: Flags) -> Self {
         self.flags = self.flags.union(flags);
+        self
+    }
+
+    pub const fn fast(self) -> Self {
+        self.with(Flags::FAST)
+    }
+
+    pub const fn blocking(self) -> Self {
+        self.with(Flags::BLOCKING)
+    }
+
+    pub const fn allowed(mut self, allowed: Allowed) -> Self {
+        self.allowed = self.allowed.union(allowed);
+        self
+    }
+
+    pub const fn traits(mut self, traits: Traits) -> Self {
+        self.traits = self.traits.union(traits);
         self
     }
 
@@ -174,50 +195,79 @@ impl Command {
         self
     }
 
+    pub const fn channels(mut self, channels: Channels) -> Self {
+        self.channels = channels;
+        self
+    }
+
+    /// Sets what a user needs on the first key, and on the other keys.
     pub const fn needs(mut self, first: Rights, others: Rights) -> Self {
         self.rights = Some([first, others]);
         self
     }
 
-    /// A write that shows nothing of what the keys held.
+    /// Marks a write that shows nothing of what its keys held.
     pub const fn blind(self) -> Self {
         self.needs(Rights::WRITE, Rights::WRITE)
     }
 
-    /// It writes its first key from the others.
+    /// Marks a command that writes its first key from the other keys.
     pub const fn stores(self) -> Self {
         self.needs(Rights::WRITE, Rights::READ)
     }
 
-    /// It writes its other keys from the first.
+    /// Marks a command that writes its other keys from the first key.
     pub const fn copies(self) -> Self {
         self.needs(Rights::READ, Rights::WRITE)
     }
 
-    /// The same, and takes from the first.
+    /// Marks a command that takes from its first key, and writes that to the other keys.
     pub const fn moves(self) -> Self {
         self.needs(Rights::all(), Rights::WRITE)
     }
 
-    pub const fn filed_under(mut self, topics: &'static [&'static str]) -> Self {
-        self.topics = Some(topics);
+    /// Sets the command's ACL categories, in place of those of its container or group.
+    pub const fn filed_under(mut self, categories: &'static [&'static str]) -> Self {
+        self.own_categories = Some(categories);
         self
     }
 
-    pub const fn fast(self) -> Self {
-        self.with(Flags::FAST)
+    /// Marks a command whose arguments may hold a password.
+    pub const fn redacted(mut self, redaction: Redaction) -> Self {
+        self.redaction = Some(redaction);
+        self
     }
 
-    pub const fn blocking(self) -> Self {
-        self.with(Flags::BLOCKING)
-    }
-
-    /// One sentence on what it does.
+    /// Sets the one sentence that says what the command does.
     pub const fn about(mut self, summary: &'static str) -> Self {
         self.summary = summary;
         self
     }
 
+    /// Returns the same declaration with another handler.
+    pub(super) fn with_handler(&self, handler: Handler) -> Command {
+        Command {
+            name: self.name,
+            arity: self.arity,
+            word_counts: self.word_counts,
+            flags: self.flags,
+            allowed: self.allowed,
+            traits: self.traits,
+            keys: self.keys,
+            channels: self.channels,
+            element_at: self.element_at,
+            rights: self.rights,
+            group: self.group,
+            own_categories: self.own_categories,
+            redaction: self.redaction,
+            scope: self.scope,
+            handler,
+            summary: self.summary,
+        }
+    }
+}
+
+impl Command {
     #[inline]
     pub fn accepts_word_count(&self, words: usize) -> bool {
         let stated = usize::from(self.arity.unsigned_abs());
@@ -228,16 +278,18 @@ impl Command {
     }
 
     pub fn may_write(&self) -> bool {
-        self.flags.contains(Flags::WRITE)
-            || self.runs_writing_script()
-            || matches!(self.handler, Handler::Transaction(TransactionVerb::Exec))
+        self.flags.contains(Flags::WRITE) || self.runs_writing_script() || self.is_exec()
+    }
+
+    pub fn is_exec(&self) -> bool {
+        matches!(self.handler, Handler::Transaction(TransactionVerb::Exec))
     }
 
     pub fn publishes(&self) -> bool {
-        matches!(self.name, "publish" | "spublish")
+        self.channels == Channels::Published
     }
 
-    /// Whether it runs a script that may write.
+    /// Whether the command runs a script that may write.
     pub fn runs_writing_script(&self) -> bool {
         matches!(
             self.handler,
@@ -248,8 +300,42 @@ impl Command {
         )
     }
 
-    /// The name without its container's.
+    /// Returns the channels or patterns that a request needs a permission for.
+    pub fn channels_of<'r>(&self, request: Request<'r>) -> Request<'r> {
+        request.slice(match self.channels {
+            Channels::None => 1..1,
+            Channels::Published => 1..2,
+            Channels::Subscribed | Channels::Patterns => 1..request.len(),
+        })
+    }
+
+    /// Returns the words of a request without its passwords, for `SLOWLOG` and `MONITOR`.
+    pub fn shown_words<'r>(&self, request: Request<'r>) -> impl Iterator<Item = &'r [u8]> {
+        Redaction::apply(self.redaction, request)
+    }
+
+    /// Returns the name without that of the container.
     pub fn own_name(&self) -> &'static str {
         self.name.rsplit('|').next().unwrap_or(self.name)
+    }
+
+    /// Returns all that a container can run, including its nameless subcommand. Other commands have none.
+    pub fn choices(&self) -> &'static [Command] {
+        match self.handler {
+            Handler::Container(choices) => choices,
+            _ => &[],
+        }
+    }
+
+    /// Returns a container's named subcommands.
+    pub fn subcommands(&self) -> impl Iterator<Item = &'static Command> + use<> {
+        let choices = self.choices().iter();
+        choices.filter(|command| !command.own_name().is_empty())
+    }
+
+    /// Returns the subcommand with this name, in any case.
+    pub fn subcommand(&self, name: &[u8]) -> Option<&'static Command> {
+        self.subcommands()
+            .find(|command| name.eq_ignore_ascii_case(command.own_name().as_bytes()))
     }
 }

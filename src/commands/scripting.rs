@@ -1,33 +1,6 @@
-//! The commands that run and manage scripts. The shard passes them to the `script` module.
+//! These commands run and manage scripts. The shard passes them to the `script` module.
 
-use super::introspection::help;
-use super::{Command, CommandError, Control, Flags, Keys, Result, Scope};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ScriptVerb {
-    Run { source: Source, is_read_only: bool },
-    Load,
-    Exists,
-    Flush,
-    Function(FunctionVerb),
-}
-
-/// What the first argument is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Text,
-    Sha,
-    FunctionName,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FunctionVerb {
-    Load,
-    List,
-    Delete,
-    Flush,
-    Stats,
-}
+use super::{Allowed, Command, Flags, FunctionVerb, Keys, Redaction, Scope, ScriptVerb, Source};
 
 const fn runner(name: &'static str, source: Source, is_read_only: bool) -> Command {
     let verb = ScriptVerb::Run {
@@ -39,7 +12,9 @@ const fn runner(name: &'static str, source: Source, is_read_only: bool) -> Comma
     } else {
         Flags::empty()
     };
-    Command::script(name, -3, Keys::OnlyCounted { count_at: 2 }, verb).with(flags)
+    Command::script(name, -3, Keys::OnlyCounted { count_at: 2 }, verb)
+        .with(flags)
+        .redacted(Redaction::EMBEDDED_COMMAND)
 }
 
 const fn manager(name: &'static str, arity: i8, verb: ScriptVerb) -> Command {
@@ -53,22 +28,24 @@ pub static COMMANDS: &[Command] = &[
     runner("evalsha_ro", Source::Sha, true).about("Runs a cached script that only reads."),
     runner("fcall", Source::FunctionName, false).about("Runs a function as one atomic write."),
     runner("fcall_ro", Source::FunctionName, true).about("Runs a function that only reads."),
-    Command::container("script", -2, SCRIPT).about("Manages the cache of scripts."),
-    Command::container("function", -2, FUNCTION).about("Manages the libraries of functions."),
+    Command::container("script", -2, SCRIPT)
+        .allowed(Allowed::WHILE_LOADING)
+        .about("Manages the cache of scripts."),
+    Command::container("function", -2, FUNCTION)
+        .allowed(Allowed::WHILE_LOADING)
+        .about("Manages the libraries of functions."),
 ];
 
 static SCRIPT: &[Command] = &[
     manager("script|load", 3, ScriptVerb::Load)
-        .on(Scope::ServerInTurn)
+        .on(Scope::ServerExclusive)
+        .redacted(Redaction::EMBEDDED_COMMAND)
         .about("Caches a script, and returns its SHA-1."),
     manager("script|exists", -3, ScriptVerb::Exists).about("Tells which scripts are cached."),
     manager("script|flush", -2, ScriptVerb::Flush)
-        .on(Scope::ServerInTurn)
+        .on(Scope::ServerExclusive)
         .about("Empties the cache."),
-    Command::control("script|kill", 2, kill)
-        .about("Stops and undoes the scripts that other shards are running."),
-    Command::control("script|help", 2, |cx, _| help(cx.reply, "script"))
-        .about("Lists the subcommands."),
+    Command::help("script|help", 2),
 ];
 
 static FUNCTION: &[Command] = &[
@@ -77,8 +54,9 @@ static FUNCTION: &[Command] = &[
         -3,
         ScriptVerb::Function(FunctionVerb::Load),
     )
-    .on(Scope::ServerInTurn)
+    .on(Scope::ServerExclusive)
     .filed_under(&["write", "scripting"])
+    .redacted(Redaction::EMBEDDED_COMMAND)
     .about("Loads a library, or a single function from a name and a body."),
     manager(
         "function|list",
@@ -91,7 +69,7 @@ static FUNCTION: &[Command] = &[
         3,
         ScriptVerb::Function(FunctionVerb::Delete),
     )
-    .on(Scope::ServerInTurn)
+    .on(Scope::ServerExclusive)
     .filed_under(&["write", "scripting"])
     .about("Removes a library."),
     manager(
@@ -99,7 +77,7 @@ static FUNCTION: &[Command] = &[
         -2,
         ScriptVerb::Function(FunctionVerb::Flush),
     )
-    .on(Scope::ServerInTurn)
+    .on(Scope::ServerExclusive)
     .filed_under(&["write", "scripting"])
     .about("Removes all libraries."),
     manager(
@@ -108,17 +86,5 @@ static FUNCTION: &[Command] = &[
         ScriptVerb::Function(FunctionVerb::Stats),
     )
     .about("Counts the libraries and functions."),
-    Command::control("function|kill", 2, kill).about("Does what SCRIPT KILL does."),
-    Command::control("function|help", 2, |cx, _| help(cx.reply, "function"))
-        .about("Lists the subcommands."),
+    Command::help("function|help", 2),
 ];
-
-/// This shard takes no request while it runs a script, so only the others can be running one.
-fn kill(cx: &mut Control, _: super::Args) -> Result {
-    if !cx.host.kill_scripts() {
-        let text = "NOTBUSY No scripts in execution right now.";
-        return Err(CommandError::fixed(text));
-    }
-    cx.reply.ok();
-    Ok(())
-}

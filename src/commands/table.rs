@@ -1,106 +1,223 @@
-//! All commands, and the way from a request to one of them.
+//! The command table holds all commands, and finds the one that a request names.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
-use super::watching::redaction::unknown_arguments;
-use super::{Args, Command, CommandError, Handler, Result};
-use crate::resp::{Request, parse_i64, quotable};
+use super::args::Args;
+use super::command::{Command, ControlId, Handler};
+use super::error::{CommandError, Result};
+use super::families::{DATA_FAMILIES, Family};
+use super::redaction::unknown_arguments;
+use crate::resp::{Reply, Request, parse_i64, quotable};
 
 const NAME_BYTES_MAX: usize = 24;
 
-/// The commands of one file, under the name that Redis gives their group.
-pub struct Family {
-    pub group: &'static str,
-    pub commands: &'static [Command],
+/// All commands of the server. It is built once, and its commands live as long as the process.
+pub struct CommandTable {
+    /// The top-level commands, with those of one group side by side.
+    commands: &'static [Command],
+    by_digest: HashMap<u64, &'static Command, foldhash::fast::FixedState>,
 }
 
-const fn family(group: &'static str, commands: &'static [Command]) -> Family {
-    Family { group, commands }
+/// The reason why a request names no command that can be run.
+pub enum LookupError {
+    UnknownCommand,
+    UnknownSubcommand { container: &'static Command },
+    WrongArity(&'static Command),
 }
 
-pub static FAMILIES: &[Family] = &[
-    family("generic", super::keys::COMMANDS),
-    family("generic", super::sort::COMMANDS),
-    family("string", super::string::COMMANDS),
-    family("list", super::list::COMMANDS),
-    family("hash", super::hash::COMMANDS),
-    family("set", super::set::COMMANDS),
-    family("sorted-set", super::zset::COMMANDS),
-    family("geo", super::zset::geo::COMMANDS),
-    family("bitmap", super::bitmap::COMMANDS),
-    family("hyperloglog", super::hyperloglog::COMMANDS),
-    family("stream", super::stream::COMMANDS),
-    family("json", super::json::COMMANDS),
-    family("bf", super::bloom::COMMANDS),
-    family("coordination", super::coordination::COMMANDS),
-    family("pubsub", super::pubsub::COMMANDS),
-    family("scripting", super::scripting::COMMANDS),
-    family("transactions", super::transaction::COMMANDS),
-    family("connection", super::connection::COMMANDS),
-    family("connection", super::transaction::ENDINGS),
-    family("server", super::keys::DATABASE_COMMANDS),
-    family("server", super::admin::COMMANDS),
-    family("server", super::acl::COMMANDS),
-    family("server", super::watching::COMMANDS),
-    family("server", super::changes::COMMANDS),
-    family("server", super::info::COMMANDS),
-    family("server", super::introspection::COMMANDS),
-    family("server", super::settings::COMMANDS),
-    family("server", super::replication::COMMANDS),
-    family("cluster", super::cluster::COMMANDS),
-];
-
-static BY_DIGEST: LazyLock<HashMap<u64, &Command, foldhash::fast::FixedState>> =
-    LazyLock::new(|| {
-        let commands = FAMILIES.iter().flat_map(|family| family.commands);
-        commands
+impl CommandTable {
+    /// Builds the table of the data commands and `control_families`. It also returns the control
+    /// commands' handlers, which the table's [`ControlId`]s index.
+    pub fn new<C: Copy>(control_families: &[Family<C>]) -> (Self, Vec<C>) {
+        let mut handlers = Vec::new();
+        let mut register = |handler| {
+            handlers.push(handler);
+            ControlId(handlers.len() - 1)
+        };
+        let mut declared = Vec::new();
+        for family in DATA_FAMILIES {
+            declared.extend(
+                family
+                    .commands
+                    .iter()
+                    .map(|command| convert(command, family.group, &mut |id| id)),
+            );
+        }
+        for family in control_families {
+            declared.extend(
+                family
+                    .commands
+                    .iter()
+                    .map(|command| convert(command, family.group, &mut register)),
+            );
+        }
+        let groups: Vec<_> = declared.iter().map(|command| command.group).collect();
+        declared.sort_by_key(|command| groups.iter().position(|group| *group == command.group));
+        let (added, top_level): (Vec<_>, Vec<_>) = declared
+            .into_iter()
+            .partition(|command| command.name.contains('|'));
+        let top_level = top_level
+            .into_iter()
+            .map(|command| complete(command, &added));
+        let commands: &[Command] = top_level.collect::<Vec<_>>().leak();
+        let by_digest = commands
+            .iter()
             .map(|command| (digest(command.name.as_bytes()), command))
-            .collect()
-    });
+            .collect();
+        (
+            Self {
+                commands,
+                by_digest,
+            },
+            handlers,
+        )
+    }
 
-/// The same in any case, and different for each command.
+    /// Returns the commands that are not subcommands.
+    pub fn top_level(&self) -> &'static [Command] {
+        self.commands
+    }
+
+    /// Returns all commands and subcommands that are not containers.
+    pub fn runnable(&self) -> Vec<&'static Command> {
+        fn add(commands: &'static [Command], found: &mut Vec<&'static Command>) {
+            for command in commands {
+                match command.choices() {
+                    [] => found.push(command),
+                    choices => add(choices, found),
+                }
+            }
+        }
+        let mut found = Vec::new();
+        add(self.commands, &mut found);
+        found
+    }
+
+    /// Returns the top-level command with this name, in any case.
+    #[inline]
+    pub fn by_name(&self, name: &[u8]) -> Option<&'static Command> {
+        if name.len() > NAME_BYTES_MAX {
+            return None;
+        }
+        let command = self.by_digest.get(&digest(name))?;
+        name.eq_ignore_ascii_case(command.name.as_bytes())
+            .then_some(command)
+    }
+
+    /// Returns the command that is called `command` or `container|subcommand`, in any case.
+    pub fn by_full_name(&self, name: &[u8]) -> Option<&'static Command> {
+        match memchr::memchr(b'|', name) {
+            Some(bar) => self.by_name(&name[..bar])?.subcommand(&name[bar + 1..]),
+            None => self.by_name(name),
+        }
+    }
+
+    /// Finds the command or subcommand that a request names, checks its arity, and returns it with
+    /// its arguments.
+    #[inline(always)]
+    pub fn find<'r>(
+        &self,
+        request: Request<'r>,
+    ) -> std::result::Result<(&'static Command, Args<'r>), LookupError> {
+        let mut args = Args::new(request, 0);
+        let name = args.next().unwrap_or_default();
+        let mut command = self.by_name(name).ok_or(LookupError::UnknownCommand)?;
+        if matches!(command.handler, Handler::Container(_)) {
+            command = descend(command, request, &mut args)?;
+        }
+        if !command.accepts_word_count(request.len()) {
+            return Err(LookupError::WrongArity(command));
+        }
+        Ok((command, args))
+    }
+
+    /// Does what `find` does, and turns a failure into the client's error.
+    #[inline(always)]
+    pub fn lookup<'r>(&self, request: Request<'r>) -> Result<(&'static Command, Args<'r>)> {
+        self.find(request).map_err(|error| error.to_reply(request))
+    }
+
+    /// Writes the reply to a container's `HELP` subcommand.
+    pub fn write_help(&self, help: &Command, reply: &mut Reply) {
+        let (name, _) = help.name.rsplit_once('|').expect("HELP is a subcommand");
+        let container = self.by_full_name(name.as_bytes());
+        let subcommands = container.expect("the container is in the table").choices();
+        reply.array(1 + 2 * subcommands.len());
+        reply.simple(&format!(
+            "{} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
+            name.to_uppercase().replace('|', " ")
+        ));
+        for subcommand in subcommands {
+            match subcommand.own_name() {
+                "" => reply.simple("(no subcommand)"),
+                name => reply.simple(&name.to_uppercase()),
+            }
+            reply.simple(&format!("    {}", subcommand.summary));
+        }
+    }
+}
+
+/// Returns a declaration with its control handlers replaced by ids.
+fn convert<C: Copy>(
+    declared: &Command<C>,
+    group: &'static str,
+    register: &mut impl FnMut(C) -> ControlId,
+) -> Command {
+    let mut command = declared.with_handler(match declared.handler {
+        Handler::Data(run) => Handler::Data(run),
+        Handler::Control(run) => Handler::Control(register(run)),
+        Handler::Transaction(verb) => Handler::Transaction(verb),
+        Handler::Script(verb) => Handler::Script(verb),
+        Handler::Help => Handler::Help,
+        Handler::Container(choices) => {
+            let choices = choices
+                .iter()
+                .map(|choice| convert(choice, group, register));
+            Handler::Container(choices.collect::<Vec<_>>().leak())
+        }
+    });
+    command.group = group;
+    command
+}
+
+/// Gives a container those of the `added` subcommands that name it, and passes its group, its
+/// categories and its `Allowed` flags down to all its subcommands.
+fn complete(mut command: Command, added: &[Command]) -> Command {
+    let Handler::Container(declared) = command.handler else {
+        return command;
+    };
+    let is_own = |sub: &&Command| {
+        sub.name
+            .rsplit_once('|')
+            .is_some_and(|(name, _)| name == command.name)
+    };
+    let mut choices = Vec::new();
+    for mut choice in declared.iter().chain(added.iter().filter(is_own)).copied() {
+        choice.group = command.group;
+        choice.own_categories = choice.own_categories.or(command.own_categories);
+        choice.allowed |= command.allowed;
+        choices.push(complete(choice, added));
+    }
+    choices.sort_by_key(|choice| matches!(choice.handler, Handler::Help));
+    command.handler = Handler::Container(choices.leak());
+    command
+}
+
+/// Returns a hash that is the same for a name in any case, and differs for each command.
 #[inline]
 fn digest(name: &[u8]) -> u64 {
-    (name.iter()).fold(0, |digest, byte| {
+    name.iter().fold(0, |digest, byte| {
         digest.rotate_left(7) ^ u64::from(byte | 0x20)
     })
 }
 
-/// The top-level command called `name`, in any case.
-#[inline]
-pub fn by_name(name: &[u8]) -> Option<&'static Command> {
-    if name.len() > NAME_BYTES_MAX {
-        return None;
-    }
-    let command = BY_DIGEST.get(&digest(name))?;
-    (name.eq_ignore_ascii_case(command.name.as_bytes())).then_some(command)
-}
-
-/// Finds the command or subcommand that `request` names, checks its arity and gives its arguments.
-#[inline(always)]
-pub fn lookup(request: Request<'_>) -> Result<(&'static Command, Args<'_>)> {
-    let mut args = Args::new(request, 0);
-    let name = args.next().unwrap_or_default();
-    let command = match by_name(name) {
-        None => return Err(unknown_command(name, request)),
-        Some(command) if matches!(command.handler, Handler::Container(_)) => {
-            descend(command, request, &mut args)?
-        }
-        Some(command) => command,
-    };
-    match command.accepts_word_count(request.len()) {
-        true => Ok((command, args)),
-        false => Err(CommandError::wrong_arity(command.name)),
-    }
-}
-
+/// Follows the words of a request from a container down to a subcommand.
 #[cold]
 fn descend(
     mut command: &'static Command,
     request: Request,
     args: &mut Args,
-) -> Result<&'static Command> {
+) -> std::result::Result<&'static Command, LookupError> {
     while let Handler::Container(subcommands) = command.handler
         && command.accepts_word_count(request.len())
     {
@@ -111,15 +228,8 @@ fn descend(
             ("", Some(word)) => sub.arity > 1 && parse_i64(word).is_some(),
             (own, name) => name.is_some_and(|name| name.eq_ignore_ascii_case(own.as_bytes())),
         };
-        command = subcommands.iter().find(is_named).ok_or_else(|| {
-            let (name, container) = (
-                quotable(name.unwrap_or_default()),
-                command.name.to_uppercase().replace('|', " "),
-            );
-            CommandError::new(format!(
-                "ERR unknown subcommand '{name}'. Try {container} HELP."
-            ))
-        })?;
+        let found = subcommands.iter().find(is_named);
+        command = found.ok_or(LookupError::UnknownSubcommand { container: command })?;
         if !command.own_name().is_empty() {
             args.next();
         }
@@ -127,42 +237,27 @@ fn descend(
     Ok(command)
 }
 
-#[cold]
-fn unknown_command(name: &[u8], request: Request) -> CommandError {
-    let mut text = format!("ERR unknown command '{}'", quotable(name));
-    for (index, arg) in unknown_arguments(request).enumerate() {
-        let opening = if index == 0 {
-            ", with args beginning with: "
-        } else {
-            ""
-        };
-        text += &format!("{opening}'{arg}' ");
-    }
-    CommandError::new(text)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::resp::OwnedRequest;
-
-    #[test]
-    fn an_empty_word_names_no_subcommand() {
-        let request: OwnedRequest = ["COMMAND", ""].into_iter().collect();
-        let error = lookup(request.borrow()).err().unwrap();
-        assert_eq!(error.text(), "ERR unknown subcommand ''. Try COMMAND HELP.");
-    }
-
-    #[test]
-    fn every_command_is_declared_once_and_described() {
-        for command in FAMILIES.iter().flat_map(|family| family.commands) {
-            let found = by_name(command.name.to_uppercase().as_bytes());
-            assert!(
-                found.is_some_and(|found| std::ptr::eq(found, command)),
-                "{}",
-                command.name
-            );
-            assert!(command.summary.ends_with('.'), "{}", command.name);
+impl LookupError {
+    #[cold]
+    fn to_reply(&self, request: Request) -> CommandError {
+        let word = |index| quotable(request.get(index).unwrap_or_default());
+        match self {
+            Self::UnknownCommand => {
+                let mut text = format!("ERR unknown command '{}'", word(0));
+                for (index, arg) in unknown_arguments(request).enumerate() {
+                    if index == 0 {
+                        text += ", with args beginning with: ";
+                    }
+                    text += &format!("'{arg}' ");
+                }
+                CommandError::new(text)
+            }
+            Self::UnknownSubcommand { container } => CommandError::new(format!(
+                "ERR unknown subcommand '{}'. Try {} HELP.",
+                word(container.name.split('|').count()),
+                container.name.to_uppercase().replace('|', " ")
+            )),
+            Self::WrongArity(command) => CommandError::wrong_arity(command.name),
         }
     }
 }

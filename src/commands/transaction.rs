@@ -1,17 +1,6 @@
-//! The commands that steer a connection's transaction. The shard carries them out.
+//! These commands steer a connection's transaction. The shard carries them out.
 
-use super::{Command, Flags, Keys};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TransactionVerb {
-    Multi,
-    Exec,
-    Discard,
-    Watch,
-    Unwatch,
-    Reset,
-    Quit,
-}
+use super::{Allowed, Command, Flags, Keys, Traits, TransactionVerb};
 
 pub static COMMANDS: &[Command] = &[
     Command::transaction("multi", 1, Keys::None, TransactionVerb::Multi)
@@ -21,6 +10,7 @@ pub static COMMANDS: &[Command] = &[
         .about("Runs the queued commands as one atomic write."),
     Command::transaction("discard", 1, Keys::None, TransactionVerb::Discard)
         .fast()
+        .allowed(Allowed::WHILE_LOADING)
         .about("Drops the queued commands."),
     Command::transaction("watch", -2, Keys::ALL, TransactionVerb::Watch)
         .fast()
@@ -30,14 +20,17 @@ pub static COMMANDS: &[Command] = &[
         .about("Stops watching all keys."),
 ];
 
-/// These belong with the connection commands, but end a transaction instead of joining it.
-pub static ENDINGS: &[Command] = &[
+/// These commands belong to the connection group, but end a transaction instead of joining it.
+pub static CONNECTION_COMMANDS: &[Command] = &[
     Command::transaction("reset", 1, Keys::None, TransactionVerb::Reset)
         .fast()
         .with(Flags::NO_AUTH)
+        .allowed(Allowed::WHILE_LOADING.union(Allowed::WHILE_SUBSCRIBED))
+        .traits(Traits::ALWAYS_REPLIES)
         .about("Makes the connection as it was when it opened."),
     Command::transaction("quit", -1, Keys::None, TransactionVerb::Quit)
         .fast()
         .with(Flags::NO_AUTH)
+        .allowed(Allowed::all().difference(Allowed::IN_SCRIPTS))
         .about("Closes the connection."),
 ];

@@ -1,7 +1,8 @@
 //! What a data command gets: a read-only view of the keyspace, and a record to emit ops into.
 
-use super::{BlockedOn, CommandError, FencingTokens, FillClaims, Message, OpAllowance, Result};
+use super::{BlockedOn, CommandError, FencingTokens, FillClaims, OpAllowance, Result};
 use crate::config::Config;
+use crate::pubsub::Message;
 use crate::record::{Cause, Change, KeyEdit, Op, OpBuffer, RECORD_BYTES_MAX, StringEdit};
 use crate::resp::{Reply, parse_i64};
 use crate::routing::{hash_slot, hash_tag};
@@ -16,14 +17,12 @@ use crate::store::{Database, DueKey, Entry, Keyspace, Value};
 
 /// What handlers leave for the shard to commit.
 #[derive(Default)]
-pub struct Draft {
+pub struct PendingRecord {
     pub ops: OpBuffer,
     /// Set while a command runs that can add data under a memory budget.
     pub allowance: Option<OpAllowance>,
     /// Keys in which a lookup met something expired.
     pub due: Vec<DueKey>,
-    /// Whether `ops` may hold some.
-    pub has_bookkeeping: bool,
     pub block: Option<Box<BlockedOn>>,
     /// They are sent only if the command or transaction succeeds.
     pub messages: Vec<Message>,
@@ -36,7 +35,7 @@ pub struct Draft {
     pub misses: u64,
 }
 
-impl Draft {
+impl PendingRecord {
     /// Gives back the capacity of its buffers.
     pub fn shrink(&mut self) {
         self.ops.shrink_to_fit();
@@ -67,7 +66,7 @@ pub struct Txn<'k> {
     pub db: u8,
     pub reply: &'k mut Reply,
     pub rng: &'k mut fastrand::Rng,
-    pub draft: &'k mut Draft,
+    pub pending: &'k mut PendingRecord,
     pub tokens: &'k mut FencingTokens,
     pub fills: &'k mut FillClaims,
     /// False inside a transaction or a script.
@@ -110,14 +109,14 @@ impl<'k> Txn<'k> {
         if let Some(entry) = found
             && entry.next_deadline() <= self.now
         {
-            self.draft.due.push(DueKey {
+            self.pending.due.push(DueKey {
                 db,
                 key: key.into(),
             });
             found.take_if(|entry| entry.is_expired(self.now));
         }
-        self.draft.hits += u64::from(found.is_some());
-        self.draft.misses += u64::from(found.is_none());
+        self.pending.hits += u64::from(found.is_some());
+        self.pending.misses += u64::from(found.is_none());
         found
     }
 
@@ -134,7 +133,7 @@ impl<'k> Txn<'k> {
     /// Must come before any lookup of a key that the request does not name, such as those that
     /// `SORT` builds from `pattern`.
     pub fn allow_unnamed_keys(&mut self, named_key: &[u8], pattern: &[u8]) -> Result {
-        if self.draft.forbids_unnamed_keys {
+        if self.pending.forbids_unnamed_keys {
             return Err(CommandError::undeclared_key(pattern));
         }
         let fixed_part = pattern
@@ -146,7 +145,7 @@ impl<'k> Txn<'k> {
         {
             return Err(CommandError::CROSS_SLOT);
         }
-        self.draft.has_unnamed_keys = true;
+        self.pending.has_unnamed_keys = true;
         Ok(())
     }
 
@@ -187,9 +186,13 @@ impl<'k> Txn<'k> {
     #[inline]
     pub fn emit_op(&mut self, op: &Op) {
         // The shard refuses a record that has passed either limit, so it need not grow any further.
-        let is_allowed = self.draft.allowance.as_mut().is_none_or(|it| it.admit(op));
-        if is_allowed && self.draft.ops.len() <= RECORD_BYTES_MAX {
-            self.draft.ops.push(op);
+        let is_allowed = self
+            .pending
+            .allowance
+            .as_mut()
+            .is_none_or(|it| it.admit(op));
+        if is_allowed && self.pending.ops.len() <= RECORD_BYTES_MAX {
+            self.pending.ops.push(op);
         }
     }
 

@@ -30,7 +30,7 @@ impl MigrationLink {
     /// Opens the source's end, by sending `RUVIO IMPORT` to the target.
     pub async fn dial(handle: &ShardHandle, request: &DialRequest) -> Result<Self> {
         let config = handle.with(|shard| shard.config().clone());
-        let name = handle.with(|shard| format!("source-{}", shard.own_address()));
+        let name = handle.with(|shard| format!("source-{}", shard.context.own_address()));
         let id = request.migration_id.to_string();
         let tls = handle.tls.clone();
         let opened =

@@ -29,7 +29,7 @@ pub async fn store_maps(
             .borrow_and_update()
             .clone()
             .expect("only the initial value is None");
-        let dir = handle.with(|shard| shard.data_dir().cloned());
+        let dir = handle.with(|shard| shard.log().data_dir().cloned());
         let group = handle.with(|shard| shard.config().cluster_group.clone());
         let store = move || {
             let dir = dir.ok_or(Error::other("the data is being replaced"))?;

@@ -7,8 +7,10 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::commands::CommandError;
+use crate::migration::steps::export::PausedSlots;
+use crate::migration::steps::import::AcquiredSlots;
 use crate::routing::SlotRange;
-use crate::shard::{Acquired, Parting, Shard, TokensGiven};
+use crate::shard::{IssuedTokens, Shard};
 use crate::store::KeyCounts;
 
 pub const UNEXPECTED_MESSAGE: &str = "an unexpected message has arrived on the link";
@@ -51,7 +53,7 @@ pub enum ToTarget {
     Sync,
     /// Log that the copy is complete. This ends the copy of a coordinated migration.
     Seal {
-        tokens: TokensGiven,
+        tokens: IssuedTokens,
         /// The source's freeze record, as `<group>/<cursor>`.
         frozen_at: String,
     },
@@ -63,7 +65,7 @@ pub enum ToTarget {
     },
     /// Take ownership of the slots. This commits a local migration.
     #[serde(skip)]
-    Commit(Box<Parting>),
+    Commit(Box<PausedSlots>),
     /// Drop what has been imported. A coordinated migration closes its link instead.
     #[serde(skip)]
     Abandon,
@@ -83,7 +85,7 @@ pub enum ToSource {
     /// The target has done a `Commit`.
     #[serde(skip)]
     Acquired {
-        acquired: Acquired,
+        acquired: AcquiredSlots,
         /// If this is set, the target's record of the commit may not be on disk.
         sync_error: Option<String>,
     },

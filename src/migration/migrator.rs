@@ -7,7 +7,11 @@ use super::message::{
 };
 use super::source::MigrationSource;
 use super::target::MigrationTarget;
+use crate::migration::steps::decision::follow_decision;
 use crate::shard::Shard;
+
+/// How many keys one step of deleting the departed keys looks at.
+const KEYS_DELETED_PER_STEP: usize = 1024;
 
 /// The migrator is a synchronous state machine, like the shard. Its driver calls [`Self::step`]
 /// before each `Shard::end_turn`, delivers its messages in order, and runs its jobs on other
@@ -42,8 +46,8 @@ impl Migrator {
     pub fn step(&mut self, shard: &mut Shard) -> MigrationEffects {
         let mut effects = MigrationEffects::default();
         let sealed_keys = self.source.as_deref().map(MigrationSource::sealed_keys);
-        shard.settle_transfer(sealed_keys.unwrap_or_default());
-        if let Some(request) = shard.commons().take_order(shard.index()) {
+        follow_decision(shard, sealed_keys.unwrap_or_default());
+        if let Some(request) = shard.server().migrations.take_request(shard.index()) {
             self.source = Some(Box::new(MigrationSource::new(&request)));
         }
         if let Some(source) = &mut self.source
@@ -58,7 +62,7 @@ impl Migrator {
         }
         self.is_freeing = shard.keyspace().has_deferred_deletes();
         if self.is_freeing {
-            shard.free_some_removed_keys();
+            shard.db.apply_deferred(KEYS_DELETED_PER_STEP);
             effects.has_more = true;
         }
         effects

@@ -9,9 +9,11 @@
 //! - A *coordinated* migration runs over a link between two primaries of a cluster. The
 //!   coordinators commit it with a new map. `docs/COORDINATOR.md` has the steps.
 //!
-//! Start reading at `migrator.rs`. It has the synchronous state machine of which each shard has
-//! one, and `driver.rs` runs that state machine on the shard's event loop.
+//! Start reading at `migrator.rs`. It has the synchronous state machine of which each shard has one,
+//! and `driver.rs` runs that state machine on the shard's event loop. `steps` has what it does to the
+//! shard, and `commands` starts it.
 
+mod commands;
 mod driver;
 mod effects;
 mod job;
@@ -23,11 +25,14 @@ mod migrator;
 mod reader;
 mod slots_file;
 mod source;
+mod steps;
 mod target;
 
+pub use self::commands::{COMMANDS, check_first_map};
 pub use self::driver::{MigrationDriver, accept_link};
 pub use self::map_file::MapFile;
 pub use self::map_writer::store_maps;
 pub use self::slots_file::SlotsFile;
+pub use self::steps::recovery::{recover_at_start, settle_interrupted};
 #[cfg(any(test, feature = "testing"))]
 pub use self::{job::MigrationJob, message::MigrationMessage, migrator::Migrator};

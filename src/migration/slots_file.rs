@@ -23,7 +23,7 @@ impl SlotsFile {
         if config.shards <= 1 || config.cluster_group.is_some() {
             return None;
         }
-        let (table, epoch) = shard.commons().table();
+        let (table, epoch) = shard.server().ownership.table();
         let mut text = format!(
             "# The slots that are not on the shard where they started. Editing this changes nothing.\n\
              epoch {epoch}\n"
@@ -35,7 +35,7 @@ impl SlotsFile {
                 }
             }
         }
-        let dir = shard.data_dir()?.clone();
+        let dir = shard.log().data_dir()?.clone();
         Some(Self { dir, text })
     }
 

@@ -8,10 +8,15 @@ use super::effects::MigrationEffects;
 use super::message::{
     AbortCause, LinkId, MigrationMessage, MigrationPeer, ToSource, ToTarget, UNEXPECTED_MESSAGE,
 };
-use crate::commands::{CommandError, running_route};
+use crate::commands::CommandError;
+use crate::migration::steps::durability::{poll_replicated, poll_synced};
+use crate::migration::steps::import::{
+    AcquiredSlots, acquire_slots, begin_import, clear_slots, complete_import, import_ops,
+};
+use crate::migration::steps::ownership::{abort_import, running_route};
 use crate::record::{self, Cause, ClusterMigration};
 use crate::routing::SlotRange;
-use crate::shard::{Acquired, NoRoom, Shard};
+use crate::shard::{Shard, WriteError};
 
 /// A source sends far fewer messages than this ahead of their answers.
 const INBOX_MESSAGES_MAX: usize = 64;
@@ -42,7 +47,7 @@ enum TargetStage {
     /// The source has sent `Sync`, and the target waits until this record is durable.
     Syncing(u64),
     /// The source has sent `Commit`, and the target waits until it has synced that it is the owner.
-    Acquiring(Acquired),
+    Acquiring(AcquiredSlots),
     /// The source has sent `Seal`, and the target waits until this record of the seal is durable.
     Sealing(u64),
     /// The target ignores all messages up to `Abandon`.
@@ -51,8 +56,8 @@ enum TargetStage {
     Abandoning,
 }
 
-fn refusal(reason: &str) -> NoRoom {
-    NoRoom::Refused(CommandError::new(format!("ERR {reason}")))
+fn refusal(reason: &str) -> WriteError {
+    WriteError::Refused(CommandError::new(format!("ERR {reason}")))
 }
 
 impl MigrationTarget {
@@ -63,7 +68,7 @@ impl MigrationTarget {
 
     /// Starts the target of a coordinated migration, or returns why this shard cannot be that.
     pub fn coordinated(link: LinkId, id: u64, shard: &mut Shard) -> Result<Self, String> {
-        let route = running_route(shard.host(), id, |route| &route.target)?;
+        let route = running_route(shard, id, |route| &route.target)?;
         if id <= shard.keyspace().group_migrations().last_id() {
             return Err("the target has sealed an earlier attempt".into());
         }
@@ -116,26 +121,27 @@ impl MigrationTarget {
     /// Works toward the next answer for the source. Returns `Break` when the target has finished.
     pub fn step(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> ControlFlow<()> {
         if let Some(ClusterMigration { id, .. }) = self.coordinated
-            && (self.is_abandoned()
-                || running_route(shard.host(), id, |route| &route.target).is_err())
+            && (self.is_abandoned() || running_route(shard, id, |route| &route.target).is_err())
         {
             // A replica may log nothing, and only a map ends an import that has been sealed.
-            if shard.standing().role.takes_writes()
+            if shard.role.takes_writes()
                 && shard.keyspace().group_migrations().undecided().is_none()
             {
-                shard.abandon_import();
+                abort_import(shard);
             }
             return ControlFlow::Break(());
         }
         if self.is_abandoned() {
             self.inbox.clear();
-            shard.abandon_import();
+            abort_import(shard);
             self.stage = TargetStage::Abandoning;
         }
         let answer = match self.advance(shard) {
             Ok(Some(answer)) => answer,
-            Ok(None) | Err(NoRoom::Yet) => return ControlFlow::Continue(()),
-            Err(NoRoom::Refused(error)) => ToSource::Aborted(AbortCause::on_shard(shard, &error)),
+            Ok(None) | Err(WriteError::Backpressure) => return ControlFlow::Continue(()),
+            Err(WriteError::Refused(error)) => {
+                ToSource::Aborted(AbortCause::on_shard(shard, &error))
+            }
         };
         if let ToSource::Aborted(_) = answer {
             self.stage = TargetStage::Idle;
@@ -152,7 +158,7 @@ impl MigrationTarget {
 
     /// Goes from stage to stage until there is an answer for the source. Returns `None` if the
     /// target must wait first.
-    fn advance(&mut self, shard: &mut Shard) -> Result<Option<ToSource>, NoRoom> {
+    fn advance(&mut self, shard: &mut Shard) -> Result<Option<ToSource>, WriteError> {
         loop {
             match self.stage {
                 // The next edit of slots would free all removed keys at once, and stall the shard.
@@ -162,11 +168,11 @@ impl MigrationTarget {
                     return Ok(None);
                 }
                 TargetStage::Clearing => {
-                    shard.clear_slots(self.slots)?;
+                    clear_slots(shard, self.slots)?;
                     self.stage = TargetStage::Starting;
                 }
                 TargetStage::Starting => {
-                    shard.expect_slots(self.slots)?;
+                    begin_import(shard, self.slots)?;
                     self.stage = TargetStage::Importing;
                 }
                 TargetStage::Importing if shard.keyspace().importing_slots().is_none() => {
@@ -182,21 +188,23 @@ impl MigrationTarget {
                                     "the source has sent ops that are not of the slots",
                                 ));
                             }
-                            shard.import(ops, &mut self.imported_bytes)?;
+                            import_ops(shard, ops, &mut self.imported_bytes)?;
                             self.inbox.pop_front();
                             return Ok(Some(ToSource::Imported(
                                 shard.keyspace().hidden_key_counts().keys,
                             )));
                         }
-                        Some(ToTarget::Sync) => TargetStage::Syncing(shard.last_sequence()),
+                        Some(ToTarget::Sync) => TargetStage::Syncing(shard.log().last_sequence()),
                         Some(ToTarget::Commit(cutover)) => {
-                            TargetStage::Acquiring(shard.acquire(cutover)?)
+                            TargetStage::Acquiring(acquire_slots(shard, cutover)?)
                         }
                         Some(ToTarget::Seal { tokens, frozen_at }) => {
                             let migration = self
                                 .coordinated
                                 .ok_or_else(|| refusal(UNEXPECTED_MESSAGE))?;
-                            TargetStage::Sealing(shard.seal(migration, *tokens, frozen_at)?)
+                            TargetStage::Sealing(complete_import(
+                                shard, migration, *tokens, frozen_at,
+                            )?)
                         }
                         Some(ToTarget::Begin { .. } | ToTarget::Abandon) | None => return Ok(None),
                     };
@@ -216,19 +224,16 @@ impl MigrationTarget {
         &mut self,
         shard: &mut Shard,
         sequence: u64,
-    ) -> Result<Option<ToSource>, NoRoom> {
+    ) -> Result<Option<ToSource>, WriteError> {
         // This waits for every connected replica, since any replica may serve reads. The seal waits
         // only for the required replicas, since the slots are frozen by then.
-        let replicas = shard.replicas().count().max(self.required_replicas);
-        if !shard
-            .replicate(sequence, replicas)
-            .map_err(NoRoom::Refused)?
-        {
+        let replicas = shard.role.replicas().count().max(self.required_replicas);
+        if !poll_replicated(shard, sequence, replicas).map_err(WriteError::Refused)? {
             return Ok(None);
         }
         self.stage = TargetStage::Importing;
         let cursor = shard
-            .host()
+            .log()
             .history()
             .map(|log| log.cursor(sequence).to_string());
         Ok(Some(ToSource::Synced(cursor)))
@@ -239,9 +244,9 @@ impl MigrationTarget {
         &mut self,
         shard: &mut Shard,
         sequence: u64,
-    ) -> Result<Option<ToSource>, NoRoom> {
-        let is_replicated = shard.replicate(sequence, self.required_replicas);
-        if !is_replicated.map_err(NoRoom::Refused)? {
+    ) -> Result<Option<ToSource>, WriteError> {
+        let is_replicated = poll_replicated(shard, sequence, self.required_replicas);
+        if !is_replicated.map_err(WriteError::Refused)? {
             return Ok(None);
         }
         self.stage = TargetStage::Idle;
@@ -249,16 +254,16 @@ impl MigrationTarget {
     }
 }
 
-/// Starts serving the slots and returns the answer to `Commit`, once the sync of the commit's
-/// record has ended.
-fn finish_commit(shard: &mut Shard, acquired: Acquired) -> Option<ToSource> {
-    let sync_error = match shard.sync(acquired.handover.target_sequence) {
+/// Starts serving the slots and returns the answer to `Commit`, once the sync of the commit's record
+/// has ended.
+fn finish_commit(shard: &mut Shard, acquired: AcquiredSlots) -> Option<ToSource> {
+    let sync_error = match poll_synced(shard, acquired.migration.target_sequence) {
         Ok(false) => return None,
         Ok(true) => None,
         // The record may be on disk, so the source must never write to the slots again.
         Err(error) => Some(format!("shard {}: {}", shard.index(), error.text())),
     };
-    shard.commons().publish(acquired.handover);
+    shard.server().ownership.publish(acquired.migration);
     shard.update_routes();
     Some(ToSource::Acquired {
         acquired,

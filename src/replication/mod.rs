@@ -2,18 +2,20 @@
 //!
 //! `primary` serves replicas, and `replica` receives and applies what a primary sends. `wire` has
 //! the messages between the two. The `supervisor` changes the server's role, and keeps a replica
-//! connected.
+//! connected. `commands` has `REPLICAOF`, `WAIT` and what coordinators send.
 
+mod commands;
 mod primary;
 mod replica;
 mod role_file;
 mod supervisor;
 pub mod wire;
 
+pub use self::commands::{COMMANDS, timeout_ms};
 pub use self::primary::serve_replica;
 #[cfg(test)]
 pub use self::primary::{LogSender, SnapshotSender};
 #[cfg(any(test, feature = "testing"))]
-pub use self::replica::{FullResync, LocalLog, YieldPolicy, rewind};
+pub use self::replica::{FullResync, LocalLog, YieldPolicy, apply_replicated, rewind};
 pub use self::role_file::RoleFile;
 pub use self::supervisor::{RoleChangeSender, Supervisor, role_change_channel};

@@ -10,6 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 /// Buffers are counted in whole multiples of this, so that small ones touch no shared counter.
 pub const CHARGE_UNIT_BYTES: usize = 16 << 10;
 
+/// Returns the memory that a client is charged for a watched key or a channel. Each is in two tables.
+pub fn listed_bytes(name: &[u8]) -> usize {
+    2 * name.len() + 128
+}
+
 /// The budget limits the buffer memory of all clients together.
 pub struct BufferBudget {
     limit: AtomicUsize,

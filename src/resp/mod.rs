@@ -11,7 +11,7 @@ mod quoting;
 mod reply;
 mod request;
 
-pub use budget::{BufferAccount, BufferBudget, BufferKind, Charge};
+pub use budget::{BufferAccount, BufferBudget, BufferKind, Charge, listed_bytes};
 pub use error::ProtocolError;
 pub use limits::{REQUEST_BYTES_MAX, RequestLimits};
 pub use number::{format_f64, parse_f64, parse_i64};

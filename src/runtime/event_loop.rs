@@ -13,7 +13,7 @@ use super::handle::{MigrationHook, ShardHandle, ShardMessage, ShardReceiver, Sha
 use super::heap::WORKER_IDLE_TIME;
 use super::outbox::Outbox;
 use super::purge::purge_when_quiet;
-use super::workers::{JobResult, Workers};
+use super::workers::{WorkerResult, Workers};
 use crate::log;
 use crate::net::tls::Tls;
 use crate::shard::Shard;
@@ -29,7 +29,7 @@ pub struct EventLoop {
     pub runtime: LocalRuntime,
     pub handle: Rc<ShardHandle>,
     /// The results of the jobs that the worker threads have finished.
-    results: mpsc::UnboundedReceiver<JobResult>,
+    results: mpsc::UnboundedReceiver<WorkerResult>,
 }
 
 impl EventLoop {
@@ -87,7 +87,7 @@ impl EventLoop {
         let mut shard = handle.shard.into_inner();
         handle.workers.finish_log_jobs();
         while let Ok(result) = self.results.try_recv() {
-            shard.complete(result.into_done(&handle.sync_scheduler));
+            shard.complete(result.into_job_result(&handle.sync_scheduler));
         }
         let closed = shard.close();
         // The kernel frees the keyspace faster than dropping it would.
@@ -123,9 +123,9 @@ async fn receive_messages(handle: Rc<ShardHandle>, mut receiver: ShardReceiver) 
 }
 
 /// Hands the shard the result of each job that a worker thread finishes.
-async fn complete_jobs(handle: &ShardHandle, results: &mut mpsc::UnboundedReceiver<JobResult>) {
+async fn complete_jobs(handle: &ShardHandle, results: &mut mpsc::UnboundedReceiver<WorkerResult>) {
     while let Some(result) = results.recv().await {
-        let done = result.into_done(&handle.sync_scheduler);
+        let done = result.into_job_result(&handle.sync_scheduler);
         handle.shard.borrow_mut().complete(done);
         handle.end_iteration();
         handle.progress.notify_waiters();
@@ -139,9 +139,9 @@ async fn tick(handle: &ShardHandle) {
         Duration::from_millis((sync_interval_ms / TICKS_PER_SYNC_INTERVAL).clamp(1, TICK_MS));
     loop {
         let has_more = {
-            let mut shard = handle.shard.borrow_mut();
-            shard.evict_stalled_clients();
-            shard.reclaim_expired() | shard.evict_excess()
+            let shard = &mut *handle.shard.borrow_mut();
+            shard.buffer_limiter.evict_stalled(&mut shard.context);
+            shard.sweep_expired() | shard.evict_excess()
         };
         handle.end_iteration();
         handle.progress.notify_waiters();

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, mpsc};
 
 use super::outbox::Outbox;
 use super::sync_scheduler::{SyncResult, SyncScheduler};
-use super::workers::{JobResult, Workers};
+use super::workers::{WorkerResult, Workers};
 use crate::net::tls::Tls;
 use crate::shard::{self, Job, ReplyState, Session, Shard};
 
@@ -18,7 +18,7 @@ use crate::shard::{self, Job, ReplyState, Session, Shard};
 /// need no limit.
 pub enum ShardMessage {
     /// A message from another shard, for the shard itself to handle.
-    Shard(shard::Letter),
+    Shard(shard::RelayMessage),
     /// Work of the layers above the shard, such as forwarded requests or a change of role.
     Task(Box<dyn ShardTask>),
 }
@@ -125,7 +125,7 @@ impl ShardHandle {
         self.outbox.flush();
         let is_urgent = self.migration.has_paused_slots();
         let mut inline_sync = None;
-        let mut has_progressed = shard.end_turn(|job| match job {
+        let mut has_progressed = shard.end_iteration(|job| match job {
             Job::Sync(job) if self.sync_scheduler.starts_inline(&job, is_urgent) => {
                 inline_sync = Some(job)
             }
@@ -133,7 +133,8 @@ impl ShardHandle {
         });
         if let Some(job) = inline_sync {
             shard.complete(
-                JobResult::Sync(SyncResult::run(job, None)).into_done(&self.sync_scheduler),
+                WorkerResult::Sync(SyncResult::run(job, None))
+                    .into_job_result(&self.sync_scheduler),
             );
             has_progressed = true;
             if self.migration.is_busy() {
@@ -141,7 +142,7 @@ impl ShardHandle {
                 self.request_end_of_iteration();
             }
         }
-        shard.send_letters(|to, message| self.outbox.push(to, ShardMessage::Shard(message)));
+        shard.flush_relay(|to, message| self.outbox.push(to, ShardMessage::Shard(message)));
         self.outbox.flush();
         has_progressed
     }
@@ -161,11 +162,21 @@ impl ShardHandle {
     /// Waits until a client may hold `bytes` of buffers in total. Fails if the client is
     /// disconnected meanwhile.
     pub async fn await_buffer_room(&self, session: &mut Session, bytes: usize) -> io::Result<()> {
-        self.shard.borrow().want_buffer_room(session, bytes);
-        while !self.with(|shard| shard.has_buffer_room(session)) {
+        self.with(|shard| {
+            shard
+                .buffer_limiter
+                .request_room(&shard.context, session, bytes)
+        });
+        while !self.with(|shard| shard.buffer_limiter.has_room(&mut shard.context, session)) {
             session.account.note_progress();
             self.progress.notified().await;
-            if self.with(|shard| shard.host().card(session.client.id).is_none()) {
+            if self.with(|shard| {
+                shard
+                    .server()
+                    .registry_of(session.client.id)
+                    .get(session.client.id)
+                    .is_none()
+            }) {
                 return Err(io::Error::other(
                     "there was no memory for the client's buffers",
                 ));

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::heap::{WORKER_IDLE_TIME, purge_arenas, release_thread_heap};
 use super::sync_scheduler::{SyncResult, SyncScheduler};
 use crate::log::{SegmentJob, SyncJob};
-use crate::shard::{Done, Job};
+use crate::shard::{Job, JobResult};
 use crate::snapshot::CheckpointJob;
 use crate::store::Garbage;
 
@@ -18,15 +18,15 @@ use crate::store::Garbage;
 const CHECKPOINT_NICENESS: i32 = 15;
 
 /// What a worker thread sends back for a finished job.
-pub enum JobResult {
+pub enum WorkerResult {
     Sync(SyncResult),
-    Other(Box<Done>),
+    Other(Box<JobResult>),
 }
 
-impl JobResult {
-    pub fn into_done(self, sync_scheduler: &SyncScheduler) -> Done {
+impl WorkerResult {
+    pub fn into_job_result(self, sync_scheduler: &SyncScheduler) -> JobResult {
         match self {
-            Self::Sync(result) => Done::Sync(sync_scheduler.finish(result)),
+            Self::Sync(result) => JobResult::Sync(sync_scheduler.finish(result)),
             Self::Other(done) => *done,
         }
     }
@@ -58,8 +58,8 @@ impl<J: Send + 'static> Worker<J> {
     /// `run` gets each job, and the queue behind it.
     fn spawn(
         name: &str,
-        results: &UnboundedSender<JobResult>,
-        run: fn(J, &Receiver<J>) -> Option<JobResult>,
+        results: &UnboundedSender<WorkerResult>,
+        run: fn(J, &Receiver<J>) -> Option<WorkerResult>,
     ) -> io::Result<Self> {
         let (sender, queue) = channel();
         let results = results.clone();
@@ -92,13 +92,13 @@ impl<J: Send + 'static> Worker<J> {
 }
 
 impl Workers {
-    pub fn spawn(results: &UnboundedSender<JobResult>) -> io::Result<Self> {
+    pub fn spawn(results: &UnboundedSender<WorkerResult>) -> io::Result<Self> {
         Ok(Self {
             sync: Worker::spawn("sync", results, |job, queue| {
-                Some(JobResult::Sync(SyncResult::run(job, queue.try_iter())))
+                Some(WorkerResult::Sync(SyncResult::run(job, queue.try_iter())))
             })?,
             segment: Worker::spawn("segment", results, |job: SegmentJob, _| {
-                Some(JobResult::Other(Done::Segment(job.run()).into()))
+                Some(WorkerResult::Other(JobResult::Segment(job.run()).into()))
             })?,
             checkpoint: Worker::spawn("checkpoint", results, |job, queue| {
                 let this_thread = Some(rustix::thread::gettid());
@@ -155,6 +155,6 @@ fn next_job<J>(queue: &Receiver<J>) -> Option<J> {
     }
 }
 
-fn take_checkpoint(job: CheckpointJob, _queue: &Receiver<CheckpointJob>) -> Option<JobResult> {
-    Some(JobResult::Other(Done::Checkpoint(job.run()).into()))
+fn take_checkpoint(job: CheckpointJob, _queue: &Receiver<CheckpointJob>) -> Option<WorkerResult> {
+    Some(WorkerResult::Other(JobResult::Checkpoint(job.run()).into()))
 }

@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::commands::{EXPOSITION_TYPE, Samples, exposition};
+use crate::admin::{EXPOSITION_TYPE, Samples, exposition, is_ready};
 use crate::config::DEFAULT_KEEPALIVE_SECONDS;
 use crate::net::listener::accept_connection;
 use crate::runtime::{ShardHandle, ShardMessage, ShardSender, send_now};
@@ -110,7 +110,7 @@ impl Probes {
     async fn metrics(&self) -> String {
         let is_recovering = self.senders.get().is_none();
         let answers = self
-            .query_shards(|shard| shard.samples())
+            .query_shards(|shard| Samples::take(shard))
             .await
             .into_iter()
             .enumerate();
@@ -123,9 +123,7 @@ impl Probes {
         if self.senders.get().is_none() {
             return Some("recovering".into());
         }
-        let answers = self
-            .query_shards(|shard| shard.host().status().is_ready)
-            .await;
+        let answers = self.query_shards(|shard| is_ready(shard)).await;
         answers
             .iter()
             .enumerate()

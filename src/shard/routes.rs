@@ -1,167 +1,226 @@
-//! Which shard runs a request, or to which server its client must turn.
+//! A shard's routes tell which shard runs a request, or to which server its client must turn.
 
-use super::{Outcome, Session, Shard};
-use crate::cluster::Role;
-use crate::commands::{
-    Command, CommandError, Handler, Host, NO_MAP, Result, Scope, TransactionVerb, scanned_slot,
-};
-use crate::resp::Request;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::context::ShardContext;
+use crate::cluster::ClusterMap;
+use crate::commands::{CommandError, Result};
+use crate::config::Endpoint;
 use crate::routing::{SlotRange, SlotTable};
+use crate::store::Keyspace;
 
+pub const NO_MAP: CommandError =
+    CommandError::fixed("CLUSTERDOWN This server has no map yet. It waits for the coordinators");
 /// The owner of a slot that no shard of this server can serve just now.
 const NOBODY: usize = u8::MAX as usize;
-/// A hand-over between groups is usually over by then, and not every client tries again.
-const HOLD_MS: u64 = 250;
+/// A request for a frozen slot waits this long before it gets `TRYAGAIN`. A migration between
+/// groups has usually committed by then, and not every client tries again.
+const FROZEN_WAIT_MS: u64 = 250;
 
-/// A shard's own copy of the table. It can lag, but never as to the slots that the shard serves:
-/// those pause before they go, and the shard itself publishes those that come.
+/// A shard's own copy of the slot table, and the cluster's map.
+///
+/// The table can lag, but never for the slots that the shard serves: those are paused before they
+/// leave, and the shard itself publishes those that arrive.
 pub struct Routes {
     table: SlotTable,
     epoch: u64,
-    /// Being handed over within the server.
-    pub paused: Option<SlotRange>,
-    /// The elapsed time at which the map or the log's transfers last changed.
-    charted_ms: u64,
-    /// Whether the log has not been brought in line with the map since then.
-    pub is_unsettled: bool,
+    /// The slots whose migration to another shard of this server is committing.
+    paused: Option<SlotRange>,
+    /// This is `None` outside a cluster, and until the server has been given a map.
+    map: Option<Arc<ClusterMap>>,
+    /// When the table was last rebuilt from the map and the log, on the monotonic clock.
+    rebuilt_ms: u64,
+    /// Whether the table has been rebuilt since the log was last brought in line with the map.
+    is_rebuilt: bool,
+}
+
+/// The place where a request for some slot can run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SlotRoute {
+    Here,
+    /// The slot is changing hands, so the request must wait.
+    Paused,
+    OtherShard,
 }
 
 impl Routes {
-    pub fn new((table, epoch): (SlotTable, u64)) -> Self {
+    pub(super) fn new(context: &ShardContext) -> Self {
+        let (table, epoch) = context.server().ownership.table();
         Self {
             table,
             epoch,
             paused: None,
-            charted_ms: 0,
-            is_unsettled: false,
+            map: None,
+            rebuilt_ms: 0,
+            is_rebuilt: false,
         }
     }
-}
 
-impl Shard {
-    /// The shard that answers for a slot. Any can say that it is another group's.
+    /// Starts again from the server's table, after the shard's data has been replaced.
+    pub(super) fn reset(&mut self, context: &mut ShardContext, keyspace: &Keyspace) {
+        *self = Self {
+            map: self.map.take(),
+            ..Self::new(context)
+        };
+        self.rebuild(context, keyspace);
+    }
+
+    /// Returns the shard that answers for a slot. Any shard can redirect to another group.
     #[inline]
-    pub fn owner(&self, slot: u16) -> usize {
-        match self.routes.table.owner(slot) {
-            NOBODY => self.index(),
+    pub fn owner(&self, context: &ShardContext, slot: u16) -> usize {
+        match self.table.owner(slot) {
+            NOBODY => context.index(),
             owner => owner,
         }
     }
 
-    /// Learns of other shards' hand-overs. No request may be run after this while an earlier one
-    /// of its connection is still on its way to the old owner.
+    /// Takes the server's table if other shards have committed a migration.
     #[inline]
-    pub fn update_routes(&mut self) {
-        if self.host.commons.epoch() != self.routes.epoch {
-            (self.routes.table, self.routes.epoch) = self.host.commons.table();
-            self.chart_routes();
+    pub(super) fn update(&mut self, context: &mut ShardContext, keyspace: &Keyspace) {
+        if context.server().ownership.epoch() != self.epoch {
+            (self.table, self.epoch) = context.server().ownership.table();
+            self.rebuild(context, keyspace);
         }
     }
 
-    /// In a group, the shard serves what the map gives it and its own log does not withhold.
-    /// Either can be the newer.
-    pub(super) fn chart_routes(&mut self) {
-        self.show_transfers();
-        let Some(name) = &self.config().cluster_group else {
+    /// In a cluster, rebuilds the table. The shard serves the slots that the map gives it and that
+    /// its own log does not withhold, since either can be the newer.
+    pub(super) fn rebuild(&mut self, context: &mut ShardContext, keyspace: &Keyspace) {
+        let migrations = keyspace.group_migrations();
+        let status = context.status();
+        status
+            .last_migration_id
+            .store(migrations.last_id(), Relaxed);
+        let Some(name) = &context.config().cluster_group else {
             return;
         };
-        let (mut table, map) = (SlotTable::new(1), self.host.map.as_deref());
+        let mut table = SlotTable::new(1);
         table.assign(SlotRange::ALL, NOBODY);
-        let group = map.and_then(|map| map.group(name));
-        for (shard, runs) in group.iter().flat_map(|it| it.shards.iter().enumerate()) {
-            runs.iter().for_each(|slots| table.assign(*slots, shard));
-        }
-        let transfers = self.keyspace.group_migrations();
-        let withheld = (transfers.released.iter().copied())
-            .chain(transfers.frozen_slots())
-            .chain(self.keyspace.importing_slots());
-        for slots in withheld.flat_map(|slots| self.own_part_of(slots)) {
-            table.assign(slots, NOBODY);
-        }
-        if let Some(slots) = self.undecided_slots() {
-            table.assign(slots, NOBODY);
-        }
-        (self.routes.table, self.routes.is_unsettled) = (table, true);
-        self.routes.charted_ms = self.host.clock.elapsed_ms();
-        self.has_freed_commands = true;
-    }
-
-    /// What becomes of a request for `slot`, unless it can run here and now.
-    #[inline]
-    pub(super) fn divert_slot(&self, slot: u16) -> Result<Option<Outcome>> {
-        match self.routes.table.owner(slot) {
-            owner if owner == self.index() => {
-                let is_paused = (self.routes.paused).is_some_and(|paused| paused.contains(slot));
-                Ok(is_paused.then_some(Outcome::Stalled))
+        if let Some(group) = self.map.as_ref().and_then(|map| map.group(name)) {
+            for (shard, runs) in group.shards.iter().enumerate() {
+                for slots in runs {
+                    table.assign(*slots, shard);
+                }
             }
-            NOBODY => self.turn_away(slot).map(Some),
-            _ => Ok(Some(Outcome::Elsewhere(slot))),
         }
+        let released = migrations.released.iter().copied();
+        let withheld = released
+            .chain(migrations.frozen_slots())
+            .chain(keyspace.importing_slots());
+        for slots in withheld.flat_map(|slots| self.mapped_part_of(context, slots)) {
+            table.assign(slots, NOBODY);
+        }
+        if let Some(slots) = self.undecided_slots(keyspace) {
+            table.assign(slots, NOBODY);
+        }
+        self.table = table;
+        self.is_rebuilt = true;
+        self.rebuilt_ms = context.elapsed_ms();
+        context.retry_stalled_requests();
     }
 
-    #[cold]
-    fn turn_away(&self, slot: u16) -> Result<Outcome> {
-        if !self.undecided_slots().is_some_and(|it| it.contains(slot)) {
-            self.host.check_group_has(slot)?;
-        }
-        match self.host.clock.elapsed_ms() - self.routes.charted_ms {
-            ..HOLD_MS => Ok(Outcome::Stalled),
-            _ => Err(CommandError::fixed(
-                "TRYAGAIN The slot is being handed over. Nothing ran",
-            )),
-        }
-    }
-
-    /// Cluster clients look for a new primary only after these errors, and not after `READONLY`.
-    #[cold]
-    fn refer_to_primary(&self, slot: u16) -> CommandError {
-        let Some((group, shard)) = self.host.map.as_ref().map(|map| map.owner(slot)) else {
-            return NO_MAP;
-        };
-        let follows = matches!(self.standing().role, Role::Replica(Some(_)));
-        let is_foreign = Some(&group.name) != self.config().cluster_group.as_ref();
-        match is_foreign || (follows && group.address != self.host.mapped_address()) {
-            true => CommandError::moved(slot, &group.address.for_shard(shard)),
-            false => CommandError::fixed("CLUSTERDOWN The slot's group has no primary just now"),
-        }
-    }
-
-    /// The same for an admitted request, whose keys lie in `slot`.
+    /// Returns whether the table has been rebuilt since the last call.
     #[inline]
-    pub(super) fn divert(
+    pub fn take_rebuilt(&mut self) -> bool {
+        std::mem::take(&mut self.is_rebuilt)
+    }
+
+    pub fn map(&self) -> Option<&Arc<ClusterMap>> {
+        self.map.as_ref()
+    }
+
+    /// Takes a map that has passed all checks. The table must be rebuilt afterwards.
+    pub(super) fn set_map(&mut self, context: &ShardContext, map: Arc<ClusterMap>) {
+        let version = map.identity.map_or(0, |_| map.version);
+        context.status().agreed_version.store(version, SeqCst);
+        // A stored map is trusted at the next start, so every shard must have accepted it.
+        if context.server().agreed_version() >= version {
+            context.process().store_map(map.clone());
+        }
+        self.map = Some(map);
+    }
+
+    /// Returns the runs within `slots` that the map gives to this shard.
+    pub fn mapped_part_of(&self, context: &ShardContext, slots: SlotRange) -> Vec<SlotRange> {
+        let name = context.config().cluster_group.as_ref();
+        let group = self.map().zip(name).and_then(|(map, name)| map.group(name));
+        let runs = group
+            .iter()
+            .flat_map(|group| &group.shards[context.index()]);
+        runs.filter_map(|run| run.overlap(slots)).collect()
+    }
+
+    /// Returns the address under which the map would list this server.
+    pub fn mapped_address(&self, context: &ShardContext) -> Endpoint {
+        let holder = self.map().and_then(|map| map.holder.clone());
+        holder.unwrap_or_else(|| context.own_address())
+    }
+
+    /// Whether the map has committed or cancelled the migration with this id.
+    pub fn has_decided(&self, migration_id: u64) -> bool {
+        self.map().is_some_and(|map| map.has_decided(migration_id))
+    }
+
+    /// Returns the slots that are frozen or sealed while the map does not say where they belong.
+    fn undecided_slots(&self, keyspace: &Keyspace) -> Option<SlotRange> {
+        let open = keyspace.group_migrations().undecided()?;
+        (!self.has_decided(open.id)).then_some(open.slots)
+    }
+
+    /// Fails with a redirection if the slot belongs to another group.
+    pub fn check_group_has(&self, context: &ShardContext, slot: u16) -> Result {
+        let Some(own) = &context.config().cluster_group else {
+            return Ok(());
+        };
+        match self.map().ok_or(NO_MAP)?.owner(slot) {
+            (group, _) if group.name == *own => Ok(()),
+            (group, shard) => Err(CommandError::moved(slot, &group.address.for_shard(shard))),
+        }
+    }
+
+    #[inline]
+    pub fn paused_slots(&self) -> Option<SlotRange> {
+        self.paused
+    }
+
+    /// Makes the requests for `slots` wait, or with `None` ends that.
+    pub fn set_paused_slots(&mut self, slots: Option<SlotRange>) {
+        self.paused = slots;
+    }
+
+    /// Returns where a request for `slot` can run. The error is the client's redirection.
+    #[inline]
+    pub(super) fn route(
         &self,
-        session: &Session,
-        command: &Command,
-        request: Request,
-        slot: Option<u16>,
-    ) -> Result<Option<Outcome>> {
-        let is_exec = matches!(command.handler, Handler::Transaction(TransactionVerb::Exec));
-        let slot = match command.scope {
-            _ if is_exec => session.transaction_slot().unwrap_or(None),
-            Scope::Keys => slot,
-            Scope::SlotOption => scanned_slot(request),
-            Scope::Server | Scope::ServerInTurn if !session.client.is_guest => {
-                return Ok(Some(Outcome::Everywhere));
-            }
-            // A flush would hit one copy of the slots, and it is not known which one counts.
-            Scope::ServerInTurn if command.may_write() && self.standing().role.takes_writes() => {
-                return Ok(self
-                    .keyspace
-                    .group_migrations()
-                    .undecided()
-                    .map(|_| Outcome::Stalled));
-            }
-            Scope::Server | Scope::ServerInTurn => None,
-        };
-        let Some(slot) = slot else { return Ok(None) };
-        if !self.standing().role.takes_writes()
-            && self.config().cluster_group.is_some()
-            && command.may_write()
-            && (!is_exec || session.transaction_may_write())
-        {
-            return Err(self.refer_to_primary(slot));
+        context: &ShardContext,
+        keyspace: &Keyspace,
+        slot: u16,
+    ) -> Result<SlotRoute> {
+        match self.table.owner(slot) {
+            NOBODY => self.route_unserved(context, keyspace, slot),
+            owner if owner != context.index() => Ok(SlotRoute::OtherShard),
+            _ if self.paused.is_some_and(|paused| paused.contains(slot)) => Ok(SlotRoute::Paused),
+            _ => Ok(SlotRoute::Here),
         }
-        let is_queued = session.queue.is_some() && !is_exec;
-        Ok(self.divert_slot(slot)?.filter(|_| !is_queued))
+    }
+
+    #[cold]
+    fn route_unserved(
+        &self,
+        context: &ShardContext,
+        keyspace: &Keyspace,
+        slot: u16,
+    ) -> Result<SlotRoute> {
+        let undecided = self.undecided_slots(keyspace);
+        if !undecided.is_some_and(|slots| slots.contains(slot)) {
+            self.check_group_has(context, slot)?;
+        }
+        if context.elapsed_ms() - self.rebuilt_ms < FROZEN_WAIT_MS {
+            return Ok(SlotRoute::Paused);
+        }
+        Err(CommandError::fixed(
+            "TRYAGAIN The slot is being handed over. Nothing ran",
+        ))
     }
 }

@@ -75,7 +75,7 @@ fn a_transaction_does_not_keep_the_values_that_it_makes_and_replaces() {
         for command in [&["MULTI"], &rounds[..], &["EXEC"]].concat() {
             rig.call(&mut session, words(command).borrow());
         }
-        assert_eq!(rig.shard.last_sequence(), 1);
+        assert_eq!(rig.shard.log().last_sequence(), 1);
         assert!(HELD.get().1 < 4_000_000, "{removal}: {:?}", HELD.get());
     }
 }

@@ -15,7 +15,7 @@
 //! RESP3 adds `{key: value}`, `~[a, b]` for a set, `,1.5` for a double, `#t` and `="text"`.
 
 use super::rig::{Rig, config};
-use crate::commands::{Flags, lookup};
+use crate::commands::Flags;
 use crate::config::{Config, Durability};
 use crate::resp::{OwnedRequest, Parsed, Parser, Request, RequestLimits};
 use crate::shard::Session;
@@ -83,7 +83,7 @@ impl Conversation {
             .map_or((0, command), |rest| (1, rest));
         let unlogged = expected.strip_suffix(" (not logged)");
         let expected = unlogged.unwrap_or(expected);
-        let sequence = self.rig.shard.last_sequence();
+        let sequence = self.rig.shard.log().last_sequence();
         let reply = self.ask_on(connection, &words(command));
         let sorted = |reply: &str| {
             let mut parts: Vec<_> = reply
@@ -104,7 +104,7 @@ impl Conversation {
         assert!(matches, "{command}\n     got {reply}\nexpected {expected}");
         if unlogged.is_some() {
             assert_eq!(
-                self.rig.shard.last_sequence(),
+                self.rig.shard.log().last_sequence(),
                 sequence,
                 "{command} was logged"
             );
@@ -113,7 +113,11 @@ impl Conversation {
 
     fn ask_on(&mut self, connection: usize, request: &OwnedRequest) -> String {
         let request = request.borrow();
-        let command = lookup(request).ok().map(|(command, _)| command);
+        let command = crate::admin::commands()
+            .table
+            .lookup(request)
+            .ok()
+            .map(|(command, _)| command);
         if command.is_some_and(|command| command.flags.contains(Flags::WRITE))
             && !self.in_multi[connection]
         {
@@ -132,7 +136,7 @@ impl Conversation {
     fn check_unwinding(&mut self, connection: usize, request: Request) {
         let keyspace = self.rig.shard.keyspace();
         // Tests that build large data would take quadratic time.
-        if self.rig.shard.last_sequence() > 400 {
+        if self.rig.shard.log().last_sequence() > 400 {
             return;
         }
         let before = keyspace.digest();

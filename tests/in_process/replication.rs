@@ -59,7 +59,7 @@ fn interrupt(
 ) -> SimDisk {
     let old = (
         rig.digest(),
-        rig.shard.data_dir().unwrap().manifest().lineage(),
+        rig.shard.log().data_dir().unwrap().manifest().lineage(),
     );
     let (stopped, mut rng) = (rig.stop().unwrap(), fastrand::Rng::with_seed(1));
     for call in 1.. {
@@ -72,7 +72,7 @@ fn interrupt(
             let mut after = rig.start_on(after).unwrap();
             let found = (
                 after.digest(),
-                after.shard.data_dir().unwrap().manifest().lineage(),
+                after.shard.log().data_dir().unwrap().manifest().lineage(),
             );
             let is_new = (&*found.0, &found.1) == (digest, lineage);
             assert!(is_new || (!is_done && found == old), "call {call}");
@@ -92,12 +92,12 @@ fn interrupt(
 fn a_rewind_leaves_the_old_log_or_the_cut_one() {
     let mut rig = started(0);
     write(&mut rig, 100);
-    let files = rig.shard.data_dir().unwrap().files(0);
+    let files = rig.shard.log().data_dir().unwrap().files(0);
     let first_end = files.segments[0].seal.unwrap().last.sequence;
     for fork in [0, 1, first_end, first_end + 1, 40, 41, 99] {
         let mut rig = started(0);
         let digests = write(&mut rig, 100);
-        let mut lineage = rig.shard.data_dir().unwrap().manifest().lineage();
+        let mut lineage = rig.shard.log().data_dir().unwrap().manifest().lineage();
         lineage.fork(vec![fork], 0, 0);
         let change = |dir: Arc<DataDir>| rewind(&dir, &lineage, &[fork], 5);
         interrupt(&mut rig, (&digests[fork as usize], &lineage), change);
@@ -108,7 +108,7 @@ fn a_rewind_leaves_the_old_log_or_the_cut_one() {
 fn a_full_copy_leaves_the_old_data_or_the_new() {
     let mut primary = started(1000);
     let digests = write(&mut primary, 90);
-    let source = primary.shard.data_dir().unwrap();
+    let source = primary.shard.log().data_dir().unwrap();
     let lineage = source.manifest().lineage();
     for (at_least, sequence) in [(1, 80), (0, 0)] {
         let mut replica = started(0);
@@ -131,7 +131,15 @@ fn a_full_copy_leaves_the_old_data_or_the_new() {
         let mut shipment = LogSender::after(source.clone(), 0, sequence as u64);
         assert!(
             shipment
-                .starts_at(replica.shard.settled_mark().unwrap().unwrap())
+                .starts_at(
+                    replica
+                        .shard
+                        .db
+                        .log_mut()
+                        .poll_synced_end()
+                        .unwrap()
+                        .unwrap()
+                )
                 .unwrap()
         );
         let body = body(&shipment.step(90, 0).unwrap());
@@ -140,11 +148,19 @@ fn a_full_copy_leaves_the_old_data_or_the_new() {
         };
         for record in record::records(records) {
             replica.settle();
-            assert!(replica.shard.copy_record(&record.unwrap()).is_ok());
+            assert!(
+                crate::replication::apply_replicated(&mut replica.shard, &record.unwrap()).is_ok()
+            );
         }
         replica.check_replay();
         assert_eq!(replica.digest(), digests[90]);
-        let end = replica.shard.settled_mark().unwrap().unwrap();
+        let end = replica
+            .shard
+            .db
+            .log_mut()
+            .poll_synced_end()
+            .unwrap()
+            .unwrap();
         assert!(
             LogSender::after(source.clone(), 0, 90)
                 .starts_at(end)
@@ -156,7 +172,7 @@ fn a_full_copy_leaves_the_old_data_or_the_new() {
 #[test]
 fn a_damaged_snapshot_is_not_installed() {
     let rig = started(0);
-    let (dir, files) = (rig.shard.data_dir().unwrap(), rig.disk.files());
+    let (dir, files) = (rig.shard.log().data_dir().unwrap(), rig.disk.files());
     let mut copy = FullResync::new(dir.clone(), dir.manifest().lineage());
     copy.add(b"RUVIOSNP, and then nonsense").unwrap();
     assert!(copy.end_snapshot().is_err());
@@ -200,8 +216,8 @@ fn a_record_that_does_not_fit_leaves_nothing_of_itself_to_be_read() {
         follows_clock_break: false,
         ops: ops.bytes(),
     };
-    assert!(rig.shard.copy_record(&record).is_err());
+    assert!(crate::replication::apply_replicated(&mut rig.shard, &record).is_err());
     assert!(rig.ask("SRANDMEMBER missing").starts_with("-LOADING"));
-    assert!(rig.shard.settled_mark().is_err());
+    assert!(rig.shard.db.log_mut().poll_synced_end().is_err());
     assert_eq!(rig.kill_and_restart().ask("DBSIZE"), "0");
 }

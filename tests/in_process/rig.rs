@@ -6,13 +6,18 @@ use std::sync::Arc;
 
 use super::conversation::{render, words};
 use super::sim_disk::SimDisk;
+use crate::acl::Users;
+use crate::admin::commands;
 use crate::clock::TestClock;
 use crate::cluster::{ClusterMap, RoleChange, RoleChangeOutcome};
-use crate::commands::{ProcessStatus, Users, lookup};
 use crate::config::{Config, Durability};
 use crate::log::{self, SegmentJob, SyncJob};
+use crate::migration::recover_at_start;
 use crate::resp::Request;
-use crate::shard::{Done, Job, Outcome, Process, ReplyState, Session, Setup, Shard, Unstarted};
+use crate::shard::ProcessStatus;
+use crate::shard::{
+    Job, JobResult, Outcome, Process, RecoveredShard, ReplyState, Session, Shard, ShardSetup,
+};
 use crate::snapshot::CheckpointJob;
 
 pub fn config(durability: Durability) -> Config {
@@ -43,11 +48,11 @@ pub struct Rig {
 struct NoProcess;
 
 impl Process for NoProcess {
-    fn order_role(&self, _: RoleChange) -> Option<RoleChangeOutcome> {
+    fn request_role_change(&self, _: RoleChange) -> Option<RoleChangeOutcome> {
         None
     }
 
-    fn keep_map(&self, _: Arc<ClusterMap>) {}
+    fn store_map(&self, _: Arc<ClusterMap>) {}
 
     fn status(&self) -> ProcessStatus {
         ProcessStatus::default()
@@ -82,30 +87,33 @@ impl Rig {
     /// One for each shard.
     pub fn open_all(config: &Config, disk: &SimDisk, clock: &TestClock) -> log::Result<Vec<Self>> {
         let storage_seed = disk.state().calls;
-        let setup = Setup {
+        let setup = ShardSetup {
             config,
+            commands: commands(),
             disk: Arc::new(disk.clone()),
             clock,
-            users: Users::new(config),
+            users: Users::new(config, &commands().table),
             port: 6379,
             storage_seed,
             recovery_threads: 2,
         };
-        let start = |shard: Unstarted| Self {
-            shard: shard.start(
-                Box::new(clock.clone()),
-                Box::new(NoProcess),
-                1,
-                Default::default(),
-                None,
-            ),
+        let start = |recovered: RecoveredShard| {
+            let is_all_synced = recovered.is_all_synced;
+            let clock = Box::new(clock.clone());
+            let mut shard =
+                recovered.start(clock, Box::new(NoProcess), 1, Default::default(), None);
+            recover_at_start(&mut shard, is_all_synced);
+            shard
+        };
+        let rig = |shard| Self {
+            shard,
             clock: clock.clone(),
             disk: disk.clone(),
             syncs: VecDeque::new(),
             segment: None,
             checkpoint: None,
         };
-        Ok(setup.open()?.into_iter().map(start).collect())
+        Ok(setup.open()?.into_iter().map(start).map(rig).collect())
     }
 
     /// Another shard with the same settings and clock.
@@ -130,20 +138,22 @@ impl Rig {
             ([127, 0, 0, 1], 6379).into(),
         );
         let session = self.shard.open_session(addresses.0, addresses.1).unwrap();
-        self.shard.enrol(&session);
+        self.shard.register_session(&session);
         session
     }
 
     pub fn execute(&mut self, session: &mut Session, request: Request) -> Outcome {
         self.shard.read_clock();
-        let outcome = self.shard.execute(session, request, lookup(request));
+        let outcome = self
+            .shard
+            .execute(session, request, commands().table.lookup(request));
         self.shard
-            .show_session(session, 0, outcome != Outcome::Done);
+            .update_client_info(session, 0, outcome != Outcome::Done);
         outcome
     }
 
     pub fn end_turn(&mut self) {
-        self.shard.end_turn(|job| match job {
+        self.shard.end_iteration(|job| match job {
             Job::Sync(job) => self.syncs.push_back(job),
             Job::Segment(job) => assert!(self.segment.replace(job).is_none()),
             Job::Checkpoint(job) => assert!(self.checkpoint.replace(job).is_none()),
@@ -162,17 +172,17 @@ impl Rig {
     }
 
     /// Runs a job without telling the shard. Up to `group` syncs become one.
-    pub fn work(&mut self, lane: Lane, group: usize) -> Option<Done> {
+    pub fn work(&mut self, lane: Lane, group: usize) -> Option<JobResult> {
         Some(match lane {
             Lane::Sync => {
                 let mut job = self.syncs.pop_front()?;
                 self.syncs
                     .drain(..(group - 1).min(self.syncs.len()))
                     .for_each(|next| job.absorb(next));
-                Done::Sync(job.run())
+                JobResult::Sync(job.run())
             }
-            Lane::Segment => Done::Segment(self.segment.take()?.run()),
-            Lane::Checkpoint => Done::Checkpoint(self.checkpoint.take()?.run()),
+            Lane::Segment => JobResult::Segment(self.segment.take()?.run()),
+            Lane::Checkpoint => JobResult::Checkpoint(self.checkpoint.take()?.run()),
         })
     }
 
@@ -226,7 +236,7 @@ impl Rig {
     }
 
     pub fn refuse_writes(&mut self, refuse: bool) -> bool {
-        self.shard.refuse_writes(refuse)
+        self.shard.db.log_mut().refuse_writes(refuse)
     }
 
     /// Checks that replaying the log, and folding then loading it, both give the live data.

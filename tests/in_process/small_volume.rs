@@ -143,7 +143,7 @@ impl Server {
     }
 
     pub fn retained_after(&self) -> u64 {
-        let dir = self.rigs[0].shard.data_dir().unwrap();
+        let dir = self.rigs[0].shard.log().data_dir().unwrap();
         dir.files(0).retained_after
     }
 

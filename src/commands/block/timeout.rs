@@ -67,7 +67,7 @@ impl Txn<'_> {
         Timeout(timeout_ms): Timeout,
         request: Option<OwnedRequest>,
     ) {
-        self.draft.block = Some(Box::new(BlockedOn {
+        self.pending.block = Some(Box::new(BlockedOn {
             keys: keys.into_iter().map(Box::from).collect(),
             awaited,
             timeout_ms,

@@ -106,10 +106,10 @@ impl<'w, 'k> DocumentWriter<'w, 'k> {
         budget: &mut PathBudget,
         write: impl FnOnce(&mut DocumentWriter, Option<&JsonValue>) -> Result,
     ) -> Result {
-        let start = tx.draft.ops.len();
+        let start = tx.pending.ops.len();
         let mut writer = DocumentWriter::new(tx, key, copy.as_ref(), budget);
         write(&mut writer, copy.as_ref().map(Document::root))?;
-        for op in tx.draft.ops.since(start) {
+        for op in tx.pending.ops.since(start) {
             if let Change::Json(edit) = op.decode().expect("it was just encoded").change {
                 copy.get_or_insert_with(|| Document::new(JsonValue::Null))
                     .follow(&edit);

@@ -104,7 +104,7 @@ pub fn restore(tx: &mut Txn, mut args: Args) -> Result {
             "ERR invalid expire time in 'restore' command",
         ))? as u64),
     };
-    let scratch = rebuild(payload, &mut tx.draft.allowance)?;
+    let scratch = rebuild(payload, &mut tx.pending.allowance)?;
     let entry = scratch.database(0).get(b"").ok_or(BAD_FORMAT)?;
     tx.reply.ok();
     if entry.is_expired(tx.now) || deadline.is_some_and(|deadline| deadline <= tx.now) {
@@ -118,7 +118,7 @@ pub fn restore(tx: &mut Txn, mut args: Args) -> Result {
     if idle_seconds.is_some() || frequency.is_some() {
         let db = tx.db;
         let key = key.into();
-        tx.draft.restored.push(RestoredUsage {
+        tx.pending.restored.push(RestoredUsage {
             db,
             key,
             idle_seconds,

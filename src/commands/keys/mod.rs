@@ -120,11 +120,11 @@ pub static DATABASE_COMMANDS: &[Command] = &[
         .filed_under(&["keyspace", "dangerous"])
         .about("Exchanges the contents of two databases."),
     Command::write("flushdb", -1, Keys::None, database::flushdb)
-        .on(Scope::ServerInTurn)
+        .on(Scope::ServerExclusive)
         .filed_under(&["keyspace", "dangerous"])
         .about("Empties the selected database."),
     Command::write("flushall", -1, Keys::None, database::flushall)
-        .on(Scope::ServerInTurn)
+        .on(Scope::ServerExclusive)
         .filed_under(&["keyspace", "dangerous"])
         .about("Empties every database."),
     Command::container("memory", -2, object::MEMORY)

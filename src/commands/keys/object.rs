@@ -1,6 +1,5 @@
 //! `OBJECT` and `MEMORY` report how a key is stored and used, as opposed to what it holds.
 
-use crate::commands::introspection::help;
 use crate::commands::{Args, Command, CommandError, Keys, Result, Txn};
 use crate::resp::parse_i64;
 use crate::store::{Entry, Value};
@@ -19,15 +18,13 @@ pub static OBJECT: &[Command] = &[
         figure(tx, args.bytes()?, |_| Ok(1))
     })
     .about("Returns 1, since no value is shared."),
-    Command::control("object|help", 2, |cx, _| help(cx.reply, "object"))
-        .about("Lists the subcommands."),
+    Command::help("object|help", 2),
 ];
 
 pub static MEMORY: &[Command] = &[
     Command::read("memory|usage", -3, Keys::SECOND, usage)
         .about("Returns the bytes that a key is charged against the memory budget."),
-    Command::control("memory|help", 2, |cx, _| help(cx.reply, "memory"))
-        .about("Lists the subcommands."),
+    Command::help("memory|help", 2),
 ];
 
 /// Replies with the number that `of` computes for the key, or with nil if the key is missing.

@@ -68,15 +68,15 @@ impl<'k, 'a> SortOutput<'k, 'a> {
     ) -> bool {
         let mut bytes = self.len() * framing_bytes;
         let mut key = Vec::new();
-        let hits_before = tx.draft.hits;
-        let misses_before = tx.draft.misses;
+        let hits_before = tx.pending.hits;
+        let misses_before = tx.pending.misses;
         let fits = self.cells().all(|(element, get)| {
             bytes += get.lookup(tx, element, &mut key).map_or(0, <[u8]>::len);
             has_room(tx, bytes)
         });
         // The caller repeats these lookups, and they must count as hits or misses only once.
-        tx.draft.hits = hits_before;
-        tx.draft.misses = misses_before;
+        tx.pending.hits = hits_before;
+        tx.pending.misses = misses_before;
         fits
     }
 }

@@ -13,7 +13,6 @@ mod read;
 
 mod write;
 
-use super::introspection::help;
 use super::{Command, Keys, Rights};
 
 pub static COMMANDS: &[Command] = &[
@@ -89,8 +88,7 @@ static XGROUP: &[Command] = &[
     )
     .blind()
     .about("Removes a consumer, with its pending entries."),
-    Command::control("xgroup|help", 2, |control, _| help(control.reply, "xgroup"))
-        .about("Lists the subcommands of XGROUP."),
+    Command::help("xgroup|help", 2),
 ];
 
 static XINFO: &[Command] = &[
@@ -100,6 +98,5 @@ static XINFO: &[Command] = &[
         .about("Describes the groups of a stream."),
     Command::read("xinfo|consumers", 4, Keys::SECOND, info::consumers)
         .about("Describes the consumers of a group."),
-    Command::control("xinfo|help", 2, |control, _| help(control.reply, "xinfo"))
-        .about("Lists the subcommands of XINFO."),
+    Command::help("xinfo|help", 2),
 ];

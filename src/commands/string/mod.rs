@@ -9,7 +9,7 @@ mod whole;
 
 pub use self::whole::store;
 use super::deadline::TimeForm;
-use super::{Command, Keys};
+use super::{Command, Keys, Traits};
 
 /// Keys that alternate with their values.
 const PAIRED_KEYS: Keys = Keys::Range {
@@ -20,6 +20,7 @@ const PAIRED_KEYS: Keys = Keys::Range {
 
 pub static COMMANDS: &[Command] = &[
     Command::read("get", 2, Keys::FIRST, whole::get)
+        .traits(Traits::COUNTED_AS_GET)
         .fast()
         .about("Returns a string."),
     Command::read("mget", -2, Keys::ALL, whole::mget)
@@ -32,6 +33,7 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Returns a string, and can set or clear its deadline."),
     Command::grow("set", -3, Keys::FIRST, whole::set)
+        .traits(Traits::COUNTED_AS_SET)
         .blind()
         .about("Makes a key a string, whatever it was, or only on a condition."),
     Command::grow("setnx", 3, Keys::FIRST, whole::setnx)

@@ -2,12 +2,14 @@
 //! route, its link, and the timers that keep a slow peer from blocking clients.
 
 use crate::cluster::MigrationRoute;
-use crate::commands::running_route;
+use crate::migration::steps::export::freeze_slots;
+use crate::migration::steps::ownership::{running_route, thaw};
+
 use crate::config::Endpoint;
 use crate::migration::effects::DialRequest;
 use crate::migration::message::LinkId;
 use crate::record::ClusterMigration;
-use crate::shard::{NoRoom, Shard, TokensGiven};
+use crate::shard::{IssuedTokens, Shard, WriteError};
 
 /// If the migration cannot commit this long after the freeze, the source serves the slots again.
 /// Writers wait for a full change capture no longer than this either.
@@ -70,7 +72,7 @@ impl CoordinatedSource {
     }
 
     fn target_address(&self, shard: &Shard) -> Endpoint {
-        let map = shard.map().expect("a map has started the migration");
+        let map = shard.routes.map().expect("a map has started the migration");
         map.address_of(&self.route.target)
     }
 
@@ -82,14 +84,18 @@ impl CoordinatedSource {
     /// Returns whether the map shows the migration as undecided, and this server is still a
     /// primary.
     pub fn is_running(&self, shard: &mut Shard) -> bool {
-        running_route(shard.host(), self.migration.id, |route| &route.source).is_ok()
+        running_route(shard, self.migration.id, |route| &route.source).is_ok()
     }
 
     /// Updates the timers. Returns an error's text if the source has waited too long for a target
     /// or a replica that answers but makes no progress.
     pub fn check_timeouts(&mut self, shard: &mut Shard, is_syncing: bool) -> Option<&'static str> {
-        let now_ms = shard.host().elapsed_ms();
-        let blocks_writers = shard.tap().is_some_and(|capture| capture.is_full());
+        let now_ms = shard.context.elapsed_ms();
+        let blocks_writers = shard
+            .observers
+            .capture
+            .as_ref()
+            .is_some_and(|capture| capture.is_full());
         let syncing_ms = update_timer(&mut self.syncing_since_ms, is_syncing, now_ms);
         let blocked_ms = update_timer(&mut self.writers_blocked_since_ms, blocks_writers, now_ms);
         let frozen_ms = self
@@ -106,7 +112,7 @@ impl CoordinatedSource {
 
     /// Logs that the slots are frozen. Returns the sequence number of that record, and the fencing
     /// tokens that the target must stay above.
-    pub fn freeze(&mut self, shard: &mut Shard) -> Result<(u64, TokensGiven), NoRoom> {
+    pub fn freeze(&mut self, shard: &mut Shard) -> Result<(u64, IssuedTokens), WriteError> {
         let Endpoint { host, port } = self.target_address(shard);
         let resume_at = if self.route.source.group == self.route.target.group {
             self.target_cursor.clone()
@@ -114,10 +120,10 @@ impl CoordinatedSource {
             format!("{host}:{port}/{}", self.target_cursor)
         };
         let start = FreezeStart {
-            wall_micros: shard.host().now_micros(),
-            elapsed_ms: shard.host().elapsed_ms(),
+            wall_micros: shard.context.clock().now_micros(),
+            elapsed_ms: shard.context.elapsed_ms(),
         };
-        let frozen = shard.freeze(self.migration, &resume_at)?;
+        let frozen = freeze_slots(shard, self.migration, &resume_at)?;
         self.frozen_since = Some(start);
         Ok(frozen)
     }
@@ -129,19 +135,27 @@ impl CoordinatedSource {
     /// Stops timing the freeze, if there is one, and puts its duration into the status.
     pub fn report_freeze(&mut self, shard: &mut Shard) {
         if let Some(start) = self.frozen_since.take() {
-            let micros = shard.host().now_micros().saturating_sub(start.wall_micros);
+            let micros = shard
+                .context
+                .clock()
+                .now_micros()
+                .saturating_sub(start.wall_micros);
             shard
-                .commons()
-                .report(|status| status.freeze_micros = Some(micros));
+                .server()
+                .migrations
+                .update_status(|status| status.freeze_micros = Some(micros));
         }
     }
 
     /// Thaws the slots and gives up the link. The target treats the end of the link as `Abandon`.
     pub fn end_attempt(&mut self, shard: &mut Shard) {
         self.attempt += 1;
-        shard.thaw(self.migration);
+        thaw(shard, self.migration);
         self.report_freeze(shard);
-        shard.commons().report(|status| status.is_ready = false);
+        shard
+            .server()
+            .migrations
+            .update_status(|status| status.is_ready = false);
     }
 }
 

@@ -19,9 +19,14 @@ use super::reader::SlotReader;
 use super::slots_file::SlotsFile;
 use crate::cluster::{MigrationState, MigrationStatus};
 use crate::commands::CommandError;
+use crate::migration::steps::durability::{poll_replicated, poll_synced};
+use crate::migration::steps::export::{
+    cluster_cursor, drain_capture, end_export, pause_slots, scan_into_capture, start_capture,
+};
+use crate::migration::steps::ownership::drop_slots;
 use crate::record::OpBuffer;
 use crate::routing::SlotRange;
-use crate::shard::{NoRoom, Shard};
+use crate::shard::{Shard, WriteError};
 use crate::store::KeyCounts;
 
 /// The target imports one message per event-loop iteration, and a message of this size takes it
@@ -116,7 +121,12 @@ impl MigrationSource {
     /// Advances until the source must wait. Returns `Break` when the migration is over.
     pub fn step(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> ControlFlow<()> {
         self.check_coordinated(shard);
-        if shard.tap().is_some_and(|capture| capture.has_met_a_flush) {
+        if shard
+            .observers
+            .capture
+            .as_ref()
+            .is_some_and(|capture| capture.has_seen_flush())
+        {
             self.abort(shard, AbortCause::Flush);
         }
         loop {
@@ -162,12 +172,16 @@ impl MigrationSource {
             }
             return;
         }
-        let cause = if !shard.standing().role.takes_writes() {
+        let cause = if !shard.role.takes_writes() {
             "the source is no longer a primary"
-        } else if shard.own_part_of(self.slots).is_empty() {
+        } else if shard
+            .routes
+            .mapped_part_of(&shard.context, self.slots)
+            .is_empty()
+        {
             // The map gives the slots to the target, so the coordinators have committed.
             coordinated.report_freeze(shard);
-            shard.end_departure();
+            end_export(shard);
             self.stage = SourceStage::Ending(MigrationState::Done);
             return;
         } else {
@@ -195,7 +209,7 @@ impl MigrationSource {
         Ok(match stage {
             SourceStage::Starting => self.start_attempt(shard, effects)?,
             SourceStage::AwaitingSnapshot(reader)
-                if shard.host().has_snapshot(reader.goal_sequence)? =>
+                if shard.log().has_snapshot(reader.goal_sequence)? =>
             {
                 GoTo(SourceStage::Reading(Some(reader)))
             }
@@ -203,34 +217,36 @@ impl MigrationSource {
                 self.read(reader, shard, effects)?
             }
             SourceStage::Walking if self.backlog.len() < BACKLOG_MAX => {
-                if !shard.walk_into_tap() {
+                if !scan_into_capture(shard) {
                     return Ok(GoTo(SourceStage::Draining));
                 }
-                self.queue_ops(&shard.drain_tap());
+                self.queue_ops(&drain_capture(shard));
                 effects.has_more = true;
                 WaitIn(SourceStage::Walking)
             }
             SourceStage::Draining => {
                 self.start_round(shard);
-                self.queue_ops(&shard.drain_tap());
+                self.queue_ops(&drain_capture(shard));
                 self.backlog.push_back(ToTarget::Sync);
                 GoTo(SourceStage::Syncing {
-                    sequence: shard.last_sequence(),
+                    sequence: shard.log().last_sequence(),
                     is_target_synced: false,
                 })
             }
             SourceStage::Syncing {
                 sequence,
                 is_target_synced,
-            } if shard.replicate(sequence, replicas)? && is_target_synced => {
+            } if poll_replicated(shard, sequence, replicas)? && is_target_synced => {
                 self.try_cutover(shard)?.map_or(WaitIn(stage), GoTo)
             }
-            SourceStage::Paused(cutover, pause) if shard.sync(cutover.sequence)? => {
+            SourceStage::Paused(cutover, pause) if poll_synced(shard, cutover.sequence)? => {
                 self.backlog.push_back(ToTarget::Commit(cutover));
                 WaitIn(SourceStage::Committing(pause))
             }
-            SourceStage::Frozen { sequence, tokens } if shard.replicate(sequence, replicas)? => {
-                let frozen_at = shard.place_of(sequence);
+            SourceStage::Frozen { sequence, tokens }
+                if poll_replicated(shard, sequence, replicas)? =>
+            {
+                let frozen_at = cluster_cursor(shard, sequence);
                 self.backlog.push_back(ToTarget::Seal { tokens, frozen_at });
                 WaitIn(SourceStage::Sealing)
             }
@@ -254,8 +270,9 @@ impl MigrationSource {
         shard: &mut Shard,
         effects: &mut MigrationEffects,
     ) -> Result<Transition, CommandError> {
-        let room = shard.check_log();
-        if matches!(room, Err(NoRoom::Yet)) || shard.keyspace().has_deferred_deletes() {
+        let room = shard.db.check_writable();
+        if matches!(room, Err(WriteError::Backpressure)) || shard.keyspace().has_deferred_deletes()
+        {
             return Ok(WaitIn(SourceStage::Starting));
         }
         // The target is contacted even if the log has failed, so that every attempt ends in the
@@ -272,16 +289,16 @@ impl MigrationSource {
                 effects.send(self.peer(), MigrationMessage::ToTarget(begin));
             }
         }
-        if let Err(NoRoom::Refused(error)) = room {
+        if let Err(WriteError::Refused(error)) = room {
             return Err(error);
         }
         self.rounds = 0;
         self.start_round(shard);
-        let Some(dir) = shard.data_dir().cloned() else {
-            shard.open_tap(slots);
+        let Some(dir) = shard.log().data_dir().cloned() else {
+            start_capture(shard, slots);
             return Ok(GoTo(SourceStage::Walking));
         };
-        let snapshot_sequence = shard.host().request_snapshot()?;
+        let snapshot_sequence = shard.request_snapshot()?;
         let reader = SlotReader::new(dir, source_shard, slots, snapshot_sequence);
         Ok(GoTo(SourceStage::AwaitingSnapshot(Box::new(reader))))
     }
@@ -294,20 +311,20 @@ impl MigrationSource {
         effects: &mut MigrationEffects,
     ) -> Result<Transition, CommandError> {
         if reader.is_at_goal() {
-            if shard.tap().is_some() {
+            if shard.observers.capture.as_ref().is_some() {
                 // The reader has reached the record after which the change capture has every write.
                 self.rounds = 0;
                 return Ok(GoTo(SourceStage::Draining));
             }
             let was_short = self.rounds > 1 && self.round_bytes < SHORT_ROUND_BYTES;
             if was_short || self.rounds >= LOG_ROUNDS_MAX {
-                shard.open_tap(self.slots);
+                start_capture(shard, self.slots);
             }
-            reader.goal_sequence = shard.last_sequence();
+            reader.goal_sequence = shard.log().last_sequence();
             self.start_round(shard);
             return Ok(GoTo(SourceStage::Reading(Some(reader))));
         }
-        if !shard.sync(reader.goal_sequence)? {
+        if !poll_synced(shard, reader.goal_sequence)? {
             return Ok(WaitIn(SourceStage::Reading(Some(reader))));
         }
         self.start_job(MigrationJob::Read(reader), effects);
@@ -318,38 +335,40 @@ impl MigrationSource {
     /// Returns `None` while the log has no room, or a server-wide command such as a flush runs.
     fn try_cutover(&mut self, shard: &mut Shard) -> Result<Option<SourceStage>, CommandError> {
         let is_behind = shard
-            .tap()
+            .observers
+            .capture
+            .as_ref()
             .is_some_and(|capture| capture.len() > CUTOVER_BYTES_MAX);
         if is_behind && self.rounds < CAPTURE_ROUNDS_MAX {
             return Ok(Some(SourceStage::Draining));
         }
-        let Some(flush_lock) = shard.commons().take_turn() else {
+        let Some(flush_lock) = shard.server().try_lock_all_shards() else {
             // The source keeps draining, since the flush may be waiting for room in the capture.
             return Ok(is_behind.then_some(SourceStage::Draining));
         };
         let stage = if let Some(coordinated) = &mut self.coordinated {
             match coordinated.freeze(shard) {
                 Ok((sequence, tokens)) => SourceStage::Frozen { sequence, tokens },
-                Err(NoRoom::Yet) => return Ok(None),
-                Err(NoRoom::Refused(error)) => return Err(error),
+                Err(WriteError::Backpressure) => return Ok(None),
+                Err(WriteError::Refused(error)) => return Err(error),
             }
         } else {
             let pause = CutoverPause {
                 _flush_lock: flush_lock,
-                since_micros: shard.host().now_micros(),
+                since_micros: shard.context.clock().now_micros(),
             };
-            SourceStage::Paused(Box::new(shard.pause(self.slots)), pause)
+            SourceStage::Paused(Box::new(pause_slots(shard, self.slots)), pause)
         };
-        self.queue_ops(&shard.drain_tap());
+        self.queue_ops(&drain_capture(shard));
         Ok(Some(stage))
     }
 
     fn clean_up(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> Transition {
-        let drop_sequence = shard.host().last_handover();
+        let drop_sequence = shard.db.last_ownership_change();
         // The migration stands even if the record that drops the slots cannot be synced, because
         // the next start would log that record.
-        let is_sync_over = matches!(shard.check_log(), Err(NoRoom::Refused(_)))
-            || shard.sync(drop_sequence).unwrap_or(true);
+        let is_sync_over = matches!(shard.db.check_writable(), Err(WriteError::Refused(_)))
+            || poll_synced(shard, drop_sequence).unwrap_or(true);
         if shard.keyspace().has_deferred_deletes() || !is_sync_over {
             return WaitIn(SourceStage::Cleaning);
         }
@@ -367,7 +386,7 @@ impl MigrationSource {
         {
             return;
         }
-        shard.end_departure();
+        end_export(shard);
         self.backlog.clear();
         self.in_flight = 0;
         if let Some(coordinated) = &mut self.coordinated {
@@ -380,7 +399,7 @@ impl MigrationSource {
             self.backlog.push_back(ToTarget::Abandon);
         }
         if let AbortCause::Failure(error) = &cause {
-            shard.commons().report(|status| {
+            shard.server().migrations.update_status(|status| {
                 status.state = MigrationState::Cancelling;
                 status.error = Some(error.clone());
             });
@@ -401,13 +420,19 @@ impl MigrationSource {
             (_, SourceStage::Abandoning { .. }) => {}
             (ToSource::Imported(keys), _) if self.in_flight > 0 => {
                 self.in_flight -= 1;
-                shard.commons().report(|status| status.keys = keys);
+                shard
+                    .server()
+                    .migrations
+                    .update_status(|status| status.keys = keys);
             }
             (ToSource::Sealed(keys), SourceStage::Sealing) => {
                 self.stage = SourceStage::Ready;
                 self.sealed_keys = keys;
-                shard.end_departure();
-                shard.commons().report(|status| status.is_ready = true);
+                end_export(shard);
+                shard
+                    .server()
+                    .migrations
+                    .update_status(|status| status.is_ready = true);
             }
             (
                 ToSource::Synced(cursor),
@@ -430,9 +455,15 @@ impl MigrationSource {
                 },
                 SourceStage::Committing(pause),
             ) => {
-                shard.drop_slots(acquired, sync_error.is_none());
-                let freeze_micros = shard.host().now_micros().saturating_sub(pause.since_micros);
-                shard.commons().report(|status| {
+                drop_slots(shard, acquired.migration, sync_error.is_none());
+                shard.db.set_hidden_keys(acquired.keys);
+                end_export(shard);
+                let freeze_micros = shard
+                    .context
+                    .clock()
+                    .now_micros()
+                    .saturating_sub(pause.since_micros);
+                shard.server().migrations.update_status(|status| {
                     status.state = MigrationState::Cleaning;
                     status.freeze_micros = Some(freeze_micros);
                     status.error =
@@ -478,14 +509,17 @@ impl MigrationSource {
     fn start_round(&mut self, shard: &Shard) {
         self.rounds += 1;
         self.round_bytes = 0;
-        shard.commons().report(|status| status.rounds += 1);
+        shard
+            .server()
+            .migrations
+            .update_status(|status| status.rounds += 1);
     }
 }
 
 /// Puts the migration's final state into the status and the server's log.
 fn report_end(shard: &mut Shard, state: MigrationState) {
-    let now_ms = shard.host().elapsed_ms();
-    shard.commons().report(|status| {
+    let now_ms = shard.context.elapsed_ms();
+    shard.server().migrations.update_status(|status| {
         status.state = state;
         status.ended_ms = Some(now_ms);
         let slots = status.slots;

@@ -14,7 +14,8 @@
 use crate::cluster::MigrationState;
 use crate::migration::message::AbortCause;
 use crate::migration::reader::SlotReader;
-use crate::shard::{Parting, TokensGiven, Turn};
+use crate::migration::steps::export::PausedSlots;
+use crate::shard::{AllShardsLock, IssuedTokens};
 
 /// A stage says what the source of a migration is doing or waiting for.
 pub enum SourceStage {
@@ -36,7 +37,7 @@ pub enum SourceStage {
 
     /// The slots of a local migration are paused, and the source syncs its last writes to them. A
     /// consumer of changes must be able to read everything that the target holds.
-    Paused(Box<Parting>, CutoverPause),
+    Paused(Box<PausedSlots>, CutoverPause),
     /// The source waits for the target's answer to `Commit`.
     Committing(CutoverPause),
     /// The target owns the slots. The source syncs that they have gone, and frees their keys.
@@ -44,7 +45,7 @@ pub enum SourceStage {
 
     /// The slots of a coordinated migration are frozen, and the source waits until its replicas
     /// have record `sequence`, which says so.
-    Frozen { sequence: u64, tokens: TokensGiven },
+    Frozen { sequence: u64, tokens: IssuedTokens },
     /// The source waits for the target's answer to `Seal`.
     Sealing,
     /// The coordinators may have committed the migration, so only a map can end this stage.
@@ -63,5 +64,5 @@ pub enum SourceStage {
 pub struct CutoverPause {
     pub since_micros: u64,
     /// This keeps a flush from running on one shard before the cutover and on the other after it.
-    pub _flush_lock: Turn,
+    pub _flush_lock: AllShardsLock,
 }

@@ -12,7 +12,6 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::senders::{LogSender, SnapshotSender};
 use crate::cluster::{Role, RoleChange};
-use crate::commands::Client;
 use crate::config::Endpoint;
 use crate::log::{DataDir, Follower, FollowerKind, LogPoint};
 use crate::net::frame::encode_frame;
@@ -20,6 +19,7 @@ use crate::net::link::{FrameReader, HEARTBEAT_INTERVAL, unexpected_message, writ
 use crate::net::tls::{SocketReader, SocketWriter};
 use crate::replication::wire::{Handshake, ToPrimary, ToReplica};
 use crate::runtime::{SYNC_PAUSE, ShardHandle};
+use crate::shard::Client;
 
 /// The first heartbeat follows soon after the last records, to tell the replica what its
 /// confirmation has committed.
@@ -47,7 +47,7 @@ pub async fn serve_replica(
     client: &Client,
 ) {
     let index = handle.shard.borrow().index();
-    let Some(dir) = handle.shard.borrow().data_dir().cloned() else {
+    let Some(dir) = handle.shard.borrow().log().data_dir().cloned() else {
         return;
     };
     let link = ReplicaLink {
@@ -56,7 +56,7 @@ pub async fn serve_replica(
         client_id: client.id,
         index,
         generation: dir.generation(),
-        is_primary: handle.shard.borrow().standing().role == Role::Primary,
+        is_primary: handle.shard.borrow().role.state().role == Role::Primary,
         dir,
     };
     let mut frames = FrameReader {
@@ -66,7 +66,7 @@ pub async fn serve_replica(
     };
     let mut address = None;
     let ended = link.serve(&mut frames, client, &mut address).await;
-    handle.with(|shard| shard.replicas().disconnect(client.id));
+    handle.with(|shard| shard.role.replicas_mut().disconnect(client.id));
     match (ended, address) {
         (Err(error), Some(address)) => tracing::warn!("lost the replica at {address}: {error}"),
         (Err(error), None) => tracing::debug!("a replica has left after the handshake: {error}"),
@@ -83,8 +83,10 @@ impl ReplicaLink<'_> {
     ) -> Result<()> {
         // Syncing first makes a full resync complete only once it has all that was written before
         // it began.
-        let last = self.handle.shard.borrow().last_sequence();
-        while self.handle.with(|shard| shard.sync(last)) == Ok(false) && !self.dir.is_retired() {
+        let last = self.handle.shard.borrow().log().last_sequence();
+        while self.handle.with(|shard| shard.db.log_mut().poll_sync(last)) == Ok(false)
+            && !self.dir.is_retired()
+        {
             self.handle.request_end_of_iteration();
             self.handle.progress.notified().await;
         }
@@ -100,7 +102,7 @@ impl ReplicaLink<'_> {
         match frames.next().await?.decode()? {
             ToPrimary::Log { after, address } => {
                 let address = identify(address);
-                let own = self.handle.shard.borrow().own_address();
+                let own = self.handle.shard.borrow().context.own_address();
                 if client.address.ip() == client.local_address.ip()
                     && address.port == own.for_shard(self.index).port
                 {
@@ -116,8 +118,12 @@ impl ReplicaLink<'_> {
             }
             ToPrimary::Superseded(generation) => {
                 let change = RoleChange::StepDown(generation);
-                let requested = self.handle.with(|shard| shard.host().order_role(change));
-                requested.map(drop).map_err(Error::other)
+                let requested = self
+                    .handle
+                    .with(|shard| shard.context.process().request_role_change(change));
+                requested
+                    .map(drop)
+                    .ok_or(Error::other("too many changes of role are waiting"))
             }
             ToPrimary::Synced(_) => Err(unexpected_message()),
         }
@@ -131,9 +137,11 @@ impl ReplicaLink<'_> {
             shard: self.index,
             databases: shard.config().databases,
             is_primary: self.is_primary,
-            client_address: client.is_on_replica_port.then(|| shard.own_address()),
+            client_address: client
+                .is_on_replica_port
+                .then(|| shard.context.own_address()),
             retained_after: manifest.shards[self.index].retained_after,
-            synced: shard.synced_sequence(),
+            synced: shard.log().synced_sequence(),
         }
     }
 
@@ -142,14 +150,14 @@ impl ReplicaLink<'_> {
     /// records.
     fn synced(&self) -> Result<u64> {
         let shard = self.handle.shard.borrow();
-        let is_primary = shard.standing().role == Role::Primary;
+        let is_primary = shard.role.state().role == Role::Primary;
         if self.dir.is_retired()
             || self.dir.generation() != self.generation
             || is_primary != self.is_primary
         {
             return Err(Error::other("this server's role or history has changed"));
         }
-        Ok(shard.synced_sequence())
+        Ok(shard.log().synced_sequence())
     }
 
     /// Lists the replica with the shard, which then retains the log after `sequence` for it.
@@ -161,8 +169,8 @@ impl ReplicaLink<'_> {
             FollowerKind::Replica,
         );
         self.handle.with(|shard| {
-            let now_ms = shard.host().elapsed_ms();
-            shard.replicas().add(address, link, pin, now_ms);
+            let now_ms = shard.context.elapsed_ms();
+            shard.role.replicas_mut().add(address, link, pin, now_ms);
         });
     }
 
@@ -190,9 +198,12 @@ impl ReplicaLink<'_> {
         }
         loop {
             let synced = self.await_records(sender.sequence()).await?;
-            let committed = self.handle.with(|shard| shard.replicas().committed);
+            let committed = self.handle.with(|shard| shard.role.replicas().committed());
             let recent = self.handle.with(|shard| {
-                let records = shard.recent_records(sender.sequence(), synced)?;
+                let records = shard
+                    .db
+                    .log_mut()
+                    .recent_records(sender.sequence(), synced)?;
                 Some(encode_frame(&ToReplica::Records { records, committed }))
             });
             let records = match recent {
@@ -209,7 +220,8 @@ impl ReplicaLink<'_> {
             };
             self.handle.with(|shard| {
                 shard
-                    .replicas()
+                    .role
+                    .replicas_mut()
                     .note_sent(self.client_id, sender.sequence())
             });
             self.write(&self.or_refuse(records).await?).await?;
@@ -228,13 +240,16 @@ impl ReplicaLink<'_> {
                 return Ok(synced);
             }
             let now = Instant::now();
-            let last = self.handle.shard.borrow().last_sequence();
-            if now >= next_sync && last > sent && self.handle.with(|shard| shard.hasten_sync()) {
+            let last = self.handle.shard.borrow().log().last_sequence();
+            if now >= next_sync
+                && last > sent
+                && self.handle.with(|shard| shard.db.log_mut().request_sync())
+            {
                 self.handle.request_end_of_iteration();
             }
             let due = *next_heartbeat.get_or_insert(now + FIRST_HEARTBEAT_DELAY);
             if now >= due {
-                let committed = self.handle.with(|shard| shard.replicas().committed);
+                let committed = self.handle.with(|shard| shard.role.replicas().committed());
                 let records = &[];
                 self.send(&ToReplica::Records { records, committed })
                     .await?;
@@ -259,7 +274,7 @@ impl ReplicaLink<'_> {
             };
             let is_its_link = self
                 .handle
-                .with(|shard| shard.confirm(self.client_id, sequence));
+                .with(|shard| shard.role.confirm(self.client_id, sequence, &shard.context));
             if std::mem::replace(&mut is_registered, is_its_link) && !is_its_link {
                 return Err(Error::other("it has reconnected on another link"));
             }
@@ -274,12 +289,9 @@ impl ReplicaLink<'_> {
         tracing::info!("a replica at {address} begins a full resync");
         let retained_after = self.dir.manifest().shards[self.index].retained_after;
         self.register(address.clone(), None, retained_after);
-        let has_snapshot = || {
-            self.handle
-                .with(|shard| shard.host().has_snapshot(at_least))
-        };
+        let has_snapshot = || self.handle.with(|shard| shard.log().has_snapshot(at_least));
         if has_snapshot() != Ok(true) {
-            let requested = self.handle.with(|shard| shard.host().request_snapshot());
+            let requested = self.handle.with(|shard| shard.request_snapshot());
             if self.or_refuse(requested).await? < at_least {
                 return self.or_refuse(Err("it is behind this replica")).await;
             }

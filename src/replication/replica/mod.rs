@@ -1,6 +1,7 @@
 //! The receiving side of replication connects to a primary, brings the local data in line with the
-//! primary's history, and then applies the primary's records (`receiver`).
+//! primary's history, and then reads the primary's records (`receiver`) and applies them (`apply`).
 
+mod apply;
 mod dialer;
 mod full_resync;
 mod plan;
@@ -8,6 +9,7 @@ mod quarantine;
 mod receiver;
 mod rewind;
 
+pub use self::apply::{apply_replicated, poll_log_end};
 pub use self::dialer::PrimaryDialer;
 pub use self::full_resync::FullResync;
 pub use self::plan::{FollowPlan, LocalLog, YieldPolicy};

@@ -7,6 +7,7 @@ use std::io::{Error, Result};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
+use super::apply::apply_replicated;
 use crate::net::frame::encode_frame;
 use crate::net::link::{
     FrameReader, HEARTBEAT_INTERVAL, OutboundLink, unexpected_message, write_frames,
@@ -15,7 +16,7 @@ use crate::net::tls::{SocketReader, SocketWriter};
 use crate::record;
 use crate::replication::wire::{ToPrimary, ToReplica};
 use crate::runtime::ShardHandle;
-use crate::shard::NoRoom;
+use crate::shard::WriteError;
 
 /// After applying this many bytes, the receiver yields so that clients' reads can run.
 const OP_BYTES_PER_ITERATION: usize = 64 << 10;
@@ -37,7 +38,7 @@ async fn apply_records(
     handle: &ShardHandle,
     mut frames: FrameReader<SocketReader>,
 ) -> Result<Infallible> {
-    handle.with(|shard| shard.note_upstream(0));
+    handle.with(|shard| shard.role.note_primary_message(0, &shard.context));
     loop {
         let body = frames.next().await?;
         let (records, committed) = match body.decode()? {
@@ -49,8 +50,8 @@ async fn apply_records(
         let mut bytes_in_iteration = 0;
         for record in record::records(records) {
             let record = record.map_err(|error| Error::other(format!("it has sent {error}")))?;
-            while let Err(no_room) = handle.with(|shard| shard.copy_record(&record)) {
-                if let NoRoom::Refused(error) = no_room {
+            while let Err(error) = handle.with(|shard| apply_replicated(shard, &record)) {
+                if let WriteError::Refused(error) = error {
                     return Err(Error::other(error));
                 }
                 request_sync(handle);
@@ -63,22 +64,22 @@ async fn apply_records(
                 yield_now().await;
             }
         }
-        handle.with(|shard| shard.note_upstream(committed));
+        handle.with(|shard| shard.role.note_primary_message(committed, &shard.context));
         request_sync(handle);
     }
 }
 
 fn request_sync(handle: &ShardHandle) {
-    handle.with(|shard| shard.press_sync());
+    handle.with(|shard| shard.db.log_mut().sync_now());
     handle.request_end_of_iteration();
 }
 
 async fn send_confirmations(handle: &ShardHandle, mut writer: SocketWriter) -> Result<Infallible> {
     loop {
-        let synced = handle.shard.borrow().synced_sequence();
+        let synced = handle.shard.borrow().log().synced_sequence();
         write_frames(&mut writer, &encode_frame(&ToPrimary::Synced(synced))).await?;
         let has_more = async {
-            while handle.shard.borrow().synced_sequence() == synced {
+            while handle.shard.borrow().log().synced_sequence() == synced {
                 handle.progress.notified().await;
             }
         };

@@ -11,8 +11,9 @@ use crate::clock::{Clock, SystemClock};
 use crate::cluster::RoleState;
 use crate::config::Config;
 use crate::log::{self, DataDir, Generation, LogPoint};
+use crate::replication::replica::poll_log_end;
 use crate::runtime::{ShardHandle, ShardMessage, send_now};
-use crate::shard::{Commons, Shard, reload};
+use crate::shard::{ServerState, Shard, reload};
 
 /// The supervisor's access to every shard and to their data directory.
 pub struct AllShards {
@@ -27,8 +28,8 @@ impl AllShards {
         self.first.shard.borrow().config().clone()
     }
 
-    pub fn server_state(&self) -> Arc<Commons> {
-        self.first.shard.borrow().commons().clone()
+    pub fn server_state(&self) -> Arc<ServerState> {
+        self.first.shard.borrow().server().clone()
     }
 
     pub fn count(&self) -> usize {
@@ -103,14 +104,14 @@ impl AllShards {
 
     pub async fn set_role_state(&self, role_state: &RoleState) {
         let role_state = role_state.clone();
-        self.for_each(move |shard| shard.set_standing(role_state.clone()))
+        self.for_each(move |shard| shard.set_role_state(role_state.clone()))
             .await;
     }
 
     /// Waits until every log is on disk, and returns where each ends. Nothing may be appending to
     /// the logs.
     pub async fn sync_log_ends(&self) -> Result<Vec<LogPoint>> {
-        let log_ends = self.on_each(|shard| shard.settled_mark().transpose()).await;
+        let log_ends = self.on_each(|shard| poll_log_end(shard).transpose()).await;
         log_ends
             .into_iter()
             .map(|point| point.map_err(Error::other))
@@ -131,7 +132,8 @@ impl AllShards {
     /// Replaces the list of generations in the manifest, and tells the shards.
     pub async fn adopt(&self, generations: Vec<Generation>) -> Result<()> {
         self.on_disk(|dir| dir.set_generations(generations)).await?;
-        self.for_each(Shard::note_new_generation).await;
+        self.for_each(|shard| shard.db.log_mut().end_segment())
+            .await;
         Ok(())
     }
 
@@ -152,15 +154,15 @@ impl AllShards {
             (edited, reload(&dir, &config, &clock))
         })
         .await?;
-        let (dir, ledger, contents) = reloaded.unwrap_or_else(|error| {
+        let (dir, ledger, db) = reloaded.unwrap_or_else(|error| {
             // The logs are closed, so this is handled like a failed start.
             tracing::error!("cannot load the data again: {error}");
             std::process::exit(1)
         });
         self.dir = dir;
-        self.server_state().replace_ledger(ledger);
-        for (index, contents) in contents.into_iter().enumerate() {
-            let load = async |handle: &ShardHandle| handle.with(|shard| shard.load(contents));
+        self.server_state().ownership.replace(ledger);
+        for (index, db) in db.into_iter().enumerate() {
+            let load = async |handle: &ShardHandle| handle.with(|shard| shard.load(db));
             self.start_on(index, load).await;
         }
         edited.map_err(Error::other)

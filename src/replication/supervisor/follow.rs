@@ -30,7 +30,7 @@ impl Supervisor {
         loop {
             let dialer = PrimaryDialer {
                 primary: primary.clone(),
-                own_address: self.shards.first.shard.borrow().own_address(),
+                own_address: self.shards.first.shard.borrow().context.own_address(),
                 config: self.shards.config(),
                 tls: self.shards.first.tls.clone(),
             };
@@ -154,7 +154,7 @@ impl Supervisor {
         let server_state = self.shards.server_state();
         let synced = || {
             server_state
-                .seats
+                .shards
                 .iter()
                 .map(|seat| seat.synced_sequence.load(Acquire))
         };

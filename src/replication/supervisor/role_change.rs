@@ -6,13 +6,16 @@ use super::state::Supervisor;
 use crate::clock::Clock;
 use crate::cluster::{Assignment, Role, RoleChange, RoleState};
 use crate::log::{Lineage, Manifest};
+use crate::migration::settle_interrupted;
 use crate::replication::replica::{FollowPlan, LocalLog};
+use crate::shard::Shard;
 
 impl Supervisor {
     pub(super) async fn change_role(&mut self, change: RoleChange) -> Result<()> {
         self.shards
             .server_state()
-            .forbid_moves()
+            .migrations
+            .forbid_local()
             .map_err(Error::other)?;
         match change {
             RoleChange::ServeReplicas => self.role_state.role = Role::Primary,
@@ -86,7 +89,7 @@ impl Supervisor {
     /// Makes the server a primary. A crash before the role file is saved leaves a replica without a
     /// primary.
     async fn become_primary(&mut self, epoch: u64) -> Result<()> {
-        self.shards.for_each(|shard| shard.prepare_to_lead()).await;
+        self.shards.for_each(prepare_to_lead).await;
         self.shards.sync_log_ends().await?;
         self.save(|file| {
             file.role = Some(Role::Primary);
@@ -177,4 +180,16 @@ impl Supervisor {
             plan => self.align(plan, lineage).await.map(|()| true),
         }
     }
+}
+
+/// Logs what a new primary must have logged before its first write.
+fn prepare_to_lead(shard: &mut Shard) {
+    shard.read_clock();
+    shard
+        .db
+        .skip_unseen_tokens(&mut shard.observers, &mut shard.context);
+    settle_interrupted(shard, true);
+    shard.db.set_hidden_keys(Default::default());
+    *shard.db.fills_mut() = Default::default();
+    shard.role.forget_primary();
 }

@@ -45,8 +45,8 @@ impl Supervisor {
         changes: mpsc::Receiver<(RoleChange, RoleChangeOutcome)>,
         file: RoleFile,
     ) -> Option<Self> {
-        let dir = first.shard.borrow().data_dir()?.clone();
-        let role_state = first.shard.borrow().standing().clone();
+        let dir = first.shard.borrow().log().data_dir()?.clone();
+        let role_state = first.shard.borrow().role.state().clone();
         Some(Self {
             shards: AllShards { dir, first, clock },
             changes,

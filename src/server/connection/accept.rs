@@ -15,7 +15,7 @@ use super::serve::serve;
 use crate::net::listener::{Rejecter, accept_connection};
 use crate::runtime::ShardHandle;
 use crate::server::socket::SocketPeer;
-use crate::shard::Peer;
+use crate::shard::ConnectionHandle;
 
 /// The connections that one listener has admitted.
 type OpenConnections = RefCell<Vec<Weak<SocketPeer>>>;
@@ -69,9 +69,9 @@ fn admit(
     let (reader, writer) = stream.into_split();
     let peer = Arc::new(SocketPeer::new(writer));
     peers.borrow_mut().push(Arc::downgrade(&peer));
-    session.peer = Some(peer.clone());
+    session.connection = Some(peer.clone());
     session.client.is_on_replica_port = is_for_replicas;
-    handle.shard.borrow().enrol(&session);
+    handle.shard.borrow().register_session(&session);
     spawn_local(serve(handle.clone(), Box::new(reader), peer, session));
     Ok(None)
 }

@@ -9,11 +9,12 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::state::Connection;
-use crate::commands::{Replies, Scope};
+use crate::commands::{Scope, Traits};
 use crate::runtime::ShardMessage;
 use crate::server::requests::{ForwardedBatch, REPLY_BYTES_PER_ITERATION};
 use crate::server::socket::SocketPeer;
-use crate::shard::{Luggage, Peer};
+use crate::shard::Replies;
+use crate::shard::{ConnectionHandle, SessionState};
 
 /// How often a command retries the lock under which it runs on one shard after another.
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -78,10 +79,10 @@ impl Connection<'_> {
         let batch = self.batch_for_next_request(slot);
         let peer = batch.peer.clone();
         let last_write = self.last_write_on(owner);
-        let session_state = self.session.pack(last_write);
+        let session_state = self.session.take_state(last_write);
         let in_flight = self.send(owner, batch, session_state);
         let mut batch = self.await_return(in_flight, peer).await?;
-        self.session.unpack(
+        self.session.restore_state(
             batch
                 .session_state
                 .take()
@@ -98,20 +99,20 @@ impl Connection<'_> {
     pub(super) async fn forward_everywhere(&mut self) -> io::Result<()> {
         let command = self.requests.next_command();
         let handle = self.handle;
-        let server_state = handle.shard.borrow().commons().clone();
+        let server_state = handle.shard.borrow().server().clone();
         let mut exclusive_lock = None;
-        while command.scope == Scope::ServerInTurn && exclusive_lock.is_none() {
-            exclusive_lock = server_state.take_turn();
+        while command.scope == Scope::ServerExclusive && exclusive_lock.is_none() {
+            exclusive_lock = server_state.try_lock_all_shards();
             if exclusive_lock.is_none() {
                 sleep(LOCK_POLL_INTERVAL).await;
             }
         }
         let mut all_in_flight = Vec::new();
         let mut batches = Vec::new();
-        for shard in 0..server_state.seats.len() {
+        for shard in 0..server_state.shards.len() {
             let batch = self.batch_for_next_request(0);
             let peer = batch.peer.clone();
-            let mut session_state = self.pack_copy(shard);
+            let mut session_state = self.copy_state(shard);
             session_state.client.replies = Replies::On;
             let in_flight = self.send(shard, batch, session_state);
             match exclusive_lock {
@@ -134,11 +135,10 @@ impl Connection<'_> {
         self.session.client.closing = states.all(|state| state.client.closing);
         let replies = Vec::from_iter(batches.iter_mut().filter_map(|batch| batch.take_reply()));
         let error = replies.iter().find(|reply| reply.starts_with(b"-"));
-        // Only one shard has the client to unblock. For other commands, the reply of the shard that
-        // has got least far counts.
-        let agreed = match command.name {
-            "client|unblock" => replies.iter().max(),
-            _ => replies.iter().min_by_key(|reply| (reply.len(), **reply)),
+        let agreed = if command.traits.contains(Traits::GREATEST_REPLY_WINS) {
+            replies.iter().max()
+        } else {
+            replies.iter().min_by_key(|reply| (reply.len(), **reply))
         };
         let reply = error.or(agreed).expect("there is a shard");
         match self.session.client.replies {
@@ -147,7 +147,7 @@ impl Connection<'_> {
             Replies::Off => {}
         }
         self.requests.skip_request();
-        if self.session.client.closing && command.name == "shutdown" {
+        if self.session.client.closing && command.traits.contains(Traits::STOPS_SERVER) {
             handle.shard.borrow_mut().shut_down();
         }
         Ok(())
@@ -176,19 +176,19 @@ impl Connection<'_> {
         own.max(forwarded).unwrap_or(0)
     }
 
-    fn pack_copy(&self, shard: usize) -> Luggage {
-        self.session.pack_copy(self.last_write_on(shard))
+    fn copy_state(&self, shard: usize) -> SessionState {
+        self.session.copy_state(self.last_write_on(shard))
     }
 
     fn send_copy(&self, shard: usize, batch: Box<ForwardedBatch>) -> InFlight {
-        self.send(shard, batch, self.pack_copy(shard))
+        self.send(shard, batch, self.copy_state(shard))
     }
 
     fn send(
         &self,
         shard: usize,
         mut batch: Box<ForwardedBatch>,
-        session_state: Luggage,
+        session_state: SessionState,
     ) -> InFlight {
         let (return_to, returned) = oneshot::channel();
         batch.session_state = Some(session_state);
@@ -232,7 +232,7 @@ impl Connection<'_> {
                     self.publish_status(true);
                 }
                 () = own.woken.notified() => {
-                    self.handle.shard.borrow_mut().fetch_mail(&mut self.session);
+                    self.handle.shard.borrow_mut().fetch_messages(&mut self.session);
                     self.has_ended |= self.send_reply().await.is_err();
                 }
             }

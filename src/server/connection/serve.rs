@@ -9,13 +9,13 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::yield_now;
 
 use super::state::{Connection, at_once};
-use crate::commands::{LinkKind, Subscribing};
 use crate::migration;
 use crate::net::tls::{SocketReader, SocketWriter};
 use crate::replication::serve_replica;
 use crate::runtime::ShardHandle;
 use crate::server::requests::{FanOut, REPLY_BYTES_PER_ITERATION, RequestBuffer, StopReason};
 use crate::server::socket::SocketPeer;
+use crate::shard::{ChangeFeedState, LinkKind};
 use crate::shard::{Outcome, Session};
 
 /// Serves a client from its TLS handshake until its session is closed.
@@ -86,12 +86,12 @@ impl Connection<'_> {
     async fn run_until_closed(&mut self) -> io::Result<()> {
         let handle = self.handle;
         let mut is_flooding = false;
-        while !handle.shard.borrow().is_stopping() {
+        while !handle.shard.borrow().sessions.is_stopping() {
             handle.busy_connections.update(|count| count + 1);
             let stop_reason = self.answer().await;
             handle.busy_connections.update(|count| count - 1);
             let stop_reason = stop_reason?;
-            let is_subscribed = !matches!(self.session.client.subscribing, Subscribing::No);
+            let is_subscribed = !matches!(self.session.client.change_feed, ChangeFeedState::Off);
             if !is_subscribed {
                 self.feed = None;
             }
@@ -102,7 +102,7 @@ impl Connection<'_> {
                     }
                 }
                 StopReason::HasMore => yield_now().await,
-                StopReason::NeedsInput if !self.has_ended && self.session.client.is_listening => {
+                StopReason::NeedsInput if !self.has_ended && self.session.client.is_subscriber => {
                     Box::pin(self.listen()).await?;
                 }
                 StopReason::NeedsInput if !self.has_ended => {

@@ -10,11 +10,11 @@ use tokio::task::yield_now;
 use tokio::time::timeout;
 
 use crate::changes::FeedDriver;
-use crate::commands::Subscribing;
 use crate::net::tls::{SocketReader, SocketWriter};
 use crate::runtime::ShardHandle;
 use crate::server::requests::{FanOut, RequestBuffer};
 use crate::server::socket::SocketPeer;
+use crate::shard::ChangeFeedState;
 use crate::shard::Session;
 
 /// Many clients send a whole pipeline before they read a reply. The connection reads up to this
@@ -53,7 +53,7 @@ impl Connection<'_> {
     pub fn publish_status(&self, is_blocked: bool) {
         let input_bytes = self.requests.memory_bytes();
         self.handle
-            .with(|shard| shard.show_session(&self.session, input_bytes, is_blocked));
+            .with(|shard| shard.update_client_info(&self.session, input_bytes, is_blocked));
     }
 
     /// Reads more input, and returns whether still more is likely to be there already.
@@ -81,9 +81,9 @@ impl Connection<'_> {
 
     fn read_ahead_bytes_max(&self) -> usize {
         let shard = self.handle.shard.borrow();
-        match self.session.client.subscribing {
+        match self.session.client.change_feed {
             _ if shard.needs_auth(&self.session) => 0,
-            Subscribing::No => READ_AHEAD_BYTES.min(shard.config().max_request_bytes),
+            ChangeFeedState::Off => READ_AHEAD_BYTES.min(shard.config().max_request_bytes),
             _ => SUBSCRIBED_READ_AHEAD_BYTES,
         }
     }
@@ -108,7 +108,7 @@ impl Connection<'_> {
         }
         self.handle.await_release(&self.session).await?;
         let client = &self.session.client;
-        if !client.is_listening && matches!(client.subscribing, Subscribing::No) {
+        if !client.is_subscriber && matches!(client.change_feed, ChangeFeedState::Off) {
             self.peer.socket.idle().start();
         }
         let written = self.write_reply().await;

@@ -9,9 +9,9 @@ use tokio::time::sleep;
 
 use super::state::{Connection, at_once};
 use crate::changes::FeedDriver;
-use crate::commands::Subscribing;
 use crate::server::requests::DISCONNECT_POLL_MS;
-use crate::shard::{Outcome, Peer};
+use crate::shard::ChangeFeedState;
+use crate::shard::{ConnectionHandle, Outcome};
 
 /// The longest single sleep of a blocked command. A longer timeout takes several.
 const SLEEP_MS_MAX: u64 = 3_600_000;
@@ -23,9 +23,13 @@ impl Connection<'_> {
         let unread = self.requests.len();
         yield_now().await;
         loop {
-            self.handle.shard.borrow_mut().fetch_mail(&mut self.session);
+            self.handle
+                .shard
+                .borrow_mut()
+                .fetch_messages(&mut self.session);
             self.send_reply().await?;
-            if self.has_ended || self.requests.len() > unread || !self.session.client.is_listening {
+            if self.has_ended || self.requests.len() > unread || !self.session.client.is_subscriber
+            {
                 return Ok(());
             }
             tokio::select! {
@@ -39,10 +43,10 @@ impl Connection<'_> {
     /// next await, while the log is still the one that the command saw.
     #[inline]
     pub(super) fn start_feed(&mut self) {
-        let subscribing = &mut self.session.client.subscribing;
-        if matches!(subscribing, Subscribing::Ordered(_))
-            && let Subscribing::Ordered(subscription) =
-                std::mem::replace(subscribing, Subscribing::Active)
+        let change_feed = &mut self.session.client.change_feed;
+        if matches!(change_feed, ChangeFeedState::Requested(_))
+            && let ChangeFeedState::Requested(subscription) =
+                std::mem::replace(change_feed, ChangeFeedState::Active)
         {
             self.feed = Some(Box::new(FeedDriver::new(self.handle, *subscription)));
         }
@@ -72,7 +76,7 @@ impl Connection<'_> {
                     never = feed.release_snapshot_while_stalled() => match never {},
                 }
             }
-            if feed.has_ended() || handle.shard.borrow().is_stopping() {
+            if feed.has_ended() || handle.shard.borrow().sessions.is_stopping() {
                 break;
             }
             if !has_requests && !self.has_ended {
@@ -99,15 +103,20 @@ impl Connection<'_> {
             // A pause of the server can be long, and a command that it holds up has not run, so the
             // command can be dropped.
             let shard = self.handle.shard.borrow();
-            return Ok(!shard.is_paused() || !(shard.is_stopping() || self.peer.is_gone()));
+            return Ok(!shard.sessions.pause().is_some()
+                || !(shard.sessions.is_stopping() || self.peer.is_gone()));
         }
         let peer = self.peer.clone();
         let shard = &self.handle.shard;
-        if self.has_ended || shard.borrow().is_stopping() {
+        if self.has_ended || shard.borrow().sessions.is_stopping() {
             // An answer may have come while the earlier replies were being sent.
-            return Ok(shard.borrow().has_answer(&self.session));
+            return Ok(shard
+                .borrow()
+                .observers
+                .blocked
+                .has_answer(self.session.client.id));
         }
-        let timeout_ms = shard.borrow().patience_ms(&self.session);
+        let timeout_ms = shard.borrow().block_timeout_ms(&self.session);
         let may_read = self.may_read_ahead();
         // While the connection does not read, only polling shows that the client has gone.
         self.has_ended |= !may_read && peer.is_gone();

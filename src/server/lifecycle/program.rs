@@ -14,18 +14,21 @@ use super::data_dir::{advice_on_defaults, check_no_data_is_ignored, log_settings
 use super::ports::{PortError, Ports};
 use super::this_process::ThisProcess;
 use super::thread::{Shutdown, serve};
+use crate::acl::Users;
+use crate::admin;
 use crate::clock::SystemClock;
 use crate::cluster::{ClusterMap, RoleState};
-use crate::commands::Users;
 use crate::config::{self, Config, ConfigError, ExternalPasswords, LoadedConfig};
 use crate::log::{RealDisk, StorageError};
-use crate::migration::{MapFile, MigrationDriver, SlotsFile, store_maps};
+use crate::migration::{
+    MapFile, MigrationDriver, SlotsFile, check_first_map, recover_at_start, store_maps,
+};
 use crate::net::tls::Tls;
 use crate::process::{StartupSignals, notify_systemd, prepare_process};
 use crate::replication::{RoleFile, Supervisor, role_change_channel};
 use crate::runtime::{EventLoop, ShardReceiver, ShardSender};
 use crate::server::probes::Probes;
-use crate::shard::{Setup, Unstarted};
+use crate::shard::{RecoveredShard, ShardSetup};
 
 /// Each shard's thread gets the usual stack size of a main thread, which scripts and nested values
 /// rely on.
@@ -137,8 +140,9 @@ fn start_serve_and_stop(
     let (role_changes, role_change_receiver) = role_change_channel();
     let clock = SystemClock::new();
     let process = ThisProcess::prepare(file, external_passwords, &config, role_changes);
-    let setup = Setup {
+    let setup = ShardSetup {
         config: &config,
+        commands: admin::commands(),
         disk: Arc::new(RealDisk),
         clock: &clock,
         users,
@@ -150,13 +154,13 @@ fn start_serve_and_stop(
         StorageError::Damaged { .. } => ServerError::Damage(error, config.data_dir.clone()),
         _ => ServerError::Open(error, advice),
     })?;
-    let role_file = shards[0].data_dir().map(|dir| RoleFile::read(dir));
+    let role_file = shards[0].db.log().data_dir().map(|dir| RoleFile::read(dir));
     let role_file = role_file
         .transpose()
         .map_err(ServerError::Role)?
         .unwrap_or_default();
     let role_state = role_file.initial_state(&config);
-    let map = match shards[0].data_dir() {
+    let map = match shards[0].db.log().data_dir() {
         Some(dir) => MapFile::newest(dir, &config, map).map_err(ServerError::Storage)?,
         None => map,
     };
@@ -165,7 +169,8 @@ fn start_serve_and_stop(
         .filter(|map| map.identity.is_none() && role_state.role.takes_writes())
     {
         for shard in &shards {
-            shard.check_first_map(map).map_err(ServerError::Map)?;
+            check_first_map(shard.db.keyspace(), &config, shard.index, map)
+                .map_err(ServerError::Map)?;
         }
     }
     let new_maps = process.maps.subscribe();
@@ -249,7 +254,7 @@ fn log_serving(address: SocketAddr, config: &Config, tls: &Tls) {
 }
 
 fn read_users(config: &Config) -> Result<Users, String> {
-    let users = Users::new(config);
+    let users = Users::new(config, &admin::commands().table);
     let Some(path) = &config.aclfile else {
         return Ok(users);
     };
@@ -267,12 +272,14 @@ fn read_users(config: &Config) -> Result<Users, String> {
 }
 
 impl ThreadSetup {
-    fn prepare(&self, (shard, receiver): (Unstarted, ShardReceiver)) -> io::Result<EventLoop> {
+    fn prepare(&self, (shard, receiver): (RecoveredShard, ShardReceiver)) -> io::Result<EventLoop> {
         let clock = Box::new(self.clock);
         let process = Box::new(self.process.clone());
         let role_state = self.role_state.clone();
         let map = self.map.clone();
-        let shard = shard.start(clock, process, getrandom::u64()?, role_state, map);
+        let is_all_synced = shard.is_all_synced;
+        let mut shard = shard.start(clock, process, getrandom::u64()?, role_state, map);
+        recover_at_start(&mut shard, is_all_synced);
         if let Some(file) = SlotsFile::of(&shard).filter(|_| shard.index() == 0) {
             file.write();
         }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use crate::cluster::{ClusterMap, RoleChange, RoleChangeOutcome};
-use crate::commands::ProcessStatus;
 use crate::config::{self, Config, ExternalPasswords, Readers};
 use crate::process::allow_connections;
 use crate::replication::RoleChangeSender;
 use crate::server::probes;
 use crate::shard::Process;
+use crate::shard::ProcessStatus;
 
 /// The descriptors reserved for each shard's log, snapshots, listener and runtime.
 const OWN_DESCRIPTORS: usize = 32;
@@ -54,13 +54,13 @@ impl ThisProcess {
 }
 
 impl Process for ThisProcess {
-    fn order_role(&self, change: RoleChange) -> Option<RoleChangeOutcome> {
+    fn request_role_change(&self, change: RoleChange) -> Option<RoleChangeOutcome> {
         let outcome = RoleChangeOutcome::default();
         self.role_changes.try_send((change, outcome.clone())).ok()?;
         Some(outcome)
     }
 
-    fn keep_map(&self, map: Arc<ClusterMap>) {
+    fn store_map(&self, map: Arc<ClusterMap>) {
         self.maps.send_replace(Some(map));
     }
 

@@ -49,7 +49,7 @@ pub fn serve(
             accepting.spawn_local(connection::accept(handle.clone(), listener, index > 0));
         }
         shutdown.busy_shards.fetch_add(1, SeqCst);
-        while !shutdown.is_requested.load(SeqCst) && !handle.shard.borrow().is_stopping() {
+        while !shutdown.is_requested.load(SeqCst) && !handle.shard.borrow().sessions.is_stopping() {
             sleep(Duration::from_millis(TICK_MS)).await;
         }
         shutdown.request();
@@ -60,8 +60,8 @@ pub fn serve(
         shutdown.busy_shards.fetch_sub(1, SeqCst);
         wait_until(deadline, || shutdown.busy_shards.load(SeqCst) == 0).await;
         let has_no_lag = |shard: &mut Shard| {
-            let last = shard.last_sequence();
-            shard.replicas().holding(last) == shard.replicas().count()
+            let last = shard.log().last_sequence();
+            shard.role.replicas().holding(last) == shard.role.replicas().count()
         };
         wait_until(Instant::now() + REPLICA_TIMEOUT, || handle.with(has_no_lag)).await;
         Ok(())

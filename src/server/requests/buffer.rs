@@ -9,8 +9,9 @@ use super::fan_out::FanOut;
 use super::resolve::{
     BATCH_REQUESTS_MAX, OP_BYTES_PER_ITERATION, REPLY_BYTES_PER_ITERATION, resolve,
 };
-use crate::commands::{Command, Flags, Handler, Replies, Subscribing, lookup};
+use crate::commands::{Command, Flags, Handler};
 use crate::resp::{Parsed, Parser, ProtocolError, Request, RequestLimits, WordSpan};
+use crate::shard::{ChangeFeedState, Replies};
 use crate::shard::{Outcome, Session, Shard};
 
 /// A client that has not logged in is sent its replies once they reach this size.
@@ -109,7 +110,9 @@ impl RequestBuffer {
     }
 
     pub fn next_command(&self) -> &'static Command {
-        lookup(self.next_request())
+        crate::admin::commands()
+            .table
+            .lookup(self.next_request())
             .expect("a waiting request has a known command")
             .0
     }
@@ -134,7 +137,7 @@ impl RequestBuffer {
         shard.update_routes();
         shard.update_users();
         let mut bytes_run = 0;
-        let committed_max = shard.committed_bytes() + OP_BYTES_PER_ITERATION;
+        let committed_max = shard.log().op_bytes() + OP_BYTES_PER_ITERATION;
         loop {
             if self.pending.is_empty() {
                 bytes_run += self.release();
@@ -242,9 +245,9 @@ impl RequestBuffer {
             if session.client.closing {
                 return Some(StopReason::Closes);
             }
-            if matches!(session.client.subscribing, Subscribing::Ordered(_))
+            if matches!(session.client.change_feed, ChangeFeedState::Requested(_))
                 || session.reply.len() >= REPLY_BYTES_PER_ITERATION
-                || shard.committed_bytes() >= committed_max
+                || shard.log().op_bytes() >= committed_max
             {
                 return Some(StopReason::HasMore);
             }

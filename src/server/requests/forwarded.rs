@@ -17,7 +17,7 @@ use super::resolve::{
 use crate::resp::{BufferKind, Charge, OwnedRequest, Reply, Request};
 use crate::runtime::{ShardHandle, ShardMessage, ShardTask};
 use crate::server::socket::SocketPeer;
-use crate::shard::{Luggage, Outcome, Peer, Session, Shard};
+use crate::shard::{ConnectionHandle, Outcome, Session, SessionState, Shard};
 
 /// How often a blocked request checks for a client that has gone while nothing reads its socket.
 pub const DISCONNECT_POLL_MS: u64 = 1000;
@@ -27,7 +27,7 @@ pub struct ForwardedBatch {
     /// The index of the shard that has the connection.
     origin: usize,
     /// The client's session state, which is `None` while the batch runs.
-    pub session_state: Option<Luggage>,
+    pub session_state: Option<SessionState>,
     /// The client's socket, for a request that may block.
     pub peer: Option<Arc<SocketPeer>>,
     words: OwnedRequest,
@@ -119,7 +119,7 @@ impl ForwardedBatch {
     /// Runs requests until one does not finish, and returns that request's outcome. Also stops,
     /// with `Outcome::Done`, after enough work for one event-loop iteration.
     fn execute(&mut self, shard: &mut Shard, session: &mut Session) -> Outcome {
-        let committed_max = shard.committed_bytes() + OP_BYTES_PER_ITERATION;
+        let committed_max = shard.log().op_bytes() + OP_BYTES_PER_ITERATION;
         shard.update_routes();
         shard.update_users();
         while !self.requests.is_empty() {
@@ -134,7 +134,7 @@ impl ForwardedBatch {
                 };
                 self.reply_ranges.push_back(start..session.reply.len());
                 if session.reply.len() >= REPLY_BYTES_PER_ITERATION
-                    || shard.committed_bytes() >= committed_max
+                    || shard.log().op_bytes() >= committed_max
                 {
                     return Outcome::Done;
                 }
@@ -152,7 +152,10 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
         .take()
         .expect("a batch travels with its session state")
         .into_session();
-    session.peer = batch.peer.clone().map(|peer| peer as Arc<dyn Peer>);
+    session.connection = batch
+        .peer
+        .clone()
+        .map(|peer| peer as Arc<dyn ConnectionHandle>);
     loop {
         let outcome = batch.execute(&mut handle.shard.borrow_mut(), &mut session);
         handle.request_end_of_iteration();
@@ -160,10 +163,16 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
             Outcome::Done | Outcome::Elsewhere(_) => break,
             Outcome::Stalled => {
                 handle.progress.notified().await;
-                let is_disconnected =
-                    |shard: &mut Shard| shard.host().card(session.client.id).is_none();
+                let is_disconnected = |shard: &mut Shard| {
+                    shard
+                        .server()
+                        .registry_of(session.client.id)
+                        .get(session.client.id)
+                        .is_none()
+                };
                 if handle.with(|shard| {
-                    is_disconnected(shard) || (shard.is_paused() && shard.is_stopping())
+                    is_disconnected(shard)
+                        || (shard.sessions.pause().is_some() && shard.sessions.is_stopping())
                 }) {
                     batch.is_aborted = true;
                     break;
@@ -175,7 +184,12 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
                     .as_ref()
                     .expect("a request that may block is forwarded alone");
                 if !Box::pin(wait(&handle, &session, peer)).await {
-                    handle.shard.borrow_mut().end_wait(&session);
+                    handle
+                        .shard
+                        .borrow_mut()
+                        .observers
+                        .blocked
+                        .remove(session.client.id);
                     batch.is_aborted = true;
                     break;
                 }
@@ -193,7 +207,7 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
             .await;
     }
     batch.is_aborted |= handle.await_release(&session).await.is_err();
-    let (session_state, replies) = session.into_luggage();
+    let (session_state, replies) = session.into_state();
     batch.session_state = Some(session_state);
     batch.replies = replies;
     batch.is_returning = true;
@@ -203,10 +217,15 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
 /// Waits until a blocked request is worth running again. Returns `false` if the request should be
 /// given up, because its client has gone or the server is stopping.
 async fn wait(handle: &ShardHandle, session: &Session, peer: &SocketPeer) -> bool {
-    if peer.is_gone() || handle.shard.borrow().is_stopping() {
-        return handle.shard.borrow().has_answer(session);
+    if peer.is_gone() || handle.shard.borrow().sessions.is_stopping() {
+        return handle
+            .shard
+            .borrow()
+            .observers
+            .blocked
+            .has_answer(session.client.id);
     }
-    let timeout_ms = handle.shard.borrow().patience_ms(session);
+    let timeout_ms = handle.shard.borrow().block_timeout_ms(session);
     // The connection cannot tell that its client has gone while it is not reading.
     let timeout = Duration::from_millis(timeout_ms.unwrap_or(0).min(DISCONNECT_POLL_MS));
     tokio::select! {

@@ -3,7 +3,6 @@
 
 use arrayvec::ArrayVec;
 
-use crate::commands::lookup;
 use crate::resp::Request;
 use crate::routing::hash_slot;
 use crate::shard::{Resolved, Session, Shard};
@@ -28,10 +27,11 @@ pub fn resolve<'r>(
     session: &Session,
     expects_foreign_keys: bool,
 ) -> ArrayVec<Option<Resolved<'r>>, BATCH_REQUESTS_MAX> {
+    let table = shard.commands();
     let mut resolved = ArrayVec::new();
     let mut keys = ArrayVec::<_, BATCH_REQUESTS_MAX>::new();
     for request in requests.take(BATCH_REQUESTS_MAX) {
-        resolved.push(request.map(lookup));
+        resolved.push(request.map(|request| table.lookup(request)));
         if let (Some(request), Some(Some(Ok((command, _))))) = (request, resolved.last())
             && let Some(key) = command.keys.of(request).next()
             && (!expects_foreign_keys || shard.owner(hash_slot(key)) == shard.index())

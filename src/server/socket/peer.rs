@@ -14,7 +14,7 @@ use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::Notify;
 
 use super::idle::IdleTimer;
-use crate::shard::Peer;
+use crate::shard::ConnectionHandle;
 
 /// The means to wake or disconnect the task that waits on behalf of a client.
 pub struct SocketPeer {
@@ -100,7 +100,7 @@ impl AsyncWrite for ClientSocket {
     }
 }
 
-impl Peer for SocketPeer {
+impl ConnectionHandle for SocketPeer {
     /// Asks the kernel, since the client may have closed within this event-loop iteration. If that
     /// fails, the client counts as connected.
     fn is_gone(&self) -> bool {

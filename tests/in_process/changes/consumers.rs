@@ -140,7 +140,7 @@ fn large_writes_before_a_consumer_do_not_count_against_it() {
 fn no_consumer_is_made_in_log_that_a_running_checkpoint_has_given_up() {
     let mut rig = always();
     write(&mut rig, 0..10);
-    rig.shard.data_dir().unwrap().pins(0).trim(|_| 5);
+    rig.shard.log().data_dir().unwrap().pins(0).trim(|_| 5);
     let refusal = ask(&mut rig, "CHANGES CONSUMER CREATE c FROM 0:4");
     assert_eq!(refusal, "-ERR change cursor is older than the retained log");
     assert_eq!(

@@ -44,7 +44,7 @@ fn run_seed(seed: u64) {
                 }
                 40..42 => send(&mut rig, format!("changes ack c {cursor}")),
                 42 => send(&mut rig, "bgsave".into()),
-                43..48 => _ = rig.shard.hasten_sync(),
+                43..48 => _ = rig.shard.db.log_mut().request_sync(),
                 48..65 => rig.end_turn(),
                 65..75 => _ = rig.run(Lane::Sync),
                 75..82 => _ = rig.run(Lane::Segment),
@@ -85,9 +85,9 @@ fn a_cursor_is_given_only_once_it_is_synced() {
     ] {
         let mut rig = Rig::new(config(Durability::Everysec));
         write(&mut rig, 0..3);
-        assert_eq!(rig.shard.synced_sequence(), 0);
+        assert_eq!(rig.shard.log().synced_sequence(), 0);
         let mut session = rig.connect();
         rig.call(&mut session, words(command).borrow());
-        assert_eq!(rig.shard.synced_sequence(), 3);
+        assert_eq!(rig.shard.log().synced_sequence(), 3);
     }
 }

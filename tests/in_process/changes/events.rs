@@ -73,7 +73,7 @@ fn an_expiry_is_reported_whether_a_read_or_the_sweep_finds_it() {
     rig.clock.advance_ms(10);
     assert_eq!(rig.ask("GET read"), "nil");
     for _ in 0..2 {
-        rig.shard.reclaim_expired();
+        rig.shard.sweep_expired();
         rig.clock.advance_ms(10);
     }
     rig.settle();

@@ -17,8 +17,8 @@ use super::conversation::{render_next, words};
 use super::rig::{Rig, config};
 use crate::changes::ChangeFeed;
 use crate::clock::Clock;
-use crate::commands::Subscribing;
 use crate::config::{Config, Durability};
+use crate::shard::ChangeFeedState;
 use crate::shard::Session;
 
 /// That of a directory made at the test clock's start. Messages show it as `G`.
@@ -69,18 +69,22 @@ impl Subscriber {
             &mut session,
             words(&format!("CHANGES SUBSCRIBE {options}")).borrow(),
         );
-        let order = std::mem::replace(&mut session.client.subscribing, Subscribing::Active);
-        let Subscribing::Ordered(subscription) = order else {
+        let order = std::mem::replace(&mut session.client.change_feed, ChangeFeedState::Active);
+        let ChangeFeedState::Requested(subscription) = order else {
             panic!("{}", reply.escape_ascii());
         };
-        let feed = ChangeFeed::new(rig.shard.data_dir().unwrap().clone(), 0, *subscription);
+        let feed = ChangeFeed::new(
+            rig.shard.log().data_dir().unwrap().clone(),
+            0,
+            *subscription,
+        );
         Self { session, feed }
     }
 
     /// The messages of one step, without quotes.
     fn step(&mut self, rig: &Rig) -> Vec<String> {
         let out = &mut self.session.reply;
-        (self.feed).step(rig.shard.synced_sequence(), rig.clock.now_ms(), out);
+        (self.feed).step(rig.shard.log().synced_sequence(), rig.clock.now_ms(), out);
         self.take_messages()
     }
 
@@ -99,7 +103,7 @@ impl Subscriber {
 
     fn drain(&mut self, rig: &Rig) -> Vec<String> {
         let mut messages = Vec::new();
-        while self.feed.has_work(rig.shard.synced_sequence()) && !self.feed.has_ended() {
+        while self.feed.has_work(rig.shard.log().synced_sequence()) && !self.feed.has_ended() {
             messages.extend(self.step(rig));
         }
         messages

@@ -1,4 +1,4 @@
-use crate::commands::Users;
+use crate::acl::Users;
 use crate::config::{Config, Durability};
 use crate::shard::Outcome;
 use crate::tests::conversation::{Conversation, converse, render, words};
@@ -230,7 +230,10 @@ fn a_file_names_the_line_of_its_fault() {
         ),
     ] {
         assert_eq!(
-            Users::new(&config).reread(text, &config).err().unwrap(),
+            Users::new(&config, &crate::admin::commands().table)
+                .reread(text, &config)
+                .err()
+                .unwrap(),
             fault
         );
     }
@@ -238,7 +241,7 @@ fn a_file_names_the_line_of_its_fault() {
         .split("```")
         .find(|it| it.contains("users.acl"));
     assert!(
-        !Users::new(&config)
+        !Users::new(&config, &crate::admin::commands().table)
             .reread(example.unwrap(), &config)
             .unwrap()
             .is_open()

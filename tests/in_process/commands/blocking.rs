@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::config::Durability;
-use crate::shard::{Outcome, Peer, ReplyState, Session};
+use crate::shard::{ConnectionHandle, Outcome, ReplyState, Session};
 use crate::tests::conversation::{converse, render, words};
 use crate::tests::rig::{Rig, config};
 
@@ -123,7 +123,7 @@ fn a_moved_item_serves_the_next_waiter_and_a_wrong_target_takes_nothing() {
 #[test]
 fn nothing_is_handed_to_a_client_that_has_gone() {
     struct Gone;
-    impl Peer for Gone {
+    impl ConnectionHandle for Gone {
         fn is_gone(&self) -> bool {
             true
         }
@@ -136,7 +136,7 @@ fn nothing_is_handed_to_a_client_that_has_gone() {
     let closed = Waiting::on(&mut rig, "BLPOP k 0");
     rig.shard.close_session(closed.session);
     let (mut session, command) = (rig.connect(), "BLPOP k 0");
-    session.peer = Some(Arc::new(Gone));
+    session.connection = Some(Arc::new(Gone));
     let _unnoticed = Waiting { session, command }.start(&mut rig);
     rig.ask("RPUSH k job");
     assert_eq!(

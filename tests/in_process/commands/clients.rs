@@ -41,7 +41,7 @@ fn a_pause_holds_writes_or_all_until_its_time_is_up() {
     rig.ask("SET brief 1 PX 1");
     rig.ask("CLIENT PAUSE 100 WRITE");
     rig.clock.advance_ms(99);
-    rig.shard.reclaim_expired();
+    rig.shard.sweep_expired();
     assert_eq!(rig.ask("DBSIZE"), "1");
     assert_eq!(outcomes(&mut rig), [Stalled, Stalled, Stalled, Done, Done]);
     rig.ask("CLIENT PAUSE 0");

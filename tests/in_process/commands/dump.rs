@@ -118,7 +118,7 @@ fn a_forged_payload_is_refused() {
         restore(&mut conversation, &edited, "0"),
         "-ERR Bad data format"
     );
-    assert_eq!(conversation.rig.shard.last_sequence(), 0);
+    assert_eq!(conversation.rig.shard.log().last_sequence(), 0);
     assert_eq!(
         restore(&mut conversation, &sealed(&edited[..19]), "0"),
         "OK"

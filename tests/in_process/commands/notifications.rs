@@ -17,7 +17,7 @@ fn listening(classes: &str, subscription: &str) -> (Rig, Session) {
 
 /// The channel and payload of each message that has come.
 fn heard(rig: &mut Rig, listener: &mut Session) -> Vec<String> {
-    rig.shard.fetch_mail(listener);
+    rig.shard.fetch_messages(listener);
     let (mut bytes, mut messages) = (listener.reply.bytes(), Vec::new());
     while !bytes.is_empty() {
         let message = render_next(&mut bytes);
@@ -35,7 +35,7 @@ fn expiries_and_evictions_are_announced_ahead_of_the_write_that_causes_them() {
     rig.ask("SET b 1 PX 5");
     rig.clock.advance_ms(5);
     rig.ask("INCR a");
-    rig.shard.reclaim_expired();
+    rig.shard.sweep_expired();
     rig.ask("CONFIG SET maxmemory 1 maxmemory-policy allkeys-lru");
     rig.ask("SET c 1");
     let events = [
@@ -66,7 +66,7 @@ fn the_last_field_to_expire_takes_its_hash_along_and_a_reader_that_waits_has_mis
     heard(&mut rig, &mut listener);
     for _ in 0..2 {
         rig.clock.advance_ms(1);
-        rig.shard.reclaim_expired();
+        rig.shard.sweep_expired();
     }
     Waiting::on(&mut rig, "XREAD BLOCK 0 STREAMS s $");
     let events = ["hexpired h", "hexpired h", "del h", "keymiss s"];

@@ -52,7 +52,7 @@ fn no_reply_slow_log_acl_log_or_monitor_shows_a_password() {
         last_reply = rig.ask(request);
         assert!(!last_reply.contains("31337"), "{request}: {last_reply}");
     }
-    rig.shard.fetch_mail(&mut monitor);
+    rig.shard.fetch_messages(&mut monitor);
     let monitored = String::from_utf8_lossy(monitor.reply.bytes());
     assert!(!monitored.contains("31337"), "{monitored}");
     assert!(last_reply.contains("visible") && monitored.contains("visible"));

@@ -4,7 +4,7 @@ use crate::tests::conversation::{converse, render, render_next, words};
 use crate::tests::rig::{Rig, config};
 
 fn mail(rig: &mut Rig, session: &mut Session) -> Vec<String> {
-    rig.shard.fetch_mail(session);
+    rig.shard.fetch_messages(session);
     let (mut bytes, mut messages) = (session.reply.bytes(), Vec::new());
     while !bytes.is_empty() {
         messages.push(render_next(&mut bytes).replace('"', ""));
@@ -97,6 +97,6 @@ fn a_message_about_a_write_whose_sync_failed_is_never_shown() {
     }
     rig.settle();
     assert_eq!(rig.ask("PUBLISH news later"), "1");
-    rig.shard.fetch_mail(&mut session);
+    rig.shard.fetch_messages(&mut session);
     assert_eq!(rig.shard.reply_state(&session), ReplyState::Lost);
 }

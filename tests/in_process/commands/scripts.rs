@@ -16,7 +16,7 @@ fn a_script_is_one_record_and_sees_its_own_writes() {
         EVAL "return redis.call('BLPOP',KEYS[1],0)" 1 none => nil
         "#,
     );
-    assert_eq!(conversation.rig.shard.last_sequence(), 1);
+    assert_eq!(conversation.rig.shard.log().last_sequence(), 1);
     conversation.finish();
 }
 
@@ -95,7 +95,7 @@ fn keys_built_inside_a_script_can_be_forbidden() {
         HGET {{q}}:job:1 n => "1"
         "#
     ));
-    assert_eq!(conversation.rig.shard.last_sequence(), 1);
+    assert_eq!(conversation.rig.shard.log().last_sequence(), 1);
     conversation.finish();
 }
 

@@ -3,9 +3,12 @@ use crate::tests::conversation::{Conversation, converse, render, words};
 /// Runs `script`, which must add this many records to the log.
 #[track_caller]
 fn logs(conversation: &mut Conversation, records: u64, script: &str) {
-    let before = conversation.rig.shard.last_sequence();
+    let before = conversation.rig.shard.log().last_sequence();
     conversation.run(script);
-    assert_eq!(conversation.rig.shard.last_sequence() - before, records);
+    assert_eq!(
+        conversation.rig.shard.log().last_sequence() - before,
+        records
+    );
 }
 
 const EXEC_RUNS: &str = r#"

@@ -48,7 +48,7 @@ fn a_monitor_sees_what_has_run_once_it_is_durable() {
         rig.call(&mut client, words(command).borrow());
     }
     rig.execute(&mut client, words("DEL n").borrow());
-    rig.shard.fetch_mail(&mut monitor);
+    rig.shard.fetch_messages(&mut monitor);
     assert_eq!(rig.shard.reply_state(&monitor), ReplyState::Held);
     let text = str::from_utf8(monitor.reply.bytes()).unwrap();
     assert!(text.starts_with("+1800000000.000000 [0 127.0.0.1:50000] \"SET\""));

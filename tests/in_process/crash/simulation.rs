@@ -8,7 +8,7 @@ use super::model::{Model, random_string_key};
 use crate::clock::{Clock, TestClock};
 use crate::config::{Config, Durability};
 use crate::resp::OwnedRequest;
-use crate::shard::{Done, Outcome, ReplyState, Session};
+use crate::shard::{JobResult, Outcome, ReplyState, Session};
 use crate::tests::conversation::render;
 use crate::tests::rig::{Lane, Rig, config};
 use crate::tests::sim_disk::SimDisk;
@@ -43,7 +43,7 @@ struct ServerRun {
     rig: Rig,
     clients: Vec<Client>,
     /// Results that the shard has not been told of yet.
-    results: VecDeque<Done>,
+    results: VecDeque<JobResult>,
 }
 
 type CheckResult<T = ()> = Result<T, String>;
@@ -94,7 +94,7 @@ impl Simulation {
         let rig = self
             .open(disk)
             .map_err(|error| format!("it does not start: {error}"))?;
-        let last = rig.shard.last_sequence();
+        let last = rig.shard.log().last_sequence();
         let now = self.clock.now_ms();
         if last < durable {
             return Err(format!(
@@ -127,7 +127,7 @@ impl Simulation {
         }
         let mut rig = self.recover(disk.clone(), self.durable_after_kill)?;
         // The server must keep whatever it serves after recovery.
-        let last = rig.shard.last_sequence();
+        let last = rig.shard.log().last_sequence();
         self.history.split_off(&(last + 1));
         self.durable_after_kill = last;
         self.durable_after_power_cut = last;
@@ -155,7 +155,7 @@ impl Simulation {
             for done in server.results.drain(..) {
                 server.rig.shard.complete(done);
             }
-            let last = server.rig.shard.last_sequence();
+            let last = server.rig.shard.log().last_sequence();
             if server.rig.stop().is_ok() {
                 self.durable_after_kill = last;
                 self.durable_after_power_cut = last;
@@ -205,7 +205,7 @@ impl Simulation {
             }
             94..98 => {
                 self.clock.advance_ms(self.rng.i64(0..400));
-                rig.shard.reclaim_expired();
+                rig.shard.sweep_expired();
             }
             98 => {
                 self.recover(rig.disk.after_kill(), self.durable_after_kill)?;
@@ -263,7 +263,7 @@ impl Simulation {
             Some(reply) if reply.starts_with("-MISCONF") => {}
             Some(_) if model == before => {}
             Some(_) => {
-                let sequence = rig.shard.last_sequence();
+                let sequence = rig.shard.log().last_sequence();
                 self.history.insert(sequence, model);
                 (client.last_reflected, client.last_write) = (sequence, sequence);
             }

@@ -58,7 +58,7 @@ pub fn link(input: &[u8]) {
         return;
     };
     let mut replica = Rig::new(small_config());
-    let dir = replica.shard.data_dir().unwrap().clone();
+    let dir = replica.shard.log().data_dir().unwrap().clone();
     match message {
         // The link has checked that much.
         ToReplica::Handshake(greeting) if greeting.lineage.shard_count() == Some(1) => {
@@ -79,8 +79,8 @@ pub fn link(input: &[u8]) {
             replica.settle();
             for record in record::records(records).map_while(Result::ok) {
                 let before = replica.digest();
-                if replica.shard.copy_record(&record).is_err() {
-                    assert!(replica.shard.is_memory_in_doubt() || replica.digest() == before);
+                if crate::replication::apply_replicated(&mut replica.shard, &record).is_err() {
+                    assert!(replica.shard.needs_reload() || replica.digest() == before);
                     return;
                 }
             }

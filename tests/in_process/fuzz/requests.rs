@@ -1,8 +1,8 @@
 //! What clients send.
 
 use super::small_config;
-use crate::commands::Subscribing;
 use crate::resp::{OwnedRequest, Parsed, Parser, ProtocolError, Request, RequestLimits};
+use crate::shard::ChangeFeedState;
 use crate::shard::{Outcome, Session};
 use crate::tests::rig::Rig;
 
@@ -64,7 +64,7 @@ pub fn commands(input: &[u8]) {
             }
         }
     }
-    rig.shard.host().set_config(small_config());
+    rig.shard.context.set_config(small_config());
     rig.check_replay();
 }
 
@@ -87,10 +87,10 @@ fn run(rig: &mut Rig, session: &mut Session, request: &OwnedRequest) {
     let client = &session.client;
     if outcome != Some(Outcome::Done)
         || client.closing
-        || !matches!(client.subscribing, Subscribing::No)
+        || !matches!(client.change_feed, ChangeFeedState::Off)
     {
-        *rig.shard.host().pause() = None;
-        rig.shard.host().set_config(small_config());
+        rig.shard.sessions.unpause();
+        rig.shard.context.set_config(small_config());
         let old = std::mem::replace(session, rig.connect());
         if outcome != Some(Outcome::Blocked) {
             rig.shard.close_session(old);
@@ -137,7 +137,7 @@ pub fn restore(input: &[u8]) {
             .into_iter()
             .collect(),
     );
-    if rig.shard.last_sequence() > 0 {
+    if rig.shard.log().last_sequence() > 0 {
         rig.check_replay();
         (USES.split('|'))
             .for_each(|command| run(&mut rig, &mut session, &command.split(' ').collect()));

@@ -15,7 +15,7 @@ type Target = (&'static str, fn(&[u8]), Vec<Vec<u8>>);
 fn targets() -> [Target; 7] {
     let mut rig = with_sample();
     rig.ask("SAVE");
-    let dir = rig.shard.data_dir().unwrap().clone();
+    let dir = rig.shard.log().data_dir().unwrap().clone();
     let (files, mut ops, mut records) = (dir.files(0), Vec::new(), Vec::new());
     let read = Tail::after(Position::default()).read_all(
         dir.shard(0, &files),

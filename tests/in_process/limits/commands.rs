@@ -250,7 +250,7 @@ fn a_line_of_monitor_is_cut_at_64_kib() {
     let whole = (64 << 10) - " \"ECHO\" \"\"".len();
     for (len, shown) in [(whole, whole), (1 << 20, whole + 3)] {
         client.ask(["ECHO", &letters(len)]);
-        client.rig.shard.fetch_mail(&mut monitor);
+        client.rig.shard.fetch_messages(&mut monitor);
         let line = monitor.reply.bytes();
         assert_eq!(line.iter().filter(|byte| **byte == b'x').count(), shown);
         assert_eq!(line.ends_with(b"x\"\r\n"), len == whole);

@@ -17,7 +17,10 @@ fn writes_of_every_kind(number: usize) -> impl Iterator<Item = OwnedRequest> {
     let lines = WRITES.trim().lines().chain(TYPE_WRITES.trim().lines());
     lines.enumerate().filter_map(move |(line_number, line)| {
         let request = words(line.trim());
-        let (command, _) = crate::commands::lookup(request.borrow()).ok()?;
+        let (command, _) = crate::admin::commands()
+            .table
+            .lookup(request.borrow())
+            .ok()?;
         let keys = Vec::from_iter(command.keys.of(request.borrow()));
         let is_of_types = line_number >= WRITES.trim().lines().count();
         let prefix = format!("{{b}}{number}:{is_of_types}:");
@@ -133,9 +136,9 @@ fn keys_count_on_one_shard_at_a_time_and_expire_only_there() {
             assert_eq!(target.ask("RANDOMKEY"), r#""{a}""#);
         }
         shards.clock.advance_ms(20);
-        let sequence = target.shard.last_sequence();
-        target.shard.reclaim_expired();
-        assert_eq!(target.shard.last_sequence(), sequence);
+        let sequence = target.shard.log().last_sequence();
+        target.shard.sweep_expired();
+        assert_eq!(target.shard.log().last_sequence(), sequence);
 
         assert_eq!(shards.finish_move(), None);
         assert_eq!(shards.ask("GET {f}"), "nil");

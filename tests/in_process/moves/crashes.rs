@@ -48,7 +48,7 @@ impl Writer {
             let mut session = rig.connect();
             rig.shard.update_routes();
             match rig.execute(&mut session, words(&command).borrow()) {
-                Outcome::Done => self.held = Some((session, rig.shard.last_sequence())),
+                Outcome::Done => self.held = Some((session, rig.shard.log().last_sequence())),
                 outcome => {
                     rig.shard.close_session(session);
                     if let Outcome::Elsewhere(slot) = outcome {
@@ -79,7 +79,7 @@ impl Writer {
 
     fn note_syncs(&mut self, shards: &Shards) {
         let is_synced = |(_, shard, sequence): &mut (u64, usize, u64)| {
-            shards.rigs[*shard].shard.synced_sequence() >= *sequence
+            shards.rigs[*shard].shard.log().synced_sequence() >= *sequence
         };
         while let Some((reply, ..)) = self.unsynced.pop_front_if(is_synced) {
             self.synced = reply;

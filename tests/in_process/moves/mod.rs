@@ -151,7 +151,13 @@ impl Shards {
     }
 
     pub fn move_state(&self) -> MigrationState {
-        self.rigs[0].shard.commons().move_status().unwrap().state
+        self.rigs[0]
+            .shard
+            .server()
+            .migrations
+            .status()
+            .unwrap()
+            .state
     }
 
     pub fn move_has_ended(&self) -> bool {
@@ -165,7 +171,13 @@ impl Shards {
     pub fn finish_move(&mut self) -> Option<String> {
         self.run_until(|shards| shards.move_has_ended());
         self.settle();
-        self.rigs[0].shard.commons().move_status().unwrap().error
+        self.rigs[0]
+            .shard
+            .server()
+            .migrations
+            .status()
+            .unwrap()
+            .error
     }
 
     /// Runs every shard's jobs until none is left.
@@ -181,7 +193,7 @@ impl Shards {
     }
 
     pub fn owner(&self, key: &str) -> usize {
-        let (table, _) = self.rigs[0].shard.commons().table();
+        let (table, _) = self.rigs[0].shard.server().ownership.table();
         table.owner(hash_slot(key.as_bytes()))
     }
 
@@ -222,15 +234,15 @@ impl Shards {
 
     /// Runs a server-wide command on every shard, as a connection would.
     pub fn ask_all(&mut self, command: &str) {
-        let commons = self.rigs[0].shard.commons().clone();
+        let commons = self.rigs[0].shard.server().clone();
         let mut turn = None;
         self.run_until(|_| {
-            turn = commons.take_turn();
+            turn = commons.try_lock_all_shards();
             turn.is_some()
         });
         for rig in &mut self.rigs {
             let mut session = rig.connect();
-            session.client.is_guest = true;
+            session.client.is_forwarded = true;
             let reply = rig.call(&mut session, words(command).borrow());
             assert_eq!(render(&reply), "OK");
         }
@@ -243,7 +255,7 @@ impl Shards {
     /// Returns a digest of every key as its owner has it, which is the same whichever shard that
     /// is.
     pub fn digest(&self) -> String {
-        let (table, _) = self.rigs[0].shard.commons().table();
+        let (table, _) = self.rigs[0].shard.server().ownership.table();
         let digests = self.rigs.iter().map(|Rig { shard, .. }| {
             let is_own = |key: &[u8]| table.owner(hash_slot(key)) == shard.index();
             shard.keyspace().digest_of(is_own)
@@ -263,7 +275,7 @@ impl Shards {
         replayed.ask_all("SAVE");
         let loaded = replayed.kill_and_restart();
         assert_eq!(loaded.digests(), self.digests());
-        let table = |shards: &Self| shards.rigs[0].shard.commons().table();
+        let table = |shards: &Self| shards.rigs[0].shard.server().ownership.table();
         assert!(table(&loaded) == table(self));
     }
 }

@@ -133,7 +133,7 @@ fn a_migration_evicts_at_most_half_of_the_target() {
 #[test]
 fn writers_go_on_while_a_migration_waits_for_a_server_wide_command() {
     let mut shards = filled(settings(Durability::Memory, 2));
-    let turn = shards.rigs[0].shard.commons().take_turn();
+    let turn = shards.rigs[0].shard.server().try_lock_all_shards();
     shards.order_move(RANGE, 1);
     // Together these writes are more than the change capture holds.
     let write = OwnedRequest::from_iter(["SET", "{b}", &"x".repeat(1 << 20)]);

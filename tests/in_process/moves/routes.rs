@@ -56,7 +56,7 @@ fn a_script_may_build_keys_on_its_own_shard_only() {
         )
     };
     assert_eq!(shards.ask(&script("{b}")), "1");
-    assert_eq!(shards.rigs[0].shard.last_sequence(), 1);
+    assert_eq!(shards.rigs[0].shard.log().last_sequence(), 1);
     assert!(shards.ask(&script("{a}")).starts_with(CROSSSLOT));
     let keyless = |key: &str| format!(r#"EVAL "return redis.call('INCR', '{key}')" 0"#);
     let refusal = shards.ask(&keyless("{a}"));

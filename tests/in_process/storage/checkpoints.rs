@@ -179,13 +179,21 @@ fn costly_writes_never_leave_more_than_five_seconds_to_replay() {
                     rig.run(Lane::Checkpoint);
                 }
             }
-            let compacted = rig.shard.data_dir().unwrap().files(0).compacted_through();
+            let compacted = rig
+                .shard
+                .log()
+                .data_dir()
+                .unwrap()
+                .files(0)
+                .compacted_through();
             // The write that reaches the bound, and one during a checkpoint's sync, can pass it.
-            assert!((rig.shard.last_sequence() - compacted) * APPLY_MS <= 5000 + 2 * APPLY_MS);
+            assert!(
+                (rig.shard.log().last_sequence() - compacted) * APPLY_MS <= 5000 + 2 * APPLY_MS
+            );
         }
         // Compaction that keeps up does not slow writers at all, and slow compaction does not stop
         // them.
-        let written = rig.shard.last_sequence();
+        let written = rig.shard.log().last_sequence();
         assert!(
             written >= if compaction_ms == 100 { 6000 } else { 500 },
             "{written}"

@@ -29,7 +29,7 @@ fn a_failed_sync_acknowledges_nothing_and_is_final() {
     rig.call(&mut listener, words("SUBSCRIBE c").borrow());
     let leak = r#"EVAL "redis.call('PUBLISH', 'c', redis.call('GET', KEYS[1]))" 1 a"#;
     assert!(rig.ask(leak).starts_with("-MISCONF"));
-    rig.shard.fetch_mail(&mut listener);
+    rig.shard.fetch_messages(&mut listener);
     assert_eq!(listener.reply.len(), 0);
     assert_eq!(rig.ask("GET key:0"), r#""value:0""#);
     assert_eq!(rig.info("ruvio_persistence_state"), "error");

@@ -174,9 +174,12 @@ fn only_writes_that_add_data_are_refused_on_a_full_volume() {
         "CHANGES CONSUMER DELETE reader",
         r#"EVAL "return redis.call('DEL', KEYS[1])" 1 set"#,
     ] {
-        let before = server.rigs[0].shard.last_sequence();
+        let before = server.rigs[0].shard.log().last_sequence();
         assert!(!server.ask(command).starts_with('-'), "{command}");
-        assert!(server.rigs[0].shard.last_sequence() > before, "{command}");
+        assert!(
+            server.rigs[0].shard.log().last_sequence() > before,
+            "{command}"
+        );
     }
     assert_eq!(server.ask("FLUSHALL"), "OK");
     server.pass_a_second();
@@ -216,7 +219,7 @@ fn one_shard_does_not_take_the_space_that_the_checkpoint_of_another_has_freed() 
     let mut server = Server::on_volume(8 * ALLOWANCE_BYTES, 2);
     server.overwrite(1, 400, 800 * VALUE_BYTES);
     // The second shard's checkpoint ends, and its next segment job is slow to come.
-    server.rigs[1].shard.host().request_snapshot().unwrap();
+    server.rigs[1].shard.request_snapshot().unwrap();
     server.rigs[1].end_turn();
     assert!(server.rigs[1].run(Lane::Checkpoint));
     let late = server.rigs.pop().unwrap();
@@ -232,9 +235,9 @@ fn one_shard_does_not_take_the_space_that_the_checkpoint_of_another_has_freed() 
     server.rigs.push(late);
     assert_eq!(server.call(1, words(&format!("DEL {}", key(1, 0)))), "1");
     let rig = &mut server.rigs[1];
-    let sequence = rig.shard.host().request_snapshot().unwrap();
+    let sequence = rig.shard.request_snapshot().unwrap();
     rig.settle();
-    assert!(rig.shard.host().has_snapshot(sequence).unwrap());
+    assert!(rig.shard.log().has_snapshot(sequence).unwrap());
 }
 
 #[test]

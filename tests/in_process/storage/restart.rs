@@ -82,10 +82,10 @@ fn the_sweep_reclaims_keys_and_fields_in_bounded_steps() {
         ));
     }
     rig.clock.advance_ms(100);
-    assert!(rig.shard.reclaim_expired(), "there is more");
+    assert!(rig.shard.sweep_expired(), "there is more");
     assert!((3000..6000).contains(&rig.ask("DBSIZE").parse().unwrap()));
     for _tick in 0..30 {
-        rig.shard.reclaim_expired();
+        rig.shard.sweep_expired();
     }
     assert_eq!(
         (rig.ask("DBSIZE"), rig.info("expired_keys_active")),
@@ -134,8 +134,8 @@ fn a_large_expiry_is_split_into_records() {
         }
     }
     rig.clock.advance_ms(1000);
-    let before = rig.shard.last_sequence();
+    let before = rig.shard.log().last_sequence();
     assert_eq!(rig.ask("HSET hash new 2"), "1");
-    assert_eq!(rig.shard.last_sequence(), before + 4);
+    assert_eq!(rig.shard.log().last_sequence(), before + 4);
     assert_eq!(rig.kill_and_restart().digest(), rig.digest());
 }

@@ -22,11 +22,11 @@ fn with_history() -> Rig {
 
 #[test]
 fn a_rewind_keeps_the_records_that_it_cuts() {
-    let files = with_history().shard.data_dir().unwrap().files(0);
+    let files = with_history().shard.log().data_dir().unwrap().files(0);
     let first_end = files.segments[0].seal.unwrap().last.sequence;
     for fork in [0, 1, first_end, first_end + 1, 40, 41, 99] {
         let mut rig = with_history();
-        let mut lineage = rig.shard.data_dir().unwrap().manifest().lineage();
+        let mut lineage = rig.shard.log().data_dir().unwrap().manifest().lineage();
         lineage.fork(vec![fork], 0, 0);
         let disk = rig.stop().unwrap();
         let dir = DataDir::open(

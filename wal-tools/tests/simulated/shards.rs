@@ -92,7 +92,12 @@ fn a_restore_to_any_record_of_a_migration_has_the_moved_keys() {
     write_all(&mut shards);
     shards.clock.advance_ms(1);
     let digest = shards.digest();
-    let firsts = Vec::from_iter(shards.rigs.iter().map(|rig| rig.shard.last_sequence() + 1));
+    let firsts = Vec::from_iter(
+        shards
+            .rigs
+            .iter()
+            .map(|rig| rig.shard.log().last_sequence() + 1),
+    );
     for to in [1, 0] {
         shards.move_slots(RANGE, to);
         // With the clock set back, only the order of the records can tell the shards where to stop.
@@ -100,7 +105,7 @@ fn a_restore_to_any_record_of_a_migration_has_the_moved_keys() {
     }
     let fixture = beside(&shards);
     for (shard, rig) in shards.rigs.iter().enumerate() {
-        for sequence in firsts[shard]..=rig.shard.last_sequence() {
+        for sequence in firsts[shard]..=rig.shard.log().last_sequence() {
             let cursor = format!("{shard}:{sequence}").parse().unwrap();
             for target in [RecoveryTarget::To(cursor), RecoveryTarget::Before(cursor)] {
                 let after = restored(&fixture, DATA, target).unwrap();
@@ -119,7 +124,12 @@ fn a_migration_restores_every_key_once_whenever_the_clock_jumps_in_it() {
         let digest = shards.digest();
         let mut moments = Vec::new();
         let mut sign = 1;
-        let firsts = Vec::from_iter(shards.rigs.iter().map(|rig| rig.shard.last_sequence() + 1));
+        let firsts = Vec::from_iter(
+            shards
+                .rigs
+                .iter()
+                .map(|rig| rig.shard.log().last_sequence() + 1),
+        );
         for to in [1, 0] {
             shards.order_move(RANGE, to);
             shards.run_until(|shards| {
@@ -139,7 +149,7 @@ fn a_migration_restores_every_key_once_whenever_the_clock_jumps_in_it() {
             |target| matches!(target, RecoveryTarget::Until(time) if time.0 / 1000 > TestClock::START_MS),
         );
         for (shard, rig) in shards.rigs.iter().enumerate() {
-            for sequence in firsts[shard]..=rig.shard.last_sequence() {
+            for sequence in firsts[shard]..=rig.shard.log().last_sequence() {
                 let cursor = format!("{shard}:{sequence}").parse().unwrap();
                 targets.extend([RecoveryTarget::To(cursor), RecoveryTarget::Before(cursor)]);
             }
@@ -198,7 +208,7 @@ fn a_cursor_stops_the_other_shard_in_the_same_pass_of_the_clock() {
                 shards.ask(&format!("RPUSH {{{tag}}} {round}"));
             }
             let shard = shards.owner(&format!("{{{}}}", tags[tags.len() - 1]));
-            let sequence = shards.rigs[shard].shard.last_sequence();
+            let sequence = shards.rigs[shard].shard.log().last_sequence();
             history.push((format!("{shard}:{sequence}"), shards.digest()));
         }
         for (cursor, digest) in history {

@@ -1,8 +1,8 @@
 //! The effects of a change feed, run on a second shard.
 
 use crate::changes::ChangeFeed;
-use crate::commands::Subscribing;
 use crate::config::Durability;
+use crate::shard::ChangeFeedState;
 use crate::tests::commands::blocking::always;
 use crate::tests::conversation::{render_next, words};
 use crate::tests::rig::{Rig, config};
@@ -34,11 +34,18 @@ fn mirror_of(source: &mut Rig, start: &str) -> Rig {
     let mut session = source.connect();
     let subscribe = words(&format!("CHANGES SUBSCRIBE FROM {start} EFFECTS"));
     source.call(&mut session, subscribe.borrow());
-    let Subscribing::Ordered(subscription) = session.client.subscribing else {
+    let ChangeFeedState::Requested(subscription) = session.client.change_feed else {
         panic!("the subscription was refused");
     };
-    let mut feed = ChangeFeed::new(source.shard.data_dir().unwrap().clone(), 0, *subscription);
-    let (synced, now) = (source.shard.synced_sequence(), source.shard.now_ms());
+    let mut feed = ChangeFeed::new(
+        source.shard.log().data_dir().unwrap().clone(),
+        0,
+        *subscription,
+    );
+    let (synced, now) = (
+        source.shard.log().synced_sequence(),
+        source.shard.context.now_ms(),
+    );
     while feed.has_work(synced) {
         feed.step(synced, now, &mut session.reply);
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::shard::Peer;
+use crate::shard::ConnectionHandle;
 use crate::tests::commands::blocking::{Waiting, always};
 use crate::tests::rig::Rig;
 
@@ -97,7 +97,7 @@ fn a_wait_ends_with_its_key_or_group() {
 fn only_the_waiter_whose_turn_it_is_is_run_and_not_if_it_has_gone() {
     /// The shard asks before each run.
     struct Asked(AtomicU32);
-    impl Peer for Asked {
+    impl ConnectionHandle for Asked {
         fn is_gone(&self) -> bool {
             self.0.fetch_add(1, Relaxed) == 0
         }
@@ -109,7 +109,7 @@ fn only_the_waiter_whose_turn_it_is_is_run_and_not_if_it_has_gone() {
     let (mut rig, asked) = (with_group(), Arc::new(Asked(0.into())));
     let [_gone, mut bob, ..] = [ANN, BOB, ANN, ANN, ANN].map(|command| {
         let mut session = rig.connect();
-        session.peer = Some(asked.clone());
+        session.connection = Some(asked.clone());
         Waiting { session, command }.start(&mut rig)
     });
     rig.ask("XADD s 1 f v");
@@ -131,7 +131,7 @@ fn a_waiter_is_told_when_its_stream_expires_or_is_evicted() {
         let mut waiting = Waiting::on(&mut rig, ANN);
         rig.ask(ending);
         rig.clock.advance_ms(5);
-        rig.shard.reclaim_expired();
+        rig.shard.sweep_expired();
         rig.shard.evict_excess();
         rig.settle();
         assert!(

@@ -1,7 +1,7 @@
 //! What writes log, and that the commands made from it give a mirror the same data.
 
 use crate::changes::effects;
-use crate::commands::{Args, Draft, Handler, Txn, lookup};
+use crate::commands::{Args, Handler, PendingRecord, Txn};
 use crate::config::Durability;
 use crate::record::OpBuffer;
 use crate::resp::{OwnedRequest, Reply};
@@ -24,10 +24,16 @@ impl Mirrored {
     /// The ops that a command would log.
     fn ops_of(&self, words: &[&str]) -> OpBuffer {
         let request = OwnedRequest::from_iter(words);
-        let Handler::Data(run) = lookup(request.borrow()).unwrap().0.handler else {
+        let Handler::Data(run) = crate::admin::commands()
+            .table
+            .lookup(request.borrow())
+            .unwrap()
+            .0
+            .handler
+        else {
             panic!("not a data command");
         };
-        let (shard, mut draft) = (&self.source.rig.shard, Draft::default());
+        let (shard, mut pending) = (&self.source.rig.shard, PendingRecord::default());
         let mut tx = Txn {
             shard: 0,
             keyspace: shard.keyspace(),
@@ -36,13 +42,13 @@ impl Mirrored {
             db: 0,
             reply: &mut Reply::default(),
             rng: &mut fastrand::Rng::with_seed(0),
-            draft: &mut draft,
+            pending: &mut pending,
             tokens: &mut crate::commands::FencingTokens::above(0),
             fills: &mut Default::default(),
             may_wait: false,
         };
         let result = run(&mut tx, Args::new(request.borrow(), 1));
-        result.map(|()| draft.ops).unwrap_or_default()
+        result.map(|()| pending.ops).unwrap_or_default()
     }
 
     /// Gives the number of bytes logged.

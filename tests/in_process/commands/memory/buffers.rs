@@ -25,7 +25,7 @@ fn script(rig: &mut Rig, call: &str) {
 fn run(rig: &mut Rig, session: &mut Session, command: &str) -> Outcome {
     let outcome = rig.execute(session, words(command).borrow());
     rig.settle();
-    assert!(rig.shard.buffer_budget().used_bytes() <= BUDGET);
+    assert!(rig.shard.server().buffer_budget.used_bytes() <= BUDGET);
     outcome
 }
 
@@ -39,7 +39,11 @@ fn holders(rig: &mut Rig) -> [Session; 3] {
 }
 
 fn is_connected(rig: &mut Rig, session: &Session) -> bool {
-    rig.shard.host().card(session.client.id).is_some()
+    rig.shard
+        .server()
+        .registry_of(session.client.id)
+        .get(session.client.id)
+        .is_some()
 }
 
 #[test]
@@ -58,7 +62,7 @@ fn a_reply_may_fill_the_budget_and_one_that_never_fits_disconnects_its_client() 
         assert_eq!(rig.ask("EXISTS key"), if fits { "0" } else { "1" });
     }
     assert_eq!(rig.info("evicted_clients"), "1");
-    assert_eq!(rig.shard.buffer_budget().used_bytes(), 0);
+    assert_eq!(rig.shard.server().buffer_budget.used_bytes(), 0);
     rig.ask("CONFIG SET maxmemory-clients 0");
     assert!(rig.ask("GET key").len() > BUDGET);
 }
@@ -116,7 +120,7 @@ fn woken_readers_are_all_served_in_turn_even_after_their_timeout() {
             assert_eq!(run(&mut rig, reader, wait), Outcome::Blocked);
         }
         script(&mut rig, write);
-        assert!(rig.shard.buffer_budget().used_bytes() <= BUDGET);
+        assert!(rig.shard.server().buffer_budget.used_bytes() <= BUDGET);
         assert_eq!(rig.ask("SET writers go-on"), "OK");
         rig.clock.advance_ms(10);
         for turn in 0..7 {
@@ -149,13 +153,17 @@ fn a_client_that_reads_nothing_for_three_seconds_makes_way() {
     let mut rig = rig();
     let (holders, mut session) = (holders(&mut rig), rig.connect());
     // Nobody is disconnected as long as nobody else needs the memory.
-    rig.shard.evict_stalled_clients();
+    rig.shard
+        .buffer_limiter
+        .evict_stalled(&mut rig.shard.context);
     rig.clock.advance_ms(60_000);
     for (waited_ms, expected) in [(0, [true; 3]), (2999, [true; 3]), (1, [true, false, true])] {
         rig.clock.advance_ms(waited_ms);
         holders[2].account.note_progress();
         assert_eq!(run(&mut rig, &mut session, "GET big"), Outcome::Stalled);
-        rig.shard.evict_stalled_clients();
+        rig.shard
+            .buffer_limiter
+            .evict_stalled(&mut rig.shard.context);
         assert_eq!(
             holders.each_ref().map(|it| is_connected(&mut rig, it)),
             expected
@@ -180,7 +188,9 @@ fn after_thirty_seconds_of_waiting_the_larger_client_is_disconnected() {
             rig.clock.advance_ms(waited_ms);
             holder.account.note_progress();
             assert_eq!(run(&mut rig, &mut session, wanted), Outcome::Stalled);
-            rig.shard.evict_stalled_clients();
+            rig.shard
+                .buffer_limiter
+                .evict_stalled(&mut rig.shard.context);
         }
         assert_eq!(is_connected(&mut rig, &holder), !is_holder_closed);
         assert_eq!(is_connected(&mut rig, &session), is_holder_closed);
@@ -201,11 +211,11 @@ fn messages_and_monitor_lines_are_counted_before_they_are_copied() {
             rig.call(listener, words(listen).borrow());
         }
         script(&mut rig, "'PUBLISH','news',v");
-        assert!(rig.shard.buffer_budget().used_bytes() <= BUDGET);
+        assert!(rig.shard.server().buffer_budget.used_bytes() <= BUDGET);
         assert_eq!(rig.info("evicted_clients"), "7", "{listen}");
-        rig.shard.fetch_mail(&mut listeners[0]);
+        rig.shard.fetch_messages(&mut listeners[0]);
         assert!(listeners[0].reply.len() > 60_000);
-        assert!(rig.shard.buffer_budget().used_bytes() <= BUDGET);
+        assert!(rig.shard.server().buffer_budget.used_bytes() <= BUDGET);
     }
 }
 
@@ -213,8 +223,8 @@ fn messages_and_monitor_lines_are_counted_before_they_are_copied() {
 fn input_past_the_budget_disconnects_whoever_holds_most_of_it() {
     let mut rig = rig();
     let [small, large, mut blocked] = [(); 3].map(|()| rig.connect());
-    rig.shard.show_session(&small, BUDGET / 4, false);
-    rig.shard.show_session(&large, BUDGET / 4 * 3, false);
+    rig.shard.update_client_info(&small, BUDGET / 4, false);
+    rig.shard.update_client_info(&large, BUDGET / 4 * 3, false);
     assert!(is_connected(&mut rig, &large) && !rig.shard.must_pause_input(BUDGET));
     let keys = String::from_iter((0..500).map(|key| format!("{key} ")));
     run(&mut rig, &mut blocked, &format!("BLPOP {keys}0"));
@@ -222,9 +232,9 @@ fn input_past_the_budget_disconnects_whoever_holds_most_of_it() {
     assert_eq!(connected, [true, false, true]);
 
     // Replies go away by themselves, so input waits for them.
-    rig.shard.show_session(&small, 0, false);
+    rig.shard.update_client_info(&small, 0, false);
     let _holders = holders(&mut rig);
-    rig.shard.show_session(&small, BUDGET / 2, false);
+    rig.shard.update_client_info(&small, BUDGET / 2, false);
     assert!(is_connected(&mut rig, &small) && rig.shard.must_pause_input(BUDGET / 2));
     assert_eq!(rig.info("evicted_clients"), "1");
 }

@@ -38,10 +38,10 @@ fn transact(rig: &mut Rig, commands: impl IntoIterator<Item = String>) -> String
 
 #[track_caller]
 fn assert_undone(rig: &mut Rig, request: impl FnOnce(&mut Rig) -> String) {
-    let before = (rig.digest(), rig.shard.last_sequence());
+    let before = (rig.digest(), rig.shard.log().last_sequence());
     let reply = request(rig);
     assert!(reply.starts_with(REFUSAL), "{reply:.200}");
-    assert_eq!((rig.digest(), rig.shard.last_sequence()), before);
+    assert_eq!((rig.digest(), rig.shard.log().last_sequence()), before);
 }
 
 /// Adds strings until the data takes `bytes`.

@@ -1,0 +1,211 @@
+//! One user, and the rules that change it.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use subtle::ConstantTimeEq;
+
+use super::grants::{Grants, SYNTAX};
+use super::missing::MissingPermission;
+use crate::commands::{Command, CommandTable, Rights};
+use crate::glob::Glob;
+use crate::pubsub::SharedBroker;
+use crate::pubsub::SubscriptionKind::{Channel, Monitor, Pattern, ShardChannel};
+use crate::resp::{Request, excerpt};
+
+/// With a name, it fits into the request that a stranger may send.
+const PASSWORD_BYTES_MAX: usize = 2 << 10;
+
+pub type PasswordHash = [u8; 32];
+
+pub fn hash_password(password: &[u8]) -> PasswordHash {
+    (digest(&SHA256, password).as_ref().try_into()).expect("it has 256 bits")
+}
+
+#[derive(Clone)]
+pub struct User {
+    pub name: String,
+    pub is_enabled: bool,
+    pub takes_any_password: bool,
+    pub passwords: Vec<PasswordHash>,
+    /// Its own, and then its selectors. One of them must allow all of a request.
+    pub grants: Vec<Grants>,
+}
+
+impl User {
+    /// It can do nothing.
+    pub fn named(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            is_enabled: false,
+            takes_any_password: false,
+            passwords: Vec::new(),
+            grants: vec![Grants::default()],
+        }
+    }
+
+    /// The time that it takes tells nothing of the passwords.
+    pub fn accepts(&self, given: &PasswordHash) -> bool {
+        let matches = |known: &&PasswordHash| known.ct_eq(given).into();
+        self.is_enabled
+            && (self.takes_any_password || self.passwords.iter().filter(matches).count() > 0)
+    }
+
+    /// After an error it must be dropped. No error quotes what may be a password.
+    pub fn apply_all<'w>(
+        &mut self,
+        mut words: impl Iterator<Item = &'w [u8]>,
+        table: &CommandTable,
+    ) -> Result<(), String> {
+        while let Some(word) = words.next() {
+            let mut rule = word.to_vec();
+            while rule.starts_with(b"(") && !rule.ends_with(b")") {
+                let unmatched = || {
+                    format!(
+                        "Unmatched parenthesis in acl selector starting at '{}'.",
+                        shown(word)
+                    )
+                };
+                rule.push(b' ');
+                rule.extend(words.next().ok_or_else(unmatched)?);
+            }
+            let fault =
+                |cause| format!("Error in ACL SETUSER modifier '{}': {cause}", shown(&rule));
+            self.apply(&rule, table).map_err(fault)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, rule: &[u8], table: &CommandTable) -> Result<(), &'static str> {
+        let text = |bytes| str::from_utf8(bytes).map_err(|_| "It is not UTF-8");
+        match (&rule.to_ascii_lowercase()[..], rule) {
+            (b"on", _) => self.is_enabled = true,
+            (b"off", _) => self.is_enabled = false,
+            (b"nopass", _) => (self.takes_any_password, self.passwords) = (true, Vec::new()),
+            (b"resetpass", _) => (self.takes_any_password, self.passwords) = (false, Vec::new()),
+            (b"reset", _) => *self = Self::named(&self.name),
+            (b"clearselectors", _) => self.grants.truncate(1),
+            // Redis writes the first into its files. `RESTORE` always checks its payload.
+            (b"sanitize-payload" | b"", _) => {}
+            (_, [b'>', password @ ..]) if password.len() > PASSWORD_BYTES_MAX => {
+                return Err("A password can have at most 2048 bytes");
+            }
+            (_, [b'>', password @ ..]) => self.add_password(hash_password(password)),
+            (_, [b'#', hash @ ..]) => self.add_password(parse_hash(hash)?),
+            (_, [b'<', password @ ..]) => self.remove_password(hash_password(password))?,
+            (_, [b'!', hash @ ..]) => self.remove_password(parse_hash(hash)?)?,
+            (_, [b'(', rules @ .., b')']) => {
+                if text(rules)?
+                    .split_whitespace()
+                    .any(|rule| rule.ends_with(')'))
+                {
+                    return Err(
+                        "In a selector, a pattern cannot end with a parenthesis: write [)]",
+                    );
+                }
+                let mut selector = Grants::default();
+                (text(rules)?.split_whitespace())
+                    .try_for_each(|rule| selector.apply(rule, table))?;
+                self.grants.push(selector);
+            }
+            _ => self.grants[0].apply(text(rule).or(Err(SYNTAX))?, table)?,
+        }
+        Ok(())
+    }
+
+    fn add_password(&mut self, hash: PasswordHash) {
+        self.takes_any_password = false;
+        if !self.passwords.contains(&hash) {
+            self.passwords.push(hash);
+        }
+    }
+
+    fn remove_password(&mut self, hash: PasswordHash) -> Result<(), &'static str> {
+        let index = self.passwords.iter().position(|known| *known == hash);
+        let missing = "The password you are trying to remove from the user does not exist";
+        self.passwords.remove(index.ok_or(missing)?);
+        Ok(())
+    }
+
+    /// The lack is that of the grants that come nearest.
+    pub fn check<'r>(
+        &self,
+        command: &Command,
+        request: Request<'r>,
+    ) -> Result<(), MissingPermission<'r>> {
+        let mut nearest = MissingPermission::Command;
+        for grants in &self.grants {
+            match grants.check(command, request) {
+                Ok(()) => return Ok(()),
+                Err(lack) => nearest = nearest.max(lack),
+            }
+        }
+        Err(nearest)
+    }
+
+    /// The patterns of the keys that it may read through a command.
+    pub fn readable_through(&self, command: &str) -> Vec<Glob> {
+        let grants = self
+            .grants
+            .iter()
+            .filter(|grants| grants.has_command(command));
+        let patterns = grants.flat_map(|grants| grants.key_patterns(Rights::READ));
+        patterns.map(|pattern| pattern.glob.clone()).collect()
+    }
+
+    pub fn flags(&self) -> impl Iterator<Item = &'static str> {
+        let state = if self.is_enabled { "on" } else { "off" };
+        [state]
+            .into_iter()
+            .chain(self.takes_any_password.then_some("nopass"))
+    }
+
+    /// Its line in `ACL LIST` and in the file.
+    pub fn describe(&self) -> String {
+        let mut parts = vec![format!("user {}", self.name)];
+        parts.extend(self.flags().map(String::from));
+        parts.extend(
+            self.passwords
+                .iter()
+                .map(|hash| format!("#{}", hex::encode(hash))),
+        );
+        parts.push(self.grants[0].describe());
+        parts.extend(
+            self.grants[1..]
+                .iter()
+                .map(|it| format!("({})", it.describe())),
+        );
+        parts.join(" ")
+    }
+}
+
+/// Whether `user` may have all the subscriptions that a client has now.
+pub fn may_stay_subscribed(broker: &SharedBroker, client_id: u64, user: &User) -> bool {
+    let monitors = broker.read().counts_of(client_id)[Monitor as usize] > 0;
+    !monitors
+        && [Channel, Pattern, ShardChannel].into_iter().all(|kind| {
+            let is_allowed = |name: &[u8]| {
+                user.grants
+                    .iter()
+                    .any(|it| it.has_channel(name, kind == Pattern))
+            };
+            (broker.read().names_of(client_id, kind).iter()).all(|name| is_allowed(name))
+        })
+}
+
+fn parse_hash(text: &[u8]) -> Result<PasswordHash, &'static str> {
+    let hash = hex::FromHex::from_hex(text).ok();
+    hash.filter(|_| !text.iter().any(u8::is_ascii_uppercase)).ok_or(
+        "The password hash must be exactly 64 characters and contain only lowercase hexadecimal characters",
+    )
+}
+
+/// A word that is no rule at all may be a password that lacks its `>`.
+fn shown(rule: &[u8]) -> String {
+    match rule {
+        [b'+' | b'-' | b'~' | b'%' | b'&' | b'(', ..]
+            if !rule.iter().any(|it| b"><".contains(it)) =>
+        {
+            excerpt(rule).into()
+        }
+        _ => "(redacted)".into(),
+    }
+}

@@ -1,0 +1,25 @@
+//! Control commands act on a connection or on the server, and not on keys.
+//!
+//! They stand above what they cx, so a handler simply gets the [`Shard`](crate::shard::Shard).
+//! Change feeds, replication and migration declare their commands in their own folders, and
+//! `table` puts all families together.
+
+mod acl;
+mod clients;
+mod cluster;
+mod connection;
+mod info;
+mod introspection;
+mod metrics;
+mod monitoring;
+mod persistence;
+mod pubsub;
+mod scripts;
+mod settings;
+mod status;
+mod table;
+mod topology;
+
+pub use self::metrics::{EXPOSITION_TYPE, Samples, exposition};
+pub use self::status::is_ready;
+pub use self::table::commands;

@@ -1,0 +1,45 @@
+//! `INFO` and the metrics both start from one summary of a shard.
+
+use crate::shard::{LogStatus, Shard, Stats};
+
+/// The figures of one shard at one moment.
+pub struct Status {
+    pub shard: usize,
+    pub run_id: String,
+    pub uptime_ms: u64,
+    pub connected_clients: usize,
+    pub blocked_clients: usize,
+    pub is_ready: bool,
+    pub last_sequence: u64,
+    /// The Unix time of the last snapshot in seconds, or until there is one, that of start-up.
+    pub last_save: u64,
+    pub stats: Stats,
+    pub log: LogStatus,
+}
+
+/// Whether the shard has all its data, and is not stopping.
+pub fn is_ready(shard: &Shard) -> bool {
+    !shard.sessions.is_stopping() && shard.role.state().loading_since_ms.is_none()
+}
+
+impl Status {
+    pub fn of(shard: &Shard) -> Self {
+        let context = &shard.context;
+        let log = shard.log().status();
+        // A time that a wrong clock gave would hide every later save from those who poll for one.
+        let now_seconds = context.clock().now_ms() / 1000;
+        let saved_at = log.saved_at.filter(|seconds| *seconds <= now_seconds);
+        Self {
+            shard: shard.index(),
+            run_id: context.run_id().into(),
+            uptime_ms: context.elapsed_ms(),
+            connected_clients: shard.sessions.count(),
+            blocked_clients: shard.observers.blocked.len(),
+            is_ready: is_ready(shard),
+            last_sequence: shard.log().last_sequence(),
+            last_save: saved_at.unwrap_or(context.started_at_seconds()),
+            stats: context.stats,
+            log,
+        }
+    }
+}

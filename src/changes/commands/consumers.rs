@@ -1,0 +1,164 @@
+//! A named consumer's position is kept in the log itself, and holds the log back.
+
+use super::cursors::{history, locate, parse_cursor};
+use crate::commands::{Args, CommandError, Result};
+use crate::config::Config;
+use crate::record::{ConsumerEdit, ConsumerPosition, Cursor, Op};
+use crate::resp::excerpt;
+use crate::shard::{ConsumerLag, Control, History, Shard};
+
+const CONSUMERS_MAX: usize = 1024;
+const NAME_BYTES_MAX: usize = 128;
+
+pub struct ConsumerState {
+    pub cursor: Cursor,
+    pub lag: ConsumerLag,
+    pub is_lost: bool,
+}
+
+impl ConsumerState {
+    /// A consumer is lost as soon as it is too far behind, and not only once a checkpoint has
+    /// happened to act on that.
+    pub(super) fn of(config: &Config, log: History, position: ConsumerPosition) -> Self {
+        let lag = log.lag(position.sequence);
+        let held_max = config.cdc_max_pinned_bytes.max(config.cdc_retain_bytes);
+        Self {
+            cursor: log.cursor(position.sequence),
+            lag,
+            is_lost: lag.is_dropped || (lag.records > 0 && lag.bytes_min > held_max),
+        }
+    }
+
+    /// By name.
+    pub fn all(shard: &Shard) -> Vec<(String, Self)> {
+        let consumers = shard.keyspace().consumers().iter();
+        let states = consumers.filter_map(|(name, position)| {
+            let state = Self::of(shard.config(), shard.log().history()?, *position);
+            Some((String::from_utf8_lossy(name).into(), state))
+        });
+        states.collect()
+    }
+
+    pub fn word(&self) -> &'static str {
+        if self.is_lost { "lost" } else { "ok" }
+    }
+}
+
+pub fn position(cx: &Control, name: &[u8]) -> Result<ConsumerPosition> {
+    let position = cx.shard.keyspace().consumers().get(name).copied();
+    position.ok_or_else(|| {
+        CommandError::new(format!("ERR no such change consumer '{}'", excerpt(name)))
+    })
+}
+
+fn position_at(log: History, sequence: u64) -> ConsumerPosition {
+    let generation = log.cursor(sequence).generation.unwrap_or_default();
+    ConsumerPosition {
+        generation,
+        sequence,
+    }
+}
+
+fn sequence_of(log: History, cursor: Cursor) -> Result<u64> {
+    let located = locate(log, cursor)?;
+    match located.is_rewound {
+        true => Err(CommandError::fixed(
+            "ERR change cursor is in a history that was abandoned",
+        )),
+        false => Ok(located.sequence),
+    }
+}
+
+pub fn create(cx: &mut Control, mut args: Args) -> Result {
+    let name = args.bytes()?;
+    let from = args.keyword("FROM").then(|| args.bytes()).transpose()?;
+    args.finish()?;
+    // It must stand in `INFO` as it is.
+    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b",=".contains(byte);
+    if !(1..=NAME_BYTES_MAX).contains(&name.len()) || !name.iter().all(is_plain) {
+        return Err(CommandError::new(format!(
+            "ERR a change consumer's name is 1 to {NAME_BYTES_MAX} ASCII characters, with no space, comma or equals sign"
+        )));
+    }
+    let (log, consumers) = (history(cx, "CONSUMER")?, cx.shard.keyspace().consumers());
+    if consumers.contains_key(name) {
+        return Err(CommandError::fixed("ERR change consumer already exists"));
+    }
+    if consumers.len() >= CONSUMERS_MAX {
+        let text = format!("ERR there can be at most {CONSUMERS_MAX} change consumers");
+        return Err(CommandError::new(text));
+    }
+    let sequence = match from.filter(|from| !from.eq_ignore_ascii_case(b"NOW")) {
+        Some(word) => sequence_of(log, parse_cursor(word)?)?,
+        None => log.last_sequence(),
+    };
+    // A cursor that a power cut could take back would later stand for other records.
+    let Some(sequence) = cx.await_sync(sequence)? else {
+        return Ok(());
+    };
+    let log = history(cx, "CONSUMER")?;
+    if !log.pin(sequence) {
+        let text = "ERR change cursor is older than the retained log";
+        return Err(CommandError::fixed(text));
+    }
+    let (cursor, position) = (log.cursor(sequence), position_at(log, sequence));
+    cx.emit(&Op::of_shard(name, ConsumerEdit::Set(position)));
+    cx.reply.bulk(cursor.to_string());
+    Ok(())
+}
+
+pub fn ack(cx: &mut Control, mut args: Args) -> Result {
+    let (name, log) = (args.bytes()?, history(cx, "ACK")?);
+    let cursor = parse_cursor(args.bytes()?)?;
+    let (sequence, old) = (sequence_of(log, cursor)?, position(cx, name)?);
+    let mut new = position_at(log, sequence.max(old.sequence));
+    // Only a cursor of this generation shows that the consumer has been told of the fork.
+    if cursor
+        .generation
+        .is_some_and(|generation| generation != new.generation)
+    {
+        new.generation = old.generation;
+    }
+    // Each acknowledgement is a record, so passing only those would keep an idle log growing.
+    let (before, after) = (log.lag(old.sequence), log.lag(new.sequence));
+    let is_news = after.records < before.records
+        || (before.is_dropped && !after.is_dropped)
+        || (new.generation != old.generation && sequence >= old.sequence);
+    if is_news {
+        cx.emit(&Op::of_shard(name, ConsumerEdit::Set(new)));
+    }
+    cx.reply.ok();
+    Ok(())
+}
+
+pub fn delete(cx: &mut Control, mut args: Args) -> Result {
+    let name = args.bytes()?;
+    let exists = cx.shard.keyspace().consumers().contains_key(name);
+    if exists {
+        cx.emit(&Op::of_shard(name, ConsumerEdit::Delete));
+    }
+    cx.reply.flag(exists);
+    Ok(())
+}
+
+pub fn list(cx: &mut Control, _: Args) -> Result {
+    let (all, reply) = (ConsumerState::all(cx.shard), &mut *cx.reply);
+    reply.array(all.len());
+    for (name, state) in all {
+        reply.map(5);
+        for (field, text) in [("name", name), ("cursor", state.cursor.to_string())] {
+            reply.bulk(field);
+            reply.bulk(text);
+        }
+        for (field, number) in [
+            ("lag_records", state.lag.records),
+            ("lag_bytes", state.lag.bytes),
+        ] {
+            reply.bulk(field);
+            reply.count(number as usize);
+        }
+        reply.bulk("state");
+        reply.bulk(state.word());
+    }
+    Ok(())
+}

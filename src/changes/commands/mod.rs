@@ -1,0 +1,53 @@
+//! `CHANGES` subscribes to the log, manages named consumers, and reads the recent writes in memory.
+
+mod consumers;
+mod cursors;
+mod recent_writes;
+mod subscribe;
+
+pub use self::consumers::ConsumerState;
+use crate::commands::{Allowed, Flags, Traits};
+use crate::shard::ControlCommand;
+
+const SUBSCRIPTION: Traits = Traits::CHANGES_SUBSCRIPTIONS.union(Traits::ALWAYS_REPLIES);
+
+pub static COMMANDS: &[ControlCommand] = &[ControlCommand::container("changes", -2, CHANGES)
+    .filed_under(&["changes", "dangerous"])
+    .about("Follows the changes to the data.")];
+
+static CHANGES: &[ControlCommand] = &[
+    ControlCommand::control("changes|subscribe", -2, subscribe::subscribe)
+        .traits(SUBSCRIPTION)
+        .with(Flags::NO_MULTI)
+        .about("Sends each change: [FROM cursor|NOW|SNAPSHOT | CONSUMER name] [MATCH glob] [TYPES list] [VALUES|EFFECTS]."),
+    ControlCommand::control("changes|unsubscribe", 2, subscribe::unsubscribe)
+        .allowed(Allowed::WHILE_FOLLOWING_CHANGES)
+        .traits(SUBSCRIPTION)
+        .about("Ends the subscription."),
+    ControlCommand::control("changes|ack", 4, consumers::ack)
+        .allowed(Allowed::WHILE_FOLLOWING_CHANGES)
+        .with(Flags::WRITE)
+        .fast()
+        .about("Moves a named consumer forward to a cursor."),
+    ControlCommand::container("changes|consumer", -3, CONSUMER)
+        .about("Groups the commands for named consumers: CREATE, DELETE and LIST."),
+    ControlCommand::control("changes|start", 2, recent_writes::start)
+        .about("Starts to note string writes in memory, and returns the latest note's number."),
+    ControlCommand::control("changes|", 2, recent_writes::after)
+        .with(Flags::READONLY)
+        .about("With a number, returns the notes after it."),
+    ControlCommand::help("changes|help", 2),
+];
+
+static CONSUMER: &[ControlCommand] = &[
+    ControlCommand::control("changes|consumer|create", -4, consumers::create)
+        .with(Flags::WRITE.union(Flags::NO_MULTI))
+        .about("Makes a consumer that holds the log back: name [FROM cursor|NOW]."),
+    ControlCommand::control("changes|consumer|delete", 4, consumers::delete)
+        .with(Flags::WRITE)
+        .about("Removes a consumer, and lets its log go."),
+    ControlCommand::control("changes|consumer|list", 3, consumers::list)
+        .with(Flags::READONLY)
+        .about("Returns each consumer's cursor, lag and state."),
+    ControlCommand::help("changes|consumer|help", 3),
+];

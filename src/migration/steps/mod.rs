@@ -1,0 +1,10 @@
+//! These functions are what a migration does to a shard. `source` and `target` decide when.
+//!
+//! Every change of slot ownership is a record, and goes through the shard's commit path.
+
+pub mod decision;
+pub mod durability;
+pub mod export;
+pub mod import;
+pub mod ownership;
+pub mod recovery;

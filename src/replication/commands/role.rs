@@ -1,0 +1,94 @@
+//! `REPLICAOF` changes the server's role, and `ROLE` describes it.
+
+use crate::cluster::{ReplicaStatus, RoleChange, RoleChangeOutcome};
+use crate::commands::{Args, CommandError, Result};
+use crate::config::Endpoint;
+use crate::resp::excerpt;
+use crate::shard::{Control, Wait};
+
+pub fn request_role_change(cx: &Control, change: RoleChange) -> Result<RoleChangeOutcome> {
+    let outcome = cx.shard.context.process().request_role_change(change);
+    outcome.ok_or(CommandError::fixed(
+        "ERR too many changes of role are waiting",
+    ))
+}
+
+pub fn accept(cx: &mut Control, _: Args) -> Result {
+    cx.reply.ok();
+    Ok(())
+}
+
+/// Requests a change of role, and returns whether it has been carried out. If not, the command must wait.
+pub fn await_role_change(cx: &mut Control, change: RoleChange) -> Result<bool> {
+    let outcome = match (cx.client.waiting.take(), cx.client.role_change.take()) {
+        (Some(Wait::RoleChange), Some(outcome)) => outcome,
+        _ => request_role_change(cx, change)?,
+    };
+    match outcome.get() {
+        Some(Ok(())) => Ok(true),
+        Some(Err(reason)) => Err(CommandError::new(format!("ERR {reason}"))),
+        None => {
+            (cx.client.waiting, cx.client.role_change) = (Some(Wait::RoleChange), Some(outcome));
+            Ok(false)
+        }
+    }
+}
+
+pub fn replicaof(cx: &mut Control, mut args: Args) -> Result {
+    cx.require_log()?;
+    let (host, port) = (args.bytes()?, args.bytes()?);
+    let change = if host.eq_ignore_ascii_case(b"no") && port.eq_ignore_ascii_case(b"one") {
+        let is_forced = args.keyword("FORCE");
+        RoleChange::Promote { is_forced }
+    } else {
+        let text = |word| str::from_utf8(word).unwrap_or_default();
+        let primary = Endpoint::new(text(host), text(port)).ok_or_else(|| {
+            let (host, port) = (excerpt(host), excerpt(port));
+            CommandError::new(format!(
+                "ERR '{host}' and '{port}' are not a host and a port"
+            ))
+        })?;
+        let yields = args.keyword("YIELD");
+        RoleChange::Follow { primary, yields }
+    };
+    args.finish()?;
+    if await_role_change(cx, change)? {
+        cx.reply.ok();
+    }
+    Ok(())
+}
+
+pub fn role(cx: &mut Control, _: Args) -> Result {
+    let replication = cx.shard.role.status(&cx.shard.context);
+    let last_sequence = cx.shard.log().last_sequence();
+    let (reply, standing) = (&mut *cx.reply, &replication.role_state);
+    if standing.role.takes_writes() {
+        reply.array(3);
+        reply.bulk("master");
+        reply.integer(last_sequence as i64);
+        reply.array(replication.replicas.len());
+        for ReplicaStatus {
+            address, confirmed, ..
+        } in &replication.replicas
+        {
+            reply.array(3);
+            reply.bulk(&address.host);
+            reply.bulk(address.port.to_string());
+            reply.bulk(confirmed.to_string());
+        }
+        return Ok(());
+    }
+    // A replaced primary must not look like one to clients that search for the primary.
+    let primary = standing.primary().map(|it| it.for_shard(cx.shard.index()));
+    reply.array(5);
+    reply.bulk("slave");
+    reply.bulk(primary.as_ref().map_or("?", |it| &it.host));
+    reply.integer(primary.map_or(0, |it| it.port.into()));
+    reply.bulk(if standing.is_link_up {
+        "connected"
+    } else {
+        "connect"
+    });
+    reply.integer(last_sequence as i64);
+    Ok(())
+}

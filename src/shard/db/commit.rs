@@ -1,0 +1,407 @@
+//! The commit path is the only code that pairs `apply` with the log.
+//!
+//! Commands, transactions, expiry, eviction, replicas, migrations and the shard's internal records
+//! all call [`Db::commit`], which takes the same four steps for each [`Origin`]:
+//!
+//! 1. `reserve` finds room in the log. If there is none, nothing has changed.
+//! 2. `apply_write` changes the keyspace.
+//! 3. `append` adds the record to the log. It becomes durable later, in `ShardLog`.
+//! 4. `Observers::on_commit` tells `WATCH`, blocked clients, notifications and the like.
+//!
+//! Serving applies the encoded ops, so it cannot differ from a replay of them.
+
+use std::sync::atomic::Ordering::Release;
+
+use super::error::WriteError;
+use super::state::{Db, DueExpiry};
+use crate::clock::Clock;
+use crate::commands::CommandError;
+use crate::record::{self, Change, Op, OpBuffer, RecordKind, TokenEdit};
+use crate::shard::context::ShardContext;
+use crate::shard::observers::{CommittedWrite, Observers};
+use crate::shard::origin::{Logging, Origin};
+use crate::store::{Keyspace, UndoLog, apply, roll_back};
+
+/// Any amount can expire at once, so removals are split into records of about this size.
+const REMOVAL_RECORD_BYTES: usize = 4 << 20;
+/// The largest internal record is smaller than this.
+const INTERNAL_RECORD_BYTES: usize = 256;
+
+impl Db {
+    /// Commits the staged removals and then `ops`, and returns the number of the record of `ops`.
+    ///
+    /// After an error nothing has been logged, and the caller must `discard` what it has staged.
+    /// Only ops from another shard or server can fail in part, if they do not fit the data.
+    #[inline]
+    pub fn commit(
+        &mut self,
+        origin: Origin,
+        ops: &[u8],
+        observers: &mut Observers,
+        context: &mut ShardContext,
+    ) -> Result<u64, WriteError> {
+        self.reserve(origin, ops, observers)?;
+        self.apply_write(origin, ops, context)?;
+        let sequence = self.append(origin, ops, context.now_micros());
+        let write = CommittedWrite {
+            origin,
+            removals: self.removals.ops.bytes(),
+            emptied_hashes: &self.removals.emptied_hashes,
+            ops,
+            keyspace: &self.keyspace,
+            depends_on: self.log.needed_for_messages(),
+        };
+        observers.on_commit(&write, context);
+        if !self.removals.ops.is_empty() {
+            self.removals.clear();
+        }
+        if origin.is_local() && self.fencing.has_drawn() {
+            self.settle_tokens(!ops.is_empty(), observers, context);
+        }
+        Ok(sequence)
+    }
+
+    #[inline]
+    fn reserve(
+        &mut self,
+        origin: Origin,
+        ops: &[u8],
+        observers: &Observers,
+    ) -> Result<(), WriteError> {
+        let bytes = self.removals.ops.len() + ops.len();
+        match origin {
+            Origin::Command | Origin::Transaction | Origin::Expiry | Origin::Eviction => {
+                if bytes > 0 {
+                    let capture = observers.capture.as_ref();
+                    if capture.is_some_and(|capture| capture.is_full()) {
+                        return Err(WriteError::Backpressure);
+                    }
+                    self.reserve_own(bytes, || RecordKind::of(ops))?;
+                }
+                if self.fencing.has_drawn()
+                    && matches!(origin, Origin::Command | Origin::Transaction)
+                {
+                    self.check_token_floor()?;
+                }
+                Ok(())
+            }
+            // A replica's write block is for its clients, and not for its primary.
+            Origin::Replication { .. } => {
+                self.log.admit_writer()?;
+                self.log.reserve(bytes, || RecordKind::of(ops))
+            }
+            Origin::Migration => {
+                self.log.admit_writer()?;
+                self.reserve_own(bytes, || RecordKind::Addition)
+            }
+            Origin::Internal(Logging::Required) => self.reserve_own(bytes, || RecordKind::Removal),
+            Origin::Internal(Logging::Deferrable | Logging::Skipped) => Ok(()),
+        }
+    }
+
+    /// Reserves room for a record that this shard numbers itself.
+    #[inline]
+    fn reserve_own(
+        &mut self,
+        bytes: usize,
+        kind: impl FnOnce() -> RecordKind,
+    ) -> Result<(), WriteError> {
+        match &self.write_block {
+            Some(error) => Err(error.clone().into()),
+            None => self.log.reserve(bytes, kind),
+        }
+    }
+
+    /// Fails unless an internal record could be logged at once.
+    pub fn check_writable(&mut self) -> Result<(), WriteError> {
+        self.reserve_own(INTERNAL_RECORD_BYTES, || RecordKind::Addition)
+    }
+
+    #[inline]
+    fn apply_write(
+        &mut self,
+        origin: Origin,
+        ops: &[u8],
+        context: &ShardContext,
+    ) -> Result<(), WriteError> {
+        // A transaction has applied its ops in `apply_step`.
+        if origin == Origin::Transaction {
+            return Ok(());
+        }
+        let applied = self.timed(context.clock(), |db| {
+            let edits_consumers = &mut db.has_edited_consumers;
+            if !db.removals.ops.is_empty() {
+                apply_ops(
+                    &mut db.keyspace,
+                    db.removals.ops.bytes(),
+                    None,
+                    edits_consumers,
+                )?;
+            }
+            apply_ops(&mut db.keyspace, ops, None, edits_consumers)
+        });
+        applied.map_err(|fault| self.reject_ops(origin, &fault, context))
+    }
+
+    /// Returns the error for ops that do not fit the data. Some of them may have been applied.
+    #[cold]
+    fn reject_ops(&self, origin: Origin, fault: &str, context: &ShardContext) -> WriteError {
+        let text = match origin {
+            Origin::Replication { .. } => {
+                context.status().needs_reload.store(true, Release);
+                format!("record {} has {fault}", self.log.last_sequence() + 1)
+            }
+            // The migration is cancelled, which removes the keys that have arrived.
+            Origin::Migration => format!("ERR the source's log has {fault}"),
+            _ => panic!("the shard has emitted {fault}"),
+        };
+        CommandError::new(text).into()
+    }
+
+    /// Runs `apply_ops`, and counts its time towards what a restart would need to replay the log.
+    #[inline]
+    fn timed<T>(&mut self, clock: &dyn Clock, apply_ops: impl FnOnce(&mut Self) -> T) -> T {
+        let start_micros = clock.coarse_micros();
+        let result = apply_ops(self);
+        let micros = clock.coarse_micros() - start_micros;
+        if micros > 0
+            && let Some(storage) = self.log.storage_mut()
+        {
+            storage.checkpoints.note_apply_time(micros);
+        }
+        result
+    }
+
+    #[inline]
+    fn append(&mut self, origin: Origin, ops: &[u8], now_micros: u64) -> u64 {
+        if !self.removals.ops.is_empty() {
+            for run in self.removals.ops.runs(REMOVAL_RECORD_BYTES) {
+                self.log.append(run, now_micros);
+            }
+        }
+        match origin {
+            Origin::Replication {
+                time_micros,
+                follows_clock_break,
+            } => self
+                .log
+                .append_replicated(ops, time_micros, follows_clock_break),
+            Origin::Internal(Logging::Deferrable) => {
+                return self.log.append_or_defer(ops, now_micros);
+            }
+            Origin::Internal(Logging::Skipped) => {}
+            _ if origin.is_local() && ops.is_empty() => {}
+            _ => self.log.append(ops, now_micros),
+        }
+        if self.has_edited_consumers {
+            self.note_consumer_edits(origin, ops);
+        }
+        self.log.last_sequence()
+    }
+
+    /// Moves the consumers' pins on the log. A record that does nothing else is not counted as lag.
+    #[cold]
+    fn note_consumer_edits(&mut self, origin: Origin, ops: &[u8]) {
+        self.has_edited_consumers = false;
+        let sequence = self.log.last_sequence();
+        let Some(storage) = self.log.storage_mut() else {
+            return;
+        };
+        storage.pin_consumers(&self.keyspace);
+        let mut envelopes = record::ops(ops).flatten().flat_map(|op| op.envelope());
+        if origin.is_local() && !ops.is_empty() && envelopes.all(|op| op.is_bookkeeping()) {
+            storage.note_bookkeeping_record(sequence);
+        }
+    }
+
+    /// Drops the staged removals and the drawn tokens of a write that will not be committed.
+    pub(in crate::shard) fn discard(
+        &mut self,
+        observers: &mut Observers,
+        context: &mut ShardContext,
+    ) {
+        self.removals.clear();
+        if self.fencing.has_drawn() {
+            self.settle_tokens(false, observers, context);
+        }
+    }
+
+    /// Takes a step of removing the keys that a committed slot edit has hidden. The edit's record
+    /// implies their removal, so this logs nothing. Returns whether more keys remain.
+    pub fn apply_deferred(&mut self, keys_max: usize) -> bool {
+        crate::store::apply_deferred(&mut self.keyspace, keys_max)
+    }
+
+    /// Takes all remaining steps of `apply_deferred` at once.
+    pub fn finish_deferred(&mut self) {
+        crate::store::finish_deferred(&mut self.keyspace);
+    }
+}
+
+/// The state of a `Db` within an open transaction, apart from what the undo log restores.
+pub struct Savepoint {
+    removals: usize,
+    fills: usize,
+    last_token: u64,
+}
+
+/// A transaction or a script applies each command at once, so that the next command sees it. It
+/// commits them together as [`Origin::Transaction`], or else takes them back.
+impl Db {
+    /// Applies the ops of one command of a transaction.
+    pub(in crate::shard) fn apply_step(
+        &mut self,
+        ops: &[u8],
+        undo: &mut UndoLog,
+        clock: &dyn Clock,
+    ) {
+        let applied = self.timed(clock, |db| {
+            apply_ops(
+                &mut db.keyspace,
+                ops,
+                Some(undo),
+                &mut db.has_edited_consumers,
+            )
+        });
+        applied.expect("an emitted op fits the data");
+    }
+
+    /// Stages and applies an expiry that a command of a transaction has met. Returns whether the
+    /// whole key goes.
+    pub(in crate::shard) fn apply_expiry_step(
+        &mut self,
+        due: &DueExpiry,
+        undo: &mut UndoLog,
+        now: u64,
+    ) -> bool {
+        // The expiry is logged ahead of the whole transaction, and so ahead of any `SWAPDB` in it.
+        let logged_db = undo.original_db(due.key.db);
+        let start = self.removals.ops.len();
+        let is_gone = self.stage_expiry_in(logged_db, &due.key, due.fields_max, now);
+        for op in self.removals.ops.since(start) {
+            let op = Op {
+                db: due.key.db,
+                ..op.decode().expect("the op was just encoded")
+            };
+            apply(&mut self.keyspace, &op, Some(undo)).expect("an expiry fits its key");
+        }
+        is_gone
+    }
+
+    pub(in crate::shard) fn savepoint(&self) -> Savepoint {
+        Savepoint {
+            removals: self.removals.ops.len(),
+            fills: self.fills.savepoint(),
+            last_token: self.fencing.tokens.drawn,
+        }
+    }
+
+    /// Takes back everything since `savepoint`, whose ops `undo` covers.
+    pub(in crate::shard) fn roll_back_to(&mut self, savepoint: Savepoint, undo: UndoLog) {
+        self.undo_steps(undo);
+        self.removals.ops.truncate(savepoint.removals);
+        self.fills.roll_back(savepoint.fills);
+        self.fencing.tokens.drawn = savepoint.last_token;
+    }
+
+    pub(in crate::shard) fn undo_steps(&mut self, undo: UndoLog) {
+        roll_back(&mut self.keyspace, undo);
+    }
+
+    /// Adds the steps of a script that has succeeded to those of the transaction around it.
+    pub(in crate::shard) fn merge_steps(&mut self, outer: &mut UndoLog, nested: UndoLog) {
+        outer.absorb(nested, &mut self.keyspace);
+    }
+
+    /// Frees the old values that a committed transaction has kept for its undo.
+    pub(in crate::shard) fn forget_steps(&mut self, undo: UndoLog) {
+        undo.forget(&mut self.keyspace);
+    }
+}
+
+/// Fencing tokens need records of their own, which raise the floor on disk.
+impl Db {
+    /// Makes a write wait until its tokens are below a floor that is on disk. Holding only the
+    /// reply would not do, since a script can store a token where others read it.
+    fn check_token_floor(&mut self) -> Result<(), WriteError> {
+        let synced = self.log.synced_sequence();
+        let is_covered = self.fencing.is_covered(self.keyspace.token_floor(), synced);
+        if is_covered || self.log.data_dir().is_none() {
+            Ok(())
+        } else {
+            Err(WriteError::Backpressure)
+        }
+    }
+
+    /// Keeps or returns the tokens of a write, and logs the next floor when that is due.
+    #[inline(never)]
+    fn settle_tokens(
+        &mut self,
+        is_committed: bool,
+        observers: &mut Observers,
+        context: &mut ShardContext,
+    ) {
+        let next_floor = self
+            .fencing
+            .settle(is_committed, self.keyspace.token_floor());
+        let Some(floor) = next_floor.filter(|_| self.log.data_dir().is_some()) else {
+            return;
+        };
+        // Without room for the floor no token is issued either, and the next request tries again.
+        if let Ok(sequence) = self.raise_token_floor(floor, Logging::Required, observers, context) {
+            if let Some(storage) = self.log.storage_mut() {
+                storage.note_bookkeeping_record(sequence);
+            }
+            self.log.request_sync();
+        }
+    }
+
+    /// Skips the tokens that earlier primaries may have issued above the floor in this log. Each
+    /// primary of which this log has no record has made such a skip itself.
+    pub fn skip_unseen_tokens(&mut self, observers: &mut Observers, context: &mut ShardContext) {
+        let dir = self.log.data_dir().expect("a replica has a log");
+        let unseen = dir.manifest().generations[1..]
+            .iter()
+            .filter(|generation| generation.forks[context.index()] >= self.log.last_sequence())
+            .count();
+        let floor = self.fencing.skip_for_promotion(
+            self.keyspace.token_floor(),
+            context.now_micros(),
+            unseen.max(1) as u64,
+        );
+        let raised = self.raise_token_floor(floor, Logging::Deferrable, observers, context);
+        assert!(raised.is_ok(), "a deferrable write is never refused");
+    }
+
+    fn raise_token_floor(
+        &mut self,
+        floor: u64,
+        logging: Logging,
+        observers: &mut Observers,
+        context: &mut ShardContext,
+    ) -> Result<u64, WriteError> {
+        let mut ops = OpBuffer::default();
+        ops.push(&Op::of_shard(b"", TokenEdit::RaiseFloor(floor)));
+        let sequence = self.commit(Origin::Internal(logging), ops.bytes(), observers, context)?;
+        self.fencing.note_floor_record(sequence);
+        Ok(sequence)
+    }
+}
+
+/// Applies encoded ops in order. The error completes the sentence "record 7 has ...".
+#[inline]
+fn apply_ops(
+    keyspace: &mut Keyspace,
+    ops: &[u8],
+    mut undo: Option<&mut UndoLog>,
+    edits_consumers: &mut bool,
+) -> Result<(), String> {
+    for op in record::ops(ops) {
+        let op = op.and_then(|op| op.decode());
+        let op = op.map_err(|error| error.to_string())?;
+        *edits_consumers |= matches!(op.change, Change::Consumer(_));
+        apply(keyspace, &op, undo.as_deref_mut())
+            .map_err(|error| format!("an op that does not fit the data: {error}"))?;
+    }
+    Ok(())
+}

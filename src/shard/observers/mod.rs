@@ -1,0 +1,162 @@
+//! Observers are the parts of a shard that must learn of every committed write.
+//!
+//! The commit path calls [`Observers::on_commit`] once for each write, after it has applied and
+//! logged the ops. To add an observer, give it a file in this folder, a field in [`Observers`] and
+//! a line in `on_commit`.
+
+mod blocked_clients;
+mod change_capture;
+mod recent_writes;
+mod relay;
+mod subscribers;
+mod watches;
+
+use std::collections::BTreeSet;
+
+use self::blocked_clients::BlockedClients;
+pub use self::blocked_clients::{BlockedCommand, DbKey, Ticket};
+pub use self::change_capture::ChangeCapture;
+use self::recent_writes::RecentWrites;
+use self::relay::Relay;
+pub use self::relay::{RelayMessage, relayed_bytes};
+use self::subscribers::Subscribers;
+use self::watches::Watches;
+use super::context::ShardContext;
+use super::origin::Origin;
+use super::sessions::WatchedKey;
+use crate::pubsub::{Message, Notifier};
+use crate::record::{self, Op};
+use crate::routing::SlotRange;
+use crate::store::Keyspace;
+
+/// Everything in a shard that watches its writes.
+#[derive(Default)]
+pub struct Observers {
+    pub watches: Watches,
+    pub blocked: BlockedClients,
+    pub recent_writes: RecentWrites,
+    /// This is set during the last stretch of a migration out of this shard.
+    pub capture: Option<Box<ChangeCapture>>,
+    pub subscribers: Subscribers,
+    /// The messages that the observers have for other shards.
+    pub relay: Relay,
+}
+
+/// A write that has just been applied and appended to the log.
+pub struct CommittedWrite<'w> {
+    pub origin: Origin,
+    /// The encoded expiries and evictions that were logged ahead of `ops`.
+    pub removals: &'w [u8],
+    /// The keys in `removals` that have gone with their last field, not by their own deadline.
+    pub emptied_hashes: &'w BTreeSet<DbKey>,
+    pub ops: &'w [u8],
+    pub keyspace: &'w Keyspace,
+    /// The record that must be released before a client is told of this write.
+    pub depends_on: u64,
+}
+
+impl Observers {
+    /// Tells each observer of a write, as far as that kind of write concerns it.
+    #[inline]
+    pub(super) fn on_commit(&mut self, write: &CommittedWrite, context: &mut ShardContext) {
+        // No client can see the keys of a migration yet, and internal records have no keys.
+        if let Origin::Migration | Origin::Internal(_) = write.origin {
+            return;
+        }
+        self.watches.on_write(decoded(write.ops));
+        self.blocked.on_write(decoded(write.ops));
+        // The primary has notified its own clients, and a replica is never a migration's source.
+        if !write.origin.is_local() {
+            return;
+        }
+        self.recent_writes.on_write(decoded(write.ops));
+        if let Some(capture) = &mut self.capture {
+            capture.on_write(write.removals, write.keyspace);
+            capture.on_write(write.ops, write.keyspace);
+        }
+        if !write.removals.is_empty() {
+            self.on_removals(write, context);
+        }
+    }
+
+    fn on_removals(&mut self, write: &CommittedWrite, context: &mut ShardContext) {
+        // For `WATCH`, a key changes at its deadline, whenever its expiry is logged.
+        if write.origin == Origin::Eviction {
+            self.watches.on_write(decoded(write.removals));
+        }
+        self.blocked.on_write(decoded(write.removals));
+        if let Some(mut notifier) = Self::notifier(context) {
+            let is_emptied = |db, key: &[u8]| write.emptied_hashes.contains(&(db, key.into()));
+            notifier.add_removals(decoded(write.removals), is_emptied);
+            self.publish(notifier.into_messages(), write.depends_on, context);
+        }
+    }
+
+    /// Returns a builder of keyspace notifications, unless they are off or nobody is subscribed.
+    #[inline]
+    pub(super) fn notifier(context: &ShardContext) -> Option<Notifier> {
+        let notifier = Notifier::new(context.config().notify_keyspace_events);
+        notifier.filter(|_| context.server().broker.has_subscribers())
+    }
+
+    /// Sends messages to their subscribers on all shards, once record `depends_on` is released.
+    #[cold]
+    pub(super) fn publish(
+        &mut self,
+        messages: Vec<Message>,
+        depends_on: u64,
+        context: &mut ShardContext,
+    ) {
+        for message in messages {
+            let message = std::sync::Arc::new(message);
+            for shard in self.subscribers.deliver(&message, depends_on, context) {
+                let server = context.server();
+                self.relay
+                    .send_published(server, shard, message.clone(), depends_on);
+            }
+        }
+    }
+
+    /// Ends the watch on a key, on whichever shard counts its writes.
+    pub(super) fn unwatch(&mut self, watched: WatchedKey, context: &ShardContext) {
+        if watched.shard == context.index() {
+            self.watches.unwatch(watched);
+        } else {
+            self.relay.send_unwatch(watched);
+        }
+    }
+
+    /// Takes a message from another shard's relay.
+    pub(super) fn receive(&mut self, message: RelayMessage, context: &mut ShardContext) {
+        match message {
+            RelayMessage::Published(message) => {
+                self.subscribers.deliver(&message, 0, context);
+                Relay::note_arrival(context.server(), &message);
+            }
+            RelayMessage::Unwatch(watched) => self.watches.unwatch(watched),
+        }
+    }
+
+    /// Invalidates the watches on the keys of slots that are leaving the shard, and has the
+    /// commands that are blocked on those keys start again.
+    pub fn on_slots_leaving(&mut self, slots: SlotRange) {
+        self.watches.invalidate(slots);
+        self.blocked.retry_slots(slots);
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.watches.shrink();
+        self.blocked.shrink();
+        self.subscribers.shrink();
+        self.relay.shrink();
+    }
+}
+
+/// Decodes ops lazily, so that an idle observer costs nothing.
+#[inline]
+fn decoded(ops: &[u8]) -> impl Iterator<Item = Op<'_>> {
+    record::ops(ops).map(|op| {
+        op.and_then(|op| op.decode())
+            .expect("the op has been applied")
+    })
+}

@@ -1,0 +1,128 @@
+//! The shards of one server share a little state. A command on keys only reads it, and takes a
+//! lock only to notify subscribers.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use super::clients::{ClientInfo, ClientRegistry, SlowLog};
+use crate::acl::{Denials, SharedUsers, Users};
+use crate::cluster::{MigrationRegistry, PrimaryLease, SharedOwnership};
+use crate::pubsub::SharedBroker;
+use crate::resp::BufferBudget;
+use crate::script::{KillSwitch, SharedScripts};
+use crate::store::SlotOwnership;
+
+/// The state that all shards of a server share. Each field does its own locking.
+pub struct ServerState {
+    /// The port of shard 0, as clients are told it.
+    pub first_port: u16,
+    pub broker: SharedBroker,
+    pub users: SharedUsers,
+    pub denials: Denials,
+    pub slow_log: SlowLog,
+    pub script_texts: Arc<SharedScripts>,
+    pub session_count: CachePadded<AtomicUsize>,
+    /// The size of the published messages that are on their way between shards.
+    pub relayed_bytes: CachePadded<AtomicUsize>,
+    pub buffer_budget: Arc<BufferBudget>,
+    pub lease: CachePadded<PrimaryLease>,
+    pub ownership: CachePadded<SharedOwnership>,
+    pub migrations: CachePadded<MigrationRegistry>,
+    /// The status of each shard, by its index.
+    pub shards: Vec<CachePadded<ShardStatus>>,
+    is_locked: AtomicBool,
+}
+
+/// A value that is kept off the cache lines which other threads write.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct CachePadded<T>(T);
+
+impl<T> std::ops::Deref for CachePadded<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// The state that one shard publishes to the other shards.
+#[derive(Default)]
+pub struct ShardStatus {
+    pub last_sequence: AtomicU64,
+    pub synced_sequence: AtomicU64,
+    pub has_failed_log: AtomicBool,
+    /// Whether a part of a primary's record was applied, and the rest did not fit the data.
+    pub needs_reload: AtomicBool,
+    pub kill_switch: Arc<KillSwitch>,
+    /// The version of the shard's map if coordinators made that map, and otherwise 0.
+    pub agreed_version: AtomicU64,
+    /// The highest id of a migration between groups in the shard's log.
+    pub last_migration_id: AtomicU64,
+    pub clients: ClientRegistry,
+}
+
+/// The right to change all shards as one, or to commit a migration. Dropping it releases it.
+pub struct AllShardsLock(Arc<ServerState>);
+
+impl Drop for AllShardsLock {
+    fn drop(&mut self) {
+        self.0.is_locked.store(false, Release);
+    }
+}
+
+impl ServerState {
+    pub(super) fn new(
+        shards: usize,
+        users: Users,
+        first_port: u16,
+        ownership: SlotOwnership,
+    ) -> Self {
+        Self {
+            first_port,
+            broker: Default::default(),
+            users: SharedUsers::new(users),
+            denials: Default::default(),
+            slow_log: Default::default(),
+            script_texts: Default::default(),
+            session_count: Default::default(),
+            relayed_bytes: Default::default(),
+            buffer_budget: Default::default(),
+            lease: Default::default(),
+            ownership: CachePadded(SharedOwnership::new(shards, ownership)),
+            migrations: CachePadded(MigrationRegistry::new(shards)),
+            shards: (0..shards).map(|_| CachePadded::default()).collect(),
+            is_locked: false.into(),
+        }
+    }
+
+    /// Returns the shard to whose port a client is connected, which its id encodes.
+    pub fn origin_shard(&self, client_id: u64) -> usize {
+        (client_id % self.shards.len() as u64) as usize
+    }
+
+    /// Returns the registry that lists a client.
+    pub fn registry_of(&self, client_id: u64) -> &ClientRegistry {
+        &self.shards[self.origin_shard(client_id)].clients
+    }
+
+    /// Returns the clients of all shards, in order of id.
+    pub fn all_clients(&self) -> Vec<ClientInfo> {
+        let shards = self.shards.iter();
+        let mut clients: Vec<_> = shards.flat_map(|shard| shard.clients.all()).collect();
+        clients.sort_by_key(|client| client.id);
+        clients
+    }
+
+    pub fn try_lock_all_shards(self: &Arc<Self>) -> Option<AllShardsLock> {
+        let was_locked = self.is_locked.swap(true, Acquire);
+        (!was_locked).then(|| AllShardsLock(self.clone()))
+    }
+
+    /// Returns the version of the newest map of the coordinators that all shards have, or 0.
+    pub fn agreed_version(&self) -> u64 {
+        let version = |shard: &CachePadded<ShardStatus>| shard.agreed_version.load(SeqCst);
+        self.shards.iter().map(version).min().unwrap_or(0)
+    }
+}

@@ -1,0 +1,308 @@
+//! This file defines `Shard` as the sum of its parts, and what a control command is given of it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::clients::Client;
+use super::context::ShardContext;
+use super::db::{Db, ShardLog, WriteError};
+use super::observers::Observers;
+use super::origin::{Logging, Origin};
+use super::role::ShardRole;
+use super::routes::Routes;
+use super::server_state::ServerState;
+use super::sessions::{BufferLimiter, Sessions};
+use crate::cluster::{ClusterMap, ReplicaSet, RoleState};
+use crate::commands::{Args, Command, CommandTable, ControlId, Family, PendingRecord, Result};
+use crate::config::Config;
+use crate::log;
+use crate::record::{Op, OpBuffer, SlotEdit};
+use crate::resp::Reply;
+use crate::routing::{SlotRange, hash_slot};
+use crate::script::Engine;
+use crate::store::Keyspace;
+
+/// One keyspace and its log, with everything that is needed to serve them.
+///
+/// Each part keeps its own state private. The methods of `Shard` are those that need several parts.
+pub struct Shard {
+    pub context: ShardContext,
+    pub db: Db,
+    pub observers: Observers,
+    pub sessions: Sessions,
+    pub buffer_limiter: BufferLimiter,
+    pub role: ShardRole,
+    pub routes: Routes,
+    pub(super) exec: ExecState,
+    reloads: u32,
+}
+
+/// The working state of `exec`, which runs the requests.
+pub(super) struct ExecState {
+    pub commands: &'static Commands,
+    /// The record that the running command or transaction will become.
+    pub pending: PendingRecord,
+    /// The Lua engine is made when it is first needed, and is taken out while a script runs.
+    pub engine: Option<Box<Engine>>,
+    /// The source of randomness for commands such as `SPOP`.
+    pub rng: fastrand::Rng,
+    /// When the running command began, on the monotonic clock.
+    pub command_start_micros: u64,
+    pub commands_since_sweep: u64,
+    /// Whether a request is evicting keys to make room for itself, and has more steps to take.
+    pub is_evicting_for_request: bool,
+}
+
+/// The argument of a command that acts on its connection or on the server, and not on keys.
+pub struct Control<'c> {
+    pub client: &'c mut Client,
+    pub reply: &'c mut Reply,
+    pub shard: &'c mut Shard,
+    /// Whether the command may wait, which it may not inside a transaction.
+    pub may_wait: bool,
+}
+
+/// The function that runs a control command.
+pub type ControlHandler = fn(&mut Control, Args) -> Result;
+
+/// The declaration of a control command, or of a container of them.
+pub type ControlCommand = Command<ControlHandler>;
+
+/// Some control commands, under the name that Redis gives their group.
+pub type ControlFamily = Family<ControlHandler>;
+
+/// The table of all commands, with the handlers of the control commands.
+///
+/// Control commands are declared above the shard, beside what they control, and are passed in at
+/// start-up. The table refers to their handlers by index, so it need not know the shard.
+pub struct Commands {
+    pub table: CommandTable,
+    handlers: Vec<ControlHandler>,
+}
+
+impl Commands {
+    /// Makes the table of the data commands and the given control commands.
+    pub fn new(control_families: &[ControlFamily]) -> Self {
+        let (table, handlers) = CommandTable::new(control_families);
+        Self { table, handlers }
+    }
+
+    #[inline]
+    pub(super) fn handler(&self, ControlId(index): ControlId) -> ControlHandler {
+        self.handlers[index]
+    }
+}
+
+/// These are shorthands for the most common reads.
+impl Shard {
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.context.index()
+    }
+
+    #[inline]
+    pub fn config(&self) -> &Config {
+        self.context.config()
+    }
+
+    #[inline]
+    pub fn server(&self) -> &Arc<ServerState> {
+        self.context.server()
+    }
+
+    #[inline]
+    pub fn commands(&self) -> &'static CommandTable {
+        &self.exec.commands.table
+    }
+
+    #[inline]
+    pub fn keyspace(&self) -> &Keyspace {
+        self.db.keyspace()
+    }
+
+    #[inline]
+    pub fn log(&self) -> &ShardLog {
+        self.db.log()
+    }
+
+    /// Returns the size of the data, as the memory budget counts it.
+    #[inline]
+    pub fn charged_bytes(&self) -> usize {
+        self.keyspace().memory_bytes(self.config().databases)
+    }
+}
+
+impl Shard {
+    pub(super) fn new(
+        context: ShardContext,
+        db: Db,
+        role: RoleState,
+        commands: &'static Commands,
+        rng: fastrand::Rng,
+    ) -> Self {
+        Self {
+            exec: ExecState {
+                commands,
+                pending: PendingRecord::default(),
+                engine: None,
+                rng,
+                command_start_micros: context.clock().elapsed_micros(),
+                commands_since_sweep: 0,
+                is_evicting_for_request: false,
+            },
+            routes: Routes::new(&context),
+            context,
+            db,
+            observers: Observers::default(),
+            sessions: Sessions::default(),
+            buffer_limiter: BufferLimiter::default(),
+            role: ShardRole::new(role),
+            reloads: 0,
+        }
+    }
+
+    /// Sends ops through the commit path, and returns the number of their record.
+    #[inline]
+    pub fn commit(&mut self, origin: Origin, ops: &[u8]) -> std::result::Result<u64, WriteError> {
+        self.db
+            .commit(origin, ops, &mut self.observers, &mut self.context)
+    }
+
+    /// Commits internal ops that cannot be refused. Returns the number that their record has, or
+    /// will have once the log has room.
+    pub fn commit_deferrable(&mut self, ops: &[Op]) -> u64 {
+        let mut encoded = OpBuffer::default();
+        for op in ops {
+            encoded.push(op);
+        }
+        self.read_clock();
+        let committed = self.commit(Origin::Internal(Logging::Deferrable), encoded.bytes());
+        committed.unwrap_or_else(|_| unreachable!("a deferrable write is never refused"))
+    }
+
+    /// Brings the routes in line with an edit of slot ownership that record `sequence` holds.
+    pub fn note_slot_edit(&mut self, edit: SlotEdit, sequence: u64) {
+        self.db.note_slot_edit(edit, sequence);
+        self.routes.rebuild(&mut self.context, self.db.keyspace());
+    }
+
+    /// Learns of other shards' migrations. A connection may call this only while none of its
+    /// requests is on its way to another shard, or the order of requests on a slot could change.
+    #[inline]
+    pub fn update_routes(&mut self) {
+        self.routes.update(&mut self.context, self.db.keyspace());
+    }
+
+    /// Serves by a new map of the cluster, which must have passed all checks.
+    pub fn install_map(&mut self, map: Arc<ClusterMap>) {
+        self.routes.set_map(&self.context, map);
+        self.routes.rebuild(&mut self.context, self.db.keyspace());
+        let has_left = |channel: &[u8]| {
+            let slot = hash_slot(channel);
+            self.routes.check_group_has(&self.context, slot).is_err()
+        };
+        let subscribers = &mut self.observers.subscribers;
+        subscribers.end_shard_channels(has_left, &self.context);
+    }
+
+    /// Sets the time for the requests that have just arrived.
+    pub fn read_clock(&mut self) {
+        self.exec.command_start_micros = self.context.clock().elapsed_micros();
+        self.advance_time(self.exec.command_start_micros / 1000);
+    }
+
+    /// Reads the wall clock, and updates all that depends on time. The write block is renewed after
+    /// the requests were read, or a pause of the process could hide the end of the lease.
+    pub(super) fn advance_time(&mut self, elapsed_ms: u64) {
+        self.context.update_time();
+        let now_ms = self.context.now_ms();
+        self.db.log_mut().observe_clocks(now_ms, elapsed_ms);
+        self.update_timed_settings(elapsed_ms);
+        self.update_write_block();
+    }
+
+    /// Applies the eviction policy's clock, and ends a `CLIENT PAUSE` whose time is up.
+    pub(super) fn update_timed_settings(&mut self, elapsed_ms: u64) {
+        let policy = self.config().maxmemory_policy;
+        self.db.set_usage_clock(elapsed_ms, policy);
+        self.sessions.expire_pause(elapsed_ms);
+    }
+
+    #[inline]
+    pub(super) fn update_write_block(&mut self) {
+        self.db
+            .set_write_block(self.role.write_block(&self.context));
+    }
+
+    /// Takes the server's new role. A shard that ceases to be a primary ends all blocked commands.
+    pub fn set_role_state(&mut self, mut state: RoleState) {
+        if self.needs_reload() && state.loading_since_ms.is_none() {
+            state.loading_since_ms = Some(self.context.elapsed_ms());
+        }
+        if self.role.set_state(state) {
+            self.server().lease.release();
+            self.observers.blocked.unblock_all();
+        }
+        self.update_write_block();
+    }
+
+    /// Whether a primary's record has been applied only in part, so that memory cannot be trusted.
+    pub fn needs_reload(&self) -> bool {
+        self.context.status().needs_reload.load(Acquire)
+    }
+
+    /// Returns how often the `Db` has been replaced. Each time, record numbers change their meaning.
+    #[inline]
+    pub fn reloads(&self) -> u32 {
+        self.reloads
+    }
+
+    /// Closes the log, and returns the data for another thread to free. Returns `None` while a job
+    /// is still running. The role state must say that the shard is loading.
+    pub fn unload(&mut self) -> Option<(Keyspace, log::Result)> {
+        if self.log().has_running_jobs() {
+            return None;
+        }
+        self.reloads += 1;
+        self.observers.blocked.unblock_all();
+        self.observers.watches.invalidate(SlotRange::ALL);
+        *self.role.replicas_mut() = ReplicaSet::default();
+        Some(self.db.unload())
+    }
+
+    /// Serves from a `Db` that has been recovered anew. The server's slot ownership must already
+    /// be that of all shards' new logs.
+    pub fn load(&mut self, db: Db) {
+        self.db = db;
+        self.context.status().needs_reload.store(false, Release);
+        self.routes.reset(&mut self.context, self.db.keyspace());
+        self.update_write_block();
+        self.publish_progress();
+    }
+
+    /// Shows the other shards how far this one's log has come.
+    pub fn publish_progress(&self) {
+        let status = self.context.status();
+        let log = self.log();
+        status.last_sequence.store(log.last_sequence(), Relaxed);
+        status.synced_sequence.store(log.synced_sequence(), Release);
+        status.has_failed_log.store(log.has_failed(), Relaxed);
+    }
+
+    /// Asks for a snapshot that holds all records so far, and returns the last one's number.
+    pub fn request_snapshot(&mut self) -> Result<u64> {
+        self.db.log_mut().request_snapshot(self.context.clock())
+    }
+
+    /// Whether there is a file descriptor to spare for one more reader of the log.
+    pub fn has_room_for_a_follower(&self) -> bool {
+        let sessions = self.server().session_count.load(Relaxed);
+        sessions + self.log().follower_count() < self.context.process().connections_max()
+    }
+
+    /// Begins a clean stop, which ends the waits of blocked commands.
+    pub fn shut_down(&mut self) {
+        self.sessions.stop();
+        self.observers.blocked.wake_all();
+    }
+}
