@@ -148,7 +148,7 @@ settings! {
     tls_ca: Option<PathBuf> = None, Optional(FileName),
         flag "tls-ca", env "TLS_CA", key "security.tls_ca", live false;
 
-    /// Admits only clients with a certificate from those authorities.
+    /// Admits only clients with a certificate from the authorities in tls-ca.
     tls_auth_clients: bool = false, YesOrNo,
         flag "tls-auth-clients", env "TLS_AUTH_CLIENTS", key "security.tls_auth_clients", live false;
 
@@ -221,7 +221,7 @@ settings! {
     replication_primary: Option<Endpoint> = None, Optional(HostAndPort),
         flag "replication-primary", env "REPLICATION_PRIMARY", key "replication.primary", live false;
 
-    /// The user as which it logs in to its primary, and to the target of a move.
+    /// The user as which the server logs in to its primary, and to the target of a slot migration.
     replication_user: String = "default".into(), UserName,
         flag "replication-user", env "REPLICATION_USER", key "replication.user", live true;
 
@@ -239,7 +239,7 @@ settings! {
         flag "min-replicas-to-write", env "MIN_REPLICAS_TO_WRITE",
         key "replication.min_replicas_to_write", live true;
 
-    /// For how many seconds of silence a replica still counts for that.
+    /// For how many seconds of silence a replica still counts toward min-replicas-to-write.
     min_replicas_max_lag: u64 = 10, Integer(1..=INTERVAL_MS_MAX),
         flag "min-replicas-max-lag", env "MIN_REPLICAS_MAX_LAG",
         key "replication.min_replicas_max_lag", live true;

@@ -69,7 +69,7 @@ impl MigrationTarget {
     /// Starts the target of a coordinated migration, or returns why this shard cannot be that.
     pub fn coordinated(link: LinkId, id: u64, shard: &mut Shard) -> Result<Self, String> {
         let route = running_route(shard, id, |route| &route.target)?;
-        if id <= shard.keyspace().group_migrations().last_id() {
+        if id <= shard.keyspace().cluster_migrations().last_id() {
             return Err("the target has sealed an earlier attempt".into());
         }
         let slots = route.slots;
@@ -125,7 +125,7 @@ impl MigrationTarget {
         {
             // A replica may log nothing, and only a map ends an import that has been sealed.
             if shard.role.takes_writes()
-                && shard.keyspace().group_migrations().undecided().is_none()
+                && shard.keyspace().cluster_migrations().undecided().is_none()
             {
                 abort_import(shard);
             }

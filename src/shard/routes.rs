@@ -87,7 +87,7 @@ impl Routes {
     /// In a cluster, rebuilds the table. The shard serves the slots that the map gives it and that
     /// its own log does not withhold, since either can be the newer.
     pub(super) fn rebuild(&mut self, context: &mut ShardContext, keyspace: &Keyspace) {
-        let migrations = keyspace.group_migrations();
+        let migrations = keyspace.cluster_migrations();
         let status = context.status();
         status
             .last_migration_id
@@ -164,7 +164,7 @@ impl Routes {
 
     /// Returns the slots that are frozen or sealed while the map does not say where they belong.
     fn undecided_slots(&self, keyspace: &Keyspace) -> Option<SlotRange> {
-        let open = keyspace.group_migrations().undecided()?;
+        let open = keyspace.cluster_migrations().undecided()?;
         (!self.has_decided(open.id)).then_some(open.slots)
     }
 

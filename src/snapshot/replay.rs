@@ -9,7 +9,7 @@ use super::base::position_of;
 use super::format::SnapshotReader;
 use crate::log::{LogPoint, Position, ProgressReporter, Result, SnapshotFile, StoredShard, Tail};
 use crate::record::{self, Envelope, PARTITIONS, RawOp, partition_of};
-use crate::store::{Digest, Keyspace, part_of_partition};
+use crate::store::{Digest, Keyspace, table_of_partition};
 
 /// Each thread reads the whole log, so more threads would gain little.
 const THREADS_MAX: usize = 16;
@@ -82,7 +82,7 @@ impl<'a> Replay<'a> {
         let threads = cores.min(THREADS_MAX);
         let worker = |thread| Worker {
             is_ours: std::array::from_fn(|partition| {
-                part_of_partition(partition) % threads == thread
+                table_of_partition(partition) % threads == thread
             }),
             keyspace: Keyspace::default(),
             tail: Tail::after(position_of(base)),

@@ -207,11 +207,8 @@ fn apply_to_key(cell: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
             entry.splice(VERSION_BYTES..VERSION_BYTES, &[value]);
             Ok(KeyUndo::Entry(cell.replace(entry)))
         }
-        Change::Coordination(CoordinationEdit::Set {
-            value: guard,
-            deadline,
-        }) => Ok(KeyUndo::Entry(
-            cell.replace(coordination::entry(op.key, *guard, *deadline)),
+        Change::Coordination(CoordinationEdit::Set { value, deadline }) => Ok(KeyUndo::Entry(
+            cell.replace(coordination::entry(op.key, *value, *deadline)),
         )),
         Change::Semaphore(edit) => {
             target.edit(Encoding::Coordination, KeyUndo::Semaphore, |entry, undo| {

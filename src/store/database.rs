@@ -14,13 +14,13 @@ pub const TABLES_PER_DATABASE: usize = 64;
 
 /// Returns the index of the table that holds the keys of `partition`.
 #[inline]
-pub fn part_of_partition(partition: usize) -> usize {
+pub fn table_of_partition(partition: usize) -> usize {
     partition / (PARTITIONS / TABLES_PER_DATABASE)
 }
 
 #[inline]
 fn table_of_key(key: &[u8]) -> usize {
-    part_of_partition(partition_of(key))
+    table_of_partition(partition_of(key))
 }
 
 /// The number of keys in a database or in a part of one, and the number of those with a deadline.

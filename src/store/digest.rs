@@ -89,9 +89,9 @@ impl Facts {
             Change::String(StringEdit::SetVersioned { value, version }) => {
                 self.add(b'v', &version.to_le_bytes(), value);
             }
-            Change::Coordination(CoordinationEdit::Set { value: guard, .. }) => {
+            Change::Coordination(CoordinationEdit::Set { value, .. }) => {
                 let mut encoded = Vec::new();
-                codec::encode(&guard, &mut encoded);
+                codec::encode(&value, &mut encoded);
                 self.add(b'G', &encoded, b"");
             }
             Change::Semaphore(SemaphoreEdit::Hold(holders)) => {

@@ -82,7 +82,7 @@ impl Keyspace {
         consumers
             .chain((self.token_floor > 0).then_some(floor))
             .chain(slot_edits.map(|edit| Op::of_shard(b"", edit)))
-            .chain(self.group_migrations().describe())
+            .chain(self.cluster_migrations().describe())
     }
 
     /// Joins keyspaces that several threads have loaded from disjoint parts of the same data.
@@ -165,13 +165,13 @@ impl Keyspace {
 /// These methods concern hash slots and their migrations.
 impl Keyspace {
     #[inline]
-    pub fn group_migrations(&self) -> &ClusterMigrations {
+    pub fn cluster_migrations(&self) -> &ClusterMigrations {
         &self.slots.cluster_migrations
     }
 
     /// Returns whether the shard has ever taken part in a migration of either kind.
     pub fn has_migrated_slots(&self) -> bool {
-        self.slot_ownership().epoch() > 0 || self.group_migrations().latest.is_some()
+        self.slot_ownership().epoch() > 0 || self.cluster_migrations().latest.is_some()
     }
 
     /// Returns whether `apply_deferred` still has to delete keys that a slot op has removed.

@@ -40,7 +40,7 @@ pub mod zset;
 
 pub use apply::{apply, apply_deferred, finish_deferred};
 pub use batches::in_batches;
-pub use database::{Database, KeyCounts, part_of_partition};
+pub use database::{Database, KeyCounts, table_of_partition};
 pub use digest::Digest;
 pub use eviction::EvictionSampler;
 pub use expiry::{DueKey, ExpirySweep};

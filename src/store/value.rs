@@ -25,7 +25,7 @@ pub enum Value<'a> {
     Stream(&'a Stream),
     Json(&'a Document),
     Bloom(&'a BloomFilter),
-    Guard(CoordinationValue),
+    Coordination(CoordinationValue),
     Semaphore(Semaphore<'a>),
 }
 
@@ -41,9 +41,9 @@ impl Value<'_> {
             Self::Stream(_) => "stream",
             Self::Json(_) => "json",
             Self::Bloom(_) => "bloomfilter",
-            Self::Guard(CoordinationValue::Lease { .. }) => "lease",
-            Self::Guard(CoordinationValue::Once) => "once",
-            Self::Guard(CoordinationValue::Limiter(_)) => "limit",
+            Self::Coordination(CoordinationValue::Lease { .. }) => "lease",
+            Self::Coordination(CoordinationValue::Once) => "once",
+            Self::Coordination(CoordinationValue::Limiter(_)) => "limit",
             Self::Semaphore(_) => "semaphore",
         }
     }
@@ -62,9 +62,9 @@ impl Value<'_> {
             Self::Stream(stream) => stream.describe(|edit| emit(edit.into())),
             Self::Json(document) => document.describe(|edit| emit(edit.into())),
             Self::Bloom(filter) => filter.describe(|edit| emit(edit.into())),
-            Self::Guard(guard) => emit(
+            Self::Coordination(value) => emit(
                 CoordinationEdit::Set {
-                    value: guard,
+                    value,
                     deadline: None,
                 }
                 .into(),
@@ -76,7 +76,7 @@ impl Value<'_> {
     /// Returns the number of elements, or 1 for a value that is not a collection.
     pub(super) fn len(&self) -> usize {
         match self {
-            Self::String(_) | Self::Json(_) | Self::Guard(_) => 1,
+            Self::String(_) | Self::Json(_) | Self::Coordination(_) => 1,
             Self::Semaphore(semaphore) => semaphore.len(),
             Self::Bloom(filter) => filter.layer_count(),
             Self::List(list) => list.len(),
@@ -96,7 +96,7 @@ impl Entry {
             Encoding::String => Value::String(self.payload()),
             Encoding::Versioned => Value::String(&self.payload()[VERSION_BYTES..]),
             Encoding::Coordination => match PackedCoordination::decode(self.payload()) {
-                PackedCoordination::Value(value) => Value::Guard(value),
+                PackedCoordination::Value(value) => Value::Coordination(value),
                 PackedCoordination::OnlyHolder(holder) => Value::Semaphore(Semaphore::One(holder)),
             },
             Encoding::List => Value::List(List::packed(self.payload())),

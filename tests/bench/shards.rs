@@ -9,7 +9,7 @@ use crate::keyed_load::{Command, KeyedLoad};
 use crate::lines::repeat;
 use crate::report::median;
 use crate::rows::{RANDOM_KEYS, VALUE_BYTES};
-use crate::support::moves::move_slots;
+use crate::support::migration::move_slots;
 use crate::support::server::Server;
 use crate::usage::ServingThreads;
 

@@ -14,7 +14,7 @@ pub mod fuzz;
 pub mod golden;
 #[cfg(test)]
 mod limits;
-pub mod moves;
+pub mod migration;
 #[cfg(test)]
 mod replication;
 pub mod rig;

@@ -3,7 +3,7 @@
 
 pub mod client;
 pub mod dataset;
-pub mod moves;
+pub mod migration;
 pub mod ports;
 pub mod proxy;
 pub mod server;

@@ -24,7 +24,7 @@ pub fn lease(tx: &mut Txn, mut args: Args) -> Result {
             store_with_deadline(tx, key, CoordinationValue::Lease { token }, deadline);
             tx.reply.integer(token as i64);
         }
-        Some(Value::Guard(CoordinationValue::Lease { .. })) => tx.reply.null(),
+        Some(Value::Coordination(CoordinationValue::Lease { .. })) => tx.reply.null(),
         Some(_) => return Err(CommandError::WRONG_TYPE),
     }
     Ok(())
@@ -36,7 +36,7 @@ pub fn once(tx: &mut Txn, mut args: Args) -> Result {
     let found = tx.value(key);
     match found {
         None => store_with_deadline(tx, key, CoordinationValue::Once, deadline),
-        Some(Value::Guard(CoordinationValue::Once)) => {}
+        Some(Value::Coordination(CoordinationValue::Once)) => {}
         Some(_) => return Err(CommandError::WRONG_TYPE),
     }
     tx.reply.flag(found.is_none());
@@ -115,11 +115,13 @@ enum Held<'k> {
 /// Returns what `token` holds at `key`, and replies with whether it holds anything.
 fn find_held<'k>(tx: &mut Txn<'k>, key: &[u8], token: u64) -> Result<Held<'k>> {
     let held = match tx.value(key) {
-        Some(Value::Guard(CoordinationValue::Lease { token: own })) if own == token => Held::Lease,
+        Some(Value::Coordination(CoordinationValue::Lease { token: own })) if own == token => {
+            Held::Lease
+        }
         Some(Value::Semaphore(semaphore)) if semaphore.deadline_of(token) > Some(tx.now) => {
             Held::Permit(semaphore)
         }
-        None | Some(Value::Guard(CoordinationValue::Lease { .. }) | Value::Semaphore(_)) => {
+        None | Some(Value::Coordination(CoordinationValue::Lease { .. }) | Value::Semaphore(_)) => {
             Held::Nothing
         }
         Some(_) => return Err(CommandError::WRONG_TYPE),

@@ -221,7 +221,7 @@ pub fn limit(tx: &mut Txn, mut args: Args) -> Result {
     let call = LimitRequest::parse(args, tx.now)?;
     let state = match tx.value(key) {
         None => None,
-        Some(Value::Guard(CoordinationValue::Limiter(state))) => Some(state),
+        Some(Value::Coordination(CoordinationValue::Limiter(state))) => Some(state),
         Some(_) => return Err(CommandError::WRONG_TYPE),
     };
     let (remaining, wait_ms) = match call.decide(state)? {

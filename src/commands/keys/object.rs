@@ -43,7 +43,7 @@ fn encoding(tx: &mut Txn, mut args: Args) -> Result {
         Value::String(_)
         | Value::Json(_)
         | Value::Bloom(_)
-        | Value::Guard(_)
+        | Value::Coordination(_)
         | Value::Semaphore(_) => "raw",
         Value::Stream(_) => "stream",
         _ if entry.is_packed() => "listpack",

@@ -121,7 +121,7 @@ impl StorageDir {
     }
 
     /// Creates a new, empty `set-aside-*` directory within this one, for files that are discarded.
-    pub fn set_aside_folder(&self, now_ms: u64, shards: usize) -> Result<Self> {
+    pub fn create_set_aside_dir(&self, now_ms: u64, shards: usize) -> Result<Self> {
         let names = self.disk.list(&self.root).trying_to("list", &self.root)?;
         let mut candidates = (now_ms..).map(|ms| format!("set-aside-{ms}"));
         let name = candidates.find(|name| !names.contains(name));
@@ -142,7 +142,7 @@ impl StorageDir {
         files: impl Iterator<Item = (usize, FileKind, u64)>,
     ) -> Result<PathBuf> {
         let disk = &self.disk;
-        let aside = self.set_aside_folder(now_ms, shards)?;
+        let aside = self.create_set_aside_dir(now_ms, shards)?;
         let link = |from: PathBuf, to: PathBuf| disk.link(&from, &to).trying_to("create", &to);
         for (shard, kind, id) in files {
             link(self.path(shard, kind, id), aside.path(shard, kind, id))?;

@@ -28,7 +28,7 @@ pub fn transfer(cx: &mut Control, mut args: Args) -> Result {
             .error
             .map_or(MigrationProgress::Copying, MigrationProgress::Failed),
         // It cannot know how far the target had got.
-        None if id <= cx.shard.keyspace().group_migrations().last_id() => {
+        None if id <= cx.shard.keyspace().cluster_migrations().last_id() => {
             MigrationProgress::Failed("the source has restarted during the hand-over".into())
         }
         None => {

@@ -72,7 +72,7 @@ pub fn check_first_map(
     let own = group.iter().flat_map(|group| &group.shards[shard]).copied();
     let mut is_allowed = vec![false; SLOT_COUNT.into()];
     for slots in
-        (own.chain(keyspace.importing_slots())).chain(keyspace.group_migrations().frozen_slots())
+        (own.chain(keyspace.importing_slots())).chain(keyspace.cluster_migrations().frozen_slots())
     {
         is_allowed[slots.first.into()..=slots.last.into()].fill(true);
     }

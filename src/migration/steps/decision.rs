@@ -11,7 +11,7 @@ use crate::store::KeyCounts;
 pub fn follow_decision(shard: &mut Shard, leaving: KeyCounts) {
     if shard.role.takes_writes()
         && shard.routes.take_rebuilt()
-        && let Some(latest) = shard.keyspace().group_migrations().latest
+        && let Some(latest) = shard.keyspace().cluster_migrations().latest
         && shard.routes.has_decided(latest.id)
     {
         log_decision(shard, latest, leaving);
@@ -22,10 +22,10 @@ pub fn follow_decision(shard: &mut Shard, leaving: KeyCounts) {
 /// without a later record in its log, so the map gives it either all of these slots or none.
 #[cold]
 fn log_decision(shard: &mut Shard, latest: ClusterMigration, leaving: KeyCounts) {
-    let migrations = shard.keyspace().group_migrations();
+    let migrations = shard.keyspace().cluster_migrations();
     let mapped_part_of = |shard: &Shard, slots| shard.routes.mapped_part_of(&shard.context, slots);
     let is_own = !mapped_part_of(shard, latest.slots).is_empty();
-    match (migrations.frozen.clone(), migrations.sealed) {
+    match (migrations.frozen.clone(), migrations.imported) {
         (Some((frozen, _)), _) if is_own => edit_slots(shard, SlotEdit::Thaw(frozen)),
         (Some((frozen, resume_at)), _) => {
             edit_slots_with(shard, &resume_at, SlotEdit::Release(frozen));
@@ -35,7 +35,7 @@ fn log_decision(shard: &mut Shard, latest: ClusterMigration, leaving: KeyCounts)
         (None, Some(_)) => abort_import(shard),
         (None, None) => {}
     }
-    let released = shard.keyspace().group_migrations().released.iter();
+    let released = shard.keyspace().cluster_migrations().released.iter();
     let returned: Vec<_> = released
         .flat_map(|slots| mapped_part_of(shard, *slots))
         .collect();

@@ -43,7 +43,7 @@ pub fn abort_import(shard: &mut Shard) {
 
 /// Serves frozen slots again. No coordinator may have been told that the migration can commit.
 pub fn thaw(shard: &mut Shard, migration: ClusterMigration) {
-    let undecided = shard.keyspace().group_migrations().undecided();
+    let undecided = shard.keyspace().cluster_migrations().undecided();
     if shard.role.takes_writes() && undecided == Some(migration) {
         edit_slots(shard, SlotEdit::Thaw(migration));
     }

@@ -29,7 +29,7 @@ pub fn settle_interrupted(shard: &mut Shard, is_all_synced: bool) {
             && migration.target_sequence == shard.log().last_sequence() + 1
             && Some(migration.slots) == shard.keyspace().importing_slots()
     });
-    let undecided = shard.keyspace().group_migrations().undecided();
+    let undecided = shard.keyspace().cluster_migrations().undecided();
     // A coordinated migration waits for a map, unless the server has left its cluster.
     let waits_for_map = undecided.is_some() && shard.config().cluster_group.is_some();
     if !has_whole_copy && !waits_for_map {

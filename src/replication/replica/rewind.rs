@@ -13,7 +13,7 @@ pub fn rewind(dir: &DataDir, lineage: &Lineage, forks: &[u64], now_ms: u64) -> R
     let mut manifest = old
         .with_lineage(lineage)
         .expect("the rewind was planned for this lineage");
-    let quarantine_dir = dir.set_aside_folder(now_ms, forks.len())?;
+    let quarantine_dir = dir.create_set_aside_dir(now_ms, forks.len())?;
     for (shard, (files, &fork)) in old.shards.iter().zip(forks).enumerate() {
         if files.is_closed && files.synced <= fork {
             continue;

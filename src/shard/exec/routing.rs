@@ -28,7 +28,7 @@ pub fn divert(
         // While a migration is undecided, a flush would hit one of two copies of its slots, and
         // it is not known which copy counts.
         Scope::ServerExclusive if command.may_write() && shard.role.takes_writes() => {
-            let open = shard.keyspace().group_migrations().undecided();
+            let open = shard.keyspace().cluster_migrations().undecided();
             return Ok(open.map(|_| Outcome::Stalled));
         }
         Scope::Server | Scope::ServerExclusive => None,

@@ -13,7 +13,7 @@ pub struct ClusterMigrations {
     /// of changes are to continue.
     pub frozen: Option<(ClusterMigration, Box<[u8]>)>,
     /// The migration whose import the shard has completed as the target.
-    pub sealed: Option<ClusterMigration>,
+    pub imported: Option<ClusterMigration>,
     /// The slots that the shard has released and has not admitted again. No two ranges overlap.
     pub released: Vec<SlotRange>,
 }
@@ -33,7 +33,7 @@ impl ClusterMigrations {
     #[inline]
     pub fn undecided(&self) -> Option<ClusterMigration> {
         let frozen = self.frozen.as_ref().map(|(migration, _)| *migration);
-        frozen.or(self.sealed)
+        frozen.or(self.imported)
     }
 
     pub(super) fn edit(&mut self, edit: SlotEdit, key: &[u8]) {
@@ -56,13 +56,13 @@ impl ClusterMigrations {
             }
             SlotEdit::CompleteImport(migration) => {
                 self.latest = Some(migration);
-                self.sealed = Some(migration);
+                self.imported = Some(migration);
             }
             SlotEdit::Admit(migration) => {
-                self.sealed = None;
+                self.imported = None;
                 self.take_back(migration.slots);
             }
-            SlotEdit::AbortImport(_) => self.sealed = None,
+            SlotEdit::AbortImport(_) => self.imported = None,
             SlotEdit::BeginImport(_)
             | SlotEdit::Acquire(_)
             | SlotEdit::Drop(_)
@@ -81,7 +81,7 @@ impl ClusterMigrations {
         let released = self.released.iter().copied().map(SlotEdit::PastRelease);
         let edits = released
             .chain(self.latest.map(SlotEdit::Thaw))
-            .chain(self.sealed.map(SlotEdit::CompleteImport));
+            .chain(self.imported.map(SlotEdit::CompleteImport));
         let frozen = self.frozen.iter();
         edits
             .map(|edit| Op::of_shard(b"", edit))

@@ -8,7 +8,7 @@ use super::*;
 use crate::clock::TestClock;
 use crate::record::{Cause, KeyEdit, Op, OpBuffer, TokenEdit};
 use crate::tests::golden::{DIGEST, golden, open, write_golden};
-use crate::tests::moves::{self, Shards};
+use crate::tests::migration::{self, Shards};
 
 /// These commands use every op of the basic types, in the snapshot and in the log after it.
 pub const WRITES: &str = r#"
@@ -205,7 +205,7 @@ fn check_further_types(name: &str) {
 /// has cut short.
 #[test]
 fn a_version_1_directory_with_moved_slots_opens_whole() {
-    let config = moves::settings(Durability::Always, 2);
+    let config = migration::settings(Durability::Always, 2);
     let mut shards = Shards::open(&config, golden("v1-shards"), &TestClock::new()).unwrap();
     assert_eq!(shards.digests(), SHARD_DIGESTS);
     for (key, owner) in [("{b}", 1), ("{f}", 0), ("{c}", 0), ("{a}", 1)] {

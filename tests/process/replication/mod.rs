@@ -165,7 +165,7 @@ fn slots_that_were_moved_replicate_and_no_more_can_be() -> Result<()> {
         let primary = Node::start(&format!("--shards 2 {FORGETFUL}"))?;
         for to in [1, 0, 1] {
             primary.write(0..200)?;
-            crate::support::moves::move_slots(&mut primary.server.connect()?, "0-6000", to)?;
+            crate::support::migration::move_slots(&mut primary.server.connect()?, "0-6000", to)?;
             primary.expect(saves);
         }
         let replica = primary.replica("--shards 2")?;

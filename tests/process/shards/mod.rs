@@ -1,11 +1,11 @@
 //! Servers with several shards. With two, `{b}` and `{c}` start on shard 0 and `{a}` on shard 1.
 
 mod forwarding;
-mod moves;
+mod migration;
 mod whole_server;
 
 use super::*;
-use crate::support::moves::move_slots;
+use crate::support::migration::move_slots;
 
 /// It has the slot of `{b}`, and not that of `{c}`.
 const RANGE: &str = "0-4999";

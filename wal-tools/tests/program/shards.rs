@@ -8,7 +8,7 @@ fn a_flush_of_several_shards_is_undone_from_its_first_line_and_the_result_reshar
     let mut server = start("--shards 3 --wal-segment-bytes 16kb")?;
     let mut client = server.connect_to(2)?;
     write(&mut client, 0..100)?;
-    support::moves::move_slots(&mut client, "0-5000", 2)?;
+    support::migration::move_slots(&mut client, "0-5000", 2)?;
     ask(&mut client, "FLUSHALL")?;
     server.terminate()?;
     let dir = server.dir();

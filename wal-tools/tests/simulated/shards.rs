@@ -2,12 +2,12 @@
 
 use super::interrupted::interrupt_every;
 use super::*;
-use ruvio::testing::moves::{RANGE, Shards};
+use ruvio::testing::migration::{RANGE, Shards};
 
 fn several(count: usize) -> Config {
     Config {
         cdc_retain_bytes: 1 << 30,
-        ..ruvio::testing::moves::settings(Durability::Always, count)
+        ..ruvio::testing::migration::settings(Durability::Always, count)
     }
 }
 
@@ -51,13 +51,13 @@ fn a_backup_at_any_step_of_a_migration_restores_every_key_once() {
     let mut shards = Shards::new(several(2));
     let fixture = beside(&shards);
     for to in [1, 0] {
-        shards.order_move(RANGE, to);
+        shards.start_migration(RANGE, to);
         shards.run_until(|shards| {
             write_all(shards);
             fixture.back_up().unwrap();
             let after = restored(&fixture, BACKUP, RecoveryTarget::Latest).unwrap();
             assert_eq!(after.digest(), shards.digest());
-            shards.move_has_ended()
+            shards.migration_has_ended()
         });
     }
     fixture.assert_healthy(BACKUP);
@@ -68,11 +68,11 @@ fn any_moment_of_a_migration_can_be_restored() {
     let mut shards = Shards::new(several(2));
     let mut moments = Vec::new();
     for to in [1, 0] {
-        shards.order_move(RANGE, to);
+        shards.start_migration(RANGE, to);
         shards.run_until(|shards| {
             write_all(shards);
             moments.push((Time(shards.clock.now_micros()), shards.digest()));
-            shards.move_has_ended()
+            shards.migration_has_ended()
         });
     }
     write_all(&mut shards);
@@ -131,7 +131,7 @@ fn a_migration_restores_every_key_once_whenever_the_clock_jumps_in_it() {
                 .map(|rig| rig.shard.log().last_sequence() + 1),
         );
         for to in [1, 0] {
-            shards.order_move(RANGE, to);
+            shards.start_migration(RANGE, to);
             shards.run_until(|shards| {
                 moments.push(Time(shards.clock.now_micros()));
                 shards.clock.advance_ms(1);
@@ -139,7 +139,7 @@ fn a_migration_restores_every_key_once_whenever_the_clock_jumps_in_it() {
                     shards.clock.jump_ms(sign * jump_ms);
                     sign = -sign;
                 }
-                shards.move_has_ended()
+                shards.migration_has_ended()
             });
         }
         shards.clock.jump_ms(2 * YEAR_MS);
@@ -259,7 +259,7 @@ fn compacting_distributes_the_keys_to_any_number_of_shards() {
     let mut shards = after_a_migration();
     let token: u64 = shards.ask("LEASE {b}lock 1000").parse().unwrap();
     // The server stops in the middle of another migration.
-    shards.order_move(RANGE, 0);
+    shards.start_migration(RANGE, 0);
     shards.run_until(|shards| shards.rigs[0].shard.keyspace().hidden_key_counts().keys > 0);
     for rig in &mut shards.rigs {
         rig.settle();

@@ -145,12 +145,12 @@ impl Shards {
         }
     }
 
-    pub fn order_move(&mut self, slots: &str, to: usize) {
+    pub fn start_migration(&mut self, slots: &str, to: usize) {
         let command = format!("RUVIO MOVESLOTS {slots} {to}");
         assert_eq!(self.rigs[0].ask(&command), "OK");
     }
 
-    pub fn move_state(&self) -> MigrationState {
+    pub fn migration_state(&self) -> MigrationState {
         self.rigs[0]
             .shard
             .server()
@@ -160,16 +160,16 @@ impl Shards {
             .state
     }
 
-    pub fn move_has_ended(&self) -> bool {
+    pub fn migration_has_ended(&self) -> bool {
         matches!(
-            self.move_state(),
+            self.migration_state(),
             MigrationState::Done | MigrationState::Cancelled
         )
     }
 
     /// Runs the migration to its end, and returns its error, if it has one.
-    pub fn finish_move(&mut self) -> Option<String> {
-        self.run_until(|shards| shards.move_has_ended());
+    pub fn finish_migration(&mut self) -> Option<String> {
+        self.run_until(|shards| shards.migration_has_ended());
         self.settle();
         self.rigs[0]
             .shard
@@ -188,8 +188,8 @@ impl Shards {
     }
 
     pub fn move_slots(&mut self, slots: &str, to: usize) {
-        self.order_move(slots, to);
-        assert_eq!(self.finish_move(), None);
+        self.start_migration(slots, to);
+        assert_eq!(self.finish_migration(), None);
     }
 
     pub fn owner(&self, key: &str) -> usize {

@@ -49,12 +49,12 @@ fn an_invalid_migration_is_refused_with_its_reason_and_changes_nothing() {
     assert_eq!(shards.ask("RUVIO MOVESLOTS STATUS"), r#"["state", "none"]"#);
     assert!(shards.disk.files() == files);
 
-    shards.order_move(RANGE, 1);
+    shards.start_migration(RANGE, 1);
     assert_eq!(
         shards.ask("RUVIO MOVESLOTS 0-9 1"),
         "-ERR a move of slots 3000-3999 is running"
     );
-    assert_eq!(shards.finish_move(), None);
+    assert_eq!(shards.finish_migration(), None);
     let status = shards.rigs[1]
         .ask("RUVIO MOVESLOTS STATUS")
         .replace('"', "");
@@ -70,13 +70,13 @@ fn a_flush_at_any_step_leaves_only_what_came_after_it() {
     for durability in [Durability::Everysec, Durability::Memory] {
         for steps in 0.. {
             let mut shards = filled(settings(durability, 2));
-            shards.order_move(RANGE, 1);
+            shards.start_migration(RANGE, 1);
             let mut countdown = (0..steps).rev();
             shards.run_until(|_| countdown.next().is_none());
-            let was_over = shards.move_has_ended();
+            let was_over = shards.migration_has_ended();
             shards.ask_all("FLUSHALL");
             assert_eq!(shards.ask("SET {b}new 1"), "OK");
-            assert_eq!(shards.finish_move(), None);
+            assert_eq!(shards.finish_migration(), None);
             assert_eq!(shards.key_counts(), ["0", "1"], "after {steps} steps");
             assert_eq!(shards.rigs[1].ask("KEYS *"), r#"["{b}new"]"#);
             if durability != Durability::Memory {
@@ -102,12 +102,12 @@ fn a_migration_that_does_not_fit_the_targets_budget_is_cancelled() {
         }
     }
     let digests = shards.digests();
-    shards.order_move(RANGE, 1);
+    shards.start_migration(RANGE, 1);
     assert_eq!(
-        shards.finish_move().unwrap(),
+        shards.finish_migration().unwrap(),
         "shard 1: the keys do not fit into the memory budget"
     );
-    assert_eq!(shards.move_state(), MigrationState::Cancelled);
+    assert_eq!(shards.migration_state(), MigrationState::Cancelled);
     assert_eq!(shards.digests(), digests);
     assert_eq!(shards.rigs[1].shard.keyspace().database(0).len(), 60);
     assert_eq!(shards.ask("APPEND {b}0 y"), "10001");
@@ -125,8 +125,8 @@ fn a_migration_evicts_at_most_half_of_the_target() {
         shards.ask(&format!("SETRANGE {{a}}{number} 9999 x"));
         shards.ask(&format!("SETRANGE {{b}}{number} 9999 x"));
     }
-    shards.order_move(RANGE, 1);
-    assert!(shards.finish_move().unwrap().contains("memory budget"));
+    shards.start_migration(RANGE, 1);
+    assert!(shards.finish_migration().unwrap().contains("memory budget"));
     assert!(shards.key_counts()[1].parse::<u32>().unwrap() > 40);
 }
 
@@ -134,7 +134,7 @@ fn a_migration_evicts_at_most_half_of_the_target() {
 fn writers_go_on_while_a_migration_waits_for_a_server_wide_command() {
     let mut shards = filled(settings(Durability::Memory, 2));
     let turn = shards.rigs[0].shard.server().try_lock_all_shards();
-    shards.order_move(RANGE, 1);
+    shards.start_migration(RANGE, 1);
     // Together these writes are more than the change capture holds.
     let write = OwnedRequest::from_iter(["SET", "{b}", &"x".repeat(1 << 20)]);
     for _ in 0..200 {
@@ -143,7 +143,7 @@ fn writers_go_on_while_a_migration_waits_for_a_server_wide_command() {
         shards.run_until(|_| steps.next().is_none());
     }
     drop(turn);
-    assert_eq!(shards.finish_move(), None);
+    assert_eq!(shards.finish_migration(), None);
 }
 
 #[test]
@@ -154,8 +154,8 @@ fn a_full_disk_cancels_a_migration_and_another_can_follow() {
         let digest = shards.digest();
         let used = shards.disk.state().used_bytes();
         shards.disk.state().faults.capacity = Some(used + free);
-        shards.order_move(RANGE, 1);
-        let error = shards.finish_move();
+        shards.start_migration(RANGE, 1);
+        let error = shards.finish_migration();
         assert_eq!(shards.digest(), digest);
         assert_eq!(shards.owner("{b}"), usize::from(error.is_none()));
         shards.disk.state().faults.capacity = None;
@@ -181,8 +181,8 @@ fn whichever_disk_call_of_a_migration_fails_no_write_is_lost() {
         let mut shards = filled(settings(Durability::Always, 2));
         let failing_call = shards.disk.state().calls + call;
         shards.disk.state().faults.fail_call = Some(failing_call);
-        shards.order_move(RANGE, 1);
-        let error = shards.finish_move().unwrap_or_default();
+        shards.start_migration(RANGE, 1);
+        let error = shards.finish_migration().unwrap_or_default();
         if shards.disk.state().calls < failing_call {
             break;
         }

@@ -67,7 +67,7 @@ fn a_script_may_build_keys_on_its_own_shard_only() {
     assert_eq!(shards.ask("GET {b}:id"), r#""1""#);
 
     // During the cutover, a key counts as being on another shard.
-    shards.order_move(RANGE, 1);
+    shards.start_migration(RANGE, 1);
     shards.run_until(|shards| shards.try_call(words("GET {f}").borrow()).is_none());
     assert!(shards.ask(&keyless("{f}")).contains("another shard"));
 }

@@ -56,12 +56,12 @@ fn every_type_arrives_whole_whenever_it_was_written() {
         // These are enough keys for the walk under `memory` to take several steps.
         write(&mut shards, &mut twin, 8000);
         for to in [1, 0, 1] {
-            shards.order_move(RANGE, to);
+            shards.start_migration(RANGE, to);
             shards.run_until(|shards| {
                 write(shards, &mut twin, 3);
-                shards.move_has_ended()
+                shards.migration_has_ended()
             });
-            assert_eq!(shards.finish_move(), None);
+            assert_eq!(shards.finish_migration(), None);
             assert_eq!(twin.digest(), shards.digests()[to]);
             assert_eq!(shards.rigs[1 - to].shard.keyspace().database(0).len(), 0);
         }
@@ -126,7 +126,7 @@ fn keys_count_on_one_shard_at_a_time_and_expire_only_there() {
         for command in ["SET {b} 1", "SET {f} 2 PX 10", "SET {a} 3"] {
             assert_eq!(shards.ask(command), "OK");
         }
-        shards.order_move(RANGE, 1);
+        shards.start_migration(RANGE, 1);
         shards.run_until(|shards| shards.rigs[1].shard.keyspace().hidden_key_counts().keys == 2);
         assert_eq!(shards.key_counts(), ["2", "1"]);
         let target = &mut shards.rigs[1];
@@ -140,7 +140,7 @@ fn keys_count_on_one_shard_at_a_time_and_expire_only_there() {
         target.shard.sweep_expired();
         assert_eq!(target.shard.log().last_sequence(), sequence);
 
-        assert_eq!(shards.finish_move(), None);
+        assert_eq!(shards.finish_migration(), None);
         assert_eq!(shards.ask("GET {f}"), "nil");
         assert_eq!(shards.key_counts(), ["0", "2"]);
     }

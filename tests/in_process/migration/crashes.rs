@@ -150,11 +150,11 @@ impl Simulation {
             for _ in 0..60 {
                 simulation.step()?;
             }
-            simulation.shards.order_move(slots, to);
-            while !simulation.shards.move_has_ended() {
+            simulation.shards.start_migration(slots, to);
+            while !simulation.shards.migration_has_ended() {
                 simulation.step()?;
             }
-            let error = simulation.shards.finish_move();
+            let error = simulation.shards.finish_migration();
             ensure(error.is_none(), || format!("{error:?}"))?;
         }
         Ok(simulation.crash_points)
