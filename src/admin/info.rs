@@ -15,7 +15,7 @@ use crate::store::KeyCounts;
 
 pub static COMMANDS: &[ControlCommand] = &[ControlCommand::control("info", -1, info)
     .allowed(Allowed::WHILE_LOADING.union(Allowed::IN_SCRIPTS))
-    .filed_under(&["dangerous"])
+    .acl_categories(&["dangerous"])
     .about("Describes the server and its state.")];
 
 type Section = fn(&mut Lines, &Status, &Control);

@@ -16,7 +16,7 @@ pub static COMMANDS: &[ControlCommand] = &[
     ControlCommand::control("lastsave", 1, lastsave)
         .allowed(Allowed::IN_SCRIPTS)
         .fast()
-        .filed_under(&["admin", "dangerous"])
+        .acl_categories(&["admin", "dangerous"])
         .about("Returns the Unix time of the last snapshot."),
     ControlCommand::control("shutdown", -1, shutdown)
         .allowed(Allowed::WHILE_LOADING)

@@ -36,7 +36,7 @@ impl Command {
     /// Returns the command's ACL categories, without their `@`.
     pub fn categories(&self) -> impl Iterator<Item = &'static str> {
         let applies = |(name, group): &&(&str, Option<&str>)| {
-            self.is_filed_under(name)
+            self.declares_category(name)
                 || self.has_category_by_flags(name)
                 || (self.own_categories.is_none() && *group == Some(self.group))
         };
@@ -47,7 +47,7 @@ impl Command {
         self.categories().any(|category| category == name)
     }
 
-    fn is_filed_under(&self, name: &str) -> bool {
+    fn declares_category(&self, name: &str) -> bool {
         self.own_categories.is_some_and(|own| own.contains(&name))
     }
 
@@ -56,7 +56,7 @@ impl Command {
         let is_script = matches!(self.handler, Handler::Script(_));
         match name {
             // Following the log is a permission of its own, which no broad category brings along.
-            _ if self.is_filed_under("changes") => false,
+            _ if self.declares_category("changes") => false,
             "read" => has(Flags::READONLY) && !has(Flags::ADMIN) && !is_script,
             "write" => has(Flags::WRITE),
             "admin" | "dangerous" => has(Flags::ADMIN),

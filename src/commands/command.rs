@@ -185,7 +185,7 @@ impl<C: Copy> Command<C> {
         self
     }
 
-    pub const fn only_with(mut self, word_counts: &'static [usize]) -> Self {
+    pub const fn word_counts(mut self, word_counts: &'static [usize]) -> Self {
         self.word_counts = word_counts;
         self
     }
@@ -227,7 +227,7 @@ impl<C: Copy> Command<C> {
     }
 
     /// Sets the command's ACL categories, in place of those of its container or group.
-    pub const fn filed_under(mut self, categories: &'static [&'static str]) -> Self {
+    pub const fn acl_categories(mut self, categories: &'static [&'static str]) -> Self {
         self.own_categories = Some(categories);
         self
     }

@@ -54,4 +54,4 @@ pub use keys::scanned_slot;
 pub use redaction::Redaction;
 pub use table::{CommandTable, LookupError};
 pub use txn::{PendingRecord, Txn, parse_db};
-pub use verbs::{FunctionVerb, ScriptVerb, Source, TransactionVerb};
+pub use verbs::{FunctionVerb, ScriptSource, ScriptVerb, TransactionVerb};

@@ -1,8 +1,10 @@
 //! These commands run and manage scripts. The shard passes them to the `script` module.
 
-use super::{Allowed, Command, Flags, FunctionVerb, Keys, Redaction, Scope, ScriptVerb, Source};
+use super::{
+    Allowed, Command, Flags, FunctionVerb, Keys, Redaction, Scope, ScriptSource, ScriptVerb,
+};
 
-const fn runner(name: &'static str, source: Source, is_read_only: bool) -> Command {
+const fn runner(name: &'static str, source: ScriptSource, is_read_only: bool) -> Command {
     let verb = ScriptVerb::Run {
         source,
         is_read_only,
@@ -22,12 +24,13 @@ const fn manager(name: &'static str, arity: i8, verb: ScriptVerb) -> Command {
 }
 
 pub static COMMANDS: &[Command] = &[
-    runner("eval", Source::Text, false).about("Runs a Lua script as one atomic write."),
-    runner("eval_ro", Source::Text, true).about("Runs a Lua script that only reads."),
-    runner("evalsha", Source::Sha, false).about("Runs a cached script, named by its SHA-1."),
-    runner("evalsha_ro", Source::Sha, true).about("Runs a cached script that only reads."),
-    runner("fcall", Source::FunctionName, false).about("Runs a function as one atomic write."),
-    runner("fcall_ro", Source::FunctionName, true).about("Runs a function that only reads."),
+    runner("eval", ScriptSource::Text, false).about("Runs a Lua script as one atomic write."),
+    runner("eval_ro", ScriptSource::Text, true).about("Runs a Lua script that only reads."),
+    runner("evalsha", ScriptSource::Sha, false).about("Runs a cached script, named by its SHA-1."),
+    runner("evalsha_ro", ScriptSource::Sha, true).about("Runs a cached script that only reads."),
+    runner("fcall", ScriptSource::FunctionName, false)
+        .about("Runs a function as one atomic write."),
+    runner("fcall_ro", ScriptSource::FunctionName, true).about("Runs a function that only reads."),
     Command::container("script", -2, SCRIPT)
         .allowed(Allowed::WHILE_LOADING)
         .about("Manages the cache of scripts."),
@@ -55,7 +58,7 @@ static FUNCTION: &[Command] = &[
         ScriptVerb::Function(FunctionVerb::Load),
     )
     .on(Scope::ServerExclusive)
-    .filed_under(&["write", "scripting"])
+    .acl_categories(&["write", "scripting"])
     .redacted(Redaction::EMBEDDED_COMMAND)
     .about("Loads a library, or a single function from a name and a body."),
     manager(
@@ -70,7 +73,7 @@ static FUNCTION: &[Command] = &[
         ScriptVerb::Function(FunctionVerb::Delete),
     )
     .on(Scope::ServerExclusive)
-    .filed_under(&["write", "scripting"])
+    .acl_categories(&["write", "scripting"])
     .about("Removes a library."),
     manager(
         "function|flush",
@@ -78,7 +81,7 @@ static FUNCTION: &[Command] = &[
         ScriptVerb::Function(FunctionVerb::Flush),
     )
     .on(Scope::ServerExclusive)
-    .filed_under(&["write", "scripting"])
+    .acl_categories(&["write", "scripting"])
     .about("Removes all libraries."),
     manager(
         "function|stats",

@@ -16,7 +16,10 @@ pub enum TransactionVerb {
 /// The action of a command that runs or manages scripts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScriptVerb {
-    Run { source: Source, is_read_only: bool },
+    Run {
+        source: ScriptSource,
+        is_read_only: bool,
+    },
     Load,
     Exists,
     Flush,
@@ -25,7 +28,7 @@ pub enum ScriptVerb {
 
 /// The meaning of the first argument of a command that runs a script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ScriptSource {
     Text,
     Sha,
     FunctionName,

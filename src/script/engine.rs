@@ -13,7 +13,7 @@ use super::program::Program;
 use super::sandbox::{KILLED, Sandbox};
 use super::shared_scripts::SharedScripts;
 use super::to_reply;
-use crate::commands::{Args, CommandError, Result, ScriptVerb, Source};
+use crate::commands::{Args, CommandError, Result, ScriptSource, ScriptVerb};
 use crate::config::Config;
 use crate::resp::Reply;
 
@@ -124,22 +124,22 @@ impl Engine {
 
     fn find<'a>(
         &mut self,
-        source: Source,
+        source: ScriptSource,
         is_read_only: bool,
         mut args: Args<'a>,
     ) -> Result<Invocation<'a>> {
         let word = args.bytes()?;
         let (program, keys) = match source {
-            Source::Text => {
+            ScriptSource::Text => {
                 let keys = take_keys(&mut args, CommandError::NOT_AN_INTEGER)?;
                 (self.cache.load(&self.sandbox, word, false)?, keys)
             }
-            Source::Sha => {
+            ScriptSource::Sha => {
                 let missing = CommandError::fixed("NOSCRIPT No matching script. Please use EVAL.");
                 let program = self.cache.find(&self.sandbox, word)?.ok_or(missing)?;
                 (program, take_keys(&mut args, CommandError::NOT_AN_INTEGER)?)
             }
-            Source::FunctionName => {
+            ScriptSource::FunctionName => {
                 let program = self.functions.get(word)?;
                 let malformed = CommandError::fixed("ERR Bad number of keys provided");
                 (program, take_keys(&mut args, malformed)?)

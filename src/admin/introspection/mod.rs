@@ -12,7 +12,7 @@ use crate::shard::{Control, ControlCommand};
 pub static COMMANDS: &[ControlCommand] = &[
     ControlCommand::container("command", -1, COMMAND)
         .allowed(Allowed::WHILE_LOADING.union(Allowed::IN_SCRIPTS))
-        .filed_under(&["connection"])
+        .acl_categories(&["connection"])
         .about("Describes the server's commands."),
     ControlCommand::control("time", 1, time)
         .allowed(Allowed::WHILE_LOADING.union(Allowed::IN_SCRIPTS))

@@ -12,7 +12,7 @@ use crate::shard::ControlCommand;
 const SUBSCRIPTION: Traits = Traits::CHANGES_SUBSCRIPTIONS.union(Traits::ALWAYS_REPLIES);
 
 pub static COMMANDS: &[ControlCommand] = &[ControlCommand::container("changes", -2, CHANGES)
-    .filed_under(&["changes", "dangerous"])
+    .acl_categories(&["changes", "dangerous"])
     .about("Follows the changes to the data.")];
 
 static CHANGES: &[ControlCommand] = &[

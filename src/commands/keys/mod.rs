@@ -34,7 +34,7 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Names the type of a key's value."),
     Command::read("keys", 2, Keys::None, search::keys)
-        .filed_under(&["keyspace", "dangerous"])
+        .acl_categories(&["keyspace", "dangerous"])
         .about("Returns every key that matches a pattern."),
     Command::read("scan", -2, Keys::None, search::scan)
         .on(Scope::SlotOption)
@@ -57,7 +57,7 @@ pub static COMMANDS: &[Command] = &[
         .about("Returns a key's value as bytes for RESTORE."),
     Command::grow("restore", -4, Keys::FIRST, dump::restore)
         .blind()
-        .filed_under(&["keyspace", "dangerous"])
+        .acl_categories(&["keyspace", "dangerous"])
         .about("Creates a key from what DUMP has returned."),
     Command::container("object", -2, object::OBJECT).about("Tells how a key is held and used."),
     Command::write("expire", -3, Keys::FIRST, |tx, args| {
@@ -113,21 +113,21 @@ pub static COMMANDS: &[Command] = &[
 pub static DATABASE_COMMANDS: &[Command] = &[
     Command::read("dbsize", 1, Keys::None, database::dbsize)
         .fast()
-        .filed_under(&["keyspace"])
+        .acl_categories(&["keyspace"])
         .about("Counts the keys of the selected database."),
     Command::write("swapdb", 3, Keys::None, database::swapdb)
         .fast()
-        .filed_under(&["keyspace", "dangerous"])
+        .acl_categories(&["keyspace", "dangerous"])
         .about("Exchanges the contents of two databases."),
     Command::write("flushdb", -1, Keys::None, database::flushdb)
         .on(Scope::ServerExclusive)
-        .filed_under(&["keyspace", "dangerous"])
+        .acl_categories(&["keyspace", "dangerous"])
         .about("Empties the selected database."),
     Command::write("flushall", -1, Keys::None, database::flushall)
         .on(Scope::ServerExclusive)
-        .filed_under(&["keyspace", "dangerous"])
+        .acl_categories(&["keyspace", "dangerous"])
         .about("Empties every database."),
     Command::container("memory", -2, object::MEMORY)
-        .filed_under(&[])
+        .acl_categories(&[])
         .about("Tells what memory a key takes."),
 ];

@@ -18,10 +18,10 @@ const KEYS: Keys = Keys::FirstAndAfter {
 pub static COMMANDS: &[Command] = &[
     Command::grow("sort", -2, KEYS, |tx, args| sort(tx, args, true))
         .copies()
-        .filed_under(&["set", "sortedset", "list", "dangerous"])
+        .acl_categories(&["set", "sortedset", "list", "dangerous"])
         .about("Sorts a list, set or sorted set, and returns or stores the result."),
     Command::read("sort_ro", -2, Keys::FIRST, |tx, args| sort(tx, args, false))
-        .filed_under(&["set", "sortedset", "list", "dangerous"])
+        .acl_categories(&["set", "sortedset", "list", "dangerous"])
         .about("Returns the elements of a list, set or sorted set, sorted."),
 ];
 

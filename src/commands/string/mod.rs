@@ -81,7 +81,7 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Subtracts one from an integer."),
     Command::grow("incrby", -3, Keys::FIRST, counter::incrby)
-        .only_with(&[3, 5])
+        .word_counts(&[3, 5])
         .fast()
         .about("Adds to an integer, unless that would take it past MAX."),
     Command::grow("decrby", 3, Keys::FIRST, counter::decrby)

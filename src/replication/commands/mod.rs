@@ -20,25 +20,25 @@ pub static COMMANDS: &[ControlCommand] = &[
     ControlCommand::control("role", 1, role::role)
         .allowed(Allowed::WHILE_LOADING)
         .fast()
-        .filed_under(&["admin", "dangerous"])
+        .acl_categories(&["admin", "dangerous"])
         .about("Returns the shard's role, position and replicas or primary."),
     ControlCommand::control("wait", 3, waits::wait)
         .on(Scope::Server)
-        .filed_under(&["blocking", "connection"])
+        .acl_categories(&["blocking", "connection"])
         .about("Waits until replicas have this connection's writes on disk."),
     ControlCommand::control("readonly", 1, role::accept)
         .allowed(Allowed::WHILE_LOADING)
         .fast()
-        .filed_under(&["connection"])
+        .acl_categories(&["connection"])
         .about("Is accepted for cluster clients. Replicas serve reads without it too."),
     ControlCommand::control("readwrite", 1, role::accept)
         .allowed(Allowed::WHILE_LOADING)
         .fast()
-        .filed_under(&["connection"])
+        .acl_categories(&["connection"])
         .about("Is accepted for cluster clients, and changes nothing."),
     ControlCommand::control("waitaof", 4, waits::waitaof)
         .on(Scope::Server)
-        .filed_under(&["blocking", "connection"])
+        .acl_categories(&["blocking", "connection"])
         .about("Waits until this connection's writes are on disk."),
     ControlCommand::control("client|durability", -4, waits::client_durability)
         .with(Flags::NO_MULTI)
