@@ -5,7 +5,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use super::conversation::words;
-use super::rig::{Lane, Rig, config};
+use super::rig::{JobKind, Rig, config};
 use crate::config::{Config, Durability};
 
 thread_local! {
@@ -44,7 +44,7 @@ unsafe impl GlobalAlloc for Counting {
 fn get_and_an_overwriting_set_allocate_nothing() {
     let mut rig = Rig::new(config(Durability::Always));
     let mut session = rig.connect();
-    let mut count_turn = |commands: [&str; 2]| {
+    let mut count_allocations = |commands: [&str; 2]| {
         let requests = commands.map(words);
         let before = ALLOCATIONS.get();
         for request in &requests {
@@ -55,13 +55,14 @@ fn get_and_an_overwriting_set_allocate_nothing() {
         rig.settle();
         count
     };
-    assert!(count_turn(["SET key old EX 60", "GET key"]) > 0);
-    assert_eq!(count_turn(["SET key new EX 60", "GET key"]), 0);
+    assert!(count_allocations(["SET key old EX 60", "GET key"]) > 0);
+    assert_eq!(count_allocations(["SET key new EX 60", "GET key"]), 0);
 }
 
 #[test]
 fn a_transaction_does_not_keep_the_values_that_it_makes_and_replaces() {
-    let (string, filter) = ("SETRANGE key 1000000 x", "BF.RESERVE key 0.01 700000");
+    let string = "SETRANGE key 1000000 x";
+    let filter = "BF.RESERVE key 0.01 700000";
     for round @ [_, removal] in [
         [string, "DEL key"],
         [string, "SET key short"],
@@ -94,7 +95,8 @@ fn a_request_that_would_pass_the_budget_does_not_take_the_memory_first() {
             max_value_bytes: 1 << 20,
             ..config(Durability::Memory)
         });
-        let (mut session, mut reply) = (rig.connect(), Vec::new());
+        let mut session = rig.connect();
+        let mut reply = Vec::new();
         HELD.set((0, 0));
         for command in commands.split(';') {
             reply = rig.call(&mut session, words(command).borrow());
@@ -113,7 +115,7 @@ fn values_that_are_made_and_deleted_in_one_turn_do_not_pile_up() {
         rig.execute(&mut session, words(command).borrow());
     }
     assert!(HELD.get().1 < 160 << 20, "{:?}", HELD.get());
-    rig.end_turn();
+    rig.end_iteration();
     assert_eq!(rig.shard.keyspace().garbage_bytes(), 0);
 }
 
@@ -126,7 +128,8 @@ fn tables_and_buffers_shrink_after_their_peak() {
     let mut sessions = Vec::new();
     for index in 0..2000 {
         for command in ["SUBSCRIBE #", "BLPOP # 0", "WATCH #"] {
-            let (mut session, command) = (rig.connect(), command.replace('#', &index.to_string()));
+            let mut session = rig.connect();
+            let command = command.replace('#', &index.to_string());
             rig.execute(&mut session, words(&command).borrow());
             sessions.push(session);
         }
@@ -186,7 +189,9 @@ fn the_charged_bytes_are_those_that_the_data_holds() {
         }
         let ratio = charged(&rig) / HELD.get().0 as f64;
         assert!((0.85..1.15).contains(&ratio), "{write}: {ratio}");
-        (10_000..14_000).for_each(|index| _ = rig.ask(&format!("DEL key key:{index} first")));
+        for index in 10_000..14_000 {
+            rig.ask(&format!("DEL key key:{index} first"));
+        }
         assert_eq!(charged(&rig), 0.0, "{write}");
     }
 }
@@ -253,14 +258,14 @@ fn a_snapshot_of_huge_filters_takes_memory_for_one_and_stands_at_one_record() {
     let digest = rig.digest();
     let mut session = rig.connect();
     rig.execute(&mut session, words("BGSAVE").borrow());
-    rig.end_turn();
-    while rig.run(Lane::Sync) {
-        rig.end_turn();
+    rig.end_iteration();
+    while rig.run(JobKind::Sync) {
+        rig.end_iteration();
     }
     add(&mut rig, 2);
 
     HELD.set((0, 0));
-    assert!(rig.run(Lane::Checkpoint));
+    assert!(rig.run(JobKind::Checkpoint));
     let filter_bytes = rig.shard.keyspace().memory_bytes(1) as isize / 3;
     assert!(
         HELD.get().1 < filter_bytes + (3 << 20),

@@ -15,9 +15,10 @@
 //! RESP3 adds `{key: value}`, `~[a, b]` for a set, `,1.5` for a double, `#t` and `="text"`.
 
 use super::rig::{Rig, config};
+use crate::admin::commands;
 use crate::commands::Flags;
 use crate::config::{Config, Durability};
-use crate::resp::{OwnedRequest, Parsed, Parser, Request, RequestLimits};
+use crate::resp::{OwnedRequest, Parsed, Parser, Protocol, Request, RequestLimits};
 use crate::shard::Session;
 
 pub fn converse(script: &str) {
@@ -46,7 +47,7 @@ impl Conversation {
 
     /// Switches the first connection to RESP3.
     pub fn use_resp3(&mut self) -> &mut Self {
-        self.sessions[0].reply.protocol = crate::resp::Protocol::Resp3;
+        self.sessions[0].reply.protocol = Protocol::Resp3;
         self
     }
 
@@ -113,7 +114,7 @@ impl Conversation {
 
     fn ask_on(&mut self, connection: usize, request: &OwnedRequest) -> String {
         let request = request.borrow();
-        let command = crate::admin::commands()
+        let command = commands()
             .table
             .lookup(request)
             .ok()
@@ -163,7 +164,8 @@ impl Conversation {
 
 /// Splits an inline command.
 pub fn words(command: &str) -> OwnedRequest {
-    let (mut line, mut spans) = (format!("{command}\n").into_bytes(), vec![]);
+    let mut line = format!("{command}\n").into_bytes();
+    let mut spans = vec![];
     let parsed = Parser::default().next(&mut line, &mut spans, RequestLimits::with_word_bytes(0));
     assert!(
         matches!(parsed, Ok(Parsed::Request { .. })),
@@ -185,7 +187,8 @@ pub fn render(mut reply: &[u8]) -> String {
 
 pub fn render_next(input: &mut &[u8]) -> String {
     let end = memchr::memmem::find(input, b"\r\n").expect("the reply is cut short");
-    let (kind, line) = (input[0], str::from_utf8(&input[1..end]).unwrap());
+    let kind = input[0];
+    let line = str::from_utf8(&input[1..end]).unwrap();
     *input = &input[end + 2..];
     let mut children = |render: fn(&mut &[u8]) -> String| {
         let children: Vec<_> = (0..line.parse().unwrap())

@@ -30,7 +30,8 @@ pub fn write_golden(name: &str, disk: &SimDisk, from: &str) {
 }
 
 pub fn golden(name: &str) -> SimDisk {
-    let (root, disk) = (golden_path(name), SimDisk::default());
+    let root = golden_path(name);
+    let disk = SimDisk::default();
     let paths_in = |dir: &Path| dir.read_dir().unwrap().map(|file| file.unwrap().path());
     let shard_dirs = paths_in(&root).filter(|path| path.is_dir());
     let all = paths_in(&root).chain(shard_dirs.flat_map(|dir| paths_in(&dir)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::rig::{Rig, config};
 use super::sim_disk::SimDisk;
-use crate::clock::Clock;
+use crate::clock::{Clock, TestClock};
 use crate::cluster::Role;
 use crate::config::{Config, Durability};
 use crate::log::metadata::MetadataBlock;
@@ -12,17 +12,20 @@ use crate::log::{self, DataDir, Generation, Lineage};
 use crate::net::frame::decode_frame;
 use crate::record::{self, codec};
 use crate::replication::wire::ToReplica;
-use crate::replication::{FullResync, LogSender, RoleFile, SnapshotSender, rewind};
+use crate::replication::{
+    FullResync, LogSender, RoleFile, SnapshotSender, apply_replicated, rewind,
+};
 
 fn started(seed: u64) -> Rig {
-    let (disk, wal_segment_bytes) = (SimDisk::default(), 4096);
+    let disk = SimDisk::default();
+    let wal_segment_bytes = 4096;
     // The directory's identity comes from this.
     disk.state().calls = seed;
     let config = Config {
         wal_segment_bytes,
         ..config(Durability::Always)
     };
-    Rig::open(config, disk, crate::clock::TestClock::new()).unwrap()
+    Rig::open(config, disk, TestClock::new()).unwrap()
 }
 
 /// With a snapshot after every fortieth. Gives the digest after each record, from 0 on.
@@ -61,7 +64,8 @@ fn interrupt(
         rig.digest(),
         rig.shard.log().data_dir().unwrap().manifest().lineage(),
     );
-    let (stopped, mut rng) = (rig.stop().unwrap(), fastrand::Rng::with_seed(1));
+    let stopped = rig.stop().unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
     for call in 1.. {
         let disk = stopped.after_kill();
         let dir = open(rig, &disk);
@@ -148,9 +152,7 @@ fn a_full_copy_leaves_the_old_data_or_the_new() {
         };
         for record in record::records(records) {
             replica.settle();
-            assert!(
-                crate::replication::apply_replicated(&mut replica.shard, &record.unwrap()).is_ok()
-            );
+            assert!(apply_replicated(&mut replica.shard, &record.unwrap()).is_ok());
         }
         replica.check_replay();
         assert_eq!(replica.digest(), digests[90]);
@@ -172,7 +174,8 @@ fn a_full_copy_leaves_the_old_data_or_the_new() {
 #[test]
 fn a_damaged_snapshot_is_not_installed() {
     let rig = started(0);
-    let (dir, files) = (rig.shard.log().data_dir().unwrap(), rig.disk.files());
+    let dir = rig.shard.log().data_dir().unwrap();
+    let files = rig.disk.files();
     let mut copy = FullResync::new(dir.clone(), dir.manifest().lineage());
     copy.add(b"RUVIOSNP, and then nonsense").unwrap();
     assert!(copy.end_snapshot().is_err());
@@ -181,7 +184,8 @@ fn a_damaged_snapshot_is_not_installed() {
 
 #[test]
 fn the_role_file_keeps_its_bytes() {
-    let (number, forks) = (9, vec![8]);
+    let number = 9;
+    let forks = vec![8];
     let file = RoleFile {
         role: Some(Role::Replica("h:1".parse().ok())),
         epoch: 5,
@@ -208,7 +212,8 @@ fn the_role_file_keeps_its_bytes() {
 #[test]
 fn a_record_that_does_not_fit_leaves_nothing_of_itself_to_be_read() {
     use crate::record::{Op, OpBuffer, Record, SetEdit};
-    let (mut rig, mut ops) = (Rig::new(config(Durability::Everysec)), OpBuffer::default());
+    let mut rig = Rig::new(config(Durability::Everysec));
+    let mut ops = OpBuffer::default();
     ops.push(&Op::of_shard(b"missing", SetEdit::Remove(vec![b"a"])));
     let record = Record {
         sequence: 1,
@@ -216,7 +221,7 @@ fn a_record_that_does_not_fit_leaves_nothing_of_itself_to_be_read() {
         follows_clock_break: false,
         ops: ops.bytes(),
     };
-    assert!(crate::replication::apply_replicated(&mut rig.shard, &record).is_err());
+    assert!(apply_replicated(&mut rig.shard, &record).is_err());
     assert!(rig.ask("SRANDMEMBER missing").starts_with("-LOADING"));
     assert!(rig.shard.db.log_mut().poll_synced_end().is_err());
     assert_eq!(rig.kill_and_restart().ask("DBSIZE"), "0");

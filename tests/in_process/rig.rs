@@ -14,9 +14,9 @@ use crate::config::{Config, Durability};
 use crate::log::{self, SegmentJob, SyncJob};
 use crate::migration::recover_at_start;
 use crate::resp::Request;
-use crate::shard::ProcessStatus;
 use crate::shard::{
-    Job, JobResult, Outcome, Process, RecoveredShard, ReplyState, Session, Shard, ShardSetup,
+    Job, JobResult, Outcome, Process, ProcessStatus, RecoveredShard, ReplyState, Session, Shard,
+    ShardSetup,
 };
 use crate::snapshot::CheckpointJob;
 
@@ -30,7 +30,7 @@ pub fn config(durability: Durability) -> Config {
 }
 
 #[derive(Clone, Copy)]
-pub enum Lane {
+pub enum JobKind {
     Sync,
     Segment,
     Checkpoint,
@@ -127,7 +127,7 @@ impl Rig {
 
     /// A clean stop. It leaves the disk.
     pub fn stop(&mut self) -> log::Result<SimDisk> {
-        while self.run(Lane::Sync) | self.run(Lane::Segment) {}
+        while self.run(JobKind::Sync) | self.run(JobKind::Segment) {}
         self.shard.close()?;
         Ok(self.disk.after_kill())
     }
@@ -152,7 +152,7 @@ impl Rig {
         outcome
     }
 
-    pub fn end_turn(&mut self) {
+    pub fn end_iteration(&mut self) {
         self.shard.end_iteration(|job| match job {
             Job::Sync(job) => self.syncs.push_back(job),
             Job::Segment(job) => assert!(self.segment.replace(job).is_none()),
@@ -162,8 +162,8 @@ impl Rig {
     }
 
     /// Runs the next job of that kind, and says whether there was one.
-    pub fn run(&mut self, lane: Lane) -> bool {
-        let done = self.work(lane, 1);
+    pub fn run(&mut self, kind: JobKind) -> bool {
+        let done = self.work(kind, 1);
         done.map(|done| self.shard.complete(done)).is_some()
     }
 
@@ -172,25 +172,25 @@ impl Rig {
     }
 
     /// Runs a job without telling the shard. Up to `group` syncs become one.
-    pub fn work(&mut self, lane: Lane, group: usize) -> Option<JobResult> {
-        Some(match lane {
-            Lane::Sync => {
+    pub fn work(&mut self, kind: JobKind, group: usize) -> Option<JobResult> {
+        Some(match kind {
+            JobKind::Sync => {
                 let mut job = self.syncs.pop_front()?;
                 self.syncs
                     .drain(..(group - 1).min(self.syncs.len()))
                     .for_each(|next| job.absorb(next));
                 JobResult::Sync(job.run())
             }
-            Lane::Segment => JobResult::Segment(self.segment.take()?.run()),
-            Lane::Checkpoint => JobResult::Checkpoint(self.checkpoint.take()?.run()),
+            JobKind::Segment => JobResult::Segment(self.segment.take()?.run()),
+            JobKind::Checkpoint => JobResult::Checkpoint(self.checkpoint.take()?.run()),
         })
     }
 
     /// Runs turns and jobs until nothing is left that does not need time to pass.
     pub fn settle(&mut self) {
-        self.end_turn();
-        while self.run(Lane::Sync) | self.run(Lane::Segment) | self.run(Lane::Checkpoint) {
-            self.end_turn();
+        self.end_iteration();
+        while self.run(JobKind::Sync) | self.run(JobKind::Segment) | self.run(JobKind::Checkpoint) {
+            self.end_iteration();
         }
     }
 

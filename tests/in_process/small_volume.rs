@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::conversation::{render, words};
-use super::rig::{Lane, Rig, config};
+use super::rig::{JobKind, Rig, config};
 use super::sim_disk::SimDisk;
 use crate::clock::TestClock;
 use crate::config::{Config, Durability};
@@ -44,7 +44,8 @@ impl Server {
     }
 
     pub fn restart_on(&mut self, disk: SimDisk) {
-        let (config, clock) = (self.rigs[0].shard.config().clone(), &self.rigs[0].clock);
+        let config = self.rigs[0].shard.config().clone();
+        let clock = &self.rigs[0].clock;
         let rigs = Rig::open_all(&config, &disk, clock).unwrap();
         let digests = |rigs: &[Rig]| Vec::from_iter(rigs.iter().map(Rig::digest));
         assert_eq!(digests(&rigs), digests(&self.rigs));
@@ -55,11 +56,11 @@ impl Server {
         self.restart_on(self.disk().after_kill());
     }
 
-    pub fn run_jobs(&mut self, lanes: &[Lane]) {
+    pub fn run_jobs(&mut self, kinds: &[JobKind]) {
         for rig in &mut self.rigs {
-            rig.end_turn();
-            while lanes.iter().any(|lane| rig.run(*lane)) {
-                rig.end_turn();
+            rig.end_iteration();
+            while kinds.iter().any(|kind| rig.run(*kind)) {
+                rig.end_iteration();
             }
         }
     }
@@ -67,7 +68,7 @@ impl Server {
     pub fn pass_a_second(&mut self) {
         for _ in 0..4 {
             self.rigs[0].clock.advance_ms(250);
-            self.run_jobs(&[Lane::Sync, Lane::Segment, Lane::Checkpoint]);
+            self.run_jobs(&[JobKind::Sync, JobKind::Segment, JobKind::Checkpoint]);
         }
     }
 
@@ -75,13 +76,13 @@ impl Server {
         let mut session = self.rigs[shard].connect();
         for attempt in 0.. {
             let outcome = self.rigs[shard].execute(&mut session, request.borrow());
-            self.run_jobs(&[Lane::Sync, Lane::Segment]);
+            self.run_jobs(&[JobKind::Sync, JobKind::Segment]);
             self.rigs[0].clock.advance_ms(5);
             if outcome == Outcome::Done {
                 break;
             }
             if attempt > 10 {
-                self.run_jobs(&[Lane::Checkpoint]);
+                self.run_jobs(&[JobKind::Checkpoint]);
             }
             assert!(attempt < 1000, "the request waits for ever");
         }

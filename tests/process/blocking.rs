@@ -55,7 +55,8 @@ fn every_job_reaches_exactly_one_worker_and_none_that_has_left() -> Result<()> {
 #[test]
 fn a_wait_times_out_lets_the_pipeline_go_on_and_does_not_hold_up_a_stop() -> Result<()> {
     let mut server = start("--durability everysec")?;
-    let (mut client, mut waiter) = (server.connect()?, server.connect()?);
+    let mut client = server.connect()?;
+    let mut waiter = server.connect()?;
     waiter.send_raw(b"BLPOP k 0.01\r\nPING\r\nBLPOP k 0\r\n")?;
     assert_eq!(
         (waiter.receive()?, waiter.receive()?),

@@ -41,7 +41,8 @@ fn a_subscribed_connection_gets_changes_and_heartbeats_and_takes_only_a_few_comm
 {
     // Nothing but the subscriber's wish would sync this log.
     let server = start("--durability snapshot --snapshot-interval-ms 0")?;
-    let (mut writer, mut client) = (server.connect()?, server.connect()?);
+    let mut writer = server.connect()?;
+    let mut client = server.connect()?;
     ask(&mut writer, "CHANGES CONSUMER CREATE c")?;
     assert_error(
         ask(&mut client, "CHANGES SUBSCRIBE FROM 0:7")?,
@@ -109,10 +110,8 @@ struct Mirror {
 
 impl Mirror {
     fn subscribe(&mut self, server: &Server) -> Result<Client> {
-        let (mut client, from) = (
-            server.connect()?,
-            self.cursor.as_deref().unwrap_or("SNAPSHOT"),
-        );
+        let mut client = server.connect()?;
+        let from = self.cursor.as_deref().unwrap_or("SNAPSHOT");
         let start = ask(
             &mut client,
             &format!("CHANGES SUBSCRIBE EFFECTS FROM {from}"),
@@ -128,10 +127,8 @@ impl Mirror {
             other => panic!("{other:?}"),
         };
         let mut message = items(client.receive()?);
-        let (kind, cursor) = (
-            message[0].text().unwrap(),
-            message[1].text().unwrap().to_owned(),
-        );
+        let kind = message[0].text().unwrap();
+        let cursor = message[1].text().unwrap().to_owned();
         assert!(["change", "cursor"].contains(&kind), "{message:?}");
         let sequence = |cursor: &str| cursor.rsplit(':').next().unwrap().parse::<u64>().unwrap();
         if kind == "cursor" || cursor != self.pending.0 {
@@ -180,7 +177,8 @@ fn effects_mirror_the_data_into_redis_across_kills_and_checkpoints() -> Result<(
         };
         ask(&mut mirror.redis, "FLUSHALL")?;
         for round in 0..10 {
-            let (mut feed, mut writer) = (mirror.subscribe(&server)?, server.connect()?);
+            let mut feed = mirror.subscribe(&server)?;
+            let mut writer = server.connect()?;
             write_at_random(&mut writer, &mut rng, 1000)?;
             ask(&mut writer, ["BGSAVE", "SET brief 1 PX 1"][round % 2])?;
             for _ in 0..rng.u32(..1000) {
@@ -193,7 +191,8 @@ fn effects_mirror_the_data_into_redis_across_kills_and_checkpoints() -> Result<(
             }
             server.restart()?;
         }
-        let (mut feed, mut client) = (mirror.subscribe(&server)?, server.connect()?);
+        let mut feed = mirror.subscribe(&server)?;
+        let mut client = server.connect()?;
         let expected = contents(&mut client)?;
         while !mirror.cursor.as_ref().is_some_and(|cursor| {
             cursor.ends_with(&format!(
@@ -219,7 +218,8 @@ for db, key, value in sqlite3.connect('mirror.db').execute('SELECT * FROM string
     print(db, list(key), list(value))";
     let limits = "--wal-segment-bytes 16kb --cdc-retain-bytes 0";
     let server = start(&format!("--durability everysec {limits}"))?;
-    let (mut client, mut rng) = (server.connect()?, fastrand::Rng::with_seed(1));
+    let mut client = server.connect()?;
+    let mut rng = fastrand::Rng::with_seed(1);
     let python = |args: &[&str]| {
         let mut command = Command::new("python3");
         command.args(args).current_dir(server.dir());

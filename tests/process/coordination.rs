@@ -109,7 +109,8 @@ impl Worker<'_> {
             "XREADGROUP GROUP {group} c COUNT 9 STREAMS delayed >"
         ))?;
         for entry in items(&items(items(&reply).first()?)[1]) {
-            let (id, due) = (items(entry)[0].text()?, items(&items(entry)[1])[1].text()?);
+            let id = items(entry)[0].text()?;
+            let due = items(&items(entry)[1])[1].text()?;
             assert!(now_ms() >= due.parse().unwrap(), "{id} is early");
             self.world.happens(format!("delivered {group} {id}"));
         }
@@ -134,7 +135,8 @@ impl Worker<'_> {
                 3,
             )?,
             2 => {
-                let (from, step) = (fastrand::u8(..5), fastrand::u8(1..5));
+                let from = fastrand::u8(..5);
+                let step = fastrand::u8(1..5);
                 self.ask(&format!(
                     "TRANSFER a{from} a{} {}",
                     (from + step) % 5,

@@ -13,7 +13,8 @@ fn a_kill_under_load_loses_no_acknowledged_write() -> Result<()> {
             let goal = acknowledged.load(Ordering::Relaxed) + 1500;
             std::thread::scope(|scope| {
                 for _ in 0..4 {
-                    let (mut client, acknowledged) = (server.connect()?, &acknowledged);
+                    let mut client = server.connect()?;
+                    let acknowledged = &acknowledged;
                     scope.spawn(move || {
                         while let Ok(Reply::Integer(len)) = ask(&mut client, "RPUSH list item") {
                             acknowledged.fetch_max(len, Ordering::Relaxed);

@@ -7,6 +7,7 @@ use std::net::TcpStream;
 use super::*;
 use crate::changes::info;
 use crate::shards::expect;
+use crate::support::ports::Ports;
 
 /// An allocation past the cap ends the process.
 fn start_capped(flags: &str) -> Result<Server> {
@@ -31,7 +32,8 @@ fn await_figure(client: &mut Client, field: &str, at_least: usize) -> Result<()>
 #[test]
 fn counts_and_repeats_cannot_blow_up_a_reply() -> Result<()> {
     let server = start_capped("")?;
-    let (mut client, big) = (server.connect()?, "x".repeat(1 << 20));
+    let mut client = server.connect()?;
+    let big = "x".repeat(1 << 20);
     for command in [
         "SET string #",
         "SADD set #",
@@ -88,7 +90,8 @@ fn requests_and_transactions_are_refused_at_their_limit() -> Result<()> {
         assert_error(client.receive()?, error);
         assert_closed(&mut client);
     }
-    let (mut client, big) = (server.connect()?, "x".repeat(1 << 20));
+    let mut client = server.connect()?;
+    let big = "x".repeat(1 << 20);
     ask(&mut client, "MULTI")?;
     let replies: Vec<_> = (0..500)
         .map(|_| client.call(&["SET", "a", &big]))
@@ -165,7 +168,8 @@ fn ten_thousand_connections_are_served_and_no_more() -> Result<()> {
     limit.current = limit.maximum;
     setrlimit(Resource::Nofile, limit)?;
     let server = start_capped("--durability always --wal-segment-bytes 64kb")?;
-    let (mut first, mut streams) = (server.connect()?, Vec::new());
+    let mut first = server.connect()?;
+    let mut streams = Vec::new();
     for _ in 1..10_000 {
         let mut stream = Client::socket(server.address())?;
         stream.write_all(b"RPUSH list x\r\n")?;
@@ -184,7 +188,7 @@ fn ten_thousand_connections_are_served_and_no_more() -> Result<()> {
 #[test]
 fn a_coordinator_limits_its_connections_too() -> Result<()> {
     let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let ports = crate::support::ports::Ports::reserve(1)?;
+    let ports = Ports::reserve(1)?;
     let text = format!(
         "id = 1\nlisten = '{}'\ndata_dir = 'state'\njoin = true\nmax_connections = 1",
         ports.first

@@ -127,7 +127,8 @@ fn promtool_accepts_the_metrics_and_the_alerts() -> Result<()> {
 #[test]
 fn a_monitor_and_the_slow_log_cover_all_shards_once() -> Result<()> {
     let server = start("--shards 2 --slowlog-log-slower-than 0")?;
-    let (mut monitor, mut client) = (server.connect()?, server.connect_to(1)?);
+    let mut monitor = server.connect()?;
+    let mut client = server.connect_to(1)?;
     expect(&mut monitor, "MONITOR => OK");
     for command in ["SET {a} 1", "FLUSHALL", "SET {b} 1"] {
         ask(&mut client, command)?;
@@ -152,7 +153,8 @@ fn a_slow_script_is_in_the_slow_log_with_its_time() -> Result<()> {
 #[test]
 fn messages_can_be_json_and_systemd_is_told_of_the_start_and_the_stop() -> Result<()> {
     let dir = tempfile::tempdir()?;
-    let (path, mut note) = (dir.path().join("notify"), [0; 64]);
+    let path = dir.path().join("notify");
+    let mut note = [0; 64];
     let socket = UnixDatagram::bind(&path)?;
     socket.set_read_timeout(Some(std::time::Duration::from_secs(60)))?;
     let variable = format!("NOTIFY_SOCKET={}", path.display());
@@ -225,7 +227,8 @@ fn a_seventeenth_http_connection_waits_until_an_idle_one_has_had_five_seconds() 
         return Ok(());
     }
     let server = start(WITH_METRICS)?;
-    let (address, began) = (metrics_address(&server)?, std::time::Instant::now());
+    let address = metrics_address(&server)?;
+    let began = std::time::Instant::now();
     let idle = (0..15).map(|_| Client::socket(address));
     let mut idle = idle.collect::<Result<Vec<_>>>()?;
     assert_eq!(get(&server, "/healthz")?.0, 200);

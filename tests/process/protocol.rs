@@ -50,7 +50,8 @@ fn a_malformed_request_closes_only_its_connection() -> Result<()> {
 fn sizes_past_the_limits_are_refused_and_the_connection_lives() -> Result<()> {
     let server = start("--durability everysec")?;
     let mut client = server.connect()?;
-    let (key, value) = (vec![b'k'; 1 << 20], vec![b'v'; 16 << 20]);
+    let key = vec![b'k'; 1 << 20];
+    let value = vec![b'v'; 16 << 20];
     assert_eq!(client.call(&[&b"SET"[..], &key, &value])?, Reply::ok());
     assert_error(
         client.call(&[&b"APPEND"[..], &key, b"v"])?,
@@ -73,7 +74,8 @@ fn sizes_past_the_limits_are_refused_and_the_connection_lives() -> Result<()> {
 #[test]
 fn a_value_limit_below_the_key_limit_holds() -> Result<()> {
     let server = start("--max-value-bytes 1kb")?;
-    let (mut client, long) = (server.connect()?, "x".repeat(1025));
+    let mut client = server.connect()?;
+    let long = "x".repeat(1025);
     assert_eq!(client.call(&["SET", &long, "short"])?, Reply::ok());
     assert_error(client.call(&["SET", "short", &long])?, "ERR string exceeds");
     Ok(())
@@ -158,7 +160,8 @@ fn the_largest_settings_for_keys_and_values_work() -> Result<()> {
         return Ok(());
     }
     let mut server = start("--durability everysec --max-key-bytes 512mb --max-value-bytes 512mb")?;
-    let (mut client, longest) = (server.connect()?, "x".repeat(512 << 20));
+    let mut client = server.connect()?;
+    let longest = "x".repeat(512 << 20);
     assert_eq!(client.call(&["SET", "value", &longest])?, Reply::ok());
     assert_error(ask(&mut client, "APPEND value x")?, "ERR string exceeds");
     assert_eq!(client.call(&["SET", &longest, "key"])?, Reply::ok());
@@ -176,7 +179,8 @@ fn one_command_logs_up_to_1_gib() -> Result<()> {
     }
     let mut server = start("--durability everysec")?;
     // The 64 bytes that each element lacks leave room for the ops around them.
-    let (mut client, element) = (server.connect()?, "x".repeat((16 << 20) - 64));
+    let mut client = server.connect()?;
+    let element = "x".repeat((16 << 20) - 64);
     for _ in 0..64 {
         client.call(&["RPUSH", "list", &element])?;
     }

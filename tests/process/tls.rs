@@ -143,7 +143,8 @@ fn clients_are_served_over_tls_and_only_so() -> Result<()> {
 
 #[test]
 fn clients_can_be_made_to_show_a_certificate_and_the_files_can_be_renewed() -> Result<()> {
-    let (files, foreign) = (Files::new("127.0.0.1")?, Files::new("127.0.0.1")?);
+    let files = Files::new("127.0.0.1")?;
+    let foreign = Files::new("127.0.0.1")?;
     let server = start(&format!("{} --tls-auth-clients", files.flags()))?;
     assert!(!is_served(files.connect_as(None, server.address())?));
     assert!(!is_served(

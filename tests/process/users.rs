@@ -119,7 +119,8 @@ fn a_killed_connection_runs_nothing_more_on_any_shard() -> Result<()> {
 #[test]
 fn a_pause_keeps_no_connection_whose_client_has_gone() -> Result<()> {
     let server = start("")?;
-    let (mut admin, mut held) = (server.connect()?, server.connect()?);
+    let mut admin = server.connect()?;
+    let mut held = server.connect()?;
     expect(&mut admin, "CLIENT PAUSE 600000 WRITE => OK");
     send(&mut held, "PING\r\nSET a 1")?;
     held.receive()?;
@@ -136,7 +137,8 @@ fn stored_files_are_private_whatever_the_umask() -> Result<()> {
     let script = "umask 0 && exec \"$0\" --address 127.0.0.1:0 --durability always --shards 2";
     let server = Server::start("sh", ["-c", script, RUVIO])?;
     expect(&mut server.connect()?, "SET a 1 => OK\nSAVE => OK");
-    let (mut paths, mut count) = (vec![server.dir().join("data")], 0);
+    let mut paths = vec![server.dir().join("data")];
+    let mut count = 0;
     while let Some(path) = paths.pop() {
         // A temporary one may have gone meanwhile.
         if let Ok(metadata) = path.metadata() {

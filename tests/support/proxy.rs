@@ -140,14 +140,17 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(network: &Network, name: &str, target: SocketAddr, shards: u16) -> Result<Self> {
-        let (ports, mut listeners) = (Ports::reserve(shards)?, Vec::new());
+        let ports = Ports::reserve(shards)?;
+        let mut listeners = Vec::new();
         for shard in 0..shards {
             let listener = TcpListener::bind((ports.first.ip(), ports.first.port() + shard))?;
             listeners.push(listener.try_clone()?);
-            let (network, name) = (network.clone(), name.to_string());
+            let network = network.clone();
+            let name = name.to_string();
             spawn(move || {
                 for caller in listener.incoming().map_while(Result::ok) {
-                    let (network, name) = (network.clone(), name.clone());
+                    let network = network.clone();
+                    let name = name.clone();
                     spawn(move || network.carry(caller, &name, target, shard));
                 }
             });

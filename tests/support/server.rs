@@ -17,7 +17,7 @@ use super::client::Client;
 pub const FREE_PORT: &str = "{port}";
 
 const LOG_FILE: &str = "output.log";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Dropping it kills the process and removes the directory.
 pub struct Server {
@@ -131,7 +131,8 @@ impl Server {
     /// Asks the log, not the port: another process could have taken that.
     fn wait_until_serving(&mut self) -> Result<()> {
         self.address = poll("the server to start", || {
-            let (status, log) = (self.child.try_wait()?, self.log()?);
+            let status = self.child.try_wait()?;
+            let log = self.log()?;
             if let Some(status) = status {
                 let program = self.program.display();
                 return Err(Error::other(format!("{program}: {status}\n{log}")));
@@ -171,7 +172,7 @@ impl Background {
         let (sender, lines) = std::sync::mpsc::sync_channel(0);
         // It closes the pipe at the first line that nobody takes.
         std::thread::spawn(move || out.lines().try_for_each(|line| sender.send(line.unwrap())));
-        std::iter::from_fn(move || lines.recv_timeout(PATIENCE).ok())
+        std::iter::from_fn(move || lines.recv_timeout(TIMEOUT).ok())
     }
 }
 
@@ -209,11 +210,11 @@ fn announced_address(log: &str) -> Option<SocketAddr> {
 /// Repeats `attempt` until it gives something, or for too long.
 pub fn poll<T>(awaited: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let start = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < TIMEOUT {
         if let Some(outcome) = attempt()? {
             return Ok(outcome);
         }
         std::thread::sleep(Duration::from_millis(2));
     }
-    Err(Error::other(format!("waited {PATIENCE:?} for {awaited}")))
+    Err(Error::other(format!("waited {TIMEOUT:?} for {awaited}")))
 }

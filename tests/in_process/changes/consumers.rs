@@ -1,5 +1,5 @@
 use super::*;
-use crate::tests::rig::Lane;
+use crate::tests::rig::JobKind;
 
 #[test]
 fn consumers_are_created_moved_listed_and_deleted() {
@@ -94,11 +94,11 @@ fn an_acknowledgement_that_a_power_cut_takes_back_has_let_no_log_go() {
     let mut session = rig.connect();
     rig.execute(&mut session, words("BGSAVE").borrow());
     while {
-        rig.end_turn();
-        rig.run(Lane::Sync)
+        rig.end_iteration();
+        rig.run(JobKind::Sync)
     } {}
     rig.execute(&mut session, words("CHANGES ACK slow 0:311").borrow());
-    assert!(rig.run(Lane::Checkpoint));
+    assert!(rig.run(JobKind::Checkpoint));
     let mut restarted = rig.kill_and_restart();
     assert_eq!(
         values(&feed(&mut restarted, "CONSUMER slow VALUES")),
@@ -111,7 +111,8 @@ fn an_acknowledgement_in_a_refused_transaction_is_taken_back() {
     let mut rig = always();
     ask(&mut rig, "CHANGES CONSUMER CREATE c");
     write(&mut rig, 0..3);
-    let (before, mut session) = (rig.ask("CHANGES CONSUMER LIST"), rig.connect());
+    let before = rig.ask("CHANGES CONSUMER LIST");
+    let mut session = rig.connect();
     rig.refuse_writes(true);
     for command in [
         "MULTI",

@@ -1,7 +1,7 @@
 //! A consumer beside writes, jobs, kills and power cuts in a seeded order.
 
 use super::*;
-use crate::tests::rig::Lane;
+use crate::tests::rig::JobKind;
 
 /// Every item is new, so the server's list is the history that has lasted.
 fn run_seed(seed: u64) {
@@ -17,7 +17,9 @@ fn run_seed(seed: u64) {
     });
     ask(&mut rig, "CHANGES CONSUMER CREATE c");
     ask(&mut rig, "SAVE");
-    let (mut received, mut cursor, mut next_item) = (Vec::new(), "0:0:0".to_owned(), 0);
+    let mut received = Vec::new();
+    let mut cursor = "0:0:0".to_owned();
+    let mut next_item = 0;
     let mut take = |messages: Vec<String>, cursor: &mut String| {
         for message in messages.iter().filter(|message| message.starts_with('[')) {
             let words = Vec::from_iter(message.trim_matches(['[', ']']).split(", "));
@@ -45,10 +47,10 @@ fn run_seed(seed: u64) {
                 40..42 => send(&mut rig, format!("changes ack c {cursor}")),
                 42 => send(&mut rig, "bgsave".into()),
                 43..48 => _ = rig.shard.db.log_mut().request_sync(),
-                48..65 => rig.end_turn(),
-                65..75 => _ = rig.run(Lane::Sync),
-                75..82 => _ = rig.run(Lane::Segment),
-                82..85 => _ = rig.run(Lane::Checkpoint),
+                48..65 => rig.end_iteration(),
+                65..75 => _ = rig.run(JobKind::Sync),
+                75..82 => _ = rig.run(JobKind::Segment),
+                82..85 => _ = rig.run(JobKind::Checkpoint),
                 _ => take(subscriber.step(&rig), &mut cursor),
             }
         }

@@ -1,4 +1,6 @@
 use super::*;
+use crate::resp::OwnedRequest;
+use crate::shard::Outcome;
 
 #[test]
 fn a_feed_starts_exactly_after_any_record_of_a_large_segment() {
@@ -10,9 +12,8 @@ fn a_feed_starts_exactly_after_any_record_of_a_large_segment() {
     for number in 1..=400 {
         // Several records to a frame, and some that take several frames.
         let len = if number % 97 == 0 { 600_000 } else { 5000 };
-        let request: crate::resp::OwnedRequest =
-            ["SET", "k", &"x".repeat(len)].into_iter().collect();
-        while rig.execute(&mut session, request.borrow()) != crate::shard::Outcome::Done {
+        let request: OwnedRequest = ["SET", "k", &"x".repeat(len)].into_iter().collect();
+        while rig.execute(&mut session, request.borrow()) != Outcome::Done {
             rig.settle();
         }
         if number % 3 == 0 || number == 400 {
@@ -83,10 +84,8 @@ fn each_wrong_request_gets_its_error_and_changes_nothing() {
     );
     let mut rig = Rig::new(config(Durability::Memory));
     for command in ["SUBSCRIBE", "CONSUMER CREATE c", "ACK c 0:0"] {
-        let (name, reply) = (
-            command.split(' ').next().unwrap(),
-            rig.ask(&format!("CHANGES {command}")),
-        );
+        let name = command.split(' ').next().unwrap();
+        let reply = rig.ask(&format!("CHANGES {command}"));
         assert!(reply.starts_with(&format!("-ERR CHANGES {name} needs a write-ahead log")));
     }
 }

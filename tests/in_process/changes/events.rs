@@ -181,7 +181,9 @@ fn notes_are_kept_in_memory_once_started() {
     );
     let mut rig = Rig::new(config(Durability::Memory));
     rig.ask("CHANGES START");
-    (0..1500).for_each(|number| drop(rig.ask(&format!("SET {number} x"))));
+    for number in 0..1500 {
+        rig.ask(&format!("SET {number} x"));
+    }
     let notes = rig.ask("CHANGES 0");
     assert!(
         notes.starts_with(r#"[[477, "SET 476"], "#) && notes.ends_with(r#"[1500, "SET 1499"]]"#)

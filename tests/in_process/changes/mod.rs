@@ -18,8 +18,7 @@ use super::rig::{Rig, config};
 use crate::changes::ChangeFeed;
 use crate::clock::Clock;
 use crate::config::{Config, Durability};
-use crate::shard::ChangeFeedState;
-use crate::shard::Session;
+use crate::shard::{ChangeFeedState, Session};
 
 /// That of a directory made at the test clock's start. Messages show it as `G`.
 const GENERATION: &str = "1800000000000";
@@ -89,7 +88,8 @@ impl Subscriber {
     }
 
     fn take_messages(&mut self) -> Vec<String> {
-        let (mut bytes, mut messages) = (self.session.reply.bytes(), Vec::new());
+        let mut bytes = self.session.reply.bytes();
+        let mut messages = Vec::new();
         while !bytes.is_empty() {
             messages.push(
                 render_next(&mut bytes)

@@ -1,4 +1,5 @@
 use crate::acl::Users;
+use crate::admin::commands;
 use crate::config::{Config, Durability};
 use crate::shard::Outcome;
 use crate::tests::conversation::{Conversation, converse, render, words};
@@ -103,7 +104,8 @@ fn scripts_and_transactions_are_no_way_round() {
 #[test]
 fn a_blocked_command_is_checked_again_when_it_is_served() {
     let mut rig = Rig::new(config(Durability::Memory));
-    let (mut session, pop) = (rig.connect(), words("BLPOP list 0"));
+    let mut session = rig.connect();
+    let pop = words("BLPOP list 0");
     assert_eq!(rig.ask("ACL SETUSER u on nopass ~list +@all"), "OK");
     rig.call(&mut session, words("AUTH u any").borrow());
     assert_eq!(rig.execute(&mut session, pop.borrow()), Outcome::Blocked);
@@ -116,7 +118,8 @@ fn a_blocked_command_is_checked_again_when_it_is_served() {
 #[test]
 fn a_refusal_ends_a_wait() {
     let mut rig = Rig::new(config(Durability::Everysec));
-    let (mut session, wait) = (rig.connect(), words("WAIT 1 0"));
+    let mut session = rig.connect();
+    let wait = words("WAIT 1 0");
     assert_eq!(rig.execute(&mut session, wait.borrow()), Outcome::Blocked);
     rig.ask("ACL SETUSER default -wait");
     assert!(
@@ -230,7 +233,7 @@ fn a_file_names_the_line_of_its_fault() {
         ),
     ] {
         assert_eq!(
-            Users::new(&config, &crate::admin::commands().table)
+            Users::new(&config, &commands().table)
                 .reread(text, &config)
                 .err()
                 .unwrap(),
@@ -241,7 +244,7 @@ fn a_file_names_the_line_of_its_fault() {
         .split("```")
         .find(|it| it.contains("users.acl"));
     assert!(
-        !Users::new(&config, &crate::admin::commands().table)
+        !Users::new(&config, &commands().table)
             .reread(example.unwrap(), &config)
             .unwrap()
             .is_open()

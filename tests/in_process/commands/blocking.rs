@@ -135,7 +135,8 @@ fn nothing_is_handed_to_a_client_that_has_gone() {
     let mut rig = always();
     let closed = Waiting::on(&mut rig, "BLPOP k 0");
     rig.shard.close_session(closed.session);
-    let (mut session, command) = (rig.connect(), "BLPOP k 0");
+    let mut session = rig.connect();
+    let command = "BLPOP k 0";
     session.connection = Some(Arc::new(Gone));
     let _unnoticed = Waiting { session, command }.start(&mut rig);
     rig.ask("RPUSH k job");
@@ -169,7 +170,8 @@ fn a_wait_ends_at_its_timeout_or_when_it_is_unblocked() {
 fn a_waiter_for_which_the_log_has_no_room_yet_keeps_its_turn() {
     let mut rig = always();
     let mut mover = Waiting::on(&mut rig, "BLMOVE jobs taken LEFT LEFT 0");
-    let (mut other, job) = (rig.connect(), "x".repeat(9000));
+    let mut other = rig.connect();
+    let job = "x".repeat(9000);
     // The move needs a new segment, and the spare has just been taken.
     rig.ask(&format!("SET filler {job}"));
     let push = words(&format!("RPUSH jobs {job}"));

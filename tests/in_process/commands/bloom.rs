@@ -1,6 +1,7 @@
 use std::ops::Range;
 
 use super::hyperloglog::logged_bytes;
+use crate::resp::Protocol;
 use crate::tests::conversation::{Conversation, converse, words};
 
 #[test]
@@ -124,7 +125,7 @@ fn bad_arguments_change_nothing() {
 fn resp3_has_booleans_and_maps() {
     let mut conversation = Conversation::new();
     let mut session = conversation.rig.connect();
-    session.reply.protocol = crate::resp::Protocol::Resp3;
+    session.reply.protocol = Protocol::Resp3;
     for (command, reply) in [
         ("BF.INSERT f NONSCALING ITEMS a a", "*2\r\n#t\r\n#f\r\n"),
         ("BF.ADD f b", "#t\r\n"),
@@ -160,7 +161,8 @@ fn false_positives_stay_near_the_rate_asked_for() {
         batch(&mut conversation, "BF.MADD", 0..items);
         assert!(!batch(&mut conversation, "BF.MEXISTS", 0..items).contains('0'));
         let strangers = batch(&mut conversation, "BF.MEXISTS", items..items + TRIALS);
-        let (found, expected) = (strangers.matches('1').count(), rate * f64::from(TRIALS));
+        let found = strangers.matches('1').count();
+        let expected = rate * f64::from(TRIALS);
         let allowed = (0.6 * expected).floor()..=expected + 3.0 * expected.sqrt();
         assert!(
             allowed.contains(&(found as f64)),

@@ -79,7 +79,8 @@ fn a_write_whose_reply_is_past_the_limit_changes_nothing() {
 
 #[test]
 fn watches_and_subscriptions_are_bounded_and_waiting_messages_spoil_no_reply() {
-    let (mut talk, name) = (Conversation::new(), "x".repeat(600_000));
+    let mut talk = Conversation::new();
+    let name = "x".repeat(600_000);
     talk.use_resp3()
         .run("CONFIG SET max-reply-bytes 1mb max-request-bytes 1mb => OK");
     for command in ["WATCH", "SUBSCRIBE"] {

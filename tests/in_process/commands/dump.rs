@@ -47,7 +47,8 @@ fn with(writes: &str) -> Conversation {
 #[test]
 fn every_type_comes_back_whole() {
     for writes in VALUES {
-        let (mut source, mut target) = (with(writes), with("RPUSH k other"));
+        let mut source = with(writes);
+        let mut target = with("RPUSH k other");
         let payload = dump(&mut source);
         assert!(restore(&mut target, &payload, "0").starts_with("-BUSYKEY"));
         assert_eq!(restore(&mut target, &payload, "0 REPLACE"), "OK");
@@ -81,7 +82,8 @@ fn a_payload_of_version_1_is_read_and_its_options_take_effect() {
 
 #[test]
 fn a_grant_passes_over_the_token_of_a_restored_holder() {
-    let (payload, mut target) = (dump(&mut with("SEMAPHORE k 1 1")), Conversation::new());
+    let payload = dump(&mut with("SEMAPHORE k 1 1"));
+    let mut target = Conversation::new();
     assert_eq!(restore(&mut target, &payload, "0"), "OK");
     target
         .run("+1 ms \n SEMAPHORE k 1 10 => 1800000000000002")
@@ -91,7 +93,8 @@ fn a_grant_passes_over_the_token_of_a_restored_holder() {
 #[test]
 fn a_forged_payload_is_refused() {
     let mut conversation = Conversation::new();
-    let (offset, bytes) = (500 << 20, &b"x"[..]);
+    let offset = 500 << 20;
+    let bytes = &b"x"[..];
     for (key, change) in [
         ("", Change::from(ShardEdit::Flush)),
         ("other", SetEdit::Add(vec![bytes]).into()),

@@ -40,7 +40,8 @@ fn set_of(names: Vec<String>) -> BTreeSet<String> {
 
 /// The names that a whole `HSCAN` of `h` gives, with `between` run after each page.
 fn scan_all(conversation: &mut Conversation, between: &str) -> BTreeSet<String> {
-    let (mut cursor, mut seen) = (String::from("0"), BTreeSet::new());
+    let mut cursor = String::from("0");
+    let mut seen = BTreeSet::new();
     loop {
         let mut page = strings(&conversation.ask(&format!("HSCAN h {cursor} COUNT 5 NOVALUES")));
         cursor = page.remove(0);
@@ -351,7 +352,8 @@ fn hrandfield_repeats_fields_only_for_a_negative_count() {
 #[test]
 fn hrandfield_reaches_every_field() {
     for len in [30, 90] {
-        let (mut conversation, mut seen) = (with_fields(len), BTreeSet::new());
+        let mut conversation = with_fields(len);
+        let mut seen = BTreeSet::new();
         for _ in 0..200 {
             let picks = set_of(strings(&conversation.ask("HRANDFIELD h 10")));
             assert_eq!(picks.len(), 10);

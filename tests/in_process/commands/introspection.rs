@@ -43,10 +43,8 @@ fn without_names_all_commands_are_described() {
     let all = conversation.ask("COMMAND");
     assert_eq!(all, conversation.ask("COMMAND INFO"));
 
-    let (names, docs) = (
-        conversation.ask("COMMAND LIST"),
-        conversation.ask("COMMAND DOCS"),
-    );
+    let names = conversation.ask("COMMAND LIST");
+    let docs = conversation.ask("COMMAND DOCS");
     let names: Vec<_> = names.trim_matches(['[', ']']).split(", ").collect();
     for name in &names {
         assert!(all.contains(&format!("[{name}, ")), "{name}");

@@ -73,7 +73,8 @@ fn get_gives_matches_or_a_bare_value_in_any_layout() {
 fn paths_match_what_the_jsonpath_crate_matches_with_the_whole_path() {
     let text =
         r#"{"max":2,"a":[{"n":1,"s":"ab]"},{"n":3,"s":"it's","a":[4,5]},[6,{"n":2}]],"é":0}"#;
-    let (mut talk, document) = (Conversation::new(), serde_json::from_str(text).unwrap());
+    let mut talk = Conversation::new();
+    let document = serde_json::from_str(text).unwrap();
     talk.ask_words(["JSON.SET", "j", "$", text]);
     for path in r#"
         $..*

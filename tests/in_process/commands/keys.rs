@@ -108,7 +108,8 @@ fn a_full_scan_gives_every_key_in_small_pages() {
     let reply = conversation.ask_words(["MSET"].into_iter().chain(pairs));
     assert_eq!(reply, "OK");
 
-    let (mut seen, mut cursor) = (BTreeSet::new(), "0".to_owned());
+    let mut seen = BTreeSet::new();
+    let mut cursor = "0".to_owned();
     loop {
         let page = conversation.ask(&format!("SCAN {cursor} COUNT 20"));
         let mut quoted = page.split('"').skip(1).step_by(2).map(str::to_owned);

@@ -73,7 +73,9 @@ fn lru_and_lfu_keep_the_keys_that_are_used() {
         rig.clock.advance_ms(5000);
         limit(&mut rig, policy);
         let budget = charged(&mut rig);
-        (0..100).for_each(|index| _ = rig.ask(&format!("GET hot{index:05}")));
+        for index in 0..100 {
+            rig.ask(&format!("GET hot{index:05}"));
+        }
         fill(&mut rig, "new", 500, "EX 1000");
         assert_eq!(count(&mut rig, "hot"), 100, "{policy}");
         assert!(charged(&mut rig) <= budget + 200);

@@ -18,7 +18,8 @@ fn listening(classes: &str, subscription: &str) -> (Rig, Session) {
 /// The channel and payload of each message that has come.
 fn heard(rig: &mut Rig, listener: &mut Session) -> Vec<String> {
     rig.shard.fetch_messages(listener);
-    let (mut bytes, mut messages) = (listener.reply.bytes(), Vec::new());
+    let mut bytes = listener.reply.bytes();
+    let mut messages = Vec::new();
     while !bytes.is_empty() {
         let message = render_next(&mut bytes);
         let words: Vec<_> = message.split('"').rev().collect();

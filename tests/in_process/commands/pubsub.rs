@@ -5,7 +5,8 @@ use crate::tests::rig::{Rig, config};
 
 fn mail(rig: &mut Rig, session: &mut Session) -> Vec<String> {
     rig.shard.fetch_messages(session);
-    let (mut bytes, mut messages) = (session.reply.bytes(), Vec::new());
+    let mut bytes = session.reply.bytes();
+    let mut messages = Vec::new();
     while !bytes.is_empty() {
         messages.push(render_next(&mut bytes).replace('"', ""));
     }
@@ -74,7 +75,8 @@ fn each_subscription_gets_its_copy_in_its_protocol() {
 #[test]
 fn a_message_follows_the_fate_of_its_transaction_and_waits_for_its_sync() {
     let mut rig = Rig::new(config(Durability::Always));
-    let (mut session, mut writer) = (listener(&mut rig, &["SUBSCRIBE news"]), rig.connect());
+    let mut session = listener(&mut rig, &["SUBSCRIBE news"]);
+    let mut writer = rig.connect();
     for is_refused in [true, false] {
         rig.refuse_writes(is_refused);
         for command in ["MULTI", "PUBLISH news stored", "SET k v", "EXEC"] {
@@ -90,7 +92,8 @@ fn a_message_follows_the_fate_of_its_transaction_and_waits_for_its_sync() {
 #[test]
 fn a_message_about_a_write_whose_sync_failed_is_never_shown() {
     let mut rig = Rig::new(config(Durability::Always));
-    let (mut session, mut writer) = (listener(&mut rig, &["SUBSCRIBE news"]), rig.connect());
+    let mut session = listener(&mut rig, &["SUBSCRIBE news"]);
+    let mut writer = rig.connect();
     rig.disk.state().faults.fail_sync_of = Some(".wal");
     for command in ["SET k v", "PUBLISH news stored"] {
         rig.execute(&mut writer, words(command).borrow());

@@ -91,8 +91,11 @@ fn a_group_passes_over_a_delayed_entry_and_gets_it_once_it_is_due() {
 
 #[test]
 fn each_group_gets_each_entry_once_and_never_early_across_restarts() {
-    let (mut rig, mut rng) = (Conversation::new().rig, fastrand::Rng::with_seed(1));
-    let (mut now, mut due, mut delivered) = (0, Vec::new(), [Vec::new(), Vec::new()]);
+    let mut rig = Conversation::new().rig;
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut now = 0;
+    let mut due = Vec::new();
+    let mut delivered = [Vec::new(), Vec::new()];
     rig.ask("XGROUP CREATE s 0 0 MKSTREAM");
     rig.ask("XGROUP CREATE s 1 0");
     for step in 0..900 {
@@ -134,14 +137,14 @@ fn a_waiting_reader_wakes_when_an_entry_is_due_even_if_another_passed_over_it() 
     rig.ask("XADD s DELAY 100 1 f v");
     rig.ask("XADD s DELAY 200 2 f v");
     rig.clock.advance_ms(99);
-    rig.end_turn();
+    rig.end_iteration();
     assert_eq!(leaving.reply(&mut rig).unwrap(), "nil[]");
     assert_eq!(staying.reply(&mut rig), None);
     rig.clock.advance_ms(1);
-    rig.end_turn();
+    rig.end_iteration();
     assert!(staying.reply(&mut rig).unwrap().contains("1-0"));
     let mut later = Waiting::on(&mut rig, "XREADGROUP GROUP g ann BLOCK 0 STREAMS s >");
     rig.clock.advance_ms(100);
-    rig.end_turn();
+    rig.end_iteration();
     assert!(later.reply(&mut rig).unwrap().contains("2-0"));
 }

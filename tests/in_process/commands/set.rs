@@ -286,7 +286,8 @@ fn more_repeats_than_can_be_replied_are_refused() {
 #[test]
 fn a_large_set_is_scanned_page_by_page() {
     let mut conversation = with_numbers(500);
-    let (mut seen, mut cursor) = (BTreeSet::new(), 0);
+    let mut seen = BTreeSet::new();
+    let mut cursor = 0;
     loop {
         let page = numbers(&conversation.ask(&format!("SSCAN s {cursor} COUNT 20")));
         assert!(page.len() < 100);

@@ -29,7 +29,8 @@ fn the_slow_log_keeps_the_latest_and_shortens_them() {
 #[test]
 fn a_monitor_sees_what_has_run_once_it_is_durable() {
     let mut rig = Rig::new(config(Durability::Always));
-    let (mut monitor, mut client) = (rig.connect(), rig.connect());
+    let mut monitor = rig.connect();
+    let mut client = rig.connect();
     assert_eq!(
         rig.call(&mut monitor, words("MONITOR").borrow()),
         b"+OK\r\n"

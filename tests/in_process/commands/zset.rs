@@ -5,7 +5,8 @@ use crate::tests::conversation::{Conversation, converse};
 /// Conversations in which `z` holds `a` to `e`, scored 1 to 5: one packed, and one large.
 fn both_layouts() -> [Conversation; 2] {
     [1, 65].map(|member_len| {
-        let (mut conversation, passing) = (Conversation::new(), "x".repeat(member_len));
+        let mut conversation = Conversation::new();
+        let passing = "x".repeat(member_len);
         conversation.run(&format!(
             "ZADD z 3 c 1 a 5 e 0 {passing} 2 b 4 d => 6
              ZREM z {passing} => 1"
@@ -454,7 +455,8 @@ fn members_in(reply: &str) -> impl Iterator<Item = String> {
 #[test]
 fn a_scan_of_a_large_sorted_set_comes_in_pages() {
     let mut conversation = with_3000_members();
-    let (mut seen, mut cursor) = (BTreeSet::new(), String::from("0"));
+    let mut seen = BTreeSet::new();
+    let mut cursor = String::from("0");
     while seen.is_empty() || cursor != "0" {
         let page = conversation.ask(&format!("ZSCAN z {cursor} COUNT 100"));
         assert!(members_in(&page).count() < 400);

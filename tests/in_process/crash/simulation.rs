@@ -10,7 +10,7 @@ use crate::config::{Config, Durability};
 use crate::resp::OwnedRequest;
 use crate::shard::{JobResult, Outcome, ReplyState, Session};
 use crate::tests::conversation::render;
-use crate::tests::rig::{Lane, Rig, config};
+use crate::tests::rig::{JobKind, Rig, config};
 use crate::tests::sim_disk::SimDisk;
 
 const SERVER_RUNS: usize = 6;
@@ -194,10 +194,10 @@ impl Simulation {
             45 => {
                 call(rig, client, "BGSAVE");
             }
-            46..62 => rig.end_turn(),
-            62..72 => results.extend(rig.work(Lane::Sync, self.rng.usize(1..4))),
-            72..78 => results.extend(rig.work(Lane::Segment, 1)),
-            78..80 => results.extend(rig.work(Lane::Checkpoint, 1)),
+            46..62 => rig.end_iteration(),
+            62..72 => results.extend(rig.work(JobKind::Sync, self.rng.usize(1..4))),
+            72..78 => results.extend(rig.work(JobKind::Segment, 1)),
+            78..80 => results.extend(rig.work(JobKind::Checkpoint, 1)),
             80..94 => {
                 if let Some(done) = results.pop_front() {
                     rig.shard.complete(done);

@@ -15,7 +15,7 @@ use crate::migration::MigrationMessage;
 use crate::net::frame::decode_frame;
 use crate::record::{self, codec};
 use crate::replication::wire::{ToPrimary, ToReplica};
-use crate::replication::{FullResync, LocalLog, YieldPolicy};
+use crate::replication::{FullResync, LocalLog, YieldPolicy, apply_replicated};
 
 /// It makes a key of every type, and most kinds of op.
 const SAMPLE: &str = "SET string value PX 5000|APPEND string more|SETV versioned value|RPUSH list a b c|LPOP list\
@@ -62,13 +62,11 @@ pub fn link(input: &[u8]) {
     match message {
         // The link has checked that much.
         ToReplica::Handshake(greeting) if greeting.lineage.shard_count() == Some(1) => {
-            let (manifest, marks) = (
-                &dir.manifest(),
-                &[LogPoint {
-                    sequence: 7,
-                    checksum: 0,
-                }],
-            );
+            let manifest = &dir.manifest();
+            let marks = &[LogPoint {
+                sequence: 7,
+                checksum: 0,
+            }];
             LocalLog {
                 manifest,
                 log_ends: marks,
@@ -79,7 +77,7 @@ pub fn link(input: &[u8]) {
             replica.settle();
             for record in record::records(records).map_while(Result::ok) {
                 let before = replica.digest();
-                if crate::replication::apply_replicated(&mut replica.shard, &record).is_err() {
+                if apply_replicated(&mut replica.shard, &record).is_err() {
                     assert!(replica.shard.needs_reload() || replica.digest() == before);
                     return;
                 }

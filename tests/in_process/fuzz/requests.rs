@@ -2,16 +2,18 @@
 
 use super::small_config;
 use crate::resp::{OwnedRequest, Parsed, Parser, ProtocolError, Request, RequestLimits};
-use crate::shard::ChangeFeedState;
-use crate::shard::{Outcome, Session};
+use crate::shard::{ChangeFeedState, Outcome, Session};
 use crate::tests::rig::Rig;
 
 /// Each request's words, or `None` for an oversized one; then the error; then the most input held.
 type Reading = (Vec<Option<Vec<Vec<u8>>>>, Option<ProtocolError>, usize);
 
 fn parse_in_pieces(input: &[u8], piece: usize, limits: RequestLimits) -> Reading {
-    let (mut parser, mut buffer, mut spans) = (Parser::default(), vec![], vec![]);
-    let (mut found, mut held) = (vec![], 0);
+    let mut parser = Parser::default();
+    let mut buffer = vec![];
+    let mut spans = vec![];
+    let mut found = vec![];
+    let mut held = 0;
     for piece in input.chunks(piece) {
         buffer.extend_from_slice(piece);
         loop {
@@ -36,7 +38,8 @@ pub fn resp(input: &[u8]) {
     let Some((piece, input)) = input.split_first() else {
         return;
     };
-    let (piece, limits) = (usize::from(*piece) + 1, RequestLimits::with_word_bytes(100));
+    let piece = usize::from(*piece) + 1;
+    let limits = RequestLimits::with_word_bytes(100);
     let [cut, whole] = [piece, usize::MAX].map(|piece| parse_in_pieces(input, piece, limits));
     assert_eq!((cut.0, cut.1), (whole.0, whole.1));
     let limits = RequestLimits::before_login(None).and_request_bytes(200);
@@ -100,7 +103,8 @@ fn run(rig: &mut Rig, session: &mut Session, request: &OwnedRequest) {
 
 fn pass_reply(input: &mut &[u8]) {
     let end = memchr::memmem::find(input, b"\r\n").expect("the reply is cut short");
-    let (kind, line) = (input[0], &input[1..end]);
+    let kind = input[0];
+    let line = &input[1..end];
     assert!(
         !line.contains(&b'\n') && !line.contains(&b'\r'),
         "a line has a break"

@@ -16,7 +16,9 @@ fn targets() -> [Target; 7] {
     let mut rig = with_sample();
     rig.ask("SAVE");
     let dir = rig.shard.log().data_dir().unwrap().clone();
-    let (files, mut ops, mut records) = (dir.files(0), Vec::new(), Vec::new());
+    let files = dir.files(0);
+    let mut ops = Vec::new();
+    let mut records = Vec::new();
     let read = Tail::after(Position::default()).read_all(
         dir.shard(0, &files),
         ReadLimit::NONE,
@@ -123,7 +125,8 @@ fn conversations() -> Vec<Vec<u8>> {
 
 #[cfg(test)]
 fn write_corpus(targets: &[Target]) {
-    let (corpus, conversations) = (Path::new(ROOT).join("fuzz/corpus"), conversations());
+    let corpus = Path::new(ROOT).join("fuzz/corpus");
+    let conversations = conversations();
     for (name, _, seeds) in targets {
         fs::create_dir_all(corpus.join(name)).unwrap();
         let more = conversations.iter().filter(|_| *name == "commands");

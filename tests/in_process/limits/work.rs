@@ -69,7 +69,8 @@ fn the_repeats_of_a_key_can_come_to_256_mib() {
 #[test]
 fn a_difference_does_not_look_a_long_member_up_in_each_small_set() {
     let mut client = Client::new();
-    let (long, short) = ("x".repeat(16 << 20), "y".repeat(70));
+    let long = "x".repeat(16 << 20);
+    let short = "y".repeat(70);
     for (key, member) in [("a", &long), ("b", &short)] {
         client.ask(["SADD", key, member]);
     }

@@ -1,6 +1,7 @@
 //! These tests check that the target of a migration gets exactly the source's data.
 
 use super::*;
+use crate::admin::commands;
 use crate::resp::OwnedRequest;
 use crate::tests::storage::format::{TYPE_WRITES, WRITES};
 
@@ -17,10 +18,7 @@ fn writes_of_every_kind(number: usize) -> impl Iterator<Item = OwnedRequest> {
     let lines = WRITES.trim().lines().chain(TYPE_WRITES.trim().lines());
     lines.enumerate().filter_map(move |(line_number, line)| {
         let request = words(line.trim());
-        let (command, _) = crate::admin::commands()
-            .table
-            .lookup(request.borrow())
-            .ok()?;
+        let (command, _) = commands().table.lookup(request.borrow()).ok()?;
         let keys = Vec::from_iter(command.keys.of(request.borrow()));
         let is_of_types = line_number >= WRITES.trim().lines().count();
         let prefix = format!("{{b}}{number}:{is_of_types}:");

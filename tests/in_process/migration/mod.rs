@@ -12,7 +12,7 @@ mod routes;
 use std::collections::VecDeque;
 
 use super::conversation::{render, words};
-use super::rig::{Lane, Rig, config};
+use super::rig::{JobKind, Rig, config};
 use super::sim_disk::SimDisk;
 use crate::clock::TestClock;
 use crate::cluster::MigrationState;
@@ -45,16 +45,16 @@ pub enum Step {
     /// The delivery of one message from another shard.
     Message,
     MigrationJob,
-    Job(Lane),
+    Job(JobKind),
 }
 
 pub const STEPS: [Step; 6] = [
     Step::Iteration,
     Step::Message,
     Step::MigrationJob,
-    Step::Job(Lane::Sync),
-    Step::Job(Lane::Segment),
-    Step::Job(Lane::Checkpoint),
+    Step::Job(JobKind::Sync),
+    Step::Job(JobKind::Segment),
+    Step::Job(JobKind::Checkpoint),
 ];
 
 /// This stands in for the migration driver of one shard. It queues messages and jobs for later
@@ -102,7 +102,7 @@ impl Shards {
         let rig = &mut self.rigs[index];
         let driver = &mut self.drivers[index];
         match step {
-            Step::Job(lane) => rig.run(lane),
+            Step::Job(kind) => rig.run(kind),
             Step::Message => {
                 let Some(message) = driver.messages.pop_front() else {
                     return false;
@@ -119,7 +119,7 @@ impl Shards {
             }
             Step::Iteration => {
                 let effects = driver.migrator.step(&mut rig.shard);
-                rig.end_turn();
+                rig.end_iteration();
                 let has_acted =
                     effects.has_more || !effects.to_shards.is_empty() || !effects.jobs.is_empty();
                 driver.jobs.extend(effects.jobs);
@@ -234,11 +234,11 @@ impl Shards {
 
     /// Runs a server-wide command on every shard, as a connection would.
     pub fn ask_all(&mut self, command: &str) {
-        let commons = self.rigs[0].shard.server().clone();
-        let mut turn = None;
+        let server = self.rigs[0].shard.server().clone();
+        let mut all_shards_lock = None;
         self.run_until(|_| {
-            turn = commons.try_lock_all_shards();
-            turn.is_some()
+            all_shards_lock = server.try_lock_all_shards();
+            all_shards_lock.is_some()
         });
         for rig in &mut self.rigs {
             let mut session = rig.connect();

@@ -1,6 +1,7 @@
 //! These tests cover migrations that are refused, start again or fail.
 
 use super::*;
+use crate::config::Eviction;
 use crate::resp::OwnedRequest;
 
 /// Starts shards that hold 40 keys for each of the tags `{a}`, `{b}` and `{c}`.
@@ -118,7 +119,7 @@ fn a_migration_that_does_not_fit_the_targets_budget_is_cancelled() {
 fn a_migration_evicts_at_most_half_of_the_target() {
     let mut shards = Shards::new(Config {
         maxmemory: 2 << 20,
-        maxmemory_policy: crate::config::Eviction::AllKeysLru,
+        maxmemory_policy: Eviction::AllKeysLru,
         ..settings(Durability::Memory, 2)
     });
     for number in 0..200 {
@@ -133,7 +134,7 @@ fn a_migration_evicts_at_most_half_of_the_target() {
 #[test]
 fn writers_go_on_while_a_migration_waits_for_a_server_wide_command() {
     let mut shards = filled(settings(Durability::Memory, 2));
-    let turn = shards.rigs[0].shard.server().try_lock_all_shards();
+    let all_shards_lock = shards.rigs[0].shard.server().try_lock_all_shards();
     shards.start_migration(RANGE, 1);
     // Together these writes are more than the change capture holds.
     let write = OwnedRequest::from_iter(["SET", "{b}", &"x".repeat(1 << 20)]);
@@ -142,7 +143,7 @@ fn writers_go_on_while_a_migration_waits_for_a_server_wide_command() {
         let mut steps = 0..1000;
         shards.run_until(|_| steps.next().is_none());
     }
-    drop(turn);
+    drop(all_shards_lock);
     assert_eq!(shards.finish_migration(), None);
 }
 

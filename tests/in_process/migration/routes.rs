@@ -105,7 +105,8 @@ fn cluster_describes_each_shard_as_a_node() {
         let reply = shards.rigs[1].ask(command).replace('"', "");
         reply.replace(&ids[0], "A").replace(&ids[1], "B")
     };
-    let (a, b) = ("[127.0.0.1, 6379, A]", "[127.0.0.1, 6380, B]");
+    let a = "[127.0.0.1, 6379, A]";
+    let b = "[127.0.0.1, 6380, B]";
     assert_eq!(
         ask("CLUSTER SLOTS"),
         format!("[[0, 6, {a}], [7, 7, {b}], [8, 8191, {a}], [8192, 16383, {b}]]")

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::shard::ReplyState;
-use crate::tests::rig::Lane;
+use crate::tests::rig::JobKind;
 
 #[test]
 fn overwriting_for_ever_keeps_the_disk_bounded() {
@@ -26,25 +26,26 @@ fn overwriting_for_ever_keeps_the_disk_bounded() {
 fn a_slow_compaction_slows_writers_and_neither_syncs_nor_reads() {
     let mut rig = with_small_segments();
     write_keys(&mut rig, 0..1);
-    let (mut writer, mut reader) = (rig.connect(), rig.connect());
+    let mut writer = rig.connect();
+    let mut reader = rig.connect();
     let mut accepted = 0;
     for _ in 0..2000 {
         let reply = send(&mut rig, &mut writer, &format!("SET hot {:0500}", 0));
         accepted += usize::from(reply.is_some());
-        rig.end_turn();
+        rig.end_iteration();
         assert_eq!(
             send(&mut rig, &mut reader, "GET key:0").unwrap(),
             r#""value:0""#
         );
         assert_eq!(rig.shard.reply_state(&reader), ReplyState::Released);
-        while rig.run(Lane::Sync) | rig.run(Lane::Segment) {}
+        while rig.run(JobKind::Sync) | rig.run(JobKind::Segment) {}
         assert_eq!(rig.shard.reply_state(&writer), ReplyState::Released);
         rig.clock.advance_ms(5);
     }
     assert!((100..300).contains(&accepted), "{accepted}");
     assert_eq!(send(&mut rig, &mut writer, "SET hot 1"), None);
 
-    assert!(rig.run(Lane::Checkpoint));
+    assert!(rig.run(JobKind::Checkpoint));
     assert_eq!(rig.ask("SET hot 1"), "OK");
     rig.check_replay();
 }
@@ -58,7 +59,7 @@ fn a_snapshot_is_exactly_at_its_record_while_writes_go_on() {
         send(&mut rig, &mut session, "BGSAVE").unwrap(),
         "Background saving started"
     );
-    rig.end_turn();
+    rig.end_iteration();
     assert_eq!(
         send(&mut rig, &mut session, "BGSAVE").unwrap(),
         "-ERR Background save already in progress"
@@ -167,8 +168,8 @@ fn costly_writes_never_leave_more_than_five_seconds_to_replay() {
         for _ in 0..6000 {
             send(&mut rig, &mut session, "INCR counter");
             rig.clock.advance_ms(APPLY_MS as i64);
-            rig.end_turn();
-            while rig.run(Lane::Sync) | rig.run(Lane::Segment) {}
+            rig.end_iteration();
+            while rig.run(JobKind::Sync) | rig.run(JobKind::Segment) {}
             if rig.has_checkpoint_job() {
                 let left_ms = compaction_left_ms.get_or_insert(compaction_ms);
                 *left_ms -= APPLY_MS;
@@ -176,7 +177,7 @@ fn costly_writes_never_leave_more_than_five_seconds_to_replay() {
                     .take_if(|left_ms| *left_ms == 0)
                     .is_some()
                 {
-                    rig.run(Lane::Checkpoint);
+                    rig.run(JobKind::Checkpoint);
                 }
             }
             let compacted = rig

@@ -22,7 +22,8 @@ fn a_bad_bit_mid_log_is_never_a_torn_tail() {
     for disk in [killed, stopped] {
         let (segment, body) = find_in_log(&disk, "key:17");
         let frame = memchr::memmem::rfind(&disk.files()[&segment][..body], b"\xf7RF").unwrap() - 4;
-        let (frame_length, op_length) = (frame + 8, body - 4);
+        let frame_length = frame + 8;
+        let op_length = body - 4;
         for offset in [body, frame_length, op_length] {
             let disk = disk.after_kill();
             disk.edit(&segment, |bytes| bytes[offset] ^= 4);

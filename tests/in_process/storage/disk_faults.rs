@@ -2,20 +2,21 @@
 
 use super::*;
 use crate::shard::ReplyState;
-use crate::tests::rig::Lane;
+use crate::tests::rig::JobKind;
 
 #[test]
 fn a_failed_sync_acknowledges_nothing_and_is_final() {
     let mut rig = always();
     write_keys(&mut rig, 0..1);
-    let (mut first, mut second) = (rig.connect(), rig.connect());
+    let mut first = rig.connect();
+    let mut second = rig.connect();
     for (session, command) in [(&mut first, "SET a 1"), (&mut second, "SET b 2")] {
         send(&mut rig, session, command);
-        rig.end_turn();
+        rig.end_iteration();
     }
     rig.disk.state().faults.fail_sync_of = Some(".wal");
     assert!(
-        rig.run(Lane::Sync) && rig.run(Lane::Sync),
+        rig.run(JobKind::Sync) && rig.run(JobKind::Sync),
         "the second one succeeds"
     );
     assert_eq!(rig.shard.reply_state(&first), ReplyState::Lost);
@@ -160,10 +161,10 @@ fn a_fault_while_the_spare_is_replaced_loses_no_later_write() {
         let mut session = rig.connect();
         let large = format!("SET large {:09000}", 0);
         assert_eq!(send(&mut rig, &mut session, &large), None);
-        rig.end_turn();
+        rig.end_iteration();
         let calls = rig.disk.state().calls;
         rig.disk.state().faults.fail_call = Some(calls + failing_call);
-        assert!(rig.run(Lane::Segment));
+        assert!(rig.run(JobKind::Segment));
         rig.disk.state().faults.fail_call = None;
 
         let is_taken = |number: &u32| rig.ask(&format!("SET {number} {:01000}", 0)) == "OK";

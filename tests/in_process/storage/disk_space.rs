@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::resp::OwnedRequest;
-use crate::tests::rig::Lane;
+use crate::tests::rig::JobKind;
 use crate::tests::small_volume::*;
 
 #[test]
@@ -220,8 +220,8 @@ fn one_shard_does_not_take_the_space_that_the_checkpoint_of_another_has_freed() 
     server.overwrite(1, 400, 800 * VALUE_BYTES);
     // The second shard's checkpoint ends, and its next segment job is slow to come.
     server.rigs[1].shard.request_snapshot().unwrap();
-    server.rigs[1].end_turn();
-    assert!(server.rigs[1].run(Lane::Checkpoint));
+    server.rigs[1].end_iteration();
+    assert!(server.rigs[1].run(JobKind::Checkpoint));
     let late = server.rigs.pop().unwrap();
     let mut session = server.rigs[0].connect();
     for number in 0..2000 {
@@ -230,7 +230,7 @@ fn one_shard_does_not_take_the_space_that_the_checkpoint_of_another_has_freed() 
         let key = key(0, number);
         let request: OwnedRequest = [b"SET", key.as_bytes(), &value].into_iter().collect();
         server.rigs[0].execute(&mut session, request.borrow());
-        server.run_jobs(&[Lane::Sync, Lane::Segment, Lane::Checkpoint]);
+        server.run_jobs(&[JobKind::Sync, JobKind::Segment, JobKind::Checkpoint]);
     }
     server.rigs.push(late);
     assert_eq!(server.call(1, words(&format!("DEL {}", key(1, 0)))), "1");
@@ -252,7 +252,7 @@ fn history_stays_while_the_newest_snapshot_is_damaged() {
     let mut session = server.rigs[0].connect();
     let command = format!("SET more {:02000}", 0);
     while send(&mut server.rigs[0], &mut session, &command).is_some_and(|reply| reply == "OK") {
-        server.run_jobs(&[Lane::Sync, Lane::Segment]);
+        server.run_jobs(&[JobKind::Sync, JobKind::Segment]);
     }
     assert_eq!(server.retained_after(), 0);
     server.kill_and_restart();

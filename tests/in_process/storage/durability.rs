@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::shard::ReplyState::{self, Held, Released};
-use crate::tests::rig::Lane;
+use crate::tests::rig::JobKind;
 
 fn state_after(rig: &mut Rig, command: &str) -> ReplyState {
     let mut session = rig.connect();
@@ -25,7 +25,7 @@ fn under_always_only_what_reflects_an_unsynced_write_waits() {
     let mut rig = always();
     write_keys(&mut rig, 0..1);
     assert_eq!(state_after(&mut rig, "SET hot 1"), Held);
-    rig.end_turn();
+    rig.end_iteration();
     for command in [
         "GET hot",
         "MGET key:0 hot",
@@ -50,10 +50,10 @@ fn the_next_batch_fills_while_the_last_one_syncs() {
     let mut sessions: Vec<_> = (0..10).map(|_| rig.connect()).collect();
     for session in &mut sessions {
         send(&mut rig, session, "INCR n");
-        rig.end_turn();
+        rig.end_iteration();
     }
     for (group, released) in [(1, 1), (9, 10)] {
-        let done = rig.work(Lane::Sync, group).unwrap();
+        let done = rig.work(JobKind::Sync, group).unwrap();
         rig.shard.complete(done);
         let is_released = |session: &&Session| rig.shard.reply_state(session) == Released;
         assert_eq!(sessions.iter().filter(is_released).count(), released);
@@ -114,7 +114,7 @@ fn a_sync_that_hangs_holds_writers_and_not_readers() {
     let mut session = rig.connect();
     for _ in 0..2 {
         rig.clock.advance_ms(600);
-        rig.end_turn();
+        rig.end_iteration();
     }
     assert_eq!(send(&mut rig, &mut session, "SET a 1"), None);
     assert_eq!(state_after(&mut rig, "GET key:0"), Released);

@@ -7,6 +7,7 @@
 use super::*;
 use crate::clock::TestClock;
 use crate::record::{Cause, KeyEdit, Op, OpBuffer, TokenEdit};
+use crate::resp::OwnedRequest;
 use crate::tests::golden::{DIGEST, golden, open, write_golden};
 use crate::tests::migration::{self, Shards};
 
@@ -118,8 +119,7 @@ fn write_sample(writes: &str) -> SimDisk {
         }
     }
     // This record spans two frames.
-    let request: crate::resp::OwnedRequest =
-        ["SET", "large", &"x".repeat(263_000)].into_iter().collect();
+    let request: OwnedRequest = ["SET", "large", &"x".repeat(263_000)].into_iter().collect();
     let mut session = rig.connect();
     rig.call(&mut session, request.borrow());
     rig.stop().unwrap()

@@ -1,6 +1,8 @@
 //! These tests check that data, deadlines and times are right after a restart.
 
 use super::*;
+use crate::clock::TestClock;
+use crate::resp::OwnedRequest;
 
 #[test]
 fn data_outlives_any_change_of_profile() {
@@ -14,7 +16,7 @@ fn data_outlives_any_change_of_profile() {
     let mut disk = SimDisk::default();
     let mut stored = 0;
     for durability in profiles {
-        let mut rig = Rig::open(config(durability), disk, crate::clock::TestClock::new()).unwrap();
+        let mut rig = Rig::open(config(durability), disk, TestClock::new()).unwrap();
         if durability != Durability::Memory {
             assert_eq!(rig.ask("DBSIZE"), stored.to_string());
             stored += 10;
@@ -129,7 +131,7 @@ fn a_large_expiry_is_split_into_records() {
             &["HSET", "hash", field, "v"][..],
             &["HEXPIRE", "hash", "1", "FIELDS", "1", field],
         ] {
-            let request: crate::resp::OwnedRequest = words.iter().collect();
+            let request: OwnedRequest = words.iter().collect();
             rig.call(&mut session, request.borrow());
         }
     }

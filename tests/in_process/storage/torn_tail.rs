@@ -1,7 +1,8 @@
 //! These tests cut the log's last write short, and expect each record to be whole or absent.
 
 use super::*;
-use crate::tests::rig::Lane;
+use crate::resp::OwnedRequest;
+use crate::tests::rig::JobKind;
 
 #[test]
 fn junk_at_the_tail_is_set_aside() {
@@ -94,8 +95,7 @@ fn a_value_that_holds_frames_is_no_witness() {
     let mut rig = always();
     rig.settle();
     let mut session = rig.connect();
-    let request: crate::resp::OwnedRequest =
-        [&b"SET"[..], b"forged", &frames].into_iter().collect();
+    let request: OwnedRequest = [&b"SET"[..], b"forged", &frames].into_iter().collect();
     rig.call(&mut session, request.borrow());
     let (segment, offset) = find_in_log(&rig.disk, "forged");
     rig.disk.edit(&segment, |bytes| bytes[offset] = 0);
@@ -124,12 +124,12 @@ fn a_record_larger_than_a_segment_fits_and_is_atomic() {
     assert_eq!(rig.ask("SET small 1"), "OK");
     let value = "v".repeat(700_000);
     let mut session = rig.connect();
-    let request: crate::resp::OwnedRequest = ["SET", "large", &value].into_iter().collect();
+    let request: OwnedRequest = ["SET", "large", &value].into_iter().collect();
     while rig.execute(&mut session, request.borrow()) != Outcome::Done {
         rig.settle();
     }
-    rig.end_turn();
-    assert!(rig.work(Lane::Sync, 1).is_some());
+    rig.end_iteration();
+    assert!(rig.work(JobKind::Sync, 1).is_some());
     assert_eq!(rig.kill_and_restart().ask("STRLEN large"), "700000");
 
     let (segment, offset) = find_in_log(&rig.disk, "large");

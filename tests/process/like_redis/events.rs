@@ -23,7 +23,9 @@ fn events_are_those_of_redis() -> Result<()> {
             "HELLO 3 ; CONFIG SET notify-keyspace-events EAn ; PSUBSCRIBE __key*",
         )?;
     }
-    let (mut rng, mut differences, mut events) = (fastrand::Rng::with_seed(1), BTreeMap::new(), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut differences = BTreeMap::new();
+    let mut events = 0;
     for (templates, pools) in FAMILIES {
         let templates = Vec::from_iter(templates.split('|'));
         for _ in 0..3000 {
@@ -35,7 +37,8 @@ fn events_are_those_of_redis() -> Result<()> {
                     raw_reply(&mut ours, command)?;
                 }
                 raw_reply(&mut theirs, command)?;
-                let (got, expected) = (heard(&mut listeners[0])?, heard(&mut listeners[1])?);
+                let got = heard(&mut listeners[0])?;
+                let expected = heard(&mut listeners[1])?;
                 events += got.len();
                 // A failed overflow can still lengthen the string, and Redis then keeps quiet.
                 if got != expected

@@ -40,8 +40,10 @@ fn copy(from: &mut Client, to: &mut Client) -> Result<Reply> {
 #[ignore = "needs redis-server, 8.8, on PATH"]
 fn counts_agree_and_values_move_both_ways() -> Result<()> {
     let flags = ["--bind", "127.0.0.1", "--port", FREE_PORT, "--save", ""];
-    let (redis, ruvio) = (Server::start("redis-server", flags)?, start("")?);
-    let (ours, theirs) = (&mut ruvio.connect()?, &mut redis.connect()?);
+    let redis = Server::start("redis-server", flags)?;
+    let ruvio = start("")?;
+    let ours = &mut ruvio.connect()?;
+    let theirs = &mut redis.connect()?;
     let mut size = 0;
     while size < 1_000_000 {
         let elements = size..size + size / 4 + 1;

@@ -83,22 +83,20 @@ fn compare(templates: &str, pools: Pools) -> Result<()> {
 
 /// The same, once `mask` has taken from each reply to a command what cannot be alike.
 fn compare_masked(templates: &str, pools: Pools, mask: fn(&str, String) -> String) -> Result<()> {
-    let (ruvio, redis) = (start("")?, start_redis()?);
-    let (mut ours, mut theirs) = (connect(&ruvio)?, connect(&redis)?);
-    let (templates, mut rng) = (
-        Vec::from_iter(templates.split('|')),
-        fastrand::Rng::with_seed(1),
-    );
+    let ruvio = start("")?;
+    let redis = start_redis()?;
+    let mut ours = connect(&ruvio)?;
+    let mut theirs = connect(&redis)?;
+    let templates = Vec::from_iter(templates.split('|'));
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut differences = Vec::new();
     for protocol in ["HELLO 2", "HELLO 3"] {
         raw_reply(&mut ours, protocol)?;
         raw_reply(&mut theirs, protocol)?;
         for _ in 0..20_000 {
             let command = fill_in(rng.choice(&templates).unwrap(), pools, &mut rng);
-            let (got, expected) = (
-                mask(&command, raw_reply(&mut ours, &command)?),
-                mask(&command, raw_reply(&mut theirs, &command)?),
-            );
+            let got = mask(&command, raw_reply(&mut ours, &command)?);
+            let expected = mask(&command, raw_reply(&mut theirs, &command)?);
             if got != expected && with_shortest_floats(&got) != with_shortest_floats(&expected) {
                 differences.push(format!("{command}\n     got {got}\nexpected {expected}"));
                 raw_reply(&mut ours, "FLUSHALL")?;
@@ -106,7 +104,8 @@ fn compare_masked(templates: &str, pools: Pools, mask: fn(&str, String) -> Strin
             }
         }
     }
-    let (count, first) = (differences.len(), &differences[..differences.len().min(20)]);
+    let count = differences.len();
+    let first = &differences[..differences.len().min(20)];
     assert!(count == 0, "{count} differences:\n{}", first.join("\n"));
     Ok(())
 }

@@ -39,7 +39,8 @@ fn serve_crowd(server: &Server, request: &str, trigger: impl FnOnce() -> Result<
 #[test]
 fn a_crowd_of_readers_is_served_within_the_budget_on_any_shard() -> Result<()> {
     let server = start("--durability memory --shards 2 --maxmemory-clients 32mb")?;
-    let (mut client, value) = (server.connect()?, "x".repeat(8 * MIB));
+    let mut client = server.connect()?;
+    let value = "x".repeat(8 * MIB);
     for (shard, tag) in [(0, "{b}"), (1, "{a}")] {
         let mut owner = server.connect_to(shard)?;
         serve_crowd(&server, &format!("XREAD BLOCK 0 STREAMS {tag} $"), || {

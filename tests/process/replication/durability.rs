@@ -67,7 +67,8 @@ fn too_few_replicas_stop_writes_and_committed_changes() -> Result<()> {
 
 #[test]
 fn a_blocked_command_that_was_served_before_a_demotion_is_not_acknowledged() -> Result<()> {
-    let (primary, other) = (Node::start("--replication-role primary")?, Node::start("")?);
+    let primary = Node::start("--replication-role primary")?;
+    let other = Node::start("")?;
     let mut client = primary.server.connect()?;
     expect(&mut client, "CLIENT DURABILITY REPLICAS 1 TIMEOUT 0 => OK");
     send(&mut client, "SET x 1\r\nBLMOVE source target LEFT RIGHT 0")?;

@@ -5,7 +5,8 @@ use crate::support::proxy::{Network, Proxy};
 
 #[test]
 fn a_wrong_password_or_shard_count_is_named_and_harms_nothing() -> Result<()> {
-    let (primary, replica) = (Node::start("--requirepass right")?, Node::start("")?);
+    let primary = Node::start("--requirepass right")?;
+    let replica = Node::start("")?;
     replica.follow(&primary, "");
     replica.await_info("replication_error", "NOAUTH")?;
     replica.expect("CONFIG SET replication-password wrong => OK");
@@ -48,7 +49,8 @@ fn ports_of_their_own_serve_only_replicas() -> Result<()> {
 
 #[test]
 fn a_damaged_frame_ends_the_link_and_is_sent_again() -> Result<()> {
-    let (primary, network) = (Node::start("")?, Network::default());
+    let primary = Node::start("")?;
+    let network = Network::default();
     let proxy = Proxy::start(&network, "primary", primary.ports.first, 1)?;
     let replica = Node::start("")?;
     replica.expect(&format!(
@@ -70,7 +72,8 @@ fn a_damaged_frame_ends_the_link_and_is_sent_again() -> Result<()> {
 
 #[test]
 fn an_unfinished_copy_serves_no_reads_and_is_promoted_only_by_force() -> Result<()> {
-    let (primary, network) = (Node::start("")?, Network::default());
+    let primary = Node::start("")?;
+    let network = Network::default();
     let proxy = Proxy::start(&network, "primary", primary.ports.first, 1)?;
     primary.write(0..100)?;
     network.hold_from("0000000042");

@@ -8,6 +8,7 @@ mod promotion;
 use super::*;
 use crate::changes::info;
 use crate::shards::{expect, send, show};
+use crate::support::migration::move_slots;
 use crate::support::ports::Ports;
 
 const SMALL: &str = "--durability everysec --wal-segment-bytes 64kb";
@@ -101,7 +102,8 @@ impl Node {
 fn a_replica_has_the_same_data_and_serves_only_reads() -> Result<()> {
     use crate::support::dataset::write_at_random;
     let primary = Node::start("")?;
-    let (mut client, mut rng) = (primary.server.connect()?, fastrand::Rng::with_seed(1));
+    let mut client = primary.server.connect()?;
+    let mut rng = fastrand::Rng::with_seed(1);
     write_at_random(&mut client, &mut rng, 500)?;
     assert_eq!(primary.info("replication_role")?, "off");
     let mut replica = primary.replica("--durability always")?;
@@ -111,10 +113,8 @@ fn a_replica_has_the_same_data_and_serves_only_reads() -> Result<()> {
         "SELECT 0 => OK\nSET a 1 => OK\nWAIT 1 0 => 1\nWAITAOF 1 1 0 => [1 1]",
     );
     assert_eq!(replica.digests()?, primary.digests()?);
-    let (last, port) = (
-        primary.info("wal_last_sequence")?,
-        replica.ports.first.port(),
-    );
+    let last = primary.info("wal_last_sequence")?;
+    let port = replica.ports.first.port();
     primary.expect(&format!(
         "ROLE => [master {last} [[127.0.0.1 {port} {last}]]]"
     ));
@@ -165,7 +165,7 @@ fn slots_that_were_moved_replicate_and_no_more_can_be() -> Result<()> {
         let primary = Node::start(&format!("--shards 2 {FORGETFUL}"))?;
         for to in [1, 0, 1] {
             primary.write(0..200)?;
-            crate::support::migration::move_slots(&mut primary.server.connect()?, "0-6000", to)?;
+            move_slots(&mut primary.server.connect()?, "0-6000", to)?;
             primary.expect(saves);
         }
         let replica = primary.replica("--shards 2")?;

@@ -6,7 +6,8 @@ use crate::changes::next_but_heartbeats;
 #[test]
 fn consumers_resume_on_the_promoted_replica_and_the_old_primary_rewinds() -> Result<()> {
     let old = Node::start("")?;
-    let (new, other) = (old.replica("")?, old.replica("")?);
+    let new = old.replica("")?;
+    let other = old.replica("")?;
     old.write(0..300)?;
     [&new, &other]
         .iter()
@@ -91,7 +92,8 @@ fn a_primary_that_learns_of_a_newer_generation_takes_no_more_writes() -> Result<
 #[test]
 fn tokens_that_never_reached_a_replica_are_not_given_again() -> Result<()> {
     let first = Node::start("")?;
-    let (second, third) = (first.replica("")?, first.replica("")?);
+    let second = first.replica("")?;
+    let third = first.replica("")?;
     let token = |node: &Node, key| -> Result<u64> {
         Ok(
             show(ask(&mut node.server.connect()?, &format!("LEASE {key} 1"))?)

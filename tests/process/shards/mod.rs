@@ -6,6 +6,7 @@ mod whole_server;
 
 use super::*;
 use crate::support::migration::move_slots;
+use crate::support::ports::Ports;
 
 /// It has the slot of `{b}`, and not that of `{c}`.
 const RANGE: &str = "0-4999";
@@ -72,7 +73,7 @@ fn await_blocked(observer: &mut Client, count: usize) -> Result<()> {
 
 #[test]
 fn a_port_in_use_stops_the_start_and_names_the_way_out() -> Result<()> {
-    let first = crate::support::ports::Ports::reserve(2)?;
+    let first = Ports::reserve(2)?;
     let _taken = std::net::TcpListener::bind((first.first.ip(), first.first.port() + 1))?;
     let flags = format!("--shards 2 --address {}", first.first);
     let failure = start(&flags).err().unwrap().to_string();

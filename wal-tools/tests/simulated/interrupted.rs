@@ -1,6 +1,7 @@
 //! Each subcommand that writes is interrupted at every step, in every way.
 
 use super::*;
+use ruvio::testing::chosen_seeds;
 
 /// Runs `work` with each call failing in turn, with a kill and a power cut at each, and with ever
 /// more free space. After each, `check` gets the disk, and is told whether the work said it was done.
@@ -16,7 +17,7 @@ pub fn interrupt_every(
     work: impl Fn(&Fixture) -> Result,
     check: impl Fn(&Fixture, bool),
 ) {
-    let stride = ruvio::testing::chosen_seeds().map_or(stride, |_| 1);
+    let stride = chosen_seeds().map_or(stride, |_| 1);
     let whole = start.copy();
     let first_call = whole.disk.state().calls + 1;
     work(&whole).unwrap();

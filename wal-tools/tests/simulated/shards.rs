@@ -2,6 +2,7 @@
 
 use super::interrupted::interrupt_every;
 use super::*;
+use ruvio::testing::conversation::words;
 use ruvio::testing::migration::{RANGE, Shards};
 
 fn several(count: usize) -> Config {
@@ -16,7 +17,7 @@ fn write_all(shards: &mut Shards) {
     for tag in ["b", "c", "a"] {
         shards.clock.advance_ms(1);
         let command = format!("RPUSH {{{tag}}} {}", shards.clock.now_ms());
-        shards.try_call(ruvio::testing::conversation::words(&command).borrow());
+        shards.try_call(words(&command).borrow());
     }
 }
 

@@ -105,12 +105,12 @@ fn waiters_get_the_value_or_one_of_them_the_claim() {
     let [mut first, mut second, mut third] = [(); 3].map(|()| Waiting::on(&mut rig, WAIT));
     let mut hurried = Waiting::on(&mut rig, "FILLGET k 100 WAIT 20");
     rig.clock.advance_ms(99);
-    rig.end_turn();
+    rig.end_iteration();
     assert_eq!(hurried.reply(&mut rig).unwrap(), r#"["BUSY", nil]"#);
     assert_eq!(first.reply(&mut rig), None);
 
     rig.clock.advance_ms(1);
-    rig.end_turn();
+    rig.end_iteration();
     token_in(&first.reply(&mut rig).unwrap());
     assert_eq!(second.reply(&mut rig), None);
     rig.ask("DEL k");
@@ -126,7 +126,9 @@ fn waiters_get_the_value_or_one_of_them_the_claim() {
 #[test]
 fn past_the_limit_a_claim_holds_nothing_until_others_have_lapsed() {
     let mut rig = Rig::new(config(Durability::Memory));
-    (0..1 << 16).for_each(|key| _ = claim(&mut rig, &key.to_string()));
+    for key in 0..1 << 16 {
+        claim(&mut rig, &key.to_string());
+    }
     for outcome in ["0", "1"] {
         let token = claim(&mut rig, "k");
         assert_eq!(rig.ask(&format!("FILLSET k v 50 {token}")), outcome);

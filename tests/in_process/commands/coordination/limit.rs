@@ -63,12 +63,14 @@ fn a_bucket_refills_steadily() {
 
 #[test]
 fn the_retry_time_is_the_first_at_which_the_same_call_passes() {
-    let (mut conversation, mut rng) = (Conversation::new(), fastrand::Rng::with_seed(1));
+    let mut conversation = Conversation::new();
+    let mut rng = fastrand::Rng::with_seed(1);
     for (key, mode) in ["", "SLIDING", "TOKENS", "TOKENS COST 3"]
         .into_iter()
         .enumerate()
     {
-        let (call, mut refusals) = (format!("LIMIT {key} 7 103 {mode} WITHRETRY"), 0);
+        let call = format!("LIMIT {key} 7 103 {mode} WITHRETRY");
+        let mut refusals = 0;
         for _ in 0..150 {
             conversation.rig.clock.advance_ms(rng.i64(0..8));
             if let Some(wait) = conversation.ask(&call).strip_prefix("[-1, ") {

@@ -8,7 +8,8 @@ use crate::tests::conversation::{render_next, words};
 use crate::tests::rig::{Rig, config};
 
 fn random_command(rng: &mut fastrand::Rng, step: u32) -> String {
-    let (g, c) = (rng.choice(["g", "h"]).unwrap(), rng.u8(..3));
+    let g = rng.choice(["g", "h"]).unwrap();
+    let c = rng.u8(..3);
     let [id, other] = [(); 2].map(|()| step.saturating_sub(rng.u32(..25)));
     match rng.u8(..40) {
         0 => format!("XGROUP DESTROY s {g}"),
@@ -42,10 +43,8 @@ fn mirror_of(source: &mut Rig, start: &str) -> Rig {
         0,
         *subscription,
     );
-    let (synced, now) = (
-        source.shard.log().synced_sequence(),
-        source.shard.context.now_ms(),
-    );
+    let synced = source.shard.log().synced_sequence();
+    let now = source.shard.context.now_ms();
     while feed.has_work(synced) {
         feed.step(synced, now, &mut session.reply);
     }
@@ -76,7 +75,8 @@ fn state(rig: &mut Rig) -> Vec<String> {
 #[test]
 fn the_effects_of_the_log_and_of_a_snapshot_give_the_same_groups() {
     for seed in 0..12 {
-        let (mut rng, mut source) = (fastrand::Rng::with_seed(seed), always());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut source = always();
         for step in 1..=250 {
             source.ask(&random_command(&mut rng, step));
             source.clock.advance_ms(1);

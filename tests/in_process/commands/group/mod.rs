@@ -103,7 +103,9 @@ fn claims_take_idle_entries_and_drop_deleted_ones() {
 fn xautoclaim_looks_at_ten_entries_for_each_that_it_may_claim() {
     let mut conversation = Conversation::new();
     conversation.ask("XGROUP CREATE s g 0 MKSTREAM");
-    (0..12).for_each(|_| drop(conversation.ask("XADD s 1-* f v")));
+    for _ in 0..12 {
+        conversation.ask("XADD s 1-* f v");
+    }
     conversation.ask("XREADGROUP GROUP g ann STREAMS s >");
     conversation
         .run(r#"XAUTOCLAIM s g ann 5 0 COUNT 1 => ["1-10", [], []]"#)

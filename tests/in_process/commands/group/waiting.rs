@@ -106,7 +106,8 @@ fn only_the_waiter_whose_turn_it_is_is_run_and_not_if_it_has_gone() {
 
         fn disconnect(&self) {}
     }
-    let (mut rig, asked) = (with_group(), Arc::new(Asked(0.into())));
+    let mut rig = with_group();
+    let asked = Arc::new(Asked(0.into()));
     let [_gone, mut bob, ..] = [ANN, BOB, ANN, ANN, ANN].map(|command| {
         let mut session = rig.connect();
         session.connection = Some(asked.clone());

@@ -1,7 +1,8 @@
 //! What writes log, and that the commands made from it give a mirror the same data.
 
+use crate::admin::commands;
 use crate::changes::effects;
-use crate::commands::{Args, Handler, PendingRecord, Txn};
+use crate::commands::{Args, FencingTokens, Handler, PendingRecord, Txn};
 use crate::config::Durability;
 use crate::record::OpBuffer;
 use crate::resp::{OwnedRequest, Reply};
@@ -24,16 +25,12 @@ impl Mirrored {
     /// The ops that a command would log.
     fn ops_of(&self, words: &[&str]) -> OpBuffer {
         let request = OwnedRequest::from_iter(words);
-        let Handler::Data(run) = crate::admin::commands()
-            .table
-            .lookup(request.borrow())
-            .unwrap()
-            .0
-            .handler
+        let Handler::Data(run) = commands().table.lookup(request.borrow()).unwrap().0.handler
         else {
             panic!("not a data command");
         };
-        let (shard, mut pending) = (&self.source.rig.shard, PendingRecord::default());
+        let shard = &self.source.rig.shard;
+        let mut pending = PendingRecord::default();
         let mut tx = Txn {
             shard: 0,
             keyspace: shard.keyspace(),
@@ -43,7 +40,7 @@ impl Mirrored {
             reply: &mut Reply::default(),
             rng: &mut fastrand::Rng::with_seed(0),
             pending: &mut pending,
-            tokens: &mut crate::commands::FencingTokens::above(0),
+            tokens: &mut FencingTokens::above(0),
             fills: &mut Default::default(),
             may_wait: false,
         };
@@ -53,7 +50,8 @@ impl Mirrored {
 
     /// Gives the number of bytes logged.
     fn run(&mut self, words: &[&str]) -> usize {
-        let (ops, mut session) = (self.ops_of(words), self.mirror.connect());
+        let ops = self.ops_of(words);
+        let mut session = self.mirror.connect();
         self.source.ask_words(words);
         for command in ops.since(0).flat_map(|op| effects(&op.decode().unwrap())) {
             let request = OwnedRequest::from_iter(command);
@@ -94,7 +92,8 @@ fn the_effects_of_random_writes_give_the_same_data() {
         "ARRPOP j P 0",
         "ARRTRIM j P 1 1",
     ];
-    let (mut rng, mut pair) = (fastrand::Rng::with_seed(1), Mirrored::new());
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut pair = Mirrored::new();
     let mut logged = vec![0; commands.len()];
     for _ in 0..2000 {
         let kind = rng.usize(..commands.len());

@@ -18,7 +18,8 @@ fn zeros(count: usize) -> String {
 fn a_document_has_128_levels_however_it_is_built() {
     let too_deep = "-ERR a JSON document can be nested at most 128 levels deep (not logged)";
     let [d64, d65, d127, d128, d129, huge] = [64, 65, 127, 128, 129, 20_000].map(nested);
-    let (middle, bottom) = ("[0]".repeat(63), "[0]".repeat(127));
+    let middle = "[0]".repeat(63);
+    let bottom = "[0]".repeat(127);
     Conversation::new()
         .run(&format!(
             r#"JSON.SET j $ {d129} => {too_deep}
@@ -84,7 +85,8 @@ fn a_document_can_reach_the_value_limit_exactly() {
 #[test]
 fn a_write_is_refused_before_its_matches_or_its_ops_take_too_much_memory() {
     const TOO_LARGE: &str = "-ERR the path takes too much memory to evaluate";
-    let (mut talk, long_key) = (Conversation::new(), "k".repeat(1 << 20));
+    let mut talk = Conversation::new();
+    let long_key = "k".repeat(1 << 20);
     talk.ask_words(["JSON.SET", &long_key, "$", &zeros(200)]);
     assert_eq!(
         talk.ask_words(["JSON.SET", &long_key, "$[*]", "1"]),

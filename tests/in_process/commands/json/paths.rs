@@ -124,7 +124,8 @@ fn paths_match_what_the_jsonpath_crate_matches() {
         "list": [1, 2, 2.0, -1, "ab", "é", [1, 2], [], {"a": 2, "b": 2}, {"b": 2, "a": 2}],
         "b": true,
     });
-    let (mut talk, mut rng) = (Conversation::new(), fastrand::Rng::with_seed(1));
+    let mut talk = Conversation::new();
+    let mut rng = fastrand::Rng::with_seed(1);
     talk.ask_words(["JSON.SET", "j", "$", &document.to_string()]);
     let mut nonempty = 0;
     for round in 0..2500 {

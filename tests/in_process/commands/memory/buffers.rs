@@ -79,7 +79,8 @@ fn a_request_whose_reply_has_no_room_changes_nothing_and_waits_its_turn() {
     ] {
         let mut rig = rig();
         script(&mut rig, "'RPUSH','list',v");
-        let (mut holders, mut session) = (holders(&mut rig), rig.connect());
+        let mut holders = holders(&mut rig);
+        let mut session = rig.connect();
         let ((last, earlier), digest) = (commands.split_last().unwrap(), rig.digest());
         for command in earlier {
             run(&mut rig, &mut session, command);
@@ -151,7 +152,8 @@ fn an_element_stays_in_its_list_while_its_waiter_has_no_room_or_is_disconnected(
 #[test]
 fn a_client_that_reads_nothing_for_three_seconds_makes_way() {
     let mut rig = rig();
-    let (holders, mut session) = (holders(&mut rig), rig.connect());
+    let holders = holders(&mut rig);
+    let mut session = rig.connect();
     // Nobody is disconnected as long as nobody else needs the memory.
     rig.shard
         .buffer_limiter
@@ -181,7 +183,8 @@ fn after_thirty_seconds_of_waiting_the_larger_client_is_disconnected() {
         ("GET big", "MGET big big big", false),
     ] {
         let mut rig = rig();
-        let (mut holder, mut session) = (rig.connect(), rig.connect());
+        let mut holder = rig.connect();
+        let mut session = rig.connect();
         run(&mut rig, &mut holder, held);
         for waited_ms in [0, 29_999, 1] {
             assert!(is_connected(&mut rig, &holder) && is_connected(&mut rig, &session));

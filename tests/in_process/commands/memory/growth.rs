@@ -2,6 +2,7 @@
 
 use super::{charged, count};
 use crate::config::{Config, Durability, Eviction};
+use crate::resp::OwnedRequest;
 use crate::tests::conversation::{render, words};
 use crate::tests::rig::{Rig, config};
 
@@ -129,7 +130,7 @@ fn a_command_that_multiplies_data_is_refused_before_it_is_applied() {
     rig.ask(&pad("more"));
     rig.ask(&pad("and-more"));
     let restore = [b"RESTORE", &b"filter"[..], b"0", payload];
-    let restore: crate::resp::OwnedRequest = restore.into_iter().collect();
+    let restore: OwnedRequest = restore.into_iter().collect();
     assert_undone(&mut rig, |rig| {
         render(&rig.call(&mut session, restore.borrow()))
     });
@@ -200,7 +201,9 @@ fn eviction_gives_up_on_what_cannot_fit() {
     let mut rig = rig_under(Eviction::VolatileLru);
     fill_to(&mut rig, BUDGET / 2, "1000");
     assert_undone(&mut rig, |rig| rig.ask("BF.RESERVE new 0.01 40000000"));
-    (0..14).for_each(|index| _ = rig.ask(&pad(format!("kept{index}"))));
+    for index in 0..14 {
+        rig.ask(&pad(format!("kept{index}")));
+    }
     let reply = transact(&mut rig, (0..30).map(|index| pad(format!("new{index}"))));
     assert!(reply.starts_with(REFUSAL), "{reply}");
     assert_eq!([count(&mut rig, "kept"), count(&mut rig, "new")], [14, 0]);
@@ -221,7 +224,8 @@ fn removals_that_log_far_more_than_they_free_are_counted() {
 #[test]
 fn json_is_charged_as_the_tree_that_it_becomes() {
     let mut rig = rig_under(Eviction::Never);
-    let (ones, nested) = ("1,".repeat(99), "[[[[]]]],".repeat(400));
+    let ones = "1,".repeat(99);
+    let nested = "[[[[]]]],".repeat(400);
     for key in ["a", "b", "c"] {
         assert_eq!(rig.ask(&format!("JSON.SET {key} $ [{ones}1]")), "OK");
     }
