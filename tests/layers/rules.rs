@@ -77,11 +77,11 @@ pub fn circles(tree: &Tree) -> Vec<String> {
 fn sibling_folders(first: &Path, second: &Path) -> Option<(String, String)> {
     let common = first
         .ancestors()
-        .find(|storage_dir| second.starts_with(storage_dir))?;
+        .find(|folder| second.starts_with(folder))?;
     let subfolder = |file: &Path| {
         let mut folders = file.parent()?.ancestors();
-        let storage_dir = folders.find(|storage_dir| storage_dir.parent() == Some(common))?;
-        Some(format!("{}/", storage_dir.display()))
+        let folder = folders.find(|folder| folder.parent() == Some(common))?;
+        Some(format!("{}/", folder.display()))
     };
     subfolder(first).zip(subfolder(second))
 }

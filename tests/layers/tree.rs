@@ -54,26 +54,26 @@ impl Tree {
         let mut tree = Tree {
             modules: BTreeMap::new(),
         };
-        let storage_dir = root.parent().expect("a crate's root is in a folder");
-        tree.add_file(Vec::new(), root, storage_dir, read);
+        let folder = root.parent().expect("a crate's root is in a folder");
+        tree.add_file(Vec::new(), root, folder, read);
         tree
     }
 
-    fn add_file(&mut self, path: Segments, file: &Path, storage_dir: &Path, read: ReadFile) {
+    fn add_file(&mut self, path: Segments, file: &Path, folder: &Path, read: ReadFile) {
         let text = read(file).unwrap_or_else(|| panic!("{} is missing", file.display()));
         let syntax =
             syn::parse_file(&text).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
         if !is_test_only(&syntax.attrs) {
-            self.add_module(path, file, storage_dir, &syntax.attrs, &syntax.items, read);
+            self.add_module(path, file, folder, &syntax.attrs, &syntax.items, read);
         }
     }
 
-    /// Adds a module and its descendants. The files of its children are in `storage_dir`.
+    /// Adds a module and its descendants. The files of its children are in `folder`.
     fn add_module(
         &mut self,
         path: Segments,
         file: &Path,
-        storage_dir: &Path,
+        folder: &Path,
         attributes: &[Attribute],
         items: &[Item],
         read: ReadFile,
@@ -94,7 +94,7 @@ impl Tree {
             };
             let name = child.ident.to_string();
             let child_path = [path.as_slice(), std::slice::from_ref(&name)].concat();
-            let child_folder = storage_dir.join(&name);
+            let child_folder = folder.join(&name);
             if let Some((_, items)) = &child.content {
                 self.add_module(child_path, file, &child_folder, &child.attrs, items, read);
             } else {
