@@ -1,24 +1,28 @@
-//! One set of commands, keys and channels that go together. Redis calls it a selector.
+//! ACL rules about commands, keys and channels are parsed into `Grants`, which check requests.
 
 use super::missing::MissingPermission;
-use crate::commands::{CATEGORIES, Channels, Command, CommandTable, Keys, Rights};
+use crate::commands::{CATEGORIES, Channels, Command, CommandTable, ExtraReads, Keys, Rights};
 use crate::glob::Glob;
-use crate::resp::{Request, parse_i64};
+use crate::resp::Request;
 
+/// The cause that is given for a rule that cannot be parsed.
 pub const SYNTAX: &str = "Syntax error";
 
+/// A set of commands, with the keys and channels on which they may be used. Redis calls this a
+/// selector.
 #[derive(Clone, Default, PartialEq)]
 pub struct Grants {
     /// Whether `command_rules` start from all commands, and not from none.
     starts_with_all: bool,
+    /// The `+` and `-` rules, in the order in which they were applied.
     command_rules: Vec<String>,
-    /// The names of those that the rules allow.
+    /// The names of the commands that the rules allow.
     commands: foldhash::HashSet<&'static str>,
     keys: Vec<(Pattern, Rights)>,
     channels: Vec<Pattern>,
 }
 
-/// A pattern of keys or channels, as it was written and compiled.
+/// A pattern of keys or channels, both as it was written and in compiled form.
 #[derive(Clone, PartialEq)]
 pub struct Pattern {
     text: String,
@@ -35,9 +39,9 @@ impl Pattern {
 }
 
 impl Grants {
-    /// The error completes Redis's "Error in ACL SETUSER modifier".
+    /// Applies one rule. The error completes Redis's "Error in ACL SETUSER modifier".
     pub fn apply(&mut self, rule: &str, table: &CommandTable) -> Result<(), &'static str> {
-        if rule.contains(|it: char| it.is_whitespace() || it.is_control()) {
+        if rule.contains(|letter: char| letter.is_whitespace() || letter.is_control()) {
             return Err(SYNTAX);
         }
         let lower = rule.to_ascii_lowercase();
@@ -67,17 +71,24 @@ impl Grants {
                             have any effect. Try 'resetchannels' to start with an empty list of channels",
                 );
             }
-            (_, Some(("&", pattern))) if self.channels.iter().any(|it| it.text == pattern) => {}
-            (_, Some(("&", pattern))) => self.channels.push(Pattern::new(pattern)?),
+            (_, Some(("&", pattern))) => {
+                if !self.channels.iter().any(|known| known.text == pattern) {
+                    self.channels.push(Pattern::new(pattern)?);
+                }
+            }
             _ => return Err(SYNTAX),
         }
         Ok(())
     }
 
     fn reset_commands(&mut self, allows_all: bool, table: &CommandTable) {
-        let all = table.runnable().into_iter().map(|command| command.name);
-        self.commands = all.filter(|_| allows_all).collect();
-        (self.starts_with_all, self.command_rules) = (allows_all, Vec::new());
+        self.starts_with_all = allows_all;
+        self.command_rules.clear();
+        self.commands.clear();
+        if allows_all {
+            let all = table.runnable().into_iter();
+            self.commands.extend(all.map(|command| command.name));
+        }
     }
 
     fn apply_command_rule(
@@ -86,22 +97,23 @@ impl Grants {
         table: &CommandTable,
     ) -> Result<(), &'static str> {
         let (sign, subject) = rule.split_at(1);
-        let mut meant = table.runnable();
+        let mut affected = table.runnable();
         let is_known = match subject.strip_prefix('@') {
             Some(category) => {
-                meant.retain(|command| command.has_category(category));
+                affected.retain(|command| command.has_category(category));
                 CATEGORIES.iter().any(|(name, _)| *name == category)
             }
             None => {
                 let is_within = |rest: &str| rest.is_empty() || rest.starts_with('|');
-                meant.retain(|command| command.name.strip_prefix(subject).is_some_and(is_within));
-                !meant.is_empty()
+                affected
+                    .retain(|command| command.name.strip_prefix(subject).is_some_and(is_within));
+                !affected.is_empty()
             }
         };
         if !is_known {
             return Err("Unknown command or category name in ACL");
         }
-        for command in meant {
+        for command in affected {
             match sign {
                 "+" => self.commands.insert(command.name),
                 _ => self.commands.remove(command.name),
@@ -144,12 +156,12 @@ impl Grants {
         self.commands.contains(name)
     }
 
+    /// Returns the patterns of the keys on which all of `rights` are granted.
     pub fn key_patterns(&self, rights: Rights) -> impl Iterator<Item = &Pattern> {
-        let enough = self
-            .keys
+        self.keys
             .iter()
-            .filter(move |(_, given)| given.contains(rights));
-        enough.map(|(pattern, _)| pattern)
+            .filter(move |(_, given)| given.contains(rights))
+            .map(|(pattern, _)| pattern)
     }
 
     pub fn has_all_keys(&self, rights: Rights) -> bool {
@@ -160,7 +172,8 @@ impl Grants {
         matches!(&self.channels[..], [only] if only.text == "*")
     }
 
-    /// A pattern must be one of those granted, letter for letter.
+    /// Whether a channel or a pattern is allowed. A pattern must equal a granted pattern byte for
+    /// byte.
     pub fn has_channel(&self, name: &[u8], is_pattern: bool) -> bool {
         let allows = |granted: &Pattern| {
             if is_pattern {
@@ -172,6 +185,7 @@ impl Grants {
         self.has_all_channels() || self.channels.iter().any(allows)
     }
 
+    /// Checks a request, and fails with the first permission that is missing.
     pub fn check<'r>(
         &self,
         command: &Command,
@@ -184,7 +198,10 @@ impl Grants {
         if command.keys == Keys::None && command.rights.is_some() && !self.has_all_keys(rights[0]) {
             return Err(MissingPermission::Key(b"*"));
         }
-        if sorts_by_pattern(command, request) && !self.has_all_keys(Rights::READ) {
+        if let ExtraReads::AnyKeyIf(applies) = command.extra_reads
+            && applies(request)
+            && !self.has_all_keys(Rights::READ)
+        {
             return Err(MissingPermission::Key(b"*"));
         }
         for (index, key) in command.keys.of(request).enumerate() {
@@ -195,10 +212,10 @@ impl Grants {
         }
         let channels = command.channels_of(request);
         let are_patterns = command.channels == Channels::Patterns;
-        let lacking = channels
+        let denied = channels
             .words()
             .find(|name| !self.has_channel(name, are_patterns));
-        lacking.map_or(Ok(()), |name| Err(MissingPermission::Channel(name)))
+        denied.map_or(Ok(()), |name| Err(MissingPermission::Channel(name)))
     }
 
     pub fn describe_commands(&self) -> String {
@@ -207,7 +224,9 @@ impl Grants {
         } else {
             "-@all"
         };
-        (self.command_rules.iter()).fold(start.into(), |text, rule| text + " " + rule)
+        self.command_rules
+            .iter()
+            .fold(start.into(), |text, rule| text + " " + rule)
     }
 
     pub fn describe_keys(&self) -> String {
@@ -220,10 +239,11 @@ impl Grants {
     }
 
     pub fn describe_channels(&self) -> String {
-        Vec::from_iter(self.channels.iter().map(|it| format!("&{}", it.text))).join(" ")
+        let rule = |pattern: &Pattern| format!("&{}", pattern.text);
+        Vec::from_iter(self.channels.iter().map(rule)).join(" ")
     }
 
-    /// The rules that make it.
+    /// Returns rules that would build these grants.
     pub fn describe(&self) -> String {
         let reset = if self.has_all_channels() {
             ""
@@ -240,37 +260,16 @@ impl Grants {
     }
 }
 
-/// On the first key, and on the others.
+/// Returns the rights that a request needs on its first key, and on its other keys.
 fn needed_rights(command: &Command, request: Request) -> [Rights; 2] {
+    if let ExtraReads::OwnKeysIf(applies) = command.extra_reads
+        && applies(request)
+    {
+        return [Rights::all(); 2];
+    }
     match command.rights {
-        Some(_) if command.name == "set" && !only_sets(request) => [Rights::all(); 2],
-        Some(_)
-            if command.name == "zadd"
-                && request.words().skip(2).take(5).any(|it| is(it, "INCR")) =>
-        {
-            [Rights::all(); 2]
-        }
         Some(declared) => declared,
         None if command.may_write() => [Rights::all(); 2],
         None => [Rights::READ; 2],
     }
-}
-
-fn is(word: &[u8], keyword: &str) -> bool {
-    word.eq_ignore_ascii_case(keyword.as_bytes())
-}
-
-/// Such a `SORT` can read any key.
-fn sorts_by_pattern(command: &Command, request: Request) -> bool {
-    let mut pairs = request.words().skip(2).zip(request.words().skip(3));
-    matches!(command.name, "sort" | "sort_ro")
-        && pairs
-            .any(|(option, word)| (is(option, "BY") || is(option, "GET")) && word.contains(&b'*'))
-}
-
-/// Whether a `SET` has no option that returns the old value or tests it.
-fn only_sets(request: Request) -> bool {
-    const PLAIN: [&str; 7] = ["NX", "XX", "EX", "PX", "EXAT", "PXAT", "KEEPTTL"];
-    let is_plain = |word: &[u8]| PLAIN.iter().any(|it| is(word, it));
-    (request.words().skip(3)).all(|word| is_plain(word) || parse_i64(word).is_some())
 }

@@ -1,8 +1,10 @@
-//! Each command is declared once, as a `Command`. Dispatch, routing, ACL checks and `COMMAND` all
-//! derive from that declaration, so no other code looks at a command's name to decide anything.
+//! Each command is declared once, as a `Command`. Dispatch, routing, ACL checks, keyspace events
+//! and `COMMAND` all derive from that declaration, so no other code looks at a command's name to
+//! decide anything.
 
 use super::args::Args;
 use super::error::Result;
+use super::event_rules::{DeclaredEvent, Event, EventOrder, EventRules};
 use super::flags::{Allowed, Flags, Rights, Traits};
 use super::key_positions::Keys;
 use super::redaction::Redaction;
@@ -18,7 +20,8 @@ use crate::resp::Request;
 pub struct Command<C: 'static = ControlId> {
     /// The name is in lower case, and is `container|name` for a subcommand.
     pub name: &'static str,
-    /// As in Redis, the arity is the number of words including the name, negated if that is a minimum.
+    /// As in Redis, the arity is the number of words including the name, negated if that is a
+    /// minimum.
     pub arity: i8,
     /// If this is not empty, only these numbers of words are valid.
     word_counts: &'static [usize],
@@ -33,6 +36,9 @@ pub struct Command<C: 'static = ControlId> {
     /// What a user needs on the first key and on the others, if that does not follow from the
     /// flags. A command that names no key needs the first of these on all keys.
     pub rights: Option<[Rights; 2]>,
+    pub extra_reads: ExtraReads,
+    pub events: EventRules,
+    pub invalidation: Invalidation,
     /// The name that Redis gives the command's group. The table fills it in.
     pub group: &'static str,
     /// The ACL categories that replace those of the command's container or group.
@@ -73,6 +79,33 @@ pub enum Channels {
     Patterns,
 }
 
+/// The read permission that some requests need, beyond the rights that their command declares.
+#[derive(Clone, Copy)]
+pub enum ExtraReads {
+    None,
+    /// A request for which the function is true shows or tests what its keys held.
+    OwnKeysIf(fn(Request) -> bool),
+    /// A request for which the function is true can read keys that it does not name.
+    AnyKeyIf(fn(Request) -> bool),
+}
+
+/// The keys whose cache fills a command cancels when it succeeds. Except with `WrittenKeys`, that
+/// holds even if the command finds nothing to remove and so emits no op, because a client may still
+/// be computing the value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Invalidation {
+    /// The command cancels the fills of the keys that its ops name.
+    WrittenKeys,
+    /// The command cancels nothing, because its write is the fill.
+    None,
+    /// The command cancels the fills of the keys that its request names.
+    NamedKeys,
+    SelectedDatabase,
+    /// The command's arguments are the numbers of the databases whose fills it cancels.
+    NamedDatabases,
+    AllDatabases,
+}
+
 /// The function that runs a data command.
 pub type DataHandler = fn(&mut Txn, Args) -> Result;
 
@@ -107,6 +140,9 @@ impl<C: Copy> Command<C> {
             channels: Channels::None,
             element_at: None,
             rights: None,
+            extra_reads: ExtraReads::None,
+            events: EventRules::FROM_OPS,
+            invalidation: Invalidation::WrittenKeys,
             group: "",
             own_categories: None,
             redaction: None,
@@ -185,11 +221,13 @@ impl<C: Copy> Command<C> {
         self
     }
 
+    /// Allows only these numbers of words, among those that the arity allows.
     pub const fn word_counts(mut self, word_counts: &'static [usize]) -> Self {
         self.word_counts = word_counts;
         self
     }
 
+    /// Sets the word that usually names an element of the first key, for prefetching.
     pub const fn element(mut self, word: u8) -> Self {
         self.element_at = Some(word);
         self
@@ -226,6 +264,71 @@ impl<C: Copy> Command<C> {
         self.needs(Rights::all(), Rights::WRITE)
     }
 
+    /// Marks a blind write that some options turn into a read of its keys as well.
+    pub const fn reads_keys_if(mut self, applies: fn(Request) -> bool) -> Self {
+        self.extra_reads = ExtraReads::OwnKeysIf(applies);
+        self
+    }
+
+    /// Marks a command that some options allow to read keys that the request does not name.
+    pub const fn reads_any_key_if(mut self, applies: fn(Request) -> bool) -> Self {
+        self.extra_reads = ExtraReads::AnyKeyIf(applies);
+        self
+    }
+
+    /// Sets which cache fills the command cancels, if not those of the keys that it writes.
+    pub const fn invalidates(mut self, invalidation: Invalidation) -> Self {
+        self.invalidation = invalidation;
+        self
+    }
+
+    /// Sets the keyspace event for removing elements from a key.
+    pub const fn removal_event(mut self, event: Event) -> Self {
+        self.events.removal = Some(DeclaredEvent::Fixed(event));
+        self
+    }
+
+    /// Sets a removal event that depends on the request.
+    pub const fn removal_event_by(mut self, choose: fn(Request) -> Event) -> Self {
+        self.events.removal = Some(DeclaredEvent::ByRequest(choose));
+        self
+    }
+
+    /// Sets the keyspace event for every op that removes nothing, in place of the op's own event.
+    pub const fn edit_event(mut self, event: Event) -> Self {
+        self.events.edit = Some(DeclaredEvent::Fixed(event));
+        self
+    }
+
+    /// Sets an edit event that depends on the request.
+    pub const fn edit_event_by(mut self, choose: fn(Request) -> Event) -> Self {
+        self.events.edit = Some(DeclaredEvent::ByRequest(choose));
+        self
+    }
+
+    /// Sets the keyspace event for the first key, whose whole value the command moves elsewhere.
+    pub const fn source_event(mut self, event: Event) -> Self {
+        self.events.source = Some(event);
+        self
+    }
+
+    /// Sets the keyspace event for the key under which the command puts a whole value.
+    pub const fn target_event(mut self, event: Event) -> Self {
+        self.events.recreates_key = true;
+        self.edit_event(event)
+    }
+
+    /// Marks a command that repeats its keyspace event for a key that it writes twice in a row.
+    pub const fn event_per_op(mut self) -> Self {
+        self.events.is_per_op = true;
+        self
+    }
+
+    pub const fn event_order(mut self, order: EventOrder) -> Self {
+        self.events.order = order;
+        self
+    }
+
     /// Sets the command's ACL categories, in place of those of its container or group.
     pub const fn acl_categories(mut self, categories: &'static [&'static str]) -> Self {
         self.own_categories = Some(categories);
@@ -257,6 +360,9 @@ impl<C: Copy> Command<C> {
             channels: self.channels,
             element_at: self.element_at,
             rights: self.rights,
+            extra_reads: self.extra_reads,
+            events: self.events,
+            invalidation: self.invalidation,
             group: self.group,
             own_categories: self.own_categories,
             redaction: self.redaction,
@@ -319,7 +425,8 @@ impl Command {
         self.name.rsplit('|').next().unwrap_or(self.name)
     }
 
-    /// Returns all that a container can run, including its nameless subcommand. Other commands have none.
+    /// Returns all that a container can run, including its nameless subcommand. Other commands have
+    /// none.
     pub fn choices(&self) -> &'static [Command] {
         match self.handler {
             Handler::Container(choices) => choices,

@@ -2,14 +2,12 @@
 //! stored after it.
 
 use super::fill_claims::FillClaims;
-use crate::commands::Command;
+use crate::commands::{Command, Invalidation};
 use crate::record::RawOp;
 use crate::resp::Request;
 
 impl FillClaims {
-    /// Cancels the claims and stale marks that a command's writes have outdated. An invalidation
-    /// counts even if it finds nothing to remove, and so logs nothing, because a client may still
-    /// be computing the value.
+    /// Cancels the claims and stale marks that a command's writes have outdated.
     pub fn cancel_outdated<'a>(
         &mut self,
         db: u8,
@@ -17,15 +15,15 @@ impl FillClaims {
         request: Request,
         ops: impl Iterator<Item = RawOp<'a>>,
     ) {
-        match command.name {
-            "fillset" => {}
-            "flushdb" => self.cancel_database(db),
-            "flushall" => {
+        match command.invalidation {
+            Invalidation::None => {}
+            Invalidation::SelectedDatabase => self.cancel_database(db),
+            Invalidation::AllDatabases => {
                 for db in 0..=u8::MAX {
                     self.cancel_database(db);
                 }
             }
-            "swapdb" => {
+            Invalidation::NamedDatabases => {
                 let numbers = request
                     .words()
                     .filter_map(|word| str::from_utf8(word).ok()?.parse().ok());
@@ -33,13 +31,13 @@ impl FillClaims {
                     self.cancel_database(db);
                 }
             }
-            "getdel" => {
+            Invalidation::NamedKeys => {
                 for key in command.keys.of(request) {
                     self.cancel(db, key);
                 }
             }
-            _ => {
-                let envelopes = ops.map(|op| op.envelope().expect("it was just encoded"));
+            Invalidation::WrittenKeys => {
+                let envelopes = ops.map(|op| op.envelope().expect("the op was just encoded"));
                 for envelope in envelopes.filter(|envelope| !envelope.is_bookkeeping()) {
                     self.cancel(envelope.db, envelope.key);
                 }

@@ -11,7 +11,7 @@ mod tokens;
 
 pub use self::fill_claims::{FillClaims, MigratedFillClaims};
 pub use self::tokens::FencingTokens;
-use super::{Command, Keys, Rights};
+use super::{Command, Event, Invalidation, Keys, Rights};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("lease", 3, Keys::FIRST, lease::lease)
@@ -25,6 +25,7 @@ pub static COMMANDS: &[Command] = &[
         .about("Moves the deadline of a lease, or of a place in a semaphore."),
     Command::write("release", 3, Keys::FIRST, lease::release)
         .fast()
+        .removal_event(Event::module("release"))
         .about("Gives up a lease, or a place in a semaphore."),
     Command::grow("once", 3, Keys::FIRST, lease::once)
         .fast()
@@ -42,5 +43,6 @@ pub static COMMANDS: &[Command] = &[
         .about("Returns a cached string, or tells one caller to fill it."),
     Command::grow("fillset", -5, Keys::FIRST, fill::fillset)
         .fast()
+        .invalidates(Invalidation::None)
         .about("Stores a string, if the caller's claim to fill it still stands."),
 ];

@@ -2,8 +2,9 @@
 
 use crate::commands::args::{index_range, multi_pop};
 use crate::commands::block::Timeout;
-use crate::commands::{Args, CommandError, Result, Txn};
+use crate::commands::{Args, CommandError, Event, Result, Txn};
 use crate::record::{End, KeyEdit, ListEdit};
+use crate::resp::Request;
 use crate::store::list::List;
 
 const ENDS: &[(&str, End)] = &[("LEFT", End::Head), ("RIGHT", End::Tail)];
@@ -119,6 +120,19 @@ pub fn lmpop(tx: &mut Txn, args: Args) -> Result {
     pop_from_first(tx, args, None)
 }
 
+/// Returns the keyspace event of an `LMPOP` or `BLMPOP`, whose number of keys is word `count_at`.
+pub fn multi_pop_event(request: Request, count_at: usize) -> Event {
+    let parsed = multi_pop(Args::new(request, count_at), ENDS);
+    pop_event(parsed.ok().map(|(_, end, _)| end))
+}
+
+fn pop_event(end: Option<End>) -> Event {
+    match end {
+        Some(End::Head) => Event::list("lpop"),
+        _ => Event::list("rpop"),
+    }
+}
+
 fn pop_from_first(tx: &mut Txn, args: Args, timeout: Option<&[u8]>) -> Result {
     let (keys, end, count) = multi_pop(args, ENDS)?;
     let timeout = Timeout::if_given(timeout, tx.now)?;
@@ -154,6 +168,12 @@ pub fn lmove(tx: &mut Txn, mut args: Args) -> Result {
     let from = args.one_of(ENDS).ok_or(CommandError::SYNTAX)?;
     let to = args.one_of(ENDS).ok_or(CommandError::SYNTAX)?;
     move_item(tx, (source, from), (target, to), args.next())
+}
+
+/// Returns the keyspace event for the source of an `LMOVE` or `BLMOVE`.
+pub fn lmove_event(request: Request) -> Event {
+    let mut after_keys = Args::new(request, 3);
+    pop_event(after_keys.one_of(ENDS))
 }
 
 pub fn rpoplpush(tx: &mut Txn, mut args: Args) -> Result {

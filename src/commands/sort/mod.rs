@@ -5,7 +5,8 @@ mod order;
 mod output;
 mod pattern;
 
-use super::{Args, Command, CommandError, Keys, Result, Txn};
+use super::{Args, Command, CommandError, Event, Keys, Result, Txn};
+use crate::resp::Request;
 use order::SortOrder;
 use output::SortOutput;
 use pattern::{SortPattern, check_lookups};
@@ -19,11 +20,24 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("sort", -2, KEYS, |tx, args| sort(tx, args, true))
         .copies()
         .acl_categories(&["set", "sortedset", "list", "dangerous"])
+        .reads_any_key_if(has_key_pattern)
+        .edit_event(Event::list("sortstore"))
         .about("Sorts a list, set or sorted set, and returns or stores the result."),
     Command::read("sort_ro", -2, Keys::FIRST, |tx, args| sort(tx, args, false))
         .acl_categories(&["set", "sortedset", "list", "dangerous"])
+        .reads_any_key_if(has_key_pattern)
         .about("Returns the elements of a list, set or sorted set, sorted."),
 ];
+
+/// Whether a request has a `BY` or `GET` pattern with a `*`, through which it can read any key.
+fn has_key_pattern(request: Request) -> bool {
+    let mut pairs = request.words().skip(2).zip(request.words().skip(3));
+    pairs.any(|(option, pattern)| {
+        let takes_pattern =
+            option.eq_ignore_ascii_case(b"BY") || option.eq_ignore_ascii_case(b"GET");
+        takes_pattern && pattern.contains(&b'*')
+    })
+}
 
 fn sort(tx: &mut Txn, mut args: Args, may_store: bool) -> Result {
     let key = args.bytes()?;

@@ -13,7 +13,7 @@ mod read;
 
 mod write;
 
-use super::{Command, Keys, Rights};
+use super::{Command, Event, Keys, Rights};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("xadd", -5, Keys::FIRST, write::xadd)
@@ -37,6 +37,7 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("xsetid", -3, Keys::FIRST, write::xsetid)
         .fast()
         .blind()
+        .edit_event(Event::stream("xsetid"))
         .about("Raises the last id of a stream, and sets its counters."),
     Command::read("xread", -4, Keys::Streams, follow::xread)
         .blocking()
@@ -65,12 +66,15 @@ pub static COMMANDS: &[Command] = &[
 static XGROUP: &[Command] = &[
     Command::grow("xgroup|create", -5, Keys::SECOND, group::create)
         .blind()
+        .edit_event(Event::stream("xgroup-create"))
         .about("Creates a group that reads the entries after an id."),
     Command::write("xgroup|setid", -5, Keys::SECOND, group::setid)
         .blind()
+        .edit_event(Event::stream("xgroup-setid"))
         .about("Makes a group read the entries after an id."),
     Command::write("xgroup|destroy", 4, Keys::SECOND, group::destroy)
         .blind()
+        .edit_event(Event::stream("xgroup-destroy"))
         .about("Removes a group, with its consumers and pending entries."),
     Command::grow(
         "xgroup|createconsumer",
@@ -87,6 +91,7 @@ static XGROUP: &[Command] = &[
         group::delete_consumer,
     )
     .blind()
+    .edit_event(Event::stream("xgroup-delconsumer"))
     .about("Removes a consumer, with its pending entries."),
     Command::help("xgroup|help", 2),
 ];

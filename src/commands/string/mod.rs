@@ -9,7 +9,7 @@ mod whole;
 
 pub use self::whole::store;
 use super::deadline::TimeForm;
-use super::{Command, Keys, Traits};
+use super::{Command, Event, Invalidation, Keys, Traits};
 
 /// Keys that alternate with their values.
 const PAIRED_KEYS: Keys = Keys::Range {
@@ -28,6 +28,7 @@ pub static COMMANDS: &[Command] = &[
         .about("Returns several strings, with nil for each key that is not one."),
     Command::write("getdel", 2, Keys::FIRST, whole::getdel)
         .fast()
+        .invalidates(Invalidation::NamedKeys)
         .about("Returns a string and deletes it."),
     Command::write("getex", -2, Keys::FIRST, whole::getex)
         .fast()
@@ -35,6 +36,7 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("set", -3, Keys::FIRST, whole::set)
         .traits(Traits::COUNTED_AS_SET)
         .blind()
+        .reads_keys_if(options::reads_old_value)
         .about("Makes a key a string, whatever it was, or only on a condition."),
     Command::grow("setnx", 3, Keys::FIRST, whole::setnx)
         .fast()
@@ -55,6 +57,7 @@ pub static COMMANDS: &[Command] = &[
         .about("Stores a string and returns the one that it replaces."),
     Command::grow("mset", -3, PAIRED_KEYS, whole::mset)
         .blind()
+        .event_per_op()
         .about("Stores several strings at once."),
     Command::grow("msetnx", -3, PAIRED_KEYS, whole::msetnx)
         .blind()
@@ -70,31 +73,40 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("append", 3, Keys::FIRST, range::append)
         .fast()
         .blind()
+        .edit_event(Event::string("append"))
         .about("Adds bytes to the end of a string."),
     Command::grow("setrange", 4, Keys::FIRST, range::setrange)
         .blind()
+        .edit_event(Event::string("setrange"))
         .about("Overwrites part of a string, padding it with zeros if it is too short."),
     Command::grow("incr", 2, Keys::FIRST, counter::incr)
         .fast()
+        .edit_event(Event::string("incrby"))
         .about("Adds one to an integer."),
     Command::grow("decr", 2, Keys::FIRST, counter::decr)
         .fast()
+        .edit_event(Event::string("incrby"))
         .about("Subtracts one from an integer."),
     Command::grow("incrby", -3, Keys::FIRST, counter::incrby)
         .word_counts(&[3, 5])
         .fast()
+        .edit_event(Event::string("incrby"))
         .about("Adds to an integer, unless that would take it past MAX."),
     Command::grow("decrby", 3, Keys::FIRST, counter::decrby)
         .fast()
+        .edit_event(Event::string("incrby"))
         .about("Subtracts from an integer."),
     Command::grow("incrbyfloat", 3, Keys::FIRST, counter::incrbyfloat)
         .fast()
+        .edit_event(Event::string("incrbyfloat"))
         .about("Adds to a floating-point number."),
     Command::write("take", 3, Keys::FIRST, counter::take)
         .fast()
+        .edit_event(Event::string("incrby"))
         .about("Subtracts from an integer, unless it is too small."),
     Command::grow("transfer", -4, Keys::FIRST_TWO, counter::transfer)
         .fast()
+        .edit_event(Event::string("incrby"))
         .about("Moves an amount from one integer to another, unless there is too little."),
     Command::write("delex", 4, Keys::FIRST, conditional::delex)
         .fast()

@@ -5,7 +5,7 @@ use super::conditional::SetCondition;
 use crate::commands::deadline::{TimeForm, invalid_expire_time};
 use crate::commands::{Args, CommandError, Result};
 use crate::record::Expiry;
-use crate::resp::parse_i64;
+use crate::resp::{Request, parse_i64};
 
 const TIME_FORMS: &[(&str, TimeForm)] = &[
     ("EX", TimeForm::Seconds),
@@ -61,6 +61,17 @@ impl<'a> SetOptions<'a> {
             }
         })
     }
+}
+
+/// Whether a `SET` has an option that returns or tests the old value. The request has not been
+/// parsed yet, so every word that is not known to be harmless counts as such an option.
+pub fn reads_old_value(request: Request) -> bool {
+    const BLIND_OPTIONS: [&str; 7] = ["NX", "XX", "EX", "PX", "EXAT", "PXAT", "KEEPTTL"];
+    let is_harmless = |word: &[u8]| {
+        let is_word = |option: &&str| word.eq_ignore_ascii_case(option.as_bytes());
+        BLIND_OPTIONS.iter().any(is_word) || parse_i64(word).is_some()
+    };
+    !request.words().skip(3).all(is_harmless)
 }
 
 /// An option that sets, keeps or clears the key's deadline.

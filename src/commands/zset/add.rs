@@ -4,9 +4,9 @@ use foldhash::HashMap;
 
 use super::lookup::zset_or_empty;
 use super::outcome::reply_score;
-use crate::commands::{Args, CommandError, Result, Txn};
+use crate::commands::{Args, CommandError, Event, Result, Txn};
 use crate::record::ZsetEdit;
-use crate::resp::parse_f64;
+use crate::resp::{Request, parse_f64};
 use crate::store::zset::Scored;
 
 bitflags::bitflags! {
@@ -72,6 +72,28 @@ impl AddFlags {
 
 pub fn zadd(tx: &mut Txn, args: Args) -> Result {
     add(tx, args, AddFlags::empty())
+}
+
+/// Whether a `ZADD` may have the `INCR` option, whose reply shows the member's score.
+pub fn may_return_score(request: Request) -> bool {
+    // `NX` and `XX` exclude each other.
+    let options_max = AddFlags::KEYWORDS.len() - 1;
+    request.words().skip(2).take(options_max).any(is_incr)
+}
+
+/// Returns the keyspace event of a `ZADD`. Its options come before the first score.
+pub fn zadd_event(request: Request) -> Event {
+    let after_key = request.words().skip(2).take(AddFlags::KEYWORDS.len());
+    let mut options = after_key.take_while(|word| parse_f64(word).is_none());
+    if options.any(is_incr) {
+        Event::zset("zincr")
+    } else {
+        Event::zset("zadd")
+    }
+}
+
+fn is_incr(word: &[u8]) -> bool {
+    word.eq_ignore_ascii_case(b"INCR")
 }
 
 pub fn zincrby(tx: &mut Txn, args: Args) -> Result {

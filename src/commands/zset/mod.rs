@@ -14,7 +14,7 @@ mod remove;
 
 use self::combine::CombineOperation::{Difference, Intersection, Union};
 use self::interval::RangeBy;
-use super::{Command, Keys};
+use super::{Command, Event, EventOrder, Keys};
 use crate::store::zset::Direction::{Ascending, Descending};
 
 const SOURCES: Keys = Keys::Counted { count_at: 1 };
@@ -25,10 +25,13 @@ pub static COMMANDS: &[Command] = &[
         .element(3)
         .fast()
         .blind()
+        .reads_keys_if(add::may_return_score)
+        .edit_event_by(add::zadd_event)
         .about("Adds members to a sorted set, or changes their scores."),
     Command::grow("zincrby", 4, Keys::FIRST, add::zincrby)
         .element(3)
         .fast()
+        .edit_event(Event::zset("zincr"))
         .about("Adds to a member's score."),
     Command::read("zcard", 2, Keys::FIRST, read::zcard)
         .fast()
@@ -70,6 +73,7 @@ pub static COMMANDS: &[Command] = &[
         .about("Returns the members between two ranks, scores or strings."),
     Command::grow("zrangestore", -5, Keys::FIRST_TWO, range::zrangestore)
         .stores()
+        .edit_event(Event::zset("zrangestore"))
         .about("Stores the members between two ranks, scores or strings."),
     Command::read("zrevrange", -4, Keys::FIRST, |tx, args| {
         range::preset(tx, args, RangeBy::Rank, Descending)
@@ -95,45 +99,54 @@ pub static COMMANDS: &[Command] = &[
         .element(2)
         .fast()
         .blind()
+        .removal_event(Event::zset("zrem"))
         .about("Removes members from a sorted set."),
     Command::write("zremrangebyrank", 4, Keys::FIRST, |tx, args| {
         remove::interval(tx, args, RangeBy::Rank)
     })
     .blind()
+    .removal_event(Event::zset("zremrangebyrank"))
     .about("Removes the members between two ranks."),
     Command::write("zremrangebyscore", 4, Keys::FIRST, |tx, args| {
         remove::interval(tx, args, RangeBy::Score)
     })
     .blind()
+    .removal_event(Event::zset("zremrangebyscore"))
     .about("Removes the members between two scores."),
     Command::write("zremrangebylex", 4, Keys::FIRST, |tx, args| {
         remove::interval(tx, args, RangeBy::Member)
     })
     .blind()
+    .removal_event(Event::zset("zremrangebylex"))
     .about("Removes the members between two strings."),
     Command::write("zpopmin", -2, Keys::FIRST, |tx, args| {
         remove::pop(tx, args, Ascending)
     })
     .fast()
+    .removal_event(Event::zset("zpopmin"))
     .about("Removes and returns the members with the lowest scores."),
     Command::write("zpopmax", -2, Keys::FIRST, |tx, args| {
         remove::pop(tx, args, Descending)
     })
     .fast()
+    .removal_event(Event::zset("zpopmax"))
     .about("Removes and returns the members with the highest scores."),
     Command::write("zmpop", -4, SOURCES, remove::zmpop)
+        .removal_event_by(|request| remove::multi_pop_event(request, 1))
         .about("Pops from the first of several sorted sets that exists."),
     Command::write("bzpopmin", -3, Keys::ALL_BUT_LAST, |tx, args| {
         remove::wait_and_pop(tx, args, Ascending)
     })
     .fast()
     .blocking()
+    .removal_event(Event::zset("zpopmin"))
     .about("Takes the lowest member of the first of several sorted sets, waiting for one."),
     Command::write("bzpopmax", -3, Keys::ALL_BUT_LAST, |tx, args| {
         remove::wait_and_pop(tx, args, Descending)
     })
     .fast()
     .blocking()
+    .removal_event(Event::zset("zpopmax"))
     .about("Takes the highest member of the first of several sorted sets, waiting for one."),
     Command::write(
         "bzmpop",
@@ -142,6 +155,7 @@ pub static COMMANDS: &[Command] = &[
         remove::bzmpop,
     )
     .blocking()
+    .removal_event_by(|request| remove::multi_pop_event(request, 2))
     .about("Does what ZMPOP does, waiting for a member."),
     Command::read("zunion", -3, SOURCES, |tx, args| {
         combine::show(tx, args, Union)
@@ -159,20 +173,26 @@ pub static COMMANDS: &[Command] = &[
         combine::store(tx, args, Union)
     })
     .stores()
+    .edit_event(Event::zset("zunionstore"))
     .about("Stores the members that are in any of the sorted sets."),
     Command::grow("zinterstore", -4, DESTINATION_AND_SOURCES, |tx, args| {
         combine::store(tx, args, Intersection)
     })
     .stores()
+    .edit_event(Event::zset("zinterstore"))
     .about("Stores the members that are in all of the sorted sets."),
     Command::grow("zdiffstore", -4, DESTINATION_AND_SOURCES, |tx, args| {
         combine::store(tx, args, Difference)
     })
     .stores()
+    .edit_event(Event::zset("zdiffstore"))
     .about("Stores the members that are only in the first sorted set."),
     Command::write("zpopbyscore", -3, Keys::FIRST, due::zpopbyscore)
+        .removal_event(Event::zset("zremrangebyscore"))
         .about("Takes the lowest members, as far as their scores are within bounds."),
     Command::grow("zmovedue", -4, Keys::FIRST_TWO, due::zmovedue)
+        .removal_event(Event::zset("zremrangebyscore"))
+        .event_order(EventOrder::DeletionLast)
         .about("Moves the lowest members, up to a score, to the tail of a list."),
     Command::read("zintercard", -3, SOURCES, combine::zintercard)
         .about("Counts the members that are in all of the sorted sets."),

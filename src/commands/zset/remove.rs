@@ -7,10 +7,16 @@ use super::lookup::zset_or_empty;
 use super::outcome::{reply_members, reply_scored};
 use crate::commands::args::{distinct, multi_pop};
 use crate::commands::block::Timeout;
-use crate::commands::{Args, Result, Txn};
+use crate::commands::{Args, Event, Result, Txn};
 use crate::record::{KeyEdit, ZsetEdit};
+use crate::resp::Request;
 use crate::store::in_batches;
 use crate::store::zset::{Direction, Zset};
+
+const SIDES: &[(&str, Direction)] = &[
+    ("MIN", Direction::Ascending),
+    ("MAX", Direction::Descending),
+];
 
 pub fn zrem(tx: &mut Txn, mut args: Args) -> Result {
     let key = args.bytes()?;
@@ -73,12 +79,16 @@ pub fn zmpop(tx: &mut Txn, args: Args) -> Result {
     pop_from_first(tx, args, None)
 }
 
+/// Returns the keyspace event of a `ZMPOP` or `BZMPOP`, whose number of keys is word `count_at`.
+pub fn multi_pop_event(request: Request, count_at: usize) -> Event {
+    match multi_pop(Args::new(request, count_at), SIDES) {
+        Ok((_, Direction::Ascending, _)) => Event::zset("zpopmin"),
+        _ => Event::zset("zpopmax"),
+    }
+}
+
 fn pop_from_first(tx: &mut Txn, args: Args, timeout: Option<&[u8]>) -> Result {
-    let sides = [
-        ("MIN", Direction::Ascending),
-        ("MAX", Direction::Descending),
-    ];
-    let (keys, direction, count) = multi_pop(args, &sides)?;
+    let (keys, direction, count) = multi_pop(args, SIDES)?;
     let timeout = Timeout::if_given(timeout, tx.now)?;
     for key in keys.clone() {
         let Some(zset) = tx.zset(key)? else { continue };

@@ -142,8 +142,8 @@ fn note_effects(shard: &mut Shard, db: u8, command: &Command, request: Request, 
         };
         let ops = pending.ops.since(ops_start);
         let ops = ops.map(|op| op.decode().expect("the op was just encoded"));
-        executed.events(ops, |class, name, db, key| {
-            notifier.add(class, name, db, key)
+        executed.events(ops, |event, db, key| {
+            notifier.add(event.class, event.name, db, key)
         });
         pending.messages.extend(notifier.into_messages());
     }
