@@ -1,4 +1,4 @@
-//! One user, and the rules that change it.
+//! A user has passwords and permissions, which the rules of `ACL SETUSER` change.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
@@ -7,31 +7,35 @@ use super::grants::{Grants, SYNTAX};
 use super::missing::MissingPermission;
 use crate::commands::{Command, CommandTable, Rights};
 use crate::glob::Glob;
-use crate::pubsub::SharedBroker;
-use crate::pubsub::SubscriptionKind::{Channel, Monitor, Pattern, ShardChannel};
+use crate::pubsub::{SharedBroker, SubscriptionKind};
 use crate::resp::{Request, excerpt};
 
-/// With a name, it fits into the request that a stranger may send.
+/// A password of this size fits, with a user name, into the largest request that a client may send
+/// before it has authenticated.
 const PASSWORD_BYTES_MAX: usize = 2 << 10;
 
+/// The SHA-256 hash of a password.
 pub type PasswordHash = [u8; 32];
 
 pub fn hash_password(password: &[u8]) -> PasswordHash {
-    (digest(&SHA256, password).as_ref().try_into()).expect("it has 256 bits")
+    let hash = digest(&SHA256, password);
+    hash.as_ref().try_into().expect("SHA-256 has 32 bytes")
 }
 
+/// An ACL user, with its passwords and permissions.
 #[derive(Clone)]
 pub struct User {
     pub name: String,
     pub is_enabled: bool,
     pub takes_any_password: bool,
     pub passwords: Vec<PasswordHash>,
-    /// Its own, and then its selectors. One of them must allow all of a request.
+    /// The user's own grants, followed by its selectors. A request is allowed only if a single one
+    /// of these allows all of it.
     pub grants: Vec<Grants>,
 }
 
 impl User {
-    /// It can do nothing.
+    /// Returns a user that is disabled and has no permissions.
     pub fn named(name: &str) -> Self {
         Self {
             name: name.into(),
@@ -42,14 +46,16 @@ impl User {
         }
     }
 
-    /// The time that it takes tells nothing of the passwords.
+    /// Whether the user can log in with this password. Every hash is compared, in constant time, so
+    /// the duration reveals nothing about the passwords.
     pub fn accepts(&self, given: &PasswordHash) -> bool {
         let matches = |known: &&PasswordHash| known.ct_eq(given).into();
         self.is_enabled
             && (self.takes_any_password || self.passwords.iter().filter(matches).count() > 0)
     }
 
-    /// After an error it must be dropped. No error quotes what may be a password.
+    /// Applies the rules in `words`. After an error the user is partly changed, and must be
+    /// dropped. No error quotes a word that may be a password.
     pub fn apply_all<'w>(
         &mut self,
         mut words: impl Iterator<Item = &'w [u8]>,
@@ -61,15 +67,15 @@ impl User {
                 let unmatched = || {
                     format!(
                         "Unmatched parenthesis in acl selector starting at '{}'.",
-                        shown(word)
+                        quoted(word)
                     )
                 };
                 rule.push(b' ');
                 rule.extend(words.next().ok_or_else(unmatched)?);
             }
-            let fault =
-                |cause| format!("Error in ACL SETUSER modifier '{}': {cause}", shown(&rule));
-            self.apply(&rule, table).map_err(fault)?;
+            let error =
+                |cause| format!("Error in ACL SETUSER modifier '{}': {cause}", quoted(&rule));
+            self.apply(&rule, table).map_err(error)?;
         }
         Ok(())
     }
@@ -79,11 +85,18 @@ impl User {
         match (&rule.to_ascii_lowercase()[..], rule) {
             (b"on", _) => self.is_enabled = true,
             (b"off", _) => self.is_enabled = false,
-            (b"nopass", _) => (self.takes_any_password, self.passwords) = (true, Vec::new()),
-            (b"resetpass", _) => (self.takes_any_password, self.passwords) = (false, Vec::new()),
+            (b"nopass", _) => {
+                self.takes_any_password = true;
+                self.passwords.clear();
+            }
+            (b"resetpass", _) => {
+                self.takes_any_password = false;
+                self.passwords.clear();
+            }
             (b"reset", _) => *self = Self::named(&self.name),
             (b"clearselectors", _) => self.grants.truncate(1),
-            // Redis writes the first into its files. `RESTORE` always checks its payload.
+            // Redis writes `sanitize-payload` into its ACL files. The rule changes nothing here,
+            // because `RESTORE` always checks its payload.
             (b"sanitize-payload" | b"", _) => {}
             (_, [b'>', password @ ..]) if password.len() > PASSWORD_BYTES_MAX => {
                 return Err("A password can have at most 2048 bytes");
@@ -93,17 +106,16 @@ impl User {
             (_, [b'<', password @ ..]) => self.remove_password(hash_password(password))?,
             (_, [b'!', hash @ ..]) => self.remove_password(parse_hash(hash)?)?,
             (_, [b'(', rules @ .., b')']) => {
-                if text(rules)?
-                    .split_whitespace()
-                    .any(|rule| rule.ends_with(')'))
-                {
+                let rules = text(rules)?.split_whitespace();
+                if rules.clone().any(|rule| rule.ends_with(')')) {
                     return Err(
                         "In a selector, a pattern cannot end with a parenthesis: write [)]",
                     );
                 }
                 let mut selector = Grants::default();
-                (text(rules)?.split_whitespace())
-                    .try_for_each(|rule| selector.apply(rule, table))?;
+                for rule in rules {
+                    selector.apply(rule, table)?;
+                }
                 self.grants.push(selector);
             }
             _ => self.grants[0].apply(text(rule).or(Err(SYNTAX))?, table)?,
@@ -125,7 +137,8 @@ impl User {
         Ok(())
     }
 
-    /// The lack is that of the grants that come nearest.
+    /// Checks a request. If it is denied, the error comes from the grants that came nearest to
+    /// allowing it.
     pub fn check<'r>(
         &self,
         command: &Command,
@@ -135,13 +148,13 @@ impl User {
         for grants in &self.grants {
             match grants.check(command, request) {
                 Ok(()) => return Ok(()),
-                Err(lack) => nearest = nearest.max(lack),
+                Err(missing) => nearest = nearest.max(missing),
             }
         }
         Err(nearest)
     }
 
-    /// The patterns of the keys that it may read through a command.
+    /// Returns the patterns of the keys that the user may read through a command.
     pub fn readable_through(&self, command: &str) -> Vec<Glob> {
         let grants = self
             .grants
@@ -158,7 +171,7 @@ impl User {
             .chain(self.takes_any_password.then_some("nopass"))
     }
 
-    /// Its line in `ACL LIST` and in the file.
+    /// Returns the user's line in `ACL LIST` and in the ACL file.
     pub fn describe(&self) -> String {
         let mut parts = vec![format!("user {}", self.name)];
         parts.extend(self.flags().map(String::from));
@@ -171,24 +184,32 @@ impl User {
         parts.extend(
             self.grants[1..]
                 .iter()
-                .map(|it| format!("({})", it.describe())),
+                .map(|selector| format!("({})", selector.describe())),
         );
         parts.join(" ")
     }
 }
 
-/// Whether `user` may have all the subscriptions that a client has now.
+/// Whether `user` may have all the subscriptions that a client has. A `MONITOR` never stays.
 pub fn may_stay_subscribed(broker: &SharedBroker, client_id: u64, user: &User) -> bool {
-    let monitors = broker.read().counts_of(client_id)[Monitor as usize] > 0;
-    !monitors
-        && [Channel, Pattern, ShardChannel].into_iter().all(|kind| {
-            let is_allowed = |name: &[u8]| {
-                user.grants
-                    .iter()
-                    .any(|it| it.has_channel(name, kind == Pattern))
-            };
-            (broker.read().names_of(client_id, kind).iter()).all(|name| is_allowed(name))
-        })
+    if broker.read().counts_of(client_id)[SubscriptionKind::Monitor as usize] > 0 {
+        return false;
+    }
+    let kinds = [
+        SubscriptionKind::Channel,
+        SubscriptionKind::Pattern,
+        SubscriptionKind::ShardChannel,
+    ];
+    kinds.into_iter().all(|kind| {
+        let is_pattern = kind == SubscriptionKind::Pattern;
+        let is_allowed = |name: &[u8]| {
+            user.grants
+                .iter()
+                .any(|grants| grants.has_channel(name, is_pattern))
+        };
+        let names = broker.read().names_of(client_id, kind);
+        names.iter().all(|name| is_allowed(name))
+    })
 }
 
 fn parse_hash(text: &[u8]) -> Result<PasswordHash, &'static str> {
@@ -198,11 +219,12 @@ fn parse_hash(text: &[u8]) -> Result<PasswordHash, &'static str> {
     )
 }
 
-/// A word that is no rule at all may be a password that lacks its `>`.
-fn shown(rule: &[u8]) -> String {
+/// Returns a rule as an error may quote it. A word that is no known kind of rule is hidden, because
+/// it may be a password that lacks its `>`.
+fn quoted(rule: &[u8]) -> String {
     match rule {
         [b'+' | b'-' | b'~' | b'%' | b'&' | b'(', ..]
-            if !rule.iter().any(|it| b"><".contains(it)) =>
+            if !rule.iter().any(|byte| b"><".contains(byte)) =>
         {
             excerpt(rule).into()
         }

@@ -1,6 +1,7 @@
-//! All users. None of this is in the log: each server has its own.
+//! The server's users are kept in one table, which all shards share. Users are not in the log, so
+//! each server has its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -8,11 +9,12 @@ use super::user::{PasswordHash, User, hash_password};
 use crate::commands::CommandTable;
 use crate::config::{Config, is_user_name};
 
-/// No later user gets that of one that has been deleted.
+/// The number that identifies a user. A deleted user's id is never given to another user.
 pub type UserId = u64;
 pub const DEFAULT_USER: UserId = 0;
 const DEFAULT_NAME: &str = "default";
 
+/// One version of the table of all users. The default user is always in it.
 #[derive(Clone)]
 pub struct Users {
     /// The commands that rules can name.
@@ -20,17 +22,17 @@ pub struct Users {
     by_id: BTreeMap<UserId, Arc<User>>,
     last_id: UserId,
     is_default_unrestricted: bool,
-    /// Neither the ACL file nor `ACL SETUSER` has given the default user rules, so it may do
-    /// anything while `requirepass` is set, and is off otherwise.
+    /// Whether neither the ACL file nor `ACL SETUSER` has given the default user rules. That user
+    /// may then do anything while `requirepass` is set, and is off otherwise.
     is_default_implied: bool,
     /// The `requirepass` that the server was started with, which `ACL SAVE` leaves to the settings.
     startup_password: Option<PasswordHash>,
-    /// Counts the changes.
+    /// The number of edits so far, by which a shard sees that its copy is out of date.
     version: u64,
 }
 
 impl Users {
-    /// The default user alone, who may do anything.
+    /// Returns a table with only the default user, who may do anything.
     pub fn new(config: &Config, table: &'static CommandTable) -> Self {
         let password = config.requirepass.as_ref();
         let mut users = Self {
@@ -39,14 +41,14 @@ impl Users {
             last_id: DEFAULT_USER,
             is_default_unrestricted: true,
             is_default_implied: false,
-            startup_password: password.map(|it| hash_password(it.as_bytes())),
+            startup_password: password.map(|text| hash_password(text.as_bytes())),
             version: 0,
         };
         users.require_password(config.requirepass.as_deref());
         users
     }
 
-    /// Those of a file in place of these. Those who stay keep their ids.
+    /// Returns the users of an ACL file, to replace this table. A user who is in both keeps its id.
     pub fn reread(&self, text: &str, config: &Config) -> Result<Self, String> {
         let mut users = Self {
             last_id: self.last_id,
@@ -54,20 +56,21 @@ impl Users {
             startup_password: self.startup_password,
             ..Self::new(config, self.table)
         };
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         // A lone carriage return ends a line too, or a comment would swallow the users after it.
         let lines = text.lines().flat_map(|line| line.split('\r'));
         for (number, line) in (1..).zip(lines.map(str::trim)) {
-            let fault = |cause: &str| format!("line {number}: {cause}");
+            let line_error = |cause: &str| format!("line {number}: {cause}");
             let name = match Vec::from_iter(line.split_whitespace().take(2))[..] {
                 _ if line.is_empty() || line.starts_with('#') => continue,
                 ["user", name] if is_user_name(name) => name,
-                _ => return Err(fault("it must start with `user` and a name")),
+                _ => return Err(line_error("it must start with `user` and a name")),
             };
             if !seen.insert(name) {
-                return Err(fault(&format!("the user {name} is there twice")));
+                return Err(line_error(&format!("the user {name} is there twice")));
             }
-            let (mut user, mut words_read) = (User::named(name), 0);
+            let mut user = User::named(name);
+            let mut words_read = 0;
             let words = line.split_whitespace().inspect(|_| words_read += 1);
             // The error cannot quote a word that may be a password, so it gives the word's place.
             let applied = user.apply_all(words.skip(2).map(str::as_bytes), self.table);
@@ -85,7 +88,7 @@ impl Users {
         Ok(users)
     }
 
-    /// The text of the ACL file that gives these users, under the settings that the server has.
+    /// Returns the text of an ACL file that yields these users under the server's settings.
     pub fn file_text(&self) -> String {
         let mut text = String::new();
         for user in self.all() {
@@ -107,7 +110,8 @@ impl Users {
         self.is_default_implied && !self.by_id[&DEFAULT_USER].is_enabled
     }
 
-    /// Makes it the default user's only one.
+    /// Makes `password` the default user's only password. With `None` that user needs no password,
+    /// unless it is implied, in which case it is turned off.
     pub fn require_password(&mut self, password: Option<&str>) {
         if self.is_default_implied {
             if password.is_none() {
@@ -117,14 +121,16 @@ impl Users {
         }
         let default = self.default_mut();
         default.takes_any_password = password.is_none();
-        default.passwords = Vec::from_iter(password.map(|it| hash_password(it.as_bytes())));
+        default.passwords = Vec::from_iter(password.map(|text| hash_password(text.as_bytes())));
     }
 
+    /// Undoes `require_password`, given the table as it was before.
     pub fn restore_default_passwords(&mut self, earlier: &Self) {
         if self.is_default_implied && earlier.is_default_implied {
             return self.set_default(User::clone(&earlier.by_id[&DEFAULT_USER]));
         }
-        let (old, default) = (&earlier.by_id[&DEFAULT_USER], self.default_mut());
+        let old = &earlier.by_id[&DEFAULT_USER];
+        let default = self.default_mut();
         default.takes_any_password = old.takes_any_password;
         default.passwords.clone_from(&old.passwords);
     }
@@ -135,16 +141,19 @@ impl Users {
     }
 
     fn default_mut(&mut self) -> &mut User {
-        Arc::make_mut(self.by_id.get_mut(&DEFAULT_USER).expect("it stays"))
+        let default = self.by_id.get_mut(&DEFAULT_USER);
+        Arc::make_mut(default.expect("the default user is never removed"))
     }
 
-    /// Without an id it is a new one.
+    /// Replaces the user with this id, or adds a new user if there is no id.
     pub fn put(&mut self, id: Option<UserId>, user: User) {
         if id == Some(DEFAULT_USER) {
             self.is_default_implied = false;
             return self.set_default(user);
         }
-        self.last_id += u64::from(id.is_none());
+        if id.is_none() {
+            self.last_id += 1;
+        }
         self.by_id.insert(id.unwrap_or(self.last_id), user.into());
     }
 
@@ -162,7 +171,7 @@ impl Users {
             .map(|(id, _)| *id)
     }
 
-    /// In order of name.
+    /// Returns all users, sorted by name.
     pub fn all(&self) -> Vec<&User> {
         let mut all = Vec::from_iter(self.by_id.values().map(|user| &**user));
         all.sort_by_key(|user| &user.name);
@@ -172,15 +181,18 @@ impl Users {
     /// Whether a connection needs no login.
     pub fn is_open(&self) -> bool {
         self.get(DEFAULT_USER)
-            .is_some_and(|it| it.is_enabled && it.takes_any_password)
+            .is_some_and(|user| user.is_enabled && user.takes_any_password)
     }
 
+    /// Fails if the server listens beyond loopback while a connection needs no login.
     pub fn check_protected(&self, config: &Config) -> Result<(), String> {
-        (config.check_protected(!self.is_open()))
-            .map_err(|it| format!("{it} or the default user off"))
+        config
+            .check_protected(!self.is_open())
+            .map_err(|error| format!("{error} or the default user off"))
     }
 
-    /// Spares the usual client all checks. It may say no for others who could do without them.
+    /// Whether a user's requests need no ACL checks. This is a fast path for an unrestricted
+    /// default user: it returns false for every other user, however unrestricted.
     #[inline]
     pub fn skips_checks(&self, id: UserId) -> bool {
         id == DEFAULT_USER && self.is_default_unrestricted
@@ -192,11 +204,11 @@ fn unrestricted_default(table: &CommandTable) -> User {
     let rules = ["on", "nopass", "~*", "&*", "+@all"].map(str::as_bytes);
     default
         .apply_all(rules.into_iter(), table)
-        .expect("they are valid");
+        .expect("these rules are valid");
     default
 }
 
-/// Each shard works with a copy, which it replaces between requests.
+/// The latest table of users. Each shard works with a copy, which it replaces between requests.
 pub struct SharedUsers {
     latest: Mutex<Arc<Users>>,
     version: AtomicU64,
@@ -204,8 +216,10 @@ pub struct SharedUsers {
 
 impl SharedUsers {
     pub fn new(users: Users) -> Self {
-        let (latest, version) = (Mutex::new(users.into()), 0.into());
-        Self { latest, version }
+        Self {
+            latest: Mutex::new(users.into()),
+            version: AtomicU64::new(0),
+        }
     }
 
     pub fn latest(&self) -> Arc<Users> {
@@ -217,7 +231,8 @@ impl SharedUsers {
         self.version.load(Ordering::Acquire) != copy.version
     }
 
-    /// An error changes nothing. Nor can a change open a server on the network to everyone.
+    /// Edits a copy of the users, and publishes it. Nothing changes if `edit` fails, or if the
+    /// result would open a server on the network to everyone.
     pub fn edit<T>(
         &self,
         config: &Config,

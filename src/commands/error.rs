@@ -1,4 +1,4 @@
-//! Errors that become replies.
+//! A command that fails returns a `CommandError`, which becomes the client's error reply.
 
 use std::borrow::Cow;
 
@@ -6,6 +6,7 @@ use crate::config::{Endpoint, size_in_words};
 use crate::glob::TooComplex;
 use crate::resp::{Reply, excerpt};
 
+/// The result of a handler, or of a step in one.
 pub type Result<T = ()> = std::result::Result<T, CommandError>;
 
 /// The whole text of an error reply, starting with its code.
@@ -47,7 +48,7 @@ impl CommandError {
         ))
     }
 
-    /// The grammar is Redis's.
+    /// The text lacks a "be" on purpose, because it is word for word that of Redis.
     pub fn not_between(min: i64, max: i64) -> Self {
         Self::new(format!(
             "ERR value is out of range, value must between {min} and {max}"

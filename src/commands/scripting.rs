@@ -4,6 +4,7 @@ use super::{
     Allowed, Command, Flags, FunctionVerb, Keys, Redaction, Scope, ScriptSource, ScriptVerb,
 };
 
+/// Declares a command that runs a script or a function.
 const fn runner(name: &'static str, source: ScriptSource, is_read_only: bool) -> Command {
     let verb = ScriptVerb::Run {
         source,
@@ -19,6 +20,7 @@ const fn runner(name: &'static str, source: ScriptSource, is_read_only: bool) ->
         .redacted(Redaction::EMBEDDED_COMMAND)
 }
 
+/// Declares a command that manages scripts or functions, and names no key.
 const fn manager(name: &'static str, arity: i8, verb: ScriptVerb) -> Command {
     Command::script(name, arity, Keys::None, verb)
 }

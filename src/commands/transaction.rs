@@ -1,4 +1,4 @@
-//! These commands steer a connection's transaction. The shard carries them out.
+//! These commands control a connection's transaction. The shard carries them out.
 
 use super::{Allowed, Command, Flags, Keys, Traits, TransactionVerb};
 

@@ -1,4 +1,5 @@
-//! What a data command gets: a read-only view of the keyspace, and a record to emit ops into.
+//! A data command's handler gets a `Txn`: a read-only view of the keyspace, and a record to emit
+//! ops into.
 
 use super::{BlockedOn, CommandError, FencingTokens, FillClaims, OpAllowance, Result};
 use crate::config::Config;
@@ -15,28 +16,31 @@ use crate::store::stream::Stream;
 use crate::store::zset::Zset;
 use crate::store::{Database, DueKey, Entry, Keyspace, Value};
 
-/// What handlers leave for the shard to commit.
+/// The ops and other effects that handlers leave for the shard to commit.
 #[derive(Default)]
 pub struct PendingRecord {
     pub ops: OpBuffer,
-    /// Set while a command runs that can add data under a memory budget.
+    /// The limit on the ops, while a command runs that can add data under a memory budget.
     pub allowance: Option<OpAllowance>,
-    /// Keys in which a lookup met something expired.
+    /// The keys that a lookup found expired, or with expired fields.
     pub due: Vec<DueKey>,
+    /// What the command waits for, if it blocks.
     pub block: Option<Box<BlockedOn>>,
-    /// They are sent only if the command or transaction succeeds.
+    /// These pub/sub messages are sent only if the command or transaction succeeds.
     pub messages: Vec<Message>,
     /// Whether a handler has read keys that its request does not name.
     pub has_unnamed_keys: bool,
-    /// Set while a script runs that may touch only the keys that it has declared.
+    /// Whether a script is running that may touch only the keys that it has declared.
     pub forbids_unnamed_keys: bool,
     pub restored: Vec<RestoredUsage>,
+    /// The number of lookups that found their key.
     pub hits: u64,
+    /// The number of lookups that did not find their key.
     pub misses: u64,
 }
 
 impl PendingRecord {
-    /// Gives back the capacity of its buffers.
+    /// Frees the spare capacity of the record's buffers.
     pub fn shrink(&mut self) {
         self.ops.shrink_to_fit();
         self.due.shrink_to_fit();
@@ -45,7 +49,7 @@ impl PendingRecord {
     }
 }
 
-/// The use that `RESTORE` gives a key once it is there.
+/// The idle time or access frequency that `RESTORE` gives a key, once its ops have been applied.
 pub struct RestoredUsage {
     pub db: u8,
     pub key: Box<[u8]>,
@@ -53,14 +57,16 @@ pub struct RestoredUsage {
     pub frequency: Option<u8>,
 }
 
-/// Ops take effect after the handler has returned, so it never sees its own. If it returns an
-/// error, its ops and whatever it has replied are dropped.
+/// The context in which a data command's handler reads the keyspace, replies and emits ops.
+///
+/// Ops take effect after the handler has returned, so a handler never sees its own ops. If it
+/// returns an error, its ops and whatever it has replied are dropped.
 ///
 /// Expired keys and fields are invisible here, and their expiry is logged ahead of any op on them.
 pub struct Txn<'k> {
     pub keyspace: &'k Keyspace,
     pub config: &'k Config,
-    /// Unix milliseconds. It stands still during a command or transaction.
+    /// The time in Unix milliseconds, which stands still during a command or transaction.
     pub now: u64,
     pub shard: usize,
     pub db: u8,
@@ -69,10 +75,11 @@ pub struct Txn<'k> {
     pub pending: &'k mut PendingRecord,
     pub tokens: &'k mut FencingTokens,
     pub fills: &'k mut FillClaims,
-    /// False inside a transaction or a script.
+    /// Whether the command may block. This is false inside a transaction or a script.
     pub may_wait: bool,
 }
 
+/// Defines a lookup for each type, which fails with `WRONGTYPE` if the key holds another type.
 macro_rules! typed_lookups {
     ($($name:ident: $variant:ident => $view:ty,)*) => {$(
         #[inline]
@@ -87,7 +94,8 @@ macro_rules! typed_lookups {
 }
 
 impl<'k> Txn<'k> {
-    /// The selected database. Unlike the lookups below, it shows expired and hidden keys.
+    /// Returns the selected database. Unlike the lookups of a `Txn`, it shows expired and hidden
+    /// keys.
     pub fn database(&self) -> &'k Database {
         self.keyspace.database(self.db)
     }
@@ -98,7 +106,7 @@ impl<'k> Txn<'k> {
         self.peek_in(db, key).inspect(|entry| usage.note_use(entry))
     }
 
-    /// A lookup that eviction does not count as a use of the key.
+    /// Looks up a key, without eviction counting that as a use of the key.
     pub fn peek(&mut self, key: &[u8]) -> Option<&'k Entry> {
         self.peek_in(self.db, key)
     }
@@ -130,8 +138,8 @@ impl<'k> Txn<'k> {
         self.entry(key).map(|entry| entry.value_at(self.now))
     }
 
-    /// Must come before any lookup of a key that the request does not name, such as those that
-    /// `SORT` builds from `pattern`.
+    /// Checks that the command may read keys that its request does not name, such as the keys that
+    /// `SORT` builds from `pattern`. A handler must call this before it looks up such a key.
     pub fn allow_unnamed_keys(&mut self, named_key: &[u8], pattern: &[u8]) -> Result {
         if self.pending.forbids_unnamed_keys {
             return Err(CommandError::undeclared_key(pattern));
@@ -149,7 +157,8 @@ impl<'k> Txn<'k> {
         Ok(())
     }
 
-    /// For an edit in place, which a string with a version does not allow.
+    /// Looks up a string for an edit in place. A versioned string allows no such edit, and fails
+    /// with `WRONGTYPE`.
     #[inline]
     pub fn editable_string(&mut self, key: &[u8]) -> Result<Option<&'k [u8]>> {
         match self
@@ -190,7 +199,7 @@ impl<'k> Txn<'k> {
             .pending
             .allowance
             .as_mut()
-            .is_none_or(|it| it.admit(op));
+            .is_none_or(|allowance| allowance.admit(op));
         if is_allowed && self.pending.ops.len() <= RECORD_BYTES_MAX {
             self.pending.ops.push(op);
         }
@@ -201,9 +210,10 @@ impl<'k> Txn<'k> {
         self.emit_in(self.db, key, change);
     }
 
-    /// Emits the key's deletion if it exists, and says whether it does.
+    /// Emits the key's deletion if it exists, and returns whether it exists.
     pub fn delete(&mut self, key: &[u8]) -> bool {
-        // This is an invalidation even if it finds nothing: the value may be on its way.
+        // A deletion cancels a cache fill even if the key is missing, because a client may still be
+        // computing the value.
         if !self.fills.is_empty() {
             self.fills.cancel(self.db, key);
         }
@@ -214,8 +224,8 @@ impl<'k> Txn<'k> {
         exists
     }
 
-    /// Emits the removal of `count` of a collection's `len` elements. That is nothing for none, and
-    /// the key's deletion for all, since only a stream may be left empty.
+    /// Emits the removal of `count` of a collection's `len` elements. Removing none emits nothing.
+    /// Removing all emits the key's deletion, since only a stream may be left empty.
     #[inline]
     pub fn emit_removal<'e>(
         &mut self,
@@ -256,8 +266,8 @@ impl<'k> Txn<'k> {
     }
 }
 
-/// Reads the number of one of the configured databases. Several shards have only the first, and
-/// refuse `action` on any other.
+/// Reads the number of one of the configured databases. In cluster mode there is only database 0,
+/// and the error for any other names `action`.
 pub fn parse_db(word: &[u8], config: &Config, action: &str) -> Result<u8> {
     let number = parse_i64(word).ok_or(CommandError::NOT_AN_INTEGER)?;
     if i32::try_from(number).is_err() {

@@ -1,7 +1,7 @@
 //! The commands for transactions and scripts have no handler. They name a verb, which the shard
 //! carries out.
 
-/// The action of a command that steers a connection's transaction.
+/// The action of a command that controls a connection's transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TransactionVerb {
     Multi,

@@ -1,4 +1,5 @@
-//! Who listens to what. None of this is stored.
+//! The broker knows which clients are subscribed to which channels and patterns. None of this is
+//! stored.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -6,51 +7,56 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{RwLock, RwLockReadGuard};
 
-use super::message::Message;
-use super::message::SubscriptionKind as Kind;
+use super::message::{Message, SubscriptionKind};
 use super::patterns::{Affixes, PatternIndex};
 use crate::glob::Glob;
 use crate::resp::listed_bytes;
 
-const KINDS: [Kind; 4] = [
-    Kind::Channel,
-    Kind::Pattern,
-    Kind::ShardChannel,
-    Kind::Monitor,
+const KINDS: [SubscriptionKind; 4] = [
+    SubscriptionKind::Channel,
+    SubscriptionKind::Pattern,
+    SubscriptionKind::ShardChannel,
+    SubscriptionKind::Monitor,
 ];
 
-/// By `Kind`.
+/// The numbers of a client's subscriptions, indexed by `SubscriptionKind`.
 pub type Counts = [usize; KINDS.len()];
 pub const NO_SUBSCRIPTIONS: Counts = [0; _];
 
+/// A channel or a pattern.
 type Name = Box<[u8]>;
 
-/// Its tables are indexed by `Kind`.
+/// All subscriptions on the server, both by name and by client.
 #[derive(Default)]
 pub struct Broker {
-    listeners: [BTreeMap<Name, BTreeSet<u64>>; KINDS.len()],
+    /// The ids of the clients that are subscribed to each name, indexed by `SubscriptionKind`.
+    subscribers: [BTreeMap<Name, BTreeSet<u64>>; KINDS.len()],
     patterns: PatternIndex,
     by_client: HashMap<u64, Subscriptions>,
 }
 
+/// The subscriptions of one client.
 #[derive(Default)]
 struct Subscriptions {
+    /// The array is indexed by `SubscriptionKind`.
     names: [BTreeSet<Name>; KINDS.len()],
-    /// How many of its patterns have each literal start and end.
+    /// How many of the client's patterns have each literal prefix and suffix.
     affixes: HashMap<Affixes, usize>,
+    /// The memory that these subscriptions take.
     bytes: usize,
 }
 
-/// What a pattern takes besides its name: the compiled form, and its place in the index.
+/// Returns the memory that a pattern takes besides its name: the compiled form, and its entry in
+/// the index.
 pub fn pattern_bytes(pattern: &[u8], glob: &Glob) -> usize {
     pattern.len() + glob.memory_bytes() + 4 * size_of::<Affixes>()
 }
 
-/// All shards have the same one, so that each can count and find the receivers of a message.
+/// The broker that all shards share, so that each can count and find the receivers of a message.
 #[derive(Default)]
 pub struct SharedBroker {
     broker: RwLock<Broker>,
-    /// Spares writers the lock while notifications are on and nobody listens.
+    /// This flag spares writes the lock while notifications are on and there are no subscribers.
     has_subscribers: AtomicBool,
     has_monitors: AtomicBool,
 }
@@ -73,17 +79,19 @@ impl SharedBroker {
     pub fn edit<T>(&self, edit: impl FnOnce(&mut Broker) -> T) -> T {
         let mut broker = self.broker.write().expect("no holder panics");
         let result = edit(&mut broker);
-        (self.has_subscribers).store(!broker.by_client.is_empty(), Release);
-        (self.has_monitors).store(broker.names(Kind::Monitor).len() > 0, Release);
+        let has_subscribers = !broker.by_client.is_empty();
+        let has_monitors = broker.names(SubscriptionKind::Monitor).len() > 0;
+        self.has_subscribers.store(has_subscribers, Release);
+        self.has_monitors.store(has_monitors, Release);
         result
     }
 }
 
 impl Broker {
-    /// Adds a subscription of any kind but `Pattern`. Says whether it is new.
-    pub fn subscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) -> bool {
-        let listeners = self.listeners[kind as usize].entry(name.into());
-        listeners.or_default().insert(client_id);
+    /// Adds a subscription of any kind but `Pattern`. Returns whether it is new.
+    pub fn subscribe(&mut self, client_id: u64, kind: SubscriptionKind, name: &[u8]) -> bool {
+        let subscribers = self.subscribers[kind as usize].entry(name.into());
+        subscribers.or_default().insert(client_id);
         let own = self.by_client.entry(client_id).or_default();
         let is_new = own.names[kind as usize].insert(name.into());
         if is_new {
@@ -93,7 +101,7 @@ impl Broker {
     }
 
     pub fn subscribe_to_pattern(&mut self, client_id: u64, pattern: &[u8], glob: Glob) {
-        if self.subscribe(client_id, Kind::Pattern, pattern) {
+        if self.subscribe(client_id, SubscriptionKind::Pattern, pattern) {
             let own = self.by_client.entry(client_id).or_default();
             own.bytes += pattern_bytes(pattern, &glob);
             *own.affixes.entry(Affixes::of(&glob)).or_default() += 1;
@@ -101,7 +109,7 @@ impl Broker {
         }
     }
 
-    pub fn unsubscribe(&mut self, client_id: u64, kind: Kind, name: &[u8]) {
+    pub fn unsubscribe(&mut self, client_id: u64, kind: SubscriptionKind, name: &[u8]) {
         let Some(own) = self.by_client.get_mut(&client_id) else {
             return;
         };
@@ -109,15 +117,17 @@ impl Broker {
             return;
         }
         own.bytes -= listed_bytes(name);
-        let table = &mut self.listeners[kind as usize];
-        let listeners = table.get_mut(name).expect("the client is one");
-        listeners.remove(&client_id);
-        let was_last = listeners.is_empty();
+        let table = &mut self.subscribers[kind as usize];
+        let subscribers = table
+            .get_mut(name)
+            .expect("the client is subscribed to this name");
+        subscribers.remove(&client_id);
+        let was_last = subscribers.is_empty();
         if was_last {
             table.remove(name);
         }
-        if kind == Kind::Pattern {
-            let glob = Glob::new(name).expect("it compiled for the subscription");
+        if kind == SubscriptionKind::Pattern {
+            let glob = Glob::new(name).expect("the pattern compiled when it was subscribed");
             let affixes = Affixes::of(&glob);
             own.bytes -= pattern_bytes(name, &glob);
             if let Entry::Occupied(mut count) = own.affixes.entry(affixes) {
@@ -138,20 +148,24 @@ impl Broker {
         }
     }
 
-    pub fn is_subscribed(&self, client_id: u64, kind: Kind, name: &[u8]) -> bool {
+    pub fn is_subscribed(&self, client_id: u64, kind: SubscriptionKind, name: &[u8]) -> bool {
         let own = self.by_client.get(&client_id);
         own.is_some_and(|own| own.names[kind as usize].contains(name))
     }
 
-    /// How many of a client's patterns would have the affixes of an earlier one, with these added.
+    /// Returns how many of a client's patterns would repeat the affixes of another of its patterns,
+    /// if patterns with the `added` affixes were subscribed too.
     pub fn repeated_affixes(&self, client_id: u64, added: &[Affixes]) -> usize {
         let none = Subscriptions::default();
         let own = self.by_client.get(&client_id).unwrap_or(&none);
-        let unseen = added.iter().filter(|it| !own.affixes.contains_key(it));
+        let unseen = added
+            .iter()
+            .filter(|affixes| !own.affixes.contains_key(affixes));
         let distinct = own.affixes.len() + BTreeSet::from_iter(unseen).len();
-        own.names[Kind::Pattern as usize].len() + added.len() - distinct
+        own.names[SubscriptionKind::Pattern as usize].len() + added.len() - distinct
     }
 
+    /// Ends all of a client's subscriptions.
     pub fn forget(&mut self, client_id: u64) {
         for kind in KINDS {
             for name in self.names_of(client_id, kind) {
@@ -160,7 +174,7 @@ impl Broker {
         }
     }
 
-    pub fn names_of(&self, client_id: u64, kind: Kind) -> Vec<Name> {
+    pub fn names_of(&self, client_id: u64, kind: SubscriptionKind) -> Vec<Name> {
         let own = self.by_client.get(&client_id).into_iter();
         own.flat_map(|own| &own.names[kind as usize])
             .cloned()
@@ -178,35 +192,37 @@ impl Broker {
         self.by_client.get(&client_id).map_or(0, |own| own.bytes)
     }
 
-    /// Those that have a listener.
-    pub fn names(&self, kind: Kind) -> impl ExactSizeIterator<Item = &[u8]> {
-        self.listeners[kind as usize].keys().map(|name| &**name)
+    /// Returns the channels or patterns that have a subscriber.
+    pub fn names(&self, kind: SubscriptionKind) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.subscribers[kind as usize].keys().map(|name| &**name)
     }
 
-    pub fn listener_count(&self, kind: Kind, name: &[u8]) -> usize {
-        self.listeners[kind as usize]
+    pub fn listener_count(&self, kind: SubscriptionKind, name: &[u8]) -> usize {
+        self.subscribers[kind as usize]
             .get(name)
             .map_or(0, BTreeSet::len)
     }
 
-    /// Each client that gets a message, with the pattern through which it does, if any.
+    /// Returns the id of each client that receives a message, with the pattern that matched, if
+    /// any.
     pub fn receivers(&self, message: &Message) -> impl Iterator<Item = (u64, Option<&[u8]>)> {
-        let direct = self.listeners[message.kind as usize].get(&message.channel);
+        let direct = self.subscribers[message.kind as usize].get(&message.channel);
         let mut matching = Vec::new();
-        if message.kind == Kind::Channel {
+        if message.kind == SubscriptionKind::Channel {
             let candidates = self.patterns.candidates(&message.channel);
             let found = candidates.filter(|(_, glob)| glob.matches(&message.channel));
             matching.extend(found.map(|(pattern, _)| pattern));
             matching.sort_unstable();
         }
         let by_pattern = matching.into_iter().flat_map(|pattern| {
-            let ids = self.listeners[Kind::Pattern as usize][pattern].iter();
+            let ids = self.subscribers[SubscriptionKind::Pattern as usize][pattern].iter();
             ids.map(move |id| (*id, Some(pattern)))
         });
-        (direct.into_iter().flatten().map(|id| (*id, None))).chain(by_pattern)
+        let by_name = direct.into_iter().flatten().map(|id| (*id, None));
+        by_name.chain(by_pattern)
     }
 
-    /// About the most steps that it takes to find the patterns that match a channel.
+    /// Estimates the most steps that finding the patterns that match a channel can take.
     pub fn matching_cost(&self, channel: &[u8]) -> usize {
         let candidates = self.patterns.candidates(channel);
         candidates.map(|(_, glob)| glob.cost(channel.len())).sum()

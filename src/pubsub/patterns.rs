@@ -1,7 +1,7 @@
-//! Finds the subscribed patterns that match a channel, without trying them all.
+//! The pattern index finds the subscribed patterns that match a channel, without trying them all.
 //!
-//! Patterns are filed under their literal start and end. A channel is tried only against those
-//! whose start and end it has, so patterns that differ there cost a publisher almost nothing.
+//! Patterns are indexed by their literal prefix and suffix. A channel is tried only against the
+//! patterns whose prefix and suffix it has, so all other patterns cost a publisher almost nothing.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -11,10 +11,12 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::glob::Glob;
 
-/// How much of a literal start or end counts. It bounds the look-ups for one channel.
+/// Only this much of a literal prefix or suffix is indexed, which bounds the lookups for one
+/// channel.
 const AFFIX_BYTES_MAX: usize = 128;
 
-/// A pattern's literal start and end. Two that share a hash only cost a match that fails.
+/// The hash and the lengths of a pattern's literal prefix and suffix. A hash collision only costs a
+/// match that fails.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Affixes {
     hash: u64,
@@ -38,7 +40,7 @@ impl Affixes {
     }
 }
 
-/// The patterns that have a listener.
+/// The patterns that have a subscriber, indexed by their affixes.
 #[derive(Default)]
 pub struct PatternIndex {
     globs: BTreeMap<(Affixes, Box<[u8]>), Glob>,
@@ -65,18 +67,18 @@ impl PatternIndex {
         }
     }
 
-    /// The patterns that have to be tried against `channel`.
+    /// Returns the patterns that have to be tried against `channel`.
     pub fn candidates(&self, channel: &[u8]) -> impl Iterator<Item = (&[u8], &Glob)> {
         let wanted = self.lens.keys().filter_map(|&(prefix_len, suffix_len)| {
             let suffix_start = channel.len().checked_sub(suffix_len.into())?;
             let prefix = channel.get(..prefix_len.into())?;
             Some(Affixes::new(prefix, &channel[suffix_start..]))
         });
-        let filed = wanted.flat_map(|wanted| {
+        let found = wanted.flat_map(|wanted| {
             let from_first = self.globs.range((wanted, Box::default())..);
             from_first.take_while(move |((affixes, _), _)| *affixes == wanted)
         });
-        filed.map(|((_, pattern), glob)| (&**pattern, glob))
+        found.map(|((_, pattern), glob)| (&**pattern, glob))
     }
 }
 
@@ -109,8 +111,10 @@ mod tests {
             padding in select(&[0, 127, 200][..]),
         ) {
             let pad = |name: &[u8]| [&vec![b'x'; padding][..], name, &vec![b'y'; padding]].concat();
-            let (patterns, channel) = (patterns.iter().map(|it| pad(it)), pad(&channel));
-            let (mut index, mut expected) = (PatternIndex::default(), Vec::new());
+            let patterns = patterns.iter().map(|pattern| pad(pattern));
+            let channel = pad(&channel);
+            let mut index = PatternIndex::default();
+            let mut expected = Vec::new();
             for (number, pattern) in patterns.enumerate() {
                 let glob = Glob::new(&pattern).unwrap();
                 index.insert(&pattern, glob.clone());
