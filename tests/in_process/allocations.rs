@@ -1,4 +1,5 @@
-//! Counts allocations: the fast path has none, and memory is what it is said to be.
+//! These tests count allocations. The fast path must have none, and the memory that the server
+//! reports must be the memory that it holds.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -10,31 +11,31 @@ use crate::config::{Config, Durability};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-    /// Bytes that this thread allocated less those that it freed, now and at the most.
+    /// The current and the peak number of bytes that this thread has allocated and not freed.
     static HELD: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
 }
 
-fn hold(bytes: isize) {
+fn add_held_bytes(bytes: isize) {
     let (now, peak) = HELD.get();
     HELD.set((now + bytes, peak.max(now + bytes)));
 }
 
-struct Counting;
+struct CountingAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 // SAFETY: every call goes on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        hold(layout.size() as isize);
+        add_held_bytes(layout.size() as isize);
         // SAFETY: the caller keeps the contract.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        hold(-(layout.size() as isize));
+        add_held_bytes(-(layout.size() as isize));
         // SAFETY: the caller keeps the contract.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -107,7 +108,7 @@ fn a_request_that_would_pass_the_budget_does_not_take_the_memory_first() {
 }
 
 #[test]
-fn values_that_are_made_and_deleted_in_one_turn_do_not_pile_up() {
+fn values_that_are_made_and_deleted_in_one_iteration_do_not_pile_up() {
     let mut rig = Rig::new(config(Durability::Memory));
     let mut session = rig.connect();
     HELD.set((0, 0));
@@ -122,8 +123,8 @@ fn values_that_are_made_and_deleted_in_one_turn_do_not_pile_up() {
 #[test]
 fn tables_and_buffers_shrink_after_their_peak() {
     let mut rig = Rig::new(config(Durability::Memory));
-    let mut staying = rig.connect();
-    rig.call(&mut staying, words("WATCH key").borrow());
+    let mut long_lived = rig.connect();
+    rig.call(&mut long_lived, words("WATCH key").borrow());
     HELD.set((0, 0));
     let mut sessions = Vec::new();
     for index in 0..2000 {
@@ -273,7 +274,7 @@ fn a_snapshot_of_huge_filters_takes_memory_for_one_and_stands_at_one_record() {
         HELD.get()
     );
 
-    // The last adds were never written, so this is the snapshot alone.
+    // The last adds were never written to the log, so the restart loads only the snapshot.
     let mut loaded = rig.kill_and_restart();
     assert_eq!(
         (loaded.digest(), loaded.info("recovered_wal_records")),

@@ -1,13 +1,14 @@
-//! Command tests as conversations. Every one ends with the same check of the log.
+//! Command tests are written as conversations: scripts of commands and expected replies. Every
+//! conversation ends with a check that the log and a snapshot restore the same data.
 //!
 //! A script has one step on each line:
 //!
 //! | Line | Meaning |
 //! |---|---|
 //! | `SET a "b c" => OK` | An inline command and its reply. A reply ending in `...` is a prefix |
-//! | `SPOP s 2 => any order ["a", "b"]` | The same, for a flat reply whose order is free |
-//! | `DEL a => 0 (not logged)` | The same, and the log's sequence must not move |
-//! | `2> GET a => nil` | The same, on a second connection |
+//! | `SPOP s 2 => any order ["a", "b"]` | A command whose flat reply may come in any order |
+//! | `DEL a => 0 (not logged)` | A command that must add no record to the log |
+//! | `2> GET a => nil` | A command on a second connection |
 //! | `+1500 ms` | Moves the clock, which starts at Unix millisecond 1800000000000 |
 //! | `# text` | A comment |
 //!
@@ -21,10 +22,12 @@ use crate::config::{Config, Durability};
 use crate::resp::{OwnedRequest, Parsed, Parser, Protocol, Request, RequestLimits};
 use crate::shard::Session;
 
+/// Runs a script on a new shard, and then checks the log.
 pub fn converse(script: &str) {
     Conversation::new().run(script).finish();
 }
 
+/// A conversation has a shard and two connections, on which it runs scripts.
 pub struct Conversation {
     pub rig: Rig,
     sessions: [Session; 2],
@@ -62,17 +65,17 @@ impl Conversation {
         self
     }
 
-    /// Sends an inline command on the first connection, and gives the reply in script notation.
+    /// Sends an inline command on the first connection, and returns the reply in script notation.
     pub fn ask(&mut self, command: &str) -> String {
         self.ask_on(0, &words(command))
     }
 
-    /// The same, for words that are awkward to write inline.
+    /// Works like [`Self::ask`], for words that are awkward to write inline.
     pub fn ask_words(&mut self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
         self.ask_on(0, &words.into_iter().collect())
     }
 
-    /// Checks that replaying the log, and folding then loading it, both give the live data.
+    /// Checks that the live data comes back both from a replay of the log and from a snapshot.
     pub fn finish(&mut self) {
         self.rig.check_replay();
     }
@@ -122,7 +125,7 @@ impl Conversation {
         if command.is_some_and(|command| command.flags.contains(Flags::WRITE))
             && !self.in_multi[connection]
         {
-            self.check_unwinding(connection, request);
+            self.check_rollback(connection, request);
         }
         let reply = render(&self.rig.call(&mut self.sessions[connection], request));
         match command.map(|command| command.name) {
@@ -133,8 +136,9 @@ impl Conversation {
         reply
     }
 
-    /// First runs the write twice in a transaction that the log refuses: it must leave no trace.
-    fn check_unwinding(&mut self, connection: usize, request: Request) {
+    /// Runs the write twice in a transaction that the log refuses, and checks that no trace is
+    /// left.
+    fn check_rollback(&mut self, connection: usize, request: Request) {
         let keyspace = self.rig.shard.keyspace();
         // Tests that build large data would take quadratic time.
         if self.rig.shard.log().last_sequence() > 400 {
@@ -157,7 +161,7 @@ impl Conversation {
         assert_eq!(
             self.rig.shard.keyspace().digest(),
             before,
-            "the write was not unwound"
+            "the write was not rolled back"
         );
     }
 }
@@ -174,7 +178,7 @@ pub fn words(command: &str) -> OwnedRequest {
     Request::new(&line, &spans).words().collect()
 }
 
-/// One whole reply in script notation.
+/// Renders exactly one reply in script notation.
 pub fn render(mut reply: &[u8]) -> String {
     let text = render_next(&mut reply);
     assert!(
@@ -185,6 +189,7 @@ pub fn render(mut reply: &[u8]) -> String {
     text
 }
 
+/// Renders the first reply of `input` in script notation, and advances past it.
 pub fn render_next(input: &mut &[u8]) -> String {
     let end = memchr::memmem::find(input, b"\r\n").expect("the reply is cut short");
     let kind = input[0];

@@ -1,4 +1,4 @@
-//! Tests that drive a real shard on a simulated disk and clock. They need the crate's private
+//! These tests drive a real shard on a simulated disk and clock. They need the crate's private
 //! modules, so `src/lib.rs` includes them. The public modules are the harness, which the `testing`
 //! feature also gives to the fuzzers and to the tests of `wal-tools`.
 

@@ -1,4 +1,5 @@
-//! What replication does to a directory, on the simulated disk. `tests/process` has the links.
+//! These tests check what replication does to a data directory, on the simulated disk. The links
+//! are tested in `tests/process`.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use crate::replication::{
 fn started(seed: u64) -> Rig {
     let disk = SimDisk::default();
     let wal_segment_bytes = 4096;
-    // The directory's identity comes from this.
+    // The directory's identity is derived from the disk's call count.
     disk.state().calls = seed;
     let config = Config {
         wal_segment_bytes,
@@ -28,7 +29,8 @@ fn started(seed: u64) -> Rig {
     Rig::open(config, disk, TestClock::new()).unwrap()
 }
 
-/// With a snapshot after every fortieth. Gives the digest after each record, from 0 on.
+/// Writes `count` records, with a snapshot after every fortieth. Returns the digest at each
+/// sequence number, from 0 on.
 fn write(rig: &mut Rig, count: usize) -> Vec<String> {
     let mut digests = vec![rig.digest()];
     for number in 1..=count {
@@ -53,8 +55,8 @@ fn body(frame: &[u8]) -> Vec<u8> {
         .into()
 }
 
-/// Stops `change` at every call. A server must then find the old data or the new, each with its
-/// own history, and the new if `change` has said so.
+/// Interrupts `change` at every disk call. A server must then find either the old data or the new,
+/// each with its own history. It must find the new data if `change` reported success.
 fn interrupt(
     rig: &mut Rig,
     (digest, lineage): (&str, &Lineage),
@@ -109,7 +111,7 @@ fn a_rewind_leaves_the_old_log_or_the_cut_one() {
 }
 
 #[test]
-fn a_full_copy_leaves_the_old_data_or_the_new() {
+fn a_full_resync_leaves_the_old_data_or_the_new() {
     let mut primary = started(1000);
     let digests = write(&mut primary, 90);
     let source = primary.shard.log().data_dir().unwrap();
@@ -118,17 +120,17 @@ fn a_full_copy_leaves_the_old_data_or_the_new() {
         let mut replica = started(0);
         write(&mut replica, 50);
         let disk = interrupt(&mut replica, (&digests[sequence], &lineage), |dir| {
-            let mut copy = FullResync::new(dir, lineage.clone());
+            let mut resync = FullResync::new(dir, lineage.clone());
             let mut shipment = SnapshotSender::open(source, 0, at_least)?;
             while let Some(frame) = shipment.step()? {
                 let body = body(&frame);
                 let ToReplica::SnapshotPiece(piece) = codec::decode(&body).unwrap() else {
                     panic!("it is no piece");
                 };
-                copy.add(piece)?;
+                resync.add(piece)?;
             }
-            copy.end_snapshot()?;
-            copy.install(true, 5)
+            resync.end_snapshot()?;
+            resync.install(true, 5)
         });
 
         let mut replica = replica.start_on(disk).unwrap();
@@ -176,9 +178,9 @@ fn a_damaged_snapshot_is_not_installed() {
     let rig = started(0);
     let dir = rig.shard.log().data_dir().unwrap();
     let files = rig.disk.files();
-    let mut copy = FullResync::new(dir.clone(), dir.manifest().lineage());
-    copy.add(b"RUVIOSNP, and then nonsense").unwrap();
-    assert!(copy.end_snapshot().is_err());
+    let mut resync = FullResync::new(dir.clone(), dir.manifest().lineage());
+    resync.add(b"RUVIOSNP, and then nonsense").unwrap();
+    assert!(resync.end_snapshot().is_err());
     assert!(rig.disk.files() == files);
 }
 

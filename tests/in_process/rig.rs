@@ -1,4 +1,5 @@
-//! A real shard on the simulated disk and clock. Its background jobs run when the test says so.
+//! A [`Rig`] runs a real shard on the simulated disk and clock. The shard's background jobs run
+//! only when the test asks for them.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -20,6 +21,7 @@ use crate::shard::{
 };
 use crate::snapshot::CheckpointJob;
 
+/// Returns the tests' default settings, with small segments.
 pub fn config(durability: Durability) -> Config {
     Config {
         durability,
@@ -29,6 +31,7 @@ pub fn config(durability: Durability) -> Config {
     }
 }
 
+/// The kinds of background job that a test can run one at a time.
 #[derive(Clone, Copy)]
 pub enum JobKind {
     Sync,
@@ -36,6 +39,7 @@ pub enum JobKind {
     Checkpoint,
 }
 
+/// A rig holds one shard, its simulated disk and clock, and the jobs that have not run yet.
 pub struct Rig {
     pub shard: Shard,
     pub clock: TestClock,
@@ -45,9 +49,10 @@ pub struct Rig {
     checkpoint: Option<CheckpointJob>,
 }
 
-struct NoProcess;
+/// This stub stands in for the server process, which a rig does not have.
+struct StubProcess;
 
-impl Process for NoProcess {
+impl Process for StubProcess {
     fn request_role_change(&self, _: RoleChange) -> Option<RoleChangeOutcome> {
         None
     }
@@ -84,7 +89,7 @@ impl Rig {
         Ok(Self::open_all(&config, &disk, &clock)?.remove(0))
     }
 
-    /// One for each shard.
+    /// Opens the data directory, and returns one rig for each shard.
     pub fn open_all(config: &Config, disk: &SimDisk, clock: &TestClock) -> log::Result<Vec<Self>> {
         let storage_seed = disk.state().calls;
         let setup = ShardSetup {
@@ -101,7 +106,7 @@ impl Rig {
             let is_all_synced = recovered.is_all_synced;
             let clock = Box::new(clock.clone());
             let mut shard =
-                recovered.start(clock, Box::new(NoProcess), 1, Default::default(), None);
+                recovered.start(clock, Box::new(StubProcess), 1, Default::default(), None);
             recover_at_start(&mut shard, is_all_synced);
             shard
         };
@@ -116,7 +121,7 @@ impl Rig {
         Ok(setup.open()?.into_iter().map(start).map(rig).collect())
     }
 
-    /// Another shard with the same settings and clock.
+    /// Starts another shard on `disk`, with the same settings and clock.
     pub fn start_on(&self, disk: SimDisk) -> log::Result<Self> {
         Self::open(self.shard.config().clone(), disk, self.clock.clone())
     }
@@ -125,7 +130,7 @@ impl Rig {
         self.start_on(self.disk.after_kill()).unwrap()
     }
 
-    /// A clean stop. It leaves the disk.
+    /// Stops the shard cleanly, and returns the disk as the shard left it.
     pub fn stop(&mut self) -> log::Result<SimDisk> {
         while self.run(JobKind::Sync) | self.run(JobKind::Segment) {}
         self.shard.close()?;
@@ -133,15 +138,17 @@ impl Rig {
     }
 
     pub fn connect(&mut self) -> Session {
-        let addresses = (
-            ([127, 0, 0, 1], 50_000).into(),
-            ([127, 0, 0, 1], 6379).into(),
-        );
-        let session = self.shard.open_session(addresses.0, addresses.1).unwrap();
+        let client_address = ([127, 0, 0, 1], 50_000).into();
+        let server_address = ([127, 0, 0, 1], 6379).into();
+        let session = self
+            .shard
+            .open_session(client_address, server_address)
+            .unwrap();
         self.shard.register_session(&session);
         session
     }
 
+    /// Tries a request once, without ending the iteration or running jobs.
     pub fn execute(&mut self, session: &mut Session, request: Request) -> Outcome {
         self.shard.read_clock();
         let outcome = self
@@ -152,6 +159,7 @@ impl Rig {
         outcome
     }
 
+    /// Ends the shard's event-loop iteration, and queues the jobs that the shard starts.
     pub fn end_iteration(&mut self) {
         self.shard.end_iteration(|job| match job {
             Job::Sync(job) => self.syncs.push_back(job),
@@ -161,7 +169,8 @@ impl Rig {
         });
     }
 
-    /// Runs the next job of that kind, and says whether there was one.
+    /// Runs the next job of that kind, and gives the shard its result. Returns whether there was a
+    /// job.
     pub fn run(&mut self, kind: JobKind) -> bool {
         let done = self.work(kind, 1);
         done.map(|done| self.shard.complete(done)).is_some()
@@ -171,14 +180,16 @@ impl Rig {
         self.checkpoint.is_some()
     }
 
-    /// Runs a job without telling the shard. Up to `group` syncs become one.
+    /// Runs a job, and returns its result without telling the shard. Up to `group` queued syncs are
+    /// merged into one.
     pub fn work(&mut self, kind: JobKind, group: usize) -> Option<JobResult> {
         Some(match kind {
             JobKind::Sync => {
                 let mut job = self.syncs.pop_front()?;
-                self.syncs
-                    .drain(..(group - 1).min(self.syncs.len()))
-                    .for_each(|next| job.absorb(next));
+                let merged_count = (group - 1).min(self.syncs.len());
+                for next in self.syncs.drain(..merged_count) {
+                    job.absorb(next);
+                }
                 JobResult::Sync(job.run())
             }
             JobKind::Segment => JobResult::Segment(self.segment.take()?.run()),
@@ -186,7 +197,7 @@ impl Rig {
         })
     }
 
-    /// Runs turns and jobs until nothing is left that does not need time to pass.
+    /// Runs iterations and jobs until all remaining work needs time to pass.
     pub fn settle(&mut self) {
         self.end_iteration();
         while self.run(JobKind::Sync) | self.run(JobKind::Segment) | self.run(JobKind::Checkpoint) {
@@ -194,7 +205,7 @@ impl Rig {
         }
     }
 
-    /// Runs a request to its end, and gives the reply.
+    /// Runs a request to its end, and returns the reply.
     pub fn call(&mut self, session: &mut Session, request: Request) -> Vec<u8> {
         for waited_ms in 0.. {
             let outcome = self.execute(session, request);
@@ -203,7 +214,9 @@ impl Rig {
                 Outcome::Done => break,
                 Outcome::Blocked => self.clock.advance_ms(1),
                 Outcome::Stalled => {}
-                Outcome::Elsewhere(_) | Outcome::Everywhere => panic!("it is for another shard"),
+                Outcome::Elsewhere(_) | Outcome::Everywhere => {
+                    panic!("the request is for another shard")
+                }
             }
             assert!(waited_ms < 10_000, "the command waits for ever");
         }
@@ -213,7 +226,7 @@ impl Rig {
         reply
     }
 
-    /// Runs an inline command on a connection of its own, and gives the reply in script notation.
+    /// Runs an inline command on a new connection, and returns the reply in script notation.
     pub fn ask(&mut self, command: &str) -> String {
         let mut session = self.connect();
         let reply = self.call(&mut session, words(command).borrow());
@@ -239,7 +252,7 @@ impl Rig {
         self.shard.db.log_mut().refuse_writes(refuse)
     }
 
-    /// Checks that replaying the log, and folding then loading it, both give the live data.
+    /// Checks that the live data comes back both from a replay of the log and from a snapshot.
     pub fn check_replay(&mut self) {
         assert_ne!(self.shard.config().durability, Durability::Memory);
         self.settle();

@@ -12,12 +12,12 @@ use crate::resp::OwnedRequest;
 use crate::shard::Outcome;
 
 pub const SEGMENT_BYTES: usize = 64 << 10;
-/// The manual's 512 MiB for each shard.
+/// This stands for the 512 MiB that the manual allows for each shard.
 pub const ALLOWANCE_BYTES: usize = 8 * SEGMENT_BYTES;
 pub const VALUE_BYTES: usize = 2000;
 pub const FILLER: &str = "/srv/filler";
 
-/// A server on a volume of its own, whose checkpoints run only when a request waits for one.
+/// This server has a volume of its own. Its checkpoints run only when a request waits for one.
 pub struct Server {
     pub rigs: Vec<Rig>,
     pub rng: fastrand::Rng,
@@ -117,7 +117,7 @@ impl Server {
         }
     }
 
-    /// Adds keys until one is refused, and gives their number.
+    /// Adds keys until one is refused, and returns how many were added.
     pub fn fill_with_data(&mut self) -> usize {
         let refused = (0..).find(|number| self.set(*number) != "OK").unwrap();
         assert!(self.set(refused).starts_with("-MISCONF"));
@@ -125,7 +125,7 @@ impl Server {
         refused
     }
 
-    /// Another program takes every byte that is free.
+    /// Takes every free byte of the volume, as another program might.
     pub fn fill_from_outside(&self) {
         let disk = self.disk();
         let (capacity, used) = {
@@ -156,7 +156,7 @@ impl Server {
     }
 }
 
-/// The two tags lie on the two shards of a server that has two.
+/// Returns a key that belongs to `shard` on a server with two shards.
 pub fn key(shard: usize, number: usize) -> String {
     format!("{{{}}}{number}", ["b", "a"][shard])
 }

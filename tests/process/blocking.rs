@@ -1,4 +1,4 @@
-//! Blocking commands over TCP.
+//! These tests cover blocking commands over TCP.
 
 use super::*;
 

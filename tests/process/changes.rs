@@ -1,4 +1,4 @@
-//! `CHANGES SUBSCRIBE` over TCP.
+//! These tests cover `CHANGES SUBSCRIBE` over TCP.
 
 use std::process::{Command, Stdio};
 
@@ -6,7 +6,8 @@ use super::*;
 use crate::support::dataset::{contents, write_at_random};
 use crate::support::server::{Background, FREE_PORT};
 
-/// The words of the next message. A nil is empty, and a list of commands is left out.
+/// Returns the words of the next message. A nil becomes an empty word, and a list of commands is
+/// left out.
 fn next_message(client: &mut Client) -> Result<Vec<String>> {
     let word = |item: &Reply| match item {
         Reply::Integer(number) => number.to_string(),
@@ -39,7 +40,7 @@ pub fn info(client: &mut Client, field: &str) -> Result<String> {
 #[test]
 fn a_subscribed_connection_gets_changes_and_heartbeats_and_takes_only_a_few_commands() -> Result<()>
 {
-    // Nothing but the subscriber's wish would sync this log.
+    // With these settings, only the subscriber's request for a sync makes the log sync.
     let server = start("--durability snapshot --snapshot-interval-ms 0")?;
     let mut writer = server.connect()?;
     let mut client = server.connect()?;
@@ -100,7 +101,7 @@ fn a_subscriber_that_stops_reading_holds_up_neither_writers_nor_a_stop() -> Resu
     Ok(())
 }
 
-/// Applies whole records to Redis, and remembers the last.
+/// A mirror applies whole records to Redis, and remembers the cursor of the last one.
 struct Mirror {
     redis: Client,
     cursor: Option<String>,
@@ -120,7 +121,7 @@ impl Mirror {
         Ok(client)
     }
 
-    /// Takes one message, and says whether it was a change.
+    /// Handles one message, and returns whether it was a change.
     fn advance(&mut self, client: &mut Client) -> Result<bool> {
         let items = |reply| match reply {
             Reply::Array(items) => items,
@@ -143,13 +144,16 @@ impl Mirror {
         let is_change = kind == "change";
         if let Reply::Integer(db) = *message.get(2).unwrap_or(&Reply::Null) {
             assert!(self.cursor.as_deref().map(sequence) < Some(sequence(&cursor)));
-            (self.pending.1).push(vec![b"SELECT".into(), db.to_string().into()]);
+            self.pending
+                .1
+                .push(vec![b"SELECT".into(), db.to_string().into()]);
             let bytes = |word| match word {
                 Reply::Bulk(bytes) => bytes,
                 other => panic!("{other:?}"),
             };
             let commands = items(message.pop().unwrap()).into_iter();
-            (self.pending.1)
+            self.pending
+                .1
                 .extend(commands.map(|command| items(command).into_iter().map(bytes).collect()));
         }
         Ok(is_change)
@@ -226,7 +230,8 @@ for db, key, value in sqlite3.connect('mirror.db').execute('SELECT * FROM string
         command
     };
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/mirror_to_sqlite.py");
-    // It starts from a snapshot, resumes from its cursor, and is left so far behind that it reloads.
+    // The example first starts from a snapshot, then resumes from its cursor, and finally falls so
+    // far behind that it reloads.
     for checkpoints in [1, 0, 4] {
         for _ in 0..checkpoints {
             write_at_random(&mut client, &mut rng, 1500)?;

@@ -1,4 +1,4 @@
-//! Connections that fall silent, and signals that come early.
+//! These tests cover idle connections, and signals that arrive during start-up.
 
 use std::fs;
 use std::process::Command;
@@ -10,8 +10,9 @@ use super::*;
 use crate::shards::{block, expect, send, show};
 use crate::support::server::Background;
 
-/// The seconds until the next keepalive probe, for each open connection whose local or remote end
-/// is on the server's port. The kernel shows that timer only while all that was sent is acknowledged.
+/// Returns the seconds until the next keepalive probe, for each open connection whose local or
+/// remote end is on the server's port. The kernel shows that timer only while all sent data is
+/// acknowledged.
 fn keepalive_timers(server: &Server, is_local: bool) -> Result<Vec<u64>> {
     let port = format!(":{:04X}", server.address().port());
     let table = fs::read_to_string("/proc/net/tcp")?;
@@ -29,7 +30,7 @@ fn await_keepalive(server: &Server, is_local: bool, seconds: u64) -> Result<()> 
         let timers = keepalive_timers(server, is_local)?;
         Ok(timers
             .into_iter()
-            .find(|it| (seconds - 120..=seconds).contains(it))
+            .find(|timer| (seconds - 120..=seconds).contains(timer))
             .map(drop))
     })
 }
@@ -59,20 +60,20 @@ fn the_timeout_closes_idle_clients_but_none_that_waits_for_the_server() -> Resul
         mut subscriber,
         mut monitor,
         mut feed,
-        mut deaf,
+        mut stalled_reader,
         mut admin,
     ] = [(); 7].map(|()| server.connect().unwrap());
     block(&mut blocked, "BLPOP {b} 0", &mut admin)?;
     block(&mut forwarded, "BLPOP {a} 0", &mut server.connect_to(1)?)?;
     ask(&mut subscriber, "SUBSCRIBE news")?;
     ask(&mut feed, "CHANGES SUBSCRIBE")?;
-    // It asks for more than the sockets can hold, and reads none of it.
+    // One client asks for more than the sockets can hold, and reads none of it.
     ask(&mut admin, "SETRANGE {b}:large 1000000 x")?;
     send(
-        &mut deaf,
+        &mut stalled_reader,
         &("CLIENT SETNAME deaf".to_owned() + &"\r\nGET {b}:large".repeat(40)),
     )?;
-    deaf.receive()?;
+    stalled_reader.receive()?;
     ask(&mut monitor, "MONITOR")?;
 
     expect(&mut admin, "CONFIG SET timeout 1 => OK");
@@ -119,7 +120,7 @@ fn signals_are_handled_while_the_program_is_still_starting() -> Result<()> {
             for signal in [Signal::HUP, signal] {
                 kill_process(Pid::from_child(&program.0), signal)?;
             }
-            // The default action, which PID 1 lacks, would leave no status.
+            // The signal's default action, which PID 1 lacks, would leave no exit code.
             assert_eq!(program.wait()?.code(), Some(0), "{args}");
         }
     }

@@ -1,4 +1,5 @@
-//! The building blocks under fifty clients and kills, and their tour.
+//! These tests run the building blocks with fifty clients and repeated kills, and run their example
+//! tour.
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
@@ -10,17 +11,17 @@ use super::*;
 
 const KILLS: usize = 4;
 const ACCOUNTS: &str = "a0 a1 a2 a3 a4";
-/// Longer than the test, so that nothing lapses.
+/// This TTL is longer than the test, so that nothing expires.
 const TTL_MS: u64 = 3_600_000;
 
 struct World {
-    /// With the number of kills so far.
+    /// The server's address, and the number of kills so far.
     server: RwLock<(SocketAddr, usize)>,
     is_over: AtomicBool,
     steps: AtomicU64,
-    /// The key and token of each place that a client knows it holds.
+    /// The key and token of each lease or permit that a client knows it holds.
     inside: Mutex<Vec<(String, i64)>>,
-    /// What must happen only once.
+    /// The events so far, each of which must happen only once.
     happened: Mutex<HashSet<String>>,
 }
 
@@ -62,10 +63,10 @@ impl World {
 }
 
 impl Worker<'_> {
-    /// `None` if the outcome is unknown.
+    /// Returns the reply, or `None` if the outcome is unknown.
     fn ask(&mut self, command: &str) -> Option<Reply> {
         if self.connection.is_none() {
-            // No kill comes between reading the address and connecting to it.
+            // The lock prevents a kill between reading the address and connecting to it.
             let server = self.world.server.read().unwrap();
             self.connection = Some((Client::connect(server.0).unwrap(), server.1));
         }
@@ -111,15 +112,16 @@ impl Worker<'_> {
         for entry in items(&items(items(&reply).first()?)[1]) {
             let id = items(entry)[0].text()?;
             let due = items(&items(entry)[1])[1].text()?;
-            assert!(now_ms() >= due.parse().unwrap(), "{id} is early");
+            assert!(now_ms() >= due.parse::<u64>().unwrap(), "{id} is early");
             self.world.happens(format!("delivered {group} {id}"));
         }
         Some(())
     }
 
     fn step(&mut self) -> Option<()> {
-        let turn = self.world.steps.fetch_add(1, SeqCst) / 60;
-        // A grant whose reply a kill has lost stays held, so each life has keys of its own too.
+        let round = self.world.steps.fetch_add(1, SeqCst) / 60;
+        // A grant stays held if a kill loses its reply, so each run of the server also has keys of
+        // its own.
         let life = self
             .world
             .server
@@ -144,22 +146,22 @@ impl Worker<'_> {
                 ))?;
             }
             3 => {
-                if items(&self.ask(&format!("IDEM i{turn} BEGIN f o {TTL_MS}"))?)[0]
+                if items(&self.ask(&format!("IDEM i{round} BEGIN f o {TTL_MS}"))?)[0]
                     == Reply::bulk("acquired")
                 {
-                    self.world.happens(format!("acquired {turn}"));
+                    self.world.happens(format!("acquired {round}"));
                 }
             }
             4 => {
-                let reply = self.ask(&format!("FILLGET f{turn} {TTL_MS}"))?;
+                let reply = self.ask(&format!("FILLGET f{round} {TTL_MS}"))?;
                 let token = items(&reply)[1]
                     .text()
                     .filter(|_| items(&reply)[0] == Reply::bulk("FILL"))?;
-                // Claims are not stored, so each life can have one.
+                // Claims are not stored, so each run of the server can grant one.
                 self.world
-                    .happens(format!("claimed {turn} {}", self.connection.as_ref()?.1));
-                if self.ask(&format!("FILLSET f{turn} v {TTL_MS} {token}"))? == Reply::Integer(1) {
-                    self.world.happens(format!("filled {turn}"));
+                    .happens(format!("claimed {round} {}", self.connection.as_ref()?.1));
+                if self.ask(&format!("FILLSET f{round} v {TTL_MS} {token}"))? == Reply::Integer(1) {
+                    self.world.happens(format!("filled {round}"));
                 }
             }
             5 => {

@@ -1,4 +1,4 @@
-//! What a server does when it is told little, and what it does with a wrong data directory.
+//! These tests cover the default settings, and what a server does with a wrong data directory.
 
 use std::fs;
 
@@ -101,7 +101,7 @@ fn only_the_last_directory_of_the_path_is_created() -> Result<()> {
 }
 
 #[test]
-fn trouble_with_the_default_directory_names_the_ways_out() -> Result<()> {
+fn an_error_about_the_default_directory_names_the_remedies() -> Result<()> {
     let first = start_with_defaults("")?;
     let other = tempfile::tempdir()?;
     fs::create_dir(other.path().join("data"))?;

@@ -1,3 +1,5 @@
+//! These tests cover how the process starts, stops and recovers from a kill.
+
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use super::*;
@@ -30,10 +32,10 @@ fn a_kill_under_load_loses_no_acknowledged_write() -> Result<()> {
             let Reply::Integer(len) = ask(&mut server.connect()?, "LLEN list")? else {
                 panic!()
             };
-            let owed = acknowledged.swap(len, Ordering::Relaxed);
+            let acknowledged_len = acknowledged.swap(len, Ordering::Relaxed);
             assert!(
-                (owed..=owed + 4).contains(&len),
-                "{profile}: {len} items, {owed} acknowledged"
+                (acknowledged_len..=acknowledged_len + 4).contains(&len),
+                "{profile}: {len} items, {acknowledged_len} acknowledged"
             );
         }
     }

@@ -1,4 +1,4 @@
-//! Clients that ask for too much, of a server whose memory is capped.
+//! In these tests, clients ask too much of a server whose memory is capped.
 
 mod memory;
 
@@ -9,7 +9,7 @@ use crate::changes::info;
 use crate::shards::expect;
 use crate::support::ports::Ports;
 
-/// An allocation past the cap ends the process.
+/// Starts a server with capped memory. An allocation past the cap ends the process.
 fn start_capped(flags: &str) -> Result<Server> {
     let limits = "--max-request-bytes 8mb --max-reply-bytes 8mb --maxmemory-clients 32mb";
     let script = format!(
@@ -19,13 +19,13 @@ fn start_capped(flags: &str) -> Result<Server> {
     Server::start("sh", ["-c", &script, RUVIO])
 }
 
-fn figure(client: &mut Client, field: &str) -> Result<usize> {
+fn info_number(client: &mut Client, field: &str) -> Result<usize> {
     Ok(info(client, field)?.parse().unwrap())
 }
 
-fn await_figure(client: &mut Client, field: &str, at_least: usize) -> Result<()> {
+fn await_info_number(client: &mut Client, field: &str, at_least: usize) -> Result<()> {
     poll(field, || {
-        Ok((figure(client, field)? >= at_least).then_some(()))
+        Ok((info_number(client, field)? >= at_least).then_some(()))
     })
 }
 
@@ -110,37 +110,38 @@ fn clients_that_hold_too_much_together_are_closed() -> Result<()> {
     let mut admin = server.connect()?;
     expect(&mut admin, "SETRANGE big 7000000 x => 7000001");
     let unfinished = [&b"*2\r\n$4\r\nECHO\r\n$7000000\r\n"[..], &[b'x'; 6_000_000]].concat();
-    // Those who ask for replies wait their turn, and go a few at a time when they do not read.
+    // Clients that ask for replies wait for memory, and are evicted a few at a time when they do
+    // not read.
     for (input, evicted) in [(&b"GET big\r\n".repeat(9), 4), (&unfinished, 70)] {
-        let before = figure(&mut admin, "evicted_clients")?;
+        let before = info_number(&mut admin, "evicted_clients")?;
         let hog = |_| {
             let mut stream = TcpStream::connect(server.address())?;
-            // It may be closed before it is done.
+            // The server may close the connection before the write is done.
             _ = stream.write_all(input);
             Ok(stream)
         };
         let _hogs: Vec<_> = (0..80).map(hog).collect::<Result<_>>()?;
-        await_figure(&mut admin, "evicted_clients", before + evicted)?;
+        await_info_number(&mut admin, "evicted_clients", before + evicted)?;
     }
     let subscriber = |_| {
         let mut client = server.connect()?;
         ask(&mut client, "SUBSCRIBE c").map(|_| client)
     };
     let _subscribers: Vec<_> = (0..80).map(subscriber).collect::<Result<_>>()?;
-    let before = figure(&mut admin, "evicted_clients")?;
+    let before = info_number(&mut admin, "evicted_clients")?;
     admin.call(&["PUBLISH", "c", &"x".repeat(7_000_000)])?;
-    await_figure(&mut admin, "evicted_clients", before + 70)
+    await_info_number(&mut admin, "evicted_clients", before + 70)
 }
 
 #[test]
-fn a_stranger_makes_the_server_hold_a_few_kib() -> Result<()> {
-    const STRANGERS: usize = 500;
+fn an_unauthenticated_client_makes_the_server_hold_a_few_kib() -> Result<()> {
+    const UNAUTHENTICATED_CLIENTS: usize = 500;
     let server = start_capped("--requirepass sesame")?;
     let mut admin = server.connect()?;
     expect(&mut admin, "AUTH sesame => OK");
-    let before = figure(&mut admin, "used_memory")?;
+    let before = info_number(&mut admin, "used_memory")?;
     let word = format!("$16000\r\n{}\r\n", "x".repeat(16_000));
-    let stranger = |_| {
+    let connect_unauthenticated = |_| {
         let mut client = server.connect()?;
         client.send_raw(
             format!(
@@ -151,12 +152,17 @@ fn a_stranger_makes_the_server_hold_a_few_kib() -> Result<()> {
             )
             .as_bytes(),
         )?;
-        (0..1000).try_for_each(|_| client.receive().map(drop))?;
+        for _ in 0..1000 {
+            client.receive()?;
+        }
         assert_error(client.receive()?, "NOAUTH");
         Ok(client)
     };
-    let _strangers: Vec<_> = (0..STRANGERS).map(stranger).collect::<Result<_>>()?;
-    let each = figure(&mut admin, "used_memory")?.saturating_sub(before) / STRANGERS;
+    let _unauthenticated: Vec<_> = (0..UNAUTHENTICATED_CLIENTS)
+        .map(connect_unauthenticated)
+        .collect::<Result<_>>()?;
+    let each =
+        info_number(&mut admin, "used_memory")?.saturating_sub(before) / UNAUTHENTICATED_CLIENTS;
     assert!(each < 24 << 10, "{each} bytes");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Tests of the real program, over TCP and on the real disk.
+//! These tests run the real program, over TCP and on the real disk.
 
 mod blocking;
 mod changes;
@@ -26,10 +26,11 @@ use support::server::{Server, poll};
 
 const RUVIO: &str = env!("CARGO_BIN_EXE_ruvio");
 
-/// For a server with many shards. On 127.0.0.1, the clients of other tests leave no long run of free ports.
+/// A server with many shards uses this address. On 127.0.0.1, the clients of other tests leave no
+/// long run of free ports.
 const QUIET_ADDRESS: &str = "--address 127.0.0.2:0";
 
-/// The server stores nothing, unless `flags` name another durability.
+/// Starts a server, which stores nothing unless `flags` name another durability profile.
 fn start(flags: &str) -> Result<Server> {
     Server::start(
         RUVIO,

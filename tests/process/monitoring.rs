@@ -1,4 +1,4 @@
-//! What operators and their tools see.
+//! These tests cover what operators and their tools see: metrics, probes and log messages.
 
 use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
@@ -16,7 +16,7 @@ fn metrics_address(server: &Server) -> Result<SocketAddr> {
     Ok(url.split('/').next().unwrap().parse().unwrap())
 }
 
-/// The status and the body.
+/// Sends an HTTP request, and returns the response's status and body.
 fn get(server: &Server, path: &str) -> Result<(u16, String)> {
     let mut stream = Client::socket(metrics_address(server)?)?;
     write!(stream, "GET {path} HTTP/1.1\r\nHost: here\r\n\r\n")?;
@@ -27,7 +27,7 @@ fn get(server: &Server, path: &str) -> Result<(u16, String)> {
     ))
 }
 
-/// With a consumer, whose name needs escaping, and a replica.
+/// Starts a primary that has a replica, and a consumer whose name needs escaping.
 fn busy_primary() -> Result<[Server; 2]> {
     let primary = start(&format!("{WITH_METRICS} --shards 2 --maxmemory 1gb"))?;
     let role = format!(
@@ -45,7 +45,7 @@ fn busy_primary() -> Result<[Server; 2]> {
 }
 
 #[test]
-fn metrics_tell_of_each_shard() -> Result<()> {
+fn metrics_cover_each_shard() -> Result<()> {
     let [primary, replica] = busy_primary()?;
     let (status, text) = get(&primary, "/metrics")?;
     let lag = format!(
@@ -62,7 +62,7 @@ fn metrics_tell_of_each_shard() -> Result<()> {
         &lag,
     ] {
         assert!(
-            status == 200 && text.lines().any(|it| it == line),
+            status == 200 && text.lines().any(|found| found == line),
             "{line} in\n{text}"
         );
     }
@@ -232,7 +232,7 @@ fn a_seventeenth_http_connection_waits_until_an_idle_one_has_had_five_seconds() 
     let idle = (0..15).map(|_| Client::socket(address));
     let mut idle = idle.collect::<Result<Vec<_>>>()?;
     assert_eq!(get(&server, "/healthz")?.0, 200);
-    // The first is still open, so the sixteenth did not wait for it.
+    // The first connection is still open, so the sixteenth did not wait for it.
     idle[0].set_nonblocking(true)?;
     let pending = idle[0].peek(&mut [0]).unwrap_err();
     assert_eq!(pending.kind(), std::io::ErrorKind::WouldBlock);

@@ -1,9 +1,11 @@
+//! These tests cover the wire protocol and its size limits over TCP.
+
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 
 use super::*;
 
-/// Sends `input`, closes the sending side, and gives all that comes back.
+/// Sends `input`, closes the sending side, and returns all that comes back.
 fn exchange(server: &Server, input: &[u8]) -> Result<String> {
     let mut stream = TcpStream::connect(server.address())?;
     stream.write_all(input)?;
@@ -107,7 +109,8 @@ fn a_request_that_arrives_while_a_large_reply_is_being_sent_is_answered() -> Res
     stream.write_all(b"GET large\r\n")?;
     stream.peek(&mut [0])?;
     stream.write_all(b"PING\r\n")?;
-    // Two turns of the server, so that it has seen the request before the reply can go on.
+    // Two round trips take two iterations of the server, so it has seen the request before the
+    // reply can go on.
     for _ in 0..2 {
         ask(&mut server.connect()?, "PING")?;
     }
@@ -117,7 +120,7 @@ fn a_request_that_arrives_while_a_large_reply_is_being_sent_is_answered() -> Res
 }
 
 #[test]
-fn a_password_guards_commands_and_large_requests() -> Result<()> {
+fn a_password_is_required_for_commands_and_large_requests() -> Result<()> {
     let server = start("--requirepass sesame")?;
     let mut client = server.connect()?;
     assert_error(ask(&mut client, "GET a")?, "NOAUTH");
@@ -137,7 +140,7 @@ fn a_password_guards_commands_and_large_requests() -> Result<()> {
 }
 
 #[test]
-fn connections_past_the_limit_are_turned_away_until_one_goes() -> Result<()> {
+fn connections_past_the_limit_are_refused_until_one_closes() -> Result<()> {
     let server = start("--max-connections 1")?;
     let mut first = server.connect()?;
     first.send_raw(b"PING\r\nWAITAOF 0 1 0\r\n")?;

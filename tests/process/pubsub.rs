@@ -1,9 +1,10 @@
-//! Publish and subscribe over TCP.
+//! This test covers publish and subscribe over TCP.
 
 use super::*;
 
 #[test]
-fn a_listener_that_stops_reading_is_cut_off_and_the_others_get_every_message() -> Result<()> {
+fn a_subscriber_that_stops_reading_is_disconnected_and_the_others_get_every_message() -> Result<()>
+{
     let server = start("--durability always --pubsub-buffer-bytes 1mb")?;
     let [mut publisher, mut reader, mut stalled] =
         [server.connect()?, server.connect()?, server.connect()?];

@@ -1,4 +1,4 @@
-//! TLS on every kind of port and link.
+//! These tests cover TLS on every kind of port and link.
 
 use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
@@ -13,10 +13,10 @@ use super::*;
 use crate::shards::{expect, send, show};
 use crate::support::ports::Ports;
 
-/// An authority, and a certificate of its for one host.
-struct Files(tempfile::TempDir);
+/// This directory holds a certificate authority, and a certificate that it has issued for one host.
+struct Certificates(tempfile::TempDir);
 
-impl Files {
+impl Certificates {
     fn new(host: &str) -> Result<Self> {
         let files = Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?);
         files.renew(host).map(|()| files)
@@ -46,7 +46,7 @@ impl Files {
 
     fn flags(&self) -> String {
         ["cert", "key", "ca"]
-            .map(|it| format!("--tls-{it} {}", self.path(it)))
+            .map(|name| format!("--tls-{name} {}", self.path(name)))
             .join(" ")
     }
 
@@ -110,14 +110,14 @@ fn is_served(mut client: Client) -> bool {
 
 #[test]
 fn clients_are_served_over_tls_and_only_so() -> Result<()> {
-    let files = Files::new("127.0.0.1")?;
+    let files = Certificates::new("127.0.0.1")?;
     let server = start(&format!(
         "{} --shards 2 --durability everysec",
         files.flags()
     ))?;
     assert!(!is_served(server.connect()?));
     let [mut client, mut feed, mut blocked] =
-        [0, 1, 0].map(|it| files.connect_as(None, server.address_of(it)).unwrap());
+        [0, 1, 0].map(|shard| files.connect_as(None, server.address_of(shard)).unwrap());
     ask(&mut feed, "CHANGES SUBSCRIBE")?;
     send(&mut blocked, "PING\r\nBLPOP {a}list 0")?;
     blocked.receive()?;
@@ -129,7 +129,9 @@ fn clients_are_served_over_tls_and_only_so() -> Result<()> {
 
     // Both directions fill up before the client reads anything.
     let value = vec![b'x'; 1 << 20];
-    (0..20).try_for_each(|_| client.send(&[&b"ECHO"[..], &value]))?;
+    for _ in 0..20 {
+        client.send(&[&b"ECHO"[..], &value])?;
+    }
     for _ in 0..20 {
         assert!(client.receive()? == Reply::bulk(&value));
     }
@@ -143,8 +145,8 @@ fn clients_are_served_over_tls_and_only_so() -> Result<()> {
 
 #[test]
 fn clients_can_be_made_to_show_a_certificate_and_the_files_can_be_renewed() -> Result<()> {
-    let files = Files::new("127.0.0.1")?;
-    let foreign = Files::new("127.0.0.1")?;
+    let files = Certificates::new("127.0.0.1")?;
+    let foreign = Certificates::new("127.0.0.1")?;
     let server = start(&format!("{} --tls-auth-clients", files.flags()))?;
     assert!(!is_served(files.connect_as(None, server.address())?));
     assert!(!is_served(
@@ -170,7 +172,7 @@ fn clients_can_be_made_to_show_a_certificate_and_the_files_can_be_renewed() -> R
 
 #[test]
 fn a_replica_checks_the_name_of_its_primary() -> Result<()> {
-    let files = Files::new("elsewhere.invalid")?;
+    let files = Certificates::new("elsewhere.invalid")?;
     let flags = format!("{} --durability everysec", files.flags());
     let primary = start(&flags)?;
     let role = format!(
@@ -181,8 +183,8 @@ fn a_replica_checks_the_name_of_its_primary() -> Result<()> {
 }
 
 #[test]
-fn a_cluster_replicates_moves_slots_and_fails_over_with_tls_and_users() -> Result<()> {
-    let files = Files::new("127.0.0.1")?;
+fn a_cluster_replicates_migrates_slots_and_fails_over_with_tls_and_users() -> Result<()> {
+    let files = Certificates::new("127.0.0.1")?;
     let users = "user default on nopass ~* +@all\n\
                  user peer on >one ~* +ruvio|follow +ruvio|import +client|setname\n\
                  user coordinator on >two +ruvio +client|setname\n";
@@ -208,7 +210,7 @@ fn a_cluster_replicates_moves_slots_and_fails_over_with_tls_and_users() -> Resul
     ];
     let coordinator = |(id, listen): (u8, SocketAddr)| {
         let tls = ["cert", "key", "ca"]
-            .map(|it| format!("tls_{it} = '{}'", files.path(it)))
+            .map(|name| format!("tls_{name} = '{}'", files.path(name)))
             .join("\n");
         let text = format!(
             "id = {id}\nlisten = '{listen}'\ndata_dir = 'state'\npeers = ['1@{first}', '2@{second}']\n{tls}\n\
@@ -233,8 +235,8 @@ fn a_cluster_replicates_moves_slots_and_fails_over_with_tls_and_users() -> Resul
     };
     until(b, "SET {b} moved", "OK")?;
     until(a_replica, "RUVIO REPORT", r#""is_vouched_for":true"#)?;
-    poll("the move", || {
-        // Only the leader takes it, and only once.
+    poll("the migration", || {
+        // Only the leader accepts the command, and only once.
         for coordinator in [first, second] {
             ask(
                 &mut files.connect(coordinator)?,
@@ -252,7 +254,7 @@ fn a_handshake_has_ten_seconds() -> Result<()> {
     if !support::wants_large() {
         return Ok(());
     }
-    let files = Files::new("127.0.0.1")?;
+    let files = Certificates::new("127.0.0.1")?;
     let server = start(&files.flags())?;
     let began = std::time::Instant::now();
     assert_eq!(Client::socket(server.address())?.read(&mut [0])?, 0);

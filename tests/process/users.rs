@@ -1,4 +1,4 @@
-//! Users, and closing the connections of others.
+//! These tests cover users, the ACL file, and closing other clients' connections.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -44,7 +44,9 @@ fn the_file_is_read_at_the_start_saved_and_read_again() -> Result<()> {
     expect(&mut apps[1], "GET {a} => nil");
     std::fs::write(&file, text)?;
     expect(&mut admin, "ACL LOAD => OK\nACL USERS => [admin default]");
-    apps.iter_mut().for_each(assert_closed);
+    for app in &mut apps {
+        assert_closed(app);
+    }
 
     std::fs::write(&file, "user default on nopass")?;
     let failure = start(&format!(
@@ -92,7 +94,8 @@ fn a_feed_has_only_its_users_keys_and_ends_with_the_permission() -> Result<()> {
 #[test]
 fn a_killed_connection_runs_nothing_more_on_any_shard() -> Result<()> {
     let server = start("--shards 2")?;
-    let [mut admin, mut blocked, mut held] = [0, 1, 1].map(|it| server.connect_to(it).unwrap());
+    let [mut admin, mut blocked, mut held] =
+        [0, 1, 1].map(|shard| server.connect_to(shard).unwrap());
     block(&mut blocked, "BLPOP {b} 0", &mut admin)?;
     expect(&mut admin, "CLIENT PAUSE 600000 WRITE => OK");
     send(&mut held, "PING\r\nSET {c} 1")?;
@@ -140,7 +143,7 @@ fn stored_files_are_private_whatever_the_umask() -> Result<()> {
     let mut paths = vec![server.dir().join("data")];
     let mut count = 0;
     while let Some(path) = paths.pop() {
-        // A temporary one may have gone meanwhile.
+        // A temporary file may have been removed meanwhile.
         if let Ok(metadata) = path.metadata() {
             assert_eq!(metadata.permissions().mode() & 0o077, 0, "{path:?}");
             paths.extend(
@@ -148,7 +151,7 @@ fn stored_files_are_private_whatever_the_umask() -> Result<()> {
                     .into_iter()
                     .flatten()
                     .flatten()
-                    .map(|it| it.path()),
+                    .map(|entry| entry.path()),
             );
             count += 1;
         }
@@ -157,7 +160,7 @@ fn stored_files_are_private_whatever_the_umask() -> Result<()> {
     Ok(())
 }
 
-/// A file that everyone may read.
+/// Creates a file that everyone may read.
 fn public_file(text: &str) -> Result<tempfile::NamedTempFile> {
     let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR"))?;
     std::fs::write(&file, text)?;

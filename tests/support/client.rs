@@ -1,4 +1,4 @@
-//! A blocking RESP2 client that can pipeline.
+//! The tests talk to real servers through this blocking RESP2 client, which can pipeline.
 
 use std::io::{BufRead, BufReader, BufWriter, Error, ErrorKind, Read, Result, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -6,6 +6,7 @@ use std::time::Duration;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A reply is one RESP2 value. Both kinds of null are `Null`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
     Simple(String),
@@ -25,7 +26,7 @@ impl Reply {
         Self::Bulk(bytes.as_ref().into())
     }
 
-    /// The text of a string or an error.
+    /// Returns the text of a string or an error.
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Simple(text) | Self::Error(text) => Some(text),
@@ -35,6 +36,7 @@ impl Reply {
     }
 }
 
+/// A client is one connection, over TCP or any other stream.
 pub struct Client {
     input: BufReader<Box<dyn Read + Send + Sync>>,
     output: BufWriter<Box<dyn Write + Send + Sync>>,
@@ -69,7 +71,7 @@ impl Client {
         self.receive()
     }
 
-    /// Queues a command. It leaves with the next `receive` at the latest.
+    /// Queues a command, which is sent by the next `receive` at the latest.
     pub fn send(&mut self, words: &[impl AsRef<[u8]>]) -> Result<()> {
         write!(self.output, "*{}\r\n", words.len())?;
         for word in words.iter().map(AsRef::as_ref) {
@@ -85,7 +87,7 @@ impl Client {
         self.output.write_all(bytes)
     }
 
-    /// The next reply. A closed connection gives `UnexpectedEof`.
+    /// Returns the next reply, or `UnexpectedEof` if the connection is closed.
     pub fn receive(&mut self) -> Result<Reply> {
         self.output.flush()?;
         let mut line = String::new();

@@ -1,13 +1,14 @@
-//! Random data of every type, and a way to compare it between servers.
+//! These helpers write random data of every type, and read it back for comparison between servers.
 
 use std::collections::BTreeMap;
 use std::io::Result;
 
 use super::client::{Client, Reply};
 
-const FAR: &str = "4102444800000";
+const FAR_FUTURE_MS: &str = "4102444800000";
 
-/// `k` is a key, `e` an element, `n` a small number and `t` a distant deadline.
+/// In these templates, `k` is a key, `e` an element, `n` a small number and `t` a distant expiry
+/// time.
 const COMMANDS: &str = "SET k e|SET k e PXAT t|SET k e KEEPTTL|APPEND k e|SETRANGE k 3 e|INCR k|DEL k\
     |PEXPIREAT k t|PEXPIREAT k t|PERSIST k|RENAME k k|COPY k k REPLACE|MOVE k n|SELECT n|GETEX k PERSIST\
     |RPUSH k e e e|LPUSH k e e|LPOP k|RPOP k 2|LSET k n e|LINSERT k BEFORE e e|LINSERT k AFTER e e\
@@ -27,7 +28,9 @@ pub fn write_at_random(client: &mut Client, rng: &mut fastrand::Rng, count: usiz
                 "k" => [&b"key\xff\r\n"[..], &[rng.u8(..40)]].concat(),
                 "e" => [&b""[..], b"1", b"a b", b"\x00\xfe"][rng.usize(..4)].into(),
                 "n" | "n-1" => word.replace('n', &rng.u8(..3).to_string()).into(),
-                "t" => FAR.replace("000", &rng.u32(100..999).to_string()).into(),
+                "t" => FAR_FUTURE_MS
+                    .replace("000", &rng.u32(100..999).to_string())
+                    .into(),
                 word => word.into(),
             });
         client.call(&Vec::from_iter(words))?;
@@ -35,10 +38,10 @@ pub fn write_at_random(client: &mut Client, rng: &mut fastrand::Rng, count: usiz
     Ok(())
 }
 
-/// A database and a name.
+/// A key is identified by its database and its name.
 pub type Key = (u8, Vec<u8>);
 
-/// Every key, with its type, its value and all its deadlines.
+/// Returns every key, with its type, its value and all its expiry times.
 pub fn contents(client: &mut Client) -> Result<BTreeMap<Key, Vec<String>>> {
     let mut all = BTreeMap::new();
     let items = |reply| match reply {

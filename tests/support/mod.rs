@@ -1,4 +1,5 @@
-//! Real server processes, and a client for them. A target includes this file by `#[path]`.
+//! These helpers start real server processes and talk to them. Each test target includes this file
+//! with `#[path]`.
 #![allow(dead_code, reason = "each target uses its own part")]
 
 pub mod client;
@@ -8,7 +9,7 @@ pub mod ports;
 pub mod proxy;
 pub mod server;
 
-/// Whether the tests of limits that take gigabytes or many seconds are to run.
+/// Returns whether to run the tests of limits that take gigabytes or many seconds.
 pub fn wants_large() -> bool {
     std::env::var_os("RUVIO_LARGE_LIMITS").is_some()
 }

@@ -1,4 +1,4 @@
-//! Ports in a row that stay a test's own while its server is down.
+//! A test reserves consecutive ports, which stay its own even while its server is down.
 
 use std::io::Result;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
@@ -10,7 +10,8 @@ use rustix::net::{
 
 use super::server::poll;
 
-/// They are bound and never listen, so a server can bind them too, and the kernel picks none.
+/// Reserved ports are bound but never listened on. A server can therefore bind them too, while the
+/// kernel assigns them to nobody else.
 pub struct Ports {
     pub first: SocketAddr,
     _sockets: Vec<OwnedFd>,
@@ -19,9 +20,11 @@ pub struct Ports {
 impl Ports {
     pub fn reserve(count: u16) -> Result<Self> {
         poll("free ports", || {
-            let mut sockets = vec![bound(0)?];
+            let mut sockets = vec![bind_port(0)?];
             let first = SocketAddr::try_from(getsockname(&sockets[0])?)?;
-            sockets.extend((1..count).map_while(|it| bound(first.port().checked_add(it)?).ok()));
+            sockets.extend(
+                (1..count).map_while(|offset| bind_port(first.port().checked_add(offset)?).ok()),
+            );
             let is_whole = sockets.len() == usize::from(count);
             Ok(is_whole.then_some(Self {
                 first,
@@ -31,8 +34,9 @@ impl Ports {
     }
 }
 
-/// Sharing is allowed only after the bind, which therefore fails on another test's port.
-fn bound(port: u16) -> Result<OwnedFd> {
+/// Binds a port. `SO_REUSEADDR` is set only after the bind, so the bind fails on a port that
+/// another test has reserved.
+fn bind_port(port: u16) -> Result<OwnedFd> {
     let socket = socket_with(
         AddressFamily::INET,
         SocketType::STREAM,

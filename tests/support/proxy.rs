@@ -1,4 +1,5 @@
-//! Links between a test's own processes, which it can hold up in either direction, or damage.
+//! Proxies sit between a test's own processes, so that the test can stall a link in either
+//! direction, or damage its bytes.
 
 use std::io::{Read, Result, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use super::ports::Ports;
 
+/// A network holds the faults that all proxies of one test apply.
 #[derive(Clone, Default)]
 pub struct Network(Arc<Mutex<Faults>>);
 
@@ -19,12 +21,13 @@ struct Faults {
     has_held: bool,
 }
 
-/// A process goes by the name that it gives with `CLIENT SETNAME`, a server by the one that it has
-/// as a replica. The empty name is any.
+/// A cut stalls all traffic from one process to another. A process is known by the name that it
+/// sends with `CLIENT SETNAME`, and a server by the name that it uses as a replica. An empty name
+/// matches any process.
 pub struct Cut {
     pub from: String,
     pub to: String,
-    /// Only the links to this shard's port.
+    /// If this is set, only the links to this shard's port are cut.
     pub shard: Option<u16>,
 }
 
@@ -41,22 +44,24 @@ impl Network {
         *self.faults() = Faults::default();
     }
 
-    /// Flips a bit where this text next passes.
+    /// Flips a bit in the next occurrence of `text` on any link.
     pub fn damage_next(&self, text: &'static str) {
         self.faults().damaged = Some(text);
     }
 
-    /// A link on which this text is to pass stops there.
+    /// Stalls any link just before it would deliver `text`.
     pub fn hold_from(&self, text: &str) {
         let mut faults = self.faults();
-        (faults.held, faults.has_held) = (Some(text.into()), false);
+        faults.held = Some(text.into());
+        faults.has_held = false;
     }
 
+    /// Returns whether a link has stalled at the text given to `hold_from`.
     pub fn has_held(&self) -> bool {
         self.faults().has_held
     }
 
-    /// Lets the text pass, and leaves the cuts.
+    /// Ends the stall that `hold_from` began. Cuts stay in place.
     pub fn let_go(&self) {
         self.faults().held = None;
     }
@@ -72,12 +77,15 @@ impl Network {
         }
         let is = |name: &str, wanted: &str| wanted.is_empty() || name == wanted;
         let applies = |cut: &Cut| {
-            is(from, &cut.from) && is(to, &cut.to) && cut.shard.is_none_or(|it| it == shard)
+            is(from, &cut.from)
+                && is(to, &cut.to)
+                && cut.shard.is_none_or(|cut_shard| cut_shard == shard)
         };
         is_held || faults.cuts.iter().any(applies)
     }
 
-    /// `bytes` have been read already.
+    /// Copies one direction of a link until it closes. It starts with `bytes`, which have been read
+    /// already.
     fn pump(
         &self,
         ends: [&str; 2],
@@ -99,6 +107,7 @@ impl Network {
                 }
             }
         };
+        // An error only means that one end has closed.
         _ = pump();
         while self.is_held(ends, shard, &mut []) {
             sleep(Duration::from_millis(5));
@@ -106,7 +115,7 @@ impl Network {
         _ = to.shutdown(Shutdown::Both);
     }
 
-    fn carry(
+    fn forward_connection(
         &self,
         mut caller: TcpStream,
         callee: &str,
@@ -120,9 +129,8 @@ impl Network {
         let name = text.split("\r\n").nth(6).unwrap_or_default();
         let name = &name.replace("source-", "replica-");
         let target = TcpStream::connect((target.ip(), target.port() + shard))?;
-        [&caller, &target]
-            .into_iter()
-            .try_for_each(|it| it.set_nodelay(true))?;
+        caller.set_nodelay(true)?;
+        target.set_nodelay(true)?;
         std::thread::scope(|scope| {
             scope.spawn(|| self.pump([callee, name], shard, [&target, &caller], Vec::new()));
             self.pump([name, callee], shard, [&caller, &target], first);
@@ -131,7 +139,7 @@ impl Network {
     }
 }
 
-/// Stands in front of one process. Dropping it closes its ports.
+/// A proxy forwards connections to one process. Dropping the proxy closes its ports.
 pub struct Proxy {
     ports: Ports,
     listeners: Vec<TcpListener>,
@@ -151,7 +159,7 @@ impl Proxy {
                 for caller in listener.incoming().map_while(Result::ok) {
                     let network = network.clone();
                     let name = name.clone();
-                    spawn(move || network.carry(caller, &name, target, shard));
+                    spawn(move || network.forward_connection(caller, &name, target, shard));
                 }
             });
         }

@@ -1,4 +1,4 @@
-//! A Ruvio, Redis or Valkey process in a directory of its own.
+//! These helpers run a Ruvio, Redis or Valkey process in a directory of its own.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -13,16 +13,17 @@ use tempfile::TempDir;
 
 use super::client::Client;
 
-/// An argument that stands for a free port, for servers that cannot pick their own.
+/// This argument is replaced by a free port, for servers that cannot pick their own.
 pub const FREE_PORT: &str = "{port}";
 
 const LOG_FILE: &str = "output.log";
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Dropping it kills the process and removes the directory.
+/// A server is a child process with a temporary directory. Dropping it kills the process and
+/// removes the directory.
 pub struct Server {
     program: OsString,
-    /// What the next restart passes.
+    /// The arguments that the next restart passes.
     pub args: Vec<String>,
     dir: TempDir,
     child: Child,
@@ -67,14 +68,14 @@ impl Server {
 
     /// Sends SIGTERM, and waits for the process to end.
     pub fn terminate(&mut self) -> Result<ExitStatus> {
-        // The id of a process that has been waited for may be another's by now.
+        // Once a process has been waited for, its id may belong to another process.
         if self.child.try_wait()?.is_none() {
             kill_process(Pid::from_child(&self.child), Signal::TERM)?;
         }
         self.wait()
     }
 
-    /// Sends SIGSTOP, or SIGCONT. The process must be running.
+    /// Sends SIGSTOP if `stops` is true, and SIGCONT otherwise. The process must be running.
     pub fn pause(&self, stops: bool) -> Result<()> {
         let signal = if stops { Signal::STOP } else { Signal::CONT };
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
@@ -122,13 +123,14 @@ impl Server {
         self.dir.path()
     }
 
-    /// What the latest process has written to its standard output and error.
+    /// Returns what the latest process has written to its standard output and error.
     pub fn log(&self) -> Result<String> {
         let bytes = fs::read(self.dir().join(LOG_FILE))?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Asks the log, not the port: another process could have taken that.
+    /// Waits for the server's start-up message. Connecting would prove nothing, since another
+    /// process could have taken the port.
     fn wait_until_serving(&mut self) -> Result<()> {
         self.address = poll("the server to start", || {
             let status = self.child.try_wait()?;
@@ -150,7 +152,7 @@ impl Drop for Server {
     }
 }
 
-/// Any other program. Dropping it kills the process.
+/// A background process runs any program other than a server. Dropping it kills the process.
 pub struct Background(pub Child);
 
 impl Background {
@@ -170,7 +172,7 @@ impl Background {
     pub fn lines(&mut self) -> impl Iterator<Item = String> + use<> {
         let out = BufReader::new(self.0.stdout.take().unwrap());
         let (sender, lines) = std::sync::mpsc::sync_channel(0);
-        // It closes the pipe at the first line that nobody takes.
+        // The thread closes the pipe at the first line that nobody receives.
         std::thread::spawn(move || out.lines().try_for_each(|line| sender.send(line.unwrap())));
         std::iter::from_fn(move || lines.recv_timeout(TIMEOUT).ok())
     }
@@ -178,12 +180,13 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
+        // The process may have exited already.
         _ = self.0.kill();
         _ = self.0.wait();
     }
 }
 
-/// Also gives the address that [`FREE_PORT`] stood for.
+/// Starts the process, and returns it with the address whose port replaced [`FREE_PORT`].
 fn spawn(program: &OsStr, args: &[String], dir: &Path) -> Result<(Child, SocketAddr)> {
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
     let port = address.port().to_string();
@@ -207,7 +210,7 @@ fn announced_address(log: &str) -> Option<SocketAddr> {
     rest.split_once(' ')?.0.parse().ok()
 }
 
-/// Repeats `attempt` until it gives something, or for too long.
+/// Repeats `attempt` until it returns a value, and fails after a timeout.
 pub fn poll<T>(awaited: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let start = Instant::now();
     while start.elapsed() < TIMEOUT {

@@ -1,3 +1,5 @@
+//! These tests cover named consumers and the log that is retained for them.
+
 use super::*;
 use crate::tests::rig::JobKind;
 
@@ -71,9 +73,10 @@ fn a_consumer_past_the_limit_is_lost_and_the_disk_does_not_fill() {
         let is_lost = ask(&mut rig, "CHANGES CONSUMER LIST").contains("lost");
         assert!(is_lost || round < 20);
         let messages = feed(&mut rig, "CONSUMER away VALUES");
-        match is_lost {
-            true => assert!(round > 8 && messages[1].starts_with("[resync"), "{round}"),
-            false => assert_eq!(values(&messages), Vec::from_iter(0..(round + 1) * 50)),
+        if is_lost {
+            assert!(round > 8 && messages[1].starts_with("[resync"), "{round}");
+        } else {
+            assert_eq!(values(&messages), Vec::from_iter(0..(round + 1) * 50));
         }
     }
     assert_eq!(rig.info("cdc_lost_consumers"), "1");
@@ -84,7 +87,7 @@ fn a_consumer_past_the_limit_is_lost_and_the_disk_does_not_fill() {
 }
 
 #[test]
-fn an_acknowledgement_that_a_power_cut_takes_back_has_let_no_log_go() {
+fn an_acknowledgement_lost_in_a_power_cut_has_released_no_log() {
     let mut rig = Rig::new(Config {
         durability: Durability::Everysec,
         ..rig_keeping(0, 1 << 20).shard.config().clone()
@@ -107,7 +110,7 @@ fn an_acknowledgement_that_a_power_cut_takes_back_has_let_no_log_go() {
 }
 
 #[test]
-fn an_acknowledgement_in_a_refused_transaction_is_taken_back() {
+fn an_acknowledgement_in_a_refused_transaction_is_rolled_back() {
     let mut rig = always();
     ask(&mut rig, "CHANGES CONSUMER CREATE c");
     write(&mut rig, 0..3);

@@ -1,9 +1,10 @@
-//! A consumer beside writes, jobs, kills and power cuts in a seeded order.
+//! A consumer reads while writes, jobs, kills and power cuts happen in a seeded order.
 
 use super::*;
 use crate::tests::rig::JobKind;
 
-/// Every item is new, so the server's list is the history that has lasted.
+/// Runs one simulation. Every pushed item is unique, so the server's list shows which writes have
+/// survived.
 fn run_seed(seed: u64) {
     let mut rng = fastrand::Rng::with_seed(seed);
     let profiles = [
@@ -54,9 +55,10 @@ fn run_seed(seed: u64) {
                 _ => take(subscriber.step(&rig), &mut cursor),
             }
         }
-        let disk = match rng.bool() {
-            true => rig.disk.after_kill(),
-            false => rig.disk.after_power_cut(&mut rng),
+        let disk = if rng.bool() {
+            rig.disk.after_kill()
+        } else {
+            rig.disk.after_power_cut(&mut rng)
         };
         rig = rig.start_on(disk).unwrap();
     }
@@ -71,7 +73,7 @@ fn run_seed(seed: u64) {
 }
 
 #[test]
-fn a_consumer_sees_each_lasting_record_once_and_no_other() {
+fn a_consumer_sees_each_surviving_record_once_and_no_other() {
     for seed in 0..100 {
         println!("seed {seed}");
         run_seed(seed);

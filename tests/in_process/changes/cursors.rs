@@ -1,3 +1,5 @@
+//! These tests cover where a change feed starts, and which requests for one are refused.
+
 use super::*;
 use crate::resp::OwnedRequest;
 use crate::shard::Outcome;
@@ -10,7 +12,7 @@ fn a_feed_starts_exactly_after_any_record_of_a_large_segment() {
     });
     let mut session = rig.connect();
     for number in 1..=400 {
-        // Several records to a frame, and some that take several frames.
+        // Most frames hold several records, and some records take several frames.
         let len = if number % 97 == 0 { 600_000 } else { 5000 };
         let request: OwnedRequest = ["SET", "k", &"x".repeat(len)].into_iter().collect();
         while rig.execute(&mut session, request.borrow()) != Outcome::Done {

@@ -1,6 +1,8 @@
+//! These tests cover the messages that a change feed sends.
+
 use super::*;
 
-fn after(commands: &str) -> Rig {
+fn rig_after(commands: &str) -> Rig {
     let mut rig = always();
     for command in commands.split('|') {
         assert!(!rig.ask(command).starts_with('-'), "{command}");
@@ -10,7 +12,7 @@ fn after(commands: &str) -> Rig {
 
 #[test]
 fn each_kind_of_write_has_its_type_value_and_effects() {
-    let mut rig = after(
+    let mut rig = rig_after(
         "MSET a 1 b 2|INCR a|APPEND a x|PEXPIREAT a 4102444800000|RPUSH l x y|HSET h f v|SADD s m\
          |ZADD z 1.5 m|XADD x 1-1 f v|DEL b|MOVE l 2|SWAPDB 0 1|FLUSHALL",
     );
@@ -44,7 +46,7 @@ fn each_kind_of_write_has_its_type_value_and_effects() {
 
 #[test]
 fn filters_take_keys_and_types_and_the_heartbeat_passes_what_they_drop() {
-    let mut rig = after("SET user:1 a|SADD user:2 m|SET other b|FLUSHDB|SET other c");
+    let mut rig = rig_after("SET user:1 a|SADD user:2 m|SET other b|FLUSHDB|SET other c");
     let mut subscriber = Subscriber::new(&mut rig, "TYPES PUT,flush,json MATCH user:* FROM 0:0");
     let expected = [
         "G:0:0",
@@ -58,7 +60,7 @@ fn filters_take_keys_and_types_and_the_heartbeat_passes_what_they_drop() {
 
 #[test]
 fn messages_are_pushes_under_resp3() {
-    let mut rig = after("SET a 1");
+    let mut rig = rig_after("SET a 1");
     let mut session = rig.connect();
     rig.call(&mut session, words("HELLO 3").borrow());
     let messages = Subscriber::on(&mut rig, session, "FROM 0:0").drain(&rig);
@@ -68,7 +70,7 @@ fn messages_are_pushes_under_resp3() {
 #[test]
 fn an_expiry_is_reported_whether_a_read_or_the_sweep_finds_it() {
     let mut rig =
-        after("SET read 1 PX 10|SET swept 1 PX 10|HSET h f 1 g 2|HPEXPIRE h 20 FIELDS 1 f");
+        rig_after("SET read 1 PX 10|SET swept 1 PX 10|HSET h f 1 g 2|HPEXPIRE h 20 FIELDS 1 f");
     let mut subscriber = Subscriber::new(&mut rig, "EFFECTS");
     rig.clock.advance_ms(10);
     assert_eq!(rig.ask("GET read"), "nil");
@@ -88,7 +90,7 @@ fn an_expiry_is_reported_whether_a_read_or_the_sweep_finds_it() {
 
 #[test]
 fn effects_leave_out_a_deadline_that_has_passed_since_it_may_have_been_moved() {
-    let mut rig = after("SET a 1 PX 10|PEXPIRE a 20|PEXPIREAT a 4102444800000");
+    let mut rig = rig_after("SET a 1 PX 10|PEXPIRE a 20|PEXPIREAT a 4102444800000");
     let effects = |rig: &mut Rig| {
         let messages = feed(rig, "FROM 0:0 EFFECTS");
         Vec::from_iter(
@@ -139,7 +141,7 @@ fn a_snapshot_comes_whole_under_one_cursor_although_checkpoints_replace_it() {
 }
 
 #[test]
-fn a_damaged_snapshot_is_passed_over_and_a_damaged_log_is_never_skipped() {
+fn a_damaged_snapshot_is_skipped_and_a_damaged_log_never_is() {
     let mut rig = rig_keeping(1 << 30, 0);
     write(&mut rig, 0..60);
     rig.disk
@@ -191,7 +193,7 @@ fn notes_are_kept_in_memory_once_started() {
 }
 
 #[test]
-fn a_snapshot_is_let_go_once_the_log_after_it_is_gone() {
+fn a_snapshot_is_released_once_the_log_after_it_is_gone() {
     let mut rig = rig_keeping(0, 0);
     write(&mut rig, 0..50);
     let mut stalled = Subscriber::new(&mut rig, "FROM SNAPSHOT");

@@ -1,4 +1,4 @@
-//! Change feeds, stepped by hand on a real shard.
+//! These tests step change feeds by hand on a real shard.
 
 #[cfg(test)]
 mod consumers;
@@ -20,7 +20,8 @@ use crate::clock::Clock;
 use crate::config::{Config, Durability};
 use crate::shard::{ChangeFeedState, Session};
 
-/// That of a directory made at the test clock's start. Messages show it as `G`.
+/// The generation of a directory that is created at the test clock's start. Messages show it as
+/// `G`.
 const GENERATION: &str = "1800000000000";
 
 pub fn rig_keeping(retain_bytes: u64, pinned_bytes_max: u64) -> Rig {
@@ -41,7 +42,7 @@ pub fn ask(rig: &mut Rig, command: &str) -> String {
     rig.ask(&command).replace(GENERATION, "G")
 }
 
-/// One record each, with a checkpoint after every fifty.
+/// Writes one record for each number, with a checkpoint after every fifty.
 pub fn write(rig: &mut Rig, numbers: Range<u32>) {
     for number in numbers {
         assert_eq!(rig.ask(&format!("SET key:{} {number}", number % 5)), "OK");
@@ -68,8 +69,8 @@ impl Subscriber {
             &mut session,
             words(&format!("CHANGES SUBSCRIBE {options}")).borrow(),
         );
-        let order = std::mem::replace(&mut session.client.change_feed, ChangeFeedState::Active);
-        let ChangeFeedState::Requested(subscription) = order else {
+        let state = std::mem::replace(&mut session.client.change_feed, ChangeFeedState::Active);
+        let ChangeFeedState::Requested(subscription) = state else {
             panic!("{}", reply.escape_ascii());
         };
         let feed = ChangeFeed::new(
@@ -80,10 +81,11 @@ impl Subscriber {
         Self { session, feed }
     }
 
-    /// The messages of one step, without quotes.
+    /// Steps the feed once, and returns its messages without quotes.
     fn step(&mut self, rig: &Rig) -> Vec<String> {
         let out = &mut self.session.reply;
-        (self.feed).step(rig.shard.log().synced_sequence(), rig.clock.now_ms(), out);
+        self.feed
+            .step(rig.shard.log().synced_sequence(), rig.clock.now_ms(), out);
         self.take_messages()
     }
 
@@ -110,12 +112,12 @@ impl Subscriber {
     }
 }
 
-/// The reply, and all that there is to send.
+/// Subscribes, and returns the reply followed by every message that the feed has to send.
 pub fn feed(rig: &mut Rig, options: &str) -> Vec<String> {
     Subscriber::new(rig, options).drain(rig)
 }
 
-/// The values in the changes that `write` made.
+/// Returns the values of the changes that `write` made.
 pub fn values(messages: &[String]) -> Vec<u32> {
     let changes = messages
         .iter()

@@ -1,3 +1,5 @@
+//! These tests cover users and their permissions.
+
 use crate::acl::Users;
 use crate::admin::commands;
 use crate::config::{Config, Durability};
@@ -29,7 +31,7 @@ fn a_user_has_only_the_commands_keys_and_channels_given() {
 }
 
 #[test]
-fn reading_and_writing_are_apart() {
+fn read_and_write_permissions_are_separate() {
     converse(
         r#"
         ACL SETUSER u on nopass %R~in* %W~out* +@all => OK
@@ -76,7 +78,7 @@ fn one_selector_must_allow_all_of_a_request() {
 }
 
 #[test]
-fn scripts_and_transactions_are_no_way_round() {
+fn scripts_and_transactions_do_not_bypass_permissions() {
     converse(
         r#"
         CONFIG SET script-undeclared-keys yes => OK
@@ -142,10 +144,10 @@ fn a_login_cannot_pass_a_subscription_to_a_user_who_may_not_have_it() {
 
 #[test]
 fn a_transaction_that_fails_leaves_the_default_user_its_passwords() {
-    let mut talk = Conversation::new();
-    talk.run("ACL SETUSER default >old => OK\nMULTI => OK\nCONFIG SET requirepass new => QUEUED\nSET a 1 => QUEUED");
-    talk.rig.refuse_writes(true);
-    talk.run("EXEC => -MISCONF...\nAUTH new => -WRONGPASS...\nAUTH old => OK");
+    let mut conversation = Conversation::new();
+    conversation.run("ACL SETUSER default >old => OK\nMULTI => OK\nCONFIG SET requirepass new => QUEUED\nSET a 1 => QUEUED");
+    conversation.rig.refuse_writes(true);
+    conversation.run("EXEC => -MISCONF...\nAUTH new => -WRONGPASS...\nAUTH old => OK");
 }
 
 #[test]
@@ -167,8 +169,8 @@ fn following_the_log_is_a_permission_of_its_own_and_keeps_to_the_keys() {
 
 #[test]
 fn no_error_or_log_quotes_a_password() {
-    let mut talk = Conversation::new();
-    talk.run("CONFIG SET slowlog-log-slower-than 0 => OK\nACL SETUSER u on >x31337 => OK");
+    let mut conversation = Conversation::new();
+    conversation.run("CONFIG SET slowlog-log-slower-than 0 => OK\nACL SETUSER u on >x31337 => OK");
     let mut shown = String::new();
     for command in [
         "ACL SETUSER u x31337",
@@ -188,7 +190,7 @@ fn no_error_or_log_quotes_a_password() {
         "ACL LOG",
         "SLOWLOG GET -1",
     ] {
-        shown += &talk.ask(command);
+        shown += &conversation.ask(command);
     }
     assert!(shown.contains(r#""replication-password", "(redacted)", "maxmemory", "0""#));
     assert!(!shown.contains("31337"), "{shown}");
@@ -242,7 +244,7 @@ fn a_file_names_the_line_of_its_fault() {
     }
     let example = include_str!("../../../docs/SECURITY.md")
         .split("```")
-        .find(|it| it.contains("users.acl"));
+        .find(|block| block.contains("users.acl"));
     assert!(
         !Users::new(&config, &commands().table)
             .reread(example.unwrap(), &config)

@@ -1,3 +1,5 @@
+//! These tests cover the bitmap commands and `BITFIELD`.
+
 use crate::tests::conversation::converse;
 
 #[test]

@@ -1,3 +1,5 @@
+//! These tests cover blocking commands, and the order in which blocked clients are served.
+
 use std::sync::Arc;
 
 use crate::config::Durability;
@@ -5,6 +7,7 @@ use crate::shard::{ConnectionHandle, Outcome, ReplyState, Session};
 use crate::tests::conversation::{converse, render, words};
 use crate::tests::rig::{Rig, config};
 
+/// A blocked client keeps its command, so that a test can retry it.
 pub struct Waiting {
     pub session: Session,
     pub command: &'static str,
@@ -21,6 +24,7 @@ impl Waiting {
         self
     }
 
+    /// Retries the command, and returns its reply unless it is still blocked.
     pub fn reply(&mut self, rig: &mut Rig) -> Option<String> {
         let outcome = rig.execute(&mut self.session, words(self.command).borrow());
         (outcome == Outcome::Done).then(|| render(self.session.reply.bytes()))
@@ -122,8 +126,8 @@ fn a_moved_item_serves_the_next_waiter_and_a_wrong_target_takes_nothing() {
 
 #[test]
 fn nothing_is_handed_to_a_client_that_has_gone() {
-    struct Gone;
-    impl ConnectionHandle for Gone {
+    struct ClosedConnection;
+    impl ConnectionHandle for ClosedConnection {
         fn is_gone(&self) -> bool {
             true
         }
@@ -137,7 +141,7 @@ fn nothing_is_handed_to_a_client_that_has_gone() {
     rig.shard.close_session(closed.session);
     let mut session = rig.connect();
     let command = "BLPOP k 0";
-    session.connection = Some(Arc::new(Gone));
+    session.connection = Some(Arc::new(ClosedConnection));
     let _unnoticed = Waiting { session, command }.start(&mut rig);
     rig.ask("RPUSH k job");
     assert_eq!(
@@ -167,12 +171,12 @@ fn a_wait_ends_at_its_timeout_or_when_it_is_unblocked() {
 }
 
 #[test]
-fn a_waiter_for_which_the_log_has_no_room_yet_keeps_its_turn() {
+fn a_waiter_under_backpressure_keeps_its_place_in_the_queue() {
     let mut rig = always();
     let mut mover = Waiting::on(&mut rig, "BLMOVE jobs taken LEFT LEFT 0");
     let mut other = rig.connect();
     let job = "x".repeat(9000);
-    // The move needs a new segment, and the spare has just been taken.
+    // The blocked command's write needs a new segment, and the spare segment has just been taken.
     rig.ask(&format!("SET filler {job}"));
     let push = words(&format!("RPUSH jobs {job}"));
     assert_eq!(rig.execute(&mut other, push.borrow()), Outcome::Done);

@@ -1,3 +1,5 @@
+//! These tests cover Bloom filters.
+
 use std::ops::Range;
 
 use super::hyperloglog::logged_bytes;
@@ -160,8 +162,9 @@ fn false_positives_stay_near_the_rate_asked_for() {
         conversation.run(&format!("BF.RESERVE f {rate} {options} => OK"));
         batch(&mut conversation, "BF.MADD", 0..items);
         assert!(!batch(&mut conversation, "BF.MEXISTS", 0..items).contains('0'));
-        let strangers = batch(&mut conversation, "BF.MEXISTS", items..items + TRIALS);
-        let found = strangers.matches('1').count();
+        let replies_for_absent_items =
+            batch(&mut conversation, "BF.MEXISTS", items..items + TRIALS);
+        let found = replies_for_absent_items.matches('1').count();
         let expected = rate * f64::from(TRIALS);
         let allowed = (0.6 * expected).floor()..=expected + 3.0 * expected.sqrt();
         assert!(

@@ -1,3 +1,5 @@
+//! These tests cover `CLIENT LIST`, `CLIENT PAUSE` and the limits on one connection.
+
 use crate::config::Durability;
 use crate::shard::Outcome::{Done, Stalled};
 use crate::tests::conversation::{Conversation, converse, words};
@@ -58,8 +60,8 @@ fn a_pause_holds_writes_or_all_until_its_time_is_up() {
 
 #[test]
 fn a_write_whose_reply_is_past_the_limit_changes_nothing() {
-    let mut talk = Conversation::new();
-    talk.run(
+    let mut conversation = Conversation::new();
+    conversation.run(
         r#"
         CONFIG SET max-reply-bytes 1mb max-request-bytes 1mb => OK
         SETRANGE a 1048576 x => 1048577
@@ -69,36 +71,41 @@ fn a_write_whose_reply_is_past_the_limit_changes_nothing() {
         "#,
     );
     let set = ["SET", "b", &"x".repeat(600_000)];
-    assert_eq!(talk.ask_words(set), "QUEUED");
+    assert_eq!(conversation.ask_words(set), "QUEUED");
     assert_eq!(
-        talk.ask_words(set),
+        conversation.ask_words(set),
         "-ERR the transaction is larger than 1 MiB (max-request-bytes)"
     );
-    talk.run("EXEC => -EXECABORT...").finish();
+    conversation.run("EXEC => -EXECABORT...").finish();
 }
 
 #[test]
 fn watches_and_subscriptions_are_bounded_and_waiting_messages_spoil_no_reply() {
-    let mut talk = Conversation::new();
+    let mut conversation = Conversation::new();
     let name = "x".repeat(600_000);
-    talk.use_resp3()
+    conversation
+        .use_resp3()
         .run("CONFIG SET max-reply-bytes 1mb max-request-bytes 1mb => OK");
     for command in ["WATCH", "SUBSCRIBE"] {
         assert!(
-            talk.ask_words([command, &name])
+            conversation
+                .ask_words([command, &name])
                 .ends_with("more than max-request-bytes")
         );
     }
-    let mut listener = talk.rig.connect();
+    let mut subscriber = conversation.rig.connect();
     for command in ["HELLO 3", "SUBSCRIBE c"] {
-        talk.rig.call(&mut listener, words(command).borrow());
+        conversation
+            .rig
+            .call(&mut subscriber, words(command).borrow());
     }
     for _ in 0..3 {
-        talk.ask_words(["PUBLISH", "c", &name]);
+        conversation.ask_words(["PUBLISH", "c", &name]);
     }
     assert!(
-        talk.rig
-            .call(&mut listener, words("ECHO a").borrow())
+        conversation
+            .rig
+            .call(&mut subscriber, words("ECHO a").borrow())
             .ends_with(b"$1\r\na\r\n")
     );
 }

@@ -1,3 +1,5 @@
+//! These tests cover conditional writes, bounded counters and versioned strings.
+
 use crate::tests::conversation::{Conversation, converse};
 
 #[test]

@@ -1,3 +1,5 @@
+//! These tests cover the commands that set up a connection, such as `HELLO`, `AUTH` and `SELECT`.
+
 use crate::config::{Config, Durability};
 use crate::tests::conversation::{Conversation, converse};
 use crate::tests::rig::config;
@@ -42,7 +44,7 @@ fn select_switches_only_its_own_connection() {
 }
 
 #[test]
-fn a_password_guards_everything_but_logging_in() {
+fn a_password_is_required_for_everything_but_logging_in() {
     converse_with_password(
         r#"
         PING => -NOAUTH Authentication required.
@@ -89,14 +91,14 @@ fn without_a_password_the_default_user_takes_any() {
 
 #[test]
 fn the_opening_commands_of_client_libraries_succeed() {
-    for (hello, greeting) in [
+    for (hello, reply) in [
         ("HELLO 3", HELLO_3),
         ("HELLO 2", HELLO_2),
         ("HELLO", HELLO_2),
     ] {
         converse(&format!(
             "
-            {hello} => {greeting}
+            {hello} => {reply}
             CLIENT SETNAME app => OK
             CLIENT SETINFO LIB-NAME x => OK
             CLIENT SETINFO LIB-VER 1 => OK

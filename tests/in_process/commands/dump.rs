@@ -1,3 +1,5 @@
+//! These tests cover `DUMP` and `RESTORE`.
+
 use crate::record::{Cause, Change, Op, OpBuffer, SetEdit, ShardEdit, StringEdit, ZsetEdit};
 use crate::tests::conversation::{Conversation, words};
 
@@ -32,7 +34,7 @@ fn restore(conversation: &mut Conversation, payload: &[u8], ttl_and_options: &st
     conversation.ask_words(front.into_iter().chain(rest))
 }
 
-fn sealed(body: &[u8]) -> Vec<u8> {
+fn with_checksum(body: &[u8]) -> Vec<u8> {
     [body, &crc32fast::hash(body).to_le_bytes()].concat()
 }
 
@@ -59,7 +61,7 @@ fn every_type_comes_back_whole() {
 
 #[test]
 fn a_payload_of_version_1_is_read_and_its_options_take_effect() {
-    let payload = sealed(b"RUVIODMP\x01\x08\0\0\0\x02\0\x01v\0");
+    let payload = with_checksum(b"RUVIODMP\x01\x08\0\0\0\x02\0\x01v\0");
     let mut conversation = with("SET k v EX 5");
     assert_eq!(dump(&mut conversation), payload);
     for (options, check) in [
@@ -81,7 +83,7 @@ fn a_payload_of_version_1_is_read_and_its_options_take_effect() {
 }
 
 #[test]
-fn a_grant_passes_over_the_token_of_a_restored_holder() {
+fn a_grant_skips_the_token_of_a_restored_holder() {
     let payload = dump(&mut with("SEMAPHORE k 1 1"));
     let mut target = Conversation::new();
     assert_eq!(restore(&mut target, &payload, "0"), "OK");
@@ -109,21 +111,22 @@ fn a_forged_payload_is_refused() {
             key: key.as_bytes(),
             change,
         });
-        let payload = sealed(&[b"RUVIODMP\x01", ops.bytes()].concat());
+        let payload = with_checksum(&[b"RUVIODMP\x01", ops.bytes()].concat());
         assert_eq!(
             restore(&mut conversation, &payload, "0"),
             "-ERR Bad data format"
         );
     }
-    // An array, then an insert. Many of those would take quadratic time.
-    let edited = sealed(b"RUVIODMP\x01\x09\0\0\0\x09\0\0\x02[]\x0b\0\0\0\x09\x02\0\0\x03[0]");
+    // This payload has an array and then an insert. Many such inserts would take quadratic time.
+    let edited =
+        with_checksum(b"RUVIODMP\x01\x09\0\0\0\x09\0\0\x02[]\x0b\0\0\0\x09\x02\0\0\x03[0]");
     assert_eq!(
         restore(&mut conversation, &edited, "0"),
         "-ERR Bad data format"
     );
     assert_eq!(conversation.rig.shard.log().last_sequence(), 0);
     assert_eq!(
-        restore(&mut conversation, &sealed(&edited[..19]), "0"),
+        restore(&mut conversation, &with_checksum(&edited[..19]), "0"),
         "OK"
     );
 }
@@ -140,7 +143,7 @@ fn a_changed_byte_fails_the_checksum_and_with_a_new_checksum_does_no_harm() {
             assert_eq!(reply, "-ERR DUMP payload version or checksum are wrong");
             restore(
                 &mut conversation,
-                &sealed(&changed[..changed.len() - 4]),
+                &with_checksum(&changed[..changed.len() - 4]),
                 "0 REPLACE",
             );
         }

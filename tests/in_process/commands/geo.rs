@@ -1,3 +1,5 @@
+//! This test covers the geospatial commands.
+
 use crate::tests::conversation::converse;
 
 #[test]

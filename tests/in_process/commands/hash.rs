@@ -1,3 +1,5 @@
+//! These tests cover hashes and the expiry of their fields.
+
 use std::collections::BTreeSet;
 
 use crate::tests::conversation::{Conversation, converse};
@@ -17,14 +19,14 @@ fn names(numbers: std::ops::Range<usize>) -> Vec<String> {
     numbers.map(|number| format!("f{number}")).collect()
 }
 
-/// A conversation in which `h` has fields from `f0` on, all with the value `v`.
+/// Returns a conversation in which `h` has fields from `f0` on, all with the value `v`.
 fn with_fields(len: usize) -> Conversation {
     let mut conversation = Conversation::new();
     conversation.run(&format!("HSET h {} v => {len}", names(0..len).join(" v ")));
     conversation
 }
 
-/// The bulk strings in a reply.
+/// Returns the bulk strings in a reply.
 fn strings(reply: &str) -> Vec<String> {
     reply
         .split('"')
@@ -38,7 +40,7 @@ fn set_of(names: Vec<String>) -> BTreeSet<String> {
     names.into_iter().collect()
 }
 
-/// The names that a whole `HSCAN` of `h` gives, with `between` run after each page.
+/// Returns the names from a whole `HSCAN` of `h`, and runs `between` after each page.
 fn scan_all(conversation: &mut Conversation, between: &str) -> BTreeSet<String> {
     let mut cursor = String::from("0");
     let mut seen = BTreeSet::new();

@@ -1,3 +1,5 @@
+//! These tests cover HyperLogLog values and their encoding.
+
 use std::ops::Range;
 
 use crate::tests::conversation::{Conversation, converse};
@@ -5,7 +7,7 @@ use crate::tests::conversation::{Conversation, converse};
 const INVALID: &str = "-WRONGTYPE Key is not a valid HyperLogLog string value.";
 const CORRUPT: &str = "-INVALIDOBJ Corrupted HLL object detected";
 
-/// What a command adds to the log, with about 45 bytes of framing.
+/// Returns the bytes that a command adds to the log, including about 45 bytes of framing.
 pub fn logged_bytes(conversation: &mut Conversation, command: &str) -> usize {
     assert_eq!(conversation.ask("SAVE"), "OK");
     conversation.ask(command);
@@ -18,7 +20,7 @@ fn add(conversation: &mut Conversation, key: &str, elements: Range<u32>) {
     assert_eq!(reply, "1");
 }
 
-/// Sets `h` to a header with a stale count, and `body`.
+/// Sets `h` to a header with a stale count, followed by `body`.
 fn forge(conversation: &mut Conversation, form: u8, body: &[u8]) {
     let value = [b"HYLL", &[form][..], &[0; 10], &[0x80], body].concat();
     assert_eq!(conversation.ask_words([b"SET", &b"h"[..], &value]), "OK");

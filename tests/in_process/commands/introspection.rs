@@ -1,3 +1,5 @@
+//! These tests cover the commands that describe the server, such as `COMMAND` and `TIME`.
+
 use crate::tests::conversation::{Conversation, converse};
 
 #[test]

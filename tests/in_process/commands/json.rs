@@ -1,4 +1,4 @@
-//! JSON documents.
+//! These tests cover JSON documents.
 
 mod effects;
 mod limits;
@@ -73,9 +73,9 @@ fn get_gives_matches_or_a_bare_value_in_any_layout() {
 fn paths_match_what_the_jsonpath_crate_matches_with_the_whole_path() {
     let text =
         r#"{"max":2,"a":[{"n":1,"s":"ab]"},{"n":3,"s":"it's","a":[4,5]},[6,{"n":2}]],"é":0}"#;
-    let mut talk = Conversation::new();
+    let mut conversation = Conversation::new();
     let document = serde_json::from_str(text).unwrap();
-    talk.ask_words(["JSON.SET", "j", "$", text]);
+    conversation.ask_words(["JSON.SET", "j", "$", text]);
     for path in r#"
         $..*
         $..*..n
@@ -106,7 +106,11 @@ fn paths_match_what_the_jsonpath_crate_matches_with_the_whole_path() {
             "\"{}\"",
             serde_json::to_vec(&matches).unwrap().escape_ascii()
         );
-        assert_eq!(talk.ask_words(["JSON.GET", "j", path]), expected, "{path}");
+        assert_eq!(
+            conversation.ask_words(["JSON.GET", "j", path]),
+            expected,
+            "{path}"
+        );
     }
 }
 

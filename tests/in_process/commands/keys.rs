@@ -1,3 +1,5 @@
+//! These tests cover the commands that work on keys of any type, and on whole databases.
+
 use std::collections::BTreeSet;
 
 use crate::tests::conversation::{Conversation, converse};

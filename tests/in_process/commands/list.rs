@@ -1,3 +1,5 @@
+//! These tests cover lists.
+
 use crate::tests::conversation::{Conversation, converse};
 
 #[test]
@@ -57,7 +59,7 @@ fn lmpop_takes_from_the_first_list_that_exists() {
 }
 
 #[test]
-fn moves_carry_one_item_between_lists() {
+fn lmove_carries_one_item_between_lists() {
     converse(
         r#"
         RPUSH a 1 2 3 4 => 4
@@ -75,7 +77,7 @@ fn moves_carry_one_item_between_lists() {
 }
 
 #[test]
-fn a_move_within_one_list_rotates_it_and_keeps_its_deadline() {
+fn lmove_within_one_list_rotates_it_and_keeps_its_deadline() {
     converse(
         r#"
         RPUSH l a => 1

@@ -1,3 +1,5 @@
+//! These tests cover `maxmemory` and eviction.
+
 mod buffers;
 mod growth;
 
@@ -23,7 +25,7 @@ fn count(rig: &mut Rig, prefix: &str) -> usize {
     rig.ask(&format!("KEYS {prefix}*")).matches(prefix).count()
 }
 
-/// With a budget that what it holds now just fits.
+/// Sets the eviction policy, and a budget that the current data just fits.
 fn limit(rig: &mut Rig, policy: &str) {
     let budget = charged(rig);
     assert_eq!(
@@ -137,7 +139,7 @@ fn a_much_lower_budget_is_reached_in_steps_while_writers_wait() {
 }
 
 #[test]
-fn object_tells_of_use_without_counting_as_one() {
+fn object_reports_access_statistics_without_counting_as_an_access() {
     converse(
         r#"
         SET a 1 => OK

@@ -1,4 +1,4 @@
-//! One file of conversations for each family of commands.
+//! Each family of commands has one file of conversations.
 
 mod acl;
 mod bitmap;

@@ -1,37 +1,39 @@
+//! These tests cover keyspace notifications and `CLIENT REPLY`.
+
 use crate::config::Durability;
 use crate::shard::Session;
 use crate::tests::commands::blocking::Waiting;
 use crate::tests::conversation::{render_next, words};
 use crate::tests::rig::{Rig, config};
 
-fn listening(classes: &str, subscription: &str) -> (Rig, Session) {
+fn subscribed(classes: &str, subscription: &str) -> (Rig, Session) {
     let mut rig = Rig::new(config(Durability::Always));
     assert_eq!(
         rig.ask(&format!("CONFIG SET notify-keyspace-events {classes}")),
         "OK"
     );
-    let mut listener = rig.connect();
-    rig.call(&mut listener, words(subscription).borrow());
-    (rig, listener)
+    let mut subscriber = rig.connect();
+    rig.call(&mut subscriber, words(subscription).borrow());
+    (rig, subscriber)
 }
 
-/// The channel and payload of each message that has come.
-fn heard(rig: &mut Rig, listener: &mut Session) -> Vec<String> {
-    rig.shard.fetch_messages(listener);
-    let mut bytes = listener.reply.bytes();
+/// Returns the channel and payload of each message that has arrived.
+fn received(rig: &mut Rig, subscriber: &mut Session) -> Vec<String> {
+    rig.shard.fetch_messages(subscriber);
+    let mut bytes = subscriber.reply.bytes();
     let mut messages = Vec::new();
     while !bytes.is_empty() {
         let message = render_next(&mut bytes);
         let words: Vec<_> = message.split('"').rev().collect();
         messages.push(format!("{} {}", words[3], words[1]));
     }
-    listener.reply.clear();
+    subscriber.reply.clear();
     messages
 }
 
 #[test]
 fn expiries_and_evictions_are_announced_ahead_of_the_write_that_causes_them() {
-    let (mut rig, mut listener) = listening("Exe$", "PSUBSCRIBE *");
+    let (mut rig, mut subscriber) = subscribed("Exe$", "PSUBSCRIBE *");
     rig.ask("SET a 1 PX 5");
     rig.ask("SET b 1 PX 5");
     rig.clock.advance_ms(5);
@@ -49,14 +51,14 @@ fn expiries_and_evictions_are_announced_ahead_of_the_write_that_causes_them() {
         "set c",
     ];
     assert_eq!(
-        heard(&mut rig, &mut listener),
+        received(&mut rig, &mut subscriber),
         events.map(|event| format!("__keyevent@0__:{event}"))
     );
 }
 
 #[test]
 fn the_last_field_to_expire_takes_its_hash_along_and_a_reader_that_waits_has_missed() {
-    let (mut rig, mut listener) = listening("EAm", "PSUBSCRIBE *");
+    let (mut rig, mut subscriber) = subscribed("EAm", "PSUBSCRIBE *");
     for command in [
         "HSET h f 1 g 2",
         "HPEXPIRE h 1 FIELDS 1 f",
@@ -64,7 +66,7 @@ fn the_last_field_to_expire_takes_its_hash_along_and_a_reader_that_waits_has_mis
     ] {
         rig.ask(command);
     }
-    heard(&mut rig, &mut listener);
+    received(&mut rig, &mut subscriber);
     for _ in 0..2 {
         rig.clock.advance_ms(1);
         rig.shard.sweep_expired();
@@ -72,14 +74,14 @@ fn the_last_field_to_expire_takes_its_hash_along_and_a_reader_that_waits_has_mis
     Waiting::on(&mut rig, "XREAD BLOCK 0 STREAMS s $");
     let events = ["hexpired h", "hexpired h", "del h", "keymiss s"];
     assert_eq!(
-        heard(&mut rig, &mut listener),
+        received(&mut rig, &mut subscriber),
         events.map(|event| format!("__keyevent@0__:{event}"))
     );
 }
 
 #[test]
 fn what_is_undone_or_refused_is_not_announced() {
-    let (mut rig, mut listener) = listening("KA", "SSUBSCRIBE __keyspace@0__:a");
+    let (mut rig, mut subscriber) = subscribed("KA", "SSUBSCRIBE __keyspace@0__:a");
     rig.ask(r#"EVAL "redis.call('SET',KEYS[1],1) redis.call('SPUBLISH',ARGV[1],1) error()" 1 a __keyspace@0__:a"#);
     rig.refuse_writes(true);
     rig.ask("SET a 1");
@@ -88,7 +90,7 @@ fn what_is_undone_or_refused_is_not_announced() {
     rig.ask("JSON.SET a $ 1");
     let events = ["rpush", "lpop", "del", "json.set"];
     assert_eq!(
-        heard(&mut rig, &mut listener),
+        received(&mut rig, &mut subscriber),
         events.map(|event| format!("__keyspace@0__:a {event}"))
     );
 }

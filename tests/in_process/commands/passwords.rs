@@ -1,3 +1,5 @@
+//! No reply or diagnostic may show a password.
+
 use crate::config::Durability;
 use crate::tests::conversation::words;
 use crate::tests::rig::{Rig, config};

@@ -1,9 +1,11 @@
+//! These tests cover publish and subscribe on one shard.
+
 use crate::config::Durability;
 use crate::shard::{ReplyState, Session};
 use crate::tests::conversation::{converse, render, render_next, words};
 use crate::tests::rig::{Rig, config};
 
-fn mail(rig: &mut Rig, session: &mut Session) -> Vec<String> {
+fn received(rig: &mut Rig, session: &mut Session) -> Vec<String> {
     rig.shard.fetch_messages(session);
     let mut bytes = session.reply.bytes();
     let mut messages = Vec::new();
@@ -14,7 +16,7 @@ fn mail(rig: &mut Rig, session: &mut Session) -> Vec<String> {
     messages
 }
 
-fn listener(rig: &mut Rig, commands: &[&str]) -> Session {
+fn subscriber(rig: &mut Rig, commands: &[&str]) -> Session {
     let mut session = rig.connect();
     for command in commands {
         rig.call(&mut session, words(command).borrow());
@@ -23,7 +25,7 @@ fn listener(rig: &mut Rig, commands: &[&str]) -> Session {
 }
 
 #[test]
-fn a_listener_under_resp2_is_held_to_a_few_commands_until_it_stops() {
+fn a_resp2_subscriber_is_limited_to_a_few_commands_until_it_unsubscribes() {
     converse(
         r#"
         SUBSCRIBE news => ["subscribe", "news", 1]
@@ -47,8 +49,8 @@ fn a_listener_under_resp2_is_held_to_a_few_commands_until_it_stops() {
 #[test]
 fn each_subscription_gets_its_copy_in_its_protocol() {
     let mut rig = Rig::new(config(Durability::Memory));
-    let mut old = listener(&mut rig, &["SUBSCRIBE news", "PSUBSCRIBE n* x*"]);
-    let mut new = listener(
+    let mut old = subscriber(&mut rig, &["SUBSCRIBE news", "PSUBSCRIBE n* x*"]);
+    let mut new = subscriber(
         &mut rig,
         &[
             "SSUBSCRIBE news",
@@ -63,10 +65,10 @@ fn each_subscription_gets_its_copy_in_its_protocol() {
         ["2", "1"]
     );
     assert_eq!(
-        mail(&mut rig, &mut old),
+        received(&mut rig, &mut old),
         ["[message, news, a]", "[pmessage, n*, news, a]"]
     );
-    assert_eq!(mail(&mut rig, &mut new), [">[smessage, news, b]"]);
+    assert_eq!(received(&mut rig, &mut new), [">[smessage, news, b]"]);
     assert_eq!(render(&rig.call(&mut new, words("GET a").borrow())), "nil");
     rig.shard.close_session(old);
     assert_eq!(rig.ask("PUBLISH news a"), "0");
@@ -75,14 +77,17 @@ fn each_subscription_gets_its_copy_in_its_protocol() {
 #[test]
 fn a_message_follows_the_fate_of_its_transaction_and_waits_for_its_sync() {
     let mut rig = Rig::new(config(Durability::Always));
-    let mut session = listener(&mut rig, &["SUBSCRIBE news"]);
+    let mut session = subscriber(&mut rig, &["SUBSCRIBE news"]);
     let mut writer = rig.connect();
     for is_refused in [true, false] {
         rig.refuse_writes(is_refused);
         for command in ["MULTI", "PUBLISH news stored", "SET k v", "EXEC"] {
             rig.execute(&mut writer, words(command).borrow());
         }
-        assert_eq!(mail(&mut rig, &mut session).len(), usize::from(!is_refused));
+        assert_eq!(
+            received(&mut rig, &mut session).len(),
+            usize::from(!is_refused)
+        );
     }
     assert_eq!(rig.shard.reply_state(&session), ReplyState::Held);
     rig.settle();
@@ -92,7 +97,7 @@ fn a_message_follows_the_fate_of_its_transaction_and_waits_for_its_sync() {
 #[test]
 fn a_message_about_a_write_whose_sync_failed_is_never_shown() {
     let mut rig = Rig::new(config(Durability::Always));
-    let mut session = listener(&mut rig, &["SUBSCRIBE news"]);
+    let mut session = subscriber(&mut rig, &["SUBSCRIBE news"]);
     let mut writer = rig.connect();
     rig.disk.state().faults.fail_sync_of = Some(".wal");
     for command in ["SET k v", "PUBLISH news stored"] {

@@ -1,3 +1,5 @@
+//! These tests cover the building blocks for queues: capped lists, due members and delayed entries.
+
 use crate::tests::commands::blocking::{Waiting, always};
 use crate::tests::conversation::{Conversation, converse};
 
@@ -52,7 +54,7 @@ fn one_call_moves_at_most_ten_thousand_and_serves_those_who_wait() {
 }
 
 #[test]
-fn a_group_passes_over_a_delayed_entry_and_gets_it_once_it_is_due() {
+fn a_group_skips_a_delayed_entry_and_gets_it_once_it_is_due() {
     converse(
         r#"
         XGROUP CREATE s g 0 MKSTREAM => OK
@@ -129,7 +131,7 @@ fn each_group_gets_each_entry_once_and_never_early_across_restarts() {
 }
 
 #[test]
-fn a_waiting_reader_wakes_when_an_entry_is_due_even_if_another_passed_over_it() {
+fn a_waiting_reader_wakes_when_an_entry_is_due_even_if_another_skipped_it() {
     let mut rig = always();
     rig.ask("XGROUP CREATE s g 0 MKSTREAM");
     let mut leaving = Waiting::on(&mut rig, "XREADGROUP GROUP g ann BLOCK 5 STREAMS s >");

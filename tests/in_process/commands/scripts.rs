@@ -1,3 +1,5 @@
+//! These tests cover Lua scripts and functions.
+
 use crate::config::{Config, Durability};
 use crate::tests::conversation::{Conversation, converse};
 use crate::tests::rig::config;
@@ -39,7 +41,7 @@ fn a_raised_error_undoes_all_writes_and_a_returned_one_does_not() {
 }
 
 #[test]
-fn a_failed_script_takes_back_the_expiries_that_it_met() {
+fn a_failed_script_rolls_back_the_expiries_that_it_met() {
     converse(
         r#"
         SET a old PX 10 => OK
@@ -51,7 +53,7 @@ fn a_failed_script_takes_back_the_expiries_that_it_met() {
 }
 
 #[test]
-fn in_a_transaction_a_script_fails_alone_and_is_unwound_with_the_rest() {
+fn in_a_transaction_a_script_fails_alone_and_is_rolled_back_with_the_rest() {
     let transaction = r#"
         MULTI => OK
         DEL l => QUEUED
@@ -238,7 +240,7 @@ fn only_loaded_scripts_stay_cached_for_good() {
 }
 
 #[test]
-fn large_scripts_make_way_for_new_ones() {
+fn large_scripts_are_evicted_for_new_ones() {
     let mut conversation = Conversation::new();
     conversation.run("CONFIG SET script-max-memory-bytes 4mb => OK");
     for number in 10..99 {

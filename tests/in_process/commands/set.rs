@@ -1,3 +1,5 @@
+//! These tests cover sets.
+
 use std::collections::BTreeSet;
 
 use crate::tests::conversation::{Conversation, converse};
@@ -53,7 +55,7 @@ fn smove_carries_one_member_between_sets() {
 }
 
 #[test]
-fn a_move_within_one_set_changes_nothing() {
+fn smove_within_one_set_changes_nothing() {
     converse(
         r#"
         SADD s a => 1
@@ -219,7 +221,7 @@ fn resp3_marks_replies_without_repeats_as_sets() {
     Conversation::new().use_resp3().run(script).finish();
 }
 
-/// A conversation in which the set `s` holds the numbers below `len`.
+/// Returns a conversation in which the set `s` holds the numbers below `len`.
 fn with_numbers(len: usize) -> Conversation {
     let mut conversation = Conversation::new();
     let members: Vec<_> = (0..len).map(|number| number.to_string()).collect();

@@ -1,3 +1,5 @@
+//! These tests cover the `CONFIG` command.
+
 use crate::config::{Config, Durability};
 use crate::tests::conversation::{Conversation, converse};
 use crate::tests::rig::config;

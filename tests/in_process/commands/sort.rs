@@ -1,3 +1,5 @@
+//! These tests cover the `SORT` command.
+
 use std::iter::repeat_n;
 
 use crate::tests::conversation::{Conversation, converse};
@@ -94,7 +96,8 @@ fn patterns_cannot_blow_a_result_up_past_the_limits() {
     conversation.ask_words(zeros("few", 1000));
     conversation.ask_words(zeros("many", 40_000));
     conversation.run("SETRANGE v0 2000000 x => 2000001");
-    // A thousand times the limit in bytes, from many patterns and from many elements.
+    // Each result would be a thousand times the limit in bytes: one from many patterns, and one
+    // from many elements.
     for (key, gets) in [("few", 500), ("many", 12)] {
         let sort = format!("SORT {key}{}", " GET v*".repeat(gets));
         let reply = conversation.ask_words(sort.split(' '));

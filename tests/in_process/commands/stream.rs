@@ -1,3 +1,5 @@
+//! These tests cover streams. Consumer groups are tested in `group`.
+
 use super::blocking::{Waiting, always};
 use crate::tests::conversation::{Conversation, converse};
 

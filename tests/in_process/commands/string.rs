@@ -1,3 +1,5 @@
+//! These tests cover strings and counters.
+
 use crate::config::{Config, Durability};
 use crate::tests::conversation::{Conversation, converse};
 use crate::tests::rig::config;
@@ -111,7 +113,7 @@ fn an_expired_string_leaves_nothing_to_its_successor() {
 }
 
 #[test]
-fn set_refuses_rival_options_and_bad_times() {
+fn set_refuses_conflicting_options_and_bad_times() {
     converse(
         r#"
         SET k v NX XX => -ERR syntax error (not logged)

@@ -1,3 +1,5 @@
+//! These tests cover `MULTI`, `EXEC` and `WATCH`.
+
 use crate::tests::conversation::{Conversation, converse, render, words};
 
 /// Runs `script`, which must add this many records to the log.
@@ -17,7 +19,7 @@ const EXEC_RUNS: &str = r#"
     EXEC => [OK]
 "#;
 
-const EXEC_IS_CALLED_OFF: &str = r#"
+const EXEC_ABORTS: &str = r#"
     MULTI => OK
     SET outcome ran => QUEUED
     EXEC => nil[] (not logged)
@@ -88,7 +90,7 @@ fn a_misplaced_multi_or_watch_leaves_the_transaction_intact() {
 }
 
 #[test]
-fn an_error_while_queuing_dooms_the_transaction() {
+fn an_error_while_queuing_aborts_the_transaction() {
     for mistake in [
         "NONSENSE => -ERR unknown command...",
         "GET => -ERR wrong number of arguments for 'get' command",
@@ -171,7 +173,7 @@ fn deadlines_count_from_exec() {
 }
 
 #[test]
-fn a_write_to_a_watched_key_calls_exec_off() {
+fn a_write_to_a_watched_key_aborts_exec() {
     for write in [
         "2> SET k 2 => OK",
         "2> SET k 1 => OK",
@@ -182,9 +184,9 @@ fn a_write_to_a_watched_key_calls_exec_off() {
         "2> MOVE k 1 => 1",
         "2> MULTI => OK\n2> INCR k => QUEUED\n2> EXEC => [2]",
     ] {
-        watch("SET k 1 => OK", write, EXEC_IS_CALLED_OFF);
+        watch("SET k 1 => OK", write, EXEC_ABORTS);
     }
-    watch("", "2> SET k 1 => OK\n2> DEL k => 1", EXEC_IS_CALLED_OFF);
+    watch("", "2> SET k 1 => OK\n2> DEL k => 1", EXEC_ABORTS);
 }
 
 #[test]
@@ -251,28 +253,28 @@ fn unwatch_discard_and_exec_end_a_watch() {
 
 #[test]
 fn watching_again_does_not_forget_a_write() {
-    watch("", "2> SET k 1 => OK\nWATCH k => OK", EXEC_IS_CALLED_OFF);
+    watch("", "2> SET k 1 => OK\nWATCH k => OK", EXEC_ABORTS);
 }
 
 #[test]
 fn each_connection_has_its_own_watch() {
     let meanwhile = "2> WATCH k => OK\n2> UNWATCH => OK\n2> SET k 1 => OK";
-    watch("", meanwhile, EXEC_IS_CALLED_OFF);
+    watch("", meanwhile, EXEC_ABORTS);
     watch("2> WATCH k => OK\n2> SET k 1 => OK", "", EXEC_RUNS);
 }
 
 #[test]
 fn a_watch_stays_with_the_database_it_was_made_in() {
     watch("", "SELECT 1 => OK\nSET k 1 => OK", EXEC_RUNS);
-    watch("", "SELECT 1 => OK\n2> SET k 1 => OK", EXEC_IS_CALLED_OFF);
+    watch("", "SELECT 1 => OK\n2> SET k 1 => OK", EXEC_ABORTS);
 }
 
 #[test]
 fn a_watched_key_changes_at_its_deadline_whenever_that_is_logged() {
     let set = "SET k 1 PX 100 => OK";
     watch(set, "+99 ms", EXEC_RUNS);
-    watch(set, "+100 ms", EXEC_IS_CALLED_OFF);
-    watch(set, "+100 ms\n2> GET k => nil", EXEC_IS_CALLED_OFF);
+    watch(set, "+100 ms", EXEC_ABORTS);
+    watch(set, "+100 ms\n2> GET k => nil", EXEC_ABORTS);
     watch(&format!("{set}\n+100 ms"), "2> DEL k => 0", EXEC_RUNS);
 }
 
@@ -280,15 +282,15 @@ fn a_watched_key_changes_at_its_deadline_whenever_that_is_logged() {
 fn a_watched_hash_changes_at_the_deadline_of_a_field() {
     let set = "HSET k a 1 b 2 => 2\nHPEXPIRE k 100 FIELDS 1 a => [1]";
     watch(set, "+99 ms", EXEC_RUNS);
-    watch(set, "+100 ms", EXEC_IS_CALLED_OFF);
-    watch(set, "+100 ms\n2> HGET k a => nil", EXEC_IS_CALLED_OFF);
+    watch(set, "+100 ms", EXEC_ABORTS);
+    watch(set, "+100 ms\n2> HGET k a => nil", EXEC_ABORTS);
     watch(&format!("{set}\n+100 ms"), "2> HGET k a => nil", EXEC_RUNS);
 }
 
 #[test]
 fn a_flush_changes_only_watched_keys_that_existed() {
     for flush in ["2> FLUSHDB => OK", "2> FLUSHALL => OK"] {
-        watch("SET k 1 => OK", flush, EXEC_IS_CALLED_OFF);
+        watch("SET k 1 => OK", flush, EXEC_ABORTS);
         watch("SET other 1 => OK", flush, EXEC_RUNS);
     }
     let elsewhere = "2> SELECT 1 => OK\n2> SET k 1 => OK\n2> FLUSHDB => OK";
@@ -298,12 +300,8 @@ fn a_flush_changes_only_watched_keys_that_existed() {
 #[test]
 fn a_swap_changes_watched_keys_that_exist_on_either_side() {
     for swap in ["2> SWAPDB 0 1 => OK", "2> SWAPDB 1 0 => OK"] {
-        watch("SET k 1 => OK", swap, EXEC_IS_CALLED_OFF);
-        watch(
-            "2> SELECT 1 => OK\n2> SET k 1 => OK",
-            swap,
-            EXEC_IS_CALLED_OFF,
-        );
+        watch("SET k 1 => OK", swap, EXEC_ABORTS);
+        watch("2> SELECT 1 => OK\n2> SET k 1 => OK", swap, EXEC_ABORTS);
         watch("SET other 1 => OK", swap, EXEC_RUNS);
     }
     watch("SET k 1 => OK", "2> SWAPDB 1 2 => OK", EXEC_RUNS);
@@ -320,7 +318,7 @@ fn resp3_reports_a_failed_watch_as_null() {
     Conversation::new().use_resp3().run(script).finish();
 }
 
-/// A conversation in which the key `k` and the field `a` of `h` have expired unnoticed.
+/// Returns a conversation in which the key `k` and the field `a` of `h` have expired unnoticed.
 fn after_deadlines() -> Conversation {
     let mut conversation = Conversation::new();
     conversation.run(

@@ -1,3 +1,5 @@
+//! These tests cover the slow log and `MONITOR`.
+
 use crate::config::Durability;
 use crate::shard::ReplyState;
 use crate::tests::conversation::{Conversation, words};

@@ -1,8 +1,11 @@
+//! These tests cover sorted sets.
+
 use std::collections::BTreeSet;
 
 use crate::tests::conversation::{Conversation, converse};
 
-/// Conversations in which `z` holds `a` to `e`, scored 1 to 5: one packed, and one large.
+/// Returns two conversations in which `z` holds `a` to `e`, scored 1 to 5. The set is packed in the
+/// first, and has the large layout in the second.
 fn both_layouts() -> [Conversation; 2] {
     [1, 65].map(|member_len| {
         let mut conversation = Conversation::new();
@@ -425,7 +428,7 @@ fn other_types_are_refused() {
     conversation.finish();
 }
 
-/// A conversation in which `z` holds `m0` to `m2999`, each scored by its number.
+/// Returns a conversation in which `z` holds `m0` to `m2999`, each scored by its number.
 fn with_3000_members() -> Conversation {
     let mut conversation = Conversation::new();
     let numbers = (0..3000).map(|index| index * 7 % 3000);

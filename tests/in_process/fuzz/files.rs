@@ -1,5 +1,6 @@
-//! What a disk holds. An input that starts with an even byte damages the files of a stopped server.
-//! With an odd one it is their content, under checksums that are right.
+//! These fuzz targets cover the files on disk. An input that starts with an even byte damages the
+//! files of a stopped server. After an odd byte, the input becomes a file's content, with valid
+//! checksums.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use crate::snapshot::SnapshotWriter;
 use crate::tests::rig::Rig;
 use crate::tests::sim_disk::SimDisk;
 
-/// With a snapshot and a log on both sides of it, and the digest.
+/// The files and the digest of a cleanly stopped server, with log before and after its snapshot.
 static STOPPED: LazyLock<(BTreeMap<PathBuf, Vec<u8>>, String)> = LazyLock::new(|| {
     let mut rig = with_sample();
     for command in ["SAVE", "RPUSH list later", "DEL hash"] {
@@ -22,7 +23,7 @@ static STOPPED: LazyLock<(BTreeMap<PathBuf, Vec<u8>>, String)> = LazyLock::new(|
     (rig.stop().unwrap().files(), rig.digest())
 });
 
-/// `edit` gets each file whose name ends so.
+/// Returns the stopped server's disk, after `edit` has changed each file whose name has `ending`.
 fn stopped_disk(ending: &str, mut edit: impl FnMut(&mut Vec<u8>)) -> SimDisk {
     let disk = SimDisk::default();
     for (path, bytes) in &STOPPED.0 {
@@ -36,17 +37,22 @@ fn stopped_disk(ending: &str, mut edit: impl FnMut(&mut Vec<u8>)) -> SimDisk {
     disk
 }
 
-/// Each three bytes of `patches` are an offset and a value. A value of 255 cuts the file there.
+/// Applies `patches`, in which each three bytes are an offset and a value. A value of 255 truncates
+/// the file at the offset.
 fn patch(file: &mut Vec<u8>, patches: &[u8]) {
     for [low, high, value] in patches.as_chunks().0 {
         match (usize::from(u16::from_le_bytes([*low, *high])), *value) {
             (offset, 255) => file.truncate(offset),
-            (offset, value) => file.get_mut(offset).into_iter().for_each(|it| *it = value),
+            (offset, value) => {
+                if let Some(byte) = file.get_mut(offset) {
+                    *byte = value;
+                }
+            }
         }
     }
 }
 
-/// A further reader of the data directory, which runs before the server and must not panic either.
+/// An extra reader of the data directory runs before the server, and must not panic either.
 pub type ExtraReader = fn(&SimDisk, &Path);
 
 fn start(disk: SimDisk, reader: ExtraReader) -> Option<Rig> {
@@ -54,13 +60,15 @@ fn start(disk: SimDisk, reader: ExtraReader) -> Option<Rig> {
     Rig::open(small_config(), disk, TestClock::new()).ok()
 }
 
-/// After a clean stop, a server that starts has all the data.
+/// Damages files, and checks that the server either refuses to start or has all the data.
 fn damage(ending: &str, patches: &[u8], reader: ExtraReader) {
     if let Some(rig) = start(stopped_disk(ending, |file| patch(file, patches)), reader) {
         assert_eq!(rig.digest(), STOPPED.1, "damage is served");
     }
 }
 
+/// Builds a data directory from the files that `write` makes. If a server starts on the directory,
+/// its data must survive a replay.
 fn forge(reader: ExtraReader, write: impl FnOnce(&DataDir) -> ShardFiles) {
     let disk = SimDisk::default();
     let dir = DataDir::open(
@@ -79,6 +87,7 @@ fn forge(reader: ExtraReader, write: impl FnOnce(&DataDir) -> ShardFiles) {
     }
 }
 
+/// Fuzzes the log's segments.
 pub fn log(input: &[u8], reader: ExtraReader) {
     match input {
         [mode, patches @ ..] if mode % 2 == 0 => damage(".wal", patches, reader),
@@ -101,6 +110,7 @@ pub fn log(input: &[u8], reader: ExtraReader) {
     }
 }
 
+/// Fuzzes the snapshot.
 pub fn snapshot(input: &[u8], reader: ExtraReader) {
     match input {
         [mode, patches @ ..] if mode % 2 == 0 => damage(".snap", patches, reader),
@@ -119,12 +129,15 @@ pub fn snapshot(input: &[u8], reader: ExtraReader) {
             )
             .unwrap();
             let ops = record::ops(ops).map_while(Result::ok);
-            let (own, mut keyed): (Vec<_>, Vec<_>) = ops.partition(|op| {
+            let (bookkeeping, mut keyed): (Vec<_>, Vec<_>) = ops.partition(|op| {
                 op.envelope()
-                    .is_ok_and(|it| it.key.is_empty() || it.is_bookkeeping())
+                    .is_ok_and(|envelope| envelope.key.is_empty() || envelope.is_bookkeeping())
             });
-            writer.set_bookkeeping(own.iter().filter_map(|op| op.decode().ok()));
-            let partition = |op: &record::RawOp| op.envelope().map_or(0, |it| partition_of(it.key));
+            writer.set_bookkeeping(bookkeeping.iter().filter_map(|op| op.decode().ok()));
+            let partition = |op: &record::RawOp| {
+                op.envelope()
+                    .map_or(0, |envelope| partition_of(envelope.key))
+            };
             keyed.sort_by_key(partition);
             for op in keyed {
                 writer
@@ -140,6 +153,7 @@ pub fn snapshot(input: &[u8], reader: ExtraReader) {
     }
 }
 
+/// Fuzzes the manifest.
 pub fn manifest(input: &[u8], reader: ExtraReader) {
     const HEAD_BYTES: usize = 16;
     match input {

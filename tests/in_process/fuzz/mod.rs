@@ -1,4 +1,5 @@
-//! What the targets in `fuzz/` do with an input. Each panics if it finds a fault.
+//! These functions are the bodies of the targets in `fuzz/`. Each one takes an input, and panics if
+//! it finds a fault.
 
 mod files;
 mod requests;
@@ -17,7 +18,7 @@ use crate::record::{self, codec};
 use crate::replication::wire::{ToPrimary, ToReplica};
 use crate::replication::{FullResync, LocalLog, YieldPolicy, apply_replicated};
 
-/// It makes a key of every type, and most kinds of op.
+/// These commands make a key of every type, and log most kinds of op.
 const SAMPLE: &str = "SET string value PX 5000|APPEND string more|SETV versioned value|RPUSH list a b c|LPOP list\
     |LINSERT list BEFORE c d|LSET list 0 e|LREM list 1 d|HSET hash a 1 b 2 c 3|HPEXPIRE hash 100 FIELDS 1 a|HDEL hash b\
     |SADD set a b c|SREM set a|ZADD zset 1 a 2 b 3 c|ZREM zset a|XADD stream 1-1 f v|XADD stream 2-1 f v\
@@ -26,7 +27,7 @@ const SAMPLE: &str = "SET string value PX 5000|APPEND string more|SETV versioned
     |PFADD hll a|LEASE lease 1000|SEMAPHORE semaphore 2 1000|LIMIT limit 5 1000|CHANGES CONSUMER CREATE c|PEXPIRE set 900\
     |SWAPDB 0 1|SWAPDB 0 1";
 
-/// Low limits keep an input quick.
+/// Returns settings with low limits, so that each input runs quickly.
 fn small_config() -> Config {
     Config {
         max_value_bytes: 64 << 10,
@@ -47,31 +48,27 @@ fn with_sample() -> Rig {
     rig
 }
 
-/// The input is a frame's body, whose checksums no fuzzer would find, and also a frame.
+/// Fuzzes the links between servers. The input is decoded as a whole frame, and also as a frame's
+/// body, since a fuzzer would never find valid checksums.
 pub fn link(input: &[u8]) {
+    // The decoders may return errors. Only a panic is a fault.
     _ = decode_frame(&mut BytesMut::from(input), ToPrimary::BYTES_MAX);
-    _ = (
-        codec::decode_owning::<ToPrimary>(input),
-        codec::decode_owning::<Option<MigrationMessage>>(input),
-    );
+    _ = codec::decode_owning::<ToPrimary>(input);
+    _ = codec::decode_owning::<Option<MigrationMessage>>(input);
     let Ok(message) = codec::decode_owning(input) else {
         return;
     };
     let mut replica = Rig::new(small_config());
     let dir = replica.shard.log().data_dir().unwrap().clone();
     match message {
-        // The link has checked that much.
-        ToReplica::Handshake(greeting) if greeting.lineage.shard_count() == Some(1) => {
+        // A real link checks the shard count before it plans.
+        ToReplica::Handshake(handshake) if handshake.lineage.shard_count() == Some(1) => {
             let manifest = &dir.manifest();
-            let marks = &[LogPoint {
+            let log_ends = &[LogPoint {
                 sequence: 7,
                 checksum: 0,
             }];
-            LocalLog {
-                manifest,
-                log_ends: marks,
-            }
-            .plan(&[greeting], YieldPolicy::Successors);
+            LocalLog { manifest, log_ends }.plan(&[handshake], YieldPolicy::Successors);
         }
         ToReplica::Records { records, .. } => {
             replica.settle();
@@ -83,14 +80,15 @@ pub fn link(input: &[u8]) {
                 }
             }
             replica.settle();
-            // It may be refused, as for a database that is not configured.
+            // The restart may be refused, for example if a record names a database that is not
+            // configured.
             if let Ok(restarted) = replica.start_on(replica.disk.after_kill()) {
                 assert_eq!(restarted.digest(), replica.digest());
             }
         }
         ToReplica::SnapshotPiece(piece) => {
-            let mut copy = FullResync::new(dir.clone(), dir.manifest().lineage());
-            _ = copy.add(piece).and_then(|()| copy.end_snapshot());
+            let mut resync = FullResync::new(dir.clone(), dir.manifest().lineage());
+            _ = resync.add(piece).and_then(|()| resync.end_snapshot());
         }
         _ => {}
     }

@@ -1,14 +1,15 @@
-//! What clients send.
+//! These fuzz targets cover what clients send.
 
 use super::small_config;
 use crate::resp::{OwnedRequest, Parsed, Parser, ProtocolError, Request, RequestLimits};
 use crate::shard::{ChangeFeedState, Outcome, Session};
 use crate::tests::rig::Rig;
 
-/// Each request's words, or `None` for an oversized one; then the error; then the most input held.
-type Reading = (Vec<Option<Vec<Vec<u8>>>>, Option<ProtocolError>, usize);
+/// A parse gives each request's words (`None` if it was oversized), the error that ended the input,
+/// and the most bytes that were buffered.
+type ParseResult = (Vec<Option<Vec<Vec<u8>>>>, Option<ProtocolError>, usize);
 
-fn parse_in_pieces(input: &[u8], piece: usize, limits: RequestLimits) -> Reading {
+fn parse_in_pieces(input: &[u8], piece: usize, limits: RequestLimits) -> ParseResult {
     let mut parser = Parser::default();
     let mut buffer = vec![];
     let mut spans = vec![];
@@ -33,7 +34,8 @@ fn parse_in_pieces(input: &[u8], piece: usize, limits: RequestLimits) -> Reading
     (found, None, held)
 }
 
-/// The input reads the same however it is cut, and a stranger's is never held past the limit.
+/// Fuzzes the parser. The input must parse the same however it is split, and the input of an
+/// unauthenticated client must never be buffered past the limit.
 pub fn resp(input: &[u8]) {
     let Some((piece, input)) = input.split_first() else {
         return;
@@ -46,8 +48,9 @@ pub fn resp(input: &[u8]) {
     assert!(parse_in_pieces(input, piece, limits).2 < 250);
 }
 
-/// Each line is an inline command, but `+N` moves the clock, and `>` changes to another connection.
-/// The replies must be well formed, and the log must replay to the same data.
+/// Fuzzes the commands. Each line is an inline command, except that `+N` moves the clock and `>`
+/// switches to the other connection. The replies must be well formed, and the log must replay to
+/// the same data.
 pub fn commands(input: &[u8]) {
     let mut rig = Rig::new(small_config());
     let mut sessions = [rig.connect(), rig.connect()];
@@ -55,7 +58,7 @@ pub fn commands(input: &[u8]) {
         match line {
             [b'+', ms @ ..] => rig.clock.advance_ms(
                 ms.iter()
-                    .fold(1, |sum, it| sum % 10_000 * 3 + i64::from(*it)),
+                    .fold(1, |sum, byte| sum % 10_000 * 3 + i64::from(*byte)),
             ),
             [b'>', ..] => sessions.swap(0, 1),
             _ => {
@@ -71,7 +74,8 @@ pub fn commands(input: &[u8]) {
     rig.check_replay();
 }
 
-/// A command that blocks is left waiting on the shard, and its connection is replaced.
+/// Runs one request. A command that blocks is left waiting on the shard, and its connection is
+/// replaced.
 fn run(rig: &mut Rig, session: &mut Session, request: &OwnedRequest) {
     let mut attempts = std::iter::repeat_with(|| {
         let outcome = rig.execute(session, request.borrow());
@@ -84,7 +88,7 @@ fn run(rig: &mut Rig, session: &mut Session, request: &OwnedRequest) {
         .find(|outcome| *outcome != Outcome::Stalled);
     let mut replies = session.reply.bytes();
     while !replies.is_empty() {
-        pass_reply(&mut replies);
+        skip_reply(&mut replies);
     }
     session.reply.clear();
     let client = &session.client;
@@ -101,7 +105,8 @@ fn run(rig: &mut Rig, session: &mut Session, request: &OwnedRequest) {
     }
 }
 
-fn pass_reply(input: &mut &[u8]) {
+/// Checks that the first reply of `input` is well formed, and advances past it.
+fn skip_reply(input: &mut &[u8]) {
     let end = memchr::memmem::find(input, b"\r\n").expect("the reply is cut short");
     let kind = input[0];
     let line = &input[1..end];
@@ -115,20 +120,28 @@ fn pass_reply(input: &mut &[u8]) {
         b'+' | b'-' | b':' | b',' | b'#' | b'_' | b'(' => {}
         b'$' if count() == -1 => {}
         b'$' | b'=' => *input = input[count() as usize..].strip_prefix(b"\r\n").unwrap(),
-        b'*' | b'>' | b'~' => (0..count()).for_each(|_| pass_reply(input)),
-        b'%' => (0..2 * count()).for_each(|_| pass_reply(input)),
+        b'*' | b'>' | b'~' => {
+            for _ in 0..count() {
+                skip_reply(input);
+            }
+        }
+        b'%' => {
+            for _ in 0..2 * count() {
+                skip_reply(input);
+            }
+        }
         _ => panic!("unknown reply type {kind}"),
     }
 }
 
-/// Whatever `RESTORE` accepts must bear being used.
-const USES: &str = "DUMP k|MEMORY USAGE k|COPY k other|APPEND k x|PFCOUNT k|PFADD k x|LRANGE k 0 -1|LPOP k|HGETALL k\
+/// Any value that `RESTORE` accepts must be safe to use with these commands.
+const COMMANDS_ON_RESTORED_KEY: &str = "DUMP k|MEMORY USAGE k|COPY k other|APPEND k x|PFCOUNT k|PFADD k x|LRANGE k 0 -1|LPOP k|HGETALL k\
     |HTTL k FIELDS 1 a|HINCRBY k a 1|SPOP k|ZINCRBY k 1 a|ZPOPMIN k|GEOPOS k a b|XINFO STREAM k FULL|XINFO GROUPS k\
     |XINFO CONSUMERS k g|XADD k * f v|XREADGROUP GROUP g c STREAMS k >|XREADGROUP GROUP g c STREAMS k 0\
     |XPENDING k g - + 9|XAUTOCLAIM k g d 0 0|XTRIM k MAXLEN 0|JSON.GET k|JSON.CLEAR k|BF.ADD k x|BF.INFO k|SETV k 1 v\
     |LEASE k 100|SEMAPHORE k 2 100|LIMIT k 5 100|TTL k";
 
-/// The input is a payload without its magic and its checksum.
+/// Fuzzes `RESTORE`. The input is a payload without its magic number and its checksum.
 pub fn restore(input: &[u8]) {
     let mut payload = [b"RUVIODMP\x01", input].concat();
     payload.extend(crc32fast::hash(&payload).to_le_bytes());
@@ -143,8 +156,9 @@ pub fn restore(input: &[u8]) {
     );
     if rig.shard.log().last_sequence() > 0 {
         rig.check_replay();
-        (USES.split('|'))
-            .for_each(|command| run(&mut rig, &mut session, &command.split(' ').collect()));
+        for command in COMMANDS_ON_RESTORED_KEY.split('|') {
+            run(&mut rig, &mut session, &command.split(' ').collect());
+        }
         rig.check_replay();
     }
 }

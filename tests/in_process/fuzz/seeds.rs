@@ -1,4 +1,5 @@
-//! The inputs that the fuzzers start from, and those in which they have found faults.
+//! The fuzzers start from these seeds. Inputs that once found a fault are kept in
+//! `tests/fixtures/fuzz`, and run with them as a test.
 
 use std::fs;
 use std::path::Path;
@@ -10,6 +11,7 @@ use crate::tests::conversation::words;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+/// A target has a name, a function and seeds.
 type Target = (&'static str, fn(&[u8]), Vec<Vec<u8>>);
 
 fn targets() -> [Target; 7] {
@@ -29,9 +31,10 @@ fn targets() -> [Target; 7] {
         },
     );
     read.unwrap();
-    let mut described = record::OpBuffer::default();
-    (rig.shard.keyspace().database(0).iter())
-        .for_each(|it| it.push_ops(record::Cause::Command, &mut described));
+    let mut snapshot_ops = record::OpBuffer::default();
+    for entry in rig.shard.keyspace().database(0).iter() {
+        entry.push_ops(record::Cause::Command, &mut snapshot_ops);
+    }
 
     let mut session = rig.connect();
     let dump = |key| {
@@ -43,7 +46,7 @@ fn targets() -> [Target; 7] {
             .split(' ')
             .map(dump)
             .collect();
-    let greeting = Handshake {
+    let handshake = Handshake {
         lineage: dir.manifest().lineage(),
         shard: 0,
         databases: 16,
@@ -54,7 +57,7 @@ fn targets() -> [Target; 7] {
     };
     let snapshot_file = &rig.disk.files()[&rig.disk.paths("snap")[0]];
     let messages = [
-        ToReplica::Handshake(greeting),
+        ToReplica::Handshake(handshake),
         ToReplica::Records {
             records: &records,
             committed: 0,
@@ -85,7 +88,7 @@ fn targets() -> [Target; 7] {
         (
             "snapshot",
             |input| snapshot(input, |_, _| {}),
-            both_modes(described.bytes()),
+            both_modes(snapshot_ops.bytes()),
         ),
         (
             "manifest",
@@ -105,7 +108,7 @@ fn files_in(dir: &Path) -> Vec<Vec<u8>> {
     fs::read_dir(dir).unwrap().flat_map(read).collect()
 }
 
-/// The commands of the conversations in the tests, some lines at a time.
+/// Returns the commands of the tests' conversations, in groups of ten lines.
 #[cfg(test)]
 fn conversations() -> Vec<Vec<u8>> {
     let sources =
@@ -136,7 +139,10 @@ fn write_corpus(targets: &[Target]) {
     }
     let text = String::from_utf8(conversations.concat()).unwrap();
     let is_keyword = |word: &&str| {
-        word.len() < 30 && word.bytes().all(|it| it.is_ascii_uppercase() || it == b'.')
+        word.len() < 30
+            && word
+                .bytes()
+                .all(|byte| byte.is_ascii_uppercase() || byte == b'.')
     };
     let numbers = [
         "-1",

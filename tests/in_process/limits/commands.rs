@@ -1,4 +1,4 @@
-//! The limits of single commands.
+//! These tests cover the limits of single commands.
 
 use super::{Client, assert_starts, wants_large};
 use crate::config::{Config, Durability};
@@ -6,7 +6,8 @@ use crate::record::LayerShape;
 use crate::store::bloom::Extent;
 use crate::tests::rig::config;
 
-/// Sends `command` with its `#` replaced by what `fill` makes of the limit, and of one more.
+/// Checks that `command` works with `fill(limit)` in place of its `#`, and gets `error` with
+/// `fill(limit + 1)`.
 #[track_caller]
 fn check(client: &mut Client, command: &str, limit: usize, fill: fn(usize) -> String, error: &str) {
     let mut send = |number| client.call(command.replace('#', &fill(number)).split(' '));
@@ -234,7 +235,9 @@ fn the_acl_log_keeps_128_entries() {
     client.run("ACL SETUSER reader on nopass +get");
     client.run("AUTH reader any");
     for (keys, oldest_is_kept) in [(0..128, true), (128..129, false)] {
-        keys.for_each(|key| assert_starts(client.run(&format!("GET key{key}.")), "-NOPERM"));
+        for key in keys {
+            assert_starts(client.run(&format!("GET key{key}.")), "-NOPERM");
+        }
         let log = client.rig.ask("ACL LOG 1000");
         assert_eq!(log.matches("\"reason\"").count(), 128);
         assert_eq!(log.contains("key0."), oldest_is_kept);

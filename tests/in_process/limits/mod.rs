@@ -1,4 +1,4 @@
-//! The limits that the manual states: each value works, and the one past it is refused.
+//! These tests check the limits that the manual states: each limit works, and one more is refused.
 //!
 //! A limit that belongs to one family of commands may have its test with that family instead.
 
@@ -14,13 +14,13 @@ use crate::config::{Config, Durability};
 use crate::resp::OwnedRequest;
 use crate::shard::Session;
 
-/// Whether the tests that take gigabytes or many seconds are to run.
+/// Returns whether to run the tests that take gigabytes or many seconds.
 fn wants_large() -> bool {
     std::env::var_os("RUVIO_LARGE_LIMITS").is_some()
 }
 
-/// One connection to a shard with the default limits. Unlike a `Conversation`, it runs each
-/// command only once.
+/// A client is one connection to a shard with the default limits. Unlike a `Conversation`, it runs
+/// each command only once.
 struct Client {
     rig: Rig,
     session: Session,
@@ -37,18 +37,18 @@ impl Client {
         Self { rig, session }
     }
 
-    /// Gives the reply as it would go on the wire.
+    /// Returns the reply as it would go on the wire.
     fn call(&mut self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
         let request = OwnedRequest::from_iter(words);
         self.rig.call(&mut self.session, request.borrow())
     }
 
-    /// Gives the reply in the notation of conversations.
+    /// Returns the reply in script notation.
     fn ask(&mut self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
         render(&self.call(words))
     }
 
-    /// Sends a command whose words are parted by single spaces.
+    /// Sends a command whose words are separated by single spaces.
     fn run(&mut self, command: &str) -> String {
         self.ask(command.split(' '))
     }

@@ -1,4 +1,4 @@
-//! The limits on glob patterns, wherever a command takes one.
+//! These tests cover the limits on glob patterns, in every command that takes one.
 
 use super::{Client, assert_starts};
 use crate::config::Durability;
@@ -67,7 +67,7 @@ fn a_connection_has_1024_patterns_that_repeat_both_ends_of_another() {
 }
 
 #[test]
-fn a_pattern_stays_until_its_last_listener_goes() {
+fn a_pattern_stays_until_its_last_subscriber_goes() {
     let mut client = Client::new();
     client.run("PSUBSCRIBE news.*");
     client.rig.ask("PSUBSCRIBE news.*");

@@ -1,4 +1,4 @@
-//! The sizes of a request and a reply.
+//! These tests cover the size limits of requests and replies.
 
 use super::{Client, assert_starts, wants_large};
 use crate::config::{Config, Durability};
@@ -13,13 +13,14 @@ fn with_words(words: usize) -> Result<Parsed, ProtocolError> {
     Ok(Parsed::Request { words })
 }
 
-/// A request of `count` words, each of `len` bytes.
+/// Returns a request of `count` words, each of `len` bytes.
 fn request(count: usize, len: usize) -> Vec<u8> {
     let word = format!("${len}\r\n{}\r\n", "x".repeat(len));
     (format!("*{count}\r\n") + &word.repeat(count)).into()
 }
 
-/// A request of two words that is `bytes` long without its last line end, which does not count.
+/// Returns a request of two words that is `bytes` long without its last line end, which does not
+/// count.
 fn request_of_size(bytes: usize) -> Vec<u8> {
     let first = bytes / 2;
     let framing = format!("*2\r\n${first}\r\n\r\n${first}\r\n").len();
@@ -88,7 +89,7 @@ fn a_reply_can_be_as_large_as_its_limit() {
         max_reply_bytes: limit,
         ..config(Durability::Memory)
     });
-    // The array's header takes 6 bytes, and the last string makes up for those.
+    // The array's header takes 6 bytes, so the last string is that much shorter.
     let part = limit / 128;
     let len = part - format!("${part}\r\n\r\n").len();
     client.ask([

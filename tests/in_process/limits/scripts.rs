@@ -1,11 +1,11 @@
-//! The limits on scripts and functions.
+//! These tests cover the limits on scripts and functions.
 
 use super::{Client, assert_starts, wants_large};
 
 const TOO_MANY: &str = "ERR at most 100000 scripts, and as many functions, can be loaded";
 const TOO_LONG: &str = "-ERR Script ran for too long, and was undone (script-max-time-ms is 100)";
 
-/// The slots that a call's arguments need are free, whatever else the engine holds.
+/// Checks that Lua's stack has room for a call's arguments, whatever else the engine holds.
 fn assert_runs_a_call_of_7900_strings(client: &mut Client) {
     let script =
         "local t = {} for i = 1, 7899 do t[i] = 'k' .. i end return redis.call('ECHO', unpack(t))";
@@ -184,7 +184,7 @@ fn a_call_takes_7900_values_and_more_are_an_error() {
     };
     assert_eq!(client.ask(["EVAL", &push(7898), "1", "list"]), "7898");
     assert_starts(client.ask(["EVAL", &push(8000), "1", "list"]), "-ERR");
-    // In between, a function may run out of slots at any point, and must not end the process.
+    // In between, a function may run out of stack at any point, and must not end the process.
     for count in (7940..8000).step_by(if wants_large() { 1 } else { 20 }) {
         for function in [
             "redis.call",

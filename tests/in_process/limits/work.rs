@@ -1,4 +1,5 @@
-//! Commands whose work could grow far beyond their request, their reply and their data.
+//! These tests cover commands whose work could grow far beyond their request, their reply and their
+//! data.
 
 use super::{Client, assert_starts, wants_large};
 

@@ -26,12 +26,12 @@ fn a_failed_sync_acknowledges_nothing_and_is_final() {
     for command in ["SET c 3", "GET a", "DBSIZE", "SAVE", "RUVIO DIGEST"] {
         assert!(rig.ask(command).starts_with("-MISCONF"), "{command}");
     }
-    let mut listener = rig.connect();
-    rig.call(&mut listener, words("SUBSCRIBE c").borrow());
+    let mut subscriber = rig.connect();
+    rig.call(&mut subscriber, words("SUBSCRIBE c").borrow());
     let leak = r#"EVAL "redis.call('PUBLISH', 'c', redis.call('GET', KEYS[1]))" 1 a"#;
     assert!(rig.ask(leak).starts_with("-MISCONF"));
-    rig.shard.fetch_messages(&mut listener);
-    assert_eq!(listener.reply.len(), 0);
+    rig.shard.fetch_messages(&mut subscriber);
+    assert_eq!(subscriber.reply.len(), 0);
     assert_eq!(rig.ask("GET key:0"), r#""value:0""#);
     assert_eq!(rig.info("ruvio_persistence_state"), "error");
     assert!(rig.stop().is_err());
@@ -178,7 +178,7 @@ fn a_fault_while_the_spare_is_replaced_loses_no_later_write() {
 }
 
 #[test]
-fn a_large_write_that_grows_while_it_waits_gets_its_turn() {
+fn a_large_write_that_grows_while_it_waits_is_not_starved() {
     let mut rig = with_small_segments();
     assert_eq!(rig.ask(&format!("SET source {:09000}", 0)), "OK");
     let mut session = rig.connect();

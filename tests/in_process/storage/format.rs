@@ -204,7 +204,7 @@ fn check_further_types(name: &str) {
 /// The directory has two finished migrations, a third that was aborted, and a fourth that a kill
 /// has cut short.
 #[test]
-fn a_version_1_directory_with_moved_slots_opens_whole() {
+fn a_version_1_directory_with_migrated_slots_opens_whole() {
     let config = migration::settings(Durability::Always, 2);
     let mut shards = Shards::open(&config, golden("v1-shards"), &TestClock::new()).unwrap();
     assert_eq!(shards.digests(), SHARD_DIGESTS);

@@ -7,9 +7,9 @@ fn a_primary_that_returns_empty_is_replaced_and_gets_the_data_back() -> Result<(
     let mut group = Deployment::start("")?;
     let old = group.await_health()?;
     let before = group.failovers(0)?;
-    let mut listener = group.coordinators[0].server.connect()?;
+    let mut subscriber = group.coordinators[0].server.connect()?;
     expect(
-        &mut listener,
+        &mut subscriber,
         "SUBSCRIBE +switch-master => [subscribe +switch-master 1]\nPING => [pong ]",
     );
     let server = &mut group.members[old].server;
@@ -22,7 +22,7 @@ fn a_primary_that_returns_empty_is_replaced_and_gets_the_data_back() -> Result<(
     server.restart()?;
     group.await_failovers(0, before + 1)?;
     let port = group.members[old].proxy.address().port();
-    assert!(show(listener.receive()?).starts_with(&format!(
+    assert!(show(subscriber.receive()?).starts_with(&format!(
         "[message +switch-master main 127.0.0.1 {port} 127.0.0.1 "
     )));
     group.await_health()?;
@@ -116,7 +116,7 @@ fn a_coordinator_answers_as_a_sentinel() -> Result<()> {
 }
 
 #[test]
-fn a_secret_guards_a_coordinator_and_a_bad_file_is_named() -> Result<()> {
+fn a_coordinator_requires_its_secret_and_a_bad_file_is_named() -> Result<()> {
     let dir = tempfile::tempdir()?;
     let ports = Ports::reserve(1)?;
     let path = dir.path().join("c.toml");

@@ -1,5 +1,6 @@
-//! Keys, strings, lists, hashes, sets and sorted sets. Set members are digits, which Redis keeps in
-//! order too, and whatever is picked at random has one element to pick from.
+//! This comparison covers keys, strings, lists, hashes, sets and sorted sets. Set members are
+//! digits, which Redis also keeps in order, and every random pick has only one element to choose
+//! from.
 
 pub const TEMPLATES: &str = "DEL,UNLINK,EXISTS,TOUCH $k $k|TYPE,PERSIST,EXPIRETIME,PEXPIRETIME,KEYS $k|DBSIZE
     |RENAME,RENAMENX,COPY $s $s|RENAME,COPY $l $l|COPY $k $k DB 1 ,REPLACE|MOVE $k 1|SCAN 0 MATCH $k COUNT 1000

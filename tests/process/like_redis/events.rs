@@ -1,10 +1,11 @@
-//! Keyspace notifications for the random commands of the other files.
+//! This test compares the keyspace notifications for the random commands of the other files.
 
 use std::collections::BTreeMap;
 
 use super::*;
 
-/// Redis raises events for some writes that change nothing. Ruvio logs nothing for them.
+/// Runs `command`, and returns whether it left the data unchanged. Redis raises events for some
+/// such writes, but Ruvio logs nothing for them.
 fn changes_nothing(client: &mut BufReader<TcpStream>, command: &str) -> Result<bool> {
     let before = raw_reply(client, "RUVIO DIGEST")?;
     raw_reply(client, command)?;
@@ -16,10 +17,10 @@ fn changes_nothing(client: &mut BufReader<TcpStream>, command: &str) -> Result<b
 fn events_are_those_of_redis() -> Result<()> {
     let servers = [start("")?, start_redis()?];
     let [mut ours, mut theirs] = [connect(&servers[0])?, connect(&servers[1])?];
-    let mut listeners = [connect(&servers[0])?, connect(&servers[1])?];
-    for listener in &mut listeners {
+    let mut subscribers = [connect(&servers[0])?, connect(&servers[1])?];
+    for subscriber in &mut subscribers {
         raw_reply(
-            listener,
+            subscriber,
             "HELLO 3 ; CONFIG SET notify-keyspace-events EAn ; PSUBSCRIBE __key*",
         )?;
     }
@@ -37,10 +38,10 @@ fn events_are_those_of_redis() -> Result<()> {
                     raw_reply(&mut ours, command)?;
                 }
                 raw_reply(&mut theirs, command)?;
-                let got = heard(&mut listeners[0])?;
-                let expected = heard(&mut listeners[1])?;
+                let got = received(&mut subscribers[0])?;
+                let expected = received(&mut subscribers[1])?;
                 events += got.len();
-                // A failed overflow can still lengthen the string, and Redis then keeps quiet.
+                // A failed overflow can still lengthen the string, and Redis then sends no event.
                 if got != expected
                     && !command.contains("OVERFLOW FAIL")
                     && !(is_idle && got.is_empty())
@@ -65,9 +66,9 @@ fn events_are_those_of_redis() -> Result<()> {
     Ok(())
 }
 
-/// Each event with its key.
-fn heard(listener: &mut BufReader<TcpStream>) -> Result<Vec<String>> {
-    let messages = raw_reply(listener, "PING")?;
+/// Returns each event that has arrived, with its key.
+fn received(subscriber: &mut BufReader<TcpStream>) -> Result<Vec<String>> {
+    let messages = raw_reply(subscriber, "PING")?;
     let event = |message: &str| {
         let lines = Vec::from_iter(message.split("\\r\\n"));
         format!("{} {}", lines[0], lines[2])

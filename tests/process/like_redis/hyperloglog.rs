@@ -1,4 +1,5 @@
-//! HyperLogLog. Redis's `PFCOUNT` writes its cache, so values are compared behind the header.
+//! This comparison covers HyperLogLog. Redis's `PFCOUNT` writes its cache into the header, so only
+//! the bytes after the header are compared.
 
 use std::ops::Range;
 
@@ -49,7 +50,7 @@ fn counts_agree_and_values_move_both_ways() -> Result<()> {
         let elements = size..size + size / 4 + 1;
         size = elements.end;
         for client in [&mut *ours, &mut *theirs] {
-            // The moved value is the other's, and one step behind.
+            // `moved` was copied from the other server, and is one step behind.
             add(client, "moved", elements.clone())?;
             add(client, "h", elements.clone())?;
         }

@@ -1,8 +1,8 @@
-//! Commands that are compared one by one, and the check that none is left out.
+//! The commands listed here are compared one by one, and a test checks that no command is left out.
 
 use super::*;
 
-/// Their replies must be the same bytes.
+/// The replies to these commands must be the same bytes.
 const SAME: &str = r##"
     EVAL "return {1, 2.7, -2.7, 'a', true, false, nil, 5}" 0
     EVAL "return {{double=1.5}, {map={a=1}}, {set={a=true}}, {big_number='12'}, {ok='a\\nb'}, {err='X y'}, type}" 0
@@ -78,14 +78,15 @@ const SAME: &str = r##"
     SAVE ; FLUSHALL ; RESET
 "##;
 
-/// They tell of the server itself, so only the type of their replies must be the same.
+/// These commands describe the server itself, so only the type of their replies must be the same.
 const SAME_TYPE: &str = "SET k v EX 100|TTL k|PTTL k|DUMP k|OBJECT IDLETIME k|MEMORY USAGE k|TIME|INFO|LASTSAVE|HELLO
     |CLIENT ID|CLIENT INFO|COMMAND|COMMAND COUNT|COMMAND INFO get|COMMAND DOCS get|COMMAND LIST|WAITAOF 0 0 0|BGSAVE SCHEDULE
     |CLUSTER INFO|CLIENT HELP|COMMAND HELP|CONFIG HELP|FUNCTION HELP|MEMORY HELP|OBJECT HELP|PUBSUB HELP|SCRIPT HELP
     |XGROUP HELP|XINFO HELP|ROLE|WAIT 0 0|ACL HELP|ACL LIST|ACL GETUSER default|ACL GENPASS|ACL SAVE|ACL LOAD|SLOWLOG HELP";
 
-/// `QUIT` and `MONITOR` end the talk. Redis 7.4 has the next two only as modules, and most of the rest not at all.
-/// The last four depend on a replica or a cluster.
+/// `QUIT` and `MONITOR` end the exchange of requests and replies. Redis 7.4 has `JSON.` and `BF.`
+/// only as modules, and most of the rest not at all. The last four commands depend on a replica or
+/// a cluster.
 const NOT_COMPARED: &str =
     "QUIT MONITOR JSON. BF. CHANGES RUVIO LEASE SEMAPHORE RENEW RELEASE ONCE LIMIT IDEM FILL
     TAKE TRANSFER DELEX SETV LPUSHCAP RPUSHCAP ZPOPBYSCORE ZMOVEDUE CLIENT|DURABILITY REPLICAOF SLAVEOF READONLY READWRITE";
@@ -114,7 +115,7 @@ fn replies_are_those_of_redis() -> Result<()> {
     Ok(())
 }
 
-/// Rules that were written for Redis must give and take the same commands.
+/// Rules that were written for Redis must allow and deny the same commands.
 #[test]
 #[ignore = "needs redis-server, 8.8, on PATH"]
 fn acl_categories_are_those_of_redis() -> Result<()> {
@@ -126,13 +127,17 @@ fn acl_categories_are_those_of_redis() -> Result<()> {
         })
     };
     let common = |[ours, theirs]: [std::collections::BTreeSet<String>; 2]| &ours & &theirs;
-    // Ruvio lists only what can be run, and so no container.
-    let ([slow, _], [fast, _]) = (both("ACL CAT slow"), both("ACL CAT fast"));
+    // Ruvio lists only what can be run, and so no container command.
+    let [slow, _] = both("ACL CAT slow");
+    let [fast, _] = both("ACL CAT fast");
     let runnable = &slow | &fast;
     let mut commands = &common(both("COMMAND LIST")) & &runnable;
     commands.retain(|name| !name.ends_with("|help"));
     assert!(commands.len() > 250);
-    for category in common(both("ACL CAT")).iter().filter(|it| !it.is_empty()) {
+    for category in common(both("ACL CAT"))
+        .iter()
+        .filter(|name| !name.is_empty())
+    {
         let [ours, theirs] = both(&format!("ACL CAT {category}")).map(|names| &names & &commands);
         assert_eq!(Vec::from_iter(&ours ^ &theirs), [""; 0], "{category}");
     }

@@ -1,4 +1,4 @@
-//! Bitmaps, geo, `LCS`, blocking pops and pub/sub.
+//! This comparison covers bitmaps, geo, `LCS`, blocking pops and pub/sub.
 
 pub const TEMPLATES: &str = "SET $s $text|GET $s|GET $s|DEL $s|RPUSH list x|PEXPIREAT $s 4102444800000|PEXPIRETIME $s
     |SETBIT $s $offset 0,1,1,2|GETBIT $s $offset|BITCOUNT $s|BITCOUNT $s $index $index ,BIT,byte,x|BITCOUNT $s 1

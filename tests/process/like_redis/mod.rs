@@ -1,4 +1,5 @@
-//! The same random commands to Ruvio and to Redis. The replies must be the same bytes.
+//! These tests send the same random commands to Ruvio and to Redis. The replies must be the same
+//! bytes.
 
 mod basics;
 mod events;
@@ -57,7 +58,9 @@ fn fill_in(template: &str, pools: Pools, rng: &mut fastrand::Rng) -> String {
 fn raw_reply(connection: &mut BufReader<TcpStream>, command: &str) -> Result<String> {
     let command = command.replace(';', "\r\n");
     const END: &[u8] = b"$7\r\nthe-end\r\n";
-    (connection.get_mut()).write_all(format!("{command}\r\nECHO the-end\r\n").as_bytes())?;
+    connection
+        .get_mut()
+        .write_all(format!("{command}\r\nECHO the-end\r\n").as_bytes())?;
     let mut bytes = Vec::new();
     while !bytes.ends_with(END) {
         assert!(connection.read_until(b'\n', &mut bytes)? > 0, "{command}");
@@ -65,7 +68,8 @@ fn raw_reply(connection: &mut BufReader<TcpStream>, command: &str) -> Result<Str
     Ok(bytes[..bytes.len() - END.len()].escape_ascii().to_string())
 }
 
-/// Redis now and then prints a digit more than it takes to read back the same.
+/// Normalises the floats in a reply, since Redis sometimes prints one digit more than a round trip
+/// needs.
 fn with_shortest_floats(reply: &str) -> Vec<String> {
     let line = |line: &str| match line.trim_start_matches(',').parse::<f64>() {
         Ok(number) if line.len() > 15 => format!("{}{number}", &line[..1]),
@@ -75,13 +79,14 @@ fn with_shortest_floats(reply: &str) -> Vec<String> {
     reply.split("\\r\\n").map(line).collect()
 }
 
-/// Runs `templates` at random, under both protocols. `|` parts them. In one, `a,b` is a choice, in
-/// which `+` is a space, `$plus` a plus, `$name` a choice from `pools`, and `;` ends a command.
+/// Runs `templates`, which are separated by `|`, at random under both protocols. In a template,
+/// `a,b` is a choice, `+` is a space, `$plus` is a plus sign, `$name` is a choice from `pools`, and
+/// `;` ends a command.
 fn compare(templates: &str, pools: Pools) -> Result<()> {
     compare_masked(templates, pools, |_, reply| reply)
 }
 
-/// The same, once `mask` has taken from each reply to a command what cannot be alike.
+/// Works like `compare`, after `mask` has removed the parts of each reply that are bound to differ.
 fn compare_masked(templates: &str, pools: Pools, mask: fn(&str, String) -> String) -> Result<()> {
     let ruvio = start("")?;
     let redis = start_redis()?;

@@ -1,6 +1,6 @@
-//! `SORT`. Left out are the orders that Redis does not define: that of a set that is not sorted,
-//! and that of equal `BY` values under `ALPHA`. Without `STORE` it compares text by its locale, so
-//! the words are such as sort alike in any.
+//! This comparison covers `SORT`. It leaves out the orders that Redis does not define: the order of
+//! an unsorted set, and of equal `BY` values under `ALPHA`. Without `STORE`, Redis compares text by
+//! its locale, so the words used here sort alike in every locale.
 
 pub const TEMPLATES: &str = "RPUSH l $n $n|SADD s $n $n|ZADD z $i $n|RPUSH words $n $text|LTRIM l,words -9 -1
     |DEL l,s,z,words,out,w$n,h$n|SET w$n $i,$n,$n,$n|SET t$n $text|HSET h$n f,g $i,$n|SET h1-> arrow

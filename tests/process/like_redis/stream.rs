@@ -1,7 +1,7 @@
-//! Streams and their consumer groups. `XSETID` is never asked to go back, nor a trim to be rough:
-//! there Ruvio differs on purpose.
+//! This comparison covers streams and their consumer groups. It never lowers an id with `XSETID`
+//! and never trims approximately, because Ruvio differs there on purpose.
 
-/// A delivery is either fresh or was made in 1970, so that no outcome hangs on the clock.
+/// A delivery is either fresh or was made in 1970, so that no outcome depends on the clock.
 pub const TEMPLATES: &str = "XADD $s $new f $n|XADD $s $new f $n|XADD $s $new f 1 g 2|XADD $s $new f $n|XADD $s $new f $n
     |XADD $s ,NOMKSTREAM $trim $new f v,v,v,v+odd|XTRIM $s $trim|XDEL $s $id ,$id+$id|XLEN $s|DEL $s|RPUSH list x
     |XRANGE,XREVRANGE $s $bound $bound ,COUNT+$n|COPY $s $s REPLACE|MULTI ; XADD $s $new f v ; $poll ; $poll ; EXEC
@@ -47,13 +47,14 @@ pub const POOLS: &[(&str, &str)] = &[
     ("look", "XINFO+STREAM+a+FULL+COUNT+0"),
 ];
 
-/// What tells of Redis's layout, or came after 7.4.
+/// These fields describe Redis's internal layout, or were added after Redis 7.4.
 const FOREIGN_FIELDS: &[&str] = &["radix-tree-", "idmp-", "pids-", "iids-", "nacked-count"];
 
 fn mask(command: &str, reply: String) -> String {
     let mut lines = Vec::from_iter(reply.split("\\r\\n"));
     if command.contains("XINFO STREAM") {
-        while let Some(at) = (lines.iter())
+        while let Some(at) = lines
+            .iter()
             .position(|line| FOREIGN_FIELDS.iter().any(|field| line.starts_with(field)))
         {
             lines.drain(at - 1..at + 2);

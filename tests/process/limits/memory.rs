@@ -1,19 +1,22 @@
-//! The memory of the real process: what clients can make it take, and what it gives back.
+//! These tests measure the real process's memory: what clients can make it take, and what it gives
+//! back.
 
 use std::io::Read;
 use std::thread::scope;
 
-use super::{await_figure, figure};
+use super::{await_info_number, info_number};
 use crate::shards::expect;
 use crate::*;
 
 const MIB: usize = 1 << 20;
 
-/// A figure of the kernel's about the server, in MiB.
+/// Returns a field of the server's `/proc/PID/status`, in MiB.
 fn kernel_mib(server: &Server, field: &str) -> Result<usize> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid()))?;
     let line = status.lines().find_map(|line| line.strip_prefix(field));
-    let kib = line.unwrap().trim_matches(|it: char| !it.is_ascii_digit());
+    let kib = line
+        .unwrap()
+        .trim_matches(|character: char| !character.is_ascii_digit());
     Ok(kib.parse::<usize>().unwrap() >> 10)
 }
 
@@ -32,7 +35,9 @@ fn serve_crowd(server: &Server, request: &str, trigger: impl FnOnce() -> Result<
         };
         let readers = Vec::from_iter((0..60).map(|_| scope.spawn(read)));
         trigger()?;
-        readers.into_iter().try_for_each(|it| it.join().unwrap())
+        readers
+            .into_iter()
+            .try_for_each(|reader| reader.join().unwrap())
     })
 }
 
@@ -44,11 +49,11 @@ fn a_crowd_of_readers_is_served_within_the_budget_on_any_shard() -> Result<()> {
     for (shard, tag) in [(0, "{b}"), (1, "{a}")] {
         let mut owner = server.connect_to(shard)?;
         serve_crowd(&server, &format!("XREAD BLOCK 0 STREAMS {tag} $"), || {
-            await_figure(&mut owner, "blocked_clients", 60)?;
+            await_info_number(&mut owner, "blocked_clients", 60)?;
             client.call(&["XADD", tag, "*", "field", &value]).map(drop)
         })?;
         serve_crowd(&server, &format!("XRANGE {tag} - +"), || Ok(()))?;
-        assert_eq!(figure(&mut owner, "evicted_clients")?, 0);
+        assert_eq!(info_number(&mut owner, "evicted_clients")?, 0);
     }
     let peak_mib = kernel_mib(&server, "VmHWM")?;
     assert!(peak_mib < 300, "{peak_mib} MiB");
@@ -62,7 +67,7 @@ fn consumers_of_changes_take_turns_with_a_record_that_is_larger_than_the_budget(
     let write = "redis.call('SET','key',('x'):rep(8*2^20))";
     client.call(&["EVAL", write, "0"])?;
     serve_crowd(&server, "CHANGES SUBSCRIBE FROM 0:0:0 VALUES", || Ok(()))?;
-    assert_eq!(figure(&mut client, "evicted_clients")?, 0);
+    assert_eq!(info_number(&mut client, "evicted_clients")?, 0);
     let peak_mib = kernel_mib(&server, "VmHWM")?;
     assert!(peak_mib < 350, "{peak_mib} MiB");
     Ok(())
@@ -110,10 +115,12 @@ fn an_idle_server_gives_its_memory_back() -> Result<()> {
     let item = "x".repeat(2000);
     for key in ["{a}", "{b}"] {
         let push = [&["RPUSH", key][..], &[item.as_str(); 1000]].concat();
-        (0..30).try_for_each(|_| client.call(&push).map(drop))?;
+        for _ in 0..30 {
+            client.call(&push)?;
+        }
     }
     expect(&mut client, "SAVE => OK");
-    // These stay connected, with the buffers that one large reply each has left.
+    // These clients stay connected, each with the buffers that one large reply has left.
     let mut idle = Vec::new();
     for _ in 0..400 {
         let mut client = server.connect()?;

@@ -1,4 +1,4 @@
-//! Writes that wait for replicas, or are refused without them.
+//! These tests cover writes that wait for replicas, or are refused without them.
 
 use super::*;
 use crate::changes::next_but_heartbeats;
@@ -76,6 +76,8 @@ fn a_blocked_command_that_was_served_before_a_demotion_is_not_acknowledged() -> 
     primary.await_info("blocked_clients", "1")?;
     primary.expect("RPUSH source job => 1");
     primary.follow(&other, "");
-    (replies.join().unwrap().into_iter()).for_each(|reply| assert_error(reply, "NOREPLICAS"));
+    for reply in replies.join().unwrap() {
+        assert_error(reply, "NOREPLICAS");
+    }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Links that cannot be made, or go wrong.
+//! These tests cover replication links that cannot be made, or that fail.
 
 use super::*;
 use crate::support::proxy::{Network, Proxy};
@@ -71,7 +71,7 @@ fn a_damaged_frame_ends_the_link_and_is_sent_again() -> Result<()> {
 }
 
 #[test]
-fn an_unfinished_copy_serves_no_reads_and_is_promoted_only_by_force() -> Result<()> {
+fn a_replica_in_an_unfinished_resync_serves_no_reads_and_is_promoted_only_by_force() -> Result<()> {
     let primary = Node::start("")?;
     let network = Network::default();
     let proxy = Proxy::start(&network, "primary", primary.ports.first, 1)?;

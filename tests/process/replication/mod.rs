@@ -1,9 +1,9 @@
-//! Primaries and replicas that are told their roles by hand.
+//! These tests cover primaries and replicas whose roles are set by hand, without coordinators.
 
-mod copies;
 mod durability;
 mod links;
 mod promotion;
+mod resync;
 
 use super::*;
 use crate::changes::info;
@@ -12,9 +12,9 @@ use crate::support::migration::move_slots;
 use crate::support::ports::Ports;
 
 const SMALL: &str = "--durability everysec --wal-segment-bytes 64kb";
-const FORGETFUL: &str = "--wal-segment-bytes 16kb --cdc-retain-bytes 0 --cdc-max-pinned-bytes 0";
+const NO_RETENTION: &str = "--wal-segment-bytes 16kb --cdc-retain-bytes 0 --cdc-max-pinned-bytes 0";
 
-/// A server that keeps its ports when it is restarted.
+/// A node is a server that keeps its ports when it is restarted.
 struct Node {
     server: Server,
     ports: Ports,
@@ -27,7 +27,7 @@ impl Node {
         Ok(Self { server, ports })
     }
 
-    /// Waits until its link is up.
+    /// Starts a replica of this node, and waits until its link is up.
     fn replica(&self, flags: &str) -> Result<Self> {
         let primary = self.ports.first;
         let replica = Self::start(&format!(
@@ -55,12 +55,13 @@ impl Node {
         let mut client = self.server.connect()?;
         poll(&format!("{field} to have {part}"), || {
             let text = show(ask(&mut client, "INFO")?);
-            let is_it = |line: &str| line.starts_with(&format!("{field}:")) && line.contains(part);
-            Ok(text.lines().any(is_it).then_some(()))
+            let is_match =
+                |line: &str| line.starts_with(&format!("{field}:")) && line.contains(part);
+            Ok(text.lines().any(is_match).then_some(()))
         })
     }
 
-    /// One record each, on all shards.
+    /// Writes one record for each number, spread over all shards.
     fn write(&self, numbers: std::ops::Range<u32>) -> Result<()> {
         let mut client = self.server.connect()?;
         for number in numbers.clone() {
@@ -69,10 +70,10 @@ impl Node {
                 &format!("RPUSH list:{} {number:0100}", number % 7),
             )?;
         }
-        numbers.into_iter().try_for_each(|_| {
+        for _ in numbers {
             assert!(matches!(client.receive()?, Reply::Integer(_)));
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     fn digests(&self) -> Result<Vec<String>> {
@@ -93,7 +94,7 @@ impl Node {
         })
     }
 
-    fn has_copied(&self) -> Result<bool> {
+    fn has_resynced(&self) -> Result<bool> {
         Ok(self.server.log()?.contains("starting a full resync"))
     }
 }
@@ -138,7 +139,7 @@ fn a_replica_has_the_same_data_and_serves_only_reads() -> Result<()> {
          GET a => 1"
     ));
 
-    // It hides what has expired, and leaves the deletion to the primary.
+    // The replica hides expired keys, and leaves their deletion to the primary.
     let mut reader = replica.server.connect()?;
     send(&mut reader, "PING\r\nXREAD BLOCK 0 STREAMS events 0")?;
     reader.receive()?;
@@ -160,9 +161,9 @@ fn a_replica_has_the_same_data_and_serves_only_reads() -> Result<()> {
 }
 
 #[test]
-fn slots_that_were_moved_replicate_and_no_more_can_be() -> Result<()> {
+fn migrated_slots_replicate_and_further_migrations_are_refused() -> Result<()> {
     for saves in ["PING => PONG", "SAVE => OK"] {
-        let primary = Node::start(&format!("--shards 2 {FORGETFUL}"))?;
+        let primary = Node::start(&format!("--shards 2 {NO_RETENTION}"))?;
         for to in [1, 0, 1] {
             primary.write(0..200)?;
             move_slots(&mut primary.server.connect()?, "0-6000", to)?;
@@ -178,7 +179,7 @@ fn slots_that_were_moved_replicate_and_no_more_can_be() -> Result<()> {
             let words = Vec::from_iter(slots.split(' '));
             assert_eq!(
                 [words[1], words[3], words[6]],
-                [6000, ports[0], ports[1]].map(|it| it.to_string())
+                [6000, ports[0], ports[1]].map(|number| number.to_string())
             );
         }
         replica.expect("REPLICAOF NO ONE => OK\nRPUSH list:0 x => 88\nRPUSH list:1 x => 88\nRPUSH list:2 x => 88");

@@ -1,4 +1,4 @@
-//! A replica takes over, and the old primary comes back.
+//! In these tests a replica is promoted, and the old primary comes back.
 
 use super::*;
 use crate::changes::next_but_heartbeats;
@@ -11,14 +11,14 @@ fn consumers_resume_on_the_promoted_replica_and_the_old_primary_rewinds() -> Res
     old.write(0..300)?;
     [&new, &other]
         .iter()
-        .try_for_each(|it| it.await_same_data(&old))?;
+        .try_for_each(|replica| replica.await_same_data(&old))?;
     let first = old.info("replication_epoch")?;
     let mut staying = new.server.connect()?;
     ask(&mut staying, "CHANGES SUBSCRIBE")?;
     new.expect("REPLICAOF NO ONE => OK\nSET kept 1 => OK");
     let second = new.info("replication_epoch")?;
     assert!(second > first);
-    // The record before it is the new floor for tokens.
+    // The record before this change sets the new floor for fencing tokens.
     assert_eq!(
         next_but_heartbeats(&mut staying)?[1],
         format!("{second}:0:302")
@@ -55,7 +55,7 @@ fn consumers_resume_on_the_promoted_replica_and_the_old_primary_rewinds() -> Res
                 .contains("after 300 are not in the primary's history")
         );
     }
-    assert!(!old.has_copied()?);
+    assert!(!old.has_resynced()?);
     expect(&mut writer, "GET lost => nil\nGET kept => 1");
     assert!(next_but_heartbeats(&mut feed)?[0].contains("history has changed"));
     for mut node in [old, other] {

@@ -1,4 +1,4 @@
-//! Any port serves any key.
+//! Any port serves any key, by forwarding requests to the shard that owns the key.
 
 use super::*;
 

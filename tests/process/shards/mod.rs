@@ -1,4 +1,5 @@
-//! Servers with several shards. With two, `{b}` and `{c}` start on shard 0 and `{a}` on shard 1.
+//! These tests cover servers with several shards. With two shards, `{b}` and `{c}` start on shard
+//! 0, and `{a}` starts on shard 1.
 
 mod forwarding;
 mod migration;
@@ -8,10 +9,10 @@ use super::*;
 use crate::support::migration::move_slots;
 use crate::support::ports::Ports;
 
-/// It has the slot of `{b}`, and not that of `{c}`.
+/// This range has the slot of `{b}`, but not the slot of `{c}`.
 const RANGE: &str = "0-4999";
 
-/// A server with two shards, and a client on each port.
+/// Starts a server with two shards, and connects a client to each port.
 fn two_shards(flags: &str) -> Result<(Server, [Client; 2])> {
     let server = start(&format!("--shards 2 --durability everysec {flags}"))?;
     let clients = [server.connect_to(0)?, server.connect_to(1)?];
@@ -30,13 +31,14 @@ pub fn show(reply: Reply) -> String {
     }
 }
 
-/// Sends all lines at once. Each is an inline command, ` => `, and how its reply starts.
+/// Sends all lines at once, and checks the replies. Each line has an inline command, ` => `, and
+/// the start of its reply.
 #[track_caller]
 pub fn expect(client: &mut Client, script: &str) {
     let steps = Vec::from_iter(
         script
             .lines()
-            .map(|it| it.trim().split_once(" => ").unwrap()),
+            .map(|line| line.trim().split_once(" => ").unwrap()),
     );
     for (command, _) in &steps {
         send(client, command).unwrap();
@@ -72,7 +74,7 @@ fn await_blocked(observer: &mut Client, count: usize) -> Result<()> {
 }
 
 #[test]
-fn a_port_in_use_stops_the_start_and_names_the_way_out() -> Result<()> {
+fn a_port_in_use_stops_the_start_and_names_the_remedy() -> Result<()> {
     let first = Ports::reserve(2)?;
     let _taken = std::net::TcpListener::bind((first.first.ip(), first.first.port() + 1))?;
     let flags = format!("--shards 2 --address {}", first.first);

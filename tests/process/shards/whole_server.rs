@@ -1,4 +1,4 @@
-//! Commands that reach all shards from any port.
+//! These tests cover commands that reach all shards from any port.
 
 use super::*;
 

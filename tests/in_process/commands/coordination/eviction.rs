@@ -1,12 +1,14 @@
+//! Eviction must spare the keys that leases and the other building blocks depend on.
+
 use crate::config::Durability;
 use crate::tests::rig::{Rig, config};
 
 #[test]
-fn no_policy_evicts_what_keeps_a_second_caller_out() {
+fn no_policy_evicts_a_key_that_excludes_a_second_caller() {
     for policy in ["allkeys-lru", "allkeys-lfu", "volatile-lru", "volatile-ttl"] {
         let mut rig = Rig::new(config(Durability::Everysec));
         let token = rig.ask("LEASE lease 9000");
-        // After two calls, each of these is refused.
+        // Each of these commands is refused once it has been called twice.
         let refusals = [
             "LEASE lease 9000",
             "SEMAPHORE one 1 9000",

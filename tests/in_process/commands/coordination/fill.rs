@@ -1,9 +1,11 @@
+//! These tests cover `FILLGET` and `FILLSET`, which let one caller fill a cache entry.
+
 use crate::config::Durability;
 use crate::tests::commands::blocking::{Waiting, always};
 use crate::tests::conversation::Conversation;
 use crate::tests::rig::{Rig, config};
 
-/// Gives the token of a `FILL`, or of a `STALE` that has one.
+/// Runs `FILLGET`, and returns the token of its `FILL` or `STALE` reply.
 fn claim(rig: &mut Rig, key: &str) -> String {
     token_in(&rig.ask(&format!("FILLGET {key} 100")))
 }
@@ -82,7 +84,7 @@ fn a_slow_filler_cannot_undo_an_invalidation() {
 }
 
 #[test]
-fn a_claim_stands_through_what_is_undone_and_goes_with_it() {
+fn a_rollback_keeps_older_claims_and_drops_its_own() {
     let mut rig = always();
     let token = claim(&mut rig, "k");
     rig.ask(

@@ -1,3 +1,5 @@
+//! These tests cover idempotency keys (`IDEM`).
+
 use crate::tests::conversation::{Conversation, converse};
 
 #[test]
@@ -28,7 +30,7 @@ fn one_caller_acquires_and_the_others_learn_the_result() {
 }
 
 #[test]
-fn what_is_no_sound_record_is_never_acquired() {
+fn a_key_without_a_valid_record_is_never_acquired() {
     let mut conversation = Conversation::new();
     conversation.run(
         r#"

@@ -1,8 +1,9 @@
-//! The first token of a fresh server follows the time at which it started.
+//! These tests cover leases, semaphores and `ONCE`. The first token of a fresh server follows the
+//! time at which the server started.
 
 use crate::tests::conversation::{Conversation, converse};
 
-/// `#1` stands for the first token, and so on up to 9.
+/// Runs a script in which `#1` to `#9` stand for the first nine tokens.
 fn with_tokens(script: &str) {
     let numbered =
         |script: String, n| script.replace(&format!("#{n}"), &format!("180000000000000{n}"));

@@ -1,3 +1,5 @@
+//! These tests cover the rate limiters (`LIMIT`).
+
 use crate::tests::conversation::{Conversation, converse};
 
 #[test]

@@ -1,3 +1,5 @@
+//! These tests cover the building blocks for coordination between clients.
+
 mod eviction;
 mod fill;
 mod idempotency;

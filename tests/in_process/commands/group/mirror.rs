@@ -1,4 +1,4 @@
-//! The effects of a change feed, run on a second shard.
+//! The effects in a change feed must rebuild the same consumer groups on a second shard.
 
 use crate::changes::ChangeFeed;
 use crate::config::Durability;
@@ -30,7 +30,7 @@ fn random_command(rng: &mut fastrand::Rng, step: u32) -> String {
     }
 }
 
-/// A new shard that has run all the effects from `start` on.
+/// Returns a new shard that has run all the effects from `start` on.
 fn mirror_of(source: &mut Rig, start: &str) -> Rig {
     let mut session = source.connect();
     let subscribe = words(&format!("CHANGES SUBSCRIBE FROM {start} EFFECTS"));
@@ -62,7 +62,7 @@ fn mirror_of(source: &mut Rig, start: &str) -> Rig {
     mirror
 }
 
-/// All but the consumers' times, which no command sets.
+/// Returns the stream's state without the consumers' times, which no command can set.
 fn state(rig: &mut Rig) -> Vec<String> {
     let info = rig.ask("XINFO STREAM s FULL COUNT 0");
     let parts = Vec::from_iter(info.split(", "));
@@ -85,7 +85,7 @@ fn the_effects_of_the_log_and_of_a_snapshot_give_the_same_groups() {
             state(&mut mirror_of(&mut source, "0:0")),
             state(&mut source)
         );
-        // A description cannot make an id pending whose entry is gone.
+        // A snapshot's effects cannot make an id pending if its entry is gone.
         for group in ["g", "h"] {
             source.ask(&format!("XAUTOCLAIM s {group} 0 999999 0"));
         }

@@ -1,10 +1,12 @@
+//! These tests cover the consumer groups of streams.
+
 mod mirror;
 mod waiting;
 
 use super::stream::with_five_entries;
 use crate::tests::conversation::{Conversation, converse};
 
-/// Ann has had 1-0 and 1-1 for 100 ms, and Bob has just got 2-0.
+/// Runs `script` after Ann has held 1-0 and 1-1 for 100 ms, and Bob has just received 2-0.
 fn with_three_pending(script: &str) {
     with_five_entries(&format!(
         r#"

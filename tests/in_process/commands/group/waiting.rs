@@ -1,4 +1,4 @@
-//! Consumers that wait in `XREADGROUP`.
+//! These tests cover consumers that block in `XREADGROUP`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -94,10 +94,11 @@ fn a_wait_ends_with_its_key_or_group() {
 }
 
 #[test]
-fn only_the_waiter_whose_turn_it_is_is_run_and_not_if_it_has_gone() {
-    /// The shard asks before each run.
-    struct Asked(AtomicU32);
-    impl ConnectionHandle for Asked {
+fn only_the_next_waiter_is_run_and_not_if_it_has_disconnected() {
+    /// This connection counts calls of `is_gone`, which the shard makes before each run. Only the
+    /// first call finds a connection gone.
+    struct CountingConnection(AtomicU32);
+    impl ConnectionHandle for CountingConnection {
         fn is_gone(&self) -> bool {
             self.0.fetch_add(1, Relaxed) == 0
         }
@@ -107,17 +108,17 @@ fn only_the_waiter_whose_turn_it_is_is_run_and_not_if_it_has_gone() {
         fn disconnect(&self) {}
     }
     let mut rig = with_group();
-    let asked = Arc::new(Asked(0.into()));
+    let connection = Arc::new(CountingConnection(0.into()));
     let [_gone, mut bob, ..] = [ANN, BOB, ANN, ANN, ANN].map(|command| {
         let mut session = rig.connect();
-        session.connection = Some(asked.clone());
+        session.connection = Some(connection.clone());
         Waiting { session, command }.start(&mut rig)
     });
     rig.ask("XADD s 1 f v");
     assert_eq!(bob.reply(&mut rig), delivery_of(1));
     assert_eq!(rig.ask("XACK s g 1"), "1");
     assert_eq!(
-        (asked.0.load(Relaxed), rig.info("blocked_clients")),
+        (connection.0.load(Relaxed), rig.info("blocked_clients")),
         (2, "3".into())
     );
 }

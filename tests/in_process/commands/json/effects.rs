@@ -1,4 +1,5 @@
-//! What writes log, and that the commands made from it give a mirror the same data.
+//! These tests check what JSON writes log, and that the commands made from those ops give a mirror
+//! the same data.
 
 use crate::admin::commands;
 use crate::changes::effects;
@@ -22,7 +23,7 @@ impl Mirrored {
         }
     }
 
-    /// The ops that a command would log.
+    /// Returns the ops that a command would log.
     fn ops_of(&self, words: &[&str]) -> OpBuffer {
         let request = OwnedRequest::from_iter(words);
         let Handler::Data(run) = commands().table.lookup(request.borrow()).unwrap().0.handler
@@ -48,7 +49,8 @@ impl Mirrored {
         result.map(|()| pending.ops).unwrap_or_default()
     }
 
-    /// Gives the number of bytes logged.
+    /// Runs a command on the source and its effects on the mirror. Returns the number of bytes
+    /// logged.
     fn run(&mut self, words: &[&str]) -> usize {
         let ops = self.ops_of(words);
         let mut session = self.mirror.connect();

@@ -1,4 +1,4 @@
-//! Documents and paths that are too large, too deep or too costly.
+//! These tests cover documents and paths that are too large, too deep or too costly.
 
 use crate::config::{Config, Durability};
 use crate::tests::conversation::Conversation;
@@ -44,7 +44,7 @@ fn a_document_has_128_levels_however_it_is_built() {
 fn a_document_can_reach_the_value_limit_exactly() {
     let too_large =
         "-ERR document exceeds maximum allowed size (max-value-bytes is 1024) (not logged)";
-    let mut talk = Conversation::with_config(Config {
+    let mut conversation = Conversation::with_config(Config {
         max_value_bytes: 1024,
         ..config(Durability::Everysec)
     });
@@ -62,51 +62,52 @@ fn a_document_can_reach_the_value_limit_exactly() {
         for excess in [1, 0] {
             let text = r#"{"o":{},"p":{"x":1},"a":[1,1],"e":[],"t":true,"s":"S"}"#;
             let padding = "x".repeat(1024 + excess - growth - (text.len() - 1));
-            talk.run(&format!(
+            conversation.run(&format!(
                 "JSON.SET j $ '{}' => OK",
                 text.replace('S', &padding)
             ));
             match excess {
-                0 => assert!(!talk.ask(command).starts_with('-'), "{command}"),
-                _ => _ = talk.run(&format!("{command} => {too_large}")),
+                0 => assert!(!conversation.ask(command).starts_with('-'), "{command}"),
+                _ => _ = conversation.run(&format!("{command} => {too_large}")),
             }
         }
         assert_eq!(
-            talk.ask("JSON.GET j")
+            conversation
+                .ask("JSON.GET j")
                 .replace("\\\"", "'")
                 .replace("\\\\", "/")
                 .len(),
             1026
         );
     }
-    talk.finish();
+    conversation.finish();
 }
 
 #[test]
 fn a_write_is_refused_before_its_matches_or_its_ops_take_too_much_memory() {
     const TOO_LARGE: &str = "-ERR the path takes too much memory to evaluate";
-    let mut talk = Conversation::new();
+    let mut conversation = Conversation::new();
     let long_key = "k".repeat(1 << 20);
-    talk.ask_words(["JSON.SET", &long_key, "$", &zeros(200)]);
+    conversation.ask_words(["JSON.SET", &long_key, "$", &zeros(200)]);
     assert_eq!(
-        talk.ask_words(["JSON.SET", &long_key, "$[*]", "1"]),
+        conversation.ask_words(["JSON.SET", &long_key, "$[*]", "1"]),
         TOO_LARGE
     );
     let deep = "[".repeat(120) + &zeros(1000) + &"]".repeat(120);
-    talk.ask_words(["JSON.SET", "j", "$", &deep]);
+    conversation.ask_words(["JSON.SET", "j", "$", &deep]);
     let path = format!("${}[{}*]", "[0]".repeat(120), "*,".repeat(100));
-    assert_eq!(talk.ask_words(["JSON.DEL", "j", &path]), TOO_LARGE);
+    assert_eq!(conversation.ask_words(["JSON.DEL", "j", &path]), TOO_LARGE);
 }
 
 #[test]
 fn costly_paths_are_refused() {
-    let mut talk = Conversation::new();
+    let mut conversation = Conversation::new();
     let text = format!(
         r#"{{"deep":{},"wide":{},"s":["x"]}}"#,
         nested(100),
         zeros(3000)
     );
-    talk.ask_words(["JSON.SET", "j", "$", &text]);
+    conversation.ask_words(["JSON.SET", "j", "$", &text]);
     let filters = |depth| format!("${}{}", "[?@".repeat(depth), "]".repeat(depth));
     let invalid = |reason| format!("-ERR invalid JSONPath: {reason}");
     for (path, error) in [
@@ -138,10 +139,10 @@ fn costly_paths_are_refused() {
         ),
     ] {
         assert_eq!(
-            talk.ask_words(["JSON.GET", "j", &path]),
+            conversation.ask_words(["JSON.GET", "j", &path]),
             error,
             "{path:.60}"
         );
     }
-    assert!(talk.ask_words(["JSON.TYPE", "j", &filters(10)]) == r#"["array"]"#);
+    assert!(conversation.ask_words(["JSON.TYPE", "j", &filters(10)]) == r#"["array"]"#);
 }

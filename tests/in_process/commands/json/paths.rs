@@ -1,11 +1,11 @@
-//! Paths, against another implementation of RFC 9535.
+//! These tests compare JSON paths with another implementation of RFC 9535.
 
 use serde_json::json;
 use serde_json_path::JsonPath;
 
 use crate::tests::conversation::Conversation;
 
-/// Each `%` and letter stands for one of that letter's rules.
+/// In this grammar, `%` followed by a letter expands to one of that letter's rules.
 const GRAMMAR: &[(char, &[&str])] = &[
     (
         'P',
@@ -85,7 +85,8 @@ const GRAMMAR: &[(char, &[&str])] = &[
             "value(%Q)",
         ],
     ),
-    // The other crate departs from the RFC in the other comparisons, which have a test of their own.
+    // The reference crate departs from the RFC in the remaining comparisons, which have a test of
+    // their own.
     ('C', &["==", "!=", "<"]),
     (
         'L',
@@ -124,13 +125,13 @@ fn paths_match_what_the_jsonpath_crate_matches() {
         "list": [1, 2, 2.0, -1, "ab", "é", [1, 2], [], {"a": 2, "b": 2}, {"b": 2, "a": 2}],
         "b": true,
     });
-    let mut talk = Conversation::new();
+    let mut conversation = Conversation::new();
     let mut rng = fastrand::Rng::with_seed(1);
-    talk.ask_words(["JSON.SET", "j", "$", &document.to_string()]);
+    conversation.ask_words(["JSON.SET", "j", "$", &document.to_string()]);
     let mut nonempty = 0;
     for round in 0..2500 {
         let mut path = expand("%P", &mut rng);
-        // The other parser doubles its time with each nested filter.
+        // The reference parser doubles its time with each nested filter.
         if path.len() > 70 {
             continue;
         }
@@ -138,14 +139,14 @@ fn paths_match_what_the_jsonpath_crate_matches() {
         if is_mangled {
             path.remove(rng.usize(path.rfind('[').unwrap()..path.len()));
         }
-        let ours = talk.ask_words(["JSON.GET", "j", &path]);
+        let ours = conversation.ask_words(["JSON.GET", "j", &path]);
         match JsonPath::parse(&path) {
-            // The other one finds no negative index in a filter.
+            // The reference crate finds no negative index in a filter.
             Ok(_) if is_mangled && path.contains("[-") => {}
             Ok(query) => {
                 let theirs = json!(query.query(&document).all()).to_string();
-                talk.ask_words(["SET", "expected", &theirs]);
-                assert_eq!(ours, talk.ask("GET expected"), "{path}");
+                conversation.ask_words(["SET", "expected", &theirs]);
+                assert_eq!(ours, conversation.ask("GET expected"), "{path}");
                 nonempty += usize::from(theirs != "[]");
             }
             Err(_) if !path.contains(['?', ':', ',']) => {}
@@ -157,8 +158,8 @@ fn paths_match_what_the_jsonpath_crate_matches() {
 
 #[test]
 fn only_numbers_and_strings_have_an_order() {
-    let mut talk = Conversation::new();
-    talk.ask(r#"JSON.SET j $ '[1,2,3,"a","b",true,false,null,[1]]'"#);
+    let mut conversation = Conversation::new();
+    conversation.ask(r#"JSON.SET j $ '[1,2,3,"a","b",true,false,null,[1]]'"#);
     for (filter, expected) in [
         ("@>2", "[3]"),
         ("@>=2", "[2,3]"),
@@ -169,8 +170,8 @@ fn only_numbers_and_strings_have_an_order() {
         ("@<=null", "[null]"),
         ("@[0]>=$.none", r#"[1,2,3,"a","b",true,false,null]"#),
     ] {
-        talk.ask_words(["SET", "expected", expected]);
-        let found = talk.ask_words(["JSON.GET", "j", &format!("$[?{filter}]")]);
-        assert_eq!(found, talk.ask("GET expected"), "{filter}");
+        conversation.ask_words(["SET", "expected", expected]);
+        let found = conversation.ask_words(["JSON.GET", "j", &format!("$[?{filter}]")]);
+        assert_eq!(found, conversation.ask("GET expected"), "{filter}");
     }
 }

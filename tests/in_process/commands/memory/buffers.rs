@@ -1,4 +1,4 @@
-//! The budget for clients' buffers, `maxmemory-clients`.
+//! These tests cover `maxmemory-clients`, the budget for clients' buffers.
 
 use crate::config::Durability;
 use crate::shard::{Outcome, Session};
@@ -9,7 +9,7 @@ const BUDGET: usize = 1 << 20;
 /// Three replies of this size fit the budget, and four do not.
 const VALUE_BYTES: usize = 300_000;
 
-/// The string `big` and the variable `v` of `script` have `VALUE_BYTES`.
+/// Returns a rig in which the string `big` has `VALUE_BYTES`, as does the variable `v` in `script`.
 fn rig() -> Rig {
     let mut rig = Rig::new(config(Durability::Everysec));
     rig.ask(&format!("CONFIG SET maxmemory-clients {BUDGET}"));
@@ -29,7 +29,7 @@ fn run(rig: &mut Rig, session: &mut Session, command: &str) -> Outcome {
     outcome
 }
 
-/// Clients that leave no room for another reply of `VALUE_BYTES`.
+/// Returns clients whose unread replies leave no room for another reply of `VALUE_BYTES`.
 fn holders(rig: &mut Rig) -> [Session; 3] {
     [(); 3].map(|()| {
         let mut session = rig.connect();
@@ -68,7 +68,7 @@ fn a_reply_may_fill_the_budget_and_one_that_never_fits_disconnects_its_client() 
 }
 
 #[test]
-fn a_request_whose_reply_has_no_room_changes_nothing_and_waits_its_turn() {
+fn a_request_whose_reply_has_no_room_changes_nothing_and_waits() {
     for commands in [
         &["LPOP list"][..],
         &["BLPOP list 0"],
@@ -81,7 +81,8 @@ fn a_request_whose_reply_has_no_room_changes_nothing_and_waits_its_turn() {
         script(&mut rig, "'RPUSH','list',v");
         let mut holders = holders(&mut rig);
         let mut session = rig.connect();
-        let ((last, earlier), digest) = (commands.split_last().unwrap(), rig.digest());
+        let (last, earlier) = commands.split_last().unwrap();
+        let digest = rig.digest();
         for command in earlier {
             run(&mut rig, &mut session, command);
         }
@@ -91,7 +92,9 @@ fn a_request_whose_reply_has_no_room_changes_nothing_and_waits_its_turn() {
             assert_eq!((session.reply.len(), rig.digest()), (0, digest.clone()));
         }
         assert_eq!(rig.ask("LLEN list"), "1");
-        holders.iter_mut().for_each(|holder| holder.reply.clear());
+        for holder in &mut holders {
+            holder.reply.clear();
+        }
         assert_eq!(run(&mut rig, &mut session, last), Outcome::Done);
         assert!(!render(session.reply.bytes()).starts_with('-'));
         assert_eq!(rig.ask("LLEN list"), "0");
@@ -101,7 +104,7 @@ fn a_request_whose_reply_has_no_room_changes_nothing_and_waits_its_turn() {
 }
 
 #[test]
-fn woken_readers_are_all_served_in_turn_even_after_their_timeout() {
+fn woken_readers_are_all_served_in_order_even_after_their_timeout() {
     for (setup, wait, write) in [
         (
             "PING",
@@ -124,10 +127,14 @@ fn woken_readers_are_all_served_in_turn_even_after_their_timeout() {
         assert!(rig.shard.server().buffer_budget.used_bytes() <= BUDGET);
         assert_eq!(rig.ask("SET writers go-on"), "OK");
         rig.clock.advance_ms(10);
-        for turn in 0..7 {
-            let outcomes = Vec::from_iter(readers.iter_mut().map(|it| run(&mut rig, it, wait)));
-            let served = outcomes.iter().filter(|it| **it == Outcome::Done).count();
-            assert_eq!(served, if turn < 6 { 3 } else { 2 });
+        for round in 0..7 {
+            let outcomes =
+                Vec::from_iter(readers.iter_mut().map(|reader| run(&mut rig, reader, wait)));
+            let served = outcomes
+                .iter()
+                .filter(|outcome| **outcome == Outcome::Done)
+                .count();
+            assert_eq!(served, if round < 6 { 3 } else { 2 });
             for reader in readers.drain(..served) {
                 assert!(render(reader.reply.bytes()).len() > VALUE_BYTES);
                 rig.shard.close_session(reader);
@@ -150,7 +157,7 @@ fn an_element_stays_in_its_list_while_its_waiter_has_no_room_or_is_disconnected(
 }
 
 #[test]
-fn a_client_that_reads_nothing_for_three_seconds_makes_way() {
+fn a_client_that_reads_nothing_for_three_seconds_is_evicted_when_memory_is_needed() {
     let mut rig = rig();
     let holders = holders(&mut rig);
     let mut session = rig.connect();
@@ -167,7 +174,9 @@ fn a_client_that_reads_nothing_for_three_seconds_makes_way() {
             .buffer_limiter
             .evict_stalled(&mut rig.shard.context);
         assert_eq!(
-            holders.each_ref().map(|it| is_connected(&mut rig, it)),
+            holders
+                .each_ref()
+                .map(|holder| is_connected(&mut rig, holder)),
             expected
         );
     }
@@ -209,15 +218,15 @@ fn messages_and_monitor_lines_are_counted_before_they_are_copied() {
         ("MONITOR", 23),
     ] {
         let mut rig = rig();
-        let mut listeners = Vec::from_iter((0..count).map(|_| rig.connect()));
-        for listener in &mut listeners {
-            rig.call(listener, words(listen).borrow());
+        let mut subscribers = Vec::from_iter((0..count).map(|_| rig.connect()));
+        for subscriber in &mut subscribers {
+            rig.call(subscriber, words(listen).borrow());
         }
         script(&mut rig, "'PUBLISH','news',v");
         assert!(rig.shard.server().buffer_budget.used_bytes() <= BUDGET);
         assert_eq!(rig.info("evicted_clients"), "7", "{listen}");
-        rig.shard.fetch_messages(&mut listeners[0]);
-        assert!(listeners[0].reply.len() > 60_000);
+        rig.shard.fetch_messages(&mut subscribers[0]);
+        assert!(subscribers[0].reply.len() > 60_000);
         assert!(rig.shard.server().buffer_budget.used_bytes() <= BUDGET);
     }
 }
@@ -231,10 +240,10 @@ fn input_past_the_budget_disconnects_whoever_holds_most_of_it() {
     assert!(is_connected(&mut rig, &large) && !rig.shard.must_pause_input(BUDGET));
     let keys = String::from_iter((0..500).map(|key| format!("{key} ")));
     run(&mut rig, &mut blocked, &format!("BLPOP {keys}0"));
-    let connected = [&small, &large, &blocked].map(|it| is_connected(&mut rig, it));
+    let connected = [&small, &large, &blocked].map(|session| is_connected(&mut rig, session));
     assert_eq!(connected, [true, false, true]);
 
-    // Replies go away by themselves, so input waits for them.
+    // Replies free their memory once they are sent, so input waits for them.
     rig.shard.update_client_info(&small, 0, false);
     let _holders = holders(&mut rig);
     rig.shard.update_client_info(&small, BUDGET / 2, false);

@@ -1,4 +1,4 @@
-//! How far one command, transaction or script can pass `maxmemory`.
+//! These tests bound how far one command, transaction or script can exceed `maxmemory`.
 
 use super::{charged, count};
 use crate::config::{Config, Durability, Eviction};
@@ -9,7 +9,7 @@ use crate::tests::rig::{Rig, config};
 const MIB: usize = 1 << 20;
 const BUDGET: usize = 8 * MIB;
 const VALUE_BYTES_MAX: usize = MIB / 2;
-/// Twice `max-value-bytes`, and 1 MiB.
+/// The margin is twice `max-value-bytes`, plus 1 MiB.
 const MARGIN: usize = 2 * MIB;
 const REFUSAL: &str = "-OOM command not allowed when it would take used memory far past";
 
@@ -23,7 +23,7 @@ fn rig_under(policy: Eviction) -> Rig {
     })
 }
 
-/// A command that makes a string of about 256 KiB.
+/// Returns a command that makes a string of about 256 KiB.
 fn pad(key: impl std::fmt::Display) -> String {
     format!("SETRANGE {key} 260000 x")
 }

@@ -99,11 +99,11 @@ fn every_type_arrives_on_the_target_and_its_replicas_and_outlives_restarts() -> 
 fn clients_that_block_watch_or_subscribe_are_told_that_their_slot_has_left() -> Result<()> {
     let cluster = Deployment::start_cluster(1, "")?;
     let connect = || cluster.members[0].server.connect();
-    let [mut blocked, mut watcher, mut queued, mut listener] =
+    let [mut blocked, mut watcher, mut queued, mut subscriber] =
         [connect()?, connect()?, connect()?, connect()?];
     expect(&mut watcher, "WATCH {b} => OK");
     expect(&mut queued, "MULTI => OK\nSET {b} 1 => QUEUED");
-    expect(&mut listener, "SSUBSCRIBE {b} => [ssubscribe {b} 1]");
+    expect(&mut subscriber, "SSUBSCRIBE {b} => [ssubscribe {b} 1]");
     crate::shards::block(&mut blocked, "BLPOP {b}list 0", &mut connect()?)?;
     cluster.move_slots(&format!("{RANGE} b 1"))?;
     let moved = format!(
@@ -117,9 +117,9 @@ fn clients_that_block_watch_or_subscribe_are_told_that_their_slot_has_left() -> 
         &format!("MULTI => OK\nEXEC => {moved}\nEXEC => ERR EXEC without"),
     );
     expect(&mut queued, &format!("EXEC => {moved}\nPING => PONG"));
-    assert_eq!(show(listener.receive()?), "[sunsubscribe {b} 0]");
+    assert_eq!(show(subscriber.receive()?), "[sunsubscribe {b} 0]");
     expect(
-        &mut listener,
+        &mut subscriber,
         &format!("SSUBSCRIBE {{b}} => {moved}\nSPUBLISH {{b}} x => {moved}\nGET {{c}} => nil"),
     );
     Ok(())

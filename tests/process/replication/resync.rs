@@ -1,4 +1,4 @@
-//! When a replica takes a full copy, and when it keeps what it has.
+//! These tests check when a replica needs a full resync, and when it keeps its data.
 
 use super::*;
 
@@ -20,18 +20,18 @@ fn a_restarted_replica_resumes_from_its_cursor() -> Result<()> {
     replica.follow(&primary, "");
     miss_some_checkpoints(&mut replica, &primary)?;
     replica.await_same_data(&primary)?;
-    assert!(!replica.has_copied()?);
+    assert!(!replica.has_resynced()?);
     Ok(())
 }
 
 #[test]
-fn a_replica_that_is_too_far_behind_takes_a_full_copy() -> Result<()> {
-    let primary = Node::start(&format!("--shards 2 {FORGETFUL}"))?;
+fn a_replica_that_is_too_far_behind_gets_a_full_resync() -> Result<()> {
+    let primary = Node::start(&format!("--shards 2 {NO_RETENTION}"))?;
     let mut replica = primary.replica("--shards 2")?;
     miss_some_checkpoints(&mut replica, &primary)?;
     primary.write(0..1000)?;
     replica.await_same_data(&primary)?;
-    assert!(replica.has_copied()? && !replica.server.log()?.contains("set-aside"));
+    assert!(replica.has_resynced()? && !replica.server.log()?.contains("set-aside"));
     replica.server.restart()?;
     replica.await_same_data(&primary)
 }
@@ -43,7 +43,7 @@ fn replicas_keep_their_data_when_the_primary_returns_empty() -> Result<()> {
     primary.write(0..50)?;
     replicas
         .iter()
-        .try_for_each(|it| it.await_same_data(&primary))?;
+        .try_for_each(|replica| replica.await_same_data(&primary))?;
     let digests = primary.digests()?;
     primary.server.kill()?;
     std::fs::remove_dir_all(primary.server.dir().join("data"))?;
@@ -71,7 +71,7 @@ fn replicas_keep_their_data_when_the_primary_returns_empty() -> Result<()> {
         digests
     );
 
-    // The order was for that one time.
+    // `YIELD` applied only once, so the replica keeps its data this time.
     primary.server.kill()?;
     std::fs::remove_dir_all(primary.server.dir().join("data"))?;
     primary.server.restart()?;
@@ -85,24 +85,24 @@ fn a_directory_that_was_copied_by_hand_and_written_is_noticed() -> Result<()> {
     let mut original = Node::start("")?;
     original.write(0..10)?;
     original.server.terminate()?;
-    let mut copy = Node::start("")?;
-    copy.server.kill()?;
-    std::fs::remove_dir_all(copy.server.dir().join("data"))?;
+    let mut copied = Node::start("")?;
+    copied.server.kill()?;
+    std::fs::remove_dir_all(copied.server.dir().join("data"))?;
     let mut cp = std::process::Command::new("cp");
     assert!(
         cp.arg("-r")
             .arg(original.server.dir().join("data"))
-            .arg(copy.server.dir())
+            .arg(copied.server.dir())
             .status()?
             .success()
     );
     original.server.restart()?;
-    copy.server.restart()?;
-    copy.write(10..12)?;
-    copy.follow(&original, "");
-    copy.await_info("replication_error", "has lost records")?;
+    copied.server.restart()?;
+    copied.write(10..12)?;
+    copied.follow(&original, "");
+    copied.await_info("replication_error", "has lost records")?;
     original.write(20..30)?;
-    copy.await_info("replication_error", "its records differ")?;
-    copy.follow(&original, "YIELD");
-    copy.await_same_data(&original)
+    copied.await_info("replication_error", "its records differ")?;
+    copied.follow(&original, "YIELD");
+    copied.await_same_data(&original)
 }
