@@ -1,36 +1,41 @@
-//! `ACL` manages the users, and `log_in` serves `AUTH` and `HELLO`.
+//! `ACL` manages the users and their permissions.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::acl::{
-    AccessContext, DEFAULT_USER, Grants, User, Users, hash_password, may_stay_subscribed,
-};
+use crate::acl::{DEFAULT_USER, Grants, User, Users};
 use crate::commands::{Allowed, Args, CATEGORIES, CommandError, Flags, Redaction, Result};
 use crate::config::is_user_name;
 use crate::resp::{Reply, excerpt, quotable};
-use crate::shard::{ClientInfo, Control, ControlCommand};
+use crate::shard::{Control, ControlCommand};
 
-/// A transaction that fails could not take a change back.
+/// The length of a password from `ACL GENPASS`, by default and at most.
+const DEFAULT_PASSWORD_BITS: i64 = 256;
+const PASSWORD_BITS_MAX: i64 = 4096;
+/// How many entries `ACL LOG` returns without a count.
+const DEFAULT_LOG_COUNT: i64 = 10;
+
+/// The flags of the commands that change users. A failed transaction could not undo such a change.
 const CHANGES_USERS: Flags = Flags::ADMIN.union(Flags::NO_MULTI);
 
 pub static COMMANDS: &[ControlCommand] = &[ControlCommand::container("acl", -2, ACL)
     .allowed(Allowed::WHILE_LOADING)
-    .about("Manages the users.")];
+    .about("Manages the users and their permissions.")];
 
 static ACL: &[ControlCommand] = &[
     ControlCommand::control("acl|setuser", -3, setuser)
         .redacted(Redaction::from_word(2))
         .with(CHANGES_USERS)
-        .about("Makes a user, or applies rules to one: all of them or none."),
+        .about("Creates or changes a user. Either all of the rules are applied, or none."),
     ControlCommand::control("acl|deluser", -3, deluser)
         .with(CHANGES_USERS)
         .about("Removes users, and closes their connections."),
     ControlCommand::control("acl|load", 2, load)
         .with(CHANGES_USERS)
-        .about("Replaces all users by those of the file."),
+        .about("Replaces all users with the users in the ACL file."),
     ControlCommand::control("acl|save", 2, save)
         .with(CHANGES_USERS)
-        .about("Writes all users to the file."),
+        .about("Writes all users to the ACL file."),
     ControlCommand::control("acl|getuser", 3, getuser)
         .with(Flags::ADMIN)
         .about("Describes a user."),
@@ -43,49 +48,20 @@ static ACL: &[ControlCommand] = &[
     ControlCommand::control("acl|dryrun", -4, dryrun)
         .redacted(Redaction::embedded_command_before(4))
         .with(Flags::ADMIN)
-        .about("Tells whether a user may run the command that follows."),
+        .about("Checks whether a user may run the given command, without running it."),
     ControlCommand::control("acl|log", -2, log)
         .with(Flags::ADMIN)
-        .about("Returns the latest refusals and failed logins, or with RESET forgets them."),
+        .about("Returns the latest denied commands and failed logins. RESET clears them."),
     ControlCommand::control("acl|whoami", 2, whoami).about("Returns the connection's user."),
     ControlCommand::control("acl|cat", -2, cat)
-        .about("Lists the categories, or the commands of one."),
+        .about("Lists the ACL categories, or the commands in the given category."),
     ControlCommand::control("acl|genpass", -2, genpass)
-        .about("Makes a random password of 256 bits, or of as many as given."),
+        .about("Generates a random password of 256 bits, or of the given number of bits."),
     ControlCommand::help("acl|help", 2),
 ];
 
-/// A failure leaves an earlier login in force.
-pub fn log_in(cx: &mut Control, name: &[u8], password: &[u8]) -> Result {
-    let (users, given) = (cx.shard.context.users(), hash_password(password));
-    let found = users.id_of(name).and_then(|id| Some((id, users.get(id)?)));
-    if let Some((id, user)) = found.filter(|(_, user)| user.accepts(&given)) {
-        if id != cx.client.user
-            && !may_stay_subscribed(&cx.shard.server().broker, cx.client.id, user)
-        {
-            return Err(CommandError::fixed(
-                "NOPERM That user cannot take over what the connection listens to",
-            ));
-        }
-        (cx.client.user, cx.client.authenticated) = (id, true);
-        return Ok(());
-    }
-    // A name that no user has may be a password in the wrong place.
-    let name = found.map_or("(unknown)", |(_, user)| &user.name);
-    let context = &cx.shard.context;
-    let client = context.describe_client(&ClientInfo::of(cx.client));
-    context.server().denials.add(
-        AccessContext::TopLevel,
-        ["auth", "AUTH", name],
-        &client,
-        context.clock().now_ms(),
-    );
-    Err(CommandError::fixed(
-        "WRONGPASS invalid username-password pair or user is disabled.",
-    ))
-}
-
-fn edit<T>(
+/// Runs `edit` under the lock on the server's users.
+fn edit_users<T>(
     cx: &Control,
     edit: impl FnOnce(&mut Users) -> std::result::Result<T, String>,
 ) -> Result<T> {
@@ -100,41 +76,44 @@ fn setuser(cx: &mut Control, mut args: Args) -> Result {
     let name = name.ok_or(CommandError::fixed(
         "ERR Usernames can't contain spaces or null characters, and have 1 to 256 bytes of UTF-8",
     ))?;
-    edit(cx, |users| {
+    edit_users(cx, |users| {
         let id = users.id_of(name.as_bytes());
         let mut user = id
             .and_then(|id| users.get(id).cloned())
             .unwrap_or(User::named(name));
-        user.apply_all(args, cx.shard.commands())
-            .map(|()| users.put(id, user))
+        user.apply_all(args, cx.shard.commands())?;
+        users.put(id, user);
+        Ok(())
     })?;
     cx.reply.ok();
     Ok(())
 }
 
 fn deluser(cx: &mut Control, names: Args) -> Result {
-    let count = edit(cx, |users| {
-        let ids = std::collections::BTreeSet::from_iter(names.filter_map(|name| users.id_of(name)));
-        ids.iter().for_each(|id| users.remove(*id));
-        match ids.contains(&DEFAULT_USER) {
-            true => Err("The 'default' user cannot be removed".into()),
-            false => Ok(ids.len()),
+    let count = edit_users(cx, |users| {
+        let ids = BTreeSet::from_iter(names.filter_map(|name| users.id_of(name)));
+        if ids.contains(&DEFAULT_USER) {
+            return Err("The 'default' user cannot be removed".into());
         }
+        for id in &ids {
+            users.remove(*id);
+        }
+        Ok(ids.len())
     })?;
     cx.reply.count(count);
     Ok(())
 }
 
-fn file(cx: &Control) -> Result<PathBuf> {
-    (cx.shard.config().aclfile.clone()).ok_or(CommandError::fixed(
+fn acl_file_path(cx: &Control) -> Result<PathBuf> {
+    cx.shard.config().aclfile.clone().ok_or(CommandError::fixed(
         "ERR This server is not configured to use an ACL file: see --aclfile",
     ))
 }
 
 fn load(cx: &mut Control, _: Args) -> Result {
-    let path = file(cx)?;
+    let path = acl_file_path(cx)?;
     let text = cx.shard.context.process().read_file(&path);
-    edit(cx, |users| {
+    edit_users(cx, |users| {
         let read = users.reread(&text?, cx.shard.config());
         *users = read.map_err(|cause| format!("{}, {cause}", path.display()))?;
         Ok(())
@@ -144,26 +123,23 @@ fn load(cx: &mut Control, _: Args) -> Result {
 }
 
 fn save(cx: &mut Control, _: Args) -> Result {
-    let path = file(cx)?;
-    // Under the lock, so that two shards do not write the file at once.
-    edit(cx, |users| {
-        cx.shard
-            .context
-            .process()
-            .replace_file(&path, &users.file_text())
-    })?;
+    let path = acl_file_path(cx)?;
+    let process = cx.shard.context.process();
+    // The file is written under the users' lock, so that two shards do not write it at once.
+    edit_users(cx, |users| process.replace_file(&path, &users.file_text()))?;
     cx.reply.ok();
     Ok(())
 }
 
 fn list(cx: &mut Control, describe: fn(&User) -> String) -> Result {
-    cx.reply
-        .bulks(cx.shard.context.users().all().into_iter().map(describe));
+    let users = cx.shard.context.users().all();
+    cx.reply.bulks(users.into_iter().map(describe));
     Ok(())
 }
 
 fn getuser(cx: &mut Control, mut args: Args) -> Result {
-    let (users, reply) = (cx.shard.context.users(), &mut *cx.reply);
+    let users = cx.shard.context.users();
+    let reply = &mut *cx.reply;
     let Some(user) = users.id_of(args.bytes()?).and_then(|id| users.get(id)) else {
         reply.null();
         return Ok(());
@@ -171,7 +147,9 @@ fn getuser(cx: &mut Control, mut args: Args) -> Result {
     reply.map(6);
     reply.bulk("flags");
     reply.set(user.flags().count());
-    user.flags().for_each(|flag| reply.bulk(flag));
+    for flag in user.flags() {
+        reply.bulk(flag);
+    }
     reply.bulk("passwords");
     reply.bulks(user.passwords.iter().map(hex::encode));
     write_grants(&user.grants[0], reply);
@@ -198,16 +176,18 @@ fn write_grants(grants: &Grants, reply: &mut Reply) {
 fn dryrun(cx: &mut Control, mut args: Args) -> Result {
     let missing =
         |kind, name| CommandError::new(format!("ERR {kind} '{}' not found", quotable(name)));
-    let (users, name) = (cx.shard.context.users(), args.bytes()?);
+    let users = cx.shard.context.users();
+    let name = args.bytes()?;
     let user = users.id_of(name).and_then(|id| users.get(id));
     let user = user.ok_or_else(|| missing("User", name))?;
+    // The command follows the words `ACL DRYRUN <user>`.
     let request = args.request().slice(3..usize::MAX);
-    let verb = args.bytes()?;
-    cx.shard
-        .commands()
-        .by_name(verb)
-        .ok_or_else(|| missing("Command", verb))?;
-    let (command, _) = cx.shard.commands().lookup(request)?;
+    let command_name = args.bytes()?;
+    let table = cx.shard.commands();
+    table
+        .by_name(command_name)
+        .ok_or_else(|| missing("Command", command_name))?;
+    let (command, _) = table.lookup(request)?;
     match user.check(command, request) {
         Err(missing) if !command.flags.contains(Flags::NO_AUTH) => {
             cx.reply.bulk(missing.explain(command, &user.name));
@@ -245,17 +225,18 @@ fn cat(cx: &mut Control, args: Args) -> Result {
 }
 
 fn genpass(cx: &mut Control, args: Args) -> Result {
-    let bits @ 1..=4096 = args.optional_count(Args::i64)?.unwrap_or(256) else {
+    let bits = args.optional_count(Args::i64)?;
+    let bits @ 1..=PASSWORD_BITS_MAX = bits.unwrap_or(DEFAULT_PASSWORD_BITS) else {
         return Err(CommandError::fixed(
             "ERR ACL GENPASS argument must be the number of bits for the output password, a positive number up to 4096",
         ));
     };
-    let mut bytes = [0; 512];
+    let mut bytes = [0; PASSWORD_BITS_MAX as usize / 8];
     let failure =
         |error| CommandError::new(format!("ERR the system gives no random bytes: {error}"));
     getrandom::fill(&mut bytes).map_err(failure)?;
-    cx.reply
-        .bulk(&hex::encode(bytes)[..(bits as usize).div_ceil(4)]);
+    let hex_digits = (bits as usize).div_ceil(4);
+    cx.reply.bulk(&hex::encode(bytes)[..hex_digits]);
     Ok(())
 }
 
@@ -268,7 +249,7 @@ fn log(cx: &mut Control, mut args: Args) -> Result {
         reply.ok();
         return Ok(());
     }
-    let count = args.optional_count(Args::i64)?.unwrap_or(10);
+    let count = args.optional_count(Args::i64)?.unwrap_or(DEFAULT_LOG_COUNT);
     let shown = denials.newest(count.max(0) as usize);
     reply.array(shown.len());
     for denial in shown {

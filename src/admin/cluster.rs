@@ -10,21 +10,28 @@ use crate::resp::{Reply, excerpt};
 use crate::routing::{SLOT_COUNT, hash_slot};
 use crate::shard::{Control, ControlCommand};
 
-/// Redis's nodes talk to each other on a port this much higher. Clients expect to be told one.
+/// Redis's cluster bus listens this far above the client port. Ruvio has no bus, but clients expect
+/// its port in `CLUSTER NODES`.
 const BUS_PORT_OFFSET: u16 = 10_000;
 
 pub static COMMANDS: &[ControlCommand] = &[
-    // Not a container: clients detect a standalone server by the error for any other subcommand.
-    ControlCommand::control("cluster", -2, cluster).allowed(Allowed::WHILE_LOADING.union(Allowed::IN_SCRIPTS)).about(
-        "With KEYSLOT, returns a key's slot. With SLOTS, SHARDS, NODES, MYID or INFO, describes the shards and groups.",
-    ),
+    // This is not a container, because clients detect a standalone server by the error that it
+    // returns for every subcommand but `KEYSLOT`.
+    ControlCommand::control("cluster", -2, cluster)
+        .allowed(Allowed::WHILE_LOADING.union(Allowed::IN_SCRIPTS))
+        .about(
+            "With KEYSLOT, returns a key's slot. With SLOTS, SHARDS, NODES, MYID or INFO, \
+             describes the shards and groups.",
+        ),
 ];
 
-fn id(node: &Endpoint) -> String {
+/// Returns a node's ID, which is the SHA-1 of its address.
+fn node_id(node: &Endpoint) -> String {
     let address = format!("{}:{}", node.host, node.port);
     sha1_smol::Sha1::from(address).digest().to_string()
 }
 
+/// A function that writes the reply to one subcommand.
 type Description = fn(&Topology, &mut Reply);
 
 const DESCRIPTIONS: &[(&str, Description)] = &[
@@ -32,7 +39,7 @@ const DESCRIPTIONS: &[(&str, Description)] = &[
     ("SHARDS", shards),
     ("NODES", nodes),
     ("MYID", |topology, reply| {
-        reply.bulk(id(topology.own_node()))
+        reply.bulk(node_id(topology.own_node()))
     }),
     ("INFO", info),
 ];
@@ -71,7 +78,7 @@ fn slots(topology: &Topology, reply: &mut Reply) {
             reply.array(3);
             reply.bulk(&node.host);
             reply.integer(node.port.into());
-            reply.bulk(id(node));
+            reply.bulk(node_id(node));
         }
     }
 }
@@ -90,11 +97,12 @@ fn shards(topology: &Topology, reply: &mut Reply) {
         reply.array(set.nodes.len());
         for (index, node) in set.nodes.iter().enumerate() {
             reply.map(7);
-            for word in ["id", &id(node), "port"] {
+            for word in ["id", &node_id(node), "port"] {
                 reply.bulk(word);
             }
             reply.integer(node.port.into());
-            let (host, role) = (&node.host, if index == 0 { "master" } else { "replica" });
+            let host = &node.host;
+            let role = if index == 0 { "master" } else { "replica" };
             for word in ["ip", host, "endpoint", host, "role", role] {
                 reply.bulk(word);
             }
@@ -108,13 +116,14 @@ fn shards(topology: &Topology, reply: &mut Reply) {
 }
 
 fn nodes(topology: &Topology, reply: &mut Reply) {
-    let (mut text, epoch) = (String::new(), topology.epoch);
+    let mut text = String::new();
+    let epoch = topology.epoch;
     for set in &topology.sets {
-        let primary = id(&set.nodes[0]);
+        let primary = node_id(&set.nodes[0]);
         for (index, node) in set.nodes.iter().enumerate() {
             let is_own = node == topology.own_node();
             let myself = if is_own { "myself," } else { "" };
-            let (role, of) = if index == 0 {
+            let (role, primary_id) = if index == 0 {
                 ("master", "-")
             } else {
                 ("slave", &*primary)
@@ -124,11 +133,13 @@ fn nodes(topology: &Topology, reply: &mut Reply) {
                 (0, _) => format!(" {slots}"),
                 _ => String::new(),
             });
-            let (id, slots, Endpoint { host, port }) = (id(node), String::from_iter(slots), node);
+            let slots = String::from_iter(slots);
+            let id = node_id(node);
+            let Endpoint { host, port } = node;
             let bus_port = port.wrapping_add(BUS_PORT_OFFSET);
             writeln!(
                 text,
-                "{id} {host}:{port}@{bus_port} {myself}{role} {of} 0 0 {epoch} connected{slots}"
+                "{id} {host}:{port}@{bus_port} {myself}{role} {primary_id} 0 0 {epoch} connected{slots}"
             )
             .expect("a string takes every write");
         }

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use super::connection::mode;
+use super::login::server_mode;
 use super::metrics::{Samples, exposition};
 use super::status::Status;
 use crate::changes::ConsumerState;
@@ -10,14 +10,17 @@ use crate::cluster::Role;
 use crate::commands::{Allowed, Args, Result};
 use crate::config::{Durability, Endpoint};
 use crate::resp::REDIS_VERSION;
-use crate::shard::{Control, ControlCommand};
+use crate::shard::{ConsumerLag, Control, ControlCommand};
 use crate::store::KeyCounts;
 
 pub static COMMANDS: &[ControlCommand] = &[ControlCommand::control("info", -1, info)
     .allowed(Allowed::WHILE_LOADING.union(Allowed::IN_SCRIPTS))
     .acl_categories(&["dangerous"])
-    .about("Describes the server and its state.")];
+    .about("Describes the server and the shard's state, in all sections or in the named ones.")];
 
+const MS_PER_DAY: u64 = 86_400_000;
+
+/// A function that writes the fields of one section.
 type Section = fn(&mut Lines, &Status, &Control);
 
 const SECTIONS: &[(&str, Section)] = &[
@@ -33,6 +36,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Keyspace", keyspace),
 ];
 
+/// The text of one section, with a `name:value` line for each field.
 struct Lines(String);
 
 impl Lines {
@@ -42,16 +46,16 @@ impl Lines {
     }
 }
 
-/// It does not wait for the log, as reads do: it is needed most when the disk hangs.
+/// Unlike a read, `INFO` does not wait for the log, because it is needed most when the disk hangs.
 fn info(cx: &mut Control, args: Args) -> Result {
-    let plain = |name: &[u8]| -> Vec<u8> {
+    let normalize = |name: &[u8]| -> Vec<u8> {
         name.iter()
             .filter(|byte| **byte != b' ')
             .map(u8::to_ascii_lowercase)
             .collect()
     };
-    let wanted: Vec<_> = args.map(plain).collect();
-    let is_wanted = |name: &str| wanted.contains(&plain(name.as_bytes()));
+    let wanted: Vec<_> = args.map(normalize).collect();
+    let is_wanted = |name: &str| wanted.contains(&normalize(name.as_bytes()));
     if wanted == [b"prometheus"] {
         let samples = Samples::take(cx.shard);
         cx.reply.text(&exposition([samples]));
@@ -78,13 +82,11 @@ fn ok_unless(has_failed: bool, word: &'static str) -> &'static str {
 }
 
 fn server(lines: &mut Lines, status: &Status, cx: &Control) {
-    let (config, log, process) = (
-        cx.shard.config(),
-        &status.log,
-        cx.shard.context.process().status(),
-    );
+    let config = cx.shard.config();
+    let log = &status.log;
+    let process = cx.shard.context.process().status();
     lines.add("redis_version", REDIS_VERSION);
-    lines.add("redis_mode", mode(config));
+    lines.add("redis_mode", server_mode(config));
     lines.add("ruvio_version", env!("CARGO_PKG_VERSION"));
     lines.add("arch_bits", usize::BITS);
     lines.add("process_id", process.id);
@@ -92,24 +94,22 @@ fn server(lines: &mut Lines, status: &Status, cx: &Control) {
     lines.add("tcp_port", cx.client.local_address.port());
     lines.add("server_time_usec", cx.shard.context.clock().now_micros());
     lines.add("uptime_in_seconds", status.uptime_ms / 1000);
-    lines.add("uptime_in_days", status.uptime_ms / 86_400_000);
+    lines.add("uptime_in_days", status.uptime_ms / MS_PER_DAY);
     lines.add("config_file", &process.config_file);
     lines.add("ruvio_health", "ok");
-    lines.add(
-        "ruvio_readiness",
-        if status.is_ready {
-            "ready"
-        } else {
-            "not_ready"
-        },
-    );
+    let readiness = if status.is_ready {
+        "ready"
+    } else {
+        "not_ready"
+    };
+    lines.add("ruvio_readiness", readiness);
     lines.add("ruvio_durability", config.durability);
     lines.add(
         "ruvio_persistence_state",
         ok_unless(log.last_error.is_some(), "error"),
     );
-    if let Some(trouble) = &log.last_error {
-        lines.add("ruvio_persistence_error", trouble);
+    if let Some(error) = &log.last_error {
+        lines.add("ruvio_persistence_error", error);
     }
     lines.add("recovered_wal_records", log.recovered_records);
     lines.add("wal_last_sequence", status.last_sequence);
@@ -128,10 +128,11 @@ fn clients(lines: &mut Lines, status: &Status, cx: &Control) {
 }
 
 fn memory(lines: &mut Lines, _: &Status, cx: &Control) {
-    let (config, process) = (cx.shard.config(), cx.shard.context.process().status());
+    let config = cx.shard.config();
+    let process = cx.shard.context.process().status();
     lines.add("used_memory", process.private_bytes);
     lines.add("used_memory_rss", process.resident_bytes);
-    let charged_bytes = cx.shard.keyspace().memory_bytes(config.databases);
+    let charged_bytes = cx.shard.charged_bytes();
     lines.add("used_memory_dataset", charged_bytes);
     lines.add("charged_memory_bytes", charged_bytes);
     lines.add("maxmemory", config.memory_budget().unwrap_or(0));
@@ -140,13 +141,7 @@ fn memory(lines: &mut Lines, _: &Status, cx: &Control) {
 
 fn persistence(lines: &mut Lines, status: &Status, cx: &Control) {
     let log = &status.log;
-    let is_loading = cx
-        .shard
-        .role
-        .status(&cx.shard.context)
-        .role_state
-        .loading_since_ms
-        .is_some();
+    let is_loading = cx.shard.role.state().loading_since_ms.is_some();
     lines.add("loading", u8::from(is_loading));
     lines.add(
         "rdb_changes_since_last_save",
@@ -193,70 +188,66 @@ fn command_counters(lines: &mut Lines, status: &Status, _: &Control) {
 
 fn replication(lines: &mut Lines, status: &Status, cx: &Control) {
     let replication = cx.shard.role.status(&cx.shard.context);
-    let (standing, replicas) = (&replication.role_state, &replication.replicas);
-    lines.add("role", standing.role.redis_name());
-    if standing.role.is_replica() {
-        if let Some(primary) = standing.primary().map(|it| it.for_shard(status.shard)) {
+    let role_state = &replication.role_state;
+    let replicas = &replication.replicas;
+    lines.add("role", role_state.role.redis_name());
+    if role_state.role.is_replica() {
+        if let Some(primary) = role_state.primary() {
+            let primary = primary.for_shard(status.shard);
             lines.add("master_host", primary.host);
             lines.add("master_port", primary.port);
         }
         let silent_seconds = replication.silent_ms.map_or(-1, |ms| ms as i64 / 1000);
         lines.add(
             "master_link_status",
-            if standing.is_link_up { "up" } else { "down" },
+            if role_state.is_link_up { "up" } else { "down" },
         );
         lines.add("master_last_io_seconds_ago", silent_seconds);
         lines.add(
             "master_sync_in_progress",
-            u8::from(standing.loading_since_ms.is_some()),
+            u8::from(role_state.loading_since_ms.is_some()),
         );
         lines.add("slave_repl_offset", status.last_sequence);
     }
     lines.add("connected_slaves", replicas.len());
     for (index, replica) in replicas.iter().enumerate() {
-        let (Endpoint { host, port }, offset) = (&replica.address, replica.confirmed);
+        let Endpoint { host, port } = &replica.address;
+        let offset = replica.confirmed;
         let lag = replica.silent_ms / 1000;
         lines.add(
             format_args!("slave{index}"),
             format_args!("ip={host},port={port},state=online,offset={offset},lag={lag}"),
         );
     }
-    let role = match standing.role {
+    let role = match role_state.role {
         Role::Off => "off",
         Role::Primary | Role::Replaced(_) => "primary",
         Role::Replica(_) => "replica",
     };
     lines.add("replication_role", role);
     lines.add("wal_durable_sequence", status.log.synced_sequence);
-    let generation = cx
-        .shard
-        .log()
-        .history()
-        .and_then(|log| log.cursor(0).generation);
+    let history = cx.shard.log().history();
+    let generation = history.and_then(|log| log.cursor(0).generation);
     lines.add("replication_epoch", generation.unwrap_or(0));
     lines.add("replication_committed_sequence", replication.committed);
     lines.add("replication_replicas", replicas.len());
-    let lags = (replicas.iter()).map(|it| status.last_sequence.saturating_sub(it.sent));
+    let lags = replicas
+        .iter()
+        .map(|replica| status.last_sequence.saturating_sub(replica.sent));
     lines.add("replication_send_lag", lags.max().unwrap_or(0));
-    let is_fenced = matches!(standing.role, Role::Replaced(_) | Role::Replica(None));
+    let is_fenced = matches!(role_state.role, Role::Replaced(_) | Role::Replica(None));
     lines.add("replication_fenced", u8::from(is_fenced));
-    lines.add(
-        "primary_lease",
-        if cx.shard.config().primary_lease {
-            "on"
-        } else {
-            "off"
-        },
-    );
+    let has_lease = cx.shard.config().primary_lease;
+    lines.add("primary_lease", if has_lease { "on" } else { "off" });
     lines.add("primary_lease_remaining_ms", replication.lease_remaining_ms);
-    if let Some(trouble) = &standing.last_error {
-        lines.add("replication_error", trouble);
+    if let Some(error) = &role_state.last_error {
+        lines.add("replication_error", error);
     }
 }
 
 fn changes(lines: &mut Lines, status: &Status, cx: &Control) {
     let consumers = ConsumerState::all(cx.shard);
-    let held = || {
+    let not_lost = || {
         consumers
             .iter()
             .map(|(_, state)| state)
@@ -264,14 +255,15 @@ fn changes(lines: &mut Lines, status: &Status, cx: &Control) {
     };
     lines.add("cdc_subscribers", status.log.subscribers);
     lines.add("cdc_consumers", consumers.len());
-    lines.add("cdc_lost_consumers", consumers.len() - held().count());
-    let most = |figure: fn(&ConsumerState) -> u64| held().map(figure).max().unwrap_or(0);
-    lines.add("cdc_max_lag_records", most(|state| state.lag.records));
-    lines.add("cdc_max_lag_bytes", most(|state| state.lag.bytes));
+    lines.add("cdc_lost_consumers", consumers.len() - not_lost().count());
+    let greatest = |figure: fn(&ConsumerState) -> u64| not_lost().map(figure).max().unwrap_or(0);
+    lines.add("cdc_max_lag_records", greatest(|state| state.lag.records));
+    lines.add("cdc_max_lag_bytes", greatest(|state| state.lag.bytes));
     for (index, (name, state)) in consumers.iter().enumerate() {
-        let (cursor, records, bytes) = (state.cursor, state.lag.records, state.lag.bytes);
+        let cursor = state.cursor;
+        let ConsumerLag { records, bytes, .. } = state.lag;
         let fields = format!("cursor={cursor},lag_records={records},lag_bytes={bytes}");
-        let value = format!("name={name},{fields},state={}", state.word());
+        let value = format!("name={name},{fields},state={}", state.label());
         lines.add(format_args!("cdc_consumer{index}"), value);
     }
 }
@@ -282,17 +274,19 @@ fn cluster(lines: &mut Lines, _: &Status, cx: &Control) {
 }
 
 fn keyspace(lines: &mut Lines, Status { stats, .. }: &Status, cx: &Control) {
-    let tallies =
-        (cx.shard.keyspace().databases()).map(|(db, _)| (db, cx.shard.keyspace().key_counts(db)));
-    let tallies = Vec::from_iter(tallies.filter(|(_, tally)| tally.keys > 0));
+    let keyspace = cx.shard.keyspace();
+    let databases = keyspace
+        .databases()
+        .map(|(db, _)| (db, keyspace.key_counts(db)));
+    let databases = Vec::from_iter(databases.filter(|(_, counts)| counts.keys > 0));
     let sum = |figure: fn(&KeyCounts) -> usize| {
-        tallies
+        databases
             .iter()
-            .map(|(_, tally)| figure(tally))
+            .map(|(_, counts)| figure(counts))
             .sum::<usize>()
     };
-    lines.add("keys", sum(|tally| tally.keys));
-    lines.add("expires", sum(|tally| tally.deadlines));
+    lines.add("keys", sum(|counts| counts.keys));
+    lines.add("expires", sum(|counts| counts.deadlines));
     lines.add(
         "expired_keys",
         stats.expired_on_access + stats.expired_by_sweep,
@@ -300,12 +294,11 @@ fn keyspace(lines: &mut Lines, Status { stats, .. }: &Status, cx: &Control) {
     lines.add("expired_keys_passive", stats.expired_on_access);
     lines.add("expired_keys_active", stats.expired_by_sweep);
     lines.add("evicted_keys", stats.evicted_keys);
-    for (db, tally) in tallies {
-        let (keys, expires) = (tally.keys, tally.deadlines);
-        let ttl = tally
-            .mean_deadline()
-            .unwrap_or(0)
-            .saturating_sub(cx.shard.context.clock().now_micros() / 1000);
+    for (db, counts) in databases {
+        let keys = counts.keys;
+        let expires = counts.deadlines;
+        let now_ms = cx.shard.context.clock().now_ms();
+        let ttl = counts.mean_deadline().unwrap_or(0).saturating_sub(now_ms);
         lines.add(
             format_args!("db{db}"),
             format_args!("keys={keys},expires={expires},avg_ttl={ttl}"),

@@ -5,6 +5,9 @@ use crate::pubsub::SubscriptionKind;
 use crate::resp::parse_i64;
 use crate::shard::{Control, ControlCommand};
 
+/// How many commands `SLOWLOG GET` returns without a count.
+const DEFAULT_SLOWLOG_COUNT: usize = 10;
+
 pub static COMMANDS: &[ControlCommand] = &[
     ControlCommand::control("monitor", 1, monitor)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
@@ -13,16 +16,18 @@ pub static COMMANDS: &[ControlCommand] = &[
         .about("Sends a line for each command that any shard runs."),
     ControlCommand::container("slowlog", -2, SLOWLOG)
         .allowed(Allowed::WHILE_LOADING)
-        .about("Tells of slow commands."),
+        .about("Reads or empties the log of slow commands."),
 ];
 
 static SLOWLOG: &[ControlCommand] = &[
     ControlCommand::control("slowlog|get", -2, slowlog_get)
         .with(Flags::ADMIN)
-        .about("Returns the latest ten slow commands, or as many as given, or with -1 all."),
+        .about(
+            "Returns the latest slow commands: ten by default, or the given number, or all for -1.",
+        ),
     ControlCommand::control("slowlog|len", 2, slowlog_len)
         .with(Flags::ADMIN)
-        .about("Counts the slow commands that are kept."),
+        .about("Returns the number of commands in the slow log."),
     ControlCommand::control("slowlog|reset", 2, slowlog_reset)
         .with(Flags::ADMIN)
         .about("Empties the slow log."),
@@ -45,11 +50,8 @@ fn slowlog_get(cx: &mut Control, args: Args) -> Result {
         )),
     })?;
     let len_max = cx.shard.config().slowlog_max_len;
-    let commands = cx
-        .shard
-        .server()
-        .slow_log
-        .newest(count.unwrap_or(10), len_max);
+    let slow_log = &cx.shard.server().slow_log;
+    let commands = slow_log.newest(count.unwrap_or(DEFAULT_SLOWLOG_COUNT), len_max);
     let reply = &mut *cx.reply;
     reply.array(commands.len());
     for command in commands {

@@ -13,10 +13,11 @@ use crate::shard::{Control, ControlCommand, ControlHandler};
 
 /// The most channels and patterns that one connection can have.
 const SUBSCRIPTIONS_MAX: usize = 1 << 20;
-/// The most patterns of one connection that have the same literal start and end as another. No
-/// index tells these apart, so a publisher may have to try them all.
+/// The most patterns of one connection that have the same literal start and end as another pattern.
+/// No index tells such patterns apart, so a publisher may have to try them all.
 const REPEATED_AFFIXES_MAX: usize = 1024;
-/// A longer channel is refused if the patterns would take more than `MATCHING_COST_MAX` steps on it.
+/// `PUBLISH` refuses a channel name longer than this if matching it against the patterns would take
+/// more than `MATCHING_COST_MAX` steps.
 const SHORT_CHANNEL_BYTES: usize = 1024;
 const MATCHING_COST_MAX: usize = 1 << 26;
 
@@ -33,15 +34,15 @@ pub static COMMANDS: &[ControlCommand] = &[
     .channels(Channels::Subscribed)
     .about("Subscribes to shard channels."),
     subscription("unsubscribe", -1, |cx, args| unsubscribe(cx, args, Channel))
-        .about("Unsubscribes from some channels, or from all."),
+        .about("Unsubscribes from the given channels, or from all channels."),
     subscription("punsubscribe", -1, |cx, args| {
         unsubscribe(cx, args, Pattern)
     })
-    .about("Unsubscribes from some patterns, or from all."),
+    .about("Unsubscribes from the given patterns, or from all patterns."),
     subscription("sunsubscribe", -1, |cx, args| {
         unsubscribe(cx, args, ShardChannel)
     })
-    .about("Unsubscribes from some shard channels, or from all."),
+    .about("Unsubscribes from the given shard channels, or from all shard channels."),
     publication("publish", |cx, args| publish(cx, args, Channel))
         .about("Sends a message to the subscribers of a channel."),
     publication("spublish", |cx, args| publish(cx, args, ShardChannel))
@@ -71,28 +72,25 @@ static PUBSUB: &[ControlCommand] = &[
     ControlCommand::control("pubsub|channels", -2, |cx, args| {
         channels(cx, args, Channel)
     })
-    .about("Returns the channels that have listeners, or those of them that match a pattern."),
+    .about("Returns the channels that have subscribers. A pattern selects among them."),
     ControlCommand::control("pubsub|shardchannels", -2, |cx, args| {
         channels(cx, args, ShardChannel)
     })
-    .about("Does the same for shard channels."),
+    .about("Returns the shard channels that have subscribers. A pattern selects among them."),
     ControlCommand::control("pubsub|numsub", -2, |cx, args| {
-        count_listeners(cx, args, Channel)
+        count_subscribers(cx, args, Channel)
     })
-    .about("Counts the listeners of channels."),
+    .about("Counts the subscribers of each given channel."),
     ControlCommand::control("pubsub|shardnumsub", -2, |cx, args| {
-        count_listeners(cx, args, ShardChannel)
+        count_subscribers(cx, args, ShardChannel)
     })
-    .about("Counts the listeners of shard channels."),
-    ControlCommand::control("pubsub|numpat", 2, |cx, _| {
-        cx.reply
-            .count(cx.shard.server().broker.read().names(Pattern).len());
-        Ok(())
-    })
-    .about("Counts the patterns that have listeners."),
+    .about("Counts the subscribers of each given shard channel."),
+    ControlCommand::control("pubsub|numpat", 2, count_patterns)
+        .about("Counts the patterns that have subscribers."),
     ControlCommand::help("pubsub|help", 2),
 ];
 
+/// Confirms a change of one subscription, and notes whether the client is still a subscriber.
 fn confirm(cx: &mut Control, kind: SubscriptionKind, verb: &str, name: Option<&[u8]>) {
     let counts = cx.shard.server().broker.read().counts_of(cx.client.id);
     cx.client.is_subscriber = counts != NO_SUBSCRIPTIONS;
@@ -100,7 +98,7 @@ fn confirm(cx: &mut Control, kind: SubscriptionKind, verb: &str, name: Option<&[
 }
 
 fn subscribe(cx: &mut Control, names: Args, kind: SubscriptionKind) -> Result {
-    check_room(cx, names.clone(), kind)?;
+    check_limits(cx, names.clone(), kind)?;
     if kind == ShardChannel && cx.shard.config().is_cluster() {
         redirect_to_owner(cx, names.clone())?;
     }
@@ -108,7 +106,7 @@ fn subscribe(cx: &mut Control, names: Args, kind: SubscriptionKind) -> Result {
     for name in names {
         let broker = &cx.shard.server().broker;
         if kind == Pattern {
-            let glob = Glob::new(name).expect("it has been checked");
+            let glob = Glob::new(name).expect("`check_limits` has parsed the pattern");
             broker.edit(|broker| broker.subscribe_to_pattern(client_id, name, glob));
         } else {
             broker.edit(|broker| broker.subscribe(client_id, kind, name));
@@ -119,11 +117,13 @@ fn subscribe(cx: &mut Control, names: Args, kind: SubscriptionKind) -> Result {
 }
 
 /// Refuses the whole command if its new names would take the connection past a limit.
-fn check_room(cx: &Control, names: Args, kind: SubscriptionKind) -> Result {
-    let (broker, client_id) = (&cx.shard.server().broker, cx.client.id);
+fn check_limits(cx: &Control, names: Args, kind: SubscriptionKind) -> Result {
+    let broker = &cx.shard.server().broker;
+    let client_id = cx.client.id;
     let count: usize = broker.read().counts_of(client_id).iter().sum();
     let mut bytes = broker.read().bytes_of(client_id);
-    let (mut added, mut affixes) = (HashSet::new(), Vec::new());
+    let mut added = HashSet::new();
+    let mut affixes = Vec::new();
     for name in names {
         if broker.read().is_subscribed(client_id, kind, name) || !added.insert(name) {
             continue;
@@ -154,26 +154,30 @@ fn check_room(cx: &Control, names: Args, kind: SubscriptionKind) -> Result {
     Ok(())
 }
 
-/// Cluster clients keep a connection for each node's shard channels, and count on this.
+/// Fails with `MOVED` if another node owns the channels' slot. Cluster clients keep a connection to
+/// each node for its shard channels, and rely on this redirection.
 fn redirect_to_owner(cx: &Control, channels: Args) -> Result {
-    let (slot, topology) = (one_slot(channels)?.unwrap_or(0), topology(cx.shard));
+    let slot = one_slot(channels)?.unwrap_or(0);
+    let topology = topology(cx.shard);
     cx.shard.routes.check_group_has(&cx.shard.context, slot)?;
-    let owner = topology
-        .own_node_of(slot)
-        .filter(|it| *it != topology.own_node());
-    owner.map_or(Ok(()), |owner| Err(CommandError::moved(slot, owner)))
+    match topology.own_node_of(slot) {
+        Some(owner) if owner != topology.own_node() => Err(CommandError::moved(slot, owner)),
+        _ => Ok(()),
+    }
 }
 
 fn unsubscribe(cx: &mut Control, args: Args, kind: SubscriptionKind) -> Result {
-    let names = match args.is_empty() {
-        true => cx.shard.server().broker.read().names_of(cx.client.id, kind),
-        false => args.map(Box::from).collect(),
+    let names = if args.is_empty() {
+        cx.shard.server().broker.read().names_of(cx.client.id, kind)
+    } else {
+        args.map(Box::from).collect()
     };
     if names.is_empty() {
         confirm(cx, kind, "unsubscribe", None);
     }
     for name in names {
-        (&cx.shard.server().broker).edit(|broker| broker.unsubscribe(cx.client.id, kind, &name));
+        let broker = &cx.shard.server().broker;
+        broker.edit(|broker| broker.unsubscribe(cx.client.id, kind, &name));
         confirm(cx, kind, "unsubscribe", Some(&name));
     }
     Ok(())
@@ -186,9 +190,8 @@ fn publish(cx: &mut Control, mut args: Args, kind: SubscriptionKind) -> Result {
         payload: args.bytes()?.into(),
     };
     if kind == ShardChannel {
-        cx.shard
-            .routes
-            .check_group_has(&cx.shard.context, hash_slot(&message.channel))?;
+        let slot = hash_slot(&message.channel);
+        cx.shard.routes.check_group_has(&cx.shard.context, slot)?;
     }
     let broker = cx.shard.server().broker.read();
     if kind == Channel
@@ -209,16 +212,23 @@ fn channels(cx: &mut Control, args: Args, kind: SubscriptionKind) -> Result {
     let glob = Glob::new(args.optional_count(Args::bytes)?.unwrap_or(b"*"))?;
     let broker = cx.shard.server().broker.read();
     let names = broker.names(kind);
-    (cx.reply).bulks(Vec::from_iter(names.filter(|name| glob.matches(name))));
+    let matching = Vec::from_iter(names.filter(|name| glob.matches(name)));
+    cx.reply.bulks(matching);
     Ok(())
 }
 
-fn count_listeners(cx: &mut Control, names: Args, kind: SubscriptionKind) -> Result {
+fn count_patterns(cx: &mut Control, _: Args) -> Result {
+    let broker = cx.shard.server().broker.read();
+    cx.reply.count(broker.names(Pattern).len());
+    Ok(())
+}
+
+fn count_subscribers(cx: &mut Control, names: Args, kind: SubscriptionKind) -> Result {
     cx.reply.array(2 * names.len());
     for name in names {
         cx.reply.bulk(name);
-        cx.reply
-            .count(cx.shard.server().broker.read().listener_count(kind, name));
+        let broker = cx.shard.server().broker.read();
+        cx.reply.count(broker.listener_count(kind, name));
     }
     Ok(())
 }

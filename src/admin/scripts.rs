@@ -1,4 +1,5 @@
-//! `SCRIPT KILL` reaches the scripts of other shards. The shard runs the other script commands itself.
+//! `SCRIPT KILL` and `FUNCTION KILL` stop the scripts of other shards. The remaining script commands
+//! are run by `shard::exec`.
 
 use crate::commands::{Args, CommandError, Result};
 use crate::shard::{Control, ControlCommand};
@@ -6,7 +7,8 @@ use crate::shard::{Control, ControlCommand};
 pub static COMMANDS: &[ControlCommand] = &[
     ControlCommand::control("script|kill", 2, kill)
         .about("Stops and undoes the scripts that other shards are running."),
-    ControlCommand::control("function|kill", 2, kill).about("Does what SCRIPT KILL does."),
+    ControlCommand::control("function|kill", 2, kill)
+        .about("Stops and undoes the functions and scripts that other shards are running."),
 ];
 
 /// A shard takes no request while it runs a script, so only the other shards can be running one.

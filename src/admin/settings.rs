@@ -19,18 +19,18 @@ static CONFIG: &[ControlCommand] = &[
         .redacted(Redaction::from_word(2).except(is_harmless_in_set))
         .on(Scope::ServerExclusive)
         .with(Flags::ADMIN)
-        .about("Changes settings, given as names and values: all of them or none."),
+        .about("Changes settings, given as names and values. Either all of them change, or none."),
     ControlCommand::control("config|rewrite", 2, rewrite)
         .with(Flags::ADMIN)
         .about("Saves the settings to the file that the server was started with."),
     ControlCommand::control("config|resetstat", 2, resetstat)
         .on(Scope::Server)
         .with(Flags::ADMIN)
-        .about("Zeroes the counters that INFO shows."),
+        .about("Resets the counters that INFO shows."),
     ControlCommand::help("config|help", 2),
 ];
 
-/// Each setting under its own name, and some under the name that Redis has for them too.
+/// Returns each setting under its own name, and again under its Redis alias if it has one.
 fn named_settings() -> impl Iterator<Item = (&'static str, &'static Setting)> {
     SETTINGS.iter().flat_map(|setting| {
         [setting.name]
@@ -41,11 +41,14 @@ fn named_settings() -> impl Iterator<Item = (&'static str, &'static Setting)> {
 }
 
 fn setting_named(name: &[u8]) -> Option<&'static Setting> {
-    let is_meant = |(known, _): &(&str, _)| known.as_bytes().eq_ignore_ascii_case(name);
-    named_settings().find(is_meant).map(|(_, setting)| setting)
+    let is_requested = |(known, _): &(&str, _)| known.as_bytes().eq_ignore_ascii_case(name);
+    named_settings()
+        .find(is_requested)
+        .map(|(_, setting)| setting)
 }
 
-/// Whether a word of `CONFIG SET` is a setting's name, or the value of a setting that is no secret.
+/// Returns whether a word of `CONFIG SET` may be shown in logs: a setting's name, or the value of a
+/// setting that is not secret.
 fn is_harmless_in_set(request: Request, index: usize) -> bool {
     let setting_at = |index| request.get(index).and_then(setting_named);
     if index.is_multiple_of(2) {
@@ -64,7 +67,7 @@ fn get(cx: &mut Control, patterns: Args) -> Result {
         let lower = pattern.to_ascii_lowercase();
         let glob = Glob::new(&lower)?;
         let found = unmatched.extract_if(.., |(name, _)| glob.matches(name.as_bytes()));
-        // A client finds a plain name in the reply as it spelled it.
+        // A name without wildcards is returned as the client spelled it.
         matched.extend(found.map(|(name, value)| match name.as_bytes() {
             name if name == lower => (pattern, value),
             name => (name, value),
@@ -78,7 +81,7 @@ fn get(cx: &mut Control, patterns: Args) -> Result {
     Ok(())
 }
 
-/// The durability profile, under the names that tools written for Redis ask about.
+/// Returns the durability profile under the names that tools written for Redis ask about.
 fn in_redis_terms(config: &Config) -> [(&'static str, String); 3] {
     let save = match (config.durability, config.snapshot_interval_ms) {
         (Durability::Snapshot, ms @ 1..) => format!("{} 1", ms.div_ceil(1000)),
@@ -121,13 +124,16 @@ fn set(cx: &mut Control, args: Args) -> Result {
     Ok(())
 }
 
-/// In a request that `sets_password`, an unknown name may be a part of that password.
+/// Returns the setting called `name`, if it can be changed while the server runs.
+///
+/// If the request `sets_password`, an unknown name may be a part of that password, so the error
+/// does not show it.
 fn live_setting(name: &[u8], config: &Config, sets_password: bool) -> Result<&'static Setting> {
-    let is_meant = |known: &str| known.as_bytes().eq_ignore_ascii_case(name);
+    let is_requested = |known: &str| known.as_bytes().eq_ignore_ascii_case(name);
     let is_derived = || {
         in_redis_terms(config)
             .iter()
-            .any(|(term, _)| is_meant(term))
+            .any(|(term, _)| is_requested(term))
     };
     match setting_named(name) {
         Some(setting) if setting.is_live => Ok(setting),

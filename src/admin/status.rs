@@ -11,13 +11,13 @@ pub struct Status {
     pub blocked_clients: usize,
     pub is_ready: bool,
     pub last_sequence: u64,
-    /// The Unix time of the last snapshot in seconds, or until there is one, that of start-up.
+    /// The Unix time of the last snapshot in seconds, or the time of start-up if there is none.
     pub last_save: u64,
     pub stats: Stats,
     pub log: LogStatus,
 }
 
-/// Whether the shard has all its data, and is not stopping.
+/// Returns whether the shard has all its data, and is not stopping.
 pub fn is_ready(shard: &Shard) -> bool {
     !shard.sessions.is_stopping() && shard.role.state().loading_since_ms.is_none()
 }
@@ -26,7 +26,8 @@ impl Status {
     pub fn of(shard: &Shard) -> Self {
         let context = &shard.context;
         let log = shard.log().status();
-        // A time that a wrong clock gave would hide every later save from those who poll for one.
+        // A time in the future, from a wrong clock, would hide every later save from the clients
+        // that poll `LASTSAVE`.
         let now_seconds = context.clock().now_ms() / 1000;
         let saved_at = log.saved_at.filter(|seconds| *seconds <= now_seconds);
         Self {

@@ -7,13 +7,18 @@ use crate::shard::{Commands, ControlFamily};
 
 static CONTROL_FAMILIES: &[ControlFamily] = &[
     Family::new("scripting", super::scripts::COMMANDS),
+    Family::new("connection", super::login::COMMANDS),
     Family::new("connection", super::connection::COMMANDS),
+    Family::new("connection", super::clients::COMMANDS),
     Family::new("server", super::persistence::COMMANDS),
+    Family::new("server", super::shutdown::COMMANDS),
+    Family::new("server", super::ruvio::COMMANDS),
     Family::new("server", super::acl::COMMANDS),
     Family::new("server", super::monitoring::COMMANDS),
     Family::new("server", crate::changes::COMMANDS),
     Family::new("server", super::info::COMMANDS),
     Family::new("server", super::introspection::COMMANDS),
+    Family::new("server", super::time::COMMANDS),
     Family::new("server", super::settings::COMMANDS),
     Family::new("server", crate::replication::COMMANDS),
     Family::new("server", crate::migration::COMMANDS),
@@ -60,7 +65,7 @@ mod tests {
     }
 
     #[test]
-    fn every_subcommand_that_is_declared_by_itself_has_found_its_container() {
+    fn every_separately_declared_subcommand_is_attached_to_its_container() {
         let declared = CONTROL_FAMILIES.iter().flat_map(|family| family.commands);
         for command in declared {
             let found = commands().table.by_full_name(command.name.as_bytes());

@@ -1,4 +1,5 @@
-//! Cluster clients are told of every server that a shard knows of, with each shard as a node.
+//! The topology that cluster clients see lists every server that a shard knows, with each shard as
+//! a node.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -6,6 +7,7 @@ use crate::cluster::{MapGroup, NodeSet, ReplicaStatus, Topology};
 use crate::config::Endpoint;
 use crate::shard::Shard;
 
+/// Returns the topology as `shard` knows it.
 pub fn topology(shard: &Shard) -> Topology {
     let config = shard.config();
     let primary = shard.role.state().primary().cloned();
@@ -54,7 +56,7 @@ fn describe_groups(shard: &Shard, groups: &[MapGroup], epoch: u64) -> Topology {
         let mut own_server = None;
         if own_name.is_none_or(|name| *name == group.name) {
             own_set = sets.len() + shard.index();
-            own_server = Some(place_among(shard, &mut servers));
+            own_server = Some(own_position(shard, &mut servers));
         }
         for (index, slots) in group.shards.iter().enumerate() {
             let last_sequence = || shard.server().shards[index].last_sequence.load(Relaxed);
@@ -64,7 +66,7 @@ fn describe_groups(shard: &Shard, groups: &[MapGroup], epoch: u64) -> Topology {
                     .iter()
                     .map(|server| server.for_shard(index))
                     .collect(),
-                own_server: own_server.map(|place| (place, last_sequence())),
+                own_server: own_server.map(|position| (position, last_sequence())),
             });
         }
     }
@@ -75,8 +77,8 @@ fn describe_groups(shard: &Shard, groups: &[MapGroup], epoch: u64) -> Topology {
     }
 }
 
-/// Returns this server's place among those of its group, and adds it if it is not listed.
-fn place_among(shard: &Shard, servers: &mut Vec<Endpoint>) -> usize {
+/// Returns this server's position among the `servers` of its group, and adds it if it is not listed.
+fn own_position(shard: &Shard, servers: &mut Vec<Endpoint>) -> usize {
     if shard.role.takes_writes() {
         return 0;
     }

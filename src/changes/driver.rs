@@ -10,10 +10,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::feed::ChangeFeed;
 use crate::resp::{REPLY_BYTES_MAX, Reply};
-use crate::runtime::SYNC_PAUSE;
-use crate::runtime::ShardHandle;
-use crate::shard::ChangeSubscription;
-use crate::shard::{Session, Shard};
+use crate::runtime::{SYNC_PAUSE, ShardHandle};
+use crate::shard::{ChangeSubscription, Session, Shard};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// A step through a snapshot cannot be retried if memory runs out, so it begins only when this much
@@ -70,10 +68,10 @@ impl FeedDriver {
     pub async fn ready(&mut self, handle: &ShardHandle) {
         loop {
             let progress = handle.progress.notified();
-            let synced = self.last_deliverable(&handle.shard.borrow());
+            let deliverable = self.last_deliverable(&handle.shard.borrow());
             let last = handle.shard.borrow().log().last_sequence();
             let now = Instant::now();
-            if self.feed().has_work(synced) || now >= self.next_heartbeat {
+            if self.feed().has_work(deliverable) || now >= self.next_heartbeat {
                 return;
             }
             let is_waiting = last > self.feed().sequence();
@@ -124,15 +122,15 @@ impl FeedDriver {
 
     async fn read_changes(&mut self, handle: &ShardHandle, reply: &mut Reply) -> io::Result<()> {
         handle.shard.borrow_mut().read_clock();
-        let synced = self.last_deliverable(&handle.shard.borrow());
+        let deliverable = self.last_deliverable(&handle.shard.borrow());
         let now_ms = handle.shard.borrow().context.now_ms();
         let mut feed = self.feed.take().expect("no step is under way");
-        if feed.has_work(synced) {
+        if feed.has_work(deliverable) {
             let mut out = std::mem::take(reply);
             // A consumer could never get past a record that a lower limit refuses.
             out.begin_reply(REPLY_BYTES_MAX);
             (feed, *reply) = spawn_blocking(move || {
-                feed.step(synced, now_ms, &mut out);
+                feed.step(deliverable, now_ms, &mut out);
                 (feed, out)
             })
             .await?;

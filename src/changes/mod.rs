@@ -1,7 +1,7 @@
 //! A change feed (`CHANGES SUBSCRIBE`) turns a shard's log into messages for a consumer.
 //!
-//! `commands` accepts a subscription. `feed` reads the log, `messages` and `effects` format what it reads, and `driver` schedules the
-//! reads for a connection.
+//! `commands` accepts a subscription. `feed` reads the log, `messages` and `effects` format what it
+//! reads, and `driver` schedules the reads for a connection.
 
 mod commands;
 mod driver;

@@ -20,7 +20,8 @@ pub struct MigrationRegistry {
 #[derive(Default)]
 struct RegistryState {
     latest: Option<MigrationStatus>,
-    /// Whether a shard's log still has keys that the shard has given away. No slot may move then.
+    /// Whether a shard's log still has keys that the shard has given away. No migration may start
+    /// then.
     is_in_doubt: bool,
     is_replicating: bool,
 }
@@ -28,11 +29,12 @@ struct RegistryState {
 impl RegistryState {
     fn check_idle(&self) -> Result<(), String> {
         if self.is_in_doubt {
-            return Err("the last hand-over may not be on disk. Mend the disk, and restart".into());
+            let text = "the last migration may not be on disk. Repair the disk, and restart";
+            return Err(text.into());
         }
         match &self.latest {
             Some(running) if running.ended_ms.is_none() => {
-                Err(format!("a move of slots {} is running", running.slots))
+                Err(format!("a migration of slots {} is running", running.slots))
             }
             _ => Ok(()),
         }

@@ -6,9 +6,9 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::steps::export::PausedSlots;
+use super::steps::import::AcquiredSlots;
 use crate::commands::CommandError;
-use crate::migration::steps::export::PausedSlots;
-use crate::migration::steps::import::AcquiredSlots;
 use crate::routing::SlotRange;
 use crate::shard::{IssuedTokens, Shard};
 use crate::store::KeyCounts;

@@ -6,15 +6,15 @@ use super::message::{
     AbortCause, LinkId, MigrationMessage, MigrationPeer, ToSource, ToTarget, UNEXPECTED_MESSAGE,
 };
 use super::source::MigrationSource;
+use super::steps::decision::follow_decision;
 use super::target::MigrationTarget;
-use crate::migration::steps::decision::follow_decision;
 use crate::shard::Shard;
 
 /// How many keys one step of deleting the departed keys looks at.
 const KEYS_DELETED_PER_STEP: usize = 1024;
 
 /// The migrator is a synchronous state machine, like the shard. Its driver calls [`Self::step`]
-/// before each `Shard::end_turn`, delivers its messages in order, and runs its jobs on other
+/// before each `Shard::end_iteration`, delivers its messages in order, and runs its jobs on other
 /// threads.
 #[derive(Default)]
 pub struct Migrator {

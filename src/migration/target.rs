@@ -8,12 +8,12 @@ use super::effects::MigrationEffects;
 use super::message::{
     AbortCause, LinkId, MigrationMessage, MigrationPeer, ToSource, ToTarget, UNEXPECTED_MESSAGE,
 };
-use crate::commands::CommandError;
-use crate::migration::steps::durability::{poll_replicated, poll_synced};
-use crate::migration::steps::import::{
+use super::steps::durability::{poll_replicated, poll_synced};
+use super::steps::import::{
     AcquiredSlots, acquire_slots, begin_import, clear_slots, complete_import, import_ops,
 };
-use crate::migration::steps::ownership::{abort_import, running_route};
+use super::steps::ownership::{abort_import, running_route};
+use crate::commands::CommandError;
 use crate::record::{self, Cause, ClusterMigration};
 use crate::routing::SlotRange;
 use crate::shard::{Shard, WriteError};
@@ -202,9 +202,8 @@ impl MigrationTarget {
                             let migration = self
                                 .coordinated
                                 .ok_or_else(|| refusal(UNEXPECTED_MESSAGE))?;
-                            TargetStage::Sealing(complete_import(
-                                shard, migration, *tokens, frozen_at,
-                            )?)
+                            let sequence = complete_import(shard, migration, *tokens, frozen_at)?;
+                            TargetStage::Sealing(sequence)
                         }
                         Some(ToTarget::Begin { .. } | ToTarget::Abandon) | None => return Ok(None),
                     };
@@ -232,10 +231,8 @@ impl MigrationTarget {
             return Ok(None);
         }
         self.stage = TargetStage::Importing;
-        let cursor = shard
-            .log()
-            .history()
-            .map(|log| log.cursor(sequence).to_string());
+        let history = shard.log().history();
+        let cursor = history.map(|log| log.cursor(sequence).to_string());
         Ok(Some(ToSource::Synced(cursor)))
     }
 

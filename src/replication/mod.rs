@@ -11,7 +11,7 @@ mod role_file;
 mod supervisor;
 pub mod wire;
 
-pub use self::commands::{COMMANDS, timeout_ms};
+pub use self::commands::{COMMANDS, parse_timeout_ms};
 pub use self::primary::serve_replica;
 #[cfg(test)]
 pub use self::primary::{LogSender, SnapshotSender};

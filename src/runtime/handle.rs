@@ -12,13 +12,13 @@ use super::outbox::Outbox;
 use super::sync_scheduler::{SyncResult, SyncScheduler};
 use super::workers::{WorkerResult, Workers};
 use crate::net::tls::Tls;
-use crate::shard::{self, Job, ReplyState, Session, Shard};
+use crate::shard::{Job, RelayMessage, ReplyState, Session, Shard};
 
 /// A message to a shard's thread. Every producer bounds how many it has in flight, so the channels
 /// need no limit.
 pub enum ShardMessage {
     /// A message from another shard, for the shard itself to handle.
-    Shard(shard::RelayMessage),
+    Shard(RelayMessage),
     /// Work of the layers above the shard, such as forwarded requests or a change of role.
     Task(Box<dyn ShardTask>),
 }
@@ -132,10 +132,8 @@ impl ShardHandle {
             job => self.workers.start(job, self.migration.is_busy()),
         });
         if let Some(job) = inline_sync {
-            shard.complete(
-                WorkerResult::Sync(SyncResult::run(job, None))
-                    .into_job_result(&self.sync_scheduler),
-            );
+            let result = WorkerResult::Sync(SyncResult::run(job, None));
+            shard.complete(result.into_job_result(&self.sync_scheduler));
             has_progressed = true;
             if self.migration.is_busy() {
                 self.migration.step(self, shard);
@@ -159,24 +157,28 @@ impl ShardHandle {
         }
     }
 
+    /// Returns whether the session's client is no longer in the registry of connections.
+    pub fn is_disconnected(&self, session: &Session) -> bool {
+        let id = session.client.id;
+        self.shard
+            .borrow()
+            .server()
+            .registry_of(id)
+            .get(id)
+            .is_none()
+    }
+
     /// Waits until a client may hold `bytes` of buffers in total. Fails if the client is
     /// disconnected meanwhile.
     pub async fn await_buffer_room(&self, session: &mut Session, bytes: usize) -> io::Result<()> {
         self.with(|shard| {
-            shard
-                .buffer_limiter
-                .request_room(&shard.context, session, bytes)
+            let limiter = &shard.buffer_limiter;
+            limiter.request_room(&shard.context, session, bytes);
         });
         while !self.with(|shard| shard.buffer_limiter.has_room(&mut shard.context, session)) {
             session.account.note_progress();
             self.progress.notified().await;
-            if self.with(|shard| {
-                shard
-                    .server()
-                    .registry_of(session.client.id)
-                    .get(session.client.id)
-                    .is_none()
-            }) {
+            if self.is_disconnected(session) {
                 return Err(io::Error::other(
                     "there was no memory for the client's buffers",
                 ));

@@ -109,12 +109,8 @@ impl Probes {
 
     async fn metrics(&self) -> String {
         let is_recovering = self.senders.get().is_none();
-        let answers = self
-            .query_shards(|shard| Samples::take(shard))
-            .await
-            .into_iter()
-            .enumerate();
-        exposition(answers.map(|(shard, samples)| {
+        let answers = self.query_shards(|shard| Samples::take(shard)).await;
+        exposition(answers.into_iter().enumerate().map(|(shard, samples)| {
             samples.unwrap_or_else(|| Samples::absent(shard, is_recovering))
         }))
     }

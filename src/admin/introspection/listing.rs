@@ -3,9 +3,9 @@
 use crate::commands::{Command, Keys};
 use crate::resp::Reply;
 
-/// One element of the reply to `COMMAND INFO`.
+/// Writes one element of the reply to `COMMAND INFO`.
 pub fn write_info(command: &Command, reply: &mut Reply) {
-    let (fixed, count_at) = split_keys(command.keys);
+    let (fixed_keys, count_at) = split_keys(command.keys);
     reply.array(10);
     reply.bulk(command.name);
     reply.integer(command.arity.into());
@@ -18,16 +18,17 @@ pub fn write_info(command: &Command, reply: &mut Reply) {
     let derived = [("pubsub", is_pubsub), ("movablekeys", is_movable)];
     let derived = derived.into_iter().filter(|(_, applies)| *applies);
     write_words(flags.chain(derived.map(|(name, _)| name.into())), reply);
-    for position in fixed.unwrap_or_default() {
+    for position in fixed_keys.unwrap_or_default() {
         reply.integer(position);
     }
     write_words(command.categories().map(|name| format!("@{name}")), reply);
-    // No tips for proxies.
+    // The server has no command tips for proxies.
     reply.set(0);
 
-    reply.set(usize::from(fixed.is_some()) + usize::from(count_at.is_some()));
-    if let Some([first, last, step]) = fixed {
-        // Here the last key is counted from the first, unless from the end.
+    reply.set(usize::from(fixed_keys.is_some()) + usize::from(count_at.is_some()));
+    if let Some([first, last, step]) = fixed_keys {
+        // A key specification counts the last key from the first key. A negative position counts
+        // from the end of the request.
         let last = if last < 0 { last } else { last - first };
         let range = [("lastkey", last), ("keystep", step), ("limit", 0)];
         write_key_spec(command, first, "range", &range, reply);
@@ -54,7 +55,7 @@ fn write_key_spec(
     reply: &mut Reply,
 ) {
     reply.map(3);
-    // The table does not tell one key's use from another's: this is the most done to any.
+    // The table has no flags for each key, so all keys of a command that may write are `RW`.
     let writes = command.may_write();
     reply.bulk("flags");
     reply.set(1);
@@ -76,7 +77,8 @@ fn write_key_spec(
     }
 }
 
-/// The first, last and step of the keys at fixed positions, and the position of a count of more.
+/// Returns the first position, last position and step of the keys at fixed positions, and the
+/// position of the word that counts the remaining keys.
 fn split_keys(keys: Keys) -> (Option<[i64; 3]>, Option<i64>) {
     match keys {
         Keys::None | Keys::Streams => (None, None),
@@ -93,10 +95,12 @@ fn split_keys(keys: Keys) -> (Option<[i64; 3]>, Option<i64>) {
 fn write_words(words: impl Iterator<Item = String>, reply: &mut Reply) {
     let words: Vec<_> = words.collect();
     reply.set(words.len());
-    words.iter().for_each(|word| reply.simple(word));
+    for word in &words {
+        reply.simple(word);
+    }
 }
 
-/// The reply to `COMMAND DOCS`.
+/// Writes the reply to `COMMAND DOCS`.
 pub fn write_docs(commands: &[&Command], reply: &mut Reply) {
     reply.map(commands.len());
     for command in commands {
@@ -121,7 +125,7 @@ pub fn write_docs(commands: &[&Command], reply: &mut Reply) {
 mod tests {
     use super::*;
 
-    /// The strings and integers in the information on a write with these keys.
+    /// Returns the strings and integers of `COMMAND INFO` for a write command with these keys.
     fn info_words(keys: Keys) -> String {
         let mut reply = Reply::default();
         write_info(&Command::write("x", -2, keys, |_, _| Ok(())), &mut reply);

@@ -1,5 +1,6 @@
-//! Makes `docs/COMMANDS.md` from the command table.
+//! This test generates `docs/COMMANDS.md` from the command table, or checks that it is current.
 
+use crate::admin::commands;
 use crate::commands::{Command, Flags};
 
 const INTRODUCTION: &str = "# Commands
@@ -7,7 +8,7 @@ const INTRODUCTION: &str = "# Commands
 Syntax and replies are those of Redis, apart from what [COMPATIBILITY](COMPATIBILITY.md) lists. *Words* counts the
 command's own name too. A command that *adds* is refused past the [memory budget](DATA.md#the-memory-budget).
 
-This page is made from the command table: `RUVIO_WRITE_MANUAL=1 cargo test --lib the_manual_lists_every_command`.
+This page is generated from the command table: `RUVIO_WRITE_MANUAL=1 cargo test --lib the_manual_lists_every_command`.
 ";
 
 fn add_rows(command: &Command, page: &mut String) {
@@ -39,9 +40,11 @@ fn add_rows(command: &Command, page: &mut String) {
 
 #[test]
 fn the_manual_lists_every_command() {
-    let (mut page, mut group) = (INTRODUCTION.to_owned(), "");
-    for command in crate::admin::commands().table.top_level() {
-        if std::mem::replace(&mut group, command.group) != group {
+    let mut page = INTRODUCTION.to_owned();
+    let mut group = "";
+    for command in commands().table.top_level() {
+        if command.group != group {
+            group = command.group;
             page += &format!(
                 "\n## {group}\n\n| Command | Words | Kind | What it does |\n|---|---|---|---|\n"
             );

@@ -1,57 +1,48 @@
-//! `COMMAND` describes the command table, and `TIME` reads the clock.
+//! `COMMAND` describes the command table.
 
 mod listing;
 #[cfg(test)]
 mod manual;
 
-use crate::commands::{Allowed, Args, CommandError, CommandTable, Keys, Redaction, Result};
+use crate::commands::{
+    Allowed, Args, Command, CommandError, CommandTable, Keys, Redaction, Result,
+};
 use crate::glob::Glob;
 use crate::resp::OwnedRequest;
 use crate::shard::{Control, ControlCommand};
 
-pub static COMMANDS: &[ControlCommand] = &[
-    ControlCommand::container("command", -1, COMMAND)
-        .allowed(Allowed::WHILE_LOADING.union(Allowed::IN_SCRIPTS))
-        .acl_categories(&["connection"])
-        .about("Describes the server's commands."),
-    ControlCommand::control("time", 1, time)
-        .allowed(Allowed::WHILE_LOADING.union(Allowed::IN_SCRIPTS))
-        .fast()
-        .about("Returns the server's clock, in seconds and microseconds."),
-];
+pub static COMMANDS: &[ControlCommand] = &[ControlCommand::container("command", -1, COMMAND)
+    .allowed(Allowed::WHILE_LOADING.union(Allowed::IN_SCRIPTS))
+    .acl_categories(&["connection"])
+    .about("Describes the server's commands.")];
 
 static COMMAND: &[ControlCommand] = &[
-    ControlCommand::control("command|", 1, info).about("Does what INFO does for all commands."),
-    ControlCommand::control("command|count", 2, count)
-        .about("Returns how many commands there are."),
+    ControlCommand::control("command|", 1, info)
+        .about("Returns the arity, flags and key positions of all commands."),
+    ControlCommand::control("command|count", 2, count).about("Returns the number of commands."),
     ControlCommand::control("command|info", -2, info)
         .redacted(Redaction::EMBEDDED_COMMAND)
-        .about("Returns the arity, flags and key positions of the commands named, or of all."),
+        .about(
+            "Returns the arity, flags and key positions of the named commands, or of all commands.",
+        ),
     ControlCommand::control("command|docs", -2, docs)
         .redacted(Redaction::EMBEDDED_COMMAND)
-        .about("Returns the summaries of the commands named, or of all."),
+        .about("Returns the summaries of the named commands, or of all commands."),
     ControlCommand::control("command|list", -2, list)
-        .about("Returns command names: all, or FILTERBY a PATTERN, ACLCAT or MODULE."),
+        .about("Returns the commands' names. FILTERBY selects them by PATTERN, ACLCAT or MODULE."),
     ControlCommand::control("command|getkeys", -3, getkeys)
         .redacted(Redaction::embedded_command_before(3))
-        .about("Returns the keys in the command that follows."),
+        .about("Returns the keys of the command that is given as its arguments."),
     ControlCommand::help("command|help", 2),
 ];
-
-fn time(cx: &mut Control, _: Args) -> Result {
-    let micros = cx.shard.context.clock().now_micros();
-    let parts = [micros / 1_000_000, micros % 1_000_000];
-    cx.reply.bulks(parts.map(|part| part.to_string()));
-    Ok(())
-}
 
 fn count(cx: &mut Control, _: Args) -> Result {
     cx.reply.count(cx.shard.commands().top_level().len());
     Ok(())
 }
 
-/// The commands that `names` asks for, which is all of them if it is empty.
-fn requested(table: &CommandTable, names: Args) -> Vec<Option<&'static crate::commands::Command>> {
+/// Looks up each of `names`, or returns all commands if there are no names.
+fn requested(table: &CommandTable, names: Args) -> Vec<Option<&'static Command>> {
     if names.is_empty() {
         table.top_level().iter().map(Some).collect()
     } else {
@@ -63,8 +54,10 @@ fn info(cx: &mut Control, names: Args) -> Result {
     let commands = requested(cx.shard.commands(), names);
     cx.reply.array(commands.len());
     for command in commands {
+        if cx.reply.overflowed() {
+            break;
+        }
         match command {
-            _ if cx.reply.overflowed() => break,
             Some(command) => listing::write_info(command, cx.reply),
             None => cx.reply.null(),
         }
@@ -93,9 +86,8 @@ fn list(cx: &mut Control, mut args: Args) -> Result {
         ("ACLCAT", Filter::Category),
         ("PATTERN", Filter::Pattern),
     ];
-    let mut commands: Vec<_> = cx
-        .shard
-        .commands()
+    let table = cx.shard.commands();
+    let mut commands: Vec<_> = table
         .top_level()
         .iter()
         .flat_map(|command| std::iter::once(command).chain(command.subcommands()))
@@ -124,14 +116,11 @@ fn list(cx: &mut Control, mut args: Args) -> Result {
 fn getkeys(cx: &mut Control, mut args: Args) -> Result {
     let request: OwnedRequest = args.clone().collect();
     let request = request.borrow();
-    let command = cx
-        .shard
-        .commands()
-        .by_name(args.bytes()?)
-        .and_then(|command| match args.next() {
-            Some(name) if !command.choices().is_empty() => command.subcommand(name),
-            _ => Some(command),
-        });
+    let top_level = cx.shard.commands().by_name(args.bytes()?);
+    let command = top_level.and_then(|command| match args.next() {
+        Some(name) if !command.choices().is_empty() => command.subcommand(name),
+        _ => Some(command),
+    });
     let command = command.ok_or(CommandError::fixed("ERR Invalid command specified"))?;
     let keys: Vec<_> = command.keys.of(request).collect();
     let refusal = if command.keys == Keys::None {

@@ -5,27 +5,28 @@ mod table;
 use prometheus::core::Collector;
 use prometheus::{CounterVec, GaugeVec, Registry, TextEncoder};
 
-use self::table::{METRICS, Metric, READY, Source, UP, View};
+use self::table::{METRICS, Metric, READY, Sampler, ShardFigures, UP};
 use super::status::Status;
 use crate::changes::ConsumerState;
 use crate::shard::{Shard, metric_options};
 
+/// The HTTP content type of the text that `exposition` returns.
 pub const EXPOSITION_TYPE: &str = prometheus::TEXT_FORMAT;
 const VALID: &str = "the declarations are valid";
 
-/// Those of one shard.
+/// The values of all metrics of one shard, taken at one moment.
 pub struct Samples(Vec<Box<dyn Collector>>);
 
 impl Samples {
     pub fn take(shard: &Shard) -> Self {
         let keyspace = shard.keyspace();
         let config = shard.config();
-        let view = View {
+        let figures = ShardFigures {
             status: Status::of(shard),
             replication: shard.role.status(&shard.context),
             consumers: ConsumerState::all(shard),
-            tallies: Vec::from_iter(keyspace.databases().map(|(db, _)| keyspace.key_counts(db))),
-            charged_bytes: keyspace.memory_bytes(config.databases),
+            key_counts: Vec::from_iter(keyspace.databases().map(|(db, _)| keyspace.key_counts(db))),
+            charged_bytes: shard.charged_bytes(),
             budget_bytes: config.memory_budget().unwrap_or(0),
             connections_max: config.max_connections,
             resident_bytes: shard.context.process().status().resident_bytes,
@@ -33,9 +34,11 @@ impl Samples {
             unix_seconds: shard.context.clock().now_micros() / 1_000_000,
         };
         let read = |metric: &Metric| {
-            let values = match metric.source {
-                Source::One(read) => Vec::from_iter(read(&view).map(|it| (String::new(), it))),
-                Source::Each(_, read) => read(&view),
+            let values = match metric.sampler {
+                Sampler::Single(read) => {
+                    Vec::from_iter(read(&figures).map(|value| (String::new(), value)))
+                }
+                Sampler::Labelled(_, read) => read(&figures),
             };
             metric.with_values(shard.index(), values)
         };
@@ -45,21 +48,22 @@ impl Samples {
         Self(all)
     }
 
-    /// For a shard that is still recovering, or does not answer.
+    /// Returns only `up` and `ready`, for a shard that is still recovering or does not answer.
     pub fn absent(shard: usize, is_up: bool) -> Self {
-        let sample = |(metric, is_so): (Metric, bool)| {
-            metric.with_values(shard, vec![(String::new(), is_so.into())])
+        let sample = |(metric, is_true): (Metric, bool)| {
+            metric.with_values(shard, vec![(String::new(), is_true.into())])
         };
         Self([(UP, is_up), (READY, false)].map(sample).into())
     }
 }
 
 impl Metric {
-    /// Each value comes with that of the metric's own label, if it has one.
+    /// Returns a collector that holds `values`. Each is paired with the value of the metric's own
+    /// label, which is ignored if the metric has no label.
     fn with_values(&self, shard: usize, values: Vec<(String, f64)>) -> Box<dyn Collector> {
-        let labels = match &self.source {
-            Source::One(_) => &[],
-            Source::Each(label, _) => std::slice::from_ref(label),
+        let labels = match &self.sampler {
+            Sampler::Single(_) => &[],
+            Sampler::Labelled(label, _) => std::slice::from_ref(label),
         };
         let options = metric_options(self.name, self.help, shard);
         if self.name.ends_with("_total") {
@@ -81,13 +85,15 @@ impl Metric {
     }
 }
 
-/// In Prometheus's text format.
+/// Formats the samples of all shards in Prometheus's text format.
 pub fn exposition(shards: impl IntoIterator<Item = Samples>) -> String {
     let registry = Registry::new();
     for collector in shards.into_iter().flat_map(|samples| samples.0) {
         registry.register(collector).expect(VALID);
     }
-    (TextEncoder::new().encode_to_string(&registry.gather())).expect(VALID)
+    TextEncoder::new()
+        .encode_to_string(&registry.gather())
+        .expect(VALID)
 }
 
 #[cfg(test)]
@@ -95,15 +101,15 @@ mod tests {
     use crate::config::Durability;
     use crate::tests::rig::{Rig, config};
 
-    /// Names, labels other than the shard's, and help.
+    /// Returns each metric's name, its label other than `shard`, and its help text.
     fn declared() -> Vec<(String, String, String)> {
         let samples = super::Samples::take(&Rig::new(config(Durability::Memory)).shard);
         let all = samples.0.iter().flat_map(|collector| collector.desc());
-        Vec::from_iter(all.map(|it| {
+        Vec::from_iter(all.map(|desc| {
             (
-                it.fq_name.clone(),
-                it.variable_labels.concat(),
-                it.help.clone(),
+                desc.fq_name.clone(),
+                desc.variable_labels.concat(),
+                desc.help.clone(),
             )
         }))
     }
@@ -130,18 +136,18 @@ mod tests {
         ];
         let words = texts
             .iter()
-            .flat_map(|text| text.split(|it: char| it != '_' && !it.is_alphanumeric()));
-        let (used, declared) = (
-            Vec::from_iter(words.filter(|word| word.starts_with("ruvio_"))),
-            declared(),
-        );
+            .flat_map(|text| text.split(|letter: char| letter != '_' && !letter.is_alphanumeric()));
+        let used = Vec::from_iter(words.filter(|word| word.starts_with("ruvio_")));
+        let declared = declared();
         assert!(used.len() > 20);
         for name in used {
             let stem = ["_bucket", "_sum", "_count"]
                 .iter()
-                .find_map(|it| name.strip_suffix(it));
+                .find_map(|suffix| name.strip_suffix(suffix));
             assert!(
-                declared.iter().any(|it| it.0 == stem.unwrap_or(name)),
+                declared
+                    .iter()
+                    .any(|(known, ..)| known == stem.unwrap_or(name)),
                 "{name}"
             );
         }

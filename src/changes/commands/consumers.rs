@@ -1,4 +1,5 @@
-//! A named consumer's position is kept in the log itself, and holds the log back.
+//! These commands manage named consumers. A consumer's position is stored in the log itself, and the
+//! log after that position is retained.
 
 use super::cursors::{history, locate, parse_cursor};
 use crate::commands::{Args, CommandError, Result};
@@ -10,26 +11,28 @@ use crate::shard::{ConsumerLag, Control, History, Shard};
 const CONSUMERS_MAX: usize = 1024;
 const NAME_BYTES_MAX: usize = 128;
 
+/// The position and lag of a named consumer, as commands and metrics report them.
 pub struct ConsumerState {
     pub cursor: Cursor,
     pub lag: ConsumerLag,
+    /// Whether the log that the consumer needs has been dropped, or may be dropped at any time.
     pub is_lost: bool,
 }
 
 impl ConsumerState {
-    /// A consumer is lost as soon as it is too far behind, and not only once a checkpoint has
-    /// happened to act on that.
+    /// A consumer counts as lost as soon as it is too far behind, even if no checkpoint has dropped
+    /// its log yet.
     pub(super) fn of(config: &Config, log: History, position: ConsumerPosition) -> Self {
         let lag = log.lag(position.sequence);
-        let held_max = config.cdc_max_pinned_bytes.max(config.cdc_retain_bytes);
+        let retained_bytes_max = config.cdc_max_pinned_bytes.max(config.cdc_retain_bytes);
         Self {
             cursor: log.cursor(position.sequence),
             lag,
-            is_lost: lag.is_dropped || (lag.records > 0 && lag.bytes_min > held_max),
+            is_lost: lag.is_dropped || (lag.records > 0 && lag.bytes_min > retained_bytes_max),
         }
     }
 
-    /// By name.
+    /// Returns the name and state of each consumer of the shard, ordered by name.
     pub fn all(shard: &Shard) -> Vec<(String, Self)> {
         let consumers = shard.keyspace().consumers().iter();
         let states = consumers.filter_map(|(name, position)| {
@@ -39,11 +42,13 @@ impl ConsumerState {
         states.collect()
     }
 
-    pub fn word(&self) -> &'static str {
+    /// Returns the state as replies and `INFO` spell it.
+    pub fn label(&self) -> &'static str {
         if self.is_lost { "lost" } else { "ok" }
     }
 }
 
+/// Returns the stored position of the consumer called `name`.
 pub fn position(cx: &Control, name: &[u8]) -> Result<ConsumerPosition> {
     let position = cx.shard.keyspace().consumers().get(name).copied();
     position.ok_or_else(|| {
@@ -61,26 +66,26 @@ fn position_at(log: History, sequence: u64) -> ConsumerPosition {
 
 fn sequence_of(log: History, cursor: Cursor) -> Result<u64> {
     let located = locate(log, cursor)?;
-    match located.is_rewound {
-        true => Err(CommandError::fixed(
-            "ERR change cursor is in a history that was abandoned",
-        )),
-        false => Ok(located.sequence),
+    if located.is_rewound {
+        let text = "ERR change cursor is in a history that was abandoned";
+        return Err(CommandError::fixed(text));
     }
+    Ok(located.sequence)
 }
 
 pub fn create(cx: &mut Control, mut args: Args) -> Result {
     let name = args.bytes()?;
     let from = args.keyword("FROM").then(|| args.bytes()).transpose()?;
     args.finish()?;
-    // It must stand in `INFO` as it is.
+    // The name appears in `INFO` without quoting.
     let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b",=".contains(byte);
     if !(1..=NAME_BYTES_MAX).contains(&name.len()) || !name.iter().all(is_plain) {
         return Err(CommandError::new(format!(
             "ERR a change consumer's name is 1 to {NAME_BYTES_MAX} ASCII characters, with no space, comma or equals sign"
         )));
     }
-    let (log, consumers) = (history(cx, "CONSUMER")?, cx.shard.keyspace().consumers());
+    let log = history(cx, "CONSUMER")?;
+    let consumers = cx.shard.keyspace().consumers();
     if consumers.contains_key(name) {
         return Err(CommandError::fixed("ERR change consumer already exists"));
     }
@@ -92,7 +97,8 @@ pub fn create(cx: &mut Control, mut args: Args) -> Result {
         Some(word) => sequence_of(log, parse_cursor(word)?)?,
         None => log.last_sequence(),
     };
-    // A cursor that a power cut could take back would later stand for other records.
+    // The record must be synced first. If a power cut lost it, its cursor would later name another
+    // record.
     let Some(sequence) = cx.await_sync(sequence)? else {
         return Ok(());
     };
@@ -101,16 +107,19 @@ pub fn create(cx: &mut Control, mut args: Args) -> Result {
         let text = "ERR change cursor is older than the retained log";
         return Err(CommandError::fixed(text));
     }
-    let (cursor, position) = (log.cursor(sequence), position_at(log, sequence));
+    let cursor = log.cursor(sequence);
+    let position = position_at(log, sequence);
     cx.emit(&Op::of_shard(name, ConsumerEdit::Set(position)));
     cx.reply.bulk(cursor.to_string());
     Ok(())
 }
 
 pub fn ack(cx: &mut Control, mut args: Args) -> Result {
-    let (name, log) = (args.bytes()?, history(cx, "ACK")?);
+    let name = args.bytes()?;
+    let log = history(cx, "ACK")?;
     let cursor = parse_cursor(args.bytes()?)?;
-    let (sequence, old) = (sequence_of(log, cursor)?, position(cx, name)?);
+    let sequence = sequence_of(log, cursor)?;
+    let old = position(cx, name)?;
     let mut new = position_at(log, sequence.max(old.sequence));
     // Only a cursor of this generation shows that the consumer has been told of the fork.
     if cursor
@@ -119,12 +128,14 @@ pub fn ack(cx: &mut Control, mut args: Args) -> Result {
     {
         new.generation = old.generation;
     }
-    // Each acknowledgement is a record, so passing only those would keep an idle log growing.
-    let (before, after) = (log.lag(old.sequence), log.lag(new.sequence));
-    let is_news = after.records < before.records
+    // Each acknowledgement is itself a record. An acknowledgement that passes only such records is
+    // not logged, because it would keep an idle log growing.
+    let before = log.lag(old.sequence);
+    let after = log.lag(new.sequence);
+    let has_advanced = after.records < before.records
         || (before.is_dropped && !after.is_dropped)
         || (new.generation != old.generation && sequence >= old.sequence);
-    if is_news {
+    if has_advanced {
         cx.emit(&Op::of_shard(name, ConsumerEdit::Set(new)));
     }
     cx.reply.ok();
@@ -142,7 +153,8 @@ pub fn delete(cx: &mut Control, mut args: Args) -> Result {
 }
 
 pub fn list(cx: &mut Control, _: Args) -> Result {
-    let (all, reply) = (ConsumerState::all(cx.shard), &mut *cx.reply);
+    let all = ConsumerState::all(cx.shard);
+    let reply = &mut *cx.reply;
     reply.array(all.len());
     for (name, state) in all {
         reply.map(5);
@@ -158,7 +170,7 @@ pub fn list(cx: &mut Control, _: Args) -> Result {
             reply.count(number as usize);
         }
         reply.bulk("state");
-        reply.bulk(state.word());
+        reply.bulk(state.label());
     }
     Ok(())
 }

@@ -1,16 +1,18 @@
-//! A client's cursor names a record, possibly of an earlier generation. This file finds it in the log.
+//! A client's cursor names a record, possibly of an earlier generation. These functions find that
+//! record in the log.
 
 use crate::commands::{CommandError, Result};
 use crate::record::Cursor;
 use crate::shard::{Control, History};
 
-/// Where a cursor leads.
-pub struct Located {
+/// The position in the current history at which a client's cursor resumes.
+pub struct CursorLocation {
     pub sequence: u64,
-    /// Whether the cursor lies further on, in a history that was abandoned.
+    /// Whether the cursor names a later record, which a restore or failover has discarded.
     pub is_rewound: bool,
 }
 
+/// Returns the shard's log, or the error for `CHANGES <command>` on a shard that has none.
 pub fn history<'c>(cx: &'c Control, command: &str) -> Result<History<'c>> {
     cx.shard.log().history().ok_or_else(|| {
         CommandError::new(format!(
@@ -24,28 +26,30 @@ pub fn parse_cursor(word: &[u8]) -> Result<Cursor> {
     cursor.ok_or(CommandError::fixed("ERR invalid change cursor"))
 }
 
-pub fn locate(history: History, cursor: Cursor) -> Result<Located> {
+/// Finds `cursor` in the shard's history. A cursor in a discarded part of the history resumes at
+/// the last record that was kept.
+pub fn locate(history: History, cursor: Cursor) -> Result<CursorLocation> {
     let refuse = |text| Err(CommandError::fixed(text));
-    let here = history.cursor(history.last_sequence());
-    if cursor.shard != here.shard {
+    let log_end = history.cursor(history.last_sequence());
+    if cursor.shard != log_end.shard {
         return refuse("ERR change cursor belongs to another shard");
     }
-    let kept = match cursor.generation.filter(|_| !cursor.is_beginning()) {
+    let last_kept = match cursor.generation.filter(|_| !cursor.is_beginning()) {
         None => u64::MAX,
-        generation if generation > here.generation => {
+        generation if generation > log_end.generation => {
             return refuse("ERR change cursor generation is newer than this server");
         }
         Some(generation) => match history.last_kept_of(generation) {
-            Some(kept) => kept,
+            Some(last_kept) => last_kept,
             None => return refuse("ERR change cursor generation is unknown to this server"),
         },
     };
-    let sequence = cursor.sequence.min(kept);
-    if sequence > here.sequence {
+    let sequence = cursor.sequence.min(last_kept);
+    if sequence > log_end.sequence {
         return refuse("ERR change cursor is ahead of this server");
     }
-    Ok(Located {
+    Ok(CursorLocation {
         sequence,
-        is_rewound: cursor.sequence > kept,
+        is_rewound: cursor.sequence > last_kept,
     })
 }

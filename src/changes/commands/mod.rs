@@ -13,39 +13,42 @@ const SUBSCRIPTION: Traits = Traits::CHANGES_SUBSCRIPTIONS.union(Traits::ALWAYS_
 
 pub static COMMANDS: &[ControlCommand] = &[ControlCommand::container("changes", -2, CHANGES)
     .acl_categories(&["changes", "dangerous"])
-    .about("Follows the changes to the data.")];
+    .about("Subscribes to the changes to the data, and manages their consumers.")];
 
 static CHANGES: &[ControlCommand] = &[
     ControlCommand::control("changes|subscribe", -2, subscribe::subscribe)
         .traits(SUBSCRIPTION)
         .with(Flags::NO_MULTI)
-        .about("Sends each change: [FROM cursor|NOW|SNAPSHOT | CONSUMER name] [MATCH glob] [TYPES list] [VALUES|EFFECTS]."),
+        .about(
+            "Sends each change: [FROM cursor|NOW|SNAPSHOT | CONSUMER name] [MATCH glob] \
+             [TYPES list] [VALUES|EFFECTS].",
+        ),
     ControlCommand::control("changes|unsubscribe", 2, subscribe::unsubscribe)
         .allowed(Allowed::WHILE_FOLLOWING_CHANGES)
         .traits(SUBSCRIPTION)
-        .about("Ends the subscription."),
+        .about("Ends the connection's subscription to changes."),
     ControlCommand::control("changes|ack", 4, consumers::ack)
         .allowed(Allowed::WHILE_FOLLOWING_CHANGES)
         .with(Flags::WRITE)
         .fast()
-        .about("Moves a named consumer forward to a cursor."),
+        .about("Advances a named consumer to a cursor."),
     ControlCommand::container("changes|consumer", -3, CONSUMER)
         .about("Groups the commands for named consumers: CREATE, DELETE and LIST."),
     ControlCommand::control("changes|start", 2, recent_writes::start)
-        .about("Starts to note string writes in memory, and returns the latest note's number."),
+        .about("Starts to list string writes in memory, and returns the latest write's number."),
     ControlCommand::control("changes|", 2, recent_writes::after)
         .with(Flags::READONLY)
-        .about("With a number, returns the notes after it."),
+        .about("Given a number, returns the later writes from the list that CHANGES START began."),
     ControlCommand::help("changes|help", 2),
 ];
 
 static CONSUMER: &[ControlCommand] = &[
     ControlCommand::control("changes|consumer|create", -4, consumers::create)
         .with(Flags::WRITE.union(Flags::NO_MULTI))
-        .about("Makes a consumer that holds the log back: name [FROM cursor|NOW]."),
+        .about("Creates a named consumer, for which the log is retained: name [FROM cursor|NOW]."),
     ControlCommand::control("changes|consumer|delete", 4, consumers::delete)
         .with(Flags::WRITE)
-        .about("Removes a consumer, and lets its log go."),
+        .about("Removes a named consumer, and stops retaining the log for it."),
     ControlCommand::control("changes|consumer|list", 3, consumers::list)
         .with(Flags::READONLY)
         .about("Returns each consumer's cursor, lag and state."),

@@ -1,7 +1,8 @@
-//! `CHANGES SUBSCRIBE` checks its options, and leaves a request for the connection, which reads the log.
+//! `CHANGES SUBSCRIBE` checks its options, and stores the subscription in the client. The connection
+//! then starts a feed, which reads the log.
 
 use super::consumers::{self, ConsumerState};
-use super::cursors::{Located, history, locate, parse_cursor};
+use super::cursors::{history, locate, parse_cursor};
 use crate::cluster::Role;
 use crate::commands::{Args, CommandError, Result};
 use crate::glob::Glob;
@@ -30,16 +31,18 @@ enum StartOption<'a> {
 }
 
 pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
-    let (mut origin, mut payload, mut filter) =
-        (None, None, filter_for_client(cx, "changes|subscribe"));
-    let (mut is_committed, mut has_marks) = (false, false);
+    let mut start_option = None;
+    let mut payload = None;
+    let mut filter = filter_for_client(cx, "changes|subscribe");
+    let mut is_committed = false;
+    let mut has_marks = false;
     while !args.is_empty() {
         let payloads = [
             ("VALUES", ChangePayload::Values),
             ("EFFECTS", ChangePayload::Effects),
         ];
-        let is_repeated = if let Some(chosen) = take_origin(&mut args)? {
-            origin.replace(chosen).is_some()
+        let is_repeated = if let Some(chosen) = parse_start_option(&mut args)? {
+            start_option.replace(chosen).is_some()
         } else if let Some(chosen) = args.one_of(&payloads) {
             payload.replace(chosen).is_some()
         } else if args.keyword("MATCH") {
@@ -48,8 +51,10 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
             filter.types.replace(parse_types(args.bytes()?)?).is_some()
         } else if args.keyword("MARKS") {
             std::mem::replace(&mut has_marks, true)
+        } else if args.keyword("COMMITTED") {
+            std::mem::replace(&mut is_committed, true)
         } else {
-            !args.keyword("COMMITTED") || std::mem::replace(&mut is_committed, true)
+            return Err(CommandError::SYNTAX);
         };
         if is_repeated {
             return Err(CommandError::SYNTAX);
@@ -68,36 +73,35 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         sequence,
         is_rewound,
     };
-    let mut start = match origin.unwrap_or(StartOption::Now) {
+    let mut start = match start_option.unwrap_or(StartOption::Now) {
         StartOption::Snapshot => FeedStart::Snapshot,
         StartOption::Cursor(cursor) => {
-            let Located {
-                sequence,
-                is_rewound,
-            } = locate(log, cursor)?;
-            after(sequence, is_rewound)
+            let location = locate(log, cursor)?;
+            after(location.sequence, location.is_rewound)
         }
         StartOption::Consumer(name) => {
             let position = consumers::position(cx, name)?;
-            match ConsumerState::of(cx.shard.config(), log, position).is_lost {
-                true => FeedStart::Lost(position.sequence),
-                // It may have been sent records, after its last acknowledgement, that are now gone.
-                false => after(
-                    position.sequence,
-                    Some(position.generation) != log.cursor(0).generation,
-                ),
+            if ConsumerState::of(cx.shard.config(), log, position).is_lost {
+                FeedStart::Lost(position.sequence)
+            } else {
+                // After its last acknowledgement, the consumer may have been sent records that a
+                // new generation has discarded.
+                let is_rewound = Some(position.generation) != log.cursor(0).generation;
+                after(position.sequence, is_rewound)
             }
         }
         StartOption::Now => after(log.last_sequence(), false),
     };
     if let FeedStart::After { sequence, .. } = &mut start {
-        // A cursor that a power cut could take back would later stand for other records.
+        // The record must be synced first. If a power cut lost it, its cursor would later name
+        // another record.
         match cx.await_sync(*sequence)? {
             Some(synced) => *sequence = synced,
             None => return Ok(()),
         }
     }
-    // The keys of moved slots are in the snapshot of the shard that had them when it was taken.
+    // A snapshot has the keys of the slots that the shard owned when it was taken. So after a
+    // migration, the feed needs a new snapshot.
     if let FeedStart::Snapshot = start
         && (cx.client.waiting.is_some()
             || cx.shard.log().status().snapshot_sequence < cx.shard.db.last_ownership_change())
@@ -118,15 +122,20 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
     Ok(())
 }
 
-fn take_origin<'a>(args: &mut Args<'a>) -> Result<Option<StartOption<'a>>> {
+fn parse_start_option<'a>(args: &mut Args<'a>) -> Result<Option<StartOption<'a>>> {
     let has_from = args.keyword("FROM");
-    Ok(Some(match has_from {
-        _ if args.keyword("NOW") => StartOption::Now,
-        true if args.keyword("SNAPSHOT") => StartOption::Snapshot,
-        true => StartOption::Cursor(parse_cursor(args.bytes()?)?),
-        false if args.keyword("CONSUMER") => StartOption::Consumer(args.bytes()?),
-        false => return Ok(None),
-    }))
+    let option = if args.keyword("NOW") {
+        StartOption::Now
+    } else if has_from && args.keyword("SNAPSHOT") {
+        StartOption::Snapshot
+    } else if has_from {
+        StartOption::Cursor(parse_cursor(args.bytes()?)?)
+    } else if args.keyword("CONSUMER") {
+        StartOption::Consumer(args.bytes()?)
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(option))
 }
 
 fn parse_types(list: &[u8]) -> Result<Vec<ChangeType>> {

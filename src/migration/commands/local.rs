@@ -1,7 +1,8 @@
 //! `RUVIO MOVESLOTS` starts a migration between two shards of a server, or reports on the latest one.
 
+use super::refusal::refusal;
 use crate::cluster::MigrationState;
-use crate::commands::{Args, CommandError, Result};
+use crate::commands::{Args, Result};
 use crate::resp::{excerpt, parse_i64};
 use crate::shard::Control;
 
@@ -10,7 +11,7 @@ pub fn moveslots(cx: &mut Control, mut args: Args) -> Result {
         write_status(cx);
         return Ok(());
     }
-    let refuse = |reason: String| Err(CommandError::new(format!("ERR {reason}")));
+    let refuse = |reason: String| Err(refusal(reason));
     if args.len() != 2 {
         return refuse("RUVIO MOVESLOTS takes STATUS, or <first>-<last> <shard>".into());
     }
@@ -20,26 +21,28 @@ pub fn moveslots(cx: &mut Control, mut args: Args) -> Result {
     if cx.shard.config().cluster_group.is_some() {
         return refuse("in a cluster, slots are moved by COORDINATOR MOVE".into());
     }
-    let (range, target) = (excerpt(args.bytes()?), args.bytes()?);
+    let range = excerpt(args.bytes()?);
+    let target_word = args.bytes()?;
     let Ok(slots) = range.parse() else {
         return refuse(format!(
             "invalid slot range '{range}': expected <first>-<last>, in order and from 0 to 16383"
         ));
     };
     let shards = cx.shard.config().shards;
-    let to = parse_i64(target).and_then(|shard| usize::try_from(shard).ok());
-    let Some(to) = to.filter(|shard| *shard < shards) else {
-        let (target, last) = (excerpt(target), shards - 1);
+    let target = parse_i64(target_word).and_then(|shard| usize::try_from(shard).ok());
+    let Some(target) = target.filter(|shard| *shard < shards) else {
+        let shown = excerpt(target_word);
+        let last = shards - 1;
         return refuse(format!(
-            "there is no shard '{target}': this server's are 0 to {last}"
+            "there is no shard '{shown}': this server's are 0 to {last}"
         ));
     };
     let server = cx.shard.server();
     let now_ms = cx.shard.context.elapsed_ms();
-    let requested = server
+    server
         .migrations
-        .request_local(&server.ownership, slots, to, now_ms);
-    requested.or_else(refuse)?;
+        .request_local(&server.ownership, slots, target, now_ms)
+        .map_err(refusal)?;
     cx.reply.ok();
     Ok(())
 }
@@ -48,7 +51,8 @@ fn write_status(cx: &mut Control) {
     let Some(status) = cx.shard.server().migrations.status() else {
         cx.reply.map(1);
         cx.reply.bulk("state");
-        return cx.reply.bulk("none");
+        cx.reply.bulk("none");
+        return;
     };
     let state = match status.state {
         MigrationState::Copying => "copying",
@@ -68,18 +72,15 @@ fn write_status(cx: &mut Control) {
         ("rounds", status.rounds.to_string()),
         ("elapsed_ms", elapsed_ms.to_string()),
     ];
-    let as_ms = |micros| format!("{:.3}", micros as f64 / 1000.0);
-    pairs.extend(
-        status
-            .freeze_micros
-            .map(|micros| ("freeze_ms", as_ms(micros))),
-    );
-    pairs.extend(
-        status
-            .coordinated
-            .map(|(_, route)| ("group", route.target.group)),
-    );
-    pairs.extend(status.error.map(|error| ("error", error)));
+    if let Some(micros) = status.freeze_micros {
+        pairs.push(("freeze_ms", format!("{:.3}", micros as f64 / 1000.0)));
+    }
+    if let Some((_, route)) = status.coordinated {
+        pairs.push(("group", route.target.group));
+    }
+    if let Some(error) = status.error {
+        pairs.push(("error", error));
+    }
     cx.reply.map(pairs.len());
     for (name, value) in pairs {
         cx.reply.bulk(name);

@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
+use super::refusal::refusal;
 use crate::cluster::ClusterMap;
 use crate::commands::{Args, CommandError, Result};
 use crate::config::Config;
 use crate::routing::{SLOT_COUNT, hash_slot};
 use crate::shard::Control;
 use crate::store::Keyspace;
-
-fn refusal(reason: String) -> CommandError {
-    CommandError::new(format!("ERR {reason}"))
-}
 
 pub fn map(cx: &mut Control, mut args: Args) -> Result {
     let config = cx.shard.config();
@@ -25,14 +22,16 @@ pub fn map(cx: &mut Control, mut args: Args) -> Result {
     let new: ClusterMap = args.json()?;
     new.check().map_err(refusal)?;
     new.check_member(group, config.shards).map_err(refusal)?;
+    if new.identity.is_none() {
+        return Err(refusal("the map has no identity".into()));
+    }
     let is_newer = match cx.shard.routes.map().filter(|old| old.identity.is_some()) {
-        _ if new.identity.is_none() => return Err(refusal("the map has no identity".into())),
         Some(old) if old.identity != new.identity => {
             return Err(refusal("this server belongs to another cluster".into()));
         }
         Some(old) => new.version > old.version,
-        // A replica has what its primary had, and may be behind.
-        None if !cx.shard.role.state().role.takes_writes() => true,
+        // A replica's keys are not checked, since they are its primary's and may be out of date.
+        None if !cx.shard.role.takes_writes() => true,
         None => {
             check_first_map(cx.shard.keyspace(), config, cx.shard.index(), &new)
                 .map_err(refusal)?;
@@ -71,17 +70,20 @@ pub fn check_first_map(
         .and_then(|name| map.group(name));
     let own = group.iter().flat_map(|group| &group.shards[shard]).copied();
     let mut is_allowed = vec![false; SLOT_COUNT.into()];
-    for slots in
-        (own.chain(keyspace.importing_slots())).chain(keyspace.cluster_migrations().frozen_slots())
-    {
+    let importing = keyspace.importing_slots();
+    let frozen = keyspace.cluster_migrations().frozen_slots();
+    for slots in own.chain(importing).chain(frozen) {
         is_allowed[slots.first.into()..=slots.last.into()].fill(true);
     }
-    let mut slots = keyspace.database(0).iter().map(|it| hash_slot(it.key()));
+    let mut slots = keyspace
+        .database(0)
+        .iter()
+        .map(|entry| hash_slot(entry.key()));
     match slots.find(|slot| !is_allowed[usize::from(*slot)]) {
         None => Ok(()),
         Some(slot) => Err(format!(
             "shard {shard} has keys in slot {slot}, which the map gives to shard {} of the group \
-             {}. Slots that have keys change hands only by COORDINATOR MOVE",
+             {}. Slots that have keys change owner only by COORDINATOR MOVE",
             map.owner(slot).1,
             map.owner(slot).0.name
         )),

@@ -2,12 +2,12 @@
 //! route, its link, and the timers that keep a slow peer from blocking clients.
 
 use crate::cluster::MigrationRoute;
-use crate::migration::steps::export::freeze_slots;
-use crate::migration::steps::ownership::{running_route, thaw};
-
 use crate::config::Endpoint;
 use crate::migration::effects::DialRequest;
 use crate::migration::message::LinkId;
+use crate::migration::steps::export::freeze_slots;
+use crate::migration::steps::ownership::{running_route, thaw};
+use crate::migration::steps::status::update_status;
 use crate::record::ClusterMigration;
 use crate::shard::{IssuedTokens, Shard, WriteError};
 
@@ -83,19 +83,16 @@ impl CoordinatedSource {
 
     /// Returns whether the map shows the migration as undecided, and this server is still a
     /// primary.
-    pub fn is_running(&self, shard: &mut Shard) -> bool {
+    pub fn is_running(&self, shard: &Shard) -> bool {
         running_route(shard, self.migration.id, |route| &route.source).is_ok()
     }
 
     /// Updates the timers. Returns an error's text if the source has waited too long for a target
     /// or a replica that answers but makes no progress.
-    pub fn check_timeouts(&mut self, shard: &mut Shard, is_syncing: bool) -> Option<&'static str> {
+    pub fn check_timeouts(&mut self, shard: &Shard, is_syncing: bool) -> Option<&'static str> {
         let now_ms = shard.context.elapsed_ms();
-        let blocks_writers = shard
-            .observers
-            .capture
-            .as_ref()
-            .is_some_and(|capture| capture.is_full());
+        let capture = shard.observers.capture.as_ref();
+        let blocks_writers = capture.is_some_and(|capture| capture.is_full());
         let syncing_ms = update_timer(&mut self.syncing_since_ms, is_syncing, now_ms);
         let blocked_ms = update_timer(&mut self.writers_blocked_since_ms, blocks_writers, now_ms);
         let frozen_ms = self
@@ -133,17 +130,11 @@ impl CoordinatedSource {
     }
 
     /// Stops timing the freeze, if there is one, and puts its duration into the status.
-    pub fn report_freeze(&mut self, shard: &mut Shard) {
+    pub fn report_freeze(&mut self, shard: &Shard) {
         if let Some(start) = self.frozen_since.take() {
-            let micros = shard
-                .context
-                .clock()
-                .now_micros()
-                .saturating_sub(start.wall_micros);
-            shard
-                .server()
-                .migrations
-                .update_status(|status| status.freeze_micros = Some(micros));
+            let now_micros = shard.context.clock().now_micros();
+            let micros = now_micros.saturating_sub(start.wall_micros);
+            update_status(shard, |status| status.freeze_micros = Some(micros));
         }
     }
 
@@ -152,10 +143,7 @@ impl CoordinatedSource {
         self.attempt += 1;
         thaw(shard, self.migration);
         self.report_freeze(shard);
-        shard
-            .server()
-            .migrations
-            .update_status(|status| status.is_ready = false);
+        update_status(shard, |status| status.is_ready = false);
     }
 }
 

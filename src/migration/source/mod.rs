@@ -17,13 +17,14 @@ use super::message::{
 };
 use super::reader::SlotReader;
 use super::slots_file::SlotsFile;
-use crate::cluster::{MigrationState, MigrationStatus};
-use crate::commands::CommandError;
-use crate::migration::steps::durability::{poll_replicated, poll_synced};
-use crate::migration::steps::export::{
+use super::steps::durability::{poll_replicated, poll_synced};
+use super::steps::export::{
     cluster_cursor, drain_capture, end_export, pause_slots, scan_into_capture, start_capture,
 };
-use crate::migration::steps::ownership::drop_slots;
+use super::steps::ownership::drop_slots;
+use super::steps::status::update_status;
+use crate::cluster::{MigrationState, MigrationStatus};
+use crate::commands::CommandError;
 use crate::record::OpBuffer;
 use crate::routing::SlotRange;
 use crate::shard::{Shard, WriteError};
@@ -121,12 +122,8 @@ impl MigrationSource {
     /// Advances until the source must wait. Returns `Break` when the migration is over.
     pub fn step(&mut self, shard: &mut Shard, effects: &mut MigrationEffects) -> ControlFlow<()> {
         self.check_coordinated(shard);
-        if shard
-            .observers
-            .capture
-            .as_ref()
-            .is_some_and(|capture| capture.has_seen_flush())
-        {
+        let capture = shard.observers.capture.as_ref();
+        if capture.is_some_and(|capture| capture.has_seen_flush()) {
             self.abort(shard, AbortCause::Flush);
         }
         loop {
@@ -172,13 +169,10 @@ impl MigrationSource {
             }
             return;
         }
+        let still_mapped = shard.routes.mapped_part_of(&shard.context, self.slots);
         let cause = if !shard.role.takes_writes() {
             "the source is no longer a primary"
-        } else if shard
-            .routes
-            .mapped_part_of(&shard.context, self.slots)
-            .is_empty()
-        {
+        } else if still_mapped.is_empty() {
             // The map gives the slots to the target, so the coordinators have committed.
             coordinated.report_freeze(shard);
             end_export(shard);
@@ -270,8 +264,9 @@ impl MigrationSource {
         shard: &mut Shard,
         effects: &mut MigrationEffects,
     ) -> Result<Transition, CommandError> {
-        let room = shard.db.check_writable();
-        if matches!(room, Err(WriteError::Backpressure)) || shard.keyspace().has_deferred_deletes()
+        let writable = shard.db.check_writable();
+        if matches!(writable, Err(WriteError::Backpressure))
+            || shard.keyspace().has_deferred_deletes()
         {
             return Ok(WaitIn(SourceStage::Starting));
         }
@@ -289,7 +284,7 @@ impl MigrationSource {
                 effects.send(self.peer(), MigrationMessage::ToTarget(begin));
             }
         }
-        if let Err(WriteError::Refused(error)) = room {
+        if let Err(WriteError::Refused(error)) = writable {
             return Err(error);
         }
         self.rounds = 0;
@@ -334,11 +329,8 @@ impl MigrationSource {
     /// Pauses or freezes the slots, if little enough is left to send, and returns the next stage.
     /// Returns `None` while the log has no room, or a server-wide command such as a flush runs.
     fn try_cutover(&mut self, shard: &mut Shard) -> Result<Option<SourceStage>, CommandError> {
-        let is_behind = shard
-            .observers
-            .capture
-            .as_ref()
-            .is_some_and(|capture| capture.len() > CUTOVER_BYTES_MAX);
+        let capture = shard.observers.capture.as_ref();
+        let is_behind = capture.is_some_and(|capture| capture.len() > CUTOVER_BYTES_MAX);
         if is_behind && self.rounds < CAPTURE_ROUNDS_MAX {
             return Ok(Some(SourceStage::Draining));
         }
@@ -399,7 +391,7 @@ impl MigrationSource {
             self.backlog.push_back(ToTarget::Abandon);
         }
         if let AbortCause::Failure(error) = &cause {
-            shard.server().migrations.update_status(|status| {
+            update_status(shard, |status| {
                 status.state = MigrationState::Cancelling;
                 status.error = Some(error.clone());
             });
@@ -420,19 +412,13 @@ impl MigrationSource {
             (_, SourceStage::Abandoning { .. }) => {}
             (ToSource::Imported(keys), _) if self.in_flight > 0 => {
                 self.in_flight -= 1;
-                shard
-                    .server()
-                    .migrations
-                    .update_status(|status| status.keys = keys);
+                update_status(shard, |status| status.keys = keys);
             }
             (ToSource::Sealed(keys), SourceStage::Sealing) => {
                 self.stage = SourceStage::Ready;
                 self.sealed_keys = keys;
                 end_export(shard);
-                shard
-                    .server()
-                    .migrations
-                    .update_status(|status| status.is_ready = true);
+                update_status(shard, |status| status.is_ready = true);
             }
             (
                 ToSource::Synced(cursor),
@@ -458,12 +444,9 @@ impl MigrationSource {
                 drop_slots(shard, acquired.migration, sync_error.is_none());
                 shard.db.set_hidden_keys(acquired.keys);
                 end_export(shard);
-                let freeze_micros = shard
-                    .context
-                    .clock()
-                    .now_micros()
-                    .saturating_sub(pause.since_micros);
-                shard.server().migrations.update_status(|status| {
+                let now_micros = shard.context.clock().now_micros();
+                let freeze_micros = now_micros.saturating_sub(pause.since_micros);
+                update_status(shard, |status| {
                     status.state = MigrationState::Cleaning;
                     status.freeze_micros = Some(freeze_micros);
                     status.error =
@@ -509,17 +492,14 @@ impl MigrationSource {
     fn start_round(&mut self, shard: &Shard) {
         self.rounds += 1;
         self.round_bytes = 0;
-        shard
-            .server()
-            .migrations
-            .update_status(|status| status.rounds += 1);
+        update_status(shard, |status| status.rounds += 1);
     }
 }
 
 /// Puts the migration's final state into the status and the server's log.
-fn report_end(shard: &mut Shard, state: MigrationState) {
+fn report_end(shard: &Shard, state: MigrationState) {
     let now_ms = shard.context.elapsed_ms();
-    shard.server().migrations.update_status(|status| {
+    update_status(shard, |status| {
         status.state = state;
         status.ended_ms = Some(now_ms);
         let slots = status.slots;

@@ -1,4 +1,4 @@
-//! The source of a migration captures the last writes to its slots, stops serving them, and at last
+//! The source of a migration captures the last writes to its slots, stops serving them, and finally
 //! drops them.
 
 use super::ownership::edit_slots_with;
@@ -31,7 +31,7 @@ pub fn scan_into_capture(shard: &mut Shard) -> bool {
     capture.scan_more(shard.db.keyspace())
 }
 
-/// Takes the captured ops, which lets writers go on that a full capture has held up.
+/// Takes the captured ops, and wakes the writers that were waiting because the capture was full.
 pub fn drain_capture(shard: &mut Shard) -> OpBuffer {
     let capture = shard.observers.capture.as_mut();
     let capture = capture.expect("the capture has been started");
@@ -78,14 +78,11 @@ pub fn end_export(shard: &mut Shard) {
     shard.context.retry_stalled_requests();
 }
 
-/// Returns the name of a record for the whole cluster, as `<group>/<cursor>`. It is empty without a log.
+/// Returns the name of a record for the whole cluster, as `<group>/<cursor>`. The name is empty
+/// without a log.
 pub fn cluster_cursor(shard: &Shard, sequence: u64) -> String {
-    match shard
-        .config()
-        .cluster_group
-        .as_ref()
-        .zip(shard.log().history())
-    {
+    let group = shard.config().cluster_group.as_ref();
+    match group.zip(shard.log().history()) {
         Some((group, history)) => format!("{group}/{}", history.cursor(sequence)),
         None => String::new(),
     }

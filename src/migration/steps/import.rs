@@ -1,4 +1,4 @@
-//! The target of a migration logs the arriving keys, hidden from clients, and at last takes them over.
+//! The target of a migration logs the arriving keys, hidden from clients, and finally serves them.
 
 use super::export::PausedSlots;
 use super::ownership::{edit_slots, edit_slots_with};
@@ -8,6 +8,11 @@ use crate::record::{ClusterMigration, LocalMigration, Op, SlotEdit, TokenEdit};
 use crate::routing::SlotRange;
 use crate::shard::{IssuedTokens, Origin, Shard, WriteError, make_room};
 use crate::store::KeyCounts;
+
+/// Without eviction, an import leaves the memory budget divided by this free.
+const HEADROOM_DIVISOR: usize = 16;
+/// With eviction, an import takes at most the memory budget divided by this.
+const EVICTION_DIVISOR: usize = 2;
 
 /// A local migration that the target has committed, with the keys that came with it.
 #[derive(Clone, Copy)]
@@ -38,8 +43,8 @@ pub fn import_ops(
 ) -> Result<(), WriteError> {
     // An import gives up before the shard's own clients are refused, or most of its keys are evicted.
     let is_too_much = |budget: usize| match shard.config().maxmemory_policy {
-        Eviction::Never => shard.charged_bytes() + ops.len() > budget - budget / 16,
-        _ => *imported_bytes > budget / 2,
+        Eviction::Never => shard.charged_bytes() + ops.len() > budget - budget / HEADROOM_DIVISOR,
+        _ => *imported_bytes > budget / EVICTION_DIVISOR,
     };
     if shard.config().memory_budget().is_some_and(is_too_much) || !make_room(shard)? {
         let text = "ERR the keys do not fit into the memory budget";
@@ -107,7 +112,8 @@ pub fn complete_import(
     Ok(edit_slots_with(shard, frozen_at.as_bytes(), edit))
 }
 
-/// Returns the op that raises this shard's floor of fencing tokens to the source's, if that is higher.
+/// Returns the op that raises this shard's floor of fencing tokens to the source's, if that is
+/// higher.
 fn raise_floor_op(shard: &Shard, tokens: IssuedTokens) -> Option<Op<'static>> {
     let is_higher = tokens.floor > shard.keyspace().token_floor();
     is_higher.then(|| Op::of_shard(b"", TokenEdit::RaiseFloor(tokens.floor)))

@@ -8,3 +8,4 @@ pub mod export;
 pub mod import;
 pub mod ownership;
 pub mod recovery;
+pub mod status;

@@ -10,8 +10,8 @@ pub fn edit_slots(shard: &mut Shard, edit: SlotEdit) {
     edit_slots_with(shard, b"", edit);
 }
 
-/// Does what `edit_slots` does, with a `note` for change feeds in place of the op's key. Returns the
-/// number that the record has, or will have.
+/// Commits an edit that cannot be refused, with a `note` for change feeds in place of the op's key.
+/// Returns the sequence number that the record has, or will have once the log has room.
 pub fn edit_slots_with(shard: &mut Shard, note: &[u8], edit: SlotEdit) -> u64 {
     let sequence = shard.commit_deferrable(&[Op::of_shard(note, edit)]);
     shard.note_slot_edit(edit, sequence);
@@ -65,7 +65,7 @@ pub fn running_route(
     match shard.routes.map().and_then(|map| map.route_of(id)) {
         Some(route) if is_own(side(route)) => Ok(route.clone()),
         _ => Err(format!(
-            "this shard's map gives it no such part in move {id}"
+            "this shard's map gives it no such part in migration {id}"
         )),
     }
 }

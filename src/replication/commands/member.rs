@@ -7,13 +7,15 @@ use crate::cluster::{ClusterMembership, LeaseGrant, MemberReport, Role, RoleChan
 use crate::commands::{Args, CommandError, Result};
 use crate::shard::{Control, LinkKind, Shard};
 
-/// After its `OK` the connection is a replication link.
+/// Replies with `OK`, after which the connection is a replication link.
 pub fn follow(cx: &mut Control, mut args: Args) -> Result {
     cx.check_link_versions(&mut args, "replica")?;
-    // Before it turns replication on.
-    let (theirs, ours) = (args.i64()?, cx.shard.config().shards);
-    if theirs != ours as i64 {
-        let text = format!("ERR the replica has {theirs} shards, and its primary {ours}");
+    // The shard counts are compared first, so that a replica that is refused does not turn
+    // replication on.
+    let replica_shards = args.i64()?;
+    let shards = cx.shard.config().shards;
+    if replica_shards != shards as i64 {
+        let text = format!("ERR the replica has {replica_shards} shards, and its primary {shards}");
         return Err(CommandError::new(text));
     }
     if !cx.shard.has_room_for_a_follower() {
@@ -24,7 +26,8 @@ pub fn follow(cx: &mut Control, mut args: Args) -> Result {
     {
         return Ok(());
     }
-    (cx.client.becomes, cx.client.closing) = (Some(LinkKind::Replication), true);
+    cx.client.becomes = Some(LinkKind::Replication);
+    cx.client.closing = true;
     cx.reply.ok();
     Ok(())
 }
@@ -70,7 +73,7 @@ fn member_report(shard: &Shard) -> MemberReport {
     }
 }
 
-/// It does not wait. The next reports show what has become of it.
+/// Requests the assigned role without waiting for the change. Later reports show the outcome.
 pub fn assign(cx: &mut Control, mut args: Args) -> Result {
     cx.require_log()?;
     request_role_change(cx, RoleChange::Assign(args.json()?))?;
@@ -78,20 +81,19 @@ pub fn assign(cx: &mut Control, mut args: Args) -> Result {
     Ok(())
 }
 
+/// Adds a coordinator's grant to the lease, and replies with whether the grant was accepted.
 pub fn renew(cx: &mut Control, mut args: Args) -> Result {
     let grant: LeaseGrant = args.json()?;
     let context = &cx.shard.context;
     let state = cx.shard.role.state();
     // A grant is meant for one process in one term as the primary.
-    let is_taken = state.role == Role::Primary
+    let is_accepted = state.role == Role::Primary
         && grant.epoch == state.epoch
         && grant.run_id == context.run_id();
-    if is_taken {
-        context
-            .server()
-            .lease
-            .add_grant(&grant, context.elapsed_ms());
+    if is_accepted {
+        let now_ms = context.elapsed_ms();
+        context.server().lease.add_grant(&grant, now_ms);
     }
-    cx.reply.flag(is_taken);
+    cx.reply.flag(is_accepted);
     Ok(())
 }

@@ -4,7 +4,7 @@ mod member;
 mod role;
 mod waits;
 
-pub use self::waits::timeout_ms;
+pub use self::waits::parse_timeout_ms;
 use crate::commands::{Allowed, Flags, Rights, Scope};
 use crate::shard::ControlCommand;
 
@@ -12,52 +12,54 @@ pub static COMMANDS: &[ControlCommand] = &[
     ControlCommand::control("replicaof", -3, role::replicaof)
         .allowed(Allowed::WHILE_LOADING)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
-        .about("Makes the server follow another, or with NO ONE promotes it."),
+        .about("Makes the server a replica of another server. NO ONE promotes it to primary."),
     ControlCommand::control("slaveof", -3, role::replicaof)
         .allowed(Allowed::WHILE_LOADING)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
-        .about("Does what REPLICAOF does."),
+        .about("Makes the server a replica, or promotes it. This is the older name of REPLICAOF."),
     ControlCommand::control("role", 1, role::role)
         .allowed(Allowed::WHILE_LOADING)
         .fast()
         .acl_categories(&["admin", "dangerous"])
-        .about("Returns the shard's role, position and replicas or primary."),
+        .about("Returns the shard's role, its last record, and its replicas or its primary."),
     ControlCommand::control("wait", 3, waits::wait)
         .on(Scope::Server)
         .acl_categories(&["blocking", "connection"])
         .about("Waits until replicas have this connection's writes on disk."),
-    ControlCommand::control("readonly", 1, role::accept)
+    ControlCommand::control("readonly", 1, role::accept_and_ignore)
         .allowed(Allowed::WHILE_LOADING)
         .fast()
         .acl_categories(&["connection"])
-        .about("Is accepted for cluster clients. Replicas serve reads without it too."),
-    ControlCommand::control("readwrite", 1, role::accept)
+        .about("Changes nothing, since replicas always serve reads. Cluster clients send it."),
+    ControlCommand::control("readwrite", 1, role::accept_and_ignore)
         .allowed(Allowed::WHILE_LOADING)
         .fast()
         .acl_categories(&["connection"])
-        .about("Is accepted for cluster clients, and changes nothing."),
+        .about("Changes nothing. Cluster clients send it to undo READONLY."),
     ControlCommand::control("waitaof", 4, waits::waitaof)
         .on(Scope::Server)
         .acl_categories(&["blocking", "connection"])
         .about("Waits until this connection's writes are on disk."),
     ControlCommand::control("client|durability", -4, waits::client_durability)
         .with(Flags::NO_MULTI)
-        .about("Makes the replies to writes wait until so many REPLICAS have them on disk."),
+        .about(
+            "Delays the reply to each write until the given number of REPLICAS have it on disk.",
+        ),
     ControlCommand::control("ruvio|follow", -4, member::follow)
         .allowed(Allowed::ON_REPLICA_PORT)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .needs(Rights::READ, Rights::READ)
-        .about("Turns a replica's connection into its link."),
+        .about("Turns a connection from a replica into a replication link."),
     ControlCommand::control("ruvio|report", 2, member::report)
         .allowed(Allowed::WHILE_LOADING)
         .with(Flags::ADMIN)
-        .about("Tells a coordinator the server's role, history and positions."),
+        .about("Reports the server's role, history and log positions to a coordinator."),
     ControlCommand::control("ruvio|assign", 3, member::assign)
         .allowed(Allowed::WHILE_LOADING)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
-        .about("Takes a role from a coordinator."),
+        .about("Accepts a role that a coordinator assigns."),
     ControlCommand::control("ruvio|renew", 3, member::renew)
         .allowed(Allowed::WHILE_LOADING)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
-        .about("Takes a coordinator's share in the primary's lease."),
+        .about("Accepts one coordinator's grant toward the primary's lease."),
 ];

@@ -1,11 +1,12 @@
 //! `REPLICAOF` changes the server's role, and `ROLE` describes it.
 
-use crate::cluster::{ReplicaStatus, RoleChange, RoleChangeOutcome};
+use crate::cluster::{RoleChange, RoleChangeOutcome};
 use crate::commands::{Args, CommandError, Result};
 use crate::config::Endpoint;
 use crate::resp::excerpt;
 use crate::shard::{Control, Wait};
 
+/// Passes a change of role to the supervisor, and returns the cell in which its outcome will appear.
 pub fn request_role_change(cx: &Control, change: RoleChange) -> Result<RoleChangeOutcome> {
     let outcome = cx.shard.context.process().request_role_change(change);
     outcome.ok_or(CommandError::fixed(
@@ -13,12 +14,14 @@ pub fn request_role_change(cx: &Control, change: RoleChange) -> Result<RoleChang
     ))
 }
 
-pub fn accept(cx: &mut Control, _: Args) -> Result {
+/// Serves `READONLY` and `READWRITE`, which change nothing.
+pub fn accept_and_ignore(cx: &mut Control, _: Args) -> Result {
     cx.reply.ok();
     Ok(())
 }
 
-/// Requests a change of role, and returns whether it has been carried out. If not, the command must wait.
+/// Requests a change of role, and returns whether it has been carried out. If not, the command must
+/// return without a reply, and is run again later.
 pub fn await_role_change(cx: &mut Control, change: RoleChange) -> Result<bool> {
     let outcome = match (cx.client.waiting.take(), cx.client.role_change.take()) {
         (Some(Wait::RoleChange), Some(outcome)) => outcome,
@@ -28,7 +31,8 @@ pub fn await_role_change(cx: &mut Control, change: RoleChange) -> Result<bool> {
         Some(Ok(())) => Ok(true),
         Some(Err(reason)) => Err(CommandError::new(format!("ERR {reason}"))),
         None => {
-            (cx.client.waiting, cx.client.role_change) = (Some(Wait::RoleChange), Some(outcome));
+            cx.client.waiting = Some(Wait::RoleChange);
+            cx.client.role_change = Some(outcome);
             Ok(false)
         }
     }
@@ -61,30 +65,30 @@ pub fn replicaof(cx: &mut Control, mut args: Args) -> Result {
 pub fn role(cx: &mut Control, _: Args) -> Result {
     let replication = cx.shard.role.status(&cx.shard.context);
     let last_sequence = cx.shard.log().last_sequence();
-    let (reply, standing) = (&mut *cx.reply, &replication.role_state);
-    if standing.role.takes_writes() {
+    let role_state = &replication.role_state;
+    let reply = &mut *cx.reply;
+    if role_state.role.takes_writes() {
         reply.array(3);
         reply.bulk("master");
         reply.integer(last_sequence as i64);
         reply.array(replication.replicas.len());
-        for ReplicaStatus {
-            address, confirmed, ..
-        } in &replication.replicas
-        {
+        for replica in &replication.replicas {
             reply.array(3);
-            reply.bulk(&address.host);
-            reply.bulk(address.port.to_string());
-            reply.bulk(confirmed.to_string());
+            reply.bulk(&replica.address.host);
+            reply.bulk(replica.address.port.to_string());
+            reply.bulk(replica.confirmed.to_string());
         }
         return Ok(());
     }
-    // A replaced primary must not look like one to clients that search for the primary.
-    let primary = standing.primary().map(|it| it.for_shard(cx.shard.index()));
+    // A primary that has been replaced reports itself as a replica, so that clients that search for
+    // the primary pass it over.
+    let index = cx.shard.index();
+    let primary = role_state.primary().map(|server| server.for_shard(index));
     reply.array(5);
     reply.bulk("slave");
-    reply.bulk(primary.as_ref().map_or("?", |it| &it.host));
-    reply.integer(primary.map_or(0, |it| it.port.into()));
-    reply.bulk(if standing.is_link_up {
+    reply.bulk(primary.as_ref().map_or("?", |address| &address.host));
+    reply.integer(primary.map_or(0, |address| address.port.into()));
+    reply.bulk(if role_state.is_link_up {
         "connected"
     } else {
         "connect"

@@ -1,13 +1,16 @@
-//! Waiting until writes are on this server's disk, or on those of its replicas.
+//! These commands wait until a connection's writes are on this server's disk, or on its replicas'
+//! disks.
 
 use crate::cluster::{ClientDurability, Role};
 use crate::commands::{Args, CommandError, Result};
 use crate::config::Durability;
 use crate::shard::{Control, Wait};
 
+/// The timeout of `CLIENT DURABILITY` without the option `TIMEOUT`.
 const CONFIRMATION_TIMEOUT_MS: u64 = 5000;
 
-pub fn timeout_ms(args: &mut Args) -> Result<u64> {
+/// Takes a timeout in milliseconds from `args`, with the errors that Redis has for it.
+pub fn parse_timeout_ms(args: &mut Args) -> Result<u64> {
     let timeout_ms = args
         .i64()
         .map_err(|_| CommandError::fixed("ERR timeout is not an integer or out of range"))?;
@@ -15,8 +18,9 @@ pub fn timeout_ms(args: &mut Args) -> Result<u64> {
 }
 
 pub fn wait(cx: &mut Control, mut args: Args) -> Result {
-    let (wanted, timeout_ms) = (args.i64()?.max(0), timeout_ms(&mut args)?);
-    if let Some(replicas) = await_copies(cx, "WAIT", wanted as usize, timeout_ms, false)? {
+    let wanted = args.i64()?.max(0) as usize;
+    let timeout_ms = parse_timeout_ms(&mut args)?;
+    if let Some(replicas) = await_replicas(cx, "WAIT", wanted, timeout_ms, false)? {
         cx.reply.count(replicas);
     }
     Ok(())
@@ -32,18 +36,19 @@ pub fn waitaof(cx: &mut Control, mut args: Args) -> Result {
         }
     };
     let wanted = args.at_least(0, CommandError::NOT_POSITIVE)?;
-    let timeout_ms = timeout_ms(&mut args)?;
+    let timeout_ms = parse_timeout_ms(&mut args)?;
     let has_log = cx.shard.config().durability != Durability::Memory;
-    let is_synced = match (wants_local, has_log) {
-        (true, false) => {
-            let text = "ERR WAITAOF cannot be used when numlocal is set but durability is memory.";
-            return Err(CommandError::fixed(text));
-        }
-        (true, true) => cx.shard.db.log_mut().poll_sync(cx.client.last_write)?,
-        (false, _) => has_log && cx.shard.log().synced_sequence() >= cx.client.last_write,
+    if wants_local && !has_log {
+        let text = "ERR WAITAOF cannot be used when numlocal is set but durability is memory.";
+        return Err(CommandError::fixed(text));
+    }
+    let is_synced = if wants_local {
+        cx.shard.db.log_mut().poll_sync(cx.client.last_write)?
+    } else {
+        has_log && cx.shard.log().synced_sequence() >= cx.client.last_write
     };
     let awaits_sync = wants_local && !is_synced;
-    if let Some(replicas) = await_copies(cx, "WAITAOF", wanted, timeout_ms, awaits_sync)? {
+    if let Some(replicas) = await_replicas(cx, "WAITAOF", wanted, timeout_ms, awaits_sync)? {
         cx.reply.array(2);
         cx.reply.flag(is_synced);
         cx.reply.count(replicas);
@@ -51,8 +56,8 @@ pub fn waitaof(cx: &mut Control, mut args: Args) -> Result {
     Ok(())
 }
 
-/// How many replicas have the connection's writes, or `None` while the command must wait.
-fn await_copies(
+/// Returns how many replicas have the connection's writes, or `None` while the command must wait.
+fn await_replicas(
     cx: &mut Control,
     name: &str,
     wanted: usize,
@@ -69,16 +74,18 @@ fn await_copies(
         return Err(CommandError::fixed(text));
     }
     let replicas = cx.shard.role.replicas().holding(cx.client.last_write);
-    let (now_ms, wants_replicas) = (cx.shard.context.elapsed_ms(), replicas < wanted);
+    let wants_replicas = replicas < wanted;
+    let now_ms = cx.shard.context.elapsed_ms();
     let until_ms = match cx.client.waiting.take() {
         Some(Wait::Acknowledgement { until_ms, .. }) => until_ms,
         _ if timeout_ms == 0 => u64::MAX,
         _ => now_ms + timeout_ms,
     };
-    if !((wants_replicas || awaits_sync) && cx.may_wait && now_ms <= until_ms) {
+    let is_satisfied = !wants_replicas && !awaits_sync;
+    if is_satisfied || !cx.may_wait || now_ms > until_ms {
         return Ok(Some(replicas));
     }
-    // Replicas are sent only what is synced.
+    // Replicas are sent only synced records, so the wait begins by requesting a sync.
     if cx.shard.role.state().role != Role::Off {
         cx.shard.db.log_mut().poll_sync(cx.client.last_write)?;
     }
@@ -94,9 +101,10 @@ pub fn client_durability(cx: &mut Control, mut args: Args) -> Result {
         return Err(CommandError::SYNTAX);
     }
     let replicas = args.at_least(0, CommandError::NOT_POSITIVE)?;
-    let timeout_ms = match args.keyword("TIMEOUT") {
-        true => timeout_ms(&mut args)?,
-        false => CONFIRMATION_TIMEOUT_MS,
+    let timeout_ms = if args.keyword("TIMEOUT") {
+        parse_timeout_ms(&mut args)?
+    } else {
+        CONFIRMATION_TIMEOUT_MS
     };
     args.finish()?;
     if replicas > 0 && cx.shard.role.state().role == Role::Off {

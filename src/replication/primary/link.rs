@@ -118,12 +118,11 @@ impl ReplicaLink<'_> {
             }
             ToPrimary::Superseded(generation) => {
                 let change = RoleChange::StepDown(generation);
-                let requested = self
-                    .handle
-                    .with(|shard| shard.context.process().request_role_change(change));
-                requested
-                    .map(drop)
-                    .ok_or(Error::other("too many changes of role are waiting"))
+                let shard = self.handle.shard.borrow();
+                match shard.context.process().request_role_change(change) {
+                    Some(_) => Ok(()),
+                    None => Err(Error::other("too many changes of role are waiting")),
+                }
             }
             ToPrimary::Synced(_) => Err(unexpected_message()),
         }
@@ -200,10 +199,8 @@ impl ReplicaLink<'_> {
             let synced = self.await_records(sender.sequence()).await?;
             let committed = self.handle.with(|shard| shard.role.replicas().committed());
             let recent = self.handle.with(|shard| {
-                let records = shard
-                    .db
-                    .log_mut()
-                    .recent_records(sender.sequence(), synced)?;
+                let log = shard.db.log_mut();
+                let records = log.recent_records(sender.sequence(), synced)?;
                 Some(encode_frame(&ToReplica::Records { records, committed }))
             });
             let records = match recent {
@@ -219,10 +216,8 @@ impl ReplicaLink<'_> {
                 }
             };
             self.handle.with(|shard| {
-                shard
-                    .role
-                    .replicas_mut()
-                    .note_sent(self.client_id, sender.sequence())
+                let replicas = shard.role.replicas_mut();
+                replicas.note_sent(self.client_id, sender.sequence())
             });
             self.write(&self.or_refuse(records).await?).await?;
         }

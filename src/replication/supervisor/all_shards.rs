@@ -154,14 +154,14 @@ impl AllShards {
             (edited, reload(&dir, &config, &clock))
         })
         .await?;
-        let (dir, ledger, db) = reloaded.unwrap_or_else(|error| {
+        let (dir, ownership, dbs) = reloaded.unwrap_or_else(|error| {
             // The logs are closed, so this is handled like a failed start.
             tracing::error!("cannot load the data again: {error}");
             std::process::exit(1)
         });
         self.dir = dir;
-        self.server_state().ownership.replace(ledger);
-        for (index, db) in db.into_iter().enumerate() {
+        self.server_state().ownership.replace(ownership);
+        for (index, db) in dbs.into_iter().enumerate() {
             let load = async |handle: &ShardHandle| handle.with(|shard| shard.load(db));
             self.start_on(index, load).await;
         }

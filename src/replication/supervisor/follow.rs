@@ -156,7 +156,7 @@ impl Supervisor {
             server_state
                 .shards
                 .iter()
-                .map(|seat| seat.synced_sequence.load(Acquire))
+                .map(|status| status.synced_sequence.load(Acquire))
         };
         while synced().zip(&goals).any(|(synced, goal)| synced < *goal) {
             self.unless_interrupted(async {

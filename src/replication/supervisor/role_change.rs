@@ -12,11 +12,8 @@ use crate::shard::Shard;
 
 impl Supervisor {
     pub(super) async fn change_role(&mut self, change: RoleChange) -> Result<()> {
-        self.shards
-            .server_state()
-            .migrations
-            .forbid_local()
-            .map_err(Error::other)?;
+        let server = self.shards.server_state();
+        server.migrations.forbid_local().map_err(Error::other)?;
         match change {
             RoleChange::ServeReplicas => self.role_state.role = Role::Primary,
             RoleChange::StepDown(generation) => {
@@ -89,7 +86,7 @@ impl Supervisor {
     /// Makes the server a primary. A crash before the role file is saved leaves a replica without a
     /// primary.
     async fn become_primary(&mut self, epoch: u64) -> Result<()> {
-        self.shards.for_each(prepare_to_lead).await;
+        self.shards.for_each(prepare_for_promotion).await;
         self.shards.sync_log_ends().await?;
         self.save(|file| {
             file.role = Some(Role::Primary);
@@ -183,7 +180,7 @@ impl Supervisor {
 }
 
 /// Logs what a new primary must have logged before its first write.
-fn prepare_to_lead(shard: &mut Shard) {
+fn prepare_for_promotion(shard: &mut Shard) {
     shard.read_clock();
     shard
         .db

@@ -61,8 +61,11 @@ impl Supervisor {
     /// Reloads the data if a replicated record could not be applied. Such a record never reaches
     /// the log, so the log holds the last good state.
     async fn reload_if_in_doubt(&mut self) {
-        let seats = &self.shards.server_state().shards;
-        if seats.iter().any(|seat| seat.needs_reload.load(Acquire)) {
+        let statuses = &self.shards.server_state().shards;
+        if statuses
+            .iter()
+            .any(|status| status.needs_reload.load(Acquire))
+        {
             self.begin_loading().await;
             if let Err(error) = self.shards.reopen(|_, _| Ok(())).await {
                 self.note_error(&error).await;

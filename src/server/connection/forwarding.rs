@@ -13,8 +13,7 @@ use crate::commands::{Scope, Traits};
 use crate::runtime::ShardMessage;
 use crate::server::requests::{ForwardedBatch, REPLY_BYTES_PER_ITERATION};
 use crate::server::socket::SocketPeer;
-use crate::shard::Replies;
-use crate::shard::{ConnectionHandle, SessionState};
+use crate::shard::{ConnectionHandle, Replies, SessionState};
 
 /// How often a command retries the lock under which it runs on one shard after another.
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(1);

@@ -15,8 +15,7 @@ use crate::replication::serve_replica;
 use crate::runtime::ShardHandle;
 use crate::server::requests::{FanOut, REPLY_BYTES_PER_ITERATION, RequestBuffer, StopReason};
 use crate::server::socket::SocketPeer;
-use crate::shard::{ChangeFeedState, LinkKind};
-use crate::shard::{Outcome, Session};
+use crate::shard::{ChangeFeedState, LinkKind, Outcome, Session};
 
 /// Serves a client from its TLS handshake until its session is closed.
 pub async fn serve(

@@ -14,8 +14,7 @@ use crate::net::tls::{SocketReader, SocketWriter};
 use crate::runtime::ShardHandle;
 use crate::server::requests::{FanOut, RequestBuffer};
 use crate::server::socket::SocketPeer;
-use crate::shard::ChangeFeedState;
-use crate::shard::Session;
+use crate::shard::{ChangeFeedState, Session};
 
 /// Many clients send a whole pipeline before they read a reply. The connection reads up to this
 /// much input while its replies wait, so that the two ends do not wait for each other.

@@ -10,8 +10,7 @@ use tokio::time::sleep;
 use super::state::{Connection, at_once};
 use crate::changes::FeedDriver;
 use crate::server::requests::DISCONNECT_POLL_MS;
-use crate::shard::ChangeFeedState;
-use crate::shard::{ConnectionHandle, Outcome};
+use crate::shard::{ChangeFeedState, ConnectionHandle, Outcome};
 
 /// The longest single sleep of a blocked command. A longer timeout takes several.
 const SLEEP_MS_MAX: u64 = 3_600_000;
@@ -24,9 +23,7 @@ impl Connection<'_> {
         yield_now().await;
         loop {
             self.handle
-                .shard
-                .borrow_mut()
-                .fetch_messages(&mut self.session);
+                .with(|shard| shard.fetch_messages(&mut self.session));
             self.send_reply().await?;
             if self.has_ended || self.requests.len() > unread || !self.session.client.is_subscriber
             {
@@ -103,18 +100,17 @@ impl Connection<'_> {
             // A pause of the server can be long, and a command that it holds up has not run, so the
             // command can be dropped.
             let shard = self.handle.shard.borrow();
-            return Ok(!shard.sessions.pause().is_some()
-                || !(shard.sessions.is_stopping() || self.peer.is_gone()));
+            let sessions = &shard.sessions;
+            let gives_up =
+                sessions.pause().is_some() && (sessions.is_stopping() || self.peer.is_gone());
+            return Ok(!gives_up);
         }
         let peer = self.peer.clone();
         let shard = &self.handle.shard;
         if self.has_ended || shard.borrow().sessions.is_stopping() {
             // An answer may have come while the earlier replies were being sent.
-            return Ok(shard
-                .borrow()
-                .observers
-                .blocked
-                .has_answer(self.session.client.id));
+            let id = self.session.client.id;
+            return Ok(shard.borrow().observers.blocked.has_answer(id));
         }
         let timeout_ms = shard.borrow().block_timeout_ms(&self.session);
         let may_read = self.may_read_ahead();

@@ -10,8 +10,7 @@ use crate::config::{self, Config, ExternalPasswords, Readers};
 use crate::process::allow_connections;
 use crate::replication::RoleChangeSender;
 use crate::server::probes;
-use crate::shard::Process;
-use crate::shard::ProcessStatus;
+use crate::shard::{Process, ProcessStatus};
 
 /// The descriptors reserved for each shard's log, snapshots, listener and runtime.
 const OWN_DESCRIPTORS: usize = 32;

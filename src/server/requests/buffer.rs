@@ -9,10 +9,10 @@ use super::fan_out::FanOut;
 use super::resolve::{
     BATCH_REQUESTS_MAX, OP_BYTES_PER_ITERATION, REPLY_BYTES_PER_ITERATION, resolve,
 };
+use crate::admin;
 use crate::commands::{Command, Flags, Handler};
 use crate::resp::{Parsed, Parser, ProtocolError, Request, RequestLimits, WordSpan};
-use crate::shard::{ChangeFeedState, Replies};
-use crate::shard::{Outcome, Session, Shard};
+use crate::shard::{ChangeFeedState, Outcome, Replies, Session, Shard};
 
 /// A client that has not logged in is sent its replies once they reach this size.
 const LOGIN_REPLY_BYTES: usize = 1 << 10;
@@ -110,11 +110,9 @@ impl RequestBuffer {
     }
 
     pub fn next_command(&self) -> &'static Command {
-        crate::admin::commands()
-            .table
-            .lookup(self.next_request())
-            .expect("a waiting request has a known command")
-            .0
+        let found = admin::commands().table.lookup(self.next_request());
+        let (command, _) = found.expect("a waiting request has a known command");
+        command
     }
 
     pub fn may_hold_up_replies(&self) -> bool {

@@ -163,17 +163,9 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
             Outcome::Done | Outcome::Elsewhere(_) => break,
             Outcome::Stalled => {
                 handle.progress.notified().await;
-                let is_disconnected = |shard: &mut Shard| {
-                    shard
-                        .server()
-                        .registry_of(session.client.id)
-                        .get(session.client.id)
-                        .is_none()
-                };
-                if handle.with(|shard| {
-                    is_disconnected(shard)
-                        || (shard.sessions.pause().is_some() && shard.sessions.is_stopping())
-                }) {
+                let is_stopping_in_pause = handle
+                    .with(|shard| shard.sessions.pause().is_some() && shard.sessions.is_stopping());
+                if is_stopping_in_pause || handle.is_disconnected(&session) {
                     batch.is_aborted = true;
                     break;
                 }
@@ -184,12 +176,7 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
                     .as_ref()
                     .expect("a request that may block is forwarded alone");
                 if !Box::pin(wait(&handle, &session, peer)).await {
-                    handle
-                        .shard
-                        .borrow_mut()
-                        .observers
-                        .blocked
-                        .remove(session.client.id);
+                    handle.with(|shard| shard.observers.blocked.remove(session.client.id));
                     batch.is_aborted = true;
                     break;
                 }
@@ -218,12 +205,7 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
 /// given up, because its client has gone or the server is stopping.
 async fn wait(handle: &ShardHandle, session: &Session, peer: &SocketPeer) -> bool {
     if peer.is_gone() || handle.shard.borrow().sessions.is_stopping() {
-        return handle
-            .shard
-            .borrow()
-            .observers
-            .blocked
-            .has_answer(session.client.id);
+        return handle.with(|shard| shard.observers.blocked.has_answer(session.client.id));
     }
     let timeout_ms = handle.shard.borrow().block_timeout_ms(session);
     // The connection cannot tell that its client has gone while it is not reading.

@@ -1,4 +1,5 @@
-//! When to take a checkpoint, and when writers must make way for one.
+//! The checkpoint policy decides when to compact the log into a snapshot, and when to throttle
+//! writers so that the compaction can keep up.
 //!
 //! The log since the last snapshot is bounded in three ways: by its size, by the time that a
 //! restart needs to replay it, and by the space on the volume. Nearing any bound starts a
@@ -11,34 +12,41 @@ use crate::snapshot::{CheckpointDone, CheckpointJob, Recovered, Retention, snaps
 
 /// However small the data, the log may grow by this many segments between checkpoints.
 const SEGMENTS_MIN: u64 = 4;
-/// While a fold runs and the log is this many checkpoints' worth ahead, writers are throttled.
+/// While a checkpoint runs, writers are throttled once the log after the newest snapshot is this
+/// many times the size that makes a checkpoint due.
 const THROTTLED_FROM: u64 = 4;
+/// Writers are stopped once that log is this many times the size that makes a checkpoint due.
 const STOPPED_FROM: u64 = 8;
+/// A throttled writer's allowance is the size that makes a checkpoint due, divided by this.
+const THROTTLED_ALLOWANCE_DIVISOR: u64 = 1024;
 /// How often throttled writers get a new allowance.
 const THROTTLE_MS: u64 = 25;
-/// What is left below a bound is spread over at least this long.
-const FOLD_MS_MIN: u64 = 1000;
+/// The throttle assumes that a compaction takes at least this long.
+const COMPACTION_MS_MIN: u64 = 1000;
+/// How long after a failed checkpoint the next may start.
 const RETRY_MS: u64 = 5000;
 
+/// The bound on the time that a restart spends on replaying the log.
 const REPLAY_MICROS_MAX: u64 = 5_000_000;
-/// A snapshot loads at about this rate. One that takes longer to load than the bound on replay
-/// raises that bound to its own time, or it would be rewritten without pause to save a fraction.
+/// A snapshot loads at about this rate. If loading takes longer than the bound on replay, the bound
+/// rises to the loading time. Otherwise a large snapshot would be rewritten constantly, to save a
+/// small part of the restart time.
 const LOADED_BYTES_PER_MICRO: u64 = 512;
-/// A checkpoint starts at this part of the bound. Its fold applies the same ops again, and as many
-/// can come in meanwhile.
-const REPLAY_DUE_ONE_IN: u64 = 3;
-/// A checkpoint that is taken for space must free at least this part of what it writes.
-const GAIN_ONE_IN: u64 = 64;
+/// A checkpoint starts when the replay time reaches its bound divided by this. The compaction
+/// applies the same ops again, and as many new ops can arrive meanwhile.
+const REPLAY_DUE_DIVISOR: u64 = 3;
+/// A checkpoint that is taken for space must free at least the snapshot's size divided by this.
+const GAIN_DIVISOR: u64 = 64;
 
-/// How much log there has been since start-up.
+/// An amount of log, measured both by its size and by its replay time.
 #[derive(Clone, Copy, Default)]
-struct Amount {
+struct LogAmount {
     bytes: u64,
     /// The time that applying its ops has taken.
     apply_micros: u64,
 }
 
-impl Amount {
+impl LogAmount {
     const UNLIMITED: Self = Self {
         bytes: u64::MAX,
         apply_micros: u64::MAX,
@@ -46,16 +54,16 @@ impl Amount {
 }
 
 /// A checkpoint that has been started.
-struct Running {
-    /// The log up to its target.
-    target: Amount,
-    /// The size of the data in memory at about its target.
+struct RunningCheckpoint {
+    /// The log from start-up to the last record that the snapshot will hold.
+    target: LogAmount,
+    /// The size of the data in memory when the checkpoint started.
     data_bytes: u64,
     /// When writers get their next allowance.
     allowance_due_ms: u64,
 }
 
-/// The checkpoints of one shard.
+/// The state from which one shard decides on checkpoints and on throttling its writers.
 pub struct Checkpoints {
     segment_bytes: u64,
     retention: Retention,
@@ -63,21 +71,24 @@ pub struct Checkpoints {
     newest: Option<SnapshotFile>,
     /// The size of the data in memory at the newest snapshot, or `None` if that is not known.
     data_bytes_at_newest: Option<u64>,
-    /// Unix seconds.
+    /// When the last snapshot was taken, in Unix seconds.
     saved_at: Option<u64>,
     /// The log that was replayed at start-up, until a snapshot holds it.
-    replayed: Amount,
+    replayed: LogAmount,
     /// The log since start-up that the newest snapshot holds.
-    folded: Amount,
+    compacted: LogAmount,
+    /// The time spent on applying ops since start-up.
     apply_micros: u64,
-    /// A snapshot is wanted that holds this record.
+    /// The record that the next snapshot must hold, if a snapshot has been requested or is due.
     wanted: Option<u64>,
-    running: Option<Running>,
+    running: Option<RunningCheckpoint>,
     last_attempt_ms: u64,
-    last_fold_ms: u64,
+    /// How long the last successful compaction took.
+    last_compaction_ms: u64,
+    /// Why the last checkpoint failed, until one succeeds.
     failure: Option<String>,
     /// Writers wait once the log has reached either figure.
-    limit: Amount,
+    limit: LogAmount,
 }
 
 impl Checkpoints {
@@ -96,20 +107,20 @@ impl Checkpoints {
             saved_at: recovered
                 .snapshot
                 .map(|snapshot| snapshot.position.time_micros / 1_000_000),
-            replayed: Amount {
+            replayed: LogAmount {
                 bytes: recovered.replayed_bytes,
                 apply_micros: recovered.replay_time.as_micros() as u64,
             },
-            folded: Amount::default(),
+            compacted: LogAmount::default(),
             apply_micros: 0,
             wanted: recovered
                 .has_damaged_snapshot
                 .then_some(recovered.last.point.sequence),
             running: None,
             last_attempt_ms: now_ms,
-            last_fold_ms: 0,
+            last_compaction_ms: 0,
             failure: None,
-            limit: Amount::UNLIMITED,
+            limit: LogAmount::UNLIMITED,
         }
     }
 
@@ -134,6 +145,8 @@ impl Checkpoints {
         self.failure.as_deref()
     }
 
+    /// Requests a snapshot that holds record `sequence`. If the newest snapshot already holds it,
+    /// only the time of the last save changes.
     pub fn request(&mut self, sequence: u64, clock: &dyn Clock) {
         if sequence > self.snapshot_sequence() {
             self.wanted = Some(sequence);
@@ -148,23 +161,28 @@ impl Checkpoints {
         self.apply_micros += micros;
     }
 
+    /// Returns whether writers must wait, because the log has used up their allowance of bytes.
     #[inline]
     pub fn holds_writers(&self, appended_bytes: u64) -> bool {
         appended_bytes >= self.limit.bytes
     }
 
-    /// Whether no further write may begin. One that has been applied is logged all the same, since
-    /// undoing it and running it again would only cost that time once more.
+    /// Returns whether the allowance of replay time is used up, so that no further write may begin.
+    /// A write that has already been applied is still logged, since undoing it and running it again
+    /// would only cost that time once more.
     #[inline]
     pub fn is_out_of_replay_time(&self) -> bool {
         self.apply_micros >= self.limit.apply_micros
     }
 
-    /// The most that the next snapshot takes, if the data takes `data_bytes` in memory.
+    /// Returns a bound on the next snapshot's size, if the data takes `data_bytes` in memory.
     pub fn snapshot_bytes_max(&self, appended_bytes: u64, data_bytes: u64) -> u64 {
-        let stored_bytes = self.snapshot_len() + self.unfolded(appended_bytes).bytes;
+        let stored_bytes = self.snapshot_len() + self.uncompacted(appended_bytes).bytes;
         // A running checkpoint writes the data as it was, although it may have been deleted since.
-        let at_target = self.running.as_ref().map_or(0, |it| it.data_bytes);
+        let at_target = self
+            .running
+            .as_ref()
+            .map_or(0, |running| running.data_bytes);
         snapshot_bytes_max(data_bytes.max(at_target), stored_bytes)
     }
 
@@ -176,16 +194,17 @@ impl Checkpoints {
         self.newest.map_or(0, |snapshot| snapshot.op_bytes)
     }
 
-    /// The log after the newest snapshot.
-    fn unfolded(&self, appended_bytes: u64) -> Amount {
-        Amount {
-            bytes: self.replayed.bytes + appended_bytes - self.folded.bytes,
-            apply_micros: self.replayed.apply_micros + self.apply_micros - self.folded.apply_micros,
+    /// Returns the amount of log after the newest snapshot.
+    fn uncompacted(&self, appended_bytes: u64) -> LogAmount {
+        LogAmount {
+            bytes: self.replayed.bytes + appended_bytes - self.compacted.bytes,
+            apply_micros: self.replayed.apply_micros + self.apply_micros
+                - self.compacted.apply_micros,
         }
     }
 
-    /// The size of log that is worth a checkpoint where space and replay time are no concern.
-    fn worth_folding_bytes(&self) -> u64 {
+    /// Returns the size of log that makes a checkpoint due, whatever the space and replay time.
+    fn due_bytes(&self) -> u64 {
         self.snapshot_op_bytes()
             .max(SEGMENTS_MIN * self.segment_bytes)
     }
@@ -194,12 +213,12 @@ impl Checkpoints {
         REPLAY_MICROS_MAX.max(self.snapshot_op_bytes() / LOADED_BYTES_PER_MICRO)
     }
 
-    fn replay_micros_left(&self, unfolded: Amount) -> u64 {
+    fn replay_micros_left(&self, uncompacted: LogAmount) -> u64 {
         self.replay_micros_max()
-            .saturating_sub(unfolded.apply_micros)
+            .saturating_sub(uncompacted.apply_micros)
     }
 
-    /// How much space a checkpoint may free, or 0 if that is too little to be worth one.
+    /// Returns how much space a checkpoint may free, or 0 if that is too little to justify it.
     fn gain_bytes(&self, log: &Log, data_bytes: u64) -> u64 {
         let snapshot_len = self.snapshot_len();
         let deleted_bytes = match self.data_bytes_at_newest {
@@ -211,7 +230,7 @@ impl Checkpoints {
             None => snapshot_len,
         };
         let gain_bytes = log.space_report().compactable_bytes + deleted_bytes;
-        if gain_bytes >= snapshot_len / GAIN_ONE_IN {
+        if gain_bytes >= snapshot_len / GAIN_DIVISOR {
             gain_bytes
         } else {
             0
@@ -226,36 +245,37 @@ impl Checkpoints {
             return None;
         }
         let last_sequence = log.last_sequence();
-        let has_news = last_sequence > self.snapshot_sequence();
+        let has_new_records = last_sequence > self.snapshot_sequence();
         let gain_bytes = self.gain_bytes(log, data_bytes);
-        let can_free = has_news && gain_bytes > 0 && log.unwritable_cause().is_none();
+        let can_free = has_new_records && gain_bytes > 0 && log.unwritable_cause().is_none();
         let space = log.dir().disk_budget();
         let needs_space = space.is_any_shard_short() || gain_bytes > log.space_report().free_bytes;
         space.set_can_free(log.shard(), can_free && self.failure.is_none());
 
-        if !has_news {
+        if !has_new_records {
             // With nothing to replay, any time that was counted went into undone transactions.
             self.replayed.apply_micros = 0;
-            self.folded.apply_micros = self.apply_micros;
+            self.compacted.apply_micros = self.apply_micros;
         }
-        let unfolded = self.unfolded(log.appended_bytes());
+        let uncompacted = self.uncompacted(log.appended_bytes());
         // One pipeline of costly writes must not pass the bound before the next poll either.
         self.limit.apply_micros = match self.failure {
-            None => self.apply_micros + self.replay_micros_left(unfolded),
+            None => self.apply_micros + self.replay_micros_left(uncompacted),
             Some(_) => u64::MAX,
         };
-        let rested_ms = now_ms - self.last_attempt_ms;
-        let is_due = unfolded.bytes >= self.worth_folding_bytes()
-            || unfolded.apply_micros >= self.replay_micros_max() / REPLAY_DUE_ONE_IN
+        let since_attempt_ms = now_ms - self.last_attempt_ms;
+        let is_due = uncompacted.bytes >= self.due_bytes()
+            || uncompacted.apply_micros >= self.replay_micros_max() / REPLAY_DUE_DIVISOR
             || (can_free && needs_space && log.is_space_report_fresh())
             || self
                 .interval_ms
-                .is_some_and(|interval| rested_ms >= interval);
-        if is_due && has_news && (self.failure.is_none() || rested_ms >= RETRY_MS) {
+                .is_some_and(|interval| since_attempt_ms >= interval);
+        if is_due && has_new_records && (self.failure.is_none() || since_attempt_ms >= RETRY_MS) {
             self.wanted.get_or_insert(last_sequence);
         }
 
-        let (wanted, synced) = (self.wanted?, log.synced());
+        let wanted = self.wanted?;
+        let synced = log.synced();
         if let Some(cause) = log.unwritable_cause() {
             self.wanted = None;
             self.failure = Some(cause.to_string());
@@ -273,8 +293,8 @@ impl Checkpoints {
         log.dir().disk_budget().set_can_free(log.shard(), true);
         self.wanted = None;
         self.last_attempt_ms = now_ms;
-        self.running = Some(Running {
-            target: Amount {
+        self.running = Some(RunningCheckpoint {
+            target: LogAmount {
                 bytes: synced.bytes,
                 apply_micros: self.apply_micros,
             },
@@ -290,8 +310,9 @@ impl Checkpoints {
         })
     }
 
-    /// Gives writers their next allowance while a fold runs. What is left below a bound is spread
-    /// over the time that a fold takes, so they slow down gradually and rarely have to stop.
+    /// Gives writers their next allowance while a checkpoint runs. What is left below each bound is
+    /// spread over the time that a compaction takes, so writers slow down gradually and rarely have
+    /// to stop.
     fn throttle(&mut self, log: &Log, now_ms: u64) {
         let running = self.running.as_mut().expect("the caller has checked");
         if now_ms < running.allowance_due_ms {
@@ -299,32 +320,33 @@ impl Checkpoints {
         }
         running.allowance_due_ms = now_ms + THROTTLE_MS;
         let appended_bytes = log.appended_bytes();
-        let unfolded = self.unfolded(appended_bytes);
-        let fold_ms = (now_ms - self.last_attempt_ms).max(self.last_fold_ms);
-        let allowances = fold_ms.max(FOLD_MS_MIN) / THROTTLE_MS;
-        let worth_bytes = self.worth_folding_bytes();
-        let for_size = match unfolded.bytes / worth_bytes {
-            ..THROTTLED_FROM => THROTTLED_FROM * worth_bytes - unfolded.bytes,
-            THROTTLED_FROM..STOPPED_FROM => worth_bytes / 1024,
+        let uncompacted = self.uncompacted(appended_bytes);
+        let compaction_ms = (now_ms - self.last_attempt_ms).max(self.last_compaction_ms);
+        let allowances = compaction_ms.max(COMPACTION_MS_MIN) / THROTTLE_MS;
+        let due_bytes = self.due_bytes();
+        let for_size = match uncompacted.bytes / due_bytes {
+            ..THROTTLED_FROM => THROTTLED_FROM * due_bytes - uncompacted.bytes,
+            THROTTLED_FROM..STOPPED_FROM => due_bytes / THROTTLED_ALLOWANCE_DIVISOR,
             STOPPED_FROM.. => 0,
         };
         let for_space = (log.space_report().free_bytes + log.allocated_bytes()) / allowances;
-        let left_micros = self.replay_micros_left(unfolded);
-        self.limit = Amount {
-            // Running out of space stops writers by itself, and lets deletions through.
+        let left_micros = self.replay_micros_left(uncompacted);
+        self.limit = LogAmount {
+            // Space alone never brings the allowance to 0. A full disk stops writers by another
+            // check, which lets deletions through.
             bytes: appended_bytes + for_size.min(for_space.max(1)),
             apply_micros: self.apply_micros + left_micros.div_ceil(allowances),
         };
     }
 
-    /// Gives back the job's error.
+    /// Records the result of the running checkpoint, and returns its error if it has failed.
     pub fn finish(
         &mut self,
         CheckpointDone(result): CheckpointDone,
         clock: &dyn Clock,
     ) -> Option<StorageError> {
-        let running = self.running.take().expect("it started the job");
-        self.limit = Amount::UNLIMITED;
+        let running = self.running.take().expect("`poll` started the job");
+        self.limit = LogAmount::UNLIMITED;
         match &result {
             &Ok(snapshot) => {
                 let sequence = snapshot.position.point.sequence;
@@ -334,10 +356,10 @@ impl Checkpoints {
                 );
                 self.newest = Some(snapshot);
                 self.data_bytes_at_newest = Some(running.data_bytes);
-                self.replayed = Amount::default();
-                self.folded = running.target;
+                self.replayed = LogAmount::default();
+                self.compacted = running.target;
                 self.failure = None;
-                self.last_fold_ms = clock.elapsed_ms() - self.last_attempt_ms;
+                self.last_compaction_ms = clock.elapsed_ms() - self.last_attempt_ms;
                 self.saved_at = Some(clock.now_ms() / 1000);
                 self.wanted.take_if(|wanted| *wanted <= sequence);
             }

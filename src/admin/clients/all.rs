@@ -1,23 +1,20 @@
-//! These subcommands of `CLIENT` list, close and pause connections.
+//! These subcommands of `CLIENT` list, close, pause and unblock the server's connections.
+
+use std::collections::HashSet;
 
 use crate::commands::{Args, CommandError, Result};
-use crate::replication::timeout_ms;
+use crate::replication::parse_timeout_ms;
 use crate::resp::{excerpt, parse_i64};
 use crate::shard::{ClientInfo, ClientType, Control, Pause};
 
-/// Returns the running client's summary. The one in the registry is from before its current requests.
+/// Returns an up-to-date summary of the calling client. The registry's summary dates from before
+/// the client's current requests.
 fn own_info(cx: &Control) -> ClientInfo {
-    let mut client = cx
-        .shard
-        .server()
-        .registry_of(cx.client.id)
-        .get(cx.client.id)
-        .unwrap_or_else(|| ClientInfo::of(cx.client));
-    client.update(
-        cx.client,
-        cx.reply.is_resp3(),
-        cx.shard.context.clock().now_micros() / 1000,
-    );
+    let id = cx.client.id;
+    let registered = cx.shard.server().registry_of(id).get(id);
+    let mut client = registered.unwrap_or_else(|| ClientInfo::of(cx.client));
+    let now_ms = cx.shard.context.clock().now_ms();
+    client.update(cx.client, cx.reply.is_resp3(), now_ms);
     client.is_blocked = false;
     client
 }
@@ -46,7 +43,7 @@ pub fn list(cx: &mut Control, mut args: Args) -> Result {
         let ids = args
             .by_ref()
             .map(|word| parse_i64(word).ok_or_else(invalid));
-        let ids: std::collections::HashSet<_> = ids.collect::<Result<_>>()?;
+        let ids: HashSet<_> = ids.collect::<Result<_>>()?;
         clients.retain(|client| ids.contains(&(client.id as i64)));
     }
     args.finish()?;
@@ -76,8 +73,10 @@ fn parse_type(args: &mut Args) -> Result<ClientType> {
 }
 
 pub fn kill(cx: &mut Control, mut args: Args) -> Result {
-    let (mut clients, is_old_form) = (all_clients(cx), args.len() == 1);
-    let mut spares_self = !is_old_form;
+    let mut clients = all_clients(cx);
+    // Redis's old form is `CLIENT KILL <address>`.
+    let is_old_form = args.len() == 1;
+    let mut skips_self = !is_old_form;
     if !is_old_form && !args.len().is_multiple_of(2) {
         return Err(CommandError::SYNTAX);
     }
@@ -107,26 +106,24 @@ pub fn kill(cx: &mut Control, mut args: Args) -> Result {
                 1,
                 CommandError::fixed("ERR maxage should be greater than 0"),
             )?;
-            let now_ms = cx.shard.context.clock().now_micros() / 1000;
+            let now_ms = cx.shard.context.clock().now_ms();
             clients.retain(|client| {
                 now_ms.saturating_sub(client.connected_at_ms) / 1000 >= age as u64
             });
         } else if args.keyword("SKIPME") {
-            spares_self =
-                (args.one_of(&[("YES", true), ("NO", false)])).ok_or(CommandError::SYNTAX)?;
+            let choice = args.one_of(&[("YES", true), ("NO", false)]);
+            skips_self = choice.ok_or(CommandError::SYNTAX)?;
         } else {
             return Err(CommandError::SYNTAX);
         }
     }
-    clients.retain(|client| !spares_self || client.id != cx.client.id);
+    clients.retain(|client| !skips_self || client.id != cx.client.id);
     for client in &clients {
         if client.id == cx.client.id {
             cx.client.closing = true;
         } else {
-            cx.shard
-                .server()
-                .registry_of(client.id)
-                .disconnect(client.id);
+            let registry = cx.shard.server().registry_of(client.id);
+            registry.disconnect(client.id);
         }
     }
     match (is_old_form, clients.len()) {
@@ -138,7 +135,7 @@ pub fn kill(cx: &mut Control, mut args: Args) -> Result {
 }
 
 pub fn pause(cx: &mut Control, mut args: Args) -> Result {
-    let ms = timeout_ms(&mut args)?;
+    let ms = parse_timeout_ms(&mut args)?;
     let holds_reads = args.optional_count(|args| {
         let mode = args.one_of(&[("WRITE", false), ("ALL", true)]);
         mode.ok_or(CommandError::fixed(
@@ -157,5 +154,21 @@ pub fn pause(cx: &mut Control, mut args: Args) -> Result {
 pub fn unpause(cx: &mut Control, _: Args) -> Result {
     cx.shard.sessions.unpause();
     cx.reply.ok();
+    Ok(())
+}
+
+pub fn unblock(cx: &mut Control, mut args: Args) -> Result {
+    let id = args.i64()?;
+    let is_error = args.optional_count(|args| {
+        let is_error = args.one_of(&[("TIMEOUT", false), ("ERROR", true)]);
+        is_error.ok_or(CommandError::fixed(
+            "ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR",
+        ))
+    })?;
+    let text = "UNBLOCKED client unblocked via CLIENT UNBLOCK";
+    let error = (is_error == Some(true)).then_some(CommandError::fixed(text));
+    let blocked = &mut cx.shard.observers.blocked;
+    let was_waiting = blocked.unblock(id.cast_unsigned(), error.as_ref());
+    cx.reply.flag(was_waiting);
     Ok(())
 }
