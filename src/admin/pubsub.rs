@@ -228,7 +228,7 @@ fn count_subscribers(cx: &mut Control, names: Args, kind: SubscriptionKind) -> R
     for name in names {
         cx.reply.bulk(name);
         let broker = cx.shard.server().broker.read();
-        cx.reply.count(broker.listener_count(kind, name));
+        cx.reply.count(broker.subscriber_count(kind, name));
     }
     Ok(())
 }

@@ -166,7 +166,7 @@ impl Broker {
     }
 
     /// Ends all of a client's subscriptions.
-    pub fn forget(&mut self, client_id: u64) {
+    pub fn unsubscribe_all(&mut self, client_id: u64) {
         for kind in KINDS {
             for name in self.names_of(client_id, kind) {
                 self.unsubscribe(client_id, kind, &name);
@@ -197,7 +197,7 @@ impl Broker {
         self.subscribers[kind as usize].keys().map(|name| &**name)
     }
 
-    pub fn listener_count(&self, kind: SubscriptionKind, name: &[u8]) -> usize {
+    pub fn subscriber_count(&self, kind: SubscriptionKind, name: &[u8]) -> usize {
         self.subscribers[kind as usize]
             .get(name)
             .map_or(0, BTreeSet::len)

@@ -13,9 +13,9 @@ pub mod wire;
 
 pub use self::commands::{COMMANDS, parse_timeout_ms};
 pub use self::primary::serve_replica;
-#[cfg(test)]
-pub use self::primary::{LogSender, SnapshotSender};
 #[cfg(any(test, feature = "testing"))]
 pub use self::replica::{FullResync, LocalLog, YieldPolicy, apply_replicated, rewind};
 pub use self::role_file::RoleFile;
 pub use self::supervisor::{RoleChangeSender, Supervisor, role_change_channel};
+#[cfg(test)]
+pub use self::{primary::LogSender, primary::SnapshotSender, replica::poll_log_end};

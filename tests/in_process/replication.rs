@@ -14,7 +14,7 @@ use crate::net::frame::decode_frame;
 use crate::record::{self, codec};
 use crate::replication::wire::ToReplica;
 use crate::replication::{
-    FullResync, LogSender, RoleFile, SnapshotSender, apply_replicated, rewind,
+    FullResync, LogSender, RoleFile, SnapshotSender, apply_replicated, poll_log_end, rewind,
 };
 
 fn started(seed: u64) -> Rig {
@@ -225,6 +225,6 @@ fn a_record_that_does_not_fit_leaves_nothing_of_itself_to_be_read() {
     };
     assert!(apply_replicated(&mut rig.shard, &record).is_err());
     assert!(rig.ask("SRANDMEMBER missing").starts_with("-LOADING"));
-    assert!(rig.shard.db.log_mut().poll_synced_end().is_err());
+    assert!(poll_log_end(&mut rig.shard).is_err());
     assert_eq!(rig.kill_and_restart().ask("DBSIZE"), "0");
 }

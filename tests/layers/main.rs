@@ -45,20 +45,17 @@ fn assert_no_findings(findings: &[String]) {
 }
 
 #[test]
-#[ignore = "the tree does not follow this rule yet"]
 fn modules_import_only_earlier_layers() {
     let tree = Tree::parse(Path::new(LAYERED_CRATE), &read);
     assert_no_findings(&rules::layer_violations(&tree));
 }
 
 #[test]
-#[ignore = "the tree does not follow this rule yet"]
 fn no_files_or_folders_import_each_other_in_a_circle() {
     check_every_crate(rules::circles);
 }
 
 #[test]
-#[ignore = "the tree does not follow this rule yet"]
 fn modules_and_public_types_have_doc_comments() {
     check_every_crate(rules::missing_docs);
 }

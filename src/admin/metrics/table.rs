@@ -126,7 +126,7 @@ pub static METRICS: &[Metric] = &[
     }),
     single(
         "rejected_connections_total",
-        "Connections turned away at the limit.",
+        "Connections rejected at the connection limit.",
         |shard| Some(shard.status.stats.rejected_connections as f64),
     ),
     single(
@@ -142,9 +142,11 @@ pub static METRICS: &[Metric] = &[
         "Reads that found their key.",
         |shard| Some(shard.status.stats.keyspace_hits as f64),
     ),
-    single("keyspace_misses_total", "Reads that did not.", |shard| {
-        Some(shard.status.stats.keyspace_misses as f64)
-    }),
+    single(
+        "keyspace_misses_total",
+        "Reads that did not find their key.",
+        |shard| Some(shard.status.stats.keyspace_misses as f64),
+    ),
     single("keys", "Keys in all databases.", |shard| {
         shard.sum_over_databases(|counts| counts.keys)
     }),
@@ -190,7 +192,7 @@ pub static METRICS: &[Metric] = &[
     ),
     single(
         "wal_unsynced_bytes",
-        "The log that a power cut would take.",
+        "The bytes of log that are not synced yet, which a power cut would lose.",
         |shard| Some(shard.status.log.unsynced_bytes as f64),
     ),
     single("wal_syncs_total", "Syncs of the log.", |shard| {
@@ -230,7 +232,7 @@ pub static METRICS: &[Metric] = &[
     labelled(
         "consumer_lag_bytes",
         "consumer",
-        "An estimate of their size.",
+        "The estimated size of the records that a named consumer has not acknowledged.",
         |shard| shard.by_consumer(|state| state.lag.bytes),
     ),
     labelled(

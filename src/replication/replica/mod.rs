@@ -9,7 +9,9 @@ mod quarantine;
 mod receiver;
 mod rewind;
 
-pub use self::apply::{apply_replicated, poll_log_end};
+#[cfg(any(test, feature = "testing"))]
+pub use self::apply::apply_replicated;
+pub use self::apply::poll_log_end;
 pub use self::dialer::PrimaryDialer;
 pub use self::full_resync::FullResync;
 pub use self::plan::{FollowPlan, LocalLog, YieldPolicy};

@@ -68,7 +68,7 @@ impl Subscribers {
     pub(in crate::shard) fn remove(&mut self, client_id: u64, context: &ShardContext) {
         self.mailboxes.remove(&client_id);
         let broker = &context.server().broker;
-        broker.edit(|broker| broker.forget(client_id));
+        broker.edit(|broker| broker.unsubscribe_all(client_id));
     }
 
     /// Ends the subscriptions to shard channels whose slot has left the group, and tells their

@@ -204,7 +204,7 @@ fn keys_arguments_and_replies_are_not_limited_to_7900() {
     let mut client = Client::new();
     let script = "for i = 1, #ARGV do redis.call('RPUSH', KEYS[1], ARGV[i]) end
         local all = redis.call('LRANGE', KEYS[1], 0, -1)
-        return cmsgpack.restore_state(cmsgpack.take_state(cjson.decode(cjson.encode(all))))";
+        return cmsgpack.unpack(cmsgpack.pack(cjson.decode(cjson.encode(all))))";
     let numbers = (0..9000).map(|number| number.to_string());
     let words = ["EVAL", script, "1", "list"].map(String::from).into_iter();
     assert_starts(client.call(words.chain(numbers)), "*9000\r\n$1\r\n0\r\n");
@@ -243,7 +243,7 @@ fn no_slow_step_outlasts_the_limit() {
         &format!("{digits} return string.char(unpack(t))"),
         &format!("{digits} return ('%d'):rep(7000):format(unpack(t))"),
         &format!("{digits} return bit.band(unpack(t))"),
-        &format!("{digits} return struct.take_state(('b'):rep(7000), unpack(t))"),
+        &format!("{digits} return struct.pack(('b'):rep(7000), unpack(t))"),
         &format!("{digits} while true do local n = s + s end"),
         &format!("{digits} coroutine.wrap(function() while true do local n = -s end end)()"),
         &format!("{digits} while true do tonumber(s) end"),

@@ -53,7 +53,7 @@ fn an_invalid_migration_is_refused_with_its_reason_and_changes_nothing() {
     shards.start_migration(RANGE, 1);
     assert_eq!(
         shards.ask("RUVIO MOVESLOTS 0-9 1"),
-        "-ERR a move of slots 3000-3999 is running"
+        "-ERR a migration of slots 3000-3999 is running"
     );
     assert_eq!(shards.finish_migration(), None);
     let status = shards.rigs[1]
