@@ -74,26 +74,25 @@ pub fn zadd(tx: &mut Txn, args: Args) -> Result {
     add(tx, args, AddFlags::empty())
 }
 
-/// Whether a `ZADD` may have the `INCR` option, whose reply shows the member's score.
-pub fn may_return_score(request: Request) -> bool {
-    // `NX` and `XX` exclude each other.
-    let options_max = AddFlags::KEYWORDS.len() - 1;
-    request.words().skip(2).take(options_max).any(is_incr)
+/// Whether a `ZADD` has the `INCR` option, whose reply shows the member's score. The options come
+/// before the first score, and can be repeated any number of times.
+pub fn has_incr_option(request: Request) -> bool {
+    let option_of = |word: &[u8]| {
+        let mut keywords = AddFlags::KEYWORDS.iter();
+        let found = keywords.find(|(keyword, _)| word.eq_ignore_ascii_case(keyword.as_bytes()));
+        found.map(|(_, option)| *option)
+    };
+    let mut options = request.words().skip(2).map_while(option_of);
+    options.any(|option| option.contains(AddFlags::INCR))
 }
 
-/// Returns the keyspace event of a `ZADD`. Its options come before the first score.
+/// Returns the keyspace event of a `ZADD`.
 pub fn zadd_event(request: Request) -> Event {
-    let after_key = request.words().skip(2).take(AddFlags::KEYWORDS.len());
-    let mut options = after_key.take_while(|word| parse_f64(word).is_none());
-    if options.any(is_incr) {
+    if has_incr_option(request) {
         Event::zset("zincr")
     } else {
         Event::zset("zadd")
     }
-}
-
-fn is_incr(word: &[u8]) -> bool {
-    word.eq_ignore_ascii_case(b"INCR")
 }
 
 pub fn zincrby(tx: &mut Txn, args: Args) -> Result {

@@ -25,7 +25,7 @@ pub static COMMANDS: &[Command] = &[
         .element(3)
         .fast()
         .blind()
-        .reads_keys_if(add::may_return_score)
+        .reads_keys_if(add::has_incr_option)
         .edit_event_by(add::zadd_event)
         .about("Adds members to a sorted set, or changes their scores."),
     Command::grow("zincrby", 4, Keys::FIRST, add::zincrby)
