@@ -95,13 +95,12 @@ fn a_group_skips_a_delayed_entry_and_gets_it_once_it_is_due() {
 fn each_group_gets_each_entry_once_and_never_early_across_restarts() {
     let mut rig = Conversation::new().rig;
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut now = 0;
     let mut due = Vec::new();
     let mut delivered = [Vec::new(), Vec::new()];
     rig.ask("XGROUP CREATE s 0 0 MKSTREAM");
     rig.ask("XGROUP CREATE s 1 0");
-    for step in 0..900 {
-        if step < 600 && rng.bool() {
+    for now in 0..900 {
+        if now < 600 && rng.bool() {
             let delay = rng.i64(0..100);
             due.push(now + delay);
             rig.ask(&format!("XADD s DELAY {delay} {} f v", due.len()));
@@ -115,9 +114,8 @@ fn each_group_gets_each_entry_once_and_never_early_across_restarts() {
             assert!(due[number - 1] <= now, "{number} is early");
             delivered[group].push(number);
         }
-        now += 1;
         rig.clock.advance_ms(1);
-        match step % 200 {
+        match now % 200 {
             50 => _ = rig.ask("SAVE"),
             99 => rig = rig.kill_and_restart(),
             _ => {}
