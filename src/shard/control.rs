@@ -16,6 +16,8 @@ impl Control<'_> {
     /// Emits an op, as a data command would. The command must have the flag `WRITE`.
     pub fn emit(&mut self, op: &Op) {
         self.shard.exec.pending.ops.push(op);
+        // The command may have pinned the log for a new consumer, and its commit can still fail.
+        self.shard.db.renew_pins_at_next_commit();
     }
 
     /// Publishes a message, once the command or its transaction has succeeded.

@@ -22,7 +22,7 @@ pub struct Db {
     pub(super) fencing: Fencing,
     /// The error for writes while the shard may make no record of its own, as on a replica.
     pub(super) write_block: Option<CommandError>,
-    /// Whether an op that has been applied since the last commit has edited a named consumer.
+    /// Whether the named consumers, or their pins on the log, may have changed since the last commit.
     pub(super) has_edited_consumers: bool,
     pub(super) fills: FillClaims,
     sweep: ExpirySweep,
@@ -127,6 +127,11 @@ impl Db {
     /// Sets the count of the keys that a migration hides, which only a scan could tell otherwise.
     pub fn set_hidden_keys(&mut self, hidden: KeyCounts) {
         self.keyspace.set_hidden_key_counts(hidden);
+    }
+
+    /// Has the next commit set the pins on the log to those of the named consumers that exist.
+    pub(in crate::shard) fn renew_pins_at_next_commit(&mut self) {
+        self.has_edited_consumers = true;
     }
 
     pub fn issued_tokens(&self) -> IssuedTokens {

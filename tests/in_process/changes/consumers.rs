@@ -152,3 +152,15 @@ fn no_consumer_is_made_in_log_that_a_running_checkpoint_has_given_up() {
         "\"G:0:5\""
     );
 }
+
+#[test]
+fn a_consumer_whose_record_was_refused_holds_no_log() {
+    let mut rig = rig_keeping(8192, 1 << 20);
+    write(&mut rig, 0..10);
+    rig.refuse_writes(true);
+    assert!(ask(&mut rig, "CHANGES CONSUMER CREATE refused").starts_with("-MISCONF"));
+    rig.refuse_writes(false);
+    write(&mut rig, 0..2000);
+    rig.ask("SAVE");
+    assert!(rig.disk.stored_bytes() < 10 * 8192);
+}
