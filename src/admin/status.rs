@@ -2,7 +2,7 @@
 
 use crate::shard::{LogStatus, Shard, Stats};
 
-/// The figures of one shard at one moment.
+/// A status holds the figures of one shard at one moment.
 pub struct Status {
     pub shard: usize,
     pub run_id: String,

@@ -1,6 +1,6 @@
-//! This folder holds the plain data that describes a cluster: roles, assignments, leases, the slot
-//! map, and what servers and coordinators report about them. It opens no sockets and runs no
-//! commands, so that both the server and the coordinator can import it.
+//! This folder describes a cluster: roles, assignments, leases, the slot map, and what servers and
+//! coordinators report about them. A server's shards share some of this state under mutexes. The
+//! folder opens no sockets and runs no commands, so that the coordinator can import it too.
 
 mod lease;
 mod map;

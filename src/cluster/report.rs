@@ -22,6 +22,8 @@ pub struct ReplicaStatus {
 pub struct ReplicationStatus {
     pub role_state: RoleState,
     pub replicas: Vec<ReplicaStatus>,
+    /// The last record that enough replicas have confirmed. "Committed" has its meaning from
+    /// replication here, and does not refer to `Db::commit`.
     pub committed: u64,
     pub lease_remaining_ms: u64,
     /// The time since the last message from this server's primary.
@@ -42,7 +44,8 @@ pub struct MemberReport {
     /// The last record on disk, for each shard.
     pub synced: Vec<u64>,
     pub is_loading: bool,
-    /// See [`RoleState::is_in_sync`].
+    /// Whether coordinators can count on the server to have every record that it ever confirmed.
+    /// The JSON name is fixed, because coordinators and operators read it.
     #[serde(rename = "is_vouched_for")]
     pub is_in_sync: bool,
     pub is_link_up: bool,
@@ -62,7 +65,8 @@ pub struct ClusterMembership {
     pub version: u64,
     /// The version of the newest map from coordinators that all the server's shards have, or 0.
     pub agreed_version: u64,
-    /// The highest migration id in the server's logs.
+    /// The highest migration id in the server's logs. The JSON name is fixed, because coordinators
+    /// and operators read it.
     #[serde(rename = "last_transfer")]
     pub last_migration_id: u64,
 }

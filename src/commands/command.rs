@@ -4,7 +4,7 @@
 
 use super::args::Args;
 use super::error::Result;
-use super::event_rules::{DeclaredEvent, Event, EventOrder, EventRules};
+use super::event_rules::{DeclaredEvent, EventOrder, EventRules, KeyspaceEvent};
 use super::flags::{Allowed, Flags, Rights, Traits};
 use super::key_positions::Keys;
 use super::redaction::Redaction;
@@ -283,37 +283,37 @@ impl<C: Copy> Command<C> {
     }
 
     /// Sets the keyspace event for removing elements from a key.
-    pub const fn removal_event(mut self, event: Event) -> Self {
+    pub const fn removal_event(mut self, event: KeyspaceEvent) -> Self {
         self.events.removal = Some(DeclaredEvent::Fixed(event));
         self
     }
 
     /// Sets a removal event that depends on the request.
-    pub const fn removal_event_by(mut self, choose: fn(Request) -> Event) -> Self {
+    pub const fn removal_event_by(mut self, choose: fn(Request) -> KeyspaceEvent) -> Self {
         self.events.removal = Some(DeclaredEvent::ByRequest(choose));
         self
     }
 
     /// Sets the keyspace event for every op that removes nothing, in place of the op's own event.
-    pub const fn edit_event(mut self, event: Event) -> Self {
+    pub const fn edit_event(mut self, event: KeyspaceEvent) -> Self {
         self.events.edit = Some(DeclaredEvent::Fixed(event));
         self
     }
 
     /// Sets an edit event that depends on the request.
-    pub const fn edit_event_by(mut self, choose: fn(Request) -> Event) -> Self {
+    pub const fn edit_event_by(mut self, choose: fn(Request) -> KeyspaceEvent) -> Self {
         self.events.edit = Some(DeclaredEvent::ByRequest(choose));
         self
     }
 
     /// Sets the keyspace event for the first key, whose whole value the command moves elsewhere.
-    pub const fn source_event(mut self, event: Event) -> Self {
+    pub const fn source_event(mut self, event: KeyspaceEvent) -> Self {
         self.events.source = Some(event);
         self
     }
 
     /// Sets the keyspace event for the key under which the command puts a whole value.
-    pub const fn target_event(mut self, event: Event) -> Self {
+    pub const fn target_event(mut self, event: KeyspaceEvent) -> Self {
         self.events.recreates_key = true;
         self.edit_event(event)
     }

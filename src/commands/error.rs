@@ -78,6 +78,12 @@ impl CommandError {
     pub fn text(&self) -> &str {
         &self.0
     }
+
+    /// Returns the text for use inside another message. The generic code `ERR` is left out, and
+    /// any other code is kept.
+    pub fn message(&self) -> &str {
+        self.0.strip_prefix("ERR ").unwrap_or(&self.0)
+    }
 }
 
 impl From<TooComplex> for CommandError {

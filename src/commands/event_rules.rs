@@ -9,13 +9,13 @@ use crate::resp::Request;
 
 /// A keyspace event, such as `lpush` or `del`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Event {
+pub struct KeyspaceEvent {
     /// The class that `notify-keyspace-events` must have for the event to be published.
     pub class: EventClasses,
     pub name: &'static str,
 }
 
-impl Event {
+impl KeyspaceEvent {
     pub const fn new(class: EventClasses, name: &'static str) -> Self {
         Self { class, name }
     }
@@ -56,13 +56,13 @@ impl Event {
 /// An event in a command's declaration.
 #[derive(Clone, Copy)]
 pub enum DeclaredEvent {
-    Fixed(Event),
+    Fixed(KeyspaceEvent),
     /// The event depends on an option. The function gets only requests that have succeeded.
-    ByRequest(fn(Request) -> Event),
+    ByRequest(fn(Request) -> KeyspaceEvent),
 }
 
 impl DeclaredEvent {
-    pub fn of(self, request: Request) -> Event {
+    pub fn of(self, request: Request) -> KeyspaceEvent {
         match self {
             Self::Fixed(event) => event,
             Self::ByRequest(choose) => choose(request),
@@ -91,7 +91,7 @@ pub struct EventRules {
     pub edit: Option<DeclaredEvent>,
     /// The event for deleting the first key, whose value moves elsewhere. A command that has this
     /// event never raises `del`.
-    pub source: Option<Event>,
+    pub source: Option<KeyspaceEvent>,
     /// Whether the command puts a whole value under a key. Its first event is then `new`, even if
     /// that key existed.
     pub recreates_key: bool,

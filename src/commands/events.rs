@@ -2,7 +2,7 @@
 //! declaration.
 
 use super::command::Command;
-use super::event_rules::{Event, EventOrder};
+use super::event_rules::{EventOrder, KeyspaceEvent};
 use super::flags::Flags;
 use crate::config::EventClasses;
 use crate::record::{
@@ -12,13 +12,13 @@ use crate::record::{
 use crate::resp::Request;
 use crate::store::{Keyspace, Value};
 
-const NEW: Event = Event::new(EventClasses::NEW, "new");
-const KEY_MISS: Event = Event::new(EventClasses::KEY_MISS, "keymiss");
-const DEL: Event = Event::generic("del");
-const EXPIRE: Event = Event::generic("expire");
+const NEW: KeyspaceEvent = KeyspaceEvent::new(EventClasses::NEW, "new");
+const KEY_MISS: KeyspaceEvent = KeyspaceEvent::new(EventClasses::KEY_MISS, "keymiss");
+const DEL: KeyspaceEvent = KeyspaceEvent::generic("del");
+const EXPIRE: KeyspaceEvent = KeyspaceEvent::generic("expire");
 
 /// The events of one op, in order. A `new` that may come before them is not included.
-type OpEvents = [Option<Event>; 2];
+type OpEvents = [Option<KeyspaceEvent>; 2];
 
 /// A command whose handler has run, and whose ops have not been applied yet.
 pub struct ExecutedCommand<'r> {
@@ -34,7 +34,7 @@ impl ExecutedCommand<'_> {
     pub fn events<'a>(
         &self,
         ops: impl Iterator<Item = Op<'a>>,
-        mut raise: impl FnMut(Event, u8, &[u8]),
+        mut raise: impl FnMut(KeyspaceEvent, u8, &[u8]),
     ) {
         if self.command.flags.contains(Flags::READONLY) {
             for key in self.command.keys.of(self.request) {
@@ -50,7 +50,10 @@ impl ExecutedCommand<'_> {
     }
 
     /// Returns the events of a write in order, each with its database and key.
-    fn write_events<'a>(&self, ops: impl Iterator<Item = Op<'a>>) -> Vec<(Event, (u8, &'a [u8]))> {
+    fn write_events<'a>(
+        &self,
+        ops: impl Iterator<Item = Op<'a>>,
+    ) -> Vec<(KeyspaceEvent, (u8, &'a [u8]))> {
         let rules = &self.command.events;
         let mut events = Vec::new();
         let mut deferred = Vec::new();
@@ -93,7 +96,7 @@ impl ExecutedCommand<'_> {
     }
 
     /// Whether the command raises this event after all its others.
-    fn is_deferred(&self, event: Event) -> bool {
+    fn is_deferred(&self, event: KeyspaceEvent) -> bool {
         match self.command.events.order {
             EventOrder::AsOps => false,
             EventOrder::DeletionLast => event == DEL,
@@ -111,30 +114,34 @@ impl ExecutedCommand<'_> {
             | Change::Set(SetEdit::Remove(_))
             | Change::Zset(ZsetEdit::Remove(_)) => return Some([self.removal_event(), None]),
 
-            Change::Key(KeyEdit::SetDeadline(None)) => Some(Event::generic("persist")),
+            Change::Key(KeyEdit::SetDeadline(None)) => Some(KeyspaceEvent::generic("persist")),
             Change::Key(KeyEdit::SetDeadline(Some(_))) => Some(EXPIRE),
-            Change::String(_) => Some(Event::string("set")),
-            Change::List(ListEdit::Push { end: End::Head, .. }) => Some(Event::list("lpush")),
-            Change::List(ListEdit::Push { end: End::Tail, .. }) => Some(Event::list("rpush")),
-            Change::List(ListEdit::Set { .. }) => Some(Event::list("lset")),
-            Change::List(ListEdit::Insert { .. }) => Some(Event::list("linsert")),
-            Change::Hash(HashEdit::Set(_)) => Some(Event::hash("hset")),
+            Change::String(_) => Some(KeyspaceEvent::string("set")),
+            Change::List(ListEdit::Push { end: End::Head, .. }) => {
+                Some(KeyspaceEvent::list("lpush"))
+            }
+            Change::List(ListEdit::Push { end: End::Tail, .. }) => {
+                Some(KeyspaceEvent::list("rpush"))
+            }
+            Change::List(ListEdit::Set { .. }) => Some(KeyspaceEvent::list("lset")),
+            Change::List(ListEdit::Insert { .. }) => Some(KeyspaceEvent::list("linsert")),
+            Change::Hash(HashEdit::Set(_)) => Some(KeyspaceEvent::hash("hset")),
             Change::Hash(HashEdit::SetDeadline { deadline, .. }) => match deadline {
-                Some(_) => Some(Event::hash("hexpire")),
-                None => Some(Event::hash("hpersist")),
+                Some(_) => Some(KeyspaceEvent::hash("hexpire")),
+                None => Some(KeyspaceEvent::hash("hpersist")),
             },
-            Change::Set(SetEdit::Add(_)) => Some(Event::set("sadd")),
-            Change::Zset(ZsetEdit::Add(_)) => Some(Event::zset("zadd")),
-            Change::Stream(StreamEdit::Add(_)) => Some(Event::stream("xadd")),
-            Change::Stream(StreamEdit::Trim { .. }) => Some(Event::stream("xtrim")),
-            Change::Stream(StreamEdit::Remove(_)) => Some(Event::stream("xdel")),
+            Change::Set(SetEdit::Add(_)) => Some(KeyspaceEvent::set("sadd")),
+            Change::Zset(ZsetEdit::Add(_)) => Some(KeyspaceEvent::zset("zadd")),
+            Change::Stream(StreamEdit::Add(_)) => Some(KeyspaceEvent::stream("xadd")),
+            Change::Stream(StreamEdit::Trim { .. }) => Some(KeyspaceEvent::stream("xtrim")),
+            Change::Stream(StreamEdit::Remove(_)) => Some(KeyspaceEvent::stream("xdel")),
             Change::Stream(StreamEdit::Group { name, edit }) => self
                 .creates_consumer(op, name, edit)
-                .then_some(Event::stream("xgroup-createconsumer")),
+                .then_some(KeyspaceEvent::stream("xgroup-createconsumer")),
             Change::Stream(StreamEdit::SetCounters { .. } | StreamEdit::Delay(_)) => None,
             // As with the modules of Redis, these events have the name of their command.
             Change::Json(_) | Change::Bloom(_) | Change::Coordination(_) | Change::Semaphore(_) => {
-                Some(Event::module(self.command.name))
+                Some(KeyspaceEvent::module(self.command.name))
             }
         };
         if let Some(declared) = self.command.events.edit {
@@ -159,7 +166,7 @@ impl ExecutedCommand<'_> {
         }
     }
 
-    fn removal_event(&self) -> Option<Event> {
+    fn removal_event(&self) -> Option<KeyspaceEvent> {
         Some(self.command.events.removal?.of(self.request))
     }
 

@@ -47,7 +47,7 @@ pub use categories::CATEGORIES;
 pub use command::{Channels, Command, ControlId, ExtraReads, Handler, Invalidation, Scope};
 pub use coordination::{FencingTokens, FillClaims, MigratedFillClaims};
 pub use error::{CommandError, Result};
-pub use event_rules::{Event, EventOrder};
+pub use event_rules::{EventOrder, KeyspaceEvent};
 pub use events::ExecutedCommand;
 pub use families::Family;
 pub use flags::{Allowed, Flags, Rights, Traits};

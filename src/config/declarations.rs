@@ -144,7 +144,7 @@ settings! {
     tls_key: Option<PathBuf> = None, Optional(FileName),
         flag "tls-key", env "TLS_KEY", key "security.tls_key", live false;
 
-    /// The authorities that vouch for other servers and for clients, in PEM. Without it, the system's vouch for servers.
+    /// The certificate authorities for other servers and for clients, in PEM. Without it, servers are checked against the system's authorities.
     tls_ca: Option<PathBuf> = None, Optional(FileName),
         flag "tls-ca", env "TLS_CA", key "security.tls_ca", live false;
 

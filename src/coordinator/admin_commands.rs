@@ -17,10 +17,10 @@ use super::state::{Coordinator, FailoverWait};
 use crate::config::Endpoint;
 use crate::resp::Reply;
 
-/// An operator's command waits this long for other coordinators, or for a candidate's fill.
+/// An operator's command waits this long for other coordinators, or for a candidate to catch up.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
-/// A forced failover looks this many times, within the timeout, whether the fill has ended.
-const FILL_CHECKS: u32 = 100;
+/// A forced failover checks this many times within the timeout whether the candidate caught up.
+const CATCH_UP_CHECKS: u32 = 100;
 
 impl Coordinator {
     /// Runs `COORDINATOR <subcommand> <args>`. The subcommand is in lower case.
@@ -107,10 +107,10 @@ impl Coordinator {
         let refusal = match wait {
             FailoverWait::LeaseRunning => "the old primary's lease is still running",
             FailoverWait::NoCandidate => "no member can be promoted",
-            // The candidate is being filled, and the leader's main loop will then promote it.
+            // The candidate is catching up, and the leader's main loop will then promote it.
             FailoverWait::Members => {
-                for _ in 0..FILL_CHECKS {
-                    sleep(COMMAND_TIMEOUT / FILL_CHECKS).await;
+                for _ in 0..CATCH_UP_CHECKS {
+                    sleep(COMMAND_TIMEOUT / CATCH_UP_CHECKS).await;
                     if let Some(current) = self.group(name)
                         && current.epoch > group.epoch
                     {

@@ -1,18 +1,18 @@
 //! A failover replaces a primary that the coordinators have deposed.
 //!
-//! The monitor fences the members. This module waits for a quorum of fenced members, fills the best
-//! candidate with what only other members have, waits out the old lease, and promotes the
+//! The monitor fences the members. This module waits for a quorum of fenced members, lets the best
+//! candidate catch up on what only other members have, waits out the old lease, and promotes the
 //! candidate. Each step can be repeated, so a new leader goes on where the last leader stopped.
 
 use super::group::Group;
 use super::health::HealthPoll;
 use super::promotion::{PromotionChoice, choose, quorum};
-use super::state::{CandidateFill, Coordinator, FailoverWait, ProposalError};
+use super::state::{CatchUp, Coordinator, FailoverWait, ProposalError};
 use crate::clock::{Clock, SystemClock};
 use crate::cluster::MemberReport;
 use crate::config::Endpoint;
 
-/// This is the outcome of one step of a failover.
+/// Each step of a failover ends in a promotion or in a wait.
 pub enum FailoverProgress {
     /// The member at this address is the new primary.
     Promoted(Endpoint),
@@ -39,10 +39,10 @@ impl Coordinator {
             let (_, report) = reports.iter().find(|(address, _)| *address == member)?;
             Some(report)
         };
-        // A candidate that needs a full resync does not count meanwhile, but its fill must go on.
-        if let Some(fill) = self.with_view(name, &group, |view| view.fill.clone())
-            && report_of(fill.candidate).is_some_and(|report| report.is_loading)
-            && report_of(fill.source).is_some_and(counts)
+        // A candidate that needs a full resync does not count meanwhile, but must keep catching up.
+        if let Some(catch_up) = self.with_view(name, &group, |view| view.catch_up.clone())
+            && report_of(catch_up.candidate).is_some_and(|report| report.is_loading)
+            && report_of(catch_up.source).is_some_and(counts)
         {
             return Ok(FailoverProgress::Waiting(FailoverWait::Members));
         }
@@ -52,15 +52,15 @@ impl Coordinator {
         }
         let safe_quorum = quorum(group.members.len(), self.settings.durability_replicas(name));
         let has_lease_ended = poll.has_majority(name, &group, |opinion| opinion.has_lease_ended);
-        let mut fill = None;
+        let mut catch_up = None;
         let wait = match choose(&fenced, if is_forced { 1 } else { safe_quorum }) {
             PromotionChoice::Wait if fenced.is_empty() => FailoverWait::NoCandidate,
             PromotionChoice::Wait => FailoverWait::Members,
-            PromotionChoice::Fill {
+            PromotionChoice::CatchUp {
                 candidate: (candidate, _),
                 source: (source, _),
             } => {
-                fill = Some(CandidateFill {
+                catch_up = Some(CatchUp {
                     candidate: candidate.clone(),
                     source: source.clone(),
                 });
@@ -80,11 +80,11 @@ impl Coordinator {
             }
         };
         self.with_view(name, &group, |view| {
-            if view.fill != fill {
+            if view.catch_up != catch_up {
                 self.ping_now.notify_waiters();
             }
             view.wait = wait;
-            view.fill = fill;
+            view.catch_up = catch_up;
         });
         Ok(FailoverProgress::Waiting(wait))
     }

@@ -22,7 +22,7 @@ pub struct Member {
     pub replication: Option<Endpoint>,
 }
 
-/// This is the agreed state of one group: its members, its primary and its epoch.
+/// The coordinators agree on each group's members, primary and epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     /// How many decisions have changed this group.
@@ -32,7 +32,8 @@ pub struct Group {
     pub forgotten: BTreeSet<Endpoint>,
     /// The epoch rises when a failover begins, and again when it ends.
     pub epoch: u64,
-    /// This is `None` until the first primary has been found.
+    /// This is `None` until the first primary has been found. The JSON name is part of the format
+    /// of the coordinator's directory.
     #[serde(rename = "reign")]
     pub term: Option<PrimaryTerm>,
     /// Whether the primary in `term` is deposed, and has no successor yet.

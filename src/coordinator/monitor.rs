@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::decision::to_json;
 use super::group::Group;
-use super::state::{CandidateFill, Coordinator};
+use super::state::{CatchUp, Coordinator};
 use crate::cluster::{Assignment, ClusterMap, ClusterMembership, LeaseGrant, MemberReport, Role};
 use crate::config::Endpoint;
 use crate::net::dial::ReconnectingClient;
@@ -109,21 +109,21 @@ impl Coordinator {
         if membership.is_none() && (cluster.is_some() || self.settings.is_cluster()) {
             return Err(Error::other(format!("it needs --cluster-group {name}")));
         }
-        // The group is read after the report. A grant counts from the time of the report, so none
-        // counts from later than the last look at the epoch.
+        // The group must be read after the report. A lease that is granted below runs from the time
+        // of the report, so it cannot start later than this check that the member is the primary.
         let group = self.group(name).expect("no group is ever removed");
         let is_healthy_primary = group.primary() == Some(address)
             && !group.is_failing_over
             && report.role == Role::Primary
             && group.can_count_on(&report);
-        let fill = self.with_view(name, &group, |view| {
+        let catch_up = self.with_view(name, &group, |view| {
             let now = Instant::now();
             view.reports.insert(address.clone(), (report.clone(), now));
             if is_healthy_primary {
                 view.primary_healthy_at = now;
                 view.lease_granted_at = now;
             }
-            view.fill.clone()
+            view.catch_up.clone()
         });
         if is_healthy_primary {
             self.renew_lease(name, &group, &report, client).await?;
@@ -141,7 +141,7 @@ impl Coordinator {
             self.send_map(name, &group, address, &cluster.map, client)
                 .await?;
         }
-        let Some(assignment) = assignment(&group, address, fill) else {
+        let Some(assignment) = assignment(&group, address, catch_up) else {
             return Ok(false);
         };
         let follows = matches!(assignment.role, Role::Replica(Some(_)));
@@ -225,11 +225,11 @@ fn needs_map(member: &ClusterMembership, map: &ClusterMap) -> bool {
 }
 
 /// Returns the assignment that the member should have, or `None` while the group has no primary.
-fn assignment(group: &Group, member: &Endpoint, fill: Option<CandidateFill>) -> Option<Assignment> {
+fn assignment(group: &Group, member: &Endpoint, catch_up: Option<CatchUp>) -> Option<Assignment> {
     let term = group.term.as_ref()?;
     let role = if group.is_failing_over {
-        match fill {
-            Some(fill) if fill.candidate == *member => group.replica_of(&fill.source),
+        match catch_up {
+            Some(catch_up) if catch_up.candidate == *member => group.replica_of(&catch_up.source),
             // This fences the member: it neither takes writes nor follows anyone.
             _ => Role::Replica(None),
         }

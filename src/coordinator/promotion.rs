@@ -6,7 +6,7 @@ pub enum PromotionChoice<M> {
     /// A confirmed write could exist only on members that have not been heard from.
     Wait,
     /// On some shard, `source` has records that `candidate` must get before it is promoted.
-    Fill {
+    CatchUp {
         candidate: M,
         source: M,
     },
@@ -30,7 +30,7 @@ pub fn choose<M: Copy>(fenced: &[(M, &[u64])], quorum: usize) -> PromotionChoice
     };
     let is_ahead = |lengths: &[u64]| lengths.iter().zip(own).any(|(theirs, own)| theirs > own);
     match fenced.iter().find(|(_, lengths)| is_ahead(lengths)) {
-        Some(&(source, _)) => PromotionChoice::Fill { candidate, source },
+        Some(&(source, _)) => PromotionChoice::CatchUp { candidate, source },
         None => PromotionChoice::Promote(candidate),
     }
 }
@@ -46,7 +46,7 @@ mod tests {
             match choose(&fenced, quorum) {
                 PromotionChoice::Wait => return None,
                 PromotionChoice::Promote(member) => return Some(logs[member]),
-                PromotionChoice::Fill { candidate, source } => {
+                PromotionChoice::CatchUp { candidate, source } => {
                     logs[candidate] = std::array::from_fn(|shard| {
                         logs[candidate][shard].max(logs[source][shard])
                     });

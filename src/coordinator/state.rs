@@ -34,7 +34,7 @@ pub struct Coordinator {
 
 /// A view is what one coordinator has seen of a group. Nothing in it is agreed or stored.
 pub struct GroupView {
-    /// The group's epoch when `primary_healthy_at`, `fill` and `is_forced` were last reset.
+    /// The group's epoch when `primary_healthy_at`, `catch_up` and `is_forced` were last reset.
     epoch: u64,
     /// When the primary was last seen healthy, or else when the epoch began.
     pub primary_healthy_at: Instant,
@@ -42,7 +42,7 @@ pub struct GroupView {
     pub lease_granted_at: Instant,
     /// The report of each member that has answered its last ping, with the time of the answer.
     pub reports: BTreeMap<Endpoint, (MemberReport, Instant)>,
-    pub fill: Option<CandidateFill>,
+    pub catch_up: Option<CatchUp>,
     /// Whether the operator accepts the loss of confirmed writes in this failover.
     pub is_forced: bool,
     /// What the failover waits for. Only the leader keeps this up to date.
@@ -51,9 +51,9 @@ pub struct GroupView {
     last_warning: &'static str,
 }
 
-/// In the fill step of a failover, the candidate follows a member that has records which it lacks.
+/// A failover's candidate catches up by following a member that has records which it lacks.
 #[derive(Clone, PartialEq)]
-pub struct CandidateFill {
+pub struct CatchUp {
     pub candidate: Endpoint,
     pub source: Endpoint,
 }
@@ -61,7 +61,7 @@ pub struct CandidateFill {
 /// This says why a failover cannot promote a member yet.
 #[derive(Clone, Copy)]
 pub enum FailoverWait {
-    /// Too few members are fenced for a quorum, or the candidate is still being filled.
+    /// Too few members are fenced for a quorum, or the candidate is still catching up.
     Members,
     /// No member that answers could be promoted.
     NoCandidate,
@@ -132,7 +132,7 @@ impl Coordinator {
             primary_healthy_at: now,
             lease_granted_at: now,
             reports: BTreeMap::new(),
-            fill: None,
+            catch_up: None,
             is_forced: false,
             wait: FailoverWait::Members,
             last_warning: "",
@@ -140,7 +140,7 @@ impl Coordinator {
         if view.epoch < group.epoch {
             view.epoch = group.epoch;
             view.primary_healthy_at = now;
-            view.fill = None;
+            view.catch_up = None;
             view.is_forced = false;
         }
         visit(view)

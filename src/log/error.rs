@@ -51,11 +51,11 @@ impl StorageError {
         Self::unusable(path, reason)
     }
 
-    /// Adds why the place where the frames end is damage, and not merely the end of the log: a
-    /// witness says that the log was synced up to record `witnessed`.
-    pub fn despite_witness(mut self, witnessed: u64) -> Self {
+    /// Adds why the place where the frames end is damage, and not merely the end of the log: the
+    /// log is known to have been synced up to record `known_synced`.
+    pub fn despite_sync(mut self, known_synced: u64) -> Self {
         if let Self::Damaged { cause, .. } = &mut self {
-            *cause += &format!(", and the log was synced up to record {witnessed}");
+            *cause += &format!(", and the log was synced up to record {known_synced}");
         }
         self
     }

@@ -33,8 +33,7 @@ impl MigrationLink {
         let name = handle.with(|shard| format!("source-{}", shard.context.own_address()));
         let id = request.migration_id.to_string();
         let tls = handle.tls.clone();
-        let opened =
-            FrameReader::open(&request.target, name, &config, tls, ["IMPORT", &id]).await?;
+        let opened = FrameReader::open(&request.target, name, &config, tls, "IMPORT", &id).await?;
         let (frames, writer) = opened.split();
         Ok(Self { frames, writer })
     }

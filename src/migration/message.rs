@@ -13,8 +13,6 @@ use crate::routing::SlotRange;
 use crate::shard::{IssuedTokens, Shard};
 use crate::store::KeyCounts;
 
-pub const UNEXPECTED_MESSAGE: &str = "an unexpected message has arrived on the link";
-
 /// The peer is where a source finds its target, or a target its source.
 #[derive(Clone, Copy, PartialEq)]
 pub enum MigrationPeer {
@@ -52,7 +50,7 @@ pub enum ToTarget {
     /// Make all ops so far durable.
     Sync,
     /// Log that the copy is complete. This ends the copy of a coordinated migration.
-    Seal {
+    CompleteImport {
         tokens: IssuedTokens,
         /// The source's freeze record, as `<group>/<cursor>`.
         frozen_at: String,
@@ -78,8 +76,8 @@ pub enum ToSource {
     Imported(usize),
     /// The target has done a `Sync`. The cursor is that of its last synced record, if it has a log.
     Synced(Option<String>),
-    /// The target has done a `Seal`, and holds these keys.
-    Sealed(KeyCounts),
+    /// The target has done a `CompleteImport`, and holds these keys.
+    ImportCompleted(KeyCounts),
     /// The target cannot go on, and ignores all messages up to `Abandon`.
     Aborted(AbortCause),
     /// The target has done a `Commit`.
@@ -106,7 +104,7 @@ pub enum AbortCause {
 impl AbortCause {
     /// Returns a failure whose text names the shard that met the error.
     pub fn on_shard(shard: &Shard, error: &CommandError) -> Self {
-        let cause = error.text().strip_prefix("ERR ").unwrap_or(error.text());
+        let cause = error.message();
         let group = shard.config().cluster_group.as_ref();
         let of_group = group.map(|name| format!(" of {name}")).unwrap_or_default();
         Self::Failure(format!("shard {}{of_group}: {cause}", shard.index()))

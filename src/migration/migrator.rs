@@ -2,12 +2,11 @@
 
 use super::effects::MigrationEffects;
 use super::job::MigrationJobResult;
-use super::message::{
-    AbortCause, LinkId, MigrationMessage, MigrationPeer, ToSource, ToTarget, UNEXPECTED_MESSAGE,
-};
+use super::message::{AbortCause, LinkId, MigrationMessage, MigrationPeer, ToSource, ToTarget};
 use super::source::MigrationSource;
 use super::steps::decision::follow_decision;
 use super::target::MigrationTarget;
+use crate::net::link::UNEXPECTED_MESSAGE;
 use crate::shard::Shard;
 
 /// How many keys one step of deleting the departed keys looks at.
@@ -45,8 +44,8 @@ impl Migrator {
     #[inline]
     pub fn step(&mut self, shard: &mut Shard) -> MigrationEffects {
         let mut effects = MigrationEffects::default();
-        let sealed_keys = self.source.as_deref().map(MigrationSource::sealed_keys);
-        follow_decision(shard, sealed_keys.unwrap_or_default());
+        let completed_keys = self.source.as_deref().map(MigrationSource::completed_keys);
+        follow_decision(shard, completed_keys.unwrap_or_default());
         if let Some(request) = shard.server().migrations.take_request(shard.index()) {
             self.source = Some(Box::new(MigrationSource::new(&request)));
         }

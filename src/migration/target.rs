@@ -5,15 +5,14 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
 use super::effects::MigrationEffects;
-use super::message::{
-    AbortCause, LinkId, MigrationMessage, MigrationPeer, ToSource, ToTarget, UNEXPECTED_MESSAGE,
-};
+use super::message::{AbortCause, LinkId, MigrationMessage, MigrationPeer, ToSource, ToTarget};
 use super::steps::durability::{poll_replicated, poll_synced};
 use super::steps::import::{
     AcquiredSlots, acquire_slots, begin_import, clear_slots, complete_import, import_ops,
 };
 use super::steps::ownership::{abort_import, running_route};
 use crate::commands::CommandError;
+use crate::net::link::UNEXPECTED_MESSAGE;
 use crate::record::{self, Cause, ClusterMigration};
 use crate::routing::SlotRange;
 use crate::shard::{Shard, WriteError};
@@ -21,7 +20,7 @@ use crate::shard::{Shard, WriteError};
 /// A source sends far fewer messages than this ahead of their answers.
 const INBOX_MESSAGES_MAX: usize = 64;
 
-/// This is the target's state during one attempt at a migration.
+/// A migration target receives the keys during one attempt at a migration.
 pub struct MigrationTarget {
     slots: SlotRange,
     source: MigrationPeer,
@@ -48,8 +47,9 @@ enum TargetStage {
     Syncing(u64),
     /// The source has sent `Commit`, and the target waits until it has synced that it is the owner.
     Acquiring(AcquiredSlots),
-    /// The source has sent `Seal`, and the target waits until this record of the seal is durable.
-    Sealing(u64),
+    /// The source has sent `CompleteImport`. The target has logged that as this record, and waits
+    /// until the record is durable.
+    Completing(u64),
     /// The target ignores all messages up to `Abandon`.
     Idle,
     /// The source has sent `Abandon`, and the target waits until the imported keys are freed.
@@ -70,7 +70,7 @@ impl MigrationTarget {
     pub fn coordinated(link: LinkId, id: u64, shard: &mut Shard) -> Result<Self, String> {
         let route = running_route(shard, id, |route| &route.target)?;
         if id <= shard.keyspace().cluster_migrations().last_id() {
-            return Err("the target has sealed an earlier attempt".into());
+            return Err("the target has completed an earlier attempt".into());
         }
         let slots = route.slots;
         Ok(Self {
@@ -114,7 +114,7 @@ impl MigrationTarget {
     pub fn awaits_cutover_sync(&self) -> bool {
         matches!(
             self.stage,
-            TargetStage::Acquiring(_) | TargetStage::Sealing(_)
+            TargetStage::Acquiring(_) | TargetStage::Completing(_)
         )
     }
 
@@ -123,7 +123,7 @@ impl MigrationTarget {
         if let Some(ClusterMigration { id, .. }) = self.coordinated
             && (self.is_abandoned() || running_route(shard, id, |route| &route.target).is_err())
         {
-            // A replica may log nothing, and only a map ends an import that has been sealed.
+            // A replica may log nothing, and only a map ends an import that is complete.
             if shard.role.takes_writes()
                 && shard.keyspace().cluster_migrations().undecided().is_none()
             {
@@ -198,19 +198,21 @@ impl MigrationTarget {
                         Some(ToTarget::Commit(cutover)) => {
                             TargetStage::Acquiring(acquire_slots(shard, cutover)?)
                         }
-                        Some(ToTarget::Seal { tokens, frozen_at }) => {
+                        Some(ToTarget::CompleteImport { tokens, frozen_at }) => {
                             let migration = self
                                 .coordinated
                                 .ok_or_else(|| refusal(UNEXPECTED_MESSAGE))?;
                             let sequence = complete_import(shard, migration, *tokens, frozen_at)?;
-                            TargetStage::Sealing(sequence)
+                            TargetStage::Completing(sequence)
                         }
                         Some(ToTarget::Begin { .. } | ToTarget::Abandon) | None => return Ok(None),
                     };
                     self.inbox.pop_front();
                 }
                 TargetStage::Syncing(sequence) => return self.finish_sync(shard, sequence),
-                TargetStage::Sealing(sequence) => return self.finish_seal(shard, sequence),
+                TargetStage::Completing(sequence) => {
+                    return self.finish_completing(shard, sequence);
+                }
                 TargetStage::Acquiring(acquired) => return Ok(finish_commit(shard, acquired)),
                 TargetStage::Idle => return Ok(None),
                 TargetStage::Abandoning => return Ok(Some(ToSource::Abandoned)),
@@ -224,8 +226,8 @@ impl MigrationTarget {
         shard: &mut Shard,
         sequence: u64,
     ) -> Result<Option<ToSource>, WriteError> {
-        // This waits for every connected replica, since any replica may serve reads. The seal waits
-        // only for the required replicas, since the slots are frozen by then.
+        // This waits for every connected replica, since any replica may serve reads.
+        // `CompleteImport` waits only for the required replicas, since the slots are then frozen.
         let replicas = shard.role.replicas().count().max(self.required_replicas);
         if !poll_replicated(shard, sequence, replicas).map_err(WriteError::Refused)? {
             return Ok(None);
@@ -236,8 +238,9 @@ impl MigrationTarget {
         Ok(Some(ToSource::Synced(cursor)))
     }
 
-    /// Returns the answer to `Seal`, once record `sequence` is on disk here and on enough replicas.
-    fn finish_seal(
+    /// Returns the answer to `CompleteImport`, once record `sequence` is on disk here and on enough
+    /// replicas.
+    fn finish_completing(
         &mut self,
         shard: &mut Shard,
         sequence: u64,
@@ -247,7 +250,9 @@ impl MigrationTarget {
             return Ok(None);
         }
         self.stage = TargetStage::Idle;
-        Ok(Some(ToSource::Sealed(shard.keyspace().hidden_key_counts())))
+        Ok(Some(ToSource::ImportCompleted(
+            shard.keyspace().hidden_key_counts(),
+        )))
     }
 }
 

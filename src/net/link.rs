@@ -47,7 +47,8 @@ impl OutboundLink {
         name: String,
         config: &Config,
         tls: Tls,
-        [verb, argument]: [&str; 2],
+        verb: &str,
+        argument: &str,
     ) -> Result<Self> {
         let password = config
             .replication_password
@@ -135,9 +136,12 @@ impl FrameBody {
     }
 }
 
-/// Returns the error for a message that the protocol does not allow at this point.
+/// The text of the error for a message that the protocol does not allow at this point.
+pub const UNEXPECTED_MESSAGE: &str = "an unexpected message has arrived on the link";
+
+/// Returns [`UNEXPECTED_MESSAGE`] as an I/O error.
 pub fn unexpected_message() -> Error {
-    Error::other("an unexpected message has arrived on the link")
+    Error::other(UNEXPECTED_MESSAGE)
 }
 
 /// Writes and flushes encoded frames. Fails if the other end takes nothing for `LINK_TIMEOUT`.

@@ -21,8 +21,8 @@ impl Notifier {
             .then_some(Self { wanted, messages })
     }
 
-    /// Adds the events of expiries and evictions. `is_emptied` tells a hash that has gone with its
-    /// last field.
+    /// Adds the events of expiries and evictions. `is_emptied` returns whether a hash was deleted
+    /// because its last field expired.
     pub fn add_removals<'a>(
         &mut self,
         ops: impl Iterator<Item = Op<'a>>,

@@ -1,5 +1,5 @@
-//! Batches the messages to other shards, so that each thread is woken once per event-loop
-//! iteration.
+//! The outbox batches the messages to other shards, so that each thread is woken once per
+//! event-loop iteration.
 
 use std::cell::RefCell;
 

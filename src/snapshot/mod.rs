@@ -15,7 +15,7 @@ mod replay;
 mod retention;
 mod stream;
 
-pub use apply::{apply_import, apply_stored};
+pub use apply::apply_stored;
 pub use base::{position_of, with_newest_intact};
 pub use checkpoint::{CheckpointDone, CheckpointJob};
 pub use compaction::compact_log;

@@ -29,7 +29,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
     let keys = Vec::from_iter(keys_of(0).take(count));
     let value = "x".repeat(VALUE_BYTES);
     println!(
-        "\n| A move of {count} keys between groups | Frozen | At most | Longest wait of a writer | Whole move |"
+        "\n| A migration of {count} keys between groups | Frozen | At most | Longest wait of a writer | Whole migration |"
     );
     println!("|---|--:|--:|--:|--:|");
     for durability in ["everysec", "always"] {

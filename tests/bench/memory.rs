@@ -21,10 +21,13 @@ type Layout = (&'static str, usize, &'static str);
 /// One key gets all the elements.
 const ALL: usize = usize::MAX;
 
-#[rustfmt::skip]
 const LAYOUTS: &[Layout] = &[
     ("Strings of 32 bytes", 1, "SET {k} {v}"),
-    ("Strings of 32 bytes with deadlines", 1, "SET {k} {v} EX 9000"),
+    (
+        "Strings of 32 bytes with deadlines",
+        1,
+        "SET {k} {v} EX 9000",
+    ),
     ("Strings of 1000 bytes", 1, "SETRANGE {k} 968 {v}"),
     ("Strings of 100 kB", 1, "SETRANGE {k} 99968 {v}"),
     ("Strings of 10 kB, appended to", 300, "APPEND {k} {v}"),
@@ -44,12 +47,28 @@ const LAYOUTS: &[Layout] = &[
     ("One stream", ALL, "XADD {k} * field {v}"),
     ("Streams of 10 with pending lists", 10, XADD_AND_DELIVER),
     ("One stream with a pending list", ALL, XADD_AND_DELIVER),
-    ("Small JSON documents", 1, r#"JSON.SET {k} $ '{"id":{i},"name":"{v}","tags":["a","b"]}'"#),
-    ("One JSON array", ALL, r#"JSON.SET {k} $ [] | JSON.ARRAPPEND {k} $ '"{v}"'"#),
-    ("One JSON object", ALL, r#"JSON.SET {k} $ {} | JSON.SET {k} $.m{i} '"{v}"'"#),
+    (
+        "Small JSON documents",
+        1,
+        r#"JSON.SET {k} $ '{"id":{i},"name":"{v}","tags":["a","b"]}'"#,
+    ),
+    (
+        "One JSON array",
+        ALL,
+        r#"JSON.SET {k} $ [] | JSON.ARRAPPEND {k} $ '"{v}"'"#,
+    ),
+    (
+        "One JSON object",
+        ALL,
+        r#"JSON.SET {k} $ {} | JSON.SET {k} $.m{i} '"{v}"'"#,
+    ),
     ("Bloom filters for 100 items", 1, "BF.ADD {k} {i}"),
     // These items are enough to touch every page.
-    ("Bloom filters for 5 million items", 5000, "BF.RESERVE {k} 0.01 5000000 | BF.ADD {k} {i}"),
+    (
+        "Bloom filters for 5 million items",
+        5000,
+        "BF.RESERVE {k} 0.01 5000000 | BF.ADD {k} {i}",
+    ),
 ];
 
 const HSET_WITH_DEADLINE: &str = "HSET {k} field:{i} {v}; HEXPIRE {k} 9000 FIELDS 1 field:{i}";

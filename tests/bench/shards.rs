@@ -25,7 +25,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
         let longest = pauses[pauses.len() - 1];
         let median = median(pauses);
         println!(
-            "| Pause in a move of {count} keys, `{durability}` | {median:.2} ms, at most {longest:.2} |"
+            "| Pause in a migration of {count} keys, `{durability}` | {median:.2} ms, at most {longest:.2} |"
         );
     }
     println!("| One sync of the idle disk | {:.2} ms |", sync_ms()?);
@@ -101,7 +101,7 @@ fn start(shards: usize, durability: &str, keys: &[Vec<String>]) -> Result<Server
 }
 
 /// Migrates all of `keys` back and forth while they are being written, and returns each pause.
-fn pauses_ms(server: &Server, keys: &[String], moves: usize) -> Result<Vec<f64>> {
+fn pauses_ms(server: &Server, keys: &[String], migrations: usize) -> Result<Vec<f64>> {
     let mut load = KeyedLoad::new(server, Command::Set, &[keys])?;
     let mut client = server.connect()?;
     let mut pause_ms = move |to: usize| {
@@ -109,11 +109,12 @@ fn pauses_ms(server: &Server, keys: &[String], moves: usize) -> Result<Vec<f64>>
         status["freeze_ms"].parse().map_err(Error::other)
     };
     std::thread::scope(|scope| {
-        let mover = scope.spawn(move || (1..=moves).map(|round| pause_ms(round % 2)).collect());
-        while !mover.is_finished() {
+        let migrator =
+            scope.spawn(move || (1..=migrations).map(|round| pause_ms(round % 2)).collect());
+        while !migrator.is_finished() {
             load.run_for(Duration::from_millis(50))?;
         }
-        mover.join().expect("the thread does not panic")
+        migrator.join().expect("the thread does not panic")
     })
 }
 

@@ -121,8 +121,8 @@ fn a_full_resync_leaves_the_old_data_or_the_new() {
         write(&mut replica, 50);
         let disk = interrupt(&mut replica, (&digests[sequence], &lineage), |dir| {
             let mut resync = FullResync::new(dir, lineage.clone());
-            let mut shipment = SnapshotSender::open(source, 0, at_least)?;
-            while let Some(frame) = shipment.step()? {
+            let mut sender = SnapshotSender::open(source, 0, at_least)?;
+            while let Some(frame) = sender.step()? {
                 let body = body(&frame);
                 let ToReplica::SnapshotPiece(piece) = codec::decode(&body).unwrap() else {
                     panic!("it is no piece");
@@ -134,9 +134,9 @@ fn a_full_resync_leaves_the_old_data_or_the_new() {
         });
 
         let mut replica = replica.start_on(disk).unwrap();
-        let mut shipment = LogSender::after(source.clone(), 0, sequence as u64);
+        let mut sender = LogSender::after(source.clone(), 0, sequence as u64);
         assert!(
-            shipment
+            sender
                 .starts_at(
                     replica
                         .shard
@@ -148,7 +148,7 @@ fn a_full_resync_leaves_the_old_data_or_the_new() {
                 )
                 .unwrap()
         );
-        let body = body(&shipment.step(90, 0).unwrap());
+        let body = body(&sender.step(90, 0).unwrap());
         let ToReplica::Records { records, .. } = codec::decode(&body).unwrap() else {
             panic!("they are no records");
         };

@@ -14,7 +14,7 @@ from harness import Server, reserve_ports, until
 from test_cluster import call_coordinator
 
 KEYS = [f"counter:{number}" for number in range(12)]
-MOVES = [("0-5000", 1), ("9000-16383", 0), ("0-5000", 0), ("9000-16383", 1)] * 2
+MIGRATIONS = [("0-5000", 1), ("9000-16383", 0), ("0-5000", 0), ("9000-16383", 1)] * 2
 
 
 def count_up(client, round):
@@ -58,23 +58,23 @@ def write_again(client):
         until(lambda key=key: client.attempt("call", "INCRBY", key, 1), "a new primary")
 
 
-def test_moves_between_two_shards(client, serve):
+def test_migrations_between_two_shards(client, serve):
     server = serve(shards=2)
     admin = redis.Redis("127.0.0.1", server.port, decode_responses=True, protocol=3)
 
-    def move():
-        for slots, shard in MOVES:
+    def migrate():
+        for slots, shard in MIGRATIONS:
             before = admin.get(KEYS[0])
             until(lambda before=before: admin.get(KEYS[0]) != before, "a write")
             admin.execute_command("RUVIO", "MOVESLOTS", slots, shard)
             until(
                 lambda: admin.execute_command("RUVIO", "MOVESLOTS", "STATUS")["state"] == "done",
-                "the move",
+                "the migration",
             )
 
     client.connect(server.url)
     start = client.changes("now")
-    count_up_during(client, move)
+    count_up_during(client, migrate)
     assert "moved" in check_stream(client)
     client.changes(start)
     check_stream(client, resumes_every=37)
@@ -119,20 +119,20 @@ def test_failovers(client, local):
     check_stream(client, resumes_every=10)
 
 
-def test_moves_and_a_failover_in_a_cluster(client, local):
+def test_migrations_and_a_failover_in_a_cluster(client, local):
     assert local.run("up", "--cluster").returncode == 0
 
-    def move(first, last, group):
+    def migrate(first, last, group):
         call_coordinator(local, "MOVE", first, last, group, 0)
-        until(lambda: call_coordinator(local, "STATUS")["state"] == "done", "the move")
+        until(lambda: call_coordinator(local, "STATUS")["state"] == "done", "the migration")
 
     host, port = local.coordinators[0]
     client.connect(f"redis://{host}:{port}?replicas=1")
     start = client.changes("now")
-    count_up_during(client, lambda: move(0, 5000, "b"))
+    count_up_during(client, lambda: migrate(0, 5000, "b"))
     local.kill_primary("b")
     write_again(client)
-    count_up_during(client, lambda: move(0, 5000, "a"))
+    count_up_during(client, lambda: migrate(0, 5000, "a"))
     assert check_stream(client).count("moved") == 2
     client.changes(start)
     check_stream(client, resumes_every=101)

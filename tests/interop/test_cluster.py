@@ -14,7 +14,7 @@ from redis.retry import Retry
 from harness import until
 
 SETS = [f"set:{number}" for number in range(20)]
-MOVES = [(0, 5000, "b"), (9000, 16383, "a"), (0, 5000, "a"), (9000, 16383, "b")]
+MIGRATIONS = [(0, 5000, "b"), (9000, 16383, "a"), (0, 5000, "a"), (9000, 16383, "b")]
 
 
 @pytest.fixture
@@ -49,10 +49,12 @@ def move_and_fail_over(cluster, is_running):
             until(lambda: is_running() and client.scard(SETS[0]) > size + 1, "more writes")
 
         try:
-            for number, (first, last, group) in enumerate(MOVES):
+            for number, (first, last, group) in enumerate(MIGRATIONS):
                 await_writes()
                 call_coordinator(cluster, "MOVE", first, last, group, 0)
-                until(lambda: call_coordinator(cluster, "STATUS")["state"] == "done", "the move")
+                until(
+                    lambda: call_coordinator(cluster, "STATUS")["state"] == "done", "the migration"
+                )
                 if number % 2 == 0:
                     cluster.kill_primary(group)
                     await_writes()

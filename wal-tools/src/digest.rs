@@ -6,7 +6,7 @@ use ruvio::snapshot::{Replay, with_newest_intact};
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::history::{History, KeyOwners, RecoveryPoint, RecoveryTarget};
+use crate::history::{KeyOwners, RecoveryPoint, RecoveryTarget, StoredHistory};
 use crate::tools::Tools;
 
 /// A shard's digest is a hash of its keys, values and deadlines at one point of its log.
@@ -22,7 +22,7 @@ impl Tools {
     /// Returns each shard's digest at `target`. This loads the data as a starting server would, and
     /// needs as much memory.
     pub fn digest(&self, root: &Path, target: RecoveryTarget) -> Result<Vec<ShardDigest>> {
-        let history = History::open(self, root)?;
+        let history = StoredHistory::open(self, root)?;
         let (chain, positions) = history.locate(target)?;
         let owners = KeyOwners::at(&history, chain, &positions)?;
         let mut digests = Vec::new();

@@ -41,7 +41,7 @@ pub use self::error::{Error, Result};
 pub use self::event::{Event, EventSink};
 pub use self::history::{RecoveryPoint, RecoveryTarget, RestorableRange, Time};
 pub use self::import::{ImportReport, LeftOut};
-pub use self::inspect::{InspectReport, Stats, Tally};
+pub use self::inspect::{InspectReport, LogStats, Tally};
 pub use self::json::serialize_bytes;
 pub use self::repair::{Repair, RepairReport};
 pub use self::restore::RestoreReport;

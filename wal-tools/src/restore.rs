@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::digest::ShardDigest;
 use crate::error::Result;
 use crate::fresh_shard::compact_to_fresh_shard;
-use crate::history::{History, KeyOwners, RecoveryTarget};
+use crate::history::{KeyOwners, RecoveryTarget, StoredHistory};
 use crate::tools::Tools;
 
 /// A restore reports the new directory's generation, and the point at which each shard stopped.
@@ -33,7 +33,7 @@ impl Tools {
         // A backup is not locked, so that `wal-tools backup --follow` can go on adding to it.
         let is_data = self.layout_of(source)? == DirLayout::Data;
         let _source_lock = is_data.then(|| self.lock(source)).transpose()?;
-        let history = History::open(self, source)?;
+        let history = StoredHistory::open(self, source)?;
         self.check_is_unused(root)?;
         let (chain, positions) = history.locate(target)?;
         let owners = KeyOwners::at(&history, chain, &positions)?;
@@ -71,7 +71,7 @@ impl Tools {
 /// Returns the highest floor of fencing tokens in the history. The tokens that were issued after
 /// the recovery target must not be issued again. A floor never falls within a chain, so each
 /// chain's last snapshot and the log after that snapshot are enough to read.
-fn highest_token_floor(history: &History) -> Result<u64> {
+fn highest_token_floor(history: &StoredHistory) -> Result<u64> {
     let mut floor = 0;
     let mut note = |op: RawOp| {
         if op

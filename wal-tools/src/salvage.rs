@@ -49,7 +49,7 @@ pub struct Salvager<'a> {
     /// number.
     known: BTreeMap<u64, u32>,
     /// The last record that the directory's own files prove to have existed.
-    pub witnessed: u64,
+    pub known_synced: u64,
     /// Whether there may have been further records, of which nothing is left.
     pub is_open_ended: bool,
     /// The highest generation that a segment names.
@@ -71,7 +71,7 @@ impl<'a> Salvager<'a> {
             known: points
                 .map(|point| (point.sequence, point.checksum))
                 .collect(),
-            witnessed: salvage.witnessed,
+            known_synced: salvage.known_synced,
             is_open_ended: salvage.open_ended.is_some(),
             generation: salvage.generation.unwrap_or(0),
             sources: vec![SalvageSource {
@@ -179,11 +179,11 @@ impl<'a> Salvager<'a> {
             end = next.end.point.sequence;
             runs.push(next);
         }
-        if end < self.witnessed {
-            push_missing(end + 1, Some(self.witnessed));
+        if end < self.known_synced {
+            push_missing(end + 1, Some(self.known_synced));
         }
         if self.is_open_ended {
-            push_missing(end.max(self.witnessed) + 1, None);
+            push_missing(end.max(self.known_synced) + 1, None);
         }
         Ok((runs, missing))
     }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::damage::{Damage, DamageList};
 use crate::error::{Error, Result};
-use crate::history::History;
+use crate::history::StoredHistory;
 use crate::record_range::RecordRange;
 use crate::salvage::unreadable_records;
 use crate::tools::Tools;
@@ -67,7 +67,7 @@ impl Tools {
     /// Checks every checksum. With `replays`, this also loads the data as a starting server would,
     /// and needs as much memory.
     pub fn verify(&self, root: &Path, replays: bool) -> Result<VerifyReport> {
-        match History::open(self, root) {
+        match StoredHistory::open(self, root) {
             Ok(history) => self.verify_history(&history, replays),
             Err(Error::Storage(error)) => Ok(VerifyReport {
                 is_backup: matches!(self.layout_of(root)?, log::layout::DirLayout::Backup(_)),
@@ -78,7 +78,11 @@ impl Tools {
         }
     }
 
-    pub(crate) fn verify_history(&self, history: &History, replays: bool) -> Result<VerifyReport> {
+    pub(crate) fn verify_history(
+        &self,
+        history: &StoredHistory,
+        replays: bool,
+    ) -> Result<VerifyReport> {
         let mut damage_list = DamageList::default();
         let mut report = VerifyReport::default();
         for chain in history.chains() {

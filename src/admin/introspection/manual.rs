@@ -30,7 +30,7 @@ fn add_rows(command: &Command, page: &mut String) {
             name.trim_end(),
             command.arity.unsigned_abs(),
             Vec::from_iter(traits.map(|(word, _)| *word)).join(", "),
-            command.summary
+            command.summary.replace('|', "\\|")
         );
     }
     for choice in command.choices() {

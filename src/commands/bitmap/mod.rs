@@ -5,7 +5,7 @@ mod bits;
 mod field;
 mod offset;
 
-use super::{Command, Event, Keys};
+use super::{Command, Keys, KeyspaceEvent};
 
 const AFTER_THE_OPERATION: Keys = Keys::Range {
     first: 2,
@@ -18,7 +18,7 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Returns one bit of a string."),
     Command::grow("setbit", 4, Keys::FIRST, bits::setbit)
-        .edit_event(Event::string("setbit"))
+        .edit_event(KeyspaceEvent::string("setbit"))
         .about("Sets one bit of a string, and returns the old one."),
     Command::read("bitcount", -2, Keys::FIRST, bits::bitcount)
         .about("Counts the set bits of a string, or of a part of it."),
@@ -30,7 +30,7 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("bitfield", -2, Keys::FIRST, |tx, args| {
         field::bitfield(tx, args, true)
     })
-    .edit_event(Event::string("setbit"))
+    .edit_event(KeyspaceEvent::string("setbit"))
     .about("Reads, sets and adds to integers of any width within a string."),
     Command::read("bitfield_ro", -2, Keys::FIRST, |tx, args| {
         field::bitfield(tx, args, false)

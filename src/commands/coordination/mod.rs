@@ -11,7 +11,7 @@ mod tokens;
 
 pub use self::fill_claims::{FillClaims, MigratedFillClaims};
 pub use self::tokens::FencingTokens;
-use super::{Command, Event, Invalidation, Keys, Rights};
+use super::{Command, Invalidation, Keys, KeyspaceEvent, Rights};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("lease", 3, Keys::FIRST, lease::lease)
@@ -25,7 +25,7 @@ pub static COMMANDS: &[Command] = &[
         .about("Moves the deadline of a lease, or of a place in a semaphore."),
     Command::write("release", 3, Keys::FIRST, lease::release)
         .fast()
-        .removal_event(Event::module("release"))
+        .removal_event(KeyspaceEvent::module("release"))
         .about("Gives up a lease, or a place in a semaphore."),
     Command::grow("once", 3, Keys::FIRST, lease::once)
         .fast()

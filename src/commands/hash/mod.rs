@@ -5,7 +5,7 @@ mod fields;
 mod read;
 mod write;
 
-use super::{Command, Event, Keys};
+use super::{Command, Keys, KeyspaceEvent};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("hset", -4, Keys::FIRST, write::hset)
@@ -26,18 +26,18 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("hincrby", 4, Keys::FIRST, write::hincrby)
         .element(2)
         .fast()
-        .edit_event(Event::hash("hincrby"))
+        .edit_event(KeyspaceEvent::hash("hincrby"))
         .about("Adds to the integer in a field."),
     Command::grow("hincrbyfloat", 4, Keys::FIRST, write::hincrbyfloat)
         .element(2)
         .fast()
-        .edit_event(Event::hash("hincrbyfloat"))
+        .edit_event(KeyspaceEvent::hash("hincrbyfloat"))
         .about("Adds to the decimal number in a field."),
     Command::write("hdel", -3, Keys::FIRST, write::hdel)
         .element(2)
         .fast()
         .blind()
-        .removal_event(Event::hash("hdel"))
+        .removal_event(KeyspaceEvent::hash("hdel"))
         .about("Removes fields from a hash."),
     Command::read("hget", 3, Keys::FIRST, read::hget)
         .element(2)
@@ -68,22 +68,22 @@ pub static COMMANDS: &[Command] = &[
     Command::write("hexpire", -6, Keys::FIRST, expiry::hexpire)
         .fast()
         .blind()
-        .removal_event(Event::hash("hdel"))
+        .removal_event(KeyspaceEvent::hash("hdel"))
         .about("Makes fields expire in some seconds."),
     Command::write("hpexpire", -6, Keys::FIRST, expiry::hpexpire)
         .fast()
         .blind()
-        .removal_event(Event::hash("hdel"))
+        .removal_event(KeyspaceEvent::hash("hdel"))
         .about("Makes fields expire in some milliseconds."),
     Command::write("hexpireat", -6, Keys::FIRST, expiry::hexpireat)
         .fast()
         .blind()
-        .removal_event(Event::hash("hdel"))
+        .removal_event(KeyspaceEvent::hash("hdel"))
         .about("Makes fields expire at a Unix time in seconds."),
     Command::write("hpexpireat", -6, Keys::FIRST, expiry::hpexpireat)
         .fast()
         .blind()
-        .removal_event(Event::hash("hdel"))
+        .removal_event(KeyspaceEvent::hash("hdel"))
         .about("Makes fields expire at a Unix time in milliseconds."),
     Command::write("hpersist", -5, Keys::FIRST, expiry::hpersist)
         .fast()

@@ -11,7 +11,7 @@ mod sparse;
 use std::borrow::Cow;
 
 use super::keys::check_repeats;
-use super::{Args, Command, Event, Keys, Result, Rights, Txn};
+use super::{Args, Command, Keys, KeyspaceEvent, Result, Rights, Txn};
 use register::{REGISTERS, Ranks, Register};
 use sketch::{Sketch, SketchEncoding};
 
@@ -19,13 +19,13 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("pfadd", -2, Keys::FIRST, pfadd)
         .fast()
         .blind()
-        .edit_event(Event::string("pfadd"))
+        .edit_event(KeyspaceEvent::string("pfadd"))
         .about("Adds elements to a HyperLogLog."),
     Command::read("pfcount", -2, Keys::ALL, pfcount)
         .about("Estimates the number of distinct elements in HyperLogLogs."),
     Command::grow("pfmerge", -2, Keys::ALL, pfmerge)
         .needs(Rights::all(), Rights::READ)
-        .edit_event(Event::string("pfadd"))
+        .edit_event(KeyspaceEvent::string("pfadd"))
         .about("Adds the elements of other HyperLogLogs to one."),
 ];
 

@@ -20,7 +20,7 @@ mod set;
 mod syntax;
 mod writer;
 
-use super::{Command, Event, Keys};
+use super::{Command, Keys, KeyspaceEvent};
 
 const TRIPLES: Keys = Keys::Range {
     first: 1,
@@ -40,11 +40,11 @@ pub static COMMANDS: &[Command] = &[
     Command::read("json.mget", -3, Keys::ALL_BUT_LAST, get::mget)
         .about("Returns the values at a path in several documents."),
     Command::write("json.del", -2, Keys::FIRST, remove::del)
-        .removal_event(Event::module("json.del"))
+        .removal_event(KeyspaceEvent::module("json.del"))
         .about("Removes the values at a path, or the document."),
     Command::write("json.forget", -2, Keys::FIRST, remove::del)
-        .removal_event(Event::module("json.del"))
-        .edit_event(Event::module("json.del"))
+        .removal_event(KeyspaceEvent::module("json.del"))
+        .edit_event(KeyspaceEvent::module("json.del"))
         .about("Removes the values at a path, or the document."),
     Command::write("json.clear", -2, Keys::FIRST, remove::clear)
         .about("Empties the arrays and objects at a path, and sets the numbers to 0."),

@@ -14,7 +14,7 @@ use self::expiry::{expire, report_deadline};
 pub use self::repeats::{RepeatedReads, check_repeats, lookup_cost};
 pub use self::search::scanned_slot;
 use super::deadline::TimeForm;
-use super::{Command, Event, Invalidation, Keys, Scope};
+use super::{Command, Invalidation, Keys, KeyspaceEvent, Scope};
 
 pub static COMMANDS: &[Command] = &[
     Command::write("del", -2, Keys::ALL, presence::del)
@@ -42,30 +42,30 @@ pub static COMMANDS: &[Command] = &[
     Command::read("randomkey", 1, Keys::None, search::randomkey).about("Picks a key at random."),
     Command::write("rename", 3, Keys::FIRST_TWO, rename::rename)
         .moves()
-        .source_event(Event::generic("rename_from"))
-        .target_event(Event::generic("rename_to"))
+        .source_event(KeyspaceEvent::generic("rename_from"))
+        .target_event(KeyspaceEvent::generic("rename_to"))
         .about("Gives a key a new name, replacing any key of that name."),
     Command::write("renamenx", 3, Keys::FIRST_TWO, rename::renamenx)
         .fast()
         .moves()
-        .source_event(Event::generic("rename_from"))
-        .target_event(Event::generic("rename_to"))
+        .source_event(KeyspaceEvent::generic("rename_from"))
+        .target_event(KeyspaceEvent::generic("rename_to"))
         .about("Gives a key a new name, unless that name is taken."),
     Command::grow("copy", -3, Keys::FIRST_TWO, rename::copy)
         .copies()
-        .target_event(Event::generic("copy_to"))
+        .target_event(KeyspaceEvent::generic("copy_to"))
         .about("Copies a key's value and deadline to another key."),
     Command::write("move", 3, Keys::FIRST, rename::move_to_db)
         .fast()
-        .source_event(Event::generic("move_from"))
-        .target_event(Event::generic("move_to"))
+        .source_event(KeyspaceEvent::generic("move_from"))
+        .target_event(KeyspaceEvent::generic("move_to"))
         .about("Moves a key to another database, unless its name is taken there."),
     Command::read("dump", 2, Keys::FIRST, dump::dump)
         .about("Returns a key's value as bytes for RESTORE."),
     Command::grow("restore", -4, Keys::FIRST, dump::restore)
         .blind()
         .acl_categories(&["keyspace", "dangerous"])
-        .target_event(Event::generic("restore"))
+        .target_event(KeyspaceEvent::generic("restore"))
         .about("Creates a key from what DUMP has returned."),
     Command::container("object", -2, object::OBJECT).about("Tells how a key is held and used."),
     Command::write("expire", -3, Keys::FIRST, |tx, args| {

@@ -2,7 +2,7 @@
 
 use crate::commands::args::{index_range, multi_pop};
 use crate::commands::block::Timeout;
-use crate::commands::{Args, CommandError, Event, Result, Txn};
+use crate::commands::{Args, CommandError, KeyspaceEvent, Result, Txn};
 use crate::record::{End, KeyEdit, ListEdit};
 use crate::resp::Request;
 use crate::store::list::List;
@@ -121,15 +121,15 @@ pub fn lmpop(tx: &mut Txn, args: Args) -> Result {
 }
 
 /// Returns the keyspace event of an `LMPOP` or `BLMPOP`, whose number of keys is word `count_at`.
-pub fn multi_pop_event(request: Request, count_at: usize) -> Event {
+pub fn multi_pop_event(request: Request, count_at: usize) -> KeyspaceEvent {
     let parsed = multi_pop(Args::new(request, count_at), ENDS);
     pop_event(parsed.ok().map(|(_, end, _)| end))
 }
 
-fn pop_event(end: Option<End>) -> Event {
+fn pop_event(end: Option<End>) -> KeyspaceEvent {
     match end {
-        Some(End::Head) => Event::list("lpop"),
-        _ => Event::list("rpop"),
+        Some(End::Head) => KeyspaceEvent::list("lpop"),
+        _ => KeyspaceEvent::list("rpop"),
     }
 }
 
@@ -171,7 +171,7 @@ pub fn lmove(tx: &mut Txn, mut args: Args) -> Result {
 }
 
 /// Returns the keyspace event for the source of an `LMOVE` or `BLMOVE`.
-pub fn lmove_event(request: Request) -> Event {
+pub fn lmove_event(request: Request) -> KeyspaceEvent {
     let mut after_keys = Args::new(request, 3);
     pop_event(after_keys.one_of(ENDS))
 }

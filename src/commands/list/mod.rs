@@ -3,7 +3,7 @@
 mod ends;
 mod middle;
 
-use super::{Command, Event, EventOrder, Keys};
+use super::{Command, EventOrder, Keys, KeyspaceEvent};
 use crate::record::End;
 
 pub static COMMANDS: &[Command] = &[
@@ -26,20 +26,20 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("lpushcap", -4, Keys::FIRST, |tx, args| {
         ends::push_capped(tx, args, End::Head)
     })
-    .removal_event(Event::list("ltrim"))
+    .removal_event(KeyspaceEvent::list("ltrim"))
     .about("Adds items at the head of a list, and drops from its tail what is over a cap."),
     Command::grow("rpushcap", -4, Keys::FIRST, |tx, args| {
         ends::push_capped(tx, args, End::Tail)
     })
-    .removal_event(Event::list("ltrim"))
+    .removal_event(KeyspaceEvent::list("ltrim"))
     .about("Adds items at the tail of a list, and drops from its head what is over a cap."),
     Command::write("lpop", -2, Keys::FIRST, ends::lpop)
         .fast()
-        .removal_event(Event::list("lpop"))
+        .removal_event(KeyspaceEvent::list("lpop"))
         .about("Takes items from the head of a list."),
     Command::write("rpop", -2, Keys::FIRST, ends::rpop)
         .fast()
-        .removal_event(Event::list("rpop"))
+        .removal_event(KeyspaceEvent::list("rpop"))
         .about("Takes items from the tail of a list."),
     Command::write("lmpop", -4, Keys::Counted { count_at: 1 }, ends::lmpop)
         .removal_event_by(|request| ends::multi_pop_event(request, 1))
@@ -51,20 +51,20 @@ pub static COMMANDS: &[Command] = &[
         .about("Moves an item from an end of one list to an end of another."),
     Command::grow("rpoplpush", 3, Keys::FIRST_TWO, ends::rpoplpush)
         .moves()
-        .removal_event(Event::list("rpop"))
+        .removal_event(KeyspaceEvent::list("rpop"))
         .event_order(EventOrder::RemovalLast)
         .about("Moves an item from the tail of one list to the head of another."),
     Command::write("blpop", -3, Keys::ALL_BUT_LAST, |tx, args| {
         ends::wait_and_pop(tx, args, End::Head)
     })
     .blocking()
-    .removal_event(Event::list("lpop"))
+    .removal_event(KeyspaceEvent::list("lpop"))
     .about("Takes an item from the head of the first of several lists, waiting for one."),
     Command::write("brpop", -3, Keys::ALL_BUT_LAST, |tx, args| {
         ends::wait_and_pop(tx, args, End::Tail)
     })
     .blocking()
-    .removal_event(Event::list("rpop"))
+    .removal_event(KeyspaceEvent::list("rpop"))
     .about("Takes an item from the tail of the first of several lists, waiting for one."),
     Command::write(
         "blmpop",
@@ -84,12 +84,12 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("brpoplpush", 4, Keys::FIRST_TWO, ends::rpoplpush)
         .blocking()
         .moves()
-        .removal_event(Event::list("rpop"))
+        .removal_event(KeyspaceEvent::list("rpop"))
         .event_order(EventOrder::RemovalLast)
         .about("Does what RPOPLPUSH does, waiting for an item."),
     Command::write("ltrim", 4, Keys::FIRST, ends::ltrim)
         .blind()
-        .removal_event(Event::list("ltrim"))
+        .removal_event(KeyspaceEvent::list("ltrim"))
         .about("Cuts a list down to a range of indexes."),
     Command::read("llen", 2, Keys::FIRST, middle::llen)
         .fast()
@@ -107,6 +107,6 @@ pub static COMMANDS: &[Command] = &[
         .about("Adds an item before or after the first occurrence of another."),
     Command::write("lrem", 4, Keys::FIRST, middle::lrem)
         .blind()
-        .removal_event(Event::list("lrem"))
+        .removal_event(KeyspaceEvent::list("lrem"))
         .about("Removes occurrences of an item."),
 ];

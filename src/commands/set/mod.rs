@@ -3,7 +3,7 @@
 mod algebra;
 mod members;
 
-use super::{Command, Event, Keys};
+use super::{Command, Keys, KeyspaceEvent};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("sadd", -3, Keys::FIRST, members::sadd)
@@ -15,16 +15,16 @@ pub static COMMANDS: &[Command] = &[
         .element(2)
         .fast()
         .blind()
-        .removal_event(Event::set("srem"))
+        .removal_event(KeyspaceEvent::set("srem"))
         .about("Removes members from a set."),
     Command::write("smove", 4, Keys::FIRST_TWO, members::smove)
         .fast()
         .moves()
-        .removal_event(Event::set("srem"))
+        .removal_event(KeyspaceEvent::set("srem"))
         .about("Moves a member from one set to another."),
     Command::write("spop", -2, Keys::FIRST, members::spop)
         .fast()
-        .removal_event(Event::set("spop"))
+        .removal_event(KeyspaceEvent::set("spop"))
         .about("Takes random members from a set."),
     Command::read("srandmember", -2, Keys::FIRST, members::srandmember)
         .about("Returns random members of a set."),
@@ -59,14 +59,14 @@ pub static COMMANDS: &[Command] = &[
     .about("Counts the members that all the sets have."),
     Command::grow("sinterstore", -3, Keys::ALL, algebra::sinterstore)
         .stores()
-        .edit_event(Event::set("sinterstore"))
+        .edit_event(KeyspaceEvent::set("sinterstore"))
         .about("Stores the members that all the sets have."),
     Command::grow("sunionstore", -3, Keys::ALL, algebra::sunionstore)
         .stores()
-        .edit_event(Event::set("sunionstore"))
+        .edit_event(KeyspaceEvent::set("sunionstore"))
         .about("Stores the members that any of the sets has."),
     Command::grow("sdiffstore", -3, Keys::ALL, algebra::sdiffstore)
         .stores()
-        .edit_event(Event::set("sdiffstore"))
+        .edit_event(KeyspaceEvent::set("sdiffstore"))
         .about("Stores the members that only the first set has."),
 ];

@@ -5,7 +5,7 @@ mod order;
 mod output;
 mod pattern;
 
-use super::{Args, Command, CommandError, Event, Keys, Result, Txn};
+use super::{Args, Command, CommandError, Keys, KeyspaceEvent, Result, Txn};
 use crate::resp::Request;
 use order::SortOrder;
 use output::SortOutput;
@@ -21,7 +21,7 @@ pub static COMMANDS: &[Command] = &[
         .copies()
         .acl_categories(&["set", "sortedset", "list", "dangerous"])
         .reads_any_key_if(has_key_pattern)
-        .edit_event(Event::list("sortstore"))
+        .edit_event(KeyspaceEvent::list("sortstore"))
         .about("Sorts a list, set or sorted set, and returns or stores the result."),
     Command::read("sort_ro", -2, Keys::FIRST, |tx, args| sort(tx, args, false))
         .acl_categories(&["set", "sortedset", "list", "dangerous"])

@@ -13,7 +13,7 @@ mod read;
 
 mod write;
 
-use super::{Command, Event, Keys, Rights};
+use super::{Command, Keys, KeyspaceEvent, Rights};
 
 pub static COMMANDS: &[Command] = &[
     Command::grow("xadd", -5, Keys::FIRST, write::xadd)
@@ -37,7 +37,7 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("xsetid", -3, Keys::FIRST, write::xsetid)
         .fast()
         .blind()
-        .edit_event(Event::stream("xsetid"))
+        .edit_event(KeyspaceEvent::stream("xsetid"))
         .about("Raises the last id of a stream, and sets its counters."),
     Command::read("xread", -4, Keys::Streams, follow::xread)
         .blocking()
@@ -66,15 +66,15 @@ pub static COMMANDS: &[Command] = &[
 static XGROUP: &[Command] = &[
     Command::grow("xgroup|create", -5, Keys::SECOND, group::create)
         .blind()
-        .edit_event(Event::stream("xgroup-create"))
+        .edit_event(KeyspaceEvent::stream("xgroup-create"))
         .about("Creates a group that reads the entries after an id."),
     Command::write("xgroup|setid", -5, Keys::SECOND, group::setid)
         .blind()
-        .edit_event(Event::stream("xgroup-setid"))
+        .edit_event(KeyspaceEvent::stream("xgroup-setid"))
         .about("Makes a group read the entries after an id."),
     Command::write("xgroup|destroy", 4, Keys::SECOND, group::destroy)
         .blind()
-        .edit_event(Event::stream("xgroup-destroy"))
+        .edit_event(KeyspaceEvent::stream("xgroup-destroy"))
         .about("Removes a group, with its consumers and pending entries."),
     Command::grow(
         "xgroup|createconsumer",
@@ -91,7 +91,7 @@ static XGROUP: &[Command] = &[
         group::delete_consumer,
     )
     .blind()
-    .edit_event(Event::stream("xgroup-delconsumer"))
+    .edit_event(KeyspaceEvent::stream("xgroup-delconsumer"))
     .about("Removes a consumer, with its pending entries."),
     Command::help("xgroup|help", 2),
 ];

@@ -9,7 +9,7 @@ mod whole;
 
 pub use self::whole::store;
 use super::deadline::TimeForm;
-use super::{Command, Event, Invalidation, Keys, Traits};
+use super::{Command, Invalidation, Keys, KeyspaceEvent, Traits};
 
 /// Keys that alternate with their values.
 const PAIRED_KEYS: Keys = Keys::Range {
@@ -73,40 +73,40 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("append", 3, Keys::FIRST, range::append)
         .fast()
         .blind()
-        .edit_event(Event::string("append"))
+        .edit_event(KeyspaceEvent::string("append"))
         .about("Adds bytes to the end of a string."),
     Command::grow("setrange", 4, Keys::FIRST, range::setrange)
         .blind()
-        .edit_event(Event::string("setrange"))
+        .edit_event(KeyspaceEvent::string("setrange"))
         .about("Overwrites part of a string, padding it with zeros if it is too short."),
     Command::grow("incr", 2, Keys::FIRST, counter::incr)
         .fast()
-        .edit_event(Event::string("incrby"))
+        .edit_event(KeyspaceEvent::string("incrby"))
         .about("Adds one to an integer."),
     Command::grow("decr", 2, Keys::FIRST, counter::decr)
         .fast()
-        .edit_event(Event::string("incrby"))
+        .edit_event(KeyspaceEvent::string("incrby"))
         .about("Subtracts one from an integer."),
     Command::grow("incrby", -3, Keys::FIRST, counter::incrby)
         .word_counts(&[3, 5])
         .fast()
-        .edit_event(Event::string("incrby"))
+        .edit_event(KeyspaceEvent::string("incrby"))
         .about("Adds to an integer, unless that would take it past MAX."),
     Command::grow("decrby", 3, Keys::FIRST, counter::decrby)
         .fast()
-        .edit_event(Event::string("incrby"))
+        .edit_event(KeyspaceEvent::string("incrby"))
         .about("Subtracts from an integer."),
     Command::grow("incrbyfloat", 3, Keys::FIRST, counter::incrbyfloat)
         .fast()
-        .edit_event(Event::string("incrbyfloat"))
+        .edit_event(KeyspaceEvent::string("incrbyfloat"))
         .about("Adds to a floating-point number."),
     Command::write("take", 3, Keys::FIRST, counter::take)
         .fast()
-        .edit_event(Event::string("incrby"))
+        .edit_event(KeyspaceEvent::string("incrby"))
         .about("Subtracts from an integer, unless it is too small."),
     Command::grow("transfer", -4, Keys::FIRST_TWO, counter::transfer)
         .fast()
-        .edit_event(Event::string("incrby"))
+        .edit_event(KeyspaceEvent::string("incrby"))
         .about("Moves an amount from one integer to another, unless there is too little."),
     Command::write("delex", 4, Keys::FIRST, conditional::delex)
         .fast()

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::lookup::zset_or_empty;
 use super::outcome::reply_score;
-use crate::commands::{Args, CommandError, Event, Result, Txn};
+use crate::commands::{Args, CommandError, KeyspaceEvent, Result, Txn};
 use crate::record::ZsetEdit;
 use crate::resp::{Request, parse_f64};
 use crate::store::zset::Scored;
@@ -87,11 +87,11 @@ pub fn has_incr_option(request: Request) -> bool {
 }
 
 /// Returns the keyspace event of a `ZADD`.
-pub fn zadd_event(request: Request) -> Event {
+pub fn zadd_event(request: Request) -> KeyspaceEvent {
     if has_incr_option(request) {
-        Event::zset("zincr")
+        KeyspaceEvent::zset("zincr")
     } else {
-        Event::zset("zadd")
+        KeyspaceEvent::zset("zadd")
     }
 }
 

@@ -14,7 +14,7 @@ mod remove;
 
 use self::combine::CombineOperation::{Difference, Intersection, Union};
 use self::interval::RangeBy;
-use super::{Command, Event, EventOrder, Keys};
+use super::{Command, EventOrder, Keys, KeyspaceEvent};
 use crate::store::zset::Direction::{Ascending, Descending};
 
 const SOURCES: Keys = Keys::Counted { count_at: 1 };
@@ -31,7 +31,7 @@ pub static COMMANDS: &[Command] = &[
     Command::grow("zincrby", 4, Keys::FIRST, add::zincrby)
         .element(3)
         .fast()
-        .edit_event(Event::zset("zincr"))
+        .edit_event(KeyspaceEvent::zset("zincr"))
         .about("Adds to a member's score."),
     Command::read("zcard", 2, Keys::FIRST, read::zcard)
         .fast()
@@ -73,7 +73,7 @@ pub static COMMANDS: &[Command] = &[
         .about("Returns the members between two ranks, scores or strings."),
     Command::grow("zrangestore", -5, Keys::FIRST_TWO, range::zrangestore)
         .stores()
-        .edit_event(Event::zset("zrangestore"))
+        .edit_event(KeyspaceEvent::zset("zrangestore"))
         .about("Stores the members between two ranks, scores or strings."),
     Command::read("zrevrange", -4, Keys::FIRST, |tx, args| {
         range::preset(tx, args, RangeBy::Rank, Descending)
@@ -99,37 +99,37 @@ pub static COMMANDS: &[Command] = &[
         .element(2)
         .fast()
         .blind()
-        .removal_event(Event::zset("zrem"))
+        .removal_event(KeyspaceEvent::zset("zrem"))
         .about("Removes members from a sorted set."),
     Command::write("zremrangebyrank", 4, Keys::FIRST, |tx, args| {
         remove::interval(tx, args, RangeBy::Rank)
     })
     .blind()
-    .removal_event(Event::zset("zremrangebyrank"))
+    .removal_event(KeyspaceEvent::zset("zremrangebyrank"))
     .about("Removes the members between two ranks."),
     Command::write("zremrangebyscore", 4, Keys::FIRST, |tx, args| {
         remove::interval(tx, args, RangeBy::Score)
     })
     .blind()
-    .removal_event(Event::zset("zremrangebyscore"))
+    .removal_event(KeyspaceEvent::zset("zremrangebyscore"))
     .about("Removes the members between two scores."),
     Command::write("zremrangebylex", 4, Keys::FIRST, |tx, args| {
         remove::interval(tx, args, RangeBy::Member)
     })
     .blind()
-    .removal_event(Event::zset("zremrangebylex"))
+    .removal_event(KeyspaceEvent::zset("zremrangebylex"))
     .about("Removes the members between two strings."),
     Command::write("zpopmin", -2, Keys::FIRST, |tx, args| {
         remove::pop(tx, args, Ascending)
     })
     .fast()
-    .removal_event(Event::zset("zpopmin"))
+    .removal_event(KeyspaceEvent::zset("zpopmin"))
     .about("Removes and returns the members with the lowest scores."),
     Command::write("zpopmax", -2, Keys::FIRST, |tx, args| {
         remove::pop(tx, args, Descending)
     })
     .fast()
-    .removal_event(Event::zset("zpopmax"))
+    .removal_event(KeyspaceEvent::zset("zpopmax"))
     .about("Removes and returns the members with the highest scores."),
     Command::write("zmpop", -4, SOURCES, remove::zmpop)
         .removal_event_by(|request| remove::multi_pop_event(request, 1))
@@ -139,14 +139,14 @@ pub static COMMANDS: &[Command] = &[
     })
     .fast()
     .blocking()
-    .removal_event(Event::zset("zpopmin"))
+    .removal_event(KeyspaceEvent::zset("zpopmin"))
     .about("Takes the lowest member of the first of several sorted sets, waiting for one."),
     Command::write("bzpopmax", -3, Keys::ALL_BUT_LAST, |tx, args| {
         remove::wait_and_pop(tx, args, Descending)
     })
     .fast()
     .blocking()
-    .removal_event(Event::zset("zpopmax"))
+    .removal_event(KeyspaceEvent::zset("zpopmax"))
     .about("Takes the highest member of the first of several sorted sets, waiting for one."),
     Command::write(
         "bzmpop",
@@ -173,25 +173,25 @@ pub static COMMANDS: &[Command] = &[
         combine::store(tx, args, Union)
     })
     .stores()
-    .edit_event(Event::zset("zunionstore"))
+    .edit_event(KeyspaceEvent::zset("zunionstore"))
     .about("Stores the members that are in any of the sorted sets."),
     Command::grow("zinterstore", -4, DESTINATION_AND_SOURCES, |tx, args| {
         combine::store(tx, args, Intersection)
     })
     .stores()
-    .edit_event(Event::zset("zinterstore"))
+    .edit_event(KeyspaceEvent::zset("zinterstore"))
     .about("Stores the members that are in all of the sorted sets."),
     Command::grow("zdiffstore", -4, DESTINATION_AND_SOURCES, |tx, args| {
         combine::store(tx, args, Difference)
     })
     .stores()
-    .edit_event(Event::zset("zdiffstore"))
+    .edit_event(KeyspaceEvent::zset("zdiffstore"))
     .about("Stores the members that are only in the first sorted set."),
     Command::write("zpopbyscore", -3, Keys::FIRST, due::zpopbyscore)
-        .removal_event(Event::zset("zremrangebyscore"))
+        .removal_event(KeyspaceEvent::zset("zremrangebyscore"))
         .about("Takes the lowest members, as far as their scores are within bounds."),
     Command::grow("zmovedue", -4, Keys::FIRST_TWO, due::zmovedue)
-        .removal_event(Event::zset("zremrangebyscore"))
+        .removal_event(KeyspaceEvent::zset("zremrangebyscore"))
         .event_order(EventOrder::DeletionLast)
         .about("Moves the lowest members, up to a score, to the tail of a list."),
     Command::read("zintercard", -3, SOURCES, combine::zintercard)

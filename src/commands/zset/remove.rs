@@ -7,7 +7,7 @@ use super::lookup::zset_or_empty;
 use super::outcome::{reply_members, reply_scored};
 use crate::commands::args::{distinct, multi_pop};
 use crate::commands::block::Timeout;
-use crate::commands::{Args, Event, Result, Txn};
+use crate::commands::{Args, KeyspaceEvent, Result, Txn};
 use crate::record::{KeyEdit, ZsetEdit};
 use crate::resp::Request;
 use crate::store::in_batches;
@@ -80,10 +80,10 @@ pub fn zmpop(tx: &mut Txn, args: Args) -> Result {
 }
 
 /// Returns the keyspace event of a `ZMPOP` or `BZMPOP`, whose number of keys is word `count_at`.
-pub fn multi_pop_event(request: Request, count_at: usize) -> Event {
+pub fn multi_pop_event(request: Request, count_at: usize) -> KeyspaceEvent {
     match multi_pop(Args::new(request, count_at), SIDES) {
-        Ok((_, Direction::Ascending, _)) => Event::zset("zpopmin"),
-        _ => Event::zset("zpopmax"),
+        Ok((_, Direction::Ascending, _)) => KeyspaceEvent::zset("zpopmin"),
+        _ => KeyspaceEvent::zset("zpopmax"),
     }
 }
 

@@ -14,13 +14,13 @@ const KIND_AT: usize = 7;
 const BODY_LEN_AT: usize = 8;
 const RUNNING_CHECKSUM_AT: usize = 12;
 const SEQUENCE_AT: usize = 16;
-const WITNESS_AT: usize = 24;
+const SYNCED_AT: usize = 24;
 
 /// `FrameKind` says what the body of a frame holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameKind {
     /// The body holds whole records, or the last piece of a large record. It is empty in a frame
-    /// that only carries a witness.
+    /// that only carries a synced position.
     Records = 1,
     /// The body holds a piece of a large record, which the next frame continues.
     Piece = 2,
@@ -36,9 +36,9 @@ pub struct FrameHeader {
     /// The last whole record and the running checksum, as of the end of this frame's body. The
     /// header's own checksum thereby covers the body.
     pub point: LogPoint,
-    /// The *witness*: the log was synced up to this record when the frame was written. Recovery
-    /// uses it to tell corruption from a torn tail.
-    pub witness: u64,
+    /// The *synced position*: the log was synced up to this record when the frame was written.
+    /// Recovery uses it to tell corruption from a torn tail.
+    pub synced_sequence: u64,
 }
 
 impl FrameHeader {
@@ -48,8 +48,8 @@ impl FrameHeader {
         bytes[KIND_AT] = self.kind as u8;
         bytes[BODY_LEN_AT..RUNNING_CHECKSUM_AT].copy_from_slice(&self.body_len.to_le_bytes());
         bytes[RUNNING_CHECKSUM_AT..SEQUENCE_AT].copy_from_slice(&self.point.checksum.to_le_bytes());
-        bytes[SEQUENCE_AT..WITNESS_AT].copy_from_slice(&self.point.sequence.to_le_bytes());
-        bytes[WITNESS_AT..].copy_from_slice(&self.witness.to_le_bytes());
+        bytes[SEQUENCE_AT..SYNCED_AT].copy_from_slice(&self.point.sequence.to_le_bytes());
+        bytes[SYNCED_AT..].copy_from_slice(&self.synced_sequence.to_le_bytes());
         let checksum = checksum(&bytes, salt, offset);
         bytes[..MAGIC_AT].copy_from_slice(&checksum.to_le_bytes());
         bytes
@@ -73,7 +73,7 @@ impl FrameHeader {
             kind,
             body_len,
             point,
-            witness: u64_at(WITNESS_AT)?,
+            synced_sequence: u64_at(SYNCED_AT)?,
         };
         (u32_at(0)? == checksum(bytes, salt, offset)).then_some(header)
     }
@@ -105,13 +105,13 @@ mod tests {
     proptest! {
         #[test]
         fn a_header_is_valid_only_unchanged_and_in_its_place(
-            (salt, offset, sequence, checksum, witness) in any::<(u64, u32, u64, u32, u64)>(),
+            (salt, offset, sequence, checksum, synced_sequence) in any::<(u64, u32, u64, u32, u64)>(),
             body_len in 0..=BODY_BYTES_MAX as u32,
             kind in prop_oneof![Just(FrameKind::Records), Just(FrameKind::Piece), Just(FrameKind::Padding)],
             bit in 0..HEADER_BYTES * 8,
         ) {
             let offset = u64::from(offset);
-            let header = FrameHeader { kind, body_len, point: LogPoint { sequence, checksum }, witness };
+            let header = FrameHeader { kind, body_len, point: LogPoint { sequence, checksum }, synced_sequence };
             let mut bytes = header.encode(salt, offset);
             prop_assert_eq!(FrameHeader::decode(&bytes, salt, offset), Some(header));
             prop_assert_eq!(FrameHeader::decode(&bytes, salt ^ 1, offset), None);

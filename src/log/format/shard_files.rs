@@ -8,7 +8,7 @@ use super::position::{FrameBoundary, Position};
 /// `ShardFiles` holds the segments and snapshots of one shard.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ShardFiles {
-    /// The log was synced at least up to this record. This is a witness, like those in the frames.
+    /// The log was synced at least up to this record. Frames carry such a synced position too.
     pub synced: u64,
     /// The segments hold every record after this one. Unless it is 0, there is a snapshot at this
     /// record.

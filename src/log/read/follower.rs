@@ -140,7 +140,7 @@ impl Follower {
         })?;
         match ending {
             ReadEnd::AtLimit => Ok(()),
-            ReadEnd::NoMore(fault) | ReadEnd::Diverged(fault) => Err(fault.despite_witness(synced)),
+            ReadEnd::NoMore(fault) | ReadEnd::Diverged(fault) => Err(fault.despite_sync(synced)),
         }
     }
 }

@@ -18,8 +18,8 @@ pub struct SegmentFrameReader<'s> {
     segment: &'s mut Segment,
     /// The boundary after the last batch that was returned.
     pub boundary: FrameBoundary,
-    /// The highest witness among the frames so far.
-    pub witness: u64,
+    /// The highest synced position among the frames so far.
+    pub synced_sequence: u64,
     /// The offset of the frame that ended the walk, and what is wrong with it.
     fault: (u64, &'static str),
     /// The pieces of a large record that have been read so far.
@@ -32,7 +32,7 @@ impl<'s> SegmentFrameReader<'s> {
         Self {
             segment,
             boundary,
-            witness: 0,
+            synced_sequence: 0,
             fault: (boundary.end, ""),
             pieces: Vec::new(),
         }
@@ -60,7 +60,7 @@ impl<'s> SegmentFrameReader<'s> {
             if body.end > limit {
                 break "the frame runs past the end of the segment";
             }
-            self.witness = self.witness.max(header.witness);
+            self.synced_sequence = self.synced_sequence.max(header.synced_sequence);
             if header.kind != FrameKind::Padding {
                 let bytes = file.read(body.clone())?;
                 checksum = frame::extend_checksum(checksum, bytes);
@@ -99,14 +99,14 @@ impl<'s> SegmentFrameReader<'s> {
 }
 
 impl Segment {
-    /// Checks that the frames reach the seal, or in an unsealed segment the highest witness.
+    /// Checks that the frames reach the seal, or the highest synced position if there is no seal.
     pub fn check(&mut self) -> Result {
         let seal = self.listing.seal;
-        let witnessed = match seal {
+        let known_synced = match seal {
             Some(_) => 0,
-            None => highest_witness(self, OPENING_AT)?,
+            None => highest_synced(self, OPENING_AT)?,
         };
-        if seal.is_none() && witnessed == 0 {
+        if seal.is_none() && known_synced == 0 {
             return Ok(());
         }
         let start = FrameBoundary {
@@ -116,7 +116,7 @@ impl Segment {
         let mut reader = SegmentFrameReader::new(self, start);
         while reader.next_batch()?.is_some() {}
         let end = reader.boundary;
-        if seal.is_none_or(|seal| seal == end) && end.last.sequence >= witnessed {
+        if seal.is_none_or(|seal| seal == end) && end.last.sequence >= known_synced {
             Ok(())
         } else {
             Err(reader.damage())
@@ -168,10 +168,10 @@ pub fn find_header(
     Ok(None)
 }
 
-/// Returns the highest witness in the valid headers from `start` on. A valid header was really
-/// written, so its witness is true even if its body is damaged.
-pub fn highest_witness(segment: &mut Segment, start: u64) -> Result<u64> {
-    highest_in_headers(segment, start, |header| header.witness)
+/// Returns the highest synced position in the valid headers from `start` on. A valid header was
+/// really written, so its synced position is true even if its body is damaged.
+pub fn highest_synced(segment: &mut Segment, start: u64) -> Result<u64> {
+    highest_in_headers(segment, start, |header| header.synced_sequence)
 }
 
 /// Returns the highest `value_of` a valid header from `start` on, or 0 if there is none.

@@ -44,7 +44,7 @@ impl FrameRun {
 pub struct SalvageScan {
     pub frame_runs: Vec<FrameRun>,
     /// The highest record that any frame, seal or manifest shows as synced.
-    pub witnessed: u64,
+    pub known_synced: u64,
     /// The highest generation that a segment names.
     pub generation: Option<u64>,
     /// The id of an unsealed segment whose end is lost, so that nothing says how many records it
@@ -68,7 +68,7 @@ impl SalvageScan {
         let listed = &log.files.segments;
         let seals = listed.iter().filter_map(|listing| listing.seal);
         let mut salvage = Self {
-            witnessed: seals.fold(log.files.synced, |all, seal| all.max(seal.last.sequence)),
+            known_synced: seals.fold(log.files.synced, |all, seal| all.max(seal.last.sequence)),
             ..Self::default()
         };
         let mut findings = HashMap::new();
@@ -177,7 +177,7 @@ impl SalvageScan {
                 let mut reader =
                     SegmentFrameReader::new(segment, FrameBoundary { end: offset, last });
                 while unless_damaged(reader.next_batch())?.flatten().is_some() {}
-                self.witnessed = self.witnessed.max(reader.witness);
+                self.known_synced = self.known_synced.max(reader.synced_sequence);
                 self.frame_runs
                     .push(frame_run(offset, Some(last), reader.boundary));
                 end = reader.boundary.end;
@@ -194,7 +194,7 @@ impl SalvageScan {
                         continue;
                     }
                 };
-                self.witnessed = self.witnessed.max(header.witness);
+                self.known_synced = self.known_synced.max(header.synced_sequence);
                 let first = *first.get_or_insert(at);
                 offset = at + HEADER_BYTES as u64 + u64::from(header.body_len);
                 if header.kind == FrameKind::Records {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::frames::{SegmentFrameReader, find_nonzero_range, highest_in_headers, highest_witness};
+use super::frames::{SegmentFrameReader, find_nonzero_range, highest_in_headers, highest_synced};
 use super::segment::Segment;
 use crate::log::directory::storage_dir::StoredShard;
 use crate::log::error::{Result, StorageError};
@@ -41,7 +41,7 @@ pub struct LogScan {
     pub segments: Vec<ScannedSegment>,
     pub torn_ranges: Vec<TornRange>,
     /// The highest record that any frame or the manifest shows as synced.
-    pub witnessed: u64,
+    pub known_synced: u64,
 }
 
 /// How the log ends.
@@ -58,8 +58,8 @@ enum TailState {
     Corrupt,
 }
 
-fn classify_tail(last_intact: u64, witnessed: u64, has_torn_bytes: bool) -> TailState {
-    match (witnessed > last_intact, has_torn_bytes) {
+fn classify_tail(last_intact: u64, known_synced: u64, has_torn_bytes: bool) -> TailState {
+    match (known_synced > last_intact, has_torn_bytes) {
         (true, _) => TailState::Corrupt,
         (false, true) => TailState::Torn,
         (false, false) => TailState::Clean,
@@ -81,12 +81,12 @@ impl LogScan {
         let mut fault = scan.walk(log)?;
         if scan.tail_state() != TailState::Clean {
             let intact = scan.last().sequence;
-            let witnessed = scan.witnessed;
+            let known_synced = scan.known_synced;
             scan.segments
                 .retain(|scanned| scanned.listing.seal.is_some());
             scan.torn_ranges.clear();
             fault = scan.walk(log)?;
-            scan.witnessed = witnessed;
+            scan.known_synced = known_synced;
             if scan.last().sequence > intact {
                 scan.torn_ranges.clear();
             }
@@ -104,14 +104,14 @@ impl LogScan {
     fn tail_state(&self) -> TailState {
         classify_tail(
             self.last().sequence,
-            self.witnessed,
+            self.known_synced,
             !self.torn_ranges.is_empty(),
         )
     }
 
     fn conclude(self, fault: StorageError) -> Result<Self> {
         match self.tail_state() {
-            TailState::Corrupt => Err(fault.despite_witness(self.witnessed)),
+            TailState::Corrupt => Err(fault.despite_sync(self.known_synced)),
             TailState::Clean | TailState::Torn => Ok(self),
         }
     }
@@ -119,7 +119,7 @@ impl LogScan {
     /// Scans the segments after those scanned so far. Returns the error to report if the log ends
     /// too early.
     fn walk(&mut self, log: StoredShard) -> Result<StorageError> {
-        self.witnessed = self.witnessed.max(log.files.synced);
+        self.known_synced = self.known_synced.max(log.files.synced);
         let mut fault =
             StorageError::damaged(&log.storage_dir.listing_path, 0, "it lists no segment");
         let listings = log.files.segments.iter().copied().enumerate();
@@ -160,7 +160,7 @@ impl LogScan {
             let mut reader = SegmentFrameReader::new(&mut segment, scanned.start());
             while reader.next_batch()?.is_some() {}
             scanned.end = reader.boundary;
-            self.witnessed = self.witnessed.max(reader.witness);
+            self.known_synced = self.known_synced.max(reader.synced_sequence);
             fault = reader.damage();
             match listing.seal {
                 Some(seal) if seal != scanned.end => return Err(fault),
@@ -174,13 +174,13 @@ impl LogScan {
         Ok(fault)
     }
 
-    /// Notes the torn bytes and the witnesses from `start` on, and returns whether there are any
-    /// torn bytes.
+    /// Notes the torn bytes and the synced positions from `start` on, and returns whether there
+    /// are any torn bytes.
     fn search_tail(&mut self, segment: &mut Segment, start: u64) -> Result<bool> {
         let Some(range) = find_nonzero_range(segment, start)? else {
             return Ok(false);
         };
-        self.witnessed = self.witnessed.max(highest_witness(segment, start)?);
+        self.known_synced = self.known_synced.max(highest_synced(segment, start)?);
         let listing = segment.listing;
         self.torn_ranges.push(TornRange { listing, range });
         Ok(true)
@@ -216,7 +216,7 @@ pub fn check_strays(log: StoredShard, last: u64) -> Result {
             if is_new {
                 header.point.sequence
             } else {
-                header.witness
+                header.synced_sequence
             }
         });
         if proven? > last {
@@ -246,8 +246,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_witness_past_the_damage_makes_it_corruption() {
-        for (witnessed, has_torn_bytes, tail_state) in [
+    fn only_a_synced_position_past_the_damage_makes_it_corruption() {
+        for (known_synced, has_torn_bytes, tail_state) in [
             (9, false, TailState::Clean),
             (10, false, TailState::Clean),
             (9, true, TailState::Torn),
@@ -255,7 +255,7 @@ mod tests {
             (11, false, TailState::Corrupt),
             (11, true, TailState::Corrupt),
         ] {
-            assert_eq!(classify_tail(10, witnessed, has_torn_bytes), tail_state);
+            assert_eq!(classify_tail(10, known_synced, has_torn_bytes), tail_state);
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::frames::{SegmentFrameReader, highest_witness};
+use super::frames::{SegmentFrameReader, highest_synced};
 use super::seek::boundary_before;
 use super::segment::Segment;
 use crate::log::directory::storage_dir::StoredShard;
@@ -111,30 +111,31 @@ impl Tail {
         mut visit: impl FnMut(Record) -> VisitResult<E>,
     ) -> std::result::Result<ReadEnd, E> {
         let mut ending = self.read(log, limit, &mut visit)?;
-        let mut witnessed = log.files.synced;
+        let mut known_synced = log.files.synced;
         if let ReadEnd::NoMore(_) = ending {
-            witnessed = witnessed.max(self.highest_witness_ahead(log)?);
-            // A record is written before its witness, so a second read must find it.
-            if witnessed > self.sequence() {
+            known_synced = known_synced.max(self.highest_synced_ahead(log)?);
+            // A record is written before the frame that shows it as synced, so a second read must
+            // find it.
+            if known_synced > self.sequence() {
                 ending = self.read(log, limit, visit)?;
             }
         }
         match ending {
-            ReadEnd::NoMore(fault) if witnessed > self.sequence() => {
-                Err(fault.despite_witness(witnessed).into())
+            ReadEnd::NoMore(fault) if known_synced > self.sequence() => {
+                Err(fault.despite_sync(known_synced).into())
             }
             ReadEnd::NoMore(fault) if !self.is_confirmed => Ok(ReadEnd::Diverged(fault)),
             ending => Ok(ending),
         }
     }
 
-    fn highest_witness_ahead(&self, log: StoredShard) -> Result<u64> {
+    fn highest_synced_ahead(&self, log: StoredShard) -> Result<u64> {
         let mut highest = 0;
         for listing in &log.files.segments[self.first_index(log)..] {
             if listing.seal.is_none() {
                 let boundary = self.bookmark.filter(|(salt, _)| *salt == listing.salt);
                 let start = boundary.map_or(OPENING_AT, |(_, boundary)| boundary.end);
-                highest = highest.max(highest_witness(&mut Segment::open(log, *listing)?, start)?);
+                highest = highest.max(highest_synced(&mut Segment::open(log, *listing)?, start)?);
             }
         }
         Ok(highest)

@@ -227,7 +227,7 @@ impl SegmentAllocator {
             wanted_len: self.wanted_len,
             deletion: self.deletion,
             spare: self.spare().cloned(),
-            witness_min: std::mem::replace(&mut self.synced_at_last_job, synced),
+            synced_min: std::mem::replace(&mut self.synced_at_last_job, synced),
             reclaim: (now_ms >= self.awaits_space_until_ms).then_some(self.settings.reclaim),
             checkpoints_seen: self.dir.disk_budget().checkpoint_count(),
             log,

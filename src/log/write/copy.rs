@@ -67,13 +67,13 @@ impl<'f> LogCopy<'f> {
     fn writer(&mut self) -> Result<&mut SegmentWriter> {
         if self.open.is_none() {
             let (segment, new) = WritableSegment::create_growing(self.storage_dir, self.shard)?;
-            let witness = self.link.seal.last.sequence;
+            let synced_sequence = self.link.seal.last.sequence;
             self.open = Some((
                 SegmentWriter::open_for_copies(
                     segment,
                     self.generation,
                     self.link,
-                    witness,
+                    synced_sequence,
                     u64::MAX,
                 ),
                 new,

@@ -28,7 +28,7 @@ use crate::record::{Record, RecordKind};
 const EAGER_SYNC_BYTES: u64 = 16 << 20;
 /// With this much unsynced log, writers wait.
 const UNSYNCED_BYTES_MAX: u64 = 256 << 20;
-/// After this long without a write, the log gets an empty frame that only carries a witness.
+/// After this long without a write, the log gets an empty frame with only a synced position.
 const IDLE_MS: u64 = 20;
 
 /// `ReserveError` says why a record cannot be appended.
@@ -63,7 +63,7 @@ pub struct Log {
     written: u64,
     synced: SyncPoint,
     /// The last record that an empty frame or the manifest shows as synced.
-    witnessed: u64,
+    known_synced: u64,
     last_write_ms: u64,
 
     /// The sync job for what has been flushed since the last one, and the time of its first write.
@@ -112,7 +112,7 @@ impl Log {
             framed: point,
             written: last.point.sequence,
             synced: point,
-            witnessed: last.point.sequence,
+            known_synced: last.point.sequence,
             last_write_ms: 0,
             next_sync: None,
             running_syncs: VecDeque::new(),
@@ -367,7 +367,7 @@ impl Log {
             return None;
         }
         if now_ms >= self.last_write_ms + IDLE_MS {
-            self.add_witness();
+            self.add_synced_frame();
         }
         self.write_pending(now_ms);
 
@@ -393,15 +393,15 @@ impl Log {
 
     /// Adds an empty frame which says that the last record is synced. `room_for` leaves room for
     /// one such frame.
-    fn add_witness(&mut self) {
+    fn add_synced_frame(&mut self) {
         let synced = self.synced.sequence();
         if let Some(writer) = &mut self.writer
             && writer.pending_bytes() == 0
             && self.framed.sequence() == synced
-            && self.witnessed < synced
+            && self.known_synced < synced
         {
             writer.open_frame();
-            self.witnessed = synced;
+            self.known_synced = synced;
         }
     }
 
@@ -461,7 +461,10 @@ impl Log {
                 self.sync_count += 1;
                 self.dir().note_synced(self.shard(), point.sequence());
                 self.running_syncs.retain(|(bytes, _)| *bytes > point.bytes);
-                self.writer.as_mut().expect("the log is open").witness = point.sequence();
+                self.writer
+                    .as_mut()
+                    .expect("the log is open")
+                    .synced_sequence = point.sequence();
             }
         }
     }
@@ -501,12 +504,12 @@ impl Log {
         }
     }
 
-    /// Makes all records durable and witnessed. No sync or segment job may be running.
+    /// Makes all records durable, and notes that in the log. No sync or segment job may be running.
     pub fn close(mut self) -> Result {
-        // The first round syncs the records, and the second syncs their witness.
+        // The first round syncs the records, and the second syncs the frame that says so.
         for _ in 0..2 {
             if self.failure.is_none() {
-                self.add_witness();
+                self.add_synced_frame();
                 self.write_pending(0);
             }
             if let Some(job) = self.start_sync() {
@@ -515,7 +518,7 @@ impl Log {
         }
         let progress = self.progress();
         self.failure.map_or(Ok(()), Err)?;
-        // The records are safe even if this fails: the manifest is only a second witness.
+        // The records are safe even if this fails: the manifest only repeats what that frame says.
         if let Err(error) = self.allocator.close(&progress) {
             tracing::warn!("{error}");
         }

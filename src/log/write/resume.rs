@@ -1,6 +1,6 @@
 //! `ResumePlan` makes a recovered log writable again, in a new segment.
 //!
-//! Records that no witness shows as synced are written again, because after a failed sync Linux may
+//! Records that are not known to be synced are written again, because after a failed sync Linux may
 //! serve pages from its cache that never reached the disk.
 
 use std::path::PathBuf;
@@ -34,7 +34,7 @@ pub struct ResumePlan {
     to_rewrite: Vec<u8>,
     /// The segments that `to_rewrite` was read from.
     rewritten_paths: Vec<PathBuf>,
-    witnessed: u64,
+    known_synced: u64,
     last: u64,
     /// The torn bytes that are still to be set aside, each with the file and offset that they were
     /// cut from.
@@ -47,7 +47,7 @@ impl ResumePlan {
         let LogScan {
             segments,
             torn_ranges,
-            witnessed,
+            known_synced,
         } = scan;
         let link = segments
             .first()
@@ -55,14 +55,15 @@ impl ResumePlan {
             .unwrap_or_default();
         let mut plan = Self {
             link,
-            witnessed,
+            known_synced,
             last,
             ..Self::default()
         };
         for scanned in segments {
             let listing = scanned.listing;
             let is_rewriting = !plan.rewritten_paths.is_empty();
-            if !is_rewriting && (listing.seal.is_some() || scanned.end.last.sequence < witnessed) {
+            if !is_rewriting && (listing.seal.is_some() || scanned.end.last.sequence < known_synced)
+            {
                 plan.keep(listing, scanned.end);
                 continue;
             }
@@ -70,9 +71,11 @@ impl ResumePlan {
             plan.rewritten_paths.push(segment.file.path.clone());
             let mut reader = SegmentFrameReader::new(&mut segment, scanned.start());
             if !is_rewriting {
-                // Nothing after the last witnessed record is known to be on disk, not even an empty
+                // Nothing after record `known_synced` is known to be on disk, not even an empty
                 // frame.
-                while reader.boundary.last.sequence < witnessed && reader.next_batch()?.is_some() {}
+                while reader.boundary.last.sequence < known_synced && reader.next_batch()?.is_some()
+                {
+                }
                 if reader.boundary.end > (listing.len / KEPT_FROM_ONE_IN).max(FRAMES_AT) {
                     plan.keep(listing, reader.boundary);
                 } else {
@@ -142,7 +145,7 @@ impl ResumePlan {
             segment.clone(),
             dir.generation(),
             self.link,
-            self.witnessed,
+            self.known_synced,
             self.last,
         );
         for (record, sequence) in
@@ -169,7 +172,7 @@ impl ResumePlan {
             files.synced = end.seal.last.sequence;
             files.is_closed = false;
         })?;
-        writer.witness = end.seal.last.sequence;
+        writer.synced_sequence = end.seal.last.sequence;
         Ok(writer)
     }
 

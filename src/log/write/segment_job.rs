@@ -89,7 +89,7 @@ pub(super) struct SegmentTask {
     /// The spare segment, if that stays with the log.
     pub spare: Option<WritableSegment>,
     /// The manifest must afterwards say that the log is synced up to this record.
-    pub witness_min: u64,
+    pub synced_min: u64,
     /// How to drop history, or `None` if the job may drop none.
     pub reclaim: Option<Reclaim>,
     /// The directory's count of checkpoints when the job was created.
@@ -146,9 +146,9 @@ impl SegmentJob {
             Err(error @ StorageError::Unusable { .. }) => self.outcome.removal = Some(error),
             checked => {
                 let provided = self.provide_space();
-                let witnessed = self.record_witness();
+                let recorded = self.record_synced();
                 self.outcome.failure = provided
-                    .and(witnessed)
+                    .and(recorded)
                     .and(checked)
                     .and_then(|()| self.measure())
                     .err();
@@ -327,10 +327,10 @@ impl SegmentJob {
         }
     }
 
-    /// Makes the manifest show the log as synced up to `witness_min`. Without a witness outside the
-    /// segment, synced log that is overwritten with zeros would pass for unused space.
-    fn record_witness(&mut self) -> Result {
-        if self.dir.manifest().shards[self.shard].synced >= self.task.witness_min {
+    /// Makes the manifest show the log as synced up to `synced_min`. Without such a note outside
+    /// the segment, synced log that is overwritten with zeros would pass for unused space.
+    fn record_synced(&mut self) -> Result {
+        if self.dir.manifest().shards[self.shard].synced >= self.task.synced_min {
             return Ok(());
         }
         // This is not worth any of the deletion reserve, and the next job tries again.

@@ -29,7 +29,7 @@ impl SegmentWrite {
 }
 
 /// Returns the most room that two records with `op_bytes` of ops in all can take, together with an
-/// empty witness frame after them.
+/// empty frame after them that carries the synced position.
 #[inline]
 pub fn room_for(op_bytes: usize) -> u64 {
     (op_bytes + 2 * RECORD_HEADER_BYTES_MAX + (op_bytes / BODY_BYTES_MAX + 5) * HEADER_BYTES) as u64
@@ -45,8 +45,8 @@ pub struct SegmentWriter {
     open_frame: Option<usize>,
     /// The last record, and the running checksum without the unfinished frame.
     point: LogPoint,
-    /// The witness for the frames from here on: the last record that is known to be synced.
-    pub witness: u64,
+    /// The last record that is known to be synced. Each further frame carries it in its header.
+    pub synced_sequence: u64,
 }
 
 impl SegmentWriter {
@@ -54,9 +54,9 @@ impl SegmentWriter {
         segment: WritableSegment,
         generation: u64,
         previous: SegmentLink,
-        witness: u64,
+        synced_sequence: u64,
     ) -> Self {
-        Self::open_for_copies(segment, generation, previous, witness, 0)
+        Self::open_for_copies(segment, generation, previous, synced_sequence, 0)
     }
 
     /// Opens a segment whose records up to `copied_to` will be copies of earlier ones.
@@ -64,7 +64,7 @@ impl SegmentWriter {
         segment: WritableSegment,
         generation: u64,
         previous: SegmentLink,
-        witness: u64,
+        synced_sequence: u64,
         copied_to: u64,
     ) -> Self {
         let mut buffer = SegmentOpening {
@@ -81,7 +81,7 @@ impl SegmentWriter {
             buffer,
             open_frame: None,
             point: previous.seal.last,
-            witness,
+            synced_sequence,
         }
     }
 
@@ -140,7 +140,7 @@ impl SegmentWriter {
         self.close_frame(FrameKind::Records);
     }
 
-    /// Makes sure that the next write has a frame, if only to carry the witness.
+    /// Makes sure that the next write has a frame, if only to carry the synced position.
     #[inline]
     pub fn open_frame(&mut self) {
         if self.open_frame.is_none() {
@@ -159,7 +159,7 @@ impl SegmentWriter {
             kind,
             body_len: body.len() as u32,
             point: self.point,
-            witness: self.witness,
+            synced_sequence: self.synced_sequence,
         };
         header
             .copy_from_slice(&fields.encode(self.segment.listing.salt, self.offset + start as u64));

@@ -11,7 +11,7 @@ use crate::shard::{Control, LinkKind, Wait};
 const POLL_TIMEOUT_MS: u64 = 100;
 
 /// Reports a migration's progress to a coordinator. The first call starts the migration.
-pub fn transfer(cx: &mut Control, mut args: Args) -> Result {
+pub fn poll_migration(cx: &mut Control, mut args: Args) -> Result {
     let id = args.i64()? as u64;
     let now_ms = cx.shard.context.elapsed_ms();
     let until_ms = match cx.client.waiting.take() {

@@ -20,7 +20,7 @@ pub static COMMANDS: &[ControlCommand] = &[
         .on(Scope::Server)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .about("Returns the cluster's map, or installs a newer map from a coordinator."),
-    ControlCommand::control("ruvio|transfer", 3, coordinated::transfer)
+    ControlCommand::control("ruvio|transfer", 3, coordinated::poll_migration)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .about("Starts a slot migration for a coordinator, and reports its progress."),
     ControlCommand::control("ruvio|import", 5, coordinated::import)

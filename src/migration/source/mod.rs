@@ -12,9 +12,7 @@ use self::coordinated::CoordinatedSource;
 use self::stage::{CutoverPause, SourceStage};
 use super::effects::MigrationEffects;
 use super::job::{MigrationJob, MigrationJobResult};
-use super::message::{
-    AbortCause, MigrationMessage, MigrationPeer, ToSource, ToTarget, UNEXPECTED_MESSAGE,
-};
+use super::message::{AbortCause, MigrationMessage, MigrationPeer, ToSource, ToTarget};
 use super::reader::SlotReader;
 use super::slots_file::SlotsFile;
 use super::steps::durability::{poll_replicated, poll_synced};
@@ -25,6 +23,7 @@ use super::steps::ownership::drop_slots;
 use super::steps::status::update_status;
 use crate::cluster::{MigrationState, MigrationStatus};
 use crate::commands::CommandError;
+use crate::net::link::UNEXPECTED_MESSAGE;
 use crate::record::OpBuffer;
 use crate::routing::SlotRange;
 use crate::shard::{Shard, WriteError};
@@ -53,8 +52,8 @@ pub struct MigrationSource {
     target_shard: usize,
     /// This is `None` if the migration is local.
     coordinated: Option<CoordinatedSource>,
-    /// The keys that the target has sealed.
-    sealed_keys: KeyCounts,
+    /// The keys that the target holds once its import is complete.
+    completed_keys: KeyCounts,
     stage: SourceStage,
     /// The messages that wait to be sent to the target.
     backlog: VecDeque<ToTarget>,
@@ -90,7 +89,7 @@ impl MigrationSource {
             slots: request.slots,
             target_shard: request.target_shard,
             coordinated: coordinated.map(|(id, route)| CoordinatedSource::new(*id, route.clone())),
-            sealed_keys: KeyCounts::default(),
+            completed_keys: KeyCounts::default(),
             stage: SourceStage::Starting,
             backlog: VecDeque::new(),
             in_flight: 0,
@@ -108,8 +107,8 @@ impl MigrationSource {
         }
     }
 
-    pub fn sealed_keys(&self) -> KeyCounts {
-        self.sealed_keys
+    pub fn completed_keys(&self) -> KeyCounts {
+        self.completed_keys
     }
 
     pub fn awaits_cutover_sync(&self) -> bool {
@@ -184,7 +183,7 @@ impl MigrationSource {
         if let SourceStage::Ready = self.stage {
             // `abort` does nothing in `Ready`, since it must not thaw slots that may be committed.
             // Here the map has already thawed them, or this server may log nothing.
-            self.stage = SourceStage::Sealing;
+            self.stage = SourceStage::Completing;
         }
         self.abort(shard, AbortCause::Failure(cause.into()));
     }
@@ -241,8 +240,9 @@ impl MigrationSource {
                 if poll_replicated(shard, sequence, replicas)? =>
             {
                 let frozen_at = cluster_cursor(shard, sequence);
-                self.backlog.push_back(ToTarget::Seal { tokens, frozen_at });
-                WaitIn(SourceStage::Sealing)
+                self.backlog
+                    .push_back(ToTarget::CompleteImport { tokens, frozen_at });
+                WaitIn(SourceStage::Completing)
             }
             SourceStage::Cleaning => self.clean_up(shard, effects),
             SourceStage::Abandoning {
@@ -414,9 +414,9 @@ impl MigrationSource {
                 self.in_flight -= 1;
                 update_status(shard, |status| status.keys = keys);
             }
-            (ToSource::Sealed(keys), SourceStage::Sealing) => {
+            (ToSource::ImportCompleted(keys), SourceStage::Completing) => {
                 self.stage = SourceStage::Ready;
-                self.sealed_keys = keys;
+                self.completed_keys = keys;
                 end_export(shard);
                 update_status(shard, |status| status.is_ready = true);
             }

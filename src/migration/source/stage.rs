@@ -5,7 +5,7 @@
 //!              without one:  Starting → Walking
 //! 2. Catch up                Draining → Syncing, again and again
 //! 3. Cut over  local:        Paused → Committing → Cleaning → Ending
-//!              coordinated:  Frozen → Sealing → Ready → Ending
+//!              coordinated:  Frozen → Completing → Ready → Ending
 //!
 //! After a flush:             Abandoning → Starting
 //! After a failure:           Abandoning → Ending
@@ -46,8 +46,8 @@ pub enum SourceStage {
     /// The slots of a coordinated migration are frozen, and the source waits until its replicas
     /// have record `sequence`, which says so.
     Frozen { sequence: u64, tokens: IssuedTokens },
-    /// The source waits for the target's answer to `Seal`.
-    Sealing,
+    /// The source waits for the target's answer to `CompleteImport`.
+    Completing,
     /// The coordinators may have committed the migration, so only a map can end this stage.
     Ready,
 

@@ -29,7 +29,7 @@ impl PrimaryDialer {
         let shards = config.shards.to_string();
         let address = self.primary.for_shard(shard);
         let tls = self.tls.clone();
-        let mut link = OutboundLink::open(&address, name, config, tls, ["FOLLOW", &shards]).await?;
+        let mut link = OutboundLink::open(&address, name, config, tls, "FOLLOW", &shards).await?;
         let ToReplica::Handshake(handshake) = link.next().await?.decode()? else {
             return Err(unexpected_message());
         };

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::quarantine;
+use super::set_aside;
 use crate::log::{
     DataDir, FileKind, Lineage, LogCopy, Manifest, NewFile, Result, ShardFiles, SnapshotFile,
     StorageDir,
@@ -15,7 +15,7 @@ use crate::snapshot::{SYNC_EVERY_BYTES, SnapshotReader, digest_of, reclaim};
 pub struct FullResync {
     dir: Arc<DataDir>,
     lineage: Lineage,
-    /// The same directory as `dir`, with the identity of the primary's history.
+    /// The data directory, opened to write files with the identity of the primary's history.
     storage_dir: StorageDir,
     /// What each shard gets, for the shards that are done.
     finished: Vec<ShardData>,
@@ -86,11 +86,11 @@ impl FullResync {
         self.finished.push(ShardData::Unchanged);
     }
 
-    /// Switches to the new data with one write of the manifest, after putting the old data in
-    /// quarantine if `quarantines` is set. The logs must be closed.
-    pub fn install(mut self, quarantines: bool, now_ms: u64) -> Result {
-        if quarantines {
-            let path = quarantine::link_all_files(&self.dir, now_ms)?;
+    /// Switches to the new data with one write of the manifest, after setting the old data aside
+    /// if `sets_aside` is set. The logs must be closed.
+    pub fn install(mut self, sets_aside: bool, now_ms: u64) -> Result {
+        if sets_aside {
+            let path = set_aside::link_all_files(&self.dir, now_ms)?;
             tracing::warn!(
                 "the data that this server had is kept in {}",
                 path.display()

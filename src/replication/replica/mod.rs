@@ -5,9 +5,9 @@ mod apply;
 mod dialer;
 mod full_resync;
 mod plan;
-mod quarantine;
 mod receiver;
 mod rewind;
+mod set_aside;
 
 #[cfg(any(test, feature = "testing"))]
 pub use self::apply::apply_replicated;

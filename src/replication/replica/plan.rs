@@ -21,13 +21,13 @@ pub enum FollowPlan {
     Follow,
     /// The replica takes over the server's list of generations, and then follows.
     Adopt,
-    /// The replica cuts each shard's log back to the given record, quarantines the rest, and takes
+    /// The replica cuts each shard's log back to the given record, sets the rest aside, and takes
     /// over the server's list of generations.
     Rewind(Vec<u64>),
-    /// The replica replaces its data. `quarantines` is set if that data has anything that the
+    /// The replica replaces its data. `sets_aside` is set if that data has anything that the
     /// server lacks.
     FullResync {
-        quarantines: bool,
+        sets_aside: bool,
     },
     /// The server is a primary of an older generation, and is told to step down.
     Supersede,
@@ -63,8 +63,8 @@ impl LocalLog<'_> {
     /// Returns how the local logs become a prefix of `lineage`.
     pub fn align(&self, lineage: &Lineage) -> FollowPlan {
         let Some(shared) = self.shared_with(lineage) else {
-            let quarantines = !self.is_empty();
-            return FollowPlan::FullResync { quarantines };
+            let sets_aside = !self.is_empty();
+            return FollowPlan::FullResync { sets_aside };
         };
         let mut bases = self.manifest.shards.iter().zip(&shared);
         if self
@@ -81,7 +81,7 @@ impl LocalLog<'_> {
         } else if bases.all(|(files, shared)| files.retained_after <= *shared) {
             FollowPlan::Rewind(shared)
         } else {
-            FollowPlan::FullResync { quarantines: true }
+            FollowPlan::FullResync { sets_aside: true }
         }
     }
 
@@ -122,7 +122,7 @@ impl LocalLog<'_> {
         // Only a primary must have every record. Another replica may merely be behind.
         if is_primary && any(|handshake, shared| shared > handshake.synced) {
             return match policy {
-                YieldPolicy::Any => FollowPlan::FullResync { quarantines: true },
+                YieldPolicy::Any => FollowPlan::FullResync { sets_aside: true },
                 _ => refuse("has lost records that it had sent"),
             };
         }
@@ -131,7 +131,7 @@ impl LocalLog<'_> {
             FollowPlan::Follow | FollowPlan::Adopt
                 if any(|handshake, shared| shared < handshake.retained_after) =>
             {
-                FollowPlan::FullResync { quarantines: false }
+                FollowPlan::FullResync { sets_aside: false }
             }
             aligned => aligned,
         }

@@ -1,19 +1,19 @@
 //! A rewind cuts a closed log back to the point at which another history has forked from it.
 
-use super::quarantine;
+use super::set_aside;
 use crate::log::{
     DataDir, Lineage, LogCopy, LogPoint, Position, ReadEnd, ReadLimit, Result, SegmentLink,
     ShardFiles, StoredShard, Tail, VisitResult,
 };
 
-/// Cuts each shard's log back to its record in `forks`, and quarantines the records after it.
+/// Cuts each shard's log back to its record in `forks`, and sets aside the records after it.
 /// Nothing changes until one final write of the manifest.
 pub fn rewind(dir: &DataDir, lineage: &Lineage, forks: &[u64], now_ms: u64) -> Result {
     let old = dir.manifest();
     let mut manifest = old
         .with_lineage(lineage)
         .expect("the rewind was planned for this lineage");
-    let quarantine_dir = dir.create_set_aside_dir(now_ms, forks.len())?;
+    let set_aside_dir = dir.create_set_aside_dir(now_ms, forks.len())?;
     for (shard, (files, &fork)) in old.shards.iter().zip(forks).enumerate() {
         if files.is_closed && files.synced <= fork {
             continue;
@@ -21,7 +21,7 @@ pub fn rewind(dir: &DataDir, lineage: &Lineage, forks: &[u64], now_ms: u64) -> R
         let log = dir.shard(shard, files);
         let (kept_files, point) = cut(log, fork, lineage.generation())?;
         manifest.shards[shard] = kept_files;
-        for path in quarantine::copy_records(log, point, old.generation(), &quarantine_dir)? {
+        for path in set_aside::copy_records(log, point, old.generation(), &set_aside_dir)? {
             tracing::warn!(
                 "the records of shard {shard} after {fork} are not in the primary's history. \
                  `wal-tools dump {}` shows them",

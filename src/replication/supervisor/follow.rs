@@ -47,7 +47,7 @@ impl Supervisor {
                 manifest,
                 log_ends: &log_ends,
             };
-            let quarantines = match local.plan(&handshakes, policy) {
+            let sets_aside = match local.plan(&handshakes, policy) {
                 FollowPlan::Refuse(reason) => return Err(Error::other(reason).into()),
                 FollowPlan::Supersede => {
                     let superseded = ToPrimary::Superseded(manifest.generation());
@@ -56,7 +56,7 @@ impl Supervisor {
                         "it is of an older generation, and has been told to take no writes";
                     return Err(Error::other(reason).into());
                 }
-                FollowPlan::FullResync { quarantines } => quarantines,
+                FollowPlan::FullResync { sets_aside } => sets_aside,
                 plan @ FollowPlan::Rewind(_) => {
                     self.align(plan, lineage).await?;
                     continue;
@@ -77,7 +77,7 @@ impl Supervisor {
                 }
             };
             drop(links);
-            self.full_resync(&dialer, &handshakes, local.is_empty(), quarantines)
+            self.full_resync(&dialer, &handshakes, local.is_empty(), sets_aside)
                 .await?;
         }
     }
@@ -89,7 +89,7 @@ impl Supervisor {
         dialer: &PrimaryDialer,
         handshakes: &[Handshake],
         is_empty: bool,
-        quarantines: bool,
+        sets_aside: bool,
     ) -> Result<(), FollowInterrupt> {
         tracing::info!("starting a full resync from {}", dialer.primary);
         let ends = Vec::from_iter(handshakes.iter().map(|handshake| handshake.synced));
@@ -97,7 +97,7 @@ impl Supervisor {
         let mut resync = FullResync::new(self.shards.dir.clone(), handshakes[0].lineage.clone());
         self.begin_loading().await;
         for (shard, (end, point)) in ends.iter().zip(log_ends).enumerate() {
-            if !is_empty && !quarantines && point.sequence >= *end {
+            if !is_empty && !sets_aside && point.sequence >= *end {
                 resync.keep_shard();
                 continue;
             }
@@ -109,7 +109,7 @@ impl Supervisor {
         if is_empty {
             self.save(|file| file.complete_at = ends).await?;
         }
-        let install = move |_: &_, now_ms| resync.install(quarantines, now_ms);
+        let install = move |_: &_, now_ms| resync.install(sets_aside, now_ms);
         self.shards.reopen(install).await?;
         self.yields = false;
         self.publish().await;

@@ -11,7 +11,7 @@ use crate::store::memory::b_tree;
 pub struct SemaphoreHolders {
     /// The deadline of each token.
     deadlines: BTreeMap<u64, u64>,
-    /// The same holders, as pairs of deadline and token.
+    /// Each holder's deadline and token, in the order of the deadlines.
     by_deadline: BTreeSet<(u64, u64)>,
 }
 

@@ -265,7 +265,8 @@ impl Simulation {
             Some(_) => {
                 let sequence = rig.shard.log().last_sequence();
                 self.history.insert(sequence, model);
-                (client.last_reflected, client.last_write) = (sequence, sequence);
+                client.last_reflected = sequence;
+                client.last_write = sequence;
             }
             // A real connection would run the command again. This client gives up instead.
             None => {

@@ -86,7 +86,7 @@ fn cut_at_each_byte(commands: &[&str]) {
 }
 
 #[test]
-fn a_value_that_holds_frames_is_no_witness() {
+fn a_value_that_holds_frames_does_not_prove_a_sync() {
     let mut other = always();
     write_keys(&mut other, 0..50);
     let (segment, _) = find_in_log(&other.disk, "value:49");
@@ -140,7 +140,7 @@ fn a_record_larger_than_a_segment_fits_and_is_atomic() {
 
 #[test]
 fn log_that_was_synced_a_second_before_the_crash_is_missed_when_it_is_zeroed() {
-    // Neither the phase of the timer nor a steady load may put the witness off.
+    // Neither the phase of the timer nor a steady load may delay the synced position.
     for phase_ms in [0, 130, 260, 499] {
         let mut rig = always();
         rig.clock.advance_ms(phase_ms);

@@ -63,9 +63,9 @@ impl Deployment {
     /// It does not wait for the group to recover.
     fn run_fault_round(&mut self, rng: &mut Rng) -> Result<()> {
         let pause = |rng: &mut Rng| sleep(Duration::from_millis(rng.u64(..400)));
-        let witness = rng.usize(..3);
-        let before = self.failovers(witness)?;
-        let primary = self.primary(witness)?.unwrap();
+        let observer = rng.usize(..3);
+        let before = self.failovers(observer)?;
+        let primary = self.primary(observer)?.unwrap();
         pause(rng);
         // Each replica falls behind on another shard, so that neither has every record.
         if rng.bool() {
@@ -78,13 +78,13 @@ impl Deployment {
         self.members[primary].inject_fault(&self.network, rng)?;
         pause(rng);
         match rng.u8(..6) {
-            0 | 1 => self.coordinators[(witness + rng.usize(1..3)) % 3]
+            0 | 1 => self.coordinators[(observer + rng.usize(1..3)) % 3]
                 .inject_fault(&self.network, rng)?,
             2 => self.members[(primary + rng.usize(1..3)) % 3].inject_fault(&self.network, rng)?,
             _ => {}
         }
         let start = Instant::now();
-        while self.failovers(witness)? == before && start.elapsed() < Duration::from_secs(2) {
+        while self.failovers(observer)? == before && start.elapsed() < Duration::from_secs(2) {
             sleep(Duration::from_millis(10));
         }
         if rng.bool() {
@@ -204,7 +204,7 @@ fn await_waiting(group: &Deployment, answering: &str) -> Result<()> {
 }
 
 #[test]
-fn a_candidate_is_filled_even_from_a_log_that_is_gone() -> Result<()> {
+fn a_candidate_catches_up_even_from_a_log_that_is_gone() -> Result<()> {
     let mut group = Deployment::start("")?;
     let primary = group.await_health()?;
     let before = group.failovers(0)?;

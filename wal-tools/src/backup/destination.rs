@@ -13,7 +13,7 @@ use ruvio::log::{
 };
 
 use crate::error::{Error, Result};
-use crate::history::{Catalog, FileRef, History, LogChain};
+use crate::history::{Catalog, FileRef, LogChain, StoredHistory};
 use crate::tools::Tools;
 
 /// The destination holds the backup's lock and its current catalog.
@@ -33,7 +33,7 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn open(tools: &Tools, root: &Path, source: &History) -> Result<Self> {
+    pub fn open(tools: &Tools, root: &Path, source: &StoredHistory) -> Result<Self> {
         read_catalog(tools, root, source)?;
         create_last_dir(&*tools.disk, root)?;
         let lock = tools.lock(root)?;
@@ -134,7 +134,11 @@ impl Destination {
 }
 
 /// Returns the backup's catalog and the catalog's id. A new backup has an empty catalog, and no id.
-fn read_catalog(tools: &Tools, root: &Path, source: &History) -> Result<(Option<u64>, Catalog)> {
+fn read_catalog(
+    tools: &Tools,
+    root: &Path,
+    source: &StoredHistory,
+) -> Result<(Option<u64>, Catalog)> {
     let identity = source.storage_dir.identity;
     let chains = Vec::new();
     let content = match tools.layout_of_destination(root)? {

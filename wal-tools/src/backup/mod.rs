@@ -23,7 +23,7 @@ use self::run_state::RunState;
 use self::snapshots::SnapshotCopier;
 use crate::damage::DamageList;
 use crate::error::{Error, Result};
-use crate::history::{Catalog, History};
+use crate::history::{Catalog, StoredHistory};
 use crate::tools::Tools;
 
 /// How often a backup that follows an idle server records that it is still up to date.
@@ -37,7 +37,7 @@ pub struct Backup<'t> {
     tools: &'t Tools,
     source_root: PathBuf,
     /// The source as the previous run saw it. Its files are still open.
-    earlier_source: Option<History>,
+    earlier_source: Option<StoredHistory>,
     destination: Destination,
     records: RecordCopier,
     snapshots: SnapshotCopier,
@@ -75,8 +75,8 @@ impl Tools {
     }
 }
 
-fn open_source(tools: &Tools, root: &Path) -> Result<History> {
-    let source = History::open(tools, root)?;
+fn open_source(tools: &Tools, root: &Path) -> Result<StoredHistory> {
+    let source = StoredHistory::open(tools, root)?;
     if source.is_backup {
         Err(Error::refusing(root, "is a backup. Copy it as plain files"))
     } else {
@@ -146,7 +146,7 @@ impl Backup<'_> {
         self.waits_for_threads = true;
     }
 
-    fn copy_new_records(&mut self, source: &History, run: &mut RunState) -> Result {
+    fn copy_new_records(&mut self, source: &StoredHistory, run: &mut RunState) -> Result {
         let into = &self.destination.storage_dir;
         let mut catalog = self.destination.catalog.clone();
         self.records

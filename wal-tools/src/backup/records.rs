@@ -14,7 +14,7 @@ use super::report::Gap;
 use super::run_state::RunState;
 use super::snapshots::SnapshotCopier;
 use crate::error::{Error, Result};
-use crate::history::{Catalog, History, LogChain};
+use crate::history::{Catalog, LogChain, StoredHistory};
 
 /// The record copier keeps what one backup run can tell the next.
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub struct RecordCopier {
 /// A job holds the arguments of one call of `copy_new_records`.
 struct CopyJob<'a> {
     records: &'a mut RecordCopier,
-    source: &'a History,
+    source: &'a StoredHistory,
     into: &'a StorageDir,
     snapshots: &'a mut SnapshotCopier,
     run: &'a mut RunState,
@@ -52,7 +52,7 @@ impl RecordCopier {
     /// Copies the source's new records. The files that this adds to `catalog` are durable.
     pub fn copy_new_records(
         &mut self,
-        source: &History,
+        source: &StoredHistory,
         into: &StorageDir,
         catalog: &mut Catalog,
         snapshots: &mut SnapshotCopier,

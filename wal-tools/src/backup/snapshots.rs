@@ -10,7 +10,7 @@ use ruvio::snapshot::{SnapshotReader, position_of};
 use super::retention::RetentionWindow;
 use super::run_state::RunState;
 use crate::error::Result;
-use crate::history::{Catalog, FileRef, History, LogChain};
+use crate::history::{Catalog, FileRef, LogChain, StoredHistory};
 
 /// The snapshot copier copies one snapshot at a time from the source into the backup.
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl SnapshotCopier {
     /// Starts to copy the source's newest snapshot, if that is worthwhile for `chain`.
     pub fn start(
         &mut self,
-        source: &History,
+        source: &StoredHistory,
         chain: &LogChain,
         into: &Arc<StorageDir>,
         run: &RunState,

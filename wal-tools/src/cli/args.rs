@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, ValueEnum};
 use wal_tools::{Cursor, RecoveryTarget, Time};
 
 use crate::time::{parse_duration, parse_time};
@@ -30,12 +30,12 @@ pub struct Options {
     #[arg(long, global = true)]
     pub json: bool,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Subcommand,
 }
 
 /// Each variant is a subcommand.
-#[derive(Subcommand)]
-pub enum Command {
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
     /// Lists the files, and the cursors and times that can be restored to
     Inspect {
         /// A data directory or a backup
@@ -65,7 +65,7 @@ pub enum Command {
         to: Option<Cursor>,
     },
     /// Mends a damaged data directory. With no option it only says what it would do
-    Repair(Repair),
+    Repair(RepairArgs),
     /// Folds the log into a snapshot, and removes the history that this covers
     Compact {
         /// A data directory that is not in use
@@ -75,7 +75,7 @@ pub enum Command {
         shards: Option<u8>,
     },
     /// Copies what is new to a backup, while the server runs
-    Backup(Backup),
+    Backup(BackupArgs),
     /// Makes a new data directory, with the latest data or that of some moment
     #[command(after_help = NOTATION)]
     Restore(Restore),
@@ -139,7 +139,7 @@ pub enum Format {
 
 /// These are the arguments of `wal-tools repair`.
 #[derive(Args)]
-pub struct Repair {
+pub struct RepairArgs {
     /// A data directory that is not in use
     pub dir: PathBuf,
     /// Takes the damaged parts from a backup, or another copy of the same history
@@ -155,7 +155,7 @@ pub struct Repair {
 
 /// These are the arguments of `wal-tools backup`.
 #[derive(Args)]
-pub struct Backup {
+pub struct BackupArgs {
     /// A data directory
     pub dir: PathBuf,
     /// A new or empty directory, or an earlier backup of the same history

@@ -16,7 +16,7 @@ use wal_tools::{
     VerifyReport,
 };
 
-use crate::args::{self, Command, Format};
+use crate::args::{self, Format, Subcommand};
 use crate::describe;
 use crate::events::{JsonEvent, Printer, write_text};
 use crate::output::{Output, ignore_broken_pipe};
@@ -27,19 +27,19 @@ const BACKUP_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Runs a subcommand. Returns false if it found damage or left something out, which makes the exit
 /// status 1.
-pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool> {
+pub fn run(tools: &Tools, command: Subcommand, output: &mut Output) -> Result<bool> {
     match command {
-        Command::Inspect { dir, stats } => {
+        Subcommand::Inspect { dir, stats } => {
             let report = tools.inspect(&dir, stats)?;
             output.report(&report, describe::inspection)?;
             return Ok(report.damage.is_empty());
         }
-        Command::Verify {
+        Subcommand::Verify {
             dir,
             checksums_only,
         } => return verify(tools, &dir, !checksums_only, output),
-        Command::Dump(options) => dump(tools, options, output)?,
-        Command::Digest { dir, to } => {
+        Subcommand::Dump(options) => dump(tools, options, output)?,
+        Subcommand::Digest { dir, to } => {
             #[derive(Serialize)]
             struct Digests<T> {
                 shards: T,
@@ -48,26 +48,26 @@ pub fn run(tools: &Tools, command: Command, output: &mut Output) -> Result<bool>
                 tools.digest(&dir, to.map_or(RecoveryTarget::Latest, RecoveryTarget::To))?;
             output.report(&Digests { shards }, |all| describe::digests(&all.shards))?;
         }
-        Command::Repair(options) => return repair(tools, options, output),
-        Command::Compact { dir, shards } => {
+        Subcommand::Repair(options) => return repair(tools, options, output),
+        Subcommand::Compact { dir, shards } => {
             check_owner(&dir)?;
             let report = tools.compact_and_reshard(&dir, shards.map(usize::from))?;
             output.report(&report, describe::compaction)?;
         }
-        Command::Backup(options) => return backup(tools, options, output),
-        Command::Restore(options) => {
+        Subcommand::Backup(options) => return backup(tools, options, output),
+        Subcommand::Restore(options) => {
             check_outside(&options.src, &options.dir)?;
             let report = tools.restore(&options.src, &options.dir, options.target())?;
             output.report(&report, describe::restoration)?;
         }
-        Command::Import { url, dir } => {
+        Subcommand::Import { url, dir } => {
             let password = std::env::var_os("REDISCLI_AUTH");
             let password = password.as_ref().map(|password| password.to_string_lossy());
             let report = tools.import(&url, password.as_deref(), &dir, output.count_keys())?;
             output.report(&report, |report| describe::import(report, &dir))?;
             return Ok(report.left_out.is_empty());
         }
-        Command::Completions { shell } => {
+        Subcommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(
                 shell,
@@ -155,7 +155,7 @@ fn is_redirected_to_a_file(output: &Output) -> bool {
     fstat(output.out.get_ref()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
 }
 
-fn repair(tools: &Tools, options: args::Repair, output: &mut Output) -> Result<bool> {
+fn repair(tools: &Tools, options: args::RepairArgs, output: &mut Output) -> Result<bool> {
     #[derive(Serialize)]
     struct WithLostOps<'a> {
         #[serde(flatten)]
@@ -163,7 +163,7 @@ fn repair(tools: &Tools, options: args::Repair, output: &mut Output) -> Result<b
         #[serde(serialize_with = "serialize_lost_ops")]
         lost_ops: &'a Repair<'a>,
     }
-    let args::Repair { dir, from, .. } = &options;
+    let args::RepairArgs { dir, from, .. } = &options;
     let should_apply = options.apply || options.accept_loss || from.is_some();
     if should_apply {
         check_owner(dir)?;
@@ -209,8 +209,8 @@ fn serialize_lost_ops<S: Serializer>(
     }
 }
 
-fn backup(tools: &Tools, options: args::Backup, output: &mut Output) -> Result<bool> {
-    let args::Backup { dir, dest, .. } = &options;
+fn backup(tools: &Tools, options: args::BackupArgs, output: &mut Output) -> Result<bool> {
+    let args::BackupArgs { dir, dest, .. } = &options;
     check_outside(dir, dest)?;
     check_owner(dest)?;
     let mut backup = tools.open_backup(dir, dest, options.keep, options.follow)?;

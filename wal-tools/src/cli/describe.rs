@@ -4,8 +4,8 @@ use std::path::Path;
 
 use indicatif::HumanBytes as Size;
 use wal_tools::{
-    BackupReport, CompactReport, ImportReport, InspectReport, LeftOut, RepairReport, RestoreReport,
-    ShardDigest, Stats, Tally, Time, VerifyReport,
+    BackupReport, CompactReport, ImportReport, InspectReport, LeftOut, LogStats, RepairReport,
+    RestoreReport, ShardDigest, Tally, Time, VerifyReport,
 };
 
 use crate::escape::Quoted;
@@ -64,7 +64,7 @@ pub fn inspection(report: &InspectReport) -> Vec<String> {
     lines
 }
 
-fn stats(stats: &Stats) -> Vec<String> {
+fn stats(stats: &LogStats) -> Vec<String> {
     let row = |Tally { name, count, bytes }: &Tally| {
         let size = Size(*bytes).to_string();
         format!("    {size:>11} {count:>12}  {}", Quoted(name))

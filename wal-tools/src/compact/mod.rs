@@ -17,7 +17,7 @@ use serde::Serialize;
 use crate::digest::ShardDigest;
 use crate::error::{Error, Result};
 use crate::fresh_shard::compact_to_fresh_shard;
-use crate::history::{History, KeyOwners};
+use crate::history::{KeyOwners, StoredHistory};
 use crate::tools::Tools;
 
 /// A compaction reports the directory's size before and after, and each shard's digest.
@@ -45,7 +45,7 @@ impl Tools {
     ) -> Result<CompactReport> {
         let lock: Arc<dyn LockedDir> = self.lock_data(root, "compact")?.into();
         let open = || -> Result<DataDir> {
-            let manifest = History::open(self, root)?.newest().manifest.clone();
+            let manifest = StoredHistory::open(self, root)?.newest().manifest.clone();
             let storage_dir = self.storage_dir(root, MANIFEST, manifest.identity);
             Ok(DataDir::new(storage_dir, lock.clone(), manifest)?)
         };
@@ -88,7 +88,7 @@ impl Tools {
                           shards, and move the slots there";
             return Err(Error::refusing(root, reason));
         }
-        let history = History::open(self, root)?;
+        let history = StoredHistory::open(self, root)?;
         let chain = history.newest();
         let storage_dir = self.storage_dir(root, MANIFEST, history.storage_dir.identity);
         let dir = DataDir::new(storage_dir, lock, chain.manifest.clone())?;

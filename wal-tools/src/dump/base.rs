@@ -9,14 +9,14 @@ use ruvio::snapshot::{Replay, SnapshotReader, check_base, position_of, with_newe
 use super::dumper::Dumper;
 use super::reader::ShardReader;
 use crate::error::{Error, Result};
-use crate::history::{History, KeyOwners, RecoveryTarget};
+use crate::history::{KeyOwners, RecoveryTarget, StoredHistory};
 
 impl Dumper<'_> {
     /// Shows the newest intact snapshot of a directory's only shard, and the log after the
     /// snapshot.
     pub fn show_base_and_log(
         &mut self,
-        history: &History,
+        history: &StoredHistory,
         shard: usize,
         cores: usize,
     ) -> Result<ShardReader> {
@@ -53,7 +53,7 @@ impl Dumper<'_> {
     /// time.
     pub fn show_final_state(
         &mut self,
-        history: &History,
+        history: &StoredHistory,
         shards: Range<usize>,
         cores: usize,
     ) -> Result<Vec<ShardReader>> {

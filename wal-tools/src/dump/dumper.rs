@@ -10,7 +10,7 @@ use super::ranges::{ChainRange, chain_ranges};
 use super::reader::ShardReader;
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSink};
-use crate::history::{History, LogChain, RecoveryPoint, Time, known_position};
+use crate::history::{LogChain, RecoveryPoint, StoredHistory, Time, known_position};
 
 /// The dumper holds the state that all shards of a dump share.
 pub struct Dumper<'a> {
@@ -25,7 +25,11 @@ pub struct Dumper<'a> {
 }
 
 impl Dumper<'_> {
-    pub fn show_all_chains(&mut self, history: &History, shard: usize) -> Result<ShardReader> {
+    pub fn show_all_chains(
+        &mut self,
+        history: &StoredHistory,
+        shard: usize,
+    ) -> Result<ShardReader> {
         let mut last_reader = None;
         for ChainRange { chain, after, last } in chain_ranges(history, shard, self.options)? {
             let start = known_position(history.log(chain, shard), |known| {
@@ -41,7 +45,7 @@ impl Dumper<'_> {
 
     pub fn show_new_records(
         &mut self,
-        history: &History,
+        history: &StoredHistory,
         chain: &LogChain,
         reader: &mut ShardReader,
     ) -> Result {

@@ -17,7 +17,7 @@ use self::dumper::Dumper;
 pub use self::options::DumpOptions;
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSink};
-use crate::history::{History, RecoveryTarget, Time};
+use crate::history::{RecoveryTarget, StoredHistory, Time};
 use crate::tools::Tools;
 
 impl Tools {
@@ -31,7 +31,7 @@ impl Tools {
                 ));
             }
             Some(segment) => segment,
-            None => History::open(self, root)?,
+            None => StoredHistory::open(self, root)?,
         };
         let is_whole = options.from.is_none() && options.since.is_none();
         let deferred = (options.for_replay && is_whole).then(DeferredDeadlines::new);
@@ -59,7 +59,7 @@ impl Tools {
             deferred.release(|op| dump.emit(&Event::new(point, op)))?;
         }
 
-        let is_over = |history: &History| {
+        let is_over = |history: &StoredHistory| {
             let seen_until = Time(history.newest().seen_until_micros);
             options.until.is_some_and(|until| until < seen_until)
         };
@@ -68,7 +68,7 @@ impl Tools {
             && !is_over(&history)
             && dump.sink.wait().map_err(Error::Output)?
         {
-            let earlier = std::mem::replace(&mut history, History::open(self, root)?);
+            let earlier = std::mem::replace(&mut history, StoredHistory::open(self, root)?);
             for reader in &mut readers {
                 // What the server has dropped since may be in the files that are still held open.
                 dump.show_new_records(&earlier, earlier.newest(), reader)?;

@@ -3,7 +3,7 @@
 use ruvio::record::Cursor;
 
 use crate::error::{Error, Result};
-use crate::history::{History, RecoveryTarget, Time};
+use crate::history::{RecoveryTarget, StoredHistory, Time};
 
 /// The options select what a dump shows. The default is every op of every shard.
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct DumpOptions {
 }
 
 impl DumpOptions {
-    pub(super) fn shards(&self, history: &History) -> Result<std::ops::Range<usize>> {
+    pub(super) fn shards(&self, history: &StoredHistory) -> Result<std::ops::Range<usize>> {
         let cursors = [self.from, self.to].into_iter().flatten();
         let mut named = cursors.map(|cursor| cursor.shard).chain(self.shard);
         let Some(shard) = named.next() else {

@@ -2,7 +2,7 @@
 
 use super::options::DumpOptions;
 use crate::error::{Error, Result};
-use crate::history::{History, LogChain, RecoveryTarget};
+use crate::history::{LogChain, RecoveryTarget, StoredHistory};
 
 /// A range holds the records of `chain` after `after`, through `last`.
 pub struct ChainRange<'a> {
@@ -15,7 +15,7 @@ pub struct ChainRange<'a> {
 /// hold records that a restore discarded. A search is shown all records, each once. A replay needs
 /// a single timeline with no gap.
 pub fn chain_ranges<'a>(
-    history: &'a History,
+    history: &'a StoredHistory,
     shard: usize,
     options: &DumpOptions,
 ) -> Result<Vec<ChainRange<'a>>> {

@@ -6,7 +6,7 @@ use ruvio::log::{Position, Tail};
 use super::options::DumpOptions;
 use crate::error::Result;
 use crate::history::{
-    Candidates, History, LogChain, Successor, Time, clock_passes, position_after,
+    Candidates, LogChain, StoredHistory, Successor, Time, clock_passes, position_after,
 };
 
 /// A reader knows how far one shard's log has been read, and where the dump of that shard ends.
@@ -37,7 +37,7 @@ impl ShardReader {
     pub fn skip_to_since(
         &mut self,
         options: &DumpOptions,
-        history: &History,
+        history: &StoredHistory,
         chain: &LogChain,
     ) -> Result {
         if options.since.or(options.until).is_none() {
@@ -67,7 +67,7 @@ impl ShardReader {
     pub fn last_to_show(
         &mut self,
         options: &DumpOptions,
-        history: &History,
+        history: &StoredHistory,
         chain: &LogChain,
     ) -> Result<u64> {
         let last = options.last_through(self.last);
@@ -95,7 +95,7 @@ impl ShardReader {
     fn candidates(
         &self,
         options: &DumpOptions,
-        history: &History,
+        history: &StoredHistory,
         chain: &LogChain,
         time: Time,
     ) -> Result<Candidates> {
@@ -104,7 +104,7 @@ impl ShardReader {
     }
 
     /// Goes to the last record that is skipped, so that the tail has its time.
-    fn seek(&mut self, history: &History, chain: &LogChain) -> Result {
+    fn seek(&mut self, history: &StoredHistory, chain: &LogChain) -> Result {
         let sequence = self.skipped.max(self.tail.sequence());
         if let Some(position) = position_after(history.log(chain, self.shard), sequence)? {
             self.tail = Tail::after(position);

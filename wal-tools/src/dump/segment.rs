@@ -11,13 +11,13 @@ use ruvio::log::{
 use ruvio::routing::SHARDS_MAX;
 
 use crate::error::Result;
-use crate::history::{Catalog, History, Time};
+use crate::history::{Catalog, StoredHistory, Time};
 use crate::tools::Tools;
 
 impl Tools {
     /// Opens a single segment as a history, with a made-up manifest that lists a snapshot which
     /// does not exist. Returns `None` unless `path` is a segment in a `set-aside-*` directory.
-    pub(super) fn open_segment(&self, path: &Path) -> Result<Option<History>> {
+    pub(super) fn open_segment(&self, path: &Path) -> Result<Option<StoredHistory>> {
         let name = path
             .file_name()
             .and_then(|name| FileKind::parse(name.to_str()?));
@@ -71,7 +71,7 @@ impl Tools {
             shards,
         };
         let now = Time(self.clock.now_micros());
-        Ok(Some(History {
+        Ok(Some(StoredHistory {
             storage_dir: self.storage_dir(root, MANIFEST, label.identity),
             catalog: Catalog::for_data_dir(manifest, now.0),
             // As in a backup, files that the manifest does not list are no damage.

@@ -5,12 +5,12 @@ use ruvio::log::Position;
 
 use super::chain::LogChain;
 use super::migrations::align_with_migrations;
-use super::open::History;
+use super::open::StoredHistory;
 use super::point::Time;
 use super::time_scan::{BackwardStep, Candidate, RecordTime, Successor, backward_steps};
 use crate::error::Result;
 
-impl History {
+impl StoredHistory {
     /// Returns where all shards stood at the `moment` at which shard `named` stood at `position`.
     pub(super) fn align_shards(
         &self,

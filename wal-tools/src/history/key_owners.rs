@@ -7,7 +7,7 @@ use ruvio::store::SlotOwnership;
 
 use super::chain::LogChain;
 use super::migrations::ownership_at;
-use super::open::History;
+use super::open::StoredHistory;
 
 /// `KeyOwners` assigns each key to one shard. During a migration two logs hold the same keys, and a
 /// starting server would also give them to only one shard.
@@ -21,7 +21,11 @@ pub struct KeyOwners {
 }
 
 impl KeyOwners {
-    pub fn at(history: &History, chain: &LogChain, positions: &[Position]) -> log::Result<Self> {
+    pub fn at(
+        history: &StoredHistory,
+        chain: &LogChain,
+        positions: &[Position],
+    ) -> log::Result<Self> {
         if positions.len() == 1 {
             return Ok(Self::default());
         }

@@ -4,12 +4,12 @@ use ruvio::log::{self, Position, ReadLimit, Tail};
 use ruvio::record::Cursor;
 
 use super::chain::LogChain;
-use super::open::History;
+use super::open::StoredHistory;
 use super::point::{RecoveryTarget, RestorableRange, Time};
 use super::seek::{known_position, position_after, reaches_limit};
 use crate::error::{Error, Result};
 
-impl History {
+impl StoredHistory {
     /// Returns the position at which a shard's log ends in `chain`.
     pub fn end(&self, chain: &LogChain, shard: usize) -> log::Result<Position> {
         if let Some(end) = chain.ends.get(shard) {

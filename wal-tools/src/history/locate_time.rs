@@ -4,13 +4,13 @@ use ruvio::log::Position;
 
 use super::chain::LogChain;
 use super::migrations::align_with_migrations;
-use super::open::History;
+use super::open::StoredHistory;
 use super::point::{RecoveryPoint, Time};
 use super::seek::position_after;
 use super::time_scan::{Candidate, Successor, clock_passes};
 use crate::error::{Error, Result};
 
-impl History {
+impl StoredHistory {
     /// Returns the chain that covers `time`, and each shard's position then. Chains overlap after a
     /// restore, and the older chain is chosen because it holds what was really there at the time.
     pub(super) fn locate_time(&self, time: Time) -> Result<Option<(&LogChain, Vec<Position>)>> {

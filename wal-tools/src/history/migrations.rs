@@ -7,14 +7,14 @@ use ruvio::snapshot::{SnapshotReader, position_of, with_newest_intact};
 use ruvio::store::SlotOwnership;
 
 use super::chain::LogChain;
-use super::open::History;
+use super::open::StoredHistory;
 use super::seek::position_after;
 
 /// Adjusts the shards' positions until each migration that they include also has the other shard's
 /// records that came before the migration. Record times cannot ensure that. The position of shard
 /// `fixed` does not change.
 pub fn align_with_migrations(
-    history: &History,
+    history: &StoredHistory,
     chain: &LogChain,
     positions: &mut [Position],
     fixed: Option<usize>,

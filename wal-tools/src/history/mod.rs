@@ -19,7 +19,7 @@ mod time_scan;
 pub use self::catalog::{Catalog, FileRef};
 pub use self::chain::LogChain;
 pub use self::key_owners::KeyOwners;
-pub use self::open::History;
+pub use self::open::StoredHistory;
 pub use self::point::{RecoveryPoint, RecoveryTarget, RestorableRange, Time};
 pub use self::seek::{known_position, position_after};
 pub use self::time_scan::{Candidates, Successor, clock_passes};

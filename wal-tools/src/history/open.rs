@@ -12,8 +12,8 @@ use super::point::Time;
 use crate::error::{Error, Result};
 use crate::tools::Tools;
 
-/// A history is a data directory or a backup that is open for reading.
-pub struct History {
+/// A stored history is a data directory or a backup that is open for reading.
+pub struct StoredHistory {
     pub storage_dir: StorageDir,
     /// The catalog of a data directory has exactly one chain.
     pub catalog: Catalog,
@@ -24,7 +24,7 @@ pub struct History {
     pub now: Time,
 }
 
-impl History {
+impl StoredHistory {
     /// Opens a history without a lock. Its files are held open, so they stay readable if their
     /// owner deletes them.
     pub fn open(tools: &Tools, root: &Path) -> Result<Self> {

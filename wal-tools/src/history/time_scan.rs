@@ -6,7 +6,7 @@
 use ruvio::log::{self, ReadEnd, ReadLimit, StorageError, StoredShard, Tail, VisitResult};
 
 use super::chain::LogChain;
-use super::open::History;
+use super::open::StoredHistory;
 use super::point::{RecoveryPoint, Time};
 
 /// A record that is timed this far after the present was written under a wrong clock.
@@ -90,7 +90,7 @@ pub struct BackwardStep {
     pub to: Time,
 }
 
-impl History {
+impl StoredHistory {
     /// Searches the records after `start`, through record `last`. `start` itself can be a candidate.
     pub fn candidates(
         &self,

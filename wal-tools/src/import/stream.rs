@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 const DELIVERY_BYTES: usize = 16;
 
 /// A stream is held with its entries, its counters and its consumer groups.
-pub struct Stream {
+pub struct ImportedStream {
     pub entries: Vec<(StreamId, Pairs)>,
     counters: StreamEdit<'static>,
     groups: Vec<(Bytes, GroupPosition, Vec<Consumer>)>,
@@ -64,7 +64,7 @@ fn parse_id(text: &str) -> Result<StreamId> {
     id.ok_or_else(|| Error::Refused(format!("the source has sent {text:.64?} for a stream id")))
 }
 
-impl Stream {
+impl ImportedStream {
     pub fn parse(reply: Value) -> Result<Self> {
         let mut info = Fields(parse(reply)?);
         let entries = info.take::<Vec<(String, Pairs)>>("entries")?.into_iter();

@@ -6,7 +6,7 @@ use ruvio::store::in_batches;
 
 use super::connection::parse;
 use super::pairs::{Bytes, Pairs, borrow_pair};
-use super::stream::Stream;
+use super::stream::ImportedStream;
 use crate::error::Result;
 
 /// `HPEXPIRETIME` returns this for a field that does not exist.
@@ -66,7 +66,7 @@ pub const REDIS_TYPES: &[RedisType] = &[
         len_command: "XLEN",
         small_len: 128,
         read: ["XINFO STREAM", "FULL COUNT 0"],
-        parse: |reply| Stream::parse(reply).map(KeyValue::Stream),
+        parse: |reply| ImportedStream::parse(reply).map(KeyValue::Stream),
     },
 ];
 
@@ -79,7 +79,7 @@ pub enum KeyValue {
     /// The numbers are the replies of `HPEXPIRETIME` for each field, if the source has that
     /// command.
     Hash(Pairs, Vec<i64>),
-    Stream(Stream),
+    Stream(ImportedStream),
 }
 
 impl KeyValue {

@@ -9,10 +9,10 @@ use ruvio::log::{FileKind, Generation};
 use ruvio::record::Cursor;
 use serde::Serialize;
 
-pub use self::stats::{Stats, Tally};
+pub use self::stats::{LogStats, Tally};
 use crate::damage::{Damage, DamageList};
 use crate::error::Result;
-use crate::history::{History, LogChain, RecoveryPoint, RestorableRange};
+use crate::history::{LogChain, RecoveryPoint, RestorableRange, StoredHistory};
 use crate::tools::Tools;
 
 /// An inspection describes a data directory or a backup as a whole.
@@ -37,7 +37,7 @@ pub struct ShardInspection {
     pub restorable: Vec<RestorableRange>,
     pub snapshots: Vec<SnapshotInspection>,
     pub segments: Vec<SegmentInspection>,
-    pub stats: Option<Stats>,
+    pub stats: Option<LogStats>,
 }
 
 /// This part of the report describes one snapshot file.
@@ -62,7 +62,7 @@ pub struct SegmentInspection {
 
 impl Tools {
     pub fn inspect(&self, root: &Path, with_stats: bool) -> Result<InspectReport> {
-        let history = History::open(self, root)?;
+        let history = StoredHistory::open(self, root)?;
         let mut damage_list = DamageList::default();
         let mut bytes = 0;
         let mut shards = Vec::new();
@@ -84,7 +84,7 @@ impl Tools {
                     .extend(end.map(|end| chain.restorable_range(shard, end)));
             }
             if with_stats {
-                found.stats = damage_list.note(Stats::count(&history, shard))?;
+                found.stats = damage_list.note(LogStats::count(&history, shard))?;
             }
             shards.push(found);
         }

@@ -8,7 +8,7 @@ use ruvio::record::{self, Record};
 use serde::Serialize;
 
 use crate::event::commands;
-use crate::history::History;
+use crate::history::StoredHistory;
 use crate::json::serialize_bytes;
 
 const PREFIX_BYTES_MAX: usize = 64;
@@ -17,7 +17,7 @@ const SHOWN_PREFIXES: usize = 20;
 
 /// The statistics cover all retained records of one shard.
 #[derive(Debug, Serialize)]
-pub struct Stats {
+pub struct LogStats {
     pub records: u64,
     /// The ops, grouped by the Redis command that makes the same change, largest group first.
     pub ops: Vec<Tally>,
@@ -43,8 +43,8 @@ struct Counter {
     has_dropped_names: bool,
 }
 
-impl Stats {
-    pub(super) fn count(history: &History, shard: usize) -> Result<Self> {
+impl LogStats {
+    pub(super) fn count(history: &StoredHistory, shard: usize) -> Result<Self> {
         let mut records = 0;
         let mut ops = Counter::default();
         let mut prefixes = Counter::default();

@@ -19,7 +19,7 @@ pub use self::report::RepairReport;
 use self::report::ShardRepair;
 use crate::damage::Damage;
 use crate::error::{Error, Result};
-use crate::history::{Catalog, History, Time};
+use crate::history::{Catalog, StoredHistory, Time};
 use crate::tools::Tools;
 
 impl Tools {
@@ -27,9 +27,11 @@ impl Tools {
     /// data.
     pub fn plan_repair(&self, root: &Path, other: Option<&Path>) -> Result<Repair<'_>> {
         let lock = self.lock_data(root, "repair")?;
-        let other = other.map(|other| History::open(self, other)).transpose()?;
+        let other = other
+            .map(|other| StoredHistory::open(self, other))
+            .transpose()?;
         let mut report = RepairReport::default();
-        let (mut own, has_torn_tail) = match History::open(self, root) {
+        let (mut own, has_torn_tail) = match StoredHistory::open(self, root) {
             Ok(own) => {
                 let verified = self.verify_history(&own, true)?;
                 report.damage = verified.damage;
@@ -39,7 +41,7 @@ impl Tools {
                 report.damage.push(Damage::of(error)?);
                 report.rebuilds_manifest = true;
                 let manifest = rebuild_manifest(self, root, other.as_ref())?;
-                let rebuilt = History {
+                let rebuilt = StoredHistory {
                     now: Time(self.clock.now_micros()),
                     storage_dir: self.storage_dir(root, MANIFEST, manifest.identity),
                     catalog: Catalog::for_data_dir(manifest, 0),

@@ -5,7 +5,7 @@ use ruvio::snapshot::{SnapshotReader, check_base, position_of};
 
 use crate::damage::Damage;
 use crate::error::{Error, Result};
-use crate::history::History;
+use crate::history::StoredHistory;
 use crate::salvage::{MissingRecords, RecordRun, SalvageSource, Salvager};
 
 /// A base is the state from which a repaired log starts, in one of the sources.
@@ -32,8 +32,8 @@ pub struct ShardPlan {
 /// Returns the copies of a shard's log: the directory's own, then one for each chain of `other`.
 /// Each copy comes with the last record that it can have in common with the directory's own.
 pub fn copies<'a>(
-    own: &'a History,
-    other: Option<&'a History>,
+    own: &'a StoredHistory,
+    other: Option<&'a StoredHistory>,
     shard: usize,
 ) -> Vec<(StoredShard<'a>, u64)> {
     let mut all = vec![(own.log(own.newest(), shard), u64::MAX)];

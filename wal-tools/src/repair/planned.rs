@@ -7,15 +7,15 @@ use super::plan::{ShardPlan, copies};
 use super::report::RepairReport;
 use crate::error::{Error, Result};
 use crate::event::Event;
-use crate::history::{History, RecoveryPoint, Time};
+use crate::history::{RecoveryPoint, StoredHistory, Time};
 use crate::tools::Tools;
 
 /// A `Repair` is the plan for a directory, which stays locked as long as the plan exists.
 pub struct Repair<'t> {
     pub(super) tools: &'t Tools,
     pub(super) lock: Box<dyn LockedDir>,
-    pub(super) own: History,
-    pub(super) other: Option<History>,
+    pub(super) own: StoredHistory,
+    pub(super) other: Option<StoredHistory>,
     pub(super) plans: Vec<ShardPlan>,
     pub report: RepairReport,
 }

@@ -11,7 +11,7 @@ use ruvio::log::{
 use ruvio::snapshot::SnapshotReader;
 
 use crate::error::{Error, Result};
-use crate::history::History;
+use crate::history::StoredHistory;
 use crate::tools::Tools;
 
 struct FoundSegment {
@@ -21,7 +21,11 @@ struct FoundSegment {
 }
 
 /// Returns a manifest that lists every file that may hold a part of the history, intact or not.
-pub fn rebuild_manifest(tools: &Tools, root: &Path, other: Option<&History>) -> Result<Manifest> {
+pub fn rebuild_manifest(
+    tools: &Tools,
+    root: &Path,
+    other: Option<&StoredHistory>,
+) -> Result<Manifest> {
     let names = tools.disk.list(root).trying_to("list", root)?;
     let count = (0..).take_while(|shard| names.contains(&format!("shard-{shard}")));
     let mut storage_dir = tools.storage_dir(root, MANIFEST, [0; 16]);
@@ -67,7 +71,7 @@ pub fn rebuild_manifest(tools: &Tools, root: &Path, other: Option<&History>) -> 
     // Only the newest generation is certain. Cursors of earlier generations are refused unless
     // `other` knows them.
     let number = newest.unwrap_or(tools.clock.now_ms());
-    let mut chains = other.into_iter().flat_map(History::chains);
+    let mut chains = other.into_iter().flat_map(StoredHistory::chains);
     let known = chains.find_map(|chain| {
         let generations = &chain.manifest.generations;
         let index = generations

@@ -257,7 +257,7 @@ fn killed_before_any_sync() -> (Fixture, Vec<u8>) {
 }
 
 #[test]
-fn records_past_a_missing_segment_are_a_loss_although_no_witness_vouches_for_them() {
+fn records_past_a_missing_segment_are_a_loss_although_nothing_shows_them_as_synced() {
     let (fixture, _) = killed_before_any_sync();
     fixture
         .disk
@@ -268,7 +268,7 @@ fn records_past_a_missing_segment_are_a_loss_although_no_witness_vouches_for_the
 }
 
 #[test]
-fn an_old_manifest_is_noticed_although_no_witness_shows_it() {
+fn an_old_manifest_is_noticed_although_no_synced_position_shows_it() {
     let (fixture, early_manifest) = killed_before_any_sync();
     let digest = fixture.served(DATA).unwrap();
     fixture

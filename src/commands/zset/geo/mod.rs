@@ -9,7 +9,7 @@ use self::search::SearchForm;
 use self::sphere::Point;
 use super::add::{AddFlags, add_members};
 use super::lookup::zset_or_empty;
-use crate::commands::{Args, Command, CommandError, Event, Keys, Result, Txn};
+use crate::commands::{Args, Command, CommandError, Keys, KeyspaceEvent, Result, Txn};
 use crate::resp::Reply;
 
 const STORE: &[&str] = &["STORE", "STOREDIST"];
@@ -38,13 +38,13 @@ pub static COMMANDS: &[Command] = &[
         search::search(tx, args, SearchForm::Search, true)
     })
     .stores()
-    .edit_event(Event::zset("geosearchstore"))
+    .edit_event(KeyspaceEvent::zset("geosearchstore"))
     .about("Stores the members within a circle or a box."),
     Command::grow("georadius", -6, AROUND_POINT_KEYS, |tx, args| {
         search::search(tx, args, SearchForm::AroundPoint, true)
     })
     .copies()
-    .edit_event(Event::zset("georadiusstore"))
+    .edit_event(KeyspaceEvent::zset("georadiusstore"))
     .about("Returns or stores the members within a distance of a place."),
     Command::read("georadius_ro", -6, Keys::FIRST, |tx, args| {
         search::search(tx, args, SearchForm::AroundPoint, false)
@@ -54,7 +54,7 @@ pub static COMMANDS: &[Command] = &[
         search::search(tx, args, SearchForm::AroundMember, true)
     })
     .copies()
-    .edit_event(Event::zset("georadiusstore"))
+    .edit_event(KeyspaceEvent::zset("georadiusstore"))
     .about("Returns or stores the members within a distance of a member."),
     Command::read("georadiusbymember_ro", -5, Keys::FIRST, |tx, args| {
         search::search(tx, args, SearchForm::AroundMember, false)

@@ -73,19 +73,39 @@ enum Parameter {
 
 use Parameter::{Flag, FlagOrNull, Number};
 
-#[rustfmt::skip]
 const FUNCTIONS: [(&str, &[Parameter]); 8] = [
-    ("encode_sparse_array", &[
-        Flag(|all| &mut all.converts_sparse),
-        Number(|all| &mut all.sparse_ratio, 0..=i32::MAX),
-        Number(|all| &mut all.sparse_safe_len, 0..=i32::MAX),
-    ]),
-    ("encode_max_depth", &[Number(|all| &mut all.encode_depth_max, 1..=i32::MAX)]),
-    ("decode_max_depth", &[Number(|all| &mut all.decode_depth_max, 1..=i32::MAX)]),
-    ("encode_number_precision", &[Number(|all| &mut all.precision, 1..=14)]),
-    ("encode_invalid_numbers", &[FlagOrNull(|all| &mut all.encodes_invalid_numbers)]),
-    ("decode_invalid_numbers", &[Flag(|all| &mut all.decodes_invalid_numbers)]),
-    ("decode_array_with_array_mt", &[Flag(|all| &mut all.marks_arrays)]),
+    (
+        "encode_sparse_array",
+        &[
+            Flag(|all| &mut all.converts_sparse),
+            Number(|all| &mut all.sparse_ratio, 0..=i32::MAX),
+            Number(|all| &mut all.sparse_safe_len, 0..=i32::MAX),
+        ],
+    ),
+    (
+        "encode_max_depth",
+        &[Number(|all| &mut all.encode_depth_max, 1..=i32::MAX)],
+    ),
+    (
+        "decode_max_depth",
+        &[Number(|all| &mut all.decode_depth_max, 1..=i32::MAX)],
+    ),
+    (
+        "encode_number_precision",
+        &[Number(|all| &mut all.precision, 1..=14)],
+    ),
+    (
+        "encode_invalid_numbers",
+        &[FlagOrNull(|all| &mut all.encodes_invalid_numbers)],
+    ),
+    (
+        "decode_invalid_numbers",
+        &[Flag(|all| &mut all.decodes_invalid_numbers)],
+    ),
+    (
+        "decode_array_with_array_mt",
+        &[Flag(|all| &mut all.marks_arrays)],
+    ),
     ("encode_keep_buffer", &[Flag(|all| &mut all.keeps_buffer)]),
 ];
 

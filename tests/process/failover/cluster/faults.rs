@@ -20,8 +20,8 @@ enum Step {
     Copying,
     /// The source's replicas do not have the freeze.
     Frozen,
-    /// The target's replicas do not have the seal.
-    Sealed,
+    /// The target's replicas do not have the record that the import is complete.
+    ImportCompleted,
     /// The leader has not heard that the source is ready.
     Ready,
     /// The other coordinators do not have the commit.
@@ -56,7 +56,7 @@ impl Deployment {
         self.network.hold_from(&match step {
             Step::Started => "IMPORT".into(),
             Step::Copying => MARKER.into(),
-            Step::Frozen | Step::Sealed => format!(":{target_port}/"),
+            Step::Frozen | Step::ImportCompleted => format!(":{target_port}/"),
             Step::Ready => r#""Ready""#.into(),
             Step::Committing => r#""Committed""#.into(),
             // The later steps hold the map with the commit. That hold is set below, once the map
@@ -73,7 +73,7 @@ impl Deployment {
             }
         }
         match step {
-            Step::Sealed => {
+            Step::ImportCompleted => {
                 let group = &self.members[target / 3 * 3..][..3];
                 for member in group {
                     self.cut(&self.members[target].name, &member.name, None);
@@ -240,7 +240,7 @@ const STEPS: [Step; 9] = [
     Step::Started,
     Step::Copying,
     Step::Frozen,
-    Step::Sealed,
+    Step::ImportCompleted,
     Step::Ready,
     Step::Committing,
     Step::Committed,

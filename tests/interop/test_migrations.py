@@ -11,7 +11,7 @@ from redis.retry import Retry
 
 from harness import until
 
-MOVES = 16
+MIGRATIONS = 16
 LISTS = [f"list:{number}" for number in range(40)]
 
 
@@ -21,7 +21,7 @@ def server(serve):
 
 
 def move_repeatedly(server, is_running):
-    """Lets the writer add to a list before each move, and tells it to stop at the end."""
+    """Lets the writer add to a list before each migration, and tells it to stop at the end."""
     admin = redis.Redis("127.0.0.1", server.port, decode_responses=True, protocol=3)
 
     def has_grown():
@@ -29,16 +29,16 @@ def move_repeatedly(server, is_running):
         return admin.llen(LISTS[0]) > length
 
     try:
-        for move in range(MOVES):
+        for migration in range(MIGRATIONS):
             length = admin.llen(LISTS[0])
             until(has_grown, "a write")
             slots, shard = [("0-5000", 1), ("9000-16383", 0), ("0-5000", 0), ("9000-16383", 1)][
-                move % 4
+                migration % 4
             ]
             admin.execute_command("RUVIO", "MOVESLOTS", slots, shard)
             until(
                 lambda: admin.execute_command("RUVIO", "MOVESLOTS", "STATUS")["state"] == "done",
-                "the move",
+                "the migration",
             )
     finally:
         admin.set("stop", 1)
@@ -47,7 +47,7 @@ def move_repeatedly(server, is_running):
 def check_lists(server):
     client = redis.Redis("127.0.0.1", server.port)
     numbers = [b"%d" % number for number in range(1, client.llen(LISTS[0]) + 1)]
-    assert len(numbers) >= MOVES
+    assert len(numbers) >= MIGRATIONS
     assert all(client.lrange(key, 0, -1) == numbers for key in LISTS)
 
 
@@ -104,7 +104,7 @@ def test_redis_py_cluster_wide_commands(server):
 
 
 def test_ioredis_cluster(server, spawn):
-    program = spawn("node", Path(__file__).parent / "node/moves.js", server.port)
+    program = spawn("node", Path(__file__).parent / "node/migrations.js", server.port)
     move_repeatedly(server, program.running)
     assert program.succeeds()
     check_lists(server)

@@ -1,4 +1,4 @@
-// Pushes numbers through ioredis's cluster client while test_moves.py moves slots.
+// Pushes numbers through ioredis's cluster client while test_migrations.py moves slots.
 const assert = require('node:assert/strict');
 const { test } = require('node:test');
 const { Cluster } = require('ioredis');

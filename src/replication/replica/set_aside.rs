@@ -1,4 +1,4 @@
-//! Data that a replica gives up is quarantined: it is kept in a `set-aside-*` directory within the
+//! Data that a replica gives up is set aside: it is kept in a `set-aside-*` directory within the
 //! data directory, for the operator to inspect.
 
 use std::path::PathBuf;
@@ -8,14 +8,14 @@ use crate::log::{
     StorageDir, StoredShard, Tail, VisitResult,
 };
 
-/// Copies the records after `fork` into new segments in `quarantine_dir`, and returns their paths.
+/// Copies the records after `fork` into new segments in `set_aside_dir`, and returns their paths.
 pub fn copy_records(
     log: StoredShard,
     fork: LogPoint,
     generation: u64,
-    quarantine_dir: &StorageDir,
+    set_aside_dir: &StorageDir,
 ) -> Result<Vec<PathBuf>> {
-    let mut copy = LogCopy::new(quarantine_dir, log.shard, generation, SegmentLink::at(fork));
+    let mut copy = LogCopy::new(set_aside_dir, log.shard, generation, SegmentLink::at(fork));
     let position = Position {
         point: fork,
         time_micros: 0,
@@ -23,7 +23,7 @@ pub fn copy_records(
     Tail::after(position).read_all(log, ReadLimit::NONE, |record| -> VisitResult {
         copy.push(&record).map(Ok)
     })?;
-    let path = |listing: SegmentFile| quarantine_dir.path(log.shard, FileKind::Segment, listing.id);
+    let path = |listing: SegmentFile| set_aside_dir.path(log.shard, FileKind::Segment, listing.id);
     Ok(copy.finish()?.into_iter().map(path).collect())
 }
 
