@@ -19,12 +19,22 @@ struct DenialList {
     next_id: u64,
 }
 
-/// One entry of `ACL LOG`.
+/// A denied attempt says who was refused what. Equal attempts share one entry.
+#[derive(Clone, PartialEq)]
+pub struct DeniedAttempt {
+    pub context: AccessContext,
+    /// The reason is `auth`, `command`, `key` or `channel`.
+    pub reason: &'static str,
+    /// The command, key or channel that was refused.
+    pub object: String,
+    pub user: String,
+}
+
+/// A denial is one entry of `ACL LOG`.
 #[derive(Clone)]
 pub struct Denial {
     pub id: u64,
-    /// The reason, the context, the object and the user's name.
-    pub what: [String; 4],
+    pub attempt: DeniedAttempt,
     pub count: u64,
     /// The last client's line in `CLIENT LIST`.
     pub client: String,
@@ -37,22 +47,10 @@ impl Denials {
         self.0.lock().expect("no holder panics")
     }
 
-    pub fn add(
-        &self,
-        context: AccessContext,
-        [reason, object, user]: [&str; 3],
-        client: &str,
-        now_ms: u64,
-    ) {
-        let context = match context {
-            AccessContext::TopLevel => "toplevel",
-            AccessContext::Transaction => "multi",
-            AccessContext::Script => "lua",
-        };
-        let what = [reason, context, object, user];
+    pub fn add(&self, attempt: DeniedAttempt, client: &str, now_ms: u64) {
         let list = &mut *self.lock();
         let is_same = |denial: &Denial| {
-            denial.what == what && now_ms.saturating_sub(denial.last_ms) < MERGED_MS
+            denial.attempt == attempt && now_ms.saturating_sub(denial.last_ms) < MERGED_MS
         };
         let same = list.newest_first.iter().position(is_same);
         let (id, count, first_ms) = match same.and_then(|index| list.newest_first.remove(index)) {
@@ -63,7 +61,7 @@ impl Denials {
         list.newest_first.truncate(KEPT_DENIALS - 1);
         list.newest_first.push_front(Denial {
             id,
-            what: what.map(String::from),
+            attempt,
             count: count + 1,
             client: format!("{client:.1024}"),
             first_ms,

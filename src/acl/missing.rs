@@ -11,6 +11,17 @@ pub enum AccessContext {
     Script,
 }
 
+impl AccessContext {
+    /// Returns the word that `ACL LOG` shows.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TopLevel => "toplevel",
+            Self::Transaction => "multi",
+            Self::Script => "lua",
+        }
+    }
+}
+
 /// A permission that a user lacks. The variants sort in the order in which a request is checked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MissingPermission<'r> {

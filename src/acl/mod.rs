@@ -8,7 +8,7 @@ mod missing;
 mod user;
 mod users;
 
-pub use self::denials::Denials;
+pub use self::denials::{Denials, DeniedAttempt};
 pub use self::grants::Grants;
 pub use self::missing::AccessContext;
 pub use self::user::{User, hash_password, may_stay_subscribed};

@@ -256,10 +256,13 @@ fn log(cx: &mut Control, mut args: Args) -> Result {
         reply.map(10);
         reply.bulk("count");
         reply.integer(denial.count as i64);
-        for (name, text) in ["reason", "context", "object", "username"]
-            .iter()
-            .zip(&denial.what)
-        {
+        let attempt = &denial.attempt;
+        for (name, text) in [
+            ("reason", attempt.reason),
+            ("context", attempt.context.name()),
+            ("object", &attempt.object),
+            ("username", &attempt.user),
+        ] {
             reply.bulk(name);
             reply.bulk(text);
         }

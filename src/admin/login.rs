@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::clients::parse_name;
-use crate::acl::{AccessContext, DEFAULT_USER, hash_password, may_stay_subscribed};
+use crate::acl::{AccessContext, DEFAULT_USER, DeniedAttempt, hash_password, may_stay_subscribed};
 use crate::commands::{Allowed, Args, CommandError, Flags, Redaction, Result};
 use crate::config::Config;
 use crate::resp::{Protocol, REDACTED, REDIS_VERSION, Reply, Request, excerpt, parse_i64};
@@ -48,8 +48,12 @@ fn log_in(cx: &mut Control, name: &[u8], password: &[u8]) -> Result {
     let context = &cx.shard.context;
     let client = context.describe_client(&ClientInfo::of(cx.client));
     context.server().denials.add(
-        AccessContext::TopLevel,
-        ["auth", "AUTH", name],
+        DeniedAttempt {
+            context: AccessContext::TopLevel,
+            reason: "auth",
+            object: "AUTH".into(),
+            user: name.into(),
+        },
         &client,
         context.clock().now_ms(),
     );

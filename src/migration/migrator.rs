@@ -61,7 +61,7 @@ impl Migrator {
         }
         self.is_freeing = shard.keyspace().has_deferred_deletes();
         if self.is_freeing {
-            shard.db.apply_deferred(KEYS_DELETED_PER_STEP);
+            shard.db.delete_some_departed_keys(KEYS_DELETED_PER_STEP);
             effects.has_more = true;
         }
         effects

@@ -158,7 +158,8 @@ impl Shard {
         let data_bytes = self.charged_bytes();
         let has_progressed = self.db.flush(self.context.elapsed_ms(), data_bytes, start);
         self.publish_progress();
-        has_progressed | self.context.take_unstalled_requests()
+        let has_unstalled = self.context.take_unstalled_requests();
+        has_progressed || has_unstalled
     }
 
     /// Takes the result of a background job.

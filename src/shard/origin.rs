@@ -1,6 +1,6 @@
 //! Every write names its origin, which decides how it is admitted and which observers see it.
 
-/// The source of the ops that are being committed.
+/// An origin is the source of the ops that are being committed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
     /// A single command has emitted the ops.

@@ -1,4 +1,7 @@
-//! This file defines `Shard` as the sum of its parts, and what a control command is given of it.
+//! This file defines `Shard`, and the types through which control commands reach it.
+//!
+//! They are in one file because they refer to each other: a shard calls the handlers of control
+//! commands, and each handler is given the shard.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -22,9 +25,10 @@ use crate::routing::{SlotRange, hash_slot};
 use crate::script::Engine;
 use crate::store::Keyspace;
 
-/// One keyspace and its log, with everything that is needed to serve them.
+/// A shard is one keyspace and its log, with everything that is needed to serve them.
 ///
-/// Each part keeps its own state private. The methods of `Shard` are those that need several parts.
+/// The struct only groups its parts, and each part keeps its own state private. The methods of
+/// `Shard` are those that need several parts.
 pub struct Shard {
     pub context: ShardContext,
     pub db: Db,
@@ -37,7 +41,7 @@ pub struct Shard {
     reloads: u32,
 }
 
-/// The working state of `exec`, which runs the requests.
+/// `ExecState` is the working state of `exec`, which runs the requests.
 pub(super) struct ExecState {
     pub commands: &'static Commands,
     /// The record that the running command or transaction will become.
@@ -53,7 +57,7 @@ pub(super) struct ExecState {
     pub is_evicting_for_request: bool,
 }
 
-/// The argument of a command that acts on its connection or on the server, and not on keys.
+/// `Control` is the argument of a command that acts on its connection or on the server, and not on keys.
 pub struct Control<'c> {
     pub client: &'c mut Client,
     pub reply: &'c mut Reply,
@@ -211,8 +215,10 @@ impl Shard {
         self.advance_time(self.exec.command_start_micros / 1000);
     }
 
-    /// Reads the wall clock, and updates all that depends on time. The write block is renewed after
-    /// the requests were read, or a pause of the process could hide the end of the lease.
+    /// Reads the wall clock, and updates all that depends on time.
+    ///
+    /// This must come after the requests have been read from the socket. Otherwise the process could
+    /// be paused in between, and run them under a lease that has ended meanwhile.
     pub(super) fn advance_time(&mut self, elapsed_ms: u64) {
         self.context.update_time();
         let now_ms = self.context.now_ms();

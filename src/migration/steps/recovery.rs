@@ -59,5 +59,5 @@ pub fn settle_interrupted(shard: &mut Shard, is_all_synced: bool) {
             }
         }
     }
-    shard.db.finish_deferred();
+    shard.db.delete_departed_keys();
 }

@@ -43,7 +43,7 @@ pub fn apply_replicated(shard: &mut Shard, record: &Record) -> Result<(), WriteE
     }
     // In a cluster, departed keys are deleted in steps, since clients wait for this replica.
     if shard.config().cluster_group.is_none() {
-        shard.db.finish_deferred();
+        shard.db.delete_departed_keys();
     }
     Ok(())
 }

@@ -6,21 +6,21 @@
 //! 1. `reserve` finds room in the log. If there is none, nothing has changed.
 //! 2. `apply_write` changes the keyspace.
 //! 3. `append` adds the record to the log. It becomes durable later, in `ShardLog`.
-//! 4. `Observers::on_commit` tells `WATCH`, blocked clients, notifications and the like.
+//! 4. `Observers::on_commit` tells `WATCH`, blocked clients and the other observers.
 //!
 //! Serving applies the encoded ops, so it cannot differ from a replay of them.
 
 use std::sync::atomic::Ordering::Release;
 
 use super::error::WriteError;
-use super::state::{Db, DueExpiry};
+use super::state::Db;
 use crate::clock::Clock;
 use crate::commands::CommandError;
-use crate::record::{self, Change, Op, OpBuffer, RecordKind, TokenEdit};
+use crate::record::{self, Change, RecordKind};
 use crate::shard::context::ShardContext;
 use crate::shard::observers::{CommittedWrite, Observers};
 use crate::shard::origin::{Logging, Origin};
-use crate::store::{Keyspace, UndoLog, apply, roll_back};
+use crate::store::{Keyspace, UndoLog, apply, apply_deferred, finish_deferred};
 
 /// Any amount can expire at once, so removals are split into records of about this size.
 const REMOVAL_RECORD_BYTES: usize = 4 << 20;
@@ -124,7 +124,7 @@ impl Db {
         ops: &[u8],
         context: &ShardContext,
     ) -> Result<(), WriteError> {
-        // A transaction has applied its ops in `apply_step`.
+        // A transaction has applied its ops in `Db::apply_step`.
         if origin == Origin::Transaction {
             return Ok(());
         }
@@ -160,7 +160,11 @@ impl Db {
 
     /// Runs `apply_ops`, and counts its time towards what a restart would need to replay the log.
     #[inline]
-    fn timed<T>(&mut self, clock: &dyn Clock, apply_ops: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn timed<T>(
+        &mut self,
+        clock: &dyn Clock,
+        apply_ops: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         let start_micros = clock.coarse_micros();
         let result = apply_ops(self);
         let micros = clock.coarse_micros() - start_micros;
@@ -228,169 +232,19 @@ impl Db {
 
     /// Takes a step of removing the keys that a committed slot edit has hidden. The edit's record
     /// implies their removal, so this logs nothing. Returns whether more keys remain.
-    pub fn apply_deferred(&mut self, keys_max: usize) -> bool {
-        crate::store::apply_deferred(&mut self.keyspace, keys_max)
+    pub fn delete_some_departed_keys(&mut self, keys_max: usize) -> bool {
+        apply_deferred(&mut self.keyspace, keys_max)
     }
 
-    /// Takes all remaining steps of `apply_deferred` at once.
-    pub fn finish_deferred(&mut self) {
-        crate::store::finish_deferred(&mut self.keyspace);
-    }
-}
-
-/// The state of a `Db` within an open transaction, apart from what the undo log restores.
-pub struct Savepoint {
-    removals: usize,
-    fills: usize,
-    last_token: u64,
-}
-
-/// A transaction or a script applies each command at once, so that the next command sees it. It
-/// commits them together as [`Origin::Transaction`], or else takes them back.
-impl Db {
-    /// Applies the ops of one command of a transaction.
-    pub(in crate::shard) fn apply_step(
-        &mut self,
-        ops: &[u8],
-        undo: &mut UndoLog,
-        clock: &dyn Clock,
-    ) {
-        let applied = self.timed(clock, |db| {
-            apply_ops(
-                &mut db.keyspace,
-                ops,
-                Some(undo),
-                &mut db.has_edited_consumers,
-            )
-        });
-        applied.expect("an emitted op fits the data");
-    }
-
-    /// Stages and applies an expiry that a command of a transaction has met. Returns whether the
-    /// whole key goes.
-    pub(in crate::shard) fn apply_expiry_step(
-        &mut self,
-        due: &DueExpiry,
-        undo: &mut UndoLog,
-        now: u64,
-    ) -> bool {
-        // The expiry is logged ahead of the whole transaction, and so ahead of any `SWAPDB` in it.
-        let logged_db = undo.original_db(due.key.db);
-        let start = self.removals.ops.len();
-        let is_gone = self.stage_expiry_in(logged_db, &due.key, due.fields_max, now);
-        for op in self.removals.ops.since(start) {
-            let op = Op {
-                db: due.key.db,
-                ..op.decode().expect("the op was just encoded")
-            };
-            apply(&mut self.keyspace, &op, Some(undo)).expect("an expiry fits its key");
-        }
-        is_gone
-    }
-
-    pub(in crate::shard) fn savepoint(&self) -> Savepoint {
-        Savepoint {
-            removals: self.removals.ops.len(),
-            fills: self.fills.savepoint(),
-            last_token: self.fencing.tokens.drawn,
-        }
-    }
-
-    /// Takes back everything since `savepoint`, whose ops `undo` covers.
-    pub(in crate::shard) fn roll_back_to(&mut self, savepoint: Savepoint, undo: UndoLog) {
-        self.undo_steps(undo);
-        self.removals.ops.truncate(savepoint.removals);
-        self.fills.roll_back(savepoint.fills);
-        self.fencing.tokens.drawn = savepoint.last_token;
-    }
-
-    pub(in crate::shard) fn undo_steps(&mut self, undo: UndoLog) {
-        roll_back(&mut self.keyspace, undo);
-    }
-
-    /// Adds the steps of a script that has succeeded to those of the transaction around it.
-    pub(in crate::shard) fn merge_steps(&mut self, outer: &mut UndoLog, nested: UndoLog) {
-        outer.absorb(nested, &mut self.keyspace);
-    }
-
-    /// Frees the old values that a committed transaction has kept for its undo.
-    pub(in crate::shard) fn forget_steps(&mut self, undo: UndoLog) {
-        undo.forget(&mut self.keyspace);
-    }
-}
-
-/// Fencing tokens need records of their own, which raise the floor on disk.
-impl Db {
-    /// Makes a write wait until its tokens are below a floor that is on disk. Holding only the
-    /// reply would not do, since a script can store a token where others read it.
-    fn check_token_floor(&mut self) -> Result<(), WriteError> {
-        let synced = self.log.synced_sequence();
-        let is_covered = self.fencing.is_covered(self.keyspace.token_floor(), synced);
-        if is_covered || self.log.data_dir().is_none() {
-            Ok(())
-        } else {
-            Err(WriteError::Backpressure)
-        }
-    }
-
-    /// Keeps or returns the tokens of a write, and logs the next floor when that is due.
-    #[inline(never)]
-    fn settle_tokens(
-        &mut self,
-        is_committed: bool,
-        observers: &mut Observers,
-        context: &mut ShardContext,
-    ) {
-        let next_floor = self
-            .fencing
-            .settle(is_committed, self.keyspace.token_floor());
-        let Some(floor) = next_floor.filter(|_| self.log.data_dir().is_some()) else {
-            return;
-        };
-        // Without room for the floor no token is issued either, and the next request tries again.
-        if let Ok(sequence) = self.raise_token_floor(floor, Logging::Required, observers, context) {
-            if let Some(storage) = self.log.storage_mut() {
-                storage.note_bookkeeping_record(sequence);
-            }
-            self.log.request_sync();
-        }
-    }
-
-    /// Skips the tokens that earlier primaries may have issued above the floor in this log. Each
-    /// primary of which this log has no record has made such a skip itself.
-    pub fn skip_unseen_tokens(&mut self, observers: &mut Observers, context: &mut ShardContext) {
-        let dir = self.log.data_dir().expect("a replica has a log");
-        let unseen = dir.manifest().generations[1..]
-            .iter()
-            .filter(|generation| generation.forks[context.index()] >= self.log.last_sequence())
-            .count();
-        let floor = self.fencing.skip_for_promotion(
-            self.keyspace.token_floor(),
-            context.now_micros(),
-            unseen.max(1) as u64,
-        );
-        let raised = self.raise_token_floor(floor, Logging::Deferrable, observers, context);
-        assert!(raised.is_ok(), "a deferrable write is never refused");
-    }
-
-    fn raise_token_floor(
-        &mut self,
-        floor: u64,
-        logging: Logging,
-        observers: &mut Observers,
-        context: &mut ShardContext,
-    ) -> Result<u64, WriteError> {
-        let mut ops = OpBuffer::default();
-        ops.push(&Op::of_shard(b"", TokenEdit::RaiseFloor(floor)));
-        let sequence = self.commit(Origin::Internal(logging), ops.bytes(), observers, context)?;
-        self.fencing.note_floor_record(sequence);
-        Ok(sequence)
+    /// Takes all remaining steps of `delete_some_departed_keys` at once.
+    pub fn delete_departed_keys(&mut self) {
+        finish_deferred(&mut self.keyspace);
     }
 }
 
 /// Applies encoded ops in order. The error completes the sentence "record 7 has ...".
 #[inline]
-fn apply_ops(
+pub(super) fn apply_ops(
     keyspace: &mut Keyspace,
     ops: &[u8],
     mut undo: Option<&mut UndoLog>,

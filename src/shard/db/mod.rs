@@ -15,8 +15,9 @@ mod removals;
 mod shard_log;
 mod state;
 mod storage;
+mod token_floor;
+mod transaction;
 
-pub use self::commit::Savepoint;
 pub use self::error::WriteError;
 pub use self::fencing::IssuedTokens;
 pub use self::history::{ConsumerLag, History};
@@ -24,3 +25,4 @@ pub use self::jobs::{Job, JobResult};
 pub use self::shard_log::{LogStatus, ShardLog};
 pub use self::state::Db;
 pub use self::storage::Storage;
+pub use self::transaction::Savepoint;

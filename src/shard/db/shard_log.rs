@@ -1,8 +1,11 @@
 //! A `ShardLog` numbers records, passes them to the log on disk, and knows what may be shown.
 //!
 //! A record becomes durable in three steps. `append` buffers it. `flush` writes the records of one
-//! event-loop iteration and hands out a sync job. `complete` takes that job's result, after which
-//! `reply_state` releases the replies that depend on the record.
+//! event-loop iteration and hands out a sync job. `complete` takes that job's result, and the
+//! record is then on disk.
+//!
+//! `reply_state` holds each reply until its records are *released* (`Log::released`). Under `always`
+//! that is when they are on disk. Under the weaker profiles it is when they have been written.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! Every request and every subscription is held to what the connection's user may do.
 
-use crate::acl::{AccessContext, Users, may_stay_subscribed};
+use crate::acl::{AccessContext, DeniedAttempt, Users, may_stay_subscribed};
 use crate::commands::{Command, CommandError, Flags, Result};
 use crate::resp::Request;
 use crate::shard::clients::{Client, ClientInfo};
@@ -42,8 +42,12 @@ fn check_rules(
     };
     let (reason, object) = missing.describe(command);
     context.server().denials.add(
-        access,
-        [reason, &object, &user.name],
+        DeniedAttempt {
+            context: access,
+            reason,
+            object,
+            user: user.name.clone(),
+        },
         &context.describe_client(&ClientInfo::of(client)),
         context.clock().now_ms(),
     );

@@ -34,7 +34,8 @@ pub fn evict_excess(shard: &mut Shard) -> bool {
     let has_more = shard.sessions.pause().is_none()
         && matches!(make_room(shard), Err(WriteError::Backpressure))
         && progress(shard) > before;
-    has_more | std::mem::take(&mut shard.exec.is_evicting_for_request)
+    let is_for_request = std::mem::take(&mut shard.exec.is_evicting_for_request);
+    has_more || is_for_request
 }
 
 /// Evicts until the data takes at most `budget` bytes. Returns false if the policy allows no more.

@@ -1,6 +1,6 @@
 //! A change capture collects the ops on some slots as they are committed.
 //!
-//! A migration takes its last stretch from here, since reading that from the log would add a sync
+//! A migration takes its last rounds from here, since reading them from the log would add a sync
 //! and two changes of thread to the pause. Under `memory` there is no log, so the capture also
 //! scans the existing keys.
 

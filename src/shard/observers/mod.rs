@@ -2,7 +2,11 @@
 //!
 //! The commit path calls [`Observers::on_commit`] once for each write, after it has applied and
 //! logged the ops. To add an observer, give it a file in this folder, a field in [`Observers`] and
-//! a line in `on_commit`.
+//! a line in `on_commit`. The line's place there decides which origins it sees. Expiries and
+//! evictions come apart from the other ops, in `CommittedWrite::removals`.
+//!
+//! An observer sees ops, and the data after them. Cancelling cache fills and naming a command's
+//! keyspace events take the command itself, and so happen before the commit, in `exec::handler`.
 
 mod blocked_clients;
 mod change_capture;
@@ -29,20 +33,20 @@ use crate::record::{self, Op};
 use crate::routing::SlotRange;
 use crate::store::Keyspace;
 
-/// Everything in a shard that watches its writes.
+/// `Observers` groups everything in a shard that watches its committed writes.
 #[derive(Default)]
 pub struct Observers {
-    pub watches: Watches,
+    pub(super) watches: Watches,
     pub blocked: BlockedClients,
     pub recent_writes: RecentWrites,
-    /// This is set during the last stretch of a migration out of this shard.
+    /// This is set during the last rounds of a migration out of this shard.
     pub capture: Option<Box<ChangeCapture>>,
-    pub subscribers: Subscribers,
+    pub(super) subscribers: Subscribers,
     /// The messages that the observers have for other shards.
-    pub relay: Relay,
+    pub(super) relay: Relay,
 }
 
-/// A write that has just been applied and appended to the log.
+/// A `CommittedWrite` is a write that has just been applied and appended to the log.
 pub struct CommittedWrite<'w> {
     pub origin: Origin,
     /// The encoded expiries and evictions that were logged ahead of `ops`.
