@@ -5,11 +5,13 @@
 mod denials;
 mod grants;
 mod missing;
+mod stored;
 mod user;
 mod users;
 
 pub use self::denials::{Denials, DeniedAttempt};
 pub use self::grants::Grants;
 pub use self::missing::AccessContext;
+pub use self::stored::{StoredUsers, stored_rules};
 pub use self::user::{User, hash_password, may_stay_subscribed};
 pub use self::users::{DEFAULT_USER, SharedUsers, UserId, Users};

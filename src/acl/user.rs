@@ -123,7 +123,7 @@ impl User {
         Ok(())
     }
 
-    fn add_password(&mut self, hash: PasswordHash) {
+    pub(super) fn add_password(&mut self, hash: PasswordHash) {
         self.takes_any_password = false;
         if !self.passwords.contains(&hash) {
             self.passwords.push(hash);
@@ -173,8 +173,12 @@ impl User {
 
     /// Returns the user's line in `ACL LIST` and in the ACL file.
     pub fn describe(&self) -> String {
-        let mut parts = vec![format!("user {}", self.name)];
-        parts.extend(self.flags().map(String::from));
+        format!("user {} {}", self.name, self.rules())
+    }
+
+    /// Returns the rules that make this user out of a new one, separated by spaces.
+    pub(super) fn rules(&self) -> String {
+        let mut parts: Vec<_> = self.flags().map(String::from).collect();
         parts.extend(
             self.passwords
                 .iter()

@@ -1,5 +1,5 @@
-//! The server's users are kept in one table, which all shards share. Users are not in the log, so
-//! each server has its own.
+//! The server's users are kept in one table, which all shards share. The table is filled from
+//! the ACL file if there is one, and otherwise from the log.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,7 +12,7 @@ use crate::config::{Config, is_user_name};
 /// The number that identifies a user. A deleted user's id is never given to another user.
 pub type UserId = u64;
 pub const DEFAULT_USER: UserId = 0;
-const DEFAULT_NAME: &str = "default";
+pub(super) const DEFAULT_NAME: &str = "default";
 
 /// One version of the table of all users. The default user is always in it.
 #[derive(Clone)]
@@ -145,16 +145,27 @@ impl Users {
         Arc::make_mut(default.expect("the default user is never removed"))
     }
 
-    /// Replaces the user with this id, or adds a new user if there is no id.
-    pub fn put(&mut self, id: Option<UserId>, user: User) {
+    /// Replaces the user with this id, or adds a new user if there is no id. Returns the user's id.
+    pub fn put(&mut self, id: Option<UserId>, user: User) -> UserId {
         if id == Some(DEFAULT_USER) {
             self.is_default_implied = false;
-            return self.set_default(user);
+            self.set_default(user);
+            return DEFAULT_USER;
         }
-        if id.is_none() {
+        let id = id.unwrap_or_else(|| {
             self.last_id += 1;
-        }
-        self.by_id.insert(id.unwrap_or(self.last_id), user.into());
+            self.last_id
+        });
+        self.by_id.insert(id, user.into());
+        id
+    }
+
+    pub(super) fn table(&self) -> &'static CommandTable {
+        self.table
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = (UserId, &User)> {
+        self.by_id.iter().map(|(id, user)| (*id, &**user))
     }
 
     pub fn remove(&mut self, id: UserId) {
@@ -242,9 +253,21 @@ impl SharedUsers {
         let mut users = Users::clone(&latest);
         let outcome = edit(&mut users)?;
         users.check_protected(config)?;
+        self.publish(&mut latest, users);
+        Ok(outcome)
+    }
+
+    /// Edits and publishes the users, where the edit itself keeps the server protected.
+    pub fn edit_unchecked(&self, edit: impl FnOnce(&mut Users)) {
+        let mut latest = self.latest.lock().expect("no holder panics");
+        let mut users = Users::clone(&latest);
+        edit(&mut users);
+        self.publish(&mut latest, users);
+    }
+
+    fn publish(&self, latest: &mut Arc<Users>, mut users: Users) {
         users.version = latest.version + 1;
         *latest = users.into();
         self.version.store(latest.version, Ordering::Release);
-        Ok(outcome)
     }
 }

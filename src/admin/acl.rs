@@ -3,17 +3,21 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::acl::{DEFAULT_USER, Grants, User, Users};
-use crate::commands::{Allowed, Args, CATEGORIES, CommandError, Flags, Redaction, Result};
+use crate::acl::{DEFAULT_USER, Grants, User, Users, stored_rules};
+use crate::commands::{Allowed, Args, CATEGORIES, CommandError, Flags, Redaction, Result, Scope};
 use crate::config::is_user_name;
+use crate::record::{DefinitionEdit, DefinitionKind, Op};
 use crate::resp::{Reply, excerpt, quotable};
-use crate::shard::{Control, ControlCommand};
+use crate::shard::{Control, ControlCommand, Wait};
 
 /// The length of a password from `ACL GENPASS`, by default and at most.
 const DEFAULT_PASSWORD_BITS: i64 = 256;
 const PASSWORD_BITS_MAX: i64 = 4096;
 /// How many entries `ACL LOG` returns without a count.
 const DEFAULT_LOG_COUNT: i64 = 10;
+
+/// All users are a part of every snapshot's index, which is read whole.
+const STORED_USERS_BYTES_MAX: usize = 128 << 20;
 
 /// The flags of the commands that change users. A failed transaction could not undo such a change.
 const CHANGES_USERS: Flags = Flags::ADMIN.union(Flags::NO_MULTI);
@@ -24,10 +28,12 @@ pub static COMMANDS: &[ControlCommand] = &[ControlCommand::container("acl", -2, 
 
 static ACL: &[ControlCommand] = &[
     ControlCommand::control("acl|setuser", -3, setuser)
+        .on(Scope::Definitions)
         .redacted(Redaction::from_word(2))
         .with(CHANGES_USERS)
         .about("Creates or changes a user. Either all of the rules are applied, or none."),
     ControlCommand::control("acl|deluser", -3, deluser)
+        .on(Scope::Definitions)
         .with(CHANGES_USERS)
         .about("Removes users, and closes their connections."),
     ControlCommand::control("acl|load", 2, load)
@@ -69,6 +75,67 @@ fn edit_users<T>(
     edited.map_err(|cause| CommandError::new(format!("ERR {cause}")))
 }
 
+/// Changes some users, and returns how many. `edit` changes a table, and returns the users' names.
+///
+/// With an ACL file, the change is made in memory, and `ACL SAVE` keeps it. Otherwise it becomes a
+/// record, and takes effect when that is released. `None` means that the command must wait.
+fn change_users(
+    cx: &mut Control,
+    edit: impl FnOnce(&mut Users) -> std::result::Result<Vec<String>, String>,
+) -> Result<Option<usize>> {
+    if cx.shard.config().aclfile.is_some() {
+        return Ok(Some(edit_users(cx, edit)?.len()));
+    }
+    if let Some(error) = cx.shard.db.write_block() {
+        return Err(error.clone());
+    }
+    // Rules are applied to the published users, which must include every earlier change.
+    let must_wait = cx.shard.observers.definitions.has_unpublished();
+    cx.client.waiting = must_wait.then_some(Wait::Definitions);
+    if must_wait {
+        return Ok(None);
+    }
+    let mut users = Users::clone(&cx.shard.server().users.latest());
+    let refusal = |cause| CommandError::new(format!("ERR {cause}"));
+    let names = edit(&mut users).map_err(refusal)?;
+    users.check_protected(cx.shard.config()).map_err(refusal)?;
+    for name in &names {
+        let user = users.id_of(name.as_bytes()).and_then(|id| users.get(id));
+        store_user(cx, name, user)?;
+    }
+    if users.get(cx.client.user).is_none() {
+        cx.close_after_reply();
+    }
+    Ok(Some(names.len()))
+}
+
+/// Emits the op that stores a user, or with `None` deletes it.
+fn store_user(cx: &mut Control, name: &str, user: Option<&User>) -> Result {
+    let kind = DefinitionKind::User;
+    let Some(user) = user else {
+        cx.emit(&Op::of_shard(name.as_bytes(), DefinitionEdit::Delete(kind)));
+        return Ok(());
+    };
+    let rules = stored_rules(user, cx.shard.config());
+    let definitions = cx.shard.keyspace().definitions();
+    let old_bytes = definitions
+        .get(kind, name.as_bytes())
+        .map_or(0, |old| old.len());
+    if rules.len() > old_bytes
+        && definitions.bytes_of(kind) - old_bytes + rules.len() > STORED_USERS_BYTES_MAX
+    {
+        return Err(CommandError::fixed(
+            "ERR the rules of all users would take more than 128 MiB",
+        ));
+    }
+    let body = rules.as_bytes();
+    cx.emit(&Op::of_shard(
+        name.as_bytes(),
+        DefinitionEdit::Set { kind, body },
+    ));
+    Ok(())
+}
+
 fn setuser(cx: &mut Control, mut args: Args) -> Result {
     let name = str::from_utf8(args.bytes()?)
         .ok()
@@ -76,31 +143,38 @@ fn setuser(cx: &mut Control, mut args: Args) -> Result {
     let name = name.ok_or(CommandError::fixed(
         "ERR Usernames can't contain spaces or null characters, and have 1 to 256 bytes of UTF-8",
     ))?;
-    edit_users(cx, |users| {
+    let table = cx.shard.commands();
+    let changed = change_users(cx, |users| {
         let id = users.id_of(name.as_bytes());
         let mut user = id
             .and_then(|id| users.get(id).cloned())
             .unwrap_or(User::named(name));
-        user.apply_all(args, cx.shard.commands())?;
+        user.apply_all(args, table)?;
         users.put(id, user);
-        Ok(())
+        Ok(vec![name.into()])
     })?;
-    cx.reply.ok();
+    if changed.is_some() {
+        cx.reply.ok();
+    }
     Ok(())
 }
 
 fn deluser(cx: &mut Control, names: Args) -> Result {
-    let count = edit_users(cx, |users| {
+    let deleted = change_users(cx, |users| {
         let ids = BTreeSet::from_iter(names.filter_map(|name| users.id_of(name)));
         if ids.contains(&DEFAULT_USER) {
             return Err("The 'default' user cannot be removed".into());
         }
-        for id in &ids {
-            users.remove(*id);
+        let mut names = Vec::new();
+        for id in ids {
+            names.extend(users.get(id).map(|user| user.name.clone()));
+            users.remove(id);
         }
-        Ok(ids.len())
+        Ok(names)
     })?;
-    cx.reply.count(count);
+    if let Some(count) = deleted {
+        cx.reply.count(count);
+    }
     Ok(())
 }
 

@@ -162,6 +162,8 @@ fn whole_value<'a>(change: &'a Change) -> Option<&'a [u8]> {
         | Change::Bloom(_)
         | Change::Coordination(_)
         | Change::Semaphore(_)
+        | Change::Definition(_)
+        | Change::ServerFlush(_)
         | Change::Tokens(_)
         | Change::Consumer(_) => None,
     }

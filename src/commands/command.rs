@@ -65,6 +65,20 @@ pub enum Scope {
     /// The command runs on every shard in order, while no other such command is running and no
     /// migration is committing.
     ServerExclusive,
+    /// The command runs as with `ServerExclusive`, and empties all shards or none.
+    Flush,
+    /// The command may change the server's definitions, so it runs on shard 0, whose log has them.
+    Definitions,
+}
+
+impl Scope {
+    pub fn is_every_shard(self) -> bool {
+        self == Self::Server || self.is_exclusive()
+    }
+
+    pub fn is_exclusive(self) -> bool {
+        matches!(self, Self::ServerExclusive | Self::Flush)
+    }
 }
 
 /// The arguments of a command that name pub/sub channels, for which a user needs permission.

@@ -27,6 +27,7 @@ impl CommandError {
     pub const NO_AUTH: Self = Self::fixed("NOAUTH Authentication required.");
     pub const CROSS_SLOT: Self =
         Self::fixed("CROSSSLOT Keys in request do not hash to the same slot");
+    pub const RECORD_TOO_LARGE: Self = Self::fixed("ERR the write would be larger than 1 GiB");
     pub const OUT_OF_MEMORY: Self =
         Self::fixed("OOM command not allowed when used memory > 'maxmemory'.");
 

@@ -107,7 +107,13 @@ impl ExecutedCommand<'_> {
     /// Returns the events of an op, or `None` if the op is not about a key.
     fn op_events(&self, op: &Op) -> Option<OpEvents> {
         let own_event = match &op.change {
-            Change::Shard(_) | Change::Consumer(_) | Change::Tokens(_) => return None,
+            Change::Shard(_)
+            | Change::Consumer(_)
+            | Change::ServerFlush(_)
+            | Change::Tokens(_)
+            | Change::Definition(_) => {
+                return None;
+            }
             Change::Key(KeyEdit::Delete) => return Some(self.deletion_events(op.key)),
             Change::List(ListEdit::Pop { .. } | ListEdit::Remove { .. })
             | Change::Hash(HashEdit::Remove(_))

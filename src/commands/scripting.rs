@@ -36,9 +36,7 @@ pub static COMMANDS: &[Command] = &[
     Command::container("script", -2, SCRIPT)
         .allowed(Allowed::WHILE_LOADING)
         .about("Manages the cache of scripts."),
-    Command::container("function", -2, FUNCTION)
-        .allowed(Allowed::WHILE_LOADING)
-        .about("Manages the libraries of functions."),
+    Command::container("function", -2, FUNCTION).about("Manages the libraries of functions."),
 ];
 
 static SCRIPT: &[Command] = &[
@@ -59,8 +57,8 @@ static FUNCTION: &[Command] = &[
         -3,
         ScriptVerb::Function(FunctionVerb::Load),
     )
-    .on(Scope::ServerExclusive)
-    .acl_categories(&["write", "scripting"])
+    .on(Scope::Definitions)
+    .with(Flags::WRITE)
     .redacted(Redaction::EMBEDDED_COMMAND)
     .about("Loads a library, or a single function from a name and a body."),
     manager(
@@ -74,16 +72,16 @@ static FUNCTION: &[Command] = &[
         3,
         ScriptVerb::Function(FunctionVerb::Delete),
     )
-    .on(Scope::ServerExclusive)
-    .acl_categories(&["write", "scripting"])
+    .on(Scope::Definitions)
+    .with(Flags::WRITE)
     .about("Removes a library."),
     manager(
         "function|flush",
         -2,
         ScriptVerb::Function(FunctionVerb::Flush),
     )
-    .on(Scope::ServerExclusive)
-    .acl_categories(&["write", "scripting"])
+    .on(Scope::Definitions)
+    .with(Flags::WRITE)
     .about("Removes all libraries."),
     manager(
         "function|stats",

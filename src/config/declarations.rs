@@ -136,6 +136,11 @@ settings! {
     aclfile: Option<PathBuf> = None, Optional(FileName),
         flag "aclfile", env "ACLFILE", key "security.aclfile", live false;
 
+    /// Starts with an unrestricted default user, whatever the log says of it. Use it after a lock-out.
+    ignore_stored_default_user: bool = false, YesOrNo,
+        flag "ignore-stored-default-user", env "IGNORE_STORED_DEFAULT_USER",
+        key "security.ignore_stored_default_user", live false;
+
     /// The certificate and its chain, in PEM. With it, all ports and links use TLS.
     tls_cert: Option<PathBuf> = None, Optional(FileName),
         flag "tls-cert", env "TLS_CERT", key "security.tls_cert", live false;

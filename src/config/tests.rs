@@ -77,6 +77,7 @@ fn unusual_config() -> Config {
         pubsub_buffer_bytes: 1024,
         requirepass: Some("-\"it's\\ \u{e9}\n".into()),
         aclfile: Some("users.acl".into()),
+        ignore_stored_default_user: true,
         replication_user: "copier".into(),
         tls_cert: Some("cert.pem".into()),
         tls_key: Some("key.pem".into()),

@@ -2,11 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::logged_map::logged_map;
 use crate::cluster::ClusterMap;
 use crate::config::Config;
 use crate::log::layout::{CLUSTER, NEXT_CLUSTER};
 use crate::log::metadata::{MetadataBlock, write_whole};
 use crate::log::{DataDir, Result, StorageError};
+use crate::store::Keyspace;
 
 /// The map file holds a cluster map, and the name of the group that this server belongs to.
 #[derive(Serialize, Deserialize)]
@@ -30,16 +32,21 @@ impl MapFile {
         dir.rename_durably(NEXT_CLUSTER, CLUSTER)
     }
 
-    /// Returns the map that a server starts with: either the stored map, or `configured`, which
-    /// comes from the setting `cluster-topology`.
+    /// Returns the map that a server starts with: that of the file, or else that in `keyspace`, which
+    /// is shard 0's, or `configured`, which comes from the setting `cluster-topology`.
     pub fn newest(
         dir: &DataDir,
+        keyspace: &Keyspace,
         config: &Config,
         configured: Option<ClusterMap>,
     ) -> Result<Option<ClusterMap>> {
         let path = dir.root.join(CLUSTER);
         let Some(Self { group, map }) = Self::read_if_there(&*dir.disk, &dir.root, CLUSTER)? else {
-            return Ok(configured);
+            let logged = logged_map(keyspace, config).map_err(|cause| {
+                let reason = format!("has a cluster map in its log that does not fit: {cause}");
+                StorageError::unusable(&dir.root, reason)
+            })?;
+            return Ok(logged.or(configured));
         };
         if config.cluster_group.as_ref() != Some(&group) {
             let reason = format!(

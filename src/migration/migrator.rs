@@ -2,6 +2,7 @@
 
 use super::effects::MigrationEffects;
 use super::job::MigrationJobResult;
+use super::logged_map::MapLogger;
 use super::message::{AbortCause, LinkId, MigrationMessage, MigrationPeer, ToSource, ToTarget};
 use super::source::MigrationSource;
 use super::steps::decision::follow_decision;
@@ -23,6 +24,7 @@ pub struct Migrator {
     target: Option<Box<MigrationTarget>>,
     /// Whether keys of slots that the shard has dropped are still to be freed.
     is_freeing: bool,
+    map_logger: MapLogger,
 }
 
 impl Migrator {
@@ -46,6 +48,7 @@ impl Migrator {
         let mut effects = MigrationEffects::default();
         let completed_keys = self.source.as_deref().map(MigrationSource::completed_keys);
         follow_decision(shard, completed_keys.unwrap_or_default());
+        self.map_logger.step(shard);
         if let Some(request) = shard.server().migrations.take_request(shard.index()) {
             self.source = Some(Box::new(MigrationSource::new(&request)));
         }

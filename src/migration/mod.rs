@@ -18,6 +18,7 @@ mod driver;
 mod effects;
 mod job;
 mod link;
+mod logged_map;
 mod map_file;
 mod map_writer;
 mod message;

@@ -55,7 +55,11 @@ impl<'a> Op<'a> {
     /// Returns the op's type and key as [`Op::as_event`] does, but for an imported op too.
     pub fn subject(&self) -> Option<(ChangeType, Option<&'a [u8]>)> {
         let change_type = match self.change {
-            Change::Consumer(_) | Change::Tokens(_) | Change::Shard(ShardEdit::Slots(_)) => {
+            Change::Consumer(_)
+            | Change::ServerFlush(_)
+            | Change::Tokens(_)
+            | Change::Definition(_)
+            | Change::Shard(ShardEdit::Slots(_)) => {
                 return None;
             }
             Change::Shard(ShardEdit::Flush) => return Some((ChangeType::Flush, None)),

@@ -1,8 +1,8 @@
 //! `RecordKind` tells the records that add data from those that a full disk must still accept.
 
 use super::{
-    Change, GroupEdit, HashEdit, JsonEdit, ListEdit, SemaphoreEdit, SetEdit, ShardEdit, StreamEdit,
-    ZsetEdit, ops,
+    Change, DefinitionEdit, GroupEdit, HashEdit, JsonEdit, ListEdit, SemaphoreEdit, SetEdit,
+    ShardEdit, StreamEdit, ZsetEdit, ops,
 };
 
 /// `RecordKind` says what a record does to the size of the data. As a disk fills up, the later
@@ -13,7 +13,7 @@ pub enum RecordKind {
     Addition,
     /// The record adds no data.
     Removal,
-    /// The record empties a database, and adds no data.
+    /// The record empties a database or is part of a server-wide flush, and adds no data.
     Flush,
 }
 
@@ -24,7 +24,10 @@ impl RecordKind {
             if op.change.adds_data() {
                 return Self::Addition;
             }
-            if op.change == Change::Shard(ShardEdit::Flush) {
+            if matches!(
+                op.change,
+                Change::Shard(ShardEdit::Flush) | Change::ServerFlush(_)
+            ) {
                 kind = Self::Flush;
             }
         }
@@ -40,6 +43,8 @@ impl Change<'_> {
                 | Self::Key(_)
                 | Self::Consumer(_)
                 | Self::Tokens(_)
+                | Self::ServerFlush(_)
+                | Self::Definition(DefinitionEdit::Delete(_))
                 | Self::List(ListEdit::Pop { .. } | ListEdit::Remove { .. })
                 | Self::Hash(HashEdit::Remove(_) | HashEdit::SetDeadline { .. })
                 | Self::Set(SetEdit::Remove(_))

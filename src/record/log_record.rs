@@ -6,6 +6,7 @@ use super::codec::{self, DecodeError};
 use super::migration::SlotEdit;
 use super::op::{Change, Envelope, ShardEdit};
 use super::ops::ops;
+use super::server_flush::ServerFlushEdit;
 
 /// `Record` is one atomic write: a command, a transaction or a round of expiries.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,6 +66,16 @@ impl Record<'_> {
         first.envelope().ok().filter(Envelope::is_shard_wide)?;
         match first.decode().ok()?.change {
             Change::Shard(ShardEdit::Slots(edit)) => Some(edit),
+            _ => None,
+        }
+    }
+
+    /// Returns the id of the server-wide flush that this record is a part of, if any.
+    pub fn flush_id(&self) -> Option<u64> {
+        let first = ops(self.ops).next()?.ok()?;
+        first.envelope().ok().filter(Envelope::is_bookkeeping)?;
+        match first.decode().ok()?.change {
+            Change::ServerFlush(ServerFlushEdit::SetId(id)) => Some(id),
             _ => None,
         }
     }

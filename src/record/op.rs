@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, byte_list, byte_pairs, scored, stream_entries};
 use super::{
-    BloomEdit, CoordinationEdit, GroupEdit, JsonEdit, SemaphoreEdit, SlotEdit, StreamEntry,
-    StreamId, TokenEdit,
+    BloomEdit, CoordinationEdit, DefinitionEdit, GroupEdit, JsonEdit, SemaphoreEdit,
+    ServerFlushEdit, SlotEdit, StreamEntry, StreamId, TokenEdit,
 };
 
 /// `Op` is one change to one key, or to the shard's own state.
@@ -17,8 +17,8 @@ use super::{
 pub struct Op<'a> {
     pub cause: Cause,
     pub db: u8,
-    /// The key. For [`Change::Consumer`] this is the consumer's name. It is empty for
-    /// [`Change::Tokens`], and for [`Change::Shard`] unless its [`SlotEdit`] says otherwise.
+    /// The key. For [`Change::Consumer`] and [`Change::Definition`] this is a name. It is empty for
+    /// [`Change::Tokens`] and [`Change::ServerFlush`], and for [`Change::Shard`] unless its [`SlotEdit`] says otherwise.
     #[serde(serialize_with = "codec::bytes")]
     pub key: &'a [u8],
     #[serde(borrow)]
@@ -75,7 +75,10 @@ impl<'a> Envelope<'a> {
 
     /// Returns whether the op is *bookkeeping*: it touches no key, only state of the shard's own.
     pub fn is_bookkeeping(&self) -> bool {
-        self.change_tag == ChangeTag::Consumer as u32 || self.change_tag == ChangeTag::Tokens as u32
+        self.change_tag == ChangeTag::Consumer as u32
+            || self.change_tag == ChangeTag::Tokens as u32
+            || self.change_tag == ChangeTag::Definition as u32
+            || self.change_tag == ChangeTag::ServerFlush as u32
     }
 }
 
@@ -111,6 +114,8 @@ pub enum Change<'a> {
     Coordination(CoordinationEdit),
     Semaphore(SemaphoreEdit),
     Tokens(TokenEdit),
+    Definition(#[serde(borrow)] DefinitionEdit<'a>),
+    ServerFlush(ServerFlushEdit),
 }
 
 /// `ConsumerEdit` is a change to a named consumer of the shard's changes. No flush or swap touches
@@ -320,7 +325,9 @@ change_variants!(
     Bloom(BloomEdit<'a>),
     Coordination(CoordinationEdit),
     Semaphore(SemaphoreEdit),
-    Tokens(TokenEdit)
+    Tokens(TokenEdit),
+    Definition(DefinitionEdit<'a>),
+    ServerFlush(ServerFlushEdit)
 );
 
 impl From<SlotEdit> for Change<'_> {
@@ -345,6 +352,6 @@ mod tests {
                 checked += 1;
             }
         }
-        assert!(checked > ChangeTag::Tokens as u8);
+        assert!(checked > ChangeTag::ServerFlush as u8);
     }
 }

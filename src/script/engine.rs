@@ -7,7 +7,7 @@ use super::api::{self, CommandExecutor};
 use super::cache::ScriptCache;
 use super::flags::ScriptFlags;
 use super::flush_mode::check_flush_mode;
-use super::functions::Functions;
+use super::functions::{Functions, StoredLibrary};
 use super::kill_switch::KillSwitch;
 use super::program::Program;
 use super::sandbox::{KILLED, Sandbox};
@@ -15,13 +15,15 @@ use super::shared_scripts::SharedScripts;
 use super::to_reply;
 use crate::commands::{Args, CommandError, Result, ScriptSource, ScriptVerb};
 use crate::config::Config;
+use crate::record::OpBuffer;
 use crate::resp::Reply;
+use crate::store::Definitions;
 
 /// One shard's Lua state, with its cached scripts and its functions.
 pub struct Engine {
     sandbox: Sandbox,
     cache: ScriptCache,
-    pub functions: Functions,
+    functions: Functions,
     switch: Arc<KillSwitch>,
 }
 
@@ -50,14 +52,35 @@ impl Engine {
         self.sandbox.release_spare_memory()
     }
 
+    /// Whether the compiled functions are those of this version of the definitions.
+    #[inline]
+    pub fn has_current_functions(&self, version: u64, config: &Config) -> bool {
+        self.functions.is_current(version, config)
+    }
+
+    /// Notes that the definitions have been replaced, so that their versions mean something else.
+    pub fn invalidate_functions(&mut self) {
+        self.functions.invalidate();
+    }
+
+    /// Returns the stored state of the libraries that may be out of date, for `update_libraries`.
+    pub fn take_outdated_libraries(&mut self, definitions: &Definitions) -> Vec<StoredLibrary> {
+        self.functions.take_outdated(definitions)
+    }
+
+    pub fn update_libraries(&mut self, stored: Vec<StoredLibrary>, config: &Config) {
+        self.functions.update(&self.sandbox, stored, config);
+    }
+
     /// Carries out a command that manages scripts and returns `None`, or returns the invocation
-    /// that a command such as `EVAL` asks for.
+    /// that a command such as `EVAL` asks for. A change to the functions is emitted into `ops`.
     pub fn prepare<'a>(
         &mut self,
         verb: ScriptVerb,
         mut args: Args<'a>,
         config: &Config,
         reply: &mut Reply,
+        ops: &mut OpBuffer,
     ) -> Result<Option<Invocation<'a>>> {
         self.sandbox.begin(config)?;
         match verb {
@@ -84,7 +107,8 @@ impl Engine {
                 reply.ok();
             }
             ScriptVerb::Function(verb) => {
-                self.functions.manage(&self.sandbox, verb, args, reply)?
+                self.functions
+                    .manage(&self.sandbox, verb, args, reply, ops)?
             }
         }
         Ok(None)

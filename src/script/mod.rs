@@ -25,6 +25,5 @@ mod watchdog;
 pub use self::api::CommandExecutor;
 pub use self::engine::{Engine, Invocation};
 pub use self::flags::ScriptFlags;
-pub use self::functions::Functions;
 pub use self::kill_switch::KillSwitch;
 pub use self::shared_scripts::SharedScripts;

@@ -20,6 +20,14 @@ impl Control<'_> {
         self.shard.db.renew_pins_at_next_commit();
     }
 
+    /// Closes the connection once the command's reply is sent. Until then a change to the users does
+    /// not disconnect it.
+    pub fn close_after_reply(&mut self) {
+        self.client.closing = true;
+        let registry = self.shard.server().registry_of(self.client.id);
+        registry.update(self.client.id, |info| info.is_closing = true);
+    }
+
     /// Publishes a message, once the command or its transaction has succeeded.
     pub fn publish(&mut self, message: Message) {
         self.shard.exec.pending.messages.push(message);

@@ -146,6 +146,8 @@ impl Shard {
     /// whether held replies and stalled requests should look again.
     pub fn end_iteration(&mut self, start: impl FnMut(Job)) -> bool {
         self.update_users();
+        exec::follow_functions(self);
+        exec::advance_server_flush(self);
         if self.exec.commands_since_sweep >= COMMANDS_PER_SWEEP_STEP {
             exec::sweep_after_commands(self);
         }
@@ -157,6 +159,7 @@ impl Shard {
         }
         let data_bytes = self.charged_bytes();
         let has_progressed = self.db.flush(self.context.elapsed_ms(), data_bytes, start);
+        self.publish_definitions();
         self.publish_progress();
         let has_unstalled = self.context.take_unstalled_requests();
         has_progressed || has_unstalled
@@ -174,6 +177,8 @@ impl Shard {
             let records = self.log().synced_sequence() - synced_before;
             self.context.sync_histograms().observe(duration, records);
         }
+        exec::advance_server_flush(self);
+        self.publish_definitions();
         self.publish_progress();
     }
 

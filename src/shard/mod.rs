@@ -20,12 +20,15 @@ mod process;
 
 mod clients;
 
+mod shared_definitions;
+
 mod server_state;
 
 mod context;
 
 mod sessions;
 
+mod flush_progress;
 mod observers;
 
 mod db;

@@ -7,6 +7,8 @@ pub enum Origin {
     Command,
     /// A transaction or a script has emitted the ops, and has applied them one command at a time.
     Transaction,
+    /// The ops are this shard's part of a flush that another shard has logged.
+    ServerFlush,
     /// The expiry sweep has staged some removals, and there are no other ops.
     Expiry,
     /// The eviction policy has staged some removals, and there are no other ops.
@@ -41,7 +43,7 @@ impl Origin {
     pub fn is_local(self) -> bool {
         matches!(
             self,
-            Self::Command | Self::Transaction | Self::Expiry | Self::Eviction
+            Self::Command | Self::Transaction | Self::ServerFlush | Self::Expiry | Self::Eviction
         )
     }
 }

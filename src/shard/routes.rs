@@ -92,6 +92,8 @@ impl Routes {
         status
             .last_migration_id
             .store(migrations.last_id(), Relaxed);
+        let is_undecided = migrations.undecided().is_some();
+        status.has_undecided_migration.store(is_undecided, SeqCst);
         let Some(name) = &context.config().cluster_group else {
             return;
         };

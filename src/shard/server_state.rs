@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::clients::{ClientInfo, ClientRegistry, SlowLog};
+use super::flush_progress::{FlushProgress, FlushState};
+use super::shared_definitions::SharedDefinitions;
 use crate::acl::{Denials, SharedUsers, Users};
 use crate::cluster::{MigrationRegistry, PrimaryLease, SharedOwnership};
 use crate::pubsub::SharedBroker;
@@ -19,6 +21,7 @@ pub struct ServerState {
     pub first_port: u16,
     pub broker: SharedBroker,
     pub users: SharedUsers,
+    pub definitions: CachePadded<SharedDefinitions>,
     pub denials: Denials,
     pub slow_log: SlowLog,
     pub script_texts: Arc<SharedScripts>,
@@ -29,6 +32,7 @@ pub struct ServerState {
     pub lease: CachePadded<PrimaryLease>,
     pub ownership: CachePadded<SharedOwnership>,
     pub migrations: CachePadded<MigrationRegistry>,
+    pub(super) flushes: FlushProgress,
     /// The status of each shard, by its index.
     pub shards: Vec<CachePadded<ShardStatus>>,
     is_locked: AtomicBool,
@@ -60,6 +64,8 @@ pub struct ShardStatus {
     pub agreed_version: AtomicU64,
     /// The highest id of a migration between groups in the shard's log.
     pub last_migration_id: AtomicU64,
+    /// Whether such a migration has frozen or imported its slots, and awaits the coordinators.
+    pub has_undecided_migration: AtomicBool,
     pub clients: ClientRegistry,
 }
 
@@ -78,11 +84,13 @@ impl ServerState {
         users: Users,
         first_port: u16,
         ownership: SlotOwnership,
+        flushes: FlushProgress,
     ) -> Self {
         Self {
             first_port,
             broker: Default::default(),
             users: SharedUsers::new(users),
+            definitions: Default::default(),
             denials: Default::default(),
             slow_log: Default::default(),
             script_texts: Default::default(),
@@ -92,6 +100,7 @@ impl ServerState {
             lease: Default::default(),
             ownership: CachePadded(SharedOwnership::new(shards, ownership)),
             migrations: CachePadded(MigrationRegistry::new(shards)),
+            flushes,
             shards: (0..shards).map(|_| CachePadded::default()).collect(),
             is_locked: false.into(),
         }
@@ -118,6 +127,11 @@ impl ServerState {
     pub fn try_lock_all_shards(self: &Arc<Self>) -> Option<AllShardsLock> {
         let was_locked = self.is_locked.swap(true, Acquire);
         (!was_locked).then(|| AllShardsLock(self.clone()))
+    }
+
+    /// Returns whether some shard has logged a flush that not all shards have on disk.
+    pub fn is_flushing(&self) -> bool {
+        self.flushes.state() != FlushState::Complete
     }
 
     /// Returns the version of the newest map of the coordinators that all shards have, or 0.

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::context::ShardContext;
 use super::db::{Db, Storage};
+use super::exec::follow_functions;
+use super::flush_progress::FlushProgress;
 use super::process::Process;
 use super::server_state::ServerState;
 use super::state::{Commands, Shard};
-use crate::acl::Users;
+use crate::acl::{StoredUsers, Users};
 use crate::clock::Clock;
 use crate::cluster::{ClusterMap, RoleState};
 use crate::config::{Config, Durability};
@@ -63,7 +65,17 @@ impl ShardSetup<'_> {
             port => port,
         };
         let ownership = merged_ownership(&dbs);
-        let server = ServerState::new(config.shards, self.users.clone(), first_port, ownership);
+        // The shards start side by side, and none may serve before the stored users are in force.
+        let definitions = dbs[0].keyspace().definitions();
+        let mut users = self.users.clone();
+        if config.aclfile.is_none() {
+            StoredUsers::new(&mut users, config).replace_all(definitions);
+        }
+        let flushes = FlushProgress::new(dbs.iter().map(|db| db.keyspace().flush_id()));
+        let server = ServerState::new(config.shards, users, first_port, ownership, flushes);
+        server
+            .definitions
+            .edit(|shared| shared.replace(definitions));
         let server = Arc::new(server);
         let is_all_synced = !dbs.iter().any(|db| db.log().is_stopped());
         let recovered = |(index, db)| RecoveredShard {
@@ -153,7 +165,9 @@ impl RecoveredShard {
         shard
             .routes
             .rebuild(&mut shard.context, shard.db.keyspace());
+        follow_functions(&mut shard);
         shard.update_write_block();
+        shard.check_for_unfinished_flush();
         shard.publish_progress();
         shard
     }

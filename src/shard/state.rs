@@ -48,6 +48,12 @@ pub(super) struct ExecState {
     pub pending: PendingRecord,
     /// The Lua engine is made when it is first needed, and is taken out while a script runs.
     pub engine: Option<Box<Engine>>,
+    /// The version of the definitions when their libraries were last compiled between requests.
+    pub followed_definitions: Option<u64>,
+    /// A record that is no earlier than this shard's part of the last server-wide flush.
+    pub flush_sequence: u64,
+    /// Whether the shard is a primary's, and knows of a flush that not all shards have on disk.
+    pub has_unfinished_flush: bool,
     /// The source of randomness for commands such as `SPOP`.
     pub rng: fastrand::Rng,
     /// When the running command began, on the monotonic clock.
@@ -149,6 +155,9 @@ impl Shard {
                 commands,
                 pending: PendingRecord::default(),
                 engine: None,
+                followed_definitions: None,
+                flush_sequence: 0,
+                has_unfinished_flush: false,
                 rng,
                 command_start_micros: context.clock().elapsed_micros(),
                 commands_since_sweep: 0,
@@ -250,6 +259,12 @@ impl Shard {
             self.observers.blocked.unblock_all();
         }
         self.update_write_block();
+        self.check_for_unfinished_flush();
+    }
+
+    /// Makes sure that a new primary serves no data before it has completed an interrupted flush.
+    pub(super) fn check_for_unfinished_flush(&mut self) {
+        self.exec.has_unfinished_flush = self.role.takes_writes() && self.server().is_flushing();
     }
 
     /// Whether a primary's record has been applied only in part, so that memory cannot be trusted.
@@ -280,10 +295,38 @@ impl Shard {
     /// be that of all shards' new logs.
     pub fn load(&mut self, db: Db) {
         self.db = db;
+        self.adopt_definitions();
         self.context.status().needs_reload.store(false, Release);
         self.routes.reset(&mut self.context, self.db.keyspace());
         self.update_write_block();
         self.publish_progress();
+    }
+
+    /// On shard 0, puts the definitions of a `Db` that has just been recovered into force.
+    pub(super) fn adopt_definitions(&mut self) {
+        if self.index() != 0 {
+            return;
+        }
+        let stored = self.db.keyspace().definitions();
+        self.observers
+            .definitions
+            .replace_all(&self.context, stored);
+        self.exec.followed_definitions = None;
+        if let Some(engine) = &mut self.exec.engine {
+            engine.invalidate_functions();
+        }
+    }
+
+    /// Puts the changes to definitions into force whose records have been released. This must come
+    /// before their replies are sent.
+    #[inline]
+    pub(super) fn publish_definitions(&mut self) {
+        if self.observers.definitions.has_unpublished() {
+            let state_of = |sequence| self.db.log().reply_state(sequence);
+            self.observers
+                .definitions
+                .publish(&mut self.context, state_of);
+        }
     }
 
     /// Shows the other shards how far this one's log has come.

@@ -11,8 +11,8 @@ use super::undo::{KeyUndo, UndoLog, UndoStep};
 use super::value::Value;
 use super::{bloom, coordination, hash, json, list, set, stream, string, zset};
 use crate::record::{
-    Cause, Change, ConsumerEdit, CoordinationEdit, Expiry, KeyEdit, Op, ShardEdit, StreamEdit,
-    StringEdit, TokenEdit,
+    Cause, Change, ConsumerEdit, CoordinationEdit, DefinitionEdit, Expiry, KeyEdit, Op,
+    ServerFlushEdit, ShardEdit, StreamEdit, StringEdit, TokenEdit,
 };
 
 /// Applies `op`, and adds to `undo_log`, if there is one, what it takes to undo the op.
@@ -33,6 +33,11 @@ pub fn apply(
         keyspace.token_floor = keyspace.token_floor.max(floor);
         return Ok(());
     }
+    // A server-wide flush is never part of a transaction, so it is never undone either.
+    if let Change::ServerFlush(ServerFlushEdit::SetId(id)) = op.change {
+        keyspace.flush_id = id;
+        return Ok(());
+    }
     if let Change::Consumer(edit) = op.change {
         let old = match edit {
             ConsumerEdit::Set(position) => keyspace.consumers.insert(key.into(), position),
@@ -43,7 +48,32 @@ pub fn apply(
         }
         return Ok(());
     }
+    if let Change::Definition(edit) = op.change {
+        apply_to_definition(keyspace, key, edit, undo_log);
+        return Ok(());
+    }
     apply_data_op(keyspace, op, undo_log)
+}
+
+#[cold]
+fn apply_to_definition(
+    keyspace: &mut Keyspace,
+    name: &[u8],
+    edit: DefinitionEdit,
+    undo_log: Option<&mut UndoLog>,
+) {
+    let body = match edit {
+        DefinitionEdit::Set { body, .. } => Some(body.into()),
+        DefinitionEdit::Delete(_) => None,
+    };
+    let old = keyspace.definitions.set(edit.kind(), name, body);
+    if let Some(log) = undo_log {
+        let held_bytes = old.as_ref().map_or(0, |body| body.len());
+        log.push(
+            UndoStep::Definition(edit.kind(), name.into(), old),
+            held_bytes,
+        );
+    }
 }
 
 /// Takes the next step of an op that [`apply`] has begun, and returns whether more steps remain.
@@ -172,7 +202,11 @@ fn apply_to_key(cell: &mut Option<Entry>, op: &Op, undoable: bool) -> Result<Key
         undoable,
     };
     match &op.change {
-        Change::Shard(_) | Change::Consumer(_) | Change::Tokens(_) => {
+        Change::Shard(_)
+        | Change::Consumer(_)
+        | Change::ServerFlush(_)
+        | Change::Tokens(_)
+        | Change::Definition(_) => {
             unreachable!("these name no key")
         }
         Change::Key(KeyEdit::Delete) => Ok(KeyUndo::Entry(cell.take())),

@@ -3,20 +3,23 @@
 use std::collections::BTreeMap;
 
 use super::database::{Database, KeyCounts};
+use super::definitions::Definitions;
 use super::garbage::{Garbage, GarbageQueue};
 use super::large::Entry;
 use super::slots::{ClusterMigrations, SlotOwnership, SlotState};
 use super::usage::UsageTracker;
-use crate::record::{ConsumerEdit, ConsumerPosition, Op, SlotEdit, TokenEdit};
+use crate::record::{ConsumerEdit, ConsumerPosition, Op, ServerFlushEdit, SlotEdit, TokenEdit};
 use crate::routing::SlotRange;
 
 /// A keyspace holds a shard's databases, and the state that belongs to no key: the consumers of
-/// changes, the floor of fencing tokens, and the ownership of slots.
+/// changes, the floor of fencing tokens, the ownership of slots, and on shard 0 the server's definitions.
 pub struct Keyspace {
     /// There is a database for every number that an op can name. An unused one owns no memory.
     pub(super) databases: Box<[Database; 256]>,
     pub(super) consumers: BTreeMap<Box<[u8]>, ConsumerPosition>,
     pub(super) token_floor: u64,
+    pub(super) flush_id: u64,
+    pub(super) definitions: Definitions,
     pub(super) slots: SlotState,
     pub usage: UsageTracker,
     garbage: GarbageQueue,
@@ -28,6 +31,8 @@ impl Default for Keyspace {
             databases: Box::new([const { Database::new() }; 256]),
             consumers: BTreeMap::new(),
             token_floor: 0,
+            flush_id: 0,
+            definitions: Definitions::default(),
             slots: SlotState::default(),
             usage: UsageTracker::default(),
             garbage: GarbageQueue::default(),
@@ -68,12 +73,25 @@ impl Keyspace {
         self.token_floor
     }
 
+    /// Returns the id of the last flush of several shards that this shard has taken part in, or 0.
+    #[inline]
+    pub fn flush_id(&self) -> u64 {
+        self.flush_id
+    }
+
+    /// Returns the function libraries, the users and the like. Only shard 0 has any.
+    #[inline]
+    pub fn definitions(&self) -> &Definitions {
+        &self.definitions
+    }
+
     /// Returns the ops that rebuild all the state that belongs to no key.
     pub fn describe_bookkeeping(&self) -> impl Iterator<Item = Op<'_>> {
         let consumers = self.consumers.iter();
         let consumers =
             consumers.map(|(name, position)| Op::of_shard(name, ConsumerEdit::Set(*position)));
         let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(self.token_floor));
+        let flush = Op::of_shard(b"", ServerFlushEdit::SetId(self.flush_id));
         let slot_edits = self
             .slot_ownership()
             .migrations()
@@ -81,8 +99,10 @@ impl Keyspace {
         let slot_edits = slot_edits.chain(self.importing_slots().map(SlotEdit::BeginImport));
         consumers
             .chain((self.token_floor > 0).then_some(floor))
+            .chain((self.flush_id > 0).then_some(flush))
             .chain(slot_edits.map(|edit| Op::of_shard(b"", edit)))
             .chain(self.cluster_migrations().describe())
+            .chain(self.definitions.describe())
     }
 
     /// Joins keyspaces that several threads have loaded from disjoint parts of the same data.
@@ -90,9 +110,11 @@ impl Keyspace {
         let mut whole = Self::default();
         for piece in pieces {
             whole.consumers.extend(piece.consumers);
+            whole.definitions.absorb(&piece.definitions);
             // The ops on slots have been applied to every piece.
             whole.slots = piece.slots;
             whole.token_floor = whole.token_floor.max(piece.token_floor);
+            whole.flush_id = whole.flush_id.max(piece.flush_id);
             for (ours, theirs) in whole.databases.iter_mut().zip(*piece.databases) {
                 ours.absorb(theirs);
             }

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::database::Database;
+use super::definitions::DefinitionBody;
 use super::keyspace::Keyspace;
 use super::large::Entry;
 use super::{bloom, coordination, hash, json, list, set, stream, string, zset};
 use crate::record::ConsumerPosition;
+use crate::record::DefinitionKind;
 
 /// The undo log of a transaction or script allows a rollback if it fails or cannot be logged.
 #[derive(Default)]
@@ -42,6 +44,7 @@ pub(super) enum UndoStep {
     },
     Swap(u8, u8),
     Consumer(Box<[u8]>, Option<ConsumerPosition>),
+    Definition(DefinitionKind, Box<[u8]>, Option<DefinitionBody>),
 }
 
 /// A key undo reverses one op on a key. It holds either the whole old entry, or what an in-place
@@ -115,6 +118,7 @@ impl UndoLog {
                 _ => key.len() + displaced_bytes,
             },
             UndoStep::Flush { database, .. } => database.memory_bytes(),
+            UndoStep::Definition(_, name, _) => name.len() + displaced_bytes,
             UndoStep::Swap(..) | UndoStep::Consumer(..) => 0,
         };
         // The size is doubled to allow for the step's small allocations and the vector's spare
@@ -136,7 +140,7 @@ impl UndoLog {
             UndoStep::Swap(a, b) => self
                 .origins
                 .extend([(a, self.original_db(b)), (b, self.original_db(a))]),
-            UndoStep::Key { .. } | UndoStep::Consumer(..) => {}
+            UndoStep::Key { .. } | UndoStep::Consumer(..) | UndoStep::Definition(..) => {}
         }
         self.steps.push(step);
     }
@@ -171,6 +175,9 @@ pub fn roll_back(keyspace: &mut Keyspace, log: UndoLog) {
             }
             UndoStep::Consumer(name, None) => {
                 keyspace.consumers.remove(&name);
+            }
+            UndoStep::Definition(kind, name, old) => {
+                keyspace.definitions.set(kind, &name, old);
             }
             UndoStep::Key { db, key, undo } => {
                 keyspace.edit(db, &key, false, |cell| revert(cell, undo))

@@ -10,6 +10,8 @@ mod commands;
 pub mod conversation;
 #[cfg(test)]
 mod crash;
+#[cfg(test)]
+mod definitions;
 pub mod fuzz;
 pub mod golden;
 #[cfg(test)]
@@ -18,6 +20,8 @@ pub mod migration;
 #[cfg(test)]
 mod replication;
 pub mod rig;
+#[cfg(test)]
+mod server_flush;
 pub mod sim_disk;
 pub mod small_volume;
 #[cfg(test)]

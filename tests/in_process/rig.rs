@@ -150,6 +150,7 @@ impl Rig {
 
     /// Tries a request once, without ending the iteration or running jobs.
     pub fn execute(&mut self, session: &mut Session, request: Request) -> Outcome {
+        self.shard.update_users();
         self.shard.read_clock();
         let outcome = self
             .shard
@@ -214,7 +215,7 @@ impl Rig {
                 Outcome::Done => break,
                 Outcome::Blocked => self.clock.advance_ms(1),
                 Outcome::Stalled => {}
-                Outcome::Elsewhere(_) | Outcome::Everywhere => {
+                Outcome::Elsewhere(_) | Outcome::OnShardZero | Outcome::Everywhere => {
                     panic!("the request is for another shard")
                 }
             }

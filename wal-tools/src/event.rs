@@ -2,8 +2,9 @@
 
 use ruvio::changes::{EffectCommand, MOVED, effects};
 use ruvio::record::{
-    Cause, Change, ChangeType, ConsumerEdit, CoordinationEdit, CoordinationValue, GroupEdit, Op,
-    SemaphoreEdit, ShardEdit, SlotEdit, StreamEdit, TokenEdit,
+    Cause, Change, ChangeType, ConsumerEdit, CoordinationEdit, CoordinationValue, DefinitionEdit,
+    DefinitionKind, GroupEdit, Op, SemaphoreEdit, ServerFlushEdit, ShardEdit, SlotEdit, StreamEdit,
+    TokenEdit,
 };
 
 use crate::history::RecoveryPoint;
@@ -66,6 +67,20 @@ fn note(op: &Op) -> Option<String> {
         Change::Semaphore(SemaphoreEdit::Remove(tokens)) => {
             format!("semaphore left by{}", listed(&mut tokens.iter().copied()))
         }
+        // A definition's body is never shown, since a user's has the hashes of its passwords.
+        Change::Definition(edit) => {
+            let kind = match edit.kind() {
+                DefinitionKind::Library => "function library",
+                DefinitionKind::User => "user",
+                DefinitionKind::ClusterMap => "cluster map",
+            };
+            let name = op.key.escape_ascii();
+            match edit {
+                DefinitionEdit::Set { .. } => format!("{kind} {name} defined"),
+                DefinitionEdit::Delete(_) => format!("{kind} {name} deleted"),
+            }
+        }
+        Change::ServerFlush(ServerFlushEdit::SetId(id)) => format!("flush {id} of all shards"),
         Change::Tokens(TokenEdit::RaiseFloor(floor)) => format!("floor of tokens {floor}"),
         Change::Shard(ShardEdit::Slots(edit)) => {
             let what = match edit {

@@ -53,6 +53,8 @@ pub fn effects<'a>(op: &Op<'a>) -> Vec<EffectCommand<'a>> {
         | Change::Coordination(_)
         | Change::Semaphore(_)
         | Change::Consumer(_)
+        | Change::Definition(_)
+        | Change::ServerFlush(_)
         | Change::Tokens(_) => return Vec::new(),
         Change::Stream(edit) => return several(stream::effects(op.key, edit)),
         Change::Json(edit) => return several(json::effects(op.key, edit)),

@@ -176,7 +176,7 @@ impl FillClaims {
         }
     }
 
-    pub(super) fn cancel_database(&mut self, db: u8) {
+    pub fn cancel_database(&mut self, db: u8) {
         for kind in [EntryKind::Claim, EntryKind::StaleMark] {
             let ids = self.tables[kind as usize]
                 .by_key

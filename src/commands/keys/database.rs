@@ -2,7 +2,7 @@
 
 use crate::commands::txn::parse_db;
 use crate::commands::{Args, CommandError, Result, Txn};
-use crate::record::ShardEdit;
+use crate::record::{ServerFlushEdit, ShardEdit};
 use crate::resp::parse_i64;
 
 /// As in Redis, an expired key counts until it has been removed.
@@ -44,12 +44,19 @@ fn flush(tx: &mut Txn, mut args: Args, dbs: impl Iterator<Item = u8>) -> Result 
     // thread.
     args.one_of(&[("ASYNC", ()), ("SYNC", ())]);
     args.finish()?;
+    tx.reply.ok();
+    if tx.config.has_several_shards() {
+        // Shard 0 decides on the flush. The other shards log it when they see its id.
+        if tx.shard != 0 {
+            return Ok(());
+        }
+        tx.emit_in(0, b"", ServerFlushEdit::SetId(tx.keyspace.flush_id() + 1));
+    }
     for db in dbs {
         if has_keys(tx, db) {
             tx.emit_in(db, b"", ShardEdit::Flush);
         }
     }
-    tx.reply.ok();
     Ok(())
 }
 

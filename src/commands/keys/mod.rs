@@ -129,12 +129,12 @@ pub static DATABASE_COMMANDS: &[Command] = &[
         .invalidates(Invalidation::NamedDatabases)
         .about("Exchanges the contents of two databases."),
     Command::write("flushdb", -1, Keys::None, database::flushdb)
-        .on(Scope::ServerExclusive)
+        .on(Scope::Flush)
         .acl_categories(&["keyspace", "dangerous"])
         .invalidates(Invalidation::SelectedDatabase)
         .about("Empties the selected database."),
     Command::write("flushall", -1, Keys::None, database::flushall)
-        .on(Scope::ServerExclusive)
+        .on(Scope::Flush)
         .acl_categories(&["keyspace", "dangerous"])
         .invalidates(Invalidation::AllDatabases)
         .about("Empties every database."),

@@ -334,7 +334,12 @@ impl MigrationSource {
         if is_behind && self.rounds < CAPTURE_ROUNDS_MAX {
             return Ok(Some(SourceStage::Draining));
         }
-        let Some(flush_lock) = shard.server().try_lock_all_shards() else {
+        // A flush goes on after its client has gone, and so can outlast that client's lock.
+        let server = shard.server();
+        let Some(flush_lock) = server
+            .try_lock_all_shards()
+            .filter(|_| !server.is_flushing())
+        else {
             // The source keeps draining, since the flush may be waiting for room in the capture.
             return Ok(is_behind.then_some(SourceStage::Draining));
         };

@@ -1,25 +1,32 @@
 //! `FUNCTION` manages libraries of named functions, which `FCALL` runs.
 
 mod register;
+mod stored;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
-use std::rc::Rc;
 
 use mlua::LuaString;
 
 use self::register::{CHUNK_NAME, RegisteredFunction, check_name, run_library};
+use self::stored::CacheState;
+pub use self::stored::StoredLibrary;
 use super::flags::{ScriptFlags, Shebang};
 use super::flush_mode::check_flush_mode;
 use super::program::Program;
 use super::sandbox::Sandbox;
 use crate::commands::{Args, CommandError, FunctionVerb, Result};
+use crate::config::Config;
 use crate::glob::Glob;
+use crate::record::{DefinitionEdit, DefinitionKind, Op, OpBuffer};
 use crate::resp::{Reply, excerpt};
+use crate::store::{DefinitionBody, Definitions};
 
 const DELETED_NAMES_MAX: usize = 64;
+/// All libraries are a part of every snapshot's index, which is read whole.
+const CODE_BYTES_MAX: usize = 512 << 20;
 
-/// The function libraries that one shard has loaded.
-#[derive(Clone, Default)]
+/// The function libraries that one shard has compiled.
+#[derive(Default)]
 pub struct Functions {
     libraries: BTreeMap<Vec<u8>, Library>,
     /// The functions of all libraries, by name in lower case.
@@ -27,17 +34,22 @@ pub struct Functions {
     /// The length of all the libraries' code.
     code_bytes: usize,
     /// Whether repeating a load or a deletion succeeds. Cluster clients send each change to every
-    /// port, and each port passes it to every shard.
+    /// port, and each port passes it to shard 0.
     allows_repeats: bool,
     /// The names of the libraries deleted last, by which a repeated deletion is recognised.
     recently_deleted: VecDeque<Vec<u8>>,
+    cache_state: CacheState,
+    /// The stored libraries that this server could not compile, each with the error. They are in
+    /// `libraries` too, without functions, so that they can be listed, replaced and deleted.
+    failed: BTreeMap<Vec<u8>, CommandError>,
+    /// The limits under which `failed` last grew. With other limits they are tried again.
+    limits_at_failure: (usize, u64),
 }
 
-#[derive(Clone)]
 struct Library {
     /// The library's source. It is not a Lua string, because Lua hashes only a sample of a long
     /// string, so similar texts would collide.
-    code: Rc<[u8]>,
+    code: DefinitionBody,
     functions: Vec<RegisteredFunction>,
     /// How much Lua's memory grew while the library was loaded.
     memory_bytes: usize,
@@ -45,6 +57,11 @@ struct Library {
 
 fn refusal<T>(text: String) -> Result<T> {
     Err(CommandError::new(format!("ERR {text}")))
+}
+
+/// Returns the settings on which it can depend whether a library compiles.
+fn limits(config: &Config) -> (usize, u64) {
+    (config.script_max_memory_bytes, config.script_max_time_ms)
 }
 
 fn lookup_name(function: &RegisteredFunction) -> Vec<u8> {
@@ -61,25 +78,91 @@ impl Functions {
 
     pub fn get(&self, name: &[u8]) -> Result<Program> {
         let program = self.programs.get(&name.to_ascii_lowercase()).cloned();
-        program.ok_or(CommandError::fixed("ERR Function not found"))
+        program.ok_or_else(|| match self.failed.first_key_value() {
+            None => CommandError::fixed("ERR Function not found"),
+            Some((library, cause)) => CommandError::new(format!(
+                "ERR Function not found. The stored library '{}' could not be loaded: {cause}",
+                excerpt(library)
+            )),
+        })
     }
 
+    /// Whether the compiled libraries are those of this version of the definitions.
+    #[inline]
+    pub fn is_current(&self, version: u64, config: &Config) -> bool {
+        self.cache_state.is_current(version)
+            && (self.failed.is_empty() || self.limits_at_failure == limits(config))
+    }
+
+    /// Has the next `take_outdated` compare all libraries, since the definitions were replaced.
+    pub fn invalidate(&mut self) {
+        self.cache_state.invalidate();
+    }
+
+    /// Returns the stored state of the libraries that may be out of date, for `update`.
+    pub fn take_outdated(&mut self, definitions: &Definitions) -> Vec<StoredLibrary> {
+        for name in self.failed.keys() {
+            self.cache_state.touch(name);
+        }
+        self.cache_state
+            .take_outdated(definitions, self.libraries.keys())
+    }
+
+    /// Compiles and removes libraries, so that they match their stored state.
+    pub fn update(&mut self, sandbox: &Sandbox, mut stored: Vec<StoredLibrary>, config: &Config) {
+        let retries = self.limits_at_failure != limits(config);
+        stored.retain(|(name, code)| {
+            let compiled = self.libraries.get(name).map(|library| &library.code);
+            compiled != code.as_ref() || (retries && self.failed.contains_key(name))
+        });
+        // All old versions go first, since a function can have moved from one library to another.
+        for (name, _) in &stored {
+            if let Err(error) = self.remove(sandbox, name) {
+                tracing::warn!("cannot collect Lua's garbage: {error}");
+            }
+        }
+        for (name, code) in stored {
+            let Some(code) = code else { continue };
+            let loaded = sandbox
+                .begin(config)
+                .and_then(|()| self.compile(sandbox, &name, code.clone()));
+            if let Err(error) = loaded {
+                tracing::error!(
+                    "cannot load the stored function library '{}': {error}",
+                    excerpt(&name).escape_debug()
+                );
+                self.insert(&name, code, Vec::new(), 0);
+                self.failed.insert(name, error);
+            }
+        }
+        self.limits_at_failure = limits(config);
+    }
+
+    /// Runs a subcommand of `FUNCTION`. A change is made here at once, and is also emitted into `ops`.
+    /// If those are not committed, the next `update` takes the change back.
     pub fn manage(
         &mut self,
         sandbox: &Sandbox,
         verb: FunctionVerb,
         mut args: Args,
         reply: &mut Reply,
+        ops: &mut OpBuffer,
     ) -> Result {
         match verb {
-            FunctionVerb::Load => reply.bulk(self.load(sandbox, args)?),
+            FunctionVerb::Load => reply.bulk(self.load(sandbox, args, ops)?),
             FunctionVerb::List => self.list(sandbox, args, reply)?,
             FunctionVerb::Delete => {
-                self.delete(sandbox, args.bytes()?)?;
+                self.delete(sandbox, args.bytes()?, ops)?;
                 reply.ok();
             }
             FunctionVerb::Flush => {
                 check_flush_mode(args, "ERR FUNCTION FLUSH only supports SYNC|ASYNC option")?;
+                for name in self.libraries.keys() {
+                    ops.push(&Op::of_shard(
+                        name,
+                        DefinitionEdit::Delete(DefinitionKind::Library),
+                    ));
+                }
                 *self = Self::new(self.allows_repeats);
                 sandbox.collect_garbage()?;
                 reply.ok();
@@ -90,26 +173,52 @@ impl Functions {
     }
 
     /// Runs `FUNCTION LOAD`, and returns the library's name.
-    fn load<'a>(&mut self, sandbox: &Sandbox, mut args: Args<'a>) -> Result<&'a [u8]> {
+    fn load<'a>(
+        &mut self,
+        sandbox: &Sandbox,
+        mut args: Args<'a>,
+        ops: &mut OpBuffer,
+    ) -> Result<&'a [u8]> {
         let may_replace = args.len() > 1 && args.keyword("REPLACE");
         let first = args.bytes()?;
-        let memory_before = sandbox.lua.used_memory();
-        let (name, code, functions) = match args.len() {
+        let (name, code) = match args.len() {
             0 => {
-                let (name, body) = read_header(first)?;
+                let (name, _) = read_header(first)?;
                 if let Some(old) = self.libraries.get(name).filter(|_| !may_replace) {
                     if self.allows_repeats && *old.code == *first {
                         return Ok(name);
                     }
                     return refusal(format!("Library '{}' already exists", excerpt(name)));
                 }
-                (name, first, run_library(sandbox, body)?)
+                (name, first)
             }
             1 if !may_replace => {
                 let body = args.bytes()?;
-                (first, body, vec![single_function(sandbox, first, body)?])
+                // The stored code tells the two forms apart by the header.
+                if body.starts_with(b"#!") {
+                    return refusal("the body of a single function cannot begin with #!".into());
+                }
+                (first, body)
             }
             _ => return refusal(format!("Unknown option given: {}", excerpt(first))),
+        };
+        self.cache_state.touch(name);
+        self.compile(sandbox, name, code.into())?;
+        let edit = DefinitionEdit::Set {
+            kind: DefinitionKind::Library,
+            body: code,
+        };
+        ops.push(&Op::of_shard(name, edit));
+        Ok(name)
+    }
+
+    /// Compiles a library, and puts it in place of any of that name.
+    fn compile(&mut self, sandbox: &Sandbox, name: &[u8], code: DefinitionBody) -> Result {
+        let memory_before = sandbox.lua.used_memory();
+        let functions = if code.starts_with(b"#!") {
+            run_library(sandbox, read_header(&code)?.1)?
+        } else {
+            vec![single_function(sandbox, name, &code)?]
         };
         let replaced = self
             .libraries
@@ -131,8 +240,22 @@ impl Functions {
                 "the libraries' code would be longer than script-max-memory-bytes, which is {limit}"
             ));
         }
+        if self.code_bytes + code.len() > CODE_BYTES_MAX {
+            return refusal("the libraries' code would be longer than 512 MiB".into());
+        }
         let memory_bytes = sandbox.lua.used_memory().saturating_sub(memory_before);
         self.remove(sandbox, name)?;
+        self.insert(name, code, functions, memory_bytes);
+        Ok(())
+    }
+
+    fn insert(
+        &mut self,
+        name: &[u8],
+        code: DefinitionBody,
+        functions: Vec<RegisteredFunction>,
+        memory_bytes: usize,
+    ) {
         let programs = functions
             .iter()
             .map(|function| (lookup_name(function), function.program.clone()));
@@ -141,17 +264,22 @@ impl Functions {
         self.libraries.insert(
             name.into(),
             Library {
-                code: code.into(),
+                code,
                 functions,
                 memory_bytes,
             },
         );
-        Ok(name)
     }
 
-    fn delete(&mut self, sandbox: &Sandbox, name: &[u8]) -> Result {
+    fn delete(&mut self, sandbox: &Sandbox, name: &[u8], ops: &mut OpBuffer) -> Result {
         let is_repeat = self.recently_deleted.iter().any(|deleted| deleted == name);
-        if !self.remove(sandbox, name)? && !is_repeat {
+        self.cache_state.touch(name);
+        if self.remove(sandbox, name)? {
+            ops.push(&Op::of_shard(
+                name,
+                DefinitionEdit::Delete(DefinitionKind::Library),
+            ));
+        } else if !is_repeat {
             return Err(CommandError::fixed("ERR Library not found"));
         }
         if self.allows_repeats && !is_repeat {
@@ -166,6 +294,7 @@ impl Functions {
         let Some(library) = self.libraries.remove(name) else {
             return Ok(false);
         };
+        self.failed.remove(name);
         for function in library.functions {
             self.programs.remove(&lookup_name(&function));
         }

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::state::Connection;
-use crate::commands::{Scope, Traits};
+use crate::commands::Traits;
 use crate::runtime::ShardMessage;
 use crate::server::requests::{ForwardedBatch, REPLY_BYTES_PER_ITERATION};
 use crate::server::socket::SocketPeer;
@@ -74,7 +74,15 @@ impl Connection<'_> {
     /// Runs the next request on the owner of `slot`, which gets the whole session state. If the
     /// slot has migrated meanwhile, the request stays in the buffer.
     pub(super) async fn forward_alone(&mut self, slot: u16) -> io::Result<()> {
-        let owner = self.owner(slot);
+        self.forward_alone_to(self.owner(slot), slot).await
+    }
+
+    /// Runs the next request, which names no key, on shard 0.
+    pub(super) async fn forward_to_first_shard(&mut self) -> io::Result<()> {
+        self.forward_alone_to(0, 0).await
+    }
+
+    async fn forward_alone_to(&mut self, owner: usize, slot: u16) -> io::Result<()> {
         let batch = self.batch_for_next_request(slot);
         let peer = batch.peer.clone();
         let last_write = self.last_write_on(owner);
@@ -100,7 +108,7 @@ impl Connection<'_> {
         let handle = self.handle;
         let server_state = handle.shard.borrow().server().clone();
         let mut exclusive_lock = None;
-        while command.scope == Scope::ServerExclusive && exclusive_lock.is_none() {
+        while command.scope.is_exclusive() && exclusive_lock.is_none() {
             exclusive_lock = server_state.try_lock_all_shards();
             if exclusive_lock.is_none() {
                 sleep(LOCK_POLL_INTERVAL).await;
@@ -115,9 +123,8 @@ impl Connection<'_> {
             session_state.client.replies = Replies::On;
             let in_flight = self.send(shard, batch, session_state);
             match exclusive_lock {
-                // The shards run in order, so that a restore to before a flush's first record is
-                // before all of its records. No peer is passed, because the lock's holder must not
-                // wait for a socket.
+                // The shards run in order, since shard 0 decides on a flush. No peer is passed,
+                // because the lock's holder must not wait for a socket.
                 Some(_) => batches.push(self.await_return(in_flight, None).await?),
                 None => all_in_flight.push((peer, in_flight)),
             }

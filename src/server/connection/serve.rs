@@ -165,6 +165,7 @@ impl Connection<'_> {
             }
             match outcome {
                 Outcome::Elsewhere(slot) => Box::pin(self.forward_alone(slot)).await?,
+                Outcome::OnFirstShard => Box::pin(self.forward_to_first_shard()).await?,
                 Outcome::Everywhere => Box::pin(self.forward_everywhere()).await?,
                 _ if Box::pin(self.wait(outcome, progress)).await? => {}
                 _ => return Ok(StopReason::Closes),

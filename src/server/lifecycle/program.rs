@@ -161,7 +161,8 @@ fn start_serve_and_stop(
         .unwrap_or_default();
     let role_state = role_file.initial_state(&config);
     let map = match shards[0].db.log().data_dir() {
-        Some(dir) => MapFile::newest(dir, &config, map).map_err(ServerError::Storage)?,
+        Some(dir) => MapFile::newest(dir, shards[0].db.keyspace(), &config, map)
+            .map_err(ServerError::Storage)?,
         None => map,
     };
     if let Some(map) = map

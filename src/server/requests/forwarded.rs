@@ -181,7 +181,9 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
                     break;
                 }
             }
-            Outcome::Everywhere => unreachable!("a forwarded command is not forwarded again"),
+            Outcome::OnFirstShard | Outcome::Everywhere => {
+                unreachable!("a forwarded command is not forwarded again")
+            }
         }
     }
     if session.awaits_replicas() {

@@ -22,6 +22,8 @@ pub enum Wait {
     Sync(u64),
     /// The command waits for the outcome in `Client::role_change`.
     RoleChange,
+    /// The command waits until all earlier changes to definitions have been published.
+    Definitions,
     /// The command waits for progress of a migration between groups.
     Migration { until_ms: u64 },
     /// The command waits until the client's writes are on the local disk or on replicas.
@@ -58,6 +60,8 @@ pub struct Client {
     pub confirmation: Option<ClientDurability>,
     /// Whether the server's data has been replaced since one of the client's writes.
     pub has_lost_writes: bool,
+    /// Whether the client has changed a definition, which its next request must find in force.
+    pub has_changed_definitions: bool,
     pub role_change: Option<RoleChangeOutcome>,
     pub is_on_replica_port: bool,
     /// The kind of link that the connection turns into, instead of closing.
@@ -110,6 +114,7 @@ impl Client {
             replies: Replies::On,
             confirmation: None,
             has_lost_writes: false,
+            has_changed_definitions: false,
             role_change: None,
             is_on_replica_port: false,
             becomes: None,

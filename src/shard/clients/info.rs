@@ -22,6 +22,8 @@ pub struct ClientInfo {
     pub is_resp3: bool,
     pub last_command: &'static str,
     pub is_blocked: bool,
+    /// Whether the connection is about to close by itself, after one more reply.
+    pub is_closing: bool,
     pub link: Option<LinkKind>,
     pub follows_changes: bool,
     /// The number of commands in the client's open transaction, and their bytes.
@@ -57,6 +59,7 @@ impl ClientInfo {
             is_resp3: false,
             last_command: client.last_command,
             is_blocked: false,
+            is_closing: false,
             link: None,
             follows_changes: false,
             queued: None,

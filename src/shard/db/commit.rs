@@ -42,16 +42,24 @@ impl Db {
     ) -> Result<u64, WriteError> {
         self.reserve(origin, ops, observers)?;
         self.apply_write(origin, ops, context)?;
+        let has_bookkeeping = self.has_bookkeeping;
         let sequence = self.append(origin, ops, context.now_micros());
         let write = CommittedWrite {
             origin,
             removals: self.removals.ops.bytes(),
             emptied_hashes: &self.removals.emptied_hashes,
             ops,
+            has_bookkeeping,
             keyspace: &self.keyspace,
             depends_on: self.log.needed_for_messages(),
         };
         observers.on_commit(&write, context);
+        // Without a log, a record is released at once, and its reply may leave before the next flush.
+        if has_bookkeeping {
+            observers
+                .definitions
+                .publish(context, |sequence| self.log.reply_state(sequence));
+        }
         if !self.removals.ops.is_empty() {
             self.removals.clear();
         }
@@ -85,6 +93,8 @@ impl Db {
                 }
                 Ok(())
             }
+            // The flush has been decided, so only the lack of room can put it off.
+            Origin::ServerFlush => self.log.reserve(bytes, || RecordKind::Flush),
             // A replica's write block is for its clients, and not for its primary.
             Origin::Replication { .. } => {
                 self.log.admit_writer()?;
@@ -129,16 +139,16 @@ impl Db {
             return Ok(());
         }
         let applied = self.timed(context.clock(), |db| {
-            let edits_consumers = &mut db.has_edited_consumers;
+            let has_bookkeeping = &mut db.has_bookkeeping;
             if !db.removals.ops.is_empty() {
                 apply_ops(
                     &mut db.keyspace,
                     db.removals.ops.bytes(),
                     None,
-                    edits_consumers,
+                    has_bookkeeping,
                 )?;
             }
-            apply_ops(&mut db.keyspace, ops, None, edits_consumers)
+            apply_ops(&mut db.keyspace, ops, None, has_bookkeeping)
         });
         applied.map_err(|fault| self.reject_ops(origin, &fault, context))
     }
@@ -197,16 +207,16 @@ impl Db {
             _ if origin.is_local() && ops.is_empty() => {}
             _ => self.log.append(ops, now_micros),
         }
-        if self.has_edited_consumers {
-            self.note_consumer_edits(origin, ops);
+        if self.has_bookkeeping {
+            self.note_bookkeeping(origin, ops);
         }
         self.log.last_sequence()
     }
 
-    /// Moves the consumers' pins on the log. A record that does nothing else is not counted as lag.
+    /// Moves the consumers' pins on the log. A record that changes no key is not counted as lag.
     #[cold]
-    fn note_consumer_edits(&mut self, origin: Origin, ops: &[u8]) {
-        self.has_edited_consumers = false;
+    fn note_bookkeeping(&mut self, origin: Origin, ops: &[u8]) {
+        self.has_bookkeeping = false;
         let sequence = self.log.last_sequence();
         let Some(storage) = self.log.storage_mut() else {
             return;
@@ -248,12 +258,15 @@ pub(super) fn apply_ops(
     keyspace: &mut Keyspace,
     ops: &[u8],
     mut undo: Option<&mut UndoLog>,
-    edits_consumers: &mut bool,
+    has_bookkeeping: &mut bool,
 ) -> Result<(), String> {
     for op in record::ops(ops) {
         let op = op.and_then(|op| op.decode());
         let op = op.map_err(|error| error.to_string())?;
-        *edits_consumers |= matches!(op.change, Change::Consumer(_));
+        *has_bookkeeping |= matches!(
+            op.change,
+            Change::Consumer(_) | Change::Definition(_) | Change::ServerFlush(_)
+        );
         apply(keyspace, &op, undo.as_deref_mut())
             .map_err(|error| format!("an op that does not fit the data: {error}"))?;
     }

@@ -22,8 +22,9 @@ pub struct Db {
     pub(super) fencing: Fencing,
     /// The error for writes while the shard may make no record of its own, as on a replica.
     pub(super) write_block: Option<CommandError>,
-    /// Whether the named consumers, or their pins on the log, may have changed since the last commit.
-    pub(super) has_edited_consumers: bool,
+    /// Whether the named consumers, their pins on the log or the definitions may have changed since
+    /// the last commit.
+    pub(super) has_bookkeeping: bool,
     pub(super) fills: FillClaims,
     sweep: ExpirySweep,
     victims: EvictionSampler,
@@ -51,7 +52,7 @@ impl Db {
             log,
             removals: Removals::default(),
             write_block: None,
-            has_edited_consumers: false,
+            has_bookkeeping: false,
             fills: FillClaims::default(),
             sweep: ExpirySweep::default(),
             victims: EvictionSampler::default(),
@@ -131,7 +132,7 @@ impl Db {
 
     /// Has the next commit set the pins on the log to those of the named consumers that exist.
     pub(in crate::shard) fn renew_pins_at_next_commit(&mut self) {
-        self.has_edited_consumers = true;
+        self.has_bookkeeping = true;
     }
 
     pub fn issued_tokens(&self) -> IssuedTokens {
@@ -272,7 +273,11 @@ impl Db {
         data_bytes: usize,
         mut start: impl FnMut(Job),
     ) -> bool {
-        let has_progressed = self.log.flush(elapsed_ms, data_bytes as u64, &mut start);
+        let has_progressed = self.log.flush(
+            elapsed_ms,
+            (data_bytes + self.keyspace.definitions().bytes()) as u64,
+            &mut start,
+        );
         let garbage = self.keyspace.take_garbage();
         if !garbage.is_empty() {
             start(Job::Free(garbage));

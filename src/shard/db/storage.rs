@@ -55,7 +55,8 @@ impl Storage {
             whose.unwrap_or_default(),
             last.point.sequence
         );
-        let data_bytes = keyspace.memory_bytes(config.databases) as u64;
+        let data_bytes =
+            (keyspace.memory_bytes(config.databases) + keyspace.definitions().bytes()) as u64;
         let snapshot_bytes = checkpoints.snapshot_bytes_max(0, data_bytes);
         let storage = Self {
             log: Log::resume(dir.clone(), shard, settings, resume, last, snapshot_bytes)?,

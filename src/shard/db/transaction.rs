@@ -24,12 +24,7 @@ impl Db {
         clock: &dyn Clock,
     ) {
         let applied = self.timed(clock, |db| {
-            apply_ops(
-                &mut db.keyspace,
-                ops,
-                Some(undo),
-                &mut db.has_edited_consumers,
-            )
+            apply_ops(&mut db.keyspace, ops, Some(undo), &mut db.has_bookkeeping)
         });
         applied.expect("an emitted op fits the data");
     }

@@ -68,7 +68,7 @@ fn disconnect_shut_out(context: &ShardContext, old: &Users, running: Option<&mut
     let running_id = running.as_ref().map(|client| client.id);
     let registry = &context.status().clients;
     for client in registry.all() {
-        if Some(client.id) != running_id && !may_stay(context, &client, old) {
+        if Some(client.id) != running_id && !client.is_closing && !may_stay(context, &client, old) {
             registry.disconnect(client.id);
         }
     }

@@ -51,7 +51,7 @@ pub fn admit(
     }
     if session.queue.is_some()
         && config.is_cluster()
-        && matches!(command.scope, Scope::Server | Scope::ServerExclusive)
+        && (command.scope.is_every_shard() || command.scope == Scope::Definitions)
     {
         return Err(CommandError::new(format!(
             "ERR '{}' acts on all shards, so it is not allowed inside a transaction",

@@ -1,6 +1,6 @@
 //! Dispatch takes a request through admission and routing to the code that runs its kind of command.
 
-use super::access::needs_auth;
+use super::access::{needs_auth, update_users};
 use super::admission::{admit, is_held_by_pause};
 use super::blocking::{BlockedState, block, poll_blocked, serve_blocked};
 use super::command::run_data_command;
@@ -13,7 +13,10 @@ use super::outcome::{Outcome, Resolved};
 use super::pending::{commit_command, fail_for_memory, hold_reply_for_all, publish_pending};
 use super::routing::divert;
 use super::scripts::run_script_command;
-use crate::commands::{Args, Command, CommandError, Flags, Handler, Traits, TransactionVerb};
+use super::server_flush::{finish_flush_command, hold_for_flush, repeats_flush};
+use crate::commands::{
+    Args, Command, CommandError, Flags, Handler, Scope, Traits, TransactionVerb,
+};
 use crate::resp::Request;
 use crate::shard::clients::{Replies, Wait};
 use crate::shard::db::WriteError;
@@ -35,6 +38,9 @@ pub fn execute(
     {
         return Outcome::Stalled;
     }
+    if session.client.has_changed_definitions && !sees_own_definitions(shard, session) {
+        return Outcome::Stalled;
+    }
     session.reply.begin_reply(shard.config().max_reply_bytes);
     let command = resolved.as_ref().ok().map(|(command, _)| *command);
     if session.client.replies != Replies::On {
@@ -45,12 +51,25 @@ pub fn execute(
         });
     }
     if session.client.confirmation.is_some() {
-        let may_write = command.is_some_and(Command::may_write);
+        let may_write = command
+            .is_some_and(|command| command.may_write() || command.scope == Scope::Definitions);
         return with_confirmation(shard, session, may_write, |shard, session| {
             dispatch(shard, session, request, resolved)
         });
     }
     dispatch(shard, session, request, resolved)
+}
+
+/// Returns whether the definitions that a client has changed are in force, on all shards. Until then
+/// its next request waits, or a pipelined `AUTH` or `FCALL` would miss the change.
+#[cold]
+fn sees_own_definitions(shard: &mut Shard, session: &mut Session) -> bool {
+    if shard.observers.definitions.has_unpublished() {
+        return false;
+    }
+    session.client.has_changed_definitions = false;
+    update_users(&mut shard.context, Some(&mut session.client));
+    true
 }
 
 /// Answers a request that was too large to be read.
@@ -127,6 +146,9 @@ fn dispatch(
     let outcome = run(shard, session, command, request, args);
     publish_pending(shard);
     if outcome == Outcome::Done {
+        if command.scope == Scope::Flush {
+            finish_flush_command(shard, session);
+        }
         count_command(shard, command);
         serve_blocked(shard);
         time_command(shard, &session.client, command, request);
@@ -154,6 +176,13 @@ fn hold_back(
             Ok(Some(outcome)) => return Some(outcome),
             Err(error) => return Some(refuse_and_end_exec(shard, session, request, &error)),
         }
+        if shard.exec.has_unfinished_flush || command.scope == Scope::Flush {
+            match hold_for_flush(shard, command) {
+                Ok(None) => {}
+                Ok(Some(outcome)) => return Some(outcome),
+                Err(error) => return Some(refuse_and_end_exec(shard, session, request, &error)),
+            }
+        }
         if shard.observers.relay.is_congested()
             && (command.may_write() || command.publishes() || shard.server().broker.has_monitors())
         {
@@ -162,6 +191,7 @@ fn hold_back(
     }
     if let Some(error) = shard.db.write_block()
         && command.flags.contains(Flags::WRITE)
+        && !repeats_flush(shard, command)
     {
         return Some(refuse(session, error));
     }
@@ -255,8 +285,11 @@ fn finish_control_command(
     session: &mut Session,
     command: &Command,
 ) -> Result<(), WriteError> {
-    if command.flags.contains(Flags::WRITE) {
+    if command.flags.contains(Flags::WRITE)
+        || command.scope == Scope::Definitions && !shard.exec.pending.ops.is_empty()
+    {
         let wrote = commit_command(shard)?;
+        session.client.has_changed_definitions |= command.scope == Scope::Definitions;
         hold_reply_for_all(shard, session, wrote)
     } else if command.flags.contains(Flags::READONLY) {
         hold_reply_for_all(shard, session, false)
@@ -281,7 +314,7 @@ fn retry_blocked(shard: &mut Shard, session: &mut Session, until_ms: Option<u64>
     match outcome {
         Outcome::Done => {}
         Outcome::Blocked => session.client.waiting = Some(Wait::Key { until_ms }),
-        Outcome::Stalled | Outcome::Elsewhere(_) | Outcome::Everywhere => {
+        Outcome::Stalled | Outcome::Elsewhere(_) | Outcome::OnFirstShard | Outcome::Everywhere => {
             session.client.waiting = Some(Wait::Retry { until_ms });
             session.client.retried_request = Some(retried);
         }

@@ -47,9 +47,7 @@ pub fn run_handler(
     if session.reply.overflowed() {
         result = Err(CommandError::reply_too_large(&session.reply));
     } else if pending.ops.len() > RECORD_BYTES_MAX {
-        result = Err(CommandError::fixed(
-            "ERR the write would be larger than 1 GiB",
-        ));
+        result = Err(CommandError::RECORD_TOO_LARGE);
     }
     match result {
         Ok(()) => note_effects(shard, session.client.db, command, request, ops_start),

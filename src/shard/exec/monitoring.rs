@@ -1,6 +1,6 @@
 //! `MONITOR`, `SLOWLOG` and the command counters are told of the commands that run.
 
-use crate::commands::{Command, Flags, Scope, Traits};
+use crate::commands::{Command, Flags, Traits};
 use crate::pubsub::Message;
 use crate::resp::Request;
 use crate::shard::clients::{Client, SlowCommand};
@@ -9,8 +9,7 @@ use crate::shard::state::Shard;
 /// Whether this shard reports the command. Of all the shards that run a server-wide command, only
 /// the client's origin shard does.
 fn reports(shard: &Shard, client: &Client, command: &Command) -> bool {
-    !matches!(command.scope, Scope::Server | Scope::ServerExclusive)
-        || shard.server().origin_shard(client.id) == shard.index()
+    !command.scope.is_every_shard() || shard.server().origin_shard(client.id) == shard.index()
 }
 
 /// Adds the `MONITOR` line of a command that is about to run to the pending messages, and returns

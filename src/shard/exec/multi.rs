@@ -10,9 +10,8 @@ use super::open_transaction::OpenTransaction;
 use super::pending::hold_reply_for_all;
 use super::scripts::run_script;
 use crate::acl::{AccessContext, DEFAULT_USER};
-use crate::commands::{Args, Command, CommandError, Flags, Handler, ScriptVerb, TransactionVerb};
+use crate::commands::{Args, Command, CommandError, Flags, Handler, TransactionVerb};
 use crate::resp::{Protocol, listed_bytes};
-use crate::script::Functions;
 use crate::shard::clients::{Client, Replies};
 use crate::shard::context::SavedSettings;
 use crate::shard::db::WriteError;
@@ -194,24 +193,16 @@ struct SavedState {
     client: Client,
     protocol: Protocol,
     settings: Option<SavedSettings>,
-    functions: Option<Functions>,
 }
 
 impl SavedState {
     fn before(shard: &Shard, session: &Session, queue: &QueuedCommands) -> Self {
-        let manages_functions =
-            |command: &Command| matches!(command.handler, Handler::Script(ScriptVerb::Function(_)));
-        let functions = || match &shard.exec.engine {
-            Some(engine) => engine.functions.clone(),
-            None => Functions::new(shard.config().is_cluster()),
-        };
         Self {
             client: session.client.clone(),
             protocol: session.reply.protocol,
             settings: queue
                 .has_flag(Flags::ADMIN)
                 .then(|| shard.context.save_settings()),
-            functions: queue.any(manages_functions).then(functions),
         }
     }
 
@@ -221,9 +212,6 @@ impl SavedState {
         if let Some(settings) = self.settings {
             shard.context.restore_settings(settings);
             update_users(&mut shard.context, Some(&mut session.client));
-        }
-        if let Some((functions, engine)) = self.functions.zip(shard.exec.engine.as_mut()) {
-            engine.functions = functions;
         }
     }
 }

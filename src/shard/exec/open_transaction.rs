@@ -61,6 +61,14 @@ impl OpenTransaction {
         }
     }
 
+    /// Applies the pending ops from `ops_start` on, which name no key.
+    pub fn apply_bookkeeping(&mut self, shard: &mut Shard, ops_start: usize) {
+        let ops = &shard.exec.pending.ops.bytes()[ops_start..];
+        shard
+            .db
+            .apply_step(ops, &mut self.undo, shard.context.clock());
+    }
+
     /// Begins a nested transaction for a script, which can be rolled back by itself.
     pub fn begin_nested(&self, shard: &Shard) -> (Self, RollbackPoint) {
         let nested = Self {

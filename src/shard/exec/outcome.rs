@@ -16,6 +16,8 @@ pub enum Outcome {
     Blocked,
     /// The request must be forwarded to the owner of this slot.
     Elsewhere(u16),
+    /// The request must be forwarded to shard 0.
+    OnFirstShard,
     /// The request must be forwarded to every shard.
     Everywhere,
 }

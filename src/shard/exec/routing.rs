@@ -22,16 +22,11 @@ pub fn divert(
         _ if is_exec => session.transaction_slot().unwrap_or(None),
         Scope::Keys => slot,
         Scope::SlotOption => scanned_slot(request),
-        Scope::Server | Scope::ServerExclusive if !session.client.is_forwarded => {
+        scope if scope.is_every_shard() && !session.client.is_forwarded => {
             return Ok(Some(Outcome::Everywhere));
         }
-        // While a migration is undecided, a flush would hit one of two copies of its slots, and
-        // it is not known which copy counts.
-        Scope::ServerExclusive if command.may_write() && shard.role.takes_writes() => {
-            let open = shard.keyspace().cluster_migrations().undecided();
-            return Ok(open.map(|_| Outcome::Stalled));
-        }
-        Scope::Server | Scope::ServerExclusive => None,
+        Scope::Definitions if shard.index() != 0 => return Ok(Some(Outcome::OnFirstShard)),
+        Scope::Server | Scope::ServerExclusive | Scope::Flush | Scope::Definitions => None,
     };
     let Some(slot) = slot else { return Ok(None) };
     if !shard.role.takes_writes()

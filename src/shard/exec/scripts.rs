@@ -3,6 +3,7 @@
 use super::access::check_access;
 use super::admission::check_sizes;
 use super::eviction::make_room;
+use super::functions::{new_engine, update_functions};
 use super::growth::{Growth, stored_bytes};
 use super::monitoring::{count_command, tell_monitors};
 use super::open_transaction::OpenTransaction;
@@ -13,6 +14,7 @@ use crate::commands::{
     Allowed, Args, Command, CommandError, Flags, Handler, Keys, LookupError, OpAllowance, Result,
     Scope, ScriptVerb, scanned_slot,
 };
+use crate::record::RECORD_BYTES_MAX;
 use crate::resp::{Protocol, Request, excerpt};
 use crate::routing::hash_slot;
 use crate::script::{CommandExecutor, Engine, Invocation, ScriptFlags};
@@ -52,6 +54,11 @@ pub fn run_script_command(
     args: Args,
 ) -> std::result::Result<(), WriteError> {
     let mut transaction = OpenTransaction::default();
+    if command.scope == Scope::Definitions {
+        shard.log().admit_writer()?;
+        // Shard 0 itself uses a new function at once.
+        session.client.has_changed_definitions |= shard.config().has_several_shards();
+    }
     if command.runs_writing_script() {
         shard.log().admit_writer()?;
         transaction.is_over_budget = !make_room(shard)?;
@@ -79,9 +86,23 @@ pub fn run_script(
         .take()
         .unwrap_or_else(|| new_engine(shard));
     let reply_start = session.reply.len();
-    let result = match engine.prepare(verb, args, shard.config(), &mut session.reply) {
+    update_functions(shard, &mut engine);
+    let ops = &mut shard.exec.pending.ops;
+    let ops_start = ops.len();
+    let result = match engine.prepare(verb, args, shard.context.config(), &mut session.reply, ops) {
         Ok(Some(invocation)) => invoke(shard, &engine, invocation, session, outer),
-        other => other.map(drop),
+        Ok(None) if ops.len() > RECORD_BYTES_MAX => {
+            ops.truncate(ops_start);
+            Err(CommandError::RECORD_TOO_LARGE)
+        }
+        Ok(None) => {
+            outer.apply_bookkeeping(shard, ops_start);
+            Ok(())
+        }
+        Err(error) => {
+            ops.truncate(ops_start);
+            Err(error)
+        }
     };
     shard.exec.engine = Some(engine);
     let overflow = session
@@ -92,14 +113,6 @@ pub fn run_script(
         session.reply.truncate(reply_start);
         session.reply.error(error.text());
     }
-}
-
-#[cold]
-fn new_engine(shard: &Shard) -> Box<Engine> {
-    let shares_texts = shard.config().is_cluster();
-    let texts = shares_texts.then(|| shard.server().script_texts.clone());
-    let kill_switch = shard.context.status().kill_switch.clone();
-    Box::new(Engine::new(kill_switch, texts))
 }
 
 fn invoke(

@@ -10,6 +10,7 @@
 
 mod blocked_clients;
 mod change_capture;
+mod definitions;
 mod recent_writes;
 mod relay;
 mod subscribers;
@@ -20,6 +21,7 @@ use std::collections::BTreeSet;
 use self::blocked_clients::BlockedClients;
 pub use self::blocked_clients::{BlockedCommand, DbKey, Ticket};
 pub use self::change_capture::ChangeCapture;
+use self::definitions::DefinitionPublisher;
 use self::recent_writes::RecentWrites;
 use self::relay::Relay;
 pub use self::relay::{RelayMessage, relayed_bytes};
@@ -41,6 +43,7 @@ pub struct Observers {
     pub recent_writes: RecentWrites,
     /// This is set during the last rounds of a migration out of this shard.
     pub capture: Option<Box<ChangeCapture>>,
+    pub definitions: DefinitionPublisher,
     pub(super) subscribers: Subscribers,
     /// The messages that the observers have for other shards.
     pub(super) relay: Relay,
@@ -54,6 +57,8 @@ pub struct CommittedWrite<'w> {
     /// The keys in `removals` that have gone with their last field, not by their own deadline.
     pub emptied_hashes: &'w BTreeSet<DbKey>,
     pub ops: &'w [u8],
+    /// This is false if `ops` certainly hold no edit of a consumer or a definition.
+    pub has_bookkeeping: bool,
     pub keyspace: &'w Keyspace,
     /// The record that must be released before a client is told of this write.
     pub depends_on: u64,
@@ -63,6 +68,11 @@ impl Observers {
     /// Tells each observer of a write, as far as that kind of write concerns it.
     #[inline]
     pub(super) fn on_commit(&mut self, write: &CommittedWrite, context: &mut ShardContext) {
+        if write.has_bookkeeping && context.index() == 0 {
+            let stored = write.keyspace.definitions();
+            self.definitions
+                .on_write(decoded(write.ops), stored, write.depends_on);
+        }
         // No client can see the keys of a migration yet, and internal records have no keys.
         if let Origin::Migration | Origin::Internal(_) = write.origin {
             return;

@@ -118,7 +118,9 @@ impl Watches {
                 Change::Shard(ShardEdit::Swap { .. }) => database.swaps += 1,
                 // As in Redis, the activity of a stream's groups does not change the stream.
                 Change::Consumer(_)
+                | Change::ServerFlush(_)
                 | Change::Tokens(_)
+                | Change::Definition(_)
                 | Change::Stream(StreamEdit::Group { .. }) => {}
                 _ => {
                     if let Some(counters) = database.keys.get_mut(op.key) {

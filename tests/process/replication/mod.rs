@@ -4,6 +4,7 @@ mod durability;
 mod links;
 mod promotion;
 mod resync;
+mod whole_server;
 
 use super::*;
 use crate::changes::info;

@@ -97,3 +97,30 @@ fn a_subscriber_that_does_not_read_holds_up_no_command_of_the_whole_server() -> 
     expect(&mut other, "FLUSHALL => OK");
     Ok(())
 }
+
+#[test]
+fn a_pipeline_uses_its_own_functions_and_users_on_every_shard() -> Result<()> {
+    let (mut server, [_, mut second]) = two_shards("")?;
+    for round in 0..20 {
+        let library = format!(
+            "#!lua name=lib\nredis.register_function('get', function() return {round} end)"
+        );
+        let password = format!("password-{round}");
+        second.send(&["FUNCTION", "LOAD", "REPLACE", &library])?;
+        send(&mut second, "FCALL get 1 {a}\nFCALL get 1 {b}")?;
+        send(
+            &mut second,
+            &format!("ACL SETUSER u on >{password} ~* +@all\nAUTH u {password}"),
+        )?;
+        let replies = (0..5).map(|_| second.receive().map(show));
+        let replies = replies.collect::<Result<Vec<_>>>()?.join(" ");
+        assert_eq!(replies, format!("lib {round} {round} OK OK"));
+    }
+    expect(&mut second, "WAITAOF 1 0 0 => [1 0]");
+    server.restart()?;
+    expect(
+        &mut server.connect_to(1)?,
+        "AUTH u password-19 => OK\nFCALL get 1 {a} => 19",
+    );
+    Ok(())
+}

@@ -7,7 +7,7 @@ use ruvio::log::layout::SLOTS;
 use ruvio::log::{
     self, DataDir, IoContext, LogPoint, Manifest, Position, StorageError, VisitResult,
 };
-use ruvio::record::{ConsumerEdit, Op, PARTITIONS, TokenEdit};
+use ruvio::record::{Change, ConsumerEdit, DefinitionKind, Op, PARTITIONS, TokenEdit};
 use ruvio::routing::{SHARDS_MAX, SlotRange, hash_slot, shard_for_slot};
 use ruvio::snapshot::{SnapshotReader, SnapshotWriter, digest_of};
 use ruvio::store::{Digest, Keyspace};
@@ -120,7 +120,7 @@ impl Tools {
     }
 }
 
-/// Returns the ops for a new shard's consumers and token floor. A shard keeps its consumers, which
+/// Returns the ops for a new shard's consumers, token floor and definitions. A shard keeps its consumers, which
 /// are then told to resync. Any key can end up on any shard, so every shard gets the highest floor
 /// of fencing tokens.
 fn bookkeeping(old_shards: &[OldShard], shard: usize) -> impl Iterator<Item = Op<'_>> {
@@ -130,9 +130,18 @@ fn bookkeeping(old_shards: &[OldShard], shard: usize) -> impl Iterator<Item = Op
         .get(shard)
         .into_iter()
         .flat_map(|old| old.bookkeeping.consumers());
+    // The definitions belong to the whole server, and stay on shard 0. A cluster's map does not fit
+    // another number of shards.
+    let is_map = |op: &Op| matches!(op.change, Change::Definition(edit) if edit.kind() == DefinitionKind::ClusterMap);
+    let definitions = old_shards
+        .first()
+        .filter(|_| shard == 0)
+        .into_iter()
+        .flat_map(|old| old.bookkeeping.definitions().describe());
     consumers
         .map(|(name, position)| Op::of_shard(name, ConsumerEdit::Set(*position)))
         .chain(floor.map(|floor| Op::of_shard(b"", TokenEdit::RaiseFloor(floor))))
+        .chain(definitions.filter(move |op| !is_map(op)))
 }
 
 fn distribute_keys(

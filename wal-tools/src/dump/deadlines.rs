@@ -71,7 +71,9 @@ impl DeferredDeadlines {
             | Change::Bloom(_)
             | Change::Coordination(_)
             | Change::Semaphore(_)
+            | Change::ServerFlush(_)
             | Change::Tokens(_)
+            | Change::Definition(_)
             | Change::Consumer(_) => return Ok(Some(op)),
         };
         let has_deadlines = &mut self.has_deadlines[partition_of(op.key)];

@@ -12,12 +12,14 @@ use crate::error::Result;
 
 impl StoredHistory {
     /// Returns where all shards stood at the `moment` at which shard `named` stood at `position`.
+    /// `is_before_next` tells that the target is the state just before that shard's next record.
     pub(super) fn align_shards(
         &self,
         chain: &LogChain,
         named: usize,
         position: Position,
         moment: Time,
+        is_before_next: bool,
     ) -> Result<Option<Vec<Position>>> {
         if self.shards().len() == 1 {
             return Ok(Some(vec![position]));
@@ -60,6 +62,7 @@ impl StoredHistory {
             };
             positions.push(self.position_of(chain, shard, chosen)?);
         }
+        self.align_flushes_with_shard(chain, &mut positions, named, is_before_next)?;
         align_with_migrations(self, chain, &mut positions, Some(named))?;
         Ok(Some(positions))
     }

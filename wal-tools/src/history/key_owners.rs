@@ -6,16 +6,19 @@ use ruvio::routing::{SlotTable, hash_slot};
 use ruvio::store::SlotOwnership;
 
 use super::chain::LogChain;
-use super::migrations::ownership_at;
 use super::open::StoredHistory;
+use super::shard_state::shard_state_at;
 
 /// `KeyOwners` assigns each key to one shard. During a migration two logs hold the same keys, and a
-/// starting server would also give them to only one shard.
+/// starting server would also give them to only one shard. A shard that lacks a flush which another
+/// shard has owns no keys, since a starting server would complete the flush.
 #[derive(Default)]
 pub struct KeyOwners {
     /// The table is `None` if no slot has migrated. In a cluster, the logs do not say which shard
     /// owns which slot.
     table: Option<SlotTable>,
+    /// The shards whose logs lack the latest flush.
+    unflushed: Vec<usize>,
     /// A migration that the source shard has logged, and the target shard has not.
     pub unmatched: Option<LocalMigration>,
 }
@@ -29,13 +32,14 @@ impl KeyOwners {
         if positions.len() == 1 {
             return Ok(Self::default());
         }
-        let ownership =
-            |(shard, end): (usize, &Position)| ownership_at(history.log(chain, shard), *end);
-        let ownerships: Vec<_> = positions
-            .iter()
-            .enumerate()
-            .map(ownership)
-            .collect::<log::Result<_>>()?;
+        let mut ownerships = Vec::new();
+        let mut flush_ids = Vec::new();
+        for (shard, end) in positions.iter().enumerate() {
+            let state = shard_state_at(history.log(chain, shard), *end)?;
+            ownerships.push(state.ownership);
+            flush_ids.push(state.flush_id);
+        }
+        let lacks_flush = |shard: &usize| flush_ids.iter().any(|id| *id > flush_ids[*shard]);
         let merged = SlotOwnership::merge(&ownerships);
         merged
             .check(positions.len())
@@ -44,14 +48,17 @@ impl KeyOwners {
             |migration: &LocalMigration| ownerships[migration.target].epoch() < migration.epoch;
         Ok(Self {
             table: (merged.epoch() > 0).then(|| merged.table(positions.len())),
+            unflushed: (0..positions.len()).filter(lacks_flush).collect(),
             unmatched: merged.migrations().find(is_unmatched),
         })
     }
 
     /// Returns whether `shard` owns `key`.
     pub fn has(&self, shard: usize, key: &[u8]) -> bool {
-        self.table
-            .as_ref()
-            .is_none_or(|table| table.owner(hash_slot(key)) == shard)
+        !self.unflushed.contains(&shard)
+            && self
+                .table
+                .as_ref()
+                .is_none_or(|table| table.owner(hash_slot(key)) == shard)
     }
 }

@@ -131,7 +131,13 @@ impl StoredHistory {
             } else {
                 position.time_micros
             };
-            let beside = self.align_shards(chain, named.shard, position, Time(moment))?;
+            let beside = self.align_shards(
+                chain,
+                named.shard,
+                position,
+                Time(moment),
+                last < named.sequence,
+            )?;
             if let Some(positions) = beside {
                 return Ok(Some((chain, positions)));
             }

@@ -23,6 +23,7 @@ impl StoredHistory {
             let positions = positions.map(|(shard, chosen)| self.position_of(chain, shard, chosen));
             let mut positions = positions.collect::<Result<Vec<_>>>()?;
             if self.covers_time(chain, &positions, time)? {
+                self.leave_out_running_flush(chain, &mut positions)?;
                 align_with_migrations(self, chain, &mut positions, None)?;
                 return Ok(Some((chain, positions)));
             }

@@ -1,14 +1,12 @@
 //! A slot migration between two shards is recorded in both logs. These functions keep the positions
 //! at which the shards stop consistent with those records.
 
-use ruvio::log::{self, Position, StorageError, StoredShard, Tail, VisitResult};
-use ruvio::record::SlotEdit;
-use ruvio::snapshot::{SnapshotReader, position_of, with_newest_intact};
-use ruvio::store::SlotOwnership;
+use ruvio::log::{self, Position, StorageError};
 
 use super::chain::LogChain;
 use super::open::StoredHistory;
 use super::seek::position_after;
+use super::shard_state::shard_state_at;
 
 /// Adjusts the shards' positions until each migration that they include also has the other shard's
 /// records that came before the migration. Record times cannot ensure that. The position of shard
@@ -30,7 +28,8 @@ pub fn align_with_migrations(
     let mut unchecked = Vec::from_iter(history.shards());
     while let Some(shard) = unchecked.pop() {
         let own = positions[shard].point.sequence;
-        for migration in ownership_at(history.log(chain, shard), positions[shard])?.migrations() {
+        let state = shard_state_at(history.log(chain, shard), positions[shard])?;
+        for migration in state.ownership.migrations() {
             let (other, needed, before) = if migration.target == shard {
                 let before = migration.target_sequence.saturating_sub(1);
                 (migration.source, migration.source_sequence, before)
@@ -78,29 +77,4 @@ pub fn align_with_migrations(
         }
     }
     Ok(())
-}
-
-/// Returns the migrations that a shard has recorded up to `end`.
-pub fn ownership_at(log: StoredShard, end: Position) -> log::Result<SlotOwnership> {
-    let (ownership, _) = with_newest_intact(log.files, end.point.sequence, |base| {
-        let mut ownership = SlotOwnership::default();
-        if let Some(base) = base {
-            ownership.clone_from(
-                SnapshotReader::open(log, base)?
-                    .bookkeeping()?
-                    .slot_ownership(),
-            );
-        }
-        Tail::after(position_of(base)).read_to(log, end.point, |record| -> VisitResult {
-            if let Some(SlotEdit::Acquire(migration) | SlotEdit::Drop(migration)) =
-                record.slot_edit()
-                && migration.slots.is_valid()
-            {
-                ownership.record(migration);
-            }
-            Ok(Ok(()))
-        })?;
-        Ok(ownership)
-    })?;
-    Ok(ownership)
 }

@@ -7,6 +7,7 @@
 mod align_shards;
 mod catalog;
 mod chain;
+mod flushes;
 mod key_owners;
 mod locate;
 mod locate_time;
@@ -14,6 +15,7 @@ mod migrations;
 mod open;
 mod point;
 mod seek;
+mod shard_state;
 mod time_scan;
 
 pub use self::catalog::{Catalog, FileRef};

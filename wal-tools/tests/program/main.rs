@@ -3,6 +3,7 @@
 mod backup;
 mod bad_input;
 mod damage;
+mod definitions;
 mod deploy;
 mod dump;
 mod export;

@@ -3,8 +3,7 @@
 use super::*;
 
 #[test]
-fn a_flush_of_several_shards_is_undone_from_its_first_line_and_the_result_resharded() -> Result<()>
-{
+fn a_flush_of_several_shards_is_undone_from_its_last_line_and_the_result_resharded() -> Result<()> {
     let mut server = start("--shards 3 --wal-segment-bytes 16kb")?;
     let mut client = server.connect_to(2)?;
     write(&mut client, 0..100)?;
@@ -20,7 +19,8 @@ fn a_flush_of_several_shards_is_undone_from_its_first_line_and_the_result_reshar
             .unwrap()
             .starts_with("slots 0-5000")
     );
-    let cursor = first_of("flush")["cursor"].as_str().unwrap();
+    let last_flush = ops.iter().rfind(|op| op["type"] == "flush").unwrap();
+    let cursor = last_flush["cursor"].as_str().unwrap();
     text(dir, &format!("restore data restored --before {cursor}"));
     assert!(text(dir, "compact restored --shards 1").contains("Start with --shards 1"));
 

@@ -337,3 +337,78 @@ fn a_replay_stops_at_a_migration_and_an_export_has_each_key_once() {
     // Thirty of the keys have deadlines, which are ops of their own.
     assert_eq!(dump(true).unwrap(), 33 + 30);
 }
+
+/// Begins a flush that only shard 0 has logged so far.
+fn flush_first_shard(shards: &mut Shards) {
+    shards.clock.advance_ms(1);
+    let rig = &mut shards.rigs[0];
+    let mut session = rig.connect();
+    session.client.is_forwarded = true;
+    rig.call(&mut session, words("FLUSHALL").borrow());
+}
+
+#[test]
+fn a_restore_before_any_record_of_a_flush_has_everything_from_before_it() {
+    for clock_step_ms in [1, -1000] {
+        let mut shards = Shards::new(several(2));
+        shards.ask_all("FLUSHALL");
+        write_all(&mut shards);
+        let first_shard = shards.digests()[0].clone();
+        flush_first_shard(&mut shards);
+        // Shard 1 takes one more write before it learns of the flush.
+        shards.clock.advance_ms(1);
+        let mut session = shards.rigs[1].connect();
+        shards.rigs[1].execute(&mut session, words("SET {a}late 1").borrow());
+        let before = [first_shard, shards.digests()[1].clone()];
+        shards.clock.advance_ms(clock_step_ms);
+        shards.settle();
+        let flushed = shards.digests();
+        let last = |shard: usize| shards.rigs[shard].shard.log().last_sequence();
+        let cursors = [0, 1].map(|shard| format!("{shard}:{}", last(shard)).parse().unwrap());
+        write_all(&mut shards);
+        shards.ask_all("SAVE");
+        let fixture = beside(&shards);
+        fixture.back_up().unwrap();
+        for cursor in cursors {
+            let after = restored(&fixture, BACKUP, RecoveryTarget::Before(cursor)).unwrap();
+            assert_eq!(after.digests(), before);
+            let after = restored(&fixture, BACKUP, RecoveryTarget::To(cursor)).unwrap();
+            assert_eq!(after.digests(), flushed);
+        }
+    }
+}
+
+#[test]
+fn a_restore_to_a_time_within_a_flush_leaves_the_flush_out() {
+    let mut shards = Shards::new(several(2));
+    write_all(&mut shards);
+    let digest = shards.digest();
+    flush_first_shard(&mut shards);
+    let within = Time(shards.clock.now_micros());
+    shards.clock.advance_ms(1);
+    shards.settle();
+    write_all(&mut shards);
+    let fixture = beside(&shards);
+    fixture.back_up().unwrap();
+    let after = restored(&fixture, BACKUP, RecoveryTarget::Until(within)).unwrap();
+    assert_eq!(after.digest(), digest);
+}
+
+#[test]
+fn the_tools_count_an_interrupted_flush_as_complete() {
+    let mut shards = Shards::new(several(2));
+    let empty = shards.digests();
+    write_all(&mut shards);
+    flush_first_shard(&mut shards);
+    let fixture = beside(&shards).copy();
+    let tools = &fixture.tools;
+    let latest = RecoveryTarget::Latest;
+    let digests = tools.digest(DATA.as_ref(), latest).unwrap();
+    let report = tools.restore(DATA.as_ref(), RESTORED.as_ref(), latest);
+    for digests in [digests, report.unwrap().shards] {
+        assert_eq!(Vec::from_iter(digests.into_iter().map(|d| d.digest)), empty);
+    }
+    assert_eq!(served(&fixture, RESTORED, 2).unwrap().ask("LLEN {a}"), "0");
+    tools.compact_and_reshard(DATA.as_ref(), Some(3)).unwrap();
+    assert_eq!(served(&fixture, DATA, 3).unwrap().ask("LLEN {a}"), "0");
+}
