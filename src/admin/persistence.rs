@@ -1,7 +1,8 @@
 //! These commands take snapshots, and report the time of the last one.
 
 use super::status::Status;
-use crate::commands::{Allowed, Args, CommandError, Flags, Result, Scope};
+use crate::commands::{Allowed, Args, CommandError, Flags, Merge, Result, Scope};
+use crate::resp::{Reply, ReplyReader, Request};
 use crate::shard::{Control, ControlCommand};
 
 pub static COMMANDS: &[ControlCommand] = &[
@@ -14,6 +15,7 @@ pub static COMMANDS: &[ControlCommand] = &[
         .with(Flags::ADMIN)
         .about("Starts a snapshot in the background."),
     ControlCommand::control("lastsave", 1, lastsave)
+        .merged(Merge::Replies(earliest_save))
         .allowed(Allowed::IN_SCRIPTS)
         .fast()
         .acl_categories(&["admin", "dangerous"])
@@ -43,6 +45,12 @@ fn bgsave(cx: &mut Control, mut args: Args) -> Result {
         "Background saving started"
     });
     Ok(())
+}
+
+/// The whole server is saved only as of its oldest snapshot.
+fn earliest_save(_: Request, replies: &[&[u8]], out: &mut Reply) {
+    let times = replies.iter().map(|reply| ReplyReader::new(reply).count());
+    out.count(times.min().unwrap_or(0) as usize);
 }
 
 fn lastsave(cx: &mut Control, _: Args) -> Result {

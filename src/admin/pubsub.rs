@@ -155,13 +155,16 @@ fn check_limits(cx: &Control, names: Args, kind: SubscriptionKind) -> Result {
 }
 
 /// Fails with `MOVED` if another node owns the channels' slot. Cluster clients keep a connection to
-/// each node for its shard channels, and rely on this redirection.
+/// each node for its shard channels, and rely on this redirection. The server port stands for all
+/// shards of its server.
 fn redirect_to_owner(cx: &Control, channels: Args) -> Result {
     let slot = one_slot(channels)?.unwrap_or(0);
     let topology = topology(cx.shard);
     cx.shard.routes.check_group_has(&cx.shard.context, slot)?;
     match topology.own_node_of(slot) {
-        Some(owner) if owner != topology.own_node() => Err(CommandError::moved(slot, owner)),
+        Some(owner) if owner != topology.own_node() && !cx.client.is_on_server_port => {
+            Err(CommandError::moved(slot, owner))
+        }
         _ => Ok(()),
     }
 }

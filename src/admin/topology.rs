@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::cluster::{MapGroup, NodeSet, ReplicaStatus, Topology};
+use crate::cluster::{MapGroup, NodeSet, Topology};
 use crate::config::Endpoint;
 use crate::shard::Shard;
 
@@ -37,14 +37,13 @@ pub fn topology(shard: &Shard) -> Topology {
     describe_groups(shard, &groups, map.version)
 }
 
-/// Returns the address of shard 0 of each replica that follows this shard.
+/// Returns the address of each replica that follows this shard.
 fn connected_replicas(shard: &Shard) -> Vec<Endpoint> {
-    let first_shard = |ReplicaStatus { address, .. }| Endpoint {
-        port: address.port.saturating_sub(shard.index() as u16),
-        ..address
-    };
     let replicas = shard.role.replicas().status(shard.context.elapsed_ms());
-    replicas.into_iter().map(first_shard).collect()
+    replicas
+        .into_iter()
+        .map(|replica| replica.address)
+        .collect()
 }
 
 fn describe_groups(shard: &Shard, groups: &[MapGroup], epoch: u64) -> Topology {
@@ -64,7 +63,7 @@ fn describe_groups(shard: &Shard, groups: &[MapGroup], epoch: u64) -> Topology {
                 slots: slots.clone(),
                 nodes: servers
                     .iter()
-                    .map(|server| server.for_shard(index))
+                    .map(|server| server.for_shard(index, group.shards.len()))
                     .collect(),
                 own_server: own_server.map(|position| (position, last_sequence())),
             });

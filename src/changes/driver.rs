@@ -5,23 +5,81 @@ use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::deliverable::{last_deliverable, watch_all_shards};
 use super::feed::ChangeFeed;
+use super::server_feed::ServerFeed;
 use crate::resp::{REPLY_BYTES_MAX, Reply};
 use crate::runtime::{SYNC_PAUSE, ShardHandle};
-use crate::shard::{ChangeSubscription, Session, Shard};
+use crate::shard::{ChangeSubscription, Session};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// A step through a snapshot cannot be retried if memory runs out, so it begins only when this much
 /// is free.
 const SNAPSHOT_STEP_BYTES: usize = 256 << 10;
 
+/// The feed of a shard's port, or of the server port with the last deliverable record of each shard.
+enum Feed {
+    Shard(Box<ChangeFeed>),
+    Server(Box<ServerFeed>, watch::Receiver<Vec<u64>>),
+}
+
+impl Feed {
+    /// Whether a step would get further. `deliverable` is for the connection's own shard.
+    fn has_work(&self, deliverable: u64) -> bool {
+        match self {
+            Self::Shard(feed) => feed.has_work(deliverable),
+            Self::Server(feed, all) => feed.has_work(&all.borrow()),
+        }
+    }
+
+    fn step(&mut self, deliverable: u64, now_ms: u64, out: &mut Reply) {
+        match self {
+            Self::Shard(feed) => feed.step(deliverable, now_ms, out),
+            Self::Server(feed, all) => {
+                // The shards could not report while the step holds the channel's value.
+                let all = all.borrow().clone();
+                feed.step(&all, now_ms, out);
+            }
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        match self {
+            Self::Shard(feed) => feed.has_ended(),
+            Self::Server(feed, _) => feed.has_ended(),
+        }
+    }
+
+    fn is_in_snapshot(&self) -> bool {
+        match self {
+            Self::Shard(feed) => feed.is_in_snapshot(),
+            Self::Server(feed, _) => feed.is_in_snapshot(),
+        }
+    }
+
+    fn heartbeat(&mut self, out: &mut Reply) {
+        match self {
+            Self::Shard(feed) => feed.heartbeat(out),
+            Self::Server(feed, _) => feed.heartbeat(out),
+        }
+    }
+
+    fn release_if_dropped(&mut self) {
+        match self {
+            Self::Shard(feed) => feed.release_if_dropped(),
+            Self::Server(feed, _) => feed.release_if_dropped(),
+        }
+    }
+}
+
 /// The state of one subscribed connection: its feed, and when that feed next has something to do.
 pub struct FeedDriver {
     /// The feed, which is `None` while a step runs on the blocking pool.
-    feed: Option<ChangeFeed>,
+    feed: Option<Feed>,
     /// Whether the first step, which writes the reply to `CHANGES SUBSCRIBE`, is still to come.
     pub is_new: bool,
     /// Whether the consumer gets only records that enough replicas have confirmed.
@@ -36,17 +94,28 @@ impl FeedDriver {
     pub fn new(handle: &ShardHandle, subscription: ChangeSubscription) -> Self {
         let shard = handle.shard.borrow();
         let dir = shard.log().data_dir().expect("the command checked").clone();
+        let is_committed = subscription.is_committed;
+        let feed = ChangeFeed::new(dir, shard.index(), subscription);
+        Self::of(Feed::Shard(Box::new(feed)), is_committed)
+    }
+
+    pub fn for_server(handle: &ShardHandle, feed: Box<ServerFeed>, is_committed: bool) -> Self {
+        let deliverable = watch_all_shards(handle, is_committed);
+        Self::of(Feed::Server(feed, deliverable), is_committed)
+    }
+
+    fn of(feed: Feed, is_committed: bool) -> Self {
         Self {
             is_new: true,
-            is_committed: subscription.is_committed,
-            feed: Some(ChangeFeed::new(dir, shard.index(), subscription)),
+            is_committed,
+            feed: Some(feed),
             next_heartbeat: Instant::now() + HEARTBEAT_INTERVAL,
             next_sync: Instant::now(),
             wanted_bytes: None,
         }
     }
 
-    fn feed(&self) -> &ChangeFeed {
+    fn feed(&self) -> &Feed {
         self.feed.as_ref().expect("no step is under way")
     }
 
@@ -54,27 +123,27 @@ impl FeedDriver {
         self.feed().has_ended()
     }
 
-    /// Returns the last record that the consumer may be sent.
-    fn last_deliverable(&self, shard: &Shard) -> u64 {
-        let synced = shard.log().synced_sequence();
-        if self.is_committed {
-            synced.min(shard.role.replicas().committed())
-        } else {
-            synced
-        }
-    }
-
     /// Waits until `step` has something to do. The call is cancel safe.
     pub async fn ready(&mut self, handle: &ShardHandle) {
         loop {
             let progress = handle.progress.notified();
-            let deliverable = self.last_deliverable(&handle.shard.borrow());
+            let deliverable = last_deliverable(&handle.shard.borrow(), self.is_committed);
             let last = handle.shard.borrow().log().last_sequence();
             let now = Instant::now();
             if self.feed().has_work(deliverable) || now >= self.next_heartbeat {
                 return;
             }
-            let is_waiting = last > self.feed().sequence();
+            let sent = match self.feed.as_mut().expect("no step is under way") {
+                Feed::Shard(feed) => feed.sequence(),
+                Feed::Server(_, all) => {
+                    tokio::select! {
+                        Ok(()) = all.changed() => {}
+                        () = sleep_until(self.next_heartbeat) => {}
+                    }
+                    continue;
+                }
+            };
+            let is_waiting = last > sent;
             if is_waiting && now < self.next_sync {
                 sleep_until(self.next_sync).await;
                 continue;
@@ -122,7 +191,7 @@ impl FeedDriver {
 
     async fn read_changes(&mut self, handle: &ShardHandle, reply: &mut Reply) -> io::Result<()> {
         handle.shard.borrow_mut().read_clock();
-        let deliverable = self.last_deliverable(&handle.shard.borrow());
+        let deliverable = last_deliverable(&handle.shard.borrow(), self.is_committed);
         let now_ms = handle.shard.borrow().context.now_ms();
         let mut feed = self.feed.take().expect("no step is under way");
         if feed.has_work(deliverable) {

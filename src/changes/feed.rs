@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::messages::{MessageWriter, resync};
 use crate::log::{DataDir, FollowError, Follower, FollowerKind, StorageError, VisitResult};
-use crate::record::{self, Cursor, RawOp};
+use crate::record::{self, Cursor, RawOp, Record};
 use crate::resp::Reply;
 use crate::shard::{ChangeSubscription, FeedStart};
 use crate::snapshot::SnapshotStream;
 
 /// How much of the log one step reads, give or take a frame.
-const STEP_BYTES: u64 = 128 << 10;
+pub(super) const STEP_BYTES: u64 = 128 << 10;
 /// The most reads from a snapshot in one step, which bounds a step whose ops are filtered out.
 const SNAPSHOT_READS_PER_STEP: usize = 16;
 
@@ -30,13 +30,7 @@ impl ChangeFeed {
     /// Creates the feed without touching a file. From here on, the log that the feed needs is
     /// retained.
     pub fn new(dir: Arc<DataDir>, shard: usize, subscription: ChangeSubscription) -> Self {
-        let sequence = match subscription.start {
-            FeedStart::After { sequence, .. } | FeedStart::Lost(sequence) => sequence,
-            FeedStart::Snapshot => {
-                let newest = dir.manifest().shards[shard].snapshots.last().copied();
-                crate::snapshot::position_of(newest).point.sequence
-            }
-        };
+        let sequence = subscription.start.sequence(&dir, shard);
         let cursor = Cursor {
             generation: Some(dir.generation()),
             shard,
@@ -84,26 +78,9 @@ impl ChangeFeed {
             Some(start) => self.begin(start, out),
             None => self.send_more(synced, out),
         };
-        // What follows is short, and must not be cut off for want of memory.
-        out.begin_overcommit(0);
-        if self.follower.dir().is_retired() {
-            self.has_ended = true;
-            return out.error("ERR this server's history has changed. Subscribe again");
-        }
-        let Err(error) = stepped else {
-            if self.messages.has_marks && !self.has_ended {
-                self.heartbeat(out);
-            }
-            return;
-        };
-        self.has_ended = true;
-        if let FollowError::Storage(error) = &error {
-            tracing::error!("a change subscription has ended: {error}");
-        }
-        match error {
-            // An I/O error may be temporary, so the consumer need not throw away what it has.
-            FollowError::Storage(StorageError::Io { .. }) => out.error(&format!("ERR {error}")),
-            _ => resync(&error.to_string(), out),
+        self.has_ended |= end_step(self.follower.dir(), stepped, out);
+        if self.messages.has_marks && !self.has_ended {
+            self.heartbeat(out);
         }
     }
 
@@ -134,42 +111,20 @@ impl ChangeFeed {
             }
         }
         self.messages.move_to(self.sequence());
-        out.bulk(self.messages.cursor());
-        match start {
-            FeedStart::Lost(_) => {
-                resync("the consumer is lost: its log is no longer held", out);
-                self.has_ended = true;
-            }
-            FeedStart::After { is_rewound, .. } if is_rewound => self.messages.rewound(out),
-            FeedStart::After { .. } | FeedStart::Snapshot => {}
-        }
+        self.has_ended = !self.messages.begin(start, out);
         Ok(())
     }
 
     fn send_more(&mut self, synced: u64, out: &mut Reply) -> Result<(), FollowError> {
         let messages = &mut self.messages;
-        let enough = out.len() + STEP_BYTES as usize;
-        if let Some(snapshot) = &mut self.snapshot {
-            for _ in 0..SNAPSHOT_READS_PER_STEP {
-                if !snapshot.read(self.follower.dir(), |op| Ok(send(messages, op, out)))? {
-                    self.snapshot = None;
-                    break;
-                } else if out.len() >= enough {
-                    break;
-                }
-            }
-            return Ok(());
+        if self.snapshot.is_some() {
+            return send_snapshot_part(&mut self.snapshot, self.follower.dir(), messages, out);
         }
         let read = self
             .follower
             .read(synced, STEP_BYTES, |record| -> VisitResult {
-                let record_start = out.len();
                 messages.move_to(record.sequence);
-                let mut ops = record::ops(record.ops);
-                let sent = ops
-                    .try_for_each(|op| send(messages, op.map_err(|error| error.to_string())?, out));
-                let sent = sent.and_then(|()| check_complete(out));
-                Ok(sent.inspect_err(|_| out.truncate(record_start)))
+                Ok(send_record(messages, &record, out))
             });
         if out.lacks_memory() {
             // Refusing the record has ended the read, so the next read must seek to its position
@@ -179,6 +134,60 @@ impl ChangeFeed {
         }
         read
     }
+}
+
+/// Tells the consumer why its feed cannot go on after a step. Returns whether that is so.
+pub(super) fn end_step(dir: &DataDir, stepped: Result<(), FollowError>, out: &mut Reply) -> bool {
+    // What follows is short, and must not be cut off for want of memory.
+    out.begin_overcommit(0);
+    if dir.is_retired() {
+        out.error("ERR this server's history has changed. Subscribe again");
+        return true;
+    }
+    let Err(error) = stepped else {
+        return false;
+    };
+    if let FollowError::Storage(error) = &error {
+        tracing::error!("a change subscription has ended: {error}");
+    }
+    match error {
+        // An I/O error may be temporary, so the consumer need not throw away what it has.
+        FollowError::Storage(StorageError::Io { .. }) => out.error(&format!("ERR {error}")),
+        _ => resync(&error.to_string(), out),
+    }
+    true
+}
+
+/// Sends the next keys of a snapshot, and closes it at its end.
+pub(super) fn send_snapshot_part(
+    snapshot: &mut Option<SnapshotStream>,
+    dir: &DataDir,
+    messages: &MessageWriter,
+    out: &mut Reply,
+) -> Result<(), FollowError> {
+    let enough = out.len() + STEP_BYTES as usize;
+    for _ in 0..SNAPSHOT_READS_PER_STEP {
+        let Some(stream) = snapshot.as_mut().filter(|_| out.len() < enough) else {
+            break;
+        };
+        if !stream.read(dir, |op| Ok(send(messages, op, out)))? {
+            *snapshot = None;
+        }
+    }
+    Ok(())
+}
+
+/// Sends all messages of a record, or none.
+pub(super) fn send_record(
+    messages: &MessageWriter,
+    record: &Record,
+    out: &mut Reply,
+) -> Result<(), String> {
+    let record_start = out.len();
+    let mut ops = record::ops(record.ops);
+    let sent = ops.try_for_each(|op| send(messages, op.map_err(|error| error.to_string())?, out));
+    let sent = sent.and_then(|()| check_complete(out));
+    sent.inspect_err(|_| out.truncate(record_start))
 }
 
 fn send(messages: &MessageWriter, op: RawOp, out: &mut Reply) -> Result<(), String> {

@@ -5,7 +5,7 @@ use crate::record::{
     Change, Cursor, Expiry, HashEdit, KeyEdit, Op, ShardEdit, SlotEdit, StringEdit,
 };
 use crate::resp::Reply;
-use crate::shard::{ChangeFilter, ChangePayload, ChangeSubscription};
+use crate::shard::{ChangeFilter, ChangePayload, ChangeSubscription, FeedStart};
 
 /// The type of the change that reports that slots have migrated away.
 pub const MOVED: &str = "moved";
@@ -45,8 +45,33 @@ impl MessageWriter {
         self.cursor.extend(digits.format(sequence).bytes());
     }
 
-    pub fn cursor(&self) -> &[u8] {
-        &self.cursor
+    /// Sets the cursor of a feed of all shards, which has a part for each.
+    pub fn move_to_all(&mut self, sequences: &[u64]) {
+        let mut digits = itoa::Buffer::new();
+        self.cursor.truncate(self.prefix_len);
+        let generation_len = memchr::memchr(b':', &self.cursor).expect("a cursor has a generation");
+        for (shard, sequence) in sequences.iter().enumerate() {
+            if shard > 0 {
+                self.cursor.push(b',');
+                self.cursor.extend_from_within(..=generation_len);
+                self.cursor.extend(digits.format(shard).bytes());
+                self.cursor.push(b':');
+            }
+            self.cursor.extend(digits.format(*sequence).bytes());
+        }
+    }
+
+    /// Replies to the subscription, with the current cursor. Returns whether the feed goes on.
+    pub fn begin(&self, start: FeedStart, out: &mut Reply) -> bool {
+        out.bulk(&self.cursor);
+        match start {
+            FeedStart::Lost(_) => resync("the consumer is lost: its log is no longer held", out),
+            FeedStart::After { is_rewound, .. } if is_rewound => {
+                notice("rewound", &self.cursor, out)
+            }
+            FeedStart::After { .. } | FeedStart::Snapshot => {}
+        }
+        !matches!(start, FeedStart::Lost(_))
     }
 
     /// Puts `generation` into the cursor. A promotion starts a new generation under a running feed.
@@ -127,10 +152,6 @@ impl MessageWriter {
 
     pub fn heartbeat(&self, out: &mut Reply) {
         notice("cursor", &self.cursor, out);
-    }
-
-    pub fn rewound(&self, out: &mut Reply) {
-        notice("rewound", &self.cursor, out);
     }
 }
 

@@ -4,13 +4,16 @@
 //! reads, and `driver` schedules the reads for a connection.
 
 mod commands;
+mod deliverable;
 mod driver;
 mod effects;
 mod feed;
 mod messages;
+mod server_feed;
 
 pub use self::commands::{COMMANDS, ConsumerState};
 pub use self::driver::FeedDriver;
 pub use self::effects::{EffectCommand, effects};
 pub use self::feed::ChangeFeed;
 pub use self::messages::MOVED;
+pub use self::server_feed::ServerFeed;

@@ -192,7 +192,8 @@ impl ClusterMap {
         Ok(())
     }
 
-    /// Checks that each group has a name of its own, and each shard a port of its own.
+    /// Checks that each group has a name of its own, and each shard a port of its own. The server
+    /// ports are not counted, because maps of format version 1 leave no room for them, and must open.
     fn check_groups(&self) -> Result<(), String> {
         let mut names = BTreeSet::new();
         let mut ports = BTreeSet::new();
@@ -209,7 +210,8 @@ impl ClusterMap {
                 ));
             }
             if !(1..=SHARDS_MAX).contains(&shards.len())
-                || !(0..shards.len()).all(|shard| ports.insert(address.for_shard(shard)))
+                || !(0..shards.len())
+                    .all(|shard| ports.insert((&address.host, usize::from(address.port) + shard)))
             {
                 return Err(format!(
                     "the group {name} needs a port of its own for each shard, from {address} on"
@@ -283,7 +285,7 @@ impl ClusterMap {
         let group = self
             .group(&side.group)
             .expect("a checked map has both sides of its migration");
-        group.address.for_shard(side.shard)
+        group.address.for_shard(side.shard, group.shards.len())
     }
 
     /// Returns the route of the migration with this id, if that migration is running.

@@ -10,7 +10,7 @@ use super::key_positions::Keys;
 use super::redaction::Redaction;
 use super::txn::Txn;
 use super::verbs::{ScriptVerb, TransactionVerb};
-use crate::resp::Request;
+use crate::resp::{OwnedRequest, Reply, Request};
 
 /// The declaration of a command or a subcommand.
 ///
@@ -45,6 +45,8 @@ pub struct Command<C: 'static = ControlId> {
     pub own_categories: Option<&'static [&'static str]>,
     pub redaction: Option<Redaction>,
     pub scope: Scope,
+    /// How the command covers the whole server on the server port, if it does.
+    pub merge: Option<Merge>,
     pub handler: Handler<C>,
     pub summary: &'static str,
 }
@@ -69,6 +71,26 @@ pub enum Scope {
     Flush,
     /// The command may change the server's definitions, so it runs on shard 0, whose log has them.
     Definitions,
+}
+
+/// Makes one reply out of the shards' replies to a request, none of which is an error.
+pub type MergeReplies = fn(Request, &[&[u8]], &mut Reply);
+
+/// What the server port does with a command that sees only one shard on a shard's port.
+#[derive(Clone, Copy)]
+pub enum Merge {
+    /// The replies are about keys, so no slot may migrate while the shards answer.
+    Keys(MergeReplies),
+    /// The shards may answer at different moments, because the replies do not depend on which shard
+    /// owns a slot.
+    Replies(MergeReplies),
+    /// The command works as with `Replies`. If some shards refuse it, the second function makes
+    /// the request that undoes it on the other shards.
+    Undoable(MergeReplies, fn(Request) -> OwnedRequest),
+    /// The shards accept a subscription, and the connection then reads all their logs.
+    Feed,
+    /// The command is refused, with this advice.
+    Refused(&'static str),
 }
 
 impl Scope {
@@ -161,6 +183,7 @@ impl<C: Copy> Command<C> {
             own_categories: None,
             redaction: None,
             scope: Scope::Keys,
+            merge: None,
             handler,
             summary: "",
         }
@@ -232,6 +255,11 @@ impl<C: Copy> Command<C> {
 
     pub const fn on(mut self, scope: Scope) -> Self {
         self.scope = scope;
+        self
+    }
+
+    pub const fn merged(mut self, merge: Merge) -> Self {
+        self.merge = Some(merge);
         self
     }
 
@@ -381,6 +409,7 @@ impl<C: Copy> Command<C> {
             own_categories: self.own_categories,
             redaction: self.redaction,
             scope: self.scope,
+            merge: self.merge,
             handler,
             summary: self.summary,
         }

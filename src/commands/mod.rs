@@ -44,7 +44,9 @@ pub use allowance::OpAllowance;
 pub use args::Args;
 pub use block::{BlockedOn, KeyState};
 pub use categories::CATEGORIES;
-pub use command::{Channels, Command, ControlId, ExtraReads, Handler, Invalidation, Scope};
+pub use command::{
+    Channels, Command, ControlId, ExtraReads, Handler, Invalidation, Merge, MergeReplies, Scope,
+};
 pub use coordination::{FencingTokens, FillClaims, MigratedFillClaims};
 pub use error::{CommandError, Result};
 pub use event_rules::{EventOrder, KeyspaceEvent};

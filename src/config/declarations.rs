@@ -33,7 +33,7 @@ const KEEPALIVE_SECONDS_MAX: u64 = 32_767;
 pub type Setting = SettingOf<Config>;
 
 settings! {
-    /// Where to listen. Each further shard takes the next port. Any address but loopback needs a password.
+    /// Where to listen. With several shards, each also takes one of the next ports. Any address but loopback needs a password.
     address: SocketAddr = ([127, 0, 0, 1], 6379).into(), IpAndPort,
         flag "address", env "ADDR", key "address", live false;
 
@@ -41,7 +41,7 @@ settings! {
     advertised_host: String = "127.0.0.1".into(), HostName,
         flag "advertised-host", env "ADVERTISE_HOST", key "advertised_host", live false;
 
-    /// The port that cluster clients are told for the first shard. 0 is the one it listens on.
+    /// The server port that clients and other servers are told. 0 means the port of `address`.
     advertised_port: u16 = 0, Integer(0..=u16::MAX as u64),
         flag "advertised-port", env "ADVERTISE_PORT", key "advertised_port", live false;
 
@@ -235,7 +235,7 @@ settings! {
         flag "replication-password", env "REPLICATION_PASSWORD",
         key "replication.password", live true;
 
-    /// Further ports, one for each shard, that serve only replicas.
+    /// Additional ports that serve only replicas: one port, or N + 1 consecutive ports with N shards.
     replication_listen: Option<SocketAddr> = None, Optional(IpAndPort),
         flag "replication-listen", env "REPLICATION_LISTEN", key "replication.listen", live false;
 

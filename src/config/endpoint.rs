@@ -23,14 +23,26 @@ impl Endpoint {
         })
     }
 
-    /// Returns the endpoint of `shard`, given that this is the endpoint of the server's first
-    /// shard.
-    pub fn for_shard(&self, shard: usize) -> Self {
+    /// Returns the endpoint of one of a server's `shard_count` shards, given that this is the
+    /// server's own.
+    pub fn for_shard(&self, shard: usize, shard_count: usize) -> Self {
+        let offset = shard_port_offset(shard, shard_count);
         Self {
             host: self.host.clone(),
-            port: self.port.saturating_add(shard as u16),
+            port: self.port.saturating_add(offset as u16),
         }
     }
+}
+
+/// Returns how far a shard's port is from the server port. With one shard, the shard uses the server
+/// port.
+pub fn shard_port_offset(shard: usize, shard_count: usize) -> usize {
+    shard + usize::from(shard_count > 1)
+}
+
+/// Returns how many consecutive ports a server listens on.
+pub fn port_count(shard_count: usize) -> usize {
+    shard_port_offset(shard_count, shard_count)
 }
 
 impl fmt::Display for Endpoint {

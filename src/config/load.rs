@@ -101,7 +101,7 @@ pub fn load(
                 .map_or(0, |address| address.port()),
         ),
     ] {
-        if usize::from(port) + config.shards - 1 > u16::MAX.into() {
+        if usize::from(port) + super::endpoint::port_count(config.shards) - 1 > u16::MAX.into() {
             let shards = config.shards;
             let cause = format!("{shards} shards need the ports from {port} on, past 65535");
             return Err(origins[name].error(cause));

@@ -22,7 +22,7 @@ mod units;
 
 pub use choices::{Durability, Eviction, LogFormat, ReplicationRole};
 pub use declarations::{Config, DEFAULT_KEEPALIVE_SECONDS, SETTINGS, Setting};
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, port_count, shard_port_offset};
 pub use error::ConfigError;
 pub use events::EventClasses;
 pub use file::{ExternalPasswords, read_toml, rewrite};

@@ -5,6 +5,6 @@ pub mod dial;
 pub mod frame;
 pub mod link;
 pub mod listener;
-mod socket_options;
+pub mod socket_options;
 mod timeout;
 pub mod tls;

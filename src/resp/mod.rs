@@ -8,6 +8,7 @@ mod limits;
 mod number;
 mod parser;
 mod quoting;
+mod reader;
 mod reply;
 mod request;
 
@@ -17,6 +18,7 @@ pub use limits::{REQUEST_BYTES_MAX, RequestLimits};
 pub use number::{format_f64, parse_f64, parse_i64};
 pub use parser::{Parsed, Parser};
 pub use quoting::{REDACTED, announces_password, excerpt, holds_password, quotable};
+pub use reader::ReplyReader;
 pub use reply::{Protocol, REPLY_BYTES_MAX, Reply};
 pub use request::{OwnedRequest, Request, WordSpan};
 

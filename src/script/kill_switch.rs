@@ -18,6 +18,10 @@ impl KillSwitch {
         self.0.compare_exchange(RUNNING, KILLED, Relaxed, Relaxed) != Err(IDLE)
     }
 
+    pub fn is_running(&self) -> bool {
+        self.0.load(Relaxed) != IDLE
+    }
+
     pub(super) fn start(&self) {
         self.0.store(RUNNING, Relaxed);
     }

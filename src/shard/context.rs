@@ -21,7 +21,6 @@ pub struct ShardContext {
     clock: Box<dyn Clock>,
     process: Box<dyn Process>,
     sync_histograms: SyncHistograms,
-    run_id: String,
     started_at_seconds: u64,
     now_micros: u64,
     has_unstalled_requests: bool,
@@ -40,7 +39,6 @@ impl ShardContext {
         config: Config,
         clock: Box<dyn Clock>,
         process: Box<dyn Process>,
-        run_id: String,
     ) -> Self {
         let context = Self {
             stats: Stats::default(),
@@ -53,7 +51,6 @@ impl ShardContext {
             clock,
             process,
             sync_histograms: SyncHistograms::new(index),
-            run_id,
             has_unstalled_requests: false,
         };
         context.share_buffer_limit();
@@ -101,7 +98,10 @@ impl ShardContext {
     }
 
     pub fn run_id(&self) -> &str {
-        &self.run_id
+        self.server
+            .run_id
+            .get()
+            .expect("the first shard to start has set it")
     }
 
     /// Returns the Unix time at which the shard began to serve.
@@ -131,11 +131,11 @@ impl ShardContext {
         self.now_micros = self.clock.now_micros();
     }
 
-    /// Returns the address at which shard 0 serves clients.
+    /// Returns the address of the server port.
     pub fn own_address(&self) -> Endpoint {
         Endpoint {
             host: self.config.advertised_host.clone(),
-            port: self.server.first_port,
+            port: self.server.port,
         }
     }
 

@@ -7,7 +7,7 @@ use super::clients::Wait;
 use super::state::Control;
 use crate::cluster::LINK_VERSION;
 use crate::commands::{Args, CommandError, Result};
-use crate::config::Durability;
+use crate::config::{Durability, Endpoint};
 use crate::log::metadata::FORMAT_VERSION;
 use crate::pubsub::Message;
 use crate::record::Op;
@@ -79,6 +79,15 @@ impl Control<'_> {
             )));
         }
         Ok(())
+    }
+
+    /// Returns the port of another server of the group that matches the client's port here.
+    pub fn peer_address(&self, server: &Endpoint) -> Endpoint {
+        if self.client.is_on_server_port {
+            server.clone()
+        } else {
+            server.for_shard(self.shard.index(), self.shard.config().shards)
+        }
     }
 
     /// Replies with JSON, as the commands for coordinators do.

@@ -40,6 +40,11 @@ impl FlushProgress {
         ids.max().unwrap_or(0)
     }
 
+    /// Returns the id of the last flush that a shard has on disk.
+    pub fn synced_id(&self, shard: usize) -> u64 {
+        self.0[shard].synced_id.load(Acquire)
+    }
+
     pub fn state(&self) -> FlushState {
         let latest_id = self.latest_id();
         let mut state = FlushState::Complete;
@@ -57,11 +62,12 @@ impl FlushProgress {
 
     /// Publishes the id of a shard's last flush. Returns whether it has changed.
     pub(super) fn set_logged(&self, shard: usize, id: u64) -> bool {
-        store_if_changed(&self.0[shard].logged_id, id)
+        let logged_id = &self.0[shard].logged_id;
+        logged_id.load(Acquire) != id && logged_id.swap(id, Release) != id
     }
 
     pub(super) fn set_synced(&self, shard: usize, id: u64) {
-        store_if_changed(&self.0[shard].synced_id, id);
+        self.0[shard].synced_id.store(id, Release);
     }
 
     pub(super) fn set_failed(&self, shard: usize, has_failed: bool) {
@@ -70,12 +76,4 @@ impl FlushProgress {
             flag.store(has_failed, Release);
         }
     }
-}
-
-fn store_if_changed(atomic: &AtomicU64, value: u64) -> bool {
-    let has_changed = atomic.load(Acquire) != value;
-    if has_changed {
-        atomic.store(value, Release);
-    }
-    has_changed
 }

@@ -52,7 +52,7 @@ pub use self::clients::{
     ClientType, ConnectionHandle, FeedStart, LinkKind, Replies, Wait,
 };
 pub use self::db::{ConsumerLag, History, IssuedTokens, Job, JobResult, LogStatus, WriteError};
-pub use self::exec::{Outcome, Resolved, make_room};
+pub use self::exec::{Outcome, Resolved, make_room, merge_of};
 pub use self::observers::{ChangeCapture, RelayMessage};
 pub use self::origin::{Logging, Origin};
 pub use self::process::{Process, ProcessStatus};

@@ -177,7 +177,10 @@ impl Routes {
         };
         match self.map().ok_or(NO_MAP)?.owner(slot) {
             (group, _) if group.name == *own => Ok(()),
-            (group, shard) => Err(CommandError::moved(slot, &group.address.for_shard(shard))),
+            (group, shard) => Err(CommandError::moved(
+                slot,
+                &group.address.for_shard(shard, group.shards.len()),
+            )),
         }
     }
 

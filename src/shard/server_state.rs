@@ -1,9 +1,9 @@
 //! The shards of one server share a little state. A command on keys only reads it, and takes a
 //! lock only to notify subscribers.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use super::clients::{ClientInfo, ClientRegistry, SlowLog};
 use super::flush_progress::{FlushProgress, FlushState};
@@ -17,8 +17,12 @@ use crate::store::SlotOwnership;
 
 /// The state that all shards of a server share. Each field does its own locking.
 pub struct ServerState {
-    /// The port of shard 0, as clients are told it.
-    pub first_port: u16,
+    /// The server port, as clients are told it.
+    pub port: u16,
+    /// The random id of this run of the process.
+    pub(super) run_id: OnceLock<String>,
+    /// How often a shard has gained or lost slots.
+    pub(super) ownership_changes: AtomicU64,
     pub broker: SharedBroker,
     pub users: SharedUsers,
     pub definitions: CachePadded<SharedDefinitions>,
@@ -32,7 +36,7 @@ pub struct ServerState {
     pub lease: CachePadded<PrimaryLease>,
     pub ownership: CachePadded<SharedOwnership>,
     pub migrations: CachePadded<MigrationRegistry>,
-    pub(super) flushes: FlushProgress,
+    pub flushes: FlushProgress,
     /// The status of each shard, by its index.
     pub shards: Vec<CachePadded<ShardStatus>>,
     is_locked: AtomicBool,
@@ -57,6 +61,7 @@ pub struct ShardStatus {
     pub last_sequence: AtomicU64,
     pub synced_sequence: AtomicU64,
     pub has_failed_log: AtomicBool,
+    pub takes_writes: AtomicBool,
     /// Whether a part of a primary's record was applied, and the rest did not fit the data.
     pub needs_reload: AtomicBool,
     pub kill_switch: Arc<KillSwitch>,
@@ -82,12 +87,14 @@ impl ServerState {
     pub(super) fn new(
         shards: usize,
         users: Users,
-        first_port: u16,
+        port: u16,
         ownership: SlotOwnership,
         flushes: FlushProgress,
     ) -> Self {
         Self {
-            first_port,
+            port,
+            run_id: OnceLock::new(),
+            ownership_changes: AtomicU64::new(0),
             broker: Default::default(),
             users: SharedUsers::new(users),
             definitions: Default::default(),
@@ -127,6 +134,14 @@ impl ServerState {
     pub fn try_lock_all_shards(self: &Arc<Self>) -> Option<AllShardsLock> {
         let was_locked = self.is_locked.swap(true, Acquire);
         (!was_locked).then(|| AllShardsLock(self.clone()))
+    }
+
+    /// Returns a value that changes whenever keys go from one shard to another, or a flush begins.
+    pub fn key_placement_version(&self) -> (u64, u64) {
+        (
+            self.ownership_changes.load(SeqCst),
+            self.flushes.latest_id(),
+        )
     }
 
     /// Returns whether some shard has logged a flush that not all shards have on disk.

@@ -24,7 +24,7 @@ pub struct ShardSetup<'s> {
     pub disk: Arc<dyn Disk>,
     pub clock: &'s dyn Clock,
     pub users: Users,
-    /// The port that shard 0 listens on.
+    /// The server port that the process listens on.
     pub port: u16,
     /// The seed of the files' salts. Clients must not be able to work it out from the random
     /// choices of commands, so it is separate from their seed.
@@ -60,7 +60,7 @@ impl ShardSetup<'_> {
             )?);
             recover(&dir, config, self.clock, self.recovery_threads, Access::Map)?
         };
-        let first_port = match config.advertised_port {
+        let port = match config.advertised_port {
             0 => self.port,
             port => port,
         };
@@ -72,7 +72,7 @@ impl ShardSetup<'_> {
             StoredUsers::new(&mut users, config).replace_all(definitions);
         }
         let flushes = FlushProgress::new(dbs.iter().map(|db| db.keyspace().flush_id()));
-        let server = ServerState::new(config.shards, users, first_port, ownership, flushes);
+        let server = ServerState::new(config.shards, users, port, ownership, flushes);
         server
             .definitions
             .edit(|shared| shared.replace(definitions));
@@ -156,8 +156,8 @@ impl RecoveredShard {
     ) -> Shard {
         let mut rng = fastrand::Rng::with_seed(seed);
         let run_id = std::iter::repeat_with(|| rng.digit(16)).take(40).collect();
-        let context =
-            ShardContext::new(self.index, self.server, self.config, clock, process, run_id);
+        self.server.run_id.get_or_init(|| run_id);
+        let context = ShardContext::new(self.index, self.server, self.config, clock, process);
         let mut shard = Shard::new(context, self.db, role, self.commands, rng);
         if let Some(map) = map {
             shard.routes.set_map(&shard.context, map);

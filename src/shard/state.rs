@@ -4,7 +4,7 @@
 //! commands, and each handler is given the shard.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::clients::Client;
 use super::context::ShardContext;
@@ -54,6 +54,8 @@ pub(super) struct ExecState {
     pub flush_sequence: u64,
     /// Whether the shard is a primary's, and knows of a flush that not all shards have on disk.
     pub has_unfinished_flush: bool,
+    /// Whether the running script may go to another shard, or where it is to go.
+    pub script_route: ScriptRoute,
     /// The source of randomness for commands such as `SPOP`.
     pub rng: fastrand::Rng,
     /// When the running command began, on the monotonic clock.
@@ -61,6 +63,16 @@ pub(super) struct ExecState {
     pub commands_since_sweep: u64,
     /// Whether a request is evicting keys to make room for itself, and has more steps to take.
     pub is_evicting_for_request: bool,
+}
+
+/// On the server port, a script that declares no keys runs on the shard of the first key it uses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ScriptRoute {
+    Fixed,
+    /// The script has used no key yet.
+    Open,
+    /// The script's first key is in this slot, which cannot be served here and now.
+    ToSlot(u16),
 }
 
 /// `Control` is the argument of a command that acts on its connection or on the server, and not on keys.
@@ -157,6 +169,7 @@ impl Shard {
                 engine: None,
                 followed_definitions: None,
                 flush_sequence: 0,
+                script_route: ScriptRoute::Fixed,
                 has_unfinished_flush: false,
                 rng,
                 command_start_micros: context.clock().elapsed_micros(),
@@ -195,7 +208,9 @@ impl Shard {
 
     /// Brings the routes in line with an edit of slot ownership that record `sequence` holds.
     pub fn note_slot_edit(&mut self, edit: SlotEdit, sequence: u64) {
-        self.db.note_slot_edit(edit, sequence);
+        if self.db.note_slot_edit(edit, sequence) {
+            self.server().ownership_changes.fetch_add(1, SeqCst);
+        }
         self.routes.rebuild(&mut self.context, self.db.keyspace());
     }
 
@@ -335,6 +350,7 @@ impl Shard {
         let log = self.log();
         status.last_sequence.store(log.last_sequence(), Relaxed);
         status.synced_sequence.store(log.synced_sequence(), Release);
+        status.takes_writes.store(self.role.takes_writes(), Release);
         status.has_failed_log.store(log.has_failed(), Relaxed);
     }
 

@@ -6,11 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::coordination::is_protected;
 use super::large::{Entry, Large};
-use super::table::{CURSOR_BITS, PREFETCH_MAX, Table};
+use super::table::{CURSOR_BITS, PREFETCH_MAX, Table, scan_position};
 use crate::record::{PARTITIONS, partition_of};
 
 /// The number of tables in a database. Each holds the keys of consecutive whole partitions.
 pub const TABLES_PER_DATABASE: usize = 64;
+
+/// All databases of a process hash keys with this salt, so that one cursor can scan all shards.
+const KEY_SALT: u64 = 0x2545_f491_4f6c_dd1d;
 
 /// Returns the index of the table that holds the keys of `partition`.
 #[inline]
@@ -136,15 +139,13 @@ impl Database {
         self.tables.iter().flat_map(Table::iter)
     }
 
-    /// Returns a position such that a scan has passed `key` once its cursor is above it. The
-    /// database must have been written to.
-    pub(super) fn scan_position(&self, key: &[u8]) -> u64 {
-        let table_index = table_of_key(key);
-        (table_index as u64) << CURSOR_BITS | self.tables[table_index].scan_position(key)
+    /// Returns a position such that a scan has passed `key` once its cursor is above it.
+    pub fn scan_position(key: &[u8]) -> u64 {
+        (table_of_key(key) as u64) << CURSOR_BITS | scan_position(KEY_SALT, key)
     }
 
     /// Returns the cursor at the start of the table that `cursor` lies in. Only such a cursor means
-    /// the same on another shard, whose tables have other hash seeds.
+    /// the same on another server, which has another hash seed.
     pub fn start_of_table(cursor: u64) -> u64 {
         cursor >> CURSOR_BITS << CURSOR_BITS
     }
@@ -194,7 +195,8 @@ impl Database {
     #[inline]
     pub(super) fn edit<R>(&mut self, key: &[u8], edit: impl FnOnce(&mut Option<Entry>) -> R) -> R {
         if self.tables.is_empty() {
-            self.tables.resize_with(TABLES_PER_DATABASE, Table::default);
+            self.tables
+                .resize_with(TABLES_PER_DATABASE, || Table::with_salt(KEY_SALT));
             self.evictable
                 .resize(TABLES_PER_DATABASE, EvictableCounts::default());
         }

@@ -46,11 +46,23 @@ pub struct KeyedLoad {
 }
 
 impl KeyedLoad {
-    /// Spreads the clients evenly over the server's first ports, one port for each list of keys.
+    /// Spreads the clients evenly over the first shards' ports, one port for each list of keys.
     pub fn new(server: &Server, command: Command, keys_by_port: &[&[String]]) -> Result<Self> {
+        Self::connect(|shard| server.address_of(shard), command, keys_by_port)
+    }
+
+    pub fn on_server_port(server: &Server, command: Command, keys: &[String]) -> Result<Self> {
+        Self::connect(|_| server.address(), command, &[keys])
+    }
+
+    fn connect(
+        address_of: impl Fn(u16) -> std::net::SocketAddr,
+        command: Command,
+        keys_by_port: &[&[String]],
+    ) -> Result<Self> {
         let connect = |index: usize| {
             let shard = index % keys_by_port.len();
-            let stream = TcpStream::connect(server.address_of(shard as u16))?;
+            let stream = TcpStream::connect(address_of(shard as u16))?;
             stream.set_nodelay(true)?;
             let request = |_| {
                 let key = fastrand::choice(keys_by_port[shard]).expect("there are keys");

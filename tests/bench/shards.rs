@@ -37,7 +37,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
         let server = start(2, "everysec", &keys)?;
         let mut loads = [
             KeyedLoad::new(&server, command, &[&keys[0], &keys[1]])?,
-            KeyedLoad::new(&server, command, &[&both])?,
+            KeyedLoad::on_server_port(&server, command, &both)?,
         ];
         let rate = |index: usize| Ok(loads[index].run_for(time)? / time.as_secs_f64());
         let (ratio, [at_owners, _]) = compare(rounds, rate)?;
@@ -45,7 +45,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
             "| `{name}`s sent to their owners | {:.2} million/s |",
             at_owners / 1e6
         );
-        println!("| `{name}`s all sent to one port, against that | {ratio:.2}× |");
+        println!("| `{name}`s sent to the server port, against that | {ratio:.2}× |");
         drop(server);
 
         let servers = [

@@ -3,6 +3,7 @@
 use super::conversation::words;
 use super::migration::{RANGE, STEPS, Shards, Step, settings};
 use crate::config::Durability;
+use crate::record::{Op, OpBuffer, ServerFlushEdit};
 use crate::shard::{Outcome, Session};
 
 /// With three shards, each of these keys is on another one, in this order.
@@ -195,4 +196,11 @@ fn a_flush_at_any_step_of_a_migration_leaves_no_key() {
             break;
         }
     }
+}
+
+#[test]
+fn the_op_of_a_flush_id_keeps_its_bytes() {
+    let mut ops = OpBuffer::default();
+    ops.push(&Op::of_shard(b"", ServerFlushEdit::SetId(7)));
+    assert_eq!(ops.bytes(), [6, 0, 0, 0, 15, 0, 7]);
 }

@@ -68,7 +68,8 @@ class Server:
     """A Ruvio process that keeps its ports and its data directory across restarts."""
 
     def __init__(self, directory, flags, shards):
-        self.port, self.reservation = until(lambda: reserve_ports(shards), "free ports")
+        self.port, self.reservation = until(lambda: reserve_ports(shards + 1), "free ports")
+        self.shard_ports = [self.port + shard + (shards > 1) for shard in range(shards)]
         self.url = f"redis://127.0.0.1:{self.port}"
         self.log = directory / "server.log"
         self.command = [os.environ["RUVIO"], "--address", f"127.0.0.1:{self.port}"]

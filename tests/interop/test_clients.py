@@ -17,7 +17,7 @@ both_layouts = pytest.mark.parametrize("shards", [1, 2])
 
 
 def admin(server, shard=0):
-    return redis.Redis("127.0.0.1", server.port + shard, decode_responses=True)
+    return redis.Redis("127.0.0.1", server.shard_ports[shard], decode_responses=True)
 
 
 def test_hash_slots_and_urls(client):

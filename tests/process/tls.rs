@@ -189,7 +189,7 @@ fn a_cluster_replicates_migrates_slots_and_fails_over_with_tls_and_users() -> Re
                  user peer on >one ~* +ruvio|follow +ruvio|import +client|setname\n\
                  user coordinator on >two +ruvio +client|setname\n";
     std::fs::write(files.path("users"), users)?;
-    let ports: Vec<_> = (0..5).map(|_| Ports::reserve(2)).collect::<Result<_>>()?;
+    let ports: Vec<_> = (0..5).map(|_| Ports::reserve(3)).collect::<Result<_>>()?;
     let [a, a_replica, b, first, second] = std::array::from_fn(|index| ports[index].first);
     let member = |address, group, role: &str| {
         start(&format!(

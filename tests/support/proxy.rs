@@ -128,7 +128,7 @@ impl Network {
         let text = String::from_utf8_lossy(&first).into_owned();
         let name = text.split("\r\n").nth(6).unwrap_or_default();
         let name = &name.replace("source-", "replica-");
-        let target = TcpStream::connect((target.ip(), target.port() + shard))?;
+        let target = TcpStream::connect(target)?;
         caller.set_nodelay(true)?;
         target.set_nodelay(true)?;
         std::thread::scope(|scope| {
@@ -148,10 +148,14 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(network: &Network, name: &str, target: SocketAddr, shards: u16) -> Result<Self> {
-        let ports = Ports::reserve(shards)?;
+        let first_shard_offset = u16::from(shards > 1);
+        let ports = Ports::reserve(first_shard_offset + shards)?;
         let mut listeners = Vec::new();
-        for shard in 0..shards {
-            let listener = TcpListener::bind((ports.first.ip(), ports.first.port() + shard))?;
+        for offset in 0..first_shard_offset + shards {
+            // For cuts, the server port counts as that of shard 0.
+            let shard = offset.saturating_sub(first_shard_offset);
+            let target = SocketAddr::new(target.ip(), target.port() + offset);
+            let listener = TcpListener::bind((ports.first.ip(), ports.first.port() + offset))?;
             listeners.push(listener.try_clone()?);
             let network = network.clone();
             let name = name.to_string();

@@ -112,7 +112,13 @@ impl Server {
     }
 
     pub fn address_of(&self, shard: u16) -> SocketAddr {
-        (self.address.ip(), self.address.port() + shard).into()
+        let offset = shard + u16::from(self.shard_count() > 1);
+        (self.address.ip(), self.address.port() + offset).into()
+    }
+
+    fn shard_count(&self) -> u16 {
+        let mut from_flag = self.args.iter().skip_while(|arg| *arg != "--shards");
+        from_flag.nth(1).map_or(1, |count| count.parse().unwrap())
     }
 
     pub fn pid(&self) -> u32 {

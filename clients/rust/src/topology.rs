@@ -62,12 +62,16 @@ impl Topology {
         };
         // Shows at once whether the opening commands are accepted.
         let layout = topology.layout();
-        if layout
-            .shards
-            .iter()
-            .any(|shard| shard.primary == layout.reported_by)
-        {
-            topology.primary(&layout.reported_by).await?;
+        // With several shards, the server that has answered may have done so on its server port,
+        // which comes just before the port of its first shard.
+        let Address { host, port } = &layout.reported_by;
+        let mut primaries = layout.shards.iter().map(|shard| &shard.primary);
+        let has_answered = |primary: &&Address| {
+            primary.host == *host
+                && [Some(*port), port.checked_add(1)].contains(&Some(primary.port))
+        };
+        if let Some(primary) = primaries.find(has_answered) {
+            topology.primary(primary).await?;
         }
         Ok(topology)
     }

@@ -96,6 +96,22 @@ pub fn exposition(shards: impl IntoIterator<Item = Samples>) -> String {
         .expect(VALID)
 }
 
+/// Joins the expositions of several shards. The format wants all samples of a metric together.
+pub fn merge_expositions<'t>(texts: impl Iterator<Item = &'t str>) -> String {
+    const HELP: &str = "# HELP ";
+    let mut metrics = std::collections::BTreeMap::<&str, String>::new();
+    for metric in texts.flat_map(|text| text.split(HELP).skip(1)) {
+        let name = metric.split(' ').next().unwrap_or_default();
+        // The two lines of the header come before the samples.
+        let samples = metric.splitn(3, '\n').nth(2).unwrap_or_default();
+        metrics
+            .entry(name)
+            .and_modify(|merged| *merged += samples)
+            .or_insert_with(|| format!("{HELP}{metric}"));
+    }
+    metrics.into_values().collect()
+}
+
 #[cfg(test)]
 mod tests {
     use crate::config::Durability;

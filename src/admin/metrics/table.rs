@@ -110,7 +110,7 @@ pub static METRICS: &[Metric] = &[
     READY,
     single(
         "connected_clients",
-        "Open connections to the shard's port.",
+        "Open connections that the shard serves.",
         |shard| Some(shard.status.connected_clients as f64),
     ),
     single("blocked_clients", "Clients that wait for a key.", |shard| {

@@ -5,7 +5,7 @@ use super::cursors::{history, locate, parse_cursor};
 use crate::commands::{Args, CommandError, Result};
 use crate::config::Config;
 use crate::record::{ConsumerEdit, ConsumerPosition, Cursor, Op};
-use crate::resp::excerpt;
+use crate::resp::{Reply, ReplyReader, excerpt};
 use crate::shard::{ConsumerLag, Control, History, Shard};
 
 const CONSUMERS_MAX: usize = 1024;
@@ -44,7 +44,7 @@ impl ConsumerState {
 
     /// Returns the state as replies and `INFO` spell it.
     pub fn label(&self) -> &'static str {
-        if self.is_lost { "lost" } else { "ok" }
+        state_label(self.is_lost)
     }
 }
 
@@ -52,7 +52,15 @@ impl ConsumerState {
 pub fn position(cx: &Control, name: &[u8]) -> Result<ConsumerPosition> {
     let position = cx.shard.keyspace().consumers().get(name).copied();
     position.ok_or_else(|| {
-        CommandError::new(format!("ERR no such change consumer '{}'", excerpt(name)))
+        let advice = if cx.client.is_on_server_port {
+            ". If only some shards have it, delete it and create it again"
+        } else {
+            ""
+        };
+        CommandError::new(format!(
+            "ERR no such change consumer '{}'{advice}",
+            excerpt(name)
+        ))
     })
 }
 
@@ -94,7 +102,7 @@ pub fn create(cx: &mut Control, mut args: Args) -> Result {
         return Err(CommandError::new(text));
     }
     let sequence = match from.filter(|from| !from.eq_ignore_ascii_case(b"NOW")) {
-        Some(word) => sequence_of(log, parse_cursor(word)?)?,
+        Some(word) => sequence_of(log, parse_cursor(cx, word)?)?,
         None => log.last_sequence(),
     };
     // The record must be synced first. If a power cut lost it, its cursor would later name another
@@ -117,7 +125,7 @@ pub fn create(cx: &mut Control, mut args: Args) -> Result {
 pub fn ack(cx: &mut Control, mut args: Args) -> Result {
     let name = args.bytes()?;
     let log = history(cx, "ACK")?;
-    let cursor = parse_cursor(args.bytes()?)?;
+    let cursor = parse_cursor(cx, args.bytes()?)?;
     let sequence = sequence_of(log, cursor)?;
     let old = position(cx, name)?;
     let mut new = position_at(log, sequence.max(old.sequence));
@@ -152,25 +160,66 @@ pub fn delete(cx: &mut Control, mut args: Args) -> Result {
     Ok(())
 }
 
-pub fn list(cx: &mut Control, _: Args) -> Result {
-    let all = ConsumerState::all(cx.shard);
-    let reply = &mut *cx.reply;
-    reply.array(all.len());
-    for (name, state) in all {
+fn state_label(is_lost: bool) -> &'static str {
+    if is_lost { "lost" } else { "ok" }
+}
+
+/// One entry in the reply to `CHANGES CONSUMER LIST`.
+pub struct ListedConsumer {
+    pub name: String,
+    pub cursor: String,
+    pub lag_records: u64,
+    pub lag_bytes: u64,
+    pub is_lost: bool,
+}
+
+impl ListedConsumer {
+    /// Reads an entry that `write_list` has written.
+    pub fn read(reader: &mut ReplyReader) -> Self {
+        fn value<'a, 'r>(reader: &'a mut ReplyReader<'r>) -> &'a mut ReplyReader<'r> {
+            reader.text();
+            reader
+        }
+        reader.count();
+        Self {
+            name: value(reader).text().into(),
+            cursor: value(reader).text().into(),
+            lag_records: value(reader).count(),
+            lag_bytes: value(reader).count(),
+            is_lost: value(reader).text() == state_label(true),
+        }
+    }
+}
+
+pub fn write_list(consumers: Vec<ListedConsumer>, reply: &mut Reply) {
+    reply.array(consumers.len());
+    for consumer in consumers {
         reply.map(5);
-        for (field, text) in [("name", name), ("cursor", state.cursor.to_string())] {
+        for (field, text) in [("name", consumer.name), ("cursor", consumer.cursor)] {
             reply.bulk(field);
             reply.bulk(text);
         }
         for (field, number) in [
-            ("lag_records", state.lag.records),
-            ("lag_bytes", state.lag.bytes),
+            ("lag_records", consumer.lag_records),
+            ("lag_bytes", consumer.lag_bytes),
         ] {
             reply.bulk(field);
             reply.count(number as usize);
         }
         reply.bulk("state");
-        reply.bulk(state.label());
+        reply.bulk(state_label(consumer.is_lost));
     }
+}
+
+pub fn list(cx: &mut Control, _: Args) -> Result {
+    let listed = |(name, state): (String, ConsumerState)| ListedConsumer {
+        name,
+        cursor: state.cursor.to_string(),
+        lag_records: state.lag.records,
+        lag_bytes: state.lag.bytes,
+        is_lost: state.is_lost,
+    };
+    let all = ConsumerState::all(cx.shard).into_iter();
+    write_list(all.map(listed).collect(), cx.reply);
     Ok(())
 }

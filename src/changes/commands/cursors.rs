@@ -21,9 +21,30 @@ pub fn history<'c>(cx: &'c Control, command: &str) -> Result<History<'c>> {
     })
 }
 
-pub fn parse_cursor(word: &[u8]) -> Result<Cursor> {
-    let cursor = str::from_utf8(word).ok().and_then(|text| text.parse().ok());
-    cursor.ok_or(CommandError::fixed("ERR invalid change cursor"))
+/// Parses a cursor. On the server port it has a part for each shard, and this returns the shard's own.
+pub fn parse_cursor(cx: &Control, word: &[u8]) -> Result<Cursor> {
+    const INVALID: CommandError = CommandError::fixed("ERR invalid change cursor");
+    let text = str::from_utf8(word).map_err(|_| INVALID)?;
+    if !cx.client.is_on_server_port {
+        return text.parse().map_err(|_| INVALID);
+    }
+    let shard = cx.shard.index();
+    let shard_count = cx.shard.config().shards;
+    let parts = text
+        .split(',')
+        .take(shard_count + 1)
+        .map(str::parse::<Cursor>);
+    let parts: Vec<_> = parts
+        .collect::<std::result::Result<_, _>>()
+        .map_err(|_| INVALID)?;
+    match parts[..] {
+        [only] if only.is_beginning() && only.shard == 0 => Ok(Cursor { shard, ..only }),
+        _ if parts.iter().map(|part| part.shard).eq(0..shard_count) => Ok(parts[shard]),
+        _ => Err(CommandError::new(format!(
+            "ERR change cursor needs a part for each of the {shard_count} shards on this port, in \
+             order and joined by commas. Start FROM SNAPSHOT, or use a shard's port"
+        ))),
+    }
 }
 
 /// Finds `cursor` in the shard's history. A cursor in a discarded part of the history resumes at

@@ -41,7 +41,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
             ("VALUES", ChangePayload::Values),
             ("EFFECTS", ChangePayload::Effects),
         ];
-        let is_repeated = if let Some(chosen) = parse_start_option(&mut args)? {
+        let is_repeated = if let Some(chosen) = parse_start_option(cx, &mut args)? {
             start_option.replace(chosen).is_some()
         } else if let Some(chosen) = args.one_of(&payloads) {
             payload.replace(chosen).is_some()
@@ -73,6 +73,10 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         sequence,
         is_rewound,
     };
+    let is_fresh = matches!(
+        start_option,
+        None | Some(StartOption::Now | StartOption::Snapshot)
+    );
     let mut start = match start_option.unwrap_or(StartOption::Now) {
         StartOption::Snapshot => FeedStart::Snapshot,
         StartOption::Cursor(cursor) => {
@@ -114,6 +118,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
     }
     cx.client.change_feed = ChangeFeedState::Requested(Box::new(ChangeSubscription {
         start,
+        is_fresh,
         filter,
         payload: payload.unwrap_or(ChangePayload::None),
         is_committed,
@@ -122,14 +127,14 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
     Ok(())
 }
 
-fn parse_start_option<'a>(args: &mut Args<'a>) -> Result<Option<StartOption<'a>>> {
+fn parse_start_option<'a>(cx: &Control, args: &mut Args<'a>) -> Result<Option<StartOption<'a>>> {
     let has_from = args.keyword("FROM");
     let option = if args.keyword("NOW") {
         StartOption::Now
     } else if has_from && args.keyword("SNAPSHOT") {
         StartOption::Snapshot
     } else if has_from {
-        StartOption::Cursor(parse_cursor(args.bytes()?)?)
+        StartOption::Cursor(parse_cursor(cx, args.bytes()?)?)
     } else if args.keyword("CONSUMER") {
         StartOption::Consumer(args.bytes()?)
     } else {

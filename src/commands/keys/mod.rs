@@ -3,6 +3,7 @@
 mod database;
 mod dump;
 mod expiry;
+mod merge;
 mod object;
 mod presence;
 mod rename;
@@ -14,7 +15,7 @@ use self::expiry::{expire, report_deadline};
 pub use self::repeats::{RepeatedReads, check_repeats, lookup_cost};
 pub use self::search::scanned_slot;
 use super::deadline::TimeForm;
-use super::{Command, Invalidation, Keys, KeyspaceEvent, Scope};
+use super::{Command, Invalidation, Keys, KeyspaceEvent, Merge, Scope};
 
 pub static COMMANDS: &[Command] = &[
     Command::write("del", -2, Keys::ALL, presence::del)
@@ -34,12 +35,16 @@ pub static COMMANDS: &[Command] = &[
         .fast()
         .about("Names the type of a key's value."),
     Command::read("keys", 2, Keys::None, search::keys)
+        .merged(Merge::Keys(merge::keys))
         .acl_categories(&["keyspace", "dangerous"])
         .about("Returns every key that matches a pattern."),
     Command::read("scan", -2, Keys::None, search::scan)
+        .merged(Merge::Keys(merge::scan))
         .on(Scope::SlotOption)
         .about("Returns some keys, and a cursor from which to go on."),
-    Command::read("randomkey", 1, Keys::None, search::randomkey).about("Picks a key at random."),
+    Command::read("randomkey", 1, Keys::None, search::randomkey)
+        .merged(Merge::Keys(merge::randomkey))
+        .about("Picks a key at random."),
     Command::write("rename", 3, Keys::FIRST_TWO, rename::rename)
         .moves()
         .source_event(KeyspaceEvent::generic("rename_from"))
@@ -120,6 +125,7 @@ pub static COMMANDS: &[Command] = &[
 
 pub static DATABASE_COMMANDS: &[Command] = &[
     Command::read("dbsize", 1, Keys::None, database::dbsize)
+        .merged(Merge::Keys(merge::dbsize))
         .fast()
         .acl_categories(&["keyspace"])
         .about("Counts the keys of the selected database."),

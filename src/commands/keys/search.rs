@@ -63,8 +63,8 @@ pub fn scan(tx: &mut Txn, args: Args) -> Result {
         type_name,
         slot,
     } = scan_options(args)?;
-    // A slot can migrate between two calls, and each shard has its own order of keys. So the cursor
-    // names its shard, in bits that only a table of billions of keys would need.
+    // A slot can migrate between two calls, and each server has its own order of keys. So the
+    // cursor names its shard, in bits that only a table of billions of keys would need.
     let names_shard = slot.is_some() && tx.config.is_cluster();
     let shard_mask = SHARDS_MAX as u64 - 1;
     let shard = tx.shard as u64;

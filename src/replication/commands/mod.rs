@@ -5,7 +5,7 @@ mod role;
 mod waits;
 
 pub use self::waits::parse_timeout_ms;
-use crate::commands::{Allowed, Flags, Rights, Scope};
+use crate::commands::{Allowed, Flags, Merge, Rights, Scope};
 use crate::shard::ControlCommand;
 
 pub static COMMANDS: &[ControlCommand] = &[
@@ -18,6 +18,7 @@ pub static COMMANDS: &[ControlCommand] = &[
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
         .about("Makes the server a replica, or promotes it. This is the older name of REPLICAOF."),
     ControlCommand::control("role", 1, role::role)
+        .merged(Merge::Replies(role::merge))
         .allowed(Allowed::WHILE_LOADING)
         .fast()
         .acl_categories(&["admin", "dangerous"])

@@ -1,9 +1,12 @@
 //! `REPLICAOF` changes the server's role, and `ROLE` describes it.
 
+use std::collections::BTreeMap;
+
 use crate::cluster::{RoleChange, RoleChangeOutcome};
 use crate::commands::{Args, CommandError, Result};
 use crate::config::Endpoint;
 use crate::resp::excerpt;
+use crate::resp::{Reply, ReplyReader, Request};
 use crate::shard::{Control, Wait};
 
 /// Passes a change of role to the supervisor, and returns the cell in which its outcome will appear.
@@ -66,24 +69,26 @@ pub fn role(cx: &mut Control, _: Args) -> Result {
     let replication = cx.shard.role.status(&cx.shard.context);
     let last_sequence = cx.shard.log().last_sequence();
     let role_state = &replication.role_state;
-    let reply = &mut *cx.reply;
     if role_state.role.takes_writes() {
+        let replicas = replication.replicas.iter();
+        let addresses = Vec::from_iter(replicas.map(|replica| cx.peer_address(&replica.address)));
+        let reply = &mut *cx.reply;
         reply.array(3);
         reply.bulk("master");
         reply.integer(last_sequence as i64);
         reply.array(replication.replicas.len());
-        for replica in &replication.replicas {
+        for (replica, address) in replication.replicas.iter().zip(addresses) {
             reply.array(3);
-            reply.bulk(&replica.address.host);
-            reply.bulk(replica.address.port.to_string());
+            reply.bulk(&address.host);
+            reply.bulk(address.port.to_string());
             reply.bulk(replica.confirmed.to_string());
         }
         return Ok(());
     }
     // A primary that has been replaced reports itself as a replica, so that clients that search for
     // the primary pass it over.
-    let index = cx.shard.index();
-    let primary = role_state.primary().map(|server| server.for_shard(index));
+    let primary = role_state.primary().map(|server| cx.peer_address(server));
+    let reply = &mut *cx.reply;
     reply.array(5);
     reply.bulk("slave");
     reply.bulk(primary.as_ref().map_or("?", |address| &address.host));
@@ -95,4 +100,43 @@ pub fn role(cx: &mut Control, _: Args) -> Result {
     });
     reply.integer(last_sequence as i64);
     Ok(())
+}
+
+/// Adds up the offsets in the shards' replies to `ROLE`. A replica is listed once it follows all
+/// shards. While the role changes the shards differ, and the server counts as a replica.
+pub fn merge(_: Request, replies: &[&[u8]], out: &mut Reply) {
+    let mut offset = 0;
+    let mut as_replica = None;
+    let mut replicas = BTreeMap::<_, Vec<u64>>::new();
+    for reply in replies {
+        let mut reader = ReplyReader::new(reply);
+        reader.count();
+        if reader.text() == "slave" {
+            as_replica = Some((reader.text(), reader.count(), reader.text()));
+            offset += reader.count();
+            continue;
+        }
+        offset += reader.count();
+        for _ in 0..reader.count() {
+            reader.count();
+            let confirmed = replicas.entry((reader.text(), reader.text())).or_default();
+            confirmed.extend(reader.text().parse::<u64>());
+        }
+    }
+    if let Some((host, port, link_state)) = as_replica {
+        out.array(5);
+        out.bulk("slave");
+        out.bulk(host);
+        out.count(port as usize);
+        out.bulk(link_state);
+        return out.count(offset as usize);
+    }
+    replicas.retain(|_, confirmed| confirmed.len() == replies.len());
+    out.array(3);
+    out.bulk("master");
+    out.count(offset as usize);
+    out.array(replicas.len());
+    for ((host, port), confirmed) in replicas {
+        out.bulks([host, port, &confirmed.iter().sum::<u64>().to_string()]);
+    }
 }

@@ -103,9 +103,7 @@ impl ReplicaLink<'_> {
             ToPrimary::Log { after, address } => {
                 let address = identify(address);
                 let own = self.handle.shard.borrow().context.own_address();
-                if client.address.ip() == client.local_address.ip()
-                    && address.port == own.for_shard(self.index).port
-                {
+                if client.address.ip() == client.local_address.ip() && address.port == own.port {
                     return self.or_refuse(Err("a server cannot follow itself")).await;
                 }
                 tokio::select! {

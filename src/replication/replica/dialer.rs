@@ -27,7 +27,7 @@ impl PrimaryDialer {
         let config = &self.config;
         let name = format!("replica-{}", self.own_address);
         let shards = config.shards.to_string();
-        let address = self.primary.for_shard(shard);
+        let address = self.primary.for_shard(shard, config.shards);
         let tls = self.tls.clone();
         let mut link = OutboundLink::open(&address, name, config, tls, "FOLLOW", &shards).await?;
         let ToReplica::Handshake(handshake) = link.next().await?.decode()? else {
@@ -74,8 +74,8 @@ impl PrimaryDialer {
         links: &mut [OutboundLink],
         log_ends: &[LogPoint],
     ) -> Result<bool> {
-        for (shard, (link, &after)) in links.iter_mut().zip(log_ends).enumerate() {
-            let address = self.own_address.for_shard(shard);
+        for (link, &after) in links.iter_mut().zip(log_ends) {
+            let address = self.own_address.clone();
             link.send(&ToPrimary::Log { after, address }).await?;
             match link.next().await?.decode()? {
                 ToReplica::Accepted => {}
@@ -97,7 +97,7 @@ impl PrimaryDialer {
     ) -> Result<FullResync> {
         let (mut link, handshake) = self.handshake(shard).await?;
         check_lineage(&handshake, lineage)?;
-        let address = self.own_address.for_shard(shard);
+        let address = self.own_address.clone();
         link.send(&ToPrimary::Snapshot { at_least, address })
             .await?;
         loop {

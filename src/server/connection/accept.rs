@@ -8,11 +8,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
 use super::serve::serve;
 use crate::net::listener::{Rejecter, accept_connection};
+use crate::net::socket_options::set_socket_options;
 use crate::runtime::ShardHandle;
 use crate::server::socket::SocketPeer;
 use crate::shard::ConnectionHandle;
@@ -20,15 +22,52 @@ use crate::shard::ConnectionHandle;
 /// The connections that one listener has admitted.
 type OpenConnections = RefCell<Vec<Weak<SocketPeer>>>;
 
-/// Accepts connections on one listener until it is cancelled.
-pub async fn accept(handle: Rc<ShardHandle>, listener: TcpListener, is_for_replicas: bool) {
+/// The port from which a shard gets new connections.
+pub enum PortSource {
+    Shard(std::net::TcpListener),
+    Replica(std::net::TcpListener),
+    /// The shard gets its share of the server port's connections from another thread.
+    Server(mpsc::Receiver<std::net::TcpStream>),
+}
+
+/// A `PortSource` that is registered with the shard's runtime.
+enum OpenPort {
+    Shard(TcpListener),
+    Replica(TcpListener),
+    Server(mpsc::Receiver<std::net::TcpStream>),
+}
+
+/// Returns a task that admits connections from one source until it is cancelled.
+pub fn accept(
+    handle: Rc<ShardHandle>,
+    incoming: PortSource,
+) -> io::Result<impl Future<Output = ()>> {
+    let source = match incoming {
+        PortSource::Shard(listener) => OpenPort::Shard(TcpListener::from_std(listener)?),
+        PortSource::Replica(listener) => OpenPort::Replica(TcpListener::from_std(listener)?),
+        PortSource::Server(receiver) => OpenPort::Server(receiver),
+    };
+    Ok(admit_from(handle, source))
+}
+
+async fn admit_from(handle: Rc<ShardHandle>, mut source: OpenPort) {
     let rejecter = Rejecter::new(handle.tls.clone());
     let peers = OpenConnections::default();
     let keepalive_seconds = || handle.shard.borrow().config().tcp_keepalive;
     let admit_all = async {
         loop {
-            let stream = accept_connection(&listener, keepalive_seconds).await;
-            match admit(&handle, stream, is_for_replicas, &peers) {
+            let stream = match &mut source {
+                OpenPort::Shard(listener) | OpenPort::Replica(listener) => {
+                    Ok(accept_connection(listener, keepalive_seconds).await)
+                }
+                OpenPort::Server(receiver) => match receiver.recv().await {
+                    Some(stream) => TcpStream::from_std(stream).and_then(|stream| {
+                        set_socket_options(&stream, keepalive_seconds()).map(|()| stream)
+                    }),
+                    None => return,
+                },
+            };
+            match stream.and_then(|stream| admit(&handle, stream, &source, &peers)) {
                 Ok(None) => {}
                 Ok(Some(refused)) => rejecter.reject(refused).await,
                 Err(error) => tracing::debug!("a connection ended: {error}"),
@@ -58,7 +97,7 @@ async fn close_idle(handle: &ShardHandle, peers: &OpenConnections) {
 fn admit(
     handle: &Rc<ShardHandle>,
     stream: TcpStream,
-    is_for_replicas: bool,
+    source: &OpenPort,
     peers: &OpenConnections,
 ) -> io::Result<Option<TcpStream>> {
     let address = stream.peer_addr()?;
@@ -70,7 +109,8 @@ fn admit(
     let peer = Arc::new(SocketPeer::new(writer));
     peers.borrow_mut().push(Arc::downgrade(&peer));
     session.connection = Some(peer.clone());
-    session.client.is_on_replica_port = is_for_replicas;
+    session.client.is_on_replica_port = matches!(source, OpenPort::Replica(_));
+    session.client.is_on_server_port = matches!(source, OpenPort::Server(_));
     handle.shard.borrow().register_session(&session);
     spawn_local(serve(handle.clone(), Box::new(reader), peer, session));
     Ok(None)

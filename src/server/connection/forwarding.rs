@@ -13,13 +13,20 @@ use crate::commands::Traits;
 use crate::runtime::ShardMessage;
 use crate::server::requests::{ForwardedBatch, REPLY_BYTES_PER_ITERATION};
 use crate::server::socket::SocketPeer;
-use crate::shard::{ConnectionHandle, Replies, SessionState};
+use crate::shard::{AllShardsLock, ConnectionHandle, Replies, SessionState, merge_of};
 
 /// How often a command retries the lock under which it runs on one shard after another.
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
+/// Whether the shards run a request all at once, or one after the other.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ShardOrder {
+    Parallel,
+    Sequential,
+}
+
 /// A batch that has been sent and has not returned yet.
-struct InFlight {
+pub(super) struct InFlight {
     shard: usize,
     returned: oneshot::Receiver<Box<ForwardedBatch>>,
 }
@@ -78,7 +85,7 @@ impl Connection<'_> {
     }
 
     /// Runs the next request, which names no key, on shard 0.
-    pub(super) async fn forward_to_first_shard(&mut self) -> io::Result<()> {
+    pub(super) async fn forward_to_shard_zero(&mut self) -> io::Result<()> {
         self.forward_alone_to(0, 0).await
     }
 
@@ -102,40 +109,66 @@ impl Connection<'_> {
         Ok(())
     }
 
-    /// Runs the next request on every shard, and merges their replies into one.
-    pub(super) async fn forward_everywhere(&mut self) -> io::Result<()> {
-        let command = self.requests.next_command();
-        let handle = self.handle;
-        let server_state = handle.shard.borrow().server().clone();
-        let mut exclusive_lock = None;
-        while command.scope.is_exclusive() && exclusive_lock.is_none() {
-            exclusive_lock = server_state.try_lock_all_shards();
-            if exclusive_lock.is_none() {
-                sleep(LOCK_POLL_INTERVAL).await;
+    pub(super) async fn lock_all_shards(&self) -> AllShardsLock {
+        let server = self.handle.shard.borrow().server().clone();
+        loop {
+            if let Some(lock) = server.try_lock_all_shards() {
+                return lock;
             }
+            sleep(LOCK_POLL_INTERVAL).await;
         }
+    }
+
+    /// Runs the next request on every shard, and returns their batches.
+    pub(super) async fn run_on_every_shard(
+        &mut self,
+        order: ShardOrder,
+    ) -> io::Result<Vec<Box<ForwardedBatch>>> {
+        let in_order = order == ShardOrder::Sequential;
+        let shard_count = self.handle.shard.borrow().config().shards;
+        let is_merged = self.requests.next_command().merge.is_some();
         let mut all_in_flight = Vec::new();
         let mut batches = Vec::new();
-        for shard in 0..server_state.shards.len() {
+        for shard in 0..shard_count {
             let batch = self.batch_for_next_request(0);
-            let peer = batch.peer.clone();
+            // The holder of the lock on all shards must not wait for a socket, so it passes no peer.
+            let peer = batch.peer.clone().filter(|_| !in_order && !is_merged);
             let mut session_state = self.copy_state(shard);
             session_state.client.replies = Replies::On;
             let in_flight = self.send(shard, batch, session_state);
-            match exclusive_lock {
-                // The shards run in order, since shard 0 decides on a flush. No peer is passed,
-                // because the lock's holder must not wait for a socket.
-                Some(_) => batches.push(self.await_return(in_flight, None).await?),
-                None => all_in_flight.push((peer, in_flight)),
+            if in_order {
+                batches.push(self.await_return(in_flight, peer).await?);
+            } else {
+                all_in_flight.push((peer, in_flight));
             }
         }
         for (peer, in_flight) in all_in_flight {
             batches.push(self.await_return(in_flight, peer).await?);
         }
-        drop(exclusive_lock);
         for batch in &batches {
             check_not_aborted(batch)?;
         }
+        Ok(batches)
+    }
+
+    /// Runs the next request on every shard, and gives one of their replies, or merges them.
+    pub(super) async fn forward_everywhere(&mut self) -> io::Result<()> {
+        let command = self.requests.next_command();
+        if let Some(merge) = merge_of(&self.session.client, command, self.requests.next_request()) {
+            return self.forward_and_merge(merge).await;
+        }
+        let handle = self.handle;
+        let mut lock = None;
+        if command.scope.is_exclusive() {
+            lock = Some(self.lock_all_shards().await);
+        }
+        // The shards run an exclusive command in order, since shard 0 decides on a flush.
+        let order = match lock {
+            Some(_) => ShardOrder::Sequential,
+            None => ShardOrder::Parallel,
+        };
+        let mut batches = self.run_on_every_shard(order).await?;
+        drop(lock);
 
         let mut states = batches.iter().flat_map(|batch| &batch.session_state);
         self.session.client.closing = states.all(|state| state.client.closing);
@@ -159,7 +192,7 @@ impl Connection<'_> {
         Ok(())
     }
 
-    fn origin(&self) -> usize {
+    pub(super) fn origin(&self) -> usize {
         self.handle.shard.borrow().index()
     }
 
@@ -186,7 +219,7 @@ impl Connection<'_> {
         self.session.copy_state(self.last_write_on(shard))
     }
 
-    fn send_copy(&self, shard: usize, batch: Box<ForwardedBatch>) -> InFlight {
+    pub(super) fn send_copy(&self, shard: usize, batch: Box<ForwardedBatch>) -> InFlight {
         self.send(shard, batch, self.copy_state(shard))
     }
 
@@ -204,7 +237,10 @@ impl Connection<'_> {
     }
 
     /// Waits for a batch whose requests cannot block.
-    async fn await_batch(&mut self, in_flight: InFlight) -> io::Result<Box<ForwardedBatch>> {
+    pub(super) async fn await_batch(
+        &mut self,
+        in_flight: InFlight,
+    ) -> io::Result<Box<ForwardedBatch>> {
         let batch = self.await_return(in_flight, None).await?;
         check_not_aborted(&batch).map(|()| batch)
     }

@@ -2,8 +2,9 @@
 
 mod accept;
 mod forwarding;
+mod merging;
 mod serve;
 mod state;
 mod waits;
 
-pub use self::accept::accept;
+pub use self::accept::{PortSource, accept};

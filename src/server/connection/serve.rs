@@ -165,12 +165,23 @@ impl Connection<'_> {
             }
             match outcome {
                 Outcome::Elsewhere(slot) => Box::pin(self.forward_alone(slot)).await?,
-                Outcome::OnFirstShard => Box::pin(self.forward_to_first_shard()).await?,
-                Outcome::Everywhere => Box::pin(self.forward_everywhere()).await?,
+                Outcome::OnShardZero => Box::pin(self.forward_to_shard_zero()).await?,
+                Outcome::Everywhere => {
+                    Box::pin(self.forward_everywhere()).await?;
+                    // A new feed replies to its subscription before any later request runs.
+                    if self.feed.as_ref().is_some_and(|feed| feed.is_new) {
+                        self.send_reply().await?;
+                        return Ok(StopReason::HasMore);
+                    }
+                }
                 _ if Box::pin(self.wait(outcome, progress)).await? => {}
                 _ => return Ok(StopReason::Closes),
             }
             if self.session.client.closing {
+                // A client that has deleted its own user still gets the reply.
+                if outcome == Outcome::OnShardZero {
+                    self.send_reply().await?;
+                }
                 return Ok(StopReason::Closes);
             }
             if self.session.reply.len() >= REPLY_BYTES_PER_ITERATION {

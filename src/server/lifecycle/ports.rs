@@ -1,5 +1,6 @@
-//! Each shard has a port. The ports are bound first, so that a port in use fails the start at once,
-//! and they accept connections only after recovery.
+//! A server listens on its server port. With several shards, each shard also has a port. The ports
+//! are bound first, so that a port in use fails the start at once, and they accept connections only
+//! after recovery.
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
@@ -12,10 +13,11 @@ const EPHEMERAL_ATTEMPTS_MAX: usize = 100;
 
 /// A port could not be bound or opened.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}{}: {cause}. Free that address, or choose another with --{flag}", shard_suffix(*.shard))]
+#[error("cannot listen on {address}{}: {cause}. Free that address, or choose another with --{flag}", shard_suffix(*.offset))]
 pub struct PortError {
     address: SocketAddr,
-    shard: usize,
+    /// How far the port is from the server port.
+    offset: usize,
     cause: io::Error,
     flag: &'static str,
 }
@@ -27,16 +29,16 @@ impl PortError {
     }
 }
 
-fn shard_suffix(shard: usize) -> String {
-    match shard {
+fn shard_suffix(offset: usize) -> String {
+    match offset {
         0 => String::new(),
-        _ => format!(", the port of shard {shard}"),
+        _ => format!(", the port of shard {}", offset - 1),
     }
 }
 
-/// One bound socket for each shard, on consecutive ports.
+/// A server's bound sockets, on consecutive ports.
 pub struct Ports {
-    /// The address of shard 0, with the port that the kernel has picked if port 0 was asked for.
+    /// The server's address, with the port that the kernel has picked if port 0 was asked for.
     pub first: SocketAddr,
     sockets: Vec<TcpSocket>,
 }
@@ -57,14 +59,14 @@ impl Ports {
     fn bind_from(first: SocketAddr, shards: usize) -> Result<Self, PortError> {
         let sockets = Vec::new();
         let mut ports = Self { first, sockets };
-        for shard in 0..shards {
+        for offset in 0..crate::config::port_count(shards) {
             let bound = ports.bind_next(first.port() == 0);
-            bound.map_err(|cause| ports.error(shard, cause))?;
+            bound.map_err(|cause| ports.error(offset, cause))?;
         }
         Ok(ports)
     }
 
-    /// Binds the next shard's port. `is_ephemeral` says that the kernel has picked the first port,
+    /// Binds the next port. `is_ephemeral` says that the kernel has picked the first port,
     /// so that any other range would do as well.
     fn bind_next(&mut self, is_ephemeral: bool) -> io::Result<()> {
         let port = self.first.port().checked_add(self.sockets.len() as u16);
@@ -87,22 +89,22 @@ impl Ports {
     /// Starts listening on all ports. This must be called within a tokio runtime.
     pub fn listen(mut self) -> Result<Vec<TcpListener>, PortError> {
         let sockets = std::mem::take(&mut self.sockets).into_iter().enumerate();
-        let listen = |(shard, socket): (usize, TcpSocket)| {
+        let listen = |(offset, socket): (usize, TcpSocket)| {
             // Connections inherit the option, and would otherwise keep a restart off the port.
             let listener = socket
                 .set_reuseaddr(true)
                 .and_then(|()| socket.listen(LISTEN_BACKLOG)?.into_std());
-            listener.map_err(|cause| self.error(shard, cause))
+            listener.map_err(|cause| self.error(offset, cause))
         };
         sockets.map(listen).collect()
     }
 
-    fn error(&self, shard: usize, cause: io::Error) -> PortError {
-        let port = self.first.port().saturating_add(shard as u16);
+    fn error(&self, offset: usize, cause: io::Error) -> PortError {
+        let port = self.first.port().saturating_add(offset as u16);
         let address = SocketAddr::new(self.first.ip(), port);
         PortError {
             address,
-            shard,
+            offset,
             cause,
             flag: "address",
         }

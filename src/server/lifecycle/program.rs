@@ -2,7 +2,7 @@
 //! shard on its own thread until the server stops.
 
 use std::io::{self, Write};
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use super::data_dir::{advice_on_defaults, check_no_data_is_ignored, log_settings};
 use super::ports::{PortError, Ports};
+use super::server_port::assign_listeners;
 use super::this_process::ThisProcess;
 use super::thread::{Shutdown, serve};
 use crate::acl::Users;
@@ -27,6 +28,7 @@ use crate::net::tls::Tls;
 use crate::process::{StartupSignals, notify_systemd, prepare_process};
 use crate::replication::{RoleFile, Supervisor, role_change_channel};
 use crate::runtime::{EventLoop, ShardReceiver, ShardSender};
+use crate::server::connection::PortSource;
 use crate::server::probes::Probes;
 use crate::shard::{RecoveredShard, ShardSetup};
 
@@ -207,12 +209,16 @@ fn start_serve_and_stop(
             .runtime
             .spawn_local(store_maps(first.handle.clone(), new_maps));
     }
-    let mut listeners = Vec::from_iter(ports.listen()?.into_iter().map(|listener| vec![listener]));
+    let server = first.handle.shard.borrow().server().clone();
+    let mut listeners = assign_listeners(ports.listen()?, server)?;
     if let Some(ports) = replica_ports {
         tracing::info!("replicas can also connect to {}", ports.first);
         let further = ports.listen().map_err(PortError::for_replicas)?;
-        for (own, further) in listeners.iter_mut().zip(further) {
-            own.push(further);
+        // These ports are laid out like the clients' ports. Shard 0 also gets the first of them.
+        let first_offset = config::shard_port_offset(0, config.shards);
+        for (offset, listener) in further.into_iter().enumerate() {
+            let shard = offset.saturating_sub(first_offset);
+            listeners[shard].push(PortSource::Replica(listener));
         }
     }
     let mut listeners = listeners.into_iter();
@@ -244,7 +250,7 @@ fn start_serve_and_stop(
 fn log_serving(address: SocketAddr, config: &Config, tls: &Tls) {
     let over_tls = if tls.is_on() { ", over TLS" } else { "" };
     let other_shards = if config.has_several_shards() {
-        format!(", and {} shards on ports from there", config.shards)
+        format!(", and {} shards on the next ports", config.shards)
     } else {
         String::new()
     };
@@ -299,7 +305,7 @@ impl ThreadSetup {
     fn serve_and_close(
         &self,
         event_loop: io::Result<EventLoop>,
-        listeners: Vec<TcpListener>,
+        listeners: Vec<PortSource>,
     ) -> Result<(), ServerError> {
         let served = event_loop.and_then(|mut event_loop| {
             serve(&mut event_loop, listeners, &self.shutdown).map(|()| event_loop)

@@ -4,12 +4,11 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::runtime::{EventLoop, TICK_MS};
-use crate::server::connection;
+use crate::server::connection::{self, PortSource};
 use crate::shard::Shard;
 
 /// How long a clean stop waits for replies to be sent.
@@ -35,18 +34,17 @@ impl Shutdown {
     }
 }
 
-/// Serves until any shard is told to stop. A second listener is for replicas only.
+/// Serves until any shard is told to stop.
 pub fn serve(
     event_loop: &mut EventLoop,
-    listeners: Vec<std::net::TcpListener>,
+    listeners: Vec<PortSource>,
     shutdown: &Shutdown,
 ) -> io::Result<()> {
     let handle = &event_loop.handle.clone();
     let main = async {
         let mut accepting = JoinSet::new();
-        for (index, listener) in listeners.into_iter().enumerate() {
-            let listener = TcpListener::from_std(listener)?;
-            accepting.spawn_local(connection::accept(handle.clone(), listener, index > 0));
+        for incoming in listeners {
+            accepting.spawn_local(connection::accept(handle.clone(), incoming)?);
         }
         shutdown.busy_shards.fetch_add(1, SeqCst);
         while !shutdown.is_requested.load(SeqCst) && !handle.shard.borrow().sessions.is_stopping() {

@@ -181,7 +181,7 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
                     break;
                 }
             }
-            Outcome::OnFirstShard | Outcome::Everywhere => {
+            Outcome::OnShardZero | Outcome::Everywhere => {
                 unreachable!("a forwarded command is not forwarded again")
             }
         }

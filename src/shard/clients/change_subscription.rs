@@ -1,7 +1,9 @@
 //! A connection carries the options of its `CHANGES SUBSCRIBE` from the command to the feed.
 
 use crate::glob::Glob;
+use crate::log::DataDir;
 use crate::record::ChangeType;
+use crate::snapshot::position_of;
 
 /// Whether a connection follows the shard's changes.
 #[derive(Clone, Default)]
@@ -17,6 +19,8 @@ pub enum ChangeFeedState {
 #[derive(Clone)]
 pub struct ChangeSubscription {
     pub start: FeedStart,
+    /// Whether the server has chosen `start`, as the present or as a snapshot.
+    pub is_fresh: bool,
     pub filter: ChangeFilter,
     pub payload: ChangePayload,
     /// Whether the feed delivers only the records that replicas have confirmed.
@@ -36,6 +40,19 @@ pub enum FeedStart {
     Snapshot,
     /// A named consumer stands at this record, and the log after it is no longer kept.
     Lost(u64),
+}
+
+impl FeedStart {
+    /// Returns the record after which the feed of `shard` reads the log.
+    pub fn sequence(self, dir: &DataDir, shard: usize) -> u64 {
+        match self {
+            Self::After { sequence, .. } | Self::Lost(sequence) => sequence,
+            Self::Snapshot => {
+                let newest = dir.manifest().shards[shard].snapshots.last().copied();
+                position_of(newest).point.sequence
+            }
+        }
+    }
 }
 
 /// What an event carries besides its key and type.

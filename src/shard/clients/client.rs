@@ -64,6 +64,8 @@ pub struct Client {
     pub has_changed_definitions: bool,
     pub role_change: Option<RoleChangeOutcome>,
     pub is_on_replica_port: bool,
+    /// Whether the server has several shards, and the client's port stands for all of them.
+    pub is_on_server_port: bool,
     /// The kind of link that the connection turns into, instead of closing.
     pub becomes: Option<LinkKind>,
 }
@@ -117,6 +119,7 @@ impl Client {
             has_changed_definitions: false,
             role_change: None,
             is_on_replica_port: false,
+            is_on_server_port: false,
             becomes: None,
         }
     }

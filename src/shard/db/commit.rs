@@ -54,7 +54,7 @@ impl Db {
             depends_on: self.log.needed_for_messages(),
         };
         observers.on_commit(&write, context);
-        // Without a log, a record is released at once, and its reply may leave before the next flush.
+        // Without a log, a record is released at once, and its reply may leave before the iteration ends.
         if has_bookkeeping {
             observers
                 .definitions
@@ -263,10 +263,7 @@ pub(super) fn apply_ops(
     for op in record::ops(ops) {
         let op = op.and_then(|op| op.decode());
         let op = op.map_err(|error| error.to_string())?;
-        *has_bookkeeping |= matches!(
-            op.change,
-            Change::Consumer(_) | Change::Definition(_) | Change::ServerFlush(_)
-        );
+        *has_bookkeeping |= matches!(op.change, Change::Consumer(_) | Change::Definition(_));
         apply(keyspace, &op, undo.as_deref_mut())
             .map_err(|error| format!("an op that does not fit the data: {error}"))?;
     }

@@ -115,14 +115,16 @@ impl Db {
         self.last_ownership_change
     }
 
-    pub(in crate::shard) fn note_slot_edit(&mut self, edit: SlotEdit, sequence: u64) {
-        if let SlotEdit::Acquire(_)
-        | SlotEdit::Drop(_)
-        | SlotEdit::Admit(_)
-        | SlotEdit::Release(_) = edit
-        {
+    /// Returns whether the edit changes which slots the shard owns.
+    pub(in crate::shard) fn note_slot_edit(&mut self, edit: SlotEdit, sequence: u64) -> bool {
+        let changes_ownership = matches!(
+            edit,
+            SlotEdit::Acquire(_) | SlotEdit::Drop(_) | SlotEdit::Admit(_) | SlotEdit::Release(_)
+        );
+        if changes_ownership {
             self.last_ownership_change = sequence;
         }
+        changes_ownership
     }
 
     /// Sets the count of the keys that a migration hides, which only a scan could tell otherwise.

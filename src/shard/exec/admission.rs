@@ -1,6 +1,7 @@
 //! A request must pass these checks before it is run or queued.
 
 use super::access::{check_access, needs_auth};
+use super::routing::refuse_merged;
 use crate::acl::AccessContext;
 use crate::commands::{Allowed, Command, CommandError, Flags, Result, Scope, one_slot};
 use crate::config::Config;
@@ -58,6 +59,8 @@ pub fn admit(
             command.name
         )));
     }
+    let container = session.queue.is_some().then_some("transaction");
+    refuse_merged(client, command, request, container)?;
     one_slot(command.keys.of(request))
 }
 

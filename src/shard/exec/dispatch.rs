@@ -13,15 +13,16 @@ use super::outcome::{Outcome, Resolved};
 use super::pending::{commit_command, fail_for_memory, hold_reply_for_all, publish_pending};
 use super::routing::divert;
 use super::scripts::run_script_command;
-use super::server_flush::{finish_flush_command, hold_for_flush, repeats_flush};
+use super::server_flush::{finish_flush_command, hold_for_flush, reads_all_shards, repeats_flush};
 use crate::commands::{
     Args, Command, CommandError, Flags, Handler, Scope, Traits, TransactionVerb,
 };
 use crate::resp::Request;
 use crate::shard::clients::{Replies, Wait};
 use crate::shard::db::WriteError;
+use crate::shard::routes::SlotRoute;
 use crate::shard::sessions::Session;
-use crate::shard::state::Shard;
+use crate::shard::state::{ScriptRoute, Shard};
 
 /// Runs one request, and adds its reply to the session's buffer.
 #[inline]
@@ -176,8 +177,11 @@ fn hold_back(
             Ok(Some(outcome)) => return Some(outcome),
             Err(error) => return Some(refuse_and_end_exec(shard, session, request, &error)),
         }
-        if shard.exec.has_unfinished_flush || command.scope == Scope::Flush {
-            match hold_for_flush(shard, command) {
+        if shard.exec.has_unfinished_flush
+            || command.scope == Scope::Flush
+            || reads_all_shards(&session.client, command)
+        {
+            match hold_for_flush(shard, &session.client, command) {
                 Ok(None) => {}
                 Ok(Some(outcome)) => return Some(outcome),
                 Err(error) => return Some(refuse_and_end_exec(shard, session, request, &error)),
@@ -235,7 +239,13 @@ fn run(
     let result = match command.handler {
         Handler::Data(_) => run_data_command(shard, session, command, request, args),
         Handler::Transaction(verb) => run_transaction_verb(shard, session, verb, args),
-        Handler::Script(verb) => run_script_command(shard, session, command, verb, args),
+        Handler::Script(verb) => {
+            let result = run_script_command(shard, session, command, verb, args);
+            if let ScriptRoute::ToSlot(slot) = shard.exec.script_route {
+                return reroute_script(shard, session, slot, reply_start);
+            }
+            result
+        }
         Handler::Control(_) | Handler::Help | Handler::Container(_) => {
             run_handler(shard, session, command, args, true);
             match session.client.waiting {
@@ -279,6 +289,24 @@ fn run(
     Outcome::Done
 }
 
+/// Takes back a script that has stopped at its first key, which lies in `slot`.
+#[cold]
+fn reroute_script(
+    shard: &mut Shard,
+    session: &mut Session,
+    slot: u16,
+    reply_start: usize,
+) -> Outcome {
+    shard.exec.script_route = ScriptRoute::Fixed;
+    shard.exec.pending.messages.clear();
+    session.reply.truncate(reply_start);
+    match shard.routes.route(&shard.context, shard.keyspace(), slot) {
+        Ok(SlotRoute::OtherShard) => Outcome::Elsewhere(slot),
+        Ok(SlotRoute::Here | SlotRoute::Paused) => Outcome::Stalled,
+        Err(error) => refuse(session, &error),
+    }
+}
+
 /// Commits a control command's ops, and holds its reply if that can reflect stored data.
 fn finish_control_command(
     shard: &mut Shard,
@@ -314,7 +342,7 @@ fn retry_blocked(shard: &mut Shard, session: &mut Session, until_ms: Option<u64>
     match outcome {
         Outcome::Done => {}
         Outcome::Blocked => session.client.waiting = Some(Wait::Key { until_ms }),
-        Outcome::Stalled | Outcome::Elsewhere(_) | Outcome::OnFirstShard | Outcome::Everywhere => {
+        Outcome::Stalled | Outcome::Elsewhere(_) | Outcome::OnShardZero | Outcome::Everywhere => {
             session.client.waiting = Some(Wait::Retry { until_ms });
             session.client.retried_request = Some(retried);
         }

@@ -33,4 +33,5 @@ pub(super) use self::expiry::{sweep_after_commands, sweep_when_idle};
 pub(super) use self::functions::follow_functions;
 pub(super) use self::multi::end_transaction;
 pub use self::outcome::{Outcome, Resolved};
+pub use self::routing::merge_of;
 pub(super) use self::server_flush::advance_server_flush;

@@ -1,5 +1,6 @@
 //! `MONITOR`, `SLOWLOG` and the command counters are told of the commands that run.
 
+use super::routing::merge_of;
 use crate::commands::{Command, Flags, Traits};
 use crate::pubsub::Message;
 use crate::resp::Request;
@@ -8,8 +9,9 @@ use crate::shard::state::Shard;
 
 /// Whether this shard reports the command. Of all the shards that run a server-wide command, only
 /// the client's origin shard does.
-fn reports(shard: &Shard, client: &Client, command: &Command) -> bool {
-    !command.scope.is_every_shard() || shard.server().origin_shard(client.id) == shard.index()
+fn reports(shard: &Shard, client: &Client, command: &Command, request: Request) -> bool {
+    !(command.scope.is_every_shard() || merge_of(client, command, request).is_some())
+        || shard.server().origin_shard(client.id) == shard.index()
 }
 
 /// Adds the `MONITOR` line of a command that is about to run to the pending messages, and returns
@@ -25,7 +27,7 @@ pub fn tell_monitors(
     if !shard.server().broker.has_monitors()
         || command.flags.contains(Flags::ADMIN)
         || client.waiting.is_some()
-        || !reports(shard, client, command)
+        || !reports(shard, client, command, request)
     {
         return 0;
     }
@@ -46,7 +48,7 @@ pub fn time_command(shard: &mut Shard, client: &Client, command: &Command, reque
     };
     let now = shard.context.clock().elapsed_micros();
     let micros = now - std::mem::replace(&mut shard.exec.command_start_micros, now);
-    if micros >= slow_micros && reports(shard, client, command) {
+    if micros >= slow_micros && reports(shard, client, command, request) {
         let unix_seconds = shard.context.clock().now_ms() / 1000;
         let slow = SlowCommand::new(client, command, request, unix_seconds, micros);
         let len_max = shard.config().slowlog_max_len;

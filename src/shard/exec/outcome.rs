@@ -17,7 +17,7 @@ pub enum Outcome {
     /// The request must be forwarded to the owner of this slot.
     Elsewhere(u16),
     /// The request must be forwarded to shard 0.
-    OnFirstShard,
+    OnShardZero,
     /// The request must be forwarded to every shard.
     Everywhere,
 }

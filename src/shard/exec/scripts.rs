@@ -8,7 +8,7 @@ use super::growth::{Growth, stored_bytes};
 use super::monitoring::{count_command, tell_monitors};
 use super::open_transaction::OpenTransaction;
 use super::pending::hold_reply_for_all;
-use super::routing::serves;
+use super::routing::{refuse_merged, serves};
 use crate::acl::AccessContext;
 use crate::commands::{
     Allowed, Args, Command, CommandError, Flags, Handler, Keys, LookupError, OpAllowance, Result,
@@ -20,12 +20,14 @@ use crate::routing::hash_slot;
 use crate::script::{CommandExecutor, Engine, Invocation, ScriptFlags};
 use crate::shard::db::WriteError;
 use crate::shard::sessions::Session;
-use crate::shard::state::Shard;
+use crate::shard::state::{ScriptRoute, Shard};
 
 /// A short command can take much memory, as `SETRANGE` does, and nothing is evicted during a script.
 const GROWTH_BYTES_MAX: usize = 1 << 30;
 /// A script's messages, and its lines for `MONITOR`, are held until it ends.
 const PUBLISHED_BYTES_MAX: usize = 128 << 20;
+
+const SCRIPT_LEAVES: CommandError = CommandError::fixed("ERR The script goes to another shard");
 
 /// One run of a script, which serves its calls of `redis.call`.
 struct ScriptRun<'r> {
@@ -64,7 +66,13 @@ pub fn run_script_command(
         transaction.is_over_budget = !make_room(shard)?;
         transaction.growth = Growth::begin(shard, session, stored_bytes(args.request()))?;
     }
+    if session.client.is_on_server_port && command.keys.of(args.request()).next().is_none() {
+        shard.exec.script_route = ScriptRoute::Open;
+    }
     run_script(shard, session, verb, args, &mut transaction);
+    if shard.exec.script_route == ScriptRoute::Open {
+        shard.exec.script_route = ScriptRoute::Fixed;
+    }
     let wrote = transaction.commit(shard, session)?;
     // The script may have taken seconds, and the rest of the batch shares one reading of the clock.
     shard.advance_time(shard.context.elapsed_ms());
@@ -153,7 +161,7 @@ fn invoke(
     *run.protocol() = Protocol::Resp2;
     let result = engine.run(invocation, &mut run, &mut session.reply);
     // The script may have caught the error, but it cannot stand without the command that failed.
-    let result = run.check_memory().and(result);
+    let result = run.check_may_go_on().and(result);
     session.reply.inherit_shortage(&run.session.reply);
     let nested = run.transaction;
     if nested.is_refused() {
@@ -168,9 +176,13 @@ fn invoke(
 }
 
 impl ScriptRun<'_> {
-    /// Fails once a command has found no memory for its data or its reply. The client never sees
-    /// this error, since the whole request is then refused or run again.
-    fn check_memory(&self) -> Result {
+    /// Fails once a command has found no memory for its data or its reply, or the script has to go
+    /// to another shard. The client never sees this error, since the whole request is then refused
+    /// or run again.
+    fn check_may_go_on(&self) -> Result {
+        if let ScriptRoute::ToSlot(_) = self.shard.exec.script_route {
+            return Err(SCRIPT_LEAVES);
+        }
         if self.transaction.is_refused() || self.session.reply.lacks_memory() {
             return Err(OpAllowance::EXCEEDED);
         }
@@ -205,6 +217,7 @@ impl ScriptRun<'_> {
         if let Some(error) = self.shard.db.write_block().filter(|_| writes) {
             return Err(error.clone());
         }
+        refuse_merged(client, command, request, Some("script"))?;
         check_sizes(self.shard.config(), command, request)?;
         self.check_keys(command, request)?;
         if command.publishes() {
@@ -221,8 +234,34 @@ impl ScriptRun<'_> {
         Ok(())
     }
 
+    /// Returns the slot that a command needs, if the script may use it without having declared a key.
+    fn first_slot(&self, command: &Command, request: Request) -> Option<u16> {
+        if command.scope == Scope::SlotOption {
+            return scanned_slot(request);
+        }
+        let may_use_keys = self.shard.config().script_undeclared_keys;
+        command
+            .keys
+            .of(request)
+            .next()
+            .filter(|_| may_use_keys)
+            .map(hash_slot)
+    }
+
     /// Fails if the command uses a key that the script may not use, or that lies on another shard.
     fn check_keys(&mut self, command: &Command, request: Request) -> Result {
+        if self.shard.exec.script_route == ScriptRoute::Open
+            && let Some(slot) = self.first_slot(command, request)
+        {
+            let routes = &self.shard.routes;
+            if !serves(self.shard, slot)
+                && routes.check_group_has(&self.shard.context, slot).is_ok()
+            {
+                self.shard.exec.script_route = ScriptRoute::ToSlot(slot);
+                return Err(SCRIPT_LEAVES);
+            }
+            self.shard.exec.script_route = ScriptRoute::Fixed;
+        }
         let config = self.shard.config();
         let has_one_slot =
             config.has_one_slot_rule() && !self.flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS);
@@ -280,7 +319,7 @@ impl CommandExecutor for ScriptRun<'_> {
                 CommandError::fixed("ERR Wrong number of args calling Redis command from script")
             }
         })?;
-        self.check_memory()?;
+        self.check_may_go_on()?;
         self.admit(command, request)?;
         let shard = &mut *self.shard;
         if self.monitored_bytes < PUBLISHED_BYTES_MAX {
@@ -293,7 +332,7 @@ impl CommandExecutor for ScriptRun<'_> {
             .run(shard, &mut self.session, command, args);
         self.added_bytes += shard.charged_bytes().saturating_sub(bytes_before);
         count_command(shard, command);
-        self.check_memory()?;
+        self.check_may_go_on()?;
         Ok(self.session.reply.bytes())
     }
 

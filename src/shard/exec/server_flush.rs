@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::outcome::Outcome;
 use super::pending::settle_fills;
-use crate::commands::{Command, CommandError, Flags, Handler, Result, Scope};
+use crate::commands::{Command, CommandError, Flags, Handler, Merge, Result, Scope};
 use crate::record::{Op, OpBuffer, ServerFlushEdit, ShardEdit};
+use crate::shard::clients::Client;
 use crate::shard::db::WriteError;
 use crate::shard::flush_progress::FlushState;
 use crate::shard::origin::Origin;
@@ -48,7 +49,11 @@ fn advance(shard: &mut Shard) {
     let flushes = &shard.context.server().flushes;
     // A replica's log can have been cut since the record was noted.
     let needed = shard.exec.flush_sequence.min(last_sequence);
-    if log.data_dir().is_none() || log.synced_sequence() >= needed {
+    if flushes.synced_id(index) != id
+        && (log.data_dir().is_none() || log.synced_sequence() >= needed)
+    {
+        // Whoever sees the id must also see that its record is synced.
+        shard.publish_progress();
         flushes.set_synced(index, id);
     }
     flushes.set_failed(index, is_refused || log.has_failed());
@@ -81,12 +86,24 @@ pub fn repeats_flush(shard: &Shard, command: &Command) -> bool {
     command.scope == Scope::Flush && shard.index() != 0 && shard.role.takes_writes()
 }
 
+/// Returns whether `command` sees the keys of all shards. It must not run here in the moment between
+/// shard 0's flush and this shard's next iteration.
+#[inline]
+pub fn reads_all_shards(client: &Client, command: &Command) -> bool {
+    client.is_on_server_port && matches!(command.merge, Some(Merge::Keys(_) | Merge::Feed))
+}
+
 /// Returns the outcome of a request that has to wait because of a flush, or that is a flush and has
 /// to wait before it begins.
 #[cold]
-pub fn hold_for_flush(shard: &mut Shard, command: &Command) -> Result<Option<Outcome>> {
+pub fn hold_for_flush(
+    shard: &mut Shard,
+    client: &Client,
+    command: &Command,
+) -> Result<Option<Outcome>> {
     let is_control = matches!(command.handler, Handler::Control(_) | Handler::Help);
-    if is_control && !command.flags.intersects(Flags::READONLY | Flags::WRITE) {
+    let uses_data = command.flags.intersects(Flags::READONLY | Flags::WRITE);
+    if is_control && !uses_data && !reads_all_shards(client, command) {
         return Ok(None);
     }
     advance_server_flush(shard);

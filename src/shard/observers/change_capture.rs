@@ -50,12 +50,12 @@ impl ChangeCapture {
     }
 
     #[cold]
-    pub(super) fn on_write(&mut self, ops: &[u8], keyspace: &Keyspace) {
+    pub(super) fn on_write(&mut self, ops: &[u8]) {
         for op in record::ops(ops) {
             let op = op.expect("the op has been applied");
             let envelope = op.envelope().expect("the op has been applied");
             self.has_seen_flush |= envelope.is_shard_wide();
-            let is_passed = |scan: &SlotScan| scan.has_passed(keyspace.database(0), envelope.key);
+            let is_passed = |scan: &SlotScan| scan.has_passed(envelope.key);
             if !self.has_seen_flush
                 && !envelope.is_bookkeeping()
                 && self.slots.has_key(envelope.key)

@@ -85,8 +85,8 @@ impl Observers {
         }
         self.recent_writes.on_write(decoded(write.ops));
         if let Some(capture) = &mut self.capture {
-            capture.on_write(write.removals, write.keyspace);
-            capture.on_write(write.ops, write.keyspace);
+            capture.on_write(write.removals);
+            capture.on_write(write.ops);
         }
         if !write.removals.is_empty() {
             self.on_removals(write, context);

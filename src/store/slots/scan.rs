@@ -17,8 +17,8 @@ impl SlotScan {
     }
 
     /// Returns whether the scan has visited the key, or would have if the key had been there.
-    pub fn has_passed(&self, database: &Database, key: &[u8]) -> bool {
-        self.is_done || database.scan_position(key) < self.cursor
+    pub fn has_passed(&self, key: &[u8]) -> bool {
+        self.is_done || Database::scan_position(key) < self.cursor
     }
 
     /// Looks at about `count` keys, and visits those in `slots`. It stops earlier if `visit`
@@ -32,8 +32,8 @@ impl SlotScan {
     ) {
         let mut found = Vec::new();
         let next = database.scan(self.cursor, count, |entry| {
-            if slots.has_key(entry.key()) && !self.has_passed(database, entry.key()) {
-                found.push((database.scan_position(entry.key()), entry));
+            if slots.has_key(entry.key()) && !self.has_passed(entry.key()) {
+                found.push((Database::scan_position(entry.key()), entry));
             }
         });
         found.sort_unstable_by_key(|(position, _)| *position);

@@ -40,14 +40,38 @@ pub struct Table<L> {
     len: usize,
     /// The memory of the buckets and the entries.
     memory_bytes: usize,
-    /// The salt of the hash function. It differs between tables, since filling one table in the
-    /// order of another would otherwise crowd its buckets one after the other.
+    /// The salt of the hash function. It differs between the tables of collections, since filling
+    /// one table in the order of another would otherwise crowd its buckets one after the other.
     salt: u64,
 }
 
 impl<L: LargeValue> Default for Table<L> {
     fn default() -> Self {
         TABLES_MADE.set(TABLES_MADE.get() + 1);
+        Self::with_salt(TABLES_MADE.get().wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+}
+
+#[inline]
+fn hash_with_salt(salt: u64, key: &[u8]) -> u64 {
+    // Tests need a seed to replay exactly; a server needs hashes that clients cannot predict.
+    let seed = if cfg!(any(test, feature = "fuzzing")) {
+        SharedSeed::global_fixed()
+    } else {
+        SharedSeed::global_random()
+    };
+    let mut hasher = foldhash::quality::FoldHasher::with_seed(salt, seed);
+    hasher.write(key);
+    hasher.finish()
+}
+
+/// Returns the place of `key` in the order of a scan, for any table with this salt.
+pub fn scan_position(salt: u64, key: &[u8]) -> u64 {
+    hash_with_salt(salt, key) >> (64 - CURSOR_BITS)
+}
+
+impl<L: LargeValue> Table<L> {
+    pub(super) fn with_salt(salt: u64) -> Self {
         let bucket = Bucket::new(0, 0, 0);
         Self {
             directory: vec![0],
@@ -55,12 +79,10 @@ impl<L: LargeValue> Default for Table<L> {
             memory_bytes: bucket.memory_bytes(),
             buckets: vec![bucket],
             len: 0,
-            salt: TABLES_MADE.get().wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            salt,
         }
     }
-}
 
-impl<L: LargeValue> Table<L> {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
@@ -73,15 +95,7 @@ impl<L: LargeValue> Table<L> {
 
     #[inline]
     fn hash(&self, key: &[u8]) -> u64 {
-        // Tests need a seed to replay exactly; a server needs hashes that clients cannot predict.
-        let seed = if cfg!(any(test, feature = "fuzzing")) {
-            SharedSeed::global_fixed()
-        } else {
-            SharedSeed::global_random()
-        };
-        let mut hasher = foldhash::quality::FoldHasher::with_seed(self.salt, seed);
-        hasher.write(key);
-        hasher.finish()
+        hash_with_salt(self.salt, key)
     }
 
     #[inline]
@@ -175,11 +189,6 @@ impl<L: LargeValue> Table<L> {
     /// Visits every entry, in no useful order.
     pub fn iter(&self) -> impl Iterator<Item = &RawEntry<L>> {
         self.buckets.iter().flat_map(Bucket::entries_prefetched)
-    }
-
-    /// Returns a position such that a scan has passed `key` once its cursor is above it.
-    pub(super) fn scan_position(&self, key: &[u8]) -> u64 {
-        self.hash(key) >> (64 - CURSOR_BITS)
     }
 
     /// Visits about `count` entries from `cursor` on, and returns the next cursor, or 0 at the end.

@@ -3,6 +3,7 @@
 //! A limit that belongs to one family of commands may have its test with that family instead.
 
 mod commands;
+mod definitions;
 mod patterns;
 mod requests;
 mod scripts;

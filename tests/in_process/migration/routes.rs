@@ -105,18 +105,18 @@ fn cluster_describes_each_shard_as_a_node() {
         let reply = shards.rigs[1].ask(command).replace('"', "");
         reply.replace(&ids[0], "A").replace(&ids[1], "B")
     };
-    let a = "[127.0.0.1, 6379, A]";
-    let b = "[127.0.0.1, 6380, B]";
+    let a = "[127.0.0.1, 6380, A]";
+    let b = "[127.0.0.1, 6381, B]";
     assert_eq!(
         ask("CLUSTER SLOTS"),
         format!("[[0, 6, {a}], [7, 7, {b}], [8, 8191, {a}], [8192, 16383, {b}]]")
     );
     assert_eq!(
         ask("CLUSTER NODES"),
-        "A 127.0.0.1:6379@16379 master - 0 0 2 connected 0-6 8-8191\\n\
-         B 127.0.0.1:6380@16380 myself,master - 0 0 2 connected 7 8192-16383\\n"
+        "A 127.0.0.1:6380@16380 master - 0 0 2 connected 0-6 8-8191\\n\
+         B 127.0.0.1:6381@16381 myself,master - 0 0 2 connected 7 8192-16383\\n"
     );
-    let first = "[[slots, [0, 6, 8, 8191], nodes, [[id, A, port, 6379, ip, 127.0.0.1, \
+    let first = "[[slots, [0, 6, 8, 8191], nodes, [[id, A, port, 6380, ip, 127.0.0.1, \
                  endpoint, 127.0.0.1, role, master, replication-offset, ";
     assert!(ask("CLUSTER SHARDS").starts_with(first));
     assert!(ask("CLUSTER INFO").contains("cluster_known_nodes:2\\r\\ncluster_size:2\\r\\n"));

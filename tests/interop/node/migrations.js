@@ -22,4 +22,7 @@ test('writes that are in flight together keep their order', async (t) => {
     const pushAll = (key) => Promise.all(numbers.map((n) => push(key, n)));
     assert.deepEqual(await Promise.all(LISTS.map(pushAll)), LISTS.map(() => numbers));
   }
+  const sizes = await Promise.all(client.nodes('master').map((node) => node.dbsize()));
+  assert.equal(sizes.length, 2);
+  assert.equal(sizes[0] + sizes[1], LISTS.length + 1);
 });

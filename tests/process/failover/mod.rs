@@ -61,7 +61,7 @@ impl Deployment {
     fn add_members(&mut self, group: &str, count: usize, flags: &str) -> Result<()> {
         let first = self.members.len();
         for _ in 0..count {
-            let ports = Ports::reserve(SHARDS)?;
+            let ports = Ports::reserve(1 + SHARDS)?;
             let role = self.members.get(first).map_or("primary".into(), |primary| {
                 format!("replica --replication-primary {}", primary.proxy.address())
             });

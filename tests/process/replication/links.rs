@@ -30,7 +30,7 @@ fn a_wrong_password_or_shard_count_is_named_and_harms_nothing() -> Result<()> {
 
 #[test]
 fn ports_of_their_own_serve_only_replicas() -> Result<()> {
-    let ports = Ports::reserve(2)?;
+    let ports = Ports::reserve(3)?;
     let primary = Node::start(&format!("--shards 2 --replication-listen {}", ports.first))?;
     let replica = Node::start("--shards 2")?;
     replica.expect(&format!("REPLICAOF 127.0.0.1 {} => OK", ports.first.port()));

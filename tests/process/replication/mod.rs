@@ -23,7 +23,7 @@ struct Node {
 
 impl Node {
     fn start(flags: &str) -> Result<Self> {
-        let ports = Ports::reserve(2)?;
+        let ports = Ports::reserve(3)?;
         let server = start(&format!("{SMALL} --address {} {flags}", ports.first))?;
         Ok(Self { server, ports })
     }
@@ -174,7 +174,7 @@ fn migrated_slots_replicate_and_further_migrations_are_refused() -> Result<()> {
         replica.await_same_data(&primary)?;
         primary
             .expect("RUVIO MOVESLOTS 0-9 0 => ERR slots cannot be moved while replication is on");
-        let ports = [&primary, &replica].map(|node| node.ports.first.port() + 1);
+        let ports = [&primary, &replica].map(|node| node.ports.first.port() + 2);
         for node in [&primary, &replica] {
             let slots = show(ask(&mut node.server.connect()?, "CLUSTER SLOTS")?);
             let words = Vec::from_iter(slots.split(' '));

@@ -26,6 +26,16 @@ fn a_promoted_replica_has_the_functions_and_users_of_its_primary() -> Result<()>
     assert!(resynced.has_resynced()?);
     for replica in [follower, resynced] {
         replica.await_same_data(&primary)?;
+        let offset = primary.info("wal_last_sequence")?;
+        let port = primary.ports.first.port();
+        replica.expect(&format!(
+            "ROLE => [slave 127.0.0.1 {port} connected {offset}]"
+        ));
+        let listed = format!("[127.0.0.1 {} {offset}]", replica.ports.first.port());
+        poll("the replica's confirmation", || {
+            let role = show(ask(&mut primary.server.connect()?, "ROLE")?);
+            Ok(role.contains(&listed).then_some(()))
+        })?;
         replica.expect(&format!(
             "ACL SETUSER other on => READONLY
              FUNCTION DELETE lib => READONLY

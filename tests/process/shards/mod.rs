@@ -3,6 +3,7 @@
 
 mod forwarding;
 mod migration;
+mod server_port;
 mod whole_server;
 
 use super::*;
@@ -75,8 +76,8 @@ fn await_blocked(observer: &mut Client, count: usize) -> Result<()> {
 
 #[test]
 fn a_port_in_use_stops_the_start_and_names_the_remedy() -> Result<()> {
-    let first = Ports::reserve(2)?;
-    let _taken = std::net::TcpListener::bind((first.first.ip(), first.first.port() + 1))?;
+    let first = Ports::reserve(3)?;
+    let _taken = std::net::TcpListener::bind((first.first.ip(), first.first.port() + 2))?;
     let flags = format!("--shards 2 --address {}", first.first);
     let failure = start(&flags).err().unwrap().to_string();
     assert!(failure.contains("the port of shard 1"), "{failure}");

@@ -1,7 +1,10 @@
 //! The dumper reads records, filters their ops, and passes the rest to the sink.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use ruvio::glob::Glob;
-use ruvio::log::{ReadEnd, ReadLimit, VisitResult};
+use ruvio::log::{ReadLimit, VisitResult};
 use ruvio::record::{self, Cause, Change, RawOp, ShardEdit, SlotEdit};
 
 use super::deadlines::DeferredDeadlines;
@@ -10,7 +13,7 @@ use super::ranges::{ChainRange, chain_ranges};
 use super::reader::ShardReader;
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSink};
-use crate::history::{LogChain, RecoveryPoint, StoredHistory, Time, known_position};
+use crate::history::{LogChain, RecoveryPoint, StoredHistory, known_position};
 
 /// The dumper holds the state that all shards of a dump share.
 pub struct Dumper<'a> {
@@ -25,22 +28,43 @@ pub struct Dumper<'a> {
 }
 
 impl Dumper<'_> {
+    /// Shows the records of `shards` in one chain after the other. Returns each shard's last reader.
     pub fn show_all_chains(
         &mut self,
         history: &StoredHistory,
-        shard: usize,
-    ) -> Result<ShardReader> {
-        let mut last_reader = None;
-        for ChainRange { chain, after, last } in chain_ranges(history, shard, self.options)? {
-            let start = known_position(history.log(chain, shard), |known| {
-                known.point.sequence <= after
-            });
-            let mut reader = ShardReader::new(shard, start, after, last);
-            reader.skip_to_since(self.options, history, chain)?;
-            self.show_new_records(history, chain, &mut reader)?;
-            last_reader = Some(reader);
+        shards: Range<usize>,
+    ) -> Result<Vec<ShardReader>> {
+        let mut ranges = Vec::new();
+        for shard in shards {
+            let own = chain_ranges(history, shard, self.options)?;
+            ranges.extend(own.into_iter().map(|range| (shard, range)));
         }
-        Ok(last_reader.expect("the newest chain always has a range"))
+        let mut last_readers = BTreeMap::new();
+        for chain in history.chains() {
+            let mut readers = Vec::new();
+            for &(
+                shard,
+                ChainRange {
+                    chain: own,
+                    after,
+                    last,
+                },
+            ) in &ranges
+            {
+                if !std::ptr::eq(own, chain) {
+                    continue;
+                }
+                let start = known_position(history.log(chain, shard), |known| {
+                    known.point.sequence <= after
+                });
+                let mut reader = ShardReader::new(shard, start, after, last);
+                reader.skip_to_since(self.options, history, chain)?;
+                readers.push(reader);
+            }
+            self.show_merged(history, chain, &mut readers)?;
+            last_readers.extend(readers.into_iter().map(|reader| (reader.shard, reader)));
+        }
+        Ok(last_readers.into_values().collect())
     }
 
     pub fn show_new_records(
@@ -49,36 +73,20 @@ impl Dumper<'_> {
         chain: &LogChain,
         reader: &mut ShardReader,
     ) -> Result {
-        let shard = reader.shard;
-        let skipped = reader.skipped;
-        let log = history.log(chain, shard);
         let options = self.options;
         let limit = ReadLimit::through(reader.last_to_show(options, history, chain)?);
-        let ending = reader.tail.read_all(log, limit, |record| {
-            let time = Time(record.time_micros);
-            reader.awaits_since &= Some(time) < options.since;
-            if record.sequence <= skipped || reader.awaits_since {
-                return Ok(Ok(()));
-            }
-            let cursor = chain.cursor(shard, record.sequence);
+        reader.read(options, history, chain, limit, |point, record, _| {
             for op in record::ops(record.ops) {
                 let shown = match op {
-                    Ok(op) => self.show(RecoveryPoint { cursor, time }, op, false)?,
+                    Ok(op) => self.show(point, op, false)?,
                     Err(error) => Err(error.to_string()),
                 };
                 if shown.is_err() {
-                    return Ok::<_, Error>(shown);
+                    return Ok(shown);
                 }
             }
             Ok(Ok(()))
         })?;
-        match ending {
-            ReadEnd::AtLimit => {
-                reader.is_done = limit.sequence >= options.last_through(reader.last)
-            }
-            ReadEnd::NoMore(_) => history.check_strays(shard, reader.tail.sequence())?,
-            ReadEnd::Diverged(fault) => return Err(fault.into()),
-        }
         Ok(())
     }
 
@@ -138,8 +146,8 @@ impl Dumper<'_> {
     }
 
     /// Returns whether the op belongs in a replay, or fails if the dump must stop at it. The
-    /// shards' logs are shown one after the other, so nothing that depends on the order between
-    /// shards can be replayed, be they on this server or in a cluster.
+    /// record of a flush or a migration concerns only its own shard's keys, which no command to
+    /// another server can express.
     fn may_replay(&self, point: RecoveryPoint, op: RawOp) -> Result<bool> {
         let Ok(envelope) = op.envelope() else {
             return Ok(true);

@@ -3,6 +3,7 @@
 mod base;
 mod deadlines;
 mod dumper;
+mod merge;
 mod options;
 mod ranges;
 mod reader;
@@ -21,7 +22,7 @@ use crate::history::{RecoveryTarget, StoredHistory, Time};
 use crate::tools::Tools;
 
 impl Tools {
-    /// Passes the ops that `options` select to `sink`, one shard after the other.
+    /// Passes the ops that `options` select to `sink`.
     pub fn dump(&self, root: &Path, options: &DumpOptions, sink: &mut dyn EventSink) -> Result {
         let mut history = match self.open_segment(root)? {
             Some(_) if options.with_base || options.follows => {
@@ -48,9 +49,7 @@ impl Tools {
         let mut readers = match (options.with_base, dump.has_several_shards) {
             (true, true) => dump.show_final_state(&history, shards, self.cores)?,
             (true, false) => vec![dump.show_base_and_log(&history, 0, self.cores)?],
-            (false, _) => shards
-                .map(|shard| dump.show_all_chains(&history, shard))
-                .collect::<Result<_>>()?,
+            (false, _) => dump.show_all_chains(&history, shards)?,
         };
         if let Some((deferred, last)) = dump.deferred.take().zip(readers.last()) {
             let point = history
@@ -69,9 +68,9 @@ impl Tools {
             && dump.sink.wait().map_err(Error::Output)?
         {
             let earlier = std::mem::replace(&mut history, StoredHistory::open(self, root)?);
-            for reader in &mut readers {
-                // What the server has dropped since may be in the files that are still held open.
-                dump.show_new_records(&earlier, earlier.newest(), reader)?;
+            // What the server has dropped since may be in the files that are still held open.
+            dump.show_merged(&earlier, earlier.newest(), &mut readers)?;
+            for reader in &readers {
                 let cursor = earlier
                     .newest()
                     .cursor(reader.shard, reader.tail.sequence());
@@ -83,8 +82,8 @@ impl Tools {
                 if cursor.sequence < files.retained_after {
                     return Err(history.not_covered(RecoveryTarget::To(cursor)));
                 }
-                dump.show_new_records(&history, history.newest(), reader)?;
             }
+            dump.show_merged(&history, history.newest(), &mut readers)?;
         }
         Ok(())
     }

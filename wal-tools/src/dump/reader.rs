@@ -1,12 +1,14 @@
 //! A shard reader tracks a dump's position in one log. It turns `--since` and `--until` into
 //! sequence numbers, because times can go back and sequence numbers cannot.
 
-use ruvio::log::{Position, Tail};
+use ruvio::log::{Position, ReadEnd, ReadLimit, Tail, VisitResult};
+use ruvio::record::Record;
 
 use super::options::DumpOptions;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::history::{
-    Candidates, LogChain, StoredHistory, Successor, Time, clock_passes, position_after,
+    Candidates, LogChain, RecoveryPoint, StoredHistory, Successor, Time, clock_passes,
+    position_after,
 };
 
 /// A reader knows how far one shard's log has been read, and where the dump of that shard ends.
@@ -19,6 +21,8 @@ pub struct ShardReader {
     /// Whether no record has been timed at or after `--since` yet.
     pub awaits_since: bool,
     pub is_done: bool,
+    /// The id of the last server-wide flush up to the tail, if a merge has asked for it.
+    pub flush_id: Option<u64>,
 }
 
 impl ShardReader {
@@ -30,6 +34,7 @@ impl ShardReader {
             last,
             awaits_since: false,
             is_done: false,
+            flush_id: None,
         }
     }
 
@@ -61,6 +66,37 @@ impl ShardReader {
             self.seek(history, chain)?;
         }
         Ok(())
+    }
+
+    /// Visits the wanted records up to `limit`, each with the id of the last flush before it. Returns
+    /// whether it has stopped only because it has read enough bytes.
+    pub fn read(
+        &mut self,
+        options: &DumpOptions,
+        history: &StoredHistory,
+        chain: &LogChain,
+        limit: ReadLimit,
+        mut visit: impl FnMut(RecoveryPoint, &Record, u64) -> VisitResult<Error>,
+    ) -> Result<bool> {
+        let log = history.log(chain, self.shard);
+        let ending = self.tail.read_all(log, limit, |record| {
+            let flush_id = self.flush_id.unwrap_or(0);
+            self.flush_id = record.flush_id().or(self.flush_id);
+            let time = Time(record.time_micros);
+            self.awaits_since &= Some(time) < options.since;
+            if record.sequence <= self.skipped || self.awaits_since {
+                return Ok(Ok(()));
+            }
+            let cursor = chain.cursor(self.shard, record.sequence);
+            visit(RecoveryPoint { cursor, time }, &record, flush_id)
+        })?;
+        match ending {
+            ReadEnd::AtLimit if self.tail.sequence() < limit.sequence => return Ok(true),
+            ReadEnd::AtLimit => self.is_done = limit.sequence >= options.last_through(self.last),
+            ReadEnd::NoMore(_) => history.check_strays(self.shard, self.tail.sequence())?,
+            ReadEnd::Diverged(fault) => return Err(fault.into()),
+        }
+        Ok(false)
     }
 
     /// Returns the last record to show, of the records that the log has now.

@@ -24,4 +24,5 @@ pub use self::key_owners::KeyOwners;
 pub use self::open::StoredHistory;
 pub use self::point::{RecoveryPoint, RecoveryTarget, RestorableRange, Time};
 pub use self::seek::{known_position, position_after};
+pub use self::shard_state::shard_state_at;
 pub use self::time_scan::{Candidates, Successor, clock_passes};

@@ -145,7 +145,10 @@ fn report_non_key_data(
     info: &InfoDict,
     report: &mut ImportReport,
 ) -> Result {
-    if info.get("cluster_enabled") == Some(1) {
+    // The server port of a Ruvio with several shards has all keys, unless it is in a cluster too.
+    let is_whole = info.get::<String>("ruvio_shard_id").as_deref() == Some("all")
+        && !info.contains_key(&"ruvio_cluster_group");
+    if info.get("cluster_enabled") == Some(1) && !is_whole {
         connection.query::<()>(&[b"READONLY"])?;
         report.leave_out(None, b"other nodes", "the source is one node of a cluster");
     }
@@ -155,7 +158,7 @@ fn report_non_key_data(
             report.leave_out(
                 None,
                 &name,
-                "it is a library of functions, which Ruvio does not store",
+                "it is a library of functions, which must be loaded again with FUNCTION LOAD",
             );
         }
     }

@@ -412,3 +412,32 @@ fn the_tools_count_an_interrupted_flush_as_complete() {
     tools.compact_and_reshard(DATA.as_ref(), Some(3)).unwrap();
     assert_eq!(served(&fixture, DATA, 3).unwrap().ask("LLEN {a}"), "0");
 }
+
+#[test]
+fn a_dump_merges_the_shards_by_time_but_keeps_the_order_of_migrations_and_flushes() {
+    let mut shards = Shards::new(several(2));
+    let mut expected = Vec::new();
+    let mut write = |shards: &mut Shards, key: &str, clock_step_ms| {
+        shards.clock.advance_ms(clock_step_ms);
+        shards.ask(&format!("INCR {key}"));
+        let shard = shards.owner(key);
+        expected.push((shard, shards.rigs[shard].shard.log().last_sequence()));
+    };
+    for key in ["{a}", "{b}", "{a}", "{a}", "{b}"] {
+        write(&mut shards, key, 1);
+    }
+    // From here on each step is timed before the one that it follows.
+    shards.clock.advance_ms(-1000);
+    shards.move_slots(RANGE, 1);
+    write(&mut shards, "{b}", -1000);
+    write(&mut shards, "{b}", 10_000);
+    shards.clock.advance_ms(-20_000);
+    shards.ask_all("FLUSHALL");
+    write(&mut shards, "{c}", -1000);
+
+    let fixture = beside(&shards);
+    let cursors = dump_cursors(&fixture.tools, DATA, &DumpOptions::default()).unwrap();
+    let mut shown = Vec::from_iter(cursors.iter().map(|cursor| (cursor.shard, cursor.sequence)));
+    shown.retain(|record| expected.contains(record));
+    assert_eq!(shown, expected);
+}

@@ -52,7 +52,7 @@ impl Deployment {
         shard: u16,
         [source, target]: [usize; 2],
     ) -> Result<bool> {
-        let target_port = self.members[target].proxy.address().port() + shard;
+        let target_port = self.members[target].proxy.address().port() + 1 + shard;
         self.network.hold_from(&match step {
             Step::Started => "IMPORT".into(),
             Step::Copying => MARKER.into(),

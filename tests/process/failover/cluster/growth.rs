@@ -201,7 +201,8 @@ fn a_failover_raises_the_version_and_replicas_refer_writers_to_the_new_primary()
     poll("all to name the primary", || {
         cluster.await_convergence()?;
         let new = cluster.owners("{b}")?.pop().unwrap_or(0);
-        let moved = format!("MOVED 3300 {}", cluster.members[new].proxy.address());
+        let first_shard_port = cluster.members[new].proxy.address().port() + 1;
+        let moved = format!("MOVED 3300 127.0.0.1:{first_shard_port}");
         let mut refers = true;
         for (_, member) in cluster
             .members

@@ -35,23 +35,23 @@ fn a_server_serves_its_groups_slots_and_names_the_owner_of_the_others() -> Resul
         &mut client,
         "SET {b} 1 => OK\nSET {c} 1 => OK\nDBSIZE => 1\nGET {a} => MOVED 15495 db2:7000\n\
          MGET {a} {b} => CROSSSLOT\nSELECT 1 => ERR SELECT is not allowed\n\
-         SCAN 0 SLOT 9000 => MOVED 9000 db2:7000\nSSUBSCRIBE {b} => MOVED 3300 db1:7000\n\
+         SCAN 0 SLOT 9000 => MOVED 9000 db2:7000\nSSUBSCRIBE {b} => MOVED 3300 db1:7001\n\
          MULTI => OK\nSET {a} 1 => MOVED\nEXEC => EXECABORT\nWATCH {a} => MOVED\n\
          CONFIG SET script-undeclared-keys yes => OK\n\
          EVAL \"return redis.call('SET', '{a}', 1)\" 0 => ERR",
     );
     let id = |address: &str| sha1_smol::Sha1::from(address).digest().to_string();
-    let [first, second, third] = ["db1:7000", "db1:7001", "db2:7000"].map(id);
+    let [first, second, third] = ["db1:7001", "db1:7002", "db2:7000"].map(id);
     let slots = format!(
-        "[[0 4095 [db1 7000 {first}]] [4096 8191 [db1 7001 {second}]] [8192 16383 [db2 7000 {third}]]]"
+        "[[0 4095 [db1 7001 {first}]] [4096 8191 [db1 7002 {second}]] [8192 16383 [db2 7000 {third}]]]"
     );
     expect(
         &mut client,
         &format!("CLUSTER SLOTS => {slots}\nCLUSTER MYID => {second}"),
     );
     let nodes = format!(
-        "{first} db1:7000@17000 master - 0 0 7 connected 0-4095\n\
-         {second} db1:7001@17001 myself,master - 0 0 7 connected 4096-8191\n\
+        "{first} db1:7001@17001 master - 0 0 7 connected 0-4095\n\
+         {second} db1:7002@17002 myself,master - 0 0 7 connected 4096-8191\n\
          {third} db2:7000@17000 master - 0 0 7 connected 8192-16383\n"
     );
     assert_eq!(show(ask(&mut client, "CLUSTER NODES")?), nodes);
@@ -198,5 +198,26 @@ fn the_version_1_directories_of_a_cluster_open_whole() -> Result<()> {
         a.call(&["RUVIO", "MAP", &map.to_string()])?,
         "ERR no group has slots 0-3299",
     );
+    Ok(())
+}
+
+/// A backup holds only the logs, so this is what a restored member starts from.
+#[test]
+fn a_member_finds_its_map_in_its_log() -> Result<()> {
+    let mut cluster = Deployment::start_cluster(1, "")?;
+    let member = &mut cluster.members[0].server;
+    let mut first_shard = member.connect_to(0)?;
+    poll("the map to be logged", || {
+        let last = crate::changes::info(&mut first_shard, "wal_last_sequence")?;
+        Ok((last != "0").then_some(()))
+    })?;
+    expect(&mut first_shard, "SET {b} kept => OK");
+    for coordinator in &mut cluster.coordinators {
+        coordinator.server.kill()?;
+    }
+    member.kill()?;
+    std::fs::remove_file(member.dir().join("data/CLUSTER"))?;
+    member.restart()?;
+    expect(&mut member.connect()?, "GET {b} => kept\nGET {a} => MOVED");
     Ok(())
 }

@@ -45,9 +45,9 @@ fn no_write_is_lost_tokens_grow_and_a_consumer_misses_nothing() -> Result<()> {
             let (address, cursor) = message[5].split_once('/').unwrap_or(("", &message[5]));
             let shard: u16 = cursor.split(':').nth(1).unwrap().parse().unwrap();
             if let Ok(address) = address.parse::<SocketAddr>() {
-                server = (address.ip(), address.port() - shard).into();
+                server = (address.ip(), address.port() - 1 - shard).into();
             }
-            feed = Client::connect((server.ip(), server.port() + shard).into())?;
+            feed = Client::connect((server.ip(), server.port() + 1 + shard).into())?;
             ask(
                 &mut feed,
                 &format!("CHANGES SUBSCRIBE FROM {cursor} VALUES MATCH {{b}}count"),
@@ -108,7 +108,7 @@ fn clients_that_block_watch_or_subscribe_are_told_that_their_slot_has_left() -> 
     cluster.move_slots(&format!("{RANGE} b 1"))?;
     let moved = format!(
         "MOVED 3300 127.0.0.1:{}",
-        cluster.members[1].proxy.address().port() + 1
+        cluster.members[1].proxy.address().port() + 2
     );
     let reply = show(blocked.receive()?);
     assert!(reply == moved || reply.starts_with("TRYAGAIN"), "{reply}");
