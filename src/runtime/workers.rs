@@ -14,8 +14,10 @@ use crate::shard::{Job, JobResult};
 use crate::snapshot::CheckpointJob;
 use crate::store::Garbage;
 
-/// A checkpoint gets only the processor time that serving leaves, unless a migration waits for it.
-const CHECKPOINT_NICENESS: i32 = 15;
+/// A checkpoint yields to serving, unless a migration waits for it. It must not starve, because
+/// writers can come to wait for it, and a thread cannot raise its priority again. This value leaves
+/// it a quarter of a core that another program keeps busy.
+const CHECKPOINT_NICENESS: i32 = 5;
 
 /// What a worker thread sends back for a finished job.
 pub enum WorkerResult {
