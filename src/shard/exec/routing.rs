@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::outcome::Outcome;
 use crate::cluster::Role;
 use crate::commands::{Command, CommandError, Handler, Merge, Result, Scope, scanned_slot};
+use crate::record::LocalMigration;
 use crate::resp::Request;
 use crate::shard::clients::Client;
 use crate::shard::routes::{NO_MAP, SlotRoute};
@@ -109,12 +110,19 @@ pub fn refuse_merged(
 #[cold]
 fn wait_for_cutover(shard: &Shard) -> Result<Option<Outcome>> {
     let server = shard.server();
-    let logged_epoch = shard.keyspace().slot_ownership().epoch();
-    let has_not_dropped =
-        server.ownership.epoch() > logged_epoch
-            && server.ownership.get().migrations().any(|migration| {
-                migration.source == shard.index() && migration.epoch > logged_epoch
-            });
+    let logged = shard.keyspace().slot_ownership();
+    // After a repair with loss, the source's log can also lack the record that gave it the slots.
+    let is_still_held = |migration: LocalMigration| {
+        let table = logged.table(shard.config().shards);
+        let mut own_runs = table.runs().filter(|(_, owner)| *owner == shard.index());
+        own_runs.any(|(run, _)| run.overlap(migration.slots).is_some())
+    };
+    let has_not_dropped = server.ownership.epoch() > logged.epoch()
+        && server.ownership.get().migrations().any(|migration| {
+            migration.source == shard.index()
+                && migration.epoch > logged.epoch()
+                && is_still_held(migration)
+        });
     let undecided = shard.keyspace().cluster_migrations().undecided();
     let has_not_followed_map = undecided.is_some_and(|migration| {
         let own_version = shard.context.status().agreed_version.load(SeqCst);
