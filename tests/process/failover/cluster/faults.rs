@@ -279,7 +279,8 @@ fn a_source_with_a_stale_map_takes_no_write_for_what_it_has_given_away() -> Resu
             cluster.cut(&coordinator.name, &cluster.members[0].name, None);
         }
         cluster.members[0].server.restart()?;
-        expect(&mut cluster.members[0].server.connect()?, refusals);
+        // Another shard would queue the `SET`, and only `EXEC` would be refused.
+        expect(&mut cluster.members[0].server.connect_to(0)?, refusals);
         cluster.heal()?;
         cluster.await_convergence()?;
         expect(
