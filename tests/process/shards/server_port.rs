@@ -438,19 +438,21 @@ for key, value in sqlite3.connect('mirror.db').execute('SELECT key, value FROM s
 fn a_script_on_any_shard_can_be_killed_through_the_server_port() -> Result<()> {
     for shard in 0..2 {
         let server = start("--shards 2 --script-max-time-ms 100000")?;
-        let mut client = server.connect_to(shard)?;
-        send(&mut client, r#"EVAL "while true do end" 0"#)?;
-        // A connection that is accepted before the script starts may be given to its shard.
-        poll("the script to be killed", || {
-            let mut killer = Client::socket(server.address())?;
-            killer.set_read_timeout(Some(std::time::Duration::from_millis(500)))?;
-            killer.write_all(b"SCRIPT KILL\r\n")?;
-            let mut reply = [0; 3];
-            let is_killed =
-                std::io::Read::read_exact(&mut killer, &mut reply).is_ok() && reply == *b"+OK";
-            Ok(is_killed.then_some(()))
+        let mut client = Client::socket(server.address_of(shard))?;
+        client.write_all(b"EVAL 'while true do end' 0\r\n")?;
+        client.set_read_timeout(Some(std::time::Duration::from_millis(200)))?;
+        // A connection that comes before the script has started finds nothing to kill, or is given
+        // to the script's shard. So the test tries again until the script has ended.
+        let mut killers = Vec::new();
+        poll("the script to end", || {
+            let mut killer = server.connect()?;
+            send(&mut killer, "SCRIPT KILL")?;
+            killers.push(killer);
+            Ok(client.peek(&mut [0]).ok())
         })?;
-        assert!(matches!(client.receive()?, Reply::Error(_)));
+        client.set_read_timeout(None)?;
+        let reply = Client::over(client.try_clone()?, client).receive()?;
+        assert_error(reply, "ERR Script killed");
     }
     Ok(())
 }
