@@ -83,7 +83,7 @@ fn a_stuck_shard_is_alive_and_not_ready() -> Result<()> {
         "{WITH_METRICS} --shards 2 --script-max-time-ms 600000"
     ))?;
     assert_eq!(get(&server, "/readyz")?, (200, "ready\n".into()));
-    let mut client = server.connect()?;
+    let mut client = server.connect_to(0)?;
     send(&mut client, "EVAL 'while true do end' 0")?;
     drop(client);
     poll("the script", || {
