@@ -445,8 +445,8 @@ fn a_script_on_any_shard_can_be_killed_through_the_server_port() -> Result<()> {
         // to the script's shard. So the test tries again until the script has ended.
         let mut killers = Vec::new();
         poll("the script to end", || {
-            let mut killer = server.connect()?;
-            send(&mut killer, "SCRIPT KILL")?;
+            let mut killer = Client::socket(server.address())?;
+            killer.write_all(b"SCRIPT KILL\r\n")?;
             killers.push(killer);
             Ok(client.peek(&mut [0]).ok())
         })?;
@@ -460,13 +460,16 @@ fn a_script_on_any_shard_can_be_killed_through_the_server_port() -> Result<()> {
 #[test]
 fn no_count_sees_half_of_a_flush() -> Result<()> {
     let server = start("--shards 3 --durability always --wal-segment-bytes 64kb")?;
-    let [mut writer, mut counter] = [server.connect()?, server.connect()?];
+    let mut flusher = Client::socket(server.address())?;
+    let mut writer = Client::over(flusher.try_clone()?, flusher.try_clone()?);
+    let mut counter = server.connect()?;
     for _ in 0..40 {
         expect(
             &mut writer,
             "SET {a} 1 => OK\nSET {b} 1 => OK\nSET {c} 1 => OK",
         );
-        send(&mut writer, "FLUSHALL")?;
+        // A `Client` would hold the request back until it reads the reply.
+        flusher.write_all(b"FLUSHALL\r\n")?;
         let count = ask(&mut counter, "DBSIZE")?;
         assert!(matches!(count, Reply::Integer(0 | 3)), "{count:?}");
         assert_eq!(writer.receive()?, Reply::ok());
