@@ -1,21 +1,9 @@
 //! A decision is an entry of the coordinators' Raft log.
 
-use openraft::BasicNode;
 use serde::{Deserialize, Serialize};
 
 use super::cluster_state::ClusterState;
 use super::group::{Group, Groups};
-
-openraft::declare_raft_types!(
-    /// These are the types that openraft is used with. The response to a decision says whether the
-    /// decision has taken effect.
-    pub RaftTypes:
-        D = Decision,
-        R = bool,
-        NodeId = u64,
-        Node = BasicNode,
-        SnapshotData = std::io::Cursor<Vec<u8>>,
-);
 
 /// A decision replaces the whole state of one group, or of the cluster. It is a compare-and-swap:
 /// it takes effect only if the `revision` in it is still the revision of the state that it

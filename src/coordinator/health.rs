@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
+use super::consensus::{PeerClient, request_kind};
 use super::group::Group;
-use super::raft_network::{PeerClient, request_kind};
 use super::state::Coordinator;
 
 /// The leader waits this long for another coordinator's opinions.

@@ -5,19 +5,21 @@
 //! | Part | Files |
 //! |---|---|
 //! | What is agreed | `group`, `cluster_state`, `decision` |
-//! | Raft | `raft_store`, `raft_network` |
+//! | Raft | `consensus` |
 //! | What the tasks share | `state`, `settings` |
 //! | Every coordinator's tasks | `monitor` pings the members, and `health` judges the primaries |
 //! | The leader's tasks | `leader`, `failover`, `map_builder`, `migrations` |
 //! | Pure rules | `promotion`, `rebalance` |
-//! | Commands | `connection`, `sentinel`, `admin_commands`, `slot_commands` |
+//! | Commands | `connection`, `sentinel`, `forwarding`, `admin_commands`, `slot_commands` |
 //! | Start and stop | `program` |
 
 mod admin_commands;
 mod cluster_state;
 mod connection;
+mod consensus;
 mod decision;
 mod failover;
+mod forwarding;
 mod group;
 mod health;
 mod leader;
@@ -26,8 +28,6 @@ mod migrations;
 mod monitor;
 mod program;
 mod promotion;
-mod raft_network;
-mod raft_store;
 mod rebalance;
 mod sentinel;
 mod settings;

@@ -50,7 +50,7 @@ pub async fn monitor_members(coordinator: Arc<Coordinator>) {
             changed = groups.changed() => changed,
             changed = cluster.changed() => changed,
         };
-        changed.expect("openraft keeps the store");
+        changed.expect("the consensus keeps the sender");
     }
 }
 

@@ -1,19 +1,15 @@
 //! This module starts a coordinator's Raft node, listener and tasks, and stops them on a signal.
 
-use std::collections::BTreeMap;
 use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use openraft::{BasicNode, Raft, SnapshotPolicy};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::decision::RaftTypes;
-use super::raft_network::PeerClientFactory;
-use super::raft_store::RaftStore;
+use super::consensus::Consensus;
 use super::settings::CoordinatorSettings;
 use super::state::Coordinator;
 use super::{connection, leader, map_builder, migrations, monitor};
@@ -83,19 +79,9 @@ async fn serve(
     if is_open && !address.ip().to_canonical().is_loopback() {
         return Err(format!("{address} is not a loopback address, so it needs a secret").into());
     }
-    let store = RaftStore::open(&settings.data_dir, settings.id)?;
-    let groups = store.groups().borrow().clone();
-    let mut active = groups.iter().filter(|(_, group)| !group.members.is_empty());
-    if let Some((name, _)) = active.find(|(name, _)| settings.group(name).is_none()) {
-        return Err(format!(
-            "the coordinators have a group {name}, which the file does not list. List it, or stop \
-             them all and delete their directories"
-        )
-        .into());
-    }
-    let raft = start_raft(&settings, &store).await?;
+    let consensus = Consensus::start(&settings).await?;
     let told_to_stop = signals.finish(settings.tls.clone())?;
-    let coordinator = Arc::new(Coordinator::new(settings, raft, &store));
+    let coordinator = Arc::new(Coordinator::new(settings, consensus));
     notify_systemd(sd_notify::NotifyState::Ready);
     tracing::info!(
         "serving on {address} as coordinator {}",
@@ -107,38 +93,11 @@ async fn serve(
         () = leader::lead_groups(coordinator.clone()) => {}
         () = map_builder::maintain_map(coordinator.clone()) => {}
         () = migrations::lead_migrations(coordinator.clone()) => {}
-        failure = log_leader_changes(&coordinator) => return Err(failure.into()),
+        failure = coordinator.consensus.run() => return Err(failure.into()),
         () = told_to_stop => {}
     }
     tracing::info!("stopped");
     Ok(())
-}
-
-/// Starts the Raft node. At the first start it takes its voters from `peers`, unless `join` is set.
-async fn start_raft(
-    settings: &CoordinatorSettings,
-    store: &RaftStore,
-) -> Result<Raft<RaftTypes>, Box<dyn Error>> {
-    // A new leader is elected in about the time in which a primary is found to be down.
-    let heartbeat_ms = (settings.down_after_ms / 10).clamp(50, 200);
-    let config = openraft::Config {
-        heartbeat_interval: heartbeat_ms,
-        election_timeout_min: 3 * heartbeat_ms,
-        election_timeout_max: 5 * heartbeat_ms,
-        install_snapshot_timeout: 5000,
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(16),
-        max_in_snapshot_log_to_keep: 8,
-        ..Default::default()
-    };
-    let config = Arc::new(config.validate()?);
-    let network = PeerClientFactory(settings.peer_dial_options());
-    let raft = Raft::new(settings.id, config, network, store.clone(), store.clone()).await?;
-    if !settings.join && !raft.is_initialized().await? {
-        let peers = settings.peers()?.into_iter();
-        let nodes = BTreeMap::from_iter(peers.map(|(id, address)| (id, BasicNode::new(address))));
-        raft.initialize(nodes).await?;
-    }
-    Ok(raft)
 }
 
 /// Serves each connection in a task of its own, and rejects connections beyond the limit.
@@ -165,23 +124,5 @@ async fn accept_connections(coordinator: &Arc<Coordinator>, listener: TcpListene
             }
             drop(permit);
         });
-    }
-}
-
-/// Logs each change of leader. Returns only when openraft has stopped, and then with the cause.
-async fn log_leader_changes(coordinator: &Coordinator) -> String {
-    let mut metrics = coordinator.raft.metrics();
-    let mut known_leader = None;
-    loop {
-        let has_stopped = metrics.changed().await.is_err();
-        let current = metrics.borrow();
-        match (&current.running_state, current.current_leader) {
-            (Err(cause), _) => return cause.to_string(),
-            _ if has_stopped => return "openraft has stopped".into(),
-            (_, leader) if leader == known_leader => {}
-            (_, Some(leader)) => tracing::info!("coordinator {leader} leads"),
-            (_, None) => tracing::warn!("no coordinator leads"),
-        }
-        known_leader = current.current_leader;
     }
 }

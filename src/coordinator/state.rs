@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use openraft::Raft;
 use tokio::sync::{Notify, watch};
 
 use super::cluster_state::ClusterState;
-use super::decision::{Decision, RaftTypes};
+use super::consensus::Consensus;
+pub use super::consensus::ProposalError;
+use super::decision::Decision;
 use super::group::{Group, Groups};
-use super::raft_store::RaftStore;
 use super::settings::CoordinatorSettings;
 use crate::cluster::MemberReport;
 use crate::config::Endpoint;
@@ -19,7 +19,7 @@ use crate::config::Endpoint;
 /// This is the state of one coordinator process. Each task adds its methods in its own file.
 pub struct Coordinator {
     pub settings: CoordinatorSettings,
-    pub raft: Raft<RaftTypes>,
+    pub consensus: Consensus,
     /// The agreed groups, as far as this coordinator has them on disk.
     pub groups: watch::Receiver<Arc<Groups>>,
     /// The agreed state of the cluster, which changes together with `groups`.
@@ -69,32 +69,13 @@ pub enum FailoverWait {
     LeaseRunning,
 }
 
-/// This says why a decision is not known to have taken effect.
-#[derive(Debug, thiserror::Error)]
-pub enum ProposalError {
-    /// The state has changed since the decision was derived from it.
-    #[error("another decision has come first")]
-    Conflict,
-    #[error("no majority of the coordinators has answered. It may still take effect")]
-    Timeout,
-    #[error("{0}")]
-    Raft(String),
-}
-
-/// Most callers only log the error, or send it to an operator.
-impl From<ProposalError> for String {
-    fn from(error: ProposalError) -> Self {
-        error.to_string()
-    }
-}
-
 impl Coordinator {
-    pub fn new(settings: CoordinatorSettings, raft: Raft<RaftTypes>, store: &RaftStore) -> Self {
+    pub fn new(settings: CoordinatorSettings, consensus: Consensus) -> Self {
         Self {
             settings,
-            raft,
-            groups: store.groups(),
-            cluster: store.cluster(),
+            groups: consensus.groups(),
+            cluster: consensus.cluster(),
+            consensus,
             views: Mutex::default(),
             ping_now: Notify::new(),
             failover_report: Notify::new(),
@@ -181,19 +162,16 @@ impl Coordinator {
     }
 
     pub fn leader(&self) -> Option<u64> {
-        self.raft.metrics().borrow().current_leader
+        self.consensus.leader()
     }
 
     pub fn is_leader(&self) -> bool {
-        self.leader() == Some(self.settings.id)
+        self.consensus.is_leader()
     }
 
     /// Returns the address of each voting coordinator by its id, this coordinator included.
     pub fn voters(&self) -> BTreeMap<u64, String> {
-        let membership = self.raft.metrics().borrow().membership_config.clone();
-        let voters = Vec::from_iter(membership.voter_ids());
-        let nodes = membership.nodes().filter(|(id, _)| voters.contains(id));
-        nodes.map(|(id, node)| (*id, node.addr.clone())).collect()
+        self.consensus.voters()
     }
 
     /// Has the coordinators agree on a new state of the group.
@@ -208,13 +186,7 @@ impl Coordinator {
     }
 
     async fn propose(&self, decision: Decision) -> Result<(), ProposalError> {
-        let written = self.raft.client_write(decision);
-        let outcome = match tokio::time::timeout(self.down_after(), written).await {
-            Ok(Ok(response)) if response.data => Ok(()),
-            Ok(Ok(_)) => Err(ProposalError::Conflict),
-            Ok(Err(error)) => Err(ProposalError::Raft(error.to_string())),
-            Err(_) => Err(ProposalError::Timeout),
-        };
+        let outcome = self.consensus.propose(decision).await;
         self.ping_now.notify_waiters();
         outcome
     }

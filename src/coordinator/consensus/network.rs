@@ -14,7 +14,8 @@ use openraft::raft::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::decision::{RaftTypes, to_json};
+use super::types::RaftTypes;
+use crate::coordinator::decision::to_json;
 use crate::net::dial::{DialOptions, ReconnectingClient};
 
 pub mod request_kind {

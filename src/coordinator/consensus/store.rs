@@ -18,9 +18,10 @@ use openraft::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::cluster_state::ClusterState;
-use super::decision::{RaftTypes, to_json};
-use super::group::Groups;
+use super::types::RaftTypes;
+use crate::coordinator::cluster_state::ClusterState;
+use crate::coordinator::decision::to_json;
+use crate::coordinator::group::Groups;
 use crate::log::metadata::{MetadataBlock, write_whole};
 use crate::log::{self, Disk, IoContext, LockedDir, RealDisk, StorageError};
 
@@ -319,7 +320,7 @@ mod tests {
     #[test]
     fn a_version_1_directory_opens_whole() {
         let dir = TempDir::new().unwrap();
-        let bytes = include_bytes!("../../tests/golden/v1-coordinator/COORDINATOR");
+        let bytes = include_bytes!("../../../tests/golden/v1-coordinator/COORDINATOR");
         std::fs::write(dir.path().join(FILE), bytes).unwrap();
         let refusal = RaftStore::open(dir.path(), 2).err().unwrap().to_string();
         assert!(refusal.contains("is that of coordinator 1"), "{refusal}");
@@ -339,7 +340,7 @@ mod tests {
     #[test]
     fn a_version_1_directory_with_a_cluster_opens_whole() {
         let dir = TempDir::new().unwrap();
-        let bytes = include_bytes!("../../tests/golden/v1-cluster/coordinator/COORDINATOR");
+        let bytes = include_bytes!("../../../tests/golden/v1-cluster/coordinator/COORDINATOR");
         std::fs::write(dir.path().join(FILE), bytes).unwrap();
         let store = RaftStore::open(dir.path(), 1).unwrap();
         let cluster = store.cluster().borrow().clone().unwrap();
@@ -354,7 +355,7 @@ mod tests {
     }
 
     /// This is a state as version 1 wrote it, made up so that every field and variant occurs.
-    const VERSION_1_STATE: &str = include_str!("../../tests/fixtures/coordinator-state-v1.json");
+    const VERSION_1_STATE: &str = include_str!("../../../tests/fixtures/coordinator-state-v1.json");
 
     #[test]
     fn every_name_in_a_version_1_state_is_read_and_written_unchanged() {
