@@ -76,3 +76,21 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} is far ahead of its replica {{ $labels.replica }}."
+      - alert: RuvioGroupHasNoPrimary
+        expr: max by (job, group) (ruvio_coordinator_group_has_primary and on (job, instance) ruvio_coordinator_has_leader == 1) == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "The group {{ $labels.group }} has no primary. INFO on the coordinators' leader has the cause."
+      - alert: RuvioGroupDegraded
+        expr: max by (job, group) (ruvio_coordinator_group_state{state="degraded"} and on (job, instance) ruvio_coordinator_is_leader == 1) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The group {{ $labels.group }} serves, but may not survive another fault. INFO on the coordinators' leader has the cause."
+      - alert: RuvioCoordinatorHasNoLeader
+        expr: ruvio_coordinator_has_leader == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The coordinator {{ $labels.instance }} is in touch with no leader. Without a leader, no primary is replaced."

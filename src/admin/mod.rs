@@ -24,6 +24,6 @@ mod table;
 mod time;
 mod topology;
 
-pub use self::metrics::{EXPOSITION_TYPE, Samples, exposition};
+pub use self::metrics::{Samples, exposition};
 pub use self::status::is_ready;
 pub use self::table::commands;

@@ -1,5 +1,7 @@
 //! A decision is an entry of the coordinators' Raft log.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::cluster_state::ClusterState;
@@ -35,6 +37,15 @@ impl Decision {
             _ => return false,
         }
         true
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Group(name, _) => write!(formatter, "a decision on the group {name}"),
+            Self::Cluster(_) => formatter.write_str("a decision on the cluster"),
+        }
     }
 }
 

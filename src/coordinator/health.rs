@@ -77,7 +77,7 @@ impl Coordinator {
             }
             let key = (id, address.clone());
             let connect = || PeerClient::new(id, address, self.settings.peer_dial_options());
-            let mut peer = peers.remove(&key).unwrap_or_else(connect);
+            let peer = peers.remove(&key).unwrap_or_else(connect);
             requests.spawn(async move {
                 let answer = peer.call(request_kind::OPINIONS, &(), POLL_TIMEOUT).await;
                 (key, peer, answer)

@@ -11,6 +11,7 @@
 //! | The leader's tasks | `leader`, `failover`, `map_builder`, `migrations` |
 //! | Pure rules | `promotion`, `rebalance` |
 //! | Commands | `connection`, `sentinel`, `forwarding`, `admin_commands`, `slot_commands` |
+//! | Monitoring | `metrics` |
 //! | Start and stop | `program` |
 
 mod admin_commands;
@@ -24,6 +25,7 @@ mod group;
 mod health;
 mod leader;
 mod map_builder;
+mod metrics;
 mod migrations;
 mod monitor;
 mod program;

@@ -14,12 +14,13 @@ use super::settings::CoordinatorSettings;
 use super::state::Coordinator;
 use super::{connection, leader, map_builder, migrations, monitor};
 use crate::config::DEFAULT_KEEPALIVE_SECONDS;
+use crate::net::http;
 use crate::net::listener::{Rejecter, accept_connection};
 use crate::process::{StartupSignals, allow_connections, notify_systemd, prepare_process};
 
-/// This many file descriptors are kept for the coordinator's file, its runtime and its calls to
-/// other coordinators.
-const OWN_DESCRIPTORS: usize = 64;
+/// This many file descriptors are kept for the coordinator's file, its runtimes, its calls to
+/// other coordinators and its HTTP endpoints.
+const OWN_DESCRIPTORS: usize = 64 + http::CONNECTIONS_MAX;
 /// This many more are kept for the calls to each member.
 const DESCRIPTORS_PER_MEMBER: usize = 2;
 
@@ -82,6 +83,10 @@ async fn serve(
     let consensus = Consensus::start(&settings).await?;
     let told_to_stop = signals.finish(settings.tls.clone())?;
     let coordinator = Arc::new(Coordinator::new(settings, consensus));
+    if let Some(address) = coordinator.settings.metrics_address {
+        http::serve(address, coordinator.clone())
+            .map_err(|error| format!("cannot serve metrics on {address}: {error}"))?;
+    }
     notify_systemd(sd_notify::NotifyState::Ready);
     tracing::info!(
         "serving on {address} as coordinator {}",

@@ -161,7 +161,7 @@ impl Coordinator {
     }
 
     /// Returns the group's `state` in `INFO`. Only the leader knows what a failover waits for.
-    fn group_state(&self, name: &str, group: &Group) -> &'static str {
+    pub fn group_state(&self, name: &str, group: &Group) -> &'static str {
         if group.term.is_none() {
             "waiting"
         } else if !group.is_failing_over {

@@ -1,6 +1,7 @@
 //! A coordinator reads its settings from one TOML file. `docs/COORDINATOR.md` describes each key.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde::de::Error as _;
@@ -24,7 +25,9 @@ pub struct CoordinatorSettings {
     pub id: u64,
     pub listen: Endpoint,
     pub data_dir: PathBuf,
-    /// The first coordinators, each as `<id>@<host>:<port>`. This is used at the first start only.
+    /// Where `/metrics`, `/healthz` and `/readyz` are served, if anywhere.
+    pub metrics_address: Option<SocketAddr>,
+    /// The first coordinators, each as `<id>@<host>:<port>`. This is used with an empty directory only.
     #[serde(default)]
     peers: Vec<String>,
     /// The password that clients and other coordinators log in with.

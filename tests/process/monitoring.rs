@@ -17,7 +17,7 @@ fn metrics_address(server: &Server) -> Result<SocketAddr> {
 }
 
 /// Sends an HTTP request, and returns the response's status and body.
-fn get(server: &Server, path: &str) -> Result<(u16, String)> {
+pub fn get(server: &Server, path: &str) -> Result<(u16, String)> {
     let mut stream = Client::socket(metrics_address(server)?)?;
     write!(stream, "GET {path} HTTP/1.1\r\nHost: here\r\n\r\n")?;
     let response = std::io::read_to_string(stream)?;

@@ -14,10 +14,10 @@ use crate::shards::{expect, send, show};
 use crate::support::ports::Ports;
 
 /// This directory holds a certificate authority, and a certificate that it has issued for one host.
-struct Certificates(tempfile::TempDir);
+pub struct Certificates(tempfile::TempDir);
 
 impl Certificates {
-    fn new(host: &str) -> Result<Self> {
+    pub fn new(host: &str) -> Result<Self> {
         let files = Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?);
         files.renew(host).map(|()| files)
     }
@@ -40,7 +40,7 @@ impl Certificates {
         std::fs::write(self.path("key"), key.serialize_pem())
     }
 
-    fn path(&self, name: &str) -> String {
+    pub fn path(&self, name: &str) -> String {
         self.0.path().join(name).display().to_string()
     }
 
@@ -50,7 +50,7 @@ impl Certificates {
             .join(" ")
     }
 
-    fn connect(&self, address: SocketAddr) -> Result<Client> {
+    pub fn connect(&self, address: SocketAddr) -> Result<Client> {
         self.connect_as(Some(self), address)
     }
 

@@ -1,5 +1,5 @@
 //! Proxies sit between a test's own processes, so that the test can stall a link in either
-//! direction, or damage its bytes.
+//! direction, delay it, or damage its bytes.
 
 use std::io::{Read, Result, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -19,6 +19,7 @@ struct Faults {
     damaged: Option<&'static str>,
     held: Option<String>,
     has_held: bool,
+    delay: Duration,
 }
 
 /// A cut stalls all traffic from one process to another. A process is known by the name that it
@@ -42,6 +43,16 @@ impl Network {
 
     pub fn heal(&self) {
         *self.faults() = Faults::default();
+    }
+
+    /// Delays what any link carries by at least this much in each direction.
+    pub fn delay(&self, one_way: Duration) {
+        self.faults().delay = one_way;
+    }
+
+    fn wait_for_trips(&self, trips: u32) {
+        let delay = self.faults().delay;
+        sleep(delay * trips);
     }
 
     /// Flips a bit in the next occurrence of `text` on any link.
@@ -100,6 +111,7 @@ impl Network {
                 while self.is_held(ends, shard, &mut bytes[..len]) {
                     sleep(Duration::from_millis(5));
                 }
+                self.wait_for_trips((len > 0).into());
                 to.write_all(&bytes[..len])?;
                 len = from.read(&mut bytes)?;
                 if len == 0 {
@@ -128,6 +140,8 @@ impl Network {
         let text = String::from_utf8_lossy(&first).into_owned();
         let name = text.split("\r\n").nth(6).unwrap_or_default();
         let name = &name.replace("source-", "replica-");
+        // This stands for TCP's handshake.
+        self.wait_for_trips(2);
         let target = TcpStream::connect(target)?;
         caller.set_nodelay(true)?;
         target.set_nodelay(true)?;

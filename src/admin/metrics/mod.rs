@@ -10,8 +10,6 @@ use super::status::Status;
 use crate::changes::ConsumerState;
 use crate::shard::{Shard, metric_options};
 
-/// The HTTP content type of the text that `exposition` returns.
-pub const EXPOSITION_TYPE: &str = prometheus::TEXT_FORMAT;
 const VALID: &str = "the declarations are valid";
 
 /// The values of all metrics of one shard, taken at one moment.
@@ -153,6 +151,8 @@ mod tests {
         let words = texts
             .iter()
             .flat_map(|text| text.split(|letter: char| letter != '_' && !letter.is_alphanumeric()));
+        // The coordinators' metrics are checked against a running coordinator.
+        let words = words.filter(|word| !word.starts_with("ruvio_coordinator_"));
         let used = Vec::from_iter(words.filter(|word| word.starts_with("ruvio_")));
         let declared = declared();
         assert!(used.len() > 20);

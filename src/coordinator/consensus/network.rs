@@ -1,112 +1,150 @@
-//! Coordinators call each other with the command `COORDINATOR PEER <kind> <request>`, whose request
-//! and reply are JSON. This module is the calling side, and gives openraft its network.
+//! This module gives openraft its network.
 
-use std::io::{self, Error};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use openraft::BasicNode;
-use openraft::error::{InstallSnapshotError, RPCError, RaftError, RemoteError, Unreachable};
-use openraft::network::{RPCOption, RaftNetwork, RaftNetworkFactory};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, InstallSnapshotRequest, InstallSnapshotResponse,
-    VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, VoteRequest,
+    VoteResponse,
 };
-use serde::Serialize;
+use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use super::types::RaftTypes;
-use crate::coordinator::decision::to_json;
-use crate::net::dial::{DialOptions, ReconnectingClient};
+use super::peer_client::{PeerClient, request_kind};
+use super::store::RaftStore;
+use super::types::{Addresses, Agreed, RaftTypes, Snapshot, SnapshotMeta, Vote};
+use crate::net::dial::DialOptions;
 
-pub mod request_kind {
-    //! These are the values of `<kind>`. All but `OPINIONS` are Raft's own calls.
+/// A call waits this long for its answer. openraft suggests one heartbeat interval, which is less
+/// than a round trip between distant coordinators.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A snapshot is the largest request, so it may take longer.
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(10);
 
-    pub const APPEND: &str = "append";
-    pub const SNAPSHOT: &str = "snapshot";
-    pub const VOTE: &str = "vote";
-    pub const OPINIONS: &str = "opinions";
+/// This is one of Raft's own calls. Its answer is null while the callee takes no part yet.
+#[derive(Serialize, Deserialize)]
+pub struct RaftCall {
+    /// The caller's voters. A callee that has lost its state learns from them whom to ask.
+    pub voters: Addresses,
+    pub request: RaftRequest,
 }
 
-/// openraft uses this factory to make its clients for other coordinators.
-pub struct PeerClientFactory(pub DialOptions);
-
-/// A peer client makes calls to one other coordinator, and reconnects when it must.
-pub struct PeerClient {
-    id: u64,
-    /// This is an error if the address does not parse. Addresses can come from other coordinators.
-    connection: Result<ReconnectingClient, String>,
+/// This is what a Raft call asks for.
+#[derive(Serialize, Deserialize)]
+pub enum RaftRequest {
+    Append(AppendEntriesRequest<RaftTypes>),
+    PreVote(VoteRequest<RaftTypes>),
+    Vote(VoteRequest<RaftTypes>),
+    Snapshot(Vote, SnapshotMeta, Box<Agreed>),
 }
 
-type RpcResult<T, E = openraft::error::Infallible> =
-    Result<T, RPCError<u64, BasicNode, RaftError<u64, E>>>;
+/// The network has one client for each other coordinator, so an election finds open connections.
+#[derive(Clone)]
+pub struct Network {
+    options: DialOptions,
+    store: RaftStore,
+    peers: Arc<Mutex<BTreeMap<u64, PeerClient>>>,
+}
 
-impl PeerClient {
-    pub fn new(id: u64, address: &str, options: DialOptions) -> Self {
-        let connection = address
-            .parse()
-            .map(|address| ReconnectingClient::new(address, options));
-        Self { id, connection }
+/// openraft calls one other coordinator through this client.
+pub struct RaftClient {
+    peer: PeerClient,
+    store: RaftStore,
+}
+
+impl Network {
+    pub fn new(options: DialOptions, store: RaftStore) -> Self {
+        Self {
+            options,
+            store,
+            peers: Arc::default(),
+        }
     }
 
-    /// Sends the request, together with the id of the coordinator that it is meant for.
-    pub async fn call<T: DeserializeOwned>(
-        &mut self,
-        kind: &str,
-        request: &impl Serialize,
+    pub fn peer(&self, id: u64, address: &str) -> PeerClient {
+        let mut peers = self.peers.lock().expect("no holder panics");
+        if peers.get(&id).is_none_or(|peer| peer.address() != address) {
+            peers.insert(id, PeerClient::new(id, address, self.options.clone()));
+        }
+        peers[&id].clone()
+    }
+}
+
+impl RaftNetworkFactory<RaftTypes> for Network {
+    type Network = RaftClient;
+
+    async fn new_client(&mut self, id: u64, node: &BasicNode) -> RaftClient {
+        RaftClient {
+            peer: self.peer(id, &node.addr),
+            store: self.store.clone(),
+        }
+    }
+}
+
+impl RaftClient {
+    async fn call<T: DeserializeOwned>(
+        &self,
+        request: RaftRequest,
         timeout: Duration,
-    ) -> io::Result<T> {
-        let connection = self
-            .connection
-            .as_mut()
-            .map_err(|cause| Error::other(cause.clone()))?;
-        let words = ["COORDINATOR", "PEER", kind, &to_json(&(self.id, request))];
-        let json = connection.call(&words, timeout).await?;
-        Ok(serde_json::from_slice(&json)?)
-    }
-
-    async fn call_raft<T: DeserializeOwned, E: DeserializeOwned + std::error::Error>(
-        &mut self,
-        kind: &str,
-        request: impl Serialize,
-        option: RPCOption,
-    ) -> RpcResult<T, E> {
-        let answer: io::Result<Result<T, _>> = self.call(kind, &request, option.hard_ttl()).await;
-        let answer = answer.map_err(|error| Unreachable::new(&error))?;
-        answer.map_err(|error| RPCError::RemoteError(RemoteError::new(self.id, error)))
+    ) -> Result<T, Unreachable<RaftTypes>> {
+        let voters = self.store.summary().voters;
+        let call = RaftCall { voters, request };
+        match self.peer.call(request_kind::RAFT, &call, timeout).await {
+            Ok(Some(answer)) => Ok(answer),
+            Ok(None) => Err(Unreachable::from_string("it takes no part yet")),
+            Err(error) => Err(Unreachable::new(&error)),
+        }
     }
 }
 
-impl RaftNetworkFactory<RaftTypes> for PeerClientFactory {
-    type Network = PeerClient;
+type RpcResult<T> = Result<T, RPCError<RaftTypes>>;
 
-    async fn new_client(&mut self, id: u64, node: &BasicNode) -> PeerClient {
-        PeerClient::new(id, &node.addr, self.0.clone())
-    }
-}
+impl RaftNetworkV2<RaftTypes> for RaftClient {
+    type SnapshotData = Agreed;
 
-impl RaftNetwork<RaftTypes> for PeerClient {
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<RaftTypes>,
-        option: RPCOption,
-    ) -> RpcResult<AppendEntriesResponse<u64>> {
-        self.call_raft(request_kind::APPEND, request, option).await
+        _: RPCOption,
+    ) -> RpcResult<AppendResult<RaftTypes>> {
+        let request = RaftRequest::Append(request);
+        let answer: StreamAppendResult<RaftTypes> = self.call(request, CALL_TIMEOUT).await?;
+        Ok(answer.map_err(Into::into))
     }
 
-    async fn install_snapshot(
+    async fn pre_vote(
         &mut self,
-        request: InstallSnapshotRequest<RaftTypes>,
-        option: RPCOption,
-    ) -> RpcResult<InstallSnapshotResponse<u64>, InstallSnapshotError> {
-        self.call_raft(request_kind::SNAPSHOT, request, option)
-            .await
+        request: VoteRequest<RaftTypes>,
+        _: RPCOption,
+    ) -> RpcResult<VoteResponse<RaftTypes>> {
+        Ok(self
+            .call(RaftRequest::PreVote(request), CALL_TIMEOUT)
+            .await?)
     }
 
     async fn vote(
         &mut self,
-        request: VoteRequest<u64>,
-        option: RPCOption,
-    ) -> RpcResult<VoteResponse<u64>> {
-        self.call_raft(request_kind::VOTE, request, option).await
+        request: VoteRequest<RaftTypes>,
+        _: RPCOption,
+    ) -> RpcResult<VoteResponse<RaftTypes>> {
+        Ok(self.call(RaftRequest::Vote(request), CALL_TIMEOUT).await?)
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        Snapshot { meta, snapshot }: Snapshot,
+        cancelled: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<RaftTypes>, StreamingError<RaftTypes>> {
+        let request = RaftRequest::Snapshot(vote, meta, snapshot.into());
+        tokio::select! {
+            answer = self.call(request, SNAPSHOT_TIMEOUT) => Ok(answer?),
+            closed = cancelled => Err(closed.into()),
+        }
     }
 }

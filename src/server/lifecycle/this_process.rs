@@ -7,9 +7,9 @@ use tokio::sync::watch;
 
 use crate::cluster::{ClusterMap, RoleChange, RoleChangeOutcome};
 use crate::config::{self, Config, ExternalPasswords, Readers};
+use crate::net::http;
 use crate::process::allow_connections;
 use crate::replication::RoleChangeSender;
-use crate::server::probes;
 use crate::shard::{Process, ProcessStatus};
 
 /// The descriptors reserved for each shard's log, snapshots, listener and runtime.
@@ -40,7 +40,7 @@ impl ThisProcess {
     ) -> Self {
         let for_probes = config
             .metrics_address
-            .map_or(0, |_| probes::CONNECTIONS_MAX + PROBE_DESCRIPTORS);
+            .map_or(0, |_| http::CONNECTIONS_MAX + PROBE_DESCRIPTORS);
         let reserved = OWN_DESCRIPTORS * config.shards + for_probes;
         Self {
             config_file,

@@ -1,6 +1,7 @@
 //! These tests run real servers and three coordinators, each behind a proxy that can cut its links.
 
 mod cluster;
+mod consensus;
 mod coordinators;
 mod faults;
 mod load;
