@@ -37,6 +37,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} cannot take a snapshot, so its log keeps growing."
+      - alert: RuvioDataDamaged
+        expr: ruvio_damaged_files > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has a damaged file, and may not start again. Its log names the file. Copy the data out before a restart."
+      - alert: RuvioDamageFound
+        expr: increase(ruvio_damaged_files_found_total[1h]) > 0 and ruvio_damaged_files == 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has found a damaged file, which has been replaced since. Check its disk."
       - alert: RuvioMemoryNearlyFull
         expr: ruvio_charged_memory_bytes / ruvio_memory_budget_bytes > 0.9 unless ruvio_evicted_keys_total > 0
         for: 5m

@@ -1,5 +1,6 @@
 //! `INFO` and the metrics both start from one summary of a shard.
 
+use crate::log::DamageStatus;
 use crate::shard::{LogStatus, Shard, Stats};
 
 /// A status holds the figures of one shard at one moment.
@@ -15,6 +16,8 @@ pub struct Status {
     pub last_save: u64,
     pub stats: Stats,
     pub log: LogStatus,
+    /// The figures of the whole data directory, which all shards share.
+    pub damage: DamageStatus,
 }
 
 /// Returns whether the shard has all its data, and is not stopping.
@@ -30,6 +33,7 @@ impl Status {
         // that poll `LASTSAVE`.
         let now_seconds = context.clock().now_ms() / 1000;
         let saved_at = log.saved_at.filter(|seconds| *seconds <= now_seconds);
+        let damage = shard.log().data_dir().map(|dir| dir.damage_status());
         Self {
             shard: shard.index(),
             run_id: context.run_id().into(),
@@ -41,6 +45,7 @@ impl Status {
             last_save: saved_at.unwrap_or(context.started_at_seconds()),
             stats: context.stats,
             log,
+            damage: damage.unwrap_or_default(),
         }
     }
 }

@@ -8,10 +8,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustix::fs::{
-    AtFlags, CWD, FallocateFlags, SeekFrom, Statx, StatxFlags, fallocate, seek, statvfs, statx,
+    AtFlags, CWD, FallocateFlags, OFlags, SeekFrom, Statx, StatxFlags, fallocate, fcntl_setfl,
+    seek, statvfs, statx,
 };
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit, setrlimit};
+
+/// Direct I/O wants its offset, its length and its buffer aligned to this.
+const DIRECT_ALIGNMENT: usize = 4096;
 
 /// `Mapping` is the contents of a file, mapped into memory.
 pub type Mapping = Arc<dyn AsRef<[u8]> + Send + Sync>;
@@ -70,6 +74,11 @@ pub trait DiskFile: Send + Sync {
     /// Returns an offset past which the file holds only zeros.
     fn written_len(&self) -> io::Result<u64>;
     fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()>;
+    /// Reads from the device itself where that is possible, and leaves the page cache as it is.
+    /// The file must not be used for anything else afterwards.
+    fn read_uncached_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        self.read_at(offset, into)
+    }
     fn map(&self) -> io::Result<Mapping>;
     /// Extends the file with zeros to `len`, so that no write below that fails for lack of space.
     fn allocate(&self, len: u64) -> io::Result<()>;
@@ -192,6 +201,17 @@ impl DiskFile for fs::File {
         self.read_exact_at(into, offset)
     }
 
+    fn read_uncached_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        match read_direct(self, offset, into) {
+            // The file system has no direct I/O, or wants a coarser alignment.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {
+                fcntl_setfl(self, OFlags::empty())?;
+                self.read_exact_at(into, offset)
+            }
+            result => result,
+        }
+    }
+
     #[allow(unsafe_code)]
     fn map(&self) -> io::Result<Mapping> {
         // SAFETY: files are mapped only under the directory's lock and before the log takes
@@ -225,4 +245,27 @@ impl DiskFile for fs::File {
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
     }
+}
+
+/// Reads with `O_DIRECT`, by way of an aligned buffer.
+fn read_direct(file: &fs::File, offset: u64, into: &mut [u8]) -> io::Result<()> {
+    fcntl_setfl(file, OFlags::DIRECT)?;
+    let skipped = (offset % DIRECT_ALIGNMENT as u64) as usize;
+    let needed = skipped + into.len();
+    let len = needed.next_multiple_of(DIRECT_ALIGNMENT);
+    let mut buffer = vec![0; len + DIRECT_ALIGNMENT];
+    let start = buffer.as_ptr().align_offset(DIRECT_ALIGNMENT);
+    let aligned = &mut buffer[start..start + len];
+    let mut filled = 0;
+    while filled < needed {
+        let at = offset - skipped as u64 + filled as u64;
+        match FileExt::read_at(file, &mut aligned[filled..], at) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(read) => filled += read,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    into.copy_from_slice(&aligned[skipped..needed]);
+    Ok(())
 }

@@ -25,6 +25,9 @@ pub enum Access {
     /// The file is read into a buffer. This is for when a bad sector must be an error, memory is
     /// short, or the file may change.
     Read,
+    /// The file is read into a buffer from the device, past the page cache. This is for checking
+    /// what is really stored, without displacing what other readers need.
+    Uncached,
 }
 
 /// `FileReader` is a stored file that is open for reading.
@@ -44,6 +47,7 @@ enum Backing {
         file: Arc<dyn DiskFile>,
         buffer: Vec<u8>,
         buffer_at: u64,
+        is_uncached: bool,
         on_read: Option<OnRead>,
     },
 }
@@ -65,10 +69,11 @@ impl FileReader {
         let written_len = file.written_len().trying_to("measure", &path)?.min(len);
         let bytes = match access {
             Access::Map => Backing::Mapped(file.map().trying_to("map", &path)?),
-            Access::Read => Backing::Buffered {
+            Access::Read | Access::Uncached => Backing::Buffered {
                 file,
                 buffer: Vec::new(),
                 buffer_at: 0,
+                is_uncached: access == Access::Uncached,
                 on_read,
             },
         };
@@ -91,6 +96,7 @@ impl FileReader {
                 file,
                 buffer,
                 buffer_at,
+                is_uncached,
                 on_read,
             } => {
                 if range.start < *buffer_at || range.end > *buffer_at + buffer.len() as u64 {
@@ -99,7 +105,12 @@ impl FileReader {
                     let end = range.end.max(self.len.min(range.start + ahead));
                     let mut fresh = std::mem::take(buffer);
                     fresh.resize((end - range.start) as usize, 0);
-                    match file.read_at(range.start, &mut fresh) {
+                    let read = if *is_uncached {
+                        file.read_uncached_at(range.start, &mut fresh)
+                    } else {
+                        file.read_at(range.start, &mut fresh)
+                    };
+                    match read {
                         Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => {
                             let cause = format!(
                                 "the disk cannot read all of the next {} bytes",

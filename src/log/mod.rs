@@ -15,9 +15,11 @@ mod read;
 mod write;
 
 pub use directory::budget::DiskBudget;
+pub use directory::damage::DamageStatus;
 pub use directory::data_dir::{DataDir, lock, publish_manifest, rename_durably};
 pub use directory::layout;
 pub use directory::pins::{FollowerKind, Pins};
+pub use directory::set_aside::set_aside_damaged;
 pub use directory::storage_dir::{
     NewFile, StorageDir, StoredShard, create_last_dir, remove_unneeded,
 };
@@ -36,6 +38,7 @@ pub use read::follower::{FollowError, Follower};
 pub use read::salvage::{FrameRun, SalvageScan};
 pub use read::scan::{LogScan, check_strays};
 pub use read::segment::{Segment, SegmentHeaders};
+pub use read::segment_check::SegmentCheck;
 pub use read::tail::{ReadEnd, ReadLimit, Tail, VisitResult};
 pub use write::copy::{COPIED_SEGMENT_BYTES, LogCopy};
 pub use write::live::{Log, ReserveError};

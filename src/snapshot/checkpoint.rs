@@ -38,6 +38,7 @@ impl CheckpointJob {
             with_newest_intact(&files, u64::MAX, |base| {
                 let output = dir.disk_budget().create_snapshot(dir, shard)?;
                 compact_log(log, base, self.target, dir, output, 0)
+                    .inspect_err(|error| dir.note_damage(error))
             })?;
         dir.update(shard, Some((FileKind::Snapshot, new)), |files| {
             files.note(&self.progress);

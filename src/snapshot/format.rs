@@ -163,6 +163,13 @@ impl SnapshotReader {
         self.file.read(range)
     }
 
+    /// Checks the chunk at `index` and returns its size, or returns `None` past the last chunk.
+    pub fn check_chunk(&mut self, index: usize) -> Result<Option<u64>> {
+        let chunk = self.chunk(index);
+        let check = |chunk| Ok(self.compressed(chunk)?.len() as u64);
+        chunk.map(check).transpose()
+    }
+
     pub fn check_checksums(&mut self) -> Result {
         let chunks = self.chunks.clone();
         chunks

@@ -13,6 +13,7 @@ mod reclaim;
 mod recovery;
 mod replay;
 mod retention;
+mod scrub;
 mod stream;
 
 pub use apply::apply_stored;
@@ -27,4 +28,5 @@ pub use reclaim::reclaim;
 pub use recovery::{Recovered, recover_all};
 pub use replay::{Replay, digest_of};
 pub use retention::Retention;
+pub use scrub::{Scrub, ScrubStep};
 pub use stream::SnapshotStream;

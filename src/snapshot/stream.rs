@@ -35,7 +35,8 @@ impl SnapshotStream {
                         next_chunk: 0,
                     })
                 };
-                let snapshot = base.map(open).transpose()?;
+                let opened = base.map(open).transpose();
+                let snapshot = opened.inspect_err(|error| dir.note_damage(error))?;
                 Ok((position_of(base).point.sequence, snapshot))
             });
             let ((sequence, snapshot), _) = match opened {

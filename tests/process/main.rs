@@ -13,6 +13,7 @@ mod monitoring;
 mod protocol;
 mod pubsub;
 mod replication;
+mod scrub;
 mod shards;
 #[path = "../support/mod.rs"]
 mod support;

@@ -121,6 +121,10 @@ fn persistence(lines: &mut Fields, status: &Status, cx: &Control) {
         ok_unless(log.last_error.is_some(), "err"),
     );
     lines.sum("wal_syncs", log.sync_count);
+    let damage = status.damage;
+    lines.merged("scrub_passes", Greatest, damage.scrub_passes);
+    lines.merged("damaged_files", Greatest, damage.damaged_files);
+    lines.merged("damaged_files_found", Greatest, damage.damaged_files_found);
 }
 
 fn stats(lines: &mut Fields, status: &Status, _: &Control) {

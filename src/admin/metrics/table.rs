@@ -75,6 +75,11 @@ impl ShardFigures {
         (self.status.shard == 0).then_some(figure as f64)
     }
 
+    /// Returns `figure` on shard 0 only, and only if the server has a data directory.
+    fn of_data_dir(&self, figure: u64) -> Option<f64> {
+        self.of_process(figure).filter(|_| self.has_log)
+    }
+
     fn sum_over_databases(&self, figure: fn(&KeyCounts) -> usize) -> Option<f64> {
         Some(self.key_counts.iter().map(figure).sum::<usize>() as f64)
     }
@@ -217,6 +222,21 @@ pub static METRICS: &[Metric] = &[
         "checkpoint_error",
         "1 if the last attempt at a snapshot has failed.",
         |shard| shard.of_log(shard.status.log.last_save_failed.into()),
+    ),
+    single(
+        "scrub_passes_total",
+        "Passes in which the background scrub has read all stored files.",
+        |shard| shard.of_data_dir(shard.status.damage.scrub_passes),
+    ),
+    single(
+        "damaged_files",
+        "Stored files that are known to be damaged, and are still part of the data.",
+        |shard| shard.of_data_dir(shard.status.damage.damaged_files),
+    ),
+    single(
+        "damaged_files_found_total",
+        "Stored files that were found damaged, including those replaced since.",
+        |shard| shard.of_data_dir(shard.status.damage.damaged_files_found),
     ),
     single(
         "change_subscribers",

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::budget::DiskBudget;
+use super::damage::{DamageStatus, KnownDamage};
 use super::layout::{DirLayout, NEXT_MANIFEST, UNFINISHED_RESTORE};
 use super::pins::Pins;
 use super::storage_dir::{NewFile, StorageDir, create_last_dir};
@@ -39,8 +40,8 @@ pub struct DataDir {
     /// For each shard, the last record that its running log has synced. Every change of the
     /// manifest records them all, so that many shards need no more writes of it than one.
     synced: Vec<AtomicU64>,
-    /// The damage that readers have found in listed files.
-    known_damage: Mutex<Vec<StorageError>>,
+    /// The damage that readers have found in listed files. This lock is taken before `manifest`.
+    known_damage: Mutex<KnownDamage>,
     lock: Arc<dyn LockedDir>,
     /// Whether the directory's files are being replaced, after which a new `DataDir` takes over.
     is_retired: AtomicBool,
@@ -73,14 +74,7 @@ impl DataDir {
         let manifest = match &layout {
             DirLayout::Data | DirLayout::Unlisted => Manifest::read(&*disk, root)?,
             // An empty state never replaces existing files.
-            DirLayout::Empty => Manifest {
-                identity: rng.u128(..).to_le_bytes(),
-                generations: vec![Generation {
-                    number: now_ms.max(1),
-                    forks: vec![0; shards],
-                }],
-                shards: vec![ShardFiles::default(); shards],
-            },
+            DirLayout::Empty => Manifest::empty(rng.u128(..).to_le_bytes(), shards, now_ms),
             DirLayout::Backup(_) => {
                 return refuse(
                     "is a backup. Make a data directory from it with `wal-tools restore`",
@@ -138,11 +132,10 @@ impl DataDir {
     /// Reads the directory from disk again, and returns a new `DataDir` that shares the lock.
     pub fn successor(&self) -> Result<Self> {
         let manifest = Manifest::read(&*self.disk, &self.root)?;
-        Self::new(
-            self.with_identity(manifest.identity),
-            self.lock.clone(),
-            manifest,
-        )
+        let storage_dir = self.with_identity(manifest.identity);
+        let mut successor = Self::new(storage_dir, self.lock.clone(), manifest)?;
+        successor.known_damage = locked(&self.known_damage).counters_only().into();
+        Ok(successor)
     }
 
     pub fn retire(&self) {
@@ -180,6 +173,13 @@ impl DataDir {
         self.synced[shard].store(sequence, SeqCst);
     }
 
+    /// Returns the last record that a shard's log is known to have synced. A manifest that is taken
+    /// afterwards lists the segment which holds that record, unless a snapshot has replaced it.
+    pub fn synced(&self, shard: usize) -> u64 {
+        let noted = self.synced[shard].load(SeqCst);
+        noted.max(self.manifest().shards[shard].synced)
+    }
+
     /// Rewrites the manifest, only to record what `note_synced` has been told.
     pub fn record_synced(&self) -> Result {
         self.change(None, None, |_| {})
@@ -189,20 +189,53 @@ impl DataDir {
         self.pins.iter().map(Pins::follower_count).sum()
     }
 
-    /// Remembers `error` if it reports damage in a stored file.
+    /// Remembers and logs `error` if it is the first to report damage in the manifest or in a
+    /// listed file. A file that was removed while it was being read is not damaged.
     pub fn note_damage(&self, error: &StorageError) {
-        if error.is_stored_damage() && self.check_known_damage(error.path()).is_ok() {
-            locked(&self.known_damage).push(error.clone());
+        if !error.is_stored_damage() || self.is_retired() {
+            return;
+        }
+        let mut known = locked(&self.known_damage);
+        let path = error.path();
+        let is_new = (path == self.listing_path || self.lists(path)) && known.insert(error);
+        drop(known);
+        if is_new {
+            tracing::error!("found damage in the stored data: {error}");
         }
     }
 
     /// Fails with the remembered error if `path` is known to be damaged.
     pub fn check_known_damage(&self, path: &Path) -> Result {
-        let known = locked(&self.known_damage);
-        match known.iter().find(|error| error.path() == path) {
-            Some(error) => Err(error.clone()),
-            None => Ok(()),
-        }
+        let error = locked(&self.known_damage).in_file(path).cloned();
+        error.map_or(Ok(()), Err)
+    }
+
+    /// Returns the first damage that was found in a file which is still part of the data.
+    pub fn first_damage(&self) -> Option<StorageError> {
+        locked(&self.known_damage).first().cloned()
+    }
+
+    pub fn count_scrub_pass(&self) {
+        locked(&self.known_damage).count_scrub_pass();
+    }
+
+    pub fn damage_status(&self) -> DamageStatus {
+        locked(&self.known_damage).status()
+    }
+
+    /// Returns whether `path` names a segment or a snapshot that the manifest lists.
+    pub fn lists(&self, path: &Path) -> bool {
+        let manifest = self.manifest();
+        (0..manifest.shards.len())
+            .any(|shard| path.starts_with(self.shard_dir(shard)) && manifest.lists(shard, path))
+    }
+
+    /// Takes a manifest that has just been written. That ends the damage to the old manifest, and
+    /// to the files that the new one does not list.
+    fn set_manifest(&self, manifest: Manifest) {
+        let mut known = locked(&self.known_damage);
+        *locked(&self.manifest) = Arc::new(manifest);
+        known.retain(|path| self.lists(path));
     }
 
     /// Returns whether a change failed at a point where either the old or the new manifest may be
@@ -229,7 +262,7 @@ impl DataDir {
     /// `manifest` lists must be durable.
     pub fn replace(&self, manifest: Manifest) -> Result {
         publish_manifest(self, &*self.lock, NEXT_MANIFEST, &manifest)?;
-        *locked(&self.manifest) = Arc::new(manifest);
+        self.set_manifest(manifest);
         // The noted sequences belong to logs that the new manifest does not list.
         for synced in &self.synced {
             synced.store(0, SeqCst);
@@ -305,7 +338,7 @@ impl DataDir {
 
         let shard = shard.unwrap_or(0);
         let kept: HashSet<_> = manifest.shards[shard].files().collect();
-        *locked(&self.manifest) = Arc::new(manifest);
+        self.set_manifest(manifest);
         drop(is_in_doubt);
         for file in old.shards[shard]
             .files()

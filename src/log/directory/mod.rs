@@ -2,7 +2,9 @@
 //! that lists them, and budgets their space.
 
 pub mod budget;
+pub mod damage;
 pub mod data_dir;
 pub mod layout;
 pub mod pins;
+pub mod set_aside;
 pub mod storage_dir;

@@ -31,6 +31,18 @@ impl MetadataBlock for Manifest {
 }
 
 impl Manifest {
+    /// Returns the manifest of a new history, which has no files.
+    pub fn empty(identity: [u8; 16], shards: usize, now_ms: u64) -> Self {
+        Self {
+            identity,
+            generations: vec![Generation {
+                number: now_ms.max(1),
+                forks: vec![0; shards],
+            }],
+            shards: vec![ShardFiles::default(); shards],
+        }
+    }
+
     pub fn read(disk: &dyn Disk, root: &Path) -> Result<Self> {
         let path = root.join(MANIFEST);
         let manifest = Self::read_file(disk, &path)?;

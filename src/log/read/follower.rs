@@ -64,6 +64,16 @@ impl Follower {
     /// Returns the follower's position, with the checksum of the log up to there. The record at
     /// that position must be synced.
     pub fn point(&self) -> Result<LogPoint, FollowError> {
+        // A position that a peer has named proves nothing about the files unless it is synced.
+        let is_synced = self.sequence() <= self.dir.synced(self.shard);
+        let point = self.find_point();
+        if is_synced && let Err(FollowError::Storage(error)) = &point {
+            self.dir.note_damage(error);
+        }
+        point
+    }
+
+    fn find_point(&self) -> Result<LogPoint, FollowError> {
         let files = self.dir.files(self.shard);
         let sequence = self.sequence();
         let log = self.dir.shard(self.shard, &files);
@@ -90,13 +100,19 @@ impl Follower {
         &mut self,
         synced: u64,
         bytes: u64,
-        visit: impl FnMut(Record) -> VisitResult,
+        mut visit: impl FnMut(Record) -> VisitResult,
     ) -> Result<(), FollowError> {
         let manifest = self.dir.manifest();
         if self.is_dropped() {
             return Err(FollowError::Dropped);
         }
-        match self.read_listed(&manifest, synced, bytes, visit) {
+        let mut is_refused = false;
+        let read = self.read_listed(&manifest, synced, bytes, |record| {
+            let visited = visit(record);
+            is_refused = !matches!(visited, Ok(Ok(())));
+            visited
+        });
+        match read {
             // A checkpoint has removed a file meanwhile.
             Err(_) if self.is_dropped() => Err(FollowError::Dropped),
             // A larger spare segment has replaced the one that was being opened.
@@ -106,6 +122,11 @@ impl Follower {
             {
                 self.tail = None;
                 Ok(())
+            }
+            // A record that the visitor refuses has the right checksum, so every copy is the same.
+            Err(error) if !is_refused => {
+                self.dir.note_damage(&error);
+                Err(error.into())
             }
             result => Ok(result?),
         }

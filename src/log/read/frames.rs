@@ -13,6 +13,11 @@ use crate::record::RECORD_BYTES_MAX;
 /// A search holds this much of a segment in memory at once.
 const SEARCH_BYTES: u64 = 64 << 10;
 
+pub(super) const CHECKSUM_MISMATCH: &str = "the checksum of the frame's records does not match";
+
+/// A frame's header and the range of its body, or the reason why there is no frame.
+type FrameOrCause = std::result::Result<(FrameHeader, Range<u64>), &'static str>;
+
 /// A `SegmentFrameReader` walks one segment's intact frames.
 pub struct SegmentFrameReader<'s> {
     segment: &'s mut Segment,
@@ -41,31 +46,21 @@ impl<'s> SegmentFrameReader<'s> {
     /// Returns the next batch of whole records, which may be empty, and the point after it. Returns
     /// `None` where the intact frames end.
     pub fn next_batch(&mut self) -> Result<Option<(&[u8], LogPoint)>> {
-        let Segment { listing, file } = &mut *self.segment;
-        let limit = listing.seal.map_or(listing.len, |seal| seal.end);
         let mut offset = self.boundary.end;
         let mut checksum = self.boundary.last.checksum;
         self.pieces.clear();
         let cause = loop {
-            let body_at = offset + HEADER_BYTES as u64;
-            if body_at > limit {
-                break "the segment ends";
-            }
-            let Some(header) =
-                FrameHeader::decode(file.read(offset..body_at)?, listing.salt, offset)
-            else {
-                break "there is no valid frame header";
+            let (header, body) = match self.segment.frame_at(offset)? {
+                Ok(frame) => frame,
+                Err(cause) => break cause,
             };
-            let body = body_at..body_at + u64::from(header.body_len);
-            if body.end > limit {
-                break "the frame runs past the end of the segment";
-            }
+            let file = &mut self.segment.file;
             self.synced_sequence = self.synced_sequence.max(header.synced_sequence);
             if header.kind != FrameKind::Padding {
                 let bytes = file.read(body.clone())?;
                 checksum = frame::extend_checksum(checksum, bytes);
                 if checksum != header.point.checksum {
-                    break "the checksum of the frame's records does not match";
+                    break CHECKSUM_MISMATCH;
                 }
                 if header.kind == FrameKind::Piece || !self.pieces.is_empty() {
                     if self.pieces.len() > RECORD_BYTES_MAX + frame::BODY_BYTES_MAX {
@@ -80,7 +75,7 @@ impl<'s> SegmentFrameReader<'s> {
                     last: header.point,
                 };
                 let records = if self.pieces.is_empty() {
-                    file.read(body)?
+                    self.segment.file.read(body)?
                 } else {
                     &self.pieces
                 };
@@ -99,6 +94,26 @@ impl<'s> SegmentFrameReader<'s> {
 }
 
 impl Segment {
+    /// Reads the header of the frame at `offset`. The body is not checked.
+    #[inline]
+    pub(super) fn frame_at(&mut self, offset: u64) -> Result<FrameOrCause> {
+        let Self { listing, file } = self;
+        let limit = listing.seal.map_or(listing.len, |seal| seal.end);
+        let body_at = offset + HEADER_BYTES as u64;
+        if body_at > limit {
+            return Ok(Err("the segment ends"));
+        }
+        let Some(header) = FrameHeader::decode(file.read(offset..body_at)?, listing.salt, offset)
+        else {
+            return Ok(Err("there is no valid frame header"));
+        };
+        let body = body_at..body_at + u64::from(header.body_len);
+        if body.end > limit {
+            return Ok(Err("the frame runs past the end of the segment"));
+        }
+        Ok(Ok((header, body)))
+    }
+
     /// Checks that the frames reach the seal, or the highest synced position if there is no seal.
     pub fn check(&mut self) -> Result {
         let seal = self.listing.seal;

@@ -7,4 +7,5 @@ pub mod salvage;
 pub mod scan;
 pub mod seek;
 pub mod segment;
+pub mod segment_check;
 pub mod tail;

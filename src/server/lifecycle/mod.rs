@@ -3,6 +3,7 @@
 mod data_dir;
 mod ports;
 mod program;
+mod scrub_thread;
 mod server_port;
 mod this_process;
 mod thread;

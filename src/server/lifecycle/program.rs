@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use super::data_dir::{advice_on_defaults, check_no_data_is_ignored, log_settings};
 use super::ports::{PortError, Ports};
+use super::scrub_thread::ScrubThread;
 use super::server_port::assign_listeners;
 use super::this_process::ThisProcess;
 use super::thread::{Shutdown, serve};
@@ -227,6 +228,9 @@ fn start_serve_and_stop(
     if let Some(probes) = probes {
         probes.senders.get_or_init(|| thread_setup.senders.clone());
     }
+    let has_log = first.handle.with(|shard| shard.log().data_dir().is_some());
+    let scrub = has_log.then(|| ScrubThread::spawn(thread_setup.senders[0].clone()));
+    let _scrub = scrub.transpose()?;
     notify_systemd(NotifyState::Ready);
     log_serving(address, &config, &thread_setup.tls);
 

@@ -7,6 +7,8 @@ mod disk_space;
 mod durability;
 pub mod format;
 mod restart;
+mod scrub;
+mod set_aside;
 mod torn_tail;
 
 use std::ops::Range;
