@@ -10,7 +10,7 @@
 //! | Every coordinator's tasks | `monitor` pings the members, and `health` judges the primaries |
 //! | The leader's tasks | `leader`, `failover`, `map_builder`, `migrations` |
 //! | Pure rules | `promotion`, `rebalance` |
-//! | Commands | `connection`, `sentinel`, `admin_commands`, `slot_commands` |
+//! | Commands | `connection`, `sentinel`, `info`, `admin_commands`, `slot_commands` |
 //! | Start and stop | `program` |
 
 mod admin_commands;
@@ -20,6 +20,7 @@ mod decision;
 mod failover;
 mod group;
 mod health;
+mod info;
 mod leader;
 mod map_builder;
 mod migrations;

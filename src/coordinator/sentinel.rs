@@ -1,12 +1,10 @@
-//! A coordinator answers `SENTINEL` and `INFO` as Redis Sentinel does, so that Sentinel clients can
-//! find a group's primary.
-
-use std::fmt::Write;
+//! A coordinator answers `SENTINEL` as Redis Sentinel does, so that Sentinel clients can find a
+//! group's primary.
 
 use super::group::Group;
-use super::state::{Coordinator, FailoverWait};
+use super::state::Coordinator;
 use crate::config::Endpoint;
-use crate::resp::{REDIS_VERSION, Reply};
+use crate::resp::Reply;
 
 /// These are the names and values of a reply that is a map.
 pub type ReplyFields = Vec<(&'static str, String)>;
@@ -132,48 +130,5 @@ impl Coordinator {
             }
         }
         nodes
-    }
-
-    /// Returns the text of `INFO`.
-    pub fn info(&self) -> String {
-        let groups = self.groups.borrow().clone();
-        let leader = self.leader().map(|id| id.to_string()).unwrap_or_default();
-        let failovers: u64 = groups.values().map(|group| group.failovers).sum();
-        let mut text = format!(
-            "# Coordinator\r\nredis_version:{REDIS_VERSION}\r\nredis_mode:sentinel\r\n\
-             coordinator_id:{}\r\nleader_id:{leader}\r\nis_leader:{}\r\nfailovers_total:{failovers}\r\n",
-            self.settings.id,
-            u8::from(self.is_leader()),
-        );
-        for (name, group) in groups.iter().filter(|(_, group)| !group.members.is_empty()) {
-            let state = self.group_state(name, group);
-            let primary = group.primary().map(Endpoint::to_string).unwrap_or_default();
-            let answering = self.reports(name, group).len();
-            let members = group.members.len();
-            let epoch = group.epoch;
-            write!(
-                text,
-                "group_{name}:primary={primary},epoch={epoch},members_answering={answering}/{members},state={state}\r\n"
-            )
-            .expect("a string takes every write");
-        }
-        text
-    }
-
-    /// Returns the group's `state` in `INFO`. Only the leader knows what a failover waits for.
-    fn group_state(&self, name: &str, group: &Group) -> &'static str {
-        if group.term.is_none() {
-            "waiting"
-        } else if !group.is_failing_over {
-            "ok"
-        } else if !self.is_leader() {
-            "waiting"
-        } else {
-            match self.with_view(name, group, |view| view.wait) {
-                FailoverWait::Members => "waiting",
-                FailoverWait::NoCandidate => "no_candidate",
-                FailoverWait::LeaseRunning => "lease_running",
-            }
-        }
     }
 }
