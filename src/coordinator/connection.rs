@@ -1,32 +1,36 @@
 //! This module serves one connection to a coordinator, from a client, an operator or another
-//! coordinator. It parses requests, checks the secret, and announces failovers to subscribers.
+//! coordinator. It parses requests, checks the secret, and runs the general Redis commands.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use bytes::{Buf, BytesMut};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::group::Groups;
+use super::command_table::{CommandEntry, command_command, unknown_subcommand};
+use super::sentinel::SubscriptionKind::{Channel, Pattern};
+use super::sentinel::Subscriptions;
 use super::state::Coordinator;
 use crate::resp::{Parsed, Parser, Protocol, Reply, Request, RequestLimits};
 use crate::resp::{REDIS_VERSION, quotable};
 
-/// Sentinel clients subscribe to this channel to hear of failovers.
-const FAILOVER_CHANNEL: &str = "+switch-master";
 const WORD_BYTES_MAX: usize = 64 << 20;
-const SUBSCRIPTIONS_MAX: usize = 1024;
-const CHANNEL_NAME_BYTES_MAX: usize = 1024;
+const CLIENT_NAME_BYTES_MAX: usize = 1024;
 const NO_AUTH: &str = "NOAUTH Authentication required.";
+
+static NEXT_CLIENT_ID: AtomicI64 = AtomicI64::new(1);
 
 struct CoordinatorSession {
     coordinator: Arc<Coordinator>,
+    id: i64,
+    /// This is empty unless the client has set a name.
+    name: String,
     reply: Reply,
     is_authenticated: bool,
-    channels: BTreeSet<String>,
+    subscriptions: Subscriptions,
     is_closing: bool,
 }
 
@@ -35,13 +39,13 @@ pub async fn serve(coordinator: Arc<Coordinator>, stream: TcpStream) -> io::Resu
     let tls = &coordinator.settings.tls;
     let (reader, writer) = stream.into_split();
     let (mut reader, mut writer) = tls.accept(Box::new(reader), Box::new(writer)).await?;
-    let mut groups = coordinator.groups.clone();
-    let mut known = groups.borrow_and_update().clone();
     let mut session = CoordinatorSession {
+        id: NEXT_CLIENT_ID.fetch_add(1, Ordering::Relaxed),
+        name: String::new(),
         is_authenticated: coordinator.settings.secret.is_none(),
+        subscriptions: Subscriptions::new(&coordinator.sentinel),
         coordinator,
         reply: Reply::default(),
-        channels: BTreeSet::new(),
         is_closing: false,
     };
     let mut input = BytesMut::new();
@@ -64,10 +68,7 @@ pub async fn serve(coordinator: Arc<Coordinator>, stream: TcpStream) -> io::Resu
             Ok(Parsed::Oversized) => session.reply.error("ERR the request is too large"),
             Ok(Parsed::Incomplete) => tokio::select! {
                 read = reader.read_buf(&mut input) => session.is_closing = read? == 0,
-                Ok(()) = groups.changed() => {
-                    let old = std::mem::replace(&mut known, groups.borrow_and_update().clone());
-                    session.announce_failovers(&old, &known);
-                }
+                () = session.subscriptions.deliver_next(&mut session.reply) => {}
             },
             Err(error) => {
                 session.reply.error(&format!("ERR Protocol error: {error}"));
@@ -83,55 +84,96 @@ pub async fn serve(coordinator: Arc<Coordinator>, stream: TcpStream) -> io::Resu
 }
 
 impl CoordinatorSession {
-    /// Sends a subscriber one message for each group that has failed over between the two states.
-    fn announce_failovers(&mut self, old: &Groups, new: &Groups) {
-        if !self.channels.contains(FAILOVER_CHANNEL) {
-            return;
-        }
-        for (name, group) in new {
-            if let Some(before) = old.get(name)
-                && before.failovers < group.failovers
-                && let Some(from) = before.primary()
-                && let Some(to) = group.primary()
-            {
-                let text = format!("{name} {} {} {} {}", from.host, from.port, to.host, to.port);
-                self.reply.push(3);
-                self.reply.bulk("message");
-                self.reply.bulk(FAILOVER_CHANNEL);
-                self.reply.bulk(text);
-            }
+    /// Runs one request, and writes its reply.
+    async fn answer(&mut self, words: &[&str]) {
+        if let Err(error) = self.run(words).await {
+            self.reply.error(&error.replace(char::is_control, " "));
         }
     }
 
-    /// Runs one request, and writes its reply.
-    async fn answer(&mut self, words: &[&str]) {
-        let lowercase = |index: usize| words.get(index).map(|word| word.to_ascii_lowercase());
-        let name = lowercase(0).unwrap_or_default();
-        let subcommand = lowercase(1).unwrap_or_default();
-        let args = words.get(1..).unwrap_or_default();
-        let outcome = match (&*name, args) {
-            ("auth", [secret] | [_, secret]) => self.log_in(secret).map(|()| self.reply.ok()),
-            ("hello", _) => self.hello(args),
+    async fn run(&mut self, words: &[&str]) -> Result<(), String> {
+        let name = self.check_request(words)?;
+        let args = &words[1..];
+        let subcommand = args.first().map(|word| word.to_ascii_lowercase());
+        let subcommand = subcommand.unwrap_or_default();
+        let rest = args.get(1..).unwrap_or_default();
+        let is_subscriber = self.is_resp2_subscriber();
+        let reply = &mut self.reply;
+        match (name, args) {
+            ("auth", [secret] | [_, secret]) => {
+                self.log_in(secret)?;
+                self.reply.ok();
+            }
+            ("hello", _) => self.hello(args)?,
             ("quit", _) => {
                 self.is_closing = true;
-                self.reply.ok();
-                Ok(())
+                reply.ok();
             }
-            _ if !self.is_authenticated => Err(NO_AUTH.into()),
-            ("sentinel", [_, rest @ ..]) => self
+            ("reset", _) => self.reset(),
+            ("client", _) => self.client_command(&subcommand, rest)?,
+            ("command", _) => command_command(&subcommand, rest, reply)?,
+            ("ping", [] | [_]) if is_subscriber => {
+                reply.array(2);
+                reply.bulk("pong");
+                reply.bulk(args.first().unwrap_or(&""));
+            }
+            ("ping", []) => reply.simple("PONG"),
+            ("ping", [text]) => reply.bulk(text),
+            ("info", [_]) if subcommand == "sentinel" => {
+                reply.text(&self.coordinator.sentinel_info());
+            }
+            ("info", _) => reply.text(&self.coordinator.info()),
+            ("role", _) => {
+                let groups = self.coordinator.groups.borrow();
+                reply.array(2);
+                reply.bulk("sentinel");
+                let active = groups.iter().filter(|(_, group)| !group.members.is_empty());
+                reply.bulks(Vec::from_iter(active.map(|(name, _)| name.as_bytes())));
+            }
+            ("subscribe", _) => self.subscriptions.subscribe(Channel, args, reply)?,
+            ("psubscribe", _) => self.subscriptions.subscribe(Pattern, args, reply)?,
+            ("unsubscribe", _) => self.subscriptions.unsubscribe(Channel, args, reply),
+            ("punsubscribe", _) => self.subscriptions.unsubscribe(Pattern, args, reply),
+            ("sentinel", _) => {
+                let outcome = self.coordinator.sentinel_command(&subcommand, rest, reply);
+                outcome.await?;
+            }
+            ("coordinator", _) => self
                 .coordinator
-                .sentinel_command(&subcommand, rest, &mut self.reply)
-                .map_err(with_error_code),
-            ("coordinator", [_, rest @ ..]) => self
-                .coordinator
-                .coordinator_command(&subcommand, rest, &mut self.reply)
+                .coordinator_command(&subcommand, rest, reply)
                 .await
-                .map_err(with_error_code),
-            _ => self.connection_command(&name, &subcommand, args),
-        };
-        if let Err(error) = outcome {
-            self.reply.error(&error.replace(char::is_control, " "));
+                .map_err(|reason| format!("ERR {reason}"))?,
+            _ => return Err(wrong_arity(name)),
         }
+        Ok(())
+    }
+
+    /// Returns the command's name in lower case, if this connection may run the request now.
+    fn check_request(&self, words: &[&str]) -> Result<&'static str, String> {
+        let given = words.first().copied().unwrap_or_default();
+        let command = CommandEntry::find(given);
+        if !self.is_authenticated && command.is_none_or(CommandEntry::needs_login) {
+            return Err(NO_AUTH.into());
+        }
+        let Some(command) = command else {
+            let given = quotable(given.as_bytes());
+            return Err(format!("ERR unknown command '{given}' for a coordinator"));
+        };
+        if !command.takes(words.len()) {
+            return Err(wrong_arity(command.name));
+        }
+        if self.is_resp2_subscriber() && !command.is_for_subscribers() {
+            return Err(format!(
+                "ERR Can't execute '{}': only (P)SUBSCRIBE / (P)UNSUBSCRIBE / PING / QUIT / RESET \
+                 are allowed in this context",
+                command.name
+            ));
+        }
+        Ok(command.name)
+    }
+
+    fn is_resp2_subscriber(&self) -> bool {
+        !self.subscriptions.is_empty() && !self.reply.is_resp3()
     }
 
     fn log_in(&mut self, given: &str) -> Result<(), String> {
@@ -143,6 +185,7 @@ impl CoordinatorSession {
         Ok(())
     }
 
+    /// Runs `HELLO [version [AUTH user secret] [SETNAME name]]`.
     fn hello(&mut self, args: &[&str]) -> Result<(), String> {
         let protocol = match args.first() {
             None => self.reply.protocol,
@@ -150,108 +193,89 @@ impl CoordinatorSession {
             Some(&"3") => Protocol::Resp3,
             Some(_) => return Err("NOPROTO unsupported protocol version".into()),
         };
-        if let Some(login) = args
-            .windows(3)
-            .find(|words| words[0].eq_ignore_ascii_case("auth"))
-        {
-            self.log_in(login[2])?;
+        let mut options = args.get(1..).unwrap_or_default();
+        let mut name = None;
+        loop {
+            options = match options {
+                [] => break,
+                [option, _, secret, rest @ ..] if option.eq_ignore_ascii_case("auth") => {
+                    self.log_in(secret)?;
+                    rest
+                }
+                [option, given, rest @ ..] if option.eq_ignore_ascii_case("setname") => {
+                    name = Some(given);
+                    rest
+                }
+                // The word is not quoted, because it may be a misplaced secret.
+                _ => return Err("ERR Syntax error in HELLO option".into()),
+            };
         }
         if !self.is_authenticated {
             return Err(NO_AUTH.into());
         }
-        self.reply.protocol = protocol;
-        self.reply.map(4);
-        for word in [
-            "server",
-            "redis",
-            "version",
-            REDIS_VERSION,
-            "mode",
-            "sentinel",
-            "proto",
-        ] {
-            self.reply.bulk(word);
+        if let Some(name) = name {
+            self.set_name(name)?;
         }
-        self.reply
-            .integer(if self.reply.is_resp3() { 3 } else { 2 });
-        Ok(())
-    }
-
-    /// Runs one of the general Redis commands that Sentinel clients send.
-    fn connection_command(
-        &mut self,
-        name: &str,
-        subcommand: &str,
-        args: &[&str],
-    ) -> Result<(), String> {
         let reply = &mut self.reply;
-        match (name, args) {
-            ("ping", []) if !self.channels.is_empty() && !reply.is_resp3() => {
-                reply.array(2);
-                reply.bulk("pong");
-                reply.bulk("");
+        reply.protocol = protocol;
+        reply.map(6);
+        for word in ["server", "redis", "version", REDIS_VERSION, "proto"] {
+            reply.bulk(word);
+        }
+        reply.integer(if reply.is_resp3() { 3 } else { 2 });
+        reply.bulk("id");
+        reply.integer(self.id);
+        for word in ["mode", "sentinel", "modules"] {
+            reply.bulk(word);
+        }
+        reply.array(0);
+        Ok(())
+    }
+
+    /// Runs `RESET`, which makes the connection as it was when it opened.
+    fn reset(&mut self) {
+        self.subscriptions.clear();
+        self.name.clear();
+        self.is_authenticated = self.coordinator.settings.secret.is_none();
+        self.reply.protocol = Protocol::Resp2;
+        self.reply.simple("RESET");
+    }
+
+    /// Runs `CLIENT <subcommand> <args>`. The subcommand is in lower case.
+    fn client_command(&mut self, subcommand: &str, args: &[&str]) -> Result<(), String> {
+        match (subcommand, args) {
+            ("id", []) => self.reply.integer(self.id),
+            ("getname", []) => {
+                let name = Some(&self.name).filter(|name| !name.is_empty());
+                self.reply.bulk_or_null(name);
             }
-            ("ping", []) => reply.simple("PONG"),
-            ("ping", [text]) => reply.bulk(text),
-            ("info", _) => reply.text(&self.coordinator.info()),
-            ("role", []) => {
-                let groups = self.coordinator.groups.borrow();
-                reply.array(2);
-                reply.bulk("sentinel");
-                let active = groups.iter().filter(|(_, group)| !group.members.is_empty());
-                reply.bulks(Vec::from_iter(active.map(|(name, _)| name.as_bytes())));
+            ("setname", [name]) => {
+                self.set_name(name)?;
+                self.reply.ok();
             }
-            // Libraries send these as they connect. A coordinator never shows a client's name.
-            ("client", [_, _, ..]) if ["setname", "setinfo"].contains(&subcommand) => reply.ok(),
-            ("subscribe", [_, ..])
-                if self.channels.len() + args.len() <= SUBSCRIPTIONS_MAX
-                    && args
-                        .iter()
-                        .all(|channel| channel.len() <= CHANNEL_NAME_BYTES_MAX) =>
-            {
-                for channel in args {
-                    self.subscribe(channel);
-                }
-            }
-            ("unsubscribe", []) if self.channels.is_empty() => self.unsubscribe(""),
-            ("unsubscribe", []) => {
-                for channel in self.channels.clone() {
-                    self.unsubscribe(&channel);
-                }
-            }
-            ("unsubscribe", _) => {
-                for channel in args {
-                    self.unsubscribe(channel);
-                }
-            }
+            // Libraries send this as they connect. A coordinator lists no clients, so it keeps none
+            // of it.
+            ("setinfo", [_, _]) => self.reply.ok(),
             _ => {
-                let name = quotable(name.as_bytes());
-                return Err(format!(
-                    "ERR unknown command '{name}' for a coordinator, or wrong arguments"
-                ));
+                let usage = "CLIENT has GETNAME, ID, SETINFO and SETNAME";
+                return Err(unknown_subcommand(subcommand, usage));
             }
         }
         Ok(())
     }
 
-    fn subscribe(&mut self, channel: &str) {
-        self.channels.insert(channel.into());
-        self.confirm_subscription("subscribe", channel);
-    }
-
-    fn unsubscribe(&mut self, channel: &str) {
-        self.channels.remove(channel);
-        self.confirm_subscription("unsubscribe", channel);
-    }
-
-    fn confirm_subscription(&mut self, verb: &str, channel: &str) {
-        self.reply.push(3);
-        self.reply.bulk(verb);
-        self.reply.bulk(channel);
-        self.reply.count(self.channels.len());
+    fn set_name(&mut self, name: &str) -> Result<(), String> {
+        if name.len() > CLIENT_NAME_BYTES_MAX || !name.bytes().all(|it| it.is_ascii_graphic()) {
+            return Err(format!(
+                "ERR Client names cannot contain spaces, newlines or special characters, or have \
+                 more than {CLIENT_NAME_BYTES_MAX} bytes."
+            ));
+        }
+        self.name = name.into();
+        Ok(())
     }
 }
 
-fn with_error_code(reason: String) -> String {
-    format!("ERR {reason}")
+fn wrong_arity(name: &str) -> String {
+    format!("ERR wrong number of arguments for '{name}' command")
 }

@@ -10,11 +10,12 @@
 //! | Every coordinator's tasks | `monitor` pings the members, and `health` judges the primaries |
 //! | The leader's tasks | `leader`, `failover`, `map_builder`, `migrations` |
 //! | Pure rules | `promotion`, `rebalance` |
-//! | Commands | `connection`, `sentinel`, `info`, `admin_commands`, `slot_commands` |
+//! | Commands | `connection`, `command_table`, `sentinel`, `info`, `admin_commands`, `slot_commands` |
 //! | Start and stop | `program` |
 
 mod admin_commands;
 mod cluster_state;
+mod command_table;
 mod connection;
 mod decision;
 mod failover;

@@ -16,7 +16,7 @@ use super::raft_network::PeerClientFactory;
 use super::raft_store::RaftStore;
 use super::settings::CoordinatorSettings;
 use super::state::Coordinator;
-use super::{connection, leader, map_builder, migrations, monitor};
+use super::{connection, leader, map_builder, migrations, monitor, sentinel};
 use crate::config::DEFAULT_KEEPALIVE_SECONDS;
 use crate::net::listener::{Rejecter, accept_connection};
 use crate::process::{StartupSignals, allow_connections, notify_systemd, prepare_process};
@@ -104,6 +104,7 @@ async fn serve(
     tokio::select! {
         () = accept_connections(&coordinator, listener) => {}
         () = monitor::monitor_members(coordinator.clone()) => {}
+        () = sentinel::observe_for_sentinel_clients(&coordinator) => {}
         () = leader::lead_groups(coordinator.clone()) => {}
         () = map_builder::maintain_map(coordinator.clone()) => {}
         () = migrations::lead_migrations(coordinator.clone()) => {}

@@ -12,6 +12,7 @@ use super::cluster_state::ClusterState;
 use super::decision::{Decision, RaftTypes};
 use super::group::{Group, Groups};
 use super::raft_store::RaftStore;
+use super::sentinel::SentinelState;
 use super::settings::CoordinatorSettings;
 use crate::cluster::MemberReport;
 use crate::config::Endpoint;
@@ -30,6 +31,7 @@ pub struct Coordinator {
     pub ping_now: Notify,
     /// This wakes the leader when a member has reported during a failover.
     pub failover_report: Notify,
+    pub sentinel: SentinelState,
 }
 
 /// A view is what one coordinator has seen of a group. Nothing in it is agreed or stored.
@@ -98,6 +100,7 @@ impl Coordinator {
             views: Mutex::default(),
             ping_now: Notify::new(),
             failover_report: Notify::new(),
+            sentinel: SentinelState::default(),
         }
     }
 

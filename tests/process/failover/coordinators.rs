@@ -100,10 +100,7 @@ fn a_coordinator_answers_as_a_sentinel() -> Result<()> {
         masters.starts_with("[[name main ip 127.0.0.1 port "),
         "{masters}"
     );
-    assert!(
-        masters
-            .contains("num-slaves 2 num-other-sentinels 2 quorum 2 down-after-milliseconds 2000")
-    );
+    assert!(masters.contains("num-slaves 2 num-other-sentinels 2 quorum 2"));
     for (verb, flags) in [("replicas", "flags slave"), ("sentinels", "flags sentinel")] {
         assert_eq!(
             show(ask(&mut client, &format!("SENTINEL {verb} main"))?)

@@ -4,6 +4,7 @@ mod cluster;
 mod coordinators;
 mod faults;
 mod load;
+mod sentinel;
 
 use std::net::SocketAddr;
 
