@@ -10,12 +10,13 @@
 //! | Every coordinator's tasks | `monitor` pings the members, and `health` judges the primaries |
 //! | The leader's tasks | `leader`, `failover`, `map_builder`, `migrations` |
 //! | Pure rules | `promotion`, `rebalance` |
-//! | Commands | `connection`, `sentinel`, `forwarding`, `admin_commands`, `slot_commands` |
+//! | Commands | `connection`, `command_table`, `sentinel`, `info`, `forwarding`, `admin_commands`, `slot_commands` |
 //! | Monitoring | `metrics` |
 //! | Start and stop | `program` |
 
 mod admin_commands;
 mod cluster_state;
+mod command_table;
 mod connection;
 mod consensus;
 mod decision;
@@ -23,6 +24,7 @@ mod failover;
 mod forwarding;
 mod group;
 mod health;
+mod info;
 mod leader;
 mod map_builder;
 mod metrics;

@@ -5,6 +5,7 @@ mod consensus;
 mod coordinators;
 mod faults;
 mod load;
+mod sentinel;
 
 use std::net::SocketAddr;
 
