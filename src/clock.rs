@@ -1,6 +1,7 @@
 //! All times come from the `Clock` trait, so that tests can set them.
 
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::sync::LazyLock;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -10,7 +11,8 @@ pub trait Clock {
     /// direction.
     fn now_micros(&self) -> u64;
 
-    /// Returns the monotonic time since the clock was created. It never jumps, so timers use it.
+    /// Returns the monotonic time since the process started. It never jumps, so timers use it. It
+    /// goes on while the machine is suspended, so that a lease cannot outlast its time.
     fn elapsed_micros(&self) -> u64;
 
     /// Returns a monotonic time that is several times cheaper to read, and moves only at the
@@ -28,12 +30,24 @@ pub trait Clock {
 
 /// `SystemClock` reads the operating system's clocks.
 #[derive(Clone, Copy)]
-pub struct SystemClock(Instant);
+pub struct SystemClock {
+    start_micros: u64,
+}
 
 impl SystemClock {
+    /// Returns a clock that shows the same elapsed time as all others in this process.
     pub fn new() -> Self {
-        Self(Instant::now())
+        static START_MICROS: LazyLock<u64> = LazyLock::new(|| micros_on(ClockId::Boottime));
+        Self {
+            start_micros: *START_MICROS,
+        }
     }
+}
+
+#[inline]
+fn micros_on(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
 }
 
 impl Clock for SystemClock {
@@ -43,12 +57,11 @@ impl Clock for SystemClock {
     }
 
     fn elapsed_micros(&self) -> u64 {
-        self.0.elapsed().as_micros() as u64
+        micros_on(ClockId::Boottime) - self.start_micros
     }
 
     fn coarse_micros(&self) -> u64 {
-        let time = clock_gettime(ClockId::MonotonicCoarse);
-        time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
+        micros_on(ClockId::MonotonicCoarse)
     }
 }
 

@@ -20,9 +20,11 @@ pub struct Status {
     pub damage: DamageStatus,
 }
 
-/// Returns whether the shard has all its data, and is not stopping.
+/// Returns whether the shard has all its data and a role, and is not stopping.
 pub fn is_ready(shard: &Shard) -> bool {
-    !shard.sessions.is_stopping() && shard.role.state().loading_since_ms.is_none()
+    let state = shard.role.state();
+    let awaits_role = state.is_managed && state.assignment.is_none();
+    !shard.sessions.is_stopping() && state.loading_since_ms.is_none() && !awaits_role
 }
 
 impl Status {

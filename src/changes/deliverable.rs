@@ -1,5 +1,5 @@
-//! A feed may send a record once it is synced, and with `COMMITTED` once replicas have it too. This
-//! file follows how far that holds on each shard, and has records synced while a feed waits for them.
+//! A feed may send a record once it is synced. In a managed group or with `COMMITTED`, replicas must
+//! have it too. This file follows how far that holds on each shard, and has records synced while a feed waits for them.
 
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ use crate::shard::Shard;
 /// Returns the last record that a consumer may be sent.
 pub fn last_deliverable(shard: &Shard, is_committed: bool) -> u64 {
     let synced = shard.log().synced_sequence();
-    if is_committed {
+    if is_committed || shard.role.waits_for_replicas() {
         synced.min(shard.role.replicas().committed())
     } else {
         synced

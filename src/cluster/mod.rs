@@ -1,27 +1,42 @@
-//! This folder describes a cluster: roles, assignments, leases, the slot map, and what servers and
+//! This folder describes a cluster: roles, assignments, quorums, the slot map, and what servers and
 //! coordinators report about them. A server's shards share some of this state under mutexes. The
 //! folder opens no sockets and runs no commands, so that the coordinator can import it too.
 
-mod lease;
+mod assignment;
+mod in_sync;
 mod map;
+mod member_state;
 mod migration;
 mod migration_registry;
+mod outage;
 mod ownership;
+mod quorum;
 mod replica_set;
 mod report;
 mod role;
+mod role_change;
+mod role_state;
 mod topology;
 
-pub use self::lease::{LeaseGrant, PrimaryLease};
+pub use self::assignment::{Assignment, CommitRules, Ping};
+pub use self::in_sync::{InSyncSet, MemberId};
 pub use self::map::{ClusterMap, MapGroup, MigrationRoute, MigrationSide};
+pub use self::member_state::{
+    MemberState, PendingInSyncSet, QuorumConfig, QuorumHealth, ShardHealth, SharedMemberState,
+    SupervisedState,
+};
 pub use self::migration::{MigrationProgress, MigrationState, MigrationStatus};
 pub use self::migration_registry::MigrationRegistry;
+pub use self::outage::{Availability, AwakeClock, OutageTimer};
 pub use self::ownership::SharedOwnership;
-pub use self::replica_set::ReplicaSet;
-pub use self::report::{ClusterMembership, MemberReport, ReplicaStatus, ReplicationStatus};
-pub use self::role::{
-    Assignment, ClientDurability, Role, RoleChange, RoleChangeOutcome, RoleState,
+pub use self::quorum::Quorum;
+pub use self::replica_set::{Acknowledgement, ReplicaIdentity, ReplicaSet};
+pub use self::report::{
+    ClusterMembership, MemberReport, PrimaryReport, ReplicaStatus, ReplicationStatus,
 };
+pub use self::role::{ClientDurability, Role};
+pub use self::role_change::{RoleChange, RoleChangeOutcome, RoleChangeQueue};
+pub use self::role_state::RoleState;
 pub use self::topology::{NodeSet, Topology};
 
 /// The version of the messages on replication and migration links. Both ends must have the same.

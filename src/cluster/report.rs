@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::role::{Role, RoleState};
+use super::in_sync::{InSyncSet, MemberId};
+use super::role::Role;
+use super::role_state::RoleState;
 use crate::config::Endpoint;
 use crate::log::Lineage;
 
@@ -25,7 +27,8 @@ pub struct ReplicationStatus {
     /// The last record that enough replicas have confirmed. "Committed" has its meaning from
     /// replication here, and does not refer to `Db::commit`.
     pub committed: u64,
-    pub lease_remaining_ms: u64,
+    /// This is `None` unless the shard is a primary that serves under a lease.
+    pub lease_remaining_ms: Option<u64>,
     /// The time since the last message from this server's primary.
     pub silent_ms: Option<u64>,
 }
@@ -36,23 +39,54 @@ pub struct MemberReport {
     pub run_id: String,
     /// When the report was made, on the server's monotonic clock.
     pub elapsed_ms: u64,
-    /// The epoch of the last assignment that is in force.
+    /// The id that coordinators have given the server's disk.
+    pub member: Option<MemberId>,
+    /// The epoch of the last assignment that this process has carried out.
     pub epoch: u64,
+    /// The highest epoch on the server's disk.
+    pub stored_epoch: u64,
+    /// The group's history in that epoch, if it differs from `lineage`.
+    pub assigned: Option<Lineage>,
+    /// The version of the newest in-sync set that the server has been told of in `epoch`.
+    pub in_sync_version: u64,
     pub role: Role,
-    /// This is `None` while the server's data is being replaced.
-    pub lineage: Option<Lineage>,
-    /// The last record on disk, for each shard.
+    /// The history of the server's data.
+    pub lineage: Lineage,
+    /// The last record on disk, for each shard. These mean nothing while the server is loading.
     pub synced: Vec<u64>,
     pub is_loading: bool,
-    /// Whether coordinators can count on the server to have every record that it ever confirmed.
-    /// The JSON name is fixed, because coordinators and operators read it.
-    #[serde(rename = "is_vouched_for")]
-    pub is_in_sync: bool,
     pub is_link_up: bool,
-    pub has_failed_log: bool,
-    pub needs_lease: bool,
+    /// Why the server does not follow its primary, or could not carry out its assignment.
+    pub last_error: Option<String>,
+    /// Why the server cannot do its work: a failed log, a hung sync or a stuck shard.
+    pub fault: Option<String>,
+    /// The damage that the server has found in its files.
+    pub damage: Option<String>,
+    /// Whether a shard is running a long command.
+    pub is_busy: bool,
+    /// Whether the server has been told to stop.
+    pub is_stopping: bool,
+    /// The time since the server last renewed a primary's lease, or else since it started.
+    pub since_promise_ms: u64,
+    /// This is set on a managed primary.
+    pub primary: Option<PrimaryReport>,
     /// This is `None` unless the server is in a cluster.
     pub membership: Option<ClusterMembership>,
+}
+
+/// A managed primary adds to its report how it stands with its replicas.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PrimaryReport {
+    /// For how long some shard has heard from too few replicas for a commit, if that is so.
+    pub unreachable_ms: Option<u64>,
+    /// Whether every shard has heard from enough replicas at some time in this epoch.
+    pub has_been_reachable: bool,
+    /// Whether the replicas answer, but some shard has long had no commit or no lease.
+    pub is_stalled: bool,
+    /// Whether the primary is preparing or requesting another in-sync set.
+    pub is_changing_in_sync: bool,
+    /// The in-sync set that the coordinators are asked to record.
+    pub in_sync_request: Option<InSyncSet>,
 }
 
 /// A membership describes a server's place in a cluster to the coordinators.

@@ -430,6 +430,17 @@ impl Command {
         self.flags.contains(Flags::WRITE) || self.runs_writing_script() || self.is_exec()
     }
 
+    /// Whether the command reads or writes stored data, and not only its connection or the server.
+    pub fn uses_data(&self) -> bool {
+        match self.handler {
+            Handler::Data(_) | Handler::Script(_) => true,
+            Handler::Transaction(verb) => {
+                matches!(verb, TransactionVerb::Exec | TransactionVerb::Watch)
+            }
+            _ => self.flags.intersects(Flags::READONLY | Flags::WRITE),
+        }
+    }
+
     pub fn is_exec(&self) -> bool {
         matches!(self.handler, Handler::Transaction(TransactionVerb::Exec))
     }

@@ -78,10 +78,13 @@ pub enum ReplicationRole {
     Off,
     Primary,
     Replica,
+    /// The server serves nothing until coordinators assign it a role.
+    Managed,
 }
 
 pub const REPLICATION_ROLES: OneOf<ReplicationRole> = OneOf(&[
     ("off", ReplicationRole::Off),
     ("primary", ReplicationRole::Primary),
     ("replica", ReplicationRole::Replica),
+    ("managed", ReplicationRole::Managed),
 ]);

@@ -218,7 +218,7 @@ settings! {
         flag "script-undeclared-keys", env "SCRIPT_UNDECLARED_KEYS",
         key "scripts.undeclared_keys", live true;
 
-    /// The server's part in replication, until REPLICAOF or a coordinator gives it another.
+    /// The server's part in replication, until REPLICAOF gives it another. Coordinators assign the role of a managed server.
     replication_role: ReplicationRole = ReplicationRole::Off, REPLICATION_ROLES,
         flag "replication-role", env "REPLICATION_ROLE", key "replication.role", live false;
 
@@ -249,8 +249,8 @@ settings! {
         flag "min-replicas-max-lag", env "MIN_REPLICAS_MAX_LAG",
         key "replication.min_replicas_max_lag", live true;
 
-    /// Takes writes only while a majority of coordinators keep renewing its lease.
-    primary_lease: bool = false, YesOrNo,
+    /// Lets the primary of a managed group serve only under its lease. Without it, reads can be stale.
+    primary_lease: bool = true, YesOrNo,
         flag "primary-lease", env "PRIMARY_LEASE", key "replication.primary_lease", live true;
 }
 

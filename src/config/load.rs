@@ -173,7 +173,6 @@ fn check_replication(config: &Config) -> Result<(), (&'static str, String)> {
         ),
         ("replication-listen", config.replication_listen.is_some()),
         ("min-replicas-to-write", config.min_replicas_to_write > 0),
-        ("primary-lease", config.primary_lease),
     ];
     let (name, cause) = match uses.into_iter().find(|(_, is_used)| *is_used) {
         Some((name, _)) if config.durability == Durability::Memory => (

@@ -103,7 +103,7 @@ fn unusual_config() -> Config {
         replication_listen: "0.0.0.0:7200".parse().ok(),
         min_replicas_to_write: 2,
         min_replicas_max_lag: 3,
-        primary_lease: true,
+        primary_lease: false,
     }
 }
 

@@ -1,20 +1,18 @@
 //! This module dispatches the subcommands of `COORDINATOR` on the leader. It has those that
-//! force a failover and change the members or the coordinators.
+//! change the primary, and change the members or the coordinators.
 
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::failover::FailoverProgress;
-use super::health::PeerClients;
-use super::state::{Coordinator, FailoverWait};
+use super::group::Group;
+use super::state::Coordinator;
 use crate::config::Endpoint;
 use crate::resp::Reply;
 
-/// An operator's command waits this long for a candidate to catch up.
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
-/// A forced failover checks this many times within the timeout whether the candidate caught up.
-const CATCH_UP_CHECKS: u32 = 100;
+/// An operator's command waits this long for a failover to end.
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 impl Coordinator {
     /// Runs `COORDINATOR <subcommand> <args>` on the leader. The subcommand is in lower case.
@@ -29,6 +27,26 @@ impl Coordinator {
             ("failover", [name, word]) if word.eq_ignore_ascii_case("force") => {
                 reply.bulk(self.force_failover(name).await?.to_string());
                 return Ok(());
+            }
+            ("failover", [name]) => {
+                reply.bulk(self.switch_over(name, None).await?.to_string());
+                return Ok(());
+            }
+            ("failover", [name, word, address]) if word.eq_ignore_ascii_case("to") => {
+                reply.bulk(
+                    self.switch_over(name, Some(address.parse()?))
+                        .await?
+                        .to_string(),
+                );
+                return Ok(());
+            }
+            ("reset", [name]) => {
+                let reset = |group: &mut Group| {
+                    group.reset();
+                    Ok(())
+                };
+                self.edit_group(name, reset).await?;
+                tracing::warn!("an operator has reset the group {name}");
             }
             ("move", &[first, last, group, shard]) => {
                 return self.move_command([first, last, group, shard], reply).await;
@@ -47,8 +65,8 @@ impl Coordinator {
             _ => {
                 return Err(
                     "COORDINATOR takes MOVE first last group shard, STATUS, CANCEL, REBALANCE \
-                     [DRYRUN] [WITHOUT group ...], FAILOVER group FORCE, FORGET group [host:port], \
-                     ADD id host:port or REMOVE id"
+                     [DRYRUN] [WITHOUT group ...], FAILOVER group [TO host:port | FORCE], RESET group, \
+                     FORGET group [host:port], ADD id host:port or REMOVE id"
                         .into(),
                 );
             }
@@ -57,57 +75,76 @@ impl Coordinator {
         Ok(())
     }
 
+    /// Hands the role of the primary to `target`, or else to the best replica, and returns the new
+    /// primary's address.
+    async fn switch_over(&self, name: &str, target: Option<Endpoint>) -> Result<Endpoint, String> {
+        let begin = |group: &mut Group| {
+            let plan =
+                self.with_controller(name, group, |it| it.plan_switchover(group, target.clone()))?;
+            group.begin_failover(plan);
+            Ok((group.epoch, group.primary().cloned()))
+        };
+        let (epoch, old) = self.edit_group(name, begin).await?;
+        tracing::info!("an operator has begun a switchover of {name}");
+        let new = self.await_primary(name, epoch).await?;
+        if Some(&new) == old.as_ref() || target.is_some_and(|target| target != new) {
+            return Err(format!(
+                "the chosen member could not take over, and {new} is the primary"
+            ));
+        }
+        Ok(new)
+    }
+
     /// Promotes the best of the members that answer, however few they are, and returns its address.
     async fn force_failover(&self, name: &str) -> Result<Endpoint, String> {
         let group = self.require_group(name)?;
-        if !group.is_failing_over {
-            return Err("the primary is not down".into());
-        }
-        let poll = self.poll_health(&mut PeerClients::new()).await;
-        self.with_view(name, &group, |view| view.is_forced = true);
-        let wait = match self
-            .advance_failover(name, group.clone(), &poll, true)
-            .await?
-        {
-            FailoverProgress::Promoted(primary) => return Ok(primary),
-            FailoverProgress::Waiting(wait) => wait,
-        };
-        let refusal = match wait {
-            FailoverWait::LeaseRunning => "the old primary's lease is still running",
-            FailoverWait::NoCandidate => "no member can be promoted",
-            // The candidate is catching up, and the leader's main loop will then promote it.
-            FailoverWait::Members => {
-                for _ in 0..CATCH_UP_CHECKS {
-                    sleep(COMMAND_TIMEOUT / CATCH_UP_CHECKS).await;
-                    if let Some(current) = self.group(name)
-                        && current.epoch > group.epoch
-                    {
-                        return current.primary().cloned().ok_or("it has no primary".into());
-                    }
+        self.with_controller(name, &group, |controller| controller.force_failover(&group))?;
+        let promoted = self.await_primary(name, group.epoch).await;
+        // The operator has accepted a loss now, and not at some later time.
+        self.with_controller(name, &group, |controller| controller.stop_forcing());
+        promoted
+    }
+
+    /// Waits until the failover of `epoch` has ended and its primary has taken over.
+    async fn await_primary(&self, name: &str, epoch: u64) -> Result<Endpoint, String> {
+        let wait = async {
+            loop {
+                let group = self.require_group(name)?;
+                let has_primary = self.group_status(name, &group).state.has_primary();
+                if let Some(primary) = group
+                    .primary()
+                    .filter(|_| group.epoch > epoch && has_primary)
+                {
+                    return Ok(primary.clone());
                 }
-                "the candidate is still catching up. Try again"
+                sleep(POLL_INTERVAL).await;
             }
         };
-        self.with_view(name, &group, |view| view.is_forced = false);
-        Err(refusal.into())
+        timeout(FAILOVER_TIMEOUT, wait).await.unwrap_or_else(|_| {
+            let reason = self.group_status(name, &self.require_group(name)?).reason;
+            Err(format!(
+                "the failover has not ended yet: {}",
+                reason.unwrap_or_default()
+            ))
+        })
     }
 
     /// Runs `COORDINATOR FORGET group host:port`.
     async fn forget_member(&self, name: &str, address: Endpoint) -> Result<(), String> {
-        let mut group = self.require_group(name)?;
-        if group.primary() == Some(&address) {
-            return Err("it is the primary".into());
-        }
-        let reports = self.reports(name, &group);
-        if reports.iter().any(|(answering, _)| *answering == address) {
-            return Err("it still answers, and could confirm writes. Stop it first".into());
-        }
-        let position = group
-            .members
-            .iter()
-            .position(|member| member.address == address);
-        group.members.remove(position.ok_or("it is not a member")?);
-        group.forgotten.insert(address);
-        Ok(self.propose_group(name, group).await?)
+        let forget = |group: &mut Group| {
+            if group.primary() == Some(&address) {
+                return Err("it is the primary".into());
+            }
+            let reports = self.reports(name, group);
+            if reports.iter().any(|(answering, _)| *answering == address) {
+                return Err("it still answers. Stop it first".into());
+            }
+            let position = group.addresses().position(|member| *member == address);
+            group.members.remove(position.ok_or("it is not a member")?);
+            group.forgotten.insert(address.clone());
+            group.drop_unused_identities();
+            Ok(())
+        };
+        self.edit_group(name, forget).await
     }
 }

@@ -2,8 +2,7 @@
 
 use std::fmt::Write;
 
-use super::group::Group;
-use super::state::{Coordinator, FailoverWait};
+use super::state::Coordinator;
 use crate::config::Endpoint;
 use crate::resp::REDIS_VERSION;
 
@@ -20,34 +19,26 @@ impl Coordinator {
             u8::from(self.is_leader()),
         );
         for (name, group) in groups.iter().filter(|(_, group)| !group.members.is_empty()) {
-            let state = self.group_state(name, group);
+            let status = self.group_status(name, group);
+            let state = status.state.name();
+            // Clients split the line at commas and at equals signs.
+            let reason = status.reason.map(|text| {
+                format!(
+                    ",reason={}",
+                    text.replace(|it: char| it.is_control() || ",=".contains(it), " ")
+                )
+            });
+            let reason = reason.unwrap_or_default();
             let primary = group.primary().map(Endpoint::to_string).unwrap_or_default();
             let answering = self.reports(name, group).len();
             let members = group.members.len();
             let epoch = group.epoch;
             write!(
                 text,
-                "group_{name}:primary={primary},epoch={epoch},members_answering={answering}/{members},state={state}\r\n"
+                "group_{name}:primary={primary},epoch={epoch},members_answering={answering}/{members},state={state}{reason}\r\n"
             )
             .expect("a string takes every write");
         }
-        text
-    }
-
-    /// Returns the group's `state` in `INFO`. Only the leader knows what a failover waits for.
-    pub fn group_state(&self, name: &str, group: &Group) -> &'static str {
-        if group.term.is_none() {
-            "waiting"
-        } else if !group.is_failing_over {
-            "ok"
-        } else if !self.is_leader() {
-            "waiting"
-        } else {
-            match self.with_view(name, group, |view| view.wait) {
-                FailoverWait::Members => "waiting",
-                FailoverWait::NoCandidate => "no_candidate",
-                FailoverWait::LeaseRunning => "lease_running",
-            }
-        }
+        text + "\r\n" + &self.sentinel_info()
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::cluster_state::ClusterState;
+use super::control::GroupController;
 use super::state::Coordinator;
 use crate::cluster::{ClusterMap, ClusterMembership, MapGroup, MemberReport};
 use crate::config::Endpoint;
@@ -49,7 +50,11 @@ impl Coordinator {
         for MapGroup { name, shards, .. } in &map.groups {
             let group = self.group(name).unwrap_or_default();
             let reports = self.reports(name, &group);
-            if group.term.is_none() || reports.len() < group.members.len() {
+            // Only a primary checks that the first map leaves none of its keys out of reach.
+            let has_primary = reports
+                .iter()
+                .any(|(_, report)| report.primary.is_some() && group.is_aligned(report));
+            if !has_primary || reports.len() < group.members.len() {
                 return Ok(());
             }
             if !all_have_shards(&reports, shards.len()) {
@@ -204,7 +209,9 @@ impl Coordinator {
                     let joined = MapGroup::new(name, primary.clone(), shards, &[]);
                     map.groups.push(joined.expect("the settings were checked"));
                 } else {
-                    self.warn_once(name, group, WRONG_SHARD_COUNT);
+                    let warn =
+                        |controller: &mut GroupController| controller.warn_once(WRONG_SHARD_COUNT);
+                    self.with_controller(name, group, warn);
                 }
             }
             // A server takes no map whose version is below the version of its topology file.

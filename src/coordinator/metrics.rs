@@ -2,12 +2,11 @@
 
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
+use super::control::GroupState;
 use super::state::Coordinator;
 use crate::net::http::Monitored;
 
 const VALID: &str = "the declarations are valid";
-/// A group has a primary that serves in these states, and in no other.
-const SERVING_STATES: [&str; 2] = ["ok", "degraded"];
 
 /// These are a coordinator's metrics, which are filled anew for each request.
 struct Metrics {
@@ -82,15 +81,15 @@ impl Monitored for Coordinator {
         metrics.is_leader.set(self.consensus.is_leader().into());
         let groups = self.groups.borrow().clone();
         for (name, group) in groups.iter().filter(|(_, group)| !group.members.is_empty()) {
-            let state = self.group_state(name, group);
-            for shown in SERVING_STATES.into_iter().chain([state]) {
+            let state = self.group_status(name, group).state;
+            for shown in GroupState::ALL {
                 metrics
                     .state
-                    .with_label_values(&[name, shown])
+                    .with_label_values(&[name, shown.name()])
                     .set((shown == state).into());
             }
             for (gauge, value) in [
-                (&metrics.has_primary, SERVING_STATES.contains(&state).into()),
+                (&metrics.has_primary, state.has_primary().into()),
                 (&metrics.members, group.members.len() as i64),
                 (
                     &metrics.members_answering,

@@ -181,7 +181,7 @@ impl Coordinator {
         let name = &side.group;
         let group = self.group(name).unwrap_or_default();
         let mut reports = self.reports(name, &group);
-        reports.retain(|(_, report)| group.can_count_on(report));
+        reports.retain(|(_, report)| group.is_aligned(report) && report.fault.is_none());
         let linked = reports
             .iter()
             .filter(|(_, report)| report.is_link_up)

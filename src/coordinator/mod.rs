@@ -1,15 +1,15 @@
 //! `ruvio coordinator` is a program of which three or five run together. They agree, through Raft,
 //! on the primary of each group, and replace a primary that fails. In a cluster they also agree on
-//! who has which slots. `docs/COORDINATOR.md` argues why no confirmed write is lost.
+//! who has which slots. `docs/GUARANTEES.md` argues why no acknowledged write is lost.
 //!
 //! | Part | Files |
 //! |---|---|
 //! | What is agreed | `group`, `cluster_state`, `decision` |
 //! | Raft | `consensus` |
 //! | What the tasks share | `state`, `settings` |
-//! | Every coordinator's tasks | `monitor` pings the members, and `health` judges the primaries |
-//! | The leader's tasks | `leader`, `failover`, `map_builder`, `migrations` |
-//! | Pure rules | `promotion`, `rebalance` |
+//! | Every coordinator's tasks | `monitor` pings the members, and `health` exchanges opinions of the primaries |
+//! | The leader's tasks | `leader`, `map_builder`, `migrations` |
+//! | Rules, with no I/O | `control` decides on a group, and `rebalance` plans migrations |
 //! | Commands | `connection`, `command_table`, `sentinel`, `info`, `forwarding`, `admin_commands`, `slot_commands` |
 //! | Monitoring | `metrics` |
 //! | Start and stop | `program` |
@@ -19,8 +19,8 @@ mod cluster_state;
 mod command_table;
 mod connection;
 mod consensus;
+mod control;
 mod decision;
-mod failover;
 mod forwarding;
 mod group;
 mod health;
@@ -31,7 +31,6 @@ mod metrics;
 mod migrations;
 mod monitor;
 mod program;
-mod promotion;
 mod rebalance;
 mod sentinel;
 mod settings;

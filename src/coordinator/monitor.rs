@@ -1,24 +1,29 @@
-//! The monitor of every coordinator pings every member. With each ping it renews the lease of a
-//! healthy primary, and in a cluster it sends the map to a member that lacks it. On the leader it
-//! also sends each member its assignment.
+//! The monitor of every coordinator pings every member, and passes the reports to the controllers. On
+//! the leader each ping carries the member's assignment. In a cluster the monitor also sends the map
+//! to each member that lacks it.
 
 use std::collections::BTreeMap;
 use std::io::{Error, Result};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
+use super::control::{GroupController, PingTag};
 use super::decision::to_json;
-use super::group::Group;
-use super::state::{CatchUp, Coordinator};
-use crate::cluster::{Assignment, ClusterMap, ClusterMembership, LeaseGrant, MemberReport, Role};
+use super::group::{Group, Groups};
+use super::state::Coordinator;
+use crate::cluster::{ClusterMap, MemberReport, Ping};
 use crate::config::Endpoint;
 use crate::net::dial::ReconnectingClient;
+use crate::net::link::{LINK_TIMEOUT, OutboundLink};
+use crate::net::timeout::with_timeout;
 
 /// A member that is about to change is pinged again after this long, and then ever less often.
-const FIRST_RECHECK_DELAY: Duration = Duration::from_millis(20);
+const RECHECK_DELAY_MIN: Duration = Duration::from_millis(2);
+const RECHECK_DELAY_MAX: Duration = Duration::from_millis(100);
 
 /// Keeps one task running for each member of each group.
 pub async fn monitor_members(coordinator: Arc<Coordinator>) {
@@ -26,221 +31,197 @@ pub async fn monitor_members(coordinator: Arc<Coordinator>) {
     let mut cluster = coordinator.cluster.clone();
     let mut tasks = JoinSet::new();
     let mut monitored = BTreeMap::<_, AbortHandle>::new();
+    let mut known = Arc::<Groups>::default();
     loop {
         let mut former = std::mem::take(&mut monitored);
-        for (name, group) in groups.borrow_and_update().iter() {
-            for member in &group.members {
-                let key = (name.clone(), member.address.clone());
+        let old = std::mem::replace(&mut known, groups.borrow_and_update().clone());
+        for (name, group) in known.iter() {
+            for address in group.addresses() {
+                let key = (name.clone(), address.clone());
                 let start = || {
                     tasks.spawn(monitor_member(
                         coordinator.clone(),
                         name.clone(),
-                        member.address.clone(),
+                        address.clone(),
                     ))
                 };
                 let task = former.remove(&key).unwrap_or_else(start);
                 monitored.insert(key, task);
             }
+            if old
+                .get(name)
+                .is_none_or(|old| changes_assignments(old, group))
+            {
+                coordinator.controller(name).ping_now.notify_waiters();
+            }
         }
         for task in former.values() {
             task.abort();
         }
-        coordinator.ping_now.notify_waiters();
-        let changed = tokio::select! {
-            changed = groups.changed() => changed,
-            changed = cluster.changed() => changed,
-        };
-        changed.expect("the consensus keeps the sender");
-    }
-}
-
-/// Pings the member at `address`, of the group `name`, until the task is aborted.
-async fn monitor_member(coordinator: Arc<Coordinator>, name: String, address: Endpoint) {
-    let mut client =
-        ReconnectingClient::new(address.clone(), coordinator.settings.member_dial_options());
-    let interval = Duration::from_millis(coordinator.settings.ping_interval_ms);
-    let mut recheck_delay = FIRST_RECHECK_DELAY;
-    let mut was_failing = false;
-    loop {
-        let ping_now = coordinator.ping_now.notified();
-        let pinged = coordinator.ping(&name, &address, &mut client).await;
-        match &pinged {
-            Err(cause) if !was_failing => {
-                tracing::warn!("{address} of {name} does not answer: {cause}")
-            }
-            Ok(_) if was_failing => tracing::info!("{address} of {name} answers again"),
-            _ => {}
-        }
-        was_failing = pinged.is_err();
-        if was_failing {
-            coordinator.discard_report(&name, &address);
-        }
-        let is_changing = pinged.unwrap_or(false);
         tokio::select! {
-            () = ping_now => recheck_delay = FIRST_RECHECK_DELAY,
-            () = sleep(if is_changing { recheck_delay } else { interval }) => {
-                recheck_delay = if is_changing {
-                    interval.min(recheck_delay * 5 / 4)
-                } else {
-                    FIRST_RECHECK_DELAY
-                };
+            changed = groups.changed() => changed.expect("openraft keeps the store"),
+            changed = cluster.changed() => {
+                changed.expect("openraft keeps the store");
+                for name in known.keys() {
+                    coordinator.controller(name).ping_now.notify_waiters();
+                }
             }
         }
     }
 }
 
-impl Coordinator {
-    /// Fetches the member's report, and sends the member what it lacks. Returns whether the member
-    /// is about to change.
-    async fn ping(
-        &self,
-        name: &str,
-        address: &Endpoint,
-        client: &mut ReconnectingClient,
-    ) -> Result<bool> {
-        let report = client.call(&["RUVIO", "REPORT"], self.down_after()).await?;
-        let report: MemberReport = serde_json::from_slice(&report)?;
-        let cluster = self.cluster();
-        let membership = report
+/// Most decisions only raise the watermarks, which no member needs to hear of.
+fn changes_assignments(old: &Group, new: &Group) -> bool {
+    (old.epoch, &old.in_sync, &old.identities) != (new.epoch, &new.in_sync, &new.identities)
+}
+
+/// Watches the member at `address`, of the group `name`, until the task is aborted.
+async fn monitor_member(coordinator: Arc<Coordinator>, name: String, address: Endpoint) {
+    let member = MonitoredMember {
+        coordinator: &coordinator,
+        name: &name,
+        address: &address,
+        reported: Notify::new(),
+    };
+    // The shards take a map, and may be busy. That must not hold up the pings.
+    tokio::join!(member.keep_pinging(), member.keep_sending_maps());
+}
+
+struct MonitoredMember<'m> {
+    coordinator: &'m Coordinator,
+    name: &'m str,
+    address: &'m Endpoint,
+    reported: Notify,
+}
+
+impl MonitoredMember<'_> {
+    fn group(&self) -> Group {
+        self.coordinator
+            .group(self.name)
+            .expect("no group is ever removed")
+    }
+
+    async fn keep_pinging(&self) {
+        let Self {
+            coordinator,
+            name,
+            address,
+            ..
+        } = *self;
+        let shared = coordinator.controller(name);
+        let interval =
+            Duration::from_millis(coordinator.settings.ping_interval_ms).min(LINK_TIMEOUT / 2);
+        let mut link = None;
+        let mut recheck_delay = RECHECK_DELAY_MIN;
+        let mut was_failing = false;
+        loop {
+            let ping_now = shared.ping_now.notified();
+            let pinged = with_timeout(coordinator.down_after(), self.ping(&mut link)).await;
+            match &pinged {
+                Err(cause) if !was_failing => {
+                    tracing::warn!("{address} of {name} does not answer: {cause}")
+                }
+                Ok(_) if was_failing => tracing::info!("{address} of {name} answers again"),
+                _ => {}
+            }
+            was_failing = pinged.is_err();
+            let group = self.group();
+            let (is_news, is_changing) = coordinator.with_controller(name, &group, |controller| {
+                let is_news = match pinged {
+                    Ok((tag, report)) => controller.on_report(&group, address, tag, report),
+                    Err(cause) => controller.on_silence(address, cause.to_string()),
+                };
+                (is_news, controller.is_changing(&group, address))
+            });
+            shared.reported.notify_one();
+            self.reported.notify_one();
+            if is_news {
+                shared.ping_now.notify_waiters();
+            }
+            tokio::select! {
+                () = ping_now => recheck_delay = RECHECK_DELAY_MIN,
+                () = sleep(if is_changing { recheck_delay.min(interval) } else { interval }) => {
+                    recheck_delay = RECHECK_DELAY_MAX.min(recheck_delay * 5 / 4);
+                }
+            }
+        }
+    }
+
+    /// Pings the member on `link`, which is opened if it is `None`, and is `None` after a failure.
+    async fn ping(&self, link: &mut Option<OutboundLink>) -> Result<(PingTag, MemberReport)> {
+        let Self {
+            coordinator,
+            name,
+            address,
+            ..
+        } = *self;
+        let settings = &coordinator.settings;
+        let mut open = match link.take() {
+            Some(open) => open,
+            None => {
+                OutboundLink::open_with(address, &settings.member_dial_options(), "MANAGE", None)
+                    .await?
+            }
+        };
+        let group = self.group();
+        let assignment = coordinator.with_controller(name, &group, |controller| {
+            controller.assignment(&group, address)
+        });
+        let assignment = assignment.filter(|_| coordinator.is_leader());
+        open.send(&Ping { assignment }).await?;
+        let report: MemberReport = open.next().await?.decode()?;
+        *link = Some(open);
+        if report.lineage.shard_count() != Some(report.synced.len()) {
+            return Err(Error::other("its report contradicts itself"));
+        }
+        // If such a member became the primary, it would serve the slots of other groups.
+        let is_in_cluster = report
             .membership
             .as_ref()
-            .filter(|membership| membership.group == name);
-        // If such a member became the primary, it would serve the slots of other groups.
-        if membership.is_none() && (cluster.is_some() || self.settings.is_cluster()) {
+            .is_some_and(|membership| membership.group == name);
+        if !is_in_cluster && (coordinator.cluster().is_some() || settings.is_cluster()) {
             return Err(Error::other(format!("it needs --cluster-group {name}")));
         }
-        // The group must be read after the report. A lease that is granted below runs from the time
-        // of the report, so it cannot start later than this check that the member is the primary.
-        let group = self.group(name).expect("no group is ever removed");
-        let is_healthy_primary = group.primary() == Some(address)
-            && !group.is_failing_over
-            && report.role == Role::Primary
-            && group.can_count_on(&report);
-        let catch_up = self.with_view(name, &group, |view| {
-            let now = Instant::now();
-            view.reports.insert(address.clone(), (report.clone(), now));
-            if is_healthy_primary {
-                view.primary_healthy_at = now;
-                view.lease_granted_at = now;
-            }
-            view.catch_up.clone()
-        });
-        if is_healthy_primary {
-            self.renew_lease(name, &group, &report, client).await?;
-        }
-        if group.is_failing_over {
-            self.failover_report.notify_one();
-        }
-        // The map goes before the assignment, so that a member has it when it is promoted. A
-        // primary that has been replaced gets no map, since it may lack slots that the map gives
-        // its group.
-        if let Some((cluster, membership)) = cluster.zip(membership)
-            && (is_healthy_primary || !report.role.takes_writes())
-            && needs_map(membership, &cluster.map)
-        {
-            self.send_map(name, &group, address, &cluster.map, client)
-                .await?;
-        }
-        let Some(assignment) = assignment(&group, address, catch_up) else {
-            return Ok(false);
-        };
-        let follows = matches!(assignment.role, Role::Replica(Some(_)));
-        let is_in_force = report.epoch == assignment.epoch
-            && report.role == assignment.role
-            && (follows || report.lineage.as_ref() == group.lineage());
-        if !is_in_force && self.is_leader() {
-            let json = to_json(&assignment);
-            client
-                .call(&["RUVIO", "ASSIGN", &json], self.down_after())
-                .await?;
-        }
-        Ok(!is_in_force || group.is_failing_over)
+        Ok((PingTag::of(&group), report))
     }
 
-    /// Sends this coordinator's grant to a healthy primary, if leases are in use.
-    async fn renew_lease(
-        &self,
-        name: &str,
-        group: &Group,
-        report: &MemberReport,
-        client: &mut ReconnectingClient,
-    ) -> Result<()> {
-        let uses_lease = self.settings.primary_lease_ms > 0;
-        if report.needs_lease != uses_lease {
-            let warning =
-                "needs both primary-lease on its servers and primary_lease_ms here, or neither";
-            self.warn_once(name, group, warning);
-        }
-        let voters = self.voters();
-        if uses_lease && voters.contains_key(&self.settings.id) {
-            let json = to_json(&LeaseGrant {
-                coordinator: self.settings.id,
-                voters: voters.len(),
-                epoch: group.epoch,
-                run_id: report.run_id.clone(),
-                until_ms: report.elapsed_ms + self.settings.primary_lease_ms,
+    async fn keep_sending_maps(&self) {
+        let Self {
+            coordinator,
+            name,
+            address,
+            ..
+        } = *self;
+        let mut client =
+            ReconnectingClient::new(address.clone(), coordinator.settings.member_dial_options());
+        let mut last_error = None;
+        loop {
+            self.reported.notified().await;
+            let Some(cluster) = coordinator.cluster() else {
+                continue;
+            };
+            let group = self.group();
+            if !coordinator.with_controller(name, &group, |it| {
+                it.needs_map(&group, address, &cluster.map)
+            }) {
+                continue;
+            }
+            let json = to_json(&ClusterMap {
+                holder: Some(address.clone()),
+                ..cluster.map.clone()
             });
-            client
-                .call(&["RUVIO", "RENEW", &json], self.down_after())
-                .await?;
-        }
-        Ok(())
-    }
-
-    /// Sends the map to the member, and notes in the member's report that it has the map.
-    async fn send_map(
-        &self,
-        name: &str,
-        group: &Group,
-        address: &Endpoint,
-        map: &ClusterMap,
-        client: &mut ReconnectingClient,
-    ) -> Result<()> {
-        let json = to_json(&ClusterMap {
-            holder: Some(address.clone()),
-            ..map.clone()
-        });
-        client
-            .call(&["RUVIO", "MAP", &json], self.down_after())
-            .await?;
-        self.with_view(name, group, |view| {
-            if let Some((report, _)) = view.reports.get_mut(address)
-                && let Some(membership) = &mut report.membership
-            {
-                membership.agreed_version = map.version;
+            let sent = client
+                .call(&["RUVIO", "MAP", &json], coordinator.down_after())
+                .await;
+            let error = sent.err().map(|error| error.to_string());
+            if let Some(error) = error.as_ref().filter(|_| error != last_error) {
+                tracing::warn!("{address} of {name} does not take the map: {error}");
             }
-        });
-        Ok(())
+            last_error = error.clone();
+            let note = |controller: &mut GroupController| {
+                controller.on_map_sent(address, cluster.map.version, error)
+            };
+            coordinator.with_controller(name, &group, note);
+        }
     }
-}
-
-/// Returns whether the member should be sent this map. A member whose topology file has a higher
-/// version waits until the leader has raised the map's version.
-fn needs_map(member: &ClusterMembership, map: &ClusterMap) -> bool {
-    map.group(&member.group).is_some()
-        && match member.identity {
-            None => member.version <= map.version,
-            identity => identity != map.identity || member.agreed_version < map.version,
-        }
-}
-
-/// Returns the assignment that the member should have, or `None` while the group has no primary.
-fn assignment(group: &Group, member: &Endpoint, catch_up: Option<CatchUp>) -> Option<Assignment> {
-    let term = group.term.as_ref()?;
-    let role = if group.is_failing_over {
-        match catch_up {
-            Some(catch_up) if catch_up.candidate == *member => group.replica_of(&catch_up.source),
-            // This fences the member: it neither takes writes nor follows anyone.
-            _ => Role::Replica(None),
-        }
-    } else if term.primary == *member {
-        Role::Primary
-    } else {
-        group.replica_of(&term.primary)
-    };
-    Some(Assignment {
-        epoch: group.epoch,
-        role,
-        lineage: term.lineage.clone(),
-    })
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
+use super::control::GroupPolicy;
 use super::group::Member;
 use crate::cluster::{ClusterMap, MapGroup};
 use crate::config::{
@@ -16,6 +17,8 @@ use crate::net::dial::DialOptions;
 use crate::net::tls::Tls;
 
 const PING_INTERVAL_MS_MIN: u64 = 10;
+/// The lease is no shorter than this by default, since shards renew it only at their ticks.
+const DEFAULT_LEASE_MS_MIN: u64 = 500;
 const HOUR_MS: u64 = 3_600_000;
 
 /// These are the settings of one coordinator. The fields are the keys of its file.
@@ -53,8 +56,7 @@ pub struct CoordinatorSettings {
     pub down_after_ms: u64,
     #[serde(default)]
     pub unclean_failover: bool,
-    #[serde(default)]
-    pub primary_lease_ms: u64,
+    primary_lease_ms: Option<u64>,
     /// Whether the coordinator waits for `COORDINATOR ADD`, and ignores `peers`.
     #[serde(default)]
     pub join: bool,
@@ -68,14 +70,25 @@ pub struct CoordinatorSettings {
 pub struct GroupSettings {
     pub name: String,
     pub members: Vec<Member>,
-    /// The smallest number in `CLIENT DURABILITY REPLICAS` whose writes must survive.
+    /// How many replicas must have a record on disk for it to be committed.
     #[serde(default = "number::<1>")]
     durability_replicas: u64,
+    #[serde(default)]
+    acknowledge: Acknowledge,
     /// The number of shards on each member. Setting it makes the groups a cluster.
     pub shards: Option<usize>,
     /// The slots that the group has when the cluster begins.
     #[serde(default)]
     slots: Vec<String>,
+}
+
+/// This says who must have a write before a client is told of it.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Acknowledge {
+    #[default]
+    Quorum,
+    Primary,
 }
 
 /// Returns a default for serde, which takes only the name of a function.
@@ -116,7 +129,7 @@ impl CoordinatorSettings {
     fn check(&self) -> Result<(), String> {
         let ensure = |holds: bool, fault: &str| holds.then_some(()).ok_or(fault.to_string());
         let ping = self.ping_interval_ms;
-        let lease = self.primary_lease_ms;
+        let lease = self.primary_lease_ms.unwrap_or(0);
         ensure(
             self.join || self.peers()?.contains_key(&self.id),
             "peers must list this coordinator too, unless join is true",
@@ -185,6 +198,21 @@ impl CoordinatorSettings {
         }
         map.check()?;
         Ok(Some(map))
+    }
+
+    /// Returns the rules by which the group `name` is managed.
+    pub fn policy(&self, name: &str) -> GroupPolicy {
+        let group = self.group(name);
+        // A dead primary's lease then ends before the primary is found to be down.
+        let default_lease_ms = (self.down_after_ms * 2 / 3).max(DEFAULT_LEASE_MS_MIN);
+        GroupPolicy {
+            members: group.map(|group| group.members.clone()).unwrap_or_default(),
+            durability_replicas: self.durability_replicas(name),
+            waits_for_replicas: group.is_none_or(|group| group.acknowledge == Acknowledge::Quorum),
+            lease_ms: self.primary_lease_ms.unwrap_or(default_lease_ms),
+            down_after_ms: self.down_after_ms,
+            unclean_failover: self.unclean_failover,
+        }
     }
 
     pub fn durability_replicas(&self, name: &str) -> usize {

@@ -173,15 +173,17 @@ impl Coordinator {
     /// Runs `COORDINATOR FORGET group`. Afterwards the coordinators stop contacting its members.
     pub async fn forget_group(&self, name: &str) -> Result<(), String> {
         let cluster = self.require_cluster()?;
-        let mut group = self.require_group(name)?;
+        self.require_group(name)?;
         cluster.check_idle()?;
         if let Some(count @ 1..) = cluster.map.group(name).map(|entry| entry.slot_count()) {
             return Err(format!("it has {count} slots. See REBALANCE WITHOUT"));
         }
-        let addresses = group.members.drain(..).map(|member| member.address);
-        group.forgotten.extend(addresses);
-        group.term = None;
-        group.is_failing_over = false;
-        Ok(self.propose_group(name, group).await?)
+        self.edit_group(name, |group| {
+            let addresses = group.members.drain(..).map(|member| member.address);
+            group.forgotten.extend(addresses);
+            group.reset();
+            Ok(())
+        })
+        .await
     }
 }

@@ -59,19 +59,28 @@ impl OutboundLink {
             ("default", None) => Vec::new(),
             (user, password) => vec![user.into(), password.cloned().unwrap_or_default()],
         };
+        let options = DialOptions {
+            name,
+            login,
+            tls,
+            keepalive_seconds: config.tcp_keepalive,
+        };
+        Self::open_with(address, &options, verb, Some(argument)).await
+    }
+
+    /// Works like `open`, for a caller that has no server's settings.
+    pub async fn open_with(
+        address: &Endpoint,
+        options: &DialOptions,
+        verb: &str,
+        argument: Option<&str>,
+    ) -> Result<Self> {
         let open = async {
-            let options = DialOptions {
-                name,
-                login,
-                tls,
-                keepalive_seconds: config.tcp_keepalive,
-            };
-            let mut client = RespClient::connect(address, &options).await?;
+            let mut client = RespClient::connect(address, options).await?;
             let link = LINK_VERSION.to_string();
             let format = FORMAT_VERSION.to_string();
-            client
-                .call(&["RUVIO", verb, &link, &format, argument])
-                .await?;
+            let words = ["RUVIO", verb, &link, &format].into_iter().chain(argument);
+            client.call(&Vec::from_iter(words)).await?;
             Ok(client.0)
         };
         let buffered = with_timeout(LINK_TIMEOUT, open).await?;
@@ -127,7 +136,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 }
 
 /// The body of a received frame. A decoded message borrows from it.
-pub struct FrameBody(BytesMut);
+pub struct FrameBody(pub BytesMut);
 
 impl FrameBody {
     pub fn decode<'b, T: Deserialize<'b>>(&'b self) -> Result<T> {

@@ -1,34 +1,71 @@
-//! The role file stores the role that commands have given a server. It overrides the settings.
+//! The role file stores the role that commands have given a server, or that coordinators manage the
+//! server. It overrides the settings.
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Role, RoleState};
+use crate::cluster::{MemberId, Role, RoleState};
 use crate::config::{Config, ReplicationRole};
 use crate::log::layout::{NEXT_ROLE, ROLE};
 use crate::log::metadata::{MetadataBlock, write_whole};
 use crate::log::{DataDir, Lineage, Result};
+use crate::record::codec;
 
 /// The contents of the file `ROLE` in the data directory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RoleFile {
-    /// The role, or `None` if the settings decide it.
+    /// The role from `REPLICAOF`, or `None` if the settings or coordinators decide it.
     pub role: Option<Role>,
     /// The epoch of the last assignment.
     pub epoch: u64,
-    /// The history that coordinators have told this replica to follow.
+    /// The group's history in that epoch.
     pub assigned: Option<Lineage>,
     /// By shard, the record that completes a full resync. It is empty unless a full resync is
     /// unfinished.
     pub complete_at: Vec<u64>,
-    /// Whether the server has led its group or caught up with the group's primary, and only
-    /// coordinators have changed its role since. Otherwise it may have lost writes that it had
-    /// confirmed.
-    pub is_in_sync: bool,
+    /// Whether the server has had an assignment. It then starts fenced, whatever its settings say.
+    pub is_managed: bool,
+    /// The id that coordinators have given this disk.
+    pub member: Option<MemberId>,
+    /// Whether the group has other members, from which this server can get its data back.
+    pub has_peers: bool,
+}
+
+/// The role file of format version 1.
+#[derive(Deserialize)]
+struct RoleFileVersion1 {
+    role: Option<Role>,
+    epoch: u64,
+    assigned: Option<Lineage>,
+    complete_at: Vec<u64>,
+    /// Only coordinators' assignments set this, and `REPLICAOF` cleared it.
+    is_in_sync: bool,
+}
+
+impl From<RoleFileVersion1> for RoleFile {
+    fn from(old: RoleFileVersion1) -> Self {
+        Self {
+            is_managed: old.is_in_sync || old.assigned.is_some(),
+            role: old.role,
+            epoch: old.epoch,
+            assigned: old.assigned,
+            complete_at: old.complete_at,
+            member: None,
+            has_peers: false,
+        }
+    }
 }
 
 impl MetadataBlock for RoleFile {
     const MAGIC: &[u8; 8] = b"RUVIOROL";
     const NAME: &str = "role file";
+
+    fn decode_body(version: u32, body: &[u8]) -> std::result::Result<Self, String> {
+        let decoded = match version {
+            1 => codec::decode_owning::<RoleFileVersion1>(body).map(Self::from),
+            _ => codec::decode_owning(body),
+        };
+        decoded.map_err(|error| error.to_string())
+    }
 }
 
 impl RoleFile {
@@ -39,19 +76,26 @@ impl RoleFile {
     /// Returns the role state with which the server starts.
     pub fn initial_state(&self, config: &Config) -> RoleState {
         let configured = match config.replication_role {
-            ReplicationRole::Off => Role::Off,
-            ReplicationRole::Primary => Role::Primary,
-            ReplicationRole::Replica => Role::Replica(config.replication_primary.clone()),
+            _ if self.is_managed => None,
+            ReplicationRole::Managed => None,
+            ReplicationRole::Off => Some(Role::Off),
+            ReplicationRole::Primary => Some(Role::Primary),
+            ReplicationRole::Replica => Some(Role::Replica(config.replication_primary.clone())),
         };
-        let role = self.role.clone().unwrap_or(configured.clone());
-        if role != configured && configured != Role::Off {
-            tracing::warn!("the role in the file {ROLE} overrides replication-role");
-        }
+        let role = match (&configured, &self.role) {
+            // The disk may have gone back, and the group may have moved on.
+            (None, _) => Role::Replica(None),
+            (Some(configured), Some(stored)) => {
+                if stored != configured && *configured != Role::Off {
+                    tracing::warn!("the role in the file {ROLE} overrides replication-role");
+                }
+                stored.clone()
+            }
+            (Some(configured), None) => configured.clone(),
+        };
         RoleState {
             loading_since_ms: (role.is_replica() && !self.complete_at.is_empty()).then_some(0),
-            // A replica's assignment may not have been carried out in full, and is given again.
-            epoch: if role.is_replica() { 0 } else { self.epoch },
-            is_in_sync: self.is_in_sync,
+            is_managed: configured.is_none(),
             role,
             ..RoleState::default()
         }

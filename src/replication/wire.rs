@@ -3,8 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::{CommitRules, MemberId};
 use crate::config::Endpoint;
 use crate::log::{Lineage, LogPoint};
+use crate::net::link::HEARTBEAT_INTERVAL;
 use crate::record::codec;
 
 /// The first message on a link, in which the serving shard describes itself and its log.
@@ -35,7 +37,11 @@ pub enum ToReplica<'a> {
     Records {
         #[serde(serialize_with = "codec::bytes")]
         records: &'a [u8],
-        committed: u64,
+        /// The sender's commit point, once it has found the replica's log to be a prefix of its own.
+        committed: Option<u64>,
+        /// When a managed primary sent this, on its own clock. The replica renews the primary's
+        /// lease by sending the time back.
+        probe_ms: Option<u64>,
     },
     /// The next bytes of a snapshot, or none as a heartbeat.
     SnapshotPiece(#[serde(serialize_with = "codec::bytes")] &'a [u8]),
@@ -46,16 +52,37 @@ pub enum ToReplica<'a> {
 /// A message from a replica to the shard that it follows.
 #[derive(Serialize, Deserialize)]
 pub enum ToPrimary {
-    /// Requests the records after `after`. `address` is where the replica's shard serves clients.
-    Log { after: LogPoint, address: Endpoint },
+    /// Requests the records after `after`.
+    Log { after: LogPoint, from: Requester },
     /// Requests a snapshot that includes record `at_least`.
-    Snapshot { at_least: u64, address: Endpoint },
+    Snapshot { at_least: u64, from: Requester },
     /// The replica has this newer generation of the same history.
     Superseded(u64),
-    /// Confirms the replica's last record on disk.
-    Synced(u64),
+    /// Confirms the replica's last record on disk, and returns the last lease probe.
+    Synced {
+        sequence: u64,
+        probe_ms: Option<u64>,
+    },
+}
+
+/// A replica describes itself in its request.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Requester {
+    /// Where the replica serves clients.
+    pub address: Endpoint,
+    /// The replica's id and the epoch of its assignment, if coordinators have sent it here.
+    pub member: Option<(MemberId, u64)>,
 }
 
 impl ToPrimary {
     pub const BYTES_MAX: usize = 1024;
+}
+
+/// Returns how often each end of a link sends a frame at least. A lease outlasts several heartbeats.
+pub fn heartbeat_interval_ms(rules: Option<&CommitRules>) -> u64 {
+    const HEARTBEATS_PER_TIMEOUT: u64 = 8;
+    let usual_ms = HEARTBEAT_INTERVAL.as_millis() as u64;
+    rules.map_or(usual_ms, |rules| {
+        usual_ms.min(rules.replica_timeout_ms() / HEARTBEATS_PER_TIMEOUT)
+    })
 }

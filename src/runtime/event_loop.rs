@@ -42,6 +42,8 @@ impl EventLoop {
         receiver: ShardReceiver,
         tls: Tls,
     ) -> io::Result<Self> {
+        let this_thread = || rustix::thread::gettid().as_raw_nonzero().get();
+        shard.context.status().thread_id.get_or_init(this_thread);
         let (result_sender, results) = mpsc::unbounded_channel();
         let workers = Workers::spawn(&result_sender)?;
         let handle = Rc::new(ShardHandle::new(
@@ -97,8 +99,17 @@ impl EventLoop {
 }
 
 async fn end_iterations(handle: Rc<ShardHandle>) {
+    let mut announced = 0;
     loop {
         handle.end_of_iteration.notified().await;
+        // A managed primary sends its records first, so that the replicas sync while it does.
+        let last = handle.with(|shard| shard.log().last_sequence());
+        if std::mem::replace(&mut announced, last) != last
+            && handle.with(|shard| shard.role.is_managed() && shard.role.takes_writes())
+        {
+            handle.appended.notify_waiters();
+            yield_now().await;
+        }
         if handle.end_iteration() {
             handle.progress.notify_waiters();
         }

@@ -74,6 +74,8 @@ pub struct ShardHandle {
     pub(super) end_of_iteration: Notify,
     /// Wakes held replies and waiting commands, so that they check their condition again.
     pub progress: Notify,
+    /// Wakes the links to replicas when records have been appended, before those are synced.
+    pub appended: Notify,
     /// How many connections have a command that waits, or replies that are not sent yet.
     pub busy_connections: Cell<usize>,
 }
@@ -95,6 +97,7 @@ impl ShardHandle {
             tls,
             end_of_iteration: Notify::new(),
             progress: Notify::new(),
+            appended: Notify::new(),
             busy_connections: Cell::new(0),
         }
     }
@@ -190,21 +193,22 @@ impl ShardHandle {
 
     /// Waits until a session's reply may be sent, because the log has released all that it
     /// reflects.
-    pub async fn await_release(&self, session: &Session) -> io::Result<()> {
-        let state = || self.shard.borrow().reply_state(session);
-        if state() == ReplyState::Released && session.client.confirmation.is_none() {
+    pub async fn await_release(&self, session: &mut Session) -> io::Result<()> {
+        let mut state = self.shard.borrow().release_replies(session);
+        if state == ReplyState::Released && session.client.confirmation.is_none() {
             self.sync_scheduler.note_reader();
         }
         loop {
-            match state() {
+            match state {
                 ReplyState::Released => return Ok(()),
                 ReplyState::Held => self.progress.notified().await,
                 ReplyState::Lost => {
                     return Err(io::Error::other(
-                        "the log failed before the reply could be sent",
+                        "the reply reflects a write that the log or the group may not keep",
                     ));
                 }
             }
+            state = self.shard.borrow().release_replies(session);
         }
     }
 }

@@ -24,6 +24,10 @@ pub struct ShardContext {
     started_at_seconds: u64,
     now_micros: u64,
     has_unstalled_requests: bool,
+    incarnation: Option<u32>,
+    /// The last record that replies could reflect when the previous incarnation ended, if they could
+    /// be sent at all.
+    released_before: Option<u64>,
 }
 
 /// The settings and users from before a transaction that may run `CONFIG SET`.
@@ -52,6 +56,8 @@ impl ShardContext {
             process,
             sync_histograms: SyncHistograms::new(index),
             has_unstalled_requests: false,
+            incarnation: None,
+            released_before: None,
         };
         context.share_buffer_limit();
         context
@@ -98,10 +104,7 @@ impl ShardContext {
     }
 
     pub fn run_id(&self) -> &str {
-        self.server
-            .run_id
-            .get()
-            .expect("the first shard to start has set it")
+        self.server.run_id()
     }
 
     /// Returns the Unix time at which the shard began to serve.
@@ -139,8 +142,25 @@ impl ShardContext {
         }
     }
 
-    pub fn lease_remaining_ms(&self) -> u64 {
-        self.server.lease.remaining_ms(self.elapsed_ms())
+    /// Returns a number that rises when a managed shard ceases to be a primary or replaces its log.
+    /// A reply that was still waiting then must not be sent. This is `None` on other shards.
+    #[inline]
+    pub fn incarnation(&self) -> Option<u32> {
+        self.incarnation
+    }
+
+    pub(super) fn begin_incarnation(&mut self, released: Option<u64>) {
+        self.incarnation = Some(self.incarnation.map_or(0, |last| last + 1));
+        self.released_before = released;
+    }
+
+    /// Returns whether a reply that reflects record `sequence` of an earlier incarnation could have
+    /// been sent when that ended.
+    pub(super) fn was_released(&self, incarnation: Option<u32>, sequence: u64) -> bool {
+        incarnation.map(|earlier| earlier + 1) == self.incarnation
+            && self
+                .released_before
+                .is_some_and(|released| sequence <= released)
     }
 
     /// Returns a client's line in `CLIENT LIST`.

@@ -4,6 +4,7 @@
 use serde::Serialize;
 
 use super::clients::Wait;
+use super::exec::check_can_be_shown;
 use super::state::Control;
 use crate::cluster::LINK_VERSION;
 use crate::commands::{Args, CommandError, Result};
@@ -45,14 +46,17 @@ impl Control<'_> {
         Ok(is_published)
     }
 
-    /// Returns the record that the command passed when it first ran, once that is synced. On `None`
+    /// Returns the record that the command passed when it first ran, once that is synced and, in a managed
+    /// group, committed. On `None`
     /// the command must return without a reply, and is run again later.
     pub fn await_sync(&mut self, sequence: u64) -> Result<Option<u64>> {
         let sequence = match self.client.waiting.take() {
             Some(Wait::Sync(sequence)) => sequence,
             _ => sequence,
         };
-        let is_synced = self.shard.db.log_mut().poll_sync(sequence)?;
+        check_can_be_shown(self.shard, sequence)?;
+        let is_synced =
+            self.shard.db.log_mut().poll_sync(sequence)? && self.shard.log().is_committed(sequence);
         self.client.waiting = (!is_synced).then_some(Wait::Sync(sequence));
         Ok(is_synced.then_some(sequence))
     }

@@ -43,8 +43,11 @@ impl Shard {
     ) -> Option<Session> {
         self.update_users();
         let followers = self.log().follower_count();
-        self.sessions
-            .open(&mut self.context, followers, address, local_address)
+        let mut session =
+            self.sessions
+                .open(&mut self.context, followers, address, local_address)?;
+        session.client.expects_primary = self.role.takes_writes();
+        Some(session)
     }
 
     /// Lists a new session for `CLIENT LIST` and the like. Its connection handle must be set by now.
@@ -102,7 +105,17 @@ impl Shard {
     /// Whether the session's replies may be sent.
     #[inline]
     pub fn reply_state(&self, session: &Session) -> ReplyState {
-        self.log().reply_state(session.depends_on)
+        exec::reply_state(self, session)
+    }
+
+    /// Returns `reply_state`. After `Released`, the caller must send all of the session's replies.
+    #[inline]
+    pub fn release_replies(&self, session: &mut Session) -> ReplyState {
+        let state = self.reply_state(session);
+        if state == ReplyState::Released {
+            session.hold = Default::default();
+        }
+        state
     }
 
     /// Returns whether no reply of the session waits for replicas any longer. Replies that have
@@ -158,7 +171,14 @@ impl Shard {
             exec::serve_blocked(self);
         }
         let data_bytes = self.charged_bytes();
-        let has_progressed = self.db.flush(self.context.elapsed_ms(), data_bytes, start);
+        let now_ms = self.context.elapsed_ms();
+        self.role.advance_clock(now_ms);
+        if self.role.takes_writes() && self.role.waits_for_replicas() {
+            self.db.log_mut().sync_now();
+        }
+        let has_progressed = self.db.flush(now_ms, data_bytes, start) | self.update_commit_point();
+        self.role
+            .publish_health(now_ms, self.db.log(), &self.context);
         self.publish_definitions();
         self.publish_progress();
         let has_unstalled = self.context.take_unstalled_requests();
@@ -178,6 +198,7 @@ impl Shard {
             self.context.sync_histograms().observe(duration, records);
         }
         exec::advance_server_flush(self);
+        self.update_commit_point();
         self.publish_definitions();
         self.publish_progress();
     }

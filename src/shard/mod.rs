@@ -3,7 +3,7 @@
 //! Everything here is synchronous, and tokio or a simulator drives it. The driver passes requests
 //! to [`Shard::execute`], then calls [`Shard::end_iteration`] and runs the jobs that it gets on
 //! other threads. It passes their results to [`Shard::complete`], and sends a session's reply once
-//! [`Shard::reply_state`] allows it. With several shards, it also carries messages between them.
+//! [`Shard::release_replies`] allows it. With several shards, it also carries messages between them.
 //!
 //! The modules are listed from the bottom up. Each part of [`Shard`] keeps its state private, and
 //! `exec` combines the parts to run a request.
@@ -39,9 +39,9 @@ mod routes;
 
 mod state;
 
-mod control;
-
 mod exec;
+
+mod control;
 
 mod driver;
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::cluster::{ClusterMap, RoleChange, RoleChangeOutcome};
+use crate::cluster::ClusterMap;
 use crate::config::Config;
 
 /// The services that only the server's process can provide. Errors are sentences for a client.
@@ -20,9 +20,6 @@ pub trait Process {
     fn read_file(&self, path: &Path) -> Result<String, String>;
 
     fn replace_file(&self, path: &Path, text: &str) -> Result<(), String>;
-
-    /// Queues a change of the server's role. Returns `None` if too many are waiting already.
-    fn request_role_change(&self, change: RoleChange) -> Option<RoleChangeOutcome>;
 
     /// Has the cluster's map written to the data directory in the background.
     fn store_map(&self, map: Arc<ClusterMap>);

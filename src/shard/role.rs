@@ -1,36 +1,77 @@
-//! The server's role in replication decides whether a shard takes writes.
+//! The server's role in replication decides whether a shard takes writes, and in a managed group
+//! also what it may show.
 //!
 //! The `replication` module changes the role and runs the links. The request path only reads the
 //! state that is kept here.
 
 use super::context::ShardContext;
-use crate::cluster::{ReplicaSet, ReplicationStatus, Role, RoleState};
+use super::db::ShardLog;
+use crate::cluster::{
+    Acknowledgement, Availability, AwakeClock, CommitRules, OutageTimer, Quorum, QuorumHealth,
+    ReplicaSet, ReplicationStatus, Role, RoleState, ShardHealth,
+};
 use crate::commands::CommandError;
 
-const READ_ONLY: CommandError =
+pub(super) const READ_ONLY: CommandError =
     CommandError::fixed("READONLY You can't write against a read only replica.");
-const LEASE_EXPIRED: CommandError = CommandError::fixed(
-    "NOREPLICAS Primary lease expired: no majority of coordinators has renewed it.",
-);
 const TOO_FEW_REPLICAS: CommandError =
     CommandError::fixed("NOREPLICAS Not enough good replicas to write.");
+
+/// Commands wait this long for replicas that are not linked, as they are not just after a promotion.
+const GRACE_MS: u64 = 1000;
+/// In a group of two, commands wait until the primary has had the time to drop its replica.
+const GRACE_MS_ALONE: u64 = 4000;
+/// A switchover holds commands for no longer than this.
+const DRAIN_MS_MAX: u64 = 2000;
+const HEALTH_INTERVAL_MS: u64 = 20;
 
 /// One shard's view of its role, and of the replicas or the primary at the other end.
 pub struct ShardRole {
     state: RoleState,
     replicas: ReplicaSet,
-    /// When the primary last sent something, on the monotonic clock.
-    primary_heard_ms: Option<u64>,
+    /// This is set on the primary of a managed group.
+    quorum: Option<Box<Quorum>>,
+    /// The version of the shared quorum settings that `quorum` has.
+    quorum_version: Option<u64>,
+    /// When the primary last sent something, on the monotonic clock and on the awake clock.
+    primary_heard_ms: Option<(u64, u64)>,
+    /// Whether a primary has told this replica its commit point, since its data was loaded and since
+    /// it was last a primary itself.
+    knows_commit_point: bool,
+    /// When this replica last renewed a primary's lease, or else when the shard started.
+    promised_ms: u64,
     demotions: u32,
+    awake: AwakeClock,
+    outage: OutageTimer,
+    availability: Availability,
+    /// Until when a switchover holds commands, on the awake clock.
+    drain_until_ms: u64,
+    /// The commit point when the outage timer last looked at it.
+    observed_committed: u64,
+    /// The last synced record, and since when a sync has been running without raising it.
+    sync_wait: Option<(u64, u64)>,
+    next_health_ms: u64,
 }
 
+/// These methods describe the role.
 impl ShardRole {
-    pub(super) fn new(state: RoleState) -> Self {
+    pub(super) fn new(state: RoleState, now_ms: u64) -> Self {
         Self {
             state,
             replicas: ReplicaSet::default(),
+            quorum: None,
+            quorum_version: None,
             primary_heard_ms: None,
+            knows_commit_point: false,
+            promised_ms: now_ms,
             demotions: 0,
+            awake: AwakeClock::default(),
+            outage: OutageTimer::default(),
+            availability: Availability::Available,
+            drain_until_ms: 0,
+            observed_committed: 0,
+            sync_wait: None,
+            next_health_ms: 0,
         }
     }
 
@@ -44,17 +85,14 @@ impl ShardRole {
         self.state.role.takes_writes()
     }
 
+    #[inline]
+    pub fn is_managed(&self) -> bool {
+        self.state.is_managed
+    }
+
     /// Returns how often the shard has ceased to be a primary.
     pub fn demotions(&self) -> u32 {
         self.demotions
-    }
-
-    /// Returns whether the new state ends the shard's time as a primary.
-    pub(super) fn set_state(&mut self, state: RoleState) -> bool {
-        let is_demoted = self.takes_writes() && !state.role.takes_writes();
-        self.demotions += u32::from(is_demoted);
-        self.state = state;
-        is_demoted
     }
 
     pub fn replicas(&self) -> &ReplicaSet {
@@ -65,30 +103,67 @@ impl ShardRole {
         &mut self.replicas
     }
 
-    /// Notes that the replica on `link` has record `sequence` on disk. Returns false if that
-    /// replica has opened a newer link.
-    pub fn confirm(&mut self, link: u64, sequence: u64, context: &ShardContext) -> bool {
-        let is_current = self.replicas.confirm(link, sequence, context.elapsed_ms());
-        if self.state.role == Role::Primary {
-            let needed = context.config().min_replicas_to_write.max(1);
-            self.replicas.advance_committed(needed);
+    /// Returns the group's commit rules, once the server has had an assignment.
+    #[inline]
+    pub fn rules(&self) -> Option<&CommitRules> {
+        match &self.quorum {
+            Some(quorum) => Some(quorum.rules()),
+            None => Some(&self.state.assignment.as_ref()?.rules),
         }
-        is_current
     }
 
-    /// Notes a message from the primary, which says that its replicas have confirmed `committed`.
-    pub fn note_primary_message(&mut self, committed: u64, context: &ShardContext) {
-        self.primary_heard_ms = Some(context.elapsed_ms());
-        self.replicas.adopt_committed(committed);
+    /// Returns whether the shard shows only what enough members of its group have on disk.
+    #[inline]
+    pub fn waits_for_replicas(&self) -> bool {
+        self.is_managed() && self.rules().is_none_or(|rules| rules.waits_for_replicas)
     }
 
-    pub fn forget_primary(&mut self) {
-        self.primary_heard_ms = None;
+    /// Returns the last record that the group lets this shard show.
+    pub(super) fn commit_point(&self) -> u64 {
+        if !self.waits_for_replicas() {
+            return u64::MAX;
+        }
+        let granted = self.quorum.as_deref().map_or(0, Quorum::granted_sequence);
+        self.replicas.committed().max(granted)
+    }
+
+    #[inline]
+    pub(super) fn availability(&self) -> Availability {
+        self.availability
+    }
+
+    #[inline]
+    pub(super) fn is_draining(&self) -> bool {
+        self.state.is_draining && self.awake.ms() < self.drain_until_ms
+    }
+
+    pub(super) fn knows_commit_point(&self) -> bool {
+        self.knows_commit_point
+    }
+
+    /// Returns the quorum, if this is a primary that may serve only under a lease.
+    #[inline]
+    fn leased_quorum(&self, context: &ShardContext) -> Option<&Quorum> {
+        let uses_lease =
+            |quorum: &&Quorum| quorum.rules().lease_ms > 0 && context.config().primary_lease;
+        self.quorum.as_deref().filter(uses_lease)
+    }
+
+    /// Returns whether this is a primary that may have been replaced. It reads the clock.
+    #[inline]
+    pub(super) fn lacks_lease(&self, context: &ShardContext) -> bool {
+        self.leased_quorum(context)
+            .is_some_and(|quorum| context.elapsed_ms() >= quorum.lease_until_ms())
     }
 
     /// Returns the error for writes, if the shard may make no record of its own just now.
+    /// `skips_replicas` is set for a client that has opted out of waiting for replicas.
     #[inline]
-    pub(super) fn write_block(&self, context: &ShardContext) -> Option<CommandError> {
+    pub(super) fn write_block(
+        &self,
+        context: &ShardContext,
+        skips_replicas: bool,
+    ) -> Option<CommandError> {
         let config = context.config();
         let has_too_few_replicas = || {
             let lag_ms = config.min_replicas_max_lag * 1000;
@@ -96,24 +171,196 @@ impl ShardRole {
             self.replicas.heard_since(since_ms) < config.min_replicas_to_write
         };
         if !self.takes_writes() {
-            Some(READ_ONLY)
-        } else if config.primary_lease && context.lease_remaining_ms() == 0 {
-            Some(LEASE_EXPIRED)
-        } else if config.min_replicas_to_write > 0 && has_too_few_replicas() {
-            Some(TOO_FEW_REPLICAS)
-        } else {
-            None
+            return Some(READ_ONLY);
         }
+        let cannot_commit = self.availability >= Availability::Refusing
+            && self.waits_for_replicas()
+            && !skips_replicas;
+        (cannot_commit || config.min_replicas_to_write > 0 && has_too_few_replicas())
+            .then_some(TOO_FEW_REPLICAS)
     }
 
     pub fn status(&self, context: &ShardContext) -> ReplicationStatus {
         let now_ms = context.elapsed_ms();
+        // A primary that commits alone cannot be replaced, so its lease has no end.
+        let remaining_ms = |quorum: &Quorum| {
+            let remaining_ms = quorum.lease_until_ms().saturating_sub(now_ms);
+            remaining_ms.min(quorum.rules().lease_ms)
+        };
         ReplicationStatus {
             role_state: self.state.clone(),
             replicas: self.replicas.status(now_ms),
             committed: self.replicas.committed(),
-            lease_remaining_ms: context.lease_remaining_ms(),
-            silent_ms: self.primary_heard_ms.map(|heard_ms| now_ms - heard_ms),
+            lease_remaining_ms: self.leased_quorum(context).map(remaining_ms),
+            silent_ms: self.primary_heard_ms.map(|(heard_ms, _)| now_ms - heard_ms),
+        }
+    }
+}
+
+/// These methods take what the supervisor, the links and the log report. `Shard::update_commit_point`
+/// must follow them.
+impl ShardRole {
+    /// Takes a new state on a shard whose log ends with record `last`. Returns whether that ends the
+    /// shard's time as a primary.
+    pub(super) fn set_state(&mut self, state: RoleState, last: u64) -> bool {
+        let is_demoted = self.takes_writes() && !state.role.takes_writes();
+        self.demotions += u32::from(is_demoted);
+        self.knows_commit_point &= !is_demoted;
+        if state.is_draining && !self.state.is_draining {
+            self.drain_until_ms = self.awake.ms() + DRAIN_MS_MAX;
+        }
+        if state.is_managed
+            && (state.epoch(), &state.role) != (self.state.epoch(), &self.state.role)
+        {
+            self.replicas.disconnect_all();
+            // Before the first assignment, any replica's confirmation has counted as a commit.
+            self.replicas
+                .limit_committed(if self.is_managed() { last } else { 0 });
+            let assignment = state
+                .assignment
+                .as_ref()
+                .filter(|_| state.role == Role::Primary);
+            self.quorum = assignment.map(|assignment| Box::new(Quorum::new(assignment, last)));
+            self.quorum_version = None;
+            self.outage = OutageTimer::default();
+        }
+        self.state = state;
+        self.next_health_ms = 0;
+        is_demoted
+    }
+
+    /// Forgets all that refers to the records of a log that is being replaced.
+    pub(super) fn forget_log(&mut self) {
+        self.replicas = ReplicaSet::default();
+        self.knows_commit_point = false;
+    }
+
+    /// Notes an acknowledgement from the replica on `link`. Returns false if that replica has
+    /// opened a newer link.
+    pub(super) fn confirm(
+        &mut self,
+        link: u64,
+        synced: u64,
+        probe_ms: Option<u64>,
+        log: &ShardLog,
+        context: &ShardContext,
+    ) -> bool {
+        let ack = Acknowledgement {
+            synced,
+            probe_ms,
+            last: log.last_sequence(),
+            now_ms: context.elapsed_ms(),
+            awake_ms: self.awake.ms(),
+        };
+        let is_current = self.replicas.confirm(link, &ack);
+        if self.state.role == Role::Primary && !self.is_managed() {
+            let needed = context.config().min_replicas_to_write.max(1);
+            self.replicas.advance_committed(needed);
+        }
+        is_current
+    }
+
+    /// Notes a message from the primary, with its commit point if the message has one.
+    pub(super) fn note_primary_message(&mut self, committed: Option<u64>, now_ms: u64) {
+        self.primary_heard_ms = Some((now_ms, self.awake.ms()));
+        if let Some(committed) = committed {
+            self.replicas.raise_committed(committed);
+            self.knows_commit_point = true;
+        }
+    }
+
+    /// Notes that this replica is about to renew its primary's lease.
+    pub fn note_promise(&mut self, now_ms: u64) {
+        self.promised_ms = now_ms;
+    }
+
+    pub fn forget_primary(&mut self) {
+        self.primary_heard_ms = None;
+    }
+
+    pub(super) fn note_internal_record(&mut self, sequence: u64) {
+        if let Some(quorum) = &mut self.quorum {
+            quorum.note_internal_record(sequence);
+        }
+    }
+
+    /// Brings a managed shard's commit point, lease and availability up to date.
+    pub(super) fn advance(&mut self, log: &ShardLog, context: &ShardContext) {
+        let awake_ms = self.awake.ms();
+        let is_reachable = match &mut self.quorum {
+            Some(quorum) => {
+                let shared = &context.server().member;
+                let version = Some(shared.quorum_version());
+                if std::mem::replace(&mut self.quorum_version, version) != version
+                    && let Some(config) = &shared.lock().quorum
+                    && config.epoch == self.state.epoch()
+                {
+                    quorum.configure(config, self.replicas.committed());
+                    self.next_health_ms = 0;
+                }
+                quorum.advance(&mut self.replicas, log.synced_sequence());
+                quorum.check_reachable(&self.replicas, awake_ms)
+            }
+            None => {
+                self.primary_heard_ms
+                    .zip(self.rules())
+                    .is_some_and(|((_, heard_ms), rules)| {
+                        awake_ms - heard_ms < rules.replica_timeout_ms()
+                    })
+            }
+        };
+        let committed = self.commit_point();
+        let has_committed = std::mem::replace(&mut self.observed_committed, committed) != committed;
+        let is_progressing =
+            has_committed || committed >= log.last_sequence() && !self.lacks_lease(context);
+        self.outage.observe(awake_ms, is_reachable, is_progressing);
+        let may_run_alone = self
+            .quorum
+            .as_ref()
+            .is_some_and(|it| it.rules().may_run_alone);
+        let grace_ms = if may_run_alone {
+            GRACE_MS_ALONE
+        } else {
+            GRACE_MS
+        };
+        self.availability = self.outage.availability(awake_ms, grace_ms);
+    }
+
+    #[inline]
+    pub(super) fn advance_clock(&mut self, now_ms: u64) {
+        self.awake.advance(now_ms);
+    }
+
+    /// Tells the links to coordinators how the shard is, if that is due.
+    #[inline]
+    pub(super) fn publish_health(&mut self, now_ms: u64, log: &ShardLog, context: &ShardContext) {
+        if now_ms >= self.next_health_ms {
+            self.next_health_ms = now_ms + HEALTH_INTERVAL_MS;
+            let health = self.health(now_ms, log, context);
+            context.server().member.lock().health[context.index()] = health;
+        }
+    }
+
+    fn health(&mut self, now_ms: u64, log: &ShardLog, context: &ShardContext) -> ShardHealth {
+        let awake_ms = self.awake.ms();
+        let synced = log.synced_sequence();
+        let earlier_wait = self.sync_wait.filter(|(earlier, _)| *earlier == synced);
+        self.sync_wait = log
+            .is_syncing()
+            .then(|| earlier_wait.unwrap_or((synced, awake_ms)));
+        let unreachable_ms = self.outage.unreachable_ms(awake_ms);
+        ShardHealth {
+            heartbeat_ms: now_ms,
+            sync_wait_ms: self
+                .sync_wait
+                .map_or(0, |(_, since_ms)| awake_ms - since_ms),
+            promised_ms: self.promised_ms,
+            script_time_limit_ms: context.config().script_max_time_ms,
+            quorum: self.quorum.as_mut().map(|quorum| QuorumHealth {
+                unreachable_ms,
+                is_stalled: unreachable_ms.is_none() && self.availability >= Availability::Refusing,
+                ..quorum.health(&self.replicas, synced, awake_ms)
+            }),
         }
     }
 }

@@ -136,6 +136,11 @@ impl Routes {
     pub(super) fn set_map(&mut self, context: &ShardContext, map: Arc<ClusterMap>) {
         let version = map.identity.map_or(0, |_| map.version);
         context.status().agreed_version.store(version, SeqCst);
+        *context
+            .status()
+            .map_version
+            .lock()
+            .expect("no holder panics") = Some((map.identity, map.version));
         // A stored map is trusted at the next start, so every shard must have accepted it.
         if context.server().agreed_version() >= version {
             context.process().store_map(map.clone());

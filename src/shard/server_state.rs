@@ -3,13 +3,13 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::clients::{ClientInfo, ClientRegistry, SlowLog};
 use super::flush_progress::{FlushProgress, FlushState};
 use super::shared_definitions::SharedDefinitions;
 use crate::acl::{Denials, SharedUsers, Users};
-use crate::cluster::{MigrationRegistry, PrimaryLease, SharedOwnership};
+use crate::cluster::{MigrationRegistry, RoleChangeQueue, SharedMemberState, SharedOwnership};
 use crate::pubsub::SharedBroker;
 use crate::resp::BufferBudget;
 use crate::script::{KillSwitch, SharedScripts};
@@ -33,7 +33,8 @@ pub struct ServerState {
     /// The size of the published messages that are on their way between shards.
     pub relayed_bytes: CachePadded<AtomicUsize>,
     pub buffer_budget: Arc<BufferBudget>,
-    pub lease: CachePadded<PrimaryLease>,
+    pub member: CachePadded<SharedMemberState>,
+    pub role_changes: RoleChangeQueue,
     pub ownership: CachePadded<SharedOwnership>,
     pub migrations: CachePadded<MigrationRegistry>,
     pub flushes: FlushProgress,
@@ -71,6 +72,10 @@ pub struct ShardStatus {
     pub last_migration_id: AtomicU64,
     /// Whether such a migration has frozen or imported its slots, and awaits the coordinators.
     pub has_undecided_migration: AtomicBool,
+    /// The identity and the version of the shard's map, if it has one.
+    pub map_version: Mutex<Option<(Option<u64>, u64)>>,
+    /// The kernel's id of the shard's thread.
+    pub thread_id: OnceLock<i32>,
     pub clients: ClientRegistry,
 }
 
@@ -104,13 +109,20 @@ impl ServerState {
             session_count: Default::default(),
             relayed_bytes: Default::default(),
             buffer_budget: Default::default(),
-            lease: Default::default(),
+            member: CachePadded(SharedMemberState::new(shards)),
+            role_changes: RoleChangeQueue::default(),
             ownership: CachePadded(SharedOwnership::new(shards, ownership)),
             migrations: CachePadded(MigrationRegistry::new(shards)),
             flushes,
             shards: (0..shards).map(|_| CachePadded::default()).collect(),
             is_locked: false.into(),
         }
+    }
+
+    pub fn run_id(&self) -> &str {
+        self.run_id
+            .get()
+            .expect("the first shard to start has set it")
     }
 
     /// Returns the shard to whose port a client is connected, which its id encodes.

@@ -166,9 +166,7 @@ impl RecoveredShard {
             .routes
             .rebuild(&mut shard.context, shard.db.keyspace());
         follow_functions(&mut shard);
-        shard.update_write_block();
-        shard.check_for_unfinished_flush();
-        shard.publish_progress();
+        shard.set_role_state(shard.role.state().clone());
         shard
     }
 }

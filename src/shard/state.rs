@@ -15,7 +15,7 @@ use super::role::ShardRole;
 use super::routes::Routes;
 use super::server_state::ServerState;
 use super::sessions::{BufferLimiter, Sessions};
-use crate::cluster::{ClusterMap, ReplicaSet, RoleState};
+use crate::cluster::{ClusterMap, RoleState};
 use crate::commands::{Args, Command, CommandTable, ControlId, Family, PendingRecord, Result};
 use crate::config::Config;
 use crate::log;
@@ -162,6 +162,7 @@ impl Shard {
         commands: &'static Commands,
         rng: fastrand::Rng,
     ) -> Self {
+        let role = ShardRole::new(role, context.elapsed_ms());
         Self {
             exec: ExecState {
                 commands,
@@ -182,7 +183,7 @@ impl Shard {
             observers: Observers::default(),
             sessions: Sessions::default(),
             buffer_limiter: BufferLimiter::default(),
-            role: ShardRole::new(role),
+            role,
             reloads: 0,
         }
     }
@@ -203,7 +204,10 @@ impl Shard {
         }
         self.read_clock();
         let committed = self.commit(Origin::Internal(Logging::Deferrable), encoded.bytes());
-        committed.unwrap_or_else(|_| unreachable!("a deferrable write is never refused"))
+        let sequence =
+            committed.unwrap_or_else(|_| unreachable!("a deferrable write is never refused"));
+        self.role.note_internal_record(sequence);
+        sequence
     }
 
     /// Brings the routes in line with an edit of slot ownership that record `sequence` holds.
@@ -261,7 +265,7 @@ impl Shard {
     #[inline]
     pub(super) fn update_write_block(&mut self) {
         self.db
-            .set_write_block(self.role.write_block(&self.context));
+            .set_write_block(self.role.write_block(&self.context, false));
     }
 
     /// Takes the server's new role. A shard that ceases to be a primary ends all blocked commands.
@@ -269,12 +273,61 @@ impl Shard {
         if self.needs_reload() && state.loading_since_ms.is_none() {
             state.loading_since_ms = Some(self.context.elapsed_ms());
         }
-        if self.role.set_state(state) {
-            self.server().lease.release();
+        let released = self.released_just_now();
+        let is_demoted = self.role.set_state(state, self.log().last_sequence());
+        if is_demoted {
             self.observers.blocked.unblock_all();
         }
+        if self.role.is_managed() && (is_demoted || self.context.incarnation().is_none()) {
+            self.context.begin_incarnation(released);
+        }
+        self.update_commit_point();
         self.update_write_block();
         self.check_for_unfinished_flush();
+        self.publish_progress();
+        self.role
+            .publish_health(self.context.elapsed_ms(), self.db.log(), &self.context);
+    }
+
+    /// Returns the last record that a reply could reflect if it left now, or `None` if none could.
+    fn released_just_now(&self) -> Option<u64> {
+        (!self.role.lacks_lease(&self.context)).then(|| self.log().released())
+    }
+
+    /// Brings the commit point of a managed shard up to date. Returns whether it has moved, or the
+    /// shard's availability has changed.
+    #[inline]
+    pub(super) fn update_commit_point(&mut self) -> bool {
+        if !self.role.is_managed() {
+            return false;
+        }
+        let availability = self.role.availability();
+        self.role.advance(self.db.log(), &self.context);
+        let has_moved = self.db.log_mut().set_commit_point(self.role.commit_point());
+        let has_changed = self.role.availability() != availability;
+        if has_changed {
+            self.update_write_block();
+        }
+        self.publish_definitions();
+        has_moved || has_changed
+    }
+
+    /// Notes that the replica on `link` has record `synced` on disk, and has received the lease
+    /// probe that was sent at `probe_ms`. Returns false if that replica has opened a newer link.
+    pub fn confirm(&mut self, link: u64, synced: u64, probe_ms: Option<u64>) -> bool {
+        let is_current = self
+            .role
+            .confirm(link, synced, probe_ms, self.db.log(), &self.context);
+        self.update_commit_point();
+        is_current
+    }
+
+    /// Notes a message from the primary, with its commit point if the message has one. Returns
+    /// whether held replies should look again.
+    pub fn note_primary_message(&mut self, committed: Option<u64>) -> bool {
+        self.role
+            .note_primary_message(committed, self.context.elapsed_ms());
+        self.update_commit_point()
     }
 
     /// Makes sure that a new primary serves no data before it has completed an interrupted flush.
@@ -302,7 +355,12 @@ impl Shard {
         self.reloads += 1;
         self.observers.blocked.unblock_all();
         self.observers.watches.invalidate(SlotRange::ALL);
-        *self.role.replicas_mut() = ReplicaSet::default();
+        self.observers
+            .drop_unreleased(self.log().released(), &self.context);
+        if self.role.is_managed() {
+            self.context.begin_incarnation(self.released_just_now());
+        }
+        self.role.forget_log();
         Some(self.db.unload())
     }
 
@@ -313,6 +371,7 @@ impl Shard {
         self.adopt_definitions();
         self.context.status().needs_reload.store(false, Release);
         self.routes.reset(&mut self.context, self.db.keyspace());
+        self.update_commit_point();
         self.update_write_block();
         self.publish_progress();
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::rig::{Rig, config};
 use super::sim_disk::SimDisk;
 use crate::clock::{Clock, TestClock};
-use crate::cluster::Role;
+use crate::cluster::{MemberId, Role};
 use crate::config::{Config, Durability};
 use crate::log::metadata::MetadataBlock;
 use crate::log::{self, DataDir, Generation, Lineage};
@@ -148,7 +148,7 @@ fn a_full_resync_leaves_the_old_data_or_the_new() {
                 )
                 .unwrap()
         );
-        let body = body(&sender.step(90, 0).unwrap());
+        let body = body(&sender.step(90, None, None).unwrap());
         let ToReplica::Records { records, .. } = codec::decode(&body).unwrap() else {
             panic!("they are no records");
         };
@@ -185,30 +185,38 @@ fn a_damaged_snapshot_is_not_installed() {
 }
 
 #[test]
-fn the_role_file_keeps_its_bytes() {
-    let number = 9;
-    let forks = vec![8];
-    let file = RoleFile {
+fn the_role_file_keeps_its_bytes_and_that_of_version_1_is_read() {
+    let lineage = Lineage {
+        identity: [7; 16],
+        generations: vec![Generation {
+            number: 9,
+            forks: vec![8],
+        }],
+    };
+    let mut file = RoleFile {
         role: Some(Role::Replica("h:1".parse().ok())),
         epoch: 5,
-        assigned: Some(Lineage {
-            identity: [7; 16],
-            generations: vec![Generation { number, forks }],
-        }),
+        assigned: Some(lineage),
         complete_at: vec![6],
-        is_in_sync: true,
+        is_managed: true,
+        member: Some(MemberId(4)),
+        has_peers: true,
     };
-    let bytes = file.encode_block();
-    let expected = [
+    let version_1 = [
         &b"\x01\x02\x01\x03h:1\x05\x01"[..],
         &[7; 16],
         &[1, 9, 1, 8, 1, 6, 1],
     ]
     .concat();
+    let bytes = file.encode_block();
+    assert_eq!(&bytes[..8], b"RUVIOROL");
     assert_eq!(
-        (&bytes[..8], &bytes[16..bytes.len() - 4]),
-        (&b"RUVIOROL"[..], &expected[..])
+        bytes[16..bytes.len() - 4],
+        [&version_1[..], &[1, 4, 1]].concat()
     );
+    file.member = None;
+    file.has_peers = false;
+    assert_eq!(RoleFile::decode_body(1, &version_1), Ok(file));
 }
 
 #[test]

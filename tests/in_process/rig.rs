@@ -10,7 +10,7 @@ use super::sim_disk::SimDisk;
 use crate::acl::Users;
 use crate::admin::commands;
 use crate::clock::TestClock;
-use crate::cluster::{ClusterMap, RoleChange, RoleChangeOutcome};
+use crate::cluster::ClusterMap;
 use crate::config::{Config, Durability};
 use crate::log::{self, SegmentJob, SyncJob};
 use crate::migration::recover_at_start;
@@ -53,10 +53,6 @@ pub struct Rig {
 struct StubProcess;
 
 impl Process for StubProcess {
-    fn request_role_change(&self, _: RoleChange) -> Option<RoleChangeOutcome> {
-        None
-    }
-
     fn store_map(&self, _: Arc<ClusterMap>) {}
 
     fn status(&self) -> ProcessStatus {

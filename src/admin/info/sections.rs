@@ -207,9 +207,22 @@ fn replication(lines: &mut Fields, status: &Status, cx: &Control) {
     lines.merged("replication_send_lag", Greatest, lags.max().unwrap_or(0));
     let is_fenced = matches!(role_state.role, Role::Replaced(_) | Role::Replica(None));
     lines.add("replication_fenced", u8::from(is_fenced));
-    let has_lease = cx.shard.config().primary_lease;
+    let has_lease = cx.shard.config().primary_lease
+        && cx
+            .shard
+            .role
+            .rules()
+            .is_some_and(|rules| rules.lease_ms > 0);
     lines.add("primary_lease", if has_lease { "on" } else { "off" });
-    lines.add("primary_lease_remaining_ms", replication.lease_remaining_ms);
+    lines.merged(
+        "primary_lease_remaining_ms",
+        Least,
+        replication.lease_remaining_ms.unwrap_or(0),
+    );
+    lines.add("replication_managed", u8::from(role_state.is_managed));
+    if let Some(member) = role_state.member() {
+        lines.add("replication_member_id", member);
+    }
     if let Some(error) = &role_state.last_error {
         lines.add("replication_error", error);
     }

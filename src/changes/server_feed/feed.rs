@@ -124,11 +124,20 @@ impl ServerFeed {
 
     /// Whether a step would get further, if each shard may be read up to its `deliverable` record.
     pub fn has_work(&self, deliverable: &[u64]) -> bool {
+        if self.awaits_snapshot_commit(deliverable) {
+            return self.start.is_some() || self.dir().is_retired();
+        }
         self.is_in_snapshot()
             || self.resync_reason.is_some()
             || self.dir().is_retired()
             || self.reached_flush().is_some()
             || (0..self.shards.len()).any(|shard| self.can_read(shard, deliverable))
+    }
+
+    /// Whether a snapshot that is still to be sent holds a record that may not be delivered yet.
+    fn awaits_snapshot_commit(&self, deliverable: &[u64]) -> bool {
+        let mut shards = self.shards.iter().zip(deliverable);
+        shards.any(|(at, last)| at.snapshot.is_some() && at.follower.sequence() > *last)
     }
 
     /// Whether the next step sends a part of a snapshot, which cannot be taken back and read again.
@@ -203,6 +212,9 @@ impl ServerFeed {
             out.begin_overcommit(0);
             resync(reason, out);
             self.has_ended = true;
+            return Ok(());
+        }
+        if self.awaits_snapshot_commit(deliverable) {
             return Ok(());
         }
         if let Some(at) = self.shards.iter_mut().find(|at| at.snapshot.is_some()) {

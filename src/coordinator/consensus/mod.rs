@@ -19,4 +19,4 @@ mod stored_v1;
 mod types;
 
 pub use self::node::{Consensus, ProposalError};
-pub use self::peer_client::{PeerClient, request_kind};
+pub use self::peer_client::request_kind;

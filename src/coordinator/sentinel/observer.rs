@@ -135,7 +135,9 @@ impl Coordinator {
 
     /// Returns when the member's latest report arrived.
     fn report_time(&self, name: &str, group: &Group, address: &Endpoint) -> Option<Instant> {
-        self.with_view(name, group, |view| Some(view.reports.get(address)?.1))
+        let age_ms =
+            self.with_controller(name, group, |controller| controller.report_age_ms(address))?;
+        Instant::now().checked_sub(Duration::from_millis(age_ms))
     }
 }
 

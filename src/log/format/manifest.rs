@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::file_kind::FileKind;
-use super::lineage::{Generation, Lineage};
+use super::lineage::{Generation, Lineage, kept_of, shared_between};
 use super::metadata::MetadataBlock;
 use super::shard_files::ShardFiles;
 use crate::log::disk::Disk;
@@ -101,21 +101,12 @@ impl Manifest {
     /// Returns the last record of `generation` that is still part of this history, or `None` if
     /// that generation is not in this history.
     pub fn kept_of(&self, generation: u64, shard: usize) -> Option<u64> {
-        let mut generations = self.generations.iter();
-        generations.find(|ours| ours.number == generation)?;
-        Some(generations.fold(u64::MAX, |kept, later| kept.min(later.forks[shard])))
+        kept_of(&self.generations, generation, shard)
     }
 
     /// Returns the last record that the two histories can have in common.
     pub fn shared_with(&self, other: &Self, shard: usize) -> Option<u64> {
-        let mut numbers = self.generations.iter().rev().map(|ours| ours.number);
-        numbers
-            .find_map(|number| {
-                Some(
-                    self.kept_of(number, shard)?
-                        .min(other.kept_of(number, shard)?),
-                )
-            })
+        shared_between(&self.generations, &other.generations, shard)
             .filter(|_| self.identity == other.identity)
     }
 

@@ -11,9 +11,8 @@ use crate::log::error::{IoContext, Result, StorageError};
 use crate::log::file_reader::{Access, FileReader, open_expected};
 use crate::record::codec;
 
-/// The format version that is written. Version 2 allows more than version 1 and changes no
-/// structure, so one decoder reads both, and a directory is upgraded by the first write of its
-/// manifest.
+/// The format version that is written. Version 2 allows more than version 1, and changes the
+/// structure of few blocks. A directory is upgraded by the first write of its manifest.
 pub const FORMAT_VERSION: u32 = 2;
 const VERSION_AT: u64 = 8;
 const BODY_LEN_AT: usize = 12;
@@ -26,6 +25,11 @@ pub trait MetadataBlock: Serialize + DeserializeOwned {
     const MAGIC: &[u8; 8];
     /// The type's name in errors. It completes "it is not a Ruvio ...".
     const NAME: &str;
+
+    /// Decodes a body of that format version. A type whose structure has changed overrides this.
+    fn decode_body(_version: u32, body: &[u8]) -> std::result::Result<Self, String> {
+        codec::decode_owning(body).map_err(|error| error.to_string())
+    }
 
     fn encode_block(&self) -> Vec<u8> {
         let mut bytes = [&Self::MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
@@ -75,8 +79,9 @@ pub trait MetadataBlock: Serialize + DeserializeOwned {
             )));
         }
         match word(VERSION_AT as usize).unwrap_or(0) {
-            1..=FORMAT_VERSION => codec::decode_owning(&bytes[HEAD_BYTES..end])
-                .map_err(|error| damaged(error.to_string())),
+            version @ 1..=FORMAT_VERSION => {
+                Self::decode_body(version, &bytes[HEAD_BYTES..end]).map_err(damaged)
+            }
             version => {
                 let reason = format!(
                     "has format version {version}, and this Ruvio reads versions 1 to {FORMAT_VERSION}. \

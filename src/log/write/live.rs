@@ -289,9 +289,13 @@ impl Log {
         self.is_writer_outdated = self.writer.is_some();
     }
 
+    /// Returns whether a sync has started and has not ended.
+    pub fn is_syncing(&self) -> bool {
+        !self.running_syncs.is_empty() && self.failure.is_none()
+    }
+
     pub fn has_running_jobs(&self) -> bool {
-        self.allocator.is_job_running()
-            || (!self.running_syncs.is_empty() && self.failure.is_none())
+        self.allocator.is_job_running() || self.is_syncing()
     }
 
     /// Moves on to a segment that has `room`, and returns whether such a segment was ready.
@@ -359,6 +363,10 @@ impl Log {
         let is_new_request = sequence > self.requested_sync;
         self.requested_sync = self.requested_sync.max(sequence);
         is_new_request
+    }
+
+    pub fn requested_sync(&self) -> u64 {
+        self.requested_sync
     }
 
     /// Writes what has been appended, and starts a sync if one is due.

@@ -23,5 +23,8 @@ pub fn poll_replicated(
         shard.db.log_mut().sync_now();
         return Ok(false);
     }
-    Ok(shard.role.replicas().holding(sequence) >= replicas)
+    let linked = shard.role.replicas();
+    // In a managed group, only the members of the in-sync set keep a record through a failover.
+    let is_committed = !shard.role.is_managed() || linked.committed() >= sequence;
+    Ok(is_committed && linked.holding(sequence) >= replicas)
 }

@@ -27,16 +27,16 @@ pub static COMMANDS: &[ControlCommand] = &[
         .on(Scope::Server)
         .acl_categories(&["blocking", "connection"])
         .about("Waits until replicas have this connection's writes on disk."),
-    ControlCommand::control("readonly", 1, role::accept_and_ignore)
+    ControlCommand::control("readonly", 1, role::readonly)
         .allowed(Allowed::WHILE_LOADING)
         .fast()
         .acl_categories(&["connection"])
-        .about("Changes nothing, since replicas always serve reads. Cluster clients send it."),
-    ControlCommand::control("readwrite", 1, role::accept_and_ignore)
+        .about("Lets the connection read from a replica of a cluster, instead of being sent to the primary."),
+    ControlCommand::control("readwrite", 1, role::readwrite)
         .allowed(Allowed::WHILE_LOADING)
         .fast()
         .acl_categories(&["connection"])
-        .about("Changes nothing. Cluster clients send it to undo READONLY."),
+        .about("Undoes READONLY."),
     ControlCommand::control("waitaof", 4, waits::waitaof)
         .on(Scope::Server)
         .acl_categories(&["blocking", "connection"])
@@ -54,13 +54,9 @@ pub static COMMANDS: &[ControlCommand] = &[
     ControlCommand::control("ruvio|report", 2, member::report)
         .allowed(Allowed::WHILE_LOADING)
         .with(Flags::ADMIN)
-        .about("Reports the server's role, history and log positions to a coordinator."),
-    ControlCommand::control("ruvio|assign", 3, member::assign)
+        .about("Returns the server's role, history and log positions, as coordinators see them."),
+    ControlCommand::control("ruvio|manage", 4, member::manage)
         .allowed(Allowed::WHILE_LOADING)
         .with(Flags::ADMIN.union(Flags::NO_MULTI))
-        .about("Accepts a role that a coordinator assigns."),
-    ControlCommand::control("ruvio|renew", 3, member::renew)
-        .allowed(Allowed::WHILE_LOADING)
-        .with(Flags::ADMIN.union(Flags::NO_MULTI))
-        .about("Accepts one coordinator's grant toward the primary's lease."),
+        .about("Turns a connection from a coordinator into a link for pings and assignments."),
 ];

@@ -10,15 +10,21 @@ use crate::resp::{Reply, ReplyReader, Request};
 use crate::shard::{Control, Wait};
 
 /// Passes a change of role to the supervisor, and returns the cell in which its outcome will appear.
-pub fn request_role_change(cx: &Control, change: RoleChange) -> Result<RoleChangeOutcome> {
-    let outcome = cx.shard.context.process().request_role_change(change);
+fn request_role_change(cx: &Control, change: RoleChange) -> Result<RoleChangeOutcome> {
+    let outcome = cx.shard.server().role_changes.push(change);
     outcome.ok_or(CommandError::fixed(
         "ERR too many changes of role are waiting",
     ))
 }
 
-/// Serves `READONLY` and `READWRITE`, which change nothing.
-pub fn accept_and_ignore(cx: &mut Control, _: Args) -> Result {
+pub fn readonly(cx: &mut Control, _: Args) -> Result {
+    cx.client.reads_from_replicas = true;
+    cx.reply.ok();
+    Ok(())
+}
+
+pub fn readwrite(cx: &mut Control, _: Args) -> Result {
+    cx.client.reads_from_replicas = false;
     cx.reply.ok();
     Ok(())
 }
@@ -60,6 +66,8 @@ pub fn replicaof(cx: &mut Control, mut args: Args) -> Result {
     };
     args.finish()?;
     if await_role_change(cx, change)? {
+        // The client has given the order, and so knows what the server now is.
+        cx.client.expects_primary = false;
         cx.reply.ok();
     }
     Ok(())

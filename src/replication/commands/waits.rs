@@ -85,7 +85,7 @@ fn await_replicas(
     if is_satisfied || !cx.may_wait || now_ms > until_ms {
         return Ok(Some(replicas));
     }
-    // Replicas are sent only synced records, so the wait begins by requesting a sync.
+    // Most replicas are sent only synced records, so the wait begins by requesting a sync.
     if cx.shard.role.state().role != Role::Off {
         cx.shard.db.log_mut().poll_sync(cx.client.last_write)?;
     }
@@ -111,6 +111,7 @@ pub fn client_durability(cx: &mut Control, mut args: Args) -> Result {
         let text = "ERR CLIENT DURABILITY needs replication on this server";
         return Err(CommandError::fixed(text));
     }
+    cx.client.skips_replicas = replicas == 0;
     cx.client.confirmation = (replicas > 0).then_some(ClientDurability {
         replicas,
         timeout_ms,

@@ -3,6 +3,6 @@
 mod link;
 mod senders;
 
-pub use self::link::serve_replica;
+pub use self::link::{LinkStep, ReplicaLink};
 #[cfg(test)]
 pub use self::senders::{LogSender, SnapshotSender};

@@ -43,7 +43,8 @@ impl LogSender {
     pub fn step(
         &mut self,
         synced: u64,
-        committed: u64,
+        committed: Option<u64>,
+        probe_ms: Option<u64>,
     ) -> std::result::Result<Vec<u8>, FollowError> {
         let mut records = Vec::new();
         self.0.read(synced, STEP_BYTES, |record| -> VisitResult {
@@ -51,7 +52,11 @@ impl LogSender {
             Ok(Ok(()))
         })?;
         let records = &records;
-        Ok(encode_frame(&ToReplica::Records { records, committed }))
+        Ok(encode_frame(&ToReplica::Records {
+            records,
+            committed,
+            probe_ms,
+        }))
     }
 }
 

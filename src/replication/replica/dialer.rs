@@ -2,34 +2,30 @@
 
 use std::io::{Error, Result};
 
-use tokio::task::spawn_blocking;
-
 use super::full_resync::FullResync;
+use crate::clock::Clock;
 use crate::config::{Config, Endpoint};
 use crate::log::{Lineage, LogPoint};
-use crate::net::link::{OutboundLink, unexpected_message};
-use crate::net::tls::Tls;
-use crate::replication::wire::{Handshake, ToPrimary, ToReplica};
+use crate::net::link::unexpected_message;
+use crate::replication::environment::{Environment, Link};
+use crate::replication::wire::{Handshake, Requester, ToPrimary, ToReplica};
 
 /// The dialer holds what a replica needs to open links to its primary, and makes the requests on
 /// them.
 #[derive(Clone)]
-pub struct PrimaryDialer {
+pub struct PrimaryDialer<E> {
+    pub environment: E,
     pub primary: Endpoint,
-    pub own_address: Endpoint,
+    pub requester: Requester,
     pub config: Config,
-    pub tls: Tls,
 }
 
-impl PrimaryDialer {
+impl<E: Environment> PrimaryDialer<E> {
     /// Opens a link to one shard of the primary, and checks that the two servers are compatible.
-    async fn handshake(&self, shard: usize) -> Result<(OutboundLink, Handshake)> {
+    async fn handshake(&self, shard: usize) -> Result<(E::Link, Handshake)> {
         let config = &self.config;
-        let name = format!("replica-{}", self.own_address);
-        let shards = config.shards.to_string();
         let address = self.primary.for_shard(shard, config.shards);
-        let tls = self.tls.clone();
-        let mut link = OutboundLink::open(&address, name, config, tls, "FOLLOW", &shards).await?;
+        let mut link = self.environment.dial(&address).await?;
         let ToReplica::Handshake(handshake) = link.next().await?.decode()? else {
             return Err(unexpected_message());
         };
@@ -52,7 +48,7 @@ impl PrimaryDialer {
     }
 
     /// Opens a link to every shard of the primary. Fails unless all report the same history.
-    pub async fn handshake_all(&self) -> Result<(Vec<OutboundLink>, Vec<Handshake>)> {
+    pub async fn handshake_all(&self) -> Result<(Vec<E::Link>, Vec<Handshake>)> {
         let mut links = Vec::new();
         let mut handshakes = Vec::<Handshake>::new();
         for shard in 0..self.config.shards {
@@ -69,14 +65,10 @@ impl PrimaryDialer {
 
     /// Requests the logs after `log_ends`. Returns `false` if one of the primary's logs has
     /// diverged from the local log.
-    pub async fn request_logs(
-        &self,
-        links: &mut [OutboundLink],
-        log_ends: &[LogPoint],
-    ) -> Result<bool> {
+    pub async fn request_logs(&self, links: &mut [E::Link], log_ends: &[LogPoint]) -> Result<bool> {
         for (link, &after) in links.iter_mut().zip(log_ends) {
-            let address = self.own_address.clone();
-            link.send(&ToPrimary::Log { after, address }).await?;
+            let from = self.requester.clone();
+            link.send(&ToPrimary::Log { after, from }).await?;
             match link.next().await?.decode()? {
                 ToReplica::Accepted => {}
                 ToReplica::Diverged => return Ok(false),
@@ -97,12 +89,11 @@ impl PrimaryDialer {
     ) -> Result<FullResync> {
         let (mut link, handshake) = self.handshake(shard).await?;
         check_lineage(&handshake, lineage)?;
-        let address = self.own_address.clone();
-        link.send(&ToPrimary::Snapshot { at_least, address })
-            .await?;
+        let from = self.requester.clone();
+        link.send(&ToPrimary::Snapshot { at_least, from }).await?;
         loop {
             let body = link.next().await?;
-            let store = move || {
+            let store = move |_: &dyn Clock| {
                 let (stored, has_ended) = match body.decode()? {
                     ToReplica::SnapshotPiece([]) => (Ok(()), false),
                     ToReplica::SnapshotPiece(piece) => (resync.add(piece), false),
@@ -112,7 +103,7 @@ impl PrimaryDialer {
                 };
                 stored.map(|()| (resync, has_ended)).map_err(Error::other)
             };
-            match spawn_blocking(store).await?? {
+            match self.environment.blocking(store).await?? {
                 (finished, true) => return Ok(finished),
                 (unfinished, false) => resync = unfinished,
             }

@@ -15,5 +15,5 @@ pub use self::apply::poll_log_end;
 pub use self::dialer::PrimaryDialer;
 pub use self::full_resync::FullResync;
 pub use self::plan::{FollowPlan, LocalLog, YieldPolicy};
-pub use self::receiver::receive;
+pub use self::receiver::{Receiver, ReceiverStep};
 pub use self::rewind::rewind;

@@ -1,91 +1,130 @@
-//! This is a replica's end of one shard's link. It hands the primary's records to the shard, which
-//! applies and logs them, and confirms them once they are synced.
+//! This is a replica's end of one shard's link, as a synchronous state machine. It hands the
+//! primary's records to the shard, which applies and logs them, and confirms them once they are synced.
 
-use std::convert::Infallible;
 use std::io::{Error, Result};
 
-use tokio::task::yield_now;
-use tokio::time::{Instant, sleep_until};
-
 use super::apply::apply_replicated;
-use crate::net::frame::encode_frame;
-use crate::net::link::{
-    FrameReader, HEARTBEAT_INTERVAL, OutboundLink, unexpected_message, write_frames,
-};
-use crate::net::tls::{SocketReader, SocketWriter};
+use crate::cluster::Role;
+use crate::net::link::{FrameBody, unexpected_message};
 use crate::record;
-use crate::replication::wire::{ToPrimary, ToReplica};
-use crate::runtime::ShardHandle;
-use crate::shard::WriteError;
+use crate::replication::wire::{ToPrimary, ToReplica, heartbeat_interval_ms};
+use crate::shard::{Shard, WriteError};
 
 /// After applying this many bytes, the receiver yields so that clients' reads can run.
 const OP_BYTES_PER_ITERATION: usize = 64 << 10;
 
-/// Receives and applies records until the link fails, and returns the failure.
-pub async fn receive(handle: &ShardHandle, mut link: OutboundLink) -> Error {
-    if let Err(error) = link.register_with_this_thread() {
-        return error;
-    }
-    let (frames, writer) = link.split();
-    let Err(error) = tokio::select! {
-        failed = apply_records(handle, frames) => failed,
-        failed = send_confirmations(handle, writer) => failed,
-    };
-    error
+/// How far `Receiver::apply` has got with a frame. The driver must then end the shard's iteration.
+#[derive(PartialEq)]
+pub enum ReceiverStep {
+    /// The frame is done. `has_committed` says whether it has moved the commit point.
+    Done { has_committed: bool },
+    /// The frame must be passed again, after other tasks have run.
+    Yielded,
+    /// The frame must be passed again, once the shard has made progress.
+    Blocked,
 }
 
-async fn apply_records(
-    handle: &ShardHandle,
-    mut frames: FrameReader<SocketReader>,
-) -> Result<Infallible> {
-    handle.with(|shard| shard.role.note_primary_message(0, &shard.context));
-    loop {
-        let body = frames.next().await?;
-        let (records, committed) = match body.decode()? {
-            ToReplica::Records { records, committed } => (records, committed),
+/// The state of a link on which the request for the log has been accepted.
+pub struct Receiver {
+    /// The role, the epoch and the number of reloads with which the link began.
+    role: Role,
+    epoch: u64,
+    reloads: u32,
+    /// How many records of the current frame have been applied.
+    applied: usize,
+    /// The last lease probe, until it has been sent back.
+    probe_ms: Option<u64>,
+    confirmed: Option<u64>,
+    next_heartbeat_ms: u64,
+}
+
+impl Receiver {
+    pub fn new(shard: &mut Shard) -> Self {
+        shard.note_primary_message(None);
+        Self {
+            role: shard.role.state().role.clone(),
+            epoch: shard.role.state().epoch(),
+            reloads: shard.reloads(),
+            applied: 0,
+            probe_ms: None,
+            confirmed: None,
+            next_heartbeat_ms: 0,
+        }
+    }
+
+    /// This is the fence: a shard whose role has changed takes and confirms nothing more.
+    fn check_unchanged(&self, shard: &Shard) -> Result<()> {
+        let state = shard.role.state();
+        if state.primary().is_none()
+            || (&state.role, state.epoch(), shard.reloads())
+                != (&self.role, self.epoch, self.reloads)
+        {
+            return Err(Error::other("this server's role has changed"));
+        }
+        Ok(())
+    }
+
+    /// Applies the records in a frame. After an error the link must be closed.
+    pub fn apply(&mut self, shard: &mut Shard, frame: &FrameBody) -> Result<ReceiverStep> {
+        self.check_unchanged(shard)?;
+        let (records, committed, probe_ms) = match frame.decode()? {
+            ToReplica::Records {
+                records,
+                committed,
+                probe_ms,
+            } => (records, committed, probe_ms),
             ToReplica::Refused(reason) => return Err(Error::other(reason)),
             ToReplica::Diverged => return Err(Error::other("its records are not this server's")),
             _ => return Err(unexpected_message()),
         };
-        let mut bytes_in_iteration = 0;
-        for record in record::records(records) {
-            let record = record.map_err(|error| Error::other(format!("it has sent {error}")))?;
-            while let Err(error) = handle.with(|shard| apply_replicated(shard, &record)) {
-                if let WriteError::Refused(error) = error {
-                    return Err(Error::other(error));
-                }
-                request_sync(handle);
-                handle.progress.notified().await;
-            }
-            bytes_in_iteration += record.ops.len();
-            if bytes_in_iteration >= OP_BYTES_PER_ITERATION {
-                bytes_in_iteration = 0;
-                request_sync(handle);
-                yield_now().await;
-            }
-        }
-        handle.with(|shard| shard.role.note_primary_message(committed, &shard.context));
-        request_sync(handle);
-    }
-}
-
-fn request_sync(handle: &ShardHandle) {
-    handle.with(|shard| shard.db.log_mut().sync_now());
-    handle.request_end_of_iteration();
-}
-
-async fn send_confirmations(handle: &ShardHandle, mut writer: SocketWriter) -> Result<Infallible> {
-    loop {
-        let synced = handle.shard.borrow().log().synced_sequence();
-        write_frames(&mut writer, &encode_frame(&ToPrimary::Synced(synced))).await?;
-        let has_more = async {
-            while handle.shard.borrow().log().synced_sequence() == synced {
-                handle.progress.notified().await;
+        self.probe_ms = self.probe_ms.max(probe_ms);
+        let step = match self.apply_records(shard, records)? {
+            Some(unfinished) => unfinished,
+            None => {
+                self.applied = 0;
+                let has_committed = shard.note_primary_message(committed);
+                ReceiverStep::Done { has_committed }
             }
         };
-        tokio::select! {
-            () = has_more => {}
-            () = sleep_until(Instant::now() + HEARTBEAT_INTERVAL) => {}
+        shard.db.log_mut().sync_now();
+        Ok(step)
+    }
+
+    fn apply_records(&mut self, shard: &mut Shard, records: &[u8]) -> Result<Option<ReceiverStep>> {
+        let mut bytes = 0;
+        for record in record::records(records).skip(self.applied) {
+            if bytes >= OP_BYTES_PER_ITERATION {
+                return Ok(Some(ReceiverStep::Yielded));
+            }
+            let record = record.map_err(|error| Error::other(format!("it has sent {error}")))?;
+            match apply_replicated(shard, &record) {
+                Ok(()) => {}
+                Err(WriteError::Backpressure) => return Ok(Some(ReceiverStep::Blocked)),
+                Err(WriteError::Refused(error)) => return Err(Error::other(error)),
+            }
+            self.applied += 1;
+            bytes += record.ops.len();
         }
+        Ok(None)
+    }
+
+    /// Returns an acknowledgement to send, if one is due. The driver calls this after `apply`, and
+    /// whenever the shard has made progress.
+    pub fn poll_ack(&mut self, shard: &mut Shard) -> Result<Option<ToPrimary>> {
+        self.check_unchanged(shard)?;
+        let sequence = shard.log().synced_sequence();
+        let now_ms = shard.context.elapsed_ms();
+        // A probe that has come with records goes back with their confirmation.
+        let is_probe_due = self.probe_ms.is_some() && sequence == shard.log().last_sequence();
+        if self.confirmed == Some(sequence) && !is_probe_due && now_ms < self.next_heartbeat_ms {
+            return Ok(None);
+        }
+        self.confirmed = Some(sequence);
+        self.next_heartbeat_ms = now_ms + heartbeat_interval_ms(shard.role.rules());
+        let probe_ms = self.probe_ms.take();
+        if probe_ms.is_some() {
+            shard.role.note_promise(now_ms);
+        }
+        Ok(Some(ToPrimary::Synced { sequence, probe_ms }))
     }
 }

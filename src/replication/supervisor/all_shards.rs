@@ -1,94 +1,44 @@
-//! The supervisor acts on all shards together, by sending tasks to their threads.
+//! The supervisor acts on all shards together, and on their data directory.
 
 use std::io::{Error, Result};
-use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
-use tokio::task::spawn_blocking;
-
-use crate::clock::{Clock, SystemClock};
+use crate::clock::Clock;
 use crate::cluster::RoleState;
 use crate::config::Config;
 use crate::log::{self, DataDir, Generation, LogPoint};
+use crate::migration::settle_interrupted;
+use crate::replication::environment::Environment;
 use crate::replication::replica::poll_log_end;
-use crate::runtime::{ShardHandle, ShardMessage, send_now};
 use crate::shard::{ServerState, Shard, reload};
 
 /// The supervisor's access to every shard and to their data directory.
-pub struct AllShards {
-    /// The handle of shard 0, on whose thread the supervisor runs.
-    pub first: Rc<ShardHandle>,
+pub struct AllShards<E> {
+    pub environment: E,
+    pub server: Arc<ServerState>,
     pub dir: Arc<DataDir>,
-    pub clock: SystemClock,
 }
 
-impl AllShards {
+impl<E: Environment> AllShards<E> {
     pub fn config(&self) -> Config {
-        self.first.shard.borrow().config().clone()
+        self.environment
+            .with_first_shard(|shard| shard.config().clone())
     }
 
-    pub fn server_state(&self) -> Arc<ServerState> {
-        self.first.shard.borrow().server().clone()
-    }
-
-    pub fn count(&self) -> usize {
-        self.first.outbox.senders.len()
-    }
-
-    /// Starts `work` on the thread of shard `index`, and returns a future for its result. Dropping
-    /// the future cancels the work.
-    pub fn start_on<T, W>(&self, index: usize, work: W) -> impl Future<Output = T> + use<T, W>
-    where
-        T: Send + 'static,
-        W: AsyncFnOnce(&ShardHandle) -> T + Send + 'static,
-    {
-        let (mut sender, result) = oneshot::channel();
-        let start = move |handle: &Rc<ShardHandle>| {
-            let handle = handle.clone();
-            tokio::task::spawn_local(async move {
-                tokio::select! {
-                    biased;
-                    () = sender.closed() => {}
-                    value = work(&handle) => drop(sender.send(value)),
-                }
-            });
-        };
-        let message = ShardMessage::task(start);
-        send_now(&self.first.outbox.senders[index], vec![message]);
-        async {
-            match result.await {
-                Ok(value) => value,
-                // The server is stopping.
-                Err(_) => std::future::pending().await,
-            }
-        }
+    pub fn elapsed_ms(&self) -> u64 {
+        self.environment
+            .with_first_shard(|shard| shard.context.elapsed_ms())
     }
 
     /// Runs `attempt` on each shard, and again whenever that shard has made progress, until it
     /// returns a value. Returns the values by shard.
     pub async fn on_each<T: Send + 'static>(
         &self,
-        attempt: impl Fn(&mut Shard) -> Option<T> + Clone + Send + 'static,
+        attempt: impl FnMut(&mut Shard) -> Option<T> + Clone + Send + 'static,
     ) -> Vec<T> {
-        let start = |index| {
-            let attempt = attempt.clone();
-            self.start_on(index, async move |handle: &ShardHandle| {
-                loop {
-                    let outcome = handle.with(&attempt);
-                    handle.request_end_of_iteration();
-                    match outcome {
-                        Some(value) => {
-                            handle.progress.notify_waiters();
-                            return value;
-                        }
-                        None => handle.progress.notified().await,
-                    }
-                }
-            })
-        };
+        let start = |index| self.environment.on_shard(index, attempt.clone());
         let mut values = Vec::new();
-        for started in Vec::from_iter((0..self.count()).map(start)) {
+        for started in Vec::from_iter((0..self.server.shards.len()).map(start)) {
             values.push(started.await);
         }
         values
@@ -118,15 +68,30 @@ impl AllShards {
             .collect()
     }
 
-    /// Runs `work` on the blocking pool.
+    /// Logs and syncs what a new primary must have on disk before its first write.
+    pub async fn prepare_for_promotion(&self) -> Result<()> {
+        self.for_each(|shard| {
+            shard.read_clock();
+            shard
+                .db
+                .skip_unseen_tokens(&mut shard.observers, &mut shard.context);
+            settle_interrupted(shard, true);
+            shard.db.set_hidden_keys(Default::default());
+            *shard.db.fills_mut() = Default::default();
+            shard.role.forget_primary();
+        })
+        .await;
+        self.sync_log_ends().await.map(drop)
+    }
+
+    /// Runs `work` on another thread.
     pub async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&DataDir) -> log::Result<T> + Send + 'static,
     ) -> Result<T> {
         let dir = self.dir.clone();
-        spawn_blocking(move || work(&dir))
-            .await?
-            .map_err(Error::other)
+        let done = self.environment.blocking(move |_| work(&dir)).await?;
+        done.map_err(Error::other)
     }
 
     /// Replaces the list of generations in the manifest, and tells the shards.
@@ -146,24 +111,33 @@ impl AllShards {
         self.dir.retire();
         let unloaded = self.on_each(Shard::unload).await;
         let config = self.config();
-        let clock = self.clock;
         let dir = self.dir.clone();
-        let (edited, reloaded) = spawn_blocking(move || {
-            let closed = unloaded.into_iter().try_for_each(|(_, closed)| closed);
-            let edited = closed.and_then(|()| edit(&dir, clock.now_ms()));
-            (edited, reload(&dir, &config, &clock))
-        })
-        .await?;
-        let (dir, ownership, dbs) = reloaded.unwrap_or_else(|error| {
-            // The logs are closed, so this is handled like a failed start.
-            tracing::error!("cannot load the data again: {error}");
-            std::process::exit(1)
-        });
+        let replace = move |clock: &dyn Clock| {
+            let mut closed = unloaded.into_iter().map(|(_, closed)| closed);
+            // A log that has failed for damage is what a full resync replaces.
+            let failure = closed.find(|closed| {
+                closed
+                    .as_ref()
+                    .is_err_and(|error| !error.is_stored_damage())
+            });
+            let edited = failure.unwrap_or_else(|| edit(&dir, clock.now_ms()));
+            (edited, reload(&dir, &config, clock))
+        };
+        let (edited, reloaded) = self.environment.blocking(replace).await?;
+        let (dir, ownership, dbs) = match reloaded {
+            Ok(reloaded) => reloaded,
+            Err(error) => {
+                // The logs are closed, so this is handled like a failed start.
+                tracing::error!("cannot load the data again: {error}");
+                match self.environment.exit().await {}
+            }
+        };
         self.dir = dir;
-        self.server_state().ownership.replace(ownership);
+        self.server.ownership.replace(ownership);
         for (index, db) in dbs.into_iter().enumerate() {
-            let load = async |handle: &ShardHandle| handle.with(|shard| shard.load(db));
-            self.start_on(index, load).await;
+            let mut db = Some(db);
+            let load = move |shard: &mut Shard| db.take().map(|db| shard.load(db));
+            self.environment.on_shard(index, load).await;
         }
         edited.map_err(Error::other)
     }

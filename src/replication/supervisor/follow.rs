@@ -5,41 +5,33 @@ use std::convert::Infallible;
 use std::io::Error;
 use std::sync::atomic::Ordering::Acquire;
 use std::task::Poll;
-use std::time::Duration;
-
-use tokio::time::sleep;
 
 use super::state::{FollowInterrupt, Supervisor};
 use crate::config::Endpoint;
-use crate::net::link::OutboundLink;
-use crate::replication::replica::{
-    FollowPlan, FullResync, LocalLog, PrimaryDialer, YieldPolicy, receive,
-};
-use crate::replication::wire::{Handshake, ToPrimary};
-use crate::runtime::ShardHandle;
+use crate::replication::environment::{Environment, Link};
+use crate::replication::replica::{FollowPlan, FullResync, LocalLog, PrimaryDialer, YieldPolicy};
+use crate::replication::wire::{Handshake, Requester, ToPrimary};
 
 /// How often the supervisor checks whether the shards have caught up.
-const CATCH_UP_POLL_INTERVAL: Duration = Duration::from_millis(5);
+const CATCH_UP_POLL_INTERVAL_MS: u64 = 5;
 
-impl Supervisor {
+impl<E: Environment> Supervisor<E> {
     /// Follows `primary` until the link fails or the role changes.
     pub(super) async fn follow(
         &mut self,
         primary: &Endpoint,
     ) -> Result<Infallible, FollowInterrupt> {
         loop {
-            let dialer = PrimaryDialer {
-                primary: primary.clone(),
-                own_address: self.shards.first.shard.borrow().context.own_address(),
-                config: self.shards.config(),
-                tls: self.shards.first.tls.clone(),
-            };
+            let dialer = self.dialer(primary);
+            if self.role_state.is_managed && self.shards.dir.first_damage().is_some() {
+                self.mend(&dialer).await?;
+            }
             let log_ends = self.shards.sync_log_ends().await?;
             let (mut links, handshakes) = self.unless_interrupted(dialer.handshake_all()).await?;
             let lineage = &handshakes[0].lineage;
             let manifest = &self.shards.dir.manifest();
-            let policy = match &self.file.assigned {
-                Some(assigned) => YieldPolicy::Assigned(assigned),
+            let policy = match &self.role_state.assignment {
+                Some(assignment) => YieldPolicy::Assigned(&assignment.lineage),
                 None if self.yields => YieldPolicy::Any,
                 None => YieldPolicy::Successors,
             };
@@ -77,27 +69,77 @@ impl Supervisor {
                 }
             };
             drop(links);
-            self.full_resync(&dialer, &handshakes, local.is_empty(), sets_aside)
-                .await?;
+            let is_current = |shard: usize| {
+                !local.is_empty()
+                    && !sets_aside
+                    && log_ends[shard].sequence >= handshakes[shard].synced
+            };
+            self.full_resync(
+                &dialer,
+                &handshakes,
+                local.is_empty(),
+                sets_aside,
+                is_current,
+            )
+            .await?;
         }
     }
 
+    fn dialer(&self, primary: &Endpoint) -> PrimaryDialer<E> {
+        let environment = self.shards.environment.clone();
+        let assignment = self.role_state.assignment.as_ref();
+        PrimaryDialer {
+            primary: primary.clone(),
+            requester: Requester {
+                address: environment.with_first_shard(|shard| shard.context.own_address()),
+                member: assignment.map(|assignment| (assignment.member, assignment.epoch)),
+            },
+            config: self.shards.config(),
+            environment,
+        }
+    }
+
+    /// Replaces damaged files with the snapshots of the group's primary, which hold all that this
+    /// server has confirmed.
+    async fn mend(&mut self, dialer: &PrimaryDialer<E>) -> Result<(), FollowInterrupt> {
+        let (links, handshakes) = self.unless_interrupted(dialer.handshake_all()).await?;
+        drop(links);
+        if !handshakes[0].is_primary || self.file.assigned.as_ref() != Some(&handshakes[0].lineage)
+        {
+            return Err(Error::other(
+                "only the group's primary can replace this server's damaged files",
+            )
+            .into());
+        }
+        tracing::warn!("replacing the damaged files with the primary's data");
+        let own = self.shards.dir.manifest().lineage();
+        self.full_resync(
+            dialer,
+            &handshakes,
+            false,
+            own != handshakes[0].lineage,
+            |_| false,
+        )
+        .await
+    }
+
     /// Replaces the local data with the primary's snapshots. Data is replaced only by data that is
-    /// no older, but an empty server takes whichever snapshots the primary has.
+    /// no older, but an empty server takes whichever snapshots the primary has. A shard that
+    /// `is_current` keeps its files.
     async fn full_resync(
         &mut self,
-        dialer: &PrimaryDialer,
+        dialer: &PrimaryDialer<E>,
         handshakes: &[Handshake],
         is_empty: bool,
         sets_aside: bool,
+        is_current: impl Fn(usize) -> bool,
     ) -> Result<(), FollowInterrupt> {
         tracing::info!("starting a full resync from {}", dialer.primary);
         let ends = Vec::from_iter(handshakes.iter().map(|handshake| handshake.synced));
-        let log_ends = self.shards.sync_log_ends().await?;
         let mut resync = FullResync::new(self.shards.dir.clone(), handshakes[0].lineage.clone());
         self.begin_loading().await;
-        for (shard, (end, point)) in ends.iter().zip(log_ends).enumerate() {
-            if !is_empty && !sets_aside && point.sequence >= *end {
+        for (shard, end) in ends.iter().enumerate() {
+            if is_current(shard) {
                 resync.keep_shard();
                 continue;
             }
@@ -120,13 +162,12 @@ impl Supervisor {
     /// records that make their data complete.
     async fn receive_logs(
         &mut self,
-        links: Vec<OutboundLink>,
+        links: Vec<E::Link>,
         handshakes: &[Handshake],
     ) -> Result<Infallible, FollowInterrupt> {
         let mut receivers = Vec::new();
         for (shard, link) in links.into_iter().enumerate() {
-            let work = async move |handle: &ShardHandle| receive(handle, link).await;
-            receivers.push(Box::pin(self.shards.start_on(shard, work)));
+            receivers.push(self.shards.environment.receive(shard, link));
         }
         let mut any_failure = std::future::poll_fn(|context| {
             let mut polls = receivers
@@ -145,13 +186,8 @@ impl Supervisor {
                 *end
             }
         };
-        let joins_in_sync = self.file.assigned.is_some() && handshakes[0].is_primary;
-        let goals = if joins_in_sync && !self.file.is_in_sync {
-            Vec::from_iter(handshakes.iter().map(|handshake| handshake.synced))
-        } else {
-            Vec::from_iter(self.file.complete_at.iter().zip(handshakes).map(goal))
-        };
-        let server_state = self.shards.server_state();
+        let goals = Vec::from_iter(self.file.complete_at.iter().zip(handshakes).map(goal));
+        let server_state = self.shards.server.clone();
         let synced = || {
             server_state
                 .shards
@@ -161,17 +197,14 @@ impl Supervisor {
         while synced().zip(&goals).any(|(synced, goal)| synced < *goal) {
             self.unless_interrupted(async {
                 tokio::select! {
+                    biased;
                     failure = &mut any_failure => failure.map(|never: Infallible| match never {}),
-                    () = sleep(CATCH_UP_POLL_INTERVAL) => Ok(()),
+                    () = self.shards.environment.sleep_ms(CATCH_UP_POLL_INTERVAL_MS) => Ok(()),
                 }
             })
             .await?;
         }
-        self.save(|file| {
-            file.complete_at.clear();
-            file.is_in_sync |= joins_in_sync;
-        })
-        .await?;
+        self.save(|file| file.complete_at.clear()).await?;
         self.role_state.is_link_up = true;
         self.role_state.last_error = None;
         self.publish().await;

@@ -1,34 +1,21 @@
 //! The supervisor's state lives here, with the steps that both following and role changes use.
 
+use std::future::poll_fn;
 use std::io::{Error, Result};
-use std::rc::Rc;
-
-use tokio::sync::mpsc;
 
 use super::all_shards::AllShards;
-use crate::clock::{Clock, SystemClock};
-use crate::cluster::{Role, RoleChange, RoleChangeOutcome, RoleState};
+use crate::cluster::{Role, RoleChange, RoleChangeOutcome, RoleState, SupervisedState};
 use crate::log::Lineage;
+use crate::replication::environment::Environment;
 use crate::replication::replica::{FollowPlan, rewind};
 use crate::replication::role_file::RoleFile;
-use crate::runtime::ShardHandle;
 
-const QUEUED_CHANGES_MAX: usize = 64;
-
-/// The sending end of the queue of role changes. Each change comes with the cell for its outcome.
-pub type RoleChangeSender = mpsc::Sender<(RoleChange, RoleChangeOutcome)>;
-
-pub fn role_change_channel() -> (
-    RoleChangeSender,
-    mpsc::Receiver<(RoleChange, RoleChangeOutcome)>,
-) {
-    mpsc::channel(QUEUED_CHANGES_MAX)
-}
+/// How often a managed member looks for damage that a reader of its files has found.
+const DAMAGE_CHECK_INTERVAL_MS: u64 = 250;
 
 /// The supervisor owns the server's role: it stores every change, and publishes it to all shards.
-pub struct Supervisor {
-    pub(super) shards: AllShards,
-    changes: mpsc::Receiver<(RoleChange, RoleChangeOutcome)>,
+pub struct Supervisor<E> {
+    pub(super) shards: AllShards<E>,
     /// The role file, as it is on disk.
     pub(super) file: RoleFile,
     /// The role state, which the shards see after the next `publish`.
@@ -37,23 +24,23 @@ pub struct Supervisor {
     pub(super) yields: bool,
 }
 
-impl Supervisor {
+impl<E: Environment> Supervisor<E> {
     /// Returns `None` if the server has no log, and so cannot replicate.
-    pub fn new(
-        first: Rc<ShardHandle>,
-        clock: SystemClock,
-        changes: mpsc::Receiver<(RoleChange, RoleChangeOutcome)>,
-        file: RoleFile,
-    ) -> Option<Self> {
-        let dir = first.shard.borrow().log().data_dir()?.clone();
-        let role_state = first.shard.borrow().role.state().clone();
-        Some(Self {
-            shards: AllShards { dir, first, clock },
-            changes,
+    pub fn new(environment: E, file: RoleFile) -> Option<Self> {
+        let dir = environment.with_first_shard(|shard| shard.log().data_dir().cloned())?;
+        let server = environment.with_first_shard(|shard| shard.server().clone());
+        let supervisor = Self {
+            role_state: environment.with_first_shard(|shard| shard.role.state().clone()),
+            shards: AllShards {
+                environment,
+                server,
+                dir,
+            },
             file,
-            role_state,
             yields: false,
-        })
+        };
+        supervisor.tell_coordinators();
+        Some(supervisor)
     }
 
     /// Reports the outcome of a role change to the command that requested it.
@@ -63,41 +50,67 @@ impl Supervisor {
         self.shards.for_each(|_| {}).await;
     }
 
-    /// Runs `work`, but abandons it when a role change arrives that is not already in effect.
+    /// Runs `work`, but abandons it when a role change arrives that is not already in effect, or when
+    /// damage is found that a managed member must mend.
     pub(super) async fn unless_interrupted<T>(
-        &mut self,
+        &self,
         work: impl Future<Output = Result<T>>,
     ) -> std::result::Result<T, FollowInterrupt> {
         let mut work = std::pin::pin!(work);
+        let changes = &self.shards.server.role_changes;
         loop {
             let (change, outcome_cell) = tokio::select! {
+                biased;
+                change = poll_fn(|context| changes.poll_pop(context)) => change,
                 outcome = &mut work => return Ok(outcome?),
-                Some(change) = self.changes.recv() => change,
+                damage = self.new_damage(), if self.role_state.is_managed => return Err(damage.into()),
             };
-            if !self.is_in_effect(&change) {
+            if self.role_state.is_managed
+                && matches!(
+                    change,
+                    RoleChange::Follow { .. } | RoleChange::Promote { .. }
+                )
+            {
+                let reason = "coordinators manage this server. Send them COORDINATOR FAILOVER to change the primary";
+                self.answer(&outcome_cell, Err(Error::other(reason))).await;
+            } else if self.is_in_effect(&change) {
+                self.answer(&outcome_cell, Ok(())).await;
+            } else {
                 return Err(FollowInterrupt::RoleChange(change, outcome_cell));
             }
-            self.answer(&outcome_cell, Ok(())).await;
+        }
+    }
+
+    /// Waits for damage that coordinators have not been told of.
+    async fn new_damage(&self) -> Error {
+        loop {
+            self.shards
+                .environment
+                .sleep_ms(DAMAGE_CHECK_INTERVAL_MS)
+                .await;
+            if self.shards.server.member.lock().supervised.damage.is_none()
+                && let Some(damage) = self.shards.dir.first_damage()
+            {
+                return Error::other(damage);
+            }
         }
     }
 
     fn is_in_effect(&self, change: &RoleChange) -> bool {
-        let RoleState { role, epoch, .. } = &self.role_state;
+        let role = &self.role_state.role;
         match change {
             RoleChange::Follow { primary, yields } => {
                 self.file.role == Some(Role::Replica(Some(primary.clone())))
-                    && self.file.assigned.is_none()
                     && *yields == self.yields
             }
             RoleChange::Promote { .. } => role.takes_writes(),
-            RoleChange::Assign(new) => {
-                let follows =
-                    matches!(role, Role::Replica(Some(_))) && self.file.assigned.is_some();
-                new.epoch < self.file.epoch || (follows && (new.epoch, &new.role) == (*epoch, role))
-            }
+            RoleChange::Assign(new) => new.epoch < self.file.epoch || self.role_state.fulfils(new),
             RoleChange::ServeReplicas => *role != Role::Off,
+            // Only coordinators depose a managed primary, and no stray server with a restored copy.
             RoleChange::StepDown(generation) => {
-                !role.takes_writes() || *generation <= self.shards.dir.generation()
+                self.role_state.is_managed
+                    || !role.takes_writes()
+                    || *generation <= self.shards.dir.generation()
             }
         }
     }
@@ -129,26 +142,70 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Takes a role that accepts no writes, in memory only.
+    pub(super) async fn stop_writing(&mut self, role: Role) {
+        if role != self.role_state.role {
+            match &role {
+                Role::Replica(Some(primary)) => tracing::info!("now a replica of {primary}"),
+                _ => tracing::info!("now neither takes writes nor follows a primary"),
+            }
+            // The same role keeps its last error, so that the error is not logged again.
+            self.role_state.last_error = None;
+        }
+        self.yields = false;
+        self.role_state.role = role;
+        self.role_state.is_link_up = false;
+        self.role_state.client_address = None;
+        self.publish().await;
+    }
+
+    /// Takes writes from the next `publish` on.
+    pub(super) fn become_primary(&mut self) {
+        self.role_state.role = Role::Primary;
+        self.role_state.last_error = None;
+        tracing::info!(
+            "now the primary, in generation {}",
+            self.shards.dir.generation()
+        );
+    }
+
     /// Puts the shards in the loading state, until the next `publish`.
     pub(super) async fn begin_loading(&mut self) {
         self.role_state
             .loading_since_ms
-            .get_or_insert(self.shards.clock.elapsed_ms());
+            .get_or_insert(self.shards.elapsed_ms());
         self.shards.set_role_state(&self.role_state).await;
+        self.tell_coordinators();
     }
 
     /// Sends the role state to all shards. They stay in the loading state while a full resync is
     /// unfinished.
     pub(super) async fn publish(&mut self) {
-        self.role_state.is_in_sync = self.file.is_in_sync;
         if self.file.complete_at.is_empty() {
             self.role_state.loading_since_ms = None;
         } else {
             self.role_state
                 .loading_since_ms
-                .get_or_insert(self.shards.clock.elapsed_ms());
+                .get_or_insert(self.shards.elapsed_ms());
         }
         self.shards.set_role_state(&self.role_state).await;
+        self.tell_coordinators();
+    }
+
+    /// Renews what the server reports. Coordinators rely on it, so all shards must have the state.
+    fn tell_coordinators(&self) {
+        self.shards.server.member.lock().supervised = SupervisedState {
+            role_state: self.role_state.clone(),
+            lineage: Some(self.shards.dir.manifest().lineage()),
+            member: self.file.member,
+            stored_epoch: self.file.epoch,
+            assigned: self.file.assigned.clone(),
+            damage: self
+                .shards
+                .dir
+                .first_damage()
+                .map(|damage| damage.to_string()),
+        };
     }
 
     /// Publishes `error` as the reason why the link is down, and logs it unless it is a repeat.
@@ -156,9 +213,7 @@ impl Supervisor {
         let text = error.to_string().replace(char::is_control, " ");
         if self.role_state.last_error.as_ref() != Some(&text) {
             match &self.role_state.role {
-                Role::Replica(Some(primary)) => {
-                    tracing::warn!("cannot follow {primary}: {text}")
-                }
+                Role::Replica(Some(primary)) => tracing::warn!("cannot follow {primary}: {text}"),
                 _ => tracing::warn!("cannot do as the coordinators say: {text}"),
             }
         }

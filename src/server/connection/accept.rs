@@ -16,7 +16,7 @@ use super::serve::serve;
 use crate::net::listener::{Rejecter, accept_connection};
 use crate::net::socket_options::set_socket_options;
 use crate::runtime::ShardHandle;
-use crate::server::socket::SocketPeer;
+use crate::server::socket::{ClientReader, SocketPeer};
 use crate::shard::ConnectionHandle;
 
 /// The connections that one listener has admitted.
@@ -105,13 +105,17 @@ fn admit(
     let Some(mut session) = handle.with(|shard| shard.open_session(address, local_address)) else {
         return Ok(Some(stream));
     };
-    let (reader, writer) = stream.into_split();
+    let (half, writer) = stream.into_split();
     let peer = Arc::new(SocketPeer::new(writer));
     peers.borrow_mut().push(Arc::downgrade(&peer));
     session.connection = Some(peer.clone());
     session.client.is_on_replica_port = matches!(source, OpenPort::Replica(_));
     session.client.is_on_server_port = matches!(source, OpenPort::Server(_));
     handle.shard.borrow().register_session(&session);
+    let reader = ClientReader {
+        half,
+        socket: peer.socket.clone(),
+    };
     spawn_local(serve(handle.clone(), Box::new(reader), peer, session));
     Ok(None)
 }

@@ -11,7 +11,7 @@ use tokio::task::yield_now;
 use super::state::{Connection, at_once};
 use crate::migration;
 use crate::net::tls::{SocketReader, SocketWriter};
-use crate::replication::serve_replica;
+use crate::replication::{serve_coordinator, serve_replica};
 use crate::runtime::ShardHandle;
 use crate::server::requests::{FanOut, REPLY_BYTES_PER_ITERATION, RequestBuffer, StopReason};
 use crate::server::socket::SocketPeer;
@@ -36,8 +36,8 @@ pub async fn serve(
     handle.request_end_of_iteration();
 }
 
-/// Runs the client's requests. If one turns the connection into a link for replication or
-/// migration, the link is then served to its end.
+/// Runs the client's requests. If one turns the connection into a link to another server or
+/// to a coordinator, the link is then served to its end.
 async fn run_connection(
     handle: &ShardHandle,
     reader: SocketReader,
@@ -67,6 +67,11 @@ async fn run_connection(
     match client.becomes {
         Some(LinkKind::Replication) => {
             Box::pin(serve_replica(handle, reader, writer, client)).await
+        }
+        Some(LinkKind::Coordinator) => {
+            let socket = connection.peer.socket.clone();
+            let register = move || socket.register_with_this_thread();
+            Box::pin(serve_coordinator(handle, reader, writer, register)).await
         }
         Some(LinkKind::Import(id)) => {
             Box::pin(migration::accept_link(

@@ -105,7 +105,7 @@ impl Connection<'_> {
         if self.session.awaits_replicas() {
             self.handle.await_replicas(&mut self.session, &mut []).await;
         }
-        self.handle.await_release(&self.session).await?;
+        self.handle.await_release(&mut self.session).await?;
         let client = &self.session.client;
         if !client.is_subscriber && matches!(client.change_feed, ChangeFeedState::Off) {
             self.peer.socket.idle().start();

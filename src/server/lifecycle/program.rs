@@ -27,7 +27,7 @@ use crate::migration::{
 };
 use crate::net::tls::Tls;
 use crate::process::{StartupSignals, notify_systemd, prepare_process};
-use crate::replication::{RoleFile, Supervisor, role_change_channel};
+use crate::replication::{RoleFile, Supervisor, TokioEnvironment, open_or_set_aside};
 use crate::runtime::{EventLoop, ShardReceiver, ShardSender};
 use crate::server::connection::PortSource;
 use crate::server::probes::Probes;
@@ -140,9 +140,8 @@ fn start_serve_and_stop(
     let start =
         |at| Probes::start(at, config.shards).map_err(|error| ServerError::Probes(at, error));
     let probes = config.metrics_address.map(start).transpose()?;
-    let (role_changes, role_change_receiver) = role_change_channel();
     let clock = SystemClock::new();
-    let process = ThisProcess::prepare(file, external_passwords, &config, role_changes);
+    let process = ThisProcess::prepare(file, external_passwords, &config);
     let setup = ShardSetup {
         config: &config,
         commands: admin::commands(),
@@ -153,7 +152,7 @@ fn start_serve_and_stop(
         storage_seed: getrandom::u64().map_err(io::Error::from)?,
         recovery_threads: std::thread::available_parallelism()?.get(),
     };
-    let shards = setup.open().map_err(|error| match error {
+    let shards = open_or_set_aside(&setup).map_err(|error| match error {
         StorageError::Damaged { .. } => ServerError::Damage(error, config.data_dir.clone()),
         _ => ServerError::Open(error, advice),
     })?;
@@ -202,9 +201,7 @@ fn start_serve_and_stop(
         told_to_stop.await;
         shutdown.request();
     });
-    if let Some(supervisor) =
-        Supervisor::new(first.handle.clone(), clock, role_change_receiver, role_file)
-    {
+    if let Some(supervisor) = Supervisor::new(TokioEnvironment(first.handle.clone()), role_file) {
         first.runtime.spawn_local(supervisor.run());
         first
             .runtime

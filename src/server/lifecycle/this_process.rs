@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::cluster::{ClusterMap, RoleChange, RoleChangeOutcome};
+use crate::cluster::ClusterMap;
 use crate::config::{self, Config, ExternalPasswords, Readers};
 use crate::net::http;
 use crate::process::allow_connections;
-use crate::replication::RoleChangeSender;
 use crate::shard::{Process, ProcessStatus};
 
 /// The descriptors reserved for each shard's log, snapshots, listener and runtime.
@@ -26,7 +25,6 @@ pub struct ThisProcess {
     config_file: Option<PathBuf>,
     external_passwords: ExternalPasswords,
     connections_max: usize,
-    role_changes: RoleChangeSender,
     /// Passes each new cluster map to the task that stores it.
     pub maps: watch::Sender<Option<Arc<ClusterMap>>>,
 }
@@ -36,7 +34,6 @@ impl ThisProcess {
         config_file: Option<PathBuf>,
         external_passwords: ExternalPasswords,
         config: &Config,
-        role_changes: RoleChangeSender,
     ) -> Self {
         let for_probes = config
             .metrics_address
@@ -46,19 +43,12 @@ impl ThisProcess {
             config_file,
             external_passwords,
             connections_max: allow_connections(config.max_connections, reserved),
-            role_changes,
             maps: watch::Sender::new(None),
         }
     }
 }
 
 impl Process for ThisProcess {
-    fn request_role_change(&self, change: RoleChange) -> Option<RoleChangeOutcome> {
-        let outcome = RoleChangeOutcome::default();
-        self.role_changes.try_send((change, outcome.clone())).ok()?;
-        Some(outcome)
-    }
-
     fn store_map(&self, map: Arc<ClusterMap>) {
         self.maps.send_replace(Some(map));
     }

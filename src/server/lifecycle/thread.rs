@@ -7,10 +7,13 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use crate::replication::MemberAgent;
 use crate::runtime::{EventLoop, TICK_MS};
 use crate::server::connection::{self, PortSource};
 use crate::shard::Shard;
 
+/// How long the primary of a managed group goes on serving, until another member has taken over.
+const SWITCHOVER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a clean stop waits for replies to be sent.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a clean stop then waits for replicas to confirm the last writes.
@@ -51,6 +54,13 @@ pub fn serve(
             sleep(Duration::from_millis(TICK_MS)).await;
         }
         shutdown.request();
+        let agent = handle.with(|shard| MemberAgent::of(shard));
+        let has_handed_over = || {
+            handle.with(|shard| {
+                shard.sessions.is_stopping() || !agent.awaits_switchover(shard.context.elapsed_ms())
+            })
+        };
+        wait_until(Instant::now() + SWITCHOVER_TIMEOUT, has_handed_over).await;
         accepting.abort_all();
         handle.shard.borrow_mut().shut_down();
         let deadline = Instant::now() + DRAIN_TIMEOUT;

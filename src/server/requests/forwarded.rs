@@ -195,7 +195,7 @@ async fn run_batch(handle: Rc<ShardHandle>, mut batch: Box<ForwardedBatch>) {
             .await_replicas(&mut session, &mut Vec::from_iter(ends))
             .await;
     }
-    batch.is_aborted |= handle.await_release(&session).await.is_err();
+    batch.is_aborted |= handle.await_release(&mut session).await.is_err();
     let (session_state, replies) = session.into_state();
     batch.session_state = Some(session_state);
     batch.replies = replies;

@@ -4,4 +4,4 @@
 mod idle;
 mod peer;
 
-pub use self::peer::SocketPeer;
+pub use self::peer::{ClientReader, SocketPeer};

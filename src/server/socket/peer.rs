@@ -1,16 +1,17 @@
 //! The peer is the part of a connection that a shard can reach between the connection's requests.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{Shutdown, shutdown};
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
 
 use super::idle::IdleTimer;
@@ -31,13 +32,25 @@ pub struct ClientSocket(Arc<SocketState>);
 
 struct SocketState {
     writer: OwnedWriteHalf,
+    /// The same socket in the event loop of another thread, once the connection has moved there.
+    moved: OnceLock<TcpStream>,
     idle: IdleTimer,
+}
+
+/// The reading half of a client's socket, which follows the socket if that moves to another thread.
+pub struct ClientReader {
+    pub half: OwnedReadHalf,
+    pub socket: ClientSocket,
 }
 
 impl SocketPeer {
     pub fn new(writer: OwnedWriteHalf) -> Self {
         let idle = IdleTimer::default();
-        Self::for_socket(ClientSocket(Arc::new(SocketState { writer, idle })))
+        Self::for_socket(ClientSocket(Arc::new(SocketState {
+            writer,
+            moved: OnceLock::new(),
+            idle,
+        })))
     }
 
     /// Returns a peer for the same socket that wakes a different task.
@@ -62,12 +75,42 @@ impl SocketPeer {
 
 impl ClientSocket {
     fn stream(&self) -> &TcpStream {
-        self.0.writer.as_ref()
+        self.0.moved.get().unwrap_or(self.0.writer.as_ref())
+    }
+
+    /// Has the calling thread's event loop serve both halves of the socket from now on. Whatever is
+    /// wrapped around them, such as TLS, goes on working.
+    pub fn register_with_this_thread(&self) -> io::Result<()> {
+        let stream = TcpStream::from_std(self.stream().as_fd().try_clone_to_owned()?.into())?;
+        self.0.moved.get_or_init(|| stream);
+        Ok(())
     }
 
     #[inline]
     pub fn idle(&self) -> &IdleTimer {
         &self.0.idle
+    }
+}
+
+impl AsyncRead for ClientReader {
+    #[inline]
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let Self { half, socket } = self.get_mut();
+        let Some(moved) = socket.0.moved.get() else {
+            return Pin::new(half).poll_read(context, buffer);
+        };
+        loop {
+            match moved.try_read(buffer.initialize_unfilled()) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    ready!(moved.poll_read_ready(context))?
+                }
+                read => return Poll::Ready(read.map(|len| buffer.advance(len))),
+            }
+        }
     }
 }
 

@@ -18,7 +18,7 @@ pub enum Wait {
     Key { until_ms: Option<u64> },
     /// The command was waiting for a key, and `Client::retried_request` must be run in its place.
     Retry { until_ms: Option<u64> },
-    /// The command waits for the sync of this record.
+    /// The command waits for the sync and the commit of this record.
     Sync(u64),
     /// The command waits for the outcome in `Client::role_change`.
     RoleChange,
@@ -58,6 +58,13 @@ pub struct Client {
     pub is_subscriber: bool,
     pub replies: Replies,
     pub confirmation: Option<ClientDurability>,
+    /// Whether the client has sent `CLIENT DURABILITY REPLICAS 0`, so that its replies do not wait
+    /// for the commit of a managed group.
+    pub skips_replicas: bool,
+    /// Whether the client has been connected while the server was a primary.
+    pub expects_primary: bool,
+    /// Whether the client has sent `READONLY`, and so accepts a replica's data.
+    pub reads_from_replicas: bool,
     /// Whether the server's data has been replaced since one of the client's writes.
     pub has_lost_writes: bool,
     /// Whether the client has changed a definition, which its next request must find in force.
@@ -82,6 +89,8 @@ pub struct ClientLabels {
 #[derive(Clone, Copy)]
 pub enum LinkKind {
     Replication,
+    /// The link carries a coordinator's pings.
+    Coordinator,
     /// The link carries the keys of the migration with this id.
     Import(u64),
 }
@@ -115,6 +124,9 @@ impl Client {
             is_subscriber: false,
             replies: Replies::On,
             confirmation: None,
+            skips_replicas: false,
+            expects_primary: false,
+            reads_from_replicas: false,
             has_lost_writes: false,
             has_changed_definitions: false,
             role_change: None,

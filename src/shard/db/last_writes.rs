@@ -16,10 +16,11 @@ pub struct LastWriteIndex {
 }
 
 impl LastWriteIndex {
-    pub fn new() -> Self {
+    /// Makes an index in which any key may have been written by record `last`.
+    pub fn new(last: u64) -> Self {
         Self {
             by_key: vec![0; CELLS].into(),
-            shard_wide: 0,
+            shard_wide: last,
         }
     }
 

@@ -4,8 +4,9 @@
 //! event-loop iteration and hands out a sync job. `complete` takes that job's result, and the
 //! record is then on disk.
 //!
-//! `reply_state` holds each reply until its records are *released* (`Log::released`). Under `always`
-//! that is when they are on disk. Under the weaker profiles it is when they have been written.
+//! `reply_state` holds each reply until its records are *released*. Under `always` that is when they
+//! are on disk. Under the weaker profiles it is when they have been written. In a managed group they
+//! must also have reached the commit point, so that enough replicas have them on disk.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use super::error::{WriteError, misconf};
 use super::history::History;
 use super::jobs::{Job, JobResult};
+use super::last_writes::LastWriteIndex;
 use super::storage::Storage;
 use crate::clock::{Clock, JumpDetector};
 use crate::commands::CommandError;
@@ -27,6 +29,8 @@ const NO_LOG: CommandError =
 #[derive(Default)]
 pub struct ShardLog {
     last_sequence: u64,
+    /// The last record that a managed group lets this shard show. It is `None` outside such a group.
+    commit_point: Option<u64>,
     /// The size of all ops since the log was opened.
     op_bytes: u64,
     /// Each record says whether the wall clock has run steadily since the previous one.
@@ -263,9 +267,43 @@ impl ShardLog {
         }
     }
 
-    /// Whether a reply that depends on record `depends_on` may be sent.
+    /// Sets the commit point of a managed group, and returns whether it has changed.
+    pub(in crate::shard) fn set_commit_point(&mut self, sequence: u64) -> bool {
+        if let Some(storage) = &mut self.storage {
+            let index = || LastWriteIndex::new(self.last_sequence);
+            storage.last_writes.get_or_insert_with(index);
+        }
+        self.commit_point.replace(sequence) != Some(sequence)
+    }
+
+    /// Returns whether the group has committed record `sequence`, or the shard is in no managed group.
+    #[inline]
+    pub fn is_committed(&self, sequence: u64) -> bool {
+        self.commit_point.is_none_or(|point| sequence <= point)
+    }
+
+    /// Returns the last record that replies may reflect.
+    #[inline]
+    pub fn released(&self) -> u64 {
+        let local = self
+            .storage
+            .as_ref()
+            .map_or(self.last_sequence, |storage| storage.log.released());
+        local.min(self.commit_point.unwrap_or(u64::MAX))
+    }
+
+    /// Whether a reply or a message that depends on record `depends_on` may be sent.
     #[inline]
     pub fn reply_state(&self, depends_on: u64) -> ReplyState {
+        match self.local_state(depends_on) {
+            ReplyState::Released if !self.is_committed(depends_on) => ReplyState::Held,
+            state => state,
+        }
+    }
+
+    /// Returns what `reply_state` would if it did not wait for replicas.
+    #[inline]
+    pub fn local_state(&self, depends_on: u64) -> ReplyState {
         // A higher number is from before the log was replaced, and that log was synced when it closed.
         let depends_on = depends_on.min(self.last_sequence);
         match &self.storage {
@@ -308,14 +346,13 @@ impl ShardLog {
         match &self.storage {
             Some(Storage {
                 last_writes: Some(last_writes),
-                log,
                 ..
-            }) if log.released() < self.last_sequence => last_writes.last_write_to(keys),
+            }) if self.released() < self.last_sequence => last_writes.last_write_to(keys),
             _ => self.last_sequence,
         }
     }
 
-    /// Returns the last record that is on disk, which is the last that followers may be sent.
+    /// Returns the last record that is on disk, which is the last that may be read from the files.
     pub fn synced_sequence(&self) -> u64 {
         let storage = self.storage.as_ref();
         storage.map_or(0, |storage| storage.log.synced().sequence())
@@ -335,6 +372,13 @@ impl ShardLog {
     pub fn request_sync(&mut self) -> bool {
         let storage = self.storage.as_mut();
         storage.is_some_and(|storage| storage.log.request_sync(self.last_sequence))
+    }
+
+    /// Returns the last record whose sync has been requested.
+    pub fn requested_sync(&self) -> u64 {
+        self.storage
+            .as_ref()
+            .map_or(0, |storage| storage.log.requested_sync())
     }
 
     /// Has all records so far synced as urgently as under `always`, because a reply waits for
@@ -431,6 +475,12 @@ impl ShardLog {
     pub fn is_stopped(&self) -> bool {
         let storage = self.storage.as_ref();
         storage.is_some_and(|storage| storage.log.unwritable_cause().is_some())
+    }
+
+    pub fn is_syncing(&self) -> bool {
+        self.storage
+            .as_ref()
+            .is_some_and(|storage| storage.log.is_syncing())
     }
 
     pub fn has_running_jobs(&self) -> bool {

@@ -17,7 +17,7 @@ const BOOKKEEPING_RECORDS_MAX: usize = 1 << 16;
 pub struct Storage {
     pub(super) log: Log,
     pub(super) checkpoints: Checkpoints,
-    /// This is kept only where replies wait for a sync. A plain write is too quick to be worth avoiding.
+    /// This is kept only where replies wait for a sync or for replicas. A plain write is too quick to be worth avoiding.
     pub(super) last_writes: Option<LastWriteIndex>,
     pub(super) recovered_records: u64,
     /// The recent records that changed no key, oldest first. They do not count as a consumer's lag.
@@ -61,7 +61,9 @@ impl Storage {
         let storage = Self {
             log: Log::resume(dir.clone(), shard, settings, resume, last, snapshot_bytes)?,
             checkpoints,
-            last_writes: settings.syncs_each_write.then(LastWriteIndex::new),
+            last_writes: settings
+                .syncs_each_write
+                .then(|| LastWriteIndex::new(last.point.sequence)),
             recovered_records,
             bookkeeping_records: VecDeque::new(),
         };

@@ -20,6 +20,7 @@ pub fn with_confirmation(
 ) -> Outcome {
     let reply_start = session.reply.len();
     let last_write = session.client.last_write;
+    let earlier_hold = session.hold;
     if session.client.waiting.is_none() {
         session.demotions = shard.role.demotions();
     }
@@ -46,6 +47,10 @@ pub fn with_confirmation(
                 _ => shard.context.elapsed_ms() + timeout_ms,
             },
         });
+        // This reply ends in an error if it is not committed, and so need not close the connection.
+        session.hold.logged = session.hold.logged.max(session.hold.committed);
+        session.hold.committed = earlier_hold.committed;
+        session.hold.incarnation = earlier_hold.incarnation;
         shard.db.log_mut().sync_now();
     }
     outcome
@@ -59,8 +64,11 @@ pub fn settle_confirmations<'o>(
     offsets: impl Iterator<Item = &'o mut usize>,
 ) -> bool {
     let demotions = shard.role.demotions();
+    let has_lease = !shard.role.lacks_lease(&shard.context);
     let is_confirmed = |reply: &UnconfirmedReply| {
         reply.demotions == demotions
+            && has_lease
+            && shard.log().is_committed(reply.sequence)
             && shard.role.replicas().holding(reply.sequence) >= reply.replicas
     };
     session.unconfirmed.retain(|reply| !is_confirmed(reply));

@@ -6,6 +6,7 @@ use super::blocking::{BlockedState, block, poll_blocked, serve_blocked};
 use super::command::run_data_command;
 use super::confirmation::with_confirmation;
 use super::eviction::make_room;
+use super::group_rules::{GroupVerdict, check_group};
 use super::handler::run_handler;
 use super::monitoring::{count_command, tell_monitors, time_command};
 use super::multi::{end_transaction, run_transaction_verb};
@@ -14,6 +15,7 @@ use super::pending::{commit_command, fail_for_memory, hold_reply_for_all, publis
 use super::routing::divert;
 use super::scripts::run_script_command;
 use super::server_flush::{finish_flush_command, hold_for_flush, reads_all_shards, repeats_flush};
+use crate::cluster::Availability;
 use crate::commands::{
     Args, Command, CommandError, Flags, Handler, Scope, Traits, TransactionVerb,
 };
@@ -43,6 +45,36 @@ pub fn execute(
         return Outcome::Stalled;
     }
     session.reply.begin_reply(shard.config().max_reply_bytes);
+    if session.client.skips_replicas && shard.db.write_block().is_some() {
+        return without_replicas(shard, session, request, resolved);
+    }
+    dispatch_in_mode(shard, session, request, resolved)
+}
+
+/// Runs the request of a client whose writes need no replicas, on a shard that refuses other writes.
+#[cold]
+fn without_replicas(
+    shard: &mut Shard,
+    session: &mut Session,
+    request: Request,
+    resolved: Resolved,
+) -> Outcome {
+    shard
+        .db
+        .set_write_block(shard.role.write_block(&shard.context, true));
+    let outcome = dispatch_in_mode(shard, session, request, resolved);
+    shard.update_write_block();
+    outcome
+}
+
+/// Dispatches a request under the client's `CLIENT REPLY` and `CLIENT DURABILITY`.
+#[inline]
+fn dispatch_in_mode(
+    shard: &mut Shard,
+    session: &mut Session,
+    request: Request,
+    resolved: Resolved,
+) -> Outcome {
     let command = resolved.as_ref().ok().map(|(command, _)| *command);
     if session.client.replies != Replies::On {
         let keeps_reply =
@@ -65,7 +97,10 @@ pub fn execute(
 /// its next request waits, or a pipelined `AUTH` or `FCALL` would miss the change.
 #[cold]
 fn sees_own_definitions(shard: &mut Shard, session: &mut Session) -> bool {
-    if shard.observers.definitions.has_unpublished() {
+    // A change that cannot be committed must not hold up the client's other commands for ever.
+    if shard.observers.definitions.has_unpublished()
+        && shard.role.availability() < Availability::Refusing
+    {
         return false;
     }
     session.client.has_changed_definitions = false;
@@ -171,6 +206,11 @@ fn hold_back(
     {
         return Some(Outcome::Stalled);
     }
+    if (shard.role.is_managed() || shard.role.is_draining())
+        && let Some(verdict) = check_group(shard, session, command, slot)
+    {
+        return Some(follow_verdict(shard, session, request, verdict));
+    }
     if shard.config().is_cluster() {
         match divert(shard, session, command, request, slot) {
             Ok(None) => {}
@@ -215,6 +255,26 @@ fn hold_back(
         Err(WriteError::Backpressure) => Some(Outcome::Stalled),
         Err(WriteError::Refused(error)) => Some(refuse(session, &error)),
     }
+}
+
+#[cold]
+fn follow_verdict(
+    shard: &mut Shard,
+    session: &mut Session,
+    request: Request,
+    verdict: GroupVerdict,
+) -> Outcome {
+    let error = match verdict {
+        GroupVerdict::Wait => return Outcome::Stalled,
+        GroupVerdict::Refuse(error) => Some(error),
+        GroupVerdict::Close(error) => {
+            session.client.closing = true;
+            error
+        }
+    };
+    error.map_or(Outcome::Done, |error| {
+        refuse_and_end_exec(shard, session, request, &error)
+    })
 }
 
 /// Whether a command joins an open `MULTI`, instead of acting on it.

@@ -84,6 +84,8 @@ fn reset(shard: &mut Shard, session: &mut Session) {
     client.is_subscriber = false;
     client.replies = Replies::On;
     client.confirmation = None;
+    client.skips_replicas = false;
+    client.reads_from_replicas = false;
     Arc::make_mut(&mut client.labels).name.clear();
     client.authenticated = shard.context.users().is_open();
     client.user = DEFAULT_USER;

@@ -1,5 +1,6 @@
 //! The pending record holds what a request has emitted. It is committed or discarded here.
 
+use super::group_rules::check_can_be_shown;
 use super::growth::Growth;
 use crate::shard::db::WriteError;
 use crate::shard::origin::Origin;
@@ -125,7 +126,14 @@ pub fn hold_reply(
     wrote: bool,
 ) -> Result<(), WriteError> {
     let needed = shard.log().needed_to_show(reflected)?;
-    session.depends_on = session.depends_on.max(needed);
+    if session.client.skips_replicas {
+        session.hold.until_logged(needed, &shard.context);
+    } else {
+        if !wrote {
+            check_can_be_shown(shard, needed)?;
+        }
+        session.hold.until_committed(needed, &shard.context);
+    }
     if wrote {
         session.client.last_write = reflected;
     }

@@ -56,12 +56,13 @@ pub fn divert(
             is_exec && session.client.is_on_server_port && shard.index() != 0 && has_script();
         return Ok(must_leave.then_some(Outcome::OnShardZero));
     };
-    if !shard.role.takes_writes()
-        && shard.config().cluster_group.is_some()
-        && command.may_write()
-        && (!is_exec || session.transaction_may_write())
-    {
-        return Err(refer_to_primary(shard, slot));
+    if !shard.role.takes_writes() && shard.config().cluster_group.is_some() {
+        let writes = command.may_write() && (!is_exec || session.transaction_may_write());
+        // A client whose map is out of date would otherwise take a replica's data for the primary's.
+        let wants_primary = shard.role.is_managed() && !session.client.reads_from_replicas;
+        if writes || wants_primary {
+            return Err(refer_to_primary(shard, slot));
+        }
     }
     let is_queued = session.queue.is_some() && !is_exec;
     Ok(
@@ -146,7 +147,7 @@ pub fn serves(shard: &Shard, slot: u16) -> bool {
     shard.routes.route(&shard.context, shard.keyspace(), slot) == Ok(SlotRoute::Here)
 }
 
-/// Returns the error for a write on a cluster's replica. Cluster clients look for a new primary
+/// Returns the error for a command that a cluster's replica does not serve. Cluster clients look for a new primary
 /// after `MOVED` and `CLUSTERDOWN`, but not after `READONLY`.
 #[cold]
 fn refer_to_primary(shard: &Shard, slot: u16) -> CommandError {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::outcome::Outcome;
 use super::pending::settle_fills;
-use crate::commands::{Command, CommandError, Flags, Handler, Merge, Result, Scope};
+use crate::commands::{Command, CommandError, Merge, Result, Scope};
 use crate::record::{Op, OpBuffer, ServerFlushEdit, ShardEdit};
 use crate::shard::clients::Client;
 use crate::shard::db::WriteError;
@@ -101,9 +101,7 @@ pub fn hold_for_flush(
     client: &Client,
     command: &Command,
 ) -> Result<Option<Outcome>> {
-    let is_control = matches!(command.handler, Handler::Control(_) | Handler::Help);
-    let uses_data = command.flags.intersects(Flags::READONLY | Flags::WRITE);
-    if is_control && !uses_data && !reads_all_shards(client, command) {
+    if !command.uses_data() && !reads_all_shards(client, command) {
         return Ok(None);
     }
     advance_server_flush(shard);

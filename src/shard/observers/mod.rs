@@ -158,6 +158,13 @@ impl Observers {
         self.blocked.retry_slots(slots);
     }
 
+    /// Drops the messages that wait for a record after `released`, because the log is being replaced
+    /// and that record may be gone.
+    pub(super) fn drop_unreleased(&mut self, released: u64, context: &ShardContext) {
+        self.subscribers.drop_unreleased(released);
+        self.relay.drop_unreleased(released, context.server());
+    }
+
     pub(super) fn shrink(&mut self) {
         self.watches.shrink();
         self.blocked.shrink();

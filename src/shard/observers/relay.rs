@@ -98,6 +98,17 @@ impl Relay {
         }
     }
 
+    /// Drops the messages that tell of a record after `released`, and lets the others leave.
+    pub(super) fn drop_unreleased(&mut self, released: u64, server: &ServerState) {
+        self.outgoing.retain_mut(|outgoing| {
+            let is_released = std::mem::take(&mut outgoing.depends_on) <= released;
+            if let (false, RelayMessage::Published(message)) = (is_released, &outgoing.message) {
+                Self::note_arrival(server, message);
+            }
+            is_released
+        });
+    }
+
     pub(super) fn shrink(&mut self) {
         self.outgoing.shrink_to_fit();
     }

@@ -37,8 +37,10 @@ impl Subscribers {
     /// Moves the messages that have come for a session into its reply.
     pub(in crate::shard) fn fetch(&mut self, session: &mut Session, context: &ShardContext) {
         if let Some(mailbox) = self.mailboxes.get_mut(&session.client.id) {
-            session.reply.append(&mut mailbox.messages);
-            session.depends_on = session.depends_on.max(mailbox.depends_on);
+            if mailbox.messages.len() > 0 {
+                session.reply.append(&mut mailbox.messages);
+                session.hold.until_committed(mailbox.depends_on, context);
+            }
             if mailbox.is_unsubscribed {
                 session.client.is_subscriber = false;
                 self.remove(session.client.id, context);
@@ -142,6 +144,18 @@ impl Subscribers {
             }
         }
         self.remove(id, context);
+    }
+
+    /// Disconnects the subscribers whose messages tell of a record after `released`.
+    pub(super) fn drop_unreleased(&mut self, released: u64) {
+        for mailbox in self.mailboxes.values_mut() {
+            if std::mem::take(&mut mailbox.depends_on) > released && mailbox.messages.len() > 0 {
+                mailbox.messages.clear();
+                if let Some(connection) = &mailbox.connection {
+                    connection.disconnect();
+                }
+            }
+        }
     }
 
     pub(super) fn shrink(&mut self) {

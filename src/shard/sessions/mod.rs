@@ -1,6 +1,7 @@
 //! A session is a connection as the shard sees it. This module keeps their state and their limits.
 
 mod buffer_limiter;
+mod hold;
 mod session;
 mod table;
 mod transaction;

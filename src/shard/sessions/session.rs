@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::hold::ReplyHold;
 use super::transaction::{QueuedCommands, WatchedKey};
 use crate::commands::{Command, Result};
 use crate::resp::{BufferAccount, Protocol, Reply};
@@ -11,10 +12,10 @@ use crate::shard::clients::{Client, ConnectionHandle};
 /// One connection, as the shard sees it.
 pub struct Session {
     pub client: Client,
-    /// The unsent replies. They must not be sent before the shard has released `depends_on`.
+    /// The unsent replies. They must not be sent before `Shard::release_replies` allows it.
     pub reply: Reply,
-    /// The last record that anything in `reply` could reflect.
-    pub depends_on: u64,
+    /// What the replies in `reply` reflect.
+    pub hold: ReplyHold,
     pub connection: Option<Arc<dyn ConnectionHandle>>,
     /// The account that the session's buffers are charged to, on every shard.
     pub account: Arc<BufferAccount>,
@@ -74,7 +75,7 @@ impl Session {
         Self {
             client,
             reply: Reply::charged_to(account.clone()),
-            depends_on: 0,
+            hold: ReplyHold::default(),
             connection: None,
             account,
             buffer_wait: None,
@@ -163,7 +164,7 @@ impl Session {
     /// Takes the reply of a command that has run in a detached session.
     pub(in crate::shard) fn absorb(&mut self, mut detached: Self) {
         self.reply.append(&mut detached.reply);
-        self.depends_on = self.depends_on.max(detached.depends_on);
+        self.hold.merge(detached.hold);
         self.client.last_write = detached.client.last_write;
     }
 

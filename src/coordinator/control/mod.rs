@@ -1,0 +1,25 @@
+//! The controller makes all decisions about one group. It is a synchronous state machine with no
+//! sockets or clock of its own: reports go in, and assignments and proposals come out.
+//!
+//! | File | Decides |
+//! |---|---|
+//! | `controller` | Nothing. It holds what this coordinator has seen |
+//! | `identity` | Which disk is at each address, and whether it has gone back in time |
+//! | `bootstrap` | The history of a group that the coordinators know nothing of |
+//! | `primary` | Whether the primary is well, and what it may have recorded |
+//! | `promotion`, `failover` | Who replaces a primary, and when |
+//! | `step` | Which of those comes next |
+//! | `assignment`, `status` | What members and operators are told |
+
+mod assignment;
+mod bootstrap;
+mod controller;
+mod failover;
+mod identity;
+mod primary;
+mod promotion;
+mod status;
+mod step;
+
+pub use self::controller::{GroupController, GroupPolicy, PingTag};
+pub use self::status::{GroupState, GroupStatus};
