@@ -60,7 +60,8 @@ fn targets() -> [Target; 7] {
         ToReplica::Handshake(handshake),
         ToReplica::Records {
             records: &records,
-            committed: 0,
+            committed: Some(0),
+            probe_ms: Some(1),
         },
         ToReplica::SnapshotPiece(snapshot_file),
     ];
