@@ -15,9 +15,9 @@ pub struct RoleState {
     pub is_managed: bool,
     /// The last assignment that this process has carried out.
     pub assignment: Option<Arc<Assignment>>,
-    /// Whether the server is handing its role as the primary over, and holds its clients' commands
-    /// until it can tell them where to go.
-    pub is_draining: bool,
+    /// Whether the server is giving up or taking over the role of the primary, and holds its clients'
+    /// commands until it can run them or tell them where to go.
+    pub holds_commands: bool,
     /// Since when the data has been incomplete or being replaced, on the monotonic clock.
     pub loading_since_ms: Option<u64>,
     pub is_link_up: bool,

@@ -105,9 +105,9 @@ pub struct PrimaryTerm {
     pub lease_ms: u64,
     #[serde(default)]
     pub waits_for_replicas: bool,
-    /// Whether the coordinators have renewed the lease in place of the replicas.
+    /// How often the coordinators have renewed the lease in place of the replicas.
     #[serde(default)]
-    pub has_granted_lease: bool,
+    pub lease_grants: u64,
 }
 
 impl Group {

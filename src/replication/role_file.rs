@@ -7,7 +7,7 @@ use crate::cluster::{MemberId, Role, RoleState};
 use crate::config::{Config, ReplicationRole};
 use crate::log::layout::{NEXT_ROLE, ROLE};
 use crate::log::metadata::{MetadataBlock, write_whole};
-use crate::log::{DataDir, Lineage, Result};
+use crate::log::{DataDir, Lineage, Result, StorageError};
 use crate::record::codec;
 
 /// The contents of the file `ROLE` in the data directory.
@@ -73,11 +73,31 @@ impl RoleFile {
         Ok(Self::read_if_there(&*dir.disk, &dir.root, ROLE)?.unwrap_or_default())
     }
 
+    /// Reads the file at start-up. A managed server does without a damaged one, since coordinators
+    /// give it its role, and count a disk without an id as new.
+    pub fn read_at_start(dir: &DataDir, config: &Config) -> Result<Self> {
+        match Self::read(dir) {
+            Err(damage @ StorageError::Damaged { .. })
+                if config.replication_role == ReplicationRole::Managed =>
+            {
+                tracing::error!("{damage}. This server joins its group as a new member");
+                Ok(Self::default())
+            }
+            read => read,
+        }
+    }
+
     /// Returns the role state with which the server starts.
     pub fn initial_state(&self, config: &Config) -> RoleState {
         let configured = match config.replication_role {
-            _ if self.is_managed => None,
             ReplicationRole::Managed => None,
+            _ if self.is_managed => {
+                tracing::warn!(
+                    "coordinators have managed this server, so it serves nothing until they assign it a \
+                     role. To run it on its own, stop it and delete the file {ROLE}"
+                );
+                None
+            }
             ReplicationRole::Off => Some(Role::Off),
             ReplicationRole::Primary => Some(Role::Primary),
             ReplicationRole::Replica => Some(Role::Replica(config.replication_primary.clone())),

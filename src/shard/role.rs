@@ -21,8 +21,8 @@ const TOO_FEW_REPLICAS: CommandError =
 const GRACE_MS: u64 = 1000;
 /// In a group of two, commands wait until the primary has had the time to drop its replica.
 const GRACE_MS_ALONE: u64 = 4000;
-/// A switchover holds commands for no longer than this.
-const DRAIN_MS_MAX: u64 = 2000;
+/// A change of the primary holds commands for no longer than this.
+const HOLD_MS_MAX: u64 = 2000;
 const HEALTH_INTERVAL_MS: u64 = 20;
 
 /// One shard's view of its role, and of the replicas or the primary at the other end.
@@ -44,8 +44,8 @@ pub struct ShardRole {
     awake: AwakeClock,
     outage: OutageTimer,
     availability: Availability,
-    /// Until when a switchover holds commands, on the awake clock.
-    drain_until_ms: u64,
+    /// Until when a change of the primary holds commands, on the awake clock.
+    hold_until_ms: u64,
     /// The commit point when the outage timer last looked at it.
     observed_committed: u64,
     /// The last synced record, and since when a sync has been running without raising it.
@@ -68,7 +68,7 @@ impl ShardRole {
             awake: AwakeClock::default(),
             outage: OutageTimer::default(),
             availability: Availability::Available,
-            drain_until_ms: 0,
+            hold_until_ms: 0,
             observed_committed: 0,
             sync_wait: None,
             next_health_ms: 0,
@@ -133,8 +133,8 @@ impl ShardRole {
     }
 
     #[inline]
-    pub(super) fn is_draining(&self) -> bool {
-        self.state.is_draining && self.awake.ms() < self.drain_until_ms
+    pub(super) fn holds_commands(&self) -> bool {
+        self.state.holds_commands && self.awake.ms() < self.hold_until_ms
     }
 
     pub(super) fn knows_commit_point(&self) -> bool {
@@ -206,8 +206,8 @@ impl ShardRole {
         let is_demoted = self.takes_writes() && !state.role.takes_writes();
         self.demotions += u32::from(is_demoted);
         self.knows_commit_point &= !is_demoted;
-        if state.is_draining && !self.state.is_draining {
-            self.drain_until_ms = self.awake.ms() + DRAIN_MS_MAX;
+        if state.holds_commands && !self.state.holds_commands {
+            self.hold_until_ms = self.awake.ms() + HOLD_MS_MAX;
         }
         if state.is_managed
             && (state.epoch(), &state.role) != (self.state.epoch(), &self.state.role)

@@ -15,7 +15,7 @@ use super::role::ShardRole;
 use super::routes::Routes;
 use super::server_state::ServerState;
 use super::sessions::{BufferLimiter, Sessions};
-use crate::cluster::{ClusterMap, RoleState};
+use crate::cluster::{Availability, ClusterMap, RoleState};
 use crate::commands::{Args, Command, CommandTable, ControlId, Family, PendingRecord, Result};
 use crate::config::Config;
 use crate::log;
@@ -307,6 +307,12 @@ impl Shard {
         let has_changed = self.role.availability() != availability;
         if has_changed {
             self.update_write_block();
+        }
+        // Blocked clients of a primary that may have been replaced would otherwise wait for ever.
+        if self.role.availability() == Availability::Abandoned
+            && self.role.lacks_lease(&self.context)
+        {
+            self.observers.blocked.unblock_all();
         }
         self.publish_definitions();
         has_moved || has_changed

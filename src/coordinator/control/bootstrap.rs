@@ -112,7 +112,7 @@ impl GroupController {
                 self.policy.lease_ms
             },
             waits_for_replicas: self.policy.waits_for_replicas,
-            has_granted_lease: false,
+            lease_grants: 0,
         });
         let mut members = BTreeSet::new();
         for (address, report) in self.reports(old).filter(|(_, report)| !report.is_loading) {

@@ -102,10 +102,13 @@ pub struct GroupController {
     pub(super) now_ms: u64,
     pub(super) current: EpochState,
     pub(super) observations: BTreeMap<Endpoint, Observation>,
-    /// Why a member does not answer, and why it has refused the cluster's map.
+    /// Why a member does not answer, and why it last refused a version of the cluster's map.
     pub(super) silences: BTreeMap<Endpoint, String>,
-    pub(super) map_refusals: BTreeMap<Endpoint, String>,
+    pub(super) map_refusals: BTreeMap<Endpoint, (u64, String)>,
     pub(super) watermarks_recorded_ms: u64,
+    /// The generation and the number of the last lease that the coordinators have granted, and when
+    /// this coordinator learnt of it. That lease began earlier.
+    pub(super) last_grant: ((u64, u64), u64),
     rng: fastrand::Rng,
     last_warning: String,
 }
@@ -122,6 +125,7 @@ impl GroupController {
             silences: BTreeMap::new(),
             map_refusals: BTreeMap::new(),
             watermarks_recorded_ms: 0,
+            last_grant: Default::default(),
             rng: fastrand::Rng::with_seed(seed),
             last_warning: String::new(),
         }
@@ -130,6 +134,11 @@ impl GroupController {
     /// Tells the controller of the time and of the agreed state. This comes before every other call.
     pub fn advance_time(&mut self, group: &Group, now_ms: u64) {
         self.now_ms = now_ms;
+        if let Some(term) = &group.term
+            && self.last_grant.0 != (term.lineage.generation(), term.lease_grants)
+        {
+            self.last_grant = ((term.lineage.generation(), term.lease_grants), now_ms);
+        }
         if self.current.epoch < group.epoch {
             self.current = EpochState {
                 epoch: group.epoch,
@@ -153,10 +162,10 @@ impl GroupController {
     /// Notes that the member has taken this version of the cluster's map, or why it has not.
     pub fn on_map_sent(&mut self, address: &Endpoint, version: u64, refusal: Option<String>) {
         if let Some(refusal) = refusal {
-            self.map_refusals.insert(address.clone(), refusal);
+            self.map_refusals
+                .insert(address.clone(), (version, refusal));
             return;
         }
-        self.map_refusals.remove(address);
         if let Some(observation) = self.observations.get_mut(address)
             && let Some(membership) = &mut observation.report.membership
         {

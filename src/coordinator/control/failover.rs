@@ -168,8 +168,10 @@ impl GroupController {
             .iter()
             .filter(|member| member.report.since_promise_ms >= wait_ms)
             .count();
-        let is_grant_over =
-            self.epoch_age_ms() >= wait_ms || !term.has_granted_lease && !may_lose_writes;
+        let (_, grant_seen_ms) = self.last_grant;
+        // A forced failover may not hear from the replicas that have renewed the lease last.
+        let is_grant_over = (term.lease_grants == 0 || self.now_ms - grant_seen_ms >= wait_ms)
+            && (!may_lose_writes || self.epoch_age_ms() >= wait_ms);
         let has_lapsed = lapsed
             >= if may_lose_writes {
                 fenced.len()
@@ -268,7 +270,7 @@ impl GroupController {
             run_id: report.run_id.clone(),
             lease_ms: self.policy.lease_ms,
             waits_for_replicas: self.policy.waits_for_replicas,
-            has_granted_lease: false,
+            lease_grants: 0,
         });
         group.epoch += 1;
         group.failovers += u64::from(!old.failover.is_first);

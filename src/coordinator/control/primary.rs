@@ -237,7 +237,7 @@ impl GroupController {
                 term.lease_ms > 0 && report.elapsed_ms >= next_grant_ms(last_ms)
             });
             if primary.unreachable_ms >= Some(GRANT_AFTER_MS) && is_grant_due {
-                term.has_granted_lease = true;
+                term.lease_grants += 1;
                 group.shown = term
                     .lineage
                     .generations

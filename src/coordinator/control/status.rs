@@ -140,7 +140,12 @@ impl GroupController {
             format!(
                 "has found damage: {damage}. It mends itself once another member can be the primary"
             )
-        } else if let Some(refusal) = self.map_refusals.get(address) {
+        } else if let Some((version, refusal)) = self.map_refusals.get(address)
+            && report
+                .membership
+                .as_ref()
+                .is_some_and(|member| member.agreed_version < *version)
+        {
             format!("does not take the cluster's map: {refusal}")
         } else if let Some(error) = report.last_error.as_ref().filter(|_| !report.is_link_up) {
             format!("cannot follow the primary: {error}. Check its settings and the network")

@@ -180,7 +180,7 @@ impl MemberAgent {
                 .all(|shard| shard.behind_ms.values().any(|ms| *ms == 0))
         };
         has_leader
-            && (state.supervised.role_state.is_draining
+            && (state.supervised.role_state.holds_commands
                 || quorum_health(&state).is_some_and(has_successor))
     }
 }

@@ -23,6 +23,8 @@ impl<E: Environment> Supervisor<E> {
         }
         let fenced_in = self.role_state.epoch();
         self.role_state.is_managed = true;
+        // The coordinators already send clients to the member that they have promoted.
+        self.role_state.holds_commands |= assignment.role == Role::Primary;
         self.stop_writing(Role::Replica(None)).await;
         self.save(|file| {
             file.role = None;
@@ -55,14 +57,14 @@ impl<E: Environment> Supervisor<E> {
             // The fence holds even so, and the report shows how much of the history the server has.
             self.role_state.last_error = aligned.err().map(|error| error.to_string());
         }
-        self.role_state.is_draining &= assignment.is_switchover;
+        self.role_state.holds_commands &= assignment.is_switchover;
         self.role_state.assignment = Some(assignment);
         Ok(())
     }
 
     /// Holds new commands, and lets the replicas confirm the writes that have been applied.
     async fn drain(&mut self) {
-        self.role_state.is_draining = true;
+        self.role_state.holds_commands = true;
         self.publish().await;
         let start_ms = self.shards.elapsed_ms();
         let is_drained = move |shard: &mut Shard| {

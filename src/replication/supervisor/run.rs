@@ -25,6 +25,11 @@ impl<E: Environment> Supervisor<E> {
             };
             let (change, outcome_cell) = match interruption {
                 FollowInterrupt::RoleChange(change, outcome_cell) => (change, outcome_cell),
+                FollowInterrupt::Damage => {
+                    self.role_state.is_link_up = false;
+                    self.publish().await;
+                    continue;
+                }
                 FollowInterrupt::Failure(error) => {
                     let (first_ms, longest_ms) = if self.role_state.is_managed {
                         MANAGED_RETRY_DELAYS_MS

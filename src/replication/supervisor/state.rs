@@ -63,7 +63,7 @@ impl<E: Environment> Supervisor<E> {
                 biased;
                 change = poll_fn(|context| changes.poll_pop(context)) => change,
                 outcome = &mut work => return Ok(outcome?),
-                damage = self.new_damage(), if self.role_state.is_managed => return Err(damage.into()),
+                () = self.await_new_damage(), if self.role_state.is_managed => return Err(FollowInterrupt::Damage),
             };
             if self.role_state.is_managed
                 && matches!(
@@ -82,16 +82,16 @@ impl<E: Environment> Supervisor<E> {
     }
 
     /// Waits for damage that coordinators have not been told of.
-    async fn new_damage(&self) -> Error {
+    async fn await_new_damage(&self) {
         loop {
             self.shards
                 .environment
                 .sleep_ms(DAMAGE_CHECK_INTERVAL_MS)
                 .await;
             if self.shards.server.member.lock().supervised.damage.is_none()
-                && let Some(damage) = self.shards.dir.first_damage()
+                && self.shards.dir.first_damage().is_some()
             {
-                return Error::other(damage);
+                return;
             }
         }
     }
@@ -227,6 +227,7 @@ impl<E: Environment> Supervisor<E> {
 pub enum FollowInterrupt {
     RoleChange(RoleChange, RoleChangeOutcome),
     Failure(Error),
+    Damage,
 }
 
 impl From<Error> for FollowInterrupt {

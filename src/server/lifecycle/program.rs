@@ -156,7 +156,11 @@ fn start_serve_and_stop(
         StorageError::Damaged { .. } => ServerError::Damage(error, config.data_dir.clone()),
         _ => ServerError::Open(error, advice),
     })?;
-    let role_file = shards[0].db.log().data_dir().map(|dir| RoleFile::read(dir));
+    let role_file = shards[0]
+        .db
+        .log()
+        .data_dir()
+        .map(|dir| RoleFile::read_at_start(dir, &config));
     let role_file = role_file
         .transpose()
         .map_err(ServerError::Role)?

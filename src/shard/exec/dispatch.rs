@@ -206,7 +206,7 @@ fn hold_back(
     {
         return Some(Outcome::Stalled);
     }
-    if (shard.role.is_managed() || shard.role.is_draining())
+    if (shard.role.is_managed() || shard.role.holds_commands())
         && let Some(verdict) = check_group(shard, session, command, slot)
     {
         return Some(follow_verdict(shard, session, request, verdict));

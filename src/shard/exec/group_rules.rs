@@ -38,7 +38,7 @@ pub fn check_group(
     let role = &shard.role;
     let is_serving = role.takes_writes() && role.availability() == Availability::Available;
     session.client.expects_primary |= role.takes_writes();
-    if is_serving && !role.is_draining() || !command.uses_data() {
+    if is_serving && !role.holds_commands() || !command.uses_data() {
         return None;
     }
     check_slowly(shard, session, command, slot)
@@ -57,7 +57,7 @@ fn check_slowly(
     } else {
         command.may_write()
     };
-    if role.is_draining() {
+    if role.holds_commands() {
         return Some(GroupVerdict::Wait);
     }
     if role.takes_writes() {
