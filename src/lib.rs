@@ -51,6 +51,8 @@ mod runtime;
 #[doc(hidden)]
 pub mod changes;
 
+mod broadcast;
+
 mod migration;
 
 mod replication;

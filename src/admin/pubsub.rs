@@ -16,10 +16,6 @@ const SUBSCRIPTIONS_MAX: usize = 1 << 20;
 /// The most patterns of one connection that have the same literal start and end as another pattern.
 /// No index tells such patterns apart, so a publisher may have to try them all.
 const REPEATED_AFFIXES_MAX: usize = 1024;
-/// `PUBLISH` refuses a channel name longer than this if matching it against the patterns would take
-/// more than `MATCHING_COST_MAX` steps.
-const SHORT_CHANNEL_BYTES: usize = 1024;
-const MATCHING_COST_MAX: usize = 1 << 26;
 
 pub static COMMANDS: &[ControlCommand] = &[
     subscription("subscribe", -2, |cx, args| subscribe(cx, args, Channel))
@@ -191,16 +187,14 @@ fn publish(cx: &mut Control, mut args: Args, kind: SubscriptionKind) -> Result {
         kind,
         channel: args.bytes()?.into(),
         payload: args.bytes()?.into(),
+        is_local: false,
     };
     if kind == ShardChannel {
         let slot = hash_slot(&message.channel);
         cx.shard.routes.check_group_has(&cx.shard.context, slot)?;
     }
     let broker = cx.shard.server().broker.read();
-    if kind == Channel
-        && message.channel.len() > SHORT_CHANNEL_BYTES
-        && broker.matching_cost(&message.channel) > MATCHING_COST_MAX
-    {
+    if broker.is_too_costly_to_match(&message) {
         return Err(CommandError::fixed(
             "ERR the channel is too long to match against the subscribed patterns",
         ));

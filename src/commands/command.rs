@@ -438,6 +438,13 @@ impl Command {
         self.channels == Channels::Published
     }
 
+    /// Whether the command publishes a message, or runs commands that may.
+    #[inline]
+    pub fn may_publish(&self) -> bool {
+        let runs_script = matches!(self.handler, Handler::Script(ScriptVerb::Run { .. }));
+        self.publishes() || self.is_exec() || runs_script
+    }
+
     /// Whether the command runs a script that may write.
     pub fn runs_writing_script(&self) -> bool {
         matches!(

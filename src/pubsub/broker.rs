@@ -19,6 +19,11 @@ const KINDS: [SubscriptionKind; 4] = [
     SubscriptionKind::Monitor,
 ];
 
+/// A channel name longer than this is not matched against the patterns if that would take more than
+/// `MATCHING_COST_MAX` steps.
+const SHORT_CHANNEL_BYTES: usize = 1024;
+const MATCHING_COST_MAX: usize = 1 << 26;
+
 /// The numbers of a client's subscriptions, indexed by `SubscriptionKind`.
 pub type Counts = [usize; KINDS.len()];
 pub const NO_SUBSCRIPTIONS: Counts = [0; _];
@@ -222,8 +227,15 @@ impl Broker {
         by_name.chain(by_pattern)
     }
 
+    /// Returns whether finding a message's receivers could hold a shard up for too long.
+    pub fn is_too_costly_to_match(&self, message: &Message) -> bool {
+        message.kind == SubscriptionKind::Channel
+            && message.channel.len() > SHORT_CHANNEL_BYTES
+            && self.matching_cost(&message.channel) > MATCHING_COST_MAX
+    }
+
     /// Estimates the most steps that finding the patterns that match a channel can take.
-    pub fn matching_cost(&self, channel: &[u8]) -> usize {
+    fn matching_cost(&self, channel: &[u8]) -> usize {
         let candidates = self.patterns.candidates(channel);
         candidates.map(|(_, glob)| glob.cost(channel.len())).sum()
     }

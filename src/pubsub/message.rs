@@ -35,6 +35,8 @@ pub struct Message {
     pub kind: SubscriptionKind,
     pub channel: Box<[u8]>,
     pub payload: Box<[u8]>,
+    /// Whether the message stays on this server, as notifications and `MONITOR` lines do.
+    pub is_local: bool,
 }
 
 impl Message {
@@ -65,6 +67,7 @@ impl Message {
             kind: SubscriptionKind::Monitor,
             channel: Box::default(),
             payload: line.into_bytes().into(),
+            is_local: true,
         }
     }
 

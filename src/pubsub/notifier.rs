@@ -55,6 +55,7 @@ impl Notifier {
                         kind,
                         channel: channel[..].into(),
                         payload: payload.into(),
+                        is_local: true,
                     }));
             }
         }

@@ -69,7 +69,6 @@ impl Control<'_> {
 
     /// Takes the two versions with which `caller`, another server, opens a link, and checks them.
     pub fn check_link_versions(&self, args: &mut Args, caller: &str) -> Result {
-        self.require_log()?;
         let link = args.i64()?;
         let format = args.i64()?;
         if link != i64::from(LINK_VERSION) || format != i64::from(FORMAT_VERSION) {

@@ -187,6 +187,7 @@ impl Shard {
     #[inline]
     pub fn flush_relay(&mut self, send: impl FnMut(usize, RelayMessage)) {
         let state_of = |sequence| self.db.log().reply_state(sequence);
+        self.observers.peer_messages.flush(&self.context, state_of);
         self.observers
             .relay
             .flush(&mut self.context, state_of, send);
@@ -225,6 +226,7 @@ impl Shard {
         self.exec.pending.shrink();
         self.db.shrink();
         self.observers.shrink();
+        self.server().router.shrink();
         self.context.status().clients.shrink();
         if let Some(engine) = &self.exec.engine
             && let Err(error) = engine.release_spare_memory()

@@ -10,7 +10,7 @@ use super::flush_progress::{FlushProgress, FlushState};
 use super::shared_definitions::SharedDefinitions;
 use crate::acl::{Denials, SharedUsers, Users};
 use crate::cluster::{MigrationRegistry, PrimaryLease, SharedOwnership};
-use crate::pubsub::SharedBroker;
+use crate::pubsub::{Router, SharedBroker};
 use crate::resp::BufferBudget;
 use crate::script::{KillSwitch, SharedScripts};
 use crate::store::SlotOwnership;
@@ -24,6 +24,7 @@ pub struct ServerState {
     /// How often a shard has gained or lost slots.
     pub(super) ownership_changes: AtomicU64,
     pub broker: SharedBroker,
+    pub router: CachePadded<Router>,
     pub users: SharedUsers,
     pub definitions: CachePadded<SharedDefinitions>,
     pub denials: Denials,
@@ -96,6 +97,7 @@ impl ServerState {
             run_id: OnceLock::new(),
             ownership_changes: AtomicU64::new(0),
             broker: Default::default(),
+            router: Default::default(),
             users: SharedUsers::new(users),
             definitions: Default::default(),
             denials: Default::default(),

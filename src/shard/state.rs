@@ -300,6 +300,10 @@ impl Shard {
             return None;
         }
         self.reloads += 1;
+        let state_of = |sequence| self.db.log().reply_state(sequence);
+        self.observers
+            .peer_messages
+            .drop_held(&self.context, state_of);
         self.observers.blocked.unblock_all();
         self.observers.watches.invalidate(SlotRange::ALL);
         *self.role.replicas_mut() = ReplicaSet::default();

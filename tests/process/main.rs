@@ -1,6 +1,7 @@
 //! These tests run the real program, over TCP and on the real disk.
 
 mod blocking;
+mod broadcast;
 mod changes;
 mod connections;
 mod coordination;

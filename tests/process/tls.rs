@@ -183,6 +183,34 @@ fn a_replica_checks_the_name_of_its_primary() -> Result<()> {
 }
 
 #[test]
+fn published_messages_reach_a_replica_over_tls_and_a_port_for_replicas() -> Result<()> {
+    let files = Certificates::new("127.0.0.1")?;
+    let flags = format!(
+        "{} --tls-auth-clients --durability everysec --shards 2",
+        files.flags()
+    );
+    let ports = Ports::reserve(3)?;
+    let primary = start(&format!("{flags} --replication-listen {}", ports.first))?;
+    let role = format!(
+        "--replication-role replica --replication-primary {}",
+        ports.first
+    );
+    let replica = start(&format!("{flags} {role}"))?;
+    let mut subscriber = files.connect(replica.address())?;
+    poll("the link", || {
+        let info = show(ask(&mut subscriber, "INFO clients")?);
+        Ok(info.contains("pubsub_links:1").then_some(()))
+    })?;
+    ask(&mut subscriber, "SUBSCRIBE news")?;
+    expect(
+        &mut files.connect(primary.address())?,
+        "PUBLISH news 1 => 0",
+    );
+    assert_eq!(show(subscriber.receive()?), "[message news 1]");
+    Ok(())
+}
+
+#[test]
 fn a_cluster_replicates_migrates_slots_and_fails_over_with_tls_and_users() -> Result<()> {
     let files = Certificates::new("127.0.0.1")?;
     let users = "user default on nopass ~* +@all\n\

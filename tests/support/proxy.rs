@@ -127,7 +127,9 @@ impl Network {
         first.truncate(len);
         let text = String::from_utf8_lossy(&first).into_owned();
         let name = text.split("\r\n").nth(6).unwrap_or_default();
-        let name = &name.replace("source-", "replica-");
+        let name = &name
+            .replace("source-", "replica-")
+            .replace("messages-", "replica-");
         let target = TcpStream::connect(target)?;
         caller.set_nodelay(true)?;
         target.set_nodelay(true)?;

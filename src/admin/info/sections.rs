@@ -81,6 +81,7 @@ fn server(lines: &mut Fields, status: &Status, cx: &Control) {
 fn clients(lines: &mut Fields, status: &Status, cx: &Control) {
     lines.sum("connected_clients", status.connected_clients);
     lines.sum("blocked_clients", status.blocked_clients);
+    lines.add("pubsub_links", cx.shard.server().router.link_count());
     lines.add("maxclients", cx.shard.config().max_connections);
 }
 

@@ -49,6 +49,7 @@ pub fn poll_migration(cx: &mut Control, mut args: Args) -> Result {
 
 /// Replies with `OK`, after which the connection is the link of a migration.
 pub fn import(cx: &mut Control, mut args: Args) -> Result {
+    cx.require_log()?;
     cx.check_link_versions(&mut args, "source")?;
     let id = args.i64()? as u64;
     running_route(cx.shard, id, |route| &route.target).map_err(refusal)?;

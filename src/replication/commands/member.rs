@@ -3,13 +3,18 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::role::{await_role_change, request_role_change};
+use crate::broadcast;
 use crate::cluster::{ClusterMembership, LeaseGrant, MemberReport, Role, RoleChange};
 use crate::commands::{Args, CommandError, Result};
 use crate::shard::{Control, LinkKind, Shard};
 
-/// Replies with `OK`, after which the connection is a replication link.
+/// Replies with `OK`, after which the connection is a replication link, or a link for messages.
 pub fn follow(cx: &mut Control, mut args: Args) -> Result {
     cx.check_link_versions(&mut args, "replica")?;
+    if broadcast::take_link_request(cx, &args) {
+        return Ok(());
+    }
+    cx.require_log()?;
     // The shard counts are compared first, so that a replica that is refused does not turn
     // replication on.
     let replica_shards = args.i64()?;

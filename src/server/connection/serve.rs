@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::yield_now;
 
 use super::state::{Connection, at_once};
+use crate::broadcast;
 use crate::migration;
 use crate::net::tls::{SocketReader, SocketWriter};
 use crate::replication::serve_replica;
@@ -36,8 +37,8 @@ pub async fn serve(
     handle.request_end_of_iteration();
 }
 
-/// Runs the client's requests. If one turns the connection into a link for replication or
-/// migration, the link is then served to its end.
+/// Runs the client's requests. If one turns the connection into a link for replication,
+/// migration or messages, the link is then served to its end.
 async fn run_connection(
     handle: &ShardHandle,
     reader: SocketReader,
@@ -67,6 +68,9 @@ async fn run_connection(
     match client.becomes {
         Some(LinkKind::Replication) => {
             Box::pin(serve_replica(handle, reader, writer, client)).await
+        }
+        Some(LinkKind::Messages) => {
+            Box::pin(broadcast::serve_link(handle, reader, writer, client)).await
         }
         Some(LinkKind::Import(id)) => {
             Box::pin(migration::accept_link(

@@ -18,6 +18,7 @@ use super::this_process::ThisProcess;
 use super::thread::{Shutdown, serve};
 use crate::acl::Users;
 use crate::admin;
+use crate::broadcast;
 use crate::clock::SystemClock;
 use crate::cluster::{ClusterMap, RoleState};
 use crate::config::{self, Config, ConfigError, ExternalPasswords, LoadedConfig};
@@ -210,6 +211,9 @@ fn start_serve_and_stop(
             .runtime
             .spawn_local(store_maps(first.handle.clone(), new_maps));
     }
+    first
+        .runtime
+        .spawn_local(broadcast::start(first.handle.clone(), clock)?);
     let server = first.handle.shard.borrow().server().clone();
     let mut listeners = assign_listeners(ports.listen()?, server)?;
     if let Some(ports) = replica_ports {

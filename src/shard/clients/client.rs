@@ -84,6 +84,8 @@ pub enum LinkKind {
     Replication,
     /// The link carries the keys of the migration with this id.
     Import(u64),
+    /// The link carries published messages.
+    Messages,
 }
 
 /// The mode that `CLIENT REPLY` has chosen.

@@ -193,6 +193,14 @@ fn hold_back(
             return Some(Outcome::Stalled);
         }
     }
+    if command.may_publish()
+        && shard
+            .server()
+            .router
+            .is_congested(|| shard.context.elapsed_ms())
+    {
+        return Some(Outcome::Stalled);
+    }
     if let Some(error) = shard.db.write_block()
         && command.flags.contains(Flags::WRITE)
         && !repeats_flush(shard, command)

@@ -11,6 +11,7 @@
 mod blocked_clients;
 mod change_capture;
 mod definitions;
+mod peer_messages;
 mod recent_writes;
 mod relay;
 mod subscribers;
@@ -22,6 +23,7 @@ use self::blocked_clients::BlockedClients;
 pub use self::blocked_clients::{BlockedCommand, DbKey, Ticket};
 pub use self::change_capture::ChangeCapture;
 use self::definitions::DefinitionPublisher;
+use self::peer_messages::PeerMessages;
 use self::recent_writes::RecentWrites;
 use self::relay::Relay;
 pub use self::relay::{RelayMessage, relayed_bytes};
@@ -47,6 +49,8 @@ pub struct Observers {
     pub(super) subscribers: Subscribers,
     /// The messages that the observers have for other shards.
     pub(super) relay: Relay,
+    /// The published messages that wait to leave for other servers.
+    pub(super) peer_messages: PeerMessages,
 }
 
 /// A `CommittedWrite` is a write that has just been applied and appended to the log.
@@ -113,7 +117,8 @@ impl Observers {
         notifier.filter(|_| context.server().broker.has_subscribers())
     }
 
-    /// Sends messages to their subscribers on all shards, once record `depends_on` is released.
+    /// Sends messages to their subscribers on all shards and to other servers, once record
+    /// `depends_on` is released.
     #[cold]
     pub(super) fn publish(
         &mut self,
@@ -123,12 +128,18 @@ impl Observers {
     ) {
         for message in messages {
             let message = std::sync::Arc::new(message);
+            self.peer_messages.hold(&message, depends_on, context);
             for shard in self.subscribers.deliver(&message, depends_on, context) {
                 let server = context.server();
                 self.relay
                     .send_published(server, shard, message.clone(), depends_on);
             }
         }
+    }
+
+    /// Gives a message that was published on another server to this shard's subscribers.
+    pub fn deliver_from_peer(&mut self, message: &Message, context: &mut ShardContext) {
+        self.subscribers.deliver(message, 0, context);
     }
 
     /// Ends the watch on a key, on whichever shard counts its writes.
@@ -163,6 +174,7 @@ impl Observers {
         self.blocked.shrink();
         self.subscribers.shrink();
         self.relay.shrink();
+        self.peer_messages.shrink();
     }
 }
 

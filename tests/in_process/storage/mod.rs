@@ -6,6 +6,7 @@ mod disk_faults;
 mod disk_space;
 mod durability;
 pub mod format;
+mod peer_messages;
 mod restart;
 mod scrub;
 mod set_aside;

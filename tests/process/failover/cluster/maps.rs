@@ -1,20 +1,24 @@
 //! These tests give servers their map from a topology file, without coordinators.
 
 use super::*;
+use crate::support::ports::Ports;
 
-struct TopologyFile(tempfile::NamedTempFile);
+/// A server dials the other groups in its map, so the group b gets a port on which nothing listens.
+struct TopologyFile(tempfile::NamedTempFile, Ports);
 
 impl TopologyFile {
     fn new() -> Result<Self> {
-        tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).map(Self)
+        let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR"))?;
+        Ok(Self(file, Ports::reserve(1)?))
     }
 
     /// Writes the file, and returns the flags for a server of the group a, which has two shards.
     fn write(&self, version: u64, [of_a, of_b]: [&str; 2]) -> Result<String> {
+        let b = self.1.first;
         let text = format!(
             "version = {version}\n\
              [[groups]]\nname = 'a'\naddress = 'db1:7000'\nshards = 2\nslots = ['{of_a}']\n\
-             [[groups]]\nname = 'b'\naddress = 'db2:7000'\nshards = 1\nslots = ['{of_b}']\n"
+             [[groups]]\nname = 'b'\naddress = '{b}'\nshards = 1\nslots = ['{of_b}']\n"
         );
         std::fs::write(&self.0, text)?;
         let path = self.0.path().display();
@@ -31,19 +35,21 @@ fn a_server_serves_its_groups_slots_and_names_the_owner_of_the_others() -> Resul
     let file = TopologyFile::new()?;
     let server = start(&file.write(7, HALVES)?)?;
     let mut client = server.connect_to(1)?;
+    let (b, port) = (file.1.first, file.1.first.port());
     expect(
         &mut client,
-        "SET {b} 1 => OK\nSET {c} 1 => OK\nDBSIZE => 1\nGET {a} => MOVED 15495 db2:7000\n\
+        &"SET {b} 1 => OK\nSET {c} 1 => OK\nDBSIZE => 1\nGET {a} => MOVED 15495 <b>\n\
          MGET {a} {b} => CROSSSLOT\nSELECT 1 => ERR SELECT is not allowed\n\
-         SCAN 0 SLOT 9000 => MOVED 9000 db2:7000\nSSUBSCRIBE {b} => MOVED 3300 db1:7001\n\
+         SCAN 0 SLOT 9000 => MOVED 9000 <b>\nSSUBSCRIBE {b} => MOVED 3300 db1:7001\n\
          MULTI => OK\nSET {a} 1 => MOVED\nEXEC => EXECABORT\nWATCH {a} => MOVED\n\
          CONFIG SET script-undeclared-keys yes => OK\n\
-         EVAL \"return redis.call('SET', '{a}', 1)\" 0 => ERR",
+         EVAL \"return redis.call('SET', '{a}', 1)\" 0 => ERR"
+            .replace("<b>", &b.to_string()),
     );
     let id = |address: &str| sha1_smol::Sha1::from(address).digest().to_string();
-    let [first, second, third] = ["db1:7001", "db1:7002", "db2:7000"].map(id);
+    let [first, second, third] = ["db1:7001", "db1:7002", &b.to_string()].map(id);
     let slots = format!(
-        "[[0 4095 [db1 7001 {first}]] [4096 8191 [db1 7002 {second}]] [8192 16383 [db2 7000 {third}]]]"
+        "[[0 4095 [db1 7001 {first}]] [4096 8191 [db1 7002 {second}]] [8192 16383 [127.0.0.1 {port} {third}]]]"
     );
     expect(
         &mut client,
@@ -52,12 +58,13 @@ fn a_server_serves_its_groups_slots_and_names_the_owner_of_the_others() -> Resul
     let nodes = format!(
         "{first} db1:7001@17001 master - 0 0 7 connected 0-4095\n\
          {second} db1:7002@17002 myself,master - 0 0 7 connected 4096-8191\n\
-         {third} db2:7000@17000 master - 0 0 7 connected 8192-16383\n"
+         {third} {b}@{} master - 0 0 7 connected 8192-16383\n",
+        u32::from(port) + 10_000
     );
     assert_eq!(show(ask(&mut client, "CLUSTER NODES")?), nodes);
     let shards = show(ask(&mut client, "CLUSTER SHARDS")?);
     assert!(shards.contains(&format!(
-        "[slots [8192 16383] nodes [[id {third} port 7000 ip db2"
+        "[slots [8192 16383] nodes [[id {third} port {port} ip 127.0.0.1"
     )));
     Ok(())
 }
