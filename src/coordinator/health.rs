@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
+use super::consensus::{PeerClient, request_kind};
 use super::group::Group;
-use super::raft_network::{PeerClient, request_kind};
 use super::state::Coordinator;
 
 /// The leader waits this long for another coordinator's opinions.
@@ -77,7 +77,7 @@ impl Coordinator {
             }
             let key = (id, address.clone());
             let connect = || PeerClient::new(id, address, self.settings.peer_dial_options());
-            let mut peer = peers.remove(&key).unwrap_or_else(connect);
+            let peer = peers.remove(&key).unwrap_or_else(connect);
             requests.spawn(async move {
                 let answer = peer.call(request_kind::OPINIONS, &(), POLL_TIMEOUT).await;
                 (key, peer, answer)
