@@ -286,3 +286,20 @@ fn an_old_manifest_is_noticed_although_no_synced_position_shows_it() {
     assert!(fixture.repair(None, false).unwrap());
     assert_eq!(fixture.served(DATA).unwrap(), digest);
 }
+
+#[test]
+fn a_directory_that_a_server_has_set_aside_can_be_repaired() {
+    let mut rig = with_retention();
+    write(&mut rig, 0..100);
+    save(&mut rig);
+    write(&mut rig, 100..120);
+    let digest = rig.digest();
+    let fixture = Fixture::after_stop(rig);
+    let manifest = Path::new(DATA).join("MANIFEST");
+    fixture.disk.edit(&manifest, |bytes| bytes[20] ^= 1);
+    let disk = Arc::new(fixture.disk.clone());
+    let aside = ruvio::log::set_aside_damaged(disk, DATA.as_ref(), 1, 77).unwrap();
+    let mut repair = fixture.tools.plan_repair(&aside, None).unwrap();
+    assert!(repair.report.rebuilds_manifest && repair.apply(true).unwrap());
+    assert_eq!(fixture.served(aside.to_str().unwrap()).unwrap(), digest);
+}
