@@ -139,7 +139,9 @@ impl Network {
         first.truncate(len);
         let text = String::from_utf8_lossy(&first).into_owned();
         let name = text.split("\r\n").nth(6).unwrap_or_default();
-        let name = &name.replace("source-", "replica-");
+        let name = &name
+            .replace("source-", "replica-")
+            .replace("messages-", "replica-");
         // This stands for TCP's handshake.
         self.wait_for_trips(2);
         let target = TcpStream::connect(target)?;

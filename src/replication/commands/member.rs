@@ -1,14 +1,19 @@
 //! Only replicas and coordinators send these commands.
 
 use super::role::await_role_change;
+use crate::broadcast;
 use crate::cluster::{Role, RoleChange};
 use crate::commands::{Args, CommandError, Result};
 use crate::replication::member::MemberAgent;
 use crate::shard::{Control, LinkKind};
 
-/// Replies with `OK`, after which the connection is a replication link.
+/// Replies with `OK`, after which the connection is a replication link, or a link for messages.
 pub fn follow(cx: &mut Control, mut args: Args) -> Result {
     cx.check_link_versions(&mut args, "replica")?;
+    if broadcast::take_link_request(cx, &args) {
+        return Ok(());
+    }
+    cx.require_log()?;
     // The shard counts are compared first, so that a replica that is refused does not turn
     // replication on.
     let replica_shards = args.i64()?;
@@ -41,6 +46,7 @@ pub fn report(cx: &mut Control, _: Args) -> Result {
 /// Replies with `OK`, after which the connection carries a coordinator's pings.
 pub fn manage(cx: &mut Control, mut args: Args) -> Result {
     cx.check_link_versions(&mut args, "coordinator")?;
+    cx.require_log()?;
     cx.client.becomes = Some(LinkKind::Coordinator);
     cx.client.closing = true;
     cx.reply.ok();

@@ -78,7 +78,9 @@ impl SnapshotSender {
             _ => u64::MAX,
         };
         let (base, _) = with_newest_intact(&files, through, |snapshot| {
-            check_base(log, snapshot).map(|()| snapshot)
+            check_base(log, snapshot)
+                .inspect_err(|error| dir.note_damage(error))
+                .map(|()| snapshot)
         })?;
         let open = |base: SnapshotFile| {
             let path = log.path(FileKind::Snapshot, base.id);

@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::yield_now;
 
 use super::state::{Connection, at_once};
+use crate::broadcast;
 use crate::migration;
 use crate::net::tls::{SocketReader, SocketWriter};
 use crate::replication::{serve_coordinator, serve_replica};
