@@ -5,20 +5,22 @@
 //! | Part | Files |
 //! |---|---|
 //! | What is agreed | `group`, `cluster_state`, `decision` |
-//! | Raft | `raft_store`, `raft_network` |
+//! | Raft | `consensus` |
 //! | What the tasks share | `state`, `settings` |
 //! | Every coordinator's tasks | `monitor` pings the members, and `health` judges the primaries |
 //! | The leader's tasks | `leader`, `failover`, `map_builder`, `migrations` |
 //! | Pure rules | `promotion`, `rebalance` |
-//! | Commands | `connection`, `command_table`, `sentinel`, `info`, `admin_commands`, `slot_commands` |
+//! | Commands | `connection`, `command_table`, `sentinel`, `info`, `forwarding`, `admin_commands`, `slot_commands` |
 //! | Start and stop | `program` |
 
 mod admin_commands;
 mod cluster_state;
 mod command_table;
 mod connection;
+mod consensus;
 mod decision;
 mod failover;
+mod forwarding;
 mod group;
 mod health;
 mod info;
@@ -28,8 +30,6 @@ mod migrations;
 mod monitor;
 mod program;
 mod promotion;
-mod raft_network;
-mod raft_store;
 mod rebalance;
 mod sentinel;
 mod settings;
