@@ -12,7 +12,6 @@ from pathlib import Path
 import redis
 
 from harness import until
-from local import LocalDeployment
 
 HERE = Path(__file__).parent
 INSTALLED = (HERE / "../../target/interop").resolve()
@@ -32,9 +31,21 @@ class Writers:
 
     def __init__(self, spawn, directory, coordinators):
         self.directory = directory
-        self.sentinel = redis.Sentinel(coordinators)
+        self.coordinators = [redis.Redis(*address) for address in coordinators]
+        until(self.know_both_replicas, "the coordinators to list both replicas")
         for program in PROGRAMS:
             spawn(*program, *(f"{host}:{port}" for host, port in coordinators))
+
+    def know_both_replicas(self):
+        lists = [coordinator.sentinel_slaves("main") for coordinator in self.coordinators]
+        return all([it["flags"] for it in replicas] == ["slave", "slave"] for replicas in lists)
+
+    def primary(self):
+        described = self.coordinators[0].sentinel_master("main")
+        return described["ip"], described["port"]
+
+    def await_output(self, pattern):
+        until(lambda: re.search(pattern, self.output()), f"the output {pattern!r}")
 
     def output(self):
         return "".join(log.read_text() for log in self.directory.glob("*.log"))
@@ -52,37 +63,39 @@ class Writers:
         until(lambda: len(self.acknowledged(library)) >= count, f"{library} to write")
 
     def check_nothing_is_lost(self):
-        primary = self.sentinel.master_for("main")
+        primary = redis.Redis(*self.primary())
         for library in LIBRARIES:
             acknowledged = self.acknowledged(library)
             lost = acknowledged - set(map(int, primary.smembers(library)))
             assert not lost, f"{library} has lost {sorted(lost)}"
 
 
-def switch_over(local):
-    """Moves the primary's role to a replica, while the old primary stays up."""
+def kill_primary(local, writers):
+    host, port = writers.primary()
+    local.kill_primary()
+    writers.await_writes()
     assert local.run("up", "--ha").returncode == 0
-    coordinator = redis.Redis(*local.coordinators[0])
+    # Redisson takes up a replica only if its `master-host` and `master-port` are the primary's.
+    writers.await_output(rf"SentinelConnectionManager - slave: \S*{host}:{port} added")
 
-    def primary():
-        return coordinator.sentinel_master("main")["port"]
 
-    old = primary()
-    coordinator.execute_command("COORDINATOR", "FAILOVER", "main")
-    until(lambda: primary() != old, "a new primary")
+def switch_over(local, writers):
+    old = writers.primary()
+    redis.Redis(*local.coordinators[0]).execute_command("COORDINATOR", "FAILOVER", "main")
+    until(lambda: writers.primary() != old, "a new primary")
+    writers.await_writes()
 
 
 def test_clients_follow_the_primary_and_lose_nothing(local, spawn, directory):
     assert local.run("up", "--ha").returncode == 0
-    sentinel = redis.Sentinel(local.coordinators)
-    until(lambda: len(sentinel.discover_slaves("main")) == 2, "both replicas")
-    replicas = sentinel.discover_slaves("main")
     writers = Writers(spawn, directory, local.coordinators)
     writers.await_writes()
-    for host, port in replicas:
-        assert f"predis found the replica {host}:{port}\n" in writers.output()
+    replicas = {local.port, local.port + 1, local.port + 2} - {writers.primary()[1]}
+    for port in replicas:
+        writers.await_output(f"predis found the replica 127.0.0.1:{port}\n")
 
-    for change_primary in [LocalDeployment.kill_primary]:
-        change_primary(local)
-        writers.await_writes()
+    for change_primary in [kill_primary]:
+        change_primary(local, writers)
+        host, port = writers.primary()
+        writers.await_output(f"idle node-redis moved to {host}:{port}\n")
         writers.check_nothing_is_lost()

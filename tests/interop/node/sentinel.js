@@ -7,9 +7,18 @@ async function main() {
     const [host, port] = address.split(':');
     return { host, port: Number(port) };
   });
-  const client = createSentinel({ name: 'main', sentinelRootNodes });
-  client.on('error', (error) => console.log(String(error)));
-  await client.connect();
+  const connect = () =>
+    createSentinel({ name: 'main', sentinelRootNodes })
+      .on('error', (error) => console.log(String(error)))
+      .connect();
+
+  // A client that sends nothing can learn of a new primary only from the coordinators' events.
+  const idle = await connect();
+  idle.on('topology-change', ({ type, node }) => {
+    if (type === 'MASTER_CHANGE') console.log(`idle node-redis moved to ${node.host}:${node.port}`);
+  });
+
+  const client = await connect();
   for (let number = 1; ; number++) {
     try {
       await client.sAdd('node-redis', String(number));

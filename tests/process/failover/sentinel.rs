@@ -161,6 +161,8 @@ fn nodes_are_described_with_the_fields_of_sentinel_in_its_order() -> Result<()> 
 fn subscribers_hear_of_a_failover_and_of_the_old_primarys_return() -> Result<()> {
     let mut group = Deployment::start("")?;
     let old = group.await_health()?;
+    let mut client = group.coordinators[0].server.connect()?;
+    await_two(&mut client, "replicas main", "master-link-status", "ok")?;
     let mut subscriber = group.coordinators[0].server.connect()?;
     expect(&mut subscriber, "PSUBSCRIBE * => [psubscribe * 1]");
     let mut selective = group.coordinators[1].server.connect()?;
@@ -218,7 +220,6 @@ fn subscribers_hear_of_a_failover_and_of_the_old_primarys_return() -> Result<()>
             format!("+odown master main {to} #quorum 2/2"),
         ],
     )?;
-    let mut client = group.coordinators[0].server.connect()?;
     let described = Description::new(ask(&mut client, "SENTINEL master main")?);
     assert_eq!(
         described.get("flags"),
