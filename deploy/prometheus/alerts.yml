@@ -37,6 +37,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} cannot take a snapshot, so its log keeps growing."
+      - alert: RuvioDataDamaged
+        expr: ruvio_damaged_files > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has a damaged file, and may not start again. Its log names the file. Copy the data out before a restart."
+      - alert: RuvioDamageFound
+        expr: increase(ruvio_damaged_files_found_total[1h]) > 0 and ruvio_damaged_files == 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has found a damaged file, which has been replaced since. Check its disk."
       - alert: RuvioMemoryNearlyFull
         expr: ruvio_charged_memory_bytes / ruvio_memory_budget_bytes > 0.9 unless ruvio_evicted_keys_total > 0
         for: 5m
@@ -76,3 +87,21 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} is far ahead of its replica {{ $labels.replica }}."
+      - alert: RuvioGroupHasNoPrimary
+        expr: max by (job, group) (ruvio_coordinator_group_has_primary and on (job, instance) ruvio_coordinator_has_leader == 1) == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "The group {{ $labels.group }} has no primary. INFO on the coordinators' leader has the cause."
+      - alert: RuvioGroupDegraded
+        expr: max by (job, group) (ruvio_coordinator_group_state{state="degraded"} and on (job, instance) ruvio_coordinator_is_leader == 1) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The group {{ $labels.group }} serves, but may not survive another fault. INFO on the coordinators' leader has the cause."
+      - alert: RuvioCoordinatorHasNoLeader
+        expr: ruvio_coordinator_has_leader == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The coordinator {{ $labels.instance }} is in touch with no leader. Without a leader, no primary is replaced."

@@ -11,6 +11,7 @@
 //! | The leader's tasks | `leader`, `failover`, `map_builder`, `migrations` |
 //! | Pure rules | `promotion`, `rebalance` |
 //! | Commands | `connection`, `command_table`, `sentinel`, `info`, `forwarding`, `admin_commands`, `slot_commands` |
+//! | Monitoring | `metrics` |
 //! | Start and stop | `program` |
 
 mod admin_commands;
@@ -26,6 +27,7 @@ mod health;
 mod info;
 mod leader;
 mod map_builder;
+mod metrics;
 mod migrations;
 mod monitor;
 mod program;
