@@ -94,7 +94,7 @@ def test_clients_follow_the_primary_and_lose_nothing(local, spawn, directory):
     for port in replicas:
         writers.await_output(f"predis found the replica 127.0.0.1:{port}\n")
 
-    for change_primary in [kill_primary]:
+    for change_primary in [kill_primary, switch_over]:
         change_primary(local, writers)
         host, port = writers.primary()
         writers.await_output(f"idle node-redis moved to {host}:{port}\n")

@@ -231,6 +231,29 @@ fn subscribers_hear_of_a_failover_and_of_the_old_primarys_return() -> Result<()>
 }
 
 #[test]
+fn sentinel_failover_is_a_switchover_on_any_coordinator() -> Result<()> {
+    let group = Deployment::start("")?;
+    let old = group.await_health()?;
+    let follower = (group.leader()? + 1) % 3;
+    let server = &group.coordinators[follower].server;
+    let mut subscriber = server.connect()?;
+    expect(&mut subscriber, "PSUBSCRIBE * => [psubscribe * 1]");
+    expect(&mut server.connect()?, "SENTINEL failover main => OK");
+    let new = poll("another primary", || {
+        Ok(group.primary(follower)?.filter(|primary| *primary != old))
+    })?;
+    let [from, to] = [old, new].map(|member| host_and_port(&group.members[member]));
+    let address = group.members[old].proxy.address();
+    await_events(
+        &mut subscriber,
+        &[
+            format!("+switch-master main {from} {to}"),
+            format!("+convert-to-slave slave {address} {from} @ main {to}"),
+        ],
+    )
+}
+
+#[test]
 fn a_connection_takes_the_general_commands_of_sentinel_clients() -> Result<()> {
     let group = Deployment::start("")?;
     let server = &group.coordinators[0].server;
