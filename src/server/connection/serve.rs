@@ -74,6 +74,9 @@ async fn run_connection(
             let register = move || socket.register_with_this_thread();
             Box::pin(serve_coordinator(handle, reader, writer, register)).await
         }
+        Some(LinkKind::Messages) => {
+            Box::pin(broadcast::serve_link(handle, reader, writer, client)).await
+        }
         Some(LinkKind::Import(id)) => {
             Box::pin(migration::accept_link(
                 handle, reader, writer, client.id, id,
