@@ -1,6 +1,7 @@
-# This file runs a primary, two replicas and three coordinators:
+# This file runs a managed group of three servers, and three coordinators:
 #   export RUVIO_PASSWORD=... && docker compose --file deploy/compose.yaml up --build
 # Clients on the network ruvio_default ask coordinator-1:26379 to coordinator-3:26379 for the group `main`.
+# Every container serves /metrics on port 9121 of that network.
 name: ruvio
 
 x-password: &password ${RUVIO_PASSWORD:?choose a password without spaces}
@@ -16,8 +17,30 @@ x-process: &process
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
 
+# The image has no HTTP client, so the health checks ask /readyz through bash.
+x-healthcheck: &healthcheck
+  test:
+    - CMD
+    - bash
+    - -ec
+    - |
+      exec 3<>/dev/tcp/127.0.0.1/9121
+      printf 'GET /readyz HTTP/1.0\r\n\r\n' >&3
+      head -n 1 <&3 | grep -q ' 200 '
+  interval: 5s
+  timeout: 5s
+
+x-server: &server
+  <<: *process
+  healthcheck: *healthcheck
+
+x-server-settings: &server-settings
+  RUVIO_REQUIREPASS: *password
+  RUVIO_REPLICATION_ROLE: managed
+
 x-coordinator: &coordinator
   <<: *process
+  healthcheck: *healthcheck
   configs: [coordinator.toml]
   entrypoint:
     - sh
@@ -26,32 +49,22 @@ x-coordinator: &coordinator
       { echo "id = $$ID"; cat /coordinator.toml; } > /data/coordinator.toml
       exec ruvio coordinator --config /data/coordinator.toml
 
-# The roles hold only for the first start. From then on the coordinators decide.
+# No service may wait for another to be healthy. A server is healthy only once the coordinators have
+# given it a role, and new coordinators first wait for each other and for all servers.
 services:
   server-1:
-    <<: *process
+    <<: *server
     build: { context: .., dockerfile: deploy/Dockerfile }
     volumes: [server-1:/data]
-    environment:
-      RUVIO_REQUIREPASS: *password
-      RUVIO_ADVERTISE_HOST: server-1
-      RUVIO_REPLICATION_ROLE: primary
+    environment: { <<: *server-settings, RUVIO_ADVERTISE_HOST: server-1 }
   server-2:
-    <<: *process
+    <<: *server
     volumes: [server-2:/data]
-    environment:
-      RUVIO_REQUIREPASS: *password
-      RUVIO_ADVERTISE_HOST: server-2
-      RUVIO_REPLICATION_ROLE: replica
-      RUVIO_REPLICATION_PRIMARY: server-1:6379
+    environment: { <<: *server-settings, RUVIO_ADVERTISE_HOST: server-2 }
   server-3:
-    <<: *process
+    <<: *server
     volumes: [server-3:/data]
-    environment:
-      RUVIO_REQUIREPASS: *password
-      RUVIO_ADVERTISE_HOST: server-3
-      RUVIO_REPLICATION_ROLE: replica
-      RUVIO_REPLICATION_PRIMARY: server-1:6379
+    environment: { <<: *server-settings, RUVIO_ADVERTISE_HOST: server-3 }
   coordinator-1:
     <<: *coordinator
     volumes: [coordinator-1:/data]
@@ -69,6 +82,7 @@ configs:
   coordinator.toml:
     content: |
       listen = "0.0.0.0:26379"
+      metrics_address = "0.0.0.0:9121"
       data_dir = "/data/coordinator"
       peers = ["1@coordinator-1:26379", "2@coordinator-2:26379", "3@coordinator-3:26379"]
 

@@ -1,20 +1,22 @@
-# A failover group of three pods, each with a server and a coordinator. Put your own image in, then:
+# A managed group of three pods, each with a server and a coordinator. Put your own image in, then:
 #   kubectl create secret generic ruvio --from-literal=password=...
 #   kubectl apply --filename deploy/kubernetes.yaml
 # Clients in the same namespace ask ruvio-0.ruvio:26379 to ruvio-2.ruvio:26379 for the group `main`.
+# Have Prometheus scrape two ports of each pod: 9121 for the server, and 9122 for the coordinator.
 apiVersion: v1
 kind: Service
 metadata:
   name: ruvio
 spec:
   clusterIP: None
-  # A replica must be reachable during its full resync, or it would never become ready.
+  # A server becomes ready only after the coordinators have reached it and given it a role.
   publishNotReadyAddresses: true
   selector: { app: ruvio }
   ports:
     - { name: server, port: 6379 }
     - { name: coordinator, port: 26379 }
     - { name: metrics, port: 9121 }
+    - { name: coordinator-metrics, port: 9122 }
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -23,6 +25,7 @@ metadata:
 data:
   coordinator.toml: |
     listen = "0.0.0.0:26379"
+    metrics_address = "0.0.0.0:9122"
     data_dir = "/data/coordinator"
     peers = ["1@ruvio-0.ruvio:26379", "2@ruvio-1.ruvio:26379", "3@ruvio-2.ruvio:26379"]
 
@@ -46,8 +49,9 @@ metadata:
 spec:
   serviceName: ruvio
   replicas: 3
+  # At the first start no pod becomes ready until all three run.
   podManagementPolicy: Parallel
-  # A failover needs both other members, so a restarted member gets time to catch up.
+  # A restarted member is ready before it has caught up, so it gets time to rejoin the in-sync set.
   minReadySeconds: 30
   selector:
     matchLabels: { app: ruvio }
@@ -55,6 +59,7 @@ spec:
     metadata:
       labels: { app: ruvio }
     spec:
+      # A primary hands its role over before it stops, and then finishes its running commands.
       terminationGracePeriodSeconds: 90
       enableServiceLinks: false
       automountServiceAccountToken: false
@@ -74,15 +79,13 @@ spec:
       containers:
         - name: server
           image: ruvio:local
-          command:
-            - sh
-            - -ec
-            # The roles hold only for the first start. From then on the coordinators decide.
-            - |
-              role="replica --replication-primary ruvio-0.ruvio:6379"
-              [ "$HOSTNAME" != ruvio-0 ] || role=primary
-              exec ruvio --advertised-host "$HOSTNAME.ruvio" --replication-role $role
+          args: [--replication-role, managed, --advertised-host, $(POD_NAME).ruvio]
+          ports:
+            - { name: server, containerPort: 6379 }
+            - { name: metrics, containerPort: 9121 }
           env:
+            - name: POD_NAME
+              valueFrom: { fieldRef: { fieldPath: metadata.name } }
             - name: RUVIO_REQUIREPASS
               valueFrom: { secretKeyRef: { name: ruvio, key: password } }
             - { name: RUVIO_MAXMEMORY, value: 2500MiB }
@@ -120,8 +123,20 @@ spec:
               valueFrom: { secretKeyRef: { name: ruvio, key: password } }
           resources:
             requests: { cpu: 100m, memory: 64Mi }
+          ports:
+            - { name: coordinator, containerPort: 26379 }
+            - { name: coord-metrics, containerPort: 9122 }
+          livenessProbe:
+            httpGet: { path: /healthz, port: 9122 }
+            timeoutSeconds: 5
+          # This is not /readyz, which fails without a leader. The pod's server keeps serving then.
           readinessProbe:
-            tcpSocket: { port: 26379 }
+            httpGet: { path: /healthz, port: 9122 }
+            timeoutSeconds: 5
+          # The pod's server may need this coordinator for its switchover, so the coordinator stops later.
+          lifecycle:
+            preStop:
+              exec: { command: [sleep, "10"] }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -7,7 +7,7 @@ usage() {
 Usage: local.sh up [--ha | --cluster] | down | status
 
   up             One server
-  up --ha        A primary, two replicas and three coordinators. Run it again to restart what has died
+  up --ha        A managed group of three, and three coordinators. Run it again to restart what has died
   up --cluster   The same with two such groups, a and b, which share the slots
   down           Stops them, and keeps their data
   status         Lists them, and fails unless all are running
@@ -72,13 +72,9 @@ ask() {
 start_group() {
     local name=$1 first=$2 number members=""
     shift 2
-    start_server "$first" --replication-role primary "$@"
-    for number in $((first + 1)) $((first + 2)); do
-        start_server $number --replication-role replica \
-            --replication-primary "$host:$((port + first - 1))" "$@"
-    done
-    for number in 0 1 2; do
-        members+="{ address = \"$host:$((port + first - 1 + number))\" }, "
+    for number in "$first" $((first + 1)) $((first + 2)); do
+        start_server "$number" --replication-role managed "$@"
+        members+="{ address = \"$host:$((port + number - 1))\" }, "
     done
     groups+=$'\n'"[[groups]]"$'\n'"name = \"$name\""$'\n'"members = [${members%, }]"$'\n'
 }
@@ -109,7 +105,13 @@ await_status() {
         [ "$(status | grep -o "$1" | wc -l)" = "$2" ] && return
         sleep 0.1
     done
-    fail "not all groups have a primary. See $dir/*/log"
+    fail "not all groups are healthy. 'status' and $dir/*/log say why"
+}
+
+up_one() {
+    [ ! -d "$dir/coordinator-1" ] ||
+        fail "$dir is from 'up --ha', and its servers need their coordinators. Choose another LOCAL_DIR"
+    start_server 1
 }
 
 up_ha() {
@@ -163,7 +165,7 @@ status() {
 }
 
 case "$*" in
-up) prepare plain; start_server 1; status ;;
+up) prepare plain; up_one; status ;;
 "up --ha") prepare plain; up_ha; status ;;
 "up --cluster") prepare cluster; up_cluster; status ;;
 down) down ;;

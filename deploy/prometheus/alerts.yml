@@ -19,7 +19,7 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} is still recovering, or copying its primary's data."
+          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} is still recovering, copying its primary's data, or waiting for a role from the coordinators."
       - alert: RuvioLogNotWritable
         expr: ruvio_wal_write_error == 1
         labels: { severity: critical }
