@@ -7,7 +7,7 @@
 //! - A *local* migration runs between two shards of a server that is in no cluster. One record in
 //!   the target's log commits it. `docs/SHARDS.md` has the steps.
 //! - A *coordinated* migration runs over a link between two primaries of a cluster. The
-//!   coordinators commit it with a new map. `docs/COORDINATOR.md` has the steps.
+//!   coordinators commit it with a new map. `docs/CLUSTER.md` has the steps.
 //!
 //! Start reading at `migrator.rs`. It has the synchronous state machine of which each shard has one,
 //! and `driver.rs` runs that state machine on the shard's event loop. `steps` has what it does to the

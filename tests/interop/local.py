@@ -26,6 +26,8 @@ class LocalDeployment:
 
     def kill_primary(self, group="main"):
         _, port = redis.Sentinel(self.coordinators).discover_master(group)
-        server_directory = self.directory / f"server-{port - self.port + 1}"
-        os.kill(int((server_directory / "pid").read_text()), signal.SIGKILL)
+        self.send_signal(f"server-{port - self.port + 1}", signal.SIGKILL)
         return time.monotonic()
+
+    def send_signal(self, name, number):
+        os.kill(int((self.directory / name / "pid").read_text()), number)

@@ -18,7 +18,7 @@ DOCS = Path(__file__).parent / "../../docs"
 HOSTS = ["db1", "db2", "db3", "db4"]
 PASSWORD = "a-long-random-password"
 # A server with two shards also takes the two ports after its own.
-PORT_OFFSETS = {6379: 0, 26379: 3, 9122: 4}
+PORT_OFFSETS = {6379: 0, 9121: 3, 26379: 4, 9122: 5}
 SHORT_TIMINGS = "ping_interval_ms = 50\ndown_after_ms = 1500\n"
 UNITS = {
     "ruvio": "--config /etc/ruvio/ruvio.toml --wal-segment-bytes 1MiB",
@@ -52,7 +52,7 @@ class Machines:
         self.units = {}
         self.first_ports = {}
         for host in HOSTS:
-            self.first_ports[host], reservation = until(lambda: reserve_ports(5), "free ports")
+            self.first_ports[host], reservation = until(lambda: reserve_ports(6), "free ports")
             cleanup.push(reservation)
         steps = read_steps("COORDINATOR.md", "Setting it up")
         (server,), (coordinator,) = code_blocks(steps[1], "toml"), code_blocks(steps[2], "toml")

@@ -99,24 +99,47 @@ def test_failovers(client, local):
     scores = ["ZRANGE", "scores", 0, -1, "WITHSCORES"]
     assert [until(lambda: client.call(*scores), "a replica")] == client.pipeline(scores)
 
-    client.connect(f"redis://{members}?replicas=1")
-    paused = int((local.directory / "server-1/pid").read_text())
-    os.kill(paused, signal.SIGSTOP)
+    client.connect(f"redis://{members}")
+    local.send_signal("server-1", signal.SIGSTOP)
     try:
         until(lambda: any(server.role()[0] == b"master" for server in servers[1:]), "a promotion")
     finally:
-        os.kill(paused, signal.SIGCONT)
+        local.send_signal("server-1", signal.SIGCONT)
     until(lambda: servers[0].role()[0] == b"slave", "the old primary to step down")
     until(lambda: any(s.info().get("connected_slaves") == 2 for s in servers), "the new primary")
     assert count_up(client, 0) == [2] * len(KEYS)
 
-    client.connect(f"redis://{coordinators}?group=main&replicas=1&read=prefer-replica")
+    client.connect(f"redis://{coordinators}?group=main&read=prefer-replica")
     local.kill_primary()
     write_again(client)
     client.connect(f"redis://{members}")
     check_stream(client)
     client.changes(start)
     check_stream(client, resumes_every=10)
+
+
+def test_a_switchover_and_then_too_few_replicas(client, local):
+    assert local.run("up", "--ha").returncode == 0
+    host, port = local.coordinators[0]
+    client.connect(f"redis://{host}:{port}")
+    assert client.call("INCR", "a") == 1
+
+    # The client resends a write that the former primary has refused.
+    call_coordinator(local, "FAILOVER", "main", "TO", f"127.0.0.1:{local.port + 1}")
+    assert client.call("INCR", "a") == 2
+    call_coordinator(local, "FAILOVER", "main", "TO", f"127.0.0.1:{local.port}")
+    assert until(lambda: client.attempt("call", "GET", "a"), "a read") == "2"
+    assert client.call("ROLE")[0] == "master"
+
+    # A client that had opted out of waiting for replicas would have its write taken here.
+    for name in ["server-2", "server-3"]:
+        local.send_signal(name, signal.SIGKILL)
+    coordinator = redis.Redis(host, port)
+    until(lambda: "too few replicas" in str(coordinator.info()["group_main"]), "the outage")
+    with fails("NoReplicas", "Not enough good replicas"):
+        client.call("INCR", "a")
+    assert local.run("up", "--ha").returncode == 0
+    assert client.call("INCR", "a") == 3
 
 
 def test_migrations_and_a_failover_in_a_cluster(client, local):
@@ -127,7 +150,7 @@ def test_migrations_and_a_failover_in_a_cluster(client, local):
         until(lambda: call_coordinator(local, "STATUS")["state"] == "done", "the migration")
 
     host, port = local.coordinators[0]
-    client.connect(f"redis://{host}:{port}?replicas=1")
+    client.connect(f"redis://{host}:{port}")
     start = client.changes("now")
     count_up_during(client, lambda: migrate(0, 5000, "b"))
     local.kill_primary("b")
@@ -149,7 +172,7 @@ def test_one_of_several_groups_must_be_named(client, directory, cleanup, spawn):
     settings, servers = f'id = 1\nlisten = "{at}"\ndata_dir = "data"\npeers = ["1@{at}"]\n', []
     for name in ("first", "second"):
         (directory / name).mkdir()
-        flags = ["--durability", "everysec", "--replication-role", "primary"]
+        flags = ["--durability", "everysec", "--replication-role", "managed"]
         servers.append(server := Server(directory / name, flags, 1))
         cleanup.callback(server.close)
         server.start()

@@ -31,13 +31,8 @@ def connect(cluster, **options):
 
 
 def call_coordinator(cluster, *words):
-    def ask_leader():
-        for address in cluster.coordinators:
-            with redis.Redis(*address, decode_responses=True, protocol=3) as coordinator:
-                if coordinator.info()["is_leader"]:
-                    return coordinator.execute_command("COORDINATOR", *words)
-
-    return until(ask_leader, "a leader")
+    with redis.Redis(*cluster.coordinators[0], decode_responses=True, protocol=3) as coordinator:
+        return coordinator.execute_command("COORDINATOR", *words)
 
 
 def move_and_fail_over(cluster, is_running):
@@ -70,16 +65,10 @@ def check_sets(cluster):
         assert all(client.smembers(key) == numbers for key in SETS)
 
 
-def ask_for_a_replica(connection):
-    connection.on_connect()
-    connection.send_command("CLIENT", "DURABILITY", "REPLICAS", 1)
-    connection.read_response()
-
-
 @pytest.mark.parametrize("protocol", [2, 3])
 def test_redis_py(cluster, protocol):
     def add_until_stopped():
-        with connect(cluster, protocol=protocol, redis_connect_func=ask_for_a_replica) as client:
+        with connect(cluster, protocol=protocol) as client:
             for number in count(1):
                 if number % 2:
                     for key in SETS:

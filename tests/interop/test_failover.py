@@ -24,6 +24,12 @@ def test_one_server_comes_up_and_goes_down_with_its_data(local):
     assert redis.Redis("127.0.0.1", local.port).get("kept") == b"1"
 
 
+def test_a_member_of_a_group_is_not_started_alone(local):
+    assert local.run("up", "--ha").returncode == 0
+    assert local.run("down").returncode == 0
+    assert "need their coordinators" in local.run("up").stderr
+
+
 @pytest.mark.parametrize("protocol", [2, 3])
 def test_redis_py_writes_again(local, protocol):
     assert local.run("up", "--ha").returncode == 0
@@ -31,7 +37,6 @@ def test_redis_py_writes_again(local, protocol):
     sentinel = redis.Sentinel(local.coordinators, sentinel_kwargs=options, **options)
     client = sentinel.master_for("main")
     client.set("before", 1)
-    until(lambda: client.wait(2, 100) == 2, "both replicas")
 
     def writes():
         with suppress(redis.ConnectionError, redis.ReadOnlyError):

@@ -15,7 +15,7 @@ export class ServerError extends (ReplyError as new (message: string) => Error) 
 export class WrongType extends ServerError {}
 /** The stored version differs from the version that the caller gave. */
 export class VersionMismatch extends ServerError {}
-/** The write was refused, because too few replicas are available. */
+/** The command was refused, because too few replicas are available. */
 export class NoReplicas extends ServerError {}
 /** The write has run, but too few replicas confirmed it in time. A failover can undo it. */
 export class Unconfirmed extends ServerError {}

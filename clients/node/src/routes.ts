@@ -17,7 +17,7 @@ type KeyPlaces = [first: number, last: number, step: number];
 
 const REFRESH_MS = 5000;
 const REFRESH_MS_IF_STALE = 500;
-const REPLICA_ERRORS = ["LOADING", "MASTERDOWN", "MOVED", "CLUSTERDOWN", "TRYAGAIN"];
+const REPLICA_ERRORS = ["LOADING", "MASTERDOWN", "NOREPLICAS", "MOVED", "CLUSTERDOWN", "TRYAGAIN"];
 
 export class Routes {
   readonly settings: Settings;

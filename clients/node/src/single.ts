@@ -14,7 +14,7 @@ import { TransactionState } from "./transaction-state";
 type Stream = Parameters<Redis["sendCommand"]>[1];
 
 const RECONNECT_MS = 100;
-const NO_LONGER_PRIMARY = /^(READONLY |NOREPLICAS Primary lease expired)/;
+const NO_LONGER_PRIMARY = /^(READONLY |MASTERDOWN |NOREPLICAS Primary lease expired)/;
 
 function primaryConnector({ discovery, settings }: Routes): new () => AbstractConnector {
   return class extends AbstractConnector {

@@ -151,7 +151,7 @@ fn is_no_longer_primary(reply: &Value) -> bool {
         return false;
     };
     let has_lapsed = |why: &str| why.starts_with("Primary lease expired");
-    error.code() == "READONLY" || error.details().is_some_and(has_lapsed)
+    matches!(error.code(), "READONLY" | "MASTERDOWN") || error.details().is_some_and(has_lapsed)
 }
 
 #[derive(Default)]

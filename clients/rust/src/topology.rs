@@ -15,7 +15,14 @@ use crate::{Error, Result};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 const REFRESH_INTERVAL_IF_STALE: Duration = Duration::from_millis(500);
-const REPLICA_ERRORS: [&str; 5] = ["LOADING", "MASTERDOWN", "MOVED", "CLUSTERDOWN", "TRYAGAIN"];
+const REPLICA_ERRORS: [&str; 6] = [
+    "LOADING",
+    "MASTERDOWN",
+    "NOREPLICAS",
+    "MOVED",
+    "CLUSTERDOWN",
+    "TRYAGAIN",
+];
 
 /// All clones of a client share one topology.
 pub struct Topology {

@@ -9,9 +9,6 @@ async function main() {
   // The 16 tries that ioredis makes must outlast a failover.
   const client = new Cluster(nodes, { retryDelayOnFailover: 500, retryDelayOnClusterDown: 500 });
   client.on('error', (error) => console.log(error.message));
-  client.on('+node', (node) =>
-    node.on('connect', () => node.client('DURABILITY', 'REPLICAS', 1).catch(console.log)),
-  );
   for (let number = 1; !(await client.exists('stop')); number++) {
     await Promise.all(SETS.map((key) => client.sadd(key, number)));
   }

@@ -28,7 +28,7 @@ class VersionMismatch(redis.ResponseError):
 
 
 class NoReplicas(redis.ResponseError):
-    """The write was refused, because too few replicas are available."""
+    """The command was refused, because too few replicas are available."""
 
 
 class Unconfirmed(redis.ResponseError):

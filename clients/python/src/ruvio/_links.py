@@ -18,7 +18,7 @@ from ._errors import OutcomeUnknown, server_text, typed
 # Only these exact classes mean a dropped connection. Their subclasses are replies, such as
 # LOADING, which say that the command has not run.
 _DROPS = (redis.ConnectionError, redis.TimeoutError)
-_NO_LONGER_PRIMARY = ("READONLY ", "NOREPLICAS Primary lease expired")
+_NO_LONGER_PRIMARY = ("READONLY ", "MASTERDOWN ", "NOREPLICAS Primary lease expired")
 
 
 class _LinkBase:

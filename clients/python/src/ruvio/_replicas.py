@@ -9,7 +9,7 @@ import redis
 from redis.exceptions import ClusterDownError, MasterDownError, MovedError, TryAgainError
 
 from ._discovery import Discovery, Layout
-from ._errors import OutcomeUnknown, Unavailable
+from ._errors import NoReplicas, OutcomeUnknown, Unavailable
 from ._settings import Address
 from ._slots import hash_slot
 
@@ -19,6 +19,7 @@ REPLICA_ERRORS = (
     redis.TimeoutError,
     OutcomeUnknown,
     MasterDownError,
+    NoReplicas,
     MovedError,
     ClusterDownError,
     TryAgainError,
