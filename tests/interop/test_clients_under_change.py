@@ -181,7 +181,7 @@ def test_one_of_several_groups_must_be_named(client, directory, cleanup, spawn):
     (directory / "coordinator.toml").write_text(settings)
     spawn("env", os.environ["RUVIO"], "coordinator", "--config", "coordinator.toml")
 
-    until(lambda: knows_primary(port, "second"), "the coordinator")
+    until(lambda: has_primary(port, "first") and has_primary(port, "second"), "the primaries")
     client.connect(f"redis://{at}?group=second")
     until(lambda: client.attempt("call", "INCR", "a"), "a write")
     assert [redis.Redis.from_url(server.url).exists("a") for server in servers] == [0, 1]
@@ -189,7 +189,6 @@ def test_one_of_several_groups_must_be_named(client, directory, cleanup, spawn):
         client.connect(f"redis://{at}")
 
 
-def knows_primary(port, group):
+def has_primary(port, group):
     with suppress(redis.RedisError):
-        coordinator = redis.Redis("127.0.0.1", port)
-        return coordinator.execute_command("SENTINEL", "get-master-addr-by-name", group)
+        return redis.Redis("127.0.0.1", port).info().get(f"group_{group}", {}).get("state") == "ok"

@@ -21,7 +21,7 @@ pub enum Error {
     WrongType(String),
     /// The stored version differs from the version that the caller gave.
     VersionMismatch(String),
-    /// The write was refused, because too few replicas are available.
+    /// The command was refused, because too few replicas are available.
     NoReplicas(String),
     /// The write has run, but too few replicas confirmed it in time. A failover can undo it.
     Unconfirmed(String),
