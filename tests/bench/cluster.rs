@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::contender::RUVIO;
+use crate::group::start_coordinators;
 use crate::lines::{call, repeat};
 use crate::report::median;
 use crate::rows::{RANDOM_KEYS, VALUE_BYTES};
 use crate::shards::keys_of;
 use crate::support::client::{Client, Reply};
-use crate::support::ports::Ports;
 use crate::support::server::{Server, poll};
 
 pub const NAME: &str = "cluster";
@@ -60,17 +60,14 @@ impl Cluster {
         let mut replicas = Vec::new();
         let mut layout = String::new();
         for (name, slots) in GROUPS {
-            let start = |role: &str| {
+            let start = || {
                 let flags = format!(
-                    "--address 127.0.0.1:0 --durability {durability} --cluster-group {name} --replication-role {role}"
+                    "--address 127.0.0.1:0 --durability {durability} --cluster-group {name} --replication-role managed"
                 );
                 Server::start(RUVIO, flags.split(' '))
             };
-            let primary = start("primary")?;
-            let replica = start(&format!(
-                "replica --replication-primary {}",
-                primary.address()
-            ))?;
+            let primary = start()?;
+            let replica = start()?;
             layout += &format!(
                 "[[groups]]\nname = '{name}'\nshards = 1\nslots = ['{slots}']\n\
                  members = [{{ address = '{}' }}, {{ address = '{}' }}]\n",
@@ -80,21 +77,7 @@ impl Cluster {
             primaries.push(primary);
             replicas.push(replica);
         }
-        let ports = Ports::reserve(3)?;
-        let address = |id: u16| format!("127.0.0.1:{}", ports.first.port() + id - 1);
-        let peers = Vec::from_iter((1..=3).map(|id| format!("{id}@{}", address(id))));
-        let start = |id| {
-            let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR"))?;
-            let listen = address(id);
-            let head =
-                format!("id = {id}\nlisten = '{listen}'\ndata_dir = 'data'\npeers = {peers:?}\n");
-            std::fs::write(&file, head + &layout)?;
-            Server::start(
-                RUVIO,
-                ["coordinator", "--config", &file.path().to_string_lossy()],
-            )
-        };
-        let coordinators = (1..=3).map(start).collect::<Result<_>>()?;
+        let coordinators = start_coordinators(&layout)?;
         for primary in &primaries {
             let mut client = primary.connect()?;
             poll("the map", || {

@@ -10,6 +10,7 @@ mod cluster;
 mod contender;
 mod cost;
 mod eviction;
+mod group;
 mod keyed_load;
 mod lines;
 mod load;
@@ -69,6 +70,7 @@ const TABLES: &[(&str, PrintTable)] = &[
     (blocks::NAME, blocks::print_table),
     (shards::NAME, shards::print_table),
     (replication::NAME, replication::print_table),
+    (group::NAME, group::print_table),
     (cluster::NAME, cluster::print_table),
     (cost::NAME, cost::print_table),
     (eviction::NAME, eviction::print_table),

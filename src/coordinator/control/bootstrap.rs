@@ -58,8 +58,13 @@ impl GroupController {
             .rev()
             .max_by_key(rank)
             .ok_or("the group has no members")?;
+        // A history with one generation has never had a primary from coordinators.
         let has_held_data = |(_, report): &&(_, &MemberReport)| {
-            report.is_loading || report.stored_epoch > 0 && report.assigned.is_some()
+            report.is_loading
+                || report
+                    .assigned
+                    .as_ref()
+                    .is_some_and(|assigned| assigned.generations.len() > 1)
         };
         let is_unrelated = |(_, report): &&(_, &MemberReport)| {
             !is_empty(report) && report.lineage.identity != best.lineage.identity
