@@ -85,7 +85,7 @@ impl Monitored for Probes {
             .find_map(|(shard, is_ready)| match is_ready {
                 Some(true) => None,
                 Some(false) => Some(format!(
-                    "shard {shard} is copying its primary's data, or stopping"
+                    "shard {shard} has no role yet, is copying its primary's data, or is stopping"
                 )),
                 None => Some(format!("shard {shard} does not answer")),
             })

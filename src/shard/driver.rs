@@ -46,7 +46,7 @@ impl Shard {
         let mut session =
             self.sessions
                 .open(&mut self.context, followers, address, local_address)?;
-        session.client.expects_primary = self.role.takes_writes();
+        session.client.expects_primary = self.role.may_pass_for_primary();
         Some(session)
     }
 

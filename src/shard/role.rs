@@ -141,6 +141,13 @@ impl ShardRole {
         self.knows_commit_point
     }
 
+    /// Returns whether coordinators may be sending clients here as to the primary. They go on naming a
+    /// primary that has restarted or has been fenced, until it has a successor.
+    #[inline]
+    pub(super) fn may_pass_for_primary(&self) -> bool {
+        self.takes_writes() || self.is_managed() && !self.knows_commit_point
+    }
+
     /// Returns the quorum, if this is a primary that may serve only under a lease.
     #[inline]
     fn leased_quorum(&self, context: &ShardContext) -> Option<&Quorum> {

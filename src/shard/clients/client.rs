@@ -61,7 +61,7 @@ pub struct Client {
     /// Whether the client has sent `CLIENT DURABILITY REPLICAS 0`, so that its replies do not wait
     /// for the commit of a managed group.
     pub skips_replicas: bool,
-    /// Whether the client has been connected while the server was a primary.
+    /// Whether the client may have been sent to this server as to the primary.
     pub expects_primary: bool,
     /// Whether the client has sent `READONLY`, and so accepts a replica's data.
     pub reads_from_replicas: bool,

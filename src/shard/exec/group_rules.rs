@@ -76,22 +76,17 @@ fn check_slowly(
         || command.is_exec() && matches!(session.transaction_slot(), Ok(Some(_)));
     let is_redirected = has_slot && shard.config().cluster_group.is_some();
     if is_redirected && (writes || !client.reads_from_replicas) {
-        None
-    } else if client.expects_primary && !client.reads_from_replicas {
-        // This client would take a replica's data for the primary's.
-        Some(match (writes, client.is_forwarded) {
-            (true, _) => GroupVerdict::Close(Some(READ_ONLY)),
-            (false, true) => GroupVerdict::Refuse(NO_PRIMARY),
-            (false, false) => GroupVerdict::Close(None),
-        })
-    } else if role.knows_commit_point() {
-        None
-    } else {
-        Some(GroupVerdict::Refuse(if writes {
-            READ_ONLY
-        } else {
-            NO_PRIMARY
-        }))
+        return None;
+    }
+    let error = if writes { READ_ONLY } else { NO_PRIMARY };
+    // This client would take a replica's data for the primary's.
+    let must_leave = client.expects_primary && !client.reads_from_replicas;
+    match (must_leave, role.knows_commit_point()) {
+        (false, true) => None,
+        // A client retries a read whose connection has closed, where an error would reach its user.
+        (true, true) if !writes && !client.is_forwarded => Some(GroupVerdict::Close(None)),
+        (true, _) if role.state().primary().is_some() => Some(GroupVerdict::Close(Some(error))),
+        _ => Some(GroupVerdict::Refuse(error)),
     }
 }
 
