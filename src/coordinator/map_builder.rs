@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::cluster_state::ClusterState;
-use super::control::GroupController;
+use super::control::GroupView;
 use super::state::Coordinator;
-use crate::cluster::{ClusterMap, ClusterMembership, MapGroup, MemberReport};
+use crate::cluster::{ClusterMap, ClusterMembership, MapGroup};
 use crate::config::Endpoint;
 use crate::net::dial::ReconnectingClient;
 use crate::routing::SlotRange;
@@ -47,9 +47,11 @@ impl Coordinator {
             return Ok(());
         };
         let mut members = Vec::new();
-        for MapGroup { name, shards, .. } in &map.groups {
-            let group = self.group(name).unwrap_or_default();
-            let reports = self.reports(name, &group);
+        let view = self.cluster_view();
+        for MapGroup { name, .. } in &map.groups {
+            let Some(seen @ GroupView { group, reports, .. }) = view.0.get(name) else {
+                return Ok(());
+            };
             // Only a primary checks that the first map leaves none of its keys out of reach.
             let has_primary = reports
                 .iter()
@@ -57,11 +59,12 @@ impl Coordinator {
             if !has_primary || reports.len() < group.members.len() {
                 return Ok(());
             }
-            if !all_have_shards(&reports, shards.len()) {
+            if seen.has_wrong_shard_count() {
                 return Err(format!("the group {name} {WRONG_SHARD_COUNT}"));
             }
             for (address, report) in reports {
-                members.extend(report.membership.map(|membership| (address, membership)));
+                let membership = report.membership.clone();
+                members.extend(membership.map(|membership| (address.clone(), membership)));
             }
         }
         let with_agreed_map = members
@@ -81,7 +84,7 @@ impl Coordinator {
         // No member has heard that a running migration was committed, so it can be cancelled.
         map.running = None;
         map.holder = None;
-        self.refresh_groups(&mut map);
+        self.cluster_view().refresh_groups(&mut map);
         tracing::info!("the cluster begins with version {} of its map", map.version);
         let cluster = ClusterState {
             map,
@@ -172,72 +175,17 @@ impl Coordinator {
 
     /// Proposes a new version of the map, if its groups or addresses are out of date.
     async fn update_map(&self, old: &ClusterState) -> Result<(), String> {
-        let mut cluster = old.clone();
-        self.refresh_groups(&mut cluster.map);
-        if cluster == *old {
-            return Ok(());
-        }
-        cluster.map.version += 1;
-        cluster.map.check()?;
-        Ok(self.propose_cluster(cluster).await?)
-    }
-
-    /// Brings everything in the map up to date but the slots. A group joins the map without slots.
-    fn refresh_groups(&self, map: &mut ClusterMap) {
-        let groups = self.groups.borrow().clone();
-        let migration_target = map.running.as_ref().map(|route| &route.target.group);
-        let is_forgotten = |name: &String| {
-            groups
-                .get(name)
-                .is_some_and(|group| group.members.is_empty())
-        };
-        map.groups.retain(|group| {
-            group.slot_count() > 0
-                || migration_target == Some(&group.name)
-                || !is_forgotten(&group.name)
-        });
-        for (name, group) in groups.iter().filter(|(_, group)| !group.is_failing_over) {
-            let Some(primary) = group.primary() else {
-                continue;
-            };
-            let reports = self.reports(name, group);
-            if map.group(name).is_none()
-                && let Some(shards) = self.settings.group(name).and_then(|listed| listed.shards)
-                && !reports.is_empty()
-            {
-                if all_have_shards(&reports, shards) {
-                    let joined = MapGroup::new(name, primary.clone(), shards, &[]);
-                    map.groups.push(joined.expect("the settings were checked"));
-                } else {
-                    let warn =
-                        |controller: &mut GroupController| controller.warn_once(WRONG_SHARD_COUNT);
-                    self.with_controller(name, group, warn);
-                }
-            }
-            // A server takes no map whose version is below the version of its topology file.
-            for membership in reports.iter().flat_map(|(_, report)| &report.membership) {
-                if membership.identity.is_none() {
-                    map.version = map.version.max(membership.version);
-                }
-            }
-            let serves_reads = |(address, report): &(Endpoint, MemberReport)| {
-                address != primary && report.role.is_replica() && !report.is_loading
-            };
-            if let Some(entry) = map.groups.iter_mut().find(|entry| entry.name == *name) {
-                let replicas = reports.into_iter().filter(serves_reads);
-                entry.address = primary.clone();
-                entry.replicas = replicas.map(|(address, _)| address).collect();
+        let view = self.cluster_view();
+        for (name, group) in &view.0 {
+            if old.map.group(name).is_none() && group.has_wrong_shard_count() {
+                self.with_controller(name, &group.group, |it| it.warn_once(WRONG_SHARD_COUNT));
             }
         }
+        match view.update_map(old)? {
+            Some(cluster) => Ok(self.propose_cluster(cluster).await?),
+            None => Ok(()),
+        }
     }
-}
-
-/// Returns whether every member has this many shards. The map keeps a group's number of shards for
-/// good, so a wrong number must never get into it.
-fn all_have_shards(reports: &[(Endpoint, MemberReport)], shards: usize) -> bool {
-    reports
-        .iter()
-        .all(|(_, report)| report.synced.len() == shards)
 }
 
 fn slots_of<'m>(map: &'m ClusterMap, group: &str) -> Option<&'m [Vec<SlotRange>]> {

@@ -9,7 +9,7 @@
 //! | What the tasks share | `state`, `settings` |
 //! | Every coordinator's tasks | `monitor` pings the members, and `health` exchanges opinions of the primaries |
 //! | The leader's tasks | `leader`, `map_builder`, `migrations` |
-//! | Rules, with no I/O | `control` decides on a group, and `rebalance` plans migrations |
+//! | Rules, with no I/O | `control` decides on a group and on a migration, and `rebalance` plans migrations |
 //! | Commands | `connection`, `command_table`, `sentinel`, `info`, `forwarding`, `admin_commands`, `slot_commands` |
 //! | Monitoring | `metrics` |
 //! | Start and stop | `program` |
@@ -38,3 +38,13 @@ mod slot_commands;
 mod state;
 
 pub use self::program::run;
+#[cfg(test)]
+pub use self::{
+    cluster_state::{AgreedStage, ClusterState},
+    control::{
+        ClusterView, GroupController, GroupPolicy, GroupState, GroupStatus, GroupView,
+        MigrationController, PingTag,
+    },
+    decision::{Decision, to_json},
+    group::{Group, Groups, Member},
+};

@@ -59,18 +59,20 @@ impl Coordinator {
         let shard = shard.parse().map_err(|_| "a shard is a number")?;
         let find_route = |cluster: &ClusterState| {
             cluster.check_idle()?;
-            self.route(cluster, slots, group, shard)
+            self.cluster_view().route(cluster, slots, group, shard)
         };
         // The reports are up to one ping old, so this waits for a replica that has just connected.
         let start = Instant::now();
         let route = find_route(&self.require_cluster()?)?;
         let ping_interval = Duration::from_millis(self.settings.ping_interval_ms);
-        while self.check_sides(&route).is_err() && start.elapsed() < self.down_after() {
+        while self.cluster_view().check_sides(&route).is_err()
+            && start.elapsed() < self.down_after()
+        {
             sleep(ping_interval / 10).await;
         }
         let begin = |cluster: &mut ClusterState| {
             let route = find_route(cluster)?;
-            Ok(cluster.begin_migration(self.check_sides(&route)?, route))
+            Ok(cluster.begin_migration(self.cluster_view().check_sides(&route)?, route))
         };
         reply.integer(self.edit_cluster(begin).await? as i64);
         Ok(())

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use super::cluster_state::ClusterState;
 use super::consensus::Consensus;
 pub use super::consensus::ProposalError;
-use super::control::{GroupController, GroupStatus};
+use super::control::{ClusterView, GroupController, GroupStatus, GroupView};
 use super::decision::Decision;
 use super::group::{Group, Groups};
 use super::sentinel::SentinelState;
@@ -104,6 +104,21 @@ impl Coordinator {
                 .map(|(address, report)| (address.clone(), report.clone()))
                 .collect()
         })
+    }
+
+    /// Returns all that this coordinator knows of the groups just now.
+    pub fn cluster_view(&self) -> ClusterView {
+        let groups = self.groups.borrow().clone();
+        let view = |(name, group): (&String, &Group)| {
+            let view = GroupView {
+                group: group.clone(),
+                reports: self.reports(name, group),
+                durability_replicas: self.settings.durability_replicas(name),
+                shards: self.settings.group(name).and_then(|listed| listed.shards),
+            };
+            (name.clone(), view)
+        };
+        ClusterView(groups.iter().map(view).collect())
     }
 
     pub fn group_status(&self, name: &str, group: &Group) -> GroupStatus {

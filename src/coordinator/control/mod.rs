@@ -10,16 +10,21 @@
 //! | `promotion`, `failover` | Who replaces a primary, and when |
 //! | `step` | Which of those comes next |
 //! | `assignment`, `status` | What members and operators are told |
+//! | `cluster_view`, `migration` | In a cluster, the map's addresses and the course of each migration |
 
 mod assignment;
 mod bootstrap;
+mod cluster_view;
 mod controller;
 mod failover;
 mod identity;
+mod migration;
 mod primary;
 mod promotion;
 mod status;
 mod step;
 
+pub use self::cluster_view::{ClusterView, GroupView};
 pub use self::controller::{GroupController, GroupPolicy, PingTag};
+pub use self::migration::MigrationController;
 pub use self::status::{GroupState, GroupStatus};
