@@ -20,8 +20,13 @@ pub fn open_or_set_aside(setup: &ShardSetup) -> Result<Vec<RecoveredShard>> {
     match setup.open() {
         Err(damage @ StorageError::Damaged { .. }) if has_peers() => {
             let disk = Arc::clone(&setup.disk);
-            let path =
-                set_aside_damaged(disk, &config.data_dir, config.shards, setup.clock.now_ms())?;
+            let path = set_aside_damaged(
+                disk,
+                &config.data_dir,
+                config.shards,
+                setup.storage_seed,
+                setup.clock.now_ms(),
+            )?;
             tracing::error!(
                 "{damage}. The files are kept in {}, and this server gets the data from its group",
                 path.display()

@@ -35,11 +35,13 @@ impl MetadataBlock for Marker {
 
 /// Moves the manifest and all shards' files into a `set-aside-*` directory within `root`, and
 /// returns its path. `root` then opens as a new, empty database of `shards` shards. The files
-/// `ROLE` and `CLUSTER` stay, since they describe the server and not its data.
+/// `ROLE` and `CLUSTER` stay, since they describe the server and not its data. `seed` gives the new
+/// database's identity.
 pub fn set_aside_damaged(
     disk: Arc<dyn Disk>,
     root: &Path,
     shards: usize,
+    seed: u64,
     now_ms: u64,
 ) -> Result<PathBuf> {
     let root = &std::path::absolute(root).trying_to("find", root)?;
@@ -47,10 +49,9 @@ pub fn set_aside_damaged(
     if ![DirLayout::Data, DirLayout::Unlisted].contains(&DirLayout::of(&*disk, root)?) {
         return Err(StorageError::unusable(root, "holds no data to set aside"));
     }
-    let mut identity = [0; 16];
-    let filled = getrandom::fill(&mut identity).map_err(io::Error::from);
-    filled.trying_to("choose an identity for", root)?;
-    let dir = StorageDir::new(disk, root, MANIFEST, identity, fastrand::Rng::new());
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let identity = rng.u128(..).to_le_bytes();
+    let dir = StorageDir::new(disk, root, MANIFEST, identity, rng);
     let disk = &*dir.disk;
     // A killed process may have left a marker that a power cut could still take back.
     lock.sync().trying_to("sync", root)?;

@@ -9,7 +9,7 @@ use crate::log::{Disk, Result, StorageError, set_aside_damaged};
 const ROOT: &str = "/srv/data";
 
 fn set_aside(disk: &SimDisk) -> Result<PathBuf> {
-    set_aside_damaged(Arc::new(disk.clone()), ROOT.as_ref(), 1, 77)
+    set_aside_damaged(Arc::new(disk.clone()), ROOT.as_ref(), 1, 5, 77)
 }
 
 /// Returns a rig, and copies of its disk with different kinds of damage.
