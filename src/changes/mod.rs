@@ -12,6 +12,8 @@ mod messages;
 mod server_feed;
 
 pub use self::commands::{COMMANDS, ConsumerState};
+#[cfg(test)]
+pub(crate) use self::deliverable::last_deliverable;
 pub use self::driver::FeedDriver;
 pub use self::effects::{EffectCommand, effects};
 pub use self::feed::ChangeFeed;

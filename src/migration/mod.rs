@@ -35,5 +35,10 @@ pub use self::map_file::MapFile;
 pub use self::map_writer::store_maps;
 pub use self::slots_file::SlotsFile;
 pub use self::steps::recovery::{recover_at_start, settle_interrupted};
+#[cfg(test)]
+pub use self::{
+    effects::DialRequest,
+    message::{AbortCause, LinkId, ToSource},
+};
 #[cfg(any(test, feature = "testing"))]
 pub use self::{job::MigrationJob, message::MigrationMessage, migrator::Migrator};

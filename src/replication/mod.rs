@@ -27,4 +27,8 @@ pub use self::replica::{FullResync, LocalLog, YieldPolicy, apply_replicated, rew
 pub use self::role_file::RoleFile;
 pub use self::supervisor::Supervisor;
 #[cfg(test)]
-pub use self::{primary::LogSender, primary::SnapshotSender, replica::poll_log_end};
+pub use self::{
+    environment::{Environment, Link, Started},
+    primary::{LinkStep, LogSender, ReplicaLink, SnapshotSender},
+    replica::{Receiver, ReceiverStep, poll_log_end},
+};

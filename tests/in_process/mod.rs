@@ -15,6 +15,8 @@ mod definitions;
 pub mod fuzz;
 pub mod golden;
 #[cfg(test)]
+mod group_simulation;
+#[cfg(test)]
 mod limits;
 pub mod migration;
 #[cfg(test)]
@@ -29,9 +31,14 @@ mod storage;
 
 /// Returns the seeds that `RUVIO_CRASH_SEEDS` asks for, if it is set.
 pub fn chosen_seeds() -> Option<std::ops::Range<u64>> {
-    let text = std::env::var("RUVIO_CRASH_SEEDS").ok()?;
+    seeds_in("RUVIO_CRASH_SEEDS")
+}
+
+/// Returns the seeds that an environment variable asks for, if it is set.
+fn seeds_in(variable: &str) -> Option<std::ops::Range<u64>> {
+    let text = std::env::var(variable).ok()?;
     let (first, end) = text
         .split_once("..")
-        .expect("RUVIO_CRASH_SEEDS is like 7..8");
+        .unwrap_or_else(|| panic!("{variable} is like 7..8"));
     Some(first.parse().unwrap()..end.parse().unwrap())
 }

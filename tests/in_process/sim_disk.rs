@@ -303,6 +303,22 @@ impl SimDisk {
         inode.stored.clone_from(&inode.cached);
     }
 
+    /// Flips a bit of a file, in a byte that `choice` picks among those before any trailing zeros.
+    /// Unlike `edit`, this syncs nothing.
+    pub fn flip_byte(&self, path: &Path, choice: u64) {
+        let state = &mut *self.state();
+        let inode = state.inode(path).unwrap();
+        let Inode { cached, stored, .. } = &mut state.inodes[inode];
+        let last = cached.iter().rposition(|byte| *byte != 0).unwrap_or(0);
+        let offset = (choice % (last as u64 + 1)) as usize;
+        for byte in [cached, stored]
+            .into_iter()
+            .filter_map(|it| it.get_mut(offset))
+        {
+            *byte ^= 1;
+        }
+    }
+
     fn call<T>(&self, action: impl FnOnce(&mut State) -> io::Result<T>) -> io::Result<T> {
         let mut state = self.state();
         state.call()?;
