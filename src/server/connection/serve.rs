@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::yield_now;
 
 use super::state::{Connection, at_once};
+use crate::broadcast;
 use crate::migration;
 use crate::net::tls::{SocketReader, SocketWriter};
 use crate::replication::{serve_coordinator, serve_replica};
@@ -72,6 +73,9 @@ async fn run_connection(
             let socket = connection.peer.socket.clone();
             let register = move || socket.register_with_this_thread();
             Box::pin(serve_coordinator(handle, reader, writer, register)).await
+        }
+        Some(LinkKind::Messages) => {
+            Box::pin(broadcast::serve_link(handle, reader, writer, client)).await
         }
         Some(LinkKind::Import(id)) => {
             Box::pin(migration::accept_link(

@@ -18,6 +18,7 @@ use super::this_process::ThisProcess;
 use super::thread::{Shutdown, serve};
 use crate::acl::Users;
 use crate::admin;
+use crate::broadcast;
 use crate::clock::SystemClock;
 use crate::cluster::{ClusterMap, RoleState};
 use crate::config::{self, Config, ConfigError, ExternalPasswords, LoadedConfig};
@@ -156,7 +157,11 @@ fn start_serve_and_stop(
         StorageError::Damaged { .. } => ServerError::Damage(error, config.data_dir.clone()),
         _ => ServerError::Open(error, advice),
     })?;
-    let role_file = shards[0].db.log().data_dir().map(|dir| RoleFile::read(dir));
+    let role_file = shards[0]
+        .db
+        .log()
+        .data_dir()
+        .map(|dir| RoleFile::read_at_start(dir, &config));
     let role_file = role_file
         .transpose()
         .map_err(ServerError::Role)?
@@ -207,6 +212,9 @@ fn start_serve_and_stop(
             .runtime
             .spawn_local(store_maps(first.handle.clone(), new_maps));
     }
+    first
+        .runtime
+        .spawn_local(broadcast::start(first.handle.clone(), clock)?);
     let server = first.handle.shard.borrow().server().clone();
     let mut listeners = assign_listeners(ports.listen()?, server)?;
     if let Some(ports) = replica_ports {
