@@ -16,6 +16,7 @@ pub enum Broken {
     RefusedWriteIsPresent,
     ShownWriteIsTakenBack,
     NotLinearizable,
+    PrimariesOverlap,
     NoRecovery,
 }
 
@@ -27,6 +28,8 @@ pub fn check_history(history: &History) -> Vec<Violation> {
     let retractions = history.retractions.iter().cloned();
     let mut violations =
         Vec::from_iter(retractions.map(|text| Violation(Broken::ShownWriteIsTakenBack, text)));
+    let overlaps = history.overlapping_leases.iter().cloned();
+    violations.extend(overlaps.map(|text| Violation(Broken::PrimariesOverlap, text)));
     for (key, history) in &history.keys {
         if let Err(Violation(broken, text)) =
             check_list(history).and_then(|()| check_order(history))

@@ -60,7 +60,7 @@ async fn serve(handle: Handle, stream: Stream) {
                 .spawn(serve_coordinator(server.clone(), stream));
         }
         Some(LinkKind::Import(id)) => migration_link::accept(&handle, &stream, client.id, id).await,
-        None => {}
+        Some(LinkKind::Messages) | None => {}
     }
     handle.with(|shard| shard.close_session(session));
     handle.request_end_of_iteration();

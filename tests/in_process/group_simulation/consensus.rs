@@ -157,7 +157,7 @@ impl Consensus {
             new.in_sync.copies == 1 && before != after,
             Event::PrimaryAlone,
         );
-        let has_grant = |group: &Group| group.term.as_ref().is_some_and(|it| it.has_granted_lease);
+        let has_grant = |group: &Group| group.term.as_ref().is_some_and(|it| it.lease_grants > 0);
         world.count_if(has_grant(new) && !has_grant(old), Event::LeaseGrant);
         for (address, identity) in &new.identities {
             if old.id_at(address) != Some(identity.id) {

@@ -50,7 +50,36 @@ impl Deployment {
         for index in 0..COORDINATORS {
             deployment.restart_coordinator(index, 0);
         }
+        Thread::current().spawn(deployment.clone().watch_leases());
         deployment
+    }
+
+    /// Looks for a deposed primary that still has its lease once a successor has been chosen. Clients
+    /// would seldom notice so short an overlap.
+    async fn watch_leases(self: Rc<Self>) {
+        loop {
+            self.consensus.changed.notified().await;
+            let agreed = self.consensus.agreed();
+            for (name, members) in self.world.scenario.groups().iter().zip(&self.groups) {
+                let has_primary = |it: &&Group| it.term.is_some() && !it.is_failing_over;
+                let Some(group) = agreed.groups.get(*name).filter(has_primary) else {
+                    continue;
+                };
+                for server in members.iter().filter_map(|member| member.server()) {
+                    if let Some(ms) = stale_lease_ms(&server, group) {
+                        let text = format!(
+                            "{:?} has {ms} ms left in epoch {}",
+                            server.machine.host, group.epoch
+                        );
+                        self.world
+                            .history
+                            .borrow_mut()
+                            .overlapping_leases
+                            .push(text);
+                    }
+                }
+            }
+        }
     }
 
     pub fn coordinator(&self, index: usize) -> Option<Rc<Coordinator>> {
@@ -184,6 +213,18 @@ impl Deployment {
         }
         Ok(())
     }
+}
+
+/// Returns for how much longer the server may serve as the primary of an earlier epoch, if it may.
+fn stale_lease_ms(server: &Server, group: &Group) -> Option<u64> {
+    let remaining_ms = |shard: &mut Shard| {
+        let is_deposed = shard.role.takes_writes() && shard.role.state().epoch() < group.epoch;
+        is_deposed.then(|| shard.role.status(&shard.context).lease_remaining_ms)?
+    };
+    let shards = server.shards.iter();
+    shards
+        .filter_map(|shard| shard.with(remaining_ms))
+        .find(|ms| *ms > 0)
 }
 
 /// Repeats `attempt` until it succeeds. Returns its last error if that takes longer than a recovery may.

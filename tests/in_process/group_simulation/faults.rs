@@ -15,7 +15,7 @@ use std::rc::Rc;
 use super::clients::CLIENTS;
 use super::deployment::{Deployment, await_recovery};
 use super::executor::{
-    extend, one_in, pick, random, random_index, sleep_micros, sleep_ms, sleep_past,
+    extend, one_in, pick, random, random_index, sleep_micros, sleep_ms, sleep_past, timeout,
 };
 use super::member::Member;
 use super::network::{Host, LINK_TIMEOUT_MS};
@@ -25,6 +25,7 @@ use super::server::{Crash, Server};
 use super::world::{Event, World};
 use crate::cluster::MemberId;
 use crate::log::FileKind;
+use crate::log::layout::ROLE;
 use crate::shard::Shard;
 use crate::tests::sim_disk::SimDisk;
 
@@ -149,10 +150,8 @@ impl FaultInjector {
         let faults = Vec::from_iter(FAULTS.iter().flat_map(|(it, weight)| [*it].repeat(*weight)));
         for _ in 0..random(4..=8) {
             self.copy_disks();
-            sleep_ms(random(..pick(&[20, 300, down_after_ms, 2 * down_after_ms]))).await;
-            self.begin_burst(25);
-            sleep_micros(random(..20_000)).await;
             let group = random_index(self.disks.len());
+            self.await_next_fault(group).await;
             if self.deployment.check_whole(group).is_ok() {
                 self.disks[group].lost = 0;
             }
@@ -171,6 +170,33 @@ impl FaultInjector {
         sleep_past(&self.calm_micros).await;
         self.world().allows_crashes.set(false);
         Ok(())
+    }
+
+    /// Waits for a while. Half of the faults instead follow a step of a failover or a change of the
+    /// in-sync set within a few round trips, since chance would seldom meet those moments.
+    async fn await_next_fault(&self, group: usize) {
+        let scenario = &self.world().scenario;
+        let stage = || {
+            let agreed = self.deployment.agreed_group(group);
+            (agreed.epoch, agreed.in_sync.version)
+        };
+        let longest_ms = if one_in(2) {
+            let old = stage();
+            let next_stage = async {
+                while stage() == old {
+                    self.deployment.consensus.changed.notified().await;
+                }
+            };
+            // The faults so far may have changed nothing.
+            _ = timeout(scenario.down_after_ms + 1000, next_stage).await;
+            pick(&[1, 1, 100])
+        } else {
+            pick(&[20, 300, scenario.down_after_ms, 2 * scenario.down_after_ms])
+        };
+        sleep_ms(random(..longest_ms)).await;
+        self.begin_burst(25);
+        let round_trip_micros = 2 * scenario.latency_micros + scenario.sync_micros;
+        sleep_micros(random(..pick(&[1, 4, 8]) * round_trip_micros)).await;
     }
 
     /// Has the clients hurry for a few round trips and this long.
@@ -427,10 +453,12 @@ impl FaultInjector {
                 );
             }
             paths.push(dir.listing_path.clone());
+            paths.extend(is_alone.then(|| dir.root.join(ROLE)));
             let path = pick(&paths);
             member.machine.disk.borrow().flip_byte(&path, random(..));
             tracing::info!("flipping a byte of {}", path.display());
-            if one_in(3) {
+            // Only a start reads the role file.
+            if one_in(3) || path.ends_with(ROLE) {
                 member.crash(any_crash(), random(..=ms));
             }
             self.disks[group].flipped += usize::from(!is_alone);

@@ -65,6 +65,8 @@ pub struct History {
     pub keys: BTreeMap<String, KeyHistory>,
     /// The feeds' messages that have taken a change back.
     pub retractions: Vec<String>,
+    /// The primaries that still had a lease when their successor had been chosen.
+    pub overlapping_leases: Vec<String>,
     time: i64,
 }
 

@@ -120,7 +120,7 @@ impl Server {
         let has_set_aside = manifests > 0 && disk.paths("MANIFEST").len() > manifests;
         machine.world.count_if(has_set_aside, Event::DamageSetAside);
         let dir = recovered[0].db.log().data_dir().unwrap();
-        let role_file = RoleFile::read(dir).unwrap();
+        let role_file = RoleFile::read_at_start(dir, config).unwrap();
         let map = MapFile::newest(dir, recovered[0].db.keyspace(), config, None).unwrap();
         let map = map.map(Arc::new);
         let new_map = Rc::new(Cell::new(None));
