@@ -169,7 +169,7 @@ fn check_is_caught(removed: Safeguard, promise: Broken) {
         let violations = run(*seed, Layout::Group, Some(removed)).violations;
         violations.iter().any(|violation| violation.0 == promise)
     };
-    let seed = (0..300).find(is_caught).expect("some seed notices");
+    let seed = (0..200).find(is_caught).expect("some seed notices");
     println!("Seed {seed} has noticed");
     assert_eq!(run(seed, Layout::Group, None).violations, []);
 }

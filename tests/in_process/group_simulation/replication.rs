@@ -15,7 +15,7 @@ use super::scenario::Safeguard;
 use super::server::{Crash, Handle, Server};
 use super::world::Event;
 use crate::clock::Clock;
-use crate::cluster::{MemberReport, Ping, Role};
+use crate::cluster::{Assignment, MemberReport, Ping, Role};
 use crate::config::Endpoint;
 use crate::net::frame::encode_frame;
 use crate::net::link::FrameBody;
@@ -252,20 +252,25 @@ pub async fn serve_coordinator(server: Rc<Server>, stream: Stream) {
     }
 }
 
-/// Keeps a fence from the server until its next assignment, and reports it as fenced meanwhile.
+/// Keeps each fence from the server for a while, and reports the server as fenced meanwhile.
 fn answer_without_fence(server: &Server, mut ping: Ping) -> MemberReport {
+    const WITHHELD_MS: u64 = 600;
+    let now_ms = server.elapsed_ms();
     let mut withheld = server.withheld_fence.borrow_mut();
-    match ping.assignment.as_ref().map(|it| &it.role) {
-        Some(Role::Replica(None)) if server.report().epoch > 0 => {
-            *withheld = ping.assignment.take()
-        }
-        Some(_) if withheld.is_some() => ping.assignment = withheld.take(),
-        _ => {}
+    let epoch = server.report().epoch;
+    let is_new_fence =
+        |it: &mut Assignment| it.role == Role::Replica(None) && (1..it.epoch).contains(&epoch);
+    if withheld.is_some() {
+        ping.assignment = withheld
+            .take_if(|(_, until_ms)| now_ms >= *until_ms)
+            .map(|(fence, _)| fence);
+    } else if let Some(fence) = ping.assignment.take_if(is_new_fence) {
+        *withheld = Some((fence, now_ms + WITHHELD_MS));
     }
-    server.agent.take_ping(ping, server.elapsed_ms());
+    server.agent.take_ping(ping, now_ms);
     match &*withheld {
         None => server.report(),
-        Some(fence) => MemberReport {
+        Some((fence, _)) => MemberReport {
             epoch: fence.epoch,
             role: Role::Replica(None),
             since_promise_ms: u64::MAX,

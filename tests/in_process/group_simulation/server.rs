@@ -48,8 +48,8 @@ pub struct Server {
     pub agent: MemberAgent,
     /// This has a permit once the process has ended.
     pub ended: Notify,
-    /// The fence that the negative control keeps from this server.
-    pub withheld_fence: RefCell<Option<Assignment>>,
+    /// The fence that the negative control keeps from this server, and until when.
+    pub withheld_fence: RefCell<Option<(Assignment, u64)>>,
     pub new_map: Rc<Cell<Option<Arc<ClusterMap>>>>,
     disk: SimDisk,
 }
