@@ -15,7 +15,7 @@ fn await_info(server: &Server, is_met: impl Fn(&str) -> bool) -> Result<()> {
 }
 
 /// Changes the byte at `offset` in the first file of shard 0 that has this ending.
-fn damage(server: &Server, ending: &str, offset: u64) -> Result<PathBuf> {
+pub fn damage(server: &Server, ending: &str, offset: u64) -> Result<PathBuf> {
     let entries = fs::read_dir(server.dir().join("data/shard-0"))?;
     let paths = entries.map(|entry| entry.unwrap().path());
     let of_kind = paths.filter(|path| path.extension().is_some_and(|found| found == ending));

@@ -10,6 +10,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use super::*;
+use crate::failover::LONG_SCRIPT;
 use crate::shards::{expect, send, show};
 use crate::support::ports::Ports;
 
@@ -211,7 +212,8 @@ fn published_messages_reach_a_replica_over_tls_and_a_port_for_replicas() -> Resu
 }
 
 #[test]
-fn a_cluster_replicates_migrates_slots_and_fails_over_with_tls_and_users() -> Result<()> {
+fn a_cluster_migrates_slots_outlasts_a_long_script_and_fails_over_with_tls_and_users() -> Result<()>
+{
     let files = Certificates::new("127.0.0.1")?;
     let users = "user default on nopass ~* +@all\n\
                  user peer on >one ~* +ruvio|follow +ruvio|import +client|setname\n\
@@ -219,23 +221,16 @@ fn a_cluster_replicates_migrates_slots_and_fails_over_with_tls_and_users() -> Re
     std::fs::write(files.path("users"), users)?;
     let ports: Vec<_> = (0..5).map(|_| Ports::reserve(3)).collect::<Result<_>>()?;
     let [a, a_replica, b, first, second] = std::array::from_fn(|index| ports[index].first);
-    let member = |address, group, role: &str| {
+    let member = |address, group| {
         start(&format!(
             "{} --tls-auth-clients --aclfile {} --replication-user peer --replication-password one --shards 2 \
-             --durability everysec --wal-segment-bytes 64kb --address {address} --cluster-group {group} --replication-role {role}",
+             --durability everysec --wal-segment-bytes 64kb --address {address} --cluster-group {group} --replication-role managed",
             files.flags(),
             files.path("users")
         ))
     };
-    let mut primary = member(a, "a", "primary")?;
-    let _others = [
-        member(
-            a_replica,
-            "a",
-            &format!("replica --replication-primary {a}"),
-        )?,
-        member(b, "b", "primary")?,
-    ];
+    let mut primary = member(a, "a")?;
+    let _others = [member(a_replica, "a")?, member(b, "b")?];
     let coordinator = |(id, listen): (u8, SocketAddr)| {
         let tls = ["cert", "key", "ca"]
             .map(|name| format!("tls_{name} = '{}'", files.path(name)))
@@ -262,7 +257,10 @@ fn a_cluster_replicates_migrates_slots_and_fails_over_with_tls_and_users() -> Re
         })
     };
     until(b, "SET {b} moved", "OK")?;
-    until(a_replica, "RUVIO REPORT", r#""is_vouched_for":true"#)?;
+    let group_a = || crate::changes::info(&mut files.connect(first)?, "group_a");
+    poll("the group a to be in sync", || {
+        Ok(group_a()?.ends_with("state=ok").then_some(()))
+    })?;
     poll("the migration", || {
         // Only the leader accepts the command, and only once.
         for coordinator in [first, second] {
@@ -273,6 +271,12 @@ fn a_cluster_replicates_migrates_slots_and_fails_over_with_tls_and_users() -> Re
         }
         Ok((show(ask(&mut files.connect(a)?, "GET {b}")?) == "moved").then_some(()))
     })?;
+    // Shard 0 has accepted the coordinators' links, and the empty key is in its slot 0.
+    let before = group_a()?;
+    let mut client = files.connect(a)?;
+    assert_eq!(show(client.call(&["EVAL", LONG_SCRIPT, "1", ""])?), "1");
+    let term = |line: &str| line.split_once(",members").unwrap().0.to_owned();
+    assert_eq!(term(&group_a()?), term(&before));
     primary.kill()?;
     until(a_replica, "SET {b} again GET", "moved")
 }

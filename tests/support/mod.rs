@@ -4,10 +4,12 @@
 
 pub mod client;
 pub mod dataset;
+pub mod files;
 pub mod migration;
 pub mod ports;
 pub mod proxy;
 pub mod server;
+pub mod threads;
 
 /// Returns whether to run the tests of limits that take gigabytes or many seconds.
 pub fn wants_large() -> bool {

@@ -18,6 +18,8 @@ pub const FREE_PORT: &str = "{port}";
 
 const LOG_FILE: &str = "output.log";
 const TIMEOUT: Duration = Duration::from_secs(120);
+const POLL_PAUSE_MIN: Duration = Duration::from_millis(2);
+const POLL_PAUSE_MAX: Duration = Duration::from_millis(50);
 
 /// A server is a child process with a temporary directory. Dropping it kills the process and
 /// removes the directory.
@@ -216,14 +218,15 @@ fn announced_address(log: &str) -> Option<SocketAddr> {
     rest.split_once(' ')?.0.parse().ok()
 }
 
-/// Repeats `attempt` until it returns a value, and fails after a timeout.
+/// Repeats `attempt` until it returns a value, and fails after a timeout. The pauses grow, so that a
+/// long wait leaves the processors to the servers.
 pub fn poll<T>(awaited: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let start = Instant::now();
     while start.elapsed() < TIMEOUT {
         if let Some(outcome) = attempt()? {
             return Ok(outcome);
         }
-        std::thread::sleep(Duration::from_millis(2));
+        std::thread::sleep((start.elapsed() / 8).clamp(POLL_PAUSE_MIN, POLL_PAUSE_MAX));
     }
     Err(Error::other(format!("waited {TIMEOUT:?} for {awaited}")))
 }

@@ -18,7 +18,7 @@ fn a_primary_that_returns_empty_is_replaced_and_gets_the_data_back() -> Result<(
     std::fs::remove_dir_all(server.dir().join("data"))?;
     server
         .args
-        .extend(["--replication-role", "off", "--replication-primary", ""].map(String::from));
+        .extend(["--replication-role", "off"].map(String::from));
     server.restart()?;
     group.await_failovers(0, before + 1)?;
     let port = group.members[old].proxy.address().port();
@@ -26,7 +26,7 @@ fn a_primary_that_returns_empty_is_replaced_and_gets_the_data_back() -> Result<(
         "[message +switch-master main 127.0.0.1 {port} 127.0.0.1 "
     )));
     group.await_health()?;
-    expect(&mut group.members[old].server.connect()?, "GET kept => 1");
+    group.members[old].expect("GET kept => 1");
     Ok(())
 }
 

@@ -9,8 +9,6 @@ use fastrand::Rng;
 use super::load::Load;
 use super::*;
 
-pub const LEASE: &str = "primary_lease_ms = 600";
-
 /// Returns the number in an environment variable, or the default.
 pub fn number_from_env(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
@@ -85,7 +83,7 @@ impl Deployment {
         }
         let start = Instant::now();
         while self.failovers(observer)? == before && start.elapsed() < Duration::from_secs(2) {
-            sleep(Duration::from_millis(10));
+            sleep(Duration::from_millis(25));
         }
         if rng.bool() {
             pause(rng);
@@ -99,32 +97,30 @@ fn no_confirmed_write_is_lost_in_failovers_under_faults() -> Result<()> {
     let failovers = number_from_env("RUVIO_FAILOVERS", 6);
     let seed = number_from_env("RUVIO_FAILOVER_SEED", 1);
     let mut rng = Rng::with_seed(seed);
-    for settings in [LEASE, ""] {
-        let mut group = Deployment::start(&format!("down_after_ms = 600\n{settings}"))?;
-        let load = Load::start(&group.addresses());
-        let mut rounds = 0;
-        while group.failovers(0)? < failovers as usize {
-            group.run_fault_round(&mut rng)?;
-            rounds += 1;
-            if rounds % 20 == 0 {
-                assert!(
-                    group.failovers(0)? > rounds / 10,
-                    "the group has stopped failing over"
-                );
-            }
+    let mut group = Deployment::start("down_after_ms = 600")?;
+    let load = Load::start(&group.addresses());
+    let mut rounds = 0;
+    while group.failovers(0)? < failovers as usize {
+        group.run_fault_round(&mut rng)?;
+        rounds += 1;
+        if rounds % 20 == 0 {
+            assert!(
+                group.failovers(0)? > rounds / 10,
+                "the group has stopped failing over"
+            );
         }
-        let mut history = load.finish();
-        let primary = &group.members[group.await_health()?];
-        let broken = history.check(|_| primary.server.connect(), settings == LEASE)?;
-        if broken.is_some() {
-            group.print_logs();
-        }
-        assert_eq!(broken, None, "seed {seed}");
-        assert!(!history.items.is_empty());
-        let writes = history.items.len();
-        let failovers = group.failovers(0)?;
-        println!("{settings:?}: {writes} confirmed writes, {failovers} failovers, {rounds} rounds");
     }
+    let mut history = load.finish();
+    let primary = &group.members[group.await_health()?];
+    let broken = history.check(|_| primary.server.connect())?;
+    if broken.is_some() {
+        group.print_logs();
+    }
+    assert_eq!(broken, None, "seed {seed}");
+    assert!(!history.items.is_empty());
+    let writes = history.items.len();
+    let failovers = group.failovers(0)?;
+    println!("{writes} acknowledged writes, {failovers} failovers, {rounds} rounds");
     Ok(())
 }
 
@@ -139,11 +135,7 @@ fn lose_both_copies(
     let [informed, behind] = [1, 2].map(|offset| (primary + offset) % 3);
     let before = group.failovers(0)?;
     for other in [primary, informed] {
-        group.cut(
-            &group.members[other].name,
-            &group.members[behind].name,
-            None,
-        );
+        group.cut_members(other, behind);
     }
     let load = Load::start(&group.addresses());
     let mut client = group.members[informed].server.connect()?;
@@ -157,7 +149,7 @@ fn lose_both_copies(
     group.heal()?;
     let mut history = load.finish();
     let primary = &group.members[group.await_health()?];
-    history.check(|_| primary.server.connect(), false)
+    history.check(|_| primary.server.connect())
 }
 
 #[test]
@@ -171,7 +163,7 @@ fn a_rule_that_promotes_without_a_quorum_is_caught_losing_writes() -> Result<()>
 #[test]
 fn the_group_waits_for_a_member_that_may_have_the_only_copy() -> Result<()> {
     let waits = |group: &Deployment, before| {
-        await_waiting(group, "1/3")?;
+        group.await_blocked_failover("1/3")?;
         sleep(Duration::from_secs(3));
         assert_eq!(group.failovers(0)?, before);
         Ok(())
@@ -183,7 +175,7 @@ fn the_group_waits_for_a_member_that_may_have_the_only_copy() -> Result<()> {
 #[test]
 fn an_operator_can_force_a_failover_that_loses_writes() -> Result<()> {
     let forces = |group: &Deployment, _| {
-        await_waiting(group, "1/3")?;
+        group.await_blocked_failover("1/3")?;
         poll("the promotion", || {
             let mut leader = group.coordinators[group.leader()?].server.connect()?;
             let reply = ask(&mut leader, "COORDINATOR FAILOVER main FORCE")?;
@@ -192,15 +184,6 @@ fn an_operator_can_force_a_failover_that_loses_writes() -> Result<()> {
     };
     assert!(lose_both_copies("", forces)?.unwrap().contains("is lost"));
     Ok(())
-}
-
-fn await_waiting(group: &Deployment, answering: &str) -> Result<()> {
-    poll("the group to wait", || {
-        Ok(group
-            .info(0, "group_main")?
-            .ends_with(&format!("{answering},state=waiting"))
-            .then_some(()))
-    })
 }
 
 #[test]
@@ -257,8 +240,8 @@ fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() ->
             None,
         );
     }
+    std::fs::remove_dir_all(group.members[wiped].data_dir())?;
     let server = &mut group.members[wiped].server;
-    std::fs::remove_dir_all(server.dir().join("data"))?;
     server.args.extend(
         [
             "--replication-role",
@@ -276,7 +259,7 @@ fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() ->
             .then_some(()))
     })?;
     group.network.heal();
-    await_waiting(&group, "2/3")?;
+    group.await_blocked_failover("2/3")?;
     sleep(Duration::from_secs(1));
     assert_eq!(group.failovers(0)?, before);
     group.heal()?;
@@ -288,13 +271,17 @@ fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() ->
 }
 
 #[test]
-fn a_primary_that_was_demoted_by_hand_does_not_lead_the_same_generation_again() -> Result<()> {
-    let group = Deployment::start("")?;
-    let primary = group.await_health()?;
-    let before = group.failovers(0)?;
-    let port = group.members[(primary + 1) % 3].proxy.address().port();
-    let mut client = group.members[primary].server.connect()?;
-    expect(&mut client, &format!("REPLICAOF 127.0.0.1 {port} => OK"));
-    group.await_failovers(0, before + 1)?;
-    group.await_health().map(drop)
+fn a_primary_that_has_restarted_does_not_lead_the_same_generation_again() -> Result<()> {
+    let mut group = Deployment::start_small(NO_TIMEOUTS)?;
+    let generation = |group: &Deployment| {
+        let report = group.members[group.await_health()?].ask("RUVIO REPORT")?;
+        let report: serde_json::Value = serde_json::from_str(&report)?;
+        let generations = report["lineage"]["generations"].as_array().unwrap();
+        Ok::<_, std::io::Error>(generations.last().unwrap()["number"].as_u64().unwrap())
+    };
+    let before = generation(&group)?;
+    group.members[0].server.restart()?;
+    group.await_failovers(0, 1)?;
+    assert!(generation(&group)? > before);
+    Ok(())
 }

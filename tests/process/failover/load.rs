@@ -1,5 +1,5 @@
-//! The load is a set of clients that write to every member all the time, whatever its role. The
-//! clients record what was acknowledged, so that a test can check it afterwards.
+//! The load is a set of plain clients that write to every member all the time, whatever its role.
+//! The clients record what was acknowledged, so that a test can check it afterwards.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,14 +10,15 @@ use std::time::{Duration, Instant};
 use super::*;
 
 const LISTS: [&str; 2] = ["{a}list", "{b}list"];
+const WRITE_PAUSE: Duration = Duration::from_millis(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// The history is everything that the clients have had acknowledged.
 #[derive(Default)]
 pub struct History {
     /// The items that were acknowledged, each after the index of its list.
     pub items: Vec<(usize, String)>,
-    /// The fencing tokens, each with the times of its request and of its reply. These requests wait
-    /// for no replica.
+    /// The fencing tokens, each with the times of its request and of its reply.
     tokens: Vec<(u64, Instant, Instant)>,
 }
 
@@ -44,7 +45,7 @@ impl Load {
                     {
                         break;
                     }
-                    sleep(Duration::from_millis(20));
+                    sleep(RETRY_PAUSE);
                 }
                 history
             })
@@ -83,11 +84,6 @@ impl History {
         stop: &AtomicBool,
     ) -> Result<()> {
         let mut client = Client::connect(address)?;
-        if list < LISTS.len()
-            && ask(&mut client, "CLIENT DURABILITY REPLICAS 1 TIMEOUT 300")? != Reply::ok()
-        {
-            return Err(std::io::Error::other("the server is not ready"));
-        }
         for number in numbers.take_while(|_| !stop.load(Relaxed)) {
             let item = format!("{}:{number}", address.port());
             let asked = Instant::now();
@@ -98,19 +94,15 @@ impl History {
             match ask(&mut client, &command)? {
                 Reply::Integer(_) if list < LISTS.len() => self.items.push((list, item)),
                 Reply::Integer(token) => self.tokens.push((token as u64, asked, Instant::now())),
-                _ => sleep(Duration::from_millis(10)),
+                _ => sleep(RETRY_PAUSE),
             }
-            sleep(Duration::from_millis(2));
+            sleep(WRITE_PAUSE);
         }
         Ok(())
     }
 
     /// Checks the history against the data. Returns the guarantee that was broken, if one was.
-    pub fn check(
-        &mut self,
-        owner_of: impl Fn(&str) -> Result<Client>,
-        has_lease: bool,
-    ) -> Result<Option<String>> {
+    pub fn check(&mut self, owner_of: impl Fn(&str) -> Result<Client>) -> Result<Option<String>> {
         for (list, key) in LISTS.iter().enumerate() {
             let found = show(ask(&mut owner_of(key)?, &format!("LRANGE {key} 0 -1"))?);
             let mut all = HashSet::new();
@@ -141,7 +133,7 @@ impl History {
             }
             // A later primary has higher tokens, so this happens only if two primaries write at
             // once.
-            if has_lease && Some(came) < last_asked {
+            if Some(came) < last_asked {
                 return Ok(Some(format!(
                     "a lower token was asked for after {token} had come"
                 )));

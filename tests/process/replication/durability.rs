@@ -60,8 +60,8 @@ fn too_few_replicas_stop_writes_and_committed_changes() -> Result<()> {
     ask(&mut consumer, "CHANGES SUBSCRIBE COMMITTED")?;
     primary.expect("SET b 2 => OK");
     assert_eq!(next_but_heartbeats(&mut consumer)?[4], "b");
-    primary.expect("CONFIG SET primary-lease yes => OK");
-    primary.expect("SET b 3 => NOREPLICAS Primary lease expired");
+    // Only the primary of a managed group has a lease.
+    primary.expect("CONFIG SET primary-lease yes => OK\nSET b 3 => OK");
     Ok(())
 }
 

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::*;
-use crate::failover::faults::{LEASE, number_from_env};
+use crate::failover::faults::number_from_env;
 use crate::failover::load::Load;
+use crate::support::files::copy_dir;
 
 /// This value occurs only in one key of the range, so it shows when the copy is on the wire.
 const MARKER: &str = "on-its-way";
@@ -33,13 +34,25 @@ enum Step {
     KnownToTarget,
 }
 
+const STEPS: [Step; 9] = [
+    Step::Started,
+    Step::Copying,
+    Step::Frozen,
+    Step::ImportCompleted,
+    Step::Ready,
+    Step::Committing,
+    Step::Committed,
+    Step::KnownToSource,
+    Step::KnownToTarget,
+];
+
 impl Deployment {
     /// Waits until the network holds a message back, and returns whether it does. It gives up after
     /// a while, since on a slow machine the migration can be cancelled first.
     fn await_hold(&self) -> bool {
         let start = Instant::now();
         while !self.network.has_held() && start.elapsed() < Duration::from_secs(5) {
-            sleep(Duration::from_millis(1));
+            sleep(Duration::from_millis(5));
         }
         self.network.has_held()
     }
@@ -133,11 +146,12 @@ impl Deployment {
     }
 }
 
-fn run_with_faults(settings: &str, steps: &[Step]) -> Result<()> {
+#[test]
+fn no_confirmed_write_is_lost_and_no_slot_has_two_owners_whichever_step_fails() -> Result<()> {
     let seed = number_from_env("RUVIO_FAILOVER_SEED", 1);
     let mut rng = Rng::with_seed(seed);
     let mut outcomes = BTreeMap::<_, usize>::new();
-    let mut cluster = Deployment::start_cluster(3, &format!("down_after_ms = 800\n{settings}"))?;
+    let mut cluster = Deployment::start_cluster(3, "down_after_ms = 800")?;
     let mut client = cluster.owner("{b}")?.server.connect()?;
     expect(
         &mut client,
@@ -146,7 +160,7 @@ fn run_with_faults(settings: &str, steps: &[Step]) -> Result<()> {
     let load = Load::start(&cluster.addresses());
     let start = Instant::now();
     for _ in 0..number_from_env("RUVIO_MOVE_FAULTS", 1) {
-        for (step, victim) in steps
+        for (step, victim) in STEPS
             .iter()
             .flat_map(|step| (0..3).map(move |victim| (*step, victim)))
         {
@@ -197,17 +211,14 @@ fn run_with_faults(settings: &str, steps: &[Step]) -> Result<()> {
         })?;
     }
     let mut history = load.finish();
-    let broken = history.check(
-        |key| cluster.owner(&key[..3])?.server.connect(),
-        settings == LEASE,
-    )?;
+    let broken = history.check(|key| cluster.owner(&key[..3])?.server.connect())?;
     if broken.is_some() {
         cluster.print_logs();
     }
     assert_eq!(broken, None, "seed {seed}");
     check_that_only_owners_have_keys(&cluster)?;
     println!(
-        "{settings:?}: {} confirmed writes, migrations {outcomes:?}",
+        "{} acknowledged writes, migrations {outcomes:?}",
         history.items.len()
     );
     assert!(history.items.len() > 100 && outcomes.contains_key("done"));
@@ -236,28 +247,6 @@ fn check_that_only_owners_have_keys(cluster: &Deployment) -> Result<()> {
     Ok(())
 }
 
-const STEPS: [Step; 9] = [
-    Step::Started,
-    Step::Copying,
-    Step::Frozen,
-    Step::ImportCompleted,
-    Step::Ready,
-    Step::Committing,
-    Step::Committed,
-    Step::KnownToSource,
-    Step::KnownToTarget,
-];
-
-#[test]
-fn no_confirmed_write_is_lost_and_no_slot_has_two_owners_whichever_step_fails() -> Result<()> {
-    run_with_faults(LEASE, &STEPS)
-}
-
-#[test]
-fn no_confirmed_write_is_lost_around_the_commit_without_the_lease() -> Result<()> {
-    run_with_faults("", &[Step::Ready, Step::KnownToTarget])
-}
-
 #[test]
 fn a_source_with_a_stale_map_takes_no_write_for_what_it_has_given_away() -> Result<()> {
     let mut cluster = Deployment::start_cluster(1, "down_after_ms = 60000")?;
@@ -278,9 +267,21 @@ fn a_source_with_a_stale_map_takes_no_write_for_what_it_has_given_away() -> Resu
         for coordinator in &cluster.coordinators {
             cluster.cut(&coordinator.name, &cluster.members[0].name, None);
         }
-        cluster.members[0].server.restart()?;
+        // Without its role file the directory is not fenced, so only its log can refuse.
+        let copy = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+        copy_dir(&cluster.members[0].data_dir(), copy.path())?;
+        std::fs::remove_file(copy.path().join("ROLE"))?;
+        let unmanaged = start(&format!(
+            "--shards {SHARDS} --durability everysec --cluster-group a --data-dir {}",
+            copy.path().display()
+        ))?;
         // Another shard would queue the `SET`, and only `EXEC` would be refused.
-        expect(&mut cluster.members[0].server.connect_to(0)?, refusals);
+        expect(&mut unmanaged.connect_to(0)?, refusals);
+        drop(unmanaged);
+        cluster.members[0].server.restart()?;
+        for command in ["SET {b} 2", "GET {b}"] {
+            assert_error(ask(&mut cluster.members[0].server.connect()?, command)?, "");
+        }
         cluster.heal()?;
         cluster.await_convergence()?;
         expect(

@@ -1,27 +1,11 @@
 //! These tests add and remove groups, and restart the coordinators without their directories.
 
 use super::*;
+use crate::support::files::copy_dir;
 
 const KEYS: usize = 300;
 
 impl Deployment {
-    fn edit_files(&self, edit: impl Fn(String) -> String) -> Result<()> {
-        for id in 1..=self.coordinators.len() {
-            let path = self.files.path().join(format!("{id}.toml"));
-            std::fs::write(&path, edit(std::fs::read_to_string(&path)?))?;
-        }
-        Ok(())
-    }
-
-    /// Edits the coordinators' files, and restarts them one at a time.
-    fn reconfigure(&mut self, edit: impl Fn(String) -> String) -> Result<()> {
-        self.edit_files(edit)?;
-        for coordinator in &mut self.coordinators {
-            coordinator.server.restart()?;
-        }
-        Ok(())
-    }
-
     /// Restarts the coordinators with empty directories, and returns their logs once they have a
     /// map.
     fn start_coordinators_afresh(&mut self) -> Result<String> {
@@ -157,8 +141,7 @@ fn a_group_whose_data_is_older_than_a_migration_is_reported_and_an_emptied_one_c
         Ok(data.join("CLUSTER").exists().then_some(()))
     })?;
     server.terminate()?;
-    let mut cp = std::process::Command::new("cp");
-    assert!(cp.arg("-r").args([&data, &copy]).status()?.success());
+    copy_dir(&data, &copy)?;
     cluster.heal()?;
     cluster.await_convergence()?;
     cluster.ask_leader("REBALANCE WITHOUT a")?;
@@ -210,7 +193,7 @@ fn a_failover_raises_the_version_and_replicas_refer_writers_to_the_new_primary()
             .enumerate()
             .filter(|(index, _)| *index != new)
         {
-            refers &= show(ask(&mut member.server.connect()?, "SET {b} 1")?) == moved;
+            refers &= member.ask("SET {b} 1")? == moved;
         }
         let slots = show(ask(&mut other, "CLUSTER SLOTS")?);
         Ok((refers && slots.matches("127.0.0.1").count() == 12).then_some(()))
@@ -218,7 +201,7 @@ fn a_failover_raises_the_version_and_replicas_refer_writers_to_the_new_primary()
     assert!(version(&mut other) > before);
     expect(
         &mut cluster.members[old].server.connect()?,
-        "GET {b} => nil\nFLUSHALL => READONLY",
+        "GET {b} => MOVED 3300\nREADONLY => OK\nGET {b} => nil\nFLUSHALL => READONLY",
     );
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! These tests give servers their map from a topology file, without coordinators.
 
 use super::*;
+use crate::support::files::{copy_golden, replace_addresses};
 use crate::support::ports::Ports;
 
 /// A server dials the other groups in its map, so the group b gets a port on which nothing listens.
@@ -140,15 +141,17 @@ fn the_newest_map_is_kept_and_none_may_put_keys_out_of_reach() -> Result<()> {
 /// it could commit a third.
 #[test]
 fn the_version_1_directories_of_a_cluster_open_whole() -> Result<()> {
-    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let golden = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/v1-cluster/.");
-    let mut copy = std::process::Command::new("cp");
-    assert!(
-        copy.args(["-r", golden])
-            .arg(dir.path())
-            .status()?
-            .success()
-    );
+    let dir = copy_golden("v1-cluster")?;
+    let ports = [Ports::reserve(1)?, Ports::reserve(1)?];
+    let addresses = [
+        ("127.0.0.1:24201", ports[0].first),
+        ("127.0.0.1:24202", ports[1].first),
+    ];
+    for name in ["a", "b"] {
+        replace_addresses(&dir.path().join(name).join("CLUSTER"), &addresses)?;
+        // With its role file, a server would wait for coordinators.
+        std::fs::remove_file(dir.path().join(name).join("ROLE"))?;
+    }
     let start = |name| {
         let path = dir.path().join(name);
         start(&format!(
@@ -159,8 +162,10 @@ fn the_version_1_directories_of_a_cluster_open_whole() -> Result<()> {
     let mut servers = [start("a")?, start("b")?];
     // No file outranks the coordinators.
     let file = TopologyFile::new()?;
-    let text =
-        "version = 900\n[[groups]]\nname = 'b'\naddress = 'db2:1'\nshards = 1\nslots = ['0-16383']";
+    let text = format!(
+        "version = 900\n[[groups]]\nname = 'b'\naddress = '{}'\nshards = 1\nslots = ['0-16383']",
+        file.1.first
+    );
     std::fs::write(file.0.path(), text)?;
     servers[1]
         .args
@@ -169,7 +174,11 @@ fn the_version_1_directories_of_a_cluster_open_whole() -> Result<()> {
     let [mut a, mut b] = [servers[0].connect()?, servers[1].connect()?];
     expect(
         &mut a,
-        "GET {b} => MOVED 3300 127.0.0.1:24202\nGET {a} => came\nGET {c} => TRYAGAIN\nMGET {f} {f}2 => [kept late]",
+        &format!(
+            "GET {{b}} => MOVED 3300 {}\nGET {{a}} => came\nGET {{c}} => TRYAGAIN\n\
+             MGET {{f}} {{f}}2 => [kept late]",
+            ports[1].first
+        ),
     );
     expect(
         &mut b,
@@ -223,7 +232,10 @@ fn a_member_finds_its_map_in_its_log() -> Result<()> {
         coordinator.server.kill()?;
     }
     member.kill()?;
-    std::fs::remove_file(member.dir().join("data/CLUSTER"))?;
+    for name in ["data/CLUSTER", "data/ROLE"] {
+        std::fs::remove_file(member.dir().join(name))?;
+    }
+    member.args.push("--replication-role=off".into());
     member.restart()?;
     expect(&mut member.connect()?, "GET {b} => kept\nGET {a} => MOVED");
     Ok(())

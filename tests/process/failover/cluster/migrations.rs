@@ -87,10 +87,13 @@ fn every_type_arrives_on_the_target_and_its_replicas_and_outlives_restarts() -> 
         for (member, due) in cluster.members.iter().zip([&empty, &empty, &full, &full]) {
             poll("the digest", || Ok((digest(member)? == *due).then_some(())))?;
         }
+        for member in &cluster.members {
+            member.expect("SAVE => OK");
+        }
         for member in &mut cluster.members {
-            expect(&mut member.server.connect()?, "SAVE => OK");
             member.server.restart()?;
         }
+        cluster.await_convergence()?;
     }
     Ok(())
 }

@@ -16,16 +16,13 @@ const RANGE: &str = "3000 3999";
 impl Deployment {
     fn start_cluster(members: usize, settings: &str) -> Result<Self> {
         let mut cluster = Self::empty()?;
-        let has_lease = settings.contains("primary_lease_ms");
         for (name, slots) in [("a", "0-8191"), ("b", "8192-16383")] {
             // The log is retained, so that a consumer can follow a migration afterwards.
-            let flags = format!(
-                "--cluster-group {name} --primary-lease {has_lease} --cdc-retain-bytes 16mb"
-            );
+            let flags = format!("--cluster-group {name} --cdc-retain-bytes 16mb");
             cluster.add_members(name, members, &flags)?;
             cluster.group_tables += &format!("shards = {SHARDS}\nslots = ['{slots}']\n");
         }
-        cluster.start_coordinators(settings)?;
+        cluster.start_coordinators(3, settings)?;
         cluster.await_convergence()?;
         Ok(cluster)
     }
@@ -81,18 +78,21 @@ impl Deployment {
         Ok(())
     }
 
-    /// Waits until all members are linked and have one map, and no migration runs.
+    /// Waits until all members are in sync and have one map, and no migration runs.
     fn await_convergence(&self) -> Result<()> {
         self.await_idle()?;
         let converged = poll("the cluster to converge", || {
+            let info = self.coordinators[self.leader()?].ask("INFO")?;
+            let mut groups = info.lines().filter(|line| line.starts_with("group_"));
+            if !groups.all(|line| line.ends_with("state=ok")) {
+                return Ok(None);
+            }
             let mut maps = Vec::new();
             for member in &self.members {
                 let mut client = member.server.connect()?;
                 let report = show(ask(&mut client, "RUVIO REPORT")?);
                 let has = |text| report.contains(text);
-                if !has(r#""is_vouched_for":true"#)
-                    || !(has(r#""Primary""#) || has(r#""is_link_up":true"#))
-                {
+                if !has(r#""Primary""#) && !has(r#""is_link_up":true"#) {
                     return Ok(None);
                 }
                 maps.push(show(ask(&mut client, "CLUSTER NODES")?).replace("myself,", ""));
@@ -108,8 +108,8 @@ impl Deployment {
     fn owners(&self, tag: &str) -> Result<Vec<usize>> {
         let mut owners = Vec::new();
         for (index, member) in self.members.iter().enumerate() {
-            let reply = ask(&mut member.server.connect()?, &format!("DEL {tag}probe"))?;
-            owners.extend(matches!(reply, Reply::Integer(_)).then_some(index));
+            let reply = member.ask(&format!("DEL {tag}probe"))?;
+            owners.extend(reply.parse::<u8>().is_ok().then_some(index));
         }
         Ok(owners)
     }
