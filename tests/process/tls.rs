@@ -10,7 +10,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use super::*;
-use crate::failover::LONG_SCRIPT;
+use crate::failover::{LONG_SCRIPT, info_field};
 use crate::shards::{expect, send, show};
 use crate::support::ports::Ports;
 
@@ -257,7 +257,10 @@ fn a_cluster_migrates_slots_outlasts_a_long_script_and_fails_over_with_tls_and_u
         })
     };
     until(b, "SET {b} moved", "OK")?;
-    let group_a = || crate::changes::info(&mut files.connect(first)?, "group_a");
+    let group_a = || -> Result<String> {
+        let info = show(ask(&mut files.connect(first)?, "INFO")?);
+        Ok(info_field(&info, "group_a").into())
+    };
     poll("the group a to be in sync", || {
         Ok(group_a()?.ends_with("state=ok").then_some(()))
     })?;

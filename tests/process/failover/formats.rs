@@ -10,7 +10,7 @@ fn start_coordinator(root: &Path, listen: SocketAddr, group_tables: &str) -> Res
     let path = root.join("coordinator.toml");
     let text = format!(
         "id = 1\nlisten = '{listen}'\npeers = ['1@{listen}']\ndata_dir = '{}'\n\
-         ping_interval_ms = 100\n{NO_TIMEOUTS}\n{group_tables}",
+         ping_interval_ms = 100\ndown_after_ms = 2000\n{group_tables}",
         root.join("coordinator").display()
     );
     std::fs::write(&path, text)?;

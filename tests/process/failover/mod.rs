@@ -46,6 +46,13 @@ fn reply_or_closed(client: &mut Client, command: &str) -> Result<String> {
     }
 }
 
+/// Returns a field of a coordinator's `INFO`. That of a group is empty until the coordinators have
+/// recorded the group.
+pub fn info_field<'t>(info: &'t str, field: &str) -> &'t str {
+    let value = |line: &'t str| line.strip_prefix(field)?.strip_prefix(':');
+    info.lines().find_map(value).unwrap_or_default()
+}
+
 /// A process is a server or a coordinator, together with the proxy in front of it.
 struct Process {
     server: Server,
@@ -216,7 +223,11 @@ impl Deployment {
     }
 
     fn info(&self, coordinator: usize, field: &str) -> Result<String> {
-        crate::changes::info(&mut self.coordinators[coordinator].server.connect()?, field)
+        let text = show(ask(
+            &mut self.coordinators[coordinator].server.connect()?,
+            "INFO",
+        )?);
+        Ok(info_field(&text, field).into())
     }
 
     fn failovers(&self, coordinator: usize) -> Result<usize> {
