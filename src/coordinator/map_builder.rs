@@ -15,7 +15,7 @@ use crate::net::dial::ReconnectingClient;
 use crate::routing::SlotRange;
 
 const TICK: Duration = Duration::from_millis(20);
-const WRONG_SHARD_COUNT: &str = "has servers with another number of shards than is listed for it";
+const WRONG_SHARD_COUNT: &str = "its servers have another number of shards than is listed for it";
 
 /// Runs for ever, and acts whenever this coordinator is the leader.
 pub async fn maintain_map(coordinator: Arc<Coordinator>) {
@@ -60,7 +60,7 @@ impl Coordinator {
                 return Ok(());
             }
             if seen.has_wrong_shard_count() {
-                return Err(format!("the group {name} {WRONG_SHARD_COUNT}"));
+                return Err(format!("the group {name}: {WRONG_SHARD_COUNT}"));
             }
             for (address, report) in reports {
                 let membership = report.membership.clone();
