@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::load::Load;
 use super::*;
+use crate::support::files::copy_dir;
 
 /// Returns the number in an environment variable, or the default.
 pub fn number_from_env(variable: &str, default: u64) -> u64 {
@@ -130,7 +131,7 @@ fn lose_both_copies(
     settings: &str,
     meanwhile: impl Fn(&Deployment, usize) -> Result<()>,
 ) -> Result<Option<String>> {
-    let mut group = Deployment::start(settings)?;
+    let mut group = Deployment::start_small(settings)?;
     let primary = group.await_health()?;
     let [informed, behind] = [1, 2].map(|offset| (primary + offset) % 3);
     let before = group.failovers(0)?;
@@ -188,7 +189,8 @@ fn an_operator_can_force_a_failover_that_loses_writes() -> Result<()> {
 
 #[test]
 fn a_candidate_catches_up_even_from_a_log_that_is_gone() -> Result<()> {
-    let mut group = Deployment::start("")?;
+    // The lease also limits how long a replica may lag, which these large writes must not reach.
+    let mut group = Deployment::start_small("primary_lease_ms = 4000")?;
     let primary = group.await_health()?;
     let before = group.failovers(0)?;
     let replicas = [1, 2].map(|offset| (primary + offset) % 3);
@@ -219,7 +221,7 @@ fn a_candidate_catches_up_even_from_a_log_that_is_gone() -> Result<()> {
 
 #[test]
 fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() -> Result<()> {
-    let mut group = Deployment::start("")?;
+    let mut group = Deployment::start_small("")?;
     let primary = group.await_health()?;
     let before = group.failovers(0)?;
     let [wiped, behind] = [1, 2].map(|offset| (primary + offset) % 3);
@@ -231,34 +233,14 @@ fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() ->
     for member in [primary, wiped] {
         group.members[member].server.kill()?;
     }
-    group.members[behind].server.restart()?;
-    let source = group.members[behind].proxy.address().to_string();
-    for id in 1..=3 {
-        group.cut(
-            &format!("coordinator-{id}"),
-            &group.members[wiped].name,
-            None,
-        );
+    // The copy even has the other replica's identity.
+    let [source, target] = [behind, wiped].map(|member| group.members[member].data_dir());
+    std::fs::remove_dir_all(&target)?;
+    copy_dir(&source, &target)?;
+    for member in [behind, wiped] {
+        group.members[member].server.restart()?;
     }
-    std::fs::remove_dir_all(group.members[wiped].data_dir())?;
-    let server = &mut group.members[wiped].server;
-    server.args.extend(
-        [
-            "--replication-role",
-            "replica",
-            "--replication-primary",
-            &source,
-        ]
-        .map(String::from),
-    );
-    server.restart()?;
-    poll("the full resync", || {
-        Ok(server
-            .log()?
-            .contains("the link to the primary is up")
-            .then_some(()))
-    })?;
-    group.network.heal();
+    group.coordinators[0].server.await_log("has another disk")?;
     group.await_blocked_failover("2/3")?;
     sleep(Duration::from_secs(1));
     assert_eq!(group.failovers(0)?, before);

@@ -22,7 +22,7 @@ impl Deployment {
     }
 
     fn write_keys(&self) -> Result<()> {
-        let mut client = ClusterClient(self.members[0].server.connect()?);
+        let mut client = ClusterClient::new(&self.members[0]);
         for key in 0..KEYS {
             client.ask(&format!("SET {key} {key}"))?;
         }
@@ -31,7 +31,7 @@ impl Deployment {
 
     /// Checks every key's value, and returns the number of keys on each member.
     fn check_keys(&self) -> Result<Vec<usize>> {
-        let mut client = ClusterClient(self.members[0].server.connect()?);
+        let mut client = ClusterClient::new(&self.members[0]);
         for key in 0..KEYS {
             assert_eq!(show(client.ask(&format!("GET {key}"))?), key.to_string());
         }
@@ -49,7 +49,7 @@ impl Deployment {
 
 #[test]
 fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
-    let mut cluster = Deployment::start_cluster(1, "")?;
+    let mut cluster = Deployment::start_cluster_with(3, 1, "")?;
     cluster.write_keys()?;
     assert_eq!(show(cluster.ask_leader("REBALANCE DRYRUN")?), "[]");
 
@@ -63,7 +63,7 @@ fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
     poll("the mistake to be noticed", || {
         let log = cluster.coordinators[cluster.leader()?].server.log()?;
         Ok(log
-            .contains("c has servers with another number")
+            .contains("c: its servers have another number")
             .then_some(()))
     })?;
     cluster.reconfigure(|text| text.replace(&wrong, &added))?;
@@ -113,7 +113,7 @@ fn a_new_group_gets_its_share_and_an_emptied_one_leaves() -> Result<()> {
 
 #[test]
 fn coordinators_that_start_afresh_take_the_map_from_the_servers() -> Result<()> {
-    let mut cluster = Deployment::start_cluster(1, "")?;
+    let mut cluster = Deployment::start_cluster_with(3, 1, "")?;
     cluster.write_keys()?;
     cluster.move_slots(&format!("{RANGE} b 1"))?;
     let counts = cluster.check_keys()?;

@@ -60,7 +60,7 @@ fn a_server_serves_its_groups_slots_and_names_the_owner_of_the_others() -> Resul
         "{first} db1:7001@17001 master - 0 0 7 connected 0-4095\n\
          {second} db1:7002@17002 myself,master - 0 0 7 connected 4096-8191\n\
          {third} {b}@{} master - 0 0 7 connected 8192-16383\n",
-        u32::from(port) + 10_000
+        port.wrapping_add(10_000)
     );
     assert_eq!(show(ask(&mut client, "CLUSTER NODES")?), nodes);
     let shards = show(ask(&mut client, "CLUSTER SHARDS")?);

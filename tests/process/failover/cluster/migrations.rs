@@ -7,11 +7,11 @@ use crate::changes::next_but_heartbeats;
 
 #[test]
 fn no_write_is_lost_tokens_grow_and_a_consumer_misses_nothing() -> Result<()> {
-    let cluster = Deployment::start_cluster(3, "")?;
+    let cluster = Deployment::start_cluster(3, NO_TIMEOUTS)?;
     let stop = AtomicBool::new(false);
     let mut feed = cluster.members[0].server.connect()?;
     ask(&mut feed, "CHANGES SUBSCRIBE VALUES MATCH {b}count")?;
-    let mut writer = ClusterClient(cluster.members[0].server.connect()?);
+    let mut writer = ClusterClient::new(&cluster.members[0]);
     let count = std::thread::scope(|scope| {
         let writing = scope.spawn(|| {
             let mut count = 0;

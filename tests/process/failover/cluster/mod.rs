@@ -6,7 +6,7 @@ mod growth;
 mod maps;
 mod migrations;
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use super::*;
 
@@ -14,7 +14,12 @@ use super::*;
 const RANGE: &str = "3000 3999";
 
 impl Deployment {
+    /// Starts two groups of this size with one coordinator, for tests in which no coordinator fails.
     fn start_cluster(members: usize, settings: &str) -> Result<Self> {
+        Self::start_cluster_with(1, members, settings)
+    }
+
+    fn start_cluster_with(coordinators: usize, members: usize, settings: &str) -> Result<Self> {
         let mut cluster = Self::empty()?;
         for (name, slots) in [("a", "0-8191"), ("b", "8192-16383")] {
             // The log is retained, so that a consumer can follow a migration afterwards.
@@ -22,7 +27,7 @@ impl Deployment {
             cluster.add_members(name, members, &flags)?;
             cluster.group_tables += &format!("shards = {SHARDS}\nslots = ['{slots}']\n");
         }
-        cluster.start_coordinators(3, settings)?;
+        cluster.start_coordinators(coordinators, settings)?;
         cluster.await_convergence()?;
         Ok(cluster)
     }
@@ -120,14 +125,32 @@ impl Deployment {
     }
 }
 
-/// This client sends one command at a time, follows `MOVED`, and retries after `TRYAGAIN`.
-struct ClusterClient(Client);
+/// This client sends one command at a time, follows `MOVED`, and retries after `TRYAGAIN`. It keeps
+/// its connections, since each new one through a proxy takes two threads.
+struct ClusterClient {
+    current: SocketAddr,
+    connections: BTreeMap<SocketAddr, Client>,
+}
 
 impl ClusterClient {
+    fn new(first: &Process) -> Self {
+        Self {
+            current: first.server.address(),
+            connections: BTreeMap::new(),
+        }
+    }
+
+    fn connection(&mut self) -> Result<&mut Client> {
+        Ok(match self.connections.entry(self.current) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(Client::connect(self.current)?),
+        })
+    }
+
     fn ask(&mut self, command: &str) -> Result<Reply> {
-        poll("the owner", || match ask(&mut self.0, command)? {
+        poll("the owner", || match ask(self.connection()?, command)? {
             Reply::Error(text) if text.starts_with("MOVED") => {
-                self.0 = Client::connect(text.rsplit(' ').next().unwrap().parse().unwrap())?;
+                self.current = text.rsplit(' ').next().unwrap().parse().unwrap();
                 Ok(None)
             }
             Reply::Error(text) if text.starts_with("TRYAGAIN") => Ok(None),
