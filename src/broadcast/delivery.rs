@@ -11,8 +11,6 @@ use crate::shard::ServerState;
 
 /// One link may have this many bytes of messages on their way to the shards.
 const IN_FLIGHT_BYTES_MAX: usize = 8 << 20;
-/// What a message counts as besides its channel and its payload.
-const MESSAGE_OVERHEAD_BYTES: usize = 128;
 
 /// `Delivery` passes one link's messages to the shards, in order and within a bound on memory.
 pub struct Delivery {
@@ -34,7 +32,7 @@ impl Delivery {
         let mut by_shard = BTreeMap::<usize, Vec<Arc<Message>>>::new();
         let mut bytes = 0;
         for Envelope { message, .. } in envelopes {
-            bytes += message.channel.len() + message.payload.len() + MESSAGE_OVERHEAD_BYTES;
+            bytes += message.queued_bytes();
             for shard in receiving_shards(server, &message) {
                 by_shard.entry(shard).or_default().push(message.clone());
             }

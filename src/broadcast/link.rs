@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::catch_up::CatchUp;
 use super::delivery::Delivery;
 use super::wire::{Batch, WireMessage};
+use super::write_barrier::WriteBarrier;
 use crate::net::frame::encode_frame;
 use crate::net::link::{FrameReader, HEARTBEAT_INTERVAL, unexpected_message, write_frames};
 use crate::net::tls::{SocketReader, SocketWriter};
@@ -99,7 +99,7 @@ impl<'s> Link<'s> {
 
     async fn receive(&self, mut frames: FrameReader<SocketReader>) -> Result<Infallible> {
         let router = &self.server.router;
-        let mut catch_up = CatchUp::default();
+        let mut write_barrier = WriteBarrier::default();
         loop {
             let body = frames.next().await?;
             let batch: Batch = body.decode()?;
@@ -112,7 +112,7 @@ impl<'s> Link<'s> {
             let is_foreign = self.peer == Peer::SendingGroup;
             let open = |message: &WireMessage| message.to_envelope(is_foreign);
             let mut envelopes = Vec::from_iter(batch.messages.iter().map(open));
-            catch_up.wait(self.server, &batch.last_sequences).await;
+            write_barrier.wait(self.server, &batch.last_sequences).await;
             while router.is_congested(self.now_ms) {
                 sleep(CONGESTION_POLL_INTERVAL).await;
             }

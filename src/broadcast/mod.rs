@@ -5,12 +5,12 @@
 //! or sent again, so a message that is published while a link is down does not cross it.
 
 mod accept;
-mod catch_up;
 mod delivery;
 mod dialer;
 mod link;
 mod sources;
 mod wire;
+mod write_barrier;
 
 pub use self::accept::{serve_link, take_link_request};
 pub use self::dialer::start;

@@ -83,7 +83,7 @@ pub struct FeedDriver {
     /// Whether the first step, which writes the reply to `CHANGES SUBSCRIBE`, is still to come.
     pub is_new: bool,
     /// Whether the consumer gets only records that enough replicas have confirmed.
-    is_committed: bool,
+    wants_committed: bool,
     next_heartbeat: Instant,
     next_sync: Instant,
     /// The memory needed for the record that the last step had no room for.
@@ -94,20 +94,20 @@ impl FeedDriver {
     pub fn new(handle: &ShardHandle, subscription: ChangeSubscription) -> Self {
         let shard = handle.shard.borrow();
         let dir = shard.log().data_dir().expect("the command checked").clone();
-        let is_committed = subscription.is_committed;
+        let wants_committed = subscription.wants_committed;
         let feed = ChangeFeed::new(dir, shard.index(), subscription);
-        Self::of(Feed::Shard(Box::new(feed)), is_committed)
+        Self::of(Feed::Shard(Box::new(feed)), wants_committed)
     }
 
-    pub fn for_server(handle: &ShardHandle, feed: Box<ServerFeed>, is_committed: bool) -> Self {
-        let deliverable = watch_all_shards(handle, is_committed);
-        Self::of(Feed::Server(feed, deliverable), is_committed)
+    pub fn for_server(handle: &ShardHandle, feed: Box<ServerFeed>, wants_committed: bool) -> Self {
+        let deliverable = watch_all_shards(handle, wants_committed);
+        Self::of(Feed::Server(feed, deliverable), wants_committed)
     }
 
-    fn of(feed: Feed, is_committed: bool) -> Self {
+    fn of(feed: Feed, wants_committed: bool) -> Self {
         Self {
             is_new: true,
-            is_committed,
+            wants_committed,
             feed: Some(feed),
             next_heartbeat: Instant::now() + HEARTBEAT_INTERVAL,
             next_sync: Instant::now(),
@@ -127,7 +127,7 @@ impl FeedDriver {
     pub async fn ready(&mut self, handle: &ShardHandle) {
         loop {
             let progress = handle.progress.notified();
-            let deliverable = last_deliverable(&handle.shard.borrow(), self.is_committed);
+            let deliverable = last_deliverable(&handle.shard.borrow(), self.wants_committed);
             let last = handle.shard.borrow().log().last_sequence();
             let now = Instant::now();
             if self.feed().has_work(deliverable) || now >= self.next_heartbeat {
@@ -191,7 +191,7 @@ impl FeedDriver {
 
     async fn read_changes(&mut self, handle: &ShardHandle, reply: &mut Reply) -> io::Result<()> {
         handle.shard.borrow_mut().read_clock();
-        let deliverable = last_deliverable(&handle.shard.borrow(), self.is_committed);
+        let deliverable = last_deliverable(&handle.shard.borrow(), self.wants_committed);
         let now_ms = handle.shard.borrow().context.now_ms();
         let mut feed = self.feed.take().expect("no step is under way");
         if feed.has_work(deliverable) {

@@ -36,8 +36,8 @@ pub struct Assignment {
     pub rules: CommitRules,
     /// Whether a primary lets its replicas catch up before it gives up its role.
     pub is_switchover: bool,
-    /// A time on the primary's clock at which the coordinators had not deposed it. It stands in for
-    /// the replicas' acknowledgements, so that a primary without replicas can serve reads.
+    /// When a lease from the coordinators begins, on the primary's clock. They have agreed that the
+    /// primary was not deposed at that time. This lets a primary without replicas serve reads.
     pub lease_granted_ms: Option<u64>,
 }
 

@@ -30,7 +30,8 @@ pub struct InSyncSet {
 }
 
 impl InSyncSet {
-    /// Returns how many members a failover must hear from. So many overlap every commit quorum.
+    /// Returns how many members a failover must hear from. Any set of that size shares a member with
+    /// every commit quorum.
     pub fn failover_quorum(&self) -> usize {
         (self.members.len() + 1).saturating_sub(self.copies).max(1)
     }

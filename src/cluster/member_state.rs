@@ -77,7 +77,7 @@ pub struct ShardHealth {
     /// For how long a sync has been running, without the time for which the shard was busy.
     pub sync_wait_ms: u64,
     /// When the shard last renewed a primary's lease, or else when it started.
-    pub promised_ms: u64,
+    pub lease_renewed_ms: u64,
     pub script_time_limit_ms: u64,
     /// This is set on a primary.
     pub quorum: Option<QuorumHealth>,

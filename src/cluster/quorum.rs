@@ -14,7 +14,7 @@ pub struct Quorum {
     rules: CommitRules,
     pending: Option<PendingInSyncSet>,
     /// The pending set may be recorded once a quorum of it holds this record.
-    pending_needs: u64,
+    pending_set_must_hold: u64,
     /// The last record from before this epoch's first write. Any record up to this one may have been
     /// committed by an earlier primary.
     inherited: u64,
@@ -34,7 +34,7 @@ impl Quorum {
             member: assignment.member,
             rules: assignment.rules.clone(),
             pending: None,
-            pending_needs: 0,
+            pending_set_must_hold: 0,
             inherited: last,
             lease_until_ms: 0,
             grant_until_ms: None,
@@ -51,21 +51,15 @@ impl Quorum {
     pub fn configure(&mut self, config: &QuorumConfig, committed: u64) {
         let attempt = |pending: &Option<PendingInSyncSet>| pending.as_ref().map(|it| it.attempt);
         if config.pending.is_some() && attempt(&config.pending) != attempt(&self.pending) {
-            self.pending_needs = committed.max(self.inherited);
-            // A failover under the pending set need not wait for the replicas that gave this lease.
+            self.pending_set_must_hold = committed.max(self.inherited);
+            // Replicas outside the pending set may have renewed the lease. A failover under that set
+            // would not wait for them, so the lease ends now and is renewed under both sets.
             self.lease_until_ms = 0;
         }
         self.rules.clone_from(&config.rules);
         self.pending.clone_from(&config.pending);
         let grant_until_ms = config.lease_granted_ms.map(|ms| ms + self.rules.lease_ms);
         self.grant_until_ms = self.grant_until_ms.max(grant_until_ms);
-    }
-
-    /// Notes a record that changes nothing that clients see, so that it does not stop their reads.
-    pub fn note_internal_record(&mut self, sequence: u64) {
-        if sequence == self.inherited + 1 {
-            self.inherited = sequence;
-        }
     }
 
     fn sets(&self) -> impl Iterator<Item = &InSyncSet> {
@@ -110,9 +104,17 @@ impl Quorum {
 
     /// Returns the last record that may be shown although too few replicas have it. When the
     /// coordinators grant a lease, they also agree to promote no member that lacks the inherited log.
+    /// They store that record as `Group::shown`.
+    ///
+    /// The records after `last_write`, up to `last`, change nothing that clients can see. They must
+    /// not stop reads that cover all keys.
     #[inline]
-    pub fn granted_sequence(&self) -> u64 {
-        self.grant_until_ms.map_or(0, |_| self.inherited)
+    pub fn shown_sequence(&self, committed: u64, last_write: u64, last: u64) -> u64 {
+        match self.grant_until_ms {
+            None => 0,
+            Some(_) if committed.max(self.inherited) >= last_write => last,
+            Some(_) => self.inherited,
+        }
     }
 
     /// Describes the replicas, for the choice of the next in-sync set.
@@ -134,7 +136,7 @@ impl Quorum {
             let held = pending
                 .set
                 .reached_by_quorum(self.member, |it| replicas.confirmed_by(it));
-            held.is_some_and(|held| held.min(synced) >= self.pending_needs)
+            held.is_some_and(|held| held.min(synced) >= self.pending_set_must_hold)
         };
         QuorumHealth {
             has_been_reachable: self.has_been_reachable,

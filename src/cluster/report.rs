@@ -33,7 +33,7 @@ pub struct ReplicationStatus {
     pub silent_ms: Option<u64>,
 }
 
-/// A member report describes a server to the coordinators. `RUVIO REPORT` returns it as JSON.
+/// A member report is a server's answer to a coordinator's ping. `RUVIO REPORT` shows it as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MemberReport {
     pub run_id: String,
@@ -67,7 +67,7 @@ pub struct MemberReport {
     /// Whether the server has been told to stop.
     pub is_stopping: bool,
     /// The time since the server last renewed a primary's lease, or else since it started.
-    pub since_promise_ms: u64,
+    pub since_lease_renewal_ms: u64,
     /// This is set on a managed primary.
     pub primary: Option<PrimaryReport>,
     /// This is `None` unless the server is in a cluster.

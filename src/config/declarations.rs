@@ -218,7 +218,8 @@ settings! {
         flag "script-undeclared-keys", env "SCRIPT_UNDECLARED_KEYS",
         key "scripts.undeclared_keys", live true;
 
-    /// The server's part in replication, until REPLICAOF gives it another. Coordinators assign the role of a managed server.
+    /// The server's part in replication, until REPLICAOF gives it another.
+    /// Coordinators assign the role of a managed server.
     replication_role: ReplicationRole = ReplicationRole::Off, REPLICATION_ROLES,
         flag "replication-role", env "REPLICATION_ROLE", key "replication.role", live false;
 

@@ -1,5 +1,5 @@
-//! This module dispatches the subcommands of `COORDINATOR` on the leader. It has those that
-//! change the primary, and change the members or the coordinators.
+//! This module dispatches the subcommands of `COORDINATOR` on the leader. It runs those that
+//! change a group's primary, its members or the coordinators. `slot_commands` has the others.
 
 use std::time::Duration;
 

@@ -127,7 +127,7 @@ impl CoordinatorSession {
                 let groups = self.coordinator.groups.borrow();
                 reply.array(2);
                 reply.bulk("sentinel");
-                let active = groups.iter().filter(|(_, group)| !group.members.is_empty());
+                let active = groups.iter().filter(|(_, group)| !group.is_removed());
                 reply.bulks(Vec::from_iter(active.map(|(name, _)| name.as_bytes())));
             }
             ("subscribe", _) => self.subscriptions.subscribe(Channel, args, reply)?,

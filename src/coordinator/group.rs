@@ -133,6 +133,16 @@ impl Group {
         self.members.iter().map(|member| &member.address)
     }
 
+    /// Returns whether `FORGET` has removed the whole group.
+    pub fn is_removed(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// Returns whether the disk `id` is known to be at some member's address.
+    pub fn has_identity(&self, id: MemberId) -> bool {
+        self.identities.values().any(|identity| identity.id == id)
+    }
+
     pub fn id_at(&self, address: &Endpoint) -> Option<MemberId> {
         self.identities.get(address).map(|identity| identity.id)
     }
@@ -186,9 +196,11 @@ impl Group {
         let members = &self.members;
         self.identities
             .retain(|address, _| members.iter().any(|member| member.address == *address));
-        let is_bound = |id| self.identities.values().any(|identity| identity.id == id);
-        self.watermarks
-            .retain(|mark| is_bound(mark.member) || self.in_sync.members.contains(&mark.member));
+        let mut watermarks = std::mem::take(&mut self.watermarks);
+        watermarks.retain(|mark| {
+            self.has_identity(mark.member) || self.in_sync.members.contains(&mark.member)
+        });
+        self.watermarks = watermarks;
     }
 
     /// Deposes the primary.

@@ -18,7 +18,7 @@ impl Coordinator {
             self.settings.id,
             u8::from(self.is_leader()),
         );
-        for (name, group) in groups.iter().filter(|(_, group)| !group.members.is_empty()) {
+        for (name, group) in groups.iter().filter(|(_, group)| !group.is_removed()) {
             let status = self.group_status(name, group);
             let state = status.state.name();
             // Clients split the line at commas and at equals signs.

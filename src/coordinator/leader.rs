@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::state::{Coordinator, ProposalError};
+use super::consensus::ProposalError;
+use super::state::Coordinator;
 use crate::clock::{Clock, SystemClock};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -75,7 +76,7 @@ impl Coordinator {
     async fn let_removed_groups_return(&self) -> Result<(), ProposalError> {
         let groups = self.groups.borrow().clone();
         for (name, group) in groups.iter() {
-            if group.members.is_empty()
+            if group.is_removed()
                 && !group.forgotten.is_empty()
                 && self.settings.group(name).is_none()
             {

@@ -80,7 +80,7 @@ impl Monitored for Coordinator {
             .set(self.consensus.leader().is_some().into());
         metrics.is_leader.set(self.consensus.is_leader().into());
         let groups = self.groups.borrow().clone();
-        for (name, group) in groups.iter().filter(|(_, group)| !group.members.is_empty()) {
+        for (name, group) in groups.iter().filter(|(_, group)| !group.is_removed()) {
             let state = self.group_status(name, group).state;
             for shown in GroupState::ALL {
                 metrics

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | What is agreed | `group`, `cluster_state`, `decision` |
 //! | Raft | `consensus` |
-//! | What the tasks share | `state`, `settings` |
+//! | What the tasks share | `state`, `settings`, `sentinel_view` |
 //! | Every coordinator's tasks | `monitor` pings the members, and `health` exchanges opinions of the primaries |
 //! | The leader's tasks | `leader`, `map_builder`, `migrations` |
 //! | Rules, with no I/O | `control` decides on a group and on a migration, and `rebalance` plans migrations |
@@ -32,7 +32,9 @@ mod migrations;
 mod monitor;
 mod program;
 mod rebalance;
+mod reply_fields;
 mod sentinel;
+mod sentinel_view;
 mod settings;
 mod slot_commands;
 mod state;

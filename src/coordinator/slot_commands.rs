@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use super::cluster_state::{AgreedStage, ClusterState, Rebalance};
+use super::consensus::ProposalError;
 use super::migrations::log_stage_change;
 use super::rebalance::plan_rebalance;
-use super::sentinel::write_fields;
-use super::state::{Coordinator, ProposalError};
+use super::reply_fields::write_fields;
+use super::state::Coordinator;
 use crate::resp::Reply;
 
 impl Coordinator {

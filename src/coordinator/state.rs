@@ -8,12 +8,11 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 
 use super::cluster_state::ClusterState;
-use super::consensus::Consensus;
-pub use super::consensus::ProposalError;
+use super::consensus::{Consensus, ProposalError};
 use super::control::{ClusterView, GroupController, GroupStatus, GroupView};
 use super::decision::Decision;
 use super::group::{Group, Groups};
-use super::sentinel::SentinelState;
+use super::sentinel_view::SentinelState;
 use super::settings::CoordinatorSettings;
 use crate::clock::{Clock, SystemClock};
 use crate::cluster::MemberReport;

@@ -40,6 +40,12 @@ pub struct Message {
 }
 
 impl Message {
+    /// Returns the memory that the message is counted as while it waits in a queue.
+    pub fn queued_bytes(&self) -> usize {
+        const OVERHEAD_BYTES: usize = 128;
+        self.channel.len() + self.payload.len() + OVERHEAD_BYTES
+    }
+
     /// Makes the `MONITOR` line of a request. `address` is `None` for a script's command. The line
     /// travels as a published message does, so it too waits for the log.
     pub fn for_monitors<'w>(

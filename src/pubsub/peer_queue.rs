@@ -30,11 +30,6 @@ pub struct Envelope {
     pub message: Arc<Message>,
 }
 
-/// Returns the memory that a message is counted as while it waits for other servers.
-pub(super) fn queued_bytes(message: &Message) -> usize {
-    message.channel.len() + message.payload.len() + 128
-}
-
 /// A peer is what the server at the other end of a link is to this one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Peer {
@@ -85,7 +80,7 @@ impl PeerQueue {
             };
         }
         if !self.has_overflowed {
-            self.bytes += queued_bytes(&envelope.message);
+            self.bytes += envelope.message.queued_bytes();
             self.envelopes.push_back(envelope.clone());
             if self.bytes > CONGESTED_BYTES && self.congested_until_ms == 0 {
                 self.congested_until_ms = now_ms + CONGESTION_WAIT_MS;
@@ -106,7 +101,7 @@ impl PeerQueue {
         while bytes_before - self.bytes < BATCH_BYTES
             && let Some(envelope) = self.envelopes.pop_front()
         {
-            self.bytes -= queued_bytes(&envelope.message);
+            self.bytes -= envelope.message.queued_bytes();
             batch.push(envelope);
         }
         if self.bytes <= CONGESTED_BYTES / 2 {

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
 use super::message::Message;
-use super::peer_queue::{Envelope, Peer, PeerQueue, queued_bytes};
+use super::peer_queue::{Envelope, Peer, PeerQueue};
 
 /// While this many bytes of messages wait for their shards' logs, publishers wait too.
 const HELD_BYTES_MAX: usize = 64 << 20;
@@ -136,7 +136,7 @@ impl Router {
     pub fn hold(&self, message: Arc<Message>) -> Ticket {
         self.edit(|state| {
             let number = state.first_held + state.held.len() as u64;
-            state.held_bytes += queued_bytes(&message);
+            state.held_bytes += message.queued_bytes();
             state.held.push_back(Held {
                 message,
                 is_released: None,
@@ -153,7 +153,7 @@ impl Router {
                 state.held[index].is_released = Some(is_released);
             }
             while let Some(held) = state.held.pop_front_if(|held| held.is_released.is_some()) {
-                state.held_bytes -= queued_bytes(&held.message);
+                state.held_bytes -= held.message.queued_bytes();
                 let envelope = Envelope {
                     origin: state.origin,
                     number: state.first_held,

@@ -46,9 +46,9 @@ impl Control<'_> {
         Ok(is_published)
     }
 
-    /// Returns the record that the command passed when it first ran, once that is synced and, in a managed
-    /// group, committed. On `None`
-    /// the command must return without a reply, and is run again later.
+    /// Returns the record that the command passed when it first ran, once that is synced and, in a
+    /// managed group, committed. On `None` the command must return without a reply, and is run
+    /// again later.
     pub fn await_sync(&mut self, sequence: u64) -> Result<Option<u64>> {
         let sequence = match self.client.waiting.take() {
             Some(Wait::Sync(sequence)) => sequence,

@@ -17,7 +17,7 @@ pub(super) const READ_ONLY: CommandError =
 const TOO_FEW_REPLICAS: CommandError =
     CommandError::fixed("NOREPLICAS Not enough good replicas to write.");
 
-/// Commands wait this long for replicas that are not linked, as they are not just after a promotion.
+/// Commands wait this long for replicas to connect, which takes a moment after each promotion.
 const GRACE_MS: u64 = 1000;
 /// In a group of two, commands wait until the primary has had the time to drop its replica.
 const GRACE_MS_ALONE: u64 = 4000;
@@ -39,7 +39,7 @@ pub struct ShardRole {
     /// it was last a primary itself.
     knows_commit_point: bool,
     /// When this replica last renewed a primary's lease, or else when the shard started.
-    promised_ms: u64,
+    lease_renewed_ms: u64,
     demotions: u32,
     awake: AwakeClock,
     outage: OutageTimer,
@@ -63,7 +63,7 @@ impl ShardRole {
             quorum_version: None,
             primary_heard_ms: None,
             knows_commit_point: false,
-            promised_ms: now_ms,
+            lease_renewed_ms: now_ms,
             demotions: 0,
             awake: AwakeClock::default(),
             outage: OutageTimer::default(),
@@ -119,12 +119,15 @@ impl ShardRole {
     }
 
     /// Returns the last record that the group lets this shard show.
-    pub(super) fn commit_point(&self) -> u64 {
+    pub(super) fn commit_point(&self, log: &ShardLog) -> u64 {
         if !self.waits_for_replicas() {
             return u64::MAX;
         }
-        let granted = self.quorum.as_deref().map_or(0, Quorum::granted_sequence);
-        self.replicas.committed().max(granted)
+        let committed = self.replicas.committed();
+        let shown = |quorum: &Quorum| {
+            quorum.shown_sequence(committed, log.last_visible_write(), log.last_sequence())
+        };
+        committed.max(self.quorum.as_deref().map_or(0, shown))
     }
 
     #[inline]
@@ -180,7 +183,8 @@ impl ShardRole {
         if !self.takes_writes() {
             return Some(READ_ONLY);
         }
-        let cannot_commit = self.availability >= Availability::Refusing
+        // Clients' writes wait before they get here. This also stops the expiry of keys meanwhile.
+        let cannot_commit = self.availability != Availability::Available
             && self.waits_for_replicas()
             && !skips_replicas;
         (cannot_commit || config.min_replicas_to_write > 0 && has_too_few_replicas())
@@ -277,18 +281,12 @@ impl ShardRole {
     }
 
     /// Notes that this replica is about to renew its primary's lease.
-    pub fn note_promise(&mut self, now_ms: u64) {
-        self.promised_ms = now_ms;
+    pub fn note_lease_renewal(&mut self, now_ms: u64) {
+        self.lease_renewed_ms = now_ms;
     }
 
     pub fn forget_primary(&mut self) {
         self.primary_heard_ms = None;
-    }
-
-    pub(super) fn note_internal_record(&mut self, sequence: u64) {
-        if let Some(quorum) = &mut self.quorum {
-            quorum.note_internal_record(sequence);
-        }
     }
 
     /// Brings a managed shard's commit point, lease and availability up to date.
@@ -316,7 +314,7 @@ impl ShardRole {
                     })
             }
         };
-        let committed = self.commit_point();
+        let committed = self.commit_point(log);
         let has_committed = std::mem::replace(&mut self.observed_committed, committed) != committed;
         let is_progressing =
             has_committed || committed >= log.last_sequence() && !self.lacks_lease(context);
@@ -361,7 +359,7 @@ impl ShardRole {
             sync_wait_ms: self
                 .sync_wait
                 .map_or(0, |(_, since_ms)| awake_ms - since_ms),
-            promised_ms: self.promised_ms,
+            lease_renewed_ms: self.lease_renewed_ms,
             script_time_limit_ms: context.config().script_max_time_ms,
             quorum: self.quorum.as_mut().map(|quorum| QuorumHealth {
                 unreachable_ms,

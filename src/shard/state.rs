@@ -204,10 +204,7 @@ impl Shard {
         }
         self.read_clock();
         let committed = self.commit(Origin::Internal(Logging::Deferrable), encoded.bytes());
-        let sequence =
-            committed.unwrap_or_else(|_| unreachable!("a deferrable write is never refused"));
-        self.role.note_internal_record(sequence);
-        sequence
+        committed.unwrap_or_else(|_| unreachable!("a deferrable write is never refused"))
     }
 
     /// Brings the routes in line with an edit of slot ownership that record `sequence` holds.
@@ -303,7 +300,8 @@ impl Shard {
         }
         let availability = self.role.availability();
         self.role.advance(self.db.log(), &self.context);
-        let has_moved = self.db.log_mut().set_commit_point(self.role.commit_point());
+        let commit_point = self.role.commit_point(self.db.log());
+        let has_moved = self.db.log_mut().set_commit_point(commit_point);
         let has_changed = self.role.availability() != availability;
         if has_changed {
             self.update_write_block();

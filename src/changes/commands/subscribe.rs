@@ -34,7 +34,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
     let mut start_option = None;
     let mut payload = None;
     let mut filter = filter_for_client(cx, "changes|subscribe");
-    let mut is_committed = false;
+    let mut wants_committed = false;
     let mut has_marks = false;
     while !args.is_empty() {
         let payloads = [
@@ -52,7 +52,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         } else if args.keyword("MARKS") {
             std::mem::replace(&mut has_marks, true)
         } else if args.keyword("COMMITTED") {
-            std::mem::replace(&mut is_committed, true)
+            std::mem::replace(&mut wants_committed, true)
         } else {
             return Err(CommandError::SYNTAX);
         };
@@ -65,7 +65,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         let text = "ERR CHANGES SUBSCRIBE needs a connection that listens to no channel";
         return Err(CommandError::fixed(text));
     }
-    if is_committed && cx.shard.role.state().role == Role::Off {
+    if wants_committed && cx.shard.role.state().role == Role::Off {
         let text = "ERR CHANGES SUBSCRIBE COMMITTED needs replication on this server";
         return Err(CommandError::fixed(text));
     }
@@ -121,7 +121,7 @@ pub fn subscribe(cx: &mut Control, mut args: Args) -> Result {
         is_fresh,
         filter,
         payload: payload.unwrap_or(ChangePayload::None),
-        is_committed,
+        wants_committed,
         has_marks,
     }));
     Ok(())

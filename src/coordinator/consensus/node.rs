@@ -71,7 +71,7 @@ impl Consensus {
     pub async fn start(settings: &CoordinatorSettings) -> Result<Self, Box<dyn Error>> {
         let store = RaftStore::open(&settings.data_dir, settings.id)?;
         let groups = store.groups().borrow().clone();
-        let mut active = groups.iter().filter(|(_, group)| !group.members.is_empty());
+        let mut active = groups.iter().filter(|(_, group)| !group.is_removed());
         if let Some((name, _)) = active.find(|(name, _)| settings.group(name).is_none()) {
             return Err(format!(
             "the coordinators have a group {name}, which the file does not list. List it, or stop \

@@ -34,12 +34,12 @@ pub type Entry = alias::EntryOf<RaftTypes>;
 pub type Membership = alias::MembershipOf<RaftTypes>;
 /// This says which entry was applied last, and which membership was in force then.
 pub type SnapshotMeta = alias::SnapshotMetaOf<RaftTypes>;
-/// A snapshot is the result of all entries up to one.
+/// A Raft snapshot is the agreed state as of one log entry.
 pub type Snapshot = alias::SnapshotOf<RaftTypes, Agreed>;
 /// This map holds the address of each of some coordinators, by its id.
 pub type Addresses = BTreeMap<u64, String>;
 
-/// This is the result of the decisions.
+/// The agreed state of all groups and of the cluster, which is Raft's state machine.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Agreed {
     pub groups: Groups,

@@ -104,7 +104,8 @@ impl GroupController {
             .reports(old)
             .map(|(_, report)| report.stored_epoch)
             .fold(0, u64::max);
-        // If this is the latest primary, its fence ends its lease. Otherwise the replicas' promises must end.
+        // If this is the latest primary, fencing it ends its lease. Otherwise the failover waits until
+        // the replicas' last renewals have run out.
         let is_latest_primary = best.role.takes_writes() && best.stored_epoch == highest_epoch;
         group.term = Some(PrimaryTerm {
             primary: source.clone(),

@@ -49,7 +49,7 @@ impl ClusterView {
         let migration_target = map.running.as_ref().map(|route| &route.target.group);
         let is_forgotten = |name: &String| {
             let view = self.0.get(name);
-            view.is_some_and(|view| view.group.members.is_empty())
+            view.is_some_and(|view| view.group.is_removed())
         };
         map.groups.retain(|group| {
             group.slot_count() > 0

@@ -160,13 +160,13 @@ impl GroupController {
         if !may_lose_writes && is_ahead(&group.shown, &chosen.lengths) {
             return FailoverStep::AwaitShownRecords;
         }
-        // A fenced primary has given its lease up. Otherwise it needs a replica's promise, and every
-        // set of replicas that could give it one overlaps this quorum.
+        // A fenced primary has given its lease up. Otherwise replicas must renew the lease, and
+        // every set of replicas that could do so overlaps this quorum.
         let is_released = fenced.iter().any(|member| Some(member.id) == term.member);
         let wait_ms = lease_wait_ms(term);
         let lapsed = fenced
             .iter()
-            .filter(|member| member.report.since_promise_ms >= wait_ms)
+            .filter(|member| member.report.since_lease_renewal_ms >= wait_ms)
             .count();
         let (_, grant_seen_ms) = self.last_grant;
         // A forced failover may not hear from the replicas that have renewed the lease last.

@@ -33,7 +33,7 @@ impl GroupController {
             );
             return Some(Proposal::new(listed, Event::Routine(event)));
         }
-        if group.members.is_empty() {
+        if group.is_removed() {
             return None;
         }
         let Some(term) = &group.term else {
@@ -74,10 +74,15 @@ impl GroupController {
     /// Returns why the agreed state cannot be used. If `group` is merely this coordinator's stale
     /// copy, the proposal that follows does not take effect.
     fn reason_to_reset(&self, group: &Group) -> Option<String> {
-        let is_bound = |id| group.identities.values().any(|identity| identity.id == id);
         if group.in_sync.members.is_empty() {
             Some("is of format version 1".into())
-        } else if group.failover.is_first && !group.in_sync.members.iter().copied().all(is_bound) {
+        } else if group.failover.is_first
+            && !group
+                .in_sync
+                .members
+                .iter()
+                .all(|id| group.has_identity(*id))
+        {
             Some("rests on a disk that has just changed".into())
         } else {
             self.member_ahead(group)

@@ -1,9 +1,10 @@
 //! This module runs the command `SENTINEL`, and writes the `Sentinel` section of `INFO`.
 
-use super::fields::{Describer, ReplyFields, write_fields};
-use super::snapshot::{GroupSnapshot, Snapshot, sentinel_id};
+use super::fields::Describer;
 use crate::config::Endpoint;
 use crate::coordinator::group::Group;
+use crate::coordinator::reply_fields::{ReplyFields, write_fields};
+use crate::coordinator::sentinel_view::{SentinelGroup, SentinelView, sentinel_id};
 use crate::coordinator::state::Coordinator;
 use crate::resp::{Reply, quotable};
 
@@ -69,7 +70,7 @@ impl Coordinator {
                 None => reply.null_array(),
             },
             "failover" => {
-                if require_group(&self.take_snapshot(), name)?.is_failing_over {
+                if require_group(&self.refresh_sentinel_view(), name)?.is_failing_over {
                     return Err("INPROG Failover already in progress".into());
                 }
                 self.coordinator_command("failover", &[name], &mut Reply::default())
@@ -88,16 +89,16 @@ impl Coordinator {
 
     /// Runs one of the subcommands that describe nodes.
     fn describe(&self, subcommand: &str, name: &str, reply: &mut Reply) -> Result<(), String> {
-        let snapshot = self.take_snapshot();
+        let view = self.refresh_sentinel_view();
         let describer = Describer {
-            snapshot: &snapshot,
+            view: &view,
             contacts: &self.sentinel.contacts(),
             down_after_ms: self.down_after().as_millis(),
         };
-        let group = require_group(&snapshot, name);
+        let group = require_group(&view, name);
         match subcommand {
             "masters" => {
-                let groups = snapshot.groups.iter();
+                let groups = view.groups.iter();
                 write_nodes(groups.map(|(name, it)| describer.primary(name, it)), reply);
             }
             "master" => write_fields(&describer.primary(name, group?), reply),
@@ -106,7 +107,7 @@ impl Coordinator {
                 write_nodes(replicas.map(|node| describer.replica(node)), reply);
             }
             "sentinels" => {
-                let others = group.and(Ok(snapshot.coordinators.values()))?;
+                let others = group.and(Ok(view.coordinators.values()))?;
                 write_nodes(others.map(|node| describer.coordinator(node)), reply);
             }
             _ => unreachable!("SENTINEL {subcommand} is listed, and has no code"),
@@ -116,12 +117,12 @@ impl Coordinator {
 
     /// Runs `SENTINEL CKQUORUM`. Monitoring scripts match the texts, so they are Sentinel's own.
     fn check_quorum(&self, name: &str) -> Result<String, String> {
-        let snapshot = self.take_snapshot();
-        require_group(&snapshot, name)?;
-        let others = snapshot.coordinators.values();
+        let view = self.refresh_sentinel_view();
+        require_group(&view, name)?;
+        let others = view.coordinators.values();
         let is_voter = self.voters().contains_key(&self.settings.id);
         let usable = others.filter(|node| !node.is_down()).count() + usize::from(is_voter);
-        if usable < snapshot.quorum {
+        if usable < view.quorum {
             return Err(format!(
                 "NOQUORUM {usable} usable Sentinels. Not enough available Sentinels to reach the \
                  majority and authorize a failover"
@@ -134,15 +135,15 @@ impl Coordinator {
 
     /// Returns the `Sentinel` section of `INFO`, with its heading.
     pub fn sentinel_info(&self) -> String {
-        let snapshot = self.take_snapshot();
+        let view = self.refresh_sentinel_view();
         let mut text = format!(
             "# Sentinel\r\nsentinel_masters:{}\r\nsentinel_tilt:0\r\n\
              sentinel_tilt_since_seconds:-1\r\nsentinel_total_tilt:0\r\n\
              sentinel_running_scripts:0\r\nsentinel_scripts_queue_length:0\r\n\
              sentinel_simulate_failure_flags:0\r\n",
-            snapshot.groups.len()
+            view.groups.len()
         );
-        for (index, (name, group)) in snapshot.groups.iter().enumerate() {
+        for (index, (name, group)) in view.groups.iter().enumerate() {
             let status = match (group.agreed_down_since, group.primary.down_since) {
                 (Some(_), _) => "odown",
                 (None, Some(_)) => "sdown",
@@ -153,7 +154,7 @@ impl Coordinator {
                 "master{index}:name={name},status={status},address={host}:{port},slaves={},\
                  sentinels={}\r\n",
                 group.replicas.len(),
-                snapshot.coordinators.len() + 1,
+                view.coordinators.len() + 1,
             );
         }
         text
@@ -177,8 +178,8 @@ fn check_usage(subcommand: &str, args: &[&str]) -> Result<(), String> {
     }
 }
 
-fn require_group<'a>(snapshot: &'a Snapshot, name: &str) -> Result<&'a GroupSnapshot, String> {
-    snapshot.groups.get(name).ok_or(NO_SUCH_GROUP.into())
+fn require_group<'a>(view: &'a SentinelView, name: &str) -> Result<&'a SentinelGroup, String> {
+    view.groups.get(name).ok_or(NO_SUCH_GROUP.into())
 }
 
 fn write_nodes(nodes: impl ExactSizeIterator<Item = ReplyFields>, reply: &mut Reply) {

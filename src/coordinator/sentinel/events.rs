@@ -1,10 +1,10 @@
-//! This module derives Sentinel's events from two snapshots. The channels, the payloads and their
+//! This module derives Sentinel's events from two views. The channels, the payloads and their
 //! order are those of Redis Sentinel.
 //!
-//! The two snapshots need not be neighbours. A subscriber that reads slowly gets the net change since
+//! The two views need not be neighbours. A subscriber that reads slowly gets the net change since
 //! its last read, so nothing queues up for it, and it still hears of the latest primary.
 
-use super::snapshot::{GroupSnapshot, Node, Snapshot};
+use crate::coordinator::sentinel_view::{Node, SentinelGroup, SentinelView};
 
 /// An event is one message for the subscribers of a channel.
 pub struct Event {
@@ -13,7 +13,7 @@ pub struct Event {
 }
 
 /// Returns the events that take a client from `old` to `new`.
-pub fn events_between(old: &Snapshot, new: &Snapshot) -> Vec<Event> {
+pub fn events_between(old: &SentinelView, new: &SentinelView) -> Vec<Event> {
     let mut events = Vec::new();
     for (name, group) in &old.groups {
         if !new.groups.contains_key(name) {
@@ -44,7 +44,7 @@ struct GroupEvents<'a> {
 }
 
 impl<'a> GroupEvents<'a> {
-    fn new(events: &'a mut Vec<Event>, name: &'a str, group: &'a GroupSnapshot) -> Self {
+    fn new(events: &'a mut Vec<Event>, name: &'a str, group: &'a SentinelGroup) -> Self {
         Self {
             events,
             name,
@@ -52,14 +52,14 @@ impl<'a> GroupEvents<'a> {
         }
     }
 
-    fn group_added(&mut self, group: &GroupSnapshot, quorum: usize) {
+    fn group_added(&mut self, group: &SentinelGroup, quorum: usize) {
         self.about_primary("+monitor", &format!(" quorum {quorum}"));
         for replica in &group.replicas {
             self.replica_added(replica);
         }
     }
 
-    fn group_changed(&mut self, old: &GroupSnapshot, new: &'a GroupSnapshot, quorum: usize) {
+    fn group_changed(&mut self, old: &SentinelGroup, new: &'a SentinelGroup, quorum: usize) {
         let has_moved = old.primary.address != new.primary.address;
         // A failover can end on the same address, and so can two failovers. A client may have used
         // another primary in between, so it is told in both cases.
@@ -219,9 +219,9 @@ mod tests {
     }
 
     /// Returns a healthy group `g` with members on the ports 1 to 3.
-    fn healthy(primary: u16, failovers: u64) -> Snapshot {
+    fn healthy(primary: u16, failovers: u64) -> SentinelView {
         let replicas = (1..=3).filter(|port| *port != primary);
-        let group = GroupSnapshot {
+        let group = SentinelGroup {
             primary: node(primary),
             replicas: replicas.map(node).collect(),
             epoch: 2 * failovers,
@@ -229,21 +229,21 @@ mod tests {
             is_failing_over: false,
             agreed_down_since: None,
         };
-        Snapshot {
+        SentinelView {
             groups: [("g".into(), group)].into(),
             coordinators: [].into(),
             quorum: 2,
         }
     }
 
-    fn changed(snapshot: &Snapshot, change: impl FnOnce(&mut GroupSnapshot)) -> Snapshot {
-        let mut snapshot = snapshot.clone();
-        change(snapshot.groups.get_mut("g").unwrap());
-        snapshot
+    fn changed(view: &SentinelView, change: impl FnOnce(&mut SentinelGroup)) -> SentinelView {
+        let mut view = view.clone();
+        change(view.groups.get_mut("g").unwrap());
+        view
     }
 
-    fn failing_over(snapshot: &Snapshot) -> Snapshot {
-        changed(snapshot, |group| {
+    fn failing_over(view: &SentinelView) -> SentinelView {
+        changed(view, |group| {
             group.epoch += 1;
             group.is_failing_over = true;
             group.primary.down_since = Some(Instant::now());
@@ -251,13 +251,13 @@ mod tests {
         })
     }
 
-    fn lines(old: &Snapshot, new: &Snapshot) -> Vec<String> {
+    fn lines(old: &SentinelView, new: &SentinelView) -> Vec<String> {
         let events = events_between(old, new).into_iter();
         Vec::from_iter(events.map(|event| format!("{} {}", event.channel, event.payload)))
     }
 
     #[track_caller]
-    fn check(old: &Snapshot, new: &Snapshot, expected: &str) {
+    fn check(old: &SentinelView, new: &SentinelView, expected: &str) {
         let expected = Vec::from_iter(expected.lines().map(str::trim));
         assert_eq!(lines(old, new), expected);
         assert_eq!(lines(new, new), [""; 0]);
@@ -342,7 +342,7 @@ mod tests {
         up.coordinators.insert(7, node(9));
         up.coordinators.get_mut(&7).unwrap().run_id = "07".into();
         check(
-            &Snapshot::default(),
+            &SentinelView::default(),
             &up,
             "+monitor master g h 1 quorum 2
              +slave slave h:2 h 2 @ g h 1
@@ -353,19 +353,19 @@ mod tests {
         down.coordinators.get_mut(&7).unwrap().down_since = Some(Instant::now());
         check(&up, &down, "+sdown sentinel 07 h 9 @ g h 1");
         check(&down, &up, "-sdown sentinel 07 h 9 @ g h 1");
-        check(&up, &Snapshot::default(), "-monitor master g h 1");
+        check(&up, &SentinelView::default(), "-monitor master g h 1");
     }
 
     #[test]
     fn whatever_a_subscriber_skips_it_hears_of_the_latest_primary() {
         let mut history = Vec::new();
         for (failovers, primary) in (0..).zip([1, 2, 1, 1, 3]) {
-            let snapshot = healthy(primary, failovers);
-            history.extend([snapshot.clone(), failing_over(&snapshot)]);
+            let view = healthy(primary, failovers);
+            history.extend([view.clone(), failing_over(&view)]);
         }
         for (index, old) in history.iter().enumerate() {
             for new in &history[index..] {
-                let [before, after] = [old, new].map(|snapshot| &snapshot.groups["g"]);
+                let [before, after] = [old, new].map(|view| &view.groups["g"]);
                 let [from, to] = [before, after].map(|group| group.primary.address.port);
                 let has_switched = before.failovers < after.failovers;
                 let expected = has_switched.then(|| format!("+switch-master g h {from} h {to}"));

@@ -3,37 +3,26 @@
 
 use std::time::Instant;
 
-use super::snapshot::{Contacts, GroupSnapshot, Node, Snapshot};
-use crate::resp::Reply;
+use crate::coordinator::reply_fields::ReplyFields;
+use crate::coordinator::sentinel_view::{Contacts, Node, SentinelGroup, SentinelView};
 
-/// These are the names and values of a reply that is a map.
-pub type ReplyFields = Vec<(&'static str, String)>;
-
-pub fn write_fields(fields: &ReplyFields, reply: &mut Reply) {
-    reply.map(fields.len());
-    for (name, value) in fields {
-        reply.bulk(name);
-        reply.bulk(value);
-    }
-}
-
-/// A describer makes the fields of the nodes in one snapshot.
+/// A describer makes the fields of the nodes in one view.
 pub struct Describer<'a> {
-    pub snapshot: &'a Snapshot,
+    pub view: &'a SentinelView,
     pub contacts: &'a Contacts,
     pub down_after_ms: u128,
 }
 
 impl Describer<'_> {
-    pub fn primary(&self, name: &str, group: &GroupSnapshot) -> ReplyFields {
+    pub fn primary(&self, name: &str, group: &SentinelGroup) -> ReplyFields {
         let mut fields = self.member(name.into(), &group.primary, "master", Some(group));
         let replicas = group.replicas.len().to_string();
-        let coordinators = self.snapshot.coordinators.len();
+        let coordinators = self.view.coordinators.len();
         fields.extend([
             ("config-epoch", group.epoch.to_string()),
             ("num-slaves", replicas.clone()),
             ("num-other-sentinels", coordinators.to_string()),
-            ("quorum", self.snapshot.quorum.to_string()),
+            ("quorum", self.view.quorum.to_string()),
             // A failover never gives up, and all replicas follow its new primary at once.
             ("failover-timeout", "0".into()),
             ("parallel-syncs", replicas),
@@ -76,7 +65,7 @@ impl Describer<'_> {
         name: String,
         node: &Node,
         role: &'static str,
-        led_group: Option<&GroupSnapshot>,
+        led_group: Option<&SentinelGroup>,
     ) -> ReplyFields {
         let mut fields = self.node(name, node, role, led_group);
         let (role, since) = node.reported_role.unwrap_or((role, node.known_since));
@@ -95,7 +84,7 @@ impl Describer<'_> {
         name: String,
         node: &Node,
         role: &'static str,
-        led_group: Option<&GroupSnapshot>,
+        led_group: Option<&SentinelGroup>,
     ) -> ReplyFields {
         let agreed_down_since = led_group.and_then(|group| group.agreed_down_since);
         let is_failing_over = led_group.is_some_and(|group| group.is_failing_over);

@@ -3,18 +3,15 @@
 //!
 //! | Part | Files |
 //! |---|---|
-//! | What a coordinator knows, in Sentinel's terms | `snapshot`, which `observer` keeps up to date |
-//! | Events, as the difference between two snapshots | `events`, `subscriptions` |
+//! | What a coordinator knows, in Sentinel's terms | `sentinel_view` beside this folder, which `observer` keeps up to date |
+//! | Events, as the difference between two views | `events`, `subscriptions` |
 //! | `SENTINEL` and the `Sentinel` section of `INFO` | `commands`, `fields` |
 
 mod commands;
 mod events;
 mod fields;
 mod observer;
-mod snapshot;
 mod subscriptions;
 
-pub use self::fields::write_fields;
 pub use self::observer::observe_for_sentinel_clients;
-pub use self::snapshot::SentinelState;
 pub use self::subscriptions::{SubscriptionKind, Subscriptions};

@@ -1,4 +1,4 @@
-//! The observer takes snapshots of what its coordinator knows, and publishes each one that differs
+//! The observer makes views of what its coordinator knows, and publishes each one that differs
 //! from the last. It also pings the other coordinators, because in Raft only the leader knows which
 //! of them answer.
 
@@ -9,26 +9,28 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::snapshot::{Contact, Contacts, GroupSnapshot, Node, Snapshot, sentinel_id};
 use crate::cluster::{MemberReport, Role};
 use crate::config::Endpoint;
 use crate::coordinator::group::Group;
+use crate::coordinator::sentinel_view::{
+    Contact, Contacts, Node, SentinelGroup, SentinelView, sentinel_id,
+};
 use crate::coordinator::state::Coordinator;
 use crate::net::dial::ReconnectingClient;
 
 /// A change in a member is noticed within this time. An agreed change is noticed at once.
-const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(100);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Keeps the coordinator's snapshot up to date, for as long as the coordinator runs.
+/// Keeps the coordinator's view up to date, for as long as the coordinator runs.
 pub async fn observe_for_sentinel_clients(coordinator: &Coordinator) {
-    tokio::join!(take_snapshots(coordinator), ping_coordinators(coordinator));
+    tokio::join!(keep_view_fresh(coordinator), ping_coordinators(coordinator));
 }
 
-async fn take_snapshots(coordinator: &Coordinator) {
+async fn keep_view_fresh(coordinator: &Coordinator) {
     let mut groups = coordinator.groups.clone();
     loop {
-        coordinator.take_snapshot();
-        if let Ok(changed) = timeout(SNAPSHOT_INTERVAL, groups.changed()).await {
+        coordinator.refresh_sentinel_view();
+        if let Ok(changed) = timeout(REFRESH_INTERVAL, groups.changed()).await {
             changed.expect("openraft keeps the store");
         }
     }
@@ -85,19 +87,19 @@ impl Coordinator {
     }
 
     /// Returns what this coordinator knows now, and wakes the subscribers if that has changed.
-    pub(super) fn take_snapshot(&self) -> Arc<Snapshot> {
+    pub(super) fn refresh_sentinel_view(&self) -> Arc<SentinelView> {
         let now = Instant::now();
-        let old = self.sentinel.snapshots.borrow().clone();
-        let mut new = Snapshot {
+        let old = self.sentinel.views.borrow().clone();
+        let mut new = SentinelView {
             quorum: self.voters().len() / 2 + 1,
-            ..Snapshot::default()
+            ..SentinelView::default()
         };
         let mut contacts = self.sentinel.contacts();
         let opinions = self.opinions();
         let groups = self.groups.borrow().clone();
         for (name, group) in groups.iter() {
             let reports = self.reports(name, group);
-            for address in group.members.iter().map(|member| &member.address) {
+            for address in group.addresses() {
                 let answer = find_report(&reports, address).and_then(|report| {
                     let answered_at = self.report_time(name, group, address)?;
                     Some((answered_at, report.synced.iter().sum()))
@@ -123,13 +125,13 @@ impl Coordinator {
         if new == *old {
             return old;
         }
-        let members = new.groups.values().flat_map(GroupSnapshot::members);
+        let members = new.groups.values().flat_map(SentinelGroup::members);
         let nodes = members.chain(new.coordinators.values());
         *contacts = nodes
             .filter_map(|node| contacts.remove_entry(&node.address))
             .collect();
         let new = Arc::new(new);
-        self.sentinel.snapshots.send_replace(new.clone());
+        self.sentinel.views.send_replace(new.clone());
         new
     }
 
@@ -154,18 +156,18 @@ fn track(since: &mut Option<Instant>, holds: bool, now: Instant) {
     *since = holds.then(|| since.unwrap_or(now));
 }
 
-/// Returns the snapshot that follows `old`, or `None` if the group has no primary. `is_down` is
+/// Returns the view that follows `old`, or `None` if the group has no primary. `is_down` is
 /// this coordinator's opinion of the primary.
 fn observe_group(
-    old: Option<&GroupSnapshot>,
+    old: Option<&SentinelGroup>,
     group: &Group,
     reports: &[(Endpoint, MemberReport)],
     is_down: bool,
     now: Instant,
-) -> Option<GroupSnapshot> {
+) -> Option<SentinelGroup> {
     let mut primary = None;
     let mut replicas = Vec::new();
-    for address in group.members.iter().map(|member| &member.address) {
+    for address in group.addresses() {
         let known = old.and_then(|old| old.member(address)).cloned();
         let mut node = known.unwrap_or_else(|| Node::new(address.clone(), now));
         let report = find_report(reports, address);
@@ -193,7 +195,7 @@ fn observe_group(
     let mut agreed_down_since = old.and_then(|old| old.agreed_down_since);
     let is_agreed_down = group.is_failing_over && primary.is_down();
     track(&mut agreed_down_since, is_agreed_down, now);
-    Some(GroupSnapshot {
+    Some(SentinelGroup {
         primary,
         replicas,
         epoch: group.epoch,

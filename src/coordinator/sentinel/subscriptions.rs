@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::events::{Event, events_between};
-use super::snapshot::{SentinelState, Snapshot};
+use crate::coordinator::sentinel_view::{SentinelState, SentinelView};
 use crate::glob::Glob;
 use crate::resp::Reply;
 
@@ -25,14 +25,14 @@ pub enum SubscriptionKind {
 }
 
 /// These are the subscriptions of one connection. However slowly its client reads, they hold only one
-/// snapshot and the events of one difference.
+/// view and the events of one difference.
 pub struct Subscriptions {
     channels: BTreeSet<String>,
     patterns: BTreeMap<String, Glob>,
-    snapshots: watch::Receiver<Arc<Snapshot>>,
-    /// The snapshot that the client knows once it has all of `pending`. This is `None` while the
+    views: watch::Receiver<Arc<SentinelView>>,
+    /// The view that the client knows once it has all of `pending`. This is `None` while the
     /// connection has no subscription.
-    known: Option<Arc<Snapshot>>,
+    known: Option<Arc<SentinelView>>,
     pending: std::vec::IntoIter<Event>,
 }
 
@@ -41,7 +41,7 @@ impl Subscriptions {
         Self {
             channels: BTreeSet::new(),
             patterns: BTreeMap::new(),
-            snapshots: state.snapshots.subscribe(),
+            views: state.views.subscribe(),
             known: None,
             pending: Default::default(),
         }
@@ -98,7 +98,7 @@ impl Subscriptions {
             self.confirm(verb, Some(name), reply);
         }
         self.known
-            .get_or_insert_with(|| self.snapshots.borrow_and_update().clone());
+            .get_or_insert_with(|| self.views.borrow_and_update().clone());
         Ok(())
     }
 
@@ -157,9 +157,9 @@ impl Subscriptions {
             if let Some(event) = self.pending.next() {
                 break event;
             }
-            let changed = self.snapshots.changed().await;
+            let changed = self.views.changed().await;
             changed.expect("the coordinator outlives its connections");
-            let latest = self.snapshots.borrow_and_update().clone();
+            let latest = self.views.borrow_and_update().clone();
             self.pending = events_between(known, &latest).into_iter();
             *known = latest;
         };

@@ -11,8 +11,8 @@ use crate::log::error::{IoContext, Result, StorageError};
 use crate::log::file_reader::{Access, FileReader, open_expected};
 use crate::record::codec;
 
-/// The format version that is written. Version 2 allows more than version 1, and changes the
-/// structure of few blocks. A directory is upgraded by the first write of its manifest.
+/// The format version that is written. `docs/FORMAT.md` lists how version 2 differs from
+/// version 1. A directory is upgraded by the first write of its manifest.
 pub const FORMAT_VERSION: u32 = 2;
 const VERSION_AT: u64 = 8;
 const BODY_LEN_AT: usize = 12;

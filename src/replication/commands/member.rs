@@ -1,4 +1,5 @@
-//! Only replicas and coordinators send these commands.
+//! Other servers and coordinators open their links with these commands. `RUVIO REPORT` lets an
+//! operator see what a coordinator is told.
 
 use super::role::await_role_change;
 use crate::broadcast;

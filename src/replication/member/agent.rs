@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::health::{fault, is_silent};
+use super::health::{fault, is_overdue};
 use super::in_sync_change::advance_change;
 use crate::cluster::{
     Assignment, ClusterMembership, MemberReport, MemberState, Ping, PrimaryReport, QuorumConfig,
@@ -12,7 +12,7 @@ use crate::cluster::{
 };
 use crate::shard::{ServerState, Shard};
 
-/// A primary that stops waits for a switchover only if a leader has sent it anything this lately.
+/// A stopping primary waits for a switchover only if it has had an assignment within this time.
 const LEADER_SILENCE_MS_MAX: u64 = 2000;
 
 /// The agent is a server's side of its links to coordinators. All its state is the server's.
@@ -93,7 +93,7 @@ impl MemberAgent {
     /// Describes the server. `is_running` tells whether a shard's thread is using a processor.
     pub fn report(&self, now_ms: u64, is_running: impl Fn(usize) -> bool) -> MemberReport {
         // The supervisor publishes a fence only after the shards have published their last lengths
-        // and promises, so those must be read second, and before it can publish again.
+        // and lease renewals, so those must be read second, and before it can publish again.
         let state = self.server.member.lock();
         let statuses = &self.server.shards;
         let synced = statuses
@@ -119,7 +119,7 @@ impl MemberAgent {
             .iter()
             .position(|status| status.has_failed_log.load(Relaxed));
         let mut shards = health.iter().enumerate();
-        let promised_ms = health.iter().map(|shard| shard.promised_ms).max();
+        let lease_renewed_ms = health.iter().map(|shard| shard.lease_renewed_ms).max();
         MemberReport {
             run_id: self.server.run_id().into(),
             elapsed_ms: now_ms,
@@ -142,9 +142,9 @@ impl MemberAgent {
                     })
                 }),
             damage: supervised.damage,
-            is_busy: health.iter().any(|shard| is_silent(shard, now_ms)),
+            is_busy: health.iter().any(|shard| is_overdue(shard, now_ms)),
             is_stopping,
-            since_promise_ms: now_ms.saturating_sub(promised_ms.unwrap_or(0)),
+            since_lease_renewal_ms: now_ms.saturating_sub(lease_renewed_ms.unwrap_or(0)),
             primary,
             membership: self.membership(),
         }

@@ -1,5 +1,5 @@
-//! A member judges the health of its shards from what they have published. A busy shard is not a
-//! fault, and one that neither runs nor takes its turn is.
+//! A member judges the health of its shards from what they have published. A shard that runs a long
+//! command is healthy. One that has stopped publishing, and whose thread is blocked, is stuck.
 
 use crate::cluster::ShardHealth;
 
@@ -10,8 +10,8 @@ const SYNC_WAIT_MS_MAX: u64 = 2000;
 /// A shard may work without a break for this long beyond the time limit of scripts.
 const BUSY_MS_MAX: u64 = 60_000;
 
-/// Returns whether the shard has missed its turns.
-pub fn is_silent(health: &ShardHealth, now_ms: u64) -> bool {
+/// Returns whether the shard has published no health for `SILENCE_MS_MAX`.
+pub fn is_overdue(health: &ShardHealth, now_ms: u64) -> bool {
     now_ms.saturating_sub(health.heartbeat_ms) >= SILENCE_MS_MAX
 }
 
@@ -28,7 +28,7 @@ pub fn fault(
         Some(format!("a sync of shard {index} hangs"))
     } else if silent_ms >= BUSY_MS_MAX + health.script_time_limit_ms {
         Some(format!("shard {index} has been busy for too long"))
-    } else if is_silent(health, now_ms) && !is_running() {
+    } else if is_overdue(health, now_ms) && !is_running() {
         Some(format!("shard {index} is stuck"))
     } else {
         None

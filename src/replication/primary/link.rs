@@ -329,6 +329,14 @@ impl ReplicaLink {
                     None
                 }
             },
+            // A replica outside the group shows a snapshot as soon as it has loaded it.
+            Stage::SnapshotOpened(ref sender)
+                if self.replica().member.is_none()
+                    && !shard.log().is_committed(sender.sequence) =>
+            {
+                self.stage = stage;
+                Some(self.idle(shard, now_ms))
+            }
             Stage::SnapshotOpened(sender) => {
                 self.register(shard, None, sender.sequence);
                 self.stage = Stage::SendingSnapshot(sender);
@@ -393,7 +401,7 @@ impl ReplicaLink {
     }
 
     /// Returns the commit point and the lease probe for a frame of records that leaves now.
-    fn stamp(&mut self, shard: &Shard, now_ms: u64) -> (Option<u64>, Option<u64>) {
+    fn begin_records_frame(&mut self, shard: &Shard, now_ms: u64) -> (Option<u64>, Option<u64>) {
         self.next_heartbeat_ms = now_ms + heartbeat_interval_ms(shard.role.rules());
         self.commit_notice_ms = None;
         self.told_committed = self.commit_point(shard);
@@ -401,7 +409,8 @@ impl ReplicaLink {
         (self.told_committed, renews_lease.then_some(now_ms))
     }
 
-    /// A fenced member's commit point may be far behind, and does not let another member serve.
+    /// Returns the commit point to send to the replica, if any. A member gets one only from the
+    /// primary, because a fenced member's commit point may be far behind.
     fn commit_point(&self, shard: &Shard) -> Option<u64> {
         let is_told = self.is_registered && (self.is_primary || self.replica().member.is_none());
         is_told.then(|| shard.role.replicas().committed())
@@ -412,7 +421,7 @@ impl ReplicaLink {
         shard.role.replicas_mut().note_sent(self.client_id, sent);
         let last = self.last_sendable(shard);
         if last > sent && shard.db.log_mut().recent_records(sent, last).is_some() {
-            let (committed, probe_ms) = self.stamp(shard, now_ms);
+            let (committed, probe_ms) = self.begin_records_frame(shard, now_ms);
             shard.role.replicas_mut().note_sent(self.client_id, last);
             sender.skip_to(last);
             self.stage = Stage::SendingLog(sender);
@@ -432,7 +441,7 @@ impl ReplicaLink {
             self.stage = Stage::SendingLog(sender);
             return self.idle(shard, now_ms);
         }
-        let (committed, probe_ms) = self.stamp(shard, now_ms);
+        let (committed, probe_ms) = self.begin_records_frame(shard, now_ms);
         // The replica may confirm these records before this link is polled again.
         shard.role.replicas_mut().note_sent(self.client_id, last);
         LinkStep::Start(Box::new(move || {
@@ -454,7 +463,7 @@ impl ReplicaLink {
             return send(&ToReplica::SnapshotPiece(&[]));
         }
         if is_heartbeat_due {
-            let (committed, probe_ms) = self.stamp(shard, now_ms);
+            let (committed, probe_ms) = self.begin_records_frame(shard, now_ms);
             return send(&ToReplica::Records {
                 records: &[],
                 committed,

@@ -123,7 +123,7 @@ impl Receiver {
         self.next_heartbeat_ms = now_ms + heartbeat_interval_ms(shard.role.rules());
         let probe_ms = self.probe_ms.take();
         if probe_ms.is_some() {
-            shard.role.note_promise(now_ms);
+            shard.role.note_lease_renewal(now_ms);
         }
         Ok(Some(ToPrimary::Synced { sequence, probe_ms }))
     }

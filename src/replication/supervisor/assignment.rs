@@ -13,7 +13,8 @@ use crate::shard::Shard;
 
 /// In a switchover, the primary waits this long for all its replicas to have its last writes.
 const DRAIN_ALL_MS: u64 = 50;
-/// It waits this long for those writes to be committed, so that their replies are not lost.
+/// In a switchover, the primary waits this long for its last writes to be committed, so that their
+/// replies are not lost.
 const DRAIN_COMMIT_MS: u64 = 1000;
 
 impl<E: Environment> Supervisor<E> {

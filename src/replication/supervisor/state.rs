@@ -39,7 +39,7 @@ impl<E: Environment> Supervisor<E> {
             file,
             yields: false,
         };
-        supervisor.tell_coordinators();
+        supervisor.publish_supervised_state();
         Some(supervisor)
     }
 
@@ -175,7 +175,7 @@ impl<E: Environment> Supervisor<E> {
             .loading_since_ms
             .get_or_insert(self.shards.elapsed_ms());
         self.shards.set_role_state(&self.role_state).await;
-        self.tell_coordinators();
+        self.publish_supervised_state();
     }
 
     /// Sends the role state to all shards. They stay in the loading state while a full resync is
@@ -189,11 +189,11 @@ impl<E: Environment> Supervisor<E> {
                 .get_or_insert(self.shards.elapsed_ms());
         }
         self.shards.set_role_state(&self.role_state).await;
-        self.tell_coordinators();
+        self.publish_supervised_state();
     }
 
     /// Renews what the server reports. Coordinators rely on it, so all shards must have the state.
-    fn tell_coordinators(&self) {
+    fn publish_supervised_state(&self) {
         self.shards.server.member.lock().supervised = SupervisedState {
             role_state: self.role_state.clone(),
             lineage: Some(self.shards.dir.manifest().lineage()),

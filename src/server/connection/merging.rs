@@ -17,7 +17,7 @@ enum Attempt {
     Reply(Reply),
     Feed {
         feed: Box<ServerFeed>,
-        is_committed: bool,
+        wants_committed: bool,
     },
 }
 
@@ -49,9 +49,12 @@ impl Connection<'_> {
         };
         drop(lock);
         match attempt {
-            Attempt::Feed { feed, is_committed } => {
+            Attempt::Feed {
+                feed,
+                wants_committed,
+            } => {
                 self.session.client.change_feed = ChangeFeedState::Active;
-                let driver = FeedDriver::for_server(self.handle, feed, is_committed);
+                let driver = FeedDriver::for_server(self.handle, feed, wants_committed);
                 self.feed = Some(Box::new(driver));
             }
             Attempt::Reply(mut reply) => {
@@ -128,7 +131,7 @@ impl Connection<'_> {
             }
         }
         let dir = dir.ok_or_else(|| io::Error::other("the data has just been replaced"))?;
-        let is_committed = subscriptions[0].is_committed;
+        let wants_committed = subscriptions[0].wants_committed;
         let is_fresh = subscriptions[0].is_fresh;
         let (server, group) = self
             .handle
@@ -138,7 +141,7 @@ impl Connection<'_> {
             Ok(feed) => Ok((
                 Attempt::Feed {
                     feed: Box::new(feed),
-                    is_committed,
+                    wants_committed,
                 },
                 is_fresh,
             )),

@@ -24,7 +24,7 @@ pub struct ChangeSubscription {
     pub filter: ChangeFilter,
     pub payload: ChangePayload,
     /// Whether the feed delivers only the records that replicas have confirmed.
-    pub is_committed: bool,
+    pub wants_committed: bool,
     /// Whether the feed marks the end of each batch, with its order relative to other shards.
     pub has_marks: bool,
 }

@@ -207,6 +207,9 @@ impl Db {
             _ if origin.is_local() && ops.is_empty() => {}
             _ => self.log.append(ops, now_micros),
         }
+        if origin == Origin::Eviction || !ops.is_empty() && !matches!(origin, Origin::Internal(_)) {
+            self.log.note_visible_write();
+        }
         if self.has_bookkeeping {
             self.note_bookkeeping(origin, ops);
         }

@@ -29,6 +29,9 @@ const NO_LOG: CommandError =
 #[derive(Default)]
 pub struct ShardLog {
     last_sequence: u64,
+    /// The last record that has changed anything that clients can see. Expiries and internal records
+    /// do not, since a key is hidden from its deadline on.
+    last_visible_write: u64,
     /// The last record that a managed group lets this shard show. It is `None` outside such a group.
     commit_point: Option<u64>,
     /// The size of all ops since the log was opened.
@@ -64,10 +67,12 @@ pub struct LogStatus {
 /// These methods append records, for the commit path.
 impl ShardLog {
     pub(super) fn new(storage: Option<Storage>) -> Self {
+        let last_sequence = storage
+            .as_ref()
+            .map_or(0, |storage| storage.log.last_sequence());
         Self {
-            last_sequence: storage
-                .as_ref()
-                .map_or(0, |storage| storage.log.last_sequence()),
+            last_sequence,
+            last_visible_write: last_sequence,
             storage,
             ..Self::default()
         }
@@ -198,6 +203,12 @@ impl ShardLog {
         if let Some(last_writes) = &mut storage.last_writes {
             last_writes.insert(ops, self.last_sequence);
         }
+    }
+
+    /// Notes that the last record has changed something that clients can see.
+    #[inline]
+    pub(super) fn note_visible_write(&mut self) {
+        self.last_visible_write = self.last_sequence;
     }
 
     /// Compares the two clocks, so that the next record can tell whether the wall clock jumped.
@@ -443,6 +454,10 @@ impl ShardLog {
     #[inline]
     pub fn last_sequence(&self) -> u64 {
         self.last_sequence
+    }
+
+    pub fn last_visible_write(&self) -> u64 {
+        self.last_visible_write
     }
 
     /// Returns the size of all ops since the log was opened.

@@ -17,7 +17,8 @@ const BOOKKEEPING_RECORDS_MAX: usize = 1 << 16;
 pub struct Storage {
     pub(super) log: Log,
     pub(super) checkpoints: Checkpoints,
-    /// This is kept only where replies wait for a sync or for replicas. A plain write is too quick to be worth avoiding.
+    /// This is kept only where replies wait for a sync or for replicas. Otherwise a record is
+    /// released so soon that a read gains nothing by skipping the wait.
     pub(super) last_writes: Option<LastWriteIndex>,
     pub(super) recovered_records: u64,
     /// The recent records that changed no key, oldest first. They do not count as a consumer's lag.

@@ -6,7 +6,7 @@ use super::blocking::{BlockedState, block, poll_blocked, serve_blocked};
 use super::command::run_data_command;
 use super::confirmation::with_confirmation;
 use super::eviction::make_room;
-use super::group_rules::{GroupVerdict, check_group};
+use super::group_rules::{GroupVerdict, check_group, edits_logged_users};
 use super::handler::run_handler;
 use super::monitoring::{count_command, tell_monitors, time_command};
 use super::multi::{end_transaction, run_transaction_verb};
@@ -387,7 +387,7 @@ fn finish_control_command(
         let wrote = commit_command(shard)?;
         session.client.has_changed_definitions |= command.scope == Scope::Definitions;
         hold_reply_for_all(shard, session, wrote)
-    } else if command.flags.contains(Flags::READONLY) {
+    } else if command.flags.contains(Flags::READONLY) || edits_logged_users(shard, command) {
         hold_reply_for_all(shard, session, false)
     } else {
         Ok(())

@@ -2,7 +2,7 @@
 //! the commit point and, on the primary, for the lease.
 
 use crate::cluster::Availability;
-use crate::commands::{Command, CommandError, Scope};
+use crate::commands::{Command, CommandError, Handler, Scope};
 use crate::shard::reply_state::ReplyState;
 use crate::shard::role::READ_ONLY;
 use crate::shard::sessions::Session;
@@ -38,13 +38,23 @@ pub fn check_group(
     let role = &shard.role;
     let is_serving = role.takes_writes() && role.availability() == Availability::Available;
     session.client.expects_primary |= role.takes_writes();
-    if is_serving && !role.holds_commands() || !command.uses_data() {
+    if is_serving && !role.holds_commands()
+        || !command.uses_data() && !edits_logged_users(shard, command)
+    {
         return None;
     }
-    check_slowly(shard, session, command, slot)
+    check_when_not_serving(shard, session, command, slot)
 }
 
-fn check_slowly(
+/// Returns whether the command changes the users on a primary that keeps them in its log.
+pub fn edits_logged_users(shard: &Shard, command: &Command) -> bool {
+    command.scope == Scope::Definitions
+        && matches!(command.handler, Handler::Control(_))
+        && shard.config().aclfile.is_none()
+        && shard.role.takes_writes()
+}
+
+fn check_when_not_serving(
     shard: &Shard,
     session: &Session,
     command: &Command,
@@ -55,7 +65,7 @@ fn check_slowly(
     let writes = if command.is_exec() {
         session.transaction_may_write()
     } else {
-        command.may_write()
+        command.may_write() || edits_logged_users(shard, command)
     };
     if role.holds_commands() {
         return Some(GroupVerdict::Wait);
@@ -93,8 +103,7 @@ fn check_slowly(
 /// Fails for a read that reflects record `reflected`, if that is not going to be committed soon.
 #[inline]
 pub fn check_can_be_shown(shard: &Shard, reflected: u64) -> Result<(), CommandError> {
-    if shard.role.availability() >= Availability::Refusing && reflected > shard.role.commit_point()
-    {
+    if shard.role.availability() >= Availability::Refusing && !shard.log().is_committed(reflected) {
         return Err(UNCOMMITTED);
     }
     Ok(())

@@ -8,9 +8,9 @@
 use super::eviction::{enforced_budget, evict_down_to};
 use crate::commands::{Flags, OpAllowance, PendingRecord};
 use crate::config::Eviction;
+use crate::pubsub::Message;
 use crate::resp::Request;
 use crate::shard::db::WriteError;
-use crate::shard::observers::relayed_bytes;
 use crate::shard::sessions::Session;
 use crate::shard::state::Shard;
 use crate::store::UndoLog;
@@ -146,7 +146,7 @@ impl Growth {
         let record_bytes = pending.ops.len() - start.ops;
         let held_bytes = (undo.held_bytes() - start.undo_bytes)
             + record_bytes
-            + messages.map(relayed_bytes).sum::<usize>();
+            + messages.map(Message::queued_bytes).sum::<usize>();
         let freed_bytes = start.data_bytes.saturating_sub(data_bytes);
         if freed_bytes >= record_bytes {
             // A command that frees more than it logs is never refused, nor held against the commands

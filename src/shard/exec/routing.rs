@@ -147,8 +147,8 @@ pub fn serves(shard: &Shard, slot: u16) -> bool {
     shard.routes.route(&shard.context, shard.keyspace(), slot) == Ok(SlotRoute::Here)
 }
 
-/// Returns the error for a command that a cluster's replica does not serve. Cluster clients look for a new primary
-/// after `MOVED` and `CLUSTERDOWN`, but not after `READONLY`.
+/// Returns the error for a command that a cluster's replica does not serve. Cluster clients look for
+/// a new primary after `MOVED` and `CLUSTERDOWN`, but not after `READONLY`.
 #[cold]
 fn refer_to_primary(shard: &Shard, slot: u16) -> CommandError {
     let Some((group, index)) = shard.routes.map().map(|map| map.owner(slot)) else {

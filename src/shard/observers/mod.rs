@@ -26,7 +26,7 @@ use self::definitions::DefinitionPublisher;
 use self::peer_messages::PeerMessages;
 use self::recent_writes::RecentWrites;
 use self::relay::Relay;
-pub use self::relay::{RelayMessage, relayed_bytes};
+pub use self::relay::RelayMessage;
 use self::subscribers::Subscribers;
 use self::watches::Watches;
 use super::context::ShardContext;

@@ -33,11 +33,6 @@ struct Outgoing {
     depends_on: u64,
 }
 
-/// Returns the memory that a message is counted as while it is held or on its way.
-pub fn relayed_bytes(message: &Message) -> usize {
-    message.channel.len() + message.payload.len() + 128
-}
-
 impl Relay {
     #[inline]
     pub fn is_congested(&self) -> bool {
@@ -51,7 +46,7 @@ impl Relay {
         message: Arc<Message>,
         depends_on: u64,
     ) {
-        let bytes = relayed_bytes(&message);
+        let bytes = message.queued_bytes();
         self.is_congested = server.relayed_bytes.fetch_add(bytes, Relaxed) >= RELAYED_BYTES_MAX;
         self.outgoing.push_back(Outgoing {
             to,
@@ -70,7 +65,7 @@ impl Relay {
 
     /// Stops counting a message that has arrived or has been dropped.
     pub(super) fn note_arrival(server: &ServerState, message: &Message) {
-        let bytes = relayed_bytes(message);
+        let bytes = message.queued_bytes();
         server.relayed_bytes.fetch_sub(bytes, Relaxed);
     }
 

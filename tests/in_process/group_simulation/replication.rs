@@ -273,7 +273,7 @@ fn answer_without_fence(server: &Server, mut ping: Ping) -> MemberReport {
         Some((fence, _)) => MemberReport {
             epoch: fence.epoch,
             role: Role::Replica(None),
-            since_promise_ms: u64::MAX,
+            since_lease_renewal_ms: u64::MAX,
             primary: None,
             ..server.report()
         },

@@ -298,7 +298,7 @@ fn a_directory_that_a_server_has_set_aside_can_be_repaired() {
     let manifest = Path::new(DATA).join("MANIFEST");
     fixture.disk.edit(&manifest, |bytes| bytes[20] ^= 1);
     let disk = Arc::new(fixture.disk.clone());
-    let aside = ruvio::log::set_aside_damaged(disk, DATA.as_ref(), 1, 77).unwrap();
+    let aside = ruvio::log::set_aside_damaged(disk, DATA.as_ref(), 1, 5, 77).unwrap();
     let mut repair = fixture.tools.plan_repair(&aside, None).unwrap();
     assert!(repair.report.rebuilds_manifest && repair.apply(true).unwrap());
     assert_eq!(fixture.served(aside.to_str().unwrap()).unwrap(), digest);

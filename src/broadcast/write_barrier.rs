@@ -12,16 +12,16 @@ use crate::shard::ServerState;
 const WAIT_MAX: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-/// `CatchUp` is one link's wait for the replica's shards.
+/// `WriteBarrier` is one link's wait for the replica's shards.
 #[derive(Default)]
-pub struct CatchUp {
+pub struct WriteBarrier {
     /// For each shard, the record for which the last wait that timed out was waiting. Until a shard
     /// has that record, nothing waits for it again, or a broken replication link would cost every
     /// batch the whole timeout.
     missed: Vec<u64>,
 }
 
-impl CatchUp {
+impl WriteBarrier {
     /// Waits for a bounded time until each shard has its record in `wanted`.
     pub async fn wait(&mut self, server: &ServerState, wanted: &[u64]) {
         // A primary with another number of shards is one that this server cannot follow.

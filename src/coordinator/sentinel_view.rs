@@ -1,5 +1,5 @@
-//! A snapshot is what one coordinator knows at one moment, in Sentinel's terms. Replies and events
-//! are both made from snapshots, so they cannot disagree.
+//! A view is what one coordinator knows at one moment, in Sentinel's terms. Replies and events
+//! are both made from views, so they cannot disagree.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -12,12 +12,12 @@ use crate::config::Endpoint;
 /// This is the part of a coordinator's state that serves Sentinel clients.
 #[derive(Default)]
 pub struct SentinelState {
-    pub(super) snapshots: watch::Sender<Arc<Snapshot>>,
+    pub views: watch::Sender<Arc<SentinelView>>,
     contacts: Mutex<Contacts>,
 }
 
 impl SentinelState {
-    pub(super) fn contacts(&self) -> MutexGuard<'_, Contacts> {
+    pub fn contacts(&self) -> MutexGuard<'_, Contacts> {
         self.contacts.lock().expect("no holder panics")
     }
 }
@@ -25,8 +25,8 @@ impl SentinelState {
 /// This map holds the last contact with each member and each other coordinator, by its address.
 pub type Contacts = BTreeMap<Endpoint, Contact>;
 
-/// A contact holds what changes with every ping. It is kept out of the snapshot, because a change
-/// of the snapshot wakes every subscriber.
+/// A contact holds what changes with every ping. It is kept out of the view, because a change
+/// of the view wakes every subscriber.
 #[derive(Clone, Copy)]
 pub struct Contact {
     pub answered_at: Instant,
@@ -36,19 +36,19 @@ pub struct Contact {
     pub offset: u64,
 }
 
-/// A snapshot describes every group that has a primary, and the other coordinators.
+/// A view describes every group that has a primary, and the other coordinators.
 #[derive(Clone, Default, PartialEq)]
-pub struct Snapshot {
-    pub groups: BTreeMap<String, GroupSnapshot>,
+pub struct SentinelView {
+    pub groups: BTreeMap<String, SentinelGroup>,
     /// The other voting coordinators, by their ids.
     pub coordinators: BTreeMap<u64, Node>,
     /// How many coordinators are a majority of the voters.
     pub quorum: usize,
 }
 
-/// A group's snapshot joins the agreed state with what this coordinator has seen of the members.
+/// A group's view joins the agreed state with what this coordinator has seen of the members.
 #[derive(Clone, PartialEq)]
-pub struct GroupSnapshot {
+pub struct SentinelGroup {
     pub primary: Node,
     pub replicas: Vec<Node>,
     pub epoch: u64,
@@ -58,7 +58,7 @@ pub struct GroupSnapshot {
     pub agreed_down_since: Option<Instant>,
 }
 
-impl GroupSnapshot {
+impl SentinelGroup {
     pub fn members(&self) -> impl Iterator<Item = &Node> {
         std::iter::once(&self.primary).chain(&self.replicas)
     }
