@@ -6,7 +6,7 @@ use super::logged_map::logged_map;
 use crate::cluster::ClusterMap;
 use crate::config::Config;
 use crate::log::layout::{CLUSTER, NEXT_CLUSTER};
-use crate::log::metadata::{MetadataBlock, write_whole};
+use crate::log::metadata::MetadataBlock;
 use crate::log::{DataDir, Result, StorageError};
 use crate::store::Keyspace;
 
@@ -28,8 +28,7 @@ impl MapFile {
     pub fn write(dir: &DataDir, group: String, map: &ClusterMap) -> Result {
         let map = serde_json::to_string(map).expect("all keys in a cluster map are strings");
         let bytes = Self { group, map }.encode_block();
-        write_whole(&*dir.disk, &dir.root.join(NEXT_CLUSTER), &bytes)?;
-        dir.rename_durably(NEXT_CLUSTER, CLUSTER)
+        dir.replace_file(CLUSTER, NEXT_CLUSTER, &bytes)
     }
 
     /// Returns the map that a server starts with: that of the file, or else that in `keyspace`, which

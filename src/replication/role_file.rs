@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::{MemberId, Role, RoleState};
 use crate::config::{Config, ReplicationRole};
 use crate::log::layout::{NEXT_ROLE, ROLE};
-use crate::log::metadata::{MetadataBlock, write_whole};
+use crate::log::metadata::MetadataBlock;
 use crate::log::{DataDir, Lineage, Result, StorageError};
 use crate::record::codec;
 
@@ -94,7 +94,7 @@ impl RoleFile {
             _ if self.is_managed => {
                 tracing::warn!(
                     "coordinators have managed this server, so it serves nothing until they assign it a \
-                     role. To run it on its own, stop it and delete the file {ROLE}"
+                     role. Set replication-role to managed. To run it on its own, stop it and delete the file {ROLE}"
                 );
                 None
             }
@@ -122,7 +122,6 @@ impl RoleFile {
     }
 
     pub fn write(&self, dir: &DataDir) -> Result {
-        write_whole(&*dir.disk, &dir.root.join(NEXT_ROLE), &self.encode_block())?;
-        dir.rename_durably(NEXT_ROLE, ROLE)
+        dir.replace_file(ROLE, NEXT_ROLE, &self.encode_block())
     }
 }

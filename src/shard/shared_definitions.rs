@@ -1,7 +1,7 @@
 //! The other shards read the server's definitions from a copy, which shard 0 keeps up to date.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard};
 
 use crate::store::Definitions;
@@ -12,6 +12,9 @@ pub struct SharedDefinitions {
     definitions: Mutex<Definitions>,
     /// This repeats the table's version, so that it can be read without the lock.
     version: AtomicU64,
+    /// Whether shard 0 has received changes as a replica that it has not published yet. The primary
+    /// may have acknowledged them.
+    pub(super) lacks_replicated: AtomicBool,
 }
 
 impl SharedDefinitions {

@@ -409,6 +409,10 @@ impl Shard {
                 .definitions
                 .publish(&mut self.context, state_of);
         }
+        let is_replica = !self.role.takes_writes();
+        self.observers
+            .definitions
+            .share_outdated(&mut self.context, is_replica);
     }
 
     /// Shows the other shards how far this one's log has come.

@@ -6,6 +6,8 @@
 //!   whomever it has voted for, is known to the coordinator that asked for it, which can be any. A
 //!   first start waits too, because two new coordinators look just like two that were wiped while
 //!   the third, which has the state, is down.
+//! - If a majority is empty, the others may lack a decision that only this majority had. It then
+//!   takes no part, until the operator has emptied the others too.
 //! - An old copy cannot be told from a restart, and a majority must be able to restart by itself. So
 //!   with a directory it asks only once, and goes by those that answer.
 
@@ -89,21 +91,38 @@ impl Recovery {
             // not delay an election after a mere restart.
             return Floor::new(&answers, |answer| answer.applied);
         }
-        let mut last_logged = Vec::new();
+        let mut last_logged = String::new();
         loop {
             self.ask(&self.voters(&answers), network, &mut answers)
                 .await;
             let voters = self.voters(&answers);
             let silent = silent_voters(self.id, &voters, &answers);
-            if has_heard_enough(self.id, &voters, silent.len()) {
-                return Floor::new(&answers, |answer| answer.last);
-            }
-            if silent != last_logged {
-                tracing::info!(
-                    "this coordinator has no state, so it takes no part until the coordinators \
-                     {silent:?} have answered. Start them, with empty directories if theirs are lost"
+            let obstacle = if has_heard_enough(self.id, &voters, silent.len()) {
+                let floor = Floor::new(&answers, |answer| answer.last);
+                let has_state = |id: &u64| answers.get(id).is_some_and(|it| it.has_caught_up);
+                let intact = Vec::from_iter(voters.keys().copied().filter(has_state));
+                let is_majority_lost =
+                    voters.contains_key(&self.id) && 2 * intact.len() < voters.len();
+                if floor.log.is_none() || !is_majority_lost {
+                    return floor;
+                }
+                // At a first start, the others may have begun since they answered.
+                answers.clear();
+                format!(
+                    "the coordinators {intact:?} have empty directories too. A majority has lost its \
+                     state, so theirs may lack decisions. Stop them, empty their directories and start them"
+                )
+            } else {
+                format!(
+                    "the coordinators {silent:?} have answered. Start them, with empty directories if \
+                     theirs are lost"
+                )
+            };
+            if obstacle != last_logged {
+                tracing::warn!(
+                    "this coordinator has no state, so it takes no part until {obstacle}"
                 );
-                last_logged = silent;
+                last_logged = obstacle;
             }
             sleep(RETRY_INTERVAL).await;
         }

@@ -67,6 +67,8 @@ pub struct LogSummary {
     pub applied: Option<LogId>,
     /// The voters of the newest membership, which need not be committed.
     pub voters: Addresses,
+    /// Whether the directory holds all that a lost one before it can have held.
+    pub has_caught_up: bool,
 }
 
 impl RaftStore {
@@ -115,6 +117,7 @@ impl RaftStore {
             last: state.last_log_id().max(meta.last_log_id),
             applied: meta.last_log_id,
             voters: voter_addresses(pending.unwrap_or(meta.last_membership.membership())),
+            has_caught_up: state.has_caught_up,
         }
     }
 

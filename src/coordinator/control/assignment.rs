@@ -6,6 +6,7 @@ use crate::config::Endpoint;
 use crate::coordinator::group::Group;
 
 /// In a switchover, the replicas go on following for this long while the primary is not fenced.
+/// The time counts from the end of a long command that the primary is running.
 const DRAIN_WAIT_MS: u64 = 1500;
 
 impl GroupController {
@@ -19,7 +20,7 @@ impl GroupController {
         let is_primary = term.primary == *address;
         let role = if group.is_failing_over {
             let is_draining = group.failover.is_switchover
-                && self.epoch_age_ms() < DRAIN_WAIT_MS
+                && self.now_ms - self.current.primary_busy_ms < DRAIN_WAIT_MS
                 && self
                     .report(&term.primary)
                     .is_some_and(|primary| primary.epoch < group.epoch);

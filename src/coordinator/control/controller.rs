@@ -82,6 +82,8 @@ pub(super) struct EpochState {
     pub since_ms: u64,
     /// When the primary was last seen healthy, or else `since_ms`.
     pub primary_healthy_ms: u64,
+    /// When the primary was last seen running a long command, or else `since_ms`.
+    pub primary_busy_ms: u64,
     /// Whether the operator accepts the loss of acknowledged writes in this failover.
     pub is_forced: bool,
     pub catch_up: Option<CatchUp>,
@@ -144,8 +146,16 @@ impl GroupController {
                 epoch: group.epoch,
                 since_ms: now_ms,
                 primary_healthy_ms: now_ms,
+                primary_busy_ms: now_ms,
                 ..EpochState::default()
             };
+        }
+        let primary = group
+            .term
+            .as_ref()
+            .and_then(|term| self.report(&term.primary));
+        if primary.is_some_and(|report| report.is_busy && report.fault.is_none()) {
+            self.current.primary_busy_ms = now_ms;
         }
     }
 

@@ -163,6 +163,15 @@ impl GroupController {
 
     fn describe_failover(&self, group: &Group, term: &PrimaryTerm) -> (GroupState, String) {
         let remedy = || {
+            // Such a member has its data, so nothing needs to be given up.
+            let unfenced = self.reports(group).find_map(|(address, report)| {
+                let error = report.last_error.as_ref()?;
+                let is_cut_off = report.role.primary().is_some();
+                (report.epoch < group.epoch && !is_cut_off).then_some((address, error))
+            });
+            if let Some((address, error)) = unfenced {
+                return format!("Repair {address}, which cannot take part: {error}");
+            }
             let is_missing = |address: &&Endpoint| self.report(address).is_none();
             let missing = Vec::from_iter(
                 group

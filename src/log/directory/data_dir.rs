@@ -21,8 +21,8 @@ use crate::log::format::manifest::{MANIFEST, Manifest};
 use crate::log::format::metadata::{MetadataBlock, write_whole};
 use crate::log::format::shard_files::ShardFiles;
 
-/// What a manifest may take on disk beyond its length, in whole blocks and metadata.
-const MANIFEST_SLACK_BYTES: u64 = 64 << 10;
+/// A file may take this much on disk beyond its length, in whole blocks and metadata.
+const FILE_SLACK_BYTES: u64 = 64 << 10;
 
 /// `DataDir` is a data directory that this process has locked.
 ///
@@ -150,9 +150,21 @@ impl DataDir {
         locked(&self.manifest).generation()
     }
 
-    /// Gives a synced file in the root its final name, and syncs the directory.
-    pub fn rename_durably(&self, from: &str, to: &str) -> Result {
-        rename_durably(self, &*self.lock, from, to)
+    /// Replaces a small file in the root atomically. On a full volume, the first shard's deletion
+    /// reserve makes room for it.
+    pub fn replace_file(&self, name: &str, temporary_name: &str, bytes: &[u8]) -> Result {
+        let replace = || {
+            write_whole(&*self.disk, &self.root.join(temporary_name), bytes)?;
+            rename_durably(self, &*self.lock, temporary_name, name)
+        };
+        match replace() {
+            Err(error) if error.is_disk_full() && error.path().ends_with(temporary_name) => {
+                let released_bytes = bytes.len() as u64 + FILE_SLACK_BYTES;
+                self.disk_budget
+                    .with_released(self, 0, released_bytes, replace)
+            }
+            replaced => replaced,
+        }
     }
 
     pub fn manifest(&self) -> Arc<Manifest> {
@@ -329,7 +341,7 @@ impl DataDir {
         };
         match (publish(), shard) {
             (Err(error), Some(shard)) if is_next_manifest_out_of_space(&error) => {
-                let released_bytes = bytes.len() as u64 + MANIFEST_SLACK_BYTES;
+                let released_bytes = bytes.len() as u64 + FILE_SLACK_BYTES;
                 self.disk_budget
                     .with_released(self, shard, released_bytes, publish)?;
             }

@@ -23,7 +23,12 @@ impl<E: Environment> Supervisor<E> {
             self.drain().await;
         }
         let fenced_in = self.role_state.epoch();
-        self.role_state.is_managed = true;
+        if !std::mem::replace(&mut self.role_state.is_managed, true) {
+            tracing::warn!(
+                "coordinators now manage this server. Set replication-role to managed, because an \
+                 empty directory would start in the role that the setting names"
+            );
+        }
         // The coordinators already send clients to the member that they have promoted.
         self.role_state.holds_commands |= assignment.role == Role::Primary;
         self.stop_writing(Role::Replica(None)).await;

@@ -6,7 +6,7 @@ use super::blocking::{BlockedState, block, poll_blocked, serve_blocked};
 use super::command::run_data_command;
 use super::confirmation::with_confirmation;
 use super::eviction::make_room;
-use super::group_rules::{GroupVerdict, check_group, edits_logged_users};
+use super::group_rules::{GroupVerdict, check_can_be_shown, check_group, edits_logged_users};
 use super::handler::run_handler;
 use super::monitoring::{count_command, tell_monitors, time_command};
 use super::multi::{end_transaction, run_transaction_verb};
@@ -230,7 +230,13 @@ fn hold_back(
         if shard.observers.relay.is_congested()
             && (command.may_write() || command.publishes() || shard.server().broker.has_monitors())
         {
-            return Some(Outcome::Stalled);
+            // Messages that wait for an uncommitted record do not leave while the replicas are away.
+            return Some(
+                match check_can_be_shown(shard, shard.log().last_sequence()) {
+                    Ok(()) => Outcome::Stalled,
+                    Err(error) => refuse_and_end_exec(shard, session, request, &error),
+                },
+            );
         }
     }
     if command.may_publish()

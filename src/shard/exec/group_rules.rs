@@ -38,6 +38,13 @@ pub fn check_group(
     let role = &shard.role;
     let is_serving = role.takes_writes() && role.availability() == Availability::Available;
     session.client.expects_primary |= role.takes_writes();
+    let may_use_functions = || command.is_exec() || matches!(command.handler, Handler::Script(_));
+    if shard.observers.definitions.is_outdated() && role.takes_writes() && may_use_functions() {
+        return Some(match role.availability() {
+            Availability::Available | Availability::Waiting => GroupVerdict::Wait,
+            _ => GroupVerdict::Refuse(UNCOMMITTED),
+        });
+    }
     if is_serving && !role.holds_commands()
         || !command.uses_data() && !edits_logged_users(shard, command)
     {

@@ -4,6 +4,7 @@
 //! no client may log in as the new user.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::acl::StoredUsers;
 use crate::record::{Change, DefinitionKind, Op};
@@ -15,6 +16,8 @@ use crate::store::{DefinitionBody, Definitions};
 #[derive(Default)]
 pub struct DefinitionPublisher {
     unpublished: VecDeque<DefinitionChange>,
+    /// This is the shard's copy of `SharedDefinitions::lacks_replicated`.
+    is_outdated: bool,
 }
 
 struct DefinitionChange {
@@ -29,6 +32,33 @@ impl DefinitionPublisher {
     #[inline]
     pub fn has_unpublished(&self) -> bool {
         !self.unpublished.is_empty()
+    }
+
+    /// Returns whether the published definitions may lack a change that an earlier primary has
+    /// acknowledged.
+    #[inline]
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
+    /// Shard 0 tells the others whether the published definitions are outdated, and they take note.
+    #[inline]
+    pub(in crate::shard) fn share_outdated(
+        &mut self,
+        context: &mut ShardContext,
+        is_replica: bool,
+    ) {
+        let shared = &context.server().definitions.lacks_replicated;
+        let is_outdated = match context.index() {
+            0 => self.has_unpublished() && (is_replica || self.is_outdated),
+            _ => shared.load(Acquire),
+        };
+        if std::mem::replace(&mut self.is_outdated, is_outdated) != is_outdated {
+            if context.index() == 0 {
+                shared.store(is_outdated, Release);
+            }
+            context.retry_stalled_requests();
+        }
     }
 
     /// Takes the ops of a record that must not be published before record `depends_on` is released.

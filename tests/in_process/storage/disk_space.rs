@@ -1,6 +1,7 @@
 //! These tests run a server on a volume that runs short of space.
 
 use super::*;
+use crate::replication::RoleFile;
 use crate::resp::OwnedRequest;
 use crate::tests::rig::JobKind;
 use crate::tests::small_volume::*;
@@ -135,6 +136,22 @@ fn deletions_and_checkpoints_go_on_while_another_program_keeps_the_volume_full()
     server.pass_a_second();
     assert!(server.own_bytes() < bytes_before / 8);
     server.kill_and_restart();
+}
+
+#[test]
+fn a_role_can_be_stored_while_another_program_keeps_the_volume_full() {
+    let mut server = Server::on_volume(16 * ALLOWANCE_BYTES, 1);
+    assert_eq!(server.set(0), "OK");
+    for epoch in 1..=20 {
+        server.fill_from_outside();
+        let file = RoleFile {
+            epoch,
+            ..RoleFile::default()
+        };
+        let dir = server.rigs[0].shard.log().data_dir().unwrap();
+        file.write(dir).unwrap();
+        assert_eq!(RoleFile::read(dir).unwrap(), file);
+    }
 }
 
 #[test]

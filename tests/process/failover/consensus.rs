@@ -268,7 +268,7 @@ fn an_old_copy_that_has_heard_of_a_decision_does_not_elect_one_that_lacks_it() -
 }
 
 #[test]
-fn two_wiped_coordinators_wait_for_the_third_and_three_begin_anew() -> Result<()> {
+fn two_wiped_coordinators_do_not_trust_the_third_and_three_begin_anew() -> Result<()> {
     let (mut ensemble, [first, second, holder]) = Ensemble::running()?;
     ensemble.shrink_to(5, first)?;
     ensemble.kill(holder);
@@ -279,12 +279,13 @@ fn two_wiped_coordinators_wait_for_the_third_and_three_begin_anew() -> Result<()
     ensemble.server(second).await_log(&waiting)?;
     assert_eq!(ensemble.command(first, "STATUS")?, NO_LEADER);
     ensemble.start(&[holder])?;
-    ensemble.await_members(5)?;
+    ensemble
+        .server(first)
+        .await_log("A majority has lost its state")?;
+    assert_eq!(ensemble.command(holder, "STATUS")?, NO_LEADER);
 
-    for index in 0..3 {
-        ensemble.wipe(index)?;
-    }
-    ensemble.start(&[0, 1, 2])?;
+    ensemble.wipe(holder)?;
+    ensemble.start(&[holder])?;
     ensemble.await_members(MEMBERS)
 }
 

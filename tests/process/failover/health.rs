@@ -26,6 +26,26 @@ fn a_script_that_runs_longer_than_down_after_ms_causes_no_failover() -> Result<(
 }
 
 #[test]
+fn a_switchover_waits_for_a_running_script() -> Result<()> {
+    let group = Deployment::start_small(NO_TIMEOUTS)?;
+    let mut client = group.members[0].server.connect_to(0)?;
+    let script =
+        std::thread::spawn(move || client.call(&["EVAL", LONG_SCRIPT, "1", "{b}"]).map(show));
+    poll("the script to run", || {
+        let report = group.members[0]
+            .server
+            .connect_to(1)?
+            .call(&["RUVIO", "REPORT"])?;
+        Ok(show(report).contains(r#""is_busy":true"#).then_some(()))
+    })?;
+    group.coordinators[0].expect("SENTINEL FAILOVER main => OK");
+    assert_eq!(script.join().unwrap()?, "1");
+    group.await_failovers(0, 1)?;
+    group.members[group.await_health()?].expect("GET {b} => 1");
+    Ok(())
+}
+
+#[test]
 fn a_stuck_shard_other_than_the_first_causes_a_failover() -> Result<()> {
     let group = Deployment::start_small("")?;
     let stopped = StoppedThreads::stop(&group.members[0].server, "shard-1")?;

@@ -11,6 +11,7 @@ fn a_deposed_primary_serves_no_read_and_closes_its_connections() -> Result<()> {
     let old = &group.members[0];
     let [mut reader, mut idle] = [old.server.connect()?, old.server.connect()?];
     expect(&mut reader, "SET key old => OK");
+    let mut administrator = old.server.connect()?;
     expect(&mut idle, "GET key => old");
     group.cut(&old.name, "", None);
     group.cut("", &old.name, None);
@@ -19,6 +20,7 @@ fn a_deposed_primary_serves_no_read_and_closes_its_connections() -> Result<()> {
     for reply in [
         reply_or_closed(&mut reader, "GET key")?,
         old.ask("GET key")?,
+        reply_or_closed(&mut administrator, "ACL DELUSER nobody")?,
     ] {
         assert!(
             reply.starts_with("NOREPLICAS Primary lease expired"),
@@ -55,12 +57,18 @@ fn without_any_coordinator_a_group_serves_on_and_even_outlasts_a_replica() -> Re
 fn the_last_of_three_members_serves_reads_and_refuses_writes() -> Result<()> {
     let mut group = Deployment::start_small("")?;
     group.drop_replica(2)?;
-    group.members[0].expect("SET {b}kept 1 => OK");
+    // The second key expires during the failover, which must not leave a record that cannot be committed.
+    group.members[0].expect("SET {b}kept 1 => OK\nSET {b}brief 1 PX 300 => OK");
     group.members[0].server.kill()?;
     group.await_failovers(0, 1)?;
     assert_eq!(group.primary(0)?, Some(1));
     group.members[1].await_reply("GET {b}kept", "1")?;
-    group.members[1].expect("SET {b}kept 2 => NOREPLICAS\nGET {b}kept => 1");
+    group.members[1].expect(
+        "SET {b}kept 2 => NOREPLICAS
+         GET {b}kept => 1
+         GET {b}brief => nil
+         KEYS {b}k* => [{b}kept]",
+    );
     group.await_state(&["1/3,state=degraded", "too few replicas"])?;
     group.heal()?;
     group.await_health()?;
