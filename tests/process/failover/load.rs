@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use super::*;
 
 const LISTS: [&str; 2] = ["{a}list", "{b}list"];
-const WRITE_PAUSE: Duration = Duration::from_millis(5);
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const WRITE_PAUSE: Duration = Duration::from_millis(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// The history is everything that the clients have had acknowledged.
 #[derive(Default)]

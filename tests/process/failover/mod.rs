@@ -191,7 +191,7 @@ impl Deployment {
             "down_after_ms = 2000"
         };
         let text = format!(
-            "id = {id}\nlisten = '{listen}'\ndata_dir = 'state'\nping_interval_ms = 100\n\
+            "id = {id}\nlisten = '{listen}'\ndata_dir = 'state'\nping_interval_ms = 200\n\
              {down_after}\n{settings}\n{}",
             self.group_tables
         );

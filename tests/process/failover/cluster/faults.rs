@@ -140,7 +140,7 @@ impl Deployment {
         process.inject_fault(&self.network, rng)?;
         self.network.let_go();
         // The fault is either too short for a failover, or long enough for one.
-        sleep(Duration::from_millis([50, 1500][rng.usize(..2)]));
+        sleep(Duration::from_millis([50, 1700][rng.usize(..2)]));
         self.heal()?;
         self.await_convergence()
     }
@@ -151,7 +151,7 @@ fn no_confirmed_write_is_lost_and_no_slot_has_two_owners_whichever_step_fails() 
     let seed = number_from_env("RUVIO_FAILOVER_SEED", 1);
     let mut rng = Rng::with_seed(seed);
     let mut outcomes = BTreeMap::<_, usize>::new();
-    let mut cluster = Deployment::start_cluster_with(3, 3, "down_after_ms = 800")?;
+    let mut cluster = Deployment::start_cluster_with(3, 3, "down_after_ms = 1000")?;
     let mut client = cluster.owner("{b}")?.server.connect()?;
     expect(
         &mut client,

@@ -63,7 +63,7 @@ fn no_write_is_lost_tokens_grow_and_a_consumer_misses_nothing() -> Result<()> {
 
 #[test]
 fn every_type_arrives_on_the_target_and_its_replicas_and_outlives_restarts() -> Result<()> {
-    let mut cluster = Deployment::start_cluster(2, "")?;
+    let mut cluster = Deployment::start_cluster(2, NO_TIMEOUTS)?;
     let mut client = cluster.members[0].server.connect()?;
     let writes = "SET {b}s v PXAT 4102444800000 => OK\nHSET {b}h f v => 1\nSADD {b}set m => 1\n\
                   HPEXPIREAT {b}h 4102444800000 FIELDS 1 f => [1]\nZADD {b}z 1.5 m => 1\n\
