@@ -6,6 +6,10 @@ use crate::cluster::{MemberId, MemberReport};
 use crate::config::Endpoint;
 use crate::coordinator::group::{Group, Identity};
 
+/// A report can be `down_after_ms` on its way, and is used for as long again. So a process that has run
+/// for this many such periods has run beside every process whose report is still in use.
+const CONCURRENT_AFTER_PERIODS: u64 = 3;
+
 /// What a report says about the disk that it claims to come from.
 #[derive(PartialEq)]
 enum DiskVerdict {
@@ -70,20 +74,28 @@ impl GroupController {
 
     /// Proposes an identity for a member whose disk is not the agreed one.
     pub(super) fn settle_identity(&mut self, group: &Group) -> Option<Proposal> {
+        let is_held_elsewhere = |id| self.trusted_reports(group).any(|(_, other, _)| other == id);
         let (address, verdict) = group.addresses().find_map(|address| {
             let observation = self.observation(address)?;
             let claimed = observation.report.member;
             let verdict =
                 claimed.map_or(DiskVerdict::Intact, |id| judge_disk(group, id, observation));
+            // The other holder may be the process that had this very disk before it was moved. Only a
+            // copy must get a new id, since a failover may need the disk under its old one.
+            let may_have_moved = verdict == DiskVerdict::Intact
+                && observation.report.elapsed_ms
+                    < CONCURRENT_AFTER_PERIODS * self.policy.down_after_ms
+                && claimed.is_some_and(is_held_elsewhere);
             // A report from before the epoch may be that of a process that has since been replaced.
             let is_settled = self.trusted_report(group, address).is_some()
                 || verdict == DiskVerdict::Unknown
+                || may_have_moved
                 || observation.tag.epoch < group.epoch;
             (!is_settled).then_some((address, verdict))
         })?;
         let report = self.report(address)?;
         let issued_to = report.run_id.clone();
-        let is_held_elsewhere = |id| self.trusted_reports(group).any(|(_, other, _)| other == id);
+
         let is_known = |id| group.watermark(id).is_some();
         let moved = report.member.filter(|id| {
             verdict == DiskVerdict::Intact && is_known(*id) && !is_held_elsewhere(*id)
