@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import MasterDownError
 from redis.retry import Retry
 
 from harness import until
+from machines import PASSWORD, Machines
 
 HERE = Path(__file__).parent
 
@@ -50,6 +52,33 @@ def test_redis_py_writes_again(local, protocol):
     assert local.run("up", "--ha").returncode == 0
     until(lambda: client.wait(2, 100) == 2, "the old primary to follow")
     assert sentinel.slave_for("main").get("after") == b"1"
+
+
+def test_a_reader_that_reaches_a_restarted_primary_is_disconnected(directory, cleanup):
+    """redis-py never checks a server's role, so only a closed connection makes it look again."""
+    machines = Machines(directory, cleanup)
+    machines.follow("COORDINATOR.md", "Setting it up")
+    # One coordinator alone goes on naming the old primary, and cannot give it a role.
+    machines.stop("db2", "ruvio-coordinator")
+    machines.stop("db3", "ruvio-coordinator")
+    machines.kill("db1", "ruvio")
+    machines.start("db1", "ruvio")
+    options = {"password": PASSWORD, "retry": Retry(NoBackoff(), 0)}
+    reader = redis.Redis("127.0.0.1", machines.port("db1"), **options)
+    with pytest.raises(MasterDownError):
+        reader.get("key")
+
+    machines.start("db2", "ruvio-coordinator")
+    until(lambda: reader.info().get("master_link_status") == "up", "the old primary to follow")
+    # The server knows its primary's commit point, and so could answer, once a new client can read.
+    until(lambda: can_read(machines.port("db1"), options), "the replica to serve")
+    with pytest.raises(redis.ConnectionError):
+        reader.get("key")
+
+
+def can_read(port, options):
+    with suppress(redis.RedisError), redis.Redis("127.0.0.1", port, **options) as client:
+        return client.get("key") is None
 
 
 def test_ioredis_writes_again(local, spawn):

@@ -31,7 +31,7 @@ type Producer = () => Promise<string | Buffer> | string | Buffer;
 
 const POLL_MS = 20;
 
-/** Connects to a server, a failover group or a cluster. The options go to ioredis. */
+/** Connects to a server, a managed group or a cluster. The options go to ioredis. */
 export async function connect(url: string, options: DriverOptions = {}): Promise<Client> {
   const routes = await Routes.find(new Discovery(parseUrl(url)), options);
   const driver = routes.layout.isSharded ? new Sharded(routes) : new Single(routes);

@@ -12,7 +12,7 @@ use crate::error::unsent;
 use crate::links::{self, PROBE_TIMEOUT};
 use crate::{CacheOptions, ChangeOptions, Error, Event, HoldOptions, Result};
 
-/// Connects to a server, a failover group or a cluster.
+/// Connects to a server, a managed group or a cluster.
 pub fn connect(url: &str) -> Result<Client> {
     let runtime = Builder::new_multi_thread()
         .worker_threads(1)

@@ -13,7 +13,7 @@ use crate::{Attempt, Connection, Error, Fill, Result};
 
 pub(crate) const POLL: Duration = Duration::from_millis(20);
 
-/// Connects to a server, a failover group or a cluster.
+/// Connects to a server, a managed group or a cluster.
 pub async fn connect(url: &str) -> Result<Client> {
     Ok(Client(Arc::new(
         Topology::find(Settings::parse(url)?).await?,

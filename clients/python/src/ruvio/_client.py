@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 def connect(url: str, **driver_options: Any) -> "Client":
-    """Connects to a server, a failover group or a cluster. The options go to redis-py."""
+    """Connects to a server, a managed group or a cluster. The options go to redis-py."""
     return Client(ConnectionPlan(Discovery(parse_url(url)), driver_options))
 
 

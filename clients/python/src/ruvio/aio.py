@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 async def connect(url: str, **driver_options: Any) -> "Client":
-    """Connects to a server, a failover group or a cluster. The options go to redis-py."""
+    """Connects to a server, a managed group or a cluster. The options go to redis-py."""
     plan = await asyncio.to_thread(ConnectionPlan, Discovery(parse_url(url)), driver_options)
     return Client(plan.discovery, await async_driver(plan))
 
