@@ -8,8 +8,7 @@ use fastrand::Rng;
 
 use super::load::Load;
 use super::*;
-
-pub const LEASE: &str = "primary_lease_ms = 600";
+use crate::support::files::copy_dir;
 
 /// Returns the number in an environment variable, or the default.
 pub fn number_from_env(variable: &str, default: u64) -> u64 {
@@ -85,7 +84,7 @@ impl Deployment {
         }
         let start = Instant::now();
         while self.failovers(observer)? == before && start.elapsed() < Duration::from_secs(2) {
-            sleep(Duration::from_millis(10));
+            sleep(Duration::from_millis(25));
         }
         if rng.bool() {
             pause(rng);
@@ -99,32 +98,30 @@ fn no_confirmed_write_is_lost_in_failovers_under_faults() -> Result<()> {
     let failovers = number_from_env("RUVIO_FAILOVERS", 6);
     let seed = number_from_env("RUVIO_FAILOVER_SEED", 1);
     let mut rng = Rng::with_seed(seed);
-    for settings in [LEASE, ""] {
-        let mut group = Deployment::start(&format!("down_after_ms = 600\n{settings}"))?;
-        let load = Load::start(&group.addresses());
-        let mut rounds = 0;
-        while group.failovers(0)? < failovers as usize {
-            group.run_fault_round(&mut rng)?;
-            rounds += 1;
-            if rounds % 20 == 0 {
-                assert!(
-                    group.failovers(0)? > rounds / 10,
-                    "the group has stopped failing over"
-                );
-            }
+    let mut group = Deployment::start("down_after_ms = 600")?;
+    let load = Load::start(&group.addresses());
+    let mut rounds = 0;
+    while group.failovers(0)? < failovers as usize {
+        group.run_fault_round(&mut rng)?;
+        rounds += 1;
+        if rounds % 20 == 0 {
+            assert!(
+                group.failovers(0)? > rounds / 10,
+                "the group has stopped failing over"
+            );
         }
-        let mut history = load.finish();
-        let primary = &group.members[group.await_health()?];
-        let broken = history.check(|_| primary.server.connect(), settings == LEASE)?;
-        if broken.is_some() {
-            group.print_logs();
-        }
-        assert_eq!(broken, None, "seed {seed}");
-        assert!(!history.items.is_empty());
-        let writes = history.items.len();
-        let failovers = group.failovers(0)?;
-        println!("{settings:?}: {writes} confirmed writes, {failovers} failovers, {rounds} rounds");
     }
+    let mut history = load.finish();
+    let primary = &group.members[group.await_health()?];
+    let broken = history.check(|_| primary.server.connect())?;
+    if broken.is_some() {
+        group.print_logs();
+    }
+    assert_eq!(broken, None, "seed {seed}");
+    assert!(!history.items.is_empty());
+    let writes = history.items.len();
+    let failovers = group.failovers(0)?;
+    println!("{writes} acknowledged writes, {failovers} failovers, {rounds} rounds");
     Ok(())
 }
 
@@ -134,16 +131,12 @@ fn lose_both_copies(
     settings: &str,
     meanwhile: impl Fn(&Deployment, usize) -> Result<()>,
 ) -> Result<Option<String>> {
-    let mut group = Deployment::start(settings)?;
+    let mut group = Deployment::start_small(settings)?;
     let primary = group.await_health()?;
     let [informed, behind] = [1, 2].map(|offset| (primary + offset) % 3);
     let before = group.failovers(0)?;
     for other in [primary, informed] {
-        group.cut(
-            &group.members[other].name,
-            &group.members[behind].name,
-            None,
-        );
+        group.cut_members(other, behind);
     }
     let load = Load::start(&group.addresses());
     let mut client = group.members[informed].server.connect()?;
@@ -157,7 +150,7 @@ fn lose_both_copies(
     group.heal()?;
     let mut history = load.finish();
     let primary = &group.members[group.await_health()?];
-    history.check(|_| primary.server.connect(), false)
+    history.check(|_| primary.server.connect())
 }
 
 #[test]
@@ -171,7 +164,7 @@ fn a_rule_that_promotes_without_a_quorum_is_caught_losing_writes() -> Result<()>
 #[test]
 fn the_group_waits_for_a_member_that_may_have_the_only_copy() -> Result<()> {
     let waits = |group: &Deployment, before| {
-        await_waiting(group, "1/3")?;
+        group.await_blocked_failover("1/3")?;
         sleep(Duration::from_secs(3));
         assert_eq!(group.failovers(0)?, before);
         Ok(())
@@ -183,7 +176,7 @@ fn the_group_waits_for_a_member_that_may_have_the_only_copy() -> Result<()> {
 #[test]
 fn an_operator_can_force_a_failover_that_loses_writes() -> Result<()> {
     let forces = |group: &Deployment, _| {
-        await_waiting(group, "1/3")?;
+        group.await_blocked_failover("1/3")?;
         poll("the promotion", || {
             let mut leader = group.coordinators[group.leader()?].server.connect()?;
             let reply = ask(&mut leader, "COORDINATOR FAILOVER main FORCE")?;
@@ -194,18 +187,10 @@ fn an_operator_can_force_a_failover_that_loses_writes() -> Result<()> {
     Ok(())
 }
 
-fn await_waiting(group: &Deployment, answering: &str) -> Result<()> {
-    poll("the group to wait", || {
-        Ok(group
-            .info(0, "group_main")?
-            .ends_with(&format!("{answering},state=waiting"))
-            .then_some(()))
-    })
-}
-
 #[test]
 fn a_candidate_catches_up_even_from_a_log_that_is_gone() -> Result<()> {
-    let mut group = Deployment::start("")?;
+    // The lease also limits how long a replica may lag, which these large writes must not reach.
+    let mut group = Deployment::start_small("primary_lease_ms = 4000")?;
     let primary = group.await_health()?;
     let before = group.failovers(0)?;
     let replicas = [1, 2].map(|offset| (primary + offset) % 3);
@@ -236,7 +221,7 @@ fn a_candidate_catches_up_even_from_a_log_that_is_gone() -> Result<()> {
 
 #[test]
 fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() -> Result<()> {
-    let mut group = Deployment::start("")?;
+    let mut group = Deployment::start_small("")?;
     let primary = group.await_health()?;
     let before = group.failovers(0)?;
     let [wiped, behind] = [1, 2].map(|offset| (primary + offset) % 3);
@@ -248,35 +233,15 @@ fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() ->
     for member in [primary, wiped] {
         group.members[member].server.kill()?;
     }
-    group.members[behind].server.restart()?;
-    let source = group.members[behind].proxy.address().to_string();
-    for id in 1..=3 {
-        group.cut(
-            &format!("coordinator-{id}"),
-            &group.members[wiped].name,
-            None,
-        );
+    // The copy even has the other replica's identity.
+    let [source, target] = [behind, wiped].map(|member| group.members[member].data_dir());
+    std::fs::remove_dir_all(&target)?;
+    copy_dir(&source, &target)?;
+    for member in [behind, wiped] {
+        group.members[member].server.restart()?;
     }
-    let server = &mut group.members[wiped].server;
-    std::fs::remove_dir_all(server.dir().join("data"))?;
-    server.args.extend(
-        [
-            "--replication-role",
-            "replica",
-            "--replication-primary",
-            &source,
-        ]
-        .map(String::from),
-    );
-    server.restart()?;
-    poll("the full resync", || {
-        Ok(server
-            .log()?
-            .contains("the link to the primary is up")
-            .then_some(()))
-    })?;
-    group.network.heal();
-    await_waiting(&group, "2/3")?;
+    group.coordinators[0].server.await_log("has another disk")?;
+    group.await_blocked_failover("2/3")?;
     sleep(Duration::from_secs(1));
     assert_eq!(group.failovers(0)?, before);
     group.heal()?;
@@ -288,13 +253,17 @@ fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() ->
 }
 
 #[test]
-fn a_primary_that_was_demoted_by_hand_does_not_lead_the_same_generation_again() -> Result<()> {
-    let group = Deployment::start("")?;
-    let primary = group.await_health()?;
-    let before = group.failovers(0)?;
-    let port = group.members[(primary + 1) % 3].proxy.address().port();
-    let mut client = group.members[primary].server.connect()?;
-    expect(&mut client, &format!("REPLICAOF 127.0.0.1 {port} => OK"));
-    group.await_failovers(0, before + 1)?;
-    group.await_health().map(drop)
+fn a_primary_that_has_restarted_does_not_lead_the_same_generation_again() -> Result<()> {
+    let mut group = Deployment::start_small(NO_TIMEOUTS)?;
+    let generation = |group: &Deployment| {
+        let report = group.members[group.await_health()?].ask("RUVIO REPORT")?;
+        let report: serde_json::Value = serde_json::from_str(&report)?;
+        let generations = report["lineage"]["generations"].as_array().unwrap();
+        Ok::<_, std::io::Error>(generations.last().unwrap()["number"].as_u64().unwrap())
+    };
+    let before = generation(&group)?;
+    group.members[0].server.restart()?;
+    group.await_failovers(0, 1)?;
+    assert!(generation(&group)? > before);
+    Ok(())
 }

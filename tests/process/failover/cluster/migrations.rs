@@ -7,11 +7,11 @@ use crate::changes::next_but_heartbeats;
 
 #[test]
 fn no_write_is_lost_tokens_grow_and_a_consumer_misses_nothing() -> Result<()> {
-    let cluster = Deployment::start_cluster(3, "")?;
+    let cluster = Deployment::start_cluster(3, NO_TIMEOUTS)?;
     let stop = AtomicBool::new(false);
     let mut feed = cluster.members[0].server.connect()?;
     ask(&mut feed, "CHANGES SUBSCRIBE VALUES MATCH {b}count")?;
-    let mut writer = ClusterClient(cluster.members[0].server.connect()?);
+    let mut writer = ClusterClient::new(&cluster.members[0]);
     let count = std::thread::scope(|scope| {
         let writing = scope.spawn(|| {
             let mut count = 0;
@@ -87,10 +87,13 @@ fn every_type_arrives_on_the_target_and_its_replicas_and_outlives_restarts() -> 
         for (member, due) in cluster.members.iter().zip([&empty, &empty, &full, &full]) {
             poll("the digest", || Ok((digest(member)? == *due).then_some(())))?;
         }
+        for member in &cluster.members {
+            member.expect("SAVE => OK");
+        }
         for member in &mut cluster.members {
-            expect(&mut member.server.connect()?, "SAVE => OK");
             member.server.restart()?;
         }
+        cluster.await_convergence()?;
     }
     Ok(())
 }

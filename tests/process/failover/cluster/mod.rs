@@ -6,7 +6,7 @@ mod growth;
 mod maps;
 mod migrations;
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use super::*;
 
@@ -14,18 +14,20 @@ use super::*;
 const RANGE: &str = "3000 3999";
 
 impl Deployment {
+    /// Starts two groups of this size with one coordinator, for tests in which no coordinator fails.
     fn start_cluster(members: usize, settings: &str) -> Result<Self> {
+        Self::start_cluster_with(1, members, settings)
+    }
+
+    fn start_cluster_with(coordinators: usize, members: usize, settings: &str) -> Result<Self> {
         let mut cluster = Self::empty()?;
-        let has_lease = settings.contains("primary_lease_ms");
         for (name, slots) in [("a", "0-8191"), ("b", "8192-16383")] {
             // The log is retained, so that a consumer can follow a migration afterwards.
-            let flags = format!(
-                "--cluster-group {name} --primary-lease {has_lease} --cdc-retain-bytes 16mb"
-            );
+            let flags = format!("--cluster-group {name} --cdc-retain-bytes 16mb");
             cluster.add_members(name, members, &flags)?;
             cluster.group_tables += &format!("shards = {SHARDS}\nslots = ['{slots}']\n");
         }
-        cluster.start_coordinators(settings)?;
+        cluster.start_coordinators(coordinators, settings)?;
         cluster.await_convergence()?;
         Ok(cluster)
     }
@@ -81,18 +83,21 @@ impl Deployment {
         Ok(())
     }
 
-    /// Waits until all members are linked and have one map, and no migration runs.
+    /// Waits until all members are in sync and have one map, and no migration runs.
     fn await_convergence(&self) -> Result<()> {
         self.await_idle()?;
         let converged = poll("the cluster to converge", || {
+            let info = self.coordinators[self.leader()?].ask("INFO")?;
+            let mut groups = info.lines().filter(|line| line.starts_with("group_"));
+            if !groups.all(|line| line.ends_with("state=ok")) {
+                return Ok(None);
+            }
             let mut maps = Vec::new();
             for member in &self.members {
                 let mut client = member.server.connect()?;
                 let report = show(ask(&mut client, "RUVIO REPORT")?);
                 let has = |text| report.contains(text);
-                if !has(r#""is_vouched_for":true"#)
-                    || !(has(r#""Primary""#) || has(r#""is_link_up":true"#))
-                {
+                if !has(r#""Primary""#) && !has(r#""is_link_up":true"#) {
                     return Ok(None);
                 }
                 maps.push(show(ask(&mut client, "CLUSTER NODES")?).replace("myself,", ""));
@@ -108,8 +113,8 @@ impl Deployment {
     fn owners(&self, tag: &str) -> Result<Vec<usize>> {
         let mut owners = Vec::new();
         for (index, member) in self.members.iter().enumerate() {
-            let reply = ask(&mut member.server.connect()?, &format!("DEL {tag}probe"))?;
-            owners.extend(matches!(reply, Reply::Integer(_)).then_some(index));
+            let reply = member.ask(&format!("DEL {tag}probe"))?;
+            owners.extend(reply.parse::<u8>().is_ok().then_some(index));
         }
         Ok(owners)
     }
@@ -120,14 +125,32 @@ impl Deployment {
     }
 }
 
-/// This client sends one command at a time, follows `MOVED`, and retries after `TRYAGAIN`.
-struct ClusterClient(Client);
+/// This client sends one command at a time, follows `MOVED`, and retries after `TRYAGAIN`. It keeps
+/// its connections, since each new one through a proxy takes two threads.
+struct ClusterClient {
+    current: SocketAddr,
+    connections: BTreeMap<SocketAddr, Client>,
+}
 
 impl ClusterClient {
+    fn new(first: &Process) -> Self {
+        Self {
+            current: first.server.address(),
+            connections: BTreeMap::new(),
+        }
+    }
+
+    fn connection(&mut self) -> Result<&mut Client> {
+        Ok(match self.connections.entry(self.current) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(Client::connect(self.current)?),
+        })
+    }
+
     fn ask(&mut self, command: &str) -> Result<Reply> {
-        poll("the owner", || match ask(&mut self.0, command)? {
+        poll("the owner", || match ask(self.connection()?, command)? {
             Reply::Error(text) if text.starts_with("MOVED") => {
-                self.0 = Client::connect(text.rsplit(' ').next().unwrap().parse().unwrap())?;
+                self.current = text.rsplit(' ').next().unwrap().parse().unwrap();
                 Ok(None)
             }
             Reply::Error(text) if text.starts_with("TRYAGAIN") => Ok(None),
