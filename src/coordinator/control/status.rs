@@ -2,6 +2,7 @@
 
 use super::controller::GroupController;
 use super::failover::FailoverStep;
+use crate::cluster::Role;
 use crate::config::Endpoint;
 use crate::coordinator::group::{Group, PrimaryTerm};
 
@@ -166,8 +167,8 @@ impl GroupController {
             // Such a member has its data, so nothing needs to be given up.
             let unfenced = self.reports(group).find_map(|(address, report)| {
                 let error = report.last_error.as_ref()?;
-                let is_cut_off = report.role.primary().is_some();
-                (report.epoch < group.epoch && !is_cut_off).then_some((address, error))
+                (report.epoch < group.epoch && report.role == Role::Replica(None))
+                    .then_some((address, error))
             });
             if let Some((address, error)) = unfenced {
                 return format!("Repair {address}, which cannot take part: {error}");
