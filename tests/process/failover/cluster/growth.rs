@@ -21,19 +21,42 @@ impl Deployment {
             .collect()
     }
 
+    /// Pipelines one command for each key to every member, and returns the replies of the keys'
+    /// owners. It repeats that until each key has exactly one owner.
+    fn ask_owners(&self, command: impl Fn(usize) -> String) -> Result<Vec<String>> {
+        poll("each key to have one owner", || {
+            let mut replies = vec![Vec::new(); KEYS];
+            for member in &self.members {
+                let mut client = member.server.connect()?;
+                for key in 0..KEYS {
+                    send(&mut client, &command(key))?;
+                }
+                for of_key in &mut replies {
+                    let reply = show(client.receive()?);
+                    of_key.extend(Some(reply).filter(|reply| !reply.starts_with("MOVED")));
+                }
+            }
+            let is_served = |of_key: &Vec<String>| matches!(&of_key[..], [reply] if !reply.starts_with("TRYAGAIN"));
+            Ok(replies.iter().all(is_served).then(|| replies.concat()))
+        })
+    }
+
     fn write_keys(&self) -> Result<()> {
-        let mut client = ClusterClient::new(&self.members[0]);
-        for key in 0..KEYS {
-            client.ask(&format!("SET {key} {key}"))?;
-        }
+        assert_eq!(
+            self.ask_owners(|key| format!("SET {key} {key}"))?,
+            ["OK"; KEYS]
+        );
         Ok(())
     }
 
     /// Checks every key's value, and returns the number of keys on each member.
     fn check_keys(&self) -> Result<Vec<usize>> {
+        let values = Vec::from_iter((0..KEYS).map(|key| key.to_string()));
+        assert_eq!(self.ask_owners(|key| format!("GET {key}"))?, values);
+        // A few keys also show that the redirections lead to the owners.
         let mut client = ClusterClient::new(&self.members[0]);
-        for key in 0..KEYS {
-            assert_eq!(show(client.ask(&format!("GET {key}"))?), key.to_string());
+        for value in &values[..20] {
+            assert_eq!(show(client.ask(&format!("GET {value}"))?), *value);
         }
         let mut counts = vec![0; self.members.len()];
         for (member, count) in self.members.iter().zip(&mut counts) {
