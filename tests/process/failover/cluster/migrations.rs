@@ -262,7 +262,7 @@ fn a_target_that_does_not_keep_up_cancels_the_migration_and_frees_the_writers() 
 
 #[test]
 fn a_rebalance_that_cannot_begin_its_next_migration_says_why() -> Result<()> {
-    let mut cluster = Deployment::start_cluster(2, "down_after_ms = 800")?;
+    let mut cluster = Deployment::start_cluster(2, "")?;
     cluster.members[3].server.kill()?;
     poll("the replica to be missed", || {
         let line = cluster.info(cluster.leader()?, "group_b")?;
