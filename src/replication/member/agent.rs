@@ -14,6 +14,9 @@ use crate::shard::{ServerState, Shard};
 
 /// A stopping primary waits for a switchover only if it has had an assignment within this time.
 const LEADER_SILENCE_MS_MAX: u64 = 2000;
+/// A stopping primary waits for a replica that has been behind for less than this, as all replicas are
+/// just after a promotion.
+const SUCCESSOR_BEHIND_MS_MAX: u64 = 1000;
 
 /// The agent is a server's side of its links to coordinators. All its state is the server's.
 pub struct MemberAgent {
@@ -175,13 +178,18 @@ impl MemberAgent {
             .leader_heard_ms
             .is_some_and(|ms| now_ms.saturating_sub(ms) < LEADER_SILENCE_MS_MAX);
         let has_successor = |shards: Vec<&QuorumHealth>| {
-            shards
-                .iter()
-                .all(|shard| shard.behind_ms.values().any(|ms| *ms == 0))
+            shards.iter().all(|shard| {
+                shard
+                    .behind_ms
+                    .values()
+                    .any(|ms| *ms < SUCCESSOR_BEHIND_MS_MAX)
+            })
         };
-        has_leader
-            && (state.supervised.role_state.holds_commands
-                || quorum_health(&state).is_some_and(has_successor))
+        let role_state = &state.supervised.role_state;
+        // A primary whose quorum is not current is between two assignments, as when the switchover begins.
+        let can_hand_over =
+            role_state.role == Role::Primary && quorum_health(&state).is_none_or(has_successor);
+        has_leader && (role_state.holds_commands || can_hand_over)
     }
 }
 

@@ -22,6 +22,7 @@ impl Deployment {
         poll("another primary", || {
             Ok(self.primary(0)?.filter(|new| *new != old))
         })
+        .inspect_err(|_| self.print_logs())
     }
 }
 
