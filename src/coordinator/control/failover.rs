@@ -50,6 +50,16 @@ fn lease_wait_ms(term: &PrimaryTerm) -> u64 {
     term.lease_ms * 5 / 4
 }
 
+/// Returns how many times longer than usual a failover waits for a member. It waits longer for the
+/// one that is meant to become the primary.
+fn wait_factor(group: &Group, address: &Endpoint) -> u64 {
+    if group.failover.preferred.as_ref() == Some(address) {
+        4
+    } else {
+        1
+    }
+}
+
 impl GroupController {
     /// Returns the fenced members, the best candidate first.
     fn fenced<'c>(&'c self, group: &'c Group) -> Vec<Fenced<'c>> {
@@ -94,11 +104,16 @@ impl GroupController {
         {
             return FailoverStep::CatchUp(catch_up.clone());
         }
-        let is_straggler = |(address, _, report): (_, _, &MemberReport)| {
-            group.is_in_sync(address) && report.epoch < group.epoch
+        // In a switchover, the replicas are not fenced while the primary runs a long command.
+        let waited_ms = match group.failover.is_switchover {
+            true => self.now_ms - self.current.primary_busy_ms,
+            false => self.epoch_age_ms(),
         };
-        if self.epoch_age_ms() < STRAGGLER_WAIT_MS && self.trusted_reports(group).any(is_straggler)
-        {
+        let is_straggler = |(address, _, report): (_, _, &MemberReport)| {
+            let wait_ms = STRAGGLER_WAIT_MS * wait_factor(group, address);
+            group.is_in_sync(address) && report.epoch < group.epoch && waited_ms < wait_ms
+        };
+        if self.trusted_reports(group).any(is_straggler) {
             return FailoverStep::AwaitFence;
         }
         let is_forced = self.current.is_forced
@@ -200,7 +215,7 @@ impl GroupController {
                 primary,
                 may_lose_writes,
             } => return self.promote(group, &primary, may_lose_writes, wall_ms),
-            FailoverStep::CatchUp(catch_up) => self.watch_catch_up(catch_up),
+            FailoverStep::CatchUp(catch_up) => self.watch_catch_up(group, catch_up),
             FailoverStep::NoCandidate | FailoverStep::AwaitShownRecords
                 if !self.current.failed_catch_ups.is_empty() =>
             {
@@ -214,16 +229,17 @@ impl GroupController {
     }
 
     /// Has the candidate follow the source, and gives that up if no record arrives.
-    fn watch_catch_up(&mut self, catch_up: CatchUp) {
+    fn watch_catch_up(&mut self, group: &Group, catch_up: CatchUp) {
         let report = self.report(&catch_up.candidate);
         let records = report.map_or(0, |report| report.synced.iter().sum());
         let is_working = report.is_some_and(|report| report.is_loading || report.is_busy);
+        let timeout_ms = CATCH_UP_TIMEOUT_MS * wait_factor(group, &catch_up.candidate);
         let current = &mut self.current;
         let (earlier_records, since_ms) = current.catch_up_progress;
         if current.catch_up.as_ref() != Some(&catch_up) || records != earlier_records || is_working
         {
             current.catch_up_progress = (records, self.now_ms);
-        } else if self.now_ms - since_ms >= CATCH_UP_TIMEOUT_MS * (1 + current.catch_up_rounds) {
+        } else if self.now_ms - since_ms >= timeout_ms * (1 + current.catch_up_rounds) {
             current.failed_catch_ups.push(catch_up.clone());
         }
         current.catch_up = Some(catch_up);
