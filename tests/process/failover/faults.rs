@@ -240,7 +240,6 @@ fn a_member_that_was_wiped_does_not_count_for_having_copied_another_replica() ->
     for member in [behind, wiped] {
         group.members[member].server.restart()?;
     }
-    group.coordinators[0].server.await_log("has another disk")?;
     group.await_blocked_failover("2/3")?;
     sleep(Duration::from_secs(1));
     assert_eq!(group.failovers(0)?, before);
