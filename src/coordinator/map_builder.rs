@@ -85,12 +85,14 @@ impl Coordinator {
         map.running = None;
         map.holder = None;
         self.cluster_view().refresh_groups(&mut map);
-        tracing::info!("the cluster begins with version {} of its map", map.version);
+        let version = map.version;
         let cluster = ClusterState {
             map,
             ..ClusterState::default()
         };
-        Ok(self.propose_cluster(cluster).await?)
+        self.propose_cluster(cluster).await?;
+        tracing::info!("the cluster begins with version {version} of its map");
+        Ok(())
     }
 
     /// Returns the map that earlier coordinators gave to the member at `address`, without the
