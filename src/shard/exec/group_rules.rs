@@ -98,11 +98,15 @@ fn check_when_not_serving(
     let error = if writes { READ_ONLY } else { NO_PRIMARY };
     // This client would take a replica's data for the primary's.
     let must_leave = client.expects_primary && !client.reads_from_replicas;
+    let has_primary = role.state().primary().is_some();
+    let is_direct_read = !writes && !client.is_forwarded;
     match (must_leave, role.knows_commit_point()) {
         (false, true) => None,
         // A client retries a read whose connection has closed, where an error would reach its user.
-        (true, true) if !writes && !client.is_forwarded => Some(GroupVerdict::Close(None)),
-        (true, _) if role.state().primary().is_some() => Some(GroupVerdict::Close(Some(error))),
+        (true, knows) if is_direct_read && (knows || has_primary) => {
+            Some(GroupVerdict::Close(None))
+        }
+        (true, _) if has_primary => Some(GroupVerdict::Close(Some(error))),
         _ => Some(GroupVerdict::Refuse(error)),
     }
 }
