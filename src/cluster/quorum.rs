@@ -86,6 +86,17 @@ impl Quorum {
         }
     }
 
+    /// Returns whether the replicas that are ahead of `member` are enough for a commit. Their ids
+    /// rank replicas that have confirmed the same.
+    pub fn is_surplus(&self, member: MemberId, replicas: &ReplicaSet) -> bool {
+        let own = (replicas.confirmed_by(member), member);
+        let if_ahead = |other| {
+            let confirmed = replicas.confirmed_by(other);
+            confirmed.filter(|_| (confirmed, other) > own)
+        };
+        self.reached(if_ahead).is_some()
+    }
+
     /// Returns whether enough replicas for a commit have been heard from lately.
     pub fn check_reachable(&mut self, replicas: &ReplicaSet, awake_ms: u64) -> bool {
         let heard_ms = self.reached(|member| replicas.heard_awake_ms_of(member));

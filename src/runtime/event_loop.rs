@@ -137,9 +137,10 @@ async fn receive_messages(handle: Rc<ShardHandle>, mut receiver: ShardReceiver) 
 async fn complete_jobs(handle: &ShardHandle, results: &mut mpsc::UnboundedReceiver<WorkerResult>) {
     while let Some(result) = results.recv().await {
         let done = result.into_job_result(&handle.sync_scheduler);
+        let before = handle.shard.borrow().release_state();
         handle.shard.borrow_mut().complete(done);
         handle.end_iteration();
-        handle.progress.notify_waiters();
+        handle.progress.notify_since(before, &handle.shard.borrow());
     }
 }
 

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use tokio::sync::{Notify, mpsc};
 
 use super::outbox::Outbox;
+use super::progress::Progress;
 use super::sync_scheduler::{SyncResult, SyncScheduler};
 use super::workers::{WorkerResult, Workers};
 use crate::net::tls::Tls;
@@ -73,7 +74,7 @@ pub struct ShardHandle {
     /// Wakes the task that calls `end_iteration`.
     pub(super) end_of_iteration: Notify,
     /// Wakes held replies and waiting commands, so that they check their condition again.
-    pub progress: Notify,
+    pub progress: Progress,
     /// Wakes the links to replicas when records have been appended, before those are synced.
     pub appended: Notify,
     /// How many connections have a command that waits, or replies that are not sent yet.
@@ -96,7 +97,7 @@ impl ShardHandle {
             outbox,
             tls,
             end_of_iteration: Notify::new(),
-            progress: Notify::new(),
+            progress: Progress::default(),
             appended: Notify::new(),
             busy_connections: Cell::new(0),
         }
@@ -127,9 +128,17 @@ impl ShardHandle {
         // The other shards can work while this one writes.
         self.outbox.flush();
         let is_urgent = self.migration.has_paused_slots();
+        // While it syncs, the thread takes no acknowledgements, for which other clients wait.
+        let expects_acks = self.busy_connections.get() > 1
+            && shard.role.takes_writes()
+            && shard.role.waits_for_replicas();
         let mut inline_sync = None;
         let mut has_progressed = shard.end_iteration(|job| match job {
-            Job::Sync(job) if self.sync_scheduler.starts_inline(&job, is_urgent) => {
+            Job::Sync(job)
+                if self
+                    .sync_scheduler
+                    .starts_inline(&job, is_urgent, expects_acks) =>
+            {
                 inline_sync = Some(job)
             }
             job => self.workers.start(job, self.migration.is_busy()),
@@ -201,7 +210,7 @@ impl ShardHandle {
         loop {
             match state {
                 ReplyState::Released => return Ok(()),
-                ReplyState::Held => self.progress.notified().await,
+                ReplyState::Held => self.progress.release_notified().await,
                 ReplyState::Lost => {
                     return Err(io::Error::other(
                         "the reply reflects a write that the log or the group may not keep",

@@ -8,6 +8,7 @@ mod event_loop;
 mod handle;
 mod heap;
 mod outbox;
+mod progress;
 mod purge;
 mod sync_scheduler;
 mod workers;

@@ -58,13 +58,14 @@ impl SyncScheduler {
 
     /// Counts a job as started, and returns whether the shard's thread should run it. An urgent job
     /// ends the pause of migrating slots, which the two wake-ups would make twice as long.
-    pub fn starts_inline(&self, job: &SyncJob, is_urgent: bool) -> bool {
+    pub fn starts_inline(&self, job: &SyncJob, is_urgent: bool, expects_acks: bool) -> bool {
         if self.has_new_reader.take() {
             self.last_reader.set(Some(Instant::now()));
         }
         let earlier = self.unfinished.replace(self.unfinished.get() + 1);
         let is_small = (1..=INLINE_BYTES_MAX).contains(&job.awaited_bytes());
-        earlier == 0 && !self.was_slow.get() && (is_urgent || is_small && !self.expects_readers())
+        let has_other_work = || expects_acks || self.expects_readers();
+        earlier == 0 && !self.was_slow.get() && (is_urgent || is_small && !has_other_work())
     }
 
     fn expects_readers(&self) -> bool {

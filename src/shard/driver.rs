@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::db::{Job, JobResult};
 use super::exec::{self, Outcome, Resolved};
 use super::observers::RelayMessage;
-use super::reply_state::ReplyState;
+use super::reply_state::{ReleaseState, ReplyState};
 use super::sessions::Session;
 use super::state::Shard;
 use crate::log;
@@ -116,6 +116,16 @@ impl Shard {
             session.hold = Default::default();
         }
         state
+    }
+
+    pub fn release_state(&self) -> ReleaseState {
+        let log = self.log();
+        ReleaseState {
+            released: log.released(),
+            locally_released: log.locally_released(),
+            has_failed: log.has_failed(),
+            lacks_lease: self.role.lacks_lease(&self.context),
+        }
     }
 
     /// Returns whether no reply of the session waits for replicas any longer. Replies that have

@@ -56,7 +56,7 @@ pub use self::exec::{Outcome, Resolved, make_room, merge_of};
 pub use self::observers::{ChangeCapture, RelayMessage};
 pub use self::origin::{Logging, Origin};
 pub use self::process::{Process, ProcessStatus};
-pub use self::reply_state::ReplyState;
+pub use self::reply_state::{ReleaseState, ReplyState};
 pub use self::server_state::{AllShardsLock, ServerState};
 pub use self::sessions::{Pause, Session, SessionState};
 pub use self::startup::{RecoveredShard, ShardSetup, reload};

@@ -10,3 +10,14 @@ pub enum ReplyState {
     /// connection must be closed without a reply.
     Lost,
 }
+
+/// The release state holds what syncs and acknowledgements change about held replies. While it stays
+/// the same, neither of them has released or lost a reply.
+#[derive(Clone, Copy, PartialEq)]
+pub struct ReleaseState {
+    pub(super) released: u64,
+    /// The last record that this server alone lets replies show. Clients can opt out of more.
+    pub(super) locally_released: u64,
+    pub(super) has_failed: bool,
+    pub(super) lacks_lease: bool,
+}

@@ -7,8 +7,8 @@
 use super::context::ShardContext;
 use super::db::ShardLog;
 use crate::cluster::{
-    Acknowledgement, Availability, AwakeClock, CommitRules, OutageTimer, Quorum, QuorumHealth,
-    ReplicaSet, ReplicationStatus, Role, RoleState, ShardHealth,
+    Acknowledgement, Availability, AwakeClock, CommitRules, MemberId, OutageTimer, Quorum,
+    QuorumHealth, ReplicaSet, ReplicationStatus, Role, RoleState, ShardHealth,
 };
 use crate::commands::CommandError;
 
@@ -24,6 +24,8 @@ const GRACE_MS_ALONE: u64 = 4000;
 /// A change of the primary holds commands for no longer than this.
 const HOLD_MS_MAX: u64 = 2000;
 const HEALTH_INTERVAL_MS: u64 = 20;
+/// For this long after a client has waited for a number of replicas, more such waits are expected.
+const WAITS_EXPECTED_MS: u64 = 1000;
 
 /// One shard's view of its role, and of the replicas or the primary at the other end.
 pub struct ShardRole {
@@ -51,6 +53,8 @@ pub struct ShardRole {
     /// The last synced record, and since when a sync has been running without raising it.
     sync_wait: Option<(u64, u64)>,
     next_health_ms: u64,
+    /// Until when clients are expected to wait for a number of replicas that they name.
+    waits_expected_until_ms: u64,
 }
 
 /// These methods describe the role.
@@ -72,6 +76,7 @@ impl ShardRole {
             observed_committed: 0,
             sync_wait: None,
             next_health_ms: 0,
+            waits_expected_until_ms: 0,
         }
     }
 
@@ -116,6 +121,19 @@ impl ShardRole {
     #[inline]
     pub fn waits_for_replicas(&self) -> bool {
         self.is_managed() && self.rules().is_none_or(|rules| rules.waits_for_replicas)
+    }
+
+    /// Returns whether no reply is likely to wait for this replica, because others are ahead of it.
+    pub fn is_surplus(&self, member: MemberId, now_ms: u64) -> bool {
+        let is_surplus = |quorum: &Quorum| quorum.is_surplus(member, &self.replicas);
+        self.waits_for_replicas()
+            && now_ms >= self.waits_expected_until_ms
+            && self.quorum.as_deref().is_some_and(is_surplus)
+    }
+
+    /// Notes that a client waits for a number of replicas that it has named.
+    pub fn note_wait_for_replicas(&mut self, now_ms: u64) {
+        self.waits_expected_until_ms = now_ms + WAITS_EXPECTED_MS;
     }
 
     /// Returns the last record that the group lets this shard show.

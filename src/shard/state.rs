@@ -357,14 +357,10 @@ impl Shard {
             return None;
         }
         self.reloads += 1;
-        let state_of = |sequence| self.db.log().reply_state(sequence);
-        self.observers
-            .peer_messages
-            .drop_held(&self.context, state_of);
         self.observers.blocked.unblock_all();
         self.observers.watches.invalidate(SlotRange::ALL);
         self.observers
-            .drop_unreleased(self.log().released(), &self.context);
+            .drop_unreleased(self.db.log().released(), &self.context);
         if self.role.is_managed() {
             self.context.begin_incarnation(self.released_just_now());
         }

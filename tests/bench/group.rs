@@ -20,6 +20,8 @@ use crate::support::server::{Server, poll};
 pub const NAME: &str = "group";
 const CLIENTS: usize = 50;
 const MEMBERS: usize = 3;
+/// The two servers take short turns, so that a change in the machine's speed affects both alike.
+const READ_TURNS_PER_ROUND: u32 = 8;
 const SWITCHOVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A primary and its replicas, with the coordinators of Ruvio's group.
@@ -65,8 +67,9 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
         ("Beside 500 writes/s to another key", true),
     ] {
         let mut rates = [Vec::new(), Vec::new()];
-        for turn in 0..2 * rounds {
+        for turn in 0..2 * rounds * READ_TURNS_PER_ROUND as usize {
             let index = (turn + turn / 2) % 2;
+            let time = time / READ_TURNS_PER_ROUND;
             rates[index].push(read_rate(servers[index], &keys, has_writer, time)? / 1e6);
         }
         let [alone, in_group] = rates.map(median);

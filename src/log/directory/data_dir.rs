@@ -157,11 +157,23 @@ impl DataDir {
             write_whole(&*self.disk, &self.root.join(temporary_name), bytes)?;
             rename_durably(self, &*self.lock, temporary_name, name)
         };
+        self.retry_with_reserve(0, temporary_name, bytes.len(), replace)
+    }
+
+    /// Runs `replace`, which writes `len` bytes to the file `temporary_name` and renames it. If that
+    /// file does not fit, the old one is intact, and the shard's deletion reserve makes room.
+    fn retry_with_reserve(
+        &self,
+        shard: usize,
+        temporary_name: &str,
+        len: usize,
+        mut replace: impl FnMut() -> Result,
+    ) -> Result {
         match replace() {
             Err(error) if error.is_disk_full() && error.path().ends_with(temporary_name) => {
-                let released_bytes = bytes.len() as u64 + FILE_SLACK_BYTES;
+                let released_bytes = len as u64 + FILE_SLACK_BYTES;
                 self.disk_budget
-                    .with_released(self, 0, released_bytes, replace)
+                    .with_released(self, shard, released_bytes, replace)
             }
             replaced => replaced,
         }
@@ -339,13 +351,9 @@ impl DataDir {
             *is_in_doubt = false;
             Ok(())
         };
-        match (publish(), shard) {
-            (Err(error), Some(shard)) if is_next_manifest_out_of_space(&error) => {
-                let released_bytes = bytes.len() as u64 + FILE_SLACK_BYTES;
-                self.disk_budget
-                    .with_released(self, shard, released_bytes, publish)?;
-            }
-            (published, _) => published?,
+        match shard {
+            Some(shard) => self.retry_with_reserve(shard, NEXT_MANIFEST, bytes.len(), publish)?,
+            None => publish()?,
         }
 
         let shard = shard.unwrap_or(0);
@@ -360,11 +368,6 @@ impl DataDir {
         }
         Ok(())
     }
-}
-
-/// Returns whether the next manifest did not fit on the disk, which leaves the current one intact.
-fn is_next_manifest_out_of_space(error: &StorageError) -> bool {
-    error.is_disk_full() && error.path().ends_with(NEXT_MANIFEST)
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -4,6 +4,8 @@
 use crate::record::{Record, codec};
 
 const BYTES_MAX: usize = 256 << 10;
+/// A full buffer keeps this much of its end, which a replica that keeps up may still lack.
+const KEPT_BYTES: usize = BYTES_MAX / 4;
 
 /// `RecentRecords` is a bounded buffer of the most recently appended records, encoded.
 #[derive(Default)]
@@ -16,18 +18,34 @@ pub struct RecentRecords {
 }
 
 impl RecentRecords {
-    /// Adds a record. A full buffer is emptied first, and a replica then reads what it has missed
-    /// from the file.
+    /// Adds a record. A replica reads from the file what has had to make room for it.
     pub fn push(&mut self, record: &Record) {
-        if self.ends.is_empty() || self.bytes.len() + record.ops.len() > BYTES_MAX {
-            self.bytes.clear();
-            self.ends.clear();
+        if self.bytes.len() + record.ops.len() > BYTES_MAX {
+            let room = BYTES_MAX.saturating_sub(record.ops.len());
+            self.keep_last(KEPT_BYTES.min(room));
+        }
+        if self.ends.is_empty() {
             self.after = record.sequence - 1;
         }
         if record.ops.len() <= BYTES_MAX {
             codec::encode(record, &mut self.bytes);
             self.ends.push(self.bytes.len());
         }
+    }
+
+    /// Drops the oldest records, until at most `kept_bytes` are left.
+    fn keep_last(&mut self, kept_bytes: usize) {
+        let Some(excess @ 1..) = self.bytes.len().checked_sub(kept_bytes) else {
+            return;
+        };
+        let count = self.ends.partition_point(|end| *end < excess) + 1;
+        let dropped_bytes = self.ends[count - 1];
+        self.bytes.drain(..dropped_bytes);
+        self.ends.drain(..count);
+        for end in &mut self.ends {
+            *end -= dropped_bytes;
+        }
+        self.after += count as u64;
     }
 
     /// Returns the records after `sent` up to `last`, if the buffer has them all.

@@ -85,6 +85,7 @@ fn await_replicas(
     if is_satisfied || !cx.may_wait || now_ms > until_ms {
         return Ok(Some(replicas));
     }
+    cx.shard.role.note_wait_for_replicas(now_ms);
     // Most replicas are sent only synced records, so the wait begins by requesting a sync.
     if cx.shard.role.state().role != Role::Off {
         cx.shard.db.log_mut().poll_sync(cx.client.last_write)?;

@@ -48,8 +48,9 @@ async fn receive(
     };
     while link.borrow().expects_messages() {
         let message = frames.next().await?.decode()?;
+        let before = handle.shard.borrow().release_state();
         handle.with(|shard| link.borrow_mut().receive(shard, message))?;
-        handle.progress.notify_waiters();
+        handle.progress.notify_since(before, &handle.shard.borrow());
         handle.request_end_of_iteration();
     }
     pending().await

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::health::{fault, is_overdue};
-use super::in_sync_change::advance_change;
+use super::in_sync_change::{BEHIND_MS_MAX, advance_change};
 use crate::cluster::{
     Assignment, ClusterMembership, MemberReport, MemberState, Ping, PrimaryReport, QuorumConfig,
     QuorumHealth, Role, RoleChange,
@@ -14,9 +14,6 @@ use crate::shard::{ServerState, Shard};
 
 /// A stopping primary waits for a switchover only if it has had an assignment within this time.
 const LEADER_SILENCE_MS_MAX: u64 = 2000;
-/// A stopping primary waits for a replica that has been behind for less than this, as all replicas are
-/// just after a promotion.
-const SUCCESSOR_BEHIND_MS_MAX: u64 = 1000;
 
 /// The agent is a server's side of its links to coordinators. All its state is the server's.
 pub struct MemberAgent {
@@ -178,12 +175,9 @@ impl MemberAgent {
             .leader_heard_ms
             .is_some_and(|ms| now_ms.saturating_sub(ms) < LEADER_SILENCE_MS_MAX);
         let has_successor = |shards: Vec<&QuorumHealth>| {
-            shards.iter().all(|shard| {
-                shard
-                    .behind_ms
-                    .values()
-                    .any(|ms| *ms < SUCCESSOR_BEHIND_MS_MAX)
-            })
+            shards
+                .iter()
+                .all(|shard| shard.behind_ms.values().any(|ms| *ms < BEHIND_MS_MAX))
         };
         let role_state = &state.supervised.role_state;
         // A primary whose quorum is not current is between two assignments, as when the switchover begins.

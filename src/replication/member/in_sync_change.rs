@@ -8,7 +8,7 @@ use crate::cluster::{
 };
 
 /// A replica that has not kept up for this long leaves the in-sync set.
-const BEHIND_MS_MAX: u64 = 1000;
+pub const BEHIND_MS_MAX: u64 = 1000;
 
 /// Takes the change of the in-sync set a step further. If a change begins, it gets the number
 /// `attempt`, which no earlier change may have had.

@@ -16,6 +16,10 @@ use crate::shard::{Client, Shard};
 
 /// A replica is told of a new commit point after this long, unless records take it along earlier.
 const COMMIT_NOTICE_DELAY_MS: u64 = 2;
+/// A busy primary sends records at most this often to a replica that no commit is waiting for, which
+/// spares both of them most of the frames and syncs. If the replica that is ahead stalls, commits
+/// wait this long, and the other replica is then the one that is ahead.
+const SURPLUS_REPLICA_INTERVAL_MS: u64 = 5;
 
 /// What the driver of a link does next.
 pub enum LinkStep {
@@ -81,6 +85,7 @@ pub struct ReplicaLink {
     commit_notice_ms: Option<u64>,
     next_heartbeat_ms: u64,
     next_sync_ms: u64,
+    records_sent_ms: u64,
 }
 
 fn refusal(reason: impl ToString) -> LinkJobResult {
@@ -114,6 +119,7 @@ impl ReplicaLink {
             commit_notice_ms: None,
             next_heartbeat_ms: 0,
             next_sync_ms: 0,
+            records_sent_ms: 0,
         })
     }
 
@@ -416,11 +422,25 @@ impl ReplicaLink {
         is_told.then(|| shard.role.replicas().committed())
     }
 
+    /// Returns how long new records should wait for more, if they should.
+    fn batching_delay_ms(&self, shard: &Shard, now_ms: u64) -> Option<u64> {
+        let due_ms = self.records_sent_ms + SURPLUS_REPLICA_INTERVAL_MS;
+        // A lone write goes to all replicas at once, so that the quickest one commits it.
+        let is_busy = shard.log().last_sequence() > shard.role.replicas().committed() + 1;
+        let may_wait = is_busy && now_ms < due_ms;
+        (may_wait && shard.role.is_surplus(self.replica().member?, now_ms)).then(|| due_ms - now_ms)
+    }
+
     fn send_log(&mut self, shard: &mut Shard, mut sender: LogSender, now_ms: u64) -> LinkStep {
         let sent = sender.sequence();
         shard.role.replicas_mut().note_sent(self.client_id, sent);
         let last = self.last_sendable(shard);
         if last > sent && shard.db.log_mut().recent_records(sent, last).is_some() {
+            if let Some(delay_ms) = self.batching_delay_ms(shard, now_ms) {
+                self.stage = Stage::SendingLog(sender);
+                return LinkStep::Wait(Some(delay_ms));
+            }
+            self.records_sent_ms = now_ms;
             let (committed, probe_ms) = self.begin_records_frame(shard, now_ms);
             shard.role.replicas_mut().note_sent(self.client_id, last);
             sender.skip_to(last);

@@ -296,11 +296,15 @@ impl ShardLog {
     /// Returns the last record that replies may reflect.
     #[inline]
     pub fn released(&self) -> u64 {
-        let local = self
-            .storage
-            .as_ref()
-            .map_or(self.last_sequence, |storage| storage.log.released());
-        local.min(self.commit_point.unwrap_or(u64::MAX))
+        self.locally_released()
+            .min(self.commit_point.unwrap_or(u64::MAX))
+    }
+
+    /// Returns what `released` would if it did not wait for replicas.
+    #[inline]
+    pub fn locally_released(&self) -> u64 {
+        let storage = self.storage.as_ref();
+        storage.map_or(self.last_sequence, |storage| storage.log.released())
     }
 
     /// Whether a reply or a message that depends on record `depends_on` may be sent.

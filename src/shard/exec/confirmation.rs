@@ -37,6 +37,8 @@ pub fn with_confirmation(
         && session.queue.is_none()
         && (wrote || !is_refusal)
     {
+        let now_ms = shard.context.elapsed_ms();
+        shard.role.note_wait_for_replicas(now_ms);
         session.unconfirmed.push(UnconfirmedReply {
             bytes: reply_start..session.reply.len(),
             sequence: shard.log().last_sequence(),
@@ -44,7 +46,7 @@ pub fn with_confirmation(
             demotions: session.demotions,
             until_ms: match timeout_ms {
                 0 => u64::MAX,
-                _ => shard.context.elapsed_ms() + timeout_ms,
+                _ => now_ms + timeout_ms,
             },
         });
         // This reply ends in an error if it is not committed, and so need not close the connection.

@@ -6,7 +6,7 @@ use super::blocking::{BlockedState, block, poll_blocked, serve_blocked};
 use super::command::run_data_command;
 use super::confirmation::with_confirmation;
 use super::eviction::make_room;
-use super::group_rules::{GroupVerdict, check_can_be_shown, check_group, edits_logged_users};
+use super::group_rules::{GroupVerdict, check_group, congestion_verdict, edits_logged_users};
 use super::handler::run_handler;
 use super::monitoring::{count_command, tell_monitors, time_command};
 use super::multi::{end_transaction, run_transaction_verb};
@@ -227,25 +227,10 @@ fn hold_back(
                 Err(error) => return Some(refuse_and_end_exec(shard, session, request, &error)),
             }
         }
-        if shard.observers.relay.is_congested()
-            && (command.may_write() || command.publishes() || shard.server().broker.has_monitors())
-        {
-            // Messages that wait for an uncommitted record do not leave while the replicas are away.
-            return Some(
-                match check_can_be_shown(shard, shard.log().last_sequence()) {
-                    Ok(()) => Outcome::Stalled,
-                    Err(error) => refuse_and_end_exec(shard, session, request, &error),
-                },
-            );
-        }
     }
-    if command.may_publish()
-        && shard
-            .server()
-            .router
-            .is_congested(|| shard.context.elapsed_ms())
-    {
-        return Some(Outcome::Stalled);
+    if adds_to_congestion(shard, command) {
+        let verdict = congestion_verdict(shard);
+        return Some(follow_verdict(shard, session, request, verdict));
     }
     if let Some(error) = shard.db.write_block()
         && command.flags.contains(Flags::WRITE)
@@ -269,6 +254,15 @@ fn hold_back(
         Err(WriteError::Backpressure) => Some(Outcome::Stalled),
         Err(WriteError::Refused(error)) => Some(refuse(session, &error)),
     }
+}
+
+/// Returns whether the command could add to a full queue of messages for other shards or servers.
+#[inline]
+fn adds_to_congestion(shard: &Shard, command: &Command) -> bool {
+    let server = shard.server();
+    shard.observers.relay.is_congested()
+        && (command.may_write() || command.publishes() || server.broker.has_monitors())
+        || command.may_publish() && server.router.is_congested(|| shard.context.elapsed_ms())
 }
 
 #[cold]

@@ -17,6 +17,9 @@ const NO_PRIMARY: CommandError = CommandError::fixed(
 const UNCOMMITTED: CommandError = CommandError::fixed(
     "NOREPLICAS The reply would show a write that too few members of the group have confirmed.",
 );
+const MESSAGES_HELD: CommandError = CommandError::fixed(
+    "NOREPLICAS Too many messages wait for writes that too few members of the group have confirmed.",
+);
 
 /// What becomes of a command that cannot run now.
 pub enum GroupVerdict {
@@ -118,6 +121,16 @@ pub fn check_can_be_shown(shard: &Shard, reflected: u64) -> Result<(), CommandEr
         return Err(UNCOMMITTED);
     }
     Ok(())
+}
+
+/// Returns the verdict on a command that finds a queue of messages full. The messages may wait for
+/// an uncommitted record of any shard, and then do not leave while the replicas are away.
+pub fn congestion_verdict(shard: &Shard) -> GroupVerdict {
+    if shard.role.availability() >= Availability::Refusing {
+        GroupVerdict::Refuse(MESSAGES_HELD)
+    } else {
+        GroupVerdict::Wait
+    }
 }
 
 /// Returns whether the session's replies may be sent.

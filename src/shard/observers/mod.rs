@@ -174,6 +174,7 @@ impl Observers {
     pub(super) fn drop_unreleased(&mut self, released: u64, context: &ShardContext) {
         self.subscribers.drop_unreleased(released);
         self.relay.drop_unreleased(released, context.server());
+        self.peer_messages.drop_unreleased(released, context);
     }
 
     pub(super) fn shrink(&mut self) {

@@ -42,14 +42,15 @@ impl PeerMessages {
         router.settle(decided, context.elapsed_ms());
     }
 
-    /// Drops the messages that are still held, because their records may be about to be discarded.
-    pub(in crate::shard) fn drop_held(
-        &mut self,
-        context: &ShardContext,
-        state_of: impl Fn(u64) -> ReplyState,
-    ) {
-        self.flush(context, state_of);
-        self.flush(context, |_| ReplyState::Lost);
+    /// Drops the messages that wait for a record after `released`, and lets the others leave.
+    pub(super) fn drop_unreleased(&mut self, released: u64, context: &ShardContext) {
+        self.flush(context, |depends_on| {
+            if depends_on <= released {
+                ReplyState::Released
+            } else {
+                ReplyState::Lost
+            }
+        });
     }
 
     pub(super) fn shrink(&mut self) {

@@ -107,3 +107,32 @@ fn without_replicas_an_applied_write_loses_its_connection_and_a_new_one_is_refus
     group.members[group.await_health()?].expect("GET {b}applied => 1\nGET {b}refused => nil");
     Ok(())
 }
+
+#[test]
+fn once_held_messages_fill_their_queue_a_publisher_is_refused_and_not_stalled() -> Result<()> {
+    let group = Deployment::start_small(&format!("{NO_TIMEOUTS}\nprimary_lease_ms = 0"))?;
+    let primary = &group.members[0].server;
+    let mut client = primary.connect_to(0)?;
+    poll("the link for messages", || {
+        Ok((info(&mut client, "pubsub_links")? != "0").then_some(()))
+    })?;
+    group.cut_confirmations();
+    let flood = "redis.call('SET', KEYS[1], 1) local message = string.rep('x', 2^20)
+                 for _ = 1, 65 do redis.call('PUBLISH', 'news', message) end";
+    let write = ask_later(
+        client,
+        format!("EVAL \"{flood}\" 1 {{b}}key")
+            .replace('\n', " ")
+            .leak(),
+    );
+    for shard in 0..SHARDS {
+        poll("a refusal", || {
+            let reply = reply_or_closed(&mut primary.connect_to(shard)?, "PUBLISH news more")?;
+            Ok(reply
+                .starts_with("NOREPLICAS Too many messages")
+                .then_some(()))
+        })?;
+    }
+    assert!(write.join().unwrap().is_err());
+    Ok(())
+}
