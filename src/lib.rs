@@ -57,6 +57,9 @@ mod migration;
 
 mod replication;
 
+#[doc(hidden)]
+pub mod backup;
+
 mod admin;
 
 mod server;

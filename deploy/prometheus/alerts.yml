@@ -75,6 +75,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} holds over 2 GiB of log for the consumer {{ $labels.consumer }}."
+      - alert: RuvioBackupTooOld
+        expr: max by (job, instance, backup) (ruvio_backup_age_seconds) > 300
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The backup {{ $labels.backup }} may lack the last {{ $value | humanizeDuration }} of writes to {{ $labels.instance }}."
       - alert: RuvioReplicaLinkDown
         expr: ruvio_primary_link_up == 0
         for: 2m

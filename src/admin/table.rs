@@ -21,6 +21,7 @@ static CONTROL_FAMILIES: &[ControlFamily] = &[
     Family::new("server", super::time::COMMANDS),
     Family::new("server", super::settings::COMMANDS),
     Family::new("server", crate::replication::COMMANDS),
+    Family::new("server", crate::backup::COMMANDS),
     Family::new("server", crate::migration::COMMANDS),
     Family::new("pubsub", super::pubsub::COMMANDS),
     Family::new("cluster", super::cluster::COMMANDS),

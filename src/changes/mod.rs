@@ -11,7 +11,7 @@ mod feed;
 mod messages;
 mod server_feed;
 
-pub use self::commands::{COMMANDS, ConsumerState};
+pub use self::commands::{COMMANDS, ConsumerState, is_consumer_name};
 #[cfg(test)]
 pub(crate) use self::deliverable::last_deliverable;
 pub use self::driver::FeedDriver;

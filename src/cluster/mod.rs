@@ -3,6 +3,7 @@
 //! folder opens no sockets and runs no commands, so that the coordinator can import it too.
 
 mod assignment;
+mod backup_set;
 mod in_sync;
 mod map;
 mod member_state;
@@ -17,8 +18,10 @@ mod role;
 mod role_change;
 mod role_state;
 mod topology;
+mod watermark;
 
 pub use self::assignment::{Assignment, CommitRules, Ping};
+pub use self::backup_set::{BackupProgress, BackupSet};
 pub use self::in_sync::{InSyncSet, MemberId};
 pub use self::map::{ClusterMap, MapGroup, MigrationRoute, MigrationSide};
 pub use self::member_state::{
@@ -38,6 +41,7 @@ pub use self::role::{ClientDurability, Role};
 pub use self::role_change::{RoleChange, RoleChangeOutcome, RoleChangeQueue};
 pub use self::role_state::RoleState;
 pub use self::topology::{NodeSet, Topology};
+pub use self::watermark::{Watermark, WatermarkTracker};
 
 /// The version of the messages on replication and migration links. Both ends must have the same.
 pub const LINK_VERSION: u32 = 2;

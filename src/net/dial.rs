@@ -52,18 +52,45 @@ impl RespClient {
     /// Runs a command that replies with a string or a number. After an error the client must be
     /// dropped.
     pub async fn call(&mut self, words: &[&str]) -> Result<Vec<u8>> {
+        self.send(words).await?;
+        let line = self.read_line().await?;
+        self.read_value(&line).await
+    }
+
+    /// Runs a command that replies with a short list of strings. A null reply gives an empty list.
+    pub async fn call_for_list(&mut self, words: &[&str]) -> Result<Vec<String>> {
+        self.send(words).await?;
+        let line = self.read_line().await?;
+        let Some(Ok(count)) = line.strip_prefix('*').map(str::parse::<i8>) else {
+            return self.read_value(&line).await.map(|_| Vec::new());
+        };
+        let mut list = Vec::new();
+        for _ in 0..count {
+            let line = self.read_line().await?;
+            list.push(String::from_utf8_lossy(&self.read_value(&line).await?).into());
+        }
+        Ok(list)
+    }
+
+    async fn send(&mut self, words: &[&str]) -> Result<()> {
         let mut request = Reply::default();
         request.array(words.len());
         for word in words {
             request.bulk(word);
         }
         self.0.write_all(request.bytes()).await?;
-        self.0.flush().await?;
+        self.0.flush().await
+    }
 
+    async fn read_line(&mut self) -> Result<String> {
         let mut line = Vec::new();
         let mut start = (&mut self.0).take(LINE_BYTES_MAX);
         start.read_until(b'\n', &mut line).await?;
-        let line = String::from_utf8_lossy(&line).replace(char::is_control, "");
+        Ok(String::from_utf8_lossy(&line).replace(char::is_control, ""))
+    }
+
+    /// Reads the rest of the string or the number whose first line is `line`.
+    async fn read_value(&mut self, line: &str) -> Result<Vec<u8>> {
         match (line.split_at_checked(1), line.get(1..).map(str::parse)) {
             (Some(("+" | ":", text)), _) => Ok(text.into()),
             (Some(("-", text)), _) => Err(Error::other(format!("it replies: {text}"))),

@@ -1,7 +1,7 @@
 //! Sockets are wrapped in TLS here if it is configured, and are left as they are otherwise.
 
 use std::io::{self, Error};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
@@ -45,20 +45,35 @@ impl Transport for tokio_rustls::client::TlsStream<TcpStream> {
 /// The process's TLS configuration, which is empty if TLS is off. Clones share the certificates, so
 /// a reload reaches all of them.
 #[derive(Clone, Default)]
-pub struct Tls(Option<Arc<(TlsFiles, RwLock<TlsContext>)>>);
+pub struct Tls(Option<Arc<(Option<TlsFiles>, RwLock<TlsContext>)>>);
 
 /// The server-side and client-side state that is built from the certificate files.
 #[derive(Clone)]
 struct TlsContext {
-    acceptor: TlsAcceptor,
+    /// A process that only connects has no acceptor.
+    acceptor: Option<TlsAcceptor>,
     connector: TlsConnector,
 }
 
 impl Tls {
     pub fn load(files: Option<TlsFiles>) -> Result<Self, String> {
         let load =
-            |files| TlsContext::read(&files).map(|context| Arc::new((files, context.into())));
+            |files| TlsContext::read(&files).map(|context| Arc::new((Some(files), context.into())));
         files.map(load).transpose().map(Self)
+    }
+
+    /// Returns the configuration of a process that only connects. It trusts the authorities in `ca`, or
+    /// else the system's. `identity` is its certificate and its key.
+    pub fn for_client(
+        ca: Option<&Path>,
+        identity: Option<&(PathBuf, PathBuf)>,
+    ) -> Result<Self, String> {
+        let identity = identity.map(|(cert, key)| (&**cert, &**key));
+        let context = TlsContext {
+            acceptor: None,
+            connector: connector(Arc::new(read_roots(ca)?), identity)?,
+        };
+        Ok(Self(Some(Arc::new((None, context.into())))))
     }
 
     pub fn is_on(&self) -> bool {
@@ -71,7 +86,7 @@ impl Tls {
 
     /// Reads the certificate files again. Open connections are not affected.
     pub fn reload(&self) {
-        let Some((files, context)) = self.0.as_deref() else {
+        let Some((Some(files), context)) = self.0.as_deref() else {
             return tracing::info!("there are no TLS files to read again");
         };
         match TlsContext::read(files) {
@@ -88,7 +103,7 @@ impl Tls {
         reader: SocketReader,
         writer: SocketWriter,
     ) -> io::Result<(SocketReader, SocketWriter)> {
-        let Some(TlsContext { acceptor, .. }) = self.context() else {
+        let Some(acceptor) = self.context().and_then(|context| context.acceptor) else {
             return Ok((reader, writer));
         };
         // The handshake is boxed, or the task of every plain connection would have room for it.
@@ -111,36 +126,57 @@ impl Tls {
 impl TlsContext {
     fn read(files: &TlsFiles) -> Result<Self, String> {
         let chain = read_certificates(&files.cert)?;
-        let roots = Arc::new(read_roots(files)?);
-        let key = PrivateKeyDer::from_pem_file(&files.key).map_err(|error| {
-            let path = files.key.display();
-            format!("cannot read an unencrypted PEM private key from {path}: {error}")
-        })?;
-        let unusable = |error| {
-            let (cert, key) = (files.cert.display(), files.key.display());
-            format!("cannot use the certificate {cert} with the key {key}: {error}")
-        };
+        let roots = Arc::new(read_roots(files.ca.as_deref())?);
+        let key = read_key(&files.key)?;
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let verifier = if files.checks_clients {
             WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()
         } else {
             Ok(WebPkiClientVerifier::no_client_auth())
         };
-        let server = ServerConfig::builder_with_provider(provider.clone())
+        let server = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .expect(SUPPORTED)
             .with_client_cert_verifier(verifier.expect("the file had a certificate"))
-            .with_single_cert(chain.clone(), key.clone_key());
-        let client = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .expect(SUPPORTED)
-            .with_root_certificates(roots)
-            .with_client_auth_cert(chain, key);
+            .with_single_cert(chain, key)
+            .map_err(|error| unusable(&files.cert, &files.key, error))?;
         Ok(Self {
-            acceptor: Arc::new(server.map_err(unusable)?).into(),
-            connector: Arc::new(client.map_err(unusable)?).into(),
+            acceptor: Some(Arc::new(server).into()),
+            connector: connector(roots, Some((&files.cert, &files.key)))?,
         })
     }
+}
+
+fn connector(
+    roots: Arc<RootCertStore>,
+    identity: Option<(&Path, &Path)>,
+) -> Result<TlsConnector, String> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .expect(SUPPORTED)
+        .with_root_certificates(roots);
+    let client = match identity {
+        Some((cert, key)) => builder
+            .with_client_auth_cert(read_certificates(cert)?, read_key(key)?)
+            .map_err(|error| unusable(cert, key, error))?,
+        None => builder.with_no_client_auth(),
+    };
+    Ok(Arc::new(client).into())
+}
+
+fn unusable(cert: &Path, key: &Path, error: rustls::Error) -> String {
+    let (cert, key) = (cert.display(), key.display());
+    format!("cannot use the certificate {cert} with the key {key}: {error}")
+}
+
+fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
+    PrivateKeyDer::from_pem_file(path).map_err(|error| {
+        format!(
+            "cannot read an unencrypted PEM private key from {}: {error}",
+            path.display()
+        )
+    })
 }
 
 /// Reads the certificates in a PEM file. Fails if there are none.
@@ -153,9 +189,9 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String
 }
 
 /// Reads the configured certificate authorities, or the system's if none are configured.
-fn read_roots(files: &TlsFiles) -> Result<RootCertStore, String> {
+fn read_roots(ca: Option<&Path>) -> Result<RootCertStore, String> {
     let mut roots = RootCertStore::empty();
-    let Some(path) = &files.ca else {
+    let Some(path) = ca else {
         let system = rustls_native_certs::load_native_certs();
         for error in system.errors {
             tracing::warn!("cannot read some of the system's authorities: {error}");

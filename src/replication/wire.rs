@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{CommitRules, MemberId};
+use crate::cluster::{CommitRules, MemberId, Watermark};
 use crate::config::Endpoint;
 use crate::log::{Lineage, LogPoint};
 use crate::net::link::HEARTBEAT_INTERVAL;
@@ -37,16 +37,23 @@ pub enum ToReplica<'a> {
     Records {
         #[serde(serialize_with = "codec::bytes")]
         records: &'a [u8],
-        /// The sender's commit point, once it has found the replica's log to be a prefix of its own.
-        committed: Option<u64>,
-        /// When a managed primary sent this, on its own clock. The replica renews the primary's
-        /// lease by sending the time back.
-        probe_ms: Option<u64>,
+        status: SenderStatus,
     },
     /// The next bytes of a snapshot, or none as a heartbeat.
     SnapshotPiece(#[serde(serialize_with = "codec::bytes")] &'a [u8]),
     /// The snapshot is complete. If it had no bytes, the log is whole and no snapshot is needed.
     SnapshotEnd,
+}
+
+/// The sender's status goes with every frame of records.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct SenderStatus {
+    /// The sender's commit point, once it has found the replica's log to be a prefix of its own.
+    pub committed: Option<u64>,
+    /// When a managed primary sent this, on its own clock. The replica renews the primary's lease by
+    /// sending the time back.
+    pub probe_ms: Option<u64>,
+    pub watermark: Option<Watermark>,
 }
 
 /// A message from a replica to the shard that it follows.

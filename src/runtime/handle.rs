@@ -4,11 +4,12 @@
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::pin::Pin;
 use std::rc::Rc;
 
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, oneshot};
 
-use super::outbox::Outbox;
+use super::outbox::{Outbox, send_now};
 use super::progress::Progress;
 use super::sync_scheduler::{SyncResult, SyncScheduler};
 use super::workers::{WorkerResult, Workers};
@@ -112,6 +113,59 @@ impl ShardHandle {
     pub fn send(&self, to: usize, message: ShardMessage) {
         self.outbox.push(to, message);
         self.request_end_of_iteration();
+    }
+
+    /// Starts `work` on the thread of shard `index`. Dropping the result cancels it.
+    pub fn run_on_shard<T, W>(&self, index: usize, work: W) -> impl Future<Output = T> + use<T, W>
+    where
+        T: Send + 'static,
+        W: AsyncFnOnce(&Self) -> T + Send + 'static,
+    {
+        let (mut sender, result) = oneshot::channel();
+        let start = move |handle: &Rc<Self>| {
+            let handle = handle.clone();
+            tokio::task::spawn_local(async move {
+                tokio::select! {
+                    biased;
+                    () = sender.closed() => {}
+                    value = work(&handle) => drop(sender.send(value)),
+                }
+            });
+        };
+        send_now(&self.outbox.senders[index], vec![ShardMessage::task(start)]);
+        async {
+            match result.await {
+                Ok(value) => value,
+                // The server is stopping.
+                Err(_) => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Calls `attempt` on shard `index`, and again whenever that makes progress, until it returns a
+    /// value.
+    pub fn poll_on_shard<T, A>(
+        &self,
+        index: usize,
+        mut attempt: A,
+    ) -> Pin<Box<dyn Future<Output = T>>>
+    where
+        T: Send + 'static,
+        A: FnMut(&mut Shard) -> Option<T> + Send + 'static,
+    {
+        Box::pin(self.run_on_shard(index, async move |handle: &Self| {
+            loop {
+                let outcome = handle.with(&mut attempt);
+                handle.request_end_of_iteration();
+                match outcome {
+                    Some(value) => {
+                        handle.progress.notify_waiters();
+                        return value;
+                    }
+                    None => handle.progress.notified().await,
+                }
+            }
+        }))
     }
 
     /// Schedules `end_iteration`, which runs once all tasks that are ready have run.

@@ -7,8 +7,9 @@
 use super::context::ShardContext;
 use super::db::ShardLog;
 use crate::cluster::{
-    Acknowledgement, Availability, AwakeClock, CommitRules, MemberId, OutageTimer, Quorum,
-    QuorumHealth, ReplicaSet, ReplicationStatus, Role, RoleState, ShardHealth,
+    Acknowledgement, Availability, AwakeClock, BackupSet, CommitRules, MemberId, OutageTimer,
+    Quorum, QuorumHealth, ReplicaSet, ReplicationStatus, Role, RoleState, ShardHealth,
+    WatermarkTracker,
 };
 use crate::commands::CommandError;
 
@@ -31,6 +32,10 @@ const WAITS_EXPECTED_MS: u64 = 1000;
 pub struct ShardRole {
     state: RoleState,
     replicas: ReplicaSet,
+    pub backups: BackupSet,
+    pub watermarks: WatermarkTracker,
+    /// When the shard last began or ceased to take writes, on the awake clock.
+    changed_awake_ms: u64,
     /// This is set on the primary of a managed group.
     quorum: Option<Box<Quorum>>,
     /// The version of the shared quorum settings that `quorum` has.
@@ -63,6 +68,9 @@ impl ShardRole {
         Self {
             state,
             replicas: ReplicaSet::default(),
+            backups: BackupSet::default(),
+            watermarks: WatermarkTracker::default(),
+            changed_awake_ms: 0,
             quorum: None,
             quorum_version: None,
             primary_heard_ms: None,
@@ -93,6 +101,11 @@ impl ShardRole {
     #[inline]
     pub fn is_managed(&self) -> bool {
         self.state.is_managed
+    }
+
+    /// Returns for how long the shard has taken writes, or for how long it has taken none.
+    pub fn age_ms(&self) -> u64 {
+        self.awake.ms() - self.changed_awake_ms
     }
 
     /// Returns how often the shard has ceased to be a primary.
@@ -233,6 +246,10 @@ impl ShardRole {
     /// shard's time as a primary.
     pub(super) fn set_state(&mut self, state: RoleState, last: u64) -> bool {
         let is_demoted = self.takes_writes() && !state.role.takes_writes();
+        if self.takes_writes() != state.role.takes_writes() {
+            self.backups = BackupSet::default();
+            self.changed_awake_ms = self.awake.ms();
+        }
         self.demotions += u32::from(is_demoted);
         self.knows_commit_point &= !is_demoted;
         if state.holds_commands && !self.state.holds_commands {
@@ -261,6 +278,8 @@ impl ShardRole {
     /// Forgets all that refers to the records of a log that is being replaced.
     pub(super) fn forget_log(&mut self) {
         self.replicas = ReplicaSet::default();
+        self.backups = BackupSet::default();
+        self.watermarks = WatermarkTracker::default();
         self.knows_commit_point = false;
     }
 
@@ -359,6 +378,7 @@ impl ShardRole {
     pub(super) fn publish_health(&mut self, now_ms: u64, log: &ShardLog, context: &ShardContext) {
         if now_ms >= self.next_health_ms {
             self.next_health_ms = now_ms + HEALTH_INTERVAL_MS;
+            self.backups.forget_long_absent(now_ms);
             let health = self.health(now_ms, log, context);
             context.server().member.lock().health[context.index()] = health;
         }

@@ -15,7 +15,7 @@ use super::role::ShardRole;
 use super::routes::Routes;
 use super::server_state::ServerState;
 use super::sessions::{BufferLimiter, Sessions};
-use crate::cluster::{Availability, ClusterMap, RoleState};
+use crate::cluster::{Availability, ClusterMap, RoleState, Watermark};
 use crate::commands::{Args, Command, CommandTable, ControlId, Family, PendingRecord, Result};
 use crate::config::Config;
 use crate::log;
@@ -332,6 +332,24 @@ impl Shard {
         self.role
             .note_primary_message(committed, self.context.elapsed_ms());
         self.update_commit_point()
+    }
+
+    /// Returns whether the shard takes writes, and knows of no reason to think that it was replaced.
+    pub fn is_current_primary(&self) -> bool {
+        self.role.takes_writes() && !self.role.lacks_lease(&self.context)
+    }
+
+    /// Returns the newest watermark. A primary makes one, and a replica has its primary's.
+    pub fn renew_watermark(&mut self) -> Option<Watermark> {
+        // The clock is read first, so that the lease was still running at that time.
+        let time_micros = self.context.clock().now_micros();
+        if self.is_current_primary() {
+            self.role.watermarks.note(Watermark {
+                sequence: self.log().last_sequence(),
+                time_micros,
+            });
+        }
+        self.role.watermarks.newest()
     }
 
     /// Makes sure that a new primary serves no data before it has completed an interrupted flush.

@@ -148,7 +148,7 @@ fn a_full_resync_leaves_the_old_data_or_the_new() {
                 )
                 .unwrap()
         );
-        let body = body(&sender.step(90, None, None).unwrap());
+        let body = body(&sender.step(90, Default::default()).unwrap());
         let ToReplica::Records { records, .. } = codec::decode(&body).unwrap() else {
             panic!("they are no records");
         };

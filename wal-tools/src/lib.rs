@@ -15,6 +15,7 @@ mod json;
 mod new_data_dir;
 mod paths;
 mod record_range;
+mod remote;
 mod salvage;
 mod tools;
 
@@ -43,7 +44,8 @@ pub use self::history::{RecoveryPoint, RecoveryTarget, RestorableRange, Time};
 pub use self::import::{ImportReport, LeftOut};
 pub use self::inspect::{InspectReport, LogStats, Tally};
 pub use self::json::serialize_bytes;
-pub use self::repair::{Repair, RepairReport};
+pub use self::record_range::RecordRange;
+pub use self::repair::{Repair, RepairMode, RepairReport};
 pub use self::restore::RestoreReport;
 pub use self::tools::Tools;
 pub use self::verify::VerifyReport;

@@ -8,10 +8,16 @@ use ruvio::log::layout::DirLayout;
 use ruvio::log::{self, IoContext, LockedDir, StorageError};
 
 use crate::error::{Error, Result};
+use crate::remote::is_server_url;
 use crate::tools::Tools;
 
 impl Tools {
     pub(crate) fn layout_of(&self, root: &Path) -> Result<DirLayout> {
+        if is_server_url(root) {
+            let reason =
+                "a server's URL works only as the source of `backup`, and in `repair --from`";
+            return Err(Error::WrongPath(reason.into()));
+        }
         match DirLayout::of(&*self.disk, root) {
             Err(StorageError::Io { source, path, .. })
                 if path == root && source.kind() == ErrorKind::NotADirectory =>
@@ -54,6 +60,10 @@ impl Tools {
             b"RUVIO" => "one of Ruvio's files. Give the whole data directory or backup",
             _ => "not a directory",
         })
+    }
+
+    pub fn is_backup(&self, root: &Path) -> Result<bool> {
+        Ok(matches!(self.layout_of(root)?, DirLayout::Backup(_)))
     }
 
     /// Keeps servers and other tools out of a directory.

@@ -5,7 +5,7 @@ use std::fmt;
 use ruvio::record::Cursor;
 use serde::Serialize;
 
-use crate::history::LogChain;
+use crate::history::{Catalog, LogChain};
 use crate::salvage::MissingRecords;
 
 /// A range of one shard's records includes both of its ends.
@@ -17,6 +17,26 @@ pub struct RecordRange {
 }
 
 impl RecordRange {
+    /// Returns the records that a backup never got, although it has earlier and later ones.
+    pub(crate) fn gaps_in(catalog: &Catalog) -> Vec<Self> {
+        let mut all = Vec::new();
+        for chain in &catalog.chains {
+            for &(shard, held) in &chain.gaps {
+                // A chain that was copied from another backup may have closed the gap since.
+                let held = chain
+                    .held_before(&catalog.chains, shard)
+                    .map_or(held, |it| it.max(held));
+                let last = chain.manifest.shards[shard].retained_after;
+                let records = MissingRecords {
+                    first: held + 1,
+                    last: Some(last),
+                };
+                all.extend((held < last).then(|| Self::of(chain, shard, records)));
+            }
+        }
+        all
+    }
+
     pub(crate) fn of(chain: &LogChain, shard: usize, records: MissingRecords) -> Self {
         Self {
             first: chain.cursor(shard, records.first),

@@ -43,7 +43,8 @@ impl Tools {
             self.prepare_new_data_dir(root, history.storage_dir.identity, positions.len())?;
         let mut manifest = chain.manifest.clone();
         let forks = positions.iter().map(|end| end.point.sequence).collect();
-        let highest = history.newest().manifest.generation();
+        let generations = history.chains().iter().map(|it| it.manifest.generation());
+        let highest = generations.max().unwrap_or(0);
         manifest.fork(forks, self.clock.now_ms(), highest);
         let generation = manifest.generation();
         let mut shards = Vec::new();

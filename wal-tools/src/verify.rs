@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::damage::{Damage, DamageList};
 use crate::error::{Error, Result};
-use crate::history::StoredHistory;
+use crate::history::{StoredHistory, check_spare_catalog};
 use crate::record_range::RecordRange;
 use crate::salvage::unreadable_records;
 use crate::tools::Tools;
@@ -26,6 +26,8 @@ pub struct VerifyReport {
     pub damage: Vec<Damage>,
     /// The records that the damage affects.
     pub unreadable: Vec<RecordRange>,
+    /// The records that a backup never got, although it has earlier and later ones.
+    pub gaps: Vec<RecordRange>,
     /// Whether the newest data can be loaded in spite of any damage. If so, a server starts.
     pub loads: bool,
     /// Whether the newest snapshot passes its checksums, so that a server would load it, although
@@ -84,7 +86,15 @@ impl Tools {
         replays: bool,
     ) -> Result<VerifyReport> {
         let mut damage_list = DamageList::default();
-        let mut report = VerifyReport::default();
+        let mut report = VerifyReport {
+            gaps: RecordRange::gaps_in(&history.catalog),
+            ..VerifyReport::default()
+        };
+        let fault = history.catalog_fault.as_ref();
+        damage_list.note(fault.map_or(Ok(()), |fault| Err(fault.cause.clone())))?;
+        if history.is_backup {
+            damage_list.note(check_spare_catalog(&history.storage_dir))?;
+        }
         for chain in history.chains() {
             report.shards.clear();
             for shard in 0..chain.manifest.shards.len() {
@@ -123,7 +133,7 @@ impl Tools {
             causes.find(|cause| cause.is_none_or(|cause| cause == OTHER_DATA))
                 == Some(Some(OTHER_DATA))
         });
-        report.loads &= !report.loads_wrong_data;
+        report.loads &= !report.loads_wrong_data && fault.is_none_or(|fault| !fault.lacks_latest);
         report.damage = damage_list.0;
         Ok(report)
     }

@@ -1,5 +1,6 @@
 //! Each field of `INFO` comes with the rule by which the server port merges the shards' values.
 
+use std::collections::HashMap;
 use std::fmt::{self, Display};
 
 use crate::resp::{Reply, ReplyReader};
@@ -147,12 +148,13 @@ impl Display for Fields {
         for (index, section) in sections.enumerate() {
             let gap = if index > 0 { "\r\n" } else { "" };
             write!(out, "{gap}# {}\r\n", section[0].section)?;
-            let mut number = 0;
+            let mut numbers = HashMap::<&str, usize>::new();
             for line in section {
                 out.write_str(&line.name)?;
                 if !line.subject.is_empty() {
+                    let number = numbers.entry(&line.name).or_default();
                     write!(out, "{number}")?;
-                    number += 1;
+                    *number += 1;
                 }
                 for (index, (label, _, value)) in line.parts.iter().enumerate() {
                     let separator = if index > 0 { "," } else { ":" };

@@ -4,6 +4,7 @@ use super::fields::Rule::{First, Greatest, Least, Sum, Worst};
 use super::fields::{Fields, Part};
 use crate::admin::login::server_mode;
 use crate::admin::status::Status;
+use crate::backup::backup_ages;
 use crate::changes::ConsumerState;
 use crate::cluster::Role;
 use crate::config::Durability;
@@ -266,6 +267,10 @@ fn changes(lines: &mut Fields, status: &Status, cx: &Control) {
         parts.push(("lag_bytes", Sum, &state.lag.bytes));
         parts.push(("state", Worst, &label));
         lines.with_parts("cdc_consumer", name, &parts);
+    }
+    for (name, age) in &backup_ages(cx.shard) {
+        let parts: [Part; 2] = [("name", First, name), ("age_seconds", Greatest, age)];
+        lines.with_parts("backup", name, &parts);
     }
 }
 

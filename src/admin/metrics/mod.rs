@@ -7,6 +7,7 @@ use prometheus::{CounterVec, GaugeVec, Registry, TextEncoder};
 
 use self::table::{METRICS, Metric, READY, Sampler, ShardFigures, UP};
 use super::status::Status;
+use crate::backup::backup_ages;
 use crate::changes::ConsumerState;
 use crate::shard::{Shard, metric_options};
 
@@ -23,6 +24,7 @@ impl Samples {
             status: Status::of(shard),
             replication: shard.role.status(&shard.context),
             consumers: ConsumerState::all(shard),
+            backup_ages: backup_ages(shard),
             key_counts: Vec::from_iter(keyspace.databases().map(|(db, _)| keyspace.key_counts(db))),
             charged_bytes: shard.charged_bytes(),
             budget_bytes: config.memory_budget().unwrap_or(0),

@@ -10,6 +10,8 @@ pub struct ShardFigures {
     pub status: Status,
     pub replication: ReplicationStatus,
     pub consumers: Vec<(String, ConsumerState)>,
+    /// The name of each backup, and its age in seconds.
+    pub backup_ages: Vec<(String, u64)>,
     /// The key counts of each database.
     pub key_counts: Vec<KeyCounts>,
     pub charged_bytes: usize,
@@ -260,6 +262,16 @@ pub static METRICS: &[Metric] = &[
         "consumer",
         "1 if a named consumer has fallen out of the retained log.",
         |shard| shard.by_consumer(|state| state.is_lost.into()),
+    ),
+    labelled(
+        "backup_age_seconds",
+        "backup",
+        "The time since a backup over the network was last complete.",
+        |shard| {
+            let ages = shard.backup_ages.iter();
+            ages.map(|(name, age)| (name.clone(), *age as f64))
+                .collect()
+        },
     ),
     single(
         "primary",

@@ -81,13 +81,17 @@ fn sequence_of(log: History, cursor: Cursor) -> Result<u64> {
     Ok(located.sequence)
 }
 
+/// Returns whether a consumer may have this name, which appears in `INFO` without quoting.
+pub fn is_consumer_name(name: &[u8]) -> bool {
+    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b",=".contains(byte);
+    (1..=NAME_BYTES_MAX).contains(&name.len()) && name.iter().all(is_plain)
+}
+
 pub fn create(cx: &mut Control, mut args: Args) -> Result {
     let name = args.bytes()?;
     let from = args.keyword("FROM").then(|| args.bytes()).transpose()?;
     args.finish()?;
-    // The name appears in `INFO` without quoting.
-    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b",=".contains(byte);
-    if !(1..=NAME_BYTES_MAX).contains(&name.len()) || !name.iter().all(is_plain) {
+    if !is_consumer_name(name) {
         return Err(CommandError::new(format!(
             "ERR a change consumer's name is 1 to {NAME_BYTES_MAX} ASCII characters, with no space, comma or equals sign"
         )));

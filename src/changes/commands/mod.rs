@@ -6,7 +6,7 @@ mod merge;
 mod recent_writes;
 mod subscribe;
 
-pub use self::consumers::ConsumerState;
+pub use self::consumers::{ConsumerState, is_consumer_name};
 use crate::commands::{Allowed, Flags, Merge, Traits};
 use crate::shard::ControlCommand;
 

@@ -15,6 +15,7 @@ pub const SLOTS: &str = "SLOTS";
 pub const NEXT_SLOTS: &str = "SLOTS.tmp";
 pub const ROLE: &str = "ROLE";
 pub const NEXT_ROLE: &str = "ROLE.tmp";
+pub const EXTENT: &str = "EXTENT";
 pub const CLUSTER: &str = "CLUSTER";
 pub const NEXT_CLUSTER: &str = "CLUSTER.tmp";
 /// This file in a shard's directory holds unused space for the next snapshot.
@@ -61,7 +62,7 @@ impl DirLayout {
                 if !disk.list(&path).trying_to("list", &path)?.is_empty() {
                     return Ok(Self::Unlisted);
                 }
-            } else if ![NEXT_MANIFEST, NEXT_CATALOG, "lost+found"].contains(&&*name)
+            } else if ![NEXT_MANIFEST, NEXT_CATALOG, EXTENT, "lost+found"].contains(&&*name)
                 && !name.starts_with('.')
                 && layout == Self::Empty
             {

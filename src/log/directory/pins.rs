@@ -14,6 +14,7 @@ pub enum FollowerKind {
     Subscription,
     Migration,
     Replica,
+    Backup,
 }
 
 #[derive(Default)]

@@ -1,8 +1,10 @@
 //! Most files in a data directory or a backup are named by an id and an extension that shows their
 //! kind.
 
+use serde::{Deserialize, Serialize};
+
 /// `FileKind` is the kind of a numbered file, which its extension shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FileKind {
     Segment,
     Snapshot,

@@ -5,52 +5,18 @@ use std::io::{Error, Result};
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-
 use super::receiver::receive;
 use crate::clock::{Clock, SystemClock};
 use crate::config::Endpoint;
 use crate::net::link::{FrameBody, OutboundLink};
 use crate::replication::environment::{Environment, Link, Started};
 use crate::replication::wire::ToPrimary;
-use crate::runtime::{ShardHandle, ShardMessage, send_now};
+use crate::runtime::ShardHandle;
 use crate::shard::Shard;
 
 /// The supervisor's environment in a real server. It holds the handle of shard 0.
 #[derive(Clone)]
 pub struct TokioEnvironment(pub Rc<ShardHandle>);
-
-impl TokioEnvironment {
-    /// Starts `work` on the thread of shard `index`.
-    fn start_on<T: Send + 'static>(
-        &self,
-        index: usize,
-        work: impl AsyncFnOnce(&ShardHandle) -> T + Send + 'static,
-    ) -> Started<T> {
-        let (mut sender, result) = oneshot::channel();
-        let start = move |handle: &Rc<ShardHandle>| {
-            let handle = handle.clone();
-            tokio::task::spawn_local(async move {
-                tokio::select! {
-                    biased;
-                    () = sender.closed() => {}
-                    value = work(&handle) => drop(sender.send(value)),
-                }
-            });
-        };
-        send_now(
-            &self.0.outbox.senders[index],
-            vec![ShardMessage::task(start)],
-        );
-        Box::pin(async {
-            match result.await {
-                Ok(value) => value,
-                // The server is stopping.
-                Err(_) => std::future::pending().await,
-            }
-        })
-    }
-}
 
 impl Environment for TokioEnvironment {
     type Link = OutboundLink;
@@ -62,21 +28,9 @@ impl Environment for TokioEnvironment {
     fn on_shard<T: Send + 'static>(
         &self,
         index: usize,
-        mut attempt: impl FnMut(&mut Shard) -> Option<T> + Send + 'static,
+        attempt: impl FnMut(&mut Shard) -> Option<T> + Send + 'static,
     ) -> Started<T> {
-        self.start_on(index, async move |handle: &ShardHandle| {
-            loop {
-                let outcome = handle.with(&mut attempt);
-                handle.request_end_of_iteration();
-                match outcome {
-                    Some(value) => {
-                        handle.progress.notify_waiters();
-                        return value;
-                    }
-                    None => handle.progress.notified().await,
-                }
-            }
-        })
+        self.0.poll_on_shard(index, attempt)
     }
 
     async fn blocking<T: Send + 'static>(
@@ -107,9 +61,12 @@ impl Environment for TokioEnvironment {
     }
 
     fn receive(&self, index: usize, link: OutboundLink) -> Started<Error> {
-        self.start_on(index, async move |handle: &ShardHandle| {
-            receive(handle, link).await
-        })
+        Box::pin(
+            self.0
+                .run_on_shard(index, async move |handle: &ShardHandle| {
+                    receive(handle, link).await
+                }),
+        )
     }
 
     async fn exit(&self) -> Infallible {

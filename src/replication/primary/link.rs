@@ -10,7 +10,9 @@ use crate::cluster::{ReplicaIdentity, Role, RoleChange};
 use crate::log::{DataDir, Follower, FollowerKind, LogPoint};
 use crate::net::frame::encode_frame;
 use crate::net::link::unexpected_message;
-use crate::replication::wire::{Handshake, Requester, ToPrimary, ToReplica, heartbeat_interval_ms};
+use crate::replication::wire::{
+    Handshake, Requester, SenderStatus, ToPrimary, ToReplica, heartbeat_interval_ms,
+};
 use crate::runtime::SYNC_PAUSE;
 use crate::shard::{Client, Shard};
 
@@ -406,13 +408,17 @@ impl ReplicaLink {
         }
     }
 
-    /// Returns the commit point and the lease probe for a frame of records that leaves now.
-    fn begin_records_frame(&mut self, shard: &Shard, now_ms: u64) -> (Option<u64>, Option<u64>) {
+    /// Returns the status for a frame of records that leaves now.
+    fn begin_records_frame(&mut self, shard: &mut Shard, now_ms: u64) -> SenderStatus {
         self.next_heartbeat_ms = now_ms + heartbeat_interval_ms(shard.role.rules());
         self.commit_notice_ms = None;
         self.told_committed = self.commit_point(shard);
         let renews_lease = self.is_registered && self.is_primary && self.replica().member.is_some();
-        (self.told_committed, renews_lease.then_some(now_ms))
+        SenderStatus {
+            committed: self.told_committed,
+            probe_ms: renews_lease.then_some(now_ms),
+            watermark: shard.renew_watermark().filter(|_| self.is_registered),
+        }
     }
 
     /// Returns the commit point to send to the replica, if any. A member gets one only from the
@@ -441,7 +447,7 @@ impl ReplicaLink {
                 return LinkStep::Wait(Some(delay_ms));
             }
             self.records_sent_ms = now_ms;
-            let (committed, probe_ms) = self.begin_records_frame(shard, now_ms);
+            let status = self.begin_records_frame(shard, now_ms);
             shard.role.replicas_mut().note_sent(self.client_id, last);
             sender.skip_to(last);
             self.stage = Stage::SendingLog(sender);
@@ -450,25 +456,19 @@ impl ReplicaLink {
                 .log_mut()
                 .recent_records(sent, last)
                 .unwrap_or_default();
-            return send(&ToReplica::Records {
-                records,
-                committed,
-                probe_ms,
-            });
+            return send(&ToReplica::Records { records, status });
         }
         let last = last.min(shard.log().synced_sequence());
         if last <= sent {
             self.stage = Stage::SendingLog(sender);
             return self.idle(shard, now_ms);
         }
-        let (committed, probe_ms) = self.begin_records_frame(shard, now_ms);
+        let status = self.begin_records_frame(shard, now_ms);
         // The replica may confirm these records before this link is polled again.
         shard.role.replicas_mut().note_sent(self.client_id, last);
-        LinkStep::Start(Box::new(move || {
-            match sender.step(last, committed, probe_ms) {
-                Ok(frame) => LinkJobResult(Stage::SendingLog(sender), Some(frame)),
-                Err(error) => refusal(error),
-            }
+        LinkStep::Start(Box::new(move || match sender.step(last, status) {
+            Ok(frame) => LinkJobResult(Stage::SendingLog(sender), Some(frame)),
+            Err(error) => refusal(error),
         }))
     }
 
@@ -483,11 +483,10 @@ impl ReplicaLink {
             return send(&ToReplica::SnapshotPiece(&[]));
         }
         if is_heartbeat_due {
-            let (committed, probe_ms) = self.begin_records_frame(shard, now_ms);
+            let status = self.begin_records_frame(shard, now_ms);
             return send(&ToReplica::Records {
                 records: &[],
-                committed,
-                probe_ms,
+                status,
             });
         }
         let committed = self.commit_point(shard);
@@ -501,8 +500,10 @@ impl ReplicaLink {
             self.told_committed = committed;
             return send(&ToReplica::Records {
                 records: &[],
-                committed,
-                probe_ms: None,
+                status: SenderStatus {
+                    committed,
+                    ..SenderStatus::default()
+                },
             });
         }
         let mut due_ms = self.commit_notice_ms;

@@ -9,7 +9,7 @@ use crate::log::{
 };
 use crate::net::frame::encode_frame;
 use crate::record::codec;
-use crate::replication::wire::ToReplica;
+use crate::replication::wire::{SenderStatus, ToReplica};
 use crate::snapshot::{check_base, position_of, with_newest_intact};
 
 const STEP_BYTES: u64 = 256 << 10;
@@ -43,8 +43,7 @@ impl LogSender {
     pub fn step(
         &mut self,
         synced: u64,
-        committed: Option<u64>,
-        probe_ms: Option<u64>,
+        status: SenderStatus,
     ) -> std::result::Result<Vec<u8>, FollowError> {
         let mut records = Vec::new();
         self.0.read(synced, STEP_BYTES, |record| -> VisitResult {
@@ -52,11 +51,7 @@ impl LogSender {
             Ok(Ok(()))
         })?;
         let records = &records;
-        Ok(encode_frame(&ToReplica::Records {
-            records,
-            committed,
-            probe_ms,
-        }))
+        Ok(encode_frame(&ToReplica::Records { records, status }))
     }
 }
 

@@ -67,22 +67,21 @@ impl Receiver {
     /// Applies the records in a frame. After an error the link must be closed.
     pub fn apply(&mut self, shard: &mut Shard, frame: &FrameBody) -> Result<ReceiverStep> {
         self.check_unchanged(shard)?;
-        let (records, committed, probe_ms) = match frame.decode()? {
-            ToReplica::Records {
-                records,
-                committed,
-                probe_ms,
-            } => (records, committed, probe_ms),
+        let (records, status) = match frame.decode()? {
+            ToReplica::Records { records, status } => (records, status),
             ToReplica::Refused(reason) => return Err(Error::other(reason)),
             ToReplica::Diverged => return Err(Error::other("its records are not this server's")),
             _ => return Err(unexpected_message()),
         };
-        self.probe_ms = self.probe_ms.max(probe_ms);
+        self.probe_ms = self.probe_ms.max(status.probe_ms);
+        if let Some(watermark) = status.watermark {
+            shard.role.watermarks.note(watermark);
+        }
         let step = match self.apply_records(shard, records)? {
             Some(unfinished) => unfinished,
             None => {
                 self.applied = 0;
-                let has_committed = shard.note_primary_message(committed);
+                let has_committed = shard.note_primary_message(status.committed);
                 ReceiverStep::Done { has_committed }
             }
         };

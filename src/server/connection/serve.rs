@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::yield_now;
 
 use super::state::{Connection, at_once};
+use crate::backup::serve_backup;
 use crate::broadcast;
 use crate::migration;
 use crate::net::tls::{SocketReader, SocketWriter};
@@ -77,6 +78,7 @@ async fn run_connection(
         Some(LinkKind::Messages) => {
             Box::pin(broadcast::serve_link(handle, reader, writer, client)).await
         }
+        Some(LinkKind::Backup) => Box::pin(serve_backup(handle, reader, writer)).await,
         Some(LinkKind::Import(id)) => {
             Box::pin(migration::accept_link(
                 handle, reader, writer, client.id, id,

@@ -18,6 +18,7 @@ use super::this_process::ThisProcess;
 use super::thread::{Shutdown, serve};
 use crate::acl::Users;
 use crate::admin;
+use crate::backup::publish_extent;
 use crate::broadcast;
 use crate::clock::SystemClock;
 use crate::cluster::{ClusterMap, RoleState};
@@ -211,6 +212,9 @@ fn start_serve_and_stop(
         first
             .runtime
             .spawn_local(store_maps(first.handle.clone(), new_maps));
+        first
+            .runtime
+            .spawn_local(publish_extent(first.handle.clone()));
     }
     first
         .runtime

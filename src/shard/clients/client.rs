@@ -85,7 +85,7 @@ pub struct ClientLabels {
     pub library_version: String,
 }
 
-/// The purpose of a connection from another server.
+/// The purpose of a connection from another server or a tool.
 #[derive(Clone, Copy)]
 pub enum LinkKind {
     Replication,
@@ -95,6 +95,8 @@ pub enum LinkKind {
     Import(u64),
     /// The link carries published messages.
     Messages,
+    /// The link carries the files of the log to `wal-tools`.
+    Backup,
 }
 
 /// The mode that `CLIENT REPLY` has chosen.

@@ -60,8 +60,11 @@ fn targets() -> [Target; 7] {
         ToReplica::Handshake(handshake),
         ToReplica::Records {
             records: &records,
-            committed: Some(0),
-            probe_ms: Some(1),
+            status: crate::replication::wire::SenderStatus {
+                committed: Some(0),
+                probe_ms: Some(1),
+                watermark: Some(Default::default()),
+            },
         },
         ToReplica::SnapshotPiece(snapshot_file),
     ];

@@ -60,7 +60,7 @@ async fn serve(handle: Handle, stream: Stream) {
                 .spawn(serve_coordinator(server.clone(), stream));
         }
         Some(LinkKind::Import(id)) => migration_link::accept(&handle, &stream, client.id, id).await,
-        Some(LinkKind::Messages) | None => {}
+        Some(LinkKind::Messages | LinkKind::Backup) | None => {}
     }
     handle.with(|shard| shard.close_session(session));
     handle.request_end_of_iteration();

@@ -5,28 +5,31 @@ use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ruvio::log::layout::{DirLayout, NEXT_CATALOG, catalog_ids};
+use ruvio::log::layout::{DirLayout, NEXT_CATALOG};
 use ruvio::log::metadata::{MetadataBlock, write_whole};
 use ruvio::log::{
-    FileKind, IoContext, LockedDir, StorageDir, StorageError, create_last_dir, remove_unneeded,
+    FileKind, LockedDir, ShardFiles, StorageDir, StorageError, create_last_dir, remove_unneeded,
     rename_durably,
 };
 
 use crate::error::{Error, Result};
-use crate::history::{Catalog, FileRef, LogChain, StoredHistory};
+use crate::history::{Catalog, CatalogFault, FileRef, LogChain, StoredHistory, stored_catalog_ids};
 use crate::tools::Tools;
+
+const KEPT_CATALOGS: usize = 2;
 
 /// The destination holds the backup's lock and its current catalog.
 pub struct Destination {
     pub storage_dir: Arc<StorageDir>,
     pub catalog: Catalog,
-    catalog_id: Option<u64>,
+    /// The ids of the current catalog and of the one before it, which stays in case of damage.
+    catalog_ids: VecDeque<u64>,
     shards: usize,
     lock: Box<dyn LockedDir>,
     /// Whether a change failed at a point where either catalog may be the durable one.
     is_in_doubt: bool,
     /// The files that the next catalog will not list.
-    unlisted: Vec<PathBuf>,
+    unlisted: Vec<FileRef>,
     /// The files that the catalog does not list any more, each with the time at which that became
     /// durable.
     retired: VecDeque<(u64, PathBuf)>,
@@ -37,52 +40,94 @@ impl Destination {
         read_catalog(tools, root, source)?;
         create_last_dir(&*tools.disk, root)?;
         let lock = tools.lock(root)?;
-        let (catalog_id, catalog) = read_catalog(tools, root, source)?;
-        let mut opened = Self {
-            storage_dir: Arc::new(tools.storage_dir(root, NEXT_CATALOG, catalog.identity)),
-            catalog: catalog.clone(),
-            catalog_id,
-            shards: source.shards().len(),
+        let (catalog, is_stored) = read_catalog(tools, root, source)?;
+        let mut opened = Self::new(tools, root, lock, catalog.clone(), source.shards().len())?;
+        if is_stored {
+            opened.remove_strays()?;
+        } else {
+            if !catalog.chains.is_empty() {
+                tracing::warn!(
+                    "{} was damaged, and has a catalog that is rebuilt from its files",
+                    root.display()
+                );
+            }
+            opened.replace_catalogs(&catalog)?;
+        }
+        Ok(opened)
+    }
+
+    /// Takes over a directory that is locked, and holds what `catalog` lists.
+    pub fn new(
+        tools: &Tools,
+        root: &Path,
+        lock: Box<dyn LockedDir>,
+        catalog: Catalog,
+        shards: usize,
+    ) -> Result<Self> {
+        let storage_dir = tools.storage_dir(root, NEXT_CATALOG, catalog.identity);
+        let mut ids = stored_catalog_ids(&storage_dir)?;
+        // A file name is never used twice, not even a name that a failed run used, so that programs
+        // that copy by name cannot be misled.
+        storage_dir.use_ids_above(ids.iter().copied().fold(tools.clock.now_ms(), u64::max));
+        for shard in 0..shards {
+            storage_dir.use_ids_above_those_of(shard, &ShardFiles::default())?;
+        }
+        // This also syncs a catalog that a killed run left, which a power cut could take back.
+        storage_dir.set_up(shards)?;
+        Ok(Self {
+            storage_dir: Arc::new(storage_dir),
+            catalog,
+            catalog_ids: ids
+                .split_off(ids.len().saturating_sub(KEPT_CATALOGS))
+                .into(),
+            shards,
             lock,
             is_in_doubt: false,
             unlisted: Vec::new(),
             retired: VecDeque::new(),
-        };
-        // A file name is never used twice, not even a name that a failed run used, so that programs
-        // that copy by name cannot be misled.
-        let storage_dir = &opened.storage_dir;
-        storage_dir.use_ids_above(tools.clock.now_ms().max(catalog_id.unwrap_or(0)));
-        let mut present = HashSet::new();
-        for shard in 0..opened.shards {
-            for (kind, id) in storage_dir.list(shard)? {
-                storage_dir.use_ids_above(id);
-                present.insert((shard, kind, id));
-            }
-        }
-        let mut listed = catalog.files().into_iter();
-        if let Some((shard, kind, id)) = listed.find(|file| !present.contains(file)) {
-            let cause = "the file is missing. Put it back, or back up into a new directory";
-            return Err(StorageError::damaged(&storage_dir.path(shard, kind, id), 0, cause).into());
-        }
-        // This also syncs a catalog that a killed run left, which a power cut could take back.
-        storage_dir.set_up(opened.shards)?;
-        if catalog_id.is_none() {
-            opened.publish(&catalog, 0)?;
-        }
-        opened.remove_strays()?;
-        Ok(opened)
+        })
+    }
+
+    /// Returns how often a backup that follows an idle server records that it is still up to date.
+    pub fn idle_interval_micros(&self) -> u64 {
+        let is_in_store = self.storage_dir.root.to_string_lossy().starts_with("s3://");
+        if is_in_store { 30_000_000 } else { 10_000_000 }
+    }
+
+    /// Publishes `catalog`, and removes all older catalogs and all files that it does not list.
+    pub fn replace_catalogs(&mut self, catalog: &Catalog) -> Result {
+        self.catalog_ids.clear();
+        self.catalog.chains.clear();
+        self.publish(catalog, 0)?;
+        self.retired.clear();
+        self.remove_strays()
     }
 
     pub fn note_unlisted(&mut self, files: impl IntoIterator<Item = FileRef>) {
-        let paths = files
-            .into_iter()
-            .map(|(shard, kind, id)| self.storage_dir.path(shard, kind, id));
-        self.unlisted.extend(paths);
+        self.unlisted.extend(files);
     }
 
     /// Makes `catalog` the backup's current catalog. The files that it lists must already be
     /// durable.
     pub fn publish(&mut self, catalog: &Catalog, now_ms: u64) -> Result {
+        // The files tell all but the generations, so the catalog before the newest must have those.
+        let generations =
+            |it: &Catalog| Vec::from_iter(it.chains.iter().map(|it| it.manifest.generation()));
+        if generations(catalog) != generations(&self.catalog) {
+            self.write_catalog(catalog, now_ms)?;
+        }
+        self.write_catalog(catalog, now_ms)?;
+        // The chains of a rebuilt catalog can share files.
+        let unlisted = std::mem::take(&mut self.unlisted);
+        let listed = HashSet::<_>::from_iter(catalog.files());
+        for (shard, kind, id) in unlisted.into_iter().filter(|file| !listed.contains(file)) {
+            self.retired
+                .push_back((now_ms, self.storage_dir.path(shard, kind, id)));
+        }
+        Ok(())
+    }
+
+    fn write_catalog(&mut self, catalog: &Catalog, now_ms: u64) -> Result {
         assert!(!self.is_in_doubt, "no run follows a failed one");
         let storage_dir = &self.storage_dir;
         let id = self.storage_dir.new_id();
@@ -92,12 +137,13 @@ impl Destination {
         let name = FileKind::Catalog.name(id);
         rename_durably(storage_dir, &*self.lock, NEXT_CATALOG, &name)?;
         self.is_in_doubt = false;
-
         self.catalog = catalog.clone();
-        let old = self.catalog_id.replace(id).map(|id| self.catalog_path(id));
-        // The old catalog is removed first, so that no catalog is left that lists a removed file.
-        let paths = old.into_iter().chain(self.unlisted.drain(..));
-        self.retired.extend(paths.map(|path| (now_ms, path)));
+        self.catalog_ids.push_back(id);
+        if self.catalog_ids.len() > KEPT_CATALOGS
+            && let Some(old) = self.catalog_ids.pop_front()
+        {
+            self.retired.push_back((now_ms, self.catalog_path(old)));
+        }
         Ok(())
     }
 
@@ -116,9 +162,10 @@ impl Destination {
             return Ok(());
         }
         let disk = &*self.storage_dir.disk;
-        let root = &self.storage_dir.root;
-        let names = disk.list(root).trying_to("list", root)?;
-        for id in catalog_ids(&names).filter(|id| Some(*id) != self.catalog_id) {
+        for id in stored_catalog_ids(&self.storage_dir)?
+            .into_iter()
+            .filter(|id| !self.catalog_ids.contains(id))
+        {
             remove_unneeded(disk, &self.catalog_path(id));
         }
         let listed = HashSet::<_>::from_iter(self.catalog.files());
@@ -133,24 +180,20 @@ impl Destination {
     }
 }
 
-/// Returns the backup's catalog and the catalog's id. A new backup has an empty catalog, and no id.
-fn read_catalog(
-    tools: &Tools,
-    root: &Path,
-    source: &StoredHistory,
-) -> Result<(Option<u64>, Catalog)> {
+/// Returns the backup's catalog, and whether it is stored as that. A new backup has an empty catalog.
+fn read_catalog(tools: &Tools, root: &Path, source: &StoredHistory) -> Result<(Catalog, bool)> {
     let identity = source.storage_dir.identity;
     let chains = Vec::new();
     let content = match tools.layout_of_destination(root)? {
-        DirLayout::Empty => return Ok((None, Catalog { identity, chains })),
+        DirLayout::Empty => return Ok((Catalog { identity, chains }, false)),
         DirLayout::Backup(id) => {
-            let catalog = Catalog::read(&*tools.disk, &root.join(FileKind::Catalog.name(id)))?;
+            let (catalog, is_stored) = read_or_rebuild(tools, root, id)?;
             let fits = |chain: &LogChain| chain.ends.len() == source.shards().len();
             match (
                 catalog.identity == identity,
                 catalog.chains.iter().all(fits),
             ) {
-                (true, true) => return Ok((Some(id), catalog)),
+                (true, true) => return Ok((catalog, is_stored)),
                 (true, false) => "a backup with another number of shards".into(),
                 (false, _) => "the backup of another history".into(),
             }
@@ -162,4 +205,26 @@ fn read_catalog(
     };
     let reason = format!("holds {content}. Back up into a new directory");
     Err(Error::refusing(root, reason))
+}
+
+/// Returns the catalog `id`, or else a rebuilt one if that lacks nothing, and whether it is the former.
+fn read_or_rebuild(tools: &Tools, root: &Path, id: u64) -> Result<(Catalog, bool)> {
+    let storage_dir = tools.storage_dir(root, &FileKind::Catalog.name(id), [0; 16]);
+    let cause = match Catalog::read(&*tools.disk, &storage_dir.listing_path) {
+        Ok(catalog) => match CatalogFault::find_missing(&storage_dir, &catalog)? {
+            Some(cause) => cause,
+            None => return Ok((catalog, true)),
+        },
+        Err(cause @ StorageError::Damaged { .. }) => cause,
+        Err(error) => return Err(error.into()),
+    };
+    let (catalog, fault) = CatalogFault::recover(&storage_dir, cause)?;
+    if fault.lacks_records {
+        let reason = format!(
+            "is incomplete: {}. Mend it with `wal-tools repair`",
+            fault.cause
+        );
+        return Err(Error::refusing(root, reason));
+    }
+    Ok((catalog, false))
 }

@@ -1,6 +1,8 @@
-//! `wal-tools backup` copies a data directory's history into a backup, while a server may be
-//! running in that directory.
+//! `wal-tools backup` copies a history into a backup: that of a data directory, in which a server
+//! may be running, that of a server on the network, or that of another backup.
 
+mod branches;
+mod consumer;
 mod destination;
 mod merge;
 mod prune;
@@ -9,11 +11,15 @@ mod report;
 mod retention;
 mod run_state;
 mod snapshots;
+mod source;
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use self::destination::Destination;
+use ruvio::backup::EXTENT_INTERVAL;
+
+use self::consumer::Consumer;
+pub(crate) use self::destination::Destination;
 use self::merge::merge_small_segments;
 use self::prune::Pruner;
 use self::records::RecordCopier;
@@ -21,27 +27,30 @@ pub use self::report::BackupReport;
 use self::retention::{JumpResistantClock, RetentionWindow};
 use self::run_state::RunState;
 use self::snapshots::SnapshotCopier;
+use self::source::{Freshness, Source, SourceChain};
 use crate::damage::DamageList;
 use crate::error::{Error, Result};
-use crate::history::{Catalog, StoredHistory};
+use crate::history::{Catalog, StoredHistory, Time};
+use crate::record_range::RecordRange;
 use crate::tools::Tools;
 
-/// How often a backup that follows an idle server records that it is still up to date.
-const IDLE_CATALOG_MICROS: u64 = 10_000_000;
 /// How long `--follow` keeps a file that the backup does not need any more, for programs that are
-/// copying the backup.
+/// reading the backup.
 const REMOVAL_DELAY: Duration = Duration::from_secs(600);
+/// How long a run waits for the second half of a slot migration to be committed.
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A `Backup` is an open, locked backup directory. Each call of `run` brings it up to date.
 pub struct Backup<'t> {
     tools: &'t Tools,
-    source_root: PathBuf,
-    /// The source as the previous run saw it. Its files are still open.
+    source: Source,
+    /// A data directory as the previous run saw it. Its files are still open.
     earlier_source: Option<StoredHistory>,
     destination: Destination,
     records: RecordCopier,
     snapshots: SnapshotCopier,
     pruner: Pruner,
+    consumer: Consumer,
     keep: Option<Duration>,
     clock: JumpResistantClock,
     follows: bool,
@@ -53,34 +62,26 @@ impl Tools {
     /// Opens or creates the backup at `root`. `follows` says that it will be run repeatedly.
     pub fn open_backup(
         &self,
-        source_root: &Path,
+        source: &Path,
         root: &Path,
         keep: Option<Duration>,
         follows: bool,
     ) -> Result<Backup<'_>> {
-        let source = open_source(self, source_root)?;
+        let source = Source::new(source)?;
         Ok(Backup {
             tools: self,
-            source_root: source_root.into(),
+            destination: Destination::open(self, root, &source.open(self)?)?,
+            source,
             earlier_source: None,
-            destination: Destination::open(self, root, &source)?,
             records: RecordCopier::default(),
             snapshots: SnapshotCopier::default(),
             pruner: Pruner::default(),
+            consumer: Consumer::of(root),
             keep,
             clock: JumpResistantClock::default(),
             follows,
             waits_for_threads: !follows,
         })
-    }
-}
-
-fn open_source(tools: &Tools, root: &Path) -> Result<StoredHistory> {
-    let source = StoredHistory::open(tools, root)?;
-    if source.is_backup {
-        Err(Error::refusing(root, "is a backup. Copy it as plain files"))
-    } else {
-        Ok(source)
     }
 }
 
@@ -94,49 +95,52 @@ impl Backup<'_> {
                 .keep
                 .map(|keep| RetentionWindow::new(keep, clock, &mut self.clock, catalog)),
             waits: self.waits_for_threads,
+            takes_uncommitted: false,
             report: BackupReport::default(),
             damage_list: DamageList::default(),
         };
         // Pruning also happens before copying, since it may be what makes room.
         self.publish(self.destination.catalog.clone(), &mut run)?;
 
-        let mut source = open_source(self.tools, &self.source_root);
-        if let Some(earlier) = self.earlier_source.take() {
-            match &mut source {
-                Ok(now) if now.newest().manifest == earlier.newest().manifest => {
-                    now.storage_dir = earlier.storage_dir;
-                }
-                // The earlier source's files may have been removed since, with records that have
-                // not been copied.
-                _ => self.copy_new_records(&earlier, &mut run)?,
-            }
+        let mut source = self.open_source(&mut run)?;
+        if !self.follows && source.extent.is_some() {
+            let freshness = self.source.await_freshness(self.tools, &source)?;
+            source = self.source.open(self.tools)?;
+            run.takes_uncommitted = freshness == Freshness::Stopped;
+            run.report.source_is_behind = freshness == Freshness::Behind;
         }
-        let source = source?;
+        if let Some(fault) = &source.catalog_fault {
+            run.damage_list.note::<()>(Err(fault.cause.clone()))?;
+        }
         self.copy_new_records(&source, &mut run)?;
-        let into = &self.destination.storage_dir;
-        let mut catalog = self.destination.catalog.clone();
-        let chain = catalog
+        self.copy_snapshots(&source, &mut run)?;
+
+        let catalog = &self.destination.catalog;
+        let generation = source.newest().manifest.generation();
+        let mut report = run.report;
+        let mut chains = catalog.chains.iter();
+        let own = chains.rfind(|chain| chain.manifest.generation() == generation);
+        if let (Source::Server(server), Some(chain)) = (&self.source, own) {
+            report.consumer = self.consumer.report(server, chain);
+        }
+        let newest = catalog
             .chains
             .last()
             .expect("copying records starts a chain");
-        self.snapshots.start(&source, chain, into, &run);
-        let unneeded = self.snapshots.finish(&mut catalog, into, &mut run)?;
-        self.destination.note_unlisted(unneeded);
-        self.publish(catalog, &mut run)?;
-        self.earlier_source = Some(source);
-
-        let mut report = run.report;
-        for chain in &self.destination.catalog.chains {
-            let ends = chain.ends.iter().copied().enumerate();
-            report.shards = Vec::from_iter(
-                ends.clone()
-                    .map(|(shard, end)| chain.recovery_point(shard, end)),
-            );
+        report.source_is_default = own == Some(newest);
+        let chain = own.unwrap_or(newest);
+        let ends = chain.ends.iter().enumerate();
+        report.shards = Vec::from_iter(ends.map(|(shard, end)| chain.recovery_point(shard, *end)));
+        report.complete_until = Some(Time(chain.seen_until_micros)).filter(|time| time.0 > 0);
+        for chain in &catalog.chains {
+            let ends = chain.ends.iter().enumerate();
             report
                 .restorable
-                .extend(ends.map(|(shard, end)| chain.restorable_range(shard, end)));
+                .extend(ends.map(|(shard, end)| chain.restorable_range(shard, *end)));
         }
+        report.missing = RecordRange::gaps_in(catalog);
         report.damage = run.damage_list.0;
+        self.earlier_source = Some(source).filter(|it| !it.is_backup && !it.is_remote);
         Ok(report)
     }
 
@@ -146,28 +150,94 @@ impl Backup<'_> {
         self.waits_for_threads = true;
     }
 
-    fn copy_new_records(&mut self, source: &StoredHistory, run: &mut RunState) -> Result {
-        let into = &self.destination.storage_dir;
-        let mut catalog = self.destination.catalog.clone();
-        self.records
-            .copy_new_records(source, into, &mut catalog, &mut self.snapshots, run)?;
-        while self.records.has_partial_migration(
-            catalog
-                .chains
-                .last()
-                .expect("copying records starts a chain"),
-        ) {
-            let source = open_source(self.tools, &self.source_root)?;
-            self.records
-                .copy_new_records(&source, into, &mut catalog, &mut self.snapshots, run)?;
+    fn open_source(&mut self, run: &mut RunState) -> Result<StoredHistory> {
+        let mut source = self.source.open(self.tools);
+        if let Some(earlier) = self.earlier_source.take() {
+            match &mut source {
+                Ok(now) if now.newest().manifest == earlier.newest().manifest => {
+                    now.storage_dir = earlier.storage_dir;
+                }
+                // The earlier source's files may have been removed since, with records that have
+                // not been copied.
+                Ok(now) => {
+                    let is_same = now.newest().manifest.generation()
+                        == earlier.newest().manifest.generation();
+                    let extent = if is_same {
+                        &now.extent
+                    } else {
+                        &earlier.extent
+                    }
+                    .clone();
+                    self.copy_new_records(&StoredHistory { extent, ..earlier }, run)?
+                }
+                Err(_) => self.copy_new_records(&earlier, run)?,
+            }
         }
-        let chain = catalog
-            .chains
-            .last_mut()
-            .expect("copying records starts a chain");
-        let replaced = merge_small_segments(into, chain)?;
-        self.destination.note_unlisted(replaced);
+        source
+    }
+
+    fn copy_new_records(&mut self, source: &StoredHistory, run: &mut RunState) -> Result {
+        let mut catalog = self.destination.catalog.clone();
+        let mut index = self.copy_chains(source, &mut catalog, run)?;
+        let start = Instant::now();
+        let mut previous_ends = Vec::new();
+        while let Some(chain) = index.map(|index| &catalog.chains[index])
+            && !source.is_backup
+            && self.records.has_partial_migration(chain)
+        {
+            if std::mem::replace(&mut previous_ends, chain.ends.clone()) == chain.ends {
+                // Without a commit point, a second look finds all that there will ever be.
+                if source.extent.is_none() || run.takes_uncommitted {
+                    break;
+                }
+                if start.elapsed() > MIGRATION_TIMEOUT {
+                    let reason = "has committed only one half of a slot migration";
+                    return Err(Error::unavailable(source.root(), reason));
+                }
+                std::thread::sleep(EXTENT_INTERVAL);
+            }
+            index = self.copy_chains(&self.source.open(self.tools)?, &mut catalog, run)?;
+        }
+        self.records.forget_migrations();
+        if let Some(index) = index {
+            let replaced =
+                merge_small_segments(&self.destination.storage_dir, &mut catalog.chains[index])?;
+            self.destination.note_unlisted(replaced);
+        }
         self.publish(catalog, run)
+    }
+
+    /// Copies from each chain of the source, and returns where its last chain has gone.
+    fn copy_chains(
+        &mut self,
+        source: &StoredHistory,
+        catalog: &mut Catalog,
+        run: &mut RunState,
+    ) -> Result<Option<usize>> {
+        let into = &self.destination.storage_dir;
+        let mut index = None;
+        for chain in SourceChain::all(source, run.takes_uncommitted) {
+            index =
+                self.records
+                    .copy_new_records(&chain, into, catalog, &mut self.snapshots, run)?;
+        }
+        Ok(index)
+    }
+
+    /// Copies the snapshots that are worth it. Unless the run waits, that goes on in the background.
+    fn copy_snapshots(&mut self, source: &StoredHistory, run: &mut RunState) -> Result {
+        loop {
+            let into = &self.destination.storage_dir;
+            let mut catalog = self.destination.catalog.clone();
+            self.snapshots.start(source, &catalog, into, run);
+            let unneeded = self.snapshots.finish(&mut catalog, into, run)?;
+            let has_added = catalog != self.destination.catalog;
+            self.destination.note_unlisted(unneeded);
+            self.publish(catalog, run)?;
+            if !has_added || !run.waits {
+                return Ok(());
+            }
+        }
     }
 
     fn publish(&mut self, mut catalog: Catalog, run: &mut RunState) -> Result {
@@ -179,7 +249,7 @@ impl Backup<'_> {
         let mut unchanged = destination.catalog.clone();
         if let Some((old, new)) = unchanged.chains.last_mut().zip(catalog.chains.last())
             && self.follows
-            && (old.seen_until_micros..old.seen_until_micros + IDLE_CATALOG_MICROS)
+            && (old.seen_until_micros..old.seen_until_micros + destination.idle_interval_micros())
                 .contains(&new.seen_until_micros)
         {
             old.seen_until_micros = new.seen_until_micros;

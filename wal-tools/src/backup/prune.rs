@@ -85,6 +85,12 @@ fn trim(mut catalog: Catalog, window: RetentionWindow) -> Catalog {
                 files.drop_before_snapshot(base);
             }
         }
+        let is_recent =
+            |shard: usize| !window.is_after(chain.manifest.shards[shard].oldest().time_micros);
+        chain.gaps.retain(|(shard, _)| is_recent(*shard));
+        chain
+            .seen_earlier
+            .retain(|period| !window.is_after(period.end));
     }
     catalog
 }

@@ -71,6 +71,10 @@ impl RetentionWindow {
         (self.start..=self.now).contains(&time_micros)
     }
 
+    pub fn is_after(self, time_micros: u64) -> bool {
+        self.start > time_micros
+    }
+
     /// Returns whether `chain`, which is followed by `next`, can hold a time within the window.
     pub fn needs(self, chain: &LogChain, next: &LogChain) -> bool {
         let generation = next.manifest.generation().saturating_mul(1000);

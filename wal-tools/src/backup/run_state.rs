@@ -14,6 +14,8 @@ pub struct RunState {
     /// Whether the run waits for the threads that it starts, or leaves their results to a later
     /// run.
     pub waits: bool,
+    /// Whether the source is a stopped member of a group, whose whole log is copied.
+    pub takes_uncommitted: bool,
     pub report: BackupReport,
     pub damage_list: DamageList,
 }

@@ -44,28 +44,42 @@ impl SnapshotCopier {
         self.record_outcome(base.id, copied, into, run)
     }
 
-    /// Starts to copy the source's newest snapshot, if that is worthwhile for `chain`.
+    /// Starts to copy a snapshot that is worthwhile: a server's newest, or the next of a backup.
     pub fn start(
         &mut self,
         source: &StoredHistory,
-        chain: &LogChain,
+        catalog: &Catalog,
         into: &Arc<StorageDir>,
         run: &RunState,
     ) {
-        for (shard, ours) in chain.manifest.shards.iter().enumerate() {
-            let log = source.log(source.newest(), shard);
-            if let Some(&newest) = log.files.snapshots.last()
-                && self.running.is_none()
-                && !self.damaged.contains(&newest.id)
-                && follows_base(newest, ours)
-                && is_worth_copying(newest, ours, run.window)
-            {
-                let opened = SnapshotReader::open(log, newest);
+        let logs = source
+            .chains()
+            .iter()
+            .flat_map(|chain| source.shards().map(move |shard| (chain, shard)));
+        for (chain, shard) in logs {
+            let log = source.log(chain, shard);
+            let generation = chain.manifest.generation();
+            let is_wanted = |base: &&SnapshotFile| {
+                let takes = |ours: &LogChain| {
+                    let files = &ours.manifest.shards[shard];
+                    ours.manifest.generation() == generation
+                        && follows_base(**base, files)
+                        && (source.is_backup || is_worth_copying(**base, files, run.window))
+                };
+                !self.damaged.contains(&base.id) && catalog.chains.iter().any(takes)
+            };
+            let mut snapshots = log.files.snapshots.iter();
+            let wanted = match source.is_backup {
+                true => snapshots.find(is_wanted),
+                false => snapshots.next_back().filter(is_wanted),
+            };
+            if let Some(&base) = wanted.filter(|_| self.running.is_none()) {
+                let opened = SnapshotReader::open(log, base);
                 let into = into.clone();
                 self.running = Some(RunningCopy {
-                    generation: chain.manifest.generation(),
+                    generation,
                     shard,
-                    source_id: newest.id,
+                    source_id: base.id,
                     thread: std::thread::spawn(move || opened?.copy_to(&into, shard)),
                 });
             }

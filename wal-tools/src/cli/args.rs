@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, ValueEnum};
 use wal_tools::{Cursor, RecoveryTarget, Time};
 
-use crate::time::{parse_duration, parse_time};
+use crate::time::{parse_duration, parse_interval, parse_time};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,7 +64,7 @@ pub enum Subcommand {
         #[arg(long, value_name = "CURSOR")]
         to: Option<Cursor>,
     },
-    /// Mends a damaged data directory. With no option it only says what it would do
+    /// Mends a damaged data directory or backup. With no option it only says what it would do
     Repair(RepairArgs),
     /// Folds the log into a snapshot, and removes the history that this covers
     Compact {
@@ -75,6 +75,9 @@ pub enum Subcommand {
         shards: Option<u8>,
     },
     /// Copies what is new to a backup, while the server runs
+    #[command(
+        after_help = "A server's password can be given in REDISCLI_AUTH, and the coordinators' in RUVIO_COORDINATOR_SECRET."
+    )]
     Backup(BackupArgs),
     /// Makes a new data directory, with the latest data or that of some moment
     #[command(after_help = NOTATION)]
@@ -140,15 +143,15 @@ pub enum Format {
 /// These are the arguments of `wal-tools repair`.
 #[derive(Args)]
 pub struct RepairArgs {
-    /// A data directory that is not in use
+    /// A data directory or a backup that is not in use
     pub dir: PathBuf,
-    /// Takes the damaged parts from a backup, or another copy of the same history
+    /// Takes the damaged parts from a backup, a server's URL, or another copy of the same history
     #[arg(long, value_name = "OTHER")]
     pub from: Option<PathBuf>,
     /// Repairs it from its own files, if that loses nothing
     #[arg(long)]
     pub apply: bool,
-    /// Repairs it even if records go
+    /// Repairs it even if records go, and accepts a backup's gaps
     #[arg(long)]
     pub accept_loss: bool,
 }
@@ -156,13 +159,16 @@ pub struct RepairArgs {
 /// These are the arguments of `wal-tools backup`.
 #[derive(Args)]
 pub struct BackupArgs {
-    /// A data directory
-    pub dir: PathBuf,
+    /// A data directory, a backup, redis://host:port, or redis+sentinel://host:port,host:port/group
+    pub source: PathBuf,
     /// A new or empty directory, or an earlier backup of the same history
     pub dest: PathBuf,
     /// Goes on copying until SIGTERM or SIGINT
     #[arg(long)]
     pub follow: bool,
+    /// How far behind --follow may be
+    #[arg(long, value_name = "DURATION", value_parser = parse_interval, default_value = "1s", requires = "follow")]
+    pub interval: Duration,
     /// Drops what no restore in this window needs, as in 7d or 36h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub keep: Option<Duration>,

@@ -1,29 +1,23 @@
 //! Each subcommand calls the library here, and prints its report.
 
-use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use clap::CommandFactory;
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Serialize, Serializer};
 use wal_tools::{
-    Backup, BackupReport, DumpOptions, Error, RecoveryTarget, Repair, RepairReport, Result, Tools,
+    DumpOptions, Error, RecoveryTarget, Repair, RepairMode, RepairReport, Result, Tools,
     VerifyReport,
 };
 
 use crate::args::{self, Format, Subcommand};
+use crate::backup::backup;
 use crate::describe;
 use crate::events::{JsonEvent, Printer, write_text};
 use crate::output::{Output, ignore_broken_pipe};
 use crate::path_checks::{check_outside, check_owner};
-use crate::signals::set_flag_on_signal;
-
-const BACKUP_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Runs a subcommand. Returns false if it found damage or left something out, which makes the exit
 /// status 1.
@@ -54,7 +48,7 @@ pub fn run(tools: &Tools, command: Subcommand, output: &mut Output) -> Result<bo
             let report = tools.compact_and_reshard(&dir, shards.map(usize::from))?;
             output.report(&report, describe::compaction)?;
         }
-        Subcommand::Backup(options) => return backup(tools, options, output),
+        Subcommand::Backup(options) => return backup(tools, &options, output),
         Subcommand::Restore(options) => {
             check_outside(&options.src, &options.dir)?;
             let report = tools.restore(&options.src, &options.dir, options.target())?;
@@ -97,10 +91,15 @@ fn verify(tools: &Tools, dir: &Path, replays: bool, output: &mut Output) -> Resu
         remedy: Option<String>,
     }
     let report = tools.verify(dir, replays)?;
-    let is_healthy = report.damage.is_empty();
+    let is_healthy = report.damage.is_empty() && report.gaps.is_empty();
     let remedy = (!is_healthy).then(|| {
-        if report.is_backup {
-            "wal-tools backup, into a new directory".into()
+        if report.damage.is_empty() {
+            format!(
+                "wal-tools backup OTHER-BACKUP {0}, or wal-tools repair {0} --accept-loss",
+                dir.display()
+            )
+        } else if report.is_backup {
+            format!("wal-tools repair {} [--from SERVER-OR-COPY]", dir.display())
         } else {
             format!("wal-tools repair {} [--from BACKUP]", dir.display())
         }
@@ -168,6 +167,16 @@ fn repair(tools: &Tools, options: args::RepairArgs, output: &mut Output) -> Resu
     if should_apply {
         check_owner(dir)?;
     }
+    if tools.is_backup(dir)? {
+        let mode = match (options.accept_loss, should_apply) {
+            (true, _) => RepairMode::AcceptLoss,
+            (false, true) => RepairMode::Lossless,
+            (false, false) => RepairMode::Plan,
+        };
+        let report = tools.repair_backup(dir, from.as_deref(), mode)?;
+        output.report(&report, |report| describe::repair(report, dir))?;
+        return Ok(report.is_sound());
+    }
     let mut repair = tools.plan_repair(dir, from.as_deref())?;
     let is_sound = if should_apply {
         repair.apply(options.accept_loss)?
@@ -207,56 +216,4 @@ fn serialize_lost_ops<S: Serializer>(
         Some(failure) => Err(failure),
         None => list.end(),
     }
-}
-
-fn backup(tools: &Tools, options: args::BackupArgs, output: &mut Output) -> Result<bool> {
-    let args::BackupArgs { dir, dest, .. } = &options;
-    check_outside(dir, dest)?;
-    check_owner(dest)?;
-    let mut backup = tools.open_backup(dir, dest, options.keep, options.follow)?;
-    let outcome = if options.follow {
-        follow(&mut backup, output)
-    } else {
-        backup.run().and_then(|report| {
-            output.report(&report, describe::backup)?;
-            Ok(report.damage.is_empty())
-        })
-    };
-    let closed = backup.close();
-    outcome.and_then(|is_healthy| closed.map(|()| is_healthy))
-}
-
-/// Runs the backup until a signal comes. It reports the first run, the last run, and the runs that
-/// find a gap or new damage. Each report counts what was copied since the previous report.
-fn follow(backup: &mut Backup, output: &mut Output) -> Result<bool> {
-    let should_stop = Arc::new(AtomicBool::new(false));
-    let mut known_damage = HashSet::new();
-    let mut unreported = BackupReport::default();
-    for runs in 0_u64.. {
-        let start = Instant::now();
-        let is_last = should_stop.load(Ordering::Relaxed);
-        if is_last {
-            backup.stop_following();
-        }
-        let mut report = backup.run()?;
-        // The first run can be long, and a signal may end it as a kill would.
-        if runs == 0 {
-            set_flag_on_signal(&should_stop);
-        }
-        report
-            .damage
-            .retain(|damage| known_damage.insert((damage.file.clone(), damage.offset)));
-        report.copied_records += unreported.copied_records;
-        report.copied_snapshots += unreported.copied_snapshots;
-        report.copied_bytes += unreported.copied_bytes;
-        if runs == 0 || is_last || !report.gaps.is_empty() || !report.damage.is_empty() {
-            output.report(&std::mem::take(&mut report), describe::backup)?;
-        }
-        unreported = report;
-        if is_last {
-            break;
-        }
-        std::thread::sleep(BACKUP_INTERVAL.saturating_sub(start.elapsed()));
-    }
-    Ok(known_damage.is_empty())
 }

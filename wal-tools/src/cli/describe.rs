@@ -4,8 +4,8 @@ use std::path::Path;
 
 use indicatif::HumanBytes as Size;
 use wal_tools::{
-    BackupReport, CompactReport, ImportReport, InspectReport, LeftOut, LogStats, RepairReport,
-    RestoreReport, ShardDigest, Tally, Time, VerifyReport,
+    BackupReport, CompactReport, ImportReport, InspectReport, LeftOut, LogStats, RecordRange,
+    RepairReport, RestoreReport, ShardDigest, Tally, Time, VerifyReport,
 };
 
 use crate::escape::Quoted;
@@ -55,6 +55,7 @@ pub fn inspection(report: &InspectReport) -> Vec<String> {
         }));
         lines.extend(shard.stats.iter().flat_map(stats));
     }
+    lines.extend(report.gaps.iter().map(gap));
     lines.extend(
         report
             .damage
@@ -62,6 +63,10 @@ pub fn inspection(report: &InspectReport) -> Vec<String> {
             .map(|damage| format!("damage: {damage}")),
     );
     lines
+}
+
+fn gap(range: &RecordRange) -> String {
+    format!("gap: the backup lacks {range}")
 }
 
 fn stats(stats: &LogStats) -> Vec<String> {
@@ -92,6 +97,7 @@ pub fn verification(report: &VerifyReport, remedy: Option<&str>) -> Vec<String> 
             .iter()
             .map(|range| format!("unreadable: {range}")),
     );
+    lines.extend(report.gaps.iter().map(gap));
     lines.extend(report.torn_tails.iter().map(|torn| {
         let file = &torn.file;
         let bytes = torn.bytes;
@@ -119,7 +125,12 @@ pub fn verification(report: &VerifyReport, remedy: Option<&str>) -> Vec<String> 
         (true, true) => "The latest data can still be restored",
         (true, false) => "Do not count on restoring the latest data",
     };
-    lines.push(format!("damaged. {verdict}. Next: {remedy}"));
+    let state = if report.damage.is_empty() {
+        "incomplete"
+    } else {
+        "damaged"
+    };
+    lines.push(format!("{state}. {verdict}. Next: {remedy}"));
     lines
 }
 
@@ -188,9 +199,10 @@ pub fn backup(report: &BackupReport) -> Vec<String> {
         if after.cursor.sequence == next.cursor.sequence {
             format!("took a new base at {next}, since {cause}")
         } else {
-            format!("gap: took a new base at {next} after {after}, since {cause}")
+            format!("took a new base at {next} after {after}, since {cause}")
         }
     }));
+    lines.extend(report.missing.iter().map(gap));
     let records = report.copied_records;
     let snapshots = report.copied_snapshots;
     let size = Size(report.copied_bytes);
@@ -203,11 +215,23 @@ pub fn backup(report: &BackupReport) -> Vec<String> {
             .iter()
             .map(|range| format!("restorable from {range}")),
     );
+    lines.extend(
+        report.consumer.iter().map(|name| {
+            format!("the server keeps its log for this backup, as the consumer {name}")
+        }),
+    );
+    if !report.source_is_default {
+        lines.push("note: a restore gives another branch by default, which was written later than the source".into());
+    }
+    if report.source_is_behind {
+        let since = report.complete_until.map(|time| format!(" since {time}"));
+        lines.push(format!("not up to date: the source is out of touch with its primary or its group, and may lack writes{}", since.unwrap_or_default()));
+    }
     lines
 }
 
 pub fn repair(report: &RepairReport, dir: &Path) -> Vec<String> {
-    if report.shards.is_empty() {
+    if report.shards.is_empty() && report.damage.is_empty() && report.gaps.is_empty() {
         return vec!["healthy: there is nothing to repair".into()];
     }
     let damage = report
@@ -218,6 +242,10 @@ pub fn repair(report: &RepairReport, dir: &Path) -> Vec<String> {
     if report.rebuilds_manifest {
         lines.push("rebuild: the manifest, from the files that are there. If the newest segment is missing too, nothing can tell".into());
     }
+    if report.rebuilds_catalog {
+        lines.push("rebuild: the catalog, from the files that are there".into());
+    }
+    lines.extend(report.gaps.iter().map(gap));
     for shard in &report.shards {
         lines.push(format!("keep: the data up to {}", shard.last));
         if shard.records_from_other > 0 || shard.snapshot_from_other {
@@ -254,6 +282,11 @@ pub fn repair(report: &RepairReport, dir: &Path) -> Vec<String> {
                 format!("repaired with no loss. The old files are in {aside}")
             }
             (Some(aside), None, false) => format!("repaired. The old files are in {aside}"),
+            (None, _, true) if report.is_applied && report.gaps.is_empty() => "repaired with no loss".into(),
+            (None, _, _) if report.is_sound() => "repaired. The loss is accepted".into(),
+            (None, _, _) if report.is_applied || report.damage.is_empty() && !report.gaps.is_empty() => {
+                format!("the gap remains. Fill it with `wal-tools backup OTHER-BACKUP {dir}`, or add --accept-loss")
+            }
             (None, _, true) => {
                 format!(
                     "nothing was changed. `wal-tools repair {dir} --apply` does this, with no loss"

@@ -2,6 +2,7 @@
 //! report. `docs/WAL-TOOLS.md` is the manual.
 
 mod args;
+mod backup;
 mod commands;
 mod describe;
 mod escape;

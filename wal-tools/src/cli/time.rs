@@ -9,6 +9,7 @@ use wal_tools::Time;
 /// A number from this value on counts as milliseconds. As seconds it would be the year 5138, and as
 /// milliseconds it is 1973.
 const MILLISECONDS_FROM: Duration = Duration::from_secs(100_000_000_000);
+const INTERVAL_MIN: Duration = Duration::from_millis(100);
 const NOT_A_TIME: &str =
     "expected RFC 3339, '2026-03-01 14:30', Unix seconds or milliseconds, or '10m ago'";
 
@@ -55,6 +56,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     let duration = signed.and_then(|signed: SignedDuration| signed.try_into());
     duration.map_err(|_| "expected a duration in w, d, h, m, s or ms, as in 7d or 1h30m")
+}
+
+pub fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    let interval = Some(parse_duration(text)?).filter(|it| *it >= INTERVAL_MIN);
+    interval.ok_or("the interval must be at least 100ms")
 }
 
 #[cfg(test)]

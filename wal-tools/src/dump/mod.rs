@@ -85,6 +85,6 @@ impl Tools {
             }
             dump.show_merged(&history, history.newest(), &mut readers)?;
         }
-        Ok(())
+        history.check_is_whole(false)
     }
 }

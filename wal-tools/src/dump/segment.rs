@@ -11,7 +11,7 @@ use ruvio::log::{
 use ruvio::routing::SHARDS_MAX;
 
 use crate::error::Result;
-use crate::history::{Catalog, StoredHistory, Time};
+use crate::history::{Catalog, StoredHistory};
 use crate::tools::Tools;
 
 impl Tools {
@@ -70,14 +70,12 @@ impl Tools {
             generations: vec![Generation { number, forks }],
             shards,
         };
-        let now = Time(self.clock.now_micros());
+        let storage_dir = self.storage_dir(root, MANIFEST, label.identity);
+        let catalog = Catalog::for_data_dir(manifest, self.clock.now_micros());
         Ok(Some(StoredHistory {
-            storage_dir: self.storage_dir(root, MANIFEST, label.identity),
-            catalog: Catalog::for_data_dir(manifest, now.0),
-            // As in a backup, files that the manifest does not list are no damage.
-            is_backup: true,
             format_version: version_of(&*self.disk, path)?,
-            now,
+            // As in a backup, files that the manifest does not list are no damage.
+            ..StoredHistory::new(self, storage_dir, catalog, true)
         }))
     }
 }

@@ -4,7 +4,8 @@
 use std::path::Path;
 
 use ruvio::log::metadata::MetadataBlock;
-use ruvio::log::{Disk, FileKind, Manifest, Result, StorageError};
+use ruvio::log::{Disk, FileKind, Manifest, Position, Result, StorageError};
+use ruvio::record::codec;
 use serde::{Deserialize, Serialize};
 
 use super::chain::LogChain;
@@ -17,13 +18,25 @@ pub type FileRef = (usize, FileKind, u64);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Catalog {
     pub identity: [u8; 16],
-    /// The chains, oldest first. There is no chain until the first backup is complete.
+    /// The chains, in the order in which they were last written. There is no chain until the first
+    /// backup is complete.
     pub chains: Vec<LogChain>,
 }
+
+/// A chain in format version 1, with its manifest, its ends and the time until which it was seen.
+type LogChainVersion1 = (Manifest, Vec<Position>, u64);
 
 impl MetadataBlock for Catalog {
     const MAGIC: &[u8; 8] = b"RUVIOCAT";
     const NAME: &str = "backup catalog";
+
+    fn decode_body(version: u32, body: &[u8]) -> std::result::Result<Self, String> {
+        let decoded = match version {
+            1 => codec::decode_owning(body).map(Self::from_version_1),
+            _ => codec::decode_owning(body),
+        };
+        decoded.map_err(|error| error.to_string())
+    }
 }
 
 impl Catalog {
@@ -31,22 +44,53 @@ impl Catalog {
         Self {
             identity: manifest.identity,
             chains: vec![LogChain {
-                manifest,
-                ends: Vec::new(),
                 seen_until_micros,
+                ..LogChain::new(manifest, Vec::new())
             }],
         }
     }
 
+    fn from_version_1((identity, chains): ([u8; 16], Vec<LogChainVersion1>)) -> Self {
+        let chain = |(manifest, ends, seen_until_micros)| LogChain {
+            seen_until_micros,
+            ..LogChain::new(manifest, ends)
+        };
+        let chains = chains.into_iter().map(chain).collect();
+        let mut catalog = Self { identity, chains };
+        // Version 1 does not store its gaps. A catalog that contradicts itself is refused later.
+        if catalog.check(Path::new("")).is_err() {
+            return catalog;
+        }
+        for index in 1..catalog.chains.len() {
+            let (earlier, later) = catalog.chains.split_at_mut(index);
+            later[0].gaps = later[0].find_gaps(&*earlier);
+        }
+        catalog
+    }
+
     pub fn read(disk: &dyn Disk, path: &Path) -> Result<Self> {
         let catalog = Self::read_file(disk, path)?;
-        for LogChain { manifest, ends, .. } in &catalog.chains {
+        catalog.check(path).map(|()| catalog)
+    }
+
+    fn check(&self, path: &Path) -> Result {
+        for LogChain {
+            manifest,
+            ends,
+            gaps,
+            ..
+        } in &self.chains
+        {
             manifest.check(path)?;
-            if manifest.identity != catalog.identity || ends.len() != manifest.shards.len() {
+            if manifest.identity != self.identity
+                || ends.len() != manifest.shards.len()
+                || ends.len() != self.chains[0].ends.len()
+                || gaps.iter().any(|(shard, _)| *shard >= ends.len())
+            {
                 return Err(StorageError::damaged(path, 0, "it contradicts itself"));
             }
         }
-        Ok(catalog)
+        Ok(())
     }
 
     /// Returns all files that the chains list, oldest first.
@@ -58,6 +102,7 @@ impl Catalog {
             }
         }
         all.sort_by_key(|(_, _, id)| *id);
+        all.dedup();
         all
     }
 }

@@ -6,6 +6,7 @@ use ruvio::record::Cursor;
 use super::chain::LogChain;
 use super::open::StoredHistory;
 use super::point::{RecoveryTarget, RestorableRange, Time};
+use super::recover::CatalogFault;
 use super::seek::{known_position, position_after, reaches_limit};
 use crate::error::{Error, Result};
 
@@ -41,6 +42,24 @@ impl StoredHistory {
         Ok(all)
     }
 
+    /// Fails if the backup lacks records that its catalog lists. With `only_latest`, it fails only if
+    /// the latest records are among those.
+    pub fn check_is_whole(&self, only_latest: bool) -> Result {
+        let lacks = |it: &&CatalogFault| it.lacks_latest || it.lacks_records && !only_latest;
+        let Some(fault) = self.catalog_fault.as_ref().filter(lacks) else {
+            return Ok(());
+        };
+        let ranges = Vec::from_iter(self.restorable_ranges()?.iter().map(ToString::to_string));
+        Err(Error::refusing(
+            self.root(),
+            format!(
+                "is incomplete: {}. It still covers {}. Name a point in that with --to or --until, or run `wal-tools repair`",
+                fault.cause,
+                ranges.join(" and ")
+            ),
+        ))
+    }
+
     pub fn check_shard(&self, shard: usize) -> Result {
         if self.shards().contains(&shard) {
             Ok(())
@@ -68,6 +87,7 @@ impl StoredHistory {
     pub fn locate(&self, target: RecoveryTarget) -> Result<(&LogChain, Vec<Position>)> {
         let found = match target {
             RecoveryTarget::Latest => {
+                self.check_is_whole(true)?;
                 let chain = self.newest();
                 let ends = self.shards().map(|shard| self.end(chain, shard));
                 Some((chain, ends.collect::<log::Result<_>>()?))

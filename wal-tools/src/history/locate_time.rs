@@ -120,6 +120,13 @@ impl StoredHistory {
         if !has_begun(chain.beginning()) {
             return Ok(false);
         }
+        if chain
+            .seen_earlier
+            .iter()
+            .any(|period| period.contains(&time.0))
+        {
+            return Ok(true);
+        }
         let mut refusal = None;
         for (shard, position) in positions.iter().enumerate() {
             let resumed = chain.resumed_after(shard, position.point.sequence);

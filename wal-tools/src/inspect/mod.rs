@@ -13,6 +13,7 @@ pub use self::stats::{LogStats, Tally};
 use crate::damage::{Damage, DamageList};
 use crate::error::Result;
 use crate::history::{LogChain, RecoveryPoint, RestorableRange, StoredHistory};
+use crate::record_range::RecordRange;
 use crate::tools::Tools;
 
 /// An inspection describes a data directory or a backup as a whole.
@@ -26,6 +27,8 @@ pub struct InspectReport {
     pub generations: Vec<Generation>,
     pub bytes: u64,
     pub shards: Vec<ShardInspection>,
+    /// The records that a backup never got, although it has earlier and later ones.
+    pub gaps: Vec<RecordRange>,
     /// The damage that the inspection happened to find. Only `verify` reads everything.
     pub damage: Vec<Damage>,
 }
@@ -64,6 +67,9 @@ impl Tools {
     pub fn inspect(&self, root: &Path, with_stats: bool) -> Result<InspectReport> {
         let history = StoredHistory::open(self, root)?;
         let mut damage_list = DamageList::default();
+        if let Some(fault) = &history.catalog_fault {
+            damage_list.note::<()>(Err(fault.cause.clone()))?;
+        }
         let mut bytes = 0;
         let mut shards = Vec::new();
         for shard in history.shards() {
@@ -95,6 +101,7 @@ impl Tools {
             generations: history.newest().manifest.generations.clone(),
             bytes,
             shards,
+            gaps: RecordRange::gaps_in(&history.catalog),
             damage: damage_list.0,
         })
     }

@@ -1,6 +1,7 @@
-//! `wal-tools repair` mends a damaged data directory from its own intact parts and from another
+//! `wal-tools repair` mends a damaged data directory or backup from its own intact parts and from another
 //! copy. A repair is planned first, which changes nothing, and then applied.
 
+mod backup;
 mod plan;
 mod planned;
 mod rebuild_manifest;
@@ -10,8 +11,8 @@ mod rewrite;
 use std::path::Path;
 
 use ruvio::log::layout::MANIFEST;
-use ruvio::log::metadata::FORMAT_VERSION;
 
+pub use self::backup::RepairMode;
 use self::plan::{ShardPlan, copies};
 pub use self::planned::Repair;
 use self::rebuild_manifest::rebuild_manifest;
@@ -19,7 +20,7 @@ pub use self::report::RepairReport;
 use self::report::ShardRepair;
 use crate::damage::Damage;
 use crate::error::{Error, Result};
-use crate::history::{Catalog, StoredHistory, Time};
+use crate::history::{Catalog, StoredHistory};
 use crate::tools::Tools;
 
 impl Tools {
@@ -28,7 +29,7 @@ impl Tools {
     pub fn plan_repair(&self, root: &Path, other: Option<&Path>) -> Result<Repair<'_>> {
         let lock = self.lock_data(root, "repair")?;
         let other = other
-            .map(|other| StoredHistory::open(self, other))
+            .map(|other| StoredHistory::open_path_or_url(self, other))
             .transpose()?;
         let mut report = RepairReport::default();
         let (mut own, has_torn_tail) = match StoredHistory::open(self, root) {
@@ -41,14 +42,9 @@ impl Tools {
                 report.damage.push(Damage::of(error)?);
                 report.rebuilds_manifest = true;
                 let manifest = rebuild_manifest(self, root, other.as_ref())?;
-                let rebuilt = StoredHistory {
-                    now: Time(self.clock.now_micros()),
-                    storage_dir: self.storage_dir(root, MANIFEST, manifest.identity),
-                    catalog: Catalog::for_data_dir(manifest, 0),
-                    is_backup: false,
-                    format_version: FORMAT_VERSION,
-                };
-                (rebuilt, false)
+                let storage_dir = self.storage_dir(root, MANIFEST, manifest.identity);
+                let catalog = Catalog::for_data_dir(manifest, 0);
+                (StoredHistory::new(self, storage_dir, catalog, false), false)
             }
             Err(error) => return Err(error),
         };
@@ -71,7 +67,8 @@ impl Tools {
         // Damage to the very last write looks like a torn tail, but the other copy may have it.
         if !report.damage.is_empty() || (has_torn_tail && other.is_some()) {
             for shard in own.shards() {
-                let plan = ShardPlan::make(&copies(&own, other.as_ref(), shard), &report.damage)?;
+                let plan =
+                    ShardPlan::make(&copies(&own, other.as_ref(), shard), &report.damage, true)?;
                 report
                     .shards
                     .push(ShardRepair::of(own.newest(), shard, &plan));
@@ -87,9 +84,7 @@ impl Tools {
             report.shards.clear();
             plans.clear();
         }
-        let is_lossless =
-            |shard: &ShardRepair| shard.lost.is_none() && shard.lost_history.is_none();
-        report.is_lossless = report.shards.iter().all(is_lossless);
+        report.is_lossless = report.shards.iter().all(ShardRepair::is_lossless);
         Ok(Repair {
             tools: self,
             lock,

@@ -5,7 +5,7 @@ use ruvio::snapshot::{SnapshotReader, check_base, position_of};
 
 use crate::damage::Damage;
 use crate::error::{Error, Result};
-use crate::history::StoredHistory;
+use crate::history::{LogChain, StoredHistory};
 use crate::salvage::{MissingRecords, RecordRun, SalvageSource, Salvager};
 
 /// A base is the state from which a repaired log starts, in one of the sources.
@@ -37,20 +37,35 @@ pub fn copies<'a>(
     shard: usize,
 ) -> Vec<(StoredShard<'a>, u64)> {
     let mut all = vec![(own.log(own.newest(), shard), u64::MAX)];
-    let files = all[0].0.files;
+    all.extend(
+        other
+            .iter()
+            .flat_map(|other| other_copies(own.newest(), other, shard)),
+    );
+    all
+}
+
+/// Returns the copies that the chains of `other` have of a shard's log in `own`.
+pub fn other_copies<'a>(
+    own: &LogChain,
+    other: &'a StoredHistory,
+    shard: usize,
+) -> Vec<(StoredShard<'a>, u64)> {
+    let files = &own.manifest.shards[shard];
     let end = if files.is_closed {
         files.synced
     } else {
         u64::MAX
     };
-    for (other, chain) in other
+    let copy = |chain: &'a LogChain| {
+        let shared = own.manifest.shared_with(&chain.manifest, shard)?;
+        Some((other.log(chain, shard), shared.min(end)))
+    };
+    let chains = other
+        .chains()
         .iter()
-        .flat_map(|other| other.chains().iter().map(move |chain| (other, chain)))
-    {
-        let shared = own.newest().manifest.shared_with(&chain.manifest, shard);
-        all.extend(shared.map(|shared| (other.log(chain, shard), shared.min(end))));
-    }
-    all
+        .filter(|chain| !std::ptr::eq(*chain, own));
+    chains.filter_map(copy).collect()
 }
 
 impl Base {
@@ -61,8 +76,13 @@ impl Base {
 
 impl ShardPlan {
     /// Chooses the base from which the records reach furthest. Of several such bases, it takes the
-    /// one that keeps the most history.
-    pub fn make(copies: &[(StoredShard, u64)], damage: &[Damage]) -> Result<Self> {
+    /// one that keeps the most history. With `trusts_strays`, the directory's unlisted files count as its
+    /// own. In a backup they belong to other chains.
+    pub fn make(
+        copies: &[(StoredShard, u64)],
+        damage: &[Damage],
+        trusts_strays: bool,
+    ) -> Result<Self> {
         let own = copies[0].0;
         let is_intact = |base: &Base| -> Result<bool> {
             let (log, Some(snapshot)) = (copies[base.source].0, base.snapshot) else {
@@ -75,7 +95,7 @@ impl ShardPlan {
             let is_reported_damaged = damage.iter().any(|found| found.file == path);
             Ok(!is_reported_damaged && unless_damaged(check_base(log, Some(snapshot)))?.is_some())
         };
-        let bases = all_bases(copies)?;
+        let bases = all_bases(copies, trusts_strays)?;
         let old_enough = bases.partition_point(|base| base.sequence() <= own.files.retained_after);
         let mut first = old_enough;
         for index in (0..old_enough).rev() {
@@ -85,7 +105,7 @@ impl ShardPlan {
             }
         }
 
-        let mut salvager = Salvager::new(own, true)?;
+        let mut salvager = Salvager::new(own, trusts_strays)?;
         for &(log, last) in &copies[1..] {
             // A backup may reach much further back than is of use here.
             let mut files = log.files.clone();
@@ -137,7 +157,7 @@ impl ShardPlan {
 /// Returns the bases of all copies, oldest first. The directory's own base is preferred among
 /// several at one record. The search for the first base goes backwards and the search for later
 /// bases forwards, so the own base is sorted last or first accordingly.
-fn all_bases(copies: &[(StoredShard, u64)]) -> Result<Vec<Base>> {
+fn all_bases(copies: &[(StoredShard, u64)], trusts_strays: bool) -> Result<Vec<Base>> {
     let mut bases = Vec::new();
     for (source, (log, last)) in copies.iter().enumerate() {
         let all = log.files.bases().map(|snapshot| Base { source, snapshot });
@@ -146,7 +166,7 @@ fn all_bases(copies: &[(StoredShard, u64)]) -> Result<Vec<Base>> {
     // An old manifest does not list the newer snapshots.
     let own = copies[0].0;
     for (kind, id) in own.strays()? {
-        if kind == FileKind::Snapshot {
+        if kind == FileKind::Snapshot && trusts_strays {
             let opened = unless_damaged(SnapshotReader::open_unlisted(own, id, None))?;
             bases.extend(opened.map(|stray| Base {
                 source: 0,

@@ -13,9 +13,14 @@ use crate::salvage::MissingRecords;
 pub struct RepairReport {
     pub damage: Vec<Damage>,
     pub rebuilds_manifest: bool,
-    /// The list is empty if there is nothing to repair.
+    pub rebuilds_catalog: bool,
+    /// The records that a backup never got, and whether this repair has accepted their lack.
+    pub gaps: Vec<RecordRange>,
+    pub accepts_gaps: bool,
+    /// The list is empty if no log needs to be written anew.
     pub shards: Vec<ShardRepair>,
     pub is_lossless: bool,
+    pub is_applied: bool,
     /// The directory that holds the old files, once the repair is applied.
     pub set_aside: Option<String>,
     /// The new generation, once the repair is applied and if records were lost.
@@ -38,7 +43,19 @@ pub struct ShardRepair {
     pub lost_history: Option<RecordRange>,
 }
 
+impl RepairReport {
+    /// Returns whether nothing is left to repair.
+    pub fn is_sound(&self) -> bool {
+        (self.is_applied || self.damage.is_empty() && self.shards.is_empty())
+            && (self.accepts_gaps || self.gaps.is_empty())
+    }
+}
+
 impl ShardRepair {
+    pub(super) fn is_lossless(&self) -> bool {
+        self.lost.is_none() && self.lost_history.is_none()
+    }
+
     pub(super) fn of(chain: &LogChain, shard: usize, plan: &ShardPlan) -> Self {
         let range = |first, last| RecordRange::of(chain, shard, MissingRecords { first, last });
         let start = plan.run.start.point;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ruvio::log::layout::{MANIFEST, NEXT_MANIFEST};
 use ruvio::log::{
-    FileKind, LogCopy, Manifest, SegmentLink, ShardFiles, StorageDir, StorageError,
+    FileKind, LogCopy, Manifest, SegmentLink, ShardFiles, StorageDir, StorageError, StoredShard,
     publish_manifest,
 };
 use ruvio::snapshot::SnapshotReader;
@@ -15,6 +15,7 @@ use super::planned::Repair;
 use crate::damage::DamageList;
 use crate::error::Result;
 use crate::history::FileRef;
+use crate::tools::Tools;
 
 impl Repair<'_> {
     /// Applies the repair, unless that takes a loss which is not accepted. Returns whether the
@@ -68,6 +69,7 @@ impl Repair<'_> {
             }
         }
         remove(&storage_dir, replaced.iter());
+        self.report.is_applied = true;
         self.report.set_aside = Some(set_aside.display().to_string());
         self.report.new_generation = is_lossy.then(|| manifest.generation());
         Ok(())
@@ -87,55 +89,10 @@ impl Repair<'_> {
         let generation = manifest.generation();
         for (shard, (plan, files)) in self.plans.iter().zip(&mut manifest.shards).enumerate() {
             storage_dir.use_ids_above_those_of(shard, files)?;
-            *files = self.write_shard(storage_dir, shard, plan, generation)?;
-            let mut damage_list = DamageList::default();
-            self.tools
-                .check_shard(storage_dir.shard(shard, files), true, &mut damage_list)?;
-            if let Some(damage) = damage_list.0.first() {
-                let reason = format!(
-                    "cannot be repaired, since what is left of it does not replay ({}). \
-                     `wal-tools restore --before` can give the data up to there",
-                    damage.cause
-                );
-                return Err(StorageError::unusable(&storage_dir.root, reason).into());
-            }
+            let logs = copies(&self.own, self.other.as_ref(), shard);
+            *files = write_shard(self.tools, storage_dir, &logs, plan, generation)?;
         }
         Ok(())
-    }
-
-    fn write_shard(
-        &self,
-        storage_dir: &StorageDir,
-        shard: usize,
-        plan: &ShardPlan,
-        generation: u64,
-    ) -> Result<ShardFiles> {
-        let logs = copies(&self.own, self.other.as_ref(), shard);
-        let mut files = ShardFiles {
-            synced: plan.run.end.point.sequence,
-            retained_after: plan.run.start.point.sequence,
-            is_closed: true,
-            ..ShardFiles::default()
-        };
-        let base = match plan.base.snapshot {
-            Some(base) if plan.base.source > 0 => {
-                let mut theirs = SnapshotReader::open(logs[plan.base.source].0, base)?;
-                Some(theirs.copy_to(storage_dir, shard)?)
-            }
-            base => base,
-        };
-        files.snapshots = base.into_iter().chain(plan.snapshots.clone()).collect();
-        let mut copy = LogCopy::new(
-            storage_dir,
-            shard,
-            generation,
-            SegmentLink::at(plan.run.start.point),
-        );
-        for part in &plan.run.parts {
-            part.visit(logs[part.source].0, |record| copy.push(&record).map(Ok))?;
-        }
-        files.segments = copy.finish()?;
-        Ok(files)
     }
 
     /// Hard-links the old files into a directory that is laid out as the data directory was.
@@ -152,4 +109,50 @@ fn remove<'a>(storage_dir: &StorageDir, files: impl Iterator<Item = &'a FileRef>
     for &(shard, kind, id) in files {
         storage_dir.remove_unneeded(shard, (kind, id));
     }
+}
+
+/// Writes the log that `plan` has pieced together from `logs`, and checks that it replays.
+pub(super) fn write_shard(
+    tools: &Tools,
+    storage_dir: &StorageDir,
+    logs: &[(StoredShard, u64)],
+    plan: &ShardPlan,
+    generation: u64,
+) -> Result<ShardFiles> {
+    let shard = logs[0].0.shard;
+    let mut files = ShardFiles {
+        synced: plan.run.end.point.sequence,
+        retained_after: plan.run.start.point.sequence,
+        is_closed: true,
+        ..ShardFiles::default()
+    };
+    let base = match plan.base.snapshot {
+        Some(base) if plan.base.source > 0 => {
+            let mut theirs = SnapshotReader::open(logs[plan.base.source].0, base)?;
+            Some(theirs.copy_to(storage_dir, shard)?)
+        }
+        base => base,
+    };
+    files.snapshots = base.into_iter().chain(plan.snapshots.clone()).collect();
+    let mut copy = LogCopy::new(
+        storage_dir,
+        shard,
+        generation,
+        SegmentLink::at(plan.run.start.point),
+    );
+    for part in &plan.run.parts {
+        part.visit(logs[part.source].0, |record| copy.push(&record).map(Ok))?;
+    }
+    files.segments = copy.finish()?;
+    let mut damage_list = DamageList::default();
+    tools.check_shard(storage_dir.shard(shard, &files), true, &mut damage_list)?;
+    if let Some(damage) = damage_list.0.first() {
+        let reason = format!(
+            "cannot be repaired, since what is left of it does not replay ({}). \
+                     `wal-tools restore --before` can give the data up to there",
+            damage.cause
+        );
+        return Err(StorageError::unusable(&storage_dir.root, reason).into());
+    }
+    Ok(files)
 }

@@ -34,7 +34,11 @@ fn backups_during_writes_and_checkpoints_restore_to_the_digest_at_their_cursor()
             while (backups.len() < 25 || !is_log_dropped()) && !writer.is_finished() {
                 // Most runs add to one backup, and some start a new backup.
                 let backup = format!("backup{}", backups.len() / 10);
-                let taken = json(dir, &format!("backup data {backup}"));
+                // The server may have dropped log since the last run, which gives status 1.
+                let taken = run(dir, &format!("backup data {backup} --json")).out;
+                let taken: Value = serde_json::from_str(&taken).unwrap();
+                text(dir, &format!("repair {backup} --accept-loss"));
+                assert_eq!(taken["damage"], Value::Array(Vec::new()));
                 text(dir, &format!("verify {backup}"));
                 text(dir, "verify data");
                 let restored = json(dir, &format!("restore {backup} restored{}", backups.len()));

@@ -63,7 +63,12 @@ fn each_gets_one_line_that_names_the_cause_and_nothing_is_written() -> Result<()
         ("backup LIVE stopped", 1, "holds a data directory"),
         ("backup stopped redis", 1, "and no backup"),
         ("backup stopped stopped", 1, "is within stopped"),
-        ("backup backup new", 1, "is a backup"),
+        (
+            "backup stopped new --follow --interval 99ms",
+            2,
+            "at least 100ms",
+        ),
+        ("verify redis://127.0.0.1:1", 2, "works only as the source"),
         ("backup stopped new --keep 7", 2, "expected a duration"),
         ("repair stopped --from LIVE", 1, "another history"),
         ("compact backup", 1, "is a backup"),

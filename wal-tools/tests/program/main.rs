@@ -8,11 +8,13 @@ mod deploy;
 mod dump;
 mod export;
 mod import;
+mod network;
 mod replica;
 mod shards;
 mod signals;
 #[path = "../../../tests/support/mod.rs"]
 mod support;
+mod upkeep;
 
 use std::collections::BTreeMap;
 use std::io::{Error, Result};

@@ -247,7 +247,11 @@ fn a_backup_goes_on_across_a_restore_and_keeps_the_abandoned_history() {
             .unwrap(),
         shared
     );
-    assert_refused(fixture.back_up(), "older generation");
+    assert!(!fixture.back_up().unwrap().source_is_default);
+    assert_eq!(
+        fixture.restored(BACKUP, RecoveryTarget::Latest).unwrap(),
+        rig.digest()
+    );
 }
 
 #[test]
@@ -282,7 +286,7 @@ fn a_backup_that_has_lost_a_file_is_not_added_to() {
     fixture.back_up().unwrap();
     fixture
         .disk
-        .remove(&fixture.paths(BACKUP, ".wal")[0])
+        .remove(&fixture.paths(BACKUP, ".wal")[1])
         .unwrap();
     assert_refused(fixture.back_up(), "the file is missing");
 }
