@@ -1,7 +1,8 @@
-# This file runs a managed group of three servers, and three coordinators:
+# This file runs a managed group of three servers, three coordinators and a backup:
 #   export RUVIO_PASSWORD=... && docker compose --file deploy/compose.yaml up --build
 # Clients on the network ruvio_default ask coordinator-1:26379 to coordinator-3:26379 for the group `main`.
-# Every container serves /metrics on port 9121 of that network.
+# The backup is in the volume `backup`. docs/OBJECT-STORAGE.md says how to put it in a bucket instead.
+# Every server and coordinator serves /metrics on port 9121 of that network.
 name: ruvio
 
 x-password: &password ${RUVIO_PASSWORD:?choose a password without spaces}
@@ -77,6 +78,13 @@ services:
     <<: *coordinator
     volumes: [coordinator-3:/data]
     environment: { <<: *logins, ID: "3" }
+  # The backup exits until the group has its first primary, and is then restarted.
+  backup:
+    <<: *process
+    entrypoint: [wal-tools, backup, --follow, --keep, 7d]
+    command: ["redis+sentinel://coordinator-1,coordinator-2,coordinator-3/main", /data/backup]
+    volumes: [backup:/data]
+    environment: { REDISCLI_AUTH: *password }
 
 configs:
   coordinator.toml:
@@ -97,3 +105,4 @@ volumes:
   coordinator-1:
   coordinator-2:
   coordinator-3:
+  backup:

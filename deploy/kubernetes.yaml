@@ -1,5 +1,9 @@
-# A managed group of three pods, each with a server and a coordinator. Put your own image in, then:
+# A managed group of three pods, each with a server and a coordinator. Put your own image and bucket in, then:
 #   kubectl create secret generic ruvio --from-literal=password=...
+#   wal-tools keygen backup.key    (keep a copy outside the cluster)
+#   kubectl create secret generic ruvio-backup-key --from-file=backup.key
+#   kubectl create secret generic ruvio-backup --from-literal=AWS_REGION=... \
+#     --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=...
 #   kubectl apply --filename deploy/kubernetes.yaml
 # Clients in the same namespace ask ruvio-0.ruvio:26379 to ruvio-2.ruvio:26379 for the group `main`.
 # Have Prometheus scrape two ports of each pod: 9121 for the server, and 9122 for the coordinator.
@@ -156,3 +160,49 @@ spec:
           # The volume needs three times RUVIO_MAXMEMORY, plus 512 MiB for each shard. The rest is for
           # history, and for a replica's full resync beside its old files.
           requests: { storage: 30Gi }
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ruvio-backup
+spec:
+  # A backup has one writer at a time.
+  replicas: 1
+  strategy: { type: Recreate }
+  selector:
+    matchLabels: { app: ruvio-backup }
+  template:
+    metadata:
+      labels: { app: ruvio-backup }
+    spec:
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 999
+        fsGroup: 999
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: backup
+          image: ruvio:local
+          command: [wal-tools, backup, --follow, --keep, 7d, --key-file, /etc/ruvio/backup.key]
+          args: ["redis+sentinel://ruvio-0.ruvio,ruvio-1.ruvio,ruvio-2.ruvio/main", "s3://your-bucket/ruvio"]
+          env:
+            - name: REDISCLI_AUTH
+              valueFrom: { secretKeyRef: { name: ruvio, key: password } }
+          envFrom:
+            - secretRef: { name: ruvio-backup }
+          resources:
+            requests: { cpu: 200m, memory: 256Mi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: key, mountPath: /etc/ruvio }
+            - { name: scratch, mountPath: /var/tmp }
+      volumes:
+        - name: key
+          secret: { secretName: ruvio-backup-key, defaultMode: 0440 }
+        - name: scratch
+          emptyDir: {}

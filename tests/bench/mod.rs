@@ -2,6 +2,7 @@
 //!
 //! This file is not `main.rs`, because Cargo would then take the directory for a test.
 
+mod backup;
 mod blocks;
 mod changes;
 mod chart;
@@ -66,6 +67,7 @@ const TABLES: &[(&str, PrintTable)] = &[
     (stalls::NAME, stalls::print_table),
     (churn::NAME, churn::print_table),
     (tools::NAME, tools::print_table),
+    (backup::NAME, backup::print_table),
     (changes::NAME, changes::print_table),
     (blocks::NAME, blocks::print_table),
     (shards::NAME, shards::print_table),

@@ -36,7 +36,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
         let megabytes = stored_bytes(&server.dir().join("data/shard-0"))? as f64 / 1e6;
         heads += &format!(" {megabytes:.0} MB of files: seconds | Peak MiB |");
         for (command, cell) in COMMANDS.iter().zip(&mut cells) {
-            let runs = (0..rounds).map(|_| run(server.dir(), command));
+            let runs = (0..rounds).map(|_| measure(&mut wal_tools(server.dir(), command)));
             let (seconds, peaks): (Vec<_>, Vec<_>) = runs.collect::<Result<_>>()?;
             let peak = peaks.into_iter().fold(0.0, f64::max);
             *cell += &format!(" {:.2} | {peak:.0} |", median(seconds));
@@ -50,7 +50,7 @@ pub fn print_table(rounds: usize, scale: f64) -> Result<()> {
 }
 
 /// Cargo builds only this package's programs for a benchmark.
-fn build() -> Result<()> {
+pub fn build() -> Result<()> {
     let mut cargo = Command::new(env!("CARGO"));
     if cargo
         .args(["build", "--release", "--quiet"])
@@ -71,10 +71,17 @@ fn write_log(records: usize) -> Result<Server> {
     Ok(server)
 }
 
-/// Runs `wal-tools`, and returns its duration in seconds and its peak resident memory in MiB.
-fn run(dir: &Path, args: &str) -> Result<(f64, f64)> {
+pub fn wal_tools(dir: &Path, args: &str) -> Command {
     let mut command = Command::new(Path::new(RUVIO).with_file_name(NAME));
     command.args(args.split(' ')).current_dir(dir);
+    command
+}
+
+/// Runs `wal-tools`, and returns its duration in seconds and its peak resident memory in MiB. It then
+/// removes the directory `out`.
+pub fn measure(command: &mut Command) -> Result<(f64, f64)> {
+    let args = &format!("{:?}", command.get_args());
+    let out = command.get_current_dir().unwrap_or(".".as_ref()).join("out");
     let start = Instant::now();
     let mut peak_kib = 0.0;
     let mut child = command.stdout(Stdio::null()).spawn()?;
@@ -89,8 +96,8 @@ fn run(dir: &Path, args: &str) -> Result<(f64, f64)> {
     if !status.success() {
         return Err(Error::other(format!("{NAME} {args}: {status}")));
     }
-    if dir.join("out").exists() {
-        std::fs::remove_dir_all(dir.join("out"))?;
+    if out.exists() {
+        std::fs::remove_dir_all(out)?;
     }
     Ok((seconds, peak_kib / 1024.0))
 }

@@ -15,6 +15,7 @@ from pathlib import Path
 from harness import TIMEOUT_SECONDS, Process, reserve_ports, until
 
 DOCS = Path(__file__).parent / "../../docs"
+DEPLOY = Path(__file__).parent / "../../deploy"
 HOSTS = ["db1", "db2", "db3", "db4"]
 PASSWORD = "a-long-random-password"
 # A server with two shards also takes the two ports after its own.
@@ -50,6 +51,7 @@ class Machines:
         self.directory = directory
         self.cleanup = cleanup
         self.units = {}
+        self.variables = {}
         self.first_ports = {}
         for host in HOSTS:
             self.first_ports[host], reservation = until(lambda: reserve_ports(6), "free ports")
@@ -79,11 +81,12 @@ class Machines:
         assert not re.search(r"\bdb\d", text), f"a machine is named without its port in: {text}"
         return re.sub(r"/(etc|var)/", lambda it: f"{self.directory}/{host}{it[0]}", text)
 
-    def follow(self, page, heading, *numbers):
-        """Runs these steps of a procedure, or else all, and compares what the commands print."""
+    def follow(self, page, heading, *numbers, edit=str):
+        """Runs these steps of a procedure, or else all, and compares what the commands print.
+        `edit` puts the test's own values in place of the manual's examples."""
         steps = read_steps(page, heading)
         chosen = "".join(steps[number] for number in numbers or steps)
-        transcript = "".join(code_blocks(chosen, "console"))
+        transcript = edit("".join(code_blocks(chosen, "console")))
         commands = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", transcript, re.MULTILINE)
         assert commands, f"{heading} has no commands"
         for command, expected in commands:
@@ -98,17 +101,20 @@ class Machines:
         host = None
         if command.startswith("ssh "):
             _, host, *words = shlex.split(command)
+            if words[:3] == ["systemctl", "enable", "--now"]:
+                words = ["systemctl", "start", *(it for it in words[3:] if "timer" not in it)]
+            # All machines have the test's one user.
+            if words[0] == "chown":
+                return ""
             if words[0] == "systemctl":
                 for unit in words[2:]:
                     getattr(self, words[1])(host, unit)
                 return ""
             command = " ".join(words).removeprefix("runuser -u ruvio -- ")
-        env = {name: value for name, value in os.environ.items() if not name.startswith("RUVIO_")}
-        env |= {"REDISCLI_AUTH": PASSWORD, "PATH": f"{Path(env['RUVIO']).parent}:{env['PATH']}"}
         done = subprocess.run(
             ["bash", "-c", f"exec 2>&1; {self.localize(command, host)}"],
             cwd=self.directory,
-            env=env,
+            env=self.environment(host),
             capture_output=True,
             text=True,
             check=False,
@@ -116,20 +122,33 @@ class Machines:
         assert host is None or done.returncode == 0, f"$ {command}\n{done.stdout}"
         return done.stdout
 
+    def environment(self, host):
+        """The caller's own settings and credentials must reach no command."""
+        env = {name: os.environ[name] for name in ["HOME", "PATH"]} | self.variables
+        env["PATH"] = f"{Path(os.environ['RUVIO']).parent}:{DEPLOY}:{env['PATH']}"
+        env["BACKUP_SETTINGS"] = str(self.path(host or HOSTS[0], "/etc/ruvio/backup.env"))
+        return env | {"REDISCLI_AUTH": PASSWORD}
+
     def start(self, host, unit):
         """Returns once the unit serves, as systemd does for a service of the type `notify`."""
         if (host, unit) in self.units:
             return
         log = self.directory / f"{host}-{unit}.log"
         log.touch()
-        earlier_starts = log.read_text().count("serving on")
-        process = Process([os.environ["RUVIO"], *self.localize(UNITS[unit], host).split()], log)
+        if unit == "ruvio-backup":
+            variables = [f"{name}={value}" for name, value in self.environment(host).items()]
+            command, sign = ["env", "-i", *variables, unit, "follow"], "restorable from"
+        else:
+            command = [os.environ["RUVIO"], *self.localize(UNITS[unit], host).split()]
+            sign = "serving on"
+        earlier_starts = log.read_text().count(sign)
+        process = Process(command, log)
         self.cleanup.callback(process.kill)
         self.units[host, unit] = process
 
         def serves():
             assert process.running(), f"{unit} on {host} has ended"
-            return log.read_text().count("serving on") > earlier_starts
+            return log.read_text().count(sign) > earlier_starts
 
         until(serves, f"{unit} on {host}")
 
