@@ -8,7 +8,7 @@ use crate::log::{DataDir, FollowError, Follower, FollowerKind, StorageError, Vis
 use crate::record::{self, Cursor, RawOp, Record};
 use crate::resp::Reply;
 use crate::shard::{ChangeSubscription, FeedStart};
-use crate::snapshot::SnapshotStream;
+use crate::snapshot::{SnapshotReader, SnapshotStream};
 
 /// How much of the log one step reads, give or take a frame.
 pub(super) const STEP_BYTES: u64 = 128 << 10;
@@ -110,6 +110,9 @@ impl ChangeFeed {
                 }
             }
         }
+        if let FeedStart::After { .. } = start {
+            skip_dropped_bookkeeping(&mut self.follower);
+        }
         self.messages.move_to(self.sequence());
         self.has_ended = !self.messages.begin(start, out);
         Ok(())
@@ -133,6 +136,29 @@ impl ChangeFeed {
             return Ok(());
         }
         read
+    }
+}
+
+/// Moves a follower whose next records have been dropped to the start of the retained log, if those
+/// records held no change. Otherwise the follower stays, and its first read ends the feed.
+pub(super) fn skip_dropped_bookkeeping(follower: &mut Follower) {
+    if !follower.is_dropped() {
+        return;
+    }
+    let files = follower.dir().files(follower.shard());
+    let Some(&base) = files.snapshots.first() else {
+        return;
+    };
+    let log = follower.dir().shard(follower.shard(), &files);
+    match SnapshotReader::open(log, base).and_then(|snapshot| snapshot.last_change()) {
+        Ok(last_change) if last_change <= follower.sequence() => {
+            follower.move_to(files.retained_after);
+        }
+        Ok(_) => {}
+        Err(error) => {
+            tracing::warn!("cannot tell whether a subscriber has missed changes: {error}");
+            follower.dir().note_damage(&error);
+        }
     }
 }
 

@@ -125,6 +125,9 @@ pub enum ConsumerEdit {
     /// Sets the consumer's position. Creates the consumer if it is missing.
     Set(ConsumerPosition),
     Delete,
+    /// Only a snapshot has this op, and it names no consumer. The records after this one, up to the
+    /// snapshot's own, hold nothing that a change feed delivers.
+    NoteLastChange(u64),
 }
 
 /// `ConsumerPosition` says how far a named consumer has read the shard's log.

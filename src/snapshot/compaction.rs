@@ -10,7 +10,7 @@ use super::base::position_of;
 use super::format::{SnapshotReader, SnapshotWriter};
 use super::partitioned_log::PartitionedLog;
 use crate::log::{NewFile, Position, Result, SnapshotFile, StorageDir, StoredShard};
-use crate::record::{Cause, Op, PARTITIONS, TokenEdit};
+use crate::record::{Cause, ConsumerEdit, Op, PARTITIONS, TokenEdit};
 use crate::store::{Keyspace, apply};
 
 /// Writes the snapshot at `target` into `output`, a new file in `into`, which is a directory of the
@@ -35,10 +35,16 @@ pub fn compact_log(
     let floor = Op::of_shard(b"", TokenEdit::RaiseFloor(token_floor));
     apply(&mut bookkeeping, &floor, None).expect("any floor fits");
     let mut ops = PartitionedLog::new(log, start, target.point, into, output.path.clone());
-    ops.scan(|op| apply_stored(&mut bookkeeping, op))?;
+    let last_change = match ops.scan(|op| apply_stored(&mut bookkeeping, op))? {
+        Some(sequence) => sequence,
+        None => base.as_ref().map_or(Ok(0), SnapshotReader::last_change)?,
+    };
+    advance_consumers(&mut bookkeeping, last_change, target.point.sequence);
+    let note = (last_change < target.point.sequence)
+        .then(|| Op::of_shard(b"", ConsumerEdit::NoteLastChange(last_change)));
 
     let mut out = SnapshotWriter::over(output, into.identity, log.shard, target)?;
-    out.set_bookkeeping(bookkeeping.describe_bookkeeping());
+    out.set_bookkeeping(bookkeeping.describe_bookkeeping().chain(note));
     for partition in 0..PARTITIONS {
         out.begin_partition(partition)?;
         if !ops.is_empty(partition) {
@@ -49,6 +55,19 @@ pub fn compact_log(
     }
     let (snapshot, new) = out.finish()?;
     Ok((snapshot, new, bookkeeping))
+}
+
+/// Moves the consumers that have had the last change up to record `last`. An acknowledgement is a
+/// record after the position that it stores, so even a consumer with no lag would otherwise need the
+/// log from before the snapshot.
+fn advance_consumers(bookkeeping: &mut Keyspace, last_change: u64, last: u64) {
+    for (name, mut position) in bookkeeping.consumers().clone() {
+        if (last_change..last).contains(&position.sequence) {
+            position.sequence = last;
+            let op = Op::of_shard(&name, ConsumerEdit::Set(position));
+            apply(bookkeeping, &op, None).expect("any position fits");
+        }
+    }
 }
 
 /// Compacts one partition. Only the keys that the log touches are loaded, and the others are copied

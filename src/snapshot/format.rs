@@ -10,7 +10,9 @@ use crate::log::{
     FileKind, FileReader, IoContext, NewFile, Position, Result, ShardFiles, SnapshotFile,
     StorageDir, StorageError, StoredShard, VisitResult,
 };
-use crate::record::{self, Op, OpBuffer, PARTITIONS, RECORD_BYTES_MAX, RawOp};
+use crate::record::{
+    self, Change, ConsumerEdit, Op, OpBuffer, PARTITIONS, RECORD_BYTES_MAX, RawOp,
+};
 use crate::store::{Keyspace, PREFETCH_MAX};
 
 const MAGIC: &[u8; 8] = b"RUVIOSNP";
@@ -210,6 +212,19 @@ impl SnapshotReader {
         let mut keyspace = Keyspace::default();
         self.read_bookkeeping(|op| apply_stored(&mut keyspace, op))?;
         Ok(keyspace)
+    }
+
+    /// Returns a record after which the log had nothing for change feeds, up to this snapshot.
+    pub fn last_change(&self) -> Result<u64> {
+        let mut last_change = self.listing.position.point.sequence;
+        self.read_bookkeeping(|op| {
+            let change = op.decode().map_err(|error| error.to_string())?.change;
+            if let Change::Consumer(ConsumerEdit::NoteLastChange(sequence)) = change {
+                last_change = sequence;
+            }
+            Ok(())
+        })?;
+        Ok(last_change)
     }
 
     pub fn read_partition<E: From<StorageError>>(

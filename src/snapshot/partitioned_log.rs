@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use super::partitioned_ops::PartitionedOps;
 use crate::log::{LogPoint, Position, Result, StorageDir, StoredShard, Tail, VisitResult};
-use crate::record::{self, Envelope, PARTITIONS, RawOp, partition_of};
+use crate::record::{self, Envelope, PARTITIONS, RawOp, Record, partition_of};
 
 /// Without a scratch file, a pass holds the size of the ops divided by this in memory, within
 /// `MEMORY_BYTES_MIN` and `MEMORY_BYTES_MAX`.
@@ -61,8 +61,9 @@ impl<'a> PartitionedLog<'a> {
     }
 
     /// Makes the first pass, which must come before any other call. `visit` gets the ops that
-    /// affect the shard's own state: its bookkeeping, and the ops on all keys.
-    pub fn scan(&mut self, mut visit: impl FnMut(RawOp) -> OpResult) -> Result {
+    /// affect the shard's own state: its bookkeeping, and the ops on all keys. Returns the last
+    /// record that a change feed may have a message for, if there is one.
+    pub fn scan(&mut self, mut visit: impl FnMut(RawOp) -> OpResult) -> Result<Option<u64>> {
         let segments = self.log.files.segments_after(self.start.point.sequence);
         let bytes_max = segments.map(|segment| segment.seal.map_or(segment.len, |seal| seal.end));
         let mut buffered = None;
@@ -72,7 +73,12 @@ impl<'a> PartitionedLog<'a> {
         let mut sizes = [0; PARTITIONS];
         let mut has_shard_wide = false;
         let mut is_disk_full = false;
-        self.read_log(|op, envelope| {
+        let mut last_change = None;
+        self.read_log(|record, op, envelope| {
+            // A shard without keys logs its part of a server-wide flush as bookkeeping alone.
+            if !envelope.is_bookkeeping() || record.flush_id().is_some() {
+                last_change = Some(record.sequence);
+            }
             if envelope.is_bookkeeping() {
                 return Ok(visit(op));
             }
@@ -97,7 +103,7 @@ impl<'a> PartitionedLog<'a> {
         self.has_shard_wide = has_shard_wide;
         self.is_disk_full |= is_disk_full;
         self.buffered = buffered.map(|buffered| (0..PARTITIONS, buffered));
-        Ok(())
+        Ok(last_change)
     }
 
     /// Returns whether there is an op that can touch any key, such as a flush.
@@ -188,7 +194,7 @@ impl<'a> PartitionedLog<'a> {
         partitions: &Range<usize>,
         mut visit: impl FnMut(RawOp, Envelope) -> VisitResult,
     ) -> Result {
-        self.read_log(|op, envelope| {
+        self.read_log(|_, op, envelope| {
             let is_wanted = envelope.is_shard_wide()
                 || (!envelope.is_bookkeeping() && partitions.contains(&partition_of(envelope.key)));
             if is_wanted {
@@ -199,11 +205,11 @@ impl<'a> PartitionedLog<'a> {
         })
     }
 
-    fn read_log(&self, mut visit: impl FnMut(RawOp, Envelope) -> VisitResult) -> Result {
+    fn read_log(&self, mut visit: impl FnMut(&Record, RawOp, Envelope) -> VisitResult) -> Result {
         Tail::after(self.start).read_to(self.log, self.end, |record| -> VisitResult {
             for op in record::ops(record.ops) {
                 let visited = match op.and_then(|op| Ok((op, op.envelope()?))) {
-                    Ok((op, envelope)) => visit(op, envelope)?,
+                    Ok((op, envelope)) => visit(&record, op, envelope)?,
                     Err(error) => Err(error.to_string()),
                 };
                 if visited.is_err() {

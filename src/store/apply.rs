@@ -42,6 +42,8 @@ pub fn apply(
         let old = match edit {
             ConsumerEdit::Set(position) => keyspace.consumers.insert(key.into(), position),
             ConsumerEdit::Delete => keyspace.consumers.remove(key),
+            // This describes the snapshot that holds it, and is no part of the data.
+            ConsumerEdit::NoteLastChange(_) => return Ok(()),
         };
         if let Some(log) = undo_log {
             log.push(UndoStep::Consumer(key.into(), old), 0);

@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Acquire;
 
 use super::barrier::{Barrier, barrier_of, is_migration_within_server, writes_before};
 use super::position::{ShardPosition, flush_id_before, note_overtaken_migrations};
-use crate::changes::feed::{STEP_BYTES, end_step, send_record, send_snapshot_part};
+use crate::changes::feed::{
+    STEP_BYTES, end_step, send_record, send_snapshot_part, skip_dropped_bookkeeping,
+};
 use crate::changes::messages::{MessageWriter, resync};
 use crate::log::{DataDir, FollowError, Follower, FollowerKind, VisitResult};
 use crate::record::{Cursor, Op, ShardEdit};
@@ -53,7 +55,11 @@ impl ServerFeed {
             let mut follower = Follower::after(dir.clone(), shard, sequence, kind);
             let snapshot = match start {
                 FeedStart::Snapshot => SnapshotStream::open(&mut follower)?,
-                _ => None,
+                FeedStart::After { .. } => {
+                    skip_dropped_bookkeeping(&mut follower);
+                    None
+                }
+                FeedStart::Lost(_) => None,
             };
             shards.push(ShardPosition {
                 follower,

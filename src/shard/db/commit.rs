@@ -224,11 +224,11 @@ impl Db {
         let Some(storage) = self.log.storage_mut() else {
             return;
         };
-        storage.pin_consumers(&self.keyspace);
         let mut envelopes = record::ops(ops).flatten().flat_map(|op| op.envelope());
         if origin.is_local() && !ops.is_empty() && envelopes.all(|op| op.is_bookkeeping()) {
             storage.note_bookkeeping_record(sequence);
         }
+        storage.pin_consumers(&self.keyspace);
     }
 
     /// Drops the staged removals and the drawn tokens of a write that will not be committed.

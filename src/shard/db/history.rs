@@ -15,7 +15,7 @@ pub struct ConsumerLag {
     /// An estimate of their size, which can be off by a segment.
     pub bytes: u64,
     pub bytes_min: u64,
-    /// Whether the log after the consumer's position is gone.
+    /// Whether a change after the consumer's position is no longer in the log.
     pub is_dropped: bool,
 }
 
@@ -51,7 +51,8 @@ impl History<'_> {
             records,
             bytes: if records == 0 { 0 } else { bytes },
             bytes_min,
-            is_dropped: sequence < log.dir().manifest().shards[log.shard()].retained_after,
+            is_dropped: self.0.skip_bookkeeping(sequence)
+                < log.dir().manifest().shards[log.shard()].retained_after,
         }
     }
 

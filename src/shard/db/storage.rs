@@ -75,8 +75,27 @@ impl Storage {
     /// Keeps the log that the named consumers have not acknowledged yet.
     pub(super) fn pin_consumers(&self, keyspace: &Keyspace) {
         let positions = keyspace.consumers().values();
-        let sequences = positions.map(|position| position.sequence).collect();
-        self.log.pins().set_offline(sequences);
+        // The second pin still holds once the bookkeeping records before it have been dropped.
+        let pins = positions.flat_map(|at| [at.sequence, self.skip_bookkeeping(at.sequence)]);
+        self.log.pins().set_offline(pins.collect());
+    }
+
+    /// Returns the last of the bookkeeping records that directly follow record `sequence`, or
+    /// `sequence` itself if none does.
+    pub(super) fn skip_bookkeeping(&self, sequence: u64) -> u64 {
+        let records = &self.bookkeeping_records;
+        let first = records.partition_point(|noted| *noted <= sequence);
+        // The numbers ascend, so a binary search finds where they stop being consecutive.
+        let (mut low, mut high) = (0, records.len() - first);
+        while low < high {
+            let middle = low.midpoint(high);
+            if records[first + middle] == sequence + middle as u64 + 1 {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        sequence + low as u64
     }
 
     pub(super) fn note_bookkeeping_record(&mut self, sequence: u64) {
