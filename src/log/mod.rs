@@ -19,6 +19,7 @@ pub use directory::damage::DamageStatus;
 pub use directory::data_dir::{DataDir, lock, publish_manifest, rename_durably};
 pub use directory::layout;
 pub use directory::pins::{FollowerKind, Pins};
+pub use directory::restore_mark::RestoreMark;
 pub use directory::set_aside::set_aside_damaged;
 pub use directory::storage_dir::{
     NewFile, StorageDir, StoredShard, create_last_dir, remove_unneeded,

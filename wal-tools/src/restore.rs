@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use ruvio::log::layout::{DirLayout, RESTORED_MANIFEST};
-use ruvio::log::{ReadLimit, Tail, VisitResult, publish_manifest};
+use ruvio::log::{ReadLimit, RestoreMark, Tail, VisitResult, publish_manifest};
 use ruvio::record::{self, Change, RawOp, TokenEdit};
 use ruvio::snapshot::{SnapshotReader, position_of, with_newest_intact};
 use serde::Serialize;
@@ -63,6 +63,7 @@ impl Tools {
                 digest: digest.to_string(),
             });
         }
+        RestoreMark { generation }.write(&storage_dir)?;
         publish_manifest(&storage_dir, &*lock, RESTORED_MANIFEST, &manifest)?;
         Ok(RestoreReport { generation, shards })
     }

@@ -69,6 +69,17 @@ impl GroupController {
         let is_unrelated = |(_, report): &&(_, &MemberReport)| {
             !is_empty(report) && report.lineage.identity != best.lineage.identity
         };
+        // The newest generation may be that of a restored copy, beside the server in production.
+        let would_lose_records = |(_, report): &&(_, &MemberReport)| {
+            let is_comparable = [report, best]
+                .iter()
+                .all(|member| member.lineage.shard_count() == Some(report.synced.len()));
+            is_comparable
+                && report.synced.iter().enumerate().any(|(shard, last)| {
+                    let shared = report.lineage.shared_with(&best.lineage, shard);
+                    shared.is_some_and(|shared| shared < *last)
+                })
+        };
         if (is_empty(best) || best.is_loading)
             && let Some((address, _)) = reports.iter().find(has_held_data)
         {
@@ -81,6 +92,12 @@ impl GroupController {
         {
             Err(format!(
                 "{source} and {address} hold unrelated data. Empty the directory of the one whose data is not needed"
+            ))
+        } else if best.stored_epoch == 0
+            && let Some((address, _)) = reports.iter().find(would_lose_records)
+        {
+            Err(format!(
+                "{address} has records that the newer generation of {source} lacks. Empty the directory of the one whose data is not needed"
             ))
         } else {
             Ok((source, best))

@@ -11,6 +11,8 @@ pub use crate::log::format::manifest::MANIFEST;
 pub const NEXT_MANIFEST: &str = "MANIFEST.tmp";
 /// A restore or an import creates this file first, and renames it to the manifest last.
 pub const RESTORED_MANIFEST: &str = "MANIFEST.restoring";
+/// A restore leaves this file in the directory that it has made.
+pub const RESTORED: &str = "RESTORED";
 pub const SLOTS: &str = "SLOTS";
 pub const NEXT_SLOTS: &str = "SLOTS.tmp";
 pub const ROLE: &str = "ROLE";

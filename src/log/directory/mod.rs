@@ -6,5 +6,6 @@ pub mod damage;
 pub mod data_dir;
 pub mod layout;
 pub mod pins;
+pub mod restore_mark;
 pub mod set_aside;
 pub mod storage_dir;

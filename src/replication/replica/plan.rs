@@ -8,6 +8,9 @@ use crate::replication::wire::Handshake;
 pub enum YieldPolicy<'l> {
     /// The replica yields only to a later generation of its own history.
     Successors,
+    /// A restore has started the replica's generation in this very directory. The replica also
+    /// yields to the generation that it was restored from, and makes no primary step down.
+    Restored,
     /// The replica yields to any server, as after `REPLICAOF ... YIELD`.
     Any,
     /// The replica follows only a server with this history, even if it has no data of its own.
@@ -91,7 +94,11 @@ impl LocalLog<'_> {
         let lineage = &handshakes[0].lineage;
         let is_primary = handshakes[0].is_primary;
         let shared = self.shared_with(lineage);
-        let is_older = lineage.generation() < self.manifest.generation();
+        let oldest_accepted = match (policy, &self.manifest.generations[..]) {
+            (YieldPolicy::Restored, [.., origin, _]) => origin.number,
+            _ => self.manifest.generation(),
+        };
+        let is_older = lineage.generation() < oldest_accepted;
         let refuse = |what: &str| {
             FollowPlan::Refuse(format!(
                 "it {what}, so this server keeps its own data. REPLICAOF ... YIELD sets that aside"
@@ -101,12 +108,14 @@ impl LocalLog<'_> {
             YieldPolicy::Assigned(assigned) if assigned != lineage => {
                 return FollowPlan::Refuse("it does not have the history of its group".into());
             }
-            YieldPolicy::Successors if self.is_empty() => {}
-            YieldPolicy::Successors if shared.is_none() => {
+            YieldPolicy::Successors | YieldPolicy::Restored if self.is_empty() => {}
+            YieldPolicy::Successors | YieldPolicy::Restored if shared.is_none() => {
                 return refuse("has an unrelated history");
             }
             YieldPolicy::Successors if is_older && is_primary => return FollowPlan::Supersede,
-            YieldPolicy::Successors if is_older => return refuse("is of an older generation"),
+            YieldPolicy::Successors | YieldPolicy::Restored if is_older => {
+                return refuse("is of an older generation");
+            }
             _ => {}
         }
         let aligned = self.align(lineage);

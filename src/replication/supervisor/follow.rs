@@ -8,6 +8,7 @@ use std::task::Poll;
 
 use super::state::{FollowInterrupt, Supervisor};
 use crate::config::Endpoint;
+use crate::log::RestoreMark;
 use crate::replication::environment::{Environment, Link};
 use crate::replication::replica::{FollowPlan, FullResync, LocalLog, PrimaryDialer, YieldPolicy};
 use crate::replication::wire::{Handshake, Requester, ToPrimary};
@@ -33,6 +34,11 @@ impl<E: Environment> Supervisor<E> {
             let policy = match &self.role_state.assignment {
                 Some(assignment) => YieldPolicy::Assigned(&assignment.lineage),
                 None if self.yields => YieldPolicy::Any,
+                None if lineage.generation() < manifest.generation()
+                    && self.is_restored().await? =>
+                {
+                    YieldPolicy::Restored
+                }
                 None => YieldPolicy::Successors,
             };
             let local = LocalLog {
@@ -83,6 +89,12 @@ impl<E: Environment> Supervisor<E> {
             )
             .await?;
         }
+    }
+
+    /// Returns whether a restore has started the server's generation in this directory.
+    async fn is_restored(&self) -> Result<bool, Error> {
+        let mark = self.shards.on_disk(|dir| RestoreMark::read(dir)).await?;
+        Ok(mark.is_some_and(|mark| mark.generation == self.shards.dir.generation()))
     }
 
     fn dialer(&self, primary: &Endpoint) -> PrimaryDialer<E> {
