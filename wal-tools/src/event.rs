@@ -8,6 +8,7 @@ use ruvio::record::{
 };
 
 use crate::history::RecoveryPoint;
+use crate::omission::Omission;
 
 /// An event describes one op and the record that holds it.
 pub struct Event<'a> {
@@ -155,6 +156,8 @@ pub fn commands<'a>(op: &Op<'a>, shard: usize) -> Vec<EffectCommand<'a>> {
 /// A sink receives the events of a dump.
 pub trait EventSink {
     fn event(&mut self, event: &Event) -> std::io::Result<()>;
+    /// Takes a part of what was asked for that the dump cannot give. The dump goes on.
+    fn omission(&mut self, omission: &Omission) -> std::io::Result<()>;
     /// Pauses when a dump with `--follow` has reached the end of the log. Returns whether to go on.
     fn wait(&mut self) -> std::io::Result<bool>;
 }

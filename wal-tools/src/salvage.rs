@@ -1,5 +1,6 @@
 //! The salvager pieces a shard's log together from the intact parts of one or more copies. `verify`
-//! uses it to name the unreadable records, and `repair` to choose the records that stay.
+//! uses it to name the unreadable records, `repair` to choose the records that stay, and `dump` to go
+//! on after damage.
 
 use std::collections::BTreeMap;
 
@@ -194,14 +195,26 @@ impl RunPart {
         &self,
         log: StoredShard,
         tail: &mut Tail,
+        visit: impl FnMut(Record) -> VisitResult<E>,
+    ) -> std::result::Result<ReadEnd, E> {
+        self.read_within(log, tail, ReadLimit::NONE, visit)
+    }
+
+    /// Reads up to the end of the part or to `limit`. The tail must have started at `after`, and
+    /// have read only this part.
+    pub fn read_within<E: From<StorageError>>(
+        &self,
+        log: StoredShard,
+        tail: &mut Tail,
+        mut limit: ReadLimit,
         mut visit: impl FnMut(Record) -> VisitResult<E>,
     ) -> std::result::Result<ReadEnd, E> {
-        let start = FrameBoundary {
+        let start = tail.bookmark().unwrap_or(FrameBoundary {
             end: self.frame_run.offset,
             last: self.frame_run.start.unwrap_or(self.after.point),
-        };
+        });
         let mut segment = self.frame_run.open(log)?;
-        let limit = ReadLimit::through(self.last);
+        limit.sequence = limit.sequence.min(self.last);
         tail.read_segment(&mut segment, start, limit, &mut visit)
     }
 

@@ -86,6 +86,11 @@ impl Tail {
         self.position.point.sequence
     }
 
+    /// Returns the frame boundary from which the last read of a segment can be continued.
+    pub fn bookmark(&self) -> Option<FrameBoundary> {
+        self.bookmark.map(|(_, boundary)| boundary)
+    }
+
     /// Visits the records up to `last`, all of which must exist.
     pub fn read_to<E: From<StorageError>>(
         &mut self,

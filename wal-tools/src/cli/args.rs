@@ -122,6 +122,9 @@ pub struct Dump {
     /// Starts with the newest snapshot, so that the output builds the whole data set
     #[arg(long, conflicts_with_all = ["from", "since"])]
     pub base: bool,
+    /// Names the records that cannot be read, and goes on after them
+    #[arg(long, conflicts_with = "follow")]
+    pub skip_damage: bool,
     #[arg(long, value_enum, default_value_t = Format::Text, conflicts_with = "json")]
     pub format: Format,
 }

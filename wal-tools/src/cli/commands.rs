@@ -38,7 +38,7 @@ pub fn run(tools: &Tools, command: Subcommand, output: &mut Output) -> Result<bo
             dir,
             checksums_only,
         } => return verify(tools, &dir, !checksums_only, output),
-        Subcommand::Dump(options) => dump(tools, options, output)?,
+        Subcommand::Dump(options) => return dump(tools, options, output),
         Subcommand::Digest { dir, to } => {
             #[derive(Serialize)]
             struct Digests<T> {
@@ -116,7 +116,7 @@ fn verify(tools: &Tools, dir: &Path, replays: bool, output: &mut Output) -> Resu
     Ok(is_healthy)
 }
 
-fn dump(tools: &Tools, options: args::Dump, output: &mut Output) -> Result {
+fn dump(tools: &Tools, options: args::Dump, output: &mut Output) -> Result<bool> {
     let format = if output.is_json {
         Format::Json
     } else {
@@ -136,18 +136,22 @@ fn dump(tools: &Tools, options: args::Dump, output: &mut Output) -> Result {
         with_base: options.base,
         for_replay: format == Format::Resp,
         follows: options.follow,
+        skips_damage: options.skip_damage,
     };
     if format == Format::Resp && output.out.get_ref().is_terminal() {
         let reason = "--format resp gives raw bytes: send it to a pipe or a file";
         return Err(Error::Refused(reason.into()));
     }
-    let dumped = tools.dump(
-        &options.dir,
-        &selection,
-        &mut Printer::new(&mut output.out, format),
-    );
-    let flushed = output.out.flush().map_err(Error::Output);
-    ignore_broken_pipe(dumped.and(flushed))
+    let mut printer = Printer::new(&mut output.out, format);
+    let dumped = match tools.dump(&options.dir, &selection, &mut printer) {
+        Err(error) if error.is_damage() && !options.skip_damage => Err(Error::Refused(format!(
+            "{error}. `dump --skip-damage` goes on after the damage, and `wal-tools verify` tells more"
+        ))),
+        dumped => dumped,
+    };
+    let is_whole = printer.is_whole();
+    let finished = printer.finish().map_err(Error::Output);
+    ignore_broken_pipe(dumped.and(finished)).map(|()| is_whole)
 }
 
 fn is_redirected_to_a_file(output: &Output) -> bool {

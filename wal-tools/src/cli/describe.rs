@@ -245,6 +245,15 @@ pub fn repair(report: &RepairReport, dir: &Path) -> Vec<String> {
         );
     }
     let dir = dir.display();
+    let old_files = report.set_aside.clone().unwrap_or(dir.to_string());
+    let cut_shards = report.shards.iter().filter(|shard| shard.lost.is_some());
+    lines.extend(cut_shards.map(|shard| {
+        let last = shard.last.cursor;
+        format!(
+            "note: `wal-tools dump {old_files} --skip-damage --from {last}` shows the lost \
+             records that can be read"
+        )
+    }));
     lines.push(
         match (&report.set_aside, report.new_generation, report.is_lossless) {
             (Some(aside), Some(number), _) => {

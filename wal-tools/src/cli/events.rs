@@ -1,14 +1,16 @@
 //! Ops are printed here, in each of `dump`'s formats.
 
+use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::io::{self, Write};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use serde::Serialize;
-use wal_tools::{Cursor, Event, EventSink, Time, serialize_bytes};
+use wal_tools::{Cursor, Event, EventSink, Omission, Time, serialize_bytes};
 
 use crate::args::Format;
-use crate::escape::{Quoted, write_json_line};
+use crate::escape::{Quoted, line, write_json_line};
 use crate::output::Stdout;
 
 const FOLLOW_INTERVAL: Timespec = Timespec {
@@ -16,11 +18,20 @@ const FOLLOW_INTERVAL: Timespec = Timespec {
     tv_nsec: 100_000_000,
 };
 
-/// The printer writes a dump's events to standard output.
+/// No more keys than this are listed as left out.
+const LEFT_OUT_MAX: usize = 100_000;
+/// A longer name is cut off in that list.
+const NAME_BYTES_MAX: usize = 1024;
+
+/// The printer writes a dump's events to standard output, and its omissions to standard error.
 pub struct Printer<'a> {
     out: &'a mut Stdout,
     format: Format,
     selected_db: Option<u8>,
+    is_whole: bool,
+    /// The hashes of what has been listed as left out, since a log can hold many writes to one key.
+    listed: HashSet<u64>,
+    unlisted_count: u64,
 }
 
 impl<'a> Printer<'a> {
@@ -29,7 +40,23 @@ impl<'a> Printer<'a> {
             out,
             format,
             selected_db: None,
+            is_whole: true,
+            listed: HashSet::new(),
+            unlisted_count: 0,
         }
+    }
+
+    /// Returns whether the dump has had no omission so far.
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.out.flush()?;
+        if self.unlisted_count > 0 {
+            write_error_line(&format!("left out: {} more", self.unlisted_count))?;
+        }
+        Ok(())
     }
 
     fn write_resp(&mut self, event: &Event) -> io::Result<()> {
@@ -52,6 +79,31 @@ impl EventSink for Printer<'_> {
         }
     }
 
+    fn omission(&mut self, omission: &Omission) -> io::Result<()> {
+        self.is_whole = false;
+        let text = match *omission {
+            Omission::NotCovered(ref range) => format!("missing: {range}"),
+            Omission::Damage(ref damage) => format!("damage: {damage}"),
+            Omission::Unreadable(range) => format!("unreadable: {range}"),
+            Omission::LeftOut { db, name, what } => {
+                let hash = self.listed.hasher().hash_one((db, name, what));
+                if self.listed.contains(&hash) {
+                    return Ok(());
+                }
+                if self.listed.len() == LEFT_OUT_MAX {
+                    self.unlisted_count += 1;
+                    return Ok(());
+                }
+                self.listed.insert(hash);
+                let database = db.map(|db| format!("db{db} ")).unwrap_or_default();
+                let (shown, rest) = name.split_at(name.len().min(NAME_BYTES_MAX));
+                let dots = if rest.is_empty() { "" } else { "..." };
+                format!("left out: {database}{}{dots}, {what}", Quoted(shown))
+            }
+        };
+        write_error_line(&text)
+    }
+
     fn wait(&mut self) -> io::Result<bool> {
         self.out.flush()?;
         // Asking for no events still reports a pipe whose reader has gone.
@@ -61,6 +113,12 @@ impl EventSink for Printer<'_> {
             closed => Ok(closed? == 0),
         }
     }
+}
+
+/// A closed pipe ends a dump in silence, so that of standard error must not pass for one.
+fn write_error_line(text: &str) -> io::Result<()> {
+    let written = io::stderr().write_all((line(text) + "\n").as_bytes());
+    written.map_err(io::Error::other)
 }
 
 pub fn write_text(out: &mut impl Write, event: &Event) -> io::Result<()> {

@@ -1,15 +1,23 @@
-//! With `--base`, a dump starts with the whole data set.
+//! With `--base`, a dump starts with the whole data set, which is a snapshot and the log after it.
 
-use std::ops::Range;
-
-use ruvio::log::{ReadLimit, SnapshotFile, StoredShard, Tail, VisitResult};
-use ruvio::record::{Cause, OpBuffer, PARTITIONS};
-use ruvio::snapshot::{Replay, SnapshotReader, check_base, position_of, with_newest_intact};
+use ruvio::log::{Position, StoredShard, VisitResult};
+use ruvio::record::{PARTITIONS, RawOp};
+use ruvio::snapshot::{SnapshotReader, check_base, position_of, with_newest_intact};
 
 use super::dumper::Dumper;
 use super::reader::ShardReader;
+use crate::damage::Damage;
 use crate::error::{Error, Result};
-use crate::history::{KeyOwners, RecoveryTarget, StoredHistory};
+use crate::history::{LogChain, RecoveryTarget, StoredHistory, Time, known_position};
+use crate::omission::Omission;
+
+/// A base is the snapshot from which a dump starts, unless it starts with the first record or no
+/// snapshot can be opened.
+pub struct Base {
+    pub snapshot: Option<SnapshotReader>,
+    /// Where the log goes on.
+    pub position: Position,
+}
 
 impl Dumper<'_> {
     /// Shows the newest intact snapshot of a directory's only shard, and the log after the
@@ -18,96 +26,106 @@ impl Dumper<'_> {
         &mut self,
         history: &StoredHistory,
         shard: usize,
-        cores: usize,
     ) -> Result<ShardReader> {
-        let (chain, last) = match self.options.end() {
-            Some(target) => {
-                let (chain, positions) = history.locate(target)?;
-                (chain, positions[shard].point.sequence)
-            }
-            None => (history.newest(), u64::MAX),
+        let located = match self.options.end() {
+            Some(target) => self.unless_damaged(history.locate(target))?,
+            None => None,
         };
-        let log = history.log(chain, shard);
-        // Nothing can be taken back once it is shown, so the snapshot is checked first.
-        let (base, _) =
-            with_newest_intact(log.files, last, |base| check_base(log, base).map(|()| base))?;
-        if self.options.for_replay && has_migration(log, base, ReadLimit::through(last))? {
-            return Ok(self
-                .show_final_state(history, shard..shard + 1, cores)?
-                .remove(0));
-        }
-        if let Some(base) = base {
-            let point = chain.recovery_point(shard, base.position);
-            let mut snapshot = SnapshotReader::open(log, base)?;
+        let chain = located.as_ref().map_or(history.newest(), |found| found.0);
+        let last = located.map(|(_, positions)| positions[shard].point.sequence);
+        let mut base = self.open_base(history, chain, shard, last)?;
+        let point = chain.recovery_point(shard, base.position);
+        if let Some(snapshot) = &mut base.snapshot {
             for partition in 0..PARTITIONS {
-                snapshot.read_partition(partition, |op| self.show(point, op, true))?;
+                self.read_partition(snapshot, partition, |dump, op| dump.show(point, op, true))?;
             }
         }
-        let mut reader = ShardReader::new(shard, position_of(base), 0, last);
+        let mut reader = ShardReader::new(shard, base.position, 0, last.unwrap_or(u64::MAX));
+        self.salvage_if_damaged(history, chain, &mut reader)?;
         self.show_new_records(history, chain, &mut reader)?;
         Ok(reader)
     }
 
-    /// Shows each key once, as it is at the end of the dump. This takes the place of snapshot and
-    /// log where the order between several shards' logs would matter. One shard is loaded at a
-    /// time.
-    pub fn show_final_state(
+    /// Returns `None` in place of damage that the dump is to skip.
+    pub fn unless_damaged<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if error.is_damage() && self.options.skips_damage => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Opens the newest intact base up to record `last`, or up to the end that the options give. If
+    /// there is none, `--skip-damage` takes the newest snapshot that can be opened.
+    pub fn open_base(
         &mut self,
         history: &StoredHistory,
-        shards: Range<usize>,
-        cores: usize,
-    ) -> Result<Vec<ShardReader>> {
-        let (chain, ends) = history.locate(self.options.end().unwrap_or(RecoveryTarget::Latest))?;
-        let owners = KeyOwners::at(history, chain, &ends)?;
-        if let Some(migration) = owners.unmatched {
-            let reason = format!(
-                "has only one half of the migration of slots {}. If a server is running there, try \
-                 again. If not, start one first",
-                migration.slots
-            );
-            return Err(Error::refusing(history.root(), reason));
+        chain: &LogChain,
+        shard: usize,
+        last: Option<u64>,
+    ) -> Result<Base> {
+        let log = history.log(chain, shard);
+        let last = last.unwrap_or_else(|| self.estimate_last(log));
+        if last < log.files.retained_after {
+            return Err(history.not_covered(self.options.end().unwrap_or(RecoveryTarget::Latest)));
         }
-        for shard in shards.clone() {
-            let log = history.log(chain, shard);
-            let end = ends[shard];
-            let (keyspace, _) = with_newest_intact(log.files, end.point.sequence, |base| {
-                let mut replay = Replay::load(log, base, cores)?;
-                replay
-                    .advance_to(end.point)
-                    .map(|()| replay.into_keyspace())
-            })?;
-            let mut ops = OpBuffer::default();
-            for entry in keyspace.database(0).iter() {
-                if keyspace.hides(entry) || !owners.has(shard, entry.key()) {
-                    continue;
+        let open = |checks_chunks: bool| {
+            let opened = with_newest_intact(log.files, last, |base| {
+                check_base(log, base.filter(|_| checks_chunks))?;
+                Ok(Base {
+                    snapshot: base
+                        .map(|base| SnapshotReader::open(log, base))
+                        .transpose()?,
+                    position: position_of(base),
+                })
+            });
+            opened.map(|(base, _)| base)
+        };
+        // Nothing can be taken back once it is shown, so the snapshot is checked first.
+        let opened = match open(true) {
+            Err(error) if error.is_stored_damage() && self.options.skips_damage => open(false),
+            opened => return Ok(opened?),
+        };
+        opened.or_else(|error| {
+            self.omit(&Omission::Damage(Damage::of(error)?))?;
+            let position = log.files.oldest();
+            let cursor = chain.cursor(shard, position.point.sequence);
+            self.omit(&Omission::NotCovered(format!("the data as of {cursor}")))?;
+            Ok(Base {
+                snapshot: None,
+                position,
+            })
+        })
+    }
+
+    /// Returns a record that is no later than the end of the dump, without reading the log.
+    fn estimate_last(&self, log: StoredShard) -> u64 {
+        let last = self.options.until.map_or(u64::MAX, |until| {
+            let is_in_time = |at: &Position| at.time_micros > 0 && Time(at.time_micros) <= until;
+            Some(known_position(log, is_in_time))
+                .filter(is_in_time)
+                .map_or(0, |known| known.point.sequence)
+        });
+        self.options.last_through(last)
+    }
+
+    /// Visits the ops of a snapshot's partition. With `--skip-damage`, it reports a damaged chunk and
+    /// goes on with the next.
+    pub fn read_partition(
+        &mut self,
+        snapshot: &mut SnapshotReader,
+        partition: usize,
+        mut visit: impl FnMut(&mut Self, RawOp) -> VisitResult<Error>,
+    ) -> Result {
+        for chunk in snapshot.chunks_of(partition) {
+            match snapshot.read_chunk(chunk, |op| visit(self, op)) {
+                Err(Error::Storage(error)) if self.options.skips_damage => {
+                    self.omit(&Omission::Damage(Damage::of(error)?))?;
+                    let keys = "the keys in that chunk of the snapshot, whose names are unknown";
+                    self.omit(&Omission::NotCovered(keys.into()))?;
                 }
-                ops.clear();
-                entry.push_ops(Cause::Command, &mut ops);
-                for op in ops.since(0) {
-                    let shown = self.show(chain.recovery_point(shard, end), op, true)?;
-                    shown.expect("the op was just encoded");
-                }
+                read => read?,
             }
         }
-        Ok(shards
-            .map(|shard| ShardReader::new(shard, ends[shard], 0, u64::MAX))
-            .collect())
-    }
-}
-
-/// Returns whether slots are being imported in the base, or migrate in the log after the base.
-fn has_migration(log: StoredShard, base: Option<SnapshotFile>, limit: ReadLimit) -> Result<bool> {
-    let bookkeeping = base.map(|base| SnapshotReader::open(log, base)?.bookkeeping());
-    let mut has_met = bookkeeping
-        .transpose()?
-        .is_some_and(|keyspace| keyspace.importing_slots().is_some());
-    let read = Tail::after(position_of(base)).read_all(log, limit, |record| -> VisitResult {
-        has_met |= record.slot_edit().is_some();
-        Ok(Ok(()))
-    });
-    match read {
-        // The dump shows what comes before the damage, and then reports it.
-        Err(error) if !error.is_stored_damage() => Err(error.into()),
-        _ => Ok(has_met),
+        Ok(())
     }
 }

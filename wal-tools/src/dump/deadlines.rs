@@ -1,4 +1,4 @@
-//! An export holds back all expiry deadlines until its end.
+//! An export of a whole log holds back all expiry deadlines until its end.
 //!
 //! Redis drops a key as soon as it is given a deadline in the past. The ops that follow, such as
 //! the one that extended the deadline in time, would then find no key.
@@ -32,12 +32,20 @@ struct Deadlines {
 
 type Database = HashMap<Vec<u8>, Deadlines>;
 
+/// Returns an empty buffer of ops, whose scratch file is in the directory for temporary files.
+pub fn ops_in_temp_file() -> log::Result<PartitionedOps> {
+    let temp_dir = std::env::temp_dir();
+    let file = tempfile::tempfile().trying_to("create a scratch file in", &temp_dir)?;
+    Ok(PartitionedOps::new(NewFile::unnamed(
+        Arc::new(file),
+        temp_dir,
+    )))
+}
+
 impl DeferredDeadlines {
     pub fn new() -> log::Result<Self> {
-        let temp_dir = std::env::temp_dir();
-        let file = tempfile::tempfile().trying_to("create a scratch file in", &temp_dir)?;
         Ok(Self {
-            partitioned: PartitionedOps::new(NewFile::unnamed(Arc::new(file), temp_dir)),
+            partitioned: ops_in_temp_file()?,
             has_deadlines: [false; PARTITIONS],
             encoded: OpBuffer::default(),
         })

@@ -1,12 +1,16 @@
 //! `wal-tools dump` shows the ops in a log, for a person to search or for a server to replay.
 
 mod base;
+mod coverage;
 mod deadlines;
 mod dumper;
+mod export;
+mod final_state;
 mod merge;
 mod options;
 mod ranges;
 mod reader;
+mod salvaged;
 mod segment;
 
 use std::path::Path;
@@ -17,14 +21,16 @@ use self::deadlines::DeferredDeadlines;
 use self::dumper::Dumper;
 pub use self::options::DumpOptions;
 use crate::error::{Error, Result};
-use crate::event::{Event, EventSink};
+use crate::event::EventSink;
 use crate::history::{RecoveryTarget, StoredHistory, Time};
 use crate::tools::Tools;
 
 impl Tools {
-    /// Passes the ops that `options` select to `sink`.
+    /// Passes the ops that `options` select to `sink`, and tells it what is missing from them.
     pub fn dump(&self, root: &Path, options: &DumpOptions, sink: &mut dyn EventSink) -> Result {
-        let mut history = match self.open_segment(root)? {
+        let segment = self.open_segment(root)?;
+        let is_one_segment = segment.is_some();
+        let mut history = match segment {
             Some(_) if options.with_base || options.follows => {
                 return Err(Error::refusing(
                     root,
@@ -34,28 +40,31 @@ impl Tools {
             Some(segment) => segment,
             None => StoredHistory::open(self, root)?,
         };
-        let is_whole = options.from.is_none() && options.since.is_none();
-        let deferred = (options.for_replay && is_whole).then(DeferredDeadlines::new);
+        let is_whole_log = options.from.is_none() && options.since.is_none() && !options.with_base;
+        let deferred = (options.for_replay && is_whole_log).then(DeferredDeadlines::new);
         let glob = options.pattern.as_deref().map(Glob::new).transpose();
         let mut dump = Dumper {
             options,
             glob: glob.map_err(|error| Error::Refused(format!("--match: {error}")))?,
             sink,
             deferred: deferred.transpose()?,
-            has_left_out: false,
+            copied_stream: Default::default(),
+            is_one_segment,
+            now: history.now,
             has_several_shards: history.shards().len() > 1,
         };
         let shards = options.shards(&history)?;
-        let mut readers = match (options.with_base, dump.has_several_shards) {
-            (true, true) => dump.show_final_state(&history, shards, self.cores)?,
-            (true, false) => vec![dump.show_base_and_log(&history, 0, self.cores)?],
+        let needs_final_state = dump.has_several_shards || options.for_replay;
+        let mut readers = match (options.with_base, needs_final_state) {
+            (true, true) => dump.show_final_state(&history, shards)?,
+            (true, false) => vec![dump.show_base_and_log(&history, 0)?],
             (false, _) => dump.show_all_chains(&history, shards)?,
         };
         if let Some((deferred, last)) = dump.deferred.take().zip(readers.last()) {
             let point = history
                 .newest()
                 .recovery_point(last.shard, last.tail.position);
-            deferred.release(|op| dump.emit(&Event::new(point, op)))?;
+            deferred.release(|op| dump.emit(point, op, false))?;
         }
 
         let is_over = |history: &StoredHistory| {

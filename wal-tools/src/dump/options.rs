@@ -21,6 +21,8 @@ pub struct DumpOptions {
     /// Whether the output is for a server to replay, and not for a person to search.
     pub for_replay: bool,
     pub follows: bool,
+    /// Whether the dump goes on after records that are damaged or missing.
+    pub skips_damage: bool,
 }
 
 impl DumpOptions {

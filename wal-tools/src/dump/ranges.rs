@@ -1,8 +1,10 @@
 //! A dump goes through a range of records in each of one or more log chains.
 
+use ruvio::record::Cursor;
+
 use super::options::DumpOptions;
-use crate::error::{Error, Result};
-use crate::history::{LogChain, RecoveryTarget, StoredHistory};
+use crate::error::Result;
+use crate::history::{LogChain, RecoveryTarget, StoredHistory, position_after};
 
 /// A range holds the records of `chain` after `after`, through `last`.
 pub struct ChainRange<'a> {
@@ -11,20 +13,16 @@ pub struct ChainRange<'a> {
     pub last: u64,
 }
 
-/// Returns the ranges that a dump of one shard goes through. Chains can overlap, leave gaps, and
-/// hold records that a restore discarded. A search is shown all records, each once. A replay needs
-/// a single timeline with no gap.
-pub fn chain_ranges<'a>(
+/// Returns the chains that a dump of one shard may go through, each with its last record that may be
+/// shown. Chains can overlap, leave gaps, and hold records that a restore discarded. A search is
+/// shown all records, and a replay or a dump with a cursor only those of a single timeline.
+pub fn wanted_chains<'a>(
     history: &'a StoredHistory,
     shard: usize,
     options: &DumpOptions,
-) -> Result<Vec<ChainRange<'a>>> {
+) -> Result<Vec<(&'a LogChain, u64)>> {
     let DumpOptions { from, to, .. } = *options;
-    let must_be_unbroken = from.is_some() || options.for_replay;
-    let is_one_timeline = must_be_unbroken || to.is_some();
-    if let Some(from) = from {
-        history.locate(RecoveryTarget::To(from))?;
-    }
+    let is_one_timeline = options.for_replay || from.or(to).is_some();
     let is_on_timeline = |chain: &LogChain| {
         let reaches_back = |to: &_| chain.manifest.shards[shard].retained_after <= *to;
         from.iter()
@@ -36,44 +34,67 @@ pub fn chain_ranges<'a>(
     let (newest, older) = history.chains()[..newest.map_or(0, |newest| newest + 1)]
         .split_last()
         .ok_or_else(|| {
-            history.not_covered(to.map_or(RecoveryTarget::Latest, RecoveryTarget::To))
+            history.not_covered(
+                to.or(from)
+                    .map_or(RecoveryTarget::Latest, RecoveryTarget::To),
+            )
         })?;
 
-    let shared =
-        |a: &LogChain, b: &LogChain| a.manifest.shared_with(&b.manifest, shard).unwrap_or(0);
+    if let Some(from) = from {
+        check_has_reached(history, newest, from)?;
+    }
     let older = older.iter().map(|chain| {
         let end = chain.ends[shard].point.sequence;
         let last = if is_one_timeline {
-            end.min(shared(chain, newest))
+            end.min(shared(chain, newest, shard))
         } else {
             end
         };
         (chain, last)
     });
+    Ok(older.chain([(newest, u64::MAX)]).collect())
+}
+
+/// Fails if the chain ends before the record `from`. Damage is left for the dump to find.
+fn check_has_reached(history: &StoredHistory, chain: &LogChain, from: Cursor) -> Result {
+    let log = history.log(chain, from.shard);
+    if from.sequence <= log.files.retained_after {
+        return Ok(());
+    }
+    match position_after(log, from.sequence) {
+        Ok(None) => Err(history.not_covered(RecoveryTarget::To(from))),
+        Err(error) if !error.is_stored_damage() => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Returns the last record that two chains can have in common.
+pub fn shared(a: &LogChain, b: &LogChain, shard: usize) -> u64 {
+    a.manifest.shared_with(&b.manifest, shard).unwrap_or(0)
+}
+
+/// Returns the ranges of `chains` that show each record after `from` once.
+pub fn chain_ranges<'a>(
+    chains: &[(&'a LogChain, u64)],
+    shard: usize,
+    from: Option<Cursor>,
+) -> Vec<ChainRange<'a>> {
     let mut ranges = Vec::<ChainRange>::new();
-    for (chain, last) in older.chain([(newest, u64::MAX)]) {
+    for &(chain, last) in chains {
         let oldest = chain.manifest.shards[shard].retained_after;
         let after = match ranges.last() {
-            Some(earlier) => earlier.last.min(shared(earlier.chain, chain)),
+            Some(earlier) => earlier.last.min(shared(earlier.chain, chain, shard)),
             None => from.map_or(oldest, |from| from.sequence),
         };
         if last <= after.max(oldest) {
             continue;
         }
-        let end = ranges.last().map_or(after, |earlier| earlier.last);
-        if after != end || after < oldest {
-            let end = ranges
-                .last()
-                .map_or(chain, |earlier| earlier.chain)
-                .cursor(shard, end);
+        if let Some(earlier) = ranges.last().filter(|earlier| after < earlier.last) {
+            let end = earlier.chain.cursor(shard, earlier.last);
             let next = chain.cursor(shard, after.max(oldest));
-            let notice = format!("breaks off after {end}, and goes on after {next}");
-            if must_be_unbroken {
-                return Err(Error::refusing(history.root(), notice));
-            }
-            tracing::warn!("the log {notice}");
+            tracing::warn!("the log breaks off after {end}, and goes on after {next}");
         }
         ranges.push(ChainRange { chain, after, last });
     }
-    Ok(ranges)
+    ranges
 }

@@ -5,11 +5,14 @@ use ruvio::log::{Position, ReadEnd, ReadLimit, Tail, VisitResult};
 use ruvio::record::Record;
 
 use super::options::DumpOptions;
+use super::salvaged::{SalvagedLog, first_damage};
 use crate::error::{Error, Result};
 use crate::history::{
     Candidates, LogChain, RecoveryPoint, StoredHistory, Successor, Time, clock_passes,
     position_after,
 };
+use crate::omission::Omission;
+use crate::record_range::RecordRange;
 
 /// A reader knows how far one shard's log has been read, and where the dump of that shard ends.
 pub struct ShardReader {
@@ -23,6 +26,9 @@ pub struct ShardReader {
     pub is_done: bool,
     /// The id of the last server-wide flush up to the tail, if a merge has asked for it.
     pub flush_id: Option<u64>,
+    /// What is left of a damaged log. If this is set, it is read in place of the log, and the times
+    /// have been turned into `skipped` and `last` already.
+    pub salvaged: Option<SalvagedLog>,
 }
 
 impl ShardReader {
@@ -35,7 +41,40 @@ impl ShardReader {
             awaits_since: false,
             is_done: false,
             flush_id: None,
+            salvaged: None,
         }
+    }
+
+    /// With `--skip-damage`, prepares a new reader to go on after any damage in its log. Returns the
+    /// damage, and the records that cannot be read among those that are wanted.
+    pub fn salvage_if_damaged(
+        &mut self,
+        options: &DumpOptions,
+        history: &StoredHistory,
+        chain: &LogChain,
+    ) -> Result<Vec<Omission<'static>>> {
+        if !options.skips_damage {
+            return Ok(Vec::new());
+        }
+        let (shard, start) = (self.shard, self.tail.position);
+        let last = options.last_through(self.last);
+        let Some(damage) = first_damage(history, chain, shard, start, last)? else {
+            return Ok(Vec::new());
+        };
+        let log = history.log(chain, shard);
+        let (salvaged, missing) = SalvagedLog::after(log, start, !history.is_backup)?;
+        let (skipped, last_in_time) = salvaged.between(log, options.since, options.until)?;
+        self.skipped = self.skipped.max(skipped);
+        self.last = last.min(last_in_time);
+        self.salvaged = Some(salvaged);
+        let wanted = missing.into_iter().filter(|records| {
+            records.first <= self.last && records.last.is_none_or(|last| last > self.skipped)
+        });
+        let unreadable =
+            wanted.map(|records| Omission::Unreadable(RecordRange::of(chain, shard, records)));
+        Ok(Vec::from_iter(
+            [Omission::Damage(damage)].into_iter().chain(unreadable),
+        ))
     }
 
     /// Moves a new reader past the records that came before `--since`.
@@ -45,7 +84,7 @@ impl ShardReader {
         history: &StoredHistory,
         chain: &LogChain,
     ) -> Result {
-        if options.since.or(options.until).is_none() {
+        if options.since.or(options.until).is_none() || self.salvaged.is_some() {
             return Ok(());
         }
         self.seek(history, chain)?;
@@ -79,7 +118,7 @@ impl ShardReader {
         mut visit: impl FnMut(RecoveryPoint, &Record, u64) -> VisitResult<Error>,
     ) -> Result<bool> {
         let log = history.log(chain, self.shard);
-        let ending = self.tail.read_all(log, limit, |record| {
+        let visit_wanted = |record: Record| {
             let flush_id = self.flush_id.unwrap_or(0);
             self.flush_id = record.flush_id().or(self.flush_id);
             let time = Time(record.time_micros);
@@ -89,8 +128,11 @@ impl ShardReader {
             }
             let cursor = chain.cursor(self.shard, record.sequence);
             visit(RecoveryPoint { cursor, time }, &record, flush_id)
-        })?;
-        match ending {
+        };
+        if let Some(salvaged) = &mut self.salvaged {
+            return salvaged.read(log, &mut self.tail, limit, visit_wanted);
+        }
+        match self.tail.read_all(log, limit, visit_wanted)? {
             ReadEnd::AtLimit if self.tail.sequence() < limit.sequence => return Ok(true),
             ReadEnd::AtLimit => self.is_done = limit.sequence >= options.last_through(self.last),
             ReadEnd::NoMore(_) => history.check_strays(self.shard, self.tail.sequence())?,
@@ -107,7 +149,7 @@ impl ShardReader {
         chain: &LogChain,
     ) -> Result<u64> {
         let last = options.last_through(self.last);
-        let Some(until) = options.until else {
+        let Some(until) = options.until.filter(|_| self.salvaged.is_none()) else {
             return Ok(last);
         };
         let candidates = self.candidates(options, history, chain, until)?;

@@ -16,8 +16,16 @@ fn functions_and_users_survive_a_backup_a_restore_and_resharding() -> Result<()>
     server.terminate()?;
     let dir = server.dir();
     text(dir, "backup data backup");
-    for options in ["--shard 0", "--base", "--format resp", "--format json"] {
-        let dump = text(dir, &format!("dump data {options}"));
+    for (options, status) in [
+        ("--shard 0", 0),
+        ("--base", 0),
+        ("--format json", 0),
+        ("--format resp", 1),
+        ("--format resp --base", 1),
+    ] {
+        let outcome = run(dir, &format!("dump data {options}"));
+        assert_eq!(outcome.status, status, "{outcome:?}");
+        let dump = outcome.out + &outcome.errors;
         assert!(!dump.contains(HASH) && !dump.contains("secret"), "{dump}");
     }
     assert!(text(dir, "dump data").contains("app"));

@@ -183,7 +183,7 @@ fn inspect_tells_what_is_there_and_what_fills_the_log() -> Result<()> {
 }
 
 #[test]
-fn what_redis_has_no_command_for_is_shown_in_words_and_left_out_of_an_export_with_a_warning()
+fn what_redis_has_no_command_for_is_shown_in_words_and_missing_from_an_export_of_the_log()
 -> Result<()> {
     let server = start("")?;
     let dir = server.dir();
@@ -197,10 +197,12 @@ fn what_redis_has_no_command_for_is_shown_in_words_and_left_out_of_an_export_wit
         "db0 del (release) DEL k".into(),
     ];
     assert_eq!(ops(dir, "dump data --match k"), history);
-    let export = run(dir, "dump data --base --format resp");
-    assert!(
-        export.errors.contains("are left out. The first is 'k'"),
-        "{export:?}"
+    let export = run(dir, "dump data --format resp");
+    assert_eq!(
+        (export.status, &*export.errors),
+        (1, "left out: db0 k, a lease\n")
     );
+    // The lease has been released, so the data has nothing that Redis cannot hold.
+    assert_eq!(text(dir, "dump data --base --format resp"), "");
     Ok(())
 }

@@ -2,13 +2,17 @@
 
 mod backup;
 mod bad_input;
+mod consumers;
 mod damage;
 mod definitions;
 mod deploy;
 mod dump;
+mod dump_damage;
+mod dump_ranges;
 mod export;
 mod import;
 mod replica;
+mod seeding;
 mod shards;
 mod signals;
 #[path = "../../../tests/support/mod.rs"]

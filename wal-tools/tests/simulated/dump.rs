@@ -53,12 +53,16 @@ fn a_gap_is_passed_in_a_search_and_refused_in_a_replay() {
         early[5..]
     );
     assert_eq!(dump(&fixture, between(Some(&resumed), None)).unwrap(), late);
-    for options in [
-        between(early.get(4), None),
-        between(early.last(), None),
-        replayed(),
-    ] {
-        assert_refused(dump(&fixture, options), "breaks off after");
+    assert_eq!(
+        dump(&fixture, between(early.get(4), None)).unwrap(),
+        [&early[5..], &late].concat()
+    );
+    for from in [early.get(4), early.last(), None] {
+        let options = DumpOptions {
+            for_replay: true,
+            ..between(from, None)
+        };
+        assert_refused(dump(&fixture, options), "does not cover the 200 records");
     }
 }
 

@@ -86,6 +86,10 @@ fn dump_cursors(tools: &Tools, path: &str, options: &DumpOptions) -> Result<Vec<
             Ok(())
         }
 
+        fn omission(&mut self, _: &wal_tools::Omission) -> std::io::Result<()> {
+            Ok(())
+        }
+
         fn wait(&mut self) -> std::io::Result<bool> {
             Ok(false)
         }

@@ -334,8 +334,7 @@ fn a_replay_stops_at_a_migration_and_an_export_has_each_key_once() {
         dump_cursors(&fixture.tools, DATA, &options).map(|cursors| cursors.len())
     };
     assert_refused(dump(false), "stopped at the migration");
-    // Thirty of the keys have deadlines, which are ops of their own.
-    assert_eq!(dump(true).unwrap(), 33 + 30);
+    assert_eq!(dump(true).unwrap(), 33);
 }
 
 /// Begins a flush that only shard 0 has logged so far.
