@@ -81,7 +81,10 @@ pub fn wal_tools(dir: &Path, args: &str) -> Command {
 /// removes the directory `out`.
 pub fn measure(command: &mut Command) -> Result<(f64, f64)> {
     let args = &format!("{:?}", command.get_args());
-    let out = command.get_current_dir().unwrap_or(".".as_ref()).join("out");
+    let out = command
+        .get_current_dir()
+        .unwrap_or(".".as_ref())
+        .join("out");
     let start = Instant::now();
     let mut peak_kib = 0.0;
     let mut child = command.stdout(Stdio::null()).spawn()?;

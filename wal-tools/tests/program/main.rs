@@ -2,14 +2,18 @@
 
 mod backup;
 mod bad_input;
+mod consumers;
 mod damage;
 mod definitions;
 mod deploy;
 mod dump;
+mod dump_damage;
+mod dump_ranges;
 mod export;
 mod import;
 mod network;
 mod replica;
+mod seeding;
 mod shards;
 mod signals;
 #[path = "../../../tests/support/mod.rs"]
