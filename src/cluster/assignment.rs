@@ -36,6 +36,8 @@ pub struct Assignment {
     pub rules: CommitRules,
     /// Whether a primary lets its replicas catch up before it gives up its role.
     pub is_switchover: bool,
+    /// Whether the group has other members, even if some have no id just now.
+    pub has_peers: bool,
     /// When a lease from the coordinators begins, on the primary's clock. They have agreed that the
     /// primary was not deposed at that time. This lets a primary without replicas serve reads.
     pub lease_granted_ms: Option<u64>,

@@ -59,6 +59,7 @@ impl GroupController {
                 waits_for_replicas: term.waits_for_replicas,
             },
             is_switchover: group.failover.is_switchover,
+            has_peers: group.members.len() > 1,
             lease_granted_ms: self.current.lease_granted_ms.filter(|_| is_primary),
         })
     }

@@ -1,4 +1,4 @@
-//! A restore marks the directory that it makes. The mark tells the generation of a restore from that
+//! A restore, or a repair with loss, marks its directory. The mark tells their generation from that
 //! of a promotion, which has replaced the primary before it.
 
 use serde::{Deserialize, Serialize};

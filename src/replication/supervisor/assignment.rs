@@ -38,7 +38,7 @@ impl<E: Environment> Supervisor<E> {
             file.assigned = Some(assignment.lineage.clone());
             file.is_managed = true;
             file.member = Some(assignment.member);
-            file.has_peers = assignment.rules.listed.len() > 1;
+            file.has_peers = assignment.has_peers;
         })
         .await?;
         let aligned = self.rewind_to(&assignment.lineage).await;

@@ -261,6 +261,7 @@ impl FaultInjector {
                 network.break_streams(host, |_| !one_in(3), pick(&[0, ms]));
             }
             (Fault::Switchover, _) => operator::switch_over(deployment, group),
+            (Fault::Reset | Fault::ReplaceCoordinators, _) if !self.has_data(group) => {}
             (Fault::Reset, _) => operator::reset(deployment, group),
             (Fault::CutOffLeader, _) => extend(&absences[leader], ms),
             (Fault::PauseCoordinator, _) => {
@@ -296,6 +297,16 @@ impl FaultInjector {
             }
         }
         Ok(())
+    }
+
+    /// Returns whether the group's disks are known to hold a record. New coordinators cannot tell a
+    /// group that has never had one from a group that has lost all, and wait for an operator.
+    fn has_data(&self, group: usize) -> bool {
+        let servers = self.deployment.groups[group]
+            .iter()
+            .filter_map(|it| it.server());
+        let mut reports = servers.map(|server| server.report());
+        reports.any(|it| !it.is_loading && it.synced.iter().any(|last| *last > 0))
     }
 
     /// Silences the routes between `host` and `others`, in one direction or in both.

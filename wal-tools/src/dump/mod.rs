@@ -20,6 +20,7 @@ use ruvio::glob::Glob;
 use self::deadlines::DeferredDeadlines;
 use self::dumper::Dumper;
 pub use self::options::DumpOptions;
+use crate::backup::Source;
 use crate::error::{Error, Result};
 use crate::event::EventSink;
 use crate::history::{RecoveryTarget, StoredHistory, Time};
@@ -40,6 +41,12 @@ impl Tools {
             Some(segment) => segment,
             None => StoredHistory::open(self, root)?,
         };
+        // A server that replicates takes a moment to vouch for the present.
+        let seen_until = Some(Time(history.newest().seen_until_micros));
+        if history.extent.is_some() && options.until.or(options.since) > seen_until {
+            Source::Files(root.into()).await_freshness(self, &history)?;
+            history = StoredHistory::open(self, root)?;
+        }
         let is_whole_log = options.from.is_none() && options.since.is_none() && !options.with_base;
         let deferred = (options.for_replay && is_whole_log).then(DeferredDeadlines::new);
         let glob = options.pattern.as_deref().map(Glob::new).transpose();

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use ruvio::log::layout::{MANIFEST, NEXT_MANIFEST};
 use ruvio::log::{
-    FileKind, LogCopy, Manifest, SegmentLink, ShardFiles, StorageDir, StorageError, StoredShard,
-    publish_manifest,
+    FileKind, LogCopy, Manifest, RestoreMark, SegmentLink, ShardFiles, StorageDir, StorageError,
+    StoredShard, publish_manifest,
 };
 use ruvio::snapshot::SnapshotReader;
 
@@ -61,6 +61,11 @@ impl Repair<'_> {
                 return Err(error);
             }
         };
+        // A repaired replica has a newer generation, and must still not pass for a promoted one.
+        if is_lossy {
+            let generation = manifest.generation();
+            RestoreMark { generation }.write(&storage_dir)?;
+        }
         publish_manifest(&storage_dir, &*self.lock, NEXT_MANIFEST, &manifest)?;
         let mut replaced = old_files;
         for (shard, files) in manifest.shards.iter().enumerate() {
