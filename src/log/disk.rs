@@ -66,6 +66,11 @@ pub trait LockedDir: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Returns whether `path` still names this directory.
     fn is_at(&self, path: &Path) -> io::Result<bool>;
+    /// Returns the highest file id that an earlier holder of the lock may still store. That is
+    /// possible in an object store, where a request can outlive its sender's lock.
+    fn inherited_id(&self) -> u64 {
+        0
+    }
 }
 
 /// `DiskFile` is an open file on a [`Disk`].
@@ -91,6 +96,14 @@ pub trait DiskFile: Send + Sync {
     fn sync(&self) -> io::Result<()>;
 }
 
+/// Returns whether `path` is a URL, such as `s3://bucket/prefix`, and so names no local file.
+pub fn is_url(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    text.split_once("://").is_some_and(|(scheme, _)| {
+        !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    })
+}
+
 /// Raises the soft limit on open files to the hard limit. Returns the limit that is then in force,
 /// and the result of the attempt.
 pub fn raise_open_files_limit() -> (usize, io::Result<()>) {
@@ -106,6 +119,10 @@ pub struct RealDisk;
 
 impl Disk for RealDisk {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
+        if is_url(path) {
+            let reason = "a data directory must be on a local file system";
+            return Err(io::Error::new(io::ErrorKind::InvalidFilename, reason));
+        }
         match fs::DirBuilder::new().mode(0o700).create(path) {
             Err(_) if path.is_dir() => Ok(()),
             result => result,

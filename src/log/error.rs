@@ -100,6 +100,21 @@ pub fn unless_disk_full<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// A `Disk` that encodes its files returns this as an I/O error if it cannot decode one.
+/// [`IoContext`] reports that as damage.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Corruption {
+    pub offset: u64,
+    pub cause: &'static str,
+}
+
+impl From<Corruption> for io::Error {
+    fn from(corruption: Corruption) -> Self {
+        Self::new(io::ErrorKind::InvalidData, corruption)
+    }
+}
+
 /// `IoContext` adds the action and the path to an I/O error.
 pub trait IoContext<T> {
     /// Wraps the error so that it reads "cannot `action` `path`".
@@ -108,10 +123,13 @@ pub trait IoContext<T> {
 
 impl<T> IoContext<T> for io::Result<T> {
     fn trying_to(self, action: &'static str, path: &Path) -> Result<T> {
-        self.map_err(|source| StorageError::Io {
-            action,
-            path: path.into(),
-            source: source.into(),
+        self.map_err(|error| match error.downcast() {
+            Ok(Corruption { offset, cause }) => StorageError::damaged(path, offset, cause),
+            Err(source) => StorageError::Io {
+                action,
+                path: path.into(),
+                source: source.into(),
+            },
         })
     }
 }

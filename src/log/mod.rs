@@ -23,8 +23,10 @@ pub use directory::set_aside::set_aside_damaged;
 pub use directory::storage_dir::{
     NewFile, StorageDir, StoredShard, create_last_dir, remove_unneeded,
 };
-pub use disk::{Disk, DiskFile, LockedDir, Mapping, RealDisk, Volume, raise_open_files_limit};
-pub use error::{IoContext, Result, StorageError, unless_damaged, unless_disk_full};
+pub use disk::{
+    Disk, DiskFile, LockedDir, Mapping, RealDisk, Volume, is_url, raise_open_files_limit,
+};
+pub use error::{Corruption, IoContext, Result, StorageError, unless_damaged, unless_disk_full};
 pub use file_reader::{Access, FileReader, OnRead};
 pub use format::file_kind::FileKind;
 pub use format::lineage::{Generation, Lineage};

@@ -6,8 +6,10 @@ pub mod client;
 pub mod dataset;
 pub mod files;
 pub mod migration;
+pub mod minio;
 pub mod ports;
 pub mod proxy;
+pub mod s3_proxy;
 pub mod server;
 pub mod threads;
 

@@ -16,6 +16,7 @@ mod new_data_dir;
 mod paths;
 mod record_range;
 mod salvage;
+mod storage;
 mod tools;
 
 // The subcommands.
@@ -45,5 +46,6 @@ pub use self::inspect::{InspectReport, LogStats, Tally};
 pub use self::json::serialize_bytes;
 pub use self::repair::{Repair, RepairReport};
 pub use self::restore::RestoreReport;
+pub use self::storage::{Key, KeyUse};
 pub use self::tools::Tools;
 pub use self::verify::VerifyReport;

@@ -8,6 +8,7 @@ use ruvio::log::metadata::write_whole;
 use ruvio::log::{IoContext, LockedDir, StorageDir, create_last_dir};
 
 use crate::error::{Error, Result};
+use crate::paths::check_is_local;
 use crate::tools::Tools;
 
 impl Tools {
@@ -37,6 +38,7 @@ impl Tools {
 
     /// Fails unless `root` is missing, empty, or left over from an unfinished restore or import.
     pub(crate) fn check_is_unused(&self, root: &Path) -> Result {
+        check_is_local(root)?;
         let content = match self.layout_of_destination(root)? {
             DirLayout::Empty | DirLayout::UnfinishedRestore => return Ok(()),
             DirLayout::Data | DirLayout::Unlisted => "Ruvio's data".into(),

@@ -67,6 +67,18 @@ impl Tools {
             let reason = format!("is a backup, and `{verb}` works on data directories");
             return Err(Error::refusing(root, reason));
         }
+        check_is_local(root)?;
         self.lock(root)
     }
+}
+
+/// Refuses a URL in the place of a data directory.
+pub fn check_is_local(root: &Path) -> Result {
+    if log::is_url(root) {
+        return Err(Error::WrongPath(format!(
+            "{} cannot be a data directory, which must be on a local file system",
+            root.display()
+        )));
+    }
+    Ok(())
 }

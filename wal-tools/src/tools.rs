@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ruvio::clock::{Clock, SystemClock};
-use ruvio::log::{Disk, OnRead, RealDisk, StorageDir, raise_open_files_limit};
+use ruvio::log::{Disk, OnRead, StorageDir, raise_open_files_limit};
+
+use crate::storage::{Key, KeyUse, RoutingDisk};
 
 /// `Tools` is the entry point of the library, with one method for each subcommand.
 pub struct Tools {
@@ -16,13 +18,15 @@ pub struct Tools {
     /// How many of a directory's files may be held open at once.
     pub(crate) open_files_max: usize,
     on_read: Option<OnRead>,
+    /// This is `disk` again, unless a test has supplied that.
+    routing_disk: Option<Arc<RoutingDisk>>,
 }
 
 impl Tools {
     /// Returns tools on the real disk and clock. `on_read` is called with the number of bytes of
     /// each read, to show progress.
     pub fn new(on_read: impl Fn(u64) + Send + Sync + 'static) -> std::io::Result<Self> {
-        let disk = Arc::new(RealDisk);
+        let disk = Arc::new(RoutingDisk::default());
         let clock = Box::new(SystemClock::new());
         let (open_files, raised) = raise_open_files_limit();
         raised?;
@@ -31,6 +35,7 @@ impl Tools {
             // Two directories can be open at once, and more files are read and written.
             open_files_max: open_files / 3,
             on_read: Some(Arc::new(on_read)),
+            routing_disk: Some(disk.clone()),
             ..Self::on(disk, clock, getrandom::u64()?)
         })
     }
@@ -44,7 +49,18 @@ impl Tools {
             cores: 1,
             open_files_max: usize::MAX,
             on_read: None,
+            routing_disk: None,
         }
+    }
+
+    /// Sets the key of the backup at `root`, before any subcommand uses that path. The key has no
+    /// effect on a data directory.
+    pub fn set_key(&self, root: &Path, key: Arc<Key>, key_use: KeyUse) {
+        let disk = self
+            .routing_disk
+            .as_ref()
+            .expect("the disk is the real one");
+        disk.set_key(root, key, key_use);
     }
 
     pub(crate) fn storage_dir(

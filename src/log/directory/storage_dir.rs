@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::log::disk::{Disk, DiskFile, Volume};
+use crate::log::disk::{Disk, DiskFile, Volume, is_url};
 use crate::log::error::{IoContext, Result, StorageError};
 use crate::log::file_reader::{Access, FileReader, OnRead, open_expected};
 use crate::log::format::file_kind::FileKind;
@@ -308,6 +308,9 @@ impl StorageDir {
         use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
         for shard in 0..shards {
             create_last_dir(&*self.disk, &self.shard_dir(shard))?;
+        }
+        if is_url(&self.root) {
+            return Ok(());
         }
         // Any ancestor may be new. An ancestor that this process may not open, or cannot sync, was
         // not created by it.

@@ -52,6 +52,8 @@ impl Destination {
         // that copy by name cannot be misled.
         let storage_dir = &opened.storage_dir;
         storage_dir.use_ids_above(tools.clock.now_ms().max(catalog_id.unwrap_or(0)));
+        let inherited_id = opened.lock.inherited_id();
+        storage_dir.use_ids_above(inherited_id);
         let mut present = HashSet::new();
         for shard in 0..opened.shards {
             for (kind, id) in storage_dir.list(shard)? {
@@ -66,7 +68,9 @@ impl Destination {
         }
         // This also syncs a catalog that a killed run left, which a power cut could take back.
         storage_dir.set_up(opened.shards)?;
-        if catalog_id.is_none() {
+        // A catalog of an earlier writer may still arrive, and list files that are now strays. It
+        // must not become the newest.
+        if catalog_id.is_none_or(|id| id < inherited_id) {
             opened.publish(&catalog, 0)?;
         }
         opened.remove_strays()?;

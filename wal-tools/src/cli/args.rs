@@ -29,6 +29,9 @@ pub struct Options {
     /// Gives the same facts as JSON
     #[arg(long, global = true)]
     pub json: bool,
+    /// Encrypts and decrypts a backup with the key in this file
+    #[arg(long, global = true, value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Subcommand,
 }
@@ -88,6 +91,11 @@ pub enum Subcommand {
         url: String,
         /// A new or empty directory
         dir: PathBuf,
+    },
+    /// Writes a new key for --key-file
+    Keygen {
+        /// A file that does not exist yet
+        file: PathBuf,
     },
     /// Prints a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
@@ -166,6 +174,9 @@ pub struct BackupArgs {
     /// Drops what no restore in this window needs, as in 7d or 36h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub keep: Option<Duration>,
+    /// Decrypts the source with this key, so that --key-file applies only to the destination
+    #[arg(long, value_name = "FILE")]
+    pub source_key_file: Option<PathBuf>,
 }
 
 /// These are the arguments of `wal-tools restore`.

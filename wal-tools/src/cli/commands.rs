@@ -67,6 +67,13 @@ pub fn run(tools: &Tools, command: Subcommand, output: &mut Output) -> Result<bo
             output.report(&report, |report| describe::import(report, &dir))?;
             return Ok(report.left_out.is_empty());
         }
+        Subcommand::Keygen { file } => {
+            let report = serde_json::json!({ "public_key": wal_tools::Key::generate(&file)? });
+            let advice = "Keep a copy off this machine: no backup can be restored without its key";
+            output.report(&report, |_| {
+                vec![format!("wrote a new key to {}. {advice}", file.display())]
+            })?;
+        }
         Subcommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(

@@ -6,6 +6,7 @@ mod commands;
 mod describe;
 mod escape;
 mod events;
+mod keys;
 mod output;
 mod path_checks;
 mod signals;
@@ -61,6 +62,7 @@ fn main() -> ExitCode {
     let progress = output.progress.clone();
     let outcome = Tools::new(move |bytes| progress.inc(bytes))
         .map_err(|error| Error::Refused(format!("cannot start: {error}")))
+        .and_then(|tools| keys::set_keys(&tools, &options).map(|()| tools))
         .and_then(|tools| commands::run(&tools, options.command, &mut output));
     output.hide_progress();
     match outcome {

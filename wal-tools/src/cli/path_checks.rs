@@ -25,6 +25,9 @@ pub fn check_owner(dir: &Path) -> Result {
 
 /// Refuses a destination within the source.
 pub fn check_outside(source: &Path, destination: &Path) -> Result {
+    if ruvio::log::is_url(destination) {
+        return Ok(());
+    }
     let resolve = |path: &Path| {
         let path = std::path::absolute(path).ok()?;
         path.ancestors().find_map(|there| {

@@ -67,6 +67,10 @@ impl Tools {
             && !is_over(&history)
             && dump.sink.wait().map_err(Error::Output)?
         {
+            // An object store charges for each look.
+            if ruvio::log::is_url(root) {
+                std::thread::sleep(std::time::Duration::from_secs(1));
+            }
             let earlier = std::mem::replace(&mut history, StoredHistory::open(self, root)?);
             // What the server has dropped since may be in the files that are still held open.
             dump.show_merged(&earlier, earlier.newest(), &mut readers)?;

@@ -6,11 +6,14 @@ mod damage;
 mod definitions;
 mod deploy;
 mod dump;
+mod encryption;
 mod export;
 mod import;
+mod object_store;
 mod replica;
 mod shards;
 mod signals;
+mod store;
 #[path = "../../../tests/support/mod.rs"]
 mod support;
 
