@@ -57,7 +57,8 @@ impl Minio {
 
 fn is_ready(address: SocketAddr) -> Result<bool> {
     let mut socket = TcpStream::connect(address)?;
-    socket.write_all(b"GET /minio/health/cluster HTTP/1.0\r\n\r\n")?;
+    let request = format!("GET /minio/health/cluster HTTP/1.0\r\nHost: {address}\r\n\r\n");
+    socket.write_all(request.as_bytes())?;
     let mut reply = String::new();
     socket.read_to_string(&mut reply)?;
     Ok(reply.starts_with("HTTP/1.0 200"))
