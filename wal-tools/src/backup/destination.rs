@@ -34,7 +34,11 @@ pub struct Destination {
 
 impl Destination {
     pub fn open(tools: &Tools, root: &Path, source: &StoredHistory) -> Result<Self> {
-        read_catalog(tools, root, source)?;
+        match read_catalog(tools, root, source) {
+            // Another writer may have just replaced the catalog, which is read again below.
+            Err(error) if error.is_damage() => {}
+            checked => drop(checked?),
+        }
         create_last_dir(&*tools.disk, root)?;
         let lock = tools.lock(root)?;
         let (catalog_id, catalog) = read_catalog(tools, root, source)?;

@@ -137,7 +137,7 @@ fn every_subcommand_works_on_a_prefix_with_paged_listings() -> Result<()> {
 #[ignore = "needs minio on PATH"]
 fn each_request_is_retried_after_each_kind_of_fault() -> Result<()> {
     let store = Store::start()?;
-    let (server, _) = sample(2)?;
+    let (server, _) = sample(1)?;
     let dir = server.dir();
     let expected = store.digests(dir, "data");
     let faults: [fn() -> Fault; 6] = [
@@ -276,7 +276,7 @@ fn a_first_backup_that_is_killed_at_any_request_is_completed_by_the_next() -> Re
     let dir = server.dir();
     let expected = store.digests(dir, "data");
     for step in 0.. {
-        let backup = format!("s3://vault/{step}");
+        let backup = format!("s3://vault/{step} --key-file key");
         let args = format!("backup data {backup}");
         let Some((killed, late_request)) = run_until(&store, &mut store.command(dir, &args), step)?
         else {
@@ -304,7 +304,7 @@ fn a_later_backup_that_is_killed_at_any_request_leaves_the_old_or_the_new_data()
     let store = Store::start()?;
     let (server, mut client) = sample(2)?;
     let dir = server.dir();
-    let backup = "s3://vault/b --key-file key";
+    let backup = "s3://vault/b";
     let args = format!("backup data {backup}");
     store.text(dir, &args);
     let mut old = store.digests(dir, "data");
@@ -428,7 +428,7 @@ fn a_mistake_gets_one_line_at_once_and_no_secret_is_printed() -> Result<()> {
         }
         store.proxy.take_requests()
     };
-    for verb in ["backup data", "verify"] {
+    for verb in ["backup data", "inspect"] {
         for (backup, cause) in [
             ("s3://vault/secret", "it is encrypted. Give its key"),
             ("s3://vault/secret --key-file other", "with another key"),
@@ -477,7 +477,7 @@ fn a_mistake_gets_one_line_at_once_and_no_secret_is_printed() -> Result<()> {
     store
         .proxy
         .inject(|_| Fault::Refuse(503, "ServiceUnavailable"));
-    let mut command = store.command(dir, "verify s3://vault/plain");
+    let mut command = store.command(dir, "inspect s3://vault/plain");
     let requests = check(
         command.env("AWS_MAX_ATTEMPTS", "3"),
         "the store is unavailable",

@@ -1,6 +1,7 @@
 //! A test's object store is MinIO behind a proxy that injects faults.
 
 use ::object_store::aws::{AmazonS3, AmazonS3Builder};
+use ::object_store::path::Path as Key;
 use ::object_store::{ObjectStore, ObjectStoreExt};
 
 use super::support::minio::{ACCESS_KEY_ID, BUCKET, Minio, SECRET_ACCESS_KEY, use_store};
@@ -70,7 +71,7 @@ impl Store {
 
     /// Returns the keys of all objects under a prefix, in order.
     pub fn keys(&self, prefix: &str) -> Vec<String> {
-        let prefix = prefix.into();
+        let prefix = Key::parse(prefix).unwrap();
         let listing = self.client.list_with_delimiter(Some(&prefix));
         let listing = self.runtime.block_on(listing).unwrap();
         let objects = listing.objects.iter().map(|it| it.location.to_string());
@@ -79,17 +80,17 @@ impl Store {
     }
 
     pub fn get(&self, key: &str) -> Vec<u8> {
-        let read = async { self.client.get(&key.into()).await?.bytes().await };
+        let read = async { self.client.get(&Key::parse(key)?).await?.bytes().await };
         self.runtime.block_on(read).unwrap().into()
     }
 
     pub fn put(&self, key: &str, bytes: Vec<u8>) {
-        let write = async { self.client.put(&key.into(), bytes.into()).await };
+        let write = async { self.client.put(&Key::parse(key)?, bytes.into()).await };
         self.runtime.block_on(write).unwrap();
     }
 
     pub fn delete(&self, key: &str) {
-        let delete = async { self.client.delete(&key.into()).await };
+        let delete = async { self.client.delete(&Key::parse(key)?).await };
         self.runtime.block_on(delete).unwrap();
     }
 }

@@ -96,13 +96,24 @@ impl Prefix {
     }
 
     pub fn open(&self, name: &str) -> io::Result<Arc<dyn Source>> {
-        let (dir, file) = split(name);
         let writer = self.writer();
+        let opened = self.open_listed(name, writer.as_deref());
+        // A file that a successor has removed is no damage.
+        if let (Err(error), Some(writer)) = (&opened, writer)
+            && error.kind() == ErrorKind::NotFound
+        {
+            writer.sync()?;
+        }
+        opened
+    }
+
+    fn open_listed(&self, name: &str, writer: Option<&Writer>) -> io::Result<Arc<dyn Source>> {
+        let (dir, file) = split(name);
         let mut listings = self.listings();
         let known = listings.get(dir).map(|listing| listing.contains_key(file));
         // A listing does not show what this process has stored since.
         if known.is_none() || (known == Some(false) && writer.is_some()) {
-            self.list_into(&mut listings, dir, writer.as_deref())?;
+            self.list_into(&mut listings, dir, writer)?;
         }
         let len = *listings[dir].get(file).ok_or(ErrorKind::NotFound)?;
         drop(listings);
