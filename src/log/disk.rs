@@ -119,10 +119,6 @@ pub struct RealDisk;
 
 impl Disk for RealDisk {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        if is_url(path) {
-            let reason = "a data directory must be on a local file system";
-            return Err(io::Error::new(io::ErrorKind::InvalidFilename, reason));
-        }
         match fs::DirBuilder::new().mode(0o700).create(path) {
             Err(_) if path.is_dir() => Ok(()),
             result => result,

@@ -13,7 +13,7 @@ use super::damage::{DamageStatus, KnownDamage};
 use super::layout::{DirLayout, NEXT_MANIFEST, UNFINISHED_RESTORE};
 use super::pins::Pins;
 use super::storage_dir::{NewFile, StorageDir, create_last_dir};
-use crate::log::disk::{Disk, LockedDir};
+use crate::log::disk::{Disk, LockedDir, is_url};
 use crate::log::error::{IoContext, Result, StorageError};
 use crate::log::format::file_kind::FileKind;
 use crate::log::format::lineage::Generation;
@@ -65,6 +65,10 @@ impl DataDir {
         seed: u64,
         now_ms: u64,
     ) -> Result<Self> {
+        if is_url(root) {
+            let reason = "cannot be a data directory, which must be on a local file system";
+            return Err(StorageError::unusable(root, reason));
+        }
         let root = &std::path::absolute(root).trying_to("find", root)?;
         create_last_dir(&*disk, root)?;
         let lock = lock(&*disk, root, "Stop it, or choose another --data-dir")?;
