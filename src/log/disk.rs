@@ -66,6 +66,11 @@ pub trait LockedDir: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Returns whether `path` still names this directory.
     fn is_at(&self, path: &Path) -> io::Result<bool>;
+    /// Returns the highest file id that an earlier holder of the lock may still store. That is
+    /// possible in an object store, where a request can outlive its sender's lock.
+    fn inherited_id(&self) -> u64 {
+        0
+    }
 }
 
 /// `DiskFile` is an open file on a [`Disk`].
@@ -89,6 +94,14 @@ pub trait DiskFile: Send + Sync {
     fn is_at(&self, path: &Path) -> io::Result<bool>;
     /// Makes the contents and the length durable.
     fn sync(&self) -> io::Result<()>;
+}
+
+/// Returns whether `path` is a URL, such as `s3://bucket/prefix`, and so names no local file.
+pub fn is_url(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    text.split_once("://").is_some_and(|(scheme, _)| {
+        !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    })
 }
 
 /// Raises the soft limit on open files to the hard limit. Returns the limit that is then in force,

@@ -18,6 +18,7 @@ mod paths;
 mod record_range;
 mod remote;
 mod salvage;
+mod storage;
 mod tools;
 
 // The subcommands.
@@ -49,5 +50,6 @@ pub use self::omission::Omission;
 pub use self::record_range::RecordRange;
 pub use self::repair::{Repair, RepairMode, RepairReport};
 pub use self::restore::RestoreReport;
+pub use self::storage::{Key, KeyUse};
 pub use self::tools::Tools;
 pub use self::verify::VerifyReport;

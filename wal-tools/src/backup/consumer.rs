@@ -21,7 +21,7 @@ pub struct Consumer {
 impl Consumer {
     /// Names the consumer after the destination, so that every run of one backup finds it again.
     pub fn of(destination: &Path) -> Self {
-        let is_url = destination.to_string_lossy().contains("://");
+        let is_url = ruvio::log::is_url(destination);
         let absolute = std::path::absolute(destination).ok().filter(|_| !is_url);
         let text = absolute.as_deref().unwrap_or(destination).to_string_lossy();
         let is_plain = |it: char| it.is_ascii_alphanumeric() || "/:._-".contains(it);

@@ -4,11 +4,12 @@
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ruvio::log::layout::{DirLayout, NEXT_CATALOG};
 use ruvio::log::metadata::{MetadataBlock, write_whole};
 use ruvio::log::{
-    FileKind, LockedDir, ShardFiles, StorageDir, StorageError, create_last_dir, remove_unneeded,
+    FileKind, LockedDir, ShardFiles, StorageDir, StorageError, create_last_dir, is_url, remove_unneeded,
     rename_durably,
 };
 
@@ -17,6 +18,23 @@ use crate::history::{Catalog, CatalogFault, FileRef, LogChain, StoredHistory, st
 use crate::tools::Tools;
 
 const KEPT_CATALOGS: usize = 2;
+
+/// These are the delays of `--follow` that depend on where the backup is.
+struct Pace {
+    idle_interval: Duration,
+    /// The time that programs get to finish reading a file.
+    removal_delay: Duration,
+}
+
+const LOCAL_PACE: Pace = Pace {
+    idle_interval: Duration::from_secs(10),
+    removal_delay: Duration::from_secs(600),
+};
+/// An object store charges for each request, and a reader cannot hold a removed object open.
+const STORE_PACE: Pace = Pace {
+    idle_interval: Duration::from_secs(30),
+    removal_delay: Duration::from_secs(3600),
+};
 
 /// The destination holds the backup's lock and its current catalog.
 pub struct Destination {
@@ -37,12 +55,21 @@ pub struct Destination {
 
 impl Destination {
     pub fn open(tools: &Tools, root: &Path, source: &StoredHistory) -> Result<Self> {
-        read_catalog(tools, root, source)?;
+        match read_catalog(tools, root, source) {
+            // Another writer may have just replaced the catalog, which is read again below.
+            Err(error) if error.is_damage() => {}
+            checked => drop(checked?),
+        }
         create_last_dir(&*tools.disk, root)?;
         let lock = tools.lock(root)?;
         let (catalog, is_stored) = read_catalog(tools, root, source)?;
         let mut opened = Self::new(tools, root, lock, catalog.clone(), source.shards().len())?;
         if is_stored {
+            // A catalog of an earlier writer may still arrive, and list files that are now strays.
+            // It must not become the newest.
+            if opened.catalog_ids.back() < Some(&opened.lock.inherited_id()) {
+                opened.publish(&catalog, 0)?;
+            }
             opened.remove_strays()?;
         } else {
             if !catalog.chains.is_empty() {
@@ -69,6 +96,7 @@ impl Destination {
         // A file name is never used twice, not even a name that a failed run used, so that programs
         // that copy by name cannot be misled.
         storage_dir.use_ids_above(ids.iter().copied().fold(tools.clock.now_ms(), u64::max));
+        storage_dir.use_ids_above(lock.inherited_id());
         for shard in 0..shards {
             storage_dir.use_ids_above_those_of(shard, &ShardFiles::default())?;
         }
@@ -90,8 +118,20 @@ impl Destination {
 
     /// Returns how often a backup that follows an idle server records that it is still up to date.
     pub fn idle_interval_micros(&self) -> u64 {
-        let is_in_store = self.storage_dir.root.to_string_lossy().starts_with("s3://");
-        if is_in_store { 30_000_000 } else { 10_000_000 }
+        self.pace().idle_interval.as_micros() as u64
+    }
+
+    /// Returns how long a backup that follows a server keeps a file that it does not need any more.
+    pub fn removal_delay(&self) -> Duration {
+        self.pace().removal_delay
+    }
+
+    fn pace(&self) -> Pace {
+        if is_url(&self.storage_dir.root) {
+            STORE_PACE
+        } else {
+            LOCAL_PACE
+        }
     }
 
     /// Publishes `catalog`, and removes all older catalogs and all files that it does not list.

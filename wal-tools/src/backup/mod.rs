@@ -35,9 +35,6 @@ use crate::history::{Catalog, StoredHistory, Time};
 use crate::record_range::RecordRange;
 use crate::tools::Tools;
 
-/// How long `--follow` keeps a file that the backup does not need any more, for programs that are
-/// reading the backup.
-const REMOVAL_DELAY: Duration = Duration::from_secs(600);
 /// How long a run waits for the second half of a slot migration to be committed.
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -260,8 +257,8 @@ impl Backup<'_> {
             destination.publish(&catalog, now_ms)?;
         }
         let removal_delay = if self.follows {
-            self.keep
-                .map_or(REMOVAL_DELAY, |keep| keep.min(REMOVAL_DELAY))
+            let longest = destination.removal_delay();
+            self.keep.map_or(longest, |keep| keep.min(longest))
         } else {
             Duration::ZERO
         };

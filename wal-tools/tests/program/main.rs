@@ -9,13 +9,16 @@ mod deploy;
 mod dump;
 mod dump_damage;
 mod dump_ranges;
+mod encryption;
 mod export;
 mod import;
 mod network;
+mod object_store;
 mod replica;
 mod seeding;
 mod shards;
 mod signals;
+mod store;
 #[path = "../../../tests/support/mod.rs"]
 mod support;
 mod upkeep;
