@@ -7,6 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::slot_history::SlotHistory;
 use crate::config::{ConfigError, Durability, Endpoint, LoadedConfig, is_group_name, read_toml};
 use crate::routing::{SHARDS_MAX, SLOT_COUNT, SlotRange};
 
@@ -25,6 +26,8 @@ pub struct ClusterMap {
     pub last_migration_id: u64,
     /// The latest migration, until it is committed or cancelled.
     pub running: Option<MigrationRoute>,
+    #[serde(default, skip_serializing_if = "SlotHistory::is_empty")]
+    pub history: SlotHistory,
 }
 
 /// A map group is a cluster map's entry for one primary and its replicas.

@@ -16,6 +16,7 @@ mod report;
 mod role;
 mod role_change;
 mod role_state;
+mod slot_history;
 mod topology;
 
 pub use self::assignment::{Assignment, CommitRules, Ping};
@@ -37,6 +38,7 @@ pub use self::report::{
 pub use self::role::{ClientDurability, Role};
 pub use self::role_change::{RoleChange, RoleChangeOutcome, RoleChangeQueue};
 pub use self::role_state::RoleState;
+pub use self::slot_history::MissingSlots;
 pub use self::topology::{NodeSet, Topology};
 
 /// The version of the messages on replication and migration links. Both ends must have the same.

@@ -74,6 +74,14 @@ pub struct MemberReport {
     pub membership: Option<ClusterMembership>,
 }
 
+impl MemberReport {
+    /// Returns each shard that refuses slots because its log lacks their keys, with the reason.
+    pub fn missing_slots(&self) -> &[(usize, String)] {
+        let membership = self.membership.as_ref();
+        membership.map_or(&[], |membership| &membership.missing_slots)
+    }
+}
+
 /// A managed primary adds to its report how it stands with its replicas.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PrimaryReport {
@@ -103,4 +111,6 @@ pub struct ClusterMembership {
     /// and operators read it.
     #[serde(rename = "last_transfer")]
     pub last_migration_id: u64,
+    /// Each shard that refuses slots because its log does not hold their keys, with the reason.
+    pub missing_slots: Vec<(usize, String)>,
 }

@@ -54,6 +54,7 @@ impl Coordinator {
             ("status", []) => return self.status_command(reply),
             ("rebalance", _) => return self.rebalance_command(args, reply).await,
             ("cancel", []) => self.cancel_command().await?,
+            ("acceptloss", [name]) => self.accept_loss_command(name).await?,
             ("forget", [name]) => self.forget_group(name).await?,
             ("forget", [name, address]) => self.forget_member(name, address.parse()?).await?,
             ("add", [id, address]) => {
@@ -66,7 +67,7 @@ impl Coordinator {
                 return Err(
                     "COORDINATOR takes MOVE first last group shard, STATUS, CANCEL, REBALANCE \
                      [DRYRUN] [WITHOUT group ...], FAILOVER group [TO host:port | FORCE], RESET group, \
-                     FORGET group [host:port], ADD id host:port or REMOVE id"
+                     ACCEPTLOSS group, FORGET group [host:port], ADD id host:port or REMOVE id"
                         .into(),
                 );
             }

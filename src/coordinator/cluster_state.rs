@@ -101,11 +101,21 @@ impl ClusterState {
         map.last_migration_id
     }
 
-    /// Gives the slots of the migration that is copying, if any, to its target.
-    pub fn commit_migration(&mut self) {
-        if let Some(route) = self.decide_migration(AgreedStage::Committed) {
-            self.map.assign(route.slots, &route.target);
-        }
+    /// Gives the slots of the migration that is copying, if any, to its target. `time` is the
+    /// present time, as operators are to read it.
+    pub fn commit_migration(&mut self, time: &str) {
+        let Some(route) = self.decide_migration(AgreedStage::Committed) else {
+            return;
+        };
+        let MigrationRoute {
+            slots,
+            source,
+            target,
+        } = route;
+        self.map.assign(slots, &target);
+        let (history, id) = (&mut self.map.history, self.map.last_migration_id);
+        history.record_departure(&source.group, source.shard, id, slots);
+        history.record_arrival(&target.group, target.shard, id, slots, time);
     }
 
     /// Cancels the migration that is copying, if any, and stops a running rebalance.

@@ -53,3 +53,20 @@ impl fmt::Display for Decision {
 pub fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("all keys of maps are strings or numbers")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::routing::SlotRange;
+
+    /// An untagged enum reads less than plain JSON does, such as no map whose keys are numbers.
+    #[test]
+    fn a_decision_on_a_cluster_with_a_slot_history_is_read_back() {
+        let mut cluster = ClusterState::default();
+        let history = &mut cluster.map.history;
+        history.record_arrival("b", 1, 7, SlotRange::ALL, "noon");
+        let json = to_json(&Decision::Cluster(cluster.clone().into()));
+        let read = serde_json::from_str(&json).unwrap();
+        assert!(matches!(read, Decision::Cluster(read) if *read == cluster));
+    }
+}

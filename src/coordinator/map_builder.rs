@@ -71,7 +71,7 @@ impl Coordinator {
             .iter()
             .filter(|(_, member)| member.identity.is_some());
         if let Some((address, _)) = with_agreed_map.max_by_key(|(_, member)| member.version) {
-            map = self.adopt_map(address, &members).await?;
+            map = self.adopt_map(address).await?;
         } else {
             self.check_topology_files(&map, &members).await?;
             map.identity = Some(getrandom::u64().map_err(|error| error.to_string())?);
@@ -97,20 +97,13 @@ impl Coordinator {
 
     /// Returns the map that earlier coordinators gave to the member at `address`, without the
     /// groups that have no slots and that the settings do not list.
-    async fn adopt_map(
-        &self,
-        address: &Endpoint,
-        members: &[(Endpoint, ClusterMembership)],
-    ) -> Result<ClusterMap, String> {
+    async fn adopt_map(&self, address: &Endpoint) -> Result<ClusterMap, String> {
         let mut map = self.fetch_map(address).await?;
         let is_listed = |group: &MapGroup| self.settings.group(&group.name).is_some();
         map.groups
             .retain(|group| is_listed(group) || group.slot_count() > 0);
         if let Some(MapGroup { name, .. }) = map.groups.iter().find(|group| !is_listed(group)) {
             return Err(format!("the map of {address} has a group {name}. List it"));
-        }
-        for (address, member) in members {
-            self.report_missed_migrations(address, member, &map).await?;
         }
         Ok(map)
     }
@@ -128,37 +121,6 @@ impl Coordinator {
                     "{address} and this coordinator's file give the group {group} different slots"
                 ));
             }
-        }
-        Ok(())
-    }
-
-    /// Logs an error if the member is a primary that was restored from too old a backup.
-    ///
-    /// The source and the target both log a migration before it commits. So the backup is too old
-    /// if the group's slots have changed since the primary's own map, and its log has no later
-    /// migration.
-    async fn report_missed_migrations(
-        &self,
-        address: &Endpoint,
-        member: &ClusterMembership,
-        newest: &ClusterMap,
-    ) -> Result<(), String> {
-        let name = &member.group;
-        let group = self.group(name).unwrap_or_default();
-        if member.identity.is_none() || group.primary() != Some(address) {
-            return Ok(());
-        }
-        let own = self.fetch_map(address).await?;
-        let last_decided = own
-            .last_migration_id
-            .saturating_sub(own.running.is_some().into());
-        if member.last_migration_id <= last_decided
-            && slots_of(&own, name) != slots_of(newest, name)
-        {
-            tracing::error!(
-                "the data of the group {name} is from before a migration of its slots, so keys are \
-                 missing. Restore a later backup of it, or one set for all groups"
-            );
         }
         Ok(())
     }

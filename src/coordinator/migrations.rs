@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::sleep;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 
 use super::cluster_state::{AgreedMigration, AgreedStage, ClusterState};
 use super::control::MigrationController;
@@ -41,7 +43,7 @@ pub async fn lead_migrations(coordinator: Arc<Coordinator>) {
         };
         let progress = coordinator.ask_source(&old, &mut source).await;
         let view = coordinator.cluster_view();
-        if let Some(new) = controller.step(&view, &old, progress, clock.elapsed_ms())
+        if let Some(new) = controller.step(&view, &old, progress, clock.elapsed_ms(), &utc_now())
             && coordinator.propose_cluster(new.clone()).await.is_ok()
         {
             controller.reset_timeout(clock.elapsed_ms());
@@ -50,6 +52,14 @@ pub async fn lead_migrations(coordinator: Arc<Coordinator>) {
             sleep(TICK).await;
         }
     }
+}
+
+/// Returns the present time as the log messages show it.
+fn utc_now() -> String {
+    let mut text = String::new();
+    let written = SystemTime.format_time(&mut Writer::new(&mut text));
+    written.expect("a string takes every write");
+    text
 }
 
 /// Logs the latest migration's stage, if it differs between the two states.

@@ -1,5 +1,5 @@
 //! These are the `COORDINATOR` subcommands that concern a cluster's slots: `MOVE`, `CANCEL`,
-//! `REBALANCE`, `STATUS`, and `FORGET` of a whole group. They run on the leader.
+//! `REBALANCE`, `STATUS`, `ACCEPTLOSS`, and `FORGET` of a whole group. They run on the leader.
 
 use std::time::{Duration, Instant};
 
@@ -86,6 +86,17 @@ impl Coordinator {
             Ok(())
         };
         self.edit_cluster(cancel).await
+    }
+
+    /// Runs `COORDINATOR ACCEPTLOSS group`.
+    pub async fn accept_loss_command(&self, name: &str) -> Result<(), String> {
+        let accept = |cluster: &mut ClusterState| {
+            cluster.check_idle()?;
+            self.cluster_view().accept_loss(cluster, name)
+        };
+        self.edit_cluster(accept).await?;
+        tracing::warn!("an operator has accepted the loss of the keys that the group {name} lacks");
+        Ok(())
     }
 
     /// Runs `COORDINATOR REBALANCE [DRYRUN] [WITHOUT group ...]`.

@@ -5,6 +5,7 @@ use super::job::MigrationJobResult;
 use super::logged_map::MapLogger;
 use super::message::{AbortCause, LinkId, MigrationMessage, MigrationPeer, ToSource, ToTarget};
 use super::source::MigrationSource;
+use super::steps::catch_up::CatchUp;
 use super::steps::decision::follow_decision;
 use super::target::MigrationTarget;
 use crate::net::link::UNEXPECTED_MESSAGE;
@@ -24,6 +25,7 @@ pub struct Migrator {
     target: Option<Box<MigrationTarget>>,
     /// Whether keys of slots that the shard has dropped are still to be freed.
     is_freeing: bool,
+    catch_up: CatchUp,
     map_logger: MapLogger,
 }
 
@@ -48,6 +50,7 @@ impl Migrator {
         let mut effects = MigrationEffects::default();
         let completed_keys = self.source.as_deref().map(MigrationSource::completed_keys);
         follow_decision(shard, completed_keys.unwrap_or_default());
+        effects.has_more = self.catch_up.step(shard);
         self.map_logger.step(shard);
         if let Some(request) = shard.server().migrations.take_request(shard.index()) {
             self.source = Some(Box::new(MigrationSource::new(&request)));

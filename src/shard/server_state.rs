@@ -73,6 +73,8 @@ pub struct ShardStatus {
     pub last_migration_id: AtomicU64,
     /// Whether such a migration has frozen or imported its slots, and awaits the coordinators.
     pub has_undecided_migration: AtomicBool,
+    /// Why the shard refuses some of the slots that the map gives it, if it does.
+    pub missing_slots: Mutex<Option<String>>,
     /// The identity and the version of the shard's map, if it has one.
     pub map_version: Mutex<Option<(Option<u64>, u64)>>,
     /// The kernel's id of the shard's thread.

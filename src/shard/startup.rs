@@ -160,7 +160,10 @@ impl RecoveredShard {
         let context = ShardContext::new(self.index, self.server, self.config, clock, process);
         let mut shard = Shard::new(context, self.db, role, self.commands, rng);
         if let Some(map) = map {
-            shard.routes.set_map(&shard.context, map);
+            // Of the coordinators' maps, only the copy in the log names no holder.
+            let is_from_log = map.identity.is_some() && map.holder.is_none();
+            let is_unconfirmed = is_from_log && shard.role.is_managed();
+            shard.routes.set_map(&shard.context, map, is_unconfirmed);
         }
         shard
             .routes

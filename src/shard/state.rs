@@ -224,7 +224,7 @@ impl Shard {
 
     /// Serves by a new map of the cluster, which must have passed all checks.
     pub fn install_map(&mut self, map: Arc<ClusterMap>) {
-        self.routes.set_map(&self.context, map);
+        self.routes.set_map(&self.context, map, false);
         self.routes.rebuild(&mut self.context, self.db.keyspace());
         let has_left = |channel: &[u8]| {
             let slot = hash_slot(channel);

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::cluster::{ClusterMap, MapGroup, MemberReport, MigrationRoute, MigrationSide, Role};
+use crate::cluster::{
+    ClusterMap, ClusterMembership, MapGroup, MemberReport, MigrationRoute, MigrationSide, Role,
+};
 use crate::config::Endpoint;
 use crate::coordinator::cluster_state::ClusterState;
 use crate::coordinator::group::Group;
@@ -56,6 +58,8 @@ impl ClusterView {
                 || migration_target == Some(&group.name)
                 || !is_forgotten(&group.name)
         });
+        let is_listed = |name: &str| map.groups.iter().any(|group| group.name == name);
+        map.history.retain_groups(is_listed);
         for (name, view) in &self.0 {
             let GroupView { group, reports, .. } = view;
             let Some(primary) = group.primary().filter(|_| !group.is_failing_over) else {
@@ -74,6 +78,16 @@ impl ClusterView {
                 if membership.identity.is_none() {
                     map.version = map.version.max(membership.version);
                 }
+            }
+            let has_all_slots = |(address, report): &(Endpoint, MemberReport)| {
+                let has_map = |it: &ClusterMembership| it.agreed_version == map.version;
+                address == primary
+                    && group.is_aligned(report)
+                    && report.membership.as_ref().is_some_and(has_map)
+                    && report.missing_slots().is_empty()
+            };
+            if reports.iter().any(has_all_slots) {
+                map.history.end_acceptance(name);
             }
             let serves_reads = |(address, report): &&(Endpoint, MemberReport)| {
                 address != primary && report.role.is_replica() && !report.is_loading
@@ -102,6 +116,9 @@ impl ClusterView {
             group.primary() == Some(address) && report.role == Role::Primary
         };
         let (_, report) = healthy.clone().find(is_primary).ok_or_else(no_primary)?;
+        if let Some((_, reason)) = report.missing_slots().first() {
+            return Err(reason.clone());
+        }
         let linked = healthy.filter(|(_, report)| report.is_link_up).count();
         if linked < side.replicas {
             return Err(format!(
@@ -110,6 +127,27 @@ impl ClusterView {
             ));
         }
         Ok((group, report))
+    }
+
+    /// Lets the group serve as empty the slots whose keys its primary reports as missing.
+    pub fn accept_loss(&self, cluster: &mut ClusterState, name: &str) -> Result<(), String> {
+        let GroupView { group, reports, .. } = self.0.get(name).ok_or("there is no such group")?;
+        let is_primary = |(address, report): &&(Endpoint, MemberReport)| {
+            group.primary() == Some(address) && group.is_aligned(report)
+        };
+        let primary = reports.iter().find(is_primary);
+        let missing = primary.map_or(&[][..], |(_, report)| report.missing_slots());
+        if missing.is_empty() {
+            return Err(format!(
+                "the group {name} has no primary that reports missing slots"
+            ));
+        }
+        let map = &mut cluster.map;
+        map.version += 1;
+        for (shard, _) in missing {
+            map.history.accept_loss(name, *shard);
+        }
+        Ok(())
     }
 
     /// Checks that both groups can take part in a migration. Returns the epochs of the source's

@@ -51,16 +51,18 @@ impl MigrationController {
     }
 
     /// Returns the state to propose next, if there is one. `progress` is the source's answer or the
-    /// reason why there is none, and `view` must have been taken after that answer.
+    /// reason why there is none, and `view` must have been taken after that answer. `time` is the
+    /// wall clock's time, which the map keeps for a commit.
     pub fn step(
         &mut self,
         view: &ClusterView,
         old: &ClusterState,
         progress: Result<MigrationProgress, String>,
         now_ms: u64,
+        time: &str,
     ) -> Option<ClusterState> {
         let mut cluster = old.clone();
-        match advance_migration(view, &mut cluster, progress) {
+        match advance_migration(view, &mut cluster, progress, time) {
             Ok(()) => self.last_success_ms = now_ms,
             Err(_) if now_ms - self.last_success_ms < self.timeout_ms => {}
             Err(error) => give_up(&mut cluster, error),
@@ -73,6 +75,7 @@ fn advance_migration(
     view: &ClusterView,
     cluster: &mut ClusterState,
     progress: Result<MigrationProgress, String>,
+    time: &str,
 ) -> Result<(), String> {
     let Some(running) = cluster.running_migration().cloned() else {
         return advance_rebalance(view, cluster);
@@ -101,7 +104,7 @@ fn advance_migration(
     }
     match progress? {
         MigrationProgress::Copying => {}
-        MigrationProgress::Ready => cluster.commit_migration(),
+        MigrationProgress::Ready => cluster.commit_migration(time),
         MigrationProgress::Failed(reason) => cluster.cancel(reason),
     }
     Ok(())

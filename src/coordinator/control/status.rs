@@ -98,7 +98,7 @@ impl GroupController {
         let serving = self
             .serving_primary(group)
             .filter(|(report, _)| report.fault.is_none());
-        let Some((_, report)) = serving else {
+        let Some((member, report)) = serving else {
             let fault = self
                 .primary_fault(group)
                 .unwrap_or("has not taken over".into());
@@ -112,7 +112,8 @@ impl GroupController {
                 format!("the primary {primary} {fault}; {next}"),
             ));
         };
-        let mut reasons = Vec::new();
+        let missing = member.missing_slots().iter();
+        let mut reasons = Vec::from_iter(missing.map(|(_, reason)| reason.clone()));
         if report.unreachable_ms.is_some() {
             reasons.push("the primary hears from too few replicas to commit writes".into());
         } else if report.is_stalled {
@@ -138,9 +139,7 @@ impl GroupController {
         let trouble = if let Some(fault) = &report.fault {
             format!("cannot work: {fault}. Check its disk and restart it")
         } else if let Some(damage) = &report.damage {
-            format!(
-                "has found damage: {damage}. It mends itself once another member can be the primary"
-            )
+            format!("has found damage: {damage}. It mends itself. Check its disk")
         } else if let Some((version, refusal)) = self.map_refusals.get(address)
             && report
                 .membership

@@ -29,6 +29,7 @@ pub fn map(cx: &mut Control, mut args: Args) -> Result {
         Some(old) if old.identity != new.identity => {
             return Err(refusal("this server belongs to another cluster".into()));
         }
+        Some(old) if cx.shard.routes.confirmed_map().is_none() => new.version >= old.version,
         Some(old) => new.version > old.version,
         // A replica's keys are not checked, since they are its primary's and may be out of date.
         None if !cx.shard.role.takes_writes() => true,

@@ -19,7 +19,8 @@ pub fn follow_decision(shard: &mut Shard, leaving: KeyCounts) {
 }
 
 /// The map may be many migrations ahead. But no later one can have taken slots to or from this shard
-/// without a later record in its log, so the map gives it either all of these slots or none.
+/// without a later record in its log, so the map gives it either all of these slots or none. After a
+/// restore that record can be missing, and `catch_up` then puts the slots right.
 #[cold]
 fn log_decision(shard: &mut Shard, latest: ClusterMigration, leaving: KeyCounts) {
     let migrations = shard.keyspace().cluster_migrations();
@@ -34,17 +35,5 @@ fn log_decision(shard: &mut Shard, latest: ClusterMigration, leaving: KeyCounts)
         (None, Some(imported)) if is_own => edit_slots(shard, SlotEdit::Admit(imported)),
         (None, Some(_)) => abort_import(shard),
         (None, None) => {}
-    }
-    let released = shard.keyspace().cluster_migrations().released.iter();
-    let returned: Vec<_> = released
-        .flat_map(|slots| mapped_part_of(shard, *slots))
-        .collect();
-    for slots in returned {
-        tracing::error!(
-            "shard {} has lost the records in which slots {slots} came back to it",
-            shard.index()
-        );
-        abort_import(shard);
-        edit_slots(shard, SlotEdit::Admit(ClusterMigration { slots, ..latest }));
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Every change of slot ownership is a record, and goes through the shard's commit path.
 
+pub mod catch_up;
 pub mod decision;
 pub mod durability;
 pub mod export;

@@ -59,6 +59,9 @@ pub fn running_route(
     if !shard.role.takes_writes() {
         return Err("this server is not a primary".into());
     }
+    if shard.routes.is_log_behind(&shard.context, shard.keyspace()) {
+        return Err("this shard's data is from before an earlier migration".into());
+    }
     let is_own = |side: &MigrationSide| {
         Some(&side.group) == shard.config().cluster_group.as_ref() && side.shard == shard.index()
     };

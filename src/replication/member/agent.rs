@@ -157,12 +157,17 @@ impl MemberAgent {
         let last_migration_ids = statuses
             .iter()
             .map(|status| status.last_migration_id.load(Relaxed));
+        let missing_slots = statuses.iter().enumerate().filter_map(|(shard, status)| {
+            let reason = status.missing_slots.lock().expect("no holder panics");
+            Some((shard, reason.clone()?))
+        });
         Some(ClusterMembership {
             group: self.cluster_group.clone()?,
             identity,
             version,
             agreed_version: self.server.agreed_version(),
             last_migration_id: last_migration_ids.fold(0, u64::max),
+            missing_slots: missing_slots.collect(),
         })
     }
 

@@ -131,9 +131,13 @@ impl Coordinator {
                 continue;
             };
             let progress = self.ask_source(old, &mut source).await;
-            if let Some(new) =
-                controller.step(&self.cluster_view(), old, progress, clock.elapsed_ms())
-                && self.propose_cluster(new).await
+            if let Some(new) = controller.step(
+                &self.cluster_view(),
+                old,
+                progress,
+                clock.elapsed_ms(),
+                "now",
+            ) && self.propose_cluster(new).await
             {
                 controller.reset_timeout(clock.elapsed_ms());
             } else {

@@ -1,24 +1,18 @@
 //! These tests add and remove groups, and restart the coordinators without their directories.
 
 use super::*;
-use crate::support::files::copy_dir;
 
 const KEYS: usize = 300;
 
 impl Deployment {
-    /// Restarts the coordinators with empty directories, and returns their logs once they have a
-    /// map.
-    fn start_coordinators_afresh(&mut self) -> Result<String> {
+    /// Restarts the coordinators with empty directories, and waits until they have a map.
+    fn start_coordinators_afresh(&mut self) -> Result<()> {
         for coordinator in &mut self.coordinators {
             coordinator.server.kill()?;
             std::fs::remove_dir_all(coordinator.server.dir().join("state"))?;
         }
         self.heal()?;
-        self.await_convergence()?;
-        self.coordinators
-            .iter()
-            .map(|coordinator| coordinator.server.log())
-            .collect()
+        self.await_convergence()
     }
 
     /// Pipelines one command for each key to every member, and returns the replies of the keys'
@@ -140,11 +134,7 @@ fn coordinators_that_start_afresh_take_the_map_from_the_servers() -> Result<()> 
     cluster.write_keys()?;
     cluster.move_slots(&format!("{RANGE} b 1"))?;
     let counts = cluster.check_keys()?;
-    assert!(
-        !cluster
-            .start_coordinators_afresh()?
-            .contains("keys are missing")
-    );
+    cluster.start_coordinators_afresh()?;
     assert_eq!(
         (cluster.owners("{b}")?, cluster.check_keys()?),
         (vec![1], counts)
@@ -155,35 +145,16 @@ fn coordinators_that_start_afresh_take_the_map_from_the_servers() -> Result<()> 
 }
 
 #[test]
-fn a_group_whose_data_is_older_than_a_migration_is_reported_and_an_emptied_one_can_be_gone()
--> Result<()> {
+fn coordinators_that_start_afresh_need_no_emptied_group() -> Result<()> {
     let mut cluster = Deployment::start_cluster(1, "")?;
-    let server = &mut cluster.members[1].server;
-    let [data, copy] = ["data", "copy"].map(|name| server.dir().join(name));
-    poll("the stored map", || {
-        Ok(data.join("CLUSTER").exists().then_some(()))
-    })?;
-    server.terminate()?;
-    copy_dir(&data, &copy)?;
-    cluster.heal()?;
-    cluster.await_convergence()?;
     cluster.ask_leader("REBALANCE WITHOUT a")?;
     assert_eq!(cluster.await_idle()?["rebalance"], "done");
-
-    for coordinator in &mut cluster.coordinators {
-        coordinator.server.kill()?;
-    }
-    cluster.members[1].server.kill()?;
-    std::fs::rename(&data, data.with_extension("new"))?;
-    std::fs::rename(&copy, &data)?;
-    let logs = cluster.start_coordinators_afresh()?;
-    assert!(logs.contains("the group b is from before a migration") && !logs.contains("a is from"));
 
     cluster.members.remove(0);
     let entry_of_a =
         cluster.group_tables[..cluster.group_tables.rfind("[[groups]]").unwrap()].to_owned();
     cluster.edit_files(|text| text.replace(&entry_of_a, "").replace("8192-", "0-"))?;
-    cluster.start_coordinators_afresh().map(drop)
+    cluster.start_coordinators_afresh()
 }
 
 #[test]

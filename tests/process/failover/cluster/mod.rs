@@ -5,6 +5,7 @@ mod faults;
 mod growth;
 mod maps;
 mod migrations;
+mod restores;
 
 use std::collections::btree_map::{BTreeMap, Entry};
 
