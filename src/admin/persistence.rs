@@ -23,6 +23,9 @@ pub static COMMANDS: &[ControlCommand] = &[
 ];
 
 fn save(cx: &mut Control, _: Args) -> Result {
+    if cx.client.waiting.is_none() {
+        cx.shard.db.log_mut().retry_rescue();
+    }
     if cx.await_snapshot()? {
         cx.reply.ok();
     }

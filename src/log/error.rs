@@ -46,9 +46,7 @@ impl StorageError {
     /// Returns the error for a running server's file or directory that was deleted or moved, so
     /// that the next start would not find it.
     pub fn removed(path: &Path) -> Self {
-        let reason = "has been deleted or moved under the server. Memory may hold the only copy: \
-                      read the data out before a restart";
-        Self::unusable(path, reason)
+        Self::unusable(path, "has been deleted or moved under the server")
     }
 
     /// Adds why the place where the frames end is damage, and not merely the end of the log: the

@@ -42,6 +42,7 @@ pub use read::segment_check::SegmentCheck;
 pub use read::tail::{ReadEnd, ReadLimit, Tail, VisitResult};
 pub use write::copy::{COPIED_SEGMENT_BYTES, LogCopy};
 pub use write::live::{Log, ReserveError};
+pub use write::restart::RestartedLog;
 pub use write::resume::ResumePlan;
 pub use write::segment_job::{Reclaim, SegmentDone, SegmentJob, SpaceReport};
 pub use write::settings::LogSettings;

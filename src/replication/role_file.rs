@@ -70,7 +70,9 @@ impl MetadataBlock for RoleFile {
 
 impl RoleFile {
     pub fn read(dir: &DataDir) -> Result<Self> {
-        Ok(Self::read_if_there(&*dir.disk, &dir.root, ROLE)?.unwrap_or_default())
+        let file = Self::read_if_there(&*dir.disk, &dir.root, ROLE)?;
+        let remember = |file: &Self| dir.remember_file(ROLE, &file.encode_block());
+        Ok(file.inspect(remember).unwrap_or_default())
     }
 
     /// Reads the file at start-up. A managed server does without a damaged one, since coordinators

@@ -11,7 +11,7 @@ use super::heap::{WORKER_IDLE_TIME, purge_arenas, release_thread_heap};
 use super::sync_scheduler::{SyncResult, SyncScheduler};
 use crate::log::{SegmentJob, SyncJob};
 use crate::shard::{Job, JobResult};
-use crate::snapshot::CheckpointJob;
+use crate::snapshot::{CheckpointJob, RescueJob};
 use crate::store::Garbage;
 
 /// A checkpoint yields to serving, unless a migration waits for it. It must not starve, because
@@ -37,12 +37,18 @@ impl WorkerResult {
 /// The worker threads of one shard.
 pub struct Workers {
     sync: Worker<SyncJob>,
-    segment: Worker<SegmentJob>,
+    segment: Worker<FileJob>,
     checkpoint: Worker<CheckpointJob>,
     /// Takes checkpoints at normal priority, during a migration. It is a separate thread because a
     /// thread that has lowered its priority may not raise it again.
     awaited_checkpoint: Worker<CheckpointJob>,
     free: Worker<FreeJob>,
+}
+
+/// Work on the log's files, for which a stop must wait.
+enum FileJob {
+    Segment(SegmentJob),
+    Rescue(RescueJob),
 }
 
 /// Work that frees memory, and would stall the shard's thread.
@@ -99,8 +105,12 @@ impl Workers {
             sync: Worker::spawn("sync", results, |job, queue| {
                 Some(WorkerResult::Sync(SyncResult::run(job, queue.try_iter())))
             })?,
-            segment: Worker::spawn("segment", results, |job: SegmentJob, _| {
-                Some(WorkerResult::Other(JobResult::Segment(job.run()).into()))
+            segment: Worker::spawn("segment", results, |job, _| {
+                let done = match job {
+                    FileJob::Segment(job) => JobResult::Segment(job.run()),
+                    FileJob::Rescue(job) => JobResult::Rescue(job.run()),
+                };
+                Some(WorkerResult::Other(done.into()))
             })?,
             checkpoint: Worker::spawn("checkpoint", results, |job, queue| {
                 let this_thread = Some(rustix::thread::gettid());
@@ -125,7 +135,8 @@ impl Workers {
     pub fn start(&self, job: Job, is_migrating: bool) {
         match job {
             Job::Sync(job) => self.sync.start(job),
-            Job::Segment(job) => self.segment.start(job),
+            Job::Segment(job) => self.segment.start(FileJob::Segment(job)),
+            Job::Rescue(job) => self.segment.start(FileJob::Rescue(job)),
             Job::Checkpoint(job) if is_migrating => self.awaited_checkpoint.start(job),
             Job::Checkpoint(job) => self.checkpoint.start(job),
             Job::Free(garbage) => self.free.start(FreeJob::Drop(garbage)),
@@ -137,8 +148,8 @@ impl Workers {
         self.free.start(FreeJob::Purge);
     }
 
-    /// Waits for the sync and segment jobs. A checkpoint is not waited for, because it can be cut
-    /// off at any point, as by a crash.
+    /// Waits for the sync, segment and rescue jobs. A checkpoint is not waited for, because it can
+    /// be cut off at any point, as by a crash.
     pub fn finish_log_jobs(self) {
         self.sync.finish();
         self.segment.finish();

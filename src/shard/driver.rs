@@ -167,7 +167,7 @@ impl Shard {
     /// Writes the records of this event-loop iteration in one go, and passes the background jobs
     /// that are due to `start`. It must also be called on a timer, and after `complete`. Returns
     /// whether held replies and stalled requests should look again.
-    pub fn end_iteration(&mut self, start: impl FnMut(Job)) -> bool {
+    pub fn end_iteration(&mut self, mut start: impl FnMut(Job)) -> bool {
         self.update_users();
         exec::follow_functions(self);
         exec::advance_server_flush(self);
@@ -186,6 +186,15 @@ impl Shard {
         if self.role.takes_writes() && self.role.waits_for_replicas() {
             self.db.log_mut().sync_now();
         }
+        // Memory that holds a part of a record must not be saved.
+        if !self.needs_reload() {
+            let has_peers = self.role.has_peers();
+            let is_loading = self.role.state().loading_since_ms.is_some();
+            let clock = self.context.clock();
+            if let Some(job) = self.db.poll_rescue(clock, now_ms, has_peers, is_loading) {
+                start(Job::Rescue(job));
+            }
+        }
         let has_progressed = self.db.flush(now_ms, data_bytes, start) | self.update_commit_point();
         self.role
             .publish_health(now_ms, self.db.log(), &self.context);
@@ -200,9 +209,14 @@ impl Shard {
         let synced_before = self.log().synced_sequence();
         let sync_duration = match &result {
             JobResult::Sync(done) => Some(done.took),
-            JobResult::Segment(_) | JobResult::Checkpoint(_) => None,
+            JobResult::Segment(_) | JobResult::Checkpoint(_) | JobResult::Rescue(_) => None,
         };
+        let had_failed = self.log().has_failed();
         self.db.log_mut().complete(result, self.context.clock());
+        // Changes to definitions that counted as lost have become durable after all.
+        if had_failed && !self.log().has_failed() {
+            self.adopt_definitions();
+        }
         if let Some(duration) = sync_duration {
             let records = self.log().synced_sequence() - synced_before;
             self.context.sync_histograms().observe(duration, records);
@@ -266,8 +280,12 @@ impl Shard {
         }
     }
 
-    /// Makes all records durable. No sync or segment job may be running, and no request may follow.
+    /// Makes all records durable. No sync, segment or rescue job may be running, and no request may
+    /// follow.
     pub fn close(&mut self) -> log::Result {
+        if !self.needs_reload() {
+            self.db.finish_rescue(self.context.clock());
+        }
         self.db.log_mut().close()
     }
 }

@@ -123,6 +123,12 @@ impl ShardRole {
         self.is_managed() && self.rules().is_none_or(|rules| rules.waits_for_replicas)
     }
 
+    /// Returns whether the shard is in a managed group in which another member should have its data.
+    #[inline]
+    pub fn has_peers(&self) -> bool {
+        self.waits_for_replicas() || (self.is_managed() && !self.takes_writes())
+    }
+
     /// Returns whether no reply is likely to wait for this replica, because others are ahead of it.
     pub fn is_surplus(&self, member: MemberId, now_ms: u64) -> bool {
         let is_surplus = |quorum: &Quorum| quorum.is_surplus(member, &self.replicas);

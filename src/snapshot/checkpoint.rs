@@ -41,6 +41,10 @@ impl CheckpointJob {
                     .inspect_err(|error| dir.note_damage(error))
             })?;
         dir.update(shard, Some((FileKind::Snapshot, new)), |files| {
+            // A stop does not wait for a checkpoint, and may have saved newer data from memory.
+            if files.retained_after > snapshot.position.point.sequence {
+                return;
+            }
             files.note(&self.progress);
             files
                 .snapshots

@@ -327,6 +327,10 @@ impl SnapshotWriter {
         self.index.shard_ops = encoded.bytes().into();
     }
 
+    pub fn partition(&self) -> usize {
+        self.partition
+    }
+
     pub fn begin_partition(&mut self, partition: usize) -> Result {
         self.end_chunk()?;
         self.partition = partition;

@@ -28,7 +28,7 @@ pub fn reclaim(dir: &DataDir) -> Result<u64> {
 
 /// Reads the newest snapshot back, and returns whether it is intact. Until then, older files may be
 /// the only good copy.
-fn has_intact_newest(dir: &DataDir, shard: usize, files: &ShardFiles) -> Result<bool> {
+pub(super) fn has_intact_newest(dir: &DataDir, shard: usize, files: &ShardFiles) -> Result<bool> {
     let log = dir.shard(shard, files);
     let newest = files.snapshots.last().copied();
     let checked = newest.map_or(Ok(()), |newest| {

@@ -150,6 +150,37 @@ impl Database {
         cursor >> CURSOR_BITS << CURSOR_BITS
     }
 
+    /// Looks at about `count` entries from `cursor` on, and visits those of `partition` in the order
+    /// of their cursors, until `visit` returns false. The first cursor is 0. Returns the next
+    /// cursor, or `None` at the end. No entry is visited twice, even if the tables are resized.
+    pub fn scan_partition(
+        &self,
+        partition: usize,
+        cursor: u64,
+        count: usize,
+        mut visit: impl FnMut(&Entry) -> bool,
+    ) -> Option<u64> {
+        let table = self.tables.get(table_of_partition(partition))?;
+        let mut found = Vec::new();
+        let next = table.scan(cursor, count, |entry| {
+            if partition_of(entry.key()) == partition {
+                found.push((scan_position(KEY_SALT, entry.key()), entry));
+            }
+        });
+        found.retain(|(position, _)| *position >= cursor && (next == 0 || *position < next));
+        found.sort_unstable_by_key(|(position, _)| *position);
+        let mut wants_more = true;
+        for neighbours in found.chunk_by(|a, b| a.0 == b.0) {
+            if !wants_more {
+                return Some(neighbours[0].0);
+            }
+            for (_, entry) in neighbours {
+                wants_more &= visit(entry);
+            }
+        }
+        (next != 0).then_some(next)
+    }
+
     /// Visits about `count` entries from `cursor` on, and returns the next cursor, or 0 at the end.
     /// An entry that is there from the first call to the last is visited at least once. Cursors
     /// stay below 2^48.

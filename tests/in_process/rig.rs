@@ -19,7 +19,7 @@ use crate::shard::{
     Job, JobResult, Outcome, Process, ProcessStatus, RecoveredShard, ReplyState, Session, Shard,
     ShardSetup,
 };
-use crate::snapshot::CheckpointJob;
+use crate::snapshot::{CheckpointJob, RescueJob};
 
 /// Returns the tests' default settings, with small segments.
 pub fn config(durability: Durability) -> Config {
@@ -37,6 +37,7 @@ pub enum JobKind {
     Sync,
     Segment,
     Checkpoint,
+    Rescue,
 }
 
 /// A rig holds one shard, its simulated disk and clock, and the jobs that have not run yet.
@@ -47,6 +48,7 @@ pub struct Rig {
     syncs: VecDeque<SyncJob>,
     segment: Option<SegmentJob>,
     checkpoint: Option<CheckpointJob>,
+    rescue: Option<RescueJob>,
 }
 
 /// This stub stands in for the server process, which a rig does not have.
@@ -113,6 +115,7 @@ impl Rig {
             syncs: VecDeque::new(),
             segment: None,
             checkpoint: None,
+            rescue: None,
         };
         Ok(setup.open()?.into_iter().map(start).map(rig).collect())
     }
@@ -128,7 +131,7 @@ impl Rig {
 
     /// Stops the shard cleanly, and returns the disk as the shard left it.
     pub fn stop(&mut self) -> log::Result<SimDisk> {
-        while self.run(JobKind::Sync) | self.run(JobKind::Segment) {}
+        while self.run(JobKind::Sync) | self.run(JobKind::Segment) | self.run(JobKind::Rescue) {}
         self.shard.close()?;
         Ok(self.disk.after_kill())
     }
@@ -162,6 +165,7 @@ impl Rig {
             Job::Sync(job) => self.syncs.push_back(job),
             Job::Segment(job) => assert!(self.segment.replace(job).is_none()),
             Job::Checkpoint(job) => assert!(self.checkpoint.replace(job).is_none()),
+            Job::Rescue(job) => assert!(self.rescue.replace(job).is_none()),
             Job::Free(_) => {}
         });
     }
@@ -191,13 +195,18 @@ impl Rig {
             }
             JobKind::Segment => JobResult::Segment(self.segment.take()?.run()),
             JobKind::Checkpoint => JobResult::Checkpoint(self.checkpoint.take()?.run()),
+            JobKind::Rescue => JobResult::Rescue(self.rescue.take()?.run()),
         })
     }
 
     /// Runs iterations and jobs until all remaining work needs time to pass.
     pub fn settle(&mut self) {
         self.end_iteration();
-        while self.run(JobKind::Sync) | self.run(JobKind::Segment) | self.run(JobKind::Checkpoint) {
+        while self.run(JobKind::Sync)
+            | self.run(JobKind::Segment)
+            | self.run(JobKind::Checkpoint)
+            | self.run(JobKind::Rescue)
+        {
             self.end_iteration();
         }
     }

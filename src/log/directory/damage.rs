@@ -28,6 +28,10 @@ impl KnownDamage {
         self.errors.first()
     }
 
+    pub fn all(&self) -> &[StorageError] {
+        &self.errors
+    }
+
     pub fn in_file(&self, path: &Path) -> Option<&StorageError> {
         self.errors.iter().find(|error| error.path() == path)
     }

@@ -1,7 +1,7 @@
 //! `DataDir` is a locked data directory. Every change to its set of files goes through one atomic
 //! replacement of the manifest.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io::ErrorKind;
 use std::ops::Deref;
 use std::path::Path;
@@ -42,7 +42,10 @@ pub struct DataDir {
     synced: Vec<AtomicU64>,
     /// The damage that readers have found in listed files. This lock is taken before `manifest`.
     known_damage: Mutex<KnownDamage>,
-    lock: Arc<dyn LockedDir>,
+    /// This is replaced only when the directory is created again, after it was deleted or moved.
+    lock: Mutex<Arc<dyn LockedDir>>,
+    /// The contents of the small files in the root, by name, for a directory that is created again.
+    small_files: Mutex<BTreeMap<&'static str, Arc<[u8]>>>,
     /// Whether the directory's files are being replaced, after which a new `DataDir` takes over.
     is_retired: AtomicBool,
 }
@@ -124,7 +127,8 @@ impl DataDir {
             manifest: Mutex::new(Arc::new(manifest)),
             is_in_doubt: Mutex::new(false),
             known_damage: Mutex::default(),
-            lock: lock.into(),
+            lock: Mutex::new(lock.into()),
+            small_files: Mutex::default(),
             is_retired: false.into(),
         })
     }
@@ -133,9 +137,63 @@ impl DataDir {
     pub fn successor(&self) -> Result<Self> {
         let manifest = Manifest::read(&*self.disk, &self.root)?;
         let storage_dir = self.with_identity(manifest.identity);
-        let mut successor = Self::new(storage_dir, self.lock.clone(), manifest)?;
+        let mut successor = Self::new(storage_dir, self.held_lock(), manifest)?;
+        successor.small_files = locked(&self.small_files).clone().into();
         successor.known_damage = locked(&self.known_damage).counters_only().into();
         Ok(successor)
+    }
+
+    fn held_lock(&self) -> Arc<dyn LockedDir> {
+        locked(&self.lock).clone()
+    }
+
+    fn is_in_place(&self) -> Result<bool> {
+        let is_in_place = self.held_lock().is_at(&self.root);
+        is_in_place.trying_to("find", &self.root)
+    }
+
+    /// Puts back what has been deleted of the shard's directory and of the small files.
+    ///
+    /// The root itself is created again only if `may_create_root` is set. Its volume may have been
+    /// unmounted, or an operator may be making room for another directory.
+    pub fn restore_layout(&self, shard: usize, may_create_root: bool) -> Result {
+        let disk = &*self.disk;
+        // Several shards may try this at once, and only one may take the lock on a new root.
+        let is_in_doubt = locked(&self.is_in_doubt);
+        if !self.is_in_place()? {
+            if !may_create_root {
+                let reason = "has been deleted or moved under the server. Move it back, or send \
+                              SAVE to write the data in memory to a new directory at that path";
+                return Err(StorageError::unusable(&self.root, reason));
+            }
+            let remedy = "Move it away, and send SAVE again";
+            create_last_dir(disk, &self.root)?;
+            let new_lock = lock(disk, &self.root, remedy)?;
+            if DirLayout::of(disk, &self.root)? != DirLayout::Empty {
+                let reason =
+                    format!("has been replaced by a directory that is not empty. {remedy}");
+                return Err(StorageError::unusable(&self.root, reason));
+            }
+            self.set_up(self.pins.len())?;
+            *locked(&self.lock) = new_lock.into();
+        }
+        create_last_dir(disk, &self.shard_dir(shard))?;
+        let small_files = locked(&self.small_files);
+        let names = disk.list(&self.root).trying_to("list", &self.root)?;
+        for (name, bytes) in &*small_files {
+            if !names.iter().any(|found| found == name) {
+                let temporary_name = format!("{name}.tmp");
+                write_whole(disk, &self.root.join(&temporary_name), bytes)?;
+                rename_durably(self, &*self.held_lock(), &temporary_name, name)?;
+            }
+        }
+        drop(is_in_doubt);
+        self.held_lock().sync().trying_to("sync", &self.root)
+    }
+
+    /// Remembers the contents of a small file in the root, for `restore_layout`.
+    pub fn remember_file(&self, name: &'static str, bytes: &[u8]) {
+        locked(&self.small_files).insert(name, bytes.into());
     }
 
     pub fn retire(&self) {
@@ -152,12 +210,19 @@ impl DataDir {
 
     /// Replaces a small file in the root atomically. On a full volume, the first shard's deletion
     /// reserve makes room for it.
-    pub fn replace_file(&self, name: &str, temporary_name: &str, bytes: &[u8]) -> Result {
+    pub fn replace_file(&self, name: &'static str, temporary_name: &str, bytes: &[u8]) -> Result {
         let replace = || {
             write_whole(&*self.disk, &self.root.join(temporary_name), bytes)?;
-            rename_durably(self, &*self.lock, temporary_name, name)
+            rename_durably(self, &*self.held_lock(), temporary_name, name)
         };
-        self.retry_with_reserve(0, temporary_name, bytes.len(), replace)
+        // A file at this path would make the directory that has taken its name unusable.
+        if !self.is_in_place()? {
+            return Err(StorageError::removed(&self.root));
+        }
+        let mut small_files = locked(&self.small_files);
+        self.retry_with_reserve(0, temporary_name, bytes.len(), replace)?;
+        small_files.insert(name, bytes.into());
+        Ok(())
     }
 
     /// Runs `replace`, which writes `len` bytes to the file `temporary_name` and renames it. If that
@@ -239,6 +304,16 @@ impl DataDir {
         locked(&self.known_damage).first().cloned()
     }
 
+    /// Returns the known damage in the shard's files. The manifest counts as a file of shard 0.
+    pub fn damage_of(&self, shard: usize) -> Vec<StorageError> {
+        let is_own = |error: &&StorageError| {
+            error.path().starts_with(self.shard_dir(shard))
+                || (shard == 0 && error.path() == self.listing_path)
+        };
+        let known = locked(&self.known_damage);
+        known.all().iter().filter(is_own).cloned().collect()
+    }
+
     pub fn count_scrub_pass(&self) {
         locked(&self.known_damage).count_scrub_pass();
     }
@@ -275,7 +350,7 @@ impl DataDir {
     /// Removes the shard's files that the manifest does not list.
     pub fn remove_strays(&self, shard: usize) -> Result {
         // A killed process may have left a manifest that a power cut could still take back.
-        self.lock.sync().trying_to("sync", &self.root)?;
+        self.held_lock().sync().trying_to("sync", &self.root)?;
         for file in self.shard(shard, &self.files(shard)).strays()? {
             self.remove_unneeded(shard, file);
         }
@@ -285,7 +360,7 @@ impl DataDir {
     /// Replaces the whole manifest, for a tool that has the directory to itself. The files that
     /// `manifest` lists must be durable.
     pub fn replace(&self, manifest: Manifest) -> Result {
-        publish_manifest(self, &*self.lock, NEXT_MANIFEST, &manifest)?;
+        publish_manifest(self, &*self.held_lock(), NEXT_MANIFEST, &manifest)?;
         self.set_manifest(manifest);
         // The noted sequences belong to logs that the new manifest does not list.
         for synced in &self.synced {
@@ -322,7 +397,7 @@ impl DataDir {
         edit: impl FnOnce(&mut Manifest),
     ) -> Result {
         // Whatever has taken the directory's name may belong to another server.
-        if !self.lock.is_at(&self.root).trying_to("find", &self.root)? {
+        if !self.is_in_place()? {
             return Err(StorageError::removed(&self.root));
         }
         if let Some((shard, (kind, new))) = shard.zip(added.as_mut()) {
@@ -347,7 +422,7 @@ impl DataDir {
                 new.keep();
             }
             *is_in_doubt = true;
-            rename_durably(self, &*self.lock, NEXT_MANIFEST, MANIFEST)?;
+            rename_durably(self, &*self.held_lock(), NEXT_MANIFEST, MANIFEST)?;
             *is_in_doubt = false;
             Ok(())
         };

@@ -274,6 +274,12 @@ impl SegmentAllocator {
         }
     }
 
+    /// Forgets the spare segment, which the manifest no longer lists. No job may be running.
+    pub fn forget_spare(&mut self) {
+        self.next_segment = Some(NextSegment::Spare(None));
+        self.last_job_ms = None;
+    }
+
     /// Logs a message when writes begin to be refused, and when they are accepted again.
     #[inline]
     pub fn report(&mut self) {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use super::allocator::SegmentAllocator;
 use super::recent::RecentRecords;
+use super::restart::RestartedLog;
 use super::resume::ResumePlan;
 use super::segment_job::{LogState, SegmentDone, SegmentJob, SpaceReport};
 use super::settings::LogSettings;
@@ -38,6 +39,16 @@ pub enum ReserveError<'l> {
     Transient,
     /// The write must be refused, because of this error.
     Persistent(&'l StorageError),
+}
+
+/// `Mode` says how far the log has been stopped for a restart in new files.
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Running,
+    /// The log takes no record, and syncs those that it has.
+    Draining,
+    /// The log takes no record, and touches no file.
+    Suspended,
 }
 
 /// `Log` is the write-ahead log of a running shard. It never syncs on the caller's thread, except
@@ -79,8 +90,14 @@ pub struct Log {
     /// Whether a record has stayed unsynced for longer than the loss window.
     is_behind: bool,
     pub sync_count: u64,
-    /// The error of a failed write or sync. What is on disk is then unknown, so this is final.
+    mode: Mode,
+    /// The error which says that a segment in use has been deleted or moved. No record becomes
+    /// durable then, until the log is restarted.
+    removal: Option<StorageError>,
+    /// Why writes are refused: a write or a sync has failed, or a restart has.
     failure: Option<StorageError>,
+    /// Whether a write or a sync has failed. What is on disk is then unknown, so nothing ends that.
+    is_failure_final: bool,
 }
 
 impl Log {
@@ -121,7 +138,10 @@ impl Log {
             recent: None,
             is_behind: false,
             sync_count: 0,
+            mode: Mode::Running,
+            removal: None,
             failure: None,
+            is_failure_final: false,
         })
     }
 
@@ -188,7 +208,7 @@ impl Log {
         self.framed.bytes + self.writer.as_ref().map_or(0, SegmentWriter::pending_bytes) as u64
     }
 
-    /// Returns the error of a failed write or sync, which is final.
+    /// Returns the error of a failed write, sync or restart.
     #[inline]
     pub fn failure(&self) -> Option<&StorageError> {
         self.failure.as_ref()
@@ -233,10 +253,12 @@ impl Log {
         }
     }
 
-    /// Returns whether writers must wait for a sync to finish.
+    /// Returns whether writers must wait for a sync or a restart to finish.
     #[inline]
     pub fn needs_backpressure(&self) -> bool {
-        self.is_behind || self.appended_bytes() - self.synced.bytes > UNSYNCED_BYTES_MAX
+        self.is_behind
+            || self.mode != Mode::Running
+            || self.appended_bytes() - self.synced.bytes > UNSYNCED_BYTES_MAX
     }
 
     /// Makes sure that up to two records with `op_bytes` of ops in all can be appended. On a full
@@ -371,10 +393,10 @@ impl Log {
 
     /// Writes what has been appended, and starts a sync if one is due.
     pub fn flush(&mut self, now_ms: u64) -> Option<SyncJob> {
-        if self.failure.is_some() {
+        if self.failure.is_some() || self.mode == Mode::Suspended {
             return None;
         }
-        if now_ms >= self.last_write_ms + IDLE_MS {
+        if now_ms >= self.last_write_ms + IDLE_MS && self.mode == Mode::Running {
             self.add_synced_frame();
         }
         self.write_pending(now_ms);
@@ -460,15 +482,18 @@ impl Log {
 
     /// Takes the result of a sync job. The records that the job covers are durable from here on.
     pub fn finish_sync(&mut self, done: SyncDone) {
+        self.running_syncs
+            .retain(|(bytes, _)| *bytes > done.covered_bytes);
         match done.result {
             // A later success says nothing about the pages that the failed sync dropped.
             _ if self.failure.is_some() => {}
+            Err(error @ StorageError::Unusable { .. }) => self.note_removal(error),
             Err(error) => self.fail(error),
+            Ok(_) if self.removal.is_some() => {}
             Ok(point) => {
                 self.synced = point;
                 self.sync_count += 1;
                 self.dir().note_synced(self.shard(), point.sequence());
-                self.running_syncs.retain(|(bytes, _)| *bytes > point.bytes);
                 self.writer
                     .as_mut()
                     .expect("the log is open")
@@ -481,14 +506,24 @@ impl Log {
     pub fn fail(&mut self, error: StorageError) {
         tracing::error!("{error}; no write is taken until the server is restarted");
         self.next_sync = None;
-        self.failure.get_or_insert(error);
+        if !std::mem::replace(&mut self.is_failure_final, true) {
+            self.failure = Some(error);
+        }
+    }
+
+    fn note_removal(&mut self, error: StorageError) {
+        self.mode = Mode::Suspended;
+        self.removal.get_or_insert(error);
     }
 
     /// Returns a segment job if one is due. `snapshot_bytes` is the most that a snapshot of the
     /// current data would take.
     pub fn segment_job(&mut self, now_ms: u64, snapshot_bytes: u64) -> Option<SegmentJob> {
         self.allocator.report();
-        if self.failure.is_some() || !self.allocator.is_job_due(now_ms) {
+        if self.failure.is_some()
+            || self.mode != Mode::Running
+            || !self.allocator.is_job_due(now_ms)
+        {
             return None;
         }
         let state = LogState {
@@ -506,9 +541,7 @@ impl Log {
                 self.ended.drain(..recorded_seals);
                 self.writer = self.writer.take().or(first_writer);
             }
-            // The log has already failed, because the segment's sync found the same fault.
-            Err(_) if self.failure.is_some() => {}
-            Err(error) => self.fail(error),
+            Err(error) => self.note_removal(error),
         }
     }
 
@@ -516,20 +549,83 @@ impl Log {
     pub fn close(mut self) -> Result {
         // The first round syncs the records, and the second syncs the frame that says so.
         for _ in 0..2 {
-            if self.failure.is_none() {
-                self.add_synced_frame();
-                self.write_pending(0);
+            if self.failure.is_some() || self.removal.is_some() {
+                break;
             }
+            self.add_synced_frame();
+            self.write_pending(0);
             if let Some(job) = self.start_sync() {
                 self.finish_sync(job.run());
             }
         }
         let progress = self.progress();
-        self.failure.map_or(Ok(()), Err)?;
+        self.failure.or(self.removal).map_or(Ok(()), Err)?;
         // The records are safe even if this fails: the manifest only repeats what that frame says.
         if let Err(error) = self.allocator.close(&progress) {
             tracing::warn!("{error}");
         }
         Ok(())
+    }
+}
+
+/// These methods restart the log in new files, after a snapshot of the data in memory.
+impl Log {
+    pub fn removal(&self) -> Option<&StorageError> {
+        self.removal.as_ref()
+    }
+
+    pub fn is_failure_final(&self) -> bool {
+        self.is_failure_final
+    }
+
+    /// Makes writers wait until `restart`. Returns the end of the log once no job is running, and
+    /// all records are synced that still can be.
+    pub fn poll_suspended(&mut self) -> Option<Position> {
+        if self.mode != Mode::Suspended {
+            self.mode = Mode::Draining;
+            self.request_sync(self.last_sequence());
+            if self.synced.sequence() < self.last_sequence() {
+                return None;
+            }
+            self.mode = Mode::Suspended;
+        }
+        if self.allocator.is_job_running() || !self.running_syncs.is_empty() {
+            return None;
+        }
+        if self.writer.is_some() {
+            self.take_frames();
+        }
+        Some(self.framed.position)
+    }
+
+    /// Makes a suspended log refuse writes with `error`, instead of making them wait.
+    pub fn refuse_until_restart(&mut self, error: StorageError) {
+        if !self.is_failure_final {
+            self.failure = Some(error);
+        }
+    }
+
+    /// Goes on in the new segment. All records up to the snapshot are durable from here on.
+    pub fn restart(&mut self, restarted: RestartedLog) {
+        let position = restarted.snapshot.position;
+        let sequence = position.point.sequence;
+        if sequence != self.framed.sequence() {
+            self.recent = None;
+        }
+        self.is_writer_outdated = restarted.generation != self.dir().generation();
+        self.writer = Some(restarted.writer);
+        self.allocator.forget_spare();
+        self.ended.clear();
+        self.pending.clear();
+        self.next_sync = None;
+        self.framed.position = position;
+        self.synced = self.framed;
+        self.written = sequence;
+        self.known_synced = sequence;
+        self.is_behind = false;
+        self.mode = Mode::Running;
+        self.removal = None;
+        self.failure = None;
+        self.dir().note_synced(self.shard(), sequence);
     }
 }

@@ -5,6 +5,7 @@ mod allocator;
 pub mod copy;
 pub mod live;
 mod recent;
+pub mod restart;
 pub mod resume;
 mod segment;
 pub mod segment_job;

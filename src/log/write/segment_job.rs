@@ -23,7 +23,7 @@ const SMALL_SEGMENT_ONE_IN: u64 = 16;
 /// segments cost a checkpoint.
 const DELETION_SEGMENT_ONE_IN: u64 = 128;
 const DELETION_SEGMENTS_RESERVED: u64 = 4;
-const SEGMENT_BYTES_MIN: u64 = 4096;
+pub(super) const SEGMENT_BYTES_MIN: u64 = 4096;
 /// How long to wait for the space of removed files. A removed file keeps its space while a backup
 /// has it open, and some file systems free space late.
 const LATE_SPACE_MS: u64 = 2000;

@@ -43,6 +43,8 @@ pub struct SyncJob {
 /// `SyncDone` is the result of a [`SyncJob`], for the log that started it.
 pub struct SyncDone {
     pub(super) result: Result<SyncPoint>,
+    /// The number of bytes appended up to the point that the job was to make durable.
+    pub(super) covered_bytes: u64,
     pub took: Duration,
 }
 
@@ -84,6 +86,7 @@ impl SyncJob {
         let result = self.write_and_sync().map(|()| self.covers);
         SyncDone {
             result,
+            covered_bytes: self.covers.bytes,
             took: start.elapsed(),
         }
     }

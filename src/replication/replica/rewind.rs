@@ -3,7 +3,7 @@
 use super::set_aside;
 use crate::log::{
     DataDir, Lineage, LogCopy, LogPoint, Position, ReadEnd, ReadLimit, Result, SegmentLink,
-    ShardFiles, StoredShard, Tail, VisitResult,
+    ShardFiles, StorageError, StoredShard, Tail, VisitResult,
 };
 
 /// Cuts each shard's log back to its record in `forks`, and sets aside the records after it.
@@ -35,6 +35,10 @@ pub fn rewind(dir: &DataDir, lineage: &Lineage, forks: &[u64], now_ms: u64) -> R
 /// Returns the shard's files without the records after `fork`, and the point at which they end.
 /// Files are never shortened, so a segment that is kept in part is written anew.
 fn cut(log: StoredShard, fork: u64, generation: u64) -> Result<(ShardFiles, LogPoint)> {
+    if fork < log.files.retained_after {
+        let reason = "has dropped the log that the rewind was planned for";
+        return Err(StorageError::unusable(&log.storage_dir.root, reason));
+    }
     let mut files = log.files.clone();
     files
         .snapshots

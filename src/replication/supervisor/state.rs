@@ -63,7 +63,7 @@ impl<E: Environment> Supervisor<E> {
                 biased;
                 change = poll_fn(|context| changes.poll_pop(context)) => change,
                 outcome = &mut work => return Ok(outcome?),
-                () = self.await_new_damage(), if self.role_state.is_managed => return Err(FollowInterrupt::Damage),
+                () = self.await_damage_change(), if self.role_state.is_managed => return Err(FollowInterrupt::Damage),
             };
             if self.role_state.is_managed
                 && matches!(
@@ -81,15 +81,16 @@ impl<E: Environment> Supervisor<E> {
         }
     }
 
-    /// Waits for damage that coordinators have not been told of.
-    async fn await_new_damage(&self) {
+    /// Waits for damage that coordinators have not been told of, or for the end of the damage that
+    /// they have been told of.
+    async fn await_damage_change(&self) {
         loop {
             self.shards
                 .environment
                 .sleep_ms(DAMAGE_CHECK_INTERVAL_MS)
                 .await;
-            if self.shards.server.member.lock().supervised.damage.is_none()
-                && self.shards.dir.first_damage().is_some()
+            if self.shards.server.member.lock().supervised.damage.is_some()
+                != self.shards.dir.first_damage().is_some()
             {
                 return;
             }

@@ -155,6 +155,26 @@ impl Checkpoints {
         }
     }
 
+    /// Requests a snapshot of all records so far, in place of a damaged one that may hold them too.
+    pub fn request_replacement(&mut self, log: &Log) {
+        self.wanted = Some(log.last_sequence());
+    }
+
+    /// Takes a snapshot that was written from memory, and that holds the whole log.
+    pub fn adopt(&mut self, snapshot: SnapshotFile, log: &Log, clock: &dyn Clock) {
+        self.newest = Some(snapshot);
+        self.data_bytes_at_newest = None;
+        self.replayed = LogAmount::default();
+        self.compacted = LogAmount {
+            bytes: log.appended_bytes(),
+            apply_micros: self.apply_micros,
+        };
+        self.limit = LogAmount::UNLIMITED;
+        self.wanted = None;
+        self.failure = None;
+        self.saved_at = Some(clock.now_ms() / 1000);
+    }
+
     /// Counts time that was spent on applying ops, which a replay will have to spend again.
     #[inline]
     pub fn note_apply_time(&mut self, micros: u64) {

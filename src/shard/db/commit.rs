@@ -203,7 +203,11 @@ impl Db {
             Origin::Internal(Logging::Deferrable) => {
                 return self.log.append_or_defer(ops, now_micros);
             }
-            Origin::Internal(Logging::Skipped) => {}
+            Origin::Internal(Logging::Skipped) => {
+                if let Some(storage) = self.log.storage_mut() {
+                    storage.rescue.note_unlogged_change();
+                }
+            }
             _ if origin.is_local() && ops.is_empty() => {}
             _ => self.log.append(ops, now_micros),
         }

@@ -12,6 +12,7 @@ mod history;
 mod jobs;
 mod last_writes;
 mod removals;
+mod rescue;
 mod shard_log;
 mod state;
 mod storage;

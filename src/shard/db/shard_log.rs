@@ -8,19 +8,20 @@
 //! are on disk. Under the weaker profiles it is when they have been written. In a managed group they
 //! must also have reached the commit point, so that enough replicas have them on disk.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::error::{WriteError, misconf};
 use super::history::History;
 use super::jobs::{Job, JobResult};
 use super::last_writes::LastWriteIndex;
+use super::rescue::{DeferredRecords, RescueInput};
 use super::storage::Storage;
 use crate::clock::{Clock, JumpDetector};
 use crate::commands::CommandError;
 use crate::log::{self, DataDir, LogPoint, ReserveError, StorageError};
 use crate::record::{Record, RecordKind};
 use crate::shard::reply_state::ReplyState;
+use crate::snapshot::RescueJob;
 
 const NO_LOG: CommandError =
     CommandError::fixed("ERR nothing is stored under durability memory: see --durability");
@@ -40,9 +41,9 @@ pub struct ShardLog {
     clock_jumps: JumpDetector,
     /// This is `None` under `memory`, where records are applied and then dropped.
     storage: Option<Storage>,
-    /// The ops and times of records that were applied while the log had no room. They are appended
-    /// ahead of any other record.
-    deferred: VecDeque<(Box<[u8]>, u64)>,
+    /// The records that were applied while the log had no room. They are appended ahead of any
+    /// other record.
+    deferred: DeferredRecords,
     #[cfg(any(test, feature = "testing"))]
     refuses_writes: bool,
 }
@@ -238,13 +239,20 @@ impl ShardLog {
             self.try_append_deferred();
         }
         let Some(Storage {
-            log, checkpoints, ..
+            log,
+            checkpoints,
+            rescue,
+            ..
         }) = &mut self.storage
         else {
             return false;
         };
         let before = (log.released(), log.failure().is_some());
-        let checkpoint = checkpoints.poll(log, data_bytes, now_ms);
+        let checkpoint = if rescue.excludes_checkpoints() {
+            None
+        } else {
+            checkpoints.poll(log, data_bytes, now_ms)
+        };
         let snapshot_bytes = checkpoints.snapshot_bytes_max(log.appended_bytes(), data_bytes);
         let jobs = [
             log.flush(now_ms).map(Job::Sync),
@@ -257,23 +265,68 @@ impl ShardLog {
         before != (log.released(), log.failure().is_some())
     }
 
+    /// Returns the next job that deals with damaged or missing files, if one is due.
+    #[inline]
+    pub(super) fn poll_rescue(&mut self, elapsed_ms: u64, input: RescueInput) -> Option<RescueJob> {
+        let storage = self.storage.as_mut()?;
+        if !storage.rescue.is_due(&storage.log, elapsed_ms) {
+            return None;
+        }
+        let last_change = storage.last_change();
+        let Storage {
+            log,
+            checkpoints,
+            rescue,
+            ..
+        } = storage;
+        rescue.poll(log, checkpoints, &self.deferred, last_change, input)
+    }
+
+    /// Saves the data in memory on the caller's thread, if the files do not hold all of it. No sync,
+    /// segment or rescue job may be running.
+    pub(super) fn finish_rescue(&mut self, input: RescueInput) {
+        let Some(storage) = &mut self.storage else {
+            return;
+        };
+        // This sync lets the log be suspended at once, and shows whether its segment is still there.
+        storage.log.request_sync(self.last_sequence);
+        if let Some(job) = storage.log.flush(input.clock.elapsed_ms()) {
+            storage.log.finish_sync(job.run());
+        }
+        storage.rescue.check_now();
+        while let Some(job) = self.poll_rescue(input.clock.elapsed_ms(), input) {
+            self.complete(JobResult::Rescue(job.run()), input.clock);
+        }
+    }
+
+    /// Repeats a failed attempt to save the data in memory, in a new data directory if need be.
+    pub fn retry_rescue(&mut self) {
+        if let Some(storage) = &mut self.storage {
+            storage.rescue.retry_anywhere();
+        }
+    }
+
     /// Takes the result of a job. The result of a sync is what makes records durable.
     pub(in crate::shard) fn complete(&mut self, result: JobResult, clock: &dyn Clock) {
         let Storage {
-            log, checkpoints, ..
+            log,
+            checkpoints,
+            rescue,
+            ..
         } = self.storage.as_mut().expect("only a log starts jobs");
         match result {
             JobResult::Sync(done) => log.finish_sync(done),
             JobResult::Segment(done) => log.finish_segment(done, clock.elapsed_ms()),
             JobResult::Checkpoint(done) => {
                 let failure = checkpoints.finish(done, clock);
-                // Writes on top of damage would be acknowledged, and could not be recovered.
                 if let Some(damage) = failure.filter(StorageError::is_stored_damage) {
-                    tracing::error!(
-                        "memory may hold the only good copy: read the data out before a restart"
-                    );
-                    log.fail(damage);
+                    rescue.note_checkpoint_damage(damage);
                 }
+            }
+            JobResult::Rescue(done) => {
+                let saved_records =
+                    rescue.finish(done, log, checkpoints, &mut self.deferred, clock);
+                self.last_sequence += saved_records as u64;
             }
         }
     }
@@ -426,7 +479,9 @@ impl ShardLog {
     /// Asks for a snapshot that holds all records so far, and returns the last one's number.
     pub fn request_snapshot(&mut self, clock: &dyn Clock) -> Result<u64, CommandError> {
         let storage = self.storage.as_mut().ok_or(NO_LOG)?;
-        if let Some(cause) = storage.log.unwritable_cause() {
+        if let Some(cause) = storage.log.unwritable_cause()
+            && (storage.log.is_failure_final() || !storage.rescue.is_saving())
+        {
             return Err(misconf(cause));
         }
         storage.checkpoints.request(self.last_sequence, clock);
@@ -435,7 +490,19 @@ impl ShardLog {
 
     /// Returns whether the snapshot that was requested for record `sequence` has been published.
     pub fn has_snapshot(&self, sequence: u64) -> Result<bool, CommandError> {
-        let Storage { checkpoints, .. } = self.storage.as_ref().ok_or(NO_LOG)?;
+        let Storage {
+            log,
+            checkpoints,
+            rescue,
+            ..
+        } = self.storage.as_ref().ok_or(NO_LOG)?;
+        // The newest snapshot does not count while it may be damaged or gone.
+        if rescue.is_saving() {
+            return Ok(false);
+        }
+        if let Some(cause) = log.failure().filter(|_| rescue.has_failed()) {
+            return Err(misconf(cause));
+        }
         let is_published = checkpoints.snapshot_sequence() >= sequence;
         match checkpoints.failure() {
             Some(cause) if !is_published && !checkpoints.is_saving() => Err(CommandError::new(
@@ -505,7 +572,9 @@ impl ShardLog {
     pub fn has_running_jobs(&self) -> bool {
         let storage = self.storage.as_ref();
         storage.is_some_and(|storage| {
-            storage.log.has_running_jobs() || storage.checkpoints.is_running()
+            storage.log.has_running_jobs()
+                || storage.checkpoints.is_running()
+                || storage.rescue.is_job_running()
         })
     }
 
@@ -518,6 +587,7 @@ impl ShardLog {
         let Some(Storage {
             log,
             checkpoints,
+            rescue,
             recovered_records,
             ..
         }) = &self.storage
@@ -530,8 +600,8 @@ impl ShardLog {
             unsynced_bytes: log.appended_bytes() - log.synced().bytes,
             sync_count: log.sync_count,
             last_error: log.last_error().map(ToString::to_string),
-            is_saving: checkpoints.is_saving(),
-            last_save_failed: checkpoints.failure().is_some(),
+            is_saving: checkpoints.is_saving() || rescue.is_saving(),
+            last_save_failed: checkpoints.failure().is_some() || rescue.has_failed(),
             saved_at: checkpoints.saved_at(),
             snapshot_sequence: checkpoints.snapshot_sequence(),
             subscribers: log.pins().subscriber_count(),

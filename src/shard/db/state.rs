@@ -3,11 +3,14 @@
 use super::fencing::{Fencing, IssuedTokens};
 use super::jobs::Job;
 use super::removals::Removals;
+use super::rescue::RescueInput;
 use super::shard_log::ShardLog;
 use super::storage::Storage;
+use crate::clock::Clock;
 use crate::commands::{CommandError, FencingTokens, FillClaims, PendingRecord};
 use crate::config::Eviction;
 use crate::record::SlotEdit;
+use crate::snapshot::RescueJob;
 use crate::store::{DueKey, EvictionSampler, ExpirySweep, KeyCounts, Keyspace};
 
 /// How many expired fields of a hash a mere read removes.
@@ -285,6 +288,37 @@ impl Db {
             start(Job::Free(garbage));
         }
         has_progressed
+    }
+
+    /// Returns the next job that deals with damaged or missing files, if one is due. `has_peers`
+    /// tells whether the shard's group can replace them, and `is_loading` whether it is doing so.
+    #[inline]
+    pub(in crate::shard) fn poll_rescue(
+        &mut self,
+        clock: &dyn Clock,
+        elapsed_ms: u64,
+        has_peers: bool,
+        is_loading: bool,
+    ) -> Option<RescueJob> {
+        let input = RescueInput {
+            keyspace: &self.keyspace,
+            clock,
+            has_peers,
+            is_loading,
+            is_stopping: false,
+        };
+        self.log.poll_rescue(elapsed_ms, input)
+    }
+
+    /// Saves the data in memory before a stop, if the files are known not to hold all of it.
+    pub(in crate::shard) fn finish_rescue(&mut self, clock: &dyn Clock) {
+        self.log.finish_rescue(RescueInput {
+            keyspace: &self.keyspace,
+            clock,
+            has_peers: false,
+            is_loading: false,
+            is_stopping: true,
+        });
     }
 
     /// Closes the log and gives up the data. The `Db` keeps only its place in the log, so that it

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::checkpoints::Checkpoints;
 use super::last_writes::LastWriteIndex;
+use super::rescue::Rescue;
 use crate::config::{Config, Durability};
 use crate::log::{DataDir, Log, LogSettings, Result};
 use crate::snapshot::{Recovered, reclaim};
@@ -17,6 +18,7 @@ const BOOKKEEPING_RECORDS_MAX: usize = 1 << 16;
 pub struct Storage {
     pub(super) log: Log,
     pub(super) checkpoints: Checkpoints,
+    pub(super) rescue: Rescue,
     /// This is kept only where replies wait for a sync or for replicas. Otherwise a record is
     /// released so soon that a read gains nothing by skipping the wait.
     pub(super) last_writes: Option<LastWriteIndex>,
@@ -62,6 +64,7 @@ impl Storage {
         let storage = Self {
             log: Log::resume(dir.clone(), shard, settings, resume, last, snapshot_bytes)?,
             checkpoints,
+            rescue: Rescue::default(),
             last_writes: settings
                 .syncs_each_write
                 .then(|| LastWriteIndex::new(last.point.sequence)),
@@ -84,6 +87,14 @@ impl Storage {
             self.bookkeeping_records.pop_front();
         }
         self.bookkeeping_records.push_back(sequence);
+    }
+
+    /// Returns a record after which the log holds nothing for change feeds.
+    pub(super) fn last_change(&self) -> u64 {
+        let last = self.log.last_sequence();
+        let newest_first = self.bookkeeping_records.iter().rev().zip((1..=last).rev());
+        let at_end = newest_first.take_while(|(noted, sequence)| *noted == sequence);
+        last - at_end.count() as u64
     }
 
     pub(super) fn bookkeeping_records_after(&self, sequence: u64) -> u64 {

@@ -130,6 +130,7 @@ impl EventLoop {
                 sleep_ms(random(..if one_in(10) { 500 } else { 20 })).await;
                 JobResult::Checkpoint(server.on_disk(CHECKPOINT_CRASH_ODDS, || job.run()).await)
             }
+            Job::Rescue(job) => JobResult::Rescue(server.on_disk(CRASH_ODDS, || job.run()).await),
             Job::Free(_) => return,
         };
         self.post(self.handle.index, |event_loop| {

@@ -143,18 +143,6 @@ fn compacting_onto_a_snapshot_keeps_large_and_untouched_values() {
 }
 
 #[test]
-fn damage_that_compaction_finds_stops_writes() {
-    let mut rig = always();
-    write_keys(&mut rig, 0..10);
-    let (segment, offset) = find_in_log(&rig.disk, "value:3");
-    rig.disk.edit(&segment, |bytes| bytes[offset] ^= 1);
-    assert!(rig.ask("SAVE").contains(".wal is damaged at offset"));
-    assert!(rig.ask("SET a 1").starts_with("-MISCONF"));
-    assert_eq!(rig.info("ruvio_persistence_state"), "error");
-    assert_eq!(rig.ask("GET key:3"), r#""value:3""#);
-}
-
-#[test]
 fn costly_writes_never_leave_more_than_five_seconds_to_replay() {
     const APPLY_MS: u64 = 10;
     for compaction_ms in [100, 2000, 30_000] {

@@ -197,20 +197,10 @@ fn no_write_is_acknowledged_once_the_directory_is_deleted() {
     rig.disk.remove_all("/srv/data".as_ref());
     let mut session = rig.connect();
     send(&mut rig, &mut session, "SET a 1");
-    rig.settle();
+    await_rescue(&mut rig);
     assert_eq!(rig.shard.reply_state(&session), ReplyState::Lost);
     assert!(rig.ask("SET b 1").contains("has been deleted or moved"));
     assert_eq!(rig.ask("GET key:0"), r#""value:0""#);
-}
-
-#[test]
-fn a_deleted_spare_segment_is_noticed_too() {
-    let mut rig = always();
-    write_keys(&mut rig, 0..1);
-    rig.disk.remove_all(&rig.disk.paths(".wal")[1]);
-    rig.clock.advance_ms(1000);
-    rig.settle();
-    assert!(rig.ask("SET a 1").contains("has been deleted or moved"));
 }
 
 #[test]
@@ -220,12 +210,11 @@ fn an_idle_server_notices_within_a_second_that_its_log_is_deleted() {
         Durability::Everysec,
         Durability::Always,
     ];
-    for (durability, path) in profiles.into_iter().zip(["", "/shard-0", ""]) {
+    for durability in profiles {
         let mut rig = Rig::new(config(durability));
         write_keys(&mut rig, 0..1);
-        rig.disk.remove_all(format!("/srv/data{path}").as_ref());
-        rig.clock.advance_ms(1000);
-        rig.settle();
+        rig.disk.remove_all("/srv/data".as_ref());
+        await_rescue(&mut rig);
         assert_eq!(rig.info("ruvio_persistence_state"), "error");
         assert!(rig.ask("SET a 1").starts_with("-MISCONF"));
     }

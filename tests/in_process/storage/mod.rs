@@ -7,6 +7,7 @@ mod disk_space;
 mod durability;
 pub mod format;
 mod peer_messages;
+mod rescue;
 mod restart;
 mod scrub;
 mod set_aside;
@@ -38,6 +39,15 @@ fn write_keys(rig: &mut Rig, numbers: Range<u32>) {
     for number in numbers {
         assert_eq!(rig.ask(&format!("SET key:{number} value:{number}")), "OK");
     }
+}
+
+/// Lets the shard notice that files have been removed, and then act on that.
+fn await_rescue(rig: &mut Rig) {
+    for ms in [600, 300] {
+        rig.settle();
+        rig.clock.advance_ms(ms);
+    }
+    rig.settle();
 }
 
 /// Runs a command and no job. Returns the reply that the command would get, if it has one yet.

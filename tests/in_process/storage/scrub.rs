@@ -9,12 +9,12 @@ use crate::log::{DataDir, Disk, Follower, FollowerKind};
 use crate::snapshot::Scrub;
 use crate::tests::rig::JobKind;
 
-fn dir_of(rig: &Rig) -> Arc<DataDir> {
+pub fn dir_of(rig: &Rig) -> Arc<DataDir> {
     rig.shard.log().data_dir().unwrap().clone()
 }
 
 /// Runs one pass, and returns the pause after each of its steps.
-fn pass(dir: &DataDir) -> Vec<Duration> {
+pub fn pass(dir: &DataDir) -> Vec<Duration> {
     let mut scrub = Scrub::default();
     let mut pauses = Vec::new();
     loop {
@@ -30,14 +30,14 @@ fn damaged_path(dir: &DataDir) -> Option<PathBuf> {
     dir.first_damage().map(|error| error.path().into())
 }
 
-fn flip(disk: &SimDisk, text: &str) -> PathBuf {
+pub fn flip(disk: &SimDisk, text: &str) -> PathBuf {
     let (segment, offset) = find_in_log(disk, text);
     disk.edit(&segment, |bytes| bytes[offset] ^= 1);
     segment
 }
 
 /// Returns a shard with a snapshot, sealed segments and an open segment.
-fn with_every_kind_of_file() -> Rig {
+pub fn with_every_kind_of_file() -> Rig {
     let mut rig = Rig::new(Config {
         wal_segment_bytes: 4096,
         ..config(Durability::Always)
@@ -200,7 +200,7 @@ fn a_follower_reports_damage_but_not_a_position_past_the_end() {
 #[test]
 fn a_checkpoint_reports_damage() {
     let mut rig = with_every_kind_of_file();
-    let segment = flip(&rig.disk, "value:70");
-    assert!(rig.ask("SAVE").contains("damaged"));
-    assert_eq!(damaged_path(&dir_of(&rig)), Some(segment));
+    flip(&rig.disk, "value:70");
+    assert_eq!(rig.ask("SAVE"), "OK");
+    assert_eq!(rig.info("damaged_files_found"), "1");
 }

@@ -109,6 +109,21 @@ fn damage_is_mended_on_a_replica_on_the_primary_and_at_start_up() -> Result<()> 
 }
 
 #[test]
+fn a_member_without_peers_saves_its_memory_and_stays_the_primary() -> Result<()> {
+    let mut group = Deployment::start_sized(1, 1, NO_TIMEOUTS)?;
+    group.members[0].expect("SET {b}kept 1 => OK");
+    damage(&group.members[0].server, "wal", 20)?;
+    group.members[0]
+        .server
+        .await_log("saved the data in memory")?;
+    group.await_state(&["state=ok"])?;
+    group.members[0].expect("SET {b}later 2 => OK\nWAITAOF 1 0 0 => [1 0]");
+    assert_eq!(group.failovers(0)?, 0);
+    group.members[0].server.restart()?;
+    group.members[0].await_reply("MGET {b}kept {b}later", "[1 2]")
+}
+
+#[test]
 fn a_reset_keeps_a_healthy_groups_data_and_lets_a_lost_group_begin_from_a_copy() -> Result<()> {
     let mut group = Deployment::start_small("")?;
     group.members[0].expect("SET old 1 => OK\nWAIT 2 0 => 2");

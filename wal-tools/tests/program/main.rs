@@ -9,6 +9,7 @@ mod dump;
 mod export;
 mod import;
 mod replica;
+mod rescue;
 mod shards;
 mod signals;
 #[path = "../../../tests/support/mod.rs"]
