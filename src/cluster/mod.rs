@@ -17,6 +17,7 @@ mod report;
 mod role;
 mod role_change;
 mod role_state;
+mod slot_history;
 mod topology;
 mod watermark;
 
@@ -40,6 +41,7 @@ pub use self::report::{
 pub use self::role::{ClientDurability, Role};
 pub use self::role_change::{RoleChange, RoleChangeOutcome, RoleChangeQueue};
 pub use self::role_state::RoleState;
+pub use self::slot_history::MissingSlots;
 pub use self::topology::{NodeSet, Topology};
 pub use self::watermark::{Watermark, WatermarkTracker};
 

@@ -16,6 +16,7 @@ mod network;
 mod object_store;
 mod replica;
 mod seeding;
+mod rescue;
 mod shards;
 mod signals;
 mod store;
