@@ -9,7 +9,7 @@ use super::reclaim::has_intact_newest;
 use crate::log::{
     DataDir, FileKind, Position, RestartedLog, Result, ShardFiles, StorageError, SyncProgress,
 };
-use crate::record::{self, Change, ConsumerEdit, OpBuffer};
+use crate::record::{self, Change, ConsumerEdit, Op, OpBuffer};
 use crate::store::Keyspace;
 
 /// Damaged files are set aside only if the usable space is at least this many times their size.
@@ -111,6 +111,12 @@ impl MemorySnapshot {
                 consumer.sequence = position.point.sequence;
             }
             bookkeeping.push(&op);
+        }
+        if last_change < position.point.sequence {
+            bookkeeping.push(&Op::of_shard(
+                b"",
+                ConsumerEdit::NoteLastChange(last_change),
+            ));
         }
         Box::new(Self {
             position,

@@ -9,8 +9,8 @@ use std::time::Duration;
 use ruvio::log::layout::{DirLayout, NEXT_CATALOG};
 use ruvio::log::metadata::{MetadataBlock, write_whole};
 use ruvio::log::{
-    FileKind, LockedDir, ShardFiles, StorageDir, StorageError, create_last_dir, is_url, remove_unneeded,
-    rename_durably,
+    FileKind, LockedDir, ShardFiles, StorageDir, StorageError, create_last_dir, is_url,
+    remove_unneeded, rename_durably,
 };
 
 use crate::error::{Error, Result};
