@@ -42,7 +42,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} has a damaged file, and may not start again. Its log names the file. Copy the data out before a restart."
+          summary: "{{ $labels.instance }} has a damaged file, and may not start again. Its log says why it has not mended the file. Do not restart it until SAVE succeeds."
       - alert: RuvioDamageFound
         expr: increase(ruvio_damaged_files_found_total[1h]) > 0 and ruvio_damaged_files == 0
         labels: { severity: warning }

@@ -57,6 +57,34 @@ fn an_encrypted_directory_shows_nothing_and_restores_to_plain_files() -> Result<
 }
 
 #[test]
+fn a_copy_encrypts_changes_the_key_or_decrypts() -> Result<()> {
+    let server = sample(2)?;
+    let dir = server.dir();
+    let expected = json(dir, "digest data")["shards"].take();
+    for (source, copy, source_key, key) in [
+        ("plain", "encrypted", "", " --key-file key"),
+        ("secret", "twin", "", " --key-file key"),
+        (
+            "secret",
+            "rekeyed",
+            " --source-key-file key",
+            " --key-file other",
+        ),
+        ("secret", "decrypted", " --source-key-file key", ""),
+    ] {
+        text(dir, &format!("backup {source} {copy}{source_key}{key}"));
+        let stored = files(&dir.join(copy));
+        let mut stored = stored.iter().filter(|(path, _)| path.is_file());
+        assert!(stored.all(|(_, bytes)| is_encrypted(bytes) != key.is_empty()));
+        assert_eq!(
+            json(dir, &format!("digest {copy}{key}"))["shards"],
+            expected
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn a_missing_wrong_or_needless_key_is_named_and_changes_nothing() -> Result<()> {
     let server = sample(1)?;
     let dir = server.dir();

@@ -14,6 +14,7 @@ mod export;
 mod import;
 mod network;
 mod object_store;
+mod off_site;
 mod replica;
 mod rescue;
 mod seeding;

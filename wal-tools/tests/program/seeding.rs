@@ -80,6 +80,26 @@ fn a_restored_directory_continues_from_its_origins_log() -> Result<()> {
 }
 
 #[test]
+fn a_replica_that_was_repaired_with_loss_follows_its_primary_again() -> Result<()> {
+    let primary = start("")?;
+    let mut replica = start(&following(1, &primary))?;
+    write(&mut primary.connect()?, 0..200)?;
+    await_same_data(&replica, &primary)?;
+    replica.terminate()?;
+    let stored = files(&replica.dir().join("data/shard-0")).into_iter();
+    for (path, mut bytes) in stored.filter(|(path, _)| path.extension().unwrap() == "wal") {
+        if let Some(offset) = memchr::memmem::find(&bytes, b"item:100") {
+            bytes[offset] ^= 1;
+            std::fs::write(path, bytes)?;
+        }
+    }
+    assert_eq!(run(replica.dir(), "verify data").status, 1);
+    text(replica.dir(), "repair data --accept-loss");
+    replica.restart()?;
+    await_same_data(&replica, &primary)
+}
+
+#[test]
 fn a_restored_directory_follows_the_successor_of_its_origin() -> Result<()> {
     for shards in [1, 2] {
         let origin = start(&format!("--shards {shards}"))?;
