@@ -5,7 +5,7 @@ use crate::shard::Shard;
 /// A backup's name, which is also that of its consumer, begins with this.
 pub const NAME_PREFIX: &str = "backup:";
 
-/// Returns the name of each backup, and for how many seconds of writes it cannot answer.
+/// Returns the name of each backup, and the seconds since it last had every write.
 ///
 /// A primary lists the backups that have a consumer, so that it also lists one that has stopped
 /// before a restart or a failover. Until such a backup reports, it is as old as the primary's role.

@@ -28,7 +28,7 @@ impl MetadataBlock for LogExtent {
 
 impl LogExtent {
     /// Reads the file in the data directory `root`, if there is one. The file is never synced, so
-    /// one that is damaged gives an extent that vouches for nothing.
+    /// one that is damaged gives an extent with no committed record and no covered time.
     pub fn read(disk: &dyn Disk, root: &Path) -> Result<Option<Self>> {
         for _ in 0..READS_MAX {
             if let Some(extent) = unless_damaged(Self::read_if_there(disk, root, EXTENT))? {

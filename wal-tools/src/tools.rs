@@ -18,7 +18,7 @@ pub struct Tools {
     /// How many of a directory's files may be held open at once.
     pub(crate) open_files_max: usize,
     on_read: Option<OnRead>,
-    /// This is `disk` again, unless a test has supplied that.
+    /// This is the same object as `disk`, unless a test has supplied its own disk.
     routing_disk: Option<Arc<RoutingDisk>>,
 }
 

@@ -53,7 +53,7 @@ pub fn place(
         }
         cause = "the source no longer has the log in between";
     }
-    // A server that has a later generation than all chains has something new, if only that.
+    // A server's generation that is later than all chains is worth a chain, even without records.
     if !source.history.is_backup
         && chains().all(|(_, it)| it.manifest.generation() < source.generation())
     {
@@ -116,7 +116,8 @@ fn reaches_back(source: &SourceChain, chain: &LogChain) -> Result<bool> {
     Ok(true)
 }
 
-/// The first segment usually starts before the oldest snapshot, so it is asked too.
+/// Returns whether `log` has all records after `last`. The first segment usually starts before the
+/// oldest snapshot, so its header is read too.
 fn has_records_after(log: StoredShard, last: u64) -> Result<bool> {
     let (true, Some(first)) = (last < log.files.retained_after, log.files.segments.first()) else {
         return Ok(last >= log.files.retained_after);

@@ -220,7 +220,8 @@ impl Destination {
     }
 }
 
-/// Returns the backup's catalog, and whether it is stored as that. A new backup has an empty catalog.
+/// Returns the backup's catalog, and whether it was read from a file, as opposed to rebuilt or new.
+/// A new backup has an empty catalog.
 fn read_catalog(tools: &Tools, root: &Path, source: &StoredHistory) -> Result<(Catalog, bool)> {
     let identity = source.storage_dir.identity;
     let chains = Vec::new();
@@ -247,7 +248,8 @@ fn read_catalog(tools: &Tools, root: &Path, source: &StoredHistory) -> Result<(C
     Err(Error::refusing(root, reason))
 }
 
-/// Returns the catalog `id`, or else a rebuilt one if that lacks nothing, and whether it is the former.
+/// Returns the catalog `id` and `true`. If that catalog is damaged or lists a missing file, returns a
+/// rebuilt catalog and `false`, or fails if the rebuilt catalog lacks records.
 fn read_or_rebuild(tools: &Tools, root: &Path, id: u64) -> Result<(Catalog, bool)> {
     let storage_dir = tools.storage_dir(root, &FileKind::Catalog.name(id), [0; 16]);
     let cause = match Catalog::read(&*tools.disk, &storage_dir.listing_path) {

@@ -134,7 +134,7 @@ impl RecordCopier {
 /// Notes up to what time `chain` is complete, once it has all that the source offers.
 fn note_seen(chain: &mut LogChain, source: &SourceChain) {
     let theirs = source.chain.seen_until_micros;
-    // A server that has just started has forgotten what it vouched for, and a backup can be behind.
+    // A server that has just started has lost its watermarks, and a backup can be behind.
     chain.seen_until_micros = match source.history.extent {
         None if !source.history.is_backup => theirs,
         _ => theirs.max(chain.seen_until_micros),

@@ -69,7 +69,7 @@ impl Source {
         })
     }
 
-    /// Waits until a server vouches for all writes that were acknowledged before this call. The
+    /// Waits until a server shows that it has all writes acknowledged before this call. The
     /// server's times are compared only with each other, since the tool's clock may differ.
     pub fn await_freshness(&self, tools: &Tools, opened: &StoredHistory) -> Result<Freshness> {
         let Some(first) = opened

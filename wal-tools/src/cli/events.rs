@@ -115,7 +115,7 @@ impl EventSink for Printer<'_> {
     }
 }
 
-/// A closed pipe ends a dump in silence, so that of standard error must not pass for one.
+/// A closed standard output ends a dump without an error. A closed standard error must not.
 fn write_error_line(text: &str) -> io::Result<()> {
     let written = io::stderr().write_all((line(text) + "\n").as_bytes());
     written.map_err(io::Error::other)

@@ -41,7 +41,7 @@ impl Tools {
             Some(segment) => segment,
             None => StoredHistory::open(self, root)?,
         };
-        // A server that replicates takes a moment to vouch for the present.
+        // A server that replicates takes a moment to show that its log is complete up to now.
         let seen_until = Some(Time(history.newest().seen_until_micros));
         if history.extent.is_some() && options.until.or(options.since) > seen_until {
             Source::Files(root.into()).await_freshness(self, &history)?;

@@ -62,7 +62,7 @@ impl LogChain {
             })
     }
 
-    /// Returns how far the chains that start before this one hold a shard's way to its base.
+    /// Returns how far the chains that start before this one hold a shard's log towards its base.
     pub fn held_before<'a>(
         &self,
         chains: impl IntoIterator<Item = &'a Self>,

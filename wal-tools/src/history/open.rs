@@ -81,7 +81,7 @@ impl StoredHistory {
     }
 
     /// Takes the server's word on how far its log is complete. The extent must have been read before
-    /// the manifest. One of another generation vouches for nothing.
+    /// the manifest. An extent of another generation counts as covering no record and no time.
     fn set_extent(&mut self, mut extent: LogExtent) {
         let chain = &mut self.catalog.chains[0];
         let shards = chain.manifest.shards.len();

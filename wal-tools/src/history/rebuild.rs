@@ -223,7 +223,7 @@ fn piece_of(
         segments: path.iter().map(|segment| segment.listing).collect(),
         is_closed: true,
     };
-    // The run is searched from its start, for which this entry stands in.
+    // A search begins at a snapshot, so a placeholder snapshot marks the start of the run.
     let position = Position {
         point: start,
         time_micros: 0,

@@ -152,7 +152,7 @@ impl Lease {
         let released = self.swap(self.highest_id);
         self.ended = Some(Failure::new(ErrorKind::Other, "the lock was released"));
         match released {
-            // The next writer can take the lock before a lost reply is made up for.
+            // If the reply to the release is lost, the next writer can take the lock before the retry.
             Err(failure) if failure.kind == ErrorKind::ResourceBusy => Ok(()),
             released => released,
         }
