@@ -70,7 +70,7 @@ impl LogExtent {
     fn of_shard(shard: &mut Shard, sampled_micros: u64) -> Option<Self> {
         let generation = shard.log().data_dir()?.generation();
         let last = shard.log().synced_sequence().min(shard.log().released());
-        shard.renew_watermark();
+        shard.renew_closed_timestamp();
         Some(Self {
             sampled_micros,
             generation,
@@ -78,7 +78,7 @@ impl LogExtent {
             is_primary: shard.is_current_primary(),
             shards: vec![ShardExtent {
                 last,
-                complete_until_micros: shard.role.watermarks.complete_until_micros(last),
+                complete_until_micros: shard.role.closed_timestamps.complete_until_micros(last),
             }],
         })
     }

@@ -77,6 +77,10 @@ pub async fn publish_extent(handle: Rc<ShardHandle>) {
 
 /// Writes `extent` in place, which costs the file system least. Without one, removes the file.
 fn store(dir: &DataDir, file: &mut Option<Arc<dyn DiskFile>>, extent: Option<LogExtent>) -> Result {
+    // The path may name another server's directory by now.
+    if !dir.is_in_place()? {
+        return Ok(());
+    }
     let path = dir.root.join(EXTENT);
     let Some(extent) = extent else {
         *file = None;
@@ -86,8 +90,8 @@ fn store(dir: &DataDir, file: &mut Option<Arc<dyn DiskFile>>, extent: Option<Log
         };
     };
     let file = match file {
-        Some(file) => file,
-        None => file.insert(dir.disk.create(&path).trying_to("create", &path)?),
+        Some(file) if file.is_at(&path).trying_to("find", &path)? => file,
+        _ => file.insert(dir.disk.create(&path).trying_to("create", &path)?),
     };
     file.write_at(0, &extent.encode_block())
         .trying_to("write", &path)

@@ -4,6 +4,7 @@
 
 mod assignment;
 mod backup_set;
+mod closed_timestamp;
 mod in_sync;
 mod map;
 mod member_state;
@@ -19,10 +20,10 @@ mod role_change;
 mod role_state;
 mod slot_history;
 mod topology;
-mod watermark;
 
 pub use self::assignment::{Assignment, CommitRules, Ping};
 pub use self::backup_set::{BackupProgress, BackupSet};
+pub use self::closed_timestamp::{ClosedTimestamp, ClosedTimestampTracker};
 pub use self::in_sync::{InSyncSet, MemberId};
 pub use self::map::{ClusterMap, MapGroup, MigrationRoute, MigrationSide};
 pub use self::member_state::{
@@ -43,7 +44,6 @@ pub use self::role_change::{RoleChange, RoleChangeOutcome, RoleChangeQueue};
 pub use self::role_state::RoleState;
 pub use self::slot_history::MissingSlots;
 pub use self::topology::{NodeSet, Topology};
-pub use self::watermark::{Watermark, WatermarkTracker};
 
 /// The version of the messages on replication and migration links. Both ends must have the same.
 pub const LINK_VERSION: u32 = 2;

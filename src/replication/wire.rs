@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{CommitRules, MemberId, Watermark};
+use crate::cluster::{ClosedTimestamp, CommitRules, MemberId};
 use crate::config::Endpoint;
 use crate::log::{Lineage, LogPoint};
 use crate::net::link::HEARTBEAT_INTERVAL;
@@ -53,7 +53,7 @@ pub struct SenderStatus {
     /// When a managed primary sent this, on its own clock. The replica renews the primary's lease by
     /// sending the time back.
     pub probe_ms: Option<u64>,
-    pub watermark: Option<Watermark>,
+    pub closed_timestamp: Option<ClosedTimestamp>,
 }
 
 /// A message from a replica to the shard that it follows.

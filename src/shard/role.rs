@@ -7,9 +7,9 @@
 use super::context::ShardContext;
 use super::db::ShardLog;
 use crate::cluster::{
-    Acknowledgement, Availability, AwakeClock, BackupSet, CommitRules, MemberId, OutageTimer,
-    Quorum, QuorumHealth, ReplicaSet, ReplicationStatus, Role, RoleState, ShardHealth,
-    WatermarkTracker,
+    Acknowledgement, Availability, AwakeClock, BackupSet, ClosedTimestampTracker, CommitRules,
+    MemberId, OutageTimer, Quorum, QuorumHealth, ReplicaSet, ReplicationStatus, Role, RoleState,
+    ShardHealth,
 };
 use crate::commands::CommandError;
 
@@ -33,7 +33,7 @@ pub struct ShardRole {
     state: RoleState,
     replicas: ReplicaSet,
     pub backups: BackupSet,
-    pub watermarks: WatermarkTracker,
+    pub closed_timestamps: ClosedTimestampTracker,
     /// When the shard last began or ceased to take writes, on the awake clock.
     changed_awake_ms: u64,
     /// This is set on the primary of a managed group.
@@ -69,7 +69,7 @@ impl ShardRole {
             state,
             replicas: ReplicaSet::default(),
             backups: BackupSet::default(),
-            watermarks: WatermarkTracker::default(),
+            closed_timestamps: ClosedTimestampTracker::default(),
             changed_awake_ms: 0,
             quorum: None,
             quorum_version: None,
@@ -285,7 +285,7 @@ impl ShardRole {
     pub(super) fn forget_log(&mut self) {
         self.replicas = ReplicaSet::default();
         self.backups = BackupSet::default();
-        self.watermarks = WatermarkTracker::default();
+        self.closed_timestamps = ClosedTimestampTracker::default();
         self.knows_commit_point = false;
     }
 

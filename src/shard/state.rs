@@ -15,7 +15,7 @@ use super::role::ShardRole;
 use super::routes::Routes;
 use super::server_state::ServerState;
 use super::sessions::{BufferLimiter, Sessions};
-use crate::cluster::{Availability, ClusterMap, RoleState, Watermark};
+use crate::cluster::{Availability, ClosedTimestamp, ClusterMap, RoleState};
 use crate::commands::{Args, Command, CommandTable, ControlId, Family, PendingRecord, Result};
 use crate::config::Config;
 use crate::log;
@@ -339,17 +339,17 @@ impl Shard {
         self.role.takes_writes() && !self.role.lacks_lease(&self.context)
     }
 
-    /// Returns the newest watermark. A primary makes one, and a replica has its primary's.
-    pub fn renew_watermark(&mut self) -> Option<Watermark> {
+    /// Returns the newest closed timestamp. A primary makes one, and a replica has its primary's.
+    pub fn renew_closed_timestamp(&mut self) -> Option<ClosedTimestamp> {
         // The clock is read first, so that the lease was still running at that time.
         let time_micros = self.context.clock().now_micros();
         if self.is_current_primary() {
-            self.role.watermarks.note(Watermark {
+            self.role.closed_timestamps.note(ClosedTimestamp {
                 sequence: self.log().last_sequence(),
                 time_micros,
             });
         }
-        self.role.watermarks.newest()
+        self.role.closed_timestamps.newest()
     }
 
     /// Makes sure that a new primary serves no data before it has completed an interrupted flush.

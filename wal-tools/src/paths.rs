@@ -71,6 +71,13 @@ impl Tools {
         Ok(log::lock(&*self.disk, root, "Stop that first")?)
     }
 
+    pub(crate) fn is_locked(&self, root: &Path) -> Result<bool> {
+        match self.disk.lock_dir(root) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(true),
+            locked => Ok(locked.map(|_| false).trying_to("lock", root)?),
+        }
+    }
+
     /// Locks a data directory that `verb` is about to change.
     pub(crate) fn lock_data(&self, root: &Path, verb: &str) -> Result<Box<dyn LockedDir>> {
         if let DirLayout::Backup(_) = self.layout_of(root)? {

@@ -17,7 +17,7 @@ pub struct RecordRange {
 }
 
 impl RecordRange {
-    /// Returns the records that a backup never got, although it has earlier and later ones.
+    /// Returns the records that a backup never got, although its source once had them.
     pub(crate) fn gaps_in(catalog: &Catalog) -> Vec<Self> {
         let mut all = Vec::new();
         for chain in &catalog.chains {
@@ -32,6 +32,12 @@ impl RecordRange {
                     last: Some(last),
                 };
                 all.extend((held < last).then(|| Self::of(chain, shard, records)));
+            }
+            for (shard, end) in chain.ends.iter().enumerate() {
+                if chain.lacks_latest(&catalog.chains, shard) {
+                    let first = end.point.sequence + 1;
+                    all.push(Self::of(chain, shard, MissingRecords { first, last: None }));
+                }
             }
         }
         all

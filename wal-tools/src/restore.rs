@@ -10,7 +10,7 @@ use ruvio::snapshot::{SnapshotReader, position_of, with_newest_intact};
 use serde::Serialize;
 
 use crate::digest::ShardDigest;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fresh_shard::compact_to_fresh_shard;
 use crate::history::{KeyOwners, RecoveryTarget, StoredHistory};
 use crate::tools::Tools;
@@ -37,6 +37,15 @@ impl Tools {
         self.check_is_unused(root)?;
         let (chain, positions) = history.locate(target)?;
         let owners = KeyOwners::at(&history, chain, &positions)?;
+        if let Some(migration) = owners.lost_migration(&history, chain) {
+            let last = chain.cursor(migration.target, positions[migration.target].point.sequence);
+            let reason = format!(
+                "lacks the second half of the migration of slots {}, and so their keys. \
+                 To restore the data from before it, use --to {last}",
+                migration.slots
+            );
+            return Err(Error::refusing(source, reason));
+        }
         let token_floor = highest_token_floor(&history)?;
 
         let (lock, storage_dir) =

@@ -12,9 +12,9 @@ use serde::Serialize;
 
 use crate::damage::{Damage, DamageList};
 use crate::error::{Error, Result};
-use crate::history::{StoredHistory, check_spare_catalog};
+use crate::history::{KeyOwners, StoredHistory, check_spare_catalog};
 use crate::record_range::RecordRange;
-use crate::salvage::unreadable_records;
+use crate::salvage::{MissingRecords, unreadable_records};
 use crate::tools::Tools;
 
 const OTHER_DATA: &str = "it holds other data than replaying the log gives";
@@ -26,7 +26,7 @@ pub struct VerifyReport {
     pub damage: Vec<Damage>,
     /// The records that the damage affects.
     pub unreadable: Vec<RecordRange>,
-    /// The records that a backup never got, although it has earlier and later ones.
+    /// The records that a backup never got, although its source once had them.
     pub gaps: Vec<RecordRange>,
     /// Whether the newest data can be loaded in spite of any damage. If so, a server starts.
     pub loads: bool,
@@ -134,6 +134,12 @@ impl Tools {
                 == Some(Some(OTHER_DATA))
         });
         report.loads &= !report.loads_wrong_data && fault.is_none_or(|fault| !fault.lacks_latest);
+        report.loads &= !history.is_truncated();
+        if report.loads && history.is_backup && damage_list.0.is_empty() {
+            let lost = lost_migration(history)?;
+            report.loads = lost.is_none();
+            report.gaps.extend(lost);
+        }
         report.damage = damage_list.0;
         Ok(report)
     }
@@ -219,4 +225,18 @@ fn compare(log: StoredShard, snapshot: SnapshotFile, replayed: Digest) -> log::R
     }
     let path = log.path(FileKind::Snapshot, snapshot.id);
     Err(StorageError::damaged(&path, 0, OTHER_DATA))
+}
+
+/// Returns the records that a backup needs to complete a slot migration, and does not have.
+fn lost_migration(history: &StoredHistory) -> Result<Option<RecordRange>> {
+    let chain = history.newest();
+    let owners = KeyOwners::at(history, chain, &chain.ends)?;
+    Ok(owners.lost_migration(history, chain).map(|migration| {
+        let first = chain.ends[migration.target].point.sequence + 1;
+        RecordRange::of(
+            chain,
+            migration.target,
+            MissingRecords { first, last: None },
+        )
+    }))
 }

@@ -151,7 +151,8 @@ impl DataDir {
         locked(&self.lock).clone()
     }
 
-    fn is_in_place(&self) -> Result<bool> {
+    /// Returns whether the root still names the directory that this server has locked.
+    pub fn is_in_place(&self) -> Result<bool> {
         let is_in_place = self.held_lock().is_at(&self.root);
         is_in_place.trying_to("find", &self.root)
     }

@@ -417,7 +417,9 @@ impl ReplicaLink {
         SenderStatus {
             committed: self.told_committed,
             probe_ms: renews_lease.then_some(now_ms),
-            watermark: shard.renew_watermark().filter(|_| self.is_registered),
+            closed_timestamp: shard
+                .renew_closed_timestamp()
+                .filter(|_| self.is_registered),
         }
     }
 

@@ -74,8 +74,8 @@ impl Receiver {
             _ => return Err(unexpected_message()),
         };
         self.probe_ms = self.probe_ms.max(status.probe_ms);
-        if let Some(watermark) = status.watermark {
-            shard.role.watermarks.note(watermark);
+        if let Some(closed_timestamp) = status.closed_timestamp {
+            shard.role.closed_timestamps.note(closed_timestamp);
         }
         let step = match self.apply_records(shard, records)? {
             Some(unfinished) => unfinished,

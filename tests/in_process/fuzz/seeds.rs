@@ -63,7 +63,7 @@ fn targets() -> [Target; 7] {
             status: crate::replication::wire::SenderStatus {
                 committed: Some(0),
                 probe_ms: Some(1),
-                watermark: Some(Default::default()),
+                closed_timestamp: Some(Default::default()),
             },
         },
         ToReplica::SnapshotPiece(snapshot_file),

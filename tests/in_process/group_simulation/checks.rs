@@ -111,11 +111,18 @@ fn check_order(history: &KeyHistory) -> Result<(), Violation> {
             Request::Append(item) => first_sighted.get(&item).copied(),
             _ => None,
         };
+        // The final list tells what an unanswered append returned, so its order needs no search.
+        let answer = match (operation.request, &operation.answer, final_list(history)) {
+            (Request::Append(item), Answer::Unknown, Some(list)) => {
+                Answer::Number(list.iter().take_while(|it| **it != item).count() as u64 + 1)
+            }
+            (_, answer, _) => answer.clone(),
+        };
         porcupine_rs::Operation::<KeyModel> {
             client_id: None,
             call_time: operation.called,
             return_time: operation.returned.min(sighted.unwrap_or(i64::MAX)),
-            op: (operation.request, operation.answer.clone()),
+            op: (operation.request, answer),
             metadata: None,
         }
     };

@@ -1,5 +1,5 @@
 //! A backup keeps every branch of a history, such as the data before and after a restore. These
-//! functions find the chain that a source continues, and keep the branch that was written last at
+//! functions find the chain that a source continues, and keep the branch that was last in use at
 //! the end of the catalog, where a restore looks by default.
 
 use ruvio::log::{Segment, StoredShard, unless_damaged};
@@ -8,6 +8,9 @@ use super::retention::RetentionWindow;
 use super::source::SourceChain;
 use crate::error::Result;
 use crate::history::{Catalog, LogChain, Time};
+
+/// The server's clock may be a little ahead of the tool's.
+const CLOCK_SKEW_MICROS_MAX: u64 = 60_000_000;
 
 /// A placement says where the records of a source belong in a backup.
 pub enum Placement {
@@ -53,9 +56,14 @@ pub fn place(
         }
         cause = "the source no longer has the log in between";
     }
-    // A server's generation that is later than all chains is worth a chain, even without records.
-    if !source.history.is_backup
-        && chains().all(|(_, it)| it.manifest.generation() < source.generation())
+    // A generation that is later than all chains, or that has taken over from them, is worth a chain
+    // even without records.
+    let has_taken_over = source.history.is_served
+        && source.generation() != newest.manifest.generation()
+        && source.chain.seen_until_micros > last_activity(newest, source.history.now);
+    if has_taken_over
+        || !source.history.is_backup
+            && chains().all(|(_, it)| it.manifest.generation() < source.generation())
     {
         return Ok(Placement::NewChain(cause));
     }
@@ -132,6 +140,13 @@ fn is_later(chain: &LogChain, other: &LogChain, now: Time) -> bool {
     if chain.manifest.generation() == other.manifest.generation() {
         return chain.reaches(&other.ends);
     }
+    let took_over = |later: &LogChain, earlier| {
+        (last_activity(earlier, now) + 1..=now.0 + CLOCK_SKEW_MICROS_MAX)
+            .contains(&later.last_use_micros())
+    };
+    if took_over(chain, other) || took_over(other, chain) {
+        return took_over(chain, other);
+    }
     // A branch that goes on from the very end of another is later, whatever the clocks have said.
     let continues = |child: &LogChain, parent: &LogChain| {
         let mut ends = parent.ends.iter().enumerate();
@@ -142,16 +157,40 @@ fn is_later(chain: &LogChain, other: &LogChain, now: Time) -> bool {
     if continues(chain, other) || continues(other, chain) {
         return continues(chain, other);
     }
-    // The server's clock may be a little ahead of the tool's.
-    const CLOCK_SKEW_MICROS_MAX: u64 = 60_000_000;
-    let written_micros = |chain: &LogChain| {
-        let times = chain.ends.iter().map(|end| end.time_micros);
-        let times = times.chain([chain.generation_start().0]);
-        times
-            .filter(|time| *time <= now.0 + CLOCK_SKEW_MICROS_MAX)
-            .max()
-    };
-    written_micros(chain) >= written_micros(other)
+    last_activity(chain, now) >= last_activity(other, now)
+}
+
+/// Returns when a branch was last created, written to, or found in use.
+fn last_activity(chain: &LogChain, now: Time) -> u64 {
+    let times = chain.ends.iter().map(|end| end.time_micros);
+    let times = times.chain([chain.generation_start().0, chain.last_use_micros()]);
+    let plausible = times.filter(|time| *time <= now.0 + CLOCK_SKEW_MICROS_MAX);
+    plausible.max().unwrap_or(0)
+}
+
+/// Notes in the chain at `index` when its source is known to have been in use.
+pub fn note_use(catalog: &mut Catalog, index: usize, source: &SourceChain) {
+    let (now, time) = (source.history.now, source.chain.seen_until_micros);
+    let own = &catalog.chains[index];
+    let is_unbroken = catalog.chains.iter().all(|other| {
+        other.manifest.generation() == own.manifest.generation()
+            || last_activity(other, now) <= own.last_use_micros()
+    });
+    let periods = &mut catalog.chains[index].in_use;
+    for theirs in &source.chain.in_use {
+        match periods.iter_mut().find(|ours| ours.start == theirs.start) {
+            Some(ours) => ours.end = ours.end.max(theirs.end),
+            None => periods.push(theirs.clone()),
+        }
+    }
+    periods.sort_by_key(|period| period.end);
+    // These times came from a clock that was ahead.
+    periods.retain(|period| period.end <= now.0 + CLOCK_SKEW_MICROS_MAX);
+    match periods.last_mut() {
+        _ if !source.history.is_served || time == 0 => {}
+        Some(last) if is_unbroken || time <= last.end => last.end = last.end.max(time),
+        _ => periods.push(time..time),
+    }
 }
 
 /// Makes the chain at `index` the last one if it was written later than that. Its branch has been in
@@ -165,7 +204,9 @@ pub fn promote_if_later(catalog: &mut Catalog, index: usize, since: Time, now: T
     // A directory that has been replaced may have been backed up, idle, ever since.
     for other in &mut catalog.chains {
         if other.manifest.generation() != chain.manifest.generation() {
-            other.seen_until_micros = other.seen_until_micros.min(since.0);
+            other.seen_until_micros = other
+                .seen_until_micros
+                .min(since.0.max(other.last_use_micros()));
         }
     }
     catalog.chains.push(chain);

@@ -1,6 +1,7 @@
 //! A backup over the network tells the server how far it has got. The server then keeps the rest of
 //! the log for it, and shows its lag and its age.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use ruvio::backup::{NAME_PREFIX, ShardExtent};
@@ -16,6 +17,8 @@ const DESTINATION_CHARS_MAX: usize = 120;
 pub struct Consumer {
     name: String,
     has_failed: bool,
+    /// Whether the server has denied the last report, so that trying again cannot help.
+    pub is_refused: bool,
 }
 
 impl Consumer {
@@ -30,6 +33,7 @@ impl Consumer {
         Self {
             name: format!("{NAME_PREFIX}{end}"),
             has_failed: false,
+            is_refused: false,
         }
     }
 
@@ -51,6 +55,8 @@ impl Consumer {
             );
         }
         self.has_failed = reported.is_err();
+        self.is_refused =
+            matches!(&reported, Err(error) if error.kind() == ErrorKind::PermissionDenied);
         reported
             .is_ok_and(|has_consumer| has_consumer)
             .then(|| self.name.clone())

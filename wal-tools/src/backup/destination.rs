@@ -20,18 +20,18 @@ use crate::tools::Tools;
 const KEPT_CATALOGS: usize = 2;
 
 /// These are the delays of `--follow` that depend on where the backup is.
-struct Pace {
+struct FollowDelays {
     idle_interval: Duration,
     /// The time that programs get to finish reading a file.
     removal_delay: Duration,
 }
 
-const LOCAL_PACE: Pace = Pace {
+const LOCAL_DELAYS: FollowDelays = FollowDelays {
     idle_interval: Duration::from_secs(10),
     removal_delay: Duration::from_secs(600),
 };
 /// An object store charges for each request, and a reader cannot hold a removed object open.
-const STORE_PACE: Pace = Pace {
+const STORE_DELAYS: FollowDelays = FollowDelays {
     idle_interval: Duration::from_secs(30),
     removal_delay: Duration::from_secs(3600),
 };
@@ -118,19 +118,19 @@ impl Destination {
 
     /// Returns how often a backup that follows an idle server records that it is still up to date.
     pub fn idle_interval_micros(&self) -> u64 {
-        self.pace().idle_interval.as_micros() as u64
+        self.delays().idle_interval.as_micros() as u64
     }
 
     /// Returns how long a backup that follows a server keeps a file that it does not need any more.
     pub fn removal_delay(&self) -> Duration {
-        self.pace().removal_delay
+        self.delays().removal_delay
     }
 
-    fn pace(&self) -> Pace {
+    fn delays(&self) -> FollowDelays {
         if is_url(&self.storage_dir.root) {
-            STORE_PACE
+            STORE_DELAYS
         } else {
-            LOCAL_PACE
+            LOCAL_DELAYS
         }
     }
 
@@ -171,8 +171,8 @@ impl Destination {
         assert!(!self.is_in_doubt, "no run follows a failed one");
         let storage_dir = &self.storage_dir;
         let id = self.storage_dir.new_id();
-        let draft = storage_dir.root.join(NEXT_CATALOG);
-        write_whole(&*storage_dir.disk, &draft, &catalog.encode_block())?;
+        let temporary = storage_dir.root.join(NEXT_CATALOG);
+        write_whole(&*storage_dir.disk, &temporary, &catalog.encode_block())?;
         self.is_in_doubt = true;
         let name = FileKind::Catalog.name(id);
         rename_durably(storage_dir, &*self.lock, NEXT_CATALOG, &name)?;

@@ -120,6 +120,7 @@ impl Backup<'_> {
         let own = chains.rfind(|chain| chain.manifest.generation() == generation);
         if let (Source::Server(server), Some(chain)) = (&self.source, own) {
             report.consumer = self.consumer.report(server, chain);
+            report.consumer_is_refused = self.consumer.is_refused;
         }
         let newest = catalog
             .chains
@@ -166,7 +167,15 @@ impl Backup<'_> {
                         &earlier.extent
                     }
                     .clone();
-                    self.copy_new_records(&StoredHistory { extent, ..earlier }, run)?
+                    let is_served = false;
+                    self.copy_new_records(
+                        &StoredHistory {
+                            extent,
+                            is_served,
+                            ..earlier
+                        },
+                        run,
+                    )?
                 }
                 Err(_) => self.copy_new_records(&earlier, run)?,
             }
@@ -251,6 +260,9 @@ impl Backup<'_> {
                 .contains(&new.seen_until_micros)
         {
             old.seen_until_micros = new.seen_until_micros;
+            if old.in_use.len() == new.in_use.len() {
+                old.in_use.clone_from(&new.in_use);
+            }
         }
         let now_ms = self.tools.clock.elapsed_ms();
         if catalog != unchanged {

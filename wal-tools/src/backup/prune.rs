@@ -87,10 +87,17 @@ fn trim(mut catalog: Catalog, window: RetentionWindow) -> Catalog {
         }
         let is_recent =
             |shard: usize| !window.is_after(chain.manifest.shards[shard].oldest().time_micros);
-        chain.gaps.retain(|(shard, _)| is_recent(*shard));
+        let is_at_end = |shard: usize, after| chain.ends[shard].point.sequence == after;
+        chain
+            .gaps
+            .retain(|&(shard, after)| is_recent(shard) || is_at_end(shard, after));
         chain
             .seen_earlier
             .retain(|period| !window.is_after(period.end));
+        let last_use = chain.last_use_micros();
+        chain
+            .in_use
+            .retain(|period| period.end == last_use || !window.is_after(period.end));
     }
     catalog
 }

@@ -10,7 +10,7 @@ use ruvio::log::{
 use ruvio::record::SlotEdit;
 use ruvio::snapshot::position_of;
 
-use super::branches::{Placement, place, promote_if_later};
+use super::branches::{Placement, note_use, place, promote_if_later};
 use super::report::Gap;
 use super::run_state::RunState;
 use super::snapshots::SnapshotCopier;
@@ -118,8 +118,10 @@ impl RecordCopier {
             _ if source.history.is_backup => Some(Time(u64::MAX)),
             _ if is_new && is_highest => Some(source.chain.generation_start()),
             None if is_new => Some(now),
+            None if source.history.is_served => Some(now),
             first_time => first_time,
         };
+        note_use(catalog, index, source);
         if let Some(since) = since {
             index = promote_if_later(catalog, index, since, now);
         }
@@ -134,7 +136,7 @@ impl RecordCopier {
 /// Notes up to what time `chain` is complete, once it has all that the source offers.
 fn note_seen(chain: &mut LogChain, source: &SourceChain) {
     let theirs = source.chain.seen_until_micros;
-    // A server that has just started has lost its watermarks, and a backup can be behind.
+    // A server that has just started has lost its closed timestamps, and a backup can be behind.
     chain.seen_until_micros = match source.history.extent {
         None if !source.history.is_backup => theirs,
         _ => theirs.max(chain.seen_until_micros),
@@ -229,6 +231,16 @@ impl CopyJob<'_> {
             }));
         }
         let index = after.map_or(catalog.chains.len().saturating_sub(1), |index| index + 1);
+        // An older chain, from another backup, shows what the chains after it never got.
+        for later in 0..catalog.chains.len() {
+            let mut found = catalog.chains[later].find_gaps([&chain]);
+            found.retain(|(shard, _)| {
+                catalog.chains[later]
+                    .held_before(&catalog.chains, *shard)
+                    .is_none()
+            });
+            catalog.chains[later].gaps.extend(found);
+        }
         catalog.chains.insert(index, chain);
         Ok(Some(index))
     }
@@ -268,12 +280,24 @@ impl CopyJob<'_> {
     /// Appends the new records to `chain`. Returns whether copying reached the end of the source's
     /// logs, and was not stopped by damage.
     fn extend(&mut self, chain: &mut LogChain) -> Result<bool> {
+        let old_generation = chain.manifest.generation();
         chain.take_generations(&self.source.chain.manifest.generations);
         let mut is_complete = true;
         for shard in self.source.history.shards() {
             let files = &mut chain.manifest.shards[shard];
             let end = &mut chain.ends[shard];
-            is_complete &= self.copy_log(shard, files, end)?;
+            let old_end = end.point.sequence;
+            let is_intact = self.copy_log(shard, files, end)?;
+            let new_end = end.point.sequence;
+            is_complete &= is_intact;
+            if new_end != old_end || chain.manifest.generation() != old_generation {
+                chain.gaps.retain(|gap| *gap != (shard, old_end));
+            }
+            if (!is_intact || self.source.is_truncated_at(shard, new_end))
+                && !chain.is_truncated(shard)
+            {
+                chain.gaps.push((shard, new_end));
+            }
         }
         Ok(is_complete)
     }
@@ -294,6 +318,7 @@ impl CopyJob<'_> {
         let last = end.point.sequence;
         if limit <= last {
             self.check_agrees(log, *end, known.is_some())?;
+            self.check_is_prefix(self.into.shard(shard, files))?;
             let checked = known.or((limit == last).then(|| Tail::after(*end)));
             self.records.tails.extend(checked.map(|tail| (shard, tail)));
             return Ok(true);
@@ -342,6 +367,22 @@ impl CopyJob<'_> {
         files.synced = tail.sequence();
         self.records.tails.push((shard, tail));
         Ok(ending.is_some())
+    }
+
+    /// Checks that a backup which is copied, and ends before `ours`, ends with one of our records.
+    fn check_is_prefix(&self, ours: StoredShard) -> Result {
+        let Some(theirs) = self.source.chain.ends.get(ours.shard).map(|end| end.point) else {
+            return Ok(());
+        };
+        if (ours.files.retained_after..ours.files.synced).contains(&theirs.sequence)
+            && position_after(ours, theirs.sequence)?.is_some_and(|it| it.point != theirs)
+        {
+            return Err(self.refusal(&format!(
+                "has another record {} than the backup",
+                theirs.sequence
+            )));
+        }
+        Ok(())
     }
 
     /// Checks a source that has nothing after the backup's `end`, which reading on would otherwise do.

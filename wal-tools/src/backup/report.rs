@@ -26,6 +26,8 @@ pub struct BackupReport {
     pub source_is_default: bool,
     /// The named consumer that keeps the server's log for the backup.
     pub consumer: Option<String>,
+    /// Whether the server's user lacks the right to have the log kept for the backup.
+    pub consumer_is_refused: bool,
     pub damage: Vec<Damage>,
     pub restorable: Vec<RestorableRange>,
 }

@@ -51,7 +51,12 @@ impl Source {
 
     pub fn open(&self, tools: &Tools) -> Result<StoredHistory> {
         match self {
-            Self::Files(root) => StoredHistory::open(tools, root),
+            Self::Files(root) => {
+                let mut history = StoredHistory::open(tools, root)?;
+                history.is_served =
+                    !history.is_backup && !is_closed(&history) && tools.is_locked(root)?;
+                Ok(history)
+            }
             Self::Server(server) => StoredHistory::open_server(tools, server),
         }
     }
@@ -81,14 +86,7 @@ impl Source {
         else {
             return Ok(Freshness::Current);
         };
-        if opened
-            .newest()
-            .manifest
-            .shards
-            .iter()
-            .all(|files| files.is_closed)
-            && !opened.is_remote
-        {
+        if !opened.is_served && is_closed(opened) {
             return Ok(Freshness::Stopped);
         }
         // The first new sample may have begun before this call, and the second cannot have.
@@ -112,7 +110,8 @@ impl Source {
             std::thread::sleep(EXTENT_INTERVAL / 5);
         }
         Ok(match samples.len() {
-            1 => Freshness::Stopped,
+            // A server that hangs, or is still recovering, holds the directory's lock.
+            1 if !opened.is_remote && !tools.is_locked(opened.root())? => Freshness::Stopped,
             // The replica keeps hearing from a primary whose clock is behind its own.
             _ if complete_until.len() > 2 => Freshness::Current,
             _ => Freshness::Behind,
@@ -120,7 +119,23 @@ impl Source {
     }
 }
 
+/// Returns whether a data directory's server has shut down cleanly.
+fn is_closed(history: &StoredHistory) -> bool {
+    let shards = &history.newest().manifest.shards;
+    shards.iter().all(|files| files.is_closed)
+}
+
 impl<'a> SourceChain<'a> {
+    /// Returns whether this is a backup's chain that ends at `sequence`, and is known to lack later records.
+    pub fn is_truncated_at(&self, shard: usize, sequence: u64) -> bool {
+        let fault = self.history.catalog_fault.as_ref();
+        let was_cut_short =
+            fault.is_some_and(|it| it.lacks_latest) && self.chain == self.history.newest();
+        let end = self.chain.ends.get(shard);
+        end.is_some_and(|end| end.point.sequence == sequence)
+            && (was_cut_short || self.chain.is_truncated(shard))
+    }
+
     /// Returns the chains of a source. With `takes_all`, a data directory's log is taken beyond its
     /// commit point, because a server that has stopped may have acknowledged more than it noted.
     pub fn all(history: &'a StoredHistory, takes_all: bool) -> impl Iterator<Item = Self> {

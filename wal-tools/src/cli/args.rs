@@ -14,11 +14,13 @@ Examples:
   wal-tools verify data
   wal-tools dump data --match 'user:7' --since '10m ago'
   wal-tools backup data backup --follow --keep 7d
+  wal-tools backup redis://db1:6379 s3://vault/ruvio --follow --key-file backup.key
   wal-tools restore backup recovered --until '2026-03-01 14:30'
   wal-tools import redis://127.0.0.1:6379 data";
 
 const NOTATION: &str = "\
 TIME is RFC 3339, '2026-03-01 14:30' in local time, Unix seconds or milliseconds, or '10m ago'.
+A backup is a directory, or s3://bucket/prefix with the usual AWS_* variables.
 CURSOR is generation:shard:sequence, or shard:sequence in the current generation.
 Exit status: 0 done or healthy; 1 damage found or request refused; 2 wrong usage or path.";
 
@@ -172,7 +174,7 @@ pub struct RepairArgs {
 pub struct BackupArgs {
     /// A data directory, a backup, redis://host:port, or redis+sentinel://host:port,host:port/group
     pub source: PathBuf,
-    /// A new or empty directory, or an earlier backup of the same history
+    /// A directory or s3://bucket/prefix that is empty, or holds a backup of the same history
     pub dest: PathBuf,
     /// Goes on copying until SIGTERM or SIGINT
     #[arg(long)]

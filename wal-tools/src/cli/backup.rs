@@ -26,41 +26,41 @@ pub fn backup(tools: &Tools, options: &BackupArgs, output: &mut Output) -> Resul
     check_outside(source, dest)?;
     check_owner(dest)?;
     let open = || tools.open_backup(source, dest, options.keep, options.follow);
-    let mut follower = Follower {
+    let mut run_loop = RunLoop {
         interval: options.interval,
         should_stop: Arc::new((!options.follow).into()),
-        ..Follower::default()
+        ..RunLoop::default()
     };
     let mut pause = RETRY_PAUSE_MIN;
     loop {
-        let was_stopping = follower.should_stop.load(Ordering::Relaxed);
-        let runs = follower.runs;
+        let was_stopping = run_loop.should_stop.load(Ordering::Relaxed);
+        let runs = run_loop.runs;
         let outcome = open().and_then(|mut backup| {
-            let outcome = follower.run_until_stopped(&mut backup, output);
+            let outcome = run_loop.run_until_stopped(&mut backup, output);
             let closed = backup.close();
             outcome.and_then(|is_whole| closed.map(|()| is_whole))
         });
         // A backup that has never worked may have a mistyped address, which waiting does not mend.
         let error = match outcome {
-            Err(error) if error.is_transient() && follower.runs > 0 && !was_stopping => error,
+            Err(error) if error.is_transient() && run_loop.runs > 0 && !was_stopping => error,
             outcome => return outcome,
         };
-        pause = if follower.runs > runs {
+        pause = if run_loop.runs > runs {
             RETRY_PAUSE_MIN
         } else {
             RETRY_PAUSE_MAX.min(2 * pause)
         };
         let text = line(error);
-        if follower.last_error.replace(text.clone()).as_ref() != Some(&text) {
+        if run_loop.last_error.replace(text.clone()).as_ref() != Some(&text) {
             tracing::warn!("{text}. Trying again");
         }
-        follower.sleep(pause);
+        run_loop.sleep(pause);
     }
 }
 
-/// The follower holds what lasts from one run to the next, also across an outage.
+/// The run loop holds what lasts from one run to the next, also across an outage.
 #[derive(Default)]
-struct Follower {
+struct RunLoop {
     interval: Duration,
     should_stop: Arc<AtomicBool>,
     runs: u64,
@@ -70,7 +70,7 @@ struct Follower {
     last_error: Option<String>,
 }
 
-impl Follower {
+impl RunLoop {
     /// Runs the backup until a signal comes. It reports the first run, the last run, the first after
     /// an outage, and those that take a new base or find new damage.
     fn run_until_stopped(&mut self, backup: &mut Backup, output: &mut Output) -> Result<bool> {
@@ -95,7 +95,8 @@ impl Follower {
             report.copied_bytes += self.unreported.copied_bytes;
             let is_whole = self.known_damage.is_empty()
                 && report.missing.is_empty()
-                && !report.source_is_behind;
+                && !report.source_is_behind
+                && !report.consumer_is_refused;
             let has_news = self.last_error.take().is_some()
                 || !report.gaps.is_empty()
                 || !report.damage.is_empty();

@@ -83,9 +83,13 @@ fn main() -> ExitCode {
 fn without_logins(message: String) -> String {
     std::env::args_os().fold(message, |message, arg| {
         let arg = arg.to_string_lossy();
-        let login = arg
-            .split_once("://")
-            .and_then(|(_, rest)| rest.rsplit_once('@'));
+        // A mistyped URL may lack its scheme, and then a colon tells a password from a file's name.
+        let login = match arg.split_once("://") {
+            Some((_, rest)) => rest.rsplit_once('@'),
+            None => arg
+                .rsplit_once('@')
+                .filter(|(login, _)| login.contains(':')),
+        };
         match login {
             Some((login, _)) => message.replace(&format!("{login}@"), "(redacted)@"),
             None => message,

@@ -21,8 +21,11 @@ pub struct LogChain {
     /// For each earlier generation that the chain has gone on from, the times at which that
     /// generation is known to have had no other records than the chain's.
     pub seen_earlier: Vec<Range<u64>>,
+    /// The periods, each from one run to a later one, in which every run found the branch's server
+    /// running. They include both of their ends.
+    pub in_use: Vec<Range<u64>>,
     /// For each shard whose base comes after records that the backup never got, the last record
-    /// before those.
+    /// before those. An entry that names a shard's end says that damage hid the records after it.
     pub gaps: Vec<(usize, u64)>,
 }
 
@@ -33,6 +36,7 @@ impl LogChain {
             ends,
             seen_until_micros: 0,
             seen_earlier: Vec::new(),
+            in_use: Vec::new(),
             gaps: Vec::new(),
         }
     }
@@ -41,6 +45,27 @@ impl LogChain {
     pub fn reaches(&self, ends: &[Position]) -> bool {
         let mut pairs = self.ends.iter().zip(ends);
         pairs.all(|(ours, theirs)| ours.point.sequence >= theirs.point.sequence)
+    }
+
+    /// Returns the last time at which a run found the branch's server running, or else 0.
+    pub fn last_use_micros(&self) -> u64 {
+        self.in_use.last().map_or(0, |period| period.end)
+    }
+
+    /// Returns whether the source had records after the shard's end that could not be copied.
+    pub fn is_truncated(&self, shard: usize) -> bool {
+        let end = self.ends.get(shard);
+        end.is_some_and(|end| self.gaps.contains(&(shard, end.point.sequence)))
+    }
+
+    /// Returns whether `is_truncated` holds, and none of `chains` gets any further in that log.
+    pub fn lacks_latest(&self, chains: &[Self], shard: usize) -> bool {
+        let goes_further = |other: &Self| {
+            let shared = self.manifest.shared_with(&other.manifest, shard);
+            let end = self.ends[shard].point.sequence;
+            shared >= Some(end) && other.ends[shard].point.sequence > end
+        };
+        self.is_truncated(shard) && !chains.iter().any(goes_further)
     }
 
     /// Returns the last record that this chain holds of the history of `other`.

@@ -53,6 +53,21 @@ impl KeyOwners {
         })
     }
 
+    /// Returns the migration whose keys have left one shard of a backup, and whose arrival at the
+    /// other is lost. A later generation comes from a repair, which has accepted that.
+    pub fn lost_migration(
+        &self,
+        history: &StoredHistory,
+        chain: &LogChain,
+    ) -> Option<&LocalMigration> {
+        let generation_of = |shard, sequence| chain.manifest.generation_of(shard, sequence);
+        self.unmatched.as_ref().filter(|it| {
+            history.is_backup
+                && generation_of(it.target, it.target_sequence)
+                    <= generation_of(it.source, it.source_sequence + 1)
+        })
+    }
+
     /// Returns whether `shard` owns `key`.
     pub fn has(&self, shard: usize, key: &[u8]) -> bool {
         !self.unflushed.contains(&shard)

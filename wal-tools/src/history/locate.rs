@@ -42,19 +42,28 @@ impl StoredHistory {
         Ok(all)
     }
 
-    /// Fails if the backup lacks records that its catalog lists. With `only_latest`, it fails only if
+    /// Returns whether damage to the source has kept the latest records from the backup.
+    pub fn is_truncated(&self) -> bool {
+        let mut shards = self.shards();
+        shards.any(|shard| self.newest().lacks_latest(self.chains(), shard))
+    }
+
+    /// Fails if the backup lacks records that its catalog knows of. With `only_latest`, it fails only if
     /// the latest records are among those.
     pub fn check_is_whole(&self, only_latest: bool) -> Result {
         let lacks = |it: &&CatalogFault| it.lacks_latest || it.lacks_records && !only_latest;
-        let Some(fault) = self.catalog_fault.as_ref().filter(lacks) else {
-            return Ok(());
+        let cause = match self.catalog_fault.as_ref().filter(lacks) {
+            Some(fault) => fault.cause.to_string(),
+            None if self.is_truncated() => {
+                "its source was damaged after the last record that it has".into()
+            }
+            None => return Ok(()),
         };
         let ranges = Vec::from_iter(self.restorable_ranges()?.iter().map(ToString::to_string));
         Err(Error::refusing(
             self.root(),
             format!(
-                "is incomplete: {}. It still covers {}. Name a point in that with --to or --until, or run `wal-tools repair`",
-                fault.cause,
+                "is incomplete: {cause}. It still covers {}. Name a point in that with --to or --until, or run `wal-tools repair`",
                 ranges.join(" and ")
             ),
         ))

@@ -2,6 +2,7 @@
 
 use ruvio::log::Position;
 
+use super::branch_times::BranchAt;
 use super::chain::LogChain;
 use super::migrations::align_with_migrations;
 use super::open::StoredHistory;
@@ -12,23 +13,35 @@ use crate::error::{Error, Result};
 
 impl StoredHistory {
     /// Returns the chain that covers `time`, and each shard's position then. Chains overlap after a
-    /// restore, and the older chain is chosen because it holds what was really there at the time.
+    /// restore, and the one that was in use at that time is chosen.
     pub(super) fn locate_time(&self, time: Time) -> Result<Option<(&LogChain, Vec<Position>)>> {
+        let mut covering = Vec::<BranchAt>::new();
         for (index, chain) in self.chains().iter().enumerate() {
+            let generation = chain.manifest.generation();
+            let is_covered = |it: &BranchAt| it.chain.manifest.generation() == generation;
+            if covering.iter().any(is_covered)
+                || !covering.is_empty() && time < chain.generation_start()
+            {
+                continue;
+            }
             let chosen = self.shards().map(|shard| self.choose(index, shard, time));
             let Some(chosen) = chosen.collect::<Result<Option<Vec<_>>>>()? else {
                 continue;
             };
+            let next_record = chosen.iter().filter_map(|it| it.next.time()).min();
             let positions = chosen.into_iter().enumerate();
             let positions = positions.map(|(shard, chosen)| self.position_of(chain, shard, chosen));
-            let mut positions = positions.collect::<Result<Vec<_>>>()?;
+            let positions = positions.collect::<Result<Vec<_>>>()?;
             if self.covers_time(chain, &positions, time)? {
-                self.leave_out_running_flush(chain, &mut positions)?;
-                align_with_migrations(self, chain, &mut positions, None)?;
-                return Ok(Some((chain, positions)));
+                covering.push(BranchAt::new(chain, positions, next_record, time));
             }
         }
-        Ok(None)
+        let Some(mut branch) = self.branch_in_use(covering, time)? else {
+            return Ok(None);
+        };
+        self.leave_out_running_flush(branch.chain, &mut branch.positions)?;
+        align_with_migrations(self, branch.chain, &mut branch.positions, None)?;
+        Ok(Some((branch.chain, branch.positions)))
     }
 
     /// Returns a shard's last record that is timed at or before `time`, if the chain covers that

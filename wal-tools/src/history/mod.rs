@@ -5,6 +5,7 @@
 //! is a snapshot, or the empty state before the first record.
 
 mod align_shards;
+mod branch_times;
 mod catalog;
 mod chain;
 mod flushes;

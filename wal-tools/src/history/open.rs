@@ -32,6 +32,8 @@ pub struct StoredHistory {
     pub extent: Option<LogExtent>,
     /// Whether the files are read from a server over the network.
     pub is_remote: bool,
+    /// Whether a server is known to be running on the data.
+    pub is_served: bool,
     /// Why a backup's catalog has been rebuilt from its files, if it has been.
     pub catalog_fault: Option<CatalogFault>,
 }
@@ -46,6 +48,7 @@ impl StoredHistory {
             now: Time(tools.clock.now_micros()),
             extent: None,
             is_remote: false,
+            is_served: false,
             catalog_fault: None,
         }
     }
@@ -76,6 +79,7 @@ impl StoredHistory {
         let catalog = Catalog::for_data_dir(listing.manifest, 0);
         let mut history = Self::new(tools, storage_dir, catalog, false);
         history.is_remote = true;
+        history.is_served = true;
         history.set_extent(listing.extent);
         Ok(history)
     }

@@ -48,11 +48,12 @@ pub fn find_identity(storage_dir: &StorageDir) -> Result<Option<[u8; 16]>> {
 }
 
 /// Returns the chains that the files make up. `known` are the chains of the newest intact catalog,
-/// which tell the generations, and spare the reading of the segments that they list.
+/// which has the id `known_id`. They tell the generations, and spare the reading of the segments
+/// that they list.
 pub fn rebuild_catalog(
     storage_dir: &StorageDir,
     shards: usize,
-    known: &[LogChain],
+    (known_id, known): (u64, &[LogChain]),
 ) -> Result<Catalog> {
     // The pieces are grouped by the known chain that they belong to, or else by their generation.
     let mut groups = BTreeMap::<(usize, u64), Vec<Vec<Piece>>>::new();
@@ -68,6 +69,10 @@ pub fn rebuild_catalog(
             let has_generation = |chain: &LogChain| chain.manifest.generation() == piece.generation;
             let index = known_files.iter().rposition(shares_a_segment);
             let index = index.or_else(|| known.iter().rposition(has_generation));
+            // That catalog has dropped this branch, whose files only wait for their removal.
+            if index.is_none() && piece.files.segments.iter().all(|it| it.id < known_id) {
+                continue;
+            }
             let key = index.map_or((known.len(), piece.generation), |index| (index, 0));
             groups.entry(key).or_insert(vec![Vec::new(); shards])[shard].push(piece);
         }
@@ -89,6 +94,12 @@ pub fn rebuild_catalog(
                 known.get(index),
                 chosen,
             ));
+        }
+    }
+    if known.is_empty() {
+        for index in 1..chains.len() {
+            let (earlier, later) = chains.split_at_mut(index);
+            later[0].gaps = later[0].find_gaps(&*earlier);
         }
     }
     Ok(Catalog {
@@ -117,6 +128,7 @@ fn chain_of(
         ends,
     );
     if let Some(known) = known {
+        chain.in_use.clone_from(&known.in_use);
         if chain.reaches(&known.ends) {
             chain.seen_until_micros = known.seen_until_micros;
             chain.seen_earlier.clone_from(&known.seen_earlier);

@@ -57,14 +57,16 @@ impl CatalogFault {
                 &*storage_dir.disk,
                 &root.join(FileKind::Catalog.name(*id)),
             ))
+            .map(|found| found.map(|catalog| (*id, catalog)))
             .transpose()
         };
-        let listed = match ids.iter().rev().find_map(read).transpose()? {
+        let (listed_id, listed) = match ids.iter().rev().find_map(read).transpose()? {
             Some(listed) => listed,
-            None => Catalog {
-                identity: find_identity(storage_dir)?.ok_or_else(|| cause.clone())?,
-                chains: Vec::new(),
-            },
+            None => {
+                let identity = find_identity(storage_dir)?.ok_or_else(|| cause.clone())?;
+                let chains = Vec::new();
+                (0, Catalog { identity, chains })
+            }
         };
         let found = (0..).take_while(|shard| names.contains(&format!("shard-{shard}")));
         let shards = listed
@@ -74,7 +76,7 @@ impl CatalogFault {
         let rebuilt = rebuild_catalog(
             &storage_dir.with_identity(listed.identity),
             shards,
-            &listed.chains,
+            (listed_id, &listed.chains),
         )?;
         let is_whole = |chain: &LogChain| rebuilt.chains.iter().any(|it| it.contains(chain));
         let keeps_end = |(old, new): (&LogChain, &LogChain)| {

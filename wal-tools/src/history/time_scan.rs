@@ -33,7 +33,7 @@ pub enum Successor {
 }
 
 impl Successor {
-    fn time(&self) -> Option<Time> {
+    pub fn time(&self) -> Option<Time> {
         match *self {
             Self::Continuous(time) | Self::AfterClockBreak(time) => Some(time),
             Self::End => None,

@@ -43,7 +43,7 @@ pub struct Location {
     /// This is unset while the location is empty.
     contents: OnceLock<Contents>,
     /// The files that are spooled under their temporary names.
-    drafts: Mutex<HashMap<PathBuf, Arc<Spool>>>,
+    temporary_files: Mutex<HashMap<PathBuf, Arc<Spool>>>,
     decoders: Decoders,
 }
 
@@ -55,13 +55,13 @@ impl Location {
             prefix: prefix.transpose()?,
             key,
             contents: OnceLock::new(),
-            drafts: Mutex::default(),
+            temporary_files: Mutex::default(),
             decoders: Decoders::new(),
         })
     }
 
-    fn drafts(&self) -> MutexGuard<'_, HashMap<PathBuf, Arc<Spool>>> {
-        self.drafts.lock().expect("no holder panics")
+    fn temporary_files(&self) -> MutexGuard<'_, HashMap<PathBuf, Arc<Spool>>> {
+        self.temporary_files.lock().expect("no holder panics")
     }
 
     fn name_of(&self, path: &Path) -> String {
@@ -229,9 +229,9 @@ impl Location {
     }
 
     pub fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        let draft = self.drafts().get(path).cloned();
+        let temporary = self.temporary_files().get(path).cloned();
         let recent = || self.prefix.as_ref()?.recent(&self.name_of(path));
-        if let Some(spool) = draft.or_else(recent) {
+        if let Some(spool) = temporary.or_else(recent) {
             return Ok(spool);
         }
         let key = match (self.contents()?, &self.prefix) {
@@ -259,14 +259,14 @@ impl Location {
             return Err(not_for_backups());
         }
         let spool = Arc::new(Spool::new());
-        self.drafts().insert(path.into(), spool.clone());
+        self.temporary_files().insert(path.into(), spool.clone());
         Ok(spool)
     }
 
     /// Giving a spooled file its final name stores it.
     pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.decoders.forget(to);
-        let Some(spool) = self.drafts().get(from).cloned() else {
+        let Some(spool) = self.temporary_files().get(from).cloned() else {
             return match self.prefix {
                 Some(_) => Err(not_for_backups()),
                 None => RealDisk.rename(from, to),
@@ -279,13 +279,13 @@ impl Location {
             Some(prefix) => prefix.store(&self.name_of(to), file, spool, key)?,
             None => store_locally(&spool, file.0, key.as_deref(), from, to)?,
         }
-        self.drafts().remove(from);
+        self.temporary_files().remove(from);
         Ok(())
     }
 
     pub fn remove(&self, path: &Path) -> io::Result<()> {
         self.decoders.forget(path);
-        let was_draft = self.drafts().remove(path).is_some();
+        let was_draft = self.temporary_files().remove(path).is_some();
         match &self.prefix {
             Some(_) if was_draft => Ok(()),
             Some(prefix) => prefix.remove(&self.name_of(path)),

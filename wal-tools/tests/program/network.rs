@@ -167,6 +167,7 @@ fn a_wrong_login_or_address_gets_one_line_without_the_password() -> Result<()> {
         (format!("redis://app:app-secret@{address}"), "NOPERM"),
         (format!("redis://:right-secret@{}", closed.first), "refused"),
         (format!("redis://:right-secret@{address}/x"), "URL is wrong"),
+        (format!("redis:/:right-secret@{address}"), "(redacted)@"),
     ] {
         let outcome = run(dir, &format!("backup {url} backup --follow"));
         let line = &outcome.errors;
@@ -181,6 +182,12 @@ fn a_wrong_login_or_address_gets_one_line_without_the_password() -> Result<()> {
     let outcome = Outcome::of(backup.env("REDISCLI_AUTH", "backup-secret"));
     assert!(
         outcome.status == 0 && outcome.errors.is_empty(),
+        "{outcome:?}"
+    );
+    ask(&mut admin, "ACL SETUSER backup -changes|ack")?;
+    let outcome = Outcome::of(&mut backup);
+    assert!(
+        outcome.status == 1 && outcome.errors.contains("NOPERM"),
         "{outcome:?}"
     );
     Ok(())
@@ -246,6 +253,15 @@ fn a_replica_without_its_primary_does_not_pass_for_up_to_date() -> Result<()> {
                 "{outcome:?}"
             );
         }
+        replica.pause(true)?;
+        assert!(run(dir, "backup data local").out.contains("not up to date"));
+        replica.pause(false)?;
+        // A directory that the server has written again says as much as the old one did.
+        std::fs::remove_dir_all(dir.join("data"))?;
+        poll("a new directory", || {
+            let saved = ask(&mut replica.connect()?, "SAVE");
+            Ok(saved.ok().filter(|_| dir.join("data/EXTENT").exists()))
+        })?;
         replica.terminate()?;
         for source in ["local", "remote", "data"] {
             let outcome = run(dir, &format!("restore {source} out --until {late}"));

@@ -141,6 +141,145 @@ fn a_restore_that_is_tried_in_place_and_swapped_back_leaves_both_branches() -> R
     Ok(())
 }
 
+/// Starts the server on the directory `other`, and keeps its own directory under that name.
+fn swap(server: &mut Server) -> Result<()> {
+    server.terminate()?;
+    for (from, to) in [("data", "spare"), ("other", "data"), ("spare", "other")] {
+        std::fs::rename(server.dir().join(from), server.dir().join(to))?;
+    }
+    server.restart()
+}
+
+#[test]
+fn the_branch_that_is_served_is_the_default_and_each_time_gives_the_branch_of_then() -> Result<()> {
+    for shards in [1, 2] {
+        let (mut server, _ports) = start_on_fixed_ports(shards, "")?;
+        let dir = &server.dir().to_owned();
+        back_up_in_runs(&server, shards)?;
+        text(dir, "restore backup other --to 0:5");
+        let (mut served, mut unclear) = (Vec::new(), Vec::new());
+        for round in 0..5 {
+            // The first round and the last two are idle.
+            if (1..3).contains(&round) {
+                write(&mut server.connect()?, round * 100..round * 100 + 20)?;
+            }
+            text(dir, "backup data backup");
+            served.push((jiff::Timestamp::now(), digests(&server, shards)?));
+            text(dir, "backup data backup");
+            assert_eq!(restored(dir, "backup"), digests(&server, shards)?);
+            if round < 4 {
+                swap(&mut server)?;
+                unclear.push(jiff::Timestamp::now());
+            }
+        }
+        text(dir, "backup backup copy");
+        for backup in ["backup", "copy"] {
+            assert_eq!(restored(dir, backup), digests(&server, shards)?);
+            for (time, expected) in &served {
+                assert_eq!(
+                    &restored(dir, &format!("--until {time} {backup}")),
+                    expected
+                );
+            }
+            for time in &unclear {
+                assert_fails(
+                    dir,
+                    &format!("restore {backup} out --until {time}"),
+                    "which branch",
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_rebuilt_catalog_does_not_bring_back_a_dropped_branch() -> Result<()> {
+    let (mut server, _ports) = start_on_fixed_ports(1, "")?;
+    let dir = &server.dir().to_owned();
+    back_up_in_runs(&server, 1)?;
+    text(dir, "restore backup other --to 0:5");
+    for _ in 0..2 {
+        swap(&mut server)?;
+        write(&mut server.connect()?, 0..10)?;
+        text(dir, "backup data backup");
+    }
+    let before = files(&dir.join("backup/shard-0"));
+    poll("the trial to be dropped", || {
+        text(dir, "backup data backup --keep 1s");
+        Ok((text(dir, "inspect backup").matches("restorable").count() == 1).then_some(()))
+    })?;
+    text(dir, "backup data backup");
+    // A follower that is killed leaves the files that it has not removed yet.
+    for (path, bytes) in before {
+        std::fs::write(path, bytes)?;
+    }
+    flip(paths(&dir.join("backup"), "catalog").last().unwrap())?;
+    assert_eq!(restored(dir, "backup"), digests(&server, 1)?);
+    Ok(())
+}
+
+#[test]
+fn a_copy_refuses_a_shorter_backup_that_has_diverged() -> Result<()> {
+    let (mut server, _ports) = start_on_fixed_ports(1, "")?;
+    let dir = &server.dir().to_owned();
+    server.terminate()?;
+    support::files::copy_dir(&dir.join("data"), &dir.join("other"))?;
+    server.restart()?;
+    back_up_in_runs(&server, 1)?;
+    swap(&mut server)?;
+    write(&mut server.connect()?, 500..520)?;
+    text(dir, "backup data second");
+    assert_fails(dir, "backup second backup", "has another record 20");
+    Ok(())
+}
+
+#[test]
+fn a_gap_shows_whichever_side_of_it_was_copied_first_and_after_a_rebuild() -> Result<()> {
+    let (mut server, _ports) = start_on_fixed_ports(1, "")?;
+    let dir = &server.dir().to_owned();
+    back_up_in_runs(&server, 1)?;
+    write(&mut server.connect()?, 0..10)?;
+    server.terminate()?;
+    text(dir, "compact data");
+    text(dir, "backup data new");
+    assert_fails(dir, "backup backup new", "gap:");
+    assert_fails(dir, "verify new", "lacks the 10 records");
+    paths(&dir.join("new"), "catalog")
+        .iter()
+        .try_for_each(|path| flip(path))?;
+    run(dir, "repair new --apply");
+    assert_fails(dir, "verify new", "lacks the 10 records");
+    Ok(())
+}
+
+#[test]
+fn a_backup_with_one_half_of_a_migration_is_restored_only_to_before_it() -> Result<()> {
+    let (server, _ports) = start_on_fixed_ports(2, "")?;
+    let dir = server.dir();
+    let stages = back_up_in_runs(&server, 2)?;
+    support::migration::move_slots(&mut server.connect_to(0)?, "0-8000", 1)?;
+    let before = files(&dir.join("backup/shard-1"));
+    poll("both halves to be copied", || {
+        text(dir, "backup data backup");
+        Ok(text(dir, "dump backup --shard 0")
+            .contains("pass from shard")
+            .then_some(()))
+    })?;
+    for (path, mut bytes) in files(&dir.join("backup/shard-1")) {
+        if !before.contains_key(&path) {
+            bytes.fill(0);
+            std::fs::write(path, bytes)?;
+        }
+    }
+    text(dir, "repair backup --accept-loss");
+    assert_fails(dir, "verify backup", "gap:");
+    let refusal = run(dir, "restore backup out").errors;
+    let (_, target) = refusal.trim().split_once("use ").expect(&refusal);
+    assert_eq!(restored(dir, &format!("{target} backup"))[1], stages[2][1]);
+    Ok(())
+}
+
 #[test]
 fn a_backup_does_without_its_newest_catalog_and_without_any() -> Result<()> {
     for (shards, damaged) in [(1, 1), (2, 1), (1, 2), (2, 2)] {
@@ -185,6 +324,30 @@ fn a_copy_that_was_cut_short_gives_what_it_has_and_says_what_it_lacks() -> Resul
     assert_eq!(restored(dir, "backup"), states[1]);
     assert_eq!(json(dir, "backup data backup")["copied_records"], 50);
     assert_eq!(restored(dir, "backup"), states[2]);
+    Ok(())
+}
+
+#[test]
+fn a_copy_of_a_damaged_backup_knows_that_it_ends_early() -> Result<()> {
+    for shards in [1, 2] {
+        let (server, _ports) = start_on_fixed_ports(shards, "")?;
+        let dir = server.dir();
+        back_up_in_runs(&server, shards)?;
+        flip(paths(&dir.join("backup"), "wal").last().unwrap())?;
+        assert_fails(dir, "backup backup copy", "is damaged");
+        assert_fails(dir, "backup copy second", "gap:");
+        for copy in ["copy", "second"] {
+            assert_fails(dir, &format!("verify {copy}"), "gap:");
+            assert_fails(dir, &format!("restore {copy} out"), "--to or --until");
+        }
+        text(dir, "repair second --accept-loss");
+        text(dir, "verify second");
+        write(&mut server.connect()?, 0..10)?;
+        text(dir, "backup data copy");
+        text(dir, "verify copy");
+        assert_ne!(restored(dir, "second"), restored(dir, "copy"));
+        assert_eq!(restored(dir, "copy"), digests(&server, shards)?);
+    }
     Ok(())
 }
 

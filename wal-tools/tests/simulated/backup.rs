@@ -191,7 +191,11 @@ fn damage_in_the_source_is_reported_and_passed_by_way_of_a_snapshot() {
     fixture.damage_record(DATA, "item:50");
     let report = fixture.back_up().unwrap();
     assert_eq!((report.damage.len(), report.copied_records), (1, 50));
-    fixture.assert_healthy(BACKUP);
+    assert_eq!(report.missing[0].first.sequence, 51);
+    assert_refused(fixture.restored(BACKUP, RecoveryTarget::Latest), "--to");
+    fixture
+        .restored(BACKUP, RecoveryTarget::To(record(50)))
+        .unwrap();
 
     fixture.damage_record(DATA, "htem:50");
     write(&mut rig, 100..200);

@@ -1,36 +1,36 @@
-//! Watermarks tell up to what time a copy of a shard's log is complete. The times of the records
+//! Closed timestamps tell up to what time a copy of a shard's log is complete. The times of the records
 //! cannot tell that, because a log without new records may be idle, or cut off from its primary.
 
 use serde::{Deserialize, Serialize};
 
 /// No record that the primary wrote before `time_micros` has a number above `sequence`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Watermark {
+pub struct ClosedTimestamp {
     pub sequence: u64,
     pub time_micros: u64,
 }
 
-/// The tracker knows a shard's newest watermark, and the newest one that its log has reached.
+/// The tracker knows a shard's newest closed timestamp, and the newest one that its log has reached.
 #[derive(Default)]
-pub struct WatermarkTracker {
-    newest: Option<Watermark>,
-    /// An earlier watermark that the log has yet to reach. A busy log never reaches the newest.
-    awaited: Option<Watermark>,
+pub struct ClosedTimestampTracker {
+    newest: Option<ClosedTimestamp>,
+    /// An earlier closed timestamp that the log has yet to reach. A busy log never reaches the newest.
+    awaited: Option<ClosedTimestamp>,
     reached_micros: u64,
 }
 
-impl WatermarkTracker {
-    pub fn newest(&self) -> Option<Watermark> {
+impl ClosedTimestampTracker {
+    pub fn newest(&self) -> Option<ClosedTimestamp> {
         self.newest
     }
 
-    pub fn note(&mut self, watermark: Watermark) {
-        self.newest = Some(watermark);
+    pub fn note(&mut self, closed_timestamp: ClosedTimestamp) {
+        self.newest = Some(closed_timestamp);
     }
 
     /// Returns the time before which no record after `sequence` was written, or 0 if none is known.
     pub fn complete_until_micros(&mut self, sequence: u64) -> u64 {
-        let is_reached = |watermark: &Watermark| watermark.sequence <= sequence;
+        let is_reached = |closed_timestamp: &ClosedTimestamp| closed_timestamp.sequence <= sequence;
         if let Some(reached) = self.newest.into_iter().chain(self.awaited).find(is_reached) {
             self.reached_micros = reached.time_micros;
             self.awaited = None;
@@ -45,8 +45,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_log_that_stays_behind_is_complete_until_the_last_watermark_that_it_has_reached() {
-        let mut tracker = WatermarkTracker::default();
+    fn a_log_that_stays_behind_is_complete_until_the_last_closed_timestamp_that_it_has_reached() {
+        let mut tracker = ClosedTimestampTracker::default();
         assert_eq!(tracker.complete_until_micros(5), 0);
         for (newest, held, expected) in [
             (10, 5, 0),
@@ -55,7 +55,7 @@ mod tests {
             (30, 20, 20),
             (30, 30, 30),
         ] {
-            tracker.note(Watermark {
+            tracker.note(ClosedTimestamp {
                 sequence: newest,
                 time_micros: newest,
             });
