@@ -89,7 +89,9 @@ def test_point_in_time_recovery(machines):
         client.flushall()
         client.set("later", 1)
     await_backup(machines, "db1")
-    machines.follow(PAGE, "Point-in-time recovery", edit=lambda it: it.replace("2026-03-01T14:30", then))
+    machines.follow(
+        PAGE, "Point-in-time recovery", edit=lambda it: it.replace("2026-03-01T14:30", then)
+    )
     check_has_the_keys(machines, "db1")
     machines.stop("db1", "ruvio-backup")
     machines.run("ssh db2 ruvio-backup restore /var/lib/ruvio")
