@@ -37,7 +37,7 @@ impl CheckpointJob {
         let ((snapshot, new, bookkeeping), damaged) =
             with_newest_intact(&files, u64::MAX, |base| {
                 let output = dir.disk_budget().create_snapshot(dir, shard)?;
-                compact_log(log, base, self.target, dir, output, 0)
+                compact_log(log, base, self.target, dir, output, 0, 1)
                     .inspect_err(|error| dir.note_damage(error))
             })?;
         dir.update(shard, Some((FileKind::Snapshot, new)), |files| {

@@ -17,7 +17,7 @@ use crate::store::{Keyspace, apply};
 /// same history. The caller publishes the snapshot.
 ///
 /// Also returns a keyspace that holds the snapshot's bookkeeping and no keys. The snapshot's floor
-/// for fencing tokens is at least `token_floor`.
+/// for fencing tokens is at least `token_floor`. `threads` is the number of threads that compress.
 pub fn compact_log(
     log: StoredShard,
     base: Option<SnapshotFile>,
@@ -25,6 +25,7 @@ pub fn compact_log(
     into: &StorageDir,
     output: NewFile,
     token_floor: u64,
+    threads: usize,
 ) -> Result<(SnapshotFile, NewFile, Keyspace)> {
     let start = position_of(base);
     let mut base = base
@@ -44,6 +45,7 @@ pub fn compact_log(
         .then(|| Op::of_shard(b"", ConsumerEdit::NoteLastChange(last_change)));
 
     let mut out = SnapshotWriter::over(output, into.identity, log.shard, target)?;
+    out.threads = threads;
     out.set_bookkeeping(bookkeeping.describe_bookkeeping().chain(note));
     for partition in 0..PARTITIONS {
         out.begin_partition(partition)?;

@@ -1,6 +1,9 @@
 //! A snapshot file holds the ops that rebuild every key, grouped by partition in zstd chunks, and
 //! then an index.
 
+use std::collections::VecDeque;
+use std::thread::JoinHandle;
+
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
@@ -289,6 +292,9 @@ pub fn check_base(log: StoredShard, base: Option<SnapshotFile>) -> Result {
     })
 }
 
+/// This is a chunk's partition, its size, and the thread that is compressing it.
+type PendingChunk = (usize, u32, JoinHandle<std::io::Result<Vec<u8>>>);
+
 /// `SnapshotWriter` is a snapshot that is being written. It takes partitions in ascending order.
 pub struct SnapshotWriter {
     new: NewFile,
@@ -296,6 +302,9 @@ pub struct SnapshotWriter {
     len: u64,
     synced_len: u64,
     compressor: zstd::bulk::Compressor<'static>,
+    /// With more than one thread, this many chunks are compressed while the next is filled.
+    pub threads: usize,
+    compressing: VecDeque<PendingChunk>,
     partition: usize,
     ops: OpBuffer,
 }
@@ -329,6 +338,8 @@ impl SnapshotWriter {
             len,
             synced_len: 0,
             compressor,
+            threads: 1,
+            compressing: VecDeque::new(),
             partition: 0,
             ops: OpBuffer::default(),
         })
@@ -364,8 +375,9 @@ impl SnapshotWriter {
 
     /// Copies the current partition from another snapshot, without decompressing it.
     pub fn copy_partition(&mut self, from: &mut SnapshotReader) -> Result {
+        self.write_compressed_down_to(0)?;
         for chunk in from.chunks_of(self.partition) {
-            self.write_chunk(from.compressed(chunk)?, chunk.op_bytes)?;
+            self.write_chunk(self.partition, from.compressed(chunk)?, chunk.op_bytes)?;
         }
         Ok(())
     }
@@ -379,23 +391,43 @@ impl SnapshotWriter {
     }
 
     fn end_chunk(&mut self) -> Result {
-        if !self.ops.is_empty() {
-            let compressed = self
-                .compressor
-                .compress(self.ops.bytes())
-                .trying_to("compress", &self.new.path)?;
-            self.write_chunk(&compressed, self.ops.len() as u32)?;
-            self.ops.clear();
+        let op_bytes = self.ops.len() as u32;
+        if self.ops.is_empty() {
+            return Ok(());
+        }
+        if self.threads > 1 {
+            let ops = std::mem::take(&mut self.ops);
+            let compress = move || zstd::bulk::compress(ops.bytes(), COMPRESSION_LEVEL);
+            let thread = std::thread::Builder::new().spawn(compress);
+            let thread = thread.trying_to("compress", &self.new.path)?;
+            self.compressing
+                .push_back((self.partition, op_bytes, thread));
+            return self.write_compressed_down_to(self.threads);
+        }
+        let compressed = self.compressor.compress(self.ops.bytes());
+        let compressed = compressed.trying_to("compress", &self.new.path)?;
+        self.ops.clear();
+        self.write_chunk(self.partition, &compressed, op_bytes)
+    }
+
+    /// Writes the oldest of the chunks that are being compressed, until only `count` are left.
+    fn write_compressed_down_to(&mut self, count: usize) -> Result {
+        while self.compressing.len() > count
+            && let Some((partition, op_bytes, thread)) = self.compressing.pop_front()
+        {
+            let compressed = thread.join().expect("compressing does not panic");
+            let compressed = compressed.trying_to("compress", &self.new.path)?;
+            self.write_chunk(partition, &compressed, op_bytes)?;
         }
         Ok(())
     }
 
-    fn write_chunk(&mut self, compressed: &[u8], op_bytes: u32) -> Result {
+    fn write_chunk(&mut self, partition: usize, compressed: &[u8], op_bytes: u32) -> Result {
         self.new.write_at(self.len, compressed)?;
         let len = compressed.len() as u32;
         let checksum = crc32fast::hash(compressed);
         self.index.chunks.push(SnapshotChunk {
-            partition: self.partition as u16,
+            partition: partition as u16,
             offset: self.len,
             len,
             op_bytes,
@@ -411,6 +443,7 @@ impl SnapshotWriter {
 
     pub fn finish(mut self) -> Result<(SnapshotFile, NewFile)> {
         self.end_chunk()?;
+        self.write_compressed_down_to(0)?;
         let ending = [&self.index.encode_block()[..], &self.len.to_le_bytes()].concat();
         self.new.write_at(self.len, &ending)?;
         let listing = self

@@ -28,7 +28,7 @@ pub use format::{
 pub use partitioned_ops::PartitionedOps;
 pub use reclaim::reclaim;
 pub use recovery::{Recovered, recover_all};
-pub use replay::{Replay, digest_of};
+pub use replay::{Replay, digest_of, digest_of_partitions};
 pub use rescue::{MemorySnapshot, Remedy, RescueDone, RescueJob, RescueOutcome};
 pub use retention::Retention;
 pub use scrub::{Scrub, ScrubStep};

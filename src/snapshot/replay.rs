@@ -184,6 +184,16 @@ pub fn digest_of(
     snapshot: SnapshotFile,
     is_covered: impl Fn(&[u8]) -> bool,
 ) -> Result<Digest> {
+    digest_of_partitions(log, snapshot, 0..PARTITIONS, is_covered)
+}
+
+/// Returns the part of [`digest_of`] that comes from these partitions.
+pub fn digest_of_partitions(
+    log: StoredShard,
+    snapshot: SnapshotFile,
+    partitions: impl Iterator<Item = usize>,
+    is_covered: impl Fn(&[u8]) -> bool,
+) -> Result<Digest> {
     let mut snapshot = SnapshotReader::open(log, snapshot)?;
     let arriving = snapshot.bookkeeping()?.importing_slots();
     let is_covered =
@@ -193,5 +203,5 @@ pub fn digest_of(
         load_partition(&mut snapshot, partition, &mut keyspace)?;
         Ok(keyspace.digest_of(is_covered))
     };
-    (0..PARTITIONS).map(digest).sum()
+    partitions.map(digest).sum()
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::digest::ShardDigest;
 use crate::error::{Error, Result};
 use crate::fresh_shard::compact_to_fresh_shard;
-use crate::history::{KeyOwners, RecoveryTarget, StoredHistory};
+use crate::history::{KeyOwners, LogChain, RecoveryTarget, StoredHistory};
 use crate::tools::Tools;
 
 /// A restore reports the new directory's generation, and the point at which each shard stopped.
@@ -46,7 +46,11 @@ impl Tools {
             );
             return Err(Error::refusing(source, reason));
         }
-        let token_floor = highest_token_floor(&history)?;
+        let token_floor = {
+            // A chain that is restored to its end keeps its own floor.
+            let is_whole = |it: &LogChain| matches!(target, RecoveryTarget::Latest) && it == chain;
+            highest_token_floor(&history, history.chains().iter().filter(|it| !is_whole(it)))?
+        };
 
         let (lock, storage_dir) =
             self.prepare_new_data_dir(root, history.storage_dir.identity, positions.len())?;
@@ -65,6 +69,7 @@ impl Tools {
                 generation,
                 token_floor,
                 &owners,
+                self.cores,
             )?;
             manifest.shards[shard] = files;
             shards.push(ShardDigest {
@@ -79,10 +84,13 @@ impl Tools {
     }
 }
 
-/// Returns the highest floor of fencing tokens in the history. The tokens that were issued after
+/// Returns the highest floor of fencing tokens in `chains`. The tokens that were issued after
 /// the recovery target must not be issued again. A floor never falls within a chain, so each
 /// chain's last snapshot and the log after that snapshot are enough to read.
-fn highest_token_floor(history: &StoredHistory) -> Result<u64> {
+fn highest_token_floor<'a>(
+    history: &StoredHistory,
+    chains: impl Iterator<Item = &'a LogChain>,
+) -> Result<u64> {
     let mut floor = 0;
     let mut note = |op: RawOp| {
         if op
@@ -95,10 +103,7 @@ fn highest_token_floor(history: &StoredHistory) -> Result<u64> {
         }
         Ok(())
     };
-    for (chain, shard) in history
-        .chains()
-        .iter()
-        .flat_map(|chain| history.shards().map(move |shard| (chain, shard)))
+    for (chain, shard) in chains.flat_map(|chain| history.shards().map(move |shard| (chain, shard)))
     {
         let log = history.log(chain, shard);
         let read = with_newest_intact(log.files, u64::MAX, |base| {

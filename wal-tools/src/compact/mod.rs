@@ -114,7 +114,7 @@ impl Tools {
             dir.remove_strays(shard)?;
             ResumePlan::plan(log, scan)?.set_torn_aside(&dir, shard)?;
             let (files, digest) =
-                compact_to_fresh_shard(log, end, &dir, dir.generation(), 0, &owners)?;
+                compact_to_fresh_shard(log, end, &dir, dir.generation(), 0, &owners, self.cores)?;
             bytes_before += log.files.bytes();
             bytes_after += files.bytes();
             dir.update(shard, None, |listed| *listed = files)?;

@@ -91,6 +91,7 @@ impl Tools {
             generation,
             0,
             &KeyOwners::default(),
+            self.cores,
         )?;
         for file in read.files() {
             storage_dir.remove_unneeded(0, file);
