@@ -20,7 +20,7 @@ use super::executor::{
 use super::member::Member;
 use super::network::{Host, LINK_TIMEOUT_MS};
 use super::operator;
-use super::scenario::{COORDINATORS, Layout, Scenario};
+use super::scenario::{COORDINATORS, Layout, Safeguard, Scenario};
 use super::server::{Crash, Server};
 use super::world::{Event, World};
 use crate::cluster::MemberId;
@@ -162,7 +162,14 @@ impl FaultInjector {
                 1..12 => random(1..300),
                 _ => random(down_after_ms / 2..down_after_ms + 2500),
             };
-            let fault = pick(&faults);
+            let (fault, victim, ms) = match self.world().scenario.removed {
+                // Only a primary that is cut off until it has a successor can show the lack of a lease.
+                Some(Safeguard::Lease) => {
+                    let victim = self.deployment.primary(group).unwrap_or(victim);
+                    (Fault::Isolate, victim, down_after_ms + 2500)
+                }
+                _ => (pick(&faults), victim, ms),
+            };
             tracing::info!("FAULT {fault:?} of member {victim} of group {group} for {ms} ms");
             self.inject(fault, group, victim, ms).await?;
             extend(&self.calm_micros, ms);
