@@ -24,10 +24,10 @@ pub struct ClusterMap {
     /// The id of the latest migration. Each migration has a higher id than the previous one.
     #[serde(rename = "last_move")]
     pub last_migration_id: u64,
-    /// The latest migration, until it is committed or cancelled.
-    pub running: Option<MigrationRoute>,
     #[serde(default, skip_serializing_if = "SlotHistory::is_empty")]
     pub history: SlotHistory,
+    /// The latest migration, until it is committed or cancelled.
+    pub running: Option<MigrationRoute>,
 }
 
 /// A map group is a cluster map's entry for one primary and its replicas.
