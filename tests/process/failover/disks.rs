@@ -49,7 +49,11 @@ fn a_disk_that_was_rolled_back_does_not_count() -> Result<()> {
         .server
         .await_log("has gone back in time")?;
     group.await_blocked_failover("1/3")?;
-    group.members[1].expect("GET kept => MASTERDOWN");
+    // A member closes its connections when its role changes.
+    let reply = poll("a reply", || {
+        Ok(ask(&mut group.members[1].server.connect()?, "GET kept").ok())
+    })?;
+    assert_error(reply, "MASTERDOWN");
     assert_eq!(group.failovers(0)?, 0);
     group.heal()?;
     assert_eq!(group.await_health()?, 0);
