@@ -58,14 +58,18 @@ impl Catalog {
         let chains = chains.into_iter().map(chain).collect();
         let mut catalog = Self { identity, chains };
         // Version 1 does not store its gaps. A catalog that contradicts itself is refused later.
-        if catalog.check(Path::new("")).is_err() {
-            return catalog;
-        }
-        for index in 1..catalog.chains.len() {
-            let (earlier, later) = catalog.chains.split_at_mut(index);
-            later[0].gaps = later[0].find_gaps(&*earlier);
+        if catalog.check(Path::new("")).is_ok() {
+            catalog.derive_gaps();
         }
         catalog
+    }
+
+    /// Sets each chain's gaps from the chains before it, for a catalog that has no record of them.
+    pub(super) fn derive_gaps(&mut self) {
+        for index in 1..self.chains.len() {
+            let (earlier, later) = self.chains.split_at_mut(index);
+            later[0].gaps = later[0].find_gaps(&*earlier);
+        }
     }
 
     pub fn read(disk: &dyn Disk, path: &Path) -> Result<Self> {

@@ -96,16 +96,14 @@ pub fn rebuild_catalog(
             ));
         }
     }
-    if known.is_empty() {
-        for index in 1..chains.len() {
-            let (earlier, later) = chains.split_at_mut(index);
-            later[0].gaps = later[0].find_gaps(&*earlier);
-        }
-    }
-    Ok(Catalog {
+    let mut catalog = Catalog {
         identity: storage_dir.identity,
         chains,
-    })
+    };
+    if known.is_empty() {
+        catalog.derive_gaps();
+    }
+    Ok(catalog)
 }
 
 fn chain_of(
